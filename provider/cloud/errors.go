@@ -1,0 +1,19 @@
+package cloud
+
+import "errors"
+
+// A Cloud wraps each failure in one of these, which tell the caller what it
+// may do next. A read may also fail with an error that is none of them.
+var (
+	// ErrRejected means that the cloud refused the request and changed nothing.
+	ErrRejected = errors.New("rejected by the cloud")
+	// ErrForbidden means that a permission is missing. Nothing changed.
+	ErrForbidden = errors.New("not permitted")
+	// ErrNotFound means that the group or instance does not exist.
+	ErrNotFound = errors.New("not found")
+	// ErrThrottled means that nothing changed and the call may be made again.
+	ErrThrottled = errors.New("throttled")
+	// ErrOutcomeUnknown means that a write may or may not have been applied.
+	// Only reading the group can tell; the write must not simply be repeated.
+	ErrOutcomeUnknown = errors.New("outcome unknown")
+)

@@ -1,0 +1,44 @@
+package cloud
+
+import corev1 "k8s.io/api/core/v1"
+
+// Machine is what a cloud's API and a group's tags say a new node will be.
+type Machine struct {
+	// LaunchConfig identifies the exact recipe, with aliases resolved. What is
+	// learned from real nodes holds only while it stays the same.
+	LaunchConfig string
+
+	// Type is the smallest of the types that the group may launch.
+	Type string
+	// Mixed reports that the group may launch other types too.
+	Mixed bool
+	// Arch and OS are spelled as in the kubernetes.io labels.
+	Arch, OS string
+	Region   string
+	// Zones are those in which the group may launch; there is at least one.
+	Zones []string
+	// ZoneLabels are the cloud's own label keys whose value is the node's zone.
+	ZoneLabels []string
+	Spot       bool
+
+	// Labels add to, and beat, those that follow from the fields above.
+	Labels map[string]string
+	Taints []corev1.Taint
+
+	// Capacity and Allocatable err large where they are estimates, because a
+	// template that is too small hides the group from pods that would fit it.
+	Capacity, Allocatable corev1.ResourceList
+	// Floor is the least that Allocatable may turn out to be. It names only
+	// the resources that are estimates.
+	Floor corev1.ResourceList
+
+	Options Options
+	// Warnings name tags or metadata that were ignored, and why.
+	Warnings []string
+}
+
+// Accelerators is how a cloud marks nodes with GPUs, for the autoscaler.
+type Accelerators struct {
+	Label string
+	Types []string
+}

@@ -1,0 +1,50 @@
+// Package pool keeps what is known of the managed groups, and is the only
+// package that changes them.
+package pool
+
+import (
+	"time"
+
+	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// Pool is one group at one moment, with nodeweir's own writes already in it.
+// It is never modified once it is in a Snapshot.
+type Pool struct {
+	ID   string
+	Name string
+
+	// Min and Max are the configured bounds, narrowed to the cloud's own.
+	Min, Max int
+	Target   int
+	// Instances includes placeholders, in state Ordered, for the part of the
+	// target that the cloud does not list. An instance's Created is the cloud's
+	// word, else when it appeared, and zero if it was there from the start.
+	Instances []cloud.Instance
+	// Busy reports that instances are being added, removed or replaced.
+	Busy bool
+	// FailingSince is when launches began to fail with none succeeding since,
+	// or zero. The instances concerned carry the LaunchError.
+	FailingSince time.Time
+
+	// Machine is nil until it has been read once; Faults then says why.
+	Machine  *cloud.Machine
+	Settings config.Pool
+
+	// Refusal says why the pool is not offered to the autoscaler.
+	Refusal string
+	// Faults are failures to read the pool. Its other fields are the last known.
+	Faults   []string
+	Warnings []string
+	// ReadAt is when the cloud last reported the pool.
+	ReadAt time.Time
+}
+
+// Options are the autoscaler's per-group options: config over cloud tags.
+func (p *Pool) Options() cloud.Options {
+	if p.Machine == nil {
+		return p.Settings.Autoscaler
+	}
+	return p.Settings.Autoscaler.Over(p.Machine.Options)
+}
