@@ -1,0 +1,72 @@
+package config
+
+import (
+	"cmp"
+	"maps"
+	"path"
+	"slices"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// PoolRules are the `pools` entries, in order.
+type PoolRules []PoolRule
+
+// PoolRule gives settings to the pools that it matches.
+type PoolRule struct {
+	// Match is a glob on a group's name or alias.
+	Match string
+	Pool
+}
+
+// For sums the rules that match the group; later ones win.
+func (r PoolRules) For(g cloud.Group) Pool {
+	var settings Pool
+	for _, rule := range r {
+		if rule.matches(g) {
+			settings = rule.over(settings)
+		}
+	}
+	return settings
+}
+
+// Unmatched returns the patterns that match none of the groups.
+func (r PoolRules) Unmatched(groups []cloud.Group) []string {
+	var patterns []string
+	for _, rule := range r {
+		if !slices.ContainsFunc(groups, rule.matches) {
+			patterns = append(patterns, rule.Match)
+		}
+	}
+	return patterns
+}
+
+func (r PoolRule) matches(g cloud.Group) bool {
+	byName, _ := path.Match(r.Match, g.Name)
+	byAlias, _ := path.Match(r.Match, g.Alias)
+	return byName || byAlias && g.Alias != ""
+}
+
+func (p Pool) over(base Pool) Pool {
+	return Pool{
+		Min:    cmp.Or(p.Min, base.Min),
+		Max:    cmp.Or(p.Max, base.Max),
+		WarmUp: cmp.Or(p.WarmUp, base.WarmUp),
+		Template: Template{
+			Labels:      merged(base.Template.Labels, p.Template.Labels),
+			Taints:      slices.Concat(base.Template.Taints, p.Template.Taints),
+			Allocatable: merged(base.Template.Allocatable, p.Template.Allocatable),
+		},
+		HourlyPrice: cmp.Or(p.HourlyPrice, base.HourlyPrice),
+		Autoscaler:  p.Autoscaler.Over(base.Autoscaler),
+	}
+}
+
+func merged[M ~map[K]V, K comparable, V any](base, over M) M {
+	if len(base) == 0 {
+		return over
+	}
+	sum := maps.Clone(base)
+	maps.Copy(sum, over)
+	return sum
+}
