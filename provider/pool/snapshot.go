@@ -1,0 +1,73 @@
+package pool
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// Snapshot is every pool at one moment. It is immutable, and so are the slices
+// and pools that it returns. A Pool's pointer changes only when the pool does.
+type Snapshot struct {
+	all, offered     []*Pool
+	byID             map[string]*Pool
+	owners           map[string]string
+	faults, warnings []string
+}
+
+// NewSnapshot indexes the pools.
+func NewSnapshot(pools ...*Pool) *Snapshot { return (&Snapshot{}).with(pools) }
+
+// Pools are the pools that the autoscaler may use, by ID.
+func (s *Snapshot) Pools() []*Pool { return s.offered }
+
+// All are the pools, refused ones too, by ID.
+func (s *Snapshot) All() []*Pool { return s.all }
+
+// Get finds one of Pools by ID.
+func (s *Snapshot) Get(id string) (*Pool, bool) {
+	p, found := s.byID[id]
+	return p, found
+}
+
+// ForInstance finds the one of Pools that holds an instance or a placeholder.
+func (s *Snapshot) ForInstance(providerID string) (*Pool, bool) {
+	id, found := s.owners[providerID]
+	if !found {
+		return nil, false
+	}
+	return s.Get(id)
+}
+
+// Faults are the failures of discovery, which belong to no one pool.
+func (s *Snapshot) Faults() []string { return s.faults }
+
+// Warnings concern the selection as a whole, such as a rule that matches no pool.
+func (s *Snapshot) Warnings() []string { return s.warnings }
+
+// with returns the successor of s. Most changes move no instance in or out of a
+// pool, so the index of instances, by far the largest part, is usually shared.
+func (s *Snapshot) with(pools []*Pool) *Snapshot {
+	next := &Snapshot{all: slices.Clone(pools), byID: make(map[string]*Pool, len(pools)), owners: s.owners}
+	slices.SortFunc(next.all, func(a, b *Pool) int { return cmp.Compare(a.ID, b.ID) })
+	for _, p := range next.all {
+		if p.Refusal == "" {
+			next.offered = append(next.offered, p)
+			next.byID[p.ID] = p
+		}
+	}
+	if !slices.EqualFunc(s.offered, next.offered, sameMembers) {
+		next.owners = make(map[string]string, len(s.owners))
+		for _, p := range next.offered {
+			for _, instance := range p.Instances {
+				next.owners[instance.ID] = p.ID
+			}
+		}
+	}
+	return next
+}
+
+func sameMembers(a, b *Pool) bool {
+	return a == b || a.ID == b.ID && slices.EqualFunc(a.Instances, b.Instances, func(x, y cloud.Instance) bool { return x.ID == y.ID })
+}
