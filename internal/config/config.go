@@ -77,6 +77,7 @@ type Pool struct {
 	Template    Template
 	HourlyPrice *float64
 	Autoscaler  cloud.Options
+	Policy
 }
 
 // Template is what the operator declares about a pool's nodes.

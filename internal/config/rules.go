@@ -17,6 +17,8 @@ type PoolRule struct {
 	// Match is a glob on a group's name or alias.
 	Match string
 	Pool
+
+	off policyOff
 }
 
 // For sums the rules that match the group; later ones win.
@@ -47,18 +49,19 @@ func (r PoolRule) matches(g cloud.Group) bool {
 	return byName || byAlias && g.Alias != ""
 }
 
-func (p Pool) over(base Pool) Pool {
+func (r PoolRule) over(base Pool) Pool {
 	return Pool{
-		Min:    cmp.Or(p.Min, base.Min),
-		Max:    cmp.Or(p.Max, base.Max),
-		WarmUp: cmp.Or(p.WarmUp, base.WarmUp),
+		Min:    cmp.Or(r.Min, base.Min),
+		Max:    cmp.Or(r.Max, base.Max),
+		WarmUp: cmp.Or(r.WarmUp, base.WarmUp),
 		Template: Template{
-			Labels:      merged(base.Template.Labels, p.Template.Labels),
-			Taints:      slices.Concat(base.Template.Taints, p.Template.Taints),
-			Allocatable: merged(base.Template.Allocatable, p.Template.Allocatable),
+			Labels:      merged(base.Template.Labels, r.Template.Labels),
+			Taints:      slices.Concat(base.Template.Taints, r.Template.Taints),
+			Allocatable: merged(base.Template.Allocatable, r.Template.Allocatable),
 		},
-		HourlyPrice: cmp.Or(p.HourlyPrice, base.HourlyPrice),
-		Autoscaler:  p.Autoscaler.Over(base.Autoscaler),
+		HourlyPrice: cmp.Or(r.HourlyPrice, base.HourlyPrice),
+		Autoscaler:  r.Autoscaler.Over(base.Autoscaler),
+		Policy:      r.Policy.over(base.Policy, r.off),
 	}
 }
 

@@ -1,0 +1,74 @@
+package config
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/robfig/cron/v3"
+)
+
+// Policy shapes a pool's size beyond its bounds. The zero value of each field
+// turns that part off.
+type Policy struct {
+	// TargetUtilization is the share of the room left after DaemonSets that
+	// workload requests should stay under. It is above 0 and at most 1.
+	TargetUtilization float64
+	Schedules         []Schedule
+	MaxNodeAge        time.Duration
+	Removals          Removals
+}
+
+// Schedule raises a pool's minimum while its window is open.
+type Schedule struct {
+	Window
+	Min int
+}
+
+// Removals paces and confines the removal of a pool's nodes.
+type Removals struct {
+	MinInterval time.Duration
+	// Windows are the times when a removal may start. None means at any time.
+	Windows []Window
+}
+
+// Window is a recurring span of time.
+type Window struct {
+	// Cron is the start as it was written, for messages.
+	Cron string
+	// Start carries the window's time zone as its Location, UTC by default.
+	Start    *cron.SpecSchedule
+	Duration time.Duration
+}
+
+// policyOff marks the settings that a rule turns off again, which a zero value
+// could not tell from those that it leaves alone.
+type policyOff struct {
+	targetUtilization, maxNodeAge, minInterval bool
+}
+
+func (p Policy) over(base Policy, off policyOff) Policy {
+	return Policy{
+		TargetUtilization: unless(off.targetUtilization, cmp.Or(p.TargetUtilization, base.TargetUtilization)),
+		Schedules:         listOver(p.Schedules, base.Schedules),
+		MaxNodeAge:        unless(off.maxNodeAge, cmp.Or(p.MaxNodeAge, base.MaxNodeAge)),
+		Removals: Removals{
+			MinInterval: unless(off.minInterval, cmp.Or(p.Removals.MinInterval, base.Removals.MinInterval)),
+			Windows:     listOver(p.Removals.Windows, base.Removals.Windows),
+		},
+	}
+}
+
+func unless[T float64 | time.Duration](off bool, value T) T {
+	if off {
+		return 0
+	}
+	return value
+}
+
+// listOver lets a list that was written, even an empty one, replace the base.
+func listOver[T Schedule | Window](list, base []T) []T {
+	if list == nil {
+		return base
+	}
+	return list
+}
