@@ -19,6 +19,9 @@ type PoolRule struct {
 	Pool
 
 	off policyOff
+	// selects replaces Match in a rule made from a flag, where a name is not a
+	// glob and may be tied to one zone.
+	selects func(cloud.Group) bool
 }
 
 // For sums the rules that match the group; later ones win.
@@ -44,6 +47,9 @@ func (r PoolRules) Unmatched(groups []cloud.Group) []string {
 }
 
 func (r PoolRule) matches(g cloud.Group) bool {
+	if r.selects != nil {
+		return r.selects(g)
+	}
 	byName, _ := path.Match(r.Match, g.Name)
 	byAlias, _ := path.Match(r.Match, g.Alias)
 	return byName || byAlias && g.Alias != ""

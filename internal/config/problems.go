@@ -1,0 +1,44 @@
+package config
+
+import (
+	"fmt"
+	"strings"
+)
+
+// maxProblemsShown keeps a file that is not a config at all from filling the screen.
+const maxProblemsShown = 50
+
+// Problem is one mistake in a config file or a flag.
+type Problem struct {
+	// Source is the file's name, or the flag as it was given.
+	Source string
+	// Line and Field are unset where the mistake has no one place.
+	Line  int
+	Field string
+	Cause string
+}
+
+func (p Problem) String() string {
+	where := p.Source
+	if p.Line > 0 {
+		where += fmt.Sprintf(":%d", p.Line)
+	}
+	if p.Field != "" {
+		where += ": " + p.Field
+	}
+	return where + ": " + p.Cause
+}
+
+// Problems is every mistake that was found, as an error with one on each line.
+type Problems []Problem
+
+func (ps Problems) Error() string {
+	var lines []string
+	for _, p := range ps[:min(len(ps), maxProblemsShown)] {
+		lines = append(lines, p.String())
+	}
+	if hidden := len(ps) - len(lines); hidden > 0 {
+		lines = append(lines, fmt.Sprintf("and %d more", hidden))
+	}
+	return strings.Join(lines, "\n")
+}

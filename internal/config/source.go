@@ -1,0 +1,88 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+)
+
+// Source is where a configuration comes from: a file, the autoscaler's own pool
+// flags, or both.
+type Source struct {
+	File string
+	// Nodes and Discovery are the values of --nodes and --node-group-auto-discovery.
+	Nodes, Discovery []string
+
+	// GCEProject, GCELocations and Regional say where the flags' GCE groups are.
+	GCEProject   string
+	GCELocations []string
+	Regional     bool
+}
+
+// Given reports whether s names anything to manage.
+func (s Source) Given() bool { return s.File != "" || len(s.Nodes)+len(s.Discovery) > 0 }
+
+// Load reads and parses the configuration.
+func (s Source) Load() (Config, error) {
+	data, err := s.Read()
+	if err != nil {
+		return Config{}, err
+	}
+	return s.Parse(data)
+}
+
+// Read returns the content of the file, if there is one. It stops just past
+// MaxFileSize, which leaves Parse enough to refuse.
+func (s Source) Read() ([]byte, error) {
+	if s.File == "" {
+		return nil, nil
+	}
+	f, err := os.Open(s.File)
+	if err != nil {
+		return nil, fmt.Errorf("read the config: %w", err)
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, MaxFileSize+1))
+	if err != nil {
+		return nil, fmt.Errorf("read the config: %w", err)
+	}
+	return data, nil
+}
+
+// Parse combines the flags with data, the content of the file. Its error is
+// Problems.
+func (s Source) Parse(data []byte) (Config, error) {
+	doc := &document{name: s.File}
+	f := file{Config: Default()}
+	if s.File != "" {
+		f = parseFile(doc, data)
+	}
+	flagProblems := s.applyFlags(&f.Config)
+
+	// A mistake elsewhere is the likelier reason why nothing is selected.
+	if len(flagProblems) == 0 && !doc.exhausted() {
+		for i, entry := range f.clouds {
+			if err := f.Clouds[i].checkSelection(); err != nil && entry.sound {
+				entry.fail("%v", err)
+			}
+		}
+	}
+	slices.SortStableFunc(doc.problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
+	problems := slices.Concat(doc.problems, flagProblems)
+	if len(problems) == 0 && len(f.Clouds) == 0 {
+		problems = Problems{s.nothingToManage()}
+	}
+	if len(problems) > 0 {
+		return Config{}, problems
+	}
+	return f.Config, nil
+}
+
+func (s Source) nothingToManage() Problem {
+	if s.File == "" {
+		return Problem{Source: "no pools", Cause: "give --config, --nodes or --node-group-auto-discovery"}
+	}
+	return Problem{Source: s.File, Field: "clouds", Cause: "required, unless --nodes or --node-group-auto-discovery is given"}
+}

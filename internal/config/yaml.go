@@ -1,0 +1,275 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// maxValues bounds the work that aliases can make of a small file.
+const maxValues = 200_000
+
+// A document is a file being read. It is walked by hand, where a decoder would
+// stop at the first bad value and could not say which field held it.
+type document struct {
+	name     string
+	problems Problems
+	visited  int
+}
+
+// A value is one node of a document, and the path that leads to it.
+type value struct {
+	doc  *document
+	node *yaml.Node
+	path string
+}
+
+// root parses data, which must hold exactly one YAML document.
+func (d *document) root(data []byte) (value, bool) {
+	var roots []value
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	for {
+		var node yaml.Node
+		if err := decoder.Decode(&node); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			d.problems = append(d.problems, Problem{Source: d.name, Cause: syntaxCause(err)})
+			return value{}, false
+		}
+		if root := d.value(node.Content[0], ""); !root.null() {
+			roots = append(roots, root)
+		}
+	}
+	switch len(roots) {
+	case 0:
+		d.problems = append(d.problems, Problem{Source: d.name, Cause: "the file is empty: a config starts with apiVersion: " + APIVersion})
+	case 1:
+		return roots[0], true
+	default:
+		roots[1].fail("a second YAML document starts here: a config is one document")
+	}
+	return value{}, false
+}
+
+// syntaxCause adds the likely fix to the parser's most puzzling messages.
+func syntaxCause(err error) string {
+	cause := "not valid YAML: " + strings.TrimPrefix(err.Error(), "yaml: ")
+	switch {
+	case strings.Contains(cause, "unknown anchor"), strings.Contains(cause, "expected alphabetic or numeric"):
+		return cause + ` (quote a value that starts with *, as in match: "*spot*")`
+	case strings.Contains(cause, "cannot start any token"):
+		return cause + " (indent with spaces, not tabs, and quote a value that starts with @ or %)"
+	case strings.Contains(cause, "UTF-8"), strings.Contains(cause, "control characters"):
+		return cause + " (save the file as UTF-8 text)"
+	}
+	return cause
+}
+
+func (d *document) value(node *yaml.Node, path string) value {
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	return value{doc: d, node: node, path: path}
+}
+
+func (v value) fail(format string, args ...any) {
+	v.doc.problems = append(v.doc.problems, Problem{Source: v.doc.name, Line: v.node.Line, Field: v.path, Cause: fmt.Sprintf(format, args...)})
+}
+
+func (v value) null() bool { return v.node.Kind == yaml.ScalarNode && v.node.ShortTag() == "!!null" }
+
+// is checks the kind of v, and charges its children to the document's budget.
+func (v value) is(kind yaml.Kind, expected string) bool {
+	if v.doc.exhausted() {
+		return false
+	}
+	if v.doc.visited += 1 + len(v.node.Content); v.doc.exhausted() {
+		return false
+	}
+	if v.node.Kind != kind {
+		v.fail("expected %s, found %s", expected, v.describe())
+		return false
+	}
+	return true
+}
+
+func (d *document) exhausted() bool { return d.visited > maxValues }
+
+func (v value) describe() string {
+	switch {
+	case v.node.Kind == yaml.MappingNode:
+		return "keys and values"
+	case v.node.Kind == yaml.SequenceNode:
+		return "a list"
+	case v.null():
+		return "nothing"
+	}
+	return fmt.Sprintf("%.60q", v.node.Value)
+}
+
+// text is a scalar as it was typed, so that a label of 1.10 or no stays that.
+func (v value) text() (string, bool) {
+	if !v.is(yaml.ScalarNode, "a single value") {
+		return "", false
+	}
+	if v.null() {
+		return "", true
+	}
+	text := strings.TrimSpace(v.node.Value)
+	if v.node.Style == 0 && strings.IndexAny(text, "“”‘’„") == 0 {
+		v.fail("%s has typographic quotes: use straight ones", v.describe())
+		return "", false
+	}
+	return text, true
+}
+
+// scalar parses v, and returns the zero value if it had to report a problem.
+func scalar[T any](v value, parse func(string) (T, error)) T {
+	var zero T
+	text, ok := v.text()
+	if !ok {
+		return zero
+	}
+	parsed, err := parse(text)
+	if err != nil {
+		v.fail("%v", err)
+		return zero
+	}
+	return parsed
+}
+
+// list reads each item of v. An empty list gives an empty slice, not nil.
+func list[T any](v value, read func(value) T) []T {
+	if !v.is(yaml.SequenceNode, "a list, such as [a, b]") {
+		return nil
+	}
+	items := make([]T, 0, len(v.node.Content))
+	for i, node := range v.node.Content {
+		items = append(items, read(v.doc.value(node, fmt.Sprintf("%s[%d]", v.path, i))))
+	}
+	return items
+}
+
+// scalars reads a list of single values.
+func scalars[T any](v value, parse func(string) (T, error)) []T {
+	return list(v, func(item value) T { return scalar(item, parse) })
+}
+
+// oneOrMore reads a single value, or a list of them.
+func oneOrMore[T any](v value, parse func(string) (T, error)) []T {
+	if v.node.Kind == yaml.ScalarNode {
+		return []T{scalar(v, parse)}
+	}
+	return scalars(v, parse)
+}
+
+// An entry is a key of a mapping, and its value.
+type entry struct {
+	name       string
+	key, value value
+}
+
+// entries lists a mapping's own entries, then those merged in with << that it
+// does not override.
+func (v value) entries() ([]entry, bool) {
+	if !v.is(yaml.MappingNode, "keys and values, such as {key: value}") {
+		return nil, false
+	}
+	var entries, merged []entry
+	lines := map[string]int{}
+	for pair := range slices.Chunk(v.node.Content, 2) {
+		if pair[0].ShortTag() == "!!merge" {
+			merged = append(merged, v.doc.value(pair[1], v.path).mergedEntries()...)
+			continue
+		}
+		name, ok := v.doc.value(pair[0], v.path).text()
+		if !ok {
+			continue
+		}
+		path := childPath(v.path, name)
+		e := entry{name: name, key: v.doc.value(pair[0], path), value: v.doc.value(pair[1], path)}
+		if line, seen := lines[name]; seen {
+			e.key.fail("already set on line %d", line)
+			continue
+		}
+		lines[name] = pair[0].Line
+		entries = append(entries, e)
+	}
+	for _, e := range merged {
+		if _, seen := lines[e.name]; !seen {
+			lines[e.name] = e.key.node.Line
+			entries = append(entries, e)
+		}
+	}
+	return entries, true
+}
+
+func (v value) mergedEntries() []entry {
+	sources := []value{v}
+	if v.node.Kind == yaml.SequenceNode {
+		sources = list(v, func(item value) value { return v.doc.value(item.node, v.path) })
+	}
+	var merged []entry
+	for _, source := range sources {
+		entries, _ := source.entries()
+		merged = append(merged, entries...)
+		v.doc.visited += len(entries)
+	}
+	return merged
+}
+
+var plainKey = regexp.MustCompile(`^[A-Za-z][\w-]*$`)
+
+func childPath(parent, key string) string {
+	if !plainKey.MatchString(key) {
+		return parent + "[" + strconv.Quote(key) + "]"
+	}
+	return strings.TrimPrefix(parent+"."+key, ".")
+}
+
+// fields maps the keys that a mapping may have to what reads each one.
+type fields map[string]func(value)
+
+// read passes each entry of v to its field. A key with no value is left out,
+// as happens when all the lines under it are commented out.
+func (v value) read(known fields, required ...string) {
+	entries, ok := v.entries()
+	if !ok {
+		return
+	}
+	for _, e := range entries {
+		if read, found := known[e.name]; !found {
+			e.key.fail("unknown key: %s", suggestion(e.name, slices.Sorted(maps.Keys(known))))
+		} else if !e.value.null() {
+			read(e.value)
+		}
+	}
+	for _, name := range required {
+		if !slices.ContainsFunc(entries, func(e entry) bool { return e.name == name && !e.value.null() }) {
+			v.doc.value(v.node, childPath(v.path, name)).fail("required")
+		}
+	}
+}
+
+func suggestion(key string, known []string) string {
+	fold := func(key string) string {
+		return strings.TrimRight(strings.ToLower(strings.NewReplacer("-", "", "_", "", " ", "").Replace(key)), "s")
+	}
+	for _, candidate := range known {
+		if fold(candidate) == fold(key) {
+			return "did you mean " + candidate + "?"
+		}
+	}
+	if strings.Contains(key, ":") {
+		return "put a space after the colon"
+	}
+	return "the keys here are " + strings.Join(known, ", ")
+}
