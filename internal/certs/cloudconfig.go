@@ -1,0 +1,47 @@
+package certs
+
+import (
+	"os"
+	"path/filepath"
+
+	"sigs.k8s.io/yaml"
+)
+
+// CloudConfig is the file for the autoscaler's --cloud-config.
+const CloudConfig = "cloud-config.yaml"
+
+type cloudConfig struct {
+	Address string `json:"address"`
+	// With no Cert, the autoscaler dials without TLS.
+	Cert   string `json:"cert,omitempty"`
+	Key    string `json:"key,omitempty"`
+	CACert string `json:"cacert,omitempty"`
+}
+
+// WriteCloudConfig tells the autoscaler how to reach the provider at address.
+func (s *Store) WriteCloudConfig(address string) error {
+	config := cloudConfig{Address: address}
+	if s.config.Client {
+		dir, err := filepath.Abs(s.config.Dir)
+		if err != nil {
+			return err
+		}
+		config.Cert = filepath.Join(dir, ClientCert)
+		config.Key = filepath.Join(dir, ClientKey)
+		config.CACert = filepath.Join(dir, RootCert)
+	}
+	data, err := yaml.Marshal(config)
+	if err != nil {
+		return err
+	}
+	return writeWhole(s.path(CloudConfig), data, 0o644)
+}
+
+// RemoveCloudConfig withdraws the file, whose presence says that the provider
+// is ready. One in a directory that is only read is left alone.
+func (s *Store) RemoveCloudConfig() error {
+	if s.Supplied() || !s.has(CloudConfig) {
+		return nil
+	}
+	return os.Remove(s.path(CloudConfig))
+}
