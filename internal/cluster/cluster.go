@@ -1,0 +1,210 @@
+// Package cluster watches the Kubernetes objects that decide where a pod fits,
+// and keeps of each only what that decision reads.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+)
+
+const unfinishedPods = "status.phase!=Succeeded,status.phase!=Failed"
+
+// Cluster is the latest known state of a cluster. It is safe for concurrent
+// use. The objects that it returns are shared, and must not be modified.
+type Cluster struct {
+	mu    sync.RWMutex
+	kinds []watcher
+
+	pods        *kind[*corev1.Pod]
+	nodes       *kind[*corev1.Node]
+	namespaces  *kind[*corev1.Namespace]
+	daemonSets  *kind[*appsv1.DaemonSet]
+	claims      *kind[*corev1.PersistentVolumeClaim]
+	volumes     *kind[*corev1.PersistentVolume]
+	classes     *kind[*storagev1.StorageClass]
+	csiNodes    *kind[*storagev1.CSINode]
+	drivers     *kind[*storagev1.CSIDriver]
+	capacities  *kind[*storagev1.CSIStorageCapacity]
+	attachments *kind[*storagev1.VolumeAttachment]
+
+	podsByNode        map[string][]*corev1.Pod
+	nodesByProviderID map[string]*corev1.Node
+	onPlaced          func(*corev1.Pod)
+}
+
+// New returns a Cluster that is empty until Run has listed the objects.
+func New(client kubernetes.Interface, log *slog.Logger) *Cluster {
+	c := &Cluster{podsByNode: map[string][]*corev1.Pod{}, nodesByProviderID: map[string]*corev1.Node{}}
+	core, apps, storage := client.CoreV1().RESTClient(), client.AppsV1().RESTClient(), client.StorageV1().RESTClient()
+
+	c.pods = follow(c, log, core, "pods", &corev1.Pod{})
+	c.pods.selector, c.pods.slim, c.pods.index = unfinishedPods, SlimPod, c.indexPod
+	c.nodes = follow(c, log, core, "nodes", &corev1.Node{})
+	c.nodes.slim, c.nodes.index = slimNode, c.indexNode
+	c.namespaces = follow(c, log, core, "namespaces", &corev1.Namespace{})
+	c.daemonSets = follow(c, log, apps, "daemonsets", &appsv1.DaemonSet{})
+	c.claims = follow(c, log, core, "persistentvolumeclaims", &corev1.PersistentVolumeClaim{})
+	c.volumes = follow(c, log, core, "persistentvolumes", &corev1.PersistentVolume{})
+	c.classes = follow(c, log, storage, "storageclasses", &storagev1.StorageClass{})
+	c.csiNodes = follow(c, log, storage, "csinodes", &storagev1.CSINode{})
+	c.drivers = follow(c, log, storage, "csidrivers", &storagev1.CSIDriver{})
+	c.capacities = follow(c, log, storage, "csistoragecapacities", &storagev1.CSIStorageCapacity{})
+	c.attachments = follow(c, log, storage, "volumeattachments", &storagev1.VolumeAttachment{})
+	return c
+}
+
+// Run keeps the cluster current until the context ends.
+func (c *Cluster) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	for _, k := range c.kinds {
+		running.Go(func() { k.run(ctx) })
+	}
+	running.Wait()
+}
+
+// Stale says which watches have not started or have broken off, if any.
+func (c *Cluster) Stale() error {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	var faults []error
+	for _, k := range c.kinds {
+		faults = append(faults, k.stale())
+	}
+	if faults = slices.DeleteFunc(faults, func(err error) bool { return err == nil }); len(faults) > 1 {
+		return fmt.Errorf("%w (and %d more kinds)", faults[0], len(faults)-1)
+	}
+	return errors.Join(faults...)
+}
+
+// Synced reports whether every kind has been listed and is being watched.
+func (c *Cluster) Synced() bool { return c.Stale() == nil }
+
+// NodesSynced is Synced for nodes alone.
+func (c *Cluster) NodesSynced() bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.nodes.stale() == nil
+}
+
+// Node finds a node by its provider ID.
+func (c *Cluster) Node(providerID string) (*corev1.Node, bool) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	node, found := c.nodesByProviderID[providerID]
+	return node, found
+}
+
+// Nodes are all nodes, in no order.
+func (c *Cluster) Nodes() []*corev1.Node { return c.nodes.all() }
+
+// DaemonSets are all DaemonSets, in no order.
+func (c *Cluster) DaemonSets() []*appsv1.DaemonSet { return c.daemonSets.all() }
+
+// PodsOn are the unfinished pods that are bound to a node, as SlimPod leaves them.
+func (c *Cluster) PodsOn(nodeName string) []*corev1.Pod {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return slices.Clone(c.podsByNode[nodeName])
+}
+
+// Claim finds a PersistentVolumeClaim.
+func (c *Cluster) Claim(namespace, name string) (*corev1.PersistentVolumeClaim, bool) {
+	return c.claims.get(cache.NewObjectName(namespace, name))
+}
+
+// Volume finds a PersistentVolume.
+func (c *Cluster) Volume(name string) (*corev1.PersistentVolume, bool) {
+	return c.volumes.get(cache.NewObjectName("", name))
+}
+
+// SawPodsUpTo reports whether every change to a pod up to a resource version
+// has arrived. A pod of that version that is then absent has really gone.
+func (c *Cluster) SawPodsUpTo(resourceVersion string) bool { return c.pods.sawUpTo(resourceVersion) }
+
+// SawClaimsUpTo is SawPodsUpTo for PersistentVolumeClaims.
+func (c *Cluster) SawClaimsUpTo(resourceVersion string) bool {
+	return c.claims.sawUpTo(resourceVersion)
+}
+
+// OnPlaced sets the function that hears of each pending pod that gets a node,
+// however briefly it then runs. It must be quick, and not call the Cluster.
+func (c *Cluster) OnPlaced(placed func(*corev1.Pod)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.onPlaced = placed
+}
+
+func (c *Cluster) indexPod(old, pod *corev1.Pod) {
+	if old != nil && old.Spec.NodeName != "" {
+		name := old.Spec.NodeName
+		c.podsByNode[name] = slices.DeleteFunc(c.podsByNode[name], func(p *corev1.Pod) bool { return p == old })
+		if len(c.podsByNode[name]) == 0 {
+			delete(c.podsByNode, name)
+		}
+	}
+	if pod == nil || pod.Spec.NodeName == "" {
+		return
+	}
+	c.podsByNode[pod.Spec.NodeName] = append(c.podsByNode[pod.Spec.NodeName], pod)
+	if old != nil && old.Spec.NodeName == "" && c.onPlaced != nil {
+		c.onPlaced(pod)
+	}
+}
+
+func (c *Cluster) indexNode(old, node *corev1.Node) {
+	// An instance that registers under a new name leaves its old Node behind for a while.
+	if old != nil && c.nodesByProviderID[old.Spec.ProviderID] == old {
+		delete(c.nodesByProviderID, old.Spec.ProviderID)
+	}
+	if node != nil && node.Spec.ProviderID != "" {
+		c.nodesByProviderID[node.Spec.ProviderID] = node
+	}
+}
+
+// Changes holds, by kind, the objects that changed. Nil stands for a deletion.
+type Changes struct {
+	Pods        map[cache.ObjectName]*corev1.Pod
+	Nodes       map[cache.ObjectName]*corev1.Node
+	Namespaces  map[cache.ObjectName]*corev1.Namespace
+	DaemonSets  map[cache.ObjectName]*appsv1.DaemonSet
+	Claims      map[cache.ObjectName]*corev1.PersistentVolumeClaim
+	Volumes     map[cache.ObjectName]*corev1.PersistentVolume
+	Classes     map[cache.ObjectName]*storagev1.StorageClass
+	CSINodes    map[cache.ObjectName]*storagev1.CSINode
+	Drivers     map[cache.ObjectName]*storagev1.CSIDriver
+	Capacities  map[cache.ObjectName]*storagev1.CSIStorageCapacity
+	Attachments map[cache.ObjectName]*storagev1.VolumeAttachment
+}
+
+// Drain returns what changed since the last call, or everything at the first,
+// as of one moment. It serves one consumer, who must then keep calling.
+func (c *Cluster) Drain() Changes {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return Changes{
+		Pods: c.pods.drain(), Nodes: c.nodes.drain(), Namespaces: c.namespaces.drain(), DaemonSets: c.daemonSets.drain(),
+		Claims: c.claims.drain(), Volumes: c.volumes.drain(), Classes: c.classes.drain(),
+		CSINodes: c.csiNodes.drain(), Drivers: c.drivers.drain(),
+		Capacities: c.capacities.drain(), Attachments: c.attachments.drain(),
+	}
+}
+
+func (k *kind[T]) drain() map[cache.ObjectName]T {
+	changed := k.changed
+	if changed == nil {
+		changed = maps.Clone(k.objects)
+	}
+	k.changed = map[cache.ObjectName]T{}
+	return changed
+}

@@ -1,0 +1,71 @@
+package cluster
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/component-helpers/storage/ephemeral"
+)
+
+// DeletionTaint is what the autoscaler puts on a node before it drains it.
+const DeletionTaint = "ToBeDeletedByClusterAutoscaler"
+
+// Ready reports whether the node's kubelet says that it can run pods.
+func Ready(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// Departing reports whether the node's pods are about to need another.
+func Departing(node *corev1.Node) bool {
+	return node.DeletionTimestamp != nil ||
+		slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == DeletionTaint })
+}
+
+// Closed reports whether someone has taken the node out of use.
+func Closed(node *corev1.Node) bool { return node.Spec.Unschedulable || Departing(node) }
+
+// Usable reports whether the node takes pods and is staying.
+func Usable(node *corev1.Node) bool { return Ready(node) && !Closed(node) }
+
+// Passing reports whether a taint mirrors a node's condition or the
+// autoscaler's plans for it, and so says nothing about its pool.
+func Passing(taint corev1.Taint) bool {
+	return strings.HasPrefix(taint.Key, "node.kubernetes.io/") || strings.HasPrefix(taint.Key, "node.cloudprovider.kubernetes.io/") ||
+		strings.HasSuffix(taint.Key, "ClusterAutoscaler")
+}
+
+// DaemonSetOf is the UID of the pod's DaemonSet, or empty.
+func DaemonSetOf(pod *corev1.Pod) types.UID {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "DaemonSet" {
+		return owner.UID
+	}
+	return ""
+}
+
+// Static reports whether the pod mirrors one that a kubelet runs by itself.
+func Static(pod *corev1.Pod) bool {
+	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	return mirror
+}
+
+// Ordinary reports whether the pod is workload, rather than part of its node.
+func Ordinary(pod *corev1.Pod) bool { return DaemonSetOf(pod) == "" && !Static(pod) }
+
+// ClaimNames are the names of the PersistentVolumeClaims that the pod mounts.
+func ClaimNames(pod *corev1.Pod) []string {
+	var names []string
+	for i := range pod.Spec.Volumes {
+		switch volume := &pod.Spec.Volumes[i]; {
+		case volume.PersistentVolumeClaim != nil:
+			names = append(names, volume.PersistentVolumeClaim.ClaimName)
+		case volume.Ephemeral != nil:
+			names = append(names, ephemeral.VolumeClaimName(pod, volume))
+		}
+	}
+	return names
+}

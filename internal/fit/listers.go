@@ -1,0 +1,85 @@
+package fit
+
+import (
+	"fmt"
+
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/backend/cache"
+)
+
+// listers show a view to the scheduler's plugins.
+type listers struct {
+	// An empty snapshot answers for pod groups, which are never seated here.
+	fwk.SharedLister
+	view *View
+}
+
+func newListers(view *View) listers { return listers{cache.NewEmptySnapshot(), view} }
+
+func (l listers) NodeInfos() fwk.NodeInfoLister       { return l }
+func (l listers) StorageInfos() fwk.StorageInfoLister { return l }
+
+func (l listers) IsPVCUsedByPods(key string) bool { return l.view.claimUsers[key] > 0 }
+
+func (l listers) Get(name string) (fwk.NodeInfo, error) {
+	if n, found := l.view.Node(name); found {
+		return n.info, nil
+	}
+	return nil, fmt.Errorf("node %q not found", name)
+}
+
+// List is read by PreFilter, and only for a pod with topology rules.
+func (l listers) List() ([]fwk.NodeInfo, error) {
+	if l.view.listAll {
+		return l.where(func(*Node) bool { return true }), nil
+	}
+	if l.view.search == nil {
+		return nil, nil
+	}
+	return l.view.search.peers, nil
+}
+
+func (l listers) HavePodsWithAffinityList() ([]fwk.NodeInfo, error) {
+	return l.where(func(n *Node) bool { return len(n.info.PodsWithAffinity) > 0 }), nil
+}
+
+func (l listers) HavePodsWithRequiredAntiAffinityList() ([]fwk.NodeInfo, error) {
+	return l.where(func(n *Node) bool { return n.repels }), nil
+}
+
+func (l listers) HavePodsWithRequiredNonHostScopedAntiAffinityList() ([]fwk.NodeInfo, error) {
+	return l.where(func(n *Node) bool { return n.repels && len(n.info.PodsWithRequiredNonHostScopedAntiAffinity) > 0 }), nil
+}
+
+func (l listers) where(wanted func(*Node) bool) []fwk.NodeInfo {
+	var list []fwk.NodeInfo
+	for _, n := range l.view.nodes {
+		if wanted(n) {
+			list = append(list, n.info)
+		}
+	}
+	return list
+}
+
+// csiNodes lends a node that is yet to get its CSI drivers those of a sibling.
+type csiNodes struct {
+	view *View
+}
+
+func (c csiNodes) CSINodes() fwk.CSINodeLister { return c }
+
+func (c csiNodes) List() ([]*storagev1.CSINode, error) {
+	return c.view.csiNodes.List(labels.Everything())
+}
+
+func (c csiNodes) Get(name string) (*storagev1.CSINode, error) {
+	own, err := c.view.csiNodes.Get(name)
+	if n, found := c.view.Node(name); found && n.storageLike != "" {
+		if lent, lentErr := c.view.csiNodes.Get(n.storageLike); lentErr == nil && (err != nil || len(lent.Spec.Drivers) > len(own.Spec.Drivers)) {
+			return lent, nil
+		}
+	}
+	return own, err
+}

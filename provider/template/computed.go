@@ -1,0 +1,97 @@
+// Package template says what Node a new instance of a pool will be: computed
+// from the cloud's word, and corrected by what the pool's real nodes show.
+package template
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+// name is the same for every template: the autoscaler gives each use its own.
+const name = "template"
+
+// Computed is the pool's template from the cloud and the config alone.
+func Computed(p *pool.Pool) (*corev1.Node, error) { return build(p, Shape{}) }
+
+// build layers the cloud's word, then what was learned, then the config.
+func build(p *pool.Pool, learned Shape) (*corev1.Node, error) {
+	if p.Machine == nil {
+		return nil, fmt.Errorf("pool %q has no template: its machine is not known: %s", p.Name, strings.Join(p.Faults, "; "))
+	}
+	node := fromMachine(p.Machine)
+	learned.applyTo(node)
+
+	declared := p.Settings.Template
+	maps.Copy(node.Labels, declared.Labels)
+	addTaints(node, declared.Taints)
+	for resource, quantity := range declared.Allocatable {
+		node.Status.Allocatable[resource] = quantity
+		if quantity.Cmp(node.Status.Capacity[resource]) > 0 {
+			node.Status.Capacity[resource] = quantity
+		}
+	}
+	return node, nil
+}
+
+func fromMachine(m *cloud.Machine) *corev1.Node {
+	node := &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{
+			corev1.LabelHostname:           name,
+			corev1.LabelArchStable:         m.Arch,
+			corev1.LabelOSStable:           m.OS,
+			corev1.LabelInstanceTypeStable: m.Type,
+			corev1.LabelTopologyRegion:     m.Region,
+		}},
+		Status: corev1.NodeStatus{
+			Capacity: corev1.ResourceList{}, Allocatable: corev1.ResourceList{},
+			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
+		},
+	}
+	for _, key := range zoneLabels(m) {
+		node.Labels[key] = m.Zones[0]
+	}
+	maps.Copy(node.Labels, m.Labels)
+	maps.Copy(node.Status.Capacity, m.Capacity)
+	maps.Copy(node.Status.Allocatable, m.Allocatable)
+	addTaints(node, m.Taints)
+	return node
+}
+
+func zoneLabels(m *cloud.Machine) []string {
+	return append([]string{corev1.LabelTopologyZone}, m.ZoneLabels...)
+}
+
+// InZone moves a template to the zone where an instance really is. An empty
+// zone stands for any of the pool's, and then no pod can count on one of them.
+func InZone(node *corev1.Node, m *cloud.Machine, zone string) {
+	if len(m.Zones) == 1 && (zone == "" || zone == m.Zones[0]) {
+		return
+	}
+	maps.DeleteFunc(node.Labels, func(key, _ string) bool { return namesZone(key) })
+	if zone != "" {
+		for _, key := range zoneLabels(m) {
+			node.Labels[key] = zone
+		}
+	}
+}
+
+// namesZone knows a zone label by its ending, as each CSI driver brings its own.
+func namesZone(key string) bool {
+	return strings.HasSuffix(key, "/zone") || strings.HasSuffix(key, "/zone-id")
+}
+
+// addTaints adds the taints, each in place of one with the same key and effect.
+func addTaints(node *corev1.Node, taints []corev1.Taint) {
+	for _, taint := range taints {
+		others := slices.DeleteFunc(node.Spec.Taints, func(old corev1.Taint) bool { return old.MatchTaint(&taint) })
+		node.Spec.Taints = slices.Concat(others, []corev1.Taint{taint})
+	}
+}

@@ -1,0 +1,70 @@
+package template
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	resourcehelper "k8s.io/component-helpers/resource"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+// maxWitnesses keeps learning cheap in a large pool, and is still enough to outvote odd nodes.
+const maxWitnesses = 15
+
+// witness is a node that is in use, and made as the pool's next one will be.
+type witness struct {
+	*corev1.Node
+	// mature is set once the node has had the time to become all that it will be.
+	mature bool
+	// working is set if it runs an ordinary pod, and so is evidently not broken.
+	working bool
+	static  corev1.ResourceList
+}
+
+func witnesses(p *pool.Pool, nodes Cluster, now time.Time) []witness {
+	var found []witness
+	for _, instance := range p.Instances {
+		if !instance.State.Live() || instance.LaunchConfig != p.Machine.LaunchConfig || instance.Type != "" && instance.Type != p.Machine.Type {
+			continue
+		}
+		node, joined := nodes.Node(instance.ID)
+		// In a mixed pool, only the node may know which type it turned out to be.
+		if !joined || !cluster.Usable(node) || p.Machine.Mixed && node.Labels[corev1.LabelInstanceTypeStable] != p.Machine.Type {
+			continue
+		}
+		found = append(found, witness{Node: node, mature: now.Sub(node.CreationTimestamp.Time) >= WarmUp(p)})
+	}
+	// The newest mature nodes show best what the next one will settle into.
+	slices.SortFunc(found, func(a, b witness) int {
+		return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	})
+	if young := slices.IndexFunc(found, func(w witness) bool { return w.mature }); young > 0 {
+		found = slices.Concat(found[young:], found[:young])
+	}
+	found = found[:min(len(found), maxWitnesses)]
+	for i := range found {
+		found[i].inspect(nodes.PodsOn(found[i].Name))
+	}
+	return found
+}
+
+func (w *witness) inspect(pods []*corev1.Pod) {
+	w.static = corev1.ResourceList{}
+	for _, pod := range pods {
+		w.working = w.working || cluster.Ordinary(pod)
+		if !cluster.Static(pod) {
+			continue
+		}
+		requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
+		requests[corev1.ResourcePods] = *resource.NewQuantity(1, resource.DecimalSI)
+		for name, quantity := range requests {
+			quantity.Add(w.static[name])
+			w.static[name] = quantity
+		}
+	}
+}
