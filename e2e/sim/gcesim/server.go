@@ -1,0 +1,139 @@
+package gcesim
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/nodeweir/nodeweir/e2e/sim"
+)
+
+// method is one method of the API, named and routed as in its discovery document.
+type method struct {
+	name, verb, path string
+	// parameters are those that the simulator understands. It refuses any other,
+	// so that no test passes on one that was ignored.
+	parameters []string
+	serve      func(request) (json.Marshaler, *apiError)
+}
+
+func (m method) writes() bool { return slices.Contains(m.parameters, "requestId") }
+
+func (c *Cloud) methods() []method {
+	paging, write := []string{"maxResults", "pageToken"}, []string{"requestId"}
+	methods := []method{
+		{"instanceGroupManagers.aggregatedList", "GET", "aggregated/instanceGroupManagers", paging, c.listManagers},
+		{"instanceTemplates.get", "GET", "global/instanceTemplates/{name}", nil, c.getTemplate},
+		{"regionInstanceTemplates.get", "GET", "regions/{region}/instanceTemplates/{name}", nil, c.getTemplate},
+		{"machineTypes.get", "GET", "zones/{zone}/machineTypes/{name}", nil, c.getMachineType},
+	}
+	for _, twin := range []struct{ scope, managers, autoscalers, operations string }{
+		{"zones/{zone}", "instanceGroupManagers", "autoscalers", "zoneOperations"},
+		{"regions/{region}", "regionInstanceGroupManagers", "regionAutoscalers", "regionOperations"},
+	} {
+		manager := twin.scope + "/instanceGroupManagers/{name}"
+		methods = append(methods,
+			method{twin.managers + ".get", "GET", manager, nil, c.getManager},
+			method{twin.managers + ".listManagedInstances", "POST", manager + "/listManagedInstances", paging, c.listMembers},
+			method{twin.managers + ".resize", "POST", manager + "/resize", []string{"requestId", "size"}, c.resize},
+			method{twin.managers + ".createInstances", "POST", manager + "/createInstances", write, c.createInstances},
+			method{twin.managers + ".deleteInstances", "POST", manager + "/deleteInstances", write, c.deleteInstances},
+			method{twin.autoscalers + ".get", "GET", twin.scope + "/autoscalers/{name}", nil, c.getAutoscaler},
+			method{twin.operations + ".wait", "POST", twin.scope + "/operations/{name}/wait", nil, c.wait},
+		)
+	}
+	return methods
+}
+
+func (c *Cloud) handler() http.Handler {
+	mux := http.NewServeMux()
+	for _, m := range c.methods() {
+		mux.HandleFunc(m.verb+" /compute/v1/projects/{project}/"+m.path, func(w http.ResponseWriter, r *http.Request) {
+			body, err := c.call(m, request{r})
+			w.Header().Set("Content-Type", "application/json; charset=UTF-8")
+			if err != nil {
+				w.WriteHeader(err.status)
+				body = err
+			}
+			_ = json.NewEncoder(w).Encode(body) // The client may have left.
+		})
+	}
+	for key, value := range map[string]string{"project/project-id": Project, "instance/zone": "projects/1234567890/zones/" + Zone} {
+		mux.HandleFunc("GET /computeMetadata/v1/"+key, func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Metadata-Flavor", "Google")
+			_, _ = fmt.Fprint(w, value)
+		})
+	}
+	return mux
+}
+
+func (c *Cloud) call(m method, r request) (json.Marshaler, *apiError) {
+	effect := c.faults.Admit(sim.Call{Operation: m.name, Write: m.writes()})
+	switch {
+	case effect == sim.Throttle:
+		return nil, &apiError{http.StatusForbidden, "rateLimitExceeded", "Rate Limit Exceeded"}
+	case effect == sim.Forbid:
+		return nil, &apiError{http.StatusForbidden, "forbidden", "Required permission for 'compute." + m.name + "'"}
+	case effect == sim.Fail, slices.Contains(c.behaving().Unreachable, r.location()):
+		return nil, &apiError{http.StatusServiceUnavailable, "backendError", "Internal error. Please try again."}
+	}
+	for parameter := range r.URL.Query() {
+		if parameter != "alt" && parameter != "prettyPrint" && !slices.Contains(m.parameters, parameter) {
+			return nil, invalid("The simulator does not understand the parameter %q", parameter)
+		}
+	}
+	body, err := m.serve(r)
+	if effect == sim.LoseReply {
+		panic(http.ErrAbortHandler)
+	}
+	return body, err
+}
+
+type request struct{ *http.Request }
+
+func (r request) location() string { return r.PathValue("zone") + r.PathValue("region") }
+
+// link is the URL by which the API knows what was asked for.
+func (r request) link() string { return apiURL + strings.TrimPrefix(r.URL.Path, "/compute/v1/") }
+
+func (r request) notFound() *apiError {
+	return &apiError{http.StatusNotFound, "notFound", fmt.Sprintf("The resource '%s' was not found", strings.TrimPrefix(r.link(), apiURL))}
+}
+
+// page cuts out the items that the request asks for, and names the next page.
+func page[T any](r request, size int, items []T) ([]T, string, *apiError) {
+	asked, _ := strconv.Atoi(r.FormValue("maxResults"))
+	for _, limit := range []int{asked, 500} {
+		if limit > 0 && (size == 0 || limit < size) {
+			size = limit
+		}
+	}
+	start, err := strconv.ParseUint(r.FormValue("pageToken"), 10, 31)
+	if err != nil && r.FormValue("pageToken") != "" {
+		return nil, "", invalid("Invalid value for field 'pageToken'")
+	}
+	items = items[min(int(start), len(items)):]
+	if len(items) <= size {
+		return items, "", nil
+	}
+	return items[:size], strconv.Itoa(int(start) + size), nil
+}
+
+// apiError is a refusal, in the API's envelope.
+type apiError struct {
+	status          int
+	reason, message string
+}
+
+func invalid(format string, args ...any) *apiError {
+	return &apiError{http.StatusBadRequest, "invalid", fmt.Sprintf(format, args...)}
+}
+
+// MarshalJSON implements json.Marshaler.
+func (e *apiError) MarshalJSON() ([]byte, error) {
+	item := map[string]string{"domain": "global", "reason": e.reason, "message": e.message}
+	return json.Marshal(map[string]any{"error": map[string]any{"code": e.status, "message": e.message, "errors": []any{item}}})
+}

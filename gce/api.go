@@ -1,0 +1,150 @@
+package gce
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+
+	"google.golang.org/api/compute/v1"
+	"google.golang.org/api/option"
+)
+
+// api hides that Compute Engine has a zonal and a regional twin of each method.
+// Its methods make one attempt.
+type api struct{ *compute.Service }
+
+func connect(ctx context.Context, endpoint string) (api, error) {
+	options := []option.ClientOption{option.WithScopes(compute.ComputeScope), option.WithUserAgent("nodeweir")}
+	if endpoint != "" {
+		base, err := parseEndpoint(endpoint)
+		if err != nil {
+			return api{}, err
+		}
+		options = append(options, option.WithEndpoint(base.String()))
+		if base.Scheme == "http" {
+			options = append(options, option.WithoutAuthentication())
+		}
+	}
+	// The credentials keep this context to renew their token.
+	service, err := compute.NewService(context.WithoutCancel(ctx), options...)
+	if err != nil {
+		return api{}, fmt.Errorf("finding credentials: %w", err)
+	}
+	return api{service}, nil
+}
+
+func parseEndpoint(endpoint string) (*url.URL, error) {
+	base, err := url.Parse(strings.TrimSpace(endpoint))
+	if err != nil || base.Host == "" || base.Scheme != "https" && base.Scheme != "http" {
+		return nil, fmt.Errorf("endpoint %q is not a URL: write https://HOST", endpoint)
+	}
+	loopback := strings.EqualFold(base.Hostname(), "localhost") || net.ParseIP(base.Hostname()).IsLoopback()
+	if base.Scheme == "http" && !loopback {
+		return nil, fmt.Errorf("endpoint %q would carry credentials in the clear: plain http is for loopback only", endpoint)
+	}
+	if base.Path = strings.TrimSuffix(base.Path, "/") + "/"; base.Path == "/" {
+		base.Path = "/compute/v1/"
+	}
+	return base, nil
+}
+
+func (a api) listGroups(ctx context.Context, project string) ([]*compute.InstanceGroupManagerAggregatedList, error) {
+	var pages []*compute.InstanceGroupManagerAggregatedList
+	err := a.InstanceGroupManagers.AggregatedList(project).Pages(ctx, func(page *compute.InstanceGroupManagerAggregatedList) error {
+		pages = append(pages, page)
+		return nil
+	})
+	return pages, err
+}
+
+func (a api) getGroup(ctx context.Context, r ref) (*compute.InstanceGroupManager, error) {
+	if r.location.isRegion() {
+		return a.RegionInstanceGroupManagers.Get(r.project, string(r.location), r.name).Context(ctx).Do()
+	}
+	return a.InstanceGroupManagers.Get(r.project, string(r.location), r.name).Context(ctx).Do()
+}
+
+func (a api) listMembers(ctx context.Context, r ref) ([]*compute.ManagedInstance, error) {
+	var members []*compute.ManagedInstance
+	if r.location.isRegion() {
+		err := a.RegionInstanceGroupManagers.ListManagedInstances(r.project, string(r.location), r.name).
+			Pages(ctx, func(page *compute.RegionInstanceGroupManagersListInstancesResponse) error {
+				members = append(members, page.ManagedInstances...)
+				return nil
+			})
+		return members, err
+	}
+	err := a.InstanceGroupManagers.ListManagedInstances(r.project, string(r.location), r.name).
+		Pages(ctx, func(page *compute.InstanceGroupManagersListManagedInstancesResponse) error {
+			members = append(members, page.ManagedInstances...)
+			return nil
+		})
+	return members, err
+}
+
+func (a api) getAutoscaler(ctx context.Context, r ref) (*compute.Autoscaler, error) {
+	if r.location.isRegion() {
+		return a.RegionAutoscalers.Get(r.project, string(r.location), r.name).Context(ctx).Do()
+	}
+	return a.Autoscalers.Get(r.project, string(r.location), r.name).Context(ctx).Do()
+}
+
+func (a api) getTemplate(ctx context.Context, r ref) (*compute.InstanceTemplate, error) {
+	if r.location.isRegion() {
+		return a.RegionInstanceTemplates.Get(r.project, string(r.location), r.name).Context(ctx).Do()
+	}
+	return a.InstanceTemplates.Get(r.project, r.name).Context(ctx).Do()
+}
+
+func (a api) getMachineType(ctx context.Context, r ref) (*compute.MachineType, error) {
+	return a.MachineTypes.Get(r.project, string(r.location), r.name).Context(ctx).Do()
+}
+
+func (a api) waitFor(ctx context.Context, operation ref) (*compute.Operation, error) {
+	if operation.location.isRegion() {
+		return a.RegionOperations.Wait(operation.project, string(operation.location), operation.name).Context(ctx).Do()
+	}
+	return a.ZoneOperations.Wait(operation.project, string(operation.location), operation.name).Context(ctx).Do()
+}
+
+// mutation sends one change. Compute Engine applies a request ID only once.
+type mutation func(ctx context.Context, requestID string) (*compute.Operation, error)
+
+func (a api) resize(r ref, size int) mutation {
+	return func(ctx context.Context, requestID string) (*compute.Operation, error) {
+		if r.location.isRegion() {
+			return a.RegionInstanceGroupManagers.Resize(r.project, string(r.location), r.name, int64(size)).RequestId(requestID).Context(ctx).Do()
+		}
+		return a.InstanceGroupManagers.Resize(r.project, string(r.location), r.name, int64(size)).RequestId(requestID).Context(ctx).Do()
+	}
+}
+
+func (a api) createInstances(r ref, names []string) mutation {
+	configs := make([]*compute.PerInstanceConfig, len(names))
+	for i, name := range names {
+		configs[i] = &compute.PerInstanceConfig{Name: name}
+	}
+	return func(ctx context.Context, requestID string) (*compute.Operation, error) {
+		if r.location.isRegion() {
+			request := &compute.RegionInstanceGroupManagersCreateInstancesRequest{Instances: configs}
+			return a.RegionInstanceGroupManagers.CreateInstances(r.project, string(r.location), r.name, request).RequestId(requestID).Context(ctx).Do()
+		}
+		request := &compute.InstanceGroupManagersCreateInstancesRequest{Instances: configs}
+		return a.InstanceGroupManagers.CreateInstances(r.project, string(r.location), r.name, request).RequestId(requestID).Context(ctx).Do()
+	}
+}
+
+// deleteInstances skips those that have left or are leaving, any one of which
+// would otherwise fail the whole request.
+func (a api) deleteInstances(r ref, members []string) mutation {
+	return func(ctx context.Context, requestID string) (*compute.Operation, error) {
+		if r.location.isRegion() {
+			request := &compute.RegionInstanceGroupManagersDeleteInstancesRequest{Instances: members, SkipInstancesOnValidationError: true}
+			return a.RegionInstanceGroupManagers.DeleteInstances(r.project, string(r.location), r.name, request).RequestId(requestID).Context(ctx).Do()
+		}
+		request := &compute.InstanceGroupManagersDeleteInstancesRequest{Instances: members, SkipInstancesOnValidationError: true}
+		return a.InstanceGroupManagers.DeleteInstances(r.project, string(r.location), r.name, request).RequestId(requestID).Context(ctx).Do()
+	}
+}

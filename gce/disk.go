@@ -1,0 +1,97 @@
+package gce
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"google.golang.org/api/compute/v1"
+)
+
+const (
+	localSSDGiB = 375
+	// A boot disk with no size is as large as its image. These are the sizes of
+	// most public ones.
+	linuxImageGiB   = 10
+	windowsImageGiB = 50
+)
+
+// ephemeralStorage estimates the filesystem that the kubelet measures, in bytes.
+// It is zero if there is none, and guessed if no disk size is known.
+func (r recipe) ephemeralStorage(system system, env kubeEnv) (bytes int64, guessed bool) {
+	if count := env.count("ephemeral_storage_local_ssd_count", env.vars["ephemeral_storage_local_ssd_count"]); count > 0 {
+		attached, gibs := r.localSSDs()
+		if count > attached {
+			env.warnf("%s: ephemeral_storage_local_ssd_count is %d, but %d local SSDs are attached", kubeEnvKey, count, attached)
+		}
+		if attached > 0 {
+			return localSSDFilesystem(min(count, attached) * gibs * gib), false
+		}
+	}
+	if strings.EqualFold(env.vars["block_eph_storage_boot_disk"], "true") {
+		return 0, false
+	}
+	if gibs := diskGiB(r.bootDisk()); gibs > 0 {
+		return bootFilesystem(system, gibs*gib), false
+	}
+	gibs := int64(linuxImageGiB)
+	if system == windows {
+		gibs = windowsImageGiB
+	}
+	env.warnf("the boot disk has no diskSizeGb: assuming an image of %d GB", gibs)
+	return bootFilesystem(system, gibs*gib), true
+}
+
+// bootFilesystem takes off the system's own partitions and the inode tables.
+func bootFilesystem(system system, disk int64) int64 {
+	switch system {
+	case containerOptimized:
+		return max(0, disk-disk/64-4240*mib)
+	case windows:
+		return disk - 116*mib
+	default:
+		return disk - disk*3/100 - 170*mib
+	}
+}
+
+// localSSDFilesystem takes off the inode tables, which ext4 makes half as dense
+// from 4 TiB.
+func localSSDFilesystem(disks int64) int64 {
+	if disks >= 4096*gib {
+		return disks - disks/128
+	}
+	return disks - disks/64
+}
+
+func (r recipe) bootDisk() *compute.AttachedDisk {
+	if i := slices.IndexFunc(r.disks, func(disk *compute.AttachedDisk) bool { return disk.Boot }); i >= 0 {
+		return r.disks[i]
+	}
+	return &compute.AttachedDisk{}
+}
+
+func (r recipe) localSSDs() (count, gibsEach int64) {
+	for _, disk := range r.disks {
+		if disk.Type == "SCRATCH" {
+			count, gibsEach = count+1, diskGiB(disk)
+		}
+	}
+	if bundled := r.machineType.BundledLocalSsds; bundled != nil {
+		count = max(count, bundled.PartitionCount)
+	}
+	return count, cmp.Or(gibsEach, localSSDGiB)
+}
+
+func diskGiB(disk *compute.AttachedDisk) int64 {
+	if disk.InitializeParams == nil {
+		return disk.DiskSizeGb
+	}
+	return cmp.Or(disk.InitializeParams.DiskSizeGb, disk.DiskSizeGb)
+}
+
+func diskImage(disk *compute.AttachedDisk) string {
+	if disk.InitializeParams == nil {
+		return ""
+	}
+	return disk.InitializeParams.SourceImage
+}

@@ -1,0 +1,70 @@
+// Package gce translates Compute Engine's managed instance groups, zonal and
+// regional, to the cloud interface.
+package gce
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	"google.golang.org/api/compute/v1"
+
+	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// Cloud is the selected managed instance groups of one or more projects.
+type Cloud struct {
+	api       api
+	selection selection
+	log       *slog.Logger
+
+	templates    memo[*compute.InstanceProperties]
+	machineTypes memo[*compute.MachineType]
+
+	mu sync.Mutex
+	// seen holds each group as last reported, by ID: a cloud.Group has no room
+	// for the policies that decide how to write to it.
+	seen map[string]*mig
+	// missing holds the configured names that were logged as matching nothing.
+	missing map[string]bool
+}
+
+var _ cloud.Cloud = (*Cloud)(nil)
+
+// New connects with Application Default Credentials. It asks the metadata
+// server for a project or location only if cfg needs one and gives none.
+func New(ctx context.Context, cfg config.GCE, log *slog.Logger) (*Cloud, error) {
+	selection, err := newSelection(ctx, cfg)
+	if err != nil {
+		return nil, fmt.Errorf("gce: %w", err)
+	}
+	api, err := connect(ctx, cfg.Endpoint)
+	if err != nil {
+		return nil, fmt.Errorf("gce: %w", err)
+	}
+	return &Cloud{api: api, selection: selection, log: log, seen: map[string]*mig{}}, nil
+}
+
+// Accelerators returns the GPU label and types of the autoscaler's built-in provider.
+func Accelerators() cloud.Accelerators {
+	return cloud.Accelerators{
+		Label: "cloud.google.com/gke-accelerator",
+		Types: []string{"nvidia-tesla-k80", "nvidia-tesla-p100", "nvidia-tesla-v100", "nvidia-tesla-p4", "nvidia-tesla-t4"},
+	}
+}
+
+// lookUp returns the group as last reported, and asks for it if it never was.
+func (c *Cloud) lookUp(ctx context.Context, id string) (*mig, error) {
+	if m := c.recall(id); m != nil {
+		return m, nil
+	}
+	return c.read(ctx, id)
+}
+
+func (c *Cloud) recall(id string) *mig {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.seen[id]
+}

@@ -1,0 +1,115 @@
+package gce
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+
+	"google.golang.org/api/compute/v1"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// Read asks for the group before its instances, so that a change between the
+// two calls leaves an old Revision, and the next listing prompts another read.
+func (c *Cloud) Read(ctx context.Context, id string) (cloud.Group, error) {
+	m, err := c.read(ctx, id)
+	if err != nil {
+		return cloud.Group{}, err
+	}
+	members, err := fetch(ctx, c.api.listMembers, m.ref)
+	if err != nil {
+		return cloud.Group{}, fmt.Errorf("listing the instances of %s: %w", m.name, err)
+	}
+
+	g := m.group()
+	g.HasInstances = true
+	m.queued = map[string]bool{}
+	for _, member := range members {
+		name, hasURL := parseRef(member.Instance, instances)
+		switch {
+		case hasURL:
+		case m.location.isRegion():
+			// It has no zone yet, and so no provider ID.
+			if err := launchError(member); err != nil {
+				g.LaunchError = err
+			}
+			continue
+		default:
+			name = ref{project: m.project, location: m.location, name: member.Name}
+			m.queued[name.providerID()] = true
+		}
+		g.Instances = append(g.Instances, m.instance(name, member))
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.seen[m.groupID()] = m
+	return g, nil
+}
+
+func (c *Cloud) read(ctx context.Context, id string) (*mig, error) {
+	r, err := parseGroupURL(id)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", cloud.ErrNotFound, err)
+	}
+	if !c.selection.selects(r) {
+		return nil, fmt.Errorf("%w: %s is not among the selected groups", cloud.ErrNotFound, r)
+	}
+	spec, err := fetch(ctx, c.api.getGroup, r)
+	if err != nil {
+		return nil, fmt.Errorf("reading group %s: %w", r.name, err)
+	}
+	m := newMIG(r, spec)
+	m.autoscaler = c.readAutoscaler(ctx, m)
+	return m, nil
+}
+
+func (m *mig) instance(name ref, member *compute.ManagedInstance) cloud.Instance {
+	instance := cloud.Instance{ID: name.providerID(), Zone: string(name.location), State: state(member)}
+	if instance.State == cloud.Ordered {
+		instance.LaunchError = launchError(member)
+	}
+	if chosen := member.PropertiesFromFlexibilityPolicy; chosen != nil && chosen.MachineType != "" {
+		instance.Type = path.Base(chosen.MachineType)
+	}
+	if member.Version != nil && m.overridesReached(instance.Type) {
+		instance.LaunchConfig = m.launchConfig(member.Version.InstanceTemplate)
+	}
+	return instance
+}
+
+// overridesReached reports whether an instance of the type has the group's
+// present overrides. The API does not say which ones an instance was made with.
+func (m *mig) overridesReached(machineType string) bool {
+	if len(m.spec.AllInstancesConfig.Properties.Metadata) > 0 && !m.spec.Status.AllInstancesConfig.Effective {
+		return false
+	}
+	choices := m.choices()
+	return len(choices) == 0 && machineType == "" ||
+		slices.ContainsFunc(choices, func(c choice) bool { return c.machineType == machineType })
+}
+
+func state(member *compute.ManagedInstance) cloud.State {
+	action, status, goal := member.CurrentAction, member.InstanceStatus, member.TargetStatus
+	switch {
+	case action == "DELETING", action == "ABANDONING", goal == "DELETED", goal == "ABANDONED":
+		return cloud.Deleting
+	case goal == "STOPPED", goal == "SUSPENDED":
+		return cloud.Parked
+	case launchError(member) != nil:
+		// A failing VM flickers in and out of existence as it is retried.
+		return cloud.Ordered
+	case creating(action) && action != "RECREATING" && (status == "" || status == "PENDING"):
+		// A VM under repair is no order: cancelling it would delete a node.
+		return cloud.Ordered
+	case creating(action), action == "STARTING", action == "RESUMING":
+		return cloud.Starting
+	}
+	return cloud.Running
+}
+
+func creating(action string) bool {
+	return action == "CREATING" || action == "CREATING_WITHOUT_RETRIES" || action == "RECREATING"
+}

@@ -1,0 +1,64 @@
+package gce
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// autoscalerState is the mode of an attached GCE autoscaler, or why it is unknown.
+type autoscalerState struct {
+	mode string
+	err  error
+}
+
+// readAutoscaler asks for the mode, which the group itself does not show.
+func (c *Cloud) readAutoscaler(ctx context.Context, m *mig) autoscalerState {
+	url := m.spec.Status.Autoscaler
+	if url == "" {
+		return autoscalerState{}
+	}
+	name, ok := parseRef(url, autoscalers)
+	if !ok {
+		return autoscalerState{err: fmt.Errorf("%q is not the URL of an autoscaler", url)}
+	}
+	autoscaler, err := fetch(ctx, c.api.getAutoscaler, name)
+	if errors.Is(err, cloud.ErrNotFound) {
+		return autoscalerState{}
+	}
+	if err != nil {
+		// One failed call must not take a working pool from the cluster.
+		if last := c.recall(m.groupID()); last != nil && last.spec.Status.Autoscaler == url && passing(err) {
+			return last.autoscaler
+		}
+		return autoscalerState{err: err}
+	}
+	if policy := autoscaler.AutoscalingPolicy; policy != nil && policy.Mode != "" {
+		return autoscalerState{mode: policy.Mode}
+	}
+	return autoscalerState{mode: "ON"}
+}
+
+func (m *mig) redistributes() bool {
+	return m.location.isRegion() && m.spec.UpdatePolicy.InstanceRedistributionType != "NONE"
+}
+
+// refusal names whatever would undo nodeweir's changes, in the order to mend it.
+func (m *mig) refusal() string {
+	var reasons []string
+	turnOff := m.gcloud("update-autoscaling", "--mode=off")
+	switch autoscaler := m.autoscaler; {
+	case autoscaler.err != nil:
+		reasons = append(reasons, fmt.Sprintf("a GCE autoscaler is attached to %s, and its mode cannot be read (%v); grant compute.autoscalers.get and run: %s", m.name, autoscaler.err, turnOff))
+	case autoscaler.mode != "" && autoscaler.mode != "OFF":
+		reasons = append(reasons, fmt.Sprintf("a GCE autoscaler in mode %s also sets the size of %s; run: %s", autoscaler.mode, m.name, turnOff))
+	}
+	if m.redistributes() {
+		reasons = append(reasons, fmt.Sprintf("proactive redistribution would delete undrained nodes of %s to even out its zones; run: %s",
+			m.name, m.gcloud("update", "--instance-redistribution-type=none")))
+	}
+	return strings.Join(reasons, "; also, ")
+}

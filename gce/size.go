@@ -1,0 +1,140 @@
+package gce
+
+import (
+	"cmp"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+const (
+	mib = 1 << 20
+	gib = 1 << 30
+
+	defaultMaxPods = 110
+	nvidiaGPU      = corev1.ResourceName("nvidia.com/gpu")
+)
+
+// size fills in the machine's capacity, allocatable and floor.
+func (r recipe) size(machine *cloud.Machine, system system, env kubeEnv) {
+	ram := r.machineType.MemoryMb * mib
+	storage, guessed := r.ephemeralStorage(system, env)
+	machine.Capacity = corev1.ResourceList{
+		corev1.ResourceCPU:    count(r.cpus()),
+		corev1.ResourceMemory: bytes(memoryCapacity(system, ram)),
+		corev1.ResourcePods:   count(cmp.Or(env.maxPods(), defaultMaxPods)),
+	}
+	if storage > 0 {
+		machine.Capacity[corev1.ResourceEphemeralStorage] = bytes(storage)
+	}
+	// A DRA driver publishes GPUs as devices, not as a resource of the node.
+	if n := gpus(r.machineType, r.template.GuestAccelerators); n > 0 && machine.Labels[draLabel] != "true" {
+		machine.Capacity[nvidiaGPU] = count(n)
+	}
+
+	kubeReserved := env.reserved(env.kubeReserved())
+	machine.Allocatable = cloud.Less(machine.Capacity, kubeReserved, env.reserved(env.systemReserved()), env.evictionThresholds(machine.Capacity))
+
+	doubt := corev1.ResourceList{corev1.ResourceMemory: bytes(ram / 100), corev1.ResourceEphemeralStorage: bytes(storage * 3 / 100)}
+	if guessed {
+		doubt[corev1.ResourceEphemeralStorage] = bytes(storage)
+	}
+	// Where no reservation is stated, the kubelet may still have one.
+	unstated := r.gkeReserved(storage)
+	for name := range kubeReserved {
+		delete(unstated, name)
+	}
+	machine.Floor = corev1.ResourceList{}
+	for name, least := range cloud.Less(machine.Allocatable, doubt, unstated) {
+		if !least.Equal(machine.Allocatable[name]) {
+			machine.Floor[name] = least
+		}
+	}
+}
+
+// memoryCapacity takes off what Linux keeps from the kubelet: 64 bytes for each
+// 4 KiB page, the kernel's own image, and a bounce buffer on all but the
+// smallest machines. Real nodes come out up to 0.2% smaller.
+func memoryCapacity(system system, ram int64) int64 {
+	if system == windows {
+		return ram
+	}
+	kept := ram/64 + 36*mib
+	if ram > 3*gib {
+		kept += 64 * mib
+	}
+	return max(0, ram-kept)
+}
+
+// gkeReserved is GKE's published kube-reserved: the largest in common use, and
+// often copied.
+func (r recipe) gkeReserved(storage int64) corev1.ResourceList {
+	var memory int64
+	left := r.machineType.MemoryMb * mib
+	for _, tier := range []struct{ size, percent int64 }{{4 * gib, 25}, {4 * gib, 20}, {8 * gib, 10}, {112 * gib, 6}, {left, 2}} {
+		memory += min(left, tier.size) * tier.percent / 100
+		left -= min(left, tier.size)
+	}
+	cpu := cloud.KubeletCPU(r.cpus())
+	if r.machineType.IsSharedCpu {
+		cpu = resource.MustParse("1060m")
+	}
+	return corev1.ResourceList{
+		corev1.ResourceCPU:              cpu,
+		corev1.ResourceMemory:           bytes(max(memory, 255*mib)),
+		corev1.ResourceEphemeralStorage: bytes(min(storage/2, storage*35/100+6*gib, 100*gib)),
+	}
+}
+
+func (e kubeEnv) reserved(amounts []pair) corev1.ResourceList {
+	reserved := corev1.ResourceList{}
+	for _, amount := range amounts {
+		quantity, err := cloud.ParseQuantity(amount.value)
+		if err != nil {
+			e.warnf("%s: ignoring the reservation of %q: %v", kubeEnvKey, amount.key, err)
+			continue
+		}
+		reserved[corev1.ResourceName(strings.ToLower(amount.key))] = quantity
+	}
+	return reserved
+}
+
+// evictionThresholds is what hard eviction keeps from pods.
+func (e kubeEnv) evictionThresholds(capacity corev1.ResourceList) corev1.ResourceList {
+	signals := map[string]corev1.ResourceName{"memory.available": corev1.ResourceMemory, "nodefs.available": corev1.ResourceEphemeralStorage}
+	thresholds := corev1.ResourceList{
+		corev1.ResourceMemory:           bytes(100 * mib),
+		corev1.ResourceEphemeralStorage: bytes(capacity.StorageEphemeral().Value() / 10),
+	}
+	for _, threshold := range e.evictionHard() {
+		name, known := signals[strings.ToLower(threshold.key)]
+		if !known {
+			continue
+		}
+		if amount, err := parseThreshold(threshold.value, capacity[name]); err != nil {
+			e.warnf("%s: ignoring the eviction threshold %q: %v", kubeEnvKey, threshold.key, err)
+		} else {
+			thresholds[name] = amount
+		}
+	}
+	return thresholds
+}
+
+func parseThreshold(text string, capacity resource.Quantity) (resource.Quantity, error) {
+	if !strings.HasSuffix(text, "%") {
+		return cloud.ParseQuantity(text)
+	}
+	share, err := cloud.ParseShare(text)
+	if share == 1 {
+		share = 0 // The kubelet reads 100% as switched off.
+	}
+	return bytes(int64(share * float64(capacity.Value()))), err
+}
+
+func count(n int64) resource.Quantity { return *resource.NewQuantity(n, resource.DecimalSI) }
+
+// bytes rounds to whole KiB, as the kubelet reports them.
+func bytes(n int64) resource.Quantity { return *resource.NewQuantity(n&^1023, resource.BinarySI) }

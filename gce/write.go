@@ -1,0 +1,122 @@
+package gce
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/rand"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// batchSize is the most instances that one request may name.
+const batchSize = 1000
+
+// Grow prefers createInstances, which is relative and so cannot undo another
+// writer's change, to resize, which is absolute.
+func (c *Cloud) Grow(ctx context.Context, g cloud.Group, delta int) error {
+	m, err := c.lookUp(ctx, g.ID)
+	if err != nil {
+		return err
+	}
+	if delta <= 0 || delta > m.limit()-g.Target {
+		return fmt.Errorf("%w: %s cannot grow by %d from %d: it holds at most %d instances", cloud.ErrRejected, m.name, delta, g.Target, m.limit())
+	}
+	if !m.growsByName() {
+		return c.apply(ctx, m.ref, c.api.resize(m.ref, g.Target+delta))
+	}
+	var changes []mutation
+	for names := range slices.Chunk(newNames(m.spec.BaseInstanceName, g.Instances, delta), batchSize) {
+		changes = append(changes, c.api.createInstances(m.ref, names))
+	}
+	return c.apply(ctx, m.ref, changes...)
+}
+
+func newNames(base string, members []cloud.Instance, n int) []string {
+	taken := make(map[string]bool, len(members)+n)
+	for _, member := range members {
+		taken[path.Base(member.ID)] = true
+	}
+	names := make([]string, 0, n)
+	for len(names) < n {
+		if name := base + "-" + rand.String(4); !taken[name] {
+			taken[name] = true
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// Delete passes over instances that have left the group or are leaving it.
+func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string) error {
+	m, err := c.lookUp(ctx, g.ID)
+	if err != nil {
+		return err
+	}
+	// A queued instance has only a name, and one request cannot mix names with URLs.
+	var urls, names []string
+	for _, id := range slices.Compact(slices.Sorted(slices.Values(instanceIDs))) {
+		instance, err := parseProviderID(id)
+		switch {
+		case err != nil:
+			return fmt.Errorf("%w: %w", cloud.ErrRejected, err)
+		case !m.location.covers(instance.location):
+			return fmt.Errorf("%w: %s is not in %s", cloud.ErrRejected, id, m.location)
+		case m.queued[id]:
+			names = append(names, instance.name)
+		default:
+			urls = append(urls, instance.url(instances))
+		}
+	}
+	var changes []mutation
+	for _, members := range [][]string{urls, names} {
+		for batch := range slices.Chunk(members, batchSize) {
+			changes = append(changes, c.api.deleteInstances(m.ref, batch))
+		}
+	}
+	return c.apply(ctx, m.ref, changes...)
+}
+
+// Cancel deletes orders by name, failing ones first. A resize would let Compute
+// Engine choose, so it serves only where the group has no machine to lose.
+func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
+	if n <= 0 || n > g.Unfulfilled() {
+		return fmt.Errorf("%w: cannot cancel %d of the %d unfulfilled instances of %s", cloud.ErrRejected, n, g.Unfulfilled(), g.Name)
+	}
+	var failing, waiting []string
+	for _, instance := range g.Instances {
+		switch {
+		case instance.State != cloud.Ordered:
+		case instance.LaunchError != nil:
+			failing = append(failing, instance.ID)
+		default:
+			waiting = append(waiting, instance.ID)
+		}
+	}
+	orders := slices.Concat(failing, waiting)
+	if len(orders) >= n {
+		return c.Delete(ctx, g, orders[:n])
+	}
+	if !g.HasInstances || g.Live() > 0 {
+		return fmt.Errorf("%w: only %d of the %d instances to cancel in %s can be named yet, and a resize could end a running machine", cloud.ErrRejected, len(orders), n, g.Name)
+	}
+	m, err := c.lookUp(ctx, g.ID)
+	if err != nil {
+		return err
+	}
+	return c.apply(ctx, m.ref, c.api.resize(m.ref, g.Target-n))
+}
+
+// growsByName reports whether createInstances is allowed on the group, and
+// would do all that a resize does.
+func (m *mig) growsByName() bool {
+	return m.spec.UpdatePolicy.Type != "PROACTIVE" &&
+		m.spec.Status.Autoscaler == "" &&
+		!m.redistributes() &&
+		!m.bulk() &&
+		m.spec.StandbyPolicy.Mode != "SCALE_OUT_POOL" && // Only a resize wakes VMs on standby.
+		m.spec.BaseInstanceName != "" && !strings.Contains(m.spec.BaseInstanceName, "#") // Such as vm-###, which GCE numbers.
+}
