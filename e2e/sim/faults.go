@@ -27,7 +27,8 @@ const (
 type Call struct {
 	// Operation is the API's own name for it.
 	Operation string
-	Write     bool
+	// Write marks a call that adds or removes instances.
+	Write bool
 }
 
 // Fault interferes with calls.
@@ -42,10 +43,10 @@ type Fault struct {
 	Effect Effect
 }
 
-// Writes matches the calls that change something.
+// Writes matches the calls that add or remove instances.
 func Writes(call Call) bool { return call.Write }
 
-// Reads matches the calls that change nothing.
+// Reads matches all other calls.
 func Reads(call Call) bool { return !call.Write }
 
 // Operation matches the calls with one of the names.

@@ -32,6 +32,8 @@ type Instance struct {
 	Version int
 	// Failure is why the last attempt to launch it failed.
 	Failure *Failure
+	// Protected keeps a lowered target from ending the machine.
+	Protected bool
 }
 
 // Failure is a cloud's reason for not launching. An empty Code stands for the
@@ -56,6 +58,9 @@ type Group struct {
 	// LaunchDelay is the time from an order to its machine, or to its failure.
 	LaunchDelay time.Duration
 	DeleteDelay time.Duration
+	// ScaleInDelay is how long the cloud takes to act on a target that is below
+	// the number of its machines.
+	ScaleInDelay time.Duration
 	// Failure, while set, fails each launch. The cloud keeps retrying.
 	Failure *Failure
 
@@ -67,12 +72,16 @@ type Group struct {
 	// Victims are the machines that a lowered target ended, which nobody named.
 	Victims []string
 
+	// surplus counts the machines beyond the target that are yet to be ended.
+	surplus      int
+	surplusSince time.Time
+
 	now    time.Time
 	serial *int
 }
 
 // Target is the group's desired size.
-func (g Group) Target() int { return g.Count(Ordered) + g.Count(Running) }
+func (g Group) Target() int { return g.Count(Ordered) + g.Count(Running) - g.surplus }
 
 // Count is the number of instances in a phase.
 func (g Group) Count(phase Phase) int {
@@ -110,18 +119,35 @@ func (g *Group) emptiestZone() string {
 }
 
 // Resize sets the target as a cloud does: going down, it drops orders first
-// and then ends the oldest machines.
+// and then ends the oldest machines that are not protected.
 func (g *Group) Resize(target int) {
 	for range target - g.Target() {
-		g.Order("")
+		if g.surplus == 0 {
+			g.order("")
+		} else {
+			g.surplus--
+		}
+		g.Added++
 	}
 	for range g.Target() - target {
+		g.surplus++
+		g.surplusSince = g.now
+		g.Removed++
+	}
+	g.scaleIn()
+}
+
+func (g *Group) scaleIn() {
+	for ; g.surplus > 0; g.surplus-- {
 		i := slices.IndexFunc(g.Instances, func(instance Instance) bool { return instance.Phase == Ordered })
 		if i < 0 {
-			i = slices.IndexFunc(g.Instances, func(instance Instance) bool { return instance.Phase == Running })
+			i = slices.IndexFunc(g.Instances, func(instance Instance) bool { return instance.Phase == Running && !instance.Protected })
+			if i < 0 || g.now.Sub(g.surplusSince) < g.ScaleInDelay {
+				return
+			}
 			g.Victims = append(g.Victims, g.Instances[i].Name)
 		}
-		g.Delete(g.Instances[i].Name)
+		g.end(g.Instances[i].Name)
 	}
 }
 
@@ -178,6 +204,7 @@ const retryAfter = time.Second
 
 func (g *Group) advance(now time.Time) {
 	g.now = now
+	g.scaleIn()
 	g.Instances = slices.DeleteFunc(g.Instances, func(instance Instance) bool {
 		return instance.Phase == Deleting && now.Sub(instance.Since) >= g.DeleteDelay
 	})

@@ -1,0 +1,111 @@
+// Package aws translates EC2 Auto Scaling groups to the cloud interface.
+//
+// Groups and instances have the IDs that the autoscaler's built-in provider
+// gives them, and the same tags describe their nodes.
+package aws
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	sdkconfig "github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/eks"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
+
+	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// attemptTimeout bounds one HTTP request, which the SDK leaves unbounded.
+const attemptTimeout = 30 * time.Second
+
+// Cloud is the selected Auto Scaling groups of one account and region.
+type Cloud struct {
+	selection config.AWS
+	region    string
+	log       *slog.Logger
+
+	autoscaling *autoscaling.Client
+	eks         *eks.Client
+	catalog     *catalog
+	optional    *optionalActions
+	protection  *protection
+
+	mu sync.Mutex
+	// described is each group as AWS last reported it, for the details that a
+	// cloud.Group has no room for.
+	described map[string]astypes.AutoScalingGroup
+	// orderedAt is when each group last grew with no launch outstanding.
+	orderedAt map[string]time.Time
+}
+
+var _ cloud.Cloud = (*Cloud)(nil)
+
+// New prepares clients with the SDK's default credential chain and settings,
+// which the options override. It calls no API.
+func New(ctx context.Context, selection config.AWS, log *slog.Logger, options ...func(*sdkconfig.LoadOptions) error) (*Cloud, error) {
+	sdk, err := loadSDKConfig(ctx, selection, options)
+	if err != nil {
+		return nil, err
+	}
+	log = log.With("cloud", "aws", "region", sdk.Region)
+	groups := autoscaling.NewFromConfig(sdk)
+	optional := newOptionalActions(log)
+	return &Cloud{
+		selection:   selection,
+		region:      sdk.Region,
+		log:         log,
+		autoscaling: groups,
+		eks:         eks.NewFromConfig(sdk),
+		catalog:     &catalog{ec2: ec2.NewFromConfig(sdk), autoscaling: groups, optional: optional},
+		optional:    optional,
+		protection:  &protection{autoscaling: groups, optional: optional, log: log, holds: map[string]hold{}},
+		described:   map[string]astypes.AutoScalingGroup{},
+		orderedAt:   map[string]time.Time{},
+	}, nil
+}
+
+func loadSDKConfig(ctx context.Context, selection config.AWS, overrides []func(*sdkconfig.LoadOptions) error) (aws.Config, error) {
+	options := append([]func(*sdkconfig.LoadOptions) error{
+		sdkconfig.WithRegion(selection.Region),
+		sdkconfig.WithBaseEndpoint(selection.Endpoint),
+		sdkconfig.WithAppID("nodeweir"),
+		sdkconfig.WithHTTPClient(awshttp.NewBuildableClient().WithTimeout(attemptTimeout)),
+	}, overrides...)
+	sdk, err := sdkconfig.LoadDefaultConfig(ctx, options...)
+	if err != nil {
+		return aws.Config{}, fmt.Errorf("load the AWS SDK's settings: %w", err)
+	}
+	if sdk.Region == "" {
+		if sdk, err = sdkconfig.LoadDefaultConfig(ctx, append(options, sdkconfig.WithEC2IMDSRegion())...); err != nil {
+			return aws.Config{}, fmt.Errorf("no AWS region: set `region` in the config, or AWS_REGION: instance metadata did not say: %w", err)
+		}
+	}
+	if selection.RoleARN != "" {
+		role := stscreds.NewAssumeRoleProvider(sts.NewFromConfig(sdk), selection.RoleARN, func(o *stscreds.AssumeRoleOptions) {
+			o.RoleSessionName = "nodeweir"
+		})
+		sdk.Credentials = aws.NewCredentialsCache(role, func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = time.Minute })
+	}
+	return sdk, nil
+}
+
+// Accelerators is the GPU label and types that the built-in provider reports.
+func Accelerators() cloud.Accelerators {
+	return cloud.Accelerators{
+		Label: "k8s.amazonaws.com/accelerator",
+		Types: []string{
+			"nvidia-a10g", "nvidia-l4", "nvidia-l40s",
+			"nvidia-tesla-a100", "nvidia-tesla-k80", "nvidia-tesla-p100", "nvidia-tesla-t4", "nvidia-tesla-v100",
+		},
+	}
+}

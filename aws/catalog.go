@@ -1,0 +1,166 @@
+package aws
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// catalog reads the parts that instances are made from. Nearly all of them are
+// immutable, so a group whose machine was read once costs no further calls.
+type catalog struct {
+	ec2         *ec2.Client
+	autoscaling *autoscaling.Client
+	optional    *optionalActions
+
+	recipes memo[source, recipe]
+	images  memo[string, ec2types.Image]
+	types   memo[string, ec2types.InstanceTypeInfo]
+	matches memo[string, []string]
+	aliases aliases
+}
+
+// memo keeps answers that never change. The zero value is ready.
+type memo[K comparable, V any] struct {
+	mu     sync.Mutex
+	values map[K]V
+}
+
+func (m *memo[K, V]) load(key K) (V, bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	value, known := m.values[key]
+	return value, known
+}
+
+func (m *memo[K, V]) store(key K, value V) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.values == nil {
+		m.values = map[K]V{}
+	}
+	m.values[key] = value
+}
+
+// typesPerCall is DescribeInstanceTypes' largest page.
+const typesPerCall = 100
+
+// instanceTypes describes those of the named types that the region offers.
+func (c *catalog) instanceTypes(ctx context.Context, names []string) ([]ec2types.InstanceTypeInfo, error) {
+	unknown := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		_, known := c.types.load(name)
+		return known
+	})
+	for batch := range slices.Chunk(unknown, typesPerCall) {
+		// Asked for by name, one type that the region lacks would fail the call.
+		pages := ec2.NewDescribeInstanceTypesPaginator(c.ec2, &ec2.DescribeInstanceTypesInput{
+			Filters:    []ec2types.Filter{{Name: aws.String("instance-type"), Values: batch}},
+			MaxResults: aws.Int32(typesPerCall),
+		})
+		for pages.HasMorePages() {
+			page, err := pages.NextPage(ctx)
+			if err != nil {
+				return nil, readError("ec2:DescribeInstanceTypes", err)
+			}
+			for _, info := range page.InstanceTypes {
+				if info.VCpuInfo != nil && info.MemoryInfo != nil {
+					c.types.store(string(info.InstanceType), info)
+				}
+			}
+		}
+	}
+
+	var infos []ec2types.InstanceTypeInfo
+	for _, name := range names {
+		if info, known := c.types.load(name); known {
+			infos = append(infos, info)
+		}
+	}
+	return infos, nil
+}
+
+// requirementsJSON encodes instance requirements. The SDK has three types for
+// them with the same fields, and JSON converts between those without a list of
+// fields that would fall behind the API.
+func requirementsJSON[T astypes.InstanceRequirements | ec2types.InstanceRequirements](requirements *T) string {
+	if requirements == nil {
+		return ""
+	}
+	encoded, _ := json.Marshal(requirements) //nolint:errchkjson // The SDK's types are plain data.
+	return string(encoded)
+}
+
+// matchingTypes names the instance types of one architecture that meet the requirements.
+func (c *catalog) matchingTypes(ctx context.Context, requirements string, arch ec2types.ArchitectureType) ([]string, error) {
+	key := string(arch) + requirements
+	if names, known := c.matches.load(key); known {
+		return names, nil
+	}
+	query := ec2.GetInstanceTypesFromInstanceRequirementsInput{
+		ArchitectureTypes:   []ec2types.ArchitectureType{arch},
+		VirtualizationTypes: []ec2types.VirtualizationType{ec2types.VirtualizationTypeHvm},
+	}
+	if err := json.Unmarshal([]byte(requirements), &query.InstanceRequirements); err != nil {
+		return nil, fmt.Errorf("convert instance requirements: %w", err)
+	}
+
+	var names []string
+	for pages := ec2.NewGetInstanceTypesFromInstanceRequirementsPaginator(c.ec2, &query); pages.HasMorePages(); {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return nil, readError("ec2:GetInstanceTypesFromInstanceRequirements", err)
+		}
+		for _, match := range page.InstanceTypes {
+			names = append(names, aws.ToString(match.InstanceType))
+		}
+	}
+	if len(names) > 0 {
+		c.matches.store(key, names)
+	}
+	return names, nil
+}
+
+// image describes an AMI. Where it cannot be seen, the image is empty and m
+// gets a warning: an image is a hint, and the group may launch all the same.
+func (c *catalog) image(ctx context.Context, m *cloud.Machine, id string) (ec2types.Image, error) {
+	if !strings.HasPrefix(id, "ami-") {
+		// The path of an SSM parameter says as much as an image's name.
+		return ec2types.Image{Name: &id}, nil
+	}
+	if image, known := c.images.load(id); known {
+		return image, nil
+	}
+
+	var found []ec2types.Image
+	permitted, err := c.optional.try(describeImages, func() error {
+		answer, err := c.ec2.DescribeImages(ctx, &ec2.DescribeImagesInput{ImageIds: []string{id}})
+		if err == nil {
+			found = answer.Images
+		}
+		return err
+	})
+	switch {
+	case !permitted:
+		describeImages.warn(m)
+	case err != nil && !errors.Is(err, cloud.ErrNotFound) && !errors.Is(err, cloud.ErrRejected):
+		return ec2types.Image{}, err
+	case len(found) == 0:
+		m.Warnf("image %s is not visible to this account, so launches may fail", id)
+	default:
+		c.images.store(id, found[0])
+		return found[0], nil
+	}
+	return ec2types.Image{}, nil
+}

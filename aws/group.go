@@ -1,0 +1,124 @@
+package aws
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+func (c *Cloud) translate(asg astypes.AutoScalingGroup) cloud.Group {
+	name, tags, plan := aws.ToString(asg.AutoScalingGroupName), tagsOf(asg), planOf(asg)
+	group := cloud.Group{
+		ID:              name,
+		Name:            name,
+		Alias:           tags[nodegroupTag],
+		Scope:           c.scope(),
+		Clusters:        clustersOf(tags),
+		Min:             int(aws.ToInt32(asg.MinSize)),
+		Max:             int(aws.ToInt32(asg.MaxSize)),
+		Target:          int(aws.ToInt32(asg.DesiredCapacity)),
+		HasInstances:    true,
+		LaunchConfig:    plan.launchConfig(plan.source),
+		MachineRevision: digest(plan.source, asg.MixedInstancesPolicy, zonesOf(asg), tags),
+		Refusal:         refusal(asg),
+		Warnings:        warnings(asg),
+	}
+	for _, instance := range asg.Instances {
+		state, member := stateOf(instance.LifecycleState)
+		if !member {
+			continue
+		}
+		group.Instances = append(group.Instances, cloud.Instance{
+			ID:           providerID(instance),
+			State:        state,
+			Zone:         aws.ToString(instance.AvailabilityZone),
+			Type:         aws.ToString(instance.InstanceType),
+			LaunchConfig: plan.launchConfigOf(instance),
+		})
+		// A retained instance stays until someone ends it, perhaps for days.
+		leaving := state == cloud.Deleting && instance.LifecycleState != astypes.LifecycleStateTerminatingRetained
+		group.Busy = group.Busy || leaving || state == cloud.Starting
+	}
+	group.Busy = group.Busy || group.Unfulfilled() > 0
+	return group
+}
+
+func providerID(instance astypes.Instance) string {
+	return "aws:///" + aws.ToString(instance.AvailabilityZone) + "/" + aws.ToString(instance.InstanceId)
+}
+
+func instanceID(providerID string) string {
+	return providerID[strings.LastIndexByte(providerID, '/')+1:]
+}
+
+// stateOf counts a state that it does not know as running, which keeps a
+// lowered target from costing that machine.
+func stateOf(lifecycle astypes.LifecycleState) (state cloud.State, member bool) {
+	switch family, _, _ := strings.Cut(string(lifecycle), ":"); family {
+	case "Warmed", "Detached":
+		return "", false
+	case "Pending":
+		return cloud.Starting, true
+	case "EnteringStandby", "Standby":
+		return cloud.Parked, true
+	case "Terminating", "Terminated", "Detaching":
+		return cloud.Deleting, true
+	}
+	return cloud.Running, true
+}
+
+func refusal(asg astypes.AutoScalingGroup) string {
+	if asg.Status != nil {
+		return fmt.Sprintf("it is being deleted (status %q)", *asg.Status)
+	}
+	if asg.Operator != nil && asg.Operator.Principal != nil {
+		return fmt.Sprintf("only %s may change it: leave it out of discovery", *asg.Operator.Principal)
+	}
+	if unit := aws.ToString(asg.DesiredCapacityType); unit != "" && unit != "units" {
+		return fmt.Sprintf("its size is counted in %s, not in instances: set its desired capacity type to units", unit)
+	}
+	for _, override := range planOf(asg).overrides {
+		if weight := aws.ToString(override.WeightedCapacity); weight != "" && weight != "1" {
+			return fmt.Sprintf("an instance type has weight %s, so its size is not a number of instances: remove the weights, or make one group for each size", weight)
+		}
+	}
+	return ""
+}
+
+const launchSuspended = "the group's Launch process is suspended, so it cannot grow"
+
+func warnings(asg astypes.AutoScalingGroup) []string {
+	var found []string
+	if suspended(asg, "Launch") {
+		found = append(found, launchSuspended)
+	}
+	if suspended(asg, "Terminate") {
+		found = append(found, "the group's Terminate process is suspended, so it may not shrink")
+	}
+	// EKS drains a managed group's nodes before a rebalancing ends them.
+	if len(asg.AvailabilityZones) > 1 && !suspended(asg, "AZRebalance") && tagsOf(asg)[nodegroupTag] == "" {
+		found = append(found, "after a scale-down AWS may end nodes undrained to even out the group's zones: suspend its AZRebalance process")
+	}
+	return found
+}
+
+func suspended(asg astypes.AutoScalingGroup, process string) bool {
+	return slices.ContainsFunc(asg.SuspendedProcesses, func(p astypes.SuspendedProcess) bool { return aws.ToString(p.ProcessName) == process })
+}
+
+// zonesOf sorts the zones, whose order in AWS's answers means nothing.
+func zonesOf(asg astypes.AutoScalingGroup) []string {
+	return slices.Sorted(slices.Values(asg.AvailabilityZones))
+}
+
+// digest is a short fingerprint of plain data.
+func digest(parts ...any) string {
+	encoded, _ := json.Marshal(parts) //nolint:errchkjson // The SDK's types are plain data.
+	return cloud.Fingerprint(string(encoded))
+}

@@ -1,0 +1,70 @@
+package aws
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/eks"
+	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// nodegroup returns the EKS managed node group that the tags name, or the zero
+// one. Where EKS will not say, it has only a name, and m gets a warning.
+func (c *Cloud) nodegroup(ctx context.Context, m *cloud.Machine, tags map[string]string) (ekstypes.Nodegroup, error) {
+	cluster, name := tags[clusterTag], tags[nodegroupTag]
+	if cluster == "" || name == "" {
+		return ekstypes.Nodegroup{}, nil
+	}
+
+	nodegroup := ekstypes.Nodegroup{NodegroupName: &name}
+	permitted, err := c.optional.try(describeNodegroup, func() error {
+		answer, err := c.eks.DescribeNodegroup(ctx, &eks.DescribeNodegroupInput{ClusterName: &cluster, NodegroupName: &name})
+		if err == nil && answer.Nodegroup != nil {
+			nodegroup = *answer.Nodegroup
+		}
+		return err
+	})
+	switch {
+	case !permitted:
+		describeNodegroup.warn(m)
+	case errors.Is(err, cloud.ErrNotFound):
+		m.Warnf("the group's tags name node group %q of cluster %q, which EKS does not know", name, cluster)
+	case err != nil:
+		// A template without the group's taints would draw pods that cannot run there.
+		return ekstypes.Nodegroup{}, err
+	}
+	return nodegroup, nil
+}
+
+// declareNodegroup lets EKS beat the tags, since EKS is what configures the kubelet.
+func declareNodegroup(m *cloud.Machine, nodegroup ekstypes.Nodegroup) {
+	labels := map[string]string{
+		"eks.amazonaws.com/nodegroup":    aws.ToString(nodegroup.NodegroupName),
+		"eks.amazonaws.com/capacityType": string(nodegroup.CapacityType),
+		// No node has these three, but the built-in provider's templates do.
+		"amiType":    string(nodegroup.AmiType),
+		"k8sVersion": aws.ToString(nodegroup.Version),
+	}
+	if nodegroup.DiskSize != nil {
+		labels["diskSize"] = strconv.Itoa(int(*nodegroup.DiskSize))
+	}
+	maps.DeleteFunc(labels, func(_, value string) bool { return value == "" })
+	maps.Copy(m.Labels, labels)
+	maps.Copy(m.Labels, nodegroup.Labels)
+
+	for _, taint := range nodegroup.Taints {
+		m.DeclareTaint("node group", fmt.Sprintf("%s=%s:%s", aws.ToString(taint.Key), aws.ToString(taint.Value), taint.Effect))
+	}
+	for _, key := range slices.Sorted(maps.Keys(nodegroup.Tags)) {
+		if kind, name, _ := splitTemplateTag(key); kind == "resources" {
+			m.DeclareResource(fmt.Sprintf("node group tag %q", key), name, nodegroup.Tags[key])
+		}
+	}
+}

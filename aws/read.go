@@ -1,0 +1,149 @@
+package aws
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// groupsPerCall is the most that DescribeAutoScalingGroups takes or returns.
+const groupsPerCall = 100
+
+// List returns the selected groups with their instances, a hundred to a call.
+// A group that was selected by name but does not exist is listed as refused.
+func (c *Cloud) List(ctx context.Context) (cloud.Listing, error) {
+	found := map[string]astypes.AutoScalingGroup{}
+	if len(c.selection.Tags) > 0 {
+		if err := c.describeInto(ctx, found, autoscaling.DescribeAutoScalingGroupsInput{Filters: tagFilters(c.selection.Tags)}); err != nil {
+			return cloud.Listing{}, err
+		}
+	}
+	for names := range slices.Chunk(c.namesMissingFrom(found), groupsPerCall) {
+		if err := c.describeInto(ctx, found, autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: names}); err != nil {
+			return cloud.Listing{}, err
+		}
+	}
+
+	var listing cloud.Listing
+	for _, name := range slices.Sorted(maps.Keys(found)) {
+		listing.Groups = append(listing.Groups, c.translate(found[name]))
+	}
+	for _, name := range c.namesMissingFrom(found) {
+		listing.Groups = append(listing.Groups, cloud.Group{
+			ID: name, Name: name, Scope: c.scope(), HasInstances: true,
+			Refusal: fmt.Sprintf("there is no Auto Scaling group of this name in %s: check the name, the region and the account", c.region),
+		})
+	}
+	c.protection.releaseDue(ctx, found)
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.described = found
+	maps.DeleteFunc(c.orderedAt, func(_ string, at time.Time) bool { return time.Since(at) > failureLifetime })
+	return listing, nil
+}
+
+// Read returns one group. It costs a second call while launches are outstanding.
+func (c *Cloud) Read(ctx context.Context, id string) (cloud.Group, error) {
+	asg, err := c.describe(ctx, id)
+	if err != nil {
+		return cloud.Group{}, err
+	}
+	group := c.translate(asg)
+	if group.Unfulfilled() > 0 && group.Refusal == "" {
+		if group.LaunchError, err = c.launchError(ctx, asg); err != nil {
+			return cloud.Group{}, err
+		}
+	}
+	return group, nil
+}
+
+func (c *Cloud) scope() string { return "aws/" + c.region }
+
+// describe asks AWS for one selected group.
+func (c *Cloud) describe(ctx context.Context, name string) (astypes.AutoScalingGroup, error) {
+	found := map[string]astypes.AutoScalingGroup{}
+	if err := c.describeInto(ctx, found, autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{name}}); err != nil {
+		return astypes.AutoScalingGroup{}, err
+	}
+	asg, exists := found[name]
+	if !exists {
+		return asg, fmt.Errorf("group %q: %w among those selected in %s", name, cloud.ErrNotFound, c.region)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.described[name] = asg
+	return asg, nil
+}
+
+// lastDescribed is describe without a call, for a group that was just listed or read.
+func (c *Cloud) lastDescribed(ctx context.Context, name string) (astypes.AutoScalingGroup, error) {
+	c.mu.Lock()
+	asg, known := c.described[name]
+	c.mu.Unlock()
+	if known {
+		return asg, nil
+	}
+	return c.describe(ctx, name)
+}
+
+func (c *Cloud) describeInto(ctx context.Context, found map[string]astypes.AutoScalingGroup, query autoscaling.DescribeAutoScalingGroupsInput) error {
+	query.MaxRecords = aws.Int32(groupsPerCall)
+	for pages := autoscaling.NewDescribeAutoScalingGroupsPaginator(c.autoscaling, &query); pages.HasMorePages(); {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return readError("autoscaling:DescribeAutoScalingGroups", err)
+		}
+		for _, asg := range page.AutoScalingGroups {
+			if c.selects(asg) {
+				found[aws.ToString(asg.AutoScalingGroupName)] = asg
+			}
+		}
+	}
+	return nil
+}
+
+// selects is checked on every answer, so that a group whose tag is taken off
+// is left alone from that moment, not from the next listing.
+func (c *Cloud) selects(asg astypes.AutoScalingGroup) bool {
+	if slices.Contains(c.selection.Names, aws.ToString(asg.AutoScalingGroupName)) {
+		return true
+	}
+	tags := tagsOf(asg)
+	for key, want := range c.selection.Tags {
+		if value, tagged := tags[key]; !tagged || want != "" && value != want {
+			return false
+		}
+	}
+	return len(c.selection.Tags) > 0
+}
+
+func (c *Cloud) namesMissingFrom(found map[string]astypes.AutoScalingGroup) []string {
+	names := slices.Compact(slices.Sorted(slices.Values(c.selection.Names)))
+	return slices.DeleteFunc(names, func(name string) bool {
+		_, exists := found[name]
+		return exists
+	})
+}
+
+// tagFilters makes one filter of each tag, since AWS demands all filters but
+// only one of a filter's values.
+func tagFilters(tags map[string]string) []astypes.Filter {
+	var filters []astypes.Filter
+	for _, key := range slices.Sorted(maps.Keys(tags)) {
+		if value := tags[key]; value == "" {
+			filters = append(filters, astypes.Filter{Name: aws.String("tag-key"), Values: []string{key}})
+		} else {
+			filters = append(filters, astypes.Filter{Name: aws.String("tag:" + key), Values: []string{value}})
+		}
+	}
+	return filters
+}

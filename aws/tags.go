@@ -1,0 +1,92 @@
+package aws
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+const (
+	autoscalerTagPrefix = "k8s.io/cluster-autoscaler/"
+	templateTagPrefix   = autoscalerTagPrefix + "node-template/"
+	clusterTag          = "eks:cluster-name"
+	nodegroupTag        = "eks:nodegroup-name"
+)
+
+func tagsOf(asg astypes.AutoScalingGroup) map[string]string {
+	tags := make(map[string]string, len(asg.Tags))
+	for _, tag := range asg.Tags {
+		tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
+	}
+	return tags
+}
+
+// clustersOf returns the clusters that a group's tags assign it to.
+func clustersOf(tags map[string]string) []string {
+	var clusters []string
+	for key, value := range tags {
+		if key == clusterTag || key == "KubernetesCluster" {
+			clusters = append(clusters, value)
+		} else if name, found := strings.CutPrefix(key, "kubernetes.io/cluster/"); found {
+			clusters = append(clusters, name)
+		} else if name, found := strings.CutPrefix(key, autoscalerTagPrefix); found && value == "owned" && name != "enabled" && !strings.Contains(name, "/") {
+			// Any word may follow this prefix; only "owned" marks it as a cluster's name.
+			clusters = append(clusters, name)
+		}
+	}
+	slices.Sort(clusters)
+	return slices.DeleteFunc(slices.Compact(clusters), func(name string) bool { return name == "" })
+}
+
+// declareTags applies the node-template tags.
+func declareTags(m *cloud.Machine, tags map[string]string) {
+	keys := slices.Sorted(maps.Keys(tags))
+	for _, key := range keys {
+		// These were not written as labels, so one that makes none earns no warning.
+		if _, name, found := strings.Cut(key, "eks:"); found {
+			var quiet cloud.Machine
+			quiet.DeclareLabel(key, name, tags[key])
+			maps.Copy(m.Labels, quiet.Labels)
+		}
+	}
+	for _, key := range keys {
+		if kind, name, found := splitTemplateTag(key); found {
+			declareTag(m, fmt.Sprintf("tag %q", key), kind, name, tags[key])
+		}
+	}
+}
+
+// splitTemplateTag splits PREFIX/KIND/NAME. Like the built-in provider, it
+// allows text before the prefix.
+func splitTemplateTag(key string) (kind, name string, found bool) {
+	_, rest, found := strings.Cut(key, templateTagPrefix)
+	kind, name, _ = strings.Cut(rest, "/")
+	return strings.ToLower(kind), name, found
+}
+
+func declareTag(m *cloud.Machine, source, kind, name, value string) {
+	switch kind {
+	case "label":
+		m.DeclareLabel(source, name, value)
+	case "taint":
+		// A bare effect is not guessed at: with the wrong value, the taint would
+		// hide the group from pods that tolerate the real one.
+		if !strings.Contains(value, ":") {
+			m.Warnf("%s: ignoring %q, which is not VALUE:EFFECT: write true:NoSchedule, or :NoSchedule for no value", source, value)
+			return
+		}
+		m.DeclareTaint(source, name+"="+value)
+	case "resources":
+		m.DeclareResource(source, name, value)
+	case "autoscaling-options":
+		m.DeclareOption(source, name, value)
+	default:
+		m.Warnf("%s: ignoring it, since %q is none of label, taint, resources and autoscaling-options", source, kind)
+	}
+}

@@ -1,0 +1,150 @@
+// Package awssim serves the parts of the Auto Scaling, EC2, EKS and STS APIs
+// that an autoscaler uses, so that the real SDK runs against a sim.Fleet.
+//
+// It keeps AWS's documented paging, limits and bounds. Where AWS documents
+// nothing it takes the harsher reading: terminating an instance twice lowers
+// the target twice.
+package awssim
+
+import (
+	"fmt"
+	"net/http/httptest"
+	"os"
+	"sync"
+
+	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/internal/config"
+)
+
+const (
+	// Region is the one region that there is.
+	Region = "us-east-1"
+	// DiscoveryTag is on every group.
+	DiscoveryTag = "k8s.io/cluster-autoscaler/enabled"
+	// AccessKey is the key that Env hands out, and RoleAccessKey that of an assumed role.
+	AccessKey     = "AKIASIMULATED"
+	RoleAccessKey = "ASIASIMULATEDROLE"
+)
+
+// Cloud is a simulated AWS account.
+type Cloud struct {
+	fleet    sim.Fleet
+	faults   sim.Faults
+	server   *httptest.Server
+	endpoint string
+
+	mu       sync.Mutex
+	setups   map[string]Setup
+	pageSize int
+	signer   Signer
+}
+
+var _ sim.Cloud = (*Cloud)(nil)
+
+// Setup is what only AWS has to say about a group. Each function edits the
+// answer that the group's sim.Spec would give, and may be nil.
+type Setup struct {
+	Group func(*astypes.AutoScalingGroup)
+	// Template makes the launch configuration too, which has the group's name.
+	Template func(version int, data *ec2types.ResponseLaunchTemplateData)
+	Image    func(*ec2types.Image)
+	// Nodegroup applies to a managed group.
+	Nodegroup func(*Nodegroup)
+	// Activities edits the group's history, which is newest first.
+	Activities func([]astypes.Activity) []astypes.Activity
+}
+
+// Signer is who signed a request, and for which region.
+type Signer struct {
+	AccessKey, Region string
+}
+
+// New starts an empty account on loopback.
+func New() *Cloud {
+	c := InMemory()
+	c.server = httptest.NewServer(c)
+	c.endpoint = c.server.URL
+	return c
+}
+
+// InMemory returns an empty account that does not listen. It is an HTTP client
+// for the SDK instead, which lets a test run on synctest's clock.
+func InMemory() *Cloud {
+	return &Cloud{endpoint: "http://127.0.0.1:1", setups: map[string]Setup{}}
+}
+
+// Name is "aws".
+func (*Cloud) Name() string { return "aws" }
+
+// Fleet is the truth about the account's groups.
+func (c *Cloud) Fleet() *sim.Fleet { return &c.fleet }
+
+// Faults interferes with the API's calls.
+func (c *Cloud) Faults() *sim.Faults { return &c.faults }
+
+// AddGroup creates an Auto Scaling group with a launch template of its own.
+// Its bounds and its zones follow the fleet's Spec, and its template's version
+// the fleet's Version.
+func (c *Cloud) AddGroup(spec sim.Spec) string { return c.fleet.Add(spec).Name }
+
+// SetUp replaces the named group's Setup.
+func (c *Cloud) SetUp(name string, setup Setup) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.setups[name] = setup
+}
+
+func (c *Cloud) setup(name string) Setup {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.setups[name]
+}
+
+// ShortenPages makes every page end after size items, as AWS may at any time.
+func (c *Cloud) ShortenPages(size int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.pageSize = size
+}
+
+// LastSigner is the signer of the latest request.
+func (c *Cloud) LastSigner() Signer {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.signer
+}
+
+// Config discovers by DiscoveryTag alone, so it finds other clusters' groups too.
+func (c *Cloud) Config() config.Cloud {
+	return config.Cloud{AWS: &config.AWS{Region: Region, Endpoint: c.endpoint, Tags: map[string]string{DiscoveryTag: ""}}}
+}
+
+// ConfigYAML is Config as one item of a config file's `clouds`.
+func (c *Cloud) ConfigYAML() string {
+	return fmt.Sprintf(`{aws: {region: %s, endpoint: %q, tags: {%s: ""}}}`, Region, c.endpoint, DiscoveryTag)
+}
+
+// Env points an SDK at the simulator, and away from any real account.
+func (c *Cloud) Env() []string {
+	return []string{
+		"AWS_ACCESS_KEY_ID=" + AccessKey,
+		"AWS_SECRET_ACCESS_KEY=simulated",
+		"AWS_SESSION_TOKEN=",
+		"AWS_PROFILE=",
+		"AWS_REGION=" + Region,
+		"AWS_ENDPOINT_URL=" + c.endpoint,
+		"AWS_EC2_METADATA_DISABLED=true",
+		"AWS_CONFIG_FILE=" + os.DevNull,
+		"AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
+	}
+}
+
+// Close stops listening.
+func (c *Cloud) Close() {
+	if c.server != nil {
+		c.server.Close()
+	}
+}

@@ -1,0 +1,212 @@
+package awssim
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	ststypes "github.com/aws/aws-sdk-go-v2/service/sts/types"
+
+	"github.com/nodeweir/nodeweir/e2e/sim"
+)
+
+// protocol is how one service words its answers.
+type protocol struct {
+	encode            func(action string, result any) []byte
+	encodeError       func(*apiError) []byte
+	contentType       string
+	throttled, denied apiError
+}
+
+// apiError is a refusal, as AWS would give it.
+type apiError struct {
+	status        int
+	code, message string
+}
+
+func badRequest(code, format string, args ...any) *apiError {
+	return &apiError{http.StatusBadRequest, code, fmt.Sprintf(format, args...)}
+}
+
+// operation serves one action. Its result is a struct for the protocol to encode.
+type operation struct {
+	protocol *protocol
+	write    bool
+	serve    func(*Cloud, query) (any, *apiError)
+}
+
+var operations = map[string]operation{
+	"DescribeAutoScalingGroups":                {&queryProtocol, false, (*Cloud).describeGroups},
+	"DescribeLaunchConfigurations":             {&queryProtocol, false, (*Cloud).describeLaunchConfigurations},
+	"DescribeScalingActivities":                {&queryProtocol, false, (*Cloud).describeActivities},
+	"SetDesiredCapacity":                       {&queryProtocol, true, (*Cloud).setDesiredCapacity},
+	"SetInstanceProtection":                    {&queryProtocol, false, (*Cloud).setInstanceProtection},
+	"TerminateInstanceInAutoScalingGroup":      {&queryProtocol, true, (*Cloud).terminateInstance},
+	"AssumeRole":                               {&queryProtocol, false, (*Cloud).assumeRole},
+	"DescribeImages":                           {&ec2Protocol, false, (*Cloud).describeImages},
+	"DescribeInstanceTypes":                    {&ec2Protocol, false, (*Cloud).describeInstanceTypes},
+	"DescribeLaunchTemplateVersions":           {&ec2Protocol, false, (*Cloud).describeTemplateVersions},
+	"GetInstanceTypesFromInstanceRequirements": {&ec2Protocol, false, (*Cloud).matchInstanceTypes},
+	"DescribeNodegroup":                        {&restProtocol, false, (*Cloud).describeNodegroup},
+}
+
+var (
+	nodegroupPath   = regexp.MustCompile(`^/clusters/([^/]+)/node-groups/([^/]+)$`)
+	credentialScope = regexp.MustCompile(`Credential=([^/]+)/\d+/([^/]+)/`)
+)
+
+// ServeHTTP answers one request to any of the services.
+func (c *Cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if delivered := c.answer(w, r); !delivered {
+		panic(http.ErrAbortHandler)
+	}
+}
+
+// Do is ServeHTTP without a network.
+func (c *Cloud) Do(r *http.Request) (*http.Response, error) {
+	if err := r.Context().Err(); err != nil {
+		return nil, err
+	}
+	recorder := httptest.NewRecorder()
+	if delivered := c.answer(recorder, r); !delivered {
+		return nil, &url.Error{Op: r.Method, URL: r.URL.String(), Err: &net.OpError{Op: "read", Err: syscall.ECONNRESET}}
+	}
+	return recorder.Result(), nil
+}
+
+func (c *Cloud) answer(w http.ResponseWriter, r *http.Request) (delivered bool) {
+	q := parseQuery(r)
+	action := q.Get("Action")
+	op, known := operations[action]
+	if !known {
+		queryProtocol.refuse(w, badRequest("InvalidAction", "The action %s is not valid for this web service.", action))
+		return true
+	}
+	scope := credentialScope.FindStringSubmatch(r.Header.Get("Authorization"))
+	if scope == nil {
+		op.protocol.refuse(w, &apiError{http.StatusForbidden, "MissingAuthenticationToken", "The request is not signed."})
+		return true
+	}
+	c.mu.Lock()
+	c.signer = Signer{AccessKey: scope[1], Region: scope[2]}
+	c.mu.Unlock()
+
+	var result any
+	var refusal *apiError
+	effect := c.faults.Admit(sim.Call{Operation: action, Write: op.write})
+	switch effect {
+	case sim.Throttle:
+		refusal = &op.protocol.throttled
+	case sim.Forbid:
+		refusal = &op.protocol.denied
+	case sim.Fail:
+		refusal = &apiError{http.StatusInternalServerError, "InternalFailure", "The request failed for an unknown reason."}
+	case sim.Proceed, sim.LoseReply:
+		result, refusal = op.serve(c, q)
+	}
+
+	switch {
+	case effect == sim.LoseReply:
+		return false
+	case refusal != nil:
+		op.protocol.refuse(w, refusal)
+	default:
+		op.protocol.reply(w, http.StatusOK, op.protocol.encode(action, result))
+	}
+	return true
+}
+
+func (p *protocol) refuse(w http.ResponseWriter, refusal *apiError) {
+	p.reply(w, refusal.status, p.encodeError(refusal))
+}
+
+func (p *protocol) reply(w http.ResponseWriter, status int, body []byte) {
+	w.Header().Set("Content-Type", p.contentType)
+	w.WriteHeader(status)
+	_, _ = w.Write(body)
+}
+
+// query is a request's parameters.
+type query struct{ url.Values }
+
+func parseQuery(r *http.Request) query {
+	if path := nodegroupPath.FindStringSubmatch(r.URL.Path); path != nil {
+		return query{url.Values{"Action": {"DescribeNodegroup"}, "Cluster": {path[1]}, "Nodegroup": {path[2]}}}
+	}
+	_ = r.ParseForm() // What cannot be parsed has no action.
+	return query{r.Form}
+}
+
+// list returns PREFIX.1, PREFIX.2 and so on.
+func (q query) list(prefix string) []string {
+	var items []string
+	for i := 1; q.Has(prefix + "." + strconv.Itoa(i)); i++ {
+		items = append(items, q.Get(prefix+"."+strconv.Itoa(i)))
+	}
+	return items
+}
+
+func (q query) number(name string, otherwise int) int {
+	if number, err := strconv.Atoi(q.Get(name)); err == nil {
+		return number
+	}
+	return otherwise
+}
+
+type filter struct {
+	name   string
+	values []string
+}
+
+func (q query) filters(prefix, valuesName string) []filter {
+	var filters []filter
+	for i := 1; q.Has(fmt.Sprintf("%s.%d.Name", prefix, i)); i++ {
+		at := fmt.Sprintf("%s.%d.", prefix, i)
+		filters = append(filters, filter{q.Get(at + "Name"), q.list(at + valuesName)})
+	}
+	return filters
+}
+
+// paging is an operation's rule for pages.
+type paging struct {
+	parameter       string
+	usual, greatest int
+}
+
+func page[T any](c *Cloud, q query, rule paging, items []T) (onPage []T, nextToken *string, refusal *apiError) {
+	size := q.number(rule.parameter, rule.usual)
+	if size < 1 || size > rule.greatest {
+		return nil, nil, badRequest("ValidationError", "%s must be from 1 to %d", rule.parameter, rule.greatest)
+	}
+	c.mu.Lock()
+	if c.pageSize > 0 {
+		size = min(size, c.pageSize)
+	}
+	c.mu.Unlock()
+
+	start := min(max(0, q.number("NextToken", 0)), len(items))
+	if start+size >= len(items) {
+		return items[start:], nil, nil
+	}
+	return items[start : start+size], aws.String(strconv.Itoa(start + size)), nil
+}
+
+func (*Cloud) assumeRole(q query) (any, *apiError) {
+	if !strings.HasPrefix(q.Get("RoleArn"), "arn:") {
+		return nil, badRequest("ValidationError", "%s is invalid", q.Get("RoleArn"))
+	}
+	return struct{ Credentials ststypes.Credentials }{ststypes.Credentials{
+		AccessKeyId:     aws.String(RoleAccessKey),
+		SecretAccessKey: aws.String("simulated"),
+		SessionToken:    aws.String("simulated"),
+		Expiration:      aws.Time(time.Now().Add(time.Hour)),
+	}}, nil
+}
