@@ -27,6 +27,11 @@ type Pool struct {
 	// FailingSince is when launches began to fail with none succeeding since,
 	// or zero. The instances concerned carry the LaunchError.
 	FailingSince time.Time
+	// FailedAt is when a launch was last seen failing. It outlasts the order.
+	FailedAt time.Time
+	// Uncancellable reports that the unfulfilled part of the target could not be
+	// given up, as a rule because the pool is at its minimum.
+	Uncancellable bool
 
 	// Machine is nil until it has been read once; Faults then says why.
 	Machine  *cloud.Machine

@@ -32,8 +32,13 @@ func (s *Snapshot) Get(id string) (*Pool, bool) {
 }
 
 // ForInstance finds the one of Pools that holds an instance or a placeholder.
+// The autoscaler caches placeholders, so past ones are found too. A parked
+// instance is outside the target, and so in no pool.
 func (s *Snapshot) ForInstance(providerID string) (*Pool, bool) {
 	id, found := s.owners[providerID]
+	if !found {
+		id, found = placeholderPool(providerID)
+	}
 	if !found {
 		return nil, false
 	}
@@ -61,7 +66,9 @@ func (s *Snapshot) with(pools []*Pool) *Snapshot {
 		next.owners = make(map[string]string, len(s.owners))
 		for _, p := range next.offered {
 			for _, instance := range p.Instances {
-				next.owners[instance.ID] = p.ID
+				if instance.State != cloud.Parked {
+					next.owners[instance.ID] = p.ID
+				}
 			}
 		}
 	}
@@ -69,5 +76,7 @@ func (s *Snapshot) with(pools []*Pool) *Snapshot {
 }
 
 func sameMembers(a, b *Pool) bool {
-	return a == b || a.ID == b.ID && slices.EqualFunc(a.Instances, b.Instances, func(x, y cloud.Instance) bool { return x.ID == y.ID })
+	return a == b || a.ID == b.ID && slices.EqualFunc(a.Instances, b.Instances, func(x, y cloud.Instance) bool {
+		return x.ID == y.ID && (x.State == cloud.Parked) == (y.State == cloud.Parked)
+	})
 }

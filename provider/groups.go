@@ -1,0 +1,100 @@
+package provider
+
+import (
+	"context"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+// A node that the autoscaler imagines is named by this prefix, the pool's ID,
+// and a few suffixes that each begin with a dash.
+const (
+	templateNamePrefix = "template-node-for-"
+	maxNameSuffixes    = 8
+)
+
+// NodeGroups lists the pools. The minimum here is the one that the autoscaler
+// grows a pool to, so it must carry no removal floor: that would buy back the
+// node that was just removed.
+func (s *Server) NodeGroups(context.Context, *externalgrpc.NodeGroupsRequest) (*externalgrpc.NodeGroupsResponse, error) {
+	pools := s.pools.Snapshot().Pools()
+	groups := make([]*externalgrpc.NodeGroup, len(pools))
+	for i, p := range pools {
+		groups[i] = nodeGroup(p, s.growthMinimum(p))
+	}
+	return &externalgrpc.NodeGroupsResponse{NodeGroups: groups}, nil
+}
+
+// NodeGroupForNode finds a node's pool. The minimum here is the one that
+// scale-down reads, node by node. A node of no pool gets an empty reply.
+func (s *Server) NodeGroupForNode(_ context.Context, request *externalgrpc.NodeGroupForNodeRequest) (*externalgrpc.NodeGroupForNodeResponse, error) {
+	node := request.GetNode()
+	if node == nil {
+		return nil, status.Error(codes.InvalidArgument, "the request has no node")
+	}
+	p, found := poolOf(s.pools.Snapshot(), node)
+	if !found {
+		return &externalgrpc.NodeGroupForNodeResponse{}, nil
+	}
+
+	floor := s.growthMinimum(p)
+	if s.minimums != nil {
+		floor = max(floor, s.minimums.Removal(p, node.GetProviderID()))
+	}
+	if s.guard != nil && s.guard.CountsOn(node.GetProviderID()) {
+		floor = max(floor, p.Target)
+	}
+	return &externalgrpc.NodeGroupForNodeResponse{NodeGroup: nodeGroup(p, floor)}, nil
+}
+
+// NodeGroupTargetSize returns a pool's target, with every write so far in it.
+func (s *Server) NodeGroupTargetSize(_ context.Context, request *externalgrpc.NodeGroupTargetSizeRequest) (*externalgrpc.NodeGroupTargetSizeResponse, error) {
+	p, err := s.pools.Find(request.GetId())
+	if err != nil {
+		return nil, statusOf(err)
+	}
+	return &externalgrpc.NodeGroupTargetSizeResponse{TargetSize: size(p.Target)}, nil
+}
+
+// growthMinimum stays within the pool's bounds, which the autoscaler does not see to.
+func (s *Server) growthMinimum(p *pool.Pool) int {
+	if s.minimums == nil {
+		return p.Min
+	}
+	return min(max(s.minimums.Growth(p), p.Min), p.Max)
+}
+
+func nodeGroup(p *pool.Pool, minimum int) *externalgrpc.NodeGroup {
+	return &externalgrpc.NodeGroup{Id: p.ID, MinSize: size(minimum), MaxSize: size(p.Max), Debug: p.Name}
+}
+
+func size(n int) int32 { return int32(min(n, pool.MaxSize)) } //nolint:gosec // MaxSize fits.
+
+// poolOf finds the pool of a real node, of an instance that is not yet one, or
+// of a node that the autoscaler made from a template.
+func poolOf(snapshot *pool.Snapshot, node *externalgrpc.ExternalGrpcNode) (*pool.Pool, bool) {
+	if p, found := snapshot.ForInstance(node.GetProviderID()); found {
+		return p, true
+	}
+	name, imagined := strings.CutPrefix(node.GetName(), templateNamePrefix)
+	if !imagined {
+		return nil, false
+	}
+	// An ID may itself hold dashes and digits, so the longest one wins.
+	for range maxNameSuffixes {
+		end := strings.LastIndexByte(name, '-')
+		if end < 0 {
+			break
+		}
+		name = name[:end]
+		if p, found := snapshot.Get(name); found {
+			return p, true
+		}
+	}
+	return nil, false
+}

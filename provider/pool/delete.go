@@ -1,0 +1,205 @@
+package pool
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// removal is one call to Delete.
+type removal struct {
+	caller context.Context
+	ids    []string
+	// seen is the pool as the caller could know it.
+	seen *Pool
+	done chan error
+
+	// The part of ids that is to go, set when the removal joins a batch.
+	instances, placeholders []string
+}
+
+// batch is what the waiting removals of a pool come to. The autoscaler deletes
+// many nodes at once, a call each, and one after another they would miss its deadline.
+type batch struct {
+	removals                []*removal
+	instances, placeholders map[string]bool
+}
+
+// Delete ends the named instances, gives up the named placeholders, and lowers
+// the target once for each. What is already going or gone counts as done. If
+// any is not the pool's, or machines would go below its minimum, nothing changes.
+func (s *Store) Delete(ctx context.Context, id string, instanceIDs []string) error {
+	if len(instanceIDs) > MaxSize {
+		return fmt.Errorf("%w: %d instances are more than a pool can hold", ErrInvalid, len(instanceIDs))
+	}
+	ids := slices.Compact(slices.Sorted(slices.Values(instanceIDs)))
+	return s.write(ctx, id, func(e *entry) error {
+		if len(ids) == 0 {
+			return nil
+		}
+		r := &removal{caller: ctx, ids: ids, done: make(chan error, 1)}
+		s.locked(func() { r.seen, e.removals = e.pool, append(e.removals, r) })
+		s.takeTurn(ctx, e, func(ctx context.Context) { s.removeWaiting(ctx, e) })
+		return await(ctx, r.done)
+	})
+}
+
+func (s *Store) removeWaiting(ctx context.Context, e *entry) {
+	var waiting []*removal
+	s.locked(func() { waiting, e.removals = e.removals, nil })
+	if len(waiting) == 0 {
+		return // An earlier turn took them along.
+	}
+	if err := s.reread(ctx, e); err != nil {
+		for _, r := range waiting {
+			r.done <- err
+		}
+		return
+	}
+
+	b := batch{instances: map[string]bool{}, placeholders: map[string]bool{}}
+	s.update(func() {
+		for _, r := range waiting {
+			if err := s.admit(e, &b, r); err != nil {
+				r.done <- err
+			}
+		}
+	})
+	left, endErr := s.end(ctx, e, slices.Sorted(maps.Keys(b.instances)))
+	var cancelErr error
+	if len(b.placeholders) > 0 {
+		if len(b.instances) > 0 {
+			cancelErr = s.reread(ctx, e)
+		}
+		if cancelErr == nil {
+			cancelErr = s.cancel(ctx, e, cancellation{most: len(b.placeholders), named: b.placeholders})
+		}
+	}
+	for _, r := range b.removals {
+		switch {
+		case slices.ContainsFunc(r.instances, func(id string) bool { return left[id] }):
+			r.done <- endErr
+		case len(r.placeholders) > 0:
+			r.done <- cancelErr
+		default:
+			r.done <- nil
+		}
+	}
+}
+
+// admit adds a removal to the batch, or says why not. It needs the lock.
+func (s *Store) admit(e *entry, b *batch, r *removal) error {
+	// A caller that has left puts the node back in service, undrained.
+	if err := r.caller.Err(); err != nil {
+		return err
+	}
+	machines, orders, err := s.classify(e, r)
+	if err != nil {
+		return err
+	}
+	room := e.room() - len(b.instances)
+	for _, id := range slices.Concat(machines, orders) {
+		if b.instances[id] {
+			room++
+		}
+	}
+	if len(machines) > room {
+		return e.belowMinimum(len(b.instances) + len(machines))
+	}
+	// Orders are given up as far as the minimum allows: the autoscaler asks for all.
+	r.instances = slices.Concat(machines, orders[:min(len(orders), room-len(machines))])
+	if len(orders) > 0 && len(r.instances) == 0 {
+		e.noteFloor()
+		return e.belowMinimum(len(orders))
+	}
+
+	for _, id := range r.instances {
+		b.instances[id] = true
+	}
+	for _, id := range r.placeholders {
+		b.placeholders[id] = true
+	}
+	b.removals = append(b.removals, r)
+	return nil
+}
+
+// classify picks out the machines and the orders that a removal names, and sets its placeholders.
+func (s *Store) classify(e *entry, r *removal) (machines, orders []string, err error) {
+	seen := byID(r.seen.Instances)
+	for _, id := range r.ids {
+		m, known := e.members[id]
+		switch poolID, _ := placeholderPool(id); {
+		case poolID == e.id:
+			r.placeholders = append(r.placeholders, id)
+		case !known:
+			return nil, nil, fmt.Errorf("%w: instance %.200q is not in pool %q", ErrInvalid, id, e.id)
+		case !m.departed.IsZero() || m.state == cloud.Deleting:
+		case m.state == cloud.Parked:
+			return nil, nil, fmt.Errorf("%w: instance %q is on standby, stopped or suspended, and is left to whoever made it so", ErrRefused, id)
+		case m.state == cloud.Ordered:
+			orders = append(orders, id)
+		case seen[id].State == cloud.Ordered:
+			// The caller gave up on an order, which has just been filled.
+		case !s.mayEnd(e, id):
+			return nil, nil, fmt.Errorf("%w: nodeweir did not order instance %q and has seen no Node of pool %q here, so it may be another cluster's", ErrRefused, id, e.id)
+		default:
+			machines = append(machines, id)
+		}
+	}
+	return machines, orders, nil
+}
+
+// end deletes instances of a pool that has just been read. With an error it
+// returns those that may be left.
+func (s *Store) end(ctx context.Context, e *entry, ids []string) (left map[string]bool, err error) {
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	var g cloud.Group
+	s.locked(func() { g = e.group })
+	err = s.send(ctx, e,
+		func(ctx context.Context) error { return e.cloud().Delete(ctx, g, ids) },
+		func(read cloud.Group) bool { return len(remaining(read, ids)) == 0 })
+	if err != nil {
+		// The call may have ended some before it failed.
+		left = remaining(g, ids)
+		if read, readErr := e.read(ctx); readErr == nil {
+			left = remaining(read, ids)
+		}
+		err = fmt.Errorf("deleting %d instances of pool %q: %w", len(ids), e.id, err)
+	}
+
+	ended := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return left[id] })
+	s.update(func() {
+		if len(ended) > 0 {
+			e.wrote(-len(ended), ended, time.Now())
+		}
+		// Only an order that was asked for and stayed shows that the gap will.
+		if orders := byID(g.Instances); slices.ContainsFunc(ids, func(id string) bool { return orders[id].State == cloud.Ordered }) {
+			e.noteFloor()
+			e.noteDenial(err)
+		}
+		if err != nil {
+			e.hasten(time.Now())
+		}
+	})
+	if len(ended) > 0 {
+		s.log.Info("instances deleted", "pool", e.id, "instances", ended, "target", g.Target-len(ended))
+	}
+	return left, err
+}
+
+// remaining returns those of the instances that still count towards the group's target.
+func remaining(g cloud.Group, ids []string) map[string]bool {
+	listed, left := byID(g.Instances), map[string]bool{}
+	for _, id := range ids {
+		if counts(listed[id].State) {
+			left[id] = true
+		}
+	}
+	return left
+}

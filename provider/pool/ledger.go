@@ -1,0 +1,89 @@
+package pool
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+const (
+	// maxReadLag is how long a write is believed over reads that do not show it.
+	maxReadLag = 2 * time.Minute
+	// replicaLag is how long after one read shows a write another may still not.
+	replicaLag = 10 * time.Second
+)
+
+// ledger remembers recent writes, since no cloud promises that a read shows
+// them. Groups carry no version, so a stale read is known by its content: a
+// target that we have just replaced, or an instance that we have just deleted.
+type ledger struct {
+	target int
+	// replaced and deleted hold the time at which each is forgotten.
+	replaced map[int]time.Time
+	deleted  map[string]time.Time
+}
+
+func (l *ledger) record(from, to int, deleted []string, now time.Time) {
+	if l.replaced == nil {
+		l.replaced, l.deleted = map[int]time.Time{}, map[string]time.Time{}
+	}
+	l.target = to
+	l.replaced[from] = now.Add(maxReadLag)
+	delete(l.replaced, to)
+	for _, id := range deleted {
+		l.deleted[id] = now.Add(maxReadLag)
+	}
+}
+
+// correct puts the recent writes into a group that was just read, and reports
+// whether it lacked any. known are the instances as believed until now.
+func (l *ledger) correct(g *cloud.Group, known []cloud.Instance, now time.Time) (behind bool) {
+	maps.DeleteFunc(l.replaced, func(_ int, until time.Time) bool { return now.After(until) })
+	maps.DeleteFunc(l.deleted, func(_ string, until time.Time) bool { return now.After(until) })
+
+	behind = l.markDeleted(g.Instances)
+	if _, replaced := l.replaced[g.Target]; replaced {
+		// Someone else may have put the old target back. Machines that fill it
+		// prove that, and a write from the lower figure would end them.
+		g.Target = max(l.target, min(g.Target, g.Live()))
+		g.Instances = union(g.Instances, known)
+		return true
+	}
+	if !behind {
+		l.target = g.Target
+		for target, until := range l.replaced {
+			if soon := now.Add(replicaLag); until.After(soon) {
+				l.replaced[target] = soon
+			}
+		}
+	}
+	return behind
+}
+
+// markDeleted reports whether it had to change any of the instances.
+func (l *ledger) markDeleted(instances []cloud.Instance) (changed bool) {
+	for i, instance := range instances {
+		if _, deleted := l.deleted[instance.ID]; deleted && instance.State != cloud.Deleting {
+			instances[i].State, instances[i].LaunchError, changed = cloud.Deleting, nil, true
+		}
+	}
+	return changed
+}
+
+func union(instances, more []cloud.Instance) []cloud.Instance {
+	listed := byID(instances)
+	return append(instances, slices.DeleteFunc(slices.Clone(more), func(instance cloud.Instance) bool {
+		_, found := listed[instance.ID]
+		return found
+	})...)
+}
+
+func byID(instances []cloud.Instance) map[string]cloud.Instance {
+	index := make(map[string]cloud.Instance, len(instances))
+	for _, instance := range instances {
+		index[instance.ID] = instance
+	}
+	return index
+}

@@ -1,0 +1,103 @@
+package pool
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// listing is the result of one call to List.
+type listing struct {
+	cloud.Listing
+	// scopes holds the scope of each group, by ID.
+	scopes map[string]string
+	err    error
+	began  uint64
+}
+
+func (s *Store) list(ctx context.Context, src *source) listing {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	l := listing{began: s.clock.Add(1), scopes: map[string]string{}}
+	if l.Listing, l.err = src.cloud.List(ctx); l.err != nil {
+		l.Listing, l.err = cloud.Listing{}, fmt.Errorf("listing groups: %w", l.err)
+	}
+	for _, g := range l.Groups {
+		l.scopes[g.ID] = g.Scope
+	}
+	return l
+}
+
+func (l listing) holds(g cloud.Group) bool {
+	scope, listed := l.scopes[g.ID]
+	return listed && scope == g.Scope
+}
+
+func (l listing) mayHold(g cloud.Group) bool { return l.holds(g) || l.fault(g.Scope) != nil }
+
+// fault is the reason, if any, why the listing says nothing about a scope.
+func (l listing) fault(scope string) error {
+	if err := l.Failed[scope]; err != nil {
+		return fmt.Errorf("listing %s: %w", scope, err)
+	}
+	return l.err
+}
+
+func failuresOf(listings []listing) []error {
+	var failures []error
+	for _, l := range listings {
+		if l.err != nil {
+			failures = append(failures, l.err)
+		}
+	}
+	return failures
+}
+
+func checkCount(listings []listing) error {
+	count := 0
+	for _, l := range listings {
+		count += len(l.Groups)
+	}
+	if count > MaxPools {
+		return ErrTooManyPools
+	}
+	return nil
+}
+
+// listed takes in a group from a listing. One without instances changes
+// nothing by itself, so that a target is never paired with older instances.
+func (e *entry) listed(g cloud.Group, began uint64, now time.Time) {
+	if g.HasInstances {
+		// A listing cannot say whether the last failure still stands.
+		if g.Live() <= e.group.Live() {
+			g.LaunchError = e.group.LaunchError
+		}
+		e.asOf, e.schedule.sweepDue = began, time.Time{}
+		e.observe(g, now)
+		if !e.unsettled() {
+			e.readFault, e.schedule.retryDue = nil, time.Time{}
+		}
+		return
+	}
+
+	outline := outlineOf(g)
+	if outline != e.schedule.outline || e.firstRead.IsZero() || g.Target != e.group.Target {
+		e.schedule.outline, e.schedule.sweepDue = outline, now
+	} else if e.readFault == nil {
+		e.readAt = now
+	}
+	e.listFault, e.dirty = nil, true
+}
+
+// outline is what a listing without instances shows of a change.
+type outline struct {
+	revision, machineRevision, refusal string
+	min, max                           int
+	busy                               bool
+}
+
+func outlineOf(g cloud.Group) outline {
+	return outline{g.Revision, g.MachineRevision, g.Refusal, g.Min, g.Max, g.Busy}
+}

@@ -1,0 +1,163 @@
+package pool
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// tick is how often Run publishes what it has read and looks for reads that are due.
+const tick = 250 * time.Millisecond
+
+// Run keeps the Snapshot current until ctx ends, and then gives the writes
+// that are under way a moment to finish.
+func (s *Store) Run(ctx context.Context) {
+	var work sync.WaitGroup
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			work.Wait()
+			s.awaitWrites()
+			return
+		case <-ticker.C:
+			s.update(func() {
+				now := time.Now()
+				s.startListings(ctx, &work, now)
+				s.startPolls(ctx, &work, now)
+			})
+		}
+	}
+}
+
+// Hasten has a pool read every few seconds for the next half minute, for a
+// caller that expects someone else to change it.
+func (s *Store) Hasten(id string) {
+	s.locked(func() {
+		if e, known := s.entries[id]; known {
+			e.hasten(time.Now())
+		}
+	})
+}
+
+func (s *Store) startListings(ctx context.Context, work *sync.WaitGroup, now time.Time) {
+	for _, src := range s.sources {
+		if src.listing || now.Before(src.listDue) {
+			continue
+		}
+		src.listing = true
+		work.Go(func() {
+			l := s.list(ctx, src)
+			s.locked(func() {
+				src.listing = false
+				if ctx.Err() == nil && slices.Contains(s.sources, src) {
+					s.discover(src, l, time.Now())
+				}
+			})
+		})
+	}
+}
+
+// startPolls gives each pool that is due a goroutine of its own, so that one
+// that hangs delays no other.
+func (s *Store) startPolls(ctx context.Context, work *sync.WaitGroup, now time.Time) {
+	moving := map[*source]time.Duration{}
+	for _, e := range s.entries {
+		if now.Before(e.schedule.hastenedUntil) || e.unsettled() && now.Sub(later(e.schedule.movedAt, e.firstRead)) < joinTime {
+			moving[e.source.Load()] += readSpacing
+		}
+	}
+	for _, e := range s.entries {
+		read := e.readDue(now, max(fastInterval, moving[e.source.Load()]))
+		if e.schedule.polling || !read && !e.machineDue(now) {
+			continue
+		}
+		e.schedule.polling = true
+		work.Go(func() {
+			slots := e.source.Load().slots
+			slots <- struct{}{}
+			defer func() { <-slots }()
+			if read {
+				s.poll(ctx, e)
+			}
+			s.describe(ctx, e)
+			s.locked(func() { e.schedule.polling = false })
+		})
+	}
+}
+
+func (s *Store) poll(ctx context.Context, e *entry) {
+	began := s.clock.Add(1)
+	g, err := e.read(ctx)
+	if ctx.Err() != nil {
+		return
+	}
+	s.locked(func() {
+		now := time.Now()
+		if err != nil {
+			e.readFault, e.dirty = err, true
+			e.schedule.retryDue = now.Add(e.schedule.readBackoff.next())
+		} else if e.accepts(began) {
+			e.asOf = began
+			e.polled(g, now)
+		}
+	})
+}
+
+func (e *entry) read(ctx context.Context) (cloud.Group, error) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	g, err := e.cloud().Read(ctx, e.id)
+	if err != nil {
+		return cloud.Group{}, fmt.Errorf("reading the group: %w", err)
+	}
+	return g, nil
+}
+
+// polled takes in a read of this group alone.
+func (e *entry) polled(g cloud.Group, now time.Time) {
+	e.observe(g, now)
+	e.readFault = nil
+	e.schedule.polledAt, e.schedule.retryDue, e.schedule.readBackoff = now, time.Time{}, 0
+	if !e.schedule.sweepDue.IsZero() {
+		e.schedule.sweepDue = spread(now, sweepInterval)
+	}
+}
+
+// describe looks up the pool's machine if that is due. A failure leaves the
+// last known one in place.
+func (s *Store) describe(ctx context.Context, e *entry) {
+	var g cloud.Group
+	var due bool
+	s.locked(func() { g, due = e.group, e.machineDue(time.Now()) })
+	if !due {
+		return
+	}
+	call, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	machine, err := e.cloud().Machine(call, g)
+	if ctx.Err() != nil {
+		return
+	}
+
+	s.locked(func() {
+		now := time.Now()
+		e.schedule.machineRevision, e.dirty = g.MachineRevision, true
+		if err != nil {
+			e.machineFault = fmt.Errorf("describing its machine: %w", err)
+			e.schedule.machineDue = now.Add(e.schedule.machineBackoff.next())
+			return
+		}
+		interval := machineInterval
+		if machine.LaunchConfig != g.LaunchConfig {
+			interval = aliasInterval
+		}
+		e.machine, e.machineFault = &machine, nil
+		e.schedule.machineDue, e.schedule.machineBackoff = spread(now, interval), 0
+	})
+}

@@ -1,0 +1,99 @@
+package pool
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// notYetRead keeps a group from being offered as empty.
+const notYetRead = "its instances have not been read yet"
+
+// render makes the Pool that the entry now stands for.
+func (e *entry) render(settings config.Pool, now time.Time) *Pool {
+	p := &Pool{
+		ID:            e.id,
+		Name:          e.group.Name,
+		Target:        e.group.Target + e.growing,
+		Busy:          e.group.Busy || e.growing > 0 || e.group.Unfulfilled() > 0,
+		FailingSince:  e.launches.failingSince,
+		FailedAt:      e.launches.failedAt,
+		Uncancellable: e.launches.uncancellable,
+		Machine:       e.machine,
+		Settings:      settings,
+		Refusal:       e.refusal(),
+		Warnings:      slices.Clone(e.group.Warnings),
+		ReadAt:        e.readAt,
+	}
+	p.setBounds(e.group)
+	if !e.firstRead.IsZero() {
+		p.Instances = e.instances(p.Target, now)
+	}
+	if e.machine != nil {
+		p.Warnings = append(p.Warnings, e.machine.Warnings...)
+	}
+	if e.growFault != nil {
+		p.Warnings = append(p.Warnings, "the last increase failed: "+e.growFault.Error())
+	}
+	for _, fault := range []error{e.listFault, e.readFault, e.machineFault} {
+		if fault != nil {
+			p.Faults = append(p.Faults, fault.Error())
+		}
+	}
+	return p
+}
+
+func (e *entry) refusal() string {
+	switch {
+	case e.group.Refusal != "":
+		return e.group.Refusal
+	case e.group.Target > MaxSize:
+		return fmt.Sprintf("its target of %d is over the limit of %d instances a pool: split the group", e.group.Target, MaxSize)
+	case e.firstRead.IsZero():
+		return notYetRead
+	}
+	return e.ownership.refusal
+}
+
+func (p *Pool) setBounds(g cloud.Group) {
+	lowest, highest := *cmp.Or(p.Settings.Min, &g.Min), *cmp.Or(p.Settings.Max, &g.Max)
+	p.Max = min(max(highest, g.Min), g.Max, MaxSize)
+	p.Min = min(max(lowest, g.Min), p.Max)
+	if p.Settings.Min != nil && p.Min != lowest || p.Settings.Max != nil && p.Max != highest {
+		p.Warnings = append(p.Warnings, fmt.Sprintf("the bounds %d..%d cannot be kept in a group that allows %d..%d, so %d..%d apply",
+			lowest, highest, g.Min, min(g.Max, MaxSize), p.Min, p.Max))
+	}
+}
+
+// instances lists the group so that machines, orders and placeholders add up
+// to the target: the autoscaler tries to correct any shortfall, on every loop.
+func (e *entry) instances(target int, now time.Time) []cloud.Instance {
+	gap := max(0, min(target, MaxSize)-e.group.Live())
+	instances := make([]cloud.Instance, 0, len(e.group.Instances)+gap)
+	for _, instance := range e.group.Instances {
+		if instance.State == cloud.Ordered {
+			if gap == 0 {
+				continue // Cancelled, though no read has said which order went.
+			}
+			gap--
+		}
+		if instance.Created.IsZero() {
+			instance.Created = e.members[instance.ID].appeared
+		}
+		instances = append(instances, instance)
+	}
+
+	if e.schedule.movedAt.IsZero() && e.growing == 0 {
+		now = time.Time{} // The gap was there from the start.
+	}
+	e.launches.resize(e.id, gap, now)
+	for _, placeholder := range e.launches.placeholders {
+		placeholder.LaunchError = e.launches.failure
+		instances = append(instances, placeholder)
+	}
+	return instances
+}

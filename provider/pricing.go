@@ -1,0 +1,94 @@
+package provider
+
+import (
+	"cmp"
+	"context"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/resource"
+
+	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
+)
+
+// Hourly rates in US dollars, near those of general-purpose machines on either
+// cloud. They are good for ranking pools, not for a bill.
+const (
+	cpuRate = 0.032
+	gibRate = 0.004
+	gpuRate = 0.70
+	// spotShare is the part of the price that a spot machine costs.
+	spotShare = 0.35
+)
+
+// period is the span of time in a pricing request, in old and new fields.
+type period interface {
+	GetStartTime() *timestamppb.Timestamp
+	GetEndTime() *timestamppb.Timestamp
+	GetStartTimestamp() *timestamppb.Timestamp
+	GetEndTimestamp() *timestamppb.Timestamp
+}
+
+// PricingNodePrice prices a node for a period: at its pool's hourlyPrice, else
+// by an estimate from its size.
+func (s *Server) PricingNodePrice(_ context.Context, request *externalgrpc.PricingNodePriceRequest) (*externalgrpc.PricingNodePriceResponse, error) {
+	hours, err := hoursOf(request)
+	if err != nil {
+		return nil, err
+	}
+	p, found := poolOf(s.pools.Snapshot(), request.GetNode())
+	if !found {
+		return nil, status.Errorf(codes.NotFound, "node %.200q is in no pool", request.GetNode().GetName())
+	}
+	if price := p.Settings.HourlyPrice; price != nil {
+		return &externalgrpc.PricingNodePriceResponse{Price: *price * hours}, nil
+	}
+	node, err := s.templates.Node(p)
+	if err != nil {
+		return nil, status.Errorf(codes.Unavailable, "pool %q has no hourlyPrice and no template to estimate from: %v", p.ID, err)
+	}
+	price := estimate(node.Status.Capacity)
+	if p.Machine != nil && p.Machine.Spot {
+		price *= spotShare
+	}
+	return &externalgrpc.PricingNodePriceResponse{Price: price * hours}, nil
+}
+
+// PricingPodPrice estimates what a machine of exactly the pod's size would cost.
+func (s *Server) PricingPodPrice(_ context.Context, request *externalgrpc.PricingPodPriceRequest) (*externalgrpc.PricingPodPriceResponse, error) {
+	hours, err := hoursOf(request)
+	if err != nil {
+		return nil, err
+	}
+	encoded := request.GetPodBytes()
+	if len(encoded) == 0 {
+		encoded = request.GetPod()
+	}
+	if len(encoded) == 0 {
+		return nil, status.Error(codes.InvalidArgument, "the request has no pod")
+	}
+	var pod corev1.Pod
+	if err := pod.Unmarshal(encoded); err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "the pod cannot be decoded: %v", err)
+	}
+	return &externalgrpc.PricingPodPriceResponse{Price: estimate(resource.PodRequests(&pod, resource.PodResourcesOptions{})) * hours}, nil
+}
+
+func estimate(resources corev1.ResourceList) float64 {
+	price := cpuRate*resources.Cpu().AsApproximateFloat64() + gibRate*resources.Memory().AsApproximateFloat64()/(1<<30)
+	for _, name := range []corev1.ResourceName{"nvidia.com/gpu", "amd.com/gpu", "habana.ai/gaudi", "aws.amazon.com/neuron"} {
+		count := resources[name]
+		price += gpuRate * count.AsApproximateFloat64()
+	}
+	return price
+}
+
+func hoursOf(p period) (float64, error) {
+	start, end := cmp.Or(p.GetStartTimestamp(), p.GetStartTime()), cmp.Or(p.GetEndTimestamp(), p.GetEndTime())
+	if start == nil || end == nil || end.AsTime().Before(start.AsTime()) {
+		return 0, status.Error(codes.InvalidArgument, "the request needs a start time, and an end time that is not before it")
+	}
+	return end.AsTime().Sub(start.AsTime()).Hours(), nil
+}

@@ -1,0 +1,128 @@
+// Package provider is Cluster Autoscaler's externalgrpc cloud provider. It
+// translates between the wire and the pools; every read is answered from memory.
+package provider
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"google.golang.org/grpc"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+// Templates says what a new node of a pool will be.
+type Templates interface {
+	Node(p *pool.Pool) (*corev1.Node, error)
+}
+
+// Guard is what the provider needs of the guard. No method may block.
+type Guard interface {
+	// Refreshed marks the start of one of the autoscaler's loops.
+	Refreshed()
+	// Trim returns the part of an increase that is still needed, which may be 0.
+	Trim(p *pool.Pool, delta int) int
+	// CountsOn reports whether a pod is being held for the node.
+	CountsOn(providerID string) bool
+}
+
+// Minimums are the two levers of pool policy. Neither method may block.
+type Minimums interface {
+	// Growth is the size that the autoscaler should bring the pool up to.
+	Growth(p *pool.Pool) int
+	// Removal is the size at or below which the node must not be removed.
+	Removal(p *pool.Pool, providerID string) int
+}
+
+// Config is what a Server is made from. Pools and Templates are required.
+type Config struct {
+	Pools     *pool.Store
+	Templates Templates
+	Guard     Guard
+	Minimums  Minimums
+	Nodes     pool.Nodes
+	// Accelerators are those of the clouds in use. The autoscaler takes one
+	// label, which is the first's.
+	Accelerators []cloud.Accelerators
+	Log          *slog.Logger
+	Metrics      prometheus.Registerer
+}
+
+// Server implements the externalgrpc service for Cluster Autoscaler 1.32 to 1.37.
+type Server struct {
+	externalgrpc.UnimplementedCloudProviderServer
+
+	pools        *pool.Store
+	templates    Templates
+	guard        Guard
+	minimums     Minimums
+	nodes        pool.Nodes
+	accelerators []cloud.Accelerators
+	log          *slog.Logger
+	metrics      metrics
+
+	lastRefresh atomic.Pointer[time.Time]
+
+	bootingMu sync.Mutex
+	booting   map[string]bootState
+}
+
+// NewServer returns a Server. Its pools must be loaded before it is called: the
+// autoscaler forgets its open requests when it is told of no groups.
+func NewServer(c Config) *Server {
+	s := &Server{
+		pools:        c.Pools,
+		templates:    c.Templates,
+		guard:        c.Guard,
+		minimums:     c.Minimums,
+		nodes:        c.Nodes,
+		accelerators: c.Accelerators,
+		log:          cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
+		metrics:      newMetrics(c.Metrics),
+		booting:      map[string]bootState{},
+	}
+	s.lastRefresh.Store(&time.Time{})
+	return s
+}
+
+// Register adds the service to a gRPC server.
+func (s *Server) Register(server *grpc.Server) {
+	service := externalgrpc.CloudProvider_ServiceDesc
+	service.Methods = nil
+	for _, method := range externalgrpc.CloudProvider_ServiceDesc.Methods {
+		service.Methods = append(service.Methods, s.instrument(method))
+	}
+	server.RegisterService(&service, s)
+}
+
+// LastRefresh is when an autoscaler last began a loop, or zero. Only the
+// leading autoscaler runs loops.
+func (s *Server) LastRefresh() time.Time { return *s.lastRefresh.Load() }
+
+// Refresh begins a loop. It reads nothing: the poller keeps the pools current,
+// and an error here would stop the autoscaler for every pool.
+func (s *Server) Refresh(context.Context, *externalgrpc.RefreshRequest) (*externalgrpc.RefreshResponse, error) {
+	now := time.Now()
+	s.lastRefresh.Store(&now)
+	s.metrics.lastRefresh.Set(float64(now.Unix()))
+	s.bootingMu.Lock()
+	clear(s.booting)
+	s.bootingMu.Unlock()
+	if s.guard != nil {
+		s.guard.Refreshed()
+	}
+	return &externalgrpc.RefreshResponse{}, nil
+}
+
+// Cleanup does nothing, because the server outlives any one autoscaler.
+func (s *Server) Cleanup(context.Context, *externalgrpc.CleanupRequest) (*externalgrpc.CleanupResponse, error) {
+	return &externalgrpc.CleanupResponse{}, nil
+}

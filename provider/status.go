@@ -1,0 +1,39 @@
+package provider
+
+import (
+	"context"
+	"errors"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+// statusOf gives an error of the pools or of a cloud its gRPC code.
+func statusOf(err error) error { return status.Error(codeOf(err), err.Error()) }
+
+func codeOf(err error) codes.Code {
+	switch {
+	case errors.Is(err, cloud.ErrOutcomeUnknown):
+		return codes.Unavailable
+	case errors.Is(err, pool.ErrUnknownPool), errors.Is(err, cloud.ErrNotFound):
+		return codes.NotFound
+	case errors.Is(err, pool.ErrInvalid):
+		return codes.InvalidArgument
+	case errors.Is(err, pool.ErrOutOfBounds):
+		return codes.OutOfRange
+	case errors.Is(err, pool.ErrRefused), errors.Is(err, cloud.ErrRejected):
+		return codes.FailedPrecondition
+	case errors.Is(err, cloud.ErrForbidden):
+		return codes.PermissionDenied
+	case errors.Is(err, cloud.ErrThrottled):
+		return codes.ResourceExhausted
+	case errors.Is(err, context.DeadlineExceeded):
+		return codes.DeadlineExceeded
+	case errors.Is(err, context.Canceled):
+		return codes.Canceled
+	}
+	return codes.Unavailable
+}

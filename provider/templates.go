@@ -1,0 +1,48 @@
+package provider
+
+import (
+	"context"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/anypb"
+
+	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
+)
+
+// NodeGroupTemplateNodeInfo returns the Node that a new instance will be.
+func (s *Server) NodeGroupTemplateNodeInfo(_ context.Context, request *externalgrpc.NodeGroupTemplateNodeInfoRequest) (*externalgrpc.NodeGroupTemplateNodeInfoResponse, error) {
+	p, err := s.pools.Find(request.GetId())
+	if err != nil {
+		return nil, statusOf(err)
+	}
+	node, err := s.templates.Node(p)
+	if err != nil {
+		// With any other code, some releases give up the loop for all pools.
+		return nil, status.Errorf(codes.Unimplemented, "pool %q has no template: %v", p.ID, err)
+	}
+	encoded, err := node.Marshal()
+	if err != nil {
+		return nil, status.Errorf(codes.Internal, "encoding the template of pool %q: %v", p.ID, err)
+	}
+	return &externalgrpc.NodeGroupTemplateNodeInfoResponse{NodeInfo: encoded, NodeBytes: encoded}, nil
+}
+
+// GPULabel returns the label that marks nodes with GPUs.
+func (s *Server) GPULabel(context.Context, *externalgrpc.GPULabelRequest) (*externalgrpc.GPULabelResponse, error) {
+	if len(s.accelerators) == 0 {
+		return &externalgrpc.GPULabelResponse{}, nil
+	}
+	return &externalgrpc.GPULabelResponse{Label: s.accelerators[0].Label}, nil
+}
+
+// GetAvailableGPUTypes returns the values that the GPU label takes, on any cloud in use.
+func (s *Server) GetAvailableGPUTypes(context.Context, *externalgrpc.GetAvailableGPUTypesRequest) (*externalgrpc.GetAvailableGPUTypesResponse, error) {
+	types := map[string]*anypb.Any{}
+	for _, accelerators := range s.accelerators {
+		for _, name := range accelerators.Types {
+			types[name] = &anypb.Any{}
+		}
+	}
+	return &externalgrpc.GetAvailableGPUTypesResponse{GpuTypes: types}, nil
+}
