@@ -48,26 +48,18 @@ func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.Machine, erro
 	if len(m.zones()) == 0 {
 		return cloud.Machine{}, fmt.Errorf("regional group %s names no zones", m.name)
 	}
-	var recipes []recipe
+	var machines []cloud.Machine
 	for _, url := range m.templates() {
-		more, err := c.recipes(ctx, m, url)
+		recipes, err := c.recipes(ctx, m, url)
 		if err != nil {
 			return cloud.Machine{}, err
 		}
-		recipes = append(recipes, more...)
-	}
-
-	smallest := slices.MinFunc(recipes, func(a, b recipe) int {
-		return cmp.Or(cmp.Compare(a.cpus(), b.cpus()), cmp.Compare(a.machineType.MemoryMb, b.machineType.MemoryMb))
-	})
-	machine := smallest.machine()
-	machine.Region, machine.Zones = string(m.location.region()), m.zones()
-	for _, other := range recipes {
-		machine.Mixed = machine.Mixed || other.machineType.Name != machine.Type
-		if other.machineType.MemoryMb < smallest.machineType.MemoryMb {
-			machine.Warnf("the group may also launch %s, which has less memory than the template's %s", other.machineType.Name, machine.Type)
+		for _, r := range recipes {
+			machines = append(machines, r.machine())
 		}
 	}
+	machine := cloud.Smallest(machines)
+	machine.Region, machine.Zones = string(m.location.region()), m.zones()
 	return machine, nil
 }
 

@@ -50,11 +50,16 @@ func newNames(base string, members []cloud.Instance, n int) []string {
 	return names
 }
 
-// Delete passes over instances that have left the group or are leaving it.
+// Delete refuses an instance that g does not list, and passes over any that has
+// begun to leave since.
 func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string) error {
 	m, err := c.lookUp(ctx, g.ID)
 	if err != nil {
 		return err
+	}
+	members := map[string]bool{}
+	for _, instance := range g.Instances {
+		members[instance.ID] = true
 	}
 	// A queued instance has only a name, and one request cannot mix names with URLs.
 	var urls, names []string
@@ -63,8 +68,8 @@ func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string)
 		switch {
 		case err != nil:
 			return fmt.Errorf("%w: %w", cloud.ErrRejected, err)
-		case !m.location.covers(instance.location):
-			return fmt.Errorf("%w: %s is not in %s", cloud.ErrRejected, id, m.location)
+		case !members[id]:
+			return fmt.Errorf("%w: %s is not an instance of %s", cloud.ErrNotFound, id, m.name)
 		case m.queued[id]:
 			names = append(names, instance.name)
 		default:
@@ -72,8 +77,8 @@ func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string)
 		}
 	}
 	var changes []mutation
-	for _, members := range [][]string{urls, names} {
-		for batch := range slices.Chunk(members, batchSize) {
+	for _, alike := range [][]string{urls, names} {
+		for batch := range slices.Chunk(alike, batchSize) {
 			changes = append(changes, c.api.deleteInstances(m.ref, batch))
 		}
 	}

@@ -1,0 +1,263 @@
+package contract
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/api/compute/v1"
+
+	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// wantWrites checks the methods that started operations, each under its own request ID.
+func (s gceSubject) wantWrites(t *testing.T, want ...string) {
+	t.Helper()
+	var methods []string
+	requestIDs := map[string]bool{"": true}
+	for _, operation := range s.project.Operations() {
+		methods = append(methods, strings.TrimPrefix(path.Ext(operation.OperationType), "."))
+		if requestIDs[operation.ClientOperationId] {
+			t.Errorf("%s has the request ID %q", operation.OperationType, operation.ClientOperationId)
+		}
+		requestIDs[operation.ClientOperationId] = true
+	}
+	if !slices.Equal(methods, want) {
+		t.Errorf("wrote %v, want %v", methods, want)
+	}
+}
+
+// wantOnly checks that an error is of one kind, since each tells the caller something else.
+func wantOnly(t *testing.T, err, want error) {
+	t.Helper()
+	for _, kind := range []error{cloud.ErrRejected, cloud.ErrForbidden, cloud.ErrNotFound, cloud.ErrThrottled, cloud.ErrOutcomeUnknown} {
+		if errors.Is(err, kind) != errors.Is(want, kind) {
+			t.Fatalf("got error %v, want only %q", err, want)
+		}
+	}
+}
+
+func TestGCEGrowsAsTheGroupAllows(t *testing.T) {
+	for name, test := range map[string]struct {
+		traits gcesim.Group
+		want   string
+	}{
+		"plain":              {gcesim.Group{}, "createInstances"},
+		"proactive updates":  {proactiveUpdates, "resize"},
+		"an idle autoscaler": {gcesim.Group{AutoscalerMode: "OFF"}, "resize"},
+		"numbered names":     {managed(func(m *compute.InstanceGroupManager) { m.BaseInstanceName = "vm-###" }), "resize"},
+		"a standby pool":     {managed(func(m *compute.InstanceGroupManager) { m.StandbyPolicy.Mode = "SCALE_OUT_POOL" }), "resize"},
+		"bulk mode": {managed(func(m *compute.InstanceGroupManager) {
+			m.TargetSizePolicy = &compute.InstanceGroupManagerTargetSizePolicy{Mode: "BULK"}
+		}), "resize"},
+	} {
+		for kind, zones := range map[string][]string{"zonal": nil, "regional": twoZones} {
+			t.Run(name+"/"+kind, func(t *testing.T) {
+				s := startGCE(t).with(test.traits)
+				g := s.add(t, sim.Spec{Size: 1, Zones: zones})
+				noError(t, s.Grow(t.Context(), g, 2))
+				g = s.wantSize(t, g, 3, 3)
+				noError(t, s.Delete(t.Context(), g, idsIn(g, cloud.Running)[1:]))
+				s.wantSize(t, g, 1, 1)
+				s.wantWrites(t, test.want, "deleteInstances")
+			})
+		}
+	}
+}
+
+func TestGCEGrowthKeepsAnotherWritersChange(t *testing.T) {
+	s := startGCE(t)
+	g := s.add(t, sim.Spec{Size: 1})
+	s.update(g, func(group *sim.Group) { group.Resize(5) })
+	noError(t, s.Grow(t.Context(), g, 1))
+	s.wantSize(t, g, 6, 6)
+}
+
+func TestGCEBatchesAndLimits(t *testing.T) {
+	s := startGCE(t)
+	g := s.add(t, sim.Spec{})
+	wantOnly(t, s.Grow(t.Context(), g, g.Max+1), cloud.ErrRejected)
+
+	noError(t, s.Grow(t.Context(), g, 1001))
+	g = s.wantSize(t, g, 1001, 1001)
+	noError(t, s.Delete(t.Context(), g, idsIn(g, cloud.Running)))
+	g = s.wantSize(t, g, 0, 0)
+	s.wantWrites(t, "createInstances", "createInstances", "deleteInstances", "deleteInstances")
+
+	s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1})
+	s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: sim.Forbid})
+	wantOnly(t, s.Grow(t.Context(), g, 1001), cloud.ErrOutcomeUnknown)
+}
+
+func TestGCERetriesAWriteUnderOneRequestID(t *testing.T) {
+	for _, effect := range []sim.Effect{sim.LoseReply, sim.Throttle, sim.Fail} {
+		t.Run(string(effect), func(t *testing.T) {
+			s := startGCE(t)
+			g := s.add(t, sim.Spec{})
+			s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 2, Effect: effect})
+			noError(t, s.Grow(t.Context(), g, 2))
+			s.wantSize(t, g, 2, 2)
+			s.wantWrites(t, "createInstances")
+		})
+	}
+}
+
+func TestGCETellsARateLimitFromAMissingPermission(t *testing.T) {
+	s := startGCE(t)
+	g := s.add(t, sim.Spec{})
+
+	lift := s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: sim.Forbid})
+	wantOnly(t, s.Grow(t.Context(), g, 1), cloud.ErrForbidden)
+	if calls := s.sim.Faults().Calls(sim.Writes); calls != 1 {
+		t.Errorf("a forbidden write was sent %d times", calls)
+	}
+	lift()
+	s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: sim.Throttle})
+	wantOnly(t, s.Grow(t.Context(), g, 1), cloud.ErrThrottled)
+}
+
+func TestGCERefusalAfterALostReplyProvesNothing(t *testing.T) {
+	s := startGCE(t)
+	g := s.add(t, sim.Spec{})
+	s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1, Effect: sim.LoseReply})
+	s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: sim.Forbid})
+	wantOnly(t, s.Grow(t.Context(), g, 1), cloud.ErrOutcomeUnknown)
+	s.wantSize(t, g, 1, 1)
+}
+
+func TestGCEFollowsAnOperationToItsEnd(t *testing.T) {
+	s := startGCE(t)
+	g := s.add(t, sim.Spec{})
+	s.project.Behave(gcesim.Behaviour{OperationDelay: 300 * time.Millisecond})
+	noError(t, s.Grow(t.Context(), g, 1))
+	g = s.wantSize(t, g, 1, 1)
+
+	// More failures in a row than one call's retries cover.
+	s.sim.Faults().Inject(sim.Fault{Match: sim.Operation("zoneOperations.wait"), Times: 4, Effect: sim.Throttle})
+	noError(t, s.Grow(t.Context(), g, 1))
+	s.wantSize(t, g, 2, 2)
+}
+
+func TestGCEOperationThatCannotBeFollowed(t *testing.T) {
+	s := startGCE(t)
+	g := s.add(t, sim.Spec{})
+	s.project.Behave(gcesim.Behaviour{OperationDelay: time.Hour})
+	wait := sim.Operation("zoneOperations.wait")
+
+	s.sim.Faults().Inject(sim.Fault{Match: wait, Times: 1, Effect: sim.Forbid})
+	wantOnly(t, s.Grow(t.Context(), g, 1), cloud.ErrOutcomeUnknown)
+
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	s.sim.Faults().Inject(sim.Fault{Match: wait, Before: cancel})
+	wantOnly(t, s.Grow(ctx, g, 1), cloud.ErrOutcomeUnknown)
+}
+
+func TestGCEOperationThatEndsInAnError(t *testing.T) {
+	s := startGCE(t)
+	g := s.add(t, sim.Spec{})
+	for failure, want := range map[gcesim.OperationFailure]error{
+		{Status: http.StatusForbidden, Code: "QUOTA_EXCEEDED"}:                        cloud.ErrRejected,
+		{Status: http.StatusForbidden, Code: "RESOURCE_OPERATION_RATE_EXCEEDED"}:      cloud.ErrThrottled,
+		{Status: http.StatusForbidden, Code: "PERMISSIONS_ERROR"}:                     cloud.ErrForbidden,
+		{Status: http.StatusBadRequest, Code: "INVALID_USAGE"}:                        cloud.ErrRejected,
+		{Status: http.StatusServiceUnavailable, Code: "ZONE_RESOURCE_POOL_EXHAUSTED"}: cloud.ErrRejected,
+		{Status: http.StatusServiceUnavailable, Code: "INTERNAL_ERROR"}:               cloud.ErrOutcomeUnknown,
+	} {
+		s.project.Behave(gcesim.Behaviour{OperationFailure: &failure})
+		err := s.Grow(t.Context(), g, 1)
+		if wantOnly(t, err, want); !strings.Contains(err.Error(), failure.Code) {
+			t.Errorf("%q does not name %s", err, failure.Code)
+		}
+	}
+}
+
+// kubernetes/autoscaler#5213
+func TestGCEDeletesTwoOfWhichOneIsAlreadyDeleting(t *testing.T) {
+	s := startGCE(t)
+	g := s.add(t, sim.Spec{Size: 4})
+	ids := idsIn(g, cloud.Running)[:2]
+	s.update(g, func(group *sim.Group) {
+		group.DeleteDelay = time.Hour
+		group.Delete(path.Base(ids[0]))
+	})
+	noError(t, s.Delete(t.Context(), g, ids))
+	s.wantSize(t, g, 2, 2)
+}
+
+func TestGCECancelsFailingOrdersFirst(t *testing.T) {
+	s := startGCE(t)
+	g := s.add(t, sim.Spec{Size: 1})
+	s.update(g, func(group *sim.Group) {
+		group.LaunchDelay = time.Hour
+		group.Order("hopeful")
+		group.Order("doomed")
+		group.Find("doomed").Failure = &sim.Failure{}
+	})
+	noError(t, s.Cancel(t.Context(), s.read(t, g.ID), 1))
+	if left := idsIn(s.wantSize(t, g, 2, 1), cloud.Ordered); path.Base(left[0]) != "hopeful" {
+		t.Errorf("left %v", left)
+	}
+}
+
+func TestGCECancelNeverLetsTheCloudPickAVictim(t *testing.T) {
+	s := startGCE(t)
+	g := s.add(t, sim.Spec{Size: 2})
+	old := idsIn(g, cloud.Running)
+	s.update(g, func(group *sim.Group) {
+		group.LaunchDelay = time.Hour
+		group.Order("late")
+	})
+	s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Before: func() { s.update(g, func(group *sim.Group) { group.Launch("late") }) }})
+
+	noError(t, s.Cancel(t.Context(), s.read(t, g.ID), 1))
+	if left := idsIn(s.wantSize(t, g, 2, 2), cloud.Running); !slices.Equal(left, old) {
+		t.Errorf("left %v, want %v", left, old)
+	}
+}
+
+var queuedOrders = gcesim.Group{Member: func(member *compute.ManagedInstance) {
+	if member.InstanceStatus == "" {
+		member.Instance = ""
+	}
+}}
+
+func TestGCEDeletesQueuedInstancesByName(t *testing.T) {
+	s := startGCE(t).with(queuedOrders)
+	g := s.add(t, sim.Spec{Size: 2})
+	s.update(g, func(group *sim.Group) { group.LaunchDelay = time.Hour })
+	noError(t, s.Grow(t.Context(), g, 1))
+	g = s.wantSize(t, g, 3, 2)
+	s.list(t)
+
+	noError(t, s.Delete(t.Context(), g, append(idsIn(g, cloud.Ordered), idsIn(g, cloud.Running)[0])))
+	s.wantSize(t, g, 1, 1)
+}
+
+func TestGCERegionalOrdersWithNoZoneYet(t *testing.T) {
+	s := startGCE(t).with(queuedOrders)
+	soldOut := func(spec sim.Spec) cloud.Group {
+		g := s.add(t, spec)
+		s.update(g, func(group *sim.Group) { group.Failure = &sim.Failure{} })
+		noError(t, s.Grow(t.Context(), g, 2))
+		if g = s.wantSize(t, g, spec.Size+2, spec.Size); g.LaunchError == nil || len(g.Instances) != spec.Size {
+			t.Fatalf("got instances %v and launch error %v", g.Instances, g.LaunchError)
+		}
+		return g
+	}
+
+	empty := soldOut(sim.Spec{Name: "empty", Zones: twoZones})
+	noError(t, s.Cancel(t.Context(), empty, 2))
+	s.wantSize(t, empty, 0, 0)
+
+	inUse := soldOut(sim.Spec{Name: "in-use", Zones: twoZones, Size: 1})
+	wantOnly(t, s.Cancel(t.Context(), inUse, 2), cloud.ErrRejected)
+	s.wantSize(t, inUse, 3, 1)
+}

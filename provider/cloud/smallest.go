@@ -1,0 +1,41 @@
+package cloud
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+)
+
+// Smallest stands for a group that may launch any of the machines, of which
+// there is at least one. It is the first with the fewest CPUs and then the least
+// memory, with its floor lowered wherever another has less.
+func Smallest(machines []Machine) Machine {
+	smallest := slices.MinFunc(machines, func(a, b Machine) int {
+		return cmp.Or(a.Capacity.Cpu().Cmp(*b.Capacity.Cpu()), a.Capacity.Memory().Cmp(*b.Capacity.Memory()))
+	})
+	smallest.Floor, smallest.Warnings = smallest.Floor.DeepCopy(), slices.Clone(smallest.Warnings)
+	if smallest.Floor == nil {
+		smallest.Floor = corev1.ResourceList{}
+	}
+	for _, other := range machines {
+		smallest.Mixed = smallest.Mixed || other.Type != smallest.Type
+		if other.Arch != smallest.Arch {
+			smallest.Warnf("the group mixes architectures, and its template can only say %s", smallest.Arch)
+		}
+		for name := range smallest.Allocatable {
+			if theirs := other.least(name); theirs.Cmp(smallest.least(name)) < 0 {
+				smallest.Floor[name] = theirs
+			}
+		}
+	}
+	return smallest
+}
+
+func (m *Machine) least(name corev1.ResourceName) resource.Quantity {
+	if floor, estimated := m.Floor[name]; estimated {
+		return floor
+	}
+	return m.Allocatable[name]
+}
