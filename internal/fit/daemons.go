@@ -1,10 +1,13 @@
 package fit
 
 import (
+	"cmp"
 	"maps"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/controller/daemon"
@@ -15,29 +18,40 @@ import (
 // generationLabel is where the DaemonSet controller notes a pod's template.
 const generationLabel = "pod-template-generation"
 
-// DaemonPods are the pods that the DaemonSets would start on a node.
-func (v *View) DaemonPods(node *corev1.Node) []*Pod { return v.daemonPodsBut(node, nil) }
+// DaemonPods are the pods that the DaemonSets would get running on a new node.
+func (v *View) DaemonPods(node *corev1.Node) []*Pod { return v.daemonPodsFor(NewShape(node, nil)) }
 
 // MissingDaemonPods are those that n would gain by becoming the given node.
 func (v *View) MissingDaemonPods(n *Node, node *corev1.Node) []*Pod {
-	present := map[types.UID]bool{}
-	for pod := range n.Pods() {
-		present[cluster.DaemonSetOf(pod)] = true
-	}
-	return v.daemonPodsBut(node, present)
+	shape := Shape{n.info.SnapshotConcrete()}
+	shape.info.SetNode(node)
+	return v.daemonPodsFor(shape)
 }
 
-func (v *View) daemonPodsBut(node *corev1.Node, present map[types.UID]bool) []*Pod {
+// daemonPodsFor fills the shape with the DaemonSet pods that it lacks.
+func (v *View) daemonPodsFor(shape Shape) []*Pod {
+	present := map[types.UID]bool{}
+	for _, pod := range shape.info.Pods {
+		present[cluster.DaemonSetOf(pod.GetPod())] = true
+	}
 	var pods []*Pod
 	for _, set := range v.daemonSets {
-		if present[set.UID] || set.DeletionTimestamp != nil {
+		failsEverywhere := set.Status.DesiredNumberScheduled > 0 && len(v.daemons[set.UID]) == 0
+		if present[set.UID] || set.DeletionTimestamp != nil || failsEverywhere {
 			continue
 		}
-		if runs, _ := daemon.NodeShouldRunDaemonPod(klog.Background(), node, set); runs {
+		if runs, _ := daemon.NodeShouldRunDaemonPod(klog.Background(), shape.info.Node(), set); runs {
 			pods = append(pods, v.daemonPod(set))
 		}
 	}
-	return pods
+	slices.SortFunc(pods, func(a, b *Pod) int { return cmp.Or(cmp.Compare(b.Priority(), a.Priority()), LargestFirst(b, a)) })
+	return slices.DeleteFunc(pods, func(pod *Pod) bool {
+		fits := v.Misfit(pod, shape) == nil
+		if fits {
+			shape.info.AddPodInfo(pod.info)
+		}
+		return !fits
+	})
 }
 
 // daemonPod prefers the set's newest real pod to its template, because
@@ -62,7 +76,10 @@ func (v *View) daemonPod(set *appsv1.DaemonSet) *Pod {
 	if v.daemonPods == nil {
 		v.daemonPods = map[types.UID]*Pod{}
 	}
-	v.daemonPods[set.UID] = NewPod(newest)
+	// A real pod's affinity ties it to its own node.
+	anywhere := *newest
+	anywhere.Spec.Affinity = nil
+	v.daemonPods[set.UID] = NewPod(&anywhere)
 	return v.daemonPods[set.UID]
 }
 
@@ -77,6 +94,7 @@ func declaredPod(set *appsv1.DaemonSet) *corev1.Pod {
 			}
 		}
 	}
+	pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("DaemonSet"))}
 	cluster.SlimPod(pod)
 	return pod
 }

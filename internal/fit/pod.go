@@ -51,6 +51,9 @@ func (p *Pod) Requests() (milliCPU, memory int64) { return p.cpu, p.memory }
 // Priority is the pod's scheduling priority.
 func (p *Pod) Priority() int32 { return corev1helpers.PodPriority(p.Pod) }
 
+// Topological reports whether the pod spreads, or seeks or shuns other pods.
+func (p *Pod) Topological() bool { return rulesOf(p.Pod).topological() }
+
 // LargestFirst orders pods as the autoscaler packs them, and keeps like pods
 // together, which is what makes seating many of them quick.
 func LargestFirst(a, b *Pod) int {
@@ -100,4 +103,4 @@ func (r *rules) add(topologyKey string, selector *metav1.LabelSelector) {
 	r.selectors = append(r.selectors, selector)
 }
 
-func (r *rules) topological() bool { return len(r.topologyKeys) > 0 }
+func (r rules) topological() bool { return len(r.topologyKeys) > 0 }

@@ -39,8 +39,11 @@ func learn(p *pool.Pool, last Shape, all []witness, now time.Time) (Shape, bool)
 	shape.Labels = commonLabels(p, all, last.Labels)
 	shape.Restrictions = shape.Restrictions.upheldBy(all)
 
-	if proven := slices.DeleteFunc(slices.Clone(all), func(w witness) bool { return !w.mature || !w.working }); len(proven) >= 2 {
+	if proven := provenOf(all); len(proven) >= 2 {
 		shape.forgetWhatNoneHas(all)
+		shape.LiftedTaints = slices.DeleteFunc(slices.Clone(p.Machine.Taints), func(taint corev1.Taint) bool {
+			return slices.ContainsFunc(proven, func(w witness) bool { return w.carries(taint) })
+		})
 		shape.Restrictions = restrictions(fromMachine(p.Machine), proven[0], now).upheldBy(all)
 	}
 	return shape, true
@@ -122,9 +125,7 @@ func restrictions(computed *corev1.Node, example witness, now time.Time) Restric
 // upheldBy drops each restriction that a single witness contradicts.
 func (r Restrictions) upheldBy(all []witness) Restrictions {
 	r.Taints = slices.DeleteFunc(slices.Clone(r.Taints), func(taint corev1.Taint) bool {
-		return slices.ContainsFunc(all, func(w witness) bool {
-			return !slices.ContainsFunc(w.Spec.Taints, func(has corev1.Taint) bool { return has.MatchTaint(&taint) && has.Value == taint.Value })
-		})
+		return slices.ContainsFunc(all, func(w witness) bool { return !w.carries(taint) })
 	})
 	r.MissingLabels = slices.DeleteFunc(slices.Clone(r.MissingLabels), func(key string) bool {
 		return key == corev1.LabelHostname || slices.ContainsFunc(all, func(w witness) bool { return metav1.HasLabel(w.ObjectMeta, key) })

@@ -2,6 +2,7 @@ package template
 
 import (
 	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +24,8 @@ type Shape struct {
 	// cannot carry pods with a template, so it is deducted from the node.
 	Static corev1.ResourceList `json:"static,omitempty"`
 	Labels map[string]string   `json:"labels,omitempty"`
+	// LiftedTaints are those that the cloud declares, but that nodes lose once they have started.
+	LiftedTaints []corev1.Taint `json:"liftedTaints,omitempty"`
 
 	Restrictions Restrictions `json:"restrictions,omitzero"`
 	// MissingSince is when the pool was first not listed, or zero while it is.
@@ -44,6 +47,7 @@ func (s Shape) applyTo(node *corev1.Node) {
 	maps.Copy(node.Labels, s.Labels)
 	maps.Copy(node.Status.Capacity, s.Capacity)
 	s.resize(node)
+	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return slices.Contains(s.LiftedTaints, taint) })
 	s.Restrictions.applyTo(node)
 }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"log/slog"
 	"maps"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -54,9 +56,10 @@ type Config struct {
 type Store struct {
 	config Config
 
-	mu      sync.RWMutex
-	learned Learned
-	unsaved error
+	mu        sync.RWMutex
+	learned   Learned
+	witnesses map[string][]witness
+	unsaved   error
 }
 
 // New returns a Store that has learned nothing yet.
@@ -101,7 +104,7 @@ func (s *Store) Learn(now time.Time) bool {
 		return false
 	}
 	last := s.shapes()
-	learned := Learned{}
+	learned, seen := Learned{}, map[string][]witness{}
 	for id, shape := range last {
 		if shape.MissingSince.IsZero() {
 			shape.MissingSince = now.UTC()
@@ -114,18 +117,17 @@ func (s *Store) Learn(now time.Time) bool {
 		if p.Machine == nil {
 			continue
 		}
-		shape, known := learn(p, last[p.ID], witnesses(p, s.config.Cluster, now), now)
+		seen[p.ID] = witnesses(p, s.config.Cluster, now)
+		shape, known := learn(p, last[p.ID], seen[p.ID], now)
 		if learned[p.ID] = shape; !known {
 			delete(learned, p.ID)
 		}
 	}
-	if sameShapes.DeepEqual(learned, last) {
-		return false
-	}
+	changed := !sameShapes.DeepEqual(learned, last)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.learned = learned
-	return true
+	s.learned, s.witnesses = learned, seen
+	return changed
 }
 
 func (s *Store) save(ctx context.Context) bool {
@@ -164,6 +166,33 @@ func (s *Store) shape(p *pool.Pool) (Shape, bool) {
 func (s *Store) Node(p *pool.Pool) (*corev1.Node, error) {
 	shape, _ := s.shape(p)
 	return build(p, shape)
+}
+
+// Settled is what a young node of the pool can be counted on to become, and the
+// name of a node that it will resemble, if there is one. Counting on too much
+// delays pods, so unlike Node it believes a restriction that one node shows.
+func (s *Store) Settled(p *pool.Pool) (node *corev1.Node, sibling string, err error) {
+	if node, err = s.Node(p); err != nil {
+		return nil, "", err
+	}
+	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, markedAsStartup)
+
+	s.mu.RLock()
+	all := s.witnesses[p.ID]
+	s.mu.RUnlock()
+	if proven := provenOf(all); len(proven) > 0 {
+		restrictions(node, proven[0], time.Time{}).upheldBy(proven).applyTo(node)
+	}
+	if len(all) > 0 {
+		sibling = all[0].Name
+	}
+	return node, sibling, nil
+}
+
+// markedAsStartup knows the autoscaler's own convention for a taint that will be lifted.
+func markedAsStartup(taint corev1.Taint) bool {
+	return strings.HasPrefix(taint.Key, "startup-taint.cluster-autoscaler.kubernetes.io/") ||
+		strings.HasPrefix(taint.Key, "ignore-taint.cluster-autoscaler.kubernetes.io/")
 }
 
 // Learned reports whether real nodes have shown the pool's present launch configuration.

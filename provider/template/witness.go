@@ -68,3 +68,12 @@ func (w *witness) inspect(pods []*corev1.Pod) {
 		}
 	}
 }
+
+func (w *witness) carries(taint corev1.Taint) bool {
+	return slices.ContainsFunc(w.Spec.Taints, func(has corev1.Taint) bool { return has.MatchTaint(&taint) && has.Value == taint.Value })
+}
+
+// provenOf are the witnesses whose shortcomings are neither youth nor breakage.
+func provenOf(all []witness) []witness {
+	return slices.DeleteFunc(slices.Clone(all), func(w witness) bool { return !w.mature || !w.working })
+}

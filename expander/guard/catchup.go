@@ -1,0 +1,110 @@
+package guard
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/fit"
+)
+
+const (
+	// Watches normally trail the autoscaler's by a few milliseconds at most.
+	catchUpWithin = 1500 * time.Millisecond
+	catchUpPoll   = 2 * time.Millisecond
+	liveReads     = 8
+)
+
+type claimSet = sets.Set[types.NamespacedName]
+
+// catchUp waits until the watches have delivered all that the autoscaler must
+// have seen to make the request. It returns the claims that are unbound in the
+// view, and for which the API server has confirmed that the view is current.
+func (g *Guard) catchUp(ctx context.Context, request Request) (claimSet, error) {
+	if err := g.config.Cluster.Stale(); err != nil {
+		return nil, fmt.Errorf("%w: %w", errStale, err)
+	}
+	within, cancel := context.WithTimeout(ctx, catchUpWithin)
+	defer cancel()
+
+	pods := slices.DeleteFunc(slices.Clone(request.Pods), standsIn)
+	if err := await(within, pods, func(pod *corev1.Pod) bool { return g.config.Cluster.SawPodsUpTo(pod.ResourceVersion) }); err != nil {
+		return nil, fmt.Errorf("%w: the autoscaler has seen newer pods", errStale)
+	}
+	claims, unbound, err := g.claimsOf(ctx, pods)
+	if err != nil {
+		return nil, err
+	}
+	if err := g.confirm(within, unbound); err != nil {
+		return nil, fmt.Errorf("%w: confirming that a claim is unbound: %w", errStale, err)
+	}
+	// A claim or volume that never arrives makes only its own pod real demand.
+	_ = await(within, claims, g.hasClaimAndVolume)
+	return unbound, nil
+}
+
+// claimsOf lists the claims of the pods that are still pending.
+func (g *Guard) claimsOf(ctx context.Context, pods []*corev1.Pod) (all []types.NamespacedName, unbound claimSet, err error) {
+	unbound = claimSet{}
+	err = g.config.Scheduler.View(ctx, func(view *fit.View) error {
+		for _, pod := range pods {
+			if _, pending := view.PendingPod(pod.Namespace, pod.Name); !pending {
+				continue
+			}
+			for _, name := range cluster.ClaimNames(pod) {
+				claim := types.NamespacedName{Namespace: pod.Namespace, Name: name}
+				all = append(all, claim)
+				if awaitsVolume(view.Claim(pod.Namespace, name)) {
+					unbound.Insert(claim)
+				}
+			}
+		}
+		return nil
+	})
+	return all, unbound, err
+}
+
+func awaitsVolume(state fit.ClaimState) bool {
+	return state == fit.Binding || state == fit.Provisioning
+}
+
+func (g *Guard) confirm(ctx context.Context, claims claimSet) error {
+	reads, ctx := errgroup.WithContext(ctx)
+	reads.SetLimit(liveReads)
+	for claim := range claims {
+		reads.Go(func() error {
+			live, err := g.config.Claims.PersistentVolumeClaims(claim.Namespace).Get(ctx, claim.Name, metav1.GetOptions{})
+			if err != nil {
+				return err
+			}
+			return await(ctx, []string{live.ResourceVersion}, g.config.Cluster.SawClaimsUpTo)
+		})
+	}
+	return reads.Wait()
+}
+
+func (g *Guard) hasClaimAndVolume(name types.NamespacedName) bool {
+	claim, found := g.config.Cluster.Claim(name.Namespace, name.Name)
+	if found && fit.ClaimBound(claim) {
+		_, found = g.config.Cluster.Volume(claim.Spec.VolumeName)
+	}
+	return found
+}
+
+func await[T any](ctx context.Context, items []T, arrived func(T) bool) error {
+	return wait.PollUntilContextCancel(ctx, catchUpPoll, true, func(context.Context) (bool, error) {
+		for len(items) > 0 && arrived(items[0]) {
+			items = items[1:]
+		}
+		return len(items) == 0, nil
+	})
+}

@@ -1,0 +1,231 @@
+// Package guard decides, just before the autoscaler grows a pool, how many of
+// the nodes are still needed. Whenever it is unsure, they all are.
+package guard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	corev1 "k8s.io/api/core/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/record"
+
+	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/fit"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+const (
+	// The autoscaler gives an expander 5 s, and then goes ahead without it.
+	timeBudget  = 4 * time.Second
+	replyMargin = 250 * time.Millisecond
+	tickEvery   = time.Second
+)
+
+// Cluster is the live state behind the scheduler's view. *cluster.Cluster is one.
+type Cluster interface {
+	Stale() error
+	SawPodsUpTo(resourceVersion string) bool
+	SawClaimsUpTo(resourceVersion string) bool
+	Claim(namespace, name string) (*corev1.PersistentVolumeClaim, bool)
+	Volume(name string) (*corev1.PersistentVolume, bool)
+	OnPlaced(func(*corev1.Pod))
+}
+
+// Pools are the pools whose nodes and orders the guard may count on.
+type Pools interface {
+	Snapshot() *pool.Snapshot
+	Hasten(id string)
+}
+
+// Templates describe the pools' nodes. *template.Store is one.
+type Templates interface {
+	Node(p *pool.Pool) (*corev1.Node, error)
+	Settled(p *pool.Pool) (node *corev1.Node, sibling string, err error)
+	Learned(p *pool.Pool) bool
+	Correct(p *pool.Pool, node *corev1.Node)
+}
+
+// Config is what a Guard needs.
+type Config struct {
+	Settings  config.Guard
+	Cluster   Cluster
+	Scheduler *fit.Scheduler
+	// Claims is for the live reads that confirm what the view says.
+	Claims    corev1client.PersistentVolumeClaimsGetter
+	Pools     Pools
+	Templates Templates
+	Paused    func() bool
+	Events    record.EventRecorder
+	// ExpanderOnly says that increases go to another provider, and so cannot be trimmed.
+	ExpanderOnly bool
+	Log          *slog.Logger
+	Metrics      prometheus.Registerer
+}
+
+// Guard is safe for concurrent use.
+type Guard struct {
+	config   Config
+	settings atomic.Pointer[config.Guard]
+	metrics  *metrics
+
+	// credits is used only inside the scheduler's view, where callers take turns.
+	credits credits
+	clocks  *clocks
+	budget  budget
+	teller  *teller
+	wiring  wiring
+	// countedOn holds provider IDs. It is read for every node in every loop.
+	countedOn atomic.Pointer[map[string]bool]
+}
+
+// New returns a Guard, whose Run must be called too.
+func New(config Config) *Guard {
+	g := &Guard{config: config, metrics: newMetrics(config.Metrics), credits: credits{}, clocks: newClocks()}
+	g.teller = newTeller(config.Events, config.Log, g.metrics)
+	g.countedOn.Store(new(map[string]bool))
+	g.Reconfigure(config.Settings)
+	config.Cluster.OnPlaced(g.clocks.placed)
+	return g
+}
+
+// Reconfigure changes the settings from the next verdict on.
+func (g *Guard) Reconfigure(settings config.Guard) { g.settings.Store(&settings) }
+
+func (g *Guard) mode() config.Mode {
+	if g.config.Paused() {
+		return config.Disabled
+	}
+	return g.settings.Load().Mode
+}
+
+// Run keeps the view and the clocks current between verdicts, until the context ends.
+func (g *Guard) Run(ctx context.Context) {
+	ticker := time.NewTicker(tickEvery)
+	defer ticker.Stop()
+	for {
+		if err := g.inView(ctx, func(*judge) {}); err != nil && !errors.Is(err, errStale) && ctx.Err() == nil {
+			g.config.Log.Error("the guard cannot follow the cluster", "error", err)
+		}
+		g.teller.forget(time.Now())
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+	}
+}
+
+// Review returns the pools of the options that the autoscaler may choose from.
+// It may modify the request.
+func (g *Guard) Review(ctx context.Context, request Request) []string {
+	started, mode := time.Now(), g.mode()
+	loop := g.budget.open()
+	var v verdict
+	if mode != config.Disabled {
+		var err error
+		if v, err = g.decide(ctx, request); err != nil {
+			g.teller.failedOpen(err)
+		} else {
+			g.teller.tell(request, v, mode, g.config.ExpanderOnly, time.Since(started))
+		}
+	}
+
+	enforced := mode == config.Enforce && v.rulings != nil
+	if enforced {
+		g.budget.decide(loop, v.rulings)
+	}
+	var pools []string
+	for i, option := range request.Options {
+		if enforced && v.rulings[i].vetoed() {
+			continue
+		}
+		pools = append(pools, option.Pool)
+		if g.config.ExpanderOnly {
+			// Nobody will tell us of the order, and the next verdict must count it.
+			g.config.Pools.Hasten(option.Pool)
+		}
+	}
+	return pools
+}
+
+// The causes of failing open, besides a spent time budget and any other error.
+var (
+	errStale = errors.New("the view of the cluster is stale")
+	errPanic = errors.New("panic")
+)
+
+func (g *Guard) decide(ctx context.Context, request Request) (verdict, error) {
+	deadline := time.Now().Add(timeBudget)
+	if callers, has := ctx.Deadline(); has && callers.Add(-replyMargin).Before(deadline) {
+		deadline = callers.Add(-replyMargin)
+	}
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+
+	unbound, err := g.catchUp(ctx, request)
+	if err != nil {
+		return verdict{}, err
+	}
+	var v verdict
+	if err := g.inView(ctx, func(j *judge) { v = j.decide(request, unbound) }); err != nil {
+		return verdict{}, err
+	}
+	return v, nil
+}
+
+// inView brings the clocks up to date, and then calls use, all on one frozen view.
+func (g *Guard) inView(ctx context.Context, use func(*judge)) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%w: %v\n%s", errPanic, cause, debug.Stack())
+		}
+	}()
+	return g.config.Scheduler.View(ctx, func(view *fit.View) error {
+		now := time.Now()
+		defer func() { g.countedOn.Store(new(g.clocks.countedOn(now))) }()
+		if err := g.config.Cluster.Stale(); err != nil {
+			return fmt.Errorf("%w: %w", errStale, err)
+		}
+		g.clocks.sweep(view, now)
+		pools := g.config.Pools.Snapshot()
+		use(&judge{
+			view: view, now: now, maxHold: g.settings.Load().MaxHold, clocks: g.clocks,
+			pools: pools, templates: g.config.Templates, credits: g.credits,
+			arrivals: g.credits.observe(pools, g.config.Templates, view, now),
+		})
+		return nil
+	})
+}
+
+// CountsOn reports whether a pod is being held for the node, which must then stay.
+func (g *Guard) CountsOn(providerID string) bool {
+	return (*g.countedOn.Load())[providerID] && g.mode() == config.Enforce
+}
+
+// Refreshed marks the start of one of the autoscaler's loops, which ends the last verdict.
+func (g *Guard) Refreshed() { g.budget.refresh() }
+
+// Trim returns how much of an increase above the pool's minimum is needed.
+func (g *Guard) Trim(p *pool.Pool, delta int) int {
+	mode := g.mode()
+	if mode == config.Disabled {
+		return delta
+	}
+	granted, bypass := g.budget.spend(p.ID, delta)
+	if bypass != "" {
+		g.wiring.note(bypass, time.Now())
+		g.metrics.bypassed.WithLabelValues(string(bypass)).Inc()
+		g.config.Log.Error("a pool grew without the guard's consent", "pool", p.Name, "nodes", delta, "cause", bypass, "fix", bypass.advice())
+	}
+	if mode != config.Enforce {
+		return delta
+	}
+	return granted
+}

@@ -1,0 +1,127 @@
+package guard
+
+import (
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/fit"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+// judge reaches one verdict from one view, at one time.
+type judge struct {
+	view      *fit.View
+	now       time.Time
+	maxHold   time.Duration
+	clocks    *clocks
+	pools     *pool.Snapshot
+	templates Templates
+	credits   credits
+	arrivals  []*arrivals
+
+	// asked matches the request's pods. queue has every pod that wants room, in
+	// the order in which room is handed out.
+	asked []*claimant
+	queue []*claimant
+}
+
+func (j *judge) decide(request Request, unbound claimSet) verdict {
+	j.enlist(request.Pods)
+	for _, c := range j.queue {
+		j.checkClaims(c, unbound)
+	}
+	j.seatOnExisting()
+	j.seatOnArrivals()
+
+	offers := make([]*offer, len(request.Options))
+	for i, option := range request.Options {
+		offers[i] = j.newOffer(option)
+		j.awaitProbe(offers[i])
+	}
+	v := verdict{holds: make([]hold, len(j.asked))}
+	for i, c := range j.asked {
+		v.holds[i] = c.hold
+		if ranOut := c.watch.record(c.hold, j.now); ranOut != "" {
+			v.expired = append(v.expired, ranOut)
+		}
+	}
+	for _, o := range offers {
+		v.rulings = append(v.rulings, j.weigh(o, v.holds))
+	}
+	return v
+}
+
+// checkClaims holds a pod whose volume is on its way, and keeps one from being
+// held if the filters cannot vouch for its volumes.
+func (j *judge) checkClaims(c *claimant, unbound claimSet) {
+	key, doubtful := clockKey{reason: VolumePending}, false
+	for _, name := range cluster.ClaimNames(c.Pod.Pod) {
+		state := j.view.Claim(c.Namespace, name)
+		confirmed := c.watch == nil || unbound.Has(types.NamespacedName{Namespace: c.Namespace, Name: name})
+		if awaitsVolume(state) && confirmed && j.mayHold(c, key, j.maxHold) {
+			c.hold = hold{reason: VolumePending, subject: name, until: c.watch.run(key, j.maxHold, j.now)}
+			return
+		}
+		doubtful = doubtful || state != fit.Bound && state != fit.OnDemand
+	}
+	c.insists = c.insists || doubtful && c.watch != nil
+}
+
+func (j *judge) mayHold(c *claimant, key clockKey, bound time.Duration) bool {
+	return !c.insists && !c.watch.ranOut(key, bound, j.now)
+}
+
+func (j *judge) seatOnExisting() {
+	ending := map[string]bool{}
+	for _, p := range j.pools.Pools() {
+		for _, instance := range p.Instances {
+			if instance.State == cloud.Deleting {
+				ending[instance.ID] = true
+			}
+		}
+	}
+	shelf := fit.NewShelf()
+	for node := range j.view.Nodes() {
+		if node.Usable() && (len(ending) == 0 || !ending[node.Spec.ProviderID]) {
+			shelf.Add(node)
+		}
+	}
+
+	key := clockKey{reason: FitsExistingNode}
+	for _, c := range j.queue {
+		if c.watch.ranOut(key, j.maxHold, j.now) {
+			continue
+		}
+		node := j.view.Seat(c.Pod, shelf)
+		if c.seated = node != nil; c.seated && !c.insists && c.hold.reason == "" {
+			c.hold = hold{reason: FitsExistingNode, subject: node.Name, instance: node.Spec.ProviderID, until: c.watch.run(key, j.maxHold, j.now)}
+		}
+	}
+}
+
+func (j *judge) seatOnArrivals() {
+	standing := slices.DeleteFunc(slices.Clone(j.queue), func(c *claimant) bool { return c.seated || c.hold.reason != "" })
+	if !slices.ContainsFunc(standing, (*claimant).needy) {
+		return
+	}
+	tiers := j.expectArrivals()
+	for _, c := range standing {
+		// A pod that the scheduler left pending on ready nodes will fare no better on young ones.
+		stuck := c.watch.ranOut(clockKey{reason: FitsExistingNode}, j.maxHold, j.now)
+		for _, t := range tiers {
+			if stuck && t.reason == FitsWarmingNode || c.watch.ranOut(t.clockKey(), t.warmUp, j.now) {
+				continue
+			}
+			if node := j.view.Seat(c.Pod, t.shelf); node != nil {
+				if !c.insists {
+					c.hold = t.holdOn(node, c.watch.run(t.clockKey(), t.warmUp, j.now))
+				}
+				break
+			}
+		}
+	}
+}

@@ -1,0 +1,180 @@
+package guard
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeweir/nodeweir/internal/fit"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+// offer is an option, with its node as true as is known.
+type offer struct {
+	Option
+	name string
+	// node is nil if nothing is known of it.
+	node    *corev1.Node
+	daemons []*fit.Pod
+	sibling string
+	// floor is the least that node may turn out to be, while that is in doubt.
+	floor *corev1.Node
+	// probe is set while a node that will end that doubt is on its way.
+	probe *arrivals
+
+	shapes map[shapeKey]fit.Shape
+}
+
+type shapeKey struct {
+	node     *corev1.Node
+	priority int32
+}
+
+func (j *judge) newOffer(option Option) *offer {
+	o := &offer{Option: option, name: option.Pool, shapes: map[shapeKey]fit.Shape{}}
+	p, managed := j.pools.Get(option.Pool)
+	if option.Template != nil {
+		o.node = option.Template.DeepCopy()
+	} else if managed {
+		o.node, _ = j.templates.Node(p)
+	}
+	if o.node == nil || len(o.node.Status.Allocatable) == 0 {
+		o.node = nil
+		return o
+	}
+	o.node = named(o.node, "offered")
+	if managed {
+		o.name = p.Name
+		j.templates.Correct(p, o.node)
+		_, o.sibling, _ = j.templates.Settled(p)
+		o.floor = j.floorOf(p, o.node)
+	}
+	if i := slices.IndexFunc(j.arrivals, func(a *arrivals) bool { return a.pool == p }); i >= 0 {
+		o.probe = j.arrivals[i]
+	}
+	o.daemons = j.view.DaemonPods(o.node)
+	return o
+}
+
+// floorOf is nil unless the node's size is an estimate that one real node would replace.
+func (j *judge) floorOf(p *pool.Pool, node *corev1.Node) *corev1.Node {
+	untraceable := func(instance cloud.Instance) bool {
+		return instance.State == cloud.Running && instance.LaunchConfig == ""
+	}
+	if p.Machine == nil || p.Machine.Mixed || j.templates.Learned(p) || j.credits[p.ID].expired || slices.ContainsFunc(p.Instances, untraceable) {
+		return nil
+	}
+	floor := node.DeepCopy()
+	for name, least := range p.Machine.Floor {
+		if _, declared := p.Settings.Template.Allocatable[name]; !declared && least.Cmp(node.Status.Allocatable[name]) < 0 {
+			floor.Status.Allocatable[name] = least
+		}
+	}
+	return floor
+}
+
+// misfit says why the pod is certain not to fit an empty node of the offer's.
+func (j *judge) misfit(c *claimant, o *offer, node *corev1.Node) error {
+	key := shapeKey{node, c.Priority()}
+	shape, known := o.shapes[key]
+	if !known {
+		// The pod would preempt the DaemonSet pods that it outranks.
+		shape = fit.NewShape(node, slices.DeleteFunc(slices.Clone(o.daemons), func(daemon *fit.Pod) bool { return daemon.Priority() < key.priority }))
+		o.shapes[key] = shape
+	}
+	return j.view.Misfit(c.Pod, shape)
+}
+
+// borderline reports whether only a real node can tell if the pod fits the offer.
+func (j *judge) borderline(c *claimant, o *offer) bool {
+	return o.floor != nil && j.misfit(c, o, o.floor) != nil && j.misfit(c, o, o.node) == nil &&
+		(o.probe == nil && !c.insists || o.probe != nil && j.mayHold(c, o.probe.clockKey(), o.probe.warmUp))
+}
+
+func (j *judge) awaitProbe(o *offer) {
+	if o.probe == nil || o.floor == nil {
+		return
+	}
+	for _, i := range o.Pods {
+		if c := j.asked[i]; c.needy() && c.Pod != nil && j.borderline(c, o) {
+			limit := c.watch.run(o.probe.clockKey(), o.probe.warmUp, j.now)
+			c.hold = hold{reason: AwaitingProbe, pool: o.name, until: earliest(limit, o.probe.until)}
+		}
+	}
+}
+
+// weigh counts the nodes that the needy pods want of an offer, and notes in
+// holds the pods that it was wrongly meant for.
+func (j *judge) weigh(o *offer, holds []hold) ruling {
+	whole := ruling{Option: o.Option, needed: o.Nodes}
+	meantFor := make(map[*claimant]int, len(o.Pods))
+	for _, i := range o.Pods {
+		if j.asked[i].unjudged() {
+			return whole
+		}
+		meantFor[j.asked[i]] = i
+	}
+	if o.node == nil {
+		if len(o.Pods) == 0 || slices.ContainsFunc(j.queue, (*claimant).needy) {
+			return whole
+		}
+		return ruling{Option: o.Option}
+	}
+
+	var sure []*claimant
+	upheld, probes := 0, 0
+	for _, c := range j.queue {
+		if !c.needy() {
+			continue
+		}
+		i, own := meantFor[c]
+		if objection := j.misfit(c, o, o.node); objection != nil && (!own || !optsOut(c.Pod.Pod)) {
+			if own && holds[i].reason == "" {
+				holds[i] = hold{reason: NeverFits, subject: objection.Error(), pool: o.name}
+			}
+		} else if j.borderline(c, o) {
+			probes = 1
+		} else if sure = append(sure, c); own {
+			upheld++
+		}
+	}
+	// The autoscaler's count stands unless the guard knows something against it.
+	if upheld == len(meantFor) {
+		return whole
+	}
+	if o.probe != nil {
+		probes = 0
+	}
+	return ruling{
+		Option: o.Option,
+		needed: min(max(j.pack(sure, o, meantFor), probes), o.Nodes),
+		spread: slices.ContainsFunc(sure, func(c *claimant) bool { return c.Topological() }),
+	}
+}
+
+// pack counts the offer's nodes that the pods fill, up to the number offered.
+func (j *judge) pack(pods []*claimant, o *offer, meantFor map[*claimant]int) int {
+	used, unplaced := map[*fit.Node]bool{}, 0
+	j.view.Try(func() {
+		shelf := fit.NewShelf()
+		for _, c := range pods {
+			node := j.view.Seat(c.Pod, shelf)
+			if node == nil && len(used) == shelf.Len() {
+				shelf.Add(j.view.Suppose(named(o.node, fmt.Sprint("offered-", shelf.Len())), o.daemons, o.sibling))
+				node = j.view.Seat(c.Pod, shelf)
+			}
+			if node != nil {
+				used[node] = true
+			} else if _, own := meantFor[c]; own {
+				// The autoscaler found a way, and nothing certain speaks against it.
+				unplaced++
+			}
+			if len(used)+unplaced >= o.Nodes {
+				return
+			}
+		}
+	})
+	return len(used) + unplaced
+}
