@@ -55,12 +55,13 @@ func Accelerators() cloud.Accelerators {
 	}
 }
 
-// lookUp returns the group as last reported, and asks for it if it never was.
-func (c *Cloud) lookUp(ctx context.Context, id string) (*mig, error) {
-	if m := c.recall(id); m != nil {
+// lookUp returns the details behind g. It asks again if a slow listing has
+// since replaced them with older ones.
+func (c *Cloud) lookUp(ctx context.Context, g cloud.Group) (*mig, error) {
+	if m := c.recall(g.ID); m != nil && m.machineRevision() == g.MachineRevision {
 		return m, nil
 	}
-	return c.read(ctx, id)
+	return c.read(ctx, g.ID)
 }
 
 func (c *Cloud) recall(id string) *mig {

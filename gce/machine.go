@@ -41,7 +41,7 @@ type recipe struct {
 // Machine describes the smallest of the VMs that the group's versions and
 // flexibility policy may create.
 func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.Machine, error) {
-	m, err := c.lookUp(ctx, g.ID)
+	m, err := c.lookUp(ctx, g)
 	if err != nil {
 		return cloud.Machine{}, err
 	}

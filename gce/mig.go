@@ -54,9 +54,9 @@ func (m *mig) group() cloud.Group {
 		Max:             m.limit(),
 		Target:          int(spec.TargetSize),
 		Busy:            !spec.Status.IsStable,
-		Revision:        cloud.Fingerprint(fmt.Sprint(spec.Id, spec.Fingerprint, spec.TargetSize, spec.TargetStoppedSize, spec.TargetSuspendedSize, *spec.CurrentActions, spec.Status.IsStable, spec.Status.AllInstancesConfig.Effective)),
+		Revision:        m.revision(),
 		LaunchConfig:    m.launchConfig(templates[0]),
-		MachineRevision: cloud.Fingerprint(slices.Concat(templates, m.zones(), m.overrides())...),
+		MachineRevision: m.machineRevision(),
 		Refusal:         m.refusal(),
 	}
 	// An empty group needs no second call to say so.
@@ -68,6 +68,17 @@ func (m *mig) group() cloud.Group {
 		g.Warnings = append(g.Warnings, "the group creates instances in bulk: an increase waits until all of it can be delivered")
 	}
 	return g
+}
+
+func (m *mig) revision() string {
+	spec := m.spec
+	return cloud.Fingerprint(spec.Fingerprint, fmt.Sprint(
+		spec.Id, spec.TargetSize, spec.TargetStoppedSize, spec.TargetSuspendedSize,
+		*spec.CurrentActions, spec.Status.IsStable, spec.Status.AllInstancesConfig.Effective))
+}
+
+func (m *mig) machineRevision() string {
+	return cloud.Fingerprint(slices.Concat(m.templates(), m.zones(), m.overrides())...)
 }
 
 // limit is the most instances that Compute Engine lets the group hold.

@@ -18,7 +18,7 @@ const batchSize = 1000
 // Grow prefers createInstances, which is relative and so cannot undo another
 // writer's change, to resize, which is absolute.
 func (c *Cloud) Grow(ctx context.Context, g cloud.Group, delta int) error {
-	m, err := c.lookUp(ctx, g.ID)
+	m, err := c.lookUp(ctx, g)
 	if err != nil {
 		return err
 	}
@@ -53,7 +53,7 @@ func newNames(base string, members []cloud.Instance, n int) []string {
 // Delete refuses an instance that g does not list, and passes over any that has
 // begun to leave since.
 func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string) error {
-	m, err := c.lookUp(ctx, g.ID)
+	m, err := c.lookUp(ctx, g)
 	if err != nil {
 		return err
 	}
@@ -108,7 +108,7 @@ func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
 	if !g.HasInstances || g.Live() > 0 {
 		return fmt.Errorf("%w: only %d of the %d instances to cancel in %s can be named yet, and a resize could end a running machine", cloud.ErrRejected, len(orders), n, g.Name)
 	}
-	m, err := c.lookUp(ctx, g.ID)
+	m, err := c.lookUp(ctx, g)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,10 @@
+# gcloud iam roles create nodeweirReadOnly --project=PROJECT --file=gce-role-read-only.yaml
+title: nodeweir, read-only
+description: Reads managed instance groups, for --expander-only and for previewing a config.
+stage: GA
+includedPermissions:
+  - compute.autoscalers.get # only for groups that have a GCE autoscaler attached
+  - compute.instanceGroupManagers.get
+  - compute.instanceGroupManagers.list
+  - compute.instanceTemplates.get
+  - compute.machineTypes.get

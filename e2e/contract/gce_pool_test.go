@@ -1,0 +1,312 @@
+package contract
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"path"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/api/compute/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeweir/nodeweir/aws"
+	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
+	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
+	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
+	"github.com/nodeweir/nodeweir/provider"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/template"
+)
+
+// gcePools is the provider as the autoscaler sees it. Nothing polls: a test
+// calls relist where a minute would pass.
+type gcePools struct {
+	*pool.Store
+	server *provider.Server
+	t      *testing.T
+}
+
+type computedTemplates struct{}
+
+func (computedTemplates) Node(p *pool.Pool) (*corev1.Node, error) { return template.Computed(p) }
+
+func (s gceSubject) pools(t *testing.T, others ...cloud.Cloud) gcePools {
+	t.Helper()
+	store := pool.New(pool.Config{Clouds: append(others, s.Cloud)})
+	p := gcePools{store, provider.NewServer(provider.Config{Pools: store, Templates: computedTemplates{}}), t}
+	p.relist()
+	return p
+}
+
+func (p gcePools) relist() {
+	p.t.Helper()
+	noError(p.t, p.Load(p.t.Context()))
+}
+
+func (p gcePools) pool(id string) *pool.Pool {
+	p.t.Helper()
+	found, err := p.Find(id)
+	noError(p.t, err)
+	return found
+}
+
+func (p gcePools) ownerOf(providerID string) string {
+	p.t.Helper()
+	reply, err := p.server.NodeGroupForNode(p.t.Context(), &externalgrpc.NodeGroupForNodeRequest{Node: &externalgrpc.ExternalGrpcNode{ProviderID: providerID}})
+	noError(p.t, err)
+	return reply.GetNodeGroup().GetId()
+}
+
+// soldOut returns the instances that the autoscaler is told have run into a stock-out.
+func (p gcePools) soldOut(id string) []string {
+	p.t.Helper()
+	reply, err := p.server.NodeGroupNodes(p.t.Context(), &externalgrpc.NodeGroupNodesRequest{Id: id})
+	noError(p.t, err)
+	var ids []string
+	for _, instance := range reply.GetInstances() {
+		if info := instance.GetStatus().GetErrorInfo(); info.GetErrorCode() == "RESOURCE_POOL_EXHAUSTED" && info.GetInstanceErrorClass() == 1 {
+			ids = append(ids, instance.GetId())
+		}
+	}
+	return ids
+}
+
+func wantRunning(t *testing.T, account sim.Cloud, name string, want int) {
+	t.Helper()
+	if g := account.Fleet().Group(name); g.Count(sim.Running) != want || g.Target() != want || len(g.Victims) > 0 {
+		t.Fatalf("%s runs %d of %d with victims %v, want %d", name, g.Count(sim.Running), g.Target(), g.Victims, want)
+	}
+}
+
+// kubernetes/autoscaler#1003
+func TestGCERegionalGroupIsManagedUnlessItRedistributes(t *testing.T) {
+	s := startGCE(t)
+	id := s.addGroup(sim.Spec{Name: "regional", Zones: twoZones})
+	byDefault := s.with(managed(func(m *compute.InstanceGroupManager) { m.UpdatePolicy = nil })).addGroup(sim.Spec{Name: "by-default", Zones: twoZones})
+	p := s.pools(t)
+
+	noError(t, p.Increase(t.Context(), id, 2))
+	inB := s.sim.Node(s.sim.Fleet().Group("regional").Instances[1]).Spec.ProviderID
+	if p.relist(); p.ownerOf(inB) != id || !strings.Contains(inB, "us-central1-b") {
+		t.Fatalf("%s is in pool %q", inB, p.ownerOf(inB))
+	}
+	noError(t, p.Delete(t.Context(), id, []string{inB}))
+	wantRunning(t, s.sim, "regional", 1)
+
+	if err := p.Increase(t.Context(), byDefault, 1); err == nil || !strings.Contains(err.Error(), "proactive redistribution") {
+		t.Errorf("got %v, want a refusal with the reason", err)
+	}
+}
+
+// kubernetes/autoscaler#7396
+func TestGCETemplateNodeFollowsAMoveToARegionalTemplate(t *testing.T) {
+	s := startGCE(t)
+	id := s.addGroup(sim.Spec{Name: "workers", Size: 1})
+	p := s.pools(t)
+
+	// It has the name of the global one that it replaces.
+	moved := s.project.AddTemplate("regions/"+gcesim.Region, "workers-v1", bare("e2-standard-8"))
+	s.project.Customize("workers", managed(func(m *compute.InstanceGroupManager) { m.Versions[0].InstanceTemplate = moved }))
+	p.relist()
+	node, err := template.Computed(p.pool(id))
+	if noError(t, err); node.Status.Capacity.Cpu().Value() != 8 || node.Labels[corev1.LabelInstanceTypeStable] != "e2-standard-8" {
+		t.Errorf("got capacity %v and labels %v", node.Status.Capacity, node.Labels)
+	}
+}
+
+// kubernetes/autoscaler#2281
+func TestGCEAbandonedVMIsInNoPool(t *testing.T) {
+	s := startGCE(t)
+	id := s.addGroup(sim.Spec{Name: "workers", Size: 2})
+	p := s.pools(t)
+	abandoned := p.pool(id).Instances[0].ID
+
+	s.sim.Fleet().Update("workers", func(g *sim.Group) { g.Abandon(path.Base(abandoned)) })
+	if p.relist(); p.ownerOf(abandoned) != "" {
+		t.Errorf("the VM is still in pool %s", p.ownerOf(abandoned))
+	}
+	noError(t, p.Increase(t.Context(), id, 2))
+	wantRunning(t, s.sim, "workers", 3)
+}
+
+// kubernetes/autoscaler#5853
+func TestGCEOneFailingZoneStopsNoOther(t *testing.T) {
+	s := startGCE(t)
+	ids := map[string]string{}
+	for _, zone := range []string{"a", "b", "c"} {
+		ids[zone] = s.addGroup(sim.Spec{Name: "in-" + zone, Zones: []string{zone}, Size: 2})
+	}
+	p := s.pools(t)
+
+	s.project.Behave(gcesim.Behaviour{Unreachable: []string{"us-central1-b"}})
+	for _, zone := range []string{"a", "c"} {
+		p.relist()
+		noError(t, p.Increase(t.Context(), ids[zone], 1))
+		wantRunning(t, s.sim, "in-"+zone, 3)
+		if b := p.pool(ids["b"]); b.Target != 2 || len(b.Instances) != 2 || len(b.Faults) == 0 {
+			t.Fatalf("the failing zone's pool is %+v", b)
+		}
+	}
+
+	s.project.Behave(gcesim.Behaviour{})
+	if p.relist(); len(p.pool(ids["b"]).Faults) > 0 {
+		t.Errorf("the faults %v outlived the outage", p.pool(ids["b"]).Faults)
+	}
+}
+
+// kubernetes/autoscaler#4225
+func TestGCEInstancesResolveWhateverTheirBaseName(t *testing.T) {
+	s := startGCE(t)
+	ids := map[string]string{}
+	for name, base := range map[string]string{"general": "pool", "pool": "pool-gpu", "twin": "pool-gpu-x"} {
+		ids[name] = s.with(managed(func(m *compute.InstanceGroupManager) { m.BaseInstanceName = base })).addGroup(sim.Spec{Name: name})
+	}
+	p := s.pools(t)
+	for _, id := range ids {
+		noError(t, p.Increase(t.Context(), id, 2))
+	}
+	p.relist()
+	for name, id := range ids {
+		wantRunning(t, s.sim, name, 2)
+		for _, instance := range s.sim.Fleet().Group(name).Instances {
+			if owner := p.ownerOf(s.sim.Node(instance).Spec.ProviderID); owner != id || !strings.HasPrefix(instance.Name, "pool-") {
+				t.Errorf("%s of %s is in pool %q", instance.Name, name, owner)
+			}
+		}
+	}
+}
+
+// kubernetes/autoscaler#2557
+func TestGCESpotVMThatCannotBeRecreated(t *testing.T) {
+	s := startGCE(t)
+	s.addGroup(sim.Spec{Name: "on-demand"})
+	id := s.addGroup(sim.Spec{Name: "spot", Spot: true, Size: 2})
+	p := s.pools(t)
+	lost := p.pool(id).Instances[0].ID
+
+	s.project.Customize("spot", gcesim.Group{Member: func(member *compute.ManagedInstance) {
+		if member.LastAttempt != nil {
+			member.CurrentAction, member.InstanceStatus = "RECREATING", "TERMINATED"
+		}
+	}})
+	s.sim.Fleet().Update("spot", func(g *sim.Group) { g.Failure, g.Find(path.Base(lost)).Phase = &sim.Failure{}, sim.Ordered })
+	p.relist()
+	if failed := p.soldOut(id); len(failed) != 1 || failed[0] != lost {
+		t.Fatalf("%v are reported as failed, want %s", failed, lost)
+	}
+	noError(t, p.Delete(t.Context(), id, []string{lost}))
+	wantRunning(t, s.sim, "spot", 1)
+
+	s.sim.Fleet().Update("spot", func(g *sim.Group) { g.Failure = nil })
+	noError(t, p.Increase(t.Context(), id, 2))
+	wantRunning(t, s.sim, "spot", 3)
+}
+
+func TestGCESoldOutZoneIsReportedAtTheFirstRead(t *testing.T) {
+	s := startGCE(t)
+	soldOut, spare := s.addGroup(sim.Spec{Name: "in-a"}), s.addGroup(sim.Spec{Name: "in-b", Zones: []string{"b"}})
+	s.sim.Fleet().Update("in-a", func(g *sim.Group) { g.Failure = &sim.Failure{} })
+	p := s.pools(t)
+
+	noError(t, p.Increase(t.Context(), soldOut, 3))
+	p.relist()
+	noError(t, p.Delete(t.Context(), soldOut, p.soldOut(soldOut)))
+	wantRunning(t, s.sim, "in-a", 0)
+	noError(t, p.Increase(t.Context(), spare, 3))
+	wantRunning(t, s.sim, "in-b", 3)
+}
+
+func TestGCEOperationOutlivesTheCaller(t *testing.T) {
+	s := startGCE(t)
+	id := s.addGroup(sim.Spec{Name: "workers"})
+	p := s.pools(t)
+
+	s.project.Behave(gcesim.Behaviour{OperationDelay: 300 * time.Millisecond})
+	caller, leave := context.WithCancel(t.Context())
+	defer leave()
+	s.sim.Faults().Inject(sim.Fault{Match: sim.Operation("zoneOperations.wait"), Before: leave})
+	noError(t, p.Increase(caller, id, 2))
+
+	// A pool's writes take turns, so this one waits for the end of the first.
+	noError(t, p.Increase(t.Context(), id, 1))
+	wantRunning(t, s.sim, "workers", 3)
+	s.wantWrites(t, "createInstances", "createInstances")
+}
+
+func TestGCEQuietGroupsCostOneListing(t *testing.T) {
+	s := startGCE(t)
+	for i := range 50 {
+		s.addGroup(sim.Spec{Name: fmt.Sprintf("group-%d", i), Size: i % 3})
+	}
+	p := s.pools(t)
+	cost := func() int {
+		before := s.sim.Faults().Calls(nil)
+		p.relist()
+		return s.sim.Faults().Calls(nil) - before
+	}
+
+	for range 3 {
+		if calls := cost(); calls != 1 {
+			t.Fatalf("a quiet minute took %d calls", calls)
+		}
+	}
+	s.sim.Fleet().Update("group-1", func(g *sim.Group) { g.Resize(4) })
+	if calls := cost(); calls != 3 {
+		t.Errorf("a change to one group took %d calls, want the listing, the group and its instances", calls)
+	}
+}
+
+func TestGCEAndAWSPoolsAreServedTogether(t *testing.T) {
+	s, account := startGCE(t), awssim.New()
+	t.Cleanup(account.Close)
+	setAWSEnv(t, account.Env())
+	groups, err := aws.New(t.Context(), *account.Config().AWS, slog.New(slog.DiscardHandler))
+	noError(t, err)
+	spec := sim.Spec{Name: "workers", Max: 5}
+	ids := map[sim.Cloud]string{account: account.AddGroup(spec), s.sim: s.addGroup(spec)}
+	p := s.pools(t, groups)
+
+	for account, id := range ids {
+		noError(t, p.Increase(t.Context(), id, 2))
+		p.relist()
+		node := account.Node(account.Fleet().Group("workers").Instances[0]).Spec.ProviderID
+		if owner := p.ownerOf(node); owner != id {
+			t.Errorf("%s is in pool %q, want %s", node, owner, id)
+		}
+		noError(t, p.Delete(t.Context(), id, []string{node}))
+	}
+	for account := range ids {
+		wantRunning(t, account, "workers", 1)
+	}
+}
+
+// BenchmarkGCELoad500Groups is the time to be ready to serve, when each group
+// has its own template and each call takes 100 ms.
+func BenchmarkGCELoad500Groups(b *testing.B) {
+	const groups = 500
+	s := startGCE(b)
+	for i := range groups {
+		s.addGroup(sim.Spec{Name: fmt.Sprintf("group-%d", i), Size: 10, Zones: []string{string(rune('a' + i%3))}})
+	}
+	s.sim.Faults().Inject(sim.Fault{Delay: 100 * time.Millisecond})
+
+	for b.Loop() {
+		store := pool.New(pool.Config{Clouds: []cloud.Cloud{s.selecting(b, *s.project.Config().GCE).Cloud}})
+		err := store.Load(b.Context())
+		ready := 0
+		for _, p := range store.Snapshot().Pools() {
+			if p.Machine != nil && len(p.Instances) == 10 {
+				ready++
+			}
+		}
+		if err != nil || ready != groups {
+			b.Fatalf("%d pools are ready: %v", ready, err)
+		}
+	}
+	b.ReportMetric(float64(s.sim.Faults().Calls(nil))/float64(b.N), "calls/op")
+}
