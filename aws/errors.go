@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
 	"github.com/aws/smithy-go"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
@@ -15,6 +16,7 @@ import (
 
 // readError names the IAM action that failed and, where AWS said, the kind of failure.
 func readError(action string, err error) error {
+	action = failedAction(action, err)
 	var answer smithy.APIError
 	if errors.As(err, &answer) {
 		if kind := refusalKind(answer, err); kind != nil {
@@ -55,4 +57,14 @@ func refusalKind(answer smithy.APIError, err error) error {
 		return cloud.ErrNotFound
 	}
 	return cloud.ErrRejected
+}
+
+// failedAction is the action given, unless the call never got its credentials.
+func failedAction(action string, err error) string {
+	for call := (*smithy.OperationError)(nil); errors.As(err, &call); err = call.Err {
+		if call.ServiceID == sts.ServiceID {
+			return "sts:" + call.OperationName
+		}
+	}
+	return action
 }

@@ -53,8 +53,8 @@ func (o *optionalActions) try(action optionalAction, call func() error) (permitt
 	if err = call(); err == nil {
 		return true, nil
 	}
-	if err = readError(action.name, err); !errors.Is(err, cloud.ErrForbidden) {
-		return true, err
+	if failure := readError(action.name, err); !errors.Is(failure, cloud.ErrForbidden) || failedAction(action.name, err) != action.name {
+		return true, failure
 	}
 
 	o.mu.Lock()

@@ -49,9 +49,8 @@ func (c *catalog) recipe(ctx context.Context, group string, s source) (recipe, e
 	if err != nil {
 		return recipe{}, err
 	}
-	if !s.isAlias() {
-		c.recipes.store(s, r)
-	}
+	s.Version = r.source.Version
+	c.recipes.store(s, r)
 	return r, nil
 }
 

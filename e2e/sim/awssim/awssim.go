@@ -134,6 +134,7 @@ func (c *Cloud) Env() []string {
 		"AWS_SECRET_ACCESS_KEY=simulated",
 		"AWS_SESSION_TOKEN=",
 		"AWS_PROFILE=",
+		"AWS_CA_BUNDLE=",
 		"AWS_REGION=" + Region,
 		"AWS_ENDPOINT_URL=" + c.endpoint,
 		"AWS_EC2_METADATA_DISABLED=true",
