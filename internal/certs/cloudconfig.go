@@ -12,6 +12,7 @@ const CloudConfig = "cloud-config.yaml"
 
 type cloudConfig struct {
 	Address string `json:"address"`
+	Timeout string `json:"grpc_timeout"`
 	// With no Cert, the autoscaler dials without TLS.
 	Cert   string `json:"cert,omitempty"`
 	Key    string `json:"key,omitempty"`
@@ -20,7 +21,8 @@ type cloudConfig struct {
 
 // WriteCloudConfig tells the autoscaler how to reach the provider at address.
 func (s *Store) WriteCloudConfig(address string) error {
-	config := cloudConfig{Address: address}
+	// A cloud may take longer over a write than the default of 5 s. Reads never wait.
+	config := cloudConfig{Address: address, Timeout: "30s"}
 	if s.config.Client {
 		dir, err := filepath.Abs(s.config.Dir)
 		if err != nil {

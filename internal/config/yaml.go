@@ -14,8 +14,12 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// maxValues bounds the work that aliases can make of a small file.
-const maxValues = 200_000
+const (
+	// maxValues bounds the work that aliases can make of a small file.
+	maxValues = 200_000
+	// bytesPerValue makes a long text count as several values.
+	bytesPerValue = 64
+)
 
 // A document is a file being read. It is walked by hand, where a decoder would
 // stop at the first bad value and could not say which field held it.
@@ -86,12 +90,9 @@ func (v value) fail(format string, args ...any) {
 
 func (v value) null() bool { return v.node.Kind == yaml.ScalarNode && v.node.ShortTag() == "!!null" }
 
-// is checks the kind of v, and charges its children to the document's budget.
+// is checks the kind of v, and charges it to the document's budget.
 func (v value) is(kind yaml.Kind, expected string) bool {
-	if v.doc.exhausted() {
-		return false
-	}
-	if v.doc.visited += 1 + len(v.node.Content); v.doc.exhausted() {
+	if v.doc.visited += 1 + len(v.node.Content) + len(v.node.Value)/bytesPerValue; v.doc.exhausted() {
 		return false
 	}
 	if v.node.Kind != kind {

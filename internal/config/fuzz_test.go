@@ -1,0 +1,76 @@
+package config_test
+
+import (
+	"errors"
+	"slices"
+	"testing"
+
+	"github.com/nodeweir/nodeweir/internal/config"
+)
+
+func FuzzParse(f *testing.F) {
+	f.Add(everyKey(f))
+	f.Add(header + "pools: [&a {match: a, maxNodeAge: off}, {<<: *a, min: 1}]")
+	f.Fuzz(func(t *testing.T, text string) {
+		cfg, err := config.Parse("c.yaml", []byte(text))
+		checkOutcome(t, cfg, err)
+	})
+}
+
+func FuzzFlags(f *testing.F) {
+	f.Add("1:4:workers", "asg:tag=a,b=c")
+	f.Add("0:2:"+compute+"zones/us-east1-b/instanceGroups/gpu", "mig:namePrefix=w-,min=0,max=3")
+	f.Fuzz(func(t *testing.T, nodes, discovery string) {
+		cfg, err := config.Source{Nodes: []string{nodes}, Discovery: []string{discovery}}.Load()
+		checkOutcome(t, cfg, err)
+	})
+}
+
+// checkOutcome holds any input to one of two ends: problems that each have a
+// cause, or a config that the rest of nodeweir can take on trust.
+func checkOutcome(t *testing.T, cfg config.Config, err error) {
+	t.Helper()
+	if err != nil {
+		problems, _ := errors.AsType[config.Problems](err)
+		if len(problems) == 0 || problems[0].Source == "" || problems[0].Cause == "" {
+			t.Fatalf("unexplained error: %#v", err)
+		}
+		return
+	}
+	if len(cfg.Clouds) == 0 || cfg.Guard.Mode == "" || cfg.Guard.MaxHold <= 0 {
+		t.Fatalf("incomplete: %+v", cfg)
+	}
+	for _, c := range cfg.Clouds {
+		if !selectsByName(c) {
+			t.Fatalf("would select every group, or none: %+v %+v", c.AWS, c.GCE)
+		}
+	}
+	for _, rule := range cfg.Pools {
+		if rule.Match == "" || rule.Min != nil && (*rule.Min < 0 || rule.Max != nil && *rule.Min > *rule.Max) || rule.TargetUtilization > 1 {
+			t.Fatalf("unsound rule: %+v", rule)
+		}
+		windows := rule.Removals.Windows
+		for _, schedule := range rule.Schedules {
+			windows = append(windows, schedule.Window)
+		}
+		for _, w := range windows {
+			if w.Start == nil || w.Start.Location == nil || w.Duration <= 0 {
+				t.Fatalf("unsound window: %+v", w)
+			}
+		}
+	}
+}
+
+func selectsByName(c config.Cloud) bool {
+	var selectors []string
+	switch {
+	case c.AWS != nil && c.GCE == nil:
+		selectors = c.AWS.Names
+		for key := range c.AWS.Tags {
+			selectors = append(selectors, key)
+		}
+	case c.GCE != nil && c.AWS == nil:
+		selectors = slices.Concat(c.GCE.Names, c.GCE.NamePrefixes)
+	}
+	return len(selectors) > 0 && !slices.Contains(selectors, "")
+}
