@@ -2,12 +2,12 @@ package provider
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 const (
@@ -55,21 +55,20 @@ func standsIn(offered, wanted *corev1.Node) bool {
 			return false
 		}
 	}
-	for name, needed := range wanted.Status.Capacity {
-		has := offered.Status.Capacity[name]
-		sized := name == corev1.ResourceCPU || name == corev1.ResourceMemory
-		if sized && has.AsApproximateFloat64() < sizeTolerance*needed.AsApproximateFloat64() {
+	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
+		has, needed := offered.Status.Capacity[name], wanted.Status.Capacity[name]
+		if has.AsApproximateFloat64() < sizeTolerance*needed.AsApproximateFloat64() {
 			return false
 		}
 	}
-	return !lacksDevice(offered.Status.Capacity, wanted.Status.Capacity) &&
+	return !lacksDevice(offered, wanted) &&
 		!slices.ContainsFunc(offered.Spec.Taints, func(taint corev1.Taint) bool { return repelsBeyond(taint, wanted.Spec.Taints) })
 }
 
-// lacksDevice reports whether an extended resource that is expected is missing.
-func lacksDevice(actual, expected corev1.ResourceList) bool {
-	for name, quantity := range expected {
-		if has := actual[name]; strings.Contains(string(name), "/") && !quantity.IsZero() && has.IsZero() {
+// lacksDevice reports whether the model offers an extended resource that the node does not.
+func lacksDevice(node, model *corev1.Node) bool {
+	for name := range model.Status.Allocatable {
+		if template.IsDevice(name) && template.Offers(model, name) && !template.Offers(node, name) {
 			return true
 		}
 	}

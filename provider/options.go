@@ -118,7 +118,7 @@ func started(node, template *corev1.Node) bool {
 		}
 		ready = ready || holds && condition.Type == corev1.NodeReady
 	}
-	return ready && !lacksDevice(node.Status.Allocatable, template.Status.Allocatable) &&
+	return ready && !lacksDevice(node, template) &&
 		!slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
 			return taint.Key != deletionTaint && taint.Key != corev1.TaintNodeUnschedulable && repelsBeyond(taint, template.Spec.Taints)
 		})

@@ -2,14 +2,19 @@ package pool
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// lullReads is how often a cancellation reads the group in wait for a safe moment.
-const lullReads = 3
+const (
+	// lullReads is how often a cancellation reads the group in wait for a safe moment.
+	lullReads = 3
+	// maxDenials is how often the cloud may say no before a gap is taken to stay.
+	maxDenials = 4
+)
 
 // Decrease gives up at most n of the machines that a pool has ordered and not
 // received. It never ends a machine, and fails if there is nothing to give up.
@@ -37,29 +42,43 @@ type cancellation struct {
 	named map[string]bool
 }
 
-// cancel lowers the target of a pool that has just been read.
+// cancel lowers the target of a pool that has just been read. A cloud may
+// reject that because the group has moved on, which is worth a second look.
 func (s *Store) cancel(ctx context.Context, e *entry, c cancellation) error {
+	err := s.cancelOnce(ctx, e, c)
+	if errors.Is(err, cloud.ErrRejected) && s.reread(ctx, e) == nil {
+		return s.cancelOnce(ctx, e, c)
+	}
+	return err
+}
+
+func (s *Store) cancelOnce(ctx context.Context, e *entry, c cancellation) error {
 	g, n, err := s.awaitLull(ctx, e, c)
 	if n == 0 || err != nil {
 		return err
 	}
+	cancelled := n
 	err = s.send(ctx, e,
 		func(ctx context.Context) error { return e.cloud().Cancel(ctx, g, n) },
-		func(read cloud.Group) bool { return read.Target <= g.Target-n })
+		func(read cloud.Group) bool {
+			// A launch that landed meanwhile has kept its place in the target.
+			cancelled = min(n, max(0, g.Target-read.Target))
+			return cancelled > 0 || read.Unfulfilled() == 0
+		})
 	s.update(func() {
 		if err != nil {
 			e.noteDenial(err)
 			e.hasten(time.Now())
 			return
 		}
-		e.launches.withdraw(c.named, n)
-		e.wrote(-n, nil, time.Now())
+		e.launches.withdraw(c.named, cancelled)
+		e.wrote(-cancelled, nil, time.Now())
 		e.noteFloor()
 	})
 	if err != nil {
 		return fmt.Errorf("lowering the target of pool %q by %d: %w", e.id, n, err)
 	}
-	s.log.Info("orders cancelled", "pool", e.id, "count", n, "target", g.Target-n)
+	s.log.Info("orders cancelled", "pool", e.id, "count", cancelled, "target", g.Target-cancelled)
 	return nil
 }
 
@@ -126,7 +145,10 @@ func (e *entry) noteFloor() {
 
 // noteDenial marks a gap that the cloud will not close.
 func (e *entry) noteDenial(err error) {
-	if denied(err) && e.group.Unfulfilled() > 0 {
+	if !denied(err) {
+		return
+	}
+	if e.launches.denials++; e.launches.denials >= maxDenials {
 		e.launches.uncancellable, e.dirty = true, true
 	}
 }

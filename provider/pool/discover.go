@@ -108,7 +108,7 @@ func (s *Store) listAll(ctx context.Context, sources []*source) []listing {
 func (s *Store) discover(src *source, l listing, now time.Time) {
 	src.faults, src.listDue, s.reselected = nil, now.Add(listInterval), true
 	if l.err != nil {
-		src.listDue = now.Add(src.backoff.next())
+		src.listDue = now.Add(src.backoff.next(listInterval))
 	} else {
 		src.backoff = 0
 	}

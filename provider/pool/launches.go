@@ -35,7 +35,10 @@ type launches struct {
 	horizon time.Time
 
 	succeededAt, failingSince, failedAt time.Time
-	uncancellable                       bool
+
+	// denials counts the times that the cloud would not cancel the present gap.
+	denials       int
+	uncancellable bool
 }
 
 func (l *launches) observe(g cloud.Group, launched bool, now time.Time) {
@@ -49,7 +52,7 @@ func (l *launches) observe(g cloud.Group, launched bool, now time.Time) {
 	l.failure = nil
 	switch failure := g.LaunchError; {
 	case g.Unfulfilled() == 0:
-		l.horizon, l.uncancellable = later(l.horizon, now.Add(-clockSkew)), false
+		l.horizon, l.denials, l.uncancellable = later(l.horizon, now.Add(-clockSkew)), 0, false
 		if failure != nil {
 			l.horizon = later(l.horizon, failure.At)
 		}

@@ -74,7 +74,7 @@ func (e *entry) listed(g cloud.Group, began uint64, now time.Time) {
 		if g.Live() <= e.group.Live() {
 			g.LaunchError = e.group.LaunchError
 		}
-		e.asOf, e.schedule.sweepDue = began, time.Time{}
+		e.asOf, e.schedule.outline, e.schedule.sweepDue = began, outline{}, time.Time{}
 		e.observe(g, now)
 		if !e.unsettled() {
 			e.readFault, e.schedule.retryDue = nil, time.Time{}

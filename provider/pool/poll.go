@@ -66,14 +66,14 @@ func (s *Store) startListings(ctx context.Context, work *sync.WaitGroup, now tim
 // startPolls gives each pool that is due a goroutine of its own, so that one
 // that hangs delays no other.
 func (s *Store) startPolls(ctx context.Context, work *sync.WaitGroup, now time.Time) {
-	moving := map[*source]time.Duration{}
+	spacing := map[*source]time.Duration{}
 	for _, e := range s.entries {
-		if now.Before(e.schedule.hastenedUntil) || e.unsettled() && now.Sub(later(e.schedule.movedAt, e.firstRead)) < joinTime {
-			moving[e.source.Load()] += readSpacing
+		if e.moving(now) {
+			spacing[e.source.Load()] += readSpacing
 		}
 	}
 	for _, e := range s.entries {
-		read := e.readDue(now, max(fastInterval, moving[e.source.Load()]))
+		read := e.readDue(now, max(fastInterval, spacing[e.source.Load()]))
 		if e.schedule.polling || !read && !e.machineDue(now) {
 			continue
 		}
@@ -101,7 +101,7 @@ func (s *Store) poll(ctx context.Context, e *entry) {
 		now := time.Now()
 		if err != nil {
 			e.readFault, e.dirty = err, true
-			e.schedule.retryDue = now.Add(e.schedule.readBackoff.next())
+			e.schedule.retryDue = now.Add(e.schedule.readBackoff.next(listInterval))
 		} else if e.accepts(began) {
 			e.asOf = began
 			e.polled(g, now)
@@ -150,7 +150,7 @@ func (s *Store) describe(ctx context.Context, e *entry) {
 		e.schedule.machineRevision, e.dirty = g.MachineRevision, true
 		if err != nil {
 			e.machineFault = fmt.Errorf("describing its machine: %w", err)
-			e.schedule.machineDue = now.Add(e.schedule.machineBackoff.next())
+			e.schedule.machineDue = now.Add(e.schedule.machineBackoff.next(machineRetry))
 			return
 		}
 		interval := machineInterval

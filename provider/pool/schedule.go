@@ -21,6 +21,8 @@ const (
 	// and aliasInterval how often where it hangs on an alias such as $Latest.
 	machineInterval = 2 * time.Hour
 	aliasInterval   = 20 * time.Minute
+	// machineRetry is the longest wait after a lookup has failed.
+	machineRetry = 5 * time.Minute
 )
 
 // schedule is when a pool is next read.
@@ -64,10 +66,18 @@ func (e *entry) readDue(now time.Time, fastest time.Duration) bool {
 	case now.Before(s.hastenedUntil):
 		return idle >= fastest
 	case e.unsettled():
-		stall := now.Sub(later(s.movedAt, e.firstRead))
-		return idle >= max(fastest, min(stall/10, listInterval))
+		return idle >= max(fastest, e.stalledInterval(now))
 	}
 	return false
+}
+
+func (e *entry) stalledInterval(now time.Time) time.Duration {
+	return min(now.Sub(later(e.schedule.movedAt, e.firstRead))/10, listInterval)
+}
+
+// moving reports whether the pool is read more often than it is listed.
+func (e *entry) moving(now time.Time) bool {
+	return now.Before(e.schedule.hastenedUntil) || e.unsettled() && e.stalledInterval(now) < listInterval
 }
 
 func (e *entry) machineDue(now time.Time) bool {
@@ -83,8 +93,8 @@ func spread(now time.Time, interval time.Duration) time.Time {
 // backoff is the wait after the last of a run of failures, or zero.
 type backoff time.Duration
 
-func (b *backoff) next() time.Duration {
-	wait := min(max(2*time.Duration(*b), fastInterval), listInterval)
+func (b *backoff) next(longest time.Duration) time.Duration {
+	wait := min(max(2*time.Duration(*b), fastInterval), longest)
 	*b = backoff(wait)
 	return wait
 }

@@ -1,0 +1,230 @@
+// Package cloudtest is a cloud in memory, for tests that run in virtual time.
+// Nothing in it happens by itself: a test launches and fails each order.
+package cloudtest
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// Style is one of the two ways in which clouds present a group.
+type Style string
+
+// The styles.
+const (
+	// Counted lists machines with each group, shows an order only as a gap, and
+	// takes absolute sizes, as AWS does.
+	Counted Style = "counted"
+	// Named lists no instances, names each order, and takes relative sizes, as GCE does.
+	Named Style = "named"
+)
+
+// Call is a call to one method of the Cloud. ID is empty for List.
+type Call struct{ Method, ID string }
+
+// Interceptor decides a call's fate: it takes effect if and when apply is called.
+type Interceptor func(ctx context.Context, call Call, apply func()) error
+
+// Cloud implements cloud.Cloud.
+type Cloud struct {
+	style Style
+
+	mu           sync.Mutex
+	groups       map[string]*Group
+	frozen       map[string]cloud.Group
+	failedScopes map[string]error
+	intercept    Interceptor
+	calls        map[string]int
+}
+
+// New returns a cloud with no groups.
+func New(style Style) *Cloud {
+	return &Cloud{style: style, groups: map[string]*Group{}, calls: map[string]int{}}
+}
+
+// Add creates a group of 0 to 100 machines with 2 CPUs and 8 GiB. Its machines
+// are named ID/1, ID/2 and so on, and the first size of them are running.
+func (c *Cloud) Add(id string, size int) {
+	capacity := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2"), corev1.ResourceMemory: resource.MustParse("8Gi")}
+	g := &Group{
+		Group:   cloud.Group{ID: id, Name: id, Scope: "zone", Max: 100},
+		Machine: cloud.Machine{Arch: "amd64", OS: "linux", Zones: []string{"zone"}, Capacity: capacity, Allocatable: capacity.DeepCopy()},
+		style:   c.style,
+	}
+	g.Resize(size)
+	g.Launch(size)
+	c.locked(func() { c.groups[id] = g })
+}
+
+// Remove deletes a group.
+func (c *Cloud) Remove(id string) { c.locked(func() { delete(c.groups, id) }) }
+
+// Edit changes a group behind its callers' backs.
+func (c *Cloud) Edit(id string, change func(*Group)) { c.locked(func() { change(c.groups[id]) }) }
+
+// Truth is a copy of a group as it is.
+func (c *Cloud) Truth(id string) Group {
+	var truth Group
+	c.Edit(id, func(g *Group) {
+		truth = *g
+		truth.Group = g.view()
+	})
+	return truth
+}
+
+// Freeze makes reads report this moment until thaw is called.
+func (c *Cloud) Freeze() (thaw func()) {
+	c.locked(func() { c.frozen = c.visible() })
+	return func() { c.locked(func() { c.frozen = nil }) }
+}
+
+// FailScopes replaces the scopes that cannot be listed.
+func (c *Cloud) FailScopes(scopes map[string]error) { c.locked(func() { c.failedScopes = scopes }) }
+
+// Intercept replaces the interceptor. Nil lets every call through.
+func (c *Cloud) Intercept(intercept Interceptor) { c.locked(func() { c.intercept = intercept }) }
+
+// Calls counts the calls to a method so far.
+func (c *Cloud) Calls(method string) (n int) {
+	c.locked(func() { n = c.calls[method] })
+	return n
+}
+
+// List implements cloud.Cloud.
+func (c *Cloud) List(ctx context.Context) (listing cloud.Listing, err error) {
+	err = c.call(ctx, Call{Method: "List"}, func(*Group) {
+		listing.Failed = c.failedScopes
+		visible := c.visible()
+		for _, id := range slices.Sorted(maps.Keys(visible)) {
+			g := visible[id]
+			g.LaunchError = nil
+			if c.style == Named {
+				g.Instances, g.HasInstances = nil, false
+			}
+			if c.failedScopes[g.Scope] == nil {
+				listing.Groups = append(listing.Groups, g)
+			}
+		}
+	})
+	return listing, err
+}
+
+// Read implements cloud.Cloud.
+func (c *Cloud) Read(ctx context.Context, id string) (read cloud.Group, err error) {
+	err = c.call(ctx, Call{"Read", id}, func(g *Group) {
+		if read = g.view(); c.frozen != nil {
+			read = c.frozen[id]
+		}
+	})
+	return read, err
+}
+
+// Machine implements cloud.Cloud.
+func (c *Cloud) Machine(ctx context.Context, read cloud.Group) (machine cloud.Machine, err error) {
+	err = c.call(ctx, Call{"Machine", read.ID}, func(g *Group) { machine = g.Machine })
+	return machine, err
+}
+
+// Grow implements cloud.Cloud.
+func (c *Cloud) Grow(ctx context.Context, read cloud.Group, delta int) error {
+	return c.call(ctx, Call{"Grow", read.ID}, func(g *Group) {
+		if c.style == Named {
+			read.Target = g.Target
+		}
+		g.Resize(read.Target + delta)
+	})
+}
+
+// Cancel implements cloud.Cloud.
+func (c *Cloud) Cancel(ctx context.Context, read cloud.Group, n int) error {
+	return c.call(ctx, Call{"Cancel", read.ID}, func(g *Group) {
+		if c.style == Named {
+			read.Target, n = g.Target, min(n, g.Unfulfilled())
+		}
+		g.Resize(read.Target - n)
+	})
+}
+
+// Delete implements cloud.Cloud. A repeat lowers the target again, which is the
+// worst that a cloud might do.
+func (c *Cloud) Delete(ctx context.Context, read cloud.Group, instanceIDs []string) error {
+	return c.call(ctx, Call{"Delete", read.ID}, func(g *Group) {
+		for _, id := range instanceIDs {
+			g.Delete(id)
+		}
+	})
+}
+
+func (c *Cloud) call(ctx context.Context, call Call, effect func(*Group)) error {
+	var g *Group
+	var intercept Interceptor
+	c.locked(func() {
+		c.calls[call.Method]++
+		g, intercept = c.groups[call.ID], c.intercept
+	})
+	if g == nil && call.ID != "" {
+		return fmt.Errorf("group %q: %w", call.ID, cloud.ErrNotFound)
+	}
+	apply := func() { c.locked(func() { effect(g) }) }
+	if intercept == nil {
+		apply()
+		return nil
+	}
+	return intercept(ctx, call, apply)
+}
+
+func (c *Cloud) visible() map[string]cloud.Group {
+	if c.frozen != nil {
+		return c.frozen
+	}
+	visible := map[string]cloud.Group{}
+	for id, g := range c.groups {
+		visible[id] = g.view()
+	}
+	return visible
+}
+
+func (c *Cloud) locked(f func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	f()
+}
+
+// On returns an Interceptor for the calls to one method, which lets others through.
+func On(method string, intercept Interceptor) Interceptor {
+	return func(ctx context.Context, call Call, apply func()) error {
+		if call.Method == method {
+			return intercept(ctx, call, apply)
+		}
+		apply()
+		return nil
+	}
+}
+
+// Refuse returns an Interceptor that fails a call with no effect.
+func Refuse(err error) Interceptor {
+	return func(context.Context, Call, func()) error { return err }
+}
+
+// Delay returns an Interceptor under which a call takes effect late, unless its
+// context has ended by then.
+func Delay(d time.Duration) Interceptor {
+	return func(ctx context.Context, _ Call, apply func()) error {
+		select {
+		case <-time.After(d):
+			apply()
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}

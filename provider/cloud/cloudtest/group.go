@@ -1,0 +1,105 @@
+package cloudtest
+
+import (
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// Group is the truth about a group. Its Instances include orders in either style.
+type Group struct {
+	cloud.Group
+	Machine cloud.Machine
+	// Ended are the machines that were deleted by name, and Victims those that
+	// a lowered target ended.
+	Ended, Victims []string
+
+	style  Style
+	serial int
+}
+
+// Resize sets the target. Going down, it drops orders and then ends machines.
+func (g *Group) Resize(target int) {
+	for ; g.Target < target; g.Target++ {
+		g.serial++
+		g.Instances = append(g.Instances, cloud.Instance{ID: g.ID + "/" + strconv.Itoa(g.serial), State: cloud.Ordered})
+	}
+	for ; g.Target > target; g.Target-- {
+		i := g.first(cloud.Ordered)
+		if i < 0 {
+			i = g.first(cloud.Running)
+			g.Victims = append(g.Victims, g.Instances[i].ID)
+		}
+		g.Instances = slices.Delete(g.Instances, i, i+1)
+	}
+}
+
+// Launch fills up to n orders.
+func (g *Group) Launch(n int) {
+	for range min(n, g.Unfulfilled()) {
+		instance := &g.Instances[g.first(cloud.Ordered)]
+		instance.State, instance.LaunchError, g.LaunchError = cloud.Running, nil, nil
+	}
+}
+
+// SellOut fails each open order once, for want of capacity.
+func (g *Group) SellOut() {
+	failure := &cloud.LaunchError{Code: "SoldOut", Message: "no capacity", OutOfResources: true, At: time.Now()}
+	if g.style == Counted {
+		g.LaunchError = failure
+		return
+	}
+	for i, instance := range g.Instances {
+		if instance.State == cloud.Ordered {
+			g.Instances[i].LaunchError = failure
+		}
+	}
+}
+
+// Delete lowers the target. An order goes at once; a machine stays listed until Drop.
+func (g *Group) Delete(id string) {
+	g.Target--
+	if instance := g.Instance(id); instance == nil || instance.State == cloud.Ordered {
+		g.Drop(id)
+	} else {
+		instance.State, g.Ended = cloud.Deleting, append(g.Ended, id)
+	}
+}
+
+// Lose takes a machine away and orders another, as a spot reclaim does.
+func (g *Group) Lose(id string) {
+	g.Drop(id)
+	g.Target--
+	g.Resize(g.Target + 1)
+}
+
+// Drop takes an instance off the list, and leaves the target alone.
+func (g *Group) Drop(id string) {
+	g.Instances = slices.DeleteFunc(g.Instances, func(instance cloud.Instance) bool { return instance.ID == id })
+}
+
+// Instance returns the named instance, or nil.
+func (g *Group) Instance(id string) *cloud.Instance {
+	if i := slices.IndexFunc(g.Instances, func(instance cloud.Instance) bool { return instance.ID == id }); i >= 0 {
+		return &g.Instances[i]
+	}
+	return nil
+}
+
+func (g *Group) first(state cloud.State) int {
+	return slices.IndexFunc(g.Instances, func(instance cloud.Instance) bool { return instance.State == state })
+}
+
+// view is the group as a read reports it.
+func (g *Group) view() cloud.Group {
+	view := g.Group
+	view.Instances, view.HasInstances = slices.Clone(g.Instances), true
+	view.Busy = g.first(cloud.Ordered) >= 0
+	view.Revision = strconv.Itoa(g.Live())
+	if g.style == Counted {
+		view.Instances = slices.DeleteFunc(view.Instances, func(instance cloud.Instance) bool { return instance.State == cloud.Ordered })
+	}
+	return view
+}

@@ -1,0 +1,214 @@
+package pool_test
+
+import (
+	"context"
+	"math"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+func TestIncreaseShowsInTheNextRead(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(2)
+		f.must(f.increase(3))
+		f.shows(5)
+		f.holds(5)
+		for _, id := range f.ids(cloud.Ordered) {
+			if p, found := f.store.Snapshot().ForInstance(id); !found || p.ID != "a" {
+				f.Errorf("placeholder %q resolves to no pool", id)
+			}
+		}
+
+		f.launch(3)
+		time.Sleep(3 * time.Second)
+		if got := f.ids(cloud.Running); len(got) != 5 {
+			f.Errorf("running after 3 s: %v, want five", got)
+		}
+	})
+}
+
+func TestBadIncreaseChangesNothing(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.bound(0, 4)
+		f.startWith(2)
+		f.fails(f.increase(0), pool.ErrInvalid)
+		f.fails(f.increase(-1), pool.ErrInvalid)
+		f.fails(f.increase(3), pool.ErrOutOfBounds)
+		f.fails(f.increase(math.MaxInt), pool.ErrOutOfBounds)
+		f.fails(f.store.Increase(f.call(), "b", 1), pool.ErrUnknownPool)
+		f.called("Grow", 0)
+		f.shows(2)
+	})
+}
+
+func TestIncreaseAddsToSomeoneElsesResize(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.bound(0, 7)
+		f.startWith(2)
+		f.resize(6)
+		f.launch(4)
+		f.fails(f.increase(2), pool.ErrOutOfBounds)
+		f.must(f.increase(1))
+		f.holds(7)
+		f.shows(7)
+	})
+}
+
+func TestIncreaseNeedsAFreshRead(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(2)
+		f.cloud.Intercept(cloudtest.On("Read", cloudtest.Refuse(errOutage)))
+		f.fails(f.increase(1), errOutage)
+		f.called("Grow", 0)
+	})
+}
+
+func TestConcurrentIncreasesAllCount(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(0)
+		f.cloud.Intercept(cloudtest.Delay(50 * time.Millisecond))
+		var callers sync.WaitGroup
+		for range 10 {
+			callers.Go(func() {
+				if err := f.increase(2); err != nil {
+					f.Error(err)
+				}
+			})
+		}
+		callers.Wait()
+		f.holds(20)
+		f.shows(20)
+	})
+}
+
+func TestSlowPoolDelaysNoOther(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.cloud.Add("slow", 0)
+		f.startWith(0)
+		f.cloud.Intercept(func(ctx context.Context, call cloudtest.Call, apply func()) error {
+			if call == (cloudtest.Call{Method: "Grow", ID: "slow"}) {
+				return cloudtest.Delay(time.Minute)(ctx, call, apply)
+			}
+			apply()
+			return nil
+		})
+		f.must(f.store.Increase(f.call(), "slow", 1))
+		f.must(f.increase(1))
+		f.holds(1)
+		time.Sleep(time.Minute)
+	})
+}
+
+func TestRejectedIncreaseLeavesNoTrace(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(1)
+		f.cloud.Intercept(cloudtest.On("Grow", cloudtest.Refuse(cloud.ErrForbidden)))
+		f.fails(f.increase(2), cloud.ErrForbidden)
+		f.called("Grow", 1)
+		f.shows(1)
+		if len(f.pool("a").Warnings) != 1 {
+			f.Errorf("warnings = %q, want the failure", f.pool("a").Warnings)
+		}
+	})
+}
+
+func TestThrottledIncreaseIsTriedAgain(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(1)
+		f.cloud.Intercept(cloudtest.On("Grow", once(cloudtest.Refuse(cloud.ErrThrottled))))
+		f.must(f.increase(2))
+		f.holds(3)
+
+		f.cloud.Intercept(cloudtest.On("Grow", cloudtest.Refuse(cloud.ErrThrottled)))
+		f.fails(f.increase(2), cloud.ErrThrottled)
+		f.shows(3)
+	})
+}
+
+func TestLostReplyToIncreaseIsSettledByReading(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(1)
+		f.cloud.Intercept(cloudtest.On("Grow", loseReply))
+		time.AfterFunc(3*time.Second, f.cloud.Freeze())
+		f.must(f.store.Increase(f.Context(), "a", 2))
+		f.called("Grow", 1)
+		f.holds(3)
+		f.shows(3)
+	})
+}
+
+func TestLostIncreaseIsNotRepeated(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(1)
+		f.cloud.Intercept(cloudtest.On("Grow", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
+		f.fails(f.store.Increase(f.Context(), "a", 2), cloud.ErrOutcomeUnknown)
+		f.called("Grow", 1)
+		f.shows(1)
+	})
+}
+
+func TestSlowIncreaseOutlivesItsCaller(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(1)
+		f.cloud.Intercept(cloudtest.On("Grow", cloudtest.Delay(40*time.Second)))
+		ctx := f.call()
+		f.must(f.store.Increase(ctx, "a", 2))
+		if ctx.Err() != nil {
+			f.Error("the answer came after the caller's deadline")
+		}
+		for range 60 {
+			f.shows(3)
+			time.Sleep(time.Second)
+		}
+		f.holds(3)
+	})
+}
+
+func TestPoolThatFailedLateGetsNoCredit(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(1)
+		f.cloud.Intercept(cloudtest.On("Grow", func(context.Context, cloudtest.Call, func()) error {
+			time.Sleep(8 * time.Second)
+			return cloud.ErrRejected
+		}))
+		f.must(f.increase(2))
+		time.Sleep(10 * time.Second)
+		f.shows(1)
+		f.fails(f.increase(2), context.DeadlineExceeded)
+		time.Sleep(10 * time.Second)
+	})
+}
+
+func TestIncreaseIsNotSentAfterItsCallerLeft(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(1)
+		f.cloud.Intercept(cloudtest.On("Read", func(_ context.Context, _ cloudtest.Call, apply func()) error {
+			time.Sleep(6 * time.Second)
+			apply()
+			return nil
+		}))
+		f.fails(f.increase(2), context.DeadlineExceeded)
+		time.Sleep(time.Minute)
+		f.called("Grow", 0)
+	})
+}
+
+func TestRunWaitsForAWriteUnderWay(t *testing.T) {
+	inStyle(t, cloudtest.Named, func(f *fixture) {
+		f.cloud.Add("a", 0)
+		f.store = pool.New(f.config)
+		f.must(f.store.Load(f.Context()))
+		f.cloud.Intercept(cloudtest.On("Grow", cloudtest.Delay(9*time.Second)))
+		f.must(f.increase(1))
+
+		stopped, stop := context.WithCancel(f.Context())
+		stop()
+		f.store.Run(stopped)
+		f.holds(1)
+	})
+}

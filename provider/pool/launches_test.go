@@ -1,0 +1,219 @@
+package pool_test
+
+import (
+	"context"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+// failOrders grows the pool and waits until the launches are seen to fail.
+func (f *fixture) failOrders(n int) {
+	f.Helper()
+	f.must(f.increase(n))
+	time.Sleep(time.Second)
+	f.sellOut()
+	time.Sleep(3 * time.Second)
+	if got := f.failed(); got < n || f.pool("a").FailingSince.IsZero() {
+		f.Fatalf("%d failed launches since %v, want %d", got, f.pool("a").FailingSince, n)
+	}
+}
+
+func TestDecreaseGivesUpOnlyWhatIsUnfulfilled(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.cloud.Add("a", 2)
+		f.resize(4)
+		f.start()
+		f.fails(f.decrease(0), pool.ErrInvalid)
+		f.must(f.decrease(3))
+		f.shows(2)
+		f.fails(f.decrease(1), pool.ErrRefused)
+		f.holds(2)
+	})
+}
+
+func TestDecreaseFindsLaunchesThatWereNotYetPolled(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(2)
+		f.must(f.increase(2))
+		f.launch(2)
+		f.fails(f.decrease(2), pool.ErrRefused)
+		f.shows(4)
+		f.holds(4)
+	})
+}
+
+func TestNoCancellingWhileLaunchesSucceed(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(0)
+		f.must(f.increase(4))
+		f.launch(1)
+		f.fails(f.decrease(3), pool.ErrRefused)
+		f.called("Cancel", 0)
+
+		time.Sleep(30 * time.Second)
+		f.must(f.decrease(3))
+		f.holds(1)
+	})
+}
+
+func TestNoCancellingOnAStaleRead(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(2)
+		f.cloud.Freeze()
+		f.must(f.increase(2))
+		f.launch(2)
+		f.fails(f.decrease(2), pool.ErrRefused)
+		f.holds(4)
+	})
+}
+
+// kubernetes/autoscaler#5829
+func TestLaunchLandsAsFailedOrdersAreDeleted(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(2)
+		f.failOrders(2)
+		orders := f.ids(cloud.Ordered)
+		f.launch(1)
+		time.AfterFunc(1500*time.Millisecond, f.sellOut)
+		f.must(f.delete(orders...))
+		f.holds(3)
+		f.shows(3)
+	})
+}
+
+func TestCancellationThatTheGroupOvertookIsPlannedAgain(t *testing.T) {
+	inStyle(t, cloudtest.Counted, func(f *fixture) {
+		f.startWith(2)
+		f.failOrders(2)
+		f.cloud.Intercept(cloudtest.On("Cancel", once(func(context.Context, cloudtest.Call, func()) error {
+			f.launch(1)
+			f.sellOut()
+			return cloud.ErrRejected
+		})))
+		f.must(f.delete(f.ids(cloud.Ordered)...))
+		f.holds(3)
+	})
+}
+
+func TestFailureOfAnEarlierOrderDoesNotCount(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(0)
+		f.failOrders(2)
+		first := f.ids(cloud.Ordered)
+		f.must(f.delete(first...))
+		f.must(f.increase(2))
+		time.Sleep(10 * time.Second)
+		if p := f.pool("a"); f.failed() > 0 || !p.FailingSince.IsZero() || p.FailedAt.IsZero() {
+			f.Errorf("%d failed, failing since %v, failed at %v; want only the last set", f.failed(), p.FailingSince, p.FailedAt)
+		}
+		if second := f.ids(cloud.Ordered); slices.Contains(second, first[0]) || slices.Contains(second, first[1]) {
+			f.Errorf("orders %v reuse an ID of %v", second, first)
+		}
+	})
+}
+
+func TestOldFailureDoesNotCountAfterARestart(t *testing.T) {
+	inStyle(t, cloudtest.Counted, func(f *fixture) {
+		f.cloud.Add("a", 0)
+		f.sellOut()
+		time.Sleep(time.Hour)
+		f.resize(1)
+		f.start()
+		if f.failed() > 0 {
+			f.Error("a failure of an hour ago is reported")
+		}
+		f.sellOut()
+		time.Sleep(3 * time.Second)
+		if f.failed() != 1 {
+			f.Error("a new failure is not reported")
+		}
+	})
+}
+
+func TestProgressRestartsTheFailureClock(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(0)
+		f.failOrders(3)
+		since := f.pool("a").FailingSince
+		time.Sleep(2 * time.Minute)
+		if got := f.pool("a").FailingSince; !got.Equal(since) {
+			f.Fatalf("with no progress, FailingSince moved from %v to %v", since, got)
+		}
+		progress := time.Now()
+		f.launch(1)
+		f.sellOut()
+		time.Sleep(20 * time.Second)
+		if got := f.pool("a").FailingSince; got.Before(progress) {
+			f.Errorf("FailingSince = %v, before the launch at %v", got, progress)
+		}
+	})
+}
+
+// kubernetes/autoscaler#9043
+func TestGapAtTheMinimumIsUncancellable(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.bound(2, 9)
+		f.startWith(2)
+		f.edit(func(g *cloudtest.Group) { g.Lose("a/1") })
+		f.failOrders(2)
+
+		f.must(f.delete(f.ids(cloud.Ordered)...))
+		f.holds(2)
+		f.fails(f.delete(f.ids(cloud.Ordered)...), pool.ErrOutOfBounds)
+		time.Sleep(time.Hour)
+		f.shows(2)
+		if !f.pool("a").Uncancellable {
+			f.Fatal("the gap is not marked")
+		}
+
+		f.must(f.increase(1))
+		if f.pool("a").Uncancellable {
+			f.Error("a new order's failure would go unreported")
+		}
+	})
+}
+
+func TestGapThatTheCloudKeepsIsUncancellable(t *testing.T) {
+	for style, method := range map[cloudtest.Style]string{cloudtest.Counted: "Cancel", cloudtest.Named: "Delete"} {
+		inStyle(t, style, func(f *fixture) {
+			f.startWith(0)
+			f.failOrders(1)
+			f.cloud.Intercept(cloudtest.On(method, cloudtest.Refuse(cloud.ErrRejected)))
+			for attempt := range 4 {
+				if attempt == 1 && f.pool("a").Uncancellable {
+					f.Fatal("one denial marks the gap")
+				}
+				f.fails(f.delete(f.ids(cloud.Ordered)...), cloud.ErrRejected)
+			}
+			if !f.pool("a").Uncancellable {
+				f.Fatal("the gap is not marked")
+			}
+
+			f.launch(1)
+			time.Sleep(5 * time.Second)
+			if f.pool("a").Uncancellable {
+				f.Error("the mark outlasts the gap")
+			}
+		})
+	}
+}
+
+func TestCreatedIsZeroOnlyForWhatWasThereFromTheStart(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.cloud.Add("a", 1)
+		f.resize(2)
+		f.start()
+		f.must(f.increase(1))
+		time.Sleep(3 * time.Second)
+		for i, instance := range f.pool("a").Instances {
+			if instance.Created.IsZero() != (i < 2) {
+				f.Errorf("%s was created at %v", instance.ID, instance.Created)
+			}
+		}
+	})
+}

@@ -1,0 +1,153 @@
+package pool_test
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
+)
+
+func TestStaleReadsNeverUndoWrites(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(3)
+		thaw := f.cloud.Freeze()
+		f.must(f.increase(2))
+		f.must(f.delete("a/1"))
+		f.must(f.increase(3))
+		for range 100 {
+			f.shows(7)
+			time.Sleep(time.Second)
+		}
+		f.must(f.delete("a/1"))
+		thaw()
+		time.Sleep(time.Minute)
+		f.shows(7)
+		f.holds(7, "a/1")
+	})
+}
+
+func TestListingThatOverlapsAWriteIsDropped(t *testing.T) {
+	inStyle(t, cloudtest.Counted, func(f *fixture) {
+		f.startWith(1)
+		// The listing shows a target that no write of ours replaced.
+		f.resize(2)
+		f.cloud.Intercept(cloudtest.On("List", func(_ context.Context, _ cloudtest.Call, apply func()) error {
+			apply()
+			time.Sleep(20 * time.Second)
+			return nil
+		}))
+		time.Sleep(61 * time.Second)
+		f.resize(4)
+		f.must(f.increase(1))
+		for range 120 {
+			f.shows(5)
+			time.Sleep(250 * time.Millisecond)
+		}
+	})
+}
+
+func TestLaggingReplicaAfterAFreshOne(t *testing.T) {
+	inStyle(t, cloudtest.Counted, func(f *fixture) {
+		f.startWith(1)
+		f.must(f.increase(2))
+		f.launch(1)
+		time.Sleep(3 * time.Second)
+
+		f.edit(func(g *cloudtest.Group) { g.Target, g.Instances = 1, g.Instances[:1] })
+		time.Sleep(3 * time.Second)
+		f.shows(3)
+		if got := f.ids(cloud.Running); len(got) != 2 {
+			f.Errorf("running = %v, want both machines", got)
+		}
+	})
+}
+
+func TestSomeoneElsesUndoIsBelievedInTheEnd(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(1)
+		f.must(f.increase(2))
+		f.resize(1)
+		time.Sleep(2*time.Minute + 15*time.Second)
+		f.shows(1)
+	})
+}
+
+func TestRestoredTargetIsNotWrittenOver(t *testing.T) {
+	inStyle(t, cloudtest.Counted, func(f *fixture) {
+		f.startWith(2)
+		f.must(f.increase(3))
+		f.must(f.decrease(3))
+		f.resize(5)
+		f.launch(3)
+		f.must(f.increase(1))
+		f.holds(6)
+	})
+}
+
+// Whatever the order of writes, launches, lost replies and lagging reads, the
+// target is the sum of the writes that succeeded and no machine dies unnamed.
+func TestRandomWritesAddUp(t *testing.T) {
+	for seed := range uint64(40) {
+		inBothStyles(t, func(f *fixture) {
+			f.startWith(5)
+			w := walk{fixture: f, random: rand.New(rand.NewPCG(seed, 0)), target: 5, thaw: func() {}}
+			for range 60 {
+				w.step()
+				f.shows(w.target)
+				f.holds(w.target, slices.Sorted(slices.Values(w.ended))...)
+			}
+		})
+	}
+}
+
+type walk struct {
+	*fixture
+	random *rand.Rand
+	target int
+	ended  []string
+	thaw   func()
+	frozen bool
+}
+
+func (w *walk) step() {
+	w.cloud.Intercept(nil)
+	if !w.frozen && w.random.IntN(4) == 0 {
+		w.cloud.Intercept(cloudtest.On([]string{"Grow", "Delete", "Cancel"}[w.random.IntN(3)], loseReply))
+	}
+	n := 1 + w.random.IntN(3)
+	switch running := w.ids(cloud.Running); w.random.IntN(6) {
+	case 0:
+		w.must(w.increase(n))
+		w.target += n
+	case 1:
+		if len(running) > 0 {
+			id := running[w.random.IntN(len(running))]
+			w.must(w.delete(id))
+			w.target, w.ended = w.target-1, append(w.ended, id)
+		}
+	case 2:
+		if gap := w.cloud.Truth("a").Unfulfilled(); w.store.Decrease(w.Context(), "a", n) == nil {
+			w.target -= min(n, gap)
+		}
+	case 3:
+		// A launch that no read can show is the window that stays open on AWS.
+		if !w.frozen {
+			w.launch(n)
+		}
+	case 4:
+		if w.thaw(); w.frozen {
+			w.frozen = false
+		} else {
+			w.thaw, w.frozen = w.cloud.Freeze(), true
+		}
+	case 5:
+		if w.frozen {
+			n = 1
+		}
+		time.Sleep(time.Duration(n*n*n) * time.Second)
+	}
+}

@@ -1,0 +1,129 @@
+package pool_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+func (f *fixture) withCluster() *cloudtest.Nodes {
+	nodes := &cloudtest.Nodes{}
+	f.config.Nodes = nodes
+	return nodes
+}
+
+// refused checks that pool "a" is refused for a reason, or with "" that it is offered.
+func (f *fixture) refused(reason string) {
+	f.Helper()
+	_, offered := f.store.Snapshot().Get("a")
+	if got := f.pool("a").Refusal; !strings.Contains(got, reason) || offered != (reason == "") {
+		f.Fatalf("refusal = %q and offered = %t, want %q", got, offered, reason)
+	}
+}
+
+func TestGroupTaggedForAnotherClusterIsRefusedAtOnce(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.withCluster().Join("system/1")
+		for id, cluster := range map[string]string{"system": "prod", "empty": "prod", "a": "staging"} {
+			f.cloud.Add(id, map[string]int{"system": 1}[id])
+			f.cloud.Edit(id, func(g *cloudtest.Group) { g.Clusters = []string{cluster} })
+		}
+		f.cloud.Add("untagged", 0)
+		f.start()
+		f.refused(`tagged for cluster "staging"`)
+		f.fails(f.increase(1), pool.ErrRefused)
+		if got := len(f.store.Snapshot().Pools()); got != 3 {
+			f.Errorf("%d pools are offered, want the other 3", got)
+		}
+	})
+}
+
+func TestGroupOfStrangersIsRefusedBeforeTheAutoscalerDeletesThem(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		nodes := f.withCluster()
+		f.startWith(2)
+		f.refused("")
+		f.fails(f.delete("a/1"), pool.ErrRefused)
+
+		time.Sleep(11 * time.Minute)
+		f.refused("another cluster's")
+		if _, found := f.store.Snapshot().ForInstance("a/1"); found {
+			f.Error("its instances still resolve")
+		}
+		f.fails(f.delete("a/1"), pool.ErrRefused)
+		f.holds(2)
+
+		nodes.Join("a/2")
+		time.Sleep(time.Second)
+		f.refused("")
+		f.must(f.delete("a/1"))
+	})
+}
+
+func TestCloudsOwnAgeOfAnInstanceCounts(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.withCluster()
+		f.cloud.Add("a", 1)
+		f.edit(func(g *cloudtest.Group) { g.Instance("a/1").Created = time.Now().Add(-time.Hour) })
+		f.start()
+		f.refused("another cluster's")
+	})
+}
+
+func TestGrowingAStrangersGroupDoesNotMakeItOurs(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.withCluster()
+		f.startWith(2)
+		f.must(f.increase(1))
+		f.launch(1)
+		time.Sleep(16 * time.Minute)
+		f.fails(f.delete("a/1", "a/2", "a/3"), pool.ErrRefused)
+		f.must(f.delete("a/3"))
+		f.refused("another cluster's")
+		f.holds(2, "a/3")
+	})
+}
+
+func TestOwnInstancesThatNeverJoinCanBeCleanedUp(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.withCluster()
+		f.startWith(0)
+		f.must(f.increase(1))
+		f.launch(1)
+		time.Sleep(5 * time.Minute)
+		f.edit(func(g *cloudtest.Group) {
+			g.Lose("a/1")
+			g.Launch(1)
+		})
+		time.Sleep(45 * time.Minute)
+		f.refused("")
+		f.must(f.delete("a/2"))
+	})
+}
+
+type unsynced struct{ cloudtest.Nodes }
+
+func (*unsynced) NodesSynced() bool { return false }
+
+func TestUnknownNodesNeitherRefuseNorPermit(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.config.Nodes = &unsynced{}
+		f.startWith(1)
+		time.Sleep(20 * time.Minute)
+		f.refused("")
+		f.fails(f.delete("a/1"), pool.ErrRefused)
+	})
+}
+
+func TestRefusalFoundJustBeforeAWriteStopsIt(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(1)
+		f.edit(func(g *cloudtest.Group) { g.Refusal = "it has an autoscaler of its own" })
+		f.fails(f.increase(1), pool.ErrRefused)
+		f.refused("an autoscaler of its own")
+		f.holds(1)
+	})
+}

@@ -1,0 +1,172 @@
+package pool_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
+)
+
+func (f *fixture) addMany(groups, size int) {
+	for i := range groups {
+		f.cloud.Add(fmt.Sprint("g", i), size)
+	}
+}
+
+// during counts the calls to a method in the time to come.
+func (f *fixture) during(d time.Duration, method string) int {
+	before := f.cloud.Calls(method)
+	time.Sleep(d)
+	return f.cloud.Calls(method) - before
+}
+
+func TestQuietPoolsCostOneListingAMinute(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.addMany(50, 3)
+		f.start()
+		reads := f.cloud.Calls("Read")
+		time.Sleep(10*time.Minute + 30*time.Second)
+		f.called("List", 11)
+		f.called("Read", reads)
+		f.called("Machine", 50)
+		if age := time.Since(f.pool("g0").ReadAt); age > time.Minute {
+			f.Errorf("ReadAt is %v old", age)
+		}
+	})
+}
+
+func TestPoolIsQuietAgainOnceItHasSettled(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(0)
+		f.must(f.increase(1))
+		if reads := f.during(20*time.Second, "Read"); reads < 8 || reads > 10 {
+			f.Errorf("%d reads in 20 s with a launch outstanding, want one every 2 s", reads)
+		}
+		time.Sleep(15 * time.Minute)
+		if reads := f.during(5*time.Minute, "Read"); reads > 5 {
+			f.Errorf("%d reads in 5 min of a stalled pool, want one a minute", reads)
+		}
+		f.launch(1)
+		time.Sleep(3 * time.Minute)
+		if reads := f.during(5*time.Minute, "Read"); reads > 0 {
+			f.Errorf("%d reads of a settled pool", reads)
+		}
+	})
+}
+
+func TestManyBusyPoolsShareARate(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.addMany(100, 0)
+		f.start()
+		for _, p := range f.store.Snapshot().Pools() {
+			f.must(f.store.Increase(f.call(), p.ID, 1))
+		}
+		if reads := f.during(50*time.Second, "Read"); reads < 100 || reads > 250 {
+			f.Errorf("%d reads in 50 s, want each pool read and at most five a second", reads)
+		}
+	})
+}
+
+func TestOutsideChangeShowsWithinAMinute(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.cloud.Add("gone", 1)
+		f.startWith(1)
+		f.resize(3)
+		f.launch(2)
+		f.cloud.Remove("gone")
+		f.cloud.Add("new", 2)
+		time.Sleep(62 * time.Second)
+		f.shows(3)
+		snapshot := f.store.Snapshot()
+		if _, found := snapshot.Get("gone"); found {
+			f.Error("a deleted group is still offered")
+		}
+		if p, found := snapshot.ForInstance("new/2"); !found || p.Machine == nil {
+			f.Error("a new group is not offered with its machine")
+		}
+	})
+}
+
+func TestSweepFindsWhatListingsCannotShow(t *testing.T) {
+	inStyle(t, cloudtest.Named, func(f *fixture) {
+		f.startWith(1)
+		f.edit(func(g *cloudtest.Group) {
+			g.Lose("a/1")
+			g.Launch(1)
+		})
+		time.Sleep(31 * time.Minute)
+		if got := f.ids(cloud.Running); len(got) != 1 || got[0] != "a/2" {
+			f.Errorf("running = %v, want the replacement", got)
+		}
+	})
+}
+
+func TestHasten(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(1)
+		f.store.Hasten("unknown")
+		f.store.Hasten("a")
+		time.Sleep(10 * time.Second)
+		f.resize(2)
+		f.launch(1)
+		time.Sleep(3 * time.Second)
+		f.shows(2)
+		time.Sleep(2 * time.Minute)
+		if reads := f.during(5*time.Minute, "Read"); reads > 0 {
+			f.Errorf("%d reads long after", reads)
+		}
+	})
+}
+
+func TestMachineFollowsTheGroup(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(1)
+		f.edit(func(g *cloudtest.Group) {
+			g.MachineRevision, g.LaunchConfig, g.Machine.LaunchConfig = "2", "$Latest", "2"
+		})
+		time.Sleep(62 * time.Second)
+		if got := f.pool("a").Machine.LaunchConfig; got != "2" {
+			f.Fatalf("after a change to the group, the launch config is %q", got)
+		}
+		f.edit(func(g *cloudtest.Group) { g.Machine.LaunchConfig = "3" })
+		time.Sleep(21 * time.Minute)
+		if got := f.pool("a").Machine.LaunchConfig; got != "3" {
+			f.Fatalf("after the alias moved, the launch config is %q", got)
+		}
+
+		f.cloud.Intercept(cloudtest.On("Machine", cloudtest.Refuse(errOutage)))
+		time.Sleep(21 * time.Minute)
+		if p := f.pool("a"); p.Machine == nil || len(p.Faults) != 1 {
+			f.Errorf("after a failed lookup: machine %v, faults %q", p.Machine, p.Faults)
+		}
+	})
+}
+
+func TestHungPoolDelaysNoOther(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.cloud.Add("hung", 1)
+		f.startWith(0)
+		f.cloud.Intercept(func(ctx context.Context, call cloudtest.Call, apply func()) error {
+			if call.ID == "hung" {
+				return cloudtest.Delay(time.Hour)(ctx, call, apply)
+			}
+			apply()
+			return nil
+		})
+		f.store.Hasten("hung")
+		f.must(f.increase(1))
+		time.Sleep(5 * time.Second)
+		f.launch(1)
+		time.Sleep(3 * time.Second)
+		if len(f.ids(cloud.Running)) != 1 {
+			f.Error("the launch has not been seen")
+		}
+		time.Sleep(30 * time.Second)
+		if p := f.pool("hung"); len(p.Faults) != 1 || len(p.Instances) != 1 || p.Refusal != "" {
+			f.Errorf("the hung pool is %+v, want its last state and a fault", p)
+		}
+	})
+}
