@@ -205,3 +205,5 @@ require (
 )
 
 replace github.com/nodeweir/nodeweir => ../
+
+tool github.com/nodeweir/nodeweir/cmd/nodeweir

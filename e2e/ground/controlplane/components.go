@@ -10,10 +10,12 @@ import (
 	"k8s.io/client-go/discovery/cached/memory"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/restmapper"
 	"k8s.io/client-go/scale"
 	"k8s.io/client-go/tools/events"
+	"k8s.io/client-go/transport"
 	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/kubernetes/pkg/controller/daemon"
 	"k8s.io/kubernetes/pkg/controller/deployment"
@@ -63,12 +65,29 @@ func (p *ControlPlane) Run(ctx context.Context, components ...Component) error {
 // Scheduler is kube-scheduler with its default profile. It records no Events,
 // and retries a pod within a second rather than ten.
 func Scheduler(ctx context.Context, p *ControlPlane, _ informers.SharedInformerFactory) (func(), error) {
+	return newScheduler(ctx, p.Client)
+}
+
+// SchedulerBehind is Scheduler with a wrapper around its API traffic.
+func SchedulerBehind(wrapper transport.WrapperFunc) Component {
+	return func(ctx context.Context, p *ControlPlane, _ informers.SharedInformerFactory) (func(), error) {
+		config := rest.CopyConfig(p.Config)
+		config.Wrap(wrapper)
+		client, err := kubernetes.NewForConfig(config)
+		if err != nil {
+			return nil, err
+		}
+		return newScheduler(ctx, client)
+	}
+}
+
+func newScheduler(ctx context.Context, client kubernetes.Interface) (func(), error) {
 	// Its own factory leaves out finished pods, which it would count as running.
-	factory := scheduler.NewInformerFactory(p.Client, 0, nil)
+	factory := scheduler.NewInformerFactory(client, 0, nil)
 	assembling.Lock()
-	sched, err := scheduler.New(ctx, p.Client, factory, nil,
+	sched, err := scheduler.New(ctx, client, factory, nil,
 		func(string) events.EventRecorderLogger { return &events.FakeRecorder{} },
-		scheduler.WithKubeConfig(p.Config), scheduler.WithPodMaxBackoffSeconds(1))
+		scheduler.WithPodMaxBackoffSeconds(1))
 	assembling.Unlock()
 	if err != nil {
 		return nil, err

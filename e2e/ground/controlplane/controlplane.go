@@ -15,6 +15,7 @@ import (
 	"sync"
 	"testing"
 
+	"go.etcd.io/etcd/server/v3/embed"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
@@ -37,6 +38,7 @@ type ControlPlane struct {
 	Kubeconfig string
 
 	dir   string
+	etcd  *embed.Etcd
 	stops []func()
 }
 

@@ -4,9 +4,16 @@ import (
 	"context"
 	"net/url"
 	"path/filepath"
+	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+	"k8s.io/client-go/kubernetes/scheme"
 )
 
 // startEtcd serves on a Unix socket, so that control planes never compete for a port.
@@ -24,15 +31,31 @@ func (p *ControlPlane) startEtcd(ctx context.Context) (endpoint string, err erro
 	config.TickMs, config.ElectionMs = 40, 200
 	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
 
-	etcd, err := embed.StartEtcd(config)
-	if err != nil {
+	if p.etcd, err = embed.StartEtcd(config); err != nil {
 		return "", err
 	}
-	p.stops = append(p.stops, etcd.Close)
+	p.stops = append(p.stops, p.etcd.Close)
 	select {
-	case <-etcd.Server.ReadyNotify():
+	case <-p.etcd.Server.ReadyNotify():
 		return socket.String(), nil
 	case <-ctx.Done():
 		return "", ctx.Err()
 	}
+}
+
+// CreateNodeAt creates a Node as if at the given time. The API server dates
+// every object itself, so it only vets this one, which goes straight into etcd.
+func (p *ControlPlane) CreateNodeAt(ctx context.Context, node *corev1.Node, created time.Time) error {
+	vetted, err := p.Client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	if err != nil {
+		return err
+	}
+	vetted.CreationTimestamp = metav1.NewTime(created)
+	encoder := scheme.Codecs.EncoderForVersion(protobuf.NewSerializer(scheme.Scheme, scheme.Scheme), corev1.SchemeGroupVersion)
+	stored, err := runtime.Encode(encoder, vetted)
+	if err != nil {
+		return err
+	}
+	_, err = p.etcd.Server.Put(ctx, &etcdserverpb.PutRequest{Key: []byte("/registry/minions/" + vetted.Name), Value: stored})
+	return err
 }

@@ -1,0 +1,110 @@
+package autoscaler
+
+import (
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/cluster-autoscaler/pkg/expander/grpcplugin/protos"
+	"sigs.k8s.io/yaml"
+
+	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
+)
+
+// expanderDeadline is the autoscaler's, which no flag changes.
+const expanderDeadline = 5 * time.Second
+
+// Client makes the autoscaler's calls one by one, for the cases that a running
+// autoscaler cannot be brought to produce.
+type Client struct {
+	provider externalgrpc.CloudProviderClient
+	expander protos.ExpanderClient
+	conns    []*grpc.ClientConn
+}
+
+// Dial prepares a client. It connects on first use.
+func Dial(endpoints Endpoints) (*Client, error) {
+	trust, err := credentials.NewClientTLSFromFile(endpoints.ExpanderCert, "")
+	if err != nil {
+		return nil, err
+	}
+	provider, err := dialProvider(endpoints.CloudConfig)
+	if err != nil {
+		return nil, err
+	}
+	expander, err := grpc.NewClient(endpoints.Expander, grpc.WithTransportCredentials(trust))
+	if err != nil {
+		return nil, errors.Join(err, provider.Close())
+	}
+	return &Client{externalgrpc.NewCloudProviderClient(provider), protos.NewExpanderClient(expander), []*grpc.ClientConn{provider, expander}}, nil
+}
+
+// dialProvider reaches a provider on a Unix socket, where there is no TLS.
+func dialProvider(cloudConfig string) (*grpc.ClientConn, error) {
+	content, err := os.ReadFile(cloudConfig)
+	if err != nil {
+		return nil, err
+	}
+	var file struct{ Address string }
+	if err := yaml.Unmarshal(content, &file); err != nil {
+		return nil, err
+	}
+	// However long nodeweir was down, it is found again as soon as it is back.
+	const retry = 100 * time.Millisecond
+	promptly := grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: retry, MaxDelay: retry}, MinConnectTimeout: time.Minute}
+	return grpc.NewClient(file.Address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithConnectParams(promptly))
+}
+
+// Close drops the connections.
+func (c *Client) Close() {
+	for _, conn := range c.conns {
+		_ = conn.Close() // It fails only when already closed.
+	}
+}
+
+// Propose begins a loop, offers the expander one option, and reports whether it
+// survived. Unlike the autoscaler, it does not take an error for consent.
+func (c *Client) Propose(ctx context.Context, pool string, nodes int, pods ...*corev1.Pod) (allowed bool, err error) {
+	if _, err := c.provider.Refresh(ctx, &externalgrpc.RefreshRequest{}); err != nil {
+		return false, err
+	}
+	template, err := c.provider.NodeGroupTemplateNodeInfo(ctx, &externalgrpc.NodeGroupTemplateNodeInfoRequest{Id: pool})
+	if err != nil {
+		return false, err
+	}
+	option := &protos.Option{NodeGroupId: pool, NodeCount: int32(nodes)}
+	for _, pod := range pods {
+		encoded, err := pod.Marshal()
+		if err != nil {
+			return false, err
+		}
+		option.PodBytes = append(option.PodBytes, encoded)
+	}
+	ctx, cancel := context.WithTimeout(ctx, expanderDeadline)
+	defer cancel()
+	reply, err := c.expander.BestOptions(ctx, &protos.BestOptionsRequest{
+		Options:      []*protos.Option{option},
+		NodeBytesMap: map[string][]byte{pool: template.GetNodeBytes()},
+	})
+	return len(reply.GetOptions()) > 0, err
+}
+
+// Increase asks for more nodes.
+func (c *Client) Increase(ctx context.Context, pool string, delta int) error {
+	return c.group(pool).IncreaseSize(ctx, delta)
+}
+
+// Delete asks for the removal of nodes.
+func (c *Client) Delete(ctx context.Context, pool string, nodes ...*corev1.Node) error {
+	return c.group(pool).DeleteNodes(ctx, nodes)
+}
+
+func (c *Client) group(id string) *group {
+	return &group{client: c.provider, wire: &externalgrpc.NodeGroup{Id: id}}
+}

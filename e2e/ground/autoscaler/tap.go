@@ -1,0 +1,126 @@
+package autoscaler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
+)
+
+// Tap relays the autoscaler's provider calls unchanged. From them it counts
+// loops, and can halt one between its two checks, whichever autoscaler runs.
+//
+// It finds that moment with a tripwire: a pool that stays empty. The first time
+// that a loop asks for such a pool's options, it has tried the pending pods on
+// the existing nodes and has yet to try them on any template.
+type Tap struct {
+	// CloudConfig is the path of the file that leads an autoscaler to the tap.
+	CloudConfig string
+
+	tripwire string
+	upstream *grpc.ClientConn
+	server   *grpc.Server
+
+	loops, increases atomic.Int64
+	tripped          atomic.Bool
+	trap             atomic.Pointer[Trap]
+}
+
+// Trap halts one loop.
+type Trap struct {
+	sprung  atomic.Bool
+	release chan struct{}
+}
+
+// Sprung reports whether a loop has been halted.
+func (t *Trap) Sprung() bool { return t.sprung.Load() }
+
+// Release lets the loop go on.
+func (t *Trap) Release() { close(t.release) }
+
+// NewTap listens in dir, and relays to the provider that cloudConfig names.
+func NewTap(ctx context.Context, dir, cloudConfig, tripwire string) (*Tap, error) {
+	tap := &Tap{CloudConfig: filepath.Join(dir, "tap.yaml"), tripwire: tripwire}
+	socket := filepath.Join(dir, "tap.sock")
+	// The deadline is long enough for a halted call.
+	err := os.WriteFile(tap.CloudConfig, fmt.Appendf(nil, "address: unix://%s\ngrpc_timeout: 1m\n", socket), 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if tap.upstream, err = dialProvider(cloudConfig); err != nil {
+		return nil, err
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "unix", socket)
+	if err != nil {
+		return nil, errors.Join(err, tap.upstream.Close())
+	}
+	tap.server = grpc.NewServer(grpc.UnknownServiceHandler(tap.relay))
+	go func() { _ = tap.server.Serve(listener) }() // A failure shows as loops that never come.
+	return tap, nil
+}
+
+// Close stops relaying.
+func (t *Tap) Close() {
+	t.server.Stop()
+	_ = t.upstream.Close() // It fails only when already closed.
+}
+
+// Loops counts the loops that have begun, and reached nodeweir.
+func (t *Tap) Loops() int { return int(t.loops.Load()) }
+
+// Increases counts the requests for more nodes. Each one that succeeds postpones
+// scale-down, even if nodeweir trims it to nothing.
+func (t *Tap) Increases() int { return int(t.increases.Load()) }
+
+// SetTrap halts the next loop that finds a pod with no place on an existing node.
+func (t *Tap) SetTrap() *Trap {
+	trap := &Trap{release: make(chan struct{})}
+	t.trap.Store(trap)
+	return trap
+}
+
+func (t *Tap) relay(_ any, stream grpc.ServerStream) error {
+	// An empty message keeps every field, as unknown ones.
+	var request, reply emptypb.Empty
+	if err := stream.RecvMsg(&request); err != nil {
+		return err
+	}
+	method, _ := grpc.MethodFromServerStream(stream)
+	switch method {
+	case externalgrpc.CloudProvider_NodeGroupIncreaseSize_FullMethodName:
+		t.increases.Add(1)
+	case externalgrpc.CloudProvider_NodeGroupGetOptions_FullMethodName:
+		t.haltAtTripwire(stream.Context(), request.ProtoReflect().GetUnknown())
+	}
+	if err := t.upstream.Invoke(stream.Context(), method, &request, &reply); err != nil {
+		return err
+	}
+	if method == externalgrpc.CloudProvider_Refresh_FullMethodName {
+		t.tripped.Store(false)
+		t.loops.Add(1)
+	}
+	return stream.SendMsg(&reply)
+}
+
+func (t *Tap) haltAtTripwire(ctx context.Context, encoded []byte) {
+	var request externalgrpc.NodeGroupAutoscalingOptionsRequest
+	if proto.Unmarshal(encoded, &request) != nil || request.GetId() != t.tripwire || t.tripped.Swap(true) {
+		return
+	}
+	if trap := t.trap.Swap(nil); trap != nil {
+		trap.sprung.Store(true)
+		select {
+		case <-trap.release:
+		case <-ctx.Done():
+		}
+	}
+}

@@ -1,0 +1,138 @@
+// Package nodeweir runs the product as its own process, the way it is deployed.
+package nodeweir
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/nodeweir/nodeweir/e2e/ground/process"
+	"github.com/nodeweir/nodeweir/internal/certs"
+)
+
+// Binary is the path of the program: the one that NODEWEIR names, or else this
+// checkout's, which the go command builds and keeps in its cache.
+func Binary() (string, error) { return binary() }
+
+var binary = sync.OnceValues(func() (string, error) {
+	if path := os.Getenv("NODEWEIR"); path != "" {
+		return path, nil
+	}
+	var complaints strings.Builder
+	build := exec.CommandContext(context.Background(), "go", "tool", "-n", "nodeweir")
+	build.Stderr = &complaints
+	path, err := build.Output()
+	if err != nil {
+		return "", fmt.Errorf("building nodeweir: %w\n%s", err, &complaints)
+	}
+	return strings.TrimSpace(string(path)), nil
+})
+
+// Server is one installation of `nodeweir serve`. It can be started again
+// after it has stopped, and finds its files as it left them.
+type Server struct {
+	// Dir holds its config, certificates, sockets and log.
+	Dir        string
+	Kubeconfig string
+	// Config is the text of its config file.
+	Config string
+	// Env and Flags add to those that the fields above imply.
+	Env, Flags []string
+
+	process *process.Process
+	http    string
+}
+
+// CloudConfig is the path of the file that it writes for the autoscaler.
+func (s *Server) CloudConfig() string { return filepath.Join(s.tlsDir(), certs.CloudConfig) }
+
+// Expander is the address of its expander.
+func (s *Server) Expander() string { return "unix://" + filepath.Join(s.Dir, "expander.sock") }
+
+// ExpanderCert is the path of the expander's trust root.
+func (s *Server) ExpanderCert() string { return filepath.Join(s.tlsDir(), certs.RootCert) }
+
+// Log is the path of the output of all its runs.
+func (s *Server) Log() string { return filepath.Join(s.Dir, "nodeweir.log") }
+
+func (s *Server) tlsDir() string { return filepath.Join(s.Dir, "tls") }
+
+// Start returns once the server says that it is ready.
+func (s *Server) Start(ctx context.Context) error {
+	path, err := Binary()
+	if err != nil {
+		return err
+	}
+	config := filepath.Join(s.Dir, "config.yaml")
+	if err := os.WriteFile(config, []byte(s.Config), 0o600); err != nil {
+		return err
+	}
+	cmd := exec.CommandContext(context.WithoutCancel(ctx), path, slices.Concat([]string{
+		"serve",
+		"--config=" + config,
+		"--kubeconfig=" + s.Kubeconfig,
+		"--namespace=kube-system",
+		"--tls-dir=" + s.tlsDir(),
+		"--provider-address=unix://" + filepath.Join(s.Dir, "provider.sock"),
+		"--expander-address=" + s.Expander(),
+		"--http-address=127.0.0.1:0",
+	}, s.Flags)...)
+	// Nothing is inherited, so no real credential or endpoint is within its reach.
+	cmd.Env = append([]string{"HOME=" + s.Dir}, s.Env...)
+
+	earlierRuns := len(s.announcements())
+	if s.process, err = process.Start(cmd, s.Log()); err != nil {
+		return err
+	}
+	return wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, 2*time.Minute, true, func(context.Context) (bool, error) {
+		if addresses := s.announcements(); len(addresses) > earlierRuns {
+			s.http = addresses[earlierRuns]
+			return true, nil
+		}
+		if !s.process.Running() {
+			return false, errors.New("nodeweir exited before it was ready")
+		}
+		return false, nil
+	})
+}
+
+// announcements are the HTTP addresses that its runs logged on becoming ready.
+func (s *Server) announcements() []string {
+	log, _ := os.ReadFile(s.Log()) // There is none before the first run.
+	var addresses []string
+	for line := range bytes.Lines(log) {
+		var entry struct{ Msg, HTTP string }
+		if json.Unmarshal(line, &entry) == nil && entry.Msg == "ready" {
+			addresses = append(addresses, entry.HTTP)
+		}
+	}
+	return addresses
+}
+
+// Stop sends SIGTERM, and returns an error unless the server exits cleanly.
+func (s *Server) Stop() error {
+	if s.process == nil {
+		return nil
+	}
+	defer func() { s.process = nil }()
+	return s.process.Stop()
+}
+
+// Kill ends the server with no chance to save anything.
+func (s *Server) Kill() {
+	if s.process != nil {
+		s.process.Kill()
+		s.process = nil
+	}
+}
