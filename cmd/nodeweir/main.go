@@ -1,0 +1,94 @@
+// Nodeweir is a cloud provider and an expander for Kubernetes Cluster
+// Autoscaler that keeps it from buying nodes that no pod needs.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+)
+
+// The exit codes.
+const (
+	exitFailure     = 1
+	exitUsage       = 2
+	exitInterrupted = 130
+)
+
+func main() { os.Exit(run()) }
+
+func run() int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	// A second signal then ends the process at once.
+	context.AfterFunc(ctx, stop)
+	// Commands report client-go's failures themselves, and serve sets its own logger.
+	klog.SetSlogLogger(quiet)
+
+	root := newRoot(os.Args[0])
+	// Cobra has checked the flags and arguments by the time that it calls this.
+	var accepted bool
+	root.PersistentPreRun = func(*cobra.Command, []string) { accepted = true }
+
+	cmd, err := root.ExecuteContextC(ctx)
+	switch {
+	case err == nil:
+		return 0
+	case !accepted:
+		fmt.Fprintf(os.Stderr, "error: %v\nRun '%s --help' for usage.\n", err, cmd.CommandPath())
+		return exitUsage
+	case ctx.Err() != nil && errors.Is(err, context.Canceled):
+		return exitInterrupted
+	}
+	for line := range strings.Lines(err.Error()) {
+		fmt.Fprintln(os.Stderr, "error:", strings.TrimSuffix(line, "\n"))
+	}
+	return exitFailure
+}
+
+func newRoot(executable string) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "nodeweir",
+		Short: "Keep Cluster Autoscaler from buying nodes that no pod needs",
+		Long: `nodeweir runs beside Kubernetes Cluster Autoscaler. It is the autoscaler's cloud
+provider for AWS Auto Scaling groups and GCE managed instance groups ("pools"),
+and its expander (the "guard"), which checks just before a resize that the
+nodes are still needed.`,
+		Example: `  # Check a config, and see what it would manage
+  nodeweir validate nodeweir.yaml
+  nodeweir pools --config nodeweir.yaml
+
+  # See what the installed nodeweir manages
+  nodeweir pools`,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand(newServe(), newPools(), newTemplate(), newPause(), newResume(), newValidate(), newVersion())
+
+	if strings.HasPrefix(filepath.Base(executable), "kubectl-") {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl nodeweir"}
+		for _, cmd := range append(root.Commands(), root) {
+			cmd.Example = strings.ReplaceAll(cmd.Example, "  nodeweir ", "  kubectl nodeweir ")
+		}
+	}
+	return root
+}
+
+// one accepts a single argument, and names it if it is missing.
+func one(name string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) != 1 {
+			return fmt.Errorf("expected one %s, got %d arguments", name, len(args))
+		}
+		return nil
+	}
+}

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodeweir/nodeweir/internal/state"
+	"github.com/nodeweir/nodeweir/internal/status"
+)
+
+func newPause() *cobra.Command {
+	return pauseSwitch(true, "paused: every scale-up is let through and no node is rotated", &cobra.Command{
+		Use:   "pause",
+		Short: "Let every scale-up through and stop rotating nodes, now",
+		Long: `Let every scale-up through and stop rotating nodes, until resume. Pools are still
+served. The pause outlasts restarts and upgrades.`,
+		Example: "  nodeweir pause\n  nodeweir pause -n kube-system",
+	})
+}
+
+func newResume() *cobra.Command {
+	return pauseSwitch(false, "resumed", &cobra.Command{Use: "resume", Short: "End a pause", Example: "  nodeweir resume"})
+}
+
+// pauseSwitch returns only once nodeweir has obeyed: a pause that went to the
+// wrong namespace must not look like one that worked.
+func pauseSwitch(paused bool, confirmation string, cmd *cobra.Command) *cobra.Command {
+	var kube kubeFlags
+	kube.addWithNamespace(cmd.Flags())
+	cmd.Args = cobra.NoArgs
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		defer progress(cmd, "waiting for nodeweir")()
+		ctx, cancel := context.WithTimeout(cmd.Context(), requestTimeout)
+		defer cancel()
+
+		client, namespace, err := kube.locate(ctx)
+		if err != nil {
+			return err
+		}
+		if err := state.NewPause(client, namespace).Set(ctx, paused); err != nil {
+			return err
+		}
+		if err := status.AwaitPaused(ctx, client, namespace, paused); err != nil {
+			return fmt.Errorf("the %s is recorded in namespace %q, but not confirmed: %w", cmd.Name(), namespace, err)
+		}
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), confirmation)
+		return err
+	}
+	return cmd
+}

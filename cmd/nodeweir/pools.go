@@ -1,0 +1,85 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+)
+
+func newPools() *cobra.Command {
+	var of subject
+	cmd := &cobra.Command{
+		Use:   "pools",
+		Short: "Show what is managed: bounds, size, instances and faults",
+		Long: `Show the installed nodeweir's pools. Given pool flags, read the cloud instead and
+show what those flags would manage, changing nothing.`,
+		Example: `  nodeweir pools
+
+  # Preview a config
+  nodeweir pools --config nodeweir.yaml
+
+  # List the instances that failed to launch
+  nodeweir pools -o json | jq '.pools[].instances[] | select(.launchError)'`,
+		Args: cobra.NoArgs,
+	}
+	output := addOutput(cmd.Flags(), "table", "json")
+	of.addFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		current, err := of.status(cmd)
+		if err != nil {
+			return err
+		}
+		if output.value == "table" {
+			return current.WriteTable(cmd.OutOrStdout())
+		}
+		// Templates would be most of the output, and have a command of their own.
+		for i := range current.Pools {
+			current.Pools[i].Template = nil
+		}
+		return printJSON(cmd, current)
+	}
+	return cmd
+}
+
+func newTemplate() *cobra.Command {
+	var of subject
+	cmd := &cobra.Command{
+		Use:   "template POOL",
+		Short: "Show the Node that the autoscaler is told a new instance will be",
+		Long: `Show the Node that the autoscaler is told a new instance of a pool will be. POOL
+is a name or an ID. Given pool flags, work it out instead of asking the installed nodeweir.`,
+		Example: `  nodeweir template workers
+  nodeweir template workers --nodes 0:10:workers -o json`,
+		Args: one("POOL"),
+	}
+	output := addOutput(cmd.Flags(), "yaml", "json")
+	of.addFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		current, err := of.status(cmd)
+		if err != nil {
+			return err
+		}
+		pool, err := current.Find(args[0])
+		if err != nil {
+			return err
+		}
+		if pool.Template == nil {
+			return fmt.Errorf("pool %q has no template: %s", pool.Name, cmp.Or(pool.Refusal, strings.Join(pool.Faults, "; ")))
+		}
+		pool.Template.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("Node"))
+		if output.value == "json" {
+			return printJSON(cmd, pool.Template)
+		}
+		text, err := yaml.Marshal(pool.Template)
+		if err != nil {
+			return err
+		}
+		_, err = fmt.Fprintf(cmd.OutOrStdout(), "# source: %s\n%s", pool.TemplateSource, text)
+		return err
+	}
+	return cmd
+}

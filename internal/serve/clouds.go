@@ -1,0 +1,71 @@
+package serve
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+
+	"github.com/nodeweir/nodeweir/aws"
+	"github.com/nodeweir/nodeweir/gce"
+	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// access is whether nodeweir may change a cloud.
+type access bool
+
+const (
+	readWrite access = false
+	readOnly  access = true
+)
+
+func openClouds(ctx context.Context, entries []config.Cloud, mode access, log *slog.Logger) ([]cloud.Cloud, error) {
+	clouds := make([]cloud.Cloud, len(entries))
+	for i, entry := range entries {
+		var err error
+		if entry.AWS != nil {
+			clouds[i], err = aws.New(ctx, *entry.AWS, log)
+		} else {
+			clouds[i], err = gce.New(ctx, *entry.GCE, log)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("clouds[%d]: %w", i, err)
+		}
+		if mode == readOnly {
+			clouds[i] = readOnlyCloud{reader: clouds[i]}
+		}
+	}
+	return clouds, nil
+}
+
+func accelerators(entries []config.Cloud) []cloud.Accelerators {
+	all := make([]cloud.Accelerators, len(entries))
+	for i, entry := range entries {
+		if entry.AWS != nil {
+			all[i] = aws.Accelerators()
+		} else {
+			all[i] = gce.Accelerators()
+		}
+	}
+	return all
+}
+
+var errReadOnly = fmt.Errorf("%w: this nodeweir only reads the cloud", cloud.ErrForbidden)
+
+// readOnlyCloud does not embed its Cloud, so that a method added to that
+// interface cannot pass through unseen.
+type readOnlyCloud struct{ reader cloud.Cloud }
+
+func (c readOnlyCloud) List(ctx context.Context) (cloud.Listing, error) { return c.reader.List(ctx) }
+
+func (c readOnlyCloud) Read(ctx context.Context, id string) (cloud.Group, error) {
+	return c.reader.Read(ctx, id)
+}
+
+func (c readOnlyCloud) Machine(ctx context.Context, g cloud.Group) (cloud.Machine, error) {
+	return c.reader.Machine(ctx, g)
+}
+
+func (readOnlyCloud) Grow(context.Context, cloud.Group, int) error        { return errReadOnly }
+func (readOnlyCloud) Delete(context.Context, cloud.Group, []string) error { return errReadOnly }
+func (readOnlyCloud) Cancel(context.Context, cloud.Group, int) error      { return errReadOnly }

@@ -1,0 +1,99 @@
+package serve
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	grpcstatus "google.golang.org/grpc/status"
+
+	"github.com/nodeweir/nodeweir/expander"
+)
+
+// drainTimeout leaves time to exit within a pod's default 30 s of grace.
+const drainTimeout = 15 * time.Second
+
+// listeners are nil for what is not served.
+type listeners struct {
+	provider, expander, http net.Listener
+}
+
+func (s *server) listen(ctx context.Context) (listeners, error) {
+	var l listeners
+	var err error
+	if l.expander, err = s.ExpanderAddress.listen(ctx); err != nil {
+		return l, fmt.Errorf("--expander-address: %w", err)
+	}
+	if !s.ExpanderOnly {
+		if l.provider, err = s.ProviderAddress.listen(ctx); err != nil {
+			l.close()
+			return l, fmt.Errorf("--provider-address: %w", err)
+		}
+	}
+	if s.HTTPAddress != "" {
+		if l.http, err = new(net.ListenConfig).Listen(ctx, "tcp", s.HTTPAddress); err != nil {
+			l.close()
+			return l, fmt.Errorf("--http-address: %w", err)
+		}
+	}
+	return l, nil
+}
+
+func (l listeners) close() {
+	for _, listener := range []net.Listener{l.provider, l.expander, l.http} {
+		if listener != nil {
+			_ = listener.Close() // Its server may have closed it already.
+		}
+	}
+}
+
+// serveGRPC answers at once, ready or not: a refused connection would send the
+// autoscaler's client into a backoff of up to two minutes.
+func (s *server) serveGRPC(ctx context.Context, running *errgroup.Group, l listeners) {
+	// The autoscaler's expander client demands TLS, and has no certificate.
+	expanderServer := grpc.NewServer(append(expander.ServerOptions(),
+		grpc.Creds(credentials.NewTLS(s.certs.ServerTLS())), grpc.ChainUnaryInterceptor(s.admit))...)
+	expander.NewServer(s.guard, s.Log).Register(expanderServer)
+	running.Go(func() error { return serveUntil(ctx, expanderServer, l.expander) })
+
+	if l.provider == nil {
+		return
+	}
+	options := []grpc.ServerOption{grpc.ChainUnaryInterceptor(s.admit)}
+	if s.ProviderAddress.tcp() {
+		options = append(options, grpc.Creds(credentials.NewTLS(s.certs.MutualTLS())))
+	}
+	providerServer := grpc.NewServer(options...)
+	s.provider.Register(providerServer)
+	running.Go(func() error { return serveUntil(ctx, providerServer, l.provider) })
+}
+
+// admit turns calls away until the pools are known. An error makes the
+// autoscaler skip a loop, where an empty list would make it forget its pools.
+func (s *server) admit(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+	s.lastCall.Store(new(time.Now()))
+	if !s.ready.Load() {
+		return nil, grpcstatus.Error(codes.Unavailable, "nodeweir is still starting: its log says what it waits for")
+	}
+	return handle(ctx, request)
+}
+
+func serveUntil(ctx context.Context, server *grpc.Server, listener net.Listener) error {
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	select {
+	case err := <-failed:
+		server.Stop()
+		return fmt.Errorf("serve %s: %w", listener.Addr(), err)
+	case <-ctx.Done():
+	}
+	impatience := time.AfterFunc(drainTimeout, server.Stop)
+	defer impatience.Stop()
+	server.GracefulStop()
+	return nil
+}

@@ -1,0 +1,80 @@
+package serve
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/state"
+	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/template"
+)
+
+// Preview is a cluster for a command to look at, beside the clouds.
+type Preview struct {
+	Client kubernetes.Interface
+	// Cluster is being watched, as by Watch.
+	Cluster *cluster.Cluster
+	// Namespace holds an installed nodeweir's learned templates, if it is set.
+	Namespace string
+}
+
+// Watch follows a cluster until ctx ends, and returns once it has seen it all.
+func Watch(ctx context.Context, client kubernetes.Interface, log *slog.Logger) (*cluster.Cluster, error) {
+	// The watches would wait out an outage; a command should say so at once.
+	if err := client.CoreV1().RESTClient().Get().AbsPath("/version").Timeout(10 * time.Second).Do(ctx).Error(); err != nil {
+		return nil, fmt.Errorf("reach the cluster: %w", err)
+	}
+	c := cluster.New(client, log)
+	go c.Run(ctx)
+	if !awaitSync(ctx, func() bool { return c.Synced() || apierrors.IsForbidden(c.Stale()) }, 2*time.Minute) || !c.Synced() {
+		return nil, fmt.Errorf("read the cluster: %w", errors.Join(ctx.Err(), c.Stale()))
+	}
+	return c, nil
+}
+
+// WorkOut is the status that a nodeweir with this config would start with. It
+// changes nothing. With no cluster to look at, every template is computed.
+func WorkOut(ctx context.Context, cfg config.Config, with *Preview, log *slog.Logger) (status.Status, error) {
+	clouds, err := openClouds(ctx, cfg.Clouds, readOnly, log)
+	if err != nil {
+		return status.Status{}, err
+	}
+	poolConfig := pool.Config{Clouds: clouds, Rules: cfg.Pools, Log: log}
+	if with != nil {
+		poolConfig.Nodes = with.Cluster
+	}
+	pools := pool.New(poolConfig)
+	if err := pools.Load(ctx); err != nil {
+		return status.Status{}, err
+	}
+	if with == nil {
+		return status.Describe(pools.Snapshot(), computedTemplates{}), nil
+	}
+
+	templates := newTemplates(pools, with.Cluster, with.Client, with.Namespace, log)
+	var warnings []string
+	if with.Namespace != "" {
+		if err := templates.Load(ctx); err != nil && !errors.Is(err, state.ErrAbsent) {
+			warnings = append(warnings, "what the installed nodeweir has learned is left out: "+err.Error())
+		}
+	}
+	templates.Learn(time.Now())
+	described := status.Describe(pools.Snapshot(), templates)
+	described.Warnings = append(described.Warnings, warnings...)
+	return described, nil
+}
+
+type computedTemplates struct{}
+
+func (computedTemplates) Node(p *pool.Pool) (*corev1.Node, error) { return template.Computed(p) }
+func (computedTemplates) Source(*pool.Pool) string                { return "computed" }

@@ -1,0 +1,121 @@
+package serve
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"reflect"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// retryApplyAfter spaces the attempts to apply an edit that a cloud refused.
+const retryApplyAfter = 30 * time.Second
+
+// A reloader follows the config file by reading it. A kubelet updates a mounted
+// ConfigMap by swapping a link two levels up, which a file watch would miss.
+type reloader struct {
+	source config.Source
+	log    *slog.Logger
+	apply  func(ctx context.Context, old, next config.Config) error
+
+	inForce atomic.Pointer[config.Config]
+	// applied is the content that is in force, and seen the one that was read last.
+	applied, seen []byte
+	// refusal says why seen is not in force, and refusedAt since when.
+	refusal   error
+	refusedAt time.Time
+}
+
+func newReloader(source config.Source, log *slog.Logger, apply func(ctx context.Context, old, next config.Config) error) (*reloader, error) {
+	data, err := source.Read()
+	if err != nil {
+		return nil, err
+	}
+	cfg, err := source.Parse(data)
+	if err != nil {
+		return nil, err
+	}
+	r := &reloader{source: source, log: log, apply: apply, applied: data, seen: data}
+	r.inForce.Store(&cfg)
+	return r, nil
+}
+
+func (r *reloader) current() config.Config { return *r.inForce.Load() }
+
+// check applies an edit, or returns why the file is not what is in force.
+func (r *reloader) check(ctx context.Context) error {
+	data, err := r.source.Read()
+	switch {
+	case err != nil:
+		return err
+	case !bytes.Equal(data, r.seen):
+		// Half of a file that is being written may well be valid, so wait for
+		// two reads to agree.
+		r.seen, r.refusedAt = data, time.Time{}
+	case bytes.Equal(data, r.applied):
+		r.refusal = nil
+	case time.Since(r.refusedAt) >= retryApplyAfter:
+		if r.refusal = r.load(ctx, data); r.refusal != nil {
+			r.refusedAt = time.Now()
+		}
+	}
+	return r.refusal
+}
+
+func (r *reloader) load(ctx context.Context, data []byte) error {
+	next, err := r.source.Parse(data)
+	if err != nil {
+		return err
+	}
+	if err := r.apply(ctx, r.current(), next); err != nil {
+		return fmt.Errorf("%s: %w", r.source.File, err)
+	}
+	r.applied = data
+	r.inForce.Store(&next)
+	r.log.Info("config reloaded", "file", r.source.File, "guard", next.Guard.Mode)
+	return nil
+}
+
+// reconfigure applies all of an edit, or none of it.
+func (s *server) reconfigure(ctx context.Context, old, next config.Config) error {
+	if !reflect.DeepEqual(old.Clouds, next.Clouds) {
+		if err := s.replaceClouds(ctx, next.Clouds); err != nil {
+			return err
+		}
+	}
+	s.pools.Reconfigure(next.Pools)
+	s.guard.Reconfigure(next.Guard)
+	return nil
+}
+
+// replaceClouds takes a ctx that lasts, since credentials are renewed under it.
+func (s *server) replaceClouds(ctx context.Context, entries []config.Cloud) error {
+	clouds, err := openClouds(ctx, entries, access(s.ExpanderOnly), s.Log)
+	if err != nil {
+		return err
+	}
+	s.discovering.Lock()
+	defer s.discovering.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, choreTimeout)
+	defer cancel()
+
+	// A mistyped tag is valid, and would stop all scaling.
+	if len(s.pools.Snapshot().All()) > 0 && selectNothing(ctx, clouds) {
+		return errors.New("clouds: would select no group at all: check the region or project, and the tags or names")
+	}
+	return s.pools.Replace(ctx, clouds)
+}
+
+func selectNothing(ctx context.Context, clouds []cloud.Cloud) bool {
+	return !slices.ContainsFunc(clouds, func(c cloud.Cloud) bool {
+		listing, err := c.List(ctx)
+		return err != nil || len(listing.Failed)+len(listing.Groups) > 0
+	})
+}

@@ -1,0 +1,103 @@
+package serve
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/nodeweir/nodeweir/internal/state"
+	"github.com/nodeweir/nodeweir/internal/status"
+)
+
+// syncPatience is how long the provider waits for the guard's watches. The
+// first loop after a restart is when nodes get bought twice, so it is worth a
+// wait; but a watch that is forbidden must not stop the cluster from scaling.
+const syncPatience = 20 * time.Second
+
+// start sets the parts going under partsCtx, and returns true once they can
+// answer. It gives up when ctx ends.
+func (s *server) start(ctx, partsCtx context.Context) bool {
+	run := func(part func(context.Context)) { s.background.Go(func() { part(partsCtx) }) }
+	repeat := func(c chore) { run(func(ctx context.Context) { s.chores.repeat(ctx, c) }) }
+
+	s.Log.Info("starting", "version", s.Version, "namespace", s.namespace, "expanderOnly", s.ExpanderOnly)
+	run(s.cluster.Run)
+	pause := chore{"pause", "nodeweir pause and resume have no effect", 2 * time.Second, s.readPause}
+	// A pause must hold from the first verdict.
+	s.chores.attempt(ctx, pause)
+	repeat(pause)
+	run(s.guard.Run)
+
+	publisher := status.NewPublisher(s.client, s.namespace)
+	repeat(chore{"status", "nodeweir's commands cannot see its state", 3 * time.Second, func(ctx context.Context) error {
+		return publisher.Publish(ctx, s.status())
+	}})
+	repeat(chore{"certificates", "the last good certificate stays in use", 5 * time.Second, s.refreshCerts})
+	// Reloading starts before discovery succeeds, since an edit may be the cure.
+	repeat(chore{"config", "the last good config stays in force", time.Second, func(context.Context) error {
+		return s.reloader.check(partsCtx)
+	}})
+
+	if !awaitSync(ctx, s.cluster.Synced, syncPatience) && ctx.Err() == nil {
+		s.Log.Warn("starting without a full view of the cluster; the guard lets everything through until it has one", "error", s.cluster.Stale())
+	}
+	if !s.chores.untilDone(ctx, chore{"discovery", "no pool is served", time.Second, s.discover}) {
+		return false
+	}
+	run(s.pools.Run)
+	if !s.chores.untilDone(ctx, chore{"templates", "no pool is served", time.Second, s.recallTemplates}) {
+		return false
+	}
+	s.templates.Learn(time.Now())
+	run(s.templates.Run)
+	return true
+}
+
+func awaitSync(ctx context.Context, synced func() bool, patience time.Duration) bool {
+	return nil == wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, patience, true, func(context.Context) (bool, error) {
+		return synced(), nil
+	})
+}
+
+func (s *server) discover(ctx context.Context) error {
+	s.discovering.Lock()
+	defer s.discovering.Unlock()
+	return s.pools.Load(ctx)
+}
+
+// recallTemplates fails only where trying again may help: starting afresh
+// during an outage would overwrite everything that was learned.
+func (s *server) recallTemplates(ctx context.Context) error {
+	switch err := s.templates.Load(ctx); {
+	case err == nil, errors.Is(err, state.ErrAbsent):
+		return nil
+	case errors.Is(err, state.ErrDamaged), errors.Is(err, state.ErrNewerFormat), apierrors.IsForbidden(err):
+		s.Log.Warn("learning templates afresh", "error", err.Error())
+		return nil
+	default:
+		return err
+	}
+}
+
+func (s *server) readPause(ctx context.Context) error {
+	was := s.pause.Paused()
+	err := s.pause.Refresh(ctx)
+	switch is := s.pause.Paused(); {
+	case is && !was:
+		s.Log.Warn("paused: every scale-up is let through and no node is rotated")
+	case was && !is:
+		s.Log.Info("resumed")
+	}
+	return err
+}
+
+func (s *server) refreshCerts(context.Context) error {
+	changed, err := s.certs.Refresh()
+	if changed {
+		s.Log.Info("serving a new certificate", "expires", s.certs.Expiry())
+	}
+	return err
+}

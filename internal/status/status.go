@@ -1,0 +1,99 @@
+// Package status is what a nodeweir knows, in the form that its commands show.
+// A running nodeweir publishes it in a ConfigMap, so that reading it takes
+// Kubernetes rights and no port.
+package status
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/nodeweir/nodeweir/expander/guard"
+	"github.com/nodeweir/nodeweir/internal/state"
+)
+
+const format = 1
+
+// Status is one nodeweir at one moment.
+type Status struct {
+	Time time.Time `json:"time"`
+	// Server is nil in a status that a command worked out for itself.
+	Server *Server `json:"server,omitempty"`
+	Pools  []Pool  `json:"pools"`
+	// Faults and Warnings are those that belong to no one pool.
+	Faults   []string `json:"faults,omitempty"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Server is what only a running nodeweir knows.
+type Server struct {
+	Version string `json:"version"`
+	// Replica is the host's name, which in a cluster is the pod's.
+	Replica      string    `json:"replica"`
+	Started      time.Time `json:"started"`
+	Ready        bool      `json:"ready"`
+	ExpanderOnly bool      `json:"expanderOnly"`
+	// LastCall is when the autoscaler last called either service.
+	LastCall time.Time    `json:"lastCall,omitzero"`
+	Guard    guard.Report `json:"guard"`
+}
+
+// Pool is one managed or refused group.
+type Pool struct {
+	ID     string `json:"id"`
+	Name   string `json:"name"`
+	Min    int    `json:"min"`
+	Max    int    `json:"max"`
+	Target int    `json:"target"`
+	// Type and Zones are those of a new instance.
+	Type      string     `json:"type,omitempty"`
+	Zones     []string   `json:"zones,omitempty"`
+	Spot      bool       `json:"spot,omitempty"`
+	Instances []Instance `json:"instances"`
+
+	Refusal      string    `json:"refusal,omitempty"`
+	Faults       []string  `json:"faults,omitempty"`
+	Warnings     []string  `json:"warnings,omitempty"`
+	FailingSince time.Time `json:"failingSince,omitzero"`
+
+	// Template is the Node that the autoscaler is told a new instance will be.
+	// When there is none, Refusal or Faults says why.
+	Template       *corev1.Node `json:"template,omitempty"`
+	TemplateSource string       `json:"templateSource,omitempty"`
+}
+
+// Installed reads what the nodeweir in a namespace last published.
+func Installed(ctx context.Context, client kubernetes.Interface, namespace string) (Status, error) {
+	return document(client, namespace).Load(ctx)
+}
+
+// AwaitPaused returns once the nodeweir in a namespace reports itself paused,
+// or not paused.
+func AwaitPaused(ctx context.Context, client kubernetes.Interface, namespace string, paused bool) error {
+	err := wait.PollUntilContextCancel(ctx, 250*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		s, err := Installed(ctx, client, namespace)
+		switch {
+		case errors.Is(err, state.ErrAbsent), err == nil && (s.Server == nil || s.Stale(time.Now())):
+			return false, errors.New("no nodeweir is reporting there")
+		case err != nil:
+			return false, err
+		}
+		return s.Server.Guard.Paused == paused, nil
+	})
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) && err != nil {
+		return errors.New("nodeweir has not answered; see its log")
+	}
+	return err
+}
+
+func document(client kubernetes.Interface, namespace string) *state.Document[Status] {
+	return state.NewDocument[Status](client, namespace, state.StatusName, format)
+}
+
+// Stale reports that the nodeweir that published s has missed its heartbeats,
+// and so has most likely stopped.
+func (s Status) Stale(now time.Time) bool { return now.Sub(s.Time) > 3*heartbeat }

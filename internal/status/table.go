@@ -1,0 +1,145 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// WriteTable shows the pools to a person: a row each, then whatever is wrong.
+func (s Status) WriteTable(w io.Writer) error {
+	var out strings.Builder
+	notes := slices.Concat(labelled("fault", s.Faults), labelled("warning", s.Warnings))
+	if s.Server != nil {
+		fmt.Fprintf(&out, "%s\n\n", Printable(s.Server.summary()))
+		notes = append(notes, s.Server.notes()...)
+	}
+
+	names := map[string]int{}
+	for _, p := range s.Pools {
+		names[p.Name]++
+	}
+	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "POOL\tMIN\tMAX\tTARGET\tINSTANCES\tTYPE\tTEMPLATE\tSTATE")
+	for _, p := range s.Pools {
+		name := p.Name
+		if names[name] > 1 {
+			name = p.ID
+		}
+		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%s\t%s\t%s\t%s\n", Printable(name), p.Min, p.Max, p.Target,
+			p.instanceCounts(), Printable(p.machine()), cmp.Or(p.TemplateSource, "-"), p.state())
+		notes = append(notes, labelled(name, p.notes())...)
+	}
+	if len(s.Pools) == 0 {
+		out.WriteString("No group is selected.\n")
+	} else if err := table.Flush(); err != nil {
+		return err
+	}
+
+	if len(notes) > 0 {
+		out.WriteString("\n")
+	}
+	for _, note := range notes {
+		fmt.Fprintln(&out, Printable(note))
+	}
+	_, err := io.WriteString(w, out.String())
+	return err
+}
+
+// Printable keeps text from a cloud or a cluster on one line, and from
+// controlling the terminal.
+func Printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return ' '
+	}, text)
+}
+
+func (s *Server) summary() string {
+	parts := []string{fmt.Sprintf("nodeweir %s on %s", s.Version, s.Replica), "guard: " + string(s.Guard.Mode)}
+	if s.ExpanderOnly {
+		parts = append(parts, "expander only")
+	}
+	if s.Guard.Paused {
+		parts = append(parts, "PAUSED")
+	}
+	if !s.Ready {
+		parts = append(parts, "NOT READY")
+	}
+	return strings.Join(parts, ", ")
+}
+
+func (s *Server) notes() []string {
+	notes := labelled("warning", s.Guard.Warnings)
+	if s.Guard.Stale != "" {
+		notes = append(notes, "fault: the guard lets everything through: "+s.Guard.Stale)
+	}
+	return notes
+}
+
+func (p Pool) instanceCounts() string {
+	counts := map[cloud.State]int{}
+	for _, instance := range p.Instances {
+		counts[instance.State]++
+	}
+	var parts []string
+	for _, state := range []cloud.State{cloud.Running, cloud.Starting, cloud.Ordered, cloud.Parked, cloud.Deleting} {
+		if counts[state] > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", counts[state], state))
+		}
+	}
+	return cmp.Or(strings.Join(parts, ", "), "none")
+}
+
+func (p Pool) machine() string {
+	if p.Spot {
+		return p.Type + " (spot)"
+	}
+	return cmp.Or(p.Type, "-")
+}
+
+func (p Pool) state() string {
+	switch {
+	case p.Refusal != "":
+		return "refused"
+	case len(p.Faults) > 0:
+		return "fault"
+	case !p.FailingSince.IsZero():
+		return "launches failing"
+	}
+	return "ok"
+}
+
+func (p Pool) notes() []string {
+	var refusal, launches []string
+	if p.Refusal != "" {
+		refusal = []string{p.Refusal}
+	}
+	for _, instance := range p.Instances {
+		if instance.LaunchError != "" && !slices.Contains(launches, instance.LaunchError) {
+			launches = append(launches, instance.LaunchError)
+		}
+	}
+	failing := "launches failing"
+	if !p.FailingSince.IsZero() {
+		failing += " since " + p.FailingSince.UTC().Format(time.RFC3339)
+	}
+	return slices.Concat(labelled("refused", refusal), labelled("fault", p.Faults), labelled(failing, launches), labelled("warning", p.Warnings))
+}
+
+func labelled(label string, texts []string) []string {
+	lines := make([]string, len(texts))
+	for i, text := range texts {
+		lines[i] = label + ": " + text
+	}
+	return lines
+}
