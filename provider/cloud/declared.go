@@ -72,7 +72,7 @@ func (m *Machine) DeclareOption(source, name, value string) {
 
 // ParseQuantity reads an amount that is not negative.
 func ParseQuantity(text string) (resource.Quantity, error) {
-	text = strings.ReplaceAll(text, " ", "")
+	text = strings.Join(strings.Fields(text), "")
 	// An exponent such as 1e999999999 takes minutes and gigabytes to work with.
 	if i := strings.IndexAny(text, "eE"); i < 0 || len(text)-i <= len("e+99") {
 		if quantity, err := resource.ParseQuantity(text); err == nil && quantity.Sign() >= 0 {

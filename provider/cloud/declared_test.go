@@ -1,0 +1,98 @@
+package cloud_test
+
+import (
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+func emptyMachine() *cloud.Machine {
+	return &cloud.Machine{Capacity: corev1.ResourceList{}, Allocatable: corev1.ResourceList{}, Floor: corev1.ResourceList{}}
+}
+
+func TestDeclarationsApply(t *testing.T) {
+	m := emptyMachine()
+	m.Floor[corev1.ResourceMemory] = resource.MustParse("1Gi")
+	m.DeclareLabel("tag", " tier ", " batch ")
+	m.DeclareTaint("tag", "spot=no:NoSchedule")
+	m.DeclareTaint("tag", "spot=yes:NoSchedule")
+	m.DeclareTaint("tag", "spot=yes:NoExecute")
+	m.DeclareResource("tag", "memory", "8 Gi")
+	m.DeclareOption("tag", "scaledownunneededtime", "5m")
+
+	if m.Labels["tier"] != "batch" || m.Options.ScaleDownUnneededTime == nil || len(m.Warnings) > 0 {
+		t.Errorf("machine = %+v", m)
+	}
+	if len(m.Taints) != 2 || m.Taints[0].Value != "yes" {
+		t.Errorf("taints = %v, want the last of each key and effect", m.Taints)
+	}
+	if m.Capacity.Memory().String() != "8Gi" || m.Allocatable.Memory().String() != "8Gi" || len(m.Floor) > 0 {
+		t.Errorf("capacity %v, allocatable %v, floor %v", m.Capacity, m.Allocatable, m.Floor)
+	}
+}
+
+func TestBadDeclarationsBecomeOneWarningEach(t *testing.T) {
+	m := emptyMachine()
+	for range 2 {
+		m.DeclareLabel("the tag", "tier", "two words")
+		m.DeclareTaint("the tag", "spot")
+		m.DeclareResource("the tag", "no name", "1")
+		m.DeclareResource("the tag", "memory", "lots")
+		m.DeclareOption("the tag", "scaledownunneededtime", "soon")
+	}
+	if len(m.Labels)+len(m.Taints)+len(m.Capacity) > 0 || m.Options != (cloud.Options{}) {
+		t.Errorf("machine = %+v", m)
+	}
+	if got := strings.Join(m.Warnings, "\n"); strings.Count(got, "the tag: ignoring") != 5 {
+		t.Errorf("warnings:\n%s", got)
+	}
+}
+
+func TestParseQuantity(t *testing.T) {
+	for text, want := range map[string]string{"2": "2", "500m": "500m", " 100 Gi": "100Gi", "100Gi\r\n": "100Gi", "1e3": "1e3", "1Ei": "1Ei"} {
+		if got, err := cloud.ParseQuantity(text); err != nil || got.String() != want {
+			t.Errorf("ParseQuantity(%q) = %v, %v; want %s", text, &got, err, want)
+		}
+	}
+	for _, text := range []string{"", "-1", "8GB", "1e999999999", "1e-999999999"} {
+		if got, err := cloud.ParseQuantity(text); err == nil {
+			t.Errorf("ParseQuantity(%q) = %v", text, &got)
+		}
+	}
+}
+
+func FuzzParseQuantity(f *testing.F) {
+	f.Add("100 Gi")
+	f.Add("1e+99")
+	f.Fuzz(func(t *testing.T, text string) {
+		if quantity, err := cloud.ParseQuantity(text); err == nil && quantity.Cmp(resource.MustParse("0")) < 0 {
+			t.Errorf("%q gives %v", text, &quantity)
+		}
+	})
+}
+
+func TestKubeletCPU(t *testing.T) {
+	for cores, want := range map[int64]int64{1: 940, 2: 1930, 4: 3920, 8: 7910, 16: 15890, 64: 63770} {
+		if reserved := cloud.KubeletCPU(cores); 1000*cores-reserved.MilliValue() != want {
+			t.Errorf("%d cores reserve %v, want %dm left", cores, &reserved, want)
+		}
+	}
+}
+
+func TestLessIsNeverNegative(t *testing.T) {
+	list := corev1.ResourceList{"cpu": resource.MustParse("2"), "memory": resource.MustParse("1Gi")}
+	left := cloud.Less(list, corev1.ResourceList{"cpu": resource.MustParse("500m"), "pods": resource.MustParse("1")}, corev1.ResourceList{"memory": resource.MustParse("2Gi")})
+	if len(left) != 2 || left.Cpu().MilliValue() != 1500 || !left.Memory().IsZero() || list.Cpu().Value() != 2 {
+		t.Errorf("left %v of %v", left, list)
+	}
+}
+
+func TestFingerprintKeepsPartsApart(t *testing.T) {
+	if cloud.Fingerprint("a b") == cloud.Fingerprint("a", "b") || cloud.Fingerprint("ab", "") == cloud.Fingerprint("a", "b") {
+		t.Error("different parts share a fingerprint")
+	}
+}

@@ -1,0 +1,89 @@
+package cloud_test
+
+import (
+	"errors"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+func TestSetOption(t *testing.T) {
+	tests := []struct {
+		name, value string
+		want        cloud.Options
+	}{
+		{"scaledownutilizationthreshold", "0.7", cloud.Options{ScaleDownUtilizationThreshold: new(0.7)}},
+		{" scaleDownGpuUtilizationThreshold ", " 70 % ", cloud.Options{ScaleDownGPUUtilizationThreshold: new(0.7)}},
+		{"scaleDownUnneededTime", "1H 30M\r\n", cloud.Options{ScaleDownUnneededTime: new(90 * time.Minute)}},
+		{"SCALEDOWNUNREADYTIME", "0", cloud.Options{ScaleDownUnreadyTime: new(time.Duration(0))}},
+		{"maxnodeprovisiontime", "20m", cloud.Options{MaxNodeProvisionTime: new(20 * time.Minute)}},
+		{"zeroOrMaxNodeScaling", "tRUE", cloud.Options{ZeroOrMaxNodeScaling: new(true)}},
+		{"ignoredaemonsetsutilization", "false", cloud.Options{IgnoreDaemonSetsUtilization: new(false)}},
+	}
+	for _, test := range tests {
+		var got cloud.Options
+		if err := got.Set(test.name, test.value); err != nil || !reflect.DeepEqual(got, test.want) {
+			t.Errorf("Set(%q, %q) = %v, giving %+v", test.name, test.value, err, got)
+		}
+	}
+}
+
+func TestBadOptionSaysWhatToWriteAndChangesNothing(t *testing.T) {
+	tests := []struct{ name, value, want string }{
+		{"scaleDownUtilizationThreshold", "70", "write 0.7 or 70%"},
+		{"scaleDownUtilizationThreshold", "NaN", "share from 0 to 1"},
+		{"scaleDownUtilizationThreshold", "-1%", "share from 0 to 1"},
+		{"scaleDownUnneededTime", "10", "write 30s, 5m or 24h"},
+		{"scaleDownUnneededTime", "-5m", "not a duration"},
+		{"zeroOrMaxNodeScaling", "maybe", "neither true nor false"},
+	}
+	for _, test := range tests {
+		before := cloud.Options{ScaleDownUtilizationThreshold: new(0.5)}
+		options := before
+		if err := options.Set(test.name, test.value); err == nil || !strings.Contains(err.Error(), test.want) || options != before {
+			t.Errorf("Set(%q, %q) = %v, giving %+v", test.name, test.value, err, options)
+		}
+	}
+	if err := new(cloud.Options).Set("scaleDownSoon", "1"); !errors.Is(err, cloud.ErrUnknownOption) {
+		t.Errorf("an unknown name gives %v", err)
+	}
+}
+
+func TestOverCoversEveryOption(t *testing.T) {
+	filled := func() cloud.Options {
+		var options cloud.Options
+		for _, field := range reflect.ValueOf(&options).Elem().Fields() {
+			field.Set(reflect.New(field.Type().Elem()))
+		}
+		return options
+	}
+	top, base := filled(), filled()
+	if top.Over(base) != top || (cloud.Options{}).Over(base) != base {
+		t.Error("an option is lost, or taken from the wrong side")
+	}
+}
+
+func FuzzSetOption(f *testing.F) {
+	f.Add("scaledownutilizationthreshold", "70%")
+	f.Add("scaleDownUnneededTime", "1h 5m")
+	f.Add("zeroOrMaxNodeScaling", "True")
+	f.Fuzz(func(t *testing.T, name, value string) {
+		var o cloud.Options
+		if err := o.Set(name, value); (err == nil) == (o == cloud.Options{}) {
+			t.Fatalf("error %v with options %+v", err, o)
+		}
+		for _, share := range []*float64{o.ScaleDownUtilizationThreshold, o.ScaleDownGPUUtilizationThreshold} {
+			if inRange := share == nil || *share >= 0 && *share <= 1; !inRange {
+				t.Errorf("share %v", *share)
+			}
+		}
+		for _, duration := range []*time.Duration{o.ScaleDownUnneededTime, o.ScaleDownUnreadyTime, o.MaxNodeProvisionTime} {
+			if duration != nil && *duration < 0 {
+				t.Errorf("duration %v", *duration)
+			}
+		}
+	})
+}

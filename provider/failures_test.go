@@ -1,0 +1,146 @@
+package provider_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+// sellOut orders machines, fails them after two seconds, and waits for the next poll.
+func (f *fixture) sellOut(id string, n int32) {
+	f.Helper()
+	f.increase(id, n)
+	time.Sleep(2 * time.Second)
+	f.cloud.Edit(id, (*cloudtest.Group).SellOut)
+	time.Sleep(3 * time.Second)
+}
+
+func TestFailureIsReportedAtOnceOnlyIfAnotherPoolCanServe(t *testing.T) {
+	spot := []corev1.Taint{{Key: "spot", Effect: corev1.TaintEffectNoSchedule}}
+	cpus := func(n string) func(*cloudtest.Group) {
+		return func(g *cloudtest.Group) { g.Machine.Capacity[corev1.ResourceCPU] = resource.MustParse(n) }
+	}
+	tainted := func(g *cloudtest.Group) { g.Machine.Taints = spot }
+	withGPU := func(g *cloudtest.Group) { g.Machine.Allocatable["nvidia.com/gpu"] = resource.MustParse("1") }
+	same := func(*cloudtest.Group) {}
+	tests := []struct {
+		name           string
+		failing, other func(*cloudtest.Group)
+		atOnce         bool
+	}{
+		{"its like", same, same, true},
+		{"larger", same, cpus("8"), true},
+		{"with the same taint", tainted, tainted, true},
+		{"with fewer taints", tainted, same, true},
+		{"with the same device", withGPU, withGPU, true},
+		{"smaller", cpus("8"), same, false},
+		{"with a further taint", same, tainted, false},
+		{"without the device", withGPU, same, false},
+		{"another architecture", same, func(g *cloudtest.Group) { g.Machine.Arch = "arm64" }, false},
+		{"full", same, func(g *cloudtest.Group) { g.Max = 1 }, false},
+		{"refused", same, func(g *cloudtest.Group) { g.Refusal = "weights" }, false},
+	}
+	for _, test := range tests {
+		run(t, test.name, func(f *fixture) {
+			f.add("a", 0, config.Pool{})
+			f.add("other", 1, config.Pool{})
+			f.cloud.Edit("a", test.failing)
+			f.cloud.Edit("other", test.other)
+			f.start()
+			f.sellOut("a", 2)
+			if reported := len(f.failed("a")) == 2; reported != test.atOnce {
+				f.Errorf("reported at once = %t", reported)
+			}
+			time.Sleep(55 * time.Second)
+			if reported := len(f.failed("a")) == 2; reported != test.atOnce {
+				f.Errorf("reported within a minute = %t", reported)
+			}
+			time.Sleep(5 * time.Second)
+			if len(f.failed("a")) != 2 {
+				f.Error("not reported after a minute")
+			}
+		})
+	}
+}
+
+func TestPoolThatJustFailedIsNoFallback(t *testing.T) {
+	inBubble(t, func(f *fixture) {
+		f.add("a", 0, config.Pool{})
+		f.add("b", 0, config.Pool{})
+		f.start()
+		f.sellOut("a", 1)
+		f.must(f.server.NodeGroupDeleteNodes(f.Context(), &externalgrpc.NodeGroupDeleteNodesRequest{Id: "a", Nodes: f.failed("a")}))
+		f.sellOut("b", 1)
+		if f.cloud.Truth("a").Target != 0 || len(f.failed("b")) > 0 {
+			f.Error("the last pool is given up although the autoscaler is avoiding the other")
+		}
+	})
+}
+
+// kubernetes/autoscaler#9043
+func TestGapThatCannotBeCancelledBecomesPlainPlaceholders(t *testing.T) {
+	inBubble(t, func(f *fixture) {
+		f.add("a", 2, config.Pool{})
+		f.cloud.Edit("a", func(g *cloudtest.Group) { g.Min = 2 })
+		f.start()
+		f.cloud.Edit("a", func(g *cloudtest.Group) { g.Lose("a/1") })
+		time.Sleep(time.Minute)
+		f.cloud.Edit("a", (*cloudtest.Group).SellOut)
+		time.Sleep(2 * time.Minute)
+
+		failed := f.failed("a")
+		if got := code(f.server.NodeGroupDeleteNodes(f.Context(), &externalgrpc.NodeGroupDeleteNodesRequest{Id: "a", Nodes: failed})); len(failed) != 1 || got != codes.OutOfRange {
+			f.Fatalf("deleting %v: %v", failed, got)
+		}
+		for range 60 {
+			if len(f.failed("a")) > 0 || len(f.instances("a")) != 2 || f.cloud.Truth("a").Target != 2 {
+				f.Fatalf("instances = %v, want two with no error", f.instances("a"))
+			}
+			time.Sleep(time.Minute)
+		}
+	})
+}
+
+func TestFailureKeepsItsReasonAndClass(t *testing.T) {
+	for want, failure := range map[*externalgrpc.InstanceErrorInfo]*cloud.LaunchError{
+		{ErrorCode: "Quota", ErrorMessage: "over", InstanceErrorClass: 1}: {Code: "Quota", Message: "over", OutOfResources: true},
+		{ErrorCode: "OTHER", ErrorMessage: "bad", InstanceErrorClass: 99}: {Message: "bad\xff"},
+	} {
+		inBubble(t, func(f *fixture) {
+			f.add("a", 0, config.Pool{})
+			f.cloud.Edit("a", func(g *cloudtest.Group) { g.Target, g.LaunchError = 1, failure })
+			f.start()
+			time.Sleep(time.Minute)
+			if got := f.instances("a")[0].GetStatus().GetErrorInfo(); !proto.Equal(got, want) {
+				f.Errorf("error = %v, want %v", got, want)
+			}
+		})
+	}
+}
+
+func TestLargestReplyFitsTheAutoscalersLimit(t *testing.T) {
+	inBubble(t, func(f *fixture) {
+		id := strings.Repeat("a", 255)
+		f.add(id, 0, config.Pool{})
+		f.cloud.Edit(id, func(g *cloudtest.Group) {
+			g.Target, g.LaunchError = pool.MaxSize, &cloud.LaunchError{Code: "InsufficientFreeAddressesInSubnet", Message: strings.Repeat("€", 5000)}
+		})
+		f.start()
+		time.Sleep(time.Minute)
+		encoded, err := proto.Marshal(&externalgrpc.NodeGroupNodesResponse{Instances: f.instances(id)})
+		if f.must(nil, err); len(encoded) > 4<<20 || len(f.failed(id)) != pool.MaxSize {
+			f.Errorf("%d bytes for %d failed launches", len(encoded), len(f.failed(id)))
+		}
+	})
+}

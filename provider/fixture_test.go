@@ -1,0 +1,131 @@
+package provider_test
+
+import (
+	"sync"
+	"testing"
+	"testing/synctest"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
+	"github.com/nodeweir/nodeweir/provider"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
+	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/template"
+)
+
+// fixture is a Server over one cloud, called directly and in virtual time.
+type fixture struct {
+	*testing.T
+	cloud  *cloudtest.Cloud
+	rules  config.PoolRules
+	config provider.Config
+	server *provider.Server
+}
+
+func run(t *testing.T, name string, test func(*fixture)) {
+	t.Helper()
+	t.Run(name, func(t *testing.T) { inBubble(t, test) })
+}
+
+func inBubble(t *testing.T, test func(*fixture)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		test(&fixture{T: t, cloud: cloudtest.New(cloudtest.Counted), config: provider.Config{Templates: computed{}}})
+	})
+}
+
+type computed struct{}
+
+func (computed) Node(p *pool.Pool) (*corev1.Node, error) { return template.Computed(p) }
+
+// add creates a group with its settings.
+func (f *fixture) add(id string, size int, settings config.Pool) {
+	f.cloud.Add(id, size)
+	f.rules = append(f.rules, config.PoolRule{Match: id, Pool: settings})
+}
+
+func (f *fixture) start() {
+	f.Helper()
+	store := pool.New(pool.Config{Clouds: []cloud.Cloud{f.cloud}, Rules: f.rules})
+	f.must(nil, store.Load(f.Context()))
+	var running sync.WaitGroup
+	running.Go(func() { store.Run(f.Context()) })
+	f.Cleanup(running.Wait)
+	f.config.Pools = store
+	f.server = provider.NewServer(f.config)
+}
+
+func (f *fixture) must(_ any, err error) {
+	f.Helper()
+	if err != nil {
+		f.Fatal(err)
+	}
+}
+
+func (f *fixture) increase(id string, delta int32) {
+	f.Helper()
+	f.must(f.server.NodeGroupIncreaseSize(f.Context(), &externalgrpc.NodeGroupIncreaseSizeRequest{Id: id, Delta: delta}))
+}
+
+func (f *fixture) refresh() { f.must(f.server.Refresh(f.Context(), &externalgrpc.RefreshRequest{})) }
+
+func (f *fixture) instances(id string) []*externalgrpc.Instance {
+	f.Helper()
+	reply, err := f.server.NodeGroupNodes(f.Context(), &externalgrpc.NodeGroupNodesRequest{Id: id})
+	f.must(reply, err)
+	return reply.GetInstances()
+}
+
+// failed returns the failed launches of a pool, as the nodes that the autoscaler makes of them.
+func (f *fixture) failed(id string) []*externalgrpc.ExternalGrpcNode {
+	f.Helper()
+	var nodes []*externalgrpc.ExternalGrpcNode
+	for _, instance := range f.instances(id) {
+		if instance.GetStatus().GetErrorInfo() != nil {
+			nodes = append(nodes, createError(instance.GetId()))
+		}
+	}
+	return nodes
+}
+
+func createError(id string) *externalgrpc.ExternalGrpcNode {
+	return &externalgrpc.ExternalGrpcNode{Name: id, ProviderID: id, Annotations: map[string]string{"k8s.io/cluster-autoscaler/fake-node-reason": "create-error"}}
+}
+
+func (f *fixture) groupFor(node *externalgrpc.ExternalGrpcNode) *externalgrpc.NodeGroup {
+	f.Helper()
+	reply, err := f.server.NodeGroupForNode(f.Context(), &externalgrpc.NodeGroupForNodeRequest{Node: node})
+	f.must(reply, err)
+	return reply.GetNodeGroup()
+}
+
+func node(providerID string) *externalgrpc.ExternalGrpcNode {
+	return &externalgrpc.ExternalGrpcNode{Name: "node", ProviderID: providerID}
+}
+
+func code(_ any, err error) codes.Code { return status.Code(err) }
+
+// guard leaves a fixed part of each increase, and counts on one node.
+type guard struct {
+	keep             int
+	counted          string
+	trims, refreshes int
+}
+
+func (g *guard) Refreshed()                      { g.refreshes++ }
+func (g *guard) CountsOn(providerID string) bool { return providerID == g.counted }
+
+func (g *guard) Trim(*pool.Pool, int) int {
+	g.trims++
+	return g.keep
+}
+
+type minimums struct{ growth, removal int }
+
+func (m minimums) Growth(*pool.Pool) int          { return m.growth }
+func (m minimums) Removal(*pool.Pool, string) int { return m.removal }
