@@ -24,10 +24,9 @@ func (c *Cloud) launchError(ctx context.Context, asg astypes.AutoScalingGroup) (
 		return &cloud.LaunchError{Code: "LaunchSuspended", Message: launchSuspended}, nil
 	}
 
-	name := aws.ToString(asg.AutoScalingGroupName)
 	var latest astypes.Activity
 	_, err := c.optional.try(describeActivities, func() (err error) {
-		latest, err = c.latestLaunch(ctx, name)
+		latest, err = c.latestLaunch(ctx, aws.ToString(asg.AutoScalingGroupName))
 		return err
 	})
 	if err != nil || !failed(latest) {
@@ -36,17 +35,11 @@ func (c *Cloud) launchError(ctx context.Context, asg astypes.AutoScalingGroup) (
 
 	failure := classifyFailure(cmp.Or(aws.ToString(latest.StatusMessage), aws.ToString(latest.Description)))
 	failure.At = aws.ToTime(cmp.Or(latest.EndTime, latest.StartTime))
-	c.mu.Lock()
-	orderedAt := c.orderedAt[name]
-	c.mu.Unlock()
-	// AWS's timestamps end at the millisecond.
-	if failure.At.Before(orderedAt.Truncate(time.Millisecond)) || time.Since(failure.At) > failureLifetime {
-		return nil, nil //nolint:nilnil // No current failure is no error.
-	}
 	return &failure, nil
 }
 
-// latestLaunch returns the group's most recent attempt to launch, or the zero activity.
+// latestLaunch returns the group's last attempt to launch within
+// failureLifetime, or the zero activity.
 func (c *Cloud) latestLaunch(ctx context.Context, name string) (astypes.Activity, error) {
 	pages := autoscaling.NewDescribeScalingActivitiesPaginator(c.autoscaling, &autoscaling.DescribeScalingActivitiesInput{
 		AutoScalingGroupName: &name,

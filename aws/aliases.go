@@ -11,8 +11,9 @@ import (
 )
 
 const (
-	// sweepLifetime is how long one sweep serves a round of groups.
-	sweepLifetime = time.Minute
+	// sweepLifetime is how long one sweep serves a round of groups. The built-in
+	// provider keeps a template for 10 to 20 minutes.
+	sweepLifetime = 10 * time.Minute
 	// versionsPerCall is DescribeLaunchTemplateVersions' largest page.
 	versionsPerCall = 200
 )

@@ -44,8 +44,6 @@ type Cloud struct {
 	// described is each group as AWS last reported it, for the details that a
 	// cloud.Group has no room for.
 	described map[string]astypes.AutoScalingGroup
-	// orderedAt is when each group last grew with no launch outstanding.
-	orderedAt map[string]time.Time
 }
 
 var _ cloud.Cloud = (*Cloud)(nil)
@@ -70,7 +68,6 @@ func New(ctx context.Context, selection config.AWS, log *slog.Logger, options ..
 		optional:    optional,
 		protection:  &protection{autoscaling: groups, optional: optional, log: log, holds: map[string]hold{}},
 		described:   map[string]astypes.AutoScalingGroup{},
-		orderedAt:   map[string]time.Time{},
 	}, nil
 }
 

@@ -25,7 +25,7 @@ func (c *Cloud) translate(asg astypes.AutoScalingGroup) cloud.Group {
 		Target:          int(aws.ToInt32(asg.DesiredCapacity)),
 		HasInstances:    true,
 		LaunchConfig:    plan.launchConfig(plan.source),
-		MachineRevision: digest(plan.source, asg.MixedInstancesPolicy, zonesOf(asg), tags),
+		MachineRevision: digest(plan.source, asg.MixedInstancesPolicy, zonesOf(asg), tags, plan.aliasEvidence(asg.Instances)),
 		Refusal:         refusal(asg),
 		Warnings:        warnings(asg),
 	}

@@ -89,3 +89,17 @@ func (p launchPlan) launchConfigOf(instance astypes.Instance) string {
 	}
 	return p.launchConfig(s)
 }
+
+// aliasEvidence is the template versions that a group's instances were made
+// from, if the group follows an alias. A change hints that the alias has moved.
+func (p launchPlan) aliasEvidence(instances []astypes.Instance) []string {
+	if !p.source.isAlias() {
+		return nil
+	}
+	var versions []string
+	for _, instance := range instances {
+		versions = append(versions, sourceOf(nil, instance.LaunchTemplate).Version)
+	}
+	slices.Sort(versions)
+	return slices.Compact(versions)
+}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
@@ -47,7 +46,6 @@ func (c *Cloud) List(ctx context.Context) (cloud.Listing, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.described = found
-	maps.DeleteFunc(c.orderedAt, func(_ string, at time.Time) bool { return time.Since(at) > failureLifetime })
 	return listing, nil
 }
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
@@ -30,12 +29,6 @@ func (c *Cloud) Grow(ctx context.Context, g cloud.Group, delta int) error {
 	// AWS would accept the order and never act on it.
 	if suspended(asg, "Launch") {
 		return fmt.Errorf("%w: %s", cloud.ErrRejected, launchSuspended)
-	}
-
-	if g.Unfulfilled() == 0 {
-		c.mu.Lock()
-		c.orderedAt[g.ID] = time.Now()
-		c.mu.Unlock()
 	}
 	_, err = c.resize(ctx, g, g.Target+delta)
 	return err

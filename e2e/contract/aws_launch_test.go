@@ -94,25 +94,6 @@ func TestAWSFindsTheCurrentFailure(t *testing.T) {
 	}
 }
 
-func TestAWSNewOrderDoesNotInheritAFailure(t *testing.T) {
-	inAWS(t, func(t *testing.T, a *awsAccount) {
-		g := a.add(t, sim.Spec{})
-		a.update(g, func(group *sim.Group) { group.Failure, group.LaunchDelay = &sim.Failure{}, 2*time.Second })
-		for order := range 2 {
-			noError(t, a.Grow(t.Context(), a.read(t, g.ID), 1))
-			if failure := a.read(t, g.ID).LaunchError; failure != nil {
-				t.Errorf("order %d failed before AWS tried it: %+v", order, failure)
-			}
-			time.Sleep(3 * time.Second)
-			if g = a.read(t, g.ID); g.LaunchError == nil {
-				t.Errorf("order %d failed unnoticed", order)
-			}
-			noError(t, a.Cancel(t.Context(), g, 1))
-			time.Sleep(time.Minute)
-		}
-	})
-}
-
 func TestAWSSuspendedLaunch(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		g := a.addWith(t, sim.Spec{}, awssim.Setup{Group: awsSuspend("Launch")})

@@ -62,7 +62,7 @@ func (c *Cloud) autoScalingGroup(group sim.Group) astypes.AutoScalingGroup {
 		MaxSize:              int32Of(spec.Max),
 		DesiredCapacity:      int32Of(group.Target()),
 		LaunchTemplate:       Template(spec.Name, strconv.Itoa(group.Version)),
-		Tags:                 Tags(groupTags(spec)),
+		Tags:                 Tags(GroupTags(spec)),
 	}
 	for _, zone := range spec.Zones {
 		asg.AvailabilityZones = append(asg.AvailabilityZones, Region+zone)
@@ -92,8 +92,9 @@ func int32Of(n int) *int32 { return aws.Int32(int32(n)) } //nolint:gosec // Simu
 
 func zoneID(suffix string) string { return "use1-az" + strconv.Itoa(int(suffix[0]-'a')+1) }
 
-// groupTags declares a managed group's labels and taints in EKS alone, as EKS does.
-func groupTags(spec sim.Spec) map[string]string {
+// GroupTags are the tags of a group. A managed one declares its labels and
+// taints in EKS alone.
+func GroupTags(spec sim.Spec) map[string]string {
 	const template = "k8s.io/cluster-autoscaler/node-template/"
 	tags := map[string]string{
 		DiscoveryTag: "true",

@@ -1,0 +1,339 @@
+package contract
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
+	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+// These tests replay faults reported against the built-in provider, with
+// pool.Store in front of the aws package as it is in production.
+
+// awsNodes is a cluster that every running instance of its own groups has joined.
+type awsNodes struct{ account *awssim.Cloud }
+
+func (awsNodes) NodesSynced() bool { return true }
+
+func (n awsNodes) Node(providerID string) (*corev1.Node, bool) {
+	for _, group := range n.account.Fleet().Groups() {
+		for _, instance := range group.Instances {
+			if group.Spec.Cluster == sim.ClusterName && instance.Phase == sim.Running && awssim.ProviderID(instance) == providerID {
+				return n.account.Node(instance), true
+			}
+		}
+	}
+	return nil, false
+}
+
+// awsStore is a running pool.Store.
+type awsStore struct{ *pool.Store }
+
+func (a *awsAccount) runStore(t *testing.T, rules ...config.PoolRule) awsStore {
+	t.Helper()
+	store := pool.New(pool.Config{Clouds: []cloud.Cloud{a.subject.Cloud}, Rules: rules, Nodes: awsNodes{a.Cloud}})
+	noError(t, store.Load(t.Context()))
+	ctx, stop := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	running.Go(func() { store.Run(ctx) })
+	t.Cleanup(func() {
+		stop()
+		running.Wait()
+	})
+	return awsStore{store}
+}
+
+func (s awsStore) pool(t *testing.T, id string) *pool.Pool {
+	t.Helper()
+	p, err := s.Find(id)
+	noError(t, err)
+	return p
+}
+
+func (s awsStore) ids(t *testing.T, id string, state cloud.State) []string {
+	t.Helper()
+	return idsIn(cloud.Group{Instances: s.pool(t, id).Instances}, state)
+}
+
+func awsSellOut(group *sim.Group) {
+	group.Failure, group.LaunchDelay, group.ScaleInDelay = &sim.Failure{}, 2*time.Second, awsScaleInDelay
+}
+
+// kubernetes/autoscaler#5829 and #9182
+func TestAWSPoolKeepsALaunchThatLandsAsPlaceholdersAreDeleted(t *testing.T) {
+	for _, justBefore := range []string{"DescribeAutoScalingGroups", "DescribeScalingActivities", awsProtect, awsResize} {
+		t.Run(justBefore, func(t *testing.T) {
+			inAWS(t, func(t *testing.T, a *awsAccount) {
+				g := a.add(t, sim.Spec{Size: 2})
+				a.update(g, awsSellOut)
+				store := a.runStore(t)
+				noError(t, store.Increase(t.Context(), g.ID, 2))
+				time.Sleep(10*time.Second + time.Millisecond)
+
+				placeholders := store.ids(t, g.ID, cloud.Ordered)
+				if len(placeholders) != 2 {
+					t.Fatalf("got placeholders %q, want two", placeholders)
+				}
+				a.before(justBefore, func() { a.land(g) })
+				noError(t, store.Delete(t.Context(), g.ID, placeholders))
+
+				a.wantSettled(t, g, 3)
+				if p := store.pool(t, g.ID); p.Target != 3 || len(store.ids(t, g.ID, cloud.Running)) != 3 {
+					t.Errorf("the pool has target %d and instances %+v", p.Target, p.Instances)
+				}
+			})
+		})
+	}
+}
+
+// kubernetes/autoscaler#9043
+func TestAWSPoolAtItsMinimumCannotRelaunch(t *testing.T) {
+	inAWS(t, func(t *testing.T, a *awsAccount) {
+		g, other := a.add(t, sim.Spec{Min: 2, Size: 2, Spot: true}), a.add(t, sim.Spec{Name: "other", Max: 100})
+		store := a.runStore(t)
+		a.update(g, func(group *sim.Group) {
+			awsSellOut(group)
+			group.Replace(group.Instances[0].Name)
+		})
+
+		for range 12 {
+			time.Sleep(5 * time.Minute)
+			wantError(t, store.Delete(t.Context(), g.ID, store.ids(t, g.ID, cloud.Ordered)), pool.ErrOutOfBounds)
+			wantError(t, store.Decrease(t.Context(), g.ID, 1), pool.ErrOutOfBounds)
+			// With fewer instances than its target, the autoscaler would end each loop fixing the size.
+			if p := store.pool(t, g.ID); p.Target != 2 || len(p.Instances) != 2 {
+				t.Fatalf("the pool has target %d and instances %+v", p.Target, p.Instances)
+			}
+			noError(t, store.Increase(t.Context(), other.ID, 1))
+		}
+		a.wantSettled(t, g, 2)
+		a.wantSettled(t, other, 12)
+		if writes := a.Faults().Calls(sim.Writes); writes != 12 {
+			t.Errorf("made %d writes, want only the other pool's 12", writes)
+		}
+	})
+}
+
+func TestAWSPoolOfAnotherCluster(t *testing.T) {
+	inAWS(t, func(t *testing.T, a *awsAccount) {
+		ours, theirs := a.add(t, sim.Spec{Size: 1}), a.add(t, sim.Spec{Name: "theirs", Size: 2, Cluster: "staging"})
+		store := a.runStore(t)
+		for range 2 {
+			err := store.Delete(t.Context(), theirs.ID, idsIn(theirs, cloud.Running))
+			wantError(t, err, pool.ErrRefused)
+			wantMention(t, `"theirs" is not managed: it is tagged for cluster "staging"`, err.Error())
+			wantError(t, store.Delete(t.Context(), ours.ID, idsIn(theirs, cloud.Running)), pool.ErrInvalid)
+			time.Sleep(20 * time.Minute)
+		}
+		a.wantSettled(t, theirs, 2)
+	})
+}
+
+func TestAWSPoolFollowsARollingUpgrade(t *testing.T) {
+	inAWS(t, func(t *testing.T, a *awsAccount) {
+		g := a.add(t, sim.Spec{Size: 2, Max: 2, Managed: true})
+		store := a.runStore(t)
+		a.update(g, func(group *sim.Group) {
+			group.Version, group.Spec.Max = 2, 4
+			group.Resize(4)
+		})
+		time.Sleep(2 * time.Minute)
+
+		p := store.pool(t, g.ID)
+		if p.Target != 4 || p.Max != 4 {
+			t.Errorf("the pool has target %d and maximum %d, want 4 and 4", p.Target, p.Max)
+		}
+		for _, instance := range p.Instances {
+			if old := slices.Contains(idsIn(g, cloud.Running), instance.ID); old == (instance.LaunchConfig == p.Machine.LaunchConfig) {
+				t.Errorf("%s (old: %t) is from %q, and the machine from %q", instance.ID, old, instance.LaunchConfig, p.Machine.LaunchConfig)
+			}
+		}
+
+		a.update(g, func(group *sim.Group) {
+			group.Resize(2)
+			group.Spec.Max = 2
+		})
+		time.Sleep(2 * time.Minute)
+		if target, writes := store.pool(t, g.ID).Target, a.Faults().Calls(sim.Writes); target != 2 || writes != 0 {
+			t.Errorf("the upgrade ended with target %d and %d writes of ours", target, writes)
+		}
+	})
+}
+
+// kubernetes/autoscaler#6128
+func TestAWSPoolDecrease(t *testing.T) {
+	inAWS(t, func(t *testing.T, a *awsAccount) {
+		short, full := a.addStalledGroup(t), a.add(t, sim.Spec{Name: "full", Size: 4})
+		store := a.runStore(t)
+
+		noError(t, store.Decrease(t.Context(), short.ID, 2))
+		a.wantSettled(t, short, 2)
+
+		wantError(t, store.Decrease(t.Context(), full.ID, 2), pool.ErrRefused)
+		a.wantSettled(t, full, 4)
+		if listed := store.ids(t, full.ID, cloud.Running); len(listed) != 4 {
+			t.Errorf("listed %q, want all four", listed)
+		}
+	})
+}
+
+// kubernetes/autoscaler#5411
+func TestAWSPoolDeletesAHeldInstanceOnce(t *testing.T) {
+	for name, trouble := range map[string]func(*awsAccount){
+		"as it comes":       func(*awsAccount) {},
+		"with stale reads":  func(a *awsAccount) { a.Fleet().Freeze() },
+		"with a lost reply": func(a *awsAccount) { a.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1, Effect: sim.LoseReply}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inAWS(t, func(t *testing.T, a *awsAccount) {
+				g := a.add(t, sim.Spec{Size: 4})
+				a.update(g, func(group *sim.Group) { group.DeleteDelay = time.Hour })
+				store := a.runStore(t)
+				trouble(a)
+				for range 3 {
+					noError(t, store.Delete(t.Context(), g.ID, []string{g.Instances[0].ID}))
+					time.Sleep(10 * time.Second)
+				}
+				a.wantSettled(t, g, 3)
+				if calls := a.calls(awsTerminate); calls != 1 {
+					t.Errorf("terminated %d times", calls)
+				}
+			})
+		})
+	}
+}
+
+// kubernetes/autoscaler#6025 and #4851
+func TestAWSPoolsScaleBesideBrokenOnes(t *testing.T) {
+	inAWS(t, func(t *testing.T, a *awsAccount) {
+		unmatched := a.addWith(t, sim.Spec{Name: "unmatched"}, awssim.Setup{Group: awsOverrides(awsRequirements(4096, 0))})
+		weighted := a.addWith(t, sim.Spec{Name: "weighted"}, awssim.Setup{Group: awsWeights("1", "2")})
+		sound := a.add(t, sim.Spec{})
+		store := a.runStore(t)
+
+		wantMention(t, "no x86_64 instance type meets", store.pool(t, unmatched.ID).Faults...)
+		wantMention(t, `"weighted" is not managed: an instance type has weight 2`, fmt.Sprint(store.Increase(t.Context(), weighted.ID, 1)))
+		noError(t, store.Increase(t.Context(), sound.ID, 1))
+		a.wantSettled(t, weighted, 0)
+		a.wantSettled(t, sound, 1)
+	})
+}
+
+// kubernetes/autoscaler#1559
+func TestAWSPoolBoundsYieldToTheGroups(t *testing.T) {
+	inAWS(t, func(t *testing.T, a *awsAccount) {
+		g := a.add(t, sim.Spec{Min: 3, Max: 3, Size: 3})
+		p := a.runStore(t, config.PoolRule{Match: g.Name, Pool: config.Pool{Min: new(1), Max: new(4)}}).pool(t, g.ID)
+		if p.Min != 3 || p.Max != 3 {
+			t.Errorf("got bounds %d..%d", p.Min, p.Max)
+		}
+		wantMention(t, "1..4", p.Warnings...)
+	})
+}
+
+// kubernetes/autoscaler#8045
+func TestAWSPoolOfForeignProviderIDs(t *testing.T) {
+	inAWS(t, func(t *testing.T, a *awsAccount) {
+		g := a.add(t, sim.Spec{Size: 1})
+		snapshot := a.runStore(t).Snapshot()
+		for id, want := range map[string]bool{
+			g.Instances[0].ID: true,
+			"":                false,
+			"aws:///us-east-1a/0a1b2c3d/fargate-ip-10-0-0-1.ec2.internal": false,
+			"eks-hybrid:///us-east-1/prod/mi-0123456789abcdef0":           false,
+		} {
+			if _, found := snapshot.ForInstance(id); found != want {
+				t.Errorf("%q has a pool: %t", id, found)
+			}
+		}
+	})
+}
+
+func TestAWSPoolReportsAStockOutWithinSeconds(t *testing.T) {
+	inAWS(t, func(t *testing.T, a *awsAccount) {
+		g := a.add(t, sim.Spec{})
+		a.update(g, awsSellOut)
+		store := a.runStore(t)
+		for order := range 2 {
+			noError(t, store.Increase(t.Context(), g.ID, 1))
+			time.Sleep(time.Second)
+			if failure := store.pool(t, g.ID).Instances[0].LaunchError; failure != nil {
+				t.Errorf("order %d inherited a failure before AWS tried it: %+v", order, failure)
+			}
+			time.Sleep(5 * time.Second)
+			if failure := store.pool(t, g.ID).Instances[0].LaunchError; failure == nil || failure.Code != "InsufficientInstanceCapacity" || !failure.OutOfResources {
+				t.Errorf("order %d has launch error %+v", order, failure)
+			}
+			noError(t, store.Delete(t.Context(), g.ID, store.ids(t, g.ID, cloud.Ordered)))
+			time.Sleep(time.Minute)
+		}
+		a.wantSettled(t, g, 0)
+	})
+}
+
+func TestAWSPoolFollowsAnAliasWhenAnInstanceShowsItMoved(t *testing.T) {
+	inAWS(t, func(t *testing.T, a *awsAccount) {
+		g := a.addWith(t, sim.Spec{Size: 1}, awssim.Setup{Group: awsVersion("$Latest"), Template: awsGrowingTemplate})
+		store := a.runStore(t)
+		a.update(g, func(group *sim.Group) { group.Version++ })
+		noError(t, store.Increase(t.Context(), g.ID, 1))
+		time.Sleep(10 * time.Second)
+		if got := store.pool(t, g.ID).Machine.Type; got != "m5.xlarge" {
+			t.Errorf("the machine is still %s", got)
+		}
+	})
+}
+
+func TestAWSPoolResizesWithNoEC2Permission(t *testing.T) {
+	inAWS(t, func(t *testing.T, a *awsAccount) {
+		a.forbid("DescribeLaunchTemplateVersions", "DescribeInstanceTypes", "DescribeImages", awsProtect)
+		g := a.add(t, sim.Spec{Size: 1})
+		store := a.runStore(t)
+		wantMention(t, "ec2:DescribeLaunchTemplateVersions: not permitted", store.pool(t, g.ID).Faults...)
+		noError(t, store.Increase(t.Context(), g.ID, 2))
+		noError(t, store.Delete(t.Context(), g.ID, idsIn(g, cloud.Running)))
+		a.wantSettled(t, g, 2)
+	})
+}
+
+func TestAWSFiftyQuietGroups(t *testing.T) {
+	for name, tc := range map[string]struct {
+		managed bool
+		setup   awssim.Setup
+		// extra is the most calls in that time besides one listing a minute.
+		minutes, extra int
+	}{
+		"pinned versions": {minutes: 120},
+		"$Latest":         {setup: awssim.Setup{Group: awsVersion("$Latest")}, minutes: 60, extra: 6},
+		"EKS":             {managed: true, setup: awssim.Setup{Group: awsTypes("m5.large", "m5.xlarge")}, minutes: 120, extra: 50},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inAWS(t, func(t *testing.T, a *awsAccount) {
+				for i := range 50 {
+					a.SetUp(a.AddGroup(sim.Spec{Name: fmt.Sprint("group-", i), Size: 1, Max: 5, Managed: tc.managed}), tc.setup)
+				}
+				store := a.runStore(t)
+				if p := store.pool(t, "group-49"); p.Machine == nil {
+					t.Fatalf("no machine: %q", p.Faults)
+				}
+				atStart := a.Faults().Calls(nil)
+				time.Sleep(time.Duration(tc.minutes) * time.Minute)
+				calls := a.Faults().Calls(nil) - atStart
+				t.Logf("%d calls at the start, %d in the next %d minutes", atStart, calls, tc.minutes)
+				if calls > tc.minutes+tc.extra {
+					t.Errorf("want at most %d", tc.minutes+tc.extra)
+				}
+			})
+		})
+	}
+}
