@@ -71,11 +71,10 @@ func (g *Ground) AwaitJudged() {
 	})
 }
 
-// AwaitEvent waits for an Event from nodeweir with the reason.
-func (g *Ground) AwaitEvent(reason string) {
+// Events are those that nodeweir has recorded on pods.
+func (g *Ground) Events() []corev1.Event {
 	g.t.Helper()
-	g.Await("a "+reason+" Event", func() bool {
-		events, err := g.Client.CoreV1().Events("").List(g.t.Context(), metav1.ListOptions{FieldSelector: "source=nodeweir,reason=" + reason})
-		return err == nil && len(events.Items) > 0
-	})
+	events, err := g.Client.CoreV1().Events(Namespace).List(g.t.Context(), metav1.ListOptions{FieldSelector: "source=nodeweir,involvedObject.kind=Pod"})
+	g.Must(err)
+	return events.Items
 }

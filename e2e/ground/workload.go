@@ -6,6 +6,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -116,10 +117,15 @@ func (g *Ground) DeletePods(workload string) {
 	g.Must(g.Client.CoreV1().Pods(Namespace).DeleteCollection(g.t.Context(), *metav1.NewDeleteOptions(0), selector))
 }
 
-// Undeploy deletes a ReplicaSet and its pods.
+// Undeploy deletes a workload and its pods.
 func (g *Ground) Undeploy(workload string) {
 	g.t.Helper()
-	g.Must(g.Client.AppsV1().ReplicaSets(Namespace).Delete(g.t.Context(), workload, metav1.DeleteOptions{}))
+	ctx, apps := g.t.Context(), g.Client.AppsV1()
+	err := apps.ReplicaSets(Namespace).Delete(ctx, workload, metav1.DeleteOptions{})
+	if apierrors.IsNotFound(err) {
+		err = apps.StatefulSets(Namespace).Delete(ctx, workload, metav1.DeleteOptions{})
+	}
+	g.Must(err)
 	// The controller may replace a pod before it learns that the set is gone.
 	g.Await("the pods to go", func() bool {
 		g.DeletePods(workload)

@@ -25,6 +25,7 @@ import (
 	"sigs.k8s.io/cluster-autoscaler/pkg/expander/factory"
 	"sigs.k8s.io/cluster-autoscaler/pkg/expander/priority"
 	"sigs.k8s.io/cluster-autoscaler/pkg/processors"
+	"sigs.k8s.io/cluster-autoscaler/pkg/processors/nodegroupset"
 	"sigs.k8s.io/cluster-autoscaler/pkg/processors/nodeinfosprovider"
 	"sigs.k8s.io/cluster-autoscaler/pkg/processors/pods"
 	"sigs.k8s.io/cluster-autoscaler/pkg/resourcequotas"
@@ -100,6 +101,7 @@ func assemble(ctx context.Context, config Config, provider *provider) (*loop, er
 	options := defaults()
 	options.BalanceSimilarNodeGroups = config.Balance
 	steps := processors.DefaultProcessors(options)
+	steps.NodeGroupSetProcessor = nodegroupset.NewDefaultNodeGroupSetProcessor(zoneLabels, caconfig.NewDefaultNodeGroupDifferenceRatios())
 	auto := &cacontext.AutoscalingContext{
 		AutoscalingOptions:       options,
 		AutoscalingKubeClients:   *cacontext.NewAutoscalingKubeClients(ctx, options, client, watches),

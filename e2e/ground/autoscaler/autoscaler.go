@@ -49,6 +49,10 @@ type Settings struct {
 	Flags []string
 }
 
+// zoneLabels differ between pools that are otherwise alike. The autoscaler
+// ignores them by itself only with its built-in providers.
+var zoneLabels = []string{"topology.ebs.csi.aws.com/zone", "topology.k8s.aws/zone-id", "topology.gke.io/zone"}
+
 // Config is all that an autoscaler is started with.
 type Config struct {
 	Endpoints
@@ -78,6 +82,9 @@ func Start(ctx context.Context, config Config) (stop func(), err error) {
 		"--kube-client-qps=200", "--kube-client-burst=200",
 		"--v=2",
 	}, config.Flags)
+	for _, label := range zoneLabels {
+		flags = append(flags, "--balancing-ignore-label="+label)
+	}
 	cmd := exec.CommandContext(ctx, Released(), flags...)
 	released, err := process.Start(cmd, config.Log)
 	if err != nil {

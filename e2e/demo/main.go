@@ -1,0 +1,106 @@
+// Command demo plays three scenarios on the proving ground, each with the guard
+// off and on, and compares the nodes that were needed with those that were added.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"sync"
+	"syscall"
+	"text/tabwriter"
+	"time"
+
+	"github.com/nodeweir/nodeweir/e2e/ground"
+	"github.com/nodeweir/nodeweir/e2e/ground/autoscaler"
+	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
+	"github.com/nodeweir/nodeweir/e2e/scenario"
+	"github.com/nodeweir/nodeweir/internal/config"
+)
+
+const races = 5
+
+type story struct {
+	name, plot string
+	needed     int
+	play       func(ground.T, scenario.Stage) *ground.Ground
+}
+
+var stories = []story{
+	{
+		"Volume race", fmt.Sprintf("There is room, but %d pods' volumes bind just as the autoscaler looks at them.", races), 0,
+		func(t ground.T, stage scenario.Stage) *ground.Ground { return scenario.VolumeRace(t, stage, races) },
+	},
+	{"Startup taint", "3 pods need a node each. New nodes are Ready, but tainted for six loops. The pool's maximum is 10.", 3, scenario.StartupTaint},
+	{"Real need", "A pod does not fit beside the DaemonSets. The guard must not stand in its way.", 1, scenario.RealNeed},
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := demo(ctx, os.Stdout)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "demo:", err)
+		os.Exit(1)
+	}
+}
+
+func demo(ctx context.Context, out io.Writer) error {
+	fmt.Fprintf(out, "Real: etcd, kube-apiserver, the scheduler, nodeweir, and %s.\nSimulated: AWS, kubelets and volumes.\n\n", autoscaler.Describe())
+	var err error
+	withProgress(out, "Building nodeweir ", func() { _, err = nodeweir.Binary() })
+	if err != nil {
+		return err
+	}
+
+	rows := []string{"\tNodes needed\tAdded, guard off\tAdded, guard on"}
+	var wrong error
+	for _, story := range stories {
+		fmt.Fprintf(out, "\n%s. %s\n", story.name, story.plot)
+		off, on := &run{ctx: ctx}, &run{ctx: ctx}
+		withProgress(out, "  Playing it on two clusters ", func() {
+			var both sync.WaitGroup
+			both.Go(func() { off.play(story, config.Disabled) })
+			both.Go(func() { on.play(story, config.Enforce) })
+			both.Wait()
+		})
+		if err := cmp.Or(ctx.Err(), errors.Join(off.err, on.err)); err != nil {
+			return err
+		}
+		fmt.Fprintf(out, "  Guard off: +%d. Guard on: +%d.\n", off.added, on.added)
+		if on.explanation != "" {
+			fmt.Fprintf(out, "  Event on %s\n", on.explanation)
+		}
+		rows = append(rows, fmt.Sprintf("%s\t%d\t%d\t%d", story.name, story.needed, off.added, on.added))
+		if on.added != story.needed {
+			wrong = errors.New("with the guard on, the nodes added are not the nodes needed")
+		}
+	}
+	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+	fmt.Fprintf(table, "\n%s\n", strings.Join(rows, "\n"))
+	return errors.Join(table.Flush(), wrong)
+}
+
+// withProgress prints a dot a second while work runs, and then the time it took.
+func withProgress(out io.Writer, label string, work func()) {
+	fmt.Fprint(out, label)
+	start, done := time.Now(), make(chan struct{})
+	go func() {
+		defer close(done)
+		work()
+	}()
+	for {
+		select {
+		case <-time.After(time.Second):
+			fmt.Fprint(out, ".")
+		case <-done:
+			fmt.Fprintf(out, " %v\n", time.Since(start).Round(time.Second))
+			return
+		}
+	}
+}

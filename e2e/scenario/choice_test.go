@@ -1,0 +1,104 @@
+package scenario
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeweir/nodeweir/e2e/ground"
+	"github.com/nodeweir/nodeweir/e2e/ground/volumes"
+	"github.com/nodeweir/nodeweir/e2e/sim"
+)
+
+// In these scenarios nodes are needed, and the question is which, how many and how soon.
+
+func TestRealNeedBehindDaemonSets(t *testing.T) {
+	wantAtOnce(t, RealNeed(t, alone(t)), 1)
+}
+
+func TestFirstConsumer(t *testing.T) {
+	g := alone(t).start(t, ground.Pool{Spec: sim.Spec{Name: workers, Size: 1}})
+	g.Deploy(wholeNodes("web", 1))
+	database := wholeNodes("db", 1)
+	database.Class = volumes.FirstConsumer
+	g.Deploy(database)
+	g.StartAutoscaler()
+	settle(g)
+	wantAtOnce(t, g, 1)
+}
+
+func TestSpread(t *testing.T) {
+	play(t, on(onAWS, onGCE, offAWS), func(t *testing.T, stage Stage) {
+		var pools []ground.Pool
+		for _, zone := range []string{"a", "b", "c"} {
+			pools = append(pools, ground.Pool{Spec: sim.Spec{Name: "zone-" + zone, Zones: []string{zone}, CPUs: 8}})
+		}
+		setup := stage.setup(pools...)
+		setup.Autoscaler.Balance = true
+		g := ground.Start(t, setup)
+		web := ground.Workload{Name: "web", Replicas: 100, CPU: "200m"}
+		web.Adjust = func(pod *corev1.PodSpec) {
+			pod.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
+				MaxSkew: 1, TopologyKey: corev1.LabelTopologyZone, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: web.Selector(),
+			}}
+		}
+		g.Deploy(web)
+		g.StartAutoscaler()
+		settle(g)
+
+		sizes := []int{g.Added("zone-a"), g.Added("zone-b"), g.Added("zone-c")}
+		t.Logf("added %v", sizes)
+		if stage.guarded() {
+			wantAllUsed(t, g, "zone-a", "zone-b", "zone-c")
+			if slices.Max(sizes)-slices.Min(sizes) > 1 {
+				t.Errorf("the zones got %v nodes, want them within one of each other", sizes)
+			}
+		}
+	})
+}
+
+func TestSoldOut(t *testing.T) {
+	play(t, on(onAWS, onGCE), func(t *testing.T, stage Stage) {
+		soldOut := []string{"first", "second"}
+		g := stage.start(t,
+			ground.Pool{Spec: sim.Spec{Name: soldOut[0], Zones: []string{"b"}}},
+			ground.Pool{Spec: sim.Spec{Name: soldOut[1], Zones: []string{"c"}}},
+			xlarge)
+		for _, pool := range soldOut {
+			g.Cloud.Fleet().Update(pool, func(group *sim.Group) { group.LaunchDelay, group.Failure = 2*time.Second, &sim.Failure{} })
+		}
+		g.Deploy(wholeNodes("web", 1))
+		g.StartAutoscaler()
+		g.Await("the first order", func() bool { return g.Added() > 0 })
+		ordered := time.Now()
+		g.Await("an order from the third pool", func() bool { return g.Added(xlarge.Name) > 0 })
+		// The alternatives are a minute a pool for the provider, and five for the guard.
+		took := time.Since(ordered).Round(100 * time.Millisecond)
+		t.Logf("the third pool was ordered %v after the first", took)
+		if took > 35*time.Second {
+			t.Error("want it within 35s")
+		}
+		settle(g)
+		wantAtOnce(t, g, 1, xlarge.Name)
+		for _, pool := range soldOut {
+			wantAdded(t, stage, g, 1, pool)
+			g.Await("the failed order to be cancelled", func() bool { return g.Cloud.Fleet().Group(pool).Target() == 0 })
+		}
+	})
+}
+
+// wantAllUsed demands that a pod runs on every node that was added to the pools.
+func wantAllUsed(t *testing.T, g *ground.Ground, pools ...string) {
+	t.Helper()
+	used := 0
+	for _, node := range g.Nodes(pools...) {
+		if slices.ContainsFunc(g.Pods(), func(pod *corev1.Pod) bool { return pod.Spec.NodeName == node.Name }) {
+			used++
+		}
+	}
+	if added := g.Added(pools...); added != used {
+		t.Errorf("added %d nodes %v, of which pods use %d", added, pools, used)
+	}
+}

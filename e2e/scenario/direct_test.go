@@ -1,0 +1,145 @@
+package scenario
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/nodeweir/nodeweir/e2e/ground"
+	"github.com/nodeweir/nodeweir/e2e/ground/volumes"
+	"github.com/nodeweir/nodeweir/e2e/sim"
+)
+
+// These scenarios make the autoscaler's calls themselves, since a running one
+// sends such pods only by chance or with more machinery than the ground has.
+
+var roomy = ground.Pool{Spec: sim.Spec{Name: workers, Size: 1}}
+
+func TestStuckScheduler(t *testing.T) {
+	const maxHold = 6 * time.Second
+	setup := alone(t).setup(roomy)
+	setup.Guard.MaxHold = maxHold
+	g := ground.Start(t, setup)
+	defer g.SchedulerAPI.Stall(ground.Bindings)()
+
+	for _, c := range []struct {
+		ground.Workload
+		recreated bool
+	}{
+		{ground.Workload{Name: "steady"}, false},
+		{ground.Workload{Name: "renamed"}, true},
+		{ground.Workload{Name: "same-name", Class: volumes.Immediate}, true},
+	} {
+		born := time.Now()
+		g.Create(c.Workload)
+		if c.Class != "" {
+			g.Bind(c.Name, workers)
+		}
+		g.Await(c.Name+" to be allowed a node", func() bool {
+			if c.recreated {
+				recreate(g, c.Name)
+			}
+			pod := markUnschedulable(t, g, c.Name)
+			time.Sleep(maxHold / 6)
+			return g.Propose(workers, 1, pod)
+		})
+		if held := time.Since(born); held < maxHold {
+			t.Errorf("%s fits a node, yet was allowed a new one after only %v", c.Name, held)
+		}
+		g.Undeploy(c.Name)
+	}
+}
+
+func recreate(g *ground.Ground, workload string) {
+	old := g.Pods(workload)[0].UID
+	g.DeletePods(workload)
+	g.Await("the pod's successor", func() bool {
+		pods := g.Pods(workload)
+		return len(pods) == 1 && pods[0].UID != old
+	})
+}
+
+// markUnschedulable leaves a workload's pod as a scheduler does that has failed to place it.
+func markUnschedulable(t *testing.T, g *ground.Ground, workload string) *corev1.Pod {
+	t.Helper()
+	const patch = `{"status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}}`
+	pod, err := g.Client.CoreV1().Pods(ground.Namespace).Patch(t.Context(), g.Pods(workload)[0].Name,
+		types.StrategicMergePatchType, []byte(patch), metav1.PatchOptions{}, "status")
+	g.Must(err)
+	return pod
+}
+
+func TestLaggingView(t *testing.T) {
+	t.Parallel()
+	for name, stalled := range map[string]ground.Traffic{"watches": ground.Watches, "everything": ground.Everything} {
+		t.Run(name, func(t *testing.T) {
+			g := alone(t).start(t, roomy)
+			defer g.NodeweirAPI.Stall(stalled)()
+			// As far as nodeweir can see, the node is empty and neither pod exists.
+			g.Deploy(wholeNodes("web", 2))
+			g.StartAutoscaler()
+			settle(g)
+			wantAdded(t, onAWS.Stage, g, 1)
+			if vetoes := g.Verdicts("veto"); vetoes > 0 {
+				t.Errorf("%d vetoes from a view that lags", vetoes)
+			}
+		})
+	}
+}
+
+func TestDraining(t *testing.T) {
+	g := alone(t).start(t, roomy)
+	g.Deploy(wholeNodes("web", 1))
+	g.AwaitRunning()
+	copied := g.Pods("web")[0].DeepCopy()
+	copied.Spec.NodeName = ""
+	g.Await("a veto while the pod's node is staying", func() bool { return !g.Propose(workers, 1, copied) })
+
+	g.Must(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		node := g.Nodes(workers)[0]
+		node.Spec.Taints = []corev1.Taint{{Key: "ToBeDeletedByClusterAutoscaler", Effect: corev1.TaintEffectNoSchedule}}
+		_, err := g.Client.CoreV1().Nodes().Update(t.Context(), node, metav1.UpdateOptions{})
+		return err
+	}))
+	spread()
+	if !g.Propose(workers, 1, copied) {
+		t.Error("the copy of a pod on a draining node was refused a node")
+	}
+}
+
+func TestSynthetic(t *testing.T) {
+	g := alone(t).start(t, ground.Pool{Spec: sim.Spec{Name: workers, Size: 1, Max: 20}})
+	unlisted := func(annotations map[string]string) []*corev1.Pod {
+		var pods []*corev1.Pod
+		for i := range 3 {
+			name := fmt.Sprint("unlisted-", i)
+			meta := metav1.ObjectMeta{Namespace: ground.Namespace, Name: name, UID: uuid.NewUUID(), ResourceVersion: "1", Annotations: annotations}
+			pods = append(pods, &corev1.Pod{ObjectMeta: meta, Spec: wholeNodes(name, 1).Template().Spec})
+		}
+		return pods
+	}
+	if g.Propose(workers, 3, unlisted(nil)...) {
+		t.Error("ordinary pods that do not exist were allowed nodes")
+	}
+
+	for kind, annotations := range map[string]map[string]string{
+		"proactive":           {"podtype": "fakepod"},
+		"capacity buffer":     {"podType": "capacityBufferFakePod"},
+		"ProvisioningRequest": {"autoscaling.x-k8s.io/consume-provisioning-request": "training"},
+	} {
+		before := g.Added()
+		if !g.Propose(workers, 3, unlisted(annotations)...) {
+			t.Errorf("%s pods were refused nodes", kind)
+		}
+		g.Increase(workers, 3)
+		if added := g.Added() - before; added != 3 {
+			t.Errorf("%s pods got %d of 3 nodes", kind, added)
+		}
+	}
+}

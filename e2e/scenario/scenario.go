@@ -1,0 +1,128 @@
+// Package scenario plays cases in which Cluster Autoscaler buys nodes that
+// nobody needs, and cases in which a guard could wrongly stop it. Most are
+// tests; the three in this file are shared with the demo.
+package scenario
+
+import (
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/nodeweir/nodeweir/e2e/ground"
+	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
+	"github.com/nodeweir/nodeweir/e2e/ground/volumes"
+	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
+	"github.com/nodeweir/nodeweir/internal/config"
+)
+
+// AWS makes a simulated AWS.
+func AWS() sim.Cloud { return awssim.New() }
+
+// Stage is the cloud and the guard mode that a scenario is played with.
+type Stage struct {
+	Cloud func() sim.Cloud
+	Guard config.Mode
+}
+
+func (s Stage) guarded() bool { return s.Guard == config.Enforce }
+
+func (s Stage) setup(pools ...ground.Pool) ground.Setup {
+	return ground.Setup{Cloud: s.Cloud, Guard: config.Guard{Mode: s.Guard}, Pools: pools}
+}
+
+func (s Stage) start(t ground.T, pools ...ground.Pool) *ground.Ground {
+	t.Helper()
+	return ground.Start(t, s.setup(pools...))
+}
+
+const workers = "workers"
+
+// wholeNodes is a workload whose pods each need a node of the default size.
+func wholeNodes(name string, replicas int) ground.Workload {
+	return ground.Workload{Name: name, Replicas: replicas, CPU: "1500m"}
+}
+
+// databases are one-replica StatefulSets with no requests and a new Immediate claim each.
+func databases(count int) []ground.Workload {
+	workloads := make([]ground.Workload, count)
+	for i := range workloads {
+		workloads[i] = ground.Workload{Name: fmt.Sprint("db", i), Class: volumes.Immediate}
+	}
+	return workloads
+}
+
+// settle waits until every pod runs, and the autoscaler has had time to buy more if it wants to.
+func settle(g *ground.Ground) {
+	g.AwaitRunning()
+	g.Loops(2)
+}
+
+// VolumeRace binds one pod's claim between the autoscaler's two checks, over and
+// over, in a cluster with room for them all. No node is needed.
+//
+// A trial counts only if the autoscaler went on to want a node for the pod. In
+// every other one the scheduler is held back, so that the guard meets the pod
+// both before and after it is placed.
+func VolumeRace(t ground.T, stage Stage, trials int) *ground.Ground {
+	setup := stage.setup(ground.Pool{Spec: sim.Spec{Name: workers, Size: 2, Max: 2 + trials}})
+	setup.Autoscaler.ScanInterval = 50 * time.Millisecond
+	g := ground.Start(t, setup)
+	spare := 5 + trials/4
+	waiting := databases(trials + spare)
+	g.Deploy(waiting...)
+
+	for raced := 0; raced < trials; waiting = waiting[1:] {
+		if len(waiting) == 0 {
+			t.Fatalf("only %d of %d bindings landed between the autoscaler's checks", raced, trials+spare)
+		}
+		if race(g, waiting[0].Name, raced%2 == 0) {
+			raced++
+		}
+	}
+	return g
+}
+
+// race reports whether the autoscaler wanted a node for the workload.
+func race(g *ground.Ground, workload string, holdScheduler bool) bool {
+	wishes := func() int { return g.Verdicts() + g.Increases() }
+	before := wishes()
+	defer g.AwaitRunning(workload)
+	if holdScheduler {
+		defer g.SchedulerAPI.Stall(ground.Bindings)()
+	}
+	g.BetweenChecks(func() { g.Bind(workload, workers) })
+	return wishes() > before
+}
+
+// StartupTaint gives an empty pool three pods that need a node each. For a
+// minute, its new nodes are Ready but carry a taint that nothing declares.
+func StartupTaint(t ground.T, stage Stage) *ground.Ground {
+	g := stage.start(t, ground.Pool{Spec: sim.Spec{Name: workers}, Nodes: kubelet.Behaviour{Tainted: kubelet.Forever}})
+	g.Deploy(wholeNodes("web", 3))
+	warmUpSlowly(g, workers)
+	return g
+}
+
+// warmUpSlowly starts the autoscaler, and leaves the pool's new nodes unfinished for a minute.
+func warmUpSlowly(g *ground.Ground, pool string) {
+	g.StartAutoscaler()
+	g.Await("a new node", func() bool { return len(g.Nodes(pool)) > 0 })
+	g.Pass(time.Minute)
+	g.SetNodes(pool, kubelet.Behaviour{})
+	settle(g)
+}
+
+// RealNeed puts three pods of 200m on a node of 1000m, of which DaemonSets take
+// 450m. The sums suggest room that is not there: one more node is needed.
+func RealNeed(t ground.T, stage Stage) *ground.Ground {
+	small := kubelet.Behaviour{Allocatable: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1000m")}}
+	g := stage.start(t, ground.Pool{Spec: sim.Spec{Name: workers, Size: 1}, Nodes: small})
+	g.DeployEverywhere(ground.Workload{Name: "agent", CPU: "450m"})
+	g.Deploy(ground.Workload{Name: "web", Replicas: 3, CPU: "200m"})
+	g.StartAutoscaler()
+	settle(g)
+	return g
+}

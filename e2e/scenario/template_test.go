@@ -1,0 +1,126 @@
+package scenario
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeweir/nodeweir/e2e/ground"
+	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
+	"github.com/nodeweir/nodeweir/e2e/sim"
+)
+
+// In these scenarios a pod fits what the autoscaler expects of a pool, but not its real nodes.
+
+var (
+	tooLarge = ground.Workload{Name: "large", Replicas: 3, Memory: "7500Mi"}
+	xlarge   = ground.Pool{Spec: sim.Spec{Name: "xlarge", CPUs: 4}}
+)
+
+func TestNeverFits(t *testing.T) {
+	play(t, on(onAWS, onGCE, offAWS), func(t *testing.T, stage Stage) {
+		g := stage.start(t, ground.Pool{Spec: sim.Spec{Name: workers}})
+		g.Deploy(tooLarge)
+		g.StartAutoscaler()
+		g.Await("a probe", func() bool { return len(g.Nodes(workers)) > 0 })
+		g.Pass(time.Minute)
+		wantAdded(t, stage, g, 1)
+		if !stage.guarded() {
+			return
+		}
+
+		// The lesson outlives the node that taught it, and both processes.
+		g.Await("the lesson to be saved", func() bool {
+			_, err := g.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(t.Context(), "nodeweir-templates", metav1.GetOptions{})
+			return err == nil
+		})
+		g.Remove(workers, g.Nodes(workers)[0])
+		g.StopAutoscaler()
+		g.Must(g.Nodeweir.Stop())
+		g.Must(g.Nodeweir.Start(t.Context()))
+		g.StartAutoscaler()
+		g.Pass(30 * time.Second)
+		wantAdded(t, stage, g, 1)
+	})
+}
+
+func TestNeverFitsOnEKS(t *testing.T) {
+	g := alone(t).start(t, ground.Pool{Spec: sim.Spec{Name: workers, Managed: true}})
+	g.Deploy(tooLarge)
+	g.StartAutoscaler()
+	g.Pass(time.Minute)
+	wantAdded(t, onAWS.Stage, g, 0)
+
+	// It was the size that kept the pool from growing, and nothing else.
+	g.Deploy(ground.Workload{Name: "smaller", Memory: "6500Mi"})
+	g.AwaitRunning("smaller")
+	wantAdded(t, onAWS.Stage, g, 1)
+}
+
+func TestNeverFitsBesideALargerPool(t *testing.T) {
+	play(t, on(onAWS, onGCE), func(t *testing.T, stage Stage) {
+		g := stage.start(t, ground.Pool{Spec: sim.Spec{Name: workers}}, xlarge)
+		g.Deploy(tooLarge)
+		g.StartAutoscaler()
+		settle(g)
+		if probes := g.Added(workers); probes > 1 {
+			t.Errorf("added %d nodes to the pool that no pod fits, want at most 1", probes)
+		}
+		wantAllUsed(t, g, xlarge.Name)
+	})
+}
+
+func TestGrownDaemonSet(t *testing.T) {
+	play(t, on(onAWS, offAWS), func(t *testing.T, stage Stage) {
+		g := startWithGrownDaemonSet(t, stage, 10, xlarge)
+		g.Deploy(ground.Workload{Name: "large", Memory: missesBy50Mi})
+		g.StartAutoscaler()
+		if stage.guarded() {
+			settle(g)
+			wantAtOnce(t, g, 1, xlarge.Name)
+		} else {
+			g.Await("the first order", func() bool { return g.Added() > 0 })
+		}
+		wantAdded(t, stage, g, 0, workers)
+	})
+}
+
+func TestCrowdedOut(t *testing.T) {
+	play(t, on(onAWS, offAWS), func(t *testing.T, stage Stage) {
+		g := startWithGrownDaemonSet(t, stage, 3)
+		g.Deploy(ground.Workload{Name: "large", Replicas: 3, Memory: missesBy50Mi}, ground.Workload{Name: "small", Memory: "500Mi"})
+		g.StartAutoscaler()
+		g.AwaitRunning("small")
+		g.Loops(3)
+		wantAdded(t, stage, g, 1)
+	})
+}
+
+// Of a node's 6950Mi, the DaemonSet seems to leave 6750Mi, and does leave 6650Mi.
+const missesBy50Mi = "6700Mi"
+
+// startWithGrownDaemonSet makes an empty pool whose size is known exactly, and a
+// DaemonSet that declares 200Mi, to which a LimitRange adds 100Mi.
+func startWithGrownDaemonSet(t *testing.T, stage Stage, maximum int, others ...ground.Pool) *ground.Ground {
+	t.Helper()
+	memory := func(quantity string) corev1.ResourceList {
+		return corev1.ResourceList{corev1.ResourceMemory: resource.MustParse(quantity)}
+	}
+	g := stage.start(t, append(others, ground.Pool{
+		Spec:  sim.Spec{Name: workers, Max: maximum},
+		Nodes: kubelet.Behaviour{Allocatable: memory("6950Mi")},
+		Rule:  "template: {allocatable: {memory: 6950Mi}}",
+	})...)
+	_, err := g.Client.CoreV1().LimitRanges(metav1.NamespaceSystem).Create(t.Context(), &corev1.LimitRange{
+		ObjectMeta: metav1.ObjectMeta{Name: "defaults"},
+		Spec:       corev1.LimitRangeSpec{Limits: []corev1.LimitRangeItem{{Type: corev1.LimitTypeContainer, DefaultRequest: memory("100Mi")}}},
+	}, metav1.CreateOptions{})
+	g.Must(err)
+	g.DeployEverywhere(ground.Workload{Name: "agent", Memory: "200Mi", Adjust: func(pod *corev1.PodSpec) {
+		pod.Containers = append(pod.Containers, corev1.Container{Name: "sidecar", Image: "none"})
+	}})
+	return g
+}

@@ -1,0 +1,187 @@
+package scenario
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeweir/nodeweir/e2e/ground"
+	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
+	"github.com/nodeweir/nodeweir/e2e/sim"
+)
+
+// In these scenarios the nodes that pods wait for are bought, but not yet usable.
+
+var (
+	tainted   = kubelet.Behaviour{Tainted: kubelet.Forever}
+	notBooted = kubelet.Behaviour{Boot: kubelet.Forever}
+)
+
+func TestStartupTaint(t *testing.T) {
+	play(t, on(onAWS, onGCE, offAWS), func(t *testing.T, stage Stage) {
+		g := StartupTaint(t, stage)
+		wantAdded(t, stage, g, 3)
+		wantReason(stage, g, "FitsWarmingNode")
+	})
+}
+
+func TestLateDevice(t *testing.T) {
+	play(t, on(onAWS, onGCE, offAWS), func(t *testing.T, stage Stage) {
+		device := corev1.ResourceList{kubelet.Device: resource.MustParse("1")}
+		g := stage.start(t, ground.Pool{Spec: sim.Spec{Name: workers, Resources: device}, Nodes: kubelet.Behaviour{DeviceLate: kubelet.Forever}})
+		encoders := wholeNodes("encoder", 3)
+		encoders.Adjust = func(pod *corev1.PodSpec) { pod.Containers[0].Resources.Limits = device }
+		g.Deploy(encoders)
+		warmUpSlowly(g, workers)
+		wantAdded(t, stage, g, 3)
+		wantReason(stage, g, "FitsWarmingNode")
+	})
+}
+
+func TestSecondWave(t *testing.T) {
+	play(t, on(onAWS, onGCE, offAWS), func(t *testing.T, stage Stage) {
+		g := stage.start(t, ground.Pool{Spec: sim.Spec{Name: workers}, Nodes: tainted})
+		g.Deploy(wholeNodes("web", 3))
+		g.StartAutoscaler()
+		g.Await("the first order", func() bool { return g.Added() > 0 })
+		g.Pass(32 * time.Second)
+
+		g.Deploy(wholeNodes("late", 1))
+		spread()
+		g.Loops(1)
+		wantAdded(t, stage, g, 4)
+
+		g.Pass(20 * time.Second)
+		g.SetNodes(workers, kubelet.Behaviour{})
+		settle(g)
+		wantAdded(t, stage, g, 4)
+	})
+}
+
+func TestRestartDuringBoot(t *testing.T) {
+	t.Parallel()
+	restartAutoscaler := func(g *ground.Ground) {
+		g.StopAutoscaler()
+		g.StartAutoscaler()
+	}
+	for name, c := range map[string]struct {
+		restart func(*ground.Ground)
+		stages  []namedStage
+	}{
+		"autoscaler": {restartAutoscaler, on(onAWS, onGCE, offAWS)},
+		"nodeweir":   {(*ground.Ground).RestartNodeweir, on(onAWS, onGCE)},
+		"both": {func(g *ground.Ground) {
+			g.StopAutoscaler()
+			g.RestartNodeweir()
+			g.StartAutoscaler()
+		}, on(onAWS, onGCE)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			play(t, c.stages, func(t *testing.T, stage Stage) {
+				g := stage.start(t, ground.Pool{Spec: sim.Spec{Name: workers}, Nodes: notBooted})
+				g.Deploy(wholeNodes("web", 3))
+				g.StartAutoscaler()
+				g.Await("the first order", func() bool { return g.Added() >= 3 })
+				c.restart(g)
+				g.Pass(75 * time.Second)
+				g.SetNodes(workers, kubelet.Behaviour{})
+				settle(g)
+				wantAdded(t, stage, g, 3)
+			})
+		})
+	}
+}
+
+func TestPriorityChain(t *testing.T) {
+	play(t, on(onAWS, offAWS), func(t *testing.T, stage Stage) {
+		g := startPreferring(t, stage,
+			ground.Pool{Spec: sim.Spec{Name: "spot", Spot: true, Max: 4}, Nodes: tainted},
+			ground.Pool{Spec: sim.Spec{Name: "on-demand"}})
+		g.Deploy(wholeNodes("web", 3))
+		warmUpSlowly(g, "spot")
+		wantAdded(t, stage, g, 3, "spot")
+		wantAdded(t, stage, g, 0, "on-demand")
+	})
+}
+
+func TestNeverSettles(t *testing.T) {
+	t.Parallel()
+	t.Run("keeps its taint", func(t *testing.T) {
+		play(t, on(onAWS), func(t *testing.T, stage Stage) {
+			neverSettles(t, stage, tainted, func(*ground.Ground) {})
+		})
+	})
+	t.Run("never joins and is replaced", func(t *testing.T) {
+		play(t, on(onAWS, onGCE), func(t *testing.T, stage Stage) {
+			neverSettles(t, stage, notBooted, func(g *ground.Ground) {
+				g.Cloud.Fleet().Update("broken", func(group *sim.Group) { group.Replace(group.Instances[0].Name) })
+			})
+		})
+	})
+}
+
+// neverSettles fills the preferred pool with nodes that stay useless, and calls
+// meanwhile every other second until the autoscaler turns to the other pool.
+func neverSettles(t *testing.T, stage Stage, broken kubelet.Behaviour, meanwhile func(*ground.Ground)) {
+	t.Helper()
+	const warmUp = 20 * time.Second
+	g := startPreferring(t, stage,
+		ground.Pool{Spec: sim.Spec{Name: "broken", Max: 2}, Nodes: broken, Rule: "warmUp: " + warmUp.String()},
+		ground.Pool{Spec: sim.Spec{Name: "sound"}})
+	g.Deploy(wholeNodes("web", 2))
+	beforeOrder := time.Now()
+	g.StartAutoscaler()
+	g.Await("the first order", func() bool { return g.Added("broken") == 2 })
+	// Left alone, the autoscaler itself would wait a quarter of an hour for machines that never join.
+	g.StopAutoscaler()
+	g.StartAutoscaler()
+	g.Await("an order from the other pool", func() bool {
+		meanwhile(g)
+		time.Sleep(2 * time.Second)
+		return g.Added("sound") > 0
+	})
+	if waited := g.Cloud.Fleet().Group("sound").Launches[0].At.Sub(beforeOrder); waited < warmUp {
+		t.Errorf("the other pool grew after %v, before the warm-up of %v was over", waited, warmUp)
+	}
+	settle(g)
+	wantAdded(t, stage, g, 2, "sound")
+
+	// Once mended, the pool is counted on again: its next slow node is not bought twice.
+	g.SetNodes("broken", kubelet.Behaviour{})
+	g.Await("the mended nodes", func() bool {
+		nodes := g.Nodes("broken")
+		return len(nodes) == 2 && len(nodes[0].Spec.Taints)+len(nodes[1].Spec.Taints) == 0
+	})
+	g.Deploy(wholeNodes("proof", 1))
+	settle(g)
+	for _, node := range g.Nodes("broken") {
+		if node.Name != g.Pods("proof")[0].Spec.NodeName {
+			g.Remove("broken", node)
+		}
+	}
+	g.SetNodes("broken", tainted)
+	g.Deploy(wholeNodes("later", 1))
+	g.Await("the next node", func() bool { return len(g.Nodes("broken")) == 2 })
+	g.Loops(1)
+	g.SetNodes("broken", kubelet.Behaviour{})
+	settle(g)
+	wantAdded(t, stage, g, 3, "broken")
+	wantAdded(t, stage, g, 2, "sound")
+}
+
+// startPreferring puts the priority expander after the guard, with the first pool on top.
+func startPreferring(t *testing.T, stage Stage, preferred, other ground.Pool) *ground.Ground {
+	t.Helper()
+	setup := stage.setup(preferred, other)
+	setup.Autoscaler.Expanders = "grpc,priority"
+	g := ground.Start(t, setup)
+	_, err := g.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Create(t.Context(), &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: "cluster-autoscaler-priority-expander"},
+		Data:       map[string]string{"priorities": "{20: ['" + preferred.Name + "$'], 10: ['.*']}"},
+	}, metav1.CreateOptions{})
+	g.Must(err)
+	return g
+}
