@@ -38,7 +38,7 @@ func (c codec) Unmarshal(data mem.BufferSlice, message any) error {
 		return c.CodecV2.Unmarshal(data, message)
 	}
 	in := data.Reader()
-	defer in.Close() //nolint:errcheck // It only frees buffers.
+	defer in.Close()
 
 	pods := map[string][]byte{}
 	var field []byte
@@ -69,7 +69,7 @@ func readField(in *mem.Reader, buffer []byte) ([]byte, error) {
 	buffer = protowire.AppendVarint(buffer, tag)
 
 	var length uint64
-	switch _, kind := protowire.DecodeTag(tag); kind { //nolint:exhaustive // proto3 has no groups.
+	switch _, kind := protowire.DecodeTag(tag); kind {
 	case protowire.VarintType, protowire.BytesType:
 		value, err := binary.ReadUvarint(in)
 		if err != nil {

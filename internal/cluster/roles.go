@@ -13,6 +13,10 @@ import (
 // DeletionTaint is what the autoscaler puts on a node before it drains it.
 const DeletionTaint = "ToBeDeletedByClusterAutoscaler"
 
+// RotationAnnotation marks a node that nodeweir has cordoned in order to replace
+// it, and says since when. It comes and goes in one write with the cordon.
+const RotationAnnotation = "nodeweir.io/rotating-since"
+
 // Ready reports whether the node's kubelet says that it can run pods.
 func Ready(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
@@ -22,8 +26,17 @@ func Ready(node *corev1.Node) bool {
 
 // Departing reports whether the node's pods are about to need another.
 func Departing(node *corev1.Node) bool {
-	return node.DeletionTimestamp != nil ||
-		slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == DeletionTaint })
+	return node.DeletionTimestamp != nil || ScalingDown(node) || Rotating(node)
+}
+
+// ScalingDown reports whether the autoscaler is removing the node.
+func ScalingDown(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == DeletionTaint })
+}
+
+// Rotating reports whether nodeweir is removing the node for its age.
+func Rotating(node *corev1.Node) bool {
+	return node.Spec.Unschedulable && node.Annotations[RotationAnnotation] != ""
 }
 
 // Closed reports whether someone has taken the node out of use.

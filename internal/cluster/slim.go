@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// OptOutAnnotation, set to "false" on a pod, keeps the guard from holding it.
+// OptOutAnnotation keeps the guard from holding a pod that sets it to "false".
 const OptOutAnnotation = "nodeweir.io/guard"
 
 // SlimPod cuts a pod down, in place, to what scheduling reads. Pods are nearly

@@ -75,11 +75,15 @@ func (c csiNodes) List() ([]*storagev1.CSINode, error) {
 }
 
 func (c csiNodes) Get(name string) (*storagev1.CSINode, error) {
-	own, err := c.view.csiNodes.Get(name)
-	if n, found := c.view.Node(name); found && n.storageLike != "" {
-		if lent, lentErr := c.view.csiNodes.Get(n.storageLike); lentErr == nil && (err != nil || len(lent.Spec.Drivers) > len(own.Spec.Drivers)) {
-			return lent, nil
-		}
+	if n, found := c.view.Node(name); found && n.storageLike != "" && c.drivers(n.storageLike) > c.drivers(name) {
+		name = n.storageLike
 	}
-	return own, err
+	return c.view.csiNodes.Get(name)
+}
+
+func (c csiNodes) drivers(name string) int {
+	if node, err := c.view.csiNodes.Get(name); err == nil {
+		return len(node.Spec.Drivers)
+	}
+	return 0
 }

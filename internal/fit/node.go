@@ -16,6 +16,8 @@ type Node struct {
 	info *framework.NodeInfo
 	// storageLike names the node whose CSI drivers this one is taken to have.
 	storageLike string
+	// vacated is set while the workload that is bound to it is supposed gone.
+	vacated bool
 
 	rank     uint64
 	position int

@@ -8,6 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
 )
 
 // maxIndexedKeys bounds the memory of the label indexes. Selectors in one
@@ -46,7 +48,7 @@ func (v *View) peers(r rules) []fwk.NodeInfo {
 		return list
 	}
 	for pod := range candidates {
-		if n, found := v.Node(pod.Spec.NodeName); found {
+		if n, found := v.Node(pod.Spec.NodeName); found && (!n.vacated || !cluster.Ordinary(pod)) {
 			nodes[n.position].pods = append(nodes[n.position].pods, &framework.PodInfo{Pod: pod})
 		}
 	}

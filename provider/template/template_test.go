@@ -1,0 +1,282 @@
+package template_test
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/uuid"
+	corev1 "k8s.io/api/core/v1"
+
+	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/template"
+)
+
+const gpu = "example.com/gpu"
+
+var dedicated = corev1.Taint{Key: "dedicated", Value: "batch", Effect: corev1.TaintEffectNoSchedule}
+
+// rig is one pool, its nodes, and a store whose memory is JSON.
+type rig struct {
+	*ct.Cluster
+	t       *testing.T
+	pool    *pool.Pool
+	store   *template.Store
+	stored  []byte
+	saves   int
+	saveErr error
+	now     time.Time
+}
+
+func newRig(t *testing.T) *rig {
+	r := &rig{Cluster: &ct.Cluster{}, t: t, now: time.Now(), stored: []byte("{}"), pool: &pool.Pool{ID: "p", Name: "p", Machine: &cloud.Machine{
+		LaunchConfig: "v1", Type: "small", Arch: "arm64", OS: "linux", Region: "r", Zones: []string{"a"}, ZoneLabels: []string{"disk.example.com/zone"},
+		Labels:      map[string]string{"tier": "tagged"},
+		Capacity:    ct.Resources("cpu", "2", "memory", "8000Mi", "pods", "110", gpu, "1"),
+		Allocatable: ct.Resources("cpu", "2", "memory", "7800Mi", "pods", "110", gpu, "1"),
+	}}}
+	r.restart()
+	return r
+}
+
+func (r *rig) restart() {
+	r.store = template.New(template.Config{Pools: r, Cluster: r, Memory: r, Log: slog.New(slog.DiscardHandler)})
+	if err := r.store.Load(r.t.Context()); err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+func (r *rig) Snapshot() *pool.Snapshot { return pool.NewSnapshot(r.pool) }
+
+func (r *rig) Load(context.Context) (learned template.Learned, err error) {
+	return learned, json.Unmarshal(r.stored, &learned)
+}
+
+func (r *rig) Save(_ context.Context, learned template.Learned) (err error) {
+	if r.saves++; r.saveErr != nil {
+		return r.saveErr
+	}
+	r.stored, err = json.Marshal(learned)
+	return err
+}
+
+// add joins nodes that each run an ordinary pod, unless they are idle.
+func (r *rig) add(count int, idle bool, adjust func(*corev1.Node, *cloud.Instance)) {
+	for range count {
+		node := ct.Node(uuid.NewString())
+		node.CreationTimestamp.Time = r.now
+		instance := cloud.Instance{ID: node.Name, State: cloud.Running, LaunchConfig: "v1"}
+		if adjust != nil {
+			adjust(node, &instance)
+		}
+		r.pool.Instances = append(r.pool.Instances, instance)
+		if r.Put(node); !idle {
+			r.Put(ct.On(node.Name, ct.Pod(node.Name)))
+		}
+	}
+}
+
+// after lets time pass, and returns the template that is then known.
+func (r *rig) after(d time.Duration) *corev1.Node {
+	r.t.Helper()
+	r.now = r.now.Add(d)
+	r.store.Learn(r.now)
+	node, err := r.store.Node(r.pool)
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	return node
+}
+
+func memoryOf(node *corev1.Node) string { return node.Status.Allocatable.Memory().String() }
+
+func tainted(node *corev1.Node, _ *cloud.Instance) { node.Spec.Taints = []corev1.Taint{dedicated} }
+
+func TestComputed(t *testing.T) {
+	r := newRig(t)
+	r.pool.Machine.Taints = []corev1.Taint{{Key: dedicated.Key, Value: "tagged", Effect: dedicated.Effect}}
+	r.pool.Settings.Template.Labels = map[string]string{"tier": "configured"}
+	r.pool.Settings.Template.Taints = []corev1.Taint{dedicated}
+	r.pool.Settings.Template.Allocatable = ct.Resources(gpu, "4")
+	node := r.after(0)
+	for key, want := range map[string]string{"tier": "configured", corev1.LabelArchStable: "arm64", "disk.example.com/zone": "a", corev1.LabelInstanceTypeStable: "small"} {
+		if node.Labels[key] != want {
+			t.Errorf("label %s = %q, want %q", key, node.Labels[key], want)
+		}
+	}
+	if !slices.Equal(node.Spec.Taints, []corev1.Taint{dedicated}) || node.Status.Capacity.Name(gpu, "").Value() != 4 {
+		t.Errorf("the config does not win: %v, %v", node.Spec.Taints, node.Status.Capacity)
+	}
+	if r.pool.Machine.Labels["tier"] != "tagged" || r.pool.Machine.Taints[0].Value != "tagged" {
+		t.Error("the pool was modified")
+	}
+
+	r.pool.Machine, r.pool.Faults = nil, []string{"no such launch template"}
+	if _, err := template.Computed(r.pool); err == nil || !strings.Contains(err.Error(), "no such launch template") {
+		t.Errorf("without a machine: %v", err)
+	}
+}
+
+func TestOneOddNodePoisonsNothing(t *testing.T) {
+	spoil := func(node *corev1.Node, _ *cloud.Instance) {
+		node.Status.Allocatable = ct.Resources("cpu", "1", "memory", "1Gi", "pods", "3")
+		node.Labels["team"], node.Spec.Taints = "mine", []corev1.Taint{dedicated}
+	}
+	for sound := range 4 {
+		r := newRig(t)
+		r.add(sound+1, false, func(node *corev1.Node, _ *cloud.Instance) { node.Status.Allocatable[gpu] = ct.Resources(gpu, "1")[gpu] })
+		r.add(1, false, spoil)
+		node := r.after(time.Hour)
+		if memoryOf(node) != "6950Mi" || len(node.Spec.Taints) > 0 || node.Labels["team"] != "" || !template.Offers(node, gpu) {
+			t.Errorf("beside %d sound nodes: %v, %v, %v", sound+1, node.Labels, node.Spec.Taints, node.Status.Allocatable)
+		}
+	}
+}
+
+func TestWhoIsNoWitness(t *testing.T) {
+	for name, adjust := range map[string]func(*corev1.Node, *cloud.Instance){
+		"cordoned":                      func(n *corev1.Node, _ *cloud.Instance) { n.Spec.Unschedulable = true },
+		"not ready":                     func(n *corev1.Node, _ *cloud.Instance) { n.Status.Conditions = nil },
+		"of the last launch template":   func(_ *corev1.Node, i *cloud.Instance) { i.LaunchConfig = "v0" },
+		"of another type of the pool":   func(_ *corev1.Node, i *cloud.Instance) { i.Type = "large" },
+		"on its way out of the cloud":   func(_ *corev1.Node, i *cloud.Instance) { i.State = cloud.Deleting },
+		"of an unknown launch template": func(_ *corev1.Node, i *cloud.Instance) { i.LaunchConfig = "" },
+	} {
+		r := newRig(t)
+		r.add(3, false, adjust)
+		if node := r.after(time.Hour); memoryOf(node) != "7800Mi" || r.store.Source(r.pool) != "computed" {
+			t.Errorf("learned from nodes that are %s", name)
+		}
+	}
+}
+
+func TestRestrictions(t *testing.T) {
+	restricted := func(node *corev1.Node) bool {
+		return len(node.Spec.Taints) > 0 || !template.Offers(node, gpu) || node.Labels["tier"] == ""
+	}
+	idle := newRig(t)
+	idle.add(3, true, tainted)
+	if node := idle.after(time.Hour); restricted(node) || memoryOf(node) != "6950Mi" {
+		t.Errorf("idle nodes should give their size and no restriction: %v", node)
+	}
+
+	r := newRig(t)
+	r.add(2, false, tainted)
+	if restricted(r.after(time.Minute)) {
+		t.Error("learned a restriction from young nodes")
+	}
+	if node := r.after(time.Hour); len(node.Spec.Taints) != 1 || template.Offers(node, gpu) || node.Labels["tier"] != "" {
+		t.Errorf("old, working nodes should give all three restrictions: %v", node)
+	}
+	r.pool.Instances = nil
+	if !restricted(r.after(20 * time.Hour)) {
+		t.Error("the restrictions went with the nodes")
+	}
+	if node := r.after(5 * time.Hour); restricted(node) || memoryOf(node) != "6950Mi" {
+		t.Errorf("after a day the restrictions should have gone, and the size stayed: %v", node)
+	}
+
+	r.add(2, false, tainted)
+	r.after(time.Hour)
+	r.pool.Instances = nil
+	r.add(1, true, nil)
+	if len(r.after(time.Second).Spec.Taints) > 0 {
+		t.Error("one node without the taint does not disprove it")
+	}
+}
+
+func TestWhatNodesAdd(t *testing.T) {
+	r := newRig(t)
+	r.pool.Machine.Zones, r.pool.Machine.Taints = []string{"b", "a"}, []corev1.Taint{dedicated}
+	r.add(2, false, func(node *corev1.Node, _ *cloud.Instance) {
+		node.Labels["agent"] = "ready"
+		proxy := ct.On(node.Name, ct.Pod("proxy-"+node.Name, "cpu", "100m"))
+		proxy.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "hash"}
+		r.Put(proxy)
+	})
+	node := r.after(time.Hour)
+	if cpu, pods := node.Status.Allocatable.Cpu().String(), node.Status.Allocatable.Pods().Value(); cpu != "1830m" || pods != 109 {
+		t.Errorf("less a static pod: %s CPU and %d pods", cpu, pods)
+	}
+	if node.Labels["agent"] != "ready" || node.Labels[corev1.LabelTopologyZone] != "b" || len(node.Spec.Taints) > 0 {
+		t.Errorf("want the shared label, the pool's first zone and the declared taint lifted: %v, %v", node.Labels, node.Spec.Taints)
+	}
+	r.pool.Machine.LaunchConfig = "v2"
+	if node := r.after(0); node.Labels["agent"] != "" || memoryOf(node) != "7800Mi" {
+		t.Errorf("a new launch configuration does not start afresh: %v", node)
+	}
+}
+
+func TestMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		run := func(d time.Duration) {
+			ctx, cancel := context.WithTimeout(t.Context(), d)
+			defer cancel()
+			r.store.Run(ctx)
+		}
+		r.add(2, false, nil)
+		r.saveErr = errors.New("forbidden")
+		if run(90 * time.Second); r.saves != 2 || r.store.Unsaved() == nil || memoryOf(r.after(0)) != "6950Mi" {
+			t.Errorf("without the right to save: %d tries, reported %v", r.saves, r.store.Unsaved())
+		}
+
+		r.saveErr, r.saves = nil, 0
+		r.restart()
+		if run(10 * time.Minute); r.saves != 1 {
+			t.Errorf("an unchanging pool was saved %d times", r.saves)
+		}
+		r.pool.Instances = nil
+		if r.restart(); memoryOf(r.after(0)) != "6950Mi" {
+			t.Error("the shape did not survive a restart")
+		}
+	})
+}
+
+// The stored form of format 1, which every later release must still read.
+func TestReadsFormat1(t *testing.T) {
+	r := newRig(t)
+	r.now = time.Date(2027, 1, 1, 12, 0, 0, 0, time.UTC)
+	r.stored = []byte(`{"p":{"launchConfig":"v1","capacity":{"memory":"7660Mi"},"allocatable":{"memory":"6950Mi"},"static":{"memory":"50Mi"},
+		"labels":{"agent":"ready"},"liftedTaints":[{"key":"starting","effect":"NoSchedule"}],
+		"restrictions":{"taints":[{"key":"dedicated","value":"batch","effect":"NoSchedule"}],"missingLabels":["tier"],
+		"missingResources":["example.com/gpu"],"seen":"2027-01-01T00:00:00Z"}}}`)
+	r.pool.Machine.Taints = []corev1.Taint{{Key: "starting", Effect: corev1.TaintEffectNoSchedule}}
+	r.restart()
+	node := r.after(0)
+	if memoryOf(node) != "6900Mi" || node.Labels["agent"] != "ready" || node.Labels["tier"] != "" ||
+		template.Offers(node, gpu) || !slices.Equal(node.Spec.Taints, []corev1.Taint{dedicated}) {
+		t.Errorf("got %v", node)
+	}
+}
+
+func TestAThousandPoolsFitAConfigMap(t *testing.T) {
+	learned := template.Learned{}
+	for range 1000 {
+		shape := template.Shape{LaunchConfig: uuid.NewString(), Labels: map[string]string{}}
+		shape.Capacity = ct.Resources("cpu", "16", "memory", "65119064Ki", "pods", "234", "ephemeral-storage", "83873772Ki")
+		shape.Allocatable = shape.Capacity
+		for i := range 40 {
+			if shape.Labels[fmt.Sprint("feature.example.com/label-", i)] = "true"; i < 10 {
+				shape.Labels[fmt.Sprint("pool.example.com/id-", i)] = uuid.NewString()
+			}
+		}
+		learned["https://compute.example.com/projects/acme/zones/us-central1-a/instanceGroups/"+uuid.NewString()] = shape
+	}
+	var stored bytes.Buffer
+	zip := gzip.NewWriter(&stored)
+	if err := errors.Join(json.NewEncoder(zip).Encode(learned), zip.Close()); err != nil || stored.Len() > corev1.MaxSecretSize/2 {
+		t.Errorf("%d bytes, %v", stored.Len(), err)
+	}
+}
