@@ -3,6 +3,7 @@ package serve
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"net"
 	"time"
 
@@ -50,6 +51,18 @@ func (l listeners) close() {
 			_ = listener.Close() // Its server may have closed it already.
 		}
 	}
+}
+
+// addresses are the listeners' for the log, with the ports that they were given.
+func (s *server) addresses(l listeners) slog.Attr {
+	attrs := []slog.Attr{slog.String("expander", s.ExpanderAddress.dialTarget(l.expander, s.TLSHosts))}
+	if l.provider != nil {
+		attrs = append(attrs, slog.String("provider", s.ProviderAddress.dialTarget(l.provider, s.TLSHosts)))
+	}
+	if l.http != nil {
+		attrs = append(attrs, slog.String("http", l.http.Addr().String()))
+	}
+	return slog.GroupAttrs("", attrs...)
 }
 
 // serveGRPC answers at once, ready or not: a refused connection would send the

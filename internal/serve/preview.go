@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
@@ -36,8 +36,8 @@ func Watch(ctx context.Context, client kubernetes.Interface, log *slog.Logger) (
 	}
 	c := cluster.New(client, log)
 	go c.Run(ctx)
-	if !awaitSync(ctx, func() bool { return c.Synced() || apierrors.IsForbidden(c.Stale()) }, 2*time.Minute) || !c.Synced() {
-		return nil, fmt.Errorf("read the cluster: %w", errors.Join(ctx.Err(), c.Stale()))
+	if err := awaitSync(ctx, c, 2*time.Minute); err != nil {
+		return nil, fmt.Errorf("read the cluster: %w", cmp.Or(ctx.Err(), err))
 	}
 	return c, nil
 }

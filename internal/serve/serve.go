@@ -114,6 +114,7 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 
+	s.Log.Info("starting", s.addresses(listeners), "version", s.Version, "namespace", s.namespace)
 	running, ctx := errgroup.WithContext(ctx)
 	s.serveGRPC(ctx, running, listeners)
 	s.serveHTTP(ctx, running, listeners.http)
@@ -177,20 +178,14 @@ func newTemplates(pools *pool.Store, c *cluster.Cluster, client kubernetes.Inter
 // stayReady announces that nodeweir can answer, until ctx ends.
 func (s *server) stayReady(ctx context.Context, l listeners) error {
 	s.ready.Store(true)
-	addresses := []any{"expander", s.ExpanderAddress.dialTarget(l.expander, s.TLSHosts)}
 	if l.provider != nil {
-		target := s.ProviderAddress.dialTarget(l.provider, s.TLSHosts)
-		addresses = append(addresses, "provider", target)
-		if err := s.certs.WriteCloudConfig(target); err != nil && !s.certs.Supplied() {
+		if err := s.certs.WriteCloudConfig(s.ProviderAddress.dialTarget(l.provider, s.TLSHosts)); err != nil && !s.certs.Supplied() {
 			return fmt.Errorf("write %s: %w", certs.CloudConfig, err)
 		} else if err != nil {
 			s.Log.Info("the certificates' directory is read-only, so the autoscaler needs a cloud config of its own", "error", err.Error())
 		}
 	}
-	if l.http != nil {
-		addresses = append(addresses, "http", l.http.Addr().String())
-	}
-	s.Log.With(addresses...).Info("ready", "version", s.Version, "pools", len(s.pools.Snapshot().Pools()), "guard", s.reloader.current().Guard.Mode)
+	s.Log.Info("ready", s.addresses(l), "pools", len(s.pools.Snapshot().Pools()), "guard", s.reloader.current().Guard.Mode)
 
 	<-ctx.Done()
 	s.Log.Info("shutting down")

@@ -8,13 +8,14 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/internal/status"
 )
 
 // syncPatience is how long the provider waits for the guard's watches. The
 // first loop after a restart is when nodes get bought twice, so it is worth a
-// wait; but a watch that is forbidden must not stop the cluster from scaling.
+// wait; but a watch that fails must not stop the cluster from scaling.
 const syncPatience = 20 * time.Second
 
 // start sets the parts going under partsCtx, and returns true once they can
@@ -23,7 +24,6 @@ func (s *server) start(ctx, partsCtx context.Context) bool {
 	run := func(part func(context.Context)) { s.background.Go(func() { part(partsCtx) }) }
 	repeat := func(c chore) { run(func(ctx context.Context) { s.chores.repeat(ctx, c) }) }
 
-	s.Log.Info("starting", "version", s.Version, "namespace", s.namespace, "expanderOnly", s.ExpanderOnly)
 	run(s.cluster.Run)
 	pause := chore{"pause", "nodeweir pause and resume have no effect", 2 * time.Second, s.readPause}
 	// A pause must hold from the first verdict.
@@ -41,8 +41,8 @@ func (s *server) start(ctx, partsCtx context.Context) bool {
 		return s.reloader.check(partsCtx)
 	}})
 
-	if !awaitSync(ctx, s.cluster.Synced, syncPatience) && ctx.Err() == nil {
-		s.Log.Warn("starting without a full view of the cluster; the guard lets everything through until it has one", "error", s.cluster.Stale())
+	if err := awaitSync(ctx, s.cluster, syncPatience); err != nil && ctx.Err() == nil {
+		s.Log.Warn("starting without a full view of the cluster; the guard lets everything through until it has one", "error", err.Error())
 	}
 	if !s.chores.untilDone(ctx, chore{"discovery", "no pool is served", time.Second, s.discover}) {
 		return false
@@ -56,10 +56,15 @@ func (s *server) start(ctx, partsCtx context.Context) bool {
 	return true
 }
 
-func awaitSync(ctx context.Context, synced func() bool, patience time.Duration) bool {
-	return nil == wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, patience, true, func(context.Context) (bool, error) {
-		return synced(), nil
+// awaitSync returns why the view is still incomplete, if it is. It does not wait
+// for a watch that is forbidden.
+func awaitSync(ctx context.Context, c *cluster.Cluster, patience time.Duration) error {
+	var stale error
+	_ = wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, patience, true, func(context.Context) (bool, error) {
+		stale = c.Stale()
+		return stale == nil || apierrors.IsForbidden(stale), nil
 	})
+	return stale
 }
 
 func (s *server) discover(ctx context.Context) error {

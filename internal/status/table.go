@@ -38,7 +38,7 @@ func (s Status) WriteTable(w io.Writer) error {
 		notes = append(notes, labelled(name, p.notes())...)
 	}
 	if len(s.Pools) == 0 {
-		out.WriteString("No group is selected.\n")
+		out.WriteString("No pools.\n")
 	} else if err := table.Flush(); err != nil {
 		return err
 	}
