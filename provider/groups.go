@@ -73,7 +73,7 @@ func nodeGroup(p *pool.Pool, minimum int) *externalgrpc.NodeGroup {
 	return &externalgrpc.NodeGroup{Id: p.ID, MinSize: size(minimum), MaxSize: size(p.Max), Debug: p.Name}
 }
 
-func size(n int) int32 { return int32(min(n, pool.MaxSize)) } //nolint:gosec // MaxSize fits.
+func size(n int) int32 { return int32(min(n, pool.MaxSize)) }
 
 // poolOf finds the pool of a real node, of an instance that is not yet one, or
 // of a node that the autoscaler made from a template.

@@ -145,7 +145,7 @@ func TestBounds(t *testing.T) {
 		{"wider than the group", new(1), new(4), 3, 3, 3, 3, true},
 		{"below the group", nil, new(1), 3, 9, 3, 3, true},
 		{"minimum over the maximum", new(12), nil, 0, 9, 9, 9, true},
-		{"a group without a real maximum", nil, nil, 0, 1 << 30, 0, pool.MaxSize, false},
+		{"a group without a real maximum", nil, nil, 0, 1 << 30, 0, pool.MaxSize, true},
 	}
 	for _, test := range tests {
 		inStyle(t, cloudtest.Counted, func(f *fixture) {

@@ -10,8 +10,13 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// notYetRead keeps a group from being offered as empty.
-const notYetRead = "its instances have not been read yet"
+const (
+	// notYetRead keeps a group from being offered as empty.
+	notYetRead = "its instances have not been read yet"
+	// unbounded is the size from which a group's maximum is likely to be only
+	// the limit of its API, as on GCE.
+	unbounded = 1000
+)
 
 // render makes the Pool that the entry now stands for.
 func (e *entry) render(settings config.Pool, now time.Time) *Pool {
@@ -66,6 +71,9 @@ func (p *Pool) setBounds(g cloud.Group) {
 	if p.Settings.Min != nil && p.Min != lowest || p.Settings.Max != nil && p.Max != highest {
 		p.Warnings = append(p.Warnings, fmt.Sprintf("the bounds %d..%d cannot be kept in a group that allows %d..%d, so %d..%d apply",
 			lowest, highest, g.Min, min(g.Max, MaxSize), p.Min, p.Max))
+	}
+	if p.Settings.Max == nil && p.Max >= unbounded {
+		p.Warnings = append(p.Warnings, fmt.Sprintf("no max is configured, so it may grow to %d", p.Max))
 	}
 }
 

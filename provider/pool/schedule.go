@@ -87,7 +87,7 @@ func (e *entry) machineDue(now time.Time) bool {
 // spread picks a time in the second half of an interval, so that pools that
 // were loaded together do not fall due together.
 func spread(now time.Time, interval time.Duration) time.Time {
-	return now.Add(interval/2 + rand.N(interval/2)) //nolint:gosec // Jitter needs no secrecy.
+	return now.Add(interval/2 + rand.N(interval/2))
 }
 
 // backoff is the wait after the last of a run of failures, or zero.
