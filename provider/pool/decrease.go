@@ -109,6 +109,8 @@ func (e *entry) cancelHazard(now time.Time) string {
 	switch {
 	case e.behind:
 		return "the cloud's reads lag behind its writes"
+	case e.doubts.unseen(e.group.Target, now) > 0:
+		return "an increase may or may not have been applied"
 	case e.launches.landing(now):
 		return "launches are succeeding"
 	}

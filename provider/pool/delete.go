@@ -144,6 +144,8 @@ func (s *Store) classify(e *entry, r *removal) (machines, orders []string, err e
 			orders = append(orders, id)
 		case seen[id].State == cloud.Ordered:
 			// The caller gave up on an order, which has just been filled.
+		case e.doubts.covers(id, time.Now()):
+			return nil, nil, fmt.Errorf("%w: an earlier request to delete instance %q may yet show; try again in %v", ErrRefused, id, maxReadLag)
 		case !s.mayEnd(e, id):
 			return nil, nil, fmt.Errorf("%w: nodeweir did not order instance %q and has seen no Node of pool %q here, so it may be another cluster's", ErrRefused, id, e.id)
 		default:
@@ -178,13 +180,17 @@ func (s *Store) end(ctx context.Context, e *entry, ids []string) (left map[strin
 		if len(ended) > 0 {
 			e.wrote(-len(ended), ended, time.Now())
 		}
-		// Only an order that was asked for and stayed shows that the gap will.
+		// Deleting machines says nothing of whether the gap can be closed.
 		if orders := byID(g.Instances); slices.ContainsFunc(ids, func(id string) bool { return orders[id].State == cloud.Ordered }) {
 			e.noteFloor()
 			e.noteDenial(err)
 		}
-		if err != nil {
-			e.hasten(time.Now())
+		if err == nil {
+			return
+		}
+		e.hasten(time.Now())
+		if !definite(err) {
+			e.doubts.deletedPerhaps(left, time.Now())
 		}
 	})
 	if len(ended) > 0 {

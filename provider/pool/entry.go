@@ -33,6 +33,7 @@ type entry struct {
 	listFault, readFault, machineFault error
 
 	ledger    ledger
+	doubts    doubts
 	launches  launches
 	ownership ownership
 	schedule  schedule
@@ -91,6 +92,7 @@ func (e *entry) believe(g cloud.Group, now time.Time) {
 		e.schedule.movedAt = now
 	}
 	e.group, e.dirty = g, true
+	e.doubts.reached(g.Target)
 	e.launches.observe(g, launched, now)
 	e.ownership.claim(g, e.members)
 }
@@ -132,6 +134,7 @@ func (e *entry) wrote(delta int, deleted []string, now time.Time) {
 	g.Target, g.Instances, g.Busy = g.Target+delta, slices.Clone(g.Instances), true
 	e.ledger.record(e.group.Target, g.Target, deleted, now)
 	e.ledger.markDeleted(g.Instances)
+	e.doubts.target += min(0, delta)
 	e.ownership.ordered = max(0, e.ownership.ordered+delta)
 	e.believe(g, now)
 }

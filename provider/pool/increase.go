@@ -67,7 +67,9 @@ func (s *Store) grow(ctx context.Context, e *entry, o *order) error {
 			return
 		}
 		if err = e.pool.CheckIncrease(o.delta); err == nil {
-			g, o.sent, e.growing, e.dirty = e.group, true, o.delta, true
+			g = e.group
+			o.delta = max(o.delta, min(e.doubts.unseen(g.Target, time.Now()), e.pool.Max-g.Target))
+			o.sent, e.growing, e.dirty = true, o.delta, true
 		}
 	})
 	if err != nil {
@@ -78,20 +80,28 @@ func (s *Store) grow(ctx context.Context, e *entry, o *order) error {
 		func(ctx context.Context) error { return e.cloud().Grow(ctx, g, o.delta) },
 		func(read cloud.Group) bool { return read.Target >= g.Target+o.delta })
 	s.update(func() {
-		now := time.Now()
-		e.growing, e.growFault, e.dirty = 0, err, true
-		if err != nil {
-			o.sent = false
-			e.launches.placeholders = e.launches.placeholders[:max(0, len(e.launches.placeholders)-o.delta)]
-			e.hasten(now)
-			return
-		}
-		e.launches.uncancellable = false
-		e.wrote(o.delta, nil, now)
+		o.sent = err == nil
+		e.settleGrowth(err, time.Now())
 	})
 	if err != nil {
 		return fmt.Errorf("growing pool %q by %d: %w", e.id, o.delta, err)
 	}
 	s.log.Info("pool grown", "pool", e.id, "by", o.delta, "target", g.Target+o.delta)
 	return nil
+}
+
+// settleGrowth keeps or takes back the increase that the pool has been showing.
+func (e *entry) settleGrowth(err error, now time.Time) {
+	delta := e.growing
+	e.growing, e.growFault, e.dirty = 0, err, true
+	if err == nil {
+		e.launches.uncancellable = false
+		e.wrote(delta, nil, now)
+		return
+	}
+	if !definite(err) {
+		e.doubts.grownPerhaps(e.group.Target+delta, now)
+	}
+	e.launches.placeholders = e.launches.placeholders[:max(0, len(e.launches.placeholders)-delta)]
+	e.hasten(now)
 }

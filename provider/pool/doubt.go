@@ -1,0 +1,49 @@
+package pool
+
+import (
+	"maps"
+	"time"
+)
+
+// doubts are the writes that no reply and no read has confirmed. They are taken
+// for failed, yet for as long as reads may lag they may have been applied, and
+// later writes must be safe either way.
+type doubts struct {
+	// target is where an increase would have left the group.
+	target      int
+	targetUntil time.Time
+	deleted     map[string]time.Time
+}
+
+func (d *doubts) grownPerhaps(target int, now time.Time) {
+	d.target, d.targetUntil = target, now.Add(maxReadLag)
+}
+
+func (d *doubts) deletedPerhaps(ids map[string]bool, now time.Time) {
+	if d.deleted == nil {
+		d.deleted = map[string]time.Time{}
+	}
+	maps.DeleteFunc(d.deleted, func(_ string, until time.Time) bool { return now.After(until) })
+	for id := range ids {
+		d.deleted[id] = now.Add(maxReadLag)
+	}
+}
+
+// reached ends the doubt about an increase once the target is that high anyway.
+func (d *doubts) reached(target int) {
+	if target >= d.target {
+		d.targetUntil = time.Time{}
+	}
+}
+
+// unseen is how far the true target may be above the one that is believed. An
+// absolute write that added less would end machines.
+func (d *doubts) unseen(target int, now time.Time) int {
+	if now.After(d.targetUntil) {
+		return 0
+	}
+	return max(0, d.target-target)
+}
+
+// covers reports whether deleting an instance might lower the target a second time.
+func (d *doubts) covers(id string, now time.Time) bool { return now.Before(d.deleted[id]) }

@@ -1,0 +1,61 @@
+package pool_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+// In these tests a write gets no reply, and no read shows it.
+
+func TestUnconfirmedIncreaseIsNotWrittenOver(t *testing.T) {
+	inStyle(t, cloudtest.Counted, func(f *fixture) {
+		f.cloud.Add("a", 2)
+		f.resize(3)
+		f.start()
+		f.cloud.Freeze()
+		f.cloud.Intercept(cloudtest.On("Grow", once(loseReply)))
+		f.fails(f.store.Increase(f.Context(), "a", 5), cloud.ErrOutcomeUnknown)
+		f.launch(6)
+
+		f.fails(f.decrease(1), pool.ErrRefused)
+		f.must(f.delete("a/1"))
+		f.must(f.increase(1))
+		f.holds(7, "a/1")
+		f.shows(7)
+		f.must(f.increase(1))
+		f.holds(8, "a/1")
+	})
+}
+
+func TestUnconfirmedDeleteIsNotRepeated(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(3)
+		thaw := f.cloud.Freeze()
+		f.cloud.Intercept(cloudtest.On("Delete", loseReply))
+		f.fails(f.store.Delete(f.Context(), "a", []string{"a/1"}), cloud.ErrOutcomeUnknown)
+		f.fails(f.delete("a/1"), pool.ErrRefused)
+		thaw()
+		f.must(f.delete("a/1"))
+		f.holds(2, "a/1")
+	})
+}
+
+func TestDoubtsExpire(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(3)
+		f.cloud.Intercept(cloudtest.On("Delete", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
+		f.fails(f.store.Delete(f.Context(), "a", []string{"a/1"}), cloud.ErrOutcomeUnknown)
+		f.cloud.Intercept(cloudtest.On("Grow", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
+		f.fails(f.store.Increase(f.Context(), "a", 5), cloud.ErrOutcomeUnknown)
+		f.cloud.Intercept(nil)
+
+		time.Sleep(121 * time.Second)
+		f.must(f.delete("a/1"))
+		f.must(f.increase(1))
+		f.holds(3, "a/1")
+	})
+}
