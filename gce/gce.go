@@ -27,8 +27,6 @@ type Cloud struct {
 	// seen holds each group as last reported, by ID: a cloud.Group has no room
 	// for the policies that decide how to write to it.
 	seen map[string]*mig
-	// missing holds the configured names that were logged as matching nothing.
-	missing map[string]bool
 }
 
 var _ cloud.Cloud = (*Cloud)(nil)

@@ -1,7 +1,6 @@
 package gce
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,18 +18,6 @@ import (
 
 const concurrentAutoscalerReads = 16
 
-// survey is what one project's listing showed.
-type survey struct {
-	project string
-	groups  []*mig
-	// unreachable holds the locations that did not answer.
-	unreachable map[location]error
-	// incomplete is set if groups may be missing anywhere.
-	incomplete error
-	// failed is set if there was no listing at all.
-	failed error
-}
-
 // List makes one aggregated listing of each project. It sends no filter: the
 // groups that a filter drops are charged to a quota of their own.
 func (c *Cloud) List(ctx context.Context) (cloud.Listing, error) {
@@ -43,10 +30,12 @@ func (c *Cloud) List(ctx context.Context) (cloud.Listing, error) {
 	wg.Wait()
 
 	listing := cloud.Listing{Failed: map[string]error{}}
-	var found []*mig
 	var failures []error
 	for _, s := range surveys {
-		found = append(found, s.groups...)
+		for _, m := range s.groups {
+			listing.Groups = append(listing.Groups, m.group())
+		}
+		listing.Groups = append(listing.Groups, s.missing(c.selection)...)
 		maps.Copy(listing.Failed, c.record(s))
 		if s.failed != nil {
 			failures = append(failures, s.failed)
@@ -55,13 +44,7 @@ func (c *Cloud) List(ctx context.Context) (cloud.Listing, error) {
 	if len(failures) == len(surveys) {
 		return cloud.Listing{}, errors.Join(failures...)
 	}
-	for _, m := range found {
-		listing.Groups = append(listing.Groups, m.group())
-	}
 	slices.SortFunc(listing.Groups, func(a, b cloud.Group) int { return strings.Compare(a.ID, b.ID) })
-	if len(listing.Failed) == 0 {
-		c.reportMissing(ctx, c.selection.unmatched(found))
-	}
 	c.forgetUnusedTemplates()
 	return listing, nil
 }
@@ -102,40 +85,12 @@ func (c *Cloud) survey(ctx context.Context, project string) survey {
 	return s
 }
 
-// noteGaps reads the three ways in which a page that succeeded admits to being partial.
-func (s *survey) noteGaps(page *compute.InstanceGroupManagerAggregatedList) {
-	scopes := slices.Clone(page.Unreachables)
-	for scope, list := range page.Items {
-		if list.Warning != nil && partial(list.Warning.Code) {
-			scopes = append(scopes, scope)
-		}
-	}
-	for _, scope := range scopes {
-		err := fmt.Errorf("%s of project %s is unreachable", scope, s.project)
-		if where := location(path.Base(scope)); where.valid() {
-			s.unreachable[where] = err
-		} else {
-			s.incomplete = err
-		}
-	}
-	if page.Warning != nil && partial(page.Warning.Code) && len(scopes) == 0 {
-		s.incomplete = fmt.Errorf("the listing of project %s is partial: %s", s.project, page.Warning.Message)
-	}
-}
-
-func partial(code string) bool { return code == "UNREACHABLE" || code == "PARTIAL_SUCCESS" }
-
-// doubt returns why the listing's silence about a location proves nothing, or nil.
-func (s *survey) doubt(where location) error {
-	return cmp.Or(s.incomplete, s.unreachable[where], s.unreachable[where.region()])
-}
-
 // record remembers the groups that were listed, forgets those that are surely
 // gone, and returns the scopes that failed.
 func (c *Cloud) record(s survey) map[string]error {
 	failed := map[string]error{}
 	if s.incomplete != nil {
-		failed["projects/"+s.project] = s.incomplete
+		failed[s.scope()] = s.incomplete
 	}
 	for where, err := range s.unreachable {
 		if c.selection.reaches(s.project, where) {
@@ -163,19 +118,6 @@ func (c *Cloud) record(s survey) map[string]error {
 		}
 	}
 	return failed
-}
-
-func (c *Cloud) reportMissing(ctx context.Context, names []string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	reported := c.missing
-	c.missing = map[string]bool{}
-	for _, name := range names {
-		if !reported[name] {
-			c.log.WarnContext(ctx, "no managed instance group has this name", "name", name)
-		}
-		c.missing[name] = true
-	}
 }
 
 func (c *Cloud) forgetUnusedTemplates() {

@@ -131,19 +131,3 @@ func (s selection) reaches(project string, where location) bool {
 	return s.searchesIn(project, where) ||
 		slices.ContainsFunc(s.refs, func(group ref) bool { return group.project == project && group.location == where })
 }
-
-// unmatched returns the names and URLs that are none of the groups.
-func (s selection) unmatched(groups []*mig) []string {
-	var unmatched []string
-	for _, name := range s.names {
-		if !slices.ContainsFunc(groups, func(m *mig) bool { return m.name == name }) {
-			unmatched = append(unmatched, name)
-		}
-	}
-	for _, group := range s.refs {
-		if !slices.ContainsFunc(groups, func(m *mig) bool { return m.ref == group }) {
-			unmatched = append(unmatched, group.groupID())
-		}
-	}
-	return unmatched
-}

@@ -1,7 +1,6 @@
 package contract
 
 import (
-	"bytes"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -61,11 +60,14 @@ func (s gceSubject) calls(operations ...string) int {
 	return s.project.Faults().Calls(sim.Operation(operations...))
 }
 
+// wantListed checks the names of the groups that are not refused.
 func (s gceSubject) wantListed(t *testing.T, want ...string) {
 	t.Helper()
 	var names []string
 	for _, g := range s.list(t) {
-		names = append(names, g.Name)
+		if g.Refusal == "" {
+			names = append(names, g.Name)
+		}
 	}
 	if slices.Sort(names); !slices.Equal(names, want) {
 		t.Errorf("listed %v, want %v", names, want)
@@ -149,20 +151,18 @@ func TestGCENamesWhatIsWrongWithASelection(t *testing.T) {
 	}
 }
 
-func TestGCELogsAMisspeltNameOnce(t *testing.T) {
+func TestGCERefusesANameThatIsSurelyMissing(t *testing.T) {
 	s := startGCE(t)
-	s.addGroup(sim.Spec{Name: "workers"})
-	selection := *s.project.Config().GCE
-	selection.NamePrefixes, selection.Names = nil, []string{"workers", "wrokers"}
-	var log bytes.Buffer
-	c, err := gce.New(t.Context(), selection, slog.New(slog.NewTextHandler(&log, nil)))
-	noError(t, err)
+	id := s.addGroup(sim.Spec{Name: "workers"})
+	s = s.selecting(t, config.GCE{Names: []string{"workers", "wrokers", id + "-typo"}})
+	s.wantListed(t, "workers")
+	if groups := s.list(t); len(groups) != 3 || !strings.Contains(groups[0].Refusal, "no managed instance group of this name") {
+		t.Errorf("listed %+v", groups)
+	}
 
-	s.Cloud = c
-	s.wantListed(t, "workers")
-	s.wantListed(t, "workers")
-	if text := log.String(); strings.Count(text, "\n") != 1 || !strings.Contains(text, "wrokers") {
-		t.Errorf("logged %q", text)
+	s.project.Behave(gcesim.Behaviour{Unreachable: []string{gcesim.Zone}})
+	if listing, err := s.List(t.Context()); err != nil || len(listing.Groups) > 0 {
+		t.Errorf("an outage gave %+v, %v", listing.Groups, err)
 	}
 }
 
