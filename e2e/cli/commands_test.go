@@ -1,0 +1,117 @@
+package cli_test
+
+import (
+	"encoding/json"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
+	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
+	"github.com/nodeweir/nodeweir/internal/status"
+)
+
+func TestMistakesAreExplained(t *testing.T) {
+	t.Parallel()
+	s := newShell(t)
+	s.write("bad.yaml", "apiVersion: nodeweir/v1\nclouds: [{aws: {names: [a]}}]\nguard: {mode: on, maxhold: 1m}")
+	const both = "error: bad.yaml:3: guard.mode: \"on\" is not enforce, observe or disabled\nerror: bad.yaml:3: guard.maxhold: unknown key"
+
+	s.fails(1, both, "validate", "bad.yaml")
+	s.fails(1, both, "serve", "--config=bad.yaml", "--tls-dir=tls")
+	s.fails(1, "absent.yaml: no such file", "validate", "absent.yaml")
+	s.fails(1, "give --config, --nodes or", "serve")
+	s.fails(1, "no cluster is configured", "serve", "--nodes=0:1:a", "--tls-dir=tls")
+	s.fails(1, "to work from the cloud instead, give --config", "pools")
+	s.fails(2, "Did you mean this?\n\tpools", "pool")
+	s.fails(2, "expected one FILE", "validate")
+	s.fails(2, "write table or json", "pools", "-o", "xml")
+	s.fails(2, "write unix:///absolute/path or host:port", "serve", "--provider-address=8087")
+	if files := must(os.ReadDir(s.dir))(t); len(files) != 1 {
+		t.Errorf("commands that failed left %v", files)
+	}
+}
+
+func TestValidateVersionAndKubectlPlugin(t *testing.T) {
+	t.Parallel()
+	s := newShell(t)
+	s.write("rules.yaml", "apiVersion: nodeweir/v1\npools: [{match: a, max: 2}]")
+	check(t, lacks(s.succeeds("validate", "rules.yaml", "--nodes=0:1:a"), "rules.yaml is valid"))
+	check(t, lacks(s.succeeds("version"), "nodeweir ", " go1."))
+
+	check(t, os.Symlink(binary, s.path("kubectl-nodeweir")))
+	help := must(s.command(s.path("kubectl-nodeweir"), "pools", "--help").Output())(t)
+	check(t, lacks(string(help), "kubectl nodeweir pools [flags]", "kubectl nodeweir pools --config"))
+}
+
+func TestTheAutoscalersFlagsWorkWithNoCluster(t *testing.T) {
+	t.Parallel()
+	aws, gce := awssim.New(), gcesim.New()
+	t.Cleanup(aws.Close)
+	t.Cleanup(gce.Close)
+	aws.AddGroup(sim.Spec{Name: "web", Min: 1, Max: 9, Size: 2})
+	aws.AddGroup(sim.Spec{Name: "db", Max: 9, CPUs: 4, Labels: map[string]string{"tier": "data"}})
+	gce.AddGroup(sim.Spec{Name: "batch-a", Size: 1})
+	url := gce.AddGroup(sim.Spec{Name: "batch-b"})
+
+	s := newShell(t, append(aws.Env(), gce.Env()...)...)
+	s.write("gce.yaml", "apiVersion: nodeweir/v1\nclouds: ["+gce.ConfigYAML()+"]\npools: [{match: typo}]")
+	flags := []string{
+		"--config=gce.yaml", "--nodes=0:3:db", "--nodes=0:7:" + url,
+		"--node-group-auto-discovery=asg:tag=" + awssim.DiscoveryTag, "--node-group-auto-discovery=mig:namePrefix=batch-,min=1,max=5",
+	}
+	r := s.run(append(flags, "pools")...)
+	check(t, lacks(r.stdout, "web 1 9 2 2 running m5.large computed ok", "db 0 3 0 none", "batch-a 1 5 1 1 running", "batch-b 0 7 0", `"typo" matches no pool`))
+	check(t, lacks(r.stderr, "from the cloud alone"))
+
+	var node corev1.Node
+	check(t, yaml.UnmarshalStrict([]byte(s.succeeds(append(flags, "template", "db")...)), &node))
+	if node.Kind != "Node" || node.Labels["tier"] != "data" || node.Status.Capacity.Cpu().Value() != 4 {
+		t.Errorf("got %+v", node)
+	}
+	s.fails(1, "did you mean batch-a or batch-b?", append(flags, "template", "batch")...)
+	if writes := aws.Faults().Calls(sim.Writes) + gce.Faults().Calls(sim.Writes); writes > 0 {
+		t.Errorf("%d writes to the clouds", writes)
+	}
+}
+
+func TestASlowCloudShowsProgressApartFromTheOutput(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	s.cloud.Faults().Inject(sim.Fault{Times: 1, Delay: 3 * time.Second})
+	r := s.run("pools", "--config=config.yaml", "-o", "json", "-n", s.namespace)
+	check(t, lacks(r.stderr, "reading the cloud..."))
+	var shown status.Status
+	if err := json.Unmarshal([]byte(r.stdout), &shown); err != nil || len(shown.Pools) != 1 {
+		t.Errorf("got %+v, %v", r, err)
+	}
+	if made := must(plane.Client.CoreV1().ConfigMaps(s.namespace).List(t.Context(), metav1.ListOptions{}))(t).Items; len(made) > 0 {
+		t.Errorf("a preview made %v", made)
+	}
+}
+
+func TestCommandsShowTheInstalledNodeweir(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	s.fails(1, "no nodeweir has run in namespace", "pools", "-n", s.namespace)
+	s.fails(1, "not confirmed: no nodeweir is reporting there", "resume", "-n", s.namespace)
+
+	s.configure("pools: [{match: workers, template: {labels: {tier: web}}}]")
+	s.start()
+	must(s.provider().NodeGroupIncreaseSize(t.Context(), growByTwo))(t)
+	s.awaitPools("guard: enforce", "workers 0 10 2")
+
+	// An operator's laptop needs no cloud credentials.
+	laptop := newShell(t)
+	reach := []string{"--kubeconfig", plane.Kubeconfig, "-n", s.namespace}
+	check(t, lacks(laptop.succeeds(append(reach, "template", "workers")...), "# source: computed", "tier: web"))
+	if out := laptop.succeeds(append(reach, "pools", "-o", "JSON")...); lacks(out, `"target": 2`) != nil || strings.Contains(out, `"template":`) {
+		t.Errorf("got %s", out)
+	}
+}
