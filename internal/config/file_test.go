@@ -95,7 +95,7 @@ func TestEveryKeyIsRead(t *testing.T) {
 
 func TestDefaults(t *testing.T) {
 	want := config.Guard{Mode: config.Enforce, MaxHold: 30 * time.Second}
-	for _, rest := range []string{"", "guard:\npools:\n", "guard: {}\npools: []\n", "guard:\n  mode:\n  # maxHold: 1m\n"} {
+	for _, rest := range []string{"", "guard:\npools:\n", "guard: {}\npools: []\n", "guard:\n  # maxHold: 1m\n"} {
 		if got := parse(t, header+rest); got.Guard != want || len(got.Pools) != 0 {
 			t.Errorf("with %q: got %+v", rest, got)
 		}
@@ -181,6 +181,8 @@ func TestEachMistakeNamesItsFieldAndCause(t *testing.T) {
 		{header + "# caf\xe9\n", "", "UTF-8"},
 		{header + "guard:\n\tmode: observe", "", "not tabs"},
 		{header + "pools:\n- match: *spot*", "", "quote a value that starts with *"},
+		{strings.ReplaceAll(header, ": ", ":\u00a0") + "a: b", "", "no-break spaces"},
+		{"```yaml\n" + header + "```", "", "remove the ```"},
 		{header + "---\n" + header, "", "second YAML document"},
 		{"clouds: [{aws: {names: [a]}}]", "apiVersion", "required"},
 		{strings.Replace(header, "v1", "v2", 1), "apiVersion", "write nodeweir/v1"},
@@ -195,7 +197,8 @@ func TestEachMistakeNamesItsFieldAndCause(t *testing.T) {
 		{header + `pools: [{match: ""}]`, "pools[0].match", "empty"},
 
 		{clouds("{azure: {}}"), "clouds[0].azure", "the keys here are aws, gce"},
-		{clouds("{aws: }"), "clouds[0]", "needs aws or gce"},
+		{clouds("{aws: }"), "clouds[0]", "selects no groups"},
+		{clouds("{}"), "clouds[0]", "needs aws or gce"},
 		{clouds("{aws: {names: [a]}, gce: {names: [a]}}"), "clouds[0]", "both"},
 		{clouds("{aws: {tags: {}}}"), "clouds[0]", "selects no groups"},
 		{clouds("{gce: {project: acme}}"), "clouds[0]", "selects no groups"},
@@ -211,6 +214,7 @@ func TestEachMistakeNamesItsFieldAndCause(t *testing.T) {
 		{clouds("{gce: {names: [a], project: My Project}}"), "clouds[0].gce.project", "not a project ID"},
 		{clouds("{gce: {names: [zones/a/b]}}"), "clouds[0].gce.names[0]", "nor a URL"},
 
+		{rule("max: "), "pools[0].max", "has no value"},
 		{rule("min: -1"), "pools[0].min", "whole number"},
 		{rule("max: 2.5"), "pools[0].max", "whole number"},
 		{rule("max: 2147483648"), "pools[0].max", "whole number"},

@@ -34,6 +34,8 @@ type value struct {
 	doc  *document
 	node *yaml.Node
 	path string
+	// blank marks one of the schema's keys with nothing after it.
+	blank bool
 }
 
 // root parses data, which must hold exactly one YAML document.
@@ -45,7 +47,7 @@ func (d *document) root(data []byte) (value, bool) {
 		if err := decoder.Decode(&node); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			d.problems = append(d.problems, Problem{Source: d.name, Cause: syntaxCause(err)})
+			d.problems = append(d.problems, Problem{Source: d.name, Cause: syntaxCause(err, data)})
 			return value{}, false
 		}
 		if root := d.value(node.Content[0], ""); !root.null() {
@@ -64,9 +66,13 @@ func (d *document) root(data []byte) (value, bool) {
 }
 
 // syntaxCause adds the likely fix to the parser's most puzzling messages.
-func syntaxCause(err error) string {
+func syntaxCause(err error, data []byte) string {
 	cause := "not valid YAML: " + strings.TrimPrefix(err.Error(), "yaml: ")
 	switch {
+	case bytes.Contains(data, []byte("\u00a0")):
+		return cause + " (the file holds no-break spaces, as from a web page: make them ordinary ones)"
+	case bytes.HasPrefix(data, []byte("```")):
+		return cause + " (remove the ``` lines around the config)"
 	case strings.Contains(cause, "unknown anchor"), strings.Contains(cause, "expected alphabetic or numeric"):
 		return cause + ` (quote a value that starts with *, as in match: "*spot*")`
 	case strings.Contains(cause, "cannot start any token"):
@@ -93,6 +99,14 @@ func (v value) null() bool { return v.node.Kind == yaml.ScalarNode && v.node.Sho
 // is checks the kind of v, and charges it to the document's budget.
 func (v value) is(kind yaml.Kind, expected string) bool {
 	if v.doc.visited += 1 + len(v.node.Content) + len(v.node.Value)/bytesPerValue; v.doc.exhausted() {
+		return false
+	}
+	if v.blank {
+		// A section is blank when its lines are commented out. A blank max is
+		// more likely a template's unset variable, and must not mean no limit.
+		if kind == yaml.ScalarNode {
+			v.fail("has no value: give one, or remove the key")
+		}
 		return false
 	}
 	if v.node.Kind != kind {
@@ -239,8 +253,7 @@ func childPath(parent, key string) string {
 // fields maps the keys that a mapping may have to what reads each one.
 type fields map[string]func(value)
 
-// read passes each entry of v to its field. A key with no value is left out,
-// as happens when all the lines under it are commented out.
+// read passes each entry of v to its field.
 func (v value) read(known fields, required ...string) {
 	entries, ok := v.entries()
 	if !ok {
@@ -249,12 +262,13 @@ func (v value) read(known fields, required ...string) {
 	for _, e := range entries {
 		if read, found := known[e.name]; !found {
 			e.key.fail("unknown key: %s", suggestion(e.name, slices.Sorted(maps.Keys(known))))
-		} else if !e.value.null() {
+		} else {
+			e.value.blank = e.value.null()
 			read(e.value)
 		}
 	}
 	for _, name := range required {
-		if !slices.ContainsFunc(entries, func(e entry) bool { return e.name == name && !e.value.null() }) {
+		if !slices.ContainsFunc(entries, func(e entry) bool { return e.name == name }) {
 			v.doc.value(v.node, childPath(v.path, name)).fail("required")
 		}
 	}
