@@ -1,6 +1,5 @@
 # The product and its proving ground, e2e, are two modules.
 MODULES := . e2e
-# The scenarios run in real time, and a first run has Kubernetes to compile.
 TESTFLAGS ?= -timeout 30m
 BENCH ?= .
 
@@ -9,12 +8,14 @@ BENCH ?= .
 build:
 	go build -o bin/nodeweir ./cmd/nodeweir
 
+# The e2e tests run the product as a process, which the test cache cannot see.
+# They run in real time, so their packages take turns.
 test:
 	go test $(TESTFLAGS) ./...
-	cd e2e && go test $(TESTFLAGS) ./...
+	cd e2e && go test -count=1 -p 1 $(TESTFLAGS) ./...
 
 demo:
-	@echo "Building the demo. The first run compiles Kubernetes, which takes some minutes."
+	@echo "Building the demo. The first run compiles Kubernetes, about nine minutes on two cores."
 	@cd e2e && go build -v -o /dev/null ./demo 2>&1 | awk 'NR % 100 == 0 { print NR " packages"; fflush() }'
 	@cd e2e && go run ./demo
 
