@@ -8,6 +8,8 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
 const (
@@ -19,14 +21,16 @@ const (
 )
 
 // aliases finds what $Latest and $Default stand for. One sweep of the account
-// answers for all groups, but for each only once: a group that asks again
-// wants news. The zero value is ready.
+// answers for all groups, but for each only once, and for none that has just
+// changed: those want news. The zero value is ready.
 type aliases struct {
 	mu      sync.Mutex
 	sweptAt time.Time
 	// templates are by ID.
 	templates map[string]aliasTargets
 	served    map[aliasQuestion]bool
+	// revisions holds each group's MachineRevision when it last asked.
+	revisions memo[string, string]
 }
 
 type aliasTargets struct{ latest, byDefault int64 }
@@ -37,11 +41,13 @@ type aliasQuestion struct {
 }
 
 // resolve returns s with a version number, or unchanged if the sweep has none.
-func (a *aliases) resolve(ctx context.Context, client *ec2.Client, group string, s source) source {
+func (a *aliases) resolve(ctx context.Context, client *ec2.Client, group cloud.Group, s source) source {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	question := aliasQuestion{group, s}
-	if a.served[question] || time.Since(a.sweptAt) > sweepLifetime {
+	question := aliasQuestion{group.ID, s}
+	revision, asked := a.revisions.load(group.ID)
+	a.revisions.store(group.ID, group.MachineRevision)
+	if a.served[question] || asked && revision != group.MachineRevision || time.Since(a.sweptAt) > sweepLifetime {
 		a.templates, a.served, a.sweptAt = sweep(ctx, client), map[aliasQuestion]bool{}, time.Now()
 	}
 	a.served[question] = true

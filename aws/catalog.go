@@ -98,7 +98,7 @@ func requirementsJSON[T astypes.InstanceRequirements | ec2types.InstanceRequirem
 	if requirements == nil {
 		return ""
 	}
-	encoded, _ := json.Marshal(requirements) //nolint:errchkjson // The SDK's types are plain data.
+	encoded, _ := json.Marshal(requirements) // Plain data always encodes.
 	return string(encoded)
 }
 

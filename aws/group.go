@@ -119,6 +119,6 @@ func zonesOf(asg astypes.AutoScalingGroup) []string {
 
 // digest is a short fingerprint of plain data.
 func digest(parts ...any) string {
-	encoded, _ := json.Marshal(parts) //nolint:errchkjson // The SDK's types are plain data.
+	encoded, _ := json.Marshal(parts) // Plain data always encodes.
 	return cloud.Fingerprint(string(encoded))
 }

@@ -27,58 +27,51 @@ func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.Machine, erro
 	if len(asg.AvailabilityZones) == 0 {
 		return cloud.Machine{}, fmt.Errorf("group %q has no availability zone", g.ID)
 	}
-	m := cloud.Machine{Region: c.region, Zones: zonesOf(asg), ZoneLabels: []string{ebsZoneLabel}, Labels: map[string]string{}}
+
+	// common collects what holds for any of the group's instance types.
+	common := cloud.Machine{Region: c.region, Zones: zonesOf(asg), ZoneLabels: []string{ebsZoneLabel}}
+	tags, plan := tagsOf(asg), planOf(asg)
+	nodegroup, err := c.nodegroup(ctx, &common, tags)
+	if err != nil {
+		return cloud.Machine{}, err
+	}
+	offers, err := c.catalog.offers(ctx, &common, g, plan, nodegroup)
+	if err != nil {
+		return cloud.Machine{}, err
+	}
+
+	// Of types with the same CPUs and memory, the plainest goes first.
+	slices.SortStableFunc(offers, func(a, b offer) int {
+		return cmp.Or(cmp.Compare(a.accelerators(), b.accelerators()), cmp.Compare(a.eniPods(), b.eniPods()))
+	})
+	machines := make([]cloud.Machine, len(offers))
+	for i, o := range offers {
+		machines[i] = o.machine(common, plan)
+	}
+
+	m := cloud.Smallest(machines)
 	if len(asg.AvailabilityZoneIds) == 1 {
 		m.Labels[zoneIDLabel] = asg.AvailabilityZoneIds[0]
 	}
-
-	tags, plan := tagsOf(asg), planOf(asg)
-	nodegroup, err := c.nodegroup(ctx, &m, tags)
-	if err != nil {
-		return cloud.Machine{}, err
-	}
-	offers, err := c.catalog.offers(ctx, &m, g.ID, plan, nodegroup)
-	if err != nil {
-		return cloud.Machine{}, err
-	}
-
-	describeSmallest(&m, plan, offers)
 	declareTags(&m, tags)
 	declareNodegroup(&m, nodegroup)
 	return m, nil
 }
 
-func describeSmallest(m *cloud.Machine, plan launchPlan, offers []offer) {
-	smallest := slices.MinFunc(offers, compareSize)
-	m.LaunchConfig = plan.launchConfig(smallest.recipe.source)
-	m.Type = string(smallest.info.InstanceType)
-	m.Arch, m.OS = smallest.arch(), "linux"
-	m.Spot = plan.spot || smallest.recipe.spot || smallest.nodegroup.CapacityType == ekstypes.CapacityTypesSpot
-	if smallest.family() == windows {
+// machine completes m for this kind of instance.
+func (o offer) machine(m cloud.Machine, plan launchPlan) cloud.Machine {
+	size := o.size()
+	m.Capacity, m.Allocatable, m.Floor = size.capacity, size.allocatable, size.floor
+	m.LaunchConfig = plan.launchConfig(o.recipe.source)
+	m.Type, m.Arch, m.OS, m.Labels = string(o.info.InstanceType), o.arch(), "linux", map[string]string{}
+	m.Spot = plan.spot || o.recipe.spot || o.nodegroup.CapacityType == ekstypes.CapacityTypesSpot
+	if o.family() == windows {
 		m.OS = "windows"
-		if build, known := smallest.windowsBuild(); known {
+		if build, known := o.windowsBuild(); known {
 			m.Labels[corev1.LabelWindowsBuild] = build
 		}
 	}
-
-	size := smallest.size()
-	for _, other := range offers {
-		size.allowFor(other.size())
-		m.Mixed = m.Mixed || other.info.InstanceType != smallest.info.InstanceType
-		if other.arch() != m.Arch {
-			m.Warnf("the group mixes architectures, and its template can only say %s", m.Arch)
-		}
-	}
-	m.Capacity, m.Allocatable, m.Floor = size.capacity, size.allocatable, size.floor
-}
-
-func compareSize(a, b offer) int {
-	return cmp.Or(
-		cmp.Compare(a.vCPUs(), b.vCPUs()),
-		cmp.Compare(a.nominalMemory(), b.nominalMemory()),
-		cmp.Compare(a.accelerators(), b.accelerators()),
-		cmp.Compare(a.eniPods(), b.eniPods()),
-	)
+	return m
 }
 
 // windowsBuilds are the values of the windows-build label, by the year in the image's name.

@@ -33,7 +33,7 @@ type recipe struct {
 }
 
 // recipe reads a source on behalf of a group.
-func (c *catalog) recipe(ctx context.Context, group string, s source) (recipe, error) {
+func (c *catalog) recipe(ctx context.Context, group cloud.Group, s source) (recipe, error) {
 	if s.isAlias() {
 		s = c.aliases.resolve(ctx, c.ec2, group, s)
 	}

@@ -46,22 +46,6 @@ func (s size) set(name corev1.ResourceName, capacity, most, least int64) {
 	}
 }
 
-func (s size) least(name corev1.ResourceName) resource.Quantity {
-	if floor, estimated := s.floor[name]; estimated {
-		return floor
-	}
-	return s.allocatable[name]
-}
-
-// allowFor lowers the floor wherever another of the group's types has less.
-func (s size) allowFor(other size) {
-	for name := range s.allocatable {
-		if theirs := other.least(name); theirs.Cmp(s.least(name)) < 0 {
-			s.floor[name] = theirs
-		}
-	}
-}
-
 // size applies the reservations of EKS's images. Where the image is another,
 // or user data overrides them, they only make the floor.
 func (o offer) size() size {

@@ -90,7 +90,7 @@ func (m *moto) createGroup(t *testing.T, spec sim.Spec, group autoscaling.Create
 		group.Tags = append(group.Tags, astypes.Tag{Key: &key, Value: &value})
 	}
 	group.AutoScalingGroupName, group.AvailabilityZones = &id, []string{awssim.Region + "a"}
-	group.MinSize, group.MaxSize, group.DesiredCapacity = new(int32(0)), new(int32(10)), new(int32(spec.Size)) //nolint:gosec // Sizes are small.
+	group.MinSize, group.MaxSize, group.DesiredCapacity = new(int32(0)), new(int32(10)), new(int32(spec.Size))
 	_, err := m.autoscaling.CreateAutoScalingGroup(t.Context(), &group)
 	noError(t, err)
 	return id

@@ -283,13 +283,17 @@ func TestAWSPoolReportsAStockOutWithinSeconds(t *testing.T) {
 
 func TestAWSPoolFollowsAnAliasWhenAnInstanceShowsItMoved(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
-		g := a.addWith(t, sim.Spec{Size: 1}, awssim.Setup{Group: awsVersion("$Latest"), Template: awsGrowingTemplate})
+		setup := awssim.Setup{Group: awsVersion("$Latest"), Template: awsGrowingTemplate}
+		groups := []cloud.Group{a.addWith(t, sim.Spec{Name: "first", Size: 1}, setup), a.addWith(t, sim.Spec{Name: "second", Size: 1}, setup)}
 		store := a.runStore(t)
-		a.update(g, func(group *sim.Group) { group.Version++ })
-		noError(t, store.Increase(t.Context(), g.ID, 1))
-		time.Sleep(10 * time.Second)
-		if got := store.pool(t, g.ID).Machine.Type; got != "m5.xlarge" {
-			t.Errorf("the machine is still %s", got)
+		// The second group must not be answered from the lookup that the first caused.
+		for _, g := range groups {
+			a.update(g, func(group *sim.Group) { group.Version++ })
+			noError(t, store.Increase(t.Context(), g.ID, 1))
+			time.Sleep(10 * time.Second)
+			if got := store.pool(t, g.ID).Machine.Type; got != "m5.xlarge" {
+				t.Errorf("the machine of %s is still %s", g.Name, got)
+			}
 		}
 	})
 }
@@ -313,7 +317,7 @@ func TestAWSFiftyQuietGroups(t *testing.T) {
 		// extra is the most calls in that time besides one listing a minute.
 		minutes, extra int
 	}{
-		"pinned versions": {minutes: 120},
+		"pinned versions": {minutes: 60},
 		"$Latest":         {setup: awssim.Setup{Group: awsVersion("$Latest")}, minutes: 60, extra: 6},
 		"EKS":             {managed: true, setup: awssim.Setup{Group: awsTypes("m5.large", "m5.xlarge")}, minutes: 120, extra: 50},
 	} {

@@ -88,7 +88,7 @@ func (c *Cloud) autoScalingGroup(group sim.Group) astypes.AutoScalingGroup {
 	return asg
 }
 
-func int32Of(n int) *int32 { return aws.Int32(int32(n)) } //nolint:gosec // Simulated numbers are small.
+func int32Of(n int) *int32 { return aws.Int32(int32(n)) }
 
 func zoneID(suffix string) string { return "use1-az" + strconv.Itoa(int(suffix[0]-'a')+1) }
 
