@@ -7,9 +7,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 // Instance is one member of a pool, or a placeholder for one that is ordered.
@@ -20,6 +22,8 @@ type Instance struct {
 	Type        string      `json:"type,omitempty"`
 	Created     time.Time   `json:"created,omitzero"`
 	LaunchError string      `json:"launchError,omitempty"`
+	// Outdated reports that it is not known to be of the present launch configuration.
+	Outdated bool `json:"outdated,omitempty"`
 }
 
 // Templates gives each pool's template, and says where it came from.
@@ -47,9 +51,12 @@ func describe(p *pool.Pool, templates Templates) Pool {
 		ID: p.ID, Name: p.Name, Min: p.Min, Max: p.Max, Target: p.Target,
 		Instances: make([]Instance, 0, len(p.Instances)),
 		Refusal:   p.Refusal, Faults: slices.Clone(p.Faults), Warnings: p.Warnings, FailingSince: p.FailingSince,
+		WarmUp:    metav1.Duration{Duration: template.WarmUp(p)},
+		RaisesMin: p.Settings.TargetUtilization > 0 || len(p.Settings.Schedules) > 0 || p.Settings.MaxNodeAge > 0,
 	}
 	for _, i := range p.Instances {
 		instance := Instance{ID: i.ID, State: i.State, Zone: i.Zone, Type: i.Type, Created: i.Created}
+		instance.Outdated = p.Machine != nil && i.LaunchConfig != p.Machine.LaunchConfig
 		if i.LaunchError != nil {
 			instance.LaunchError = i.LaunchError.Code + ": " + i.LaunchError.Message
 		}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 
@@ -54,6 +55,10 @@ type Pool struct {
 	Zones     []string   `json:"zones,omitempty"`
 	Spot      bool       `json:"spot,omitempty"`
 	Instances []Instance `json:"instances"`
+	// WarmUp is how long after its order a node may take to be usable.
+	WarmUp metav1.Duration `json:"warmUp"`
+	// RaisesMin reports a policy that needs the autoscaler to enforce minimums.
+	RaisesMin bool `json:"raisesMin,omitempty"`
 
 	Refusal      string    `json:"refusal,omitempty"`
 	Faults       []string  `json:"faults,omitempty"`
