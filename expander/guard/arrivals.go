@@ -27,11 +27,10 @@ func (a *arrivals) clockKey() clockKey { return clockKey{pool: a.pool.ID} }
 
 func (t *tier) holdOn(node *fit.Node, podsLimit time.Time) hold {
 	member := t.byNode[node]
-	h := hold{reason: t.reason, pool: t.pool.Name, until: earliest(earliest(podsLimit, t.until), member.ordered.Add(t.warmUp))}
-	if t.reason == FitsWarmingNode {
-		h.subject, h.instance = node.Name, member.ID
+	return hold{
+		reason: t.reason, subject: node.Name, pool: t.pool.Name, instance: member.ID,
+		until: earliest(earliest(podsLimit, t.until), member.ordered.Add(t.warmUp)),
 	}
-	return h
 }
 
 // expectArrivals moves the view on to when the pools have kept their promises,

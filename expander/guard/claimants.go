@@ -73,7 +73,7 @@ func (j *judge) find(asked *corev1.Pod) *claimant {
 		return &claimant{demands: true}
 	}
 	if pod, pending := j.view.PendingPod(asked.Namespace, asked.Name); pending && pod.UID == asked.UID && pod.DeletionTimestamp == nil {
-		return &claimant{Pod: pod, watch: j.clocks.watch(pod), demands: true, insists: opaque(pod.Pod) || optsOut(pod.Pod)}
+		return &claimant{Pod: pod, watch: j.clocks.watch(pod), demands: true, insists: opaque(pod.Pod) || cluster.OptsOut(pod.Pod)}
 	}
 	if pod, bound := j.view.BoundPod(asked.Namespace, asked.Name); bound && pod.UID == asked.UID {
 		if node, exists := j.view.Node(pod.Spec.NodeName); !exists || cluster.Departing(node.Node) {

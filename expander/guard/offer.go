@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/fit"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/pool"
@@ -130,7 +131,7 @@ func (j *judge) weigh(o *offer, holds []hold) ruling {
 			continue
 		}
 		i, own := meantFor[c]
-		if objection := j.misfit(c, o, o.node); objection != nil && (!own || !optsOut(c.Pod.Pod)) {
+		if objection := j.misfit(c, o, o.node); objection != nil && (!own || !cluster.OptsOut(c.Pod.Pod)) {
 			if own && holds[i].reason == "" {
 				holds[i] = hold{reason: NeverFits, subject: objection.Error(), pool: o.name}
 			}

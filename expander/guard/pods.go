@@ -7,8 +7,6 @@ import (
 
 	"github.com/google/uuid"
 	corev1 "k8s.io/api/core/v1"
-
-	"github.com/nodeweir/nodeweir/internal/cluster"
 )
 
 // expendableBelow is the autoscaler's default for the priority under which it buys no node.
@@ -37,11 +35,6 @@ func opaque(pod *corev1.Pod) bool {
 	spec := &pod.Spec
 	otherScheduler := spec.SchedulerName != "" && spec.SchedulerName != corev1.DefaultSchedulerName
 	return otherScheduler || spec.SchedulingGroup != nil || len(spec.ResourceClaims) > 0
-}
-
-func optsOut(pod *corev1.Pod) bool {
-	guarded, err := strconv.ParseBool(strings.ToLower(strings.TrimSpace(pod.Annotations[cluster.OptOutAnnotation])))
-	return err == nil && !guarded
 }
 
 // unschedulable is the autoscaler's test for a pod that it should help.

@@ -33,8 +33,10 @@ type PodHold struct {
 	UID       types.UID `json:"uid"`
 	Reason    Reason    `json:"reason"`
 	// Message completes the sentence "No node is added, because".
-	Message string    `json:"message"`
-	At      time.Time `json:"at"`
+	Message string `json:"message"`
+	// Instance is the provider ID of the node that the pod is expected on.
+	Instance string    `json:"instance,omitempty"`
+	At       time.Time `json:"at"`
 	// Until is when the hold ends at the latest; zero for NeverFits.
 	Until time.Time `json:"until,omitzero"`
 }
@@ -54,7 +56,7 @@ func (t *teller) recent() (lastVerdict time.Time, holds []PodHold) {
 	defer t.mu.Unlock()
 	for uid, entry := range t.told {
 		if h := entry.hold; h.reason != "" && h.reason != Gone {
-			holds = append(holds, PodHold{entry.pod.Namespace, entry.pod.Name, uid, h.reason, h.String(), entry.at, h.until})
+			holds = append(holds, PodHold{entry.pod.Namespace, entry.pod.Name, uid, h.reason, h.String(), h.instance, entry.at, h.until})
 		}
 	}
 	slices.SortFunc(holds, func(a, b PodHold) int { return cmp.Or(b.At.Compare(a.At), cmp.Compare(a.UID, b.UID)) })

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -68,6 +69,19 @@ func Static(pod *corev1.Pod) bool {
 
 // Ordinary reports whether the pod is workload, rather than part of its node.
 func Ordinary(pod *corev1.Pod) bool { return DaemonSetOf(pod) == "" && !Static(pod) }
+
+// OptsOut reports whether the pod asks the guard never to hold it.
+func OptsOut(pod *corev1.Pod) bool {
+	guarded, err := strconv.ParseBool(strings.ToLower(strings.TrimSpace(pod.Annotations[OptOutAnnotation])))
+	return err == nil && !guarded
+}
+
+// Expendable reports whether the pod's priority is so low that the autoscaler,
+// by default, buys no node for it.
+func Expendable(pod *corev1.Pod) bool {
+	const cutoff = -10
+	return pod.Spec.Priority != nil && *pod.Spec.Priority < cutoff
+}
 
 // ClaimNames are the names of the PersistentVolumeClaims that the pod mounts.
 func ClaimNames(pod *corev1.Pod) []string {
