@@ -24,8 +24,9 @@ const (
 	Region = "us-east-1"
 	// DiscoveryTag is on every group.
 	DiscoveryTag = "k8s.io/cluster-autoscaler/enabled"
-	// AccessKey is the key that Env hands out, and RoleAccessKey that of an assumed role.
-	AccessKey     = "AKIASIMULATED"
+	// AccessKey is the key that Env hands out.
+	AccessKey = "AKIASIMULATED"
+	// RoleAccessKey is the key of an assumed role.
 	RoleAccessKey = "ASIASIMULATEDROLE"
 )
 
