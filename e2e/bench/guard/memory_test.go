@@ -1,0 +1,87 @@
+package guard_test
+
+import (
+	"context"
+	"runtime"
+	"runtime/metrics"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/informers"
+)
+
+const mebibyte = 1 << 20
+
+func heap() float64 {
+	sample := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
+	metrics.Read(sample)
+	return float64(sample[0].Value.Uint64())
+}
+
+func liveHeap() float64 {
+	// The second collection empties the pools of buffers.
+	runtime.GC()
+	runtime.GC()
+	return heap()
+}
+
+// BenchmarkSteadyMemory weighs the view of 5,000 nodes and their pods, beside
+// the same objects in plain informers.
+func BenchmarkSteadyMemory(b *testing.B) {
+	s := newStage(b, 5000)
+	var ours, plain float64
+	for b.Loop() {
+		before := liveHeap()
+		view, scheduler := s.watch(b)
+		ours = liveHeap() - before
+
+		ctx, stop := context.WithCancel(b.Context())
+		factory := informers.NewSharedInformerFactory(s.client, 0)
+		factory.Core().V1().Pods().Informer()
+		factory.Core().V1().Nodes().Informer()
+		factory.Start(ctx.Done())
+		factory.WaitForCacheSync(ctx.Done())
+		plain = liveHeap() - before - ours
+		stop()
+		factory.Shutdown()
+		runtime.KeepAlive(view)
+		runtime.KeepAlive(scheduler)
+	}
+	b.ReportMetric(ours/mebibyte, "MiB")
+	b.ReportMetric(plain/mebibyte, "baseline-MiB")
+	b.ReportMetric(ours/plain, "of-baseline")
+}
+
+// BenchmarkHugeRequest asks about 10,000 pods in each of 20 options, half of
+// which fit, and watches the heap, garbage included.
+func BenchmarkHugeRequest(b *testing.B) {
+	s := newStage(b, 5000)
+	pods, _ := s.pending(demand{tooLarge: 0.5}, 10_000)
+	guard, request := s.serve(b), s.request(b, pods)
+	var extra float64
+	for b.Loop() {
+		b.StopTimer()
+		before, done, peak := liveHeap(), make(chan struct{}), make(chan float64)
+		go func() { peak <- peakHeap(done) }()
+		b.StartTimer()
+		guard.ask(b, request)
+		close(done)
+		extra = max(extra, <-peak-before)
+	}
+	if unjudged := guard.total(b, "fail_open_total"); unjudged > 0 {
+		b.Errorf("the guard gave up %d times", unjudged)
+	}
+	b.ReportMetric(float64(len(request))/mebibyte, "request-MiB")
+	b.ReportMetric(extra/float64(len(request)), "peak/request")
+}
+
+func peakHeap(done <-chan struct{}) (peak float64) {
+	for {
+		select {
+		case <-done:
+			return max(peak, heap())
+		case <-time.After(time.Millisecond):
+			peak = max(peak, heap())
+		}
+	}
+}

@@ -1,0 +1,149 @@
+package guard_test
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"sigs.k8s.io/cluster-autoscaler/pkg/simulator/clustersnapshot"
+	"sigs.k8s.io/cluster-autoscaler/pkg/simulator/clustersnapshot/predicate"
+	"sigs.k8s.io/cluster-autoscaler/pkg/simulator/clustersnapshot/store"
+	"sigs.k8s.io/cluster-autoscaler/pkg/simulator/framework"
+	"sigs.k8s.io/cluster-autoscaler/pkg/simulator/scheduling"
+
+	"github.com/nodeweir/nodeweir/e2e/bench/large"
+	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
+)
+
+// demand is a kind of pending pods.
+type demand struct {
+	name string
+	// unlike gives each pod a workload of its own, rather than one to twenty.
+	unlike bool
+	// tooLarge is the share of the workloads that fit only an empty node.
+	tooLarge float64
+	rules    func(large.Workload)
+	volumes  bool
+}
+
+var demands = []demand{
+	{name: "none-fit", tooLarge: 1},
+	{name: "all-fit"},
+	{name: "half-fit", tooLarge: 0.5},
+	{name: "volumes", volumes: true},
+	{name: "zone-spread", rules: func(w large.Workload) {
+		w.Spec().TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
+			MaxSkew: 1, TopologyKey: corev1.LabelTopologyZone, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: w.Selector(),
+		}}
+	}},
+	{name: "anti-affinity", rules: func(w large.Workload) {
+		w.Spec().Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
+			RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{TopologyKey: corev1.LabelHostname, LabelSelector: w.Selector()}},
+		}}
+	}},
+	{name: "unlike-none-fit", unlike: true, tooLarge: 1},
+	{name: "unlike-all-fit", unlike: true},
+}
+
+// pending adds the pods to the cluster. It returns them, and their volumes.
+func (s *stage) pending(d demand, count int) (pods []*corev1.Pod, storage []large.Object) {
+	replicas := 20
+	if d.unlike {
+		replicas = 1
+	}
+	for first := 0; first < count; first += replicas {
+		// Small enough that a thousand find room on fifty nodes, in any order.
+		milliCPU := 100 + s.random.IntN(150)
+		if float64(first) < d.tooLarge*float64(count) {
+			milliCPU = 12_000 + s.random.IntN(3000)
+		}
+		workload := large.NewWorkload(fmt.Sprint("new-", first), milliCPU, 128+s.random.IntN(512))
+		if d.rules != nil {
+			d.rules(workload)
+		}
+		for range replicas {
+			pods = append(pods, workload.Pending())
+		}
+	}
+	if d.volumes {
+		for _, node := range s.Nodes {
+			storage = append(storage, ct.CSINode(node.Name, 27))
+		}
+		for i, pod := range pods {
+			claim := ct.Claim(pod.Name, storagev1.VolumeBindingImmediate)
+			storage = append(storage, ct.Bind(claim, large.Zones[i%len(large.Zones)]), claim)
+			pod.Spec.Volumes = slices.Clip(pod.Spec.Volumes)
+			ct.Mounting(pod, claim.Name)
+		}
+	}
+	large.Add(s.server, storage...)
+	large.Add(s.server, pods...)
+	return pods, storage
+}
+
+// BenchmarkVerdict times a request of 1,000 pods in each of 20 options, from its
+// first byte to the answer. The baseline is the autoscaler's simulator, building
+// its snapshot from objects that it already has and placing the same pods.
+func BenchmarkVerdict(b *testing.B) {
+	for _, nodes := range []int{50, 500, 5000} {
+		for _, d := range demands {
+			b.Run(fmt.Sprintf("nodes=%d/%s", nodes, d.name), func(b *testing.B) {
+				s := newStage(b, nodes)
+				pods, storage := s.pending(d, 1000)
+				baseline, placed := s.simulate(b, pods, storage)
+
+				guard, request := s.serve(b), s.request(b, pods)
+				runtime.GC()
+				started := time.Now()
+				guard.ask(b, request)
+				first := time.Since(started)
+				for b.Loop() {
+					guard.ask(b, request)
+				}
+				if held, unjudged := guard.total(b, "held_pods_total"), guard.total(b, "fail_open_total"); held != placed || unjudged > 0 {
+					b.Errorf("the guard held %d pods and gave up %d times; the simulator placed %d", held, unjudged, placed)
+				}
+				b.ReportMetric(float64(first.Milliseconds()), "first-ms")
+				b.ReportMetric(float64(baseline.Milliseconds()), "baseline-ms")
+				b.ReportMetric(baseline.Seconds()*float64(b.N)/b.Elapsed().Seconds(), "times-faster")
+			})
+		}
+	}
+}
+
+// simulate returns the simulator's best time of a few, and how many pods it placed.
+func (s *stage) simulate(b *testing.B, pods []*corev1.Pod, storage []large.Object) (best time.Duration, placed int) {
+	b.Helper()
+	factory := informers.NewSharedInformerFactory(kubernetes.New(nil), 0)
+	for _, object := range storage {
+		switch object.(type) {
+		case *corev1.PersistentVolumeClaim:
+			check(b, factory.Core().V1().PersistentVolumeClaims().Informer().GetStore().Add(object))
+		case *corev1.PersistentVolume:
+			check(b, factory.Core().V1().PersistentVolumes().Informer().GetStore().Add(object))
+		default:
+			check(b, factory.Storage().V1().CSINodes().Informer().GetStore().Add(object))
+		}
+	}
+	handle, err := framework.NewHandle(b.Context(), factory, nil, false, false)
+	check(b, err)
+	const defaultParallelism = 4
+	snapshot := predicate.NewPredicateSnapshot(store.NewDeltaSnapshotStore(), handle, false, defaultParallelism, false, 0)
+
+	var times []time.Duration
+	for began := time.Now(); len(times) < 3 && time.Since(began) < 10*time.Second; {
+		runtime.GC()
+		started := time.Now()
+		check(b, snapshot.SetClusterState(b.Context(), s.Nodes, s.Pods, nil, nil))
+		result, err := scheduling.NewHintingSimulator().TrySchedulePods(b.Context(), snapshot, pods, false, clustersnapshot.SchedulingOptions{IsNodeAcceptable: scheduling.ScheduleAnywhere})
+		check(b, err)
+		times, placed = append(times, time.Since(started)), len(result.Statuses)
+	}
+	return slices.Min(times), placed
+}
