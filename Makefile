@@ -1,9 +1,12 @@
-# The product and its proving ground, e2e, are two modules.
-MODULES := . e2e
+# The proving ground and the image builder are modules of their own, so that the
+# product does not carry their dependencies.
+MODULES := . e2e deploy/image
 TESTFLAGS ?= -timeout 30m
 BENCH ?= .
+HELM ?= helm
+VERSION ?= $(shell sed -n 's/^appVersion: //p' deploy/chart/Chart.yaml)
 
-.PHONY: build test demo lint generate bench
+.PHONY: build test demo lint generate bench dist
 
 build:
 	go build -o bin/nodeweir ./cmd/nodeweir
@@ -12,6 +15,7 @@ build:
 # They run in real time, so their packages take turns.
 test:
 	go test $(TESTFLAGS) ./...
+	cd deploy/image && go test $(TESTFLAGS) ./...
 	cd e2e && go test -count=1 -p 1 $(TESTFLAGS) ./...
 
 demo:
@@ -27,3 +31,14 @@ generate:
 
 bench:
 	@set -ex; for module in $(MODULES); do (cd $$module && go test -run '^$$' -bench '$(BENCH)' -benchmem -timeout 60m -p 1 ./...); done
+
+# The chart comes first, since a missing Helm is better found before two builds than after.
+dist:
+	rm -rf dist
+	$(HELM) package deploy/chart --destination dist --version $(VERSION) --app-version $(VERSION)
+	set -e; for arch in amd64 arm64; do \
+		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch go build -trimpath -ldflags '-s -w -X main.release=$(VERSION)' \
+			-o dist/nodeweir-linux-$$arch ./cmd/nodeweir; \
+	done
+	cd deploy/image && go run . -version $(VERSION) -o ../../dist/nodeweir-image.tar ../../dist/nodeweir-linux-*
+	cd dist && $$(command -v sha256sum || echo shasum -a 256) nodeweir-* >SHA256SUMS

@@ -1,0 +1,77 @@
+{{/* The autoscaler simulates the scheduler of its own minor version, so it must match the cluster's. */}}
+{{- define "autoscaler.image" -}}
+{{- $releases := dict "1.32" "v1.32.7" "1.33" "v1.33.6" "1.34" "v1.34.5" "1.35" "v1.35.2" "1.36" "v1.36.1" "1.37" "v1.37.0" -}}
+{{- $cluster := semver .Capabilities.KubeVersion.Version -}}
+{{- $minor := printf "%d.%d" $cluster.Major $cluster.Minor -}}
+{{- with .Values.autoscaler.image -}}
+  {{- $tag := .tag -}}
+  {{- if not (or .tag .digest) -}}
+    {{- $tag = get $releases $minor | required (printf "this chart knows no autoscaler for Kubernetes %s: set autoscaler.image.tag" $minor) -}}
+  {{- end -}}
+  {{- .repository }}{{ with $tag }}:{{ . }}{{ end }}{{ with .digest }}@{{ . }}{{ end -}}
+{{- end -}}
+{{- end }}
+
+{{/* The clouds in use, as a list in YAML. */}}
+{{- define "autoscaler.clouds" -}}
+{{- $clouds := list -}}
+{{- range .Values.config.clouds }}{{ $clouds = concat $clouds (keys .) }}{{ end -}}
+{{- range .Values.poolFlags -}}
+  {{- if regexMatch "^--regional|=mig:|/instanceGroup(Manager)?s/" . -}}
+    {{- $clouds = append $clouds "gce" -}}
+  {{- else if or (contains "=asg:" .) (not $clouds) -}}
+    {{- $clouds = append $clouds "aws" -}}
+  {{- end -}}
+{{- end -}}
+{{- $clouds | uniq | sortAlpha | toYaml -}}
+{{- end }}
+
+{{/* Labels in which like pools differ. Only the built-in providers ignore them unasked. */}}
+{{- define "autoscaler.balancingExceptions" -}}
+aws:
+  - alpha.eksctl.io/instance-id
+  - alpha.eksctl.io/nodegroup-name
+  - eks.amazonaws.com/nodegroup
+  - k8s.amazonaws.com/eniConfig
+  - lifecycle
+  - topology.ebs.csi.aws.com/zone
+  - topology.k8s.aws/zone-id
+gce:
+  - topology.gke.io/zone
+{{- end }}
+
+{{- define "autoscaler.args" -}}
+{{- $settings := .Values.autoscaler -}}
+{{- $clouds := include "autoscaler.clouds" . | fromYamlArray -}}
+- --namespace={{ .Release.Namespace }}
+{{- if .Values.expanderOnly }}
+- --cloud-provider={{ first $clouds }}
+{{- range .Values.poolFlags }}
+- {{ quote . }}
+{{- end }}
+{{- else }}
+- --cloud-provider=externalgrpc
+- --cloud-config=/var/run/nodeweir/cloud-config.yaml
+{{- end }}
+{{- /* The chain ends once one option is left, so the guard must come first. */}}
+- --expander=grpc,{{ join "," $settings.expanders }}
+- --grpc-expander-url=unix:///var/run/nodeweir/expander.sock
+- --grpc-expander-cert=/var/run/nodeweir/ca.crt
+- --node-info-cache-expire-time={{ $settings.nodeInfoCacheExpireTime }}
+{{- if include "nodeweir.policy" (list . "targetUtilization" "schedules" "maxNodeAge") }}
+{{- /* A policy raises a minimum. The node that follows must not pause scale-down in every other pool. */}}
+- --enforce-node-group-min-size=true
+- --scale-down-delay-type-local=true
+{{- end }}
+{{- if $settings.balanceSimilarNodeGroups }}
+- --balance-similar-node-groups=true
+{{- range $cloud := $clouds }}
+{{- range get (include "autoscaler.balancingExceptions" $ | fromYaml) $cloud }}
+- --balancing-ignore-label={{ . }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- range $settings.extraArgs }}
+- {{ quote . }}
+{{- end }}
+{{- end }}

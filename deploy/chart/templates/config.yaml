@@ -1,0 +1,22 @@
+# The pod carries no checksum of this. nodeweir reloads it, and a restart would reset the autoscaler's scale-down timers.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "nodeweir.metadata" (dict "root" . "name" (printf "%s-config" (include "nodeweir.name" .))) | nindent 2 }}
+data:
+  config.yaml: |
+    {{- toYaml .Values.config | nindent 4 }}
+{{- with .Values.autoscaler.priorities }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "nodeweir.metadata" (dict "root" $ "name" "cluster-autoscaler-priority-expander") | nindent 2 }}
+data:
+  priorities: |
+    {{- /* The autoscaler wants numbers as keys, which toYaml would quote. */}}
+    {{- range $priority, $patterns := . }}
+    {{ $priority }}:
+      {{- toYaml $patterns | nindent 6 }}
+    {{- end }}
+{{- end }}

@@ -1,0 +1,32 @@
+# An EKS cluster named prod. EKS tags its managed node groups as selected here.
+#   helm install nodeweir deploy/chart -n kube-system -f eks.yaml --set image.repository=REGISTRY/nodeweir
+
+poolFlags:
+  - --node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/prod
+
+env:
+  - {name: AWS_REGION, value: us-east-1}
+
+serviceAccount:
+  # A role with the policy in deploy/iam/aws.json. With EKS Pod Identity, drop the
+  # annotation and associate the role with kube-system/nodeweir.
+  annotations:
+    eks.amazonaws.com/role-arn: arn:aws:iam::111122223333:role/nodeweir-prod
+
+replicas: 2
+
+autoscaler:
+  balanceSimilarNodeGroups: true
+  # Spot first, then anything.
+  expanders: [priority, least-waste]
+  priorities:
+    50: [".*spot.*"]
+    10: [".*"]
+
+# Stay off machines that can be taken away.
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions:
+            - {key: eks.amazonaws.com/capacityType, operator: NotIn, values: [SPOT]}
