@@ -24,116 +24,134 @@ const (
 	podBytesField = 5
 )
 
-// codec reads a request one option at a time, and keeps each pod once. The
-// usual one makes two more copies of a message that may be a gigabyte of repeats.
+// Codec reads a request one field at a time, and keeps each pod once. The usual
+// one makes two more copies of a message that may be a gigabyte of repeats.
+func Codec() encoding.CodecV2 { return codec{encoding.GetCodecV2(grpcproto.Name)} }
+
 type codec struct {
 	encoding.CodecV2
 }
-
-func newCodec() codec { return codec{encoding.GetCodecV2(grpcproto.Name)} }
 
 func (c codec) Unmarshal(data mem.BufferSlice, message any) error {
 	request, isRequest := message.(*grpcplugin.BestOptionsRequest)
 	if !isRequest {
 		return c.CodecV2.Unmarshal(data, message)
 	}
-	in := data.Reader()
-	defer in.Close()
+	r := &reader{in: data.Reader(), pods: map[string][]byte{}}
+	defer r.in.Close()
+	return r.message(request, r.in.Remaining(), func(f field) (bool, error) {
+		if f.number != optionsField {
+			return false, nil
+		}
+		option, err := r.option(f.length)
+		request.Options = append(request.Options, option)
+		return true, err
+	})
+}
 
-	pods := map[string][]byte{}
-	var field []byte
-	for in.Remaining() > 0 {
-		var err error
-		if field, err = readField(in, field[:0]); err != nil {
+type reader struct {
+	in      *mem.Reader
+	scratch []byte
+	pods    map[string][]byte
+}
+
+// field is the start of a protobuf field, which length more bytes follow.
+type field struct {
+	number    protowire.Number
+	delimited bool
+	length    int
+}
+
+// message reads size bytes into a message. Its delimited fields are first
+// offered to take, which reports whether it has read them itself.
+func (r *reader) message(into proto.Message, size int, take func(field) (bool, error)) error {
+	for end := r.in.Remaining() - size; r.in.Remaining() > end; {
+		f, err := r.field()
+		if err != nil {
 			return err
 		}
-		if number, value, delimited := split(field); delimited && number == optionsField {
-			option, err := readOption(value, pods)
-			if err != nil {
-				return err
-			}
-			request.Options = append(request.Options, option)
-		} else if err := (proto.UnmarshalOptions{Merge: true}).Unmarshal(field, request); err != nil {
+		if f.length > r.in.Remaining()-end {
+			return io.ErrUnexpectedEOF
+		}
+		taken := false
+		if f.delimited {
+			taken, err = take(f)
+		}
+		if !taken {
+			err = errors.Join(r.more(f.length), proto.UnmarshalOptions{Merge: true}.Unmarshal(r.scratch, into))
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// readField appends the next field, with its tag, to the buffer.
-func readField(in *mem.Reader, buffer []byte) ([]byte, error) {
-	tag, err := binary.ReadUvarint(in)
+// field reads the start of the next field, and leaves those bytes in scratch.
+func (r *reader) field() (field, error) {
+	r.scratch = r.scratch[:0]
+	tag, err := r.varint()
 	if err != nil {
+		return field{}, err
+	}
+	number, kind := protowire.DecodeTag(tag)
+	switch kind {
+	case protowire.VarintType:
+		_, err := r.varint()
+		return field{number: number}, err
+	case protowire.BytesType:
+		length, err := r.varint()
+		return field{number, true, int(min(length, MaxRequestBytes))}, err
+	case protowire.Fixed32Type:
+		return field{number: number, length: 4}, nil
+	case protowire.Fixed64Type:
+		return field{number: number, length: 8}, nil
+	default:
+		return field{}, errors.New("not a protobuf message")
+	}
+}
+
+func (r *reader) varint() (uint64, error) {
+	value, err := binary.ReadUvarint(r.in)
+	r.scratch = protowire.AppendVarint(r.scratch, value)
+	return value, err
+}
+
+// more appends the next bytes to scratch.
+func (r *reader) more(length int) error {
+	start := len(r.scratch)
+	r.scratch = slices.Grow(r.scratch, length)[:start+length]
+	_, err := io.ReadFull(r.in, r.scratch[start:])
+	return err
+}
+
+func (r *reader) option(size int) (*grpcplugin.Option, error) {
+	option := &grpcplugin.Option{}
+	return option, r.message(option, size, func(f field) (bool, error) {
+		pods := &option.PodBytes
+		if f.number == oldPodsField {
+			pods = &option.Pod
+		} else if f.number != podBytesField {
+			return false, nil
+		}
+		pod, err := r.pod(f.length)
+		*pods = append(*pods, pod)
+		return true, err
+	})
+}
+
+func (r *reader) pod(length int) ([]byte, error) {
+	r.scratch = r.scratch[:0]
+	if err := r.more(length); err != nil {
 		return nil, err
 	}
-	buffer = protowire.AppendVarint(buffer, tag)
-
-	var length uint64
-	switch _, kind := protowire.DecodeTag(tag); kind {
-	case protowire.VarintType, protowire.BytesType:
-		value, err := binary.ReadUvarint(in)
-		if err != nil {
-			return nil, err
-		}
-		if buffer = protowire.AppendVarint(buffer, value); kind == protowire.BytesType {
-			length = value
-		}
-	case protowire.Fixed32Type:
-		length = 4
-	case protowire.Fixed64Type:
-		length = 8
-	default:
-		return nil, errors.New("not a protobuf message")
+	if pod, known := r.pods[string(r.scratch)]; known {
+		return pod, nil
 	}
-	if length > uint64(in.Remaining()) {
-		return nil, io.ErrUnexpectedEOF
+	if len(r.pods) == MaxPods {
+		return nil, fmt.Errorf("more than %d different pods", MaxPods)
 	}
-	start := len(buffer)
-	buffer = slices.Grow(buffer, int(length))[:start+int(length)]
-	_, err = io.ReadFull(in, buffer[start:])
-	return buffer, err
-}
-
-// split takes a well-formed field apart, if it is one of delimited bytes.
-func split(field []byte) (number protowire.Number, value []byte, delimited bool) {
-	number, kind, tagLength := protowire.ConsumeTag(field)
-	if tagLength < 0 || kind != protowire.BytesType {
-		return 0, nil, false
-	}
-	value, _ = protowire.ConsumeBytes(field[tagLength:])
-	return number, value, true
-}
-
-func readOption(encoded []byte, pods map[string][]byte) (*grpcplugin.Option, error) {
-	option := &grpcplugin.Option{}
-	for len(encoded) > 0 {
-		_, _, length := protowire.ConsumeField(encoded)
-		if length < 0 {
-			return nil, protowire.ParseError(length)
-		}
-		field := encoded[:length]
-		encoded = encoded[length:]
-
-		number, value, delimited := split(field)
-		if !delimited || number != oldPodsField && number != podBytesField {
-			if err := (proto.UnmarshalOptions{Merge: true}).Unmarshal(field, option); err != nil {
-				return nil, err
-			}
-			continue
-		}
-		pod, known := pods[string(value)]
-		if !known {
-			if len(pods) == MaxPods {
-				return nil, fmt.Errorf("more than %d different pods", MaxPods)
-			}
-			pod = bytes.Clone(value)
-			pods[string(value)] = pod
-		}
-		if number == oldPodsField {
-			option.Pod = append(option.Pod, pod)
-		} else {
-			option.PodBytes = append(option.PodBytes, pod)
-		}
-	}
-	return option, nil
+	pod := bytes.Clone(r.scratch)
+	r.pods[string(pod)] = pod
+	return pod, nil
 }

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protowire"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/expander/guard"
@@ -47,7 +48,7 @@ func NewServer(g Guard, log *slog.Logger) *Server { return &Server{guard: g, log
 // ServerOptions fit a gRPC server to requests that repeat every pod in every option.
 func ServerOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{
-		grpc.ForceServerCodecV2(newCodec()),
+		grpc.ForceServerCodecV2(Codec()),
 		grpc.MaxRecvMsgSize(MaxRequestBytes),
 		grpc.StaticStreamWindowSize(windowBytes),
 		grpc.StaticConnWindowSize(windowBytes),
@@ -96,8 +97,8 @@ func decode(in *grpcplugin.BestOptionsRequest) (guard.Request, error) {
 				return guard.Request{}, fmt.Errorf("pod %d of option %q is empty", i, option.Pool)
 			}
 			if _, known := indexes[&encoded[0]]; !known {
-				pod := &corev1.Pod{}
-				if err := pod.Unmarshal(encoded); err != nil {
+				pod, err := decodePod(encoded)
+				if err != nil {
 					return guard.Request{}, fmt.Errorf("pod %d of option %q is not a Pod: %w", i, option.Pool, err)
 				}
 				indexes[&encoded[0]] = len(request.Pods)
@@ -108,6 +109,25 @@ func decode(in *grpcplugin.BestOptionsRequest) (guard.Request, error) {
 		request.Options = append(request.Options, option)
 	}
 	return request, nil
+}
+
+// decodePod leaves out the spec, which is most of a pod and of no use to the guard.
+func decodePod(encoded []byte) (*corev1.Pod, error) {
+	const specField = 2
+	pod := &corev1.Pod{}
+	for len(encoded) > 0 {
+		number, _, length := protowire.ConsumeField(encoded)
+		if length < 0 {
+			return nil, protowire.ParseError(length)
+		}
+		if number != specField {
+			if err := pod.Unmarshal(encoded[:length]); err != nil {
+				return nil, err
+			}
+		}
+		encoded = encoded[length:]
+	}
+	return pod, nil
 }
 
 // newOrOld picks between two fields that some releases of the autoscaler both fill.

@@ -136,7 +136,7 @@ func FuzzCodec(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		got, want := &grpcplugin.BestOptionsRequest{}, &grpcplugin.BestOptionsRequest{}
 		half := len(data) / 2
-		if newCodec().Unmarshal(mem.BufferSlice{mem.SliceBuffer(data[:half]), mem.SliceBuffer(data[half:])}, got) != nil {
+		if Codec().Unmarshal(mem.BufferSlice{mem.SliceBuffer(data[:half]), mem.SliceBuffer(data[half:])}, got) != nil {
 			return
 		}
 		if err := proto.Unmarshal(data, want); err != nil {

@@ -56,11 +56,12 @@ func (g *Guard) catchUp(ctx context.Context, request Request) (claimSet, error) 
 func (g *Guard) claimsOf(ctx context.Context, pods []*corev1.Pod) (all []types.NamespacedName, unbound claimSet, err error) {
 	unbound = claimSet{}
 	err = g.config.Scheduler.View(ctx, func(view *fit.View) error {
-		for _, pod := range pods {
-			if _, pending := view.PendingPod(pod.Namespace, pod.Name); !pending {
+		for _, asked := range pods {
+			pod, pending := view.PendingPod(asked.Namespace, asked.Name)
+			if !pending {
 				continue
 			}
-			for _, name := range cluster.ClaimNames(pod) {
+			for _, name := range cluster.ClaimNames(pod.Pod) {
 				claim := types.NamespacedName{Namespace: pod.Namespace, Name: name}
 				all = append(all, claim)
 				if awaitsVolume(view.Claim(pod.Namespace, name)) {

@@ -123,7 +123,6 @@ func (g *Guard) Run(ctx context.Context) {
 }
 
 // Review returns the pools of the options that the autoscaler may choose from.
-// It may modify the request.
 func (g *Guard) Review(ctx context.Context, request Request) []string {
 	started, mode := time.Now(), g.mode()
 	loop := g.budget.open()

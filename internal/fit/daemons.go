@@ -73,9 +73,6 @@ func (v *View) daemonPod(set *appsv1.DaemonSet) *Pod {
 	if newest == nil {
 		newest = declaredPod(set)
 	}
-	if v.daemonPods == nil {
-		v.daemonPods = map[types.UID]*Pod{}
-	}
 	// A real pod's affinity ties it to its own node.
 	anywhere := *newest
 	anywhere.Spec.Affinity = nil

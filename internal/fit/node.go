@@ -62,6 +62,9 @@ func byRank(a, b *Node) int { return cmp.Compare(a.rank, b.rank) }
 // Shelf is a set of nodes to look for room on. The zero value is empty.
 type Shelf struct {
 	nodes []*Node
+	// last is where a pod was last seated. Other pods start after it, as in the
+	// autoscaler, rather than each being turned away by the same full nodes.
+	last int
 }
 
 // NewShelf makes a shelf of the nodes.

@@ -56,7 +56,7 @@ func (v *View) Seat(pod *Pod, shelf *Shelf) *Node {
 	s := v.search
 	progress := s.scans[shelf]
 	if progress == nil {
-		progress = &scan{}
+		progress = &scan{next: min(shelf.last+1, shelf.Len())}
 		s.scans[shelf] = progress
 	}
 	now := moment{len(v.undo), shelf.Len()}
@@ -99,7 +99,7 @@ func (v *View) find(pod *Pod, shelf *Shelf, progress *scan) *Node {
 		}
 		status := v.filters.RunFilterPlugins(v.ctx, s.state, pod.Pod, n.info)
 		if status.IsSuccess() {
-			progress.next = i
+			progress.next, shelf.last = i, i
 			return n
 		}
 		progress.out[i] = status.Plugin() != names.PodTopologySpread && status.Plugin() != names.InterPodAffinity || !s.rules.topological()

@@ -21,8 +21,8 @@ func NewShape(node *corev1.Node, pods []*Pod) Shape {
 	return Shape{info}
 }
 
+// shapeCheck is what PreFilter made of a class, for the filters that judge a shape.
 type shapeCheck struct {
-	class   uint64
 	state   fwk.CycleState
 	refusal *fwk.Status
 }
@@ -30,12 +30,14 @@ type shapeCheck struct {
 // Misfit says why the resources, taints or labels of a shape rule the pod out,
 // whatever else goes on in the cluster. It is nil if they do not.
 func (v *View) Misfit(pod *Pod, shape Shape) error {
-	if v.shape == nil || v.shape.class != pod.class {
-		v.shape = &shapeCheck{class: pod.class, state: framework.NewCycleState()}
-		_, v.shape.refusal, _ = v.shapeFilters.RunPreFilterPlugins(v.ctx, v.shape.state, pod.Pod)
+	check, known := v.shapeChecks[pod.class]
+	if !known {
+		check.state = framework.NewCycleState()
+		_, check.refusal, _ = v.shapeFilters.RunPreFilterPlugins(v.ctx, check.state, pod.Pod)
+		v.shapeChecks[pod.class] = check
 	}
-	if !v.shape.refusal.IsSuccess() {
-		return reasons(v.shape.refusal)
+	if !check.refusal.IsSuccess() {
+		return reasons(check.refusal)
 	}
-	return reasons(v.shapeFilters.RunFilterPlugins(v.ctx, v.shape.state, pod.Pod, shape.info))
+	return reasons(v.shapeFilters.RunFilterPlugins(v.ctx, check.state, pod.Pod, shape.info))
 }

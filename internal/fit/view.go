@@ -41,7 +41,8 @@ type View struct {
 	undo   []func()
 	seated []seating
 	search *search
-	shape  *shapeCheck
+	// shapeChecks are by class.
+	shapeChecks map[uint64]shapeCheck
 	// listAll makes PreFilter see every pod, rather than a search's peers.
 	listAll bool
 	// daemonPods caches the pod that each DaemonSet would start.
@@ -56,6 +57,7 @@ type seating struct {
 func newView(factory informers.SharedInformerFactory) *View {
 	return &View{
 		factory: factory, csiNodes: factory.Storage().V1().CSINodes().Lister(),
+		shapeChecks: map[uint64]shapeCheck{}, daemonPods: map[types.UID]*Pod{},
 		daemonSets: map[cache.ObjectName]*appsv1.DaemonSet{},
 		byName:     map[string]*Node{}, byProviderID: map[string]*Node{},
 		bound: map[cache.ObjectName]*corev1.Pod{}, pending: map[cache.ObjectName]*Pod{},
@@ -164,5 +166,6 @@ func (v *View) revert(mark int) {
 
 func (v *View) reset() {
 	v.revert(0)
-	v.undo, v.seated, v.shape, v.daemonPods, v.ctx = nil, nil, nil, nil, nil
+	v.undo, v.seated, v.ctx = nil, nil, nil
+	v.shapeChecks, v.daemonPods = map[uint64]shapeCheck{}, map[types.UID]*Pod{}
 }

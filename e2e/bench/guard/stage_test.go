@@ -120,6 +120,7 @@ func (s *stage) churn(ctx context.Context) {
 
 // served is a guard behind gRPC, on a Unix socket.
 type served struct {
+	service    *expander.Server
 	connection *grpc.ClientConn
 	registry   *prometheus.Registry
 }
@@ -142,14 +143,15 @@ func (s *stage) serve(b *testing.B) served {
 	listener, err := net.Listen("unix", socket)
 	check(b, err)
 	server := grpc.NewServer(expander.ServerOptions()...)
-	expander.NewServer(g, quiet).Register(server)
+	service := expander.NewServer(g, quiet)
+	service.Register(server)
 	go func() { _ = server.Serve(listener) }()
 	b.Cleanup(server.Stop)
 
 	connection, err := grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	check(b, err)
 	b.Cleanup(func() { _ = connection.Close() })
-	return served{connection, registry}
+	return served{service, connection, registry}
 }
 
 // request is what the autoscaler would send, with every pod in every option.
@@ -181,6 +183,15 @@ type readyMade struct{ encoding.CodecV2 }
 
 func (readyMade) Marshal(request any) (mem.BufferSlice, error) {
 	return mem.BufferSlice{mem.SliceBuffer(request.([]byte))}, nil
+}
+
+// judge is ask without the transport.
+func (s served) judge(b *testing.B, request []byte) {
+	b.Helper()
+	decoded := &grpcplugin.BestOptionsRequest{}
+	check(b, expander.Codec().Unmarshal(mem.BufferSlice{mem.SliceBuffer(request)}, decoded))
+	_, err := s.service.BestOptions(b.Context(), decoded)
+	check(b, err)
 }
 
 // ask has the autoscaler's deadline.
