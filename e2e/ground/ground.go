@@ -47,6 +47,8 @@ type Setup struct {
 	Pools []Pool
 	// Autoscaler defaults to "grpc,least-waste" and ten-second loops, scaled.
 	Autoscaler autoscaler.Settings
+	// Planes, if set, lends the control plane.
+	Planes *controlplane.Stock
 }
 
 // Pool is a group in the cloud. Its maximum defaults to 10, and its first
@@ -102,13 +104,17 @@ func Start(t T, setup Setup) *Ground {
 	for i := range pools {
 		pools[i].Max = cmp.Or(pools[i].Max, 10)
 	}
-	g.startCluster(pools)
+	if setup.Planes == nil {
+		setup.Planes = &controlplane.Stock{}
+		t.Cleanup(setup.Planes.Close)
+	}
+	g.startCluster(setup.Planes, pools)
 	g.startNodeweir(dir, configText(g.Cloud, setup.Guard, pools))
 	g.prepareAutoscaler(dir, setup.Autoscaler)
 	return g
 }
 
-func (g *Ground) startCluster(pools []Pool) {
+func (g *Ground) startCluster(planes *controlplane.Stock, pools []Pool) {
 	g.t.Helper()
 	g.Kubelets = kubelet.New(kubelet.Fleet(g.Cloud))
 	nodes := 0
@@ -125,14 +131,13 @@ func (g *Ground) startCluster(pools []Pool) {
 		}
 	}
 
-	var err error
-	g.Plane, err = controlplane.Start(g.t.Context(),
+	plane, giveBack, err := planes.Borrow(g.t.Context(),
 		controlplane.SchedulerBehind(g.SchedulerAPI.wrap), controlplane.VolumeBinder,
 		controlplane.StatefulSets, controlplane.ReplicaSets, controlplane.DaemonSets,
 		g.Kubelets.Component, volumes.Provisioner, g.watched.component)
 	g.Must(err)
-	g.t.Cleanup(g.Plane.Close)
-	g.Client = g.Plane.Client
+	g.t.Cleanup(giveBack)
+	g.Plane, g.Client = plane, plane.Client
 	g.Await("the first nodes to join", func() bool { return len(g.Nodes()) == nodes })
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/nodeweir/nodeweir/e2e/ground"
 	"github.com/nodeweir/nodeweir/e2e/ground/autoscaler"
+	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
 	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
@@ -26,17 +27,20 @@ func TestMain(m *testing.M) {
 		os.Exit(1)
 	}
 	fmt.Println("autoscaler:", autoscaler.Describe())
+	defer planes.Close()
 	m.Run()
 }
+
+var planes = &controlplane.Stock{}
 
 func gce() sim.Cloud { return gcesim.New() }
 
 // The stages. One without the guard shows the fault that the others prevent.
 var (
-	onAWS  = namedStage{"aws", Stage{AWS, config.Enforce}}
-	onGCE  = namedStage{"gce", Stage{gce, config.Enforce}}
-	offAWS = namedStage{"aws unguarded", Stage{AWS, config.Disabled}}
-	offGCE = namedStage{"gce unguarded", Stage{gce, config.Disabled}}
+	onAWS  = namedStage{"aws", Stage{AWS, config.Enforce, planes}}
+	onGCE  = namedStage{"gce", Stage{gce, config.Enforce, planes}}
+	offAWS = namedStage{"aws unguarded", Stage{AWS, config.Disabled, planes}}
+	offGCE = namedStage{"gce unguarded", Stage{gce, config.Disabled, planes}}
 )
 
 type namedStage struct {

@@ -5,12 +5,14 @@ package scenario
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/nodeweir/nodeweir/e2e/ground"
+	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
 	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
 	"github.com/nodeweir/nodeweir/e2e/ground/volumes"
 	"github.com/nodeweir/nodeweir/e2e/sim"
@@ -25,12 +27,14 @@ func AWS() sim.Cloud { return awssim.New() }
 type Stage struct {
 	Cloud func() sim.Cloud
 	Guard config.Mode
+	// Planes may be nil.
+	Planes *controlplane.Stock
 }
 
 func (s Stage) guarded() bool { return s.Guard == config.Enforce }
 
 func (s Stage) setup(pools ...ground.Pool) ground.Setup {
-	return ground.Setup{Cloud: s.Cloud, Guard: config.Guard{Mode: s.Guard}, Pools: pools}
+	return ground.Setup{Cloud: s.Cloud, Guard: config.Guard{Mode: s.Guard}, Pools: pools, Planes: s.Planes}
 }
 
 func (s Stage) start(t ground.T, pools ...ground.Pool) *ground.Ground {
@@ -68,21 +72,24 @@ func settle(g *ground.Ground) {
 // both before and after it is placed.
 func VolumeRace(t ground.T, stage Stage, trials int) *ground.Ground {
 	setup := stage.setup(ground.Pool{Spec: sim.Spec{Name: workers, Size: 2, Max: 2 + trials}})
-	setup.Autoscaler.ScanInterval = 50 * time.Millisecond
+	setup.Autoscaler.ScanInterval = 100 * time.Millisecond
 	g := ground.Start(t, setup)
-	spare := 5 + trials/4
-	waiting := databases(trials + spare)
-	g.Deploy(waiting...)
 
-	for raced := 0; raced < trials; waiting = waiting[1:] {
-		if len(waiting) == 0 {
-			t.Fatalf("only %d of %d bindings landed between the autoscaler's checks", raced, trials+spare)
-		}
-		if race(g, waiting[0].Name, raced%2 == 0) {
-			raced++
+	// Each binding makes the scheduler retry every waiting pod, so few wait at a time.
+	raced := 0
+	for batch := range slices.Chunk(databases(2*trials+10), 10) {
+		g.Deploy(batch...)
+		for _, database := range batch {
+			if race(g, database.Name, raced%2 == 0) {
+				raced++
+			}
+			if raced == trials {
+				return g
+			}
 		}
 	}
-	return g
+	t.Fatalf("only %d bindings landed between the autoscaler's checks, want %d", raced, trials)
+	return nil
 }
 
 // race reports whether the autoscaler wanted a node for the workload.

@@ -61,15 +61,15 @@ func (p *ControlPlane) startAPIServer(ctx context.Context, etcd string) error {
 		cancel()
 		return errors.Join(err, listener.Close())
 	}
-	running, exited := context.WithCancelCause(context.WithoutCancel(ctx))
+	serving, exited := context.WithCancelCause(context.WithoutCancel(ctx))
 	go func() { exited(serve(life, server)) }()
-	p.stops = append(p.stops, func() {
+	p.servers = append(p.servers, func() {
 		cancel()
-		<-running.Done()
+		<-serving.Done()
 	})
 	// Not ctx: a server that is stopped before it is ready ends the process.
-	if err := wait.PollUntilContextTimeout(running, 50*time.Millisecond, 2*time.Minute, true, p.ready); err != nil {
-		return errors.Join(err, context.Cause(running))
+	if err := wait.PollUntilContextTimeout(serving, 250*time.Millisecond, 2*time.Minute, false, p.ready); err != nil {
+		return errors.Join(err, context.Cause(serving))
 	}
 	return nil
 }
@@ -146,6 +146,10 @@ func assemble(ctx context.Context, listener net.Listener, flags []string) (*aggr
 	if err != nil {
 		return nil, err
 	}
+	// Rendering the OpenAPI documents is a third of the cost of a start.
+	config.KubeAPIs.ControlPlane.Generic.SkipOpenAPIInstallation = true
+	config.ApiExtensions.GenericConfig.SkipOpenAPIInstallation = true
+	config.Aggregator.GenericConfig.OpenAPIConfig = nil
 	completed, err := config.Complete()
 	if err != nil {
 		return nil, err

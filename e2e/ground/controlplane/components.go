@@ -39,10 +39,10 @@ type Component func(ctx context.Context, p *ControlPlane, factory informers.Shar
 func (p *ControlPlane) Run(ctx context.Context, components ...Component) error {
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	factory := informers.NewSharedInformerFactory(p.Client, 0)
-	var running sync.WaitGroup
-	p.stops = append(p.stops, func() {
+	var started sync.WaitGroup
+	p.components = append(p.components, func() {
 		cancel()
-		running.Wait()
+		started.Wait()
 		factory.Shutdown()
 	})
 
@@ -57,7 +57,7 @@ func (p *ControlPlane) Run(ctx context.Context, components ...Component) error {
 	factory.Start(life.Done())
 	factory.WaitForCacheSync(ctx.Done())
 	for _, run := range runs {
-		running.Go(run)
+		started.Go(run)
 	}
 	return ctx.Err()
 }
@@ -102,7 +102,7 @@ func VolumeBinder(ctx context.Context, p *ControlPlane, factory informers.Shared
 	core := factory.Core().V1()
 	controller, err := persistentvolume.NewController(ctx, persistentvolume.ControllerParameters{
 		KubeClient:                p.Client,
-		SyncPeriod:                time.Second,
+		SyncPeriod:                5 * time.Second,
 		VolumeInformer:            core.PersistentVolumes(),
 		ClaimInformer:             core.PersistentVolumeClaims(),
 		ClassInformer:             factory.Storage().V1().StorageClasses(),

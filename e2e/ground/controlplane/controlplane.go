@@ -3,7 +3,8 @@
 // some controllers. It listens on loopback only, and several can run at once.
 //
 // There is no node lifecycle controller and no garbage collector, so a Node is
-// as ready as its creator says, and deleting an owner leaves its dependents.
+// as ready as its creator says, and deleting an owner leaves its dependents. The
+// API server serves no OpenAPI documents.
 package controlplane
 
 import (
@@ -37,9 +38,19 @@ type ControlPlane struct {
 	Client     kubernetes.Interface
 	Kubeconfig string
 
-	dir   string
-	etcd  *embed.Etcd
-	stops []func()
+	dir                 string
+	etcd                *embed.Etcd
+	servers, components running
+}
+
+// running holds the functions that stop what was started.
+type running []func()
+
+func (r *running) stop() {
+	for _, stop := range slices.Backward(*r) {
+		stop()
+	}
+	*r = nil
 }
 
 // Start returns once the API server is ready and the components are running.
@@ -85,9 +96,7 @@ func (p *ControlPlane) start(ctx context.Context, components []Component) error 
 
 // Close stops everything and removes its files.
 func (p *ControlPlane) Close() {
-	for _, stop := range slices.Backward(p.stops) {
-		stop()
-	}
-	p.stops = nil
+	p.components.stop()
+	p.servers.stop()
 	_ = os.RemoveAll(p.dir) // Nothing depends on a temporary directory being gone.
 }

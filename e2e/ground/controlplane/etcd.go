@@ -34,7 +34,7 @@ func (p *ControlPlane) startEtcd(ctx context.Context) (endpoint string, err erro
 	if p.etcd, err = embed.StartEtcd(config); err != nil {
 		return "", err
 	}
-	p.stops = append(p.stops, p.etcd.Close)
+	p.servers = append(p.servers, p.etcd.Close)
 	select {
 	case <-p.etcd.Server.ReadyNotify():
 		return socket.String(), nil
