@@ -40,7 +40,7 @@ type chores struct {
 func newChores(log *slog.Logger, metrics prometheus.Registerer) *chores {
 	return &chores{log: log, faults: map[string]string{}, failing: promauto.With(metrics).NewGaugeVec(prometheus.GaugeOpts{
 		Name: "nodeweir_task_failing",
-		Help: "1 while a background task fails: discovery, templates, config, certificates, pause or status.",
+		Help: "1 while a background task fails: discovery, templates, config, certificates, pause, removals or status.",
 	}, []string{"task"})}
 }
 
@@ -90,6 +90,12 @@ func (cs *chores) attempt(ctx context.Context, c chore) bool {
 	}
 	cs.failing.WithLabelValues(c.name).Set(1)
 	return false
+}
+
+func (cs *chores) isFailing(name string) bool {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	return cs.faults[name] != ""
 }
 
 // failures describes the chores that are failing, in a stable order.

@@ -58,7 +58,9 @@ func WorkOut(ctx context.Context, cfg config.Config, with *Preview, log *slog.Lo
 		return status.Status{}, err
 	}
 	if with == nil {
-		return status.Describe(pools.Snapshot(), computedTemplates{}), nil
+		described := status.Describe(pools.Snapshot(), computedTemplates{})
+		previewPolicy(ctx, &described, pools, nil)
+		return described, nil
 	}
 
 	templates := newTemplates(pools, with.Cluster, with.Client, with.Namespace, log)
@@ -71,6 +73,7 @@ func WorkOut(ctx context.Context, cfg config.Config, with *Preview, log *slog.Lo
 	templates.Learn(time.Now())
 	described := status.Describe(pools.Snapshot(), templates)
 	described.Warnings = append(described.Warnings, warnings...)
+	previewPolicy(ctx, &described, pools, with)
 	return described, nil
 }
 

@@ -24,9 +24,11 @@ import (
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/fit"
+	"github.com/nodeweir/nodeweir/internal/rotation"
 	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/provider"
+	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
 	"github.com/nodeweir/nodeweir/provider/template"
 )
@@ -70,6 +72,8 @@ type server struct {
 	templates *template.Store
 	guard     *guard.Guard
 	provider  *provider.Server
+	policy    *policy.Keeper
+	rotator   *rotation.Rotator
 
 	// discovering keeps the first discovery from undoing a reload's.
 	discovering sync.Mutex
@@ -162,8 +166,9 @@ func (s *server) assemble(ctx context.Context, cfg config.Config) error {
 		Cluster: s.cluster, Scheduler: scheduler, Claims: s.client.CoreV1(), Pools: s.pools, Templates: s.templates,
 		Events: recorder, Log: s.Log, Metrics: s.metrics,
 	})
+	s.assemblePolicy(scheduler, recorder)
 	s.provider = provider.NewServer(provider.Config{
-		Pools: s.pools, Templates: s.templates, Guard: s.guard, Nodes: s.cluster,
+		Pools: s.pools, Templates: s.templates, Guard: s.guard, Minimums: s.policy, Nodes: s.cluster,
 		Accelerators: accelerators(cfg.Clouds), Log: s.Log, Metrics: s.metrics,
 	})
 	s.registerMetrics()
@@ -200,6 +205,7 @@ func (s *server) status() status.Status {
 		Ready: s.ready.Load(), ExpanderOnly: s.ExpanderOnly, LastCall: *s.lastCall.Load(),
 		Guard: s.guard.Report(),
 	}
+	s.describePolicy(&current)
 	current.Faults = append(current.Faults, s.chores.failures()...)
 	if err := s.templates.Unsaved(); err != nil {
 		current.Warnings = append(current.Warnings, "learned templates will be lost at a restart: "+err.Error())

@@ -18,6 +18,8 @@ import (
 // wait; but a watch that fails must not stop the cluster from scaling.
 const syncPatience = 20 * time.Second
 
+const pauseChore = "pause"
+
 // start sets the parts going under partsCtx, and returns true once they can
 // answer. It gives up when ctx ends.
 func (s *server) start(ctx, partsCtx context.Context) bool {
@@ -25,7 +27,7 @@ func (s *server) start(ctx, partsCtx context.Context) bool {
 	repeat := func(c chore) { run(func(ctx context.Context) { s.chores.repeat(ctx, c) }) }
 
 	run(s.cluster.Run)
-	pause := chore{"pause", "nodeweir pause and resume have no effect", 2 * time.Second, s.readPause}
+	pause := chore{pauseChore, "nodeweir pause and resume have no effect", 2 * time.Second, s.readPause}
 	// A pause must hold from the first verdict.
 	s.chores.attempt(ctx, pause)
 	repeat(pause)
@@ -53,6 +55,7 @@ func (s *server) start(ctx, partsCtx context.Context) bool {
 	}
 	s.templates.Learn(time.Now())
 	run(s.templates.Run)
+	s.startPolicy(run, repeat)
 	return true
 }
 

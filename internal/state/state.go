@@ -18,6 +18,7 @@ import (
 const (
 	TemplatesName = "nodeweir-templates"
 	StatusName    = "nodeweir-status"
+	RemovalsName  = "nodeweir-removals"
 	PauseName     = "nodeweir-pause"
 )
 

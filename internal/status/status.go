@@ -60,6 +60,9 @@ type Pool struct {
 	// RaisesMin reports a policy that needs the autoscaler to enforce minimums.
 	RaisesMin bool `json:"raisesMin,omitempty"`
 
+	// Policy is nil for a pool that has none.
+	Policy *Policy `json:"policy,omitempty"`
+
 	Refusal      string    `json:"refusal,omitempty"`
 	Faults       []string  `json:"faults,omitempty"`
 	Warnings     []string  `json:"warnings,omitempty"`

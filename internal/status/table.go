@@ -26,20 +26,23 @@ func (s Status) WriteTable(w io.Writer) error {
 	for _, p := range s.Pools {
 		names[p.Name]++
 	}
+	nameOf := func(p Pool) string {
+		if names[p.Name] > 1 {
+			return p.ID
+		}
+		return p.Name
+	}
 	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "POOL\tMIN\tMAX\tTARGET\tINSTANCES\tTYPE\tTEMPLATE\tSTATE")
 	for _, p := range s.Pools {
-		name := p.Name
-		if names[name] > 1 {
-			name = p.ID
-		}
+		name := nameOf(p)
 		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%s\t%s\t%s\t%s\n", Printable(name), p.Min, p.Max, p.Target,
 			p.instanceCounts(), Printable(p.machine()), cmp.Or(p.TemplateSource, "-"), p.state())
 		notes = append(notes, labelled(name, p.notes())...)
 	}
 	if len(s.Pools) == 0 {
 		out.WriteString("No pools.\n")
-	} else if err := table.Flush(); err != nil {
+	} else if err := cmp.Or(table.Flush(), writePolicies(&out, s.Pools, nameOf)); err != nil {
 		return err
 	}
 

@@ -1,0 +1,123 @@
+package rotation
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/policy"
+	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/template"
+)
+
+// eksUpgradeTaint is on the old nodes of a managed node group that is being updated.
+const eksUpgradeTaint = "eks.amazonaws.com/nodegroup"
+
+var errUpgrading = errors.New("the pool is being upgraded")
+
+// census is the state of a pool's machines, other than the one to be replaced.
+type census struct {
+	// arriving are still expected to become usable. Idle ones are, and run no workload.
+	arriving, idle int
+	// unwell are overdue, unready or cordoned by someone else.
+	unwell []string
+}
+
+func (r *Rotator) census(p *pool.Pool, old *corev1.Node, now time.Time) census {
+	var c census
+	warmUp := template.WarmUp(p)
+	for _, instance := range p.Instances {
+		if instance.ID == old.Spec.ProviderID || !instance.State.Live() && instance.State != cloud.Ordered {
+			continue
+		}
+		switch node, joined := r.Cluster.Node(instance.ID); {
+		// An instance with no known age was there when this process started.
+		case !joined && (now.Sub(instance.Created) < warmUp || now.Sub(r.started) < warmUp):
+			c.arriving++
+		case !joined:
+			c.unwell = append(c.unwell, instance.ID)
+		case now.Sub(node.CreationTimestamp.Time) < warmUp && !cluster.Closed(node) && !asUsableAs(node, old):
+			c.arriving++
+		case !cluster.Usable(node):
+			c.unwell = append(c.unwell, node.Name)
+		case !slices.ContainsFunc(r.Cluster.PodsOn(node.Name), cluster.Ordinary):
+			c.idle++
+		}
+	}
+	return c
+}
+
+// asUsableAs reports whether a node has finished starting, going by an older one.
+func asUsableAs(node, old *corev1.Node) bool {
+	for name := range old.Status.Allocatable {
+		if template.IsDevice(name) && template.Offers(old, name) && !template.Offers(node, name) {
+			return false
+		}
+	}
+	return cluster.Ready(node) && !hasTaintBeyond(node, old)
+}
+
+func hasTaintBeyond(node, other *corev1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
+		return taint.Effect != corev1.TaintEffectPreferNoSchedule &&
+			!slices.ContainsFunc(other.Spec.Taints, func(known corev1.Taint) bool { return known.MatchTaint(&taint) })
+	})
+}
+
+// unfit says why a pool should not lose a node just now, if so.
+func (r *Rotator) unfit(p *pool.Pool, c census) error {
+	// A large pool always has something wrong with it.
+	const oneIn = 10
+	switch {
+	case policy.AllOrNothing(p):
+		return errors.New("a zero-or-max pool cannot change by one node")
+	case len(p.Faults) > 0:
+		return errors.New("the pool cannot be read from the cloud")
+	case !p.FailingSince.IsZero():
+		return errors.New("the pool's launches are failing")
+	case r.upgrading(p):
+		return errUpgrading
+	case len(c.unwell)*oneIn > p.Target:
+		return fmt.Errorf("the pool is unhealthy: %d of %d machines, such as %s, are unready, cordoned or have not joined", len(c.unwell), p.Target, c.unwell[0])
+	}
+	return nil
+}
+
+// upgrading reports whether someone else is retiring the pool's nodes. An old
+// launch configuration alone is no sign of that: rotation is how many pools
+// get their new one.
+func (r *Rotator) upgrading(p *pool.Pool) bool {
+	var outdated []*corev1.Node
+	var current *corev1.Node
+	for _, instance := range p.Instances {
+		node, joined := r.Cluster.Node(instance.ID)
+		switch {
+		case !joined || !instance.State.Live() || !cluster.Ready(node) || cluster.Departing(node):
+		case slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == eksUpgradeTaint }):
+			return true
+		case isOutdated(p, instance):
+			outdated = append(outdated, node)
+		default:
+			current = node
+		}
+	}
+	return slices.ContainsFunc(outdated, func(node *corev1.Node) bool {
+		return node.Spec.Unschedulable || current != nil && hasTaintBeyond(node, current)
+	})
+}
+
+// mayBeUpgrading reports whether machines come or go while old ones remain,
+// which is how an upgrade begins. It is also how a replacement looks, so it is
+// asked only before a rotation starts.
+func mayBeUpgrading(p *pool.Pool, c census) bool {
+	return (p.Busy || c.arriving > 0) && slices.ContainsFunc(p.Instances, func(instance cloud.Instance) bool { return isOutdated(p, instance) })
+}
+
+func isOutdated(p *pool.Pool, instance cloud.Instance) bool {
+	return p.Machine != nil && instance.LaunchConfig != "" && instance.LaunchConfig != p.Machine.LaunchConfig
+}

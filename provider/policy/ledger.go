@@ -1,0 +1,116 @@
+package policy
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"time"
+)
+
+// Format is the version of Ledger.
+const Format = 1
+
+// Ledger is the last removal from each paced pool, by pool ID.
+type Ledger map[string]Removal
+
+// Removal is what pacing needs to know of a pool after a restart.
+type Removal struct {
+	Ended time.Time `json:"ended,omitzero"`
+	// UnderWay is set while a later one has begun, whose end a crash could hide.
+	UnderWay bool `json:"underWay,omitempty"`
+}
+
+// Memory keeps the Ledger. Load returns an empty one if none was ever saved.
+type Memory interface {
+	Load(ctx context.Context) (Ledger, error)
+	Save(ctx context.Context, ledger Ledger) error
+}
+
+// ledger is what is known of the removals that came before this process.
+type ledger struct {
+	started time.Time
+	// recalled is nil until the Memory has been read or replaced.
+	recalled map[string]time.Time
+	saved    Ledger
+}
+
+// lastRemoval assumes the worst until it knows: that one ended as this process began.
+func (l *ledger) lastRemoval(poolID string) time.Time {
+	if l.recalled == nil {
+		return l.started
+	}
+	return l.recalled[poolID]
+}
+
+func (l *ledger) recall(stored Ledger) {
+	if l.recalled != nil {
+		return
+	}
+	l.recalled, l.saved = map[string]time.Time{}, stored
+	for id, removal := range stored {
+		if l.recalled[id] = removal.Ended; removal.UnderWay {
+			l.recalled[id] = latest(removal.Ended, l.started)
+		}
+	}
+}
+
+// Recall reads the removals that came before this process, and writes nothing.
+func (k *Keeper) Recall(ctx context.Context) error {
+	_, err := k.load(ctx)
+	return err
+}
+
+func (k *Keeper) load(ctx context.Context) (Ledger, error) {
+	stored, err := k.memory.Load(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("reading past removals: %w", err)
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.ledger.recall(stored)
+	return stored, nil
+}
+
+// Remember saves the removals seen so far, if any is news. With no paced pool
+// it leaves the Memory alone.
+func (k *Keeper) Remember(ctx context.Context) error {
+	k.saving.Lock()
+	defer k.saving.Unlock()
+	if _, news := k.currentLedger(); !news {
+		return nil
+	}
+	// What cannot be read is replaced, with the worst assumed of every pool.
+	stored, loadErr := k.load(ctx)
+	current, news := k.currentLedger()
+	if !news {
+		return loadErr
+	}
+	merged := maps.Clone(current)
+	for id, removal := range merged {
+		// Another replica may have seen more.
+		merged[id] = Removal{latest(removal.Ended, stored[id].Ended), removal.UnderWay}
+	}
+	if err := k.memory.Save(ctx, merged); err != nil {
+		return fmt.Errorf("saving removals: %w", err)
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.ledger.recall(merged)
+	k.ledger.saved = current
+	return nil
+}
+
+func (k *Keeper) currentLedger() (current Ledger, news bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	current = Ledger{}
+	for id, s := range k.states {
+		if s.pool.Settings.Removals.MinInterval == 0 {
+			continue
+		}
+		removal, saved := Removal{latest(s.removals.last, k.ledger.lastRemoval(id)), len(s.removals.leaving) > 0}, k.ledger.saved[id]
+		current[id] = removal
+		news = news || removal.UnderWay != saved.UnderWay || !removal.Ended.Equal(saved.Ended)
+	}
+	return current, news
+}

@@ -1,0 +1,71 @@
+package policy
+
+import (
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+// Report is where one pool's policy stands.
+type Report struct {
+	// Minimum is the one in force. Standing leaves out a replacement, and so is
+	// the size that must remain once a node has been rotated away.
+	Minimum  Minimum
+	Standing int
+	// Unmet reports that the autoscaler has had time to reach Minimum, and has not.
+	Unmet bool
+	// RemovalsHeld says why no ready node may be removed now, if so.
+	RemovalsHeld string
+	// PacedUntil is when minInterval next lets a removal start.
+	PacedUntil time.Time
+	Warnings   []string
+}
+
+// Report describes a pool to which policy Applies.
+func (k *Keeper) Report(p *pool.Pool) Report {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	now := time.Now()
+	return k.report(k.current(p, now), now)
+}
+
+func (k *Keeper) report(s *poolState, now time.Time) Report {
+	unmet := s.unmet(now)
+	r := Report{
+		Minimum: s.inForce(), Standing: min(s.standing().Nodes, s.pool.Max), Unmet: unmet != "", PacedUntil: k.notBefore(s),
+		Warnings: slices.DeleteFunc([]string{unmet, s.capped()}, func(warning string) bool { return warning == "" }),
+	}
+	if err := k.held(s, "", now); err != nil {
+		r.RemovalsHeld = err.Error()
+	}
+	return r
+}
+
+var (
+	minimumDesc = prometheus.NewDesc("nodeweir_policy_minimum_nodes", "The minimum in force in a pool that has a policy.", []string{"pool"}, nil)
+	unmetDesc   = prometheus.NewDesc("nodeweir_policy_minimum_unmet", "1 while the autoscaler leaves a pool under a raised minimum.", []string{"pool"}, nil)
+)
+
+// Describe implements prometheus.Collector.
+func (*Keeper) Describe(descs chan<- *prometheus.Desc) {
+	descs <- minimumDesc
+	descs <- unmetDesc
+}
+
+// Collect implements prometheus.Collector.
+func (k *Keeper) Collect(metrics chan<- prometheus.Metric) {
+	for _, p := range k.pools.Snapshot().Pools() {
+		if !Applies(p) {
+			continue
+		}
+		report, unmet := k.Report(p), 0.0
+		if report.Unmet {
+			unmet = 1
+		}
+		metrics <- prometheus.MustNewConstMetric(minimumDesc, prometheus.GaugeValue, float64(report.Minimum.Nodes), p.ID)
+		metrics <- prometheus.MustNewConstMetric(unmetDesc, prometheus.GaugeValue, unmet, p.ID)
+	}
+}
