@@ -44,7 +44,7 @@ func (s *Server) instrument(method grpc.MethodDesc) grpc.MethodDesc {
 	name, handle := method.MethodName, method.Handler
 	succeeded := s.metrics.requests.WithLabelValues(name, codes.OK.String())
 	duration := s.metrics.duration.WithLabelValues(name)
-	method.Handler = func(server any, ctx context.Context, decode func(any) error, interceptor grpc.UnaryServerInterceptor) (reply any, err error) { //nolint:revive // The signature is gRPC's.
+	method.Handler = func(server any, ctx context.Context, decode func(any) error, interceptor grpc.UnaryServerInterceptor) (reply any, err error) {
 		began := time.Now()
 		defer func() {
 			if cause := recover(); cause != nil {

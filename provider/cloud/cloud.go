@@ -24,7 +24,8 @@ type Cloud interface {
 	// Grow raises the group's target by delta.
 	Grow(ctx context.Context, g Group, delta int) error
 	// Delete removes the named instances and lowers the target once for each.
-	// After an error, any number of them may have been removed.
+	// After an error, any number of them may have been removed; a
+	// PartialDeleteError names those that are known to be.
 	Delete(ctx context.Context, g Group, instanceIDs []string) error
 	// Cancel lowers the target by n, at most g.Unfulfilled(), without giving
 	// the cloud a reason to end a machine.

@@ -1,4 +1,4 @@
-package cloud_test
+package cloud
 
 import (
 	"strings"
@@ -6,12 +6,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-
-	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-func emptyMachine() *cloud.Machine {
-	return &cloud.Machine{Capacity: corev1.ResourceList{}, Allocatable: corev1.ResourceList{}, Floor: corev1.ResourceList{}}
+func emptyMachine() *Machine {
+	return &Machine{Capacity: corev1.ResourceList{}, Allocatable: corev1.ResourceList{}, Floor: corev1.ResourceList{}}
 }
 
 func TestDeclarationsApply(t *testing.T) {
@@ -44,7 +42,7 @@ func TestBadDeclarationsBecomeOneWarningEach(t *testing.T) {
 		m.DeclareResource("the tag", "memory", "lots")
 		m.DeclareOption("the tag", "scaledownunneededtime", "soon")
 	}
-	if len(m.Labels)+len(m.Taints)+len(m.Capacity) > 0 || m.Options != (cloud.Options{}) {
+	if len(m.Labels)+len(m.Taints)+len(m.Capacity) > 0 || m.Options != (Options{}) {
 		t.Errorf("machine = %+v", m)
 	}
 	if got := strings.Join(m.Warnings, "\n"); strings.Count(got, "the tag: ignoring") != 5 {
@@ -53,13 +51,13 @@ func TestBadDeclarationsBecomeOneWarningEach(t *testing.T) {
 }
 
 func TestParseQuantity(t *testing.T) {
-	for text, want := range map[string]string{"2": "2", "500m": "500m", " 100 Gi": "100Gi", "100Gi\r\n": "100Gi", "1e3": "1e3", "1Ei": "1Ei"} {
-		if got, err := cloud.ParseQuantity(text); err != nil || got.String() != want {
+	for text, want := range map[string]string{"2": "2", "500m": "500m", "100 Gi": "100Gi", "100Gi\r\n": "100Gi", "1e3": "1e3", "1Ei": "1Ei"} {
+		if got, err := ParseQuantity(text); err != nil || got.String() != want {
 			t.Errorf("ParseQuantity(%q) = %v, %v; want %s", text, &got, err, want)
 		}
 	}
 	for _, text := range []string{"", "-1", "8GB", "1e999999999", "1e-999999999"} {
-		if got, err := cloud.ParseQuantity(text); err == nil {
+		if got, err := ParseQuantity(text); err == nil {
 			t.Errorf("ParseQuantity(%q) = %v", text, &got)
 		}
 	}
@@ -69,7 +67,7 @@ func FuzzParseQuantity(f *testing.F) {
 	f.Add("100 Gi")
 	f.Add("1e+99")
 	f.Fuzz(func(t *testing.T, text string) {
-		if quantity, err := cloud.ParseQuantity(text); err == nil && quantity.Cmp(resource.MustParse("0")) < 0 {
+		if quantity, err := ParseQuantity(text); err == nil && quantity.Cmp(resource.MustParse("0")) < 0 {
 			t.Errorf("%q gives %v", text, &quantity)
 		}
 	})
@@ -77,7 +75,7 @@ func FuzzParseQuantity(f *testing.F) {
 
 func TestKubeletCPU(t *testing.T) {
 	for cores, want := range map[int64]int64{1: 940, 2: 1930, 4: 3920, 8: 7910, 16: 15890, 64: 63770} {
-		if reserved := cloud.KubeletCPU(cores); 1000*cores-reserved.MilliValue() != want {
+		if reserved := KubeletCPU(cores); 1000*cores-reserved.MilliValue() != want {
 			t.Errorf("%d cores reserve %v, want %dm left", cores, &reserved, want)
 		}
 	}
@@ -85,14 +83,14 @@ func TestKubeletCPU(t *testing.T) {
 
 func TestLessIsNeverNegative(t *testing.T) {
 	list := corev1.ResourceList{"cpu": resource.MustParse("2"), "memory": resource.MustParse("1Gi")}
-	left := cloud.Less(list, corev1.ResourceList{"cpu": resource.MustParse("500m"), "pods": resource.MustParse("1")}, corev1.ResourceList{"memory": resource.MustParse("2Gi")})
+	left := Less(list, corev1.ResourceList{"cpu": resource.MustParse("500m"), "pods": resource.MustParse("1")}, corev1.ResourceList{"memory": resource.MustParse("2Gi")})
 	if len(left) != 2 || left.Cpu().MilliValue() != 1500 || !left.Memory().IsZero() || list.Cpu().Value() != 2 {
 		t.Errorf("left %v of %v", left, list)
 	}
 }
 
 func TestFingerprintKeepsPartsApart(t *testing.T) {
-	if cloud.Fingerprint("a b") == cloud.Fingerprint("a", "b") || cloud.Fingerprint("ab", "") == cloud.Fingerprint("a", "b") {
+	if Fingerprint("a b") == Fingerprint("a", "b") || Fingerprint("ab", "") == Fingerprint("a", "b") {
 		t.Error("different parts share a fingerprint")
 	}
 }

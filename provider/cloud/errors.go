@@ -17,3 +17,15 @@ var (
 	// Only reading the group can tell; the write must not simply be repeated.
 	ErrOutcomeUnknown = errors.New("outcome unknown")
 )
+
+// PartialDeleteError is how Delete fails after it has removed some instances.
+// A read may not show that yet, and they must not be deleted twice.
+type PartialDeleteError struct {
+	Deleted []string
+	// Err is the failure of the rest.
+	Err error
+}
+
+func (e *PartialDeleteError) Error() string { return e.Err.Error() }
+
+func (e *PartialDeleteError) Unwrap() error { return e.Err }

@@ -1,4 +1,4 @@
-package cloud_test
+package cloud
 
 import (
 	"errors"
@@ -6,25 +6,23 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
 func TestSetOption(t *testing.T) {
 	tests := []struct {
 		name, value string
-		want        cloud.Options
+		want        Options
 	}{
-		{"scaledownutilizationthreshold", "0.7", cloud.Options{ScaleDownUtilizationThreshold: new(0.7)}},
-		{" scaleDownGpuUtilizationThreshold ", " 70 % ", cloud.Options{ScaleDownGPUUtilizationThreshold: new(0.7)}},
-		{"scaleDownUnneededTime", "1H 30M\r\n", cloud.Options{ScaleDownUnneededTime: new(90 * time.Minute)}},
-		{"SCALEDOWNUNREADYTIME", "0", cloud.Options{ScaleDownUnreadyTime: new(time.Duration(0))}},
-		{"maxnodeprovisiontime", "20m", cloud.Options{MaxNodeProvisionTime: new(20 * time.Minute)}},
-		{"zeroOrMaxNodeScaling", "tRUE", cloud.Options{ZeroOrMaxNodeScaling: new(true)}},
-		{"ignoredaemonsetsutilization", "false", cloud.Options{IgnoreDaemonSetsUtilization: new(false)}},
+		{"scaledownutilizationthreshold", "0.7", Options{ScaleDownUtilizationThreshold: new(0.7)}},
+		{" scaleDownGpuUtilizationThreshold ", " 70 % ", Options{ScaleDownGPUUtilizationThreshold: new(0.7)}},
+		{"scaleDownUnneededTime", "1H 30M\r\n", Options{ScaleDownUnneededTime: new(90 * time.Minute)}},
+		{"SCALEDOWNUNREADYTIME", "0", Options{ScaleDownUnreadyTime: new(time.Duration(0))}},
+		{"maxnodeprovisiontime", "20m", Options{MaxNodeProvisionTime: new(20 * time.Minute)}},
+		{"zeroOrMaxNodeScaling", "tRUE", Options{ZeroOrMaxNodeScaling: new(true)}},
+		{"ignoredaemonsetsutilization", "false", Options{IgnoreDaemonSetsUtilization: new(false)}},
 	}
 	for _, test := range tests {
-		var got cloud.Options
+		var got Options
 		if err := got.Set(test.name, test.value); err != nil || !reflect.DeepEqual(got, test.want) {
 			t.Errorf("Set(%q, %q) = %v, giving %+v", test.name, test.value, err, got)
 		}
@@ -41,27 +39,27 @@ func TestBadOptionSaysWhatToWriteAndChangesNothing(t *testing.T) {
 		{"zeroOrMaxNodeScaling", "maybe", "neither true nor false"},
 	}
 	for _, test := range tests {
-		before := cloud.Options{ScaleDownUtilizationThreshold: new(0.5)}
+		before := Options{ScaleDownUtilizationThreshold: new(0.5)}
 		options := before
 		if err := options.Set(test.name, test.value); err == nil || !strings.Contains(err.Error(), test.want) || options != before {
 			t.Errorf("Set(%q, %q) = %v, giving %+v", test.name, test.value, err, options)
 		}
 	}
-	if err := new(cloud.Options).Set("scaleDownSoon", "1"); !errors.Is(err, cloud.ErrUnknownOption) {
+	if err := new(Options).Set("scaleDownSoon", "1"); !errors.Is(err, ErrUnknownOption) {
 		t.Errorf("an unknown name gives %v", err)
 	}
 }
 
 func TestOverCoversEveryOption(t *testing.T) {
-	filled := func() cloud.Options {
-		var options cloud.Options
+	filled := func() Options {
+		var options Options
 		for _, field := range reflect.ValueOf(&options).Elem().Fields() {
 			field.Set(reflect.New(field.Type().Elem()))
 		}
 		return options
 	}
 	top, base := filled(), filled()
-	if top.Over(base) != top || (cloud.Options{}).Over(base) != base {
+	if top.Over(base) != top || (Options{}).Over(base) != base {
 		t.Error("an option is lost, or taken from the wrong side")
 	}
 }
@@ -71,8 +69,8 @@ func FuzzSetOption(f *testing.F) {
 	f.Add("scaleDownUnneededTime", "1h 5m")
 	f.Add("zeroOrMaxNodeScaling", "True")
 	f.Fuzz(func(t *testing.T, name, value string) {
-		var o cloud.Options
-		if err := o.Set(name, value); (err == nil) == (o == cloud.Options{}) {
+		var o Options
+		if err := o.Set(name, value); (err == nil) == (o == Options{}) {
 			t.Fatalf("error %v with options %+v", err, o)
 		}
 		for _, share := range []*float64{o.ScaleDownUtilizationThreshold, o.ScaleDownGPUUtilizationThreshold} {

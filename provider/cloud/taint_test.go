@@ -1,21 +1,19 @@
-package cloud_test
+package cloud
 
 import (
 	"strings"
 	"testing"
-
-	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
 func TestParseTaint(t *testing.T) {
 	for text, want := range map[string]string{
-		"spot=true:NoSchedule":             "spot=true:NoSchedule",
-		"spot:NoExecute":                   "spot:NoExecute",
-		"spot=:noschedule":                 "spot:NoSchedule",
-		" a.io/b = c : PREFER_NO_SCHEDULE": "a.io/b=c:PreferNoSchedule",
-		"spot=true:NoSchedule\r\n":         "spot=true:NoSchedule",
+		"spot=true:NoSchedule":            "spot=true:NoSchedule",
+		"spot:NoExecute":                  "spot:NoExecute",
+		"spot=:noschedule":                "spot:NoSchedule",
+		"a.io/b = c : PREFER_NO_SCHEDULE": "a.io/b=c:PreferNoSchedule",
+		"spot=true:NoSchedule\r\n":        "spot=true:NoSchedule",
 	} {
-		if got, err := cloud.ParseTaint(text); err != nil || got.ToString() != want {
+		if got, err := ParseTaint(text); err != nil || got.ToString() != want {
 			t.Errorf("ParseTaint(%q) = %q, %v; want %q", text, got.ToString(), err, want)
 		}
 	}
@@ -30,7 +28,7 @@ func TestParseTaint(t *testing.T) {
 		"spot=a:b:NoSchedule":  "the effect must be",
 		"spot=a\nb:NoSchedule": `"spot=a\nb:NoSchedule"`,
 	} {
-		if _, err := cloud.ParseTaint(text); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := ParseTaint(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("ParseTaint(%q): %v, want %q", text, err, want)
 		}
 	}
@@ -40,11 +38,11 @@ func FuzzParseTaint(f *testing.F) {
 	f.Add("spot=true:NoSchedule")
 	f.Add(" a.io/b : no_execute")
 	f.Fuzz(func(t *testing.T, text string) {
-		taint, err := cloud.ParseTaint(text)
+		taint, err := ParseTaint(text)
 		if err != nil {
 			return
 		}
-		if again, err := cloud.ParseTaint(taint.ToString()); err != nil || again != taint {
+		if again, err := ParseTaint(taint.ToString()); err != nil || again != taint {
 			t.Errorf("%q gives %v, which reads back as %v, %v", text, taint, again, err)
 		}
 	})

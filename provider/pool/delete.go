@@ -2,6 +2,7 @@ package pool
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -70,15 +71,7 @@ func (s *Store) removeWaiting(ctx context.Context, e *entry) {
 		}
 	})
 	left, endErr := s.end(ctx, e, slices.Sorted(maps.Keys(b.instances)))
-	var cancelErr error
-	if len(b.placeholders) > 0 {
-		if len(b.instances) > 0 {
-			cancelErr = s.reread(ctx, e)
-		}
-		if cancelErr == nil {
-			cancelErr = s.cancel(ctx, e, cancellation{most: len(b.placeholders), named: b.placeholders})
-		}
-	}
+	cancelErr := s.cancelPlaceholders(ctx, e, b)
 	for _, r := range b.removals {
 		switch {
 		case slices.ContainsFunc(r.instances, func(id string) bool { return left[id] }):
@@ -89,6 +82,18 @@ func (s *Store) removeWaiting(ctx context.Context, e *entry) {
 			r.done <- nil
 		}
 	}
+}
+
+func (s *Store) cancelPlaceholders(ctx context.Context, e *entry, b batch) error {
+	if len(b.placeholders) == 0 {
+		return nil
+	}
+	if len(b.instances) > 0 {
+		if err := s.reread(ctx, e); err != nil {
+			return err
+		}
+	}
+	return s.cancel(ctx, e, cancellation{most: len(b.placeholders), named: b.placeholders})
 }
 
 // admit adds a removal to the batch, or says why not. It needs the lock.
@@ -167,36 +172,45 @@ func (s *Store) end(ctx context.Context, e *entry, ids []string) (left map[strin
 		func(ctx context.Context) error { return e.cloud().Delete(ctx, g, ids) },
 		func(read cloud.Group) bool { return len(remaining(read, ids)) == 0 })
 	if err != nil {
-		// The call may have ended some before it failed.
-		left = remaining(g, ids)
-		if read, readErr := e.read(ctx); readErr == nil {
-			left = remaining(read, ids)
-		}
+		left = e.survivors(ctx, g, ids, err)
 		err = fmt.Errorf("deleting %d instances of pool %q: %w", len(ids), e.id, err)
 	}
 
 	ended := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return left[id] })
+	listed := byID(g.Instances)
 	s.update(func() {
+		now := time.Now()
 		if len(ended) > 0 {
-			e.wrote(-len(ended), ended, time.Now())
+			e.wrote(-len(ended), ended, now)
 		}
 		// Deleting machines says nothing of whether the gap can be closed.
-		if orders := byID(g.Instances); slices.ContainsFunc(ids, func(id string) bool { return orders[id].State == cloud.Ordered }) {
+		if slices.ContainsFunc(ids, func(id string) bool { return listed[id].State == cloud.Ordered }) {
 			e.noteFloor()
 			e.noteDenial(err)
 		}
-		if err == nil {
-			return
-		}
-		e.hasten(time.Now())
-		if !definite(err) {
-			e.doubts.deletedPerhaps(left, time.Now())
+		if err != nil && !definite(err) {
+			e.doubts.deletedPerhaps(left, now)
+			e.hasten(now)
 		}
 	})
 	if len(ended) > 0 {
 		s.log.Info("instances deleted", "pool", e.id, "instances", ended, "target", g.Target-len(ended))
 	}
 	return left, err
+}
+
+// survivors returns the instances that a failed Delete is not known to have ended.
+func (e *entry) survivors(ctx context.Context, before cloud.Group, ids []string, err error) map[string]bool {
+	left := remaining(before, ids)
+	if read, err := e.read(ctx); err == nil {
+		left = remaining(read, ids)
+	}
+	if partial, isPartial := errors.AsType[*cloud.PartialDeleteError](err); isPartial {
+		for _, id := range partial.Deleted {
+			delete(left, id)
+		}
+	}
+	return left
 }
 
 // remaining returns those of the instances that still count towards the group's target.

@@ -114,6 +114,20 @@ func TestPartlyFailedDeleteShowsWhatWent(t *testing.T) {
 	})
 }
 
+func TestThrottledDeleteResumesWhereItStopped(t *testing.T) {
+	inStyle(t, cloudtest.Counted, func(f *fixture) {
+		f.startWith(3)
+		f.cloud.Freeze()
+		f.cloud.Intercept(cloudtest.On("Delete", once(func(context.Context, cloudtest.Call, func()) error {
+			f.edit(func(g *cloudtest.Group) { g.Delete("a/1") })
+			return &cloud.PartialDeleteError{Deleted: []string{"a/1"}, Err: cloud.ErrThrottled}
+		})))
+		f.must(f.delete("a/1", "a/2"))
+		f.holds(1, "a/1", "a/2")
+		f.shows(1)
+	})
+}
+
 func TestDeleteIsNotSentAfterItsCallerLeft(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(3)

@@ -132,6 +132,18 @@ func TestReplace(t *testing.T) {
 	})
 }
 
+func TestWriteToAPoolThatWasJustDeselected(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(1)
+		f.cloud.Intercept(cloudtest.On("Read", func(ctx context.Context, _ cloudtest.Call, apply func()) error {
+			apply()
+			return f.store.Replace(ctx, nil)
+		}))
+		f.fails(f.delete("a/1"), pool.ErrUnknownPool)
+		f.holds(1)
+	})
+}
+
 func TestBounds(t *testing.T) {
 	tests := []struct {
 		name               string

@@ -61,6 +61,21 @@ func TestNoCancellingWhileLaunchesSucceed(t *testing.T) {
 	})
 }
 
+func TestNoCancellingWhileSomeLaunchesSucceed(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(0)
+		f.failOrders(9)
+		f.cloud.Intercept(cloudtest.On("Read", func(_ context.Context, _ cloudtest.Call, apply func()) error {
+			f.launch(1)
+			f.sellOut()
+			apply()
+			return nil
+		}))
+		f.fails(f.decrease(9), pool.ErrRefused)
+		f.called("Cancel", 0)
+	})
+}
+
 func TestNoCancellingOnAStaleRead(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(2)

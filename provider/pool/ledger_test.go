@@ -139,10 +139,9 @@ func (w *walk) step() {
 			w.launch(n)
 		}
 	case 4:
-		if w.thaw(); w.frozen {
-			w.frozen = false
-		} else {
-			w.thaw, w.frozen = w.cloud.Freeze(), true
+		w.thaw()
+		if w.frozen = !w.frozen; w.frozen {
+			w.thaw = w.cloud.Freeze()
 		}
 	case 5:
 		if w.frozen {

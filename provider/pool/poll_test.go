@@ -16,11 +16,11 @@ func (f *fixture) addMany(groups, size int) {
 	}
 }
 
-// during counts the calls to a method in the time to come.
-func (f *fixture) during(d time.Duration, method string) int {
-	before := f.cloud.Calls(method)
+// readsIn counts the reads of single groups in the time to come.
+func (f *fixture) readsIn(d time.Duration) int {
+	before := f.cloud.Calls("Read")
 	time.Sleep(d)
-	return f.cloud.Calls(method) - before
+	return f.cloud.Calls("Read") - before
 }
 
 func TestQuietPoolsCostOneListingAMinute(t *testing.T) {
@@ -42,16 +42,16 @@ func TestPoolIsQuietAgainOnceItHasSettled(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(0)
 		f.must(f.increase(1))
-		if reads := f.during(20*time.Second, "Read"); reads < 8 || reads > 10 {
+		if reads := f.readsIn(20 * time.Second); reads < 8 || reads > 10 {
 			f.Errorf("%d reads in 20 s with a launch outstanding, want one every 2 s", reads)
 		}
 		time.Sleep(15 * time.Minute)
-		if reads := f.during(5*time.Minute, "Read"); reads > 5 {
+		if reads := f.readsIn(5 * time.Minute); reads > 5 {
 			f.Errorf("%d reads in 5 min of a stalled pool, want one a minute", reads)
 		}
 		f.launch(1)
 		time.Sleep(3 * time.Minute)
-		if reads := f.during(5*time.Minute, "Read"); reads > 0 {
+		if reads := f.readsIn(5 * time.Minute); reads > 0 {
 			f.Errorf("%d reads of a settled pool", reads)
 		}
 	})
@@ -64,7 +64,7 @@ func TestManyBusyPoolsShareARate(t *testing.T) {
 		for _, p := range f.store.Snapshot().Pools() {
 			f.must(f.store.Increase(f.call(), p.ID, 1))
 		}
-		if reads := f.during(50*time.Second, "Read"); reads < 100 || reads > 250 {
+		if reads := f.readsIn(50 * time.Second); reads < 100 || reads > 250 {
 			f.Errorf("%d reads in 50 s, want each pool read and at most five a second", reads)
 		}
 	})
@@ -115,7 +115,7 @@ func TestHasten(t *testing.T) {
 		time.Sleep(3 * time.Second)
 		f.shows(2)
 		time.Sleep(2 * time.Minute)
-		if reads := f.during(5*time.Minute, "Read"); reads > 0 {
+		if reads := f.readsIn(5 * time.Minute); reads > 0 {
 			f.Errorf("%d reads long after", reads)
 		}
 	})

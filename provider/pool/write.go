@@ -48,7 +48,7 @@ func (s *Store) write(ctx context.Context, id string, attempt func(*entry) error
 		return err
 	}
 	var e *entry
-	s.locked(func() { e = s.entries[id] })
+	s.update(func() { e = s.entries[id] })
 	if e == nil {
 		return fmt.Errorf("%w %q", ErrUnknownPool, id)
 	}
@@ -93,6 +93,10 @@ func (s *Store) reread(ctx context.Context, e *entry) error {
 		return err
 	}
 	s.locked(func() {
+		if s.entries[e.id] != e {
+			err = fmt.Errorf("%w %q: it is no longer selected", ErrUnknownPool, e.id)
+			return
+		}
 		e.polled(g, time.Now())
 		s.publish()
 		err = refusalOf(e.pool)
