@@ -71,12 +71,15 @@ func TestWhatYoungNodesDoNotPromise(t *testing.T) {
 		w.join(w.order("a", 1), startupTaint)
 		w.expect("tainted for good", 1, "b", 1, w.pending(1)...)
 	})
-	scenario(t, "to lose a taint that a workload on the node expects", func(w *world) {
-		nodes, tenant := w.order("a", 1), ct.Pod("tenant")
+	scenario(t, "to lose a taint that a workload expects", func(w *world) {
+		nodes, pods, tenant := w.order("a", 1), w.pending(1), ct.Pod("tenant", fpga, "1")
 		w.join(nodes, startupTaint)
+		w.expect("with no such workload", 0, "b", 1, pods...)
 		tenant.Spec.Tolerations = []corev1.Toleration{{Key: startupTaint.Key, Operator: corev1.TolerationOpExists}}
+		w.Put(tenant)
+		w.expect("while it waits for a device", 1, "b", 1, pods...)
 		w.Put(ct.On(nodes[0].Name, tenant))
-		w.expect("dedicated", 1, "b", 1, w.pending(1)...)
+		w.expect("once it is on the node", 1, "b", 1, pods...)
 	})
 	scenario(t, "a zone that the cloud has not chosen", func(w *world) {
 		pod := ct.Pod("p")

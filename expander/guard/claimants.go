@@ -48,7 +48,7 @@ func (j *judge) enlist(asked []*corev1.Pod) {
 	}
 	for pod := range j.view.Pending() {
 		if enlisted[pod] == nil && pod.DeletionTimestamp == nil && len(pod.Spec.SchedulingGates) == 0 && !j.seatIfPromised(pod) {
-			j.queue = append(j.queue, &claimant{Pod: pod, demands: unschedulable(pod.Pod) && pod.Priority() >= expendableBelow})
+			j.queue = append(j.queue, &claimant{Pod: pod, demands: unschedulable(pod.Pod) && !cluster.Expendable(pod.Pod)})
 		}
 	}
 	j.enlistEvicted()

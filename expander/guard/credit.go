@@ -2,9 +2,11 @@ package guard
 
 import (
 	"maps"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/fit"
@@ -40,6 +42,8 @@ type arrivals struct {
 	until   time.Time
 	settled *corev1.Node
 	sibling string
+	// tolerated are the taint keys that pending pods name.
+	tolerated func() sets.Set[string]
 	// Those with a node are warming; the others are coming.
 	members []arrival
 }
@@ -56,6 +60,7 @@ func (cs credits) observe(pools *pool.Snapshot, templates Templates, view *fit.V
 		return !exists
 	})
 	var expected []*arrivals
+	tolerated := sync.OnceValue(func() sets.Set[string] { return toleratedBy(pendingPods(view)) })
 	for _, p := range pools.Pools() {
 		if p.Machine == nil {
 			continue
@@ -63,24 +68,26 @@ func (cs credits) observe(pools *pool.Snapshot, templates Templates, view *fit.V
 		if cs[p.ID] == nil {
 			cs[p.ID] = &credit{}
 		}
-		if a := cs[p.ID].observe(p, templates, view, now); a != nil {
+		a := &arrivals{pool: p, warmUp: template.WarmUp(p), tolerated: tolerated}
+		if cs[p.ID].observe(a, templates, view, now) {
 			expected = append(expected, a)
 		}
 	}
 	return expected
 }
 
-func (c *credit) observe(p *pool.Pool, templates Templates, view *fit.View, now time.Time) *arrivals {
-	a := &arrivals{pool: p, warmUp: template.WarmUp(p)}
+// observe fills in the arrivals, and reports whether there are any to count on.
+func (c *credit) observe(a *arrivals, templates Templates, view *fit.View, now time.Time) bool {
+	p := a.pool
 	newcomers, progress := map[string]newcomer{}, false
 	for _, member := range c.unproven(a, view, now) {
 		if a.settled == nil {
 			var err error
 			if a.settled, a.sibling, err = templates.Settled(p); err != nil {
-				return nil
+				return false
 			}
 		}
-		settled := member.node != nil && hasSettled(member.node, a.settled)
+		settled := member.node != nil && a.hasSettled(member.node)
 		progress = progress || settled && !c.newcomers[member.ID].settled
 		newcomers[member.ID] = newcomer{member.ordered, settled}
 
@@ -91,13 +98,10 @@ func (c *credit) observe(p *pool.Pool, templates Templates, view *fit.View, now 
 	}
 	c.newcomers = newcomers
 	c.advance(progress, a.warmUp, now)
-	if c.expired || len(a.members) == 0 {
-		return nil
-	}
 	if !c.since.IsZero() {
 		a.until = c.since.Add(a.warmUp)
 	}
-	return a
+	return !c.expired && len(a.members) > 0
 }
 
 // unproven lists the pool's instances that are young, or that never settled.

@@ -9,9 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// expendableBelow is the autoscaler's default for the priority under which it buys no node.
-const expendableBelow = -10
-
 // standsIn reports whether a pod of a request is the autoscaler's own making:
 // spare capacity, a pod that it expects, or the replacement for one that it is
 // about to evict. The cluster cannot prove such a pod's need wrong.

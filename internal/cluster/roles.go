@@ -46,11 +46,15 @@ func Closed(node *corev1.Node) bool { return node.Spec.Unschedulable || Departin
 // Usable reports whether the node takes pods and is staying.
 func Usable(node *corev1.Node) bool { return Ready(node) && !Closed(node) }
 
-// Passing reports whether a taint mirrors a node's condition or the
-// autoscaler's plans for it, and so says nothing about its pool.
+// Passing reports whether a taint says nothing about the node's pool: it mirrors
+// a condition or the autoscaler's plans, or is named as one that will be lifted.
 func Passing(taint corev1.Taint) bool {
-	return strings.HasPrefix(taint.Key, "node.kubernetes.io/") || strings.HasPrefix(taint.Key, "node.cloudprovider.kubernetes.io/") ||
-		strings.HasSuffix(taint.Key, "ClusterAutoscaler")
+	domain, _, _ := strings.Cut(taint.Key, "/")
+	switch domain {
+	case "node.kubernetes.io", "node.cloudprovider.kubernetes.io", DeletionTaint, "DeletionCandidateOfClusterAutoscaler":
+		return true
+	}
+	return strings.HasSuffix(domain, "-taint.cluster-autoscaler.kubernetes.io")
 }
 
 // DaemonSetOf is the UID of the pod's DaemonSet, or empty.

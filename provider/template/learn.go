@@ -14,8 +14,14 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// restrictionLife is how long a restriction outlives the nodes that showed it.
-const restrictionLife = 24 * time.Hour
+const (
+	// A restriction outlives the nodes that showed it by lapseAfter as a reason
+	// not to buy a node, and by forgetAfter as a reason not to count on one.
+	lapseAfter  = time.Hour
+	forgetAfter = 30 * 24 * time.Hour
+	// seenPrecision keeps a restriction that holds from being saved every second.
+	seenPrecision = 10 * time.Minute
+)
 
 // learn returns the pool's shape, given the last one and today's witnesses. It
 // reports false while nothing is known of the launch configuration.
@@ -25,8 +31,10 @@ func learn(p *pool.Pool, last Shape, all []witness, now time.Time) (Shape, bool)
 	}
 	shape := last
 	shape.MissingSince = time.Time{}
-	if now.Sub(shape.Restrictions.Seen) > restrictionLife {
+	if age := now.Sub(shape.Restrictions.Seen); age > forgetAfter {
 		shape.Restrictions = Restrictions{}
+	} else {
+		shape.Restrictions.Lapsed = age > lapseAfter
 	}
 	if len(all) == 0 {
 		return shape, shape.LaunchConfig != ""
@@ -112,7 +120,7 @@ func (s *Shape) forgetWhatNoneHas(all []witness) {
 // restrictions lists every way in which nodes could fall short of the computed
 // template, for upheldBy to whittle down.
 func restrictions(computed *corev1.Node, example witness, now time.Time) Restrictions {
-	r := Restrictions{Seen: now.Truncate(time.Hour).UTC(), MissingLabels: slices.Sorted(maps.Keys(computed.Labels))}
+	r := Restrictions{Seen: now.Truncate(seenPrecision).UTC(), MissingLabels: slices.Sorted(maps.Keys(computed.Labels))}
 	for _, taint := range example.Spec.Taints {
 		if !cluster.Passing(taint) {
 			r.Taints = append(r.Taints, corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: taint.Effect})

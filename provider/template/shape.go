@@ -6,7 +6,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
+
+// learnedAnnotation marks a learned template, and the autoscaler's copies of it.
+const learnedAnnotation = "nodeweir.io/learned"
 
 // Format is the version of Learned's stored form.
 const Format = 1
@@ -39,8 +43,10 @@ type Restrictions struct {
 	Taints           []corev1.Taint        `json:"taints,omitempty"`
 	MissingLabels    []string              `json:"missingLabels,omitempty"`
 	MissingResources []corev1.ResourceName `json:"missingResources,omitempty"`
-	// Seen is when nodes last bore them out, to the hour.
+	// Seen is about when nodes last bore them out.
 	Seen time.Time `json:"seen"`
+	// Lapsed ones are left out of the template.
+	Lapsed bool `json:"lapsed,omitempty"`
 }
 
 func (s Shape) applyTo(node *corev1.Node) {
@@ -48,7 +54,17 @@ func (s Shape) applyTo(node *corev1.Node) {
 	maps.Copy(node.Status.Capacity, s.Capacity)
 	s.resize(node)
 	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return slices.Contains(s.LiftedTaints, taint) })
-	s.Restrictions.applyTo(node)
+	s.Restrictions.current().applyTo(node)
+	if s.LaunchConfig != "" {
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, learnedAnnotation, "true")
+	}
+}
+
+func (r Restrictions) current() Restrictions {
+	if r.Lapsed {
+		return Restrictions{}
+	}
+	return r
 }
 
 func (s Shape) resize(node *corev1.Node) {

@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/conversion"
 
+	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -170,12 +170,15 @@ func (s *Store) Node(p *pool.Pool) (*corev1.Node, error) {
 
 // Settled is what a young node of the pool can be counted on to become, and the
 // name of a node that it will resemble, if there is one. Counting on too much
-// delays pods, so unlike Node it believes a restriction that one node shows.
+// delays pods, so unlike Node it believes a restriction that has lapsed, or that
+// only one node shows.
 func (s *Store) Settled(p *pool.Pool) (node *corev1.Node, sibling string, err error) {
 	if node, err = s.Node(p); err != nil {
 		return nil, "", err
 	}
-	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, markedAsStartup)
+	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, cluster.Passing)
+	shape, _ := s.shape(p)
+	shape.Restrictions.applyTo(node)
 
 	s.mu.RLock()
 	all := s.witnesses[p.ID]
@@ -187,12 +190,6 @@ func (s *Store) Settled(p *pool.Pool) (node *corev1.Node, sibling string, err er
 		sibling = all[0].Name
 	}
 	return node, sibling, nil
-}
-
-// markedAsStartup knows the autoscaler's own convention for a taint that will be lifted.
-func markedAsStartup(taint corev1.Taint) bool {
-	return strings.HasPrefix(taint.Key, "startup-taint.cluster-autoscaler.kubernetes.io/") ||
-		strings.HasPrefix(taint.Key, "ignore-taint.cluster-autoscaler.kubernetes.io/")
 }
 
 // Learned reports whether real nodes have shown the pool's present launch configuration.
@@ -218,7 +215,13 @@ func (s *Store) Correct(p *pool.Pool, node *corev1.Node) {
 		return
 	}
 	shape.resize(node)
-	shape.Restrictions.applyTo(node)
+	certain := shape.Restrictions.current()
+	// A copy of a real node or of our own template had the taints, so the
+	// autoscaler has been told that those it now lacks are temporary.
+	if node.Spec.ProviderID != "" || node.Annotations[learnedAnnotation] != "" {
+		certain.Taints = nil
+	}
+	certain.applyTo(node)
 	maps.Copy(node.Labels, p.Settings.Template.Labels)
 	maps.Copy(node.Status.Allocatable, p.Settings.Template.Allocatable)
 }

@@ -180,11 +180,14 @@ func TestRestrictions(t *testing.T) {
 		t.Errorf("old, working nodes should give all three restrictions: %v", node)
 	}
 	r.pool.Instances = nil
-	if !restricted(r.after(20 * time.Hour)) {
+	if !restricted(r.after(45 * time.Minute)) {
 		t.Error("the restrictions went with the nodes")
 	}
-	if node := r.after(5 * time.Hour); restricted(node) || memoryOf(node) != "6950Mi" {
-		t.Errorf("after a day the restrictions should have gone, and the size stayed: %v", node)
+	if node := r.after(20 * time.Minute); restricted(node) || memoryOf(node) != "6950Mi" {
+		t.Errorf("after an hour the restrictions should have gone, and the size stayed: %v", node)
+	}
+	if settled, _, _ := r.store.Settled(r.pool); !restricted(settled) {
+		t.Error("pods would wait for a node that is likely to reject them")
 	}
 
 	r.add(2, false, tainted)
@@ -193,6 +196,26 @@ func TestRestrictions(t *testing.T) {
 	r.add(1, true, nil)
 	if len(r.after(time.Second).Spec.Taints) > 0 {
 		t.Error("one node without the taint does not disprove it")
+	}
+}
+
+func TestCorrect(t *testing.T) {
+	r := newRig(t)
+	r.add(2, false, tainted)
+	ours := r.after(time.Hour)
+	ours.Spec.Taints = nil
+	fromTags, _ := template.Computed(r.pool)
+	for name, c := range map[string]struct {
+		node   *corev1.Node
+		taints int
+	}{
+		"made from tags":                        {fromTags, 1},
+		"a real node, less its status taint":    {ct.Node("real"), 0},
+		"our own template, less the same taint": {ours, 0},
+	} {
+		if r.store.Correct(r.pool, c.node); len(c.node.Spec.Taints) != c.taints || memoryOf(c.node) != "6950Mi" || template.Offers(c.node, gpu) {
+			t.Errorf("%s: got %v, %v", name, c.node.Spec.Taints, c.node.Status.Allocatable)
+		}
 	}
 }
 
@@ -247,7 +270,7 @@ func TestMemory(t *testing.T) {
 // The stored form of format 1, which every later release must still read.
 func TestReadsFormat1(t *testing.T) {
 	r := newRig(t)
-	r.now = time.Date(2027, 1, 1, 12, 0, 0, 0, time.UTC)
+	r.now = time.Date(2027, 1, 1, 0, 30, 0, 0, time.UTC)
 	r.stored = []byte(`{"p":{"launchConfig":"v1","capacity":{"memory":"7660Mi"},"allocatable":{"memory":"6950Mi"},"static":{"memory":"50Mi"},
 		"labels":{"agent":"ready"},"liftedTaints":[{"key":"starting","effect":"NoSchedule"}],
 		"restrictions":{"taints":[{"key":"dedicated","value":"batch","effect":"NoSchedule"}],"missingLabels":["tier"],
