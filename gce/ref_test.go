@@ -31,13 +31,13 @@ func TestGroupURLsGiveTheBuiltInProvidersID(t *testing.T) {
 
 func TestEndpoints(t *testing.T) {
 	for endpoint, want := range map[string]string{
-		"https://compute.example.com":                "https://compute.example.com/compute/v1/",
-		" HTTPS://compute.example.com/compute/beta ": "https://compute.example.com/compute/beta/",
-		"http://127.0.0.1:8080/":                     "http://127.0.0.1:8080/compute/v1/",
-		"http://[::1]:8080":                          "http://[::1]:8080/compute/v1/",
-		"http://compute.example.com":                 "",
-		"http://localhost.example.com":               "",
-		"compute.example.com":                        "",
+		"https://compute.example.com":                  "https://compute.example.com/compute/v1/",
+		"HTTPS://compute.example.com/compute/beta\r\n": "https://compute.example.com/compute/beta/",
+		"http://127.0.0.1:8080/":                       "http://127.0.0.1:8080/compute/v1/",
+		"http://[::1]:8080":                            "http://[::1]:8080/compute/v1/",
+		"http://compute.example.com":                   "",
+		"http://localhost.example.com":                 "",
+		"compute.example.com":                          "",
 	} {
 		base, err := parseEndpoint(endpoint)
 		if (err == nil) != (want != "") || err == nil && base.String() != want {

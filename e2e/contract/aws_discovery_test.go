@@ -273,7 +273,7 @@ func TestAWSEndpointVariables(t *testing.T) {
 		t.Cleanup(account.Close)
 		account.AddGroup(sim.Spec{Name: "workers"})
 	}
-	setAWSEnv(t, groups.Env())
+	setEnv(t, groups.Env())
 	t.Setenv("AWS_ENDPOINT_URL_EC2", templates.Config().AWS.Endpoint)
 
 	c, err := aws.New(t.Context(), config.AWS{Names: []string{"workers"}}, slog.New(slog.DiscardHandler))
@@ -286,7 +286,7 @@ func TestAWSEndpointVariables(t *testing.T) {
 }
 
 func TestAWSWithoutRegion(t *testing.T) {
-	setAWSEnv(t, append(awssim.InMemory().Env(), "AWS_REGION=", "AWS_DEFAULT_REGION="))
+	setEnv(t, append(awssim.InMemory().Env(), "AWS_REGION=", "AWS_DEFAULT_REGION="))
 	_, err := aws.New(t.Context(), config.AWS{}, slog.New(slog.DiscardHandler))
 	wantMention(t, "set `region` in the config, or AWS_REGION", fmt.Sprint(err))
 }

@@ -52,7 +52,7 @@ func startMoto(t *testing.T) *moto {
 		t.Fatalf("MOTO_ENDPOINT is %q, but these tests create groups and so run only on loopback", endpoint)
 	}
 
-	setAWSEnv(t, append(awssim.InMemory().Env(), "AWS_ENDPOINT_URL="+endpoint))
+	setEnv(t, append(awssim.InMemory().Env(), "AWS_ENDPOINT_URL="+endpoint))
 	sdk, err := sdkconfig.LoadDefaultConfig(t.Context(), sdkconfig.WithBaseEndpoint(endpoint))
 	noError(t, err)
 	m := &moto{autoscaling: autoscaling.NewFromConfig(sdk), ec2: ec2.NewFromConfig(sdk), eks: eks.NewFromConfig(sdk), run: rand.Text()}

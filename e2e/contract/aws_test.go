@@ -22,19 +22,11 @@ func TestAWSContract(t *testing.T) {
 	runContract(t, func(t *testing.T) subject {
 		account := awssim.New()
 		t.Cleanup(account.Close)
-		setAWSEnv(t, account.Env())
+		setEnv(t, account.Env())
 		c, err := aws.New(t.Context(), *account.Config().AWS, slog.New(slog.DiscardHandler))
 		noError(t, err)
 		return subject{Cloud: c, addGroup: account.AddGroup, sim: account}
 	})
-}
-
-func setAWSEnv(t *testing.T, env []string) {
-	t.Helper()
-	for _, setting := range env {
-		name, value, _ := strings.Cut(setting, "=")
-		t.Setenv(name, value)
-	}
 }
 
 // awsAccount is the aws package in front of a simulated account, on a virtual clock.
@@ -48,7 +40,7 @@ type awsAccount struct {
 func inAWS(t *testing.T, test func(*testing.T, *awsAccount)) {
 	t.Helper()
 	simulator := awssim.InMemory()
-	setAWSEnv(t, simulator.Env())
+	setEnv(t, simulator.Env())
 	synctest.Test(t, func(t *testing.T) {
 		a := &awsAccount{subject: subject{addGroup: simulator.AddGroup, sim: simulator}, Cloud: simulator, logs: &awsLog{}}
 		a.connect(t, *simulator.Config().AWS)

@@ -264,7 +264,7 @@ func TestGCEQuietGroupsCostOneListing(t *testing.T) {
 func TestGCEAndAWSPoolsAreServedTogether(t *testing.T) {
 	s, account := startGCE(t), awssim.New()
 	t.Cleanup(account.Close)
-	setAWSEnv(t, account.Env())
+	setEnv(t, account.Env())
 	groups, err := aws.New(t.Context(), *account.Config().AWS, slog.New(slog.DiscardHandler))
 	noError(t, err)
 	spec := sim.Spec{Name: "workers", Max: 5}

@@ -27,10 +27,7 @@ func startGCE(tb testing.TB) gceSubject {
 	tb.Helper()
 	project := gcesim.New()
 	tb.Cleanup(project.Close)
-	for _, setting := range project.Env() {
-		name, value, _ := strings.Cut(setting, "=")
-		tb.Setenv(name, value)
-	}
+	setEnv(tb, project.Env())
 	return gceSubject{subject{addGroup: project.AddGroup, sim: project}, project}.selecting(tb, *project.Config().GCE)
 }
 

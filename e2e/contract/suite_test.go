@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -107,6 +108,14 @@ func (s subject) wantSize(t *testing.T, g cloud.Group, target, live int) cloud.G
 }
 
 func (s subject) update(g cloud.Group, change func(*sim.Group)) { s.sim.Fleet().Update(g.Name, change) }
+
+func setEnv(tb testing.TB, env []string) {
+	tb.Helper()
+	for _, setting := range env {
+		name, value, _ := strings.Cut(setting, "=")
+		tb.Setenv(name, value)
+	}
+}
 
 func noError(t *testing.T, err error) {
 	t.Helper()
