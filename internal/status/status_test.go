@@ -33,7 +33,7 @@ func TestTableShowsEachProblemOnceAndAsText(t *testing.T) {
 	var out strings.Builder
 	if err := (Status{Warnings: []string{"a rule matches nothing"}, Pools: []Pool{
 		{ID: "a/web", Name: "web", Max: 9, Target: 3, Type: "m5.large", Spot: true, TemplateSource: "learned",
-			Instances: []Instance{soldOut, {State: cloud.Running}, soldOut}, FailingSince: noon},
+			Instances: []Instance{soldOut, {State: cloud.Running}, {State: cloud.Ordered, LaunchError: "SoldOut: nor for this one"}}, FailingSince: noon},
 		{ID: "b/web", Name: "web", Refusal: "it is another cluster's"},
 	}}).WriteTable(&out); err != nil {
 		t.Fatal(err)
@@ -43,7 +43,7 @@ a/web  0    9    3       1 running, 2 ordered  m5.large (spot)  learned   launch
 b/web  0    0    0       none                  -                -         refused
 
 warning: a rule matches nothing
-a/web: launches failing since 2027-01-04T12:00:00Z: SoldOut: none left [2J
+a/web: launches failing since 2027-01-04T12:00:00Z: SoldOut: none left [2J (and 1 more)
 b/web: refused: it is another cluster's
 `
 	if diff := cmp.Diff(want, out.String()); diff != "" {

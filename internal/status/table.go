@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -123,20 +124,34 @@ func (p Pool) state() string {
 }
 
 func (p Pool) notes() []string {
-	var refusal, launches []string
+	var refusal []string
 	if p.Refusal != "" {
 		refusal = []string{p.Refusal}
-	}
-	for _, instance := range p.Instances {
-		if instance.LaunchError != "" && !slices.Contains(launches, instance.LaunchError) {
-			launches = append(launches, instance.LaunchError)
-		}
 	}
 	failing := "launches failing"
 	if !p.FailingSince.IsZero() {
 		failing += " since " + p.FailingSince.UTC().Format(time.RFC3339)
 	}
-	return slices.Concat(labelled("refused", refusal), labelled("fault", p.Faults), labelled(failing, launches), labelled("warning", p.Warnings))
+	return slices.Concat(labelled("refused", refusal), labelled("fault", p.Faults), labelled(failing, p.launchErrors()), labelled("warning", p.Warnings))
+}
+
+// launchErrors gives one message for each code, since GCE words each instance's differently.
+func (p Pool) launchErrors() []string {
+	byCode := map[string][]string{}
+	for _, instance := range p.Instances {
+		if code, _, failed := strings.Cut(instance.LaunchError, ": "); failed {
+			byCode[code] = append(byCode[code], instance.LaunchError)
+		}
+	}
+	var lines []string
+	for _, code := range slices.Sorted(maps.Keys(byCode)) {
+		line := byCode[code][0]
+		if more := len(byCode[code]) - 1; more > 0 {
+			line += fmt.Sprintf(" (and %d more)", more)
+		}
+		lines = append(lines, line)
+	}
+	return lines
 }
 
 func labelled(label string, texts []string) []string {
