@@ -64,7 +64,7 @@ type shell struct {
 func newShell(t *testing.T, env ...string) shell {
 	t.Helper()
 	// A test's own directory has too long a name for a socket.
-	dir := must(os.MkdirTemp("", "cli"))(t) //nolint:usetesting // See above.
+	dir := must(os.MkdirTemp("", "cli"))(t)
 	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
 	return shell{t: t, dir: dir, env: slices.Concat([]string{"HOME=" + dir, "AWS_EC2_METADATA_DISABLED=true", "GCE_METADATA_HOST=127.0.0.1:1"}, env)}
 }

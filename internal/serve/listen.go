@@ -95,8 +95,9 @@ func (a *Address) listen(ctx context.Context) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Whoever can open the provider's socket can delete machines.
-	if err := os.Chmod(a.socket, 0o660); err != nil { //nolint:gosec // The autoscaler may run as another user of the group.
+	// Whoever can open the provider's socket can delete machines. The group is
+	// let in because the autoscaler may run as another user.
+	if err := os.Chmod(a.socket, 0o660); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
 	return listener, nil

@@ -1,0 +1,53 @@
+package cli_test
+
+import (
+	"crypto/rand"
+	"fmt"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeweir/nodeweir/internal/state"
+	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/template"
+)
+
+func TestTheStatusOfALargeClusterFitsAndIsWrittenOnlyWhenItChanges(t *testing.T) {
+	t.Parallel()
+	size := corev1.ResourceList{"cpu": resource.MustParse("2"), "memory": resource.MustParse("7Gi"), "pods": resource.MustParse("29")}
+	pools := make([]*pool.Pool, 1000)
+	for i := range pools {
+		name := "eks-" + rand.Text()
+		pools[i] = &pool.Pool{ID: name, Name: name, Max: 20, Target: 5, Machine: &cloud.Machine{
+			Type: "m5.large", Arch: "amd64", OS: "linux", Region: "us-east-1", Zones: []string{"us-east-1a"},
+			Labels: map[string]string{"team": rand.Text(), "pool": name}, Capacity: size, Allocatable: size,
+		}}
+		for n := range 5 {
+			created := time.Now().Add(-time.Duration(i*n) * time.Second)
+			pools[i].Instances = append(pools[i].Instances, cloud.Instance{ID: fmt.Sprint("aws:///us-east-1a/i-", rand.Text()), State: cloud.Running, Created: created})
+		}
+	}
+
+	namespace := newNamespace(t)
+	publisher, began := status.NewPublisher(plane.Client, namespace), time.Now()
+	publish := func(after time.Duration) *corev1.ConfigMap {
+		s := status.Describe(pool.NewSnapshot(pools...), template.New(template.Config{}))
+		s.Time, s.Server = began.Add(after), &status.Server{}
+		check(t, publisher.Publish(t.Context(), s))
+		return must(plane.Client.CoreV1().ConfigMaps(namespace).Get(t.Context(), state.StatusName, metav1.GetOptions{}))(t)
+	}
+	first := publish(0)
+	t.Logf("1,000 pools and 5,000 instances take %d KiB", first.Size()>>10)
+	if publish(time.Second).ResourceVersion != first.ResourceVersion {
+		t.Error("an unchanged status was written again")
+	}
+	pools[0].Target++
+	if publish(2*time.Second).ResourceVersion == first.ResourceVersion {
+		t.Error("a change was not written")
+	}
+}
