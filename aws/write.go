@@ -117,6 +117,7 @@ func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string)
 			return fmt.Errorf("instance %q: %w in group %q", id, cloud.ErrNotFound, g.ID)
 		}
 	}
+	var deleted []string
 	for _, instance := range g.Instances {
 		if instance.State == cloud.Deleting || !slices.Contains(instanceIDs, instance.ID) {
 			continue
@@ -127,8 +128,10 @@ func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string)
 			ShouldDecrementDesiredCapacity: aws.Bool(instance.State.Live()),
 		}, once)
 		if err != nil {
-			return fmt.Errorf("instance %q: %w", instance.ID, writeError("autoscaling:TerminateInstanceInAutoScalingGroup", err))
+			err = fmt.Errorf("instance %q: %w", instance.ID, writeError("autoscaling:TerminateInstanceInAutoScalingGroup", err))
+			return &cloud.PartialDeleteError{Deleted: deleted, Err: err}
 		}
+		deleted = append(deleted, instance.ID)
 	}
 	return nil
 }

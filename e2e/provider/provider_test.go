@@ -90,6 +90,22 @@ func TestEachWriteAppliesOnceWhateverBecomesOfItsCall(t *testing.T) {
 	})
 }
 
+func TestDeleteThatIsThrottledHalfwayEndsEachMachineOnce(t *testing.T) {
+	onEachCloud(t, func(r *rig) {
+		r.startWith(3)
+		r.Fleet().Freeze()
+		r.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1})
+		r.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1, Effect: sim.Throttle})
+		r.must(nil, r.delete(r.Context(), r.running()[:2]...))
+		r.shows(1)
+		r.holds(1, 1)
+		// AWS takes a call a machine, and GCE one for both.
+		if got, want := r.Faults().Calls(sim.Writes), map[string]int{"aws": 3, "gce": 1}[r.Cloud.Name()]; got != want {
+			r.Errorf("%d writes, want %d", got, want)
+		}
+	})
+}
+
 func TestWritesOutliveTheirCaller(t *testing.T) {
 	onEachCloud(t, func(r *rig) {
 		r.startWith(2)
