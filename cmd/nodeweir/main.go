@@ -20,6 +20,7 @@ import (
 const (
 	exitFailure     = 1
 	exitUsage       = 2
+	exitBlocked     = 3
 	exitInterrupted = 130
 )
 
@@ -51,6 +52,9 @@ func run() int {
 	for line := range strings.Lines(err.Error()) {
 		fmt.Fprintln(os.Stderr, "error:", strings.TrimSuffix(line, "\n"))
 	}
+	if errors.Is(err, errBlocked) {
+		return exitBlocked
+	}
 	return exitFailure
 }
 
@@ -72,7 +76,7 @@ nodes are still needed.`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newServe(), newPools(), newTemplate(), newPause(), newResume(), newValidate(), newVersion())
+	root.AddCommand(newServe(), newPools(), newTemplate(), newExplain(), newDoctor(), newPause(), newResume(), newValidate(), newVersion())
 
 	if strings.HasPrefix(filepath.Base(executable), "kubectl-") {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl nodeweir"}

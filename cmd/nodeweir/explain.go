@@ -1,0 +1,110 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/nodeweir/nodeweir/internal/explain"
+	"github.com/nodeweir/nodeweir/internal/serve"
+)
+
+func newExplain() *cobra.Command {
+	var of subject
+	var namespace string
+	cmd := &cobra.Command{
+		Use:   "explain POD",
+		Short: "Say why a pod waits, and what the guard says",
+		Long: `Say why a pod has no node: where its claims stand, whether it fits a node now,
+what each pool's template rejects, and what the guard says. POD is NAME, pod/NAME
+or NAMESPACE/NAME. Given pool flags, try the pools that those would manage.`,
+		Example: `  nodeweir explain -n shop cart-0
+
+  # Would it fit with this config?
+  nodeweir explain shop/cart-0 --config new.yaml`,
+		Args: one("POD"),
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVarP(&namespace, "namespace", "n", "", "the pod's `namespace` (default: the context's)")
+	output := addOutput(flags, "text", "json")
+	of.kube.add(flags)
+	flags.StringVar(&of.kube.namespace, "nodeweir-namespace", "", "nodeweir's `namespace` (default: wherever it is found)")
+	addPoolFlags(flags, &of.source)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		client, contextNamespace, err := of.kube.connect()
+		if err != nil {
+			return err
+		}
+		pod, err := getPod(cmd, client, args[0], strings.TrimSpace(namespace), contextNamespace)
+		if err != nil {
+			return err
+		}
+		explanation, settled := explain.Settled(pod)
+		if !settled {
+			if explanation, err = explainPending(cmd, &of, client, pod); err != nil {
+				return err
+			}
+		}
+		if output.value == "json" {
+			return printJSON(cmd, explanation)
+		}
+		return explanation.WriteText(cmd.OutOrStdout())
+	}
+	return cmd
+}
+
+func getPod(cmd *cobra.Command, client kubernetes.Interface, arg, namespace, contextNamespace string) (*corev1.Pod, error) {
+	// The names of pods and namespaces have no capitals.
+	name := strings.ToLower(strings.TrimSpace(arg))
+	if prefix, rest, qualified := strings.Cut(name, "/"); qualified {
+		name = rest
+		switch {
+		case prefix == "pod", prefix == "pods", prefix == "po":
+		case namespace != "" && namespace != prefix:
+			return nil, fmt.Errorf("%q is not a pod in namespace %q: write NAME, pod/NAME or NAMESPACE/NAME", arg, namespace)
+		default:
+			namespace = prefix
+		}
+	}
+	namespace = cmp.Or(namespace, contextNamespace)
+
+	defer progress(cmd, "reading the pod")()
+	ctx, cancel := context.WithTimeout(cmd.Context(), requestTimeout)
+	defer cancel()
+	pod, err := client.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("in namespace %q: %w", namespace, err)
+	}
+	return pod, nil
+}
+
+func explainPending(cmd *cobra.Command, of *subject, client kubernetes.Interface, pod *corev1.Pod) (explain.Explanation, error) {
+	config := explain.Config{Client: client}
+	preview, err := of.watch(cmd)
+	if config.ClusterErr = err; err == nil {
+		config.Cluster = preview.Cluster
+	}
+	if !of.source.Given() {
+		config.Status, config.StatusErr = of.installed(cmd)
+	}
+	defer progress(cmd, "trying the pod on nodes and pools")()
+	if of.source.Given() {
+		proposed, err := of.source.Load()
+		if err == nil {
+			config.Status, err = serve.WorkOut(cmd.Context(), proposed, preview, quiet)
+		}
+		if err != nil {
+			return explain.Explanation{}, err
+		}
+	}
+	config.Now = time.Now()
+	return explain.Pending(cmd.Context(), pod, config)
+}

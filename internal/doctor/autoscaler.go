@@ -1,0 +1,225 @@
+package doctor
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/phrase"
+)
+
+const (
+	// firstHeedingVeto is the first minor release to take an empty answer for a veto.
+	firstHeedingVeto = 32
+	// longestTemplateCache is how long an old node's copy may hide nodeweir's template.
+	longestTemplateCache = time.Hour
+)
+
+// builtInBalancingExceptions are the labels that the autoscaler overlooks when
+// it compares groups, but only with its own AWS or GCE provider.
+var builtInBalancingExceptions = []string{
+	"alpha.eksctl.io/instance-id", "alpha.eksctl.io/nodegroup-name", "eks.amazonaws.com/nodegroup", "k8s.amazonaws.com/eniConfig",
+	"lifecycle", "topology.ebs.csi.aws.com/zone", "topology.gke.io/zone", "topology.k8s.aws/zone-id",
+}
+
+func autoscalerVersion(s *survey) ([]Finding, error) {
+	ca, err := s.autoscaler()
+	if err != nil {
+		return nil, err
+	}
+	release := ca.release()
+	if release == nil {
+		return nil, fmt.Errorf("the image tag %q of %s names no release", ca.tag, ca.workload)
+	}
+	server, err := version.ParseGeneric(s.serverVersion)
+	if err != nil {
+		return nil, fmt.Errorf("the cluster's version: %w", err)
+	}
+	finding := Finding{Object: ca.workload.String(), Fix: fmt.Sprintf("run Cluster Autoscaler 1.%d", max(server.Minor(), firstHeedingVeto))}
+	switch {
+	case release.Minor() < firstHeedingVeto:
+		finding.Severity = Wastes
+		finding.Problem = fmt.Sprintf("Cluster Autoscaler %s ignores an expander's veto", release)
+		finding.Effect = "it orders nodes although the guard has ruled every option out"
+	case release.Minor() != server.Minor() && server.Minor() >= firstHeedingVeto:
+		finding.Severity = Warning
+		finding.Problem = fmt.Sprintf("Cluster Autoscaler %s runs on Kubernetes %d.%d", release, server.Major(), server.Minor())
+		finding.Effect = "it simulates another release's scheduler, and may misjudge where pods fit"
+	default:
+		return nil, nil
+	}
+	return []Finding{finding}, nil
+}
+
+func autoscalerFlags(s *survey) ([]Finding, error) {
+	ca, err := s.autoscaler()
+	if err != nil {
+		return nil, err
+	}
+	rules := []func(*survey, *program) *Finding{scaleDownFlag}
+	// Until nodeweir is installed, an autoscaler that knows nothing of it is as it should be.
+	if s.status.Server != nil || ca.closeness() > 0 {
+		rules = append(rules, providerFlag, expanderFlags)
+	}
+	if ca.provider() == externalProvider {
+		rules = append(rules, minSizeFlag, cacheFlag, balancingFlags, selectionFlags)
+	}
+	var findings []Finding
+	for _, rule := range rules {
+		if finding := rule(s, ca); finding != nil {
+			finding.Object = ca.workload.String()
+			findings = append(findings, *finding)
+		}
+	}
+	if ca.provider() == unknown || ca.flags.text("expander", "") == unknown {
+		err = fmt.Errorf("%s takes its --cloud-provider or --expander from a variable whose value is not in the pod", ca.workload)
+	}
+	return findings, err
+}
+
+func providerFlag(s *survey, ca *program) *Finding {
+	switch provider := ca.provider(); {
+	case provider == externalProvider && s.status.Server != nil && s.status.Server.ExpanderOnly && ca.hasSidecar:
+		return &Finding{
+			Severity: Blocks, Problem: "it has --cloud-provider=externalgrpc, but its nodeweir runs with --expander-only",
+			Effect: "no provider answers, so no pool grows or shrinks",
+			Fix:    "remove --expander-only from nodeweir, or give the autoscaler its built-in provider back",
+		}
+	case provider == externalProvider && ca.flags.text("cloud-config", "") == "":
+		return &Finding{
+			Severity: Blocks, Problem: "it has --cloud-provider=externalgrpc and no --cloud-config",
+			Effect: "it exits at start",
+			Fix:    "set --cloud-config to the cloud-config.yaml in nodeweir's --tls-dir",
+		}
+	case provider != externalProvider && provider != unknown && s.providing():
+		return &Finding{
+			Severity: Wastes, Problem: fmt.Sprintf("it uses its built-in %s provider, although nodeweir serves one", provider),
+			Effect: "no increase is trimmed, and nodeweir's bounds and pool policies do nothing",
+			Fix:    "set --cloud-provider=externalgrpc and --cloud-config, or run nodeweir with --expander-only",
+		}
+	}
+	return nil
+}
+
+func expanderFlags(s *survey, ca *program) *Finding {
+	chain := ca.expanders()
+	position := slices.Index(chain, "grpc")
+	others := slices.DeleteFunc(slices.Clone(chain), func(name string) bool { return name == "grpc" })
+	guardFirst := "set --expander=" + phrase.ShellWord("grpc,"+strings.Join(others, ","))
+	switch {
+	case position >= 0 && ca.flags.text("grpc-expander-cert", "") == "":
+		return &Finding{
+			Severity: Blocks, Problem: "it has the grpc expander and no --grpc-expander-cert",
+			Effect: "it exits at start", Fix: "set --grpc-expander-cert to the ca.crt in nodeweir's --tls-dir",
+		}
+	case chain[0] == unknown, s.status.Server != nil && s.status.Server.Guard.Mode == config.Disabled:
+		return nil
+	case position < 0:
+		return &Finding{
+			Severity: Wastes, Problem: "grpc is not among its expanders",
+			Effect: "the guard is never asked", Fix: guardFirst + ", --grpc-expander-url and --grpc-expander-cert",
+		}
+	case ca.flags.text("grpc-expander-url", "") == "":
+		return &Finding{
+			Severity: Wastes, Problem: "it has the grpc expander and no --grpc-expander-url",
+			Effect: "the guard is never asked", Fix: "set --grpc-expander-url to nodeweir's --expander-address",
+		}
+	case position > 0:
+		return &Finding{
+			Severity: Wastes, Problem: "grpc is not the first of its expanders",
+			Effect: "the guard is not asked once an earlier expander has left one option, which is nearly always", Fix: guardFirst,
+		}
+	case len(others) == 0:
+		return &Finding{
+			Severity: Warning, Problem: "grpc is its only expander",
+			Effect: "it picks at random among the pools that the guard allows", Fix: "set --expander=grpc,least-waste",
+		}
+	}
+	return nil
+}
+
+func scaleDownFlag(_ *survey, ca *program) *Finding {
+	if !ca.flags.is("scale-down-enabled", false) {
+		return nil
+	}
+	return &Finding{Severity: Wastes, Problem: "it has --scale-down-enabled=false", Effect: "no node is ever removed", Fix: "remove the flag"}
+}
+
+func minSizeFlag(s *survey, ca *program) *Finding {
+	const flag = "enforce-node-group-min-size"
+	var pools []string
+	for _, pool := range s.status.Pools {
+		if pool.RaisesMin {
+			pools = append(pools, pool.Name)
+		}
+	}
+	if len(pools) == 0 || ca.flags.is(flag, true) || ca.flags.text(flag, "") == unknown {
+		return nil
+	}
+	return &Finding{
+		Severity: Blocks, Problem: fmt.Sprintf("it lacks --%s, which the policy of %s needs", flag, phrase.Named("pool", pools)),
+		Effect: "no node is added for headroom or a schedule, or to replace an old one", Fix: "add --" + flag,
+	}
+}
+
+func cacheFlag(_ *survey, ca *program) *Finding {
+	const flag = "node-info-cache-expire-time"
+	life, err := time.ParseDuration(ca.flags.text(flag, "87600h"))
+	if err != nil || life <= longestTemplateCache {
+		return nil
+	}
+	return &Finding{
+		Severity: Warning, Problem: fmt.Sprintf("its --%s is %s", flag, phrase.Age(life)),
+		Effect: "for that long it takes an empty pool's last node for the next one, whatever nodeweir's template says",
+		Fix:    "set --" + flag + "=5m",
+	}
+}
+
+func balancingFlags(s *survey, ca *program) *Finding {
+	ignored := ca.flags["balancing-ignore-label"]
+	if !ca.flags.is("balance-similar-node-groups", true) || len(ca.flags["balancing-label"]) > 0 || slices.Contains(ignored, unknown) {
+		return nil
+	}
+	var labels, fix []string
+	for _, label := range builtInBalancingExceptions {
+		if !slices.Contains(ignored, label) && s.poolsDifferIn(label) {
+			labels, fix = append(labels, label), append(fix, "--balancing-ignore-label="+label)
+		}
+	}
+	if len(labels) == 0 {
+		return nil
+	}
+	return &Finding{
+		Severity: Warning, Problem: "it balances similar pools, but the pools differ in " + phrase.All(labels),
+		Effect: "unlike the built-in providers, externalgrpc does not overlook this, so those pools are not balanced",
+		Fix:    "add " + strings.Join(fix, " "),
+	}
+}
+
+// poolsDifferIn looks at a pool as the autoscaler does: at one of its nodes, else at its template.
+func (s *survey) poolsDifferIn(label string) bool {
+	values := map[string]bool{}
+	for _, pool := range s.status.Pools {
+		if members := s.members[pool.ID]; len(members) > 0 {
+			values[members[0].Labels[label]] = true
+		} else if pool.Template != nil {
+			values[pool.Template.Labels[label]] = true
+		}
+	}
+	return len(values) > 1
+}
+
+func selectionFlags(_ *survey, ca *program) *Finding {
+	if len(ca.flags["nodes"])+len(ca.flags["node-group-auto-discovery"]) == 0 {
+		return nil
+	}
+	return &Finding{
+		Severity: Warning, Problem: "it has --nodes or --node-group-auto-discovery",
+		Effect: "with externalgrpc they do nothing: nodeweir selects the pools and sets their bounds",
+		Fix:    "move them to nodeweir serve",
+	}
+}

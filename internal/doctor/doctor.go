@@ -1,0 +1,85 @@
+// Package doctor finds what will block scaling or waste nodes in a cluster, and
+// says how to mend it. It changes nothing.
+//
+// It reads the cluster once, into a survey. Each check is a function of that
+// survey, so one that lacks its input is skipped while the others run.
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/nodeweir/nodeweir/internal/status"
+)
+
+// Config is what Examine needs.
+type Config struct {
+	Client kubernetes.Interface
+	// Status is nodeweir's, unless StatusErr says why there is none.
+	Status    status.Status
+	StatusErr error
+	Now       time.Time
+}
+
+// A check returns what it found, and why it could not look everywhere.
+type check struct {
+	name string
+	run  func(*survey) ([]Finding, error)
+}
+
+// checks are in the order of causes before their symptoms, which is also the
+// order of equally bad findings.
+var checks = []check{
+	{"kubernetes-rights", kubernetesRights},
+	{cloudRightsCheck, reported(cloudRightsCheck)},
+	{"second-autoscaler", secondAutoscaler},
+	{"autoscaler-flags", autoscalerFlags},
+	{"autoscaler-version", autoscalerVersion},
+	{"running", running},
+	{"guard", guardState},
+	{poolsCheck, reported(poolsCheck)},
+	{"unmatched-nodes", unmatchedNodes},
+	{"stuck-taints", stuckTaints},
+	{"template-drift", templateDrift},
+	{"immediate-binding", immediateBinding},
+	{"zonal-volumes", zonalVolumes},
+	{rebalanceCheck, reported(rebalanceCheck)},
+	{"hpa-requests", eachHPA(missingRequests)},
+	{"hpa-overlap", eachHPA(overlap)},
+	{"hpa-finished-pods", eachHPA(finishedPods)},
+	{"hpa-replicas-owner", eachHPA(contestedReplicas)},
+	{"hpa-unready-pods", eachHPA(unjustifiedReplicas)},
+	{"hpa-inactive", eachHPA(inactive)},
+	{"hpa-rounding", eachHPA(roundingBand)},
+}
+
+// Examine runs every check. It fails only if the cluster cannot be reached, or
+// shows nothing that a check could run on.
+func Examine(ctx context.Context, config Config) (Report, error) {
+	s, err := takeSurvey(ctx, config)
+	if err != nil {
+		return Report{}, err
+	}
+	report := Report{Findings: []Finding{}, Skipped: []Skipped{}}
+	for _, c := range checks {
+		findings, err := c.run(s)
+		if err != nil {
+			report.Skipped = append(report.Skipped, Skipped{Check: c.name, Reason: err.Error()})
+		}
+		slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(a.Object, b.Object) })
+		for _, finding := range findings {
+			finding.Check = c.name
+			report.Findings = append(report.Findings, finding)
+		}
+	}
+	if len(report.Findings) == 0 && len(report.Skipped) == len(checks) {
+		return Report{}, fmt.Errorf("no check could run: %s", report.Skipped[0].Reason)
+	}
+	slices.SortStableFunc(report.Findings, worstFirst)
+	return report, nil
+}

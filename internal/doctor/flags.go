@@ -1,0 +1,65 @@
+package doctor
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/kubernetes/third_party/forked/golang/expansion"
+)
+
+// unknown stands for a value that comes from a Secret, a ConfigMap or a shell.
+const unknown = "$"
+
+// flags holds the values given to each of a program's flags. pflag cannot read
+// them, because it must be told of every flag of every release beforehand.
+type flags map[string][]string
+
+// commandLine also splits the script of a container that starts through a shell.
+func commandLine(container *corev1.Container) []string {
+	literal := map[string]string{}
+	for _, variable := range container.Env {
+		if variable.ValueFrom == nil {
+			literal[variable.Name] = variable.Value
+		}
+	}
+	line := strings.Join(slices.Concat(container.Command, container.Args), " ")
+	line = expansion.Expand(line, expansion.MappingFuncFor(literal))
+	return strings.Fields(strings.NewReplacer(`"`, "", `'`, "", "\\\n", " ").Replace(line))
+}
+
+func parseFlags(words []string) flags {
+	parsed := flags{}
+	for i, word := range words {
+		if !strings.HasPrefix(word, "-") {
+			continue
+		}
+		name, value, joined := strings.Cut(strings.TrimLeft(word, "-"), "=")
+		if !joined {
+			if value = "true"; i+1 < len(words) && !strings.HasPrefix(words[i+1], "-") {
+				value = words[i+1]
+			}
+		}
+		if strings.Contains(value, "$") {
+			value = unknown
+		}
+		name = strings.ReplaceAll(name, "_", "-")
+		parsed[name] = append(parsed[name], value)
+	}
+	return parsed
+}
+
+// text is the flag's last value, or fallback if it was not given.
+func (f flags) text(name, fallback string) string {
+	if values := f[name]; len(values) > 0 {
+		return values[len(values)-1]
+	}
+	return fallback
+}
+
+// is reports whether a switch was plainly set to the wanted value.
+func (f flags) is(name string, wanted bool) bool {
+	value, err := strconv.ParseBool(f.text(name, ""))
+	return err == nil && value == wanted
+}

@@ -1,0 +1,210 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/kubernetes"
+	resourcehelper "k8s.io/component-helpers/resource"
+	"k8s.io/utils/ptr"
+)
+
+// An hpa is a HorizontalPodAutoscaler with its target and the pods that it counts.
+type hpa struct {
+	*autoscalingv2.HorizontalPodAutoscaler
+	now time.Time
+	// err is why the target could not be read. One that does not exist is no error.
+	err    error
+	target target
+	// selected are the pods that the target's selector matches, and own those
+	// of them that are the target's and have not ended.
+	selected *selection
+	own      []*pod
+	readings []reading
+}
+
+// A target is what an HPA scales.
+type target struct {
+	ref      ref
+	meta     metav1.ObjectMeta
+	replicas int32
+	selector labels.Selector
+}
+
+// eachHPA makes a check of a test that returns nil for a sound HPA.
+func eachHPA(test func(*hpa) *Finding) func(*survey) ([]Finding, error) {
+	return func(s *survey) ([]Finding, error) {
+		if len(s.hpas.items) > 0 && s.pods.err != nil {
+			return nil, s.pods.err
+		}
+		var findings []Finding
+		err := s.hpas.err
+		for _, h := range s.hpas.items {
+			// A target of zero replicas has turned its HPA off, and holds nothing.
+			if err = cmp.Or(err, h.err); h.target.replicas == 0 {
+				continue
+			}
+			if finding := test(h); finding != nil {
+				finding.Object = ref{"HorizontalPodAutoscaler", h.Namespace, h.Name}.String()
+				if finding.Holds == nil {
+					finding.Holds = h.holding(h.target.replicas - h.justified())
+				}
+				findings = append(findings, *finding)
+			}
+		}
+		return findings, err
+	}
+}
+
+func (s *survey) resolveHPAs(ctx context.Context, client kubernetes.Interface) {
+	listed := s.listedTargets()
+	listErrs := map[string]error{"Deployment": s.deployments.err, "StatefulSet": s.statefulSets.err}
+	resources := map[string]listing[metav1.APIResource]{}
+	var fetching errgroup.Group
+	fetching.SetLimit(concurrentRequests)
+	for _, h := range s.hpas.items {
+		to := h.Spec.ScaleTargetRef
+		name := ref{to.Kind, h.Namespace, to.Name}
+		if err, isListed := listErrs[to.Kind]; isListed && strings.HasPrefix(to.APIVersion, "apps/") {
+			h.target, h.err = listed[name], err
+			continue
+		}
+		if _, known := resources[to.APIVersion]; !known {
+			resources[to.APIVersion] = resourcesOf(ctx, client, to.APIVersion)
+		}
+		served := resources[to.APIVersion]
+		fetching.Go(func() error {
+			if h.target, h.err = fetchTarget(ctx, client, name, to.APIVersion, served); h.err != nil {
+				h.err = fmt.Errorf("cannot read %s: %w", name, h.err)
+			}
+			if apierrors.IsNotFound(h.err) {
+				h.err = nil
+			}
+			return nil
+		})
+	}
+	_ = fetching.Wait() // Each keeps its own error.
+
+	index := newPodIndex(s.pods.items)
+	for _, h := range s.hpas.items {
+		if h.target.replicas > 0 {
+			h.selected = index.selection(h.Namespace, h.target.selector)
+			h.own, h.readings = h.selected.of(h.target.ref), readingsOf(h.HorizontalPodAutoscaler)
+		}
+	}
+}
+
+func (s *survey) listedTargets() map[ref]target {
+	targets := map[ref]target{}
+	add := func(kind string, meta metav1.ObjectMeta, replicas *int32, selector *metav1.LabelSelector) {
+		// The API server has validated the selector.
+		if parsed, err := metav1.LabelSelectorAsSelector(selector); err == nil {
+			name := ref{kind, meta.Namespace, meta.Name}
+			targets[name] = target{name, meta, ptr.Deref(replicas, 1), parsed}
+		}
+	}
+	for _, d := range s.deployments.items {
+		add("Deployment", d.ObjectMeta, d.Spec.Replicas, d.Spec.Selector)
+	}
+	for _, set := range s.statefulSets.items {
+		add("StatefulSet", set.ObjectMeta, set.Spec.Replicas, set.Spec.Selector)
+	}
+	return targets
+}
+
+func resourcesOf(ctx context.Context, client kubernetes.Interface, apiVersion string) listing[metav1.APIResource] {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	served, err := client.Discovery().ServerResourcesForGroupVersionWithContext(ctx, cmp.Or(apiVersion, "v1"))
+	if err != nil {
+		return listing[metav1.APIResource]{err: err}
+	}
+	return listing[metav1.APIResource]{items: served.APIResources}
+}
+
+// fetchTarget reads a target of any kind as the HPA controller does, through its scale.
+func fetchTarget(ctx context.Context, client kubernetes.Interface, name ref, apiVersion string, served listing[metav1.APIResource]) (target, error) {
+	i := slices.IndexFunc(served.items, func(r metav1.APIResource) bool { return r.Kind == name.kind && !strings.Contains(r.Name, "/") })
+	if i < 0 {
+		return target{}, served.err
+	}
+	prefix := "/api/v1"
+	if strings.Contains(apiVersion, "/") {
+		prefix = "/apis/" + apiVersion
+	}
+	var object metav1.PartialObjectMetadata
+	var scale autoscalingv1.Scale
+	get := func(into any, subresource ...string) error {
+		body, err := client.Discovery().RESTClient().Get().AbsPath(prefix).SetHeader("Accept", "application/json").Timeout(requestTimeout).
+			Namespace(name.namespace).Resource(served.items[i].Name).Name(name.name).SubResource(subresource...).DoRaw(ctx)
+		if err != nil {
+			return err
+		}
+		return json.Unmarshal(body, into)
+	}
+	if err := cmp.Or(get(&object), get(&scale, "scale")); err != nil {
+		return target{}, err
+	}
+	selector, err := labels.Parse(scale.Status.Selector)
+	if err != nil || selector.Empty() {
+		selector = labels.Nothing() // The HPA's own conditions report this.
+	}
+	return target{name, object.ObjectMeta, scale.Spec.Replicas, selector}, nil
+}
+
+func (h *hpa) minReplicas() int32 { return ptr.Deref(h.Spec.MinReplicas, 1) }
+
+// justified is the replicas that the metrics call for, counting only the
+// target's own working pods. With no metric to go by, it is the minimum.
+func (h *hpa) justified() int32 {
+	replicas := h.minReplicas()
+	for _, r := range h.readings {
+		if r.known {
+			replicas = max(replicas, r.proposal(h.measured(r)))
+		}
+	}
+	return replicas
+}
+
+// measured is how many of the target's pods a reading is spread over.
+func (h *hpa) measured(r reading) int32 {
+	if r.over == allReplicas {
+		return h.target.replicas
+	}
+	var pods int32
+	for _, p := range h.own {
+		if p.ready || r.over == runningPods && p.Status.Phase == corev1.PodRunning {
+			pods++
+		}
+	}
+	return pods
+}
+
+// holding prices replicas at the average of the target's pods.
+func (h *hpa) holding(replicas int32) *Holding {
+	holding := &Holding{Replicas: max(replicas, 0)}
+	if len(h.own) == 0 {
+		return holding
+	}
+	for _, p := range h.own {
+		requests := resourcehelper.PodRequests(p.Pod, resourcehelper.PodResourcesOptions{})
+		holding.MilliCPU += requests.Cpu().MilliValue()
+		holding.MemoryBytes += requests.Memory().Value()
+	}
+	share := float64(holding.Replicas) / float64(len(h.own))
+	holding.MilliCPU, holding.MemoryBytes = int64(math.Round(float64(holding.MilliCPU)*share)), int64(math.Round(float64(holding.MemoryBytes)*share))
+	return holding
+}

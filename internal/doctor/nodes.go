@@ -1,0 +1,180 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/phrase"
+	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+const (
+	// listingLag is how long a new instance may be missing from the status.
+	listingLag = 3 * time.Minute
+	// keepAnnotation tells the autoscaler, and so the doctor, that a node is meant to stay.
+	keepAnnotation = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+
+	deletesUnregistered = "the autoscaler deletes an instance that it cannot match to a Node after 15 minutes"
+)
+
+// othersLabels mark the nodes that something else manages.
+var othersLabels = []string{"node-role.kubernetes.io/control-plane", "karpenter.sh/nodepool", "eks.amazonaws.com/compute-type"}
+
+// unmatchedNodes looks both ways: for instances without a Node, and for Nodes without an instance.
+func unmatchedNodes(s *survey) ([]Finding, error) {
+	if err := s.poolsAndNodesErr(); err != nil {
+		return nil, err
+	}
+	strays := slices.DeleteFunc(slices.Clone(s.nodes.items), func(node *corev1.Node) bool { return s.poolOf[node.Name] != nil })
+	byMachine := map[string]*corev1.Node{}
+	for _, node := range strays {
+		host, _, _ := strings.Cut(node.Name, ".")
+		byMachine[host], byMachine[path.Base(node.Spec.ProviderID)] = node, node
+	}
+
+	var findings []Finding
+	mislabelled := map[*corev1.Node]bool{}
+	for _, pool := range s.status.Pools {
+		var overdue, nodes, examples []string
+		for _, instance := range s.unjoined(pool) {
+			if node := byMachine[path.Base(instance.ID)]; node != nil && (node.Spec.ProviderID != "" || s.olderThan(node, listingLag)) {
+				mislabelled[node], nodes = true, append(nodes, node.Name)
+				examples = append(examples, fmt.Sprintf("%s has %q for %q", node.Name, node.Spec.ProviderID, instance.ID))
+			} else if since := s.knownSince(instance); !since.IsZero() && s.now.Sub(since) > pool.WarmUp.Duration {
+				overdue = append(overdue, path.Base(instance.ID))
+			}
+		}
+		if len(nodes) > 0 {
+			findings = append(findings, Finding{
+				Severity: Blocks, Object: phrase.Named("node", nodes),
+				Problem: fmt.Sprintf("spec.providerID is not the ID of the instance in pool %s: %s", pool.Name, examples[0]),
+				Effect:  deletesUnregistered + ", with no drain",
+				Fix:     "run the cloud controller manager, or mend the kubelet's --provider-id, and replace the nodes",
+			})
+		}
+		if len(overdue) > 0 {
+			findings = append(findings, Finding{
+				Severity: Blocks, Object: "pool " + pool.Name,
+				Problem: fmt.Sprintf("after more than %s, no Node has the provider ID of %s", phrase.Age(pool.WarmUp.Duration), phrase.Named("instance", overdue)),
+				Effect:  "the machines are paid for and take no pod; " + deletesUnregistered,
+				Fix:     "see the kubelet's log on one; if the pool is only slow to start, raise its warmUp",
+			})
+		}
+	}
+	return append(findings, s.unmanaged(slices.DeleteFunc(strays, func(node *corev1.Node) bool { return mislabelled[node] }))...), nil
+}
+
+func (s *survey) unjoined(pool status.Pool) []status.Instance {
+	if pool.Refusal != "" {
+		return nil
+	}
+	joined := map[string]bool{}
+	for _, m := range s.members[pool.ID] {
+		joined[m.instance.ID] = true
+	}
+	return slices.DeleteFunc(slices.Clone(pool.Instances), func(i status.Instance) bool { return i.State != cloud.Running || joined[i.ID] })
+}
+
+// knownSince is zero for an instance of unknown age that was only just listed.
+func (s *survey) knownSince(instance status.Instance) time.Time {
+	if instance.Created.IsZero() && s.status.Server != nil {
+		return s.status.Server.Started
+	}
+	return instance.Created
+}
+
+func (s *survey) olderThan(node *corev1.Node, age time.Duration) bool {
+	return s.now.Sub(node.CreationTimestamp.Time) > age
+}
+
+func (s *survey) unmanaged(strays []*corev1.Node) []Finding {
+	// While pools are missing, their nodes are a symptom and no news.
+	if len(s.status.Pools) == 0 || len(s.status.Faults) > 0 {
+		return nil
+	}
+	var names []string
+	for _, node := range strays {
+		scheme, _, _ := strings.Cut(node.Spec.ProviderID, "://")
+		others := slices.ContainsFunc(othersLabels, func(label string) bool { return metav1.HasLabel(node.ObjectMeta, label) })
+		if (scheme == "aws" || scheme == "gce") && !others && node.Annotations[keepAnnotation] != "true" &&
+			!cluster.Departing(node) && s.olderThan(node, listingLag) {
+			names = append(names, node.Name)
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return []Finding{{
+		Severity: Warning, Object: phrase.Named("node", names),
+		Problem: "no pool has an instance for " + phrase.Count(len(names), "node"),
+		Effect:  "the autoscaler never removes such a node, however idle",
+		Fix: "add the group to nodeweir's selection; if the machine has left its group, drain and delete it; " +
+			"if it is meant to stay, annotate the node " + keepAnnotation + "=true",
+	}}
+}
+
+// stuckTaints finds nodes that are past their warm-up and kept idle by a taint
+// that their pool does not promise.
+func stuckTaints(s *survey) ([]Finding, error) {
+	if err := cmp.Or(s.poolsAndNodesErr(), s.pods.err); err != nil {
+		return nil, err
+	}
+	var findings []Finding
+	for _, pool := range s.status.Pools {
+		var byTaint grouping[string]
+		for _, node := range s.members[pool.ID] {
+			if cluster.Closed(node.Node) || !s.olderThan(node.Node, pool.WarmUp.Duration) || s.working(node.Node) {
+				continue
+			}
+			for _, taint := range node.Spec.Taints {
+				if s.meantToClear(taint) || repels(taint) && pool.Template != nil && !node.instance.Outdated && !carries(pool.Template, taint) {
+					byTaint.add(taint.ToString(), node.Name)
+				}
+			}
+		}
+		for taint, nodes := range byTaint.all() {
+			findings = append(findings, Finding{
+				Severity: Wastes, Object: phrase.Named("node", nodes),
+				Problem: fmt.Sprintf("taint %s is still on %s of pool %s after more than %s", taint, phrase.Count(len(nodes), "idle node"), pool.Name, phrase.Age(pool.WarmUp.Duration)),
+				Effect:  "the nodes are paid for and take no pod, and more are bought for the pods that wait",
+				Fix:     "mend whatever should lift the taint, as a rule a DaemonSet; if it is meant to stay, add it to the pool's template.taints",
+			})
+		}
+	}
+	return findings, nil
+}
+
+// working reports whether the node runs more than its own DaemonSet and static pods.
+func (s *survey) working(node *corev1.Node) bool {
+	return slices.ContainsFunc(s.podsOn[node.Name], func(p *pod) bool { return cluster.Ordinary(p.Pod) })
+}
+
+// meantToClear knows a startup taint by the autoscaler's flags and by the usual names.
+func (s *survey) meantToClear(taint corev1.Taint) bool {
+	prefixes := []string{"startup-taint.cluster-autoscaler.kubernetes.io/", "ignore-taint.cluster-autoscaler.kubernetes.io/"}
+	keys := []string{"node.cloudprovider.kubernetes.io/uninitialized"}
+	if len(s.autoscalers) > 0 {
+		flags := s.autoscalers[0].flags
+		prefixes, keys = slices.Concat(prefixes, flags["startup-taint-prefix"]), slices.Concat(keys, flags["startup-taint"], flags["ignore-taint"])
+	}
+	return slices.Contains(keys, taint.Key) || strings.HasSuffix(taint.Key, "/agent-not-ready") ||
+		slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(taint.Key, prefix) })
+}
+
+// repels reports whether a taint keeps pods away for a reason other than the node's condition.
+func repels(taint corev1.Taint) bool {
+	return taint.Effect != corev1.TaintEffectPreferNoSchedule && !cluster.Passing(taint)
+}
+
+func carries(node *corev1.Node, taint corev1.Taint) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(has corev1.Taint) bool { return has.MatchTaint(&taint) && has.Value == taint.Value })
+}

@@ -1,0 +1,138 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/nodeweir/nodeweir/internal/phrase"
+	"github.com/nodeweir/nodeweir/internal/status"
+)
+
+// Severity is how bad a finding is.
+type Severity string
+
+// The severities, worst first.
+const (
+	// Blocks keeps needed nodes from coming, or gets working ones deleted.
+	Blocks Severity = "blocks"
+	// Wastes buys or keeps nodes that are not needed.
+	Wastes Severity = "wastes"
+	// Warning may be intended, or costs little.
+	Warning Severity = "warning"
+)
+
+var severities = []Severity{Blocks, Wastes, Warning}
+
+// Report is the outcome of an examination.
+type Report struct {
+	// Findings are worst first.
+	Findings []Finding `json:"findings"`
+	Skipped  []Skipped `json:"skipped"`
+}
+
+// Finding is one thing that is wrong.
+type Finding struct {
+	Severity Severity `json:"severity"`
+	Check    string   `json:"check"`
+	Object   string   `json:"object"`
+	Problem  string   `json:"problem"`
+	Effect   string   `json:"effect"`
+	Fix      string   `json:"fix"`
+	// Holds is set on each finding about an HPA.
+	Holds *Holding `json:"holds,omitempty"`
+}
+
+// Holding is the replicas that an HPA keeps without a need that can be shown,
+// and what they request.
+type Holding struct {
+	Replicas    int32 `json:"replicas"`
+	MilliCPU    int64 `json:"milliCPU"`
+	MemoryBytes int64 `json:"memoryBytes"`
+}
+
+// Skipped is a check that could not run, or not on everything.
+type Skipped struct {
+	Check  string `json:"check"`
+	Reason string `json:"reason"`
+}
+
+func worstFirst(a, b Finding) int {
+	return cmp.Or(
+		cmp.Compare(slices.Index(severities, a.Severity), slices.Index(severities, b.Severity)),
+		cmp.Compare(b.Holds.size(), a.Holds.size()))
+}
+
+// size weighs memory against CPU as general-purpose machines do, at 4 GiB a CPU.
+// Findings that hold nothing measurable concern whole nodes, and come first.
+func (h *Holding) size() int64 {
+	const bytesPerMilliCPU, wholeNodes = 4 << 30 / 1000, 1 << 62
+	if h == nil {
+		return wholeNodes
+	}
+	return h.MilliCPU + h.MemoryBytes/bytesPerMilliCPU
+}
+
+func (h *Holding) String() string {
+	if h.Replicas == 0 {
+		return "no extra replica at present"
+	}
+	return fmt.Sprintf("%s, requesting %s CPU and %s of memory", phrase.Count(h.Replicas, "replica"),
+		resource.NewMilliQuantity(h.MilliCPU, resource.DecimalSI),
+		phrase.Amount(corev1.ResourceMemory, *resource.NewQuantity(h.MemoryBytes, resource.BinarySI)))
+}
+
+// Count is the number of findings of a severity.
+func (r Report) Count(severity Severity) int {
+	count := 0
+	for _, finding := range r.Findings {
+		if finding.Severity == severity {
+			count++
+		}
+	}
+	return count
+}
+
+// WriteText shows the report to a person. Lines are not wrapped, so that the
+// commands in them can be copied.
+func (r Report) WriteText(w io.Writer) error {
+	var out strings.Builder
+	line := func(format string, args ...any) { fmt.Fprintln(&out, status.Printable(fmt.Sprintf(format, args...))) }
+	for _, f := range r.Findings {
+		line("%-8s %s (%s)", strings.ToUpper(string(f.Severity)), f.Object, f.Check)
+		line("  Found:  %s", f.Problem)
+		line("  Effect: %s", f.Effect)
+		if f.Holds != nil {
+			line("  Holds:  %s", f.Holds)
+		}
+		line("  Fix:    %s", f.Fix)
+		line("")
+	}
+
+	var skipped grouping[string]
+	for _, s := range r.Skipped {
+		skipped.add(s.Reason, s.Check)
+	}
+	for reason, names := range skipped.all() {
+		line("%-8s %s", "SKIPPED", strings.Join(names, ", "))
+		line("  %s", reason)
+		line("")
+	}
+	line("%s", r.summary())
+	_, err := io.WriteString(w, out.String())
+	return err
+}
+
+func (r Report) summary() string {
+	found := "No findings."
+	if len(r.Findings) > 0 {
+		found = fmt.Sprintf("%s: %d blocking, %d wasteful, %s.", phrase.Count(len(r.Findings), "finding"),
+			r.Count(Blocks), r.Count(Wastes), phrase.Count(r.Count(Warning), "warning"))
+	}
+	return fmt.Sprintf("%s %d of %d checks ran in full.", found, len(checks)-len(r.Skipped), len(checks))
+}

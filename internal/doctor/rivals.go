@@ -1,0 +1,119 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/kubernetes"
+	"sigs.k8s.io/yaml"
+
+	"github.com/nodeweir/nodeweir/internal/phrase"
+)
+
+const rivalry = "both resize the same pools: each orders nodes for the same pods, and removes nodes that the other counts on"
+
+func secondAutoscaler(s *survey) ([]Finding, error) {
+	own, err := s.autoscaler()
+	if err != nil {
+		return nil, err
+	}
+	var findings []Finding
+	if _, elects := own.lease(); !elects && own.running > 1 {
+		findings = append(findings, Finding{
+			Severity: Blocks, Object: own.workload.String(),
+			Problem: fmt.Sprintf("%d of its pods run with --leader-elect=false", own.running),
+			Effect:  rivalry, Fix: "remove the flag, or run one replica",
+		})
+	}
+	for _, other := range s.autoscalers[1:] {
+		if finding := s.rival(own, other); finding != nil {
+			finding.Object = other.workload.String()
+			findings = append(findings, *finding)
+		}
+	}
+	return findings, nil
+}
+
+func (s *survey) rival(own, other *program) *Finding {
+	remove := fmt.Sprintf("remove it or scale it to zero, and leave the pools to %s", own.workload)
+	ownLease, ownElects := own.lease()
+	if lease, elects := other.lease(); elects && ownElects && lease == ownLease {
+		return &Finding{
+			Severity: Blocks, Problem: fmt.Sprintf("it competes with %s for %s", own.workload, lease),
+			Effect: "only the holder scales anything, with its own pools and flags, and any restart may hand the Lease to the other",
+			Fix:    remove + "; or, if they manage different pools, give each its own --leader-elect-resource-name",
+		}
+	}
+	switch shared, known := s.sharedPools(own, other); {
+	case len(shared) > 0:
+		return &Finding{Severity: Blocks, Problem: "this second autoscaler also manages " + phrase.Named("pool", shared), Effect: rivalry, Fix: remove}
+	case !known:
+		return &Finding{
+			Severity: Warning, Problem: fmt.Sprintf("it runs beside %s, and it is not known whether their pools overlap", own.workload),
+			Effect: "if they do, " + rivalry, Fix: "make sure that no group is selected by both",
+		}
+	}
+	return nil
+}
+
+// sharedPools names the pools of nodeweir's that the other autoscaler manages.
+func (s *survey) sharedPools(own, other *program) (shared []string, known bool) {
+	if s.statusErr != nil {
+		return nil, false
+	}
+	names, prefixes, known := other.selection()
+	// A ConfigMap that both write is the word of whichever wrote last.
+	if !known && other.groups.err == nil && other.statusMap() != own.statusMap() {
+		names, known = append(names, other.groups.items...), true
+	}
+	selected := sets.New(names...)
+	for _, pool := range s.status.Pools {
+		prefixed := slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(pool.Name, prefix) })
+		if prefixed || selected.Has(pool.ID) || selected.Has(pool.Name) {
+			shared = append(shared, pool.Name)
+		}
+	}
+	return shared, known
+}
+
+// selection is what an autoscaler's flags say of its groups. They say all,
+// unless it goes by tags or has an external provider.
+func (p *program) selection() (names, prefixes []string, complete bool) {
+	complete = p.provider() != externalProvider && p.provider() != unknown
+	for _, spec := range p.flags["nodes"] {
+		if parts := strings.SplitN(spec, ":", 3); len(parts) == 3 {
+			names = append(names, path.Base(parts[2]))
+		} else {
+			complete = false
+		}
+	}
+	for _, spec := range p.flags["node-group-auto-discovery"] {
+		_, rest, byPrefix := strings.Cut(spec, "namePrefix=")
+		if prefix, _, _ := strings.Cut(rest, ","); byPrefix {
+			prefixes = append(prefixes, prefix)
+		}
+		complete = complete && byPrefix
+	}
+	return names, prefixes, complete
+}
+
+func groupsOf(ctx context.Context, client kubernetes.Interface, ca *program) listing[string] {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	name := ca.statusMap()
+	configMap, err := client.CoreV1().ConfigMaps(name.namespace).Get(ctx, name.name, metav1.GetOptions{})
+	if err != nil {
+		return listing[string]{err: err}
+	}
+	var published struct{ NodeGroups []struct{ Name string } }
+	groups := listing[string]{err: yaml.Unmarshal([]byte(configMap.Data["status"]), &published)}
+	for _, group := range published.NodeGroups {
+		groups.items = append(groups.items, group.Name)
+	}
+	return groups
+}

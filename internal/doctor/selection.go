@@ -1,0 +1,179 @@
+package doctor
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	operators "k8s.io/apimachinery/pkg/selection"
+	resourcehelper "k8s.io/component-helpers/resource"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+
+	"github.com/nodeweir/nodeweir/internal/phrase"
+)
+
+// A podIndex matches selectors without a pass over the pods for each: it tries
+// only those that have a selector's rarest label, and each selector only once.
+type podIndex struct {
+	postings   map[posting][]*pod
+	selections map[[2]string]*selection
+}
+
+// A posting is a label. With anyValue it is a key alone, and with no key, a whole namespace.
+type posting struct {
+	namespace, key, value string
+	anyValue              bool
+}
+
+func newPodIndex(pods []*pod) *podIndex {
+	index := &podIndex{postings: map[posting][]*pod{}, selections: map[[2]string]*selection{}}
+	post := func(under posting, p *pod) { index.postings[under] = append(index.postings[under], p) }
+	for _, p := range pods {
+		post(posting{namespace: p.Namespace}, p)
+		for key, value := range p.Labels {
+			post(posting{namespace: p.Namespace, key: key, value: value}, p)
+			post(posting{namespace: p.Namespace, key: key, anyValue: true}, p)
+		}
+	}
+	return index
+}
+
+func (index *podIndex) selection(namespace string, selector labels.Selector) *selection {
+	key := [2]string{namespace, selector.String()}
+	if index.selections[key] == nil {
+		matched := &selection{byWorkload: map[ref][]*pod{}, lacks: map[need]string{}}
+		for _, p := range index.candidates(namespace, selector) {
+			if selector.Matches(labels.Set(p.Labels)) {
+				matched.add(p)
+			}
+		}
+		index.selections[key] = matched
+	}
+	return index.selections[key]
+}
+
+func (index *podIndex) candidates(namespace string, selector labels.Selector) []*pod {
+	requirements, selectable := selector.Requirements()
+	if !selectable {
+		return nil
+	}
+	fewest := [][]*pod{index.postings[posting{namespace: namespace}]}
+	for _, r := range requirements {
+		var lists [][]*pod
+		switch r.Operator() {
+		case operators.Equals, operators.DoubleEquals, operators.In:
+			for _, value := range r.Values().List() {
+				lists = append(lists, index.postings[posting{namespace: namespace, key: r.Key(), value: value}])
+			}
+		case operators.Exists:
+			lists = append(lists, index.postings[posting{namespace: namespace, key: r.Key(), anyValue: true}])
+		default:
+			continue
+		}
+		if total(lists) < total(fewest) {
+			fewest = lists
+		}
+	}
+	return slices.Concat(fewest...)
+}
+
+func total(lists [][]*pod) int {
+	sum := 0
+	for _, list := range lists {
+		sum += len(list)
+	}
+	return sum
+}
+
+// A selection is the pods that a selector matches, as the HPA controller sorts them.
+type selection struct {
+	// all has failed and terminating pods too, whose usage the controller drops.
+	all       []*pod
+	succeeded []*pod
+	// live are the rest. workloads are the keys of byWorkload, in the pods' order.
+	live       []*pod
+	workloads  []ref
+	byWorkload map[ref][]*pod
+	lacks      map[need]string
+}
+
+func (s *selection) add(p *pod) {
+	s.all = append(s.all, p)
+	switch {
+	case p.DeletionTimestamp != nil, p.Status.Phase == corev1.PodFailed:
+	case p.Status.Phase == corev1.PodSucceeded:
+		s.succeeded = append(s.succeeded, p)
+	default:
+		if s.byWorkload[p.workload] == nil {
+			s.workloads = append(s.workloads, p.workload)
+		}
+		s.live, s.byWorkload[p.workload] = append(s.live, p), append(s.byWorkload[p.workload], p)
+	}
+}
+
+// of returns a target's live pods. A custom kind may own its pods through any
+// other, so it gets all but those that no controller or a Job has made.
+func (s *selection) of(target ref) []*pod {
+	if builtIn(target) || s.byWorkload[target] != nil {
+		return s.byWorkload[target]
+	}
+	return slices.DeleteFunc(slices.Clone(s.live), func(p *pod) bool { return !s.belongs(p.workload, target) })
+}
+
+func (s *selection) belongs(workload, target ref) bool {
+	if builtIn(target) || s.byWorkload[target] != nil {
+		return workload == target
+	}
+	return workload.kind != "Job" && workload.kind != "Pod"
+}
+
+func builtIn(target ref) bool { return target.kind == "Deployment" || target.kind == "StatefulSet" }
+
+// A need is the request that a utilization metric divides by. An empty container stands for each.
+type need struct {
+	resource  corev1.ResourceName
+	container string
+}
+
+// lacking describes a pod without the request, or is empty. One is enough to fail the metric.
+func (s *selection) lacking(n need) string {
+	if _, known := s.lacks[n]; !known {
+		s.lacks[n] = ""
+		for _, p := range s.all {
+			if fault := n.faultIn(p); fault != "" {
+				s.lacks[n] = fmt.Sprintf("pod %s %s", p.Name, fault)
+				break
+			}
+		}
+	}
+	return s.lacks[n]
+}
+
+func (n need) faultIn(p *pod) string {
+	if n.container == "" && resourcehelper.IsPodLevelRequestsSet(p.Pod) {
+		if _, has := resourcehelper.PodRequests(p.Pod, resourcehelper.PodResourcesOptions{})[n.resource]; !has {
+			return fmt.Sprintf("requests no %s", n.resource)
+		}
+		return ""
+	}
+	sidecars := slices.DeleteFunc(slices.Clone(p.Spec.InitContainers), func(c corev1.Container) bool { return !podutil.IsRestartableInitContainer(&c) })
+	found := false
+	var without []string
+	for _, c := range slices.Concat(p.Spec.Containers, sidecars) {
+		if n.container != "" && n.container != c.Name {
+			continue
+		}
+		found = true
+		if _, has := c.Resources.Requests[n.resource]; !has {
+			without = append(without, c.Name)
+		}
+	}
+	switch {
+	case !found:
+		return "has no container " + n.container
+	case len(without) > 0:
+		return fmt.Sprintf("requests no %s for %s", n.resource, phrase.Named("container", without))
+	}
+	return ""
+}

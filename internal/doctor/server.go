@@ -1,0 +1,130 @@
+package doctor
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/phrase"
+)
+
+// longestSilence allows for a leader election and the longest of loops.
+const longestSilence = 5 * time.Minute
+
+var errPreview = errors.New("pool flags were given, so no installed nodeweir was asked")
+
+// running checks that both programs run, and that one calls the other.
+func running(s *survey) ([]Finding, error) {
+	var findings []Finding
+	ca, err := s.autoscaler()
+	if ca != nil && ca.running == 0 {
+		findings = append(findings, ca.stopped(loss{Blocks, "no pool grows or shrinks"}))
+	}
+	if errors.Is(err, errNoAutoscaler) {
+		err = nil
+	}
+	for _, p := range s.nodeweirs {
+		if p.running == 0 && err == nil {
+			findings = append(findings, p.stopped(withoutNodeweir(ca != nil && ca.provider() != externalProvider)))
+		}
+	}
+	if len(findings) > 0 || s.status.Server == nil {
+		return findings, cmp.Or(err, s.serverErr())
+	}
+	if finding := s.unresponsive(); finding != nil {
+		finding.Object = s.serverName()
+		findings = append(findings, *finding)
+	}
+	return findings, err
+}
+
+func withoutNodeweir(expanderOnly bool) loss {
+	if expanderOnly {
+		return loss{Wastes, "every scale-up goes ahead unguarded"}
+	}
+	return loss{Blocks, "the autoscaler has no provider, so no pool grows or shrinks"}
+}
+
+func (p *program) stopped(l loss) Finding {
+	name := "nodeweir"
+	if p.isAutoscaler {
+		name = "Cluster Autoscaler"
+	}
+	return Finding{
+		Severity: l.severity, Object: p.workload.String(), Problem: fmt.Sprintf("%s is not running: %s", name, p.trouble), Effect: l.effect,
+		Fix: fmt.Sprintf("see its log, and: kubectl -n %s describe %s %s", p.workload.namespace, strings.ToLower(p.workload.kind), p.workload.name),
+	}
+}
+
+func (s *survey) unresponsive() *Finding {
+	server := s.status.Server
+	l := withoutNodeweir(server.ExpanderOnly)
+	silence := s.status.Time.Sub(slices.MaxFunc([]time.Time{server.LastCall, server.Started}, time.Time.Compare))
+	switch {
+	case s.status.Stale(s.now):
+		return &Finding{
+			Severity: l.severity, Problem: fmt.Sprintf("it last reported %s ago", phrase.Age(s.now.Sub(s.status.Time))),
+			Effect: "if it has stopped, " + l.effect, Fix: "see its pod and its log; if it was uninstalled, delete its ConfigMap nodeweir-status",
+		}
+	case !server.Ready:
+		return &Finding{Severity: l.severity, Problem: "it is not ready", Effect: l.effect, Fix: "mend the other findings, and see its log"}
+	case server.LastCall.IsZero() && s.pods.err == nil && len(s.autoscalers) == 0 && !server.ExpanderOnly:
+		return &Finding{
+			Severity: Blocks, Problem: "no Cluster Autoscaler runs in this cluster, and none has called from elsewhere",
+			Effect: "no pool grows or shrinks", Fix: "run one with the flags that nodeweir serve --help lists",
+		}
+	// An expander is called only for a scale-up, so its silence means nothing.
+	case silence > longestSilence && !server.ExpanderOnly && (len(s.autoscalers) == 0 || s.autoscalers[0].provider() == externalProvider):
+		return &Finding{
+			Severity: Blocks, Problem: fmt.Sprintf("no autoscaler has called it for %s", phrase.Age(silence)), Effect: "no pool grows or shrinks",
+			Fix: "see the autoscaler's log, and check that its --cloud-config is the cloud-config.yaml in nodeweir's --tls-dir",
+		}
+	}
+	return nil
+}
+
+func guardState(s *survey) ([]Finding, error) {
+	if err := s.serverErr(); err != nil {
+		return nil, err
+	}
+	var findings []Finding
+	add := func(severity Severity, problem, fix string) {
+		findings = append(findings, Finding{
+			Severity: severity, Object: s.serverName(), Problem: problem, Effect: "nodes that no pod needs are bought all the same", Fix: fix,
+		})
+	}
+	server := s.status.Server
+	for _, warning := range server.Guard.Warnings {
+		problem, fix, _ := strings.Cut(warning, ": ")
+		add(Wastes, problem, fix)
+	}
+	if server.Guard.Stale != "" {
+		add(Wastes, "the guard cannot see the cluster: "+server.Guard.Stale, "restore nodeweir's access to the API server")
+	}
+	if server.Guard.Paused {
+		add(Wastes, "it is paused", "run nodeweir resume")
+	}
+	if server.Guard.Mode != config.Enforce {
+		add(Warning, "the guard's mode is "+string(server.Guard.Mode), "set guard.mode to enforce")
+	}
+	return findings, nil
+}
+
+// serverErr is why nothing is known of a running nodeweir, or nil.
+func (s *survey) serverErr() error {
+	if s.statusErr == nil && s.status.Server == nil {
+		return errPreview
+	}
+	return s.statusErr
+}
+
+func (s *survey) serverName() string {
+	if s.status.Server == nil {
+		return "nodeweir"
+	}
+	return "nodeweir on " + s.status.Server.Replica
+}

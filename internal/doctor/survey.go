@@ -1,0 +1,172 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/pager"
+
+	"github.com/nodeweir/nodeweir/internal/status"
+)
+
+const (
+	// requestTimeout bounds each request, so that a kind which hangs is skipped.
+	requestTimeout = 30 * time.Second
+	// concurrentRequests bounds the reads that are made an object at a time.
+	concurrentRequests = 16
+)
+
+// A survey is all that the checks know.
+type survey struct {
+	now           time.Time
+	serverVersion string
+	status        status.Status
+	statusErr     error
+
+	pods         listing[*pod]
+	nodes        listing[*corev1.Node]
+	volumes      listing[*corev1.PersistentVolume]
+	classes      listing[*storagev1.StorageClass]
+	deployments  listing[*appsv1.Deployment]
+	statefulSets listing[*appsv1.StatefulSet]
+	hpas         listing[*hpa]
+
+	// autoscalers has nodeweir's own first, if any of them is.
+	autoscalers, nodeweirs []*program
+	// members are the nodes of each pool, by its ID, and poolOf the reverse, by node name.
+	members map[string][]member
+	poolOf  map[string]*status.Pool
+	podsOn  map[string][]*pod
+}
+
+// A listing is every object of a kind, or why they are unknown.
+type listing[T any] struct {
+	items []T
+	err   error
+}
+
+// A member is a node and the instance that it is.
+type member struct {
+	*corev1.Node
+	instance status.Instance
+}
+
+func takeSurvey(ctx context.Context, config Config) (*survey, error) {
+	s := &survey{now: config.Now, status: config.Status, statusErr: config.StatusErr}
+	if s.statusErr != nil {
+		s.status = status.Status{}
+	}
+	reaching, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	version, err := config.Client.Discovery().ServerVersionWithContext(reaching)
+	if err != nil {
+		return nil, fmt.Errorf("reach the cluster: %w", err)
+	}
+	s.serverVersion = version.GitVersion
+
+	s.listAll(ctx, config.Client)
+	s.indexNodes()
+	s.findPrograms()
+	s.askAboutPrograms(ctx, config.Client)
+	s.resolveHPAs(ctx, config.Client)
+	return s, ctx.Err()
+}
+
+func (s *survey) listAll(ctx context.Context, client kubernetes.Interface) {
+	core, apps := client.CoreV1(), client.AppsV1()
+	var lists sync.WaitGroup
+	lists.Go(func() { s.pods = list(ctx, "pods", core.Pods("").List, newPod) })
+	lists.Go(func() { s.nodes = list(ctx, "nodes", core.Nodes().List, slimNode) })
+	lists.Go(func() { s.volumes = list(ctx, "persistentvolumes", core.PersistentVolumes().List, slimVolume) })
+	lists.Go(func() {
+		s.classes = list(ctx, "storageclasses", client.StorageV1().StorageClasses().List, whole[*storagev1.StorageClass])
+	})
+	lists.Go(func() { s.deployments = list(ctx, "deployments", apps.Deployments("").List, whole[*appsv1.Deployment]) })
+	lists.Go(func() {
+		s.statefulSets = list(ctx, "statefulsets", apps.StatefulSets("").List, whole[*appsv1.StatefulSet])
+	})
+	lists.Go(func() {
+		s.hpas = list(ctx, "horizontalpodautoscalers", client.AutoscalingV2().HorizontalPodAutoscalers("").List,
+			func(h *autoscalingv2.HorizontalPodAutoscaler) *hpa {
+				return &hpa{HorizontalPodAutoscaler: h, now: s.now}
+			})
+	})
+	lists.Wait()
+}
+
+// list reads a kind page by page, and holds only what keep makes of each object.
+func list[List, Object runtime.Object, T any](
+	ctx context.Context, resource string, page func(context.Context, metav1.ListOptions) (List, error), keep func(Object) T,
+) listing[T] {
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+		return page(ctx, options)
+	})
+	var items []T
+	err := pages.EachListItemWithAlloc(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
+		items = append(items, keep(object.(Object)))
+		return nil
+	})
+	if err != nil {
+		return listing[T]{err: fmt.Errorf("cannot list %s: %w", resource, err)}
+	}
+	return listing[T]{items: items}
+}
+
+func whole[T any](object T) T { return object }
+
+func slimNode(node *corev1.Node) *corev1.Node {
+	node.ManagedFields, node.Status.Images = nil, nil
+	return node
+}
+
+func slimVolume(volume *corev1.PersistentVolume) *corev1.PersistentVolume {
+	return &corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{ClaimRef: volume.Spec.ClaimRef, NodeAffinity: volume.Spec.NodeAffinity}}
+}
+
+func (s *survey) indexNodes() {
+	s.members, s.poolOf, s.podsOn = map[string][]member{}, map[string]*status.Pool{}, map[string][]*pod{}
+	byProviderID := make(map[string]*corev1.Node, len(s.nodes.items))
+	for _, node := range s.nodes.items {
+		byProviderID[node.Spec.ProviderID] = node
+	}
+	for i := range s.status.Pools {
+		pool := &s.status.Pools[i]
+		for _, instance := range pool.Instances {
+			if node, joined := byProviderID[instance.ID]; joined {
+				s.members[pool.ID] = append(s.members[pool.ID], member{node, instance})
+				s.poolOf[node.Name] = pool
+			}
+		}
+	}
+	for _, p := range s.pods.items {
+		if p.Spec.NodeName != "" && !p.finished() {
+			s.podsOn[p.Spec.NodeName] = append(s.podsOn[p.Spec.NodeName], p)
+		}
+	}
+}
+
+var errStaleStatus = errors.New("nodeweir's status is too old to compare with the cluster")
+
+// poolsAndNodesErr is why pools cannot be compared with their nodes, or nil.
+func (s *survey) poolsAndNodesErr() error {
+	if s.statusErr == nil && s.status.Stale(s.now) {
+		return errStaleStatus
+	}
+	return cmp.Or(s.statusErr, s.nodes.err)
+}
+
+// providing reports whether an installed nodeweir is meant to be the cloud provider.
+func (s *survey) providing() bool { return s.status.Server != nil && !s.status.Server.ExpanderOnly }

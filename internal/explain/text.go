@@ -1,0 +1,87 @@
+package explain
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/nodeweir/nodeweir/internal/phrase"
+	"github.com/nodeweir/nodeweir/internal/status"
+)
+
+// WriteText shows the explanation to a person: the summary, then the evidence.
+func (e Explanation) WriteText(w io.Writer) error {
+	var out strings.Builder
+	fmt.Fprintf(&out, "Pod %s/%s: %s\n", e.Namespace, e.Name, status.Printable(e.Summary))
+	section := func(title string, lines ...string) {
+		if len(lines) == 0 || lines[0] == "" {
+			return
+		}
+		fmt.Fprintf(&out, "\n%s\n", title)
+		for _, line := range lines {
+			fmt.Fprintf(&out, "  %s\n", status.Printable(line))
+		}
+	}
+
+	var claims []string
+	for _, claim := range e.Claims {
+		claims = append(claims, claim.Name+" "+claim.State+".")
+	}
+	section("Claims", claims...)
+	if e.FitsNow != nil {
+		section("Nodes", e.FitsNow.String())
+	}
+	section("Pools", poolLines(e.Pools)...)
+	if e.Guard != nil {
+		section("Guard", e.Guard.Message)
+	}
+	section("Scheduler", e.Scheduler)
+	section("Autoscaler", e.Autoscaler)
+	section("Not known", e.Unknown...)
+	_, err := io.WriteString(w, out.String())
+	return err
+}
+
+func (f FitsNow) String() string {
+	if f.Node != "" {
+		return "It fits " + f.Node + "."
+	}
+	return "It fits none of those that take pods (" + phrase.Count(f.Tried, "node") + ")."
+}
+
+// poolLines gives pools with the same answer one line between them.
+func poolLines(pools []Pool) []string {
+	var answers []string
+	names := map[string][]string{}
+	for _, pool := range pools {
+		answer := pool.answer()
+		if names[answer] == nil {
+			answers = append(answers, answer)
+		}
+		names[answer] = append(names[answer], pool.Name)
+	}
+	for i, answer := range answers {
+		answers[i] = phrase.List(names[answer]) + ": " + answer + "."
+	}
+	return answers
+}
+
+func (p Pool) answer() string {
+	switch {
+	case len(p.Rejections) > 0:
+		return "no: " + strings.Join(p.Rejections, "; ")
+	case !p.Fits:
+		return "no: " + p.Obstacle
+	}
+	answer := "a new node would fit it"
+	if p.Estimate {
+		answer += ", by a template that no real node has confirmed"
+	}
+	if p.Coming > 0 {
+		answer += "; " + phrase.Count(p.Coming, "node") + " on the way"
+	}
+	if p.Obstacle != "" {
+		answer += "; but the pool cannot grow: " + p.Obstacle
+	}
+	return answer
+}
