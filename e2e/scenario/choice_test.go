@@ -29,8 +29,9 @@ func TestFirstConsumer(t *testing.T) {
 	wantAtOnce(t, g, 1)
 }
 
+// Today's autoscaler gets this right by itself. The guard must not spoil it.
 func TestSpread(t *testing.T) {
-	play(t, on(onAWS, onGCE, offAWS), func(t *testing.T, stage Stage) {
+	play(t, on(onAWS, onGCE), func(t *testing.T, stage Stage) {
 		var pools []ground.Pool
 		for _, zone := range []string{"a", "b", "c"} {
 			pools = append(pools, ground.Pool{Spec: sim.Spec{Name: "zone-" + zone, Zones: []string{zone}, CPUs: 8}})
@@ -50,11 +51,9 @@ func TestSpread(t *testing.T) {
 
 		sizes := []int{g.Added("zone-a"), g.Added("zone-b"), g.Added("zone-c")}
 		t.Logf("added %v", sizes)
-		if stage.guarded() {
-			wantAllUsed(t, g, "zone-a", "zone-b", "zone-c")
-			if slices.Max(sizes)-slices.Min(sizes) > 1 {
-				t.Errorf("the zones got %v nodes, want them within one of each other", sizes)
-			}
+		wantAllUsed(t, g, "zone-a", "zone-b", "zone-c")
+		if slices.Max(sizes)-slices.Min(sizes) > 1 {
+			t.Errorf("the zones got %v nodes, want them within one of each other", sizes)
 		}
 	})
 }

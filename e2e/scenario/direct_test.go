@@ -28,13 +28,14 @@ func TestStuckScheduler(t *testing.T) {
 	g := ground.Start(t, setup)
 	defer g.SchedulerAPI.Stall(ground.Bindings)()
 
+	// Their requests differ, or the guard would take each for the successor of the last.
 	for _, c := range []struct {
 		ground.Workload
 		recreated bool
 	}{
-		{ground.Workload{Name: "steady"}, false},
-		{ground.Workload{Name: "renamed"}, true},
-		{ground.Workload{Name: "same-name", Class: volumes.Immediate}, true},
+		{ground.Workload{Name: "steady", CPU: "100m"}, false},
+		{ground.Workload{Name: "renamed", CPU: "200m"}, true},
+		{ground.Workload{Name: "same-name", CPU: "300m", Class: volumes.Immediate}, true},
 	} {
 		born := time.Now()
 		g.Create(c.Workload)
@@ -99,7 +100,9 @@ func TestDraining(t *testing.T) {
 	g.AwaitRunning()
 	copied := g.Pods("web")[0].DeepCopy()
 	copied.Spec.NodeName = ""
-	g.Await("a veto while the pod's node is staying", func() bool { return !g.Propose(workers, 1, copied) })
+	stale := copied.DeepCopy()
+	stale.Status = corev1.PodStatus{Phase: corev1.PodPending}
+	g.Await("a veto for the pod as it was before it got a node that is staying", func() bool { return !g.Propose(workers, 1, stale) })
 
 	g.Must(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		node := g.Nodes(workers)[0]
@@ -110,6 +113,9 @@ func TestDraining(t *testing.T) {
 	spread()
 	if !g.Propose(workers, 1, copied) {
 		t.Error("the copy of a pod on a draining node was refused a node")
+	}
+	if !g.Propose(workers, 1, stale) {
+		t.Error("a pod that has just been bound to a draining node was refused a node")
 	}
 }
 

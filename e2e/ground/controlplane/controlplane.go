@@ -10,26 +10,14 @@ package controlplane
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"os"
 	"slices"
-	"sync"
 	"testing"
 
 	"go.etcd.io/etcd/server/v3/embed"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	"k8s.io/klog/v2"
 )
-
-// logVariable, when set, leaves Kubernetes' own logging on.
-const logVariable = "KUBERNETES_LOGS"
-
-var silence = sync.OnceFunc(func() {
-	if os.Getenv(logVariable) == "" {
-		klog.SetSlogLogger(slog.New(slog.DiscardHandler))
-	}
-})
 
 // ControlPlane is a running control plane.
 type ControlPlane struct {
