@@ -31,7 +31,7 @@ linters:
     depguard:
       rules:
         cloud:
-          files: ["**/provider/cloud/*.go"]
+          files: ["**/provider/cloud/*.go", "!$test"]
           deny: [&nodeweir {pkg: github.com/nodeweir/nodeweir, desc: imports run one way}, &client {pkg: k8s.io/client-go, desc: a cloud knows nothing of the cluster}]
         clouds:
           list-mode: lax
