@@ -149,11 +149,16 @@ func (r *Rotator) controllers(ctx context.Context, pods []*corev1.Pod) (kubeutil
 		appslisters.NewStatefulSetLister(store("StatefulSet"))), nil
 }
 
-// controller is nil for a kind that the rules do not look up.
+// controller is nil for a DaemonSet that has gone, and for a kind that the rules
+// do not look up.
 func (r *Rotator) controller(ctx context.Context, kind, namespace, name string) (metav1.Object, error) {
 	switch apps, get := r.Client.AppsV1(), (metav1.GetOptions{}); kind {
 	case "DaemonSet":
-		return apps.DaemonSets(namespace).Get(ctx, name, get)
+		for _, set := range r.Cluster.DaemonSets() {
+			if set.Namespace == namespace && set.Name == name {
+				return set, nil
+			}
+		}
 	case "ReplicaSet":
 		return apps.ReplicaSets(namespace).Get(ctx, name, get)
 	case "StatefulSet":

@@ -141,19 +141,22 @@ func (r *Rotator) seek(ctx context.Context, c *course, node *corev1.Node, now ti
 	return nil
 }
 
+// lack says why the pool cannot spare the node as things are, if so.
+func (r *Rotator) lack(ctx context.Context, p *pool.Pool, node *corev1.Node, now time.Time) error {
+	if keep := r.Policy.Report(p).Standing; p.Target-r.census(p, node, now).arriving <= keep {
+		return fmt.Errorf("the pool must keep %d usable nodes", keep)
+	}
+	return r.seatAll(ctx, p, node.Name, false)
+}
+
 // findRoom reports whether the pool can spare the node. If not, it sets the size
 // that would bring a replacement, unless one is at hand, or says why none would do.
 func (r *Rotator) findRoom(ctx context.Context, p *pool.Pool, rot *rotation, node *corev1.Node, now time.Time) (found bool, err error) {
-	census, standing := r.census(p, node, now), r.Policy.Report(p)
-	lack := r.seatAll(ctx, p, node.Name, false)
-	switch {
-	case lack != nil && !errors.Is(lack, errNoSeat):
-		return false, lack
-	case lack == nil && p.Target-census.arriving > standing.Standing:
-		return true, nil
-	case lack == nil:
-		lack = fmt.Errorf("the pool must keep %d usable nodes", standing.Standing)
+	lack := r.lack(ctx, p, node, now)
+	if _, unknown := errors.AsType[hitch](lack); lack == nil || unknown {
+		return lack == nil, lack
 	}
+	census, standing := r.census(p, node, now), r.Policy.Report(p)
 	rot.waitingOn = lack
 	if rot.size > p.Target && standing.Unmet {
 		rot.waitingOn = errors.New("the autoscaler has not ordered the replacement")
@@ -188,7 +191,7 @@ func (r *Rotator) cordon(ctx context.Context, c *course, node *corev1.Node, now 
 		rot.retryAt = now.Add(retryEvery)
 		return hitch{err}
 	}
-	if err := r.seatAll(ctx, c.pool, node.Name, false); err != nil {
+	if err := r.lack(ctx, c.pool, node, now); err != nil {
 		return err
 	}
 	err := r.setCordon(ctx, node, true)

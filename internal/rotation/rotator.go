@@ -17,6 +17,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
@@ -41,6 +42,7 @@ const (
 type Cluster interface {
 	policy.Cluster
 	Nodes() []*corev1.Node
+	DaemonSets() []*appsv1.DaemonSet
 }
 
 // Config is what a Rotator is made from. Log and Metrics are optional.

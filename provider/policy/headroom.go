@@ -100,7 +100,7 @@ type amounts map[corev1.ResourceName]float64
 func requests(pods []*corev1.Pod) (workload, overhead amounts) {
 	for _, pod := range pods {
 		switch {
-		case pod.DeletionTimestamp != nil:
+		case pod.DeletionTimestamp != nil, pod.Status.Phase == corev1.PodSucceeded, pod.Status.Phase == corev1.PodFailed:
 		case !cluster.Ordinary(pod):
 			overhead = overhead.plus(pod)
 		// An expendable pod fills whatever room there is, and so would any headroom.

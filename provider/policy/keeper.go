@@ -27,7 +27,7 @@ type Pools interface {
 	Snapshot() *pool.Snapshot
 }
 
-// Cluster gives the nodes and their unfinished pods. *cluster.Cluster is one.
+// Cluster gives the nodes and their pods. *cluster.Cluster is one.
 type Cluster interface {
 	Synced() bool
 	Node(providerID string) (*corev1.Node, bool)
