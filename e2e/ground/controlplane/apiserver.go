@@ -24,9 +24,10 @@ import (
 	"k8s.io/kubernetes/cmd/kube-apiserver/app/options"
 )
 
-// assembling serialises the making of API servers, which writes to
-// process-wide registries.
-var assembling sync.Mutex
+// starting lets one API server start at a time. Making one writes to
+// process-wide registries, and one that is starved of CPU as it starts gives
+// up and ends the process.
+var starting sync.Mutex
 
 // servingPair is made once because it takes two RSA keys.
 var servingPair = sync.OnceValues(func() (keyPair, error) {
@@ -37,6 +38,9 @@ var servingPair = sync.OnceValues(func() (keyPair, error) {
 type keyPair struct{ cert, key []byte }
 
 func (p *ControlPlane) startAPIServer(ctx context.Context, etcd string) error {
+	starting.Lock()
+	defer starting.Unlock()
+
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
@@ -120,9 +124,6 @@ var fixedFlags = []string{
 }
 
 func assemble(ctx context.Context, listener net.Listener, flags []string) (*aggregator.APIAggregator, error) {
-	assembling.Lock()
-	defer assembling.Unlock()
-
 	opts := options.NewServerRunOptions()
 	flagSet := pflag.NewFlagSet("kube-apiserver", pflag.ContinueOnError)
 	for _, set := range opts.Flags().FlagSets {

@@ -81,14 +81,17 @@ func SchedulerBehind(wrapper transport.WrapperFunc) Component {
 	}
 }
 
+// makingScheduler guards the process-wide metrics that a new scheduler sets up.
+var makingScheduler sync.Mutex
+
 func newScheduler(ctx context.Context, client kubernetes.Interface) (func(), error) {
 	// Its own factory leaves out finished pods, which it would count as running.
 	factory := scheduler.NewInformerFactory(client, 0, nil)
-	assembling.Lock()
+	makingScheduler.Lock()
 	sched, err := scheduler.New(ctx, client, factory, nil,
 		func(string) events.EventRecorderLogger { return &events.FakeRecorder{} },
 		scheduler.WithPodMaxBackoffSeconds(1))
-	assembling.Unlock()
+	makingScheduler.Unlock()
 	if err != nil {
 		return nil, err
 	}

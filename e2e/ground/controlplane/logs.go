@@ -1,7 +1,8 @@
 package controlplane
 
 import (
-	"log/slog"
+	"flag"
+	"io"
 	"os"
 	"sync"
 	_ "unsafe" // For go:linkname.
@@ -16,10 +17,14 @@ import (
 //go:linkname etcdClientLogger k8s.io/apiserver/pkg/storage/storagebackend/factory.etcd3ClientLogger
 var etcdClientLogger *zap.Logger
 
-// silence turns off Kubernetes' own logging, unless KUBERNETES_LOGS is set.
+// silence turns off Kubernetes' own logging but for its last words, unless
+// KUBERNETES_LOGS is set.
 var silence = sync.OnceFunc(func() {
 	if os.Getenv("KUBERNETES_LOGS") == "" {
-		klog.SetSlogLogger(slog.New(slog.DiscardHandler))
+		flags := flag.NewFlagSet("klog", flag.PanicOnError)
+		klog.InitFlags(flags)
+		_ = flags.Parse([]string{"-logtostderr=false", "-stderrthreshold=FATAL"}) // It panics instead.
+		klog.SetOutput(io.Discard)
 		etcdClientLogger = zap.NewNop()
 	}
 })

@@ -26,7 +26,7 @@ func Start(cmd *exec.Cmd, log string) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	cmd.Stdout, cmd.Stderr = output, output
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = output, output, dieWithParent()
 	if err := errors.Join(cmd.Start(), output.Close()); err != nil {
 		return nil, err
 	}
