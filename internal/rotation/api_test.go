@@ -32,7 +32,7 @@ type api struct {
 	// marked is when each node was last marked for removal.
 	marked map[string]time.Time
 	paused bool
-	// forbidden is a resource, or "eviction", that may not be touched.
+	// forbidden is a resource, "eviction" or "ledger", that may not be touched.
 	forbidden string
 }
 
@@ -155,12 +155,24 @@ func (w *world) evict(pod *corev1.Pod) error {
 
 // Load and Save make a replica a policy.Memory.
 func (r *replica) Load(context.Context) (ledger policy.Ledger, err error) {
-	err = r.call("load ledger", func() { ledger = maps.Clone(r.world.api.ledger) })
+	err = r.useLedger("load", func() { ledger = maps.Clone(r.world.api.ledger) })
 	return ledger, err
 }
 
 func (r *replica) Save(_ context.Context, ledger policy.Ledger) error {
-	return r.call("save ledger", func() { r.world.api.ledger = maps.Clone(ledger) })
+	return r.useLedger("save", func() { r.world.api.ledger = maps.Clone(ledger) })
+}
+
+func (r *replica) useLedger(verb string, effect func()) error {
+	var refusal error
+	dead := r.call(verb+" ledger", func() {
+		if r.world.api.forbidden == "ledger" {
+			refusal = errors.New("forbidden")
+		} else {
+			effect()
+		}
+	})
+	return errors.Join(dead, refusal)
 }
 
 // Event makes a replica an event recorder, as far as rotation uses one.

@@ -1,6 +1,7 @@
 package rotation
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -82,11 +83,14 @@ func (r *Rotator) steer(ctx context.Context, c *course, now time.Time) {
 	if c.blocked = r.halt(now); c.blocked == nil {
 		c.blocked = r.fixExpiries(ctx, c.plan, now)
 	}
-	for _, e := range c.due(now) {
-		if node, joined := r.Cluster.Node(e.providerID); joined && !now.Before(c.setbacks[e.Node].retryAt) {
-			r.consider(ctx, c, node, now)
-			return
-		}
+	due := c.due(now)
+	if len(due) == 0 {
+		return
+	}
+	// The longest unconsidered comes first, so that stuck nodes starve no other.
+	next := slices.MinFunc(due, func(a, b expiry) int { return c.setbacks[a.Node].retryAt.Compare(c.setbacks[b.Node].retryAt) })
+	if node, joined := r.Cluster.Node(next.providerID); joined && !now.Before(c.setbacks[next.Node].retryAt) {
+		r.consider(ctx, c, node, now)
 	}
 }
 
@@ -99,9 +103,7 @@ func (r *Rotator) consider(ctx context.Context, c *course, node *corev1.Node, no
 	}
 	if c.blocked == nil {
 		census := r.census(p, node, now)
-		if c.blocked = r.unfit(p, census); c.blocked == nil && mayBeUpgrading(p, census) {
-			c.blocked = fmt.Errorf("%w, or resized while it has outdated machines", errUpgrading)
-		}
+		c.blocked = cmp.Or(r.unfit(p, census), mayBeUpgrading(p, census), r.remember(ctx, p))
 	}
 	if c.blocked != nil {
 		r.tell(c, node, blockedReason, c.blocked.Error(), now)
@@ -112,6 +114,9 @@ func (r *Rotator) consider(ctx context.Context, c *course, node *corev1.Node, no
 	err := r.drainable(ctx, node, now)
 	if err == nil {
 		_, err = r.findRoom(ctx, p, rot, node, now)
+	}
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return
 	}
 	if err != nil {
 		c.setbacks[node.Name] = setback{err, now.Add(lookAgainAfter), c.setbacks[node.Name].wait}

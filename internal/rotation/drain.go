@@ -33,8 +33,7 @@ func (r *Rotator) drain(ctx context.Context, c *course, node *corev1.Node, now t
 	}
 	rot.retryAt, rot.waitingOn = now.Add(retryEvery), nil
 
-	// Pacing must know of this removal even if the process ends in the middle of it.
-	if err := r.Policy.Remember(ctx); err != nil {
+	if err := r.remember(ctx, c.pool); err != nil {
 		return hitch{err}
 	}
 	t, err := r.inspect(ctx, node, now)
@@ -55,6 +54,15 @@ func (r *Rotator) drain(ctx context.Context, c *course, node *corev1.Node, now t
 		return err
 	}
 	return r.evict(ctx, rot, t.evictable, now)
+}
+
+// remember makes sure that pacing knows of a removal, even if the process ends
+// in the middle of it.
+func (r *Rotator) remember(ctx context.Context, p *pool.Pool) error {
+	if p.Settings.Removals.MinInterval == 0 {
+		return nil
+	}
+	return r.Policy.Remember(ctx)
 }
 
 func (r *Rotator) evict(ctx context.Context, rot *rotation, pods []*corev1.Pod, now time.Time) error {

@@ -18,8 +18,6 @@ import (
 // eksUpgradeTaint is on the old nodes of a managed node group that is being updated.
 const eksUpgradeTaint = "eks.amazonaws.com/nodegroup"
 
-var errUpgrading = errors.New("the pool is being upgraded")
-
 // census is the state of a pool's machines, other than the one to be replaced.
 type census struct {
 	// arriving are still expected to become usable. Idle ones are, and run no workload.
@@ -81,7 +79,7 @@ func (r *Rotator) unfit(p *pool.Pool, c census) error {
 	case !p.FailingSince.IsZero():
 		return errors.New("the pool's launches are failing")
 	case r.upgrading(p):
-		return errUpgrading
+		return errors.New("the pool is being upgraded")
 	case len(c.unwell)*oneIn > p.Target:
 		return fmt.Errorf("the pool is unhealthy: %d of %d machines, such as %s, are unready, cordoned or have not joined", len(c.unwell), p.Target, c.unwell[0])
 	}
@@ -111,11 +109,14 @@ func (r *Rotator) upgrading(p *pool.Pool) bool {
 	})
 }
 
-// mayBeUpgrading reports whether machines come or go while old ones remain,
+// mayBeUpgrading objects while machines come or go and outdated ones remain,
 // which is how an upgrade begins. It is also how a replacement looks, so it is
 // asked only before a rotation starts.
-func mayBeUpgrading(p *pool.Pool, c census) bool {
-	return (p.Busy || c.arriving > 0) && slices.ContainsFunc(p.Instances, func(instance cloud.Instance) bool { return isOutdated(p, instance) })
+func mayBeUpgrading(p *pool.Pool, c census) error {
+	if (p.Busy || c.arriving > 0) && slices.ContainsFunc(p.Instances, func(instance cloud.Instance) bool { return isOutdated(p, instance) }) {
+		return errors.New("the pool may be being upgraded: it has outdated machines, and others are coming or going")
+	}
+	return nil
 }
 
 func isOutdated(p *pool.Pool, instance cloud.Instance) bool {

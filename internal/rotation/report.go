@@ -73,7 +73,13 @@ func (r *Rotator) publish(now time.Time) {
 }
 
 func (c *course) report(pacedUntil, now time.Time) Report {
-	report := c.plan.report(pacedUntil, now)
+	// A node that has been passed over takes no turn, and has a warning of its own.
+	queue := *c.plan
+	queue.expiries = slices.DeleteFunc(slices.Clone(c.expiries), func(e expiry) bool { return c.setbacks[e.Node].cause != nil })
+	report := queue.report(pacedUntil, now)
+	if len(c.expiries) > 0 {
+		report.NextExpiry = c.expiries[0].Expiry
+	}
 	if rot := c.rotation; rot != nil {
 		report.Activity = fmt.Sprintf("node %s is %s", rot.node, rot.step)
 		if rot.waitingOn != nil {

@@ -163,8 +163,11 @@ func (r *Rotator) findRoom(ctx context.Context, p *pool.Pool, rot *rotation, nod
 	}
 	// A node on its way, or an idle one, may be the replacement from before a
 	// crash or from the last try. Buying another each time would grow the pool.
-	if rot.size > 0 || census.arriving > 0 || census.idle > 0 && p.Target > standing.Standing {
+	if rot.size > 0 || census.arriving > 0 {
 		return false, nil
+	}
+	if census.idle > 0 && p.Target > standing.Standing {
+		return false, fmt.Errorf("%w, and no replacement is bought while the pool has an idle node", lack)
 	}
 	size := max(p.Target, standing.Standing) + 1
 	if size > p.Max {

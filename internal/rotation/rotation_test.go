@@ -24,6 +24,16 @@ var (
 	full   = app{replicas: 4, cpu: "900m", startup: 2 * time.Minute, budgeted: true}
 )
 
+func taint(key string) func(*corev1.Node) {
+	return func(node *corev1.Node) {
+		node.Spec.Taints = []corev1.Taint{{Key: key, Effect: corev1.TaintEffectNoSchedule}}
+	}
+}
+
+func protect(node *corev1.Node) {
+	metav1.SetMetaDataAnnotation(&node.ObjectMeta, "cluster-autoscaler.kubernetes.io/scale-down-disabled", "true")
+}
+
 func (w *world) awaitEviction() {
 	w.t.Helper()
 	w.await("an eviction", func() bool { return len(w.evictions) > 0 })
@@ -98,9 +108,7 @@ func TestThePoolNeverDipsUnderItsMinimum(t *testing.T) {
 			scenario(t, daily+", "+minimum, oneDue, func(w *world) {
 				w.deploy("small", app{replicas: 4, cpu: "200m"})
 				w.restart(0)
-				w.joining = func(node *corev1.Node) {
-					node.Spec.Taints = []corev1.Taint{{Key: "example.com/starting", Effect: corev1.TaintEffectNoSchedule}}
-				}
+				w.locked(func() { w.joining = taint("example.com/starting") })
 				w.pass(4 * time.Minute)
 				w.wantUntouched()
 				w.editNode(3, func(node *corev1.Node) { node.Spec.Taints = nil })
@@ -147,7 +155,7 @@ func TestNothingIsEvictedForAReplacementInAnotherZone(t *testing.T) {
 		zonal := full
 		zonal.adjust = func(pod *corev1.Pod) { pod.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: "a"} }
 		w.deploy("zonal", zonal)
-		w.joining = func(node *corev1.Node) { node.Labels[corev1.LabelTopologyZone] = "b" }
+		w.locked(func() { w.joining = func(node *corev1.Node) { node.Labels[corev1.LabelTopologyZone] = "b" } })
 		w.pass(2 * time.Hour)
 		w.wantUntouched()
 		w.wantEvent("RotationUndone spot/1", "fits no node that is staying")
@@ -229,17 +237,43 @@ func TestTheAutoscalersDrainRulesHold(t *testing.T) {
 	}
 }
 
-func TestAProtectedNodeDoesNotHoldUpTheOthers(t *testing.T) {
-	scenario(t, daily, []time.Duration{23 * time.Hour, 25 * time.Hour}, func(w *world) {
+func TestProtectedNodesDoNotHoldUpAnother(t *testing.T) {
+	// These take longer to look at than the wait before a second look.
+	const protected = 130
+	scenario(t, daily, append(aged(1, 23*time.Hour), aged(protected, 25*time.Hour)...), func(w *world) {
+		w.locked(func() { w.autoscaler.unneededFor = time.Hour })
+		for i := range protected {
+			w.editNode(i+2, protect)
+		}
+		w.pass(4 * time.Minute)
+		w.wantReplaced(protected)
+		w.wantEvent("RotationBlocked spot/2", "scale-down-disabled")
+		w.wantWarning("127 more nodes cannot be rotated")
+	})
+}
+
+func TestOfTwoNodesThatAreDueAtOnceOneGoesAtATime(t *testing.T) {
+	scenario(t, daily, twoDue, func(w *world) {
 		w.deploy("web", full)
-		w.editNode(2, func(node *corev1.Node) {
-			metav1.SetMetaDataAnnotation(&node.ObjectMeta, "cluster-autoscaler.kubernetes.io/scale-down-disabled", "true")
-		})
 		w.pass(20 * time.Minute)
 		w.wantReplaced(2)
-		w.wantEvent("RotationBlocked spot/2", "scale-down-disabled")
-		if len(w.deaths) != 1 {
-			t.Errorf("removed %v, want spot/1 alone", w.deaths)
+		if len(w.deaths) != 2 || w.largest != 3 || w.removals[1].at.Before(w.deaths[0].at.Add(-5*time.Second)) || w.longestPending > 0 {
+			t.Errorf("removals %v, deaths %v, at most %d nodes, a wait of %s", w.removals, w.deaths, w.largest, w.longestPending)
+		}
+	})
+}
+
+func TestAReplacementThatNeverJoinsIsNotFollowedByAnother(t *testing.T) {
+	scenario(t, daily, oneDue, func(w *world) {
+		w.deploy("web", full)
+		w.await("the launch", func() bool { return len(w.ordered) > 0 })
+		w.locked(func() { w.ordered[nodeName(3)] = time.Now().Add(time.Hour) })
+		w.pass(40 * time.Minute)
+		w.wantUntouched()
+		w.wantEvent("RotationUndone spot/1", "unhealthy")
+		// The autoscaler clears it away only if the minimum is back down.
+		if minimum := w.main.keeper.Growth(w.main.pool()); w.autoscaler.bought != 1 || minimum != 0 {
+			t.Errorf("bought %d, with a minimum of %d; want 1 and 0", w.autoscaler.bought, minimum)
 		}
 	})
 }
@@ -264,11 +298,6 @@ func TestRotationWaitsAndSaysWhy(t *testing.T) {
 		})
 		w.restart(0)
 	}
-	taint := func(key string) func(*corev1.Node) {
-		return func(node *corev1.Node) {
-			node.Spec.Taints = []corev1.Taint{{Key: key, Effect: corev1.TaintEffectNoSchedule}}
-		}
-	}
 	for _, c := range []struct {
 		name, rule string
 		arrange    func(*world)
@@ -284,6 +313,10 @@ func TestRotationWaitsAndSaysWhy(t *testing.T) {
 		{"sold out", "", func(w *world) { w.locked(func() { w.soldOut = true }) }, "launches are failing"},
 		{"minimum not enforced", "", func(w *world) { w.locked(func() { w.autoscaler.lax = true }) }, "has not ordered the replacement"},
 		{"no right to read budgets", "", func(w *world) { w.locked(func() { w.api.forbidden = "poddisruptionbudgets" }) }, "forbidden"},
+		{"no right to the ledger", "removals: {minInterval: 1m}", func(w *world) {
+			w.locked(func() { w.api.forbidden = "ledger" })
+			w.restart(0)
+		}, "forbidden"},
 		{"no right to cordon", "", func(w *world) { w.locked(func() { w.api.forbidden = "nodes" }) }, "forbidden"},
 	} {
 		t.Run(c.name, func(t *testing.T) {

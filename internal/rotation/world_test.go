@@ -357,7 +357,7 @@ func (w *world) wantWarning(text string) {
 
 func (w *world) wantUntouched() {
 	w.t.Helper()
-	if len(w.evictions) > 0 || len(w.api.marked) > 0 && len(w.cordoned()) > 0 {
+	if len(w.evictions) > 0 || len(w.cordoned()) > 0 {
 		w.t.Errorf("evictions %v and cordons %v, want none", w.evictions, w.cordoned())
 	}
 }

@@ -63,10 +63,10 @@ func (k *Keeper) notBefore(s *poolState) time.Time {
 // held says why no removal may start now. A node of the given name that is
 // already marked for removal does not stand in its own way.
 func (k *Keeper) held(s *poolState, node string, now time.Time) error {
-	if !s.synced {
+	settings := &s.pool.Settings
+	if watches := settings.TargetUtilization > 0 || settings.MaxNodeAge > 0 || settings.Removals.MinInterval > 0; watches && !s.synced {
 		return errors.New("the cluster cannot be watched")
 	}
-	settings := s.pool.Settings
 	for _, leaving := range s.removals.leaving {
 		// The autoscaler may remove many nodes at once, unless it is being paced.
 		if leaving != node && (settings.Removals.MinInterval > 0 || node != "" || s.removals.rotating) {

@@ -113,13 +113,15 @@ func TestAZeroOrMaxPoolGoesAsOne(t *testing.T) {
 	under(t, paced+", autoscaler: {zeroOrMaxNodeScaling: true}", func(f *fixture) { f.wantRemovable(f.join(3)[0], 3) })
 }
 
-func TestNothingGoesWhileTheClusterCannotBeWatched(t *testing.T) {
-	under(t, paced, func(f *fixture) {
-		f.join(2)
-		unseen := f.launch()
-		f.Break(errors.New("no API server"))
-		f.wantRemovable(unseen, 0)
-	})
+func TestAnOutageHoldsThePoolsWhosePolicyNeedsTheCluster(t *testing.T) {
+	for rule, want := range map[string]int{paced: 0, headroom: 0, `schedules: [{start: "0 8 * * *", duration: 1h, min: 5}]`: 3} {
+		under(t, rule, func(f *fixture) {
+			f.join(2)
+			unseen := f.launch()
+			f.Break(errors.New("no API server"))
+			f.wantRemovable(unseen, want)
+		})
+	}
 }
 
 func TestPacingSurvivesARestart(t *testing.T) {
