@@ -32,8 +32,11 @@ type Scheduler struct {
 	view   *View
 }
 
-// New makes the source's only consumer. It works until the context ends.
+// New makes the source's only consumer.
 func New(ctx context.Context, source Source) (*Scheduler, error) {
+	// All that a framework runs in the background is a feed of metrics that nobody here reads.
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	metrics.InitMetrics()
 	// The plugins read storage objects from this factory. It is never started,
 	// so they see nothing but what View puts there, and it needs no server.
