@@ -121,7 +121,7 @@ func expanderFlags(s *survey, ca *program) *Finding {
 	case position < 0:
 		return &Finding{
 			Severity: Wastes, Problem: "grpc is not among its expanders",
-			Effect: "the guard is never asked", Fix: guardFirst + ", --grpc-expander-url and --grpc-expander-cert",
+			Effect: "the guard is never asked", Fix: guardFirst + " with --grpc-expander-url and --grpc-expander-cert",
 		}
 	case ca.flags.text("grpc-expander-url", "") == "":
 		return &Finding{

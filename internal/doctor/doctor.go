@@ -65,6 +65,14 @@ func Examine(ctx context.Context, config Config) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
+	report := s.report()
+	if len(report.Findings) == 0 && len(report.Skipped) == len(checks) {
+		return Report{}, fmt.Errorf("no check could run: %s", report.Skipped[0].Reason)
+	}
+	return report, nil
+}
+
+func (s *survey) report() Report {
 	report := Report{Findings: []Finding{}, Skipped: []Skipped{}}
 	for _, c := range checks {
 		findings, err := c.run(s)
@@ -77,9 +85,6 @@ func Examine(ctx context.Context, config Config) (Report, error) {
 			report.Findings = append(report.Findings, finding)
 		}
 	}
-	if len(report.Findings) == 0 && len(report.Skipped) == len(checks) {
-		return Report{}, fmt.Errorf("no check could run: %s", report.Skipped[0].Reason)
-	}
 	slices.SortStableFunc(report.Findings, worstFirst)
-	return report, nil
+	return report
 }

@@ -42,35 +42,54 @@ func unmatchedNodes(s *survey) ([]Finding, error) {
 	}
 
 	var findings []Finding
-	mislabelled := map[*corev1.Node]bool{}
+	claimed := map[*corev1.Node]bool{}
 	for _, pool := range s.status.Pools {
-		var overdue, nodes, examples []string
+		var overdue []string
+		var misnamed []member
 		for _, instance := range s.unjoined(pool) {
+			// A new Node gets its provider ID a moment after it registers.
 			if node := byMachine[path.Base(instance.ID)]; node != nil && (node.Spec.ProviderID != "" || s.olderThan(node, listingLag)) {
-				mislabelled[node], nodes = true, append(nodes, node.Name)
-				examples = append(examples, fmt.Sprintf("%s has %q for %q", node.Name, node.Spec.ProviderID, instance.ID))
+				claimed[node], misnamed = true, append(misnamed, member{node, instance})
 			} else if since := s.knownSince(instance); !since.IsZero() && s.now.Sub(since) > pool.WarmUp.Duration {
 				overdue = append(overdue, path.Base(instance.ID))
 			}
 		}
-		if len(nodes) > 0 {
-			findings = append(findings, Finding{
-				Severity: Blocks, Object: phrase.Named("node", nodes),
-				Problem: fmt.Sprintf("spec.providerID is not the ID of the instance in pool %s: %s", pool.Name, examples[0]),
-				Effect:  deletesUnregistered + ", with no drain",
-				Fix:     "run the cloud controller manager, or mend the kubelet's --provider-id, and replace the nodes",
-			})
+		if len(misnamed) > 0 {
+			findings = append(findings, wrongProviderIDs(pool, misnamed))
 		}
 		if len(overdue) > 0 {
-			findings = append(findings, Finding{
-				Severity: Blocks, Object: "pool " + pool.Name,
-				Problem: fmt.Sprintf("after more than %s, no Node has the provider ID of %s", phrase.Age(pool.WarmUp.Duration), phrase.Named("instance", overdue)),
-				Effect:  "the machines are paid for and take no pod; " + deletesUnregistered,
-				Fix:     "see the kubelet's log on one; if the pool is only slow to start, raise its warmUp",
-			})
+			findings = append(findings, s.neverJoined(pool, overdue))
 		}
 	}
-	return append(findings, s.unmanaged(slices.DeleteFunc(strays, func(node *corev1.Node) bool { return mislabelled[node] }))...), nil
+	return append(findings, s.unmanaged(slices.DeleteFunc(strays, func(node *corev1.Node) bool { return claimed[node] }))...), nil
+}
+
+func wrongProviderIDs(pool status.Pool, nodes []member) Finding {
+	names := make([]string, len(nodes))
+	for i, node := range nodes {
+		names[i] = node.Name
+	}
+	return Finding{
+		Severity: Blocks, Object: phrase.Named("node", names),
+		Problem: fmt.Sprintf("spec.providerID is not the ID of the instance in pool %s: %s has %q for %q",
+			pool.Name, nodes[0].Name, nodes[0].Spec.ProviderID, nodes[0].instance.ID),
+		Effect: deletesUnregistered + ", with no drain",
+		Fix:    "run the cloud controller manager, or mend the kubelet's --provider-id, and replace the nodes",
+	}
+}
+
+func (s *survey) neverJoined(pool status.Pool, instances []string) Finding {
+	// Beside nodes that did join, it may be a reclaimed machine that the cloud still lists.
+	severity := Wastes
+	if len(s.members[pool.ID]) == 0 {
+		severity = Blocks
+	}
+	return Finding{
+		Severity: severity, Object: "pool " + pool.Name,
+		Problem: fmt.Sprintf("after more than %s, no Node has the provider ID of %s", phrase.Age(pool.WarmUp.Duration), phrase.Named("instance", instances)),
+		Effect:  "the machines are paid for and take no pod; " + deletesUnregistered,
+		Fix:     "see the kubelet's log on one; if the pool is only slow to start, raise its warmUp",
+	}
 }
 
 func (s *survey) unjoined(pool status.Pool) []status.Instance {

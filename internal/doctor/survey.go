@@ -73,7 +73,7 @@ func takeSurvey(ctx context.Context, config Config) (*survey, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reach the cluster: %w", err)
 	}
-	s.serverVersion = version.GitVersion
+	s.serverVersion = version.Major + "." + version.Minor
 
 	s.listAll(ctx, config.Client)
 	s.indexNodes()

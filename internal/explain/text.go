@@ -46,7 +46,7 @@ func (f FitsNow) String() string {
 	if f.Node != "" {
 		return "It fits " + f.Node + "."
 	}
-	return "It fits none of those that take pods (" + phrase.Count(f.Tried, "node") + ")."
+	return fmt.Sprintf("It fits no usable node (%d tried).", f.Tried)
 }
 
 // poolLines gives pools with the same answer one line between them.
