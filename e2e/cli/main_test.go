@@ -5,6 +5,7 @@ package cli_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"log"
 	"os"
@@ -33,7 +34,11 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	var err error
+	// These tests mostly wait, so more can run at once than there are cores.
+	err := flag.Set("test.parallel", "6")
+	if err != nil {
+		log.Fatal(err)
+	}
 	if binary, err = nodeweir.Binary(); err != nil {
 		log.Fatal(err)
 	}
