@@ -3,10 +3,13 @@
 MODULES := . e2e deploy/image
 TESTFLAGS ?= -timeout 30m
 BENCH ?= .
+SEED ?= 0
+DURATION ?= 10m
+FUZZTIME ?= 10s
 HELM ?= helm
 VERSION ?= $(shell sed -n 's/^appVersion: //p' deploy/chart/Chart.yaml)
 
-.PHONY: build test demo lint generate bench dist
+.PHONY: build test soak fuzz demo lint generate bench dist
 
 build:
 	go build -o bin/nodeweir ./cmd/nodeweir
@@ -17,6 +20,17 @@ test:
 	go test $(TESTFLAGS) ./...
 	cd deploy/image && go test $(TESTFLAGS) ./...
 	cd e2e && go test -count=1 -p 1 $(TESTFLAGS) ./...
+
+# A seed of 0 picks one. The test prints it, and bounds its own waits.
+soak:
+	cd e2e && go test -count=1 -timeout 0 -v -run '^TestSoak$$' ./soak -seed $(SEED) -duration $(DURATION)
+
+# Go fuzzes one target at a time.
+fuzz:
+	@set -e; grep -r -o --include='*_test.go' '^func Fuzz[[:alnum:]_]*' . | sort | while IFS=': ' read -r file _ target; do \
+		echo "$$file: $$target"; \
+		go test -C "$${file%/*}" -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime $(FUZZTIME); \
+	done
 
 demo:
 	@echo "Building the demo. The first run compiles Kubernetes, about nine minutes on two cores."

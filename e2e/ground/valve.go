@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"path"
 	"sync/atomic"
+	"syscall"
 
 	"k8s.io/client-go/rest"
 )
@@ -30,6 +31,9 @@ func Bindings(request *http.Request) bool { return path.Base(request.URL.Path) =
 // network or API server does. The zero value is open.
 type Valve struct {
 	stall atomic.Pointer[stall]
+	cut   atomic.Bool
+	// hangUp drops the open connections of a client in another process.
+	hangUp func()
 }
 
 type stall struct {
@@ -42,6 +46,15 @@ func (v *Valve) Stall(traffic Traffic) (resume func()) {
 	s := &stall{traffic, make(chan struct{})}
 	v.stall.Store(s)
 	return func() { close(s.over) }
+}
+
+// Cut fails all traffic until restore is called, as an outage does.
+func (v *Valve) Cut() (restore func()) {
+	v.cut.Store(true)
+	if v.hangUp != nil {
+		v.hangUp()
+	}
+	return func() { v.cut.Store(false) }
 }
 
 func (v *Valve) await(request *http.Request) {
@@ -62,6 +75,9 @@ type valvedTransport struct {
 
 func (t valvedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	t.valve.await(request)
+	if t.valve.cut.Load() {
+		return nil, syscall.ECONNREFUSED
+	}
 	response, err := t.next.RoundTrip(request)
 	if err == nil {
 		response.Body = valvedBody{response.Body, t.valve, request}
@@ -99,6 +115,7 @@ func (v *Valve) proxy(direct *rest.Config) (proxied *rest.Config, stop func(), e
 	})
 	server.EnableHTTP2, server.Config.ErrorLog = true, silent
 	server.StartTLS()
+	v.hangUp = server.CloseClientConnections
 
 	proxied = rest.CopyConfig(direct)
 	proxied.Host = server.URL

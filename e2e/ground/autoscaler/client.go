@@ -46,7 +46,7 @@ func Dial(endpoints Endpoints) (*Client, error) {
 }
 
 // dialProvider reaches a provider on a Unix socket, where there is no TLS.
-func dialProvider(cloudConfig string) (*grpc.ClientConn, error) {
+func dialProvider(cloudConfig string, options ...grpc.DialOption) (*grpc.ClientConn, error) {
 	content, err := os.ReadFile(cloudConfig)
 	if err != nil {
 		return nil, err
@@ -58,7 +58,8 @@ func dialProvider(cloudConfig string) (*grpc.ClientConn, error) {
 	// However long nodeweir was down, it is found again as soon as it is back.
 	const retry = 100 * time.Millisecond
 	promptly := grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: retry, MaxDelay: retry}, MinConnectTimeout: time.Minute}
-	return grpc.NewClient(file.Address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithConnectParams(promptly))
+	options = append(options, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithConnectParams(promptly))
+	return grpc.NewClient(file.Address, options...)
 }
 
 // Close drops the connections.

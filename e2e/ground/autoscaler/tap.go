@@ -33,7 +33,12 @@ type Tap struct {
 	loops, increases atomic.Int64
 	tripped          atomic.Bool
 	trap             atomic.Pointer[Trap]
+	witness          atomic.Pointer[Witness]
 }
+
+// Witness hears of a call to the provider, with its encoded request, before it
+// is sent. The function that it returns hears how the call ended.
+type Witness func(ctx context.Context, method string, request []byte) (ended func(error))
 
 // Trap halts one loop.
 type Trap struct {
@@ -56,7 +61,7 @@ func NewTap(ctx context.Context, dir, cloudConfig, tripwire string) (*Tap, error
 	if err != nil {
 		return nil, err
 	}
-	if tap.upstream, err = dialProvider(cloudConfig); err != nil {
+	if tap.upstream, err = dialProvider(cloudConfig, grpc.WithUnaryInterceptor(tap.show)); err != nil {
 		return nil, err
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "unix", socket)
@@ -86,6 +91,23 @@ func (t *Tap) SetTrap() *Trap {
 	trap := &Trap{release: make(chan struct{})}
 	t.trap.Store(trap)
 	return trap
+}
+
+// SetWitness shows every later call to w.
+func (t *Tap) SetWitness(w Witness) { t.witness.Store(&w) }
+
+// Provider makes calls beside the autoscaler's, which the witness sees too.
+func (t *Tap) Provider() externalgrpc.CloudProviderClient {
+	return externalgrpc.NewCloudProviderClient(t.upstream)
+}
+
+func (t *Tap) show(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) (err error) {
+	if witness := t.witness.Load(); witness != nil {
+		encoded, _ := proto.Marshal(request.(proto.Message)) // If that fails, so will the call.
+		ended := (*witness)(ctx, method, encoded)
+		defer func() { ended(err) }()
+	}
+	return invoke(ctx, method, request, reply, conn, options...)
 }
 
 func (t *Tap) relay(_ any, stream grpc.ServerStream) error {

@@ -1,0 +1,174 @@
+package soak
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"hash/fnv"
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/nodeweir/nodeweir/e2e/ground"
+	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
+	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
+)
+
+var (
+	seed     = flag.Uint64("seed", 1, "the seed of the faults and requests; 0 picks one")
+	duration = flag.Duration("duration", round, "how long faults strike, rounded up to whole rounds")
+)
+
+const (
+	// round is the time in which each fault strikes once.
+	round = 24 * time.Second
+
+	poolLabel = "pool"
+	// shared is the only pool that someone else resizes, so that the allowance
+	// made for that can hide nothing in the others.
+	shared     = "shared"
+	doomedZone = "b"
+)
+
+// pools are small, so that requests often meet their bounds.
+var pools = []sim.Spec{
+	{Name: "home", Min: 1, Max: 6, Size: 2, Zones: []string{"a"}},
+	{Name: "away", Min: 0, Max: 5, Size: 1, Zones: []string{doomedZone}},
+	{Name: shared, Min: 1, Max: 6, Size: 3, Zones: []string{"a", "c"}},
+}
+
+func TestSoak(t *testing.T) {
+	if *seed == 0 {
+		*seed = uint64(time.Now().Unix())
+	}
+	rounds := max(1, int((*duration+round-1)/round))
+	t.Logf("to repeat: make soak SEED=%d DURATION=%v", *seed, time.Duration(rounds)*round)
+
+	for name, cloud := range map[string]func() sim.Cloud{
+		"aws": func() sim.Cloud { return awssim.New() },
+		"gce": func() sim.Cloud { return gcesim.New() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := start(t, cloud)
+			fresh := r.footprint()
+			r.storm(rounds)
+			if !t.Failed() {
+				r.wantRecovery()
+				r.wantFlat(fresh)
+			}
+			t.Log(r.audit.summary())
+		})
+	}
+}
+
+// run is one cloud's soak.
+type run struct {
+	*ground.Ground
+	t     *testing.T
+	audit *audit
+	// ctx ends at the first broken promise, which leaves it at the end of the logs.
+	ctx  context.Context
+	stop context.CancelFunc
+}
+
+func start(t *testing.T, cloud func() sim.Cloud) *run {
+	setup := ground.Setup{Cloud: cloud}
+	for _, spec := range pools {
+		spec.Labels = map[string]string{poolLabel: spec.Name}
+		setup.Pools = append(setup.Pools, ground.Pool{Spec: spec})
+	}
+	r := &run{Ground: ground.Start(t, setup), t: t}
+	r.ctx, r.stop = context.WithCancel(t.Context())
+	for _, spec := range pools {
+		r.Cloud.Fleet().Update(spec.Name, func(group *sim.Group) {
+			group.LaunchDelay, group.DeleteDelay = time.Second, 2*time.Second
+			// The cloud would otherwise keep the bounds for nodeweir.
+			group.Spec.Min, group.Spec.Max = 0, 100
+		})
+	}
+
+	r.audit = newAudit(r.Cloud, pools, r.fail)
+	r.SetWitness(r.witness)
+	var auditing sync.WaitGroup
+	auditing.Go(func() {
+		for pause(r.ctx, 20*time.Millisecond) {
+			r.audit.check()
+		}
+	})
+	t.Cleanup(auditing.Wait)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("what led to it:\n%s", r.audit.history())
+		}
+	})
+
+	r.Create(workloads()...)
+	r.StartAutoscaler()
+	return r
+}
+
+// storm runs the faults and the traffic, and returns when the last fault is over.
+func (r *run) storm(rounds int) {
+	var striking, working sync.WaitGroup
+	for _, f := range faults {
+		striking.Go(func() { r.inflict(f, rounds) })
+	}
+	ctx, calm := context.WithCancel(r.ctx)
+	defer working.Wait()
+	defer calm()
+	working.Go(func() { r.changeWorkloads(ctx, rounds) })
+	for _, spec := range pools {
+		working.Go(func() { r.resizeAtRandom(ctx, spec.Name, rounds) })
+	}
+
+	defer striking.Wait()
+	for range time.Duration(rounds) * round / backoff {
+		if pause(ctx, backoff) {
+			r.endBackoffs()
+		}
+	}
+}
+
+// backoff stands for the five minutes for which the autoscaler avoids a pool
+// after a failure.
+const backoff = 8 * time.Second
+
+// endBackoffs restarts the autoscaler, which also abandons any call under way.
+func (r *run) endBackoffs() {
+	r.StopAutoscaler()
+	r.StartAutoscaler()
+}
+
+// fail ends the run from any goroutine.
+func (r *run) fail(err error) {
+	if r.ctx.Err() == nil {
+		r.t.Error(err)
+		r.stop()
+	}
+}
+
+// dice gives each actor a sequence of its own, so that what it does and when
+// depends on the seed alone.
+func (r *run) dice(actor string) *rand.Rand {
+	stream := fnv.New64a()
+	_, _ = fmt.Fprint(stream, r.Cloud.Name(), actor)
+	return rand.New(rand.NewPCG(*seed, stream.Sum64()))
+}
+
+func pick[T any](dice *rand.Rand, choices ...T) T { return choices[dice.IntN(len(choices))] }
+
+func between(dice *rand.Rand, least, most time.Duration) time.Duration {
+	return least + time.Duration(dice.Float64()*float64(most-least))
+}
+
+// pause reports false if ctx ended first.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
