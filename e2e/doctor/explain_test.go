@@ -1,0 +1,172 @@
+package doctor_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeweir/nodeweir/e2e/ground"
+	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
+	"github.com/nodeweir/nodeweir/e2e/ground/volumes"
+	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/expander/guard"
+	"github.com/nodeweir/nodeweir/internal/explain"
+)
+
+// awaitExplanation allows for the seconds that nodeweir takes to publish its status.
+func (i installation) awaitExplanation(args []string, parts ...string) {
+	t := i.scene.t
+	t.Helper()
+	eventually(t, func() error {
+		r := i.run(append([]string{"explain"}, args...)...)
+		if r.code != 0 {
+			t.Fatalf("explain %q: %+v", args, r)
+		}
+		err := lacks(r.stdout, parts...)
+		if err != nil {
+			time.Sleep(300 * time.Millisecond)
+		}
+		return err
+	})
+}
+
+func (i installation) wantExplained(workload string, parts ...string) {
+	i.scene.t.Helper()
+	i.awaitExplanation([]string{i.Pods(workload)[0].Name}, parts...)
+}
+
+func TestExplain(t *testing.T) {
+	gpu := corev1.Taint{Key: "gpu", Value: "true", Effect: corev1.TaintEffectNoSchedule}
+	i := install(t, ground.Setup{Cloud: aws, Pools: []ground.Pool{
+		{Spec: sim.Spec{Name: "small", Size: 1, Max: 1}},
+		{Spec: sim.Spec{Name: "large", CPUs: 4, Zones: []string{"a", "b"}, Labels: map[string]string{"tier": "batch"}}},
+		{Spec: sim.Spec{Name: "tainted", CPUs: 8, Taints: []corev1.Taint{gpu}}},
+		{Spec: sim.Spec{Name: "zone-b", Zones: []string{"b"}, Taints: []corev1.Taint{gpu}}},
+	}})
+	i.DeployEverywhere(ground.Workload{Name: "agent", Memory: "300Mi"})
+	small := i.Nodes("small")[0].Name
+	adjusted := func(name string, adjust func(*corev1.PodSpec)) ground.Workload {
+		return ground.Workload{Name: name, Adjust: adjust}
+	}
+	i.Deploy(ground.Workload{Name: "running"})
+	i.Create(
+		ground.Workload{Name: "big", Memory: "7000Mi"},
+		ground.Workload{Name: "huge", CPU: "64"},
+		ground.Workload{Name: "unbound", Class: volumes.Immediate},
+		ground.Workload{Name: "zonal", Class: volumes.Immediate},
+		adjusted("picky", func(spec *corev1.PodSpec) { spec.NodeSelector = map[string]string{"tier": "web"} }),
+		adjusted("gated", func(spec *corev1.PodSpec) {
+			spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "example.com/quota"}}
+		}),
+		adjusted("orphan", func(spec *corev1.PodSpec) { spec.SchedulerName = "absent-scheduler" }),
+		adjusted("no-claim", func(spec *corev1.PodSpec) {
+			spec.Volumes = []corev1.Volume{{Name: "v", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "typo"}}}}
+		}),
+		adjusted("capped", func(spec *corev1.PodSpec) {
+			spec.NodeSelector = map[string]string{corev1.LabelInstanceTypeStable: "m5.large"}
+			spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
+				TopologyKey: corev1.LabelHostname, LabelSelector: ground.Workload{Name: "running"}.Selector(),
+			}}}}
+		}))
+	i.Bind("zonal", "zone-b")
+
+	i.wantExplained("big",
+		"It fits no node now. It would fit a new node of pool large, so it waits for the autoscaler",
+		"large: a new node would fit it, by a template that no real node has confirmed.",
+		"small: no: it requests 7000Mi of memory, and a new node has 6650Mi after DaemonSets take 300Mi.",
+		"tainted and zone-b: no: it does not tolerate taint gpu=true:NoSchedule.",
+		"It does not hold this pod: the autoscaler has proposed no scale-up", "Insufficient memory")
+	i.wantExplained("running", "It runs on node "+small+".\n")
+	i.wantExplained("huge", "no pool can add one that it would fit", "it requests 64 of cpu")
+	i.wantExplained("picky", "rules out a node with tier=batch", "rules out a node with no label tier")
+	i.wantExplained("capped", "It would fit only pool small, but it is at its maximum of 1.")
+	i.wantExplained("unbound", "Its claim data-unbound-0 waits for a volume of StorageClass immediate", "A new node would not help.")
+	i.wantExplained("no-claim", "Its claim typo does not exist.")
+	i.wantExplained("zonal", "which needs a node with topology.kubernetes.io/zone in us-east-1b", "it would fit in us-east-1b, but the template stands for us-east-1a")
+	i.wantExplained("gated", "scheduling gates are lifted: example.com/quota")
+	i.wantExplained("orphan", "It fits node "+small+" now", "absent-scheduler is not running")
+
+	// A preview answers for another config.
+	config := filepath.Join(t.TempDir(), "config.yaml")
+	check(t, os.WriteFile(config, []byte(strings.Replace(i.Nodeweir.Config, "match: large, min: 0, max: 10,", "match: large, template: {labels: {tier: web}},", 1)), 0o600))
+	i.awaitExplanation([]string{" Default/" + i.Pods("picky")[0].Name, "--config", config}, "It would fit a new node of pool large")
+}
+
+func TestExplainGivesTheGuardsView(t *testing.T) {
+	i := install(t, ground.Setup{Cloud: gce, Pools: []ground.Pool{{Spec: sim.Spec{Name: "workers"}, Nodes: kubelet.Behaviour{Tainted: kubelet.Forever}}}})
+	i.Deploy(ground.Workload{Name: "web", CPU: "1500m"})
+	pod := i.Pods("web")[0]
+	if !i.Propose("workers", 1, pod) {
+		t.Fatal("the first node was refused")
+	}
+	i.Increase("workers", 1)
+	i.Await("the node", func() bool { return len(i.Nodes("workers")) == 1 })
+	i.Await("a hold for the warming node", func() bool {
+		i.Propose("workers", 1, pod)
+		time.Sleep(100 * time.Millisecond)
+		return i.Metric("nodeweir_guard_held_pods_total", string(guard.FitsWarmingNode)) > 0
+	})
+	i.wantExplained("web", "The guard holds it. No node is added, because it will fit node "+i.Nodes("workers")[0].Name, "The hold ends in", "1 node on the way")
+
+	e := decode[explain.Explanation](t, i.run("explain", "-n", "default", "pod/"+pod.Name, "-o", "json"))
+	if !e.Guard.Holding || e.Guard.Reason != guard.FitsWarmingNode || e.FitsNow.Node != "" || e.Pools[0].Name != "workers" || !e.Pools[0].Fits || len(e.Unknown) > 0 {
+		t.Errorf("%+v", e)
+	}
+
+	// Someone who may read only pods and Events still hears what the guard said.
+	developer := i.scene.kubeconfigWith("developer", allow("get", "pods"), allow("list", "events"))
+	i.awaitExplanation([]string{pod.Name, "--kubeconfig", developer},
+		"Its last Event says: No node is added for this pod", "Not known", "its claims, and where it fits", "is forbidden")
+
+	if r := i.run("pause"); r.code != 0 {
+		t.Fatalf("%+v", r)
+	}
+	i.wantExplained("web", "It would fit pool workers, which has 1 node on the way.", "It is paused, and holds no pod.")
+}
+
+func TestExplainNeedsNoNodeweir(t *testing.T) {
+	s := newScene(t)
+	pod := func(name string, edit func(*corev1.Pod)) {
+		p := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name}, Spec: podTemplate().Spec}
+		edit(p)
+		s.pod(p)
+	}
+	pod("waiting", func(p *corev1.Pod) {
+		p.Spec.Containers[0].Resources.Requests[cpu] = resource.MustParse("1")
+		p.Status = corev1.PodStatus{Phase: corev1.PodPending, Conditions: []corev1.PodCondition{
+			{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "no nodes\x1b[2J\nforged line"},
+		}}
+	})
+	pod("done", func(p *corev1.Pod) { p.Status.Phase = corev1.PodSucceeded })
+	pod("daemon", func(p *corev1.Pod) { ownedBy(p, "DaemonSet", "agent") })
+	pod("pulling", func(p *corev1.Pod) {
+		p.Spec.NodeName = "n1"
+		waiting := corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"}}
+		p.Status = corev1.PodStatus{Phase: corev1.PodPending, ContainerStatuses: []corev1.ContainerStatus{{Name: "main", State: waiting}}}
+	})
+
+	for _, c := range []struct {
+		args, says string
+		code       int
+	}{
+		{"waiting", "  no nodes [2J forged line\n\nNot known\n  the pools: no nodeweir has run in this cluster", 0},
+		{"done", "It has finished (Succeeded)", 0},
+		{"daemon", "It is a DaemonSet's pod", 0},
+		{"pulling", "It has node n1, and waits for container main (ImagePullBackOff).", 0},
+		{"absent", `in namespace "default": pods "absent" not found`, 1},
+		{"deployment/web -n default", "write NAME, pod/NAME or NAMESPACE/NAME", 1},
+		{"", "expected one POD", 2},
+	} {
+		r := run(t, []string{"KUBECONFIG=" + s.Kubeconfig}, strings.Fields(fmt.Sprint("explain ", c.args))...)
+		if r.code != c.code || !strings.Contains(r.stdout+r.stderr, c.says) {
+			t.Errorf("explain %s: want code %d and %q, got %+v", c.args, c.code, c.says, r)
+		}
+	}
+}

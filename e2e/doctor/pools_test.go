@@ -1,0 +1,277 @@
+package doctor_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodeweir/nodeweir/e2e/ground"
+	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
+	"github.com/nodeweir/nodeweir/e2e/ground/volumes"
+	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
+	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
+	"github.com/nodeweir/nodeweir/internal/doctor"
+	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
+)
+
+const exitBlocked = 3
+
+func aws() sim.Cloud { return awssim.New() }
+func gce() sim.Cloud { return gcesim.New() }
+
+// An installation is a proving ground, with the pod that an autoscaler and its nodeweir would have.
+type installation struct {
+	*ground.Ground
+	scene scene
+}
+
+func install(t *testing.T, setup ground.Setup) installation {
+	t.Helper()
+	setup.Planes = &planes
+	g := ground.Start(t, setup)
+	s := scene{g.Plane, t, t.Context()}
+	s.grant("almighty", allow("*", "*"))
+	pod := s.autoscalerPod("ca", wired)
+	pod.Spec.NodeName, pod.Status = g.Nodes("system")[0].Name, corev1.PodStatus{}
+	s.pod(pod)
+	g.AwaitRunning()
+	return installation{g, s}
+}
+
+func (i installation) run(args ...string) result {
+	i.scene.t.Helper()
+	return run(i.scene.t, append(i.Cloud.Env(), "KUBECONFIG="+i.Plane.Kubeconfig), args...)
+}
+
+// awaitFindings allows for the seconds that nodeweir takes to publish its status.
+func (i installation) awaitFindings(code int, wants ...want) doctor.Report {
+	i.scene.t.Helper()
+	var report doctor.Report
+	eventually(i.scene.t, func() error {
+		time.Sleep(300 * time.Millisecond)
+		r := i.run("doctor", "-o", "json")
+		report = decode[doctor.Report](i.scene.t, r)
+		if err := mismatch(report.Findings, wants...); err != nil || r.code == code && len(report.Skipped) == 0 {
+			return err
+		}
+		return fmt.Errorf("want code %d and nothing skipped, got %+v", code, r)
+	})
+	return report
+}
+
+func TestAHealthyClusterGivesNoFinding(t *testing.T) {
+	for _, cloud := range []func() sim.Cloud{aws, gce} {
+		i := install(t, ground.Setup{Cloud: cloud, Pools: []ground.Pool{
+			{Spec: sim.Spec{Name: "workers", Size: 2, Labels: map[string]string{"tier": "web"}}},
+			{Spec: sim.Spec{Name: "managed", Size: 1, Managed: true, Zones: []string{"b"}}},
+			{Spec: sim.Spec{Name: "empty", CPUs: 4}},
+		}})
+		i.DeployEverywhere(ground.Workload{Name: "agent", CPU: "100m"})
+		i.Deploy(
+			ground.Workload{Name: "web", Replicas: 2, CPU: "500m", Adjust: func(spec *corev1.PodSpec) { spec.NodeSelector = map[string]string{"tier": "web"} }},
+			ground.Workload{Name: "db", Class: volumes.FirstConsumer})
+		i.AwaitRunning()
+		i.awaitFindings(0)
+		if r := i.run("doctor"); r.code != 0 || r.stdout != "No findings. 21 of 21 checks ran in full.\n" {
+			t.Errorf("%s: %+v", i.Cloud.Name(), r)
+		}
+		if writes := i.Cloud.Faults().Calls(sim.Writes); writes > 0 {
+			t.Errorf("%d writes to the cloud", writes)
+		}
+	}
+}
+
+func TestWasteAmongNodesAndVolumes(t *testing.T) {
+	pinned := func(pool string) func(*corev1.PodSpec) {
+		return func(spec *corev1.PodSpec) { spec.NodeSelector = map[string]string{"pool": pool} }
+	}
+	labelled := func(name string, size int, zones ...string) sim.Spec {
+		return sim.Spec{Name: name, Size: size, Zones: zones, Labels: map[string]string{"pool": name}}
+	}
+	i := install(t, ground.Setup{Cloud: aws, Pools: []ground.Pool{
+		{Spec: labelled("wide", 2, "a", "b")},
+		{Spec: labelled("stuck", 2), Nodes: kubelet.Behaviour{Tainted: kubelet.Forever}},
+		{Spec: labelled("boastful", 1), Rule: "template: {allocatable: {memory: 16Gi}, labels: {disk: ssd, unused: x}, taints: ['gone=yes:NoSchedule']}"},
+		{Spec: labelled("half-joined", 1), Rule: "warmUp: 1s"},
+		{Spec: labelled("unjoined", 0), Rule: "warmUp: 1s", Nodes: kubelet.Behaviour{Boot: kubelet.Forever}},
+	}})
+	i.Deploy(
+		ground.Workload{Name: "db", Class: volumes.FirstConsumer, Adjust: pinned("wide")},
+		ground.Workload{Name: "queue", Class: volumes.Immediate},
+		ground.Workload{Name: "fast", Adjust: func(spec *corev1.PodSpec) { spec.NodeSelector = map[string]string{"disk": "ssd"} }})
+	i.AwaitRunning("db")
+	i.SetNodes("half-joined", kubelet.Behaviour{Boot: kubelet.Forever})
+	// No verdict comes before this increase, which is how a miswired expander shows.
+	i.Increase("half-joined", 1)
+	i.Increase("unjoined", 1)
+
+	stray := func(name, providerID string, labels map[string]string) {
+		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}, Spec: corev1.NodeSpec{ProviderID: providerID}}
+		check(t, i.Plane.CreateNodeAt(t.Context(), node, time.Now().Add(-time.Hour)))
+	}
+	stray("abandoned", "aws:///us-east-1a/i-abandoned", nil)
+	stray("fargate", "aws:///us-east-1a/x/fargate", map[string]string{"eks.amazonaws.com/compute-type": "fargate"})
+	stray("hybrid", "eks-hybrid:///us-east-1/c/hybrid", nil)
+
+	wants := []want{
+		finding(doctor.Blocks, "unmatched-nodes", "pool unjoined", "no Node has the provider ID of instance i-"),
+		finding(doctor.Wastes, "guard", "without asking the guard", "Fix:    put grpc first"),
+		finding(doctor.Wastes, "unmatched-nodes", "pool half-joined"),
+		finding(doctor.Wastes, "stuck-taints", kubelet.StartupTaint, "2 idle nodes of pool stuck"),
+		finding(doctor.Wastes, "template-drift", "pool boastful",
+			`memory is 16384Mi in the template and 6950Mi on the nodes; label disk, which pods select by, is "ssd" in the template and absent on the nodes; taint gone=yes:NoSchedule is in the template`),
+		finding(doctor.Wastes, "immediate-binding", "StorageClass immediate", "StatefulSet default/queue", "WaitForFirstConsumer"),
+		finding(doctor.Wastes, "zonal-volumes", "pool wide", "us-east-1a and us-east-1b", "pod default/db-0"),
+		finding(doctor.Wastes, "az-rebalance", "pool wide", "aws autoscaling suspend-processes --scaling-processes AZRebalance --auto-scaling-group-name=wide"),
+		finding(doctor.Warning, "unmatched-nodes", "node abandoned ("),
+	}
+	i.awaitFindings(exitBlocked, wants...)
+
+	// The instance turns up under a provider ID that the autoscaler will not match.
+	late := i.Cloud.Fleet().Group("unjoined").Instances[0].Name
+	stray("late", "aws:///"+late, nil)
+	must(i.Client.CoreV1().Nodes().Patch(t.Context(), "abandoned", types.MergePatchType,
+		[]byte(`{"metadata":{"annotations":{"cluster-autoscaler.kubernetes.io/scale-down-disabled":"true"}}}`), metav1.PatchOptions{}))(t)
+	wants[0] = finding(doctor.Blocks, "unmatched-nodes", "node late", fmt.Sprintf(`late has "aws:///%s" for "aws:///us-east-1a/%s"`, late, late))
+	i.awaitFindings(exitBlocked, wants[:len(wants)-1]...)
+
+	r := i.run("doctor")
+	check(t, lacks(r.stdout+r.stderr, "BLOCKS   node late", "8 findings: 1 blocking, 7 wasteful, 0 warnings.", "error: scaling is blocked by 1 finding\n"))
+}
+
+func TestACloudThatRefusesToGrowAPool(t *testing.T) {
+	i := install(t, ground.Setup{Cloud: aws, Pools: []ground.Pool{{Spec: sim.Spec{Name: "workers"}}}})
+	i.Cloud.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: sim.Forbid})
+	_, err := i.Provider().NodeGroupIncreaseSize(t.Context(), &externalgrpc.NodeGroupIncreaseSizeRequest{Id: i.ID("workers"), Delta: 1})
+	if err == nil {
+		t.Fatal("the pool grew")
+	}
+	i.awaitFindings(exitBlocked, finding(doctor.Blocks, "cloud-rights", "pool workers", "autoscaling:SetDesiredCapacity"), finding(doctor.Wastes, "guard"))
+}
+
+// preview runs the doctor with a config of its own, on a cluster that has no nodeweir.
+func (s scene) preview(cloud sim.Cloud, args ...string) result {
+	s.t.Helper()
+	config := filepath.Join(s.t.TempDir(), "config.yaml")
+	check(s.t, os.WriteFile(config, []byte("apiVersion: nodeweir/v1\nclouds: ["+cloud.ConfigYAML()+"]\n"), 0o600))
+	return run(s.t, cloud.Env(), append([]string{"doctor", "--kubeconfig", s.Kubeconfig, "--config", config}, args...)...)
+}
+
+func TestFaultsOfPoolsInAPreview(t *testing.T) {
+	s := newScene(t)
+	cloud := awssim.New()
+	t.Cleanup(cloud.Close)
+	add := func(spec sim.Spec, edit func(*astypes.AutoScalingGroup)) {
+		spec.Max = 5
+		cloud.SetUp(cloud.AddGroup(spec), awssim.Setup{Group: edit})
+	}
+	suspend := func(process string) func(*astypes.AutoScalingGroup) {
+		return func(g *astypes.AutoScalingGroup) {
+			g.SuspendedProcesses = []astypes.SuspendedProcess{{ProcessName: &process}}
+		}
+	}
+	add(sim.Spec{Name: "by-cpu"}, func(g *astypes.AutoScalingGroup) { g.DesiredCapacityType = new("vcpu") })
+	add(sim.Spec{Name: "Bob's $(pool)"}, suspend("Launch"))
+	add(sim.Spec{Name: "immortal"}, suspend("Terminate"))
+	add(sim.Spec{Name: "calm", Zones: []string{"a", "b"}}, suspend("AZRebalance"))
+	add(sim.Spec{Name: "managed-1", Zones: []string{"a", "b"}, Managed: true}, nil)
+	add(sim.Spec{Name: "managed-2", Managed: true}, nil)
+	add(sim.Spec{Name: "sold-out"}, nil)
+	cloud.Fleet().Update("sold-out", func(g *sim.Group) { g.Failure = &sim.Failure{}; g.Order("") })
+	cloud.Faults().Inject(sim.Fault{Match: sim.Operation("DescribeNodegroup"), Effect: sim.Forbid})
+
+	r := s.preview(cloud, "-o", "JSON")
+	check(t, mismatch(decode[doctor.Report](t, r).Findings,
+		finding(doctor.Blocks, "pools", `aws autoscaling resume-processes --scaling-processes Launch --auto-scaling-group-name='Bob'\''s $(pool)'`),
+		finding(doctor.Blocks, "pools", "pool by-cpu", "it is refused: its size is counted in vcpu"),
+		finding(doctor.Blocks, "pools", "pool sold-out", "launches fail"),
+		finding(doctor.Wastes, "pools", "pool immortal", "resume-processes --scaling-processes Terminate"),
+		finding(doctor.Warning, "cloud-rights", "pools managed-1 and managed-2", "eks:DescribeNodegroup is not permitted")))
+	if r.code != exitBlocked || cloud.Faults().Calls(sim.Writes) > 0 {
+		t.Errorf("%+v, after %d writes", r, cloud.Faults().Calls(sim.Writes))
+	}
+
+	cloud.Faults().Inject(sim.Fault{Match: sim.Operation("DescribeLaunchTemplateVersions"), Effect: sim.Forbid})
+	check(t, lacks(s.preview(cloud).stdout, "(cloud-rights)", "ec2:DescribeLaunchTemplateVersions", "neither a node nor a template"))
+
+	// With no pool to look at, a clean bill would mislead.
+	cloud.Faults().Inject(sim.Fault{Effect: sim.Forbid})
+	if r := s.preview(cloud); r.code != 1 || r.stdout != "" || !strings.Contains(r.stderr, "autoscaling:DescribeAutoScalingGroups: not permitted") {
+		t.Errorf("%+v", r)
+	}
+}
+
+func TestAMissingRightSkipsOnlyTheChecksThatNeedIt(t *testing.T) {
+	i := install(t, ground.Setup{Cloud: gce})
+	i.Create(ground.Workload{Name: "queue", Class: volumes.Immediate})
+	immediate := finding(doctor.Wastes, "immediate-binding")
+	i.awaitFindings(0, immediate)
+
+	all := strings.Fields("pods nodes persistentvolumes storageclasses deployments statefulsets horizontalpodautoscalers configmaps subjectaccessreviews")
+	for lacking, skipped := range map[string]string{
+		"nothing":              "",
+		"persistentvolumes":    "zonal-volumes",
+		"subjectaccessreviews": "kubernetes-rights",
+		"nodes":                "unmatched-nodes stuck-taints template-drift zonal-volumes",
+		"configmaps":           "cloud-rights running guard pools unmatched-nodes stuck-taints template-drift zonal-volumes az-rebalance",
+	} {
+		var rules []rbacv1.PolicyRule
+		for _, resource := range all {
+			if resource == "subjectaccessreviews" && lacking != resource {
+				rules = append(rules, allow("create", resource))
+			} else if lacking != resource {
+				rules = append(rules, allow("get list", resource))
+			}
+		}
+		r := i.run("doctor", "-o=json", "--kubeconfig="+i.scene.kubeconfigWith("lacks-"+lacking, rules...))
+		report := decode[doctor.Report](t, r)
+		var names []string
+		for _, s := range report.Skipped {
+			names = append(names, s.Check)
+			check(t, lacks(s.Reason, lacking, "forbidden"))
+		}
+		if err := mismatch(report.Findings, immediate); err != nil || r.code != 0 || !slices.Equal(names, strings.Fields(skipped)) {
+			t.Errorf("without %s: %v: %+v", lacking, err, r)
+		}
+	}
+
+	if r := i.run("doctor", "--kubeconfig="+i.scene.kubeconfigWith("nobody")); r.code != 1 || !strings.Contains(r.stderr, "no check could run") {
+		t.Errorf("with no right: %+v", r)
+	}
+}
+
+func TestWithoutNodeweirTheRestIsChecked(t *testing.T) {
+	s := newScene(t)
+	must(s.Client.StorageV1().StorageClasses().Create(s.ctx, &storagev1.StorageClass{
+		ObjectMeta:  metav1.ObjectMeta{Name: "gp2", Annotations: map[string]string{"storageclass.kubernetes.io/is-default-class": "true"}},
+		Provisioner: volumes.Driver,
+	}, create))(t)
+	for name, class := range map[string]*string{"by-default": nil, "no-class": new("")} {
+		d := deployment(name, 1)
+		must(s.Client.AppsV1().StatefulSets("default").Create(s.ctx, &appsv1.StatefulSet{ObjectMeta: d.ObjectMeta, Spec: appsv1.StatefulSetSpec{
+			Selector: d.Spec.Selector, Template: d.Spec.Template,
+			VolumeClaimTemplates: []corev1.PersistentVolumeClaim{{ObjectMeta: metav1.ObjectMeta{Name: "data"}, Spec: corev1.PersistentVolumeClaimSpec{
+				StorageClassName: class, AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+				Resources: corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: requests[memory]}},
+			}}},
+		}}, create))(t)
+	}
+	r := run(t, nil, "doctor", "--kubeconfig", s.Kubeconfig)
+	check(t, lacks(r.stdout, "WASTES   StorageClass gp2", "used by StatefulSet default/by-default\n", "SKIPPED  cloud-rights, running, guard", "no nodeweir has run in this cluster"))
+	if r.code != 0 {
+		t.Errorf("%+v", r)
+	}
+}

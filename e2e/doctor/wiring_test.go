@@ -1,0 +1,201 @@
+package doctor_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeweir/nodeweir/expander/guard"
+	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/doctor"
+	"github.com/nodeweir/nodeweir/internal/status"
+)
+
+const (
+	image = "registry.k8s.io/autoscaling/cluster-autoscaler"
+	wired = "--cloud-provider=externalgrpc --cloud-config=/run/cloud-config.yaml --expander=grpc,least-waste " +
+		"--grpc-expander-url=unix:///run/expander.sock --grpc-expander-cert=/run/ca.crt --node-info-cache-expire-time=5m"
+)
+
+func (s scene) minor() string {
+	s.t.Helper()
+	return must(s.Client.Discovery().ServerVersion())(s.t).Minor
+}
+
+// autoscalerPod runs as ServiceAccount "almighty", with nodeweir as its sidecar.
+func (s scene) autoscalerPod(deployment, flags string) *corev1.Pod {
+	return ownedBy(&corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, GenerateName: deployment + "-"},
+		Spec: corev1.PodSpec{
+			ServiceAccountName: "almighty",
+			InitContainers:     []corev1.Container{{Name: "nodeweir", Image: "example.com/nodeweir:1", Args: []string{"serve"}}},
+			Containers:         []corev1.Container{{Name: "autoscaler", Image: fmt.Sprintf("%s:v1.%s.0", image, s.minor()), Args: strings.Fields(flags)}},
+		},
+		Status: runningAndReady(),
+	}, "Deployment", deployment)
+}
+
+func (s scene) builtInPod(deployment, flags string) *corev1.Pod {
+	pod := s.autoscalerPod(deployment, flags)
+	pod.Spec.InitContainers = nil
+	return pod
+}
+
+func (s scene) clearPods() {
+	s.t.Helper()
+	check(s.t, s.Client.CoreV1().Pods(metav1.NamespaceSystem).DeleteCollection(s.ctx, *metav1.NewDeleteOptions(0), metav1.ListOptions{}))
+}
+
+func soundStatus() *status.Status {
+	now := time.Now()
+	pool := func(name string) status.Pool {
+		labels := map[string]string{"eks.amazonaws.com/nodegroup": name}
+		return status.Pool{ID: name, Name: name, Max: 10, Template: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: labels}}}
+	}
+	return &status.Status{
+		Time: now, Pools: []status.Pool{pool("workers-a"), pool("workers-b")},
+		Server: &status.Server{Replica: "pod-1", Started: now.Add(-time.Hour), LastCall: now, Ready: true, Guard: guard.Report{Mode: config.Enforce}},
+	}
+}
+
+func TestWiring(t *testing.T) {
+	s := newScene(t)
+	s.grant("almighty", allow("*", "*"))
+	s.namespace("old")
+	must(s.Client.CoreV1().ConfigMaps("old").Create(s.ctx, &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: "cluster-autoscaler-status"},
+		Data:       map[string]string{"status": "autoscalerStatus: Running\nnodeGroups:\n- name: workers-b\n  health: {status: Healthy}\n"},
+	}, create))(t)
+
+	type pods = []*corev1.Pod
+	one := func(flags string) pods { return pods{s.autoscalerPod("ca", flags)} }
+	edited := func(edit func(*corev1.Pod)) pods {
+		pod := s.autoscalerPod("ca", wired)
+		edit(pod)
+		return pods{pod}
+	}
+	tagged := func(tag string) pods { return edited(func(p *corev1.Pod) { p.Spec.Containers[0].Image = image + tag }) }
+	without := func(flag string) pods {
+		return one(strings.Join(slices.DeleteFunc(strings.Fields(wired), func(f string) bool { return strings.HasPrefix(f, flag+"=") }), " "))
+	}
+	beside := func(flags string) pods { return append(one(wired), s.builtInPod("a-second", flags)) }
+	expanderOnly := func(s *status.Status) { s.Server.ExpanderOnly, s.Server.LastCall = true, time.Time{} }
+	flags := func(severity doctor.Severity, parts ...string) []want {
+		return []want{finding(severity, "autoscaler-flags", append(parts, "Deployment kube-system/ca")...)}
+	}
+	only := func(severity doctor.Severity, check string, parts ...string) []want {
+		return []want{finding(severity, check, parts...)}
+	}
+
+	for _, c := range []struct {
+		name   string
+		pods   pods
+		status func(*status.Status)
+		want   []want
+	}{
+		{name: "sound", pods: one(wired)},
+		{name: "sound with two replicas", pods: append(one(wired), one(wired)...)},
+		{name: "sound as expander only", pods: one(wired + " --cloud-provider=aws --nodes=0:9:workers-a"), status: expanderOnly},
+		{name: "sound through a shell", pods: edited(func(p *corev1.Pod) {
+			script := "exec ./cluster-autoscaler \\\n" + strings.ReplaceAll(strings.ReplaceAll(wired, "=", " "), "grpc,least-waste", `"$(CHAIN)"`)
+			p.Spec.Containers[0].Command, p.Spec.Containers[0].Args = []string{"sh", "-c"}, []string{script}
+			p.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "CHAIN", Value: "grpc,priority"}}
+		})},
+
+		{"ignores vetoes", tagged(":v1.31.2"), nil, only(doctor.Wastes, "autoscaler-version", "1.31.2 ignores an expander's veto")},
+		{"another minor", tagged(":v1.33.0-eks@sha256:" + strings.Repeat("0", 64)), nil, only(doctor.Warning, "autoscaler-version", "1.33.0 runs on Kubernetes")},
+
+		{"no cloud config", without("--cloud-config"), nil, flags(doctor.Blocks, "no --cloud-config")},
+		{"no expander certificate", without("--grpc-expander-cert"), nil, flags(doctor.Blocks, "no --grpc-expander-cert")},
+		{"no expander address", without("--grpc-expander-url"), nil, flags(doctor.Wastes, "no --grpc-expander-url")},
+		{"no guard", without("--expander"), nil, flags(doctor.Wastes, "--expander=grpc,least-waste")},
+		{"guard second", one(wired + " --expander=priority,grpc,least-waste"), nil, flags(doctor.Wastes, "--expander=grpc,priority,least-waste")},
+		{"guard alone", one(wired + " --expander=grpc"), nil, flags(doctor.Warning, "at random")},
+		{"built-in provider", one(wired + " --cloud-provider=aws"), nil, flags(doctor.Wastes, "built-in aws provider")},
+		{"no provider", one(wired), expanderOnly, flags(doctor.Blocks, "--expander-only")},
+		{"templates hidden", without("--node-info-cache-expire-time"), nil, flags(doctor.Warning, "is 10y")},
+		{"no scale-down", one(wired + " --scale_down_enabled=false"), nil, flags(doctor.Wastes, "no node is ever removed")},
+		{"idle pool flags", one(wired + " --nodes=0:3:workers-a"), nil, flags(doctor.Warning, "move them to nodeweir serve")},
+		{"policy unenforced", one(wired), func(s *status.Status) { s.Pools[1].RaisesMin = true }, flags(doctor.Blocks, "pool workers-b", "add --enforce-node-group-min-size")},
+		{"policy enforced", one(wired + " --enforce-node-group-min-size"), func(s *status.Status) { s.Pools[1].RaisesMin = true }, nil},
+		{"unbalanced", one(wired + " --balance-similar-node-groups"), nil, flags(doctor.Warning, "add --balancing-ignore-label=eks.amazonaws.com/nodegroup\n")},
+		{"balanced", one(wired + " --balance-similar-node-groups --balancing-ignore-label=eks.amazonaws.com/nodegroup"), nil, nil},
+
+		{"replicas with no election", append(one(wired+" --leader-elect=false"), one(wired+" --leader-elect=false")...), nil,
+			only(doctor.Blocks, "second-autoscaler", "2 of its pods")},
+		{"second on one lease", beside("--cloud-provider=aws"), nil,
+			only(doctor.Blocks, "second-autoscaler", "Deployment kube-system/a-second", "Lease kube-system/cluster-autoscaler")},
+		{"second by name", beside("--namespace=x --nodes=0:5:https://www.googleapis.com/compute/v1/projects/p/zones/z/instanceGroups/workers-a"), nil,
+			only(doctor.Blocks, "second-autoscaler", "also manages pool workers-a\n")},
+		{"second by prefix", beside("--namespace=x --node-group-auto-discovery=mig:namePrefix=workers-,min=0,max=5"), nil,
+			only(doctor.Blocks, "second-autoscaler", "pools workers-a and workers-b")},
+		{"second by tag", beside("--namespace=old --cloud-provider=aws --node-group-auto-discovery=asg:tag=k"), nil,
+			only(doctor.Blocks, "second-autoscaler", "also manages pool workers-b\n")},
+		{"second by unknown tags", beside("--namespace=x --cloud-provider=aws --node-group-auto-discovery=asg:tag=k"), nil,
+			only(doctor.Warning, "second-autoscaler", "not known whether")},
+		{"second on other pools", beside("--namespace=x --cloud-provider=aws --nodes=0:5:gpu"), nil, nil},
+		{"second for another cloud", beside("--cloud-provider=clusterapi"), nil, nil},
+
+		{"crashing", edited(func(p *corev1.Pod) {
+			p.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "autoscaler", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}}}}
+		}), nil, only(doctor.Blocks, "running", "CrashLoopBackOff")},
+		{"no autoscaler", nil, func(s *status.Status) { s.Server.LastCall = time.Time{} }, only(doctor.Blocks, "running", "no Cluster Autoscaler runs")},
+		{"an autoscaler elsewhere", nil, nil, nil},
+		{"silent", one(wired), func(s *status.Status) { s.Server.LastCall = s.Time.Add(-20 * time.Minute) }, only(doctor.Blocks, "running", "has called it for 20m")},
+		{"stopped", one(wired), func(s *status.Status) { s.Time = s.Time.Add(-20 * time.Minute) }, only(doctor.Blocks, "running", "last reported 20m ago")},
+		{"not ready", one(wired), func(s *status.Status) { s.Server.Ready = false }, only(doctor.Blocks, "running", "nodeweir on pod-1", "not ready")},
+		{"paused", one(wired), func(s *status.Status) { s.Server.Guard.Paused = true }, only(doctor.Wastes, "guard", "nodeweir resume")},
+		{"observing", one(wired), func(s *status.Status) { s.Server.Guard.Mode = config.Observe }, only(doctor.Warning, "guard", "observe")},
+		{"blind", one(wired), func(s *status.Status) { s.Server.Guard.Stale = "watching pods: refused" }, only(doctor.Wastes, "guard", "watching pods")},
+		{"no pools", one(wired), func(s *status.Status) { s.Pools = nil }, only(doctor.Blocks, "pools", "no group is selected")},
+		{"not yet installed", pods{s.builtInPod("ca", "--cloud-provider=aws")}, func(s *status.Status) { s.Server = nil }, nil},
+	} {
+		for _, pod := range c.pods {
+			s.pod(pod)
+		}
+		current := soundStatus()
+		if c.status != nil {
+			c.status(current)
+		}
+		if err := mismatch(examine(t, s.Client, current).Findings, c.want...); err != nil {
+			t.Errorf("%s: %v", c.name, err)
+		}
+		s.clearPods()
+	}
+}
+
+func TestAnAutoscalerWithNoPod(t *testing.T) {
+	s := newScene(t)
+	s.grant("almighty", allow("*", "*"))
+	for name, replicas := range map[string]int32{"ca": 1, "retired": 0} {
+		d := deployment(name, replicas)
+		d.Spec.Template.Spec = s.builtInPod(name, wired).Spec
+		must(s.Client.AppsV1().Deployments(metav1.NamespaceSystem).Create(s.ctx, d, create))(t)
+	}
+	check(t, mismatch(examine(t, s.Client, soundStatus()).Findings, finding(doctor.Blocks, "running", "Deployment kube-system/ca", "it has no pod")))
+}
+
+func TestMissingKubernetesRights(t *testing.T) {
+	s := newScene(t)
+	s.grant("stinted",
+		allow("list watch", "pods nodes namespaces persistentvolumeclaims persistentvolumes daemonsets storageclasses csinodes csidrivers volumeattachments"),
+		allow("list watch", "services replicationcontrollers replicasets statefulsets jobs poddisruptionbudgets resourceslices resourceclaims"),
+		allow("list", "csistoragecapacities"), allow("update", "nodes"), allow("create", "pods/eviction configmaps"),
+		allow("create patch", "events"), allow("get", "configmaps"), allow("get update", "leases"))
+	pod := s.autoscalerPod("ca", wired)
+	pod.Spec.ServiceAccountName = "stinted"
+	s.pod(pod)
+
+	const account = "ServiceAccount kube-system/stinted"
+	check(t, mismatch(examine(t, s.Client, soundStatus()).Findings,
+		finding(doctor.Blocks, "kubernetes-rights", account, "may not watch csistoragecapacities.storage.k8s.io\n", "the autoscaler"),
+		finding(doctor.Blocks, "kubernetes-rights", account, "may not list or watch deviceclasses.resource.k8s.io\n"),
+		finding(doctor.Wastes, "kubernetes-rights", account, "may not watch csistoragecapacities.storage.k8s.io\n", "the guard"),
+		finding(doctor.Warning, "kubernetes-rights", account, "may not update configmaps named nodeweir-templates in namespace kube-system"),
+		finding(doctor.Warning, "kubernetes-rights", account, "may not update configmaps named nodeweir-status")))
+}
