@@ -155,7 +155,7 @@ func stuckTaints(s *survey) ([]Finding, error) {
 				continue
 			}
 			for _, taint := range node.Spec.Taints {
-				if s.meantToClear(taint) || repels(taint) && pool.Template != nil && !node.instance.Outdated && !carries(pool.Template, taint) {
+				if s.meantToClear(taint) || repels(taint) && pool.Template != nil && !node.instance.Outdated && !cluster.Carries(pool.Template, taint) {
 					byTaint.add(taint.ToString(), node.Name)
 				}
 			}
@@ -174,7 +174,7 @@ func stuckTaints(s *survey) ([]Finding, error) {
 
 // working reports whether the node runs more than its own DaemonSet and static pods.
 func (s *survey) working(node *corev1.Node) bool {
-	return slices.ContainsFunc(s.podsOn[node.Name], func(p *pod) bool { return cluster.Ordinary(p.Pod) })
+	return slices.ContainsFunc(s.podsOn[node.Name], cluster.Ordinary)
 }
 
 // meantToClear knows a startup taint by the autoscaler's flags and by the usual names.
@@ -192,8 +192,4 @@ func (s *survey) meantToClear(taint corev1.Taint) bool {
 // repels reports whether a taint keeps pods away for a reason other than the node's condition.
 func repels(taint corev1.Taint) bool {
 	return taint.Effect != corev1.TaintEffectPreferNoSchedule && !cluster.Passing(taint)
-}
-
-func carries(node *corev1.Node, taint corev1.Taint) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(has corev1.Taint) bool { return has.MatchTaint(&taint) && has.Value == taint.Value })
 }

@@ -25,6 +25,8 @@ type symptom struct {
 	effect, fix string
 	// process, if set, makes the fix a command that switches an AWS scaling process.
 	process string
+	// providers marks trouble that holds scaling up only if nodeweir is the provider.
+	providers bool
 }
 
 const grantCloudRight = "grant that to nodeweir's cloud identity; deploy/iam has complete policies"
@@ -32,9 +34,9 @@ const grantCloudRight = "grant that to nodeweir's cloud identity; deploy/iam has
 // The first symptom that matches applies, and the last of each list matches anything.
 var (
 	faultSymptoms = []symptom{
-		{phrase: cloud.ErrForbidden.Error(), check: cloudRightsCheck, severity: Blocks,
+		{phrase: cloud.ErrForbidden.Error(), check: cloudRightsCheck, severity: Blocks, providers: true,
 			effect: "what nodeweir cannot read, it cannot scale", fix: grantCloudRight},
-		{phrase: "listing ", check: poolsCheck, severity: Blocks,
+		{phrase: "listing ", check: poolsCheck, severity: Blocks, providers: true,
 			effect: "what nodeweir cannot read, it cannot scale", fix: "if this lasts, check nodeweir's cloud credentials, region and network"},
 		{check: poolsCheck, severity: Warning,
 			effect: "nodeweir works from what it last knew", fix: "mend the cause given; nodeweir keeps trying"},
@@ -58,11 +60,11 @@ var (
 			effect: "scaling may not go as intended", fix: "mend the group or nodeweir's config as the message says"},
 	}
 
-	refused = symptom{check: poolsCheck, severity: Blocks,
+	refused = symptom{check: poolsCheck, severity: Blocks, providers: true,
 		effect: "the autoscaler is not told of the pool, which neither grows nor shrinks", fix: "mend the cause given, or leave the group out of nodeweir's selection"}
 	launchesFail = symptom{check: poolsCheck, severity: Blocks,
 		effect: "the pool does not grow, and pods that fit no other stay pending", fix: "mend the cause given, or add a pool of another type or zone for the same pods"}
-	noPools = symptom{check: poolsCheck, severity: Blocks,
+	noPools = symptom{check: poolsCheck, severity: Blocks, providers: true,
 		effect: "nothing can be scaled", fix: "check the region, tags, names and prefixes that nodeweir selects by"}
 )
 
@@ -88,19 +90,19 @@ func reported(check string) func(*survey) ([]Finding, error) {
 		for _, pool := range s.status.Pools {
 			for _, c := range complaintsOf(pool) {
 				if c.check == check && c.process != "" {
-					findings = append(findings, c.withCommand(pool.Name).about("pool "+pool.Name))
+					findings = append(findings, s.findingOf(c.withCommand(pool.Name), "pool "+pool.Name))
 				} else if c.check == check {
 					byComplaint.add(c, pool.Name)
 				}
 			}
 		}
 		for c, pools := range byComplaint.all() {
-			findings = append(findings, c.about(phrase.Named("pool", pools)))
+			findings = append(findings, s.findingOf(c, phrase.Named("pool", pools)))
 		}
 		for _, c := range s.generalComplaints() {
 			// A listing that fails is also a fault of each pool that it used to hold.
 			if c.check == check && byComplaint.names[c] == nil {
-				findings = append(findings, c.about(s.serverName()))
+				findings = append(findings, s.findingOf(c, s.serverName()))
 			}
 		}
 		return findings, s.statusErr
@@ -128,7 +130,8 @@ func complaintsOf(pool status.Pool) []complaint {
 			// Only its machine is unknown, and the autoscaler copies a real node instead.
 			faults[i].severity, faults[i].effect = Warning, "the pool has no template, so it could not grow from zero"
 		default:
-			faults[i].severity, faults[i].effect = Blocks, "the pool has neither a node nor a template, so the autoscaler never grows it"
+			faults[i].severity, faults[i].providers = Blocks, true
+			faults[i].effect = "the pool has neither a node nor a template, so the autoscaler never grows it"
 		}
 	}
 	for _, instance := range pool.Instances {
@@ -145,6 +148,9 @@ func (c complaint) withCommand(group string) complaint {
 	return c
 }
 
-func (c complaint) about(object string) Finding {
+func (s *survey) findingOf(c complaint, object string) Finding {
+	if c.providers && c.severity == Blocks && s.status.Server != nil && s.status.Server.ExpanderOnly {
+		c.severity, c.effect = Wastes, "the guard cannot count on nodes that are on their way, so some may be bought twice"
+	}
 	return Finding{Severity: c.severity, Object: object, Problem: c.message, Effect: c.effect, Fix: c.fix}
 }

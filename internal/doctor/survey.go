@@ -47,7 +47,7 @@ type survey struct {
 	// members are the nodes of each pool, by its ID, and poolOf the reverse, by node name.
 	members map[string][]member
 	poolOf  map[string]*status.Pool
-	podsOn  map[string][]*pod
+	podsOn  map[string][]*corev1.Pod
 }
 
 // A listing is every object of a kind, or why they are unknown.
@@ -137,7 +137,7 @@ func slimVolume(volume *corev1.PersistentVolume) *corev1.PersistentVolume {
 }
 
 func (s *survey) indexNodes() {
-	s.members, s.poolOf, s.podsOn = map[string][]member{}, map[string]*status.Pool{}, map[string][]*pod{}
+	s.members, s.poolOf, s.podsOn = map[string][]member{}, map[string]*status.Pool{}, map[string][]*corev1.Pod{}
 	byProviderID := make(map[string]*corev1.Node, len(s.nodes.items))
 	for _, node := range s.nodes.items {
 		byProviderID[node.Spec.ProviderID] = node
@@ -153,7 +153,7 @@ func (s *survey) indexNodes() {
 	}
 	for _, p := range s.pods.items {
 		if p.Spec.NodeName != "" && !p.finished() {
-			s.podsOn[p.Spec.NodeName] = append(s.podsOn[p.Spec.NodeName], p)
+			s.podsOn[p.Spec.NodeName] = append(s.podsOn[p.Spec.NodeName], p.Pod)
 		}
 	}
 }

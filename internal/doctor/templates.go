@@ -7,14 +7,12 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/sets"
-	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
-	"github.com/nodeweir/nodeweir/internal/explain"
 	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 // sizeTolerance is how far off a template's size may be: real nodes differ a little too.
@@ -64,14 +62,14 @@ func (s *survey) settledNodes(pool status.Pool) []*corev1.Node {
 
 // sizeDrift lets a template lie between what a node offers and what its static
 // pods leave, because learned templates have those deducted.
-func (s *survey) sizeDrift(template *corev1.Node, nodes []*corev1.Node) []string {
+func (s *survey) sizeDrift(promise *corev1.Node, nodes []*corev1.Node) []string {
 	static := make([]corev1.ResourceList, len(nodes))
 	for i, node := range nodes {
-		static[i] = s.staticRequests(node)
+		static[i] = cluster.StaticRequests(s.podsOn[node.Name])
 	}
 	var differences []string
-	for _, name := range sets.List(sets.KeySet(template.Status.Allocatable).Union(sets.KeySet(nodes[0].Status.Allocatable))) {
-		promised := template.Status.Allocatable[name]
+	for _, name := range sets.List(sets.KeySet(promise.Status.Allocatable).Union(sets.KeySet(nodes[0].Status.Allocatable))) {
+		promised := promise.Status.Allocatable[name]
 		tooLarge, tooSmall := true, true
 		for i, node := range nodes {
 			offered, taken := node.Status.Allocatable[name], static[i][name]
@@ -86,28 +84,12 @@ func (s *survey) sizeDrift(template *corev1.Node, nodes []*corev1.Node) []string
 	return differences
 }
 
-func (s *survey) staticRequests(node *corev1.Node) corev1.ResourceList {
-	total := corev1.ResourceList{}
-	for _, p := range s.podsOn[node.Name] {
-		if !cluster.Static(p.Pod) {
-			continue
-		}
-		requests := resourcehelper.PodRequests(p.Pod, resourcehelper.PodResourcesOptions{})
-		requests[corev1.ResourcePods] = *resource.NewQuantity(1, resource.DecimalSI)
-		for name, quantity := range requests {
-			quantity.Add(total[name])
-			total[name] = quantity
-		}
-	}
-	return total
-}
-
 // selectedLabels are the node labels that some pod asks about. No other can mislead.
 func (s *survey) selectedLabels() sets.Set[string] {
 	keys := sets.New[string]()
 	for _, p := range s.pods.items {
 		if !p.finished() {
-			keys.Insert(explain.SelectedLabels(p.Pod)...)
+			keys.Insert(cluster.SelectedLabels(p.Pod)...)
 		}
 	}
 	return keys.Delete(corev1.LabelHostname)
@@ -123,7 +105,7 @@ func labelDrift(pool status.Pool, nodes []*corev1.Node, selected sets.Set[string
 	var differences []string
 	for _, key := range sets.List(sets.KeySet(pool.Template.Labels).Union(sets.KeySet(nodes[0].Labels))) {
 		// The template of a pool in several zones can name only one.
-		if !selected.Has(key) || len(pool.Zones) > 1 && namesZone(key) {
+		if !selected.Has(key) || len(pool.Zones) > 1 && template.NamesZone(key) {
 			continue
 		}
 		promised, actual := show(pool.Template, key), show(nodes[0], key)
@@ -134,10 +116,10 @@ func labelDrift(pool status.Pool, nodes []*corev1.Node, selected sets.Set[string
 	return differences
 }
 
-func (s *survey) taintDrift(template *corev1.Node, nodes []*corev1.Node) []string {
+func (s *survey) taintDrift(promise *corev1.Node, nodes []*corev1.Node) []string {
 	var differences []string
-	for _, taint := range template.Spec.Taints {
-		if repels(taint) && !s.meantToClear(taint) && !slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return carries(node, taint) }) {
+	for _, taint := range promise.Spec.Taints {
+		if repels(taint) && !s.meantToClear(taint) && !slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return cluster.Carries(node, taint) }) {
 			differences = append(differences, fmt.Sprintf("taint %s is in the template and not on the nodes", taint.ToString()))
 		}
 	}
@@ -146,7 +128,7 @@ func (s *survey) taintDrift(template *corev1.Node, nodes []*corev1.Node) []strin
 		return differences
 	}
 	for _, taint := range nodes[0].Spec.Taints {
-		if repels(taint) && !carries(template, taint) && !slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return !carries(node, taint) }) {
+		if repels(taint) && !cluster.Carries(promise, taint) && !slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return !cluster.Carries(node, taint) }) {
 			differences = append(differences, fmt.Sprintf("taint %s is on the nodes and not in the template", taint.ToString()))
 		}
 	}

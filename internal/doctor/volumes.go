@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/phrase"
+	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 func immediateBinding(s *survey) ([]Finding, error) {
@@ -76,7 +76,7 @@ func zonalVolumes(s *survey) ([]Finding, error) {
 		var tied []string
 		for _, node := range s.members[pool.ID] {
 			for _, p := range s.podsOn[node.Name] {
-				if slices.ContainsFunc(cluster.ClaimNames(p.Pod), func(claim string) bool {
+				if slices.ContainsFunc(cluster.ClaimNames(p), func(claim string) bool {
 					zones := reach[types.NamespacedName{Namespace: p.Namespace, Name: claim}]
 					return zones > 0 && zones < len(pool.Zones)
 				}) {
@@ -104,7 +104,7 @@ func zonesReached(v *corev1.PersistentVolume) int {
 	zones := map[string]bool{}
 	for _, term := range v.Spec.NodeAffinity.Required.NodeSelectorTerms {
 		i := slices.IndexFunc(term.MatchExpressions, func(r corev1.NodeSelectorRequirement) bool {
-			return r.Operator == corev1.NodeSelectorOpIn && namesZone(r.Key)
+			return r.Operator == corev1.NodeSelectorOpIn && template.NamesZone(r.Key)
 		})
 		if i < 0 {
 			return 0
@@ -114,9 +114,4 @@ func zonesReached(v *corev1.PersistentVolume) int {
 		}
 	}
 	return len(zones)
-}
-
-// namesZone knows a zone label by its ending, as each CSI driver brings its own.
-func namesZone(key string) bool {
-	return strings.HasSuffix(key, "/zone") || strings.HasSuffix(key, "/zone-id")
 }

@@ -3,7 +3,6 @@ package explain
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -140,7 +139,7 @@ func taintsAgainst(pod *fit.Pod, node *corev1.Node) []string {
 }
 
 func labelsAgainst(pod *fit.Pod, node *corev1.Node) []string {
-	keys := sets.List(sets.New(SelectedLabels(pod.Pod)...))
+	keys := sets.List(sets.New(cluster.SelectedLabels(pod.Pod)...))
 	if matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod.Pod).Match(node); matches || len(keys) == 0 {
 		return nil
 	}
@@ -180,17 +179,4 @@ func sizesAgainst(pod *fit.Pod, node *corev1.Node, daemons []*fit.Pod) []string 
 		details = append(details, detail)
 	}
 	return details
-}
-
-// SelectedLabels are the keys of the node labels that decide where the pod may go.
-func SelectedLabels(pod *corev1.Pod) []string {
-	keys := slices.Collect(maps.Keys(pod.Spec.NodeSelector))
-	if a := pod.Spec.Affinity; a != nil && a.NodeAffinity != nil && a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
-		for _, term := range a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
-			for _, requirement := range term.MatchExpressions {
-				keys = append(keys, requirement.Key)
-			}
-		}
-	}
-	return keys
 }

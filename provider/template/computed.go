@@ -75,7 +75,7 @@ func InZone(node *corev1.Node, m *cloud.Machine, zone string) {
 	if len(m.Zones) == 1 && (zone == "" || zone == m.Zones[0]) {
 		return
 	}
-	maps.DeleteFunc(node.Labels, func(key, _ string) bool { return namesZone(key) })
+	maps.DeleteFunc(node.Labels, func(key, _ string) bool { return NamesZone(key) })
 	if zone != "" {
 		for _, key := range zoneLabels(m) {
 			node.Labels[key] = zone
@@ -83,8 +83,8 @@ func InZone(node *corev1.Node, m *cloud.Machine, zone string) {
 	}
 }
 
-// namesZone knows a zone label by its ending, as each CSI driver brings its own.
-func namesZone(key string) bool {
+// NamesZone knows a zone label by its ending, as each CSI driver brings its own.
+func NamesZone(key string) bool {
 	return strings.HasSuffix(key, "/zone") || strings.HasSuffix(key, "/zone-id")
 }
 

@@ -50,7 +50,7 @@ func learn(p *pool.Pool, last Shape, all []witness, now time.Time) (Shape, bool)
 	if proven := provenOf(all); len(proven) >= 2 {
 		shape.forgetWhatNoneHas(all)
 		shape.LiftedTaints = slices.DeleteFunc(slices.Clone(p.Machine.Taints), func(taint corev1.Taint) bool {
-			return slices.ContainsFunc(proven, func(w witness) bool { return w.carries(taint) })
+			return slices.ContainsFunc(proven, func(w witness) bool { return cluster.Carries(w.Node, taint) })
 		})
 		shape.Restrictions = restrictions(fromMachine(p.Machine), proven[0], now).upheldBy(all)
 	}
@@ -101,7 +101,7 @@ func commonLabels(p *pool.Pool, all []witness, last map[string]string) map[strin
 	labels := map[string]string{}
 	maps.Copy(labels, last)
 	for label, count := range votes {
-		if count >= 2 && 2*count > len(all) && (len(p.Machine.Zones) == 1 || !namesZone(label[0])) {
+		if count >= 2 && 2*count > len(all) && (len(p.Machine.Zones) == 1 || !NamesZone(label[0])) {
 			labels[label[0]] = label[1]
 		}
 	}
@@ -133,7 +133,7 @@ func restrictions(computed *corev1.Node, example witness, now time.Time) Restric
 // upheldBy drops each restriction that a single witness contradicts.
 func (r Restrictions) upheldBy(all []witness) Restrictions {
 	r.Taints = slices.DeleteFunc(slices.Clone(r.Taints), func(taint corev1.Taint) bool {
-		return slices.ContainsFunc(all, func(w witness) bool { return !w.carries(taint) })
+		return slices.ContainsFunc(all, func(w witness) bool { return !cluster.Carries(w.Node, taint) })
 	})
 	r.MissingLabels = slices.DeleteFunc(slices.Clone(r.MissingLabels), func(key string) bool {
 		return key == corev1.LabelHostname || slices.ContainsFunc(all, func(w witness) bool { return metav1.HasLabel(w.ObjectMeta, key) })

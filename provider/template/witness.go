@@ -6,8 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
-	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/provider/pool"
@@ -48,29 +46,10 @@ func witnesses(p *pool.Pool, nodes Cluster, now time.Time) []witness {
 	}
 	found = found[:min(len(found), maxWitnesses)]
 	for i := range found {
-		found[i].inspect(nodes.PodsOn(found[i].Name))
+		pods := nodes.PodsOn(found[i].Name)
+		found[i].working, found[i].static = slices.ContainsFunc(pods, cluster.Ordinary), cluster.StaticRequests(pods)
 	}
 	return found
-}
-
-func (w *witness) inspect(pods []*corev1.Pod) {
-	w.static = corev1.ResourceList{}
-	for _, pod := range pods {
-		w.working = w.working || cluster.Ordinary(pod)
-		if !cluster.Static(pod) {
-			continue
-		}
-		requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
-		requests[corev1.ResourcePods] = *resource.NewQuantity(1, resource.DecimalSI)
-		for name, quantity := range requests {
-			quantity.Add(w.static[name])
-			w.static[name] = quantity
-		}
-	}
-}
-
-func (w *witness) carries(taint corev1.Taint) bool {
-	return slices.ContainsFunc(w.Spec.Taints, func(has corev1.Taint) bool { return has.MatchTaint(&taint) && has.Value == taint.Value })
 }
 
 // provenOf are the witnesses whose shortcomings are neither youth nor breakage.
