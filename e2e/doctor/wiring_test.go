@@ -14,6 +14,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/doctor"
 	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
 const (
@@ -85,6 +86,10 @@ func TestWiring(t *testing.T) {
 	}
 	beside := func(flags string) pods { return append(one(wired), s.builtInPod("a-second", flags)) }
 	expanderOnly := func(s *status.Status) { s.Server.ExpanderOnly, s.Server.LastCall = true, time.Time{} }
+	denied := func(s *status.Status) {
+		s.Faults = []string{"listing groups: autoscaling:DescribeAutoScalingGroups: " + cloud.ErrForbidden.Error()}
+		s.Pools[0].Faults, s.Pools[1].Faults = s.Faults, s.Faults
+	}
 	flags := func(severity doctor.Severity, parts ...string) []want {
 		return []want{finding(severity, "autoscaler-flags", append(parts, "Deployment kube-system/ca")...)}
 	}
@@ -153,6 +158,9 @@ func TestWiring(t *testing.T) {
 		{"observing", one(wired), func(s *status.Status) { s.Server.Guard.Mode = config.Observe }, only(doctor.Warning, "guard", "observe")},
 		{"blind", one(wired), func(s *status.Status) { s.Server.Guard.Stale = "watching pods: refused" }, only(doctor.Wastes, "guard", "watching pods")},
 		{"no pools", one(wired), func(s *status.Status) { s.Pools = nil }, only(doctor.Blocks, "pools", "no group is selected")},
+		{"cloud denied", one(wired), denied, only(doctor.Blocks, "cloud-rights", "pools workers-a and workers-b", "DescribeAutoScalingGroups")},
+		{"cloud denied to the guard alone", one(wired + " --cloud-provider=aws"), func(s *status.Status) { denied(s); expanderOnly(s) },
+			only(doctor.Wastes, "cloud-rights", "bought twice")},
 		{"not yet installed", pods{s.builtInPod("ca", "--cloud-provider=aws")}, func(s *status.Status) { s.Server = nil }, nil},
 	} {
 		for _, pod := range c.pods {
