@@ -22,6 +22,7 @@ type Cloud struct {
 
 	templates    memo[*compute.InstanceProperties]
 	machineTypes memo[*compute.MachineType]
+	namer        namer
 
 	mu sync.Mutex
 	// seen holds each group as last reported, by ID: a cloud.Group has no room

@@ -1,6 +1,7 @@
 package gce
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -26,7 +27,9 @@ func (c *Cloud) Read(ctx context.Context, id string) (cloud.Group, error) {
 	g := m.group()
 	g.HasInstances = true
 	m.queued = map[string]bool{}
+	var names []string
 	for _, member := range members {
+		names = append(names, cmp.Or(member.Name, path.Base(member.Instance)))
 		name, hasURL := parseRef(member.Instance, instances)
 		switch {
 		case hasURL:
@@ -42,6 +45,7 @@ func (c *Cloud) Read(ctx context.Context, id string) (cloud.Group, error) {
 		}
 		g.Instances = append(g.Instances, m.instance(name, member))
 	}
+	c.namer.confirm(g.ID, names)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -2,12 +2,10 @@ package gce
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
-
-	"k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
@@ -28,26 +26,17 @@ func (c *Cloud) Grow(ctx context.Context, g cloud.Group, delta int) error {
 	if !m.growsByName() {
 		return c.apply(ctx, m.ref, c.api.resize(m.ref, g.Target+delta))
 	}
+	names := c.namer.names(g, m.spec.BaseInstanceName, delta)
 	var changes []mutation
-	for names := range slices.Chunk(newNames(m.spec.BaseInstanceName, g.Instances, delta), batchSize) {
-		changes = append(changes, c.api.createInstances(m.ref, names))
+	for batch := range slices.Chunk(names, batchSize) {
+		changes = append(changes, c.api.createInstances(m.ref, batch))
 	}
-	return c.apply(ctx, m.ref, changes...)
-}
-
-func newNames(base string, members []cloud.Instance, n int) []string {
-	taken := make(map[string]bool, len(members)+n)
-	for _, member := range members {
-		taken[path.Base(member.ID)] = true
+	if err = c.apply(ctx, m.ref, changes...); err == nil {
+		c.namer.confirm(g.ID, names)
+	} else if errors.Is(err, cloud.ErrOutcomeUnknown) {
+		c.namer.doubt(g.ID, names)
 	}
-	names := make([]string, 0, n)
-	for len(names) < n {
-		if name := base + "-" + rand.String(4); !taken[name] {
-			taken[name] = true
-			names = append(names, name)
-		}
-	}
-	return names
+	return err
 }
 
 // Delete refuses an instance that g does not list, and passes over any that has

@@ -55,6 +55,7 @@ var clauses = []struct {
 	{"deletes once", true, deletesOnce},
 	{"keeps parked machines out of the target", true, parksOutsideTarget},
 	{"a lost reply is never applied twice", true, survivesLostReply},
+	{"an unconfirmed increase and its repeat never add up", true, replacesUnconfirmedGrowth},
 	{"a forbidden write says so", true, reportsForbidden},
 	{"a removed group is not found", true, reportsRemoved},
 	{"a failed listing is not an empty one", true, reportsFailedListing},
@@ -338,6 +339,24 @@ func survivesLostReply(t *testing.T, s subject) {
 	g = s.wantSize(t, g, 5, 5)
 	unanswered(func() error { return s.Delete(t.Context(), g, idsIn(g, cloud.Running)[:1]) })
 	s.wantSize(t, g, 4, 4)
+}
+
+func replacesUnconfirmedGrowth(t *testing.T, s subject) {
+	for name, effect := range map[string]sim.Effect{"applied": sim.LoseReply, "dropped": sim.Fail} {
+		g := s.add(t, sim.Spec{Name: name, Size: 2})
+		thaw := s.sim.Fleet().Freeze()
+		lift := s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: effect})
+		wantError(t, s.Grow(t.Context(), g, 3), cloud.ErrOutcomeUnknown)
+		lift()
+
+		// A cloud may refuse the repeat of one that was applied.
+		if err := s.Grow(t.Context(), s.wantSize(t, g, 2, 2), 3); effect == sim.Fail {
+			noError(t, err)
+		}
+		thaw()
+		noError(t, s.Grow(t.Context(), s.wantSize(t, g, 5, 5), 1))
+		s.wantSize(t, g, 6, 6)
+	}
 }
 
 func reportsForbidden(t *testing.T, s subject) {

@@ -21,7 +21,8 @@ type Cloud interface {
 	// Machine describes the node that a new instance of the group would be.
 	// The answer holds for as long as the group's MachineRevision does.
 	Machine(ctx context.Context, g Group) (Machine, error)
-	// Grow raises the group's target by delta.
+	// Grow raises the group's target by delta. If g does not show an earlier
+	// Grow whose outcome was unknown, this one takes its place: they never add up.
 	Grow(ctx context.Context, g Group, delta int) error
 	// Delete removes the named instances and lowers the target once for each.
 	// After an error, any number of them may have been removed; a
