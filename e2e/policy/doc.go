@@ -1,0 +1,2 @@
+// Package policy tests pool policy through the real binary, on the proving ground.
+package policy

@@ -1,0 +1,93 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/nodeweir/nodeweir/e2e/ground"
+	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
+	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/internal/cluster"
+)
+
+func (s stage) setBudget(w ground.Workload, minAvailable int32) {
+	s.t.Helper()
+	budgets := s.Client.PolicyV1().PodDisruptionBudgets(ground.Namespace)
+	_, err := budgets.Create(s.t.Context(), &policyv1.PodDisruptionBudget{
+		ObjectMeta: metav1.ObjectMeta{Name: w.Name},
+		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: w.Selector(), MinAvailable: new(intstr.FromInt32(minAvailable))},
+	}, metav1.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) {
+		_, err = budgets.Patch(s.t.Context(), w.Name, types.MergePatchType, fmt.Appendf(nil, `{"spec":{"minAvailable":%d}}`, minAvailable), metav1.PatchOptions{})
+	}
+	s.Must(err)
+	s.Await("the disruption controller", func() bool {
+		budget, err := budgets.Get(s.t.Context(), w.Name, metav1.GetOptions{})
+		return err == nil && budget.Status.ObservedGeneration == budget.Generation && budget.Status.DesiredHealthy == minAvailable
+	})
+}
+
+func (s stage) podsOn(node, workload string) int {
+	return len(slices.DeleteFunc(s.Pods(workload), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != node }))
+}
+
+func TestAnOldNodeIsReplacedWithinItsBudgetAcrossACrash(t *testing.T) {
+	const policy = "maxNodeAge: 1h, removals: {minInterval: 30m}"
+	onBothClouds(t, ground.Pool{Spec: sim.Spec{Size: 2}}, func(t *testing.T, s stage) {
+		s.Must(s.Plane.Run(t.Context(), controlplane.DisruptionBudgets))
+		s.DeployEverywhere(ground.Workload{Name: "agent", CPU: "100m"})
+		web := ground.Workload{Name: "web", Replicas: 4, CPU: "800m"}
+		s.Deploy(web)
+		s.AwaitRunning()
+		s.confine()
+
+		t.Log("a budget that allows nothing blocks the rotation before it costs a node")
+		s.setBudget(web, 4)
+		s.restartWith(policy)
+		s.autoscale()
+		s.awaitEvent("RotationBlocked", "not enough pod disruption budget")
+		if s.Added() > 0 || slices.ContainsFunc(s.Nodes(), cluster.Closed) {
+			t.Fatalf("%d nodes were added, or one was cordoned", s.Added())
+		}
+
+		t.Log("with a budget of one, the second pod stays until the first is ready again")
+		s.setBudget(web, 3)
+		bind := s.SchedulerAPI.Stall(ground.Bindings)
+		s.restartWith(policy)
+		s.awaitShown("would violate the pod's disruption budget", time.Now())
+		nodes := s.Nodes(poolName)
+		old := slices.IndexFunc(nodes, cluster.Rotating)
+		if old < 0 || len(nodes) != 3 || s.podsOn(nodes[old].Name, web.Name) != 1 {
+			t.Fatalf("want a replacement, and one pod left on a cordoned node:\n%s", s.pools())
+		}
+
+		t.Log("the next process finishes the drain, and the one after that still knows of it")
+		s.RestartNodeweir()
+		bind()
+		s.awaitEvent("Rotated", "")
+		s.Await("the old node to go", func() bool { return len(s.Nodes(poolName)) == 2 })
+		s.AwaitRunning()
+		s.RestartNodeweir()
+		shown := s.awaitShown("minInterval runs until", time.Now())
+		t.Log("\n" + shown)
+		s.Loops(3)
+
+		nodes = s.Nodes(poolName)
+		if s.Added() != 1 || len(nodes) != 2 || slices.ContainsFunc(nodes, cluster.Closed) || len(s.Pods(web.Name)) != 4 {
+			t.Errorf("added %d nodes, want 1, and two open nodes with four pods:\n%s", s.Added(), shown)
+		}
+		if !strings.Contains(shown, "("+nodes[0].Name+")") || !strings.Contains(shown, "maxNodeAge cannot be kept") {
+			t.Errorf("want %s next to expire, and late:\n%s", nodes[0].Name, shown)
+		}
+	})
+}

@@ -1,0 +1,193 @@
+package policy
+
+import (
+	"context"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/nodeweir/nodeweir/e2e/ground"
+	"github.com/nodeweir/nodeweir/e2e/ground/autoscaler"
+	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
+	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
+	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
+	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
+)
+
+const poolName = "workers"
+
+var clouds = map[string]func() sim.Cloud{
+	"aws": func() sim.Cloud { return awssim.New() },
+	"gce": func() sim.Cloud { return gcesim.New() },
+}
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "4") // These tests mostly wait.
+	if _, err := nodeweir.Binary(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	m.Run()
+}
+
+// stage is a ground with one pool, whose policy a test sets as it goes.
+type stage struct {
+	*ground.Ground
+	t *testing.T
+	// plain is nodeweir's config with no policy.
+	plain string
+}
+
+func onBothClouds(t *testing.T, pool ground.Pool, test func(*testing.T, stage)) {
+	t.Parallel()
+	pool.Name = poolName
+	for name, cloud := range clouds {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			g := ground.Start(t, ground.Setup{Cloud: cloud, Pools: []ground.Pool{pool}, Autoscaler: autoscaler.Settings{Flags: []string{
+				"--enforce-node-group-min-size", "--scale-down-delay-type-local",
+				"--scale-down-unneeded-time=1s", "--scale-down-delay-after-add=0s", "--unremovable-node-recheck-timeout=1s",
+			}}})
+			test(t, stage{g, t, g.Nodeweir.Config})
+		})
+	}
+}
+
+func (s stage) configWith(policy string) string {
+	return fmt.Sprintf("%s- {match: %s, %s}\n", s.plain, poolName, policy)
+}
+
+func (s stage) restartWith(policy string) {
+	s.t.Helper()
+	s.Must(s.Nodeweir.Stop())
+	s.Nodeweir.Config = s.configWith(policy)
+	s.Must(s.Nodeweir.Start(s.t.Context()))
+}
+
+// autoscale starts the autoscaler. The thin loop does not enforce minimums, so
+// beside it runs that one step.
+func (s stage) autoscale() {
+	s.StartAutoscaler()
+	if autoscaler.Released() != "" {
+		return
+	}
+	var running sync.WaitGroup
+	s.t.Cleanup(running.Wait)
+	running.Go(func() { wait.UntilWithContext(s.t.Context(), s.enforceMinimums, time.Second) })
+}
+
+// enforceMinimums leaves what fails to the next loop, as the autoscaler does.
+func (s stage) enforceMinimums(ctx context.Context) {
+	groups, _ := s.Provider().NodeGroups(ctx, &externalgrpc.NodeGroupsRequest{})
+	for _, group := range groups.GetNodeGroups() {
+		size, err := s.Provider().NodeGroupTargetSize(ctx, &externalgrpc.NodeGroupTargetSizeRequest{Id: group.GetId()})
+		if short := group.GetMinSize() - size.GetTargetSize(); err == nil && short > 0 {
+			_, _ = s.Provider().NodeGroupIncreaseSize(ctx, &externalgrpc.NodeGroupIncreaseSizeRequest{Id: group.GetId(), Delta: short})
+		}
+	}
+}
+
+// pools runs the command.
+func (s stage) pools(args ...string) string {
+	s.t.Helper()
+	path, err := nodeweir.Binary()
+	s.Must(err)
+	var complaints strings.Builder
+	cmd := exec.CommandContext(s.t.Context(), path, append([]string{"pools", "--kubeconfig=" + s.Plane.Kubeconfig}, args...)...)
+	cmd.Env, cmd.Stderr = append(s.Cloud.Env(), "HOME="+s.t.TempDir()), &complaints
+	out, err := cmd.Output()
+	if err != nil {
+		s.t.Fatalf("nodeweir pools: %v\n%s", err, &complaints)
+	}
+	return string(out)
+}
+
+func (s stage) policyIn(output string) status.Policy {
+	s.t.Helper()
+	var shown status.Status
+	s.Must(json.Unmarshal([]byte(output), &shown))
+	pool, err := shown.Find(poolName)
+	if s.Must(err); pool.Policy == nil {
+		s.t.Fatalf("no policy in %s", output)
+	}
+	return *pool.Policy
+}
+
+// awaitShown waits for a status published since the given time to hold the text,
+// and returns what the command then prints.
+func (s stage) awaitShown(text string, since time.Time) string {
+	s.t.Helper()
+	s.Await("the status to say "+text, func() bool {
+		shown, err := status.Installed(s.t.Context(), s.Client, metav1.NamespaceSystem)
+		var table strings.Builder
+		if err == nil && shown.Time.After(since) && shown.WriteTable(&table) == nil && strings.Contains(table.String(), text) {
+			return true
+		}
+		time.Sleep(200 * time.Millisecond)
+		return false
+	})
+	return s.pools()
+}
+
+func (s stage) awaitEvent(reason, text string) {
+	s.t.Helper()
+	s.Await("a "+reason+" Event", func() bool {
+		events, err := s.Client.CoreV1().Events("").List(s.t.Context(), metav1.ListOptions{FieldSelector: "source=nodeweir,reason=" + reason})
+		time.Sleep(100 * time.Millisecond)
+		return err == nil && slices.ContainsFunc(events.Items, func(event corev1.Event) bool { return strings.Contains(event.Message, text) })
+	})
+}
+
+func rule(group, resources, verbs string, names ...string) rbacv1.PolicyRule {
+	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: strings.Fields(resources), Verbs: strings.Fields(verbs), ResourceNames: names}
+}
+
+// confine has nodeweir, from its next start, hold only the rights that it needs
+// anyway and those that the manual lists for policy.
+func (s stage) confine() {
+	s.t.Helper()
+	ctx, meta := s.t.Context(), metav1.ObjectMeta{Name: "nodeweir"}
+	_, err := s.Client.RbacV1().ClusterRoles().Create(ctx, &rbacv1.ClusterRole{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{
+		rule("", "namespaces nodes pods persistentvolumes persistentvolumeclaims", "get list watch"),
+		rule("apps", "daemonsets", "list watch"),
+		rule("storage.k8s.io", "*", "list watch"),
+		rule("", "events", "create patch"),
+		rule("", "configmaps", "create"),
+		rule("", "configmaps", "get update", "nodeweir-status", "nodeweir-templates", "nodeweir-pause"),
+
+		rule("", "configmaps", "get update", "nodeweir-removals"),
+		rule("", "nodes", "patch"),
+		rule("", "pods/eviction", "create"),
+		rule("", "replicationcontrollers", "get"),
+		rule("apps", "replicasets statefulsets", "get"),
+		rule("batch", "jobs", "get"),
+		rule("policy", "poddisruptionbudgets", "list"),
+		rule("coordination.k8s.io", "leases", "create"),
+		rule("coordination.k8s.io", "leases", "get update", "nodeweir-rotation"),
+	}}, metav1.CreateOptions{})
+	s.Must(err)
+	_, err = s.Client.RbacV1().ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{
+		ObjectMeta: meta,
+		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: meta.Name},
+		Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: metav1.NamespaceSystem, Name: meta.Name}},
+	}, metav1.CreateOptions{})
+	s.Must(err)
+	account, err := s.Plane.ServiceAccount(ctx, metav1.NamespaceSystem, meta.Name)
+	s.Must(err)
+	s.Nodeweir.Kubeconfig, err = s.Plane.WriteKubeconfig(account)
+	s.Must(err)
+}
