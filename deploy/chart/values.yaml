@@ -27,11 +27,11 @@ config:
 logLevel: info
 
 # The autoscaler sends every pending pod once for each pool that could take it. nodeweir
-# accepts 1 GiB of that, and may need as much again to read it. With a lower limit, the
+# accepts 1 GiB of that, and at worst needs over 3 GiB to judge it. With a lower limit, the
 # largest scale-up is the one that kills the provider. GOMEMLIMIT is 80% of the limit.
 resources:
   requests: {cpu: 100m, memory: 256Mi}
-  limits: {memory: 3Gi}
+  limits: {memory: 4Gi}
 
 autoscaler:
   image:

@@ -32,7 +32,7 @@ initContainers:
         valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
       - name: EXPANDER_ONLY
         valueFrom: {configMapKeyRef: {name: nodeweir-sidecar, key: expander-only}}
-      - {name: GOMEMLIMIT, value: 2457MiB}
+      - {name: GOMEMLIMIT, value: 3276MiB}
     ports:
       - {name: nodeweir, containerPort: 8086}
     # The autoscaler starts once this passes, and its certificate then exists. With nodeweir
@@ -47,7 +47,7 @@ initContainers:
       failureThreshold: 6
     resources:
       requests: {cpu: 100m, memory: 256Mi}
-      limits: {memory: 3Gi}
+      limits: {memory: 4Gi}
     # Both images run as user 65532, so they can share the sockets.
     securityContext:
       runAsNonRoot: true
