@@ -30,7 +30,7 @@ func Scaled(d time.Duration) time.Duration {
 // Await returns once done does, and ends the scenario if that takes too long.
 func (g *Ground) Await(what string, done func() bool) {
 	g.t.Helper()
-	err := wait.PollUntilContextTimeout(g.t.Context(), 20*time.Millisecond, patience+Scaled(5*time.Minute), true,
+	err := wait.PollUntilContextTimeout(g.t.Context(), Scaled(250*time.Millisecond), patience+Scaled(5*time.Minute), true,
 		func(context.Context) (bool, error) { return done(), nil })
 	if err != nil {
 		g.t.Fatalf("gave up waiting for %s, with %d nodes added (kubelets' last error: %v)", what, g.Added(), g.Kubelets.Err())

@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -86,6 +87,31 @@ func TestSoldOut(t *testing.T) {
 			g.Await("the failed order to be cancelled", func() bool { return g.Cloud.Fleet().Group(pool).Target() == 0 })
 		}
 	})
+}
+
+func TestTwoCloudsAtOnce(t *testing.T) {
+	g := alone(t).start(t, ground.Pool{Spec: sim.Spec{Name: workers, Max: 1}, Nodes: notBooted})
+	other := gce()
+	t.Cleanup(other.Close)
+	other.AddGroup(sim.Spec{Name: "overflow"})
+	other.AddGroup(sim.Spec{Name: "spare", CPUs: 8})
+	g.Nodeweir.Config = strings.Replace(g.Nodeweir.Config, "clouds: [", "clouds: ["+other.ConfigYAML()+", ", 1)
+	g.Nodeweir.Env = append(g.Nodeweir.Env, other.Env()...)
+	g.Nodeweir.Config += "- {match: overflow, max: 2}\n- {match: spare, max: 2}\n"
+	g.RestartNodeweir()
+
+	// Three pods fill the small pools of both clouds. An autoscaler that has
+	// forgotten those orders would go on to the spare pool.
+	g.Deploy(wholeNodes("web", 3))
+	g.StartAutoscaler()
+	g.Await("an order in each cloud", func() bool { return g.Added() == 1 && other.Fleet().Group("overflow").Added == 2 })
+	g.StopAutoscaler()
+	g.StartAutoscaler()
+	wantReason(onAWS.Stage, g, "FitsComingNode")
+	g.Loops(2)
+	if added := other.Fleet().Group("spare").Added; added > 0 {
+		t.Errorf("added %d spare nodes for pods whose nodes are coming", added)
+	}
 }
 
 // wantAllUsed demands that a pod runs on every node that was added to the pools.

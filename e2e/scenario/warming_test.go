@@ -47,7 +47,10 @@ func TestSecondWave(t *testing.T) {
 		g.Deploy(wholeNodes("web", 3))
 		g.StartAutoscaler()
 		g.Await("the first order", func() bool { return g.Added() > 0 })
-		g.Pass(32 * time.Second)
+		// Not counted in loops: once a node has been Ready for a real minute, the
+		// autoscaler copies it, taint and all, and asks its pool for nothing more.
+		time.Sleep(ground.Scaled(32 * time.Second))
+		g.Await("the first nodes", func() bool { return len(g.Nodes(workers)) >= 3 })
 
 		g.Deploy(wholeNodes("late", 1))
 		spread()

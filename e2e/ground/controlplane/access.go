@@ -11,14 +11,20 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/server"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	rbac "k8s.io/kubernetes/pkg/registry/rbac/rest"
 )
 
 // ServiceAccount returns a client config that acts as the account, which it
-// creates if need be. The account has only the rights that the caller binds to it.
+// creates if need be. The account has the rights of every authenticated user,
+// and those that the caller binds to it.
 func (p *ControlPlane) ServiceAccount(ctx context.Context, namespace, name string) (*rest.Config, error) {
+	if err := p.ensureBuiltInRoles(ctx); err != nil {
+		return nil, err
+	}
 	accounts := p.Client.CoreV1().ServiceAccounts(namespace)
 	_, err := accounts.Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
 	if err != nil && !apierrors.IsAlreadyExists(err) {
@@ -31,6 +37,16 @@ func (p *ControlPlane) ServiceAccount(ctx context.Context, namespace, name strin
 	config := rest.CopyConfig(p.Config)
 	config.BearerToken = token.Status.Token
 	return config, nil
+}
+
+// ensureBuiltInRoles runs the API server's own start-up hook for RBAC. Run at
+// the start, it is slow, and on a busy machine its deadline ends the process.
+func (p *ControlPlane) ensureBuiltInRoles(ctx context.Context) error {
+	_, hook, err := rbac.RESTStorageProvider{}.PostStartHook()
+	if err != nil {
+		return err
+	}
+	return hook(server.PostStartHookContext{Context: ctx, LoopbackClientConfig: p.Config})
 }
 
 // WriteKubeconfig saves a config's address and credentials in a file that lasts

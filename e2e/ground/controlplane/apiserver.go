@@ -22,6 +22,7 @@ import (
 	aggregator "k8s.io/kube-aggregator/pkg/apiserver"
 	"k8s.io/kubernetes/cmd/kube-apiserver/app"
 	"k8s.io/kubernetes/cmd/kube-apiserver/app/options"
+	rbac "k8s.io/kubernetes/pkg/registry/rbac/rest"
 )
 
 // starting lets one API server start at a time. Making one writes to
@@ -151,6 +152,8 @@ func assemble(ctx context.Context, listener net.Listener, flags []string) (*aggr
 	config.KubeAPIs.ControlPlane.Generic.SkipOpenAPIInstallation = true
 	config.ApiExtensions.GenericConfig.SkipOpenAPIInstallation = true
 	config.Aggregator.GenericConfig.OpenAPIConfig = nil
+	// ServiceAccount makes the built-in roles instead. Nothing else needs them.
+	config.KubeAPIs.ControlPlane.Generic.DisabledPostStartHooks.Insert(rbac.PostStartHookName)
 	completed, err := config.Complete()
 	if err != nil {
 		return nil, err

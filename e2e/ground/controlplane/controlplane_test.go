@@ -43,7 +43,7 @@ func TestControlPlane(t *testing.T) {
 		}
 	})
 
-	t.Run("a service account is known, and has no rights", func(t *testing.T) {
+	t.Run("a service account is known, and has only the built-in rights", func(t *testing.T) {
 		account, err := plane.ServiceAccount(t.Context(), "default", "guest")
 		if err != nil {
 			t.Fatal(err)
@@ -56,7 +56,11 @@ func TestControlPlane(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		_, err = kubernetes.NewForConfigOrDie(config).CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
+		client := kubernetes.NewForConfigOrDie(config)
+		if _, err := client.Discovery().ServerGroups(); err != nil {
+			t.Errorf("discovery, which the built-in roles allow: %v", err)
+		}
+		_, err = client.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
 		if !apierrors.IsForbidden(err) {
 			t.Fatalf("listing nodes: got %v, want Forbidden", err)
 		}
