@@ -42,6 +42,11 @@ func (p *ControlPlane) ServiceAccount(ctx context.Context, namespace, name strin
 // ensureBuiltInRoles runs the API server's own start-up hook for RBAC. Run at
 // the start, it is slow, and on a busy machine its deadline ends the process.
 func (p *ControlPlane) ensureBuiltInRoles(ctx context.Context) error {
+	p.makingRoles.Lock()
+	defer p.makingRoles.Unlock()
+	if _, err := p.Client.RbacV1().ClusterRoles().Get(ctx, "cluster-admin", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+		return err
+	}
 	_, hook, err := rbac.RESTStorageProvider{}.PostStartHook()
 	if err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
 	"testing"
 
 	"go.etcd.io/etcd/server/v3/embed"
@@ -29,6 +30,7 @@ type ControlPlane struct {
 	dir                 string
 	etcd                *embed.Etcd
 	servers, components running
+	makingRoles         sync.Mutex
 }
 
 // running holds the functions that stop what was started.
