@@ -1,0 +1,125 @@
+package chart
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/yaml"
+)
+
+const (
+	chartDir  = "../../deploy/chart"
+	namespace = "kube-system"
+
+	withImage = "image: {repository: example.com/nodeweir}"
+	withPools = "poolFlags: ['--nodes=0:5:workers']"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func read(t *testing.T, path string) string {
+	t.Helper()
+	content, err := os.ReadFile(path)
+	check(t, err)
+	return string(content)
+}
+
+func example(t *testing.T, name string) string { return read(t, "../../deploy/examples/"+name) }
+
+// helmTemplate renders a chart with each of values as a file, later ones
+// winning. Its error holds Helm's complaint.
+func helmTemplate(t *testing.T, chart, kubeVersion string, values ...string) (string, error) {
+	t.Helper()
+	helm, err := exec.LookPath(cmp.Or(os.Getenv("HELM"), "helm"))
+	if err != nil && os.Getenv("CI") == "" {
+		t.Skip("install Helm, or set HELM")
+	}
+	check(t, err)
+
+	dir := t.TempDir()
+	args := []string{"template", "nodeweir", chart, "--namespace", namespace, "--kube-version", kubeVersion}
+	for i, text := range values {
+		file := filepath.Join(dir, fmt.Sprint(i, ".yaml"))
+		check(t, os.WriteFile(file, []byte(text), 0o600))
+		args = append(args, "--values", file)
+	}
+	var complaint strings.Builder
+	cmd := exec.CommandContext(t.Context(), helm, args...)
+	cmd.Env, cmd.Stderr = []string{"HOME=" + dir}, &complaint
+	output, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("helm: %w: %s", err, &complaint)
+	}
+	return string(output), nil
+}
+
+// A manifest is the objects that a chart renders.
+type manifest []*unstructured.Unstructured
+
+func render(t *testing.T, values ...string) manifest {
+	t.Helper()
+	return renderChart(t, chartDir, "1.36.0", append([]string{withImage}, values...)...)
+}
+
+func renderChart(t *testing.T, chart, kubeVersion string, values ...string) manifest {
+	t.Helper()
+	text, err := helmTemplate(t, chart, kubeVersion, values...)
+	check(t, err)
+	var objects manifest
+	for decoder := yaml.NewYAMLToJSONDecoder(bytes.NewBufferString(text)); ; {
+		object := &unstructured.Unstructured{}
+		if err := decoder.Decode(&object.Object); errors.Is(err, io.EOF) {
+			return objects
+		} else if check(t, err); object.Object != nil {
+			objects = append(objects, object)
+		}
+	}
+}
+
+// find returns nil if the manifest has no such object.
+func (m manifest) find(kind, name string) *unstructured.Unstructured {
+	for _, object := range m {
+		if object.GetKind() == kind && object.GetName() == name {
+			return object
+		}
+	}
+	return nil
+}
+
+func typed[T any](t *testing.T, m manifest, kind, name string) T {
+	t.Helper()
+	object := m.find(kind, name)
+	if object == nil {
+		t.Fatalf("no %s %s was rendered", kind, name)
+	}
+	var result T
+	check(t, runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(object.Object, &result, true))
+	return result
+}
+
+func (m manifest) pod(t *testing.T) corev1.PodTemplateSpec {
+	t.Helper()
+	return typed[appsv1.Deployment](t, m, "Deployment", "nodeweir").Spec.Template
+}
+
+func (m manifest) file(t *testing.T, configMap, key string) string {
+	t.Helper()
+	return typed[corev1.ConfigMap](t, m, "ConfigMap", configMap).Data[key]
+}

@@ -1,0 +1,172 @@
+package chart
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
+	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
+	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
+	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
+)
+
+const withPolicy = "config: {pools: [{match: workers, targetUtilization: 1, maxNodeAge: 720h, removals: {minInterval: 5m}}]}"
+
+// scaleUp installs the objects and runs their pod through one guarded scale-up.
+func scaleUp(t *testing.T, c *cluster, objects manifest) *sandbox {
+	t.Helper()
+	s := c.startSidecar(t, c.install(t, objects))
+	s.startAutoscaler(t)
+	await(t, "nodeweir to be ready", func() bool { return s.passes(t, "/readyz") })
+	c.wantScaleUp(t)
+
+	scraped := s.scrape(t)
+	if scraped.sum("nodeweir_guard_verdicts_total") == 0 {
+		t.Error("the guard was not asked")
+	}
+	for _, fault := range []string{"nodeweir_guard_fail_open_total", "nodeweir_guard_bypassed_total", "nodeweir_task_failing"} {
+		if scraped.sum(fault) > 0 {
+			t.Errorf("%v", scraped[fault])
+		}
+	}
+	return s
+}
+
+// wantWrites demands that nodeweir was the one to grow the pool, or that it was not.
+func wantWrites(t *testing.T, s *sandbox, want bool) {
+	t.Helper()
+	if wrote := s.scrape(t).sum("nodeweir_cloud_operations_total", "grow") > 0; wrote != want {
+		t.Errorf("nodeweir wrote to the cloud: %v, want %v", wrote, want)
+	}
+}
+
+func wantNoFinding(t *testing.T, c *cluster) {
+	t.Helper()
+	binary, err := nodeweir.Binary()
+	check(t, err)
+	doctor := exec.CommandContext(t.Context(), binary, "doctor", "--kubeconfig="+c.Kubeconfig, "--namespace="+namespace, "--output=json")
+	doctor.Env = c.cloud.Env()
+	output, err := doctor.Output()
+	var report struct{ Findings, Skipped []json.RawMessage }
+	if err = errors.Join(err, json.Unmarshal(output, &report)); err != nil || report.Findings == nil || len(report.Findings)+len(report.Skipped) > 0 {
+		t.Errorf("doctor: %v\n%s", err, output)
+	}
+}
+
+func TestAsProviderOnEKS(t *testing.T) {
+	t.Parallel()
+	objects := render(t, example(t, "eks.yaml"), withPolicy)
+	c := newCluster(t, awssim.New())
+	c.enforceRestrictedPods(t)
+	s := scaleUp(t, c, objects)
+	wantWrites(t, s, true)
+	wantNoFinding(t, c)
+	t.Run("monitoring uses the metrics that exist", func(t *testing.T) { checkMonitoring(t, s) })
+}
+
+func TestAsProviderOnKopsWithAnExistingServiceAccount(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, gcesim.New())
+	endpoint := c.cloud.Config().GCE.Endpoint
+	objects := render(t, example(t, "kops-gce.yaml"), "serviceAccount: {create: false, name: existing}",
+		fmt.Sprintf("{poolFlags: ['--nodes=0:10:%s'], config: {clouds: [{gce: {endpoint: '%s'}}]}}", c.workers, endpoint))
+	if objects.find("ServiceAccount", "existing") != nil {
+		t.Error("the chart makes the account")
+	}
+	c.enforceRestrictedPods(t)
+	wantWrites(t, scaleUp(t, c, objects), true)
+	wantNoFinding(t, c)
+}
+
+func TestAsExpanderOnly(t *testing.T) {
+	t.Parallel()
+	objects := render(t, example(t, "eks.yaml"), "expanderOnly: true")
+	c := newCluster(t, awssim.New())
+	c.enforceRestrictedPods(t)
+	wantWrites(t, scaleUp(t, c, objects), false)
+	wantNoFinding(t, c)
+}
+
+func TestAGuardThatCannotReadTheCloudDoesNotHoldUpTheAutoscaler(t *testing.T) {
+	t.Parallel()
+	objects := render(t, example(t, "eks.yaml"), "expanderOnly: true")
+	c := newCluster(t, awssim.New())
+	c.cloud.Faults().Inject(sim.Fault{Effect: sim.Forbid})
+	s := c.startSidecar(t, c.install(t, objects))
+	if _, err := os.Stat(s.dir + "/run/ca.crt"); err != nil {
+		t.Errorf("the autoscaler would exit: %v", err)
+	}
+	if s.passes(t, s.pod.Spec.InitContainers[0].ReadinessProbe.HTTPGet.Path) {
+		t.Error("the pod is ready, so a rollout would go on")
+	}
+}
+
+func TestAsASidecarInTheUpstreamChart(t *testing.T) {
+	upstream := os.Getenv("UPSTREAM_CHART")
+	if upstream == "" {
+		t.Skip("set UPSTREAM_CHART to the directory or archive of the cluster-autoscaler chart")
+	}
+	t.Parallel()
+	const own = "{autoDiscovery: {clusterName: prod}, awsRegion: us-east-1, image: {tag: v1.36.1}}"
+	sidecar := strings.Replace(example(t, "upstream-chart.yaml"), "REGISTRY", "example.com", 1)
+	for name, provides := range map[string]bool{"observing": false, "as provider": true} {
+		t.Run(name, func(t *testing.T) {
+			values := []string{own, sidecar}
+			if provides {
+				values = []string{own, strings.Replace(sidecar, "/healthz", "/readyz", 1),
+					"{cloudProvider: externalgrpc, extraArgs: {cloud-config: /var/run/nodeweir/cloud-config.yaml}, nodeweir: {guard: {mode: enforce}}}"}
+			}
+			c := newCluster(t, awssim.New())
+			wantWrites(t, scaleUp(t, c, renderChart(t, upstream, "1.36.0", values...)), provides)
+			// While observing, doctor rightly says so.
+			if provides {
+				wantNoFinding(t, c)
+			}
+		})
+	}
+}
+
+func TestRightsAreGrantedOnlyAsNeeded(t *testing.T) {
+	t.Parallel()
+	plain := render(t, withPools, "{fullnameOverride: plain, config: {pools: [{match: a, targetUtilization: 0.7, maxNodeAge: off}]}}")
+	rotating := render(t, withPools, withPolicy, withFederation, "{fullnameOverride: rotating, monitoring: {dashboard: {enabled: true}}}")
+	plane := controlplane.ForTest(t)
+	apply(t, plane, append(plain, rotating...))
+
+	allowed := func(account string, action authorizationv1.ResourceAttributes) bool {
+		review, err := plane.Client.AuthorizationV1().SubjectAccessReviews().Create(t.Context(), &authorizationv1.SubjectAccessReview{
+			Spec: authorizationv1.SubjectAccessReviewSpec{User: "system:serviceaccount:" + namespace + ":" + account, ResourceAttributes: &action},
+		}, metav1.CreateOptions{})
+		check(t, err)
+		return review.Status.Allowed
+	}
+	await(t, "the bindings to take effect", func() bool {
+		return allowed("rotating", authorizationv1.ResourceAttributes{Verb: "create", Resource: "configmaps", Namespace: namespace})
+	})
+	for action, forRotation := range map[authorizationv1.ResourceAttributes]bool{
+		{Verb: "patch", Resource: "nodes"}:                     true,
+		{Verb: "get", Group: "apps", Resource: "statefulsets"}: true,
+		{Verb: "update", Group: "coordination.k8s.io", Resource: "leases", Namespace: namespace, Name: "nodeweir-rotation"}: true,
+
+		{Verb: "update", Group: "coordination.k8s.io", Resource: "leases", Namespace: namespace, Name: "kube-scheduler"}: false,
+		{Verb: "update", Resource: "configmaps", Namespace: namespace, Name: "rotating-config"}:                          false,
+		{Verb: "delete", Resource: "configmaps", Namespace: namespace, Name: "nodeweir-pause"}:                           false,
+		{Verb: "list", Resource: "configmaps", Namespace: namespace}:                                                     false,
+		{Verb: "get", Resource: "secrets", Namespace: namespace}:                                                         false,
+		{Verb: "delete", Resource: "pods", Namespace: namespace}:                                                         false,
+		{Verb: "delete", Resource: "nodes"}:                                                                              false,
+	} {
+		if without, with := allowed("plain", action), allowed("rotating", action); without || with != forRotation {
+			t.Errorf("%s %s %s is allowed: %v, and with maxNodeAge: %v", action.Verb, action.Resource, action.Name, without, with)
+		}
+	}
+}
