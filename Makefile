@@ -7,6 +7,7 @@ SEED ?= 0
 DURATION ?= 10m
 FUZZTIME ?= 10s
 HELM ?= helm
+ARCHITECTURES ?= amd64 arm64
 VERSION ?= $(shell sed -n 's/^appVersion: //p' deploy/chart/Chart.yaml)
 
 .PHONY: build test soak fuzz demo lint generate bench dist
@@ -50,7 +51,7 @@ bench:
 dist:
 	rm -rf dist
 	$(HELM) package deploy/chart --destination dist --version $(VERSION) --app-version $(VERSION)
-	set -e; for arch in amd64 arm64; do \
+	set -e; for arch in $(ARCHITECTURES); do \
 		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch go build -trimpath -ldflags '-s -w -X main.release=$(VERSION)' \
 			-o dist/nodeweir-linux-$$arch ./cmd/nodeweir; \
 	done
