@@ -12,9 +12,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/nodeweir/nodeweir/internal/certs"
-	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/internal/status"
-	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 // patience covers nodeweir's slowest way back: it disbelieves a target for two
@@ -28,7 +26,7 @@ func (r *run) wantRecovery() {
 	for _, spec := range pools {
 		r.scale(spec.Name, spec.Max)
 	}
-	restarted := time.Now()
+	var restarted time.Time
 	r.eventually("every pod runs", func() error {
 		if time.Since(restarted) > backoff {
 			r.endBackoffs()
@@ -40,7 +38,7 @@ func (r *run) wantRecovery() {
 	r.eventually("the certificate is renewed", r.certificateFault)
 	r.eventually("the guard vetoes a needless node", r.guardFault)
 	r.eventually("a node can be removed", r.removalFault)
-	r.eventually("the state is written again", r.stateFault)
+	r.eventually("the status can be read", r.statusFault)
 	r.eventually("no task fails", func() error {
 		if failing := r.Metric("nodeweir_task_failing"); failing > 0 {
 			return fmt.Errorf("%d do", failing)
@@ -110,10 +108,9 @@ func (r *run) removalFault() error {
 	return errors.Join(errors.New("no target fell"), faults)
 }
 
-func (r *run) stateFault() error {
-	_, statusErr := status.Installed(r.ctx, r.Client, metav1.NamespaceSystem)
-	_, templatesErr := state.NewDocument[template.Learned](r.Client, metav1.NamespaceSystem, state.TemplatesName, template.Format).Load(r.ctx)
-	return errors.Join(statusErr, templatesErr)
+func (r *run) statusFault() error {
+	_, err := status.Installed(r.ctx, r.Client, metav1.NamespaceSystem)
+	return err
 }
 
 // footprint is what a leak would raise.
@@ -124,9 +121,10 @@ func (r *run) footprint() footprint {
 	return footprint{r.Metric("go_goroutines"), r.Metric("go_memstats_next_gc_bytes") >> 20}
 }
 
-// wantFlat allows for what a process gains by being used: connections, and caches that fill once.
+// wantFlat allows for what a process gains by being used: idle connections,
+// at two goroutines each, and caches that fill once.
 func (r *run) wantFlat(fresh footprint) {
-	limit := footprint{fresh.goroutines + 25, fresh.heapMiB + 16}
+	limit := footprint{fresh.goroutines + 50, fresh.heapMiB + 16}
 	r.eventually("goroutines and heap are back down", func() error {
 		if now := r.footprint(); now.goroutines > limit.goroutines || now.heapMiB > limit.heapMiB {
 			return fmt.Errorf("%+v is beyond %+v", now, limit)

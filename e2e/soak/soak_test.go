@@ -125,7 +125,7 @@ func (r *run) storm(rounds int) {
 	}
 
 	defer striking.Wait()
-	for range time.Duration(rounds) * round / backoff {
+	for range time.Duration(rounds)*round/backoff - 1 {
 		if pause(ctx, backoff) {
 			r.endBackoffs()
 		}

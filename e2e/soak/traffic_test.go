@@ -32,9 +32,12 @@ func workloads() []ground.Workload {
 	return all
 }
 
+// turns bounds a loop, with room to outlast faults that a slow machine draws out.
+func turns(rounds int, interval time.Duration) int { return 2 * rounds * int(round/interval) }
+
 func (r *run) changeWorkloads(ctx context.Context, rounds int) {
 	dice := r.dice("workloads")
-	for range time.Duration(rounds) * round / workloadInterval {
+	for range turns(rounds, workloadInterval) {
 		if !pause(ctx, workloadInterval) {
 			return
 		}
@@ -57,7 +60,7 @@ func (r *run) resizeAtRandom(ctx context.Context, pool string, rounds int) {
 	dice := r.dice(pool)
 	var calls sync.WaitGroup
 	defer calls.Wait()
-	for range time.Duration(rounds) * round / requestInterval {
+	for range turns(rounds, requestInterval) {
 		if !pause(ctx, between(dice, 0, 2*requestInterval)) {
 			return
 		}
