@@ -69,6 +69,11 @@ func TestExplain(t *testing.T) {
 		adjusted("no-claim", func(spec *corev1.PodSpec) {
 			spec.Volumes = []corev1.Volume{{Name: "v", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "typo"}}}}
 		}),
+		adjusted("clingy", func(spec *corev1.PodSpec) {
+			spec.Affinity = &corev1.Affinity{PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
+				TopologyKey: corev1.LabelTopologyZone, LabelSelector: ground.Workload{Name: "absent"}.Selector(),
+			}}}}
+		}),
 		adjusted("capped", func(spec *corev1.PodSpec) {
 			spec.NodeSelector = map[string]string{corev1.LabelInstanceTypeStable: "m5.large"}
 			spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
@@ -86,6 +91,7 @@ func TestExplain(t *testing.T) {
 	i.wantExplained("running", "It runs on node "+small+".\n")
 	i.wantExplained("huge", "no pool can add one that it would fit", "it requests 64 of cpu")
 	i.wantExplained("picky", "rules out a node with tier=batch", "rules out a node with no label tier")
+	i.wantExplained("clingy", "large and small: no: node(s) didn't match pod affinity rules.")
 	i.wantExplained("capped", "It would fit only pool small, but it is at its maximum of 1.")
 	i.wantExplained("unbound", "Its claim data-unbound-0 waits for a volume of StorageClass immediate", "A new node would not help.")
 	i.wantExplained("no-claim", "Its claim typo does not exist.")

@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"cmp"
 	"fmt"
 	"path"
 	"slices"
@@ -139,57 +138,4 @@ func (s *survey) unmanaged(strays []*corev1.Node) []Finding {
 		Fix: "add the group to nodeweir's selection; if the machine has left its group, drain and delete it; " +
 			"if it is meant to stay, annotate the node " + keepAnnotation + "=true",
 	}}
-}
-
-// stuckTaints finds nodes that are past their warm-up and kept idle by a taint
-// that their pool does not promise.
-func stuckTaints(s *survey) ([]Finding, error) {
-	if err := cmp.Or(s.poolsAndNodesErr(), s.pods.err); err != nil {
-		return nil, err
-	}
-	var findings []Finding
-	for _, pool := range s.status.Pools {
-		var byTaint grouping[string]
-		for _, node := range s.members[pool.ID] {
-			if cluster.Closed(node.Node) || !s.olderThan(node.Node, pool.WarmUp.Duration) || s.working(node.Node) {
-				continue
-			}
-			for _, taint := range node.Spec.Taints {
-				if s.meantToClear(taint) || repels(taint) && pool.Template != nil && !node.instance.Outdated && !cluster.Carries(pool.Template, taint) {
-					byTaint.add(taint.ToString(), node.Name)
-				}
-			}
-		}
-		for taint, nodes := range byTaint.all() {
-			findings = append(findings, Finding{
-				Severity: Wastes, Object: phrase.Named("node", nodes),
-				Problem: fmt.Sprintf("taint %s is still on %s of pool %s after more than %s", taint, phrase.Count(len(nodes), "idle node"), pool.Name, phrase.Age(pool.WarmUp.Duration)),
-				Effect:  "the nodes are paid for and take no pod, and more are bought for the pods that wait",
-				Fix:     "mend whatever should lift the taint, as a rule a DaemonSet; if it is meant to stay, add it to the pool's template.taints",
-			})
-		}
-	}
-	return findings, nil
-}
-
-// working reports whether the node runs more than its own DaemonSet and static pods.
-func (s *survey) working(node *corev1.Node) bool {
-	return slices.ContainsFunc(s.podsOn[node.Name], cluster.Ordinary)
-}
-
-// meantToClear knows a startup taint by the autoscaler's flags and by the usual names.
-func (s *survey) meantToClear(taint corev1.Taint) bool {
-	prefixes := []string{"startup-taint.cluster-autoscaler.kubernetes.io/", "ignore-taint.cluster-autoscaler.kubernetes.io/"}
-	keys := []string{"node.cloudprovider.kubernetes.io/uninitialized"}
-	if len(s.autoscalers) > 0 {
-		flags := s.autoscalers[0].flags
-		prefixes, keys = slices.Concat(prefixes, flags["startup-taint-prefix"]), slices.Concat(keys, flags["startup-taint"], flags["ignore-taint"])
-	}
-	return slices.Contains(keys, taint.Key) || strings.HasSuffix(taint.Key, "/agent-not-ready") ||
-		slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(taint.Key, prefix) })
-}
-
-// repels reports whether a taint keeps pods away for a reason other than the node's condition.
-func repels(taint corev1.Taint) bool {
-	return taint.Effect != corev1.TaintEffectPreferNoSchedule && !cluster.Passing(taint)
 }

@@ -130,8 +130,9 @@ func (e *Explanation) tryOut(ctx context.Context, full *corev1.Pod, config Confi
 			e.Claims = append(e.Claims, explainClaim(view, config.Cluster, pod.Namespace, name))
 		}
 		e.FitsNow = fitsNow(view, pod)
+		t := trial{view, pod, config.Now, map[string]error{}}
 		for _, pool := range config.Status.Pools {
-			e.Pools = append(e.Pools, explainPool(view, pod, pool, config.Now))
+			e.Pools = append(e.Pools, t.explainPool(pool))
 		}
 		slices.SortStableFunc(e.Pools, func(a, b Pool) int { return a.distance() - b.distance() })
 		return nil

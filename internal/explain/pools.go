@@ -42,26 +42,35 @@ func (p Pool) distance() int {
 	return slices.Index([]bool{p.Fits && p.Coming > 0, p.Fits && p.Obstacle == "", p.Fits, true}, true)
 }
 
-func explainPool(view *fit.View, pod *fit.Pod, pool status.Pool, now time.Time) Pool {
+// A trial tries one pod on the pools' templates.
+type trial struct {
+	view *fit.View
+	pod  *fit.Pod
+	now  time.Time
+	// byZone holds the objections to a pod that spreads, or seeks or shuns others.
+	byZone map[string]error
+}
+
+func (t trial) explainPool(pool status.Pool) Pool {
 	explained := Pool{Name: pool.Name, Obstacle: obstacle(pool)}
 	if pool.Template == nil {
 		return explained
 	}
 	sibling := ""
 	for _, instance := range pool.Instances {
-		node, joined := view.NodeOf(instance.ID)
+		node, joined := t.view.NodeOf(instance.ID)
 		switch {
 		case instance.LaunchError != "", instance.State != cloud.Ordered && !instance.State.Live():
-		case !joined, warming(node, pool, now):
+		case !joined, warming(node, pool, t.now):
 			explained.Coming++
 		case node.Usable():
 			sibling = node.Name
 		}
 	}
 	explained.Estimate = pool.TemplateSource != "learned"
-	explained.Rejections = rejections(view, pod, pool.Template, sibling)
+	explained.Rejections = t.rejections(pool.Template, sibling)
 	if explained.Fits = len(explained.Rejections) == 0; !explained.Fits {
-		explained.Rejections = append(explained.Rejections, otherZones(view, pod, pool, sibling)...)
+		explained.Rejections = append(explained.Rejections, t.otherZones(pool, sibling)...)
 	}
 	return explained
 }
@@ -91,20 +100,18 @@ func obstacle(pool status.Pool) string {
 
 // rejections is empty if the pod fits a new node. The scheduler's filters decide
 // that; they stop at the first objection and name no figure, so these are added.
-func rejections(view *fit.View, pod *fit.Pod, template *corev1.Node, sibling string) []string {
+func (t trial) rejections(template *corev1.Node, sibling string) []string {
 	// No real node can have this name.
 	const name = "_new"
 	node := template.DeepCopy()
 	node.Name, node.Labels[corev1.LabelHostname] = name, name
-	daemons := view.DaemonPods(node)
+	daemons := t.view.DaemonPods(node)
 
-	objection := view.Misfit(pod, fit.NewShape(node, daemons))
-	if objection != nil {
-		if details := slices.Concat(taintsAgainst(pod, node), labelsAgainst(pod, node), sizesAgainst(pod, node, daemons)); len(details) > 0 {
-			return details
-		}
-	} else {
-		view.Try(func() { objection = view.Rejection(pod, view.Suppose(node, daemons, sibling)) })
+	objection := t.view.Misfit(t.pod, fit.NewShape(node, daemons))
+	if objection == nil {
+		t.view.Try(func() { objection = t.objectionInCluster(t.view.Suppose(node, daemons, sibling)) })
+	} else if details := slices.Concat(taintsAgainst(t.pod, node), labelsAgainst(t.pod, node), sizesAgainst(t.pod, node, daemons)); len(details) > 0 {
+		return details
 	}
 	if objection != nil {
 		return []string{objection.Error()}
@@ -112,8 +119,25 @@ func rejections(view *fit.View, pod *fit.Pod, template *corev1.Node, sibling str
 	return nil
 }
 
+// objectionInCluster adds the filters that look at volumes and at other pods.
+// The reason for refusing a topological pod takes a pass over every pod, so it
+// is found once a zone rather than once a pool.
+func (t trial) objectionInCluster(node *fit.Node) error {
+	if !t.pod.Topological() {
+		return t.view.Rejection(t.pod, node)
+	}
+	if t.view.Seat(t.pod, fit.NewShelf(node)) != nil {
+		return nil
+	}
+	zone := node.Labels[corev1.LabelTopologyZone]
+	if t.byZone[zone] == nil {
+		t.byZone[zone] = t.view.Rejection(t.pod, node)
+	}
+	return t.byZone[zone]
+}
+
 // otherZones says if only the zone that a multi-zone pool's template happens to name is at fault.
-func otherZones(view *fit.View, pod *fit.Pod, pool status.Pool, sibling string) []string {
+func (t trial) otherZones(pool status.Pool, sibling string) []string {
 	for _, zone := range pool.Zones[min(1, len(pool.Zones)):] {
 		moved := pool.Template.DeepCopy()
 		for key, value := range moved.Labels {
@@ -121,7 +145,7 @@ func otherZones(view *fit.View, pod *fit.Pod, pool status.Pool, sibling string) 
 				moved.Labels[key] = zone
 			}
 		}
-		if len(rejections(view, pod, moved, sibling)) == 0 {
+		if len(t.rejections(moved, sibling)) == 0 {
 			return []string{fmt.Sprintf("it would fit in %s, but the template stands for %s, and the cloud picks the zone", zone, pool.Zones[0])}
 		}
 	}
