@@ -73,6 +73,8 @@ func (s *Store) cancelOnce(ctx context.Context, e *entry, c cancellation) error 
 		}
 		e.launches.withdraw(c.named, cancelled)
 		e.wrote(-cancelled, nil, time.Now())
+		// The target may have been raised again to keep a late launch.
+		e.ledger.passedThrough(g.Target-n, time.Now())
 		e.noteFloor()
 	})
 	if err != nil {

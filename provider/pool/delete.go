@@ -38,12 +38,13 @@ func (s *Store) Delete(ctx context.Context, id string, instanceIDs []string) err
 		return fmt.Errorf("%w: %d instances are more than a pool can hold", ErrInvalid, len(instanceIDs))
 	}
 	ids := slices.Compact(slices.Sorted(slices.Values(instanceIDs)))
+	seen, err := s.Find(id)
+	if err != nil || len(ids) == 0 {
+		return err
+	}
 	return s.write(ctx, id, func(e *entry) error {
-		if len(ids) == 0 {
-			return nil
-		}
-		r := &removal{caller: ctx, ids: ids, done: make(chan error, 1)}
-		s.locked(func() { r.seen, e.removals = e.pool, append(e.removals, r) })
+		r := &removal{caller: ctx, ids: ids, seen: seen, done: make(chan error, 1)}
+		s.locked(func() { e.removals = append(e.removals, r) })
 		s.takeTurn(ctx, e, func(ctx context.Context) { s.removeWaiting(ctx, e) })
 		return await(ctx, r.done)
 	})

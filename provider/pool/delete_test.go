@@ -128,6 +128,22 @@ func TestThrottledDeleteResumesWhereItStopped(t *testing.T) {
 	})
 }
 
+func TestOrderThatIsFilledWhileItsDeleteIsThrottledIsKept(t *testing.T) {
+	inStyle(t, cloudtest.Named, func(f *fixture) {
+		f.startWith(1)
+		f.must(f.increase(1))
+		time.Sleep(3 * time.Second)
+		f.cloud.Intercept(cloudtest.On("Delete", once(func(context.Context, cloudtest.Call, func()) error {
+			f.launch(1)
+			// Long enough for the poller to see the launch before the next attempt.
+			time.Sleep(2 * time.Second)
+			return cloud.ErrThrottled
+		})))
+		f.must(f.delete("a/2"))
+		f.holds(2)
+	})
+}
+
 func TestDeleteIsNotSentAfterItsCallerLeft(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(3)

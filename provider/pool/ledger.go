@@ -30,10 +30,19 @@ func (l *ledger) record(from, to int, deleted []string, now time.Time) {
 		l.replaced, l.deleted = map[int]time.Time{}, map[string]time.Time{}
 	}
 	l.target = to
-	l.replaced[from] = now.Add(maxReadLag)
+	l.passedThrough(from, now)
 	delete(l.replaced, to)
-	for _, id := range deleted {
+	for i, id := range deleted {
+		// A cloud may delete them one by one, and a read may show any step.
+		l.passedThrough(from-i, now)
 		l.deleted[id] = now.Add(maxReadLag)
+	}
+}
+
+// passedThrough notes a target that the group had on its way to the recorded one.
+func (l *ledger) passedThrough(target int, now time.Time) {
+	if target != l.target {
+		l.replaced[target] = now.Add(maxReadLag)
 	}
 }
 

@@ -66,6 +66,42 @@ func TestLaggingReplicaAfterAFreshOne(t *testing.T) {
 	})
 }
 
+func TestReadFromTheMiddleOfADeleteIsNotBuiltOn(t *testing.T) {
+	inStyle(t, cloudtest.Counted, func(f *fixture) {
+		f.startWith(5)
+		f.cloud.Intercept(cloudtest.On("Delete", func(context.Context, cloudtest.Call, func()) error {
+			f.edit(func(g *cloudtest.Group) { g.Delete("a/1") })
+			f.cloud.Freeze()
+			f.edit(func(g *cloudtest.Group) { g.Delete("a/2"); g.Delete("a/3") })
+			return nil
+		}))
+		f.must(f.delete("a/1", "a/2", "a/3"))
+		f.must(f.increase(1))
+		f.holds(3, "a/1", "a/2", "a/3")
+	})
+}
+
+func TestReadFromTheMiddleOfACancellationIsNotBuiltOn(t *testing.T) {
+	inStyle(t, cloudtest.Counted, func(f *fixture) {
+		f.startWith(2)
+		f.must(f.increase(3))
+		time.Sleep(time.Minute)
+		// Two launches land as all three are cancelled, and the target is raised again to keep them.
+		f.cloud.Intercept(cloudtest.On("Cancel", func(context.Context, cloudtest.Call, func()) error {
+			f.launch(2)
+			f.resize(4)
+			return cloud.ErrOutcomeUnknown
+		}))
+		f.must(f.decrease(3))
+		f.edit(func(g *cloudtest.Group) { g.Target = 2 })
+		f.cloud.Freeze()
+		f.edit(func(g *cloudtest.Group) { g.Target = 4 })
+
+		f.must(f.increase(1))
+		f.holds(5)
+	})
+}
+
 func TestSomeoneElsesUndoIsBelievedInTheEnd(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
