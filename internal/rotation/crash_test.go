@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
 )
 
@@ -71,6 +72,24 @@ func TestACrashAroundACloudWriteLeavesNothingBehind(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestANodeStaysCordonedWhileItsDeleteMayYetTakeEffect(t *testing.T) {
+	scenario(t, paced, twoDue, func(w *world) {
+		w.deploy("web", quick)
+		var late func()
+		w.cloud.Intercept(cloudtest.On("Delete", func(_ context.Context, _ cloudtest.Call, apply func()) error {
+			w.locked(func() { late, w.api.paused = apply, true })
+			return cloud.ErrOutcomeUnknown
+		}))
+		w.await("the delete", func() bool { return late != nil })
+		w.pass(time.Minute)
+		if len(w.cordoned()) != 1 {
+			t.Fatalf("cordons %v, want the drained node's", w.cordoned())
+		}
+		late()
+		w.wantOneCleanRotation()
+	})
 }
 
 func TestACrashWhileTheReplacementBootsBuysNoSecond(t *testing.T) {

@@ -102,7 +102,8 @@ func (r *Rotator) deleteMachine(ctx context.Context, c *course, now time.Time) e
 		return hitch{errors.New("the cloud does not delete its machine")} // The last try has yet to settle.
 	}
 	err := r.Pools.Delete(ctx, c.pool.ID, []string{rot.providerID})
-	if errors.Is(err, pool.ErrRefused) || errors.Is(err, pool.ErrOutOfBounds) {
+	// A repeat is refused for as long as an earlier try may still take effect.
+	if errors.Is(err, pool.ErrRefused) && rot.deleteSent.IsZero() || errors.Is(err, pool.ErrOutOfBounds) {
 		return err
 	}
 	rot.deleteSent = now

@@ -164,6 +164,9 @@ func (r *Rotator) replan(snapshot *pool.Snapshot, now time.Time) {
 		if c == nil && p.Settings.MaxNodeAge > 0 {
 			c = &course{plan: &plan{}, setbacks: map[string]setback{}, told: map[string]telling{}}
 			r.courses[p.ID] = c
+			// A series that appears at 1 shows no increase.
+			r.outcomes.WithLabelValues(p.ID, "rotated")
+			r.outcomes.WithLabelValues(p.ID, "undone")
 		}
 		if c != nil && (c.pool != p || now.Sub(c.made) >= replanEvery) {
 			c.replan(newPlan(p, policy.Members(p, r.Cluster), now))

@@ -89,11 +89,8 @@ func scenario(t *testing.T, rule string, ages []time.Duration, test func(*world)
 			nodes: map[string]*corev1.Node{}, pods: map[string]*corev1.Pod{}, apps: map[string]*app{}, ordered: map[string]time.Time{},
 			autoscaler: autoscaler{unneededFor: 10 * time.Minute, unneeded: map[string]time.Time{}},
 		}
-		// The filters need no background work, and their metrics would be most of the test's.
-		ended, end := context.WithCancel(t.Context())
-		end()
 		var err error
-		if w.scheduler, err = fit.New(ended, w); err != nil {
+		if w.scheduler, err = fit.New(t.Context(), w); err != nil {
 			t.Fatal(err)
 		}
 		w.cloud.Add(poolID, len(ages))
