@@ -34,6 +34,7 @@ import (
 	"sigs.k8s.io/cluster-autoscaler/pkg/simulator/framework"
 	"sigs.k8s.io/cluster-autoscaler/pkg/simulator/scheduling"
 	"sigs.k8s.io/cluster-autoscaler/pkg/utils/backoff"
+	kubeutil "sigs.k8s.io/cluster-autoscaler/pkg/utils/kubernetes"
 	"sigs.k8s.io/cluster-autoscaler/pkg/utils/taints"
 )
 
@@ -111,7 +112,7 @@ func assemble(ctx context.Context, config Config, provider *provider) (*loop, er
 		DebuggingSnapshotter:     debuggingsnapshot.NewDebuggingSnapshotter(false),
 		TemplateNodeInfoRegistry: nodeinfosprovider.NewTemplateNodeInfoRegistry(steps.TemplateNodeInfoProvider),
 	}
-	if auto.ExpanderStrategy, err = expanders(auto, config, watches); err != nil {
+	if auto.ExpanderStrategy, err = expanders(ctx, auto, config); err != nil {
 		return nil, err
 	}
 	watches.Start(ctx.Done())
@@ -119,13 +120,14 @@ func assemble(ctx context.Context, config Config, provider *provider) (*loop, er
 	return newLoop(auto, steps)
 }
 
-func expanders(auto *cacontext.AutoscalingContext, config Config, watches informers.SharedInformerFactory) (expander.Strategy, error) {
+func expanders(ctx context.Context, auto *cacontext.AutoscalingContext, config Config) (expander.Strategy, error) {
 	chain := factory.NewFactory()
 	chain.RegisterDefaultExpanders(auto.CloudProvider, &auto.AutoscalingKubeClients, auto.ClientSet,
 		auto.ConfigNamespace, config.ExpanderCert, config.Expander)
 	// The same filter as the default, whose own watch could never be stopped.
 	chain.RegisterFilter(expander.PriorityBasedExpanderName, func() expander.Filter {
-		return priority.NewFilter(watches.Core().V1().ConfigMaps().Lister().ConfigMaps(auto.ConfigNamespace), auto.Recorder)
+		configMaps := kubeutil.NewConfigMapListerForNamespace(auto.ClientSet, ctx.Done(), auto.ConfigNamespace)
+		return priority.NewFilter(configMaps.ConfigMaps(auto.ConfigNamespace), auto.Recorder)
 	})
 	return chain.Build(strings.Split(config.Expanders, ","))
 }
