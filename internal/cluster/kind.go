@@ -64,6 +64,7 @@ func (k *kind[T]) run(ctx context.Context) {
 		func(options *metav1.ListOptions) { options.FieldSelector = k.selector })
 	observed := &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			k.beginListing()
 			list, err := source.ListWithContext(ctx, options)
 			if err != nil {
 				k.setFault(ctx, err)
@@ -71,16 +72,28 @@ func (k *kind[T]) run(ctx context.Context) {
 			return list, err
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			events, err := source.WatchWithContext(ctx, options)
-			// A watch that streams the list is a listing: Replace ends it, and a
-			// server that lacks the feature refuses it before an ordinary List.
-			if !ptr.Deref(options.SendInitialEvents, false) {
-				k.setFault(ctx, err)
+			// A watch that streams the list is a listing. A server that lacks the
+			// feature refuses it, and an ordinary List follows.
+			if ptr.Deref(options.SendInitialEvents, false) {
+				k.beginListing()
+				return source.WatchWithContext(ctx, options)
 			}
+			events, err := source.WatchWithContext(ctx, options)
+			k.setFault(ctx, err)
 			return events, err
 		},
 	}
 	cache.NewNamedReflector(k.resource, observed, k.example, k, 0).RunWithContext(ctx)
+}
+
+// beginListing makes the objects stale until Replace. A watch that the server
+// ends as expired is followed by a listing, with no call having failed.
+func (k *kind[T]) beginListing() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.fault == nil {
+		k.fault = errNotListed
+	}
 }
 
 func (k *kind[T]) setFault(ctx context.Context, fault error) {

@@ -49,12 +49,15 @@ func Usable(node *corev1.Node) bool { return Ready(node) && !Closed(node) }
 // Passing reports whether a taint says nothing about the node's pool: it mirrors
 // a condition or the autoscaler's plans, or is named as one that will be lifted.
 func Passing(taint corev1.Taint) bool {
-	domain, _, _ := strings.Cut(taint.Key, "/")
-	switch domain {
-	case "node.kubernetes.io", "node.cloudprovider.kubernetes.io", DeletionTaint, "DeletionCandidateOfClusterAutoscaler":
+	// Each by name, as operators put lasting taints of their own under node.kubernetes.io.
+	switch taint.Key {
+	case corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, corev1.TaintNodeUnschedulable, corev1.TaintNodeOutOfService,
+		corev1.TaintNodeMemoryPressure, corev1.TaintNodeDiskPressure, corev1.TaintNodePIDPressure, corev1.TaintNodeNetworkUnavailable,
+		DeletionTaint, "DeletionCandidateOfClusterAutoscaler":
 		return true
 	}
-	return strings.HasSuffix(domain, "-taint.cluster-autoscaler.kubernetes.io")
+	domain, _, _ := strings.Cut(taint.Key, "/")
+	return domain == "node.cloudprovider.kubernetes.io" || strings.HasSuffix(domain, "-taint.cluster-autoscaler.kubernetes.io")
 }
 
 // DaemonSetOf is the UID of the pod's DaemonSet, or empty.
