@@ -41,8 +41,8 @@ func learn(p *pool.Pool, last Shape, all []witness, now time.Time) (Shape, bool)
 	}
 
 	shape.LaunchConfig = p.Machine.LaunchConfig
-	shape.Capacity = sizes(all, last.Capacity, func(w witness) corev1.ResourceList { return w.Status.Capacity })
-	shape.Allocatable = sizes(all, last.Allocatable, func(w witness) corev1.ResourceList { return w.Status.Allocatable })
+	shape.Capacity = sizes(all, last.Capacity, p.Machine.Capacity, func(w witness) corev1.ResourceList { return w.Status.Capacity })
+	shape.Allocatable = sizes(all, last.Allocatable, p.Machine.Allocatable, func(w witness) corev1.ResourceList { return w.Status.Allocatable })
 	shape.Static = staticUse(all)
 	shape.Labels = commonLabels(p, all, last.Labels)
 	shape.Restrictions = shape.Restrictions.upheldBy(all)
@@ -59,7 +59,11 @@ func learn(p *pool.Pool, last Shape, all []witness, now time.Time) (Shape, bool)
 
 // sizes takes the median of each resource that most witnesses have. A device
 // that they lack may be merely late, so it keeps its last value.
-func sizes(all []witness, last corev1.ResourceList, of func(witness) corev1.ResourceList) corev1.ResourceList {
+//
+// A template that is too small hides its pool from the very pods whose node would
+// mend it. So one witness alone lowers neither a size that was learned nor the
+// number of devices that the cloud declares: it may be odd, or have a sick GPU.
+func sizes(all []witness, last, declared corev1.ResourceList, of func(witness) corev1.ResourceList) corev1.ResourceList {
 	seen := map[corev1.ResourceName][]resource.Quantity{}
 	for _, w := range all {
 		for name, quantity := range of(w) {
@@ -74,8 +78,13 @@ func sizes(all []witness, last corev1.ResourceList, of func(witness) corev1.Reso
 		if 2*len(quantities) <= len(all) {
 			continue
 		}
+		if known, learned := last[name]; len(all) == 1 && learned {
+			quantities = append(quantities, known)
+		} else if len(all) == 1 && IsDevice(name) {
+			quantities = append(quantities, declared[name])
+		}
 		slices.SortFunc(quantities, func(a, b resource.Quantity) int { return a.Cmp(b) })
-		// Of two, the larger: a template that is too small hides its pool from pods.
+		// Of two, the larger.
 		sizes[name] = quantities[len(quantities)/2]
 	}
 	return sizes

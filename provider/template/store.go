@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/conversion"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -206,12 +207,16 @@ func (s *Store) Source(p *pool.Pool) string {
 	return "computed"
 }
 
-// Correct changes another's idea of the pool's next node where real nodes have
-// shown it to be wrong. The config stands, and so does all that is not certain.
+// Correct changes another's idea of the pool's next node where that is known to be
+// wrong. The config stands, and so does all that is not certain.
 func (s *Store) Correct(p *pool.Pool, node *corev1.Node) {
-	shape, known := s.shape(p)
 	// A mixed pool may launch a type that is larger than the one learned.
-	if !known || p.Machine.Mixed {
+	if p.Machine == nil || p.Machine.Mixed {
+		return
+	}
+	shape, known := s.shape(p)
+	if !known {
+		growToPresentType(p.Machine, node)
 		return
 	}
 	shape.resize(node)
@@ -224,4 +229,17 @@ func (s *Store) Correct(p *pool.Pool, node *corev1.Node) {
 	certain.applyTo(node)
 	maps.Copy(node.Labels, p.Settings.Template.Labels)
 	maps.Copy(node.Status.Allocatable, p.Settings.Template.Allocatable)
+}
+
+// growToPresentType mends a copy of a node from before its pool changed type,
+// which the autoscaler may keep for years.
+func growToPresentType(m *cloud.Machine, node *corev1.Node) {
+	if was, says := node.Labels[corev1.LabelInstanceTypeStable]; !says || was == m.Type {
+		return
+	}
+	for name, quantity := range m.Allocatable {
+		if quantity.Cmp(node.Status.Allocatable[name]) > 0 {
+			node.Status.Allocatable[name] = quantity
+		}
+	}
 }

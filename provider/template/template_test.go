@@ -144,6 +144,27 @@ func TestOneOddNodePoisonsNothing(t *testing.T) {
 	}
 }
 
+// A size that is too small hides the pool from the pods that would disprove it.
+func TestALoneNodeShrinksNothingThatIsKnown(t *testing.T) {
+	r := newRig(t)
+	r.add(2, false, nil)
+	r.add(1, false, func(node *corev1.Node, _ *cloud.Instance) { node.Status.Allocatable = ct.Resources("memory", "1Gi") })
+	r.after(time.Hour)
+	r.pool.Instances = r.pool.Instances[2:]
+	if node := r.after(time.Second); memoryOf(node) != "6950Mi" {
+		t.Errorf("the odd node was the last to go, and left %s", memoryOf(node))
+	}
+
+	r = newRig(t)
+	r.pool.Machine.Allocatable = ct.Resources(gpu, "8")
+	for _, want := range []int64{8, 7} {
+		r.add(1, false, func(node *corev1.Node, _ *cloud.Instance) { node.Status.Allocatable[gpu] = ct.Resources(gpu, "7")[gpu] })
+		if got := r.after(time.Hour).Status.Allocatable.Name(gpu, "").Value(); got != want {
+			t.Errorf("%d nodes with 7 of their 8 devices: the template has %d, want %d", len(r.pool.Instances), got, want)
+		}
+	}
+}
+
 func TestWhoIsNoWitness(t *testing.T) {
 	for name, adjust := range map[string]func(*corev1.Node, *cloud.Instance){
 		"cordoned":                      func(n *corev1.Node, _ *cloud.Instance) { n.Spec.Unschedulable = true },
