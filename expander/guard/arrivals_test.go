@@ -54,6 +54,21 @@ func TestYoungNodesCountAsWhatTheyWillBe(t *testing.T) {
 	}
 }
 
+func TestAPodThatOnceFittedAReadyNode(t *testing.T) {
+	for outcome, want := range map[string]int{"lost the room to another": 0, "was left pending beside it": 1} {
+		scenario(t, outcome, func(w *world) {
+			pod := onePodFits(w)
+			w.expect("with room", 0, "a", 1, pod)
+			if want == 0 {
+				w.Put(ct.On("n", ct.Pod("rival", "cpu", "1500m")))
+			}
+			w.join(w.order("a", 1), startupTaint)
+			w.pass(2 * maxHold)
+			w.expect("with a node warming", want, "a", 1, pod)
+		})
+	}
+}
+
 func TestWhatYoungNodesDoNotPromise(t *testing.T) {
 	scenario(t, "the room that DaemonSets will take", func(w *world) {
 		w.Put(ct.DaemonSet("agent", "cpu", "450m"))
@@ -70,6 +85,14 @@ func TestWhatYoungNodesDoNotPromise(t *testing.T) {
 		w.pass(2 * warmUp)
 		w.join(w.order("a", 1), startupTaint)
 		w.expect("tainted for good", 1, "b", 1, w.pending(1)...)
+	})
+	scenario(t, "to lose a declared taint that is named like a node condition", func(w *world) {
+		spot := corev1.Taint{Key: "node.kubernetes.io/lifecycle", Value: "spot", Effect: corev1.TaintEffectNoSchedule}
+		w.change("a", func(p *pool.Pool) { p.Machine.Taints = []corev1.Taint{spot} })
+		nodes, pods := w.order("a", 1), w.pending(1)
+		w.expect("coming", 1, "b", 1, pods...)
+		w.join(nodes, spot)
+		w.expect("young", 1, "b", 1, pods...)
 	})
 	scenario(t, "to lose a taint that a workload expects", func(w *world) {
 		nodes, pods, tenant := w.order("a", 1), w.pending(1), ct.Pod("tenant", fpga, "1")
@@ -201,6 +224,30 @@ func TestTrueTemplates(t *testing.T) {
 		pod.Spec.Priority = new(int32(10))
 		w.Put(pod)
 		w.expect("for a pod that would preempt it", 1, "a", 1, pod)
+	})
+	scenario(t, "a resource that the autoscaler finds elsewhere than on its template", func(w *world) {
+		// A DeviceClass may supply it, or the scheduler's config may ignore it.
+		w.Put(ct.Node("n"))
+		pods := append(w.pending(1, fpga, "1"), w.pending(1, "cpu", "1500m")...)
+		w.expect("alone", 1, "a", 1, pods[0])
+		w.expect("beside a pod that is held", 1, "a", 2, pods...)
+	})
+	scenario(t, "the autoscaler remembers a node from before the pool got a larger type", func(w *world) {
+		set := ct.DaemonSet("agent", "memory", "200Mi")
+		w.Put(set, ct.OwnedBy(set, ct.On("elsewhere", ct.Pod("agent-1", "memory", "300Mi"))))
+		request := w.request(1, w.pending(1, "memory", "6700Mi"), "a")
+		request.Options[0].Template = ct.Node("old")
+		request.Options[0].Template.Labels[corev1.LabelInstanceTypeStable] = "m5.large"
+		if got := w.guard.Review(w.t.Context(), request); len(got) != 0 {
+			w.t.Errorf("before the change: allowed %q", got)
+		}
+		w.change("a", func(p *pool.Pool) {
+			p.Machine.LaunchConfig, p.Machine.Type, p.Machine.Floor = "v2", "m5.xlarge", nil
+			p.Machine.Allocatable = ct.Resources("cpu", "3920m", "memory", "15Gi", "pods", "110")
+		})
+		if got := w.guard.Review(w.t.Context(), request); len(got) != 1 {
+			w.t.Error("the pool is still ruled out")
+		}
 	})
 	scenario(t, "pods that never fit have crowded a real need out of the option", func(w *world) {
 		nodes := w.order("a", 1)

@@ -24,7 +24,9 @@ type claimant struct {
 	insists bool
 
 	seated bool
-	hold   hold
+	// stuck says that a ready node has room, but that waiting for it has run out.
+	stuck bool
+	hold  hold
 }
 
 func (c *claimant) needy() bool { return c.demands && c.hold.reason == "" }

@@ -191,6 +191,12 @@ func TestVolumes(t *testing.T) {
 		w.Put(ct.Node("n"), ct.Bind(claim, "b"), claim, pod)
 		w.expect("bound in b", 1, "b", 1, pod)
 	})
+	scenario(t, "room on the node that a volume is being made for", func(w *world) {
+		claim, pod := ct.Claim("data", firstConsumer), ct.Mounting(ct.Pod("p", "cpu", "1"), "data")
+		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, volume.AnnSelectedNode, "n")
+		w.Put(ct.Node("n"), ct.Class(firstConsumer), claim, pod)
+		w.expect("is no room for a larger pod", 1, "a", 2, pod, w.pending(1, "cpu", "1500m")[0])
+	})
 	scenario(t, "a WaitForFirstConsumer claim", func(w *world) {
 		class, claim, pod := ct.Class(firstConsumer), ct.Claim("data", firstConsumer), ct.Mounting(ct.Pod("p"), "data")
 		w.Put(class, claim, pod)

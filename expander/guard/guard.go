@@ -160,7 +160,15 @@ var (
 	errPanic = errors.New("panic")
 )
 
-func (g *Guard) decide(ctx context.Context, request Request) (verdict, error) {
+// survive, when deferred, turns a panic into an error: this process is the provider too.
+func survive(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("%w: %v\n%s", errPanic, cause, debug.Stack())
+	}
+}
+
+func (g *Guard) decide(ctx context.Context, request Request) (_ verdict, err error) {
+	defer survive(&err)
 	deadline := time.Now().Add(timeBudget)
 	if callers, has := ctx.Deadline(); has && callers.Add(-replyMargin).Before(deadline) {
 		deadline = callers.Add(-replyMargin)
@@ -181,11 +189,7 @@ func (g *Guard) decide(ctx context.Context, request Request) (verdict, error) {
 
 // inView brings the clocks up to date, and then calls use, all on one frozen view.
 func (g *Guard) inView(ctx context.Context, use func(*judge)) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%w: %v\n%s", errPanic, cause, debug.Stack())
-		}
-	}()
+	defer survive(&err)
 	return g.config.Scheduler.View(ctx, func(view *fit.View) error {
 		now := time.Now()
 		defer func() { g.countedOn.Store(new(g.clocks.countedOn(now))) }()

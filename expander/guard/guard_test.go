@@ -65,6 +65,10 @@ type brokenTemplates struct{ guard.Templates }
 
 func (brokenTemplates) Correct(*pool.Pool, *corev1.Node) { panic("a bug") }
 
+type brokenCluster struct{ guard.Cluster }
+
+func (brokenCluster) SawPodsUpTo(string) bool { panic("a bug") }
+
 func TestFailsOpen(t *testing.T) {
 	scenario(t, "a broken watch", func(w *world) {
 		pod := onePodFits(w)
@@ -101,6 +105,9 @@ func TestFailsOpen(t *testing.T) {
 		pod := onePodFits(w)
 		w.restartWith(func(c *guard.Config) { c.Templates = brokenTemplates{c.Templates} })
 		w.expect("panicking", 1, "a", 1, pod)
+		w.expectMetric("fail_open_total", "panic", 1)
+		w.restartWith(func(c *guard.Config) { c.Cluster = brokenCluster{c.Cluster} })
+		w.expect("panicking while it catches up", 1, "a", 1, pod)
 		w.expectMetric("fail_open_total", "panic", 1)
 		w.restartWith(nil)
 		w.expect("the view is unharmed", 0, "a", 1, pod)

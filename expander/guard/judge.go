@@ -75,7 +75,8 @@ func (j *judge) mayHold(c *claimant, key clockKey, bound time.Duration) bool {
 	return !c.insists && !c.watch.ranOut(key, bound, j.now)
 }
 
-func (j *judge) seatOnExisting() {
+// readyNodes are those that take pods and are staying.
+func (j *judge) readyNodes() *fit.Shelf {
 	ending := map[string]bool{}
 	for _, p := range j.pools.Pools() {
 		for _, instance := range p.Instances {
@@ -90,14 +91,28 @@ func (j *judge) seatOnExisting() {
 			shelf.Add(node)
 		}
 	}
+	return shelf
+}
 
+func (j *judge) seatOnExisting() {
+	shelf := j.readyNodes()
+	// The scheduler has already set room aside on a node that a volume is being made for.
+	for _, c := range j.queue {
+		if c.hold.reason == VolumePending {
+			j.view.Seat(c.Pod, shelf)
+		}
+	}
 	key := clockKey{reason: FitsExistingNode}
 	for _, c := range j.queue {
+		if c.hold.reason == VolumePending {
+			continue
+		}
 		if c.watch.ranOut(key, j.maxHold, j.now) {
+			c.stuck = j.view.Room(c.Pod, shelf) != nil
 			continue
 		}
 		node := j.view.Seat(c.Pod, shelf)
-		if c.seated = node != nil; c.seated && !c.insists && c.hold.reason == "" {
+		if c.seated = node != nil; c.seated && !c.insists {
 			c.hold = hold{reason: FitsExistingNode, subject: node.Name, instance: node.Spec.ProviderID, until: c.watch.run(key, j.maxHold, j.now)}
 		}
 	}
@@ -110,10 +125,9 @@ func (j *judge) seatOnArrivals() {
 	}
 	tiers := j.expectArrivals()
 	for _, c := range standing {
-		// A pod that the scheduler left pending on ready nodes will fare no better on young ones.
-		stuck := c.watch.ranOut(clockKey{reason: FitsExistingNode}, j.maxHold, j.now)
 		for _, t := range tiers {
-			if stuck && t.reason == FitsWarmingNode || c.watch.ranOut(t.clockKey(), t.warmUp, j.now) {
+			// A pod that the scheduler refuses on ready nodes will fare no better on young ones.
+			if c.stuck && t.reason == FitsWarmingNode || c.watch.ranOut(t.clockKey(), t.warmUp, j.now) {
 				continue
 			}
 			if node := j.view.Seat(c.Pod, t.shelf); node != nil {

@@ -16,6 +16,8 @@ import (
 type offer struct {
 	Option
 	name string
+	// asSent is the option's template, uncorrected and without pods.
+	asSent fit.Shape
 	// node is nil if nothing is known of it.
 	node    *corev1.Node
 	daemons []*fit.Pod
@@ -37,7 +39,7 @@ func (j *judge) newOffer(option Option) *offer {
 	o := &offer{Option: option, name: option.Pool, shapes: map[shapeKey]fit.Shape{}}
 	p, managed := j.pools.Get(option.Pool)
 	if option.Template != nil {
-		o.node = option.Template.DeepCopy()
+		o.node, o.asSent = option.Template.DeepCopy(), fit.NewShape(option.Template, nil)
 	} else if managed {
 		o.node, _ = j.templates.Node(p)
 	}
@@ -88,6 +90,14 @@ func (j *judge) misfit(c *claimant, o *offer, node *corev1.Node) error {
 	return j.view.Misfit(c.Pod, shape)
 }
 
+// overrules reports whether a pod that the offer is meant for counts as fitting
+// it, whatever misfit says. The autoscaler may offer a pod a template that the
+// filters here reject even when empty: it then knows what they do not, such as a
+// DeviceClass that supplies a resource, or a scheduler profile that ignores one.
+func (j *judge) overrules(c *claimant, o *offer) bool {
+	return cluster.OptsOut(c.Pod.Pod) || o.Template != nil && j.view.Misfit(c.Pod, o.asSent) != nil
+}
+
 // borderline reports whether only a real node can tell if the pod fits the offer.
 func (j *judge) borderline(c *claimant, o *offer) bool {
 	return o.floor != nil && j.misfit(c, o, o.floor) != nil && j.misfit(c, o, o.node) == nil &&
@@ -131,7 +141,7 @@ func (j *judge) weigh(o *offer, holds []hold) ruling {
 			continue
 		}
 		i, own := meantFor[c]
-		if objection := j.misfit(c, o, o.node); objection != nil && (!own || !cluster.OptsOut(c.Pod.Pod)) {
+		if objection := j.misfit(c, o, o.node); objection != nil && (!own || !j.overrules(c, o)) {
 			if own && holds[i].reason == "" {
 				holds[i] = hold{reason: NeverFits, subject: objection.Error(), pool: o.name}
 			}

@@ -50,6 +50,16 @@ type moment struct{ trials, nodes int }
 // Seat puts the pod on a node of the shelf that the scheduler's filters accept,
 // and returns that node, or nil. Runs of like pods are seated fastest.
 func (v *View) Seat(pod *Pod, shelf *Shelf) *Node {
+	n := v.Room(pod, shelf)
+	if n != nil {
+		v.edit(n, []*Pod{pod}, nil)
+		v.search.placed(pod, n)
+	}
+	return n
+}
+
+// Room finds the node that Seat would, and leaves the pod standing.
+func (v *View) Room(pod *Pod, shelf *Shelf) *Node {
 	if v.search == nil || v.search.class != pod.class {
 		v.search = &search{class: pod.class, rules: rulesOf(pod.Pod), scans: map[*Shelf]*scan{}}
 	}
@@ -71,10 +81,7 @@ func (v *View) Seat(pod *Pod, shelf *Shelf) *Node {
 	}
 	if n == nil {
 		progress.fruitless = now
-		return nil
 	}
-	v.edit(n, []*Pod{pod}, nil)
-	s.placed(pod, n)
 	return n
 }
 
