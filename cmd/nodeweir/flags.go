@@ -27,6 +27,7 @@ func addSelectionFlags(flags *pflag.FlagSet, source *config.Source) {
 		"groups to manage, as a `spec`: asg:tag=KEY,KEY=VALUE or mig:namePrefix=PREFIX,min=0,max=10 (repeatable)")
 	flags.StringVar(&source.GCEProject, "gce-project", "", "`project` of the GCE groups in those flags (default: this machine's)")
 	flags.StringSliceVar(&source.GCELocations, "gce-location", nil, "`zones` or regions of the GCE groups in those flags (default: this machine's zone)")
+	flags.StringVar(&source.GCECloudConfig, "gce-cloud-config", "", "the built-in GCE provider's --cloud-config `file`, for its project-id and local-zone")
 	flags.BoolVar(&source.Regional, "regional", false, "look for GCE groups in this machine's whole region")
 }
 

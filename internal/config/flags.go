@@ -17,9 +17,11 @@ type selection struct {
 	aws AWS
 	gce GCE
 	// names are from --nodes with no URL, which does not say the cloud.
-	names    []string
-	rules    PoolRules
-	problems Problems
+	names []string
+	// cloudConfig reports that --gce-cloud-config was read, which may set nothing.
+	cloudConfig bool
+	rules       PoolRules
+	problems    Problems
 }
 
 // applyFlags adds the flags' groups and bounds to c. As in the autoscaler,
@@ -38,6 +40,9 @@ func (s Source) applyFlags(c *Config) Problems {
 			sel.gce.Project, err = parseProject(text)
 			return err
 		})
+	}
+	if s.GCECloudConfig != "" {
+		sel.each("--gce-cloud-config", []string{s.GCECloudConfig}, sel.addCloudConfig)
 	}
 	if len(sel.problems) > 0 {
 		return sel.problems
@@ -179,7 +184,7 @@ func (sel *selection) placeNames(clouds []Cloud) {
 }
 
 func (sel *selection) locatesGCE() bool {
-	return sel.gce.Project != "" || len(sel.gce.Locations) > 0 || sel.gce.Regional
+	return sel.gce.Project != "" || len(sel.gce.Locations) > 0 || sel.gce.Regional || sel.cloudConfig
 }
 
 func split(clouds []Cloud) (aws []*AWS, gce []*GCE) {
@@ -225,9 +230,9 @@ func (sel *selection) joinGCE(c *Config) error {
 	selects := len(sel.gce.NamePrefixes)+len(sel.gce.Names) > 0
 	switch {
 	case sel.locatesGCE() && len(entries) > 0:
-		return errors.New("--gce-project, --gce-location and --regional are for use without a gce entry: set project and locations in the config")
+		return errors.New("--gce-project, --gce-location, --gce-cloud-config and --regional are for use without a gce entry: set project and locations in the config")
 	case sel.locatesGCE() && !selects:
-		return errors.New("--gce-project, --gce-location and --regional need a GCE group in --nodes or --node-group-auto-discovery")
+		return errors.New("--gce-project, --gce-location, --gce-cloud-config and --regional need a GCE group in --nodes or --node-group-auto-discovery")
 	case !selects:
 	case len(entries) == 0:
 		c.Clouds = append(c.Clouds, Cloud{GCE: &sel.gce})

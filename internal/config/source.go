@@ -19,6 +19,8 @@ type Source struct {
 	GCEProject   string
 	GCELocations []string
 	Regional     bool
+	// GCECloudConfig is the path of an INI file that gives defaults for the first two.
+	GCECloudConfig string
 }
 
 // Given reports whether s names anything to manage.

@@ -1,0 +1,60 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// zoneSuffix is what a zone's name adds to its region's.
+var zoneSuffix = regexp.MustCompile(`(\d)-[a-z0-9]+$`)
+
+// addCloudConfig takes what the other flags leave open from the file that the
+// autoscaler's built-in GCE provider is given as --cloud-config.
+func (sel *selection) addCloudConfig(path string) error {
+	data, err := Source{File: path}.Read()
+	if err != nil {
+		return err
+	}
+	global, found := iniSection(string(data), "global")
+	if !found || len(data) > MaxFileSize {
+		return errors.New("not the built-in GCE provider's cloud config, which is a short UTF-8 INI file with a [global] section")
+	}
+	sel.cloudConfig = true
+	if text := global["project-id"]; text != "" && sel.gce.Project == "" {
+		if sel.gce.Project, err = parseProject(text); err != nil {
+			return fmt.Errorf("project-id: %w", err)
+		}
+	}
+	if text := global["local-zone"]; text != "" && len(sel.gce.Locations) == 0 {
+		location, err := parseLocation(text)
+		if err != nil {
+			return fmt.Errorf("local-zone: %w", err)
+		}
+		if sel.gce.Regional {
+			location = zoneSuffix.ReplaceAllString(location, "$1")
+		}
+		sel.gce.Locations = []string{location}
+	}
+	return nil
+}
+
+// iniSection returns a section's values by lower-case key. It is meant for
+// values that are names, so # and ; start a comment even between quotes.
+func iniSection(text, name string) (values map[string]string, found bool) {
+	values, inside := map[string]string{}, false
+	for line := range strings.Lines(strings.TrimPrefix(text, "\uFEFF")) {
+		if comment := strings.IndexAny(line, "#;"); comment >= 0 {
+			line = line[:comment]
+		}
+		if line = strings.TrimSpace(line); strings.HasPrefix(line, "[") {
+			inside = strings.EqualFold(strings.Trim(line, "[] \t"), name)
+			found = found || inside
+		} else if inside {
+			key, value, _ := strings.Cut(line, "=")
+			values[strings.ToLower(strings.TrimSpace(key))] = strings.Trim(value, "\"' \t")
+		}
+	}
+	return values, found
+}
