@@ -11,6 +11,7 @@ import (
 	"k8s.io/component-helpers/resource"
 
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
+	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
 // Hourly rates in US dollars, near those of general-purpose machines on either
@@ -45,15 +46,30 @@ func (s *Server) PricingNodePrice(_ context.Context, request *externalgrpc.Prici
 	if price := p.Settings.HourlyPrice; price != nil {
 		return &externalgrpc.PricingNodePriceResponse{Price: *price * hours}, nil
 	}
-	node, err := s.templates.Node(p)
+	node, err := s.sampleOf(p)
 	if err != nil {
-		return nil, status.Errorf(codes.Unavailable, "pool %q has no hourlyPrice and no template to estimate from: %v", p.ID, err)
+		return nil, status.Errorf(codes.Unavailable, "pool %q has no hourlyPrice, and no template or node to estimate from: %v", p.ID, err)
 	}
 	price := estimate(node.Status.Capacity)
 	if p.Machine != nil && p.Machine.Spot {
 		price *= spotShare
 	}
 	return &externalgrpc.PricingNodePriceResponse{Price: price * hours}, nil
+}
+
+// sampleOf returns the pool's template, else one of its nodes. The autoscaler
+// too makes do with a node, and passes over a pool that it cannot price.
+func (s *Server) sampleOf(p *pool.Pool) (*corev1.Node, error) {
+	template, err := s.templates.Node(p)
+	if err == nil || s.nodes == nil {
+		return template, err
+	}
+	for _, instance := range p.Instances {
+		if node, joined := s.nodes.Node(instance.ID); joined {
+			return node, nil
+		}
+	}
+	return nil, err
 }
 
 // PricingPodPrice estimates what a machine of exactly the pod's size would cost.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
+	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
 )
 
@@ -53,6 +54,20 @@ func TestNodePrices(t *testing.T) {
 				f.Errorf("%s costs %v, no more than the %v before it", id, price, cheaper)
 			}
 			cheaper = price
+		}
+	})
+}
+
+func TestPoolWithNoTemplateIsPricedByItsNodes(t *testing.T) {
+	inBubble(t, func(f *fixture) {
+		nodes := &cloudtest.Nodes{}
+		f.config.Nodes = nodes
+		f.add("a", 2, config.Pool{})
+		nodes.Join("a/2", func(node *corev1.Node) { node.Status.Capacity = f.cloud.Truth("a").Machine.Capacity })
+		f.cloud.Intercept(cloudtest.On("Machine", cloudtest.Refuse(cloud.ErrForbidden)))
+		f.start()
+		if got := f.priceOf("a"); math.Abs(got-0.192) > 1e-9 {
+			f.Errorf("two hours of 2 CPUs and 8 GiB cost %v", got)
 		}
 	})
 }
