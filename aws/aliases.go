@@ -15,7 +15,7 @@ import (
 const (
 	// sweepLifetime is how long one sweep serves a round of groups. The built-in
 	// provider keeps a template for 10 to 20 minutes.
-	sweepLifetime = 10 * time.Minute
+	sweepLifetime = 20 * time.Minute
 	// versionsPerCall is DescribeLaunchTemplateVersions' largest page.
 	versionsPerCall = 200
 )
@@ -47,7 +47,7 @@ func (a *aliases) resolve(ctx context.Context, client *ec2.Client, group cloud.G
 	question := aliasQuestion{group.ID, s}
 	revision, asked := a.revisions.load(group.ID)
 	a.revisions.store(group.ID, group.MachineRevision)
-	if a.served[question] || asked && revision != group.MachineRevision || time.Since(a.sweptAt) > sweepLifetime {
+	if a.served[question] || asked && revision != group.MachineRevision || time.Since(a.sweptAt) >= sweepLifetime {
 		a.templates, a.served, a.sweptAt = sweep(ctx, client), map[aliasQuestion]bool{}, time.Now()
 	}
 	a.served[question] = true
@@ -60,6 +60,13 @@ func (a *aliases) resolve(ctx context.Context, client *ec2.Client, group cloud.G
 		s.Version = strconv.FormatInt(number, 10)
 	}
 	return s
+}
+
+// expiry is the same for all groups, so that the next sweep serves them all too.
+func (a *aliases) expiry() time.Time {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.sweptAt.Add(sweepLifetime)
 }
 
 // sweep returns nothing if it fails. Each template is then asked for by itself,

@@ -39,6 +39,7 @@ type Cloud struct {
 	catalog     *catalog
 	optional    *optionalActions
 	protection  *protection
+	turns       turns
 
 	mu sync.Mutex
 	// described is each group as AWS last reported it, for the details that a

@@ -144,7 +144,7 @@ func (c *catalog) image(ctx context.Context, m *cloud.Machine, id string) (ec2ty
 	}
 
 	var found []ec2types.Image
-	permitted, err := c.optional.try(describeImages, func() error {
+	permitted, err := c.optional.try(describeImages, anyResource, func() error {
 		answer, err := c.ec2.DescribeImages(ctx, &ec2.DescribeImagesInput{ImageIds: []string{id}})
 		if err == nil {
 			found = answer.Images

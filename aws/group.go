@@ -18,7 +18,7 @@ func (c *Cloud) translate(asg astypes.AutoScalingGroup) cloud.Group {
 		ID:              name,
 		Name:            name,
 		Alias:           tags[nodegroupTag],
-		Scope:           c.scope(),
+		Scope:           c.scope(asg),
 		Clusters:        clustersOf(tags),
 		Min:             int(aws.ToInt32(asg.MinSize)),
 		Max:             int(aws.ToInt32(asg.MaxSize)),

@@ -3,6 +3,7 @@ package aws
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -36,32 +37,45 @@ func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.Machine, erro
 		return cloud.Machine{}, err
 	}
 	offers, err := c.catalog.offers(ctx, &common, g, plan, nodegroup)
-	if err != nil {
-		return cloud.Machine{}, err
+	var m cloud.Machine
+	if err == nil {
+		m = smallestOf(offers, common, plan)
+	} else {
+		m = withoutEC2(common, asg, nodegroup)
 	}
+	if len(asg.AvailabilityZoneIds) == 1 {
+		m.Labels[zoneIDLabel] = asg.AvailabilityZoneIds[0]
+	}
+	declareTags(&m, tags)
+	declareNodegroup(&m, nodegroup)
 
+	if nodegroup.NodegroupName != nil || errors.Is(err, cloud.ErrForbidden) {
+		m.Expires = c.turns.next(g.ID)
+	} else if plan.followsAlias() {
+		m.Expires = c.catalog.aliases.expiry()
+	}
+	if err != nil {
+		return cloud.Machine{}, &cloud.PartialMachineError{Machine: m, Err: err}
+	}
+	return m, nil
+}
+
+func smallestOf(offers []offer, common cloud.Machine, plan launchPlan) cloud.Machine {
 	// Of types with the same CPUs and memory, the plainest goes first.
 	slices.SortStableFunc(offers, func(a, b offer) int {
 		return cmp.Or(cmp.Compare(a.accelerators(), b.accelerators()), cmp.Compare(a.eniPods(), b.eniPods()))
 	})
 	machines := make([]cloud.Machine, len(offers))
 	for i, o := range offers {
-		machines[i] = o.machine(common, plan)
+		m, size := o.unsized(common, plan), o.size()
+		m.Capacity, m.Allocatable, m.Floor = size.capacity, size.allocatable, size.floor
+		machines[i] = m
 	}
-
-	m := cloud.Smallest(machines)
-	if len(asg.AvailabilityZoneIds) == 1 {
-		m.Labels[zoneIDLabel] = asg.AvailabilityZoneIds[0]
-	}
-	declareTags(&m, tags)
-	declareNodegroup(&m, nodegroup)
-	return m, nil
+	return cloud.Smallest(machines)
 }
 
-// machine completes m for this kind of instance.
-func (o offer) machine(m cloud.Machine, plan launchPlan) cloud.Machine {
-	size := o.size()
-	m.Capacity, m.Allocatable, m.Floor = size.capacity, size.allocatable, size.floor
+// unsized completes m for this kind of instance, but for its resources.
+func (o offer) unsized(m cloud.Machine, plan launchPlan) cloud.Machine {
 	m.LaunchConfig = plan.launchConfig(o.recipe.source)
 	m.Type, m.Arch, m.OS, m.Labels = string(o.info.InstanceType), o.arch(), "linux", map[string]string{}
 	m.Spot = plan.spot || o.recipe.spot || o.nodegroup.CapacityType == ekstypes.CapacityTypesSpot

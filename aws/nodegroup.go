@@ -24,7 +24,7 @@ func (c *Cloud) nodegroup(ctx context.Context, m *cloud.Machine, tags map[string
 	}
 
 	nodegroup := ekstypes.Nodegroup{NodegroupName: &name}
-	permitted, err := c.optional.try(describeNodegroup, func() error {
+	permitted, err := c.optional.try(describeNodegroup, cluster+"/"+name, func() error {
 		answer, err := c.eks.DescribeNodegroup(ctx, &eks.DescribeNodegroupInput{ClusterName: &cluster, NodegroupName: &name})
 		if err == nil && answer.Nodegroup != nil {
 			nodegroup = *answer.Nodegroup

@@ -3,6 +3,7 @@ package aws
 import (
 	"errors"
 	"log/slog"
+	"maps"
 	"sync"
 	"time"
 
@@ -28,25 +29,36 @@ func (a optionalAction) warn(m *cloud.Machine) { m.Warnf("%s is not permitted, s
 // denials from filling the account's audit trail.
 const askAgainAfter = 15 * time.Minute
 
-// optionalActions remembers which optional actions the IAM policy denies.
+// anyResource stands for all, where a policy cannot tell resources apart.
+const anyResource = "*"
+
+// request is an action on a resource. A policy may allow it on one and not on another.
+type request struct {
+	action   optionalAction
+	resource string
+}
+
+// optionalActions remembers which optional requests the IAM policy denies.
 type optionalActions struct {
 	log *slog.Logger
 
 	mu       sync.Mutex
-	deniedAt map[optionalAction]time.Time
+	deniedAt map[request]time.Time
+	reported map[optionalAction]bool
 }
 
 func newOptionalActions(log *slog.Logger) *optionalActions {
-	return &optionalActions{log: log, deniedAt: map[optionalAction]time.Time{}}
+	return &optionalActions{log: log, deniedAt: map[request]time.Time{}, reported: map[optionalAction]bool{}}
 }
 
 // try makes the call unless it was denied lately. A denial is no error, and
-// only the first is logged.
-func (o *optionalActions) try(action optionalAction, call func() error) (permitted bool, err error) {
+// only an action's first is logged.
+func (o *optionalActions) try(action optionalAction, resource string, call func() error) (permitted bool, err error) {
 	o.mu.Lock()
-	deniedAt, denied := o.deniedAt[action]
+	maps.DeleteFunc(o.deniedAt, func(_ request, at time.Time) bool { return time.Since(at) >= askAgainAfter })
+	_, denied := o.deniedAt[request{action, resource}]
 	o.mu.Unlock()
-	if denied && time.Since(deniedAt) < askAgainAfter {
+	if denied {
 		return false, nil
 	}
 
@@ -59,9 +71,9 @@ func (o *optionalActions) try(action optionalAction, call func() error) (permitt
 
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if _, reported := o.deniedAt[action]; !reported {
-		o.log.Warn("An optional permission is missing", "action", action.name, "effect", action.loss)
+	if !o.reported[action] {
+		o.log.Warn("An optional permission is missing", "action", action.name, "resource", resource, "effect", action.loss)
 	}
-	o.deniedAt[action] = time.Now()
+	o.deniedAt[request{action, resource}], o.reported[action] = time.Now(), true
 	return false, nil
 }

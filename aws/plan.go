@@ -65,6 +65,12 @@ func planOf(asg astypes.AutoScalingGroup) launchPlan {
 	return plan
 }
 
+func (p launchPlan) followsAlias() bool {
+	return p.source.isAlias() || slices.ContainsFunc(p.overrides, func(override astypes.LaunchTemplateOverrides) bool {
+		return sourceOf(nil, override.LaunchTemplateSpecification).isAlias()
+	})
+}
+
 // launchConfig includes the overrides, which change what is launched without
 // any change to the template.
 func (p launchPlan) launchConfig(s source) string {

@@ -95,7 +95,7 @@ func (p *protection) releaseDue(ctx context.Context, groups map[string]astypes.A
 }
 
 func (p *protection) set(ctx context.Context, group string, instanceIDs []string, protected bool) (permitted bool, err error) {
-	return p.optional.try(setProtection, func() error {
+	return p.optional.try(setProtection, group, func() error {
 		for batch := range slices.Chunk(instanceIDs, protectionsPerCall) {
 			_, err := p.autoscaling.SetInstanceProtection(ctx, &autoscaling.SetInstanceProtectionInput{
 				AutoScalingGroupName: &group,

@@ -4,9 +4,11 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
@@ -37,7 +39,7 @@ func (c *Cloud) List(ctx context.Context) (cloud.Listing, error) {
 	}
 	for _, name := range c.namesMissingFrom(found) {
 		listing.Groups = append(listing.Groups, cloud.Group{
-			ID: name, Name: name, Scope: c.scope(), HasInstances: true,
+			ID: name, Name: name, Scope: c.scope(astypes.AutoScalingGroup{}), HasInstances: true,
 			Refusal: fmt.Sprintf("there is no Auto Scaling group of this name in %s: check the name, the region and the account", c.region),
 		})
 	}
@@ -64,7 +66,11 @@ func (c *Cloud) Read(ctx context.Context, id string) (cloud.Group, error) {
 	return group, nil
 }
 
-func (c *Cloud) scope() string { return "aws/" + c.region }
+// scope has the account, so that what is known of a group never passes to its namesake in another.
+func (c *Cloud) scope(asg astypes.AutoScalingGroup) string {
+	parsed, _ := arn.Parse(aws.ToString(asg.AutoScalingGroupARN)) // A group that does not exist has none.
+	return path.Join("aws", parsed.AccountID, c.region)
+}
 
 // describe asks AWS for one selected group.
 func (c *Cloud) describe(ctx context.Context, name string) (astypes.AutoScalingGroup, error) {

@@ -318,6 +318,18 @@ func TestAWSInvisibleImage(t *testing.T) {
 	})
 }
 
+func TestAWSDenialForOneGroupCostsNoOther(t *testing.T) {
+	inAWS(t, func(t *testing.T, a *awsAccount) {
+		theirs, ours := a.add(t, sim.Spec{Name: "theirs", Managed: true}), a.add(t, sim.Spec{Name: "ours", Managed: true})
+		lift := a.forbid("DescribeNodegroup")
+		wantMention(t, "eks:DescribeNodegroup is not permitted", a.machine(t, theirs).Warnings...)
+		lift()
+		if m := a.machine(t, ours); len(m.Warnings) > 0 {
+			t.Errorf("a node group that the policy allows: %q", m.Warnings)
+		}
+	})
+}
+
 func TestAWSReportsAMissingPermissionOnce(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		optional := []string{"DescribeImages", "DescribeNodegroup", "DescribeScalingActivities", "SetInstanceProtection"}

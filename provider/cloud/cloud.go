@@ -19,7 +19,7 @@ type Cloud interface {
 	// Read returns one listed group afresh, with its instances and launch errors.
 	Read(ctx context.Context, id string) (Group, error)
 	// Machine describes the node that a new instance of the group would be.
-	// The answer holds for as long as the group's MachineRevision does.
+	// The answer holds until it expires or the group's MachineRevision changes.
 	Machine(ctx context.Context, g Group) (Machine, error)
 	// Grow raises the group's target by delta. If g does not show an earlier
 	// Grow whose outcome was unknown, this one takes its place: they never add up.
@@ -73,7 +73,7 @@ type Group struct {
 	// group itself says. Machine.LaunchConfig resolves any alias in it.
 	LaunchConfig string
 	// MachineRevision changes with anything on the group that Machine reads.
-	// An alias such as $Latest moves without it, so callers also refresh slowly.
+	// An alias such as $Latest moves without it; see Machine.Expires.
 	MachineRevision string
 
 	// Refusal says why the group cannot be managed safely, and how to mend it.

@@ -29,3 +29,15 @@ type PartialDeleteError struct {
 func (e *PartialDeleteError) Error() string { return e.Err.Error() }
 
 func (e *PartialDeleteError) Unwrap() error { return e.Err }
+
+// PartialMachineError is how Machine fails when it knows no more than the group
+// itself declares, such as options, labels and taints.
+type PartialMachineError struct {
+	// Machine has CPU and memory only if they are declared.
+	Machine Machine
+	Err     error
+}
+
+func (e *PartialMachineError) Error() string { return e.Err.Error() }
+
+func (e *PartialMachineError) Unwrap() error { return e.Err }

@@ -1,12 +1,19 @@
 package cloud
 
-import corev1 "k8s.io/api/core/v1"
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
 
 // Machine is what a cloud's API and a group's tags say a new node will be.
 type Machine struct {
 	// LaunchConfig identifies the exact recipe, with aliases resolved. What is
 	// learned from real nodes holds only while it stays the same.
 	LaunchConfig string
+	// Expires is when to ask again, if the answer rests on something that can
+	// change while the group does not. The cloud paces it, as it knows the cost.
+	Expires time.Time
 
 	// Type is the smallest of the types that the group may launch.
 	Type string

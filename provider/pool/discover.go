@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	listInterval = time.Minute
+	// listInterval leaves a quarter of one call a minute for keeping machines current.
+	listInterval = 80 * time.Second
 	// readTimeout bounds one listing or read, with its pages and retries.
 	readTimeout = 30 * time.Second
 	// concurrentReads is the most groups of one cloud that are read at a time.

@@ -56,7 +56,7 @@ func TestOutageKeepsTheLastKnownState(t *testing.T) {
 
 				f.cloud.FailScopes(nil)
 				f.cloud.Intercept(nil)
-				time.Sleep(62 * time.Second)
+				time.Sleep(82 * time.Second)
 				if len(f.pool("a").Faults)+len(f.store.Snapshot().Faults()) > 0 {
 					f.Errorf("faults outlast the outage: %q", f.pool("a").Faults)
 				}
@@ -124,7 +124,7 @@ func TestReplace(t *testing.T) {
 		f.pool("dropped")
 
 		f.must(f.store.Replace(f.Context(), []cloud.Cloud{added, f.cloud}))
-		time.Sleep(62 * time.Second)
+		time.Sleep(82 * time.Second)
 		f.shows(2)
 		if pools := f.store.Snapshot().All(); len(pools) != 2 || pools[1].ID != "added" || dropped.Calls("List") != 1 {
 			f.Errorf("%d pools, and %d listings of the dropped cloud", len(pools), dropped.Calls("List"))
@@ -180,7 +180,7 @@ func TestSelectionWarnings(t *testing.T) {
 			f.Errorf("warnings with no groups: %s", got)
 		}
 		f.cloud.Add("a", 0)
-		time.Sleep(62 * time.Second)
+		time.Sleep(82 * time.Second)
 		if got := f.store.Snapshot().Warnings(); len(got) != 1 || !strings.Contains(got[0], `"typo*"`) {
 			f.Errorf("warnings = %q, want the rule that matches nothing", got)
 		}
@@ -196,7 +196,7 @@ func TestLimits(t *testing.T) {
 
 		f.addMany(pool.MaxPools, 0)
 		f.fails(pool.New(f.config).Load(context.Background()), pool.ErrTooManyPools)
-		time.Sleep(61 * time.Second)
+		time.Sleep(81 * time.Second)
 		if snapshot := f.store.Snapshot(); len(snapshot.All()) != pool.MaxPools || len(snapshot.Faults()) != 1 {
 			f.Errorf("%d pools and faults %q", len(snapshot.All()), snapshot.Faults())
 		}

@@ -29,6 +29,8 @@ type entry struct {
 	firstRead, readAt time.Time
 	members           map[string]*member
 	machine           *cloud.Machine
+	// partial is what is known of the machine until it has been read whole.
+	partial *cloud.Machine
 
 	listFault, readFault, machineFault error
 

@@ -40,7 +40,7 @@ func TestListingThatOverlapsAWriteIsDropped(t *testing.T) {
 			time.Sleep(20 * time.Second)
 			return nil
 		}))
-		time.Sleep(61 * time.Second)
+		time.Sleep(81 * time.Second)
 		f.resize(4)
 		f.must(f.increase(1))
 		for range 120 {

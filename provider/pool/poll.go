@@ -128,36 +128,3 @@ func (e *entry) polled(g cloud.Group, now time.Time) {
 		e.schedule.sweepDue = spread(now, sweepInterval)
 	}
 }
-
-// describe looks up the pool's machine if that is due. A failure leaves the
-// last known one in place.
-func (s *Store) describe(ctx context.Context, e *entry) {
-	var g cloud.Group
-	var due bool
-	s.locked(func() { g, due = e.group, e.machineDue(time.Now()) })
-	if !due {
-		return
-	}
-	call, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
-	machine, err := e.cloud().Machine(call, g)
-	if ctx.Err() != nil {
-		return
-	}
-
-	s.locked(func() {
-		now := time.Now()
-		e.schedule.machineRevision, e.dirty = g.MachineRevision, true
-		if err != nil {
-			e.machineFault = fmt.Errorf("describing its machine: %w", err)
-			e.schedule.machineDue = now.Add(e.schedule.machineBackoff.next(machineRetry))
-			return
-		}
-		interval := machineInterval
-		if machine.LaunchConfig != g.LaunchConfig {
-			interval = aliasInterval
-		}
-		e.machine, e.machineFault = &machine, nil
-		e.schedule.machineDue, e.schedule.machineBackoff = spread(now, interval), 0
-	})
-}

@@ -23,16 +23,16 @@ func (f *fixture) readsIn(d time.Duration) int {
 	return f.cloud.Calls("Read") - before
 }
 
-func TestQuietPoolsCostOneListingAMinute(t *testing.T) {
+func TestQuietPoolsCostOnlyTheListing(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.addMany(50, 3)
 		f.start()
 		reads := f.cloud.Calls("Read")
 		time.Sleep(10*time.Minute + 30*time.Second)
-		f.called("List", 11)
+		f.called("List", 8)
 		f.called("Read", reads)
 		f.called("Machine", 50)
-		if age := time.Since(f.pool("g0").ReadAt); age > time.Minute {
+		if age := time.Since(f.pool("g0").ReadAt); age > 80*time.Second {
 			f.Errorf("ReadAt is %v old", age)
 		}
 	})
@@ -47,7 +47,7 @@ func TestPoolIsQuietAgainOnceItHasSettled(t *testing.T) {
 		}
 		time.Sleep(15 * time.Minute)
 		if reads := f.readsIn(5 * time.Minute); reads > 5 {
-			f.Errorf("%d reads in 5 min of a stalled pool, want one a minute", reads)
+			f.Errorf("%d reads in 5 min of a stalled pool, want at most one a minute", reads)
 		}
 		f.launch(1)
 		time.Sleep(3 * time.Minute)
@@ -70,7 +70,7 @@ func TestManyBusyPoolsShareARate(t *testing.T) {
 	})
 }
 
-func TestOutsideChangeShowsWithinAMinute(t *testing.T) {
+func TestOutsideChangeShowsWithTheNextListing(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.cloud.Add("gone", 1)
 		f.startWith(1)
@@ -78,7 +78,7 @@ func TestOutsideChangeShowsWithinAMinute(t *testing.T) {
 		f.launch(2)
 		f.cloud.Remove("gone")
 		f.cloud.Add("new", 2)
-		time.Sleep(62 * time.Second)
+		time.Sleep(82 * time.Second)
 		f.shows(3)
 		snapshot := f.store.Snapshot()
 		if _, found := snapshot.Get("gone"); found {
@@ -126,8 +126,9 @@ func TestMachineFollowsTheGroup(t *testing.T) {
 		f.startWith(1)
 		f.edit(func(g *cloudtest.Group) {
 			g.MachineRevision, g.LaunchConfig, g.Machine.LaunchConfig = "2", "$Latest", "2"
+			g.Machine.Expires = time.Now().Add(20 * time.Minute)
 		})
-		time.Sleep(62 * time.Second)
+		time.Sleep(82 * time.Second)
 		if got := f.pool("a").Machine.LaunchConfig; got != "2" {
 			f.Fatalf("after a change to the group, the launch config is %q", got)
 		}

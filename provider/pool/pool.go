@@ -36,6 +36,8 @@ type Pool struct {
 	// Machine is nil until it has been read once; Faults then says why.
 	Machine  *cloud.Machine
 	Settings config.Pool
+	// declaredOptions are the group's own, which are known even without a Machine.
+	declaredOptions cloud.Options
 
 	// Refusal says why the pool is not offered to the autoscaler.
 	Refusal string
@@ -49,7 +51,7 @@ type Pool struct {
 // Options are the autoscaler's per-group options: config over cloud tags.
 func (p *Pool) Options() cloud.Options {
 	if p.Machine == nil {
-		return p.Settings.Autoscaler
+		return p.Settings.Autoscaler.Over(p.declaredOptions)
 	}
 	return p.Settings.Autoscaler.Over(p.Machine.Options)
 }

@@ -28,7 +28,6 @@ func (e *entry) render(settings config.Pool, now time.Time) *Pool {
 		FailingSince:  e.launches.failingSince,
 		FailedAt:      e.launches.failedAt,
 		Uncancellable: e.launches.uncancellable,
-		Machine:       e.machine,
 		Settings:      settings,
 		Refusal:       e.refusal(),
 		Warnings:      slices.Clone(e.group.Warnings),
@@ -38,9 +37,7 @@ func (e *entry) render(settings config.Pool, now time.Time) *Pool {
 	if !e.firstRead.IsZero() {
 		p.Instances = e.instances(p.Target, now)
 	}
-	if e.machine != nil {
-		p.Warnings = append(p.Warnings, e.machine.Warnings...)
-	}
+	p.setMachine(e)
 	if e.growFault != nil {
 		p.Warnings = append(p.Warnings, "the last increase failed: "+e.growFault.Error())
 	}

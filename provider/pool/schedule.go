@@ -18,9 +18,8 @@ const (
 	// instances: the cloud can replace one between two listings and leave no trace.
 	sweepInterval = 30 * time.Minute
 	// machineInterval is how often an unchanged group's machine is looked up,
-	// and aliasInterval how often where it hangs on an alias such as $Latest.
+	// unless the cloud says when.
 	machineInterval = 2 * time.Hour
-	aliasInterval   = 20 * time.Minute
 	// machineRetry is the longest wait after a lookup has failed.
 	machineRetry = 5 * time.Minute
 )
