@@ -50,8 +50,9 @@ func TestHeadroomIsPreviewedAndThenKept(t *testing.T) {
 		s.restartWith("targetUtilization: 70%")
 		s.autoscale()
 		s.Await("a second node", func() bool { return len(s.Nodes(poolName)) == 2 })
+		restarted := time.Now()
 		s.RestartNodeweir() // It measures afresh, with the empty node there.
-		t.Log("\n" + s.awaitShown("2             targetUtilization 0.7 (cpu)", time.Now()))
+		t.Log("\n" + s.awaitShown("2             targetUtilization 0.7 (cpu)", restarted))
 		s.Loops(3)
 		if s.Added() != 1 || len(s.Nodes(poolName)) != 2 || s.Metric("nodeweir_policy_minimum_nodes") != 2 {
 			t.Errorf("added %d nodes and has %d, want 1 and 2", s.Added(), len(s.Nodes(poolName)))

@@ -63,8 +63,9 @@ func TestAnOldNodeIsReplacedWithinItsBudgetAcrossACrash(t *testing.T) {
 		t.Log("with a budget of one, the second pod stays until the first is ready again")
 		s.setBudget(web, 3)
 		bind := s.SchedulerAPI.Stall(ground.Bindings)
+		restarted := time.Now()
 		s.restartWith(policy)
-		s.awaitShown("would violate the pod's disruption budget", time.Now())
+		s.awaitShown("would violate the pod's disruption budget", restarted)
 		nodes := s.Nodes(poolName)
 		old := slices.IndexFunc(nodes, cluster.Rotating)
 		if old < 0 || len(nodes) != 3 || s.podsOn(nodes[old].Name, web.Name) != 1 {
@@ -77,8 +78,9 @@ func TestAnOldNodeIsReplacedWithinItsBudgetAcrossACrash(t *testing.T) {
 		s.awaitEvent("Rotated", "")
 		s.Await("the old node to go", func() bool { return len(s.Nodes(poolName)) == 2 })
 		s.AwaitRunning()
+		restarted = time.Now()
 		s.RestartNodeweir()
-		shown := s.awaitShown("minInterval runs until", time.Now())
+		shown := s.awaitShown("minInterval runs until", restarted)
 		t.Log("\n" + shown)
 		s.Loops(3)
 

@@ -127,14 +127,14 @@ func (s stage) policyIn(output string) status.Policy {
 	return *pool.Policy
 }
 
-// awaitShown waits for a status published since the given time to hold the text,
-// and returns what the command then prints.
-func (s stage) awaitShown(text string, since time.Time) string {
+// awaitShown waits until a nodeweir that started after the given time publishes
+// the text, and returns what the command then prints.
+func (s stage) awaitShown(text string, after time.Time) string {
 	s.t.Helper()
 	s.Await("the status to say "+text, func() bool {
 		shown, err := status.Installed(s.t.Context(), s.Client, metav1.NamespaceSystem)
 		var table strings.Builder
-		if err == nil && shown.Time.After(since) && shown.WriteTable(&table) == nil && strings.Contains(table.String(), text) {
+		if err == nil && shown.Server.Started.After(after) && shown.WriteTable(&table) == nil && strings.Contains(table.String(), text) {
 			return true
 		}
 		time.Sleep(200 * time.Millisecond)
