@@ -114,6 +114,11 @@ func commonLabels(p *pool.Pool, all []witness, last map[string]string) map[strin
 			labels[label[0]] = label[1]
 		}
 	}
+	// What the cloud declares needs no remembering, and may be declared anew on an empty pool.
+	maps.DeleteFunc(labels, func(key, value string) bool {
+		declared, has := p.Machine.Labels[key]
+		return has && declared == value
+	})
 	return labels
 }
 

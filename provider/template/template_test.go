@@ -262,6 +262,20 @@ func TestWhatNodesAdd(t *testing.T) {
 	}
 }
 
+// Tags and node group labels change while the launch configuration does not.
+func TestAnEmptyPoolFollowsItsDeclaredLabels(t *testing.T) {
+	r := newRig(t)
+	r.add(2, false, func(node *corev1.Node, _ *cloud.Instance) { node.Labels["tier"] = "tagged" })
+	r.after(time.Hour)
+	r.pool.Instances = nil
+	for _, declared := range []map[string]string{{"tier": "retagged"}, nil} {
+		r.pool.Machine.Labels = declared
+		if got := r.after(time.Second).Labels["tier"]; got != declared["tier"] {
+			t.Errorf("the cloud declares %v, and the template has %q", declared, got)
+		}
+	}
+}
+
 func TestMemory(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)
