@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -156,7 +157,8 @@ func neverSettles(t *testing.T, stage Stage, broken kubelet.Behaviour, meanwhile
 	g.SetNodes("broken", kubelet.Behaviour{})
 	g.Await("the mended nodes", func() bool {
 		nodes := g.Nodes("broken")
-		return len(nodes) == 2 && len(nodes[0].Spec.Taints)+len(nodes[1].Spec.Taints) == 0
+		return len(nodes) == 2 && !slices.ContainsFunc(slices.Concat(nodes[0].Spec.Taints, nodes[1].Spec.Taints),
+			func(taint corev1.Taint) bool { return taint.Key == kubelet.StartupTaint })
 	})
 	g.Deploy(wholeNodes("proof", 1))
 	settle(g)

@@ -34,7 +34,6 @@ import (
 	"sigs.k8s.io/cluster-autoscaler/pkg/simulator/framework"
 	"sigs.k8s.io/cluster-autoscaler/pkg/simulator/scheduling"
 	"sigs.k8s.io/cluster-autoscaler/pkg/utils/backoff"
-	kubeutil "sigs.k8s.io/cluster-autoscaler/pkg/utils/kubernetes"
 	"sigs.k8s.io/cluster-autoscaler/pkg/utils/taints"
 )
 
@@ -124,9 +123,12 @@ func expanders(ctx context.Context, auto *cacontext.AutoscalingContext, config C
 	chain := factory.NewFactory()
 	chain.RegisterDefaultExpanders(auto.CloudProvider, &auto.AutoscalingKubeClients, auto.ClientSet,
 		auto.ConfigNamespace, config.ExpanderCert, config.Expander)
-	// The same filter as the default, whose own watch could never be stopped.
+	// The same filter as the default, whose own watch can be neither awaited nor stopped.
 	chain.RegisterFilter(expander.PriorityBasedExpanderName, func() expander.Filter {
-		configMaps := kubeutil.NewConfigMapListerForNamespace(auto.ClientSet, ctx.Done(), auto.ConfigNamespace)
+		watch := informers.NewSharedInformerFactoryWithOptions(auto.ClientSet, 0, informers.WithNamespace(auto.ConfigNamespace))
+		configMaps := watch.Core().V1().ConfigMaps().Lister()
+		watch.Start(ctx.Done())
+		watch.WaitForCacheSync(ctx.Done())
 		return priority.NewFilter(configMaps.ConfigMaps(auto.ConfigNamespace), auto.Recorder)
 	})
 	return chain.Build(strings.Split(config.Expanders, ","))
