@@ -26,9 +26,11 @@ func (r *run) wantRecovery() {
 	for _, spec := range pools {
 		r.scale(spec.Name, spec.Max)
 	}
-	var restarted time.Time
+	r.endBackoffs()
+	restarted := time.Now()
 	r.eventually("every pod runs", func() error {
 		if time.Since(restarted) > backoff {
+			r.Loops(len(pools)) // However slow the machine, each pool gets its turn.
 			r.endBackoffs()
 			restarted = time.Now()
 		}
