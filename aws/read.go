@@ -59,8 +59,11 @@ func (c *Cloud) Read(ctx context.Context, id string) (cloud.Group, error) {
 	}
 	group := c.translate(asg)
 	if group.Unfulfilled() > 0 && group.Refusal == "" {
+		// Every write starts with a read, and none needs to know why launches fail.
 		if group.LaunchError, err = c.launchError(ctx, asg); err != nil {
-			return cloud.Group{}, err
+			c.log.Debug("Could not read scaling activities", "pool", id, "error", err)
+			group.LaunchesUnread = true
+			group.Warnings = append(group.Warnings, "its scaling activities cannot be read just now, so a failed launch may be noticed late")
 		}
 	}
 	return group, nil

@@ -300,6 +300,25 @@ func TestAWSPoolFollowsAnAliasWhenAnInstanceShowsItMoved(t *testing.T) {
 	})
 }
 
+func TestAWSPoolIsChangedWhileItsActivitiesCannotBeRead(t *testing.T) {
+	inAWS(t, func(t *testing.T, a *awsAccount) {
+		g := a.add(t, sim.Spec{Size: 2})
+		a.update(g, awsSellOut)
+		store := a.runStore(t)
+		noError(t, store.Increase(t.Context(), g.ID, 2))
+		time.Sleep(10 * time.Second)
+		failingSince := store.pool(t, g.ID).FailingSince
+
+		a.Faults().Inject(sim.Fault{Match: sim.Operation("DescribeScalingActivities"), Effect: sim.Throttle})
+		noError(t, store.Increase(t.Context(), g.ID, 1))
+		if p := store.pool(t, g.ID); failingSince.IsZero() || !p.FailingSince.Equal(failingSince) {
+			t.Errorf("launches were failing since %v, and now since %v", failingSince, p.FailingSince)
+		}
+		noError(t, store.Delete(t.Context(), g.ID, idsIn(g, cloud.Running)[:1]))
+		a.wantSettled(t, g, 4)
+	})
+}
+
 // forbidEC2 leaves the autoscaler's minimal policy.
 func (a *awsAccount) forbidEC2() (lift func()) {
 	return a.forbid("DescribeLaunchTemplateVersions", "DescribeInstanceTypes", "DescribeImages", awsProtect)

@@ -68,6 +68,8 @@ type Group struct {
 	// LaunchError is the latest failure of a launch that left no instance
 	// behind, unless a launch has succeeded since. Only Read sets it.
 	LaunchError *LaunchError
+	// LaunchesUnread reports that Read could not find out whether launches fail.
+	LaunchesUnread bool
 
 	// LaunchConfig identifies what new instances are made from, as far as the
 	// group itself says. Machine.LaunchConfig resolves any alias in it.

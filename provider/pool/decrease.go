@@ -149,7 +149,7 @@ func (e *entry) noteFloor() {
 
 // noteDenial marks a gap that the cloud will not close.
 func (e *entry) noteDenial(err error) {
-	if !denied(err) {
+	if !denied(err) || errors.Is(err, cloud.ErrThrottled) {
 		return
 	}
 	if e.launches.denials++; e.launches.denials >= maxDenials {

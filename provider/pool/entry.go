@@ -78,6 +78,9 @@ func (e *entry) accepts(began uint64) bool { return !e.writing && began > e.asOf
 
 // observe takes in a group with its instances.
 func (e *entry) observe(g cloud.Group, now time.Time) {
+	if g.LaunchesUnread && g.Live() <= e.group.Live() {
+		g.LaunchError = e.group.LaunchError
+	}
 	g.Instances = slices.Clone(g.Instances)
 	e.behind = e.ledger.correct(&g, e.group.Instances, now)
 	e.believe(g, now)

@@ -2,6 +2,7 @@ package pool_test
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"testing"
 	"time"
@@ -216,6 +217,19 @@ func TestGapThatTheCloudKeepsIsUncancellable(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestThrottledCancellationsDoNotMarkTheGap(t *testing.T) {
+	inStyle(t, cloudtest.Counted, func(f *fixture) {
+		f.startWith(0)
+		f.failOrders(1)
+		// So a cancellation fails whose last check of the group is throttled.
+		f.cloud.Intercept(cloudtest.On("Cancel", cloudtest.Refuse(errors.Join(cloud.ErrRejected, cloud.ErrThrottled))))
+		f.fails(f.delete(f.ids(cloud.Ordered)...), cloud.ErrThrottled)
+		if f.pool("a").Uncancellable {
+			f.Error("the failure is hidden from the autoscaler, which will not ask again")
+		}
+	})
 }
 
 func TestCreatedIsZeroOnlyForWhatWasThereFromTheStart(t *testing.T) {

@@ -71,9 +71,7 @@ func checkCount(listings []listing) error {
 func (e *entry) listed(g cloud.Group, began uint64, now time.Time) {
 	if g.HasInstances {
 		// A listing cannot say whether the last failure still stands.
-		if g.Live() <= e.group.Live() {
-			g.LaunchError = e.group.LaunchError
-		}
+		g.LaunchesUnread = true
 		e.asOf, e.schedule.outline, e.schedule.sweepDue = began, outline{}, time.Time{}
 		e.observe(g, now)
 		if !e.unsettled() {
