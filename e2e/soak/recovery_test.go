@@ -126,7 +126,10 @@ func (r *run) footprint() footprint {
 // wantFlat allows for what a process gains by being used: idle connections,
 // at two goroutines each, and caches that fill once.
 func (r *run) wantFlat(fresh footprint) {
-	limit := footprint{fresh.goroutines + 50, fresh.heapMiB + 16}
+	// The autoscaler's expander client cannot be closed, so each restart of the
+	// thin loop leaves nodeweir a live connection to serve.
+	abandoned := r.autoscalerRestarts
+	limit := footprint{fresh.goroutines + 30 + 3*abandoned, fresh.heapMiB + 16 + abandoned/4}
 	r.eventually("goroutines and heap are back down", func() error {
 		if now := r.footprint(); now.goroutines > limit.goroutines || now.heapMiB > limit.heapMiB {
 			return fmt.Errorf("%+v is beyond %+v", now, limit)

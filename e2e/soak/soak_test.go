@@ -72,6 +72,8 @@ type run struct {
 	// ctx ends at the first broken promise, which leaves it at the end of the logs.
 	ctx  context.Context
 	stop context.CancelFunc
+
+	autoscalerRestarts int
 }
 
 func start(t *testing.T, cloud func() sim.Cloud) *run {
@@ -138,6 +140,7 @@ const backoff = 8 * time.Second
 
 // endBackoffs restarts the autoscaler, which also abandons any call under way.
 func (r *run) endBackoffs() {
+	r.autoscalerRestarts++
 	r.StopAutoscaler()
 	r.StartAutoscaler()
 }
