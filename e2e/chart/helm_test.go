@@ -22,6 +22,8 @@ import (
 const (
 	chartDir  = "../../deploy/chart"
 	namespace = "kube-system"
+	// kubeVersion has the minor of the embedded API server.
+	kubeVersion = "1.37.0"
 
 	withImage = "image: {repository: example.com/nodeweir}"
 	withPools = "poolFlags: ['--nodes=0:5:workers']"
@@ -45,7 +47,7 @@ func example(t *testing.T, name string) string { return read(t, "../../deploy/ex
 
 // helmTemplate renders a chart with each of values as a file, later ones
 // winning. Its error holds Helm's complaint.
-func helmTemplate(t *testing.T, chart, kubeVersion string, values ...string) (string, error) {
+func helmTemplate(t *testing.T, chart, version string, values ...string) (string, error) {
 	t.Helper()
 	helm, err := exec.LookPath(cmp.Or(os.Getenv("HELM"), "helm"))
 	if err != nil && os.Getenv("CI") == "" {
@@ -54,7 +56,7 @@ func helmTemplate(t *testing.T, chart, kubeVersion string, values ...string) (st
 	check(t, err)
 
 	dir := t.TempDir()
-	args := []string{"template", "nodeweir", chart, "--namespace", namespace, "--kube-version", kubeVersion}
+	args := []string{"template", "nodeweir", chart, "--namespace", namespace, "--kube-version", version}
 	for i, text := range values {
 		file := filepath.Join(dir, fmt.Sprint(i, ".yaml"))
 		check(t, os.WriteFile(file, []byte(text), 0o600))
@@ -75,12 +77,12 @@ type manifest []*unstructured.Unstructured
 
 func render(t *testing.T, values ...string) manifest {
 	t.Helper()
-	return renderChart(t, chartDir, "1.36.0", append([]string{withImage}, values...)...)
+	return renderChart(t, chartDir, kubeVersion, append([]string{withImage}, values...)...)
 }
 
-func renderChart(t *testing.T, chart, kubeVersion string, values ...string) manifest {
+func renderChart(t *testing.T, chart, version string, values ...string) manifest {
 	t.Helper()
-	text, err := helmTemplate(t, chart, kubeVersion, values...)
+	text, err := helmTemplate(t, chart, version, values...)
 	check(t, err)
 	var objects manifest
 	for decoder := yaml.NewYAMLToJSONDecoder(bytes.NewBufferString(text)); ; {

@@ -116,7 +116,7 @@ func TestAsASidecarInTheUpstreamChart(t *testing.T) {
 		t.Skip("set UPSTREAM_CHART to the directory or archive of the cluster-autoscaler chart")
 	}
 	t.Parallel()
-	const own = "{autoDiscovery: {clusterName: prod}, awsRegion: us-east-1, image: {tag: v1.36.1}}"
+	const own = "{autoDiscovery: {clusterName: prod}, awsRegion: us-east-1, image: {tag: v" + kubeVersion + "}}"
 	sidecar := strings.Replace(example(t, "upstream-chart.yaml"), "REGISTRY", "example.com", 1)
 	for name, provides := range map[string]bool{"observing": false, "as provider": true} {
 		t.Run(name, func(t *testing.T) {
@@ -126,7 +126,7 @@ func TestAsASidecarInTheUpstreamChart(t *testing.T) {
 					"{cloudProvider: externalgrpc, extraArgs: {cloud-config: /var/run/nodeweir/cloud-config.yaml}, nodeweir: {guard: {mode: enforce}}}"}
 			}
 			c := newCluster(t, awssim.New())
-			wantWrites(t, scaleUp(t, c, renderChart(t, upstream, "1.36.0", values...)), provides)
+			wantWrites(t, scaleUp(t, c, renderChart(t, upstream, kubeVersion, values...)), provides)
 			// While observing, doctor rightly says so.
 			if provides {
 				wantNoFinding(t, c)

@@ -34,9 +34,9 @@ func TestTwoRendersAreTheSame(t *testing.T) {
 	t.Parallel()
 	values := []string{withImage, example(t, "eks.yaml"), withMonitoring, withFederation,
 		"config: {clouds: [{gce: {namePrefix: a-}}], pools: [{match: '*', maxNodeAge: 24h}]}"}
-	first, err := helmTemplate(t, chartDir, "1.36.0", values...)
+	first, err := helmTemplate(t, chartDir, kubeVersion, values...)
 	check(t, err)
-	second, err := helmTemplate(t, chartDir, "1.36.0", values...)
+	second, err := helmTemplate(t, chartDir, kubeVersion, values...)
 	check(t, err)
 	if first != second {
 		t.Error("the renders differ")
@@ -74,7 +74,7 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 		"autoscaler: {extraArgs: ['--scan-interval 5s']}":    "extraArgs",
 		"autoscaler: {extraArgs: ['--nodes=0:5:elsewhere']}": "use poolFlags",
 	} {
-		if _, err := helmTemplate(t, chartDir, "1.36.0", withImage, withPools, values); err == nil || !strings.Contains(err.Error(), cause) {
+		if _, err := helmTemplate(t, chartDir, kubeVersion, withImage, withPools, values); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%s: got %v, want an error that says %q", values, err, cause)
 		}
 	}
@@ -82,8 +82,8 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 
 func TestTheAutoscalerMatchesTheClusterUnlessPinned(t *testing.T) {
 	t.Parallel()
-	image := func(kubeVersion, values string) string {
-		return renderChart(t, chartDir, kubeVersion, withImage, withPools, values).pod(t).Spec.Containers[0].Image
+	image := func(version, values string) string {
+		return renderChart(t, chartDir, version, withImage, withPools, values).pod(t).Spec.Containers[0].Image
 	}
 	for minor := 32; minor <= 37; minor++ {
 		if got := image(fmt.Sprintf("v1.%d.4-eks-2d5f260", minor), ""); !strings.Contains(got, fmt.Sprintf("/cluster-autoscaler:v1.%d.", minor)) {
@@ -243,7 +243,7 @@ func TestTheValuesInTheDocsRender(t *testing.T) {
 		t.Error("found no values")
 	}
 	for _, block := range blocks {
-		if _, err := helmTemplate(t, chartDir, "1.36.0", withImage, withPools, block[1]); err != nil {
+		if _, err := helmTemplate(t, chartDir, kubeVersion, withImage, withPools, block[1]); err != nil {
 			t.Errorf("%s%v", block[1], err)
 		}
 	}
