@@ -46,6 +46,9 @@ func (g *Ground) Pass(d time.Duration) {
 	time.Sleep(time.Until(end))
 }
 
+// LoopsBegun counts the autoscaler's loops so far.
+func (g *Ground) LoopsBegun() int { return g.tap.Loops() }
+
 // Loops returns once the autoscaler has begun and completed n more loops.
 func (g *Ground) Loops(n int) {
 	g.t.Helper()

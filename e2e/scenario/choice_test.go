@@ -72,12 +72,12 @@ func TestSoldOut(t *testing.T) {
 		g.Deploy(wholeNodes("web", 1))
 		g.StartAutoscaler()
 		g.Await("the first order", func() bool { return g.Added() > 0 })
-		ordered := time.Now()
+		ordered, loops := time.Now(), g.LoopsBegun()
 		g.Await("an order from the third pool", func() bool { return g.Added(xlarge.Name) > 0 })
-		// The alternatives are a minute a pool for the provider, and five for the guard.
 		took := time.Since(ordered).Round(100 * time.Millisecond)
 		t.Logf("the third pool was ordered %v after the first", took)
-		if took > 35*time.Second {
+		// Scaled, there is a loop a second, and loops are the fairer clock on a slow machine.
+		if took > 35*time.Second && (ground.RealTime() || g.LoopsBegun()-loops > 35) {
 			t.Error("want it within 35s")
 		}
 		settle(g)

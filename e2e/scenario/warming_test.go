@@ -152,8 +152,11 @@ func neverSettles(t *testing.T, stage Stage, broken kubelet.Behaviour, meanwhile
 	}
 	settle(g)
 	wantAdded(t, stage, g, 2, "sound")
+	wantCountedOnOnceMended(t, g)
+}
 
-	// Once mended, the pool is counted on again: its next slow node is not bought twice.
+func wantCountedOnOnceMended(t *testing.T, g *ground.Ground) {
+	t.Helper()
 	g.SetNodes("broken", kubelet.Behaviour{})
 	g.Await("the mended nodes", func() bool {
 		nodes := g.Nodes("broken")
@@ -167,14 +170,18 @@ func neverSettles(t *testing.T, stage Stage, broken kubelet.Behaviour, meanwhile
 			g.Remove("broken", node)
 		}
 	}
-	g.SetNodes("broken", tainted)
+	// By direct calls, which fit into the short warm-up however slow the loops are.
+	g.StopAutoscaler()
+	g.SetNodes("broken", notBooted)
 	g.Deploy(wholeNodes("later", 1))
-	g.Await("the next node", func() bool { return len(g.Nodes("broken")) == 2 })
-	g.Loops(1)
-	g.SetNodes("broken", kubelet.Behaviour{})
-	settle(g)
-	wantAdded(t, stage, g, 3, "broken")
-	wantAdded(t, stage, g, 2, "sound")
+	later := g.Pods("later")[0]
+	if !g.Propose("broken", 1, later) {
+		t.Fatal("the mended pool was refused a node that is needed")
+	}
+	g.Increase("broken", 1)
+	if g.Propose("sound", 1, later) {
+		t.Error("the other pool was allowed a node for a pod whose node is coming")
+	}
 }
 
 // startPreferring puts the priority expander after the guard, with the first pool on top.
