@@ -44,7 +44,11 @@ func (s *Server) NodeGroupForNode(_ context.Context, request *externalgrpc.NodeG
 
 	floor := s.growthMinimum(p)
 	if s.minimums != nil {
-		floor = max(floor, s.minimums.Removal(p, node.GetProviderID()))
+		removal := s.minimums.Removal(p, node.GetProviderID())
+		if 0 < removal && removal < p.Target {
+			s.pins.pin(p.ID, p.Target)
+		}
+		floor = max(floor, removal)
 	}
 	if s.guard != nil && s.guard.CountsOn(node.GetProviderID()) {
 		floor = max(floor, p.Target)
@@ -58,7 +62,7 @@ func (s *Server) NodeGroupTargetSize(_ context.Context, request *externalgrpc.No
 	if err != nil {
 		return nil, statusOf(err)
 	}
-	return &externalgrpc.NodeGroupTargetSizeResponse{TargetSize: size(p.Target)}, nil
+	return &externalgrpc.NodeGroupTargetSizeResponse{TargetSize: size(s.pins.limit(p.ID, p.Target))}, nil
 }
 
 // growthMinimum stays within the pool's bounds, which the autoscaler does not see to.

@@ -19,6 +19,8 @@ const (
 // NodeGroupIncreaseSize grows a pool by as much of the delta as is still needed.
 // A trim is never an error, for which the autoscaler would avoid the pool.
 func (s *Server) NodeGroupIncreaseSize(ctx context.Context, request *externalgrpc.NodeGroupIncreaseSizeRequest) (*externalgrpc.NodeGroupIncreaseSizeResponse, error) {
+	// The autoscaler must see its own increase at once.
+	defer s.pins.unpin(request.GetId())
 	if err := s.increase(ctx, request.GetId(), int(request.GetDelta())); err != nil {
 		return nil, s.writeFailed("increase", request.GetId(), err)
 	}

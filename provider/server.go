@@ -70,6 +70,7 @@ type Server struct {
 	metrics      metrics
 
 	lastRefresh atomic.Pointer[time.Time]
+	pins        pins
 
 	bootingMu sync.Mutex
 	booting   map[string]bootState
@@ -112,6 +113,7 @@ func (s *Server) LastRefresh() time.Time { return *s.lastRefresh.Load() }
 func (s *Server) Refresh(context.Context, *externalgrpc.RefreshRequest) (*externalgrpc.RefreshResponse, error) {
 	now := time.Now()
 	s.lastRefresh.Store(&now)
+	s.pins.clear()
 	s.metrics.lastRefresh.Set(float64(now.Unix()))
 	s.bootingMu.Lock()
 	clear(s.booting)

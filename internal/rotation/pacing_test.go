@@ -59,6 +59,22 @@ func pacingTrial(t *testing.T, seed uint64, heedless bool) (byRotation, byAutosc
 	return byRotation, byAutoscaler, breaches
 }
 
+func TestSomeoneElsesIncreaseDuringALoopLetsNoMoreNodesGo(t *testing.T) {
+	scenario(t, "removals: {minInterval: 30m}", aged(4, time.Hour), func(w *world) {
+		w.locked(func() { w.autoscaler.unneededFor = 0 })
+		w.await("a loop", func() bool { return !w.main.provider.LastRefresh().IsZero() })
+		w.cloud.Edit(poolID, func(g *cloudtest.Group) { g.Resize(6) })
+		w.main.pools.Hasten(poolID)
+		w.pass(3 * time.Second)
+		if seen := w.main.pool().Target; seen != 6 || len(w.api.marked) > 0 {
+			t.Fatalf("target %d and marks %v, want the increase seen before the loop acts", seen, w.api.marked)
+		}
+		if w.pass(5 * time.Minute); len(w.removals) != 1 {
+			t.Errorf("removals %v, want one", w.removals)
+		}
+	})
+}
+
 func TestRemovalsKeepTheIntervalAndTheWindows(t *testing.T) {
 	rotated, scaledDown := 0, 0
 	for seed := range uint64(8) {

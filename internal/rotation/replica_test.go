@@ -143,6 +143,9 @@ func (w *world) autoscale(ctx context.Context) {
 	floors := map[string]int{}
 	for _, node := range w.Nodes() {
 		reply, _ := r.provider.NodeGroupForNode(ctx, &wire.NodeGroupForNodeRequest{Node: &wire.ExternalGrpcNode{ProviderID: node.Name}})
+		if reply.GetNodeGroup() == nil {
+			continue // Its machine has not been listed yet, and a node of no pool is left alone.
+		}
 		if floors[node.Name] = int(reply.GetNodeGroup().GetMinSize()); settings.heedless {
 			floors[node.Name] = 0
 		}
@@ -159,9 +162,11 @@ func (w *world) autoscale(ctx context.Context) {
 		if r.dead {
 			return
 		}
-		doomed = w.scaleDown(r.pool().Target, floors)
+		size, _ := r.provider.NodeGroupTargetSize(ctx, &wire.NodeGroupTargetSizeRequest{Id: poolID})
+		target := int(size.GetTargetSize())
+		doomed = w.scaleDown(target, floors)
 		if !settings.lax {
-			short = max(0, int(groups.GetNodeGroups()[0].GetMinSize())-r.pool().Target)
+			short = max(0, int(groups.GetNodeGroups()[0].GetMinSize())-target)
 		}
 		w.autoscaler.bought += short
 	})
