@@ -21,6 +21,8 @@ const (
 	learnEvery = time.Second
 	// retrySaveAfter keeps a missing permission from costing a call a second.
 	retrySaveAfter = time.Minute
+	// resaveEvery mends a stored copy that someone has deleted or damaged.
+	resaveEvery = 10 * time.Minute
 	// missingLife lets a shape outlast an outage of its pool's cloud.
 	missingLife = 24 * time.Hour
 )
@@ -84,11 +86,14 @@ func (s *Store) Run(ctx context.Context) {
 	defer ticker.Stop()
 	var dirty bool
 	var failedAt time.Time
+	savedAt := time.Now()
 	for {
-		dirty = s.Learn(time.Now()) || dirty
+		dirty = s.Learn(time.Now()) || dirty || time.Since(savedAt) >= resaveEvery
 		if dirty && time.Since(failedAt) >= retrySaveAfter {
 			if dirty = !s.save(ctx); dirty {
 				failedAt = time.Now()
+			} else {
+				savedAt = time.Now()
 			}
 		}
 		select {

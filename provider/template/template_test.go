@@ -292,10 +292,11 @@ func TestMemory(t *testing.T) {
 
 		r.saveErr, r.saves = nil, 0
 		r.restart()
-		if run(10 * time.Minute); r.saves != 1 {
+		if run(9 * time.Minute); r.saves != 1 {
 			t.Errorf("an unchanging pool was saved %d times", r.saves)
 		}
-		r.pool.Instances = nil
+		r.pool.Instances, r.stored = nil, []byte("damaged")
+		run(11 * time.Minute)
 		if r.restart(); memoryOf(r.after(0)) != "6950Mi" {
 			t.Error("the shape did not survive a restart")
 		}
