@@ -1,16 +1,18 @@
 package chart
 
 import (
+	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
 	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
@@ -49,15 +51,22 @@ func wantWrites(t *testing.T, s *sandbox, want bool) {
 	}
 }
 
+// wantNoFinding allows for the seconds by which nodeweir's published status lags.
 func wantNoFinding(t *testing.T, c *cluster) {
 	t.Helper()
 	binary, err := nodeweir.Binary()
 	check(t, err)
-	doctor := exec.CommandContext(t.Context(), binary, "doctor", "--kubeconfig="+c.Kubeconfig, "--namespace="+namespace, "--output=json")
-	doctor.Env = c.cloud.Env()
-	output, err := doctor.Output()
-	var report struct{ Findings, Skipped []json.RawMessage }
-	if err = errors.Join(err, json.Unmarshal(output, &report)); err != nil || report.Findings == nil || len(report.Findings)+len(report.Skipped) > 0 {
+	var output []byte
+	err = wait.PollUntilContextTimeout(t.Context(), time.Second, patience, true, func(context.Context) (bool, error) {
+		doctor := exec.CommandContext(t.Context(), binary, "doctor", "--kubeconfig="+c.Kubeconfig, "--namespace="+namespace, "--output=json")
+		doctor.Env = c.cloud.Env()
+		var failure error
+		output, failure = doctor.Output()
+		var report struct{ Findings, Skipped []json.RawMessage }
+		err := json.Unmarshal(output, &report)
+		return failure == nil && report.Findings != nil && len(report.Findings)+len(report.Skipped) == 0, err
+	})
+	if err != nil {
 		t.Errorf("doctor: %v\n%s", err, output)
 	}
 }
