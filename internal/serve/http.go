@@ -27,7 +27,7 @@ func (s *server) serveHTTP(ctx context.Context, running *errgroup.Group, listene
 	mux.Handle("GET /metrics", promhttp.HandlerFor(s.metrics, promhttp.HandlerOpts{ErrorLog: errorLog, ErrorHandling: promhttp.ContinueOnError}))
 	// An outage of the cloud or the API server is nothing that a restart mends.
 	mux.Handle("GET /healthz", probe(func() bool { return true }))
-	mux.Handle("GET /readyz", probe(func() bool { return s.ready.Load() && ctx.Err() == nil }))
+	mux.Handle("GET /readyz", probe(func() bool { return s.announced.Load() && ctx.Err() == nil }))
 
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, ErrorLog: errorLog}
 	running.Go(func() error {

@@ -78,6 +78,9 @@ type server struct {
 	// discovering keeps the first discovery from undoing a reload's.
 	discovering sync.Mutex
 	ready       atomic.Bool
+	// announced follows ready once the cloud config is written. The autoscaler
+	// starts when /readyz passes, and exits without that file.
+	announced atomic.Bool
 	// lastCall is when the autoscaler last called either service.
 	lastCall   atomic.Pointer[time.Time]
 	background sync.WaitGroup
@@ -190,6 +193,7 @@ func (s *server) stayReady(ctx context.Context, l listeners) error {
 			s.Log.Info("the certificates' directory is read-only, so the autoscaler needs a cloud config of its own", "error", err.Error())
 		}
 	}
+	s.announced.Store(true)
 	s.Log.Info("ready", s.addresses(l), "pools", len(s.pools.Snapshot().Pools()), "guard", s.reloader.current().Guard.Mode)
 
 	<-ctx.Done()
