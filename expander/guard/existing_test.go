@@ -23,6 +23,11 @@ const (
 
 var deletionTaint = corev1.Taint{Key: cluster.DeletionTaint, Effect: corev1.TaintEffectNoSchedule}
 
+func rotating(node *corev1.Node) {
+	node.Spec.Unschedulable = true
+	metav1.SetMetaDataAnnotation(&node.ObjectMeta, cluster.RotationAnnotation, "2000-01-01T00:00:00Z")
+}
+
 func TestExistingRoom(t *testing.T) {
 	scenario(t, "room for one of ten", func(w *world) {
 		w.Put(ct.Node("n"))
@@ -53,9 +58,12 @@ func TestExistingRoom(t *testing.T) {
 		nominated.Status.NominatedNodeName = "n"
 		draining := ct.Node("draining")
 		draining.Spec.Taints = []corev1.Taint{deletionTaint}
-		w.Put(ct.Node("n"), draining)
+		expired := ct.Node("expired")
+		rotating(expired)
+		w.Put(ct.Node("n"), draining, expired)
 		pod := w.pending(1, "cpu", "1500m")[0]
-		for _, rival := range []*corev1.Pod{daemon, nominated, ct.On("draining", ct.Pod("evicted", "cpu", "1"))} {
+		evicted, rotated := ct.On("draining", ct.Pod("evicted", "cpu", "1")), ct.On("expired", ct.Pod("rotated", "cpu", "1"))
+		for _, rival := range []*corev1.Pod{daemon, nominated, evicted, rotated} {
 			w.Put(rival)
 			w.expect("with "+rival.Name, 1, "a", 1, pod)
 			w.Delete(rival)
@@ -71,6 +79,7 @@ func TestExistingRoom(t *testing.T) {
 		for name, spoil := range map[string]func(*corev1.Node){
 			"cordoned":  func(n *corev1.Node) { n.Spec.Unschedulable = true },
 			"not ready": func(n *corev1.Node) { n.Status.Conditions[0].Status = corev1.ConditionUnknown },
+			"rotating":  rotating,
 			"draining":  func(n *corev1.Node) { n.Spec.Taints = []corev1.Taint{deletionTaint} },
 		} {
 			spoilt := node.DeepCopy()
