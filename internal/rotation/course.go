@@ -17,8 +17,12 @@ import (
 const (
 	// lookAgainAfter spaces the looks at a node that cannot be drained.
 	lookAgainAfter = 2 * time.Minute
-	// A rotation that is given up rests its pool, and its node for longer each time.
-	poolRest, firstRetry, longestRetry = 5 * time.Minute, 10 * time.Minute, 2 * time.Hour
+	// rest is what a pool gets after a rotation is given up. A claim restarts the
+	// autoscaler's unneeded timers, ten minutes by default, so with less a run of
+	// failures would stop scale-down for good.
+	rest = 15 * time.Minute
+	// longestRetry caps the node's own wait, which doubles each time.
+	longestRetry = 2 * time.Hour
 )
 
 // course is rotation in one pool: its plan, and the one node under way.
@@ -145,8 +149,8 @@ func (r *Rotator) end(c *course) {
 
 // giveUp ends a rotation that cannot go on, to try again later.
 func (r *Rotator) giveUp(c *course, node *corev1.Node, cause error, now time.Time) {
-	wait := min(max(firstRetry, 2*c.setbacks[node.Name].wait), longestRetry)
-	c.setbacks[node.Name], c.restUntil = setback{cause, now.Add(wait), wait}, now.Add(poolRest)
+	wait := min(max(rest, 2*c.setbacks[node.Name].wait), longestRetry)
+	c.setbacks[node.Name], c.restUntil = setback{cause, now.Add(wait), wait}, now.Add(rest)
 	r.outcomes.WithLabelValues(c.pool.ID, "undone").Inc()
 	r.tell(c, node, undoneReason, fmt.Sprintf("%v; next try in %s at the earliest", cause, wait), now)
 	r.end(c)

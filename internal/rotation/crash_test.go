@@ -152,3 +152,16 @@ func TestAStandbyUncordonsWhatNobodyResumes(t *testing.T) {
 		}
 	})
 }
+
+func TestAStandbyDoesNotUncordonANodeThatIsBeingDeleted(t *testing.T) {
+	scenario(t, daily, oneDue, func(w *world) {
+		w.startReplica()
+		// The drain lasts long enough for the standby to take it for abandoned.
+		w.deploy("slow", app{replicas: 8, cpu: "200m", startup: 4 * time.Minute, budgeted: true})
+		w.locked(func() { w.slowToDie = true })
+		w.await("the delete", func() bool { return w.told("Rotated", "") })
+		if w.pass(4 * time.Minute); len(w.cordoned()) != 1 {
+			t.Errorf("cordons %v, want the dying node's", w.cordoned())
+		}
+	})
+}

@@ -106,7 +106,7 @@ func (r *Rotator) deleteMachine(ctx context.Context, c *course, now time.Time) e
 	if errors.Is(err, pool.ErrRefused) && rot.deleteSent.IsZero() || errors.Is(err, pool.ErrOutOfBounds) {
 		return err
 	}
-	rot.deleteSent = now
+	rot.deleteSent, r.lastDelete = now, now
 	if err != nil {
 		return hitch{err}
 	}

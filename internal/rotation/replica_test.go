@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -77,6 +78,7 @@ func (w *world) startReplica() *replica {
 	running.Go(func() {
 		wait.UntilWithContext(ctx, func(ctx context.Context) { _ = r.keeper.Remember(ctx) }, time.Second)
 	})
+	synctest.Wait()
 	return r
 }
 

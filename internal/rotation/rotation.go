@@ -143,7 +143,8 @@ func (r *Rotator) seek(ctx context.Context, c *course, node *corev1.Node, now ti
 
 // lack says why the pool cannot spare the node as things are, if so.
 func (r *Rotator) lack(ctx context.Context, p *pool.Pool, node *corev1.Node, now time.Time) error {
-	if keep := r.Policy.Report(p).Standing; p.Target-r.census(p, node, now).arriving <= keep {
+	census := r.census(p, node, now)
+	if keep := r.Policy.Report(p).Standing; p.Target-census.arriving-len(census.unwell) <= keep {
 		return fmt.Errorf("the pool must keep %d usable nodes", keep)
 	}
 	return r.seatAll(ctx, p, node.Name, false)
@@ -166,10 +167,12 @@ func (r *Rotator) findRoom(ctx context.Context, p *pool.Pool, rot *rotation, nod
 	if rot.size > 0 || census.arriving > 0 {
 		return false, nil
 	}
-	if census.idle > 0 && p.Target > standing.Standing {
+	// Machines that are of no use count towards the target all the same.
+	least := standing.Standing + len(census.unwell)
+	if census.idle > 0 && p.Target > least {
 		return false, fmt.Errorf("%w, and no replacement is bought while the pool has an idle node", lack)
 	}
-	size := max(p.Target, standing.Standing) + 1
+	size := max(p.Target, least) + 1
 	if size > p.Max {
 		return false, fmt.Errorf("%w, and a replacement would take the pool past its maximum of %d", lack, p.Max)
 	}

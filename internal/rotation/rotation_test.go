@@ -278,6 +278,36 @@ func TestAReplacementThatNeverJoinsIsNotFollowedByAnother(t *testing.T) {
 	})
 }
 
+func TestAReplacementThatNeverJoinsDoesNotCountTowardsTheMinimum(t *testing.T) {
+	// One bad machine does not make a pool of this size unhealthy.
+	scenario(t, daily+", min: 10", append(aged(1, 23*time.Hour), aged(9, time.Hour)...), func(w *world) {
+		w.await("the launch", func() bool { return len(w.ordered) > 0 })
+		w.locked(func() { w.ordered[nodeName(11)], w.autoscaler.unneededFor = time.Now().Add(time.Hour), time.Hour })
+		w.await("the rotation to end", func() bool { return w.told("Rotated", "") || w.told("RotationUndone", "") })
+		w.wantEvent("RotationUndone spot/1", "must keep 10 usable nodes")
+
+		w.await("the next try", func() bool { return len(w.deaths) > 0 })
+		if nodes := len(w.Nodes()); nodes != 10 || !w.told("Rotated spot/1", "") {
+			t.Errorf("%d nodes are left, want 10 without spot/1: %q", nodes, w.api.events)
+		}
+	})
+}
+
+func TestRotationsThatKeepFailingLeaveTheAutoscalerTimeToScaleDown(t *testing.T) {
+	scenario(t, daily, aged(8, 23*time.Hour), func(w *world) {
+		w.deploy("web", app{replicas: 16, cpu: "900m"})
+		w.locked(func() { w.autoscaler.lax = true })
+		held := func() bool { return w.main.keeper.Report(w.main.pool()).RemovalsHeld != "" }
+		w.await("a rotation", held)
+		w.await("its end", func() bool { return !held() })
+		released := time.Now()
+		w.await("another node's", held)
+		if free := time.Since(released); free <= w.autoscaler.unneededFor {
+			t.Errorf("the pool was free for %s, but a node must be unneeded for %s", free, w.autoscaler.unneededFor)
+		}
+	})
+}
+
 func TestAPodIsNotKeptOutByItself(t *testing.T) {
 	scenario(t, daily, oneDue, func(w *world) {
 		w.deploy("alone", app{replicas: 1, cpu: "100m", adjust: func(pod *corev1.Pod) {
@@ -372,7 +402,7 @@ func TestADrainThatCannotFinishIsUndoneAndRetried(t *testing.T) {
 					t.Fatalf("cordoned %v and removed %v, want none", w.cordoned(), w.deaths)
 				}
 				w.locked(func() { c.toggle(w, false) })
-				w.pass(20 * time.Minute)
+				w.pass(25 * time.Minute)
 				w.wantReplaced(2)
 			})
 		})

@@ -36,6 +36,8 @@ const (
 	stepTimeout = 30 * time.Second
 	// calledWithin allows for a long scan interval, or a slow loop.
 	calledWithin = 2 * time.Minute
+	// listedWithin is how long another replica may take to list a pool afresh.
+	listedWithin = 2 * time.Minute
 )
 
 // Cluster is what rotation watches. *cluster.Cluster is one.
@@ -78,6 +80,8 @@ type Rotator struct {
 	// candidacy is nil while there is nothing to do, so an idle replica makes no calls.
 	candidacy *candidacy
 	resumed   bool
+	// lastDelete is when this replica last asked for a machine to be deleted.
+	lastDelete time.Time
 
 	reports atomic.Pointer[map[string]Report]
 	fault   atomic.Pointer[error]
@@ -179,6 +183,10 @@ func (r *Rotator) called(now time.Time) bool { return now.Sub(r.LastRefresh()) <
 // hasWork reports whether this replica should hold the Lease. One that the
 // autoscaler does not call wants it only to undo what nobody else will.
 func (r *Rotator) hasWork(snapshot *pool.Snapshot, now time.Time) bool {
+	// Until it has heard of a delete, a successor would uncordon the dying node.
+	if r.candidacy.won() && now.Sub(r.lastDelete) < listedWithin {
+		return true
+	}
 	called := r.called(now)
 	for _, c := range r.courses {
 		if c.rotation != nil || called && c.hasWork(now) {

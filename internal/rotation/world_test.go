@@ -54,6 +54,8 @@ type world struct {
 	// soldOut fails launches. joining changes a new node before it registers.
 	soldOut bool
 	joining func(*corev1.Node)
+	// slowToDie keeps a deleted machine running, as a lifecycle hook does.
+	slowToDie bool
 
 	// removals are the drains that disturbed a node, and deaths the machines that ended.
 	removals, deaths []happening
@@ -142,7 +144,10 @@ func (w *world) locked(do func()) {
 	do()
 }
 
+// pass lets time go by, after which a test may read the world without its lock.
 func (w *world) pass(d time.Duration) {
+	// To the race detector, a sleep does not put those reads before later writes.
+	w.locked(func() {})
 	time.Sleep(d)
 	synctest.Wait()
 }
@@ -214,7 +219,7 @@ func (w *world) launch() {
 			case instance.State == cloud.Ordered:
 				g.Launch(1)
 				g.Instance(instance.ID).LaunchConfig, w.ordered[instance.ID] = g.Machine.LaunchConfig, time.Now()
-			case instance.State == cloud.Deleting:
+			case instance.State == cloud.Deleting && !w.slowToDie:
 				g.Drop(instance.ID)
 				w.bury(node)
 			case node == nil && time.Since(w.ordered[instance.ID]) >= boot:
