@@ -92,7 +92,12 @@ func TestCrowdedOut(t *testing.T) {
 	play(t, on(onAWS, offAWS), func(t *testing.T, stage Stage) {
 		g := startWithGrownDaemonSet(t, stage, 3)
 		g.Deploy(ground.Workload{Name: "large", Replicas: 3, Memory: missesBy50Mi}, ground.Workload{Name: "small", Memory: "500Mi"})
+		// A large pod would fit a new node if it got there before the DaemonSet's.
+		g.SetNodes(workers, kubelet.Behaviour{Allocatable: memory(nodeMemory), Tainted: kubelet.Forever})
 		g.StartAutoscaler()
+		g.Await("the DaemonSet's pods", func() bool { return g.Added() > 0 && len(g.Pods("agent")) == 1+g.Added() })
+		g.AwaitRunning("agent")
+		g.SetNodes(workers, kubelet.Behaviour{Allocatable: memory(nodeMemory)})
 		g.AwaitRunning("small")
 		g.Loops(3)
 		wantAdded(t, stage, g, 1)
@@ -100,19 +105,20 @@ func TestCrowdedOut(t *testing.T) {
 }
 
 // Of a node's 6950Mi, the DaemonSet seems to leave 6750Mi, and does leave 6650Mi.
-const missesBy50Mi = "6700Mi"
+const nodeMemory, missesBy50Mi = "6950Mi", "6700Mi"
+
+func memory(quantity string) corev1.ResourceList {
+	return corev1.ResourceList{corev1.ResourceMemory: resource.MustParse(quantity)}
+}
 
 // startWithGrownDaemonSet makes an empty pool whose size is known exactly, and a
 // DaemonSet that declares 200Mi, to which a LimitRange adds 100Mi.
 func startWithGrownDaemonSet(t *testing.T, stage Stage, maximum int, others ...ground.Pool) *ground.Ground {
 	t.Helper()
-	memory := func(quantity string) corev1.ResourceList {
-		return corev1.ResourceList{corev1.ResourceMemory: resource.MustParse(quantity)}
-	}
 	g := stage.start(t, append(others, ground.Pool{
 		Spec:  sim.Spec{Name: workers, Max: maximum},
-		Nodes: kubelet.Behaviour{Allocatable: memory("6950Mi")},
-		Rule:  "template: {allocatable: {memory: 6950Mi}}",
+		Nodes: kubelet.Behaviour{Allocatable: memory(nodeMemory)},
+		Rule:  "template: {allocatable: {memory: " + nodeMemory + "}}",
 	})...)
 	_, err := g.Client.CoreV1().LimitRanges(metav1.NamespaceSystem).Create(t.Context(), &corev1.LimitRange{
 		ObjectMeta: metav1.ObjectMeta{Name: "defaults"},
