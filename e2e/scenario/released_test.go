@@ -108,10 +108,11 @@ func needRealTime(t *testing.T) {
 	}
 }
 
+// manyPools keep their first nodes, or on a slow machine scale-down would take away a scenario's room.
 func manyPools(count, size int) []ground.Pool {
 	pools := make([]ground.Pool, count)
 	for i := range pools {
-		pools[i].Spec = sim.Spec{Name: fmt.Sprint("pool-", i), Size: size}
+		pools[i].Spec = sim.Spec{Name: fmt.Sprint("pool-", i), Min: size, Size: size}
 	}
 	return pools
 }

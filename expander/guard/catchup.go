@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -27,8 +28,8 @@ const (
 type claimSet = sets.Set[types.NamespacedName]
 
 // catchUp waits until the watches have delivered all that the autoscaler must
-// have seen to make the request. It returns the claims that are unbound in the
-// view, and for which the API server has confirmed that the view is current.
+// have seen to make the request. It returns the claims that were unbound or
+// unknown in the view, and for which the API server has confirmed that the view is current.
 func (g *Guard) catchUp(ctx context.Context, request Request) (claimSet, error) {
 	if err := g.config.Cluster.Stale(); err != nil {
 		return nil, fmt.Errorf("%w: %w", errStale, err)
@@ -47,8 +48,8 @@ func (g *Guard) catchUp(ctx context.Context, request Request) (claimSet, error) 
 	if err := g.confirm(within, unbound); err != nil {
 		return nil, fmt.Errorf("%w: confirming that a claim is unbound: %w", errStale, err)
 	}
-	// A claim or volume that never arrives makes only its own pod real demand.
-	_ = await(within, claims, g.hasClaimAndVolume)
+	// A volume that never arrives makes only its own pod real demand.
+	_ = await(within, claims, g.hasVolumeIfBound)
 	return unbound, nil
 }
 
@@ -64,7 +65,7 @@ func (g *Guard) claimsOf(ctx context.Context, pods []*corev1.Pod) (all []types.N
 			for _, name := range cluster.ClaimNames(pod.Pod) {
 				claim := types.NamespacedName{Namespace: pod.Namespace, Name: name}
 				all = append(all, claim)
-				if awaitsVolume(view.Claim(pod.Namespace, name)) {
+				if state := view.Claim(pod.Namespace, name); awaitsVolume(state) || state == fit.Unknown {
 					unbound.Insert(claim)
 				}
 			}
@@ -84,7 +85,9 @@ func (g *Guard) confirm(ctx context.Context, claims claimSet) error {
 	for claim := range claims {
 		reads.Go(func() error {
 			live, err := g.config.Claims.PersistentVolumeClaims(claim.Namespace).Get(ctx, claim.Name, metav1.GetOptions{})
-			if err != nil {
+			if apierrors.IsNotFound(err) {
+				return nil
+			} else if err != nil {
 				return err
 			}
 			return await(ctx, []string{live.ResourceVersion}, g.config.Cluster.SawClaimsUpTo)
@@ -93,11 +96,12 @@ func (g *Guard) confirm(ctx context.Context, claims claimSet) error {
 	return reads.Wait()
 }
 
-func (g *Guard) hasClaimAndVolume(name types.NamespacedName) bool {
+func (g *Guard) hasVolumeIfBound(name types.NamespacedName) bool {
 	claim, found := g.config.Cluster.Claim(name.Namespace, name.Name)
-	if found && fit.ClaimBound(claim) {
-		_, found = g.config.Cluster.Volume(claim.Spec.VolumeName)
+	if !found || !fit.ClaimBound(claim) {
+		return true
 	}
+	_, found = g.config.Cluster.Volume(claim.Spec.VolumeName)
 	return found
 }
 

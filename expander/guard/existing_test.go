@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/storage/volume"
 
+	"github.com/nodeweir/nodeweir/expander/guard"
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/provider/cloud"
@@ -193,6 +194,17 @@ func TestVolumes(t *testing.T) {
 		w.Put(ct.Node("n"), claim, pod)
 		time.AfterFunc(100*time.Millisecond, func() { w.Put(bound) })
 		w.expect("late volume", 0, "a", 1, pod)
+	})
+	scenario(t, "the claim arrives after its pod, unbound at first", func(w *world) {
+		claim, pod, server := ct.Claim("data", immediate), ct.Mounting(ct.Pod("p"), "data"), &ct.Cluster{}
+		w.Put(ct.Node("n"), ct.Class(immediate), pod)
+		unbound := claim.DeepCopy()
+		bound := ct.Bind(claim, "a")
+		server.Put(ct.Node("n"), ct.Class(immediate), pod.DeepCopy(), unbound, bound, claim)
+		w.restartWith(func(c *guard.Config) { c.Claims = server })
+		time.AfterFunc(100*time.Millisecond, func() { w.Put(unbound) })
+		time.AfterFunc(200*time.Millisecond, func() { w.Put(bound, claim.DeepCopy()) })
+		w.expect("late claim", 0, "a", 1, pod)
 	})
 	scenario(t, "room in the wrong zone", func(w *world) {
 		claim, pod := ct.Claim("data", immediate), ct.Mounting(ct.Pod("p"), "data")
