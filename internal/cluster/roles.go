@@ -11,6 +11,9 @@ import (
 	"k8s.io/component-helpers/storage/ephemeral"
 )
 
+// CandidateTaint is what the autoscaler puts on a node that it finds unneeded.
+const CandidateTaint = "DeletionCandidateOfClusterAutoscaler"
+
 // DeletionTaint is what the autoscaler puts on a node before it drains it.
 const DeletionTaint = "ToBeDeletedByClusterAutoscaler"
 
@@ -53,7 +56,7 @@ func Passing(taint corev1.Taint) bool {
 	switch taint.Key {
 	case corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, corev1.TaintNodeUnschedulable, corev1.TaintNodeOutOfService,
 		corev1.TaintNodeMemoryPressure, corev1.TaintNodeDiskPressure, corev1.TaintNodePIDPressure, corev1.TaintNodeNetworkUnavailable,
-		DeletionTaint, "DeletionCandidateOfClusterAutoscaler":
+		DeletionTaint, CandidateTaint:
 		return true
 	}
 	domain, _, _ := strings.Cut(taint.Key, "/")

@@ -21,7 +21,7 @@ func Default() Config {
 }
 
 // Parse reads a config file that stands alone, with no pool flags. Its error
-// is Problems, which call the file by name.
+// is ProblemsError, which call the file by name.
 func Parse(name string, data []byte) (Config, error) {
 	return Source{File: name}.Parse(data)
 }
@@ -42,7 +42,7 @@ type cloudEntry struct {
 func parseFile(doc *document, data []byte) file {
 	f := file{Config: Default()}
 	if len(data) > MaxFileSize {
-		doc.problems = Problems{{Source: doc.name, Cause: "the file is larger than the limit of 1 MiB"}}
+		doc.problems = ProblemsError{{Source: doc.name, Cause: "the file is larger than the limit of 1 MiB"}}
 		return f
 	}
 	root, ok := doc.root(data)
@@ -69,7 +69,7 @@ func parseFile(doc *document, data []byte) file {
 	}, "apiVersion")
 
 	if doc.exhausted() {
-		doc.problems = Problems{{Source: doc.name, Cause: fmt.Sprintf("the file holds more than %d values, counting those that aliases repeat", maxValues)}}
+		doc.problems = ProblemsError{{Source: doc.name, Cause: fmt.Sprintf("the file holds more than %d values, counting those that aliases repeat", maxValues)}}
 	}
 	return f
 }

@@ -249,7 +249,7 @@ func TestEachMistakeNamesItsFieldAndCause(t *testing.T) {
 		{start("TZ=UTC"), "pools[0].schedules[0].start", "put that in timeZone"},
 	} {
 		_, err := config.Parse("c.yaml", []byte(c.text))
-		problems, _ := errors.AsType[config.Problems](err)
+		problems, _ := errors.AsType[config.ProblemsError](err)
 		if len(problems) != 1 || problems[0].Source != "c.yaml" || problems[0].Field != c.field || !strings.Contains(problems[0].Cause, c.cause) {
 			t.Errorf("%q:\n got %v\nwant one problem in %q, about %q", c.text, err, c.field, c.cause)
 		}

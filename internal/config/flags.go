@@ -21,12 +21,12 @@ type selection struct {
 	// cloudConfig reports that --gce-cloud-config was read, which may set nothing.
 	cloudConfig bool
 	rules       PoolRules
-	problems    Problems
+	problems    ProblemsError
 }
 
 // applyFlags adds the flags' groups and bounds to c. As in the autoscaler,
 // --nodes beats discovery. The file beats both, since it can change at run time.
-func (s Source) applyFlags(c *Config) Problems {
+func (s Source) applyFlags(c *Config) ProblemsError {
 	sel := selection{gce: GCE{Regional: s.Regional}}
 	sel.each("--node-group-auto-discovery", s.Discovery, sel.addDiscovery)
 	sel.each("--nodes", s.Nodes, sel.addNodes)

@@ -31,7 +31,7 @@ func FuzzFlags(f *testing.F) {
 func checkOutcome(t *testing.T, cfg config.Config, err error) {
 	t.Helper()
 	if err != nil {
-		problems, _ := errors.AsType[config.Problems](err)
+		problems, _ := errors.AsType[config.ProblemsError](err)
 		if len(problems) == 0 || problems[0].Source == "" || problems[0].Cause == "" {
 			t.Fatalf("unexplained error: %#v", err)
 		}

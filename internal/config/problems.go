@@ -29,10 +29,10 @@ func (p Problem) String() string {
 	return where + ": " + p.Cause
 }
 
-// Problems is every mistake that was found, as an error with one on each line.
-type Problems []Problem
+// ProblemsError is every mistake that was found, with one on each line.
+type ProblemsError []Problem
 
-func (ps Problems) Error() string {
+func (ps ProblemsError) Error() string {
 	var lines []string
 	for _, p := range ps[:min(len(ps), maxProblemsShown)] {
 		lines = append(lines, p.String())

@@ -54,7 +54,7 @@ func (s Source) Read() ([]byte, error) {
 }
 
 // Parse combines the flags with data, the content of the file. Its error is
-// Problems.
+// ProblemsError.
 func (s Source) Parse(data []byte) (Config, error) {
 	doc := &document{name: s.File}
 	f := file{Config: Default()}
@@ -74,7 +74,7 @@ func (s Source) Parse(data []byte) (Config, error) {
 	slices.SortStableFunc(doc.problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
 	problems := slices.Concat(doc.problems, flagProblems)
 	if len(problems) == 0 && len(f.Clouds) == 0 {
-		problems = Problems{s.nothingToManage()}
+		problems = ProblemsError{s.nothingToManage()}
 	}
 	if len(problems) > 0 {
 		return Config{}, problems

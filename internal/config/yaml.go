@@ -25,7 +25,7 @@ const (
 // stop at the first bad value and could not say which field held it.
 type document struct {
 	name     string
-	problems Problems
+	problems ProblemsError
 	visited  int
 }
 

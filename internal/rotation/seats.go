@@ -21,8 +21,6 @@ import (
 const (
 	// seatBudget bounds how long the guard, which shares the scheduler, may have to wait.
 	seatBudget = time.Second
-	// candidateTaint is on the nodes that the autoscaler is thinking of removing.
-	candidateTaint = "DeletionCandidateOfClusterAutoscaler"
 )
 
 var errNoSeat = errors.New("fits no node that is staying")
@@ -78,7 +76,7 @@ func staying(view *fit.View, snapshot *pool.Snapshot, claimed *pool.Pool, old *f
 		// The claim keeps the autoscaler off the nodes of this pool only.
 		owner, managed := snapshot.ForInstance(node.Spec.ProviderID)
 		doomed := (!managed || owner.ID != claimed.ID) &&
-			slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == candidateTaint })
+			slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == cluster.CandidateTaint })
 		if node != old && node.Usable() && !doomed && !ending[node.Spec.ProviderID] {
 			shelf.Add(node)
 		}

@@ -63,8 +63,8 @@ func TestABadEditKeepsTheLastGoodConfig(t *testing.T) {
 	f := newEditedFile(t, enforcing)
 	f.write(observing)
 	f.settles(config.Observe, "")
-	f.write(enforcing + "gaurd: {}")
-	f.settles(config.Observe, "c.yaml:3: gaurd: unknown key")
+	f.write(enforcing + "guards: {}")
+	f.settles(config.Observe, "c.yaml:3: guards: unknown key")
 	if err := os.Remove(f.source.File); err != nil {
 		t.Fatal(err)
 	}

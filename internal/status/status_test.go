@@ -16,7 +16,7 @@ func TestFind(t *testing.T) {
 	s := Status{Pools: []Pool{{ID: "a/web", Name: "web"}, {ID: "b/web", Name: "web"}, {ID: "eks-batch-1a", Name: "eks-batch-1a"}, {ID: "a/db", Name: "db"}}}
 	for name, want := range map[string]string{
 		"b/web": "b/web",
-		" db":   "a/db",
+		" db ":  "a/db", //nolint:gocritic // The spaces are the case.
 		"web":   `several pools are named "web", so give the ID of one: a/web, b/web`,
 		"Batch": `no pool is named "Batch": did you mean eks-batch-1a?`,
 		"gpu":   `no pool is named "gpu": nodeweir pools lists them`,
