@@ -57,19 +57,17 @@ func (i installation) run(args ...string) result {
 }
 
 // awaitFindings allows for the seconds that nodeweir takes to publish its status.
-func (i installation) awaitFindings(code int, wants ...want) doctor.Report {
+func (i installation) awaitFindings(code int, wants ...want) {
 	i.scene.t.Helper()
-	var report doctor.Report
 	eventually(i.scene.t, func() error {
 		time.Sleep(300 * time.Millisecond)
 		r := i.run("doctor", "-o", "json")
-		report = decode[doctor.Report](i.scene.t, r)
+		report := decode[doctor.Report](i.scene.t, r)
 		if err := mismatch(report.Findings, wants...); err != nil || r.code == code && len(report.Skipped) == 0 {
 			return err
 		}
 		return fmt.Errorf("want code %d and nothing skipped, got %+v", code, r)
 	})
-	return report
 }
 
 func TestAHealthyClusterGivesNoFinding(t *testing.T) {

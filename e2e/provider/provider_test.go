@@ -100,7 +100,7 @@ func TestDeleteThatIsThrottledHalfwayEndsEachMachineOnce(t *testing.T) {
 		r.shows(1)
 		r.holds(1, 1)
 		// AWS takes a call a machine, and GCE one for both.
-		if got, want := r.Faults().Calls(sim.Writes), map[string]int{"aws": 3, "gce": 1}[r.Cloud.Name()]; got != want {
+		if got, want := r.Faults().Calls(sim.Writes), map[string]int{"aws": 3, "gce": 1}[r.Name()]; got != want {
 			r.Errorf("%d writes, want %d", got, want)
 		}
 	})

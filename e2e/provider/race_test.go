@@ -20,7 +20,7 @@ func TestLaunchLandsDuringACancellation(t *testing.T) {
 		r.must(nil, r.decrease(2))
 
 		// AWS keeps the newcomer. GCE was told its name, when it was an order.
-		want := map[string]int{"aws": 3, "gce": 2}[r.Cloud.Name()]
+		want := map[string]int{"aws": 3, "gce": 2}[r.Name()]
 		r.holds(want, want)
 		r.shows(want)
 		for i, node := range old {
@@ -40,7 +40,7 @@ func TestSomeoneElsesMachinesArriveDuringAnIncrease(t *testing.T) {
 		})
 		r.must(nil, r.increase(r.Context(), 1))
 
-		want := map[string]int{"aws": 6, "gce": 7}[r.Cloud.Name()]
+		want := map[string]int{"aws": 6, "gce": 7}[r.Name()]
 		r.holds(want, 6)
 		r.eventually("their machines to show", func() bool { return len(r.instances(externalgrpc.InstanceStatus_instanceRunning)) == 6 })
 		r.shows(want)
@@ -54,7 +54,7 @@ func TestSomeoneElsesOrderArrivesDuringAnIncrease(t *testing.T) {
 		r.must(nil, r.increase(r.Context(), 1))
 
 		// On AWS their order is overwritten, which costs no machine.
-		want := map[string]int{"aws": 3, "gce": 7}[r.Cloud.Name()]
+		want := map[string]int{"aws": 3, "gce": 7}[r.Name()]
 		r.holds(want, 2)
 		r.eventually("the true target", func() bool { return r.target() == want })
 	})

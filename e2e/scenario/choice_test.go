@@ -16,7 +16,7 @@ import (
 // In these scenarios nodes are needed, and the question is which, how many and how soon.
 
 func TestRealNeedBehindDaemonSets(t *testing.T) {
-	wantAtOnce(t, RealNeed(t, alone(t)), 1)
+	wantOneAtOnce(t, RealNeed(t, alone(t)))
 }
 
 func TestFirstConsumer(t *testing.T) {
@@ -27,7 +27,7 @@ func TestFirstConsumer(t *testing.T) {
 	g.Deploy(database)
 	g.StartAutoscaler()
 	settle(g)
-	wantAtOnce(t, g, 1)
+	wantOneAtOnce(t, g)
 }
 
 // Today's autoscaler gets this right by itself. The guard must not spoil it.
@@ -81,7 +81,7 @@ func TestSoldOut(t *testing.T) {
 			t.Error("want it within 35s")
 		}
 		settle(g)
-		wantAtOnce(t, g, 1, xlarge.Name)
+		wantOneAtOnce(t, g, xlarge.Name)
 		for _, pool := range soldOut {
 			wantAdded(t, stage, g, 1, pool)
 			g.Await("the failed order to be cancelled", func() bool { return g.Cloud.Fleet().Group(pool).Target() == 0 })

@@ -81,10 +81,10 @@ func wantAdded(t *testing.T, stage Stage, g *ground.Ground, needed int, pools ..
 	}
 }
 
-// wantAtOnce demands the needed nodes, with no request turned down before them.
-func wantAtOnce(t *testing.T, g *ground.Ground, needed int, pools ...string) {
+// wantOneAtOnce demands one node, with no request turned down before it.
+func wantOneAtOnce(t *testing.T, g *ground.Ground, pools ...string) {
 	t.Helper()
-	wantAdded(t, onAWS.Stage, g, needed, pools...)
+	wantAdded(t, onAWS.Stage, g, 1, pools...)
 	if all, vetoes := g.Verdicts(), g.Verdicts("veto"); all == 0 || vetoes > 0 {
 		t.Errorf("%d of the guard's %d verdicts were vetoes, want some verdict and no veto", vetoes, all)
 	}

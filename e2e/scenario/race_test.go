@@ -65,7 +65,7 @@ func TestMixed(t *testing.T) {
 	g := alone(t).start(t, ground.Pool{Spec: sim.Spec{Name: workers, Size: 1}})
 	g.Deploy(append(databases(3), wholeNodes("web", 2))...)
 	bindBetweenChecks(g, workers, "db0", "db1", "db2")
-	wantAtOnce(t, g, 1)
+	wantOneAtOnce(t, g)
 	settle(g)
 	wantAdded(t, onAWS.Stage, g, 1)
 }
@@ -78,7 +78,7 @@ func TestWrongZone(t *testing.T) {
 		g.Deploy(databases(1)...)
 		bindBetweenChecks(g, "zone-b", "db0")
 		settle(g)
-		wantAtOnce(t, g, 1, "zone-b")
+		wantOneAtOnce(t, g, "zone-b")
 		wantAdded(t, stage, g, 0, "zone-a")
 	})
 }
@@ -90,7 +90,7 @@ func TestAttachLimit(t *testing.T) {
 	g.AwaitRunning("db0")
 	bindBetweenChecks(g, workers, "db1")
 	settle(g)
-	wantAtOnce(t, g, 1)
+	wantOneAtOnce(t, g)
 }
 
 func bindBetweenChecks(g *ground.Ground, pool string, workloads ...string) {

@@ -80,7 +80,7 @@ func TestGrownDaemonSet(t *testing.T) {
 		g.StartAutoscaler()
 		if stage.guarded() {
 			settle(g)
-			wantAtOnce(t, g, 1, xlarge.Name)
+			wantOneAtOnce(t, g, xlarge.Name)
 		} else {
 			g.Await("the first order", func() bool { return g.Added() > 0 })
 		}

@@ -82,7 +82,7 @@ type group struct {
 	wire   *externalgrpc.NodeGroup
 }
 
-func (g *group) Id() string                           { return g.wire.GetId() } //nolint:revive,staticcheck // The interface's spelling.
+func (g *group) Id() string                           { return g.wire.GetId() } //nolint:revive // The interface's spelling.
 func (g *group) MinSize(context.Context) int          { return int(g.wire.GetMinSize()) }
 func (g *group) MaxSize(context.Context) int          { return int(g.wire.GetMaxSize()) }
 func (g *group) Debug(context.Context) string         { return g.wire.GetDebug() }
