@@ -17,15 +17,13 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/ground"
 	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
 	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 )
 
-// patience is long because nothing waits it out but a failure.
-const patience = 2 * time.Minute
-
 func await(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	if wait.PollUntilContextTimeout(t.Context(), 100*time.Millisecond, patience, true, func(context.Context) (bool, error) { return done(), nil }) != nil {
+	if wait.PollUntilContextTimeout(t.Context(), 100*time.Millisecond, require.Patience, true, func(context.Context) (bool, error) { return done(), nil }) != nil {
 		t.Fatalf("gave up waiting for %s", what)
 	}
 }
@@ -51,18 +49,18 @@ func (c *cluster) enforceRestrictedPods(t *testing.T) {
 	t.Helper()
 	label := `{"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}`
 	_, err := c.Client.CoreV1().Namespaces().Patch(t.Context(), namespace, types.MergePatchType, []byte(label), metav1.PatchOptions{})
-	check(t, err)
+	require.NoError(t, err)
 }
 
 // apply creates the objects. The server refuses one with an unknown field.
 func apply(t *testing.T, plane *controlplane.ControlPlane, objects manifest) {
 	t.Helper()
 	client, err := dynamic.NewForConfig(plane.Config)
-	check(t, err)
+	require.NoError(t, err)
 	for _, object := range objects {
 		resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
 		_, err := client.Resource(resource).Namespace(object.GetNamespace()).Create(t.Context(), object, metav1.CreateOptions{FieldValidation: metav1.FieldValidationStrict})
-		check(t, err)
+		require.NoError(t, err)
 	}
 }
 
@@ -78,7 +76,7 @@ func (c *cluster) awaitRunning(t *testing.T, namespace string, atLeast int) []co
 	var pods []corev1.Pod
 	await(t, "pods to run in "+namespace, func() bool {
 		list, err := c.Client.CoreV1().Pods(namespace).List(t.Context(), metav1.ListOptions{})
-		check(t, err)
+		require.NoError(t, err)
 		pods = list.Items
 		return len(pods) >= atLeast && !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Status.Phase != corev1.PodRunning })
 	})
@@ -93,7 +91,7 @@ func (c *cluster) wantScaleUp(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Name: web.Name},
 		Spec:       appsv1.ReplicaSetSpec{Replicas: new(int32(2)), Selector: web.Selector(), Template: web.Template()},
 	}, metav1.CreateOptions{})
-	check(t, err)
+	require.NoError(t, err)
 	c.awaitRunning(t, ground.Namespace, 2)
 	if added := c.cloud.Fleet().Group("workers").Added; added != 2 {
 		t.Errorf("added %d nodes, want 2", added)

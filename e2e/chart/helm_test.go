@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/nodeweir/nodeweir/e2e/require"
 )
 
 const (
@@ -29,17 +31,10 @@ const (
 	withPools = "poolFlags: ['--nodes=0:5:workers']"
 )
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func read(t *testing.T, path string) string {
 	t.Helper()
 	content, err := os.ReadFile(path)
-	check(t, err)
+	require.NoError(t, err)
 	return string(content)
 }
 
@@ -53,13 +48,13 @@ func helmTemplate(t *testing.T, chart, version string, values ...string) (string
 	if err != nil && os.Getenv("CI") == "" {
 		t.Skip("install Helm, or set HELM")
 	}
-	check(t, err)
+	require.NoError(t, err)
 
 	dir := t.TempDir()
 	args := []string{"template", "nodeweir", chart, "--namespace", namespace, "--kube-version", version}
 	for i, text := range values {
 		file := filepath.Join(dir, fmt.Sprint(i, ".yaml"))
-		check(t, os.WriteFile(file, []byte(text), 0o600))
+		require.NoError(t, os.WriteFile(file, []byte(text), 0o600))
 		args = append(args, "--values", file)
 	}
 	var complaint strings.Builder
@@ -83,13 +78,13 @@ func render(t *testing.T, values ...string) manifest {
 func renderChart(t *testing.T, chart, version string, values ...string) manifest {
 	t.Helper()
 	text, err := helmTemplate(t, chart, version, values...)
-	check(t, err)
+	require.NoError(t, err)
 	var objects manifest
 	for decoder := yaml.NewYAMLToJSONDecoder(bytes.NewBufferString(text)); ; {
 		object := &unstructured.Unstructured{}
 		if err := decoder.Decode(&object.Object); errors.Is(err, io.EOF) {
 			return objects
-		} else if check(t, err); object.Object != nil {
+		} else if require.NoError(t, err); object.Object != nil {
 			objects = append(objects, object)
 		}
 	}
@@ -112,7 +107,7 @@ func typed[T any](t *testing.T, m manifest, kind, name string) T {
 		t.Fatalf("no %s %s was rendered", kind, name)
 	}
 	var result T
-	check(t, runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(object.Object, &result, true))
+	require.NoError(t, runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(object.Object, &result, true))
 	return result
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
 	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
@@ -55,9 +56,9 @@ func wantWrites(t *testing.T, s *sandbox, want bool) {
 func wantNoFinding(t *testing.T, c *cluster) {
 	t.Helper()
 	binary, err := nodeweir.Binary()
-	check(t, err)
+	require.NoError(t, err)
 	var output []byte
-	err = wait.PollUntilContextTimeout(t.Context(), time.Second, patience, true, func(context.Context) (bool, error) {
+	err = wait.PollUntilContextTimeout(t.Context(), time.Second, require.Patience, true, func(context.Context) (bool, error) {
 		doctor := exec.CommandContext(t.Context(), binary, "doctor", "--kubeconfig="+c.Kubeconfig, "--namespace="+namespace, "--output=json")
 		doctor.Env = c.cloud.Env()
 		var failure error
@@ -155,7 +156,7 @@ func TestRightsAreGrantedOnlyAsNeeded(t *testing.T) {
 		review, err := plane.Client.AuthorizationV1().SubjectAccessReviews().Create(t.Context(), &authorizationv1.SubjectAccessReview{
 			Spec: authorizationv1.SubjectAccessReviewSpec{User: "system:serviceaccount:" + namespace + ":" + account, ResourceAttributes: &action},
 		}, metav1.CreateOptions{})
-		check(t, err)
+		require.NoError(t, err)
 		return review.Status.Allowed
 	}
 	await(t, "the bindings to take effect", func() bool {

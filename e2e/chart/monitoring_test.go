@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/nodeweir/nodeweir/e2e/require"
 )
 
 const monitoringPage = "../../docs/monitoring.md"
@@ -30,8 +32,8 @@ func (m manifest) alerts(t *testing.T) []alert {
 		Spec struct{ Groups []struct{ Rules []alert } }
 	}
 	text, err := m.find("PrometheusRule", "nodeweir").MarshalJSON()
-	check(t, err)
-	check(t, json.Unmarshal(text, &rule))
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal(text, &rule))
 	return rule.Spec.Groups[0].Rules
 }
 
@@ -48,7 +50,7 @@ func (m manifest) queries(t *testing.T) []string {
 			Targets []struct{ Expr, LegendFormat string }
 		}
 	}
-	check(t, json.Unmarshal([]byte(m.file(t, "nodeweir-dashboard", "nodeweir.json")), &dashboard))
+	require.NoError(t, json.Unmarshal([]byte(m.file(t, "nodeweir-dashboard", "nodeweir.json")), &dashboard))
 	for _, variable := range dashboard.Templating.List[1:] {
 		queries = append(queries, variable.Query)
 	}
@@ -166,7 +168,7 @@ func TestTheServiceMonitorReachesBothContainers(t *testing.T) {
 	objects := render(t, withPools, withMonitoring, "monitoring: {serviceMonitor: {labels: {release: prometheus}}}")
 	monitor, service, pod := objects.find("ServiceMonitor", "nodeweir"), typed[corev1.Service](t, objects, "Service", "nodeweir"), objects.pod(t)
 	selector, _, err := unstructured.NestedStringMap(monitor.Object, "spec", "selector", "matchLabels")
-	check(t, err)
+	require.NoError(t, err)
 	selects := func(selector, target labels.Set) bool {
 		return len(selector) > 0 && selector.AsSelector().Matches(target)
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/ground/autoscaler"
 	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
 	"github.com/nodeweir/nodeweir/e2e/ground/process"
+	"github.com/nodeweir/nodeweir/e2e/require"
 )
 
 // A sandbox runs a pod's containers as processes, with the pod's ServiceAccount.
@@ -40,17 +41,17 @@ type sandbox struct {
 func (c *cluster) startSidecar(t *testing.T, pod *corev1.Pod) *sandbox {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "pod") // A test's own is too long for a socket's path.
-	check(t, err)
+	require.NoError(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	s := &sandbox{cluster: c, pod: pod, dir: dir}
 	account, err := c.ServiceAccount(t.Context(), pod.Namespace, pod.Spec.ServiceAccountName)
-	check(t, err)
+	require.NoError(t, err)
 	s.kubeconfig, err = c.WriteKubeconfig(account)
-	check(t, err)
+	require.NoError(t, err)
 	s.writeVolumes(t)
 
 	binary, err := nodeweir.Binary()
-	check(t, err)
+	require.NoError(t, err)
 	sidecar := pod.Spec.InitContainers[0]
 	probe := sidecar.StartupProbe.HTTPGet
 	// The defaults name paths and a port too, and the chart relies on them.
@@ -79,7 +80,7 @@ func (c *cluster) startSidecar(t *testing.T, pod *corev1.Pod) *sandbox {
 // serveDefaults are serve's addresses and directories, as flags.
 func serveDefaults(t *testing.T, binary string) []string {
 	help, err := exec.CommandContext(t.Context(), binary, "serve", "--help").Output()
-	check(t, err)
+	require.NoError(t, err)
 	var flags []string
 	for _, found := range regexp.MustCompile(`(?m)^ +(--\S+-(?:address|dir)) .*\(default "?([^")]+)`).FindAllStringSubmatch(string(help), -1) {
 		flags = append(flags, found[1]+"="+found[2])
@@ -90,10 +91,10 @@ func serveDefaults(t *testing.T, binary string) []string {
 func (s *sandbox) writeVolumes(t *testing.T) {
 	for _, volume := range s.pod.Spec.Volumes {
 		dir := filepath.Join(s.dir, volume.Name)
-		check(t, os.MkdirAll(dir, 0o700))
+		require.NoError(t, os.MkdirAll(dir, 0o700))
 		if volume.ConfigMap != nil {
 			for name, content := range s.configMap(t, volume.ConfigMap.Name) {
-				check(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
+				require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 			}
 		}
 	}
@@ -101,7 +102,7 @@ func (s *sandbox) writeVolumes(t *testing.T) {
 
 func (s *sandbox) configMap(t *testing.T, name string) map[string]string {
 	configMap, err := s.cluster.Client.CoreV1().ConfigMaps(s.pod.Namespace).Get(t.Context(), name, metav1.GetOptions{})
-	check(t, err)
+	require.NoError(t, err)
 	return configMap.Data
 }
 
@@ -140,7 +141,7 @@ func (s *sandbox) start(t *testing.T, container corev1.Container, binary string,
 	cmd := exec.CommandContext(t.Context(), binary, append(args, "--kubeconfig="+s.kubeconfig)...)
 	cmd.Dir, cmd.Env = s.dir, env
 	running, err := process.Start(cmd, s.log(container))
-	check(t, err)
+	require.NoError(t, err)
 	t.Cleanup(running.Kill)
 	s.reviewLog(t, container)
 	return running
@@ -185,13 +186,13 @@ func (s *sandbox) startAutoscaler(t *testing.T) {
 	// Without a right that it needs, it would wait for its watches for ever.
 	ctx, cancel := context.WithCancel(t.Context())
 	t.Cleanup(cancel)
-	impatience := time.AfterFunc(patience, cancel)
+	impatience := time.AfterFunc(require.Patience, cancel)
 	stop, err := autoscaler.Start(ctx, autoscaler.Config{
 		Endpoints:  autoscaler.Endpoints{CloudConfig: flags["--cloud-config"], Expander: flags["--grpc-expander-url"], ExpanderCert: flags["--grpc-expander-cert"]},
 		Settings:   autoscaler.Settings{ScanInterval: time.Second, Expanders: flags["--expander"], Balance: flags["--balance-similar-node-groups"] == "true"},
 		Kubeconfig: s.kubeconfig, Log: s.log(container),
 	})
-	check(t, err)
+	require.NoError(t, err)
 	t.Cleanup(stop)
 	s.reviewLog(t, container)
 	if !impatience.Stop() {
@@ -208,15 +209,15 @@ func (s *sandbox) startOtherProvider(t *testing.T) string {
 		Config: "{apiVersion: nodeweir/v1, guard: {mode: disabled}, clouds: [" + cloud.ConfigYAML() + "]}",
 	}
 	t.Cleanup(other.Kill)
-	check(t, other.Start(t.Context()))
+	require.NoError(t, other.Start(t.Context()))
 	return other.CloudConfig()
 }
 
 func (s *sandbox) get(t *testing.T, path string) *http.Response {
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+s.http+path, nil)
-	check(t, err)
+	require.NoError(t, err)
 	response, err := http.DefaultClient.Do(request)
-	check(t, err)
+	require.NoError(t, err)
 	return response
 }
 
@@ -234,6 +235,6 @@ func (s *sandbox) scrape(t *testing.T) metrics {
 	defer response.Body.Close()
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	families, err := parser.TextToMetricFamilies(response.Body)
-	check(t, err)
+	require.NoError(t, err)
 	return families
 }

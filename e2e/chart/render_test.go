@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/internal/config"
 )
 
@@ -35,9 +36,9 @@ func TestTwoRendersAreTheSame(t *testing.T) {
 	values := []string{withImage, example(t, "eks.yaml"), withMonitoring, withFederation,
 		"config: {clouds: [{gce: {namePrefix: a-}}], pools: [{match: '*', maxNodeAge: 24h}]}"}
 	first, err := helmTemplate(t, chartDir, kubeVersion, values...)
-	check(t, err)
+	require.NoError(t, err)
 	second, err := helmTemplate(t, chartDir, kubeVersion, values...)
-	check(t, err)
+	require.NoError(t, err)
 	if first != second {
 		t.Error("the renders differ")
 	}
@@ -140,10 +141,10 @@ func TestEveryConfigKeyComesThroughUnchanged(t *testing.T) {
 	original := strings.NewReplacer("1.10", `"1.10"`, "public: no", `public: "no"`).Replace(read(t, "../../internal/config/testdata/every-key.yaml"))
 	original = strings.Replace(original, "legacy workers", `"{{ .Release.Name }}: #1"`, 1)
 	want, err := config.Parse("original", []byte(original))
-	check(t, err)
+	require.NoError(t, err)
 	rendered := render(t, "config:\n  "+strings.ReplaceAll(original, "\n", "\n  ")).file(t, "nodeweir-config", "config.yaml")
 	got, err := config.Parse("rendered", []byte(rendered))
-	check(t, err)
+	require.NoError(t, err)
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("the config came out as:\n%s", rendered)
 	}
@@ -194,13 +195,13 @@ func TestGooglesLibraryAcceptsTheFederatedCredentials(t *testing.T) {
 	text := []byte(pod.Annotations["nodeweir.io/google-credentials"])
 	// No token is asked for, so nothing is dialled.
 	_, err := google.CredentialsFromJSONWithType(t.Context(), text, google.ExternalAccount)
-	check(t, err)
+	require.NoError(t, err)
 
 	var credentials struct {
 		Audience string
 		Source   struct{ File string } `json:"credential_source"`
 	}
-	check(t, json.Unmarshal(text, &credentials))
+	require.NoError(t, json.Unmarshal(text, &credentials))
 	sidecar := pod.Spec.InitContainers[0]
 	dir, sources := sidecar.VolumeMounts[2].MountPath, pod.Spec.Volumes[2].Projected.Sources
 	if token := sources[0].ServiceAccountToken; credentials.Source.File != path.Join(dir, token.Path) || token.Audience != "https:"+credentials.Audience {
@@ -218,9 +219,9 @@ func TestTheUpstreamValuesAgreeWithTheChart(t *testing.T) {
 		InitContainers []corev1.Container
 		ExtraArgs      map[string]string
 	}
-	check(t, yaml.Unmarshal([]byte(example(t, "upstream-chart.yaml")), &values))
+	require.NoError(t, yaml.Unmarshal([]byte(example(t, "upstream-chart.yaml")), &values))
 	_, err := config.Parse("nodeweir", values.Nodeweir)
-	check(t, err)
+	require.NoError(t, err)
 
 	pod := render(t, withPools).pod(t).Spec
 	for flag, value := range values.ExtraArgs {

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
@@ -33,7 +34,7 @@ func TestMistakesAreExplained(t *testing.T) {
 	s.fails(2, "expected one FILE", "validate")
 	s.fails(2, "write table or json", "pools", "-o", "xml")
 	s.fails(2, "write unix:///absolute/path or host:port", "serve", "--provider-address=8087")
-	if files := must(os.ReadDir(s.dir))(t); len(files) != 1 {
+	if files := require.Value(os.ReadDir(s.dir))(t); len(files) != 1 {
 		t.Errorf("commands that failed left %v", files)
 	}
 }
@@ -42,12 +43,12 @@ func TestValidateVersionAndKubectlPlugin(t *testing.T) {
 	t.Parallel()
 	s := newShell(t)
 	s.write("rules.yaml", "apiVersion: nodeweir/v1\npools: [{match: a, max: 2}]")
-	check(t, lacks(s.succeeds("validate", "rules.yaml", "--nodes=0:1:a"), "rules.yaml is valid"))
-	check(t, lacks(s.succeeds("version"), "nodeweir ", " go1."))
+	require.NoError(t, lacks(s.succeeds("validate", "rules.yaml", "--nodes=0:1:a"), "rules.yaml is valid"))
+	require.NoError(t, lacks(s.succeeds("version"), "nodeweir ", " go1."))
 
-	check(t, os.Symlink(binary, s.path("kubectl-nodeweir")))
-	help := must(s.command(s.path("kubectl-nodeweir"), "pools", "--help").Output())(t)
-	check(t, lacks(string(help), "kubectl nodeweir pools [flags]", "kubectl nodeweir pools --config"))
+	require.NoError(t, os.Symlink(binary, s.path("kubectl-nodeweir")))
+	help := require.Value(s.command(s.path("kubectl-nodeweir"), "pools", "--help").Output())(t)
+	require.NoError(t, lacks(string(help), "kubectl nodeweir pools [flags]", "kubectl nodeweir pools --config"))
 }
 
 func TestTheAutoscalersFlagsWorkWithNoCluster(t *testing.T) {
@@ -67,11 +68,11 @@ func TestTheAutoscalersFlagsWorkWithNoCluster(t *testing.T) {
 		"--node-group-auto-discovery=asg:tag=" + awssim.DiscoveryTag, "--node-group-auto-discovery=mig:namePrefix=batch-,min=1,max=5",
 	}
 	r := s.run(append(flags, "pools")...)
-	check(t, lacks(r.stdout, "web 1 9 2 2 running m5.large computed ok", "db 0 3 0 none", "batch-a 1 5 1 1 running", "batch-b 0 7 0", `"typo" matches no pool`))
-	check(t, lacks(r.stderr, "from the cloud alone"))
+	require.NoError(t, lacks(r.stdout, "web 1 9 2 2 running m5.large computed ok", "db 0 3 0 none", "batch-a 1 5 1 1 running", "batch-b 0 7 0", `"typo" matches no pool`))
+	require.NoError(t, lacks(r.stderr, "from the cloud alone"))
 
 	var node corev1.Node
-	check(t, yaml.UnmarshalStrict([]byte(s.succeeds(append(flags, "template", "db")...)), &node))
+	require.NoError(t, yaml.UnmarshalStrict([]byte(s.succeeds(append(flags, "template", "db")...)), &node))
 	if node.Kind != "Node" || node.Labels["tier"] != "data" || node.Status.Capacity.Cpu().Value() != 4 {
 		t.Errorf("got %+v", node)
 	}
@@ -86,12 +87,12 @@ func TestASlowCloudShowsProgressApartFromTheOutput(t *testing.T) {
 	s := newServer(t)
 	s.cloud.Faults().Inject(sim.Fault{Times: 1, Delay: 3 * time.Second})
 	r := s.run("pools", "--config=config.yaml", "-o", "json", "-n", s.namespace)
-	check(t, lacks(r.stderr, "reading the cloud..."))
+	require.NoError(t, lacks(r.stderr, "reading the cloud..."))
 	var shown status.Status
 	if err := json.Unmarshal([]byte(r.stdout), &shown); err != nil || len(shown.Pools) != 1 {
 		t.Errorf("got %+v, %v", r, err)
 	}
-	if made := must(plane.Client.CoreV1().ConfigMaps(s.namespace).List(t.Context(), metav1.ListOptions{}))(t).Items; len(made) > 0 {
+	if made := require.Value(plane.Client.CoreV1().ConfigMaps(s.namespace).List(t.Context(), metav1.ListOptions{}))(t).Items; len(made) > 0 {
 		t.Errorf("a preview made %v", made)
 	}
 }
@@ -104,13 +105,13 @@ func TestCommandsShowTheInstalledNodeweir(t *testing.T) {
 
 	s.configure("pools: [{match: workers, template: {labels: {tier: web}}}]")
 	s.start()
-	must(s.provider().NodeGroupIncreaseSize(t.Context(), growByTwo))(t)
+	require.Value(s.provider().NodeGroupIncreaseSize(t.Context(), growByTwo))(t)
 	s.awaitPools("guard: enforce", "workers 0 10 2")
 
 	// An operator's laptop needs no cloud credentials.
 	laptop := newShell(t)
 	reach := []string{"--kubeconfig", plane.Kubeconfig, "-n", s.namespace}
-	check(t, lacks(laptop.succeeds(append(reach, "template", "workers")...), "# source: computed", "tier: web"))
+	require.NoError(t, lacks(laptop.succeeds(append(reach, "template", "workers")...), "# source: computed", "tier: web"))
 	if out := laptop.succeeds(append(reach, "pools", "-o", "JSON")...); lacks(out, `"target": 2`) != nil || strings.Contains(out, `"template":`) {
 		t.Errorf("got %s", out)
 	}

@@ -15,17 +15,14 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
 	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
+	"github.com/nodeweir/nodeweir/e2e/require"
 )
-
-// patience is spent only by a test that fails.
-const patience = 90 * time.Second
 
 var (
 	binary string
@@ -54,7 +51,7 @@ var namespaces atomic.Int32
 func newNamespace(t *testing.T) string {
 	t.Helper()
 	name := fmt.Sprint("test-", namespaces.Add(1))
-	must(plane.Client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{}))(t)
+	require.Value(plane.Client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{}))(t)
 	return name
 }
 
@@ -69,8 +66,8 @@ type shell struct {
 func newShell(t *testing.T, env ...string) shell {
 	t.Helper()
 	// A test's own directory has too long a name for a socket.
-	dir := must(os.MkdirTemp("", "cli"))(t)
-	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
+	dir := require.Value(os.MkdirTemp("", "cli"))(t)
+	t.Cleanup(func() { require.NoError(t, os.RemoveAll(dir)) })
 	return shell{t: t, dir: dir, env: slices.Concat([]string{"HOME=" + dir, "AWS_EC2_METADATA_DISABLED=true", "GCE_METADATA_HOST=127.0.0.1:1"}, env)}
 }
 
@@ -78,7 +75,7 @@ func (s shell) path(name string) string { return filepath.Join(s.dir, name) }
 
 func (s shell) write(name, content string) {
 	s.t.Helper()
-	check(s.t, os.WriteFile(s.path(name), []byte(content), 0o600))
+	require.NoError(s.t, os.WriteFile(s.path(name), []byte(content), 0o600))
 }
 
 func (s shell) command(program string, args ...string) *exec.Cmd {
@@ -129,32 +126,4 @@ func lacks(text string, parts ...string) error {
 		}
 	}
 	return nil
-}
-
-func eventually(t *testing.T, attempt func() error) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(100 * time.Millisecond) {
-		err := attempt()
-		if err == nil {
-			return
-		}
-		if time.Now().After(deadline) {
-			t.Fatal(err)
-		}
-	}
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func must[T any](value T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		check(t, err)
-		return value
-	}
 }

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/provider/cloud"
@@ -38,8 +39,8 @@ func TestTheStatusOfALargeClusterFitsAndIsWrittenOnlyWhenItChanges(t *testing.T)
 	publish := func(after time.Duration) *corev1.ConfigMap {
 		s := status.Describe(pool.NewSnapshot(pools...), template.New(template.Config{}))
 		s.Time, s.Server = began.Add(after), &status.Server{}
-		check(t, publisher.Publish(t.Context(), s))
-		return must(plane.Client.CoreV1().ConfigMaps(namespace).Get(t.Context(), state.StatusName, metav1.GetOptions{}))(t)
+		require.NoError(t, publisher.Publish(t.Context(), s))
+		return require.Value(plane.Client.CoreV1().ConfigMaps(namespace).Get(t.Context(), state.StatusName, metav1.GetOptions{}))(t)
 	}
 	first := publish(0)
 	t.Logf("1,000 pools and 5,000 instances take %d KiB", first.Size()>>10)

@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
@@ -44,21 +45,21 @@ func (s *server) wantNoFile(names ...string) {
 func (s *server) vetoes(expander grpcplugin.ExpanderClient) bool {
 	s.t.Helper()
 	pods := plane.Client.CoreV1().Pods(s.namespace)
-	pod := must(pods.Create(s.t.Context(), &corev1.Pod{
+	pod := require.Value(pods.Create(s.t.Context(), &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: "gone-"},
 		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "app"}}},
 	}, metav1.CreateOptions{}))(s.t)
-	check(s.t, pods.Delete(s.t.Context(), pod.Name, metav1.DeleteOptions{}))
+	require.NoError(s.t, pods.Delete(s.t.Context(), pod.Name, metav1.DeleteOptions{}))
 	request := &grpcplugin.BestOptionsRequest{
-		Options:      []*grpcplugin.Option{{NodeGroupId: "workers", NodeCount: 1, PodBytes: [][]byte{must(pod.Marshal())(s.t)}}},
-		NodeBytesMap: map[string][]byte{"workers": must(new(corev1.Node).Marshal())(s.t)},
+		Options:      []*grpcplugin.Option{{NodeGroupId: "workers", NodeCount: 1, PodBytes: [][]byte{require.Value(pod.Marshal())(s.t)}}},
+		NodeBytesMap: map[string][]byte{"workers": require.Value(new(corev1.Node).Marshal())(s.t)},
 	}
-	return len(must(expander.BestOptions(s.t.Context(), request, grpc.WaitForReady(true)))(s.t).GetOptions()) == 0
+	return len(require.Value(expander.BestOptions(s.t.Context(), request, grpc.WaitForReady(true)))(s.t).GetOptions()) == 0
 }
 
 func (s *server) awaitVeto(expander grpcplugin.ExpanderClient) {
 	s.t.Helper()
-	eventually(s.t, func() error {
+	require.Eventually(s.t, func() error {
 		if !s.vetoes(expander) {
 			return errors.New("the guard allows a node for a pod that is gone")
 		}
@@ -71,7 +72,7 @@ func TestServeOverSocketsThroughACrash(t *testing.T) {
 	s := newServer(t)
 	s.start()
 	provider, expander := s.provider(), s.expander()
-	must(provider.NodeGroupIncreaseSize(t.Context(), growByTwo))(t)
+	require.Value(provider.NodeGroupIncreaseSize(t.Context(), growByTwo))(t)
 	s.wantTarget(2)
 	s.awaitVeto(expander)
 
@@ -81,11 +82,11 @@ func TestServeOverSocketsThroughACrash(t *testing.T) {
 	// These clients read the certificates before the crash, as the autoscaler's did.
 	s.process.Kill()
 	s.start()
-	must(provider.NodeGroupIncreaseSize(t.Context(), growByTwo, grpc.WaitForReady(true)))(t)
+	require.Value(provider.NodeGroupIncreaseSize(t.Context(), growByTwo, grpc.WaitForReady(true)))(t)
 	s.wantTarget(4)
 	s.awaitVeto(expander)
 
-	check(t, s.process.Stop())
+	require.NoError(t, s.process.Stop())
 	s.wantNoFile("provider.sock", "expander.sock", "tls/cloud-config.yaml")
 }
 
@@ -106,7 +107,7 @@ func TestOverTCPTheProviderDemandsACertificate(t *testing.T) {
 		}
 	}
 	s.wantTarget(0)
-	must(s.provider().NodeGroupIncreaseSize(t.Context(), growByTwo))(t)
+	require.Value(s.provider().NodeGroupIncreaseSize(t.Context(), growByTwo))(t)
 	s.wantTarget(2)
 	s.awaitVeto(s.expander())
 }
@@ -154,7 +155,7 @@ func TestShutdownFinishesAWrite(t *testing.T) {
 	go func() { stopped <- s.process.Stop() }()
 	s.awaitLog("shutting down")
 	close(release)
-	check(t, errors.Join(<-increased, <-stopped))
+	require.NoError(t, errors.Join(<-increased, <-stopped))
 	s.wantTarget(2)
 }
 
@@ -172,21 +173,21 @@ func TestConfigEditsTakeEffectAndBadOnesDoNot(t *testing.T) {
 
 	s.configure("guard: {mode: observe}\npools: [{match: work*, max: 3}]")
 	s.awaitLog("config reloaded")
-	check(t, offers("0:3:workers"))
+	require.NoError(t, offers("0:3:workers"))
 
 	s.configure("pools: [{match: work*, max: many}]")
 	s.awaitMetric(`nodeweir_task_failing{task="config"} 1`)
 	s.awaitPools("guard: observe", "the last good config stays in force: config.yaml:3: pools[0].max")
-	check(t, offers("0:3:workers"))
+	require.NoError(t, offers("0:3:workers"))
 
 	s.write("config.yaml", "apiVersion: nodeweir/v1\nclouds: ["+strings.Replace(s.cloud.ConfigYAML(), awssim.DiscoveryTag, "mistyped", 1)+"]")
-	eventually(t, func() error { return lacks(s.log(), "would select no group") })
-	check(t, offers("0:3:workers"))
+	require.Eventually(t, func() error { return lacks(s.log(), "would select no group") })
+	require.NoError(t, offers("0:3:workers"))
 
 	s.cloud.AddGroup(sim.Spec{Name: "batch", Max: 4})
 	s.write("config.yaml", "apiVersion: nodeweir/v1\nclouds: [{aws: {names: [batch]}}]")
 	s.awaitMetric(`nodeweir_task_failing{task="config"} 0`)
-	check(t, offers("0:4:batch"))
+	require.NoError(t, offers("0:4:batch"))
 }
 
 func TestExpanderOnlyAndPause(t *testing.T) {
@@ -198,11 +199,11 @@ func TestExpanderOnlyAndPause(t *testing.T) {
 	s.awaitVeto(expander)
 	s.awaitPools("expander only", "workers 0 10 0")
 
-	check(t, lacks(s.succeeds("pause", "-n", s.namespace), "paused"))
+	require.NoError(t, lacks(s.succeeds("pause", "-n", s.namespace), "paused"))
 	if s.vetoes(expander) {
 		t.Error("vetoed after pause had returned")
 	}
-	check(t, s.process.Stop())
+	require.NoError(t, s.process.Stop())
 	s.start("--expander-only")
 	s.awaitMetric("nodeweir_paused 1")
 	if s.vetoes(expander) {
@@ -218,14 +219,14 @@ func TestExpanderOnlyAndPause(t *testing.T) {
 func TestMissingKubernetesRightsDoNotStopScaling(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
-	powerless := must(plane.WriteKubeconfig(must(plane.ServiceAccount(t.Context(), s.namespace, "powerless"))(t)))(t)
+	powerless := require.Value(plane.WriteKubeconfig(require.Value(plane.ServiceAccount(t.Context(), s.namespace, "powerless"))(t)))(t)
 	s.start("--kubeconfig=" + powerless)
-	must(s.provider().NodeGroupIncreaseSize(t.Context(), growByTwo))(t)
+	require.Value(s.provider().NodeGroupIncreaseSize(t.Context(), growByTwo))(t)
 	s.wantTarget(2)
 	if s.vetoes(s.expander()) {
 		t.Error("vetoed with no view of the cluster")
 	}
 	s.awaitMetric(`nodeweir_task_failing{task="pause"} 1`)
 	s.awaitMetric(`nodeweir_task_failing{task="status"} 1`)
-	check(t, lacks(s.log(), "without a full view of the cluster", "forbidden"))
+	require.NoError(t, lacks(s.log(), "without a full view of the cluster", "forbidden"))
 }

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/nodeweir/nodeweir/e2e/ground/process"
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/internal/status"
@@ -71,7 +72,7 @@ func (s *server) args(flags ...string) []string {
 func (s *server) launch(flags ...string) {
 	s.t.Helper()
 	s.write("log", "")
-	s.process = must(process.Start(s.command(binary, s.args(flags...)...), s.path("log")))(s.t)
+	s.process = require.Value(process.Start(s.command(binary, s.args(flags...)...), s.path("log")))(s.t)
 	s.addresses = s.awaitLog("starting")
 }
 
@@ -84,7 +85,7 @@ func (s *server) start(flags ...string) {
 // awaitLog also holds every line of the log to being JSON.
 func (s *server) awaitLog(message string) (entry logEntry) {
 	s.t.Helper()
-	eventually(s.t, func() error {
+	require.Eventually(s.t, func() error {
 		running := s.process.Running()
 		for line := range strings.Lines(s.log()) {
 			if err := json.Unmarshal([]byte(line), &entry); err != nil && strings.HasSuffix(line, "\n") {
@@ -102,20 +103,20 @@ func (s *server) awaitLog(message string) (entry logEntry) {
 	return entry
 }
 
-func (s *server) log() string { return string(must(os.ReadFile(s.path("log")))(s.t)) }
+func (s *server) log() string { return string(require.Value(os.ReadFile(s.path("log")))(s.t)) }
 
 func (s *server) get(path string) (code int, body string) {
 	s.t.Helper()
-	request := must(http.NewRequestWithContext(s.t.Context(), http.MethodGet, "http://"+s.addresses.HTTP+path, nil))(s.t)
+	request := require.Value(http.NewRequestWithContext(s.t.Context(), http.MethodGet, "http://"+s.addresses.HTTP+path, nil))(s.t)
 	response, err := http.DefaultClient.Do(request)
-	check(s.t, err)
+	require.NoError(s.t, err)
 	defer response.Body.Close()
-	return response.StatusCode, string(must(io.ReadAll(response.Body))(s.t))
+	return response.StatusCode, string(require.Value(io.ReadAll(response.Body))(s.t))
 }
 
 func (s *server) awaitMetric(line string) {
 	s.t.Helper()
-	eventually(s.t, func() error {
+	require.Eventually(s.t, func() error {
 		_, metrics := s.get("/metrics")
 		return lacks(metrics, line)
 	})
@@ -125,21 +126,21 @@ func (s *server) awaitMetric(line string) {
 // first, which costs far less than running the command again and again.
 func (s *server) awaitPools(parts ...string) {
 	s.t.Helper()
-	eventually(s.t, func() error {
+	require.Eventually(s.t, func() error {
 		published, err := status.Installed(s.t.Context(), plane.Client, s.namespace)
 		if err != nil {
 			return err
 		}
 		var table strings.Builder
-		check(s.t, published.WriteTable(&table))
+		require.NoError(s.t, published.WriteTable(&table))
 		return lacks(table.String(), parts...)
 	})
-	check(s.t, lacks(s.succeeds("pools", "-n", s.namespace), parts...))
+	require.NoError(s.t, lacks(s.succeeds("pools", "-n", s.namespace), parts...))
 }
 
 func (s *server) dial(target string, creds credentials.TransportCredentials) *grpc.ClientConn {
-	conn := must(grpc.NewClient(target, grpc.WithTransportCredentials(creds)))(s.t)
-	s.t.Cleanup(func() { check(s.t, conn.Close()) })
+	conn := require.Value(grpc.NewClient(target, grpc.WithTransportCredentials(creds)))(s.t)
+	s.t.Cleanup(func() { require.NoError(s.t, conn.Close()) })
 	return conn
 }
 
@@ -147,14 +148,14 @@ func (s *server) dial(target string, creds credentials.TransportCredentials) *gr
 func (s *server) provider() externalgrpc.CloudProviderClient {
 	s.t.Helper()
 	var file struct{ Address, Cert, Key, Cacert string }
-	check(s.t, yaml.Unmarshal(must(os.ReadFile(s.path("tls/cloud-config.yaml")))(s.t), &file))
+	require.NoError(s.t, yaml.Unmarshal(require.Value(os.ReadFile(s.path("tls/cloud-config.yaml")))(s.t), &file))
 	host, _, err := net.SplitHostPort(file.Address)
-	check(s.t, err)
+	require.NoError(s.t, err)
 	creds := insecure.NewCredentials()
 	if file.Cert != "" {
 		creds = credentials.NewTLS(&tls.Config{
-			ServerName: host, RootCAs: must(certutil.NewPool(file.Cacert))(s.t),
-			Certificates: []tls.Certificate{must(tls.LoadX509KeyPair(file.Cert, file.Key))(s.t)},
+			ServerName: host, RootCAs: require.Value(certutil.NewPool(file.Cacert))(s.t),
+			Certificates: []tls.Certificate{require.Value(tls.LoadX509KeyPair(file.Cert, file.Key))(s.t)},
 		})
 	}
 	return externalgrpc.NewCloudProviderClient(s.dial(file.Address, creds))
@@ -162,7 +163,7 @@ func (s *server) provider() externalgrpc.CloudProviderClient {
 
 // trusting is how the autoscaler's expander client connects.
 func (s *server) trusting() credentials.TransportCredentials {
-	return must(credentials.NewClientTLSFromFile(s.path("tls/ca.crt"), ""))(s.t)
+	return require.Value(credentials.NewClientTLSFromFile(s.path("tls/ca.crt"), ""))(s.t)
 }
 
 func (s *server) expander() grpcplugin.ExpanderClient {
@@ -173,7 +174,7 @@ func (s *server) expander() grpcplugin.ExpanderClient {
 func groups(t *testing.T, client externalgrpc.CloudProviderClient) string {
 	t.Helper()
 	var specs []string
-	for _, g := range must(client.NodeGroups(t.Context(), &externalgrpc.NodeGroupsRequest{}))(t).GetNodeGroups() {
+	for _, g := range require.Value(client.NodeGroups(t.Context(), &externalgrpc.NodeGroupsRequest{}))(t).GetNodeGroups() {
 		specs = append(specs, fmt.Sprintf("%d:%d:%s", g.GetMinSize(), g.GetMaxSize(), g.GetId()))
 	}
 	return strings.Join(specs, " ")

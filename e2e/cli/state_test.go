@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/internal/status"
 )
@@ -28,31 +29,31 @@ func TestADocumentIsNeverMisreadOrLost(t *testing.T) {
 	}
 
 	loads(document, "", state.ErrAbsent)
-	must(configMaps.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "doc", Labels: map[string]string{"team": "infra"}}}, metav1.CreateOptions{}))(t)
+	require.Value(configMaps.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "doc", Labels: map[string]string{"team": "infra"}}}, metav1.CreateOptions{}))(t)
 	loads(document, "", state.ErrAbsent)
-	check(t, document.Save(ctx, []byte("first")))
+	require.NoError(t, document.Save(ctx, []byte("first")))
 
 	noise := make([]byte, corev1.MaxSecretSize)
-	must(rand.Read(noise))(t)
+	require.Value(rand.Read(noise))(t)
 	if err := document.Save(ctx, noise); !errors.Is(err, state.ErrTooLarge) {
 		t.Errorf("saving too much: %v", err)
 	}
 	loads(document, "first", nil)
 
-	stored := must(configMaps.Get(ctx, "doc", metav1.GetOptions{}))(t)
+	stored := require.Value(configMaps.Get(ctx, "doc", metav1.GetOptions{}))(t)
 	if stored.Labels["team"] != "infra" {
 		t.Error("someone else's label was lost")
 	}
 	for key, content := range stored.BinaryData {
 		stored.BinaryData[key] = content[:len(content)-1]
 	}
-	must(configMaps.Update(ctx, stored, metav1.UpdateOptions{}))(t)
+	require.Value(configMaps.Update(ctx, stored, metav1.UpdateOptions{}))(t)
 	loads(document, "", state.ErrDamaged)
-	check(t, document.Save(ctx, []byte("mended")))
+	require.NoError(t, document.Save(ctx, []byte("mended")))
 	loads(document, "mended", nil)
 
 	loads(newer, "", state.ErrAbsent)
-	check(t, newer.Save(ctx, []byte("upgraded")))
+	require.NoError(t, newer.Save(ctx, []byte("upgraded")))
 	loads(document, "", state.ErrNewerFormat)
 	if err := document.Save(ctx, []byte("rolled back")); !errors.Is(err, state.ErrNewerFormat) {
 		t.Errorf("saving over a newer format: %v", err)
@@ -81,8 +82,8 @@ func TestTheReplicaThatTheAutoscalerCallsIsHeard(t *testing.T) {
 		if step.called {
 			s.Server.LastCall = s.Time
 		}
-		check(t, publishers[step.replica].Publish(t.Context(), s))
-		if got := must(status.Installed(t.Context(), plane.Client, namespace))(t).Server.Replica; got != step.heard {
+		require.NoError(t, publishers[step.replica].Publish(t.Context(), s))
+		if got := require.Value(status.Installed(t.Context(), plane.Client, namespace))(t).Server.Replica; got != step.heard {
 			t.Errorf("%+v: heard %s", step, got)
 		}
 	}
@@ -91,30 +92,30 @@ func TestTheReplicaThatTheAutoscalerCallsIsHeard(t *testing.T) {
 // It is not parallel, because it looks at every namespace.
 func TestNodeweirIsFoundWithoutNamingItsNamespace(t *testing.T) {
 	ctx, s := t.Context(), newShell(t, "KUBECONFIG="+plane.Kubeconfig)
-	for _, found := range must(plane.Client.CoreV1().ConfigMaps("").List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + state.StatusName}))(t).Items {
-		check(t, plane.Client.CoreV1().ConfigMaps(found.Namespace).Delete(ctx, found.Name, metav1.DeleteOptions{}))
+	for _, found := range require.Value(plane.Client.CoreV1().ConfigMaps("").List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + state.StatusName}))(t).Items {
+		require.NoError(t, plane.Client.CoreV1().ConfigMaps(found.Namespace).Delete(ctx, found.Name, metav1.DeleteOptions{}))
 	}
 	install := func() string {
 		namespace := newNamespace(t)
-		check(t, status.NewPublisher(plane.Client, namespace).Publish(ctx, status.Status{Time: time.Now().Add(-time.Hour), Server: &status.Server{Replica: namespace}}))
+		require.NoError(t, status.NewPublisher(plane.Client, namespace).Publish(ctx, status.Status{Time: time.Now().Add(-time.Hour), Server: &status.Server{Replica: namespace}}))
 		return namespace
 	}
 	s.fails(1, "no nodeweir has run in this cluster", "pause")
 
 	first := install()
 	r := s.run("pools")
-	check(t, errors.Join(lacks(r.stdout, "on "+first), lacks(r.stderr, "last reported 1h", "may have stopped")))
+	require.NoError(t, errors.Join(lacks(r.stdout, "on "+first), lacks(r.stderr, "last reported 1h", "may have stopped")))
 
 	second := install()
 	s.fails(1, "several namespaces", "pause")
 
-	reader := must(kubernetes.NewForConfig(must(plane.ServiceAccount(ctx, second, "reader"))(t)))(t)
-	must(plane.Client.RbacV1().RoleBindings(second).Create(ctx, &rbacv1.RoleBinding{
+	reader := require.Value(kubernetes.NewForConfig(require.Value(plane.ServiceAccount(ctx, second, "reader"))(t)))(t)
+	require.Value(plane.Client.RbacV1().RoleBindings(second).Create(ctx, &rbacv1.RoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: "reader"},
 		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
 		Subjects:   []rbacv1.Subject{{Kind: "ServiceAccount", Name: "reader", Namespace: second}},
 	}, metav1.CreateOptions{}))(t)
-	eventually(t, func() error {
+	require.Eventually(t, func() error {
 		found, err := state.Locate(ctx, reader, first, second)
 		return errors.Join(err, lacks(found, second))
 	})

@@ -22,6 +22,7 @@ import (
 	"k8s.io/kubernetes/pkg/controller/podautoscaler/metrics"
 
 	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/internal/doctor"
 )
 
@@ -105,9 +106,9 @@ func deployment(name string, replicas int32) *appsv1.Deployment {
 func (a app) deployment(name string, replicas int32) {
 	a.t.Helper()
 	deployments := a.Client.AppsV1().Deployments(a.name)
-	d := must(deployments.Create(a.ctx, deployment(name, replicas), metav1.CreateOptions{FieldManager: "creator"}))(a.t)
+	d := require.Value(deployments.Create(a.ctx, deployment(name, replicas), metav1.CreateOptions{FieldManager: "creator"}))(a.t)
 	d.Status.Replicas = replicas
-	must(deployments.UpdateStatus(a.ctx, d, update))(a.t)
+	require.Value(deployments.UpdateStatus(a.ctx, d, update))(a.t)
 }
 
 // pods adds pods of a workload, named after it. The running ones use a percentage of their requests.
@@ -179,14 +180,14 @@ func (a app) autoscale(edits ...hpaEdit) app {
 	for _, edit := range append([]hpaEdit{targeting("Deployment", "a")}, edits...) {
 		edit(h)
 	}
-	must(a.Client.AutoscalingV2().HorizontalPodAutoscalers(a.name).Create(a.ctx, h, create))(a.t)
+	require.Value(a.Client.AutoscalingV2().HorizontalPodAutoscalers(a.name).Create(a.ctx, h, create))(a.t)
 	return a
 }
 
 func (a app) awaitPodsSeen() {
 	a.t.Helper()
-	pods := must(a.Client.CoreV1().Pods(a.name).List(a.ctx, metav1.ListOptions{}))(a.t).Items
-	eventually(a.t, func() error {
+	pods := require.Value(a.Client.CoreV1().Pods(a.name).List(a.ctx, metav1.ListOptions{}))(a.t).Items
+	require.Eventually(a.t, func() error {
 		for _, pod := range pods {
 			if seen, err := a.seen.Pods(a.name).Get(pod.Name); err != nil || seen.ResourceVersion != pod.ResourceVersion {
 				return fmt.Errorf("the controller has not seen pod %s", pod.Name)
@@ -200,8 +201,8 @@ func (a app) awaitPodsSeen() {
 func (a app) desired() int32 {
 	a.t.Helper()
 	var status autoscalingv2.HorizontalPodAutoscalerStatus
-	eventually(a.t, func() error {
-		status = must(a.Client.AutoscalingV2().HorizontalPodAutoscalers(a.name).Get(a.ctx, "a", metav1.GetOptions{}))(a.t).Status
+	require.Eventually(a.t, func() error {
+		status = require.Value(a.Client.AutoscalingV2().HorizontalPodAutoscalers(a.name).Get(a.ctx, "a", metav1.GetOptions{}))(a.t).Status
 		if len(status.Conditions) == 0 {
 			return errors.New("the controller has not looked at the HPA")
 		}
@@ -234,5 +235,5 @@ func (a app) wantFindings(wants ...want) {
 // retire deletes the app's HPAs, which the controller would otherwise go on syncing.
 func (a app) retire() {
 	a.t.Helper()
-	check(a.t, a.Client.AutoscalingV2().HorizontalPodAutoscalers(a.name).DeleteCollection(a.ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
+	require.NoError(a.t, a.Client.AutoscalingV2().HorizontalPodAutoscalers(a.name).DeleteCollection(a.ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
 }

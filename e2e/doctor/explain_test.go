@@ -15,6 +15,7 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/ground"
 	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
 	"github.com/nodeweir/nodeweir/e2e/ground/volumes"
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/expander/guard"
 	"github.com/nodeweir/nodeweir/internal/explain"
@@ -24,7 +25,7 @@ import (
 func (i installation) awaitExplanation(args []string, parts ...string) {
 	t := i.scene.t
 	t.Helper()
-	eventually(t, func() error {
+	require.Eventually(t, func() error {
 		r := i.run(append([]string{"explain"}, args...)...)
 		if r.code != 0 {
 			t.Fatalf("explain %q: %+v", args, r)
@@ -101,7 +102,7 @@ func TestExplain(t *testing.T) {
 
 	// A preview answers for another config.
 	config := filepath.Join(t.TempDir(), "config.yaml")
-	check(t, os.WriteFile(config, []byte(strings.Replace(i.Nodeweir.Config, "match: large, min: 0, max: 10,", "match: large, template: {labels: {tier: web}},", 1)), 0o600))
+	require.NoError(t, os.WriteFile(config, []byte(strings.Replace(i.Nodeweir.Config, "match: large, min: 0, max: 10,", "match: large, template: {labels: {tier: web}},", 1)), 0o600))
 	i.awaitExplanation([]string{" Default/" + i.Pods("picky")[0].Name, "--config", config}, "It would fit a new node of pool large")
 }
 

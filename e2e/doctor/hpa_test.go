@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/internal/doctor"
 )
 
@@ -90,7 +91,7 @@ func TestHPAOverlap(t *testing.T) {
 	both := s.app("ambiguous", 2).running(2, 100).pods("Deployment", "b", 2, corev1.PodRunning, 100)
 	both.deployment("b", 2)
 	both.autoscale(utilization(cpu, 100), maxReplicas(2)).autoscale(utilization(cpu, 100), maxReplicas(2), targeting("Deployment", "b"))
-	eventually(t, func() error {
+	require.Eventually(t, func() error {
 		return mismatch(both.findings(),
 			finding(doctor.Wastes, "hpa-overlap", "ambiguous/a", "of Deployment b", "both have stopped"),
 			finding(doctor.Wastes, "hpa-overlap", "ambiguous/b", "of Deployment a", "both have stopped"))
@@ -116,12 +117,12 @@ func TestHPAAgainstAnotherManager(t *testing.T) {
 		if kind == types.ApplyPatchType {
 			options.Force = new(true)
 		}
-		must(a.Client.AppsV1().Deployments(a.name).Patch(a.ctx, "a", kind, []byte(body), options, subresource...))(t)
+		require.Value(a.Client.AppsV1().Deployments(a.name).Patch(a.ctx, "a", kind, []byte(body), options, subresource...))(t)
 	}
 	// The HPA has scaled each app once, and from then on will not, so what a manager sets stays.
 	scaled := func(name string) app {
 		a := s.app(name, 3).running(2, 100).autoscale(utilization(cpu, 100), maxReplicas(2)).wantDesired(2)
-		must(a.Client.AutoscalingV2().HorizontalPodAutoscalers(name).Patch(a.ctx, "a", types.MergePatchType, []byte(`{"spec":{"maxReplicas":9}}`), metav1.PatchOptions{}))(t)
+		require.Value(a.Client.AutoscalingV2().HorizontalPodAutoscalers(name).Patch(a.ctx, "a", types.MergePatchType, []byte(`{"spec":{"maxReplicas":9}}`), metav1.PatchOptions{}))(t)
 		a.awaitLimitLifted()
 		return a
 	}
@@ -152,8 +153,8 @@ func TestHPAAgainstAnotherManager(t *testing.T) {
 
 func (a app) awaitLimitLifted() {
 	a.t.Helper()
-	eventually(a.t, func() error {
-		h := must(a.Client.AutoscalingV2().HorizontalPodAutoscalers(a.name).Get(a.ctx, "a", metav1.GetOptions{}))(a.t)
+	require.Eventually(a.t, func() error {
+		h := require.Value(a.Client.AutoscalingV2().HorizontalPodAutoscalers(a.name).Get(a.ctx, "a", metav1.GetOptions{}))(a.t)
 		if h.Status.ObservedGeneration == nil || *h.Status.ObservedGeneration < h.Generation || len(h.Status.CurrentMetrics) == 0 {
 			return fmt.Errorf("the controller has not seen the edit: %+v", h.Status)
 		}
@@ -172,8 +173,8 @@ func TestHPARunaway(t *testing.T) {
 	// One pod short is a rollout, until it has lasted.
 	rollout := s.app("rollout", 4).running(3, 100).pods("Deployment", "a", 1, corev1.PodPending, 0).autoscale(utilization(cpu, 100)).wantDesired(4)
 	rollout.wantFindings()
-	later := must(doctor.Examine(s.ctx, doctor.Config{Client: s.Client, StatusErr: errNoStatus, Now: time.Now().Add(10 * time.Minute)}))(t)
-	check(t, mismatch(later.Findings,
+	later := require.Value(doctor.Examine(s.ctx, doctor.Config{Client: s.Client, StatusErr: errNoStatus, Now: time.Now().Add(10 * time.Minute)}))(t)
+	require.NoError(t, mismatch(later.Findings,
 		finding(doctor.Wastes, "hpa-unready-pods", "runaway/a"), finding(doctor.Wastes, "hpa-unready-pods", "rollout/a", "justify 3")))
 }
 
@@ -202,7 +203,7 @@ func TestAnHPAOnAnotherKindIsReadThroughItsScale(t *testing.T) {
 	s := newHPAScene(t)
 	a := app{s, s.namespace("other-kind")}
 	spec := deployment("a", 2).Spec
-	must(s.Client.AppsV1().ReplicaSets(a.name).Create(s.ctx, &appsv1.ReplicaSet{
+	require.Value(s.Client.AppsV1().ReplicaSets(a.name).Create(s.ctx, &appsv1.ReplicaSet{
 		ObjectMeta: metav1.ObjectMeta{Name: "a"}, Spec: appsv1.ReplicaSetSpec{Replicas: spec.Replicas, Selector: spec.Selector, Template: spec.Template},
 	}, create))(t)
 	a.pods("ReplicaSet", "a", 2, corev1.PodRunning, 100).pods("Job", "report", 1, corev1.PodRunning, 100).

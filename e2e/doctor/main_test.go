@@ -20,12 +20,10 @@ import (
 
 	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
 	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/internal/doctor"
 	"github.com/nodeweir/nodeweir/internal/status"
 )
-
-// patience is spent only by a test that fails.
-const patience = 90 * time.Second
 
 var (
 	planes controlplane.Stock
@@ -48,14 +46,14 @@ type scene struct {
 func newScene(t *testing.T, components ...controlplane.Component) scene {
 	t.Helper()
 	plane, giveBack, err := planes.Borrow(t.Context(), components...)
-	check(t, err)
+	require.NoError(t, err)
 	t.Cleanup(giveBack)
 	return scene{plane, t, t.Context()}
 }
 
 func (s scene) namespace(name string) string {
 	s.t.Helper()
-	must(s.Client.CoreV1().Namespaces().Create(s.ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, create))(s.t)
+	require.Value(s.Client.CoreV1().Namespaces().Create(s.ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, create))(s.t)
 	return name
 }
 
@@ -63,11 +61,11 @@ func (s scene) namespace(name string) string {
 func (s scene) pod(pod *corev1.Pod) {
 	s.t.Helper()
 	pods := s.Client.CoreV1().Pods(pod.Namespace)
-	created := must(pods.Create(s.ctx, pod, create))(s.t)
+	created := require.Value(pods.Create(s.ctx, pod, create))(s.t)
 	if pod.Status.Phase != "" {
 		pod.Status.QOSClass = created.Status.QOSClass
 		created.Status = pod.Status
-		must(pods.UpdateStatus(s.ctx, created, update))(s.t)
+		require.Value(pods.UpdateStatus(s.ctx, created, update))(s.t)
 	}
 }
 
@@ -95,16 +93,16 @@ func (s scene) grant(account string, rules ...rbacv1.PolicyRule) {
 	rbac, meta := s.Client.RbacV1(), metav1.ObjectMeta{Name: account}
 	// The wait below asks about this rule, whatever the others are.
 	rules = append(rules, rbacv1.PolicyRule{NonResourceURLs: []string{"/metrics"}, Verbs: []string{"get"}})
-	must(rbac.ClusterRoles().Create(s.ctx, &rbacv1.ClusterRole{ObjectMeta: meta, Rules: rules}, create))(s.t)
-	must(rbac.ClusterRoleBindings().Create(s.ctx, &rbacv1.ClusterRoleBinding{
+	require.Value(rbac.ClusterRoles().Create(s.ctx, &rbacv1.ClusterRole{ObjectMeta: meta, Rules: rules}, create))(s.t)
+	require.Value(rbac.ClusterRoleBindings().Create(s.ctx, &rbacv1.ClusterRoleBinding{
 		ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: account},
 		Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: metav1.NamespaceSystem, Name: account}},
 	}, create))(s.t)
 	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 		User: "system:serviceaccount:kube-system:" + account, NonResourceAttributes: &authorizationv1.NonResourceAttributes{Path: "/metrics", Verb: "get"},
 	}}
-	eventually(s.t, func() error {
-		if !must(s.Client.AuthorizationV1().SubjectAccessReviews().Create(s.ctx, review, create))(s.t).Status.Allowed {
+	require.Eventually(s.t, func() error {
+		if !require.Value(s.Client.AuthorizationV1().SubjectAccessReviews().Create(s.ctx, review, create))(s.t).Status.Allowed {
 			return errors.New("the role has not taken effect")
 		}
 		return nil
@@ -115,7 +113,7 @@ func (s scene) grant(account string, rules ...rbacv1.PolicyRule) {
 func (s scene) kubeconfigWith(account string, rules ...rbacv1.PolicyRule) string {
 	s.t.Helper()
 	s.grant(account, rules...)
-	return must(s.WriteKubeconfig(must(s.ServiceAccount(s.ctx, metav1.NamespaceSystem, account))(s.t)))(s.t)
+	return require.Value(s.WriteKubeconfig(require.Value(s.ServiceAccount(s.ctx, metav1.NamespaceSystem, account))(s.t)))(s.t)
 }
 
 func allow(verbs, resources string) rbacv1.PolicyRule {
@@ -131,7 +129,7 @@ func examine(t *testing.T, client kubernetes.Interface, current *status.Status) 
 	if current != nil {
 		config.Status, config.StatusErr = *current, nil
 	}
-	return must(doctor.Examine(t.Context(), config))(t)
+	return require.Value(doctor.Examine(t.Context(), config))(t)
 }
 
 // A want is a finding: its severity and check, and parts of its text.
@@ -185,7 +183,7 @@ type result struct {
 func run(t *testing.T, env []string, args ...string) result {
 	t.Helper()
 	var stdout, stderr strings.Builder
-	cmd := exec.CommandContext(t.Context(), must(nodeweir.Binary())(t), args...)
+	cmd := exec.CommandContext(t.Context(), require.Value(nodeweir.Binary())(t), args...)
 	cmd.Env = slices.Concat([]string{"HOME=" + t.TempDir(), "AWS_EC2_METADATA_DISABLED=true", "GCE_METADATA_HOST=127.0.0.1:1"}, env)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if err := cmd.Run(); err != nil && !errors.As(err, new(*exec.ExitError)) {
@@ -201,32 +199,4 @@ func decode[T any](t *testing.T, r result) T {
 		t.Fatalf("%v: %+v", err, r)
 	}
 	return value
-}
-
-func eventually(t *testing.T, attempt func() error) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
-		err := attempt()
-		if err == nil {
-			return
-		}
-		if time.Now().After(deadline) {
-			t.Fatal(err)
-		}
-	}
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func must[T any](value T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		check(t, err)
-		return value
-	}
 }

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/internal/doctor"
 	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/provider/cloud"
@@ -76,10 +77,10 @@ func TestANodeAgainstItsTemplate(t *testing.T) {
 		pool.Instances = []status.Instance{{ID: node.Spec.ProviderID, State: cloud.Running}}
 		n := &setting{node, pool, time.Hour}
 		c.edit(n)
-		check(t, s.CreateNodeAt(s.ctx, node, time.Now().Add(-n.age)))
+		require.NoError(t, s.CreateNodeAt(s.ctx, node, time.Now().Add(-n.age)))
 		if err := mismatch(examine(t, s.Client, current).Findings, c.want...); err != nil {
 			t.Errorf("%s: %v", c.name, err)
 		}
-		check(t, s.Client.CoreV1().Nodes().Delete(s.ctx, c.name, metav1.DeleteOptions{}))
+		require.NoError(t, s.Client.CoreV1().Nodes().Delete(s.ctx, c.name, metav1.DeleteOptions{}))
 	}
 }

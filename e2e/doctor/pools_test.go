@@ -20,6 +20,7 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/ground"
 	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
 	"github.com/nodeweir/nodeweir/e2e/ground/volumes"
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
@@ -59,7 +60,7 @@ func (i installation) run(args ...string) result {
 // awaitFindings allows for the seconds that nodeweir takes to publish its status.
 func (i installation) awaitFindings(code int, wants ...want) {
 	i.scene.t.Helper()
-	eventually(i.scene.t, func() error {
+	require.Eventually(i.scene.t, func() error {
 		time.Sleep(300 * time.Millisecond)
 		r := i.run("doctor", "-o", "json")
 		report := decode[doctor.Report](i.scene.t, r)
@@ -118,7 +119,7 @@ func TestWasteAmongNodesAndVolumes(t *testing.T) {
 
 	stray := func(name, providerID string, labels map[string]string) {
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}, Spec: corev1.NodeSpec{ProviderID: providerID}}
-		check(t, i.Plane.CreateNodeAt(t.Context(), node, time.Now().Add(-time.Hour)))
+		require.NoError(t, i.Plane.CreateNodeAt(t.Context(), node, time.Now().Add(-time.Hour)))
 	}
 	stray("abandoned", "aws:///us-east-1a/i-abandoned", nil)
 	stray("fargate", "aws:///us-east-1a/x/fargate", map[string]string{"eks.amazonaws.com/compute-type": "fargate"})
@@ -141,13 +142,13 @@ func TestWasteAmongNodesAndVolumes(t *testing.T) {
 	// The instance turns up under a provider ID that the autoscaler will not match.
 	late := i.Cloud.Fleet().Group("unjoined").Instances[0].Name
 	stray("late", "aws:///"+late, nil)
-	must(i.Client.CoreV1().Nodes().Patch(t.Context(), "abandoned", types.MergePatchType,
+	require.Value(i.Client.CoreV1().Nodes().Patch(t.Context(), "abandoned", types.MergePatchType,
 		[]byte(`{"metadata":{"annotations":{"cluster-autoscaler.kubernetes.io/scale-down-disabled":"true"}}}`), metav1.PatchOptions{}))(t)
 	wants[0] = finding(doctor.Blocks, "unmatched-nodes", "node late", fmt.Sprintf(`late has "aws:///%s" for "aws:///us-east-1a/%s"`, late, late))
 	i.awaitFindings(exitBlocked, wants[:len(wants)-1]...)
 
 	r := i.run("doctor")
-	check(t, lacks(r.stdout+r.stderr, "BLOCKS   node late", "8 findings: 1 blocking, 7 wasteful, 0 warnings.", "error: scaling is blocked by 1 finding\n"))
+	require.NoError(t, lacks(r.stdout+r.stderr, "BLOCKS   node late", "8 findings: 1 blocking, 7 wasteful, 0 warnings.", "error: scaling is blocked by 1 finding\n"))
 }
 
 func TestACloudThatRefusesToGrowAPool(t *testing.T) {
@@ -164,7 +165,7 @@ func TestACloudThatRefusesToGrowAPool(t *testing.T) {
 func (s scene) preview(cloud sim.Cloud, args ...string) result {
 	s.t.Helper()
 	config := filepath.Join(s.t.TempDir(), "config.yaml")
-	check(s.t, os.WriteFile(config, []byte("apiVersion: nodeweir/v1\nclouds: ["+cloud.ConfigYAML()+"]\n"), 0o600))
+	require.NoError(s.t, os.WriteFile(config, []byte("apiVersion: nodeweir/v1\nclouds: ["+cloud.ConfigYAML()+"]\n"), 0o600))
 	return run(s.t, cloud.Env(), append([]string{"doctor", "--kubeconfig", s.Kubeconfig, "--config", config}, args...)...)
 }
 
@@ -192,7 +193,7 @@ func TestFaultsOfPoolsInAPreview(t *testing.T) {
 	cloud.Faults().Inject(sim.Fault{Match: sim.Operation("DescribeNodegroup"), Effect: sim.Forbid})
 
 	r := s.preview(cloud, "-o", "JSON")
-	check(t, mismatch(decode[doctor.Report](t, r).Findings,
+	require.NoError(t, mismatch(decode[doctor.Report](t, r).Findings,
 		finding(doctor.Blocks, "pools", `aws autoscaling resume-processes --scaling-processes Launch --auto-scaling-group-name='Bob'\''s $(pool)'`),
 		finding(doctor.Blocks, "pools", "pool by-cpu", "it is refused: its size is counted in vcpu"),
 		finding(doctor.Blocks, "pools", "pool sold-out", "launches fail"),
@@ -203,7 +204,7 @@ func TestFaultsOfPoolsInAPreview(t *testing.T) {
 	}
 
 	cloud.Faults().Inject(sim.Fault{Match: sim.Operation("DescribeLaunchTemplateVersions"), Effect: sim.Forbid})
-	check(t, lacks(s.preview(cloud).stdout, "(cloud-rights)", "ec2:DescribeLaunchTemplateVersions", "neither a node nor a template"))
+	require.NoError(t, lacks(s.preview(cloud).stdout, "(cloud-rights)", "ec2:DescribeLaunchTemplateVersions", "neither a node nor a template"))
 
 	// With no pool to look at, a clean bill would mislead.
 	cloud.Faults().Inject(sim.Fault{Effect: sim.Forbid})
@@ -239,7 +240,7 @@ func TestAMissingRightSkipsOnlyTheChecksThatNeedIt(t *testing.T) {
 		var names []string
 		for _, s := range report.Skipped {
 			names = append(names, s.Check)
-			check(t, lacks(s.Reason, lacking, "forbidden"))
+			require.NoError(t, lacks(s.Reason, lacking, "forbidden"))
 		}
 		if err := mismatch(report.Findings, immediate); err != nil || r.code != 0 || !slices.Equal(names, strings.Fields(skipped)) {
 			t.Errorf("without %s: %v: %+v", lacking, err, r)
@@ -253,13 +254,13 @@ func TestAMissingRightSkipsOnlyTheChecksThatNeedIt(t *testing.T) {
 
 func TestWithoutNodeweirTheRestIsChecked(t *testing.T) {
 	s := newScene(t)
-	must(s.Client.StorageV1().StorageClasses().Create(s.ctx, &storagev1.StorageClass{
+	require.Value(s.Client.StorageV1().StorageClasses().Create(s.ctx, &storagev1.StorageClass{
 		ObjectMeta:  metav1.ObjectMeta{Name: "gp2", Annotations: map[string]string{"storageclass.kubernetes.io/is-default-class": "true"}},
 		Provisioner: volumes.Driver,
 	}, create))(t)
 	for name, class := range map[string]*string{"by-default": nil, "no-class": new("")} {
 		d := deployment(name, 1)
-		must(s.Client.AppsV1().StatefulSets("default").Create(s.ctx, &appsv1.StatefulSet{ObjectMeta: d.ObjectMeta, Spec: appsv1.StatefulSetSpec{
+		require.Value(s.Client.AppsV1().StatefulSets("default").Create(s.ctx, &appsv1.StatefulSet{ObjectMeta: d.ObjectMeta, Spec: appsv1.StatefulSetSpec{
 			Selector: d.Spec.Selector, Template: d.Spec.Template,
 			VolumeClaimTemplates: []corev1.PersistentVolumeClaim{{ObjectMeta: metav1.ObjectMeta{Name: "data"}, Spec: corev1.PersistentVolumeClaimSpec{
 				StorageClassName: class, AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
@@ -268,7 +269,7 @@ func TestWithoutNodeweirTheRestIsChecked(t *testing.T) {
 		}}, create))(t)
 	}
 	r := run(t, nil, "doctor", "--kubeconfig", s.Kubeconfig)
-	check(t, lacks(r.stdout, "WASTES   StorageClass gp2", "used by StatefulSet default/by-default\n", "SKIPPED  cloud-rights, running, guard", "no nodeweir has run in this cluster"))
+	require.NoError(t, lacks(r.stdout, "WASTES   StorageClass gp2", "used by StatefulSet default/by-default\n", "SKIPPED  cloud-rights, running, guard", "no nodeweir has run in this cluster"))
 	if r.code != 0 {
 		t.Errorf("%+v", r)
 	}

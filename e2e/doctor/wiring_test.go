@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/expander/guard"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/doctor"
@@ -25,7 +26,7 @@ const (
 
 func (s scene) minor() string {
 	s.t.Helper()
-	return must(s.Client.Discovery().ServerVersion())(s.t).Minor
+	return require.Value(s.Client.Discovery().ServerVersion())(s.t).Minor
 }
 
 // autoscalerPod runs as ServiceAccount "almighty", with nodeweir as its sidecar.
@@ -49,7 +50,7 @@ func (s scene) builtInPod(deployment, flags string) *corev1.Pod {
 
 func (s scene) clearPods() {
 	s.t.Helper()
-	check(s.t, s.Client.CoreV1().Pods(metav1.NamespaceSystem).DeleteCollection(s.ctx, *metav1.NewDeleteOptions(0), metav1.ListOptions{}))
+	require.NoError(s.t, s.Client.CoreV1().Pods(metav1.NamespaceSystem).DeleteCollection(s.ctx, *metav1.NewDeleteOptions(0), metav1.ListOptions{}))
 }
 
 func soundStatus() *status.Status {
@@ -68,7 +69,7 @@ func TestWiring(t *testing.T) {
 	s := newScene(t)
 	s.grant("almighty", allow("*", "*"))
 	s.namespace("old")
-	must(s.Client.CoreV1().ConfigMaps("old").Create(s.ctx, &corev1.ConfigMap{
+	require.Value(s.Client.CoreV1().ConfigMaps("old").Create(s.ctx, &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: "cluster-autoscaler-status"},
 		Data:       map[string]string{"status": "autoscalerStatus: Running\nnodeGroups:\n- name: workers-b\n  health: {status: Healthy}\n"},
 	}, create))(t)
@@ -183,9 +184,9 @@ func TestAnAutoscalerWithNoPod(t *testing.T) {
 	for name, replicas := range map[string]int32{"ca": 1, "retired": 0} {
 		d := deployment(name, replicas)
 		d.Spec.Template.Spec = s.builtInPod(name, wired).Spec
-		must(s.Client.AppsV1().Deployments(metav1.NamespaceSystem).Create(s.ctx, d, create))(t)
+		require.Value(s.Client.AppsV1().Deployments(metav1.NamespaceSystem).Create(s.ctx, d, create))(t)
 	}
-	check(t, mismatch(examine(t, s.Client, soundStatus()).Findings, finding(doctor.Blocks, "running", "Deployment kube-system/ca", "it has no pod")))
+	require.NoError(t, mismatch(examine(t, s.Client, soundStatus()).Findings, finding(doctor.Blocks, "running", "Deployment kube-system/ca", "it has no pod")))
 }
 
 func TestMissingKubernetesRights(t *testing.T) {
@@ -200,7 +201,7 @@ func TestMissingKubernetesRights(t *testing.T) {
 	s.pod(pod)
 
 	const account = "ServiceAccount kube-system/stinted"
-	check(t, mismatch(examine(t, s.Client, soundStatus()).Findings,
+	require.NoError(t, mismatch(examine(t, s.Client, soundStatus()).Findings,
 		finding(doctor.Blocks, "kubernetes-rights", account, "may not watch csistoragecapacities.storage.k8s.io\n", "the autoscaler"),
 		finding(doctor.Blocks, "kubernetes-rights", account, "may not list or watch deviceclasses.resource.k8s.io\n"),
 		finding(doctor.Wastes, "kubernetes-rights", account, "may not watch csistoragecapacities.storage.k8s.io\n", "the guard"),

@@ -18,6 +18,7 @@ import (
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 
 	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/expander/guard"
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
@@ -55,7 +56,7 @@ func (w *world) Hasten(string)            {}
 func TestTheSchedulerBearsVerdictsOut(t *testing.T) {
 	plane := controlplane.ForTest(t)
 	view := cluster.New(plane.Client, quiet)
-	scheduler := must(fit.New(t.Context(), view))(t)
+	scheduler := require.Value(fit.New(t.Context(), view))(t)
 
 	var worlds []*world
 	for seed := range uint64(20) {
@@ -92,7 +93,7 @@ func TestTheSchedulerBearsVerdictsOut(t *testing.T) {
 }
 
 func (w *world) build(r *rand.Rand) {
-	must(w.client.CoreV1().Namespaces().Create(w.t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: w.name}}, metav1.CreateOptions{}))(w.t)
+	require.Value(w.client.CoreV1().Namespaces().Create(w.t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: w.name}}, metav1.CreateOptions{}))(w.t)
 	for i := range 1 + r.IntN(3) {
 		node := ct.RandomNode(r, fmt.Sprint(w.name, "-old-", i))
 		w.register(node)
@@ -101,7 +102,7 @@ func (w *world) build(r *rand.Rand) {
 	set := ct.DaemonSet("agent", "cpu", "300m")
 	set.Namespace, set.UID, set.Spec.Selector = w.name, "", &metav1.LabelSelector{MatchLabels: map[string]string{"agent": "yes"}}
 	set.Spec.Template.Labels, set.Spec.Template.Spec.NodeSelector = set.Spec.Selector.MatchLabels, map[string]string{"pool": w.name}
-	must(w.client.AppsV1().DaemonSets(w.name).Create(w.t.Context(), set, metav1.CreateOptions{}))(w.t)
+	require.Value(w.client.AppsV1().DaemonSets(w.name).Create(w.t.Context(), set, metav1.CreateOptions{}))(w.t)
 
 	w.pool = &pool.Pool{ID: w.name, Name: w.name, Settings: config.Pool{WarmUp: time.Hour}, Machine: &cloud.Machine{
 		LaunchConfig: "v1", Zones: []string{"a"}, Labels: map[string]string{worldLabel: w.name, "pool": w.name}, Allocatable: ct.Node("").Status.Allocatable,
@@ -130,7 +131,7 @@ func (w *world) build(r *rand.Rand) {
 
 func (w *world) register(node *corev1.Node) *corev1.Node {
 	node.UID, node.Labels[worldLabel] = "", w.name
-	return must(w.client.CoreV1().Nodes().Create(w.t.Context(), node, metav1.CreateOptions{}))(w.t)
+	return require.Value(w.client.CoreV1().Nodes().Create(w.t.Context(), node, metav1.CreateOptions{}))(w.t)
 }
 
 func (w *world) create(pod *corev1.Pod) *corev1.Pod {
@@ -139,7 +140,7 @@ func (w *world) create(pod *corev1.Pod) *corev1.Pod {
 		pod.Spec.NodeSelector = map[string]string{}
 	}
 	pod.Spec.NodeSelector[worldLabel] = w.name
-	return must(w.client.CoreV1().Pods(w.name).Create(w.t.Context(), pod, metav1.CreateOptions{}))(w.t)
+	return require.Value(w.client.CoreV1().Pods(w.name).Create(w.t.Context(), pod, metav1.CreateOptions{}))(w.t)
 }
 
 func (w *world) ask(view *cluster.Cluster, scheduler *fit.Scheduler) []guard.PodHold {
@@ -168,7 +169,7 @@ func (w *world) keepPromises() {
 	}
 	for _, node := range w.warming {
 		node.Spec.Taints = nil
-		must(w.client.CoreV1().Nodes().Update(w.t.Context(), node, metav1.UpdateOptions{}))(w.t)
+		require.Value(w.client.CoreV1().Nodes().Update(w.t.Context(), node, metav1.UpdateOptions{}))(w.t)
 	}
 	for _, node := range w.coming {
 		w.register(node)
@@ -194,7 +195,7 @@ func (w *world) schedule(held bool) int {
 	for _, name := range names {
 		var pod *corev1.Pod
 		eventually(w.t, "the scheduler to try "+name, func() bool {
-			pod = must(w.client.CoreV1().Pods(w.name).Get(w.t.Context(), name, metav1.GetOptions{}))(w.t)
+			pod = require.Value(w.client.CoreV1().Pods(w.name).Get(w.t.Context(), name, metav1.GetOptions{}))(w.t)
 			return len(pod.Status.Conditions) > 0
 		})
 		if placed := pod.Spec.NodeName != ""; placed != held {
@@ -208,15 +209,5 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
 	if wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, 2*time.Minute, true, func(context.Context) (bool, error) { return holds(), nil }) != nil {
 		t.Fatal("gave up waiting for", what)
-	}
-}
-
-func must[T any](value T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-		return value
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/bench/large"
 	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
 	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
@@ -34,7 +35,7 @@ func BenchmarkCommands(b *testing.B) {
 			b.Run("start", func(b *testing.B) {
 				for b.Loop() {
 					server.Kill()
-					check(b, server.Start(b.Context()))
+					require.NoError(b, server.Start(b.Context()))
 				}
 			})
 			for _, command := range [][]string{{"pools"}, {"template", "pool-0"}, {"explain", "-n", "default", "waiting"}, {"doctor"}} {
@@ -43,7 +44,7 @@ func BenchmarkCommands(b *testing.B) {
 						time.Sleep(time.Second) // Until the server has published its status.
 					}
 					for b.Loop() {
-						check(b, run(b, server, command))
+						require.NoError(b, run(b, server, command))
 					}
 				})
 			}
@@ -65,12 +66,12 @@ func install(b *testing.B, nodes int) *nodeweir.Server {
 
 	plane := controlplane.ForTest(b)
 	waiting, err := plane.Client.CoreV1().Pods("default").Create(b.Context(), ct.Pod("waiting", "cpu", "14"), metav1.CreateOptions{})
-	check(b, err)
+	require.NoError(b, err)
 	target, err := url.Parse(plane.Config.Host)
-	check(b, err)
+	require.NoError(b, err)
 	proxy := httputil.NewSingleHostReverseProxy(target)
 	proxy.Transport, err = rest.TransportFor(plane.Config)
-	check(b, err)
+	require.NoError(b, err)
 	front := large.NewServer(proxy, &corev1.Pod{}, &corev1.Node{})
 	b.Cleanup(front.Close)
 	large.Add(front, objects.Nodes...)
@@ -78,22 +79,22 @@ func install(b *testing.B, nodes int) *nodeweir.Server {
 
 	// A socket's path must be short, and a benchmark's own directory is not.
 	dir, err := os.MkdirTemp("", "bench")
-	check(b, err)
+	require.NoError(b, err)
 	server := &nodeweir.Server{Dir: dir, Env: cloud.Env(), Config: "apiVersion: nodeweir/v1\nclouds: [" + cloud.ConfigYAML() + "]"}
 	b.Cleanup(func() {
 		server.Kill()
-		check(b, os.RemoveAll(dir))
+		require.NoError(b, os.RemoveAll(dir))
 	})
 	server.Kubeconfig, err = plane.WriteKubeconfig(front.Config())
-	check(b, err)
-	check(b, server.Start(b.Context()))
+	require.NoError(b, err)
+	require.NoError(b, server.Start(b.Context()))
 	return server
 }
 
 func run(b *testing.B, server *nodeweir.Server, command []string) error {
 	b.Helper()
 	binary, err := nodeweir.Binary()
-	check(b, err)
+	require.NoError(b, err)
 	cmd := exec.CommandContext(b.Context(), binary, command...)
 	cmd.Env = append([]string{"KUBECONFIG=" + server.Kubeconfig}, server.Env...)
 	// With no autoscaler in the cluster, doctor rightly finds that scaling is blocked.
@@ -102,11 +103,4 @@ func run(b *testing.B, server *nodeweir.Server, command []string) error {
 		return fmt.Errorf("%w: %s", err, output)
 	}
 	return nil
-}
-
-func check(b *testing.B, err error) {
-	b.Helper()
-	if err != nil {
-		b.Fatal(err)
-	}
 }

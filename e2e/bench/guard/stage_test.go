@@ -26,6 +26,7 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/nodeweir/nodeweir/e2e/bench/large"
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/expander"
 	"github.com/nodeweir/nodeweir/expander/guard"
 	"github.com/nodeweir/nodeweir/internal/cluster"
@@ -95,8 +96,8 @@ func (s *stage) watch(b *testing.B) (*cluster.Cluster, *fit.Scheduler) {
 		time.Sleep(10 * time.Millisecond)
 	}
 	scheduler, err := fit.New(b.Context(), view)
-	check(b, err)
-	check(b, scheduler.View(b.Context(), func(*fit.View) error { return nil }))
+	require.NoError(b, err)
+	require.NoError(b, scheduler.View(b.Context(), func(*fit.View) error { return nil }))
 	return view, scheduler
 }
 
@@ -141,7 +142,7 @@ func (s *stage) serve(b *testing.B) served {
 
 	socket := filepath.Join(b.TempDir(), "s")
 	listener, err := net.Listen("unix", socket)
-	check(b, err)
+	require.NoError(b, err)
 	server := grpc.NewServer(expander.ServerOptions()...)
 	service := expander.NewServer(g, quiet)
 	service.Register(server)
@@ -149,7 +150,7 @@ func (s *stage) serve(b *testing.B) served {
 	b.Cleanup(server.Stop)
 
 	connection, err := grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
-	check(b, err)
+	require.NoError(b, err)
 	b.Cleanup(func() { _ = connection.Close() })
 	return served{service, connection, registry}
 }
@@ -162,19 +163,19 @@ func (s *stage) request(b *testing.B, pods []*corev1.Pod) []byte {
 		sent := *pod
 		sent.ManagedFields = nil
 		data, err := sent.Marshal()
-		check(b, err)
+		require.NoError(b, err)
 		encoded = append(encoded, data)
 	}
 	request := &grpcplugin.BestOptionsRequest{NodeBytesMap: map[string][]byte{}}
 	for _, p := range s.pools.Pools() {
 		node, err := template.Computed(p)
-		check(b, err)
+		require.NoError(b, err)
 		request.NodeBytesMap[p.ID], err = node.Marshal()
-		check(b, err)
+		require.NoError(b, err)
 		request.Options = append(request.Options, &grpcplugin.Option{NodeGroupId: p.ID, NodeCount: int32(len(pods)), PodBytes: encoded})
 	}
 	data, err := proto.Marshal(request)
-	check(b, err)
+	require.NoError(b, err)
 	return data
 }
 
@@ -189,9 +190,9 @@ func (readyMade) Marshal(request any) (mem.BufferSlice, error) {
 func (s served) judge(b *testing.B, request []byte) {
 	b.Helper()
 	decoded := &grpcplugin.BestOptionsRequest{}
-	check(b, expander.Codec().Unmarshal(mem.BufferSlice{mem.SliceBuffer(request)}, decoded))
+	require.NoError(b, expander.Codec().Unmarshal(mem.BufferSlice{mem.SliceBuffer(request)}, decoded))
 	_, err := s.service.BestOptions(b.Context(), decoded)
-	check(b, err)
+	require.NoError(b, err)
 }
 
 // ask has the autoscaler's deadline.
@@ -199,7 +200,7 @@ func (s served) ask(b *testing.B, request []byte) {
 	b.Helper()
 	ctx, cancel := context.WithTimeout(b.Context(), 5*time.Second)
 	defer cancel()
-	check(b, s.connection.Invoke(ctx, grpcplugin.Expander_BestOptions_FullMethodName, request, &grpcplugin.BestOptionsResponse{},
+	require.NoError(b, s.connection.Invoke(ctx, grpcplugin.Expander_BestOptions_FullMethodName, request, &grpcplugin.BestOptionsResponse{},
 		grpc.ForceCodecV2(readyMade{encoding.GetCodecV2("proto")})))
 }
 
@@ -207,7 +208,7 @@ func (s served) ask(b *testing.B, request []byte) {
 func (s served) total(b *testing.B, name string) (sum int) {
 	b.Helper()
 	families, err := s.registry.Gather()
-	check(b, err)
+	require.NoError(b, err)
 	for _, family := range families {
 		for _, metric := range family.GetMetric() {
 			if family.GetName() == "nodeweir_guard_"+name {
@@ -216,11 +217,4 @@ func (s served) total(b *testing.B, name string) (sum int) {
 		}
 	}
 	return sum
-}
-
-func check(b *testing.B, err error) {
-	b.Helper()
-	if err != nil {
-		b.Fatal(err)
-	}
 }

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/cluster-autoscaler/pkg/simulator/scheduling"
 
 	"github.com/nodeweir/nodeweir/e2e/bench/large"
+	"github.com/nodeweir/nodeweir/e2e/require"
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 )
 
@@ -125,15 +126,15 @@ func (s *stage) simulate(b *testing.B, pods []*corev1.Pod, storage []large.Objec
 	for _, object := range storage {
 		switch object.(type) {
 		case *corev1.PersistentVolumeClaim:
-			check(b, factory.Core().V1().PersistentVolumeClaims().Informer().GetStore().Add(object))
+			require.NoError(b, factory.Core().V1().PersistentVolumeClaims().Informer().GetStore().Add(object))
 		case *corev1.PersistentVolume:
-			check(b, factory.Core().V1().PersistentVolumes().Informer().GetStore().Add(object))
+			require.NoError(b, factory.Core().V1().PersistentVolumes().Informer().GetStore().Add(object))
 		default:
-			check(b, factory.Storage().V1().CSINodes().Informer().GetStore().Add(object))
+			require.NoError(b, factory.Storage().V1().CSINodes().Informer().GetStore().Add(object))
 		}
 	}
 	handle, err := framework.NewHandle(b.Context(), factory, nil, false, false)
-	check(b, err)
+	require.NoError(b, err)
 	const defaultParallelism = 4
 	snapshot := predicate.NewPredicateSnapshot(store.NewDeltaSnapshotStore(), handle, false, defaultParallelism, false, 0)
 
@@ -141,9 +142,9 @@ func (s *stage) simulate(b *testing.B, pods []*corev1.Pod, storage []large.Objec
 	for began := time.Now(); len(times) < 3 && time.Since(began) < 10*time.Second; {
 		runtime.GC()
 		started := time.Now()
-		check(b, snapshot.SetClusterState(b.Context(), s.Nodes, s.Pods, nil, nil))
+		require.NoError(b, snapshot.SetClusterState(b.Context(), s.Nodes, s.Pods, nil, nil))
 		result, err := scheduling.NewHintingSimulator().TrySchedulePods(b.Context(), snapshot, pods, false, clustersnapshot.SchedulingOptions{IsNodeAcceptable: scheduling.ScheduleAnywhere})
-		check(b, err)
+		require.NoError(b, err)
 		times, placed = append(times, time.Since(started)), len(result.Statuses)
 	}
 	return slices.Min(times), placed

@@ -1,0 +1,39 @@
+// Package require ends a test that cannot go on.
+package require
+
+import (
+	"testing"
+	"time"
+)
+
+// Patience is how long to wait for what should take moments, on a busy machine.
+const Patience = 2 * time.Minute
+
+// NoError ends the test on an error.
+func NoError(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+// Value takes a call's two results, as in Value(open(name))(t), and ends the test on an error.
+func Value[T any](value T, err error) func(testing.TB) T {
+	return func(tb testing.TB) T {
+		tb.Helper()
+		NoError(tb, err)
+		return value
+	}
+}
+
+// Eventually repeats an attempt until it succeeds, or ends the test with its last error.
+func Eventually(tb testing.TB, attempt func() error) {
+	tb.Helper()
+	deadline := time.Now().Add(Patience)
+	for err := attempt(); err != nil; err = attempt() {
+		if time.Now().After(deadline) {
+			tb.Fatal(err)
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+}
