@@ -52,6 +52,7 @@ func (c codec) Unmarshal(data mem.BufferSlice, message any) error {
 type reader struct {
 	in      *mem.Reader
 	scratch []byte
+	pieces  [][]byte
 	pods    map[string][]byte
 }
 
@@ -141,17 +142,25 @@ func (r *reader) option(size int) (*grpcplugin.Option, error) {
 }
 
 func (r *reader) pod(length int) ([]byte, error) {
-	r.scratch = r.scratch[:0]
-	if err := r.more(length); err != nil {
+	// Most pods lie within one of gRPC's buffers, and can be looked up where they are.
+	var err error
+	if r.pieces, err = r.in.Peek(length, r.pieces[:0]); err != nil {
 		return nil, err
 	}
-	if pod, known := r.pods[string(r.scratch)]; known {
-		return pod, nil
+	var encoded []byte
+	if len(r.pieces) == 1 {
+		encoded = r.pieces[0]
+	} else {
+		encoded = bytes.Join(r.pieces, nil)
 	}
-	if len(r.pods) == MaxPods {
-		return nil, fmt.Errorf("more than %d different pods", MaxPods)
+	pod, known := r.pods[string(encoded)]
+	if !known {
+		if len(r.pods) == MaxPods {
+			return nil, fmt.Errorf("more than %d different pods", MaxPods)
+		}
+		pod = bytes.Clone(encoded)
+		r.pods[string(pod)] = pod
 	}
-	pod := bytes.Clone(r.scratch)
-	r.pods[string(pod)] = pod
-	return pod, nil
+	_, err = r.in.Discard(length)
+	return pod, err
 }

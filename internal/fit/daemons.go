@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/controller/daemon"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 )
@@ -19,19 +20,19 @@ import (
 const generationLabel = "pod-template-generation"
 
 // DaemonPods are the pods that the DaemonSets would get running on a new node.
-func (v *View) DaemonPods(node *corev1.Node) []*Pod { return v.daemonPodsFor(NewShape(node, nil)) }
+func (v *View) DaemonPods(node *corev1.Node) []*Pod { return v.daemonPodsFor(NewShape(node, nil).info) }
 
 // MissingDaemonPods are those that n would gain by becoming the given node.
 func (v *View) MissingDaemonPods(n *Node, node *corev1.Node) []*Pod {
-	shape := Shape{n.info.SnapshotConcrete()}
-	shape.info.SetNode(node)
-	return v.daemonPodsFor(shape)
+	info := n.info.SnapshotConcrete()
+	info.SetNode(node)
+	return v.daemonPodsFor(info)
 }
 
-// daemonPodsFor fills the shape with the DaemonSet pods that it lacks.
-func (v *View) daemonPodsFor(shape Shape) []*Pod {
+// daemonPodsFor fills the node with the DaemonSet pods that it lacks.
+func (v *View) daemonPodsFor(info *framework.NodeInfo) []*Pod {
 	present := map[types.UID]bool{}
-	for _, pod := range shape.info.Pods {
+	for _, pod := range info.Pods {
 		present[cluster.DaemonSetOf(pod.GetPod())] = true
 	}
 	var pods []*Pod
@@ -40,15 +41,15 @@ func (v *View) daemonPodsFor(shape Shape) []*Pod {
 		if present[set.UID] || set.DeletionTimestamp != nil || failsEverywhere {
 			continue
 		}
-		if runs, _ := daemon.NodeShouldRunDaemonPod(klog.Background(), shape.info.Node(), set); runs {
+		if runs, _ := daemon.NodeShouldRunDaemonPod(klog.Background(), info.Node(), set); runs {
 			pods = append(pods, v.daemonPod(set))
 		}
 	}
 	slices.SortFunc(pods, func(a, b *Pod) int { return cmp.Or(cmp.Compare(b.Priority(), a.Priority()), LargestFirst(b, a)) })
 	return slices.DeleteFunc(pods, func(pod *Pod) bool {
-		fits := v.Misfit(pod, shape) == nil
+		fits := v.misfit(pod, info) == nil
 		if fits {
-			shape.info.AddPodInfo(pod.info)
+			info.AddPodInfo(pod.info)
 		}
 		return !fits
 	})

@@ -35,10 +35,10 @@ func (l listers) List() ([]fwk.NodeInfo, error) {
 	if l.view.listAll {
 		return l.where(func(*Node) bool { return true }), nil
 	}
-	if l.view.search == nil {
-		return nil, nil
+	if s := l.view.search; s != nil && s.peers != nil {
+		return s.peers.list, nil
 	}
-	return l.view.search.peers, nil
+	return nil, nil
 }
 
 func (l listers) HavePodsWithAffinityList() ([]fwk.NodeInfo, error) {

@@ -1,6 +1,7 @@
 package fit
 
 import (
+	"hash/maphash"
 	"maps"
 	"slices"
 
@@ -16,52 +17,94 @@ import (
 // cluster use few keys, such as app and app.kubernetes.io/name.
 const maxIndexedKeys = 8
 
-// peersOn is a node that shows PreFilter only some of its pods. For spread and
-// affinity rules PreFilter matches every pod in the cluster against a selector;
-// leaving out those that lack a label that the selector demands changes nothing
-// but the time taken.
-type peersOn struct {
+// peers is the cluster as PreFilter is shown it for a pod with topology rules.
+// It would otherwise match every node and every pod, for each few placements.
+// Two things shrink that without changing its counts: pods that lack a label
+// that the selectors demand are left out, and nodes that the pod cannot tell
+// apart are shown as one, with the pods of them all.
+type peers struct {
+	list []fwk.NodeInfo
+	// of has the stand-in of each of the view's nodes, by position.
+	of []*standIn
+}
+
+type standIn struct {
 	*framework.NodeInfo
 	pods []fwk.PodInfo
 }
 
-func (n *peersOn) GetPods() []fwk.PodInfo { return n.pods }
+func (s *standIn) GetPods() []fwk.PodInfo { return s.pods }
 
-// add shows a pod that was just seated.
-func (n *peersOn) add(pod fwk.PodInfo) { n.pods = append(slices.Clip(n.pods), pod) }
+func (p *peers) add(n *Node, pods ...fwk.PodInfo) {
+	p.of[n.position].pods = append(p.of[n.position].pods, pods...)
+}
 
-// peers lists all nodes for PreFilter, or is nil if no rule looks at their pods.
-func (v *View) peers(r rules) []fwk.NodeInfo {
-	if !r.topological() {
-		return nil
-	}
-	nodes := make([]peersOn, len(v.nodes))
-	list := make([]fwk.NodeInfo, len(v.nodes))
-	candidates, narrowed := v.candidates(r)
+func (v *View) peers(pod *Pod, r rules) *peers {
+	p := &peers{of: make([]*standIn, len(v.nodes))}
+	keys, byName := append(cluster.SelectedLabels(pod.Pod), r.topologyKeys...), selectsByName(pod.Pod)
+	alike := map[uint64]*standIn{}
 	for i, n := range v.nodes {
-		nodes[i].NodeInfo, list[i] = n.info, &nodes[i]
-		if !narrowed {
-			nodes[i].pods = n.info.Pods
+		look := n.look(keys, byName)
+		if alike[look] == nil {
+			alike[look] = &standIn{NodeInfo: n.info}
+			p.list = append(p.list, alike[look])
 		}
+		p.of[i] = alike[look]
 	}
+
+	demands, narrowed := v.demands(r)
 	if !narrowed {
-		return list
+		for _, n := range v.nodes {
+			p.add(n, n.info.Pods...)
+		}
+		return p
 	}
-	for pod := range candidates {
-		if n, found := v.Node(pod.Spec.NodeName); found && (!n.vacated || !cluster.Ordinary(pod)) {
-			nodes[n.position].pods = append(nodes[n.position].pods, &framework.PodInfo{Pod: pod})
+	for bound := range v.boundWith(demands) {
+		if n, found := v.Node(bound.Spec.NodeName); found && (!n.vacated || !cluster.Ordinary(bound)) {
+			p.add(n, &framework.PodInfo{Pod: bound})
 		}
 	}
 	for _, seat := range v.seated {
-		nodes[seat.node.position].pods = append(nodes[seat.node.position].pods, seat.pod.info)
+		if slices.ContainsFunc(demands, func(l label) bool { return seat.pod.Labels[l.key] == l.value }) {
+			p.add(seat.node, seat.pod.info)
+		}
 	}
-	return list
+	return p
 }
 
-// candidates are the bound pods that might match one of the rules' selectors.
-// It reports false if a selector demands no label that is indexed.
-func (v *View) candidates(r rules) (map[*corev1.Pod]struct{}, bool) {
-	candidates := map[*corev1.Pod]struct{}{}
+func selectsByName(pod *corev1.Pod) bool {
+	a := pod.Spec.Affinity
+	if a == nil || a.NodeAffinity == nil || a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+		return false
+	}
+	return slices.ContainsFunc(a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms,
+		func(term corev1.NodeSelectorTerm) bool { return len(term.MatchFields) > 0 })
+}
+
+// look sums up a node's taints, some of its labels and, if asked, its name.
+func (n *Node) look(keys []string, name bool) uint64 {
+	var hash maphash.Hash
+	hash.SetSeed(seed)
+	for _, key := range keys {
+		value, has := n.Labels[key]
+		maphash.WriteComparable(&hash, struct {
+			string
+			bool
+		}{value, has})
+	}
+	for _, taint := range n.Spec.Taints {
+		maphash.WriteComparable(&hash, [...]string{taint.Key, taint.Value, string(taint.Effect)})
+	}
+	if name {
+		maphash.WriteComparable(&hash, n.Name)
+	}
+	return hash.Sum64()
+}
+
+// demands are labels of which a pod must have one to match any of the rules'
+// selectors. It reports false if a selector demands no label that is indexed.
+func (v *View) demands(r rules) ([]label, bool) {
+	var demands []label
 	for _, selector := range r.selectors {
 		if selector == nil {
 			continue
@@ -80,10 +123,18 @@ func (v *View) candidates(r rules) (map[*corev1.Pod]struct{}, bool) {
 			return nil, false
 		}
 		for _, value := range demanded[key] {
-			maps.Copy(candidates, v.labelled[key][value])
+			demands = append(demands, label{key, value})
 		}
 	}
-	return candidates, true
+	return demands, true
+}
+
+func (v *View) boundWith(labels []label) map[*corev1.Pod]struct{} {
+	pods := map[*corev1.Pod]struct{}{}
+	for _, l := range labels {
+		maps.Copy(pods, v.labelled[l.key][l.value])
+	}
+	return pods
 }
 
 // indexOneOf picks a label key that has an index, or gives one its first.

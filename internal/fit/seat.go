@@ -10,9 +10,9 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 )
 
-// missesBeforeRefresh is how many nodes an aged PreFilter state may reject
+// triesBeforeRefresh is how many nodes are tried with an aged PreFilter state
 // before a fresh one is likely to be the cheaper way to find a place.
-const missesBeforeRefresh = 32
+const triesBeforeRefresh = 32
 
 // search is the work done so far for a run of like pods.
 //
@@ -29,12 +29,12 @@ type search struct {
 	state   fwk.CycleState
 	refusal *fwk.Status
 	// taken are the domains that got a pod since state was made.
-	taken map[domain]bool
-	// peers, when set, are the only pods that the class's selectors can match.
-	peers []fwk.NodeInfo
+	taken map[label]bool
+	// peers is set for a class with topology rules.
+	peers *peers
 }
 
-type domain struct{ key, value string }
+type label struct{ key, value string }
 
 // scan is a search's progress on one shelf.
 type scan struct {
@@ -88,14 +88,20 @@ func (v *View) Room(pod *Pod, shelf *Shelf) *Node {
 func (v *View) find(pod *Pod, shelf *Shelf, progress *scan) *Node {
 	s := v.search
 	progress.out = append(progress.out, make([]bool, shelf.Len()-len(progress.out))...)
-	misses := 0
+	tries := 0
 	for step := range shelf.nodes {
 		i := progress.next + step
 		if i >= len(shelf.nodes) {
 			i -= len(shelf.nodes)
 		}
 		n := shelf.nodes[i]
-		if progress.out[i] || n.tooFull(pod) || s.inTakenDomain(n) {
+		if progress.out[i] || n.tooFull(pod) {
+			continue
+		}
+		if tries++; tries > triesBeforeRefresh && len(s.taken) > 0 {
+			return nil
+		}
+		if s.inTakenDomain(n) {
 			continue
 		}
 		if s.state == nil {
@@ -110,16 +116,13 @@ func (v *View) find(pod *Pod, shelf *Shelf, progress *scan) *Node {
 			return n
 		}
 		progress.out[i] = status.Plugin() != names.PodTopologySpread && status.Plugin() != names.InterPodAffinity || !s.rules.topological()
-		if misses++; misses > missesBeforeRefresh && len(s.taken) > 0 {
-			return nil
-		}
 	}
 	return nil
 }
 
 func (v *View) preFilter(pod *Pod) (fwk.CycleState, *fwk.Status) {
-	if s := v.search; s != nil && s.peers == nil {
-		s.peers = v.peers(s.rules)
+	if s := v.search; s != nil && s.peers == nil && s.rules.topological() {
+		s.peers = v.peers(pod, s.rules)
 	}
 	state := framework.NewCycleState()
 	if _, status, _ := v.filters.RunPreFilterPlugins(v.ctx, state, pod.Pod); !status.IsSuccess() {
@@ -130,7 +133,7 @@ func (v *View) preFilter(pod *Pod) (fwk.CycleState, *fwk.Status) {
 
 func (s *search) placed(pod *Pod, n *Node) {
 	if s.rules.topological() {
-		s.peers[n.position].(*peersOn).add(pod.info)
+		s.peers.add(n, pod.info)
 	}
 	if s.rules.entangled {
 		s.expire()
@@ -138,16 +141,16 @@ func (s *search) placed(pod *Pod, n *Node) {
 	}
 	for _, key := range s.rules.topologyKeys {
 		if s.taken == nil {
-			s.taken = map[domain]bool{}
+			s.taken = map[label]bool{}
 		}
-		s.taken[domain{key, n.Labels[key]}] = true
+		s.taken[label{key, n.Labels[key]}] = true
 	}
 }
 
 func (s *search) expire() { s.state, s.refusal, s.taken = nil, nil, nil }
 
 func (s *search) inTakenDomain(n *Node) bool {
-	return len(s.taken) > 0 && slices.ContainsFunc(s.rules.topologyKeys, func(key string) bool { return s.taken[domain{key, n.Labels[key]}] })
+	return len(s.taken) > 0 && slices.ContainsFunc(s.rules.topologyKeys, func(key string) bool { return s.taken[label{key, n.Labels[key]}] })
 }
 
 // Rejection is the scheduler's reason for not putting the pod on the node, or

@@ -9,6 +9,8 @@ import (
 // Shape is a kind of node, outside any cluster.
 type Shape struct {
 	info *framework.NodeInfo
+	// misfits remembers Misfit's answers, by class.
+	misfits map[uint64]error
 }
 
 // NewShape describes the nodes that are like this one and start with the pods.
@@ -18,7 +20,7 @@ func NewShape(node *corev1.Node, pods []*Pod) Shape {
 	for _, pod := range pods {
 		info.AddPodInfo(pod.info)
 	}
-	return Shape{info}
+	return Shape{info, map[uint64]error{}}
 }
 
 // shapeCheck is what PreFilter made of a class, for the filters that judge a shape.
@@ -30,6 +32,15 @@ type shapeCheck struct {
 // Misfit says why the resources, taints or labels of a shape rule the pod out,
 // whatever else goes on in the cluster. It is nil if they do not.
 func (v *View) Misfit(pod *Pod, shape Shape) error {
+	objection, known := shape.misfits[pod.class]
+	if !known {
+		objection = v.misfit(pod, shape.info)
+		shape.misfits[pod.class] = objection
+	}
+	return objection
+}
+
+func (v *View) misfit(pod *Pod, node *framework.NodeInfo) error {
 	check, known := v.shapeChecks[pod.class]
 	if !known {
 		check.state = framework.NewCycleState()
@@ -39,5 +50,5 @@ func (v *View) Misfit(pod *Pod, shape Shape) error {
 	if !check.refusal.IsSuccess() {
 		return reasons(check.refusal)
 	}
-	return reasons(v.shapeFilters.RunFilterPlugins(v.ctx, check.state, pod.Pod, shape.info))
+	return reasons(v.shapeFilters.RunFilterPlugins(v.ctx, check.state, pod.Pod, node))
 }

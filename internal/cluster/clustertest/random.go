@@ -67,6 +67,7 @@ func addRandomRules(r *rand.Rand, spec *corev1.PodSpec, app string) {
 		if r.IntN(4) == 0 {
 			spec.TopologySpreadConstraints = append(spec.TopologySpreadConstraints, corev1.TopologySpreadConstraint{
 				MaxSkew: 1 + r.Int32N(2), TopologyKey: key, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: selector(),
+				NodeTaintsPolicy: new([]corev1.NodeInclusionPolicy{corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore}[r.IntN(2)]),
 			})
 		}
 	}
