@@ -65,13 +65,14 @@ func (g *Ground) Deploy(workloads ...Workload) {
 // Create creates workloads, and waits until their pods exist.
 func (g *Ground) Create(workloads ...Workload) {
 	g.t.Helper()
-	pods := len(g.Pods())
+	var names []string
+	pods := 0
 	for _, w := range workloads {
 		replicas := int32(cmp.Or(w.Replicas, 1))
-		pods += int(replicas)
+		names, pods = append(names, w.Name), pods+int(replicas)
 		g.Must(g.create(w, replicas))
 	}
-	g.Await("pods to be created", func() bool { return len(g.Pods()) >= pods })
+	g.Await("pods to be created", func() bool { return len(g.Pods(names...)) >= pods })
 }
 
 func (g *Ground) create(w Workload, replicas int32) error {
