@@ -8,7 +8,6 @@ import (
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/fit"
-	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -77,17 +76,10 @@ func (j *judge) mayHold(c *claimant, key clockKey, bound time.Duration) bool {
 
 // readyNodes are those that take pods and are staying.
 func (j *judge) readyNodes() *fit.Shelf {
-	ending := map[string]bool{}
-	for _, p := range j.pools.Pools() {
-		for _, instance := range p.Instances {
-			if instance.State == cloud.Deleting {
-				ending[instance.ID] = true
-			}
-		}
-	}
+	ending := j.pools.Ending()
 	shelf := fit.NewShelf()
 	for node := range j.view.Nodes() {
-		if node.Usable() && (len(ending) == 0 || !ending[node.Spec.ProviderID]) {
+		if node.Usable() && !ending[node.Spec.ProviderID] {
 			shelf.Add(node)
 		}
 	}

@@ -14,7 +14,6 @@ import (
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/fit"
-	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -63,14 +62,7 @@ func (r *Rotator) seatAll(ctx context.Context, p *pool.Pool, name string, withTw
 }
 
 func staying(view *fit.View, snapshot *pool.Snapshot, claimed *pool.Pool, old *fit.Node) *fit.Shelf {
-	ending := map[string]bool{}
-	for _, p := range snapshot.Pools() {
-		for _, instance := range p.Instances {
-			if instance.State == cloud.Deleting {
-				ending[instance.ID] = true
-			}
-		}
-	}
+	ending := snapshot.Ending()
 	shelf := fit.NewShelf()
 	for node := range view.Nodes() {
 		// The claim keeps the autoscaler off the nodes of this pool only.

@@ -45,6 +45,19 @@ func (s *Snapshot) ForInstance(providerID string) (*Pool, bool) {
 	return s.Get(id)
 }
 
+// Ending holds the provider IDs of the instances of Pools that are being deleted.
+func (s *Snapshot) Ending() map[string]bool {
+	ending := map[string]bool{}
+	for _, p := range s.offered {
+		for _, instance := range p.Instances {
+			if instance.State == cloud.Deleting {
+				ending[instance.ID] = true
+			}
+		}
+	}
+	return ending
+}
+
 // Faults are the failures of discovery, which belong to no one pool.
 func (s *Snapshot) Faults() []string { return s.faults }
 
