@@ -61,6 +61,7 @@ func newStage(b *testing.B, nodes int) *stage {
 	b.Cleanup(s.server.Close)
 	large.Add(s.server, s.Nodes...)
 	large.Add(s.server, s.Pods...)
+	large.Add(s.server, s.DaemonSets...)
 	s.client = kubernetes.NewForConfigOrDie(s.server.Config())
 
 	pools := make([]*pool.Pool, options)

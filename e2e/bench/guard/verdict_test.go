@@ -33,23 +33,23 @@ type demand struct {
 	volumes  bool
 }
 
+func overZones(w large.Workload) { w.SpreadOver(corev1.LabelTopologyZone) }
+func overHosts(w large.Workload) { w.SpreadOver(corev1.LabelHostname) }
+
+// When half fit, the guard also packs the other half onto each option's nodes.
 var demands = []demand{
 	{name: "none-fit", tooLarge: 1},
 	{name: "all-fit"},
-	{name: "half-fit", tooLarge: 0.5},
 	{name: "volumes", volumes: true},
-	{name: "zone-spread", rules: func(w large.Workload) {
-		w.Spec().TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
-			MaxSkew: 1, TopologyKey: corev1.LabelTopologyZone, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: w.Selector(),
-		}}
-	}},
-	{name: "anti-affinity", rules: func(w large.Workload) {
-		w.Spec().Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
-			RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{TopologyKey: corev1.LabelHostname, LabelSelector: w.Selector()}},
-		}}
-	}},
+	{name: "zone-spread", rules: overZones},
+	{name: "anti-affinity", rules: large.Workload.KeepApart},
 	{name: "unlike-none-fit", unlike: true, tooLarge: 1},
 	{name: "unlike-all-fit", unlike: true},
+	{name: "half-fit", tooLarge: 0.5},
+	{name: "half-fit-zone-spread", tooLarge: 0.5, rules: overZones},
+	{name: "half-fit-host-spread", tooLarge: 0.5, rules: overHosts},
+	{name: "half-fit-anti-affinity", tooLarge: 0.5, rules: large.Workload.KeepApart},
+	{name: "unlike-half-fit", unlike: true, tooLarge: 0.5},
 }
 
 // pending adds the pods to the cluster. It returns them, and their volumes.

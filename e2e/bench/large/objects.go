@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -16,8 +17,11 @@ import (
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 )
 
-// PodsPerNode is how many pods run on each node.
-const PodsPerNode = 30
+// Of the pods on each node, a few are those of DaemonSets.
+const (
+	podsPerNode = 30
+	daemonSets  = 4
+)
 
 // Zones are those that the nodes are dealt out to.
 var Zones = []string{"a", "b", "c"}
@@ -99,11 +103,21 @@ func container(name string, milliCPU, mebibytes, settings int) corev1.Container 
 	return c
 }
 
-// Spec is shared by the workload's pods, so change it before making any.
-func (w Workload) Spec() *corev1.PodSpec { return &w.template.Spec }
+// SpreadOver makes the replicas spread evenly over a label's values. Call it before making any.
+func (w Workload) SpreadOver(label string) {
+	w.template.Spec.TopologySpreadConstraints = append(w.template.Spec.TopologySpreadConstraints, corev1.TopologySpreadConstraint{
+		MaxSkew: 1, TopologyKey: label, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: w.selector(),
+	})
+}
 
-// Selector matches the workload's pods.
-func (w Workload) Selector() *metav1.LabelSelector {
+// KeepApart forbids two replicas on one node. Call it before making any.
+func (w Workload) KeepApart() {
+	w.template.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
+		RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{TopologyKey: corev1.LabelHostname, LabelSelector: w.selector()}},
+	}}
+}
+
+func (w Workload) selector() *metav1.LabelSelector {
 	return &metav1.LabelSelector{MatchLabels: map[string]string{"app": w.name}}
 }
 
@@ -134,21 +148,38 @@ func (w Workload) Running(node string) *corev1.Pod {
 
 // Cluster is nodes and the pods that run on them.
 type Cluster struct {
-	Nodes     []*corev1.Node
-	Pods      []*corev1.Pod
-	Workloads []Workload
+	Nodes      []*corev1.Node
+	Pods       []*corev1.Pod
+	Workloads  []Workload
+	DaemonSets []*appsv1.DaemonSet
 }
 
-// New makes a cluster whose workloads have about a hundred replicas each.
+// New makes a cluster whose workloads have about a hundred replicas each. One
+// in twenty keeps its replicas on different nodes.
 func New(r *rand.Rand, nodes int) Cluster {
 	var c Cluster
-	for i := range max(1, nodes*PodsPerNode/100) {
-		c.Workloads = append(c.Workloads, NewWorkload(fmt.Sprint("service-", i), 200+r.IntN(150), 256+r.IntN(1024)))
+	for i := range max(1, nodes*podsPerNode/100) {
+		workload := NewWorkload(fmt.Sprint("service-", i), 200+r.IntN(150), 256+r.IntN(1024))
+		if i%20 == 19 {
+			workload.KeepApart()
+		}
+		c.Workloads = append(c.Workloads, workload)
+	}
+	var agents []Workload
+	for i := range daemonSets {
+		set := ct.DaemonSet(fmt.Sprint("agent-", i))
+		agent := NewWorkload(set.Name, 100, 200)
+		set.Spec.Template.Spec = ct.OwnedBy(set, agent.template).Spec
+		c.DaemonSets, agents = append(c.DaemonSets, set), append(agents, agent)
 	}
 	for i := range nodes {
-		c.Nodes = append(c.Nodes, Node(i))
-		for range PodsPerNode {
-			c.Pods = append(c.Pods, c.Workloads[r.IntN(len(c.Workloads))].Running(c.Nodes[i].Name))
+		node := Node(i)
+		c.Nodes = append(c.Nodes, node)
+		for _, agent := range agents {
+			c.Pods = append(c.Pods, agent.Running(node.Name))
+		}
+		for range podsPerNode - daemonSets {
+			c.Pods = append(c.Pods, c.Workloads[r.IntN(len(c.Workloads))].Running(node.Name))
 		}
 	}
 	return c
