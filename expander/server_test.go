@@ -5,17 +5,19 @@ import (
 	"log/slog"
 	"net"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/testing/protocmp"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/nodeweir/nodeweir/expander/guard"
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
@@ -97,10 +99,23 @@ func TestEveryReleasesFields(t *testing.T) {
 func TestBadRequests(t *testing.T) {
 	client, requests := serve(t)
 	for want, spoil := range map[string]func(*grpcplugin.BestOptionsRequest){
-		`pod 0 of option "a" is not a Pod`:     func(r *grpcplugin.BestOptionsRequest) { r.Options[0].PodBytes = [][]byte{{0xff}} },
-		`pod 0 of option "b" is empty`:         func(r *grpcplugin.BestOptionsRequest) { r.Options[1].PodBytes = [][]byte{{}} },
-		`template of option "a" is not a Node`: func(r *grpcplugin.BestOptionsRequest) { r.NodeBytesMap["a"] = []byte{0xff} },
-		`option "a" asks for -1 nodes`:         func(r *grpcplugin.BestOptionsRequest) { r.Options[0].NodeCount = -1 },
+		`option "a": pod 1: not a Pod`:            func(r *grpcplugin.BestOptionsRequest) { r.Options[0].PodBytes = [][]byte{{0x0a, 1, 0xff}} },
+		`option "b": pod 1: it is empty`:          func(r *grpcplugin.BestOptionsRequest) { r.Options[1].PodBytes = [][]byte{{}} },
+		`the template of "a": not a Node`:         func(r *grpcplugin.BestOptionsRequest) { r.NodeBytesMap["a"] = []byte{0xff} },
+		`option "a": it asks for -1 nodes`:        func(r *grpcplugin.BestOptionsRequest) { r.Options[0].NodeCount = -1 },
+		`the template of "a": larger than 16 MiB`: func(r *grpcplugin.BestOptionsRequest) { r.NodeBytesMap["a"] = make([]byte, maxFieldBytes+1) },
+		"more than 10000 options": func(r *grpcplugin.BestOptionsRequest) {
+			r.Options = slices.Repeat([]*grpcplugin.Option{{}}, maxOptions+1)
+		},
+		"more than 128 MiB of templates": func(r *grpcplugin.BestOptionsRequest) {
+			r.Options = slices.Repeat([]*grpcplugin.Option{{NodeGroupId: "a"}}, 200)
+			r.NodeBytesMap["a"] = encoded(ct.Node(strings.Repeat("n", 1<<20)))
+		},
+		"more than 100000 different pods": func(r *grpcplugin.BestOptionsRequest) {
+			for i := range maxPods {
+				r.Options[0].PodBytes = append(r.Options[0].PodBytes, encoded(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: strconv.Itoa(i)}}))
+			}
+		},
 	} {
 		request := wireRequest(false, true)
 		spoil(request)
@@ -108,22 +123,13 @@ func TestBadRequests(t *testing.T) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
-
-	crowd := &grpcplugin.Option{}
-	for i := range MaxPods + 1 {
-		crowd.PodBytes = append(crowd.PodBytes, []byte{byte(i), byte(i >> 8), byte(i >> 16)})
-	}
-	_, err := client.BestOptions(t.Context(), &grpcplugin.BestOptionsRequest{Options: []*grpcplugin.Option{crowd}})
-	if err == nil || !strings.Contains(err.Error(), "different pods") {
-		t.Errorf("past the limit: got %v", err)
-	}
 	if len(requests) > 0 {
 		t.Error("a bad request reached the guard")
 	}
 }
 
-// Whatever the codec accepts, the usual one reads the same way.
-func FuzzCodec(f *testing.F) {
+// What both Decode and protobuf accept, they read the same way.
+func FuzzDecode(f *testing.F) {
 	pod := encoded(ct.Pod("x"))
 	seed, _ := proto.Marshal(&grpcplugin.BestOptionsRequest{
 		Options:      []*grpcplugin.Option{{NodeGroupId: "a", NodeCount: 1, Pod: [][]byte{pod}, PodBytes: [][]byte{pod, pod}}},
@@ -134,19 +140,29 @@ func FuzzCodec(f *testing.F) {
 	f.Add(append(slices.Clip(seed), 0x78, 1, 0x7d, 1, 2, 3, 4, 0x79, 1, 2, 3, 4, 5, 6, 7, 8))
 	f.Add([]byte{0x0a, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x01})
 	f.Fuzz(func(t *testing.T, data []byte) {
-		got, want := &grpcplugin.BestOptionsRequest{}, &grpcplugin.BestOptionsRequest{}
-		half := len(data) / 2
-		if Codec().Unmarshal(mem.BufferSlice{mem.SliceBuffer(data[:half]), mem.SliceBuffer(data[half:])}, got) != nil {
+		half, wire := len(data)/2, &grpcplugin.BestOptionsRequest{}
+		request, err := Decode(mem.BufferSlice{mem.SliceBuffer(data[:half]), mem.SliceBuffer(data[half:])})
+		if err != nil || proto.Unmarshal(data, wire) != nil {
 			return
 		}
-		if err := proto.Unmarshal(data, want); err != nil {
-			t.Fatalf("accepted what protobuf refuses: %v", err)
+		if len(request.Options) != len(wire.GetOptions()) {
+			t.Fatalf("decoded %d options of %d", len(request.Options), len(wire.GetOptions()))
 		}
-		if diff := cmp.Diff(want, got, protocmp.Transform(), protocmp.IgnoreUnknown()); diff != "" {
-			t.Fatal(diff)
-		}
-		if request, err := decode(got); err == nil && len(request.Options) != len(want.GetOptions()) {
-			t.Fatalf("decoded %d options of %d", len(request.Options), len(want.GetOptions()))
+		for i, sent := range wire.GetOptions() {
+			option, got, want := request.Options[i], sets.New[guard.Pod](), sets.New[guard.Pod]()
+			for _, index := range option.Pods {
+				got.Insert(request.Pods[index])
+			}
+			for _, bytes := range slices.Concat(sent.GetPod(), sent.GetPodBytes()) {
+				var pod corev1.Pod
+				if pod.Unmarshal(bytes) != nil {
+					return // Decode does not read the spec.
+				}
+				want.Insert(guard.PodOf(&pod))
+			}
+			if option.Pool != sent.GetNodeGroupId() || option.Nodes != int(sent.GetNodeCount()) || !got.Equal(want) {
+				t.Fatalf("got %+v with %v from %v", option, got, sent)
+			}
 		}
 	})
 }

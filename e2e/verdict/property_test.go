@@ -2,7 +2,6 @@
 package verdict_test
 
 import (
-	"context"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -12,7 +11,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/record"
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
@@ -65,7 +63,7 @@ func TestTheSchedulerBearsVerdictsOut(t *testing.T) {
 		worlds = append(worlds, w)
 	}
 	go view.Run(t.Context())
-	eventually(t, "the watches to start", view.Synced)
+	require.Until(t, "the watches to start", view.Synced)
 
 	reasons := map[guard.Reason]int{}
 	for _, w := range worlds {
@@ -149,11 +147,11 @@ func (w *world) ask(view *cluster.Cluster, scheduler *fit.Scheduler) []guard.Pod
 		Cluster:  view, Scheduler: scheduler, Claims: w.client.CoreV1(), Pools: w, Templates: template.New(template.Config{}),
 		Paused: func() bool { return false }, Events: &record.FakeRecorder{}, Log: quiet,
 	})
-	option := guard.Option{Pool: w.name, Nodes: len(w.pending)}
-	for i := range w.pending {
-		option.Pods = append(option.Pods, i)
+	request := guard.Request{Options: []guard.Option{{Pool: w.name, Nodes: len(w.pending)}}}
+	for i, pod := range w.pending {
+		request.Pods, request.Options[0].Pods = append(request.Pods, guard.PodOf(pod)), append(request.Options[0].Pods, i)
 	}
-	g.Review(w.t.Context(), guard.Request{Pods: w.pending, Options: []guard.Option{option}})
+	g.Review(w.t.Context(), request)
 
 	w.promised = map[string]string{}
 	holds := slices.DeleteFunc(g.Report().Holds, func(hold guard.PodHold) bool { return hold.Reason == guard.NeverFits })
@@ -194,7 +192,7 @@ func (w *world) schedule(held bool) int {
 	}
 	for _, name := range names {
 		var pod *corev1.Pod
-		eventually(w.t, "the scheduler to try "+name, func() bool {
+		require.Until(w.t, "the scheduler to try "+name, func() bool {
 			pod = require.Value(w.client.CoreV1().Pods(w.name).Get(w.t.Context(), name, metav1.GetOptions{}))(w.t)
 			return len(pod.Status.Conditions) > 0
 		})
@@ -203,11 +201,4 @@ func (w *world) schedule(held bool) int {
 		}
 	}
 	return len(names)
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	if wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, 2*time.Minute, true, func(context.Context) (bool, error) { return holds(), nil }) != nil {
-		t.Fatal("gave up waiting for", what)
-	}
 }

@@ -27,23 +27,23 @@ func TestAForbiddenWatchMakesTheViewStaleUntilItIsAllowed(t *testing.T) {
 	}, metav1.CreateOptions{}))(t)
 	view := cluster.New(kubernetes.NewForConfigOrDie(require.Value(plane.ServiceAccount(ctx, "default", "watcher"))(t)), quiet)
 	go view.Run(ctx)
-	eventually(t, "DaemonSets alone to be reported", func() bool {
+	require.Until(t, "DaemonSets alone to be reported", func() bool {
 		fault := view.Stale().Error()
 		return view.NodesSynced() && strings.Contains(fault, "daemonsets.apps is forbidden") && !strings.Contains(fault, "more kinds")
 	})
 
 	role.Rules[0].APIGroups = append(role.Rules[0].APIGroups, "apps")
 	require.Value(plane.Client.RbacV1().ClusterRoles().Update(ctx, role, metav1.UpdateOptions{}))(t)
-	eventually(t, "the view to recover", view.Synced)
+	require.Until(t, "the view to recover", view.Synced)
 
 	pods := plane.Client.CoreV1().Pods("default")
 	pod := require.Value(pods.Create(ctx, ct.On("n", ct.Pod("job")), metav1.CreateOptions{}))(t)
-	if eventually(t, "the pod", func() bool { return view.SawPodsUpTo(pod.ResourceVersion) }); len(view.PodsOn("n")) != 1 {
+	if require.Until(t, "the pod", func() bool { return view.SawPodsUpTo(pod.ResourceVersion) }); len(view.PodsOn("n")) != 1 {
 		t.Error("the view has the pod's version, but not the pod")
 	}
 	pod.Status.Phase = "Succeeded"
 	pod = require.Value(pods.UpdateStatus(ctx, pod, metav1.UpdateOptions{}))(t)
-	if eventually(t, "the pod to finish", func() bool { return view.SawPodsUpTo(pod.ResourceVersion) }); len(view.PodsOn("n")) != 0 {
+	if require.Until(t, "the pod to finish", func() bool { return view.SawPodsUpTo(pod.ResourceVersion) }); len(view.PodsOn("n")) != 0 {
 		t.Error("a finished pod still takes room")
 	}
 }

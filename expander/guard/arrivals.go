@@ -2,11 +2,8 @@ package guard
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/internal/fit"
 	"github.com/nodeweir/nodeweir/provider/template"
@@ -38,20 +35,20 @@ func (j *judge) expectArrivals() []*tier {
 	for _, a := range j.arrivals {
 		young := &tier{a, FitsWarmingNode, fit.NewShelf(), map[*fit.Node]arrival{}}
 		ordered := &tier{a, FitsComingNode, fit.NewShelf(), map[*fit.Node]arrival{}}
-		daemons := map[string][]*fit.Pod{}
+		daemons, sibling := map[string][]*fit.Pod{}, j.templates.Sibling(a.pool)
 		for _, member := range a.members {
 			if member.node != nil {
 				settled := a.settledForm(member)
-				j.view.Recast(member.node, settled, j.view.MissingDaemonPods(member.node, settled), a.sibling)
+				j.view.Recast(member.node, settled, j.view.MissingDaemonPods(member.node, settled), sibling)
 				young.add(member.node, member)
 				continue
 			}
-			node := named(a.settled, fmt.Sprintf("coming-%d-%d", len(coming), ordered.shelf.Len()))
+			node := fit.Named(a.settled, fmt.Sprintf("coming-%d-%d", len(coming), ordered.shelf.Len()))
 			template.InZone(node, a.pool.Machine, member.Zone)
 			if _, known := daemons[member.Zone]; !known {
 				daemons[member.Zone] = j.view.DaemonPods(node)
 			}
-			ordered.add(j.view.Suppose(node, daemons[member.Zone], a.sibling), member)
+			ordered.add(j.view.Suppose(node, daemons[member.Zone], sibling), member)
 		}
 		warming, coming = append(warming, young), append(coming, ordered)
 	}
@@ -61,14 +58,4 @@ func (j *judge) expectArrivals() []*tier {
 func (t *tier) add(node *fit.Node, member arrival) {
 	t.shelf.Add(node)
 	t.byNode[node] = member
-}
-
-// named makes one node from a template. The prefix is one that no real name can have.
-func named(template *corev1.Node, name string) *corev1.Node {
-	node := *template
-	node.Name = "_" + name
-	node.Labels = map[string]string{}
-	maps.Copy(node.Labels, template.Labels)
-	node.Labels[corev1.LabelHostname] = node.Name
-	return &node
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -37,8 +36,8 @@ func (g *Guard) catchUp(ctx context.Context, request Request) (claimSet, error) 
 	within, cancel := context.WithTimeout(ctx, catchUpWithin)
 	defer cancel()
 
-	pods := slices.DeleteFunc(slices.Clone(request.Pods), standsIn)
-	if err := await(within, pods, func(pod *corev1.Pod) bool { return g.config.Cluster.SawPodsUpTo(pod.ResourceVersion) }); err != nil {
+	pods := slices.DeleteFunc(slices.Clone(request.Pods), func(pod Pod) bool { return pod.standsIn })
+	if err := await(within, pods, func(pod Pod) bool { return g.config.Cluster.SawPodsUpTo(pod.ResourceVersion) }); err != nil {
 		return nil, fmt.Errorf("%w: the autoscaler has seen newer pods", errStale)
 	}
 	claims, unbound, err := g.claimsOf(ctx, pods)
@@ -54,7 +53,7 @@ func (g *Guard) catchUp(ctx context.Context, request Request) (claimSet, error) 
 }
 
 // claimsOf lists the claims of the pods that are still pending.
-func (g *Guard) claimsOf(ctx context.Context, pods []*corev1.Pod) (all []types.NamespacedName, unbound claimSet, err error) {
+func (g *Guard) claimsOf(ctx context.Context, pods []Pod) (all []types.NamespacedName, unbound claimSet, err error) {
 	unbound = claimSet{}
 	err = g.config.Scheduler.View(ctx, func(view *fit.View) error {
 		for _, asked := range pods {

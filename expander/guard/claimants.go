@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
@@ -22,21 +21,25 @@ type claimant struct {
 	demands bool
 	// insists says that it is one even if it finds room.
 	insists bool
+	// opaque says that the filters here do not decide where it goes.
+	opaque bool
 
 	seated bool
 	// stuck says that a ready node has room, but that waiting for it has run out.
 	stuck bool
 	hold  hold
+	// ruledOut names the first pool that is meant for the pod, but cannot help it.
+	ruledOut hold
 }
 
 func (c *claimant) needy() bool { return c.demands && c.hold.reason == "" }
 
 // unjudged reports that the guard cannot even say how many nodes the pod needs.
-func (c *claimant) unjudged() bool { return c.needy() && (c.Pod == nil || opaque(c.Pod.Pod)) }
+func (c *claimant) unjudged() bool { return c.needy() && (c.Pod == nil || c.opaque) }
 
 // enlist gathers every pod that wants room, not only the request's: the
 // autoscaler has already promised room to those that it left out.
-func (j *judge) enlist(asked []*corev1.Pod) {
+func (j *judge) enlist(asked []Pod) {
 	enlisted := make(map[*fit.Pod]*claimant, len(asked))
 	for _, pod := range asked {
 		c := j.find(pod)
@@ -49,7 +52,7 @@ func (j *judge) enlist(asked []*corev1.Pod) {
 		j.asked = append(j.asked, c)
 	}
 	for pod := range j.view.Pending() {
-		if enlisted[pod] == nil && pod.DeletionTimestamp == nil && len(pod.Spec.SchedulingGates) == 0 && !j.seatIfPromised(pod) {
+		if enlisted[pod] == nil && pod.Queued() && !j.seatIfPromised(pod) {
 			j.queue = append(j.queue, &claimant{Pod: pod, demands: unschedulable(pod.Pod) && !cluster.Expendable(pod.Pod)})
 		}
 	}
@@ -70,12 +73,13 @@ func (j *judge) enlist(asked []*corev1.Pod) {
 }
 
 // find looks a pod of the request up in the view, which has caught up with it.
-func (j *judge) find(asked *corev1.Pod) *claimant {
-	if standsIn(asked) {
+func (j *judge) find(asked Pod) *claimant {
+	if asked.standsIn {
 		return &claimant{demands: true}
 	}
 	if pod, pending := j.view.PendingPod(asked.Namespace, asked.Name); pending && pod.UID == asked.UID && pod.DeletionTimestamp == nil {
-		return &claimant{Pod: pod, watch: j.clocks.watch(pod), demands: true, insists: opaque(pod.Pod) || cluster.OptsOut(pod.Pod)}
+		opaque := placedOtherwise(pod.Pod)
+		return &claimant{Pod: pod, watch: j.clocks.watch(pod), demands: true, opaque: opaque, insists: opaque || cluster.OptsOut(pod.Pod)}
 	}
 	if pod, bound := j.view.BoundPod(asked.Namespace, asked.Name); bound && pod.UID == asked.UID {
 		if node, exists := j.view.Node(pod.Spec.NodeName); !exists || cluster.Departing(node.Node) {

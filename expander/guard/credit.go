@@ -41,7 +41,6 @@ type arrivals struct {
 	// until is when the credit expires unless a node settles first, or zero.
 	until   time.Time
 	settled *corev1.Node
-	sibling string
 	// tolerated are the taint keys that pending pods name.
 	tolerated func() sets.Set[string]
 	// Those with a node are warming; the others are coming.
@@ -83,7 +82,7 @@ func (c *credit) observe(a *arrivals, templates Templates, view *fit.View, now t
 	for _, member := range c.unproven(a, view, now) {
 		if a.settled == nil {
 			var err error
-			if a.settled, a.sibling, err = templates.Settled(p); err != nil {
+			if a.settled, err = templates.Settled(p); err != nil {
 				return false
 			}
 		}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 
@@ -47,7 +48,8 @@ type Pools interface {
 // Templates describe the pools' nodes. *template.Store is one.
 type Templates interface {
 	Node(p *pool.Pool) (*corev1.Node, error)
-	Settled(p *pool.Pool) (node *corev1.Node, sibling string, err error)
+	Settled(p *pool.Pool) (*corev1.Node, error)
+	Sibling(p *pool.Pool) string
 	Learned(p *pool.Pool) bool
 	Correct(p *pool.Pool, node *corev1.Node)
 }
@@ -107,19 +109,12 @@ func (g *Guard) mode() config.Mode {
 
 // Run keeps the view and the clocks current between verdicts, until the context ends.
 func (g *Guard) Run(ctx context.Context) {
-	ticker := time.NewTicker(tickEvery)
-	defer ticker.Stop()
-	for {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if err := g.inView(ctx, func(*judge) {}); err != nil && !errors.Is(err, errStale) && ctx.Err() == nil {
 			g.config.Log.Error("the guard cannot follow the cluster", "error", err)
 		}
 		g.teller.forget(time.Now())
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
-	}
+	}, tickEvery)
 }
 
 // Review returns the pools of the options that the autoscaler may choose from.

@@ -163,7 +163,7 @@ func TestTrim(t *testing.T) {
 	})
 	scenario(t, "an option for other pods does not spoil it", func(w *world) {
 		request := w.request(6, sixOf(w), "a", "b")
-		request.Pods = append(request.Pods, annotated(ct.Pod("buffer"), "podtype", "fakepod"))
+		request.Pods = append(request.Pods, guard.PodOf(annotated(ct.Pod("buffer"), "podtype", "fakepod")))
 		request.Options[1].Pods = []int{6}
 		for id, want := range map[string]int{"a": 2, "b": 6} {
 			w.guard.Review(w.t.Context(), request)

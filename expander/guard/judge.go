@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -41,15 +42,12 @@ func (j *judge) decide(request Request, unbound claimSet) verdict {
 		offers[i] = j.newOffer(option)
 		j.awaitProbe(offers[i])
 	}
-	v := verdict{holds: make([]hold, len(j.asked))}
+	v := verdict{rulings: j.weigh(offers), holds: make([]hold, len(j.asked))}
 	for i, c := range j.asked {
-		v.holds[i] = c.hold
+		v.holds[i] = cmp.Or(c.hold, c.ruledOut)
 		if ranOut := c.watch.record(c.hold, j.now); ranOut != "" {
 			v.expired = append(v.expired, ranOut)
 		}
-	}
-	for _, o := range offers {
-		v.rulings = append(v.rulings, j.weigh(o, v.holds))
 	}
 	return v
 }

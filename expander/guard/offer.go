@@ -1,7 +1,6 @@
 package guard
 
 import (
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -47,11 +46,10 @@ func (j *judge) newOffer(option Option) *offer {
 		o.node = nil
 		return o
 	}
-	o.node = named(o.node, "offered")
+	o.node = fit.Named(o.node, "offered")
 	if managed {
-		o.name = p.Name
+		o.name, o.sibling = p.Name, j.templates.Sibling(p)
 		j.templates.Correct(p, o.node)
-		_, o.sibling, _ = j.templates.Settled(p)
 		o.floor = j.floorOf(p, o.node)
 	}
 	if i := slices.IndexFunc(j.arrivals, func(a *arrivals) bool { return a.pool == p }); i >= 0 {
@@ -114,78 +112,4 @@ func (j *judge) awaitProbe(o *offer) {
 			c.hold = hold{reason: AwaitingProbe, pool: o.name, until: earliest(limit, o.probe.until)}
 		}
 	}
-}
-
-// weigh counts the nodes that the needy pods want of an offer, and notes in
-// holds the pods that it was wrongly meant for.
-func (j *judge) weigh(o *offer, holds []hold) ruling {
-	whole := ruling{Option: o.Option, needed: o.Nodes}
-	meantFor := make(map[*claimant]int, len(o.Pods))
-	for _, i := range o.Pods {
-		if j.asked[i].unjudged() {
-			return whole
-		}
-		meantFor[j.asked[i]] = i
-	}
-	if o.node == nil {
-		if len(o.Pods) == 0 || slices.ContainsFunc(j.queue, (*claimant).needy) {
-			return whole
-		}
-		return ruling{Option: o.Option}
-	}
-
-	var sure []*claimant
-	upheld, probes := 0, 0
-	for _, c := range j.queue {
-		if !c.needy() {
-			continue
-		}
-		i, own := meantFor[c]
-		if objection := j.misfit(c, o, o.node); objection != nil && (!own || !j.overrules(c, o)) {
-			if own && holds[i].reason == "" {
-				holds[i] = hold{reason: NeverFits, subject: objection.Error(), pool: o.name}
-			}
-		} else if j.borderline(c, o) {
-			probes = 1
-		} else if sure = append(sure, c); own {
-			upheld++
-		}
-	}
-	// The autoscaler's count stands unless the guard knows something against it.
-	if upheld == len(meantFor) {
-		return whole
-	}
-	if o.probe != nil {
-		probes = 0
-	}
-	return ruling{
-		Option: o.Option,
-		needed: min(max(j.pack(sure, o, meantFor), probes), o.Nodes),
-		spread: slices.ContainsFunc(sure, func(c *claimant) bool { return c.Topological() }),
-	}
-}
-
-// pack counts the offer's nodes that the pods fill, up to the number offered.
-func (j *judge) pack(pods []*claimant, o *offer, meantFor map[*claimant]int) int {
-	used, unplaced := map[*fit.Node]bool{}, 0
-	j.view.Try(func() {
-		shelf := fit.NewShelf()
-		for _, c := range pods {
-			node := j.view.Seat(c.Pod, shelf)
-			if node == nil && len(used) == shelf.Len() {
-				shelf.Add(j.view.Suppose(named(o.node, fmt.Sprint("offered-", shelf.Len())), o.daemons, o.sibling))
-				node = j.view.Seat(c.Pod, shelf)
-			}
-			if node != nil {
-				used[node] = true
-			} else if _, own := meantFor[c]; own {
-				// The autoscaler found a way, and nothing certain speaks against it.
-				unplaced++
-			}
-			if len(used)+unplaced >= o.Nodes {
-				return
-			}
-		}
-	})
-	return len(used) + unplaced
 }

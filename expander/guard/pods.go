@@ -7,7 +7,22 @@ import (
 
 	"github.com/google/uuid"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
+
+// Pod identifies a pod of a request, which is judged as the cluster has it.
+type Pod struct {
+	types.NamespacedName
+	UID             types.UID
+	ResourceVersion string
+
+	standsIn bool
+}
+
+// PodOf keeps what the guard needs of a pod. It does not read the spec.
+func PodOf(pod *corev1.Pod) Pod {
+	return Pod{types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}, pod.UID, pod.ResourceVersion, standsIn(pod)}
+}
 
 // standsIn reports whether a pod of a request is the autoscaler's own making:
 // spare capacity, a pod that it expects, or the replacement for one that it is
@@ -27,8 +42,8 @@ func standsIn(pod *corev1.Pod) bool {
 	})
 }
 
-// opaque reports whether the pod is placed by rules that the filters here lack.
-func opaque(pod *corev1.Pod) bool {
+// placedOtherwise reports whether the pod is placed by rules that the filters here lack.
+func placedOtherwise(pod *corev1.Pod) bool {
 	spec := &pod.Spec
 	otherScheduler := spec.SchedulerName != "" && spec.SchedulerName != corev1.DefaultSchedulerName
 	return otherScheduler || spec.SchedulingGroup != nil || len(spec.ResourceClaims) > 0

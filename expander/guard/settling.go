@@ -17,7 +17,7 @@ import (
 // settledForm is a young node with all that it lacks for now, whatever that is.
 func (a *arrivals) settledForm(member arrival) *corev1.Node {
 	actual := member.node.Node
-	expected := named(a.settled, "")
+	expected := fit.Named(a.settled, "")
 	template.InZone(expected, a.pool.Machine, cmp.Or(actual.Labels[corev1.LabelTopologyZone], member.Zone))
 
 	node := *actual

@@ -98,10 +98,10 @@ func (t *teller) tell(request Request, v verdict, mode config.Mode, vetoOnly boo
 
 // announce makes an Event when a pod's reason changes. Which of several equal
 // nodes it is seated on may change with every verdict, and is no news.
-func (t *teller) announce(pod *corev1.Pod, h hold, mode config.Mode) *told {
+func (t *teller) announce(pod Pod, h hold, mode config.Mode) *told {
 	entry := t.told[pod.UID]
 	if entry == nil {
-		entry = &told{pod: types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}}
+		entry = &told{pod: pod.NamespacedName}
 		t.told[pod.UID] = entry
 	}
 	news := entry.hold.reason != h.reason

@@ -9,9 +9,8 @@ import (
 
 // Request is what the autoscaler is about to choose from.
 type Request struct {
-	// Pods holds each pod once, however many options carry it. Their specs are
-	// not read: a pod is judged as the cluster has it.
-	Pods    []*corev1.Pod
+	// Pods holds each pod once, however many options carry it.
+	Pods    []Pod
 	Options []Option
 }
 

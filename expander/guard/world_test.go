@@ -201,7 +201,7 @@ func (w *world) request(nodes int, pods []*corev1.Pod, pools ...string) guard.Re
 	request := guard.Request{}
 	var indexes []int
 	for i, pod := range pods {
-		request.Pods, indexes = append(request.Pods, pod.DeepCopy()), append(indexes, i)
+		request.Pods, indexes = append(request.Pods, guard.PodOf(pod)), append(indexes, i)
 	}
 	for _, id := range pools {
 		node, err := template.Computed(w.pool(id))

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 
@@ -38,20 +37,20 @@ type Cluster struct {
 	capacities  *kind[*storagev1.CSIStorageCapacity]
 	attachments *kind[*storagev1.VolumeAttachment]
 
-	podsByNode        map[string][]*corev1.Pod
-	nodesByProviderID map[string]*corev1.Node
-	onPlaced          func(*corev1.Pod)
+	podsByNode map[string][]*corev1.Pod
+	machines   Machines
+	onPlaced   func(*corev1.Pod)
 }
 
 // New returns a Cluster that is empty until Run has listed the objects.
 func New(client kubernetes.Interface, log *slog.Logger) *Cluster {
-	c := &Cluster{podsByNode: map[string][]*corev1.Pod{}, nodesByProviderID: map[string]*corev1.Node{}}
+	c := &Cluster{podsByNode: map[string][]*corev1.Pod{}, machines: Machines{}}
 	core, apps, storage := client.CoreV1().RESTClient(), client.AppsV1().RESTClient(), client.StorageV1().RESTClient()
 
 	c.pods = follow(c, log, core, "pods", &corev1.Pod{})
 	c.pods.selector, c.pods.slim, c.pods.index = unfinishedPods, SlimPod, c.indexPod
 	c.nodes = follow(c, log, core, "nodes", &corev1.Node{})
-	c.nodes.slim, c.nodes.index = slimNode, c.indexNode
+	c.nodes.slim, c.nodes.index = slimNode, c.machines.Replace
 	c.namespaces = follow(c, log, core, "namespaces", &corev1.Namespace{})
 	c.daemonSets = follow(c, log, apps, "daemonsets", &appsv1.DaemonSet{})
 	c.claims = follow(c, log, core, "persistentvolumeclaims", &corev1.PersistentVolumeClaim{})
@@ -101,8 +100,7 @@ func (c *Cluster) NodesSynced() bool {
 func (c *Cluster) Node(providerID string) (*corev1.Node, bool) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	node, found := c.nodesByProviderID[providerID]
-	return node, found
+	return c.machines.Node(providerID)
 }
 
 // Nodes are all nodes, in no order.
@@ -160,51 +158,4 @@ func (c *Cluster) indexPod(old, pod *corev1.Pod) {
 	if old != nil && old.Spec.NodeName == "" && c.onPlaced != nil {
 		c.onPlaced(pod)
 	}
-}
-
-func (c *Cluster) indexNode(old, node *corev1.Node) {
-	// An instance that registers under a new name leaves its old Node behind for a while.
-	if old != nil && c.nodesByProviderID[old.Spec.ProviderID] == old {
-		delete(c.nodesByProviderID, old.Spec.ProviderID)
-	}
-	if node != nil && node.Spec.ProviderID != "" {
-		c.nodesByProviderID[node.Spec.ProviderID] = node
-	}
-}
-
-// Changes holds, by kind, the objects that changed. Nil stands for a deletion.
-type Changes struct {
-	Pods        map[cache.ObjectName]*corev1.Pod
-	Nodes       map[cache.ObjectName]*corev1.Node
-	Namespaces  map[cache.ObjectName]*corev1.Namespace
-	DaemonSets  map[cache.ObjectName]*appsv1.DaemonSet
-	Claims      map[cache.ObjectName]*corev1.PersistentVolumeClaim
-	Volumes     map[cache.ObjectName]*corev1.PersistentVolume
-	Classes     map[cache.ObjectName]*storagev1.StorageClass
-	CSINodes    map[cache.ObjectName]*storagev1.CSINode
-	Drivers     map[cache.ObjectName]*storagev1.CSIDriver
-	Capacities  map[cache.ObjectName]*storagev1.CSIStorageCapacity
-	Attachments map[cache.ObjectName]*storagev1.VolumeAttachment
-}
-
-// Drain returns what changed since the last call, or everything at the first,
-// as of one moment. It serves one consumer, who must then keep calling.
-func (c *Cluster) Drain() Changes {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return Changes{
-		Pods: c.pods.drain(), Nodes: c.nodes.drain(), Namespaces: c.namespaces.drain(), DaemonSets: c.daemonSets.drain(),
-		Claims: c.claims.drain(), Volumes: c.volumes.drain(), Classes: c.classes.drain(),
-		CSINodes: c.csiNodes.drain(), Drivers: c.drivers.drain(),
-		Capacities: c.capacities.drain(), Attachments: c.attachments.drain(),
-	}
-}
-
-func (k *kind[T]) drain() map[cache.ObjectName]T {
-	changed := k.changed
-	if changed == nil {
-		changed = maps.Clone(k.objects)
-	}
-	k.changed = map[cache.ObjectName]T{}
-	return changed
 }

@@ -3,14 +3,14 @@ package fit
 import (
 	"context"
 	"errors"
-	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 )
@@ -52,75 +52,26 @@ func (b *bench) seats(pods ...*corev1.Pod) (seated int) {
 	return seated
 }
 
-// Each of Seat's answers is checked against a fresh PreFilter over all pods, on
-// a second scheduler that has been given the same placements.
-func TestShortcutsAgreeWithTheFilters(t *testing.T) {
-	seated, refused := 0, 0
-	for seed := range uint64(80) {
-		r := rand.New(rand.NewPCG(seed, 1))
-		quick, plain := newBench(t), newBench(t)
-		nodes := 2 + r.IntN(50)
-		for i := range nodes {
-			node := ct.RandomNode(r, fmt.Sprint("node-", i))
-			quick.Put(node)
-			plain.Put(node)
-		}
-		var pending []*corev1.Pod
-		for workload := range 1 + r.IntN(7) {
-			for _, pod := range ct.RandomPods(r, workload, 1+r.IntN(25)) {
-				if r.IntN(4) > 0 {
-					pending = append(pending, pod)
-					continue
-				}
-				quick.Put(ct.On(fmt.Sprint("node-", r.IntN(nodes)), pod))
-				plain.Put(pod)
+func TestAMachineWithTwoNodes(t *testing.T) {
+	b := newBench(t)
+	stale, live := ct.Node("stale"), ct.Node("live")
+	stale.Spec.ProviderID, stale.CreationTimestamp.Time = live.Spec.ProviderID, time.Now().Add(-time.Hour)
+	for _, change := range []func(){func() { b.Put(live) }, func() { b.Put(stale) }, func() { b.Put(stale) }, func() { b.Delete(stale) }} {
+		change()
+		b.view(func(v *View) {
+			if n, found := v.NodeOf(live.Spec.ProviderID); !found || n.Name != live.Name {
+				t.Errorf("got %v, want the newer node", n)
 			}
-		}
-
-		quick.view(func(v *View) {
-			plain.view(func(oracle *View) {
-				shelf := NewShelf(slices.Collect(v.Nodes())...)
-				for i, pod := range pending {
-					if r.IntN(30) == 0 {
-						node := ct.RandomNode(r, fmt.Sprint("supposed-", i))
-						shelf.Add(v.Suppose(node, nil, ""))
-						oracle.Suppose(node, nil, "")
-					}
-					if checkSeat(t, seed, v, oracle, NewPod(pod), shelf) {
-						seated++
-					} else {
-						refused++
-					}
-				}
-			})
 		})
 	}
-	if seated < 1000 || refused < 1000 {
-		t.Errorf("seated %d and refused %d: the cases are too one-sided", seated, refused)
-	}
-}
-
-func checkSeat(t *testing.T, seed uint64, v, oracle *View, pod *Pod, shelf *Shelf) bool {
-	t.Helper()
-	if n := v.Seat(pod, shelf); n != nil {
-		twin, _ := oracle.Node(n.Name)
-		if err := oracle.Rejection(pod, twin); err != nil {
-			t.Fatalf("seed %d: %s was seated on %s, but: %v", seed, pod.Name, n.Name, err)
-		}
-		oracle.Force(pod, twin)
-		return true
-	}
-	for n := range oracle.Nodes() {
-		if oracle.Rejection(pod, n) == nil {
-			t.Fatalf("seed %d: %s found no room, but fits %s", seed, pod.Name, n.Name)
-		}
-	}
-	return false
 }
 
 func TestViewFollowsTheCluster(t *testing.T) {
 	b := newBench(t)
 	node, tenant, pod := ct.Node("n"), ct.On("n", ct.Pod("tenant", "cpu", "1")), ct.Pod("p", "cpu", "1500m")
+	tenant.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
+		{TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{}},
+	}}}
 	steps := []struct {
 		name   string
 		change func()
@@ -142,7 +93,7 @@ func TestViewFollowsTheCluster(t *testing.T) {
 	}
 	b.Delete(node)
 	b.view(func(v *View) {
-		if left := len(v.byName) + len(v.byProviderID) + len(v.bound) + len(v.nodes); left > 0 {
+		if left := len(v.byName) + len(v.machines) + len(v.repellers) + len(v.bound) + len(v.nodes); left > 0 {
 			t.Errorf("%d entries are left of an empty cluster", left)
 		}
 	})

@@ -9,6 +9,10 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/backend/cache"
 )
 
+// excerpt is as much of the cluster as one pod's PreFilter needs: the nodes for
+// its own topology rules, and those with pods whose rules may concern it.
+type excerpt struct{ nodes, repelling []fwk.NodeInfo }
+
 // listers show a view to the scheduler's plugins.
 type listers struct {
 	// An empty snapshot answers for pod groups, which are never seated here.
@@ -30,37 +34,17 @@ func (l listers) Get(name string) (fwk.NodeInfo, error) {
 	return nil, fmt.Errorf("node %q not found", name)
 }
 
-// List is read by PreFilter, and only for a pod with topology rules.
-func (l listers) List() ([]fwk.NodeInfo, error) {
-	if l.view.listAll {
-		return l.where(func(*Node) bool { return true }), nil
-	}
-	if s := l.view.search; s != nil && s.peers != nil {
-		return s.peers.list, nil
-	}
-	return nil, nil
-}
+func (l listers) List() ([]fwk.NodeInfo, error) { return l.view.shown.nodes, nil }
 
-func (l listers) HavePodsWithAffinityList() ([]fwk.NodeInfo, error) {
-	return l.where(func(n *Node) bool { return len(n.info.PodsWithAffinity) > 0 }), nil
-}
+// HavePodsWithAffinityList serves scoring, which is never run here.
+func (l listers) HavePodsWithAffinityList() ([]fwk.NodeInfo, error) { return l.List() }
 
 func (l listers) HavePodsWithRequiredAntiAffinityList() ([]fwk.NodeInfo, error) {
-	return l.where(func(n *Node) bool { return n.repels }), nil
+	return l.view.shown.repelling, nil
 }
 
 func (l listers) HavePodsWithRequiredNonHostScopedAntiAffinityList() ([]fwk.NodeInfo, error) {
-	return l.where(func(n *Node) bool { return n.repels && len(n.info.PodsWithRequiredNonHostScopedAntiAffinity) > 0 }), nil
-}
-
-func (l listers) where(wanted func(*Node) bool) []fwk.NodeInfo {
-	var list []fwk.NodeInfo
-	for _, n := range l.view.nodes {
-		if wanted(n) {
-			list = append(list, n.info)
-		}
-	}
-	return list
+	return l.view.shown.repelling, nil
 }
 
 // csiNodes lends a node that is yet to get its CSI drivers those of a sibling.

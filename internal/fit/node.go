@@ -3,6 +3,7 @@ package fit
 import (
 	"cmp"
 	"iter"
+	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
@@ -18,23 +19,37 @@ type Node struct {
 	storageLike string
 	// vacated is set while the workload that is bound to it is supposed gone.
 	vacated bool
-
-	rank     uint64
-	position int
+	// trial is the one that may change info in place, or zero.
+	trial int
+	rank  uint64
 
 	// These follow from info. They are kept here because searches read them
 	// for every node, and following pointers is most of a search's time.
-	usable, repels                bool
+	usable                        bool
 	freeCPU, freeMemory, freePods int64
 }
 
-func (n *Node) set(info *framework.NodeInfo) {
-	n.info, n.Node = info, info.Node()
+// Named makes one node from a template, under a name that no real node can have.
+// It shares all but its labels with the template.
+func Named(template *corev1.Node, name string) *corev1.Node {
+	node := *template
+	node.Name, node.Labels = "_"+name, make(map[string]string, len(template.Labels)+1)
+	maps.Copy(node.Labels, template.Labels)
+	node.Labels[corev1.LabelHostname] = node.Name
+	return &node
+}
+
+// refresh follows any change to info, and measure one to its pods alone.
+func (n *Node) refresh() {
+	n.Node = n.info.Node()
 	n.usable = n.Node != nil && cluster.Usable(n.Node)
-	n.repels = len(info.PodsWithRequiredAntiAffinity) > 0
-	n.freeCPU = info.Allocatable.MilliCPU - info.Requested.MilliCPU
-	n.freeMemory = info.Allocatable.Memory - info.Requested.Memory
-	n.freePods = int64(info.Allocatable.AllowedPodNumber - len(info.Pods))
+	n.measure()
+}
+
+func (n *Node) measure() {
+	n.freeCPU = n.info.Allocatable.MilliCPU - n.info.Requested.MilliCPU
+	n.freeMemory = n.info.Allocatable.Memory - n.info.Requested.Memory
+	n.freePods = int64(n.info.Allocatable.AllowedPodNumber - len(n.info.Pods))
 }
 
 // tooFull spares the filters a node that they would plainly reject. It can only

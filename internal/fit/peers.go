@@ -1,12 +1,12 @@
 package fit
 
 import (
-	"hash/maphash"
 	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
@@ -23,11 +23,21 @@ const maxIndexedKeys = 8
 // that the selectors demand are left out, and nodes that the pod cannot tell
 // apart are shown as one, with the pods of them all.
 type peers struct {
-	list []fwk.NodeInfo
-	// of has the stand-in of each of the view's nodes, by position.
-	of []*standIn
+	view *View
+	lens lens
+	// demands are nil if every pod may count.
+	demands []label
+	// grouping is set for a pod that spreads, to which empty domains matter too.
+	grouping *grouping
+
+	holders   []fwk.NodeInfo
+	byLook    map[uint64]*standIn
+	busyHosts sets.Set[string]
+	// seated is how many of the view's placements it has.
+	seated int
 }
 
+// standIn is a node with other pods than its own.
 type standIn struct {
 	*framework.NodeInfo
 	pods []fwk.PodInfo
@@ -35,76 +45,57 @@ type standIn struct {
 
 func (s *standIn) GetPods() []fwk.PodInfo { return s.pods }
 
-func (p *peers) add(n *Node, pods ...fwk.PodInfo) {
-	p.of[n.position].pods = append(p.of[n.position].pods, pods...)
-}
-
 func (v *View) peers(pod *Pod, r rules) *peers {
-	p := &peers{of: make([]*standIn, len(v.nodes))}
-	keys, byName := append(cluster.SelectedLabels(pod.Pod), r.topologyKeys...), selectsByName(pod.Pod)
-	alike := map[uint64]*standIn{}
-	for i, n := range v.nodes {
-		look := n.look(keys, byName)
-		if alike[look] == nil {
-			alike[look] = &standIn{NodeInfo: n.info}
-			p.list = append(p.list, alike[look])
-		}
-		p.of[i] = alike[look]
+	p := &peers{
+		view: v, lens: lensOf(pod.Pod, r.topologyKeys), demands: v.demands(r),
+		byLook: map[uint64]*standIn{}, busyHosts: sets.New[string](),
 	}
-
-	demands, narrowed := v.demands(r)
-	if !narrowed {
+	if r.spreads {
+		p.grouping = v.groupingFor(pod, r)
+	}
+	if p.demands == nil {
 		for _, n := range v.nodes {
 			p.add(n, n.info.Pods...)
 		}
-		return p
+		p.seated = len(v.seated)
 	}
-	for bound := range v.boundWith(demands) {
+	for bound := range v.boundWith(p.demands) {
 		if n, found := v.Node(bound.Spec.NodeName); found && (!n.vacated || !cluster.Ordinary(bound)) {
 			p.add(n, &framework.PodInfo{Pod: bound})
-		}
-	}
-	for _, seat := range v.seated {
-		if slices.ContainsFunc(demands, func(l label) bool { return seat.pod.Labels[l.key] == l.value }) {
-			p.add(seat.node, seat.pod.info)
 		}
 	}
 	return p
 }
 
-func selectsByName(pod *corev1.Pod) bool {
-	a := pod.Spec.Affinity
-	if a == nil || a.NodeAffinity == nil || a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
-		return false
+func (p *peers) add(n *Node, pods ...fwk.PodInfo) {
+	look := p.lens.look(n)
+	holder := p.byLook[look]
+	if holder == nil {
+		holder = &standIn{NodeInfo: n.info}
+		p.byLook[look], p.holders = holder, append(p.holders, holder)
+		p.busyHosts.Insert(n.Labels[corev1.LabelHostname])
 	}
-	return slices.ContainsFunc(a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms,
-		func(term corev1.NodeSelectorTerm) bool { return len(term.MatchFields) > 0 })
+	holder.pods = append(holder.pods, pods...)
 }
 
-// look sums up a node's taints, some of its labels and, if asked, its name.
-func (n *Node) look(keys []string, name bool) uint64 {
-	var hash maphash.Hash
-	hash.SetSeed(seed)
-	for _, key := range keys {
-		value, has := n.Labels[key]
-		maphash.WriteComparable(&hash, struct {
-			string
-			bool
-		}{value, has})
+// list takes in what was placed since the last call.
+func (p *peers) list() []fwk.NodeInfo {
+	for _, seat := range p.view.seated[p.seated:] {
+		if p.demands == nil || slices.ContainsFunc(p.demands, func(l label) bool { return seat.pod.Labels[l.key] == l.value }) {
+			p.add(seat.node, seat.pod.info)
+		}
 	}
-	for _, taint := range n.Spec.Taints {
-		maphash.WriteComparable(&hash, [...]string{taint.Key, taint.Value, string(taint.Effect)})
+	p.seated = len(p.view.seated)
+	if p.grouping == nil {
+		return p.holders
 	}
-	if name {
-		maphash.WriteComparable(&hash, n.Name)
-	}
-	return hash.Sum64()
+	return append(p.grouping.domains(p.view.nodes, p.busyHosts), p.holders...)
 }
 
 // demands are labels of which a pod must have one to match any of the rules'
-// selectors. It reports false if a selector demands no label that is indexed.
-func (v *View) demands(r rules) ([]label, bool) {
-	var demands []label
+// selectors. They are nil if a selector demands no label that is indexed.
+func (v *View) demands(r rules) []label {
+	demands := []label{}
 	for _, selector := range r.selectors {
 		if selector == nil {
 			continue
@@ -120,13 +111,13 @@ func (v *View) demands(r rules) ([]label, bool) {
 		}
 		key, indexed := v.indexOneOf(slices.Sorted(maps.Keys(demanded)))
 		if !indexed {
-			return nil, false
+			return nil
 		}
 		for _, value := range demanded[key] {
 			demands = append(demands, label{key, value})
 		}
 	}
-	return demands, true
+	return demands
 }
 
 func (v *View) boundWith(labels []label) map[*corev1.Pod]struct{} {

@@ -20,6 +20,9 @@ type Pod struct {
 	// class is equal for pods that the filters cannot tell apart.
 	class       uint64
 	cpu, memory int64
+	priority    int32
+	rules       rules
+	shuns       []shunned
 }
 
 // NewPod prepares a pod, as cluster.SlimPod leaves it. Any node that it is
@@ -33,7 +36,10 @@ func NewPod(pod *corev1.Pod) *Pod {
 	// A term that cannot be parsed fails again in PreFilter, where it means "fits nowhere".
 	info, _ := framework.NewPodInfo(pod)
 	requests := info.CalculateResource().Resource
-	return &Pod{Pod: pod, info: info, class: classOf(pod), cpu: requests.GetMilliCPU(), memory: requests.GetMemory()}
+	return &Pod{
+		Pod: pod, info: info, class: classOf(pod), cpu: requests.GetMilliCPU(), memory: requests.GetMemory(),
+		priority: corev1helpers.PodPriority(pod), rules: rulesOf(pod), shuns: shunnedBy(pod),
+	}
 }
 
 func classOf(pod *corev1.Pod) uint64 {
@@ -49,10 +55,13 @@ func classOf(pod *corev1.Pod) uint64 {
 func (p *Pod) Requests() (milliCPU, memory int64) { return p.cpu, p.memory }
 
 // Priority is the pod's scheduling priority.
-func (p *Pod) Priority() int32 { return corev1helpers.PodPriority(p.Pod) }
+func (p *Pod) Priority() int32 { return p.priority }
 
 // Topological reports whether the pod spreads, or seeks or shuns other pods.
-func (p *Pod) Topological() bool { return rulesOf(p.Pod).topological() }
+func (p *Pod) Topological() bool { return p.rules.topological() }
+
+// Queued reports whether the scheduler is trying to place a pending pod.
+func (p *Pod) Queued() bool { return p.DeletionTimestamp == nil && len(p.Spec.SchedulingGates) == 0 }
 
 // LargestFirst orders pods as the autoscaler packs them, and keeps like pods
 // together, which is what makes seating many of them quick.
@@ -67,40 +76,3 @@ func LargestFirst(a, b *Pod) int {
 	}
 	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 }
-
-// rules are the ways in which a pod's place depends on where other pods are.
-type rules struct {
-	topologyKeys []string
-	selectors    []*metav1.LabelSelector
-	// entangled is set if placing one such pod can change the answer for the
-	// next on any node at all: it attracts its like, or shares a claim with it.
-	entangled bool
-}
-
-func rulesOf(pod *corev1.Pod) rules {
-	r := rules{entangled: len(pod.Spec.Volumes) > 0}
-	for _, constraint := range pod.Spec.TopologySpreadConstraints {
-		if constraint.WhenUnsatisfiable == corev1.DoNotSchedule {
-			r.add(constraint.TopologyKey, constraint.LabelSelector)
-		}
-	}
-	if affinity := pod.Spec.Affinity; affinity != nil && affinity.PodAffinity != nil {
-		for _, term := range affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
-			r.add(term.TopologyKey, term.LabelSelector)
-			r.entangled = true
-		}
-	}
-	if affinity := pod.Spec.Affinity; affinity != nil && affinity.PodAntiAffinity != nil {
-		for _, term := range affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
-			r.add(term.TopologyKey, term.LabelSelector)
-		}
-	}
-	return r
-}
-
-func (r *rules) add(topologyKey string, selector *metav1.LabelSelector) {
-	r.topologyKeys = append(r.topologyKeys, topologyKey)
-	r.selectors = append(r.selectors, selector)
-}
-
-func (r rules) topological() bool { return len(r.topologyKeys) > 0 }

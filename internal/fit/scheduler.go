@@ -93,8 +93,7 @@ func (s *Scheduler) View(ctx context.Context, use func(*View) error) error {
 	if err := s.view.apply(s.source.Drain()); err != nil {
 		return err
 	}
-	s.view.ctx = ctx
-	defer s.view.reset()
+	defer s.view.begin(ctx)()
 	if err := use(s.view); err != nil {
 		return err
 	}

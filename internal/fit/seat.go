@@ -1,14 +1,6 @@
 package fit
 
-import (
-	"errors"
-	"slices"
-	"strings"
-
-	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
-)
+import "slices"
 
 // triesBeforeRefresh is how many nodes are tried with an aged PreFilter state
 // before a fresh one is likely to be the cheaper way to find a place.
@@ -26,8 +18,8 @@ type search struct {
 	rules rules
 	scans map[*Shelf]*scan
 
-	state   fwk.CycleState
-	refusal *fwk.Status
+	// state is nil until it is next needed.
+	state *prepared
 	// taken are the domains that got a pod since state was made.
 	taken map[label]bool
 	// peers is set for a class with topology rules.
@@ -39,21 +31,25 @@ type label struct{ key, value string }
 // scan is a search's progress on one shelf.
 type scan struct {
 	next int
-	// out marks the nodes that no later placement can make fit.
-	out []bool
+	// out marks the nodes that no later placement can make fit. All before first are.
+	out   []bool
+	first int
 	// fruitless is the moment at which the whole shelf had no room.
 	fruitless moment
 }
 
-type moment struct{ trials, nodes int }
+type moment struct {
+	mark
+	shelved int
+}
 
 // Seat puts the pod on a node of the shelf that the scheduler's filters accept,
 // and returns that node, or nil. Runs of like pods are seated fastest.
 func (v *View) Seat(pod *Pod, shelf *Shelf) *Node {
 	n := v.Room(pod, shelf)
 	if n != nil {
-		v.edit(n, []*Pod{pod}, nil)
-		v.search.placed(pod, n)
+		v.place(n, pod)
+		v.search.placed(n)
 	}
 	return n
 }
@@ -61,7 +57,7 @@ func (v *View) Seat(pod *Pod, shelf *Shelf) *Node {
 // Room finds the node that Seat would, and leaves the pod standing.
 func (v *View) Room(pod *Pod, shelf *Shelf) *Node {
 	if v.search == nil || v.search.class != pod.class {
-		v.search = &search{class: pod.class, rules: rulesOf(pod.Pod), scans: map[*Shelf]*scan{}}
+		v.search = &search{class: pod.class, rules: pod.rules, scans: map[*Shelf]*scan{}}
 	}
 	s := v.search
 	progress := s.scans[shelf]
@@ -69,7 +65,7 @@ func (v *View) Room(pod *Pod, shelf *Shelf) *Node {
 		progress = &scan{next: min(shelf.last+1, shelf.Len())}
 		s.scans[shelf] = progress
 	}
-	now := moment{len(v.undo), shelf.Len()}
+	now := moment{v.mark(), shelf.Len()}
 	if progress.fruitless == now || v.ctx.Err() != nil {
 		return nil
 	}
@@ -88,11 +84,14 @@ func (v *View) Room(pod *Pod, shelf *Shelf) *Node {
 func (v *View) find(pod *Pod, shelf *Shelf, progress *scan) *Node {
 	s := v.search
 	progress.out = append(progress.out, make([]bool, shelf.Len()-len(progress.out))...)
-	tries := 0
-	for step := range shelf.nodes {
-		i := progress.next + step
-		if i >= len(shelf.nodes) {
-			i -= len(shelf.nodes)
+	for progress.first < shelf.Len() && (progress.out[progress.first] || shelf.nodes[progress.first].tooFull(pod)) {
+		progress.first++
+	}
+	start, left, tries := max(progress.next, progress.first), shelf.Len()-progress.first, 0
+	for step := range left {
+		i := start + step
+		if i >= shelf.Len() {
+			i -= left
 		}
 		n := shelf.nodes[i]
 		if progress.out[i] || n.tooFull(pod) {
@@ -105,37 +104,41 @@ func (v *View) find(pod *Pod, shelf *Shelf, progress *scan) *Node {
 			continue
 		}
 		if s.state == nil {
-			s.state, s.refusal = v.preFilter(pod)
+			s.state = new(v.prepare(pod, s))
 		}
-		if s.refusal != nil {
+		if !s.state.status.IsSuccess() {
 			return nil
 		}
-		status := v.filters.RunFilterPlugins(v.ctx, s.state, pod.Pod, n.info)
+		status := s.state.filter(v.ctx, pod, n.info)
 		if status.IsSuccess() {
 			progress.next, shelf.last = i, i
 			return n
 		}
-		progress.out[i] = status.Plugin() != names.PodTopologySpread && status.Plugin() != names.InterPodAffinity || !s.rules.topological()
+		progress.out[i] = !s.rules.mayLift(status)
 	}
 	return nil
 }
 
-func (v *View) preFilter(pod *Pod) (fwk.CycleState, *fwk.Status) {
-	if s := v.search; s != nil && s.peers == nil && s.rules.topological() {
-		s.peers = v.peers(pod, s.rules)
+// prepare runs PreFilter on as little of the cluster as gives the same answers.
+func (v *View) prepare(pod *Pod, s *search) prepared {
+	shown := excerpt{repelling: v.repellers.against(pod)}
+	if s.rules.topological() {
+		if s.peers == nil {
+			s.peers = v.peers(pod, s.rules)
+		}
+		shown.nodes = s.peers.list()
 	}
-	state := framework.NewCycleState()
-	if _, status, _ := v.filters.RunPreFilterPlugins(v.ctx, state, pod.Pod); !status.IsSuccess() {
-		return state, status
+	if s.rules.topological() || s.rules.entangled() || len(shown.repelling) > 0 {
+		return v.preFilter(v.filters, pod, shown)
 	}
-	return state, nil
+	if _, known := v.loners[pod.class]; !known {
+		v.loners[pod.class] = v.preFilter(v.filters, pod, shown)
+	}
+	return v.loners[pod.class]
 }
 
-func (s *search) placed(pod *Pod, n *Node) {
-	if s.rules.topological() {
-		s.peers.add(n, pod.info)
-	}
-	if s.rules.entangled {
+func (s *search) placed(n *Node) {
+	if s.rules.entangled() {
 		s.expire()
 		return
 	}
@@ -147,27 +150,8 @@ func (s *search) placed(pod *Pod, n *Node) {
 	}
 }
 
-func (s *search) expire() { s.state, s.refusal, s.taken = nil, nil, nil }
+func (s *search) expire() { s.state, s.taken = nil, nil }
 
 func (s *search) inTakenDomain(n *Node) bool {
 	return len(s.taken) > 0 && slices.ContainsFunc(s.rules.topologyKeys, func(key string) bool { return s.taken[label{key, n.Labels[key]}] })
-}
-
-// Rejection is the scheduler's reason for not putting the pod on the node, or
-// nil. It takes none of Seat's shortcuts.
-func (v *View) Rejection(pod *Pod, n *Node) error {
-	v.search, v.listAll = nil, true
-	defer func() { v.listAll = false }()
-	state, refusal := v.preFilter(pod)
-	if refusal != nil {
-		return reasons(refusal)
-	}
-	return reasons(v.filters.RunFilterPlugins(v.ctx, state, pod.Pod, n.info))
-}
-
-func reasons(status *fwk.Status) error {
-	if status.IsSuccess() {
-		return nil
-	}
-	return errors.New(strings.Join(status.Reasons(), ", "))
 }

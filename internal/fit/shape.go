@@ -2,7 +2,6 @@ package fit
 
 import (
 	corev1 "k8s.io/api/core/v1"
-	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 )
 
@@ -23,12 +22,6 @@ func NewShape(node *corev1.Node, pods []*Pod) Shape {
 	return Shape{info, map[uint64]error{}}
 }
 
-// shapeCheck is what PreFilter made of a class, for the filters that judge a shape.
-type shapeCheck struct {
-	state   fwk.CycleState
-	refusal *fwk.Status
-}
-
 // Misfit says why the resources, taints or labels of a shape rule the pod out,
 // whatever else goes on in the cluster. It is nil if they do not.
 func (v *View) Misfit(pod *Pod, shape Shape) error {
@@ -43,12 +36,8 @@ func (v *View) Misfit(pod *Pod, shape Shape) error {
 func (v *View) misfit(pod *Pod, node *framework.NodeInfo) error {
 	check, known := v.shapeChecks[pod.class]
 	if !known {
-		check.state = framework.NewCycleState()
-		_, check.refusal, _ = v.shapeFilters.RunPreFilterPlugins(v.ctx, check.state, pod.Pod)
+		check = v.preFilter(v.shapeFilters, pod, excerpt{})
 		v.shapeChecks[pod.class] = check
 	}
-	if !check.refusal.IsSuccess() {
-		return reasons(check.refusal)
-	}
-	return reasons(v.shapeFilters.RunFilterPlugins(v.ctx, check.state, pod.Pod, node))
+	return reasons(check.filter(v.ctx, pod, node))
 }

@@ -64,14 +64,11 @@ func mirror[T interface {
 func (v *View) applyNode(name string, node *corev1.Node) {
 	n := v.slot(name)
 	v.reorder = v.reorder || (n.Node == nil) != (node == nil)
-	if n.Node != nil && v.byProviderID[n.Spec.ProviderID] == n {
-		delete(v.byProviderID, n.Spec.ProviderID)
-	}
+	v.machines.Replace(n.Node, node)
 	if node == nil {
 		n.info.RemoveNode()
 	} else {
 		n.info.SetNode(node)
-		v.byProviderID[node.Spec.ProviderID] = n
 	}
 	v.settle(name, n)
 }
@@ -83,7 +80,7 @@ func (v *View) applyPod(name cache.ObjectName, pod *corev1.Pod) error {
 		delete(v.bound, name)
 		n := v.slot(old.Spec.NodeName)
 		fault = n.info.RemovePod(klog.Background(), old)
-		v.count(old, -1)
+		v.count(old, n, -1)
 		v.settle(old.Spec.NodeName, n)
 	}
 	switch {
@@ -94,7 +91,7 @@ func (v *View) applyPod(name cache.ObjectName, pod *corev1.Pod) error {
 		v.bound[name] = pod
 		n := v.slot(pod.Spec.NodeName)
 		n.info.AddPod(pod)
-		v.count(pod, 1)
+		v.count(pod, n, 1)
 		v.settle(pod.Spec.NodeName, n)
 	}
 	return fault
@@ -109,15 +106,16 @@ func (v *View) slot(name string) *Node {
 }
 
 func (v *View) settle(name string, n *Node) {
-	n.set(n.info)
+	n.refresh()
 	if n.Node == nil && len(n.info.Pods) == 0 {
 		delete(v.byName, name)
 	}
 }
 
 // count adds a bound pod to the indexes, or takes it out.
-func (v *View) count(pod *corev1.Pod, sign int) {
+func (v *View) count(pod *corev1.Pod, n *Node, sign int) {
 	v.useClaims(pod, sign)
+	v.repellers.count(n, shunnedBy(pod), sign)
 	if owner := cluster.DaemonSetOf(pod); owner != "" {
 		v.daemons.mark(owner, pod, sign > 0)
 	}
@@ -148,9 +146,6 @@ func (v *View) order() {
 		}
 	}
 	slices.SortFunc(v.nodes, byRank)
-	for i, n := range v.nodes {
-		n.position = i
-	}
 	v.reorder = false
 }
 

@@ -13,6 +13,8 @@ import (
 	storagelisters "k8s.io/client-go/listers/storage/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
 )
 
 // View is the cluster at one moment, plus whatever has been tried out in it.
@@ -24,42 +26,47 @@ type View struct {
 	// resources, taints and labels.
 	filters, shapeFilters framework.Framework
 
-	nodes        []*Node
-	reorder      bool
-	byName       map[string]*Node
-	byProviderID map[string]*Node
-	bound        map[cache.ObjectName]*corev1.Pod
-	pending      map[cache.ObjectName]*Pod
-	claimUsers   map[string]int
-	daemonSets   map[cache.ObjectName]*appsv1.DaemonSet
-	daemons      podIndex[types.UID]
+	nodes      []*Node
+	reorder    bool
+	byName     map[string]*Node
+	machines   cluster.Machines
+	bound      map[cache.ObjectName]*corev1.Pod
+	pending    map[cache.ObjectName]*Pod
+	claimUsers map[string]int
+	daemonSets map[cache.ObjectName]*appsv1.DaemonSet
+	daemons    podIndex[types.UID]
 	// labelled indexes bound pods by the label keys that selectors have asked for.
-	labelled map[string]podIndex[string]
+	labelled  map[string]podIndex[string]
+	repellers repellers
 
-	ctx context.Context
-	// undo reverts each trial, last first. Trials change copies of NodeInfos.
-	undo   []func()
-	seated []seating
-	search *search
-	// shapeChecks are by class.
-	shapeChecks map[uint64]shapeCheck
-	// listAll makes PreFilter see every pod, rather than a search's peers.
-	listAll bool
-	// daemonPods caches the pod that each DaemonSet would start.
-	daemonPods map[types.UID]*Pod
+	use
 }
 
-type seating struct {
-	pod  *Pod
-	node *Node
+// use is what lasts for one call to Scheduler.View.
+type use struct {
+	ctx context.Context
+
+	// trial numbers the stretches between the starts and ends of trials.
+	trial  int
+	seated []seating
+	// undo restores real nodes, last first.
+	undo []func()
+
+	search    *search
+	shown     excerpt
+	groupings map[string]*grouping
+	// By class: shapeChecks for the shape filters, and loners for all the filters
+	// if no other pod has a bearing on it.
+	shapeChecks, loners map[uint64]prepared
+	// daemonPods caches the pod that each DaemonSet would start.
+	daemonPods map[types.UID]*Pod
 }
 
 func newView(factory informers.SharedInformerFactory) *View {
 	return &View{
 		factory: factory, csiNodes: factory.Storage().V1().CSINodes().Lister(),
-		shapeChecks: map[uint64]shapeCheck{}, daemonPods: map[types.UID]*Pod{},
-		daemonSets: map[cache.ObjectName]*appsv1.DaemonSet{},
-		byName:     map[string]*Node{}, byProviderID: map[string]*Node{},
+		daemonSets: map[cache.ObjectName]*appsv1.DaemonSet{}, repellers: repellers{},
+		byName: map[string]*Node{}, machines: cluster.Machines{},
 		bound: map[cache.ObjectName]*corev1.Pod{}, pending: map[cache.ObjectName]*Pod{},
 		claimUsers: map[string]int{}, daemons: podIndex[types.UID]{}, labelled: map[string]podIndex[string]{},
 	}
@@ -76,8 +83,11 @@ func (v *View) Node(name string) (*Node, bool) {
 
 // NodeOf finds a real node by its provider ID.
 func (v *View) NodeOf(providerID string) (*Node, bool) {
-	n, found := v.byProviderID[providerID]
-	return n, found
+	node, found := v.machines.Node(providerID)
+	if !found {
+		return nil, false
+	}
+	return v.Node(node.Name)
 }
 
 // Pending are the pods that have no node, in no order.
@@ -95,77 +105,12 @@ func (v *View) BoundPod(namespace, name string) (*corev1.Pod, bool) {
 	return pod, found
 }
 
-// Suppose adds a node that does not exist, with the pods that it would start
-// with. It is taken to have the CSI drivers of the named real node, if any.
-func (v *View) Suppose(node *corev1.Node, pods []*Pod, storageLike string) *Node {
-	n := &Node{info: framework.NewNodeInfo(), position: len(v.nodes)}
-	v.nodes = append(v.nodes, n)
-	shadowed, shadows := v.byName[node.Name]
-	v.byName[node.Name] = n
-	v.undo = append(v.undo, func() {
-		v.nodes = v.nodes[:n.position]
-		if delete(v.byName, node.Name); shadows {
-			v.byName[node.Name] = shadowed
-		}
-	})
-	kept := v.search
-	v.Recast(n, node, pods, storageLike)
-	// An empty node changes nothing for pods that care only about their own.
-	if kept != nil && !kept.rules.topological() && !n.repels {
-		v.search = kept
+// begin readies the view for one use, and returns what ends it.
+func (v *View) begin(ctx context.Context) (end func()) {
+	v.use = use{ctx: ctx, trial: 1, shapeChecks: map[uint64]prepared{}, loners: map[uint64]prepared{}, daemonPods: map[types.UID]*Pod{}}
+	start := v.mark()
+	return func() {
+		v.revert(start)
+		v.use = use{}
 	}
-	return n
-}
-
-// Recast supposes that a node had become another of the same name, with more
-// pods, and with the CSI drivers of the named node if that has more.
-func (v *View) Recast(n *Node, node *corev1.Node, pods []*Pod, storageLike string) {
-	v.edit(n, pods, func(info *framework.NodeInfo) { info.SetNode(node) })
-	n.storageLike = storageLike
-	v.search = nil
-}
-
-// Force puts a pod on a node, whether or not it fits.
-func (v *View) Force(pod *Pod, n *Node) {
-	v.edit(n, []*Pod{pod}, nil)
-	v.search = nil
-}
-
-func (v *View) edit(n *Node, pods []*Pod, change func(*framework.NodeInfo)) {
-	before, seated := *n, len(v.seated)
-	v.undo = append(v.undo, func() {
-		for _, pod := range pods {
-			v.useClaims(pod.Pod, -1)
-		}
-		*n, v.seated = before, v.seated[:seated]
-	})
-	info := n.info.SnapshotConcrete()
-	if change != nil {
-		change(info)
-	}
-	for _, pod := range pods {
-		info.AddPodInfo(pod.info)
-		v.useClaims(pod.Pod, 1)
-		v.seated = append(v.seated, seating{pod, n})
-	}
-	n.set(info)
-}
-
-// Try runs a trial and then takes back all that it did.
-func (v *View) Try(trial func()) {
-	defer v.revert(len(v.undo))
-	trial()
-}
-
-func (v *View) revert(mark int) {
-	for _, undo := range slices.Backward(v.undo[mark:]) {
-		undo()
-	}
-	v.undo, v.search = v.undo[:mark], nil
-}
-
-func (v *View) reset() {
-	v.revert(0)
-	v.undo, v.seated, v.ctx = nil, nil, nil
-	v.shapeChecks, v.daemonPods = map[uint64]shapeCheck{}, map[types.UID]*Pod{}
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -86,7 +85,7 @@ func rivalsFor(view *fit.View) []*fit.Pod {
 		}
 	}
 	for pod := range view.Pending() {
-		if pod.DeletionTimestamp == nil && len(pod.Spec.SchedulingGates) == 0 && !cluster.Expendable(pod.Pod) {
+		if pod.Queued() && !cluster.Expendable(pod.Pod) {
 			rivals = append(rivals, pod)
 		}
 	}
@@ -109,10 +108,7 @@ func replacements(evicted []*corev1.Pod) []*fit.Pod {
 }
 
 func twinOf(node *corev1.Node) *corev1.Node {
-	twin := *node
-	twin.Name, twin.Labels = "_replacement", map[string]string{} // No real node can have this name.
-	maps.Copy(twin.Labels, node.Labels)
-	twin.Labels[corev1.LabelHostname] = twin.Name
+	twin := fit.Named(node, "replacement")
 	twin.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), cluster.Passing)
-	return &twin
+	return twin
 }

@@ -207,7 +207,7 @@ func TestRestrictions(t *testing.T) {
 	if node := r.after(20 * time.Minute); restricted(node) || memoryOf(node) != "6950Mi" {
 		t.Errorf("after an hour the restrictions should have gone, and the size stayed: %v", node)
 	}
-	if settled, _, _ := r.store.Settled(r.pool); !restricted(settled) {
+	if settled, _ := r.store.Settled(r.pool); !restricted(settled) {
 		t.Error("pods would wait for a node that is likely to reject them")
 	}
 

@@ -122,7 +122,7 @@ func (s *stage) churn(ctx context.Context) {
 
 // served is a guard behind gRPC, on a Unix socket.
 type served struct {
-	service    *expander.Server
+	guard      *guard.Guard
 	connection *grpc.ClientConn
 	registry   *prometheus.Registry
 }
@@ -145,15 +145,14 @@ func (s *stage) serve(b *testing.B) served {
 	listener, err := net.Listen("unix", socket)
 	require.NoError(b, err)
 	server := grpc.NewServer(expander.ServerOptions()...)
-	service := expander.NewServer(g, quiet)
-	service.Register(server)
+	expander.NewServer(g, quiet).Register(server)
 	go func() { _ = server.Serve(listener) }()
 	b.Cleanup(server.Stop)
 
 	connection, err := grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	require.NoError(b, err)
 	b.Cleanup(func() { _ = connection.Close() })
-	return served{service, connection, registry}
+	return served{g, connection, registry}
 }
 
 // request is what the autoscaler would send, with every pod in every option.
@@ -190,10 +189,9 @@ func (readyMade) Marshal(request any) (mem.BufferSlice, error) {
 // judge is ask without the transport.
 func (s served) judge(b *testing.B, request []byte) {
 	b.Helper()
-	decoded := &grpcplugin.BestOptionsRequest{}
-	require.NoError(b, expander.Codec().Unmarshal(mem.BufferSlice{mem.SliceBuffer(request)}, decoded))
-	_, err := s.service.BestOptions(b.Context(), decoded)
+	decoded, err := expander.Decode(mem.BufferSlice{mem.SliceBuffer(request)})
 	require.NoError(b, err)
+	s.guard.Review(b.Context(), decoded)
 }
 
 // ask has the autoscaler's deadline.

@@ -68,6 +68,7 @@ func addRandomRules(r *rand.Rand, spec *corev1.PodSpec, app string) {
 			spec.TopologySpreadConstraints = append(spec.TopologySpreadConstraints, corev1.TopologySpreadConstraint{
 				MaxSkew: 1 + r.Int32N(2), TopologyKey: key, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: selector(),
 				NodeTaintsPolicy: new([]corev1.NodeInclusionPolicy{corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore}[r.IntN(2)]),
+				MinDomains:       []*int32{nil, nil, new(int32(3)), new(int32(6))}[r.IntN(4)],
 			})
 		}
 	}

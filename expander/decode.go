@@ -1,0 +1,194 @@
+package expander
+
+import (
+	"errors"
+	"fmt"
+	"hash/maphash"
+
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeweir/nodeweir/expander/guard"
+)
+
+// A request may hold this much. Together the limits bound the memory that one
+// takes to the size of the message and a small part more.
+const (
+	// maxRequestBytes is room for 10,000 large pods in each of 20 options.
+	maxRequestBytes = 1 << 30
+	maxPods         = 100_000
+	maxOptions      = 10_000
+	// maxKeptBytes is for templates, names, and the options' lists of pods.
+	maxKeptBytes = 128 << 20
+)
+
+// Field numbers, as in expander.proto, of a map's entry, and of a Pod.
+const (
+	requestOption, requestOldTemplate, requestTemplate = 1, 2, 3
+
+	optionPool, optionNodes, optionOldPod, optionPod = 1, 2, 4, 5
+
+	entryKey, entryValue = 1, 2
+
+	podMetadata, podStatus = 1, 3
+)
+
+const delimited = protowire.BytesType
+
+// Decode reads a BestOptionsRequest in the fields of any release. It skips the
+// pods' specs, which are most of it, and decodes each pod once.
+func Decode(data mem.BufferSlice) (guard.Request, error) {
+	d := &decoder{fields: fields{data.Reader()}, seed: maphash.MakeSeed(), indexes: map[uint64]int{}, templates: map[string][]byte{}}
+	defer d.in.Close()
+	err := d.each(d.in.Remaining(), func(f field) error {
+		switch {
+		case f.is(requestOption, delimited):
+			return d.option(f)
+		case f.is(requestTemplate, delimited), f.is(requestOldTemplate, delimited):
+			return d.template(f)
+		}
+		return nil
+	})
+	if err == nil {
+		err = d.attachTemplates()
+	}
+	return d.request, err
+}
+
+type decoder struct {
+	fields
+	request   guard.Request
+	templates map[string][]byte
+	kept      int
+
+	// indexes finds a pod in the request by the hash of its bytes.
+	seed    maphash.Seed
+	indexes map[uint64]int
+	// lastListed has, for each pod, the number of the last option that had it.
+	// Some releases send a pod in both the old field and the new.
+	lastListed []int
+	scratch    []byte
+}
+
+func (d *decoder) keep(bytes int) error {
+	if d.kept += bytes; d.kept > maxKeptBytes {
+		return fmt.Errorf("more than %d MiB of templates, names and lists of pods", maxKeptBytes>>20)
+	}
+	return nil
+}
+
+func (d *decoder) keepBytes(f field) ([]byte, error) {
+	if err := d.keep(f.length); err != nil {
+		return nil, err
+	}
+	return d.read(f, nil)
+}
+
+func (d *decoder) option(whole field) error {
+	number := len(d.request.Options) + 1
+	if number > maxOptions {
+		return fmt.Errorf("more than %d options", maxOptions)
+	}
+	var option guard.Option
+	err := d.each(whole.length, func(f field) error {
+		switch {
+		case f.is(optionPool, delimited):
+			pool, err := d.keepBytes(f)
+			option.Pool = string(pool)
+			return err
+		case f.is(optionNodes, protowire.VarintType):
+			if option.Nodes = int(int32(f.value)); option.Nodes < 0 {
+				return fmt.Errorf("it asks for %d nodes", option.Nodes)
+			}
+		case f.is(optionPod, delimited), f.is(optionOldPod, delimited):
+			pod, err := d.pod(f)
+			if err != nil {
+				return fmt.Errorf("pod %d: %w", len(option.Pods)+1, err)
+			}
+			if d.lastListed[pod] != number {
+				d.lastListed[pod], option.Pods = number, append(option.Pods, pod)
+				const indexBytes = 8
+				return d.keep(indexBytes)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("option %q: %w", option.Pool, err)
+	}
+	d.request.Options = append(d.request.Options, option)
+	return nil
+}
+
+// pod returns the pod's index in the request.
+func (d *decoder) pod(whole field) (int, error) {
+	d.scratch = d.scratch[:0]
+	err := d.each(whole.length, func(f field) (err error) {
+		if f.is(podMetadata, delimited) || f.is(podStatus, delimited) {
+			d.scratch, err = d.read(f, protowire.AppendVarint(protowire.AppendVarint(d.scratch, f.tag), f.value))
+		}
+		return err
+	})
+	if err != nil {
+		return 0, err
+	}
+	hash := maphash.Bytes(d.seed, d.scratch)
+	if index, known := d.indexes[hash]; known {
+		return index, nil
+	}
+
+	index := len(d.request.Pods)
+	if index == maxPods {
+		return 0, fmt.Errorf("more than %d different pods", maxPods)
+	}
+	if len(d.scratch) == 0 {
+		return 0, errors.New("it is empty")
+	}
+	var decoded corev1.Pod
+	if err := decoded.Unmarshal(d.scratch); err != nil {
+		return 0, fmt.Errorf("not a Pod: %w", err)
+	}
+	pod := guard.PodOf(&decoded)
+	d.indexes[hash], d.request.Pods, d.lastListed = index, append(d.request.Pods, pod), append(d.lastListed, 0)
+	return index, d.keep(len(pod.Namespace) + len(pod.Name) + len(pod.UID) + len(pod.ResourceVersion))
+}
+
+// template puts the bytes aside, as there is one for each pool, not only for the options.
+func (d *decoder) template(entry field) error {
+	var pool, node []byte
+	err := d.each(entry.length, func(f field) (err error) {
+		if f.is(entryKey, delimited) {
+			pool, err = d.keepBytes(f)
+		} else if f.is(entryValue, delimited) {
+			node, err = d.keepBytes(f)
+		}
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("the template of %q: %w", pool, err)
+	}
+	if len(node) > 0 {
+		d.templates[string(pool)] = node
+	}
+	const entryBytes = 100
+	return d.keep(entryBytes)
+}
+
+func (d *decoder) attachTemplates() error {
+	for i, option := range d.request.Options {
+		encoded, sent := d.templates[option.Pool]
+		if !sent {
+			continue
+		}
+		// Options may name one pool twice, so each decoded copy counts too.
+		if err := d.keep(len(encoded)); err != nil {
+			return err
+		}
+		d.request.Options[i].Template = &corev1.Node{}
+		if err := d.request.Options[i].Template.Unmarshal(encoded); err != nil {
+			return fmt.Errorf("the template of %q: not a Node: %w", option.Pool, err)
+		}
+	}
+	return nil
+}
