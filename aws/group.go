@@ -24,7 +24,6 @@ func (c *Cloud) translate(asg astypes.AutoScalingGroup) cloud.Group {
 		Max:             int(aws.ToInt32(asg.MaxSize)),
 		Target:          int(aws.ToInt32(asg.DesiredCapacity)),
 		HasInstances:    true,
-		LaunchConfig:    plan.launchConfig(plan.source),
 		MachineRevision: digest(plan.source, asg.MixedInstancesPolicy, zonesOf(asg), tags, plan.aliasEvidence(asg.Instances)),
 		Refusal:         refusal(asg),
 		Warnings:        warnings(asg),

@@ -45,7 +45,6 @@ func ensure[T any](field **T) {
 
 func (m *mig) group() cloud.Group {
 	spec := m.spec
-	templates := m.templates()
 	g := cloud.Group{
 		ID:              m.groupID(),
 		Name:            m.name,
@@ -55,13 +54,12 @@ func (m *mig) group() cloud.Group {
 		Target:          int(spec.TargetSize),
 		Busy:            !spec.Status.IsStable,
 		Revision:        m.revision(),
-		LaunchConfig:    m.launchConfig(templates[0]),
 		MachineRevision: m.machineRevision(),
 		Refusal:         m.refusal(),
 	}
 	// An empty group needs no second call to say so.
 	g.HasInstances = spec.Status.IsStable && spec.TargetSize+spec.TargetStoppedSize+spec.TargetSuspendedSize+spec.CurrentActions.None == 0
-	if len(templates) > 1 {
+	if len(m.templates()) > 1 {
 		g.Warnings = append(g.Warnings, "a canary version may receive new instances: the template node is the smallest of the versions")
 	}
 	if m.bulk() {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
-	"time"
 
 	"github.com/google/uuid"
 	"github.com/googleapis/gax-go/v2"
@@ -15,10 +14,7 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// operationTimeout ends the wait for a caller that set no deadline.
-const operationTimeout = 10 * time.Minute
-
-// apply sends the changes in turn, and follows each to its end.
+// apply sends the changes in turn, and follows each to its end or to that of ctx.
 func (c *Cloud) apply(ctx context.Context, group ref, changes ...mutation) error {
 	for done, change := range changes {
 		operation, err := submit(ctx, change)
@@ -52,8 +48,6 @@ func submit(ctx context.Context, change mutation) (*compute.Operation, error) {
 }
 
 func (c *Cloud) follow(ctx context.Context, group ref, operation *compute.Operation) error {
-	ctx, cancel := context.WithTimeout(ctx, operationTimeout)
-	defer cancel()
 	name := ref{project: group.project, location: group.location, name: operation.Name}
 
 	// The wait method may return at once, unfinished.

@@ -113,7 +113,7 @@ func TestGCEAllInstancesConfigReplacesKubeEnv(t *testing.T) {
 		}))
 		g := s.read(t, before.ID)
 		m := s.machine(t, g)
-		if m.Labels["tier"] != "batch" || g.MachineRevision == before.MachineRevision || m.LaunchConfig == before.LaunchConfig {
+		if m.Labels["tier"] != "batch" || g.MachineRevision == before.MachineRevision || m.LaunchConfig == before.Instances[0].LaunchConfig {
 			t.Errorf("got labels %v, revision %s and launch config %s", m.Labels, g.MachineRevision, m.LaunchConfig)
 		}
 		if current := g.Instances[0].LaunchConfig == m.LaunchConfig; current != effective {
@@ -147,11 +147,12 @@ func TestGCEMachineIsNotTakenFromAnOlderListing(t *testing.T) {
 	g := s.add(t, sim.Spec{})
 	s.update(g, func(group *sim.Group) { group.Version = 2 })
 	g = s.read(t, g.ID)
+	want := s.machine(t, g).LaunchConfig
 
 	s.update(g, func(group *sim.Group) { group.Version = 1 })
 	s.list(t)
 	s.update(g, func(group *sim.Group) { group.Version = 2 })
-	if m := s.machine(t, g); m.LaunchConfig != g.LaunchConfig {
-		t.Errorf("described %s for a group of %s", m.LaunchConfig, g.LaunchConfig)
+	if m := s.machine(t, g); m.LaunchConfig != want {
+		t.Errorf("described %s for a group of %s", m.LaunchConfig, want)
 	}
 }

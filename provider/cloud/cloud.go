@@ -71,9 +71,6 @@ type Group struct {
 	// LaunchesUnread reports that Read could not find out whether launches fail.
 	LaunchesUnread bool
 
-	// LaunchConfig identifies what new instances are made from, as far as the
-	// group itself says. Machine.LaunchConfig resolves any alias in it.
-	LaunchConfig string
 	// MachineRevision changes with anything on the group that Machine reads.
 	// An alias such as $Latest moves without it; see Machine.Expires.
 	MachineRevision string
@@ -108,7 +105,7 @@ type Instance struct {
 	Type string
 	// LaunchConfig is comparable with Machine.LaunchConfig. Empty means unknown.
 	LaunchConfig string
-	// Created is zero where the cloud does not say.
+	// Created is when the instance first appeared in its pool. A Cloud leaves it zero.
 	Created time.Time
 	// LaunchError is set while the instance cannot be created.
 	LaunchError *LaunchError

@@ -2,7 +2,6 @@ package cloud
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -19,9 +18,6 @@ type Options struct {
 	ZeroOrMaxNodeScaling             *bool
 	IgnoreDaemonSetsUtilization      *bool
 }
-
-// ErrUnknownOption is returned by Set for a name that is no option.
-var ErrUnknownOption = errors.New("unknown autoscaler option")
 
 // Set parses one option as tags, kube-env and config all spell it: by the
 // field's name, in any letter case. A bad value leaves the options unchanged.
@@ -43,7 +39,7 @@ func (o *Options) Set(name, value string) error {
 	case "ignoredaemonsetsutilization":
 		return set(&o.IgnoreDaemonSetsUtilization, parseBool, value)
 	}
-	return fmt.Errorf("%w %q", ErrUnknownOption, name)
+	return fmt.Errorf("unknown autoscaler option %q", name)
 }
 
 func set[T float64 | time.Duration | bool](field **T, parse func(string) (T, error), text string) error {

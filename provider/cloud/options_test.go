@@ -1,7 +1,6 @@
 package cloud
 
 import (
-	"errors"
 	"reflect"
 	"strings"
 	"testing"
@@ -37,6 +36,7 @@ func TestBadOptionSaysWhatToWriteAndChangesNothing(t *testing.T) {
 		{"scaleDownUnneededTime", "10", "write 30s, 5m or 24h"},
 		{"scaleDownUnneededTime", "-5m", "not a duration"},
 		{"zeroOrMaxNodeScaling", "maybe", "neither true nor false"},
+		{"scaleDownSoon", "1", "unknown autoscaler option"},
 	}
 	for _, test := range tests {
 		before := Options{ScaleDownUtilizationThreshold: new(0.5)}
@@ -44,9 +44,6 @@ func TestBadOptionSaysWhatToWriteAndChangesNothing(t *testing.T) {
 		if err := options.Set(test.name, test.value); err == nil || !strings.Contains(err.Error(), test.want) || options != before {
 			t.Errorf("Set(%q, %q) = %v, giving %+v", test.name, test.value, err, options)
 		}
-	}
-	if err := new(Options).Set("scaleDownSoon", "1"); !errors.Is(err, ErrUnknownOption) {
-		t.Errorf("an unknown name gives %v", err)
 	}
 }
 

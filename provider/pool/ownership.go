@@ -86,11 +86,7 @@ func (e *entry) foreign(names map[string]bool, now time.Time) string {
 		if m.ours {
 			return ""
 		}
-		since := instance.Created
-		if since.IsZero() {
-			since = later(m.appeared, e.firstRead)
-		}
-		strangers = strangers || now.Sub(since) >= joinTime
+		strangers = strangers || now.Sub(later(m.appeared, e.firstRead)) >= joinTime
 	}
 	if !strangers {
 		return ""

@@ -63,16 +63,6 @@ func TestGroupOfStrangersIsRefusedBeforeTheAutoscalerDeletesThem(t *testing.T) {
 	})
 }
 
-func TestCloudsOwnAgeOfAnInstanceCounts(t *testing.T) {
-	inBothStyles(t, func(f *fixture) {
-		f.withCluster()
-		f.cloud.Add("a", 1)
-		f.edit(func(g *cloudtest.Group) { g.Instance("a/1").Created = time.Now().Add(-time.Hour) })
-		f.start()
-		f.refused("another cluster's")
-	})
-}
-
 func TestGrowingAStrangersGroupDoesNotMakeItOurs(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.withCluster()

@@ -125,7 +125,7 @@ func TestMachineFollowsTheGroup(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
 		f.edit(func(g *cloudtest.Group) {
-			g.MachineRevision, g.LaunchConfig, g.Machine.LaunchConfig = "2", "$Latest", "2"
+			g.MachineRevision, g.Machine.LaunchConfig = "2", "2"
 			g.Machine.Expires = time.Now().Add(20 * time.Minute)
 		})
 		time.Sleep(82 * time.Second)

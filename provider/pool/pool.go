@@ -19,8 +19,8 @@ type Pool struct {
 	Min, Max int
 	Target   int
 	// Instances includes placeholders, in state Ordered, for the part of the
-	// target that the cloud does not list. An instance's Created is the cloud's
-	// word, else when it appeared, and zero if it was there from the start.
+	// target that the cloud does not list. An instance's Created is zero if it
+	// was there from the start.
 	Instances []cloud.Instance
 	// Busy reports that instances are being added, removed or replaced.
 	Busy bool

@@ -86,9 +86,7 @@ func (e *entry) instances(target int, now time.Time) []cloud.Instance {
 			}
 			gap--
 		}
-		if instance.Created.IsZero() {
-			instance.Created = e.members[instance.ID].appeared
-		}
+		instance.Created = e.members[instance.ID].appeared
 		instances = append(instances, instance)
 	}
 
