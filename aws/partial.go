@@ -31,7 +31,7 @@ func withoutEC2(m cloud.Machine, asg astypes.AutoScalingGroup, nodegroup ekstype
 		m.Arch = "arm64"
 	}
 	m.Mixed = len(plan.overrides) > 1 || len(plan.overrides) == 1 && plan.overrides[0].InstanceType == nil
-	m.Capacity = corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(defaultMaxPods, resource.DecimalSI)}
+	m.Capacity = corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(cloud.DefaultMaxPods, resource.DecimalSI)}
 	m.Allocatable = m.Capacity.DeepCopy()
 	return m
 }

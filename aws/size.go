@@ -16,10 +16,6 @@ const (
 	mebibyte = 1 << 20
 	gibibyte = 1 << 30
 
-	// Defaults of the kubelet.
-	defaultMaxPods = 110
-	evictionMemory = 100 * mebibyte
-
 	// defaultVolume is the size in GiB of the pod volume in EKS's Linux images.
 	defaultVolume = 20
 )
@@ -72,8 +68,8 @@ func (o offer) size() size {
 	}
 	mostMemory, leastMemory := o.memory()
 	s.set(corev1.ResourceMemory, mostMemory,
-		mostMemory-evictionMemory-certain(reservedMemory(fewestReserved)),
-		leastMemory-evictionMemory-reservedMemory(mostReserved))
+		mostMemory-cloud.DefaultEvictionMemory-certain(reservedMemory(fewestReserved)),
+		leastMemory-cloud.DefaultEvictionMemory-reservedMemory(mostReserved))
 
 	// The kubelet evicts at a tenth free; partitions and the file system take up to 3%.
 	disk := o.disk()
@@ -119,7 +115,7 @@ func (o offer) addressesPerInterface() int64 {
 func (o offer) eniPods() int64 {
 	network := o.info.NetworkInfo
 	if network == nil {
-		return defaultMaxPods
+		return cloud.DefaultMaxPods
 	}
 	interfaces := network.MaximumNetworkInterfaces
 	for _, card := range network.NetworkCards {
@@ -136,10 +132,10 @@ func (o offer) pods() (most, least int64) {
 	case data.maxPods > 0:
 		return data.maxPods, data.maxPods
 	case data.ownMaxPods, family == unknownFamily, family == windows:
-		return max(eni, defaultMaxPods), min(eni, defaultMaxPods)
+		return max(eni, cloud.DefaultMaxPods), min(eni, cloud.DefaultMaxPods)
 	case o.nodegroup.NodegroupName != nil:
 		// EKS may cap a managed group's limit.
-		return eni, min(eni, defaultMaxPods)
+		return eni, min(eni, cloud.DefaultMaxPods)
 	}
 	return eni, eni
 }

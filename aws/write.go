@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
@@ -19,8 +18,8 @@ func once(o *autoscaling.Options) { o.Retryer = aws.NopRetryer{} }
 
 // Grow sets the desired capacity to the group's target plus delta.
 func (c *Cloud) Grow(ctx context.Context, g cloud.Group, delta int) error {
-	if delta < 1 || delta > g.Max-g.Target {
-		return fmt.Errorf("%w: cannot add %d to a target of %d with a maximum of %d", cloud.ErrRejected, delta, g.Target, g.Max)
+	if err := g.CheckGrow(delta); err != nil {
+		return err
 	}
 	asg, err := c.lastDescribed(ctx, g.ID)
 	if err != nil {
@@ -38,8 +37,8 @@ func (c *Cloud) Grow(ctx context.Context, g cloud.Group, delta int) error {
 // resizes the group first, it is rejected; if a launch lands during the write,
 // the group keeps that machine and the outcome is reported as unknown.
 func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
-	if n < 1 || n > g.Unfulfilled() {
-		return fmt.Errorf("%w: cannot cancel %d launches when %d are outstanding", cloud.ErrRejected, n, g.Unfulfilled())
+	if err := g.CheckCancel(n); err != nil {
+		return err
 	}
 	asg, err := c.lastDescribed(ctx, g.ID)
 	if err != nil {
@@ -112,14 +111,13 @@ func (c *Cloud) setDesiredCapacity(ctx context.Context, name string, target int)
 // way out, and stops at the first failure.
 func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string) error {
 	// The call names no group, and would end an instance of any.
-	for _, id := range instanceIDs {
-		if !slices.ContainsFunc(g.Instances, func(instance cloud.Instance) bool { return instance.ID == id }) {
-			return fmt.Errorf("instance %q: %w in group %q", id, cloud.ErrNotFound, g.ID)
-		}
+	named, err := g.Named(instanceIDs)
+	if err != nil {
+		return err
 	}
 	var deleted []string
-	for _, instance := range g.Instances {
-		if instance.State == cloud.Deleting || !slices.Contains(instanceIDs, instance.ID) {
+	for _, instance := range named {
+		if instance.State == cloud.Deleting {
 			continue
 		}
 		_, err := c.autoscaling.TerminateInstanceInAutoScalingGroup(ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{

@@ -14,8 +14,7 @@ const (
 	mib = 1 << 20
 	gib = 1 << 30
 
-	defaultMaxPods = 110
-	nvidiaGPU      = corev1.ResourceName("nvidia.com/gpu")
+	nvidiaGPU = corev1.ResourceName("nvidia.com/gpu")
 )
 
 // size fills in the machine's capacity, allocatable and floor.
@@ -25,7 +24,7 @@ func (r recipe) size(machine *cloud.Machine, system system, env kubeEnv) {
 	machine.Capacity = corev1.ResourceList{
 		corev1.ResourceCPU:    count(r.cpus()),
 		corev1.ResourceMemory: bytes(memoryCapacity(system, ram)),
-		corev1.ResourcePods:   count(cmp.Or(env.maxPods(), defaultMaxPods)),
+		corev1.ResourcePods:   count(cmp.Or(env.maxPods(), cloud.DefaultMaxPods)),
 	}
 	if storage > 0 {
 		machine.Capacity[corev1.ResourceEphemeralStorage] = bytes(storage)
@@ -106,7 +105,7 @@ func (e kubeEnv) reserved(amounts []pair) corev1.ResourceList {
 func (e kubeEnv) evictionThresholds(capacity corev1.ResourceList) corev1.ResourceList {
 	signals := map[string]corev1.ResourceName{"memory.available": corev1.ResourceMemory, "nodefs.available": corev1.ResourceEphemeralStorage}
 	thresholds := corev1.ResourceList{
-		corev1.ResourceMemory:           bytes(100 * mib),
+		corev1.ResourceMemory:           bytes(cloud.DefaultEvictionMemory),
 		corev1.ResourceEphemeralStorage: bytes(capacity.StorageEphemeral().Value() / 10),
 	}
 	for _, threshold := range e.evictionHard() {

@@ -16,12 +16,12 @@ const batchSize = 1000
 // Grow prefers createInstances, which is relative and so cannot undo another
 // writer's change, to resize, which is absolute.
 func (c *Cloud) Grow(ctx context.Context, g cloud.Group, delta int) error {
+	if err := g.CheckGrow(delta); err != nil {
+		return err
+	}
 	m, err := c.lookUp(ctx, g)
 	if err != nil {
 		return err
-	}
-	if delta <= 0 || delta > m.limit()-g.Target {
-		return fmt.Errorf("%w: %s cannot grow by %d from %d: it holds at most %d instances", cloud.ErrRejected, m.name, delta, g.Target, m.limit())
 	}
 	if !m.growsByName() {
 		return c.apply(ctx, m.ref, c.api.resize(m.ref, g.Target+delta))
@@ -42,24 +42,22 @@ func (c *Cloud) Grow(ctx context.Context, g cloud.Group, delta int) error {
 // Delete refuses an instance that g does not list, and passes over any that has
 // begun to leave since.
 func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string) error {
+	members, err := g.Named(instanceIDs)
+	if err != nil {
+		return err
+	}
 	m, err := c.lookUp(ctx, g)
 	if err != nil {
 		return err
 	}
-	members := map[string]bool{}
-	for _, instance := range g.Instances {
-		members[instance.ID] = true
-	}
 	// A queued instance has only a name, and one request cannot mix names with URLs.
 	var urls, names []string
-	for _, id := range slices.Compact(slices.Sorted(slices.Values(instanceIDs))) {
-		instance, err := parseProviderID(id)
+	for _, member := range members {
+		instance, err := parseProviderID(member.ID)
 		switch {
 		case err != nil:
 			return fmt.Errorf("%w: %w", cloud.ErrRejected, err)
-		case !members[id]:
-			return fmt.Errorf("%w: %s is not an instance of %s", cloud.ErrNotFound, id, m.name)
-		case m.queued[id]:
+		case m.queued[member.ID]:
 			names = append(names, instance.name)
 		default:
 			urls = append(urls, instance.url(instances))
@@ -77,8 +75,8 @@ func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string)
 // Cancel deletes orders by name, failing ones first. A resize would let Compute
 // Engine choose, so it serves only where the group has no machine to lose.
 func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
-	if n <= 0 || n > g.Unfulfilled() {
-		return fmt.Errorf("%w: cannot cancel %d of the %d unfulfilled instances of %s", cloud.ErrRejected, n, g.Unfulfilled(), g.Name)
+	if err := g.CheckCancel(n); err != nil {
+		return err
 	}
 	var failing, waiting []string
 	for _, instance := range g.Instances {

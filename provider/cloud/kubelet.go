@@ -5,6 +5,13 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
+// Defaults of the kubelet.
+const (
+	DefaultMaxPods = 110
+	// DefaultEvictionMemory is the bytes that hard eviction keeps from pods.
+	DefaultEvictionMemory = 100 << 20
+)
+
 // KubeletCPU is what both EKS and GKE reserve on a node: 6% of the first core,
 // 1% of the second, 0.5% of the next two and 0.25% of the rest.
 func KubeletCPU(cores int64) resource.Quantity {
