@@ -24,7 +24,7 @@ func (c *Cloud) translate(asg astypes.AutoScalingGroup) cloud.Group {
 		Max:             int(aws.ToInt32(asg.MaxSize)),
 		Target:          int(aws.ToInt32(asg.DesiredCapacity)),
 		HasInstances:    true,
-		MachineRevision: digest(plan.source, asg.MixedInstancesPolicy, zonesOf(asg), tags, plan.aliasEvidence(asg.Instances)),
+		MachineRevision: machineRevision(asg),
 		Refusal:         refusal(asg),
 		Warnings:        warnings(asg),
 	}
@@ -46,6 +46,11 @@ func (c *Cloud) translate(asg astypes.AutoScalingGroup) cloud.Group {
 	}
 	group.Busy = group.Busy || group.Unfulfilled() > 0
 	return group
+}
+
+func machineRevision(asg astypes.AutoScalingGroup) string {
+	plan := planOf(asg)
+	return digest(plan.source, asg.MixedInstancesPolicy, zonesOf(asg), tagsOf(asg), plan.aliasEvidence(asg.Instances))
 }
 
 func providerID(instance astypes.Instance) string {

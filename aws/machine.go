@@ -21,7 +21,7 @@ const (
 
 // Machine describes the smallest node that the group may launch.
 func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.Machine, error) {
-	asg, err := c.lastDescribed(ctx, g.ID)
+	asg, err := c.lookUp(ctx, g)
 	if err != nil {
 		return cloud.Machine{}, err
 	}

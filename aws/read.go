@@ -91,15 +91,16 @@ func (c *Cloud) describe(ctx context.Context, name string) (astypes.AutoScalingG
 	return asg, nil
 }
 
-// lastDescribed is describe without a call, for a group that was just listed or read.
-func (c *Cloud) lastDescribed(ctx context.Context, name string) (astypes.AutoScalingGroup, error) {
+// lookUp returns the details behind g. It asks again if a slow listing has
+// since replaced them with older ones.
+func (c *Cloud) lookUp(ctx context.Context, g cloud.Group) (astypes.AutoScalingGroup, error) {
 	c.mu.Lock()
-	asg, known := c.described[name]
+	asg, known := c.described[g.ID]
 	c.mu.Unlock()
-	if known {
+	if known && machineRevision(asg) == g.MachineRevision {
 		return asg, nil
 	}
-	return c.describe(ctx, name)
+	return c.describe(ctx, g.ID)
 }
 
 func (c *Cloud) describeInto(ctx context.Context, found map[string]astypes.AutoScalingGroup, query autoscaling.DescribeAutoScalingGroupsInput) error {

@@ -21,7 +21,7 @@ func (c *Cloud) Grow(ctx context.Context, g cloud.Group, delta int) error {
 	if err := g.CheckGrow(delta); err != nil {
 		return err
 	}
-	asg, err := c.lastDescribed(ctx, g.ID)
+	asg, err := c.lookUp(ctx, g)
 	if err != nil {
 		return err
 	}
@@ -40,7 +40,7 @@ func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
 	if err := g.CheckCancel(n); err != nil {
 		return err
 	}
-	asg, err := c.lastDescribed(ctx, g.ID)
+	asg, err := c.lookUp(ctx, g)
 	if err != nil {
 		return err
 	}

@@ -141,18 +141,3 @@ func TestGCEReadsEachTemplateAndTypeOnce(t *testing.T) {
 		t.Errorf("read the template %d times, once in vain, and the type %d times", templates, types)
 	}
 }
-
-func TestGCEMachineIsNotTakenFromAnOlderListing(t *testing.T) {
-	s := startGCE(t)
-	g := s.add(t, sim.Spec{})
-	s.update(g, func(group *sim.Group) { group.Version = 2 })
-	g = s.read(t, g.ID)
-	want := s.machine(t, g).LaunchConfig
-
-	s.update(g, func(group *sim.Group) { group.Version = 1 })
-	s.list(t)
-	s.update(g, func(group *sim.Group) { group.Version = 2 })
-	if m := s.machine(t, g); m.LaunchConfig != want {
-		t.Errorf("described %s for a group of %s", m.LaunchConfig, want)
-	}
-}

@@ -50,6 +50,7 @@ var clauses = []struct {
 	{"describes an empty group's machine", false, describesMachine},
 	{"template covers the real node", true, templateCoversNode},
 	{"follows a new launch config", true, followsLaunchConfig},
+	{"takes no machine from an older listing", true, ignoresOlderListing},
 	{"cancels orders", true, cancelsOrders},
 	{"reports a stock-out until it ends", true, reportsStockOut},
 	{"deletes once", true, deletesOnce},
@@ -259,6 +260,20 @@ func followsLaunchConfig(t *testing.T, s subject) {
 		if instance.LaunchConfig != want {
 			t.Errorf("%s is from %q, want %q", instance.ID, instance.LaunchConfig, want)
 		}
+	}
+}
+
+func ignoresOlderListing(t *testing.T, s subject) {
+	g := s.add(t, sim.Spec{})
+	s.update(g, func(group *sim.Group) { group.Version = 2 })
+	g = s.read(t, g.ID)
+	want := s.machine(t, g).LaunchConfig
+
+	s.update(g, func(group *sim.Group) { group.Version = 1 })
+	s.list(t)
+	s.update(g, func(group *sim.Group) { group.Version = 2 })
+	if m := s.machine(t, g); m.LaunchConfig != want {
+		t.Errorf("described %s for a group of %s", m.LaunchConfig, want)
 	}
 }
 
