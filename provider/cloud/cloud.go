@@ -37,7 +37,7 @@ type Cloud interface {
 type Listing struct {
 	Groups []Group
 	// Failed holds the scopes that could not be listed. A group that is absent
-	// from one of them is unknown, not gone.
+	// from one of them, or from a scope beneath it, is unknown, not gone.
 	Failed map[string]error
 }
 
@@ -48,7 +48,7 @@ type Group struct {
 	Name string
 	// Alias is a second name that config may match: the EKS node group's.
 	Alias string
-	// Scope is the part of the cloud whose listing fails as one.
+	// Scope is the part of the cloud whose listing fails as one, as a path.
 	Scope string
 	// Clusters are the Kubernetes clusters that the group says it belongs to.
 	Clusters []string

@@ -79,6 +79,9 @@ func (s *Store) adopt(ctx context.Context, sources []*source, listings []listing
 		now := time.Now()
 		s.sources = sources
 		for id, e := range s.entries {
+			if slices.Contains(sources, e.source.Load()) {
+				continue
+			}
 			if i := slices.IndexFunc(listings, func(l listing) bool { return l.mayHold(e.group) }); i >= 0 {
 				e.source.Store(sources[i])
 			} else {

@@ -132,6 +132,32 @@ func TestReplace(t *testing.T) {
 	})
 }
 
+func TestReplaceKeepsThePoolsOfAProjectThatCannotBeListed(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.cloud.Add("a", 2)
+		f.edit(func(g *cloudtest.Group) { g.Scope = "project/zone" })
+		f.start()
+
+		// A new client has never seen the group, so it cannot name its zone.
+		fresh := cloudtest.New(cloudtest.Named)
+		fresh.FailScopes(map[string]error{"project": errOutage})
+		f.must(f.store.Replace(f.Context(), []cloud.Cloud{fresh}))
+		f.shows(2)
+	})
+}
+
+func TestLoadingAgainMovesNoPoolToACloudThatIsDown(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		down := cloudtest.New(cloudtest.Counted)
+		down.Intercept(cloudtest.Refuse(errOutage))
+		f.config.Clouds = []cloud.Cloud{down, f.cloud}
+		f.startWith(1)
+		f.must(f.store.Load(f.Context()))
+		f.must(f.increase(1))
+		f.holds(2)
+	})
+}
+
 func TestWriteToAPoolThatWasJustDeselected(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)

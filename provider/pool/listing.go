@@ -3,6 +3,7 @@ package pool
 import (
 	"context"
 	"fmt"
+	"path"
 	"time"
 
 	"github.com/nodeweir/nodeweir/provider/cloud"
@@ -39,8 +40,10 @@ func (l listing) mayHold(g cloud.Group) bool { return l.holds(g) || l.fault(g.Sc
 
 // fault is the reason, if any, why the listing says nothing about a scope.
 func (l listing) fault(scope string) error {
-	if err := l.Failed[scope]; err != nil {
-		return fmt.Errorf("listing %s: %w", scope, err)
+	for within := scope; within != path.Dir(within); within = path.Dir(within) {
+		if err := l.Failed[within]; err != nil {
+			return fmt.Errorf("listing %s: %w", within, err)
+		}
 	}
 	return l.err
 }
