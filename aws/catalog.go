@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
@@ -30,28 +29,6 @@ type catalog struct {
 	types   memo[string, ec2types.InstanceTypeInfo]
 	matches memo[string, []string]
 	aliases aliases
-}
-
-// memo keeps answers that never change. The zero value is ready.
-type memo[K comparable, V any] struct {
-	mu     sync.Mutex
-	values map[K]V
-}
-
-func (m *memo[K, V]) load(key K) (V, bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	value, known := m.values[key]
-	return value, known
-}
-
-func (m *memo[K, V]) store(key K, value V) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.values == nil {
-		m.values = map[K]V{}
-	}
-	m.values[key] = value
 }
 
 // typesPerCall is DescribeInstanceTypes' largest page.

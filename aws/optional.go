@@ -72,7 +72,7 @@ func (o *optionalActions) try(action optionalAction, resource string, call func(
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if !o.reported[action] {
-		o.log.Warn("An optional permission is missing", "action", action.name, "resource", resource, "effect", action.loss)
+		o.log.Warn("an optional permission is missing", "action", action.name, "resource", resource, "effect", action.loss)
 	}
 	o.deniedAt[request{action, resource}], o.reported[action] = time.Now(), true
 	return false, nil

@@ -55,12 +55,12 @@ func (p *protection) hold(ctx context.Context, asg astypes.AutoScalingGroup) {
 
 	permitted, err := p.set(ctx, name, exposed, true)
 	if err != nil {
-		p.log.Warn("Could not protect instances from scale-in", "pool", name, "error", err)
+		p.log.Warn("could not protect instances from scale-in", "pool", name, "error", err)
 	}
 	// After an error some may be protected all the same.
 	held := p.holds[name].instanceIDs
 	if permitted && len(exposed) > 0 {
-		p.log.Info("Protecting instances from scale-in while launches are cancelled", "pool", name, "instances", exposed)
+		p.log.Info("protecting instances from scale-in while launches are cancelled", "pool", name, "instances", exposed)
 		held = append(held, exposed...)
 	}
 	if len(held) > 0 {
@@ -87,7 +87,7 @@ func (p *protection) releaseDue(ctx context.Context, groups map[string]astypes.A
 		}
 		permitted, err := p.set(ctx, name, remaining, false)
 		if err != nil {
-			p.log.Warn("Could not lift scale-in protection", "pool", name, "instances", remaining, "error", err)
+			p.log.Warn("could not lift scale-in protection", "pool", name, "instances", remaining, "error", err)
 		} else if permitted {
 			delete(p.holds, name)
 		}

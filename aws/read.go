@@ -61,7 +61,7 @@ func (c *Cloud) Read(ctx context.Context, id string) (cloud.Group, error) {
 	if group.Unfulfilled() > 0 && group.Refusal == "" {
 		// Every write starts with a read, and none needs to know why launches fail.
 		if group.LaunchError, err = c.launchError(ctx, asg); err != nil {
-			c.log.Debug("Could not read scaling activities", "pool", id, "error", err)
+			c.log.Debug("could not read scaling activities", "pool", id, "error", err)
 			group.LaunchesUnread = true
 			group.Warnings = append(group.Warnings, "its scaling activities cannot be read just now, so a failed launch may be noticed late")
 		}

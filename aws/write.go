@@ -74,7 +74,7 @@ func (c *Cloud) resize(ctx context.Context, g cloud.Group, target int) (int, err
 	}
 	asg, err := c.describe(ctx, g.ID)
 	if err != nil {
-		c.log.Warn("Could not check a resize for late arrivals", "pool", g.ID, "error", err)
+		c.log.Warn("could not check a resize for late arrivals", "pool", g.ID, "error", err)
 		return target, nil
 	}
 	after := c.translate(asg)
@@ -84,7 +84,7 @@ func (c *Cloud) resize(ctx context.Context, g cloud.Group, target int) (int, err
 	}
 
 	covering := min(after.Live(), after.Max)
-	c.log.Warn("Instances arrived during a resize; raising the target to keep them", "pool", g.ID, "written", target, "target", covering)
+	c.log.Warn("instances arrived during a resize; raising the target to keep them", "pool", g.ID, "written", target, "target", covering)
 	if err := c.setDesiredCapacity(ctx, g.ID, covering); err != nil {
 		// The cause is kept as text: "nothing changed" no longer holds.
 		return 0, fmt.Errorf("%w: the target of %d is below the %d live instances: %s", cloud.ErrOutcomeUnknown, target, after.Live(), err.Error())

@@ -47,7 +47,7 @@ func TestOptionsAreConfigOverTagsOverDefaults(t *testing.T) {
 	for release, sent := range map[string]*externalgrpc.NodeGroupAutoscalingOptions{"1.32": defaults(true, false), "1.34.2": defaults(true, true), "1.35": defaults(false, true)} {
 		run(t, release, func(f *fixture) {
 			f.add("plain", 1, config.Pool{})
-			f.add("a", 1, config.Pool{Autoscaler: cloud.Options{ScaleDownUnneededTime: new(time.Minute), IgnoreDaemonSetsUtilization: new(false)}})
+			f.add("a", 0, config.Pool{Autoscaler: cloud.Options{ScaleDownUnneededTime: new(time.Minute), IgnoreDaemonSetsUtilization: new(false)}})
 			f.cloud.Edit("a", func(g *cloudtest.Group) {
 				g.Machine.Options = cloud.Options{ScaleDownUnneededTime: new(time.Hour), ScaleDownUtilizationThreshold: new(0.7)}
 			})

@@ -61,11 +61,11 @@ func (s *Server) PricingNodePrice(_ context.Context, request *externalgrpc.Prici
 // too makes do with a node, and passes over a pool that it cannot price.
 func (s *Server) sampleOf(p *pool.Pool) (*corev1.Node, error) {
 	template, err := s.templates.Node(p)
-	if err == nil || s.nodes == nil {
-		return template, err
+	if err == nil {
+		return template, nil
 	}
 	for _, instance := range p.Instances {
-		if node, joined := s.nodes.Node(instance.ID); joined {
+		if node, joined := s.node(instance.ID); joined {
 			return node, nil
 		}
 	}

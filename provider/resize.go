@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"k8s.io/utils/ptr"
 
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 	"github.com/nodeweir/nodeweir/provider/pool"
@@ -44,8 +45,7 @@ func (s *Server) increase(ctx context.Context, id string, delta int) error {
 func (s *Server) trim(p *pool.Pool, delta int) int {
 	// What brings the pool to its minimum is not asked for on behalf of pods.
 	owed := max(0, s.growthMinimum(p)-p.Target)
-	zeroOrMax := p.Options().ZeroOrMaxNodeScaling
-	if s.guard == nil || owed >= delta || zeroOrMax != nil && *zeroOrMax {
+	if s.guard == nil || owed >= delta || ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false) {
 		return delta
 	}
 	return min(max(s.guard.Trim(p, delta), owed), delta)

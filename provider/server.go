@@ -128,3 +128,11 @@ func (s *Server) Refresh(context.Context, *externalgrpc.RefreshRequest) (*extern
 func (s *Server) Cleanup(context.Context, *externalgrpc.CleanupRequest) (*externalgrpc.CleanupResponse, error) {
 	return &externalgrpc.CleanupResponse{}, nil
 }
+
+// node finds an instance's Node. Without a cluster, none has joined.
+func (s *Server) node(providerID string) (*corev1.Node, bool) {
+	if s.nodes == nil {
+		return nil, false
+	}
+	return s.nodes.Node(providerID)
+}

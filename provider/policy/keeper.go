@@ -53,9 +53,9 @@ type Keeper struct {
 	saving sync.Mutex
 
 	// mu is never held across I/O, or a walk over pods.
-	mu     sync.Mutex
-	states map[string]*poolState
-	ledger ledger
+	mu      sync.Mutex
+	states  map[string]*poolState
+	history history
 }
 
 // poolState is one pool with a policy, as of the last look.
@@ -78,7 +78,7 @@ type poolState struct {
 func New(c Config) *Keeper {
 	return &Keeper{
 		pools: c.Pools, cluster: c.Cluster, memory: c.Memory, log: cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
-		states: map[string]*poolState{}, ledger: ledger{started: time.Now()},
+		states: map[string]*poolState{}, history: history{started: time.Now()},
 	}
 }
 

@@ -26,8 +26,8 @@ type Memory interface {
 	Save(ctx context.Context, ledger Ledger) error
 }
 
-// ledger is what is known of the removals that came before this process.
-type ledger struct {
+// history is what is known of the removals that came before this process.
+type history struct {
 	started time.Time
 	// recalled is nil until the Memory has been read or replaced.
 	recalled map[string]time.Time
@@ -35,21 +35,21 @@ type ledger struct {
 }
 
 // lastRemoval assumes the worst until it knows: that one ended as this process began.
-func (l *ledger) lastRemoval(poolID string) time.Time {
-	if l.recalled == nil {
-		return l.started
+func (h *history) lastRemoval(poolID string) time.Time {
+	if h.recalled == nil {
+		return h.started
 	}
-	return l.recalled[poolID]
+	return h.recalled[poolID]
 }
 
-func (l *ledger) recall(stored Ledger) {
-	if l.recalled != nil {
+func (h *history) recall(stored Ledger) {
+	if h.recalled != nil {
 		return
 	}
-	l.recalled, l.saved = map[string]time.Time{}, stored
+	h.recalled, h.saved = map[string]time.Time{}, stored
 	for id, removal := range stored {
-		if l.recalled[id] = removal.Ended; removal.UnderWay {
-			l.recalled[id] = latest(removal.Ended, l.started)
+		if h.recalled[id] = removal.Ended; removal.UnderWay {
+			h.recalled[id] = latest(removal.Ended, h.started)
 		}
 	}
 }
@@ -67,7 +67,7 @@ func (k *Keeper) load(ctx context.Context) (Ledger, error) {
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.ledger.recall(stored)
+	k.history.recall(stored)
 	return stored, nil
 }
 
@@ -95,8 +95,8 @@ func (k *Keeper) Remember(ctx context.Context) error {
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.ledger.recall(merged)
-	k.ledger.saved = current
+	k.history.recall(merged)
+	k.history.saved = current
 	return nil
 }
 
@@ -108,7 +108,7 @@ func (k *Keeper) currentLedger() (current Ledger, news bool) {
 		if s.pool.Settings.Removals.MinInterval == 0 {
 			continue
 		}
-		removal, saved := Removal{latest(s.removals.last, k.ledger.lastRemoval(id)), len(s.removals.leaving) > 0}, k.ledger.saved[id]
+		removal, saved := Removal{latest(s.removals.last, k.history.lastRemoval(id)), len(s.removals.leaving) > 0}, k.history.saved[id]
 		current[id] = removal
 		news = news || removal.UnderWay != saved.UnderWay || !removal.Ended.Equal(saved.Ended)
 	}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
@@ -57,7 +59,7 @@ func (k *Keeper) notBefore(s *poolState) time.Time {
 	if interval == 0 {
 		return time.Time{}
 	}
-	return latest(s.removals.last, k.ledger.lastRemoval(s.pool.ID)).Add(interval)
+	return latest(s.removals.last, k.history.lastRemoval(s.pool.ID)).Add(interval)
 }
 
 // held says why no removal may start now. A node of the given name that is
@@ -99,7 +101,4 @@ func (k *Keeper) floor(s *poolState, now time.Time) int {
 }
 
 // AllOrNothing reports whether the autoscaler keeps the pool either empty or full.
-func AllOrNothing(p *pool.Pool) bool {
-	zeroOrMax := p.Options().ZeroOrMaxNodeScaling
-	return zeroOrMax != nil && *zeroOrMax
-}
+func AllOrNothing(p *pool.Pool) bool { return ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false) }

@@ -80,6 +80,25 @@ func New(c Config) *Store {
 // Snapshot returns the pools as they are now known. It never blocks.
 func (s *Store) Snapshot() *Snapshot { return s.snapshot.Load() }
 
+// Find returns one of the pools that the autoscaler may use, or says why it is not one.
+func (s *Store) Find(id string) (*Pool, error) {
+	snapshot := s.Snapshot()
+	if p, offered := snapshot.Get(id); offered {
+		return p, nil
+	}
+	if i := slices.IndexFunc(snapshot.All(), func(p *Pool) bool { return p.ID == id }); i >= 0 {
+		return nil, refusalOf(snapshot.All()[i])
+	}
+	return nil, fmt.Errorf("%w %.200q", ErrUnknownPool, id)
+}
+
+func refusalOf(p *Pool) error {
+	if p.Refusal == "" {
+		return nil
+	}
+	return fmt.Errorf("%w: pool %q is not managed: %s", ErrRefused, p.ID, p.Refusal)
+}
+
 // Reconfigure replaces the pool rules, with effect from the next Snapshot.
 func (s *Store) Reconfigure(rules config.PoolRules) {
 	s.update(func() {

@@ -22,25 +22,6 @@ const (
 	shutdownGrace     = 10 * time.Second
 )
 
-// Find returns one of the pools that the autoscaler may use, or says why it is not one.
-func (s *Store) Find(id string) (*Pool, error) {
-	snapshot := s.Snapshot()
-	if p, offered := snapshot.Get(id); offered {
-		return p, nil
-	}
-	if i := slices.IndexFunc(snapshot.All(), func(p *Pool) bool { return p.ID == id }); i >= 0 {
-		return nil, refusalOf(snapshot.All()[i])
-	}
-	return nil, fmt.Errorf("%w %.200q", ErrUnknownPool, id)
-}
-
-func refusalOf(p *Pool) error {
-	if p.Refusal == "" {
-		return nil
-	}
-	return fmt.Errorf("%w: pool %q is not managed: %s", ErrRefused, p.ID, p.Refusal)
-}
-
 // write makes an attempt at changing a pool, and again while it is throttled.
 // Each attempt starts from a new read, so none is a blind repeat.
 func (s *Store) write(ctx context.Context, id string, attempt func(*entry) error) error {
