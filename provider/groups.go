@@ -50,10 +50,18 @@ func (s *Server) NodeGroupForNode(_ context.Context, request *externalgrpc.NodeG
 		}
 		floor = max(floor, removal)
 	}
-	if s.guard != nil && s.guard.CountsOn(node.GetProviderID()) {
+	if s.superseded(node) || s.guard != nil && s.guard.CountsOn(node.GetProviderID()) {
 		floor = max(floor, p.Target)
 	}
 	return &externalgrpc.NodeGroupForNodeResponse{NodeGroup: nodeGroup(p, floor)}, nil
+}
+
+// superseded reports whether the node's machine is known by another Node, as
+// when it has registered again under a new name. The autoscaler would find the
+// old Node empty or unready, and end the machine under the new one's pods.
+func (s *Server) superseded(node *externalgrpc.ExternalGrpcNode) bool {
+	current, joined := s.node(node.GetProviderID())
+	return joined && current.Name != node.GetName()
 }
 
 // NodeGroupTargetSize returns a pool's target, with every write so far in it.

@@ -44,6 +44,39 @@ func TestMinimumsGoToTheirOwnCalls(t *testing.T) {
 	}
 }
 
+func TestRiseInAPacedTargetWaitsForTheNextLoop(t *testing.T) {
+	inBubble(t, func(f *fixture) {
+		f.add("a", 5, config.Pool{})
+		f.config.Minimums = minimums{removal: 4}
+		f.start()
+		f.groupFor(node("a/1"))
+		f.cloud.Edit("a", func(g *cloudtest.Group) { g.Resize(8) })
+		time.Sleep(82 * time.Second)
+		for loop, want := range []int32{5, 8} {
+			reply, err := f.server.NodeGroupTargetSize(f.Context(), &externalgrpc.NodeGroupTargetSizeRequest{Id: "a"})
+			if f.must(reply, err); reply.GetTargetSize() != want {
+				f.Errorf("loop %d sees a target of %d, want %d", loop, reply.GetTargetSize(), want)
+			}
+			f.refresh()
+		}
+	})
+}
+
+func TestNodeThatItsMachineLeftBehindIsNotRemoved(t *testing.T) {
+	inBubble(t, func(f *fixture) {
+		nodes := &cloudtest.Nodes{}
+		nodes.Join("a/1", func(n *corev1.Node) { n.Name = "new-name" })
+		f.config.Nodes = nodes
+		f.add("a", 3, config.Pool{})
+		f.start()
+		for name, want := range map[string]int32{"old-name": 3, "new-name": 0} {
+			if got := f.groupFor(&externalgrpc.ExternalGrpcNode{Name: name, ProviderID: "a/1"}); got.GetId() != "a" || got.GetMinSize() != want {
+				f.Errorf("%s: %v, want minimum %d", name, got, want)
+			}
+		}
+	})
+}
+
 func TestNodeGroupForNode(t *testing.T) {
 	inBubble(t, func(f *fixture) {
 		f.add("a", 2, config.Pool{})
