@@ -13,6 +13,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/provider/pool"
@@ -125,18 +126,7 @@ func (k *Keeper) Removal(p *pool.Pool, providerID string) int {
 }
 
 // Run keeps the minimums current until the context ends.
-func (k *Keeper) Run(ctx context.Context) {
-	ticker := time.NewTicker(observeEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-			k.Update()
-		}
-	}
-}
+func (k *Keeper) Run(ctx context.Context) { wait.Until(k.Update, observeEvery, ctx.Done()) }
 
 // Update takes one look at every pool that has a policy.
 func (k *Keeper) Update() {

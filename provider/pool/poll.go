@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -17,22 +19,15 @@ const tick = 250 * time.Millisecond
 // that are under way a moment to finish.
 func (s *Store) Run(ctx context.Context) {
 	var work sync.WaitGroup
-	ticker := time.NewTicker(tick)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			work.Wait()
-			s.awaitWrites()
-			return
-		case <-ticker.C:
-			s.update(func() {
-				now := time.Now()
-				s.startListings(ctx, &work, now)
-				s.startPolls(ctx, &work, now)
-			})
-		}
-	}
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		s.update(func() {
+			now := time.Now()
+			s.startListings(ctx, &work, now)
+			s.startPolls(ctx, &work, now)
+		})
+	}, tick)
+	work.Wait()
+	s.awaitWrites()
 }
 
 // Hasten has a pool read every few seconds for the next half minute, for a
