@@ -9,6 +9,7 @@ import (
 	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
 	"github.com/nodeweir/nodeweir/aws"
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/internal/config"
@@ -277,7 +278,7 @@ func TestAWSEndpointVariables(t *testing.T) {
 	t.Setenv("AWS_ENDPOINT_URL_EC2", templates.Config().AWS.Endpoint)
 
 	c, err := aws.New(t.Context(), config.AWS{Names: []string{"workers"}}, slog.New(slog.DiscardHandler))
-	noError(t, err)
+	require.NoError(t, err)
 	s := subject{Cloud: c}
 	s.machine(t, s.list(t)[0])
 	if general, ec2 := groups.Faults().Calls(nil), templates.Faults().Calls(nil); general != 1 || ec2 != 3 {

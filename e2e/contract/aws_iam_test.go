@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/provider/cloud"
@@ -15,9 +16,9 @@ import (
 func awsOperationsIn(t *testing.T, file string) (operations []string) {
 	t.Helper()
 	text, err := os.ReadFile("../../deploy/iam/" + file)
-	noError(t, err)
+	require.NoError(t, err)
 	var policy struct{ Statement []struct{ Action []string } }
-	noError(t, json.Unmarshal(text, &policy))
+	require.NoError(t, json.Unmarshal(text, &policy))
 	for _, statement := range policy.Statement {
 		for _, action := range statement.Action {
 			_, operation, _ := strings.Cut(action, ":")
@@ -38,8 +39,8 @@ func TestAWSPoliciesAllowExactlyWhatIsCalled(t *testing.T) {
 				a.machineOf(t, sim.Spec{Name: "old"}, awssim.Setup{Group: awsLaunchConfiguration("old")})
 				g := a.addStalledGroup(t)
 				if writes {
-					noError(t, a.Cancel(t.Context(), g, 1))
-					noError(t, a.Delete(t.Context(), g, idsIn(g, cloud.Running)))
+					require.NoError(t, a.Cancel(t.Context(), g, 1))
+					require.NoError(t, a.Delete(t.Context(), g, idsIn(g, cloud.Running)))
 				}
 
 				if others := a.Faults().Calls(nil) - a.calls(allowed...); others > 0 {

@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/provider/cloud"
@@ -340,8 +341,8 @@ func TestAWSReportsAMissingPermissionOnce(t *testing.T) {
 		var m cloud.Machine
 		for range 20 {
 			m = a.machine(t, g)
-			noError(t, a.Grow(t.Context(), a.read(t, g.ID), 1))
-			noError(t, a.Cancel(t.Context(), a.read(t, g.ID), 1))
+			require.NoError(t, a.Grow(t.Context(), a.read(t, g.ID), 1))
+			require.NoError(t, a.Cancel(t.Context(), a.read(t, g.ID), 1))
 			time.Sleep(time.Minute)
 		}
 		for _, operation := range optional {

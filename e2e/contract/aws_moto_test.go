@@ -21,6 +21,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/aws"
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/internal/config"
@@ -47,20 +48,20 @@ func startMoto(t *testing.T) *moto {
 		t.Skip("set MOTO_ENDPOINT to the address of moto_server, such as http://127.0.0.1:5000")
 	}
 	parsed, err := url.Parse(endpoint)
-	noError(t, err)
+	require.NoError(t, err)
 	if address, _ := netip.ParseAddr(parsed.Hostname()); !address.IsLoopback() && parsed.Hostname() != "localhost" {
 		t.Fatalf("MOTO_ENDPOINT is %q, but these tests create groups and so run only on loopback", endpoint)
 	}
 
 	setEnv(t, append(awssim.InMemory().Env(), "AWS_ENDPOINT_URL="+endpoint))
 	sdk, err := sdkconfig.LoadDefaultConfig(t.Context(), sdkconfig.WithBaseEndpoint(endpoint))
-	noError(t, err)
+	require.NoError(t, err)
 	m := &moto{autoscaling: autoscaling.NewFromConfig(sdk), ec2: ec2.NewFromConfig(sdk), eks: eks.NewFromConfig(sdk), run: rand.Text()}
 	m.Cloud, err = aws.New(t.Context(), config.AWS{Endpoint: endpoint, Tags: map[string]string{"run": m.run}}, slog.New(slog.DiscardHandler))
-	noError(t, err)
+	require.NoError(t, err)
 
 	image, err := m.ec2.RegisterImage(t.Context(), &ec2.RegisterImageInput{Name: new("amazon-eks-node-" + m.run)})
-	noError(t, err)
+	require.NoError(t, err)
 	m.image = image.ImageId
 	m.addGroup = func(spec sim.Spec) string {
 		data := ec2types.RequestLaunchTemplateData{InstanceType: map[int]ec2types.InstanceType{2: "m5.large", 4: "m5.xlarge"}[cmp.Or(spec.CPUs, 2)]}
@@ -76,7 +77,7 @@ func (m *moto) createTemplate(t *testing.T, name string, data ec2types.RequestLa
 	t.Helper()
 	data.ImageId = m.image
 	created, err := m.ec2.CreateLaunchTemplate(t.Context(), &ec2.CreateLaunchTemplateInput{LaunchTemplateName: new(name + "-" + m.run), LaunchTemplateData: &data})
-	noError(t, err)
+	require.NoError(t, err)
 	return &astypes.LaunchTemplateSpecification{LaunchTemplateId: created.LaunchTemplate.LaunchTemplateId, Version: new("$Latest")}
 }
 
@@ -92,7 +93,7 @@ func (m *moto) createGroup(t *testing.T, spec sim.Spec, group autoscaling.Create
 	group.AutoScalingGroupName, group.AvailabilityZones = &id, []string{awssim.Region + "a"}
 	group.MinSize, group.MaxSize, group.DesiredCapacity = new(int32(0)), new(int32(10)), new(int32(spec.Size))
 	_, err := m.autoscaling.CreateAutoScalingGroup(t.Context(), &group)
-	noError(t, err)
+	require.NoError(t, err)
 	return id
 }
 
@@ -134,7 +135,7 @@ func TestMotoTemplateVersions(t *testing.T) {
 			LaunchTemplateId:   template.LaunchTemplateId,
 			LaunchTemplateData: &ec2types.RequestLaunchTemplateData{InstanceType: instanceType, ImageId: m.image},
 		})
-		noError(t, err)
+		require.NoError(t, err)
 	}
 	for i, tc := range [][2]string{{"$Default", "m5.large amd64"}, {"2", "m5.xlarge amd64"}, {"$Latest", "m6g.large arm64"}} {
 		template.Version = &tc[0]
@@ -153,7 +154,7 @@ func TestMotoLaunchConfiguration(t *testing.T) {
 		UserData:                awssim.UserData("/etc/eks/bootstrap.sh prod --kubelet-extra-args --max-pods=40"),
 		BlockDeviceMappings:     []astypes.BlockDeviceMapping{{DeviceName: new("/dev/sda1"), Ebs: &astypes.Ebs{VolumeSize: new(int32(100))}}},
 	})
-	noError(t, err)
+	require.NoError(t, err)
 	got := m.machineOf(t, sim.Spec{Name: "old"}, autoscaling.CreateAutoScalingGroupInput{LaunchConfigurationName: &m.run})
 	awsWantAllocatable(t, got, map[corev1.ResourceName]string{"cpu": "3920m", "pods": "40", "ephemeral-storage": "89Gi"})
 }
@@ -162,14 +163,14 @@ func TestMotoManagedMixedGroup(t *testing.T) {
 	m := startMoto(t)
 	const role = "arn:aws:iam::123456789012:role/nodes"
 	_, err := m.eks.CreateCluster(t.Context(), &eks.CreateClusterInput{Name: &m.run, RoleArn: new(role), ResourcesVpcConfig: &ekstypes.VpcConfigRequest{}})
-	noError(t, err)
+	require.NoError(t, err)
 	_, err = m.eks.CreateNodegroup(t.Context(), &eks.CreateNodegroupInput{
 		ClusterName: &m.run, NodegroupName: new("batch"), NodeRole: new(role), Subnets: []string{"subnet-1"},
 		CapacityType: ekstypes.CapacityTypesSpot,
 		Labels:       map[string]string{"tier": "batch"},
 		Taints:       []ekstypes.Taint{{Key: &batchTaint.Key, Value: &batchTaint.Value, Effect: ekstypes.TaintEffectNoSchedule}},
 	})
-	noError(t, err)
+	require.NoError(t, err)
 
 	got := m.machineOf(t, sim.Spec{Name: "batch", Managed: true}, autoscaling.CreateAutoScalingGroupInput{MixedInstancesPolicy: &astypes.MixedInstancesPolicy{
 		LaunchTemplate: &astypes.LaunchTemplate{

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/internal/config"
@@ -44,7 +44,7 @@ type awsStore struct{ *pool.Store }
 func (a *awsAccount) runStore(t *testing.T, rules ...config.PoolRule) awsStore {
 	t.Helper()
 	store := pool.New(pool.Config{Clouds: []cloud.Cloud{a.subject.Cloud}, Rules: rules, Nodes: awsNodes{a.Cloud}})
-	noError(t, store.Load(t.Context()))
+	require.NoError(t, store.Load(t.Context()))
 	ctx, stop := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { store.Run(ctx) })
@@ -57,9 +57,7 @@ func (a *awsAccount) runStore(t *testing.T, rules ...config.PoolRule) awsStore {
 
 func (s awsStore) pool(t *testing.T, id string) *pool.Pool {
 	t.Helper()
-	p, err := s.Find(id)
-	noError(t, err)
-	return p
+	return require.Value(s.Find(id))(t)
 }
 
 func (s awsStore) ids(t *testing.T, id string, state cloud.State) []string {
@@ -79,7 +77,7 @@ func TestAWSPoolKeepsALaunchThatLandsAsPlaceholdersAreDeleted(t *testing.T) {
 				g := a.add(t, sim.Spec{Size: 2})
 				a.update(g, awsSellOut)
 				store := a.runStore(t)
-				noError(t, store.Increase(t.Context(), g.ID, 2))
+				require.NoError(t, store.Increase(t.Context(), g.ID, 2))
 				time.Sleep(10*time.Second + time.Millisecond)
 
 				placeholders := store.ids(t, g.ID, cloud.Ordered)
@@ -87,7 +85,7 @@ func TestAWSPoolKeepsALaunchThatLandsAsPlaceholdersAreDeleted(t *testing.T) {
 					t.Fatalf("got placeholders %q, want two", placeholders)
 				}
 				a.before(justBefore, func() { a.land(g) })
-				noError(t, store.Delete(t.Context(), g.ID, placeholders))
+				require.NoError(t, store.Delete(t.Context(), g.ID, placeholders))
 
 				a.wantSettled(t, g, 3)
 				if p := store.pool(t, g.ID); p.Target != 3 || len(store.ids(t, g.ID, cloud.Running)) != 3 {
@@ -116,7 +114,7 @@ func TestAWSPoolAtItsMinimumCannotRelaunch(t *testing.T) {
 			if p := store.pool(t, g.ID); p.Target != 2 || len(p.Instances) != 2 {
 				t.Fatalf("the pool has target %d and instances %+v", p.Target, p.Instances)
 			}
-			noError(t, store.Increase(t.Context(), other.ID, 1))
+			require.NoError(t, store.Increase(t.Context(), other.ID, 1))
 		}
 		a.wantSettled(t, g, 2)
 		a.wantSettled(t, other, 12)
@@ -178,7 +176,7 @@ func TestAWSPoolDecrease(t *testing.T) {
 		short, full := a.addStalledGroup(t), a.add(t, sim.Spec{Name: "full", Size: 4})
 		store := a.runStore(t)
 
-		noError(t, store.Decrease(t.Context(), short.ID, 2))
+		require.NoError(t, store.Decrease(t.Context(), short.ID, 2))
 		a.wantSettled(t, short, 2)
 
 		wantError(t, store.Decrease(t.Context(), full.ID, 2), pool.ErrRefused)
@@ -203,7 +201,7 @@ func TestAWSPoolDeletesAHeldInstanceOnce(t *testing.T) {
 				store := a.runStore(t)
 				trouble(a)
 				for range 3 {
-					noError(t, store.Delete(t.Context(), g.ID, []string{g.Instances[0].ID}))
+					require.NoError(t, store.Delete(t.Context(), g.ID, []string{g.Instances[0].ID}))
 					time.Sleep(10 * time.Second)
 				}
 				a.wantSettled(t, g, 3)
@@ -225,7 +223,7 @@ func TestAWSPoolsScaleBesideBrokenOnes(t *testing.T) {
 
 		wantMention(t, "no x86_64 instance type meets", store.pool(t, unmatched.ID).Faults...)
 		wantMention(t, `"weighted" is not managed: an instance type has weight 2`, fmt.Sprint(store.Increase(t.Context(), weighted.ID, 1)))
-		noError(t, store.Increase(t.Context(), sound.ID, 1))
+		require.NoError(t, store.Increase(t.Context(), sound.ID, 1))
 		a.wantSettled(t, weighted, 0)
 		a.wantSettled(t, sound, 1)
 	})
@@ -267,7 +265,7 @@ func TestAWSPoolReportsAStockOutWithinSeconds(t *testing.T) {
 		a.update(g, awsSellOut)
 		store := a.runStore(t)
 		for order := range 2 {
-			noError(t, store.Increase(t.Context(), g.ID, 1))
+			require.NoError(t, store.Increase(t.Context(), g.ID, 1))
 			time.Sleep(time.Second)
 			if failure := store.pool(t, g.ID).Instances[0].LaunchError; failure != nil {
 				t.Errorf("order %d inherited a failure before AWS tried it: %+v", order, failure)
@@ -276,27 +274,10 @@ func TestAWSPoolReportsAStockOutWithinSeconds(t *testing.T) {
 			if failure := store.pool(t, g.ID).Instances[0].LaunchError; failure == nil || failure.Code != "InsufficientInstanceCapacity" || !failure.OutOfResources {
 				t.Errorf("order %d has launch error %+v", order, failure)
 			}
-			noError(t, store.Delete(t.Context(), g.ID, store.ids(t, g.ID, cloud.Ordered)))
+			require.NoError(t, store.Delete(t.Context(), g.ID, store.ids(t, g.ID, cloud.Ordered)))
 			time.Sleep(time.Minute)
 		}
 		a.wantSettled(t, g, 0)
-	})
-}
-
-func TestAWSPoolFollowsAnAliasWhenAnInstanceShowsItMoved(t *testing.T) {
-	inAWS(t, func(t *testing.T, a *awsAccount) {
-		setup := awssim.Setup{Group: awsVersion("$Latest"), Template: awsGrowingTemplate}
-		groups := []cloud.Group{a.addWith(t, sim.Spec{Name: "first", Size: 1}, setup), a.addWith(t, sim.Spec{Name: "second", Size: 1}, setup)}
-		store := a.runStore(t)
-		// The second group must not be answered from the lookup that the first caused.
-		for _, g := range groups {
-			a.update(g, func(group *sim.Group) { group.Version++ })
-			noError(t, store.Increase(t.Context(), g.ID, 1))
-			time.Sleep(10 * time.Second)
-			if got := store.pool(t, g.ID).Machine.Type; got != "m5.xlarge" {
-				t.Errorf("the machine of %s is still %s", g.Name, got)
-			}
-		}
 	})
 }
 
@@ -305,108 +286,17 @@ func TestAWSPoolIsChangedWhileItsActivitiesCannotBeRead(t *testing.T) {
 		g := a.add(t, sim.Spec{Size: 2})
 		a.update(g, awsSellOut)
 		store := a.runStore(t)
-		noError(t, store.Increase(t.Context(), g.ID, 2))
+		require.NoError(t, store.Increase(t.Context(), g.ID, 2))
 		time.Sleep(10 * time.Second)
 		failingSince := store.pool(t, g.ID).FailingSince
 
 		a.Faults().Inject(sim.Fault{Match: sim.Operation("DescribeScalingActivities"), Effect: sim.Throttle})
-		noError(t, store.Increase(t.Context(), g.ID, 1))
+		require.NoError(t, store.Increase(t.Context(), g.ID, 1))
 		if p := store.pool(t, g.ID); failingSince.IsZero() || !p.FailingSince.Equal(failingSince) {
 			t.Errorf("launches were failing since %v, and now since %v", failingSince, p.FailingSince)
 		}
-		noError(t, store.Delete(t.Context(), g.ID, idsIn(g, cloud.Running)[:1]))
+		require.NoError(t, store.Delete(t.Context(), g.ID, idsIn(g, cloud.Running)[:1]))
 		a.wantSettled(t, g, 4)
-	})
-}
-
-// forbidEC2 leaves the autoscaler's minimal policy.
-func (a *awsAccount) forbidEC2() (lift func()) {
-	return a.forbid("DescribeLaunchTemplateVersions", "DescribeInstanceTypes", "DescribeImages", awsProtect)
-}
-
-func TestAWSPoolResizesWithNoEC2Permission(t *testing.T) {
-	inAWS(t, func(t *testing.T, a *awsAccount) {
-		a.forbidEC2()
-		g := a.add(t, sim.Spec{Size: 1})
-		store := a.runStore(t)
-		wantMention(t, "ec2:DescribeLaunchTemplateVersions: not permitted", store.pool(t, g.ID).Faults...)
-		noError(t, store.Increase(t.Context(), g.ID, 2))
-		noError(t, store.Delete(t.Context(), g.ID, idsIn(g, cloud.Running)))
-		a.wantSettled(t, g, 2)
-	})
-}
-
-func TestAWSPoolKeepsItsTagsWithNoEC2Permission(t *testing.T) {
-	const prefix = "k8s.io/cluster-autoscaler/node-template/"
-	inAWS(t, func(t *testing.T, a *awsAccount) {
-		lift := a.forbidEC2()
-		tags := map[string]string{prefix + "autoscaling-options/scaledownunneededtime": "3m", prefix + "label/tier": "batch", prefix + "taint/tier": "batch:NoSchedule"}
-		sizeless := a.addWith(t, sim.Spec{Name: "sizeless"}, awssim.Setup{Group: awsTags(tags)})
-		sized := a.addWith(t, sim.Spec{Name: "sized"}, awssim.Setup{Group: func(asg *astypes.AutoScalingGroup) {
-			awsTags(tags)(asg)
-			awsTags(map[string]string{prefix + "resources/cpu": "2", prefix + "resources/memory": "3Gi"})(asg)
-			awsTypes("t4g.medium")(asg)
-		}})
-		store := a.runStore(t)
-
-		for _, g := range []cloud.Group{sizeless, sized} {
-			if got := store.pool(t, g.ID).Options().ScaleDownUnneededTime; got == nil || *got != 3*time.Minute {
-				t.Errorf("%s has unneeded time %v, want its tag's", g.ID, got)
-			}
-		}
-		if m := store.pool(t, sizeless.ID).Machine; m != nil {
-			t.Errorf("a machine of no size is offered: %+v", m)
-		}
-		m := store.pool(t, sized.ID).Machine
-		if m == nil {
-			t.Fatal("the tags give a size, yet there is no machine")
-		}
-		got := fmt.Sprintln(m.Type, m.Arch, m.OS, m.Allocatable.Cpu(), m.Allocatable.Memory(), m.Allocatable.Pods(), m.Labels["tier"], len(m.Taints))
-		if want := "t4g.medium arm64 linux 2 3Gi 110 batch 1\n"; got != want {
-			t.Errorf("the machine is %q, want %q", got, want)
-		}
-
-		lift()
-		time.Sleep(5*time.Minute + 5*time.Second)
-		for _, p := range store.Snapshot().Pools() {
-			if p.Machine == nil || len(p.Faults) > 0 {
-				t.Errorf("the policy was mended, yet %s has faults %q", p.ID, p.Faults)
-			}
-		}
-	})
-}
-
-func TestAWSPoolsTakeTurnsToRereadTheirNodeGroups(t *testing.T) {
-	inAWS(t, func(t *testing.T, a *awsAccount) {
-		var tier atomic.Int32
-		for i := range 3 {
-			a.addWith(t, sim.Spec{Name: fmt.Sprint("group-", i), Managed: true}, awssim.Setup{Nodegroup: func(nodegroup *awssim.Nodegroup) {
-				nodegroup.Labels = map[string]string{"tier": fmt.Sprint(tier.Load())}
-			}})
-		}
-		store := a.runStore(t)
-		for range 2 {
-			want := fmt.Sprint(tier.Add(1))
-			for turn := 1; turn <= 3; turn++ {
-				time.Sleep(5*time.Minute + time.Second)
-				stale := slices.DeleteFunc(slices.Clone(store.Snapshot().Pools()), func(p *pool.Pool) bool { return p.Machine.Labels["tier"] == want })
-				if len(stale) != 3-turn {
-					t.Fatalf("%d pools lack the new label after %d turns", len(stale), turn)
-				}
-			}
-		}
-	})
-}
-
-func TestAWSPoolFollowsAnAliasThatNoInstanceShows(t *testing.T) {
-	inAWS(t, func(t *testing.T, a *awsAccount) {
-		g := a.addWith(t, sim.Spec{}, awssim.Setup{Group: awsVersion("$Latest"), Template: awsGrowingTemplate})
-		store := a.runStore(t)
-		a.update(g, func(group *sim.Group) { group.Version++ })
-		time.Sleep(20*time.Minute + time.Second)
-		if got := store.pool(t, g.ID).Machine.Type; got != "m5.xlarge" {
-			t.Errorf("the machine is still %s", got)
-		}
 	})
 }
 
@@ -424,46 +314,11 @@ func TestAWSPoolOfTheSameNameInAnotherAccountIsAnother(t *testing.T) {
 		theirs := other.addWith(t, sim.Spec{Size: 1, Zones: []string{"us-east-1f"}, Cluster: "staging"}, in("222222222222"))
 		store := a.runStore(t)
 
-		noError(t, store.Replace(t.Context(), []cloud.Cloud{a.subject.Cloud, other.subject.Cloud}))
+		require.NoError(t, store.Replace(t.Context(), []cloud.Cloud{a.subject.Cloud, other.subject.Cloud}))
 		wantMention(t, "has the same ID", store.Snapshot().Faults()...)
 
 		// That the first account's group has Nodes here says nothing of this one.
-		noError(t, store.Replace(t.Context(), []cloud.Cloud{other.subject.Cloud}))
+		require.NoError(t, store.Replace(t.Context(), []cloud.Cloud{other.subject.Cloud}))
 		wantError(t, store.Delete(t.Context(), theirs.ID, idsIn(theirs, cloud.Running)), pool.ErrRefused)
 	})
-}
-
-func TestAWSFiftyQuietGroups(t *testing.T) {
-	const minutes = 61
-	for name, tc := range map[string]struct {
-		managed, noEC2 bool
-		setup          awssim.Setup
-	}{
-		"pinned versions": {},
-		"$Latest":         {setup: awssim.Setup{Group: awsVersion("$Latest")}},
-		"EKS":             {managed: true, setup: awssim.Setup{Group: awsTypes("m5.large", "m5.xlarge")}},
-		"minimal policy":  {noEC2: true},
-	} {
-		t.Run(name, func(t *testing.T) {
-			inAWS(t, func(t *testing.T, a *awsAccount) {
-				if tc.noEC2 {
-					a.forbidEC2()
-				}
-				for i := range 50 {
-					a.SetUp(a.AddGroup(sim.Spec{Name: fmt.Sprint("group-", i), Size: 1, Max: 5, Managed: tc.managed}), tc.setup)
-				}
-				store := a.runStore(t)
-				if p := store.pool(t, "group-49"); p.Machine == nil && !tc.noEC2 {
-					t.Fatalf("no machine: %q", p.Faults)
-				}
-				atStart := a.Faults().Calls(nil)
-				time.Sleep(minutes * time.Minute)
-				calls := a.Faults().Calls(nil) - atStart
-				t.Logf("%d calls at the start, %d in the next %d minutes", atStart, calls, minutes)
-				if calls > minutes {
-					t.Error("want at most one a minute")
-				}
-			})
-		})
-	}
 }

@@ -3,7 +3,6 @@ package contract
 import (
 	"cmp"
 	"log/slog"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -12,6 +11,7 @@ import (
 	sdkconfig "github.com/aws/aws-sdk-go-v2/config"
 
 	"github.com/nodeweir/nodeweir/aws"
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/internal/config"
@@ -24,7 +24,7 @@ func TestAWSContract(t *testing.T) {
 		t.Cleanup(account.Close)
 		setEnv(t, account.Env())
 		c, err := aws.New(t.Context(), *account.Config().AWS, slog.New(slog.DiscardHandler))
-		noError(t, err)
+		require.NoError(t, err)
 		return subject{Cloud: c, addGroup: account.AddGroup, sim: account}
 	})
 }
@@ -52,7 +52,7 @@ func inAWS(t *testing.T, test func(*testing.T, *awsAccount)) {
 func (a *awsAccount) connect(t *testing.T, selection config.AWS) {
 	t.Helper()
 	c, err := aws.New(t.Context(), selection, slog.New(slog.NewTextHandler(a.logs, nil)), sdkconfig.WithHTTPClient(a.Cloud))
-	noError(t, err)
+	require.NoError(t, err)
 	a.subject.Cloud = c
 }
 
@@ -92,12 +92,4 @@ func (b *awsLog) count(fragment string) int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return strings.Count(b.text.String(), fragment)
-}
-
-// wantMention checks that exactly one of the texts has the fragment.
-func wantMention(t *testing.T, fragment string, texts ...string) {
-	t.Helper()
-	if found := slices.DeleteFunc(slices.Clone(texts), func(text string) bool { return !strings.Contains(text, fragment) }); len(found) != 1 {
-		t.Errorf("want one mention of %q in %q", fragment, texts)
-	}
 }

@@ -8,6 +8,7 @@ import (
 	sdkconfig "github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
@@ -24,7 +25,7 @@ const (
 func (a *awsAccount) plainSDK(t *testing.T) *autoscaling.Client {
 	t.Helper()
 	sdk, err := sdkconfig.LoadDefaultConfig(t.Context(), sdkconfig.WithHTTPClient(a.Cloud))
-	noError(t, err)
+	require.NoError(t, err)
 	return autoscaling.NewFromConfig(sdk)
 }
 
@@ -88,7 +89,7 @@ func TestAWSNeverRetriesATermination(t *testing.T) {
 			_, err := a.plainSDK(t).TerminateInstanceInAutoScalingGroup(t.Context(), &autoscaling.TerminateInstanceInAutoScalingGroupInput{
 				InstanceId: &instances[0].Name, ShouldDecrementDesiredCapacity: new(true),
 			})
-			noError(t, err)
+			require.NoError(t, err)
 			a.wantSettled(t, g, 1, instances[1].Name)
 		})
 	})
@@ -133,7 +134,7 @@ func TestAWSCancelRacesWithALaunch(t *testing.T) {
 			g := a.addStalledGroup(t)
 			a.before(awsProtect, func() { a.land(g) })
 			wantError(t, a.Cancel(t.Context(), g, 2), cloud.ErrRejected)
-			noError(t, a.Cancel(t.Context(), a.wantSize(t, g, 4, 3), 1))
+			require.NoError(t, a.Cancel(t.Context(), a.wantSize(t, g, 4, 3), 1))
 			a.wantSettled(t, g, 3)
 		})
 	})
@@ -152,14 +153,14 @@ func TestAWSCancelRacesWithALaunch(t *testing.T) {
 			oldest := a.Fleet().Group(g.Name).Instances[0].Name
 			a.before(awsResize, func() { a.land(g) })
 			_, err := a.plainSDK(t).SetDesiredCapacity(t.Context(), &autoscaling.SetDesiredCapacityInput{AutoScalingGroupName: &g.Name, DesiredCapacity: new(int32(2))})
-			noError(t, err)
+			require.NoError(t, err)
 			a.wantSettled(t, g, 2, oldest)
 		})
 	})
 	t.Run("it lands after the write, and only it can be ended", func(t *testing.T) {
 		inAWS(t, func(t *testing.T, a *awsAccount) {
 			g := a.addStalledGroup(t)
-			noError(t, a.Cancel(t.Context(), g, 2))
+			require.NoError(t, a.Cancel(t.Context(), g, 2))
 			a.land(g)
 			a.list(t)
 			a.wantSettled(t, g, 2, "i-late")
@@ -170,7 +171,7 @@ func TestAWSCancelRacesWithALaunch(t *testing.T) {
 			g := a.addStalledGroup(t)
 			oldest := a.Fleet().Group(g.Name).Instances[0].Name
 			a.forbid(awsProtect)
-			noError(t, a.Cancel(t.Context(), g, 2))
+			require.NoError(t, a.Cancel(t.Context(), g, 2))
 			a.land(g)
 			a.wantSettled(t, g, 2, oldest)
 		})
@@ -206,7 +207,7 @@ func TestAWSRacesWithSomeoneElsesResize(t *testing.T) {
 		inAWS(t, func(t *testing.T, a *awsAccount) {
 			g := a.addStalledGroup(t)
 			a.before(awsResize, raise(a, g, 0))
-			noError(t, a.Grow(t.Context(), g, 1))
+			require.NoError(t, a.Grow(t.Context(), g, 1))
 			a.wantSettled(t, g, 8)
 		})
 	})
@@ -214,7 +215,7 @@ func TestAWSRacesWithSomeoneElsesResize(t *testing.T) {
 		inAWS(t, func(t *testing.T, a *awsAccount) {
 			g := a.addStalledGroup(t)
 			a.before(awsResize, raise(a, g, time.Hour))
-			noError(t, a.Grow(t.Context(), g, 1))
+			require.NoError(t, a.Grow(t.Context(), g, 1))
 			a.wantSettled(t, g, 5)
 		})
 	})
@@ -224,9 +225,9 @@ func TestAWSStaleReadDoesNotRestoreADeletedSize(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		g := a.add(t, sim.Spec{Size: 5})
 		a.Fleet().Freeze()
-		noError(t, a.Delete(t.Context(), g, idsIn(g, cloud.Running)[1:]))
+		require.NoError(t, a.Delete(t.Context(), g, idsIn(g, cloud.Running)[1:]))
 		g.Target, g.Instances = 1, g.Instances[:1]
-		noError(t, a.Grow(t.Context(), g, 1))
+		require.NoError(t, a.Grow(t.Context(), g, 1))
 		a.wantSettled(t, g, 2)
 	})
 }
@@ -240,13 +241,13 @@ func TestAWSLiftsOnlyItsOwnProtection(t *testing.T) {
 		})
 		theirs := a.protected(g)
 		for range 2 {
-			noError(t, a.Cancel(t.Context(), a.read(t, g.ID), 1))
+			require.NoError(t, a.Cancel(t.Context(), a.read(t, g.ID), 1))
 		}
 		if protected := len(a.protected(g)); protected != 120 {
 			t.Fatalf("%d of 120 instances are protected", protected)
 		}
 		// Protection must not get in the way of a named deletion, nor the reverse.
-		noError(t, a.Delete(t.Context(), a.read(t, g.ID), []string{g.Instances[5].ID}))
+		require.NoError(t, a.Delete(t.Context(), a.read(t, g.ID), []string{g.Instances[5].ID}))
 
 		a.Faults().Inject(sim.Fault{Match: sim.Operation(awsProtect), Times: 1, Effect: sim.Throttle})
 		for range 2 {

@@ -3,7 +3,6 @@ package contract
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"path"
 	"strings"
 	"testing"
@@ -12,9 +11,8 @@ import (
 	"google.golang.org/api/compute/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeweir/nodeweir/aws"
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
-	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 	"github.com/nodeweir/nodeweir/provider"
@@ -24,7 +22,7 @@ import (
 )
 
 // gcePools is the provider as the autoscaler sees it. Nothing polls: a test
-// calls relist where a minute would pass.
+// calls relist where the poller would list.
 type gcePools struct {
 	*pool.Store
 	server *provider.Server
@@ -35,9 +33,9 @@ type computedTemplates struct{}
 
 func (computedTemplates) Node(p *pool.Pool) (*corev1.Node, error) { return template.Computed(p) }
 
-func (s gceSubject) pools(t *testing.T, others ...cloud.Cloud) gcePools {
+func (s gceSubject) pools(t *testing.T) gcePools {
 	t.Helper()
-	store := pool.New(pool.Config{Clouds: append(others, s.Cloud)})
+	store := pool.New(pool.Config{Clouds: []cloud.Cloud{s.Cloud}})
 	p := gcePools{store, provider.NewServer(provider.Config{Pools: store, Templates: computedTemplates{}}), t}
 	p.relist()
 	return p
@@ -45,20 +43,18 @@ func (s gceSubject) pools(t *testing.T, others ...cloud.Cloud) gcePools {
 
 func (p gcePools) relist() {
 	p.t.Helper()
-	noError(p.t, p.Load(p.t.Context()))
+	require.NoError(p.t, p.Load(p.t.Context()))
 }
 
 func (p gcePools) pool(id string) *pool.Pool {
 	p.t.Helper()
-	found, err := p.Find(id)
-	noError(p.t, err)
-	return found
+	return require.Value(p.Find(id))(p.t)
 }
 
 func (p gcePools) ownerOf(providerID string) string {
 	p.t.Helper()
 	reply, err := p.server.NodeGroupForNode(p.t.Context(), &externalgrpc.NodeGroupForNodeRequest{Node: &externalgrpc.ExternalGrpcNode{ProviderID: providerID}})
-	noError(p.t, err)
+	require.NoError(p.t, err)
 	return reply.GetNodeGroup().GetId()
 }
 
@@ -66,7 +62,7 @@ func (p gcePools) ownerOf(providerID string) string {
 func (p gcePools) soldOut(id string) []string {
 	p.t.Helper()
 	reply, err := p.server.NodeGroupNodes(p.t.Context(), &externalgrpc.NodeGroupNodesRequest{Id: id})
-	noError(p.t, err)
+	require.NoError(p.t, err)
 	var ids []string
 	for _, instance := range reply.GetInstances() {
 		if info := instance.GetStatus().GetErrorInfo(); info.GetErrorCode() == "RESOURCE_POOL_EXHAUSTED" && info.GetInstanceErrorClass() == 1 {
@@ -90,12 +86,12 @@ func TestGCERegionalGroupIsManagedUnlessItRedistributes(t *testing.T) {
 	byDefault := s.with(managed(func(m *compute.InstanceGroupManager) { m.UpdatePolicy = nil })).addGroup(sim.Spec{Name: "by-default", Zones: twoZones})
 	p := s.pools(t)
 
-	noError(t, p.Increase(t.Context(), id, 2))
+	require.NoError(t, p.Increase(t.Context(), id, 2))
 	inB := s.sim.Node(s.sim.Fleet().Group("regional").Instances[1]).Spec.ProviderID
 	if p.relist(); p.ownerOf(inB) != id || !strings.Contains(inB, "us-central1-b") {
 		t.Fatalf("%s is in pool %q", inB, p.ownerOf(inB))
 	}
-	noError(t, p.Delete(t.Context(), id, []string{inB}))
+	require.NoError(t, p.Delete(t.Context(), id, []string{inB}))
 	wantRunning(t, s.sim, "regional", 1)
 
 	if err := p.Increase(t.Context(), byDefault, 1); err == nil || !strings.Contains(err.Error(), "proactive redistribution") {
@@ -114,7 +110,7 @@ func TestGCETemplateNodeFollowsAMoveToARegionalTemplate(t *testing.T) {
 	s.project.Customize("workers", managed(func(m *compute.InstanceGroupManager) { m.Versions[0].InstanceTemplate = moved }))
 	p.relist()
 	node, err := template.Computed(p.pool(id))
-	if noError(t, err); node.Status.Capacity.Cpu().Value() != 8 || node.Labels[corev1.LabelInstanceTypeStable] != "e2-standard-8" {
+	if require.NoError(t, err); node.Status.Capacity.Cpu().Value() != 8 || node.Labels[corev1.LabelInstanceTypeStable] != "e2-standard-8" {
 		t.Errorf("got capacity %v and labels %v", node.Status.Capacity, node.Labels)
 	}
 }
@@ -130,7 +126,7 @@ func TestGCEAbandonedVMIsInNoPool(t *testing.T) {
 	if p.relist(); p.ownerOf(abandoned) != "" {
 		t.Errorf("the VM is still in pool %s", p.ownerOf(abandoned))
 	}
-	noError(t, p.Increase(t.Context(), id, 2))
+	require.NoError(t, p.Increase(t.Context(), id, 2))
 	wantRunning(t, s.sim, "workers", 3)
 }
 
@@ -146,7 +142,7 @@ func TestGCEOneFailingZoneStopsNoOther(t *testing.T) {
 	s.project.Behave(gcesim.Behaviour{Unreachable: []string{"us-central1-b"}})
 	for _, zone := range []string{"a", "c"} {
 		p.relist()
-		noError(t, p.Increase(t.Context(), ids[zone], 1))
+		require.NoError(t, p.Increase(t.Context(), ids[zone], 1))
 		wantRunning(t, s.sim, "in-"+zone, 3)
 		if b := p.pool(ids["b"]); b.Target != 2 || len(b.Instances) != 2 || len(b.Faults) == 0 {
 			t.Fatalf("the failing zone's pool is %+v", b)
@@ -168,7 +164,7 @@ func TestGCEInstancesResolveWhateverTheirBaseName(t *testing.T) {
 	}
 	p := s.pools(t)
 	for _, id := range ids {
-		noError(t, p.Increase(t.Context(), id, 2))
+		require.NoError(t, p.Increase(t.Context(), id, 2))
 	}
 	p.relist()
 	for name, id := range ids {
@@ -199,11 +195,11 @@ func TestGCESpotVMThatCannotBeRecreated(t *testing.T) {
 	if failed := p.soldOut(id); len(failed) != 1 || failed[0] != lost {
 		t.Fatalf("%v are reported as failed, want %s", failed, lost)
 	}
-	noError(t, p.Delete(t.Context(), id, []string{lost}))
+	require.NoError(t, p.Delete(t.Context(), id, []string{lost}))
 	wantRunning(t, s.sim, "spot", 1)
 
 	s.sim.Fleet().Update("spot", func(g *sim.Group) { g.Failure = nil })
-	noError(t, p.Increase(t.Context(), id, 2))
+	require.NoError(t, p.Increase(t.Context(), id, 2))
 	wantRunning(t, s.sim, "spot", 3)
 }
 
@@ -213,11 +209,11 @@ func TestGCESoldOutZoneIsReportedAtTheFirstRead(t *testing.T) {
 	s.sim.Fleet().Update("in-a", func(g *sim.Group) { g.Failure = &sim.Failure{} })
 	p := s.pools(t)
 
-	noError(t, p.Increase(t.Context(), soldOut, 3))
+	require.NoError(t, p.Increase(t.Context(), soldOut, 3))
 	p.relist()
-	noError(t, p.Delete(t.Context(), soldOut, p.soldOut(soldOut)))
+	require.NoError(t, p.Delete(t.Context(), soldOut, p.soldOut(soldOut)))
 	wantRunning(t, s.sim, "in-a", 0)
-	noError(t, p.Increase(t.Context(), spare, 3))
+	require.NoError(t, p.Increase(t.Context(), spare, 3))
 	wantRunning(t, s.sim, "in-b", 3)
 }
 
@@ -230,10 +226,10 @@ func TestGCEOperationOutlivesTheCaller(t *testing.T) {
 	caller, leave := context.WithCancel(t.Context())
 	defer leave()
 	s.sim.Faults().Inject(sim.Fault{Match: sim.Operation("zoneOperations.wait"), Before: leave})
-	noError(t, p.Increase(caller, id, 2))
+	require.NoError(t, p.Increase(caller, id, 2))
 
 	// A pool's writes take turns, so this one waits for the end of the first.
-	noError(t, p.Increase(t.Context(), id, 1))
+	require.NoError(t, p.Increase(t.Context(), id, 1))
 	wantRunning(t, s.sim, "workers", 3)
 	s.wantWrites(t, "createInstances", "createInstances")
 }
@@ -252,36 +248,12 @@ func TestGCEQuietGroupsCostOneListing(t *testing.T) {
 
 	for range 3 {
 		if calls := cost(); calls != 1 {
-			t.Fatalf("a quiet minute took %d calls", calls)
+			t.Fatalf("a quiet listing took %d calls", calls)
 		}
 	}
 	s.sim.Fleet().Update("group-1", func(g *sim.Group) { g.Resize(4) })
 	if calls := cost(); calls != 3 {
 		t.Errorf("a change to one group took %d calls, want the listing, the group and its instances", calls)
-	}
-}
-
-func TestGCEAndAWSPoolsAreServedTogether(t *testing.T) {
-	s, account := startGCE(t), awssim.New()
-	t.Cleanup(account.Close)
-	setEnv(t, account.Env())
-	groups, err := aws.New(t.Context(), *account.Config().AWS, slog.New(slog.DiscardHandler))
-	noError(t, err)
-	spec := sim.Spec{Name: "workers", Max: 5}
-	ids := map[sim.Cloud]string{account: account.AddGroup(spec), s.sim: s.addGroup(spec)}
-	p := s.pools(t, groups)
-
-	for account, id := range ids {
-		noError(t, p.Increase(t.Context(), id, 2))
-		p.relist()
-		node := account.Node(account.Fleet().Group("workers").Instances[0]).Spec.ProviderID
-		if owner := p.ownerOf(node); owner != id {
-			t.Errorf("%s is in pool %q, want %s", node, owner, id)
-		}
-		noError(t, p.Delete(t.Context(), id, []string{node}))
-	}
-	for account := range ids {
-		wantRunning(t, account, "workers", 1)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/api/compute/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
 	"github.com/nodeweir/nodeweir/provider/cloud"
@@ -25,9 +26,9 @@ var gcePermission = strings.NewReplacer(
 func (s gceSubject) wantExactlyTheRole(t *testing.T, file string) {
 	t.Helper()
 	data, err := os.ReadFile("../../deploy/iam/" + file)
-	noError(t, err)
+	require.NoError(t, err)
 	var role struct{ IncludedPermissions []string }
-	noError(t, yaml.Unmarshal(data, &role))
+	require.NoError(t, yaml.Unmarshal(data, &role))
 
 	needed := map[string]bool{}
 	s.sim.Faults().Calls(func(call sim.Call) bool {
@@ -55,8 +56,8 @@ func TestGCERolesGrantWhatIsUsedAndNoMore(t *testing.T) {
 	s.wantExactlyTheRole(t, "gce-role-read-only.yaml")
 
 	for _, g := range groups {
-		noError(t, s.Grow(t.Context(), g, 1))
-		noError(t, s.Delete(t.Context(), g, idsIn(g, cloud.Running)))
+		require.NoError(t, s.Grow(t.Context(), g, 1))
+		require.NoError(t, s.Delete(t.Context(), g, idsIn(g, cloud.Running)))
 	}
 	s.wantExactlyTheRole(t, "gce-role.yaml")
 }

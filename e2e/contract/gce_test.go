@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/api/compute/v1"
 
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
 	"github.com/nodeweir/nodeweir/gce"
@@ -35,11 +36,7 @@ func startGCE(tb testing.TB) gceSubject {
 func (s gceSubject) selecting(tb testing.TB, selection config.GCE) gceSubject {
 	tb.Helper()
 	selection.Endpoint = s.project.Config().GCE.Endpoint
-	c, err := gce.New(tb.Context(), selection, slog.New(slog.DiscardHandler))
-	if err != nil {
-		tb.Fatal(err)
-	}
-	s.Cloud = c
+	s.Cloud = require.Value(gce.New(tb.Context(), selection, slog.New(slog.DiscardHandler)))(tb)
 	return s
 }
 
@@ -87,7 +84,7 @@ func TestGCEContractByResize(t *testing.T) {
 func TestGCEHasTheBuiltInProvidersIDs(t *testing.T) {
 	s := startGCE(t)
 	g := s.add(t, sim.Spec{Zones: []string{"b"}})
-	noError(t, s.Grow(t.Context(), g, 1))
+	require.NoError(t, s.Grow(t.Context(), g, 1))
 
 	if want := "https://www.googleapis.com/compute/v1/projects/acme/zones/us-central1-b/instanceGroups/workers"; g.ID != want {
 		t.Errorf("the group is %s, want %s", g.ID, want)

@@ -2,7 +2,6 @@ package contract
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"path"
 	"slices"
@@ -12,6 +11,7 @@ import (
 
 	"google.golang.org/api/compute/v1"
 
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
 	"github.com/nodeweir/nodeweir/provider/cloud"
@@ -34,16 +34,6 @@ func (s gceSubject) wantWrites(t *testing.T, want ...string) {
 	}
 }
 
-// wantOnly checks that an error is of one kind, since each tells the caller something else.
-func wantOnly(t *testing.T, err, want error) {
-	t.Helper()
-	for _, kind := range []error{cloud.ErrRejected, cloud.ErrForbidden, cloud.ErrNotFound, cloud.ErrThrottled, cloud.ErrOutcomeUnknown} {
-		if errors.Is(err, kind) != errors.Is(want, kind) {
-			t.Fatalf("got error %v, want only %q", err, want)
-		}
-	}
-}
-
 func TestGCEGrowsAsTheGroupAllows(t *testing.T) {
 	for name, test := range map[string]struct {
 		traits gcesim.Group
@@ -62,9 +52,9 @@ func TestGCEGrowsAsTheGroupAllows(t *testing.T) {
 			t.Run(name+"/"+kind, func(t *testing.T) {
 				s := startGCE(t).with(test.traits)
 				g := s.add(t, sim.Spec{Size: 1, Zones: zones})
-				noError(t, s.Grow(t.Context(), g, 2))
+				require.NoError(t, s.Grow(t.Context(), g, 2))
 				g = s.wantSize(t, g, 3, 3)
-				noError(t, s.Delete(t.Context(), g, idsIn(g, cloud.Running)[1:]))
+				require.NoError(t, s.Delete(t.Context(), g, idsIn(g, cloud.Running)[1:]))
 				s.wantSize(t, g, 1, 1)
 				s.wantWrites(t, test.want, "deleteInstances")
 			})
@@ -76,7 +66,7 @@ func TestGCEGrowthKeepsAnotherWritersChange(t *testing.T) {
 	s := startGCE(t)
 	g := s.add(t, sim.Spec{Size: 1})
 	s.update(g, func(group *sim.Group) { group.Resize(5) })
-	noError(t, s.Grow(t.Context(), g, 1))
+	require.NoError(t, s.Grow(t.Context(), g, 1))
 	s.wantSize(t, g, 6, 6)
 }
 
@@ -85,9 +75,9 @@ func TestGCEBatchesAndLimits(t *testing.T) {
 	g := s.add(t, sim.Spec{})
 	wantOnly(t, s.Grow(t.Context(), g, g.Max+1), cloud.ErrRejected)
 
-	noError(t, s.Grow(t.Context(), g, 1001))
+	require.NoError(t, s.Grow(t.Context(), g, 1001))
 	g = s.wantSize(t, g, 1001, 1001)
-	noError(t, s.Delete(t.Context(), g, idsIn(g, cloud.Running)))
+	require.NoError(t, s.Delete(t.Context(), g, idsIn(g, cloud.Running)))
 	g = s.wantSize(t, g, 0, 0)
 	s.wantWrites(t, "createInstances", "createInstances", "deleteInstances", "deleteInstances")
 
@@ -102,7 +92,7 @@ func TestGCERetriesAWriteUnderOneRequestID(t *testing.T) {
 			s := startGCE(t)
 			g := s.add(t, sim.Spec{})
 			s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 2, Effect: effect})
-			noError(t, s.Grow(t.Context(), g, 2))
+			require.NoError(t, s.Grow(t.Context(), g, 2))
 			s.wantSize(t, g, 2, 2)
 			s.wantWrites(t, "createInstances")
 		})
@@ -136,12 +126,12 @@ func TestGCEFollowsAnOperationToItsEnd(t *testing.T) {
 	s := startGCE(t)
 	g := s.add(t, sim.Spec{})
 	s.project.Behave(gcesim.Behaviour{OperationDelay: 300 * time.Millisecond})
-	noError(t, s.Grow(t.Context(), g, 1))
+	require.NoError(t, s.Grow(t.Context(), g, 1))
 	g = s.wantSize(t, g, 1, 1)
 
 	// More failures in a row than one call's retries cover.
 	s.sim.Faults().Inject(sim.Fault{Match: sim.Operation("zoneOperations.wait"), Times: 4, Effect: sim.Throttle})
-	noError(t, s.Grow(t.Context(), g, 1))
+	require.NoError(t, s.Grow(t.Context(), g, 1))
 	s.wantSize(t, g, 2, 2)
 }
 
@@ -188,7 +178,7 @@ func TestGCEDeletesTwoOfWhichOneIsAlreadyDeleting(t *testing.T) {
 		group.DeleteDelay = time.Hour
 		group.Delete(path.Base(ids[0]))
 	})
-	noError(t, s.Delete(t.Context(), g, ids))
+	require.NoError(t, s.Delete(t.Context(), g, ids))
 	s.wantSize(t, g, 2, 2)
 }
 
@@ -201,7 +191,7 @@ func TestGCECancelsFailingOrdersFirst(t *testing.T) {
 		group.Order("doomed")
 		group.Find("doomed").Failure = &sim.Failure{}
 	})
-	noError(t, s.Cancel(t.Context(), s.read(t, g.ID), 1))
+	require.NoError(t, s.Cancel(t.Context(), s.read(t, g.ID), 1))
 	if left := idsIn(s.wantSize(t, g, 2, 1), cloud.Ordered); path.Base(left[0]) != "hopeful" {
 		t.Errorf("left %v", left)
 	}
@@ -217,7 +207,7 @@ func TestGCECancelNeverLetsTheCloudPickAVictim(t *testing.T) {
 	})
 	s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Before: func() { s.update(g, func(group *sim.Group) { group.Launch("late") }) }})
 
-	noError(t, s.Cancel(t.Context(), s.read(t, g.ID), 1))
+	require.NoError(t, s.Cancel(t.Context(), s.read(t, g.ID), 1))
 	if left := idsIn(s.wantSize(t, g, 2, 2), cloud.Running); !slices.Equal(left, old) {
 		t.Errorf("left %v, want %v", left, old)
 	}
@@ -233,11 +223,11 @@ func TestGCEDeletesQueuedInstancesByName(t *testing.T) {
 	s := startGCE(t).with(queuedOrders)
 	g := s.add(t, sim.Spec{Size: 2})
 	s.update(g, func(group *sim.Group) { group.LaunchDelay = time.Hour })
-	noError(t, s.Grow(t.Context(), g, 1))
+	require.NoError(t, s.Grow(t.Context(), g, 1))
 	g = s.wantSize(t, g, 3, 2)
 	s.list(t)
 
-	noError(t, s.Delete(t.Context(), g, append(idsIn(g, cloud.Ordered), idsIn(g, cloud.Running)[0])))
+	require.NoError(t, s.Delete(t.Context(), g, append(idsIn(g, cloud.Ordered), idsIn(g, cloud.Running)[0])))
 	s.wantSize(t, g, 1, 1)
 }
 
@@ -246,7 +236,7 @@ func TestGCERegionalOrdersWithNoZoneYet(t *testing.T) {
 	soldOut := func(spec sim.Spec) cloud.Group {
 		g := s.add(t, spec)
 		s.update(g, func(group *sim.Group) { group.Failure = &sim.Failure{} })
-		noError(t, s.Grow(t.Context(), g, 2))
+		require.NoError(t, s.Grow(t.Context(), g, 2))
 		if g = s.wantSize(t, g, spec.Size+2, spec.Size); g.LaunchError == nil || len(g.Instances) != spec.Size {
 			t.Fatalf("got instances %v and launch error %v", g.Instances, g.LaunchError)
 		}
@@ -254,7 +244,7 @@ func TestGCERegionalOrdersWithNoZoneYet(t *testing.T) {
 	}
 
 	empty := soldOut(sim.Spec{Name: "empty", Zones: twoZones})
-	noError(t, s.Cancel(t.Context(), empty, 2))
+	require.NoError(t, s.Cancel(t.Context(), empty, 2))
 	s.wantSize(t, empty, 0, 0)
 
 	inUse := soldOut(sim.Spec{Name: "in-use", Zones: twoZones, Size: 1})

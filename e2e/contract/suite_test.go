@@ -2,26 +2,17 @@ package contract
 
 import (
 	"cmp"
-	"errors"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
-
-// subject is an implementation of cloud.Cloud in front of an empty account.
-type subject struct {
-	cloud.Cloud
-	addGroup func(sim.Spec) (id string)
-	// sim is nil where the account is not one of our simulators.
-	sim sim.Cloud
-}
 
 // runContract holds a cloud to the contract, with a new subject for each clause.
 func runContract(t *testing.T, start func(*testing.T) subject) {
@@ -62,88 +53,6 @@ var clauses = []struct {
 	{"a failed listing is not an empty one", true, reportsFailedListing},
 }
 
-func (s subject) read(t *testing.T, id string) cloud.Group {
-	t.Helper()
-	g, err := s.Read(t.Context(), id)
-	if err != nil {
-		t.Fatalf("Read(%q): %v", id, err)
-	}
-	return g
-}
-
-// add creates a group named workers, unless the spec says otherwise, and
-// discovers and reads it as a caller would.
-func (s subject) add(t *testing.T, spec sim.Spec) cloud.Group {
-	t.Helper()
-	spec.Name, spec.Max = cmp.Or(spec.Name, "workers"), cmp.Or(spec.Max, 10)
-	id := s.addGroup(spec)
-	s.list(t)
-	return s.read(t, id)
-}
-
-func (s subject) list(t *testing.T) []cloud.Group {
-	t.Helper()
-	listing, err := s.List(t.Context())
-	if err != nil || len(listing.Failed) > 0 {
-		t.Fatalf("List: %v, failed scopes %v", err, listing.Failed)
-	}
-	return listing.Groups
-}
-
-func (s subject) machine(t *testing.T, g cloud.Group) cloud.Machine {
-	t.Helper()
-	m, err := s.Machine(t.Context(), g)
-	if err != nil {
-		t.Fatalf("Machine(%q): %v", g.ID, err)
-	}
-	return m
-}
-
-// wantSize reads the group again and checks its target and live instances.
-func (s subject) wantSize(t *testing.T, g cloud.Group, target, live int) cloud.Group {
-	t.Helper()
-	g = s.read(t, g.ID)
-	if g.Target != target || g.Live() != live {
-		t.Fatalf("%s has %d live of a target of %d, want %d of %d", g.Name, g.Live(), g.Target, live, target)
-	}
-	return g
-}
-
-func (s subject) update(g cloud.Group, change func(*sim.Group)) { s.sim.Fleet().Update(g.Name, change) }
-
-func setEnv(tb testing.TB, env []string) {
-	tb.Helper()
-	for _, setting := range env {
-		name, value, _ := strings.Cut(setting, "=")
-		tb.Setenv(name, value)
-	}
-}
-
-func noError(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err, want error) {
-	t.Helper()
-	if !errors.Is(err, want) {
-		t.Fatalf("got error %v, want %q", err, want)
-	}
-}
-
-func idsIn(g cloud.Group, state cloud.State) []string {
-	var ids []string
-	for _, instance := range g.Instances {
-		if instance.State == state {
-			ids = append(ids, instance.ID)
-		}
-	}
-	slices.Sort(ids)
-	return ids
-}
-
 func listsAndReads(t *testing.T, s subject) {
 	sizes := map[string]int{
 		s.add(t, sim.Spec{Name: "empty"}).ID:         0,
@@ -167,15 +76,15 @@ func listsAndReads(t *testing.T, s subject) {
 
 func growsFromZero(t *testing.T, s subject) {
 	g := s.add(t, sim.Spec{})
-	noError(t, s.Grow(t.Context(), g, 2))
-	noError(t, s.Grow(t.Context(), s.wantSize(t, g, 2, 2), 1))
+	require.NoError(t, s.Grow(t.Context(), g, 2))
+	require.NoError(t, s.Grow(t.Context(), s.wantSize(t, g, 2, 2), 1))
 	s.wantSize(t, g, 3, 3)
 }
 
 func deletesOnlyTheNamed(t *testing.T, s subject) {
 	g := s.add(t, sim.Spec{Size: 4})
 	ids := idsIn(g, cloud.Running)
-	noError(t, s.Delete(t.Context(), g, []string{ids[1], ids[3]}))
+	require.NoError(t, s.Delete(t.Context(), g, []string{ids[1], ids[3]}))
 	if left, want := idsIn(s.wantSize(t, g, 2, 2), cloud.Running), []string{ids[0], ids[2]}; !slices.Equal(left, want) {
 		t.Errorf("left %v, want %v", left, want)
 	}
@@ -245,7 +154,7 @@ func followsLaunchConfig(t *testing.T, s subject) {
 	g := s.add(t, sim.Spec{Size: 1})
 	before := s.machine(t, g)
 	s.update(g, func(group *sim.Group) { group.Version++ })
-	noError(t, s.Grow(t.Context(), s.read(t, g.ID), 1))
+	require.NoError(t, s.Grow(t.Context(), s.read(t, g.ID), 1))
 
 	changed := s.wantSize(t, g, 2, 2)
 	after := s.machine(t, changed)
@@ -280,11 +189,11 @@ func ignoresOlderListing(t *testing.T, s subject) {
 func cancelsOrders(t *testing.T, s subject) {
 	g := s.add(t, sim.Spec{Size: 2})
 	s.update(g, func(group *sim.Group) { group.LaunchDelay = time.Hour })
-	noError(t, s.Grow(t.Context(), g, 3))
+	require.NoError(t, s.Grow(t.Context(), g, 3))
 	if g = s.wantSize(t, g, 5, 2); !g.Busy || g.LaunchError != nil {
 		t.Errorf("with launches outstanding, Busy is %t and LaunchError %v", g.Busy, g.LaunchError)
 	}
-	noError(t, s.Cancel(t.Context(), g, 2))
+	require.NoError(t, s.Cancel(t.Context(), g, 2))
 	s.wantSize(t, g, 3, 2)
 }
 
@@ -300,7 +209,7 @@ func launchErrorOf(g cloud.Group) *cloud.LaunchError {
 func reportsStockOut(t *testing.T, s subject) {
 	g := s.add(t, sim.Spec{})
 	s.update(g, func(group *sim.Group) { group.Failure = &sim.Failure{} })
-	noError(t, s.Grow(t.Context(), g, 1))
+	require.NoError(t, s.Grow(t.Context(), g, 1))
 	if failure := launchErrorOf(s.wantSize(t, g, 1, 0)); failure == nil || !failure.OutOfResources || failure.Code == "" || failure.Message == "" {
 		t.Errorf("got launch error %+v, want a shortage with a code and a message", failure)
 	}
@@ -316,7 +225,7 @@ func deletesOnce(t *testing.T, s subject) {
 	s.update(g, func(group *sim.Group) { group.DeleteDelay = time.Hour })
 	doomed := idsIn(g, cloud.Running)[:1]
 	for range 3 {
-		noError(t, s.Delete(t.Context(), g, doomed))
+		require.NoError(t, s.Delete(t.Context(), g, doomed))
 		g = s.wantSize(t, g, 2, 2)
 	}
 	if deleting := idsIn(g, cloud.Deleting); !slices.Equal(deleting, doomed) {
@@ -332,7 +241,7 @@ func parksOutsideTarget(t *testing.T, s subject) {
 	if len(parked) != 1 {
 		t.Fatalf("parked %v, want one", parked)
 	}
-	noError(t, s.Delete(t.Context(), g, parked))
+	require.NoError(t, s.Delete(t.Context(), g, parked))
 	if left := s.wantSize(t, g, 2, 2); len(left.Instances) != 2 {
 		t.Errorf("left %+v, want the two running instances", left.Instances)
 	}
@@ -366,10 +275,10 @@ func replacesUnconfirmedGrowth(t *testing.T, s subject) {
 
 		// A cloud may refuse the repeat of one that was applied.
 		if err := s.Grow(t.Context(), s.wantSize(t, g, 2, 2), 3); effect == sim.Fail {
-			noError(t, err)
+			require.NoError(t, err)
 		}
 		thaw()
-		noError(t, s.Grow(t.Context(), s.wantSize(t, g, 5, 5), 1))
+		require.NoError(t, s.Grow(t.Context(), s.wantSize(t, g, 5, 5), 1))
 		s.wantSize(t, g, 6, 6)
 	}
 }

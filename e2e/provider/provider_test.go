@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
@@ -19,23 +20,22 @@ import (
 func TestGrowsFromZeroAndShrinks(t *testing.T) {
 	onEachCloud(t, func(r *rig) {
 		r.startWith(0)
-		reply, err := r.client.NodeGroupTemplateNodeInfo(r.Context(), &externalgrpc.NodeGroupTemplateNodeInfoRequest{Id: r.id})
-		r.must(reply, err)
+		reply := require.Value(r.client.NodeGroupTemplateNodeInfo(r.Context(), &externalgrpc.NodeGroupTemplateNodeInfoRequest{Id: r.id}))(r.T)
 		var template corev1.Node
-		if r.must(nil, template.Unmarshal(reply.GetNodeBytes())); template.Status.Capacity.Cpu().Value() != 2 {
+		if require.NoError(r.T, template.Unmarshal(reply.GetNodeBytes())); template.Status.Capacity.Cpu().Value() != 2 {
 			r.Errorf("the template has %v", template.Status.Capacity)
 		}
 		price, err := r.client.PricingNodePrice(r.Context(), &externalgrpc.PricingNodePriceRequest{
 			Node:           &externalgrpc.ExternalGrpcNode{Name: "template-node-for-" + r.id + "-4711"},
 			StartTimestamp: &timestamppb.Timestamp{}, EndTimestamp: &timestamppb.Timestamp{Seconds: 3600},
 		})
-		if r.must(price, err); price.GetPrice() <= 0 {
+		if require.NoError(r.T, err); price.GetPrice() <= 0 {
 			r.Errorf("an hour costs %v", price)
 		}
 
-		r.must(nil, r.increase(r.Context(), 4))
+		require.NoError(r.T, r.increase(r.Context(), 4))
 		r.shows(4)
-		r.must(nil, r.decrease(1))
+		require.NoError(r.T, r.decrease(1))
 		r.shows(3)
 		r.update(func(g *sim.Group) { land(g, 3) })
 		r.eventually("three machines", func() bool { return len(r.instances(externalgrpc.InstanceStatus_instanceRunning)) == 3 })
@@ -62,10 +62,10 @@ func TestStaleReadsUndoNothing(t *testing.T) {
 		r.startWith(3)
 		doomed := r.running()[0]
 		r.Fleet().Freeze()
-		r.must(nil, r.delete(r.Context(), doomed))
-		r.must(nil, r.increase(r.Context(), 2))
-		r.must(nil, r.increase(r.Context(), 1))
-		r.must(nil, r.delete(r.Context(), doomed))
+		require.NoError(r.T, r.delete(r.Context(), doomed))
+		require.NoError(r.T, r.increase(r.Context(), 2))
+		require.NoError(r.T, r.increase(r.Context(), 1))
+		require.NoError(r.T, r.delete(r.Context(), doomed))
 		r.awaitRead()
 		r.shows(5)
 		r.holds(5, 2)
@@ -82,7 +82,7 @@ func TestEachWriteAppliesOnceWhateverBecomesOfItsCall(t *testing.T) {
 				func() error { return r.delete(r.Context(), r.running()[0]) },
 			} {
 				r.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1, Effect: effect})
-				r.must(nil, write())
+				require.NoError(r.T, write())
 			}
 			r.shows(4 + i)
 			r.holds(4+i, 2-i)
@@ -96,7 +96,7 @@ func TestDeleteThatIsThrottledHalfwayEndsEachMachineOnce(t *testing.T) {
 		r.Fleet().Freeze()
 		r.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1})
 		r.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1, Effect: sim.Throttle})
-		r.must(nil, r.delete(r.Context(), r.running()[:2]...))
+		require.NoError(r.T, r.delete(r.Context(), r.running()[:2]...))
 		r.shows(1)
 		r.holds(1, 1)
 		// AWS takes a call a machine, and GCE one for both.
@@ -142,7 +142,7 @@ func TestSoldOutPoolIsReportedAndCancelled(t *testing.T) {
 		r.AddGroup(sim.Spec{Name: "fallback", CPUs: 4, Max: 10})
 		r.startWith(1)
 		r.update(func(g *sim.Group) { g.LaunchDelay, g.Failure = 0, &sim.Failure{} })
-		r.must(nil, r.increase(r.Context(), 2))
+		require.NoError(r.T, r.increase(r.Context(), 2))
 
 		var failed []*externalgrpc.ExternalGrpcNode
 		r.eventually("two failed launches", func() bool {
@@ -157,7 +157,7 @@ func TestSoldOutPoolIsReportedAndCancelled(t *testing.T) {
 		if got := r.poolOf(failed[0]); got != r.id {
 			r.Errorf("a failed launch is in pool %q", got)
 		}
-		r.must(nil, r.delete(r.Context(), failed...))
+		require.NoError(r.T, r.delete(r.Context(), failed...))
 		r.shows(1)
 		r.holds(1, 1)
 	})
@@ -185,7 +185,7 @@ func TestBothCloudsAtOnce(t *testing.T) {
 	onGCE.store, onGCE.client = onAWS.store, onAWS.client
 
 	groups, err := onAWS.client.NodeGroups(t.Context(), &externalgrpc.NodeGroupsRequest{})
-	if onAWS.must(groups, err); len(groups.GetNodeGroups()) != 2 {
+	if require.NoError(onAWS.T, err); len(groups.GetNodeGroups()) != 2 {
 		t.Fatalf("groups = %v", groups)
 	}
 	for r, other := range map[*rig]*rig{onAWS: onGCE, onGCE: onAWS} {
@@ -194,8 +194,8 @@ func TestBothCloudsAtOnce(t *testing.T) {
 		lift := other.Faults().Inject(sim.Fault{Effect: sim.Forbid})
 		other.fails(other.increase(t.Context(), 1), codes.PermissionDenied)
 		other.shows(2)
-		r.must(nil, r.increase(t.Context(), 1))
-		r.must(nil, r.delete(t.Context(), r.running()[0]))
+		require.NoError(r.T, r.increase(t.Context(), 1))
+		require.NoError(r.T, r.delete(t.Context(), r.running()[0]))
 		r.holds(2, 1)
 		lift()
 	}

@@ -3,6 +3,7 @@ package provider
 import (
 	"testing"
 
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 )
@@ -15,9 +16,9 @@ func TestLaunchLandsDuringACancellation(t *testing.T) {
 	onEachCloud(t, func(r *rig) {
 		r.startWith(2)
 		old := r.running()
-		r.must(nil, r.increase(r.Context(), 2))
+		require.NoError(r.T, r.increase(r.Context(), 2))
 		r.beforeTheWrite(func(g *sim.Group) { land(g, 1) })
-		r.must(nil, r.decrease(2))
+		require.NoError(r.T, r.decrease(2))
 
 		// AWS keeps the newcomer. GCE was told its name, when it was an order.
 		want := map[string]int{"aws": 3, "gce": 2}[r.Name()]
@@ -38,7 +39,7 @@ func TestSomeoneElsesMachinesArriveDuringAnIncrease(t *testing.T) {
 			g.Resize(6)
 			land(g, 4)
 		})
-		r.must(nil, r.increase(r.Context(), 1))
+		require.NoError(r.T, r.increase(r.Context(), 1))
 
 		want := map[string]int{"aws": 6, "gce": 7}[r.Name()]
 		r.holds(want, 6)
@@ -51,7 +52,7 @@ func TestSomeoneElsesOrderArrivesDuringAnIncrease(t *testing.T) {
 	onEachCloud(t, func(r *rig) {
 		r.startWith(2)
 		r.beforeTheWrite(func(g *sim.Group) { g.Resize(6) })
-		r.must(nil, r.increase(r.Context(), 1))
+		require.NoError(r.T, r.increase(r.Context(), 1))
 
 		// On AWS their order is overwritten, which costs no machine.
 		want := map[string]int{"aws": 3, "gce": 7}[r.Name()]
@@ -67,7 +68,7 @@ func TestSomeoneElseResizesDuringADelete(t *testing.T) {
 			g.Resize(5)
 			land(g, 3)
 		})
-		r.must(nil, r.delete(r.Context(), r.running()[0]))
+		require.NoError(r.T, r.delete(r.Context(), r.running()[0]))
 		r.holds(4, 4)
 		r.eventually("the true target", func() bool { return r.target() == 4 })
 	})
@@ -77,7 +78,7 @@ func TestResizeSinceTheLastPollIsKept(t *testing.T) {
 	onEachCloud(t, func(r *rig) {
 		r.startWith(2)
 		r.update(func(g *sim.Group) { g.Resize(6) })
-		r.must(nil, r.increase(r.Context(), 1))
+		require.NoError(r.T, r.increase(r.Context(), 1))
 		r.shows(7)
 		r.holds(7, 2)
 	})

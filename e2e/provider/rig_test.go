@@ -2,6 +2,7 @@ package provider
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net"
 	"os"
@@ -18,6 +19,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/aws"
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
@@ -94,17 +96,14 @@ func (r *rig) start(accounts ...sim.Cloud) {
 		clouds = append(clouds, r.connect(account))
 	}
 	store := pool.New(pool.Config{Clouds: clouds, Nodes: r.nodes})
-	r.must(nil, store.Load(r.Context()))
+	require.NoError(r.T, store.Load(r.Context()))
 	server := grpc.NewServer()
 	provider.NewServer(provider.Config{Pools: store, Templates: computed{}, Nodes: r.nodes}).Register(server)
 
 	// A test's own directory can be too long for the name of a socket.
-	dir, err := os.MkdirTemp("", "provider")
-	r.must(dir, err)
-	listener, err := net.Listen("unix", filepath.Join(dir, "provider.sock"))
-	r.must(listener, err)
-	conn, err := grpc.NewClient("unix://"+listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()))
-	r.must(conn, err)
+	dir := require.Value(os.MkdirTemp("", "provider"))(r.T)
+	listener := require.Value(net.Listen("unix", filepath.Join(dir, "provider.sock")))(r.T)
+	conn := require.Value(grpc.NewClient("unix://"+listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials())))(r.T)
 
 	var running sync.WaitGroup
 	running.Go(func() { store.Run(r.Context()) })
@@ -122,20 +121,9 @@ func (r *rig) connect(account sim.Cloud) cloud.Cloud {
 	r.Helper()
 	selection, log := account.Config(), slog.New(slog.DiscardHandler)
 	if selection.AWS != nil {
-		c, err := aws.New(r.Context(), *selection.AWS, log)
-		r.must(c, err)
-		return c
+		return require.Value(aws.New(r.Context(), *selection.AWS, log))(r.T)
 	}
-	c, err := gce.New(r.Context(), *selection.GCE, log)
-	r.must(c, err)
-	return c
-}
-
-func (r *rig) must(_ any, err error) {
-	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
+	return require.Value(gce.New(r.Context(), *selection.GCE, log))(r.T)
 }
 
 func (r *rig) fails(err error, want codes.Code) {
@@ -147,11 +135,12 @@ func (r *rig) fails(err error, want codes.Code) {
 
 func (r *rig) eventually(what string, holds func() bool) {
 	r.Helper()
-	for deadline := time.Now().Add(45 * time.Second); !holds(); time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			r.Fatalf("gave up waiting for %s", what)
+	require.Eventually(r.T, func() error {
+		if !holds() {
+			return errors.New("gave up waiting for " + what)
 		}
-	}
+		return nil
+	})
 }
 
 func (r *rig) update(change func(*sim.Group)) { r.Fleet().Update(workers, change) }
@@ -200,15 +189,13 @@ func (r *rig) delete(ctx context.Context, nodes ...*externalgrpc.ExternalGrpcNod
 
 func (r *rig) target() int {
 	r.Helper()
-	reply, err := r.client.NodeGroupTargetSize(r.Context(), &externalgrpc.NodeGroupTargetSizeRequest{Id: r.id})
-	r.must(reply, err)
+	reply := require.Value(r.client.NodeGroupTargetSize(r.Context(), &externalgrpc.NodeGroupTargetSizeRequest{Id: r.id}))(r.T)
 	return int(reply.GetTargetSize())
 }
 
 func (r *rig) instances(state externalgrpc.InstanceStatus_InstanceState) []*externalgrpc.Instance {
 	r.Helper()
-	reply, err := r.client.NodeGroupNodes(r.Context(), &externalgrpc.NodeGroupNodesRequest{Id: r.id})
-	r.must(reply, err)
+	reply := require.Value(r.client.NodeGroupNodes(r.Context(), &externalgrpc.NodeGroupNodesRequest{Id: r.id}))(r.T)
 	var instances []*externalgrpc.Instance
 	for _, instance := range reply.GetInstances() {
 		if instance.GetStatus().GetInstanceState() == state {
@@ -220,16 +207,14 @@ func (r *rig) instances(state externalgrpc.InstanceStatus_InstanceState) []*exte
 
 func (r *rig) poolOf(node *externalgrpc.ExternalGrpcNode) string {
 	r.Helper()
-	reply, err := r.client.NodeGroupForNode(r.Context(), &externalgrpc.NodeGroupForNodeRequest{Node: node})
-	r.must(reply, err)
+	reply := require.Value(r.client.NodeGroupForNode(r.Context(), &externalgrpc.NodeGroupForNodeRequest{Node: node}))(r.T)
 	return reply.GetNodeGroup().GetId()
 }
 
 // shows checks the target that the provider reports right now, and that its instances add up to it.
 func (r *rig) shows(target int) {
 	r.Helper()
-	reply, err := r.client.NodeGroupNodes(r.Context(), &externalgrpc.NodeGroupNodesRequest{Id: r.id})
-	r.must(reply, err)
+	reply := require.Value(r.client.NodeGroupNodes(r.Context(), &externalgrpc.NodeGroupNodesRequest{Id: r.id}))(r.T)
 	listed := 0
 	for _, instance := range reply.GetInstances() {
 		if instance.GetStatus().GetInstanceState() != externalgrpc.InstanceStatus_instanceDeleting {

@@ -1,0 +1,162 @@
+package contract
+
+import (
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+
+	"github.com/nodeweir/nodeweir/e2e/require"
+	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+// These tests follow a running pool.Store as it keeps its pools' machines current.
+
+func TestAWSPoolFollowsAnAliasWhenAnInstanceShowsItMoved(t *testing.T) {
+	inAWS(t, func(t *testing.T, a *awsAccount) {
+		setup := awssim.Setup{Group: awsVersion("$Latest"), Template: awsGrowingTemplate}
+		groups := []cloud.Group{a.addWith(t, sim.Spec{Name: "first", Size: 1}, setup), a.addWith(t, sim.Spec{Name: "second", Size: 1}, setup)}
+		store := a.runStore(t)
+		// The second group must not be answered from the lookup that the first caused.
+		for _, g := range groups {
+			a.update(g, func(group *sim.Group) { group.Version++ })
+			require.NoError(t, store.Increase(t.Context(), g.ID, 1))
+			time.Sleep(10 * time.Second)
+			if got := store.pool(t, g.ID).Machine.Type; got != "m5.xlarge" {
+				t.Errorf("the machine of %s is still %s", g.Name, got)
+			}
+		}
+	})
+}
+
+// forbidEC2 leaves the autoscaler's minimal policy.
+func (a *awsAccount) forbidEC2() (lift func()) {
+	return a.forbid("DescribeLaunchTemplateVersions", "DescribeInstanceTypes", "DescribeImages", awsProtect)
+}
+
+func TestAWSPoolResizesWithNoEC2Permission(t *testing.T) {
+	inAWS(t, func(t *testing.T, a *awsAccount) {
+		a.forbidEC2()
+		g := a.add(t, sim.Spec{Size: 1})
+		store := a.runStore(t)
+		wantMention(t, "ec2:DescribeLaunchTemplateVersions: not permitted", store.pool(t, g.ID).Faults...)
+		require.NoError(t, store.Increase(t.Context(), g.ID, 2))
+		require.NoError(t, store.Delete(t.Context(), g.ID, idsIn(g, cloud.Running)))
+		a.wantSettled(t, g, 2)
+	})
+}
+
+func TestAWSPoolKeepsItsTagsWithNoEC2Permission(t *testing.T) {
+	const prefix = awsTemplateTag
+	inAWS(t, func(t *testing.T, a *awsAccount) {
+		lift := a.forbidEC2()
+		tags := map[string]string{prefix + "autoscaling-options/scaledownunneededtime": "3m", prefix + "label/tier": "batch", prefix + "taint/tier": "batch:NoSchedule"}
+		sizeless := a.addWith(t, sim.Spec{Name: "sizeless"}, awssim.Setup{Group: awsTags(tags)})
+		sized := a.addWith(t, sim.Spec{Name: "sized"}, awssim.Setup{Group: func(asg *astypes.AutoScalingGroup) {
+			awsTags(tags)(asg)
+			awsTags(map[string]string{prefix + "resources/cpu": "2", prefix + "resources/memory": "3Gi"})(asg)
+			awsTypes("t4g.medium")(asg)
+		}})
+		store := a.runStore(t)
+
+		for _, g := range []cloud.Group{sizeless, sized} {
+			if got := store.pool(t, g.ID).Options().ScaleDownUnneededTime; got == nil || *got != 3*time.Minute {
+				t.Errorf("%s has unneeded time %v, want its tag's", g.ID, got)
+			}
+		}
+		if m := store.pool(t, sizeless.ID).Machine; m != nil {
+			t.Errorf("a machine of no size is offered: %+v", m)
+		}
+		m := store.pool(t, sized.ID).Machine
+		if m == nil {
+			t.Fatal("the tags give a size, yet there is no machine")
+		}
+		got := fmt.Sprintln(m.Type, m.Arch, m.OS, m.Allocatable.Cpu(), m.Allocatable.Memory(), m.Allocatable.Pods(), m.Labels["tier"], len(m.Taints))
+		if want := "t4g.medium arm64 linux 2 3Gi 110 batch 1\n"; got != want {
+			t.Errorf("the machine is %q, want %q", got, want)
+		}
+
+		lift()
+		time.Sleep(5*time.Minute + 5*time.Second)
+		for _, p := range store.Snapshot().Pools() {
+			if p.Machine == nil || len(p.Faults) > 0 {
+				t.Errorf("the policy was mended, yet %s has faults %q", p.ID, p.Faults)
+			}
+		}
+	})
+}
+
+func TestAWSPoolsTakeTurnsToRereadTheirNodeGroups(t *testing.T) {
+	inAWS(t, func(t *testing.T, a *awsAccount) {
+		var tier atomic.Int32
+		for i := range 3 {
+			a.addWith(t, sim.Spec{Name: fmt.Sprint("group-", i), Managed: true}, awssim.Setup{Nodegroup: func(nodegroup *awssim.Nodegroup) {
+				nodegroup.Labels = map[string]string{"tier": fmt.Sprint(tier.Load())}
+			}})
+		}
+		store := a.runStore(t)
+		for range 2 {
+			want := fmt.Sprint(tier.Add(1))
+			for turn := 1; turn <= 3; turn++ {
+				time.Sleep(5*time.Minute + time.Second)
+				stale := slices.DeleteFunc(slices.Clone(store.Snapshot().Pools()), func(p *pool.Pool) bool { return p.Machine.Labels["tier"] == want })
+				if len(stale) != 3-turn {
+					t.Fatalf("%d pools lack the new label after %d turns", len(stale), turn)
+				}
+			}
+		}
+	})
+}
+
+func TestAWSPoolFollowsAnAliasThatNoInstanceShows(t *testing.T) {
+	inAWS(t, func(t *testing.T, a *awsAccount) {
+		g := a.addWith(t, sim.Spec{}, awssim.Setup{Group: awsVersion("$Latest"), Template: awsGrowingTemplate})
+		store := a.runStore(t)
+		a.update(g, func(group *sim.Group) { group.Version++ })
+		time.Sleep(20*time.Minute + time.Second)
+		if got := store.pool(t, g.ID).Machine.Type; got != "m5.xlarge" {
+			t.Errorf("the machine is still %s", got)
+		}
+	})
+}
+
+func TestAWSFiftyQuietGroups(t *testing.T) {
+	const minutes = 61
+	for name, tc := range map[string]struct {
+		managed, noEC2 bool
+		setup          awssim.Setup
+	}{
+		"pinned versions": {},
+		"$Latest":         {setup: awssim.Setup{Group: awsVersion("$Latest")}},
+		"EKS":             {managed: true, setup: awssim.Setup{Group: awsTypes("m5.large", "m5.xlarge")}},
+		"minimal policy":  {noEC2: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inAWS(t, func(t *testing.T, a *awsAccount) {
+				if tc.noEC2 {
+					a.forbidEC2()
+				}
+				for i := range 50 {
+					a.SetUp(a.AddGroup(sim.Spec{Name: fmt.Sprint("group-", i), Size: 1, Max: 5, Managed: tc.managed}), tc.setup)
+				}
+				store := a.runStore(t)
+				if p := store.pool(t, "group-49"); p.Machine == nil && !tc.noEC2 {
+					t.Fatalf("no machine: %q", p.Faults)
+				}
+				atStart := a.Faults().Calls(nil)
+				time.Sleep(minutes * time.Minute)
+				calls := a.Faults().Calls(nil) - atStart
+				t.Logf("%d calls at the start, %d in the next %d minutes", atStart, calls, minutes)
+				if calls > minutes {
+					t.Error("want at most one a minute")
+				}
+			})
+		})
+	}
+}
