@@ -3,10 +3,15 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	_ "k8s.io/client-go/plugin/pkg/client/auth" // Kubeconfigs that kubectl accepts must work here too.
 )
 
 const (
@@ -47,3 +52,30 @@ func printJSON[T any](cmd *cobra.Command, value T) error {
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(value)
 }
+
+// choice is a flag that takes one of a few words.
+type choice struct {
+	value   string
+	allowed []string
+}
+
+// addOutput adds -o, whose default is the first of formats.
+func addOutput(flags *pflag.FlagSet, formats ...string) *choice {
+	output := &choice{value: formats[0], allowed: formats}
+	flags.VarP(output, "output", "o", "output format")
+	return output
+}
+
+func (c *choice) String() string { return c.value }
+func (c *choice) Type() string   { return strings.Join(c.allowed, "|") }
+
+func (c *choice) Set(text string) error {
+	if text = strings.ToLower(strings.TrimSpace(text)); !slices.Contains(c.allowed, text) {
+		return fmt.Errorf("write %s", strings.Join(c.allowed, " or "))
+	}
+	c.value = text
+	return nil
+}
+
+// quiet is the logger of commands, whose findings are in their output.
+var quiet = slog.New(slog.DiscardHandler)

@@ -4,24 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
+	"github.com/spf13/pflag"
 
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/serve"
 	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/internal/status"
 )
-
-// requestTimeout bounds a command's few small requests to the API server.
-const requestTimeout = 30 * time.Second
-
-// quiet is the logger of commands, whose findings are in their output.
-var quiet = slog.New(slog.DiscardHandler)
 
 // A subject is what a command looks at: the installed nodeweir or, given pool
 // flags, the one that those flags would make.
@@ -30,6 +22,21 @@ type subject struct {
 	source config.Source
 	// noCluster works from the cloud alone.
 	noCluster bool
+}
+
+func addPoolFlags(flags *pflag.FlagSet, source *config.Source) {
+	flags.StringVar(&source.File, "config", "", "config `file`")
+	addSelectionFlags(flags, source)
+}
+
+func addSelectionFlags(flags *pflag.FlagSet, source *config.Source) {
+	flags.StringArrayVar(&source.Nodes, "nodes", nil, "a group to manage, as `MIN:MAX:NAME`; on GCE, NAME may be a URL (repeatable)")
+	flags.StringArrayVar(&source.Discovery, "node-group-auto-discovery", nil,
+		"groups to manage, as a `spec`: asg:tag=KEY,KEY=VALUE or mig:namePrefix=PREFIX,min=0,max=10 (repeatable)")
+	flags.StringVar(&source.GCEProject, "gce-project", "", "`project` of the GCE groups in those flags (default: this machine's)")
+	flags.StringSliceVar(&source.GCELocations, "gce-location", nil, "`zones` or regions of the GCE groups in those flags (default: this machine's zone)")
+	flags.StringVar(&source.GCECloudConfig, "gce-cloud-config", "", "the built-in GCE provider's --cloud-config `file`, for its project-id and local-zone")
+	flags.BoolVar(&source.Regional, "regional", false, "look for GCE groups in this machine's whole region")
 }
 
 // addFlags is for commands that can do without a cluster.
@@ -97,20 +104,4 @@ func (s *subject) watch(cmd *cobra.Command) (*serve.Preview, error) {
 	// A preview needs no installed nodeweir, and only borrows from one.
 	namespace, _ := s.kube.find(cmd.Context(), client, contextNamespace)
 	return &serve.Preview{Client: client, Cluster: watched, Namespace: namespace}, nil
-}
-
-// locate connects, and finds the namespace of the installed nodeweir.
-func (k *kubeFlags) locate(ctx context.Context) (client kubernetes.Interface, namespace string, err error) {
-	if client, namespace, err = k.connect(); err != nil {
-		return nil, "", err
-	}
-	namespace, err = k.find(ctx, client, namespace)
-	return client, namespace, err
-}
-
-func (k *kubeFlags) find(ctx context.Context, client kubernetes.Interface, contextNamespace string) (string, error) {
-	if k.namespace != "" {
-		return k.namespace, nil
-	}
-	return state.Locate(ctx, client, contextNamespace, metav1.NamespaceSystem)
 }

@@ -3,8 +3,8 @@
 //
 // The autoscaler reads its trust root and client certificate once, at start, so
 // those are long-lived and never replaced. Only the server's certificate turns
-// over. A directory without the root's key belongs to someone else, such as
-// cert-manager, and is only read.
+// over. Certificates that come without the root's key are someone else's, such
+// as cert-manager's, and are only read.
 package certs
 
 import (

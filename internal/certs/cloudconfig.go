@@ -40,7 +40,7 @@ func (s *Store) WriteCloudConfig(address string) error {
 }
 
 // RemoveCloudConfig withdraws the file, whose presence says that the provider
-// is ready. One in a directory that is only read is left alone.
+// is ready. One beside supplied certificates may be theirs too, and stays.
 func (s *Store) RemoveCloudConfig() error {
 	if s.Supplied() || !s.has(CloudConfig) {
 		return nil

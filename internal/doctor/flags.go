@@ -63,3 +63,19 @@ func (f flags) is(name string, wanted bool) bool {
 	value, err := strconv.ParseBool(f.text(name, ""))
 	return err == nil && value == wanted
 }
+
+// These read an autoscaler's flags, with its own defaults.
+
+func (p *program) provider() string { return p.flags.text("cloud-provider", "gce") }
+
+func (p *program) expanders() []string {
+	return strings.Split(p.flags.text("expander", "least-waste"), ",")
+}
+
+func (p *program) statusMap() ref {
+	return ref{"ConfigMap", p.flags.text("namespace", "kube-system"), p.flags.text("status-config-map-name", "cluster-autoscaler-status")}
+}
+
+func (p *program) lease() (lease ref, elects bool) {
+	return ref{"Lease", p.statusMap().namespace, p.flags.text("leader-elect-resource-name", "cluster-autoscaler")}, !p.flags.is("leader-elect", false)
+}

@@ -189,22 +189,6 @@ func (s *survey) autoscaler() (*program, error) {
 	return s.autoscalers[0], nil
 }
 
-// The rest reads an autoscaler's flags, with its own defaults.
-
-func (p *program) provider() string { return p.flags.text("cloud-provider", "gce") }
-
-func (p *program) expanders() []string {
-	return strings.Split(p.flags.text("expander", "least-waste"), ",")
-}
-
-func (p *program) statusMap() ref {
-	return ref{"ConfigMap", p.flags.text("namespace", "kube-system"), p.flags.text("status-config-map-name", "cluster-autoscaler-status")}
-}
-
-func (p *program) lease() (lease ref, elects bool) {
-	return ref{"Lease", p.statusMap().namespace, p.flags.text("leader-elect-resource-name", "cluster-autoscaler")}, !p.flags.is("leader-elect", false)
-}
-
 // release is nil if the image's tag does not say.
 func (p *program) release() *version.Version {
 	release, err := version.ParseGeneric(p.tag)

@@ -25,7 +25,7 @@ const (
 	deleteSettles = 3 * time.Minute
 )
 
-// A step is a stage of a rotation. Its value completes "node N: ...".
+// A step is a stage of a rotation. Its value completes "node N is ...".
 type step string
 
 // The steps, in order.

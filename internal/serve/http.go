@@ -9,9 +9,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/sync/errgroup"
 )
@@ -50,28 +47,4 @@ func probe(passes func() bool) http.HandlerFunc {
 		}
 		fmt.Fprintln(w, "ok")
 	}
-}
-
-func newRegistry(version string) *prometheus.Registry {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	promauto.With(registry).NewGauge(prometheus.GaugeOpts{
-		Name: "nodeweir_build_info", Help: "Always 1, labelled with the version.", ConstLabels: prometheus.Labels{"version": version},
-	}).Set(1)
-	return registry
-}
-
-func (s *server) registerMetrics() {
-	gauge := func(name, help string, value func() float64) {
-		promauto.With(s.metrics).NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, value)
-	}
-	gauge("nodeweir_paused", "1 while nodeweir is paused.", func() float64 {
-		if s.pause.Paused() {
-			return 1
-		}
-		return 0
-	})
-	gauge("nodeweir_certificate_expiry_timestamp_seconds", "When the server's certificate expires.", func() float64 {
-		return float64(s.certs.Expiry().Unix())
-	})
 }

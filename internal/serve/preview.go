@@ -13,8 +13,10 @@ import (
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/rotation"
 	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
 	"github.com/nodeweir/nodeweir/provider/template"
 )
@@ -77,7 +79,48 @@ func WorkOut(ctx context.Context, cfg config.Config, with *Preview, log *slog.Lo
 	return described, nil
 }
 
+// previewPolicy adds what the pools' policies would do now. It writes nothing.
+func previewPolicy(ctx context.Context, preview *status.Status, pools *pool.Store, with *Preview) {
+	c := policy.Config{Pools: pools, Cluster: emptyCluster{}, Memory: emptyMemory{}}
+	if with != nil {
+		c.Cluster = with.Cluster
+	}
+	if with != nil && with.Namespace != "" {
+		c.Memory = newRemovalMemory(with.Client, with.Namespace)
+	}
+	keeper := policy.New(c)
+	recallErr := keeper.Recall(ctx)
+	keeper.Update()
+	forEachPolicy(preview, pools.Snapshot(), func(described *status.Pool, p *pool.Pool) {
+		minimums, rotations := keeper.Report(p), rotation.Report{}
+		if p.Settings.MaxNodeAge > 0 {
+			rotations = rotation.Forecast(p, c.Cluster, minimums.PacedUntil)
+		}
+		described.SetPolicy(minimums, rotations)
+		if with == nil && (p.Settings.TargetUtilization > 0 || p.Settings.MaxNodeAge > 0) {
+			described.Warnings = append(described.Warnings, "targetUtilization and maxNodeAge cannot be previewed without a cluster")
+		}
+		if recallErr != nil && p.Settings.Removals.MinInterval > 0 {
+			described.Warnings = append(described.Warnings, recallErr.Error())
+		}
+	})
+}
+
 type computedTemplates struct{}
 
 func (computedTemplates) Node(p *pool.Pool) (*corev1.Node, error) { return template.Computed(p) }
 func (computedTemplates) Source(*pool.Pool) string                { return "computed" }
+
+// emptyCluster and emptyMemory are what a preview has in place of a cluster, and
+// of an installed nodeweir.
+type (
+	emptyCluster struct{}
+	emptyMemory  struct{}
+)
+
+func (emptyCluster) Synced() bool                     { return true }
+func (emptyCluster) Node(string) (*corev1.Node, bool) { return nil, false }
+func (emptyCluster) PodsOn(string) []*corev1.Pod      { return nil }
+
+func (emptyMemory) Load(context.Context) (policy.Ledger, error) { return nil, nil }
+func (emptyMemory) Save(context.Context, policy.Ledger) error   { return errors.ErrUnsupported }

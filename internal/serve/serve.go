@@ -26,7 +26,6 @@ import (
 	"github.com/nodeweir/nodeweir/internal/fit"
 	"github.com/nodeweir/nodeweir/internal/rotation"
 	"github.com/nodeweir/nodeweir/internal/state"
-	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/provider"
 	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
@@ -199,20 +198,4 @@ func (s *server) stayReady(ctx context.Context, l listeners) error {
 	<-ctx.Done()
 	s.Log.Info("shutting down")
 	return s.certs.RemoveCloudConfig()
-}
-
-// status is what this replica knows.
-func (s *server) status() status.Status {
-	current := status.Describe(s.pools.Snapshot(), s.templates)
-	current.Server = &status.Server{
-		Version: s.Version, Replica: s.replica, Started: s.started,
-		Ready: s.ready.Load(), ExpanderOnly: s.ExpanderOnly, LastCall: *s.lastCall.Load(),
-		Guard: s.guard.Report(),
-	}
-	s.describePolicy(&current)
-	current.Faults = append(current.Faults, s.chores.failures()...)
-	if err := s.templates.Unsaved(); err != nil {
-		current.Warnings = append(current.Warnings, "learned templates will be lost at a restart: "+err.Error())
-	}
-	return current
 }

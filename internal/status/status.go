@@ -4,20 +4,13 @@
 package status
 
 import (
-	"context"
-	"errors"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/kubernetes"
 
 	"github.com/nodeweir/nodeweir/expander/guard"
-	"github.com/nodeweir/nodeweir/internal/state"
 )
-
-const format = 1
 
 // Status is one nodeweir at one moment.
 type Status struct {
@@ -72,34 +65,6 @@ type Pool struct {
 	// When there is none, Refusal or Faults says why.
 	Template       *corev1.Node `json:"template,omitempty"`
 	TemplateSource string       `json:"templateSource,omitempty"`
-}
-
-// Installed reads what the nodeweir in a namespace last published.
-func Installed(ctx context.Context, client kubernetes.Interface, namespace string) (Status, error) {
-	return document(client, namespace).Load(ctx)
-}
-
-// AwaitPaused returns once the nodeweir in a namespace reports itself paused,
-// or not paused.
-func AwaitPaused(ctx context.Context, client kubernetes.Interface, namespace string, paused bool) error {
-	err := wait.PollUntilContextCancel(ctx, 250*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-		s, err := Installed(ctx, client, namespace)
-		switch {
-		case errors.Is(err, state.ErrAbsent), err == nil && (s.Server == nil || s.Stale(time.Now())):
-			return false, errors.New("no nodeweir is reporting there")
-		case err != nil:
-			return false, err
-		}
-		return s.Server.Guard.Paused == paused, nil
-	})
-	if errors.Is(ctx.Err(), context.DeadlineExceeded) && err != nil {
-		return errors.New("nodeweir has not answered; see its log")
-	}
-	return err
-}
-
-func document(client kubernetes.Interface, namespace string) *state.Document[Status] {
-	return state.NewDocument[Status](client, namespace, state.StatusName, format)
 }
 
 // Stale reports that the nodeweir that published s has missed its heartbeats,

@@ -57,6 +57,25 @@ func (s Status) WriteTable(w io.Writer) error {
 	return err
 }
 
+// writePolicies adds a second table, of the pools that have a policy.
+func writePolicies(w io.Writer, pools []Pool, nameOf func(Pool) string) error {
+	pools = slices.DeleteFunc(slices.Clone(pools), func(p Pool) bool { return p.Policy == nil })
+	if len(pools) == 0 {
+		return nil
+	}
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "\nPOLICY OF\tMIN IN FORCE\tSET BY\tNEXT EXPIRY\tREMOVALS")
+	for _, p := range pools {
+		expiry := "-"
+		if next := p.Policy.NextExpiry; next.Node != "" {
+			expiry = fmt.Sprintf("%s (%s)", next.At.UTC().Format(time.RFC3339), next.Node)
+		}
+		fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\n", Printable(nameOf(p)), p.Policy.Minimum, Printable(p.Policy.SetBy),
+			Printable(expiry), Printable(cmp.Or(p.Policy.Rotation, p.Policy.RemovalsHeld, "allowed")))
+	}
+	return table.Flush()
+}
+
 // Printable keeps text from a cloud or a cluster on one line, and from
 // controlling the terminal.
 func Printable(text string) string {

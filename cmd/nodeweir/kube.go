@@ -1,35 +1,24 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // Kubeconfigs that kubectl accepts must work here too.
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/state"
 )
 
-func addPoolFlags(flags *pflag.FlagSet, source *config.Source) {
-	flags.StringVar(&source.File, "config", "", "config `file`")
-	addSelectionFlags(flags, source)
-}
-
-func addSelectionFlags(flags *pflag.FlagSet, source *config.Source) {
-	flags.StringArrayVar(&source.Nodes, "nodes", nil, "a group to manage, as `MIN:MAX:NAME`; on GCE, NAME may be a URL (repeatable)")
-	flags.StringArrayVar(&source.Discovery, "node-group-auto-discovery", nil,
-		"groups to manage, as a `spec`: asg:tag=KEY,KEY=VALUE or mig:namePrefix=PREFIX,min=0,max=10 (repeatable)")
-	flags.StringVar(&source.GCEProject, "gce-project", "", "`project` of the GCE groups in those flags (default: this machine's)")
-	flags.StringSliceVar(&source.GCELocations, "gce-location", nil, "`zones` or regions of the GCE groups in those flags (default: this machine's zone)")
-	flags.StringVar(&source.GCECloudConfig, "gce-cloud-config", "", "the built-in GCE provider's --cloud-config `file`, for its project-id and local-zone")
-	flags.BoolVar(&source.Regional, "regional", false, "look for GCE groups in this machine's whole region")
-}
+// requestTimeout bounds a command's few small requests to the API server.
+const requestTimeout = 30 * time.Second
 
 // kubeFlags say which cluster to reach, as kubectl's do.
 type kubeFlags struct {
@@ -76,26 +65,18 @@ func (k *kubeFlags) connect() (client kubernetes.Interface, namespace string, er
 	return client, namespace, err
 }
 
-// choice is a flag that takes one of a few words.
-type choice struct {
-	value   string
-	allowed []string
-}
-
-// addOutput adds -o, whose default is the first of formats.
-func addOutput(flags *pflag.FlagSet, formats ...string) *choice {
-	output := &choice{value: formats[0], allowed: formats}
-	flags.VarP(output, "output", "o", "output format")
-	return output
-}
-
-func (c *choice) String() string { return c.value }
-func (c *choice) Type() string   { return strings.Join(c.allowed, "|") }
-
-func (c *choice) Set(text string) error {
-	if text = strings.ToLower(strings.TrimSpace(text)); !slices.Contains(c.allowed, text) {
-		return fmt.Errorf("write %s", strings.Join(c.allowed, " or "))
+// locate connects, and finds the namespace of the installed nodeweir.
+func (k *kubeFlags) locate(ctx context.Context) (client kubernetes.Interface, namespace string, err error) {
+	if client, namespace, err = k.connect(); err != nil {
+		return nil, "", err
 	}
-	c.value = text
-	return nil
+	namespace, err = k.find(ctx, client, namespace)
+	return client, namespace, err
+}
+
+func (k *kubeFlags) find(ctx context.Context, client kubernetes.Interface, contextNamespace string) (string, error) {
+	if k.namespace != "" {
+		return k.namespace, nil
+	}
+	return state.Locate(ctx, client, contextNamespace, metav1.NamespaceSystem)
 }
