@@ -86,22 +86,22 @@ func complaints(messages []string, symptoms []symptom) []complaint {
 func reported(check string) func(*survey) ([]Finding, error) {
 	return func(s *survey) ([]Finding, error) {
 		var findings []Finding
-		var byComplaint grouping[complaint]
+		var byComplaint phrase.Grouping[complaint]
 		for _, pool := range s.status.Pools {
 			for _, c := range complaintsOf(pool) {
 				if c.check == check && c.process != "" {
 					findings = append(findings, s.findingOf(c.withCommand(pool.Name), "pool "+pool.Name))
 				} else if c.check == check {
-					byComplaint.add(c, pool.Name)
+					byComplaint.Add(c, pool.Name)
 				}
 			}
 		}
-		for c, pools := range byComplaint.all() {
+		for c, pools := range byComplaint.All() {
 			findings = append(findings, s.findingOf(c, phrase.Named("pool", pools)))
 		}
 		for _, c := range s.generalComplaints() {
 			// A listing that fails is also a fault of each pool that it used to hold.
-			if c.check == check && byComplaint.names[c] == nil {
+			if c.check == check && !byComplaint.Has(c) {
 				findings = append(findings, s.findingOf(c, s.serverName()))
 			}
 		}
@@ -134,11 +134,8 @@ func complaintsOf(pool status.Pool) []complaint {
 			faults[i].effect = "the pool has neither a node nor a template, so the autoscaler never grows it"
 		}
 	}
-	for _, instance := range pool.Instances {
-		if instance.LaunchError != "" {
-			faults = append(faults, complaint{launchesFail, "launches fail: " + instance.LaunchError})
-			break
-		}
+	if cause := pool.LaunchError(); cause != "" {
+		faults = append(faults, complaint{launchesFail, "launches fail: " + cause})
 	}
 	return append(faults, complaints(pool.Warnings, warningSymptoms)...)
 }

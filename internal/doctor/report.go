@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/nodeweir/nodeweir/internal/phrase"
-	"github.com/nodeweir/nodeweir/internal/status"
 )
 
 // Severity is how bad a finding is.
@@ -102,7 +101,7 @@ func (r Report) Count(severity Severity) int {
 // commands in them can be copied.
 func (r Report) WriteText(w io.Writer) error {
 	var out strings.Builder
-	line := func(format string, args ...any) { fmt.Fprintln(&out, status.Printable(fmt.Sprintf(format, args...))) }
+	line := func(format string, args ...any) { fmt.Fprintln(&out, phrase.Printable(fmt.Sprintf(format, args...))) }
 	for _, f := range r.Findings {
 		line("%-8s %s (%s)", strings.ToUpper(string(f.Severity)), f.Object, f.Check)
 		line("  Found:  %s", f.Problem)
@@ -114,11 +113,11 @@ func (r Report) WriteText(w io.Writer) error {
 		line("")
 	}
 
-	var skipped grouping[string]
+	var skipped phrase.Grouping[string]
 	for _, s := range r.Skipped {
-		skipped.add(s.Reason, s.Check)
+		skipped.Add(s.Reason, s.Check)
 	}
-	for reason, names := range skipped.all() {
+	for reason, names := range skipped.All() {
 		line("%-8s %s", "SKIPPED", strings.Join(names, ", "))
 		line("  %s", reason)
 		line("")

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/internal/state"
 )
 
@@ -167,16 +168,16 @@ func (p *program) rightsFindings() []Finding {
 		loss loss
 		text string
 	}
-	var verbsByObject grouping[object]
+	var verbsByObject phrase.Grouping[object]
 	for _, r := range p.denied.items {
-		verbsByObject.add(object{r.loss, r.object()}, r.verb)
+		verbsByObject.Add(object{r.loss, r.object()}, r.verb)
 	}
-	var objectsByVerbs grouping[verbs]
-	for o, denied := range verbsByObject.all() {
-		objectsByVerbs.add(verbs{o.loss, strings.Join(denied, " or ")}, o.name)
+	var objectsByVerbs phrase.Grouping[verbs]
+	for o, denied := range verbsByObject.All() {
+		objectsByVerbs.Add(verbs{o.loss, strings.Join(denied, " or ")}, o.name)
 	}
 	var findings []Finding
-	for v, objects := range objectsByVerbs.all() {
+	for v, objects := range objectsByVerbs.All() {
 		findings = append(findings, Finding{
 			Severity: v.loss.severity, Object: ref{"ServiceAccount", p.workload.namespace, p.account}.String(),
 			Problem: fmt.Sprintf("it may not %s %s", v.text, strings.Join(objects, ", ")),

@@ -25,17 +25,17 @@ func stuckTaints(s *survey) ([]Finding, error) {
 	}
 	var findings []Finding
 	for _, pool := range s.status.Pools {
-		var stuck, slow grouping[string]
+		var stuck, slow phrase.Grouping[string]
 		for _, node := range s.members[pool.ID] {
 			for _, taint := range s.idlingTaints(pool, node) {
 				if s.olderThan(node.Node, pool.WarmUp.Duration) {
-					stuck.add(taint.ToString(), node.Name)
+					stuck.Add(taint.ToString(), node.Name)
 				} else if s.olderThan(node.Node, copiedAfter) && repels(taint) && !s.autoscalerExpects(taint) {
-					slow.add(taint.Key, node.Name)
+					slow.Add(taint.Key, node.Name)
 				}
 			}
 		}
-		for taint, nodes := range stuck.all() {
+		for taint, nodes := range stuck.All() {
 			findings = append(findings, Finding{
 				Severity: Wastes, Object: phrase.Named("node", nodes),
 				Problem: fmt.Sprintf("taint %s is still on %s of pool %s after more than %s",
@@ -44,7 +44,7 @@ func stuckTaints(s *survey) ([]Finding, error) {
 				Fix:    "mend whatever should lift the taint, as a rule a DaemonSet; if it is meant to stay, add it to the pool's template.taints",
 			})
 		}
-		for key, nodes := range slow.all() {
+		for key, nodes := range slow.All() {
 			findings = append(findings, Finding{
 				Severity: Warning, Object: phrase.Named("node", nodes),
 				Problem: fmt.Sprintf("taint %s lasts over a minute on new nodes of pool %s, and the autoscaler is not told that it will go", key, pool.Name),

@@ -47,7 +47,7 @@ func templateDrift(s *survey) ([]Finding, error) {
 // settledNodes are those that the pool's next node should come to be like.
 func (s *survey) settledNodes(pool status.Pool) []*corev1.Node {
 	// A preview that could not watch the cluster has learned nothing, unlike the nodeweir that it stands for.
-	if pool.Template == nil || s.status.Server == nil && pool.TemplateSource != "learned" {
+	if pool.Template == nil || s.status.Server == nil && !pool.Learned() {
 		return nil
 	}
 	var nodes []*corev1.Node

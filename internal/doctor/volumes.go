@@ -27,7 +27,7 @@ func immediateBinding(s *survey) ([]Finding, error) {
 	}
 	fallback := defaultClass(s.classes.items)
 
-	var users grouping[string]
+	var users phrase.Grouping[string]
 	for _, set := range s.statefulSets.items {
 		for _, claim := range set.Spec.VolumeClaimTemplates {
 			class := volume.GetPersistentVolumeClaimClass(&claim)
@@ -35,12 +35,12 @@ func immediateBinding(s *survey) ([]Finding, error) {
 				class = fallback
 			}
 			if immediate[class] && ptr.Deref(set.Spec.Replicas, 1) > 0 {
-				users.add(class, set.Namespace+"/"+set.Name)
+				users.Add(class, set.Namespace+"/"+set.Name)
 			}
 		}
 	}
 	var findings []Finding
-	for class, sets := range users.all() {
+	for class, sets := range users.All() {
 		findings = append(findings, Finding{
 			Severity: Wastes, Object: "StorageClass " + class,
 			Problem: "it binds volumes before their pods have a node, and is used by " + phrase.Named("StatefulSet", sets),

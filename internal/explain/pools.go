@@ -67,7 +67,7 @@ func (t trial) explainPool(pool status.Pool) Pool {
 			sibling = node.Name
 		}
 	}
-	explained.Estimate = pool.TemplateSource != "learned"
+	explained.Estimate = !pool.Learned()
 	explained.Rejections = t.rejections(pool.Template, sibling)
 	if explained.Fits = len(explained.Rejections) == 0; !explained.Fits {
 		explained.Rejections = append(explained.Rejections, t.otherZones(pool, sibling)...)
@@ -82,14 +82,13 @@ func warming(node *fit.Node, pool status.Pool, now time.Time) bool {
 }
 
 func obstacle(pool status.Pool) string {
-	failed := slices.IndexFunc(pool.Instances, func(instance status.Instance) bool { return instance.LaunchError != "" })
 	switch {
 	case pool.Refusal != "":
 		return "it is refused: " + pool.Refusal
 	case pool.Template == nil:
 		return "it has no template: " + strings.Join(pool.Faults, "; ")
-	case failed >= 0:
-		return "its launches fail: " + pool.Instances[failed].LaunchError
+	case pool.LaunchError() != "":
+		return "its launches fail: " + pool.LaunchError()
 	case pool.Target >= pool.Max:
 		return fmt.Sprintf("it is at its maximum of %d", pool.Max)
 	case len(pool.Faults) > 0:

@@ -6,20 +6,19 @@ import (
 	"strings"
 
 	"github.com/nodeweir/nodeweir/internal/phrase"
-	"github.com/nodeweir/nodeweir/internal/status"
 )
 
 // WriteText shows the explanation to a person: the summary, then the evidence.
 func (e Explanation) WriteText(w io.Writer) error {
 	var out strings.Builder
-	fmt.Fprintf(&out, "Pod %s/%s: %s\n", e.Namespace, e.Name, status.Printable(e.Summary))
+	fmt.Fprintf(&out, "Pod %s/%s: %s\n", e.Namespace, e.Name, phrase.Printable(e.Summary))
 	section := func(title string, lines ...string) {
 		if len(lines) == 0 || lines[0] == "" {
 			return
 		}
 		fmt.Fprintf(&out, "\n%s\n", title)
 		for _, line := range lines {
-			fmt.Fprintf(&out, "  %s\n", status.Printable(line))
+			fmt.Fprintf(&out, "  %s\n", phrase.Printable(line))
 		}
 	}
 
@@ -51,19 +50,15 @@ func (f FitsNow) String() string {
 
 // poolLines gives pools with the same answer one line between them.
 func poolLines(pools []Pool) []string {
-	var answers []string
-	names := map[string][]string{}
+	var byAnswer phrase.Grouping[string]
 	for _, pool := range pools {
-		answer := pool.answer()
-		if names[answer] == nil {
-			answers = append(answers, answer)
-		}
-		names[answer] = append(names[answer], pool.Name)
+		byAnswer.Add(pool.answer(), pool.Name)
 	}
-	for i, answer := range answers {
-		answers[i] = phrase.List(names[answer]) + ": " + answer + "."
+	var lines []string
+	for answer, names := range byAnswer.All() {
+		lines = append(lines, phrase.List(names)+": "+answer+".")
 	}
-	return answers
+	return lines
 }
 
 func (p Pool) answer() string {

@@ -60,7 +60,7 @@ func WorkOut(ctx context.Context, cfg config.Config, with *Preview, log *slog.Lo
 		return status.Status{}, err
 	}
 	if with == nil {
-		described := status.Describe(pools.Snapshot(), computedTemplates{})
+		described := status.Describe(pools.Snapshot(), template.New(template.Config{}))
 		previewPolicy(ctx, &described, pools, nil)
 		return described, nil
 	}
@@ -105,11 +105,6 @@ func previewPolicy(ctx context.Context, preview *status.Status, pools *pool.Stor
 		}
 	})
 }
-
-type computedTemplates struct{}
-
-func (computedTemplates) Node(p *pool.Pool) (*corev1.Node, error) { return template.Computed(p) }
-func (computedTemplates) Source(*pool.Pool) string                { return "computed" }
 
 // emptyCluster and emptyMemory are what a preview has in place of a cluster, and
 // of an installed nodeweir.

@@ -67,6 +67,19 @@ type Pool struct {
 	TemplateSource string       `json:"templateSource,omitempty"`
 }
 
+// Learned reports whether real nodes have confirmed the pool's template.
+func (p Pool) Learned() bool { return p.TemplateSource == "learned" }
+
+// LaunchError is that of the first instance that failed to launch, if any.
+func (p Pool) LaunchError() string {
+	for _, instance := range p.Instances {
+		if instance.LaunchError != "" {
+			return instance.LaunchError
+		}
+	}
+	return ""
+}
+
 // Stale reports that the nodeweir that published s has missed its heartbeats,
 // and so has most likely stopped.
 func (s Status) Stale(now time.Time) bool { return now.Sub(s.Time) > 3*heartbeat }

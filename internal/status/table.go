@@ -9,8 +9,8 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
 
+	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -19,7 +19,7 @@ func (s Status) WriteTable(w io.Writer) error {
 	var out strings.Builder
 	notes := slices.Concat(labelled("fault", s.Faults), labelled("warning", s.Warnings))
 	if s.Server != nil {
-		fmt.Fprintf(&out, "%s\n\n", Printable(s.Server.summary()))
+		fmt.Fprintf(&out, "%s\n\n", phrase.Printable(s.Server.summary()))
 		notes = append(notes, s.Server.notes()...)
 	}
 
@@ -37,8 +37,8 @@ func (s Status) WriteTable(w io.Writer) error {
 	fmt.Fprintln(table, "POOL\tMIN\tMAX\tTARGET\tINSTANCES\tTYPE\tTEMPLATE\tSTATE")
 	for _, p := range s.Pools {
 		name := nameOf(p)
-		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%s\t%s\t%s\t%s\n", Printable(name), p.Min, p.Max, p.Target,
-			p.instanceCounts(), Printable(p.machine()), cmp.Or(p.TemplateSource, "-"), p.state())
+		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%s\t%s\t%s\t%s\n", phrase.Printable(name), p.Min, p.Max, p.Target,
+			p.instanceCounts(), phrase.Printable(p.machine()), cmp.Or(p.TemplateSource, "-"), p.state())
 		notes = append(notes, labelled(name, p.notes())...)
 	}
 	if len(s.Pools) == 0 {
@@ -51,7 +51,7 @@ func (s Status) WriteTable(w io.Writer) error {
 		out.WriteString("\n")
 	}
 	for _, note := range notes {
-		fmt.Fprintln(&out, Printable(note))
+		fmt.Fprintln(&out, phrase.Printable(note))
 	}
 	_, err := io.WriteString(w, out.String())
 	return err
@@ -70,21 +70,10 @@ func writePolicies(w io.Writer, pools []Pool, nameOf func(Pool) string) error {
 		if next := p.Policy.NextExpiry; next.Node != "" {
 			expiry = fmt.Sprintf("%s (%s)", next.At.UTC().Format(time.RFC3339), next.Node)
 		}
-		fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\n", Printable(nameOf(p)), p.Policy.Minimum, Printable(p.Policy.SetBy),
-			Printable(expiry), Printable(cmp.Or(p.Policy.Rotation, p.Policy.RemovalsHeld, "allowed")))
+		fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\n", phrase.Printable(nameOf(p)), p.Policy.Minimum, phrase.Printable(p.Policy.SetBy),
+			phrase.Printable(expiry), phrase.Printable(cmp.Or(p.Policy.Rotation, p.Policy.RemovalsHeld, "allowed")))
 	}
 	return table.Flush()
-}
-
-// Printable keeps text from a cloud or a cluster on one line, and from
-// controlling the terminal.
-func Printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return ' '
-	}, text)
 }
 
 func (s *Server) summary() string {
