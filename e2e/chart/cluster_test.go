@@ -1,17 +1,14 @@
 package chart
 
 import (
-	"context"
 	"slices"
 	"testing"
-	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
 
 	"github.com/nodeweir/nodeweir/e2e/ground"
@@ -20,13 +17,6 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 )
-
-func await(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	if wait.PollUntilContextTimeout(t.Context(), 100*time.Millisecond, require.Patience, true, func(context.Context) (bool, error) { return done(), nil }) != nil {
-		t.Fatalf("gave up waiting for %s", what)
-	}
-}
 
 // A cluster has one node, which can take the chart's pods, and an empty pool of workers.
 type cluster struct {
@@ -74,7 +64,7 @@ func (c *cluster) install(t *testing.T, objects manifest) *corev1.Pod {
 func (c *cluster) awaitRunning(t *testing.T, namespace string, atLeast int) []corev1.Pod {
 	t.Helper()
 	var pods []corev1.Pod
-	await(t, "pods to run in "+namespace, func() bool {
+	require.Until(t, "pods to run in "+namespace, func() bool {
 		list, err := c.Client.CoreV1().Pods(namespace).List(t.Context(), metav1.ListOptions{})
 		require.NoError(t, err)
 		pods = list.Items

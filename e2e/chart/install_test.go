@@ -1,18 +1,14 @@
 package chart
 
 import (
-	"context"
-	"encoding/json"
 	"fmt"
 	"os"
-	"os/exec"
 	"strings"
 	"testing"
 	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
 	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
@@ -29,15 +25,15 @@ func scaleUp(t *testing.T, c *cluster, objects manifest) *sandbox {
 	t.Helper()
 	s := c.startSidecar(t, c.install(t, objects))
 	s.startAutoscaler(t)
-	await(t, "nodeweir to be ready", func() bool { return s.passes(t, "/readyz") })
+	require.Until(t, "nodeweir to be ready", func() bool { return s.passes(t, "/readyz") })
 	c.wantScaleUp(t)
 
 	scraped := s.scrape(t)
-	if scraped.sum("nodeweir_guard_verdicts_total") == 0 {
+	if scraped.Sum("nodeweir_guard_verdicts_total") == 0 {
 		t.Error("the guard was not asked")
 	}
 	for _, fault := range []string{"nodeweir_guard_fail_open_total", "nodeweir_guard_bypassed_total", "nodeweir_task_failing"} {
-		if scraped.sum(fault) > 0 {
+		if scraped.Sum(fault) > 0 {
 			t.Errorf("%v", scraped[fault])
 		}
 	}
@@ -47,7 +43,7 @@ func scaleUp(t *testing.T, c *cluster, objects manifest) *sandbox {
 // wantWrites demands that nodeweir was the one to grow the pool, or that it was not.
 func wantWrites(t *testing.T, s *sandbox, want bool) {
 	t.Helper()
-	if wrote := s.scrape(t).sum("nodeweir_cloud_operations_total", "grow") > 0; wrote != want {
+	if wrote := s.scrape(t).Sum("nodeweir_cloud_operations_total", "grow") > 0; wrote != want {
 		t.Errorf("nodeweir wrote to the cloud: %v, want %v", wrote, want)
 	}
 }
@@ -55,21 +51,12 @@ func wantWrites(t *testing.T, s *sandbox, want bool) {
 // wantNoFinding allows for the seconds by which nodeweir's published status lags.
 func wantNoFinding(t *testing.T, c *cluster) {
 	t.Helper()
-	binary, err := nodeweir.Binary()
-	require.NoError(t, err)
-	var output []byte
-	err = wait.PollUntilContextTimeout(t.Context(), time.Second, require.Patience, true, func(context.Context) (bool, error) {
-		doctor := exec.CommandContext(t.Context(), binary, "doctor", "--kubeconfig="+c.Kubeconfig, "--namespace="+namespace, "--output=json")
-		doctor.Env = c.cloud.Env()
-		var failure error
-		output, failure = doctor.Output()
-		var report struct{ Findings, Skipped []json.RawMessage }
-		err := json.Unmarshal(output, &report)
-		return failure == nil && report.Findings != nil && len(report.Findings)+len(report.Skipped) == 0, err
+	home := t.TempDir()
+	require.Eventually(t, func() error {
+		time.Sleep(time.Second)
+		r := require.Value(nodeweir.Run(t.Context(), home, c.cloud.Env(), "doctor", "--kubeconfig="+c.Kubeconfig, "--namespace="+namespace, "--output=json"))(t)
+		return require.Lacks(r.Stdout+r.Stderr, `"findings": []`, `"skipped": []`)
 	})
-	if err != nil {
-		t.Errorf("doctor: %v\n%s", err, output)
-	}
 }
 
 func TestAsProviderOnEKS(t *testing.T) {
@@ -159,7 +146,7 @@ func TestRightsAreGrantedOnlyAsNeeded(t *testing.T) {
 		require.NoError(t, err)
 		return review.Status.Allowed
 	}
-	await(t, "the bindings to take effect", func() bool {
+	require.Until(t, "the bindings to take effect", func() bool {
 		return allowed("rotating", authorizationv1.ResourceAttributes{Verb: "create", Resource: "configmaps", Namespace: namespace})
 	})
 	for action, forRotation := range map[authorizationv1.ResourceAttributes]bool{

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
 	"github.com/nodeweir/nodeweir/e2e/require"
 )
 
@@ -62,23 +63,8 @@ func (m manifest) queries(t *testing.T) []string {
 	return queries
 }
 
-// sum adds up the series of a counter or gauge that have the label values.
-func (m metrics) sum(name string, labelValues ...string) float64 {
-	var sum float64
-	for _, series := range m[name].GetMetric() {
-		values := sets.New[string]()
-		for _, label := range series.GetLabel() {
-			values.Insert(label.GetValue())
-		}
-		if values.HasAll(labelValues...) {
-			sum += series.GetCounter().GetValue() + series.GetGauge().GetValue()
-		}
-	}
-	return sum
-}
-
 // labelsOf are the labels that a metric is exposed with.
-func (m metrics) labelsOf(name string) []string {
+func labelsOf(m nodeweir.Metrics, name string) []string {
 	var names []string
 	for _, label := range m[name].GetMetric()[0].GetLabel() {
 		names = append(names, label.GetName())
@@ -94,8 +80,8 @@ var (
 
 // checkMonitoring takes a nodeweir that has scaled a pool with a policy, and so has every metric.
 func checkMonitoring(t *testing.T, s *sandbox) {
-	var live metrics
-	await(t, "rotation to take its Lease", func() bool {
+	var live nodeweir.Metrics
+	require.Until(t, "rotation to take its Lease", func() bool {
 		live = s.scrape(t)
 		return live["nodeweir_rotation_overdue_nodes"] != nil
 	})
@@ -109,7 +95,7 @@ func checkMonitoring(t *testing.T, s *sandbox) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(live)) {
 		got, listed := documented[name]
-		if want := strings.Join(live.labelsOf(name), ", "); strings.HasPrefix(name, "nodeweir_") && (!listed || got != want) {
+		if want := strings.Join(labelsOf(live, name), ", "); strings.HasPrefix(name, "nodeweir_") && (!listed || got != want) {
 			t.Errorf("the docs need a row for %s, with the labels %q", name, want)
 		}
 		delete(documented, name)
@@ -119,7 +105,7 @@ func checkMonitoring(t *testing.T, s *sandbox) {
 	}
 }
 
-func checkQuery(t *testing.T, live metrics, query string) {
+func checkQuery(t *testing.T, live nodeweir.Metrics, query string) {
 	// Prometheus adds these.
 	known := sets.New("job", "instance", "namespace", "pod", "le")
 	names := metricName.FindAllString(query, -1)
@@ -134,7 +120,7 @@ func checkQuery(t *testing.T, live metrics, query string) {
 			t.Errorf("there is no metric %s, for %s", name, query)
 			return
 		}
-		known.Insert(live.labelsOf(name)...)
+		known.Insert(labelsOf(live, name)...)
 	}
 	for _, use := range labelUse.FindAllStringSubmatch(query, -1) {
 		if used := strings.Split(strings.Join(use[1:], ""), ", "); !known.HasAll(used...) {

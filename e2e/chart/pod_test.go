@@ -13,9 +13,6 @@ import (
 	"testing"
 	"time"
 
-	dto "github.com/prometheus/client_model/go"
-	"github.com/prometheus/common/expfmt"
-	"github.com/prometheus/common/model"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/kubernetes/third_party/forked/golang/expansion"
@@ -63,7 +60,7 @@ func (c *cluster) startSidecar(t *testing.T, pod *corev1.Pod) *sandbox {
 	running := s.start(t, sidecar, binary, args)
 
 	address := regexp.MustCompile(`"http":"([^"]+)"`)
-	await(t, "the startup probe", func() bool {
+	require.Until(t, "the startup probe", func() bool {
 		if !running.Running() {
 			t.Fatal("nodeweir exited")
 		}
@@ -213,28 +210,14 @@ func (s *sandbox) startOtherProvider(t *testing.T) string {
 	return other.CloudConfig()
 }
 
-func (s *sandbox) get(t *testing.T, path string) *http.Response {
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+s.http+path, nil)
-	require.NoError(t, err)
+func (s *sandbox) passes(t *testing.T, probePath string) bool {
+	request := require.Value(http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+s.http+probePath, nil))(t)
 	response, err := http.DefaultClient.Do(request)
 	require.NoError(t, err)
-	return response
-}
-
-func (s *sandbox) passes(t *testing.T, probePath string) bool {
-	response := s.get(t, probePath)
 	defer response.Body.Close()
 	return response.StatusCode == http.StatusOK
 }
 
-// metrics are the sidecar's, by name.
-type metrics map[string]*dto.MetricFamily
-
-func (s *sandbox) scrape(t *testing.T) metrics {
-	response := s.get(t, "/metrics")
-	defer response.Body.Close()
-	parser := expfmt.NewTextParser(model.UTF8Validation)
-	families, err := parser.TextToMetricFamilies(response.Body)
-	require.NoError(t, err)
-	return families
+func (s *sandbox) scrape(t *testing.T) nodeweir.Metrics {
+	return require.Value(nodeweir.Scrape(t.Context(), s.http))(t)
 }

@@ -47,7 +47,9 @@ func TestValidateVersionAndKubectlPlugin(t *testing.T) {
 	require.NoError(t, lacks(s.succeeds("version"), "nodeweir ", " go1."))
 
 	require.NoError(t, os.Symlink(binary, s.path("kubectl-nodeweir")))
-	help := require.Value(s.command(s.path("kubectl-nodeweir"), "pools", "--help").Output())(t)
+	plugin := s.command("pools", "--help")
+	plugin.Path, plugin.Args[0] = s.path("kubectl-nodeweir"), "kubectl-nodeweir"
+	help := require.Value(plugin.Output())(t)
 	require.NoError(t, lacks(string(help), "kubectl nodeweir pools [flags]", "kubectl nodeweir pools --config"))
 }
 
@@ -68,8 +70,8 @@ func TestTheAutoscalersFlagsWorkWithNoCluster(t *testing.T) {
 		"--node-group-auto-discovery=asg:tag=" + awssim.DiscoveryTag, "--node-group-auto-discovery=mig:namePrefix=batch-,min=1,max=5",
 	}
 	r := s.run(append(flags, "pools")...)
-	require.NoError(t, lacks(r.stdout, "web 1 9 2 2 running m5.large computed ok", "db 0 3 0 none", "batch-a 1 5 1 1 running", "batch-b 0 7 0", `"typo" matches no pool`))
-	require.NoError(t, lacks(r.stderr, "from the cloud alone"))
+	require.NoError(t, lacks(r.Stdout, "web 1 9 2 2 running m5.large computed ok", "db 0 3 0 none", "batch-a 1 5 1 1 running", "batch-b 0 7 0", `"typo" matches no pool`))
+	require.NoError(t, lacks(r.Stderr, "from the cloud alone"))
 
 	var node corev1.Node
 	require.NoError(t, yaml.UnmarshalStrict([]byte(s.succeeds(append(flags, "template", "db")...)), &node))
@@ -87,9 +89,9 @@ func TestASlowCloudShowsProgressApartFromTheOutput(t *testing.T) {
 	s := newServer(t)
 	s.cloud.Faults().Inject(sim.Fault{Times: 1, Delay: 3 * time.Second})
 	r := s.run("pools", "--config=config.yaml", "-o", "json", "-n", s.namespace)
-	require.NoError(t, lacks(r.stderr, "reading the cloud..."))
+	require.NoError(t, lacks(r.Stderr, "reading the cloud..."))
 	var shown status.Status
-	if err := json.Unmarshal([]byte(r.stdout), &shown); err != nil || len(shown.Pools) != 1 {
+	if err := json.Unmarshal([]byte(r.Stdout), &shown); err != nil || len(shown.Pools) != 1 {
 		t.Errorf("got %+v, %v", r, err)
 	}
 	if made := require.Value(plane.Client.CoreV1().ConfigMaps(s.namespace).List(t.Context(), metav1.ListOptions{}))(t).Items; len(made) > 0 {

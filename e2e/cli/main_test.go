@@ -4,14 +4,12 @@ package cli_test
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -55,8 +53,7 @@ func newNamespace(t *testing.T) string {
 	return name
 }
 
-// A shell is a directory and an environment. Nothing is inherited, so no real
-// cluster or credential is within reach.
+// A shell is a directory and an environment.
 type shell struct {
 	t   *testing.T
 	dir string
@@ -68,7 +65,7 @@ func newShell(t *testing.T, env ...string) shell {
 	// A test's own directory has too long a name for a socket.
 	dir := require.Value(os.MkdirTemp("", "cli"))(t)
 	t.Cleanup(func() { require.NoError(t, os.RemoveAll(dir)) })
-	return shell{t: t, dir: dir, env: slices.Concat([]string{"HOME=" + dir, "AWS_EC2_METADATA_DISABLED=true", "GCE_METADATA_HOST=127.0.0.1:1"}, env)}
+	return shell{t: t, dir: dir, env: env}
 }
 
 func (s shell) path(name string) string { return filepath.Join(s.dir, name) }
@@ -78,52 +75,34 @@ func (s shell) write(name, content string) {
 	require.NoError(s.t, os.WriteFile(s.path(name), []byte(content), 0o600))
 }
 
-func (s shell) command(program string, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(context.WithoutCancel(s.t.Context()), program, args...)
-	cmd.Dir, cmd.Env = s.dir, s.env
-	return cmd
+func (s shell) command(args ...string) *exec.Cmd {
+	return nodeweir.Command(context.WithoutCancel(s.t.Context()), s.dir, s.env, args...)
 }
 
-type result struct {
-	stdout, stderr string
-	code           int
-}
-
-func (s shell) run(args ...string) result {
+func (s shell) run(args ...string) nodeweir.Result {
 	s.t.Helper()
-	var stdout, stderr strings.Builder
-	cmd := s.command(binary, args...)
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	if err := cmd.Run(); err != nil && !errors.As(err, new(*exec.ExitError)) {
-		s.t.Fatal(err)
-	}
-	return result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
+	return require.Value(nodeweir.Run(s.t.Context(), s.dir, s.env, args...))(s.t)
 }
 
 // succeeds returns the standard output of a command that must exit with 0.
 func (s shell) succeeds(args ...string) string {
 	s.t.Helper()
 	r := s.run(args...)
-	if r.code != 0 {
+	if r.Code != 0 {
 		s.t.Fatalf("nodeweir %q: %+v", args, r)
 	}
-	return r.stdout
+	return r.Stdout
 }
 
 // fails runs a command that must print only a complaint.
 func (s shell) fails(code int, complaint string, args ...string) {
 	s.t.Helper()
-	if r := s.run(args...); r.code != code || r.stdout != "" || !strings.Contains(r.stderr, complaint) {
+	if r := s.run(args...); r.Code != code || r.Stdout != "" || !strings.Contains(r.Stderr, complaint) {
 		s.t.Errorf("nodeweir %q: got %+v, want code %d and %q", args, r, code, complaint)
 	}
 }
 
-// lacks says which of the parts is not in text, however its columns are padded.
+// lacks is require.Lacks, however the text's columns are padded.
 func lacks(text string, parts ...string) error {
-	for _, part := range parts {
-		if !strings.Contains(strings.Join(strings.Fields(text), " "), part) {
-			return fmt.Errorf("no %q in:\n%s", part, text)
-		}
-	}
-	return nil
+	return require.Lacks(strings.Join(strings.Fields(text), " "), parts...)
 }

@@ -59,12 +59,7 @@ func (s *server) vetoes(expander grpcplugin.ExpanderClient) bool {
 
 func (s *server) awaitVeto(expander grpcplugin.ExpanderClient) {
 	s.t.Helper()
-	require.Eventually(s.t, func() error {
-		if !s.vetoes(expander) {
-			return errors.New("the guard allows a node for a pod that is gone")
-		}
-		return nil
-	})
+	require.Until(s.t, "a veto for a pod that is gone", func() bool { return s.vetoes(expander) })
 }
 
 func TestServeOverSocketsThroughACrash(t *testing.T) {

@@ -72,7 +72,7 @@ func (s *server) args(flags ...string) []string {
 func (s *server) launch(flags ...string) {
 	s.t.Helper()
 	s.write("log", "")
-	s.process = require.Value(process.Start(s.command(binary, s.args(flags...)...), s.path("log")))(s.t)
+	s.process = require.Value(process.Start(s.command(s.args(flags...)...), s.path("log")))(s.t)
 	s.addresses = s.awaitLog("starting")
 }
 

@@ -104,7 +104,7 @@ func TestNodeweirIsFoundWithoutNamingItsNamespace(t *testing.T) {
 
 	first := install()
 	r := s.run("pools")
-	require.NoError(t, errors.Join(lacks(r.stdout, "on "+first), lacks(r.stderr, "last reported 1h", "may have stopped")))
+	require.NoError(t, errors.Join(lacks(r.Stdout, "on "+first), lacks(r.Stderr, "last reported 1h", "may have stopped")))
 
 	second := install()
 	s.fails(1, "several namespaces", "pause")

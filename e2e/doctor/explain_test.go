@@ -27,10 +27,10 @@ func (i installation) awaitExplanation(args []string, parts ...string) {
 	t.Helper()
 	require.Eventually(t, func() error {
 		r := i.run(append([]string{"explain"}, args...)...)
-		if r.code != 0 {
+		if r.Code != 0 {
 			t.Fatalf("explain %q: %+v", args, r)
 		}
-		err := lacks(r.stdout, parts...)
+		err := require.Lacks(r.Stdout, parts...)
 		if err != nil {
 			time.Sleep(300 * time.Millisecond)
 		}
@@ -132,7 +132,7 @@ func TestExplainGivesTheGuardsView(t *testing.T) {
 	i.awaitExplanation([]string{pod.Name, "--kubeconfig", developer},
 		"Its last Event says: No node is added for this pod", "Not known", "its claims, and where it fits", "is forbidden")
 
-	if r := i.run("pause"); r.code != 0 {
+	if r := i.run("pause"); r.Code != 0 {
 		t.Fatalf("%+v", r)
 	}
 	i.wantExplained("web", "It would fit pool workers, which has 1 node on the way.", "It is paused, and holds no pod.")
@@ -172,7 +172,7 @@ func TestExplainNeedsNoNodeweir(t *testing.T) {
 		{"", "expected one POD", 2},
 	} {
 		r := run(t, []string{"KUBECONFIG=" + s.Kubeconfig}, strings.Fields(fmt.Sprint("explain ", c.args))...)
-		if r.code != c.code || !strings.Contains(r.stdout+r.stderr, c.says) {
+		if r.Code != c.code || !strings.Contains(r.Stdout+r.Stderr, c.says) {
 			t.Errorf("explain %s: want code %d and %q, got %+v", c.args, c.code, c.says, r)
 		}
 	}

@@ -6,8 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os/exec"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -143,6 +141,10 @@ func finding(severity doctor.Severity, check string, parts ...string) want {
 	return want{severity, check, parts}
 }
 
+func only(severity doctor.Severity, check string, parts ...string) []want {
+	return []want{finding(severity, check, parts...)}
+}
+
 // mismatch is nil if the findings are the wanted ones and no others, in that order.
 func mismatch(findings []doctor.Finding, wants ...want) error {
 	if len(findings) != len(wants) {
@@ -152,7 +154,7 @@ func mismatch(findings []doctor.Finding, wants ...want) error {
 		if f.Severity != wants[i].severity || f.Check != wants[i].check || f.Object == "" || f.Effect == "" || f.Fix == "" {
 			return fmt.Errorf("want finding %d to be a complete %v, got:\n%s", i, wants[i], textOf(findings...))
 		}
-		if err := lacks(textOf(f), wants[i].parts...); err != nil {
+		if err := require.Lacks(textOf(f), wants[i].parts...); err != nil {
 			return err
 		}
 	}
@@ -165,37 +167,15 @@ func textOf(findings ...doctor.Finding) string {
 	return text.String()
 }
 
-func lacks(text string, parts ...string) error {
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			return fmt.Errorf("no %q in:\n%s", part, text)
-		}
-	}
-	return nil
-}
-
-type result struct {
-	stdout, stderr string
-	code           int
-}
-
-// run runs the real binary. Nothing is inherited, so no real cluster or credential is within its reach.
-func run(t *testing.T, env []string, args ...string) result {
+func run(t *testing.T, env []string, args ...string) nodeweir.Result {
 	t.Helper()
-	var stdout, stderr strings.Builder
-	cmd := exec.CommandContext(t.Context(), require.Value(nodeweir.Binary())(t), args...)
-	cmd.Env = slices.Concat([]string{"HOME=" + t.TempDir(), "AWS_EC2_METADATA_DISABLED=true", "GCE_METADATA_HOST=127.0.0.1:1"}, env)
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	if err := cmd.Run(); err != nil && !errors.As(err, new(*exec.ExitError)) {
-		t.Fatal(err)
-	}
-	return result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
+	return require.Value(nodeweir.Run(t.Context(), t.TempDir(), env, args...))(t)
 }
 
-func decode[T any](t *testing.T, r result) T {
+func decode[T any](t *testing.T, r nodeweir.Result) T {
 	t.Helper()
 	var value T
-	if err := json.Unmarshal([]byte(r.stdout), &value); err != nil {
+	if err := json.Unmarshal([]byte(r.Stdout), &value); err != nil {
 		t.Fatalf("%v: %+v", err, r)
 	}
 	return value

@@ -34,9 +34,6 @@ func TestANodeAgainstItsTemplate(t *testing.T) {
 		s.pod(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: n.Name, Annotations: annotations}, Spec: spec})
 	}
 	shrink := func(n *setting) { n.Status.Allocatable[cpu] = resource.MustParse("1") }
-	only := func(severity doctor.Severity, check, part string) []want {
-		return []want{finding(severity, check, part)}
-	}
 
 	for _, c := range []struct {
 		name string

@@ -19,6 +19,7 @@ import (
 
 	"github.com/nodeweir/nodeweir/e2e/ground"
 	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
+	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
 	"github.com/nodeweir/nodeweir/e2e/ground/volumes"
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
@@ -52,7 +53,7 @@ func install(t *testing.T, setup ground.Setup) installation {
 	return installation{g, s}
 }
 
-func (i installation) run(args ...string) result {
+func (i installation) run(args ...string) nodeweir.Result {
 	i.scene.t.Helper()
 	return run(i.scene.t, append(i.Cloud.Env(), "KUBECONFIG="+i.Plane.Kubeconfig), args...)
 }
@@ -64,7 +65,7 @@ func (i installation) awaitFindings(code int, wants ...want) {
 		time.Sleep(300 * time.Millisecond)
 		r := i.run("doctor", "-o", "json")
 		report := decode[doctor.Report](i.scene.t, r)
-		if err := mismatch(report.Findings, wants...); err != nil || r.code == code && len(report.Skipped) == 0 {
+		if err := mismatch(report.Findings, wants...); err != nil || r.Code == code && len(report.Skipped) == 0 {
 			return err
 		}
 		return fmt.Errorf("want code %d and nothing skipped, got %+v", code, r)
@@ -84,7 +85,7 @@ func TestAHealthyClusterGivesNoFinding(t *testing.T) {
 			ground.Workload{Name: "db", Class: volumes.FirstConsumer})
 		i.AwaitRunning()
 		i.awaitFindings(0)
-		if r := i.run("doctor"); r.code != 0 || r.stdout != "No findings. 21 of 21 checks ran in full.\n" {
+		if r := i.run("doctor"); r.Code != 0 || r.Stdout != "No findings. 21 of 21 checks ran in full.\n" {
 			t.Errorf("%s: %+v", i.Cloud.Name(), r)
 		}
 		if writes := i.Cloud.Faults().Calls(sim.Writes); writes > 0 {
@@ -148,7 +149,7 @@ func TestWasteAmongNodesAndVolumes(t *testing.T) {
 	i.awaitFindings(exitBlocked, wants[:len(wants)-1]...)
 
 	r := i.run("doctor")
-	require.NoError(t, lacks(r.stdout+r.stderr, "BLOCKS   node late", "8 findings: 1 blocking, 7 wasteful, 0 warnings.", "error: scaling is blocked by 1 finding\n"))
+	require.NoError(t, require.Lacks(r.Stdout+r.Stderr, "BLOCKS   node late", "8 findings: 1 blocking, 7 wasteful, 0 warnings.", "error: scaling is blocked by 1 finding\n"))
 }
 
 func TestACloudThatRefusesToGrowAPool(t *testing.T) {
@@ -162,7 +163,7 @@ func TestACloudThatRefusesToGrowAPool(t *testing.T) {
 }
 
 // preview runs the doctor with a config of its own, on a cluster that has no nodeweir.
-func (s scene) preview(cloud sim.Cloud, args ...string) result {
+func (s scene) preview(cloud sim.Cloud, args ...string) nodeweir.Result {
 	s.t.Helper()
 	config := filepath.Join(s.t.TempDir(), "config.yaml")
 	require.NoError(s.t, os.WriteFile(config, []byte("apiVersion: nodeweir/v1\nclouds: ["+cloud.ConfigYAML()+"]\n"), 0o600))
@@ -199,16 +200,16 @@ func TestFaultsOfPoolsInAPreview(t *testing.T) {
 		finding(doctor.Blocks, "pools", "pool sold-out", "launches fail"),
 		finding(doctor.Wastes, "pools", "pool immortal", "resume-processes --scaling-processes Terminate"),
 		finding(doctor.Warning, "cloud-rights", "pools managed-1 and managed-2", "eks:DescribeNodegroup is not permitted")))
-	if r.code != exitBlocked || cloud.Faults().Calls(sim.Writes) > 0 {
+	if r.Code != exitBlocked || cloud.Faults().Calls(sim.Writes) > 0 {
 		t.Errorf("%+v, after %d writes", r, cloud.Faults().Calls(sim.Writes))
 	}
 
 	cloud.Faults().Inject(sim.Fault{Match: sim.Operation("DescribeLaunchTemplateVersions"), Effect: sim.Forbid})
-	require.NoError(t, lacks(s.preview(cloud).stdout, "(cloud-rights)", "ec2:DescribeLaunchTemplateVersions", "neither a node nor a template"))
+	require.NoError(t, require.Lacks(s.preview(cloud).Stdout, "(cloud-rights)", "ec2:DescribeLaunchTemplateVersions", "neither a node nor a template"))
 
 	// With no pool to look at, a clean bill would mislead.
 	cloud.Faults().Inject(sim.Fault{Effect: sim.Forbid})
-	if r := s.preview(cloud); r.code != 1 || r.stdout != "" || !strings.Contains(r.stderr, "autoscaling:DescribeAutoScalingGroups: not permitted") {
+	if r := s.preview(cloud); r.Code != 1 || r.Stdout != "" || !strings.Contains(r.Stderr, "autoscaling:DescribeAutoScalingGroups: not permitted") {
 		t.Errorf("%+v", r)
 	}
 }
@@ -240,14 +241,14 @@ func TestAMissingRightSkipsOnlyTheChecksThatNeedIt(t *testing.T) {
 		var names []string
 		for _, s := range report.Skipped {
 			names = append(names, s.Check)
-			require.NoError(t, lacks(s.Reason, lacking, "forbidden"))
+			require.NoError(t, require.Lacks(s.Reason, lacking, "forbidden"))
 		}
-		if err := mismatch(report.Findings, immediate); err != nil || r.code != 0 || !slices.Equal(names, strings.Fields(skipped)) {
+		if err := mismatch(report.Findings, immediate); err != nil || r.Code != 0 || !slices.Equal(names, strings.Fields(skipped)) {
 			t.Errorf("without %s: %v: %+v", lacking, err, r)
 		}
 	}
 
-	if r := i.run("doctor", "--kubeconfig="+i.scene.kubeconfigWith("nobody")); r.code != 1 || !strings.Contains(r.stderr, "no check could run") {
+	if r := i.run("doctor", "--kubeconfig="+i.scene.kubeconfigWith("nobody")); r.Code != 1 || !strings.Contains(r.Stderr, "no check could run") {
 		t.Errorf("with no right: %+v", r)
 	}
 }
@@ -269,8 +270,8 @@ func TestWithoutNodeweirTheRestIsChecked(t *testing.T) {
 		}}, create))(t)
 	}
 	r := run(t, nil, "doctor", "--kubeconfig", s.Kubeconfig)
-	require.NoError(t, lacks(r.stdout, "WASTES   StorageClass gp2", "used by StatefulSet default/by-default\n", "SKIPPED  cloud-rights, running, guard", "no nodeweir has run in this cluster"))
-	if r.code != 0 {
+	require.NoError(t, require.Lacks(r.Stdout, "WASTES   StorageClass gp2", "used by StatefulSet default/by-default\n", "SKIPPED  cloud-rights, running, guard", "no nodeweir has run in this cluster"))
+	if r.Code != 0 {
 		t.Errorf("%+v", r)
 	}
 }

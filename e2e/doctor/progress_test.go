@@ -45,5 +45,5 @@ func TestASlowClusterShowsProgress(t *testing.T) {
 	}
 	close(release)
 	require.NoError(t, cmd.Wait())
-	require.NoError(t, lacks(stdout.String(), "{\n  \"findings\": [],"))
+	require.NoError(t, require.Lacks(stdout.String(), "{\n  \"findings\": [],"))
 }

@@ -94,9 +94,6 @@ func TestWiring(t *testing.T) {
 	flags := func(severity doctor.Severity, parts ...string) []want {
 		return []want{finding(severity, "autoscaler-flags", append(parts, "Deployment kube-system/ca")...)}
 	}
-	only := func(severity doctor.Severity, check string, parts ...string) []want {
-		return []want{finding(severity, check, parts...)}
-	}
 
 	for _, c := range []struct {
 		name   string

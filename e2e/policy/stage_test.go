@@ -6,7 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"sync"
@@ -104,16 +103,11 @@ func (s stage) enforceMinimums(ctx context.Context) {
 // pools runs the command.
 func (s stage) pools(args ...string) string {
 	s.t.Helper()
-	path, err := nodeweir.Binary()
-	s.Must(err)
-	var complaints strings.Builder
-	cmd := exec.CommandContext(s.t.Context(), path, append([]string{"pools", "--kubeconfig=" + s.Plane.Kubeconfig}, args...)...)
-	cmd.Env, cmd.Stderr = append(s.Cloud.Env(), "HOME="+s.t.TempDir()), &complaints
-	out, err := cmd.Output()
-	if err != nil {
-		s.t.Fatalf("nodeweir pools: %v\n%s", err, &complaints)
+	r, err := nodeweir.Run(s.t.Context(), s.t.TempDir(), s.Cloud.Env(), append([]string{"pools", "--kubeconfig=" + s.Plane.Kubeconfig}, args...)...)
+	if s.Must(err); r.Code != 0 {
+		s.t.Fatalf("nodeweir pools: %+v", r)
 	}
-	return string(out)
+	return r.Stdout
 }
 
 func (s stage) policyIn(output string) status.Policy {

@@ -2,6 +2,8 @@
 package require
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 )
@@ -36,4 +38,25 @@ func Eventually(tb testing.TB, attempt func() error) {
 		}
 		time.Sleep(100 * time.Millisecond)
 	}
+}
+
+// Until waits for a condition, or ends the test saying what it waited for.
+func Until(tb testing.TB, what string, done func() bool) {
+	tb.Helper()
+	Eventually(tb, func() error {
+		if !done() {
+			return fmt.Errorf("gave up waiting for %s", what)
+		}
+		return nil
+	})
+}
+
+// Lacks says which of the parts is not in text, if any. It suits NoError and Eventually alike.
+func Lacks(text string, parts ...string) error {
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			return fmt.Errorf("no %q in:\n%s", part, text)
+		}
+	}
+	return nil
 }

@@ -28,6 +28,7 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
 	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
 	"github.com/nodeweir/nodeweir/e2e/ground/process"
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 )
@@ -50,7 +51,7 @@ func TestWithMoto(t *testing.T) {
 	web, sets := wholeNodes("web", 3), plane.Client.AppsV1().ReplicaSets(ground.Namespace)
 	spec := appsv1.ReplicaSetSpec{Replicas: aws.Int32(3), Selector: web.Selector(), Template: web.Template()}
 	_, err := sets.Create(t.Context(), &appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Name: web.Name}, Spec: spec}, metav1.CreateOptions{})
-	m.must(err)
+	require.NoError(t, err)
 	m.await("the group to grow from 0 to 3", func() bool { return m.sizeIs(3) })
 	m.await("the pods to run", func() bool {
 		set, err := sets.Get(t.Context(), web.Name, metav1.GetOptions{})
@@ -58,10 +59,10 @@ func TestWithMoto(t *testing.T) {
 	})
 
 	_, err = sets.Patch(t.Context(), web.Name, types.MergePatchType, []byte(`{"spec": {"replicas": 0}}`), metav1.PatchOptions{})
-	m.must(err)
+	require.NoError(t, err)
 	m.await("the group to shrink to 0", func() bool { return m.sizeIs(0) })
 	machines, err := ec2.NewFromConfig(m.config).DescribeInstances(t.Context(), &ec2.DescribeInstancesInput{})
-	m.must(err)
+	require.NoError(t, err)
 	var states []ec2types.InstanceStateName
 	for _, reservation := range machines.Reservations {
 		for _, instance := range reservation.Instances {
@@ -90,7 +91,7 @@ func startMoto(t *testing.T) *moto {
 
 	log := filepath.Join(m.dir, "moto.log")
 	server, err := process.Start(exec.CommandContext(t.Context(), os.Getenv("MOTO_SERVER"), "--host=127.0.0.1", "--port=0"), log)
-	m.must(err)
+	require.NoError(m.t, err)
 	t.Cleanup(server.Kill)
 	var endpoint string
 	m.await("moto to listen", func() bool {
@@ -107,12 +108,12 @@ func (m *moto) addGroup() {
 	images, err := compute.DescribeImages(ctx, &ec2.DescribeImagesInput{
 		Filters: []ec2types.Filter{{Name: aws.String("name"), Values: []string{"ubuntu*amd64*"}}},
 	})
-	m.must(err)
+	require.NoError(m.t, err)
 	_, err = compute.CreateLaunchTemplate(ctx, &ec2.CreateLaunchTemplateInput{
 		LaunchTemplateName: aws.String(workers),
 		LaunchTemplateData: &ec2types.RequestLaunchTemplateData{InstanceType: ec2types.InstanceTypeM5Large, ImageId: images.Images[0].ImageId},
 	})
-	m.must(err)
+	require.NoError(m.t, err)
 	_, err = autoscaling.NewFromConfig(m.config).CreateAutoScalingGroup(ctx, &autoscaling.CreateAutoScalingGroupInput{
 		AutoScalingGroupName: aws.String(workers),
 		MinSize:              aws.Int32(0),
@@ -121,7 +122,7 @@ func (m *moto) addGroup() {
 		LaunchTemplate:       &astypes.LaunchTemplateSpecification{LaunchTemplateName: aws.String(workers), Version: aws.String("$Latest")},
 		Tags:                 []astypes.Tag{{Key: aws.String(awssim.DiscoveryTag), Value: aws.String("true")}},
 	})
-	m.must(err)
+	require.NoError(m.t, err)
 }
 
 // startScaling starts nodeweir with the autoscaler's own discovery flag, and then the autoscaler.
@@ -145,9 +146,9 @@ func (m *moto) startScaling(plane *controlplane.ControlPlane) {
 			m.t.Logf("autoscaler:\n%s", process.Tail(config.Log))
 		}
 	})
-	m.must(server.Start(m.t.Context()))
+	require.NoError(m.t, server.Start(m.t.Context()))
 	stop, err := autoscaler.Start(m.t.Context(), config)
-	m.must(err)
+	require.NoError(m.t, err)
 	m.t.Cleanup(stop)
 }
 
@@ -161,7 +162,7 @@ func (m *moto) group(ctx context.Context) (astypes.AutoScalingGroup, error) {
 
 func (m *moto) sizeIs(size int) bool {
 	group, err := m.group(m.t.Context())
-	m.must(err)
+	require.NoError(m.t, err)
 	return len(group.Instances) == size && int(aws.ToInt32(group.DesiredCapacity)) == size
 }
 
@@ -188,11 +189,4 @@ func (m *moto) await(what string, done func() bool) {
 		m.t.Fatalf("gave up waiting for %s", what)
 	}
 	m.t.Logf("waited %v for %s", time.Since(start).Round(100*time.Millisecond), what)
-}
-
-func (m *moto) must(err error) {
-	m.t.Helper()
-	if err != nil {
-		m.t.Fatal(err)
-	}
 }

@@ -10,22 +10,28 @@ import (
 	"github.com/prometheus/common/model"
 )
 
-// Metric sums the series of a counter or gauge that have all the label values.
-func (s *Server) Metric(ctx context.Context, name string, labelValues ...string) (float64, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+s.http+"/metrics", nil)
+// Metrics are one scrape, by name.
+type Metrics map[string]*dto.MetricFamily
+
+// Scrape reads the metrics of the nodeweir with this HTTP address.
+func Scrape(ctx context.Context, address string) (Metrics, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+"/metrics", nil)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	defer response.Body.Close()
 	parser := expfmt.NewTextParser(model.UTF8Validation)
-	families, err := parser.TextToMetricFamilies(response.Body)
+	return parser.TextToMetricFamilies(response.Body)
+}
 
+// Sum adds up the series of a counter or gauge that have all the label values.
+func (m Metrics) Sum(name string, labelValues ...string) float64 {
 	var sum float64
-	for _, series := range families[name].GetMetric() {
+	for _, series := range m[name].GetMetric() {
 		lacks := func(value string) bool {
 			return !slices.ContainsFunc(series.GetLabel(), func(label *dto.LabelPair) bool { return label.GetValue() == value })
 		}
@@ -33,5 +39,11 @@ func (s *Server) Metric(ctx context.Context, name string, labelValues ...string)
 			sum += series.GetCounter().GetValue() + series.GetGauge().GetValue()
 		}
 	}
-	return sum, err
+	return sum
+}
+
+// Metric is the Sum of a fresh scrape.
+func (s *Server) Metric(ctx context.Context, name string, labelValues ...string) (float64, error) {
+	metrics, err := Scrape(ctx, s.http)
+	return metrics.Sum(name, labelValues...), err
 }

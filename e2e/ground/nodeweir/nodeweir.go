@@ -6,13 +6,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -20,24 +16,6 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/ground/process"
 	"github.com/nodeweir/nodeweir/internal/certs"
 )
-
-// Binary is the path of the program: the one that NODEWEIR names, or else this
-// checkout's, which the go command builds and keeps in its cache.
-func Binary() (string, error) { return binary() }
-
-var binary = sync.OnceValues(func() (string, error) {
-	if path := os.Getenv("NODEWEIR"); path != "" {
-		return path, nil
-	}
-	var complaints strings.Builder
-	build := exec.CommandContext(context.Background(), "go", "tool", "-n", "nodeweir")
-	build.Stderr = &complaints
-	path, err := build.Output()
-	if err != nil {
-		return "", fmt.Errorf("building nodeweir: %w\n%s", err, &complaints)
-	}
-	return strings.TrimSpace(string(path)), nil
-})
 
 // Server is one installation of `nodeweir serve`. It can be started again
 // after it has stopped, and finds its files as it left them.
@@ -70,15 +48,11 @@ func (s *Server) tlsDir() string { return filepath.Join(s.Dir, "tls") }
 
 // Start returns once the server says that it is ready.
 func (s *Server) Start(ctx context.Context) error {
-	path, err := Binary()
-	if err != nil {
-		return err
-	}
 	config := filepath.Join(s.Dir, "config.yaml")
 	if err := os.WriteFile(config, []byte(s.Config), 0o600); err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(context.WithoutCancel(ctx), path, slices.Concat([]string{
+	cmd := Command(context.WithoutCancel(ctx), s.Dir, s.Env, slices.Concat([]string{
 		"serve",
 		"--config=" + config,
 		"--kubeconfig=" + s.Kubeconfig,
@@ -88,10 +62,9 @@ func (s *Server) Start(ctx context.Context) error {
 		"--expander-address=" + s.Expander(),
 		"--http-address=127.0.0.1:0",
 	}, s.Flags)...)
-	// Nothing is inherited, so no real credential or endpoint is within its reach.
-	cmd.Env = append([]string{"HOME=" + s.Dir}, s.Env...)
 
 	earlierRuns := len(s.announcements())
+	var err error
 	if s.process, err = process.Start(cmd, s.Log()); err != nil {
 		return err
 	}
