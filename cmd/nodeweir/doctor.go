@@ -68,6 +68,6 @@ func examine(cmd *cobra.Command, of *subject) (doctor.Report, error) {
 		return doctor.Report{}, config.StatusErr
 	}
 	config.Now = time.Now()
-	defer progress(cmd, "examining the cluster")()
+	defer showProgress(cmd, "examining the cluster")()
 	return doctor.Examine(cmd.Context(), config)
 }

@@ -76,7 +76,7 @@ func getPod(cmd *cobra.Command, client kubernetes.Interface, arg, namespace, con
 	}
 	namespace = cmp.Or(namespace, contextNamespace)
 
-	defer progress(cmd, "reading the pod")()
+	defer showProgress(cmd, "reading the pod")()
 	ctx, cancel := context.WithTimeout(cmd.Context(), requestTimeout)
 	defer cancel()
 	pod, err := client.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{})
@@ -95,7 +95,7 @@ func explainPending(cmd *cobra.Command, of *subject, client kubernetes.Interface
 	if !of.source.Given() {
 		config.Status, config.StatusErr = of.installed(cmd)
 	}
-	defer progress(cmd, "trying the pod on nodes and pools")()
+	defer showProgress(cmd, "trying the pod on nodes and pools")()
 	if of.source.Given() {
 		proposed, err := of.source.Load()
 		if err == nil {

@@ -6,39 +6,18 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // Kubeconfigs that kubectl accepts must work here too.
+
+	"github.com/nodeweir/nodeweir/internal/progress"
 )
 
-const (
-	progressAfter = 2 * time.Second
-	progressEvery = 5 * time.Second
-)
-
-// progress says on standard error what a slow step is doing, until it is told
-// that the step is done. A quick step prints nothing.
-func progress(cmd *cobra.Command, doing string) (done func()) {
-	stop := make(chan struct{})
-	var printing sync.WaitGroup
-	printing.Go(func() {
-		began := time.Now()
-		for wait := progressAfter; ; wait = progressEvery {
-			select {
-			case <-stop:
-				return
-			case <-time.After(wait):
-				cmd.PrintErrf("%s... %s\n", doing, time.Since(began).Round(time.Second))
-			}
-		}
-	})
-	return func() {
-		close(stop)
-		printing.Wait()
-	}
+// showProgress says on standard error what a slow step is doing.
+func showProgress(cmd *cobra.Command, doing string) (done func()) {
+	return progress.Show(func(elapsed time.Duration) { cmd.PrintErrf("%s... %s\n", doing, elapsed) })
 }
 
 // note tells the user how to read the output, and stays out of it.

@@ -31,7 +31,7 @@ func pauseSwitch(paused bool, confirmation string, cmd *cobra.Command) *cobra.Co
 	kube.addWithNamespace(cmd.Flags())
 	cmd.Args = cobra.NoArgs
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		defer progress(cmd, "waiting for nodeweir")()
+		defer showProgress(cmd, "waiting for nodeweir")()
 		ctx, cancel := context.WithTimeout(cmd.Context(), requestTimeout)
 		defer cancel()
 

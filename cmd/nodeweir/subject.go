@@ -64,12 +64,12 @@ func (s *subject) status(cmd *cobra.Command) (status.Status, error) {
 			note(cmd, "this is from the cloud alone: %v", err)
 		}
 	}
-	defer progress(cmd, "reading the cloud")()
+	defer showProgress(cmd, "reading the cloud")()
 	return serve.WorkOut(cmd.Context(), cfg, preview, quiet)
 }
 
 func (s *subject) installed(cmd *cobra.Command) (status.Status, error) {
-	defer progress(cmd, "reading nodeweir's status")()
+	defer showProgress(cmd, "reading nodeweir's status")()
 	ctx, cancel := context.WithTimeout(cmd.Context(), requestTimeout)
 	defer cancel()
 
@@ -92,7 +92,7 @@ func (s *subject) installed(cmd *cobra.Command) (status.Status, error) {
 
 // watch reads the whole cluster, and follows it while the command runs.
 func (s *subject) watch(cmd *cobra.Command) (*serve.Preview, error) {
-	defer progress(cmd, "reading the cluster")()
+	defer showProgress(cmd, "reading the cluster")()
 	client, contextNamespace, err := s.kube.connect()
 	if err != nil {
 		return nil, err

@@ -1,21 +1,17 @@
 package cli_test
 
 import (
-	"encoding/json"
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
-	"github.com/nodeweir/nodeweir/internal/status"
 )
 
 func TestMistakesAreExplained(t *testing.T) {
@@ -81,21 +77,6 @@ func TestTheAutoscalersFlagsWorkWithNoCluster(t *testing.T) {
 	s.fails(1, "did you mean batch-a or batch-b?", append(flags, "template", "batch")...)
 	if writes := aws.Faults().Calls(sim.Writes) + gce.Faults().Calls(sim.Writes); writes > 0 {
 		t.Errorf("%d writes to the clouds", writes)
-	}
-}
-
-func TestASlowCloudShowsProgressApartFromTheOutput(t *testing.T) {
-	t.Parallel()
-	s := newServer(t)
-	s.cloud.Faults().Inject(sim.Fault{Times: 1, Delay: 3 * time.Second})
-	r := s.run("pools", "--config=config.yaml", "-o", "json", "-n", s.namespace)
-	require.NoError(t, lacks(r.Stderr, "reading the cloud..."))
-	var shown status.Status
-	if err := json.Unmarshal([]byte(r.Stdout), &shown); err != nil || len(shown.Pools) != 1 {
-		t.Errorf("got %+v, %v", r, err)
-	}
-	if made := require.Value(plane.Client.CoreV1().ConfigMaps(s.namespace).List(t.Context(), metav1.ListOptions{}))(t).Items; len(made) > 0 {
-		t.Errorf("a preview made %v", made)
 	}
 }
 

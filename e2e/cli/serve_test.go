@@ -1,6 +1,7 @@
 package cli_test
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"net/http"
@@ -41,14 +42,15 @@ func (s *server) wantNoFile(names ...string) {
 	}
 }
 
+func pendingPod(name string) *corev1.Pod {
+	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "app"}}}}
+}
+
 // vetoes asks the guard about a pod that has been deleted.
 func (s *server) vetoes(expander grpcplugin.ExpanderClient) bool {
 	s.t.Helper()
 	pods := plane.Client.CoreV1().Pods(s.namespace)
-	pod := require.Value(pods.Create(s.t.Context(), &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{GenerateName: "gone-"},
-		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "app"}}},
-	}, metav1.CreateOptions{}))(s.t)
+	pod := require.Value(pods.Create(s.t.Context(), pendingPod("gone-"+strings.ToLower(rand.Text())), metav1.CreateOptions{}))(s.t)
 	require.NoError(s.t, pods.Delete(s.t.Context(), pod.Name, metav1.DeleteOptions{}))
 	request := &grpcplugin.BestOptionsRequest{
 		Options:      []*grpcplugin.Option{{NodeGroupId: "workers", NodeCount: 1, PodBytes: [][]byte{require.Value(pod.Marshal())(s.t)}}},

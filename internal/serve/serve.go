@@ -147,6 +147,7 @@ func (s *server) openCerts() error {
 
 // assemble makes the parts, and starts none.
 func (s *server) assemble(ctx context.Context, cfg config.Config) error {
+	defer s.showProgress("the clouds' settings")()
 	clouds, err := openClouds(ctx, cfg.Clouds, access(s.ExpanderOnly), s.Log)
 	if err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/progress"
 	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/internal/status"
 )
@@ -29,7 +30,9 @@ func (s *server) start(ctx, partsCtx context.Context) bool {
 	run(s.cluster.Run)
 	pause := chore{pauseChore, "nodeweir pause and resume have no effect", 2 * time.Second, s.readPause}
 	// A pause must hold from the first verdict.
+	done := s.showProgress("the pause switch")
 	s.chores.attempt(ctx, pause)
+	done()
 	repeat(pause)
 	run(s.guard.Run)
 
@@ -43,20 +46,37 @@ func (s *server) start(ctx, partsCtx context.Context) bool {
 		return s.reloader.check(partsCtx)
 	}})
 
-	if err := awaitSync(ctx, s.cluster, syncPatience); err != nil && ctx.Err() == nil {
-		s.Log.Warn("starting without a full view of the cluster; the guard lets everything through until it has one", "error", err.Error())
-	}
-	if !s.chores.untilDone(ctx, chore{"discovery", "no pool is served", time.Second, s.discover}) {
+	s.awaitCluster(ctx)
+	if !s.await(ctx, "the pools", chore{"discovery", "no pool is served", time.Second, s.discover}) {
 		return false
 	}
 	run(s.pools.Run)
-	if !s.chores.untilDone(ctx, chore{"templates", "no pool is served", time.Second, s.recallTemplates}) {
+	if !s.await(ctx, "the learned templates", chore{"templates", "no pool is served", time.Second, s.recallTemplates}) {
 		return false
 	}
 	s.templates.Learn(time.Now())
 	run(s.templates.Run)
 	s.startPolicy(run, repeat)
 	return true
+}
+
+// showProgress logs what a slow step of the start is waiting for.
+func (s *server) showProgress(awaited string) (done func()) {
+	return progress.Show(func(elapsed time.Duration) {
+		s.Log.Info("still starting", "waitingFor", awaited, "elapsed", elapsed.String())
+	})
+}
+
+func (s *server) await(ctx context.Context, awaited string, c chore) bool {
+	defer s.showProgress(awaited)()
+	return s.chores.untilDone(ctx, c)
+}
+
+func (s *server) awaitCluster(ctx context.Context) {
+	defer s.showProgress("the cluster")()
+	if err := awaitSync(ctx, s.cluster, syncPatience); err != nil && ctx.Err() == nil {
+		s.Log.Warn("starting without a full view of the cluster; the guard lets everything through until it has one", "error", err.Error())
+	}
 }
 
 // awaitSync returns why the view is still incomplete, if it is. It does not wait

@@ -1,0 +1,91 @@
+package cli_test
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/nodeweir/nodeweir/e2e/ground/process"
+	"github.com/nodeweir/nodeweir/e2e/require"
+	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/internal/state"
+	"github.com/nodeweir/nodeweir/internal/status"
+)
+
+func TestASlowCloudShowsProgressApartFromTheOutput(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	s.cloud.Faults().Inject(sim.Fault{Times: 1, Delay: 3 * time.Second})
+	r := s.run("pools", "--config=config.yaml", "-o", "json", "-n", s.namespace)
+	require.NoError(t, lacks(r.Stderr, "reading the cloud..."))
+	var shown status.Status
+	if err := json.Unmarshal([]byte(r.Stdout), &shown); err != nil || len(shown.Pools) != 1 {
+		t.Errorf("got %+v, %v", r, err)
+	}
+	if made := require.Value(plane.Client.CoreV1().ConfigMaps(s.namespace).List(t.Context(), metav1.ListOptions{}))(t).Items; len(made) > 0 {
+		t.Errorf("a preview made %v", made)
+	}
+}
+
+// Each command has a request held back until it has said that it is still at work.
+func TestASlowClusterShowsProgress(t *testing.T) {
+	t.Parallel()
+	const pods = "/api/v1/pods"
+	for command, c := range map[string]struct{ held, says string }{
+		"pools":            {state.StatusName, "reading nodeweir's status..."},
+		"template workers": {state.StatusName, "reading nodeweir's status..."},
+		"explain waiting":  {pods, "reading the cluster..."},
+		"doctor":           {pods, "examining the cluster..."},
+	} {
+		t.Run(command, func(t *testing.T) {
+			t.Parallel()
+			s := newServer(t)
+			require.Value(plane.Client.CoreV1().Pods(s.namespace).Create(t.Context(), pendingPod("waiting"), metav1.CreateOptions{}))(t)
+			kubeconfig, _ := holdingBack(t, c.held)
+			running := require.Value(process.Start(s.command(append(strings.Fields(command), "-n", s.namespace, kubeconfig)...), s.path("log")))(t)
+			t.Cleanup(running.Kill)
+			require.Eventually(t, func() error { return lacks(s.log(), c.says) })
+		})
+	}
+}
+
+func TestASlowStartSaysWhatItWaitsFor(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	kubeconfig, release := holdingBack(t, "/api/v1/pods")
+	s.cloud.Faults().Inject(sim.Fault{Times: 1, Delay: 3 * time.Second})
+	s.launch(kubeconfig)
+	require.Eventually(t, func() error { return lacks(s.log(), `"still starting","waitingFor":"the cluster"`) })
+	release()
+	s.awaitLog("ready")
+	require.NoError(t, lacks(s.log(), `"still starting","waitingFor":"the pools"`))
+}
+
+// holdingBack returns a flag that leads to the API server, with the requests
+// whose path ends so held until release.
+func holdingBack(t *testing.T, suffix string) (kubeconfig string, release func()) {
+	t.Helper()
+	proxy := httputil.NewSingleHostReverseProxy(require.Value(url.Parse(plane.Config.Host))(t))
+	proxy.Transport, proxy.ErrorLog = require.Value(rest.TransportFor(plane.Config))(t), log.New(io.Discard, "", 0)
+	held, release := context.WithCancel(t.Context())
+	slow := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, suffix) {
+			<-held.Done()
+		}
+		// The watches end with the test, or Close would wait for them.
+		proxy.ServeHTTP(w, r.WithContext(t.Context()))
+	}))
+	t.Cleanup(slow.Close)
+	return "--kubeconfig=" + require.Value(plane.WriteKubeconfig(&rest.Config{Host: slow.URL}))(t), release
+}
