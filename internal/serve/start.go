@@ -6,15 +6,13 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/progress"
 	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/internal/status"
 )
 
-// syncPatience is how long the provider waits for the guard's watches. The
+// syncPatience is the least that the provider waits for the guard's watches. The
 // first loop after a restart is when nodes get bought twice, so it is worth a
 // wait; but a watch that fails must not stop the cluster from scaling.
 const syncPatience = 20 * time.Second
@@ -77,17 +75,6 @@ func (s *server) awaitCluster(ctx context.Context) {
 	if err := awaitSync(ctx, s.cluster, syncPatience); err != nil && ctx.Err() == nil {
 		s.Log.Warn("starting without a full view of the cluster; the guard lets everything through until it has one", "error", err.Error())
 	}
-}
-
-// awaitSync returns why the view is still incomplete, if it is. It does not wait
-// for a watch that is forbidden.
-func awaitSync(ctx context.Context, c *cluster.Cluster, patience time.Duration) error {
-	var stale error
-	_ = wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, patience, true, func(context.Context) (bool, error) {
-		stale = c.Stale()
-		return stale == nil || apierrors.IsForbidden(stale), nil
-	})
-	return stale
 }
 
 func (s *server) discover(ctx context.Context) error {
