@@ -20,6 +20,8 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
+	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
+	"github.com/nodeweir/nodeweir/gce"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 	"github.com/nodeweir/nodeweir/internal/wire/grpcplugin"
 )
@@ -185,6 +187,25 @@ func TestConfigEditsTakeEffectAndBadOnesDoNot(t *testing.T) {
 	s.write("config.yaml", "apiVersion: nodeweir/v1\nclouds: [{aws: {names: [batch]}}]")
 	s.awaitMetric(`nodeweir_task_failing{task="config"} 0`)
 	require.NoError(t, offers("0:4:batch"))
+}
+
+func TestAReloadMayAddTheOtherCloud(t *testing.T) {
+	t.Parallel()
+	s, other := newServer(t), gcesim.New()
+	t.Cleanup(other.Close)
+	other.AddGroup(sim.Spec{Name: "batch"})
+	s.env = append(s.env, other.Env()...)
+	s.start()
+	// The autoscaler asks this once, before the edit.
+	types := require.Value(s.provider().GetAvailableGPUTypes(t.Context(), &externalgrpc.GetAvailableGPUTypesRequest{}))(t).GetGpuTypes()
+	for _, name := range gce.Accelerators().Types {
+		if types[name] == nil {
+			t.Errorf("the autoscaler does not know of %s", name)
+		}
+	}
+
+	s.write("config.yaml", "apiVersion: nodeweir/v1\nclouds: ["+other.ConfigYAML()+", "+s.cloud.ConfigYAML()+"]")
+	s.awaitPools("batch", "workers", "restart nodeweir and the autoscaler, to make the GPU label "+gce.Accelerators().Label)
 }
 
 func TestExpanderOnlyAndPause(t *testing.T) {

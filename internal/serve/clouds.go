@@ -38,16 +38,13 @@ func openClouds(ctx context.Context, entries []config.Cloud, mode access, log *s
 	return clouds, nil
 }
 
+// accelerators are those of both clouds, starting with the first entry's. The
+// autoscaler asks only once, and a reload may add the other cloud later.
 func accelerators(entries []config.Cloud) []cloud.Accelerators {
-	all := make([]cloud.Accelerators, len(entries))
-	for i, entry := range entries {
-		if entry.AWS != nil {
-			all[i] = aws.Accelerators()
-		} else {
-			all[i] = gce.Accelerators()
-		}
+	if entries[0].AWS != nil {
+		return []cloud.Accelerators{aws.Accelerators(), gce.Accelerators()}
 	}
-	return all
+	return []cloud.Accelerators{gce.Accelerators(), aws.Accelerators()}
 }
 
 var errReadOnly = fmt.Errorf("%w: this nodeweir only reads the cloud", cloud.ErrForbidden)

@@ -59,6 +59,8 @@ type server struct {
 	namespace string
 	replica   string
 	started   time.Time
+	// gpuLabel is the one that the autoscaler is told, and keeps for as long as it runs.
+	gpuLabel string
 
 	metrics  *prometheus.Registry
 	chores   *chores
@@ -170,9 +172,11 @@ func (s *server) assemble(ctx context.Context, cfg config.Config) error {
 		Events: recorder, Log: s.Log, Metrics: s.metrics,
 	})
 	s.assemblePolicy(scheduler, recorder)
+	gpus := accelerators(cfg.Clouds)
+	s.gpuLabel = gpus[0].Label
 	s.provider = provider.NewServer(provider.Config{
 		Pools: s.pools, Templates: s.templates, Guard: s.guard, Minimums: s.policy, Nodes: s.cluster,
-		Accelerators: accelerators(cfg.Clouds), Log: s.Log, Metrics: s.metrics,
+		Accelerators: gpus, Log: s.Log, Metrics: s.metrics,
 	})
 	s.registerMetrics()
 	return nil

@@ -21,6 +21,9 @@ func (s *server) status() status.Status {
 	if err := s.templates.Unsaved(); err != nil {
 		current.Warnings = append(current.Warnings, "learned templates will be lost at a restart: "+err.Error())
 	}
+	if wanted := accelerators(s.reloader.current().Clouds)[0].Label; wanted != s.gpuLabel && !s.ExpanderOnly {
+		current.Warnings = append(current.Warnings, "the first entry of clouds has changed cloud: restart nodeweir and the autoscaler, to make the GPU label "+wanted)
+	}
 	return current
 }
 
