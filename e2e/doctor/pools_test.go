@@ -214,6 +214,13 @@ func TestFaultsOfPoolsInAPreview(t *testing.T) {
 	}
 }
 
+func TestAnEmptySelectionIsOneFinding(t *testing.T) {
+	cloud := aws()
+	t.Cleanup(cloud.Close)
+	report := decode[doctor.Report](t, newScene(t).preview(cloud, "-o", "json"))
+	require.NoError(t, mismatch(report.Findings, finding(doctor.Blocks, "pools", "no group is selected")))
+}
+
 func TestAMissingRightSkipsOnlyTheChecksThatNeedIt(t *testing.T) {
 	i := install(t, ground.Setup{Cloud: gce})
 	i.Create(ground.Workload{Name: "queue", Class: volumes.Immediate})

@@ -155,10 +155,14 @@ func TestWiring(t *testing.T) {
 		{"paused", one(wired), func(s *status.Status) { s.Server.Guard.Paused = true }, only(doctor.Wastes, "guard", "nodeweir resume")},
 		{"observing", one(wired), func(s *status.Status) { s.Server.Guard.Mode = config.Observe }, only(doctor.Warning, "guard", "observe")},
 		{"blind", one(wired), func(s *status.Status) { s.Server.Guard.Stale = "watching pods: refused" }, only(doctor.Wastes, "guard", "watching pods")},
-		{"no pools", one(wired), func(s *status.Status) { s.Pools = nil }, only(doctor.Blocks, "pools", "no group is selected")},
 		{"cloud denied", one(wired), denied, only(doctor.Blocks, "cloud-rights", "pools workers-a and workers-b", "DescribeAutoScalingGroups")},
 		{"cloud denied to the guard alone", one(wired + " --cloud-provider=aws"), func(s *status.Status) { denied(s); expanderOnly(s) },
 			only(doctor.Wastes, "cloud-rights", "bought twice")},
+		{"a refused edit", one(wired), func(s *status.Status) {
+			s.Faults = []string{status.ConfigRefused + ": c.yaml: listing groups: " + cloud.ErrForbidden.Error()}
+		}, only(doctor.Warning, "pools", "undo the edit")},
+		{"a name that reads like a symptom", one(wired), func(s *status.Status) { s.Warnings = []string{`the pools entry "AZRebalance" matches no pool`} },
+			only(doctor.Warning, "pools", "as the message says")},
 		{"not yet installed", pods{s.builtInPod("ca", "--cloud-provider=aws")}, func(s *status.Status) { s.Server = nil }, nil},
 	} {
 		for _, pod := range c.pods {

@@ -3,69 +3,10 @@ package doctor
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/provider/cloud"
-)
-
-// The checks that weigh what nodeweir has itself noticed.
-const (
-	cloudRightsCheck = "cloud-rights"
-	poolsCheck       = "pools"
-	rebalanceCheck   = "az-rebalance"
-)
-
-// A symptom is a kind of message in nodeweir's status, known by a phrase in it.
-type symptom struct {
-	phrase      string
-	check       string
-	severity    Severity
-	effect, fix string
-	// process, if set, makes the fix a command that switches an AWS scaling process.
-	process string
-	// providers marks trouble that holds scaling up only if nodeweir is the provider.
-	providers bool
-}
-
-const grantCloudRight = "grant that to nodeweir's cloud identity; deploy/iam has complete policies"
-
-// The first symptom that matches applies, and the last of each list matches anything.
-var (
-	faultSymptoms = []symptom{
-		{phrase: cloud.ErrForbidden.Error(), check: cloudRightsCheck, severity: Blocks, providers: true,
-			effect: "what nodeweir cannot read, it cannot scale", fix: grantCloudRight},
-		{phrase: "listing ", check: poolsCheck, severity: Blocks, providers: true,
-			effect: "what nodeweir cannot read, it cannot scale", fix: "if this lasts, check nodeweir's cloud credentials, region and network"},
-		{check: poolsCheck, severity: Warning,
-			effect: "nodeweir works from what it last knew", fix: "mend the cause given; nodeweir keeps trying"},
-	}
-	warningSymptoms = []symptom{
-		{phrase: "is not permitted, so", check: cloudRightsCheck, severity: Warning,
-			effect: "pools scale, but on poorer knowledge", fix: grantCloudRight},
-		{phrase: cloud.ErrForbidden.Error(), check: cloudRightsCheck, severity: Blocks,
-			effect: "the pool cannot grow", fix: grantCloudRight},
-		{phrase: "the last increase failed", check: poolsCheck, severity: Blocks,
-			effect: "the autoscaler leaves the pool alone for 5 to 30 minutes after each failure", fix: "mend the cause given; this clears with the next increase that works"},
-		{phrase: "is not being met", check: poolsCheck, severity: Blocks,
-			effect: "the pool has fewer nodes than its policy asks for", fix: "mend the cause given"},
-		{phrase: "Launch process is suspended", check: poolsCheck, severity: Blocks,
-			effect: "the nodes that are ordered never come", fix: "resume", process: "Launch"},
-		{phrase: "Terminate process is suspended", check: poolsCheck, severity: Wastes,
-			effect: "drained nodes may keep running", fix: "resume", process: "Terminate"},
-		{phrase: "AZRebalance", check: rebalanceCheck, severity: Wastes,
-			effect: "pods are killed without a drain, and nodes are launched that no pod asked for", fix: "suspend", process: "AZRebalance"},
-		{check: poolsCheck, severity: Warning,
-			effect: "scaling may not go as intended", fix: "mend the group or nodeweir's config as the message says"},
-	}
-
-	refused = symptom{check: poolsCheck, severity: Blocks, providers: true,
-		effect: "the autoscaler is not told of the pool, which neither grows nor shrinks", fix: "mend the cause given, or leave the group out of nodeweir's selection"}
-	launchesFail = symptom{check: poolsCheck, severity: Blocks,
-		effect: "the pool does not grow, and pods that fit no other stay pending", fix: "mend the cause given, or add a pool of another type or zone for the same pods"}
-	noPools = symptom{check: poolsCheck, severity: Blocks, providers: true,
-		effect: "nothing can be scaled", fix: "check the region, tags, names and prefixes that nodeweir selects by"}
 )
 
 // A complaint is one message, and what it means.
@@ -77,7 +18,7 @@ type complaint struct {
 func complaints(messages []string, symptoms []symptom) []complaint {
 	all := make([]complaint, len(messages))
 	for i, message := range messages {
-		all[i] = complaint{symptoms[slices.IndexFunc(symptoms, func(s symptom) bool { return strings.Contains(message, s.phrase) })], message}
+		all[i] = complaint{symptoms[slices.IndexFunc(symptoms, func(s symptom) bool { return s.form.MatchString(message) })], message}
 	}
 	return all
 }
@@ -99,7 +40,7 @@ func reported(check string) func(*survey) ([]Finding, error) {
 		for c, pools := range byComplaint.All() {
 			findings = append(findings, s.findingOf(c, phrase.Named("pool", pools)))
 		}
-		for _, c := range s.generalComplaints() {
+		for _, c := range slices.Concat(complaints(s.status.Faults, faultSymptoms), complaints(s.status.Warnings, warningSymptoms)) {
 			// A listing that fails is also a fault of each pool that it used to hold.
 			if c.check == check && !byComplaint.Has(c) {
 				findings = append(findings, s.findingOf(c, s.serverName()))
@@ -109,15 +50,6 @@ func reported(check string) func(*survey) ([]Finding, error) {
 	}
 }
 
-func (s *survey) generalComplaints() []complaint {
-	all := slices.Concat(complaints(s.status.Faults, faultSymptoms), complaints(s.status.Warnings, warningSymptoms))
-	starting := s.status.Server != nil && !s.status.Server.Ready
-	if s.statusErr == nil && len(s.status.Pools)+len(s.status.Faults) == 0 && !starting {
-		all = append(all, complaint{noPools, "no group is selected"})
-	}
-	return all
-}
-
 func complaintsOf(pool status.Pool) []complaint {
 	faults := complaints(pool.Faults, faultSymptoms)
 	if pool.Refusal != "" {
@@ -125,7 +57,7 @@ func complaintsOf(pool status.Pool) []complaint {
 	}
 	for i, fault := range faults {
 		switch {
-		case pool.Template != nil || strings.Contains(fault.message, "listing "):
+		case pool.Template != nil || failedListing.MatchString(fault.message):
 		case slices.ContainsFunc(pool.Instances, func(i status.Instance) bool { return i.State == cloud.Running }):
 			// Only its machine is unknown, and the autoscaler copies a real node instead.
 			faults[i].severity, faults[i].effect = Warning, "the pool has no template, so it could not grow from zero"

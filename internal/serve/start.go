@@ -40,16 +40,16 @@ func (s *server) start(ctx, partsCtx context.Context) bool {
 	}})
 	repeat(chore{"certificates", "the last good certificate stays in use", 5 * time.Second, s.refreshCerts})
 	// Reloading starts before discovery succeeds, since an edit may be the cure.
-	repeat(chore{"config", "the last good config stays in force", time.Second, func(context.Context) error {
+	repeat(chore{"config", status.ConfigRefused, time.Second, func(context.Context) error {
 		return s.reloader.check(partsCtx)
 	}})
 
 	s.awaitCluster(ctx)
-	if !s.await(ctx, "the pools", chore{"discovery", "no pool is served", time.Second, s.discover}) {
+	if !s.await(ctx, "the pools", chore{"discovery", status.NoPoolServed, time.Second, s.discover}) {
 		return false
 	}
 	run(s.pools.Run)
-	if !s.await(ctx, "the learned templates", chore{"templates", "no pool is served", time.Second, s.recallTemplates}) {
+	if !s.await(ctx, "the learned templates", chore{"templates", status.NoPoolServed, time.Second, s.recallTemplates}) {
 		return false
 	}
 	s.templates.Learn(time.Now())

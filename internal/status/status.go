@@ -12,6 +12,12 @@ import (
 	"github.com/nodeweir/nodeweir/expander/guard"
 )
 
+// The effects that begin the faults of two background tasks. The doctor knows those by them.
+const (
+	NoPoolServed  = "no pool is served"
+	ConfigRefused = "the last good config stays in force"
+)
+
 // Status is one nodeweir at one moment.
 type Status struct {
 	Time time.Time `json:"time"`
