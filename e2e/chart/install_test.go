@@ -149,10 +149,16 @@ func TestRightsAreGrantedOnlyAsNeeded(t *testing.T) {
 	require.Until(t, "the bindings to take effect", func() bool {
 		return allowed("rotating", authorizationv1.ResourceAttributes{Verb: "create", Resource: "configmaps", Namespace: namespace})
 	})
+	for _, undoing := range []authorizationv1.ResourceAttributes{
+		{Verb: "patch", Resource: "nodes"},
+		{Verb: "update", Group: "coordination.k8s.io", Resource: "leases", Namespace: namespace, Name: "nodeweir-rotation"},
+	} {
+		if !allowed("plain", undoing) {
+			t.Errorf("may not %s %s, so taking out maxNodeAge during a drain would leave its node cordoned", undoing.Verb, undoing.Resource)
+		}
+	}
 	for action, forRotation := range map[authorizationv1.ResourceAttributes]bool{
-		{Verb: "patch", Resource: "nodes"}:                     true,
 		{Verb: "get", Group: "apps", Resource: "statefulsets"}: true,
-		{Verb: "update", Group: "coordination.k8s.io", Resource: "leases", Namespace: namespace, Name: "nodeweir-rotation"}: true,
 
 		{Verb: "update", Group: "coordination.k8s.io", Resource: "leases", Namespace: namespace, Name: "kube-scheduler"}: false,
 		{Verb: "update", Resource: "configmaps", Namespace: namespace, Name: "rotating-config"}:                          false,

@@ -1,7 +1,6 @@
 {{- /* A pod has one ServiceAccount, so each program also holds the other's rights. */ -}}
 {{- if .Values.rbac.create }}
 {{- $name := include "nodeweir.name" . }}
-{{- $rotates := include "nodeweir.policy" (list . "maxNodeAge") }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -47,12 +46,15 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  {{- if $rotates }}
 
-  # For maxNodeAge, nodeweir marks a node and checks that its pods will be made again.
+  # nodeweir cordons a node for maxNodeAge. It keeps this and its Lease without that
+  # setting, since the upgrade that removes it may leave a cordon to undo.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [patch]
+  {{- if include "nodeweir.policy" (list . "maxNodeAge") }}
+
+  # For maxNodeAge, nodeweir checks that a node's pods will be made again.
   - apiGroups: [""]
     resources: [replicationcontrollers]
     verbs: [get]
@@ -88,12 +90,10 @@ rules:
     resources: [configmaps]
     resourceNames: [nodeweir-pause]
     verbs: [get]
-  {{- if $rotates }}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [nodeweir-rotation]
     verbs: [get, update]
-  {{- end }}
 
   - apiGroups: [""]
     resources: [configmaps]
