@@ -3,6 +3,7 @@ package cli_test
 import (
 	"crypto/rand"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -11,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeweir/nodeweir/e2e/require"
+	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/provider/cloud"
@@ -21,7 +24,7 @@ import (
 func TestTheStatusOfALargeClusterFitsAndIsWrittenOnlyWhenItChanges(t *testing.T) {
 	t.Parallel()
 	size := corev1.ResourceList{"cpu": resource.MustParse("2"), "memory": resource.MustParse("7Gi"), "pods": resource.MustParse("29")}
-	pools := make([]*pool.Pool, 1000)
+	pools := make([]*pool.Pool, pool.MaxPools)
 	for i := range pools {
 		name := "eks-" + rand.Text()
 		pools[i] = &pool.Pool{ID: name, Name: name, Max: 20, Target: 5, Machine: &cloud.Machine{
@@ -43,7 +46,7 @@ func TestTheStatusOfALargeClusterFitsAndIsWrittenOnlyWhenItChanges(t *testing.T)
 		return require.Value(plane.Client.CoreV1().ConfigMaps(namespace).Get(t.Context(), state.StatusName, metav1.GetOptions{}))(t)
 	}
 	first := publish(0)
-	t.Logf("1,000 pools and 5,000 instances take %d KiB", first.Size()>>10)
+	t.Logf("%d pools take %d KiB", len(pools), first.Size()>>10)
 	if publish(time.Second).ResourceVersion != first.ResourceVersion {
 		t.Error("an unchanged status was written again")
 	}
@@ -51,4 +54,16 @@ func TestTheStatusOfALargeClusterFitsAndIsWrittenOnlyWhenItChanges(t *testing.T)
 	if publish(2*time.Second).ResourceVersion == first.ResourceVersion {
 		t.Error("a change was not written")
 	}
+}
+
+func TestPastALimitACommandSaysWhich(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	s.write("huge.yaml", "apiVersion: nodeweir/v1\n"+strings.Repeat("#", config.MaxFileSize))
+	s.fails(1, "huge.yaml: the file is larger than the limit of 1 MiB", "serve", "--config=huge.yaml")
+
+	for i := range pool.MaxPools {
+		s.cloud.AddGroup(sim.Spec{Name: fmt.Sprint("more-", i), Max: 1})
+	}
+	s.fails(1, "more than 5000 groups are selected: narrow the selection", "pools", "--config=config.yaml", "--no-cluster")
 }
