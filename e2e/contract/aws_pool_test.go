@@ -314,11 +314,11 @@ func TestAWSPoolOfTheSameNameInAnotherAccountIsAnother(t *testing.T) {
 		theirs := other.addWith(t, sim.Spec{Size: 1, Zones: []string{"us-east-1f"}, Cluster: "staging"}, in("222222222222"))
 		store := a.runStore(t)
 
-		require.NoError(t, store.Replace(t.Context(), []cloud.Cloud{a.subject.Cloud, other.subject.Cloud}))
+		require.NoError(t, store.Replace(t.Context(), []cloud.Cloud{a.subject.Cloud, other.subject.Cloud}, nil))
 		wantMention(t, "has the same ID", store.Snapshot().Faults()...)
 
 		// That the first account's group has Nodes here says nothing of this one.
-		require.NoError(t, store.Replace(t.Context(), []cloud.Cloud{other.subject.Cloud}))
+		require.NoError(t, store.Replace(t.Context(), []cloud.Cloud{other.subject.Cloud}, nil))
 		wantError(t, store.Delete(t.Context(), theirs.ID, idsIn(theirs, cloud.Running)), pool.ErrRefused)
 	})
 }

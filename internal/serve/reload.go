@@ -85,19 +85,18 @@ func (r *reloader) load(ctx context.Context, data []byte) error {
 
 // reconfigure applies all of an edit, or none of it.
 func (s *server) reconfigure(ctx context.Context, old, next config.Config) error {
-	if !reflect.DeepEqual(old.Clouds, next.Clouds) {
-		if err := s.replaceClouds(ctx, next.Clouds); err != nil {
-			return err
-		}
+	if reflect.DeepEqual(old.Clouds, next.Clouds) {
+		s.pools.Reconfigure(next.Pools)
+	} else if err := s.replaceClouds(ctx, next); err != nil {
+		return err
 	}
-	s.pools.Reconfigure(next.Pools)
 	s.guard.Reconfigure(next.Guard)
 	return nil
 }
 
 // replaceClouds takes a ctx that lasts, since credentials are renewed under it.
-func (s *server) replaceClouds(ctx context.Context, entries []config.Cloud) error {
-	clouds, err := openClouds(ctx, entries, access(s.ExpanderOnly), s.Log)
+func (s *server) replaceClouds(ctx context.Context, next config.Config) error {
+	clouds, err := openClouds(ctx, next.Clouds, access(s.ExpanderOnly), s.Log)
 	if err != nil {
 		return err
 	}
@@ -110,7 +109,7 @@ func (s *server) replaceClouds(ctx context.Context, entries []config.Cloud) erro
 	if len(s.pools.Snapshot().All()) > 0 && selectNothing(ctx, clouds) {
 		return errors.New("clouds: would select no group at all: check the region or project, and the tags or names")
 	}
-	return s.pools.Replace(ctx, clouds)
+	return s.pools.Replace(ctx, clouds, next.Pools)
 }
 
 func selectNothing(ctx context.Context, clouds []cloud.Cloud) bool {

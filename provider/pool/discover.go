@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -52,14 +53,16 @@ func (s *Store) Load(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// Replace switches to other clouds, provided that each can be listed. A pool
-// that they select too keeps its state.
-func (s *Store) Replace(ctx context.Context, clouds []cloud.Cloud) error {
+// Replace switches to other clouds and rules at once, provided that each cloud
+// can be listed. A pool that they select too keeps its state.
+func (s *Store) Replace(ctx context.Context, clouds []cloud.Cloud, rules config.PoolRules) error {
 	sources := s.newSources(clouds)
 	listings := s.listAll(ctx, sources)
 	if err := errors.Join(append(failuresOf(listings), checkCount(listings))...); err != nil {
 		return err
 	}
+	// The rules come first, or a new pool would be offered without its bounds.
+	s.Reconfigure(rules)
 	s.adopt(ctx, sources, listings)
 	return nil
 }

@@ -120,14 +120,27 @@ func TestReplace(t *testing.T) {
 		f.must(f.increase(1))
 
 		added.Intercept(once(cloudtest.Refuse(errOutage)))
-		f.fails(f.store.Replace(f.Context(), []cloud.Cloud{added, f.cloud}), errOutage)
+		f.fails(f.store.Replace(f.Context(), []cloud.Cloud{added, f.cloud}, nil), errOutage)
 		f.pool("dropped")
 
-		f.must(f.store.Replace(f.Context(), []cloud.Cloud{added, f.cloud}))
+		f.must(f.store.Replace(f.Context(), []cloud.Cloud{added, f.cloud}, nil))
 		time.Sleep(82 * time.Second)
 		f.shows(2)
 		if pools := f.store.Snapshot().All(); len(pools) != 2 || pools[1].ID != "added" || dropped.Calls("List") != 1 {
 			f.Errorf("%d pools, and %d listings of the dropped cloud", len(pools), dropped.Calls("List"))
+		}
+	})
+}
+
+func TestReplaceOffersNoPoolWithoutItsRules(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(1)
+		added := cloudtest.New(cloudtest.Counted)
+		added.Add("added", 1)
+		f.bound(0, 3)
+		f.must(f.store.Replace(f.Context(), []cloud.Cloud{added}, f.config.Rules))
+		if got := f.pool("added").Max; got != 3 {
+			f.Errorf("its maximum is %d, want 3", got)
 		}
 	})
 }
@@ -141,7 +154,7 @@ func TestReplaceKeepsThePoolsOfAProjectThatCannotBeListed(t *testing.T) {
 		// A new client has never seen the group, so it cannot name its zone.
 		fresh := cloudtest.New(cloudtest.Named)
 		fresh.FailScopes(map[string]error{"project": errOutage})
-		f.must(f.store.Replace(f.Context(), []cloud.Cloud{fresh}))
+		f.must(f.store.Replace(f.Context(), []cloud.Cloud{fresh}, nil))
 		f.shows(2)
 	})
 }
@@ -163,7 +176,7 @@ func TestWriteToAPoolThatWasJustDeselected(t *testing.T) {
 		f.startWith(1)
 		f.cloud.Intercept(cloudtest.On("Read", func(ctx context.Context, _ cloudtest.Call, apply func()) error {
 			apply()
-			return f.store.Replace(ctx, nil)
+			return f.store.Replace(ctx, nil, nil)
 		}))
 		f.fails(f.delete("a/1"), pool.ErrUnknownPool)
 		f.holds(1)
