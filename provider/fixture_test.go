@@ -7,7 +7,6 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
@@ -35,13 +34,9 @@ func run(t *testing.T, name string, test func(*fixture)) {
 func inBubble(t *testing.T, test func(*fixture)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		test(&fixture{T: t, cloud: cloudtest.New(cloudtest.Counted), config: provider.Config{Templates: computed{}}})
+		test(&fixture{T: t, cloud: cloudtest.New(cloudtest.Counted), config: provider.Config{Templates: template.New(template.Config{})}})
 	})
 }
-
-type computed struct{}
-
-func (computed) Node(p *pool.Pool) (*corev1.Node, error) { return template.Computed(p) }
 
 // add creates a group with its settings.
 func (f *fixture) add(id string, size int, settings config.Pool) {

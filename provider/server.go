@@ -49,7 +49,7 @@ type Config struct {
 	Guard     Guard
 	Minimums  Minimums
 	Nodes     pool.Nodes
-	// Accelerators are those of the clouds in use. The autoscaler takes one
+	// Accelerators are those of every cloud. The autoscaler takes one
 	// label, which is the first's.
 	Accelerators []cloud.Accelerators
 	Log          *slog.Logger

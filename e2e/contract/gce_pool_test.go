@@ -29,14 +29,10 @@ type gcePools struct {
 	t      *testing.T
 }
 
-type computedTemplates struct{}
-
-func (computedTemplates) Node(p *pool.Pool) (*corev1.Node, error) { return template.Computed(p) }
-
 func (s gceSubject) pools(t *testing.T) gcePools {
 	t.Helper()
 	store := pool.New(pool.Config{Clouds: []cloud.Cloud{s.Cloud}})
-	p := gcePools{store, provider.NewServer(provider.Config{Pools: store, Templates: computedTemplates{}}), t}
+	p := gcePools{store, provider.NewServer(provider.Config{Pools: store, Templates: template.New(template.Config{})}), t}
 	p.relist()
 	return p
 }
@@ -109,7 +105,7 @@ func TestGCETemplateNodeFollowsAMoveToARegionalTemplate(t *testing.T) {
 	moved := s.project.AddTemplate("regions/"+gcesim.Region, "workers-v1", bare("e2-standard-8"))
 	s.project.Customize("workers", managed(func(m *compute.InstanceGroupManager) { m.Versions[0].InstanceTemplate = moved }))
 	p.relist()
-	node, err := template.Computed(p.pool(id))
+	node, err := template.New(template.Config{}).Node(p.pool(id))
 	if require.NoError(t, err); node.Status.Capacity.Cpu().Value() != 8 || node.Labels[corev1.LabelInstanceTypeStable] != "e2-standard-8" {
 		t.Errorf("got capacity %v and labels %v", node.Status.Capacity, node.Labels)
 	}

@@ -16,7 +16,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/aws"
 	"github.com/nodeweir/nodeweir/e2e/require"
@@ -85,10 +84,6 @@ func (r *rig) startWith(size int) {
 	r.start(r.Cloud)
 }
 
-type computed struct{}
-
-func (computed) Node(p *pool.Pool) (*corev1.Node, error) { return template.Computed(p) }
-
 func (r *rig) start(accounts ...sim.Cloud) {
 	r.Helper()
 	var clouds []cloud.Cloud
@@ -98,7 +93,7 @@ func (r *rig) start(accounts ...sim.Cloud) {
 	store := pool.New(pool.Config{Clouds: clouds, Nodes: r.nodes})
 	require.NoError(r.T, store.Load(r.Context()))
 	server := grpc.NewServer()
-	provider.NewServer(provider.Config{Pools: store, Templates: computed{}, Nodes: r.nodes}).Register(server)
+	provider.NewServer(provider.Config{Pools: store, Templates: template.New(template.Config{}), Nodes: r.nodes}).Register(server)
 
 	// A test's own directory can be too long for the name of a socket.
 	dir := require.Value(os.MkdirTemp("", "provider"))(r.T)

@@ -20,6 +20,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/client-go/tools/record"
@@ -109,17 +110,10 @@ func New(c Config) *Rotator {
 // drain that is under way then is left for the Lease's next holder.
 func (r *Rotator) Run(ctx context.Context) {
 	defer r.standDown()
-	ticker := time.NewTicker(tickEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-			r.noteFault(r.tick(ctx, time.Now()))
-			r.publish(time.Now())
-		}
-	}
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		r.noteFault(r.tick(ctx, time.Now()))
+		r.publish(time.Now())
+	}, tickEvery)
 }
 
 func (r *Rotator) tick(ctx context.Context, now time.Time) (fault error) {

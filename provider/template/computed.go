@@ -18,9 +18,6 @@ import (
 // name is the same for every template: the autoscaler gives each use its own.
 const name = "template"
 
-// Computed is the pool's template from the cloud and the config alone.
-func Computed(p *pool.Pool) (*corev1.Node, error) { return build(p, Shape{}) }
-
 // build layers the cloud's word, then what was learned, then the config.
 func build(p *pool.Pool, learned Shape) (*corev1.Node, error) {
 	if p.Machine == nil {

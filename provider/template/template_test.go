@@ -123,7 +123,7 @@ func TestComputed(t *testing.T) {
 	}
 
 	r.pool.Machine, r.pool.Faults = nil, []string{"no such launch template"}
-	if _, err := template.Computed(r.pool); err == nil || !strings.Contains(err.Error(), "no such launch template") {
+	if _, err := template.New(template.Config{}).Node(r.pool); err == nil || !strings.Contains(err.Error(), "no such launch template") {
 		t.Errorf("without a machine: %v", err)
 	}
 }
@@ -225,7 +225,7 @@ func TestCorrect(t *testing.T) {
 	r.add(2, false, tainted)
 	ours := r.after(time.Hour)
 	ours.Spec.Taints = nil
-	fromTags, _ := template.Computed(r.pool)
+	fromTags, _ := template.New(template.Config{}).Node(r.pool)
 	for name, c := range map[string]struct {
 		node   *corev1.Node
 		taints int

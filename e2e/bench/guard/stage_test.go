@@ -168,7 +168,7 @@ func (s *stage) request(b *testing.B, pods []*corev1.Pod) []byte {
 	}
 	request := &grpcplugin.BestOptionsRequest{NodeBytesMap: map[string][]byte{}}
 	for _, p := range s.pools.Pools() {
-		node, err := template.Computed(p)
+		node, err := template.New(template.Config{}).Node(p)
 		require.NoError(b, err)
 		request.NodeBytesMap[p.ID], err = node.Marshal()
 		require.NoError(b, err)

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"path"
 	"slices"
 	"strconv"
@@ -44,6 +45,9 @@ type kind struct {
 	gvk     schema.GroupVersionKind
 	objects map[types.UID]Object
 	history []event
+	// listed is the listing that is being read page by page.
+	listed   []Object
+	listedAt int
 }
 
 type event struct {
@@ -119,7 +123,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	query := r.URL.Query()
 	if query.Get("watch") != "true" {
-		s.list(w, k)
+		s.list(w, k, query)
 		return
 	}
 	w.Header().Set("Content-Type", runtime.ContentTypeProtobuf+";stream=watch")
@@ -144,14 +148,23 @@ func (s *Server) current(k *kind) ([]Object, int) {
 	return slices.Collect(maps.Values(k.objects)), s.version
 }
 
-func (s *Server) list(w http.ResponseWriter, k *kind) {
-	objects, version := s.current(k)
+// list serves one reader at a time, if that asks for pages.
+func (s *Server) list(w http.ResponseWriter, k *kind, query url.Values) {
+	first, _ := strconv.Atoi(query.Get("continue"))
+	limit, _ := strconv.Atoi(query.Get("limit"))
+	if first == 0 {
+		k.listed, k.listedAt = s.current(k)
+	}
+	objects, list := k.listed[first:], k.empty("List")
+	list.(metav1.ListInterface).SetResourceVersion(strconv.Itoa(k.listedAt))
+	if limit > 0 && limit < len(objects) {
+		objects = objects[:limit]
+		list.(metav1.ListInterface).SetContinue(strconv.Itoa(first + limit))
+	}
 	items := make([]runtime.Object, len(objects))
 	for i, object := range objects {
 		items[i] = object
 	}
-	list := k.empty("List")
-	list.(metav1.ListInterface).SetResourceVersion(strconv.Itoa(version))
 	if err := meta.SetList(list, items); err != nil {
 		panic(err)
 	}

@@ -35,6 +35,9 @@ type Server struct {
 // CloudConfig is the path of the file that it writes for the autoscaler.
 func (s *Server) CloudConfig() string { return filepath.Join(s.tlsDir(), certs.CloudConfig) }
 
+// Provider is the address of its provider.
+func (s *Server) Provider() string { return "unix://" + filepath.Join(s.Dir, "provider.sock") }
+
 // Expander is the address of its expander.
 func (s *Server) Expander() string { return "unix://" + filepath.Join(s.Dir, "expander.sock") }
 
@@ -58,7 +61,7 @@ func (s *Server) Start(ctx context.Context) error {
 		"--kubeconfig=" + s.Kubeconfig,
 		"--namespace=kube-system",
 		"--tls-dir=" + s.tlsDir(),
-		"--provider-address=unix://" + filepath.Join(s.Dir, "provider.sock"),
+		"--provider-address=" + s.Provider(),
 		"--expander-address=" + s.Expander(),
 		"--http-address=127.0.0.1:0",
 	}, s.Flags)...)

@@ -1,5 +1,5 @@
-// Package commands_test times the real binary on clusters of growing size.
-package commands_test
+// Package binary_test times the real program on large clusters.
+package binary_test
 
 import (
 	"fmt"
@@ -7,9 +7,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
-	"os/exec"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,33 +24,16 @@ import (
 
 const nodesPerPool = 25
 
-// BenchmarkCommands shows how start-up and each command grow with the cluster.
-// Pods and nodes come from memory, and all else from a real API server.
-func BenchmarkCommands(b *testing.B) {
-	for _, nodes := range []int{50, 500, 5000} {
-		b.Run(fmt.Sprint("nodes=", nodes), func(b *testing.B) {
-			server := install(b, nodes)
-			b.Run("start", func(b *testing.B) {
-				for b.Loop() {
-					server.Kill()
-					require.NoError(b, server.Start(b.Context()))
-				}
-			})
-			for _, command := range [][]string{{"pools"}, {"template", "pool-0"}, {"explain", "-n", "default", "waiting"}, {"doctor"}} {
-				b.Run(command[0], func(b *testing.B) {
-					for deadline := time.Now().Add(time.Minute); run(b, server, command) != nil && time.Now().Before(deadline); {
-						time.Sleep(time.Second) // Until the server has published its status.
-					}
-					for b.Loop() {
-						require.NoError(b, run(b, server, command))
-					}
-				})
-			}
-		})
-	}
-}
+// poolRules give every pool a policy, and every other one options for the autoscaler.
+const poolRules = `
+pools:
+  - {match: "*", targetUtilization: 0.9, removals: {minInterval: 10m}}
+  - {match: "*[02468]", autoscaler: {scaleDownUnneededTime: 1m}}
+`
 
-func install(b *testing.B, nodes int) *nodeweir.Server {
+// install starts nodeweir, and returns it with the nodes. Those and the pods
+// come from memory, and all else from a real API server.
+func install(b *testing.B, nodes int) (*nodeweir.Server, []*corev1.Node) {
 	b.Helper()
 	cloud, objects := awssim.New(), large.New(rand.New(rand.NewPCG(rand.Uint64(), 0)), nodes)
 	b.Cleanup(cloud.Close)
@@ -80,7 +61,7 @@ func install(b *testing.B, nodes int) *nodeweir.Server {
 	// A socket's path must be short, and a benchmark's own directory is not.
 	dir, err := os.MkdirTemp("", "bench")
 	require.NoError(b, err)
-	server := &nodeweir.Server{Dir: dir, Env: cloud.Env(), Config: "apiVersion: nodeweir/v1\nclouds: [" + cloud.ConfigYAML() + "]"}
+	server := &nodeweir.Server{Dir: dir, Env: cloud.Env(), Config: "apiVersion: nodeweir/v1\nclouds: [" + cloud.ConfigYAML() + "]" + poolRules}
 	b.Cleanup(func() {
 		server.Kill()
 		require.NoError(b, os.RemoveAll(dir))
@@ -88,19 +69,5 @@ func install(b *testing.B, nodes int) *nodeweir.Server {
 	server.Kubeconfig, err = plane.WriteKubeconfig(front.Config())
 	require.NoError(b, err)
 	require.NoError(b, server.Start(b.Context()))
-	return server
-}
-
-func run(b *testing.B, server *nodeweir.Server, command []string) error {
-	b.Helper()
-	binary, err := nodeweir.Binary()
-	require.NoError(b, err)
-	cmd := exec.CommandContext(b.Context(), binary, command...)
-	cmd.Env = append([]string{"KUBECONFIG=" + server.Kubeconfig}, server.Env...)
-	// With no autoscaler in the cluster, doctor rightly finds that scaling is blocked.
-	const blocked = 3
-	if output, err := cmd.CombinedOutput(); err != nil && cmd.ProcessState.ExitCode() != blocked {
-		return fmt.Errorf("%w: %s", err, output)
-	}
-	return nil
+	return server, objects.Nodes
 }
