@@ -94,6 +94,14 @@ func NewServer(c Config) *Server {
 	return s
 }
 
+// ServerOptions fit a gRPC server to tens of thousands of small calls, one at a
+// time. Workers keep their grown stacks, and fixed windows spare each call the
+// ping by which gRPC sizes them.
+func ServerOptions() []grpc.ServerOption {
+	const workers, windowBytes = 2, 1 << 20
+	return []grpc.ServerOption{grpc.NumStreamWorkers(workers), grpc.StaticStreamWindowSize(windowBytes), grpc.StaticConnWindowSize(windowBytes)}
+}
+
 // Register adds the service to a gRPC server.
 func (s *Server) Register(server *grpc.Server) {
 	service := externalgrpc.CloudProvider_ServiceDesc

@@ -13,6 +13,7 @@ import (
 	grpcstatus "google.golang.org/grpc/status"
 
 	"github.com/nodeweir/nodeweir/expander"
+	"github.com/nodeweir/nodeweir/provider"
 )
 
 // drainTimeout leaves time to exit within a pod's default 30 s of grace.
@@ -30,7 +31,7 @@ func (s *server) serveGRPC(ctx context.Context, running *errgroup.Group, l liste
 	if l.provider == nil {
 		return
 	}
-	options := []grpc.ServerOption{grpc.ChainUnaryInterceptor(s.admit)}
+	options := append(provider.ServerOptions(), grpc.ChainUnaryInterceptor(s.admit))
 	if s.ProviderAddress.tcp() {
 		options = append(options, grpc.Creds(credentials.NewTLS(s.certs.MutualTLS())))
 	}

@@ -8,10 +8,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	resourcehelper "k8s.io/component-helpers/resource"
 	corehelper "k8s.io/kubernetes/pkg/apis/core/v1/helper"
 
-	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -66,23 +64,22 @@ type load struct {
 // the resource that decides it. Only nodes with workload are measured, so one
 // that was added for headroom, or still lacks its devices and DaemonSet pods,
 // cannot move the answer.
-func nodesNeeded(p *pool.Pool, c Cluster) (nodes int, decider corev1.ResourceName) {
+func nodesNeeded(target float64, used usages) (nodes int, decider corev1.ResourceName) {
 	loads := map[corev1.ResourceName]load{}
-	for _, node := range Members(p, c) {
-		workload, overhead := requests(c.PodsOn(node.Name))
-		if workload == nil {
+	for _, u := range used {
+		if u.workload == nil {
 			continue
 		}
-		for name, allocatable := range node.Status.Allocatable {
-			if room := allocatable.AsApproximateFloat64() - overhead[name]; room > 0 && measured(name) {
+		for name, allocatable := range u.node.Status.Allocatable {
+			if room := allocatable.AsApproximateFloat64() - u.overhead[name]; room > 0 && measured(name) {
 				l := loads[name]
-				loads[name] = load{l.requested + min(workload[name], room), l.room + room, l.nodes + 1}
+				loads[name] = load{l.requested + min(u.workload[name], room), l.room + room, l.nodes + 1}
 			}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(loads)) {
 		l := loads[name]
-		usable := p.Settings.TargetUtilization * l.room / float64(l.nodes)
+		usable := target * l.room / float64(l.nodes)
 		if needed := int(min(math.Ceil(l.requested/usable-rounding), pool.MaxSize)); needed > nodes {
 			nodes, decider = needed, name
 		}
@@ -92,31 +89,4 @@ func nodesNeeded(p *pool.Pool, c Cluster) (nodes int, decider corev1.ResourceNam
 
 func measured(name corev1.ResourceName) bool {
 	return name == corev1.ResourceCPU || name == corev1.ResourceMemory || corehelper.IsExtendedResourceName(name)
-}
-
-type amounts map[corev1.ResourceName]float64
-
-// requests sums a node's live pods. Workload is nil if it runs none.
-func requests(pods []*corev1.Pod) (workload, overhead amounts) {
-	for _, pod := range pods {
-		switch {
-		case pod.DeletionTimestamp != nil, pod.Status.Phase == corev1.PodSucceeded, pod.Status.Phase == corev1.PodFailed:
-		case !cluster.Ordinary(pod):
-			overhead = overhead.plus(pod)
-		// An expendable pod fills whatever room there is, and so would any headroom.
-		case !cluster.Expendable(pod):
-			workload = workload.plus(pod)
-		}
-	}
-	return workload, overhead
-}
-
-func (a amounts) plus(pod *corev1.Pod) amounts {
-	if a == nil {
-		a = amounts{}
-	}
-	for name, quantity := range resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true}) {
-		a[name] += quantity.AsApproximateFloat64()
-	}
-	return a
 }

@@ -68,6 +68,7 @@ type poolState struct {
 
 	scheduled  Minimum
 	headroom   headroom
+	used       usages
 	measured   time.Time
 	removals   removals
 	claim      *claim
@@ -149,10 +150,12 @@ func (k *Keeper) update(p *pool.Pool, now time.Time) {
 	defer k.mu.Unlock()
 	s := k.observe(k.newest(p), now)
 	if target := p.Settings.TargetUtilization; target > 0 && s.synced && now.Sub(s.measured) >= measureEvery {
+		last := s.used
 		k.mu.Unlock()
-		nodes, resource := nodesNeeded(p, k.cluster)
+		used := measure(p, k.cluster, last)
+		nodes, resource := nodesNeeded(target, used)
 		k.mu.Lock()
-		s.measured = now
+		s.used, s.measured = used, now
 		s.headroom.record(target, nodes, need{resource, now})
 	}
 	s.noteShortfall(now)

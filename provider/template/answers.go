@@ -29,7 +29,7 @@ func (s *Store) Settled(p *pool.Pool) (*corev1.Node, error) {
 	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, cluster.Passing)
 	shape, _ := s.shape(p)
 	shape.Restrictions.applyTo(node)
-	if proven := provenOf(s.witnessesOf(p)); len(proven) > 0 {
+	if proven := provenOf(s.lastLook(p).witnesses); len(proven) > 0 {
 		restrictions(node, proven[0], time.Time{}).upheldBy(proven).applyTo(node)
 	}
 	return node, nil
@@ -37,16 +37,10 @@ func (s *Store) Settled(p *pool.Pool) (*corev1.Node, error) {
 
 // Sibling names a real node that the pool's next will resemble, or is empty.
 func (s *Store) Sibling(p *pool.Pool) string {
-	if all := s.witnessesOf(p); len(all) > 0 {
+	if all := s.lastLook(p).witnesses; len(all) > 0 {
 		return all[0].Name
 	}
 	return ""
-}
-
-func (s *Store) witnessesOf(p *pool.Pool) []witness {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.witnesses[p.ID]
 }
 
 // Learned reports whether real nodes have shown the pool's present launch configuration.

@@ -56,10 +56,10 @@ type Config struct {
 type Store struct {
 	config Config
 
-	mu        sync.RWMutex
-	learned   Learned
-	witnesses map[string][]witness
-	unsaved   error
+	mu      sync.RWMutex
+	learned Learned
+	looks   map[string]look
+	unsaved error
 }
 
 // New returns a Store that has learned nothing yet.
@@ -100,7 +100,7 @@ func (s *Store) Learn(now time.Time) bool {
 		return false
 	}
 	last := s.shapes()
-	learned, seen := Learned{}, map[string][]witness{}
+	learned, looks := Learned{}, map[string]look{}
 	for id, shape := range last {
 		if shape.MissingSince.IsZero() {
 			shape.MissingSince = now.UTC()
@@ -113,8 +113,12 @@ func (s *Store) Learn(now time.Time) bool {
 		if p.Machine == nil {
 			continue
 		}
-		seen[p.ID] = witnesses(p, s.config.Cluster, now)
-		shape, known := learn(p, last[p.ID], seen[p.ID], now)
+		if l := s.lastLook(p); l.stillHolds(p, s.config.Cluster, now) {
+			looks[p.ID], learned[p.ID] = l, last[p.ID]
+			continue
+		}
+		looks[p.ID] = look{p, now, witnesses(p, s.config.Cluster, now)}
+		shape, known := learn(p, last[p.ID], looks[p.ID].witnesses, now)
 		if learned[p.ID] = shape; !known {
 			delete(learned, p.ID)
 		}
@@ -122,7 +126,7 @@ func (s *Store) Learn(now time.Time) bool {
 	changed := !sameShapes.DeepEqual(learned, last)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.learned, s.witnesses = learned, seen
+	s.learned, s.looks = learned, looks
 	return changed
 }
 
@@ -148,6 +152,12 @@ func (s *Store) shapes() Learned {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.learned
+}
+
+func (s *Store) lastLook(p *pool.Pool) look {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.looks[p.ID]
 }
 
 func (s *Store) shape(p *pool.Pool) (Shape, bool) {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -30,13 +31,13 @@ var dedicated = corev1.Taint{Key: "dedicated", Value: "batch", Effect: corev1.Ta
 // rig is one pool, its nodes, and a store whose memory is JSON.
 type rig struct {
 	*ct.Cluster
-	t       *testing.T
-	pool    *pool.Pool
-	store   *template.Store
-	stored  []byte
-	saves   int
-	saveErr error
-	now     time.Time
+	t           *testing.T
+	pool, shown *pool.Pool
+	store       *template.Store
+	stored      []byte
+	saves       int
+	saveErr     error
+	now         time.Time
 }
 
 func newRig(t *testing.T) *rig {
@@ -57,7 +58,14 @@ func (r *rig) restart() {
 	}
 }
 
-func (r *rig) Snapshot() *pool.Snapshot { return pool.NewSnapshot(r.pool) }
+// Snapshot keeps the real one's promise that a pool changes only by being replaced.
+func (r *rig) Snapshot() *pool.Snapshot {
+	if !reflect.DeepEqual(r.shown, r.pool) {
+		r.shown = new(*r.pool)
+		r.shown.Machine = new(*r.pool.Machine)
+	}
+	return pool.NewSnapshot(r.shown)
+}
 
 func (r *rig) Load(context.Context) (learned template.Learned, err error) {
 	return learned, json.Unmarshal(r.stored, &learned)
@@ -217,6 +225,22 @@ func TestRestrictions(t *testing.T) {
 	r.add(1, true, nil)
 	if len(r.after(time.Second).Spec.Taints) > 0 {
 		t.Error("one node without the taint does not disprove it")
+	}
+}
+
+func TestAPoolAtRestIsStillFollowed(t *testing.T) {
+	r := newRig(t)
+	r.add(2, true, tainted)
+	r.after(time.Hour)
+	for _, instance := range r.pool.Instances {
+		r.Put(ct.On(instance.ID, ct.Pod(instance.ID)))
+	}
+	if len(r.after(15*time.Second).Spec.Taints) != 1 {
+		t.Error("the nodes' new pods were not noticed in time")
+	}
+	r.Put(ct.Node(r.pool.Instances[0].ID))
+	if len(r.after(time.Second).Spec.Taints) > 0 {
+		t.Error("a node that lost its taint was not noticed at once")
 	}
 }
 

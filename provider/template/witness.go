@@ -24,6 +24,24 @@ type witness struct {
 	static  corev1.ResourceList
 }
 
+// look is the witnesses that one version of a pool had at some time.
+type look struct {
+	pool      *pool.Pool
+	at        time.Time
+	witnesses []witness
+}
+
+// stillHolds reports whether another look could show no news but of pods, which
+// can wait. Looking at every pool all the time is costly in a large cluster.
+func (l look) stillHolds(p *pool.Pool, nodes Cluster, now time.Time) bool {
+	const recent = 15 * time.Second
+	complete := len(l.witnesses) > 0 && len(l.witnesses) >= min(len(p.Instances), maxWitnesses)
+	return complete && l.pool == p && now.Sub(l.at) < recent && !slices.ContainsFunc(l.witnesses, func(w witness) bool {
+		current, _ := nodes.Node(w.Spec.ProviderID)
+		return !w.mature || current != w.Node
+	})
+}
+
 func witnesses(p *pool.Pool, nodes Cluster, now time.Time) []witness {
 	var found []witness
 	for _, instance := range p.Instances {

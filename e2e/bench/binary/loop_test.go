@@ -12,9 +12,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 	corev1 "k8s.io/api/core/v1"
@@ -61,8 +59,7 @@ func BenchmarkLoop(b *testing.B) {
 				began := time.Now()
 				for _, c := range stretch {
 					ctx, cancel := context.WithTimeout(b.Context(), 5*time.Second)
-					// That is how a pool says that it has no options of its own.
-					if err := conn.Invoke(ctx, c.method, c.request, c.reply); err != nil && status.Code(err) != codes.Unimplemented {
+					if err := conn.Invoke(ctx, c.method, c.request, c.reply); err != nil {
 						b.Fatal(err)
 					}
 					cancel()
