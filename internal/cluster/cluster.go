@@ -48,7 +48,7 @@ func New(client kubernetes.Interface, log *slog.Logger) *Cluster {
 	core, apps, storage := client.CoreV1().RESTClient(), client.AppsV1().RESTClient(), client.StorageV1().RESTClient()
 
 	c.pods = follow(c, log, core, "pods", &corev1.Pod{})
-	c.pods.selector, c.pods.slim, c.pods.index = unfinishedPods, SlimPod, c.indexPod
+	c.pods.selector, c.pods.slim, c.pods.index = unfinishedPods, new(replicas).slim, c.indexPod
 	c.nodes = follow(c, log, core, "nodes", &corev1.Node{})
 	c.nodes.slim, c.nodes.index = slimNode, c.machines.Replace
 	c.namespaces = follow(c, log, core, "namespaces", &corev1.Namespace{})
