@@ -108,13 +108,15 @@ func (g *Guard) mode() config.Mode {
 }
 
 // Run keeps the view and the clocks current between verdicts, until the context ends.
-func (g *Guard) Run(ctx context.Context) {
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		if err := g.inView(ctx, func(*judge) {}); err != nil && !errors.Is(err, errStale) && ctx.Err() == nil {
-			g.config.Log.Error("the guard cannot follow the cluster", "error", err)
-		}
-		g.teller.forget(time.Now())
-	}, tickEvery)
+func (g *Guard) Run(ctx context.Context) { wait.UntilWithContext(ctx, g.Follow, tickEvery) }
+
+// Follow takes in what has changed. The first time that is seconds of work in a
+// large cluster, which the first verdict should not have to do.
+func (g *Guard) Follow(ctx context.Context) {
+	if err := g.inView(ctx, func(*judge) {}); err != nil && !errors.Is(err, errStale) && ctx.Err() == nil {
+		g.config.Log.Error("the guard cannot follow the cluster", "error", err)
+	}
+	g.teller.forget(time.Now())
 }
 
 // Review returns the pools of the options that the autoscaler may choose from.

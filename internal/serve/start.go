@@ -75,6 +75,7 @@ func (s *server) awaitCluster(ctx context.Context) {
 	if err := awaitSync(ctx, s.cluster, syncPatience); err != nil && ctx.Err() == nil {
 		s.Log.Warn("starting without a full view of the cluster; the guard lets everything through until it has one", "error", err.Error())
 	}
+	s.guard.Follow(ctx)
 }
 
 func (s *server) discover(ctx context.Context) error {
