@@ -21,7 +21,7 @@ var commands = []struct{ line, prints string }{
 func BenchmarkCommands(b *testing.B) {
 	for _, nodes := range []int{50, 500, 5000} {
 		b.Run(fmt.Sprint("nodes=", nodes), func(b *testing.B) {
-			server, _ := install(b, nodes)
+			server := install(b, nodes)
 			b.Run("start", func(b *testing.B) {
 				for b.Loop() {
 					server.Kill()
@@ -41,7 +41,7 @@ func BenchmarkCommands(b *testing.B) {
 	}
 }
 
-func run(b *testing.B, server *nodeweir.Server, line, prints string) error {
+func run(b *testing.B, server installation, line, prints string) error {
 	b.Helper()
 	env := append([]string{"KUBECONFIG=" + server.Kubeconfig}, server.Env...)
 	result := require.Value(nodeweir.Run(b.Context(), server.Dir, env, strings.Fields(line)...))(b)

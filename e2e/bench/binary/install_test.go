@@ -31,9 +31,15 @@ pools:
   - {match: "*[02468]", autoscaler: {scaleDownUnneededTime: 1m}}
 `
 
-// install starts nodeweir, and returns it with the nodes. Those and the pods
-// come from memory, and all else from a real API server.
-func install(b *testing.B, nodes int) (*nodeweir.Server, []*corev1.Node) {
+// installation is nodeweir in a cluster whose pods and nodes come from memory,
+// and all else from a real API server.
+type installation struct {
+	*nodeweir.Server
+	nodes []*corev1.Node
+	front *large.Server
+}
+
+func install(b *testing.B, nodes int) installation {
 	b.Helper()
 	cloud, objects := awssim.New(), large.New(rand.New(rand.NewPCG(rand.Uint64(), 0)), nodes)
 	b.Cleanup(cloud.Close)
@@ -61,7 +67,9 @@ func install(b *testing.B, nodes int) (*nodeweir.Server, []*corev1.Node) {
 	// A socket's path must be short, and a benchmark's own directory is not.
 	dir, err := os.MkdirTemp("", "bench")
 	require.NoError(b, err)
-	server := &nodeweir.Server{Dir: dir, Env: cloud.Env(), Config: "apiVersion: nodeweir/v1\nclouds: [" + cloud.ConfigYAML() + "]" + poolRules}
+	// The chart sets this for its limit of 4Gi.
+	env := append(cloud.Env(), "GOMEMLIMIT=3276MiB")
+	server := &nodeweir.Server{Dir: dir, Env: env, Config: "apiVersion: nodeweir/v1\nclouds: [" + cloud.ConfigYAML() + "]" + poolRules}
 	b.Cleanup(func() {
 		server.Kill()
 		require.NoError(b, os.RemoveAll(dir))
@@ -69,5 +77,5 @@ func install(b *testing.B, nodes int) (*nodeweir.Server, []*corev1.Node) {
 	server.Kubeconfig, err = plane.WriteKubeconfig(front.Config())
 	require.NoError(b, err)
 	require.NoError(b, server.Start(b.Context()))
-	return server, objects.Nodes
+	return installation{server, objects.Nodes, front}
 }

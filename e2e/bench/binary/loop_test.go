@@ -43,14 +43,14 @@ func TestMain(m *testing.M) {
 // nodes in 200 pools, over a Unix socket. The two servers take turns in short
 // stretches, so that other load on the machine falls on both alike.
 func BenchmarkLoop(b *testing.B) {
-	server, nodes := install(b, 5000)
+	server := install(b, 5000)
 	socket := filepath.Join(server.Dir, "empty.sock")
 	baseline := exec.Command(require.Value(os.Executable())(b))
 	baseline.Env = []string{emptySocket + "=" + socket}
 	b.Cleanup(require.Value(process.Start(baseline, socket+".log"))(b).Kill)
 
 	conns := []*grpc.ClientConn{dial(b, server.Provider()), dial(b, "unix://"+socket)}
-	calls := loopCalls(b, externalgrpc.NewCloudProviderClient(conns[0]), nodes)
+	calls := loopCalls(b, externalgrpc.NewCloudProviderClient(conns[0]), server.nodes)
 
 	var spent [2]time.Duration
 	for b.Loop() {

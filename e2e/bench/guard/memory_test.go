@@ -8,6 +8,9 @@ import (
 	"time"
 
 	"k8s.io/client-go/informers"
+
+	"github.com/nodeweir/nodeweir/e2e/bench/large"
+	"github.com/nodeweir/nodeweir/e2e/require"
 )
 
 const mebibyte = 1 << 20
@@ -64,7 +67,7 @@ func BenchmarkHugeRequest(b *testing.B) {
 		before, done, peak := liveHeap(), make(chan struct{}), make(chan float64)
 		go func() { peak <- peakHeap(done) }()
 		b.StartTimer()
-		guard.ask(b, request)
+		require.NoError(b, large.Ask(b.Context(), guard.connection, request))
 		close(done)
 		extra = max(extra, <-peak-before)
 	}

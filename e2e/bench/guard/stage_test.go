@@ -16,9 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/mem"
-	"google.golang.org/protobuf/proto"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -32,7 +30,6 @@ import (
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/fit"
-	"github.com/nodeweir/nodeweir/internal/wire/grpcplugin"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/pool"
 	"github.com/nodeweir/nodeweir/provider/template"
@@ -155,52 +152,21 @@ func (s *stage) serve(b *testing.B) served {
 	return served{g, connection, registry}
 }
 
-// request is what the autoscaler would send, with every pod in every option.
 func (s *stage) request(b *testing.B, pods []*corev1.Pod) []byte {
 	b.Helper()
-	var encoded [][]byte
-	for _, pod := range pods {
-		sent := *pod
-		sent.ManagedFields = nil
-		data, err := sent.Marshal()
-		require.NoError(b, err)
-		encoded = append(encoded, data)
-	}
-	request := &grpcplugin.BestOptionsRequest{NodeBytesMap: map[string][]byte{}}
+	templates := map[string]*corev1.Node{}
 	for _, p := range s.pools.Pools() {
-		node, err := template.New(template.Config{}).Node(p)
-		require.NoError(b, err)
-		request.NodeBytesMap[p.ID], err = node.Marshal()
-		require.NoError(b, err)
-		request.Options = append(request.Options, &grpcplugin.Option{NodeGroupId: p.ID, NodeCount: int32(len(pods)), PodBytes: encoded})
+		templates[p.ID] = require.Value(template.New(template.Config{}).Node(p))(b)
 	}
-	data, err := proto.Marshal(request)
-	require.NoError(b, err)
-	return data
+	return large.Request(templates, pods)
 }
 
-// readyMade sends bytes as they are: encoding them is the autoscaler's work.
-type readyMade struct{ encoding.CodecV2 }
-
-func (readyMade) Marshal(request any) (mem.BufferSlice, error) {
-	return mem.BufferSlice{mem.SliceBuffer(request.([]byte))}, nil
-}
-
-// judge is ask without the transport.
+// judge answers a request with no transport.
 func (s served) judge(b *testing.B, request []byte) {
 	b.Helper()
 	decoded, err := expander.Decode(mem.BufferSlice{mem.SliceBuffer(request)})
 	require.NoError(b, err)
 	s.guard.Review(b.Context(), decoded)
-}
-
-// ask has the autoscaler's deadline.
-func (s served) ask(b *testing.B, request []byte) {
-	b.Helper()
-	ctx, cancel := context.WithTimeout(b.Context(), 5*time.Second)
-	defer cancel()
-	require.NoError(b, s.connection.Invoke(ctx, grpcplugin.Expander_BestOptions_FullMethodName, request, &grpcplugin.BestOptionsResponse{},
-		grpc.ForceCodecV2(readyMade{encoding.GetCodecV2("proto")})))
 }
 
 // total sums one of the guard's counters.

@@ -103,7 +103,7 @@ func BenchmarkVerdict(b *testing.B) {
 				guard, request := s.serve(b), s.request(b, pods)
 				runtime.GC()
 				started := time.Now()
-				guard.ask(b, request)
+				require.NoError(b, large.Ask(b.Context(), guard.connection, request))
 				first := time.Since(started)
 				for b.Loop() {
 					guard.judge(b, request)
