@@ -7,13 +7,7 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"regexp"
-	"strconv"
-	"strings"
 	"syscall"
-	"time"
-
-	"github.com/aws/aws-sdk-go-v2/aws"
-	ststypes "github.com/aws/aws-sdk-go-v2/service/sts/types"
 
 	"github.com/nodeweir/nodeweir/e2e/sim"
 )
@@ -58,10 +52,7 @@ var operations = map[string]operation{
 	"DescribeNodegroup":                        {&restProtocol, false, (*Cloud).describeNodegroup},
 }
 
-var (
-	nodegroupPath   = regexp.MustCompile(`^/clusters/([^/]+)/node-groups/([^/]+)$`)
-	credentialScope = regexp.MustCompile(`Credential=([^/]+)/\d+/([^/]+)/`)
-)
+var credentialScope = regexp.MustCompile(`Credential=([^/]+)/\d+/([^/]+)/`)
 
 // ServeHTTP answers one request to any of the services.
 func (c *Cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -132,81 +123,4 @@ func (p *protocol) reply(w http.ResponseWriter, status int, body []byte) {
 	w.Header().Set("Content-Type", p.contentType)
 	w.WriteHeader(status)
 	_, _ = w.Write(body)
-}
-
-// query is a request's parameters.
-type query struct{ url.Values }
-
-func parseQuery(r *http.Request) query {
-	if path := nodegroupPath.FindStringSubmatch(r.URL.Path); path != nil {
-		return query{url.Values{"Action": {"DescribeNodegroup"}, "Cluster": {path[1]}, "Nodegroup": {path[2]}}}
-	}
-	_ = r.ParseForm() // What cannot be parsed has no action.
-	return query{r.Form}
-}
-
-// list returns PREFIX.1, PREFIX.2 and so on.
-func (q query) list(prefix string) []string {
-	var items []string
-	for i := 1; q.Has(prefix + "." + strconv.Itoa(i)); i++ {
-		items = append(items, q.Get(prefix+"."+strconv.Itoa(i)))
-	}
-	return items
-}
-
-func (q query) number(name string, otherwise int) int {
-	if number, err := strconv.Atoi(q.Get(name)); err == nil {
-		return number
-	}
-	return otherwise
-}
-
-type filter struct {
-	name   string
-	values []string
-}
-
-func (q query) filters(prefix, valuesName string) []filter {
-	var filters []filter
-	for i := 1; q.Has(fmt.Sprintf("%s.%d.Name", prefix, i)); i++ {
-		at := fmt.Sprintf("%s.%d.", prefix, i)
-		filters = append(filters, filter{q.Get(at + "Name"), q.list(at + valuesName)})
-	}
-	return filters
-}
-
-// paging is an operation's rule for pages.
-type paging struct {
-	parameter       string
-	usual, greatest int
-}
-
-func page[T any](c *Cloud, q query, rule paging, items []T) (onPage []T, nextToken *string, refusal *apiError) {
-	size := q.number(rule.parameter, rule.usual)
-	if size < 1 || size > rule.greatest {
-		return nil, nil, badRequest("ValidationError", "%s must be from 1 to %d", rule.parameter, rule.greatest)
-	}
-	c.mu.Lock()
-	if c.pageSize > 0 {
-		size = min(size, c.pageSize)
-	}
-	c.mu.Unlock()
-
-	start := min(max(0, q.number("NextToken", 0)), len(items))
-	if start+size >= len(items) {
-		return items[start:], nil, nil
-	}
-	return items[start : start+size], aws.String(strconv.Itoa(start + size)), nil
-}
-
-func (*Cloud) assumeRole(q query) (any, *apiError) {
-	if !strings.HasPrefix(q.Get("RoleArn"), "arn:") {
-		return nil, badRequest("ValidationError", "%s is invalid", q.Get("RoleArn"))
-	}
-	return struct{ Credentials ststypes.Credentials }{ststypes.Credentials{
-		AccessKeyId:     aws.String(RoleAccessKey),
-		SecretAccessKey: aws.String("simulated"),
-		SessionToken:    aws.String("simulated"),
-		Expiration:      aws.Time(time.Now().Add(time.Hour)),
-	}}, nil
 }
