@@ -11,10 +11,13 @@ import (
 // Fleet is the truth about a simulated cloud's groups. Time passes whenever it
 // is looked at, so it needs no goroutine. The zero value is empty and ready.
 type Fleet struct {
-	mu     sync.Mutex
-	groups map[string]*Group
-	frozen map[string]Group
-	serial int
+	mu      sync.Mutex
+	groups  map[string]*Group
+	frozen  map[string]Group
+	shown   map[string]Group
+	audit   func(Write)
+	freezes int
+	serial  int
 }
 
 // Add creates a group, with its first machines running, and returns its spec
@@ -97,16 +100,20 @@ func (f *Fleet) VisibleGroup(name string) (Group, bool) {
 }
 
 // Freeze makes reads stale: they report this moment until thaw is called,
-// while writes go on taking effect.
+// while writes go on taking effect. Freezes that overlap make one long one.
 func (f *Fleet) Freeze() (thaw func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.frozen = f.current()
-	return func() {
+	if f.freezes++; f.freezes == 1 {
+		f.frozen = f.current()
+	}
+	return sync.OnceFunc(func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		f.frozen = nil
-	}
+		if f.freezes--; f.freezes == 0 {
+			f.frozen = nil
+		}
+	})
 }
 
 func (f *Fleet) current() map[string]Group {

@@ -23,6 +23,9 @@ func (c *Cloud) describeGroups(q query) (any, *apiError) {
 		if len(names) > 0 && !slices.Contains(names, group.Spec.Name) {
 			continue
 		}
+		if len(names) == 1 {
+			c.fleet.Show(group)
+		}
 		asg := c.autoScalingGroup(group)
 		if q.Get("IncludeInstances") == "false" {
 			asg.Instances = nil

@@ -8,19 +8,24 @@ import (
 	"strconv"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+
+	"github.com/nodeweir/nodeweir/e2e/sim"
 )
 
 var nodegroupPath = regexp.MustCompile(`^/clusters/([^/]+)/node-groups/([^/]+)$`)
 
-// query is a request's parameters.
-type query struct{ url.Values }
+// query is a request's parameters, and what a fault does to it.
+type query struct {
+	url.Values
+	effect sim.Effect
+}
 
 func parseQuery(r *http.Request) query {
 	if path := nodegroupPath.FindStringSubmatch(r.URL.Path); path != nil {
-		return query{url.Values{"Action": {"DescribeNodegroup"}, "Cluster": {path[1]}, "Nodegroup": {path[2]}}}
+		return query{Values: url.Values{"Action": {"DescribeNodegroup"}, "Cluster": {path[1]}, "Nodegroup": {path[2]}}}
 	}
 	_ = r.ParseForm() // What cannot be parsed has no action.
-	return query{r.Form}
+	return query{Values: r.Form}
 }
 
 // list returns PREFIX.1, PREFIX.2 and so on.

@@ -92,20 +92,23 @@ func (c *Cloud) answer(w http.ResponseWriter, r *http.Request) (delivered bool) 
 
 	var result any
 	var refusal *apiError
-	effect := c.faults.Admit(sim.Call{Operation: action, Write: op.write})
-	switch effect {
+	q.effect = c.faults.Admit(sim.Call{Operation: action, Write: op.write})
+	switch q.effect {
 	case sim.Throttle:
 		refusal = &op.protocol.throttled
 	case sim.Forbid:
 		refusal = &op.protocol.denied
 	case sim.Fail:
+		if op.write {
+			c.fleet.Fail(q.Get("AutoScalingGroupName"))
+		}
 		refusal = &apiError{http.StatusInternalServerError, "InternalFailure", "The request failed for an unknown reason."}
 	case sim.Proceed, sim.LoseReply:
 		result, refusal = op.serve(c, q)
 	}
 
 	switch {
-	case effect == sim.LoseReply:
+	case q.effect == sim.LoseReply:
 		return false
 	case refusal != nil:
 		op.protocol.refuse(w, refusal)

@@ -8,7 +8,7 @@ import (
 )
 
 func (c *Cloud) setDesiredCapacity(q query) (any, *apiError) {
-	return c.update(q.Get("AutoScalingGroupName"), func(group *sim.Group) *apiError {
+	return c.write(q.Get("AutoScalingGroupName"), sim.Write{Effect: q.effect, Absolute: true}, func(group *sim.Group) *apiError {
 		desired := q.number("DesiredCapacity", -1)
 		if desired < group.Spec.Min {
 			return badRequest("ValidationError", "New SetDesiredCapacity value %d is below min value %d for the AutoScalingGroup.", desired, group.Spec.Min)
@@ -29,7 +29,7 @@ func (c *Cloud) terminateInstance(q query) (any, *apiError) {
 	if owner < 0 {
 		return nil, notFound
 	}
-	return c.update(groups[owner].Spec.Name, func(group *sim.Group) *apiError {
+	return c.write(groups[owner].Spec.Name, sim.Write{Effect: q.effect, Named: []string{id}}, func(group *sim.Group) *apiError {
 		switch instance := group.Find(id); {
 		case instance == nil || instance.Phase == sim.Ordered:
 			return notFound
@@ -51,7 +51,7 @@ func (c *Cloud) setInstanceProtection(q query) (any, *apiError) {
 	if len(ids) == 0 || len(ids) > 50 {
 		return nil, badRequest("ValidationError", "From 1 to 50 instance IDs may be passed in")
 	}
-	return c.update(q.Get("AutoScalingGroupName"), func(group *sim.Group) *apiError {
+	return c.write(q.Get("AutoScalingGroupName"), sim.Write{Effect: q.effect}, func(group *sim.Group) *apiError {
 		for _, id := range ids {
 			if instance := group.Find(id); instance == nil || instance.Phase == sim.Ordered || instance.Phase == sim.Deleting {
 				return badRequest("ValidationError", "The instance %s is not in InService or EnteringStandby or Standby.", id)
@@ -64,8 +64,8 @@ func (c *Cloud) setInstanceProtection(q query) (any, *apiError) {
 	})
 }
 
-func (c *Cloud) update(name string, change func(*sim.Group) *apiError) (any, *apiError) {
+func (c *Cloud) write(name string, w sim.Write, change func(*sim.Group) *apiError) (any, *apiError) {
 	refusal := groupNotFound(name)
-	c.fleet.Update(name, func(group *sim.Group) { refusal = change(group) })
+	c.fleet.Apply(name, w, func(group *sim.Group) { refusal = change(group) })
 	return struct{}{}, refusal
 }

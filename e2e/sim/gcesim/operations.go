@@ -19,7 +19,10 @@ import (
 const waitLimit = 50 * time.Millisecond
 
 // change is the effect of a write that passed validation.
-type change func(*sim.Group, *compute.Operation)
+type change struct {
+	sim.Write
+	apply func(*sim.Group, *compute.Operation)
+}
 
 type operation struct {
 	started compute.Operation
@@ -75,10 +78,11 @@ func (c *Cloud) write(r request, validate func(mig) (change, *apiError)) (json.M
 	if m.Spec.Name == "" {
 		return nil, r.notFound()
 	}
-	apply, err := validate(m)
+	valid, err := validate(m)
 	if err != nil {
 		return nil, err
 	}
+	valid.Effect = r.effect
 
 	o, behaviour := c.start(r, m), c.behaving()
 	finish := func() {
@@ -86,7 +90,7 @@ func (c *Cloud) write(r request, validate func(mig) (change, *apiError)) (json.M
 		o.ended.Status, o.ended.Progress = "DONE", 100
 		if failure := behaviour.OperationFailure; failure != nil {
 			fail(&o.ended, *failure, "The operation failed.")
-		} else if !c.fleet.Update(m.Spec.Name, func(group *sim.Group) { apply(group, &o.ended) }) {
+		} else if !c.fleet.Apply(m.Spec.Name, valid.Write, func(group *sim.Group) { valid.apply(group, &o.ended) }) {
 			fail(&o.ended, OperationFailure{Status: http.StatusNotFound, Code: "RESOURCE_NOT_FOUND"}, r.notFound().message)
 		}
 		close(o.done)

@@ -52,7 +52,7 @@ func (c *Cloud) handler() http.Handler {
 	mux := http.NewServeMux()
 	for _, m := range c.methods() {
 		mux.HandleFunc(m.verb+" /compute/v1/projects/{project}/"+m.path, func(w http.ResponseWriter, r *http.Request) {
-			body, err := c.call(m, request{r})
+			body, err := c.call(m, request{Request: r})
 			w.Header().Set("Content-Type", "application/json; charset=UTF-8")
 			if err != nil {
 				w.WriteHeader(err.status)
@@ -71,13 +71,16 @@ func (c *Cloud) handler() http.Handler {
 }
 
 func (c *Cloud) call(m method, r request) (json.Marshaler, *apiError) {
-	effect := c.faults.Admit(sim.Call{Operation: m.name, Write: m.writes()})
+	r.effect = c.faults.Admit(sim.Call{Operation: m.name, Write: m.writes()})
 	switch {
-	case effect == sim.Throttle:
+	case r.effect == sim.Throttle:
 		return nil, &apiError{http.StatusForbidden, "rateLimitExceeded", "Rate Limit Exceeded"}
-	case effect == sim.Forbid:
+	case r.effect == sim.Forbid:
 		return nil, &apiError{http.StatusForbidden, "forbidden", "Required permission for 'compute." + m.name + "'"}
-	case effect == sim.Fail, slices.Contains(c.behaving().Unreachable, r.location()):
+	case r.effect == sim.Fail, slices.Contains(c.behaving().Unreachable, r.location()):
+		if m.writes() {
+			c.fleet.Fail(r.PathValue("name"))
+		}
 		return nil, &apiError{http.StatusServiceUnavailable, "backendError", "Internal error. Please try again."}
 	}
 	for parameter := range r.URL.Query() {
@@ -86,13 +89,17 @@ func (c *Cloud) call(m method, r request) (json.Marshaler, *apiError) {
 		}
 	}
 	body, err := m.serve(r)
-	if effect == sim.LoseReply {
+	if r.effect == sim.LoseReply {
 		panic(http.ErrAbortHandler)
 	}
 	return body, err
 }
 
-type request struct{ *http.Request }
+// request is a call, and what a fault does to it.
+type request struct {
+	*http.Request
+	effect sim.Effect
+}
 
 func (r request) location() string { return r.PathValue("zone") + r.PathValue("region") }
 

@@ -25,9 +25,9 @@ func (c *Cloud) resize(r request) (json.Marshaler, *apiError) {
 	return c.write(r, func(m mig) (change, *apiError) {
 		size, err := strconv.Atoi(r.FormValue("size"))
 		if err != nil || size < 0 || size > m.limit() {
-			return nil, invalid("Invalid value for field 'size': '%s'", r.FormValue("size"))
+			return change{}, invalid("Invalid value for field 'size': '%s'", r.FormValue("size"))
 		}
-		return func(group *sim.Group, _ *compute.Operation) { group.Resize(size) }, m.autoscaled()
+		return change{sim.Write{Absolute: true}, func(group *sim.Group, _ *compute.Operation) { group.Resize(size) }}, m.autoscaled()
 	})
 }
 
@@ -35,26 +35,26 @@ func (c *Cloud) createInstances(r request) (json.Marshaler, *apiError) {
 	return c.write(r, func(m mig) (change, *apiError) {
 		var body compute.InstanceGroupManagersCreateInstancesRequest
 		if err := json.NewDecoder(r.Body).Decode(&body); err != nil {
-			return nil, invalid("Invalid JSON payload: %v", err)
+			return change{}, invalid("Invalid JSON payload: %v", err)
 		}
 		if n := len(body.Instances); n == 0 || n > maxInstancesPerRequest || m.Target()+n > m.limit() {
-			return nil, invalid("Invalid value for field 'instances': %d instances", n)
+			return change{}, invalid("Invalid value for field 'instances': %d instances", n)
 		}
 		if policy := m.manager().UpdatePolicy; policy.Type == "PROACTIVE" || policy.InstanceRedistributionType == "PROACTIVE" {
-			return nil, invalid("Instances cannot be created by name in a group with proactive updates or redistribution.")
+			return change{}, invalid("Instances cannot be created by name in a group with proactive updates or redistribution.")
 		}
 		taken := c.instanceNames()
 		for _, config := range body.Instances {
 			if !instanceName.MatchString(config.Name) || taken[config.Name] {
-				return nil, invalid("Invalid value for field 'instances.name': '%s'", config.Name)
+				return change{}, invalid("Invalid value for field 'instances.name': '%s'", config.Name)
 			}
 			taken[config.Name] = true
 		}
-		return func(group *sim.Group, _ *compute.Operation) {
+		return change{apply: func(group *sim.Group, _ *compute.Operation) {
 			for _, config := range body.Instances {
 				group.Order(config.Name)
 			}
-		}, m.autoscaled()
+		}}, m.autoscaled()
 	})
 }
 
@@ -72,9 +72,15 @@ func (c *Cloud) deleteInstances(r request) (json.Marshaler, *apiError) {
 	return c.write(r, func(m mig) (change, *apiError) {
 		var body compute.InstanceGroupManagersDeleteInstancesRequest
 		if err := json.NewDecoder(r.Body).Decode(&body); err != nil {
-			return nil, invalid("Invalid JSON payload: %v", err)
+			return change{}, invalid("Invalid JSON payload: %v", err)
 		}
-		return func(group *sim.Group, operation *compute.Operation) { deleteMembers(group, operation, body) }, m.checkNaming(body.Instances)
+		var names []string
+		for _, member := range body.Instances {
+			names = append(names, path.Base(member))
+		}
+		return change{sim.Write{Named: names}, func(group *sim.Group, operation *compute.Operation) {
+			deleteMembers(group, operation, body)
+		}}, m.checkNaming(body.Instances)
 	})
 }
 
