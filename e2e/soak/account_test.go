@@ -17,158 +17,204 @@ var (
 	errOutOfBounds  = errors.New("the target left its bounds")
 )
 
-// request is what is left of one call's leave to change a pool.
-type request struct {
-	add, cancel int
-	named       []string
+// disbelief is how long nodeweir may take a true target for a stale one, after
+// the longest spell of stale reads.
+const disbelief = 2*time.Minute + round
 
-	// view is the earliest moment that nodeweir's reading for it may show.
-	view time.Time
-	// answered and lapses are zero while the call is under way.
-	answered, lapses time.Time
-}
-
-// blindSpot is a change that nodeweir could not see, and by how much a write
-// made in ignorance of it can be off in each direction.
+// blindSpot is a reason why nodeweir may have the target wrong, and by how much.
 type blindSpot struct {
-	cause    string
-	up, down int
-	// lapses is zero while reads are stale.
-	lapses time.Time
+	cause string
+	size  int
+	since time.Time
 }
 
-// account sets the changes to one pool against the requests for them.
+// account sets each write to one pool against the requests that it may serve,
+// and against the read that it rests on.
 type account struct {
 	bounds sim.Spec
-	// absolute is set where a write replaces the target rather than adds to it.
-	absolute   bool
-	providerID func(sim.Instance) string
+	// count notes what nodeweir did, and each use of a window.
+	count func(what string, n int)
 
-	last       sim.Group
-	requests   []*request
-	blindSpots []*blindSpot
-	// tally counts what nodeweir did, and each use of a documented window.
-	tally map[string]int
+	requests   requests
+	blindSpots []blindSpot
+	// unconfirmed is the size of an increase that met a 5xx. The next goes as high.
+	unconfirmed int
+	// deleted are the instances that nodeweir has ended since it last started.
+	deleted map[string]bool
 }
 
-func (a *account) rebase(group *sim.Group) {
-	a.last = *group
-	a.last.Instances = slices.Clone(group.Instances)
-}
-
-// settle explains all that has changed since the last call as nodeweir's doing.
-func (a *account) settle(group *sim.Group, now time.Time) error {
-	defer a.rebase(group)
-	added, removed := group.Added-a.last.Added, group.Removed-a.last.Removed
-	err := errors.Join(a.checkBounds(group.Target(), added, removed), a.settleGrowth(added), a.settleShrinkage(group, removed))
-
-	lapsed := func(at time.Time) bool { return !at.IsZero() && now.After(at) }
-	a.requests = slices.DeleteFunc(a.requests, func(r *request) bool { return lapsed(r.lapses) })
-	a.blindSpots = slices.DeleteFunc(a.blindSpots, func(b *blindSpot) bool { return lapsed(b.lapses) })
+func (a *account) judge(w sim.Write) error {
+	if w.Effect == sim.Fail {
+		a.noteFailure(w)
+		return nil
+	}
+	a.blindSpots = slices.DeleteFunc(a.blindSpots, func(b blindSpot) bool { return time.Since(b.since) > disbelief })
+	err := errors.Join(a.judgeBounds(w), a.judgeChange(w))
+	if w.Absolute {
+		// Whatever nodeweir took the target for, it has now made it so.
+		a.blindSpots = slices.DeleteFunc(a.blindSpots, func(b blindSpot) bool { return b.since.Before(w.Seen.AsOf()) })
+	}
+	if w.Effect == sim.LoseReply && w.Hidden {
+		a.blind("a lost reply during stale reads", -w.Rise())
+	}
 	return err
 }
 
-func (a *account) checkBounds(target, added, removed int) error {
-	beyond := max(min(added, target-a.bounds.Max), min(removed, a.bounds.Min-target))
-	if beyond <= 0 {
-		return nil
+func (a *account) noteFailure(w sim.Write) {
+	asked := a.requests.largestIncrease()
+	a.unconfirmed = max(a.unconfirmed, asked)
+	if w.Hidden {
+		// A read from when the target was higher seems to show the increase.
+		a.blind("a 5xx during stale reads", min(asked, w.Seen.Target()-w.Before.Target()))
 	}
-	unseen := 0
-	for _, b := range a.blindSpots {
-		unseen += max(b.up, b.down)
+}
+
+func (a *account) blind(cause string, size int) {
+	if size > 0 {
+		a.blindSpots = append(a.blindSpots, blindSpot{cause, size, time.Now()})
 	}
-	if beyond > unseen {
+}
+
+// excuse reports whether the blind spots explain being off by n, and counts it if so.
+func (a *account) excuse(what string, n int) bool {
+	if n <= 0 {
+		return true
+	}
+	for _, b := range slices.Backward(a.blindSpots) {
+		if n -= b.size; n <= 0 {
+			a.count("window: "+what+" after "+b.cause, 1)
+			return true
+		}
+	}
+	return false
+}
+
+func (a *account) judgeBounds(w sim.Write) error {
+	target := w.After.Target()
+	beyond := max(min(w.Rise(), target-a.bounds.Max), min(-w.Rise(), a.bounds.Min-target))
+	if beyond > 0 && !a.excuse("out of bounds", max(target-a.bounds.Max, a.bounds.Min-target)) {
 		return fmt.Errorf("%w: %d is not in %d..%d", errOutOfBounds, target, a.bounds.Min, a.bounds.Max)
 	}
-	a.tally["window: out of bounds after "+a.blindSpots[0].cause]++
 	return nil
 }
 
-func (a *account) settleGrowth(added int) error {
-	for range added {
-		if r := first(a.requests, func(r *request) bool { return r.add > 0 }); r != nil {
-			r.add--
-			a.tally["added"]++
-		} else if b := first(a.blindSpots, func(b *blindSpot) bool { return a.absolute && b.up > 0 }); b != nil {
-			b.up--
-			a.tally["window: added after "+b.cause]++
-		} else {
-			return errOverGrown
+func (a *account) judgeChange(w sim.Write) error {
+	switch {
+	case w.Absolute && len(a.blindSpots) > 0:
+		return a.judgeBlindResize(w)
+	case w.Rise() > 0:
+		return a.judgeIncrease(w)
+	case w.Absolute && w.Rise() < 0:
+		return a.judgeCancellation(w)
+	}
+	var faults error
+	for _, name := range w.Named {
+		faults = errors.Join(faults, a.judgeDeletion(w, name))
+	}
+	return faults
+}
+
+func (a *account) judgeIncrease(w sim.Write) error {
+	if w.Absolute && w.After.Target() <= w.Before.Count(sim.Running) {
+		a.count("raised to keep machines", 1)
+		return nil
+	}
+	asked := a.requests.increases(w.Rise())
+	if w.Rise() <= a.unconfirmed {
+		asked = a.requests.increases(1)
+	}
+	a.unconfirmed = 0
+	if !asked.cover(1) {
+		return errOverGrown
+	}
+	a.count("increases", 1)
+	return nil
+}
+
+// judgeCancellation lets a target be lowered only from its true figure, and
+// only into a gap that the last read showed.
+func (a *account) judgeCancellation(w sim.Write) error {
+	n := -w.Rise()
+	if w.Seen.Target() != w.Before.Target() || n > w.Seen.Count(sim.Ordered) || !a.requests.cancellations().cover(n) {
+		return overShrunk(w)
+	}
+	a.count("orders cancelled", n)
+	a.count("window: a machine ended after a launch landed during a cancellation", machinesLost(w))
+	return nil
+}
+
+// judgeBlindResize uses up no permit, since the write's direction no longer
+// tells an increase from a cancellation.
+func (a *account) judgeBlindResize(w sim.Write) error {
+	mayAdd := a.requests.largestIncrease()
+	if mayAdd > 0 {
+		mayAdd = max(mayAdd, a.unconfirmed)
+	}
+	mayCancel := min(len(a.requests.cancellations().permits()), w.Seen.Count(sim.Ordered))
+	if w.After.Target() > w.Before.Count(sim.Running) && !a.excuse("too many added", w.Rise()-mayAdd) {
+		return errOverGrown
+	}
+	if !a.excuse("too many removed", -w.Rise()-mayCancel) {
+		return overShrunk(w)
+	}
+	a.count("resizes in a blind spot", 1)
+	a.count("window: a machine ended in a blind spot", machinesLost(w))
+	return nil
+}
+
+// machinesLost counts the machines that a lowered target leaves the cloud to end.
+func machinesLost(w sim.Write) int { return max(0, -w.Rise()-w.Before.Count(sim.Ordered)) }
+
+func overShrunk(w sim.Write) error {
+	if machinesLost(w) > 0 {
+		return errUnnamedDeath
+	}
+	return errOverShrunk
+}
+
+func (a *account) judgeDeletion(w sim.Write, name string) error {
+	defer func() { a.deleted[name] = true }()
+	switch seen, was := phase(w.Seen, name), phase(w.Before, name); {
+	case was == sim.Deleting:
+		return a.judgeSecondDeletion(w, name)
+	case a.requests.name(name):
+		a.count("deleted by name", 1)
+		if seen == sim.Ordered && was == sim.Running {
+			a.count("deleted by name, having launched since the read", 1)
 		}
+	case seen == sim.Ordered && a.requests.cancellations().cover(1):
+		a.count("orders cancelled", 1)
+		if was == sim.Running {
+			a.count("window: an unnamed machine launched as its order was cancelled", 1)
+		}
+	case was == sim.Running:
+		return fmt.Errorf("%w: %s", errUnnamedDeath, name)
+	default:
+		return fmt.Errorf("%w: %s", errOverShrunk, name)
 	}
 	return nil
 }
 
-func (a *account) settleShrinkage(group *sim.Group, removed int) error {
-	var unnamed []sim.Instance
-	for _, instance := range a.departures(group) {
-		id := a.providerID(instance)
-		if first(a.requests, func(r *request) bool { return slices.Contains(r.named, id) }) != nil {
-			a.tally["deleted by name"]++
-			removed--
-		} else if instance.Phase == sim.Running {
-			unnamed = append(unnamed, instance)
-		}
-	}
-	for _, victim := range unnamed {
-		if !a.cancelledLate(group, victim) && !a.shrankBlindly("a machine ended") {
-			return fmt.Errorf("%w: %s", errUnnamedDeath, victim.Name)
-		}
-	}
-	for range removed - len(unnamed) {
-		if r := first(a.requests, func(r *request) bool { return r.cancel > 0 }); r != nil {
-			r.cancel--
-			a.tally["orders cancelled"]++
-		} else if !a.shrankBlindly("an order dropped") {
-			return errOverShrunk
-		}
+// judgeSecondDeletion is for an instance that was already going. AWS lowers the
+// target again. Compute Engine does not, though nodeweir takes it to have.
+func (a *account) judgeSecondDeletion(w sim.Write, name string) error {
+	unaware := !a.deleted[name] && phase(w.Seen, name) != sim.Deleting
+	switch passedOver := -w.Rise() < len(w.Named); {
+	case passedOver && unaware:
+		a.blind("deleting an instance that had begun to leave", 1)
+	case passedOver:
+	case unaware && a.requests.name(name):
+		a.count("window: deleted an instance that had begun to leave", 1)
+	default:
+		return fmt.Errorf("%w: %s was already going", overShrunk(w), name)
 	}
 	return nil
 }
 
-// departures are the instances that have left the target, each in its last phase.
-func (a *account) departures(group *sim.Group) []sim.Instance {
-	var left []sim.Instance
-	for _, instance := range a.last.Instances {
-		if now := group.Find(instance.Name); instance.Phase == sim.Deleting || now != nil && now.Phase != sim.Deleting {
-			continue
-		}
-		if slices.ContainsFunc(group.Launches, func(l sim.Launch) bool { return l.Instance == instance.Name && l.Failure == nil }) {
-			instance.Phase = sim.Running
-		}
-		left = append(left, instance)
+// phase takes an instance that is gone for one that is going.
+func phase(group sim.Group, name string) sim.Phase {
+	if instance := group.Find(name); instance != nil {
+		return instance.Phase
 	}
-	return left
-}
-
-// cancelledLate reports whether a machine died because a launch landed between
-// the read and the write of a cancellation. Where orders are cancelled by name,
-// only the machine that landed may die of it.
-func (a *account) cancelledLate(group *sim.Group, victim sim.Instance) bool {
-	r := first(a.requests, func(r *request) bool {
-		return r.cancel > 0 && slices.ContainsFunc(group.Launches, func(l sim.Launch) bool {
-			return l.Failure == nil && !l.At.Before(r.view) && (a.absolute || l.Instance == victim.Name)
-		})
-	})
-	if r != nil {
-		r.cancel--
-		a.tally["window: a machine ended after a launch landed during a cancellation"]++
-	}
-	return r != nil
-}
-
-func (a *account) shrankBlindly(loss string) bool {
-	b := first(a.blindSpots, func(b *blindSpot) bool { return a.absolute && b.down > 0 })
-	if b != nil {
-		b.down--
-		a.tally["window: "+loss+" after "+b.cause]++
-	}
-	return b != nil
-}
-
-func first[T any](items []*T, match func(*T) bool) *T {
-	if i := slices.IndexFunc(items, match); i >= 0 {
-		return items[i]
-	}
-	return nil
+	return sim.Deleting
 }

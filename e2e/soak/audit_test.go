@@ -1,7 +1,6 @@
 package soak
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,171 +13,101 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/sim"
 )
 
-const (
-	// doubtLasts is how long nodeweir may act on a write that it could not confirm,
-	// or disbelieve a target that it has replaced, with time to settle a write.
-	doubtLasts = 2*time.Minute + writeLasts
-	// writeLasts is how long a write may follow the read that it rests on.
-	writeLasts = 5 * time.Second
-)
-
-// audit keeps an account of each pool. Whatever else changes the fleet goes
-// through it, so every change that it did not make is nodeweir's.
+// audit keeps an account of each pool, and a record of all that happens.
 type audit struct {
 	fleet *sim.Fleet
 	fail  func(error)
 
+	// mu is taken after the fleet's lock.
 	mu       sync.Mutex
 	accounts map[string]*account
 	tally    map[string]int
-	// staleSince is set while the cloud's reads are stale.
-	staleSince time.Time
-	events     []string
+	events   []string
 }
 
-func newAudit(cloud sim.Cloud, pools []sim.Spec, fail func(error)) *audit {
-	a := &audit{fleet: cloud.Fleet(), fail: fail, accounts: map[string]*account{}, tally: map[string]int{}}
+func newAudit(fleet *sim.Fleet, pools []sim.Spec, fail func(error)) *audit {
+	a := &audit{fleet: fleet, fail: fail, accounts: map[string]*account{}, tally: map[string]int{}}
 	for _, spec := range pools {
-		// A simulator cannot name an instance while the fleet is being updated.
-		sample := sim.Instance{Name: "NAME", Group: spec.Name}
-		ids := map[string]string{}
-		for _, sample.Zone = range spec.Zones {
-			ids[sample.Zone] = strings.TrimSuffix(cloud.Node(sample).Spec.ProviderID, sample.Name)
-		}
-		a.accounts[spec.Name] = &account{
-			bounds: spec, absolute: cloud.Name() == "aws", last: a.fleet.Group(spec.Name), tally: a.tally,
-			providerID: func(instance sim.Instance) string { return ids[instance.Zone] + instance.Name },
-		}
+		a.accounts[spec.Name] = &account{bounds: spec, deleted: map[string]bool{}, count: func(what string, n int) {
+			if n > 0 {
+				a.tally[what] += n
+				a.log("%s: counted as %q", spec.Name, what)
+			}
+		}}
 	}
+	fleet.OnWrite(a.wrote)
 	return a
 }
 
-// on settles a pool's account, and runs then before anything else can happen to it.
-func (a *audit) on(pool string, then func(*account, *sim.Group)) {
+// on enters an event in a pool's account, and ends the run if it breaks a promise.
+func (a *audit) on(pool, event string, enter func(*account) error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.fleet.Update(pool, func(group *sim.Group) {
-		account := a.accounts[pool]
-		if was := account.last; group.Added != was.Added || group.Removed != was.Removed {
-			a.log("%s: nodeweir took the target from %d to %d", pool, was.Target(), group.Target())
-		}
-		if err := account.settle(group, time.Now()); err != nil {
-			a.log("%s: %v", pool, err)
-			a.fail(fmt.Errorf("pool %s: %w", pool, err))
-		}
-		then(account, group)
-		account.rebase(group)
-	})
+	a.log("%s: %s", pool, event)
+	account, audited := a.accounts[pool]
+	if !audited {
+		a.fail(fmt.Errorf("pool %s should be left alone: %s", pool, event))
+	} else if err := enter(account); err != nil {
+		a.log("%s: %v", pool, err)
+		a.fail(fmt.Errorf("pool %s: %w", pool, err))
+	}
 }
 
-func (a *audit) onEach(then func(*account, *sim.Group)) {
+func (a *audit) wrote(w sim.Write) {
+	event := fmt.Sprintf("nodeweir, shown %d of %d, took the target from %d to %d, deleting %v %s",
+		w.Seen.Count(sim.Running), w.Seen.Target(), w.Before.Target(), w.After.Target(), w.Named, w.Effect)
+	a.on(w.Before.Spec.Name, event, func(account *account) error { return account.judge(w) })
+}
+
+// open enters a request. A hurried answer is one that may have come before the write.
+func (a *audit) open(pool string, r *request) (answer func(code codes.Code, hurried bool)) {
+	a.on(pool, r.String()+"?", func(account *account) error {
+		account.requests.open(r)
+		return nil
+	})
+	return func(code codes.Code, hurried bool) {
+		a.on(pool, fmt.Sprintf("%v: %v", r, code), func(account *account) error {
+			switch {
+			case account.requests.answer(r, code, hurried):
+				return nil
+			case r.add > 0:
+				return errOverGrown
+			}
+			return errOverShrunk
+		})
+	}
+}
+
+// restart is called between two of nodeweir's lives. The next knows nothing of
+// the writes that reads have yet to show.
+func (a *audit) restart() {
 	for pool := range a.accounts {
-		a.on(pool, then)
-	}
-}
-
-func (a *audit) check() { a.onEach(func(*account, *sim.Group) {}) }
-
-// open enters a request. An answer is final if it says that nothing more will come of it.
-func (a *audit) open(pool string, r request) (answer func(code codes.Code, final bool)) {
-	var opened time.Time
-	var before sim.Group
-	what := fmt.Sprintf("%s: add %d, cancel %d, delete %v", pool, r.add, r.cancel, r.named)
-	increase := r.add > 0
-	a.on(pool, func(account *account, _ *sim.Group) {
-		opened, before = time.Now(), account.last
-		r.view = cmp.Or(a.staleSince, opened)
-		account.requests = append(account.requests, &r)
-		a.log("%s?", what)
-	})
-	return func(code codes.Code, final bool) {
-		a.on(pool, func(account *account, group *sim.Group) {
-			a.log("%s: %v", what, code)
-			r.answered = time.Now()
-			r.lapses = r.answered.Add(doubtLasts)
-			if !final {
-				return
-			}
-			// Writes take turns, so one that has been made leaves none of its kind
-			// outstanding. Requests left open for longer would hide a repeat.
-			grew, shrank := increase && group.Added > before.Added, !increase && group.Removed > before.Removed
-			account.requests = slices.DeleteFunc(account.requests, func(other *request) bool {
-				earlier := code == codes.OK && !other.answered.IsZero() && other.answered.Before(opened)
-				return other == &r || earlier && (grew && other.add > 0 || shrank && other.add == 0)
-			})
+		visible, _ := a.fleet.VisibleGroup(pool)
+		lag := a.fleet.Group(pool).Target() - visible.Target()
+		a.on(pool, fmt.Sprintf("reads are off by %d", lag), func(account *account) error {
+			account.blindSpots, account.unconfirmed = nil, 0
+			clear(account.deleted)
+			account.blind("a restart during stale reads", max(lag, -lag))
+			return nil
 		})
 	}
 }
 
-// freeze makes the cloud's reads stale.
-func (a *audit) freeze() (thaw func()) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.staleSince = time.Now()
-	thawFleet := a.fleet.Freeze()
-	return func() {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		thawFleet()
-		a.staleSince = time.Time{}
-		for _, account := range a.accounts {
-			for _, b := range account.blindSpots {
-				b.lapses = cmp.Or(b.lapses, time.Now().Add(writeLasts))
-			}
-		}
-	}
-}
-
-// forget is called between two of nodeweir's lives. The next knows nothing of
-// earlier requests, nor of the writes that reads have yet to show.
-func (a *audit) forget() {
-	for _, visible := range a.fleet.Visible() {
-		if a.accounts[visible.Spec.Name] == nil {
-			continue
-		}
-		a.on(visible.Spec.Name, func(account *account, group *sim.Group) {
-			account.requests = slices.DeleteFunc(account.requests, func(r *request) bool { return !r.answered.IsZero() })
-			// A deletion that does not show can be made again.
-			if added, removed := group.Added-visible.Added, group.Removed-visible.Removed; added+removed > 0 {
-				a.blind(account, blindSpot{cause: "a restart during stale reads", up: removed, down: added + removed})
-			}
-		})
-	}
-}
-
-// replaceMachines ends a pool's machines, and has the cloud order others.
-func (a *audit) replaceMachines(pool string) {
-	a.on(pool, func(account *account, group *sim.Group) {
-		a.blind(account, blindSpot{cause: "the cloud replaced a machine", down: group.Count(sim.Running)})
-		for _, instance := range account.last.Instances {
-			if instance.Phase == sim.Running {
-				group.Replace(instance.Name)
-			}
-		}
-	})
-}
-
-// resize is someone else's change to a pool, within its bounds.
+// resize is someone else's change to a pool, within its bounds. It can fall
+// between a read and a write, or give a figure that nodeweir takes for stale.
 func (a *audit) resize(pool string, delta int) {
-	a.on(pool, func(account *account, group *sim.Group) {
-		from := group.Target()
-		to := min(max(from+delta, account.bounds.Min), account.bounds.Max)
-		a.log("%s: someone else took the target from %d to %d", pool, from, to)
+	a.fleet.Update(pool, func(group *sim.Group) {
+		from, bounds := group.Target(), a.accounts[pool].bounds
+		to := min(max(from+delta, bounds.Min), bounds.Max)
 		group.Resize(to)
-		// Their figure may be one that nodeweir takes for a stale read, and a
-		// machine that they ended may be deleted again.
-		account.blindSpots = append(account.blindSpots, &blindSpot{
-			cause: "someone else resized", up: max(0, from-to), down: max(from-to, to-from), lapses: time.Now().Add(doubtLasts),
+		a.on(pool, fmt.Sprintf("someone else took the target from %d to %d", from, to), func(account *account) error {
+			account.blind("someone else resized", max(from-to, to-from))
+			if account.unconfirmed > 0 {
+				account.unconfirmed += max(0, from-to)
+			}
+			return nil
 		})
 	})
-}
-
-// blind enters a change that nodeweir will see in its next true read.
-func (a *audit) blind(account *account, b blindSpot) {
-	if a.staleSince.IsZero() {
-		b.lapses = time.Now().Add(writeLasts)
-	}
-	account.blindSpots = append(account.blindSpots, &b)
 }
 
 func (a *audit) note(format string, args ...any) {
@@ -191,7 +120,7 @@ func (a *audit) log(format string, args ...any) {
 	a.events = append(a.events, time.Now().Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
 }
 
-// history is the latest faults, requests and changes.
+// history is the latest faults, requests and writes.
 func (a *audit) history() string {
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -1,14 +1,9 @@
 package soak
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
-	"crypto/tls"
-	"crypto/x509"
-	"errors"
-	mathrand "math/rand/v2"
-	"os"
-	"path/filepath"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -16,12 +11,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/nodeweir/nodeweir/e2e/ground"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
-	"github.com/nodeweir/nodeweir/internal/certs"
 	"github.com/nodeweir/nodeweir/internal/state"
 )
 
@@ -29,24 +22,30 @@ import (
 type fault struct {
 	name string
 	// strike returns the function that ends the trouble, or nil if none is needed.
-	strike func(*run, *mathrand.Rand) (lift func())
+	strike func(*run, *rand.Rand) (lift func())
+	// every is the span in which it strikes once. The default is a round.
+	every time.Duration
 	// early keeps it to the first half of the run.
 	early bool
+	// busy adds writes while it lasts, for a fault that does harm only if it meets some.
+	busy bool
 }
 
 var faults = []fault{
 	// A leak shows only in a process that is left alive.
-	{name: "kill -9", strike: (*run).kill, early: true},
+	{name: "kill -9", strike: (*run).kill, every: round / 2, early: true},
 	{name: "throttling", strike: onCalls(sim.Fault{Effect: sim.Throttle})},
 	{name: "5xx", strike: onCalls(sim.Fault{Effect: sim.Fail})},
-	{name: "lost replies", strike: onWrites(sim.Fault{Effect: sim.LoseReply})},
+	{name: "lost replies", strike: onWrites(sim.Fault{Effect: sim.LoseReply}), busy: true},
 	{name: "slow writes", strike: onWrites(sim.Fault{Delay: slowWrite})},
-	{name: "stale reads", strike: func(r *run, _ *mathrand.Rand) func() { return r.audit.freeze() }},
+	{name: "stale reads", strike: (*run).freeze, busy: true},
+	// These are frequent so that some fall where no other fault stops the writes.
+	{name: "briefly stale reads", strike: (*run).freeze, every: round / 3, busy: true},
 	{name: "sold out", strike: (*run).sellOut},
 	{name: "zone outage", strike: (*run).loseZone},
 	{name: "another writer", strike: (*run).resizeShared},
-	{name: "API server outage", strike: func(r *run, _ *mathrand.Rand) func() { return r.NodeweirAPI.Cut() }},
-	{name: "stalled watches", strike: func(r *run, _ *mathrand.Rand) func() { return r.NodeweirAPI.Stall(ground.Watches) }},
+	{name: "API server outage", strike: func(r *run, _ *rand.Rand) func() { return r.NodeweirAPI.Cut() }},
+	{name: "stalled watches", strike: func(r *run, _ *rand.Rand) func() { return r.NodeweirAPI.Stall(ground.Watches) }},
 	{name: "damaged state", strike: (*run).damageState},
 	{name: "expired certificate", strike: (*run).expireCertificate},
 }
@@ -54,13 +53,13 @@ var faults = []fault{
 // slowWrite outlasts an impatient caller.
 const slowWrite = 700 * time.Millisecond
 
-// inflict strikes once a round, at a random moment.
-func (r *run) inflict(f fault, rounds int) {
-	dice, span := r.dice(f.name), round
+// inflict strikes once in each span, at a random moment.
+func (r *run) inflict(f fault, rounds int, churn func(length time.Duration, stream uint64)) {
+	dice, span, total := r.dice(f.name), cmp.Or(f.every, round), time.Duration(rounds)*round
 	if f.early {
-		span /= 2
+		total /= 2
 	}
-	for range rounds {
+	for range total / span {
 		length := between(dice, time.Second, span/6)
 		if dice.IntN(5) == 0 {
 			length *= 4 // This can outlast the ten seconds in which nodeweir settles a write.
@@ -71,6 +70,9 @@ func (r *run) inflict(f fault, rounds int) {
 		}
 		r.audit.note("%s strikes", f.name)
 		lift := f.strike(r, dice)
+		if f.busy {
+			churn(length, dice.Uint64())
+		}
 		pause(r.ctx, length)
 		if lift != nil {
 			lift()
@@ -80,22 +82,22 @@ func (r *run) inflict(f fault, rounds int) {
 	}
 }
 
-func onCalls(injected sim.Fault) func(*run, *mathrand.Rand) func() {
-	return func(r *run, dice *mathrand.Rand) func() {
+func onCalls(injected sim.Fault) func(*run, *rand.Rand) func() {
+	return func(r *run, dice *rand.Rand) func() {
 		aimed := injected
 		aimed.Match = pick(dice, sim.Reads, sim.Writes, nil)
 		return r.Cloud.Faults().Inject(aimed)
 	}
 }
 
-func onWrites(injected sim.Fault) func(*run, *mathrand.Rand) func() {
+func onWrites(injected sim.Fault) func(*run, *rand.Rand) func() {
 	injected.Match = sim.Writes
-	return func(r *run, _ *mathrand.Rand) func() { return r.Cloud.Faults().Inject(injected) }
+	return func(r *run, _ *rand.Rand) func() { return r.Cloud.Faults().Inject(injected) }
 }
 
 // kill aims at the moment when a call has reached the cloud and is yet to be
 // served. If none comes soon, any moment will do.
-func (r *run) kill(dice *mathrand.Rand) (restart func()) {
+func (r *run) kill(dice *rand.Rand) (restart func()) {
 	waiting, hit := context.WithCancel(r.ctx)
 	defer hit()
 	kill := sync.OnceFunc(func() {
@@ -109,14 +111,16 @@ func (r *run) kill(dice *mathrand.Rand) (restart func()) {
 	r.audit.note("nodeweir is dead")
 
 	return func() {
-		r.audit.forget()
+		r.audit.restart()
 		if err := r.Nodeweir.Start(r.ctx); err != nil {
 			r.fail(err)
 		}
 	}
 }
 
-func (r *run) sellOut(dice *mathrand.Rand) (lift func()) {
+func (r *run) freeze(*rand.Rand) (thaw func()) { return r.Cloud.Fleet().Freeze() }
+
+func (r *run) sellOut(dice *rand.Rand) (lift func()) {
 	// A pool's launches fail for one reason at a time.
 	return r.failLaunches(pick(dice, slices.DeleteFunc(slices.Clone(pools), inDoomedZone)...).Name)
 }
@@ -133,10 +137,16 @@ func (r *run) failLaunches(pool string) (lift func()) {
 
 // loseZone ends a zone's machines and fails their replacements. On GCE, whose
 // API is zonal, its calls fail too.
-func (r *run) loseZone(*mathrand.Rand) (lift func()) {
+func (r *run) loseZone(*rand.Rand) (lift func()) {
 	pool := pools[slices.IndexFunc(pools, inDoomedZone)].Name
 	resumeLaunches := r.failLaunches(pool)
-	r.audit.replaceMachines(pool)
+	r.Cloud.Fleet().Update(pool, func(group *sim.Group) {
+		for _, instance := range slices.Clone(group.Instances) {
+			if instance.Phase == sim.Running {
+				group.Replace(instance.Name)
+			}
+		}
+	})
 	gce, zonal := r.Cloud.(*gcesim.Cloud)
 	if !zonal {
 		return resumeLaunches
@@ -148,12 +158,12 @@ func (r *run) loseZone(*mathrand.Rand) (lift func()) {
 	}
 }
 
-func (r *run) resizeShared(dice *mathrand.Rand) func() {
+func (r *run) resizeShared(dice *rand.Rand) func() {
 	r.audit.resize(shared, pick(dice, -2, -1, 1, 2))
 	return nil
 }
 
-func (r *run) damageState(dice *mathrand.Rand) func() {
+func (r *run) damageState(dice *rand.Rand) func() {
 	configMaps := r.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem)
 	for _, name := range []string{state.TemplatesName, state.StatusName} {
 		damage := pick(dice, nil, truncate, func(c *corev1.ConfigMap) { c.Data = map[string]string{"format": "what?"} })
@@ -178,37 +188,4 @@ func truncate(c *corev1.ConfigMap) {
 	for key, content := range c.BinaryData {
 		c.BinaryData[key] = content[:len(content)/2]
 	}
-}
-
-// expireCertificate puts in the place of the server's certificate one that
-// differs only in having run out.
-func (r *run) expireCertificate(*mathrand.Rand) func() {
-	if err := r.backdateCertificate(); err != nil {
-		r.fail(err)
-	}
-	return nil
-}
-
-func (r *run) backdateCertificate() error {
-	root, rootErr := tls.LoadX509KeyPair(r.tlsFile(certs.RootCert), r.tlsFile("ca.key"))
-	chain, chainErr := certutil.CertsFromFile(r.tlsFile(certs.ServerCert))
-	if err := errors.Join(rootErr, chainErr); err != nil {
-		return err
-	}
-	server := chain[0]
-	server.NotAfter = time.Now().Add(-time.Minute)
-	der, err := x509.CreateCertificate(rand.Reader, server, root.Leaf, server.PublicKey, root.PrivateKey)
-	if err != nil {
-		return err
-	}
-	encoded, err := certutil.EncodeCertificates(&x509.Certificate{Raw: der})
-	if err != nil {
-		return err
-	}
-	draft := r.tlsFile("expired.crt")
-	return errors.Join(os.WriteFile(draft, encoded, 0o600), os.Rename(draft, r.tlsFile(certs.ServerCert)))
-}
-
-func (r *run) tlsFile(name string) string {
-	return filepath.Join(filepath.Dir(r.Nodeweir.ExpanderCert()), name)
 }

@@ -9,9 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	certutil "k8s.io/client-go/util/cert"
 
-	"github.com/nodeweir/nodeweir/internal/certs"
 	"github.com/nodeweir/nodeweir/internal/status"
 )
 
@@ -72,14 +70,6 @@ func (r *run) unmetNeed() error {
 		}
 	}
 	return nil
-}
-
-func (r *run) certificateFault() error {
-	chain, err := certutil.CertsFromFile(r.tlsFile(certs.ServerCert))
-	if err == nil && time.Now().After(chain[0].NotAfter) {
-		return errors.New("it has expired")
-	}
-	return err
 }
 
 // guardFault asks for a node on behalf of a pod that already has one.

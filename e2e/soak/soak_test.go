@@ -22,7 +22,7 @@ var (
 )
 
 const (
-	// round is the time in which each fault strikes once.
+	// round is the time in which each fault strikes at least once.
 	round = 24 * time.Second
 
 	poolLabel = "pool"
@@ -92,15 +92,8 @@ func start(t *testing.T, cloud func() sim.Cloud) *run {
 		})
 	}
 
-	r.audit = newAudit(r.Cloud, pools, r.fail)
+	r.audit = newAudit(r.Cloud.Fleet(), pools, r.fail)
 	r.SetWitness(r.witness)
-	var auditing sync.WaitGroup
-	auditing.Go(func() {
-		for pause(r.ctx, 20*time.Millisecond) {
-			r.audit.check()
-		}
-	})
-	t.Cleanup(auditing.Wait)
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("what led to it:\n%s", r.audit.history())
@@ -115,9 +108,6 @@ func start(t *testing.T, cloud func() sim.Cloud) *run {
 // storm runs the faults and the traffic, and returns when the last fault is over.
 func (r *run) storm(rounds int) {
 	var striking, working sync.WaitGroup
-	for _, f := range faults {
-		striking.Go(func() { r.inflict(f, rounds) })
-	}
 	ctx, calm := context.WithCancel(r.ctx)
 	defer working.Wait()
 	defer calm()
@@ -125,7 +115,15 @@ func (r *run) storm(rounds int) {
 	for _, spec := range pools {
 		working.Go(func() { r.resizeAtRandom(ctx, spec.Name, rounds) })
 	}
+	churn := func(length time.Duration, stream uint64) {
+		for _, spec := range pools {
+			working.Go(func() { r.churn(ctx, spec.Name, length, stream) })
+		}
+	}
 
+	for _, f := range faults {
+		striking.Go(func() { r.inflict(f, rounds, churn) })
+	}
 	defer striking.Wait()
 	for range time.Duration(rounds)*round/backoff - 1 {
 		if pause(ctx, backoff) {

@@ -3,7 +3,6 @@ package soak
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -19,6 +18,9 @@ import (
 const (
 	workloadInterval = 1500 * time.Millisecond
 	requestInterval  = 400 * time.Millisecond
+	churnInterval    = 100 * time.Millisecond
+	// callTimeout is the autoscaler's default.
+	callTimeout = 5 * time.Second
 )
 
 // workloads has one for each pool, named after it, whose pods take a node each.
@@ -54,8 +56,17 @@ func (r *run) scale(workload string, replicas int) {
 	}
 }
 
+// call asks nodeweir to change a pool. Whether it succeeds is for the audit to make sense of.
+type call func(context.Context)
+
+func (c call) within(ctx context.Context, timeout time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	c(ctx)
+}
+
 // resizeAtRandom makes the calls that the thin autoscaler never does, and does
-// not keep to the bounds. Whether each succeeds is for the audit to make sense of.
+// not keep to the bounds.
 func (r *run) resizeAtRandom(ctx context.Context, pool string, rounds int) {
 	dice := r.dice(pool)
 	var calls sync.WaitGroup
@@ -64,39 +75,49 @@ func (r *run) resizeAtRandom(ctx context.Context, pool string, rounds int) {
 		if !pause(ctx, between(dice, 0, 2*requestInterval)) {
 			return
 		}
-		call := r.randomCall(pool, dice)
-		// Five seconds is the autoscaler's default.
-		patience := pick(dice, slowWrite/2, 5*time.Second, 5*time.Second, 5*time.Second)
-		calls.Go(func() {
-			ctx, cancel := context.WithTimeout(ctx, patience)
-			defer cancel()
-			call(ctx)
-		})
+		n := pick(dice, 1, 1, 2, 3)
+		increase, remove := r.increase(pool, n), r.remove(pool, min(n, 2), dice.Int())
+		next := pick(dice, increase, increase, remove, remove, r.decrease(pool, n))
+		patience := pick(dice, slowWrite/2, callTimeout, callTimeout, callTimeout)
+		calls.Go(func() { next.within(ctx, patience) })
 	}
 }
 
-func (r *run) randomCall(pool string, dice *rand.Rand) func(context.Context) {
-	id, n, first := r.ID(pool), pick(dice, 1, 1, 2, 3), dice.IntN(1000)
-	increase := func(ctx context.Context) {
-		_, _ = r.Provider().NodeGroupIncreaseSize(ctx, &externalgrpc.NodeGroupIncreaseSizeRequest{Id: id, Delta: int32(n)})
+// churn has a pool grow and shrink for a while, each call straight after the
+// last. It waits for each answer, as a call that is abandoned could cover a repeat.
+func (r *run) churn(ctx context.Context, pool string, length time.Duration, stream uint64) {
+	dice := r.dice(fmt.Sprint(pool, stream))
+	for end := time.Now().Add(length); time.Now().Before(end) && pause(ctx, churnInterval); {
+		pick(dice, r.increase(pool, pick(dice, 1, 2)), r.remove(pool, 1, dice.Int())).within(ctx, callTimeout)
 	}
-	decrease := func(ctx context.Context) {
-		_, _ = r.Provider().NodeGroupDecreaseTargetSize(ctx, &externalgrpc.NodeGroupDecreaseTargetSizeRequest{Id: id, Delta: -int32(n)})
+}
+
+func (r *run) increase(pool string, n int) call {
+	return func(ctx context.Context) {
+		_, _ = r.Provider().NodeGroupIncreaseSize(ctx, &externalgrpc.NodeGroupIncreaseSizeRequest{Id: r.ID(pool), Delta: int32(n)})
 	}
-	// Machines, orders and instances that are already going are all named.
-	remove := func(ctx context.Context) {
-		listed, _ := r.Provider().NodeGroupNodes(ctx, &externalgrpc.NodeGroupNodesRequest{Id: id})
+}
+
+func (r *run) decrease(pool string, n int) call {
+	return func(ctx context.Context) {
+		_, _ = r.Provider().NodeGroupDecreaseTargetSize(ctx, &externalgrpc.NodeGroupDecreaseTargetSizeRequest{Id: r.ID(pool), Delta: -int32(n)})
+	}
+}
+
+// remove names n of a pool's instances, be they machines, orders or already going.
+func (r *run) remove(pool string, n, offset int) call {
+	return func(ctx context.Context) {
+		listed, _ := r.Provider().NodeGroupNodes(ctx, &externalgrpc.NodeGroupNodesRequest{Id: r.ID(pool)})
 		instances := listed.GetInstances()
 		if len(instances) == 0 {
 			return
 		}
 		var ids []string
-		for _, instance := range slices.Concat(instances[first%len(instances):], instances)[:min(n, 2)] {
+		for _, instance := range slices.Concat(instances[offset%len(instances):], instances)[:n] {
 			ids = append(ids, instance.GetId())
 		}
 		_ = r.deleteInstances(ctx, pool, ids...)
 	}
-	return pick(dice, increase, increase, remove, remove, decrease)
 }
 
 func (r *run) deleteInstances(ctx context.Context, pool string, ids ...string) error {

@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
 
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
@@ -30,13 +30,8 @@ func (r *run) witness(ctx context.Context, method string, encoded []byte) (ended
 	// Near a deadline, nodeweir vouches for an increase that is still under way.
 	deadline, bounded := ctx.Deadline()
 	margin := time.Until(deadline) / 4
-	answer := r.audit.open(pools[i].Name, asked)
-	return func(err error) {
-		code := status.Code(err)
-		hurried := bounded && time.Until(deadline) < margin
-		unsure := slices.Contains([]codes.Code{codes.Unavailable, codes.DeadlineExceeded, codes.Canceled}, code)
-		answer(code, !hurried && !unsure)
-	}
+	answer := r.audit.open(pools[i].Name, &asked)
+	return func(err error) { answer(status.Code(err), bounded && time.Until(deadline) < margin) }
 }
 
 // decode returns no pool ID for a call that only reads.
@@ -49,15 +44,17 @@ func decode(method string, encoded []byte) (id string, asked request, err error)
 	case externalgrpc.CloudProvider_NodeGroupDecreaseTargetSize_FullMethodName:
 		var call externalgrpc.NodeGroupDecreaseTargetSizeRequest
 		err = proto.Unmarshal(encoded, &call)
-		return call.GetId(), request{cancel: -int(call.GetDelta())}, err
+		return call.GetId(), request{cancel: -int(call.GetDelta()), queues: true}, err
 	case externalgrpc.CloudProvider_NodeGroupDeleteNodes_FullMethodName:
 		var call externalgrpc.NodeGroupDeleteNodesRequest
 		err = proto.Unmarshal(encoded, &call)
 		for _, node := range call.GetNodes() {
+			// A node that stands for a failed launch may be passed over at once.
+			asked.queues = asked.queues || len(node.GetAnnotations()) == 0
 			if strings.HasPrefix(node.GetProviderID(), "nodeweir://placeholder/") {
 				asked.cancel++
 			} else {
-				asked.named = append(asked.named, node.GetProviderID())
+				asked.named = append(asked.named, path.Base(node.GetProviderID()))
 			}
 		}
 		return call.GetId(), asked, err
