@@ -67,6 +67,9 @@ func (s *Store) cancelOnce(ctx context.Context, e *entry, c cancellation) error 
 		})
 	s.update(func() {
 		if err != nil {
+			if !definite(err) {
+				e.doubts.loweredPerhaps(g.Target, n, time.Now())
+			}
 			e.noteDenial(err)
 			e.hasten(time.Now())
 			return

@@ -116,6 +116,9 @@ func (s *Store) admit(e *entry, b *batch, r *removal) error {
 	if len(machines) > room {
 		return e.belowMinimum(len(b.instances) + len(machines))
 	}
+	if len(machines) > max(0, room-e.doubts.unseenDrop(e.group.Target, time.Now())) {
+		return fmt.Errorf("%w: an earlier request may yet show pool %q at its minimum of %d; try again in %v", ErrOutOfBounds, e.id, e.pool.Min, maxReadLag)
+	}
 	// Orders are given up as far as the minimum allows: the autoscaler asks for all.
 	r.instances = slices.Concat(machines, orders[:min(len(orders), room-len(machines))])
 	if len(orders) > 0 && len(r.instances) == 0 {
@@ -191,6 +194,7 @@ func (s *Store) end(ctx context.Context, e *entry, ids []string) (left map[strin
 		}
 		if err != nil && !definite(err) {
 			e.doubts.deletedPerhaps(left, now)
+			e.doubts.loweredPerhaps(e.group.Target, len(left), now)
 			e.hasten(now)
 		}
 	})

@@ -12,11 +12,18 @@ type doubts struct {
 	// target is where an increase would have left the group.
 	target      int
 	targetUntil time.Time
-	deleted     map[string]time.Time
+	// least is where deletions and cancellations would have left it.
+	least      int
+	leastUntil time.Time
+	deleted    map[string]time.Time
 }
 
 func (d *doubts) grownPerhaps(target int, now time.Time) {
 	d.target, d.targetUntil = target, now.Add(maxReadLag)
+}
+
+func (d *doubts) loweredPerhaps(target, by int, now time.Time) {
+	d.least, d.leastUntil = target-d.unseenDrop(target, now)-by, now.Add(maxReadLag)
 }
 
 func (d *doubts) deletedPerhaps(ids map[string]bool, now time.Time) {
@@ -29,10 +36,13 @@ func (d *doubts) deletedPerhaps(ids map[string]bool, now time.Time) {
 	}
 }
 
-// reached ends the doubt about an increase once the target is that high anyway.
+// reached ends the doubt about a write once the target has come that far anyway.
 func (d *doubts) reached(target int) {
 	if target >= d.target {
 		d.targetUntil = time.Time{}
+	}
+	if target <= d.least {
+		d.leastUntil = time.Time{}
 	}
 }
 
@@ -43,6 +53,14 @@ func (d *doubts) unseen(target int, now time.Time) int {
 		return 0
 	}
 	return max(0, d.target-target)
+}
+
+// unseenDrop is how far the true target may be below the one that is believed.
+func (d *doubts) unseenDrop(target int, now time.Time) int {
+	if now.After(d.leastUntil) {
+		return 0
+	}
+	return max(0, target-d.least)
 }
 
 // covers reports whether deleting an instance might lower the target a second time.

@@ -59,3 +59,55 @@ func TestDoubtsExpire(t *testing.T) {
 		f.holds(3, "a/1")
 	})
 }
+
+// lowerings each take a pool of three machines and one order down by one.
+var lowerings = map[string]func(f *fixture) error{
+	"Delete": func(f *fixture) error { return f.store.Delete(f.Context(), "a", []string{"a/1"}) },
+	"Cancel": func(f *fixture) error { return f.store.Decrease(f.Context(), "a", 1) },
+}
+
+func forEachLowering(t *testing.T, test func(f *fixture, call string, lower func(*fixture) error)) {
+	t.Helper()
+	for call, lower := range lowerings {
+		t.Run(call, func(t *testing.T) {
+			inBothStyles(t, func(f *fixture) {
+				f.bound(3, 9)
+				f.cloud.Add("a", 3)
+				f.resize(4)
+				f.start()
+				test(f, call, lower)
+			})
+		})
+	}
+}
+
+func TestStaleReadConfirmsNoIncrease(t *testing.T) {
+	forEachLowering(t, func(f *fixture, _ string, lower func(*fixture) error) {
+		f.cloud.Freeze()
+		f.must(lower(f))
+		f.cloud.Intercept(cloudtest.On("Grow", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
+		f.fails(f.store.Increase(f.Context(), "a", 1), cloud.ErrOutcomeUnknown)
+		f.shows(3)
+	})
+}
+
+func TestFreshReadConfirmsAnIncreaseToAnEarlierTarget(t *testing.T) {
+	forEachLowering(t, func(f *fixture, _ string, lower func(*fixture) error) {
+		f.must(lower(f))
+		f.cloud.Intercept(cloudtest.On("Grow", once(loseReply)))
+		f.must(f.store.Increase(f.Context(), "a", 1))
+		f.shows(4)
+	})
+}
+
+func TestUnconfirmedLoweringCountsAgainstTheMinimum(t *testing.T) {
+	forEachLowering(t, func(f *fixture, call string, lower func(*fixture) error) {
+		f.cloud.Freeze()
+		f.cloud.Intercept(cloudtest.On(call, once(loseReply)))
+		f.fails(lower(f), cloud.ErrOutcomeUnknown)
+		f.fails(f.delete("a/2"), pool.ErrOutOfBounds)
+		if target := f.cloud.Truth("a").Target; target != 3 {
+			f.Errorf("the target is %d, want the minimum of 3", target)
+		}
+	})
+}

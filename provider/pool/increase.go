@@ -78,7 +78,11 @@ func (s *Store) grow(ctx context.Context, e *entry, o *order) error {
 
 	err = s.send(ctx, e,
 		func(ctx context.Context) error { return e.cloud().Grow(ctx, g, o.delta) },
-		func(read cloud.Group) bool { return read.Target >= g.Target+o.delta })
+		func(read cloud.Group) (shows bool) {
+			// A read from before we lowered the target is as high as one after the increase.
+			s.locked(func() { shows = read.Target >= g.Target+o.delta && !e.ledger.mayPredate(read.Target, time.Now()) })
+			return shows
+		})
 	s.update(func() {
 		o.sent = err == nil
 		e.settleGrowth(err, time.Now())

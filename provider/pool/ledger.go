@@ -46,6 +46,9 @@ func (l *ledger) passedThrough(target int, now time.Time) {
 	}
 }
 
+// mayPredate reports whether a read with this target could be from before a recent write.
+func (l *ledger) mayPredate(target int, now time.Time) bool { return now.Before(l.replaced[target]) }
+
 // correct puts the recent writes into a group that was just read, and reports
 // whether it lacked any. known are the instances as believed until now.
 func (l *ledger) correct(g *cloud.Group, known []cloud.Instance, now time.Time) (behind bool) {
