@@ -93,14 +93,14 @@ func (a *audit) restart() {
 	}
 }
 
-// resize is someone else's change to a pool, within its bounds. It can fall
+// resize is someone else's change to the shared pool, within its bounds. It can fall
 // between a read and a write, or give a figure that nodeweir takes for stale.
-func (a *audit) resize(pool string, delta int) {
-	a.fleet.Update(pool, func(group *sim.Group) {
-		from, bounds := group.Target(), a.accounts[pool].bounds
+func (a *audit) resize(delta int) {
+	a.fleet.Update(shared, func(group *sim.Group) {
+		from, bounds := group.Target(), a.accounts[shared].bounds
 		to := min(max(from+delta, bounds.Min), bounds.Max)
 		group.Resize(to)
-		a.on(pool, fmt.Sprintf("someone else took the target from %d to %d", from, to), func(account *account) error {
+		a.on(shared, fmt.Sprintf("someone else took the target from %d to %d", from, to), func(account *account) error {
 			account.blind("someone else resized", max(from-to, to-from))
 			if account.unconfirmed > 0 {
 				account.unconfirmed += max(0, from-to)

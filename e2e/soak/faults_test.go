@@ -159,7 +159,7 @@ func (r *run) loseZone(*rand.Rand) (lift func()) {
 }
 
 func (r *run) resizeShared(dice *rand.Rand) func() {
-	r.audit.resize(shared, pick(dice, -2, -1, 1, 2))
+	r.audit.resize(pick(dice, -2, -1, 1, 2))
 	return nil
 }
 

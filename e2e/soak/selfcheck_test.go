@@ -112,9 +112,9 @@ var deeds = []struct {
 	{"passing the maximum", func(c culprit) { c.grow(4) }, errOutOfBounds},
 	{"passing the minimum", func(c culprit) { c.ask(c.name(0)); c.ask(c.name(1)); c.delete(1); c.delete(0) }, errOutOfBounds},
 
-	{"overwriting someone's increase", func(c culprit) { c.resize(shared, 2); c.ask(request{add: 1}); c.setTarget(4) }, errWindow},
-	{"ending more machines than someone else did", func(c culprit) { c.resize(shared, -1); c.setTarget(0) }, errUnnamedDeath},
-	{"blaming someone else twice", func(c culprit) { c.resize(shared, 2); c.read(); c.setTarget(4); c.setTarget(3) }, errOverShrunk},
+	{"overwriting someone's increase", func(c culprit) { c.resize(2); c.ask(request{add: 1}); c.setTarget(4) }, errWindow},
+	{"ending more machines than someone else did", func(c culprit) { c.resize(-1); c.setTarget(0) }, errUnnamedDeath},
+	{"blaming someone else twice", func(c culprit) { c.resize(2); c.read(); c.setTarget(4); c.setTarget(3) }, errOverShrunk},
 }
 
 func TestAuditJudgesDeeds(t *testing.T) {

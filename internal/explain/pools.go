@@ -100,10 +100,7 @@ func obstacle(pool status.Pool) string {
 // rejections is empty if the pod fits a new node. The scheduler's filters decide
 // that; they stop at the first objection and name no figure, so these are added.
 func (t trial) rejections(template *corev1.Node, sibling string) []string {
-	// No real node can have this name.
-	const name = "_new"
-	node := template.DeepCopy()
-	node.Name, node.Labels[corev1.LabelHostname] = name, name
+	node := fit.Named(template, "new")
 	daemons := t.view.DaemonPods(node)
 
 	objection := t.view.Misfit(t.pod, fit.NewShape(node, daemons))
