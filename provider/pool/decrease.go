@@ -68,7 +68,7 @@ func (s *Store) cancelOnce(ctx context.Context, e *entry, c cancellation) error 
 	s.update(func() {
 		if err != nil {
 			if !definite(err) {
-				e.doubts.loweredPerhaps(g.Target, n, time.Now())
+				e.doubts.cancelledPerhaps(n, time.Now())
 			}
 			e.noteDenial(err)
 			e.hasten(time.Now())
@@ -133,7 +133,12 @@ func (e *entry) cancellable(c cancellation) (int, error) {
 		e.noteFloor()
 		return 0, e.belowMinimum(n)
 	}
-	return min(n, e.room()), nil
+	doubtfulMachines, _ := e.doubts.unseenDrop(e.group, time.Now())
+	room := max(0, e.room()-doubtfulMachines)
+	if n > 0 && room == 0 {
+		return 0, e.perhapsAtMinimum()
+	}
+	return min(n, room), nil
 }
 
 // room is how far the target may be lowered.
@@ -141,6 +146,10 @@ func (e *entry) room() int { return max(0, e.group.Target-e.pool.Min) }
 
 func (e *entry) belowMinimum(n int) error {
 	return fmt.Errorf("%w: pool %q has target %d and minimum %d, so it cannot shrink by %d", ErrOutOfBounds, e.id, e.group.Target, e.pool.Min, n)
+}
+
+func (e *entry) perhapsAtMinimum() error {
+	return fmt.Errorf("%w: an earlier request may yet show pool %q at its minimum of %d; try again in %v", ErrOutOfBounds, e.id, e.pool.Min, maxReadLag)
 }
 
 // noteFloor marks a gap that the pool's minimum keeps open.

@@ -116,8 +116,11 @@ func (s *Store) admit(e *entry, b *batch, r *removal) error {
 	if len(machines) > room {
 		return e.belowMinimum(len(b.instances) + len(machines))
 	}
-	if len(machines) > max(0, room-e.doubts.unseenDrop(e.group.Target, time.Now())) {
-		return fmt.Errorf("%w: an earlier request may yet show pool %q at its minimum of %d; try again in %v", ErrOutOfBounds, e.id, e.pool.Min, maxReadLag)
+	// Orders in doubt may be given up again: that is how the doubt ends.
+	doubtfulMachines, doubtfulOrders := e.doubts.unseenDrop(e.group, time.Now())
+	room = max(0, room-doubtfulMachines)
+	if len(machines) > max(0, room-doubtfulOrders) {
+		return e.perhapsAtMinimum()
 	}
 	// Orders are given up as far as the minimum allows: the autoscaler asks for all.
 	r.instances = slices.Concat(machines, orders[:min(len(orders), room-len(machines))])
@@ -194,7 +197,6 @@ func (s *Store) end(ctx context.Context, e *entry, ids []string) (left map[strin
 		}
 		if err != nil && !definite(err) {
 			e.doubts.deletedPerhaps(left, now)
-			e.doubts.loweredPerhaps(e.group.Target, len(left), now)
 			e.hasten(now)
 		}
 	})

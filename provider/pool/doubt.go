@@ -3,6 +3,8 @@ package pool
 import (
 	"maps"
 	"time"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
 // doubts are the writes that no reply and no read has confirmed. They are taken
@@ -12,18 +14,21 @@ type doubts struct {
 	// target is where an increase would have left the group.
 	target      int
 	targetUntil time.Time
-	// least is where deletions and cancellations would have left it.
-	least      int
-	leastUntil time.Time
-	deleted    map[string]time.Time
+	// cancelled is how many orders a cancellation would have given up.
+	cancelled      int
+	cancelledUntil time.Time
+	deleted        map[string]time.Time
 }
 
 func (d *doubts) grownPerhaps(target int, now time.Time) {
 	d.target, d.targetUntil = target, now.Add(maxReadLag)
 }
 
-func (d *doubts) loweredPerhaps(target, by int, now time.Time) {
-	d.least, d.leastUntil = target-d.unseenDrop(target, now)-by, now.Add(maxReadLag)
+func (d *doubts) cancelledPerhaps(orders int, now time.Time) {
+	if now.After(d.cancelledUntil) {
+		d.cancelled = 0
+	}
+	d.cancelled, d.cancelledUntil = d.cancelled+orders, now.Add(maxReadLag)
 }
 
 func (d *doubts) deletedPerhaps(ids map[string]bool, now time.Time) {
@@ -36,13 +41,10 @@ func (d *doubts) deletedPerhaps(ids map[string]bool, now time.Time) {
 	}
 }
 
-// reached ends the doubt about a write once the target has come that far anyway.
+// reached ends the doubt about an increase once the target is that high anyway.
 func (d *doubts) reached(target int) {
 	if target >= d.target {
 		d.targetUntil = time.Time{}
-	}
-	if target <= d.least {
-		d.leastUntil = time.Time{}
 	}
 }
 
@@ -55,12 +57,22 @@ func (d *doubts) unseen(target int, now time.Time) int {
 	return max(0, d.target-target)
 }
 
-// unseenDrop is how far the true target may be below the one that is believed.
-func (d *doubts) unseenDrop(target int, now time.Time) int {
-	if now.After(d.leastUntil) {
-		return 0
+// unseenDrop is how many of the group's machines, and of its orders, may have
+// left the target already.
+func (d *doubts) unseenDrop(g cloud.Group, now time.Time) (machines, orders int) {
+	if now.Before(d.cancelledUntil) {
+		orders = d.cancelled
 	}
-	return max(0, target-d.least)
+	for _, instance := range g.Instances {
+		switch {
+		case !d.covers(instance.ID, now):
+		case instance.State.Live():
+			machines++
+		case instance.State == cloud.Ordered:
+			orders++
+		}
+	}
+	return machines, min(orders, g.Unfulfilled())
 }
 
 // covers reports whether deleting an instance might lower the target a second time.

@@ -1,6 +1,7 @@
 package pool_test
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -109,5 +110,46 @@ func TestUnconfirmedLoweringCountsAgainstTheMinimum(t *testing.T) {
 		if target := f.cloud.Truth("a").Target; target != 3 {
 			f.Errorf("the target is %d, want the minimum of 3", target)
 		}
+	})
+}
+
+func TestReadThatShowsADeletionConfirmsAnIncrease(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(4)
+		thaw := f.cloud.Freeze()
+		f.must(f.delete("a/1"))
+		f.cloud.Intercept(cloudtest.On("Grow", func(ctx context.Context, call cloudtest.Call, apply func()) error {
+			defer thaw()
+			return loseReply(ctx, call, apply)
+		}))
+		f.must(f.store.Increase(f.Context(), "a", 1))
+		f.shows(4)
+	})
+}
+
+func TestUnconfirmedDeleteKeepsTheOrdersThatTheMinimumNeeds(t *testing.T) {
+	forEachLowering(t, func(f *fixture, call string, _ func(*fixture) error) {
+		orders := f.ids(cloud.Ordered)
+		f.cloud.Freeze()
+		f.cloud.Intercept(cloudtest.On("Delete", once(loseReply)))
+		f.fails(lowerings["Delete"](f), cloud.ErrOutcomeUnknown)
+		if call == "Cancel" {
+			f.fails(f.store.Decrease(f.Context(), "a", 1), pool.ErrOutOfBounds)
+		} else {
+			f.fails(f.delete(orders...), pool.ErrOutOfBounds)
+		}
+	})
+}
+
+func TestRepeatedCancellationLeavesNoDoubt(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.cloud.Add("a", 2)
+		f.resize(4)
+		f.start()
+		f.cloud.Intercept(cloudtest.On("Cancel", once(cloudtest.Refuse(cloud.ErrOutcomeUnknown))))
+		f.fails(f.store.Decrease(f.Context(), "a", 2), cloud.ErrOutcomeUnknown)
+		f.must(f.store.Decrease(f.Context(), "a", 2))
+		f.must(f.delete("a/1", "a/2"))
+		f.holds(0, "a/1", "a/2")
 	})
 }

@@ -140,7 +140,6 @@ func (e *entry) wrote(delta int, deleted []string, now time.Time) {
 	e.ledger.record(e.group.Target, g.Target, deleted, now)
 	e.ledger.markDeleted(g.Instances)
 	e.doubts.target += min(0, delta)
-	e.doubts.least += delta
 	e.ownership.ordered = max(0, e.ownership.ordered+delta)
 	e.believe(g, now)
 }

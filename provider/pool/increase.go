@@ -80,7 +80,7 @@ func (s *Store) grow(ctx context.Context, e *entry, o *order) error {
 		func(ctx context.Context) error { return e.cloud().Grow(ctx, g, o.delta) },
 		func(read cloud.Group) (shows bool) {
 			// A read from before we lowered the target is as high as one after the increase.
-			s.locked(func() { shows = read.Target >= g.Target+o.delta && !e.ledger.mayPredate(read.Target, time.Now()) })
+			s.locked(func() { shows = read.Target >= g.Target+o.delta && !e.ledger.mayPredate(read, time.Now()) })
 			return shows
 		})
 	s.update(func() {

@@ -19,7 +19,9 @@ const (
 // them. Groups carry no version, so a stale read is known by its content: a
 // target that we have just replaced, or an instance that we have just deleted.
 type ledger struct {
-	target int
+	// target and lastDeleted are those of the last write.
+	target      int
+	lastDeleted []string
 	// replaced and deleted hold the time at which each is forgotten.
 	replaced map[int]time.Time
 	deleted  map[string]time.Time
@@ -29,7 +31,7 @@ func (l *ledger) record(from, to int, deleted []string, now time.Time) {
 	if l.replaced == nil {
 		l.replaced, l.deleted = map[int]time.Time{}, map[string]time.Time{}
 	}
-	l.target = to
+	l.target, l.lastDeleted = to, deleted
 	l.passedThrough(from, now)
 	delete(l.replaced, to)
 	for i, id := range deleted {
@@ -46,8 +48,11 @@ func (l *ledger) passedThrough(target int, now time.Time) {
 	}
 }
 
-// mayPredate reports whether a read with this target could be from before a recent write.
-func (l *ledger) mayPredate(target int, now time.Time) bool { return now.Before(l.replaced[target]) }
+// mayPredate reports whether a read could be from before the last write.
+func (l *ledger) mayPredate(read cloud.Group, now time.Time) bool {
+	showsLastWrite := len(l.lastDeleted) > 0 && len(remaining(read, l.lastDeleted)) == 0
+	return now.Before(l.replaced[read.Target]) && !showsLastWrite
+}
 
 // correct puts the recent writes into a group that was just read, and reports
 // whether it lacked any. known are the instances as believed until now.
