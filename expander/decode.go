@@ -12,15 +12,15 @@ import (
 	"github.com/nodeweir/nodeweir/expander/guard"
 )
 
-// A request may hold this much. Together the limits bound the memory that one
-// takes to the size of the message and a small part more.
+// A request may hold this much. The autoscaler's largest then take little more
+// memory than the message itself.
 const (
 	// maxRequestBytes is room for 10,000 large pods in each of 20 options.
 	maxRequestBytes = 1 << 30
 	maxPods         = 100_000
 	maxOptions      = 10_000
 	// maxKeptBytes is for templates, names, and the options' lists of pods.
-	maxKeptBytes = 128 << 20
+	maxKeptBytes = 256 << 20
 )
 
 // Field numbers, as in expander.proto, of a map's entry, and of a Pod.
@@ -31,13 +31,13 @@ const (
 
 	entryKey, entryValue = 1, 2
 
-	podMetadata, podStatus = 1, 3
+	podMetadata, podStatus, statusCondition = 1, 3, 2
 )
 
 const delimited = protowire.BytesType
 
-// Decode reads a BestOptionsRequest in the fields of any release. It skips the
-// pods' specs, which are most of it, and decodes each pod once.
+// Decode reads a BestOptionsRequest in the fields of any release. It decodes each
+// pod once, and of that only the metadata and conditions, which are a small part.
 func Decode(data mem.BufferSlice) (guard.Request, error) {
 	d := &decoder{fields: fields{data.Reader()}, seed: maphash.MakeSeed(), indexes: map[uint64]int{}, templates: map[string][]byte{}}
 	defer d.in.Close()
@@ -125,8 +125,10 @@ func (d *decoder) option(whole field) error {
 func (d *decoder) pod(whole field) (int, error) {
 	d.scratch = d.scratch[:0]
 	err := d.each(whole.length, func(f field) (err error) {
-		if f.is(podMetadata, delimited) || f.is(podStatus, delimited) {
-			d.scratch, err = d.read(f, protowire.AppendVarint(protowire.AppendVarint(d.scratch, f.tag), f.value))
+		if f.is(podMetadata, delimited) {
+			err = d.copyField(f)
+		} else if f.is(podStatus, delimited) {
+			err = d.each(f.length, d.copyCondition)
 		}
 		return err
 	})
@@ -154,13 +156,29 @@ func (d *decoder) pod(whole field) (int, error) {
 	return index, d.keep(len(pod.Namespace) + len(pod.Name) + len(pod.UID) + len(pod.ResourceVersion))
 }
 
-// template puts the bytes aside, as there is one for each pool, not only for the options.
+func (d *decoder) copyField(f field) (err error) {
+	d.scratch, err = d.read(f, protowire.AppendVarint(protowire.AppendVarint(d.scratch, f.tag), f.value))
+	return err
+}
+
+// copyCondition wraps each condition in a status of its own, which protobuf merges.
+func (d *decoder) copyCondition(f field) error {
+	if !f.is(statusCondition, delimited) {
+		return nil
+	}
+	size := protowire.SizeTag(statusCondition) + protowire.SizeBytes(f.length)
+	d.scratch = protowire.AppendVarint(protowire.AppendTag(d.scratch, podStatus, delimited), uint64(size))
+	return d.copyField(f)
+}
+
+// template puts the bytes aside, as there is one for each pool, not only for
+// the options. Some releases send each twice.
 func (d *decoder) template(entry field) error {
 	var pool, node []byte
 	err := d.each(entry.length, func(f field) (err error) {
 		if f.is(entryKey, delimited) {
 			pool, err = d.keepBytes(f)
-		} else if f.is(entryValue, delimited) {
+		} else if f.is(entryValue, delimited) && d.templates[string(pool)] == nil {
 			node, err = d.keepBytes(f)
 		}
 		return err

@@ -11,8 +11,8 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// maxFieldBytes is several times the largest object that Kubernetes stores.
-const maxFieldBytes = 16 << 20
+// maxFieldBytes is more than the 3 MiB that an API server accepts of an object.
+const maxFieldBytes = 4 << 20
 
 var errNotProtobuf = errors.New("not a protobuf message")
 

@@ -96,19 +96,30 @@ func TestEveryReleasesFields(t *testing.T) {
 	}
 }
 
+func TestAPodsConditionsReachTheGuard(t *testing.T) {
+	pod := ct.Pod("x")
+	pod.ResourceVersion = "1"
+	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady}, {Type: corev1.PodScheduled, Status: corev1.ConditionTrue}, {Type: corev1.PodInitialized}}
+	data, _ := proto.Marshal(&grpcplugin.BestOptionsRequest{Options: []*grpcplugin.Option{{PodBytes: [][]byte{encoded(pod)}}}})
+	request, err := Decode(mem.BufferSlice{mem.SliceBuffer(data)})
+	if want := []guard.Pod{guard.PodOf(pod)}; err != nil || !slices.Equal(request.Pods, want) {
+		t.Errorf("got %+v and %v, want %+v", request.Pods, err, want)
+	}
+}
+
 func TestBadRequests(t *testing.T) {
 	client, requests := serve(t)
 	for want, spoil := range map[string]func(*grpcplugin.BestOptionsRequest){
-		`option "a": pod 1: not a Pod`:            func(r *grpcplugin.BestOptionsRequest) { r.Options[0].PodBytes = [][]byte{{0x0a, 1, 0xff}} },
-		`option "b": pod 1: it is empty`:          func(r *grpcplugin.BestOptionsRequest) { r.Options[1].PodBytes = [][]byte{{}} },
-		`the template of "a": not a Node`:         func(r *grpcplugin.BestOptionsRequest) { r.NodeBytesMap["a"] = []byte{0xff} },
-		`option "a": it asks for -1 nodes`:        func(r *grpcplugin.BestOptionsRequest) { r.Options[0].NodeCount = -1 },
-		`the template of "a": larger than 16 MiB`: func(r *grpcplugin.BestOptionsRequest) { r.NodeBytesMap["a"] = make([]byte, maxFieldBytes+1) },
+		`option "a": pod 1: not a Pod`:           func(r *grpcplugin.BestOptionsRequest) { r.Options[0].PodBytes = [][]byte{{0x0a, 1, 0xff}} },
+		`option "b": pod 1: it is empty`:         func(r *grpcplugin.BestOptionsRequest) { r.Options[1].PodBytes = [][]byte{{}} },
+		`the template of "a": not a Node`:        func(r *grpcplugin.BestOptionsRequest) { r.NodeBytesMap["a"] = []byte{0xff} },
+		`option "a": it asks for -1 nodes`:       func(r *grpcplugin.BestOptionsRequest) { r.Options[0].NodeCount = -1 },
+		`the template of "a": larger than 4 MiB`: func(r *grpcplugin.BestOptionsRequest) { r.NodeBytesMap["a"] = make([]byte, maxFieldBytes+1) },
 		"more than 10000 options": func(r *grpcplugin.BestOptionsRequest) {
 			r.Options = slices.Repeat([]*grpcplugin.Option{{}}, maxOptions+1)
 		},
-		"more than 128 MiB of templates": func(r *grpcplugin.BestOptionsRequest) {
-			r.Options = slices.Repeat([]*grpcplugin.Option{{NodeGroupId: "a"}}, 200)
+		"more than 256 MiB of templates": func(r *grpcplugin.BestOptionsRequest) {
+			r.Options = slices.Repeat([]*grpcplugin.Option{{NodeGroupId: "a"}}, 300)
 			r.NodeBytesMap["a"] = encoded(ct.Node(strings.Repeat("n", 1<<20)))
 		},
 		"more than 100000 different pods": func(r *grpcplugin.BestOptionsRequest) {

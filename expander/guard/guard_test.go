@@ -127,7 +127,20 @@ func TestFailsOpen(t *testing.T) {
 		w.expectMetric("fail_open_total", "timeout", 1)
 		busy.Wait()
 	})
+	scenario(t, "more options than there is time for", func(w *world) {
+		pod := onePodFits(w)
+		w.restartWith(func(c *guard.Config) { c.Templates = slowTemplates{c.Templates} })
+		asked := time.Now()
+		allowed := w.guard.Review(w.t.Context(), w.request(1, []*corev1.Pod{pod}, slices.Repeat([]string{"a"}, 100)...))
+		if took := time.Since(asked); len(allowed) != 100 || took >= 5*time.Second {
+			w.t.Errorf("%d of 100 options were allowed, after %v", len(allowed), took)
+		}
+	})
 }
+
+type slowTemplates struct{ guard.Templates }
+
+func (slowTemplates) Correct(*pool.Pool, *corev1.Node) { time.Sleep(300 * time.Millisecond) }
 
 func TestTrim(t *testing.T) {
 	// sixOf leaves two of six pods needing a node.
@@ -160,6 +173,17 @@ func TestTrim(t *testing.T) {
 				w.t.Errorf("pool %s got %d, want 1", id, got)
 			}
 		}
+	})
+	scenario(t, "small pods that shun each other need a node each", func(w *world) {
+		w.Put(ct.Node("existing"))
+		pods := w.pending(4, "cpu", "100m")
+		for _, pod := range pods {
+			pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
+				{TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{}},
+			}}}
+			w.Put(pod)
+		}
+		w.expect("with room for one", 3, "a", 4, pods...)
 	})
 	scenario(t, "an option for other pods does not spoil it", func(w *world) {
 		request := w.request(6, sixOf(w), "a", "b")

@@ -39,6 +39,9 @@ func (j *judge) decide(request Request, unbound claimSet) verdict {
 
 	offers := make([]*offer, len(request.Options))
 	for i, option := range request.Options {
+		if j.view.TimeIsUp() {
+			return verdict{}
+		}
 		offers[i] = j.newOffer(option)
 		j.awaitProbe(offers[i])
 	}

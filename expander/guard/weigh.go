@@ -36,6 +36,9 @@ func (j *judge) weigh(offers []*offer) []ruling {
 	}
 	// Pod by pod, so that what the filters know of one stays in the processor's cache.
 	for _, c := range j.queue {
+		if j.view.TimeIsUp() {
+			return nil
+		}
 		for _, t := range tallies {
 			if c.needy() && t.node != nil && !t.unjudged {
 				j.count(c, t)

@@ -66,7 +66,7 @@ func (v *View) Room(pod *Pod, shelf *Shelf) *Node {
 		s.scans[shelf] = progress
 	}
 	now := moment{v.mark(), shelf.Len()}
-	if progress.fruitless == now || v.ctx.Err() != nil {
+	if progress.fruitless == now || v.TimeIsUp() {
 		return nil
 	}
 

@@ -1,6 +1,7 @@
 package fit
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -16,7 +17,7 @@ import (
 // a second scheduler that has been given the same placements.
 func TestShortcutsAgreeWithTheFilters(t *testing.T) {
 	var seated, refused int
-	for seed := range uint64(150) {
+	for seed := range uint64(300) {
 		d := &duel{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 1))}
 		quick, plain := newBench(t), newBench(t)
 		pending := d.populate(quick, plain)
@@ -108,6 +109,34 @@ func (d *duel) node(name string) *corev1.Node {
 	return node
 }
 
+// quirks are rare in clusters, and each has a branch in some shortcut.
+var quirks = append(slices.Repeat([]func(*corev1.Pod){func(*corev1.Pod) {}}, 4),
+	func(pod *corev1.Pod) { pod.Namespace = "other" },
+	func(pod *corev1.Pod) { spreadAmong(pod, nil) },
+	func(pod *corev1.Pod) { spreadAmong(pod, &metav1.LabelSelector{}) },
+	func(pod *corev1.Pod) { keepTo(pod, corev1.NodeSelectorTerm{MatchFields: notNode1("metadata.name")}) },
+	func(pod *corev1.Pod) {
+		keepTo(pod, corev1.NodeSelectorTerm{MatchExpressions: notNode1(corev1.LabelHostname)})
+	},
+)
+
+func spreadAmong(pod *corev1.Pod, selector *metav1.LabelSelector) {
+	for i := range pod.Spec.TopologySpreadConstraints {
+		pod.Spec.TopologySpreadConstraints[i].LabelSelector = selector
+	}
+}
+
+func notNode1(key string) []corev1.NodeSelectorRequirement {
+	return []corev1.NodeSelectorRequirement{{Key: key, Operator: corev1.NodeSelectorOpNotIn, Values: []string{"node-1"}}}
+}
+
+func keepTo(pod *corev1.Pod, term corev1.NodeSelectorTerm) {
+	pod.Spec.Affinity = cmp.Or(pod.Spec.Affinity, &corev1.Affinity{})
+	pod.Spec.Affinity.NodeAffinity = &corev1.NodeAffinity{
+		RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term}},
+	}
+}
+
 func (d *duel) populate(quick, plain *bench) (pending []*corev1.Pod) {
 	r := d.random
 	nodes := 2 + r.IntN([]int{8, 50}[r.IntN(2)])
@@ -117,7 +146,9 @@ func (d *duel) populate(quick, plain *bench) (pending []*corev1.Pod) {
 		plain.Put(node)
 	}
 	for workload := range 1 + r.IntN(7) {
+		quirk := quirks[r.IntN(len(quirks))]
 		for _, pod := range ct.RandomPods(r, workload, 1+r.IntN(25)) {
+			quirk(pod)
 			if r.IntN(4) > 0 {
 				pending = append(pending, pod)
 				continue
@@ -147,6 +178,10 @@ func (d *duel) seat(pods []*corev1.Pod) {
 			node := d.node(n.Name)
 			d.view.Recast(n, node, nil, "")
 			d.oracle.Recast(twin, node, nil, "")
+		case 5:
+			n, twin := d.twins("node-0")
+			d.view.Vacate(n)
+			d.oracle.Vacate(twin)
 		}
 		d.check(NewPod(pod), shelf)
 	}

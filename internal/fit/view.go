@@ -105,6 +105,9 @@ func (v *View) BoundPod(namespace, name string) (*corev1.Pod, bool) {
 	return pod, found
 }
 
+// TimeIsUp reports that nothing more is worth working out: Scheduler.View will fail.
+func (v *View) TimeIsUp() bool { return v.ctx.Err() != nil }
+
 // begin readies the view for one use, and returns what ends it.
 func (v *View) begin(ctx context.Context) (end func()) {
 	v.use = use{ctx: ctx, trial: 1, shapeChecks: map[uint64]prepared{}, loners: map[uint64]prepared{}, daemonPods: map[types.UID]*Pod{}}
