@@ -20,10 +20,11 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/ground/process"
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
+	"github.com/nodeweir/nodeweir/provider"
 )
 
 // emptySocket, if set, makes this program the baseline's server, so that it too
-// is a process of its own.
+// is a process of its own. It has the same gRPC options.
 const emptySocket = "EMPTY_PROVIDER_SOCKET"
 
 func TestMain(m *testing.M) {
@@ -32,7 +33,7 @@ func TestMain(m *testing.M) {
 		if err != nil {
 			log.Fatal(err)
 		}
-		server := grpc.NewServer()
+		server := grpc.NewServer(provider.ServerOptions()...)
 		externalgrpc.RegisterCloudProviderServer(server, empty{})
 		log.Fatal(server.Serve(listener))
 	}
@@ -90,7 +91,7 @@ type call struct {
 
 // loopCalls are those of a loop in which every node is a candidate for
 // scale-down, and the autoscaler's caches of instances and templates are cold.
-func loopCalls(b *testing.B, provider externalgrpc.CloudProviderClient, nodes []*corev1.Node) []call {
+func loopCalls(b *testing.B, client externalgrpc.CloudProviderClient, nodes []*corev1.Node) []call {
 	b.Helper()
 	var calls []call
 	add := func(times int, method string, request, reply proto.Message) {
@@ -103,14 +104,14 @@ func loopCalls(b *testing.B, provider externalgrpc.CloudProviderClient, nodes []
 
 	add(1, externalgrpc.CloudProvider_Refresh_FullMethodName, &externalgrpc.RefreshRequest{}, &externalgrpc.RefreshResponse{})
 	add(1, externalgrpc.CloudProvider_NodeGroups_FullMethodName, &externalgrpc.NodeGroupsRequest{}, &externalgrpc.NodeGroupsResponse{})
-	for _, p := range require.Value(provider.NodeGroups(b.Context(), &externalgrpc.NodeGroupsRequest{}))(b).GetNodeGroups() {
+	for _, p := range require.Value(client.NodeGroups(b.Context(), &externalgrpc.NodeGroupsRequest{}))(b).GetNodeGroups() {
 		add(3, externalgrpc.CloudProvider_NodeGroupTargetSize_FullMethodName, &externalgrpc.NodeGroupTargetSizeRequest{Id: p.GetId()}, &externalgrpc.NodeGroupTargetSizeResponse{})
 		add(1, externalgrpc.CloudProvider_NodeGroupNodes_FullMethodName, &externalgrpc.NodeGroupNodesRequest{Id: p.GetId()}, &externalgrpc.NodeGroupNodesResponse{})
 		add(1, externalgrpc.CloudProvider_NodeGroupTemplateNodeInfo_FullMethodName, &externalgrpc.NodeGroupTemplateNodeInfoRequest{Id: p.GetId()}, &externalgrpc.NodeGroupTemplateNodeInfoResponse{})
 	}
 	for _, node := range nodes {
 		request := &externalgrpc.NodeGroupForNodeRequest{Node: &externalgrpc.ExternalGrpcNode{Name: node.Name, ProviderID: node.Spec.ProviderID, Labels: node.Labels}}
-		id := require.Value(provider.NodeGroupForNode(b.Context(), request))(b).GetNodeGroup().GetId()
+		id := require.Value(client.NodeGroupForNode(b.Context(), request))(b).GetNodeGroup().GetId()
 		if id == "" {
 			b.Fatalf("%s is in no pool", node.Name)
 		}

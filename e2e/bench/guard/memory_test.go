@@ -4,9 +4,11 @@ import (
 	"context"
 	"runtime"
 	"runtime/metrics"
+	"slices"
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
 
 	"github.com/nodeweir/nodeweir/e2e/bench/large"
@@ -29,9 +31,26 @@ func liveHeap() float64 {
 }
 
 // BenchmarkSteadyMemory weighs the view of 5,000 nodes and their pods, beside
-// the same objects in plain informers.
+// the same objects in informers that drop managed fields, as the autoscaler's do.
 func BenchmarkSteadyMemory(b *testing.B) {
-	s := newStage(b, 5000)
+	b.Run("replicas", func(b *testing.B) { weigh(b, newStage(b, 5000)) })
+	b.Run("unlike", func(b *testing.B) {
+		s := newStage(b, 5000)
+		for _, pod := range s.Pods {
+			pod.OwnerReferences = slices.Clone(pod.OwnerReferences)
+			pod.OwnerReferences[0].UID = pod.UID
+		}
+		weigh(b, s)
+	})
+}
+
+func dropManagedFields(object any) (any, error) {
+	object.(metav1.Object).SetManagedFields(nil)
+	return object, nil
+}
+
+func weigh(b *testing.B, s *stage) {
+	b.Helper()
 	var ours, plain float64
 	for b.Loop() {
 		before := liveHeap()
@@ -39,7 +58,7 @@ func BenchmarkSteadyMemory(b *testing.B) {
 		ours = liveHeap() - before
 
 		ctx, stop := context.WithCancel(b.Context())
-		factory := informers.NewSharedInformerFactory(s.client, 0)
+		factory := informers.NewSharedInformerFactoryWithOptions(s.client, 0, informers.WithTransform(dropManagedFields))
 		factory.Core().V1().Pods().Informer()
 		factory.Core().V1().Nodes().Informer()
 		factory.Start(ctx.Done())

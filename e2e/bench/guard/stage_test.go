@@ -24,6 +24,7 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/nodeweir/nodeweir/e2e/bench/large"
+	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/expander"
 	"github.com/nodeweir/nodeweir/expander/guard"
@@ -169,17 +170,12 @@ func (s served) judge(b *testing.B, request []byte) {
 	s.guard.Review(b.Context(), decoded)
 }
 
-// total sums one of the guard's counters.
-func (s served) total(b *testing.B, name string) (sum int) {
+// total sums those series of one of the guard's counters that have the label values.
+func (s served) total(b *testing.B, name string, labelValues ...string) int {
 	b.Helper()
-	families, err := s.registry.Gather()
-	require.NoError(b, err)
-	for _, family := range families {
-		for _, metric := range family.GetMetric() {
-			if family.GetName() == "nodeweir_guard_"+name {
-				sum += int(metric.GetCounter().GetValue())
-			}
-		}
+	metrics := nodeweir.Metrics{}
+	for _, family := range require.Value(s.registry.Gather())(b) {
+		metrics[family.GetName()] = family
 	}
-	return sum
+	return int(metrics.Sum("nodeweir_guard_"+name, labelValues...))
 }

@@ -108,8 +108,13 @@ func BenchmarkVerdict(b *testing.B) {
 				for b.Loop() {
 					guard.judge(b, request)
 				}
+				// A pod is counted when it is first held, so any other seating would add to the count.
 				if held, unjudged := guard.total(b, "held_pods_total"), guard.total(b, "fail_open_total"); held != placed || unjudged > 0 {
 					b.Errorf("the guard held %d pods and gave up %d times; the simulator placed %d", held, unjudged, placed)
+				}
+				outcome := map[float64]string{0: "veto", 0.5: "trim", 1: "allow"}[d.tooLarge]
+				if got := guard.total(b, "verdicts_total", outcome); got != b.N+1 {
+					b.Errorf("%d of %d verdicts were %q", got, b.N+1, outcome)
 				}
 				b.ReportMetric(float64(first.Milliseconds()), "first-grpc-ms")
 				b.ReportMetric(float64(baseline.Milliseconds()), "baseline-ms")
