@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -22,6 +23,7 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
 	"github.com/nodeweir/nodeweir/gce"
+	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 	"github.com/nodeweir/nodeweir/internal/wire/grpcplugin"
 )
@@ -134,6 +136,22 @@ func TestNotReadyUntilTheCloudAnswers(t *testing.T) {
 	if code, _ := s.get("/readyz"); code != http.StatusOK || groups(t, provider) != "0:10:workers" {
 		t.Errorf("once mended: /readyz gives %d, and the groups are %q", code, groups(t, provider))
 	}
+}
+
+func TestAnUpgradeThatSelectsNothingDoesNotReplaceOneThatWorks(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	old := status.Status{Time: time.Now(), Server: &status.Server{Replica: "old", LastCall: time.Now()}, Pools: []status.Pool{{ID: "workers"}}}
+	require.NoError(t, status.NewPublisher(plane.Client, s.namespace).Publish(t.Context(), old))
+	s.write("config.yaml", "apiVersion: nodeweir/v1\nclouds: [{aws: {tags: {mistyped: ''}}}]")
+	s.launch()
+	s.awaitMetric(`nodeweir_task_failing{task="discovery"} 1`)
+	require.NoError(t, lacks(s.log(), "selects no group, while old serves 1 pool"))
+
+	// With nothing to lose, as at a first install, groups may come later.
+	old.Pools = nil
+	require.NoError(t, status.NewPublisher(plane.Client, s.namespace).Publish(t.Context(), old))
+	s.awaitLog("ready")
 }
 
 func TestShutdownFinishesAWrite(t *testing.T) {

@@ -3,10 +3,12 @@ package serve
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/internal/progress"
 	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/internal/status"
@@ -81,7 +83,16 @@ func (s *server) awaitCluster(ctx context.Context) {
 func (s *server) discover(ctx context.Context) error {
 	s.discovering.Lock()
 	defer s.discovering.Unlock()
-	return s.pools.Load(ctx)
+	if err := s.pools.Load(ctx); err != nil || len(s.pools.Snapshot().All()) > 0 {
+		return err
+	}
+	// A mistyped tag is valid. Turning ready would have a rollout end the replica that works.
+	other, err := status.Installed(ctx, s.client, s.namespace)
+	if err == nil && other.Server != nil && other.Server.Replica != s.replica && !other.Stale(time.Now()) && len(other.Pools) > 0 {
+		return fmt.Errorf("this replica selects no group, while %s serves %s: check the region or project, and the tags or names",
+			other.Server.Replica, phrase.Count(len(other.Pools), "pool"))
+	}
+	return nil
 }
 
 // recallTemplates fails only where trying again may help: starting afresh
