@@ -39,6 +39,8 @@ type account struct {
 	blindSpots []blindSpot
 	// unconfirmed is the size of an increase that met a 5xx. The next goes as high.
 	unconfirmed int
+	// unanswered is set if the last write was an increase whose reply was lost.
+	unanswered bool
 	// deleted are the instances that nodeweir has ended since it last started.
 	deleted map[string]bool
 }
@@ -54,6 +56,7 @@ func (a *account) judge(w sim.Write) error {
 		// Whatever nodeweir took the target for, it has now made it so.
 		a.blindSpots = slices.DeleteFunc(a.blindSpots, func(b blindSpot) bool { return b.since.Before(w.Seen.AsOf()) })
 	}
+	a.unanswered = w.Effect == sim.LoseReply && w.Rise() > 0
 	if w.Effect == sim.LoseReply && w.Hidden {
 		a.blind("a lost reply during stale reads", -w.Rise())
 	}

@@ -102,7 +102,8 @@ func (a *audit) resize(delta int) {
 		group.Resize(to)
 		a.on(shared, fmt.Sprintf("someone else took the target from %d to %d", from, to), func(account *account) error {
 			account.blind("someone else resized", max(from-to, to-from))
-			if account.unconfirmed > 0 {
+			// Undone before a read could show it, an increase stays in doubt.
+			if account.unconfirmed > 0 || account.unanswered {
 				account.unconfirmed += max(0, from-to)
 			}
 			return nil
