@@ -174,16 +174,17 @@ func TestTrim(t *testing.T) {
 			}
 		}
 	})
-	scenario(t, "small pods that shun each other need a node each", func(w *world) {
+	scenario(t, "small pods that shun each other share nodes only with others", func(w *world) {
 		w.Put(ct.Node("existing"))
-		pods := w.pending(4, "cpu", "100m")
-		for _, pod := range pods {
+		pods := w.pending(6, "cpu", "100m")
+		for i, pod := range pods {
+			pod.Labels = map[string]string{"app": []string{"x", "y"}[i%2]}
 			pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
-				{TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{}},
+				{TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: pod.Labels}},
 			}}}
 			w.Put(pod)
 		}
-		w.expect("with room for one", 3, "a", 4, pods...)
+		w.expect("with room for one of each", 2, "a", 3, pods...)
 	})
 	scenario(t, "an option for other pods does not spoil it", func(w *world) {
 		request := w.request(6, sixOf(w), "a", "b")
