@@ -85,7 +85,7 @@ func loadSDKConfig(ctx context.Context, selection config.AWS, overrides []func(*
 	}
 	if sdk.Region == "" {
 		if sdk, err = sdkconfig.LoadDefaultConfig(ctx, append(options, sdkconfig.WithEC2IMDSRegion())...); err != nil {
-			return aws.Config{}, fmt.Errorf("no AWS region: set `region` in the config, or AWS_REGION: instance metadata did not say: %w", err)
+			return aws.Config{}, fmt.Errorf("no AWS region: set AWS_REGION, or `region` in a config file (instance metadata did not say: %w)", err)
 		}
 	}
 	if selection.RoleARN != "" {

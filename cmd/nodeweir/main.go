@@ -14,6 +14,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
+
+	"github.com/nodeweir/nodeweir/internal/config"
 )
 
 // The exit codes.
@@ -54,6 +56,9 @@ func run() int {
 	}
 	if errors.Is(err, errBlocked) {
 		return exitBlocked
+	}
+	if problems, found := errors.AsType[config.ProblemsError](err); found && problems.OnlyInFlags() {
+		return exitUsage
 	}
 	return exitFailure
 }

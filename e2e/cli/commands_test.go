@@ -27,6 +27,7 @@ func TestMistakesAreExplained(t *testing.T) {
 	s.fails(1, "no cluster is configured", "serve", "--nodes=0:1:a", "--tls-dir=tls")
 	s.fails(1, "to work from the cloud instead, give --config", "pools")
 	s.fails(2, "Did you mean this?\n\tpools", "pool")
+	s.fails(2, "write MIN:MAX:NAME", "pools", "--nodes=1:a")
 	s.fails(2, "expected one FILE", "validate")
 	s.fails(2, "write table or json", "pools", "-o", "xml")
 	s.fails(2, "write unix:///absolute/path or host:port", "serve", "--provider-address=8087")

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -31,6 +32,11 @@ func (p Problem) String() string {
 
 // ProblemsError is every mistake that was found, with one on each line.
 type ProblemsError []Problem
+
+// OnlyInFlags reports whether each mistake is in the value of a flag.
+func (ps ProblemsError) OnlyInFlags() bool {
+	return !slices.ContainsFunc(ps, func(p Problem) bool { return !strings.HasPrefix(p.Source, "--") })
+}
 
 func (ps ProblemsError) Error() string {
 	var lines []string

@@ -56,7 +56,7 @@ func (p *program) stopped(l loss) Finding {
 	}
 	return Finding{
 		Severity: l.severity, Object: p.workload.String(), Problem: fmt.Sprintf("%s is not running: %s", name, p.trouble), Effect: l.effect,
-		Fix: fmt.Sprintf("see its log, and: kubectl -n %s describe %s %s", p.workload.namespace, strings.ToLower(p.workload.kind), p.workload.name),
+		Fix: fmt.Sprintf("see its log, if it has one, and: kubectl -n %s describe pod %s", p.workload.namespace, p.workload.name),
 	}
 }
 
