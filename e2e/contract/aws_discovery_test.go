@@ -289,5 +289,5 @@ func TestAWSEndpointVariables(t *testing.T) {
 func TestAWSWithoutRegion(t *testing.T) {
 	setEnv(t, append(awssim.InMemory().Env(), "AWS_REGION=", "AWS_DEFAULT_REGION="))
 	_, err := aws.New(t.Context(), config.AWS{}, slog.New(slog.DiscardHandler))
-	wantMention(t, "set `region` in the config, or AWS_REGION", fmt.Sprint(err))
+	wantMention(t, "set AWS_REGION, or `region` in a config file", fmt.Sprint(err))
 }
