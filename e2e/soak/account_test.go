@@ -47,7 +47,7 @@ type account struct {
 
 func (a *account) judge(w sim.Write) error {
 	if w.Effect == sim.Fail {
-		a.noteFailure(w)
+		a.unconfirmed = max(a.unconfirmed, a.requests.largestIncrease())
 		return nil
 	}
 	a.blindSpots = slices.DeleteFunc(a.blindSpots, func(b blindSpot) bool { return time.Since(b.since) > disbelief })
@@ -61,15 +61,6 @@ func (a *account) judge(w sim.Write) error {
 		a.blind("a lost reply during stale reads", -w.Rise())
 	}
 	return err
-}
-
-func (a *account) noteFailure(w sim.Write) {
-	asked := a.requests.largestIncrease()
-	a.unconfirmed = max(a.unconfirmed, asked)
-	if w.Hidden {
-		// A read from when the target was higher seems to show the increase.
-		a.blind("a 5xx during stale reads", min(asked, w.Seen.Target()-w.Before.Target()))
-	}
 }
 
 func (a *account) blind(cause string, size int) {
