@@ -2,7 +2,6 @@ package provider
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"net"
 	"os"
@@ -130,12 +129,7 @@ func (r *rig) fails(err error, want codes.Code) {
 
 func (r *rig) eventually(what string, holds func() bool) {
 	r.Helper()
-	require.Eventually(r.T, func() error {
-		if !holds() {
-			return errors.New("gave up waiting for " + what)
-		}
-		return nil
-	})
+	require.Until(r.T, what, holds)
 }
 
 func (r *rig) update(change func(*sim.Group)) { r.Fleet().Update(workers, change) }

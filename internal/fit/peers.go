@@ -45,13 +45,13 @@ type standIn struct {
 
 func (s *standIn) GetPods() []fwk.PodInfo { return s.pods }
 
-func (v *View) peers(pod *Pod, r rules) *peers {
+func (v *View) peers(pod *Pod) *peers {
 	p := &peers{
-		view: v, lens: lensOf(pod.Pod, r.topologyKeys), demands: v.demands(r),
+		view: v, lens: lensOf(pod.Pod, pod.rules.topologyKeys), demands: v.demands(pod.rules),
 		byLook: map[uint64]*standIn{}, busyHosts: sets.New[string](),
 	}
-	if r.spreads {
-		p.grouping = v.groupingFor(pod, r)
+	if pod.rules.spreads {
+		p.grouping = v.groupingFor(pod)
 	}
 	if p.demands == nil {
 		for _, n := range v.nodes {

@@ -124,7 +124,7 @@ func (v *View) prepare(pod *Pod, s *search) prepared {
 	shown := excerpt{repelling: v.repellers.against(pod)}
 	if s.rules.topological() {
 		if s.peers == nil {
-			s.peers = v.peers(pod, s.rules)
+			s.peers = v.peers(pod)
 		}
 		shown.nodes = s.peers.list()
 	}
