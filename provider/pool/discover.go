@@ -30,6 +30,8 @@ type source struct {
 	cloud cloud.Cloud
 	slots chan struct{}
 
+	// asOf is the Store's clock when the newest listing that was taken in began.
+	asOf    uint64
 	faults  []string
 	listing bool
 	listDue time.Time
@@ -111,8 +113,14 @@ func (s *Store) listAll(ctx context.Context, sources []*source) []listing {
 	return listings
 }
 
-// discover takes in a listing. It needs the lock.
+// discover takes in a listing, unless a newer one has overtaken it. It needs the lock.
 func (s *Store) discover(src *source, l listing, now time.Time) {
+	if l.began < src.asOf {
+		return
+	}
+	if l.err == nil {
+		src.asOf = l.began
+	}
 	src.faults, src.listDue, s.reselected = nil, now.Add(listInterval), true
 	if l.err != nil {
 		src.listDue = now.Add(src.backoff.next(listInterval))

@@ -85,7 +85,8 @@ func (e *entry) listed(g cloud.Group, began uint64, now time.Time) {
 
 	outline := outlineOf(g)
 	if outline != e.schedule.outline || e.firstRead.IsZero() || g.Target != e.group.Target {
-		e.schedule.outline, e.schedule.sweepDue = outline, now
+		// A read that began before the listing may lack the change.
+		e.asOf, e.schedule.outline, e.schedule.sweepDue = began, outline, now
 	} else if e.readFault == nil {
 		e.readAt = now
 	}

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -50,11 +51,17 @@ func (s *Store) startListings(ctx context.Context, work *sync.WaitGroup, now tim
 			l := s.list(ctx, src)
 			s.locked(func() {
 				src.listing = false
-				if ctx.Err() == nil && slices.Contains(s.sources, src) {
-					s.discover(src, l, time.Now())
-				}
+				s.takeListing(ctx, src, l)
 			})
 		})
+	}
+}
+
+// takeListing ignores a listing that ctx cut short, and one of a cloud that has
+// since been replaced. It needs the lock.
+func (s *Store) takeListing(ctx context.Context, src *source, l listing) {
+	if ctx.Err() == nil && slices.Contains(s.sources, src) {
+		s.discover(src, l, time.Now())
 	}
 }
 
@@ -78,7 +85,7 @@ func (s *Store) startPolls(ctx context.Context, work *sync.WaitGroup, now time.T
 			slots <- struct{}{}
 			defer func() { <-slots }()
 			if read {
-				s.poll(ctx, e)
+				_ = s.poll(ctx, e) // The pool shows the fault.
 			}
 			s.describe(ctx, e)
 			s.locked(func() { e.schedule.polling = false })
@@ -86,11 +93,11 @@ func (s *Store) startPolls(ctx context.Context, work *sync.WaitGroup, now time.T
 	}
 }
 
-func (s *Store) poll(ctx context.Context, e *entry) {
+func (s *Store) poll(ctx context.Context, e *entry) error {
 	began := s.clock.Add(1)
 	g, err := e.read(ctx)
 	if ctx.Err() != nil {
-		return
+		return cmp.Or(err, ctx.Err())
 	}
 	s.locked(func() {
 		now := time.Now()
@@ -102,6 +109,7 @@ func (s *Store) poll(ctx context.Context, e *entry) {
 			e.polled(g, now)
 		}
 	})
+	return err
 }
 
 func (e *entry) read(ctx context.Context) (cloud.Group, error) {

@@ -60,7 +60,7 @@ func (e *entry) readDue(now time.Time, fastest time.Duration) bool {
 		return false
 	case !s.retryDue.IsZero():
 		return !now.Before(s.retryDue)
-	case !s.sweepDue.IsZero() && !now.Before(s.sweepDue):
+	case e.sweepDue(now):
 		return true
 	case now.Before(s.hastenedUntil):
 		return idle >= fastest
@@ -68,6 +68,11 @@ func (e *entry) readDue(now time.Time, fastest time.Duration) bool {
 		return idle >= max(fastest, e.stalledInterval(now))
 	}
 	return false
+}
+
+// sweepDue reports whether a pool whose listing lacks instances needs a read.
+func (e *entry) sweepDue(now time.Time) bool {
+	return !e.schedule.sweepDue.IsZero() && !now.Before(e.schedule.sweepDue)
 }
 
 func (e *entry) stalledInterval(now time.Time) time.Duration {

@@ -1,0 +1,104 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Refresh lists every cloud now, reads the groups that the listings show to
+// have changed, and publishes the result. It may be called while Run is running.
+//
+// It retries transient faults until ctx ends. What it could not read keeps its
+// last known state, and Run tries it again within seconds.
+func (s *Store) Refresh(ctx context.Context) error {
+	var sources []*source
+	s.locked(func() { sources = s.sources })
+	return inParallel(sources, func(src *source) error {
+		err := s.refreshListing(ctx, src)
+		return errors.Join(err, inParallel(s.outdated(src), func(e *entry) error { return s.refreshGroup(ctx, e) }))
+	})
+}
+
+func (s *Store) refreshListing(ctx context.Context, src *source) error {
+	err := retry(ctx, func() error {
+		l := s.list(ctx, src)
+		s.update(func() { s.takeListing(ctx, src, l) })
+		failures := []error{l.err}
+		for _, scope := range slices.Sorted(maps.Keys(l.Failed)) {
+			failures = append(failures, l.fault(scope))
+		}
+		// One zone that is down must not hold back the groups of the others.
+		if l.err == nil && len(l.Failed) > 0 {
+			_ = inParallel(s.outdated(src), func(e *entry) error { return s.pollInSlot(ctx, e) })
+		}
+		return errors.Join(failures...)
+	})
+	if err != nil {
+		s.locked(func() {
+			src.backoff = 0
+			src.listDue = time.Now().Add(src.backoff.next(listInterval))
+		})
+	}
+	return err
+}
+
+// outdated returns the pools of a cloud whose instances are older than their listing.
+func (s *Store) outdated(src *source) (entries []*entry) {
+	s.locked(func() {
+		now := time.Now()
+		for _, e := range s.entries {
+			if e.source.Load() == src && e.sweepDue(now) {
+				entries = append(entries, e)
+			}
+		}
+	})
+	return entries
+}
+
+func (s *Store) refreshGroup(ctx context.Context, e *entry) error {
+	err := retry(ctx, func() error {
+		err := s.pollInSlot(ctx, e)
+		s.locked(func() {
+			if err == nil && e.sweepDue(time.Now()) {
+				err = errors.New("the group changed while it was read")
+			}
+		})
+		return err
+	})
+	if err == nil {
+		return nil
+	}
+	s.locked(func() {
+		e.schedule.readBackoff = 0
+		e.schedule.retryDue = time.Now().Add(e.schedule.readBackoff.next(listInterval))
+	})
+	return fmt.Errorf("pool %q: %w", e.id, err)
+}
+
+// pollInSlot reads a pool as soon as its cloud has a slot free, and publishes it.
+func (s *Store) pollInSlot(ctx context.Context, e *entry) error {
+	slots := e.source.Load().slots
+	select {
+	case slots <- struct{}{}:
+		defer func() { <-slots }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	defer s.locked(s.publish)
+	return s.poll(ctx, e)
+}
+
+func inParallel[T any](items []T, do func(T) error) error {
+	var work sync.WaitGroup
+	failures := make([]error, len(items))
+	for i, item := range items {
+		work.Go(func() { failures[i] = do(item) })
+	}
+	work.Wait()
+	return errors.Join(failures...)
+}

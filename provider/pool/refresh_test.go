@@ -1,0 +1,104 @@
+package pool_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
+)
+
+func TestRefreshShowsAnotherReplicasOrder(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.cloud.Add("quiet", 1)
+		f.startWith(1)
+		time.Sleep(10 * time.Second)
+		f.resize(4)
+		reads := f.cloud.Calls("Read")
+		f.must(f.store.Refresh(f.call()))
+		f.shows(4)
+		if more := f.cloud.Calls("Read") - reads; more > 1 {
+			f.Errorf("%d groups were read, though one has changed", more)
+		}
+	})
+}
+
+func TestOlderAnswersDoNotUndoARefresh(t *testing.T) {
+	for _, method := range []string{"List", "Read"} {
+		t.Run(method, func(t *testing.T) {
+			inBothStyles(t, func(f *fixture) {
+				f.startWith(1)
+				asked := make(chan struct{})
+				f.cloud.Intercept(cloudtest.On(method, once(func(_ context.Context, _ cloudtest.Call, apply func()) error {
+					apply()
+					close(asked)
+					time.Sleep(5 * time.Second)
+					return nil
+				})))
+				f.store.Hasten("a")
+				<-asked
+
+				f.resize(4)
+				f.cloud.Add("new", 0)
+				f.must(f.store.Refresh(f.call()))
+				for range 40 {
+					f.shows(4)
+					f.pool("new")
+					time.Sleep(250 * time.Millisecond)
+				}
+			})
+		})
+	}
+}
+
+func TestRefreshOutlastsATransientFault(t *testing.T) {
+	for _, method := range []string{"List", "Read"} {
+		t.Run(method, func(t *testing.T) {
+			inBothStyles(t, func(f *fixture) {
+				f.startWith(1)
+				f.resize(4)
+				f.cloud.Intercept(cloudtest.On(method, cloudtest.Refuse(cloud.ErrThrottled)))
+				time.AfterFunc(2*time.Second, func() { f.cloud.Intercept(nil) })
+				f.must(f.store.Refresh(f.call()))
+				f.shows(4)
+			})
+		})
+	}
+}
+
+func TestFailedRefreshIsMadeUpSoon(t *testing.T) {
+	for _, method := range []string{"List", "Read"} {
+		t.Run(method, func(t *testing.T) {
+			inStyle(t, cloudtest.Named, func(f *fixture) {
+				f.startWith(1)
+				f.resize(4)
+				f.cloud.Intercept(cloudtest.On(method, cloudtest.Refuse(errOutage)))
+				f.fails(f.store.Refresh(f.call()), errOutage)
+				f.shows(1)
+				f.cloud.Intercept(nil)
+				time.Sleep(3 * time.Second)
+				f.shows(4)
+			})
+		})
+	}
+}
+
+func TestRefreshReadsPastAZoneThatIsDown(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(1)
+		f.resize(4)
+		f.cloud.FailScopes(map[string]error{"elsewhere": errOutage})
+		f.fails(f.store.Refresh(f.call()), errOutage)
+		f.shows(4)
+	})
+}
+
+func TestRefreshDoesNotWaitOutADenial(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(1)
+		f.cloud.Intercept(cloudtest.Refuse(cloud.ErrForbidden))
+		f.fails(f.store.Refresh(f.Context()), cloud.ErrForbidden)
+		f.shows(1)
+	})
+}
