@@ -40,15 +40,19 @@ autoscaler:
     tag: ""
     digest: ""
     pullPolicy: IfNotPresent
-  # The expanders that choose among the pools that the guard lets through.
-  expanders: [least-waste]
+  # The expanders that choose among the pools that the guard lets through. Default: least-waste,
+  # or with expanderOnly the autoscaler's own default, which on 1.32 is random.
+  # expanders: [least-waste]
+
   # For the priority expander: patterns of pool IDs by priority, such as {50: [".*spot.*"], 10: [".*"]}.
   # Leave it empty to keep a cluster-autoscaler-priority-expander ConfigMap of your own.
   priorities: {}
   # Spreads an increase over like pools, ignoring the labels in which a cloud's like pools differ.
   balanceSimilarNodeGroups: false
-  # How long an emptied pool's last node hides nodeweir's template. The autoscaler's default is ten years.
-  nodeInfoCacheExpireTime: 1m
+  # How long an emptied pool's last node hides nodeweir's template. Default: 1m, or with
+  # expanderOnly, where that template is not served, the autoscaler's own ten years.
+  # nodeInfoCacheExpireTime: 1m
+
   # More flags, such as --scale-down-unneeded-time=5m.
   extraArgs: []
   env: []

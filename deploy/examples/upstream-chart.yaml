@@ -15,11 +15,15 @@ nodeweir:
     mode: observe
 
 extraArgs:
-  # EDIT: keep your own expanders, after grpc.
+  # EDIT: keep your own expanders, after grpc. If you set none, write random on 1.32.
   expander: grpc,least-waste
   grpc-expander-url: unix:///var/run/nodeweir/expander.sock
   grpc-expander-cert: /var/run/nodeweir/ca.crt
-  node-info-cache-expire-time: 1m
+  # The chart drops the suffix, which keeps this from replacing a value of your own.
+  node-info-cache-expire-time_nodeweir: $(NODE_INFO_CACHE_EXPIRE_TIME)
+
+extraEnvConfigMaps:
+  NODE_INFO_CACHE_EXPIRE_TIME: {name: nodeweir-sidecar, key: node-info-cache-expire-time}
 
 initContainers:
   - name: nodeweir
@@ -73,6 +77,9 @@ extraObjects:
     data:
       # nodeweir may write to the cloud only while it is the autoscaler's provider.
       expander-only: '{{ ne .Values.cloudProvider "externalgrpc" }}'
+      # An emptied pool's last node hides nodeweir's template for this long. Until that
+      # template is served, the autoscaler keeps its default of ten years.
+      node-info-cache-expire-time: '{{ get .Values.extraArgs "node-info-cache-expire-time" | default (eq .Values.cloudProvider "externalgrpc" | ternary "1m" "87600h") }}'
       config.yaml: |
         {{ toJson .Values.nodeweir }}
 

@@ -107,11 +107,45 @@ func TestAGuardThatCannotReadTheCloudDoesNotHoldUpTheAutoscaler(t *testing.T) {
 	}
 }
 
-func TestAsASidecarInTheUpstreamChart(t *testing.T) {
+func upstreamChart(t *testing.T) string {
+	t.Helper()
 	upstream := os.Getenv("UPSTREAM_CHART")
 	if upstream == "" {
 		t.Skip("set UPSTREAM_CHART to the directory or archive of the cluster-autoscaler chart")
 	}
+	return upstream
+}
+
+func TestTheUpstreamChartsTemplateCacheFollowsTheProvider(t *testing.T) {
+	upstream := upstreamChart(t)
+	t.Parallel()
+	for values, want := range map[string]string{
+		"cloudProvider: aws":                           "87600h",
+		"cloudProvider: externalgrpc":                  "1m",
+		"extraArgs: {node-info-cache-expire-time: 2h}": "2h",
+	} {
+		objects := renderChart(t, upstream, kubeVersion, "{fullnameOverride: nodeweir, autoDiscovery: {clusterName: prod}}", values, example(t, "upstream-chart.yaml"))
+		container := objects.pod(t).Spec.Containers[0]
+		var got string
+		for _, arg := range container.Command {
+			if value, found := strings.CutPrefix(arg, "--node-info-cache-expire-time="); found {
+				got = value
+			}
+		}
+		for _, variable := range container.Env {
+			if got == "$("+variable.Name+")" {
+				from := variable.ValueFrom.ConfigMapKeyRef
+				got = objects.file(t, from.Name, from.Key)
+			}
+		}
+		if got != want {
+			t.Errorf("%s: the cache lasts %q, want %s", values, got, want)
+		}
+	}
+}
+
+func TestAsASidecarInTheUpstreamChart(t *testing.T) {
+	upstream := upstreamChart(t)
 	t.Parallel()
 	const own = "{autoDiscovery: {clusterName: prod}, awsRegion: us-east-1, image: {tag: v" + kubeVersion + "}}"
 	sidecar := strings.Replace(example(t, "upstream-chart.yaml"), "REGISTRY", "example.com", 1)

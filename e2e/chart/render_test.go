@@ -116,6 +116,10 @@ func TestTheAutoscalersFlagsFollowTheValues(t *testing.T) {
 	rule := func(keys string) string { return "config: {pools: [{match: a}, {match: b, " + keys + "}]}\n" }
 	for _, c := range []struct{ values, has, lacks string }{
 		{"", "--cloud-provider=externalgrpc", "--nodes=0:5:workers"},
+		{"", "--node-info-cache-expire-time=1m", ""},
+		{"{expanderOnly: true, autoscaler: {nodeInfoCacheExpireTime: 2h}}", "--node-info-cache-expire-time=2h", ""},
+		{balance + "expanderOnly: true", "--balance-similar-node-groups=true", awsZone},
+		{"autoscaler: {image: {tag: v1.32.7}}", "--expander=grpc,least-waste", ""},
 		{"autoscaler: {expanders: [price, random]}", "--expander=grpc,price,random", enforce},
 		{"autoscaler: {extraArgs: ['--v=4']}", "--v=4", awsZone},
 		{rule("targetUtilization: 0.7"), enforce, ""},
@@ -131,6 +135,20 @@ func TestTheAutoscalersFlagsFollowTheValues(t *testing.T) {
 		args := render(t, withPools, c.values).pod(t).Spec.Containers[0].Args
 		if c.has != "" && !slices.Contains(args, c.has) || slices.Contains(args, c.lacks) {
 			t.Errorf("%s\ngot %q, want %q and not %q", c.values, args, c.has, c.lacks)
+		}
+	}
+}
+
+func TestExpanderOnlyAddsNothingButTheGuard(t *testing.T) {
+	t.Parallel()
+	for minor, upstreamDefault := range map[string]string{"1.32": "random", "1.33": "least-waste", "1.36": "least-waste", "1.37": "least-waste"} {
+		want := []string{
+			"--namespace=" + namespace, "--cloud-provider=aws", "--nodes=0:5:workers", "--expander=grpc," + upstreamDefault,
+			"--grpc-expander-url=unix:///var/run/nodeweir/expander.sock", "--grpc-expander-cert=/var/run/nodeweir/ca.crt",
+		}
+		pod := renderChart(t, chartDir, minor+".0", withImage, withPools, withPolicy, "expanderOnly: true").pod(t)
+		if got := pod.Spec.Containers[0].Args; !slices.Equal(got, want) || len(pod.Annotations) > 0 {
+			t.Errorf("%s: got %q with annotations %v, want %q with none", minor, got, pod.Annotations, want)
 		}
 	}
 }
@@ -223,9 +241,10 @@ func TestTheUpstreamValuesAgreeWithTheChart(t *testing.T) {
 	_, err := config.Parse("nodeweir", values.Nodeweir)
 	require.NoError(t, err)
 
-	pod := render(t, withPools).pod(t).Spec
+	pod := render(t, withPools, "expanderOnly: true").pod(t).Spec
 	for flag, value := range values.ExtraArgs {
-		if !slices.Contains(pod.Containers[0].Args, "--"+flag+"="+value) {
+		// A variable follows the provider, which only a render of that chart can show.
+		if !strings.HasPrefix(value, "$(") && !slices.Contains(pod.Containers[0].Args, "--"+flag+"="+value) {
 			t.Errorf("the chart does not set --%s=%s", flag, value)
 		}
 	}

@@ -12,6 +12,21 @@
 {{- end -}}
 {{- end }}
 
+{{/*
+The autoscaler's minor version, such as 1.37. It is empty if the image's tag does not say:
+a flag that the autoscaler does not know stops it, so the cluster's version is no safe guess.
+*/}}
+{{- define "autoscaler.minor" -}}
+{{- $tag := include "autoscaler.image" . | trimPrefix .Values.autoscaler.image.repository -}}
+{{- regexFind `^:v?1\.[0-9]+` $tag | trimPrefix ":" | trimPrefix "v" -}}
+{{- end }}
+
+{{/* The expanders after the guard. The autoscaler's own default became least-waste in 1.33. */}}
+{{- define "autoscaler.expanders" -}}
+{{- $keepsRandom := and .Values.expanderOnly (eq (include "autoscaler.minor" .) "1.32") -}}
+{{- .Values.autoscaler.expanders | default (list (ternary "random" "least-waste" $keepsRandom)) | join "," -}}
+{{- end }}
+
 {{/* The clouds in use, as a list in YAML. */}}
 {{- define "autoscaler.clouds" -}}
 {{- $clouds := list -}}
@@ -40,6 +55,7 @@ gce:
   - topology.gke.io/zone
 {{- end }}
 
+{{/* With expanderOnly, every flag but the guard's three stays as the autoscaler or the user has it. */}}
 {{- define "autoscaler.args" -}}
 {{- $settings := .Values.autoscaler -}}
 {{- $clouds := include "autoscaler.clouds" . | fromYamlArray -}}
@@ -54,10 +70,12 @@ gce:
 - --cloud-config=/var/run/nodeweir/cloud-config.yaml
 {{- end }}
 {{- /* The chain ends once one option is left, so the guard must come first. */}}
-- --expander=grpc,{{ join "," $settings.expanders }}
+- --expander=grpc,{{ include "autoscaler.expanders" . }}
 - --grpc-expander-url=unix:///var/run/nodeweir/expander.sock
 - --grpc-expander-cert=/var/run/nodeweir/ca.crt
-- --node-info-cache-expire-time={{ $settings.nodeInfoCacheExpireTime }}
+{{- with $settings.nodeInfoCacheExpireTime | default (ternary "" "1m" .Values.expanderOnly) }}
+- --node-info-cache-expire-time={{ . }}
+{{- end }}
 {{- if include "nodeweir.policy" (list . "targetUtilization" "schedules" "maxNodeAge") }}
 {{- /* A policy raises a minimum. The node that follows must not pause scale-down in every other pool. */}}
 - --enforce-node-group-min-size=true
@@ -65,7 +83,7 @@ gce:
 {{- end }}
 {{- if $settings.balanceSimilarNodeGroups }}
 - --balance-similar-node-groups=true
-{{- range $cloud := $clouds }}
+{{- range $cloud := ternary list $clouds .Values.expanderOnly }}
 {{- range get (include "autoscaler.balancingExceptions" $ | fromYaml) $cloud }}
 - --balancing-ignore-label={{ . }}
 {{- end }}

@@ -13,7 +13,7 @@
   {{- end }}
 {{- end }}
 
-{{- $expanders := .Values.autoscaler.expanders }}
+{{- $expanders := include "autoscaler.expanders" . | splitList "," }}
 {{- if and .Values.autoscaler.priorities (not (has "priority" $expanders)) }}
   {{- fail "autoscaler.priorities has no effect unless autoscaler.expanders holds priority" }}
 {{- end }}

@@ -103,7 +103,7 @@ rules:
     resources: [leases]
     resourceNames: [cluster-autoscaler]
     verbs: [get, update]
-  {{- if has "priority" .Values.autoscaler.expanders }}
+  {{- if has "priority" (include "autoscaler.expanders" . | splitList ",") }}
   # The priority expander watches the whole namespace for its one ConfigMap.
   - apiGroups: [""]
     resources: [configmaps]
