@@ -41,8 +41,10 @@ demo:
 lint:
 	@set -ex; for module in $(MODULES); do (cd $$module && go vet ./... && golangci-lint run --tests ./...); done
 
+# The second step needs Helm.
 generate:
 	go generate ./...
+	cd e2e && HELM=$(HELM) go generate ./ground/chart
 
 bench:
 	@set -ex; for module in $(MODULES); do (cd $$module && go test -run '^$$' -bench '$(BENCH)' -benchmem -timeout 60m -p 1 ./...); done

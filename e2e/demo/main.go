@@ -62,11 +62,11 @@ func demo(ctx context.Context, out io.Writer) error {
 	var wrong error
 	for _, story := range stories {
 		fmt.Fprintf(out, "\n%s. %s\n", story.name, story.plot)
-		off, on := &run{ctx: ctx}, &run{ctx: ctx}
+		var off, on run
 		withProgress(out, "  Playing it on two clusters ", func() {
 			var both sync.WaitGroup
-			both.Go(func() { off.play(story, config.Disabled) })
-			both.Go(func() { on.play(story, config.Enforce) })
+			both.Go(func() { off = play(ctx, story, config.Disabled) })
+			both.Go(func() { on = play(ctx, story, config.Enforce) })
 			both.Wait()
 		})
 		if err := cmp.Or(ctx.Err(), errors.Join(off.err, on.err)); err != nil {

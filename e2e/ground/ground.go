@@ -7,11 +7,9 @@ package ground
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -42,10 +40,10 @@ type T interface {
 // takes only DaemonSets.
 type Setup struct {
 	Cloud func() sim.Cloud
-	// Guard defaults to nodeweir's own defaults.
+	// Guard defaults to the chart's.
 	Guard config.Guard
 	Pools []Pool
-	// Autoscaler defaults to "grpc,least-waste" and ten-second loops, scaled.
+	// Autoscaler defaults to the chart's flags and ten-second loops, scaled.
 	Autoscaler autoscaler.Settings
 	// Planes, if set, lends the control plane.
 	Planes *controlplane.Stock
@@ -94,24 +92,38 @@ type Ground struct {
 // Start returns once the first nodes have joined and nodeweir is ready.
 func Start(t T, setup Setup) *Ground {
 	t.Helper()
-	g := &Ground{t: t, Cloud: setup.Cloud(), ids: map[string]string{}}
-	t.Cleanup(g.Cloud.Close)
+	g := StartCluster(t, setup)
 	dir, err := os.MkdirTemp("", "ground") // A test's own is too long for a socket's path.
 	g.Must(err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 
-	pools := append(furniture(), setup.Pools...)
-	for i := range pools {
-		pools[i].Max = cmp.Or(pools[i].Max, 10)
-	}
+	config, err := configText(g.Cloud, setup.Guard, setup.allPools())
+	g.Must(err)
+	g.startNodeweir(dir, config)
+	g.prepareAutoscaler(dir, setup.Autoscaler)
+	return g
+}
+
+// StartCluster is Start without nodeweir or an autoscaler, for a caller that
+// runs its own. The methods that concern those two must not be called.
+func StartCluster(t T, setup Setup) *Ground {
+	t.Helper()
+	g := &Ground{t: t, Cloud: setup.Cloud(), ids: map[string]string{}}
+	t.Cleanup(g.Cloud.Close)
 	if setup.Planes == nil {
 		setup.Planes = &controlplane.Stock{}
 		t.Cleanup(setup.Planes.Close)
 	}
-	g.startCluster(setup.Planes, pools)
-	g.startNodeweir(dir, configText(g.Cloud, setup.Guard, pools))
-	g.prepareAutoscaler(dir, setup.Autoscaler)
+	g.startCluster(setup.Planes, setup.allPools())
 	return g
+}
+
+func (s Setup) allPools() []Pool {
+	pools := append(furniture(), s.Pools...)
+	for i := range pools {
+		pools[i].Max = cmp.Or(pools[i].Max, 10)
+	}
+	return pools
 }
 
 func (g *Ground) startCluster(planes *controlplane.Stock, pools []Pool) {
@@ -141,18 +153,6 @@ func (g *Ground) startCluster(planes *controlplane.Stock, pools []Pool) {
 	g.Await("the first nodes to join", func() bool { return len(g.Nodes()) == nodes })
 }
 
-func configText(cloud sim.Cloud, guard config.Guard, pools []Pool) string {
-	text := []string{"apiVersion: nodeweir/v1", "clouds: [" + cloud.ConfigYAML() + "]", "guard:", "  mode: " + string(cmp.Or(guard.Mode, config.Enforce))}
-	if guard.MaxHold != 0 {
-		text = append(text, "  maxHold: "+guard.MaxHold.String())
-	}
-	text = append(text, "pools:")
-	for _, pool := range pools {
-		text = append(text, fmt.Sprintf("- {match: %s, min: %d, max: %d, %s}", pool.Name, pool.Min, pool.Max, pool.Rule))
-	}
-	return strings.Join(text, "\n") + "\n"
-}
-
 func (g *Ground) startNodeweir(dir, config string) {
 	g.t.Helper()
 	proxied, stop, err := g.NodeweirAPI.proxy(g.Plane.Config)
@@ -180,7 +180,6 @@ func (g *Ground) prepareAutoscaler(dir string, settings autoscaler.Settings) {
 
 	endpoints.CloudConfig = g.tap.CloudConfig
 	settings.ScanInterval = cmp.Or(settings.ScanInterval, Scaled(scanInterval))
-	settings.Expanders = cmp.Or(settings.Expanders, "grpc,least-waste")
 	g.autoscaler = autoscaler.Config{Endpoints: endpoints, Settings: settings, Kubeconfig: g.Plane.Kubeconfig, Log: filepath.Join(dir, "autoscaler.log")}
 	g.showOnFailure(g.autoscaler.Log)
 	g.t.Cleanup(g.StopAutoscaler)

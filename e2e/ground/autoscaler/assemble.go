@@ -35,25 +35,15 @@ import (
 	"sigs.k8s.io/cluster-autoscaler/pkg/simulator/scheduling"
 	"sigs.k8s.io/cluster-autoscaler/pkg/utils/backoff"
 	"sigs.k8s.io/cluster-autoscaler/pkg/utils/taints"
+
+	"github.com/nodeweir/nodeweir/e2e/ground/chart"
 )
 
-// defaults are those of the autoscaler's flags. Device- and CSI-aware
-// scheduling stay off, since an externalgrpc template can describe neither.
-func defaults() caconfig.AutoscalingOptions {
-	return caconfig.AutoscalingOptions{
-		ConfigNamespace:              "kube-system",
-		ExpendablePodsPriorityCutoff: -10,
-		MaxTotalUnreadyPercentage:    45,
-		OkTotalUnreadyCount:          3,
-		MaxBinpackingTime:            5 * time.Minute,
-		NodeGroupDefaults: caconfig.NodeGroupAutoscalingOptions{
-			MaxNodeProvisionTime: 15 * time.Minute,
-			MaxNodeStartupTime:   15 * time.Minute,
-		},
+func startLoop(ctx context.Context, config Config, flags chart.Flags) (stop func(), err error) {
+	options, err := parseLoopFlags(flags)
+	if err != nil {
+		return nil, err
 	}
-}
-
-func startLoop(ctx context.Context, config Config) (stop func(), err error) {
 	log, err := os.OpenFile(config.Log, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
@@ -68,7 +58,7 @@ func startLoop(ctx context.Context, config Config) (stop func(), err error) {
 		client.Close()
 		_ = log.Close() // Each line is already written.
 	}
-	loop, err := assemble(ctx, config, newProvider(client.provider))
+	loop, err := assemble(ctx, config.Kubeconfig, options, newProvider(client.provider))
 	if err != nil {
 		release()
 		return nil, fmt.Errorf("assembling the autoscaler: %w", err)
@@ -76,15 +66,15 @@ func startLoop(ctx context.Context, config Config) (stop func(), err error) {
 	loop.log = slog.New(slog.NewTextHandler(log, nil))
 
 	var running wait.Group
-	running.Start(func() { wait.UntilWithContext(ctx, loop.run, config.ScanInterval) })
+	running.Start(func() { wait.UntilWithContext(ctx, loop.run, options.ScanInterval) })
 	return func() {
 		release()
 		running.Wait()
 	}, nil
 }
 
-func assemble(ctx context.Context, config Config, provider *provider) (*loop, error) {
-	restConfig, err := clientcmd.BuildConfigFromFlags("", config.Kubeconfig)
+func assemble(ctx context.Context, kubeconfig string, options caconfig.AutoscalingOptions, provider *provider) (*loop, error) {
+	restConfig, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
 	if err != nil {
 		return nil, err
 	}
@@ -98,10 +88,9 @@ func assemble(ctx context.Context, config Config, provider *provider) (*loop, er
 		return nil, err
 	}
 
-	options := defaults()
-	options.BalanceSimilarNodeGroups = config.Balance
 	steps := processors.DefaultProcessors(options)
-	steps.NodeGroupSetProcessor = nodegroupset.NewDefaultNodeGroupSetProcessor(zoneLabels, caconfig.NewDefaultNodeGroupDifferenceRatios())
+	steps.TemplateNodeInfoProvider = nodeinfosprovider.NewDefaultTemplateNodeInfoProvider(&options.NodeInfoCacheExpireTime, false)
+	steps.NodeGroupSetProcessor = nodegroupset.NewDefaultNodeGroupSetProcessor(options.BalancingExtraIgnoredLabels, caconfig.NewDefaultNodeGroupDifferenceRatios())
 	auto := &cacontext.AutoscalingContext{
 		AutoscalingOptions:       options,
 		AutoscalingKubeClients:   *cacontext.NewAutoscalingKubeClients(ctx, options, client, watches),
@@ -111,7 +100,7 @@ func assemble(ctx context.Context, config Config, provider *provider) (*loop, er
 		DebuggingSnapshotter:     debuggingsnapshot.NewDebuggingSnapshotter(false),
 		TemplateNodeInfoRegistry: nodeinfosprovider.NewTemplateNodeInfoRegistry(steps.TemplateNodeInfoProvider),
 	}
-	if auto.ExpanderStrategy, err = expanders(ctx, auto, config); err != nil {
+	if auto.ExpanderStrategy, err = expanders(ctx, auto); err != nil {
 		return nil, err
 	}
 	watches.Start(ctx.Done())
@@ -119,10 +108,10 @@ func assemble(ctx context.Context, config Config, provider *provider) (*loop, er
 	return newLoop(auto, steps)
 }
 
-func expanders(ctx context.Context, auto *cacontext.AutoscalingContext, config Config) (expander.Strategy, error) {
+func expanders(ctx context.Context, auto *cacontext.AutoscalingContext) (expander.Strategy, error) {
 	chain := factory.NewFactory()
 	chain.RegisterDefaultExpanders(auto.CloudProvider, &auto.AutoscalingKubeClients, auto.ClientSet,
-		auto.ConfigNamespace, config.ExpanderCert, config.Expander)
+		auto.ConfigNamespace, auto.GRPCExpanderCert, auto.GRPCExpanderURL)
 	// The same filter as the default, whose own watch can be neither awaited nor stopped.
 	chain.RegisterFilter(expander.PriorityBasedExpanderName, func() expander.Filter {
 		watch := informers.NewSharedInformerFactoryWithOptions(auto.ClientSet, 0, informers.WithNamespace(auto.ConfigNamespace))
@@ -131,7 +120,7 @@ func expanders(ctx context.Context, auto *cacontext.AutoscalingContext, config C
 		watch.WaitForCacheSync(ctx.Done())
 		return priority.NewFilter(configMaps.ConfigMaps(auto.ConfigNamespace), auto.Recorder)
 	})
-	return chain.Build(strings.Split(config.Expanders, ","))
+	return chain.Build(strings.Split(auto.ExpanderNames, ","))
 }
 
 func newLoop(auto *cacontext.AutoscalingContext, steps *processors.AutoscalingProcessors) (*loop, error) {

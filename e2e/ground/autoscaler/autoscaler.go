@@ -10,14 +10,16 @@ package autoscaler
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"os/exec"
-	"slices"
 	"time"
 
+	"github.com/nodeweir/nodeweir/e2e/ground/chart"
 	"github.com/nodeweir/nodeweir/e2e/ground/process"
 )
+
+// loopVersion is that of the library in the thin loop.
+const loopVersion = "1.37"
 
 // Released is the path of the released binary to run, or empty for the thin loop.
 func Released() string { return os.Getenv("CLUSTER_AUTOSCALER") }
@@ -27,7 +29,7 @@ func Describe() string {
 	if Released() != "" {
 		return "the released Cluster Autoscaler at " + Released()
 	}
-	return "Cluster Autoscaler 1.37's scale-up code in a thin loop"
+	return "Cluster Autoscaler " + loopVersion + "'s scale-up code in a thin loop"
 }
 
 // Endpoints are where the autoscaler finds nodeweir.
@@ -38,7 +40,8 @@ type Endpoints struct {
 	Expander, ExpanderCert string
 }
 
-// Settings are the autoscaler's flags that scenarios vary. The rest keep their defaults.
+// Settings are the autoscaler's flags that scenarios vary. Those left at zero,
+// and all others, are as the chart has them.
 type Settings struct {
 	ScanInterval time.Duration
 	// Expanders is the chain, such as "grpc,least-waste".
@@ -48,10 +51,6 @@ type Settings struct {
 	// Flags are for the released binary alone.
 	Flags []string
 }
-
-// zoneLabels differ between pools that are otherwise alike. The autoscaler
-// ignores them by itself only with its built-in providers.
-var zoneLabels = []string{"topology.ebs.csi.aws.com/zone", "topology.k8s.aws/zone-id", "topology.gke.io/zone"}
 
 // Config is all that an autoscaler is started with.
 type Config struct {
@@ -64,31 +63,26 @@ type Config struct {
 
 // Start runs the autoscaler until stop is called, or ctx ends.
 func Start(ctx context.Context, config Config) (stop func(), err error) {
+	flags, err := config.chartFlags()
+	if err != nil {
+		return nil, err
+	}
 	if Released() == "" {
-		return startLoop(ctx, config)
+		return startLoop(ctx, config, flags)
 	}
-	flags := slices.Concat([]string{
-		"--kubeconfig=" + config.Kubeconfig,
-		"--cloud-provider=externalgrpc",
-		"--cloud-config=" + config.CloudConfig,
-		"--expander=" + config.Expanders,
-		"--grpc-expander-url=" + config.Expander,
-		"--grpc-expander-cert=" + config.ExpanderCert,
-		"--scan-interval=" + config.ScanInterval.String(),
-		fmt.Sprint("--balance-similar-node-groups=", config.Balance),
-		"--address=127.0.0.1:0",
-		"--leader-elect=false",
-		// At the default of five calls a second, its own writes would pace fast loops.
-		"--kube-client-qps=200", "--kube-client-burst=200",
-		"--v=2",
-	}, config.Flags)
-	for _, label := range zoneLabels {
-		flags = append(flags, "--balancing-ignore-label="+label)
-	}
-	cmd := exec.CommandContext(ctx, Released(), flags...)
-	released, err := process.Start(cmd, config.Log)
+	// At the default of five calls a second, its own writes would pace fast loops.
+	flags = flags.With("--kube-client-qps=200", "--kube-client-burst=200", "--v=2").With(config.Flags...)
+	released, err := process.Start(Command(ctx, config.Kubeconfig, nil, flags), config.Log)
 	if err != nil {
 		return nil, err
 	}
 	return released.Kill, nil
+}
+
+// Command prepares the released binary to lead without an election. It inherits
+// no environment, so no real cluster, credential or endpoint is within its reach.
+func Command(ctx context.Context, kubeconfig string, env []string, flags chart.Flags) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, Released(), flags.With("--kubeconfig="+kubeconfig, "--address=127.0.0.1:0", "--leader-elect=false")...)
+	cmd.Env = append([]string{"AWS_EC2_METADATA_DISABLED=true", "GCE_METADATA_HOST=127.0.0.1:1"}, env...)
+	return cmd
 }

@@ -3,16 +3,12 @@ package autoscaler
 import (
 	"context"
 	"errors"
-	"os"
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/cluster-autoscaler/pkg/expander/grpcplugin/protos"
-	"sigs.k8s.io/yaml"
 
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 )
@@ -34,7 +30,11 @@ func Dial(endpoints Endpoints) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	provider, err := dialProvider(endpoints.CloudConfig)
+	file, err := readCloudConfig(endpoints.CloudConfig)
+	if err != nil {
+		return nil, err
+	}
+	provider, err := file.dial(grpc.WithUnaryInterceptor(file.limit))
 	if err != nil {
 		return nil, err
 	}
@@ -43,23 +43,6 @@ func Dial(endpoints Endpoints) (*Client, error) {
 		return nil, errors.Join(err, provider.Close())
 	}
 	return &Client{externalgrpc.NewCloudProviderClient(provider), protos.NewExpanderClient(expander), []*grpc.ClientConn{provider, expander}}, nil
-}
-
-// dialProvider reaches a provider on a Unix socket, where there is no TLS.
-func dialProvider(cloudConfig string, options ...grpc.DialOption) (*grpc.ClientConn, error) {
-	content, err := os.ReadFile(cloudConfig)
-	if err != nil {
-		return nil, err
-	}
-	var file struct{ Address string }
-	if err := yaml.Unmarshal(content, &file); err != nil {
-		return nil, err
-	}
-	// However long nodeweir was down, it is found again as soon as it is back.
-	const retry = 100 * time.Millisecond
-	promptly := grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: retry, MaxDelay: retry}, MinConnectTimeout: time.Minute}
-	options = append(options, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithConnectParams(promptly))
-	return grpc.NewClient(file.Address, options...)
 }
 
 // Close drops the connections.

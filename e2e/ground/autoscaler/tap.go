@@ -3,9 +3,7 @@ package autoscaler
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
-	"os"
 	"path/filepath"
 	"sync/atomic"
 
@@ -16,8 +14,9 @@ import (
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 )
 
-// Tap relays the autoscaler's provider calls unchanged. From them it counts
-// loops, and can halt one between its two checks, whichever autoscaler runs.
+// Tap relays the autoscaler's provider calls unchanged, deadlines included. From
+// them it counts loops, and can halt one between its two checks, whichever
+// autoscaler runs.
 //
 // It finds that moment with a tripwire: a pool that stays empty. The first time
 // that a loop asks for such a pool's options, it has tried the pending pods on
@@ -40,7 +39,7 @@ type Tap struct {
 // is sent. The function that it returns hears how the call ended.
 type Witness func(ctx context.Context, method string, request []byte) (ended func(error))
 
-// Trap halts one loop.
+// Trap halts one loop, for no longer than the deadline of a call.
 type Trap struct {
 	sprung  atomic.Bool
 	release chan struct{}
@@ -56,12 +55,16 @@ func (t *Trap) Release() { close(t.release) }
 func NewTap(ctx context.Context, dir, cloudConfig, tripwire string) (*Tap, error) {
 	tap := &Tap{CloudConfig: filepath.Join(dir, "tap.yaml"), tripwire: tripwire}
 	socket := filepath.Join(dir, "tap.sock")
-	// The deadline is long enough for a halted call.
-	err := os.WriteFile(tap.CloudConfig, fmt.Appendf(nil, "address: unix://%s\ngrpc_timeout: 1m\n", socket), 0o600)
+	file, err := readCloudConfig(cloudConfig)
 	if err != nil {
 		return nil, err
 	}
-	if tap.upstream, err = dialProvider(cloudConfig, grpc.WithUnaryInterceptor(tap.show)); err != nil {
+	relayed := file
+	relayed.Address = "unix://" + socket
+	if err := relayed.write(tap.CloudConfig); err != nil {
+		return nil, err
+	}
+	if tap.upstream, err = file.dial(grpc.WithUnaryInterceptor(tap.show)); err != nil {
 		return nil, err
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "unix", socket)

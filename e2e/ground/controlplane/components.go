@@ -26,6 +26,7 @@ import (
 	"k8s.io/kubernetes/pkg/controller/statefulset"
 	"k8s.io/kubernetes/pkg/controller/volume/persistentvolume"
 	"k8s.io/kubernetes/pkg/scheduler"
+	"k8s.io/kubernetes/pkg/scheduler/apis/config/latest"
 )
 
 const workers = 2
@@ -62,8 +63,11 @@ func (p *ControlPlane) Run(ctx context.Context, components ...Component) error {
 	return ctx.Err()
 }
 
-// Scheduler is kube-scheduler with its default profile. It records no Events,
-// and retries a pod within a second rather than ten.
+// SecondProfile is a schedulerName that Scheduler serves just as it does the default.
+const SecondProfile = "second-profile"
+
+// Scheduler is kube-scheduler with its default profile and SecondProfile. It
+// records no Events, and retries a pod within a second rather than ten.
 func Scheduler(ctx context.Context, p *ControlPlane, _ informers.SharedInformerFactory) (func(), error) {
 	return newScheduler(ctx, p.Client)
 }
@@ -85,12 +89,18 @@ func SchedulerBehind(wrapper transport.WrapperFunc) Component {
 var makingScheduler sync.Mutex
 
 func newScheduler(ctx context.Context, client kubernetes.Interface) (func(), error) {
+	defaults, err := latest.Default()
+	if err != nil {
+		return nil, err
+	}
+	second := defaults.Profiles[0].DeepCopy()
+	second.SchedulerName = SecondProfile
 	// Its own factory leaves out finished pods, which it would count as running.
 	factory := scheduler.NewInformerFactory(client, 0, nil)
 	makingScheduler.Lock()
 	sched, err := scheduler.New(ctx, client, factory, nil,
 		func(string) events.EventRecorderLogger { return &events.FakeRecorder{} },
-		scheduler.WithPodMaxBackoffSeconds(1))
+		scheduler.WithProfiles(defaults.Profiles[0], *second), scheduler.WithPodMaxBackoffSeconds(1))
 	makingScheduler.Unlock()
 	if err != nil {
 		return nil, err

@@ -1,0 +1,1 @@
+poolFlags: [--node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled]
