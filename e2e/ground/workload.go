@@ -2,6 +2,7 @@ package ground
 
 import (
 	"cmp"
+	"fmt"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -9,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeweir/nodeweir/e2e/ground/volumes"
 )
@@ -98,17 +100,30 @@ func (g *Ground) create(w Workload, replicas int32) error {
 	return err
 }
 
-// DeployEverywhere makes a workload a DaemonSet that tolerates any taint, and
-// waits until it runs on every node.
+// Scale sets the replicas of a ReplicaSet, and does not wait.
+func (g *Ground) Scale(workload string, replicas int) {
+	g.t.Helper()
+	patch := fmt.Appendf(nil, `{"spec": {"replicas": %d}}`, replicas)
+	_, err := g.Client.AppsV1().ReplicaSets(Namespace).Patch(g.t.Context(), workload, types.MergePatchType, patch, metav1.PatchOptions{})
+	g.Must(err)
+}
+
+// DeployEverywhere makes a workload a DaemonSet, and waits until it runs on every node.
 func (g *Ground) DeployEverywhere(w Workload) {
+	g.t.Helper()
+	g.CreateDaemonSet(w)
+	g.Await("a pod for each node", func() bool { return len(g.Pods(w.Name)) == len(g.Nodes()) })
+	g.AwaitRunning(w.Name)
+}
+
+// CreateDaemonSet makes a workload a DaemonSet that tolerates any taint, and does not wait.
+func (g *Ground) CreateDaemonSet(w Workload) {
 	g.t.Helper()
 	template := w.Template()
 	template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	daemonSet := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Name: w.Name}, Spec: appsv1.DaemonSetSpec{Selector: w.Selector(), Template: template}}
 	_, err := g.Client.AppsV1().DaemonSets(metav1.NamespaceSystem).Create(g.t.Context(), daemonSet, metav1.CreateOptions{})
 	g.Must(err)
-	g.Await("a pod for each node", func() bool { return len(g.Pods(w.Name)) == len(g.Nodes()) })
-	g.AwaitRunning(w.Name)
 }
 
 // DeletePods deletes a workload's pods at once. Its controller makes new ones.

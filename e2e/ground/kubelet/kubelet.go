@@ -22,8 +22,10 @@ import (
 const (
 	// Forever is a delay that lasts until the Behaviour is replaced.
 	Forever = time.Duration(math.MaxInt64)
-	// StartupTaint is the key of the taint that no pool declares.
+	// StartupTaint is the key of the taint that a new Node may carry for a while.
 	StartupTaint = "example.com/agent-not-ready"
+	// Label is the key of the label that a Node may gain late.
+	Label = "example.com/nvme"
 	// Device is the resource that a machine may advertise late.
 	Device corev1.ResourceName = "example.com/fpga"
 
@@ -35,13 +37,17 @@ const (
 type Behaviour struct {
 	// Boot is the time from a machine's launch to its Node, which is born Ready.
 	Boot time.Duration
-	// Tainted is how long a new Node carries StartupTaint.
+	// Tainted is how long a new Node carries StartupTaint, whether or not its group declares that.
 	Tainted time.Duration
+	// LabelLate is how long a new Node hides its Label.
+	LabelLate time.Duration
 	// DeviceLate is how long a new Node hides its Device.
 	DeviceLate time.Duration
 	// AttachLimit, unless zero, is how many volumes a Node can attach.
 	AttachLimit int32
-	// Allocatable overrides what the machine would offer.
+	// Labels are those that a Node has although its group does not declare them.
+	Labels map[string]string
+	// Allocatable overrides, or adds to, what the machine would offer.
 	Allocatable corev1.ResourceList
 }
 

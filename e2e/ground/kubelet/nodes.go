@@ -18,9 +18,9 @@ import (
 // member is a machine that has joined.
 type member struct {
 	// finished is its Node once nothing is late.
-	finished            *corev1.Node
-	since               time.Time
-	tainted, deviceless bool
+	finished                        *corev1.Node
+	since                           time.Time
+	tainted, unlabelled, deviceless bool
 }
 
 func (k *Kubelets) syncNodes(ctx context.Context) error {
@@ -49,13 +49,12 @@ func (k *Kubelets) syncNodes(ctx context.Context) error {
 const longAgo = 30 * time.Minute
 
 func (k *Kubelets) join(ctx context.Context, machine Machine, behaviour Behaviour) error {
-	member := &member{finished: machine.Node(), since: time.Now()}
+	member := &member{finished: finished(machine, behaviour), since: time.Now()}
 	if time.Since(machine.Launched) > longAgo {
 		member.since = machine.Launched
 	}
 	age := time.Since(member.since)
-	member.tainted, member.deviceless = age < behaviour.Tainted, age < behaviour.DeviceLate
-	maps.Copy(member.finished.Status.Allocatable, behaviour.Allocatable)
+	member.tainted, member.unlabelled, member.deviceless = age < behaviour.Tainted, age < behaviour.LabelLate, age < behaviour.DeviceLate
 
 	node := member.finished.DeepCopy()
 	node.Status.Conditions = []corev1.NodeCondition{{
@@ -64,6 +63,9 @@ func (k *Kubelets) join(ctx context.Context, machine Machine, behaviour Behaviou
 	}}
 	if member.tainted {
 		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: StartupTaint, Effect: corev1.TaintEffectNoSchedule})
+	}
+	if member.unlabelled {
+		delete(node.Labels, Label)
 	}
 	if member.deviceless {
 		delete(node.Status.Capacity, Device)
@@ -80,6 +82,22 @@ func (k *Kubelets) join(ctx context.Context, machine Machine, behaviour Behaviou
 	k.joined[machine.Name] = member
 	return nil
 }
+
+// finished is a machine's Node once nothing is late.
+func finished(machine Machine, behaviour Behaviour) *corev1.Node {
+	node := machine.Node()
+	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isStartupTaint)
+	maps.Copy(node.Labels, behaviour.Labels)
+	for name, quantity := range behaviour.Allocatable {
+		node.Status.Allocatable[name] = quantity
+		if _, has := node.Status.Capacity[name]; !has {
+			node.Status.Capacity[name] = quantity
+		}
+	}
+	return node
+}
+
+func isStartupTaint(taint corev1.Taint) bool { return taint.Key == StartupTaint }
 
 func (k *Kubelets) installDriver(ctx context.Context, node string, limit int32) error {
 	driver := storagev1.CSINodeDriver{Name: volumes.Driver, NodeID: node, TopologyKeys: []string{corev1.LabelTopologyZone}}
@@ -100,7 +118,8 @@ func (k *Kubelets) installDriver(ctx context.Context, node string, limit int32) 
 func (k *Kubelets) finish(ctx context.Context, member *member, behaviour Behaviour) error {
 	age := time.Since(member.since)
 	lift, advertise := member.tainted && age >= behaviour.Tainted, member.deviceless && age >= behaviour.DeviceLate
-	if !lift && !advertise {
+	label := member.unlabelled && age >= behaviour.LabelLate
+	if !lift && !label && !advertise {
 		return nil
 	}
 	nodes := k.plane.Client.CoreV1().Nodes()
@@ -109,9 +128,15 @@ func (k *Kubelets) finish(ctx context.Context, member *member, behaviour Behavio
 		return err
 	}
 	if lift {
-		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == StartupTaint })
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isStartupTaint)
 		_, err = nodes.Update(ctx, node, metav1.UpdateOptions{})
 		member.tainted = err != nil
+		return err
+	}
+	if label {
+		maps.Copy(node.Labels, member.finished.Labels)
+		_, err = nodes.Update(ctx, node, metav1.UpdateOptions{})
+		member.unlabelled = err != nil
 		return err
 	}
 	node.Status.Capacity, node.Status.Allocatable = member.finished.Status.Capacity, member.finished.Status.Allocatable

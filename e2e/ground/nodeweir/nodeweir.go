@@ -96,6 +96,9 @@ func (s *Server) announcements() []string {
 	return addresses
 }
 
+// Running reports whether the server has been started and has yet to exit.
+func (s *Server) Running() bool { return s.process != nil && s.process.Running() }
+
 // Stop sends SIGTERM, and returns an error unless the server exits cleanly.
 func (s *Server) Stop() error {
 	if s.process == nil {

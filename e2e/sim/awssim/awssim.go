@@ -144,6 +144,16 @@ func (c *Cloud) Env() []string {
 	}
 }
 
+// BuiltInConfig is the --cloud-config that points the autoscaler's built-in AWS
+// provider at the simulator. That provider ignores the endpoint in Env.
+func (c *Cloud) BuiltInConfig() string {
+	var ini string
+	for _, service := range []string{"autoscaling", "ec2", "eks"} {
+		ini += fmt.Sprintf("[ServiceOverride %[1]q]\nService = %[1]s\nURL = %[2]s\nRegion = %[3]s\nSigningRegion = %[3]s\n", service, c.endpoint, Region)
+	}
+	return ini
+}
+
 // Close stops listening.
 func (c *Cloud) Close() {
 	if c.server != nil {

@@ -4,6 +4,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
+	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+
 	"github.com/nodeweir/nodeweir/e2e/sim"
 )
 
@@ -29,7 +32,7 @@ func (c *Cloud) terminateInstance(q query) (any, *apiError) {
 	if owner < 0 {
 		return nil, notFound
 	}
-	return c.write(groups[owner].Spec.Name, sim.Write{Effect: q.effect, Named: []string{id}}, func(group *sim.Group) *apiError {
+	_, refusal := c.write(groups[owner].Spec.Name, sim.Write{Effect: q.effect, Named: []string{id}}, func(group *sim.Group) *apiError {
 		switch instance := group.Find(id); {
 		case instance == nil || instance.Phase == sim.Ordered:
 			return notFound
@@ -44,6 +47,8 @@ func (c *Cloud) terminateInstance(q query) (any, *apiError) {
 		}
 		return nil
 	})
+	activity := astypes.Activity{Description: aws.String("Terminating EC2 instance: " + id), StatusCode: astypes.ScalingActivityStatusCodeInProgress}
+	return struct{ Activity astypes.Activity }{activity}, refusal
 }
 
 func (c *Cloud) setInstanceProtection(q query) (any, *apiError) {
