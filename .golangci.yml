@@ -48,12 +48,13 @@ linters:
             - github.com/nodeweir/nodeweir/internal/cluster
         template-and-policy:
           list-mode: lax
-          files: ["**/provider/template/*.go", "**/provider/policy/*.go", "!$test"]
+          files: ["**/provider/lifecycle/*.go", "**/provider/template/*.go", "**/provider/policy/*.go", "!$test"]
           deny: [*nodeweir]
           allow:
             - github.com/nodeweir/nodeweir/internal/cluster
             - github.com/nodeweir/nodeweir/internal/config
             - github.com/nodeweir/nodeweir/provider/cloud
+            - github.com/nodeweir/nodeweir/provider/lifecycle
             - github.com/nodeweir/nodeweir/provider/pool
         guard-and-rotation:
           list-mode: lax
@@ -76,10 +77,11 @@ linters:
           files: ["**/provider/*.go", "!**/e2e/**", "!$test"]
           deny: [*nodeweir]
           allow:
+            - github.com/nodeweir/nodeweir/internal/cluster
             - github.com/nodeweir/nodeweir/internal/wire
             - github.com/nodeweir/nodeweir/provider/cloud
+            - github.com/nodeweir/nodeweir/provider/lifecycle
             - github.com/nodeweir/nodeweir/provider/pool
-            - github.com/nodeweir/nodeweir/provider/template
   exclusions:
     generated: strict
     presets: [std-error-handling]

@@ -6,8 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/provider/pool"
-	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 const (
@@ -61,23 +61,13 @@ func standsIn(offered, wanted *corev1.Node) bool {
 			return false
 		}
 	}
-	return !lacksDevice(offered, wanted) &&
+	return len(cluster.MissingDevices(offered, wanted)) == 0 &&
 		!slices.ContainsFunc(offered.Spec.Taints, func(taint corev1.Taint) bool { return repelsBeyond(taint, wanted.Spec.Taints) })
-}
-
-// lacksDevice reports whether the model offers an extended resource that the node does not.
-func lacksDevice(node, model *corev1.Node) bool {
-	for name := range model.Status.Allocatable {
-		if template.IsDevice(name) && template.Offers(model, name) && !template.Offers(node, name) {
-			return true
-		}
-	}
-	return false
 }
 
 // repelsBeyond reports whether a taint keeps out pods that tolerate the expected ones.
 func repelsBeyond(taint corev1.Taint, expected []corev1.Taint) bool {
-	return taint.Effect != corev1.TaintEffectPreferNoSchedule && !slices.ContainsFunc(expected, func(other corev1.Taint) bool {
+	return cluster.Repels(taint) && !slices.ContainsFunc(expected, func(other corev1.Taint) bool {
 		return taint.MatchTaint(&other) && taint.Value == other.Value
 	})
 }

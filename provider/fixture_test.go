@@ -4,10 +4,13 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	corev1 "k8s.io/api/core/v1"
 
+	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 	"github.com/nodeweir/nodeweir/provider"
@@ -24,6 +27,8 @@ type fixture struct {
 	rules  config.PoolRules
 	config provider.Config
 	server *provider.Server
+	// cluster is nil unless the test starts with one.
+	cluster *ct.Cluster
 }
 
 func run(t *testing.T, name string, test func(*fixture)) {
@@ -52,7 +57,36 @@ func (f *fixture) start() {
 	running.Go(func() { store.Run(f.Context()) })
 	f.Cleanup(running.Wait)
 	f.config.Pools = store
+	if f.cluster != nil {
+		templates := template.New(template.Config{Pools: store, Cluster: f.cluster})
+		templates.Observe(time.Now())
+		f.config.Templates, f.config.Lifecycle, f.config.Nodes = templates, templates, f.cluster
+	}
 	f.server = provider.NewServer(f.config)
+}
+
+func (f *fixture) startWithCluster() {
+	f.Helper()
+	f.cluster = &ct.Cluster{}
+	f.start()
+}
+
+// launch adds a machine to a pool, and returns the Node that it would register.
+func (f *fixture) launch(id string) *corev1.Node {
+	f.Helper()
+	f.must(nil, f.config.Pools.Increase(f.Context(), id, 1))
+	f.cloud.Edit(id, func(g *cloudtest.Group) { g.Launch(1) })
+	time.Sleep(5 * time.Second)
+	p, err := f.config.Pools.Find(id)
+	f.must(p, err)
+	return ct.Node(p.Instances[len(p.Instances)-1].ID)
+}
+
+func (f *fixture) target(id string) int32 {
+	f.Helper()
+	reply, err := f.server.NodeGroupTargetSize(f.Context(), &externalgrpc.NodeGroupTargetSizeRequest{Id: id})
+	f.must(reply, err)
+	return reply.GetTargetSize()
 }
 
 func (f *fixture) must(_ any, err error) {
@@ -107,11 +141,14 @@ func code(_ any, err error) codes.Code { return status.Code(err) }
 
 // guard leaves a fixed part of each increase, and counts on one node.
 type guard struct {
-	keep             int
-	counted          string
-	trims, refreshes int
+	keep              int
+	counted, ruledOut string
+	off               bool
+	trims, refreshes  int
 }
 
+func (g *guard) Active() bool                    { return !g.off }
+func (g *guard) RulesOut(poolID string) bool     { return poolID == g.ruledOut }
 func (g *guard) Refreshed()                      { g.refreshes++ }
 func (g *guard) CountsOn(providerID string) bool { return providerID == g.counted }
 

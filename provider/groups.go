@@ -25,20 +25,21 @@ func (s *Server) NodeGroups(context.Context, *externalgrpc.NodeGroupsRequest) (*
 	pools := s.pools.Snapshot().Pools()
 	groups := make([]*externalgrpc.NodeGroup, len(pools))
 	for i, p := range pools {
-		groups[i] = nodeGroup(p, s.growthMinimum(p))
+		groups[i] = s.nodeGroup(p, s.growthMinimum(p))
 	}
 	return &externalgrpc.NodeGroupsResponse{NodeGroups: groups}, nil
 }
 
 // NodeGroupForNode finds a node's pool. The minimum here is the one that
-// scale-down reads, node by node. A node of no pool gets an empty reply.
+// scale-down reads, node by node. A node of no pool gets an empty reply, and so
+// does one that is starting.
 func (s *Server) NodeGroupForNode(_ context.Context, request *externalgrpc.NodeGroupForNodeRequest) (*externalgrpc.NodeGroupForNodeResponse, error) {
 	node := request.GetNode()
 	if node == nil {
 		return nil, status.Error(codes.InvalidArgument, "the request has no node")
 	}
 	p, found := poolOf(s.pools.Snapshot(), node)
-	if !found {
+	if !found || s.loop.Load().hides(node) {
 		return &externalgrpc.NodeGroupForNodeResponse{}, nil
 	}
 
@@ -53,7 +54,7 @@ func (s *Server) NodeGroupForNode(_ context.Context, request *externalgrpc.NodeG
 	if s.superseded(node) || s.guard != nil && s.guard.CountsOn(node.GetProviderID()) {
 		floor = max(floor, p.Target)
 	}
-	return &externalgrpc.NodeGroupForNodeResponse{NodeGroup: nodeGroup(p, floor)}, nil
+	return &externalgrpc.NodeGroupForNodeResponse{NodeGroup: s.nodeGroup(p, floor)}, nil
 }
 
 // superseded reports whether the node's machine is known by another Node, as
@@ -70,7 +71,9 @@ func (s *Server) NodeGroupTargetSize(_ context.Context, request *externalgrpc.No
 	if err != nil {
 		return nil, statusOf(err)
 	}
-	return &externalgrpc.NodeGroupTargetSizeResponse{TargetSize: size(s.pins.limit(p.ID, p.Target))}, nil
+	l := s.loop.Load()
+	l.askedTarget()
+	return &externalgrpc.NodeGroupTargetSizeResponse{TargetSize: size(max(0, s.pins.limit(p.ID, p.Target)-l.leftOut(p)))}, nil
 }
 
 // growthMinimum stays within the pool's bounds, which the autoscaler does not see to.
@@ -81,8 +84,15 @@ func (s *Server) growthMinimum(p *pool.Pool) int {
 	return min(max(s.minimums.Growth(p), p.Min), p.Max)
 }
 
-func nodeGroup(p *pool.Pool, minimum int) *externalgrpc.NodeGroup {
-	return &externalgrpc.NodeGroup{Id: p.ID, MinSize: size(minimum), MaxSize: size(p.Max), Debug: p.Name}
+// nodeGroup lowers the bounds by as much as the target, so that the room between
+// them is the true one. A minimum may thus be negative.
+func (s *Server) nodeGroup(p *pool.Pool, minimum int) *externalgrpc.NodeGroup {
+	maximum, leftOut := p.Max, s.loop.Load().leftOut(p)
+	// Balancing follows the expander and ignores its answer, but skips a full pool.
+	if s.guard != nil && s.guard.RulesOut(p.ID) {
+		maximum = min(maximum, max(p.Target, minimum))
+	}
+	return &externalgrpc.NodeGroup{Id: p.ID, MinSize: size(minimum - leftOut), MaxSize: size(max(0, maximum-leftOut)), Debug: p.Name}
 }
 
 func size(n int) int32 { return int32(min(n, pool.MaxSize)) }

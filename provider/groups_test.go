@@ -171,7 +171,7 @@ func TestGPUsOfSeveralClouds(t *testing.T) {
 	})
 }
 
-func TestRefreshAsksNothingOfTheCloud(t *testing.T) {
+func TestOnlyTheFirstRefreshAsksTheCloud(t *testing.T) {
 	inBubble(t, func(f *fixture) {
 		g := &guard{}
 		f.config.Guard = g
@@ -179,8 +179,11 @@ func TestRefreshAsksNothingOfTheCloud(t *testing.T) {
 		if !f.server.LastRefresh().IsZero() {
 			f.Error("LastRefresh is set before any loop")
 		}
-		f.refresh()
-		if !f.server.LastRefresh().Equal(time.Now()) || g.refreshes != 1 || f.cloud.Calls("List") != 1 {
+		for range 5 {
+			time.Sleep(10 * time.Second)
+			f.refresh()
+		}
+		if !f.server.LastRefresh().Equal(time.Now()) || g.refreshes != 5 || f.cloud.Calls("List") != 2 {
 			f.Errorf("LastRefresh %v, %d refreshes of the guard, %d listings", f.server.LastRefresh(), g.refreshes, f.cloud.Calls("List"))
 		}
 	})

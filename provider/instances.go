@@ -30,6 +30,7 @@ func (s *Server) NodeGroupNodes(_ context.Context, request *externalgrpc.NodeGro
 	if err != nil {
 		return nil, statusOf(err)
 	}
+	l := s.loop.Load()
 	report, reported := s.reportsFailures(p, time.Now()), 0
 	instances := make([]*externalgrpc.Instance, 0, len(p.Instances))
 	for _, instance := range p.Instances {
@@ -48,7 +49,11 @@ func (s *Server) NodeGroupNodes(_ context.Context, request *externalgrpc.NodeGro
 				reported++
 			}
 		}
-		instances = append(instances, &externalgrpc.Instance{Id: instance.ID, Status: status})
+		id := instance.ID
+		if placeholder := l.starting[id]; placeholder != "" {
+			id, status.InstanceState = placeholder, externalgrpc.InstanceStatus_instanceCreating
+		}
+		instances = append(instances, &externalgrpc.Instance{Id: id, Status: status})
 	}
 	return &externalgrpc.NodeGroupNodesResponse{Instances: instances}, nil
 }

@@ -18,21 +18,26 @@ import (
 //
 // From 1.35 the autoscaler has a startup time among its options, but the
 // protocol does not, so any reply sets it to zero. Booting nodes then count as
-// broken, and enough of them halt the cluster. Those releases get no options
-// while the pool has any.
+// broken, and enough of them halt the cluster. While there may be any, those
+// releases get no options in the part of a loop that reads the startup time.
 func (s *Server) NodeGroupGetOptions(_ context.Context, request *externalgrpc.NodeGroupAutoscalingOptionsRequest) (*externalgrpc.NodeGroupAutoscalingOptionsResponse, error) {
 	p, err := s.pools.Find(request.GetId())
 	if err != nil {
 		return nil, statusOf(err)
 	}
 	options, defaults := p.Options(), request.GetDefaults()
+	if provisionTime, _ := durations(nil, defaults.GetMaxNodeProvisionDuration(), defaults.GetMaxNodeProvisionTime()); provisionTime.AsDuration() > 0 {
+		s.provisionTime.Store(int64(provisionTime.AsDuration()))
+	}
+	l := s.loop.Load()
+	countingNodes := l.askedOptions()
 	if options == (cloud.Options{}) {
 		return &externalgrpc.NodeGroupAutoscalingOptionsResponse{}, nil
 	}
 	if defaults == nil {
 		return nil, status.Error(codes.InvalidArgument, "the request has no defaults, and a reply must set every option")
 	}
-	if from135 := defaults.GetScaleDownUnneededTime() == nil; from135 && s.isBooting(p) {
+	if from135 := defaults.GetScaleDownUnneededTime() == nil; from135 && countingNodes && l.booting {
 		return &externalgrpc.NodeGroupAutoscalingOptionsResponse{}, nil
 	}
 	return &externalgrpc.NodeGroupAutoscalingOptionsResponse{NodeGroupAutoscalingOptions: overDefaults(options, defaults)}, nil

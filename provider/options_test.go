@@ -7,8 +7,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 
+	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 	"github.com/nodeweir/nodeweir/provider/cloud"
@@ -62,51 +62,55 @@ func TestOptionsAreConfigOverTagsOverDefaults(t *testing.T) {
 	}
 }
 
-func TestNewReleasesGetNoOptionsWhileNodesBoot(t *testing.T) {
+// countsThenScales plays the calls of a loop, and reports whether the pool's
+// options were given while it counted nodes, and once it went on to scale.
+func (f *fixture) countsThenScales(id string, defaults *externalgrpc.NodeGroupAutoscalingOptions) (counting, scaling bool) {
+	f.Helper()
+	answered := func() bool {
+		f.target(id)
+		reply, err := f.server.NodeGroupGetOptions(f.Context(), &externalgrpc.NodeGroupAutoscalingOptionsRequest{Id: id, Defaults: defaults})
+		f.must(reply, err)
+		return reply.GetNodeGroupAutoscalingOptions() != nil
+	}
+	f.refresh()
+	f.target(id)
+	return answered(), answered()
+}
+
+func TestNewReleasesGetNoStartupTimeOfZeroWhileNodesBoot(t *testing.T) {
 	inBubble(t, func(f *fixture) {
-		nodes := &cloudtest.Nodes{}
-		f.config.Nodes = nodes
-		device := corev1.ResourceList{"example.com/fpga": resource.MustParse("1")}
-		declared := corev1.Taint{Key: "batch", Effect: corev1.TaintEffectNoSchedule}
-		f.add("a", 0, config.Pool{
-			Autoscaler: cloud.Options{ScaleDownUnneededTime: new(time.Minute)},
-			Template:   config.Template{Allocatable: device, Taints: []corev1.Taint{declared}},
-		})
-		f.start()
+		device := ct.Resources("example.com/fpga", "1")
+		f.add("a", 0, config.Pool{Template: config.Template{Allocatable: device}})
+		f.add("other", 0, config.Pool{Autoscaler: cloud.Options{ScaleDownUnneededTime: new(2 * time.Hour)}})
+		f.startWithCluster()
 		check := func(stage string, want bool) {
 			f.Helper()
-			if answered := f.options("a", defaults(false, true)) != nil; answered != want {
-				f.Errorf("%s: answered = %t on 1.35", stage, answered)
+			// A node of no pool is given the startup time of the node before it.
+			if counting, scaling := f.countsThenScales("other", defaults(false, true)); counting != want || !scaling {
+				f.Errorf("%s: on 1.35, options are given for counting: %t, and for scaling: %t", stage, counting, scaling)
 			}
-			if f.options("a", defaults(true, true)) == nil {
+			if counting, scaling := f.countsThenScales("other", defaults(true, true)); !counting || !scaling {
 				f.Errorf("%s: no options on 1.34", stage)
 			}
 		}
-		settled := func(n *corev1.Node) { n.Status.Allocatable, n.Spec.Taints = device, []corev1.Taint{declared} }
-		unready := func(n *corev1.Node) { n.Status.Conditions[0].Status = corev1.ConditionFalse }
-		taint := func(key string) func(*corev1.Node) {
-			return func(n *corev1.Node) {
-				n.Spec.Taints = append(n.Spec.Taints, corev1.Taint{Key: key, Effect: corev1.TaintEffectNoSchedule})
-			}
-		}
 
-		check("empty", true)
-		f.increase("a", 1)
-		check("ordered", false)
-		f.cloud.Edit("a", func(g *cloudtest.Group) { g.Launch(1) })
-		time.Sleep(5 * time.Second)
-		check("not joined", false)
-		nodes.Join("a/1", settled, unready)
+		n := f.launch("a")
+		check("not joined", true)
+		n.Status.Conditions[0].Status = corev1.ConditionFalse
+		f.cluster.Put(n)
 		check("unready", false)
-		nodes.Join("a/1")
+		n.Status.Conditions[0].Status = corev1.ConditionTrue
+		f.cluster.Put(n)
 		check("without its device", false)
-		nodes.Join("a/1", settled, taint("example.com/starting"))
-		check("with a startup taint", false)
-		nodes.Join("a/1", settled)
+		n.Status.Allocatable, n.Spec.Taints = device, []corev1.Taint{startupTaint}
+		f.cluster.Put(n)
+		check("with a taint", false)
+		n.Spec.Taints = nil
+		f.cluster.Put(n)
 		check("settled", true)
-		nodes.Join("a/1", settled, taint("ToBeDeletedByClusterAutoscaler"))
-		check("being drained", true)
-		nodes.Join("a/1", settled, unready)
+		n.Status.Conditions[0].Status = corev1.ConditionFalse
+		f.cluster.Put(n)
+		check("unready again", false)
 		time.Sleep(15 * time.Minute)
 		check("unready and old", true)
 	})

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,12 +15,18 @@ import (
 
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
 // Templates says what a new node of a pool will be.
 type Templates interface {
 	Node(p *pool.Pool) (*corev1.Node, error)
+}
+
+// Lifecycle says where each of the pools' nodes stands.
+type Lifecycle interface {
+	Observe(now time.Time) *lifecycle.Snapshot
 }
 
 // Guard is what the provider needs of the guard. No method may block.
@@ -32,6 +37,10 @@ type Guard interface {
 	Trim(p *pool.Pool, delta int) int
 	// CountsOn reports whether a pod is being held for the node.
 	CountsOn(providerID string) bool
+	// RulesOut reports whether this loop should deal no nodes to the pool.
+	RulesOut(poolID string) bool
+	// Active is false while the operator has turned the guard off.
+	Active() bool
 }
 
 // Minimums are the two levers of pool policy. Neither method may block.
@@ -46,6 +55,7 @@ type Minimums interface {
 type Config struct {
 	Pools     *pool.Store
 	Templates Templates
+	Lifecycle Lifecycle
 	Guard     Guard
 	Minimums  Minimums
 	Nodes     pool.Nodes
@@ -62,6 +72,7 @@ type Server struct {
 
 	pools        *pool.Store
 	templates    Templates
+	lifecycle    Lifecycle
 	guard        Guard
 	minimums     Minimums
 	nodes        pool.Nodes
@@ -69,11 +80,10 @@ type Server struct {
 	log          *slog.Logger
 	metrics      metrics
 
-	lastRefresh atomic.Pointer[time.Time]
-	pins        pins
-
-	bootingMu sync.Mutex
-	booting   map[string]bootState
+	loop atomic.Pointer[loop]
+	pins pins
+	// provisionTime is the autoscaler's --max-node-provision-time, in nanoseconds.
+	provisionTime atomic.Int64
 }
 
 // NewServer returns a Server. Its pools must be loaded before it is called: the
@@ -82,15 +92,16 @@ func NewServer(c Config) *Server {
 	s := &Server{
 		pools:        c.Pools,
 		templates:    c.Templates,
+		lifecycle:    c.Lifecycle,
 		guard:        c.Guard,
 		minimums:     c.Minimums,
 		nodes:        c.Nodes,
 		accelerators: c.Accelerators,
 		log:          cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
 		metrics:      newMetrics(c.Metrics),
-		booting:      map[string]bootState{},
 	}
-	s.lastRefresh.Store(&time.Time{})
+	s.loop.Store(&loop{})
+	s.provisionTime.Store(int64(defaultProvisionTime))
 	return s
 }
 
@@ -110,26 +121,6 @@ func (s *Server) Register(server *grpc.Server) {
 		service.Methods = append(service.Methods, s.instrument(method))
 	}
 	server.RegisterService(&service, s)
-}
-
-// LastRefresh is when an autoscaler last began a loop, or zero. Only the
-// leading autoscaler runs loops.
-func (s *Server) LastRefresh() time.Time { return *s.lastRefresh.Load() }
-
-// Refresh begins a loop. It reads nothing: the poller keeps the pools current,
-// and an error here would stop the autoscaler for every pool.
-func (s *Server) Refresh(context.Context, *externalgrpc.RefreshRequest) (*externalgrpc.RefreshResponse, error) {
-	now := time.Now()
-	s.lastRefresh.Store(&now)
-	s.pins.clear()
-	s.metrics.lastRefresh.Set(float64(now.Unix()))
-	s.bootingMu.Lock()
-	clear(s.booting)
-	s.bootingMu.Unlock()
-	if s.guard != nil {
-		s.guard.Refreshed()
-	}
-	return &externalgrpc.RefreshResponse{}, nil
 }
 
 // Cleanup does nothing, because the server outlives any one autoscaler.

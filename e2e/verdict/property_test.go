@@ -144,7 +144,7 @@ func (w *world) create(pod *corev1.Pod) *corev1.Pod {
 func (w *world) ask(view *cluster.Cluster, scheduler *fit.Scheduler) []guard.PodHold {
 	g := guard.New(guard.Config{
 		Settings: config.Guard{Mode: config.Enforce, MaxHold: time.Hour},
-		Cluster:  view, Scheduler: scheduler, Claims: w.client.CoreV1(), Pools: w, Templates: template.New(template.Config{}),
+		Cluster:  view, Scheduler: scheduler, Claims: w.client.CoreV1(), Pools: w, Templates: template.New(template.Config{Pools: w, Cluster: view}),
 		Paused: func() bool { return false }, Events: &record.FakeRecorder{}, Log: quiet,
 	})
 	request := guard.Request{Options: []guard.Option{{Pool: w.name, Nodes: len(w.pending)}}}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nodeweir/nodeweir/internal/fit"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/template"
 )
 
@@ -14,7 +15,7 @@ type tier struct {
 	*arrivals
 	reason Reason
 	shelf  *fit.Shelf
-	byNode map[*fit.Node]arrival
+	byNode map[*fit.Node]*lifecycle.Member
 }
 
 // One clock covers a pod's whole wait for a pool: coming, warming and probing.
@@ -24,7 +25,7 @@ func (t *tier) holdOn(node *fit.Node, podsLimit time.Time) hold {
 	member := t.byNode[node]
 	return hold{
 		reason: t.reason, subject: node.Name, pool: t.pool.Name, instance: member.ID,
-		until: earliest(earliest(podsLimit, t.until), member.ordered.Add(t.warmUp)),
+		until: earliest(earliest(podsLimit, t.until), member.OrderedAt.Add(t.warmUp)),
 	}
 }
 
@@ -33,14 +34,14 @@ func (t *tier) holdOn(node *fit.Node, podsLimit time.Time) hold {
 func (j *judge) expectArrivals() []*tier {
 	var warming, coming []*tier
 	for _, a := range j.arrivals {
-		young := &tier{a, FitsWarmingNode, fit.NewShelf(), map[*fit.Node]arrival{}}
-		ordered := &tier{a, FitsComingNode, fit.NewShelf(), map[*fit.Node]arrival{}}
+		young := &tier{a, FitsWarmingNode, fit.NewShelf(), map[*fit.Node]*lifecycle.Member{}}
+		ordered := &tier{a, FitsComingNode, fit.NewShelf(), map[*fit.Node]*lifecycle.Member{}}
 		daemons, sibling := map[string][]*fit.Pod{}, j.templates.Sibling(a.pool)
 		for _, member := range a.members {
-			if member.node != nil {
-				settled := a.settledForm(member)
-				j.view.Recast(member.node, settled, j.view.MissingDaemonPods(member.node, settled), sibling)
-				young.add(member.node, member)
+			if node, joined := j.view.NodeOf(member.ID); joined {
+				settled := a.settledForm(member, node.Node)
+				j.view.Recast(node, settled, j.view.MissingDaemonPods(node, settled), sibling)
+				young.add(node, member)
 				continue
 			}
 			node := fit.Named(a.settled, fmt.Sprintf("coming-%d-%d", len(coming), ordered.shelf.Len()))
@@ -55,7 +56,7 @@ func (j *judge) expectArrivals() []*tier {
 	return slices.DeleteFunc(append(warming, coming...), func(t *tier) bool { return t.shelf.Len() == 0 })
 }
 
-func (t *tier) add(node *fit.Node, member arrival) {
+func (t *tier) add(node *fit.Node, member *lifecycle.Member) {
 	t.shelf.Add(node)
 	t.byNode[node] = member
 }

@@ -23,10 +23,12 @@ func TestYoungNodesCountAsWhatTheyWillBe(t *testing.T) {
 	}
 	for name, spoil := range lacks {
 		scenario(t, name, func(w *world) {
-			w.change("a", func(p *pool.Pool) {
-				p.Settings.WarmUp = warmUp
-				p.Settings.Template.Labels, p.Settings.Template.Allocatable = map[string]string{"tier": "batch"}, ct.Resources(fpga, "1")
-			})
+			for _, id := range []string{"a", "b"} {
+				w.change(id, func(p *pool.Pool) {
+					p.Settings.WarmUp = warmUp
+					p.Settings.Template.Labels, p.Settings.Template.Allocatable = map[string]string{"tier": "batch"}, ct.Resources(fpga, "1")
+				})
+			}
 			pods := w.pending(4, "cpu", "1500m", fpga, "1")
 			for _, pod := range pods {
 				pod.Spec.NodeSelector = map[string]string{"tier": "batch"}
@@ -48,7 +50,7 @@ func TestYoungNodesCountAsWhatTheyWillBe(t *testing.T) {
 			w.restart()
 			w.expect("after a restart", 1, "a", 4, pods...)
 			w.pass(warmUp - time.Minute)
-			w.expect("after warmUp", 4, "a", 4, pods...)
+			w.expect("after warmUp", 4, "b", 4, pods...)
 			w.expectMetric("expired_holds_total", "FitsWarmingNode", 3)
 		})
 	}
@@ -81,7 +83,9 @@ func TestWhatYoungNodesDoNotPromise(t *testing.T) {
 	scenario(t, "to lose a taint that an older node keeps", func(w *world) {
 		old := w.order("a", 1)
 		w.join(old, startupTaint)
-		w.Put(ct.On(old[0].Name, ct.Pod("tenant")))
+		tenant := ct.On(old[0].Name, ct.Pod("tenant"))
+		tenant.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+		w.Put(tenant)
 		w.pass(2 * warmUp)
 		w.join(w.order("a", 1), startupTaint)
 		w.expect("tainted for good", 1, "b", 1, w.pending(1)...)

@@ -21,9 +21,22 @@ type budget struct {
 	// owed is the needed part of the increases so far, which granted rounds up.
 	owed    float64
 	granted int
+	// refused and refusedLast are the vetoed pools that were dealt nodes in this loop, and in the last.
+	refused, refusedLast []string
 }
 
-func (b *budget) refresh() { b.restart(false) }
+func (b *budget) refresh() {
+	b.restart(false)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.refused, b.refusedLast = nil, b.refused
+}
+
+func (b *budget) rulesOut(poolID string) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Contains(b.refusedLast, poolID)
+}
 
 // open ends the last verdict, and returns the turn of the next.
 func (b *budget) open() int { return b.restart(true) }
@@ -57,6 +70,10 @@ func (b *budget) spend(poolID string, delta int) (int, bypass) {
 	source, found := b.likeliestSource(poolID)
 	if !found {
 		return delta, vetoIgnored
+	}
+	if slices.ContainsFunc(b.rulings, func(r ruling) bool { return r.Pool == poolID && r.vetoed() }) {
+		b.refused = append(b.refused, poolID)
+		return 0, ""
 	}
 
 	needed := float64(delta) * source.share()

@@ -111,8 +111,8 @@ func (j *judge) enlistEvicted() {
 		if node.Usable() || !cluster.Departing(node.Node) {
 			continue
 		}
-		for pod := range node.Pods() {
-			if pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil && cluster.Ordinary(pod) {
+		for _, pod := range j.view.Vacate(node) {
+			if pod.DeletionTimestamp == nil {
 				j.queue = append(j.queue, &claimant{Pod: fit.NewPod(pod)})
 			}
 		}

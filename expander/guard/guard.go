@@ -13,13 +13,16 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/fit"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 const (
@@ -41,12 +44,17 @@ type Cluster interface {
 
 // Pools are the pools whose nodes and orders the guard may count on.
 type Pools interface {
-	Snapshot() *pool.Snapshot
 	Hasten(id string)
 }
 
 // Templates describe the pools' nodes. *template.Store is one.
 type Templates interface {
+	Observe(now time.Time) *lifecycle.Snapshot
+	GiveUp(p *pool.Pool)
+	Slow(p *pool.Pool) bool
+	RetryDue(p *pool.Pool) (template.Retry, bool)
+	SetRetries(pools sets.Set[string])
+
 	Node(p *pool.Pool) (*corev1.Node, error)
 	Settled(p *pool.Pool) (*corev1.Node, error)
 	Sibling(p *pool.Pool) string
@@ -77,12 +85,16 @@ type Guard struct {
 	settings atomic.Pointer[config.Guard]
 	metrics  *metrics
 
-	// credits is used only inside the scheduler's view, where callers take turns.
-	credits credits
-	clocks  *clocks
-	budget  budget
-	teller  *teller
-	wiring  wiring
+	// credits and reconsidered are used only inside the scheduler's view, where callers take turns.
+	credits      credits
+	reconsidered time.Time
+	// observing is set while a request is judged that has been answered already.
+	observing atomic.Bool
+
+	clocks *clocks
+	budget budget
+	teller *teller
+	wiring wiring
 	// countedOn holds provider IDs. It is read for every node in every loop.
 	countedOn atomic.Pointer[map[string]bool]
 }
@@ -113,7 +125,13 @@ func (g *Guard) Run(ctx context.Context) { wait.UntilWithContext(ctx, g.Follow, 
 // Follow takes in what has changed. The first time that is seconds of work in a
 // large cluster, which the first verdict should not have to do.
 func (g *Guard) Follow(ctx context.Context) {
-	if err := g.inView(ctx, func(*judge) {}); err != nil && !errors.Is(err, errStale) && ctx.Err() == nil {
+	reconsider := func(j *judge) {
+		if j.now.Sub(g.reconsidered) >= reconsiderEvery {
+			g.reconsidered = j.now
+			j.reconsiderPools()
+		}
+	}
+	if err := g.inView(ctx, nil, reconsider); err != nil && !errors.Is(err, errStale) && ctx.Err() == nil {
 		g.config.Log.Error("the guard cannot follow the cluster", "error", err)
 	}
 	g.teller.forget(time.Now())
@@ -121,25 +139,20 @@ func (g *Guard) Follow(ctx context.Context) {
 
 // Review returns the pools of the options that the autoscaler may choose from.
 func (g *Guard) Review(ctx context.Context, request Request) []string {
-	started, mode := time.Now(), g.mode()
 	loop := g.budget.open()
 	var v verdict
-	if mode != config.Disabled {
-		var err error
-		if v, err = g.decide(ctx, request); err != nil {
-			g.teller.failedOpen(err)
-		} else {
-			g.teller.tell(request, v, mode, g.config.ExpanderOnly, time.Since(started))
-		}
+	switch mode := g.mode(); mode {
+	case config.Enforce:
+		v = g.judge(ctx, request, mode, nil)
+		g.budget.decide(loop, v.rulings)
+	case config.Observe:
+		g.observe(ctx, request)
+	case config.Disabled:
 	}
 
-	enforced := mode == config.Enforce && v.rulings != nil
-	if enforced {
-		g.budget.decide(loop, v.rulings)
-	}
 	var pools []string
 	for i, option := range request.Options {
-		if enforced && v.rulings[i].vetoed() {
+		if v.rulings != nil && v.rulings[i].vetoed() {
 			continue
 		}
 		pools = append(pools, option.Pool)
@@ -149,6 +162,31 @@ func (g *Guard) Review(ctx context.Context, request Request) []string {
 		}
 	}
 	return pools
+}
+
+// observe judges a request without keeping the autoscaler waiting. The pools are
+// taken as they are now, before the increase that is about to follow.
+func (g *Guard) observe(ctx context.Context, request Request) {
+	if !g.observing.CompareAndSwap(false, true) {
+		return
+	}
+	nodes := g.config.Templates.Observe(time.Now())
+	go func() {
+		defer g.observing.Store(false)
+		g.judge(context.WithoutCancel(ctx), request, config.Observe, nodes)
+	}()
+}
+
+// judge reaches a verdict and reports it. It has no rulings if the guard is unsure.
+func (g *Guard) judge(ctx context.Context, request Request, mode config.Mode, nodes *lifecycle.Snapshot) verdict {
+	started := time.Now()
+	v, err := g.decide(ctx, request, nodes)
+	if err != nil {
+		g.teller.failedOpen(err)
+	} else {
+		g.teller.tell(request, v, mode, g.config.ExpanderOnly, time.Since(started))
+	}
+	return v
 }
 
 // The causes of failing open, besides a spent time budget and any other error.
@@ -164,7 +202,7 @@ func survive(err *error) {
 	}
 }
 
-func (g *Guard) decide(ctx context.Context, request Request) (_ verdict, err error) {
+func (g *Guard) decide(ctx context.Context, request Request, nodes *lifecycle.Snapshot) (_ verdict, err error) {
 	defer survive(&err)
 	deadline := time.Now().Add(timeBudget)
 	if callers, has := ctx.Deadline(); has && callers.Add(-replyMargin).Before(deadline) {
@@ -178,15 +216,20 @@ func (g *Guard) decide(ctx context.Context, request Request) (_ verdict, err err
 		return verdict{}, err
 	}
 	var v verdict
-	if err := g.inView(ctx, func(j *judge) { v = j.decide(request, unbound) }); err != nil {
+	if err := g.inView(ctx, nodes, func(j *judge) { v = j.decide(request, unbound) }); err != nil {
 		return verdict{}, err
 	}
 	return v, nil
 }
 
 // inView brings the clocks up to date, and then calls use, all on one frozen view.
-func (g *Guard) inView(ctx context.Context, use func(*judge)) (err error) {
+// With no nodes given it looks at them first: a node that the view has yet to see
+// start would otherwise be neither starting nor room.
+func (g *Guard) inView(ctx context.Context, nodes *lifecycle.Snapshot, use func(*judge)) (err error) {
 	defer survive(&err)
+	if nodes == nil {
+		nodes = g.config.Templates.Observe(time.Now())
+	}
 	return g.config.Scheduler.View(ctx, func(view *fit.View) error {
 		now := time.Now()
 		defer func() { g.countedOn.Store(new(g.clocks.countedOn(now))) }()
@@ -194,11 +237,10 @@ func (g *Guard) inView(ctx context.Context, use func(*judge)) (err error) {
 			return fmt.Errorf("%w: %w", errStale, err)
 		}
 		g.clocks.sweep(view, now)
-		pools := g.config.Pools.Snapshot()
 		use(&judge{
 			view: view, now: now, maxHold: g.settings.Load().MaxHold, clocks: g.clocks,
-			pools: pools, templates: g.config.Templates, credits: g.credits,
-			arrivals: g.credits.observe(pools, g.config.Templates, view, now),
+			pools: nodes.Pools, nodes: nodes, templates: g.config.Templates, credits: g.credits,
+			arrivals: g.credits.observe(nodes, g.config.Templates, now),
 		})
 		return nil
 	})
@@ -208,6 +250,13 @@ func (g *Guard) inView(ctx context.Context, use func(*judge)) (err error) {
 func (g *Guard) CountsOn(providerID string) bool {
 	return (*g.countedOn.Load())[providerID] && g.mode() == config.Enforce
 }
+
+// Active reports that the guard is neither disabled nor paused.
+func (g *Guard) Active() bool { return g.mode() != config.Disabled }
+
+// RulesOut reports whether the autoscaler's last loop dealt nodes to the pool that
+// none of its pods could use. This loop should deal them to the others.
+func (g *Guard) RulesOut(poolID string) bool { return g.budget.rulesOut(poolID) }
 
 // Refreshed marks the start of one of the autoscaler's loops, which ends the last verdict.
 func (g *Guard) Refreshed() { g.budget.refresh() }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/fit"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -19,6 +20,7 @@ type judge struct {
 	maxHold   time.Duration
 	clocks    *clocks
 	pools     *pool.Snapshot
+	nodes     *lifecycle.Snapshot
 	templates Templates
 	credits   credits
 	arrivals  []*arrivals

@@ -8,7 +8,9 @@ import (
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/fit"
 	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 // offer is an option, with its node as true as is known.
@@ -21,6 +23,8 @@ type offer struct {
 	node    *corev1.Node
 	daemons []*fit.Pod
 	sibling string
+	// example is the pool's newest ready node, as it really runs, or nil.
+	example *fit.Shape
 	// floor is the least that node may turn out to be, while that is in doubt.
 	floor *corev1.Node
 	// probe is set while a node that will end that doubt is on its way.
@@ -50,7 +54,7 @@ func (j *judge) newOffer(option Option) *offer {
 	if managed {
 		o.name, o.sibling = p.Name, j.templates.Sibling(p)
 		j.templates.Correct(p, o.node)
-		o.floor = j.floorOf(p, o.node)
+		o.floor, o.example = j.floorOf(p, o.node), j.exampleOf(p, o.node)
 	}
 	if i := slices.IndexFunc(j.arrivals, func(a *arrivals) bool { return a.pool == p }); i >= 0 {
 		o.probe = j.arrivals[i]
@@ -59,8 +63,37 @@ func (j *judge) newOffer(option Option) *offer {
 	return o
 }
 
-// floorOf is nil unless the node's size is an estimate that one real node would replace.
+// exampleOf gives an offered node the size and the DaemonSet pods of its pool's
+// newest. Those may be fewer than should run: a DaemonSet that is added to full
+// nodes stays pending, and loses the race for a new one to the pod that is waiting.
+func (j *judge) exampleOf(p *pool.Pool, offered *corev1.Node) *fit.Shape {
+	var newest *lifecycle.Member
+	for _, m := range j.nodes.Of(p.ID) {
+		if m.Phase == lifecycle.Ready && (newest == nil || !m.OrderedAt.Before(newest.OrderedAt)) && template.Typical(p, m) {
+			newest = m
+		}
+	}
+	if newest == nil {
+		return nil
+	}
+	actual, exists := j.view.NodeOf(newest.ID)
+	if !exists {
+		return nil
+	}
+	node := *offered
+	node.Status.Allocatable = corev1.ResourceList{}
+	for name := range offered.Status.Allocatable {
+		node.Status.Allocatable[name] = actual.Status.Allocatable[name]
+	}
+	return new(actual.ShapeAs(&node))
+}
+
+// floorOf is nil unless one real node would settle a doubt about the offered one:
+// its size is an estimate, or what was learned against it is being put to the test.
 func (j *judge) floorOf(p *pool.Pool, node *corev1.Node) *corev1.Node {
+	if retry, due := j.templates.RetryDue(p); due && retry.Open {
+		return fit.Named(retry.Learned, "offered")
+	}
 	untraceable := func(instance cloud.Instance) bool {
 		return instance.State == cloud.Running && instance.LaunchConfig == ""
 	}
@@ -92,8 +125,10 @@ func (j *judge) misfit(c *claimant, o *offer, node *corev1.Node) error {
 // it, whatever misfit says. The autoscaler may offer a pod a template that the
 // filters here reject even when empty: it then knows what they do not, such as a
 // DeviceClass that supplies a resource, or a scheduler profile that ignores one.
+// Nor is a pool ruled out for a pod that its newest node could run.
 func (j *judge) overrules(c *claimant, o *offer) bool {
-	return cluster.OptsOut(c.Pod.Pod) || o.Template != nil && j.view.Misfit(c.Pod, o.asSent) != nil
+	return cluster.OptsOut(c.Pod.Pod) || o.Template != nil && j.view.Misfit(c.Pod, o.asSent) != nil ||
+		o.example != nil && j.view.Misfit(c.Pod, *o.example) == nil
 }
 
 // borderline reports whether only a real node can tell if the pod fits the offer.

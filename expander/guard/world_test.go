@@ -216,7 +216,8 @@ func (w *world) request(nodes int, pods []*corev1.Pod, pools ...string) guard.Re
 // grants plays one loop of the autoscaler, and returns the nodes that it gets.
 func (w *world) grants(id string, nodes int, pods ...*corev1.Pod) int {
 	w.guard.Refreshed()
-	if len(w.guard.Review(w.t.Context(), w.request(nodes, pods, id))) == 0 {
+	allowed := w.guard.Review(w.t.Context(), w.request(nodes, pods, id))
+	if synctest.Wait(); len(allowed) == 0 {
 		return 0
 	}
 	return w.guard.Trim(w.pool(id), nodes)

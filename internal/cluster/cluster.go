@@ -13,6 +13,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 )
@@ -38,13 +39,14 @@ type Cluster struct {
 	attachments *kind[*storagev1.VolumeAttachment]
 
 	podsByNode map[string][]*corev1.Pod
+	pending    sets.Set[*corev1.Pod]
 	machines   Machines
 	onPlaced   func(*corev1.Pod)
 }
 
 // New returns a Cluster that is empty until Run has listed the objects.
 func New(client kubernetes.Interface, log *slog.Logger) *Cluster {
-	c := &Cluster{podsByNode: map[string][]*corev1.Pod{}, machines: Machines{}}
+	c := &Cluster{podsByNode: map[string][]*corev1.Pod{}, pending: sets.New[*corev1.Pod](), machines: Machines{}}
 	core, apps, storage := client.CoreV1().RESTClient(), client.AppsV1().RESTClient(), client.StorageV1().RESTClient()
 
 	c.pods = follow(c, log, core, "pods", &corev1.Pod{})
@@ -116,6 +118,19 @@ func (c *Cluster) PodsOn(nodeName string) []*corev1.Pod {
 	return slices.Clone(c.podsByNode[nodeName])
 }
 
+// PendingPods are those that have no node, in no order.
+func (c *Cluster) PendingPods() []*corev1.Pod {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.pending.UnsortedList()
+}
+
+// CSIDrivers names those that have registered on a node.
+func (c *Cluster) CSIDrivers(nodeName string) []string {
+	csiNode, _ := c.csiNodes.get(cache.NewObjectName("", nodeName))
+	return DriverNames(csiNode)
+}
+
 // Claim finds a PersistentVolumeClaim.
 func (c *Cluster) Claim(namespace, name string) (*corev1.PersistentVolumeClaim, bool) {
 	return c.claims.get(cache.NewObjectName(namespace, name))
@@ -144,6 +159,7 @@ func (c *Cluster) OnPlaced(placed func(*corev1.Pod)) {
 }
 
 func (c *Cluster) indexPod(old, pod *corev1.Pod) {
+	delete(c.pending, old)
 	if old != nil && old.Spec.NodeName != "" {
 		name := old.Spec.NodeName
 		c.podsByNode[name] = slices.DeleteFunc(c.podsByNode[name], func(p *corev1.Pod) bool { return p == old })
@@ -151,7 +167,11 @@ func (c *Cluster) indexPod(old, pod *corev1.Pod) {
 			delete(c.podsByNode, name)
 		}
 	}
-	if pod == nil || pod.Spec.NodeName == "" {
+	if pod == nil {
+		return
+	}
+	if pod.Spec.NodeName == "" {
+		c.pending.Insert(pod)
 		return
 	}
 	c.podsByNode[pod.Spec.NodeName] = append(c.podsByNode[pod.Spec.NodeName], pod)

@@ -54,13 +54,21 @@ func Usable(node *corev1.Node) bool { return Ready(node) && !Closed(node) }
 func Passing(taint corev1.Taint) bool {
 	// Each by name, as operators put lasting taints of their own under node.kubernetes.io.
 	switch taint.Key {
-	case corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, corev1.TaintNodeUnschedulable, corev1.TaintNodeOutOfService,
-		corev1.TaintNodeMemoryPressure, corev1.TaintNodeDiskPressure, corev1.TaintNodePIDPressure, corev1.TaintNodeNetworkUnavailable,
-		DeletionTaint, CandidateTaint:
+	case corev1.TaintNodeNotReady, corev1.TaintNodeUnschedulable, corev1.TaintNodeNetworkUnavailable, DeletionTaint, CandidateTaint:
 		return true
 	}
 	domain, _, _ := strings.Cut(taint.Key, "/")
-	return domain == "node.cloudprovider.kubernetes.io" || strings.HasSuffix(domain, "-taint.cluster-autoscaler.kubernetes.io")
+	return Distress(taint) || domain == "node.cloudprovider.kubernetes.io" || strings.HasSuffix(domain, "-taint.cluster-autoscaler.kubernetes.io")
+}
+
+// Distress reports whether a taint mirrors a condition that is no part of starting.
+func Distress(taint corev1.Taint) bool {
+	switch taint.Key {
+	case corev1.TaintNodeUnreachable, corev1.TaintNodeOutOfService,
+		corev1.TaintNodeMemoryPressure, corev1.TaintNodeDiskPressure, corev1.TaintNodePIDPressure:
+		return true
+	}
+	return false
 }
 
 // DaemonSetOf is the UID of the pod's DaemonSet, or empty.

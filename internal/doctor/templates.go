@@ -12,7 +12,6 @@ import (
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/internal/status"
-	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 // sizeTolerance is how far off a template's size may be: real nodes differ a little too.
@@ -105,7 +104,7 @@ func labelDrift(pool status.Pool, nodes []*corev1.Node, selected sets.Set[string
 	var differences []string
 	for _, key := range sets.List(sets.KeySet(pool.Template.Labels).Union(sets.KeySet(nodes[0].Labels))) {
 		// The template of a pool in several zones can name only one.
-		if !selected.Has(key) || len(pool.Zones) > 1 && template.NamesZone(key) {
+		if !selected.Has(key) || len(pool.Zones) > 1 && cluster.NamesZone(key) {
 			continue
 		}
 		promised, actual := show(pool.Template, key), show(nodes[0], key)

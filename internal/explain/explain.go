@@ -130,7 +130,7 @@ func (e *Explanation) tryOut(ctx context.Context, full *corev1.Pod, config Confi
 			e.Claims = append(e.Claims, explainClaim(view, config.Cluster, pod.Namespace, name))
 		}
 		e.FitsNow = fitsNow(view, pod)
-		t := trial{view, pod, config.Now, map[string]error{}}
+		t := trial{view, pod, map[string]error{}}
 		for _, pool := range config.Status.Pools {
 			e.Pools = append(e.Pools, t.explainPool(pool))
 		}

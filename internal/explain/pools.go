@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -20,6 +19,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
 )
 
 // Pool is what a new node of one pool would do for the pod.
@@ -46,7 +46,6 @@ func (p Pool) distance() int {
 type trial struct {
 	view *fit.View
 	pod  *fit.Pod
-	now  time.Time
 	// byZone holds the objections to a pod that spreads, or seeks or shuns others.
 	byZone map[string]error
 }
@@ -61,9 +60,9 @@ func (t trial) explainPool(pool status.Pool) Pool {
 		node, joined := t.view.NodeOf(instance.ID)
 		switch {
 		case instance.LaunchError != "", instance.State != cloud.Ordered && !instance.State.Live():
-		case !joined, warming(node, pool, t.now):
+		case instance.Phase == lifecycle.Starting, !joined && instance.Phase != lifecycle.Impaired:
 			explained.Coming++
-		case node.Usable():
+		case joined && node.Usable():
 			sibling = node.Name
 		}
 	}
@@ -73,12 +72,6 @@ func (t trial) explainPool(pool status.Pool) Pool {
 		explained.Rejections = append(explained.Rejections, t.otherZones(pool, sibling)...)
 	}
 	return explained
-}
-
-// warming reports whether a node is young and has yet to take its first pod.
-func warming(node *fit.Node, pool status.Pool, now time.Time) bool {
-	return now.Sub(node.CreationTimestamp.Time) < pool.WarmUp.Duration && !cluster.Closed(node.Node) &&
-		!slices.ContainsFunc(slices.Collect(node.Pods()), cluster.Ordinary)
 }
 
 func obstacle(pool status.Pool) string {
@@ -151,7 +144,7 @@ func (t trial) otherZones(pool status.Pool, sibling string) []string {
 func taintsAgainst(pod *fit.Pod, node *corev1.Node) []string {
 	var details []string
 	for _, taint := range node.Spec.Taints {
-		if taint.Effect != corev1.TaintEffectPreferNoSchedule && !corev1helpers.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &taint, true) {
+		if cluster.Repels(taint) && !corev1helpers.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &taint, true) {
 			details = append(details, "it does not tolerate taint "+taint.ToString())
 		}
 	}

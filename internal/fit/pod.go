@@ -54,6 +54,9 @@ func classOf(pod *corev1.Pod) uint64 {
 // Requests are the pod's CPU, in thousandths, and its memory, in bytes.
 func (p *Pod) Requests() (milliCPU, memory int64) { return p.cpu, p.memory }
 
+// Class is equal for pods that the filters cannot tell apart.
+func (p *Pod) Class() uint64 { return p.class }
+
 // Priority is the pod's scheduling priority.
 func (p *Pod) Priority() int32 { return p.priority }
 

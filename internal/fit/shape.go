@@ -3,6 +3,8 @@ package fit
 import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
 )
 
 // Shape is a kind of node, outside any cluster.
@@ -20,6 +22,18 @@ func NewShape(node *corev1.Node, pods []*Pod) Shape {
 		info.AddPodInfo(pod.info)
 	}
 	return Shape{info, map[uint64]error{}}
+}
+
+// ShapeAs describes nodes that are like the given one, and start with this one's
+// DaemonSet pods and static pods.
+func (n *Node) ShapeAs(node *corev1.Node) Shape {
+	shape := NewShape(node, nil)
+	for _, pod := range n.info.Pods {
+		if !cluster.Ordinary(pod.GetPod()) {
+			shape.info.AddPodInfo(pod)
+		}
+	}
+	return shape
 }
 
 // Misfit says why the resources, taints or labels of a shape rule the pod out,

@@ -8,9 +8,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
-	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 // ExpiryAnnotation fixes when a node's replacement is due. A node gets it at
@@ -44,7 +44,7 @@ type plan struct {
 }
 
 func newPlan(p *pool.Pool, nodes []*corev1.Node, now time.Time) *plan {
-	age, warmUp := p.Settings.MaxNodeAge, template.WarmUp(p)
+	age, warmUp := p.Settings.MaxNodeAge, lifecycle.WarmUp(p)
 	pl := &plan{
 		pool: p, made: now, pace: p.Settings.Removals.MinInterval + warmUp,
 		starts: policy.NewCalendar(p.Settings.Removals.Windows, now.Add(-age), now.Add(age), 2*warmUp),

@@ -12,7 +12,6 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
-	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 // eksUpgradeTaint is on the old nodes of a managed node group that is being updated.
@@ -28,41 +27,25 @@ type census struct {
 
 func (r *Rotator) census(p *pool.Pool, old *corev1.Node, now time.Time) census {
 	var c census
-	warmUp := template.WarmUp(p)
-	for _, instance := range p.Instances {
-		if instance.ID == old.Spec.ProviderID || !instance.State.Live() && instance.State != cloud.Ordered {
-			continue
-		}
-		switch node, joined := r.Cluster.Node(instance.ID); {
-		// An instance with no known age was there when this process started.
-		case !joined && (now.Sub(instance.Created) < warmUp || now.Sub(r.started) < warmUp):
+	for _, m := range r.Lifecycle.Observe(now).Of(p.ID) {
+		switch {
+		case m.ID == old.Spec.ProviderID || m.State == cloud.Deleting:
+		case m.Arriving():
 			c.arriving++
-		case !joined:
-			c.unwell = append(c.unwell, instance.ID)
-		case now.Sub(node.CreationTimestamp.Time) < warmUp && !cluster.Closed(node) && !asUsableAs(node, old):
-			c.arriving++
-		case !cluster.Usable(node):
-			c.unwell = append(c.unwell, node.Name)
-		case !slices.ContainsFunc(r.Cluster.PodsOn(node.Name), cluster.Ordinary):
+		case m.Node == nil:
+			c.unwell = append(c.unwell, m.ID)
+		case !cluster.Usable(m.Node):
+			c.unwell = append(c.unwell, m.Node.Name)
+		case !slices.ContainsFunc(r.Cluster.PodsOn(m.Node.Name), cluster.Ordinary):
 			c.idle++
 		}
 	}
 	return c
 }
 
-// asUsableAs reports whether a node has finished starting, going by an older one.
-func asUsableAs(node, old *corev1.Node) bool {
-	for name := range old.Status.Allocatable {
-		if template.IsDevice(name) && template.Offers(old, name) && !template.Offers(node, name) {
-			return false
-		}
-	}
-	return cluster.Ready(node) && !hasTaintBeyond(node, old)
-}
-
 func hasTaintBeyond(node, other *corev1.Node) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
-		return taint.Effect != corev1.TaintEffectPreferNoSchedule &&
+		return cluster.Repels(taint) &&
 			!slices.ContainsFunc(other.Spec.Taints, func(known corev1.Taint) bool { return known.MatchTaint(&taint) })
 	})
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 // replica is one nodeweir process.
@@ -60,8 +61,10 @@ func (w *world) startReplica() *replica {
 	}
 	r.keeper = policy.New(policy.Config{Pools: r.pools, Cluster: w, Memory: r})
 	r.provider = provider.NewServer(provider.Config{Pools: r.pools, Minimums: r.keeper})
+	templates := template.New(template.Config{Pools: r.pools, Cluster: w})
+	templates.Observe(time.Now())
 	r.rotator = rotation.New(rotation.Config{
-		Pools: r.pools, Policy: r.keeper, Cluster: w, Scheduler: w.scheduler, Client: client, Events: r,
+		Pools: r.pools, Policy: r.keeper, Cluster: w, Lifecycle: templates, Scheduler: w.scheduler, Client: client, Events: r,
 		Namespace: "nodeweir", Replica: "host", LastRefresh: r.provider.LastRefresh,
 		Paused: func() (on, known bool) {
 			w.locked(func() { on = w.api.paused })

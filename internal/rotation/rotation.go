@@ -11,8 +11,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
-	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 const (
@@ -77,7 +77,7 @@ func (r *Rotator) advance(ctx context.Context, c *course, now time.Time) {
 	}
 	limit := patience
 	if rot.step == seeking {
-		limit += template.WarmUp(c.pool)
+		limit += lifecycle.WarmUp(c.pool)
 	}
 	if h, passing := errors.AsType[hitch](err); passing {
 		rot.waitingOn, err = h.error, nil

@@ -26,6 +26,7 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/nodeweir/nodeweir/internal/fit"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
@@ -48,11 +49,17 @@ type Cluster interface {
 	DaemonSets() []*appsv1.DaemonSet
 }
 
+// Lifecycle says where each of the pools' nodes stands.
+type Lifecycle interface {
+	Observe(now time.Time) *lifecycle.Snapshot
+}
+
 // Config is what a Rotator is made from. Log and Metrics are optional.
 type Config struct {
 	Pools     *pool.Store
 	Policy    *policy.Keeper
 	Cluster   Cluster
+	Lifecycle Lifecycle
 	Scheduler *fit.Scheduler
 	Client    kubernetes.Interface
 	// Namespace holds the Lease, and Replica names its holder.
@@ -70,7 +77,6 @@ type Config struct {
 // Rotator rotates nodes. Only Report and Fault may be called while it runs.
 type Rotator struct {
 	Config
-	started  time.Time
 	outcomes *prometheus.CounterVec
 	overdue  *prometheus.GaugeVec
 
@@ -93,7 +99,7 @@ func New(c Config) *Rotator {
 	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
 	metrics := promauto.With(c.Metrics)
 	r := &Rotator{
-		Config: c, started: time.Now(), courses: map[string]*course{},
+		Config: c, courses: map[string]*course{},
 		outcomes: metrics.NewCounterVec(prometheus.CounterOpts{
 			Name: "nodeweir_rotations_total", Help: "Rotations that have ended, by outcome: rotated or undone.",
 		}, []string{"pool", "outcome"}),

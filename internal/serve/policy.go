@@ -34,7 +34,7 @@ func (m removalMemory) Load(ctx context.Context) (policy.Ledger, error) {
 func (s *server) assemblePolicy(scheduler *fit.Scheduler, events record.EventRecorder) {
 	s.policy = policy.New(policy.Config{Pools: s.pools, Cluster: s.cluster, Memory: newRemovalMemory(s.client, s.namespace), Log: s.Log})
 	s.rotator = rotation.New(rotation.Config{
-		Pools: s.pools, Policy: s.policy, Cluster: s.cluster, Scheduler: scheduler,
+		Pools: s.pools, Policy: s.policy, Cluster: s.cluster, Lifecycle: s.templates, Scheduler: scheduler,
 		Client: s.client, Namespace: s.namespace, Replica: s.replica,
 		LastRefresh: func() time.Time { return s.provider.LastRefresh() },
 		Paused:      func() (on, known bool) { return s.pause.Paused(), !s.chores.isFailing(pauseChore) },

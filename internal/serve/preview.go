@@ -72,7 +72,6 @@ func WorkOut(ctx context.Context, cfg config.Config, with *Preview, log *slog.Lo
 			warnings = append(warnings, "what the installed nodeweir has learned is left out: "+err.Error())
 		}
 	}
-	templates.Learn(time.Now())
 	described := status.Describe(pools.Snapshot(), templates)
 	described.Warnings = append(described.Warnings, warnings...)
 	previewPolicy(ctx, &described, pools, with)

@@ -54,7 +54,7 @@ func (s *server) start(ctx, partsCtx context.Context) bool {
 	if !s.await(ctx, "the learned templates", chore{"templates", status.NoPoolServed, time.Second, s.recallTemplates}) {
 		return false
 	}
-	s.templates.Learn(time.Now())
+	s.templates.Observe(time.Now())
 	run(s.templates.Run)
 	s.startPolicy(run, repeat)
 	return true

@@ -10,18 +10,20 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
-	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 // Instance is one member of a pool, or a placeholder for one that is ordered.
 type Instance struct {
-	ID          string      `json:"id"`
-	State       cloud.State `json:"state"`
-	Zone        string      `json:"zone,omitempty"`
-	Type        string      `json:"type,omitempty"`
-	Created     time.Time   `json:"created,omitzero"`
-	LaunchError string      `json:"launchError,omitempty"`
+	ID    string      `json:"id"`
+	State cloud.State `json:"state"`
+	// Phase is empty where no cluster was looked at.
+	Phase       lifecycle.Phase `json:"phase,omitempty"`
+	Zone        string          `json:"zone,omitempty"`
+	Type        string          `json:"type,omitempty"`
+	Created     time.Time       `json:"created,omitzero"`
+	LaunchError string          `json:"launchError,omitempty"`
 	// Outdated reports that it is not known to be of the present launch configuration.
 	Outdated bool `json:"outdated,omitempty"`
 }
@@ -30,6 +32,8 @@ type Instance struct {
 type Templates interface {
 	Node(p *pool.Pool) (*corev1.Node, error)
 	Source(p *pool.Pool) string
+	Warning(p *pool.Pool) string
+	Observe(now time.Time) *lifecycle.Snapshot
 }
 
 // Describe is the status of a snapshot's pools.
@@ -40,22 +44,30 @@ func Describe(snapshot *pool.Snapshot, templates Templates) Status {
 		Faults:   slices.Clone(snapshot.Faults()),
 		Warnings: slices.Clone(snapshot.Warnings()),
 	}
+	nodes := templates.Observe(s.Time)
 	for _, p := range snapshot.All() {
-		s.Pools = append(s.Pools, describe(p, templates))
+		s.Pools = append(s.Pools, describe(p, nodes.Of(p.ID), templates))
 	}
 	return s
 }
 
-func describe(p *pool.Pool, templates Templates) Pool {
+func describe(p *pool.Pool, members []*lifecycle.Member, templates Templates) Pool {
 	described := Pool{
 		ID: p.ID, Name: p.Name, Min: p.Min, Max: p.Max, Target: p.Target,
 		Instances: make([]Instance, 0, len(p.Instances)),
 		Refusal:   p.Refusal, Faults: slices.Clone(p.Faults), Warnings: p.Warnings, FailingSince: p.FailingSince,
-		WarmUp:    metav1.Duration{Duration: template.WarmUp(p)},
+		WarmUp:    metav1.Duration{Duration: lifecycle.WarmUp(p)},
 		RaisesMin: p.Settings.TargetUtilization > 0 || len(p.Settings.Schedules) > 0 || p.Settings.MaxNodeAge > 0,
 	}
+	if warning := templates.Warning(p); warning != "" {
+		described.Warnings = append(slices.Clip(described.Warnings), warning)
+	}
+	phases := make(map[string]lifecycle.Phase, len(members))
+	for _, m := range members {
+		phases[m.ID] = m.Phase
+	}
 	for _, i := range p.Instances {
-		instance := Instance{ID: i.ID, State: i.State, Zone: i.Zone, Type: i.Type, Created: i.Created}
+		instance := Instance{ID: i.ID, State: i.State, Phase: phases[i.ID], Zone: i.Zone, Type: i.Type, Created: i.Created}
 		instance.Outdated = p.Machine != nil && i.LaunchConfig != p.Machine.LaunchConfig
 		if i.LaunchError != nil {
 			instance.LaunchError = i.LaunchError.Code + ": " + i.LaunchError.Message

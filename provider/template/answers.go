@@ -3,50 +3,57 @@ package template
 import (
 	"maps"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// Node is the truest template that is known for the pool. The caller owns it.
+// Node is the truest template that is known for the pool, less what is being put
+// to the test. The caller owns it.
 func (s *Store) Node(p *pool.Pool) (*corev1.Node, error) {
-	shape, _ := s.shape(p)
+	shape, _ := s.believed(p)
 	return build(p, shape)
 }
 
-// Settled is what a young node of the pool can be counted on to become. Counting
-// on too much delays pods, so unlike Node it believes a restriction that has
-// lapsed, or that only one node shows.
+// Settled is what a young node of the pool is expected to become.
 func (s *Store) Settled(p *pool.Pool) (*corev1.Node, error) {
 	node, err := s.Node(p)
 	if err != nil {
 		return nil, err
 	}
 	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, cluster.Passing)
-	shape, _ := s.shape(p)
-	shape.Restrictions.applyTo(node)
-	if proven := provenOf(s.lastLook(p).witnesses); len(proven) > 0 {
-		restrictions(node, proven[0], time.Time{}).upheldBy(proven).applyTo(node)
-	}
 	return node, nil
+}
+
+func (s *Store) expectation(p *pool.Pool) lifecycle.Expectation {
+	node, err := s.Settled(p)
+	if err != nil {
+		node = &corev1.Node{}
+	}
+	shape, _ := s.shape(p)
+	return lifecycle.Expectation{Node: node, StartupTaints: shape.LiftedTaints, Complete: shape.StartSeen}
 }
 
 // Sibling names a real node that the pool's next will resemble, or is empty.
 func (s *Store) Sibling(p *pool.Pool) string {
-	if all := s.lastLook(p).witnesses; len(all) > 0 {
-		return all[0].Name
+	all := s.lastLook(p).witnesses
+	if len(all) == 0 {
+		return ""
 	}
-	return ""
+	return all[max(0, slices.IndexFunc(all, func(w witness) bool { return w.Phase == lifecycle.Ready }))].Node.Name
 }
 
-// Learned reports whether real nodes have shown the pool's present launch configuration.
+// Slow reports whether the pool's last node took longer to start than the autoscaler alone would wait.
+func (s *Store) Slow(p *pool.Pool) bool { return s.shapes()[p.ID].Slow }
+
+// Learned reports whether real nodes have shown the size of the pool's present launch configuration.
 func (s *Store) Learned(p *pool.Pool) bool {
-	_, known := s.shape(p)
-	return known
+	shape, known := s.shape(p)
+	return known && len(shape.Allocatable) > 0
 }
 
 // Source is "learned" or "computed".
@@ -60,25 +67,31 @@ func (s *Store) Source(p *pool.Pool) string {
 // Correct changes another's idea of the pool's next node where that is known to be
 // wrong. The config stands, and so does all that is not certain.
 func (s *Store) Correct(p *pool.Pool, node *corev1.Node) {
+	if p.Machine == nil {
+		return
+	}
+	shape, known := s.believed(p)
 	// A mixed pool may launch a type that is larger than the one learned.
-	if p.Machine == nil || p.Machine.Mixed {
-		return
-	}
-	shape, known := s.shape(p)
-	if !known {
+	if !p.Machine.Mixed && known {
+		shape.resize(node)
+	} else if !p.Machine.Mixed {
 		growToPresentType(p.Machine, node)
+	}
+	if !known {
 		return
 	}
-	shape.resize(node)
-	certain := shape.Restrictions.current()
-	// A copy of a real node or of our own template had the taints, so the
-	// autoscaler has been told that those it now lacks are temporary.
-	if node.Spec.ProviderID != "" || node.Annotations[learnedAnnotation] != "" {
+	certain := shape.Restrictions
+	// A copy of a real node or of our own template had the taints, so the autoscaler
+	// has been told that those it now lacks are temporary. That is no excuse for
+	// taints that two orders in a row have kept.
+	if certain.Since.IsZero() && (node.Spec.ProviderID != "" || node.Annotations[learnedAnnotation] != "") {
 		certain.Taints = nil
 	}
 	certain.applyTo(node)
 	maps.Copy(node.Labels, p.Settings.Template.Labels)
-	maps.Copy(node.Status.Allocatable, p.Settings.Template.Allocatable)
+	if !p.Machine.Mixed {
+		maps.Copy(node.Status.Allocatable, p.Settings.Template.Allocatable)
+	}
 }
 
 // growToPresentType mends a copy of a node from before its pool changed type,

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
@@ -72,17 +73,12 @@ func InZone(node *corev1.Node, m *cloud.Machine, zone string) {
 	if len(m.Zones) == 1 && (zone == "" || zone == m.Zones[0]) {
 		return
 	}
-	maps.DeleteFunc(node.Labels, func(key, _ string) bool { return NamesZone(key) })
+	maps.DeleteFunc(node.Labels, func(key, _ string) bool { return cluster.NamesZone(key) })
 	if zone != "" {
 		for _, key := range zoneLabels(m) {
 			node.Labels[key] = zone
 		}
 	}
-}
-
-// NamesZone knows a zone label by its ending, as each CSI driver brings its own.
-func NamesZone(key string) bool {
-	return strings.HasSuffix(key, "/zone") || strings.HasSuffix(key, "/zone-id")
 }
 
 // addTaints adds the taints, each in place of one with the same key and effect.

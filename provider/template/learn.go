@@ -8,79 +8,65 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-const (
-	// A restriction outlives the nodes that showed it by lapseAfter as a reason
-	// not to buy a node, and by forgetAfter as a reason not to count on one.
-	lapseAfter  = time.Hour
-	forgetAfter = 30 * 24 * time.Hour
-	// seenPrecision keeps a restriction that holds from being saved every second.
-	seenPrecision = 10 * time.Minute
-)
+// maxLiftedTaints bounds a stored shape, should a taint's key differ from node to node.
+const maxLiftedTaints = 16
 
-// learn returns the pool's shape, given the last one and today's witnesses. It
-// reports false while nothing is known of the launch configuration.
-func learn(p *pool.Pool, last Shape, all []witness, now time.Time) (Shape, bool) {
-	if last.LaunchConfig != p.Machine.LaunchConfig {
-		last = Shape{}
-	}
-	shape := last
+// learn returns the pool's shape, given the last one and today's witnesses.
+func learn(p *pool.Pool, shape Shape, all []witness, now time.Time) Shape {
 	shape.MissingSince = time.Time{}
-	if age := now.Sub(shape.Restrictions.Seen); age > forgetAfter {
-		shape.Restrictions = Restrictions{}
-	} else {
-		shape.Restrictions.Lapsed = age > lapseAfter
+	if len(all) > 0 {
+		shape, _ = shape.of(p.Machine)
+		shape.LaunchConfig, shape.Seen = p.Machine.LaunchConfig, now.Truncate(time.Hour).UTC()
+		shape.learnSizes(p, all)
+		shape.Labels = commonLabels(p, all, shape.Labels)
+		shape.LiftedTaints = liftedTaints(p, all, shape.LiftedTaints)
+		shape.learnStart(all)
+		shape.learnRestrictions(p, all, now)
 	}
-	if len(all) == 0 {
-		return shape, shape.LaunchConfig != ""
-	}
-
-	shape.LaunchConfig = p.Machine.LaunchConfig
-	shape.Capacity = sizes(all, last.Capacity, p.Machine.Capacity, func(w witness) corev1.ResourceList { return w.Status.Capacity })
-	shape.Allocatable = sizes(all, last.Allocatable, p.Machine.Allocatable, func(w witness) corev1.ResourceList { return w.Status.Allocatable })
-	shape.Static = staticUse(all)
-	shape.Labels = commonLabels(p, all, last.Labels)
-	shape.Restrictions = shape.Restrictions.upheldBy(all)
-
-	if proven := provenOf(all); len(proven) >= 2 {
-		shape.forgetWhatNoneHas(all)
-		shape.LiftedTaints = slices.DeleteFunc(slices.Clone(p.Machine.Taints), func(taint corev1.Taint) bool {
-			return slices.ContainsFunc(proven, func(w witness) bool { return cluster.Carries(w.Node, taint) })
-		})
-		shape.Restrictions = restrictions(fromMachine(p.Machine), proven[0], now).upheldBy(all)
-	}
-	return shape, true
+	shape.Lapsed = shape.LaunchConfig != "" && now.Sub(shape.Seen) >= longestBackoff
+	shape.Restrictions.Lapsed = !shape.Restrictions.empty() && !now.Before(shape.Restrictions.retryAt())
+	return shape
 }
 
-// sizes takes the median of each resource that most witnesses have. A device
-// that they lack may be merely late, so it keeps its last value.
+func (s *Shape) learnSizes(p *pool.Pool, all []witness) {
+	all = slices.DeleteFunc(slices.Clone(all), func(w witness) bool { return !OfTemplateType(p, w.Member) })
+	if len(all) == 0 {
+		return
+	}
+	s.Capacity = sizes(all, s.Capacity, p.Machine.Capacity, func(n *corev1.Node) corev1.ResourceList { return n.Status.Capacity })
+	s.Allocatable = sizes(all, s.Allocatable, p.Machine.Allocatable, func(n *corev1.Node) corev1.ResourceList { return n.Status.Allocatable })
+	s.Static = staticUse(all)
+}
+
+// sizes takes the median of each resource that most witnesses came up with. A
+// device that young ones lack may be merely late, so it keeps its last value.
 //
 // A template that is too small hides its pool from the very pods whose node would
 // mend it. So one witness alone lowers neither a size that was learned nor the
 // number of devices that the cloud declares: it may be odd, or have a sick GPU.
-func sizes(all []witness, last, declared corev1.ResourceList, of func(witness) corev1.ResourceList) corev1.ResourceList {
-	seen := map[corev1.ResourceName][]resource.Quantity{}
+func sizes(all []witness, last, declared corev1.ResourceList, of func(*corev1.Node) corev1.ResourceList) corev1.ResourceList {
+	seen, taught := map[corev1.ResourceName][]resource.Quantity{}, map[corev1.ResourceName]bool{}
 	for _, w := range all {
-		for name, quantity := range of(w) {
+		for name, quantity := range of(w.Initial) {
 			if !quantity.IsZero() {
-				seen[name] = append(seen[name], quantity)
+				seen[name], taught[name] = append(seen[name], quantity), taught[name] || w.teaches
 			}
 		}
 	}
 	sizes := corev1.ResourceList{}
 	maps.Copy(sizes, last)
 	for name, quantities := range seen {
-		if 2*len(quantities) <= len(all) {
+		if 2*len(quantities) <= len(all) || cluster.IsDevice(name) && !taught[name] {
 			continue
 		}
 		if known, learned := last[name]; len(all) == 1 && learned {
 			quantities = append(quantities, known)
-		} else if len(all) == 1 && IsDevice(name) {
+		} else if len(all) == 1 && cluster.IsDevice(name) {
 			quantities = append(quantities, declared[name])
 		}
 		slices.SortFunc(quantities, func(a, b resource.Quantity) int { return a.Cmp(b) })
@@ -98,67 +84,87 @@ func staticUse(all []witness) corev1.ResourceList {
 	return sorted[(len(sorted)-1)/2].static
 }
 
-// commonLabels adds those that most witnesses share. One node alone cannot tell
-// its pool's labels from its own, or from those that someone gave it.
+// commonLabels are those that some node came up with, and that most nodes have.
+// A lone node is believed, as the autoscaler would believe it, until others outvote it.
 func commonLabels(p *pool.Pool, all []witness, last map[string]string) map[string]string {
-	votes := map[[2]string]int{}
-	for _, w := range all {
-		for key, value := range w.Labels {
-			votes[[2]string{key, value}]++
-		}
-	}
 	labels := map[string]string{}
 	maps.Copy(labels, last)
-	for label, count := range votes {
-		if count >= 2 && 2*count > len(all) && (len(p.Machine.Zones) == 1 || !NamesZone(label[0])) {
-			labels[label[0]] = label[1]
+	for _, w := range all {
+		if !w.teaches {
+			continue
+		}
+		for key, value := range w.Initial.Labels {
+			if labels[key] != value && mostHave(all, key, value) {
+				labels[key] = value
+			}
 		}
 	}
-	// What the cloud declares needs no remembering, and may be declared anew on an empty pool.
+	decided := slices.ContainsFunc(all, func(w witness) bool { return w.teaches })
 	maps.DeleteFunc(labels, func(key, value string) bool {
+		// What the cloud declares needs no remembering, and may be declared anew on an empty pool.
 		declared, has := p.Machine.Labels[key]
-		return has && declared == value
+		ownToNode := key == corev1.LabelHostname || len(p.Machine.Zones) > 1 && cluster.NamesZone(key) ||
+			p.Machine.Mixed && (key == corev1.LabelInstanceTypeStable || key == corev1.LabelInstanceType)
+		return has && declared == value || ownToNode || decided && !mostHave(all, key, value)
 	})
 	return labels
 }
 
-func (s *Shape) forgetWhatNoneHas(all []witness) {
-	maps.DeleteFunc(s.Labels, func(key, value string) bool {
-		return !slices.ContainsFunc(all, func(w witness) bool { return w.Labels[key] == value })
-	})
-	gone := func(name corev1.ResourceName, _ resource.Quantity) bool { return !anyOffers(all, name) }
-	maps.DeleteFunc(s.Capacity, gone)
-	maps.DeleteFunc(s.Allocatable, gone)
-}
-
-// restrictions lists every way in which nodes could fall short of the computed
-// template, for upheldBy to whittle down.
-func restrictions(computed *corev1.Node, example witness, now time.Time) Restrictions {
-	r := Restrictions{Seen: now.Truncate(seenPrecision).UTC(), MissingLabels: slices.Sorted(maps.Keys(computed.Labels))}
-	for _, taint := range example.Spec.Taints {
-		if !cluster.Passing(taint) {
-			r.Taints = append(r.Taints, corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: taint.Effect})
+// mostHave takes a vote on a label. A young node that lacks the key may yet get it, and abstains.
+func mostHave(all []witness, key, value string) bool {
+	ayes, noes := 0, 0
+	for _, w := range all {
+		initial, had := w.Initial.Labels[key]
+		current, has := w.Node.Labels[key]
+		if had && initial == value || has && current == value {
+			ayes++
+		} else if had || w.Mature || w.Failed {
+			noes++
 		}
 	}
-	r.MissingResources = slices.DeleteFunc(slices.Sorted(maps.Keys(computed.Status.Allocatable)), func(name corev1.ResourceName) bool { return !IsDevice(name) })
-	return r
+	return ayes > noes || noes == 0
 }
 
-// upheldBy drops each restriction that a single witness contradicts.
-func (r Restrictions) upheldBy(all []witness) Restrictions {
-	r.Taints = slices.DeleteFunc(slices.Clone(r.Taints), func(taint corev1.Taint) bool {
-		return slices.ContainsFunc(all, func(w witness) bool { return !cluster.Carries(w.Node, taint) })
-	})
-	r.MissingLabels = slices.DeleteFunc(slices.Clone(r.MissingLabels), func(key string) bool {
-		return key == corev1.LabelHostname || slices.ContainsFunc(all, func(w witness) bool { return metav1.HasLabel(w.ObjectMeta, key) })
-	})
-	r.MissingResources = slices.DeleteFunc(slices.Clone(r.MissingResources), func(name corev1.ResourceName) bool { return anyOffers(all, name) })
-	if r.empty() {
-		return Restrictions{}
+// liftedTaints are those that nodes lose as they start, or never have although
+// the cloud declares them.
+func liftedTaints(p *pool.Pool, all []witness, last []corev1.Taint) []corev1.Taint {
+	lifted := slices.Clone(last)
+	add := func(taint corev1.Taint) {
+		if !hasTaint(lifted, taint) && len(lifted) < maxLiftedTaints {
+			lifted = append(lifted, bare(taint))
+		}
 	}
-	return r
+	for _, w := range all {
+		for _, taint := range w.LiftedTaints {
+			add(taint)
+		}
+		for _, taint := range p.Machine.Taints {
+			if w.teaches && w.Mature && !hasTaint(w.Initial.Spec.Taints, taint) {
+				add(taint)
+			}
+		}
+	}
+	return slices.DeleteFunc(lifted, func(taint corev1.Taint) bool {
+		return slices.ContainsFunc(all, func(w witness) bool { return w.Mature && !w.Failed && hasTaint(w.Initial.Spec.Taints, taint) })
+	})
 }
 
-func anyOffers(all []witness, name corev1.ResourceName) bool {
-	return slices.ContainsFunc(all, func(w witness) bool { return Offers(w.Node, name) })
+// learnStart goes by the newest node whose start was seen from its beginning.
+func (s *Shape) learnStart(all []witness) {
+	for _, w := range all {
+		if started := !w.StartedAt.IsZero(); w.SeenJoining && (started || w.Slow) {
+			s.Slow, s.StartSeen = w.Slow, s.StartSeen || started && !w.Failed
+			return
+		}
+	}
+}
+
+func hasTaint(taints []corev1.Taint, taint corev1.Taint) bool {
+	return slices.ContainsFunc(taints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) })
+}
+
+// bare drops the time at which one node got a taint.
+func bare(taint corev1.Taint) corev1.Taint {
+	taint.TimeAdded = nil
+	return taint
 }

@@ -3,10 +3,16 @@ package template
 import (
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
 // learnedAnnotation marks a learned template, and the autoscaler's copies of it.
@@ -28,64 +34,89 @@ type Shape struct {
 	// cannot carry pods with a template, so it is deducted from the node.
 	Static corev1.ResourceList `json:"static,omitempty"`
 	Labels map[string]string   `json:"labels,omitempty"`
-	// LiftedTaints are those that the cloud declares, but that nodes lose once they have started.
+	// LiftedTaints are those that nodes lose as they start, declared by the cloud or not.
 	LiftedTaints []corev1.Taint `json:"liftedTaints,omitempty"`
+	// StartSeen reports that a node has been followed through its whole start.
+	StartSeen bool `json:"startSeen,omitempty"`
+	// Slow reports that the last such node took longer than the autoscaler alone would wait.
+	Slow bool `json:"slow,omitempty"`
+	// Seen is about when the pool last had a node, and Lapsed reports that this
+	// is so long ago that a size may be put to the test.
+	Seen   time.Time `json:"seen,omitzero"`
+	Lapsed bool      `json:"lapsed,omitempty"`
 
 	Restrictions Restrictions `json:"restrictions,omitzero"`
+	// Suspected become restrictions if the next order fails in the same way.
+	Suspected Restrictions `json:"suspected,omitzero"`
 	// MissingSince is when the pool was first not listed, or zero while it is.
 	MissingSince time.Time `json:"missingSince,omitzero"`
-}
-
-// Restrictions are the ways in which real nodes take fewer pods than the cloud's
-// word suggests. A wrong one would keep a pool from ever getting the node that
-// disproves it, so they need more evidence than the rest, and expire.
-type Restrictions struct {
-	Taints           []corev1.Taint        `json:"taints,omitempty"`
-	MissingLabels    []string              `json:"missingLabels,omitempty"`
-	MissingResources []corev1.ResourceName `json:"missingResources,omitempty"`
-	// Seen is about when nodes last bore them out.
-	Seen time.Time `json:"seen"`
-	// Lapsed ones are left out of the template.
-	Lapsed bool `json:"lapsed,omitempty"`
 }
 
 func (s Shape) applyTo(node *corev1.Node) {
 	maps.Copy(node.Labels, s.Labels)
 	maps.Copy(node.Status.Capacity, s.Capacity)
 	s.resize(node)
-	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return slices.Contains(s.LiftedTaints, taint) })
-	s.Restrictions.current().applyTo(node)
+	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return hasTaint(s.LiftedTaints, taint) })
+	s.Restrictions.applyTo(node)
 	if s.LaunchConfig != "" {
 		metav1.SetMetaDataAnnotation(&node.ObjectMeta, learnedAnnotation, "true")
 	}
 }
 
-func (r Restrictions) current() Restrictions {
-	if r.Lapsed {
-		return Restrictions{}
+// of is the part of the shape that holds for a machine, and reports whether that is all.
+//
+// The autoscaler alone keeps its copy of a pool's last node across a new launch
+// configuration, which is most often just a new image. So the labels and devices
+// that nothing declares are still expected, until a node shows otherwise, and the
+// taints until a pod needs them gone.
+func (s Shape) of(m *cloud.Machine) (_ Shape, whole bool) {
+	if s.LaunchConfig == m.LaunchConfig {
+		return s, true
 	}
-	return r
+	kept := Shape{Labels: maps.Clone(s.Labels), LiftedTaints: s.LiftedTaints, Slow: s.Slow, Capacity: corev1.ResourceList{}, Allocatable: corev1.ResourceList{}}
+	if s.Labels[corev1.LabelInstanceTypeStable] == m.Type {
+		for name, quantity := range s.Allocatable {
+			if _, declared := m.Allocatable[name]; cluster.IsDevice(name) && !declared {
+				kept.Capacity[name], kept.Allocatable[name] = s.Capacity[name], quantity
+			}
+		}
+	}
+	computed := fromMachine(m)
+	maps.DeleteFunc(kept.Labels, func(key, _ string) bool {
+		return metav1.HasLabel(computed.ObjectMeta, key) || cluster.NamesZone(key) || strings.Contains(key, "beta.kubernetes.io/")
+	})
+	if s.Restrictions.Since.IsZero() && len(s.Restrictions.Taints) > 0 {
+		kept.Restrictions = Restrictions{Taints: s.Restrictions.Taints, Lapsed: true}
+	}
+	return kept, false
+}
+
+// relaxed drops what has lapsed, wherever the cloud promises more.
+func (s Shape) relaxed(m *cloud.Machine) Shape {
+	if s.Restrictions.Lapsed {
+		s.Restrictions = Restrictions{}
+	}
+	if s.Lapsed {
+		s.Static, s.Allocatable = nil, maps.Clone(s.Allocatable)
+		maps.DeleteFunc(s.Allocatable, func(name corev1.ResourceName, learned resource.Quantity) bool {
+			return learned.Cmp(m.Allocatable[name]) < 0
+		})
+	}
+	return s
+}
+
+// unrestricted is what a node would be if the cloud's word held, with all else that was learned.
+func (s Shape) unrestricted(p *pool.Pool) *corev1.Node {
+	s.Restrictions = Restrictions{}
+	node := fromMachine(p.Machine)
+	s.applyTo(node)
+	return node
 }
 
 func (s Shape) resize(node *corev1.Node) {
-	for resource, quantity := range s.Allocatable {
+	for name, quantity := range s.Allocatable {
 		left := quantity.DeepCopy()
-		left.Sub(s.Static[resource])
-		node.Status.Allocatable[resource] = left
+		left.Sub(s.Static[name])
+		node.Status.Allocatable[name] = left
 	}
-}
-
-func (r Restrictions) applyTo(node *corev1.Node) {
-	addTaints(node, r.Taints)
-	for _, key := range r.MissingLabels {
-		delete(node.Labels, key)
-	}
-	for _, resource := range r.MissingResources {
-		delete(node.Status.Capacity, resource)
-		delete(node.Status.Allocatable, resource)
-	}
-}
-
-func (r Restrictions) empty() bool {
-	return len(r.Taints)+len(r.MissingLabels)+len(r.MissingResources) == 0
 }

@@ -1,16 +1,19 @@
 package template
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/conversion"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -32,11 +35,7 @@ type Pools interface {
 }
 
 // Cluster shows the pools' real nodes.
-type Cluster interface {
-	Synced() bool
-	Node(providerID string) (*corev1.Node, bool)
-	PodsOn(nodeName string) []*corev1.Pod
-}
+type Cluster = lifecycle.Cluster
 
 // Memory keeps what was learned across restarts.
 type Memory interface {
@@ -52,18 +51,31 @@ type Config struct {
 	Log     *slog.Logger
 }
 
-// Store learns from real nodes and gives out templates. It is safe for concurrent use.
+// Store learns from real nodes and gives out templates. It also runs the nodes'
+// life cycle, as each goes by the other. It is safe for concurrent use.
 type Store struct {
 	config Config
 
-	mu      sync.RWMutex
-	learned Learned
-	looks   map[string]look
-	unsaved error
+	// observing is held for the whole of Observe, and guards tracker.
+	observing sync.Mutex
+	tracker   *lifecycle.Tracker
+	// changed is set while something that was learned is not saved.
+	changed atomic.Bool
+
+	mu       sync.RWMutex
+	learned  Learned
+	looks    map[string]look
+	retrying sets.Set[string]
+	unsaved  error
 }
 
-// New returns a Store that has learned nothing yet.
-func New(config Config) *Store { return &Store{config: config} }
+// New returns a Store that has learned nothing yet. With no Cluster it never does.
+func New(config Config) *Store {
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	s := &Store{config: config}
+	s.tracker = lifecycle.NewTracker(config.Cluster, s.expectation)
+	return s
+}
 
 // Load recalls what was learned before. After an error the Store starts afresh.
 func (s *Store) Load(ctx context.Context) error {
@@ -71,63 +83,92 @@ func (s *Store) Load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.observing.Lock()
+	defer s.observing.Unlock()
+	// What it made of the nodes so far, it made without this knowledge.
+	s.tracker = lifecycle.NewTracker(s.config.Cluster, s.expectation)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.learned = learned
+	s.learned, s.looks = learned, nil
 	return nil
 }
 
 // Run learns, and saves what it learns, until the context ends.
 func (s *Store) Run(ctx context.Context) {
-	var dirty bool
 	var failedAt time.Time
 	savedAt := time.Now()
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		dirty = s.Learn(time.Now()) || dirty || time.Since(savedAt) >= resaveEvery
-		if dirty && time.Since(failedAt) >= retrySaveAfter {
-			if dirty = !s.save(ctx); dirty {
-				failedAt = time.Now()
-			} else {
-				savedAt = time.Now()
-			}
+		s.Observe(time.Now())
+		if time.Since(failedAt) < retrySaveAfter || !s.changed.Swap(false) && time.Since(savedAt) < resaveEvery {
+			return
+		}
+		if s.save(ctx) {
+			savedAt = time.Now()
+		} else {
+			failedAt = time.Now()
+			s.changed.Store(true)
 		}
 	}, learnEvery)
 }
 
-// Learn looks at the pools' nodes once, and reports whether that changed anything.
-func (s *Store) Learn(now time.Time) bool {
-	if !s.config.Cluster.Synced() {
-		return false
+// Observe looks at the pools' nodes, learns from them, and returns where each stands.
+func (s *Store) Observe(now time.Time) *lifecycle.Snapshot {
+	if s.config.Cluster == nil {
+		return &lifecycle.Snapshot{Pools: pool.NewSnapshot()}
 	}
+	s.observing.Lock()
+	defer s.observing.Unlock()
+	nodes := s.tracker.Observe(s.config.Pools.Snapshot(), now)
+	if s.config.Cluster.Synced() {
+		s.learn(nodes, now)
+	}
+	return nodes
+}
+
+// GiveUp stops waiting for the pool's slow nodes. What they lack is then learned,
+// until one of them proves it wrong.
+func (s *Store) GiveUp(p *pool.Pool) {
+	s.observing.Lock()
+	defer s.observing.Unlock()
+	s.tracker.GiveUp(p.ID)
+}
+
+func (s *Store) learn(nodes *lifecycle.Snapshot, now time.Time) {
 	last := s.shapes()
-	learned, looks := Learned{}, map[string]look{}
+	learned, looks := make(Learned, len(last)), make(map[string]look, len(last))
+	changed := false
 	for id, shape := range last {
+		if p, listed := nodes.Pools.Get(id); listed && p.Machine != nil {
+			continue
+		}
 		if shape.MissingSince.IsZero() {
-			shape.MissingSince = now.UTC()
+			shape.MissingSince, changed = now.UTC(), true
 		}
 		if now.Sub(shape.MissingSince) < missingLife {
 			learned[id] = shape
 		}
 	}
-	for _, p := range s.config.Pools.Snapshot().Pools() {
+	for _, p := range nodes.Pools.Pools() {
 		if p.Machine == nil {
 			continue
 		}
-		if l := s.lastLook(p); l.stillHolds(p, s.config.Cluster, now) {
-			looks[p.ID], learned[p.ID] = l, last[p.ID]
-			continue
+		shape, l := last[p.ID], s.lastLook(p)
+		if members := nodes.Of(p.ID); !l.stillHolds(p, members, now) {
+			firstLook := shape.LaunchConfig != p.Machine.LaunchConfig || shape.Seen.IsZero()
+			l = look{p, members, now, witnesses(p, members, s.config.Cluster, firstLook)}
+			shape = learn(p, shape, l.witnesses, now)
+			changed = changed || !sameShapes.DeepEqual(shape, last[p.ID])
+			s.logBackoff(p, last[p.ID].Restrictions, shape.Restrictions)
 		}
-		looks[p.ID] = look{p, now, witnesses(p, s.config.Cluster, now)}
-		shape, known := learn(p, last[p.ID], looks[p.ID].witnesses, now)
-		if learned[p.ID] = shape; !known {
-			delete(learned, p.ID)
+		if looks[p.ID] = l; shape.LaunchConfig != "" {
+			learned[p.ID] = shape
 		}
 	}
-	changed := !sameShapes.DeepEqual(learned, last)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.learned, s.looks = learned, looks
-	return changed
+	if s.learned, s.looks = learned, looks; changed {
+		s.changed.Store(true)
+	}
 }
 
 func (s *Store) save(ctx context.Context) bool {
@@ -160,10 +201,11 @@ func (s *Store) lastLook(p *pool.Pool) look {
 	return s.looks[p.ID]
 }
 
+// shape reports whether nodes of the present launch configuration have shown it.
 func (s *Store) shape(p *pool.Pool) (Shape, bool) {
-	shape, known := s.shapes()[p.ID]
-	if !known || p.Machine == nil || shape.LaunchConfig != p.Machine.LaunchConfig {
+	shape, stored := s.shapes()[p.ID]
+	if !stored || p.Machine == nil {
 		return Shape{}, false
 	}
-	return shape, true
+	return shape.of(p.Machine)
 }

@@ -18,13 +18,14 @@ import (
 	"github.com/google/uuid"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeweir/nodeweir/internal/cluster"
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/pool"
 	"github.com/nodeweir/nodeweir/provider/template"
 )
 
-const gpu = "example.com/gpu"
+const gpu, fpga = "example.com/gpu", "example.com/fpga"
 
 var dedicated = corev1.Taint{Key: "dedicated", Value: "batch", Effect: corev1.TaintEffectNoSchedule}
 
@@ -90,8 +91,25 @@ func (r *rig) add(count int, idle bool, adjust func(*corev1.Node, *cloud.Instanc
 		}
 		r.pool.Instances = append(r.pool.Instances, instance)
 		if r.Put(node); !idle {
-			r.Put(ct.On(node.Name, ct.Pod(node.Name)))
+			r.Put(tenantOf(node.Name))
 		}
+	}
+}
+
+// tenantOf is a pod that was written for the dedicated taint.
+func tenantOf(node string) *corev1.Pod {
+	pod := ct.On(node, ct.Pod(node))
+	pod.Spec.Tolerations = []corev1.Toleration{{Key: dedicated.Key, Operator: corev1.TolerationOpExists}}
+	return pod
+}
+
+// edit changes every node of the pool.
+func (r *rig) edit(change func(*corev1.Node)) {
+	for _, instance := range r.pool.Instances {
+		node, _ := r.Node(instance.ID)
+		node = node.DeepCopy()
+		change(node)
+		r.Put(node)
 	}
 }
 
@@ -99,7 +117,7 @@ func (r *rig) add(count int, idle bool, adjust func(*corev1.Node, *cloud.Instanc
 func (r *rig) after(d time.Duration) *corev1.Node {
 	r.t.Helper()
 	r.now = r.now.Add(d)
-	r.store.Learn(r.now)
+	r.store.Observe(r.now)
 	node, err := r.store.Node(r.pool)
 	if err != nil {
 		r.t.Fatal(err)
@@ -145,8 +163,9 @@ func TestOneOddNodePoisonsNothing(t *testing.T) {
 		r := newRig(t)
 		r.add(sound+1, false, func(node *corev1.Node, _ *cloud.Instance) { node.Status.Allocatable[gpu] = ct.Resources(gpu, "1")[gpu] })
 		r.add(1, false, spoil)
+		r.after(0)
 		node := r.after(time.Hour)
-		if memoryOf(node) != "6950Mi" || len(node.Spec.Taints) > 0 || node.Labels["team"] != "" || !template.Offers(node, gpu) {
+		if memoryOf(node) != "6950Mi" || len(node.Spec.Taints) > 0 || node.Labels["team"] != "" || !cluster.Offers(node, gpu) {
 			t.Errorf("beside %d sound nodes: %v, %v, %v", sound+1, node.Labels, node.Spec.Taints, node.Status.Allocatable)
 		}
 	}
@@ -167,6 +186,7 @@ func TestALoneNodeShrinksNothingThatIsKnown(t *testing.T) {
 	r.pool.Machine.Allocatable = ct.Resources(gpu, "8")
 	for _, want := range []int64{8, 7} {
 		r.add(1, false, func(node *corev1.Node, _ *cloud.Instance) { node.Status.Allocatable[gpu] = ct.Resources(gpu, "7")[gpu] })
+		r.after(0)
 		if got := r.after(time.Hour).Status.Allocatable.Name(gpu, "").Value(); got != want {
 			t.Errorf("%d nodes with 7 of their 8 devices: the template has %d, want %d", len(r.pool.Instances), got, want)
 		}
@@ -190,62 +210,9 @@ func TestWhoIsNoWitness(t *testing.T) {
 	}
 }
 
-func TestRestrictions(t *testing.T) {
-	restricted := func(node *corev1.Node) bool {
-		return len(node.Spec.Taints) > 0 || !template.Offers(node, gpu) || node.Labels["tier"] == ""
-	}
-	idle := newRig(t)
-	idle.add(3, true, tainted)
-	if node := idle.after(time.Hour); restricted(node) || memoryOf(node) != "6950Mi" {
-		t.Errorf("idle nodes should give their size and no restriction: %v", node)
-	}
-
-	r := newRig(t)
-	r.add(2, false, tainted)
-	if restricted(r.after(time.Minute)) {
-		t.Error("learned a restriction from young nodes")
-	}
-	if node := r.after(time.Hour); len(node.Spec.Taints) != 1 || template.Offers(node, gpu) || node.Labels["tier"] != "" {
-		t.Errorf("old, working nodes should give all three restrictions: %v", node)
-	}
-	r.pool.Instances = nil
-	if !restricted(r.after(45 * time.Minute)) {
-		t.Error("the restrictions went with the nodes")
-	}
-	if node := r.after(20 * time.Minute); restricted(node) || memoryOf(node) != "6950Mi" {
-		t.Errorf("after an hour the restrictions should have gone, and the size stayed: %v", node)
-	}
-	if settled, _ := r.store.Settled(r.pool); !restricted(settled) {
-		t.Error("pods would wait for a node that is likely to reject them")
-	}
-
-	r.add(2, false, tainted)
-	r.after(time.Hour)
-	r.pool.Instances = nil
-	r.add(1, true, nil)
-	if len(r.after(time.Second).Spec.Taints) > 0 {
-		t.Error("one node without the taint does not disprove it")
-	}
-}
-
-func TestAPoolAtRestIsStillFollowed(t *testing.T) {
-	r := newRig(t)
-	r.add(2, true, tainted)
-	r.after(time.Hour)
-	for _, instance := range r.pool.Instances {
-		r.Put(ct.On(instance.ID, ct.Pod(instance.ID)))
-	}
-	if len(r.after(15*time.Second).Spec.Taints) != 1 {
-		t.Error("the nodes' new pods were not noticed in time")
-	}
-	r.Put(ct.Node(r.pool.Instances[0].ID))
-	if len(r.after(time.Second).Spec.Taints) > 0 {
-		t.Error("a node that lost its taint was not noticed at once")
-	}
-}
-
 func TestCorrect(t *testing.T) {
 	r := newRig(t)
+	r.pool.Machine.Allocatable = ct.Resources("memory", "7800Mi", fpga, "1")
 	r.add(2, false, tainted)
 	ours := r.after(time.Hour)
 	ours.Spec.Taints = nil
@@ -258,7 +225,7 @@ func TestCorrect(t *testing.T) {
 		"a real node, less its status taint":    {ct.Node("real"), 0},
 		"our own template, less the same taint": {ours, 0},
 	} {
-		if r.store.Correct(r.pool, c.node); len(c.node.Spec.Taints) != c.taints || memoryOf(c.node) != "6950Mi" || template.Offers(c.node, gpu) {
+		if r.store.Correct(r.pool, c.node); len(c.node.Spec.Taints) != c.taints || memoryOf(c.node) != "6950Mi" || cluster.Offers(c.node, fpga) {
 			t.Errorf("%s: got %v, %v", name, c.node.Spec.Taints, c.node.Status.Allocatable)
 		}
 	}
@@ -281,8 +248,12 @@ func TestWhatNodesAdd(t *testing.T) {
 		t.Errorf("want the shared label, the pool's first zone and the declared taint lifted: %v, %v", node.Labels, node.Spec.Taints)
 	}
 	r.pool.Machine.LaunchConfig = "v2"
-	if node := r.after(0); node.Labels["agent"] != "" || memoryOf(node) != "7800Mi" {
-		t.Errorf("a new launch configuration does not start afresh: %v", node)
+	if node := r.after(0); node.Labels["agent"] != "ready" || memoryOf(node) != "7800Mi" {
+		t.Errorf("a new launch configuration should keep the label, and not the size: %v", node)
+	}
+	r.add(1, false, func(_ *corev1.Node, instance *cloud.Instance) { instance.LaunchConfig = "v2" })
+	if node := r.after(time.Hour); node.Labels["agent"] != "" {
+		t.Errorf("its first node lacks the label, and the template has %v", node.Labels)
 	}
 }
 
@@ -319,6 +290,12 @@ func TestMemory(t *testing.T) {
 		if run(9 * time.Minute); r.saves != 1 {
 			t.Errorf("an unchanging pool was saved %d times", r.saves)
 		}
+		r.pool.Machine.LaunchConfig, r.saves = "v2", 0
+		r.add(1, false, func(_ *corev1.Node, instance *cloud.Instance) { instance.LaunchConfig = "v2" })
+		r.store.Observe(time.Now())
+		if run(time.Second / 2); r.saves != 1 {
+			t.Error("what was learned before the store ran was not saved at once")
+		}
 		r.pool.Instances, r.stored = nil, []byte("damaged")
 		run(11 * time.Minute)
 		if r.restart(); memoryOf(r.after(0)) != "6950Mi" {
@@ -339,7 +316,7 @@ func TestReadsFormat1(t *testing.T) {
 	r.restart()
 	node := r.after(0)
 	if memoryOf(node) != "6900Mi" || node.Labels["agent"] != "ready" || node.Labels["tier"] != "" ||
-		template.Offers(node, gpu) || !slices.Equal(node.Spec.Taints, []corev1.Taint{dedicated}) {
+		cluster.Offers(node, gpu) || !slices.Equal(node.Spec.Taints, []corev1.Taint{dedicated}) {
 		t.Errorf("got %v", node)
 	}
 }

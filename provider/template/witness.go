@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -16,10 +17,12 @@ const maxWitnesses = 15
 
 // witness is a node that is in use, and made as the pool's next one will be.
 type witness struct {
-	*corev1.Node
-	// mature is set once the node has had the time to become all that it will be.
-	mature bool
-	// working is set if it runs an ordinary pod, and so is evidently not broken.
+	*lifecycle.Member
+	// teaches is set if what it has may be taken for the pool's. A node that was
+	// not seen young may have picked anything up since, so it only confirms or
+	// contradicts, unless there is nothing else to go by.
+	teaches bool
+	// working is set if it runs an ordinary pod.
 	working bool
 	static  corev1.ResourceList
 }
@@ -27,50 +30,57 @@ type witness struct {
 // look is the witnesses that one version of a pool had at some time.
 type look struct {
 	pool      *pool.Pool
+	members   []*lifecycle.Member
 	at        time.Time
 	witnesses []witness
 }
 
 // stillHolds reports whether another look could show no news but of pods, which
 // can wait. Looking at every pool all the time is costly in a large cluster.
-func (l look) stillHolds(p *pool.Pool, nodes Cluster, now time.Time) bool {
+func (l look) stillHolds(p *pool.Pool, members []*lifecycle.Member, now time.Time) bool {
 	const recent = 15 * time.Second
-	complete := len(l.witnesses) > 0 && len(l.witnesses) >= min(len(p.Instances), maxWitnesses)
-	return complete && l.pool == p && now.Sub(l.at) < recent && !slices.ContainsFunc(l.witnesses, func(w witness) bool {
-		current, _ := nodes.Node(w.Spec.ProviderID)
-		return !w.mature || current != w.Node
-	})
+	return l.pool == p && now.Sub(l.at) < recent && slices.Equal(l.members, members)
 }
 
-func witnesses(p *pool.Pool, nodes Cluster, now time.Time) []witness {
-	var found []witness
-	for _, instance := range p.Instances {
-		if !instance.State.Live() || instance.LaunchConfig != p.Machine.LaunchConfig || instance.Type != "" && instance.Type != p.Machine.Type {
-			continue
+// Typical reports whether a member has a usable Node that is made as the pool's next may be.
+func Typical(p *pool.Pool, m *lifecycle.Member) bool {
+	return p.Machine != nil && m.Node != nil && m.State.Live() && cluster.Usable(m.Node) &&
+		m.LaunchConfig == p.Machine.LaunchConfig && (p.Machine.Mixed || m.Type == "" || m.Type == p.Machine.Type)
+}
+
+// OfTemplateType reports whether a typical member has the size that the template
+// stands for. In a mixed pool, only the node may know which type it turned out to be.
+func OfTemplateType(p *pool.Pool, m *lifecycle.Member) bool {
+	return !p.Machine.Mixed || m.Node.Labels[corev1.LabelInstanceTypeStable] == p.Machine.Type
+}
+
+// witnesses lists the newest first.
+func witnesses(p *pool.Pool, members []*lifecycle.Member, nodes Cluster, firstLook bool) []witness {
+	var young, mature []witness
+	for _, m := range slices.SortedFunc(slices.Values(members), newestFirst) {
+		switch w := (witness{Member: m, teaches: m.SeenYoung || firstLook}); {
+		case !Typical(p, m):
+		case m.Mature || m.Failed:
+			mature = append(mature, w)
+		default:
+			young = append(young, w)
 		}
-		node, joined := nodes.Node(instance.ID)
-		// In a mixed pool, only the node may know which type it turned out to be.
-		if !joined || !cluster.Usable(node) || p.Machine.Mixed && node.Labels[corev1.LabelInstanceTypeStable] != p.Machine.Type {
-			continue
-		}
-		found = append(found, witness{Node: node, mature: now.Sub(node.CreationTimestamp.Time) >= WarmUp(p)})
 	}
-	// The newest mature nodes show best what the next one will settle into.
-	slices.SortFunc(found, func(a, b witness) int {
-		return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
-	})
-	if young := slices.IndexFunc(found, func(w witness) bool { return w.mature }); young > 0 {
-		found = slices.Concat(found[young:], found[:young])
-	}
-	found = found[:min(len(found), maxWitnesses)]
+	// A wave of young nodes must not crowd out those that show what it will settle into.
+	mature = mature[:min(len(mature), maxWitnesses-min(len(young), maxWitnesses/3))]
+	found := slices.Concat(young[max(0, len(young)+len(mature)-maxWitnesses):], mature)
 	for i := range found {
-		pods := nodes.PodsOn(found[i].Name)
+		pods := nodes.PodsOn(found[i].Node.Name)
 		found[i].working, found[i].static = slices.ContainsFunc(pods, cluster.Ordinary), cluster.StaticRequests(pods)
 	}
 	return found
 }
 
-// provenOf are the witnesses whose shortcomings are neither youth nor breakage.
-func provenOf(all []witness) []witness {
-	return slices.DeleteFunc(slices.Clone(all), func(w witness) bool { return !w.mature || !w.working })
+func newestFirst(a, b *lifecycle.Member) int {
+	return cmp.Or(b.OrderedAt.Compare(a.OrderedAt), cmp.Compare(a.ID, b.ID))
+}
+
+// orderedSince keeps the witnesses that are no older than a time.
+func orderedSince(all []witness, since time.Time) []witness {
+	return slices.DeleteFunc(slices.Clone(all), func(w witness) bool { return w.OrderedAt.Before(since) })
 }

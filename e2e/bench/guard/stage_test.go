@@ -129,7 +129,7 @@ func (s *stage) serve(b *testing.B) served {
 	b.Helper()
 	view, scheduler := s.watch(b)
 	templates := template.New(template.Config{Pools: s, Cluster: view})
-	templates.Learn(time.Now())
+	templates.Observe(time.Now())
 	registry := prometheus.NewRegistry()
 	g := guard.New(guard.Config{
 		Settings: config.Guard{Mode: config.Enforce, MaxHold: time.Hour},

@@ -28,10 +28,11 @@ type Cluster struct {
 	placed  func(*corev1.Pod)
 	changes cluster.Changes
 
-	pods    map[cache.ObjectName]*corev1.Pod
-	nodes   map[cache.ObjectName]*corev1.Node
-	claims  map[cache.ObjectName]*corev1.PersistentVolumeClaim
-	volumes map[cache.ObjectName]*corev1.PersistentVolume
+	pods     map[cache.ObjectName]*corev1.Pod
+	nodes    map[cache.ObjectName]*corev1.Node
+	claims   map[cache.ObjectName]*corev1.PersistentVolumeClaim
+	csiNodes map[cache.ObjectName]*storagev1.CSINode
+	volumes  map[cache.ObjectName]*corev1.PersistentVolume
 }
 
 // Put adds or replaces objects, and gives each the next resource version. The
@@ -76,7 +77,7 @@ func (c *Cluster) store(obj metav1.Object, gone bool) {
 	case *storagev1.StorageClass:
 		set(obj.DeepCopy(), gone, &c.changes.Classes)
 	case *storagev1.CSINode:
-		set(obj.DeepCopy(), gone, &c.changes.CSINodes)
+		set(obj.DeepCopy(), gone, &c.csiNodes, &c.changes.CSINodes)
 	default:
 		panic(fmt.Sprintf("clustertest cannot hold a %T", obj))
 	}
@@ -121,6 +122,9 @@ func (c *Cluster) Stale() error {
 // Synced reports that there is no fault.
 func (c *Cluster) Synced() bool { return c.Stale() == nil }
 
+// NodesSynced is Synced.
+func (c *Cluster) NodesSynced() bool { return c.Synced() }
+
 // SawPodsUpTo reports whether Put has handed out the version.
 func (c *Cluster) SawPodsUpTo(resourceVersion string) bool {
 	c.mu.Lock()
@@ -162,6 +166,16 @@ func (c *Cluster) PodsOn(nodeName string) []*corev1.Pod {
 		}
 	}
 	return pods
+}
+
+// PendingPods are those that have no node.
+func (c *Cluster) PendingPods() []*corev1.Pod { return c.PodsOn("") }
+
+// CSIDrivers names those that have registered on a node.
+func (c *Cluster) CSIDrivers(nodeName string) []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return cluster.DriverNames(c.csiNodes[cache.NewObjectName("", nodeName)])
 }
 
 // Claim finds a PersistentVolumeClaim.

@@ -1,17 +1,22 @@
-package template
+package lifecycle
 
 import (
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
 const (
 	defaultWarmUp            = 5 * time.Minute
 	defaultAcceleratorWarmUp = 15 * time.Minute
+
+	// slowAfter is when the autoscaler alone gives up on a node. Once one has been
+	// Ready for a minute it becomes its pool's template, taints and all, and the
+	// next loop turns to other pools (isNodeGoodTemplateCandidate).
+	slowAfter = time.Minute + 10*time.Second
 )
 
 // WarmUp is how long after its order a node of the pool may take to be usable.
@@ -27,19 +32,9 @@ func WarmUp(p *pool.Pool) time.Duration {
 
 func hasDevice(resources corev1.ResourceList) bool {
 	for name, quantity := range resources {
-		if IsDevice(name) && !quantity.IsZero() {
+		if cluster.IsDevice(name) && !quantity.IsZero() {
 			return true
 		}
 	}
 	return false
-}
-
-// IsDevice tells a resource that a plugin adds once the node runs from one
-// that the kubelet registers with.
-func IsDevice(name corev1.ResourceName) bool { return strings.Contains(string(name), "/") }
-
-// Offers reports whether a node has any of a resource.
-func Offers(node *corev1.Node, name corev1.ResourceName) bool {
-	quantity := node.Status.Allocatable[name]
-	return !quantity.IsZero()
 }
