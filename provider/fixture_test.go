@@ -147,7 +147,7 @@ type guard struct {
 	trims, refreshes  int
 }
 
-func (g *guard) Active() bool                    { return !g.off }
+func (g *guard) Enforcing() bool                 { return !g.off }
 func (g *guard) RulesOut(poolID string) bool     { return poolID == g.ruledOut }
 func (g *guard) Refreshed()                      { g.refreshes++ }
 func (g *guard) CountsOn(providerID string) bool { return providerID == g.counted }

@@ -39,8 +39,8 @@ type Guard interface {
 	CountsOn(providerID string) bool
 	// RulesOut reports whether this loop should deal no nodes to the pool.
 	RulesOut(poolID string) bool
-	// Active is false while the operator has turned the guard off.
-	Active() bool
+	// Enforcing is false while the operator wants no pod held.
+	Enforcing() bool
 }
 
 // Minimums are the two levers of pool policy. Neither method may block.

@@ -39,7 +39,7 @@ const (
 // pods wait for it. It is left out of the target.
 func (s *Server) sortNodes(l *loop, nodes *lifecycle.Snapshot) {
 	l.starting, l.lost = map[string]string{}, map[string]map[string]bool{}
-	active := s.guard == nil || s.guard.Active()
+	enforcing := s.guard == nil || s.guard.Enforcing()
 	for _, p := range nodes.Pools.Pools() {
 		limit := s.startLimit(p)
 		for _, m := range nodes.Of(p.ID) {
@@ -47,7 +47,7 @@ func (s *Server) sortNodes(l *loop, nodes *lifecycle.Snapshot) {
 			// Any taint may be one that only the autoscaler's --startup-taint names.
 			l.booting = l.booting || young && (m.Phase != lifecycle.Ready || slices.ContainsFunc(m.Node.Spec.Taints, cluster.Repels))
 			switch {
-			case active && l.began.Sub(m.OrderedAt) < limit && startingAt(m, l.began):
+			case enforcing && l.began.Sub(m.OrderedAt) < limit && startingAt(m, l.began):
 				l.starting[m.ID] = ""
 				if m.Node != nil {
 					l.starting[m.ID] = pool.PlaceholderFor(p.ID, m.Node.Name)

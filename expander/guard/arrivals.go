@@ -56,6 +56,26 @@ func (j *judge) expectArrivals() []*tier {
 	return slices.DeleteFunc(append(warming, coming...), func(t *tier) bool { return t.shelf.Len() == 0 })
 }
 
+// awaitingStart finds the pods that wait for a starting node. The provider shows
+// such a node as upcoming, so the autoscaler never asks about them.
+func (j *judge) awaitingStart() map[Pod]hold {
+	if !slices.ContainsFunc(j.arrivals, func(a *arrivals) bool {
+		return slices.ContainsFunc(a.members, func(m *lifecycle.Member) bool { return m.Phase == lifecycle.Starting && m.Idle })
+	}) {
+		return nil
+	}
+	j.enlist(nil)
+	j.seatOnExisting()
+	j.seatOnArrivals()
+	holds := map[Pod]hold{}
+	for _, c := range j.queue {
+		if c.demands && c.hold.reason == FitsWarmingNode {
+			holds[PodOf(c.Pod.Pod)] = c.hold
+		}
+	}
+	return holds
+}
+
 func (t *tier) add(node *fit.Node, member *lifecycle.Member) {
 	t.shelf.Add(node)
 	t.byNode[node] = member

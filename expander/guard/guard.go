@@ -126,9 +126,13 @@ func (g *Guard) Run(ctx context.Context) { wait.UntilWithContext(ctx, g.Follow, 
 // large cluster, which the first verdict should not have to do.
 func (g *Guard) Follow(ctx context.Context) {
 	reconsider := func(j *judge) {
-		if j.now.Sub(g.reconsidered) >= reconsiderEvery {
-			g.reconsidered = j.now
-			j.reconsiderPools()
+		if j.now.Sub(g.reconsidered) < reconsiderEvery {
+			return
+		}
+		g.reconsidered = j.now
+		j.reconsiderPools()
+		if g.Enforcing() && !g.config.ExpanderOnly {
+			g.teller.tellUnasked(j.awaitingStart())
 		}
 	}
 	if err := g.inView(ctx, nil, reconsider); err != nil && !errors.Is(err, errStale) && ctx.Err() == nil {
@@ -248,11 +252,11 @@ func (g *Guard) inView(ctx context.Context, nodes *lifecycle.Snapshot, use func(
 
 // CountsOn reports whether a pod is being held for the node, which must then stay.
 func (g *Guard) CountsOn(providerID string) bool {
-	return (*g.countedOn.Load())[providerID] && g.mode() == config.Enforce
+	return (*g.countedOn.Load())[providerID] && g.Enforcing()
 }
 
-// Active reports that the guard is neither disabled nor paused.
-func (g *Guard) Active() bool { return g.mode() != config.Disabled }
+// Enforcing reports that the guard is not observing, disabled or paused.
+func (g *Guard) Enforcing() bool { return g.mode() == config.Enforce }
 
 // RulesOut reports whether the autoscaler's last loop dealt nodes to the pool that
 // none of its pods could use. This loop should deal them to the others.

@@ -218,6 +218,13 @@ func TestTrim(t *testing.T) {
 }
 
 func TestSaysEachThingOnce(t *testing.T) {
+	scenario(t, "with no request, as the autoscaler takes the nodes for upcoming", func(w *world) {
+		w.join(w.order("a", 2), startupTaint)
+		w.pending(4, "cpu", "900m")
+		w.pass(time.Minute)
+		w.expectEvents(4, "FitsWarmingNode")
+		w.expectMetric("nodes_avoided_total", "enforce", 2)
+	})
 	scenario(t, "the same request in every loop", func(w *world) {
 		w.join(w.order("a", 3), startupTaint)
 		pods := w.pending(3, "cpu", "1500m")

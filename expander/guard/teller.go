@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/record"
 
 	"github.com/nodeweir/nodeweir/internal/config"
@@ -96,6 +97,21 @@ func (t *teller) tell(request Request, v verdict, mode config.Mode, vetoOnly boo
 		"pods", len(request.Pods), "held", byReason, "expired", len(v.expired), "seconds", took.Seconds())
 }
 
+// tellUnasked gives the reason for holds that no verdict had to make. Each node
+// that they count on would have been bought again.
+func (t *teller) tellUnasked(holds map[Pod]hold) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	avoided := sets.New[string]()
+	for pod, h := range holds {
+		if entry := t.announce(pod, h, config.Enforce); !entry.counted {
+			entry.counted = true
+			avoided.Insert(h.instance)
+		}
+	}
+	t.metrics.avoided.WithLabelValues(string(config.Enforce)).Add(float64(avoided.Len()))
+}
+
 // announce makes an Event when a pod's reason changes. Which of several equal
 // nodes it is seated on may change with every verdict, and is no news.
 func (t *teller) announce(pod Pod, h hold, mode config.Mode) *told {
@@ -105,7 +121,7 @@ func (t *teller) announce(pod Pod, h hold, mode config.Mode) *told {
 		t.told[pod.UID] = entry
 	}
 	news := entry.hold.reason != h.reason
-	entry.hold, entry.at = h, t.lastAsked
+	entry.hold, entry.at = h, time.Now()
 	if !news {
 		return entry
 	}
