@@ -4,13 +4,15 @@ MODULES := . e2e deploy/image
 TESTFLAGS ?= -timeout 30m
 BENCH ?= .
 SEED ?= 0
+SEEDS ?= $(if $(filter 0,$(SEED)),50,1)
+AT_ONCE ?= 25
 DURATION ?= 10m
 FUZZTIME ?= 10s
 HELM ?= helm
 ARCHITECTURES ?= amd64 arm64
 VERSION ?= $(shell sed -n 's/^appVersion: //p' deploy/chart/Chart.yaml)
 
-.PHONY: build test soak fuzz demo lint generate bench dist
+.PHONY: build test soak compare fuzz demo lint generate bench dist
 
 build:
 	go build -o bin/nodeweir ./cmd/nodeweir
@@ -25,6 +27,13 @@ test:
 # A seed of 0 picks one. The test prints it, and bounds its own waits.
 soak:
 	cd e2e && go test -count=1 -timeout 0 -v -run '^TestSoak$$' ./soak -seed $(SEED) -duration $(DURATION)
+
+# Plays SEEDS cases from SEED on; a seed of 0 picks fresh ones. Everything is built
+# first, since the test runs in a network namespace that has only loopback.
+compare:
+	cd e2e && nodeweir=$${NODEWEIR:-$$(go tool -n nodeweir)} && NODEWEIR=$$nodeweir \
+		go test -count=1 -timeout 0 -v -run '^TestCompare$$' -exec "'$$PWD/compare/loopback-only'" ./compare \
+		-seed $(SEED) -seeds $(SEEDS) -at-once $(AT_ONCE)
 
 # Go fuzzes one target at a time.
 fuzz:

@@ -1,0 +1,253 @@
+package compare
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/nodeweir/nodeweir/e2e/ground"
+	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
+	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
+)
+
+// action is what a step does. Each is a comparable value.
+type action interface {
+	fmt.Stringer
+	apply(*play)
+}
+
+// scale sets the replicas of one of a team's workloads, which it creates if need be.
+type scale struct {
+	team     Team
+	needs    trait
+	replicas int
+}
+
+func (a scale) String() string {
+	return fmt.Sprintf("workload %s is scaled to %d", a.team.workload(a.needs).Name, a.replicas)
+}
+
+func (a scale) apply(p *play) {
+	workload := a.team.workload(a.needs)
+	workload.Replicas = a.replicas
+	if isNew := p.recorder.want(a.team, workload.Name, a.replicas); isNew {
+		p.Create(workload)
+	} else {
+		p.Scale(workload.Name, a.replicas)
+	}
+}
+
+// evict deletes the pods of a workload, as a drain or a kubelet under pressure does.
+type evict struct{ workload string }
+
+func (a evict) String() string { return "the pods of " + a.workload + " are evicted" }
+func (a evict) apply(p *play)  { p.DeletePods(a.workload) }
+
+// addDaemonSet runs a pod on each of a team's nodes.
+type addDaemonSet struct{ team, cpu string }
+
+func (a addDaemonSet) String() string {
+	return fmt.Sprintf("a DaemonSet of %s is added for %s", a.cpu, a.team)
+}
+
+func (a addDaemonSet) apply(p *play) {
+	p.CreateDaemonSet(ground.Workload{Name: a.team + "-agent", CPU: a.cpu, Adjust: func(pod *corev1.PodSpec) {
+		pod.NodeSelector = map[string]string{teamLabel: a.team}
+	}})
+}
+
+// The actions on nodes strike all that a pool has. The autoscaler copies any one
+// of them as the pool's template, so sparing some would leave the result to chance.
+
+type addTaint struct{ pool, key string }
+
+func (a addTaint) String() string { return "the nodes of " + a.pool + " gain the taint " + a.key }
+
+func (a addTaint) apply(p *play) {
+	p.updateNodes(a.pool, func(node *corev1.Node) {
+		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: a.key, Effect: corev1.TaintEffectNoSchedule})
+	})
+}
+
+type addLabel struct{ pool string }
+
+func (a addLabel) String() string { return "the nodes of " + a.pool + " gain the label" }
+
+func (a addLabel) apply(p *play) {
+	p.updateNodes(a.pool, func(node *corev1.Node) { node.Labels[kubelet.Label] = "true" })
+}
+
+type setDevices struct {
+	pool  string
+	count int
+}
+
+func (a setDevices) String() string {
+	return fmt.Sprintf("the nodes of %s now offer %d devices", a.pool, a.count)
+}
+
+func (a setDevices) apply(p *play) {
+	patch := fmt.Appendf(nil, `{"status": {"capacity": {%[1]q: "%[2]d"}, "allocatable": {%[1]q: "%[2]d"}}}`, kubelet.Device, a.count)
+	for _, node := range p.Nodes(a.pool) {
+		_, err := p.Client.CoreV1().Nodes().Patch(p.t.Context(), node.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+		p.Must(unlessGone(err))
+	}
+}
+
+func (p *play) updateNodes(pool string, change func(*corev1.Node)) {
+	ctx, nodes := p.t.Context(), p.Client.CoreV1().Nodes()
+	for _, listed := range p.Nodes(pool) {
+		p.Must(unlessGone(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+			node, err := nodes.Get(ctx, listed.Name, metav1.GetOptions{})
+			if err == nil {
+				change(node)
+				_, err = nodes.Update(ctx, node, metav1.UpdateOptions{})
+			}
+			return err
+		})))
+	}
+}
+
+func unlessGone(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// reclaim ends the machines that have had a spot notice. The group either
+// replaces them or, as when a termination handler ends them, shrinks.
+type reclaim struct {
+	pool     string
+	replaced bool
+}
+
+func (a reclaim) String() string {
+	if a.replaced {
+		return "the machines on notice in " + a.pool + " are lost, and the group replaces them"
+	}
+	return "the machines on notice in " + a.pool + " are lost, and the group shrinks"
+}
+
+func (a reclaim) apply(p *play) {
+	onNotice := sets.New[string]()
+	for _, node := range p.Nodes(a.pool) {
+		if slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == spotNotice }) {
+			onNotice.Insert(node.Spec.ProviderID)
+		}
+	}
+	p.Cloud.Fleet().Update(a.pool, func(group *sim.Group) {
+		for _, instance := range slices.Clone(group.Instances) {
+			switch {
+			case !onNotice.Has(awssim.ProviderID(instance)):
+			case a.replaced:
+				group.Replace(instance.Name)
+			default:
+				group.Delete(instance.Name)
+			}
+		}
+	})
+}
+
+// sellOut makes a pool's launches fail, or work again.
+type sellOut struct {
+	pool    string
+	soldOut bool
+}
+
+func (a sellOut) String() string {
+	if a.soldOut {
+		return a.pool + " sells out"
+	}
+	return a.pool + " has capacity again"
+}
+
+func (a sellOut) apply(p *play) {
+	p.Cloud.Fleet().Update(a.pool, func(group *sim.Group) {
+		group.Failure = nil
+		if a.soldOut {
+			group.Failure = &sim.Failure{}
+		}
+	})
+}
+
+// cloudError strikes the next few reads or writes, or all of them for a while.
+type cloudError struct {
+	effect sim.Effect
+	writes bool
+	times  int
+	lasts  time.Duration
+}
+
+func (a cloudError) String() string {
+	calls := "reads"
+	if a.writes {
+		calls = "writes"
+	}
+	fate := map[sim.Effect]string{sim.Fail: "get a 500", sim.LoseReply: "are served, but the connection is reset", sim.Throttle: "are throttled"}[a.effect]
+	if a.times > 0 {
+		return fmt.Sprintf("the next %d cloud %s %s", a.times, calls, fate)
+	}
+	return fmt.Sprintf("cloud %s %s for %s", calls, fate, seconds(a.lasts))
+}
+
+func (a cloudError) apply(p *play) {
+	fault := sim.Fault{Match: sim.Reads, Effect: a.effect, Times: a.times}
+	if a.writes {
+		fault.Match = sim.Writes
+	}
+	if lift := p.Cloud.Faults().Inject(fault); a.times == 0 {
+		time.AfterFunc(a.lasts, lift)
+	}
+}
+
+// restart kills programs and starts them again. The baseline has no nodeweir to lose.
+type restart struct{ autoscaler, nodeweir bool }
+
+func (a restart) String() string {
+	switch {
+	case !a.nodeweir:
+		return "the autoscaler restarts"
+	case !a.autoscaler:
+		return "nodeweir restarts"
+	}
+	return "the autoscaler and nodeweir restart"
+}
+
+func (a restart) apply(p *play) {
+	if a.autoscaler {
+		p.leader.killAutoscaler()
+	}
+	if a.nodeweir {
+		p.leader.killNodeweir()
+		p.Must(p.leader.startNodeweir())
+	}
+	if a.autoscaler {
+		p.Must(p.leader.startAutoscaler())
+	}
+}
+
+// killLeader is the first half of a failover.
+type killLeader struct{}
+
+func (killLeader) String() string { return "the leading pod dies" }
+func (killLeader) apply(p *play)  { p.leader.kill() }
+
+// promoteStandby is the second. The standby's nodeweir has run all along. Its
+// autoscaler would have done nothing but wait for the lease, so it starts only now.
+type promoteStandby struct{}
+
+func (promoteStandby) String() string { return "the standby takes over" }
+
+func (promoteStandby) apply(p *play) {
+	p.leader = p.standby
+	p.Must(p.leader.startAutoscaler())
+}

@@ -1,0 +1,247 @@
+// Package compare checks that nodeweir is never worse than Cluster Autoscaler
+// alone. A seed gives a case: a cluster, its workloads and some mishaps. The
+// case is played in real time against the released autoscaler with its built-in
+// AWS provider, which is the baseline, and again with nodeweir as the chart
+// installs it. Judge then compares the pods' waits and the machines launched.
+package compare
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/nodeweir/nodeweir/e2e/ground"
+	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
+	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
+	"github.com/nodeweir/nodeweir/e2e/sim"
+)
+
+// Case is all that both sides are given. Its times count from the end of the autoscaler's first loop.
+type Case struct {
+	Seed int64
+	// Observing installs nodeweir with expanderOnly and the guard in observe mode.
+	Observing bool
+	// Unneeded, unless zero, shortens scale-down on both sides so that pools can empty.
+	Unneeded time.Duration
+	// Agent is whether a small DaemonSet runs on every node from the start.
+	Agent bool
+	Teams []Team
+	// Steps are in the order of their times.
+	Steps []Step
+	// Length is when a play ends if some pod is still waiting.
+	Length time.Duration
+}
+
+// Step is something that happens at a time.
+type Step struct {
+	At     time.Duration
+	Action action
+}
+
+// Team is pods, and the pools that only they run on. Teams are judged apart, so
+// that doing well by one cannot hide doing badly by another.
+type Team struct {
+	Name string
+	// Nodes is how many its main pool starts with, an hour old and full of its pods.
+	Nodes       int
+	PodsPerNode int
+	// PodCPU is each pod's request.
+	PodCPU string
+	// Fallback adds a pool of larger machines, which least-waste takes second.
+	Fallback bool
+	// Managed makes its pools EKS node groups. Dedicated gives them a declared
+	// taint, which its pods tolerate.
+	Managed, Dedicated, Spot bool
+	// SecondProfile has its pods name a scheduler profile other than the default.
+	SecondProfile bool
+	Boot          time.Duration
+
+	// Trait, if any, is what new nodes take Late to get right, which may be kubelet.Forever.
+	Trait trait
+	Late  time.Duration
+	// Declared is whether tags say that nodes have the trait.
+	Declared bool
+	// FallbackLate is whether the fallback pool's nodes are as late as the main pool's.
+	FallbackLate bool
+}
+
+// trait is something about a node that decides whether a pod can run there.
+type trait string
+
+const (
+	taint  trait = "taint"
+	label  trait = "label"
+	device trait = "device"
+)
+
+const (
+	teamLabel = "example.com/team"
+	// maxNodes is far beyond any need, so that it does not hide overbuying.
+	maxNodes = 20
+)
+
+func (t Team) mainPool() string     { return t.Name + "-main" }
+func (t Team) fallbackPool() string { return t.Name + "-fallback" }
+
+func (t Team) poolNames() []string {
+	if t.Fallback {
+		return []string{t.mainPool(), t.fallbackPool()}
+	}
+	return []string{t.mainPool()}
+}
+
+// startup is how long a new machine takes to be of use, in a pool where it ever is.
+func (t Team) startup() time.Duration {
+	if t.Late == kubelet.Forever {
+		return t.Boot
+	}
+	return t.Boot + t.Late
+}
+
+func (t Team) pools() []ground.Pool {
+	main := t.pool(t.mainPool(), t.Late)
+	main.Size, main.Spot = t.Nodes, t.Spot
+	if !t.Fallback {
+		return []ground.Pool{main}
+	}
+	var late time.Duration
+	if t.FallbackLate {
+		late = t.Late
+	}
+	fallback := t.pool(t.fallbackPool(), late)
+	fallback.CPUs = 4
+	return []ground.Pool{main, fallback}
+}
+
+func (t Team) pool(name string, late time.Duration) ground.Pool {
+	pool := ground.Pool{
+		Spec:  sim.Spec{Name: name, Max: maxNodes, Managed: t.Managed, Labels: map[string]string{teamLabel: t.Name}},
+		Nodes: kubelet.Behaviour{Boot: t.Boot},
+	}
+	if t.Dedicated {
+		pool.Taints = []corev1.Taint{t.dedication()}
+	}
+	switch t.Trait {
+	case taint:
+		pool.Nodes.Tainted = late
+		if t.Declared {
+			pool.Taints = append(pool.Taints, corev1.Taint{Key: kubelet.StartupTaint, Value: "true", Effect: corev1.TaintEffectNoSchedule})
+		}
+	case label:
+		pool.Nodes.LabelLate, pool.Nodes.Labels = late, map[string]string{kubelet.Label: "true"}
+		if t.Declared {
+			pool.Labels[kubelet.Label] = "true"
+		}
+	case device:
+		pool.Nodes.DeviceLate, pool.Nodes.Allocatable = late, devices(t.PodsPerNode)
+		if t.Declared {
+			pool.Resources = devices(t.PodsPerNode)
+		}
+	}
+	return pool
+}
+
+func (t Team) dedication() corev1.Taint {
+	return corev1.Taint{Key: "dedicated", Value: t.Name, Effect: corev1.TaintEffectNoSchedule}
+}
+
+func devices(count int) corev1.ResourceList {
+	return corev1.ResourceList{kubelet.Device: *resource.NewQuantity(int64(count), resource.DecimalSI)}
+}
+
+// workload is the team's pods that need a label, a device, or with any other trait neither.
+func (t Team) workload(needs trait) ground.Workload {
+	name := t.Name
+	if needs == label || needs == device {
+		name += "-" + string(needs)
+	}
+	return ground.Workload{Name: name, CPU: t.PodCPU, Adjust: func(pod *corev1.PodSpec) {
+		container := &pod.Containers[0]
+		pod.NodeSelector = map[string]string{teamLabel: t.Name}
+		if needs == label {
+			pod.NodeSelector[kubelet.Label] = "true"
+		}
+		if needs == device {
+			container.Resources.Limits = devices(1)
+		}
+		if t.Dedicated {
+			pod.Tolerations = []corev1.Toleration{{Key: t.dedication().Key, Value: t.Name}}
+		}
+		if t.SecondProfile {
+			pod.SchedulerName = controlplane.SecondProfile
+		}
+		// A pod takes a whole machine of either size, so machines can be counted alike.
+		if t.Fallback {
+			container.Ports = []corev1.ContainerPort{{ContainerPort: 80, HostPort: 80}}
+		}
+	}}
+}
+
+func (t Team) String() string {
+	facts := []string{fmt.Sprintf("initial size %d", t.Nodes), fmt.Sprintf("pods of %s, %d to a node", t.PodCPU, t.PodsPerNode), "boots in " + seconds(t.Boot)}
+	add := func(applies bool, fact string) {
+		if applies {
+			facts = append(facts, fact)
+		}
+	}
+	add(t.Fallback, "a fallback pool")
+	add(t.Managed, "EKS managed")
+	add(t.Spot, "spot")
+	add(t.Dedicated, "a tolerated taint")
+	add(t.SecondProfile, "a second scheduler profile")
+	add(t.Trait != "", t.describeTrait())
+	return t.Name + ": " + strings.Join(facts, "; ")
+}
+
+func (t Team) describeTrait() string {
+	text := "an undeclared " + string(t.Trait)
+	if t.Declared {
+		text = "a declared " + string(t.Trait)
+	}
+	verb := "comes"
+	if t.Trait == taint {
+		verb = "lifts"
+	}
+	switch t.Late {
+	case 0:
+		return text
+	case kubelet.Forever:
+		text += " that never " + verb
+	default:
+		text += " that " + verb + " after " + seconds(t.Late)
+	}
+	if t.Fallback && !t.FallbackLate {
+		text += ", in the main pool only"
+	}
+	return text
+}
+
+func (c Case) String() string {
+	var lines []string
+	if c.Observing {
+		lines = append(lines, "nodeweir only observes, beside the built-in provider")
+	}
+	if c.Unneeded != 0 {
+		lines = append(lines, "a node is removed once unneeded for "+seconds(c.Unneeded))
+	}
+	if c.Agent {
+		lines = append(lines, "a DaemonSet of "+agentCPU+" runs everywhere")
+	}
+	for _, team := range c.Teams {
+		lines = append(lines, team.String())
+	}
+	for _, step := range c.Steps {
+		lines = append(lines, fmt.Sprintf("%6s  %s", seconds(step.At), step.Action))
+	}
+	return strings.Join(append(lines, fmt.Sprintf("%6s  the end", seconds(c.Length))), "\n")
+}
+
+func (c Case) has(wanted action) bool {
+	return slices.ContainsFunc(c.Steps, func(step Step) bool { return step.Action == wanted })
+}
+
+func seconds(d time.Duration) string { return fmt.Sprintf("%.0f s", d.Seconds()) }

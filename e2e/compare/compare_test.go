@@ -1,0 +1,70 @@
+package compare
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/nodeweir/nodeweir/e2e/ground/autoscaler"
+	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
+	"github.com/nodeweir/nodeweir/e2e/require"
+)
+
+var (
+	firstSeed = flag.Int64("seed", 0, "the first seed; 0 picks one")
+	seeds     = flag.Int("seeds", 0, "how many seeds to compare")
+	atOnce    = flag.Int("at-once", 1, "how many seeds to play at a time")
+)
+
+func TestCompare(t *testing.T) {
+	if autoscaler.Released() == "" || *seeds == 0 {
+		t.Skip("set CLUSTER_AUTOSCALER to a released binary, and run make compare")
+	}
+	require.NoError(t, onlyLoopback())
+	binary := require.Value(nodeweir.Binary())(t)
+	dir := require.Value(os.MkdirTemp("", "compare"))(t) // Not the test's own, since logs outlive it.
+	defer func() { _ = os.Remove(dir) }()                // It fails if any were kept.
+	runner := NewRunner(dir, max(*atOnce, 1))
+	defer runner.Close()
+
+	first := *firstSeed
+	if first == 0 {
+		first = 1 + rand.Int64N(1e9)
+	}
+	fmt.Printf("Comparing %s with %s.\nSEED=%d SEEDS=%d. Each takes up to seven minutes, %d at a time. Logs are in %s.\n",
+		binary, autoscaler.Describe(), first, *seeds, *atOnce, dir)
+
+	reports := make([]Report, *seeds)
+	var comparing sync.WaitGroup
+	for i := range reports {
+		c := Generate(first + int64(i))
+		comparing.Go(func() {
+			reports[i] = runner.Compare(t.Context(), c, func(suspected []Finding) {
+				fmt.Printf("seed %d: replaying it %d times, to confirm: %s\n", c.Seed, replays, strings.Join(lines(suspected), "; "))
+			})
+			fmt.Println(reports[i])
+			if reports[i].Failed() {
+				t.Fail()
+			}
+		})
+	}
+	comparing.Wait()
+	fmt.Println(Summary(reports))
+}
+
+// onlyLoopback keeps the built-in provider, which ignores AWS_ENDPOINT_URL, from reaching AWS.
+func onlyLoopback() error {
+	interfaces, err := net.Interfaces()
+	for _, i := range interfaces {
+		// Some kernels give every namespace a few tunnels, which are down.
+		if i.Flags&net.FlagLoopback == 0 && i.Flags&net.FlagUp != 0 {
+			return fmt.Errorf("refusing to run where %s is up: make compare provides a network namespace with only loopback", i.Name)
+		}
+	}
+	return err
+}

@@ -1,0 +1,134 @@
+package compare
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
+)
+
+// A new machine of this team takes 80 s to be of use, and holds two pods.
+var red = Team{Name: "red", PodsPerNode: 2, Boot: 20 * time.Second, Late: time.Minute}
+
+func ran(seconds time.Duration) Pod { return Pod{Name: "red #1", Wait: seconds * time.Second} }
+
+func stuck(seconds time.Duration) Pod {
+	pod := ran(seconds)
+	pod.Pending = true
+	return pod
+}
+
+// onSpare is a pod that was first wanted when its team had machines to spare.
+func onSpare(seconds time.Duration) Pod {
+	pod := ran(seconds)
+	pod.Machines = 3
+	return pod
+}
+
+func played(launches int, pods ...Pod) Outcome {
+	return Outcome{Teams: map[string]Result{red.Name: {launches, pods}}}
+}
+
+func describe(findings []Finding) string {
+	var words []string
+	for _, finding := range findings {
+		word := map[Measure]string{Waits: "waits", Machines: "machines"}[finding.Measure]
+		if finding.Certain {
+			word += "!"
+		}
+		words = append(words, word)
+	}
+	return strings.Join(words, " ")
+}
+
+func TestJudge(t *testing.T) {
+	for _, test := range []struct {
+		name           string
+		baseline, ours Outcome
+		want           string
+	}{
+		{"the same", played(1, ran(30)), played(1, ran(30)), ""},
+		{"better", played(6, ran(90)), played(3, ran(30)), ""},
+		{"three loops later", played(1, ran(30)), played(1, ran(60)), ""},
+		{"more than three loops later", played(1, ran(30)), played(1, ran(61)), "waits"},
+		{"backed off", played(1, ran(30)), played(1, ran(330)), "waits!"},
+		{"never runs", played(1, ran(30)), played(0, stuck(120)), "waits!"},
+		{"runs on neither side", played(1, stuck(240)), played(1, stuck(240)), ""},
+		{"one pod's gain is no excuse for another's loss", played(2, ran(200), ran(200)), played(2, ran(10), ran(240)), "waits"},
+
+		{"a spare machine against a new one", played(6, onSpare(0)), played(4, ran(95)), ""},
+		{"a spare machine against a late one", played(6, onSpare(0)), played(4, ran(120)), "waits"},
+		{"spare machines on both sides", played(3, onSpare(0)), played(3, onSpare(95)), "waits!"},
+
+		{"one more machine", played(1, ran(30)), played(2, ran(30)), "machines"},
+		{"more machines for a shorter wait", played(1, ran(330)), played(2, ran(30)), "machines"},
+		{"more machines for nothing", played(1, stuck(240)), played(2, stuck(240)), "machines"},
+		{"machines for pods left Pending", played(0, stuck(99), stuck(99), stuck(99)), played(2, ran(30), ran(30), ran(30)), ""},
+		{"more machines than those pods need", played(0, stuck(99), stuck(99)), played(2, ran(30), ran(30)), "machines"},
+	} {
+		if got := describe(Judge(Case{Teams: []Team{red}}, test.baseline, test.ours)); got != test.want {
+			t.Errorf("%s: got %q, want %q", test.name, got, test.want)
+		}
+	}
+}
+
+func TestATraitThatNeverComesIsNoExcuse(t *testing.T) {
+	team := red
+	team.Late = kubelet.Forever
+	if got := describe(Judge(Case{Teams: []Team{team}}, played(6, onSpare(0)), played(1, stuck(200)))); got != "waits!" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestTeamsAreJudgedApart(t *testing.T) {
+	c := Case{Teams: []Team{red, {Name: "blue", PodsPerNode: 1}}}
+	baseline := Outcome{Teams: map[string]Result{"red": {Launches: 9}, "blue": {Launches: 1}}}
+	ours := Outcome{Teams: map[string]Result{"red": {Launches: 3}, "blue": {Launches: 2}}}
+	if got := Judge(c, baseline, ours); len(got) != 1 || got[0].Team != "blue" {
+		t.Errorf("got %v, want a finding about blue", got)
+	}
+}
+
+func TestConfirm(t *testing.T) {
+	good, more, late, never := played(1, ran(30)), played(2, ran(30)), played(1, ran(70)), played(1, stuck(200))
+	for _, test := range []struct {
+		name   string
+		rounds []Round
+		want   string
+	}{
+		{"a small difference, not yet replayed", []Round{{good, more}}, ""},
+		{"a large one needs no replay", []Round{{good, never}}, "waits!"},
+		{"once in three", []Round{{good, more}, {good, good}, {good, good}}, ""},
+		{"twice in three", []Round{{good, more}, {good, good}, {good, more}}, "machines"},
+		{"every time", []Round{{good, late}, {good, late}, {good, late}}, "waits"},
+		{"two different things", []Round{{good, more}, {good, late}, {good, good}}, ""},
+		{"the baseline does it too", []Round{{good, more}, {good, more}, {more, more}}, ""},
+		{"a large one that only a replay shows", []Round{{good, more}, {good, never}, {good, good}}, "waits!"},
+	} {
+		if got := describe(Confirm(Case{Teams: []Team{red}}, test.rounds)); got != test.want {
+			t.Errorf("%s: got %q, want %q", test.name, got, test.want)
+		}
+	}
+}
+
+func TestAPodWaitsWhileTooFewReplicasRun(t *testing.T) {
+	var web tally
+	web.scale("web", 2, 0)
+	web.pass(10*time.Second, 0)
+	web.pass(5*time.Second, 1)
+	web.pass(time.Minute, 2)
+	web.scale("web", 0, 2)
+	web.pass(time.Minute, 0)
+	web.scale("web", 3, 1)
+	web.pass(20*time.Second, 2)
+	want := []Pod{
+		{Name: "web #1", Wait: 10 * time.Second},
+		{Name: "web #2", Wait: 15 * time.Second},
+		{Name: "web #3", Wait: 20 * time.Second, Pending: true, Machines: 1},
+	}
+	if !slices.Equal(web.pods, want) {
+		t.Errorf("got %+v, want %+v", web.pods, want)
+	}
+}

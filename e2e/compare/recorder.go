@@ -1,0 +1,163 @@
+package compare
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeweir/nodeweir/e2e/ground"
+)
+
+// recorder measures a play, and writes its timeline.
+type recorder struct {
+	ground   *ground.Ground
+	teams    []Team
+	timeline io.Writer
+
+	mu        sync.Mutex
+	workloads map[string]*tally
+	// states holds the timeline's latest line about each pool and workload.
+	states map[string]string
+	// busy is when a step was last taken or a pod last waited.
+	began, sampled, busy time.Time
+	stall                time.Duration
+}
+
+// tally is the waits of one workload's pods.
+type tally struct {
+	team     string
+	replicas int
+	pods     []Pod
+}
+
+// scale notes that the workload wants so many replicas, while its team has so many machines.
+func (t *tally) scale(name string, replicas, machines int) {
+	t.replicas = replicas
+	for n := len(t.pods) + 1; n <= replicas; n++ {
+		t.pods = append(t.pods, Pod{Name: fmt.Sprintf("%s #%d", name, n), Machines: machines})
+	}
+}
+
+// pass notes that for a time only so many pods ran.
+func (t *tally) pass(elapsed time.Duration, running int) {
+	for i := range t.replicas {
+		pod := &t.pods[i]
+		if pod.Pending = i >= running; pod.Pending {
+			pod.Wait += elapsed
+		}
+	}
+}
+
+func newRecorder(g *ground.Ground, teams []Team, timeline io.Writer) *recorder {
+	return &recorder{ground: g, teams: teams, timeline: timeline, workloads: map[string]*tally{}, states: map[string]string{}}
+}
+
+// begin starts the clock.
+func (r *recorder) begin() time.Time {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.began = time.Now()
+	r.sampled, r.busy = r.began, r.began
+	return r.began
+}
+
+// want notes a workload's new number of replicas.
+func (r *recorder) want(team Team, workload string, replicas int) (isNew bool) {
+	machines := 0
+	for _, pool := range team.poolNames() {
+		machines += r.ground.Cloud.Fleet().Group(pool).Target()
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if isNew = r.workloads[workload] == nil; isNew {
+		r.workloads[workload] = &tally{team: team.Name}
+	}
+	r.workloads[workload].scale(workload, replicas, machines)
+	return isNew
+}
+
+// note puts a step on the timeline.
+func (r *recorder) note(step string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.busy = time.Now()
+	r.write("STEP " + step)
+}
+
+func (r *recorder) sample() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := time.Now()
+	elapsed := now.Sub(r.sampled)
+	r.sampled, r.stall = now, max(r.stall, elapsed-tick)
+
+	for _, team := range r.teams {
+		for _, pool := range team.poolNames() {
+			target, nodes := r.ground.Cloud.Fleet().Group(pool).Target(), len(r.ground.Nodes(pool))
+			r.writeChange("pool "+pool, fmt.Sprintf("target %d, nodes %d, launched %d", target, nodes, r.launches(pool)))
+		}
+	}
+	for name, tally := range r.workloads {
+		running := len(slices.DeleteFunc(r.ground.Pods(name), func(pod *corev1.Pod) bool {
+			return pod.Status.Phase != corev1.PodRunning || pod.DeletionTimestamp != nil
+		}))
+		tally.pass(elapsed, running)
+		if running < tally.replicas {
+			r.busy = now
+		}
+		r.writeChange("workload "+name, fmt.Sprintf("%d of %d running", running, tally.replicas))
+	}
+}
+
+// launches counts the machines that a pool has started in the play.
+func (r *recorder) launches(pool string) int {
+	count := 0
+	for _, launch := range r.ground.Cloud.Fleet().Group(pool).Launches {
+		if launch.Failure == nil && launch.At.After(r.began) {
+			count++
+		}
+	}
+	return count
+}
+
+func (r *recorder) writeChange(subject, state string) {
+	if r.states[subject] != state {
+		r.states[subject] = state
+		r.write(subject + ": " + state)
+	}
+}
+
+// write gives the time of day too, which is what the programs' logs go by.
+func (r *recorder) write(line string) {
+	fmt.Fprintf(r.timeline, "%s %6s  %s\n", time.Now().Format(time.TimeOnly), seconds(time.Since(r.began)), line)
+}
+
+func (r *recorder) quietFor() time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.sampled.Sub(r.busy)
+}
+
+func (r *recorder) outcome() Outcome {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	outcome := Outcome{Teams: map[string]Result{}, Stall: r.stall}
+	for _, team := range r.teams {
+		var result Result
+		for _, pool := range team.poolNames() {
+			result.Launches += r.launches(pool)
+		}
+		for _, name := range slices.Sorted(maps.Keys(r.workloads)) {
+			if tally := r.workloads[name]; tally.team == team.Name {
+				result.Pods = append(result.Pods, tally.pods...)
+			}
+		}
+		outcome.Teams[team.Name] = result
+	}
+	return outcome
+}
