@@ -19,9 +19,9 @@ import (
 )
 
 const (
-	image = "registry.k8s.io/autoscaling/cluster-autoscaler"
-	wired = "--cloud-provider=externalgrpc --cloud-config=/run/cloud-config.yaml --expander=grpc,least-waste " +
-		"--grpc-expander-url=unix:///run/expander.sock --grpc-expander-cert=/run/ca.crt --node-info-cache-expire-time=5m"
+	image   = "registry.k8s.io/autoscaling/cluster-autoscaler"
+	guarded = "--expander=grpc,least-waste --grpc-expander-url=unix:///run/expander.sock --grpc-expander-cert=/run/ca.crt"
+	wired   = guarded + " --cloud-provider=externalgrpc --cloud-config=/run/cloud-config.yaml --node-info-cache-expire-time=5m"
 )
 
 func (s scene) minor() string {
@@ -103,7 +103,7 @@ func TestWiring(t *testing.T) {
 	}{
 		{name: "sound", pods: one(wired)},
 		{name: "sound with two replicas", pods: append(one(wired), one(wired)...)},
-		{name: "sound as expander only", pods: one(wired + " --cloud-provider=aws --nodes=0:9:workers-a"), status: expanderOnly},
+		{name: "sound as expander only", pods: one(guarded + " --cloud-provider=aws --nodes=0:9:workers-a"), status: expanderOnly},
 		{name: "sound through a shell", pods: edited(func(p *corev1.Pod) {
 			script := "exec ./cluster-autoscaler \\\n" + strings.ReplaceAll(strings.ReplaceAll(wired, "=", " "), "grpc,least-waste", `"$(CHAIN)"`)
 			p.Spec.Containers[0].Command, p.Spec.Containers[0].Args = []string{"sh", "-c"}, []string{script}
@@ -122,6 +122,7 @@ func TestWiring(t *testing.T) {
 		{"built-in provider", one(wired + " --cloud-provider=aws"), nil, flags(doctor.Wastes, "built-in aws provider")},
 		{"no provider", one(wired), expanderOnly, flags(doctor.Blocks, "--expander-only")},
 		{"templates hidden", without("--node-info-cache-expire-time"), nil, flags(doctor.Warning, "is 10y")},
+		{"nodes forgotten", one(wired + " --cloud-provider=aws"), expanderOnly, flags(doctor.Warning, "is 5m", "remove the flag")},
 		{"no scale-down", one(wired + " --scale_down_enabled=false"), nil, flags(doctor.Wastes, "no node is ever removed")},
 		{"idle pool flags", one(wired + " --nodes=0:3:workers-a"), nil, flags(doctor.Warning, "move them to nodeweir serve")},
 		{"policy unenforced", one(wired), func(s *status.Status) { s.Pools[1].RaisesMin = true }, flags(doctor.Blocks, "pool workers-b", "add --enforce-node-group-min-size")},
@@ -156,7 +157,7 @@ func TestWiring(t *testing.T) {
 		{"observing", one(wired), func(s *status.Status) { s.Server.Guard.Mode = config.Observe }, only(doctor.Warning, "guard", "observe")},
 		{"blind", one(wired), func(s *status.Status) { s.Server.Guard.Stale = "watching pods: refused" }, only(doctor.Wastes, "guard", "watching pods")},
 		{"cloud denied", one(wired), denied, only(doctor.Blocks, "cloud-rights", "pools workers-a and workers-b", "DescribeAutoScalingGroups")},
-		{"cloud denied to the guard alone", one(wired + " --cloud-provider=aws"), func(s *status.Status) { denied(s); expanderOnly(s) },
+		{"cloud denied to the guard alone", one(guarded + " --cloud-provider=aws"), func(s *status.Status) { denied(s); expanderOnly(s) },
 			only(doctor.Wastes, "cloud-rights", "bought twice")},
 		{"a refused edit", one(wired), func(s *status.Status) {
 			s.Faults = []string{status.ConfigRefused + ": c.yaml: listing groups: " + cloud.ErrForbidden.Error()}

@@ -66,7 +66,9 @@ func autoscalerFlags(s *survey) ([]Finding, error) {
 		rules = append(rules, providerFlag, expanderFlags)
 	}
 	if ca.provider() == externalProvider {
-		rules = append(rules, minSizeFlag, cacheFlag, balancingFlags, selectionFlags)
+		rules = append(rules, minSizeFlag, longCacheFlag, balancingFlags, selectionFlags)
+	} else if ca.provider() != unknown && ca.closeness() > 0 && !s.providing() {
+		rules = append(rules, shortCacheFlag)
 	}
 	var findings []Finding
 	for _, rule := range rules {
@@ -166,16 +168,28 @@ func minSizeFlag(s *survey, ca *program) *Finding {
 	}
 }
 
-func cacheFlag(_ *survey, ca *program) *Finding {
-	const flag = "node-info-cache-expire-time"
-	life, err := time.ParseDuration(ca.flags.text(flag, "87600h"))
+func longCacheFlag(_ *survey, ca *program) *Finding {
+	life, err := ca.templateCache()
 	if err != nil || life <= longestTemplateCache {
 		return nil
 	}
 	return &Finding{
-		Severity: Warning, Problem: fmt.Sprintf("its --%s is %s", flag, phrase.Age(life)),
+		Severity: Warning, Problem: fmt.Sprintf("its --%s is %s", cacheFlag, phrase.Age(life)),
 		Effect: "for that long it takes an empty pool's last node for the next one, whatever nodeweir's template says",
-		Fix:    "set --" + flag + "=5m",
+		Fix:    "set --" + cacheFlag + "=1m",
+	}
+}
+
+// shortCacheFlag is for a built-in provider, which learns nothing from real nodes.
+func shortCacheFlag(_ *survey, ca *program) *Finding {
+	life, err := ca.templateCache()
+	if err != nil || life > longestTemplateCache {
+		return nil
+	}
+	return &Finding{
+		Severity: Warning, Problem: fmt.Sprintf("its --%s is %s, although nodeweir is not its provider", cacheFlag, phrase.Age(life)),
+		Effect: "it soon forgets an empty pool's nodes, and no longer grows the pool for a label or a resource that the cloud does not declare",
+		Fix:    "remove the flag until it has --cloud-provider=externalgrpc",
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/kubernetes/third_party/forked/golang/expansion"
@@ -70,6 +71,12 @@ func (p *program) provider() string { return p.flags.text("cloud-provider", "gce
 
 func (p *program) expanders() []string {
 	return strings.Split(p.flags.text("expander", "least-waste"), ",")
+}
+
+const cacheFlag = "node-info-cache-expire-time"
+
+func (p *program) templateCache() (time.Duration, error) {
+	return time.ParseDuration(p.flags.text(cacheFlag, "87600h"))
 }
 
 func (p *program) statusMap() ref {
