@@ -36,7 +36,8 @@ resources:
 autoscaler:
   image:
     repository: registry.k8s.io/autoscaling/cluster-autoscaler
-    # Default: a release for the cluster's minor version.
+    # Default: a release for the cluster's minor version. Some flags follow the version in
+    # the tag, so give it with a digest too.
     tag: ""
     digest: ""
     pullPolicy: IfNotPresent
@@ -59,7 +60,8 @@ autoscaler:
   resources:
     requests: {cpu: 100m, memory: 600Mi}
 
-# The autoscalers elect a leader. Each has its own nodeweir.
+# The autoscalers elect a leader. Each has its own nodeweir. A single pod keeps its node from
+# being scaled down, unless expanderOnly or a maxNodeAge is set.
 replicas: 1
 
 serviceAccount:

@@ -153,6 +153,47 @@ func TestExpanderOnlyAddsNothingButTheGuard(t *testing.T) {
 	}
 }
 
+func TestCSIFlagsGoOnlyToTheReleaseThatNeedsThem(t *testing.T) {
+	t.Parallel()
+	digest := "digest: sha256:" + strings.Repeat("a", 64)
+	for _, c := range []struct {
+		cluster, image string
+		want           bool
+	}{
+		{"1.37.0", "", true},
+		{"1.36.0", "", false},
+		{"1.37.0", "tag: v1.34.5", false},
+		{"1.36.0", "repository: 'mirror:5000/autoscaler', tag: 1.37.2-fips, " + digest, true},
+		{"1.37.0", digest, false},
+		{"1.37.0", "tag: latest", false},
+	} {
+		args := renderChart(t, chartDir, c.cluster, withImage, withPools, "autoscaler: {image: {"+c.image+"}}").pod(t).Spec.Containers[0].Args
+		for _, flag := range []string{"--enable-csi-node-aware-scheduling=false", "--feature-gates=VolumeLimitScaling=false"} {
+			if slices.Contains(args, flag) != c.want {
+				t.Errorf("%+v: got %q", c, args)
+			}
+		}
+	}
+}
+
+func TestASingleAutoscalerDoesNotEvictItself(t *testing.T) {
+	t.Parallel()
+	const safeToEvict = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+	for values, want := range map[string]string{
+		"podAnnotations: {team: infra}":                 "false",
+		"podAnnotations: {" + safeToEvict + ": 'true'}": "true",
+		"replicas: 2": "",
+		"config: {pools: [{match: a, maxNodeAge: 24h}]}": "",
+	} {
+		if got := render(t, withPools, values).pod(t).Annotations[safeToEvict]; got != want {
+			t.Errorf("%s: safe-to-evict is %q, want %q", values, got, want)
+		}
+	}
+	if render(t, withPools).find("PodDisruptionBudget", "nodeweir") != nil {
+		t.Error("a single pod has a budget, which would either stop kubectl drain or do nothing")
+	}
+}
+
 func TestEveryConfigKeyComesThroughUnchanged(t *testing.T) {
 	t.Parallel()
 	// Helm would read these two as a number and a boolean, so the schema wants them quoted.

@@ -27,6 +27,17 @@ a flag that the autoscaler does not know stops it, so the cluster's version is n
 {{- .Values.autoscaler.expanders | default (list (ternary "random" "least-waste" $keepsRandom)) | join "," -}}
 {{- end }}
 
+{{/*
+From 1.33 the autoscaler drains a kube-system pod that is an hour old, its own included, and with no
+standby nothing finishes that drain. A budget would stop kubectl drain too; this annotation does not.
+Rotation heeds it, though, so it would exempt the pod's node from maxNodeAge.
+*/}}
+{{- define "autoscaler.evictionAnnotations" -}}
+{{- if and (eq (int .Values.replicas) 1) (not .Values.expanderOnly) (not (include "nodeweir.policy" (list . "maxNodeAge"))) -}}
+cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+{{- end -}}
+{{- end }}
+
 {{/* The clouds in use, as a list in YAML. */}}
 {{- define "autoscaler.clouds" -}}
 {{- $clouds := list -}}
@@ -75,6 +86,15 @@ gce:
 - --grpc-expander-cert=/var/run/nodeweir/ca.crt
 {{- with $settings.nodeInfoCacheExpireTime | default (ternary "" "1m" .Values.expanderOnly) }}
 - --node-info-cache-expire-time={{ . }}
+{{- end }}
+{{- if and (not .Values.expanderOnly) (eq (include "autoscaler.minor" .) "1.37") }}
+{{- /*
+1.37 fails every loop while one Node lacks a CSINode. It also rejects a template without one, which
+externalgrpc cannot send, for drivers with preventPodSchedulingIfMissing. These restore 1.36's behaviour.
+A later release may lock either, and would then refuse to start.
+*/}}
+- --enable-csi-node-aware-scheduling=false
+- --feature-gates=VolumeLimitScaling=false
 {{- end }}
 {{- if include "nodeweir.policy" (list . "targetUtilization" "schedules" "maxNodeAge") }}
 {{- /* A policy raises a minimum. The node that follows must not pause scale-down in every other pool. */}}

@@ -20,7 +20,7 @@ spec:
         # It holds no secret. It is read only at start, so here a change restarts the pod.
         nodeweir.io/google-credentials: {{ include "nodeweir.googleCredentials" . | fromYaml | toJson | quote }}
         {{- end }}
-        {{- with .Values.podAnnotations }}
+        {{- with mergeOverwrite (include "autoscaler.evictionAnnotations" . | fromYaml) .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
     spec:
