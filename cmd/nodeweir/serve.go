@@ -32,6 +32,7 @@ the autoscaler in the same pod, share ` + runDir + ` with it, and give it:
   --expander=grpc,least-waste
   --grpc-expander-url=unix://` + runDir + `/expander.sock
   --grpc-expander-cert=` + runDir + `/ca.crt
+  --node-info-cache-expire-time=1m
 
 Edits to the config file and the certificates take effect without a restart.`,
 		Example: `  nodeweir serve --config /etc/nodeweir/config.yaml

@@ -18,7 +18,7 @@ import (
 func TestANodeAgainstItsTemplate(t *testing.T) {
 	s := newScene(t)
 	s.grant("almighty", allow("*", "*"))
-	s.pod(s.autoscalerPod("ca", wired+" --startup-taint=told"))
+	s.pod(s.autoscalerPod("ca", wired+" --startup-taint=told --enable-csi-node-aware-scheduling=false"))
 
 	type setting struct {
 		*corev1.Node

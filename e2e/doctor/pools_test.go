@@ -85,7 +85,7 @@ func TestAHealthyClusterGivesNoFinding(t *testing.T) {
 			ground.Workload{Name: "db", Class: volumes.FirstConsumer})
 		i.AwaitRunning()
 		i.awaitFindings(0)
-		if r := i.run("doctor"); r.Code != 0 || r.Stdout != "No findings. 21 of 21 checks ran in full.\n" {
+		if r := i.run("doctor"); r.Code != 0 || r.Stdout != "No findings. 22 of 22 checks ran in full.\n" {
 			t.Errorf("%s: %+v", i.Cloud.Name(), r)
 		}
 		if writes := i.Cloud.Faults().Calls(sim.Writes); writes > 0 {
@@ -121,6 +121,7 @@ func TestWasteAmongNodesAndVolumes(t *testing.T) {
 	stray := func(name, providerID string, labels map[string]string) {
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}, Spec: corev1.NodeSpec{ProviderID: providerID}}
 		require.NoError(t, i.Plane.CreateNodeAt(t.Context(), node, time.Now().Add(-time.Hour)))
+		require.Value(i.Client.StorageV1().CSINodes().Create(t.Context(), &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: name}}, create))(t)
 	}
 	stray("abandoned", "aws:///us-east-1a/i-abandoned", nil)
 	stray("fargate", "aws:///us-east-1a/x/fargate", map[string]string{"eks.amazonaws.com/compute-type": "fargate"})
@@ -227,12 +228,13 @@ func TestAMissingRightSkipsOnlyTheChecksThatNeedIt(t *testing.T) {
 	immediate := finding(doctor.Wastes, "immediate-binding")
 	i.awaitFindings(0, immediate)
 
-	all := strings.Fields("pods nodes persistentvolumes storageclasses deployments statefulsets horizontalpodautoscalers configmaps subjectaccessreviews")
+	all := strings.Fields("pods nodes csinodes csidrivers persistentvolumes storageclasses deployments statefulsets horizontalpodautoscalers configmaps subjectaccessreviews")
 	for lacking, skipped := range map[string]string{
 		"nothing":              "",
 		"persistentvolumes":    "zonal-volumes",
 		"subjectaccessreviews": "kubernetes-rights",
-		"nodes":                "unmatched-nodes stuck-taints template-drift zonal-volumes",
+		"nodes":                "autoscaler-csi unmatched-nodes stuck-taints template-drift zonal-volumes",
+		"csinodes":             "autoscaler-csi",
 		"configmaps":           "cloud-rights running guard pools unmatched-nodes stuck-taints template-drift zonal-volumes az-rebalance",
 	} {
 		var rules []rbacv1.PolicyRule

@@ -210,3 +210,31 @@ func TestMissingKubernetesRights(t *testing.T) {
 		finding(doctor.Warning, "kubernetes-rights", account, "may not update configmaps named nodeweir-templates in namespace kube-system"),
 		finding(doctor.Warning, "kubernetes-rights", account, "may not update configmaps named nodeweir-status")))
 }
+
+func TestOptionsThatTheAutoscalerCannotReceive(t *testing.T) {
+	s := newScene(t)
+	s.grant("almighty", allow("*", "*"))
+	const flag = " --ignore-daemonsets-utilization"
+	for _, c := range []struct {
+		tag, flags, option, value string
+		want                      []want
+	}{
+		{"v1.32.7", "", "zeroOrMaxNodeScaling", "true", only(doctor.Warning, "autoscaler-version", "zeroOrMaxNodeScaling off for pool workers-b\n")},
+		{"v1.32.7", "", "ignoreDaemonSetsUtilization", "true", only(doctor.Wastes, "autoscaler-version", "ignoreDaemonSetsUtilization off for pool workers-b\n")},
+		{"v1.32.7", flag, "scaleDownUnneededTime", "5m0s", only(doctor.Wastes, "autoscaler-version", "ignoreDaemonSetsUtilization off for pool workers-b\n")},
+		{"v1.32.7", flag, "ignoreDaemonSetsUtilization", "false", nil},
+		{"v1.32.7", "", "scaleDownUnneededTime", "5m0s", nil},
+		{"v1.33.0", flag, "zeroOrMaxNodeScaling", "true", nil},
+	} {
+		pod := s.autoscalerPod("ca", wired+c.flags)
+		pod.Spec.Containers[0].Image = image + ":" + c.tag
+		s.pod(pod)
+		current := soundStatus()
+		current.Pools[1].Options = map[string]string{c.option: c.value}
+		wanted := append(c.want, finding(doctor.Warning, "autoscaler-version", "runs on Kubernetes"))
+		if err := mismatch(examine(t, s.Client, current).Findings, wanted...); err != nil {
+			t.Errorf("%s%s with %s=%s: %v", c.tag, c.flags, c.option, c.value, err)
+		}
+		s.clearPods()
+	}
+}

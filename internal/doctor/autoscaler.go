@@ -31,13 +31,17 @@ func autoscalerVersion(s *survey) ([]Finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	release := ca.release()
-	if release == nil {
-		return nil, fmt.Errorf("the image tag %q of %s names no release", ca.tag, ca.workload)
+	release, err := ca.release()
+	if err != nil {
+		return nil, err
 	}
 	server, err := version.ParseGeneric(s.serverVersion)
 	if err != nil {
 		return nil, fmt.Errorf("the cluster's version: %w", err)
+	}
+	var findings []Finding
+	if release.Minor() < firstWithAllOptions && ca.provider() == externalProvider {
+		findings = s.lostOptions(ca)
 	}
 	finding := Finding{Object: ca.workload.String(), Fix: fmt.Sprintf("run Cluster Autoscaler 1.%d", max(server.Minor(), firstHeedingVeto))}
 	switch {
@@ -50,9 +54,9 @@ func autoscalerVersion(s *survey) ([]Finding, error) {
 		finding.Problem = fmt.Sprintf("Cluster Autoscaler %s runs on Kubernetes %d.%d", release, server.Major(), server.Minor())
 		finding.Effect = "it simulates another release's scheduler, and may misjudge where pods fit"
 	default:
-		return nil, nil
+		return findings, nil
 	}
-	return []Finding{finding}, nil
+	return append(findings, finding), nil
 }
 
 func autoscalerFlags(s *survey) ([]Finding, error) {

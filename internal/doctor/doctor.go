@@ -40,6 +40,7 @@ var checks = []check{
 	{"second-autoscaler", secondAutoscaler},
 	{"autoscaler-flags", autoscalerFlags},
 	{"autoscaler-version", autoscalerVersion},
+	{"autoscaler-csi", csiAwareness},
 	{"running", running},
 	{"guard", guardState},
 	{poolsCheck, reported(poolsCheck)},

@@ -65,12 +65,27 @@ func (f flags) is(name string, wanted bool) bool {
 	return err == nil && value == wanted
 }
 
+// enabled reports whether a switch is on. One whose value is unknown is not judged, and so off.
+func (f flags) enabled(name string, byDefault bool) bool {
+	return f.is(name, true) || byDefault && len(f[name]) == 0
+}
+
 // These read an autoscaler's flags, with its own defaults.
 
 func (p *program) provider() string { return p.flags.text("cloud-provider", "gce") }
 
 func (p *program) expanders() []string {
 	return strings.Split(p.flags.text("expander", "least-waste"), ",")
+}
+
+// featureGates holds each gate as if it were a flag.
+func (p *program) featureGates() flags {
+	gates := flags{}
+	for gate := range strings.SplitSeq(strings.Join(p.flags["feature-gates"], ","), ",") {
+		name, value, _ := strings.Cut(gate, "=")
+		gates[name] = append(gates[name], value)
+	}
+	return gates
 }
 
 const cacheFlag = "node-info-cache-expire-time"

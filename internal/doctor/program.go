@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"path"
 	"regexp"
 	"slices"
@@ -189,11 +190,10 @@ func (s *survey) autoscaler() (*program, error) {
 	return s.autoscalers[0], nil
 }
 
-// release is nil if the image's tag does not say.
-func (p *program) release() *version.Version {
+func (p *program) release() (*version.Version, error) {
 	release, err := version.ParseGeneric(p.tag)
 	if err != nil || release.Major() != 1 {
-		return nil
+		return nil, fmt.Errorf("the image tag %q of %s names no release", p.tag, p.workload)
 	}
-	return release
+	return release, nil
 }

@@ -70,7 +70,7 @@ func (p *program) neededRights() []right {
 		loss{Blocks, "the autoscaler cannot taint a node, so it removes none"}.without("update", everywhere, "nodes"),
 		loss{Blocks, "the autoscaler cannot drain a node, so it removes only empty ones"}.without("create", everywhere, "pods/eviction"),
 	)
-	if release := p.release(); release != nil && release.Minor() >= firstWatchingDevices {
+	if release, err := p.release(); err == nil && release.Minor() >= firstWatchingDevices {
 		rights = append(rights, stalls.without("list watch", everywhere,
 			"resourceslices.resource.k8s.io", "resourceclaims.resource.k8s.io", "deviceclasses.resource.k8s.io")...)
 	}

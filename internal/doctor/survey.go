@@ -38,6 +38,8 @@ type survey struct {
 	nodes        listing[*corev1.Node]
 	volumes      listing[*corev1.PersistentVolume]
 	classes      listing[*storagev1.StorageClass]
+	csiDrivers   listing[*storagev1.CSIDriver]
+	csiNodes     listing[string]
 	deployments  listing[*appsv1.Deployment]
 	statefulSets listing[*appsv1.StatefulSet]
 	hpas         listing[*hpa]
@@ -91,6 +93,12 @@ func (s *survey) listAll(ctx context.Context, client kubernetes.Interface) {
 	lists.Go(func() { s.volumes = list(ctx, "persistentvolumes", core.PersistentVolumes().List, slimVolume) })
 	lists.Go(func() {
 		s.classes = list(ctx, "storageclasses", client.StorageV1().StorageClasses().List, whole[*storagev1.StorageClass])
+	})
+	lists.Go(func() {
+		s.csiDrivers = list(ctx, "csidrivers", client.StorageV1().CSIDrivers().List, whole[*storagev1.CSIDriver])
+	})
+	lists.Go(func() {
+		s.csiNodes = list(ctx, "csinodes", client.StorageV1().CSINodes().List, (*storagev1.CSINode).GetName)
 	})
 	lists.Go(func() { s.deployments = list(ctx, "deployments", apps.Deployments("").List, whole[*appsv1.Deployment]) })
 	lists.Go(func() {

@@ -58,6 +58,7 @@ func describe(p *pool.Pool, members []*lifecycle.Member, templates Templates) Po
 		Refusal:   p.Refusal, Faults: slices.Clone(p.Faults), Warnings: p.Warnings, FailingSince: p.FailingSince,
 		WarmUp:    metav1.Duration{Duration: lifecycle.WarmUp(p)},
 		RaisesMin: p.Settings.TargetUtilization > 0 || len(p.Settings.Schedules) > 0 || p.Settings.MaxNodeAge > 0,
+		Options:   describeOptions(p.Options()),
 	}
 	if warning := templates.Warning(p); warning != "" {
 		described.Warnings = append(slices.Clip(described.Warnings), warning)

@@ -58,6 +58,8 @@ type Pool struct {
 	WarmUp metav1.Duration `json:"warmUp"`
 	// RaisesMin reports a policy that needs the autoscaler to enforce minimums.
 	RaisesMin bool `json:"raisesMin,omitempty"`
+	// Options are the autoscaler's per-group options that the config or the cloud sets.
+	Options map[string]string `json:"options,omitempty"`
 
 	// Policy is nil for a pool that has none.
 	Policy *Policy `json:"policy,omitempty"`
