@@ -1,6 +1,8 @@
 package expander
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"hash/maphash"
@@ -19,7 +21,7 @@ const (
 	maxRequestBytes = 1 << 30
 	maxPods         = 100_000
 	maxOptions      = 10_000
-	// maxKeptBytes is for templates, names, and the options' lists of pods.
+	// maxKeptBytes is for templates, encoded and decoded, names, and the options' lists of pods.
 	maxKeptBytes = 256 << 20
 )
 
@@ -38,8 +40,8 @@ const delimited = protowire.BytesType
 
 // Decode reads a BestOptionsRequest in the fields of any release. It decodes each
 // pod once, and of that only the metadata and conditions, which are a small part.
-func Decode(data mem.BufferSlice) (guard.Request, error) {
-	d := &decoder{fields: fields{data.Reader()}, seed: maphash.MakeSeed(), indexes: map[uint64]int{}, templates: map[string][]byte{}}
+func Decode(ctx context.Context, data mem.BufferSlice) (guard.Request, error) {
+	d := &decoder{fields: fields{ctx, data.Reader()}, seed: maphash.MakeSeed(), indexes: map[uint64]int{}, templates: map[string][]byte{}}
 	defer d.in.Close()
 	err := d.each(d.in.Remaining(), func(f field) error {
 		switch {
@@ -147,6 +149,9 @@ func (d *decoder) pod(whole field) (int, error) {
 	if len(d.scratch) == 0 {
 		return 0, errors.New("it is empty")
 	}
+	if _, err := podLayout.measure(d.scratch); err != nil {
+		return 0, fmt.Errorf("not a Pod: %w", err)
+	}
 	var decoded corev1.Pod
 	if err := decoded.Unmarshal(d.scratch); err != nil {
 		return 0, fmt.Errorf("not a Pod: %w", err)
@@ -199,14 +204,27 @@ func (d *decoder) attachTemplates() error {
 		if !sent {
 			continue
 		}
-		// Options may name one pool twice, so each decoded copy counts too.
-		if err := d.keep(len(encoded)); err != nil {
-			return err
+		node, err := d.node(encoded)
+		if err != nil {
+			return fmt.Errorf("the template of %q: %w", option.Pool, err)
 		}
-		d.request.Options[i].Template = &corev1.Node{}
-		if err := d.request.Options[i].Template.Unmarshal(encoded); err != nil {
-			return fmt.Errorf("the template of %q: not a Node: %w", option.Pool, err)
-		}
+		d.request.Options[i].Template = node
 	}
 	return nil
+}
+
+func (d *decoder) node(encoded []byte) (*corev1.Node, error) {
+	size, err := nodeLayout.measure(encoded)
+	if err != nil {
+		return nil, fmt.Errorf("not a Node: %w", err)
+	}
+	// Options may name one pool twice, so each decoded copy counts.
+	if err := cmp.Or(d.keep(size), d.ctx.Err()); err != nil {
+		return nil, err
+	}
+	node := &corev1.Node{}
+	if err := node.Unmarshal(encoded); err != nil {
+		return nil, fmt.Errorf("not a Node: %w", err)
+	}
+	return node, nil
 }

@@ -1,6 +1,7 @@
 package expander
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -17,7 +18,11 @@ const maxFieldBytes = 4 << 20
 var errNotProtobuf = errors.New("not a protobuf message")
 
 // fields walks protobuf messages where they lie, in gRPC's many small buffers.
-type fields struct{ in *mem.Reader }
+// A gigabyte of tiny fields takes long, so the walk ends with its context.
+type fields struct {
+	ctx context.Context
+	in  *mem.Reader
+}
 
 // field is the start of a protobuf field: its value if that is a varint, or else
 // the length of what follows.
@@ -34,6 +39,9 @@ func (f field) is(number protowire.Number, kind protowire.Type) bool {
 // each visits the fields of the next size bytes. What a visit leaves unread is skipped.
 func (r fields) each(size int, visit func(field) error) error {
 	for end := r.in.Remaining() - size; r.in.Remaining() > end; {
+		if err := r.ctx.Err(); err != nil {
+			return err
+		}
 		f, err := r.next()
 		if err != nil {
 			return err

@@ -32,15 +32,19 @@ type Guard interface {
 type Server struct {
 	guard Guard
 	log   *slog.Logger
+	queue queue
 }
 
 // NewServer returns a service for a gRPC server that was made with ServerOptions.
-func NewServer(g Guard, log *slog.Logger) *Server { return &Server{guard: g, log: log} }
+func NewServer(g Guard, log *slog.Logger) *Server {
+	return &Server{guard: g, log: log, queue: newQueue()}
+}
 
 // ServerOptions fit a gRPC server to requests that repeat every pod in every option.
 func ServerOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{
 		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(proto.Name)}),
+		grpc.InTapHandle(withCallTimeout),
 		grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.StaticStreamWindowSize(windowBytes),
 		grpc.StaticConnWindowSize(windowBytes),
@@ -53,13 +57,14 @@ type codec struct{ encoding.CodecV2 }
 
 // received keeps a decoding error from gRPC, which would report it as its own.
 type received struct {
+	ctx     context.Context
 	request guard.Request
 	err     error
 }
 
 func (codec) Unmarshal(data mem.BufferSlice, message any) error {
 	in := message.(*received) // The service has one method.
-	in.request, in.err = Decode(data)
+	in.request, in.err = Decode(in.ctx, data)
 	return nil
 }
 
@@ -72,9 +77,13 @@ func (s *Server) Register(server *grpc.Server) {
 
 // handle stands for the generated handler, which would decode into the generated type.
 func (s *Server) handle(_ any, ctx context.Context, receive func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC fixes the order.
-	var in received
+	if err := s.queue.enter(ctx); err != nil {
+		return nil, s.refuse(err)
+	}
+	defer s.queue.leave()
+	in := received{ctx: ctx}
 	if err := receive(&in); err != nil {
-		return nil, err
+		return nil, s.refuse(err)
 	}
 	answer := func(ctx context.Context, _ any) (any, error) { return s.bestOptions(ctx, in) }
 	if intercept == nil {
@@ -86,9 +95,11 @@ func (s *Server) handle(_ any, ctx context.Context, receive func(any) error, int
 // bestOptions answers with the options that are still needed. To the autoscaler
 // an empty answer is a veto, and an error means that all of them are.
 func (s *Server) bestOptions(ctx context.Context, in received) (*grpcplugin.BestOptionsResponse, error) {
-	if in.err != nil {
-		s.log.Warn("refusing an expander request; the autoscaler goes ahead unguarded", "error", in.err)
-		return nil, status.Error(codes.InvalidArgument, in.err.Error())
+	switch {
+	case in.err != nil && ctx.Err() != nil:
+		return nil, s.refuse(status.FromContextError(ctx.Err()).Err())
+	case in.err != nil:
+		return nil, s.refuse(status.Error(codes.InvalidArgument, in.err.Error()))
 	}
 	pools := s.guard.Review(ctx, in.request)
 	out := &grpcplugin.BestOptionsResponse{}
@@ -99,4 +110,9 @@ func (s *Server) bestOptions(ctx context.Context, in received) (*grpcplugin.Best
 		}
 	}
 	return out, nil
+}
+
+func (s *Server) refuse(err error) error {
+	s.log.Warn("refusing an expander request; the autoscaler goes ahead unguarded", "error", status.Convert(err).Message())
+	return err
 }

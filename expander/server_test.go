@@ -1,7 +1,9 @@
 package expander
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"log/slog"
 	"net"
 	"slices"
@@ -14,10 +16,12 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/randfill"
 
 	"github.com/nodeweir/nodeweir/expander/guard"
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
@@ -101,7 +105,7 @@ func TestAPodsConditionsReachTheGuard(t *testing.T) {
 	pod.ResourceVersion = "1"
 	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady}, {Type: corev1.PodScheduled, Status: corev1.ConditionTrue}, {Type: corev1.PodInitialized}}
 	data, _ := proto.Marshal(&grpcplugin.BestOptionsRequest{Options: []*grpcplugin.Option{{PodBytes: [][]byte{encoded(pod)}}}})
-	request, err := Decode(mem.BufferSlice{mem.SliceBuffer(data)})
+	request, err := Decode(t.Context(), mem.BufferSlice{mem.SliceBuffer(data)})
 	if want := []guard.Pod{guard.PodOf(pod)}; err != nil || !slices.Equal(request.Pods, want) {
 		t.Errorf("got %+v and %v, want %+v", request.Pods, err, want)
 	}
@@ -139,6 +143,67 @@ func TestBadRequests(t *testing.T) {
 	}
 }
 
+// nested wraps content in a field for each number, the outermost first.
+func nested(content []byte, numbers ...protowire.Number) []byte {
+	for _, number := range slices.Backward(numbers) {
+		content = protowire.AppendBytes(protowire.AppendTag(nil, number, delimited), content)
+	}
+	return content
+}
+
+func TestSmallRequestsThatWouldDecodeToMuchAreRefused(t *testing.T) {
+	empty := func(count int, number protowire.Number) []byte { return bytes.Repeat(nested(nil, number), count) }
+	const many, tooLarge = 600_000, "larger than 16 MiB once decoded"
+	for name, c := range map[string]struct {
+		template, pod []byte
+		options       int
+		want          string
+	}{
+		"a template's conditions":   {nested(empty(2_000_000, 4), 3), nil, 60, tooLarge},
+		"its taints":                {nested(empty(many, 5), 2), nil, 1, tooLarge},
+		"its labels":                {nested(empty(many, 11), 1), nil, 1, tooLarge},
+		"the names of an image":     {nested(empty(many, 1), 3, 8), nil, 1, tooLarge},
+		"a label's key as a number": {nested([]byte{entryKey << 3, 0}, 1, 11), nil, 1, "not a protobuf message"},
+		"a quantity":                {nested([]byte("1e-999999999"), 3, 2, entryValue, 1), nil, 1, "is out of range"},
+		"a template, many times":    {nested(empty(50_000, 4), 3), nil, 60, "more than 256 MiB of templates"},
+		"a pod's conditions":        {nil, nested(empty(many, statusCondition), podStatus), 1, tooLarge},
+		"its owners":                {nil, nested(empty(many, 13), podMetadata), 1, tooLarge},
+	} {
+		option := &grpcplugin.Option{NodeGroupId: "a"}
+		if c.pod != nil {
+			option.PodBytes = [][]byte{c.pod}
+		}
+		data, _ := proto.Marshal(&grpcplugin.BestOptionsRequest{
+			Options: slices.Repeat([]*grpcplugin.Option{option}, c.options), NodeBytesMap: map[string][]byte{"a": c.template},
+		})
+		if _, err := Decode(t.Context(), mem.BufferSlice{mem.SliceBuffer(data)}); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s: got %v, want %s", name, err, c.want)
+		}
+	}
+}
+
+func TestEveryFieldOfANodeAndAPodCanBeMeasured(t *testing.T) {
+	filler := randfill.NewWithSeed(1).NilChance(0).NumElements(1, 1)
+	var node corev1.Node
+	var pod corev1.Pod
+	filler.Fill(&node)
+	filler.Fill(&pod)
+	if _, err := nodeLayout.measure(encoded(&node)); err != nil {
+		t.Error(err)
+	}
+	if _, err := podLayout.measure(encoded(&pod)); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestDecodingEndsWithTheCall(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := Decode(ctx, mem.BufferSlice{mem.SliceBuffer(nested(nil, requestOption))}); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
+	}
+}
+
 // What both Decode and protobuf accept, they read the same way.
 func FuzzDecode(f *testing.F) {
 	pod := encoded(ct.Pod("x"))
@@ -152,7 +217,7 @@ func FuzzDecode(f *testing.F) {
 	f.Add([]byte{0x0a, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x01})
 	f.Fuzz(func(t *testing.T, data []byte) {
 		half, wire := len(data)/2, &grpcplugin.BestOptionsRequest{}
-		request, err := Decode(mem.BufferSlice{mem.SliceBuffer(data[:half]), mem.SliceBuffer(data[half:])})
+		request, err := Decode(t.Context(), mem.BufferSlice{mem.SliceBuffer(data[:half]), mem.SliceBuffer(data[half:])})
 		if err != nil || proto.Unmarshal(data, wire) != nil {
 			return
 		}
@@ -164,9 +229,9 @@ func FuzzDecode(f *testing.F) {
 			for _, index := range option.Pods {
 				got.Insert(request.Pods[index])
 			}
-			for _, bytes := range slices.Concat(sent.GetPod(), sent.GetPodBytes()) {
+			for _, sentPod := range slices.Concat(sent.GetPod(), sent.GetPodBytes()) {
 				var pod corev1.Pod
-				if pod.Unmarshal(bytes) != nil {
+				if pod.Unmarshal(sentPod) != nil {
 					return // Decode does not read the spec.
 				}
 				want.Insert(guard.PodOf(&pod))

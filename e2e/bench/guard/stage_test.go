@@ -165,7 +165,7 @@ func (s *stage) request(b *testing.B, pods []*corev1.Pod) []byte {
 // judge answers a request with no transport.
 func (s served) judge(b *testing.B, request []byte) {
 	b.Helper()
-	decoded, err := expander.Decode(mem.BufferSlice{mem.SliceBuffer(request)})
+	decoded, err := expander.Decode(b.Context(), mem.BufferSlice{mem.SliceBuffer(request)})
 	require.NoError(b, err)
 	s.guard.Review(b.Context(), decoded)
 }

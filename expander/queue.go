@@ -1,0 +1,55 @@
+package expander
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/tap"
+)
+
+const (
+	// callTimeout is the autoscaler's own deadline, which it has no flag for.
+	callTimeout = 5 * time.Second
+	// maxCalls bounds the memory of those that wait, since gRPC buffers up to windowBytes of each.
+	maxCalls = 8
+)
+
+// withCallTimeout ends a call whose caller stalls. It must be a tap handle,
+// because only the stream's own context can interrupt gRPC's read of a request.
+func withCallTimeout(ctx context.Context, _ *tap.Info) (context.Context, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	context.AfterFunc(ctx, cancel)
+	return ctx, nil
+}
+
+// A queue lets one request at a time into memory. gRPC does not tell a request's
+// size before buffering it, so each must be taken for the largest allowed. The
+// autoscaler makes one call at a time, and so does not wait.
+type queue struct{ calls, running chan struct{} }
+
+func newQueue() queue {
+	return queue{calls: make(chan struct{}, maxCalls), running: make(chan struct{}, 1)}
+}
+
+// enter waits for the calls that came earlier. Unless it fails, leave must follow.
+func (q queue) enter(ctx context.Context) error {
+	select {
+	case q.calls <- struct{}{}:
+	default:
+		return status.Errorf(codes.ResourceExhausted, "%d other calls are under way", maxCalls)
+	}
+	select {
+	case q.running <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		<-q.calls
+		return status.Error(codes.ResourceExhausted, "its time ran out behind other calls")
+	}
+}
+
+func (q queue) leave() {
+	<-q.running
+	<-q.calls
+}
