@@ -55,10 +55,27 @@ func TestADocumentIsNeverMisreadOrLost(t *testing.T) {
 	loads(newer, "", state.ErrAbsent)
 	require.NoError(t, newer.Save(ctx, []byte("upgraded")))
 	loads(document, "", state.ErrNewerFormat)
-	if err := document.Save(ctx, []byte("rolled back")); !errors.Is(err, state.ErrNewerFormat) {
+	if err := document.Save(ctx, []byte("rolled back")); !errors.Is(err, state.ErrNewerFormat) || lacks(err.Error(), "kubectl -n "+namespace+" delete configmap doc") != nil {
 		t.Errorf("saving over a newer format: %v", err)
 	}
 	loads(newer, "upgraded", nil)
+}
+
+func TestCommandsWorkAndAPauseHoldsAfterARollback(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	publishAsNewerRelease := func() {
+		require.NoError(t, state.NewDocument[string](plane.Client, s.namespace, state.StatusName, 99).Save(t.Context(), "unreadable"))
+	}
+	publishAsNewerRelease()
+	require.NoError(t, state.NewPause(plane.Client, s.namespace).Set(t.Context(), true))
+	s.fails(1, "written by a newer nodeweir", "pools", "-n", s.namespace)
+
+	s.start()
+	require.Eventually(t, func() error { return lacks(s.run("pools", "-n", s.namespace).Stdout, "PAUSED", "workers") })
+	// The newer pod may publish once more before it ends.
+	publishAsNewerRelease()
+	s.succeeds("resume", "-n", s.namespace)
 }
 
 func TestTheReplicaThatTheAutoscalerCallsIsHeard(t *testing.T) {

@@ -25,7 +25,8 @@ var (
 	ErrAbsent = errors.New("not there")
 	// ErrDamaged means that the content cannot be read. Save replaces it.
 	ErrDamaged = errors.New("damaged")
-	// ErrNewerFormat means that a later release wrote it. Save leaves it alone.
+	// ErrNewerFormat means that a later release wrote it. Save leaves it alone,
+	// unless the document is derived.
 	ErrNewerFormat = errors.New("written by a newer nodeweir")
 	// ErrTooLarge means that the value does not fit a ConfigMap.
 	ErrTooLarge = errors.New("larger than the 1 MiB that a ConfigMap holds")
@@ -46,12 +47,21 @@ type Document[T any] struct {
 	configMaps      typedcorev1.ConfigMapInterface
 	namespace, name string
 	format          int
+	derived         bool
 }
 
 // NewDocument names a document. Format rises when T changes in a way that an
 // older release would misread.
 func NewDocument[T any](client kubernetes.Interface, namespace, name string, format int) *Document[T] {
 	return &Document[T]{configMaps: client.CoreV1().ConfigMaps(namespace), namespace: namespace, name: name, format: format}
+}
+
+// NewDerivedDocument names a document that is worked out anew for each Save.
+// Nothing is lost by saving over a newer format, as is needed after a rollback.
+func NewDerivedDocument[T any](client kubernetes.Interface, namespace, name string, format int) *Document[T] {
+	d := NewDocument[T](client, namespace, name, format)
+	d.derived = true
+	return d
 }
 
 // Load reads the value that was saved last.
@@ -110,7 +120,7 @@ func (d *Document[T]) write(ctx context.Context, content []byte) error {
 	if err != nil {
 		return err
 	}
-	if err := d.checkFormat(stored); errors.Is(err, ErrNewerFormat) {
+	if err := d.checkFormat(stored); errors.Is(err, ErrNewerFormat) && !d.derived {
 		return err
 	}
 	_, err = d.configMaps.Update(ctx, d.filled(stored, content), metav1.UpdateOptions{})
@@ -139,11 +149,18 @@ func (d *Document[T]) checkFormat(stored *corev1.ConfigMap) error {
 	case err != nil:
 		return fmt.Errorf("%w: it has no format number", ErrDamaged)
 	case format > d.format:
-		return fmt.Errorf("%w: format %d, where this one reads %d", ErrNewerFormat, format, d.format)
+		return fmt.Errorf("%w: format %d, where this one reads %d; %s", ErrNewerFormat, format, d.format, d.newerFormatRemedy())
 	case format < d.format:
 		return fmt.Errorf("%w in format %d, only in %d", ErrAbsent, d.format, format)
 	}
 	return nil
+}
+
+func (d *Document[T]) newerFormatRemedy() string {
+	if d.derived {
+		return "use the release that is installed, or after a rollback wait a minute for it to be rewritten"
+	}
+	return fmt.Sprintf("upgrade again, or start afresh with: kubectl -n %s delete configmap %s", d.namespace, d.name)
 }
 
 func (d *Document[T]) describe(err error) error {

@@ -21,22 +21,27 @@ func Installed(ctx context.Context, client kubernetes.Interface, namespace strin
 // AwaitPaused returns once the nodeweir in a namespace reports itself paused,
 // or not paused.
 func AwaitPaused(ctx context.Context, client kubernetes.Interface, namespace string, paused bool) error {
+	unconfirmed := errors.New("nodeweir has not answered; see its log")
 	err := wait.PollUntilContextCancel(ctx, 250*time.Millisecond, true, func(ctx context.Context) (bool, error) {
 		s, err := Installed(ctx, client, namespace)
 		switch {
 		case errors.Is(err, state.ErrAbsent), err == nil && (s.Server == nil || s.Stale(time.Now())):
 			return false, errors.New("no nodeweir is reporting there")
+		case errors.Is(err, state.ErrNewerFormat):
+			// A release that was rolled back to rewrites it on seeing the switch change.
+			unconfirmed = err
+			return false, nil
 		case err != nil:
 			return false, err
 		}
 		return s.Server.Guard.Paused == paused, nil
 	})
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) && err != nil {
-		return errors.New("nodeweir has not answered; see its log")
+		return unconfirmed
 	}
 	return err
 }
 
 func document(client kubernetes.Interface, namespace string) *state.Document[Status] {
-	return state.NewDocument[Status](client, namespace, state.StatusName, format)
+	return state.NewDerivedDocument[Status](client, namespace, state.StatusName, format)
 }
