@@ -16,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/phrase"
 )
 
 // The exit codes.
@@ -37,6 +38,8 @@ func run() int {
 	klog.SetSlogLogger(quiet)
 
 	root := newRoot(os.Args[0])
+	root.SetOut(phrase.EscapingWriter{To: os.Stdout})
+	root.SetErr(phrase.EscapingWriter{To: os.Stderr})
 	// Cobra has checked the flags and arguments by the time that it calls this.
 	var accepted bool
 	root.PersistentPreRun = func(*cobra.Command, []string) { accepted = true }
@@ -46,13 +49,13 @@ func run() int {
 	case err == nil:
 		return 0
 	case !accepted:
-		fmt.Fprintf(os.Stderr, "error: %v\nRun '%s --help' for usage.\n", err, cmd.CommandPath())
+		root.PrintErrf("error: %s\nRun '%s --help' for usage.\n", phrase.Safe(err.Error()), cmd.CommandPath())
 		return exitUsage
 	case ctx.Err() != nil && errors.Is(err, context.Canceled):
 		return exitInterrupted
 	}
 	for line := range strings.Lines(err.Error()) {
-		fmt.Fprintln(os.Stderr, "error:", strings.TrimSuffix(line, "\n"))
+		root.PrintErrln("error:", phrase.Safe(strings.TrimSuffix(line, "\n")))
 	}
 	if errors.Is(err, errBlocked) {
 		return exitBlocked

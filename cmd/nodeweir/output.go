@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/internal/progress"
 )
 
@@ -21,7 +22,7 @@ func showProgress(cmd *cobra.Command, doing string) (done func()) {
 
 // note tells the user how to read the output, and stays out of it.
 func note(cmd *cobra.Command, format string, args ...any) {
-	cmd.PrintErrln("note:", fmt.Sprintf(format, args...))
+	cmd.PrintErrln("note:", phrase.Safe(fmt.Sprintf(format, args...)))
 }
 
 func printJSON[T any](cmd *cobra.Command, value T) error {

@@ -45,9 +45,9 @@ Edits to the config file and the certificates take effect without a restart.`,
   nodeweir serve --config /etc/nodeweir/config.yaml --expander-only`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			options.Log = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
+			options.Log = serve.NewLogger(cmd.ErrOrStderr(), level)
 			// The scheduler's filters are far too talkative to follow debug.
-			klog.SetSlogLogger(slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: max(level, slog.LevelInfo)})))
+			klog.SetSlogLogger(serve.NewLogger(cmd.ErrOrStderr(), max(level, slog.LevelInfo)))
 			options.Connect = func() (kubernetes.Interface, string, error) {
 				client, namespace, err := kube.connect()
 				return client, cmp.Or(kube.namespace, namespace), err

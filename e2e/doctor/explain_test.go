@@ -163,7 +163,7 @@ func TestExplainNeedsNoNodeweir(t *testing.T) {
 		args, says string
 		code       int
 	}{
-		{"waiting", "  no nodes [2J forged line\n\nNot known\n  the pools: no nodeweir has run in this cluster", 0},
+		{"waiting", "  no nodes\\u001b[2J forged line\n\nNot known\n  the pools: no nodeweir has run in this cluster", 0},
 		{"done", "It has finished (Succeeded)", 0},
 		{"daemon", "It is a DaemonSet's pod", 0},
 		{"pulling", "It has node n1, and waits for container main (ImagePullBackOff).", 0},

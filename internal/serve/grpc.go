@@ -47,7 +47,8 @@ func (s *server) admit(ctx context.Context, request any, _ *grpc.UnaryServerInfo
 	if !s.ready.Load() {
 		return nil, grpcstatus.Error(codes.Unavailable, "nodeweir is still starting: its log says what it waits for")
 	}
-	return handle(ctx, request)
+	reply, err := handle(ctx, request)
+	return reply, safeError(err)
 }
 
 func serveUntil(ctx context.Context, server *grpc.Server, listener net.Listener) error {

@@ -161,7 +161,7 @@ func (s *server) assemble(ctx context.Context, cfg config.Config) error {
 	}
 	events := record.NewBroadcaster(record.WithContext(ctx))
 	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: s.client.CoreV1().Events("")})
-	recorder := events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "nodeweir"})
+	recorder := safeRecorder{events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "nodeweir"})}
 
 	s.pause = state.NewPause(s.client, s.namespace)
 	s.pools = pool.New(pool.Config{Clouds: clouds, Rules: cfg.Pools, Nodes: s.cluster, Log: s.Log, Metrics: s.metrics})

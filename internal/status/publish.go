@@ -33,7 +33,7 @@ func (p *Publisher) Publish(ctx context.Context, s Status) error {
 	}
 	// If the stored one cannot be read, Save mends it or reports the same cause.
 	if stored, err := p.document.Load(ctx); err != nil || !stored.outranks(s) {
-		if err := p.document.Save(ctx, s); err != nil {
+		if err := p.document.Save(ctx, s.withSafeMessages()); err != nil {
 			return err
 		}
 	}

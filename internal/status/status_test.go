@@ -43,7 +43,7 @@ a/web  0    9    3       1 running, 2 ordered  m5.large (spot)  learned   launch
 b/web  0    0    0       none                  -                -         refused
 
 warning: a rule matches nothing
-a/web: launches failing since 2027-01-04T12:00:00Z: SoldOut: none left [2J (and 1 more)
+a/web: launches failing since 2027-01-04T12:00:00Z: SoldOut: none left\u001b[2J (and 1 more)
 b/web: refused: it is another cluster's
 `
 	if diff := cmp.Diff(want, out.String()); diff != "" {
