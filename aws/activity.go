@@ -50,7 +50,7 @@ func (c *Cloud) latestLaunch(ctx context.Context, name string) (astypes.Activity
 	})
 	var latest astypes.Activity
 	for pages.HasMorePages() {
-		page, err := pages.NextPage(ctx)
+		page, err := pages.NextPage(ctx, promptly)
 		if err != nil {
 			return astypes.Activity{}, err
 		}

@@ -37,6 +37,11 @@ func writeError(action string, err error) error {
 	return fmt.Errorf("%s: %w: %w", action, cloud.ErrOutcomeUnknown, err)
 }
 
+// repeatableError marks an unknown outcome as that of a write that is safe to repeat.
+type repeatableError struct{ error }
+
+func (e repeatableError) Unwrap() []error { return []error{cloud.ErrRepeatable, e.error} }
+
 // refusalKind classifies an answer that says nothing was done. It is nil for any other.
 func refusalKind(answer smithy.APIError, err error) error {
 	status := 0

@@ -78,7 +78,7 @@ func (c *Cloud) scope(asg astypes.AutoScalingGroup) string {
 // describe asks AWS for one selected group.
 func (c *Cloud) describe(ctx context.Context, name string) (astypes.AutoScalingGroup, error) {
 	found := map[string]astypes.AutoScalingGroup{}
-	if err := c.describeInto(ctx, found, autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{name}}); err != nil {
+	if err := c.describeInto(ctx, found, autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{name}}, promptly); err != nil {
 		return astypes.AutoScalingGroup{}, err
 	}
 	asg, exists := found[name]
@@ -103,10 +103,10 @@ func (c *Cloud) lookUp(ctx context.Context, g cloud.Group) (astypes.AutoScalingG
 	return c.describe(ctx, g.ID)
 }
 
-func (c *Cloud) describeInto(ctx context.Context, found map[string]astypes.AutoScalingGroup, query autoscaling.DescribeAutoScalingGroupsInput) error {
+func (c *Cloud) describeInto(ctx context.Context, found map[string]astypes.AutoScalingGroup, query autoscaling.DescribeAutoScalingGroupsInput, options ...func(*autoscaling.Options)) error {
 	query.MaxRecords = aws.Int32(groupsPerCall)
 	for pages := autoscaling.NewDescribeAutoScalingGroupsPaginator(c.autoscaling, &query); pages.HasMorePages(); {
-		page, err := pages.NextPage(ctx)
+		page, err := pages.NextPage(ctx, options...)
 		if err != nil {
 			return readError("autoscaling:DescribeAutoScalingGroups", err)
 		}

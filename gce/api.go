@@ -15,7 +15,7 @@ import (
 // Its methods make one attempt.
 type api struct{ *compute.Service }
 
-func connect(ctx context.Context, endpoint string) (api, error) {
+func connect(ctx context.Context, endpoint string, overrides []option.ClientOption) (api, error) {
 	options := []option.ClientOption{option.WithScopes(compute.ComputeScope), option.WithUserAgent("nodeweir")}
 	if endpoint != "" {
 		base, err := parseEndpoint(endpoint)
@@ -28,7 +28,7 @@ func connect(ctx context.Context, endpoint string) (api, error) {
 		}
 	}
 	// The credentials keep this context to renew their token.
-	service, err := compute.NewService(context.WithoutCancel(ctx), options...)
+	service, err := compute.NewService(context.WithoutCancel(ctx), append(options, overrides...)...)
 	if err != nil {
 		return api{}, fmt.Errorf("finding credentials: %w", err)
 	}
@@ -109,16 +109,20 @@ func (a api) waitFor(ctx context.Context, operation ref) (*compute.Operation, er
 	return a.ZoneOperations.Wait(operation.project, string(operation.location), operation.name).Context(ctx).Do()
 }
 
-// mutation sends one change. Compute Engine applies a request ID only once.
-type mutation func(ctx context.Context, requestID string) (*compute.Operation, error)
+// mutation is one change. Compute Engine applies a request ID only once.
+type mutation struct {
+	// key is the same for the same change.
+	key  string
+	send func(ctx context.Context, requestID string) (*compute.Operation, error)
+}
 
-func (a api) resize(r ref, size int) mutation {
-	return func(ctx context.Context, requestID string) (*compute.Operation, error) {
+func (a api) resize(r ref, from, size int) mutation {
+	return mutation{fmt.Sprint("resize ", from, size), func(ctx context.Context, requestID string) (*compute.Operation, error) {
 		if r.location.isRegion() {
 			return a.RegionInstanceGroupManagers.Resize(r.project, string(r.location), r.name, int64(size)).RequestId(requestID).Context(ctx).Do()
 		}
 		return a.InstanceGroupManagers.Resize(r.project, string(r.location), r.name, int64(size)).RequestId(requestID).Context(ctx).Do()
-	}
+	}}
 }
 
 func (a api) createInstances(r ref, names []string) mutation {
@@ -126,25 +130,25 @@ func (a api) createInstances(r ref, names []string) mutation {
 	for i, name := range names {
 		configs[i] = &compute.PerInstanceConfig{Name: name}
 	}
-	return func(ctx context.Context, requestID string) (*compute.Operation, error) {
+	return mutation{fmt.Sprint("create", names), func(ctx context.Context, requestID string) (*compute.Operation, error) {
 		if r.location.isRegion() {
 			request := &compute.RegionInstanceGroupManagersCreateInstancesRequest{Instances: configs}
 			return a.RegionInstanceGroupManagers.CreateInstances(r.project, string(r.location), r.name, request).RequestId(requestID).Context(ctx).Do()
 		}
 		request := &compute.InstanceGroupManagersCreateInstancesRequest{Instances: configs}
 		return a.InstanceGroupManagers.CreateInstances(r.project, string(r.location), r.name, request).RequestId(requestID).Context(ctx).Do()
-	}
+	}}
 }
 
 // deleteInstances skips those that have left or are leaving, any one of which
 // would otherwise fail the whole request.
 func (a api) deleteInstances(r ref, members []string) mutation {
-	return func(ctx context.Context, requestID string) (*compute.Operation, error) {
+	return mutation{fmt.Sprint("delete", members), func(ctx context.Context, requestID string) (*compute.Operation, error) {
 		if r.location.isRegion() {
 			request := &compute.RegionInstanceGroupManagersDeleteInstancesRequest{Instances: members, SkipInstancesOnValidationError: true}
 			return a.RegionInstanceGroupManagers.DeleteInstances(r.project, string(r.location), r.name, request).RequestId(requestID).Context(ctx).Do()
 		}
 		request := &compute.InstanceGroupManagersDeleteInstancesRequest{Instances: members, SkipInstancesOnValidationError: true}
 		return a.InstanceGroupManagers.DeleteInstances(r.project, string(r.location), r.name, request).RequestId(requestID).Context(ctx).Do()
-	}
+	}}
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"google.golang.org/api/compute/v1"
+	"google.golang.org/api/option"
 
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
@@ -23,6 +24,7 @@ type Cloud struct {
 	templates    memo[*compute.InstanceProperties]
 	machineTypes memo[*compute.MachineType]
 	namer        namer
+	requests     requests
 
 	mu sync.Mutex
 	// seen holds each group as last reported, by ID: a cloud.Group has no room
@@ -33,13 +35,14 @@ type Cloud struct {
 var _ cloud.Cloud = (*Cloud)(nil)
 
 // New connects with Application Default Credentials. It asks the metadata
-// server for a project or location only if cfg needs one and gives none.
-func New(ctx context.Context, cfg config.GCE, log *slog.Logger) (*Cloud, error) {
+// server for a project or location only if cfg needs one and gives none. The
+// options override the client's settings.
+func New(ctx context.Context, cfg config.GCE, log *slog.Logger, options ...option.ClientOption) (*Cloud, error) {
 	selection, err := newSelection(ctx, cfg)
 	if err != nil {
 		return nil, fmt.Errorf("gce: %w", err)
 	}
-	api, err := connect(ctx, cfg.Endpoint)
+	api, err := connect(ctx, cfg.Endpoint, options)
 	if err != nil {
 		return nil, fmt.Errorf("gce: %w", err)
 	}
@@ -61,6 +64,15 @@ func (c *Cloud) lookUp(ctx context.Context, g cloud.Group) (*mig, error) {
 		return m, nil
 	}
 	return c.read(ctx, g.ID)
+}
+
+// lookUpToWrite is lookUp for a write, which its failure leaves unsent.
+func (c *Cloud) lookUpToWrite(ctx context.Context, g cloud.Group) (*mig, error) {
+	m, err := c.lookUp(ctx, g)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", cloud.ErrNotApplied, err)
+	}
+	return m, nil
 }
 
 func (c *Cloud) recall(id string) *mig {

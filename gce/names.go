@@ -1,6 +1,7 @@
 package gce
 
 import (
+	"fmt"
 	"path"
 	"slices"
 	"sync"
@@ -11,9 +12,9 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// reuseNamesFor outlasts any lag of reads. Reuse has to end, since a name may
-// belong to a VM that left the group unseen.
-const reuseNamesFor = 5 * time.Minute
+// repeatWithin is how long names and request IDs are reused. It outlasts any lag
+// of reads, but has to end, since a name may belong to a VM that left the group unseen.
+const repeatWithin = 5 * time.Minute
 
 // namer names new instances. After a creation whose outcome is unknown, it gives
 // the group's next one the same names: a name cannot exist twice, so at most one
@@ -26,13 +27,20 @@ type namer struct {
 type unconfirmedNames struct {
 	names []string
 	until time.Time
+	// basis is the state of the group that they were to be added to.
+	basis string
+	// seen is set once a read has listed any of them. They are then given only to
+	// a caller that still goes by basis: a read's target can be older than its list.
+	seen bool
 }
+
+func basisOf(g cloud.Group) string { return fmt.Sprint(g.Revision, " ", g.Target) }
 
 func (n *namer) names(g cloud.Group, base string, count int) []string {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	var names []string
-	if earlier := n.unconfirmed[g.ID]; time.Now().Before(earlier.until) {
+	if earlier := n.unconfirmed[g.ID]; time.Now().Before(earlier.until) && (!earlier.seen || earlier.basis == basisOf(g)) {
 		names = slices.Clone(earlier.names)
 	}
 	taken := make(map[string]bool, len(g.Instances)+count)
@@ -52,20 +60,27 @@ func (n *namer) names(g cloud.Group, base string, count int) []string {
 }
 
 // doubt records names that may or may not have been created.
-func (n *namer) doubt(groupID string, names []string) {
+func (n *namer) doubt(g cloud.Group, names []string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.unconfirmed == nil {
 		n.unconfirmed = map[string]unconfirmedNames{}
 	}
-	n.unconfirmed[groupID] = unconfirmedNames{names, time.Now().Add(reuseNamesFor)}
+	n.unconfirmed[g.ID] = unconfirmedNames{names: names, until: time.Now().Add(repeatWithin), basis: basisOf(g)}
 }
 
-// confirm ends the doubt about a group if any of its names is among those that exist.
+// confirm notes whether any of a group's names in doubt is among those that exist.
 func (n *namer) confirm(groupID string, existing []string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if slices.ContainsFunc(n.unconfirmed[groupID].names, func(name string) bool { return slices.Contains(existing, name) }) {
-		delete(n.unconfirmed, groupID)
+	if earlier := n.unconfirmed[groupID]; slices.ContainsFunc(earlier.names, func(name string) bool { return slices.Contains(existing, name) }) {
+		earlier.seen = true
+		n.unconfirmed[groupID] = earlier
 	}
+}
+
+func (n *namer) forget(groupID string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.unconfirmed, groupID)
 }

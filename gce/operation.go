@@ -1,71 +1,82 @@
 package gce
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"strings"
 
-	"github.com/google/uuid"
-	"github.com/googleapis/gax-go/v2"
 	"google.golang.org/api/compute/v1"
 
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
 // apply sends the changes in turn, and follows each to its end or to that of ctx.
-func (c *Cloud) apply(ctx context.Context, group ref, changes ...mutation) error {
+// It returns the warnings of their operations.
+func (c *Cloud) apply(ctx context.Context, group ref, changes ...mutation) (warnings []*compute.OperationWarnings, err error) {
 	for done, change := range changes {
-		operation, err := submit(ctx, change)
+		operation, err := c.run(ctx, group, change)
 		if err == nil {
-			err = c.follow(ctx, group, operation)
+			err = operationError(operation)
 		}
 		if err != nil && done > 0 {
-			return outcomeUnknown(fmt.Sprintf("%d of %d requests were applied", done, len(changes)), err)
+			return nil, textOnly(cloud.ErrOutcomeUnknown, fmt.Sprintf("%d of %d requests were applied", done, len(changes)), err)
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
+		warnings = append(warnings, operation.Warnings...)
 	}
-	return nil
+	return warnings, nil
 }
 
-// submit sends every attempt under one request ID, so that a repeat after a
-// lost reply returns the first operation instead of starting another.
-func submit(ctx context.Context, change mutation) (*compute.Operation, error) {
-	requestID := uuid.NewString()
+// run returns the finished operation of a change. Until it has one, every attempt
+// goes under one request ID, so that a repeat after a lost reply returns the first
+// operation instead of starting another.
+func (c *Cloud) run(ctx context.Context, group ref, change mutation) (*compute.Operation, error) {
+	requestID := c.requests.idFor(group, change)
 	mayHaveApplied := false
 	operation, err := retry(ctx, func(ctx context.Context) (*compute.Operation, error) {
-		operation, err := change(ctx, requestID)
+		operation, err := change.send(ctx, requestID)
 		mayHaveApplied = mayHaveApplied || err != nil && refusalKind(err) == nil
 		return operation, err
 	})
-	if err != nil && mayHaveApplied {
-		return nil, outcomeUnknown("request "+requestID, err)
+	switch {
+	case err != nil && mayHaveApplied:
+		return nil, textOnly(cloud.ErrRepeatable, "request "+requestID, err)
+	case err != nil:
+		return nil, classify(err)
 	}
-	return operation, classify(err)
+	if operation, err = c.follow(ctx, group, operation); err == nil {
+		c.requests.finish(group)
+	}
+	return operation, err
 }
 
-func (c *Cloud) follow(ctx context.Context, group ref, operation *compute.Operation) error {
+func (c *Cloud) follow(ctx context.Context, group ref, operation *compute.Operation) (*compute.Operation, error) {
 	name := ref{project: group.project, location: group.location, name: operation.Name}
-
+	var err error
 	// The wait method may return at once, unfinished.
-	for backoff := newBackoff(); operation.Status != "DONE"; {
-		latest, err := fetch(ctx, c.api.waitFor, name)
-		if err == nil {
-			operation = latest
-		} else if !passing(err) {
-			return outcomeUnknown("following operation "+name.name, err)
+	cloud.Retry(ctx, func() bool {
+		if operation.Status == "DONE" {
+			return true
 		}
-		if operation.Status != "DONE" && gax.Sleep(ctx, backoff.Pause()) != nil {
-			return outcomeUnknown("following operation "+name.name, ctx.Err())
+		var latest *compute.Operation
+		if latest, err = fetch(ctx, c.api.waitFor, name); err != nil {
+			return !passing(err)
 		}
+		operation = latest
+		return operation.Status == "DONE"
+	})
+	if operation.Status != "DONE" {
+		return nil, textOnly(cloud.ErrRepeatable, "following operation "+name.name, cmp.Or(err, ctx.Err()))
 	}
 	for _, warning := range operation.Warnings {
 		c.log.InfoContext(ctx, "operation ended with a warning", "pool", group.name, "operation", operation.Name, "code", warning.Code, "warning", warning.Message)
 	}
-	return operationError(operation)
+	return operation, nil
 }
 
 func operationError(operation *compute.Operation) error {
@@ -88,13 +99,14 @@ func operationError(operation *compute.Operation) error {
 	case status == http.StatusForbidden:
 		kind = cloud.ErrForbidden
 	case status >= http.StatusInternalServerError:
-		kind = cloud.ErrOutcomeUnknown
+		// A repeat is a new operation, but for the same names or size.
+		kind = cloud.ErrRepeatable
 	}
 	return fmt.Errorf("%w: operation %s: %s", kind, operation.Name, strings.Join(messages, "; "))
 }
 
-// outcomeUnknown keeps only the text of cause, whose own kind may promise that
-// nothing changed.
-func outcomeUnknown(what string, cause error) error {
-	return fmt.Errorf("%w: %s: %w", cloud.ErrOutcomeUnknown, what, errors.New(cause.Error()))
+// textOnly is an error of a kind that keeps only the text of cause, whose own
+// kind may promise that nothing changed.
+func textOnly(kind error, what string, cause error) error {
+	return fmt.Errorf("%w: %s: %w", kind, what, errors.New(cause.Error()))
 }

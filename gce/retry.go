@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/googleapis/gax-go/v2"
 	"google.golang.org/api/googleapi"
 
 	"github.com/nodeweir/nodeweir/provider/cloud"
@@ -19,21 +18,17 @@ const (
 	callTimeout = 30 * time.Second
 )
 
-func newBackoff() gax.Backoff {
-	return gax.Backoff{Initial: 100 * time.Millisecond, Multiplier: 3, Max: 5 * time.Second}
-}
-
 // retry repeats a call that failed in passing, which the generated client never does.
-func retry[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {
-	backoff := newBackoff()
-	for attempt := 1; ; attempt++ {
-		callCtx, cancel := context.WithTimeout(ctx, callTimeout)
-		result, err := call(callCtx)
-		cancel()
-		if err == nil || !passing(err) || attempt == attempts || gax.Sleep(ctx, backoff.Pause()) != nil {
-			return result, err
-		}
-	}
+func retry[T any](ctx context.Context, call func(context.Context) (T, error)) (result T, err error) {
+	attempt := 0
+	cloud.Retry(ctx, func() bool {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		result, err = call(ctx)
+		attempt++
+		return err == nil || !passing(err) || attempt == attempts
+	})
+	return result, err
 }
 
 // fetch reads one resource, with retries.

@@ -4,8 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
+	"regexp"
 	"slices"
 	"strings"
+
+	"google.golang.org/api/compute/v1"
 
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
@@ -13,40 +17,43 @@ import (
 // batchSize is the most instances that one request may name.
 const batchSize = 1000
 
+var instanceName = regexp.MustCompile(`[a-z][-a-z0-9]*`)
+
 // Grow prefers createInstances, which is relative and so cannot undo another
 // writer's change, to resize, which is absolute.
 func (c *Cloud) Grow(ctx context.Context, g cloud.Group, delta int) error {
 	if err := g.CheckGrow(delta); err != nil {
 		return err
 	}
-	m, err := c.lookUp(ctx, g)
+	m, err := c.lookUpToWrite(ctx, g)
 	if err != nil {
 		return err
 	}
 	if !m.growsByName() {
-		return c.apply(ctx, m.ref, c.api.resize(m.ref, g.Target+delta))
+		_, err := c.apply(ctx, m.ref, c.api.resize(m.ref, g.Target, g.Target+delta))
+		return err
 	}
 	names := c.namer.names(g, m.spec.BaseInstanceName, delta)
 	var changes []mutation
 	for batch := range slices.Chunk(names, batchSize) {
 		changes = append(changes, c.api.createInstances(m.ref, batch))
 	}
-	if err = c.apply(ctx, m.ref, changes...); err == nil {
-		c.namer.confirm(g.ID, names)
+	if _, err = c.apply(ctx, m.ref, changes...); err == nil {
+		c.namer.forget(g.ID)
 	} else if errors.Is(err, cloud.ErrOutcomeUnknown) {
-		c.namer.doubt(g.ID, names)
+		c.namer.doubt(g, names)
 	}
 	return err
 }
 
-// Delete refuses an instance that g does not list, and passes over any that has
-// begun to leave since.
+// Delete refuses an instance that g does not list, and reports as gone any that
+// has begun to leave since.
 func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string) error {
 	members, err := g.Named(instanceIDs)
 	if err != nil {
 		return err
 	}
-	m, err := c.lookUp(ctx, g)
+	m, err := c.lookUpToWrite(ctx, g)
 	if err != nil {
 		return err
 	}
@@ -69,7 +76,40 @@ func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string)
 			changes = append(changes, c.api.deleteInstances(m.ref, batch))
 		}
 	}
-	return c.apply(ctx, m.ref, changes...)
+	warnings, err := c.apply(ctx, m.ref, changes...)
+	if err != nil {
+		return err
+	}
+	return skipped(members, warnings)
+}
+
+// skipped reports the instances that deleteInstances passed over. The operation
+// succeeds all the same, and the only trace is a warning that names them.
+func skipped(members []cloud.Instance, warnings []*compute.OperationWarnings) error {
+	named := map[string]bool{}
+	for _, warning := range warnings {
+		text := warning.Message
+		for _, item := range warning.Data {
+			text += " " + item.Value
+		}
+		for _, name := range instanceName.FindAllString(text, -1) {
+			named[name] = true
+		}
+	}
+	var partial cloud.PartialDeleteError
+	for _, member := range members {
+		switch {
+		case !named[path.Base(member.ID)]:
+			partial.Deleted = append(partial.Deleted, member.ID)
+		case member.State != cloud.Deleting:
+			partial.Gone = append(partial.Gone, member.ID)
+		}
+	}
+	if len(partial.Gone) == 0 {
+		return nil
+	}
+	partial.Err = fmt.Errorf("%w: %d instances had left the group already", cloud.ErrNotFound, len(partial.Gone))
+	return &partial
 }
 
 // Cancel deletes orders by name, failing ones first. A resize would let Compute
@@ -95,11 +135,12 @@ func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
 	if !g.HasInstances || g.Live() > 0 {
 		return fmt.Errorf("%w: only %d of the %d instances to cancel in %s can be named yet, and a resize could end a running machine", cloud.ErrRejected, len(orders), n, g.Name)
 	}
-	m, err := c.lookUp(ctx, g)
+	m, err := c.lookUpToWrite(ctx, g)
 	if err != nil {
 		return err
 	}
-	return c.apply(ctx, m.ref, c.api.resize(m.ref, g.Target-n))
+	_, err = c.apply(ctx, m.ref, c.api.resize(m.ref, g.Target, g.Target-n))
+	return err
 }
 
 // growsByName reports whether createInstances is allowed on the group, and

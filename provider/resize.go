@@ -2,6 +2,7 @@ package provider
 
 import (
 	"context"
+	"errors"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -39,7 +40,13 @@ func (s *Server) increase(ctx context.Context, id string, delta int) error {
 	if delta = s.trim(p, delta); delta == 0 {
 		return nil
 	}
-	return s.pools.Increase(ctx, id, delta)
+	err = s.pools.Increase(ctx, id, delta)
+	if errors.Is(err, pool.ErrPostponed) {
+		// As after a trim, the autoscaler finds the target unchanged and asks again.
+		s.log.Warn("increase postponed", "pool", id, "error", err)
+		return nil
+	}
+	return err
 }
 
 func (s *Server) trim(p *pool.Pool, delta int) int {

@@ -27,12 +27,21 @@ type awsNodes struct{ account *awssim.Cloud }
 
 func (awsNodes) NodesSynced() bool { return true }
 
-func (n awsNodes) Node(providerID string) (*corev1.Node, bool) {
+func (n awsNodes) Nodes() (nodes []*corev1.Node) {
 	for _, group := range n.account.Fleet().Groups() {
 		for _, instance := range group.Instances {
-			if group.Spec.Cluster == sim.ClusterName && instance.Phase == sim.Running && awssim.ProviderID(instance) == providerID {
-				return n.account.Node(instance), true
+			if group.Spec.Cluster == sim.ClusterName && instance.Phase == sim.Running {
+				nodes = append(nodes, n.account.Node(instance))
 			}
+		}
+	}
+	return nodes
+}
+
+func (n awsNodes) Node(providerID string) (*corev1.Node, bool) {
+	for _, node := range n.Nodes() {
+		if node.Spec.ProviderID == providerID {
+			return node, true
 		}
 	}
 	return nil, false

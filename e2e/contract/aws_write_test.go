@@ -105,6 +105,9 @@ func TestAWSMakesEachWriteOnce(t *testing.T) {
 				a.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: effect})
 				wantError(t, a.Cancel(t.Context(), g, 1), want)
 				wantError(t, a.Grow(t.Context(), g, 1), want)
+				if effect == sim.Fail {
+					want = cloud.ErrNotApplied // AWS still takes a write for the instance.
+				}
 				wantError(t, a.Delete(t.Context(), g, idsIn(g, cloud.Running)), want)
 				if writes := a.Faults().Calls(sim.Writes); writes != 3 {
 					t.Errorf("three writes took %d calls", writes)

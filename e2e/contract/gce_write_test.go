@@ -2,6 +2,7 @@ package contract
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"path"
 	"slices"
@@ -178,7 +179,10 @@ func TestGCEDeletesTwoOfWhichOneIsAlreadyDeleting(t *testing.T) {
 		group.DeleteDelay = time.Hour
 		group.Delete(path.Base(ids[0]))
 	})
-	require.NoError(t, s.Delete(t.Context(), g, ids))
+	partial, _ := errors.AsType[*cloud.PartialDeleteError](s.Delete(t.Context(), g, ids))
+	if partial == nil || !slices.Equal(partial.Gone, ids[:1]) || !slices.Equal(partial.Deleted, ids[1:]) {
+		t.Errorf("got %#v, want the first gone and the second deleted", partial)
+	}
 	s.wantSize(t, g, 2, 2)
 }
 

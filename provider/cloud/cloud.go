@@ -11,8 +11,9 @@ import (
 // Cloud is one account or project, narrowed to the groups that were selected.
 // It is safe for concurrent use, but callers never overlap writes to one group.
 //
-// Each write takes the group as the caller has just read it, because some APIs
-// accept only an absolute size.
+// Each write takes the group as the caller last read it, because some APIs
+// accept only an absolute size. Read and the writes retry only briefly: how long
+// to go on is for the caller to say.
 type Cloud interface {
 	// List returns the selected groups in as few calls as the API allows.
 	List(ctx context.Context) (Listing, error)
@@ -29,7 +30,8 @@ type Cloud interface {
 	// PartialDeleteError names those that are known to be.
 	Delete(ctx context.Context, g Group, instanceIDs []string) error
 	// Cancel lowers the target by n, at most g.Unfulfilled(), without giving
-	// the cloud a reason to end a machine.
+	// the cloud a reason to end a machine. Where it deletes orders by name, it
+	// may fail with a PartialDeleteError.
 	Cancel(ctx context.Context, g Group, n int) error
 }
 

@@ -1,6 +1,9 @@
 package cloud
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+)
 
 // A Cloud wraps each failure in one of these, which tell the caller what it
 // may do next. A read may also fail with an error that is none of them.
@@ -13,16 +16,26 @@ var (
 	ErrNotFound = errors.New("not found")
 	// ErrThrottled means that nothing changed and the call may be made again.
 	ErrThrottled = errors.New("throttled")
+	// ErrNotApplied means that a write failed in another way, such as in a read
+	// that it needed, and is known to have changed nothing.
+	ErrNotApplied = errors.New("not applied")
 	// ErrOutcomeUnknown means that a write may or may not have been applied.
 	// Only reading the group can tell; the write must not simply be repeated.
 	ErrOutcomeUnknown = errors.New("outcome unknown")
+	// ErrRepeatable is an ErrOutcomeUnknown after which the call may be made again
+	// with the same arguments: however often it is, it takes effect once.
+	ErrRepeatable = fmt.Errorf("%w", ErrOutcomeUnknown)
 )
 
-// PartialDeleteError is how Delete fails after it has removed some instances.
-// A read may not show that yet, and they must not be deleted twice.
+// PartialDeleteError is how Delete fails when it knows what became of some of the
+// instances. A read may not show that yet, and they must not be deleted twice.
 type PartialDeleteError struct {
+	// Deleted have each lowered the target.
 	Deleted []string
-	// Err is the failure of the rest.
+	// Gone were found to have left the group. One that the cloud replaced has not
+	// lowered the target, so only a read can tell whether they did.
+	Gone []string
+	// Err is the failure of the rest, or ErrNotFound if there is no rest.
 	Err error
 }
 

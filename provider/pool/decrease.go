@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nodeweir/nodeweir/provider/cloud"
@@ -27,7 +28,7 @@ func (s *Store) Decrease(ctx context.Context, id string, n int) error {
 		s.takeTurn(ctx, e, func(detached context.Context) {
 			err := s.reread(ctx, e)
 			if err == nil {
-				err = s.cancel(detached, e, cancellation{most: n})
+				err = s.cancel(detached, e, cancellation{most: n, wanted: func() bool { return ctx.Err() == nil }})
 			}
 			done <- err
 		})
@@ -40,6 +41,8 @@ func (s *Store) Decrease(ctx context.Context, id string, n int) error {
 type cancellation struct {
 	most  int
 	named map[string]bool
+	// wanted reports whether the caller is still waiting.
+	wanted func() bool
 }
 
 // cancel lowers the target of a pool that has just been read. A cloud may
@@ -57,14 +60,28 @@ func (s *Store) cancelOnce(ctx context.Context, e *entry, c cancellation) error 
 	if n == 0 || err != nil {
 		return err
 	}
-	cancelled := n
-	err = s.send(ctx, e,
-		func(ctx context.Context) error { return e.cloud().Cancel(ctx, g, n) },
-		func(read cloud.Group) bool {
+	var cancelled int
+	var gone []string
+	err = s.send(ctx, e, request{
+		call: func(ctx context.Context) error {
+			err := e.cloud().Cancel(ctx, g, n)
+			cancelled = n
+			if partial, isPartial := errors.AsType[*cloud.PartialDeleteError](err); isPartial && errors.Is(err, cloud.ErrNotFound) {
+				// Some of the orders had left already.
+				cancelled, gone = len(partial.Deleted), slices.Concat(partial.Deleted, partial.Gone)
+				return nil
+			}
+			return err
+		},
+		shows: func(read cloud.Group) bool {
 			// A launch that landed meanwhile has kept its place in the target.
 			cancelled = min(n, max(0, g.Target-read.Target))
 			return cancelled > 0 || read.Unfulfilled() == 0
-		})
+		},
+		mayResend: func(read *cloud.Group) bool {
+			return c.wanted() && read != nil && read.Target == g.Target && read.Live() <= g.Live()
+		},
+	})
 	s.update(func() {
 		if err != nil {
 			if !definite(err) {
@@ -75,7 +92,7 @@ func (s *Store) cancelOnce(ctx context.Context, e *entry, c cancellation) error 
 			return
 		}
 		e.launches.withdraw(c.named, cancelled)
-		e.wrote(-cancelled, nil, time.Now())
+		e.wrote(-cancelled, gone, time.Now())
 		// The target may have been raised again to keep a late launch.
 		e.ledger.passedThrough(g.Target-n, time.Now())
 		e.noteFloor()
@@ -161,7 +178,7 @@ func (e *entry) noteFloor() {
 
 // noteDenial marks a gap that the cloud will not close.
 func (e *entry) noteDenial(err error) {
-	if !denied(err) || errors.Is(err, cloud.ErrThrottled) {
+	if !denied(err) {
 		return
 	}
 	if e.launches.denials++; e.launches.denials >= maxDenials {

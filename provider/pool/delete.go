@@ -2,7 +2,6 @@ package pool
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -28,6 +27,12 @@ type removal struct {
 type batch struct {
 	removals                []*removal
 	instances, placeholders map[string]bool
+}
+
+// wanted reports whether all the callers are still waiting. One that has left
+// puts its node back in service.
+func (b batch) wanted() bool {
+	return !slices.ContainsFunc(b.removals, func(r *removal) bool { return r.caller.Err() != nil })
 }
 
 // Delete ends the named instances, gives up the named placeholders, and lowers
@@ -71,7 +76,7 @@ func (s *Store) removeWaiting(ctx context.Context, e *entry) {
 			}
 		}
 	})
-	left, endErr := s.end(ctx, e, slices.Sorted(maps.Keys(b.instances)))
+	left, endErr := s.end(ctx, e, slices.Sorted(maps.Keys(b.instances)), b.wanted)
 	cancelErr := s.cancelPlaceholders(ctx, e, b)
 	for _, r := range b.removals {
 		switch {
@@ -94,7 +99,7 @@ func (s *Store) cancelPlaceholders(ctx context.Context, e *entry, b batch) error
 			return err
 		}
 	}
-	return s.cancel(ctx, e, cancellation{most: len(b.placeholders), named: b.placeholders})
+	return s.cancel(ctx, e, cancellation{most: len(b.placeholders), named: b.placeholders, wanted: b.wanted})
 }
 
 // admit adds a removal to the batch, or says why not. It needs the lock.
@@ -165,68 +170,4 @@ func (s *Store) classify(e *entry, r *removal) (machines, orders []string, err e
 		}
 	}
 	return machines, orders, nil
-}
-
-// end deletes instances of a pool that has just been read. With an error it
-// returns those that may be left.
-func (s *Store) end(ctx context.Context, e *entry, ids []string) (left map[string]bool, err error) {
-	if len(ids) == 0 {
-		return nil, nil
-	}
-	var g cloud.Group
-	s.locked(func() { g = e.group })
-	err = s.send(ctx, e,
-		func(ctx context.Context) error { return e.cloud().Delete(ctx, g, ids) },
-		func(read cloud.Group) bool { return len(remaining(read, ids)) == 0 })
-	if err != nil {
-		left = e.survivors(ctx, g, ids, err)
-		err = fmt.Errorf("deleting %d instances of pool %q: %w", len(ids), e.id, err)
-	}
-
-	ended := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return left[id] })
-	listed := byID(g.Instances)
-	s.update(func() {
-		now := time.Now()
-		if len(ended) > 0 {
-			e.wrote(-len(ended), ended, now)
-		}
-		// Deleting machines says nothing of whether the gap can be closed.
-		if slices.ContainsFunc(ids, func(id string) bool { return listed[id].State == cloud.Ordered }) {
-			e.noteFloor()
-			e.noteDenial(err)
-		}
-		if err != nil && !definite(err) {
-			e.doubts.deletedPerhaps(left, now)
-			e.hasten(now)
-		}
-	})
-	if len(ended) > 0 {
-		s.log.Info("instances deleted", "pool", e.id, "instances", ended, "target", g.Target-len(ended))
-	}
-	return left, err
-}
-
-// survivors returns the instances that a failed Delete is not known to have ended.
-func (e *entry) survivors(ctx context.Context, before cloud.Group, ids []string, err error) map[string]bool {
-	left := remaining(before, ids)
-	if read, err := e.read(ctx); err == nil {
-		left = remaining(read, ids)
-	}
-	if partial, isPartial := errors.AsType[*cloud.PartialDeleteError](err); isPartial {
-		for _, id := range partial.Deleted {
-			delete(left, id)
-		}
-	}
-	return left
-}
-
-// remaining returns those of the instances that still count towards the group's target.
-func remaining(g cloud.Group, ids []string) map[string]bool {
-	listed, left := byID(g.Instances), map[string]bool{}
-	for _, id := range ids {
-		if counts(listed[id].State) {
-			left[id] = true
-		}
-	}
-	return left
 }

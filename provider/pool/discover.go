@@ -122,7 +122,7 @@ func (s *Store) discover(src *source, l listing, now time.Time) {
 		src.asOf = l.began
 	}
 	src.faults, src.listDue, s.reselected = nil, now.Add(listInterval), true
-	if l.err != nil {
+	if l.err != nil || len(l.Failed) > 0 {
 		src.listDue = now.Add(src.backoff.next(listInterval))
 	} else {
 		src.backoff = 0
@@ -145,6 +145,8 @@ func (s *Store) discover(src *source, l listing, now time.Time) {
 			src.faults = append(src.faults, fmt.Sprintf("group %q in %s is not managed: one in %s has the same ID. Rename either", g.ID, g.Scope, e.group.Scope))
 		case e.source.Load() == src && e.accepts(l.began):
 			e.listed(g, l.began, now)
+		case e.source.Load() == src && e.listFault != nil:
+			e.listFault, e.dirty = nil, true
 		}
 	}
 	if err != nil {

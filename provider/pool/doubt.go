@@ -18,6 +18,8 @@ type doubts struct {
 	cancelled      int
 	cancelledUntil time.Time
 	deleted        map[string]time.Time
+	// loweredAt is when the last doubt about a cancellation or a deletion arose.
+	loweredAt time.Time
 }
 
 func (d *doubts) grownPerhaps(target int, now time.Time) {
@@ -28,7 +30,7 @@ func (d *doubts) cancelledPerhaps(orders int, now time.Time) {
 	if now.After(d.cancelledUntil) {
 		d.cancelled = 0
 	}
-	d.cancelled, d.cancelledUntil = d.cancelled+orders, now.Add(maxReadLag)
+	d.cancelled, d.cancelledUntil, d.loweredAt = d.cancelled+orders, now.Add(maxReadLag), now
 }
 
 func (d *doubts) deletedPerhaps(ids map[string]bool, now time.Time) {
@@ -39,7 +41,11 @@ func (d *doubts) deletedPerhaps(ids map[string]bool, now time.Time) {
 	for id := range ids {
 		d.deleted[id] = now.Add(maxReadLag)
 	}
+	d.loweredAt = now
 }
+
+// loweredSince reports whether the target may have fallen, unseen, since a read.
+func (d *doubts) loweredSince(readAt time.Time) bool { return !d.loweredAt.Before(readAt) }
 
 // reached ends the doubt about an increase once the target is that high anyway.
 func (d *doubts) reached(target int) {

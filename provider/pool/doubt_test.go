@@ -153,3 +153,16 @@ func TestRepeatedCancellationLeavesNoDoubt(t *testing.T) {
 		f.holds(0, "a/1", "a/2")
 	})
 }
+
+func TestIncreaseThatSurfacesIsNotMadeAgain(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.startWith(1)
+		thaw := f.cloud.Freeze()
+		f.cloud.Intercept(cloudtest.On("Grow", once(loseReply)))
+		f.fails(f.store.Increase(f.Context(), "a", 2), cloud.ErrOutcomeUnknown)
+		thaw()
+		f.must(f.increase(3))
+		f.holds(4)
+		f.shows(4)
+	})
+}

@@ -42,9 +42,8 @@ type entry struct {
 
 	writing bool
 	// growing is the size of an increase that is sent and not yet settled.
-	growing int
-	// growFault is why the last increase that was sent did not take.
-	growFault error
+	growing   int
+	growFault growFault
 	removals  []*removal
 
 	// pool is what was last published, and dirty reports that it is out of date.
@@ -133,7 +132,7 @@ func (e *entry) trackMembers(instances []cloud.Instance, now time.Time) (launche
 	return launched, moved
 }
 
-// wrote records a write that moved the target by delta and deleted the instances.
+// wrote records a write that moved the target by delta and saw the instances go.
 func (e *entry) wrote(delta int, deleted []string, now time.Time) {
 	g := e.group
 	g.Target, g.Instances, g.Busy = g.Target+delta, slices.Clone(g.Instances), true

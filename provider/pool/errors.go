@@ -13,4 +13,7 @@ var (
 	ErrOutOfBounds = errors.New("out of bounds")
 	// ErrRefused means that the write would not be safe as things stand.
 	ErrRefused = errors.New("refused")
+	// ErrPostponed means that an increase could not be sent in time, for a fault
+	// that is likely to pass sooner than the autoscaler's backoff.
+	ErrPostponed = errors.New("postponed")
 )

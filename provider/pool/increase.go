@@ -2,14 +2,12 @@ package pool
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
-
-// replyMargin is the time left for an answer to reach a caller with a deadline.
-const replyMargin = 500 * time.Millisecond
 
 // CheckIncrease reports what is wrong with raising the target by delta.
 func (p *Pool) CheckIncrease(delta int) error {
@@ -24,86 +22,142 @@ func (p *Pool) CheckIncrease(delta int) error {
 
 // Increase raises a pool's target by delta. The next Snapshot shows it.
 //
-// If the request is with the cloud when ctx is about to expire, Increase
-// succeeds: an error would have the autoscaler buy the same nodes from another
-// pool. Should the request then fail, the target drops back, the autoscaler
-// asks again, and that call gets no such credit.
+// Transient faults are retried until ctx is about to expire. An increase that
+// has been sent by then succeeds, and goes on in the background; should it fail
+// after all, the target drops back. One that has not fails with ErrPostponed.
+// See answerAtDeadline for the exceptions.
 func (s *Store) Increase(ctx context.Context, id string, delta int) error {
-	if deadline, bounded := ctx.Deadline(); bounded {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-min(replyMargin, time.Until(deadline)/5)))
-		defer cancel()
-	}
-	return s.write(ctx, id, func(e *entry) error {
-		o := &order{caller: ctx, delta: delta}
-		done := make(chan error, 1)
-		s.takeTurn(ctx, e, func(ctx context.Context) { done <- s.grow(ctx, e, o) })
-		err := await(ctx, done)
-		s.locked(func() {
-			if o.sent && e.growFault == nil {
-				err = nil
-			}
-		})
-		return err
-	})
-}
-
-// order is one attempt at an increase. The Store's lock guards sent.
-type order struct {
-	caller context.Context
-	delta  int
-	sent   bool
-}
-
-func (s *Store) grow(ctx context.Context, e *entry, o *order) error {
-	err := s.reread(o.caller, e)
+	e, err := s.entry(id)
 	if err != nil {
 		return err
 	}
+	ctx, cancel := withReplyMargin(ctx)
+	defer cancel()
+	defer time.AfterFunc(relistAfter, func() { s.relist(e) }).Stop()
+
+	o := &order{delta: delta, began: time.Now(), done: make(chan error, 1)}
+	o.wanted, o.abandon = context.WithCancel(s.running)
+	s.takeTurn(ctx, e, func(ctx context.Context) { s.grow(ctx, e, o) })
+	select {
+	case err = <-o.done:
+	case <-ctx.Done():
+		s.locked(func() { err = s.answerAtDeadline(e, o, ctx.Err()) })
+	}
+	return err
+}
+
+// order is one call to Increase.
+type order struct {
+	began time.Time
+	// wanted ends once the caller takes the order for failed, so that it is not sent after that.
+	wanted  context.Context
+	abandon context.CancelFunc
+	// done receives the result, under the Store's lock.
+	done chan error
+
+	// The Store's lock guards the rest.
+	delta int
+	sent  bool
+	// fault is the failure of the latest attempt.
+	fault error
+}
+
+func (s *Store) grow(ctx context.Context, e *entry, o *order) {
+	defer o.abandon()
+	retrying, cancel := context.WithTimeout(o.wanted, writeTimeout)
+	defer cancel()
+	err := retry(retrying, func() error {
+		err := s.growOnce(ctx, e, o)
+		s.locked(func() { o.fault = err })
+		return err
+	})
+	s.update(func() {
+		now := time.Now()
+		if err == nil || o.sent || transient(err) {
+			e.growFault.record(err, o.began, now)
+			e.dirty = true
+		}
+		if o.sent {
+			e.settleGrowth(err, now)
+		}
+		if err == nil {
+			s.log.Info("pool grown", "pool", e.id, "by", o.delta, "target", e.group.Target)
+		} else if o.sent {
+			err = fmt.Errorf("growing pool %q by %d: %w", e.id, o.delta, err)
+			s.log.Warn("pool not grown", "pool", e.id, "error", err)
+		}
+		// The caller may read the pool as soon as it has its answer.
+		s.publish()
+		o.done <- err
+	})
+}
+
+func (s *Store) growOnce(ctx context.Context, e *entry, o *order) error {
+	var before, unconfirmed int
+	s.locked(func() { before, unconfirmed = e.group.Target, e.doubts.unseen(e.group.Target, time.Now()) })
+	err := s.rereadOrKeep(o.wanted, e, o.delta)
+	if err != nil {
+		return err
+	}
+
 	var g cloud.Group
 	s.update(func() {
-		// A caller that has left takes the increase for failed, so it must not start now.
-		if err = o.caller.Err(); err != nil {
-			return
+		g = e.group
+		if unconfirmed > 0 && g.Target >= before+unconfirmed {
+			// An increase that was taken for failed has surfaced, and the caller is asking for it again.
+			if o.delta = max(0, o.delta-unconfirmed); o.delta == 0 {
+				e.growing = 0
+				return
+			}
 		}
-		if err = e.pool.CheckIncrease(o.delta); err == nil {
-			g = e.group
-			o.delta = max(o.delta, min(e.doubts.unseen(g.Target, time.Now()), e.pool.Max-g.Target))
-			o.sent, e.growing, e.dirty = true, o.delta, true
-		}
+		err = s.beginGrowth(e, o)
 	})
-	if err != nil {
+	if err != nil || o.delta == 0 {
 		return err
 	}
 
-	err = s.send(ctx, e,
-		func(ctx context.Context) error { return e.cloud().Grow(ctx, g, o.delta) },
-		func(read cloud.Group) (shows bool) {
-			// A read from before we lowered the target is as high as one after the increase.
-			s.locked(func() { shows = read.Target >= g.Target+o.delta && !e.ledger.mayPredate(read, time.Now()) })
+	target := g.Target + o.delta
+	return s.send(ctx, e, request{
+		call: func(ctx context.Context) error { return e.cloud().Grow(ctx, g, o.delta) },
+		shows: func(read cloud.Group) (shows bool) {
+			s.locked(func() { shows = e.ledger.confirms(read, target, time.Now()) })
 			return shows
-		})
-	s.update(func() {
-		o.sent = err == nil
-		e.settleGrowth(err, time.Now())
+		},
+		mayResend: func(read *cloud.Group) (may bool) {
+			s.locked(func() { may = o.wanted.Err() == nil && (read != nil || s.mayGrowUnread(e, target)) })
+			return may
+		},
 	})
-	if err != nil {
-		return fmt.Errorf("growing pool %q by %d: %w", e.id, o.delta, err)
+}
+
+// beginGrowth checks an order, and has the pool show it. It needs the lock.
+func (s *Store) beginGrowth(e *entry, o *order) error {
+	if err := o.wanted.Err(); err != nil {
+		return err
 	}
-	s.log.Info("pool grown", "pool", e.id, "by", o.delta, "target", g.Target+o.delta)
+	if err := s.checkWritable(e); err != nil {
+		return err
+	}
+	p := *e.pool
+	p.Target = e.group.Target // Without what an earlier attempt has it show.
+	if err := p.CheckIncrease(o.delta); err != nil {
+		return err
+	}
+	o.delta = max(o.delta, min(e.doubts.unseen(p.Target, time.Now()), p.Max-p.Target))
+	o.sent, e.growing, e.dirty = true, o.delta, true
 	return nil
 }
 
 // settleGrowth keeps or takes back the increase that the pool has been showing.
 func (e *entry) settleGrowth(err error, now time.Time) {
 	delta := e.growing
-	e.growing, e.growFault, e.dirty = 0, err, true
+	e.growing = 0
 	if err == nil {
 		e.launches.uncancellable = false
 		e.wrote(delta, nil, now)
 		return
 	}
-	if !definite(err) {
+	if errors.Is(err, cloud.ErrOutcomeUnknown) {
 		e.doubts.grownPerhaps(e.group.Target+delta, now)
 	}
 	e.launches.placeholders = e.launches.placeholders[:max(0, len(e.launches.placeholders)-delta)]

@@ -59,7 +59,7 @@ func TestIncreaseAddsToSomeoneElsesResize(t *testing.T) {
 	})
 }
 
-func TestIncreaseNeedsAFreshRead(t *testing.T) {
+func TestIncreaseNeedsAFreshReadWhereThereIsNoCluster(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(2)
 		f.cloud.Intercept(cloudtest.On("Read", cloudtest.Refuse(errOutage)))
@@ -125,7 +125,7 @@ func TestThrottledIncreaseIsTriedAgain(t *testing.T) {
 		f.holds(3)
 
 		f.cloud.Intercept(cloudtest.On("Grow", cloudtest.Refuse(cloud.ErrThrottled)))
-		f.fails(f.increase(2), cloud.ErrThrottled)
+		f.fails(f.store.Increase(f.Context(), "a", 2), cloud.ErrThrottled)
 		f.shows(3)
 	})
 }
@@ -195,6 +195,23 @@ func TestIncreaseIsNotSentAfterItsCallerLeft(t *testing.T) {
 		f.fails(f.increase(2), context.DeadlineExceeded)
 		time.Sleep(time.Minute)
 		f.called("Grow", 0)
+	})
+}
+
+func TestIncreaseThatFailsAtShutdownIsNotResent(t *testing.T) {
+	inStyle(t, cloudtest.Counted, func(f *fixture) {
+		f.cloud.Add("a", 0)
+		f.store = pool.New(f.config)
+		f.must(f.store.Load(f.Context()))
+		f.cloud.Intercept(cloudtest.On("Grow", cloudtest.Refuse(cloud.ErrThrottled)))
+		f.must(f.increase(1))
+
+		stopped, stop := context.WithCancel(f.Context())
+		stop()
+		f.store.Run(stopped)
+		f.cloud.Intercept(nil)
+		time.Sleep(time.Minute)
+		f.holds(0)
 	})
 }
 

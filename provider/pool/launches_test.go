@@ -224,7 +224,7 @@ func TestThrottledCancellationsDoNotMarkTheGap(t *testing.T) {
 		f.startWith(0)
 		f.failOrders(1)
 		// So a cancellation fails whose last check of the group is throttled.
-		f.cloud.Intercept(cloudtest.On("Cancel", cloudtest.Refuse(errors.Join(cloud.ErrRejected, cloud.ErrThrottled))))
+		f.cloud.Intercept(cloudtest.On("Cancel", cloudtest.Refuse(errors.Join(cloud.ErrNotApplied, cloud.ErrThrottled))))
 		f.fails(f.delete(f.ids(cloud.Ordered)...), cloud.ErrThrottled)
 		if f.pool("a").Uncancellable {
 			f.Error("the failure is hidden from the autoscaler, which will not ask again")

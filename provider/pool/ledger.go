@@ -25,18 +25,24 @@ type ledger struct {
 	// replaced and deleted hold the time at which each is forgotten.
 	replaced map[int]time.Time
 	deleted  map[string]time.Time
+	// carried are the instances that the last read lacked, and that were kept
+	// because it seemed stale. They may well have left the group.
+	carried map[string]bool
 }
 
 func (l *ledger) record(from, to int, deleted []string, now time.Time) {
 	if l.replaced == nil {
 		l.replaced, l.deleted = map[int]time.Time{}, map[string]time.Time{}
 	}
-	l.target, l.lastDeleted = to, deleted
+	l.target, l.lastDeleted = to, nil
+	if len(deleted) == from-to {
+		l.lastDeleted = deleted
+	}
 	l.passedThrough(from, now)
 	delete(l.replaced, to)
 	for i, id := range deleted {
 		// A cloud may delete them one by one, and a read may show any step.
-		l.passedThrough(from-i, now)
+		l.passedThrough(max(from-i, to), now)
 		l.deleted[id] = now.Add(maxReadLag)
 	}
 }
@@ -48,10 +54,14 @@ func (l *ledger) passedThrough(target int, now time.Time) {
 	}
 }
 
-// mayPredate reports whether a read could be from before the last write.
-func (l *ledger) mayPredate(read cloud.Group, now time.Time) bool {
+// confirms reports whether a read shows that the group has been raised to a target.
+// One from before we lowered the target is as high, but lacks the machines to fill it.
+func (l *ledger) confirms(read cloud.Group, target int, now time.Time) bool {
 	showsLastWrite := len(l.lastDeleted) > 0 && len(remaining(read, l.lastDeleted)) == 0
-	return now.Before(l.replaced[read.Target]) && !showsLastWrite
+	mayPredate := now.Before(l.replaced[read.Target]) && !showsLastWrite
+	read.Instances = slices.Clone(read.Instances)
+	l.markDeleted(read.Instances)
+	return read.Target >= target && (!mayPredate || read.Live() >= target)
 }
 
 // correct puts the recent writes into a group that was just read, and reports
@@ -60,12 +70,12 @@ func (l *ledger) correct(g *cloud.Group, known []cloud.Instance, now time.Time) 
 	maps.DeleteFunc(l.replaced, func(_ int, until time.Time) bool { return now.After(until) })
 	maps.DeleteFunc(l.deleted, func(_ string, until time.Time) bool { return now.After(until) })
 
-	behind = l.markDeleted(g.Instances)
+	behind, l.carried = l.markDeleted(g.Instances), nil
 	if _, replaced := l.replaced[g.Target]; replaced {
 		// Someone else may have put the old target back. Machines that fill it
 		// prove that, and a write from the lower figure would end them.
 		g.Target = max(l.target, min(g.Target, g.Live()))
-		g.Instances = union(g.Instances, known)
+		l.carry(g, known)
 		return true
 	}
 	if !behind {
@@ -89,12 +99,15 @@ func (l *ledger) markDeleted(instances []cloud.Instance) (changed bool) {
 	return changed
 }
 
-func union(instances, more []cloud.Instance) []cloud.Instance {
-	listed := byID(instances)
-	return append(instances, slices.DeleteFunc(slices.Clone(more), func(instance cloud.Instance) bool {
-		_, found := listed[instance.ID]
-		return found
-	})...)
+// carry adds the known instances that the group lacks.
+func (l *ledger) carry(g *cloud.Group, known []cloud.Instance) {
+	listed := byID(g.Instances)
+	l.carried = map[string]bool{}
+	for _, instance := range known {
+		if _, found := listed[instance.ID]; !found {
+			g.Instances, l.carried[instance.ID] = append(g.Instances, instance), true
+		}
+	}
 }
 
 func byID(instances []cloud.Instance) map[string]cloud.Instance {

@@ -94,7 +94,9 @@ func TestOwnInstancesThatNeverJoinCanBeCleanedUp(t *testing.T) {
 	})
 }
 
-type unsynced struct{ cloudtest.Nodes }
+type syncedNodes = cloudtest.Nodes
+
+type unsynced struct{ syncedNodes }
 
 func (*unsynced) NodesSynced() bool { return false }
 

@@ -27,6 +27,7 @@ func (s *Store) Run(ctx context.Context) {
 			s.startPolls(ctx, &work, now)
 		})
 	}, tick)
+	s.stop()
 	work.Wait()
 	s.awaitWrites()
 }

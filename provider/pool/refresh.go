@@ -17,7 +17,7 @@ import (
 // last known state, and Run tries it again within seconds.
 func (s *Store) Refresh(ctx context.Context) error {
 	var sources []*source
-	s.locked(func() { sources = s.sources })
+	s.locked(func() { sources, s.refreshedAt = s.sources, time.Now() })
 	return inParallel(sources, func(src *source) error {
 		err := s.refreshListing(ctx, src)
 		return errors.Join(err, inParallel(s.outdated(src), func(e *entry) error { return s.refreshGroup(ctx, e) }))

@@ -38,8 +38,8 @@ func (e *entry) render(settings config.Pool, now time.Time) *Pool {
 		p.Instances = e.instances(p.Target, now)
 	}
 	p.setMachine(e)
-	if e.growFault != nil {
-		p.Warnings = append(p.Warnings, "the last increase failed: "+e.growFault.Error())
+	if e.growFault.err != nil {
+		p.Warnings = append(p.Warnings, "the last increase failed: "+e.growFault.err.Error())
 	}
 	for _, fault := range []error{e.listFault, e.readFault, e.machineFault} {
 		if fault != nil {

@@ -3,25 +3,17 @@ package pool
 import (
 	"context"
 	"errors"
-	"math"
-	"time"
-
-	"k8s.io/apimachinery/pkg/util/wait"
+	"slices"
 
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// retryBackoff starts low, since most faults hit one request, and levels off
-// at a rate that a throttled account can bear.
-var retryBackoff = wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 0.25, Cap: 2 * time.Second, Steps: math.MaxInt32}
-
-// retry makes attempts until one succeeds, one fails for good, or ctx ends.
-// It makes at least one, and returns the error of the last.
+// retry makes attempts until one succeeds, fails for good or may have been
+// applied, or until ctx ends. It makes at least one, and returns the last error.
 func retry(ctx context.Context, attempt func() error) (err error) {
-	// The only error of Until is that of ctx, which says less than the attempt's.
-	_ = retryBackoff.DelayFunc().Until(ctx, true, true, func(context.Context) (bool, error) {
+	cloud.Retry(ctx, func() bool {
 		err = attempt()
-		return !transient(err), nil
+		return !transient(err) || errors.Is(err, cloud.ErrOutcomeUnknown)
 	})
 	return err
 }
@@ -29,10 +21,17 @@ func retry(ctx context.Context, attempt func() error) (err error) {
 // transient reports whether a failure may pass by itself. Whatever is not a
 // plain refusal may: a throttle, a 5xx, a timeout, a broken connection.
 func transient(err error) bool {
-	for _, final := range []error{nil, cloud.ErrRejected, cloud.ErrForbidden, cloud.ErrNotFound, ErrUnknownPool, ErrInvalid, ErrOutOfBounds, ErrRefused} {
-		if errors.Is(err, final) {
-			return false
-		}
-	}
-	return true
+	return err != nil && !denied(err) && !isAny(err, cloud.ErrNotFound, ErrUnknownPool, ErrInvalid, ErrOutOfBounds, ErrRefused)
+}
+
+// denied reports whether the cloud would say no again.
+func denied(err error) bool { return isAny(err, cloud.ErrRejected, cloud.ErrForbidden) }
+
+// definite reports whether an error says for certain that a call was not applied.
+func definite(err error) bool {
+	return !errors.Is(err, cloud.ErrOutcomeUnknown) && (denied(err) || isAny(err, cloud.ErrNotFound, cloud.ErrThrottled, cloud.ErrNotApplied))
+}
+
+func isAny(err error, kinds ...error) bool {
+	return slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })
 }

@@ -2,6 +2,7 @@ package pool
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -29,6 +30,7 @@ type Nodes interface {
 	// NodesSynced reports whether the absence of a Node means anything.
 	NodesSynced() bool
 	Node(providerID string) (*corev1.Node, bool)
+	Nodes() []*corev1.Node
 }
 
 // Config is what a Store is made from. Only Clouds is required.
@@ -49,6 +51,9 @@ type Store struct {
 	snapshot atomic.Pointer[Snapshot]
 	// clock orders reads and writes, more finely than time can.
 	clock atomic.Uint64
+	// running ends with Run, and bounds the increases that outlive their callers.
+	running context.Context
+	stop    context.CancelFunc
 
 	// mu guards the fields below and those of every source and entry. It is
 	// never held across a call to a cloud, and readers of the Snapshot never take it.
@@ -58,6 +63,8 @@ type Store struct {
 	entries map[string]*entry
 	// reselected is set when the groups, the rules or a listing's faults change.
 	reselected bool
+	// refreshedAt is when Refresh was last called, which outdates earlier reads.
+	refreshedAt time.Time
 }
 
 // New returns an empty Store. Load fills it and Run keeps it current.
@@ -69,6 +76,7 @@ func New(c Config) *Store {
 		rules:   c.Rules,
 		entries: map[string]*entry{},
 	}
+	s.running, s.stop = context.WithCancel(context.Background())
 	s.snapshot.Store(NewSnapshot())
 	s.sources = s.newSources(c.Clouds)
 	if c.Metrics != nil {

@@ -4,9 +4,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/nodeweir/nodeweir/e2e/sim"
 )
@@ -68,6 +70,25 @@ func (c *Cloud) handler() http.Handler {
 		})
 	}
 	return mux
+}
+
+// RoundTrip serves a request without a network, for tests in virtual time.
+func (c *Cloud) RoundTrip(r *http.Request) (response *http.Response, err error) {
+	if err := r.Context().Err(); err != nil {
+		return nil, err
+	}
+	defer func() {
+		switch cause := recover(); cause {
+		case nil:
+		case http.ErrAbortHandler:
+			err = syscall.ECONNRESET
+		default:
+			panic(cause)
+		}
+	}()
+	recorder := httptest.NewRecorder()
+	c.server.Config.Handler.ServeHTTP(recorder, r.Clone(r.Context()))
+	return recorder.Result(), nil
 }
 
 func (c *Cloud) call(m method, r request) (json.Marshaler, *apiError) {

@@ -28,6 +28,14 @@ func (n *Nodes) Join(providerID string, edits ...func(*corev1.Node)) {
 // NodesSynced is always true.
 func (*Nodes) NodesSynced() bool { return true }
 
+// Nodes are all that have joined.
+func (n *Nodes) Nodes() (all []*corev1.Node) {
+	for _, value := range n.nodes.Range {
+		all = append(all, value.(*corev1.Node))
+	}
+	return all
+}
+
 // Node finds a Node that has joined.
 func (n *Nodes) Node(providerID string) (*corev1.Node, bool) {
 	value, _ := n.nodes.Load(providerID)

@@ -2,8 +2,10 @@ package aws
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
@@ -11,10 +13,8 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// once turns off the SDK's retries. No write here takes an idempotency token:
-// a repeated termination may lower the target twice, and a repeated resize
-// would act on a reading that has aged by the backoff.
-func once(o *autoscaling.Options) { o.Retryer = aws.NopRetryer{} }
+// checkTimeout bounds the read that follows a resize.
+const checkTimeout = 5 * time.Second
 
 // Grow sets the desired capacity to the group's target plus delta.
 func (c *Cloud) Grow(ctx context.Context, g cloud.Group, delta int) error {
@@ -23,7 +23,7 @@ func (c *Cloud) Grow(ctx context.Context, g cloud.Group, delta int) error {
 	}
 	asg, err := c.lookUp(ctx, g)
 	if err != nil {
-		return err
+		return fmt.Errorf("%w: %w", cloud.ErrNotApplied, err)
 	}
 	// AWS would accept the order and never act on it.
 	if suspended(asg, "Launch") {
@@ -42,13 +42,13 @@ func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
 	}
 	asg, err := c.lookUp(ctx, g)
 	if err != nil {
-		return err
+		return fmt.Errorf("%w: %w", cloud.ErrNotApplied, err)
 	}
 	c.protection.hold(ctx, asg)
 
 	// The caller's reading is some calls old by now.
 	if asg, err = c.describe(ctx, g.ID); err != nil {
-		return fmt.Errorf("%w: could not confirm the group's size: %w", cloud.ErrRejected, err)
+		return fmt.Errorf("%w: could not confirm the group's size: %w", cloud.ErrNotApplied, err)
 	}
 	now := c.translate(asg)
 	if now.Target != g.Target || now.Unfulfilled() < n {
@@ -69,30 +69,37 @@ func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
 // next evaluation, picking the victims itself; raising the target to cover
 // them at once forestalls that.
 func (c *Cloud) resize(ctx context.Context, g cloud.Group, target int) (int, error) {
-	if err := c.setDesiredCapacity(ctx, g.ID, target); err != nil {
-		return 0, err
+	sent := c.setDesiredCapacity(ctx, g.ID, target, once)
+	if errors.Is(sent, cloud.ErrOutcomeUnknown) {
+		// The same size twice is the size once.
+		sent = repeatableError{sent}
+	} else if sent != nil {
+		return 0, sent
 	}
-	asg, err := c.describe(ctx, g.ID)
+
+	checking, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	asg, err := c.describe(checking, g.ID)
 	if err != nil {
 		c.log.Warn("could not check a resize for late arrivals", "pool", g.ID, "error", err)
-		return target, nil
+		return target, sent
 	}
 	after := c.translate(asg)
 	// Any other target is a stale reading, or a later write that is not ours to undo.
 	if after.Target != target || after.Live() <= max(target, g.Live()) {
-		return target, nil
+		return target, sent
 	}
 
 	covering := min(after.Live(), after.Max)
 	c.log.Warn("instances arrived during a resize; raising the target to keep them", "pool", g.ID, "written", target, "target", covering)
-	if err := c.setDesiredCapacity(ctx, g.ID, covering); err != nil {
+	if err := c.setDesiredCapacity(ctx, g.ID, covering, promptly); err != nil {
 		// The cause is kept as text: "nothing changed" no longer holds.
 		return 0, fmt.Errorf("%w: the target of %d is below the %d live instances: %s", cloud.ErrOutcomeUnknown, target, after.Live(), err.Error())
 	}
 	return covering, nil
 }
 
-func (c *Cloud) setDesiredCapacity(ctx context.Context, name string, target int) error {
+func (c *Cloud) setDesiredCapacity(ctx context.Context, name string, target int, retries func(*autoscaling.Options)) error {
 	if target < 0 || target > math.MaxInt32 {
 		return fmt.Errorf("%w: %d is no size for a group", cloud.ErrRejected, target)
 	}
@@ -100,36 +107,9 @@ func (c *Cloud) setDesiredCapacity(ctx context.Context, name string, target int)
 		AutoScalingGroupName: &name,
 		DesiredCapacity:      aws.Int32(int32(target)),
 		HonorCooldown:        aws.Bool(false),
-	}, once)
+	}, retries)
 	if err != nil {
 		return writeError("autoscaling:SetDesiredCapacity", err)
-	}
-	return nil
-}
-
-// Delete terminates the instances one by one, skipping those already on their
-// way out, and stops at the first failure.
-func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string) error {
-	// The call names no group, and would end an instance of any.
-	named, err := g.Named(instanceIDs)
-	if err != nil {
-		return err
-	}
-	var deleted []string
-	for _, instance := range named {
-		if instance.State == cloud.Deleting {
-			continue
-		}
-		_, err := c.autoscaling.TerminateInstanceInAutoScalingGroup(ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{
-			InstanceId: aws.String(instanceID(instance.ID)),
-			// An instance on standby has left the target already.
-			ShouldDecrementDesiredCapacity: aws.Bool(instance.State.Live()),
-		}, once)
-		if err != nil {
-			err = fmt.Errorf("instance %q: %w", instance.ID, writeError("autoscaling:TerminateInstanceInAutoScalingGroup", err))
-			return &cloud.PartialDeleteError{Deleted: deleted, Err: err}
-		}
-		deleted = append(deleted, instance.ID)
 	}
 	return nil
 }

@@ -1,0 +1,230 @@
+package contract
+
+import (
+	"path"
+	"testing"
+	"time"
+
+	"github.com/nodeweir/nodeweir/e2e/require"
+	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+// forEachWrite runs a test for each write, on three machines and one order.
+func forEachWrite(t *testing.T, test func(s *served, write func() error, wantTarget int)) {
+	t.Helper()
+	for name, w := range map[string]struct {
+		call   func(*served) error
+		target int
+	}{
+		"increase": {func(s *served) error { return s.increase(2) }, 6},
+		"delete":   {func(s *served) error { return s.delete(s.group.Instances[0].ID) }, 3},
+		"decrease": {func(s *served) error { return s.decrease(1) }, 3},
+	} {
+		t.Run(name, func(t *testing.T) {
+			serveEachCloud(t, func(s *served) {
+				require.NoError(s.T, s.increase(1))
+				time.Sleep(time.Minute)
+				test(s, func() error { return w.call(s) }, w.target)
+			})
+		})
+	}
+}
+
+func TestOneFailedWriteCostsASecondOrTwo(t *testing.T) {
+	for _, effect := range []sim.Effect{sim.Fail, sim.Throttle, sim.LoseReply} {
+		t.Run(string(effect), func(t *testing.T) {
+			forEachWrite(t, func(s *served, write func() error, wantTarget int) {
+				s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1, Effect: effect})
+				s.within(2*time.Second, write)
+				s.staysAt(wantTarget)
+			})
+		})
+	}
+}
+
+func TestWritesOutlastTwentySecondsOfFaults(t *testing.T) {
+	for calls, match := range map[string]func(sim.Call) bool{"reads": sim.Reads, "writes": sim.Writes, "all": nil} {
+		for _, effect := range []sim.Effect{sim.Fail, sim.Throttle, sim.LoseReply} {
+			t.Run(calls+"/"+string(effect), func(t *testing.T) {
+				forEachWrite(t, func(s *served, write func() error, wantTarget int) {
+					s.during(20*time.Second, sim.Fault{Match: match, Effect: effect})
+					s.within(27*time.Second, write)
+					s.staysAt(wantTarget)
+				})
+			})
+		}
+	}
+}
+
+// The first write is applied, and reads do not show it for 25 seconds.
+func TestWriteThatShowsLateIsAppliedOnce(t *testing.T) {
+	forEachWrite(t, func(s *served, write func() error, wantTarget int) {
+		time.AfterFunc(25*time.Second, s.sim.Fleet().Freeze())
+		s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1, Effect: sim.LoseReply})
+		require.NoError(s.T, write())
+		s.staysAt(wantTarget)
+	})
+}
+
+func TestIncreaseThatIsResentDuringStaleReadsIsAppliedOnce(t *testing.T) {
+	serveEachCloud(t, func(s *served) {
+		time.AfterFunc(25*time.Second, s.sim.Fleet().Freeze())
+		s.during(5*time.Second, sim.Fault{Match: sim.Writes, Effect: sim.LoseReply})
+		require.NoError(s.T, s.increase(1))
+		s.staysAt(4)
+	})
+}
+
+func TestThrottleAndThenASlowReplyIsASuccess(t *testing.T) {
+	serveEachCloud(t, func(s *served) {
+		s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 4, Effect: sim.Throttle})
+		s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1, Delay: 29 * time.Second})
+		require.NoError(s.T, s.increase(1))
+		time.Sleep(time.Minute)
+		s.staysAt(4)
+	})
+}
+
+func TestIncreaseDoesNotWaitForReads(t *testing.T) {
+	for _, effect := range []sim.Effect{sim.Fail, sim.Throttle} {
+		t.Run(string(effect), func(t *testing.T) {
+			serveEachCloud(t, func(s *served) {
+				s.during(time.Minute, sim.Fault{Match: sim.Reads, Effect: effect})
+				time.AfterFunc(3*time.Second, func() {
+					if got := s.sim.Fleet().Group(s.group.Name).Target(); got != 4 {
+						s.Errorf("after three seconds the target is %d, want 4", got)
+					}
+				})
+				require.NoError(s.T, s.increase(1))
+				time.Sleep(3 * time.Second)
+				s.staysAt(4)
+			})
+		})
+	}
+}
+
+// The autoscaler asks again in each loop in which it finds the pool too small.
+func (s *served) askUntilTargetIs(target int32) error {
+	for s.sim.Fleet().Group(s.group.Name).Target() < int(target) {
+		if missing := target - int32(s.pool().Target); missing > 0 {
+			if err := s.increase(missing); err != nil {
+				return err
+			}
+		}
+		time.Sleep(10 * time.Second)
+	}
+	return nil
+}
+
+func TestFaultThatOutlastsTheDeadlineCausesNoBackoff(t *testing.T) {
+	for calls, match := range map[string]func(sim.Call) bool{"writes": sim.Writes, "all": nil} {
+		for _, effect := range []sim.Effect{sim.Fail, sim.Throttle} {
+			for _, span := range []time.Duration{time.Minute, 4 * time.Minute} {
+				t.Run(calls+"/"+string(effect)+"/"+span.String(), func(t *testing.T) {
+					serveEachCloud(t, func(s *served) {
+						s.during(span, sim.Fault{Match: match, Effect: effect})
+						s.within(span+30*time.Second, func() error { return s.askUntilTargetIs(5) })
+						s.staysAt(5)
+					})
+				})
+			}
+		}
+	}
+}
+
+func TestLastingFaultIsReportedInTheEnd(t *testing.T) {
+	serveEachCloud(t, func(s *served) {
+		s.during(8*time.Minute, sim.Fault{Match: sim.Writes, Effect: sim.Fail})
+		if err := s.askUntilTargetIs(5); err == nil {
+			s.Error("the autoscaler was never told to try another pool")
+		}
+		// It has bought the nodes elsewhere by the time that the fault ends.
+		s.staysAt(3)
+	})
+}
+
+func TestZoneThatIsDownIsReportedAtTheFirstDeadline(t *testing.T) {
+	serveGCE(t, func(s *served) {
+		s.addGroup(sim.Spec{Name: "elsewhere", Zones: []string{"b"}})
+		require.NoError(s.T, s.store.Refresh(s.Context()))
+		project := s.sim.(*gcesim.Cloud)
+		project.Behave(gcesim.Behaviour{Unreachable: []string{gcesim.Zone}})
+		if s.increase(1) == nil {
+			s.Error("the autoscaler was not told to try another pool")
+		}
+		time.Sleep(5 * time.Second)
+		project.Behave(gcesim.Behaviour{})
+		s.staysAt(3)
+	})
+}
+
+func TestIncreaseWithoutAReadEndsNoNode(t *testing.T) {
+	serveAWS(t, func(s *served) {
+		s.during(45*time.Second, sim.Fault{Match: sim.Reads, Effect: sim.Throttle})
+		s.change(func(g *sim.Group) {
+			g.LaunchDelay = 0
+			g.Resize(5)
+		})
+		s.join()
+		require.NoError(s.T, s.increase(1))
+		s.staysAt(5)
+	})
+}
+
+// The autoscaler puts a node back in service when the call to delete it fails.
+func TestDeleteIsNotResentAfterItsCallerLeft(t *testing.T) {
+	for _, effect := range []sim.Effect{sim.Fail, sim.Throttle} {
+		t.Run(string(effect), func(t *testing.T) {
+			serveEachCloud(t, func(s *served) {
+				s.during(35*time.Second, sim.Fault{Match: sim.Writes, Effect: effect})
+				if s.delete(s.group.Instances[0].ID) == nil {
+					s.Error("the delete succeeded")
+				}
+				s.staysAt(3)
+			})
+		})
+	}
+}
+
+func TestCancellationIsNotResentOnceALaunchHasLanded(t *testing.T) {
+	serveEachCloud(t, func(s *served) {
+		require.NoError(s.T, s.increase(2))
+		time.Sleep(time.Minute)
+		s.during(10*time.Second, sim.Fault{Match: sim.Writes, Effect: sim.Fail})
+		time.AfterFunc(5*time.Second, func() { s.change(func(g *sim.Group) { g.Launch(g.Instances[3].Name) }) })
+		wantError(s.T, s.decrease(1), cloud.ErrOutcomeUnknown)
+		s.staysAt(5)
+	})
+}
+
+func TestDeletingAReplacedInstanceMakesNoRoom(t *testing.T) {
+	serveEachCloud(t, func(s *served) {
+		require.NoError(s.T, s.increase(3))
+		time.Sleep(3 * time.Second)
+		s.sim.Fleet().Freeze()
+		lost := s.group.Instances[0].ID
+		s.change(func(g *sim.Group) {
+			g.DeleteDelay = 0
+			g.Replace(path.Base(lost))
+		})
+		require.NoError(s.T, s.delete(lost))
+		wantError(s.T, s.store.Increase(s.call(), s.group.ID, 1), pool.ErrOutOfBounds)
+		s.holds(6)
+	})
+}
+
+func TestGCEDeletingACancelledOrderMakesNoRoom(t *testing.T) {
+	serveGCE(t, func(s *served) {
+		require.NoError(s.T, s.increase(3))
+		time.Sleep(time.Minute)
+		s.sim.Fleet().Freeze()
+		require.NoError(s.T, s.decrease(2))
+		// No read says which two went, so the order that is still listed may be one of them.
+		require.NoError(s.T, s.delete(s.ids(cloud.Ordered)...))
+		require.NoError(s.T, s.store.Increase(s.call(), s.group.ID, 6-s.pool().Target))
+		s.holds(6)
+	})
+}

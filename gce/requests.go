@@ -1,0 +1,40 @@
+package gce
+
+import (
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+// requests keeps the ID of each group's last request until its operation has been
+// seen to end, so that a caller who repeats the change repeats the request. The
+// zero value is ready.
+type requests struct {
+	mu   sync.Mutex
+	open map[ref]openRequest
+}
+
+type openRequest struct {
+	id, change string
+	until      time.Time
+}
+
+func (r *requests) idFor(group ref, change mutation) string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if last := r.open[group]; last.change == change.key && time.Now().Before(last.until) {
+		return last.id
+	}
+	if r.open == nil {
+		r.open = map[ref]openRequest{}
+	}
+	r.open[group] = openRequest{uuid.NewString(), change.key, time.Now().Add(repeatWithin)}
+	return r.open[group].id
+}
+
+func (r *requests) finish(group ref) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.open, group)
+}

@@ -1,0 +1,68 @@
+package pool_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+func (f *fixture) failReads() {
+	f.cloud.Intercept(func(_ context.Context, call cloudtest.Call, apply func()) error {
+		if call.Method == "Read" || call.Method == "List" {
+			return errOutage
+		}
+		apply()
+		return nil
+	})
+}
+
+func TestIncreaseDoesWithoutAReadThatHangs(t *testing.T) {
+	inBothStyles(t, func(f *fixture) {
+		f.withCluster().Join("a/1")
+		f.startWith(1)
+		f.cloud.Intercept(cloudtest.On("Read", cloudtest.Delay(time.Hour)))
+		f.must(f.increase(2))
+		f.holds(3)
+		f.shows(3)
+	})
+}
+
+func TestIncreaseWaitsForAReadWhenTheLastMayMislead(t *testing.T) {
+	for name, outdate := range map[string]func(*fixture, *cloudtest.Nodes){
+		"it is old": func(f *fixture, _ *cloudtest.Nodes) {
+			f.failReads()
+			time.Sleep(4 * time.Minute)
+		},
+		"more Nodes have joined than the target has room for": func(_ *fixture, nodes *cloudtest.Nodes) {
+			nodes.Join("unlisted/1")
+			nodes.Join("unlisted/2")
+		},
+		"another replica has led since": func(f *fixture, _ *cloudtest.Nodes) {
+			f.failReads()
+			f.fails(f.store.Refresh(f.call()), errOutage)
+		},
+		"a deletion is in doubt": func(f *fixture, _ *cloudtest.Nodes) {
+			f.cloud.Intercept(cloudtest.On("Delete", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
+			f.fails(f.store.Delete(f.Context(), "a", []string{"a/1"}), cloud.ErrOutcomeUnknown)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBothStyles(t, func(f *fixture) {
+				nodes := f.withCluster()
+				nodes.Join("a/1")
+				f.startWith(2)
+				time.Sleep(time.Second)
+				outdate(f, nodes)
+				f.failReads()
+				f.fails(f.increase(1), pool.ErrPostponed)
+				f.cloud.Intercept(nil)
+				time.Sleep(time.Minute)
+				f.called("Grow", 0)
+			})
+		})
+	}
+}
