@@ -38,7 +38,7 @@ type Cloud struct {
 	eks         *eks.Client
 	catalog     *catalog
 	optional    *optionalActions
-	protection  *protection
+	protection  protection
 	turns       turns
 
 	mu sync.Mutex
@@ -67,7 +67,7 @@ func New(ctx context.Context, selection config.AWS, log *slog.Logger, options ..
 		eks:         eks.NewFromConfig(sdk),
 		catalog:     &catalog{ec2: ec2.NewFromConfig(sdk), autoscaling: groups, optional: optional},
 		optional:    optional,
-		protection:  &protection{autoscaling: groups, optional: optional, log: log, holds: map[string]hold{}},
+		protection:  protection{busy: make(chan struct{}, 1), stores: []HoldStore{&memoryHolds{holds: Holds{}}}},
 		described:   map[string]astypes.AutoScalingGroup{},
 	}, nil
 }

@@ -20,7 +20,7 @@ var (
 	describeActivities = optionalAction{"autoscaling:DescribeScalingActivities", "a failed launch is noticed only when the autoscaler's provisioning time runs out"}
 	describeImages     = optionalAction{"ec2:DescribeImages", "templates ignore the image's operating system and disk size"}
 	describeNodegroup  = optionalAction{"eks:DescribeNodegroup", "templates lack the labels and taints of managed node groups"}
-	setProtection      = optionalAction{"autoscaling:SetInstanceProtection", "running instances are not protected while launches are cancelled"}
+	setProtection      = optionalAction{"autoscaling:SetInstanceProtection", "running instances are not protected while launches are cancelled, and a termination that gets no answer is not retried"}
 )
 
 func (a optionalAction) warn(m *cloud.Machine) { m.Warnf("%s is not permitted, so %s", a.name, a.loss) }
@@ -51,17 +51,21 @@ func newOptionalActions(log *slog.Logger) *optionalActions {
 	return &optionalActions{log: log, deniedAt: map[request]time.Time{}, reported: map[optionalAction]bool{}}
 }
 
+// denied reports whether a request was denied lately.
+func (o *optionalActions) denied(action optionalAction, resource string) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	maps.DeleteFunc(o.deniedAt, func(_ request, at time.Time) bool { return time.Since(at) >= askAgainAfter })
+	_, denied := o.deniedAt[request{action, resource}]
+	return denied
+}
+
 // try makes the call unless it was denied lately. A denial is no error, and
 // only an action's first is logged.
 func (o *optionalActions) try(action optionalAction, resource string, call func() error) (permitted bool, err error) {
-	o.mu.Lock()
-	maps.DeleteFunc(o.deniedAt, func(_ request, at time.Time) bool { return time.Since(at) >= askAgainAfter })
-	_, denied := o.deniedAt[request{action, resource}]
-	o.mu.Unlock()
-	if denied {
+	if o.denied(action, resource) {
 		return false, nil
 	}
-
 	if err = call(); err == nil {
 		return true, nil
 	}

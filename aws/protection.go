@@ -2,9 +2,9 @@ package aws
 
 import (
 	"context"
-	"log/slog"
+	"errors"
+	"path"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -17,6 +17,8 @@ import (
 const (
 	// protectFor outlasts a launch that was in flight when it was cancelled.
 	protectFor = 30 * time.Second
+	// forgetHoldAfter ends the attempts at a hold that cannot be lifted, as when its group is gone.
+	forgetHoldAfter = 24 * time.Hour
 	// protectionsPerCall is the most that SetInstanceProtection takes.
 	protectionsPerCall = 50
 )
@@ -26,25 +28,30 @@ const (
 // that AWS can pick to end. It is lifted afterwards, because it would also
 // stall an instance refresh.
 type protection struct {
-	autoscaling *autoscaling.Client
-	optional    *optionalActions
-	log         *slog.Logger
-
-	// mu is held across calls, so that a release cannot overtake a new hold.
-	mu    sync.Mutex
-	holds map[string]hold
+	// busy is held across calls, so that a release cannot overtake a new hold.
+	busy chan struct{}
+	// stores are in order of preference. The last cannot fail.
+	stores []HoldStore
 }
 
-// hold is the protection that nodeweir itself put on one group's instances.
-type hold struct {
-	instanceIDs []string
-	until       time.Time
+// lock reports false if ctx ended first.
+func (p *protection) lock(ctx context.Context) bool {
+	select {
+	case p.busy <- struct{}{}:
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }
 
-// hold does what it can: a cancellation that cannot be shielded still goes ahead.
-func (p *protection) hold(ctx context.Context, asg astypes.AutoScalingGroup) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (p *protection) unlock() { <-p.busy }
+
+// protect does what it can: a cancellation that cannot be shielded still goes ahead.
+func (c *Cloud) protect(ctx context.Context, asg astypes.AutoScalingGroup) {
+	if !c.protection.lock(ctx) {
+		return
+	}
+	defer c.protection.unlock()
 	name := aws.ToString(asg.AutoScalingGroupName)
 	var exposed []string
 	for _, instance := range asg.Instances {
@@ -52,56 +59,125 @@ func (p *protection) hold(ctx context.Context, asg astypes.AutoScalingGroup) {
 			exposed = append(exposed, aws.ToString(instance.InstanceId))
 		}
 	}
+	if len(asg.Instances) == 0 || c.optional.denied(setProtection, name) {
+		return
+	}
 
-	permitted, err := p.set(ctx, name, exposed, true)
-	if err != nil {
-		p.log.Warn("could not protect instances from scale-in", "pool", name, "error", err)
+	// The record comes first, so that a crash cannot leave protection that no one knows of.
+	key := c.holdKey(asg)
+	var before Hold
+	store := c.updateHolds(ctx, name, func(holds Holds) {
+		before = holds[key]
+		if ids := slices.Compact(slices.Sorted(slices.Values(slices.Concat(before.InstanceIDs, exposed)))); len(ids) > 0 {
+			holds[key] = Hold{Region: c.region, Group: name, InstanceIDs: ids, Until: time.Now().Add(protectFor)}
+		}
+	})
+	// The timer outlasts this Cloud's place in the config.
+	time.AfterFunc(protectFor, func() { c.liftDueProtection(context.WithoutCancel(ctx)) })
+	if len(exposed) == 0 {
+		return
 	}
-	// After an error some may be protected all the same.
-	held := p.holds[name].instanceIDs
-	if permitted && len(exposed) > 0 {
-		p.log.Info("protecting instances from scale-in while launches are cancelled", "pool", name, "instances", exposed)
-		held = append(held, exposed...)
-	}
-	if len(held) > 0 {
-		p.holds[name] = hold{instanceIDs: held, until: time.Now().Add(protectFor)}
+
+	switch permitted, err := c.setProtection(ctx, name, exposed, true); {
+	case err != nil:
+		// Some may be protected all the same.
+		c.log.Warn("could not protect instances from scale-in", "pool", name, "error", err)
+	case permitted:
+		c.log.Info("protecting instances from scale-in while launches are cancelled", "pool", name, "instances", exposed)
+	case len(before.InstanceIDs) == 0:
+		c.forgetHold(ctx, store, key, func(Hold) bool { return true })
 	}
 }
 
-// releaseDue lifts the holds that have run out. One that fails is tried again
-// with the next listing.
-func (p *protection) releaseDue(ctx context.Context, groups map[string]astypes.AutoScalingGroup) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for name, held := range p.holds {
-		if time.Now().Before(held.until) {
-			continue
+func (c *Cloud) holdKey(asg astypes.AutoScalingGroup) string {
+	return path.Join(c.scope(asg), aws.ToString(asg.AutoScalingGroupName))
+}
+
+// updateHolds changes the first store that will take it, and returns that store.
+func (c *Cloud) updateHolds(ctx context.Context, group string, change func(Holds)) (store HoldStore) {
+	for _, store = range c.protection.stores {
+		err := store.Update(ctx, change)
+		if err == nil {
+			break
 		}
-		// AWS fails the whole call for one instance that is leaving or gone.
-		var remaining []string
-		for _, instance := range groups[name].Instances {
-			state, _ := stateOf(instance.LifecycleState)
-			if id := aws.ToString(instance.InstanceId); state != cloud.Deleting && slices.Contains(held.instanceIDs, id) {
-				remaining = append(remaining, id)
+		c.log.Warn("could not record scale-in protection; it stays if nodeweir stops before lifting it", "pool", group, "error", err)
+	}
+	return store
+}
+
+func (c *Cloud) forgetHold(ctx context.Context, store HoldStore, key string, unchanged func(Hold) bool) {
+	err := store.Update(ctx, func(holds Holds) {
+		if unchanged(holds[key]) {
+			delete(holds, key)
+		}
+	})
+	if err != nil {
+		c.log.Warn("could not clear the record of scale-in protection", "group", key, "error", err)
+	}
+}
+
+// liftDueProtection lifts the holds in this region that have run out, whichever
+// process set them. One that fails is tried again with the next listing.
+func (c *Cloud) liftDueProtection(ctx context.Context) {
+	if !c.protection.lock(ctx) {
+		return
+	}
+	defer c.protection.unlock()
+	for _, store := range c.protection.stores {
+		holds, err := store.Load(ctx)
+		if err != nil {
+			c.log.Debug("could not read the record of scale-in protection", "error", err)
+		}
+		for key, hold := range holds {
+			if hold.Region != c.region || time.Now().Before(hold.Until) {
+				continue
+			}
+			lifted, err := c.lift(ctx, key, hold)
+			expired := !lifted && time.Since(hold.Until) > forgetHoldAfter
+			if err != nil || expired {
+				c.log.Warn("could not lift scale-in protection", "pool", hold.Group, "instances", hold.InstanceIDs, "willRetry", !expired, "error", err)
+			}
+			if lifted || expired {
+				// Another replica may have renewed it meanwhile.
+				c.forgetHold(ctx, store, key, func(now Hold) bool { return now.Until.Equal(hold.Until) })
 			}
 		}
-		permitted, err := p.set(ctx, name, remaining, false)
-		if err != nil {
-			p.log.Warn("could not lift scale-in protection", "pool", name, "instances", remaining, "error", err)
-		} else if permitted {
-			delete(p.holds, name)
-		}
 	}
 }
 
-func (p *protection) set(ctx context.Context, group string, instanceIDs []string, protected bool) (permitted bool, err error) {
-	return p.optional.try(setProtection, group, func() error {
+// lift does not ask whether the group is still selected. It reports false, with
+// no error, for a group that is not in this account.
+func (c *Cloud) lift(ctx context.Context, key string, hold Hold) (lifted bool, err error) {
+	found, err := c.autoscaling.DescribeAutoScalingGroups(ctx, &autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{hold.Group}}, promptly)
+	if err != nil {
+		return false, readError("autoscaling:DescribeAutoScalingGroups", err)
+	}
+	if len(found.AutoScalingGroups) == 0 || c.holdKey(found.AutoScalingGroups[0]) != key {
+		return false, nil
+	}
+	// AWS fails the whole call for one instance that is leaving or gone.
+	var remaining []string
+	for _, instance := range found.AutoScalingGroups[0].Instances {
+		state, _ := stateOf(instance.LifecycleState)
+		if id := aws.ToString(instance.InstanceId); state != cloud.Deleting && slices.Contains(hold.InstanceIDs, id) {
+			remaining = append(remaining, id)
+		}
+	}
+	permitted, err := c.setProtection(ctx, hold.Group, remaining, false)
+	if !permitted {
+		return false, errors.New(setProtection.name + " is not permitted")
+	}
+	return err == nil, err
+}
+
+func (c *Cloud) setProtection(ctx context.Context, group string, instanceIDs []string, protected bool) (permitted bool, err error) {
+	return c.optional.try(setProtection, group, func() error {
 		for batch := range slices.Chunk(instanceIDs, protectionsPerCall) {
-			_, err := p.autoscaling.SetInstanceProtection(ctx, &autoscaling.SetInstanceProtectionInput{
+			_, err := c.autoscaling.SetInstanceProtection(ctx, &autoscaling.SetInstanceProtectionInput{
 				AutoScalingGroupName: &group,
 				InstanceIds:          batch,
 				ProtectedFromScaleIn: &protected,
-			}, once)
+			}, promptly)
 			if err != nil {
 				return err
 			}

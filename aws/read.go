@@ -43,7 +43,7 @@ func (c *Cloud) List(ctx context.Context) (cloud.Listing, error) {
 			Refusal: fmt.Sprintf("there is no Auto Scaling group of this name in %s: check the name, the region and the account", c.region),
 		})
 	}
-	c.protection.releaseDue(ctx, found)
+	c.liftDueProtection(ctx)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -44,7 +44,7 @@ func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", cloud.ErrNotApplied, err)
 	}
-	c.protection.hold(ctx, asg)
+	c.protect(ctx, asg)
 
 	// The caller's reading is some calls old by now.
 	if asg, err = c.describe(ctx, g.ID); err != nil {

@@ -109,8 +109,10 @@ func (c *Cloud) probe(ctx context.Context, group, id string) (found probeResult)
 
 func (c *Cloud) probeOnce(ctx context.Context, group, id string) (probeResult, error) {
 	// Otherwise this could put back protection that has just been lifted.
-	c.protection.mu.Lock()
-	defer c.protection.mu.Unlock()
+	if !c.protection.lock(ctx) {
+		return undecided, ctx.Err()
+	}
+	defer c.protection.unlock()
 	asg, err := c.describe(ctx, group)
 	if err != nil {
 		return undecided, err
@@ -119,7 +121,7 @@ func (c *Cloud) probeOnce(ctx context.Context, group, id string) (probeResult, e
 	if i < 0 || asg.Instances[i].LifecycleState != astypes.LifecycleStateInService {
 		return undecided, nil
 	}
-	permitted, err := c.protection.set(ctx, group, []string{id}, aws.ToBool(asg.Instances[i].ProtectedFromScaleIn))
+	permitted, err := c.setProtection(ctx, group, []string{id}, aws.ToBool(asg.Instances[i].ProtectedFromScaleIn))
 	switch {
 	case permitted && err == nil:
 		return inService, nil

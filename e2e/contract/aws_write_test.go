@@ -252,7 +252,7 @@ func TestAWSLiftsOnlyItsOwnProtection(t *testing.T) {
 		// Protection must not get in the way of a named deletion, nor the reverse.
 		require.NoError(t, a.Delete(t.Context(), a.read(t, g.ID), []string{g.Instances[5].ID}))
 
-		a.Faults().Inject(sim.Fault{Match: sim.Operation(awsProtect), Times: 1, Effect: sim.Throttle})
+		a.Faults().Inject(sim.Fault{Match: sim.Operation(awsProtect), Times: 3, Effect: sim.Throttle})
 		for range 2 {
 			time.Sleep(time.Minute)
 			a.list(t)

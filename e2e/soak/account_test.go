@@ -190,12 +190,10 @@ func (a *account) judgeDeletion(w sim.Write, name string) error {
 }
 
 // judgeSecondDeletion is for an instance that was already going. AWS lowers the
-// target again. Compute Engine does not, though nodeweir takes it to have.
+// target again. Compute Engine passes it over.
 func (a *account) judgeSecondDeletion(w sim.Write, name string) error {
 	unaware := !a.deleted[name] && phase(w.Seen, name) != sim.Deleting
 	switch passedOver := -w.Rise() < len(w.Named); {
-	case passedOver && unaware:
-		a.blind("deleting an instance that had begun to leave", 1)
 	case passedOver:
 	case unaware && a.requests.name(name):
 		a.count("window: deleted an instance that had begun to leave", 1)

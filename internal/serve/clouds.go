@@ -38,6 +38,18 @@ func openClouds(ctx context.Context, entries []config.Cloud, mode access, log *s
 	return clouds, nil
 }
 
+// openClouds gives a server's clouds the cluster to keep their state in. One that
+// only reads is not an aws.Cloud, and so lifts no protection.
+func (s *server) openClouds(ctx context.Context, entries []config.Cloud) ([]cloud.Cloud, error) {
+	clouds, err := openClouds(ctx, entries, access(s.ExpanderOnly), s.Log)
+	for _, c := range clouds {
+		if account, isAWS := c.(*aws.Cloud); isAWS {
+			account.KeepHoldsIn(holdStore{s.client.CoreV1().ConfigMaps(s.namespace)})
+		}
+	}
+	return clouds, err
+}
+
 // accelerators are those of both clouds, starting with the first entry's. The
 // autoscaler asks only once, and a reload may add the other cloud later.
 func accelerators(entries []config.Cloud) []cloud.Accelerators {

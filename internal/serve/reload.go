@@ -96,7 +96,7 @@ func (s *server) reconfigure(ctx context.Context, old, next config.Config) error
 
 // replaceClouds takes a ctx that lasts, since credentials are renewed under it.
 func (s *server) replaceClouds(ctx context.Context, next config.Config) error {
-	clouds, err := openClouds(ctx, next.Clouds, access(s.ExpanderOnly), s.Log)
+	clouds, err := s.openClouds(ctx, next.Clouds)
 	if err != nil {
 		return err
 	}

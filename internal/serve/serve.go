@@ -150,7 +150,7 @@ func (s *server) openCerts() error {
 // assemble makes the parts, and starts none.
 func (s *server) assemble(ctx context.Context, cfg config.Config) error {
 	defer s.showProgress("the clouds' settings")()
-	clouds, err := openClouds(ctx, cfg.Clouds, access(s.ExpanderOnly), s.Log)
+	clouds, err := s.openClouds(ctx, cfg.Clouds)
 	if err != nil {
 		return err
 	}
