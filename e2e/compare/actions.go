@@ -51,16 +51,16 @@ type evict struct{ workload string }
 func (a evict) String() string { return "the pods of " + a.workload + " are evicted" }
 func (a evict) apply(p *play)  { p.DeletePods(a.workload) }
 
-// addDaemonSet runs a pod on each of a team's nodes.
+// addDaemonSet runs a pod on each of a team's nodes that has the label.
 type addDaemonSet struct{ team, cpu string }
 
 func (a addDaemonSet) String() string {
-	return fmt.Sprintf("a DaemonSet of %s is added for %s", a.cpu, a.team)
+	return fmt.Sprintf("a DaemonSet of %s is added for the labelled nodes of %s", a.cpu, a.team)
 }
 
 func (a addDaemonSet) apply(p *play) {
 	p.CreateDaemonSet(ground.Workload{Name: a.team + "-agent", CPU: a.cpu, Adjust: func(pod *corev1.PodSpec) {
-		pod.NodeSelector = map[string]string{teamLabel: a.team}
+		pod.NodeSelector = map[string]string{teamLabel: a.team, kubelet.Label: "true"}
 	}})
 }
 

@@ -128,7 +128,7 @@ func (g *generator) soldOut(t *Team) {
 	t.Nodes, t.Spot = g.IntN(2), true
 	g.add(time.Second, sellOut{t.mainPool(), true})
 	at := g.between(5, 30)
-	g.grow(*t, at, g.fill(*t))
+	g.grow(*t, "", at, g.fill(*t, ""))
 	if !t.Fallback || g.chance(30) {
 		g.add(at+g.between(20, 90), sellOut{t.mainPool(), false})
 	}
@@ -139,9 +139,11 @@ func (g *generator) soldOut(t *Team) {
 // lateDaemonSet adds a DaemonSet that fits beside the running pods or does not, and then more pods.
 func (g *generator) lateDaemonSet(t *Team) {
 	t.Nodes = 1 + g.IntN(2)
-	replicas, at := g.fill(*t), g.between(5, 20)
+	// The DaemonSet waits for a label, or chance would decide whether its pod or the workload's gets a new node.
+	t.Trait, t.Declared, t.Late, t.FallbackLate = label, true, loop, true
+	replicas, at := g.fill(*t, ""), g.between(5, 20)
 	g.add(at, addDaemonSet{t.Name, pick(g, "100m", "870m", "870m")})
-	g.grow(*t, at+g.between(5, 70), replicas)
+	g.grow(*t, "", at+g.between(5, 70), replicas)
 }
 
 // impaired has working nodes, young or old, become useless to their pods.
@@ -157,7 +159,8 @@ func (g *generator) impaired(t *Team) {
 
 // spotLoss gives a pool's nodes notice, and then takes them.
 func (g *generator) spotLoss(t *Team) {
-	t.Spot = true
+	// A replacement boots for long enough that some loop is sure to see the pods waiting.
+	t.Spot, t.Boot = true, g.between(30, 40)
 	notice := g.establish(t, "") + g.between(0, 20)
 	g.add(notice, addTaint{t.mainPool(), spotNotice})
 	// Were drained pods' machines also replaced, serving the pods sooner would cost more machines.
@@ -206,25 +209,25 @@ func (g *generator) establish(t *Team, needs trait) time.Duration {
 }
 
 // fill gives a team's first nodes their pods, and returns how many those are.
-func (g *generator) fill(t Team) int {
+func (g *generator) fill(t Team, needs trait) int {
 	if t.Nodes > 0 {
-		g.add(0, scale{t, t.Trait, t.Nodes * t.PodsPerNode})
+		g.add(0, scale{t, needs, t.Nodes * t.PodsPerNode})
 	}
 	return t.Nodes * t.PodsPerNode
 }
 
 func (g *generator) waves(t Team) {
 	at := g.between(5, 35)
-	replicas := g.grow(t, at, g.fill(t))
+	replicas := g.grow(t, t.Trait, at, g.fill(t, t.Trait))
 	if g.chance(40) {
-		g.grow(t, at+g.between(20, 65), replicas)
+		g.grow(t, t.Trait, at+g.between(20, 65), replicas)
 	}
 }
 
 // grow adds the pods for up to three nodes, and returns the new number of replicas.
-func (g *generator) grow(t Team, at time.Duration, replicas int) int {
+func (g *generator) grow(t Team, needs trait, at time.Duration, replicas int) int {
 	replicas += 1 + g.IntN(3*t.PodsPerNode)
-	g.need(t, at, scale{t, t.Trait, replicas})
+	g.need(t, at, scale{t, needs, replicas})
 	return replicas
 }
 

@@ -71,6 +71,8 @@ func Judge(c Case, baseline, ours Outcome) []Finding {
 	for _, team := range c.Teams {
 		for _, judge := range []func(Team, Result, Result) (Finding, bool){judgeWaits, judgeMachines} {
 			if finding, found := judge(team, baseline.Teams[team.Name], ours.Teams[team.Name]); found {
+				// With the built-in provider on both sides, either may be the one that chance backs off.
+				finding.Certain = finding.Certain && !c.Observing
 				findings = append(findings, finding)
 			}
 		}

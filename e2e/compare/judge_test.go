@@ -82,6 +82,12 @@ func TestATraitThatNeverComesIsNoExcuse(t *testing.T) {
 	}
 }
 
+func TestNothingIsCertainWhileObserving(t *testing.T) {
+	if got := describe(Judge(Case{Observing: true, Teams: []Team{red}}, played(1, ran(30)), played(1, ran(330)))); got != "waits" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestTeamsAreJudgedApart(t *testing.T) {
 	c := Case{Teams: []Team{red, {Name: "blue", PodsPerNode: 1}}}
 	baseline := Outcome{Teams: map[string]Result{"red": {Launches: 9}, "blue": {Launches: 1}}}
