@@ -12,16 +12,16 @@ import (
 // A new machine of this team takes 80 s to be of use, and holds two pods.
 var red = Team{Name: "red", PodsPerNode: 2, Boot: 20 * time.Second, Late: time.Minute}
 
-func ran(seconds time.Duration) Pod { return Pod{Name: "red #1", Wait: seconds * time.Second} }
+func ran(seconds int) Pod { return Pod{Name: "red #1", Wait: time.Duration(seconds) * time.Second} }
 
-func stuck(seconds time.Duration) Pod {
+func stuck(seconds int) Pod {
 	pod := ran(seconds)
 	pod.Pending = true
 	return pod
 }
 
 // onSpare is a pod that was first wanted when its team had machines to spare.
-func onSpare(seconds time.Duration) Pod {
+func onSpare(seconds int) Pod {
 	pod := ran(seconds)
 	pod.Machines = 3
 	return pod
