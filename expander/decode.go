@@ -41,7 +41,7 @@ const delimited = protowire.BytesType
 // Decode reads a BestOptionsRequest in the fields of any release. It decodes each
 // pod once, and of that only the metadata and conditions, which are a small part.
 func Decode(ctx context.Context, data mem.BufferSlice) (guard.Request, error) {
-	d := &decoder{fields: fields{ctx, data.Reader()}, seed: maphash.MakeSeed(), indexes: map[uint64]int{}, templates: map[string][]byte{}}
+	d := &decoder{fields: fields{ctx: ctx, in: data.Reader()}, seed: maphash.MakeSeed(), indexes: map[uint64]int{}, templates: map[string][]byte{}}
 	defer d.in.Close()
 	err := d.each(d.in.Remaining(), func(f field) error {
 		switch {

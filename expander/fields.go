@@ -15,13 +15,17 @@ import (
 // maxFieldBytes is more than the 3 MiB that an API server accepts of an object.
 const maxFieldBytes = 4 << 20
 
+// fieldsPerCheck keeps the cost of asking the context out of the innermost loop.
+const fieldsPerCheck = 1024
+
 var errNotProtobuf = errors.New("not a protobuf message")
 
 // fields walks protobuf messages where they lie, in gRPC's many small buffers.
 // A gigabyte of tiny fields takes long, so the walk ends with its context.
 type fields struct {
-	ctx context.Context
-	in  *mem.Reader
+	ctx     context.Context
+	in      *mem.Reader
+	visited int
 }
 
 // field is the start of a protobuf field: its value if that is a varint, or else
@@ -37,11 +41,12 @@ func (f field) is(number protowire.Number, kind protowire.Type) bool {
 }
 
 // each visits the fields of the next size bytes. What a visit leaves unread is skipped.
-func (r fields) each(size int, visit func(field) error) error {
+func (r *fields) each(size int, visit func(field) error) error {
 	for end := r.in.Remaining() - size; r.in.Remaining() > end; {
-		if err := r.ctx.Err(); err != nil {
-			return err
+		if r.visited%fieldsPerCheck == 0 && r.ctx.Err() != nil {
+			return r.ctx.Err()
 		}
+		r.visited++
 		f, err := r.next()
 		if err != nil {
 			return err
@@ -60,7 +65,7 @@ func (r fields) each(size int, visit func(field) error) error {
 	return nil
 }
 
-func (r fields) next() (f field, err error) {
+func (r *fields) next() (f field, err error) {
 	if f.tag, err = binary.ReadUvarint(r.in); err != nil {
 		return f, err
 	}
@@ -84,7 +89,7 @@ func (r fields) next() (f field, err error) {
 }
 
 // read appends the field's bytes to a buffer.
-func (r fields) read(f field, buffer []byte) ([]byte, error) {
+func (r *fields) read(f field, buffer []byte) ([]byte, error) {
 	start := len(buffer)
 	if start+f.length > maxFieldBytes {
 		return nil, fmt.Errorf("larger than %d MiB", maxFieldBytes>>20)
