@@ -68,6 +68,8 @@ type Member struct {
 	Mature bool
 	// StartupTaints are those of Initial that the node must lose to finish starting.
 	StartupTaints []corev1.Taint
+	// StuckTaints are those that it still had when it failed.
+	StuckTaints []corev1.Taint
 	// LiftedTaints are those that it has lost while starting.
 	LiftedTaints []corev1.Taint
 

@@ -76,7 +76,9 @@ func (o *observer) followStart(m *Member) {
 		m.StartedAt, m.StartupTaints = o.now, nil
 		return
 	}
-	m.Failed = m.Failed || o.overdue(m)
+	if m.Failed = m.Failed || o.overdue(m); m.Failed {
+		m.StuckTaints = m.StartupTaints
+	}
 	m.Slow = m.Slow || !m.readyAt.IsZero() && o.now.Sub(m.readyAt) >= slowAfter && !m.unreadyToAutoscaler(o.expected().Node)
 }
 

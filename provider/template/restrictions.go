@@ -121,8 +121,7 @@ type restriction struct {
 func shortfallOf(w witness, template *corev1.Node) sets.Set[restriction] {
 	shown := sets.New[restriction]()
 	for _, taint := range w.Initial.Spec.Taints {
-		stuck := w.Failed && hasTaint(w.StartupTaints, taint)
-		if !cluster.Carries(template, taint) && (stuck || !cluster.Passing(taint)) {
+		if !cluster.Carries(template, taint) && (hasTaint(w.StuckTaints, taint) || !cluster.Passing(taint)) {
 			shown.Insert(restriction{taint: bare(taint)})
 		}
 	}
