@@ -54,6 +54,35 @@ func TestNoVetoContradictsThePoolsNodes(t *testing.T) {
 	})
 }
 
+func TestADaemonSetThatIsAddedToAnEmptyPool(t *testing.T) {
+	scenario(t, "keeps no pod from it until a node has run it", func(w *world) {
+		w.fill("b")
+		nodes := w.order("a", 1)
+		w.join(nodes)
+		w.pass(time.Minute)
+		w.empty("a", nodes)
+		set := ct.DaemonSet("agent", "cpu", "870m")
+		w.Put(set)
+		expectCPU := func(when, want string) {
+			w.pass(5 * time.Second)
+			if node, _ := w.templates.Node(w.pool("a")); node.Status.Allocatable.Cpu().String() != want {
+				w.t.Errorf("%s: the template has %s CPU, want %s", when, node.Status.Allocatable.Cpu(), want)
+			}
+		}
+		w.pending(1, "cpu", "500m")
+		expectCPU("with a pod that fits beside it", "1930m")
+		pods := w.pending(1, "cpu", "1800m")
+		expectCPU("with one that does not", "2800m")
+		w.expect("for that pod", 1, "a", 1, pods...)
+
+		nodes = w.order("a", 1)
+		w.join(nodes)
+		w.Put(ct.OwnedBy(set, ct.On(nodes[0].Name, ct.Pod("agent-1", "cpu", "870m"))))
+		expectCPU("once the DaemonSet has won a node", "1930m")
+		w.expect("after that", 0, "a", 1, pods...)
+	})
+}
+
 func TestAPoolOfUselessNodes(t *testing.T) {
 	scenario(t, "gets one node to try, at growing intervals", func(w *world) {
 		w.fill("b")

@@ -22,7 +22,6 @@ import (
 	"github.com/nodeweir/nodeweir/internal/fit"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
-	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 const (
@@ -52,8 +51,12 @@ type Templates interface {
 	Observe(now time.Time) *lifecycle.Snapshot
 	GiveUp(p *pool.Pool)
 	Slow(p *pool.Pool) bool
-	RetryDue(p *pool.Pool) (template.Retry, bool)
+	RetryDue(p *pool.Pool) (hoped *corev1.Node, due bool)
+	Retrying(p *pool.Pool) bool
 	SetRetries(pools sets.Set[string])
+	WithRoomFor(p *pool.Pool, daemons corev1.ResourceList) *corev1.Node
+	SetDaemons(daemons map[string]corev1.ResourceList)
+	Known(p *pool.Pool) (*corev1.Node, error)
 
 	Node(p *pool.Pool) (*corev1.Node, error)
 	Settled(p *pool.Pool) (*corev1.Node, error)

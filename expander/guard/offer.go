@@ -91,8 +91,9 @@ func (j *judge) exampleOf(p *pool.Pool, offered *corev1.Node) *fit.Shape {
 // floorOf is nil unless one real node would settle a doubt about the offered one:
 // its size is an estimate, or what was learned against it is being put to the test.
 func (j *judge) floorOf(p *pool.Pool, node *corev1.Node) *corev1.Node {
-	if retry, due := j.templates.RetryDue(p); due && retry.Open {
-		return fit.Named(retry.Learned, "offered")
+	if j.templates.Retrying(p) {
+		known, _ := j.templates.Known(p) // A pool that is retried has a template.
+		return fit.Named(known, "offered")
 	}
 	untraceable := func(instance cloud.Instance) bool {
 		return instance.State == cloud.Running && instance.LaunchConfig == ""

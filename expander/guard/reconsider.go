@@ -1,9 +1,9 @@
 package guard
 
 import (
+	"cmp"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,28 +15,45 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-const reconsiderEvery = 3 * time.Second
+const (
+	reconsiderEvery = 3 * time.Second
+	// maxReconsidered kinds of pod are tried on every pool, while a verdict may be waiting for the view.
+	maxReconsidered = 100
+)
 
 // reconsiderPools drops the beliefs about pools that keep a pod waiting for nothing.
 // It cannot be left to a verdict, since they also keep the autoscaler from asking.
 func (j *judge) reconsiderPools() {
-	r := reconsideration{judge: j, waiting: sync.OnceValue(j.unschedulableClasses), shapes: map[string]*fit.Shape{}}
-	retries := sets.New[string]()
+	r := reconsideration{judge: j, waiting: j.unschedulableClasses(), newNodes: map[string]*newNode{}}
+	retries, daemons := sets.New[string](), map[string]corev1.ResourceList{}
 	for _, p := range j.pools.Pools() {
+		if len(r.waiting) == 0 {
+			break
+		}
 		if r.betterServedElsewhere(p) {
 			j.templates.GiveUp(p)
 		}
-		if r.lastHopeOfSomePod(p) {
+		if hoped, due := j.templates.RetryDue(p); due && r.onlyHope(p, hoped) {
 			retries.Insert(p.ID)
+		}
+		if requests := r.daemonsInTheWay(p); requests != nil {
+			daemons[p.ID] = requests
 		}
 	}
 	j.templates.SetRetries(retries)
+	j.templates.SetDaemons(daemons)
 }
 
 type reconsideration struct {
 	*judge
-	waiting func() []*fit.Pod
-	shapes  map[string]*fit.Shape
+	waiting  []*fit.Pod
+	newNodes map[string]*newNode
+}
+
+// newNode is a pool's next node, as far as it is known.
+type newNode struct {
+	daemons corev1.ResourceList
+	shape   fit.Shape
 }
 
 // betterServedElsewhere reports whether a pod waits for a slow node of the pool,
@@ -46,31 +63,37 @@ func (r reconsideration) betterServedElsewhere(p *pool.Pool) bool {
 	if p.Settings.WarmUp > 0 || !r.hasSlowNode(p) {
 		return false
 	}
-	return slices.ContainsFunc(r.waiting(), func(pod *fit.Pod) bool {
+	return slices.ContainsFunc(r.waiting, func(pod *fit.Pod) bool {
 		return r.fits(pod, p) && slices.ContainsFunc(r.pools.Pools(), func(other *pool.Pool) bool {
 			return canGrow(other) && !r.templates.Slow(other) && !r.hasSlowNode(other) && r.fits(pod, other)
 		})
 	})
 }
 
-// lastHopeOfSomePod reports whether a pod that no pool can serve would fit this
-// one, if something that was learned of it and has lapsed were wrong.
-func (r reconsideration) lastHopeOfSomePod(p *pool.Pool) bool {
-	if len(r.waiting()) == 0 {
-		return false
+// daemonsInTheWay is what DaemonSet pods would take of the pool's next node, if some
+// pod needs them to take no more than they did of its last.
+func (r reconsideration) daemonsInTheWay(p *pool.Pool) corev1.ResourceList {
+	next := r.newNodeOf(p)
+	if next == nil {
+		return nil
 	}
-	retry, due := r.templates.RetryDue(p)
-	if !due {
-		return false
+	if hoped := r.templates.WithRoomFor(p, next.daemons); hoped == nil || !r.onlyHope(p, hoped) {
+		return nil
 	}
-	learned, hoped := r.shapeOf(retry.Learned), r.shapeOf(retry.Hoped)
-	return slices.ContainsFunc(r.waiting(), func(pod *fit.Pod) bool {
-		if r.view.Misfit(pod, hoped) != nil || r.view.Misfit(pod, learned) == nil {
+	return next.daemons
+}
+
+// onlyHope reports whether a pod that no pool can serve would fit this one, if its
+// next node were as hoped.
+func (r reconsideration) onlyHope(p *pool.Pool, hoped *corev1.Node) bool {
+	shape := fit.NewShape(hoped, r.view.DaemonPods(hoped))
+	return slices.ContainsFunc(r.waiting, func(pod *fit.Pod) bool {
+		if r.view.Misfit(pod, shape) != nil || r.fits(pod, p) {
 			return false
 		}
 		return !slices.ContainsFunc(r.pools.Pools(), func(other *pool.Pool) bool {
 			delivering := slices.ContainsFunc(r.arrivals, func(a *arrivals) bool { return a.pool == other })
-			return other != p && (canGrow(other) || delivering) && r.fits(pod, other)
+			return (canGrow(other) || delivering) && r.fits(pod, other)
 		})
 	})
 }
@@ -81,25 +104,28 @@ func (r reconsideration) hasSlowNode(p *pool.Pool) bool {
 	return slices.ContainsFunc(r.nodes.Of(p.ID), func(m *lifecycle.Member) bool { return m.Phase == lifecycle.Starting && m.Slow })
 }
 
-// fits goes by what is known of a pool, not by what a retry hopes of it.
 func (r reconsideration) fits(pod *fit.Pod, p *pool.Pool) bool {
-	shape, known := r.shapes[p.ID]
-	if !known {
-		if retry, due := r.templates.RetryDue(p); due {
-			shape = new(r.shapeOf(retry.Learned))
-		} else if node, err := r.templates.Node(p); err == nil {
-			shape = new(r.shapeOf(node))
+	next := r.newNodeOf(p)
+	return next != nil && r.view.Misfit(pod, next.shape) == nil
+}
+
+// newNodeOf is nil for a pool with no template.
+func (r reconsideration) newNodeOf(p *pool.Pool) *newNode {
+	if _, done := r.newNodes[p.ID]; !done {
+		r.newNodes[p.ID] = nil
+		if node, err := r.templates.Known(p); err == nil {
+			daemons := r.view.DaemonPods(node)
+			pods := make([]*corev1.Pod, len(daemons))
+			for i, daemon := range daemons {
+				pods[i] = daemon.Pod
+			}
+			r.newNodes[p.ID] = &newNode{cluster.DaemonRequests(pods), fit.NewShape(node, daemons)}
 		}
-		r.shapes[p.ID] = shape
 	}
-	return shape != nil && r.view.Misfit(pod, *shape) == nil
+	return r.newNodes[p.ID]
 }
 
-func (j *judge) shapeOf(node *corev1.Node) fit.Shape {
-	return fit.NewShape(node, j.view.DaemonPods(node))
-}
-
-// unschedulableClasses has one of each kind of pod that the autoscaler would help.
+// unschedulableClasses has one of each kind of pod that the autoscaler would help, the newest first.
 func (j *judge) unschedulableClasses() []*fit.Pod {
 	classes := map[uint64]*fit.Pod{}
 	for pod := range j.view.Pending() {
@@ -107,5 +133,8 @@ func (j *judge) unschedulableClasses() []*fit.Pod {
 			classes[pod.Class()] = pod
 		}
 	}
-	return slices.Collect(maps.Values(classes))
+	pods := slices.SortedFunc(maps.Values(classes), func(a, b *fit.Pod) int {
+		return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Class(), b.Class()))
+	})
+	return pods[:min(len(pods), maxReconsidered)]
 }

@@ -15,10 +15,17 @@ func Carries(node *corev1.Node, taint corev1.Taint) bool {
 }
 
 // StaticRequests is what the static ones among a node's pods take of it.
-func StaticRequests(pods []*corev1.Pod) corev1.ResourceList {
+func StaticRequests(pods []*corev1.Pod) corev1.ResourceList { return requestsOf(pods, Static) }
+
+// DaemonRequests is what the DaemonSet pods among them take.
+func DaemonRequests(pods []*corev1.Pod) corev1.ResourceList {
+	return requestsOf(pods, func(pod *corev1.Pod) bool { return DaemonSetOf(pod) != "" })
+}
+
+func requestsOf(pods []*corev1.Pod, counted func(*corev1.Pod) bool) corev1.ResourceList {
 	total := corev1.ResourceList{}
 	for _, pod := range pods {
-		if !Static(pod) {
+		if !counted(pod) {
 			continue
 		}
 		requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})

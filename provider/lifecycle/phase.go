@@ -76,7 +76,7 @@ func (o *observer) followStart(m *Member) {
 		m.StartedAt, m.StartupTaints = o.now, nil
 		return
 	}
-	if m.Failed = m.Failed || o.overdue(m); m.Failed {
+	if m.Failed = m.Failed || o.overdue(m); m.Failed && len(m.StartupTaints) > 0 {
 		m.StuckTaints = m.StartupTaints
 	}
 	m.Slow = m.Slow || !m.readyAt.IsZero() && o.now.Sub(m.readyAt) >= slowAfter && !m.unreadyToAutoscaler(o.expected().Node)

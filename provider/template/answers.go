@@ -19,6 +19,12 @@ func (s *Store) Node(p *pool.Pool) (*corev1.Node, error) {
 	return build(p, shape)
 }
 
+// Known is Node with nothing put to the test.
+func (s *Store) Known(p *pool.Pool) (*corev1.Node, error) {
+	shape, _ := s.shape(p)
+	return build(p, shape)
+}
+
 // Settled is what a young node of the pool is expected to become.
 func (s *Store) Settled(p *pool.Pool) (*corev1.Node, error) {
 	node, err := s.Node(p)

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -41,6 +42,9 @@ func (s *Shape) learnSizes(p *pool.Pool, all []witness) {
 	s.Capacity = sizes(all, s.Capacity, p.Machine.Capacity, func(n *corev1.Node) corev1.ResourceList { return n.Status.Capacity })
 	s.Allocatable = sizes(all, s.Allocatable, p.Machine.Allocatable, func(n *corev1.Node) corev1.ResourceList { return n.Status.Allocatable })
 	s.Static = staticUse(all)
+	if newest := slices.IndexFunc(all, func(w witness) bool { return w.Phase == lifecycle.Ready }); newest >= 0 {
+		s.Daemons = &all[newest].daemons
+	}
 }
 
 // sizes takes the median of each resource that most witnesses came up with. A

@@ -11,26 +11,29 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// Retry is a test of what was learned of a pool. Only a new node can prove a
-// template too pessimistic, and the autoscaler orders none that it thinks useless.
-type Retry struct {
-	// Learned is the template as nodes last showed it, and Hoped as the cloud promises it.
-	Learned, Hoped *corev1.Node
-	// Open reports that Node returns Hoped.
-	Open bool
+// Only a new node can prove a template too pessimistic, and the autoscaler orders
+// none that it thinks useless. During a retry, it is shown the cloud's promise again.
+
+// RetryDue reports whether something that was learned of the pool has lapsed, and
+// what its next node would be without that.
+func (s *Store) RetryDue(p *pool.Pool) (hoped *corev1.Node, due bool) {
+	shape, _ := s.shape(p)
+	if !shape.retryDue() {
+		return nil, false
+	}
+	hoped, err := build(p, shape.relaxed(p.Machine))
+	return hoped, err == nil
 }
 
-// RetryDue reports whether something that was learned of the pool has lapsed.
-func (s *Store) RetryDue(p *pool.Pool) (Retry, bool) {
+// Retrying reports whether a retry is due, and some pod is waiting for it.
+func (s *Store) Retrying(p *pool.Pool) bool {
 	shape, _ := s.shape(p)
-	if !shape.Lapsed && !shape.Restrictions.Lapsed {
-		return Retry{}, false
-	}
-	// A pool with a shape has a machine, so neither fails.
-	learned, _ := build(p, shape)
-	hoped, _ := build(p, shape.relaxed(p.Machine))
-	return Retry{Learned: learned, Hoped: hoped, Open: s.isRetrying(p)}, true
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return shape.retryDue() && s.retrying.Has(p.ID)
 }
+
+func (s Shape) retryDue() bool { return s.Lapsed || s.Restrictions.Lapsed }
 
 // SetRetries names the pools, by ID, whose retry some pod is waiting for.
 func (s *Store) SetRetries(pools sets.Set[string]) {
@@ -39,18 +42,13 @@ func (s *Store) SetRetries(pools sets.Set[string]) {
 	s.retrying = pools
 }
 
-func (s *Store) isRetrying(p *pool.Pool) bool {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.retrying.Has(p.ID)
-}
-
 // believed is the pool's shape, less what is being put to the test.
 func (s *Store) believed(p *pool.Pool) (Shape, bool) {
 	shape, known := s.shape(p)
-	if s.isRetrying(p) {
+	if s.Retrying(p) {
 		shape = shape.relaxed(p.Machine)
 	}
+	shape, _ = shape.makingRoomFor(s.daemonsOf(p))
 	return shape, known
 }
 

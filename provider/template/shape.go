@@ -33,7 +33,9 @@ type Shape struct {
 	// Static is what the nodes' static pods take. The autoscaler's protocol
 	// cannot carry pods with a template, so it is deducted from the node.
 	Static corev1.ResourceList `json:"static,omitempty"`
-	Labels map[string]string   `json:"labels,omitempty"`
+	// Daemons is what DaemonSet pods took of the newest node to have finished starting, or nil.
+	Daemons *corev1.ResourceList `json:"daemons,omitempty"`
+	Labels  map[string]string    `json:"labels,omitempty"`
 	// LiftedTaints are those that nodes lose as they start, declared by the cloud or not.
 	LiftedTaints []corev1.Taint `json:"liftedTaints,omitempty"`
 	// StartSeen reports that a node has been followed through its whole start.

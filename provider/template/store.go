@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/conversion"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -66,6 +67,7 @@ type Store struct {
 	learned  Learned
 	looks    map[string]look
 	retrying sets.Set[string]
+	daemons  map[string]corev1.ResourceList
 	unsaved  error
 }
 

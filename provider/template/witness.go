@@ -24,7 +24,8 @@ type witness struct {
 	teaches bool
 	// working is set if it runs an ordinary pod.
 	working bool
-	static  corev1.ResourceList
+	// static and daemons are what its static pods and DaemonSet pods take.
+	static, daemons corev1.ResourceList
 }
 
 // look is the witnesses that one version of a pool had at some time.
@@ -71,7 +72,8 @@ func witnesses(p *pool.Pool, members []*lifecycle.Member, nodes Cluster, firstLo
 	found := slices.Concat(young[max(0, len(young)+len(mature)-maxWitnesses):], mature)
 	for i := range found {
 		pods := nodes.PodsOn(found[i].Node.Name)
-		found[i].working, found[i].static = slices.ContainsFunc(pods, cluster.Ordinary), cluster.StaticRequests(pods)
+		found[i].working = slices.ContainsFunc(pods, cluster.Ordinary)
+		found[i].static, found[i].daemons = cluster.StaticRequests(pods), cluster.DaemonRequests(pods)
 	}
 	return found
 }
