@@ -59,8 +59,9 @@ func Generate(seed int64) Case {
 	if g.chance(45) {
 		readsFailUntil = g.addCloudError(pick(g, g.needs...))
 	}
-	// The built-in provider exits if it cannot read the cloud as it starts.
-	if at := pick(g, g.needs...) + g.between(5, 35); g.chance(45) && at > readsFailUntil {
+	// A restart comes after the order, rather than racing it. The built-in
+	// provider exits if it cannot read the cloud as it starts.
+	if at := pick(g, g.needs...) + g.between(14, 35); g.chance(45) && at > readsFailUntil {
 		g.addRestart(at)
 	}
 	slices.SortStableFunc(g.Steps, func(a, b Step) int { return cmp.Compare(a.At, b.At) })
@@ -152,7 +153,7 @@ func (g *generator) impaired(t *Team) {
 	if g.chance(30) {
 		t.Trait, t.Declared, mishap = device, true, setDevices{t.mainPool(), 0}
 	}
-	at := g.establish(t, t.Trait) + g.between(0, 30)
+	at := g.establish(t, t.Trait) + g.between(0, 8)
 	g.add(at, mishap)
 	g.need(*t, at+2*time.Second, evict{t.workload(t.Trait).Name})
 }
@@ -161,7 +162,7 @@ func (g *generator) impaired(t *Team) {
 func (g *generator) spotLoss(t *Team) {
 	// A replacement boots for long enough that some loop is sure to see the pods waiting.
 	t.Spot, t.Boot = true, g.between(30, 40)
-	notice := g.establish(t, "") + g.between(0, 20)
+	notice := g.establish(t, "") + g.between(0, 8)
 	g.add(notice, addTaint{t.mainPool(), spotNotice})
 	// Were drained pods' machines also replaced, serving the pods sooner would cost more machines.
 	replaced := g.chance(40)
@@ -195,6 +196,8 @@ func (g *generator) neededAgain(t *Team) {
 }
 
 // establish gives a team one or two full nodes, old or new, and returns when it has them.
+// A mishap should follow within seconds: at a minute old the autoscaler copies a
+// node, faults and all, and chance would decide which side ordered another in time.
 func (g *generator) establish(t *Team, needs trait) time.Duration {
 	nodes, at := pick(g, 1, 1, 2), g.between(5, 15)
 	if g.chance(50) {

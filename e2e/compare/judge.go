@@ -17,7 +17,7 @@ const (
 // Outcome is what came of one play.
 type Outcome struct {
 	Teams map[string]Result
-	// Stall is the longest that the play went without the CPU to look at its cluster.
+	// Stall is the most that a busy machine delayed a node, or a look at the cluster.
 	Stall time.Duration
 }
 

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/e2e/ground"
+	"github.com/nodeweir/nodeweir/e2e/sim"
 )
 
 // recorder measures a play, and writes its timeline.
@@ -98,8 +99,12 @@ func (r *recorder) sample() {
 
 	for _, team := range r.teams {
 		for _, pool := range team.poolNames() {
-			target, nodes := r.ground.Cloud.Fleet().Group(pool).Target(), len(r.ground.Nodes(pool))
-			r.writeChange("pool "+pool, fmt.Sprintf("target %d, nodes %d, launched %d", target, nodes, r.launches(pool)))
+			group, nodes := r.ground.Cloud.Fleet().Group(pool), len(r.ground.Nodes(pool))
+			r.writeChange("pool "+pool, fmt.Sprintf("target %d, nodes %d, launched %d", group.Target(), nodes, r.launches(pool)))
+			// Machines join in order, so this is the first that has yet to.
+			if nodes < len(group.Instances) && group.Instances[nodes].Phase == sim.Running {
+				r.stall = max(r.stall, now.Sub(group.Instances[nodes].Since)-team.Boot)
+			}
 		}
 	}
 	for name, tally := range r.workloads {

@@ -64,7 +64,7 @@ func (r Report) stallNote() string {
 	for _, round := range r.Rounds {
 		stall = max(stall, round.Baseline.Stall, round.Ours.Stall)
 	}
-	if stall < loop/2 {
+	if stall < loop {
 		return ""
 	}
 	return " The machine stalled for " + seconds(stall) + ": lower AT_ONCE."
