@@ -40,14 +40,13 @@ func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string)
 			partial.Deleted = append(partial.Deleted, instance.ID)
 			continue
 		}
-		// An unknown outcome is what the caller has to hear of.
-		if !errors.Is(partial.Err, cloud.ErrOutcomeUnknown) {
-			partial.Err = fmt.Errorf("instance %q: %w", instance.ID, err)
+		partial.Err = fmt.Errorf("instance %q: %w", instance.ID, err)
+		if gone {
+			partial.Gone = append(partial.Gone, instance.ID)
 		}
-		if !gone {
+		if !errors.Is(err, cloud.ErrNotFound) {
 			break
 		}
-		partial.Gone = append(partial.Gone, instance.ID)
 	}
 	if partial.Err != nil {
 		return &partial
@@ -72,11 +71,15 @@ func (c *Cloud) terminate(ctx context.Context, group string, instance cloud.Inst
 	if !errors.Is(err, cloud.ErrOutcomeUnknown) || errors.Is(cause, context.DeadlineExceeded) {
 		return errors.Is(err, cloud.ErrNotFound), err
 	}
-	found := c.probe(ctx, group, id)
-	if found == inService {
+	switch c.probe(ctx, group, id) {
+	case inService:
 		return false, fmt.Errorf("%s: %w: %w", action, cloud.ErrNotApplied, cause)
+	case leaving:
+		// The other instances of the call have not been tried.
+		return true, repeatableError{err}
+	default:
+		return false, err
 	}
-	return found == leaving, err
 }
 
 // probeResult is what became of an instance whose termination has no known outcome.
@@ -118,7 +121,13 @@ func (c *Cloud) probeOnce(ctx context.Context, group, id string) (probeResult, e
 		return undecided, err
 	}
 	i := slices.IndexFunc(asg.Instances, func(instance astypes.Instance) bool { return aws.ToString(instance.InstanceId) == id })
-	if i < 0 || asg.Instances[i].LifecycleState != astypes.LifecycleStateInService {
+	if i < 0 {
+		return leaving, nil
+	}
+	if lifecycle := asg.Instances[i].LifecycleState; lifecycle != astypes.LifecycleStateInService {
+		if state, _ := stateOf(lifecycle); state == cloud.Deleting {
+			return leaving, nil
+		}
 		return undecided, nil
 	}
 	permitted, err := c.setProtection(ctx, group, []string{id}, aws.ToBool(asg.Instances[i].ProtectedFromScaleIn))

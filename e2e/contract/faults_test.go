@@ -69,6 +69,22 @@ func TestWriteThatShowsLateIsAppliedOnce(t *testing.T) {
 	})
 }
 
+func TestFaultInTheMiddleOfADeleteDelaysTheRestBySeconds(t *testing.T) {
+	for _, effect := range []sim.Effect{sim.Fail, sim.LoseReply} {
+		t.Run(string(effect), func(t *testing.T) {
+			serveAWS(t, func(s *served) {
+				s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1})
+				s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1, Effect: effect})
+				s.within(2*time.Second, func() error { return s.delete(s.ids(cloud.Running)...) })
+				if got := s.pool().Target; got != 0 {
+					s.Errorf("the pool shows target %d, want 0", got)
+				}
+				s.staysAt(0)
+			})
+		})
+	}
+}
+
 func TestIncreaseThatIsResentDuringStaleReadsIsAppliedOnce(t *testing.T) {
 	serveEachCloud(t, func(s *served) {
 		time.AfterFunc(25*time.Second, s.sim.Fleet().Freeze())

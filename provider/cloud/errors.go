@@ -35,7 +35,8 @@ type PartialDeleteError struct {
 	// Gone were found to have left the group. One that the cloud replaced has not
 	// lowered the target, so only a read can tell whether they did.
 	Gone []string
-	// Err is the failure of the rest, or ErrNotFound if there is no rest.
+	// Err is the failure of the rest, or ErrNotFound if there is no rest. Only
+	// the rest may be sent again.
 	Err error
 }
 

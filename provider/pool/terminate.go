@@ -44,7 +44,7 @@ func (s *Store) end(ctx context.Context, e *entry, ids []string, wanted func() b
 			return t.takeReply(e.cloud().Delete(ctx, t.before, slices.Sorted(maps.Keys(t.left))))
 		},
 		shows:     func(read cloud.Group) bool { return t.takeRead(read, ids) },
-		mayResend: func(read *cloud.Group) bool { return wanted() && read != nil && !t.launched(*read) },
+		mayResend: func(read *cloud.Group) bool { return len(t.left) > 0 && wanted() && read != nil && !t.launched(*read) },
 	})
 	if err != nil {
 		if read, err := e.read(ctx); err == nil {
