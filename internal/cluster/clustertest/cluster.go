@@ -125,6 +125,18 @@ func (c *Cluster) Synced() bool { return c.Stale() == nil }
 // NodesSynced is Synced.
 func (c *Cluster) NodesSynced() bool { return c.Synced() }
 
+// Nodes are all the nodes that exist.
+func (c *Cluster) Nodes() (nodes []*corev1.Node) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, node := range c.nodes {
+		if node != nil {
+			nodes = append(nodes, node)
+		}
+	}
+	return nodes
+}
+
 // SawPodsUpTo reports whether Put has handed out the version.
 func (c *Cluster) SawPodsUpTo(resourceVersion string) bool {
 	c.mu.Lock()
