@@ -179,14 +179,15 @@ func TestCSIFlagsGoOnlyToTheReleaseThatNeedsThem(t *testing.T) {
 func TestASingleAutoscalerDoesNotEvictItself(t *testing.T) {
 	t.Parallel()
 	const safeToEvict = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-	for values, want := range map[string]string{
-		"podAnnotations: {team: infra}":                 "false",
-		"podAnnotations: {" + safeToEvict + ": 'true'}": "true",
-		"replicas: 2": "",
-		"config: {pools: [{match: a, maxNodeAge: 24h}]}": "",
+	for values, want := range map[string][2]string{
+		"podAnnotations: {team: infra}":                  {"false", "true"},
+		"podAnnotations: {" + safeToEvict + ": 'true'}":  {"true", ""},
+		"podAnnotations: {" + safeToEvict + ": 'false'}": {"false", ""},
+		"replicas: 2": {},
 	} {
-		if got := render(t, withPools, values).pod(t).Annotations[safeToEvict]; got != want {
-			t.Errorf("%s: safe-to-evict is %q, want %q", values, got, want)
+		annotations := render(t, withPools, values).pod(t).Annotations
+		if got := [2]string{annotations[safeToEvict], annotations["nodeweir.io/safe-to-rotate"]}; got != want {
+			t.Errorf("%s: safe-to-evict and safe-to-rotate are %q, want %q", values, got, want)
 		}
 	}
 	if render(t, withPools).find("PodDisruptionBudget", "nodeweir") != nil {

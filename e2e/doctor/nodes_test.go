@@ -54,6 +54,11 @@ func TestANodeAgainstItsTemplate(t *testing.T) {
 			only(doctor.Wastes, "template-drift", "taint team:NoSchedule is on the nodes and not in the template")},
 
 		{"promised-taint", func(n *setting) { taint(n.Node, "team"); taint(n.pool.Template, "team") }, nil},
+		{"learned-taint", func(n *setting) {
+			taint(n.Node, "team")
+			taint(n.pool.Template, "team")
+			n.pool.Instances[0].StuckTaints = n.Spec.Taints
+		}, only(doctor.Wastes, "stuck-taints", "team:NoSchedule")},
 		{"promised-startup-taint", func(n *setting) { taint(n.Node, "told"); taint(n.pool.Template, "told") }, only(doctor.Wastes, "stuck-taints", "told:NoSchedule")},
 		{"cordoned", func(n *setting) { taint(n.Node, "repair"); n.Spec.Unschedulable = true }, nil},
 		{"just-started", func(n *setting) { taint(n.Node, "agent"); n.age = 0 }, nil},

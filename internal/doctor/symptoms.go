@@ -63,6 +63,8 @@ var (
 			effect: "the pool cannot grow", fix: grantCloudRight},
 		{form: starting("the last increase failed"), check: poolsCheck, severity: Blocks,
 			effect: "the autoscaler leaves the pool alone for 5 to 30 minutes after each failure", fix: mendCause + "; this clears with the next increase that works"},
+		{form: starting("its last node never became usable"), check: poolsCheck, severity: Blocks,
+			effect: "pods that need what its nodes lack get no node from the pool", fix: "mend the nodes, or declare what they have in the pool's template"},
 		{form: starting("the minimum of .* is not being met"), check: poolsCheck, severity: Blocks,
 			effect: "the pool has fewer nodes than its policy asks for", fix: mendCause},
 		{form: starting("the group's Launch process is suspended"), check: poolsCheck, severity: Blocks,

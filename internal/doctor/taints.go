@@ -40,7 +40,7 @@ func stuckTaints(s *survey) ([]Finding, error) {
 				Severity: Wastes, Object: phrase.Named("node", nodes),
 				Problem: fmt.Sprintf("taint %s is still on %s of pool %s after more than %s",
 					taint, phrase.Count(len(nodes), "idle node"), pool.Name, phrase.Age(pool.WarmUp.Duration)),
-				Effect: "the nodes are paid for and take no pod, and more are bought for the pods that wait",
+				Effect: "the nodes are paid for and take no pod",
 				Fix:    "mend whatever should lift the taint, as a rule a DaemonSet; if it is meant to stay, add it to the pool's template.taints",
 			})
 		}
@@ -48,7 +48,7 @@ func stuckTaints(s *survey) ([]Finding, error) {
 			findings = append(findings, Finding{
 				Severity: Warning, Object: phrase.Named("node", nodes),
 				Problem: fmt.Sprintf("taint %s lasts over a minute on new nodes of pool %s, and the autoscaler is not told that it will go", key, pool.Name),
-				Effect:  "meanwhile it may take the taint for the pool's own, and order nothing there for further pods",
+				Effect:  "meanwhile it may take the taint for the pool's own, and buy the same nodes again from another pool",
 				Fix:     "give the autoscaler --startup-taint=" + key,
 			})
 		}
@@ -62,7 +62,9 @@ func (s *survey) idlingTaints(pool status.Pool, node member) []corev1.Taint {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint corev1.Taint) bool {
-		unpromised := repels(taint) && pool.Template != nil && !node.instance.Outdated && !cluster.Carries(pool.Template, taint)
+		// A template learns the taints that its nodes are stuck with.
+		stuck := slices.ContainsFunc(node.instance.StuckTaints, func(known corev1.Taint) bool { return known.MatchTaint(&taint) })
+		unpromised := repels(taint) && pool.Template != nil && !node.instance.Outdated && (stuck || !cluster.Carries(pool.Template, taint))
 		return !unpromised && !s.meantToClear(taint)
 	})
 }
@@ -90,5 +92,5 @@ func (s *survey) autoscalerExpects(taint corev1.Taint) bool {
 
 // repels reports whether a taint keeps pods away for a reason other than the node's condition.
 func repels(taint corev1.Taint) bool {
-	return taint.Effect != corev1.TaintEffectPreferNoSchedule && !cluster.Passing(taint)
+	return cluster.Repels(taint) && !cluster.Passing(taint)
 }

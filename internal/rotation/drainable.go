@@ -25,7 +25,11 @@ import (
 	podutil "sigs.k8s.io/cluster-autoscaler/pkg/utils/pod"
 )
 
-const scaleDownDisabled = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+const (
+	scaleDownDisabled = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+	// safeToRotate marks a pod whose safe-to-evict annotation is meant for the autoscaler alone.
+	safeToRotate = "nodeweir.io/safe-to-rotate"
+)
 
 // drainRules are the autoscaler's, under its default flags. A provider is not
 // told the real ones.
@@ -70,6 +74,9 @@ func (r *Rotator) inspect(ctx context.Context, node *corev1.Node, now time.Time)
 	}
 	var t tenants
 	for _, pod := range live {
+		if pod.Annotations[safeToRotate] == "true" {
+			delete(pod.Annotations, drain.PodSafeToEvictKey)
+		}
 		t.add(pod, drainRules.Drainable(ctx, facts, pod, nil))
 	}
 	return t, nil

@@ -205,6 +205,10 @@ func TestTheAutoscalersDrainRulesHold(t *testing.T) {
 		{name: "a bare pod", adjust: bare, want: "is not replicated"},
 		{name: "a bare pod that is safe to evict", adjust: func(pod *corev1.Pod) { bare(pod); annotated("true")(pod) }},
 		{name: "not safe to evict", adjust: annotated("false"), want: "not safe to evict"},
+		{name: "not safe to evict, but safe to rotate", adjust: func(pod *corev1.Pod) {
+			annotated("false")(pod)
+			pod.Annotations["nodeweir.io/safe-to-rotate"] = "true"
+		}},
 		{name: "left to complete", adjust: annotated("on-completion"), want: "until it completes"},
 		{name: "an orphan", adjust: func(pod *corev1.Pod) { pod.OwnerReferences[0].Name = "gone" }, want: "is not available"},
 		{name: "no budget", frozen: true, want: "not enough pod disruption budget"},

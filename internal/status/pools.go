@@ -24,6 +24,8 @@ type Instance struct {
 	Type        string          `json:"type,omitempty"`
 	Created     time.Time       `json:"created,omitzero"`
 	LaunchError string          `json:"launchError,omitempty"`
+	// StuckTaints are those that kept its node from starting in time.
+	StuckTaints []corev1.Taint `json:"stuckTaints,omitempty"`
 	// Outdated reports that it is not known to be of the present launch configuration.
 	Outdated bool `json:"outdated,omitempty"`
 }
@@ -63,12 +65,15 @@ func describe(p *pool.Pool, members []*lifecycle.Member, templates Templates) Po
 	if warning := templates.Warning(p); warning != "" {
 		described.Warnings = append(slices.Clip(described.Warnings), warning)
 	}
-	phases := make(map[string]lifecycle.Phase, len(members))
+	byID := make(map[string]*lifecycle.Member, len(members))
 	for _, m := range members {
-		phases[m.ID] = m.Phase
+		byID[m.ID] = m
 	}
 	for _, i := range p.Instances {
-		instance := Instance{ID: i.ID, State: i.State, Phase: phases[i.ID], Zone: i.Zone, Type: i.Type, Created: i.Created}
+		instance := Instance{ID: i.ID, State: i.State, Zone: i.Zone, Type: i.Type, Created: i.Created}
+		if m := byID[i.ID]; m != nil {
+			instance.Phase, instance.StuckTaints = m.Phase, m.StuckTaints
+		}
 		instance.Outdated = p.Machine != nil && i.LaunchConfig != p.Machine.LaunchConfig
 		if i.LaunchError != nil {
 			instance.LaunchError = i.LaunchError.Code + ": " + i.LaunchError.Message

@@ -56,7 +56,7 @@ func (s *Store) believed(p *pool.Pool) (Shape, bool) {
 func (s *Store) Warning(p *pool.Pool) string {
 	shape, _ := s.shape(p)
 	if r := shape.Restrictions; r.Unused {
-		return fmt.Sprintf("its last node never became usable: %s. Mend the nodes, or declare what they have. From %s, a pod that fits no other pool gets one more node to try",
+		return fmt.Sprintf("its last node never became usable: %s. From %s, a pod that fits no other pool gets one more node to try",
 			r.describe(), r.retryAt().Format(time.RFC3339))
 	}
 	return ""

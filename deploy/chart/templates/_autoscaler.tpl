@@ -30,11 +30,12 @@ a flag that the autoscaler does not know stops it, so the cluster's version is n
 {{/*
 From 1.33 the autoscaler drains a kube-system pod that is an hour old, its own included, and with no
 standby nothing finishes that drain. A budget would stop kubectl drain too; this annotation does not.
-Rotation heeds it, though, so it would exempt the pod's node from maxNodeAge.
+Rotation resumes its own drains, so the second annotation lets it ignore the first.
 */}}
 {{- define "autoscaler.evictionAnnotations" -}}
-{{- if and (eq (int .Values.replicas) 1) (not .Values.expanderOnly) (not (include "nodeweir.policy" (list . "maxNodeAge"))) -}}
+{{- if and (eq (int .Values.replicas) 1) (not .Values.expanderOnly) (not (hasKey .Values.podAnnotations "cluster-autoscaler.kubernetes.io/safe-to-evict")) -}}
 cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+nodeweir.io/safe-to-rotate: "true"
 {{- end -}}
 {{- end }}
 
