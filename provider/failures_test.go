@@ -7,8 +7,6 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
@@ -27,43 +25,17 @@ func (f *fixture) sellOut(id string, n int32) {
 }
 
 func TestFailureIsReportedAtOnceOnlyIfAnotherPoolCanServe(t *testing.T) {
-	spot := []corev1.Taint{{Key: "spot", Effect: corev1.TaintEffectNoSchedule}}
-	cpus := func(n string) func(*cloudtest.Group) {
-		return func(g *cloudtest.Group) { g.Machine.Capacity[corev1.ResourceCPU] = resource.MustParse(n) }
-	}
-	tainted := func(g *cloudtest.Group) { g.Machine.Taints = spot }
-	withGPU := func(g *cloudtest.Group) { g.Machine.Allocatable["nvidia.com/gpu"] = resource.MustParse("1") }
-	same := func(*cloudtest.Group) {}
-	tests := []struct {
-		name           string
-		failing, other func(*cloudtest.Group)
-		atOnce         bool
-	}{
-		{"its like", same, same, true},
-		{"larger", same, cpus("8"), true},
-		{"with the same taint", tainted, tainted, true},
-		{"with fewer taints", tainted, same, true},
-		{"with the same device", withGPU, withGPU, true},
-		{"smaller", cpus("8"), same, false},
-		{"with a further taint", same, tainted, false},
-		{"without the device", withGPU, same, false},
-		{"another architecture", same, func(g *cloudtest.Group) { g.Machine.Arch = "arm64" }, false},
-		{"full", same, func(g *cloudtest.Group) { g.Max = 1 }, false},
-		{"refused", same, func(g *cloudtest.Group) { g.Refusal = "weights" }, false},
-	}
-	for _, test := range tests {
-		run(t, test.name, func(f *fixture) {
+	for name, atOnce := range map[string]bool{"one can": true, "none can": false} {
+		run(t, name, func(f *fixture) {
+			f.config.HasAlternative = func(id string) bool { return id == "a" && atOnce }
 			f.add("a", 0, config.Pool{})
-			f.add("other", 1, config.Pool{})
-			f.cloud.Edit("a", test.failing)
-			f.cloud.Edit("other", test.other)
 			f.start()
 			f.sellOut("a", 2)
-			if reported := len(f.failed("a")) == 2; reported != test.atOnce {
+			if reported := len(f.failed("a")) == 2; reported != atOnce {
 				f.Errorf("reported at once = %t", reported)
 			}
 			time.Sleep(55 * time.Second)
-			if reported := len(f.failed("a")) == 2; reported != test.atOnce {
+			if reported := len(f.failed("a")) == 2; reported != atOnce {
 				f.Errorf("reported within a minute = %t", reported)
 			}
 			time.Sleep(5 * time.Second)
@@ -72,20 +44,6 @@ func TestFailureIsReportedAtOnceOnlyIfAnotherPoolCanServe(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestPoolThatJustFailedIsNoFallback(t *testing.T) {
-	inBubble(t, func(f *fixture) {
-		f.add("a", 0, config.Pool{})
-		f.add("b", 0, config.Pool{})
-		f.start()
-		f.sellOut("a", 1)
-		f.must(f.server.NodeGroupDeleteNodes(f.Context(), &externalgrpc.NodeGroupDeleteNodesRequest{Id: "a", Nodes: f.failed("a")}))
-		f.sellOut("b", 1)
-		if f.cloud.Truth("a").Target != 0 || len(f.failed("b")) > 0 {
-			f.Error("the last pool is given up although the autoscaler is avoiding the other")
-		}
-	})
 }
 
 // kubernetes/autoscaler#9043

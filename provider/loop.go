@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// A Refresh after this long without one is taken for a new leader's first. A
-	// change of leader takes two of the autoscaler's 15-second leases to come back here.
+	// A Refresh after this long without a call is taken for a new leader's first. The
+	// lead takes two of the autoscaler's 15-second leases to go away and come back.
 	newLeaderAfter = 30 * time.Second
 	// newLeaderPatience bounds its read: stale pools are better than none.
 	newLeaderPatience = 20 * time.Second
@@ -91,7 +91,7 @@ func (s *Server) LastRefresh() time.Time { return s.loop.Load().began }
 // heard of its leader's last orders, so its first loop waits for a read. It never
 // fails, as that would stop the autoscaler for every pool.
 func (s *Server) Refresh(ctx context.Context, _ *externalgrpc.RefreshRequest) (*externalgrpc.RefreshResponse, error) {
-	if time.Since(s.LastRefresh()) >= newLeaderAfter {
+	if last := s.LastRefresh(); last.IsZero() || min(time.Since(last), time.Since(time.Unix(0, s.lastAnswer.Load()))) >= newLeaderAfter {
 		s.readAfresh(ctx)
 	}
 	l := &loop{began: time.Now()}

@@ -51,7 +51,9 @@ func (s *Server) instrument(method grpc.MethodDesc) grpc.MethodDesc {
 				s.log.Error("provider call panicked", "method", name, "panic", cause, "stack", string(debug.Stack()))
 				err = status.Errorf(codes.Internal, "%s failed inside nodeweir: see its log", name)
 			}
-			duration.Observe(time.Since(began).Seconds())
+			ended := time.Now()
+			s.lastAnswer.Store(ended.UnixNano())
+			duration.Observe(ended.Sub(began).Seconds())
 			if err == nil {
 				succeeded.Inc()
 			} else {

@@ -1,6 +1,7 @@
 package provider_test
 
 import (
+	"context"
 	"math"
 	"testing"
 	"time"
@@ -115,11 +116,35 @@ func TestCloudErrorsKeepTheirMeaning(t *testing.T) {
 	}
 }
 
+func TestALastingFaultIsReportedWhereAnotherPoolCanServe(t *testing.T) {
+	for name, c := range map[string]struct {
+		fault                 error
+		alternative, reported bool
+	}{
+		"server errors":                {cloud.ErrRepeatable, true, true},
+		"server errors, no other pool": {cloud.ErrRepeatable, false, false},
+		"throttling, which hits all":   {cloud.ErrThrottled, true, false},
+	} {
+		run(t, name, func(f *fixture) {
+			f.config.HasAlternative = func(string) bool { return c.alternative }
+			f.add("a", 0, config.Pool{})
+			f.start()
+			f.cloud.Intercept(cloudtest.On("Grow", cloudtest.Refuse(c.fault)))
+			ctx, cancel := context.WithTimeout(f.Context(), 30*time.Second)
+			defer cancel()
+			if _, err := f.server.NodeGroupIncreaseSize(ctx, &externalgrpc.NodeGroupIncreaseSizeRequest{Id: "a", Delta: 1}); (err != nil) != c.reported {
+				f.Errorf("the autoscaler is told %v", err)
+			}
+			time.Sleep(5 * time.Minute)
+		})
+	}
+}
+
 func TestFailedLaunchThatRecoveredIsNotDeleted(t *testing.T) {
 	inBubble(t, func(f *fixture) {
 		f.cloud = cloudtest.New(cloudtest.Named)
 		f.add("a", 0, config.Pool{})
-		f.add("b", 0, config.Pool{})
+		f.config.HasAlternative = func(string) bool { return true }
 		f.start()
 		f.sellOut("a", 2)
 		failed := f.failed("a")

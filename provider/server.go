@@ -59,6 +59,9 @@ type Config struct {
 	Guard     Guard
 	Minimums  Minimums
 	Nodes     pool.Nodes
+	// HasAlternative reports whether another pool could serve a pod that waits for
+	// this one. It must not block.
+	HasAlternative func(poolID string) bool
 	// Accelerators are those of every cloud. The autoscaler takes one
 	// label, which is the first's.
 	Accelerators []cloud.Accelerators
@@ -70,18 +73,21 @@ type Config struct {
 type Server struct {
 	externalgrpc.UnimplementedCloudProviderServer
 
-	pools        *pool.Store
-	templates    Templates
-	lifecycle    Lifecycle
-	guard        Guard
-	minimums     Minimums
-	nodes        pool.Nodes
-	accelerators []cloud.Accelerators
-	log          *slog.Logger
-	metrics      metrics
+	pools          *pool.Store
+	templates      Templates
+	lifecycle      Lifecycle
+	guard          Guard
+	minimums       Minimums
+	nodes          pool.Nodes
+	hasAlternative func(poolID string) bool
+	accelerators   []cloud.Accelerators
+	log            *slog.Logger
+	metrics        metrics
 
 	loop atomic.Pointer[loop]
-	pins pins
+	// lastAnswer is when the last call ended, in nanoseconds since the epoch.
+	lastAnswer atomic.Int64
+	pins       pins
 	// provisionTime is the autoscaler's --max-node-provision-time, in nanoseconds.
 	provisionTime atomic.Int64
 }
@@ -90,15 +96,19 @@ type Server struct {
 // autoscaler forgets its open requests when it is told of no groups.
 func NewServer(c Config) *Server {
 	s := &Server{
-		pools:        c.Pools,
-		templates:    c.Templates,
-		lifecycle:    c.Lifecycle,
-		guard:        c.Guard,
-		minimums:     c.Minimums,
-		nodes:        c.Nodes,
-		accelerators: c.Accelerators,
-		log:          cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
-		metrics:      newMetrics(c.Metrics),
+		pools:          c.Pools,
+		templates:      c.Templates,
+		lifecycle:      c.Lifecycle,
+		guard:          c.Guard,
+		minimums:       c.Minimums,
+		nodes:          c.Nodes,
+		hasAlternative: c.HasAlternative,
+		accelerators:   c.Accelerators,
+		log:            cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
+		metrics:        newMetrics(c.Metrics),
+	}
+	if s.hasAlternative == nil {
+		s.hasAlternative = func(string) bool { return false }
 	}
 	s.loop.Store(&loop{})
 	s.provisionTime.Store(int64(defaultProvisionTime))

@@ -32,7 +32,7 @@ type gcePools struct {
 func (s gceSubject) pools(t *testing.T) gcePools {
 	t.Helper()
 	store := pool.New(pool.Config{Clouds: []cloud.Cloud{s.Cloud}})
-	p := gcePools{store, provider.NewServer(provider.Config{Pools: store, Templates: template.New(template.Config{})}), t}
+	p := gcePools{store, provider.NewServer(provider.Config{Pools: store, Templates: template.New(template.Config{}), HasAlternative: func(string) bool { return true }}), t}
 	p.relist()
 	return p
 }

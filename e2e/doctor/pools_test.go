@@ -128,10 +128,10 @@ func TestWasteAmongNodesAndVolumes(t *testing.T) {
 	stray("hybrid", "eks-hybrid:///us-east-1/c/hybrid", nil)
 
 	wants := []want{
+		finding(doctor.Blocks, "pools", "pool stuck", "never became usable", kubelet.StartupTaint),
 		finding(doctor.Blocks, "unmatched-nodes", "pool unjoined", "no Node has the provider ID of instance i-"),
 		finding(doctor.Wastes, "guard", "without asking the guard", "Fix:    put grpc first"),
 		finding(doctor.Wastes, "unmatched-nodes", "pool half-joined"),
-		finding(doctor.Blocks, "pools", "pool stuck", "never became usable", kubelet.StartupTaint),
 		finding(doctor.Wastes, "stuck-taints", kubelet.StartupTaint, "2 idle nodes of pool stuck"),
 		finding(doctor.Wastes, "template-drift", "pool boastful",
 			`memory is 16384Mi in the template and 6950Mi on the nodes; label disk, which pods select by, is "ssd" in the template and absent on the nodes; taint gone=yes:NoSchedule is in the template`),

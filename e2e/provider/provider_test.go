@@ -139,7 +139,6 @@ func TestMissingPermissionIsNamed(t *testing.T) {
 
 func TestSoldOutPoolIsReportedAndCancelled(t *testing.T) {
 	onEachCloud(t, func(r *rig) {
-		r.AddGroup(sim.Spec{Name: "fallback", CPUs: 4, Max: 10})
 		r.startWith(1)
 		r.update(func(g *sim.Group) { g.LaunchDelay, g.Failure = 0, &sim.Failure{} })
 		require.NoError(r.T, r.increase(r.Context(), 2))

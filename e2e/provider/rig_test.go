@@ -89,7 +89,7 @@ func (r *rig) start(accounts ...sim.Cloud) {
 	for _, account := range accounts {
 		clouds = append(clouds, r.connect(account))
 	}
-	store := pool.New(pool.Config{Clouds: clouds, Nodes: r.nodes})
+	store := pool.New(pool.Config{Clouds: clouds, Nodes: r.nodes, HasAlternative: func(string) bool { return true }})
 	require.NoError(r.T, store.Load(r.Context()))
 	server := grpc.NewServer()
 	provider.NewServer(provider.Config{Pools: store, Templates: template.New(template.Config{}), Nodes: r.nodes}).Register(server)

@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -8,10 +9,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeweir/nodeweir/e2e/ground"
+	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
 	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
 	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/internal/cluster"
 )
 
 // In these scenarios the nodes that pods wait for are bought, but not yet usable.
@@ -27,6 +31,37 @@ func TestStartupTaint(t *testing.T) {
 		wantAdded(t, stage, g, 3)
 		wantReason(stage, g, "FitsWarmingNode")
 	})
+}
+
+// The guard never holds these pods, so the autoscaler itself must wait for their nodes.
+func TestStartupTaintWithASecondProfile(t *testing.T) {
+	play(t, on(onAWS, onGCE, offAWS), func(t *testing.T, stage Stage) {
+		g := stage.start(t, ground.Pool{Spec: sim.Spec{Name: workers}, Nodes: tainted})
+		web := wholeNodes("web", 3)
+		web.Adjust = func(pod *corev1.PodSpec) { pod.SchedulerName = controlplane.SecondProfile }
+		g.Deploy(web)
+		warmUpSlowly(g, workers)
+		wantAdded(t, stage, g, 3)
+	})
+}
+
+// Up to 1.35 the autoscaler would take the draining node for the first pod's, and
+// later releases for the second's.
+func TestADrainingNodeIsNotWaitedFor(t *testing.T) {
+	g := alone(t).start(t, ground.Pool{Spec: sim.Spec{Name: workers, Size: 1}})
+	g.SetNodes(workers, notBooted)
+	g.StartAutoscaler()
+	g.Loops(1)
+	node := g.Nodes(workers)[0]
+	taint := fmt.Sprintf(`{"spec": {"taints": [{"key": %q, "value": "%d", "effect": "NoSchedule"}]}}`, cluster.DeletionTaint, time.Now().Unix())
+	_, err := g.Client.CoreV1().Nodes().Patch(t.Context(), node.Name, types.MergePatchType, []byte(taint), metav1.PatchOptions{})
+	g.Must(err)
+	for i, name := range []string{"first", "second"} {
+		g.Deploy(wholeNodes(name, 1))
+		g.Await("a node for the "+name+" pod", func() bool { return g.Added() > i })
+	}
+	g.Loops(2)
+	wantAdded(t, onAWS.Stage, g, 2)
 }
 
 func TestLateDevice(t *testing.T) {

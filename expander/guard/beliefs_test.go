@@ -1,6 +1,7 @@
 package guard_test
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -143,6 +144,43 @@ func TestASlowNodeIsWaitedFor(t *testing.T) {
 			w.expect("after a minute", 0, "b", 1, pods...)
 			w.pass(15 * time.Second)
 			w.expect("a little later", c.want, "b", 1, pods...)
+		})
+	}
+}
+
+func TestAnAlternativeIsAPoolThatAWaitingPodCouldUse(t *testing.T) {
+	other := func(change func(*pool.Pool)) func(*world, *corev1.Pod) {
+		return func(w *world, _ *corev1.Pod) { w.change("b", change) }
+	}
+	for name, c := range map[string]struct {
+		prepare func(*world, *corev1.Pod)
+		want    bool
+	}{
+		"its like":             {other(func(*pool.Pool) {}), true},
+		"smaller, but not too": {other(func(p *pool.Pool) { p.Machine.Allocatable = ct.Resources("cpu", "1", "pods", "9") }), true},
+		"too small":            {other(func(p *pool.Pool) { p.Machine.Allocatable = ct.Resources("cpu", "100m", "pods", "9") }), false},
+		"with a taint":         {other(func(p *pool.Pool) { p.Machine.Taints = []corev1.Taint{startupTaint} }), false},
+		"full":                 {other(func(p *pool.Pool) { p.Max = 0 }), false},
+		"backed off":           {other(func(p *pool.Pool) { p.FailedAt = time.Now().Add(-time.Minute) }), false},
+		"while it cannot see":  {func(w *world, _ *corev1.Pod) { w.Break(errors.New("forbidden")) }, false},
+		"that it does not select": {func(w *world, pod *corev1.Pod) {
+			w.change("a", func(p *pool.Pool) { p.Machine.Labels = map[string]string{"team": "a"} })
+			pod.Spec.NodeSelector = map[string]string{"team": "a"}
+		}, false},
+		"in another zone than its volume": {func(w *world, pod *corev1.Pod) {
+			claim := ct.Claim("data", immediate)
+			w.change("b", func(p *pool.Pool) { p.Machine.Zones = []string{"b"} })
+			w.Put(ct.Bind(claim, "a"), claim, ct.Mounting(pod, "data"))
+		}, false},
+	} {
+		scenario(t, name, func(w *world) {
+			pod := ct.Pod("p", "cpu", "500m")
+			c.prepare(w, pod)
+			w.Put(pod)
+			w.order("a", 1)
+			if w.pass(5 * time.Second); w.guard.HasAlternative("a") != c.want {
+				w.t.Errorf("got %t", !c.want)
+			}
 		})
 	}
 }

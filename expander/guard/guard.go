@@ -100,6 +100,8 @@ type Guard struct {
 	wiring wiring
 	// countedOn holds provider IDs. It is read for every node in every loop.
 	countedOn atomic.Pointer[map[string]bool]
+	// replaceable holds the IDs of the pools whose orders have an alternative.
+	replaceable atomic.Pointer[sets.Set[string]]
 }
 
 // New returns a Guard, whose Run must be called too.
@@ -107,6 +109,7 @@ func New(config Config) *Guard {
 	g := &Guard{config: config, metrics: newMetrics(config.Metrics), credits: credits{}, clocks: newClocks()}
 	g.teller = newTeller(config.Events, config.Log, g.metrics)
 	g.countedOn.Store(new(map[string]bool))
+	g.replaceable.Store(new(sets.Set[string]))
 	g.Reconfigure(config.Settings)
 	config.Cluster.OnPlaced(g.clocks.placed)
 	return g
@@ -133,7 +136,7 @@ func (g *Guard) Follow(ctx context.Context) {
 			return
 		}
 		g.reconsidered = j.now
-		j.reconsiderPools()
+		g.replaceable.Store(new(j.reconsiderPools()))
 		if g.Enforcing() && !g.config.ExpanderOnly {
 			g.teller.tellUnasked(j.awaitingStart())
 		}
@@ -241,6 +244,7 @@ func (g *Guard) inView(ctx context.Context, nodes *lifecycle.Snapshot, use func(
 		now := time.Now()
 		defer func() { g.countedOn.Store(new(g.clocks.countedOn(now))) }()
 		if err := g.config.Cluster.Stale(); err != nil {
+			g.replaceable.Store(new(sets.Set[string]))
 			return fmt.Errorf("%w: %w", errStale, err)
 		}
 		g.clocks.sweep(view, now)
@@ -264,6 +268,10 @@ func (g *Guard) Enforcing() bool { return g.mode() == config.Enforce }
 // RulesOut reports whether the autoscaler's last loop dealt nodes to the pool that
 // none of its pods could use. This loop should deal them to the others.
 func (g *Guard) RulesOut(poolID string) bool { return g.budget.rulesOut(poolID) }
+
+// HasAlternative reports whether a pod that fits an order of the pool could be
+// served by another pool.
+func (g *Guard) HasAlternative(poolID string) bool { return g.replaceable.Load().Has(poolID) }
 
 // Refreshed marks the start of one of the autoscaler's loops, which ends the last verdict.
 func (g *Guard) Refreshed() { g.budget.refresh() }

@@ -23,15 +23,21 @@ const (
 
 // reconsiderPools drops the beliefs about pools that keep a pod waiting for nothing.
 // It cannot be left to a verdict, since they also keep the autoscaler from asking.
-func (j *judge) reconsiderPools() {
+// It returns the IDs of the pools with an order that another pool could stand in for.
+func (j *judge) reconsiderPools() (replaceable sets.Set[string]) {
 	r := reconsideration{judge: j, waiting: j.unschedulableClasses(), newNodes: map[string]*newNode{}}
 	retries, daemons := sets.New[string](), map[string]corev1.ResourceList{}
+	replaceable = sets.New[string]()
+	r.unserved = slices.DeleteFunc(slices.Clone(r.waiting), r.canBeServed)
 	for _, p := range j.pools.Pools() {
-		if len(r.waiting) == 0 {
-			break
+		if r.hasPhase(p, lifecycle.Ordered) && r.hasAlternative(p, func(*pool.Pool) bool { return true }) {
+			replaceable.Insert(p.ID)
 		}
 		if r.betterServedElsewhere(p) {
 			j.templates.GiveUp(p)
+		}
+		if len(r.unserved) == 0 {
+			continue
 		}
 		if hoped, due := j.templates.RetryDue(p); due && r.onlyHope(p, hoped) {
 			retries.Insert(p.ID)
@@ -42,16 +48,19 @@ func (j *judge) reconsiderPools() {
 	}
 	j.templates.SetRetries(retries)
 	j.templates.SetDaemons(daemons)
+	return replaceable
 }
 
 type reconsideration struct {
 	*judge
-	waiting  []*fit.Pod
-	newNodes map[string]*newNode
+	// unserved are those of the waiting pods that no pool can serve.
+	waiting, unserved []*fit.Pod
+	newNodes          map[string]*newNode
 }
 
 // newNode is a pool's next node, as far as it is known.
 type newNode struct {
+	node    *corev1.Node
 	daemons corev1.ResourceList
 	shape   fit.Shape
 }
@@ -60,14 +69,26 @@ type newNode struct {
 // when the autoscaler alone would by now have turned to another that may be quicker.
 // An operator who sets warmUp has said how long to wait.
 func (r reconsideration) betterServedElsewhere(p *pool.Pool) bool {
-	if p.Settings.WarmUp > 0 || !r.hasSlowNode(p) {
-		return false
-	}
+	return p.Settings.WarmUp == 0 && r.hasSlowNode(p) &&
+		r.hasAlternative(p, func(other *pool.Pool) bool { return !r.templates.Slow(other) && !r.hasSlowNode(other) })
+}
+
+// hasAlternative reports whether a waiting pod that fits the pool could get a node from another.
+func (r reconsideration) hasAlternative(p *pool.Pool, acceptable func(*pool.Pool) bool) bool {
 	return slices.ContainsFunc(r.waiting, func(pod *fit.Pod) bool {
 		return r.fits(pod, p) && slices.ContainsFunc(r.pools.Pools(), func(other *pool.Pool) bool {
-			return canGrow(other) && !r.templates.Slow(other) && !r.hasSlowNode(other) && r.fits(pod, other)
+			return other != p && r.canGrow(other) && r.fits(pod, other) && acceptable(other) && r.fitsInCluster(pod, other)
 		})
 	})
+}
+
+// fitsInCluster adds the filters that look at volumes and at other pods.
+func (r reconsideration) fitsInCluster(pod *fit.Pod, p *pool.Pool) (fits bool) {
+	r.view.Try(func() {
+		node := r.view.Suppose(fit.Named(r.newNodeOf(p).node, "alternative"), nil, r.templates.Sibling(p))
+		fits = r.view.Room(pod, fit.NewShelf(node)) != nil
+	})
+	return fits
 }
 
 // daemonsInTheWay is what DaemonSet pods would take of the pool's next node, if some
@@ -87,18 +108,22 @@ func (r reconsideration) daemonsInTheWay(p *pool.Pool) corev1.ResourceList {
 // next node were as hoped.
 func (r reconsideration) onlyHope(p *pool.Pool, hoped *corev1.Node) bool {
 	shape := fit.NewShape(hoped, r.view.DaemonPods(hoped))
-	return slices.ContainsFunc(r.waiting, func(pod *fit.Pod) bool {
-		if r.view.Misfit(pod, shape) != nil || r.fits(pod, p) {
-			return false
-		}
-		return !slices.ContainsFunc(r.pools.Pools(), func(other *pool.Pool) bool {
-			delivering := slices.ContainsFunc(r.arrivals, func(a *arrivals) bool { return a.pool == other })
-			return (canGrow(other) || delivering) && r.fits(pod, other)
-		})
-	})
+	return slices.ContainsFunc(r.unserved, func(pod *fit.Pod) bool { return r.view.Misfit(pod, shape) == nil && !r.fits(pod, p) })
 }
 
-func canGrow(p *pool.Pool) bool { return p.Target < p.Max && p.FailingSince.IsZero() }
+func (r reconsideration) canBeServed(pod *fit.Pod) bool {
+	return slices.ContainsFunc(r.arrivals, func(a *arrivals) bool { return r.fits(pod, a.pool) }) ||
+		slices.ContainsFunc(r.pools.Pools(), func(p *pool.Pool) bool { return r.canGrow(p) && r.fits(pod, p) })
+}
+
+// canGrow leaves out a pool that the autoscaler is avoiding for a failed launch.
+func (r reconsideration) canGrow(p *pool.Pool) bool {
+	return p.Target < p.Max && p.FailingSince.IsZero() && r.now.Sub(p.FailedAt) >= pool.AutoscalerBackoff
+}
+
+func (r reconsideration) hasPhase(p *pool.Pool, phase lifecycle.Phase) bool {
+	return slices.ContainsFunc(r.nodes.Of(p.ID), func(m *lifecycle.Member) bool { return m.Phase == phase })
+}
 
 func (r reconsideration) hasSlowNode(p *pool.Pool) bool {
 	return slices.ContainsFunc(r.nodes.Of(p.ID), func(m *lifecycle.Member) bool { return m.Phase == lifecycle.Starting && m.Slow })
@@ -119,7 +144,7 @@ func (r reconsideration) newNodeOf(p *pool.Pool) *newNode {
 			for i, daemon := range daemons {
 				pods[i] = daemon.Pod
 			}
-			r.newNodes[p.ID] = &newNode{cluster.DaemonRequests(pods), fit.NewShape(node, daemons)}
+			r.newNodes[p.ID] = &newNode{node, cluster.DaemonRequests(pods), fit.NewShape(node, daemons)}
 		}
 	}
 	return r.newNodes[p.ID]

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -33,6 +34,11 @@ func MissingDevices(node, model *corev1.Node) []corev1.ResourceName {
 
 // Repels reports whether a taint keeps out the pods that do not tolerate it.
 func Repels(taint corev1.Taint) bool { return taint.Effect != corev1.TaintEffectPreferNoSchedule }
+
+// HasTaint reports whether one of the taints has the same key and effect.
+func HasTaint(taints []corev1.Taint, taint corev1.Taint) bool {
+	return slices.ContainsFunc(taints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) })
+}
 
 // DriverNames names the drivers of a CSINode, which may be nil.
 func DriverNames(csiNode *storagev1.CSINode) []string {

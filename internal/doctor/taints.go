@@ -63,7 +63,7 @@ func (s *survey) idlingTaints(pool status.Pool, node member) []corev1.Taint {
 	}
 	return slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint corev1.Taint) bool {
 		// A template learns the taints that its nodes are stuck with.
-		stuck := slices.ContainsFunc(node.instance.StuckTaints, func(known corev1.Taint) bool { return known.MatchTaint(&taint) })
+		stuck := cluster.HasTaint(node.instance.StuckTaints, taint)
 		unpromised := repels(taint) && pool.Template != nil && !node.instance.Outdated && (stuck || !cluster.Carries(pool.Template, taint))
 		return !unpromised && !s.meantToClear(taint)
 	})

@@ -45,8 +45,7 @@ func (r *Rotator) census(p *pool.Pool, old *corev1.Node, now time.Time) census {
 
 func hasTaintBeyond(node, other *corev1.Node) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
-		return cluster.Repels(taint) &&
-			!slices.ContainsFunc(other.Spec.Taints, func(known corev1.Taint) bool { return known.MatchTaint(&taint) })
+		return cluster.Repels(taint) && !cluster.HasTaint(other.Spec.Taints, taint)
 	})
 }
 

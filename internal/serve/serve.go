@@ -176,7 +176,7 @@ func (s *server) assemble(ctx context.Context, cfg config.Config) error {
 	s.gpuLabel = gpus[0].Label
 	s.provider = provider.NewServer(provider.Config{
 		Pools: s.pools, Templates: s.templates, Lifecycle: s.templates, Guard: s.guard, Minimums: s.policy, Nodes: s.cluster,
-		Accelerators: gpus, Log: s.Log, Metrics: s.metrics,
+		HasAlternative: s.guard.HasAlternative, Accelerators: gpus, Log: s.Log, Metrics: s.metrics,
 	})
 	s.registerMetrics()
 	return nil

@@ -41,7 +41,7 @@ func (o *observer) cameLater(taint corev1.Taint, m *Member, pods []*corev1.Pod) 
 	if cluster.Repels(taint) && slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
 		return !cluster.Static(pod) && !corev1helpers.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &taint, true)
 	}) {
-		return !hasTaint(o.expected().Node.Spec.Taints, taint)
+		return !cluster.HasTaint(o.expected().Node.Spec.Taints, taint)
 	}
 	switch {
 	case m.SeenJoining:
@@ -50,24 +50,27 @@ func (o *observer) cameLater(taint corev1.Taint, m *Member, pods []*corev1.Pod) 
 		return cluster.Distress(taint)
 	}
 	expected := o.expected()
-	return expected.Complete && !hasTaint(expected.StartupTaints, taint) && !hasTaint(expected.Node.Spec.Taints, taint)
+	return expected.Complete && !cluster.HasTaint(expected.StartupTaints, taint) && !cluster.HasTaint(expected.Node.Spec.Taints, taint)
 }
 
-// accumulate adds what the node has gained to Initial, and drops the taints that it has lost.
+// accumulate brings Initial up to date, but for a device that turns sick and the taints that come later.
 func (m *Member) accumulate() {
 	node, initial := m.Node, *m.Initial
-	initial.Labels = map[string]string{}
-	maps.Copy(initial.Labels, m.Initial.Labels)
-	maps.Copy(initial.Labels, node.Labels)
+	initial.Labels = node.Labels
 	initial.Status.Capacity = larger(initial.Status.Capacity, node.Status.Capacity)
 	initial.Status.Allocatable = larger(initial.Status.Allocatable, node.Status.Allocatable)
 
 	// Controllers taint a node as it registers, and mirror its conditions until it takes pods.
 	initial.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint corev1.Taint) bool {
-		return !hasTaint(m.Initial.Spec.Taints, taint) && (m.schedulable || !m.readyAt.IsZero() && !cluster.Passing(taint))
+		return !cluster.HasTaint(m.Initial.Spec.Taints, taint) && (m.schedulable || !m.readyAt.IsZero() && !cluster.Passing(taint))
 	})
+	for _, taint := range node.Spec.Taints {
+		if !m.schedulable && cluster.Repels(taint) && !cluster.Passing(taint) && !cluster.HasTaint(initial.Spec.Taints, taint) && !cluster.HasTaint(m.LateTaints, taint) {
+			m.LateTaints = append(slices.Clip(m.LateTaints), taint)
+		}
+	}
 	for _, taint := range m.Initial.Spec.Taints {
-		if !hasTaint(node.Spec.Taints, taint) && !hasTaint(m.LiftedTaints, taint) && !cluster.Passing(taint) {
+		if !cluster.HasTaint(node.Spec.Taints, taint) && !cluster.HasTaint(m.LiftedTaints, taint) && !cluster.Passing(taint) {
 			m.LiftedTaints = append(slices.Clip(m.LiftedTaints), taint)
 		}
 	}

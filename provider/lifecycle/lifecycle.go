@@ -14,6 +14,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
@@ -56,7 +57,7 @@ type Member struct {
 	Idle bool
 
 	// Initial is the node as it came up: with the labels and resources that it
-	// had by the end of its warm-up, and none of the taints that it gained later.
+	// had at the end of its warm-up, and none of the taints that it gained later.
 	// It is nil until there is a Node.
 	Initial *corev1.Node
 	// SeenYoung reports that Initial dates from the node's warm-up. If not, it is
@@ -70,6 +71,9 @@ type Member struct {
 	StartupTaints []corev1.Taint
 	// StuckTaints are those that it still had when it failed.
 	StuckTaints []corev1.Taint
+	// LateTaints are those that it gained once Ready, but before it ever took pods.
+	// One node cannot tell whether they are its pool's, or a stroke of bad luck.
+	LateTaints []corev1.Taint
 	// LiftedTaints are those that it has lost while starting.
 	LiftedTaints []corev1.Taint
 
@@ -87,7 +91,7 @@ func (m *Member) LastingTaints() []corev1.Taint {
 	if m.Initial == nil {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(m.Initial.Spec.Taints), func(taint corev1.Taint) bool { return hasTaint(m.StartupTaints, taint) })
+	return slices.DeleteFunc(slices.Clone(m.Initial.Spec.Taints), func(taint corev1.Taint) bool { return cluster.HasTaint(m.StartupTaints, taint) })
 }
 
 // Snapshot is every pool's members at one moment. It is immutable.

@@ -52,7 +52,7 @@ func (o *observer) phaseOf(m *Member) Phase {
 // worsened reports whether a node has turned unready, or gained a taint, since it came up.
 func (o *observer) worsened(m *Member) bool {
 	return m.schedulable && !cluster.Ready(m.Node) || slices.ContainsFunc(m.Node.Spec.Taints, func(taint corev1.Taint) bool {
-		return counts(taint) && !hasTaint(m.Initial.Spec.Taints, taint) && !hasTaint(o.expected().Node.Spec.Taints, taint)
+		return counts(taint) && !cluster.HasTaint(m.Initial.Spec.Taints, taint) && !cluster.HasTaint(o.expected().Node.Spec.Taints, taint)
 	})
 }
 
@@ -87,9 +87,9 @@ func (o *observer) followStart(m *Member) {
 func (o *observer) lasts(taint corev1.Taint, pods []*corev1.Pod) bool {
 	expected := o.expected()
 	switch {
-	case !counts(taint) || hasTaint(expected.Node.Spec.Taints, taint):
+	case !counts(taint) || cluster.HasTaint(expected.Node.Spec.Taints, taint):
 		return true
-	case cluster.Passing(taint) || hasTaint(expected.StartupTaints, taint):
+	case cluster.Passing(taint) || cluster.HasTaint(expected.StartupTaints, taint):
 		return false
 	}
 	return o.demand().tolerated.Has(taint.Key) || demandOf(pods).tolerated.Has(taint.Key)
@@ -125,8 +125,4 @@ func (o *observer) age(node *corev1.Node) time.Duration {
 // counts leaves out the taints that keep no pod away, and those of a node that is Leaving.
 func counts(taint corev1.Taint) bool {
 	return cluster.Repels(taint) && taint.Key != corev1.TaintNodeUnschedulable && taint.Key != cluster.DeletionTaint
-}
-
-func hasTaint(taints []corev1.Taint, taint corev1.Taint) bool {
-	return slices.ContainsFunc(taints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) })
 }

@@ -12,9 +12,11 @@ const (
 	// relistAfter is how long an increase may take before its cloud is listed, so
 	// that by the deadline it is known how far the fault reaches.
 	relistAfter = 10 * time.Second
-	// autoscalerBackoff is how long the autoscaler avoids a pool after any error
+	// AutoscalerBackoff is how long the autoscaler avoids a pool after any error
 	// from an increase (--initial-node-group-backoff-duration).
-	autoscalerBackoff = 5 * time.Minute
+	AutoscalerBackoff = 5 * time.Minute
+	// persistentErrors tells a group that keeps failing from one whose resend is merely slow.
+	persistentErrors = 3
 	// forgetGrowFault is longer than its longest backoff, of 30 minutes.
 	forgetGrowFault = time.Hour
 )
@@ -38,7 +40,7 @@ func (s *Store) answerAtDeadline(e *entry, o *order, expired error) error {
 		return err
 	default:
 	}
-	reportable := e.growFault.lasting(time.Now()) || s.outageIsPartial(e)
+	reportable := e.growFault.lasting(time.Now()) || s.outageIsPartial(e) || o.serverErrors >= persistentErrors && o.hasAlternative()
 	if o.sent && !reportable {
 		return nil
 	}
@@ -92,5 +94,5 @@ func (f *growFault) current(now time.Time) bool {
 // lasting reports whether the cloud has refused an increase, or has failed them
 // for so long that waiting no longer beats a backoff.
 func (f *growFault) lasting(now time.Time) bool {
-	return f.current(now) && (!transient(f.err) || now.Sub(f.since) >= autoscalerBackoff)
+	return f.current(now) && (!transient(f.err) || now.Sub(f.since) >= AutoscalerBackoff)
 }

@@ -27,6 +27,13 @@ func (p *Pool) CheckIncrease(delta int) error {
 // after all, the target drops back. One that has not fails with ErrPostponed.
 // See answerAtDeadline for the exceptions.
 func (s *Store) Increase(ctx context.Context, id string, delta int) error {
+	return s.IncreaseOrFail(ctx, id, delta, func() bool { return false })
+}
+
+// IncreaseOrFail is Increase, but fails if at the deadline the cloud is still
+// answering with server errors, and another pool could serve. They may concern this
+// group alone, and an error sends the autoscaler to the other.
+func (s *Store) IncreaseOrFail(ctx context.Context, id string, delta int, hasAlternative func() bool) error {
 	e, err := s.entry(id)
 	if err != nil {
 		return err
@@ -35,7 +42,7 @@ func (s *Store) Increase(ctx context.Context, id string, delta int) error {
 	defer cancel()
 	defer time.AfterFunc(relistAfter, func() { s.relist(e) }).Stop()
 
-	o := &order{delta: delta, began: time.Now(), done: make(chan error, 1)}
+	o := &order{delta: delta, began: time.Now(), hasAlternative: hasAlternative, done: make(chan error, 1)}
 	o.wanted, o.abandon = context.WithCancel(s.running)
 	s.takeTurn(ctx, e, func(ctx context.Context) { s.grow(ctx, e, o) })
 	select {
@@ -48,7 +55,8 @@ func (s *Store) Increase(ctx context.Context, id string, delta int) error {
 
 // order is one call to Increase.
 type order struct {
-	began time.Time
+	began          time.Time
+	hasAlternative func() bool
 	// wanted ends once the caller takes the order for failed, so that it is not sent after that.
 	wanted  context.Context
 	abandon context.CancelFunc
@@ -60,6 +68,8 @@ type order struct {
 	sent  bool
 	// fault is the failure of the latest attempt.
 	fault error
+	// serverErrors counts the latest calls that failed, other than by throttling.
+	serverErrors int
 }
 
 func (s *Store) grow(ctx context.Context, e *entry, o *order) {
@@ -118,7 +128,17 @@ func (s *Store) growOnce(ctx context.Context, e *entry, o *order) error {
 
 	target := g.Target + o.delta
 	return s.send(ctx, e, request{
-		call: func(ctx context.Context) error { return e.cloud().Grow(ctx, g, o.delta) },
+		call: func(ctx context.Context) error {
+			err := e.cloud().Grow(ctx, g, o.delta)
+			s.locked(func() {
+				if o.serverErrors++; err == nil || errors.Is(err, cloud.ErrThrottled) {
+					o.serverErrors = 0
+				} else {
+					o.fault = err
+				}
+			})
+			return err
+		},
 		shows: func(read cloud.Group) (shows bool) {
 			s.locked(func() { shows = e.ledger.confirms(read, target, time.Now()) })
 			return shows

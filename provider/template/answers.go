@@ -54,12 +54,16 @@ func (s *Store) Sibling(p *pool.Pool) string {
 }
 
 // Slow reports whether the pool's last node took longer to start than the autoscaler alone would wait.
-func (s *Store) Slow(p *pool.Pool) bool { return s.shapes()[p.ID].Slow }
+// That is forgotten after a day without nodes.
+func (s *Store) Slow(p *pool.Pool) bool {
+	shape := s.shapes()[p.ID]
+	return shape.Slow && !shape.Lapsed
+}
 
 // Learned reports whether real nodes have shown the size of the pool's present launch configuration.
 func (s *Store) Learned(p *pool.Pool) bool {
 	shape, known := s.shape(p)
-	return known && len(shape.Allocatable) > 0
+	return known && !shape.Allocatable.Memory().IsZero()
 }
 
 // Source is "learned" or "computed".

@@ -1,8 +1,11 @@
 package template
 
 import (
+	"maps"
+
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -15,7 +18,7 @@ import (
 // would take more than those on the last one did. It is nil if they would not.
 func (s *Store) WithRoomFor(p *pool.Pool, daemons corev1.ResourceList) *corev1.Node {
 	shape, _ := s.shape(p)
-	shape, enlarged := shape.makingRoomFor(daemons)
+	shape, enlarged := shape.makingRoomFor(p.Machine, daemons)
 	if !enlarged {
 		return nil
 	}
@@ -36,12 +39,16 @@ func (s *Store) daemonsOf(p *pool.Pool) corev1.ResourceList {
 	return s.daemons[p.ID]
 }
 
-func (s Shape) makingRoomFor(daemons corev1.ResourceList) (_ Shape, enlarged bool) {
+func (s Shape) makingRoomFor(m *cloud.Machine, daemons corev1.ResourceList) (_ Shape, enlarged bool) {
 	if s.Daemons == nil || len(daemons) == 0 {
 		return s, false
 	}
-	s.Allocatable = s.Allocatable.DeepCopy()
+	learned := s.Allocatable
+	s.Allocatable = corev1.ResourceList{}
+	maps.Copy(s.Allocatable, m.Allocatable)
+	maps.Copy(s.Allocatable, learned)
 	for name, size := range s.Allocatable {
+		size = size.DeepCopy()
 		more := daemons[name].DeepCopy()
 		if more.Sub((*s.Daemons)[name]); more.Sign() > 0 {
 			size.Add(more)

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
@@ -20,9 +21,12 @@ const maxLiftedTaints = 16
 // learn returns the pool's shape, given the last one and today's witnesses.
 func learn(p *pool.Pool, shape Shape, all []witness, now time.Time) Shape {
 	shape.MissingSince = time.Time{}
+	if shape.LaunchConfig != "" && shape.Seen.IsZero() {
+		shape = shape.undated(now)
+	}
 	if len(all) > 0 {
 		shape, _ = shape.of(p.Machine)
-		shape.LaunchConfig, shape.Seen = p.Machine.LaunchConfig, now.Truncate(time.Hour).UTC()
+		shape.LaunchConfig, shape.Type, shape.Seen = p.Machine.LaunchConfig, p.Machine.Type, now.Truncate(time.Hour).UTC()
 		shape.learnSizes(p, all)
 		shape.Labels = commonLabels(p, all, shape.Labels)
 		shape.LiftedTaints = liftedTaints(p, all, shape.LiftedTaints)
@@ -34,17 +38,36 @@ func learn(p *pool.Pool, shape Shape, all []witness, now time.Time) Shape {
 	return shape
 }
 
-func (s *Shape) learnSizes(p *pool.Pool, all []witness) {
-	all = slices.DeleteFunc(slices.Clone(all), func(w witness) bool { return !OfTemplateType(p, w.Member) })
-	if len(all) == 0 {
-		return
+// undated takes in a shape that was stored with no time of its last node. Its lapsed
+// restrictions were out of the template, and may stem from a node's later life.
+func (s Shape) undated(now time.Time) Shape {
+	if s.Seen = now.Truncate(time.Hour).UTC(); s.Restrictions.Lapsed {
+		s.Restrictions, s.Suspected = Restrictions{}, s.Restrictions
 	}
-	s.Capacity = sizes(all, s.Capacity, p.Machine.Capacity, func(n *corev1.Node) corev1.ResourceList { return n.Status.Capacity })
-	s.Allocatable = sizes(all, s.Allocatable, p.Machine.Allocatable, func(n *corev1.Node) corev1.ResourceList { return n.Status.Allocatable })
-	s.Static = staticUse(all)
+	return s
+}
+
+func (s *Shape) learnSizes(p *pool.Pool, all []witness) {
 	if newest := slices.IndexFunc(all, func(w witness) bool { return w.Phase == lifecycle.Ready }); newest >= 0 {
 		s.Daemons = &all[newest].daemons
 	}
+	learnable := func(list corev1.ResourceList) corev1.ResourceList { return list }
+	if typed := slices.DeleteFunc(slices.Clone(all), func(w witness) bool { return !ofTemplateType(p, w.Member) }); len(typed) > 0 {
+		all, s.Static = typed, staticUse(typed)
+	} else {
+		learnable = func(list corev1.ResourceList) corev1.ResourceList { return undeclaredDevices(list, p.Machine) }
+	}
+	s.Capacity = sizes(all, s.Capacity, p.Machine.Capacity, func(n *corev1.Node) corev1.ResourceList { return learnable(n.Status.Capacity) })
+	s.Allocatable = sizes(all, s.Allocatable, p.Machine.Allocatable, func(n *corev1.Node) corev1.ResourceList { return learnable(n.Status.Allocatable) })
+}
+
+func undeclaredDevices(list corev1.ResourceList, m *cloud.Machine) corev1.ResourceList {
+	devices := maps.Clone(list)
+	maps.DeleteFunc(devices, func(name corev1.ResourceName, _ resource.Quantity) bool {
+		_, declared := m.Allocatable[name]
+		return declared || !cluster.IsDevice(name)
+	})
+	return devices
 }
 
 // sizes takes the median of each resource that most witnesses came up with. A
@@ -134,7 +157,7 @@ func mostHave(all []witness, key, value string) bool {
 func liftedTaints(p *pool.Pool, all []witness, last []corev1.Taint) []corev1.Taint {
 	lifted := slices.Clone(last)
 	add := func(taint corev1.Taint) {
-		if !hasTaint(lifted, taint) && len(lifted) < maxLiftedTaints {
+		if !cluster.HasTaint(lifted, taint) && len(lifted) < maxLiftedTaints {
 			lifted = append(lifted, bare(taint))
 		}
 	}
@@ -143,13 +166,13 @@ func liftedTaints(p *pool.Pool, all []witness, last []corev1.Taint) []corev1.Tai
 			add(taint)
 		}
 		for _, taint := range p.Machine.Taints {
-			if w.teaches && w.Mature && !hasTaint(w.Initial.Spec.Taints, taint) {
+			if w.teaches && w.Mature && !cluster.HasTaint(w.Initial.Spec.Taints, taint) {
 				add(taint)
 			}
 		}
 	}
 	return slices.DeleteFunc(lifted, func(taint corev1.Taint) bool {
-		return slices.ContainsFunc(all, func(w witness) bool { return w.Mature && !w.Failed && hasTaint(w.Initial.Spec.Taints, taint) })
+		return slices.ContainsFunc(all, func(w witness) bool { return w.Mature && !w.Failed && cluster.HasTaint(w.Initial.Spec.Taints, taint) })
 	})
 }
 
@@ -161,10 +184,6 @@ func (s *Shape) learnStart(all []witness) {
 			return
 		}
 	}
-}
-
-func hasTaint(taints []corev1.Taint, taint corev1.Taint) bool {
-	return slices.ContainsFunc(taints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) })
 }
 
 // bare drops the time at which one node got a taint.

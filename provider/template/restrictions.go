@@ -80,28 +80,37 @@ func (s *Shape) learnRestrictions(p *pool.Pool, all []witness, now time.Time) {
 	w := all[newest]
 	shown := shortfallOf(w, s.unrestricted(p))
 	if known := r.items(); known.Intersection(shown).Len() > 0 && !w.OrderedAt.Before(r.retryAt()) {
-		r.Seen, r.Retries = now.UTC(), r.Retries+1
+		r.Seen, r.Retries, r.Unused = now.UTC(), r.Retries+1, w.useless()
 	}
 
 	// The autoscaler alone would believe one node about its taints and labels, but
 	// would try another if it took the node for unready. So does nodeweir, and it
 	// takes two failed orders in a row to outweigh older nodes that are sound.
-	certain := keep(shown, func(item restriction) bool { return !item.mayBeSickness() && item.upheldBy(all) })
-	if w.Failed && !s.Suspected.empty() && w.OrderedAt.After(s.Suspected.Seen) {
+	certain := keep(shown, func(item restriction) bool {
+		return !item.mayBeSickness() && !cluster.HasTaint(w.LateTaints, item.taint) && item.upheldBy(all)
+	})
+	failed := w.Failed || w.useless()
+	if failed && !s.Suspected.empty() && w.OrderedAt.After(s.Suspected.Seen) {
 		certain, r.Since = certain.Union(s.Suspected.items()), s.Suspected.Since
 		s.Suspected = Restrictions{}
 	}
-	if known := r.items(); !known.IsSuperset(certain) {
-		*r = Restrictions{Seen: now.UTC(), Since: r.Since, Unused: w.Failed && !w.working}.with(known.Union(certain))
+	known := r.items()
+	doubtful := shown.Difference(known).Difference(certain)
+	if !known.IsSuperset(certain) {
+		*r = Restrictions{Seen: now.UTC(), Since: r.Since, Unused: w.useless() && len(doubtful) == 0}.with(known.Union(certain))
 	}
-	if doubtful := shown.Difference(r.items()); w.Failed && s.Suspected.empty() {
+	if failed && s.Suspected.empty() {
 		s.Suspected = Restrictions{Seen: now.UTC(), Since: w.OrderedAt.Add(-sameOrder).UTC()}.with(doubtful).upheldBy(all)
 	}
 }
 
 // upheldBy drops each restriction that a single witness contradicts.
 func (r Restrictions) upheldBy(all []witness) Restrictions {
-	all, known := orderedSince(all, r.Since), r.items()
+	if !r.Since.IsZero() {
+		// These may be taints that come in the course of starting.
+		all = slices.DeleteFunc(orderedSince(all, r.Since), func(w witness) bool { return w.Phase == lifecycle.Starting })
+	}
+	known := r.items()
 	upheld := keep(known, func(item restriction) bool { return item.upheldBy(all) })
 	if len(upheld) < len(known) {
 		r = Restrictions{Seen: r.Seen}
@@ -120,8 +129,8 @@ type restriction struct {
 // it lacks counts only once it has had its time.
 func shortfallOf(w witness, template *corev1.Node) sets.Set[restriction] {
 	shown := sets.New[restriction]()
-	for _, taint := range w.Initial.Spec.Taints {
-		if !cluster.Carries(template, taint) && (hasTaint(w.StuckTaints, taint) || !cluster.Passing(taint)) {
+	for _, taint := range slices.Concat(w.Initial.Spec.Taints, w.LateTaints) {
+		if !cluster.Carries(template, taint) && (cluster.HasTaint(w.StuckTaints, taint) || !cluster.Passing(taint)) {
 			shown.Insert(restriction{taint: bare(taint)})
 		}
 	}
@@ -141,7 +150,9 @@ func shortfallOf(w witness, template *corev1.Node) sets.Set[restriction] {
 
 // upheldBy reports whether every witness came up with the restriction, and has it still.
 func (item restriction) upheldBy(all []witness) bool {
-	return !slices.ContainsFunc(all, func(w witness) bool { return !item.holdsFor(w.Initial) || !item.holdsFor(w.Node) })
+	return !slices.ContainsFunc(all, func(w witness) bool {
+		return !item.holdsFor(w.Node) || !item.holdsFor(w.Initial) && !cluster.HasTaint(w.LateTaints, item.taint)
+	})
 }
 
 func (item restriction) holdsFor(node *corev1.Node) bool {

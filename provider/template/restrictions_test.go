@@ -61,9 +61,80 @@ func TestAnyTypeOfAMixedPoolTeachesAllButItsSize(t *testing.T) {
 	r.pool.Machine.Mixed = true
 	r.add(1, false, func(node *corev1.Node, _ *cloud.Instance) {
 		node.Labels["disk"], node.Labels[corev1.LabelInstanceTypeStable] = "nvme", "large"
+		node.Status.Allocatable[fpga] = ct.Resources(fpga, "1")[fpga]
 	})
 	if node := r.after(time.Second); node.Labels["disk"] != "nvme" || node.Labels[corev1.LabelInstanceTypeStable] != "small" || memoryOf(node) != "7800Mi" {
 		t.Errorf("got %v, %v", node.Labels, node.Status.Allocatable)
+	}
+
+	agent := ct.Resources("cpu", "500m")
+	if r.store.WithRoomFor(r.pool, agent) == nil {
+		t.Error("no room is made for a DaemonSet that its node does not run")
+	}
+	r.Put(ct.OwnedBy(ct.DaemonSet("agent"), ct.On(r.pool.Instances[0].ID, ct.Pod("agent", "cpu", "500m"))))
+	if r.after(time.Second); r.store.WithRoomFor(r.pool, agent) != nil {
+		t.Error("room is still made for one that it runs")
+	}
+
+	r.pool.Instances, r.pool.Machine.LaunchConfig = nil, "v2"
+	if node := r.after(time.Second); !cluster.Offers(node, fpga) {
+		t.Errorf("its device is lost: %v", node.Status.Allocatable)
+	}
+}
+
+func TestOutdatedNodesTeachWhatNothingDeclares(t *testing.T) {
+	for _, launchConfig := range []string{"v0", ""} {
+		r := newPlainRig(t)
+		r.pool.Machine.Taints = []corev1.Taint{dedicated}
+		r.add(1, false, func(node *corev1.Node, instance *cloud.Instance) {
+			node.Labels["disk"], node.Labels["tier"], instance.LaunchConfig = "nvme", "old", launchConfig
+		})
+		r.after(time.Hour)
+		r.pool.Instances = nil
+		node := r.after(time.Second)
+		if node.Labels["disk"] != "nvme" || node.Labels["tier"] != "tagged" || !cluster.Carries(node, dedicated) || memoryOf(node) != "7800Mi" {
+			t.Errorf("%q: got %v, %v, %v", launchConfig, node.Labels, node.Spec.Taints, node.Status.Allocatable)
+		}
+	}
+}
+
+func TestALabelThatGoesWhileStartingIsNotKept(t *testing.T) {
+	r := newPlainRig(t)
+	r.add(1, false, func(node *corev1.Node, _ *cloud.Instance) { node.Labels["bootstrapping"] = "true" })
+	r.after(time.Second)
+	r.edit(func(node *corev1.Node) { delete(node.Labels, "bootstrapping") })
+	r.after(time.Second)
+	if node := r.after(warmUp); node.Labels["bootstrapping"] != "" {
+		t.Errorf("got %v", node.Labels)
+	}
+}
+
+func TestATaintThatEveryNodeGetsWhileStarting(t *testing.T) {
+	r := newPlainRig(t)
+	for order, want := range []bool{false, true, true} {
+		r.pool.Instances = nil
+		r.add(1, true, func(node *corev1.Node, _ *cloud.Instance) {
+			node.Spec.Taints = []corev1.Taint{{Key: "starting", Effect: corev1.TaintEffectNoSchedule}}
+		})
+		r.after(time.Second)
+		r.edit(func(node *corev1.Node) { node.Spec.Taints = append(node.Spec.Taints, dedicated) })
+		r.after(time.Second)
+		r.edit(func(node *corev1.Node) { node.Spec.Taints = node.Spec.Taints[1:] })
+		r.after(time.Second)
+		node := r.after(10 * time.Minute)
+		if cluster.Carries(node, dedicated) != want || len(node.Spec.Taints) > 1 || (r.store.Warning(r.pool) != "") != want {
+			t.Errorf("after %d orders: taints %v, warning %q", order+1, node.Spec.Taints, r.store.Warning(r.pool))
+		}
+	}
+}
+
+func TestAStoredRestrictionThatHadLapsedStaysOut(t *testing.T) {
+	r := newRig(t)
+	r.stored = []byte(`{"p":{"launchConfig":"v1","capacity":{"memory":"7660Mi"},"allocatable":{"memory":"6950Mi"},
+		"restrictions":{"taints":[{"key":"interrupted","effect":"NoSchedule"}],"seen":"2026-12-01T00:00:00Z","lapsed":true}}}`)
+	r.restart()
+	if node := r.after(0); len(node.Spec.Taints) > 0 || memoryOf(node) != "6950Mi" || r.retryDue() {
+		t.Errorf("taints %v, memory %s, retry due %t", node.Spec.Taints, memoryOf(node), r.retryDue())
 	}
 }
 
@@ -184,6 +255,14 @@ func TestANewLaunchConfigurationIsRetriedAtOnce(t *testing.T) {
 	r.pool.Instances, r.pool.Machine.LaunchConfig = nil, "v2"
 	if node := r.after(time.Second); !cluster.Carries(node, dedicated) || !r.retryDue() {
 		t.Errorf("taints %v, retry due %t", node.Spec.Taints, r.retryDue())
+	}
+	r.store.SetRetries(sets.New(r.pool.ID))
+	r.deliver(func(node *corev1.Node, instance *cloud.Instance) {
+		tainted(node, instance)
+		instance.LaunchConfig = "v2"
+	})
+	if r.retryDue() || r.store.Warning(r.pool) == "" {
+		t.Errorf("after it has failed again: retry due %t, warning %q", r.retryDue(), r.store.Warning(r.pool))
 	}
 }
 

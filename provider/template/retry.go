@@ -48,7 +48,7 @@ func (s *Store) believed(p *pool.Pool) (Shape, bool) {
 	if s.Retrying(p) {
 		shape = shape.relaxed(p.Machine)
 	}
-	shape, _ = shape.makingRoomFor(s.daemonsOf(p))
+	shape, _ = shape.makingRoomFor(p.Machine, s.daemonsOf(p))
 	return shape, known
 }
 

@@ -1,6 +1,7 @@
 package template
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -27,6 +28,7 @@ type Learned map[string]Shape
 // Shape is what real nodes have shown of one launch configuration.
 type Shape struct {
 	LaunchConfig string `json:"launchConfig"`
+	Type         string `json:"type,omitempty"`
 
 	Capacity    corev1.ResourceList `json:"capacity"`
 	Allocatable corev1.ResourceList `json:"allocatable"`
@@ -58,7 +60,7 @@ func (s Shape) applyTo(node *corev1.Node) {
 	maps.Copy(node.Labels, s.Labels)
 	maps.Copy(node.Status.Capacity, s.Capacity)
 	s.resize(node)
-	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return hasTaint(s.LiftedTaints, taint) })
+	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return cluster.HasTaint(s.LiftedTaints, taint) })
 	s.Restrictions.applyTo(node)
 	if s.LaunchConfig != "" {
 		metav1.SetMetaDataAnnotation(&node.ObjectMeta, learnedAnnotation, "true")
@@ -75,13 +77,9 @@ func (s Shape) of(m *cloud.Machine) (_ Shape, whole bool) {
 	if s.LaunchConfig == m.LaunchConfig {
 		return s, true
 	}
-	kept := Shape{Labels: maps.Clone(s.Labels), LiftedTaints: s.LiftedTaints, Slow: s.Slow, Capacity: corev1.ResourceList{}, Allocatable: corev1.ResourceList{}}
-	if s.Labels[corev1.LabelInstanceTypeStable] == m.Type {
-		for name, quantity := range s.Allocatable {
-			if _, declared := m.Allocatable[name]; cluster.IsDevice(name) && !declared {
-				kept.Capacity[name], kept.Allocatable[name] = s.Capacity[name], quantity
-			}
-		}
+	kept := Shape{Labels: maps.Clone(s.Labels), LiftedTaints: s.LiftedTaints, Slow: s.Slow}
+	if cmp.Or(s.Type, s.Labels[corev1.LabelInstanceTypeStable]) == m.Type || m.Mixed {
+		kept.Capacity, kept.Allocatable = undeclaredDevices(s.Capacity, m), undeclaredDevices(s.Allocatable, m)
 	}
 	computed := fromMachine(m)
 	maps.DeleteFunc(kept.Labels, func(key, _ string) bool {

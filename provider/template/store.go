@@ -156,9 +156,7 @@ func (s *Store) learn(nodes *lifecycle.Snapshot, now time.Time) {
 		}
 		shape, l := last[p.ID], s.lastLook(p)
 		if members := nodes.Of(p.ID); !l.stillHolds(p, members, now) {
-			firstLook := shape.LaunchConfig != p.Machine.LaunchConfig || shape.Seen.IsZero()
-			l = look{p, members, now, witnesses(p, members, s.config.Cluster, firstLook)}
-			shape = learn(p, shape, l.witnesses, now)
+			shape, l = s.learnPool(p, shape, members, now)
 			changed = changed || !sameShapes.DeepEqual(shape, last[p.ID])
 			s.logBackoff(p, last[p.ID].Restrictions, shape.Restrictions)
 		}
@@ -171,6 +169,21 @@ func (s *Store) learn(nodes *lifecycle.Snapshot, now time.Time) {
 	if s.learned, s.looks = learned, looks; changed {
 		s.changed.Store(true)
 	}
+}
+
+func (s *Store) learnPool(p *pool.Pool, shape Shape, members []*lifecycle.Member, now time.Time) (Shape, look) {
+	taught := p
+	if shape.LaunchConfig != p.Machine.LaunchConfig {
+		// Outdated nodes still show what a new launch configuration is likely to keep.
+		taught = asLaunched(p, members)
+	}
+	firstLook := shape.LaunchConfig != taught.Machine.LaunchConfig || shape.Type == ""
+	all := witnesses(taught, members, s.config.Cluster, firstLook)
+	l := look{pool: p, members: members, at: now}
+	if taught == p {
+		l.witnesses = all
+	}
+	return learn(taught, shape, all, now), l
 }
 
 func (s *Store) save(ctx context.Context) bool {

@@ -15,6 +15,8 @@ import (
 // maxWitnesses keeps learning cheap in a large pool, and is still enough to outvote odd nodes.
 const maxWitnesses = 15
 
+const unknownLaunchConfig = "unknown"
+
 // witness is a node that is in use, and made as the pool's next one will be.
 type witness struct {
 	*lifecycle.Member
@@ -27,6 +29,9 @@ type witness struct {
 	// static and daemons are what its static pods and DaemonSet pods take.
 	static, daemons corev1.ResourceList
 }
+
+// useless reports that the node never came to take a pod.
+func (w witness) useless() bool { return !w.working && (w.Failed || len(w.LateTaints) > 0) }
 
 // look is the witnesses that one version of a pool had at some time.
 type look struct {
@@ -46,13 +51,27 @@ func (l look) stillHolds(p *pool.Pool, members []*lifecycle.Member, now time.Tim
 // Typical reports whether a member has a usable Node that is made as the pool's next may be.
 func Typical(p *pool.Pool, m *lifecycle.Member) bool {
 	return p.Machine != nil && m.Node != nil && m.State.Live() && cluster.Usable(m.Node) &&
-		m.LaunchConfig == p.Machine.LaunchConfig && (p.Machine.Mixed || m.Type == "" || m.Type == p.Machine.Type)
+		cmp.Or(m.LaunchConfig, unknownLaunchConfig) == p.Machine.LaunchConfig && (p.Machine.Mixed || m.Type == "" || m.Type == p.Machine.Type)
 }
 
-// OfTemplateType reports whether a typical member has the size that the template
+// ofTemplateType reports whether a typical member has the size that the template
 // stands for. In a mixed pool, only the node may know which type it turned out to be.
-func OfTemplateType(p *pool.Pool, m *lifecycle.Member) bool {
+func ofTemplateType(p *pool.Pool, m *lifecycle.Member) bool {
 	return !p.Machine.Mixed || m.Node.Labels[corev1.LabelInstanceTypeStable] == p.Machine.Type
+}
+
+// asLaunched is the pool as it was when its newest usable node was launched, as far
+// as that node tells, if none is typical of it now. Otherwise it is the pool itself.
+func asLaunched(p *pool.Pool, members []*lifecycle.Member) *pool.Pool {
+	usable := slices.DeleteFunc(slices.Clone(members), func(m *lifecycle.Member) bool { return m.Node == nil || !cluster.Usable(m.Node) })
+	if len(usable) == 0 || slices.ContainsFunc(usable, func(m *lifecycle.Member) bool { return m.LaunchConfig == p.Machine.LaunchConfig }) {
+		return p
+	}
+	newest, then, machine := slices.MinFunc(usable, newestFirst), *p, *p.Machine
+	machine.LaunchConfig, machine.Type = cmp.Or(newest.LaunchConfig, unknownLaunchConfig), cmp.Or(newest.Type, machine.Type)
+	machine.Labels, machine.Taints, machine.Allocatable = nil, nil, nil
+	then.Machine = &machine
+	return &then
 }
 
 // witnesses lists the newest first.
