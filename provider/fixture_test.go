@@ -71,8 +71,9 @@ func (f *fixture) startWithCluster() {
 	f.start()
 }
 
-// launch adds a machine to a pool, and returns the Node that it would register.
-func (f *fixture) launch(id string) *corev1.Node {
+// launch adds a machine to pool a, and returns the Node that it would register.
+func (f *fixture) launch() *corev1.Node {
+	const id = "a"
 	f.Helper()
 	f.must(nil, f.config.Pools.Increase(f.Context(), id, 1))
 	f.cloud.Edit(id, func(g *cloudtest.Group) { g.Launch(1) })

@@ -94,7 +94,7 @@ func TestNewReleasesGetNoStartupTimeOfZeroWhileNodesBoot(t *testing.T) {
 			}
 		}
 
-		n := f.launch("a")
+		n := f.launch()
 		check("not joined", true)
 		n.Status.Conditions[0].Status = corev1.ConditionFalse
 		f.cluster.Put(n)

@@ -22,7 +22,7 @@ func (f *fixture) startingNode(settings config.Pool) *corev1.Node {
 	f.Helper()
 	f.add("a", 0, settings)
 	f.startWithCluster()
-	n := f.launch("a")
+	n := f.launch()
 	n.Name, n.Spec.Taints = "node", []corev1.Taint{startupTaint}
 	f.cluster.Put(n)
 	return n
@@ -69,7 +69,7 @@ func TestAStartingNodeIsUpcoming(t *testing.T) {
 	run(t, "even if the autoscaler sees it first", func(f *fixture) {
 		f.add("a", 0, config.Pool{})
 		f.startWithCluster()
-		n := f.launch("a")
+		n := f.launch()
 		f.refresh()
 		f.expectUpcoming("joined", n, true)
 		if f.groupFor(&externalgrpc.ExternalGrpcNode{Name: n.Spec.ProviderID, ProviderID: n.Spec.ProviderID}) == nil {
@@ -114,7 +114,7 @@ func TestALostNodeIsNotUpcoming(t *testing.T) {
 		run(t, key, func(f *fixture) {
 			f.add("a", 0, config.Pool{Max: new(5)})
 			f.startWithCluster()
-			lost, kept := f.launch("a"), f.launch("a")
+			lost, kept := f.launch(), f.launch()
 			f.cluster.Put(lost, kept)
 			expect := func(when string, target, least, most int32) {
 				f.Helper()
