@@ -147,7 +147,7 @@ func TestWasteAmongNodesAndVolumes(t *testing.T) {
 	stray("late", "aws:///"+late, nil)
 	require.Value(i.Client.CoreV1().Nodes().Patch(t.Context(), "abandoned", types.MergePatchType,
 		[]byte(`{"metadata":{"annotations":{"cluster-autoscaler.kubernetes.io/scale-down-disabled":"true"}}}`), metav1.PatchOptions{}))(t)
-	wants[0] = finding(doctor.Blocks, "unmatched-nodes", "node late", fmt.Sprintf(`late has "aws:///%s" for "aws:///us-east-1a/%s"`, late, late))
+	wants[1] = finding(doctor.Blocks, "unmatched-nodes", "node late", fmt.Sprintf(`late has "aws:///%s" for "aws:///us-east-1a/%s"`, late, late))
 	i.awaitFindings(exitBlocked, wants[:len(wants)-1]...)
 
 	r := i.run("doctor")

@@ -89,10 +89,10 @@ func (r *rig) start(accounts ...sim.Cloud) {
 	for _, account := range accounts {
 		clouds = append(clouds, r.connect(account))
 	}
-	store := pool.New(pool.Config{Clouds: clouds, Nodes: r.nodes, HasAlternative: func(string) bool { return true }})
+	store := pool.New(pool.Config{Clouds: clouds, Nodes: r.nodes})
 	require.NoError(r.T, store.Load(r.Context()))
 	server := grpc.NewServer()
-	provider.NewServer(provider.Config{Pools: store, Templates: template.New(template.Config{}), Nodes: r.nodes}).Register(server)
+	provider.NewServer(provider.Config{Pools: store, Templates: template.New(template.Config{}), Nodes: r.nodes, HasAlternative: func(string) bool { return true }}).Register(server)
 
 	// A test's own directory can be too long for the name of a socket.
 	dir := require.Value(os.MkdirTemp("", "provider"))(r.T)
