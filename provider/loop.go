@@ -22,9 +22,11 @@ const (
 // several steps, and caches only some of the answers.
 type loop struct {
 	began time.Time
-	// starting holds, by provider ID, the instances whose Node is shown as of no
-	// pool, each with the placeholder to list in its stead if it is known to have one.
+	// starting holds, by provider ID, the orders and instances whose Node is shown as
+	// of no pool, each with the placeholder to list in its stead if it is known to have one.
 	starting map[string]string
+	// ordered counts, by pool ID, the members of starting.
+	ordered map[string]int
 	// lost holds, by pool ID, the instances that are left out of its target.
 	lost map[string]map[string]bool
 	// booting reports that the autoscaler may take some young node for unready.

@@ -52,10 +52,14 @@ func (s *Server) increase(ctx context.Context, id string, delta int) error {
 func (s *Server) trim(p *pool.Pool, delta int) int {
 	// What brings the pool to its minimum is not asked for on behalf of pods.
 	owed := max(0, s.growthMinimum(p)-p.Target)
+	needed := delta
+	if s.inherited.firstIncrease(p.ID) {
+		needed -= s.loop.Load().ordered[p.ID]
+	}
 	if s.guard == nil || owed >= delta || ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false) {
 		return delta
 	}
-	return min(max(s.guard.Trim(p, delta), owed), delta)
+	return min(max(min(s.guard.Trim(p, delta), needed), owed), delta)
 }
 
 // NodeGroupDecreaseTargetSize cancels orders, as far as they are unfilled. The

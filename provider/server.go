@@ -87,6 +87,7 @@ type Server struct {
 	loop atomic.Pointer[loop]
 	// lastAnswer is when the last call ended, in nanoseconds since the epoch.
 	lastAnswer atomic.Int64
+	inherited  inherited
 	pins       pins
 	// provisionTime is the autoscaler's --max-node-provision-time, in nanoseconds.
 	provisionTime atomic.Int64

@@ -28,8 +28,10 @@ func (s *Server) NodeGroupTemplateNodeInfo(_ context.Context, request *externalg
 	return &externalgrpc.NodeGroupTemplateNodeInfoResponse{NodeInfo: encoded, NodeBytes: encoded}, nil
 }
 
-// GPULabel returns the label that marks nodes with GPUs.
+// GPULabel returns the label that marks nodes with GPUs. An autoscaler asks in its
+// first loop and never again, which is the only sign that it gives of having started.
 func (s *Server) GPULabel(context.Context, *externalgrpc.GPULabelRequest) (*externalgrpc.GPULabelResponse, error) {
+	s.inherited.autoscalerStarted()
 	if len(s.accelerators) == 0 {
 		return &externalgrpc.GPULabelResponse{}, nil
 	}

@@ -38,7 +38,7 @@ const (
 // A node that is being drained, or is young and has broken, is among them, so new
 // pods wait for it. It is left out of the target.
 func (s *Server) sortNodes(l *loop, nodes *lifecycle.Snapshot) {
-	l.starting, l.lost = map[string]string{}, map[string]map[string]bool{}
+	l.starting, l.ordered, l.lost = map[string]string{}, map[string]int{}, map[string]map[string]bool{}
 	enforcing := s.guard == nil || s.guard.Enforcing()
 	for _, p := range nodes.Pools.Pools() {
 		limit := s.startLimit(p)
@@ -49,6 +49,7 @@ func (s *Server) sortNodes(l *loop, nodes *lifecycle.Snapshot) {
 			switch {
 			case enforcing && l.began.Sub(m.OrderedAt) < limit && startingAt(m, l.began):
 				l.starting[m.ID] = ""
+				l.ordered[p.ID]++
 				if m.Node != nil {
 					l.starting[m.ID] = pool.PlaceholderFor(p.ID, m.Node.Name)
 				}
@@ -77,11 +78,8 @@ func (s *Server) startLimit(p *pool.Pool) time.Duration {
 // startingAt reports whether a loop that begins now may find a member starting. One
 // that runs workload is left alone: the room of its empty copy would not be real.
 func startingAt(m *lifecycle.Member, now time.Time) bool {
-	if m.Phase == lifecycle.Ordered {
-		return m.State.Live()
-	}
 	justStarted := m.Phase == lifecycle.Ready && m.SeenJoining && !m.Failed && now.Sub(m.StartedAt) < watchLag
-	return m.Idle && (m.Phase == lifecycle.Starting || justStarted)
+	return m.Phase == lifecycle.Ordered || m.Idle && (m.Phase == lifecycle.Starting || justStarted)
 }
 
 // unreadyToAutoscaler follows its GetNodeReadiness, by the taints that mirror the conditions.

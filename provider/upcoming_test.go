@@ -151,6 +151,34 @@ func TestBalancingSkipsAPoolThatIsRuledOut(t *testing.T) {
 	})
 }
 
+func TestANewAutoscalerDoesNotOrderTheSameNodesAgain(t *testing.T) {
+	for name, soldOut := range map[string]bool{"booting": false, "sold out": true} {
+		run(t, name, func(f *fixture) {
+			f.config.Guard = &guard{keep: 100}
+			f.add("a", 0, config.Pool{})
+			f.startWithCluster()
+			expect := func(when string, restart bool, delta, want int32) {
+				f.Helper()
+				if restart {
+					f.must(f.server.GPULabel(f.Context(), &externalgrpc.GPULabelRequest{}))
+				}
+				f.refresh()
+				if f.increase("a", delta); f.target("a") != want {
+					f.Errorf("%s: a target of %d, want %d", when, f.target("a"), want)
+				}
+			}
+			expect("at first", true, 2, 2)
+			if soldOut {
+				f.cloud.Edit("a", (*cloudtest.Group).SellOut)
+			}
+			time.Sleep(10 * time.Second)
+			expect("one more", false, 1, 3)
+			expect("after a restart, those and another", true, 4, 4)
+			expect("one more again", false, 1, 5)
+		})
+	}
+}
+
 func TestANewLeaderStartsFromAFreshRead(t *testing.T) {
 	inBubble(t, func(f *fixture) {
 		f.add("a", 0, config.Pool{})

@@ -151,7 +151,7 @@ func TestWasteAmongNodesAndVolumes(t *testing.T) {
 	i.awaitFindings(exitBlocked, wants[:len(wants)-1]...)
 
 	r := i.run("doctor")
-	require.NoError(t, require.Lacks(r.Stdout+r.Stderr, "BLOCKS   node late", "8 findings: 1 blocking, 7 wasteful, 0 warnings.", "error: scaling is blocked by 1 finding\n"))
+	require.NoError(t, require.Lacks(r.Stdout+r.Stderr, "BLOCKS   node late", "9 findings: 2 blocking, 7 wasteful, 0 warnings.", "error: scaling is blocked by 2 findings\n"))
 }
 
 func TestACloudThatRefusesToGrowAPool(t *testing.T) {

@@ -231,7 +231,7 @@ func TestOptionsThatTheAutoscalerCannotReceive(t *testing.T) {
 		s.pod(pod)
 		current := soundStatus()
 		current.Pools[1].Options = map[string]string{c.option: c.value}
-		wanted := append(c.want, finding(doctor.Warning, "autoscaler-version", "runs on Kubernetes"))
+		wanted := slices.Concat(c.want, only(doctor.Warning, "autoscaler-version", "runs on Kubernetes"))
 		if err := mismatch(examine(t, s.Client, current).Findings, wanted...); err != nil {
 			t.Errorf("%s%s with %s=%s: %v", c.tag, c.flags, c.option, c.value, err)
 		}

@@ -37,9 +37,7 @@ func TestStartupTaint(t *testing.T) {
 func TestStartupTaintWithASecondProfile(t *testing.T) {
 	play(t, on(onAWS, onGCE, offAWS), func(t *testing.T, stage Stage) {
 		g := stage.start(t, ground.Pool{Spec: sim.Spec{Name: workers}, Nodes: tainted})
-		web := wholeNodes("web", 3)
-		web.Adjust = func(pod *corev1.PodSpec) { pod.SchedulerName = controlplane.SecondProfile }
-		g.Deploy(web)
+		g.Deploy(unguarded(wholeNodes("web", 3)))
 		warmUpSlowly(g, workers)
 		wantAdded(t, stage, g, 3)
 	})
@@ -132,6 +130,24 @@ func TestRestartDuringBoot(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestRestartWithASecondProfile(t *testing.T) {
+	play(t, on(onAWS, offAWS), func(t *testing.T, stage Stage) {
+		g := stage.start(t, ground.Pool{Spec: sim.Spec{Name: workers}, Nodes: notBooted})
+		g.Deploy(unguarded(wholeNodes("web", 3)))
+		g.StartAutoscaler()
+		g.Await("the first order", func() bool { return g.Added() >= 3 })
+		g.StopAutoscaler()
+		g.StartAutoscaler()
+		g.Loops(3)
+		wantAdded(t, stage, g, 3)
+	})
+}
+
+func unguarded(w ground.Workload) ground.Workload {
+	w.Adjust = func(pod *corev1.PodSpec) { pod.SchedulerName = controlplane.SecondProfile }
+	return w
 }
 
 func TestPriorityChain(t *testing.T) {
