@@ -22,6 +22,10 @@ type ledger struct {
 	// target and lastDeleted are those of the last write.
 	target      int
 	lastDeleted []string
+	// shown is the target in the last read, believed or not.
+	shown int
+	// raisedAt is when the last write was made, if it raised the target.
+	raisedAt time.Time
 	// replaced and deleted hold the time at which each is forgotten.
 	replaced map[int]time.Time
 	deleted  map[string]time.Time
@@ -38,7 +42,14 @@ func (l *ledger) record(from, to int, deleted []string, now time.Time) {
 	if len(deleted) == from-to {
 		l.lastDeleted = deleted
 	}
+	if l.raisedAt = (time.Time{}); to > from {
+		l.raisedAt = now
+	}
 	l.passedThrough(from, now)
+	// A read that was taken for stale may have shown someone else's write.
+	if _, disbelieved := l.replaced[l.shown]; disbelieved {
+		l.passedThrough(l.shown, now)
+	}
 	delete(l.replaced, to)
 	for i, id := range deleted {
 		// A cloud may delete them one by one, and a read may show any step.
@@ -70,8 +81,9 @@ func (l *ledger) correct(g *cloud.Group, known []cloud.Instance, now time.Time) 
 	maps.DeleteFunc(l.replaced, func(_ int, until time.Time) bool { return now.After(until) })
 	maps.DeleteFunc(l.deleted, func(_ string, until time.Time) bool { return now.After(until) })
 
-	behind, l.carried = l.markDeleted(g.Instances), nil
-	if _, replaced := l.replaced[g.Target]; replaced {
+	behind, l.carried, l.shown = l.markDeleted(g.Instances), nil, g.Target
+	// Just after an increase, a lower target that we never saw may be from just before it.
+	if _, replaced := l.replaced[g.Target]; replaced || g.Target < l.target && now.Sub(l.raisedAt) < replicaLag {
 		// Someone else may have put the old target back. Machines that fill it
 		// prove that, and a write from the lower figure would end them.
 		g.Target = max(l.target, min(g.Target, g.Live()))

@@ -66,6 +66,32 @@ func TestLaggingReplicaAfterAFreshOne(t *testing.T) {
 	})
 }
 
+// An increase from the lower figure would end machines on AWS.
+func TestSomeoneElsesTargetFromBeforeAWriteIsNotBuiltOn(t *testing.T) {
+	inStyle(t, cloudtest.Counted, func(f *fixture) {
+		f.startWith(4)
+		f.must(f.increase(1))
+		time.Sleep(3 * time.Second)
+		f.resize(4)
+		f.cloud.Freeze()
+		f.must(f.increase(1))
+		time.Sleep(time.Minute)
+		f.shows(6)
+	})
+	inStyle(t, cloudtest.Counted, func(f *fixture) {
+		f.startWith(5)
+		f.cloud.Intercept(cloudtest.On("Grow", func(_ context.Context, _ cloudtest.Call, apply func()) error {
+			f.resize(3)
+			f.cloud.Freeze()
+			apply()
+			return nil
+		}))
+		f.must(f.increase(1))
+		time.Sleep(5 * time.Second)
+		f.shows(6)
+	})
+}
+
 func TestReadFromTheMiddleOfADeleteIsNotBuiltOn(t *testing.T) {
 	inStyle(t, cloudtest.Counted, func(f *fixture) {
 		f.startWith(5)
