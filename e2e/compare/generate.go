@@ -244,7 +244,8 @@ func (g *generator) addCloudError(need time.Duration) (readsFailUntil time.Durat
 		g.add(need-time.Second, fault)
 		return need + fault.lasts
 	// With the built-in provider on both sides, its retries' jitter could decide which side backs off.
-	case g.chance(25) && !g.Observing:
+	// And a backoff that outlasts the play would spare the baseline the nodes that show a pool to be useless.
+	case g.chance(25) && !g.Observing && !slices.ContainsFunc(g.Teams, func(t Team) bool { return t.Late == kubelet.Forever }):
 		g.add(need-time.Second, cloudError{effect: sim.Throttle, writes: true, lasts: g.between(25, 35)})
 	default:
 		g.add(need-time.Second, cloudError{effect: effect, writes: true, times: pick(g, 1, 1, 2)})
