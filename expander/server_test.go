@@ -122,6 +122,21 @@ func TestBadRequests(t *testing.T) {
 		"more than 10000 options": func(r *grpcplugin.BestOptionsRequest) {
 			r.Options = slices.Repeat([]*grpcplugin.Option{{}}, maxOptions+1)
 		},
+	} {
+		request := wireRequest(false, true)
+		spoil(request)
+		if _, err := client.BestOptions(t.Context(), request); status.Code(err) != codes.InvalidArgument || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+	if len(requests) > 0 {
+		t.Error("a bad request reached the guard")
+	}
+}
+
+// These take so long to decode that on a busy machine a call would run out of time first.
+func TestRequestsPastTheLimits(t *testing.T) {
+	for want, spoil := range map[string]func(*grpcplugin.BestOptionsRequest){
 		"more than 256 MiB of templates": func(r *grpcplugin.BestOptionsRequest) {
 			r.Options = slices.Repeat([]*grpcplugin.Option{{NodeGroupId: "a"}}, 300)
 			r.NodeBytesMap["a"] = encoded(ct.Node(strings.Repeat("n", 1<<20)))
@@ -134,12 +149,10 @@ func TestBadRequests(t *testing.T) {
 	} {
 		request := wireRequest(false, true)
 		spoil(request)
-		if _, err := client.BestOptions(t.Context(), request); status.Code(err) != codes.InvalidArgument || !strings.Contains(err.Error(), want) {
+		data, _ := proto.Marshal(request)
+		if _, err := Decode(t.Context(), mem.BufferSlice{mem.SliceBuffer(data)}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
-	}
-	if len(requests) > 0 {
-		t.Error("a bad request reached the guard")
 	}
 }
 

@@ -134,6 +134,10 @@ func (a *account) judgeCancellation(w sim.Write) error {
 	}
 	a.count("orders cancelled", n)
 	a.count("window: a machine ended after a launch landed during a cancellation", machinesLost(w))
+	if w.Hidden {
+		// A stale read now shows the old target filled, just as if someone had put it back.
+		a.blind("a launch that landed during a cancellation", machinesLost(w))
+	}
 	return nil
 }
 
