@@ -47,6 +47,9 @@ demo:
 	@cd e2e && go build -v -o /dev/null ./demo 2>&1 | awk 'NR % 100 == 0 { print NR " packages"; fflush() }'
 	@cd e2e && go run ./demo
 
+# golangci-lint caches findings with the path of the checkout that they came from, and
+# applies nolint comments by reading that path. So checkouts must not share a cache.
+lint: export GOLANGCI_LINT_CACHE ?= $(CURDIR)/bin/.lint-cache
 lint:
 	@set -ex; for module in $(MODULES); do (cd $$module && go vet ./... && golangci-lint run --tests ./...); done
 
