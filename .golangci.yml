@@ -42,7 +42,7 @@ linters:
             - github.com/nodeweir/nodeweir/provider/cloud
         cluster:
           list-mode: lax
-          files: ["**/internal/cluster/*.go", "**/internal/fit/*.go", "!$test"]
+          files: ["**/internal/cluster/*.go", "**/internal/scheduling/*.go", "!$test"]
           deny: [*nodeweir]
           allow:
             - github.com/nodeweir/nodeweir/internal/cluster
@@ -58,12 +58,12 @@ linters:
             - github.com/nodeweir/nodeweir/provider/pool
         guard-and-rotation:
           list-mode: lax
-          files: ["**/expander/guard/*.go", "**/internal/rotation/*.go", "!$test"]
+          files: ["**/expander/guard/*.go", "**/provider/disruption/*.go", "!$test"]
           deny: [*nodeweir]
           allow:
             - github.com/nodeweir/nodeweir/internal/cluster
             - github.com/nodeweir/nodeweir/internal/config
-            - github.com/nodeweir/nodeweir/internal/fit
+            - github.com/nodeweir/nodeweir/internal/scheduling
             - github.com/nodeweir/nodeweir/provider/
         expander:
           list-mode: lax

@@ -56,7 +56,7 @@ lint:
 # The second step needs Helm.
 generate:
 	go generate ./...
-	cd e2e && HELM=$(HELM) go generate ./ground/chart
+	cd e2e && HELM=$(HELM) go generate ./testenv/chart
 
 bench:
 	@set -ex; for module in $(MODULES); do (cd $$module && go test -run '^$$' -bench '$(BENCH)' -benchmem -timeout 60m -p 1 ./...); done

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nodeweir/nodeweir/internal/doctor"
+	"github.com/nodeweir/nodeweir/internal/app/doctor"
 	"github.com/nodeweir/nodeweir/internal/phrase"
 )
 

@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/nodeweir/nodeweir/internal/explain"
-	"github.com/nodeweir/nodeweir/internal/serve"
+	"github.com/nodeweir/nodeweir/internal/app/explain"
+	"github.com/nodeweir/nodeweir/internal/app/serve"
 )
 
 func newExplain() *cobra.Command {

@@ -8,7 +8,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 
-	"github.com/nodeweir/nodeweir/internal/serve"
+	"github.com/nodeweir/nodeweir/internal/app/serve"
 )
 
 const runDir = "/var/run/nodeweir"

@@ -11,11 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
-	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
-	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
+	"github.com/nodeweir/nodeweir/e2e/testenv/controlplane"
+	"github.com/nodeweir/nodeweir/e2e/testenv/kubelet"
 )
 
 // A cluster has one node, which can take the chart's pods, and an empty pool of workers.
@@ -76,13 +76,13 @@ func (c *cluster) awaitRunning(t *testing.T, namespace string, atLeast int) []co
 // wantScaleUp adds two pods that need a node each, and demands that they get just that.
 func (c *cluster) wantScaleUp(t *testing.T) {
 	t.Helper()
-	web := ground.Workload{Name: "web", CPU: "1500m", Adjust: func(pod *corev1.PodSpec) { pod.NodeSelector = map[string]string{"role": "worker"} }}
-	_, err := c.Client.AppsV1().ReplicaSets(ground.Namespace).Create(t.Context(), &appsv1.ReplicaSet{
+	web := testenv.Workload{Name: "web", CPU: "1500m", Adjust: func(pod *corev1.PodSpec) { pod.NodeSelector = map[string]string{"role": "worker"} }}
+	_, err := c.Client.AppsV1().ReplicaSets(testenv.Namespace).Create(t.Context(), &appsv1.ReplicaSet{
 		ObjectMeta: metav1.ObjectMeta{Name: web.Name},
 		Spec:       appsv1.ReplicaSetSpec{Replicas: new(int32(2)), Selector: web.Selector(), Template: web.Template()},
 	}, metav1.CreateOptions{})
 	require.NoError(t, err)
-	c.awaitRunning(t, ground.Namespace, 2)
+	c.awaitRunning(t, testenv.Namespace, 2)
 	if added := c.cloud.Fleet().Group("workers").Added; added != 2 {
 		t.Errorf("added %d nodes, want 2", added)
 	}

@@ -17,10 +17,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/kubernetes/third_party/forked/golang/expansion"
 
-	"github.com/nodeweir/nodeweir/e2e/ground/autoscaler"
-	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
-	"github.com/nodeweir/nodeweir/e2e/ground/process"
 	"github.com/nodeweir/nodeweir/e2e/require"
+	"github.com/nodeweir/nodeweir/e2e/testenv/autoscaler"
+	"github.com/nodeweir/nodeweir/e2e/testenv/nodeweir"
+	"github.com/nodeweir/nodeweir/e2e/testenv/process"
 )
 
 // A sandbox runs a pod's containers as processes, with the pod's ServiceAccount.

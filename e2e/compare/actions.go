@@ -12,10 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
-	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
+	"github.com/nodeweir/nodeweir/e2e/testenv/kubelet"
 )
 
 // action is what a step does. Each is a comparable value.
@@ -59,7 +59,7 @@ func (a addDaemonSet) String() string {
 }
 
 func (a addDaemonSet) apply(p *play) {
-	p.CreateDaemonSet(ground.Workload{Name: a.team + "-agent", CPU: a.cpu, Adjust: func(pod *corev1.PodSpec) {
+	p.CreateDaemonSet(testenv.Workload{Name: a.team + "-agent", CPU: a.cpu, Adjust: func(pod *corev1.PodSpec) {
 		pod.NodeSelector = map[string]string{teamLabel: a.team, kubelet.Label: "true"}
 	}})
 }

@@ -14,10 +14,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
-	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
-	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
 	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
+	"github.com/nodeweir/nodeweir/e2e/testenv/controlplane"
+	"github.com/nodeweir/nodeweir/e2e/testenv/kubelet"
 )
 
 // Case is all that both sides are given. Its times count from the end of the autoscaler's first loop.
@@ -102,11 +102,11 @@ func (t Team) startup() time.Duration {
 	return t.Boot + t.Late
 }
 
-func (t Team) pools() []ground.Pool {
+func (t Team) pools() []testenv.Pool {
 	main := t.pool(t.mainPool(), t.Late)
 	main.Size, main.Spot = t.Nodes, t.Spot
 	if !t.Fallback {
-		return []ground.Pool{main}
+		return []testenv.Pool{main}
 	}
 	var late time.Duration
 	if t.FallbackLate {
@@ -114,11 +114,11 @@ func (t Team) pools() []ground.Pool {
 	}
 	fallback := t.pool(t.fallbackPool(), late)
 	fallback.CPUs = 4
-	return []ground.Pool{main, fallback}
+	return []testenv.Pool{main, fallback}
 }
 
-func (t Team) pool(name string, late time.Duration) ground.Pool {
-	pool := ground.Pool{
+func (t Team) pool(name string, late time.Duration) testenv.Pool {
+	pool := testenv.Pool{
 		Spec:  sim.Spec{Name: name, Max: maxNodes, Managed: t.Managed, Labels: map[string]string{teamLabel: t.Name}},
 		Nodes: kubelet.Behaviour{Boot: t.Boot},
 	}
@@ -154,12 +154,12 @@ func devices(count int) corev1.ResourceList {
 }
 
 // workload is the team's pods that need a label, a device, or with any other trait neither.
-func (t Team) workload(needs trait) ground.Workload {
+func (t Team) workload(needs trait) testenv.Workload {
 	name := t.Name
 	if needs == label || needs == device {
 		name += "-" + string(needs)
 	}
-	return ground.Workload{Name: name, CPU: t.PodCPU, Adjust: func(pod *corev1.PodSpec) {
+	return testenv.Workload{Name: name, CPU: t.PodCPU, Adjust: func(pod *corev1.PodSpec) {
 		container := &pod.Containers[0]
 		pod.NodeSelector = map[string]string{teamLabel: t.Name}
 		if needs == label {

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
+	"github.com/nodeweir/nodeweir/e2e/testenv/controlplane"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
+	"github.com/nodeweir/nodeweir/e2e/testenv/kubelet"
 )
 
 func cases(count int) []Case {

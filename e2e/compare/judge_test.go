@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
+	"github.com/nodeweir/nodeweir/e2e/testenv/kubelet"
 )
 
 // A new machine of this team takes 80 s to be of use, and holds two pods.

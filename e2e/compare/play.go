@@ -11,10 +11,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
-	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
+	"github.com/nodeweir/nodeweir/e2e/testenv/controlplane"
 )
 
 const (
@@ -28,8 +28,8 @@ const (
 
 // play is one case being played against one side.
 type play struct {
-	*ground.Ground
-	t               ground.T
+	*testenv.Ground
+	t               testenv.T
 	recorder        *recorder
 	leader, standby *replica
 }
@@ -37,7 +37,7 @@ type play struct {
 // Play plays a case against one side, and leaves a timeline and the programs' logs in dir.
 func Play(ctx context.Context, c Case, side Side, planes *controlplane.Stock, dir string) (Outcome, error) {
 	var outcome Outcome
-	err := ground.Run(ctx, func(t ground.T) {
+	err := testenv.Run(ctx, func(t testenv.T) {
 		p := setUp(t, c, side, planes, dir)
 		outcome = p.run(c)
 		p.checkWiring(c)
@@ -45,13 +45,13 @@ func Play(ctx context.Context, c Case, side Side, planes *controlplane.Stock, di
 	return outcome, err
 }
 
-func setUp(t ground.T, c Case, side Side, planes *controlplane.Stock, dir string) *play {
+func setUp(t testenv.T, c Case, side Side, planes *controlplane.Stock, dir string) *play {
 	cloud := awssim.New()
-	setup := ground.Setup{Cloud: func() sim.Cloud { return cloud }, Planes: planes}
+	setup := testenv.Setup{Cloud: func() sim.Cloud { return cloud }, Planes: planes}
 	for _, team := range c.Teams {
 		setup.Pools = append(setup.Pools, team.pools()...)
 	}
-	p := &play{Ground: ground.StartCluster(t, setup), t: t}
+	p := &play{Ground: testenv.StartCluster(t, setup), t: t}
 	p.Must(os.MkdirAll(dir, 0o700))
 	timeline, err := os.Create(filepath.Join(dir, "timeline.log"))
 	p.Must(err)
@@ -59,7 +59,7 @@ func setUp(t ground.T, c Case, side Side, planes *controlplane.Stock, dir string
 	p.recorder = newRecorder(p.Ground, c.Teams, timeline)
 
 	if c.Agent {
-		p.DeployEverywhere(ground.Workload{Name: "agent", CPU: agentCPU})
+		p.DeployEverywhere(testenv.Workload{Name: "agent", CPU: agentCPU})
 	}
 	for _, step := range c.Steps {
 		if step.At == 0 {

@@ -10,13 +10,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
 	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
 )
 
 // recorder measures a play, and writes its timeline.
 type recorder struct {
-	ground   *ground.Ground
+	ground   *testenv.Ground
 	teams    []Team
 	timeline io.Writer
 
@@ -54,7 +54,7 @@ func (t *tally) pass(elapsed time.Duration, running int) {
 	}
 }
 
-func newRecorder(g *ground.Ground, teams []Team, timeline io.Writer) *recorder {
+func newRecorder(g *testenv.Ground, teams []Team, timeline io.Writer) *recorder {
 	return &recorder{ground: g, teams: teams, timeline: timeline, workloads: map[string]*tally{}, states: map[string]string{}}
 }
 

@@ -7,11 +7,11 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/nodeweir/nodeweir/e2e/ground/autoscaler"
-	"github.com/nodeweir/nodeweir/e2e/ground/chart"
-	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
-	"github.com/nodeweir/nodeweir/e2e/ground/process"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
+	"github.com/nodeweir/nodeweir/e2e/testenv/autoscaler"
+	"github.com/nodeweir/nodeweir/e2e/testenv/chart"
+	"github.com/nodeweir/nodeweir/e2e/testenv/nodeweir"
+	"github.com/nodeweir/nodeweir/e2e/testenv/process"
 )
 
 // Side is one of the two installations that a case is played against.

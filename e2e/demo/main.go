@@ -16,10 +16,10 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
-	"github.com/nodeweir/nodeweir/e2e/ground/autoscaler"
-	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
 	"github.com/nodeweir/nodeweir/e2e/scenario"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
+	"github.com/nodeweir/nodeweir/e2e/testenv/autoscaler"
+	"github.com/nodeweir/nodeweir/e2e/testenv/nodeweir"
 	"github.com/nodeweir/nodeweir/internal/config"
 )
 
@@ -28,13 +28,13 @@ const races = 5
 type story struct {
 	name, plot string
 	needed     int
-	play       func(ground.T, scenario.Stage) *ground.Ground
+	play       func(testenv.T, scenario.Stage) *testenv.Ground
 }
 
 var stories = []story{
 	{
 		"Volume race", fmt.Sprintf("There is room, but %d pods' volumes bind just as the autoscaler looks at them.", races), 0,
-		func(t ground.T, stage scenario.Stage) *ground.Ground { return scenario.VolumeRace(t, stage, races) },
+		func(t testenv.T, stage scenario.Stage) *testenv.Ground { return scenario.VolumeRace(t, stage, races) },
 	},
 	{"Startup taint", "3 pods need a node each. New nodes are Ready, but tainted for six loops. The pool's maximum is 10.", 3, scenario.StartupTaint},
 	{"Real need", "A pod does not fit beside the DaemonSets. The guard must not stand in its way.", 1, scenario.RealNeed},

@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
 	"github.com/nodeweir/nodeweir/e2e/scenario"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
 	"github.com/nodeweir/nodeweir/internal/config"
 )
 
@@ -18,7 +18,7 @@ type run struct {
 
 func play(ctx context.Context, story story, guard config.Mode) run {
 	var r run
-	r.err = ground.Run(ctx, func(t ground.T) {
+	r.err = testenv.Run(ctx, func(t testenv.T) {
 		g := story.play(t, scenario.Stage{Cloud: scenario.AWS, Guard: guard})
 		r.added = g.Added()
 		if events := g.Events(); len(events) > 0 {

@@ -21,9 +21,9 @@ import (
 	listers "k8s.io/client-go/listers/core/v1"
 	"k8s.io/kubernetes/pkg/controller/podautoscaler/metrics"
 
-	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
 	"github.com/nodeweir/nodeweir/e2e/require"
-	"github.com/nodeweir/nodeweir/internal/doctor"
+	"github.com/nodeweir/nodeweir/e2e/testenv/controlplane"
+	"github.com/nodeweir/nodeweir/internal/app/doctor"
 )
 
 // requests are those of every pod of an app. One percent of each is a whole number.

@@ -12,13 +12,13 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
-	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
-	"github.com/nodeweir/nodeweir/e2e/ground/volumes"
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
+	"github.com/nodeweir/nodeweir/e2e/testenv/kubelet"
+	"github.com/nodeweir/nodeweir/e2e/testenv/volumes"
 	"github.com/nodeweir/nodeweir/expander/guard"
-	"github.com/nodeweir/nodeweir/internal/explain"
+	"github.com/nodeweir/nodeweir/internal/app/explain"
 )
 
 // awaitExplanation allows for the seconds that nodeweir takes to publish its status.
@@ -45,23 +45,23 @@ func (i installation) wantExplained(workload string, parts ...string) {
 
 func TestExplain(t *testing.T) {
 	gpu := corev1.Taint{Key: "gpu", Value: "true", Effect: corev1.TaintEffectNoSchedule}
-	i := install(t, ground.Setup{Cloud: aws, Pools: []ground.Pool{
+	i := install(t, testenv.Setup{Cloud: aws, Pools: []testenv.Pool{
 		{Spec: sim.Spec{Name: "small", Size: 1, Max: 1}},
 		{Spec: sim.Spec{Name: "large", CPUs: 4, Zones: []string{"a", "b"}, Labels: map[string]string{"tier": "batch"}}},
 		{Spec: sim.Spec{Name: "tainted", CPUs: 8, Taints: []corev1.Taint{gpu}}},
 		{Spec: sim.Spec{Name: "zone-b", Zones: []string{"b"}, Taints: []corev1.Taint{gpu}}},
 	}})
-	i.DeployEverywhere(ground.Workload{Name: "agent", Memory: "300Mi"})
+	i.DeployEverywhere(testenv.Workload{Name: "agent", Memory: "300Mi"})
 	small := i.Nodes("small")[0].Name
-	adjusted := func(name string, adjust func(*corev1.PodSpec)) ground.Workload {
-		return ground.Workload{Name: name, Adjust: adjust}
+	adjusted := func(name string, adjust func(*corev1.PodSpec)) testenv.Workload {
+		return testenv.Workload{Name: name, Adjust: adjust}
 	}
-	i.Deploy(ground.Workload{Name: "running"})
+	i.Deploy(testenv.Workload{Name: "running"})
 	i.Create(
-		ground.Workload{Name: "big", Memory: "7000Mi"},
-		ground.Workload{Name: "huge", CPU: "64"},
-		ground.Workload{Name: "unbound", Class: volumes.Immediate},
-		ground.Workload{Name: "zonal", Class: volumes.Immediate},
+		testenv.Workload{Name: "big", Memory: "7000Mi"},
+		testenv.Workload{Name: "huge", CPU: "64"},
+		testenv.Workload{Name: "unbound", Class: volumes.Immediate},
+		testenv.Workload{Name: "zonal", Class: volumes.Immediate},
 		adjusted("picky", func(spec *corev1.PodSpec) { spec.NodeSelector = map[string]string{"tier": "web"} }),
 		adjusted("gated", func(spec *corev1.PodSpec) {
 			spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "example.com/quota"}}
@@ -72,13 +72,13 @@ func TestExplain(t *testing.T) {
 		}),
 		adjusted("clingy", func(spec *corev1.PodSpec) {
 			spec.Affinity = &corev1.Affinity{PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
-				TopologyKey: corev1.LabelTopologyZone, LabelSelector: ground.Workload{Name: "absent"}.Selector(),
+				TopologyKey: corev1.LabelTopologyZone, LabelSelector: testenv.Workload{Name: "absent"}.Selector(),
 			}}}}
 		}),
 		adjusted("capped", func(spec *corev1.PodSpec) {
 			spec.NodeSelector = map[string]string{corev1.LabelInstanceTypeStable: "m5.large"}
 			spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
-				TopologyKey: corev1.LabelHostname, LabelSelector: ground.Workload{Name: "running"}.Selector(),
+				TopologyKey: corev1.LabelHostname, LabelSelector: testenv.Workload{Name: "running"}.Selector(),
 			}}}}
 		}))
 	i.Bind("zonal", "zone-b")
@@ -107,8 +107,8 @@ func TestExplain(t *testing.T) {
 }
 
 func TestExplainGivesTheGuardsView(t *testing.T) {
-	i := install(t, ground.Setup{Cloud: gce, Pools: []ground.Pool{{Spec: sim.Spec{Name: "workers"}, Nodes: kubelet.Behaviour{Tainted: kubelet.Forever}}}})
-	i.Deploy(ground.Workload{Name: "web", CPU: "1500m"})
+	i := install(t, testenv.Setup{Cloud: gce, Pools: []testenv.Pool{{Spec: sim.Spec{Name: "workers"}, Nodes: kubelet.Behaviour{Tainted: kubelet.Forever}}}})
+	i.Deploy(testenv.Workload{Name: "web", CPU: "1500m"})
 	pod := i.Pods("web")[0]
 	if !i.Propose("workers", 1, pod) {
 		t.Fatal("the first node was refused")

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeweir/nodeweir/e2e/require"
-	"github.com/nodeweir/nodeweir/internal/doctor"
+	"github.com/nodeweir/nodeweir/internal/app/doctor"
 )
 
 const (

@@ -17,15 +17,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
-	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
-	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
-	"github.com/nodeweir/nodeweir/e2e/ground/volumes"
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
-	"github.com/nodeweir/nodeweir/internal/doctor"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
+	"github.com/nodeweir/nodeweir/e2e/testenv/kubelet"
+	"github.com/nodeweir/nodeweir/e2e/testenv/nodeweir"
+	"github.com/nodeweir/nodeweir/e2e/testenv/volumes"
+	"github.com/nodeweir/nodeweir/internal/app/doctor"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 )
 
@@ -36,14 +36,14 @@ func gce() sim.Cloud { return gcesim.New() }
 
 // An installation is a proving ground, with the pod that an autoscaler and its nodeweir would have.
 type installation struct {
-	*ground.Ground
+	*testenv.Ground
 	scene scene
 }
 
-func install(t *testing.T, setup ground.Setup) installation {
+func install(t *testing.T, setup testenv.Setup) installation {
 	t.Helper()
 	setup.Planes = &planes
-	g := ground.Start(t, setup)
+	g := testenv.Start(t, setup)
 	s := scene{g.Plane, t, t.Context()}
 	s.grant("almighty", allow("*", "*"))
 	pod := s.autoscalerPod("ca", wired)
@@ -74,15 +74,15 @@ func (i installation) awaitFindings(code int, wants ...want) {
 
 func TestAHealthyClusterGivesNoFinding(t *testing.T) {
 	for _, cloud := range []func() sim.Cloud{aws, gce} {
-		i := install(t, ground.Setup{Cloud: cloud, Pools: []ground.Pool{
+		i := install(t, testenv.Setup{Cloud: cloud, Pools: []testenv.Pool{
 			{Spec: sim.Spec{Name: "workers", Size: 2, Labels: map[string]string{"tier": "web"}}},
 			{Spec: sim.Spec{Name: "managed", Size: 1, Managed: true, Zones: []string{"b"}}},
 			{Spec: sim.Spec{Name: "empty", CPUs: 4}},
 		}})
-		i.DeployEverywhere(ground.Workload{Name: "agent", CPU: "100m"})
+		i.DeployEverywhere(testenv.Workload{Name: "agent", CPU: "100m"})
 		i.Deploy(
-			ground.Workload{Name: "web", Replicas: 2, CPU: "500m", Adjust: func(spec *corev1.PodSpec) { spec.NodeSelector = map[string]string{"tier": "web"} }},
-			ground.Workload{Name: "db", Class: volumes.FirstConsumer})
+			testenv.Workload{Name: "web", Replicas: 2, CPU: "500m", Adjust: func(spec *corev1.PodSpec) { spec.NodeSelector = map[string]string{"tier": "web"} }},
+			testenv.Workload{Name: "db", Class: volumes.FirstConsumer})
 		i.AwaitRunning()
 		i.awaitFindings(0)
 		if r := i.run("doctor"); r.Code != 0 || r.Stdout != "No findings. 22 of 22 checks ran in full.\n" {
@@ -101,7 +101,7 @@ func TestWasteAmongNodesAndVolumes(t *testing.T) {
 	labelled := func(name string, size int, zones ...string) sim.Spec {
 		return sim.Spec{Name: name, Size: size, Zones: zones, Labels: map[string]string{"pool": name}}
 	}
-	i := install(t, ground.Setup{Cloud: aws, Pools: []ground.Pool{
+	i := install(t, testenv.Setup{Cloud: aws, Pools: []testenv.Pool{
 		{Spec: labelled("wide", 2, "a", "b")},
 		{Spec: labelled("stuck", 2), Nodes: kubelet.Behaviour{Tainted: kubelet.Forever}},
 		{Spec: labelled("boastful", 1), Rule: "template: {allocatable: {memory: 16Gi}, labels: {disk: ssd, unused: x}, taints: ['gone=yes:NoSchedule']}"},
@@ -109,9 +109,9 @@ func TestWasteAmongNodesAndVolumes(t *testing.T) {
 		{Spec: labelled("unjoined", 0), Rule: "warmUp: 1s", Nodes: kubelet.Behaviour{Boot: kubelet.Forever}},
 	}})
 	i.Deploy(
-		ground.Workload{Name: "db", Class: volumes.FirstConsumer, Adjust: pinned("wide")},
-		ground.Workload{Name: "queue", Class: volumes.Immediate},
-		ground.Workload{Name: "fast", Adjust: func(spec *corev1.PodSpec) { spec.NodeSelector = map[string]string{"disk": "ssd"} }})
+		testenv.Workload{Name: "db", Class: volumes.FirstConsumer, Adjust: pinned("wide")},
+		testenv.Workload{Name: "queue", Class: volumes.Immediate},
+		testenv.Workload{Name: "fast", Adjust: func(spec *corev1.PodSpec) { spec.NodeSelector = map[string]string{"disk": "ssd"} }})
 	i.AwaitRunning("db")
 	i.SetNodes("half-joined", kubelet.Behaviour{Boot: kubelet.Forever})
 	// No verdict comes before this increase, which is how a miswired expander shows.
@@ -155,7 +155,7 @@ func TestWasteAmongNodesAndVolumes(t *testing.T) {
 }
 
 func TestACloudThatRefusesToGrowAPool(t *testing.T) {
-	i := install(t, ground.Setup{Cloud: aws, Pools: []ground.Pool{{Spec: sim.Spec{Name: "workers"}}}})
+	i := install(t, testenv.Setup{Cloud: aws, Pools: []testenv.Pool{{Spec: sim.Spec{Name: "workers"}}}})
 	i.Cloud.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: sim.Forbid})
 	_, err := i.Provider().NodeGroupIncreaseSize(t.Context(), &externalgrpc.NodeGroupIncreaseSizeRequest{Id: i.ID("workers"), Delta: 1})
 	if err == nil {
@@ -224,8 +224,8 @@ func TestAnEmptySelectionIsOneFinding(t *testing.T) {
 }
 
 func TestAMissingRightSkipsOnlyTheChecksThatNeedIt(t *testing.T) {
-	i := install(t, ground.Setup{Cloud: gce})
-	i.Create(ground.Workload{Name: "queue", Class: volumes.Immediate})
+	i := install(t, testenv.Setup{Cloud: gce})
+	i.Create(testenv.Workload{Name: "queue", Class: volumes.Immediate})
 	immediate := finding(doctor.Wastes, "immediate-binding")
 	i.awaitFindings(0, immediate)
 

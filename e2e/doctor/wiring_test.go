@@ -12,8 +12,8 @@ import (
 
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/expander/guard"
+	"github.com/nodeweir/nodeweir/internal/app/doctor"
 	"github.com/nodeweir/nodeweir/internal/config"
-	"github.com/nodeweir/nodeweir/internal/doctor"
 	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )

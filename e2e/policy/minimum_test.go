@@ -12,10 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
-	"github.com/nodeweir/nodeweir/e2e/ground/autoscaler"
-	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
 	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
+	"github.com/nodeweir/nodeweir/e2e/testenv/autoscaler"
+	"github.com/nodeweir/nodeweir/e2e/testenv/kubelet"
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/state"
 )
@@ -30,9 +30,9 @@ func (s stage) preview(policy string, args ...string) string {
 func TestHeadroomIsPreviewedAndThenKept(t *testing.T) {
 	const schedule = `schedules: [{start: "0 0 * * *", duration: 24h, timeZone: Europe/Berlin, min: 3}]`
 	small := kubelet.Behaviour{Allocatable: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1000m")}}
-	onBothClouds(t, ground.Pool{Spec: sim.Spec{Size: 1}, Nodes: small}, func(t *testing.T, s stage) {
-		s.DeployEverywhere(ground.Workload{Name: "agent", CPU: "450m"})
-		s.Deploy(ground.Workload{Name: "web", CPU: "400m"})
+	onBothClouds(t, testenv.Pool{Spec: sim.Spec{Size: 1}, Nodes: small}, func(t *testing.T, s stage) {
+		s.DeployEverywhere(testenv.Workload{Name: "agent", CPU: "450m"})
+		s.Deploy(testenv.Workload{Name: "web", CPU: "400m"})
 
 		node := s.Nodes(poolName)[0]
 		previewed := s.policyIn(s.preview("targetUtilization: 70%, maxNodeAge: 1h, removals: {minInterval: 5m}", "-o", "json"))
@@ -65,7 +65,7 @@ func TestTheAutoscalersOwnScaleDownIsPaced(t *testing.T) {
 		t.Skip("the thin loop never scales down: set CLUSTER_AUTOSCALER")
 	}
 	const interval = 15 * time.Second
-	onBothClouds(t, ground.Pool{Spec: sim.Spec{Size: 3}}, func(t *testing.T, s stage) {
+	onBothClouds(t, testenv.Pool{Spec: sim.Spec{Size: 3}}, func(t *testing.T, s stage) {
 		s.restartWith("removals: {minInterval: " + interval.String() + "}")
 		s.autoscale()
 		var marks []time.Time

@@ -14,15 +14,15 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
-	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
 	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
+	"github.com/nodeweir/nodeweir/e2e/testenv/controlplane"
 	"github.com/nodeweir/nodeweir/internal/cluster"
 )
 
-func (s stage) setBudget(w ground.Workload, minAvailable int32) {
+func (s stage) setBudget(w testenv.Workload, minAvailable int32) {
 	s.t.Helper()
-	budgets := s.Client.PolicyV1().PodDisruptionBudgets(ground.Namespace)
+	budgets := s.Client.PolicyV1().PodDisruptionBudgets(testenv.Namespace)
 	_, err := budgets.Create(s.t.Context(), &policyv1.PodDisruptionBudget{
 		ObjectMeta: metav1.ObjectMeta{Name: w.Name},
 		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: w.Selector(), MinAvailable: new(intstr.FromInt32(minAvailable))},
@@ -43,10 +43,10 @@ func (s stage) podsOn(node, workload string) int {
 
 func TestAnOldNodeIsReplacedWithinItsBudgetAcrossACrash(t *testing.T) {
 	const policy = "maxNodeAge: 1h, removals: {minInterval: 30m}"
-	onBothClouds(t, ground.Pool{Spec: sim.Spec{Size: 2}}, func(t *testing.T, s stage) {
+	onBothClouds(t, testenv.Pool{Spec: sim.Spec{Size: 2}}, func(t *testing.T, s stage) {
 		s.Must(s.Plane.Run(t.Context(), controlplane.DisruptionBudgets))
-		s.DeployEverywhere(ground.Workload{Name: "agent", CPU: "100m"})
-		web := ground.Workload{Name: "web", Replicas: 4, CPU: "800m"}
+		s.DeployEverywhere(testenv.Workload{Name: "agent", CPU: "100m"})
+		web := testenv.Workload{Name: "web", Replicas: 4, CPU: "800m"}
 		s.Deploy(web)
 		s.AwaitRunning()
 		s.confine()
@@ -62,7 +62,7 @@ func TestAnOldNodeIsReplacedWithinItsBudgetAcrossACrash(t *testing.T) {
 
 		t.Log("with a budget of one, the second pod stays until the first is ready again")
 		s.setBudget(web, 3)
-		bind := s.SchedulerAPI.Stall(ground.Bindings)
+		bind := s.SchedulerAPI.Stall(testenv.Bindings)
 		restarted := time.Now()
 		s.restartWith(policy)
 		s.awaitShown("would violate the pod's disruption budget", restarted)

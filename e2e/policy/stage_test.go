@@ -17,12 +17,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
-	"github.com/nodeweir/nodeweir/e2e/ground/autoscaler"
-	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
+	"github.com/nodeweir/nodeweir/e2e/testenv/autoscaler"
+	"github.com/nodeweir/nodeweir/e2e/testenv/nodeweir"
 	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 )
@@ -45,19 +45,19 @@ func TestMain(m *testing.M) {
 
 // stage is a ground with one pool, whose policy a test sets as it goes.
 type stage struct {
-	*ground.Ground
+	*testenv.Ground
 	t *testing.T
 	// plain is nodeweir's config with no policy.
 	plain string
 }
 
-func onBothClouds(t *testing.T, pool ground.Pool, test func(*testing.T, stage)) {
+func onBothClouds(t *testing.T, pool testenv.Pool, test func(*testing.T, stage)) {
 	t.Parallel()
 	pool.Name = poolName
 	for name, cloud := range clouds {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			g := ground.Start(t, ground.Setup{Cloud: cloud, Pools: []ground.Pool{pool}, Autoscaler: autoscaler.Settings{Flags: []string{
+			g := testenv.Start(t, testenv.Setup{Cloud: cloud, Pools: []testenv.Pool{pool}, Autoscaler: autoscaler.Settings{Flags: []string{
 				"--enforce-node-group-min-size", "--scale-down-delay-type-local",
 				"--scale-down-unneeded-time=1s", "--scale-down-delay-after-add=0s", "--unremovable-node-recheck-timeout=1s",
 			}}})

@@ -8,9 +8,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
-	"github.com/nodeweir/nodeweir/e2e/ground/volumes"
 	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
+	"github.com/nodeweir/nodeweir/e2e/testenv/volumes"
 )
 
 // In these scenarios nodes are needed, and the question is which, how many and how soon.
@@ -20,7 +20,7 @@ func TestRealNeedBehindDaemonSets(t *testing.T) {
 }
 
 func TestFirstConsumer(t *testing.T) {
-	g := alone(t).start(t, ground.Pool{Spec: sim.Spec{Name: workers, Size: 1}})
+	g := alone(t).start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1}})
 	g.Deploy(wholeNodes("web", 1))
 	database := wholeNodes("db", 1)
 	database.Class = volumes.FirstConsumer
@@ -33,14 +33,14 @@ func TestFirstConsumer(t *testing.T) {
 // Today's autoscaler gets this right by itself. The guard must not spoil it.
 func TestSpread(t *testing.T) {
 	play(t, on(onAWS, onGCE), func(t *testing.T, stage Stage) {
-		var pools []ground.Pool
+		var pools []testenv.Pool
 		for _, zone := range []string{"a", "b", "c"} {
-			pools = append(pools, ground.Pool{Spec: sim.Spec{Name: "zone-" + zone, Zones: []string{zone}, CPUs: 8}})
+			pools = append(pools, testenv.Pool{Spec: sim.Spec{Name: "zone-" + zone, Zones: []string{zone}, CPUs: 8}})
 		}
 		setup := stage.setup(pools...)
 		setup.Autoscaler.Balance = true
-		g := ground.Start(t, setup)
-		web := ground.Workload{Name: "web", Replicas: 100, CPU: "200m"}
+		g := testenv.Start(t, setup)
+		web := testenv.Workload{Name: "web", Replicas: 100, CPU: "200m"}
 		web.Adjust = func(pod *corev1.PodSpec) {
 			pod.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
 				MaxSkew: 1, TopologyKey: corev1.LabelTopologyZone, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: web.Selector(),
@@ -63,8 +63,8 @@ func TestSoldOut(t *testing.T) {
 	play(t, on(onAWS, onGCE), func(t *testing.T, stage Stage) {
 		soldOut := []string{"first", "second"}
 		g := stage.start(t,
-			ground.Pool{Spec: sim.Spec{Name: soldOut[0], Zones: []string{"b"}}},
-			ground.Pool{Spec: sim.Spec{Name: soldOut[1], Zones: []string{"c"}}},
+			testenv.Pool{Spec: sim.Spec{Name: soldOut[0], Zones: []string{"b"}}},
+			testenv.Pool{Spec: sim.Spec{Name: soldOut[1], Zones: []string{"c"}}},
 			xlarge)
 		for _, pool := range soldOut {
 			g.Cloud.Fleet().Update(pool, func(group *sim.Group) { group.LaunchDelay, group.Failure = 2*time.Second, &sim.Failure{} })
@@ -77,7 +77,7 @@ func TestSoldOut(t *testing.T) {
 		took := time.Since(ordered).Round(100 * time.Millisecond)
 		t.Logf("the third pool was ordered %v after the first", took)
 		// Scaled, there is a loop a second, and loops are the fairer clock on a slow machine.
-		if took > 35*time.Second && (ground.RealTime() || g.LoopsBegun()-loops > 35) {
+		if took > 35*time.Second && (testenv.RealTime() || g.LoopsBegun()-loops > 35) {
 			t.Error("want it within 35s")
 		}
 		settle(g)
@@ -90,7 +90,7 @@ func TestSoldOut(t *testing.T) {
 }
 
 func TestTwoCloudsAtOnce(t *testing.T) {
-	g := alone(t).start(t, ground.Pool{Spec: sim.Spec{Name: workers, Max: 1}, Nodes: notBooted})
+	g := alone(t).start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Max: 1}, Nodes: notBooted})
 	other := gce()
 	t.Cleanup(other.Close)
 	other.AddGroup(sim.Spec{Name: "overflow"})
@@ -115,7 +115,7 @@ func TestTwoCloudsAtOnce(t *testing.T) {
 }
 
 // wantAllUsed demands that a pod runs on every node that was added to the pools.
-func wantAllUsed(t *testing.T, g *ground.Ground, pools ...string) {
+func wantAllUsed(t *testing.T, g *testenv.Ground, pools ...string) {
 	t.Helper()
 	used := 0
 	for _, node := range g.Nodes(pools...) {

@@ -11,31 +11,31 @@ import (
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
-	"github.com/nodeweir/nodeweir/e2e/ground/volumes"
 	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
+	"github.com/nodeweir/nodeweir/e2e/testenv/volumes"
 )
 
 // These scenarios make the autoscaler's calls themselves, since a running one
 // sends such pods only by chance or with more machinery than the ground has.
 
-var roomy = ground.Pool{Spec: sim.Spec{Name: workers, Size: 1}}
+var roomy = testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1}}
 
 func TestStuckScheduler(t *testing.T) {
 	const maxHold = 6 * time.Second
 	setup := alone(t).setup(roomy)
 	setup.Guard.MaxHold = maxHold
-	g := ground.Start(t, setup)
-	defer g.SchedulerAPI.Stall(ground.Bindings)()
+	g := testenv.Start(t, setup)
+	defer g.SchedulerAPI.Stall(testenv.Bindings)()
 
 	// Their requests differ, or the guard would take each for the successor of the last.
 	for _, c := range []struct {
-		ground.Workload
+		testenv.Workload
 		recreated bool
 	}{
-		{ground.Workload{Name: "steady", CPU: "100m"}, false},
-		{ground.Workload{Name: "renamed", CPU: "200m"}, true},
-		{ground.Workload{Name: "same-name", CPU: "300m", Class: volumes.Immediate}, true},
+		{testenv.Workload{Name: "steady", CPU: "100m"}, false},
+		{testenv.Workload{Name: "renamed", CPU: "200m"}, true},
+		{testenv.Workload{Name: "same-name", CPU: "300m", Class: volumes.Immediate}, true},
 	} {
 		born := time.Now()
 		g.Create(c.Workload)
@@ -57,7 +57,7 @@ func TestStuckScheduler(t *testing.T) {
 	}
 }
 
-func recreate(g *ground.Ground, workload string) {
+func recreate(g *testenv.Ground, workload string) {
 	old := g.Pods(workload)[0].UID
 	g.DeletePods(workload)
 	g.Await("the pod's successor", func() bool {
@@ -67,10 +67,10 @@ func recreate(g *ground.Ground, workload string) {
 }
 
 // markUnschedulable leaves a workload's pod as a scheduler does that has failed to place it.
-func markUnschedulable(t *testing.T, g *ground.Ground, workload string) *corev1.Pod {
+func markUnschedulable(t *testing.T, g *testenv.Ground, workload string) *corev1.Pod {
 	t.Helper()
 	const patch = `{"status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}}`
-	pod, err := g.Client.CoreV1().Pods(ground.Namespace).Patch(t.Context(), g.Pods(workload)[0].Name,
+	pod, err := g.Client.CoreV1().Pods(testenv.Namespace).Patch(t.Context(), g.Pods(workload)[0].Name,
 		types.StrategicMergePatchType, []byte(patch), metav1.PatchOptions{}, "status")
 	g.Must(err)
 	return pod
@@ -78,7 +78,7 @@ func markUnschedulable(t *testing.T, g *ground.Ground, workload string) *corev1.
 
 func TestLaggingView(t *testing.T) {
 	t.Parallel()
-	for name, stalled := range map[string]ground.Traffic{"watches": ground.Watches, "everything": ground.Everything} {
+	for name, stalled := range map[string]testenv.Traffic{"watches": testenv.Watches, "everything": testenv.Everything} {
 		t.Run(name, func(t *testing.T) {
 			g := alone(t).start(t, roomy)
 			defer g.NodeweirAPI.Stall(stalled)()
@@ -120,12 +120,12 @@ func TestDraining(t *testing.T) {
 }
 
 func TestSynthetic(t *testing.T) {
-	g := alone(t).start(t, ground.Pool{Spec: sim.Spec{Name: workers, Size: 1, Max: 20}})
+	g := alone(t).start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1, Max: 20}})
 	unlisted := func(annotations map[string]string) []*corev1.Pod {
 		var pods []*corev1.Pod
 		for i := range 3 {
 			name := fmt.Sprint("unlisted-", i)
-			meta := metav1.ObjectMeta{Namespace: ground.Namespace, Name: name, UID: uuid.NewUUID(), ResourceVersion: "1", Annotations: annotations}
+			meta := metav1.ObjectMeta{Namespace: testenv.Namespace, Name: name, UID: uuid.NewUUID(), ResourceVersion: "1", Annotations: annotations}
 			pods = append(pods, &corev1.Pod{ObjectMeta: meta, Spec: wholeNodes(name, 1).Template().Spec})
 		}
 		return pods

@@ -10,12 +10,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
-	"github.com/nodeweir/nodeweir/e2e/ground/autoscaler"
-	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
-	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
+	"github.com/nodeweir/nodeweir/e2e/testenv/autoscaler"
+	"github.com/nodeweir/nodeweir/e2e/testenv/controlplane"
+	"github.com/nodeweir/nodeweir/e2e/testenv/nodeweir"
 	"github.com/nodeweir/nodeweir/internal/config"
 )
 
@@ -69,7 +69,7 @@ func alone(t *testing.T) Stage {
 }
 
 // wantAdded demands exactly the needed nodes with the guard on, and more with it off.
-func wantAdded(t *testing.T, stage Stage, g *ground.Ground, needed int, pools ...string) {
+func wantAdded(t *testing.T, stage Stage, g *testenv.Ground, needed int, pools ...string) {
 	t.Helper()
 	added := g.Added(pools...)
 	t.Logf("needed %d, added %d %v", needed, added, pools)
@@ -82,7 +82,7 @@ func wantAdded(t *testing.T, stage Stage, g *ground.Ground, needed int, pools ..
 }
 
 // wantOneAtOnce demands one node, with no request turned down before it.
-func wantOneAtOnce(t *testing.T, g *ground.Ground, pools ...string) {
+func wantOneAtOnce(t *testing.T, g *testenv.Ground, pools ...string) {
 	t.Helper()
 	wantAdded(t, onAWS.Stage, g, 1, pools...)
 	if all, vetoes := g.Verdicts(), g.Verdicts("veto"); all == 0 || vetoes > 0 {
@@ -91,7 +91,7 @@ func wantOneAtOnce(t *testing.T, g *ground.Ground, pools ...string) {
 }
 
 // wantReason demands that the guard, if it is on, told a pod why it was held.
-func wantReason(stage Stage, g *ground.Ground, reason string) {
+func wantReason(stage Stage, g *testenv.Ground, reason string) {
 	if stage.guarded() {
 		g.Await("a "+reason+" Event", func() bool {
 			return slices.ContainsFunc(g.Events(), func(event corev1.Event) bool { return event.Reason == reason })

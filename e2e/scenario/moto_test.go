@@ -22,15 +22,15 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
-	"github.com/nodeweir/nodeweir/e2e/ground/autoscaler"
-	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
-	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
-	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
-	"github.com/nodeweir/nodeweir/e2e/ground/process"
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
+	"github.com/nodeweir/nodeweir/e2e/testenv/autoscaler"
+	"github.com/nodeweir/nodeweir/e2e/testenv/controlplane"
+	"github.com/nodeweir/nodeweir/e2e/testenv/kubelet"
+	"github.com/nodeweir/nodeweir/e2e/testenv/nodeweir"
+	"github.com/nodeweir/nodeweir/e2e/testenv/process"
 )
 
 // TestWithMoto has nothing of ours on either side of nodeweir: the released
@@ -44,11 +44,11 @@ func TestWithMoto(t *testing.T) {
 	m := startMoto(t)
 	m.addGroup()
 	kubelets := kubelet.New(m.machines)
-	kubelets.Set(workers, kubelet.Behaviour{Boot: ground.Scaled(5 * time.Second)})
+	kubelets.Set(workers, kubelet.Behaviour{Boot: testenv.Scaled(5 * time.Second)})
 	plane := controlplane.ForTest(t, controlplane.Scheduler, controlplane.ReplicaSets, kubelets.Component)
 	m.startScaling(plane)
 
-	web, sets := wholeNodes("web", 3), plane.Client.AppsV1().ReplicaSets(ground.Namespace)
+	web, sets := wholeNodes("web", 3), plane.Client.AppsV1().ReplicaSets(testenv.Namespace)
 	spec := appsv1.ReplicaSetSpec{Replicas: aws.Int32(3), Selector: web.Selector(), Template: web.Template()}
 	_, err := sets.Create(t.Context(), &appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Name: web.Name}, Spec: spec}, metav1.CreateOptions{})
 	require.NoError(t, err)
@@ -136,7 +136,7 @@ func (m *moto) startScaling(plane *controlplane.ControlPlane) {
 	m.t.Cleanup(server.Kill)
 	config := autoscaler.Config{
 		Endpoints:  autoscaler.Endpoints{CloudConfig: server.CloudConfig(), Expander: server.Expander(), ExpanderCert: server.ExpanderCert()},
-		Settings:   autoscaler.Settings{ScanInterval: ground.Scaled(10 * time.Second), Expanders: "grpc,least-waste", Flags: promptScaleDown(0)},
+		Settings:   autoscaler.Settings{ScanInterval: testenv.Scaled(10 * time.Second), Expanders: "grpc,least-waste", Flags: promptScaleDown(0)},
 		Kubeconfig: plane.Kubeconfig,
 		Log:        filepath.Join(m.dir, "autoscaler.log"),
 	}

@@ -4,9 +4,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
-	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
 	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
+	"github.com/nodeweir/nodeweir/e2e/testenv/kubelet"
 )
 
 // In these scenarios the cluster changes between the autoscaler's two checks.
@@ -28,7 +28,7 @@ func TestVolumeRace(t *testing.T) {
 
 func TestStalePods(t *testing.T) {
 	play(t, on(onAWS, offAWS), func(t *testing.T, stage Stage) {
-		g := stage.start(t, ground.Pool{Spec: sim.Spec{Name: workers, Size: 1}})
+		g := stage.start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1}})
 		g.Deploy(wholeNodes("leaving", 1))
 		g.Deploy(wholeNodes("bound", 1), wholeNodes("deleted", 1))
 		g.BetweenChecks(func() {
@@ -46,10 +46,10 @@ func TestStalePods(t *testing.T) {
 
 func TestOneSlot(t *testing.T) {
 	play(t, on(onAWS, offAWS), func(t *testing.T, stage Stage) {
-		g := stage.start(t, ground.Pool{Spec: sim.Spec{Name: workers, Size: 1, Max: 20}})
+		g := stage.start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1, Max: 20}})
 		g.Deploy(wholeNodes("leaving", 1))
 		g.Deploy(wholeNodes("web", 10))
-		resume := g.SchedulerAPI.Stall(ground.Bindings)
+		resume := g.SchedulerAPI.Stall(testenv.Bindings)
 		g.BetweenChecks(func() {
 			g.Undeploy("leaving")
 			spread()
@@ -62,7 +62,7 @@ func TestOneSlot(t *testing.T) {
 }
 
 func TestMixed(t *testing.T) {
-	g := alone(t).start(t, ground.Pool{Spec: sim.Spec{Name: workers, Size: 1}})
+	g := alone(t).start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1}})
 	g.Deploy(append(databases(3), wholeNodes("web", 2))...)
 	bindBetweenChecks(g, workers, "db0", "db1", "db2")
 	wantOneAtOnce(t, g)
@@ -73,8 +73,8 @@ func TestMixed(t *testing.T) {
 func TestWrongZone(t *testing.T) {
 	play(t, on(onAWS, onGCE), func(t *testing.T, stage Stage) {
 		g := stage.start(t,
-			ground.Pool{Spec: sim.Spec{Name: "zone-a", Zones: []string{"a"}, Size: 1}},
-			ground.Pool{Spec: sim.Spec{Name: "zone-b", Zones: []string{"b"}}})
+			testenv.Pool{Spec: sim.Spec{Name: "zone-a", Zones: []string{"a"}, Size: 1}},
+			testenv.Pool{Spec: sim.Spec{Name: "zone-b", Zones: []string{"b"}}})
 		g.Deploy(databases(1)...)
 		bindBetweenChecks(g, "zone-b", "db0")
 		settle(g)
@@ -84,7 +84,7 @@ func TestWrongZone(t *testing.T) {
 }
 
 func TestAttachLimit(t *testing.T) {
-	g := alone(t).start(t, ground.Pool{Spec: sim.Spec{Name: workers, Size: 1}, Nodes: kubelet.Behaviour{AttachLimit: 1}})
+	g := alone(t).start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1}, Nodes: kubelet.Behaviour{AttachLimit: 1}})
 	g.Deploy(databases(2)...)
 	g.Bind("db0", workers)
 	g.AwaitRunning("db0")
@@ -93,7 +93,7 @@ func TestAttachLimit(t *testing.T) {
 	wantOneAtOnce(t, g)
 }
 
-func bindBetweenChecks(g *ground.Ground, pool string, workloads ...string) {
+func bindBetweenChecks(g *testenv.Ground, pool string, workloads ...string) {
 	g.BetweenChecks(func() {
 		for _, workload := range workloads {
 			g.Bind(workload, pool)

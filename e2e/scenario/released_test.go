@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
-	"github.com/nodeweir/nodeweir/e2e/ground/autoscaler"
 	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
+	"github.com/nodeweir/nodeweir/e2e/testenv/autoscaler"
 )
 
 // These scenarios need the parts of the autoscaler that the thin loop lacks.
@@ -24,7 +24,7 @@ func needReleased(t *testing.T) {
 // promptScaleDown removes a node once it has been unneeded for a minute, scaled.
 func promptScaleDown(delayAfterAdd time.Duration) []string {
 	return []string{
-		"--scale-down-unneeded-time=" + ground.Scaled(time.Minute).String(),
+		"--scale-down-unneeded-time=" + testenv.Scaled(time.Minute).String(),
 		"--scale-down-delay-after-add=" + delayAfterAdd.String(),
 		"--unremovable-node-recheck-timeout=1s",
 		"--node-delete-delay-after-taint=1s",
@@ -34,9 +34,9 @@ func promptScaleDown(delayAfterAdd time.Duration) []string {
 func TestGrowsFromZeroAndShrinksAgain(t *testing.T) {
 	needReleased(t)
 	play(t, on(onAWS, onGCE), func(t *testing.T, stage Stage) {
-		setup := stage.setup(ground.Pool{Spec: sim.Spec{Name: workers}})
+		setup := stage.setup(testenv.Pool{Spec: sim.Spec{Name: workers}})
 		setup.Autoscaler.Flags = promptScaleDown(0)
-		g := ground.Start(t, setup)
+		g := testenv.Start(t, setup)
 		g.Deploy(wholeNodes("web", 2))
 		g.Deploy(wholeNodes("keeper", 1))
 		g.StartAutoscaler()
@@ -62,10 +62,10 @@ func TestVolumeRaceDoesNotPostponeScaleDown(t *testing.T) {
 	play(t, on(onAWS, onGCE, offAWS), func(t *testing.T, stage Stage) {
 		// The pods' volumes are in zone a, so they leave the node in zone b idle.
 		setup := stage.setup(
-			ground.Pool{Spec: sim.Spec{Name: workers, Min: 1, Size: 1}},
-			ground.Pool{Spec: sim.Spec{Name: "idle", Zones: []string{"b"}, Size: 1}})
+			testenv.Pool{Spec: sim.Spec{Name: workers, Min: 1, Size: 1}},
+			testenv.Pool{Spec: sim.Spec{Name: "idle", Zones: []string{"b"}, Size: 1}})
 		setup.Autoscaler.Flags = promptScaleDown(10 * time.Minute)
-		g := ground.Start(t, setup)
+		g := testenv.Start(t, setup)
 		g.Deploy(databases(2)...)
 		bindBetweenChecks(g, workers, "db0")
 		bindBetweenChecks(g, workers, "db1")
@@ -85,10 +85,10 @@ func TestVolumeRaceDoesNotPostponeScaleDown(t *testing.T) {
 func TestAnotherClustersGroupIsLeftAlone(t *testing.T) {
 	needReleased(t)
 	setup := alone(t).setup(
-		ground.Pool{Spec: sim.Spec{Name: "theirs", Size: 2}, Nodes: notBooted},
-		ground.Pool{Spec: sim.Spec{Name: workers}, Nodes: notBooted})
-	setup.Autoscaler.Flags = []string{"--max-node-provision-time=" + ground.Scaled(time.Minute).String()}
-	g := ground.Start(t, setup)
+		testenv.Pool{Spec: sim.Spec{Name: "theirs", Size: 2}, Nodes: notBooted},
+		testenv.Pool{Spec: sim.Spec{Name: workers}, Nodes: notBooted})
+	setup.Autoscaler.Flags = []string{"--max-node-provision-time=" + testenv.Scaled(time.Minute).String()}
+	g := testenv.Start(t, setup)
 	g.Increase(workers, 1)
 	g.StartAutoscaler()
 	g.Await("our own machine that never joined to be deleted", func() bool { return g.Cloud.Fleet().Group(workers).Removed == 1 })
@@ -103,14 +103,14 @@ func TestAnotherClustersGroupIsLeftAlone(t *testing.T) {
 func needRealTime(t *testing.T) {
 	t.Helper()
 	needReleased(t)
-	if !ground.RealTime() {
+	if !testenv.RealTime() {
 		t.Skip("set REAL_TIME=1")
 	}
 }
 
 // manyPools keep their first nodes, or on a slow machine scale-down would take away a scenario's room.
-func manyPools(count, size int) []ground.Pool {
-	pools := make([]ground.Pool, count)
+func manyPools(count, size int) []testenv.Pool {
+	pools := make([]testenv.Pool, count)
 	for i := range pools {
 		pools[i].Spec = sim.Spec{Name: fmt.Sprint("pool-", i), Min: size, Size: size}
 	}
@@ -123,7 +123,7 @@ func TestVolumeRaceLeftToChance(t *testing.T) {
 		pools := manyPools(20, 1)
 		setup := stage.setup(pools...)
 		setup.Autoscaler.ScanInterval = time.Second
-		g := ground.Start(t, setup)
+		g := testenv.Start(t, setup)
 		g.StartAutoscaler()
 		g.Loops(1)
 

@@ -11,12 +11,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
-	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
-	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
-	"github.com/nodeweir/nodeweir/e2e/ground/volumes"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
+	"github.com/nodeweir/nodeweir/e2e/testenv/controlplane"
+	"github.com/nodeweir/nodeweir/e2e/testenv/kubelet"
+	"github.com/nodeweir/nodeweir/e2e/testenv/volumes"
 	"github.com/nodeweir/nodeweir/internal/config"
 )
 
@@ -33,33 +33,33 @@ type Stage struct {
 
 func (s Stage) guarded() bool { return s.Guard == config.Enforce }
 
-func (s Stage) setup(pools ...ground.Pool) ground.Setup {
-	return ground.Setup{Cloud: s.Cloud, Guard: config.Guard{Mode: s.Guard}, Pools: pools, Planes: s.Planes}
+func (s Stage) setup(pools ...testenv.Pool) testenv.Setup {
+	return testenv.Setup{Cloud: s.Cloud, Guard: config.Guard{Mode: s.Guard}, Pools: pools, Planes: s.Planes}
 }
 
-func (s Stage) start(t ground.T, pools ...ground.Pool) *ground.Ground {
+func (s Stage) start(t testenv.T, pools ...testenv.Pool) *testenv.Ground {
 	t.Helper()
-	return ground.Start(t, s.setup(pools...))
+	return testenv.Start(t, s.setup(pools...))
 }
 
 const workers = "workers"
 
 // wholeNodes is a workload whose pods each need a node of the default size.
-func wholeNodes(name string, replicas int) ground.Workload {
-	return ground.Workload{Name: name, Replicas: replicas, CPU: "1500m"}
+func wholeNodes(name string, replicas int) testenv.Workload {
+	return testenv.Workload{Name: name, Replicas: replicas, CPU: "1500m"}
 }
 
 // databases are one-replica StatefulSets with no requests and a new Immediate claim each.
-func databases(count int) []ground.Workload {
-	workloads := make([]ground.Workload, count)
+func databases(count int) []testenv.Workload {
+	workloads := make([]testenv.Workload, count)
 	for i := range workloads {
-		workloads[i] = ground.Workload{Name: fmt.Sprint("db", i), Class: volumes.Immediate}
+		workloads[i] = testenv.Workload{Name: fmt.Sprint("db", i), Class: volumes.Immediate}
 	}
 	return workloads
 }
 
 // settle waits until every pod runs, and the autoscaler has had time to buy more if it wants to.
-func settle(g *ground.Ground) {
+func settle(g *testenv.Ground) {
 	g.AwaitRunning()
 	g.Loops(2)
 }
@@ -70,10 +70,10 @@ func settle(g *ground.Ground) {
 // A trial counts only if the autoscaler went on to want a node for the pod. In
 // every other one the scheduler is held back, so that the guard meets the pod
 // both before and after it is placed.
-func VolumeRace(t ground.T, stage Stage, trials int) *ground.Ground {
-	setup := stage.setup(ground.Pool{Spec: sim.Spec{Name: workers, Size: 2, Max: 2 + trials}})
+func VolumeRace(t testenv.T, stage Stage, trials int) *testenv.Ground {
+	setup := stage.setup(testenv.Pool{Spec: sim.Spec{Name: workers, Size: 2, Max: 2 + trials}})
 	setup.Autoscaler.ScanInterval = 100 * time.Millisecond
-	g := ground.Start(t, setup)
+	g := testenv.Start(t, setup)
 
 	// Each binding makes the scheduler retry every waiting pod, so few wait at a time.
 	raced := 0
@@ -93,12 +93,12 @@ func VolumeRace(t ground.T, stage Stage, trials int) *ground.Ground {
 }
 
 // race reports whether the autoscaler wanted a node for the workload.
-func race(g *ground.Ground, workload string, holdScheduler bool) bool {
+func race(g *testenv.Ground, workload string, holdScheduler bool) bool {
 	wishes := func() int { return g.Verdicts() + g.Increases() }
 	before := wishes()
 	defer g.AwaitRunning(workload)
 	if holdScheduler {
-		defer g.SchedulerAPI.Stall(ground.Bindings)()
+		defer g.SchedulerAPI.Stall(testenv.Bindings)()
 	}
 	g.BetweenChecks(func() { g.Bind(workload, workers) })
 	return wishes() > before
@@ -106,15 +106,15 @@ func race(g *ground.Ground, workload string, holdScheduler bool) bool {
 
 // StartupTaint gives an empty pool three pods that need a node each. For a
 // minute, its new nodes are Ready but carry a taint that nothing declares.
-func StartupTaint(t ground.T, stage Stage) *ground.Ground {
-	g := stage.start(t, ground.Pool{Spec: sim.Spec{Name: workers}, Nodes: kubelet.Behaviour{Tainted: kubelet.Forever}})
+func StartupTaint(t testenv.T, stage Stage) *testenv.Ground {
+	g := stage.start(t, testenv.Pool{Spec: sim.Spec{Name: workers}, Nodes: kubelet.Behaviour{Tainted: kubelet.Forever}})
 	g.Deploy(wholeNodes("web", 3))
 	warmUpSlowly(g, workers)
 	return g
 }
 
 // warmUpSlowly starts the autoscaler, and leaves the pool's new nodes unfinished for a minute.
-func warmUpSlowly(g *ground.Ground, pool string) {
+func warmUpSlowly(g *testenv.Ground, pool string) {
 	g.StartAutoscaler()
 	g.Await("a new node", func() bool { return len(g.Nodes(pool)) > 0 })
 	g.Pass(time.Minute)
@@ -124,11 +124,11 @@ func warmUpSlowly(g *ground.Ground, pool string) {
 
 // RealNeed puts three pods of 200m on a node of 1000m, of which DaemonSets take
 // 450m. The sums suggest room that is not there: one more node is needed.
-func RealNeed(t ground.T, stage Stage) *ground.Ground {
+func RealNeed(t testenv.T, stage Stage) *testenv.Ground {
 	small := kubelet.Behaviour{Allocatable: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1000m")}}
-	g := stage.start(t, ground.Pool{Spec: sim.Spec{Name: workers, Size: 1}, Nodes: small})
-	g.DeployEverywhere(ground.Workload{Name: "agent", CPU: "450m"})
-	g.Deploy(ground.Workload{Name: "web", Replicas: 3, CPU: "200m"})
+	g := stage.start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1}, Nodes: small})
+	g.DeployEverywhere(testenv.Workload{Name: "agent", CPU: "450m"})
+	g.Deploy(testenv.Workload{Name: "web", Replicas: 3, CPU: "200m"})
 	g.StartAutoscaler()
 	settle(g)
 	return g

@@ -8,21 +8,21 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
-	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
 	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
+	"github.com/nodeweir/nodeweir/e2e/testenv/kubelet"
 )
 
 // In these scenarios a pod fits what the autoscaler expects of a pool, but not its real nodes.
 
 var (
-	tooLarge = ground.Workload{Name: "large", Replicas: 3, Memory: "7500Mi"}
-	xlarge   = ground.Pool{Spec: sim.Spec{Name: "xlarge", CPUs: 4}}
+	tooLarge = testenv.Workload{Name: "large", Replicas: 3, Memory: "7500Mi"}
+	xlarge   = testenv.Pool{Spec: sim.Spec{Name: "xlarge", CPUs: 4}}
 )
 
 func TestNeverFits(t *testing.T) {
 	play(t, on(onAWS, onGCE, offAWS), func(t *testing.T, stage Stage) {
-		g := stage.start(t, ground.Pool{Spec: sim.Spec{Name: workers}})
+		g := stage.start(t, testenv.Pool{Spec: sim.Spec{Name: workers}})
 		g.Deploy(tooLarge)
 		g.StartAutoscaler()
 		g.Await("a probe", func() bool { return len(g.Nodes(workers)) > 0 })
@@ -48,21 +48,21 @@ func TestNeverFits(t *testing.T) {
 }
 
 func TestNeverFitsOnEKS(t *testing.T) {
-	g := alone(t).start(t, ground.Pool{Spec: sim.Spec{Name: workers, Managed: true}})
+	g := alone(t).start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Managed: true}})
 	g.Deploy(tooLarge)
 	g.StartAutoscaler()
 	g.Pass(time.Minute)
 	wantAdded(t, onAWS.Stage, g, 0)
 
 	// It was the size that kept the pool from growing, and nothing else.
-	g.Deploy(ground.Workload{Name: "smaller", Memory: "6500Mi"})
+	g.Deploy(testenv.Workload{Name: "smaller", Memory: "6500Mi"})
 	g.AwaitRunning("smaller")
 	wantAdded(t, onAWS.Stage, g, 1)
 }
 
 func TestNeverFitsBesideALargerPool(t *testing.T) {
 	play(t, on(onAWS, onGCE), func(t *testing.T, stage Stage) {
-		g := stage.start(t, ground.Pool{Spec: sim.Spec{Name: workers}}, xlarge)
+		g := stage.start(t, testenv.Pool{Spec: sim.Spec{Name: workers}}, xlarge)
 		g.Deploy(tooLarge)
 		g.StartAutoscaler()
 		settle(g)
@@ -76,7 +76,7 @@ func TestNeverFitsBesideALargerPool(t *testing.T) {
 func TestGrownDaemonSet(t *testing.T) {
 	play(t, on(onAWS, offAWS), func(t *testing.T, stage Stage) {
 		g := startWithGrownDaemonSet(t, stage, 10, xlarge)
-		g.Deploy(ground.Workload{Name: "large", Memory: missesBy50Mi})
+		g.Deploy(testenv.Workload{Name: "large", Memory: missesBy50Mi})
 		g.StartAutoscaler()
 		if stage.guarded() {
 			settle(g)
@@ -91,7 +91,7 @@ func TestGrownDaemonSet(t *testing.T) {
 func TestCrowdedOut(t *testing.T) {
 	play(t, on(onAWS, offAWS), func(t *testing.T, stage Stage) {
 		g := startWithGrownDaemonSet(t, stage, 3)
-		g.Deploy(ground.Workload{Name: "large", Replicas: 3, Memory: missesBy50Mi}, ground.Workload{Name: "small", Memory: "500Mi"})
+		g.Deploy(testenv.Workload{Name: "large", Replicas: 3, Memory: missesBy50Mi}, testenv.Workload{Name: "small", Memory: "500Mi"})
 		// A large pod would fit a new node if it got there before the DaemonSet's.
 		g.SetNodes(workers, kubelet.Behaviour{Allocatable: memory(nodeMemory), Tainted: kubelet.Forever})
 		g.StartAutoscaler()
@@ -113,9 +113,9 @@ func memory(quantity string) corev1.ResourceList {
 
 // startWithGrownDaemonSet makes an empty pool whose size is known exactly, and a
 // DaemonSet that declares 200Mi, to which a LimitRange adds 100Mi.
-func startWithGrownDaemonSet(t *testing.T, stage Stage, maximum int, others ...ground.Pool) *ground.Ground {
+func startWithGrownDaemonSet(t *testing.T, stage Stage, maximum int, others ...testenv.Pool) *testenv.Ground {
 	t.Helper()
-	g := stage.start(t, append(others, ground.Pool{
+	g := stage.start(t, append(others, testenv.Pool{
 		Spec:  sim.Spec{Name: workers, Max: maximum},
 		Nodes: kubelet.Behaviour{Allocatable: memory(nodeMemory)},
 		Rule:  "template: {allocatable: {memory: " + nodeMemory + "}}",
@@ -125,7 +125,7 @@ func startWithGrownDaemonSet(t *testing.T, stage Stage, maximum int, others ...g
 		Spec:       corev1.LimitRangeSpec{Limits: []corev1.LimitRangeItem{{Type: corev1.LimitTypeContainer, DefaultRequest: memory("100Mi")}}},
 	}, metav1.CreateOptions{})
 	g.Must(err)
-	g.DeployEverywhere(ground.Workload{Name: "agent", Memory: "200Mi", Adjust: func(pod *corev1.PodSpec) {
+	g.DeployEverywhere(testenv.Workload{Name: "agent", Memory: "200Mi", Adjust: func(pod *corev1.PodSpec) {
 		pod.Containers = append(pod.Containers, corev1.Container{Name: "sidecar", Image: "none"})
 	}})
 	return g

@@ -11,10 +11,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
-	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
-	"github.com/nodeweir/nodeweir/e2e/ground/kubelet"
 	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
+	"github.com/nodeweir/nodeweir/e2e/testenv/controlplane"
+	"github.com/nodeweir/nodeweir/e2e/testenv/kubelet"
 	"github.com/nodeweir/nodeweir/internal/cluster"
 )
 
@@ -36,7 +36,7 @@ func TestStartupTaint(t *testing.T) {
 // The guard never holds these pods, so the autoscaler itself must wait for their nodes.
 func TestStartupTaintWithASecondProfile(t *testing.T) {
 	play(t, on(onAWS, onGCE, offAWS), func(t *testing.T, stage Stage) {
-		g := stage.start(t, ground.Pool{Spec: sim.Spec{Name: workers}, Nodes: tainted})
+		g := stage.start(t, testenv.Pool{Spec: sim.Spec{Name: workers}, Nodes: tainted})
 		g.Deploy(unguarded(wholeNodes("web", 3)))
 		warmUpSlowly(g, workers)
 		wantAdded(t, stage, g, 3)
@@ -46,7 +46,7 @@ func TestStartupTaintWithASecondProfile(t *testing.T) {
 // Up to 1.35 the autoscaler would take the draining node for the first pod's, and
 // later releases for the second's.
 func TestADrainingNodeIsNotWaitedFor(t *testing.T) {
-	g := alone(t).start(t, ground.Pool{Spec: sim.Spec{Name: workers, Size: 1}})
+	g := alone(t).start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1}})
 	g.SetNodes(workers, notBooted)
 	g.StartAutoscaler()
 	g.Loops(1)
@@ -65,7 +65,7 @@ func TestADrainingNodeIsNotWaitedFor(t *testing.T) {
 func TestLateDevice(t *testing.T) {
 	play(t, on(onAWS, onGCE, offAWS), func(t *testing.T, stage Stage) {
 		device := corev1.ResourceList{kubelet.Device: resource.MustParse("1")}
-		g := stage.start(t, ground.Pool{Spec: sim.Spec{Name: workers, Resources: device}, Nodes: kubelet.Behaviour{DeviceLate: kubelet.Forever}})
+		g := stage.start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Resources: device}, Nodes: kubelet.Behaviour{DeviceLate: kubelet.Forever}})
 		encoders := wholeNodes("encoder", 3)
 		encoders.Adjust = func(pod *corev1.PodSpec) { pod.Containers[0].Resources.Limits = device }
 		g.Deploy(encoders)
@@ -77,13 +77,13 @@ func TestLateDevice(t *testing.T) {
 
 func TestSecondWave(t *testing.T) {
 	play(t, on(onAWS, onGCE, offAWS), func(t *testing.T, stage Stage) {
-		g := stage.start(t, ground.Pool{Spec: sim.Spec{Name: workers}, Nodes: tainted})
+		g := stage.start(t, testenv.Pool{Spec: sim.Spec{Name: workers}, Nodes: tainted})
 		g.Deploy(wholeNodes("web", 3))
 		g.StartAutoscaler()
 		g.Await("the first order", func() bool { return g.Added() > 0 })
 		// Not counted in loops: once a node has been Ready for a real minute, the
 		// autoscaler copies it, taint and all, and asks its pool for nothing more.
-		time.Sleep(ground.Scaled(32 * time.Second))
+		time.Sleep(testenv.Scaled(32 * time.Second))
 		g.Await("the first nodes", func() bool { return len(g.Nodes(workers)) >= 3 })
 
 		g.Deploy(wholeNodes("late", 1))
@@ -100,17 +100,17 @@ func TestSecondWave(t *testing.T) {
 
 func TestRestartDuringBoot(t *testing.T) {
 	t.Parallel()
-	restartAutoscaler := func(g *ground.Ground) {
+	restartAutoscaler := func(g *testenv.Ground) {
 		g.StopAutoscaler()
 		g.StartAutoscaler()
 	}
 	for name, c := range map[string]struct {
-		restart func(*ground.Ground)
+		restart func(*testenv.Ground)
 		stages  []namedStage
 	}{
 		"autoscaler": {restartAutoscaler, on(onAWS, onGCE, offAWS)},
-		"nodeweir":   {(*ground.Ground).RestartNodeweir, on(onAWS, onGCE)},
-		"both": {func(g *ground.Ground) {
+		"nodeweir":   {(*testenv.Ground).RestartNodeweir, on(onAWS, onGCE)},
+		"both": {func(g *testenv.Ground) {
 			g.StopAutoscaler()
 			g.RestartNodeweir()
 			g.StartAutoscaler()
@@ -118,7 +118,7 @@ func TestRestartDuringBoot(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			play(t, c.stages, func(t *testing.T, stage Stage) {
-				g := stage.start(t, ground.Pool{Spec: sim.Spec{Name: workers}, Nodes: notBooted})
+				g := stage.start(t, testenv.Pool{Spec: sim.Spec{Name: workers}, Nodes: notBooted})
 				g.Deploy(wholeNodes("web", 3))
 				g.StartAutoscaler()
 				g.Await("the first order", func() bool { return g.Added() >= 3 })
@@ -134,7 +134,7 @@ func TestRestartDuringBoot(t *testing.T) {
 
 func TestRestartWithASecondProfile(t *testing.T) {
 	play(t, on(onAWS, offAWS), func(t *testing.T, stage Stage) {
-		g := stage.start(t, ground.Pool{Spec: sim.Spec{Name: workers}, Nodes: notBooted})
+		g := stage.start(t, testenv.Pool{Spec: sim.Spec{Name: workers}, Nodes: notBooted})
 		g.Deploy(unguarded(wholeNodes("web", 3)))
 		g.StartAutoscaler()
 		g.Await("the first order", func() bool { return g.Added() >= 3 })
@@ -145,7 +145,7 @@ func TestRestartWithASecondProfile(t *testing.T) {
 	})
 }
 
-func unguarded(w ground.Workload) ground.Workload {
+func unguarded(w testenv.Workload) testenv.Workload {
 	w.Adjust = func(pod *corev1.PodSpec) { pod.SchedulerName = controlplane.SecondProfile }
 	return w
 }
@@ -153,8 +153,8 @@ func unguarded(w ground.Workload) ground.Workload {
 func TestPriorityChain(t *testing.T) {
 	play(t, on(onAWS, offAWS), func(t *testing.T, stage Stage) {
 		g := startPreferring(t, stage,
-			ground.Pool{Spec: sim.Spec{Name: "spot", Spot: true, Max: 4}, Nodes: tainted},
-			ground.Pool{Spec: sim.Spec{Name: "on-demand"}})
+			testenv.Pool{Spec: sim.Spec{Name: "spot", Spot: true, Max: 4}, Nodes: tainted},
+			testenv.Pool{Spec: sim.Spec{Name: "on-demand"}})
 		g.Deploy(wholeNodes("web", 3))
 		warmUpSlowly(g, "spot")
 		wantAdded(t, stage, g, 3, "spot")
@@ -166,12 +166,12 @@ func TestNeverSettles(t *testing.T) {
 	t.Parallel()
 	t.Run("keeps its taint", func(t *testing.T) {
 		play(t, on(onAWS), func(t *testing.T, stage Stage) {
-			neverSettles(t, stage, tainted, func(*ground.Ground) {})
+			neverSettles(t, stage, tainted, func(*testenv.Ground) {})
 		})
 	})
 	t.Run("never joins and is replaced", func(t *testing.T) {
 		play(t, on(onAWS, onGCE), func(t *testing.T, stage Stage) {
-			neverSettles(t, stage, notBooted, func(g *ground.Ground) {
+			neverSettles(t, stage, notBooted, func(g *testenv.Ground) {
 				g.Cloud.Fleet().Update("broken", func(group *sim.Group) { group.Replace(group.Instances[0].Name) })
 			})
 		})
@@ -180,12 +180,12 @@ func TestNeverSettles(t *testing.T) {
 
 // neverSettles fills the preferred pool with nodes that stay useless, and calls
 // meanwhile every other second until the autoscaler turns to the other pool.
-func neverSettles(t *testing.T, stage Stage, broken kubelet.Behaviour, meanwhile func(*ground.Ground)) {
+func neverSettles(t *testing.T, stage Stage, broken kubelet.Behaviour, meanwhile func(*testenv.Ground)) {
 	t.Helper()
 	const warmUp = 20 * time.Second
 	g := startPreferring(t, stage,
-		ground.Pool{Spec: sim.Spec{Name: "broken", Max: 2}, Nodes: broken, Rule: "warmUp: " + warmUp.String()},
-		ground.Pool{Spec: sim.Spec{Name: "sound"}})
+		testenv.Pool{Spec: sim.Spec{Name: "broken", Max: 2}, Nodes: broken, Rule: "warmUp: " + warmUp.String()},
+		testenv.Pool{Spec: sim.Spec{Name: "sound"}})
 	g.Deploy(wholeNodes("web", 2))
 	beforeOrder := time.Now()
 	g.StartAutoscaler()
@@ -206,7 +206,7 @@ func neverSettles(t *testing.T, stage Stage, broken kubelet.Behaviour, meanwhile
 	wantCountedOnOnceMended(t, g)
 }
 
-func wantCountedOnOnceMended(t *testing.T, g *ground.Ground) {
+func wantCountedOnOnceMended(t *testing.T, g *testenv.Ground) {
 	t.Helper()
 	g.SetNodes("broken", kubelet.Behaviour{})
 	g.Await("the mended nodes", func() bool {
@@ -236,11 +236,11 @@ func wantCountedOnOnceMended(t *testing.T, g *ground.Ground) {
 }
 
 // startPreferring puts the priority expander after the guard, with the first pool on top.
-func startPreferring(t *testing.T, stage Stage, preferred, other ground.Pool) *ground.Ground {
+func startPreferring(t *testing.T, stage Stage, preferred, other testenv.Pool) *testenv.Ground {
 	t.Helper()
 	setup := stage.setup(preferred, other)
 	setup.Autoscaler.Expanders = "grpc,priority"
-	g := ground.Start(t, setup)
+	g := testenv.Start(t, setup)
 	_, err := g.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Create(t.Context(), &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: "cluster-autoscaler-priority-expander"},
 		Data:       map[string]string{"priorities": "{20: ['" + preferred.Name + "$'], 10: ['.*']}"},

@@ -12,9 +12,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
 	"github.com/nodeweir/nodeweir/internal/state"
 )
 
@@ -45,7 +45,7 @@ var faults = []fault{
 	{name: "zone outage", strike: (*run).loseZone},
 	{name: "another writer", strike: (*run).resizeShared},
 	{name: "API server outage", strike: func(r *run, _ *rand.Rand) func() { return r.NodeweirAPI.Cut() }},
-	{name: "stalled watches", strike: func(r *run, _ *rand.Rand) func() { return r.NodeweirAPI.Stall(ground.Watches) }},
+	{name: "stalled watches", strike: func(r *run, _ *rand.Rand) func() { return r.NodeweirAPI.Stall(testenv.Watches) }},
 	{name: "damaged state", strike: (*run).damageState},
 	{name: "expired certificate", strike: (*run).expireCertificate},
 }

@@ -10,10 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
 )
 
 var (
@@ -66,7 +66,7 @@ func TestSoak(t *testing.T) {
 
 // run is one cloud's soak.
 type run struct {
-	*ground.Ground
+	*testenv.Ground
 	t     *testing.T
 	audit *audit
 	// ctx ends at the first broken promise, which leaves it at the end of the logs.
@@ -77,12 +77,12 @@ type run struct {
 }
 
 func start(t *testing.T, cloud func() sim.Cloud) *run {
-	setup := ground.Setup{Cloud: cloud}
+	setup := testenv.Setup{Cloud: cloud}
 	for _, spec := range pools {
 		spec.Labels = map[string]string{poolLabel: spec.Name}
-		setup.Pools = append(setup.Pools, ground.Pool{Spec: spec})
+		setup.Pools = append(setup.Pools, testenv.Pool{Spec: spec})
 	}
-	r := &run{Ground: ground.Start(t, setup), t: t}
+	r := &run{Ground: testenv.Start(t, setup), t: t}
 	r.ctx, r.stop = context.WithCancel(t.Context())
 	for _, spec := range pools {
 		r.Cloud.Fleet().Update(spec.Name, func(group *sim.Group) {

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/nodeweir/nodeweir/e2e/ground"
+	"github.com/nodeweir/nodeweir/e2e/testenv"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 )
 
@@ -24,10 +24,10 @@ const (
 )
 
 // workloads has one for each pool, named after it, whose pods take a node each.
-func workloads() []ground.Workload {
-	var all []ground.Workload
+func workloads() []testenv.Workload {
+	var all []testenv.Workload
 	for _, spec := range pools {
-		all = append(all, ground.Workload{Name: spec.Name, CPU: "1200m", Adjust: func(pod *corev1.PodSpec) {
+		all = append(all, testenv.Workload{Name: spec.Name, CPU: "1200m", Adjust: func(pod *corev1.PodSpec) {
 			pod.NodeSelector = map[string]string{poolLabel: spec.Name}
 		}})
 	}
@@ -51,7 +51,7 @@ func (r *run) changeWorkloads(ctx context.Context, rounds int) {
 
 func (r *run) scale(workload string, replicas int) {
 	patch := fmt.Appendf(nil, `{"spec": {"replicas": %d}}`, replicas)
-	if _, err := r.Client.AppsV1().ReplicaSets(ground.Namespace).Patch(r.ctx, workload, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
+	if _, err := r.Client.AppsV1().ReplicaSets(testenv.Namespace).Patch(r.ctx, workload, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
 		r.fail(err)
 	}
 }

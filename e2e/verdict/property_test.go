@@ -15,13 +15,13 @@ import (
 	"k8s.io/client-go/tools/record"
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 
-	"github.com/nodeweir/nodeweir/e2e/ground/controlplane"
 	"github.com/nodeweir/nodeweir/e2e/require"
+	"github.com/nodeweir/nodeweir/e2e/testenv/controlplane"
 	"github.com/nodeweir/nodeweir/expander/guard"
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/internal/config"
-	"github.com/nodeweir/nodeweir/internal/fit"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/pool"
 	"github.com/nodeweir/nodeweir/provider/template"
@@ -54,7 +54,7 @@ func (w *world) Hasten(string)            {}
 func TestTheSchedulerBearsVerdictsOut(t *testing.T) {
 	plane := controlplane.ForTest(t)
 	view := cluster.New(plane.Client, quiet)
-	scheduler := require.Value(fit.New(t.Context(), view))(t)
+	scheduler := require.Value(scheduling.New(t.Context(), view))(t)
 
 	var worlds []*world
 	for seed := range uint64(20) {
@@ -141,7 +141,7 @@ func (w *world) create(pod *corev1.Pod) *corev1.Pod {
 	return require.Value(w.client.CoreV1().Pods(w.name).Create(w.t.Context(), pod, metav1.CreateOptions{}))(w.t)
 }
 
-func (w *world) ask(view *cluster.Cluster, scheduler *fit.Scheduler) []guard.PodHold {
+func (w *world) ask(view *cluster.Cluster, scheduler *scheduling.Scheduler) []guard.PodHold {
 	g := guard.New(guard.Config{
 		Settings: config.Guard{Mode: config.Enforce, MaxHold: time.Hour},
 		Cluster:  view, Scheduler: scheduler, Claims: w.client.CoreV1(), Pools: w, Templates: template.New(template.Config{Pools: w, Cluster: view}),

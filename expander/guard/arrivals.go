@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodeweir/nodeweir/internal/fit"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/template"
 )
@@ -14,14 +14,14 @@ import (
 type tier struct {
 	*arrivals
 	reason Reason
-	shelf  *fit.Shelf
-	byNode map[*fit.Node]*lifecycle.Member
+	shelf  *scheduling.Shelf
+	byNode map[*scheduling.Node]*lifecycle.Member
 }
 
 // One clock covers a pod's whole wait for a pool: coming, warming and probing.
 func (a *arrivals) clockKey() clockKey { return clockKey{pool: a.pool.ID} }
 
-func (t *tier) holdOn(node *fit.Node, podsLimit time.Time) hold {
+func (t *tier) holdOn(node *scheduling.Node, podsLimit time.Time) hold {
 	member := t.byNode[node]
 	return hold{
 		reason: t.reason, subject: node.Name, pool: t.pool.Name, instance: member.ID,
@@ -34,9 +34,9 @@ func (t *tier) holdOn(node *fit.Node, podsLimit time.Time) hold {
 func (j *judge) expectArrivals() []*tier {
 	var warming, coming []*tier
 	for _, a := range j.arrivals {
-		young := &tier{a, FitsWarmingNode, fit.NewShelf(), map[*fit.Node]*lifecycle.Member{}}
-		ordered := &tier{a, FitsComingNode, fit.NewShelf(), map[*fit.Node]*lifecycle.Member{}}
-		daemons, sibling := map[string][]*fit.Pod{}, j.templates.Sibling(a.pool)
+		young := &tier{a, FitsWarmingNode, scheduling.NewShelf(), map[*scheduling.Node]*lifecycle.Member{}}
+		ordered := &tier{a, FitsComingNode, scheduling.NewShelf(), map[*scheduling.Node]*lifecycle.Member{}}
+		daemons, sibling := map[string][]*scheduling.Pod{}, j.templates.Sibling(a.pool)
 		for _, member := range a.members {
 			if node, joined := j.view.NodeOf(member.ID); joined {
 				settled := a.settledForm(member, node.Node)
@@ -44,7 +44,7 @@ func (j *judge) expectArrivals() []*tier {
 				young.add(node, member)
 				continue
 			}
-			node := fit.Named(a.settled, fmt.Sprintf("coming-%d-%d", len(coming), ordered.shelf.Len()))
+			node := scheduling.Named(a.settled, fmt.Sprintf("coming-%d-%d", len(coming), ordered.shelf.Len()))
 			template.InZone(node, a.pool.Machine, member.Zone)
 			if _, known := daemons[member.Zone]; !known {
 				daemons[member.Zone] = j.view.DaemonPods(node)
@@ -76,7 +76,7 @@ func (j *judge) awaitingStart() map[Pod]hold {
 	return holds
 }
 
-func (t *tier) add(node *fit.Node, member *lifecycle.Member) {
+func (t *tier) add(node *scheduling.Node, member *lifecycle.Member) {
 	t.shelf.Add(node)
 	t.byNode[node] = member
 }

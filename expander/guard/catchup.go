@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
-	"github.com/nodeweir/nodeweir/internal/fit"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
 
 const (
@@ -55,7 +55,7 @@ func (g *Guard) catchUp(ctx context.Context, request Request) (claimSet, error) 
 // claimsOf lists the claims of the pods that are still pending.
 func (g *Guard) claimsOf(ctx context.Context, pods []Pod) (all []types.NamespacedName, unbound claimSet, err error) {
 	unbound = claimSet{}
-	err = g.config.Scheduler.View(ctx, func(view *fit.View) error {
+	err = g.config.Scheduler.View(ctx, func(view *scheduling.View) error {
 		for _, asked := range pods {
 			pod, pending := view.PendingPod(asked.Namespace, asked.Name)
 			if !pending {
@@ -64,7 +64,7 @@ func (g *Guard) claimsOf(ctx context.Context, pods []Pod) (all []types.Namespace
 			for _, name := range cluster.ClaimNames(pod.Pod) {
 				claim := types.NamespacedName{Namespace: pod.Namespace, Name: name}
 				all = append(all, claim)
-				if state := view.Claim(pod.Namespace, name); awaitsVolume(state) || state == fit.Unknown {
+				if state := view.Claim(pod.Namespace, name); awaitsVolume(state) || state == scheduling.Unknown {
 					unbound.Insert(claim)
 				}
 			}
@@ -74,8 +74,8 @@ func (g *Guard) claimsOf(ctx context.Context, pods []Pod) (all []types.Namespace
 	return all, unbound, err
 }
 
-func awaitsVolume(state fit.ClaimState) bool {
-	return state == fit.Binding || state == fit.Provisioning
+func awaitsVolume(state scheduling.ClaimState) bool {
+	return state == scheduling.Binding || state == scheduling.Provisioning
 }
 
 func (g *Guard) confirm(ctx context.Context, claims claimSet) error {
@@ -97,7 +97,7 @@ func (g *Guard) confirm(ctx context.Context, claims claimSet) error {
 
 func (g *Guard) hasVolumeIfBound(name types.NamespacedName) bool {
 	claim, found := g.config.Cluster.Claim(name.Namespace, name.Name)
-	if !found || !fit.ClaimBound(claim) {
+	if !found || !scheduling.ClaimBound(claim) {
 		return true
 	}
 	_, found = g.config.Cluster.Volume(claim.Spec.VolumeName)

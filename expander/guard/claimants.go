@@ -7,13 +7,13 @@ import (
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
-	"github.com/nodeweir/nodeweir/internal/fit"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
 
 // claimant is a pod that wants room.
 type claimant struct {
 	// Pod is nil for a pod of the request that is not pending in the view.
-	*fit.Pod
+	*scheduling.Pod
 	// watch is set for the pods of the request. The others take room and may be
 	// demand, but the autoscaler is not being kept from helping them.
 	watch *watch
@@ -40,7 +40,7 @@ func (c *claimant) unjudged() bool { return c.needy() && (c.Pod == nil || c.opaq
 // enlist gathers every pod that wants room, not only the request's: the
 // autoscaler has already promised room to those that it left out.
 func (j *judge) enlist(asked []Pod) {
-	enlisted := make(map[*fit.Pod]*claimant, len(asked))
+	enlisted := make(map[*scheduling.Pod]*claimant, len(asked))
 	for _, pod := range asked {
 		c := j.find(pod)
 		if c.Pod != nil && enlisted[c.Pod] != nil {
@@ -68,7 +68,7 @@ func (j *judge) enlist(asked []Pod) {
 			}
 			return 1
 		}
-		return fit.LargestFirst(a.Pod, b.Pod)
+		return scheduling.LargestFirst(a.Pod, b.Pod)
 	})
 }
 
@@ -90,7 +90,7 @@ func (j *judge) find(asked Pod) *claimant {
 }
 
 // seatIfPromised deals with a pod that only one node will do for.
-func (j *judge) seatIfPromised(pod *fit.Pod) bool {
+func (j *judge) seatIfPromised(pod *scheduling.Pod) bool {
 	if node, nominated := j.view.Node(pod.Status.NominatedNodeName); nominated {
 		j.view.Force(pod, node)
 		return true
@@ -100,7 +100,7 @@ func (j *judge) seatIfPromised(pod *fit.Pod) bool {
 	}
 	name, _ := daemonutil.GetTargetNodeName(pod.Pod)
 	if node, exists := j.view.Node(name); exists {
-		j.view.Seat(pod, fit.NewShelf(node))
+		j.view.Seat(pod, scheduling.NewShelf(node))
 	}
 	return true
 }
@@ -113,7 +113,7 @@ func (j *judge) enlistEvicted() {
 		}
 		for _, pod := range j.view.Vacate(node) {
 			if pod.DeletionTimestamp == nil {
-				j.queue = append(j.queue, &claimant{Pod: fit.NewPod(pod)})
+				j.queue = append(j.queue, &claimant{Pod: scheduling.NewPod(pod)})
 			}
 		}
 	}

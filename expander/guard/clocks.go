@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/nodeweir/nodeweir/internal/fit"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
 
 // successorWithin is how long the clocks of a deleted pod wait for its replacement.
@@ -52,7 +52,7 @@ func newClocks() *clocks {
 	return &clocks{watches: map[types.UID]*watch{}, orphans: map[lineage][]*watch{}}
 }
 
-func (cs *clocks) watch(pod *fit.Pod) *watch {
+func (cs *clocks) watch(pod *scheduling.Pod) *watch {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	if w, exists := cs.watches[pod.UID]; exists {
@@ -122,7 +122,7 @@ func (cs *clocks) placed(pod *corev1.Pod) {
 	delete(cs.watches, pod.UID)
 }
 
-func (cs *clocks) sweep(view *fit.View, now time.Time) {
+func (cs *clocks) sweep(view *scheduling.View, now time.Time) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	for uid, w := range cs.watches {

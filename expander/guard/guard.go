@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/nodeweir/nodeweir/internal/config"
-	"github.com/nodeweir/nodeweir/internal/fit"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
@@ -69,7 +69,7 @@ type Templates interface {
 type Config struct {
 	Settings  config.Guard
 	Cluster   Cluster
-	Scheduler *fit.Scheduler
+	Scheduler *scheduling.Scheduler
 	// Claims is for the live reads that confirm what the view says.
 	Claims    corev1client.PersistentVolumeClaimsGetter
 	Pools     Pools
@@ -240,7 +240,7 @@ func (g *Guard) inView(ctx context.Context, nodes *lifecycle.Snapshot, use func(
 	if nodes == nil {
 		nodes = g.config.Templates.Observe(time.Now())
 	}
-	return g.config.Scheduler.View(ctx, func(view *fit.View) error {
+	return g.config.Scheduler.View(ctx, func(view *scheduling.View) error {
 		now := time.Now()
 		defer func() { g.countedOn.Store(new(g.clocks.countedOn(now))) }()
 		if err := g.config.Cluster.Stale(); err != nil {

@@ -16,7 +16,7 @@ import (
 	"github.com/nodeweir/nodeweir/expander/guard"
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/internal/config"
-	"github.com/nodeweir/nodeweir/internal/fit"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -116,7 +116,7 @@ func TestFailsOpen(t *testing.T) {
 		pod := onePodFits(w)
 		var busy sync.WaitGroup
 		busy.Go(func() {
-			_ = w.scheduler.View(context.Background(), func(*fit.View) error { time.Sleep(time.Minute); return nil })
+			_ = w.scheduler.View(context.Background(), func(*scheduling.View) error { time.Sleep(time.Minute); return nil })
 		})
 		w.pass(time.Millisecond)
 		asked := time.Now()

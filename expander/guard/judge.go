@@ -8,14 +8,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
-	"github.com/nodeweir/nodeweir/internal/fit"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
 // judge reaches one verdict from one view, at one time.
 type judge struct {
-	view      *fit.View
+	view      *scheduling.View
 	now       time.Time
 	maxHold   time.Duration
 	clocks    *clocks
@@ -68,7 +68,7 @@ func (j *judge) checkClaims(c *claimant, unbound claimSet) {
 			c.hold = hold{reason: VolumePending, subject: name, until: c.watch.run(key, j.maxHold, j.now)}
 			return
 		}
-		doubtful = doubtful || state != fit.Bound && state != fit.OnDemand
+		doubtful = doubtful || state != scheduling.Bound && state != scheduling.OnDemand
 	}
 	c.insists = c.insists || doubtful && c.watch != nil
 }
@@ -78,9 +78,9 @@ func (j *judge) mayHold(c *claimant, key clockKey, bound time.Duration) bool {
 }
 
 // readyNodes are those that take pods and are staying.
-func (j *judge) readyNodes() *fit.Shelf {
+func (j *judge) readyNodes() *scheduling.Shelf {
 	ending := j.pools.Ending()
-	shelf := fit.NewShelf()
+	shelf := scheduling.NewShelf()
 	for node := range j.view.Nodes() {
 		if node.Usable() && !ending[node.Spec.ProviderID] {
 			shelf.Add(node)

@@ -6,7 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
-	"github.com/nodeweir/nodeweir/internal/fit"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
@@ -18,19 +18,19 @@ type offer struct {
 	Option
 	name string
 	// asSent is the option's template, uncorrected and without pods.
-	asSent fit.Shape
+	asSent scheduling.Shape
 	// node is nil if nothing is known of it.
 	node    *corev1.Node
-	daemons []*fit.Pod
+	daemons []*scheduling.Pod
 	sibling string
 	// example is the pool's newest ready node, as it really runs, or nil.
-	example *fit.Shape
+	example *scheduling.Shape
 	// floor is the least that node may turn out to be, while that is in doubt.
 	floor *corev1.Node
 	// probe is set while a node that will end that doubt is on its way.
 	probe *arrivals
 
-	shapes map[shapeKey]fit.Shape
+	shapes map[shapeKey]scheduling.Shape
 }
 
 type shapeKey struct {
@@ -39,10 +39,10 @@ type shapeKey struct {
 }
 
 func (j *judge) newOffer(option Option) *offer {
-	o := &offer{Option: option, name: option.Pool, shapes: map[shapeKey]fit.Shape{}}
+	o := &offer{Option: option, name: option.Pool, shapes: map[shapeKey]scheduling.Shape{}}
 	p, managed := j.pools.Get(option.Pool)
 	if option.Template != nil {
-		o.node, o.asSent = option.Template.DeepCopy(), fit.NewShape(option.Template, nil)
+		o.node, o.asSent = option.Template.DeepCopy(), scheduling.NewShape(option.Template, nil)
 	} else if managed {
 		o.node, _ = j.templates.Node(p)
 	}
@@ -50,7 +50,7 @@ func (j *judge) newOffer(option Option) *offer {
 		o.node = nil
 		return o
 	}
-	o.node = fit.Named(o.node, "offered")
+	o.node = scheduling.Named(o.node, "offered")
 	if managed {
 		o.name, o.sibling = p.Name, j.templates.Sibling(p)
 		j.templates.Correct(p, o.node)
@@ -66,7 +66,7 @@ func (j *judge) newOffer(option Option) *offer {
 // exampleOf gives an offered node the size and the DaemonSet pods of its pool's
 // newest. Those may be fewer than should run: a DaemonSet that is added to full
 // nodes stays pending, and loses the race for a new one to the pod that is waiting.
-func (j *judge) exampleOf(p *pool.Pool, offered *corev1.Node) *fit.Shape {
+func (j *judge) exampleOf(p *pool.Pool, offered *corev1.Node) *scheduling.Shape {
 	var newest *lifecycle.Member
 	for _, m := range j.nodes.Of(p.ID) {
 		if m.Phase == lifecycle.Ready && (newest == nil || !m.OrderedAt.Before(newest.OrderedAt)) && template.Typical(p, m) {
@@ -93,7 +93,7 @@ func (j *judge) exampleOf(p *pool.Pool, offered *corev1.Node) *fit.Shape {
 func (j *judge) floorOf(p *pool.Pool, node *corev1.Node) *corev1.Node {
 	if j.templates.Retrying(p) {
 		known, _ := j.templates.Known(p) // A pool that is retried has a template.
-		return fit.Named(known, "offered")
+		return scheduling.Named(known, "offered")
 	}
 	untraceable := func(instance cloud.Instance) bool {
 		return instance.State == cloud.Running && instance.LaunchConfig == ""
@@ -116,7 +116,7 @@ func (j *judge) misfit(c *claimant, o *offer, node *corev1.Node) error {
 	shape, known := o.shapes[key]
 	if !known {
 		// The pod would preempt the DaemonSet pods that it outranks.
-		shape = fit.NewShape(node, slices.DeleteFunc(slices.Clone(o.daemons), func(daemon *fit.Pod) bool { return daemon.Priority() < key.priority }))
+		shape = scheduling.NewShape(node, slices.DeleteFunc(slices.Clone(o.daemons), func(daemon *scheduling.Pod) bool { return daemon.Priority() < key.priority }))
 		o.shapes[key] = shape
 	}
 	return j.view.Misfit(c.Pod, shape)

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
-	"github.com/nodeweir/nodeweir/internal/fit"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
@@ -54,7 +54,7 @@ func (j *judge) reconsiderPools() (replaceable sets.Set[string]) {
 type reconsideration struct {
 	*judge
 	// unserved are those of the waiting pods that no pool can serve.
-	waiting, unserved []*fit.Pod
+	waiting, unserved []*scheduling.Pod
 	newNodes          map[string]*newNode
 }
 
@@ -62,7 +62,7 @@ type reconsideration struct {
 type newNode struct {
 	node    *corev1.Node
 	daemons corev1.ResourceList
-	shape   fit.Shape
+	shape   scheduling.Shape
 }
 
 // betterServedElsewhere reports whether a pod waits for a slow node of the pool,
@@ -75,7 +75,7 @@ func (r reconsideration) betterServedElsewhere(p *pool.Pool) bool {
 
 // hasAlternative reports whether a waiting pod that fits the pool could get a node from another.
 func (r reconsideration) hasAlternative(p *pool.Pool, acceptable func(*pool.Pool) bool) bool {
-	return slices.ContainsFunc(r.waiting, func(pod *fit.Pod) bool {
+	return slices.ContainsFunc(r.waiting, func(pod *scheduling.Pod) bool {
 		return r.fits(pod, p) && slices.ContainsFunc(r.pools.Pools(), func(other *pool.Pool) bool {
 			return other != p && r.canGrow(other) && r.fits(pod, other) && acceptable(other) && r.fitsInCluster(pod, other)
 		})
@@ -83,10 +83,10 @@ func (r reconsideration) hasAlternative(p *pool.Pool, acceptable func(*pool.Pool
 }
 
 // fitsInCluster adds the filters that look at volumes and at other pods.
-func (r reconsideration) fitsInCluster(pod *fit.Pod, p *pool.Pool) (fits bool) {
+func (r reconsideration) fitsInCluster(pod *scheduling.Pod, p *pool.Pool) (fits bool) {
 	r.view.Try(func() {
-		node := r.view.Suppose(fit.Named(r.newNodeOf(p).node, "alternative"), nil, r.templates.Sibling(p))
-		fits = r.view.Room(pod, fit.NewShelf(node)) != nil
+		node := r.view.Suppose(scheduling.Named(r.newNodeOf(p).node, "alternative"), nil, r.templates.Sibling(p))
+		fits = r.view.Room(pod, scheduling.NewShelf(node)) != nil
 	})
 	return fits
 }
@@ -107,11 +107,11 @@ func (r reconsideration) daemonsInTheWay(p *pool.Pool) corev1.ResourceList {
 // onlyHope reports whether a pod that no pool can serve would fit this one, if its
 // next node were as hoped.
 func (r reconsideration) onlyHope(p *pool.Pool, hoped *corev1.Node) bool {
-	shape := fit.NewShape(hoped, r.view.DaemonPods(hoped))
-	return slices.ContainsFunc(r.unserved, func(pod *fit.Pod) bool { return r.view.Misfit(pod, shape) == nil && !r.fits(pod, p) })
+	shape := scheduling.NewShape(hoped, r.view.DaemonPods(hoped))
+	return slices.ContainsFunc(r.unserved, func(pod *scheduling.Pod) bool { return r.view.Misfit(pod, shape) == nil && !r.fits(pod, p) })
 }
 
-func (r reconsideration) canBeServed(pod *fit.Pod) bool {
+func (r reconsideration) canBeServed(pod *scheduling.Pod) bool {
 	return slices.ContainsFunc(r.arrivals, func(a *arrivals) bool { return r.fits(pod, a.pool) }) ||
 		slices.ContainsFunc(r.pools.Pools(), func(p *pool.Pool) bool { return r.canGrow(p) && r.fits(pod, p) })
 }
@@ -129,7 +129,7 @@ func (r reconsideration) hasSlowNode(p *pool.Pool) bool {
 	return slices.ContainsFunc(r.nodes.Of(p.ID), func(m *lifecycle.Member) bool { return m.Phase == lifecycle.Starting && m.Slow })
 }
 
-func (r reconsideration) fits(pod *fit.Pod, p *pool.Pool) bool {
+func (r reconsideration) fits(pod *scheduling.Pod, p *pool.Pool) bool {
 	next := r.newNodeOf(p)
 	return next != nil && r.view.Misfit(pod, next.shape) == nil
 }
@@ -144,21 +144,21 @@ func (r reconsideration) newNodeOf(p *pool.Pool) *newNode {
 			for i, daemon := range daemons {
 				pods[i] = daemon.Pod
 			}
-			r.newNodes[p.ID] = &newNode{node, cluster.DaemonRequests(pods), fit.NewShape(node, daemons)}
+			r.newNodes[p.ID] = &newNode{node, cluster.DaemonRequests(pods), scheduling.NewShape(node, daemons)}
 		}
 	}
 	return r.newNodes[p.ID]
 }
 
 // unschedulableClasses has one of each kind of pod that the autoscaler would help, the newest first.
-func (j *judge) unschedulableClasses() []*fit.Pod {
-	classes := map[uint64]*fit.Pod{}
+func (j *judge) unschedulableClasses() []*scheduling.Pod {
+	classes := map[uint64]*scheduling.Pod{}
 	for pod := range j.view.Pending() {
 		if pod.Queued() && unschedulable(pod.Pod) && cluster.Ordinary(pod.Pod) && !cluster.Expendable(pod.Pod) {
 			classes[pod.Class()] = pod
 		}
 	}
-	pods := slices.SortedFunc(maps.Values(classes), func(a, b *fit.Pod) int {
+	pods := slices.SortedFunc(maps.Values(classes), func(a, b *scheduling.Pod) int {
 		return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Class(), b.Class()))
 	})
 	return pods[:min(len(pods), maxReconsidered)]

@@ -8,14 +8,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
-	"github.com/nodeweir/nodeweir/internal/fit"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 // settledForm is a starting node with all that it lacks for now, whatever that is.
 func (a *arrivals) settledForm(member *lifecycle.Member, actual *corev1.Node) *corev1.Node {
-	expected := fit.Named(a.settled, "")
+	expected := scheduling.Named(a.settled, "")
 	template.InZone(expected, a.pool.Machine, cmp.Or(actual.Labels[corev1.LabelTopologyZone], member.Zone))
 
 	node := *actual

@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/nodeweir/nodeweir/internal/fit"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
 
 // tally is what the needy pods make of one offer.
@@ -91,14 +91,14 @@ func (j *judge) rule(t *tally) ruling {
 // pack counts the offer's nodes that its takers fill, up to the number offered.
 func (j *judge) pack(t *tally, hostsMatter bool) (nodes int) {
 	j.view.Try(func() {
-		shelf := fit.NewShelf()
-		var empty *fit.Node
+		shelf := scheduling.NewShelf()
+		var empty *scheduling.Node
 		for _, c := range t.takers {
 			seat := j.view.Seat(c.Pod, shelf)
 			if seat == nil && empty == nil {
 				node := t.node
 				if hostsMatter {
-					node = fit.Named(node, "offered-"+strconv.Itoa(shelf.Len()))
+					node = scheduling.Named(node, "offered-"+strconv.Itoa(shelf.Len()))
 				}
 				empty = j.view.Suppose(node, t.daemons, t.sibling)
 				shelf.Add(empty)

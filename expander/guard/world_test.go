@@ -20,7 +20,7 @@ import (
 	"github.com/nodeweir/nodeweir/expander/guard"
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/internal/config"
-	"github.com/nodeweir/nodeweir/internal/fit"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/pool"
 	"github.com/nodeweir/nodeweir/provider/template"
@@ -50,7 +50,7 @@ type world struct {
 	hastened []string
 	serial   int
 
-	scheduler *fit.Scheduler
+	scheduler *scheduling.Scheduler
 	templates *template.Store
 }
 
@@ -61,7 +61,7 @@ func scenario(t *testing.T, name string, test func(*world)) {
 		synctest.Test(t, func(t *testing.T) {
 			w := &world{Cluster: &ct.Cluster{}, t: t, pools: map[string]*pool.Pool{}, events: record.NewFakeRecorder(100_000)}
 			var err error
-			if w.scheduler, err = fit.New(t.Context(), w); err != nil {
+			if w.scheduler, err = scheduling.New(t.Context(), w); err != nil {
 				t.Fatal(err)
 			}
 			for _, id := range []string{"a", "b"} {

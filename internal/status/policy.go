@@ -3,7 +3,7 @@ package status
 import (
 	"slices"
 
-	"github.com/nodeweir/nodeweir/internal/rotation"
+	"github.com/nodeweir/nodeweir/provider/disruption"
 	"github.com/nodeweir/nodeweir/provider/policy"
 )
 
@@ -15,14 +15,14 @@ type Policy struct {
 	// Unmet reports that the autoscaler has had time to reach Minimum, and has not.
 	Unmet bool `json:"unmet,omitempty"`
 	// RemovalsHeld says why no ready node may be removed now, if so.
-	RemovalsHeld string          `json:"removalsHeld,omitempty"`
-	NextExpiry   rotation.Expiry `json:"nextExpiry,omitzero"`
+	RemovalsHeld string            `json:"removalsHeld,omitempty"`
+	NextExpiry   disruption.Expiry `json:"nextExpiry,omitzero"`
 	// Rotation describes the one that is under way.
 	Rotation string `json:"rotation,omitempty"`
 }
 
 // SetPolicy adds the reports on a pool's policy, and their warnings.
-func (p *Pool) SetPolicy(minimums policy.Report, rotations rotation.Report) {
+func (p *Pool) SetPolicy(minimums policy.Report, rotations disruption.Report) {
 	p.Policy = &Policy{
 		Minimum: minimums.Minimum.Nodes, SetBy: minimums.Minimum.SetBy, Unmet: minimums.Unmet, RemovalsHeld: minimums.RemovalsHeld,
 		NextExpiry: rotations.NextExpiry, Rotation: rotations.Activity,

@@ -24,13 +24,13 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/nodeweir/nodeweir/e2e/bench/large"
-	"github.com/nodeweir/nodeweir/e2e/ground/nodeweir"
 	"github.com/nodeweir/nodeweir/e2e/require"
+	"github.com/nodeweir/nodeweir/e2e/testenv/nodeweir"
 	"github.com/nodeweir/nodeweir/expander"
 	"github.com/nodeweir/nodeweir/expander/guard"
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/config"
-	"github.com/nodeweir/nodeweir/internal/fit"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/pool"
 	"github.com/nodeweir/nodeweir/provider/template"
@@ -87,16 +87,16 @@ func background(b *testing.B, run func(context.Context)) {
 	b.Cleanup(running.Wait)
 }
 
-func (s *stage) watch(b *testing.B) (*cluster.Cluster, *fit.Scheduler) {
+func (s *stage) watch(b *testing.B) (*cluster.Cluster, *scheduling.Scheduler) {
 	b.Helper()
 	view := cluster.New(s.client, quiet)
 	background(b, view.Run)
 	for !view.Synced() {
 		time.Sleep(10 * time.Millisecond)
 	}
-	scheduler, err := fit.New(b.Context(), view)
+	scheduler, err := scheduling.New(b.Context(), view)
 	require.NoError(b, err)
-	require.NoError(b, scheduler.View(b.Context(), func(*fit.View) error { return nil }))
+	require.NoError(b, scheduler.View(b.Context(), func(*scheduling.View) error { return nil }))
 	return view, scheduler
 }
 

@@ -1,0 +1,101 @@
+package autoscaler
+
+import (
+	"debug/buildinfo"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/version"
+	caconfig "sigs.k8s.io/cluster-autoscaler/pkg/config"
+
+	"github.com/nodeweir/nodeweir/e2e/testenv/chart"
+)
+
+// Chart is what the chart renders for the autoscaler that Start runs.
+func Chart(values chart.Values) (chart.Release, error) {
+	kubernetes, err := minor()
+	if err != nil {
+		return chart.Release{}, err
+	}
+	return chart.Rendered(values, kubernetes)
+}
+
+// minor is the autoscaler's minor version. A released one has no flag that
+// prints it, but shares it with the Kubernetes that it was built from.
+var minor = sync.OnceValues(func() (string, error) {
+	if Released() == "" {
+		return loopVersion, nil
+	}
+	build, err := buildinfo.ReadFile(Released())
+	if err != nil {
+		return "", err
+	}
+	for _, module := range build.Deps {
+		if v, err := version.ParseSemantic(module.Version); err == nil && module.Path == "k8s.io/kubernetes" {
+			return fmt.Sprintf("%d.%d", v.Major(), v.Minor()), nil
+		}
+	}
+	return "", fmt.Errorf("%s does not say which Kubernetes it was built from", Released())
+})
+
+// Wiring is the flags that lead the autoscaler to nodeweir's expander, and to
+// its provider if CloudConfig is set.
+func (e Endpoints) Wiring() []string {
+	flags := []string{"--grpc-expander-url=" + e.Expander, "--grpc-expander-cert=" + e.ExpanderCert}
+	if e.CloudConfig != "" {
+		flags = append(flags, "--cloud-config="+e.CloudConfig)
+	}
+	return flags
+}
+
+// chartFlags are the chart's, but for the wiring and the settings.
+func (c Config) chartFlags() (chart.Flags, error) {
+	values := chart.Defaults
+	if c.Balance {
+		values = chart.Balanced
+	}
+	release, err := Chart(values)
+	flags := release.AutoscalerFlags.With(c.Wiring()...)
+	if c.ScanInterval != 0 {
+		flags = flags.With("--scan-interval=" + c.ScanInterval.String())
+	}
+	if c.Expanders != "" {
+		flags = flags.With("--expander=" + c.Expanders)
+	}
+	return flags, err
+}
+
+// notForTheLoop are the chart's flags that the thin loop has no use for. It has
+// one provider, always leaves CSI awareness off, and shares its feature gates
+// with the control plane.
+var notForTheLoop = []string{"--cloud-provider", "--cloud-config", "--enable-csi-node-aware-scheduling", "--feature-gates"}
+
+// parseLoopFlags refuses a flag that it does not know, so that the thin loop
+// cannot fall behind the chart unnoticed. The defaults are the autoscaler's.
+func parseLoopFlags(args chart.Flags) (caconfig.AutoscalingOptions, error) {
+	o := caconfig.AutoscalingOptions{
+		ExpendablePodsPriorityCutoff: -10,
+		MaxTotalUnreadyPercentage:    45,
+		OkTotalUnreadyCount:          3,
+		MaxBinpackingTime:            5 * time.Minute,
+		NodeGroupDefaults: caconfig.NodeGroupAutoscalingOptions{
+			MaxNodeProvisionTime: 15 * time.Minute,
+			MaxNodeStartupTime:   15 * time.Minute,
+		},
+	}
+	flags := pflag.NewFlagSet("autoscaler", pflag.ContinueOnError)
+	flags.StringVar(&o.ConfigNamespace, "namespace", "kube-system", "")
+	flags.StringVar(&o.ExpanderNames, "expander", "least-waste", "")
+	flags.StringVar(&o.GRPCExpanderURL, "grpc-expander-url", "", "")
+	flags.StringVar(&o.GRPCExpanderCert, "grpc-expander-cert", "", "")
+	flags.DurationVar(&o.ScanInterval, "scan-interval", 10*time.Second, "")
+	flags.DurationVar(&o.NodeInfoCacheExpireTime, "node-info-cache-expire-time", 87600*time.Hour, "")
+	flags.BoolVar(&o.BalanceSimilarNodeGroups, "balance-similar-node-groups", false, "")
+	flags.StringArrayVar(&o.BalancingExtraIgnoredLabels, "balancing-ignore-label", nil, "")
+	if err := flags.Parse(args.Without(notForTheLoop...)); err != nil {
+		return o, fmt.Errorf("the thin loop cannot follow the chart: %w", err)
+	}
+	return o, nil
+}

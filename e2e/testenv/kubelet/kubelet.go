@@ -1,0 +1,131 @@
+// Package kubelet stands in for the kubelets of a cloud's machines, and for the
+// controllers that clear up after them. A machine that runs becomes a Node, a
+// pod bound to it runs, and both go when the machine does.
+package kubelet
+
+import (
+	"context"
+	"errors"
+	"math"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/informers"
+	listers "k8s.io/client-go/listers/core/v1"
+
+	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/testenv/controlplane"
+)
+
+const (
+	// Forever is a delay that lasts until the Behaviour is replaced.
+	Forever = time.Duration(math.MaxInt64)
+	// StartupTaint is the key of the taint that a new Node may carry for a while.
+	StartupTaint = "example.com/agent-not-ready"
+	// Label is the key of the label that a Node may gain late.
+	Label = "example.com/nvme"
+	// Device is the resource that a machine may advertise late.
+	Device corev1.ResourceName = "example.com/fpga"
+
+	period = 100 * time.Millisecond
+)
+
+// Behaviour is how the machines of a group come up. With the zero value they
+// join at once, ready for pods.
+type Behaviour struct {
+	// Boot is the time from a machine's launch to its Node, which is born Ready.
+	Boot time.Duration
+	// Tainted is how long a new Node carries StartupTaint, whether or not its group declares that.
+	Tainted time.Duration
+	// LabelLate is how long a new Node hides its Label.
+	LabelLate time.Duration
+	// DeviceLate is how long a new Node hides its Device.
+	DeviceLate time.Duration
+	// AttachLimit, unless zero, is how many volumes a Node can attach.
+	AttachLimit int32
+	// Labels are those that a Node has although its group does not declare them.
+	Labels map[string]string
+	// Allocatable overrides, or adds to, what the machine would offer.
+	Allocatable corev1.ResourceList
+}
+
+// Machine is a running instance.
+type Machine struct {
+	Name, Group string
+	Launched    time.Time
+	// Node is what its kubelet would register, once nothing is late.
+	Node func() *corev1.Node
+}
+
+// Machines lists the machines that run now.
+type Machines func(context.Context) ([]Machine, error)
+
+// Fleet lists the machines of a simulated cloud.
+func Fleet(cloud sim.Cloud) Machines {
+	return func(context.Context) ([]Machine, error) {
+		var machines []Machine
+		for _, group := range cloud.Fleet().Groups() {
+			for _, instance := range group.Instances {
+				if instance.Phase == sim.Running {
+					node := func() *corev1.Node { return cloud.Node(instance) }
+					machines = append(machines, Machine{instance.Name, instance.Group, instance.Since, node})
+				}
+			}
+		}
+		return machines, nil
+	}
+}
+
+// Kubelets are the kubelets of all machines.
+type Kubelets struct {
+	machines Machines
+	plane    *controlplane.ControlPlane
+	pods     listers.PodLister
+	// joined holds, by machine name, the Nodes that exist.
+	joined map[string]*member
+
+	mu         sync.Mutex
+	behaviours map[string]Behaviour
+	err        error
+}
+
+// New returns kubelets that do nothing until a control plane runs their Component.
+func New(machines Machines) *Kubelets {
+	return &Kubelets{machines: machines, joined: map[string]*member{}, behaviours: map[string]Behaviour{}}
+}
+
+// Set replaces a group's behaviour. A shorter delay also applies to the
+// machines that are waiting one out; nothing that is over starts again.
+func (k *Kubelets) Set(group string, behaviour Behaviour) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.behaviours[group] = behaviour
+}
+
+// Err is what went wrong in the latest round. Each round retries everything.
+func (k *Kubelets) Err() error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.err
+}
+
+// Component is a controlplane.Component.
+func (k *Kubelets) Component(ctx context.Context, plane *controlplane.ControlPlane, factory informers.SharedInformerFactory) (func(), error) {
+	k.plane, k.pods = plane, factory.Core().V1().Pods().Lister()
+	return func() { wait.UntilWithContext(ctx, k.round, period) }, nil
+}
+
+func (k *Kubelets) round(ctx context.Context) {
+	err := errors.Join(k.syncNodes(ctx), k.syncPods(ctx))
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.err = err
+}
+
+func (k *Kubelets) behaviour(group string) Behaviour {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.behaviours[group]
+}

@@ -1,0 +1,80 @@
+package testenv
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/informers"
+	corelisters "k8s.io/client-go/listers/core/v1"
+
+	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/testenv/controlplane"
+)
+
+// listers let a scenario poll the cluster at no cost to it.
+type listers struct {
+	nodes  corelisters.NodeLister
+	pods   corelisters.PodLister
+	claims corelisters.PersistentVolumeClaimLister
+}
+
+func (l *listers) component(_ context.Context, _ *controlplane.ControlPlane, factory informers.SharedInformerFactory) (func(), error) {
+	core := factory.Core().V1()
+	*l = listers{core.Nodes().Lister(), core.Pods().Lister(), core.PersistentVolumeClaims().Lister()}
+	return func() {}, nil
+}
+
+// Nodes are the Nodes of the pools, or of all pools, oldest first within each.
+func (g *Ground) Nodes(pools ...string) []*corev1.Node {
+	var nodes []*corev1.Node
+	for _, group := range g.groups(pools) {
+		for _, instance := range group.Instances {
+			if node, err := g.watched.nodes.Get(g.Cloud.Node(instance).Name); err == nil {
+				nodes = append(nodes, node.DeepCopy())
+			}
+		}
+	}
+	return nodes
+}
+
+// Zone is the cloud's name for a pool's first zone.
+func (g *Ground) Zone(pool string) string {
+	instance := sim.Instance{Group: pool, Zone: g.Cloud.Fleet().Group(pool).Spec.Zones[0]}
+	return g.Cloud.Node(instance).Labels[corev1.LabelTopologyZone]
+}
+
+// Pods are the pods of the workloads, or of all workloads. They must not be changed.
+func (g *Ground) Pods(workloads ...string) []*corev1.Pod {
+	pods, _ := g.watched.pods.List(labels.Everything()) // A lister's List cannot fail.
+	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
+		return len(workloads) > 0 && !slices.Contains(workloads, pod.Labels[workloadLabel])
+	})
+}
+
+// AwaitRunning waits until every pod of the workloads, or of all workloads, runs.
+func (g *Ground) AwaitRunning(workloads ...string) {
+	g.t.Helper()
+	g.Await("pods to run", func() bool {
+		return !slices.ContainsFunc(g.Pods(workloads...), func(pod *corev1.Pod) bool { return pod.Status.Phase != corev1.PodRunning })
+	})
+}
+
+// AwaitJudged waits until the scheduler has placed each pod or marked it
+// unschedulable, which is what the autoscaler looks for.
+func (g *Ground) AwaitJudged() {
+	g.t.Helper()
+	g.Await("the scheduler to try every pod", func() bool {
+		return !slices.ContainsFunc(g.Pods(), func(pod *corev1.Pod) bool { return len(pod.Status.Conditions) == 0 })
+	})
+}
+
+// Events are those that nodeweir has recorded on pods.
+func (g *Ground) Events() []corev1.Event {
+	g.t.Helper()
+	events, err := g.Client.CoreV1().Events(Namespace).List(g.t.Context(), metav1.ListOptions{FieldSelector: "source=nodeweir,involvedObject.kind=Pod"})
+	g.Must(err)
+	return events.Items
+}

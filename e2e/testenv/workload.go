@@ -1,0 +1,166 @@
+package testenv
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodeweir/nodeweir/e2e/testenv/volumes"
+)
+
+const (
+	// Namespace holds every workload but the DaemonSets, which are in kube-system.
+	Namespace = metav1.NamespaceDefault
+
+	workloadLabel = "app"
+	claimName     = "data"
+)
+
+// Workload is a set of like pods.
+type Workload struct {
+	Name string
+	// Replicas defaults to one.
+	Replicas int
+	// CPU and Memory are requests, if not empty.
+	CPU, Memory string
+	// Class makes it a StatefulSet whose pods each claim a volume of that class.
+	// With none, it is a ReplicaSet.
+	Class string
+	// Adjust changes the pod further.
+	Adjust func(*corev1.PodSpec)
+}
+
+// Selector selects the workload's pods.
+func (w Workload) Selector() *metav1.LabelSelector {
+	return &metav1.LabelSelector{MatchLabels: map[string]string{workloadLabel: w.Name}}
+}
+
+// Template is the workload's pod.
+func (w Workload) Template() corev1.PodTemplateSpec {
+	requests := corev1.ResourceList{}
+	for name, quantity := range map[corev1.ResourceName]string{corev1.ResourceCPU: w.CPU, corev1.ResourceMemory: w.Memory} {
+		if quantity != "" {
+			requests[name] = resource.MustParse(quantity)
+		}
+	}
+	spec := corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: "none", Resources: corev1.ResourceRequirements{Requests: requests}}}}
+	if w.Adjust != nil {
+		w.Adjust(&spec)
+	}
+	return corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: w.Selector().MatchLabels}, Spec: spec}
+}
+
+// Deploy creates workloads, and waits until the scheduler has tried their pods.
+func (g *Ground) Deploy(workloads ...Workload) {
+	g.t.Helper()
+	g.Create(workloads...)
+	g.AwaitJudged()
+}
+
+// Create creates workloads, and waits until their pods exist.
+func (g *Ground) Create(workloads ...Workload) {
+	g.t.Helper()
+	var names []string
+	pods := 0
+	for _, w := range workloads {
+		replicas := int32(cmp.Or(w.Replicas, 1))
+		names, pods = append(names, w.Name), pods+int(replicas)
+		g.Must(g.create(w, replicas))
+	}
+	g.Await("pods to be created", func() bool { return len(g.Pods(names...)) >= pods })
+}
+
+func (g *Ground) create(w Workload, replicas int32) error {
+	ctx, apps, meta := g.t.Context(), g.Client.AppsV1(), metav1.ObjectMeta{Name: w.Name}
+	if w.Class == "" {
+		spec := appsv1.ReplicaSetSpec{Replicas: &replicas, Selector: w.Selector(), Template: w.Template()}
+		_, err := apps.ReplicaSets(Namespace).Create(ctx, &appsv1.ReplicaSet{ObjectMeta: meta, Spec: spec}, metav1.CreateOptions{})
+		return err
+	}
+	spec := appsv1.StatefulSetSpec{
+		Replicas: &replicas, Selector: w.Selector(), Template: w.Template(),
+		PodManagementPolicy: appsv1.ParallelPodManagement,
+		VolumeClaimTemplates: []corev1.PersistentVolumeClaim{{
+			ObjectMeta: metav1.ObjectMeta{Name: claimName},
+			Spec: corev1.PersistentVolumeClaimSpec{
+				StorageClassName: &w.Class,
+				AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+				Resources:        corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}},
+			},
+		}},
+	}
+	_, err := apps.StatefulSets(Namespace).Create(ctx, &appsv1.StatefulSet{ObjectMeta: meta, Spec: spec}, metav1.CreateOptions{})
+	return err
+}
+
+// Scale sets the replicas of a ReplicaSet, and does not wait.
+func (g *Ground) Scale(workload string, replicas int) {
+	g.t.Helper()
+	patch := fmt.Appendf(nil, `{"spec": {"replicas": %d}}`, replicas)
+	_, err := g.Client.AppsV1().ReplicaSets(Namespace).Patch(g.t.Context(), workload, types.MergePatchType, patch, metav1.PatchOptions{})
+	g.Must(err)
+}
+
+// DeployEverywhere makes a workload a DaemonSet, and waits until it runs on every node.
+func (g *Ground) DeployEverywhere(w Workload) {
+	g.t.Helper()
+	g.CreateDaemonSet(w)
+	g.Await("a pod for each node", func() bool { return len(g.Pods(w.Name)) == len(g.Nodes()) })
+	g.AwaitRunning(w.Name)
+}
+
+// CreateDaemonSet makes a workload a DaemonSet that tolerates any taint, and does not wait.
+func (g *Ground) CreateDaemonSet(w Workload) {
+	g.t.Helper()
+	template := w.Template()
+	template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+	daemonSet := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Name: w.Name}, Spec: appsv1.DaemonSetSpec{Selector: w.Selector(), Template: template}}
+	_, err := g.Client.AppsV1().DaemonSets(metav1.NamespaceSystem).Create(g.t.Context(), daemonSet, metav1.CreateOptions{})
+	g.Must(err)
+}
+
+// DeletePods deletes a workload's pods at once. Its controller makes new ones.
+func (g *Ground) DeletePods(workload string) {
+	g.t.Helper()
+	selector := metav1.ListOptions{LabelSelector: workloadLabel + "=" + workload}
+	g.Must(g.Client.CoreV1().Pods(Namespace).DeleteCollection(g.t.Context(), *metav1.NewDeleteOptions(0), selector))
+}
+
+// Undeploy deletes a workload and its pods.
+func (g *Ground) Undeploy(workload string) {
+	g.t.Helper()
+	ctx, apps := g.t.Context(), g.Client.AppsV1()
+	err := apps.ReplicaSets(Namespace).Delete(ctx, workload, metav1.DeleteOptions{})
+	if apierrors.IsNotFound(err) {
+		err = apps.StatefulSets(Namespace).Delete(ctx, workload, metav1.DeleteOptions{})
+	}
+	g.Must(err)
+	// The controller may replace a pod before it learns that the set is gone.
+	g.Await("the pods to go", func() bool {
+		g.DeletePods(workload)
+		time.Sleep(200 * time.Millisecond)
+		return len(g.Pods(workload)) == 0
+	})
+}
+
+// Bind provisions the volume of a one-replica StatefulSet in a pool's zone, and
+// waits until its claim is bound.
+func (g *Ground) Bind(workload, pool string) {
+	g.t.Helper()
+	claims, name := g.watched.claims.PersistentVolumeClaims(Namespace), claimName+"-"+workload+"-0"
+	var claim *corev1.PersistentVolumeClaim
+	found := func() bool {
+		claim, _ = claims.Get(name)
+		return claim != nil
+	}
+	g.Await("claim "+name, found)
+	g.Must(volumes.Provision(g.t.Context(), g.Client, claim, g.Zone(pool)))
+	g.Await("claim "+name+" to bind", func() bool { return found() && claim.Status.Phase == corev1.ClaimBound })
+}

@@ -1,0 +1,178 @@
+// Package explain says in plain words why a pod has no node.
+package explain
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/kubernetes"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/phrase"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+	"github.com/nodeweir/nodeweir/internal/status"
+)
+
+// eventsTimeout keeps a slow list of Events, which only add detail, from delaying the answer.
+const eventsTimeout = 10 * time.Second
+
+// Config is what Pending needs. It does without whatever has an error instead.
+type Config struct {
+	Client kubernetes.Interface
+	// Cluster has been listed in full, and has no other consumer.
+	Cluster    *cluster.Cluster
+	ClusterErr error
+	Status     status.Status
+	StatusErr  error
+	Now        time.Time
+}
+
+// Explanation is why one pod waits.
+type Explanation struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Summary is the first cause that stands in the pod's way.
+	Summary string `json:"summary"`
+	// Scheduler and Autoscaler are what those last said of the pod.
+	Scheduler  string `json:"scheduler,omitempty"`
+	Autoscaler string `json:"autoscaler,omitempty"`
+	// FitsNow is nil if the nodes could not be read.
+	FitsNow *FitsNow `json:"fitsNow,omitempty"`
+	Claims  []Claim  `json:"claims,omitempty"`
+	Pools   []Pool   `json:"pools,omitempty"`
+	Guard   *Guard   `json:"guard,omitempty"`
+	// Unknown says what is left out, and why.
+	Unknown []string `json:"unknown,omitempty"`
+}
+
+// FitsNow is whether a node has room for the pod as things are.
+type FitsNow struct {
+	// Node is one that has, or empty.
+	Node string `json:"node,omitempty"`
+	// Tried counts the nodes that take pods.
+	Tried int `json:"tried"`
+}
+
+// Settled explains a pod that is not looking for a node, and reports whether it is one.
+func Settled(pod *corev1.Pod) (Explanation, bool) {
+	e := Explanation{Namespace: pod.Namespace, Name: pod.Name}
+	switch {
+	case podutil.IsPodTerminal(pod):
+		e.Summary = fmt.Sprintf("It has finished (%s), and needs no node.", pod.Status.Phase)
+	case pod.DeletionTimestamp != nil:
+		e.Summary = "It is being deleted, and needs no node."
+	case pod.Spec.NodeName == "":
+		return Explanation{}, false
+	case pod.Status.Phase == corev1.PodPending:
+		e.Summary = fmt.Sprintf("It has node %s, and waits for %s. A new node would not help.", pod.Spec.NodeName, awaited(pod))
+	default:
+		e.Summary = fmt.Sprintf("It runs on node %s.", pod.Spec.NodeName)
+	}
+	return e, true
+}
+
+func awaited(pod *corev1.Pod) string {
+	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if waiting := container.State.Waiting; waiting != nil {
+			return fmt.Sprintf("container %s (%s)", container.Name, waiting.Reason)
+		}
+	}
+	return "the kubelet to start it"
+}
+
+// Pending explains a pod that is looking for a node.
+func Pending(ctx context.Context, pod *corev1.Pod, config Config) (Explanation, error) {
+	e := Explanation{Namespace: pod.Namespace, Name: pod.Name}
+	if _, scheduled := podutil.GetPodCondition(&pod.Status, corev1.PodScheduled); scheduled != nil {
+		e.Scheduler = scheduled.Message
+	}
+	events, err := lastEvents(ctx, config.Client, pod)
+	if err != nil {
+		e.Unknown = append(e.Unknown, "its Events: "+err.Error())
+	}
+	if event, said := events["cluster-autoscaler"]; said {
+		e.Autoscaler = quote(event, config.Now)
+	}
+	e.Guard = guardView(pod, config, events)
+
+	if config.StatusErr != nil {
+		e.Unknown = append(e.Unknown, "the pools: "+config.StatusErr.Error())
+	}
+	if config.ClusterErr != nil {
+		e.Unknown = append(e.Unknown, "its claims, and where it fits: "+config.ClusterErr.Error())
+	} else if err := e.tryOut(ctx, pod, config); err != nil {
+		return Explanation{}, err
+	}
+	if len(pod.Spec.ResourceClaims) > 0 {
+		e.Unknown = append(e.Unknown, "whether its ResourceClaims can be met: nodeweir does not judge them")
+	}
+	e.Summary = e.summarize(pod)
+	return e, ctx.Err()
+}
+
+// tryOut puts the pod to the scheduler's filters, on the nodes and on each pool's next one.
+func (e *Explanation) tryOut(ctx context.Context, full *corev1.Pod, config Config) error {
+	scheduler, err := scheduling.New(ctx, config.Cluster)
+	if err != nil {
+		return err
+	}
+	slim := full.DeepCopy()
+	cluster.SlimPod(slim)
+	pod := scheduling.NewPod(slim)
+	return scheduler.View(ctx, func(view *scheduling.View) error {
+		for _, name := range cluster.ClaimNames(slim) {
+			e.Claims = append(e.Claims, explainClaim(view, config.Cluster, pod.Namespace, name))
+		}
+		e.FitsNow = fitsNow(view, pod)
+		t := trial{view, pod, map[string]error{}}
+		for _, pool := range config.Status.Pools {
+			e.Pools = append(e.Pools, t.explainPool(pool))
+		}
+		slices.SortStableFunc(e.Pools, func(a, b Pool) int { return a.distance() - b.distance() })
+		return nil
+	})
+}
+
+func fitsNow(view *scheduling.View, pod *scheduling.Pod) *FitsNow {
+	shelf := scheduling.NewShelf()
+	for node := range view.Nodes() {
+		if node.Usable() {
+			shelf.Add(node)
+		}
+	}
+	fits := &FitsNow{Tried: shelf.Len()}
+	view.Try(func() {
+		if node := view.Seat(pod, shelf); node != nil {
+			fits.Node = node.Name
+		}
+	})
+	return fits
+}
+
+// lastEvents are the pod's latest, by the component that recorded them.
+func lastEvents(ctx context.Context, client kubernetes.Interface, pod *corev1.Pod) (map[string]corev1.Event, error) {
+	ctx, cancel := context.WithTimeout(ctx, eventsTimeout)
+	defer cancel()
+	about := fields.OneTermEqualSelector("involvedObject.uid", string(pod.UID)).String()
+	events, err := client.CoreV1().Events(pod.Namespace).List(ctx, metav1.ListOptions{FieldSelector: about})
+	if err != nil {
+		return nil, err
+	}
+	last := map[string]corev1.Event{}
+	for _, event := range events.Items {
+		if !event.LastTimestamp.Time.Before(last[event.Source.Component].LastTimestamp.Time) {
+			last[event.Source.Component] = event
+		}
+	}
+	return last, nil
+}
+
+func quote(event corev1.Event, now time.Time) string {
+	return fmt.Sprintf("%s (%s ago)", event.Message, phrase.Age(now.Sub(event.LastTimestamp.Time)))
+}

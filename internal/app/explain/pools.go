@@ -1,0 +1,195 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/sets"
+	resourcehelper "k8s.io/component-helpers/resource"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/klog/v2"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/phrase"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
+)
+
+// Pool is what a new node of one pool would do for the pod.
+type Pool struct {
+	Name string `json:"name"`
+	// Fits reports that the pod would fit the template, after its DaemonSet pods.
+	Fits bool `json:"fits"`
+	// Rejections say why not.
+	Rejections []string `json:"rejections,omitempty"`
+	// Estimate is set if no real node has confirmed the template.
+	Estimate bool `json:"estimate,omitempty"`
+	// Obstacle is why the pool cannot grow, whatever the pod.
+	Obstacle string `json:"obstacle,omitempty"`
+	// Coming counts the instances that are ordered and not yet usable.
+	Coming int `json:"coming,omitempty"`
+}
+
+// distance ranks pools by how soon they could help.
+func (p Pool) distance() int {
+	return slices.Index([]bool{p.Fits && p.Coming > 0, p.Fits && p.Obstacle == "", p.Fits, true}, true)
+}
+
+// A trial tries one pod on the pools' templates.
+type trial struct {
+	view *scheduling.View
+	pod  *scheduling.Pod
+	// byZone holds the objections to a pod that spreads, or seeks or shuns others.
+	byZone map[string]error
+}
+
+func (t trial) explainPool(pool status.Pool) Pool {
+	explained := Pool{Name: pool.Name, Obstacle: obstacle(pool)}
+	if pool.Template == nil {
+		return explained
+	}
+	sibling := ""
+	for _, instance := range pool.Instances {
+		node, joined := t.view.NodeOf(instance.ID)
+		switch {
+		case instance.LaunchError != "", instance.State != cloud.Ordered && !instance.State.Live():
+		case instance.Phase == lifecycle.Starting, !joined && instance.Phase != lifecycle.Impaired:
+			explained.Coming++
+		case joined && node.Usable():
+			sibling = node.Name
+		}
+	}
+	explained.Estimate = !pool.Learned()
+	explained.Rejections = t.rejections(pool.Template, sibling)
+	if explained.Fits = len(explained.Rejections) == 0; !explained.Fits {
+		explained.Rejections = append(explained.Rejections, t.otherZones(pool, sibling)...)
+	}
+	return explained
+}
+
+func obstacle(pool status.Pool) string {
+	switch {
+	case pool.Refusal != "":
+		return "it is refused: " + pool.Refusal
+	case pool.Template == nil:
+		return "it has no template: " + strings.Join(pool.Faults, "; ")
+	case pool.LaunchError() != "":
+		return "its launches fail: " + pool.LaunchError()
+	case pool.Target >= pool.Max:
+		return fmt.Sprintf("it is at its maximum of %d", pool.Max)
+	case len(pool.Faults) > 0:
+		return "it cannot be read: " + pool.Faults[0]
+	}
+	return ""
+}
+
+// rejections is empty if the pod fits a new node. The scheduler's filters decide
+// that; they stop at the first objection and name no figure, so these are added.
+func (t trial) rejections(template *corev1.Node, sibling string) []string {
+	node := scheduling.Named(template, "new")
+	daemons := t.view.DaemonPods(node)
+
+	objection := t.view.Misfit(t.pod, scheduling.NewShape(node, daemons))
+	if objection == nil {
+		t.view.Try(func() { objection = t.objectionInCluster(t.view.Suppose(node, daemons, sibling)) })
+	} else if details := slices.Concat(taintsAgainst(t.pod, node), labelsAgainst(t.pod, node), sizesAgainst(t.pod, node, daemons)); len(details) > 0 {
+		return details
+	}
+	if objection != nil {
+		return []string{objection.Error()}
+	}
+	return nil
+}
+
+// objectionInCluster adds the filters that look at volumes and at other pods.
+// The reason for refusing a topological pod takes a pass over every pod, so it
+// is found once a zone rather than once a pool.
+func (t trial) objectionInCluster(node *scheduling.Node) error {
+	if !t.pod.Topological() {
+		return t.view.Rejection(t.pod, node)
+	}
+	if t.view.Seat(t.pod, scheduling.NewShelf(node)) != nil {
+		return nil
+	}
+	zone := node.Labels[corev1.LabelTopologyZone]
+	if t.byZone[zone] == nil {
+		t.byZone[zone] = t.view.Rejection(t.pod, node)
+	}
+	return t.byZone[zone]
+}
+
+// otherZones says if only the zone that a multi-zone pool's template happens to name is at fault.
+func (t trial) otherZones(pool status.Pool, sibling string) []string {
+	for _, zone := range pool.Zones[min(1, len(pool.Zones)):] {
+		moved := pool.Template.DeepCopy()
+		for key, value := range moved.Labels {
+			if value == pool.Zones[0] {
+				moved.Labels[key] = zone
+			}
+		}
+		if len(t.rejections(moved, sibling)) == 0 {
+			return []string{fmt.Sprintf("it would fit in %s, but the template stands for %s, and the cloud picks the zone", zone, pool.Zones[0])}
+		}
+	}
+	return nil
+}
+
+func taintsAgainst(pod *scheduling.Pod, node *corev1.Node) []string {
+	var details []string
+	for _, taint := range node.Spec.Taints {
+		if cluster.Repels(taint) && !corev1helpers.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &taint, true) {
+			details = append(details, "it does not tolerate taint "+taint.ToString())
+		}
+	}
+	return details
+}
+
+func labelsAgainst(pod *scheduling.Pod, node *corev1.Node) []string {
+	keys := sets.List(sets.New(cluster.SelectedLabels(pod.Pod)...))
+	if matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod.Pod).Match(node); matches || len(keys) == 0 {
+		return nil
+	}
+	labels := make([]string, len(keys))
+	for i, key := range keys {
+		switch value, has := node.Labels[key]; {
+		case key == corev1.LabelHostname:
+			labels[i] = "a new " + key
+		case has:
+			labels[i] = key + "=" + cmp.Or(value, `""`)
+		default:
+			labels[i] = "no label " + key
+		}
+	}
+	return []string{"its node selector or affinity rules out a node with " + phrase.All(labels)}
+}
+
+func sizesAgainst(pod *scheduling.Pod, node *corev1.Node, daemons []*scheduling.Pod) []string {
+	requestsOf := func(pod *scheduling.Pod) corev1.ResourceList {
+		return resourcehelper.PodRequests(pod.Pod, resourcehelper.PodResourcesOptions{})
+	}
+	requests := requestsOf(pod)
+	var details []string
+	for _, name := range sets.List(sets.KeySet(requests)) {
+		var taken resource.Quantity
+		for _, daemon := range daemons {
+			taken.Add(requestsOf(daemon)[name])
+		}
+		asked, left := requests[name], node.Status.Allocatable[name].DeepCopy()
+		if left.Sub(taken); asked.IsZero() || asked.Cmp(left) <= 0 {
+			continue
+		}
+		detail := fmt.Sprintf("it requests %s of %s, and a new node has %s", phrase.Amount(name, asked), name, phrase.Amount(name, left))
+		if !taken.IsZero() {
+			detail += " after DaemonSets take " + phrase.Amount(name, taken)
+		}
+		details = append(details, detail)
+	}
+	return details
+}

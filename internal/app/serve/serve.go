@@ -1,0 +1,206 @@
+// Package serve puts nodeweir's parts together and runs them.
+package serve
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/record"
+
+	"github.com/nodeweir/nodeweir/expander/guard"
+	"github.com/nodeweir/nodeweir/internal/certs"
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+	"github.com/nodeweir/nodeweir/internal/state"
+	"github.com/nodeweir/nodeweir/provider"
+	"github.com/nodeweir/nodeweir/provider/disruption"
+	"github.com/nodeweir/nodeweir/provider/policy"
+	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/template"
+)
+
+// Options are what Run needs.
+type Options struct {
+	Source config.Source
+
+	ProviderAddress, ExpanderAddress Address
+	// HTTPAddress serves metrics and probes. Empty serves none.
+	HTTPAddress string
+	TLSDir      string
+	// TLSHosts are the names by which the autoscaler reaches a TCP address.
+	TLSHosts []string
+	// ExpanderOnly runs the guard beside another provider. The cloud is only read.
+	ExpanderOnly bool
+
+	// Connect reaches the cluster, and names the namespace for nodeweir's state.
+	// It is called once the config has been checked.
+	Connect func() (client kubernetes.Interface, namespace string, err error)
+	Version string
+	Log     *slog.Logger
+}
+
+// A server is one run of nodeweir.
+type server struct {
+	Options
+	client    kubernetes.Interface
+	namespace string
+	replica   string
+	started   time.Time
+	// gpuLabel is the one that the autoscaler is told, and keeps for as long as it runs.
+	gpuLabel string
+
+	metrics  *prometheus.Registry
+	chores   *chores
+	reloader *reloader
+	certs    *certs.Store
+	pause    *state.Pause
+
+	cluster   *cluster.Cluster
+	pools     *pool.Store
+	templates *template.Store
+	guard     *guard.Guard
+	provider  *provider.Server
+	policy    *policy.Keeper
+	rotator   *disruption.Rotator
+
+	// discovering keeps the first discovery from undoing a reload's.
+	discovering sync.Mutex
+	ready       atomic.Bool
+	// announced follows ready once the cloud config is written. The autoscaler
+	// starts when /readyz passes, and exits without that file.
+	announced atomic.Bool
+	// lastCall is when the autoscaler last called either service.
+	lastCall   atomic.Pointer[time.Time]
+	background sync.WaitGroup
+}
+
+// Run serves until ctx ends, and then finishes the calls that are under way.
+// Only a fault in how it was set up stops it: outages are waited out.
+func Run(ctx context.Context, options Options) error {
+	s := &server{Options: options, started: time.Now(), metrics: newRegistry(options.Version)}
+	s.chores = newChores(s.Log, s.metrics)
+	s.lastCall.Store(&time.Time{})
+
+	var err error
+	if s.reloader, err = newReloader(s.Source, s.Log, s.reconfigure); err != nil {
+		return err
+	}
+	if s.client, s.namespace, err = s.Connect(); err != nil {
+		return err
+	}
+	if s.replica, err = os.Hostname(); err != nil {
+		return fmt.Errorf("name this replica: %w", err)
+	}
+	// Listening comes first, so that a second nodeweir touches no file of the first.
+	listeners, err := s.listen(ctx)
+	if err != nil {
+		return err
+	}
+	defer listeners.close()
+	if err := s.openCerts(); err != nil {
+		return err
+	}
+
+	// The parts outlive ctx, because the calls being finished still need them.
+	partsCtx, stopParts := context.WithCancel(context.WithoutCancel(ctx))
+	defer s.background.Wait()
+	defer stopParts()
+	if err := s.assemble(partsCtx, s.reloader.current()); err != nil {
+		return err
+	}
+
+	s.Log.Info("starting", s.addresses(listeners), "version", s.Version, "namespace", s.namespace)
+	running, ctx := errgroup.WithContext(ctx)
+	s.serveGRPC(ctx, running, listeners)
+	s.serveHTTP(ctx, running, listeners.http)
+	running.Go(func() error {
+		if !s.start(ctx, partsCtx) {
+			return nil
+		}
+		return s.stayReady(ctx, listeners)
+	})
+	return running.Wait()
+}
+
+func (s *server) openCerts() error {
+	tlsConfig := certs.Config{Dir: s.TLSDir, Hosts: s.ExpanderAddress.dialHosts(s.TLSHosts)}
+	if tlsConfig.Client = !s.ExpanderOnly && s.ProviderAddress.tcp(); tlsConfig.Client {
+		tlsConfig.Hosts = slices.Compact(slices.Concat(tlsConfig.Hosts, s.ProviderAddress.dialHosts(s.TLSHosts)))
+	}
+	var err error
+	if s.certs, err = certs.Open(tlsConfig); err != nil {
+		return err
+	}
+	return s.certs.RemoveCloudConfig()
+}
+
+// assemble makes the parts, and starts none.
+func (s *server) assemble(ctx context.Context, cfg config.Config) error {
+	defer s.showProgress("the clouds' settings")()
+	clouds, err := s.openClouds(ctx, cfg.Clouds)
+	if err != nil {
+		return err
+	}
+	s.cluster = cluster.New(s.client, s.Log)
+	scheduler, err := scheduling.New(ctx, s.cluster)
+	if err != nil {
+		return err
+	}
+	events := record.NewBroadcaster(record.WithContext(ctx))
+	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: s.client.CoreV1().Events("")})
+	recorder := safeRecorder{events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "nodeweir"})}
+
+	s.pause = state.NewPause(s.client, s.namespace)
+	s.pools = pool.New(pool.Config{Clouds: clouds, Rules: cfg.Pools, Nodes: s.cluster, Log: s.Log, Metrics: s.metrics})
+	s.templates = newTemplates(s.pools, s.cluster, s.client, s.namespace, s.Log)
+	s.guard = guard.New(guard.Config{
+		Settings: cfg.Guard, ExpanderOnly: s.ExpanderOnly, Paused: s.pause.Paused,
+		Cluster: s.cluster, Scheduler: scheduler, Claims: s.client.CoreV1(), Pools: s.pools, Templates: s.templates,
+		Events: recorder, Log: s.Log, Metrics: s.metrics,
+	})
+	s.assemblePolicy(scheduler, recorder)
+	gpus := accelerators(cfg.Clouds)
+	s.gpuLabel = gpus[0].Label
+	s.provider = provider.NewServer(provider.Config{
+		Pools: s.pools, Templates: s.templates, Lifecycle: s.templates, Guard: s.guard, Minimums: s.policy, Nodes: s.cluster,
+		HasAlternative: s.guard.HasAlternative, Accelerators: gpus, Log: s.Log, Metrics: s.metrics,
+	})
+	s.registerMetrics()
+	return nil
+}
+
+func newTemplates(pools *pool.Store, c *cluster.Cluster, client kubernetes.Interface, namespace string, log *slog.Logger) *template.Store {
+	memory := state.NewDocument[template.Learned](client, namespace, state.TemplatesName, template.Format)
+	return template.New(template.Config{Pools: pools, Cluster: c, Memory: memory, Log: log})
+}
+
+// stayReady announces that nodeweir can answer, until ctx ends.
+func (s *server) stayReady(ctx context.Context, l listeners) error {
+	s.ready.Store(true)
+	if l.provider != nil {
+		if err := s.certs.WriteCloudConfig(s.ProviderAddress.dialTarget(l.provider, s.TLSHosts)); err != nil && !s.certs.Supplied() {
+			return fmt.Errorf("write %s: %w", certs.CloudConfig, err)
+		} else if err != nil {
+			s.Log.Info("the certificates' directory is read-only, so the autoscaler needs a cloud config of its own", "error", err.Error())
+		}
+	}
+	s.announced.Store(true)
+	s.Log.Info("ready", s.addresses(l), "pools", len(s.pools.Snapshot().Pools()), "guard", s.reloader.current().Guard.Mode)
+
+	<-ctx.Done()
+	s.Log.Info("shutting down")
+	return s.certs.RemoveCloudConfig()
+}

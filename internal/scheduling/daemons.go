@@ -1,0 +1,98 @@
+package scheduling
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+	"k8s.io/kubernetes/pkg/controller/daemon"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+)
+
+// generationLabel is where the DaemonSet controller notes a pod's template.
+const generationLabel = "pod-template-generation"
+
+// DaemonPods are the pods that the DaemonSets would get running on a new node.
+func (v *View) DaemonPods(node *corev1.Node) []*Pod { return v.daemonPodsFor(NewShape(node, nil).info) }
+
+// MissingDaemonPods are those that n would gain by becoming the given node.
+func (v *View) MissingDaemonPods(n *Node, node *corev1.Node) []*Pod {
+	info := n.info.SnapshotConcrete()
+	info.SetNode(node)
+	return v.daemonPodsFor(info)
+}
+
+// daemonPodsFor fills the node with the DaemonSet pods that it lacks.
+func (v *View) daemonPodsFor(info *framework.NodeInfo) []*Pod {
+	present := map[types.UID]bool{}
+	for _, pod := range info.Pods {
+		present[cluster.DaemonSetOf(pod.GetPod())] = true
+	}
+	var pods []*Pod
+	for _, set := range v.daemonSets {
+		failsEverywhere := set.Status.DesiredNumberScheduled > 0 && len(v.daemons[set.UID]) == 0
+		if present[set.UID] || set.DeletionTimestamp != nil || failsEverywhere {
+			continue
+		}
+		if runs, _ := daemon.NodeShouldRunDaemonPod(klog.Background(), info.Node(), set); runs {
+			pods = append(pods, v.daemonPod(set))
+		}
+	}
+	slices.SortFunc(pods, func(a, b *Pod) int { return cmp.Or(cmp.Compare(b.Priority(), a.Priority()), LargestFirst(b, a)) })
+	return slices.DeleteFunc(pods, func(pod *Pod) bool {
+		fits := v.misfit(pod, info) == nil
+		if fits {
+			info.AddPodInfo(pod.info)
+		}
+		return !fits
+	})
+}
+
+// daemonPod prefers the set's newest real pod to its template, because
+// admission may have added containers or raised their requests.
+func (v *View) daemonPod(set *appsv1.DaemonSet) *Pod {
+	if pod, known := v.daemonPods[set.UID]; known {
+		return pod
+	}
+	var newest *corev1.Pod
+	generation := set.Annotations[appsv1.DeprecatedTemplateGeneration]
+	for pod := range v.daemons[set.UID] {
+		if newest != nil && !newest.CreationTimestamp.Before(&pod.CreationTimestamp) {
+			continue
+		}
+		if made, says := pod.Labels[generationLabel]; !says || made == generation {
+			newest = pod
+		}
+	}
+	if newest == nil {
+		newest = declaredPod(set)
+	}
+	// A real pod's affinity ties it to its own node.
+	anywhere := *newest
+	anywhere.Spec.Affinity = nil
+	v.daemonPods[set.UID] = NewPod(&anywhere)
+	return v.daemonPods[set.UID]
+}
+
+func declaredPod(set *appsv1.DaemonSet) *corev1.Pod {
+	pod := daemon.NewPod(set.DeepCopy(), "")
+	// The API server defaults a missing request to the limit in pods, but not in templates.
+	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+		for i := range containers {
+			if resources := &containers[i].Resources; len(resources.Limits) > 0 {
+				maps.Copy(resources.Limits, resources.Requests)
+				resources.Requests = resources.Limits
+			}
+		}
+	}
+	pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("DaemonSet"))}
+	cluster.SlimPod(pod)
+	return pod
+}

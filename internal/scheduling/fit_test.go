@@ -1,0 +1,182 @@
+package scheduling
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
+)
+
+type bench struct {
+	*ct.Cluster
+	t         *testing.T
+	scheduler *Scheduler
+}
+
+func newBench(t *testing.T) *bench {
+	t.Helper()
+	c := &ct.Cluster{}
+	scheduler, err := New(t.Context(), c)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return &bench{c, t, scheduler}
+}
+
+func (b *bench) view(use func(*View)) {
+	b.t.Helper()
+	if err := b.scheduler.View(b.t.Context(), func(v *View) error { use(v); return nil }); err != nil {
+		b.t.Fatal(err)
+	}
+}
+
+// seats counts how many of the pods find room together.
+func (b *bench) seats(pods ...*corev1.Pod) (seated int) {
+	b.t.Helper()
+	b.view(func(v *View) {
+		shelf := NewShelf(slices.Collect(v.Nodes())...)
+		for _, pod := range pods {
+			if v.Seat(NewPod(pod), shelf) != nil {
+				seated++
+			}
+		}
+	})
+	return seated
+}
+
+func TestAMachineWithTwoNodes(t *testing.T) {
+	b := newBench(t)
+	stale, live := ct.Node("stale"), ct.Node("live")
+	stale.Spec.ProviderID, stale.CreationTimestamp.Time = live.Spec.ProviderID, time.Now().Add(-time.Hour)
+	for _, change := range []func(){func() { b.Put(live) }, func() { b.Put(stale) }, func() { b.Put(stale) }, func() { b.Delete(stale) }} {
+		change()
+		b.view(func(v *View) {
+			if n, found := v.NodeOf(live.Spec.ProviderID); !found || n.Name != live.Name {
+				t.Errorf("got %v, want the newer node", n)
+			}
+		})
+	}
+}
+
+func TestViewFollowsTheCluster(t *testing.T) {
+	b := newBench(t)
+	node, tenant, pod := ct.Node("n"), ct.On("n", ct.Pod("tenant", "cpu", "1")), ct.Pod("p", "cpu", "1500m")
+	tenant.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
+		{TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{}},
+	}}}
+	steps := []struct {
+		name   string
+		change func()
+		want   int
+	}{
+		{"a pod before its node", func() { b.Put(tenant) }, 0},
+		{"the node", func() { b.Put(node) }, 0},
+		{"the pod recreated elsewhere", func() { b.Put(ct.On("other", ct.Pod("tenant", "cpu", "1"))) }, 1},
+		{"nothing: the last trial is forgotten", func() {}, 1},
+		{"the pod back", func() { b.Put(tenant) }, 0},
+		{"the node gone", func() { b.Delete(node) }, 0},
+		{"the node back, with its pod", func() { b.Put(node) }, 0},
+		{"the pod gone", func() { b.Delete(tenant) }, 1},
+	}
+	for _, step := range steps {
+		if step.change(); b.seats(pod) != step.want {
+			t.Errorf("after %s: want %d seated", step.name, step.want)
+		}
+	}
+	b.Delete(node)
+	b.view(func(v *View) {
+		if left := len(v.byName) + len(v.machines) + len(v.repellers) + len(v.bound) + len(v.nodes); left > 0 {
+			t.Errorf("%d entries are left of an empty cluster", left)
+		}
+	})
+}
+
+func TestViewIsFrozen(t *testing.T) {
+	b := newBench(t)
+	claim := ct.Claim("data", storagev1.VolumeBindingImmediate)
+	pod := ct.Mounting(ct.Pod("p"), "data")
+	b.Put(ct.Node("n"), ct.Class(storagev1.VolumeBindingImmediate), claim)
+	b.view(func(v *View) {
+		b.Put(ct.Bind(claim, "a"), claim)
+		n, _ := v.Node("n")
+		if err := v.Rejection(NewPod(pod), n); err == nil || !strings.Contains(err.Error(), "unbound") {
+			t.Errorf("a claim bound during the view: got %v, want it still unbound", err)
+		}
+	})
+	if b.seats(pod) != 1 {
+		t.Error("the next view does not have the bound claim")
+	}
+}
+
+func TestTrialPlacementsUseUpVolumes(t *testing.T) {
+	b := newBench(t)
+	b.Put(ct.Node("n"), ct.CSINode("n", 2))
+	var pods []*corev1.Pod
+	for _, name := range []string{"x", "y", "z"} {
+		claim := ct.Claim(name, storagev1.VolumeBindingImmediate)
+		claim.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOncePod}
+		b.Put(ct.Bind(claim, "a"), claim)
+		pods = append(pods, ct.Mounting(ct.Pod(name), name))
+	}
+	if got := b.seats(pods...); got != 2 {
+		t.Errorf("under an attach limit of 2, seated %d", got)
+	}
+	if got := b.seats(pods[0], ct.Mounting(ct.Pod("rival"), "x")); got != 1 {
+		t.Errorf("with one ReadWriteOncePod claim, seated %d", got)
+	}
+	b.view(func(v *View) {
+		shelf := NewShelf(v.Suppose(ct.Node("new"), nil, "n"))
+		if v.Seat(NewPod(pods[0]), shelf) == nil || v.Seat(NewPod(pods[1]), shelf) == nil || v.Seat(NewPod(pods[2]), shelf) != nil {
+			t.Error("a supposed node does not have its sibling's attach limit of 2")
+		}
+	})
+}
+
+func TestDaemonPods(t *testing.T) {
+	b := newBench(t)
+	grown, limited := ct.DaemonSet("grown", "cpu", "200m"), ct.DaemonSet("limited")
+	limited.Spec.Template.Spec.Containers[0].Resources.Limits = ct.Resources("cpu", "40m")
+	elsewhere, huge, broken := ct.DaemonSet("elsewhere", "cpu", "1"), ct.DaemonSet("huge", "cpu", "64"), ct.DaemonSet("broken", "cpu", "1")
+	elsewhere.Spec.Template.Spec.NodeSelector = map[string]string{"gpu": "yes"}
+	broken.Status.DesiredNumberScheduled = 1
+	outdated := ct.OwnedBy(limited, ct.On("n", ct.Pod("outdated", "cpu", "1")))
+	outdated.Labels = map[string]string{generationLabel: "0"}
+	b.Put(grown, limited, elsewhere, huge, broken, ct.Node("n"), outdated, ct.OwnedBy(grown, ct.On("n", ct.Pod("real", "cpu", "300m"))))
+
+	b.view(func(v *View) {
+		var got []int64
+		for _, pod := range v.DaemonPods(ct.Node("new")) {
+			got = append(got, pod.cpu)
+		}
+		if want := []int64{40, 300}; !slices.Equal(got, want) {
+			t.Errorf("a new node's DaemonSet pods request %v, want %v", got, want)
+		}
+		if n, _ := v.Node("n"); len(v.MissingDaemonPods(n, n.Node)) > 0 {
+			t.Error("a node that has its DaemonSet pods is given more")
+		}
+	})
+}
+
+func TestViewReportsThatTimeRanOut(t *testing.T) {
+	b := newBench(t)
+	b.Put(ct.Node("n"))
+	ctx, cancel := context.WithCancel(t.Context())
+	err := b.scheduler.View(ctx, func(v *View) error {
+		cancel()
+		if v.Seat(NewPod(ct.Pod("p")), NewShelf(slices.Collect(v.Nodes())...)) != nil {
+			t.Error("the search went on")
+		}
+		return nil
+	})
+	if !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v, want the context's error", err)
+	}
+}
