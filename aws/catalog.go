@@ -111,7 +111,7 @@ func (c *catalog) matchingTypes(ctx context.Context, requirements string, arch e
 
 // image describes an AMI. Where it cannot be seen, the image is empty and m
 // gets a warning: an image is a hint, and the group may launch all the same.
-func (c *catalog) image(ctx context.Context, m *cloud.Machine, id string) (ec2types.Image, error) {
+func (c *catalog) image(ctx context.Context, m *cloud.MachineSpec, id string) (ec2types.Image, error) {
 	if !strings.HasPrefix(id, "ami-") {
 		// The path of an SSM parameter says as much as an image's name.
 		return ec2types.Image{Name: &id}, nil

@@ -20,24 +20,24 @@ const (
 )
 
 // Machine describes the smallest node that the group may launch.
-func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.Machine, error) {
+func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, error) {
 	asg, err := c.lookUp(ctx, g)
 	if err != nil {
-		return cloud.Machine{}, err
+		return cloud.MachineSpec{}, err
 	}
 	if len(asg.AvailabilityZones) == 0 {
-		return cloud.Machine{}, fmt.Errorf("group %q has no availability zone", g.ID)
+		return cloud.MachineSpec{}, fmt.Errorf("group %q has no availability zone", g.ID)
 	}
 
 	// common collects what holds for any of the group's instance types.
-	common := cloud.Machine{Region: c.region, Zones: zonesOf(asg), ZoneLabels: []string{ebsZoneLabel}}
+	common := cloud.MachineSpec{Region: c.region, Zones: zonesOf(asg), ZoneLabels: []string{ebsZoneLabel}}
 	tags, plan := tagsOf(asg), planOf(asg)
 	nodegroup, err := c.nodegroup(ctx, &common, tags)
 	if err != nil {
-		return cloud.Machine{}, err
+		return cloud.MachineSpec{}, err
 	}
 	offers, err := c.catalog.offers(ctx, &common, g, plan, nodegroup)
-	var m cloud.Machine
+	var m cloud.MachineSpec
 	if err == nil {
 		m = smallestOf(offers, common, plan)
 	} else {
@@ -55,27 +55,27 @@ func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.Machine, erro
 		m.Expires = c.catalog.aliases.expiry()
 	}
 	if err != nil {
-		return cloud.Machine{}, &cloud.PartialMachineError{Machine: m, Err: err}
+		return cloud.MachineSpec{}, &cloud.PartialMachineError{Machine: m, Err: err}
 	}
 	return m, nil
 }
 
-func smallestOf(offers []offer, common cloud.Machine, plan launchPlan) cloud.Machine {
+func smallestOf(offers []offer, common cloud.MachineSpec, plan launchPlan) cloud.MachineSpec {
 	// Of types with the same CPUs and memory, the plainest goes first.
 	slices.SortStableFunc(offers, func(a, b offer) int {
 		return cmp.Or(cmp.Compare(a.accelerators(), b.accelerators()), cmp.Compare(a.eniPods(), b.eniPods()))
 	})
-	machines := make([]cloud.Machine, len(offers))
+	machines := make([]cloud.MachineSpec, len(offers))
 	for i, o := range offers {
 		m, size := o.unsized(common, plan), o.size()
-		m.Capacity, m.Allocatable, m.Floor = size.capacity, size.allocatable, size.floor
+		m.Capacity, m.Allocatable, m.MinAllocatable = size.capacity, size.allocatable, size.floor
 		machines[i] = m
 	}
 	return cloud.Smallest(machines)
 }
 
 // unsized completes m for this kind of instance, but for its resources.
-func (o offer) unsized(m cloud.Machine, plan launchPlan) cloud.Machine {
+func (o offer) unsized(m cloud.MachineSpec, plan launchPlan) cloud.MachineSpec {
 	m.LaunchConfig = plan.launchConfig(o.recipe.source)
 	m.Type, m.Arch, m.OS, m.Labels = string(o.info.InstanceType), o.arch(), "linux", map[string]string{}
 	m.Spot = plan.spot || o.recipe.spot || o.nodegroup.CapacityType == ekstypes.CapacityTypesSpot

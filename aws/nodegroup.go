@@ -17,7 +17,7 @@ import (
 
 // nodegroup returns the EKS managed node group that the tags name, or the zero
 // one. Where EKS will not say, it has only a name, and m gets a warning.
-func (c *Cloud) nodegroup(ctx context.Context, m *cloud.Machine, tags map[string]string) (ekstypes.Nodegroup, error) {
+func (c *Cloud) nodegroup(ctx context.Context, m *cloud.MachineSpec, tags map[string]string) (ekstypes.Nodegroup, error) {
 	cluster, name := tags[clusterTag], tags[nodegroupTag]
 	if cluster == "" || name == "" {
 		return ekstypes.Nodegroup{}, nil
@@ -44,7 +44,7 @@ func (c *Cloud) nodegroup(ctx context.Context, m *cloud.Machine, tags map[string
 }
 
 // declareNodegroup lets EKS beat the tags, since EKS is what configures the kubelet.
-func declareNodegroup(m *cloud.Machine, nodegroup ekstypes.Nodegroup) {
+func declareNodegroup(m *cloud.MachineSpec, nodegroup ekstypes.Nodegroup) {
 	labels := map[string]string{
 		"eks.amazonaws.com/nodegroup":    aws.ToString(nodegroup.NodegroupName),
 		"eks.amazonaws.com/capacityType": string(nodegroup.CapacityType),

@@ -36,7 +36,7 @@ type offer struct {
 
 // offers lists all that a group may launch, which is at least one kind.
 // Warnings go to m.
-func (c *catalog) offers(ctx context.Context, m *cloud.Machine, group cloud.Group, plan launchPlan, nodegroup ekstypes.Nodegroup) (offers []offer, err error) {
+func (c *catalog) offers(ctx context.Context, m *cloud.MachineSpec, group cloud.Group, plan launchPlan, nodegroup ekstypes.Nodegroup) (offers []offer, err error) {
 	overrides := plan.overrides
 	if len(overrides) == 0 {
 		overrides = []astypes.LaunchTemplateOverrides{{}}

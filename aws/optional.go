@@ -23,7 +23,9 @@ var (
 	setProtection      = optionalAction{"autoscaling:SetInstanceProtection", "running instances are not protected while launches are cancelled, and a termination that gets no answer is not retried"}
 )
 
-func (a optionalAction) warn(m *cloud.Machine) { m.Warnf("%s is not permitted, so %s", a.name, a.loss) }
+func (a optionalAction) warn(m *cloud.MachineSpec) {
+	m.Warnf("%s is not permitted, so %s", a.name, a.loss)
+}
 
 // askAgainAfter lets a mended policy take effect without a restart, yet keeps
 // denials from filling the account's audit trail.

@@ -18,7 +18,7 @@ import (
 var graviton = regexp.MustCompile(`^(a1\.|[a-z]+\d+g)`)
 
 // withoutEC2 completes m as far as the group itself tells. Only tags can then give it a size.
-func withoutEC2(m cloud.Machine, asg astypes.AutoScalingGroup, nodegroup ekstypes.Nodegroup) cloud.Machine {
+func withoutEC2(m cloud.MachineSpec, asg astypes.AutoScalingGroup, nodegroup ekstypes.Nodegroup) cloud.MachineSpec {
 	plan := planOf(asg)
 	o := offer{recipe: recipe{source: plan.source}, nodegroup: nodegroup}
 	o.info.InstanceType = ec2types.InstanceType(likelyType(asg))

@@ -16,9 +16,9 @@ import (
 // checkTimeout bounds the read that follows a resize.
 const checkTimeout = 5 * time.Second
 
-// Grow sets the desired capacity to the group's target plus delta.
-func (c *Cloud) Grow(ctx context.Context, g cloud.Group, delta int) error {
-	if err := g.CheckGrow(delta); err != nil {
+// Increase sets the desired capacity to the group's target plus delta.
+func (c *Cloud) Increase(ctx context.Context, g cloud.Group, delta int) error {
+	if err := g.CheckIncrease(delta); err != nil {
 		return err
 	}
 	asg, err := c.lookUp(ctx, g)

@@ -45,12 +45,12 @@ func clustersOf(tags map[string]string) []string {
 }
 
 // declareTags applies the node-template tags.
-func declareTags(m *cloud.Machine, tags map[string]string) {
+func declareTags(m *cloud.MachineSpec, tags map[string]string) {
 	keys := slices.Sorted(maps.Keys(tags))
 	for _, key := range keys {
 		// These were not written as labels, so one that makes none earns no warning.
 		if _, name, found := strings.Cut(key, "eks:"); found {
-			var quiet cloud.Machine
+			var quiet cloud.MachineSpec
 			quiet.DeclareLabel(key, name, tags[key])
 			maps.Copy(m.Labels, quiet.Labels)
 		}
@@ -70,7 +70,7 @@ func splitTemplateTag(key string) (kind, name string, found bool) {
 	return strings.ToLower(kind), name, found
 }
 
-func declareTag(m *cloud.Machine, source, kind, name, value string) {
+func declareTag(m *cloud.MachineSpec, source, kind, name, value string) {
 	switch kind {
 	case "label":
 		m.DeclareLabel(source, name, value)

@@ -16,23 +16,25 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-func declared(tags map[string]string) cloud.Machine {
-	m := cloud.Machine{Labels: map[string]string{}, Capacity: corev1.ResourceList{}, Allocatable: corev1.ResourceList{}}
+func declared(tags map[string]string) cloud.MachineSpec {
+	m := cloud.MachineSpec{Labels: map[string]string{}, Capacity: corev1.ResourceList{}, Allocatable: corev1.ResourceList{}}
 	declareTags(&m, tags)
 	return m
 }
 
-var goodTags = func() map[[2]string]cloud.Machine {
-	label := func(key, value string) cloud.Machine { return cloud.Machine{Labels: map[string]string{key: value}} }
-	taint := func(value string, effect corev1.TaintEffect) cloud.Machine {
-		return cloud.Machine{Taints: []corev1.Taint{{Key: "example.com/gpu", Value: value, Effect: effect}}}
+var goodTags = func() map[[2]string]cloud.MachineSpec {
+	label := func(key, value string) cloud.MachineSpec {
+		return cloud.MachineSpec{Labels: map[string]string{key: value}}
 	}
-	amount := func(name corev1.ResourceName, text string) cloud.Machine {
+	taint := func(value string, effect corev1.TaintEffect) cloud.MachineSpec {
+		return cloud.MachineSpec{Taints: []corev1.Taint{{Key: "example.com/gpu", Value: value, Effect: effect}}}
+	}
+	amount := func(name corev1.ResourceName, text string) cloud.MachineSpec {
 		list := corev1.ResourceList{name: resource.MustParse(text)}
-		return cloud.Machine{Capacity: list, Allocatable: list}
+		return cloud.MachineSpec{Capacity: list, Allocatable: list}
 	}
 	const p, option = templateTagPrefix, templateTagPrefix + "autoscaling-options/"
-	return map[[2]string]cloud.Machine{
+	return map[[2]string]cloud.MachineSpec{
 		{p + "label/example.com/tier", "batch"}: label("example.com/tier", "batch"),
 		{p + "label/node-role.example/x", ""}:   label("node-role.example/x", ""),
 		{" " + p + "Label/tier ", " batch\r\n"}: label("tier", "batch"),
@@ -87,7 +89,7 @@ func TestABadTagIsNamedAndSparesTheOthers(t *testing.T) {
 			t.Errorf("%q: got warnings %q, want one naming the tag and %q", tag, got.Warnings, cause)
 		}
 		got.Warnings = nil
-		if diff := cmp.Diff(cloud.Machine{Labels: map[string]string{"kept": "yes"}}, got, cmpopts.EquateEmpty()); diff != "" {
+		if diff := cmp.Diff(cloud.MachineSpec{Labels: map[string]string{"kept": "yes"}}, got, cmpopts.EquateEmpty()); diff != "" {
 			t.Errorf("%q (-want +got):\n%s", tag, diff)
 		}
 	}
@@ -124,7 +126,7 @@ func FuzzTags(f *testing.F) {
 				t.Errorf("resource %q of %s", name, &quantity)
 			}
 		}
-		if strings.Contains(key, templateTagPrefix) && cmp.Equal(m, cloud.Machine{}, cmpopts.EquateEmpty()) {
+		if strings.Contains(key, templateTagPrefix) && cmp.Equal(m, cloud.MachineSpec{}, cmpopts.EquateEmpty()) {
 			t.Error("the tag was dropped silently")
 		}
 		for _, warning := range m.Warnings {

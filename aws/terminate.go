@@ -26,7 +26,7 @@ const (
 // way out, and stops at the first failure.
 func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string) error {
 	// The call names no group, and would end an instance of any.
-	named, err := g.Named(instanceIDs)
+	named, err := g.InstancesByID(instanceIDs)
 	if err != nil {
 		return err
 	}

@@ -22,7 +22,7 @@ AUTOSCALER_ENV_VARS: kube_reserved=cpu=1060m,memory=1019Mi,ephemeral-storage=41G
   autoscaling_options=scaledownutilizationthreshold=0.4,scaledowngpuutilizationthreshold=0.3,scaledownunneededtime=5m,scaledownunreadytime=1h,maxnodeprovisiontime=20m
 `
 
-func machineOf(metadata map[string]string) cloud.Machine {
+func machineOf(metadata map[string]string) cloud.MachineSpec {
 	r := standard()
 	r.metadata = metadata
 	return r.machine()
@@ -42,7 +42,7 @@ func TestEveryKubeEnvKey(t *testing.T) {
 	if diff := cmp.Diff(want, machine); diff != "" {
 		t.Error(diff)
 	}
-	kept := cloud.Less(machine.Capacity, machine.Allocatable)
+	kept := cloud.Subtract(machine.Capacity, machine.Allocatable)
 	wantAmount(t, kept, corev1.ResourceCPU, "1060m")
 	wantAmount(t, kept, corev1.ResourceMemory, "2043Mi")
 	wantAmount(t, kept, corev1.ResourceEphemeralStorage, "43Gi")
@@ -122,8 +122,8 @@ func FuzzKubeEnv(f *testing.F) {
 			t.Error(problems)
 		}
 		for name, allocatable := range machine.Allocatable {
-			if floor := machine.Floor[name]; floor.Sign() < 0 || floor.Cmp(allocatable) > 0 || allocatable.Cmp(machine.Capacity[name]) > 0 {
-				t.Errorf("%s is out of order: floor %v, allocatable %v, capacity %v", name, machine.Floor, machine.Allocatable, machine.Capacity)
+			if floor := machine.MinAllocatable[name]; floor.Sign() < 0 || floor.Cmp(allocatable) > 0 || allocatable.Cmp(machine.Capacity[name]) > 0 {
+				t.Errorf("%s is out of order: floor %v, allocatable %v, capacity %v", name, machine.MinAllocatable, machine.Allocatable, machine.Capacity)
 			}
 		}
 	})

@@ -40,19 +40,19 @@ type recipe struct {
 
 // Machine describes the smallest of the VMs that the group's versions and
 // flexibility policy may create.
-func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.Machine, error) {
+func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, error) {
 	m, err := c.lookUp(ctx, g)
 	if err != nil {
-		return cloud.Machine{}, err
+		return cloud.MachineSpec{}, err
 	}
 	if len(m.zones()) == 0 {
-		return cloud.Machine{}, fmt.Errorf("regional group %s names no zones", m.name)
+		return cloud.MachineSpec{}, fmt.Errorf("regional group %s names no zones", m.name)
 	}
-	var machines []cloud.Machine
+	var machines []cloud.MachineSpec
 	for _, url := range m.templates() {
 		recipes, err := c.recipes(ctx, m, url)
 		if err != nil {
-			return cloud.Machine{}, err
+			return cloud.MachineSpec{}, err
 		}
 		for _, r := range recipes {
 			machines = append(machines, r.machine())
@@ -125,8 +125,8 @@ func (c *Cloud) readTemplate(ctx context.Context, name ref) (*compute.InstancePr
 
 func (r recipe) cpus() int64 { return visibleCPUs(r.machineType, r.template.AdvancedMachineFeatures) }
 
-func (r recipe) machine() cloud.Machine {
-	machine := cloud.Machine{LaunchConfig: r.launchConfig, Type: r.machineType.Name, ZoneLabels: []string{zoneLabel}}
+func (r recipe) machine() cloud.MachineSpec {
+	machine := cloud.MachineSpec{LaunchConfig: r.launchConfig, Type: r.machineType.Name, ZoneLabels: []string{zoneLabel}}
 	env := parseKubeEnv(r.metadata, machine.Warnf)
 
 	for _, label := range env.labels() {

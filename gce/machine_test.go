@@ -68,9 +68,9 @@ func TestComputedSizeIsWithinOnePercentOfObservedNodes(t *testing.T) {
 			machine := r.machine()
 
 			wantJustAbove(t, *machine.Capacity.Memory(), node.capacity)
-			wantAmount(t, machine.Floor, corev1.ResourceCPU, node.cpu)
-			if truth := resource.MustParse(node.allocatable); truth.Cmp(*machine.Floor.Memory()) < 0 || truth.Cmp(*machine.Allocatable.Memory()) > 0 {
-				t.Errorf("the real %s is not between %s and %s", node.allocatable, machine.Floor.Memory(), machine.Allocatable.Memory())
+			wantAmount(t, machine.MinAllocatable, corev1.ResourceCPU, node.cpu)
+			if truth := resource.MustParse(node.allocatable); truth.Cmp(*machine.MinAllocatable.Memory()) < 0 || truth.Cmp(*machine.Allocatable.Memory()) > 0 {
+				t.Errorf("the real %s is not between %s and %s", node.allocatable, machine.MinAllocatable.Memory(), machine.Allocatable.Memory())
 			}
 		})
 	}
@@ -83,7 +83,7 @@ func TestDeclaredReservationsGiveTheObservedAllocatable(t *testing.T) {
 	wantJustAbove(t, *machine.Allocatable.Memory(), "13498416Ki")
 	wantJustAbove(t, *machine.Capacity.StorageEphemeral(), "98831908Ki")
 	wantJustAbove(t, *machine.Allocatable.StorageEphemeral(), "47060071478")
-	if _, estimated := machine.Floor[corev1.ResourceCPU]; estimated {
+	if _, estimated := machine.MinAllocatable[corev1.ResourceCPU]; estimated {
 		t.Error("CPU counts as an estimate although its reservation is declared")
 	}
 }

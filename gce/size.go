@@ -18,7 +18,7 @@ const (
 )
 
 // size fills in the machine's capacity, allocatable and floor.
-func (r recipe) size(machine *cloud.Machine, system system, env kubeEnv) {
+func (r recipe) size(machine *cloud.MachineSpec, system system, env kubeEnv) {
 	ram := r.machineType.MemoryMb * mib
 	storage, guessed := r.ephemeralStorage(system, env)
 	machine.Capacity = corev1.ResourceList{
@@ -35,7 +35,7 @@ func (r recipe) size(machine *cloud.Machine, system system, env kubeEnv) {
 	}
 
 	kubeReserved := env.reserved(env.kubeReserved())
-	machine.Allocatable = cloud.Less(machine.Capacity, kubeReserved, env.reserved(env.systemReserved()), env.evictionThresholds(machine.Capacity))
+	machine.Allocatable = cloud.Subtract(machine.Capacity, kubeReserved, env.reserved(env.systemReserved()), env.evictionThresholds(machine.Capacity))
 
 	doubt := corev1.ResourceList{corev1.ResourceMemory: bytes(ram / 100), corev1.ResourceEphemeralStorage: bytes(storage * 3 / 100)}
 	if guessed {
@@ -46,10 +46,10 @@ func (r recipe) size(machine *cloud.Machine, system system, env kubeEnv) {
 	for name := range kubeReserved {
 		delete(unstated, name)
 	}
-	machine.Floor = corev1.ResourceList{}
-	for name, least := range cloud.Less(machine.Allocatable, doubt, unstated) {
+	machine.MinAllocatable = corev1.ResourceList{}
+	for name, least := range cloud.Subtract(machine.Allocatable, doubt, unstated) {
 		if !least.Equal(machine.Allocatable[name]) {
-			machine.Floor[name] = least
+			machine.MinAllocatable[name] = least
 		}
 	}
 }

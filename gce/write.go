@@ -19,10 +19,10 @@ const batchSize = 1000
 
 var instanceName = regexp.MustCompile(`[a-z][-a-z0-9]*`)
 
-// Grow prefers createInstances, which is relative and so cannot undo another
+// Increase prefers createInstances, which is relative and so cannot undo another
 // writer's change, to resize, which is absolute.
-func (c *Cloud) Grow(ctx context.Context, g cloud.Group, delta int) error {
-	if err := g.CheckGrow(delta); err != nil {
+func (c *Cloud) Increase(ctx context.Context, g cloud.Group, delta int) error {
+	if err := g.CheckIncrease(delta); err != nil {
 		return err
 	}
 	m, err := c.lookUpToWrite(ctx, g)
@@ -49,7 +49,7 @@ func (c *Cloud) Grow(ctx context.Context, g cloud.Group, delta int) error {
 // Delete refuses an instance that g does not list, and reports as gone any that
 // has begun to leave since.
 func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string) error {
-	members, err := g.Named(instanceIDs)
+	members, err := g.InstancesByID(instanceIDs)
 	if err != nil {
 		return err
 	}

@@ -148,10 +148,10 @@ type guard struct {
 	trims, refreshes  int
 }
 
-func (g *guard) Enforcing() bool                 { return !g.off }
-func (g *guard) RulesOut(poolID string) bool     { return poolID == g.ruledOut }
-func (g *guard) Refreshed()                      { g.refreshes++ }
-func (g *guard) CountsOn(providerID string) bool { return providerID == g.counted }
+func (g *guard) Enforcing() bool                     { return !g.off }
+func (g *guard) VetoedLastLoop(poolID string) bool   { return poolID == g.ruledOut }
+func (g *guard) StartLoop()                          { g.refreshes++ }
+func (g *guard) HoldsPodsFor(providerID string) bool { return providerID == g.counted }
 
 func (g *guard) Trim(*pool.Pool, int) int {
 	g.trims++
@@ -160,5 +160,5 @@ func (g *guard) Trim(*pool.Pool, int) int {
 
 type minimums struct{ growth, removal int }
 
-func (m minimums) Growth(*pool.Pool) int          { return m.growth }
-func (m minimums) Removal(*pool.Pool, string) int { return m.removal }
+func (m minimums) ScaleUpMinimum(*pool.Pool) int           { return m.growth }
+func (m minimums) ScaleDownMinimum(*pool.Pool, string) int { return m.removal }

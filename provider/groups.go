@@ -45,13 +45,13 @@ func (s *Server) NodeGroupForNode(_ context.Context, request *externalgrpc.NodeG
 
 	floor := s.growthMinimum(p)
 	if s.minimums != nil {
-		removal := s.minimums.Removal(p, node.GetProviderID())
+		removal := s.minimums.ScaleDownMinimum(p, node.GetProviderID())
 		if 0 < removal && removal < p.Target {
 			s.pins.pin(p.ID, p.Target)
 		}
 		floor = max(floor, removal)
 	}
-	if s.superseded(node) || s.guard != nil && s.guard.CountsOn(node.GetProviderID()) {
+	if s.superseded(node) || s.guard != nil && s.guard.HoldsPodsFor(node.GetProviderID()) {
 		floor = max(floor, p.Target)
 	}
 	return &externalgrpc.NodeGroupForNodeResponse{NodeGroup: s.nodeGroup(p, floor)}, nil
@@ -81,7 +81,7 @@ func (s *Server) growthMinimum(p *pool.Pool) int {
 	if s.minimums == nil {
 		return p.Min
 	}
-	return min(max(s.minimums.Growth(p), p.Min), p.Max)
+	return min(max(s.minimums.ScaleUpMinimum(p), p.Min), p.Max)
 }
 
 // nodeGroup lowers the bounds by as much as the target, so that the room between
@@ -89,7 +89,7 @@ func (s *Server) growthMinimum(p *pool.Pool) int {
 func (s *Server) nodeGroup(p *pool.Pool, minimum int) *externalgrpc.NodeGroup {
 	maximum, leftOut := p.Max, s.loop.Load().leftOut(p)
 	// Balancing follows the expander and ignores its answer, but skips a full pool.
-	if s.guard != nil && s.guard.RulesOut(p.ID) {
+	if s.guard != nil && s.guard.VetoedLastLoop(p.ID) {
 		maximum = min(maximum, max(p.Target, minimum))
 	}
 	return &externalgrpc.NodeGroup{Id: p.ID, MinSize: size(minimum - leftOut), MaxSize: size(max(0, maximum-leftOut)), Debug: p.Name}

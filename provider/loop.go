@@ -104,7 +104,7 @@ func (s *Server) Refresh(ctx context.Context, _ *externalgrpc.RefreshRequest) (*
 	s.pins.clear()
 	s.metrics.lastRefresh.Set(float64(l.began.Unix()))
 	if s.guard != nil {
-		s.guard.Refreshed()
+		s.guard.StartLoop()
 	}
 	return &externalgrpc.RefreshResponse{}, nil
 }

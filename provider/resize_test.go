@@ -91,7 +91,7 @@ func TestBadRequestsGetAClearStatusAndChangeNothing(t *testing.T) {
 				f.Errorf("%s: %v, want %v", name, result[0], result[1])
 			}
 		}
-		if writes := f.cloud.Calls("Grow") + f.cloud.Calls("Cancel") + f.cloud.Calls("Delete"); writes+g.trims > 0 {
+		if writes := f.cloud.Calls("Increase") + f.cloud.Calls("Cancel") + f.cloud.Calls("Delete"); writes+g.trims > 0 {
 			f.Errorf("%d writes and %d trims", writes, g.trims)
 		}
 	})
@@ -108,7 +108,7 @@ func TestCloudErrorsKeepTheirMeaning(t *testing.T) {
 		run(t, err.Error(), func(f *fixture) {
 			f.add("a", 0, config.Pool{})
 			f.start()
-			f.cloud.Intercept(cloudtest.On("Grow", cloudtest.Refuse(err)))
+			f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(err)))
 			if got := code(f.server.NodeGroupIncreaseSize(f.Context(), &externalgrpc.NodeGroupIncreaseSizeRequest{Id: "a", Delta: 1})); got != want {
 				f.Errorf("code = %v, want %v", got, want)
 			}
@@ -129,7 +129,7 @@ func TestALastingFaultIsReportedWhereAnotherPoolCanServe(t *testing.T) {
 			f.config.HasAlternative = func(string) bool { return c.alternative }
 			f.add("a", 0, config.Pool{})
 			f.start()
-			f.cloud.Intercept(cloudtest.On("Grow", cloudtest.Refuse(c.fault)))
+			f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(c.fault)))
 			ctx, cancel := context.WithTimeout(f.Context(), 30*time.Second)
 			defer cancel()
 			if _, err := f.server.NodeGroupIncreaseSize(ctx, &externalgrpc.NodeGroupIncreaseSizeRequest{Id: "a", Delta: 1}); (err != nil) != c.reported {

@@ -31,24 +31,24 @@ type Lifecycle interface {
 
 // Guard is what the provider needs of the guard. No method may block.
 type Guard interface {
-	// Refreshed marks the start of one of the autoscaler's loops.
-	Refreshed()
+	// StartLoop marks the start of one of the autoscaler's loops.
+	StartLoop()
 	// Trim returns the part of an increase that is still needed, which may be 0.
 	Trim(p *pool.Pool, delta int) int
-	// CountsOn reports whether a pod is being held for the node.
-	CountsOn(providerID string) bool
-	// RulesOut reports whether this loop should deal no nodes to the pool.
-	RulesOut(poolID string) bool
+	// HoldsPodsFor reports whether a pod is being held for the node.
+	HoldsPodsFor(providerID string) bool
+	// VetoedLastLoop reports whether this loop should deal no nodes to the pool.
+	VetoedLastLoop(poolID string) bool
 	// Enforcing is false while the operator wants no pod held.
 	Enforcing() bool
 }
 
 // Minimums are the two levers of pool policy. Neither method may block.
 type Minimums interface {
-	// Growth is the size that the autoscaler should bring the pool up to.
-	Growth(p *pool.Pool) int
-	// Removal is the size at or below which the node must not be removed.
-	Removal(p *pool.Pool, providerID string) int
+	// ScaleUpMinimum is the size that the autoscaler should bring the pool up to.
+	ScaleUpMinimum(p *pool.Pool) int
+	// ScaleDownMinimum is the size at or below which the node must not be removed.
+	ScaleDownMinimum(p *pool.Pool, providerID string) int
 }
 
 // Config is what a Server is made from. Pools and Templates are required.

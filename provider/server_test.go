@@ -38,7 +38,7 @@ func (f *fixture) dial() *grpc.ClientConn {
 
 type brokenMinimums struct{ minimums }
 
-func (brokenMinimums) Growth(*pool.Pool) int { panic("broken") }
+func (brokenMinimums) ScaleUpMinimum(*pool.Pool) int { panic("broken") }
 
 func TestCallsAreCountedAndAPanicIsContained(t *testing.T) {
 	inBubble(t, func(f *fixture) {

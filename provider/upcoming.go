@@ -45,7 +45,7 @@ func (s *Server) sortNodes(l *loop, nodes *lifecycle.Snapshot) {
 		for _, m := range nodes.Of(p.ID) {
 			young := m.Node != nil && l.began.Sub(m.Node.CreationTimestamp.Time) < startupTime
 			// Any taint may be one that only the autoscaler's --startup-taint names.
-			l.booting = l.booting || young && (m.Phase != lifecycle.Ready || slices.ContainsFunc(m.Node.Spec.Taints, cluster.Repels))
+			l.booting = l.booting || young && (m.Phase != lifecycle.Ready || slices.ContainsFunc(m.Node.Spec.Taints, cluster.BlocksScheduling))
 			switch {
 			case enforcing && l.began.Sub(m.OrderedAt) < limit && startingAt(m, l.began):
 				l.starting[m.ID] = ""
@@ -54,7 +54,7 @@ func (s *Server) sortNodes(l *loop, nodes *lifecycle.Snapshot) {
 					l.starting[m.ID] = pool.PlaceholderFor(p.ID, m.Node.Name)
 				}
 			case m.Node == nil || ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false):
-			case cluster.ScalingDown(m.Node), young && !m.StartedAt.IsZero() && unreadyToAutoscaler(m.Node):
+			case cluster.IsScalingDown(m.Node), young && !m.StartedAt.IsZero() && unreadyToAutoscaler(m.Node):
 				if l.lost[p.ID] == nil {
 					l.lost[p.ID] = map[string]bool{}
 				}
@@ -84,7 +84,7 @@ func startingAt(m *lifecycle.Member, now time.Time) bool {
 
 // unreadyToAutoscaler follows its GetNodeReadiness, by the taints that mirror the conditions.
 func unreadyToAutoscaler(node *corev1.Node) bool {
-	return !cluster.Ready(node) || slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
+	return !cluster.IsReady(node) || slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
 		return taint.Key == corev1.TaintNodeNotReady || taint.Key == corev1.TaintNodeDiskPressure || taint.Key == corev1.TaintNodeNetworkUnavailable
 	})
 }

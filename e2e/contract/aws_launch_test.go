@@ -97,7 +97,7 @@ func TestAWSFindsTheCurrentFailure(t *testing.T) {
 func TestAWSSuspendedLaunch(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		g := a.addWith(t, sim.Spec{}, awssim.Setup{Group: awsSuspend("Launch")})
-		wantError(t, a.Grow(t.Context(), g, 1), cloud.ErrRejected)
+		wantError(t, a.Increase(t.Context(), g, 1), cloud.ErrRejected)
 
 		a.update(g, func(group *sim.Group) {
 			group.LaunchDelay = time.Hour

@@ -21,7 +21,7 @@ const awsTemplateTag = "k8s.io/cluster-autoscaler/node-template/"
 
 type awsTemplateData = ec2types.ResponseLaunchTemplateData
 
-func (a *awsAccount) machineOf(t *testing.T, spec sim.Spec, setup awssim.Setup) cloud.Machine {
+func (a *awsAccount) machineOf(t *testing.T, spec sim.Spec, setup awssim.Setup) cloud.MachineSpec {
 	t.Helper()
 	return a.machine(t, a.addWith(t, spec, setup))
 }
@@ -94,8 +94,8 @@ func TestAWSPicksTheSmallestType(t *testing.T) {
 func TestAWSFloorCoversEveryType(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		m := a.machineOf(t, sim.Spec{Managed: true}, awssim.Setup{Group: awsTypes("g4dn.xlarge", "r5.2xlarge")})
-		if gpus, estimated := m.Floor["nvidia.com/gpu"]; m.Type != "g4dn.xlarge" || !estimated || !gpus.IsZero() {
-			t.Errorf("%s has floor %v, but the group's other type has no GPU", m.Type, m.Floor)
+		if gpus, estimated := m.MinAllocatable["nvidia.com/gpu"]; m.Type != "g4dn.xlarge" || !estimated || !gpus.IsZero() {
+			t.Errorf("%s has floor %v, but the group's other type has no GPU", m.Type, m.MinAllocatable)
 		}
 	})
 }
@@ -338,10 +338,10 @@ func TestAWSReportsAMissingPermissionOnce(t *testing.T) {
 		g := a.add(t, sim.Spec{Managed: true, Size: 1})
 		a.update(g, func(group *sim.Group) { group.Failure = &sim.Failure{} })
 
-		var m cloud.Machine
+		var m cloud.MachineSpec
 		for range 20 {
 			m = a.machine(t, g)
-			require.NoError(t, a.Grow(t.Context(), a.read(t, g.ID), 1))
+			require.NoError(t, a.Increase(t.Context(), a.read(t, g.ID), 1))
 			require.NoError(t, a.Cancel(t.Context(), a.read(t, g.ID), 1))
 			time.Sleep(time.Minute)
 		}

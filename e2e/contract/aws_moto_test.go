@@ -97,7 +97,7 @@ func (m *moto) createGroup(t *testing.T, spec sim.Spec, group autoscaling.Create
 	return id
 }
 
-func (m *moto) machineOf(t *testing.T, spec sim.Spec, group autoscaling.CreateAutoScalingGroupInput) cloud.Machine {
+func (m *moto) machineOf(t *testing.T, spec sim.Spec, group autoscaling.CreateAutoScalingGroupInput) cloud.MachineSpec {
 	t.Helper()
 	return m.machine(t, m.read(t, m.createGroup(t, spec, group)))
 }

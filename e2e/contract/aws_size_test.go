@@ -39,7 +39,7 @@ func awsAMIType(name string) func(*awssim.Nodegroup) {
 var awsEKSImage = awsImageNamed("amazon-eks-node-1.32-v20250715")
 
 // awsWantAllocatable takes an empty amount for a resource that must be absent.
-func awsWantAllocatable(t *testing.T, m cloud.Machine, want map[corev1.ResourceName]string) {
+func awsWantAllocatable(t *testing.T, m cloud.MachineSpec, want map[corev1.ResourceName]string) {
 	t.Helper()
 	for name, amount := range want {
 		if got, present := m.Allocatable[name]; present != (amount != "") || present && got.Cmp(resource.MustParse(amount)) != 0 {
@@ -73,7 +73,7 @@ func TestAWSObservedNodes(t *testing.T) {
 			awsWantAllocatable(t, m, map[corev1.ResourceName]string{"cpu": node.cpu, "pods": node.pods})
 
 			observed := resource.MustParse(node.memory)
-			actual, template, floor, builtIn := observed.Value(), m.Allocatable.Memory().Value(), m.Floor.Memory().Value(), node.nominalMiB<<20
+			actual, template, floor, builtIn := observed.Value(), m.Allocatable.Memory().Value(), m.MinAllocatable.Memory().Value(), node.nominalMiB<<20
 			if floor > actual || template < actual || template >= builtIn {
 				t.Errorf("%s: want floor %d <= real %d <= template %d < built-in %d", node.instanceType, floor, actual, template, builtIn)
 			}
@@ -87,7 +87,7 @@ func TestAWSObservedDisks(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		for giB, actual := range map[int32]int64{20: 18242267924, 50: 47233297124, 80: 76224326324} {
 			m := a.machineOf(t, sim.Spec{Name: fmt.Sprint("disk-", giB)}, awssim.Setup{Template: awsVolume("/dev/xvda", giB), Image: awsEKSImage})
-			if floor, template := m.Floor.StorageEphemeral().Value(), m.Allocatable.StorageEphemeral().Value(); floor > actual || template < actual || template > actual+actual/1000 {
+			if floor, template := m.MinAllocatable.StorageEphemeral().Value(), m.Allocatable.StorageEphemeral().Value(); floor > actual || template < actual || template > actual+actual/1000 {
 				t.Errorf("%dGi: got %d to %d, want at most 0.1%% over %d", giB, floor, template, actual)
 			}
 		}
@@ -151,7 +151,7 @@ func TestAWSAllocatable(t *testing.T) {
 // kubernetes/autoscaler#7082
 func TestAWSWindows(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
-		for _, m := range []cloud.Machine{
+		for _, m := range []cloud.MachineSpec{
 			a.machineOf(t, sim.Spec{Name: "managed", Managed: true}, awssim.Setup{Nodegroup: awsAMIType("WINDOWS_CORE_2022_x86_64")}),
 			a.machineOf(t, sim.Spec{Name: "self-managed"}, awssim.Setup{Image: func(image *ec2types.Image) {
 				image.Name, image.Platform = new("golden-2022-core-2025.07.16"), "windows"

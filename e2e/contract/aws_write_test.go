@@ -104,7 +104,7 @@ func TestAWSMakesEachWriteOnce(t *testing.T) {
 				g := a.addStalledGroup(t)
 				a.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: effect})
 				wantError(t, a.Cancel(t.Context(), g, 1), want)
-				wantError(t, a.Grow(t.Context(), g, 1), want)
+				wantError(t, a.Increase(t.Context(), g, 1), want)
 				if effect == sim.Fail {
 					want = cloud.ErrNotApplied // AWS still takes a write for the instance.
 				}
@@ -121,7 +121,7 @@ func TestAWSKeepsToTheGroupsBounds(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		g := a.add(t, sim.Spec{Min: 2, Size: 2, Max: 3})
 		for _, delta := range []int{0, -1, 2, 1 << 40} {
-			wantError(t, a.Grow(t.Context(), g, delta), cloud.ErrRejected)
+			wantError(t, a.Increase(t.Context(), g, delta), cloud.ErrRejected)
 		}
 		err := a.Delete(t.Context(), g, idsIn(g, cloud.Running))
 		wantError(t, err, cloud.ErrRejected)
@@ -210,7 +210,7 @@ func TestAWSRacesWithSomeoneElsesResize(t *testing.T) {
 		inAWS(t, func(t *testing.T, a *awsAccount) {
 			g := a.addStalledGroup(t)
 			a.before(awsResize, raise(a, g, 0))
-			require.NoError(t, a.Grow(t.Context(), g, 1))
+			require.NoError(t, a.Increase(t.Context(), g, 1))
 			a.wantSettled(t, g, 8)
 		})
 	})
@@ -218,7 +218,7 @@ func TestAWSRacesWithSomeoneElsesResize(t *testing.T) {
 		inAWS(t, func(t *testing.T, a *awsAccount) {
 			g := a.addStalledGroup(t)
 			a.before(awsResize, raise(a, g, time.Hour))
-			require.NoError(t, a.Grow(t.Context(), g, 1))
+			require.NoError(t, a.Increase(t.Context(), g, 1))
 			a.wantSettled(t, g, 5)
 		})
 	})
@@ -230,7 +230,7 @@ func TestAWSStaleReadDoesNotRestoreADeletedSize(t *testing.T) {
 		a.Fleet().Freeze()
 		require.NoError(t, a.Delete(t.Context(), g, idsIn(g, cloud.Running)[1:]))
 		g.Target, g.Instances = 1, g.Instances[:1]
-		require.NoError(t, a.Grow(t.Context(), g, 1))
+		require.NoError(t, a.Increase(t.Context(), g, 1))
 		a.wantSettled(t, g, 2)
 	})
 }

@@ -56,7 +56,7 @@ func TestGCERolesGrantWhatIsUsedAndNoMore(t *testing.T) {
 	s.wantExactlyTheRole(t, "gce-role-read-only.yaml")
 
 	for _, g := range groups {
-		require.NoError(t, s.Grow(t.Context(), g, 1))
+		require.NoError(t, s.Increase(t.Context(), g, 1))
 		require.NoError(t, s.Delete(t.Context(), g, idsIn(g, cloud.Running)))
 	}
 	s.wantExactlyTheRole(t, "gce-role.yaml")

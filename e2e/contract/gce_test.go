@@ -84,7 +84,7 @@ func TestGCEContractByResize(t *testing.T) {
 func TestGCEHasTheBuiltInProvidersIDs(t *testing.T) {
 	s := startGCE(t)
 	g := s.add(t, sim.Spec{Zones: []string{"b"}})
-	require.NoError(t, s.Grow(t.Context(), g, 1))
+	require.NoError(t, s.Increase(t.Context(), g, 1))
 
 	if want := "https://www.googleapis.com/compute/v1/projects/acme/zones/us-central1-b/instanceGroups/workers"; g.ID != want {
 		t.Errorf("the group is %s, want %s", g.ID, want)
@@ -121,7 +121,7 @@ func TestGCESelection(t *testing.T) {
 	}
 
 	narrow := s.selecting(t, config.GCE{NamePrefixes: prod})
-	wantError(t, narrow.Grow(t.Context(), s.read(t, staging), 1), cloud.ErrNotFound)
+	wantError(t, narrow.Increase(t.Context(), s.read(t, staging), 1), cloud.ErrNotFound)
 }
 
 func TestGCENamesWhatIsWrongWithASelection(t *testing.T) {

@@ -53,7 +53,7 @@ func TestGCEGrowsAsTheGroupAllows(t *testing.T) {
 			t.Run(name+"/"+kind, func(t *testing.T) {
 				s := startGCE(t).with(test.traits)
 				g := s.add(t, sim.Spec{Size: 1, Zones: zones})
-				require.NoError(t, s.Grow(t.Context(), g, 2))
+				require.NoError(t, s.Increase(t.Context(), g, 2))
 				g = s.wantSize(t, g, 3, 3)
 				require.NoError(t, s.Delete(t.Context(), g, idsIn(g, cloud.Running)[1:]))
 				s.wantSize(t, g, 1, 1)
@@ -67,16 +67,16 @@ func TestGCEGrowthKeepsAnotherWritersChange(t *testing.T) {
 	s := startGCE(t)
 	g := s.add(t, sim.Spec{Size: 1})
 	s.update(g, func(group *sim.Group) { group.Resize(5) })
-	require.NoError(t, s.Grow(t.Context(), g, 1))
+	require.NoError(t, s.Increase(t.Context(), g, 1))
 	s.wantSize(t, g, 6, 6)
 }
 
 func TestGCEBatchesAndLimits(t *testing.T) {
 	s := startGCE(t)
 	g := s.add(t, sim.Spec{})
-	wantOnly(t, s.Grow(t.Context(), g, g.Max+1), cloud.ErrRejected)
+	wantOnly(t, s.Increase(t.Context(), g, g.Max+1), cloud.ErrRejected)
 
-	require.NoError(t, s.Grow(t.Context(), g, 1001))
+	require.NoError(t, s.Increase(t.Context(), g, 1001))
 	g = s.wantSize(t, g, 1001, 1001)
 	require.NoError(t, s.Delete(t.Context(), g, idsIn(g, cloud.Running)))
 	g = s.wantSize(t, g, 0, 0)
@@ -84,7 +84,7 @@ func TestGCEBatchesAndLimits(t *testing.T) {
 
 	s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1})
 	s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: sim.Forbid})
-	wantOnly(t, s.Grow(t.Context(), g, 1001), cloud.ErrOutcomeUnknown)
+	wantOnly(t, s.Increase(t.Context(), g, 1001), cloud.ErrOutcomeUnknown)
 }
 
 func TestGCERetriesAWriteUnderOneRequestID(t *testing.T) {
@@ -93,7 +93,7 @@ func TestGCERetriesAWriteUnderOneRequestID(t *testing.T) {
 			s := startGCE(t)
 			g := s.add(t, sim.Spec{})
 			s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 2, Effect: effect})
-			require.NoError(t, s.Grow(t.Context(), g, 2))
+			require.NoError(t, s.Increase(t.Context(), g, 2))
 			s.wantSize(t, g, 2, 2)
 			s.wantWrites(t, "createInstances")
 		})
@@ -105,13 +105,13 @@ func TestGCETellsARateLimitFromAMissingPermission(t *testing.T) {
 	g := s.add(t, sim.Spec{})
 
 	lift := s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: sim.Forbid})
-	wantOnly(t, s.Grow(t.Context(), g, 1), cloud.ErrForbidden)
+	wantOnly(t, s.Increase(t.Context(), g, 1), cloud.ErrForbidden)
 	if calls := s.sim.Faults().Calls(sim.Writes); calls != 1 {
 		t.Errorf("a forbidden write was sent %d times", calls)
 	}
 	lift()
 	s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: sim.Throttle})
-	wantOnly(t, s.Grow(t.Context(), g, 1), cloud.ErrThrottled)
+	wantOnly(t, s.Increase(t.Context(), g, 1), cloud.ErrThrottled)
 }
 
 func TestGCERefusalAfterALostReplyProvesNothing(t *testing.T) {
@@ -119,7 +119,7 @@ func TestGCERefusalAfterALostReplyProvesNothing(t *testing.T) {
 	g := s.add(t, sim.Spec{})
 	s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1, Effect: sim.LoseReply})
 	s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: sim.Forbid})
-	wantOnly(t, s.Grow(t.Context(), g, 1), cloud.ErrOutcomeUnknown)
+	wantOnly(t, s.Increase(t.Context(), g, 1), cloud.ErrOutcomeUnknown)
 	s.wantSize(t, g, 1, 1)
 }
 
@@ -127,12 +127,12 @@ func TestGCEFollowsAnOperationToItsEnd(t *testing.T) {
 	s := startGCE(t)
 	g := s.add(t, sim.Spec{})
 	s.project.Behave(gcesim.Behaviour{OperationDelay: 300 * time.Millisecond})
-	require.NoError(t, s.Grow(t.Context(), g, 1))
+	require.NoError(t, s.Increase(t.Context(), g, 1))
 	g = s.wantSize(t, g, 1, 1)
 
 	// More failures in a row than one call's retries cover.
 	s.sim.Faults().Inject(sim.Fault{Match: sim.Operation("zoneOperations.wait"), Times: 4, Effect: sim.Throttle})
-	require.NoError(t, s.Grow(t.Context(), g, 1))
+	require.NoError(t, s.Increase(t.Context(), g, 1))
 	s.wantSize(t, g, 2, 2)
 }
 
@@ -143,12 +143,12 @@ func TestGCEOperationThatCannotBeFollowed(t *testing.T) {
 	wait := sim.Operation("zoneOperations.wait")
 
 	s.sim.Faults().Inject(sim.Fault{Match: wait, Times: 1, Effect: sim.Forbid})
-	wantOnly(t, s.Grow(t.Context(), g, 1), cloud.ErrOutcomeUnknown)
+	wantOnly(t, s.Increase(t.Context(), g, 1), cloud.ErrOutcomeUnknown)
 
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	s.sim.Faults().Inject(sim.Fault{Match: wait, Before: cancel})
-	wantOnly(t, s.Grow(ctx, g, 1), cloud.ErrOutcomeUnknown)
+	wantOnly(t, s.Increase(ctx, g, 1), cloud.ErrOutcomeUnknown)
 }
 
 func TestGCEOperationThatEndsInAnError(t *testing.T) {
@@ -163,7 +163,7 @@ func TestGCEOperationThatEndsInAnError(t *testing.T) {
 		{Status: http.StatusServiceUnavailable, Code: "INTERNAL_ERROR"}:               cloud.ErrOutcomeUnknown,
 	} {
 		s.project.Behave(gcesim.Behaviour{OperationFailure: &failure})
-		err := s.Grow(t.Context(), g, 1)
+		err := s.Increase(t.Context(), g, 1)
 		if wantOnly(t, err, want); !strings.Contains(err.Error(), failure.Code) {
 			t.Errorf("%q does not name %s", err, failure.Code)
 		}
@@ -227,7 +227,7 @@ func TestGCEDeletesQueuedInstancesByName(t *testing.T) {
 	s := startGCE(t).with(queuedOrders)
 	g := s.add(t, sim.Spec{Size: 2})
 	s.update(g, func(group *sim.Group) { group.LaunchDelay = time.Hour })
-	require.NoError(t, s.Grow(t.Context(), g, 1))
+	require.NoError(t, s.Increase(t.Context(), g, 1))
 	g = s.wantSize(t, g, 3, 2)
 	s.list(t)
 
@@ -240,7 +240,7 @@ func TestGCERegionalOrdersWithNoZoneYet(t *testing.T) {
 	soldOut := func(spec sim.Spec) cloud.Group {
 		g := s.add(t, spec)
 		s.update(g, func(group *sim.Group) { group.Failure = &sim.Failure{} })
-		require.NoError(t, s.Grow(t.Context(), g, 2))
+		require.NoError(t, s.Increase(t.Context(), g, 2))
 		if g = s.wantSize(t, g, spec.Size+2, spec.Size); g.LaunchError == nil || len(g.Instances) != spec.Size {
 			t.Fatalf("got instances %v and launch error %v", g.Instances, g.LaunchError)
 		}

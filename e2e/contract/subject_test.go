@@ -47,7 +47,7 @@ func (s subject) list(t *testing.T) []cloud.Group {
 	return listing.Groups
 }
 
-func (s subject) machine(t *testing.T, g cloud.Group) cloud.Machine {
+func (s subject) machine(t *testing.T, g cloud.Group) cloud.MachineSpec {
 	t.Helper()
 	m, err := s.Machine(t.Context(), g)
 	if err != nil {

@@ -76,8 +76,8 @@ func listsAndReads(t *testing.T, s subject) {
 
 func growsFromZero(t *testing.T, s subject) {
 	g := s.add(t, sim.Spec{})
-	require.NoError(t, s.Grow(t.Context(), g, 2))
-	require.NoError(t, s.Grow(t.Context(), s.wantSize(t, g, 2, 2), 1))
+	require.NoError(t, s.Increase(t.Context(), g, 2))
+	require.NoError(t, s.Increase(t.Context(), s.wantSize(t, g, 2, 2), 1))
 	s.wantSize(t, g, 3, 3)
 }
 
@@ -139,7 +139,7 @@ func templateCoversNode(t *testing.T, s subject) {
 		}
 		for name, actual := range node.Status.Allocatable {
 			most := m.Allocatable[name]
-			least, estimated := m.Floor[name]
+			least, estimated := m.MinAllocatable[name]
 			if !estimated {
 				least = most
 			}
@@ -154,7 +154,7 @@ func followsLaunchConfig(t *testing.T, s subject) {
 	g := s.add(t, sim.Spec{Size: 1})
 	before := s.machine(t, g)
 	s.update(g, func(group *sim.Group) { group.Version++ })
-	require.NoError(t, s.Grow(t.Context(), s.read(t, g.ID), 1))
+	require.NoError(t, s.Increase(t.Context(), s.read(t, g.ID), 1))
 
 	changed := s.wantSize(t, g, 2, 2)
 	after := s.machine(t, changed)
@@ -189,7 +189,7 @@ func ignoresOlderListing(t *testing.T, s subject) {
 func cancelsOrders(t *testing.T, s subject) {
 	g := s.add(t, sim.Spec{Size: 2})
 	s.update(g, func(group *sim.Group) { group.LaunchDelay = time.Hour })
-	require.NoError(t, s.Grow(t.Context(), g, 3))
+	require.NoError(t, s.Increase(t.Context(), g, 3))
 	if g = s.wantSize(t, g, 5, 2); !g.Busy || g.LaunchError != nil {
 		t.Errorf("with launches outstanding, Busy is %t and LaunchError %v", g.Busy, g.LaunchError)
 	}
@@ -209,7 +209,7 @@ func launchErrorOf(g cloud.Group) *cloud.LaunchError {
 func reportsStockOut(t *testing.T, s subject) {
 	g := s.add(t, sim.Spec{})
 	s.update(g, func(group *sim.Group) { group.Failure = &sim.Failure{} })
-	require.NoError(t, s.Grow(t.Context(), g, 1))
+	require.NoError(t, s.Increase(t.Context(), g, 1))
 	if failure := launchErrorOf(s.wantSize(t, g, 1, 0)); failure == nil || !failure.OutOfResources || failure.Code == "" || failure.Message == "" {
 		t.Errorf("got launch error %+v, want a shortage with a code and a message", failure)
 	}
@@ -259,7 +259,7 @@ func survivesLostReply(t *testing.T, s subject) {
 		}
 	}
 
-	unanswered(func() error { return s.Grow(t.Context(), g, 2) })
+	unanswered(func() error { return s.Increase(t.Context(), g, 2) })
 	g = s.wantSize(t, g, 5, 5)
 	unanswered(func() error { return s.Delete(t.Context(), g, idsIn(g, cloud.Running)[:1]) })
 	s.wantSize(t, g, 4, 4)
@@ -270,15 +270,15 @@ func replacesUnconfirmedGrowth(t *testing.T, s subject) {
 		g := s.add(t, sim.Spec{Name: name, Size: 2})
 		thaw := s.sim.Fleet().Freeze()
 		lift := s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: effect})
-		wantError(t, s.Grow(t.Context(), g, 3), cloud.ErrOutcomeUnknown)
+		wantError(t, s.Increase(t.Context(), g, 3), cloud.ErrOutcomeUnknown)
 		lift()
 
 		// A cloud may refuse the repeat of one that was applied.
-		if err := s.Grow(t.Context(), s.wantSize(t, g, 2, 2), 3); effect == sim.Fail {
+		if err := s.Increase(t.Context(), s.wantSize(t, g, 2, 2), 3); effect == sim.Fail {
 			require.NoError(t, err)
 		}
 		thaw()
-		require.NoError(t, s.Grow(t.Context(), s.wantSize(t, g, 5, 5), 1))
+		require.NoError(t, s.Increase(t.Context(), s.wantSize(t, g, 5, 5), 1))
 		s.wantSize(t, g, 6, 6)
 	}
 }
@@ -286,7 +286,7 @@ func replacesUnconfirmedGrowth(t *testing.T, s subject) {
 func reportsForbidden(t *testing.T, s subject) {
 	g := s.add(t, sim.Spec{Size: 1})
 	s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: sim.Forbid})
-	wantError(t, s.Grow(t.Context(), g, 1), cloud.ErrForbidden)
+	wantError(t, s.Increase(t.Context(), g, 1), cloud.ErrForbidden)
 	wantError(t, s.Delete(t.Context(), g, idsIn(g, cloud.Running)), cloud.ErrForbidden)
 	s.wantSize(t, g, 1, 1)
 }
@@ -296,7 +296,7 @@ func reportsRemoved(t *testing.T, s subject) {
 	s.sim.Fleet().Remove(g.Name)
 	_, err := s.Read(t.Context(), g.ID)
 	wantError(t, err, cloud.ErrNotFound)
-	wantError(t, s.Grow(t.Context(), g, 1), cloud.ErrNotFound)
+	wantError(t, s.Increase(t.Context(), g, 1), cloud.ErrNotFound)
 	if groups := s.list(t); len(groups) != 0 {
 		t.Errorf("still listed: %+v", groups)
 	}

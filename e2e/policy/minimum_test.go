@@ -73,7 +73,7 @@ func TestTheAutoscalersOwnScaleDownIsPaced(t *testing.T) {
 		s.Await("the empty nodes to go", func() bool {
 			nodes := s.Nodes(poolName)
 			for _, node := range nodes {
-				if cluster.ScalingDown(node) && !marked[node.Name] {
+				if cluster.IsScalingDown(node) && !marked[node.Name] {
 					marked[node.Name], marks = true, append(marks, time.Now())
 				}
 			}

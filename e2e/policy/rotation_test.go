@@ -56,7 +56,7 @@ func TestAnOldNodeIsReplacedWithinItsBudgetAcrossACrash(t *testing.T) {
 		s.restartWith(policy)
 		s.autoscale()
 		s.awaitEvent("RotationBlocked", "not enough pod disruption budget")
-		if s.Added() > 0 || slices.ContainsFunc(s.Nodes(), cluster.Closed) {
+		if s.Added() > 0 || slices.ContainsFunc(s.Nodes(), cluster.IsOutOfService) {
 			t.Fatalf("%d nodes were added, or one was cordoned", s.Added())
 		}
 
@@ -67,7 +67,7 @@ func TestAnOldNodeIsReplacedWithinItsBudgetAcrossACrash(t *testing.T) {
 		s.restartWith(policy)
 		s.awaitShown("would violate the pod's disruption budget", restarted)
 		nodes := s.Nodes(poolName)
-		old := slices.IndexFunc(nodes, cluster.Rotating)
+		old := slices.IndexFunc(nodes, cluster.IsRotating)
 		if old < 0 || len(nodes) != 3 || s.podsOn(nodes[old].Name, web.Name) != 1 {
 			t.Fatalf("want a replacement, and one pod left on a cordoned node:\n%s", s.pools())
 		}
@@ -85,7 +85,7 @@ func TestAnOldNodeIsReplacedWithinItsBudgetAcrossACrash(t *testing.T) {
 		s.Loops(3)
 
 		nodes = s.Nodes(poolName)
-		if s.Added() != 1 || len(nodes) != 2 || slices.ContainsFunc(nodes, cluster.Closed) || len(s.Pods(web.Name)) != 4 {
+		if s.Added() != 1 || len(nodes) != 2 || slices.ContainsFunc(nodes, cluster.IsOutOfService) || len(s.Pods(web.Name)) != 4 {
 			t.Errorf("added %d nodes, want 1, and two open nodes with four pods:\n%s", s.Added(), shown)
 		}
 		if !strings.Contains(shown, "("+nodes[0].Name+")") || !strings.Contains(shown, "maxNodeAge cannot be kept") {

@@ -228,7 +228,7 @@ func (r *rig) holds(target, running int) {
 func (r *rig) awaitRead() {
 	r.Helper()
 	since := time.Now()
-	r.store.Hasten(r.id)
+	r.store.PollSoon(r.id)
 	r.eventually("a read", func() bool {
 		p, err := r.store.Find(r.id)
 		return err == nil && p.ReadAt.After(since)

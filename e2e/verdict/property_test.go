@@ -46,7 +46,7 @@ type world struct {
 }
 
 func (w *world) Snapshot() *pool.Snapshot { return pool.NewSnapshot(w.pool) }
-func (w *world) Hasten(string)            {}
+func (w *world) PollSoon(string)          {}
 
 // The guard is asked while no scheduler runs. Then every promised node comes up,
 // and a scheduler starts. It must find room for all held pods at once, each on the
@@ -102,7 +102,7 @@ func (w *world) build(r *rand.Rand) {
 	set.Spec.Template.Labels, set.Spec.Template.Spec.NodeSelector = set.Spec.Selector.MatchLabels, map[string]string{"pool": w.name}
 	require.Value(w.client.AppsV1().DaemonSets(w.name).Create(w.t.Context(), set, metav1.CreateOptions{}))(w.t)
 
-	w.pool = &pool.Pool{ID: w.name, Name: w.name, Settings: config.Pool{WarmUp: time.Hour}, Machine: &cloud.Machine{
+	w.pool = &pool.Pool{ID: w.name, Name: w.name, Settings: config.Pool{WarmUp: time.Hour}, Machine: &cloud.MachineSpec{
 		LaunchConfig: "v1", Zones: []string{"a"}, Labels: map[string]string{worldLabel: w.name, "pool": w.name}, Allocatable: ct.Node("").Status.Allocatable,
 	}}
 	for i := range r.IntN(5) {

@@ -14,7 +14,7 @@ import (
 type tier struct {
 	*arrivals
 	reason Reason
-	shelf  *scheduling.Shelf
+	shelf  *scheduling.NodeSet
 	byNode map[*scheduling.Node]*lifecycle.Member
 }
 
@@ -34,22 +34,22 @@ func (t *tier) holdOn(node *scheduling.Node, podsLimit time.Time) hold {
 func (j *judge) expectArrivals() []*tier {
 	var warming, coming []*tier
 	for _, a := range j.arrivals {
-		young := &tier{a, FitsWarmingNode, scheduling.NewShelf(), map[*scheduling.Node]*lifecycle.Member{}}
-		ordered := &tier{a, FitsComingNode, scheduling.NewShelf(), map[*scheduling.Node]*lifecycle.Member{}}
-		daemons, sibling := map[string][]*scheduling.Pod{}, j.templates.Sibling(a.pool)
+		young := &tier{a, FitsWarmingNode, scheduling.NewNodeSet(), map[*scheduling.Node]*lifecycle.Member{}}
+		ordered := &tier{a, FitsComingNode, scheduling.NewNodeSet(), map[*scheduling.Node]*lifecycle.Member{}}
+		daemons, sibling := map[string][]*scheduling.Pod{}, j.templates.SampleNode(a.pool)
 		for _, member := range a.members {
 			if node, joined := j.view.NodeOf(member.ID); joined {
 				settled := a.settledForm(member, node.Node)
-				j.view.Recast(node, settled, j.view.MissingDaemonPods(node, settled), sibling)
+				j.view.UpdateNode(node, settled, j.view.MissingDaemonPods(node, settled), sibling)
 				young.add(node, member)
 				continue
 			}
-			node := scheduling.Named(a.settled, fmt.Sprintf("coming-%d-%d", len(coming), ordered.shelf.Len()))
+			node := scheduling.NodeFromTemplate(a.settled, fmt.Sprintf("coming-%d-%d", len(coming), ordered.shelf.Len()))
 			template.InZone(node, a.pool.Machine, member.Zone)
 			if _, known := daemons[member.Zone]; !known {
 				daemons[member.Zone] = j.view.DaemonPods(node)
 			}
-			ordered.add(j.view.Suppose(node, daemons[member.Zone], sibling), member)
+			ordered.add(j.view.AddNode(node, daemons[member.Zone], sibling), member)
 		}
 		warming, coming = append(warming, young), append(coming, ordered)
 	}

@@ -198,7 +198,7 @@ func TestTrueTemplates(t *testing.T) {
 		w.expect("empty again, after a restart", 0, "a", 3, pods...)
 
 		w.change("b", func(p *pool.Pool) {
-			p.Machine.Allocatable, p.Machine.Floor = ct.Resources("memory", "15Gi", "pods", "58"), nil
+			p.Machine.Allocatable, p.Machine.MinAllocatable = ct.Resources("memory", "15Gi", "pods", "58"), nil
 		})
 		if got := w.guard.Review(w.t.Context(), w.request(2, pods, "a", "b")); len(got) != 1 || got[0] != "b" {
 			w.t.Errorf("with a larger pool on offer: got %q", got)
@@ -219,7 +219,9 @@ func TestTrueTemplates(t *testing.T) {
 	})
 	scenario(t, "a DaemonSet that has grown", func(w *world) {
 		set := ct.DaemonSet("agent", "memory", "200Mi")
-		w.change("a", func(p *pool.Pool) { p.Machine.Allocatable, p.Machine.Floor = ct.Node("").Status.Allocatable, nil })
+		w.change("a", func(p *pool.Pool) {
+			p.Machine.Allocatable, p.Machine.MinAllocatable = ct.Node("").Status.Allocatable, nil
+		})
 		pod := w.pending(1, "memory", "6700Mi")[0]
 		w.Put(set)
 		w.expect("as declared", 1, "a", 1, pod)
@@ -246,7 +248,7 @@ func TestTrueTemplates(t *testing.T) {
 			w.t.Errorf("before the change: allowed %q", got)
 		}
 		w.change("a", func(p *pool.Pool) {
-			p.Machine.LaunchConfig, p.Machine.Type, p.Machine.Floor = "v2", "m5.xlarge", nil
+			p.Machine.LaunchConfig, p.Machine.Type, p.Machine.MinAllocatable = "v2", "m5.xlarge", nil
 			p.Machine.Allocatable = ct.Resources("cpu", "3920m", "memory", "15Gi", "pods", "110")
 		})
 		if got := w.guard.Review(w.t.Context(), request); len(got) != 1 {

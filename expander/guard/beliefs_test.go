@@ -187,7 +187,7 @@ func TestAnAlternativeIsAPoolThatAWaitingPodCouldUse(t *testing.T) {
 
 func TestBalancingDealsNothingToAVetoedPool(t *testing.T) {
 	scenario(t, "and is kept from it for one loop", func(w *world) {
-		w.change("b", func(p *pool.Pool) { p.Machine.Floor = nil })
+		w.change("b", func(p *pool.Pool) { p.Machine.MinAllocatable = nil })
 		nodes := w.order("a", 1)
 		w.join(nodes)
 		w.Put(ct.On(nodes[0].Name, ct.Pod("tenant", "cpu", "1900m")))
@@ -198,8 +198,8 @@ func TestBalancingDealsNothingToAVetoedPool(t *testing.T) {
 			w.t.Errorf("granted %d and %d, want 0 and 1", a, b)
 		}
 		for _, want := range []bool{true, false} {
-			if w.guard.Refreshed(); w.guard.RulesOut("a") != want || w.guard.RulesOut("b") {
-				w.t.Errorf("a is ruled out: %t, want %t", w.guard.RulesOut("a"), want)
+			if w.guard.StartLoop(); w.guard.VetoedLastLoop("a") != want || w.guard.VetoedLastLoop("b") {
+				w.t.Errorf("a is ruled out: %t, want %t", w.guard.VetoedLastLoop("a"), want)
 			}
 		}
 	})

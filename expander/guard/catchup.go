@@ -55,7 +55,7 @@ func (g *Guard) catchUp(ctx context.Context, request Request) (claimSet, error) 
 // claimsOf lists the claims of the pods that are still pending.
 func (g *Guard) claimsOf(ctx context.Context, pods []Pod) (all []types.NamespacedName, unbound claimSet, err error) {
 	unbound = claimSet{}
-	err = g.config.Scheduler.View(ctx, func(view *scheduling.View) error {
+	err = g.config.Scheduler.WithSnapshot(ctx, func(view *scheduling.Snapshot) error {
 		for _, asked := range pods {
 			pod, pending := view.PendingPod(asked.Namespace, asked.Name)
 			if !pending {
@@ -64,7 +64,7 @@ func (g *Guard) claimsOf(ctx context.Context, pods []Pod) (all []types.Namespace
 			for _, name := range cluster.ClaimNames(pod.Pod) {
 				claim := types.NamespacedName{Namespace: pod.Namespace, Name: name}
 				all = append(all, claim)
-				if state := view.Claim(pod.Namespace, name); awaitsVolume(state) || state == scheduling.Unknown {
+				if state := view.Claim(pod.Namespace, name); awaitsVolume(state) || state == scheduling.ClaimUnknown {
 					unbound.Insert(claim)
 				}
 			}
@@ -75,7 +75,7 @@ func (g *Guard) claimsOf(ctx context.Context, pods []Pod) (all []types.Namespace
 }
 
 func awaitsVolume(state scheduling.ClaimState) bool {
-	return state == scheduling.Binding || state == scheduling.Provisioning
+	return state == scheduling.ClaimBinding || state == scheduling.ClaimProvisioning
 }
 
 func (g *Guard) confirm(ctx context.Context, claims claimSet) error {
@@ -97,7 +97,7 @@ func (g *Guard) confirm(ctx context.Context, claims claimSet) error {
 
 func (g *Guard) hasVolumeIfBound(name types.NamespacedName) bool {
 	claim, found := g.config.Cluster.Claim(name.Namespace, name.Name)
-	if !found || !scheduling.ClaimBound(claim) {
+	if !found || !scheduling.IsClaimBound(claim) {
 		return true
 	}
 	_, found = g.config.Cluster.Volume(claim.Spec.VolumeName)

@@ -52,8 +52,8 @@ func (j *judge) enlist(asked []Pod) {
 		j.asked = append(j.asked, c)
 	}
 	for pod := range j.view.Pending() {
-		if enlisted[pod] == nil && pod.Queued() && !j.seatIfPromised(pod) {
-			j.queue = append(j.queue, &claimant{Pod: pod, demands: unschedulable(pod.Pod) && !cluster.Expendable(pod.Pod)})
+		if enlisted[pod] == nil && pod.InSchedulingQueue() && !j.seatIfPromised(pod) {
+			j.queue = append(j.queue, &claimant{Pod: pod, demands: unschedulable(pod.Pod) && !cluster.IsExpendable(pod.Pod)})
 		}
 	}
 	j.enlistEvicted()
@@ -79,10 +79,10 @@ func (j *judge) find(asked Pod) *claimant {
 	}
 	if pod, pending := j.view.PendingPod(asked.Namespace, asked.Name); pending && pod.UID == asked.UID && pod.DeletionTimestamp == nil {
 		opaque := placedOtherwise(pod.Pod)
-		return &claimant{Pod: pod, watch: j.clocks.watch(pod), demands: true, opaque: opaque, insists: opaque || cluster.OptsOut(pod.Pod)}
+		return &claimant{Pod: pod, watch: j.clocks.watch(pod), demands: true, opaque: opaque, insists: opaque || cluster.OptsOutOfGuard(pod.Pod)}
 	}
 	if pod, bound := j.view.BoundPod(asked.Namespace, asked.Name); bound && pod.UID == asked.UID {
-		if node, exists := j.view.Node(pod.Spec.NodeName); !exists || cluster.Departing(node.Node) {
+		if node, exists := j.view.Node(pod.Spec.NodeName); !exists || cluster.IsLeaving(node.Node) {
 			return &claimant{demands: true}
 		}
 	}
@@ -92,7 +92,7 @@ func (j *judge) find(asked Pod) *claimant {
 // seatIfPromised deals with a pod that only one node will do for.
 func (j *judge) seatIfPromised(pod *scheduling.Pod) bool {
 	if node, nominated := j.view.Node(pod.Status.NominatedNodeName); nominated {
-		j.view.Force(pod, node)
+		j.view.AssumePod(pod, node)
 		return true
 	}
 	if cluster.DaemonSetOf(pod.Pod) == "" {
@@ -100,7 +100,7 @@ func (j *judge) seatIfPromised(pod *scheduling.Pod) bool {
 	}
 	name, _ := daemonutil.GetTargetNodeName(pod.Pod)
 	if node, exists := j.view.Node(name); exists {
-		j.view.Seat(pod, scheduling.NewShelf(node))
+		j.view.Schedule(pod, scheduling.NewNodeSet(node))
 	}
 	return true
 }
@@ -108,10 +108,10 @@ func (j *judge) seatIfPromised(pod *scheduling.Pod) bool {
 // enlistEvicted adds the replacements for the pods of nodes that are being drained.
 func (j *judge) enlistEvicted() {
 	for node := range j.view.Nodes() {
-		if node.Usable() || !cluster.Departing(node.Node) {
+		if node.Usable() || !cluster.IsLeaving(node.Node) {
 			continue
 		}
-		for _, pod := range j.view.Vacate(node) {
+		for _, pod := range j.view.RemoveWorkload(node) {
 			if pod.DeletionTimestamp == nil {
 				j.queue = append(j.queue, &claimant{Pod: scheduling.NewPod(pod)})
 			}

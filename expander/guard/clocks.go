@@ -122,7 +122,7 @@ func (cs *clocks) placed(pod *corev1.Pod) {
 	delete(cs.watches, pod.UID)
 }
 
-func (cs *clocks) sweep(view *scheduling.View, now time.Time) {
+func (cs *clocks) sweep(view *scheduling.Snapshot, now time.Time) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	for uid, w := range cs.watches {

@@ -53,7 +53,7 @@ func (cs credits) observe(nodes *lifecycle.Snapshot, templates Templates, now ti
 		c.advance(nodes.Of(p.ID), a.warmUp, now)
 		for _, m := range nodes.Of(p.ID) {
 			doubtful := m.LaunchError != nil || m.Node == nil && (len(p.Faults) > 0 || m.State == cloud.Ordered && !p.FailingSince.IsZero())
-			if m.Arriving() && !doubtful {
+			if m.Upcoming() && !doubtful {
 				a.members = append(a.members, m)
 			}
 		}
@@ -63,7 +63,7 @@ func (cs credits) observe(nodes *lifecycle.Snapshot, templates Templates, now ti
 		if !c.since.IsZero() {
 			a.until = c.since.Add(a.warmUp)
 		}
-		a.settled, _ = templates.Settled(p) // It fails only without a machine.
+		a.settled, _ = templates.WhenReady(p) // It fails only without a machine.
 		expected = append(expected, a)
 	}
 	return expected

@@ -97,11 +97,11 @@ func TestExistingRoom(t *testing.T) {
 		w.Put(ct.Node("n"))
 		pod := w.pending(1)[0]
 		w.expect("held", 0, "a", 1, pod)
-		if !w.guard.CountsOn("n") {
+		if !w.guard.HoldsPodsFor("n") {
 			w.t.Error("the node is not counted on")
 		}
 		w.Put(ct.On("n", pod))
-		if w.pass(time.Second); w.guard.CountsOn("n") {
+		if w.pass(time.Second); w.guard.HoldsPodsFor("n") {
 			w.t.Error("the node is still counted on after the pod was placed")
 		}
 	})

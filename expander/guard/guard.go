@@ -38,18 +38,18 @@ type Cluster interface {
 	SawClaimsUpTo(resourceVersion string) bool
 	Claim(namespace, name string) (*corev1.PersistentVolumeClaim, bool)
 	Volume(name string) (*corev1.PersistentVolume, bool)
-	OnPlaced(func(*corev1.Pod))
+	OnPodBound(func(*corev1.Pod))
 }
 
 // Pools are the pools whose nodes and orders the guard may count on.
 type Pools interface {
-	Hasten(id string)
+	PollSoon(id string)
 }
 
 // Templates describe the pools' nodes. *template.Store is one.
 type Templates interface {
 	Observe(now time.Time) *lifecycle.Snapshot
-	GiveUp(p *pool.Pool)
+	ExpireSlowNodes(p *pool.Pool)
 	Slow(p *pool.Pool) bool
 	RetryDue(p *pool.Pool) (hoped *corev1.Node, due bool)
 	Retrying(p *pool.Pool) bool
@@ -59,8 +59,8 @@ type Templates interface {
 	Known(p *pool.Pool) (*corev1.Node, error)
 
 	Node(p *pool.Pool) (*corev1.Node, error)
-	Settled(p *pool.Pool) (*corev1.Node, error)
-	Sibling(p *pool.Pool) string
+	WhenReady(p *pool.Pool) (*corev1.Node, error)
+	SampleNode(p *pool.Pool) string
 	Learned(p *pool.Pool) bool
 	Correct(p *pool.Pool, node *corev1.Node)
 }
@@ -111,7 +111,7 @@ func New(config Config) *Guard {
 	g.countedOn.Store(new(map[string]bool))
 	g.replaceable.Store(new(sets.Set[string]))
 	g.Reconfigure(config.Settings)
-	config.Cluster.OnPlaced(g.clocks.placed)
+	config.Cluster.OnPodBound(g.clocks.placed)
 	return g
 }
 
@@ -168,7 +168,7 @@ func (g *Guard) Review(ctx context.Context, request Request) []string {
 		pools = append(pools, option.Pool)
 		if g.config.ExpanderOnly {
 			// Nobody will tell us of the order, and the next verdict must count it.
-			g.config.Pools.Hasten(option.Pool)
+			g.config.Pools.PollSoon(option.Pool)
 		}
 	}
 	return pools
@@ -240,7 +240,7 @@ func (g *Guard) inView(ctx context.Context, nodes *lifecycle.Snapshot, use func(
 	if nodes == nil {
 		nodes = g.config.Templates.Observe(time.Now())
 	}
-	return g.config.Scheduler.View(ctx, func(view *scheduling.View) error {
+	return g.config.Scheduler.WithSnapshot(ctx, func(view *scheduling.Snapshot) error {
 		now := time.Now()
 		defer func() { g.countedOn.Store(new(g.clocks.countedOn(now))) }()
 		if err := g.config.Cluster.Stale(); err != nil {
@@ -257,24 +257,24 @@ func (g *Guard) inView(ctx context.Context, nodes *lifecycle.Snapshot, use func(
 	})
 }
 
-// CountsOn reports whether a pod is being held for the node, which must then stay.
-func (g *Guard) CountsOn(providerID string) bool {
+// HoldsPodsFor reports whether a pod is being held for the node, which must then stay.
+func (g *Guard) HoldsPodsFor(providerID string) bool {
 	return (*g.countedOn.Load())[providerID] && g.Enforcing()
 }
 
 // Enforcing reports that the guard is not observing, disabled or paused.
 func (g *Guard) Enforcing() bool { return g.mode() == config.Enforce }
 
-// RulesOut reports whether the autoscaler's last loop dealt nodes to the pool that
+// VetoedLastLoop reports whether the autoscaler's last loop dealt nodes to the pool that
 // none of its pods could use. This loop should deal them to the others.
-func (g *Guard) RulesOut(poolID string) bool { return g.budget.rulesOut(poolID) }
+func (g *Guard) VetoedLastLoop(poolID string) bool { return g.budget.rulesOut(poolID) }
 
 // HasAlternative reports whether a pod that fits an order of the pool could be
 // served by another pool.
 func (g *Guard) HasAlternative(poolID string) bool { return g.replaceable.Load().Has(poolID) }
 
-// Refreshed marks the start of one of the autoscaler's loops, which ends the last verdict.
-func (g *Guard) Refreshed() { g.budget.refresh() }
+// StartLoop marks the start of one of the autoscaler's loops, which ends the last verdict.
+func (g *Guard) StartLoop() { g.budget.refresh() }
 
 // Trim returns how much of an increase above the pool's minimum is needed.
 func (g *Guard) Trim(p *pool.Pool, delta int) int {

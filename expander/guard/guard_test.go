@@ -33,7 +33,7 @@ func TestModes(t *testing.T) {
 		w.expectEvents(1, "FitsExistingNode", "Observing only")
 		w.expectMetric("nodes_avoided_total", "observe", 1)
 		w.expectMetric("nodes_avoided_total", "enforce", 0)
-		if w.guard.CountsOn("n") {
+		if w.guard.HoldsPodsFor("n") {
 			w.t.Error("a node is kept from scale-down")
 		}
 	})
@@ -116,7 +116,7 @@ func TestFailsOpen(t *testing.T) {
 		pod := onePodFits(w)
 		var busy sync.WaitGroup
 		busy.Go(func() {
-			_ = w.scheduler.View(context.Background(), func(*scheduling.View) error { time.Sleep(time.Minute); return nil })
+			_ = w.scheduler.WithSnapshot(context.Background(), func(*scheduling.Snapshot) error { time.Sleep(time.Minute); return nil })
 		})
 		w.pass(time.Millisecond)
 		asked := time.Now()
@@ -199,7 +199,7 @@ func TestTrim(t *testing.T) {
 	})
 	scenario(t, "not without a verdict since the last Refresh", func(w *world) {
 		w.guard.Review(w.t.Context(), w.request(6, sixOf(w), "a"))
-		w.guard.Refreshed()
+		w.guard.StartLoop()
 		if got := w.guard.Trim(w.pool("a"), 6); got != 6 {
 			w.t.Errorf("got %d, want 6", got)
 		}

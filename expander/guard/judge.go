@@ -15,7 +15,7 @@ import (
 
 // judge reaches one verdict from one view, at one time.
 type judge struct {
-	view      *scheduling.View
+	view      *scheduling.Snapshot
 	now       time.Time
 	maxHold   time.Duration
 	clocks    *clocks
@@ -41,7 +41,7 @@ func (j *judge) decide(request Request, unbound claimSet) verdict {
 
 	offers := make([]*offer, len(request.Options))
 	for i, option := range request.Options {
-		if j.view.TimeIsUp() {
+		if j.view.Expired() {
 			return verdict{}
 		}
 		offers[i] = j.newOffer(option)
@@ -68,7 +68,7 @@ func (j *judge) checkClaims(c *claimant, unbound claimSet) {
 			c.hold = hold{reason: VolumePending, subject: name, until: c.watch.run(key, j.maxHold, j.now)}
 			return
 		}
-		doubtful = doubtful || state != scheduling.Bound && state != scheduling.OnDemand
+		doubtful = doubtful || state != scheduling.ClaimBound && state != scheduling.ClaimWaitsForConsumer
 	}
 	c.insists = c.insists || doubtful && c.watch != nil
 }
@@ -78,9 +78,9 @@ func (j *judge) mayHold(c *claimant, key clockKey, bound time.Duration) bool {
 }
 
 // readyNodes are those that take pods and are staying.
-func (j *judge) readyNodes() *scheduling.Shelf {
-	ending := j.pools.Ending()
-	shelf := scheduling.NewShelf()
+func (j *judge) readyNodes() *scheduling.NodeSet {
+	ending := j.pools.Deleting()
+	shelf := scheduling.NewNodeSet()
 	for node := range j.view.Nodes() {
 		if node.Usable() && !ending[node.Spec.ProviderID] {
 			shelf.Add(node)
@@ -94,7 +94,7 @@ func (j *judge) seatOnExisting() {
 	// The scheduler has already set room aside on a node that a volume is being made for.
 	for _, c := range j.queue {
 		if c.hold.reason == VolumePending {
-			j.view.Seat(c.Pod, shelf)
+			j.view.Schedule(c.Pod, shelf)
 		}
 	}
 	key := clockKey{reason: FitsExistingNode}
@@ -103,10 +103,10 @@ func (j *judge) seatOnExisting() {
 			continue
 		}
 		if c.watch.ranOut(key, j.maxHold, j.now) {
-			c.stuck = j.view.Room(c.Pod, shelf) != nil
+			c.stuck = j.view.FindNode(c.Pod, shelf) != nil
 			continue
 		}
-		node := j.view.Seat(c.Pod, shelf)
+		node := j.view.Schedule(c.Pod, shelf)
 		if c.seated = node != nil; c.seated && !c.insists {
 			c.hold = hold{reason: FitsExistingNode, subject: node.Name, instance: node.Spec.ProviderID, until: c.watch.run(key, j.maxHold, j.now)}
 		}
@@ -125,7 +125,7 @@ func (j *judge) seatOnArrivals() {
 			if c.stuck && t.reason == FitsWarmingNode || c.watch.ranOut(t.clockKey(), t.warmUp, j.now) {
 				continue
 			}
-			if node := j.view.Seat(c.Pod, t.shelf); node != nil {
+			if node := j.view.Schedule(c.Pod, t.shelf); node != nil {
 				if !c.insists {
 					c.hold = t.holdOn(node, c.watch.run(t.clockKey(), t.warmUp, j.now))
 				}

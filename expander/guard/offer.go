@@ -18,19 +18,19 @@ type offer struct {
 	Option
 	name string
 	// asSent is the option's template, uncorrected and without pods.
-	asSent scheduling.Shape
+	asSent scheduling.EmptyNode
 	// node is nil if nothing is known of it.
 	node    *corev1.Node
 	daemons []*scheduling.Pod
 	sibling string
 	// example is the pool's newest ready node, as it really runs, or nil.
-	example *scheduling.Shape
+	example *scheduling.EmptyNode
 	// floor is the least that node may turn out to be, while that is in doubt.
 	floor *corev1.Node
 	// probe is set while a node that will end that doubt is on its way.
 	probe *arrivals
 
-	shapes map[shapeKey]scheduling.Shape
+	shapes map[shapeKey]scheduling.EmptyNode
 }
 
 type shapeKey struct {
@@ -39,10 +39,10 @@ type shapeKey struct {
 }
 
 func (j *judge) newOffer(option Option) *offer {
-	o := &offer{Option: option, name: option.Pool, shapes: map[shapeKey]scheduling.Shape{}}
+	o := &offer{Option: option, name: option.Pool, shapes: map[shapeKey]scheduling.EmptyNode{}}
 	p, managed := j.pools.Get(option.Pool)
 	if option.Template != nil {
-		o.node, o.asSent = option.Template.DeepCopy(), scheduling.NewShape(option.Template, nil)
+		o.node, o.asSent = option.Template.DeepCopy(), scheduling.NewEmptyNode(option.Template, nil)
 	} else if managed {
 		o.node, _ = j.templates.Node(p)
 	}
@@ -50,9 +50,9 @@ func (j *judge) newOffer(option Option) *offer {
 		o.node = nil
 		return o
 	}
-	o.node = scheduling.Named(o.node, "offered")
+	o.node = scheduling.NodeFromTemplate(o.node, "offered")
 	if managed {
-		o.name, o.sibling = p.Name, j.templates.Sibling(p)
+		o.name, o.sibling = p.Name, j.templates.SampleNode(p)
 		j.templates.Correct(p, o.node)
 		o.floor, o.example = j.floorOf(p, o.node), j.exampleOf(p, o.node)
 	}
@@ -66,10 +66,10 @@ func (j *judge) newOffer(option Option) *offer {
 // exampleOf gives an offered node the size and the DaemonSet pods of its pool's
 // newest. Those may be fewer than should run: a DaemonSet that is added to full
 // nodes stays pending, and loses the race for a new one to the pod that is waiting.
-func (j *judge) exampleOf(p *pool.Pool, offered *corev1.Node) *scheduling.Shape {
+func (j *judge) exampleOf(p *pool.Pool, offered *corev1.Node) *scheduling.EmptyNode {
 	var newest *lifecycle.Member
 	for _, m := range j.nodes.Of(p.ID) {
-		if m.Phase == lifecycle.Ready && (newest == nil || !m.OrderedAt.Before(newest.OrderedAt)) && template.Typical(p, m) {
+		if m.Phase == lifecycle.Ready && (newest == nil || !m.OrderedAt.Before(newest.OrderedAt)) && template.IsRepresentative(p, m) {
 			newest = m
 		}
 	}
@@ -85,7 +85,7 @@ func (j *judge) exampleOf(p *pool.Pool, offered *corev1.Node) *scheduling.Shape 
 	for name := range offered.Status.Allocatable {
 		node.Status.Allocatable[name] = actual.Status.Allocatable[name]
 	}
-	return new(actual.ShapeAs(&node))
+	return new(actual.EmptyAs(&node))
 }
 
 // floorOf is nil unless one real node would settle a doubt about the offered one:
@@ -93,7 +93,7 @@ func (j *judge) exampleOf(p *pool.Pool, offered *corev1.Node) *scheduling.Shape 
 func (j *judge) floorOf(p *pool.Pool, node *corev1.Node) *corev1.Node {
 	if j.templates.Retrying(p) {
 		known, _ := j.templates.Known(p) // A pool that is retried has a template.
-		return scheduling.Named(known, "offered")
+		return scheduling.NodeFromTemplate(known, "offered")
 	}
 	untraceable := func(instance cloud.Instance) bool {
 		return instance.State == cloud.Running && instance.LaunchConfig == ""
@@ -102,7 +102,7 @@ func (j *judge) floorOf(p *pool.Pool, node *corev1.Node) *corev1.Node {
 		return nil
 	}
 	floor := node.DeepCopy()
-	for name, least := range p.Machine.Floor {
+	for name, least := range p.Machine.MinAllocatable {
 		if _, declared := p.Settings.Template.Allocatable[name]; !declared && least.Cmp(node.Status.Allocatable[name]) < 0 {
 			floor.Status.Allocatable[name] = least
 		}
@@ -116,10 +116,10 @@ func (j *judge) misfit(c *claimant, o *offer, node *corev1.Node) error {
 	shape, known := o.shapes[key]
 	if !known {
 		// The pod would preempt the DaemonSet pods that it outranks.
-		shape = scheduling.NewShape(node, slices.DeleteFunc(slices.Clone(o.daemons), func(daemon *scheduling.Pod) bool { return daemon.Priority() < key.priority }))
+		shape = scheduling.NewEmptyNode(node, slices.DeleteFunc(slices.Clone(o.daemons), func(daemon *scheduling.Pod) bool { return daemon.Priority() < key.priority }))
 		o.shapes[key] = shape
 	}
-	return j.view.Misfit(c.Pod, shape)
+	return j.view.CheckEmptyNode(c.Pod, shape)
 }
 
 // overrules reports whether a pod that the offer is meant for counts as fitting
@@ -128,8 +128,8 @@ func (j *judge) misfit(c *claimant, o *offer, node *corev1.Node) error {
 // DeviceClass that supplies a resource, or a scheduler profile that ignores one.
 // Nor is a pool ruled out for a pod that its newest node could run.
 func (j *judge) overrules(c *claimant, o *offer) bool {
-	return cluster.OptsOut(c.Pod.Pod) || o.Template != nil && j.view.Misfit(c.Pod, o.asSent) != nil ||
-		o.example != nil && j.view.Misfit(c.Pod, *o.example) == nil
+	return cluster.OptsOutOfGuard(c.Pod.Pod) || o.Template != nil && j.view.CheckEmptyNode(c.Pod, o.asSent) != nil ||
+		o.example != nil && j.view.CheckEmptyNode(c.Pod, *o.example) == nil
 }
 
 // borderline reports whether only a real node can tell if the pod fits the offer.

@@ -24,7 +24,7 @@ func TestEveryHoldEnds(t *testing.T) {
 		scenario(t, fmt.Sprint("seed ", seed), func(w *world) {
 			r := rand.New(rand.NewPCG(seed, 2))
 			w.change("a", func(p *pool.Pool) { p.Settings.WarmUp = shortWarmUp })
-			w.change("b", func(p *pool.Pool) { p.Machine.Floor = nil })
+			w.change("b", func(p *pool.Pool) { p.Machine.MinAllocatable = nil })
 			for i := range r.IntN(3) {
 				w.Put(ct.RandomNode(r, fmt.Sprint("node-", i)))
 			}

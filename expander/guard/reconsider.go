@@ -34,7 +34,7 @@ func (j *judge) reconsiderPools() (replaceable sets.Set[string]) {
 			replaceable.Insert(p.ID)
 		}
 		if r.betterServedElsewhere(p) {
-			j.templates.GiveUp(p)
+			j.templates.ExpireSlowNodes(p)
 		}
 		if len(r.unserved) == 0 {
 			continue
@@ -62,7 +62,7 @@ type reconsideration struct {
 type newNode struct {
 	node    *corev1.Node
 	daemons corev1.ResourceList
-	shape   scheduling.Shape
+	shape   scheduling.EmptyNode
 }
 
 // betterServedElsewhere reports whether a pod waits for a slow node of the pool,
@@ -84,9 +84,9 @@ func (r reconsideration) hasAlternative(p *pool.Pool, acceptable func(*pool.Pool
 
 // fitsInCluster adds the filters that look at volumes and at other pods.
 func (r reconsideration) fitsInCluster(pod *scheduling.Pod, p *pool.Pool) (fits bool) {
-	r.view.Try(func() {
-		node := r.view.Suppose(scheduling.Named(r.newNodeOf(p).node, "alternative"), nil, r.templates.Sibling(p))
-		fits = r.view.Room(pod, scheduling.NewShelf(node)) != nil
+	r.view.Fork(func() {
+		node := r.view.AddNode(scheduling.NodeFromTemplate(r.newNodeOf(p).node, "alternative"), nil, r.templates.SampleNode(p))
+		fits = r.view.FindNode(pod, scheduling.NewNodeSet(node)) != nil
 	})
 	return fits
 }
@@ -107,8 +107,8 @@ func (r reconsideration) daemonsInTheWay(p *pool.Pool) corev1.ResourceList {
 // onlyHope reports whether a pod that no pool can serve would fit this one, if its
 // next node were as hoped.
 func (r reconsideration) onlyHope(p *pool.Pool, hoped *corev1.Node) bool {
-	shape := scheduling.NewShape(hoped, r.view.DaemonPods(hoped))
-	return slices.ContainsFunc(r.unserved, func(pod *scheduling.Pod) bool { return r.view.Misfit(pod, shape) == nil && !r.fits(pod, p) })
+	shape := scheduling.NewEmptyNode(hoped, r.view.DaemonPods(hoped))
+	return slices.ContainsFunc(r.unserved, func(pod *scheduling.Pod) bool { return r.view.CheckEmptyNode(pod, shape) == nil && !r.fits(pod, p) })
 }
 
 func (r reconsideration) canBeServed(pod *scheduling.Pod) bool {
@@ -131,7 +131,7 @@ func (r reconsideration) hasSlowNode(p *pool.Pool) bool {
 
 func (r reconsideration) fits(pod *scheduling.Pod, p *pool.Pool) bool {
 	next := r.newNodeOf(p)
-	return next != nil && r.view.Misfit(pod, next.shape) == nil
+	return next != nil && r.view.CheckEmptyNode(pod, next.shape) == nil
 }
 
 // newNodeOf is nil for a pool with no template.
@@ -144,7 +144,7 @@ func (r reconsideration) newNodeOf(p *pool.Pool) *newNode {
 			for i, daemon := range daemons {
 				pods[i] = daemon.Pod
 			}
-			r.newNodes[p.ID] = &newNode{node, cluster.DaemonRequests(pods), scheduling.NewShape(node, daemons)}
+			r.newNodes[p.ID] = &newNode{node, cluster.DaemonRequests(pods), scheduling.NewEmptyNode(node, daemons)}
 		}
 	}
 	return r.newNodes[p.ID]
@@ -154,7 +154,7 @@ func (r reconsideration) newNodeOf(p *pool.Pool) *newNode {
 func (j *judge) unschedulableClasses() []*scheduling.Pod {
 	classes := map[uint64]*scheduling.Pod{}
 	for pod := range j.view.Pending() {
-		if pod.Queued() && unschedulable(pod.Pod) && cluster.Ordinary(pod.Pod) && !cluster.Expendable(pod.Pod) {
+		if pod.InSchedulingQueue() && unschedulable(pod.Pod) && cluster.IsWorkloadPod(pod.Pod) && !cluster.IsExpendable(pod.Pod) {
 			classes[pod.Class()] = pod
 		}
 	}

@@ -36,7 +36,7 @@ func (j *judge) weigh(offers []*offer) []ruling {
 	}
 	// Pod by pod, so that what the filters know of one stays in the processor's cache.
 	for _, c := range j.queue {
-		if j.view.TimeIsUp() {
+		if j.view.Expired() {
 			return nil
 		}
 		for _, t := range tallies {
@@ -79,7 +79,7 @@ func (j *judge) rule(t *tally) ruling {
 		}
 		return r
 	}
-	r.spread = slices.ContainsFunc(t.takers, (*claimant).Topological)
+	r.spread = slices.ContainsFunc(t.takers, (*claimant).HasTopologyRules)
 	needed := j.pack(t, r.spread)
 	if t.doubted && t.probe == nil {
 		needed = max(needed, 1)
@@ -90,19 +90,19 @@ func (j *judge) rule(t *tally) ruling {
 
 // pack counts the offer's nodes that its takers fill, up to the number offered.
 func (j *judge) pack(t *tally, hostsMatter bool) (nodes int) {
-	j.view.Try(func() {
-		shelf := scheduling.NewShelf()
+	j.view.Fork(func() {
+		shelf := scheduling.NewNodeSet()
 		var empty *scheduling.Node
 		for _, c := range t.takers {
-			seat := j.view.Seat(c.Pod, shelf)
+			seat := j.view.Schedule(c.Pod, shelf)
 			if seat == nil && empty == nil {
 				node := t.node
 				if hostsMatter {
-					node = scheduling.Named(node, "offered-"+strconv.Itoa(shelf.Len()))
+					node = scheduling.NodeFromTemplate(node, "offered-"+strconv.Itoa(shelf.Len()))
 				}
-				empty = j.view.Suppose(node, t.daemons, t.sibling)
+				empty = j.view.AddNode(node, t.daemons, t.sibling)
 				shelf.Add(empty)
-				seat = j.view.Seat(c.Pod, shelf)
+				seat = j.view.Schedule(c.Pod, shelf)
 			}
 			if seat == empty {
 				nodes, empty = nodes+1, nil

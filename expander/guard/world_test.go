@@ -75,12 +75,12 @@ func scenario(t *testing.T, name string, test func(*world)) {
 }
 
 // machine is what a cloud says of the nodes that clustertest.Node makes.
-func machine() *cloud.Machine {
-	return &cloud.Machine{
+func machine() *cloud.MachineSpec {
+	return &cloud.MachineSpec{
 		LaunchConfig: "v1", Type: "m5.large", Arch: "amd64", OS: "linux", Region: "r", Zones: []string{"a"},
-		Capacity:    ct.Resources("cpu", "2", "memory", "8000Mi", "pods", "110"),
-		Allocatable: ct.Resources("cpu", "1930m", "memory", "7800Mi", "pods", "110"),
-		Floor:       ct.Resources("memory", "6500Mi"),
+		Capacity:       ct.Resources("cpu", "2", "memory", "8000Mi", "pods", "110"),
+		Allocatable:    ct.Resources("cpu", "1930m", "memory", "7800Mi", "pods", "110"),
+		MinAllocatable: ct.Resources("memory", "6500Mi"),
 	}
 }
 
@@ -90,7 +90,7 @@ func (w *world) restart() {
 		w.stop()
 	}
 	log := slog.New(slog.DiscardHandler)
-	w.templates = template.New(template.Config{Pools: w, Cluster: w, Memory: &w.memory, Log: log})
+	w.templates = template.New(template.Config{Pools: w, Cluster: w, Storage: &w.memory, Log: log})
 	if err := w.templates.Load(w.t.Context()); err != nil {
 		w.t.Fatal(err)
 	}
@@ -118,11 +118,11 @@ func (w *world) restartWith(adjust func(*guard.Config)) {
 	w.restart()
 }
 
-type memory struct{ learned template.Learned }
+type memory struct{ learned template.Records }
 
-func (m *memory) Load(context.Context) (template.Learned, error) { return m.learned, nil }
+func (m *memory) Load(context.Context) (template.Records, error) { return m.learned, nil }
 
-func (m *memory) Save(_ context.Context, learned template.Learned) error {
+func (m *memory) Save(_ context.Context, learned template.Records) error {
 	m.learned = learned
 	return nil
 }
@@ -137,7 +137,7 @@ func (w *world) Snapshot() *pool.Snapshot {
 	return pool.NewSnapshot(pools...)
 }
 
-func (w *world) Hasten(id string) {
+func (w *world) PollSoon(id string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.hastened = append(w.hastened, id)
@@ -215,7 +215,7 @@ func (w *world) request(nodes int, pods []*corev1.Pod, pools ...string) guard.Re
 
 // grants plays one loop of the autoscaler, and returns the nodes that it gets.
 func (w *world) grants(id string, nodes int, pods ...*corev1.Pod) int {
-	w.guard.Refreshed()
+	w.guard.StartLoop()
 	allowed := w.guard.Review(w.t.Context(), w.request(nodes, pods, id))
 	if synctest.Wait(); len(allowed) == 0 {
 		return 0

@@ -24,9 +24,9 @@ type Changes struct {
 	Attachments map[cache.ObjectName]*storagev1.VolumeAttachment
 }
 
-// Drain returns what changed since the last call, or everything at the first,
+// TakeChanges returns what changed since the last call, or everything at the first,
 // as of one moment. It serves one consumer, who must then keep calling.
-func (c *Cluster) Drain() Changes {
+func (c *Cluster) TakeChanges() Changes {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return Changes{

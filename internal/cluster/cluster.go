@@ -40,13 +40,13 @@ type Cluster struct {
 
 	podsByNode map[string][]*corev1.Pod
 	pending    sets.Set[*corev1.Pod]
-	machines   Machines
+	machines   NodesByProviderID
 	onPlaced   func(*corev1.Pod)
 }
 
 // New returns a Cluster that is empty until Run has listed the objects.
 func New(client kubernetes.Interface, log *slog.Logger) *Cluster {
-	c := &Cluster{podsByNode: map[string][]*corev1.Pod{}, pending: sets.New[*corev1.Pod](), machines: Machines{}}
+	c := &Cluster{podsByNode: map[string][]*corev1.Pod{}, pending: sets.New[*corev1.Pod](), machines: NodesByProviderID{}}
 	core, apps, storage := client.CoreV1().RESTClient(), client.AppsV1().RESTClient(), client.StorageV1().RESTClient()
 
 	c.pods = follow(c, log, core, "pods", &corev1.Pod{})
@@ -150,9 +150,9 @@ func (c *Cluster) SawClaimsUpTo(resourceVersion string) bool {
 	return c.claims.sawUpTo(resourceVersion)
 }
 
-// OnPlaced sets the function that hears of each pending pod that gets a node,
+// OnPodBound sets the function that hears of each pending pod that gets a node,
 // however briefly it then runs. It must be quick, and not call the Cluster.
-func (c *Cluster) OnPlaced(placed func(*corev1.Pod)) {
+func (c *Cluster) OnPodBound(placed func(*corev1.Pod)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.onPlaced = placed

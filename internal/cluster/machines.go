@@ -7,12 +7,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// Machines indexes nodes by provider ID. An instance that registers under a new
+// NodesByProviderID indexes nodes by provider ID. An instance that registers under a new
 // name leaves its old Node behind for a while, so one ID may have several.
-type Machines map[string][]*corev1.Node
+type NodesByProviderID map[string][]*corev1.Node
 
 // Replace follows a change, with nil for a node that is new or gone.
-func (m Machines) Replace(old, current *corev1.Node) {
+func (m NodesByProviderID) Replace(old, current *corev1.Node) {
 	if old != nil {
 		id := old.Spec.ProviderID
 		if m[id] = slices.DeleteFunc(m[id], func(node *corev1.Node) bool { return node == old }); len(m[id]) == 0 {
@@ -25,7 +25,7 @@ func (m Machines) Replace(old, current *corev1.Node) {
 }
 
 // Node is the one that the machine registered last.
-func (m Machines) Node(providerID string) (*corev1.Node, bool) {
+func (m NodesByProviderID) Node(providerID string) (*corev1.Node, bool) {
 	if len(m[providerID]) == 0 {
 		return nil, false
 	}

@@ -9,13 +9,13 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 )
 
-// Carries reports whether the node has the taint, with the same value.
-func Carries(node *corev1.Node, taint corev1.Taint) bool {
+// HasExactTaint reports whether the node has the taint, with the same value.
+func HasExactTaint(node *corev1.Node, taint corev1.Taint) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(has corev1.Taint) bool { return has.MatchTaint(&taint) && has.Value == taint.Value })
 }
 
 // StaticRequests is what the static ones among a node's pods take of it.
-func StaticRequests(pods []*corev1.Pod) corev1.ResourceList { return requestsOf(pods, Static) }
+func StaticRequests(pods []*corev1.Pod) corev1.ResourceList { return requestsOf(pods, IsMirrorPod) }
 
 // DaemonRequests is what the DaemonSet pods among them take.
 func DaemonRequests(pods []*corev1.Pod) corev1.ResourceList {

@@ -15,8 +15,8 @@ func IsDevice(name corev1.ResourceName) bool { return strings.Contains(string(na
 // IsGPU knows a GPU by its name, as each vendor brings its own.
 func IsGPU(name corev1.ResourceName) bool { return strings.HasSuffix(string(name), "/gpu") }
 
-// Offers reports whether a node has any of a resource.
-func Offers(node *corev1.Node, name corev1.ResourceName) bool {
+// HasResource reports whether a node has any of a resource.
+func HasResource(node *corev1.Node, name corev1.ResourceName) bool {
 	quantity := node.Status.Allocatable[name]
 	return !quantity.IsZero()
 }
@@ -25,15 +25,17 @@ func Offers(node *corev1.Node, name corev1.ResourceName) bool {
 func MissingDevices(node, model *corev1.Node) []corev1.ResourceName {
 	var missing []corev1.ResourceName
 	for name := range model.Status.Allocatable {
-		if IsDevice(name) && Offers(model, name) && !Offers(node, name) {
+		if IsDevice(name) && HasResource(model, name) && !HasResource(node, name) {
 			missing = append(missing, name)
 		}
 	}
 	return missing
 }
 
-// Repels reports whether a taint keeps out the pods that do not tolerate it.
-func Repels(taint corev1.Taint) bool { return taint.Effect != corev1.TaintEffectPreferNoSchedule }
+// BlocksScheduling reports whether a taint keeps out the pods that do not tolerate it.
+func BlocksScheduling(taint corev1.Taint) bool {
+	return taint.Effect != corev1.TaintEffectPreferNoSchedule
+}
 
 // HasTaint reports whether one of the taints has the same key and effect.
 func HasTaint(taints []corev1.Taint, taint corev1.Taint) bool {
@@ -52,7 +54,7 @@ func DriverNames(csiNode *storagev1.CSINode) []string {
 	return names
 }
 
-// NamesZone knows a zone label by its ending, as each CSI driver brings its own.
-func NamesZone(key string) bool {
+// IsZoneLabel knows a zone label by its ending, as each CSI driver brings its own.
+func IsZoneLabel(key string) bool {
 	return strings.HasSuffix(key, "/zone") || strings.HasSuffix(key, "/zone-id")
 }

@@ -21,48 +21,48 @@ const DeletionTaint = "ToBeDeletedByClusterAutoscaler"
 // it, and says since when. It comes and goes in one write with the cordon.
 const RotationAnnotation = "nodeweir.io/rotating-since"
 
-// Ready reports whether the node's kubelet says that it can run pods.
-func Ready(node *corev1.Node) bool {
+// IsReady reports whether the node's kubelet says that it can run pods.
+func IsReady(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 	})
 }
 
-// Departing reports whether the node's pods are about to need another.
-func Departing(node *corev1.Node) bool {
-	return node.DeletionTimestamp != nil || ScalingDown(node) || Rotating(node)
+// IsLeaving reports whether the node's pods are about to need another.
+func IsLeaving(node *corev1.Node) bool {
+	return node.DeletionTimestamp != nil || IsScalingDown(node) || IsRotating(node)
 }
 
-// ScalingDown reports whether the autoscaler is removing the node.
-func ScalingDown(node *corev1.Node) bool {
+// IsScalingDown reports whether the autoscaler is removing the node.
+func IsScalingDown(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == DeletionTaint })
 }
 
-// Rotating reports whether nodeweir is removing the node for its age.
-func Rotating(node *corev1.Node) bool {
+// IsRotating reports whether nodeweir is removing the node for its age.
+func IsRotating(node *corev1.Node) bool {
 	return node.Spec.Unschedulable && node.Annotations[RotationAnnotation] != ""
 }
 
-// Closed reports whether someone has taken the node out of use.
-func Closed(node *corev1.Node) bool { return node.Spec.Unschedulable || Departing(node) }
+// IsOutOfService reports whether someone has taken the node out of use.
+func IsOutOfService(node *corev1.Node) bool { return node.Spec.Unschedulable || IsLeaving(node) }
 
-// Usable reports whether the node takes pods and is staying.
-func Usable(node *corev1.Node) bool { return Ready(node) && !Closed(node) }
+// IsUsable reports whether the node takes pods and is staying.
+func IsUsable(node *corev1.Node) bool { return IsReady(node) && !IsOutOfService(node) }
 
-// Passing reports whether a taint says nothing about the node's pool: it mirrors
+// IsTransientTaint reports whether a taint says nothing about the node's pool: it mirrors
 // a condition or the autoscaler's plans, or is named as one that will be lifted.
-func Passing(taint corev1.Taint) bool {
+func IsTransientTaint(taint corev1.Taint) bool {
 	// Each by name, as operators put lasting taints of their own under node.kubernetes.io.
 	switch taint.Key {
 	case corev1.TaintNodeNotReady, corev1.TaintNodeUnschedulable, corev1.TaintNodeNetworkUnavailable, DeletionTaint, CandidateTaint:
 		return true
 	}
 	domain, _, _ := strings.Cut(taint.Key, "/")
-	return Distress(taint) || domain == "node.cloudprovider.kubernetes.io" || strings.HasSuffix(domain, "-taint.cluster-autoscaler.kubernetes.io")
+	return IsUnhealthyTaint(taint) || domain == "node.cloudprovider.kubernetes.io" || strings.HasSuffix(domain, "-taint.cluster-autoscaler.kubernetes.io")
 }
 
-// Distress reports whether a taint mirrors a condition that is no part of starting.
-func Distress(taint corev1.Taint) bool {
+// IsUnhealthyTaint reports whether a taint mirrors a condition that is no part of starting.
+func IsUnhealthyTaint(taint corev1.Taint) bool {
 	switch taint.Key {
 	case corev1.TaintNodeUnreachable, corev1.TaintNodeOutOfService,
 		corev1.TaintNodeMemoryPressure, corev1.TaintNodeDiskPressure, corev1.TaintNodePIDPressure:
@@ -79,24 +79,24 @@ func DaemonSetOf(pod *corev1.Pod) types.UID {
 	return ""
 }
 
-// Static reports whether the pod mirrors one that a kubelet runs by itself.
-func Static(pod *corev1.Pod) bool {
+// IsMirrorPod reports whether the pod mirrors one that a kubelet runs by itself.
+func IsMirrorPod(pod *corev1.Pod) bool {
 	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	return mirror
 }
 
-// Ordinary reports whether the pod is workload, rather than part of its node.
-func Ordinary(pod *corev1.Pod) bool { return DaemonSetOf(pod) == "" && !Static(pod) }
+// IsWorkloadPod reports whether the pod is workload, rather than part of its node.
+func IsWorkloadPod(pod *corev1.Pod) bool { return DaemonSetOf(pod) == "" && !IsMirrorPod(pod) }
 
-// OptsOut reports whether the pod asks the guard never to hold it.
-func OptsOut(pod *corev1.Pod) bool {
+// OptsOutOfGuard reports whether the pod asks the guard never to hold it.
+func OptsOutOfGuard(pod *corev1.Pod) bool {
 	guarded, err := strconv.ParseBool(strings.ToLower(strings.TrimSpace(pod.Annotations[OptOutAnnotation])))
 	return err == nil && !guarded
 }
 
-// Expendable reports whether the pod's priority is so low that the autoscaler,
+// IsExpendable reports whether the pod's priority is so low that the autoscaler,
 // by default, buys no node for it.
-func Expendable(pod *corev1.Pod) bool {
+func IsExpendable(pod *corev1.Pod) bool {
 	const cutoff = -10
 	return pod.Spec.Priority != nil && *pod.Spec.Priority < cutoff
 }

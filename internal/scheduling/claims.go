@@ -13,55 +13,55 @@ type ClaimState int
 
 // The states of a claim.
 const (
-	// Bound has its volume.
-	Bound ClaimState = iota
-	// Unknown is absent, being deleted, or of a class that is absent.
-	Unknown
-	// Binding gets a volume without regard to any node.
-	Binding
-	// Provisioning is getting a volume for a node that takes pods and is staying.
-	Provisioning
-	// OnDemand gets a new volume once its pod has a node.
-	OnDemand
-	// Contested also waits for its pod to have a node, but draws on a limited
+	// ClaimBound has its volume.
+	ClaimBound ClaimState = iota
+	// ClaimUnknown is absent, being deleted, or of a class that is absent.
+	ClaimUnknown
+	// ClaimBinding gets a volume without regard to any node.
+	ClaimBinding
+	// ClaimProvisioning is getting a volume for a node that takes pods and is staying.
+	ClaimProvisioning
+	// ClaimWaitsForConsumer gets a new volume once its pod has a node.
+	ClaimWaitsForConsumer
+	// ClaimWaitsForCapacity also waits for its pod to have a node, but draws on a limited
 	// supply that a trial placement does not use up.
-	Contested
+	ClaimWaitsForCapacity
 )
 
-// ClaimBound reports whether the scheduler counts the claim as bound.
-func ClaimBound(claim *corev1.PersistentVolumeClaim) bool {
+// IsClaimBound reports whether the scheduler counts the claim as bound.
+func IsClaimBound(claim *corev1.PersistentVolumeClaim) bool {
 	return claim.Spec.VolumeName != "" && metav1.HasAnnotation(claim.ObjectMeta, volume.AnnBindCompleted)
 }
 
 // Claim says where a claim stands.
-func (v *View) Claim(namespace, name string) ClaimState {
+func (v *Snapshot) Claim(namespace, name string) ClaimState {
 	claim, err := v.factory.Core().V1().PersistentVolumeClaims().Lister().PersistentVolumeClaims(namespace).Get(name)
 	if err != nil || claim.DeletionTimestamp != nil {
-		return Unknown
+		return ClaimUnknown
 	}
-	if ClaimBound(claim) {
-		return Bound
+	if IsClaimBound(claim) {
+		return ClaimBound
 	}
 	className := volume.GetPersistentVolumeClaimClass(claim)
 	if className == "" || claim.Spec.VolumeName != "" {
-		return Binding
+		return ClaimBinding
 	}
 	class, err := v.factory.Storage().V1().StorageClasses().Lister().Get(className)
 	if err != nil {
-		return Unknown
+		return ClaimUnknown
 	}
 	if ptr.Deref(class.VolumeBindingMode, storagev1.VolumeBindingImmediate) == storagev1.VolumeBindingImmediate {
-		return Binding
+		return ClaimBinding
 	}
 	if selected, chosen := claim.Annotations[volume.AnnSelectedNode]; chosen {
 		if n, found := v.Node(selected); found && n.usable {
-			return Provisioning
+			return ClaimProvisioning
 		}
-		return Contested
+		return ClaimWaitsForCapacity
 	}
 	driver, err := v.factory.Storage().V1().CSIDrivers().Lister().Get(class.Provisioner)
 	if class.Provisioner == volume.NotSupportedProvisioner || err == nil && ptr.Deref(driver.Spec.StorageCapacity, false) {
-		return Contested
+		return ClaimWaitsForCapacity
 	}
-	return OnDemand
+	return ClaimWaitsForConsumer
 }

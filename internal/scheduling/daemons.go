@@ -20,17 +20,19 @@ import (
 const generationLabel = "pod-template-generation"
 
 // DaemonPods are the pods that the DaemonSets would get running on a new node.
-func (v *View) DaemonPods(node *corev1.Node) []*Pod { return v.daemonPodsFor(NewShape(node, nil).info) }
+func (v *Snapshot) DaemonPods(node *corev1.Node) []*Pod {
+	return v.daemonPodsFor(NewEmptyNode(node, nil).info)
+}
 
 // MissingDaemonPods are those that n would gain by becoming the given node.
-func (v *View) MissingDaemonPods(n *Node, node *corev1.Node) []*Pod {
+func (v *Snapshot) MissingDaemonPods(n *Node, node *corev1.Node) []*Pod {
 	info := n.info.SnapshotConcrete()
 	info.SetNode(node)
 	return v.daemonPodsFor(info)
 }
 
 // daemonPodsFor fills the node with the DaemonSet pods that it lacks.
-func (v *View) daemonPodsFor(info *framework.NodeInfo) []*Pod {
+func (v *Snapshot) daemonPodsFor(info *framework.NodeInfo) []*Pod {
 	present := map[types.UID]bool{}
 	for _, pod := range info.Pods {
 		present[cluster.DaemonSetOf(pod.GetPod())] = true
@@ -57,7 +59,7 @@ func (v *View) daemonPodsFor(info *framework.NodeInfo) []*Pod {
 
 // daemonPod prefers the set's newest real pod to its template, because
 // admission may have added containers or raised their requests.
-func (v *View) daemonPod(set *appsv1.DaemonSet) *Pod {
+func (v *Snapshot) daemonPod(set *appsv1.DaemonSet) *Pod {
 	if pod, known := v.daemonPods[set.UID]; known {
 		return pod
 	}

@@ -65,7 +65,7 @@ type grouping struct {
 }
 
 // groupingFor disregards the hostnames that a pod spreads over, or every node would stand alone.
-func (v *View) groupingFor(pod *Pod) *grouping {
+func (v *Snapshot) groupingFor(pod *Pod) *grouping {
 	l := lensOf(pod.Pod, slices.DeleteFunc(slices.Clone(pod.rules.topologyKeys), func(key string) bool { return key == corev1.LabelHostname }))
 	key := fmt.Sprint(l)
 	if v.groupings == nil {

@@ -17,7 +17,7 @@ type prepared struct {
 	status *fwk.Status
 }
 
-func (v *View) preFilter(filters framework.Framework, pod *Pod, shown excerpt) prepared {
+func (v *Snapshot) preFilter(filters framework.Framework, pod *Pod, shown excerpt) prepared {
 	p := prepared{filters: filters, state: framework.NewCycleState()}
 	v.shown = shown
 	_, p.status, _ = filters.RunPreFilterPlugins(v.ctx, p.state, pod.Pod)
@@ -31,13 +31,13 @@ func (p prepared) filter(ctx context.Context, pod *Pod, node *framework.NodeInfo
 	return p.filters.RunFilterPlugins(ctx, p.state, pod.Pod, node)
 }
 
-// Rejection is the scheduler's reason for not putting the pod on the node, or
+// CheckPredicates is the scheduler's reason for not putting the pod on the node, or
 // nil. It takes none of Seat's shortcuts.
-func (v *View) Rejection(pod *Pod, n *Node) error {
+func (v *Snapshot) CheckPredicates(pod *Pod, n *Node) error {
 	return reasons(v.prepareOnAll(pod).filter(v.ctx, pod, n.info))
 }
 
-func (v *View) prepareOnAll(pod *Pod) prepared {
+func (v *Snapshot) prepareOnAll(pod *Pod) prepared {
 	all := make([]fwk.NodeInfo, len(v.nodes))
 	for i, n := range v.nodes {
 		all[i] = n.info

@@ -31,9 +31,9 @@ func newBench(t *testing.T) *bench {
 	return &bench{c, t, scheduler}
 }
 
-func (b *bench) view(use func(*View)) {
+func (b *bench) view(use func(*Snapshot)) {
 	b.t.Helper()
-	if err := b.scheduler.View(b.t.Context(), func(v *View) error { use(v); return nil }); err != nil {
+	if err := b.scheduler.WithSnapshot(b.t.Context(), func(v *Snapshot) error { use(v); return nil }); err != nil {
 		b.t.Fatal(err)
 	}
 }
@@ -41,10 +41,10 @@ func (b *bench) view(use func(*View)) {
 // seats counts how many of the pods find room together.
 func (b *bench) seats(pods ...*corev1.Pod) (seated int) {
 	b.t.Helper()
-	b.view(func(v *View) {
-		shelf := NewShelf(slices.Collect(v.Nodes())...)
+	b.view(func(v *Snapshot) {
+		shelf := NewNodeSet(slices.Collect(v.Nodes())...)
 		for _, pod := range pods {
-			if v.Seat(NewPod(pod), shelf) != nil {
+			if v.Schedule(NewPod(pod), shelf) != nil {
 				seated++
 			}
 		}
@@ -58,7 +58,7 @@ func TestAMachineWithTwoNodes(t *testing.T) {
 	stale.Spec.ProviderID, stale.CreationTimestamp.Time = live.Spec.ProviderID, time.Now().Add(-time.Hour)
 	for _, change := range []func(){func() { b.Put(live) }, func() { b.Put(stale) }, func() { b.Put(stale) }, func() { b.Delete(stale) }} {
 		change()
-		b.view(func(v *View) {
+		b.view(func(v *Snapshot) {
 			if n, found := v.NodeOf(live.Spec.ProviderID); !found || n.Name != live.Name {
 				t.Errorf("got %v, want the newer node", n)
 			}
@@ -92,7 +92,7 @@ func TestViewFollowsTheCluster(t *testing.T) {
 		}
 	}
 	b.Delete(node)
-	b.view(func(v *View) {
+	b.view(func(v *Snapshot) {
 		if left := len(v.byName) + len(v.machines) + len(v.repellers) + len(v.bound) + len(v.nodes); left > 0 {
 			t.Errorf("%d entries are left of an empty cluster", left)
 		}
@@ -104,10 +104,10 @@ func TestViewIsFrozen(t *testing.T) {
 	claim := ct.Claim("data", storagev1.VolumeBindingImmediate)
 	pod := ct.Mounting(ct.Pod("p"), "data")
 	b.Put(ct.Node("n"), ct.Class(storagev1.VolumeBindingImmediate), claim)
-	b.view(func(v *View) {
+	b.view(func(v *Snapshot) {
 		b.Put(ct.Bind(claim, "a"), claim)
 		n, _ := v.Node("n")
-		if err := v.Rejection(NewPod(pod), n); err == nil || !strings.Contains(err.Error(), "unbound") {
+		if err := v.CheckPredicates(NewPod(pod), n); err == nil || !strings.Contains(err.Error(), "unbound") {
 			t.Errorf("a claim bound during the view: got %v, want it still unbound", err)
 		}
 	})
@@ -132,9 +132,9 @@ func TestTrialPlacementsUseUpVolumes(t *testing.T) {
 	if got := b.seats(pods[0], ct.Mounting(ct.Pod("rival"), "x")); got != 1 {
 		t.Errorf("with one ReadWriteOncePod claim, seated %d", got)
 	}
-	b.view(func(v *View) {
-		shelf := NewShelf(v.Suppose(ct.Node("new"), nil, "n"))
-		if v.Seat(NewPod(pods[0]), shelf) == nil || v.Seat(NewPod(pods[1]), shelf) == nil || v.Seat(NewPod(pods[2]), shelf) != nil {
+	b.view(func(v *Snapshot) {
+		shelf := NewNodeSet(v.AddNode(ct.Node("new"), nil, "n"))
+		if v.Schedule(NewPod(pods[0]), shelf) == nil || v.Schedule(NewPod(pods[1]), shelf) == nil || v.Schedule(NewPod(pods[2]), shelf) != nil {
 			t.Error("a supposed node does not have its sibling's attach limit of 2")
 		}
 	})
@@ -151,7 +151,7 @@ func TestDaemonPods(t *testing.T) {
 	outdated.Labels = map[string]string{generationLabel: "0"}
 	b.Put(grown, limited, elsewhere, huge, broken, ct.Node("n"), outdated, ct.OwnedBy(grown, ct.On("n", ct.Pod("real", "cpu", "300m"))))
 
-	b.view(func(v *View) {
+	b.view(func(v *Snapshot) {
 		var got []int64
 		for _, pod := range v.DaemonPods(ct.Node("new")) {
 			got = append(got, pod.cpu)
@@ -169,9 +169,9 @@ func TestViewReportsThatTimeRanOut(t *testing.T) {
 	b := newBench(t)
 	b.Put(ct.Node("n"))
 	ctx, cancel := context.WithCancel(t.Context())
-	err := b.scheduler.View(ctx, func(v *View) error {
+	err := b.scheduler.WithSnapshot(ctx, func(v *Snapshot) error {
 		cancel()
-		if v.Seat(NewPod(ct.Pod("p")), NewShelf(slices.Collect(v.Nodes())...)) != nil {
+		if v.Schedule(NewPod(ct.Pod("p")), NewNodeSet(slices.Collect(v.Nodes())...)) != nil {
 			t.Error("the search went on")
 		}
 		return nil

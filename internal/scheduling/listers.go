@@ -17,10 +17,10 @@ type excerpt struct{ nodes, repelling []fwk.NodeInfo }
 type listers struct {
 	// An empty snapshot answers for pod groups, which are never seated here.
 	fwk.SharedLister
-	view *View
+	view *Snapshot
 }
 
-func newListers(view *View) listers { return listers{cache.NewEmptySnapshot(), view} }
+func newListers(view *Snapshot) listers { return listers{cache.NewEmptySnapshot(), view} }
 
 func (l listers) NodeInfos() fwk.NodeInfoLister       { return l }
 func (l listers) StorageInfos() fwk.StorageInfoLister { return l }
@@ -49,7 +49,7 @@ func (l listers) HavePodsWithRequiredNonHostScopedAntiAffinityList() ([]fwk.Node
 
 // csiNodes lends a node that is yet to get its CSI drivers those of a sibling.
 type csiNodes struct {
-	view *View
+	view *Snapshot
 }
 
 func (c csiNodes) CSINodes() fwk.CSINodeLister { return c }

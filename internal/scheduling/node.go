@@ -29,9 +29,9 @@ type Node struct {
 	freeCPU, freeMemory, freePods int64
 }
 
-// Named makes one node from a template, under a name that no real node can have.
+// NodeFromTemplate makes one node from a template, under a name that no real node can have.
 // It shares all but its labels with the template.
-func Named(template *corev1.Node, name string) *corev1.Node {
+func NodeFromTemplate(template *corev1.Node, name string) *corev1.Node {
 	node := *template
 	node.Name, node.Labels = "_"+name, make(map[string]string, len(template.Labels)+1)
 	maps.Copy(node.Labels, template.Labels)
@@ -42,7 +42,7 @@ func Named(template *corev1.Node, name string) *corev1.Node {
 // refresh follows any change to info, and measure one to its pods alone.
 func (n *Node) refresh() {
 	n.Node = n.info.Node()
-	n.usable = n.Node != nil && cluster.Usable(n.Node)
+	n.usable = n.Node != nil && cluster.IsUsable(n.Node)
 	n.measure()
 }
 
@@ -74,19 +74,19 @@ func (n *Node) Pods() iter.Seq[*corev1.Pod] {
 
 func byRank(a, b *Node) int { return cmp.Compare(a.rank, b.rank) }
 
-// Shelf is a set of nodes to look for room on. The zero value is empty.
-type Shelf struct {
+// NodeSet is a set of nodes to look for room on. The zero value is empty.
+type NodeSet struct {
 	nodes []*Node
 	// last is where a pod was last seated. Other pods start after it, as in the
 	// autoscaler, rather than each being turned away by the same full nodes.
 	last int
 }
 
-// NewShelf makes a shelf of the nodes.
-func NewShelf(nodes ...*Node) *Shelf { return &Shelf{nodes: nodes} }
+// NewNodeSet makes a shelf of the nodes.
+func NewNodeSet(nodes ...*Node) *NodeSet { return &NodeSet{nodes: nodes} }
 
 // Add puts another node on the shelf.
-func (s *Shelf) Add(n *Node) { s.nodes = append(s.nodes, n) }
+func (s *NodeSet) Add(n *Node) { s.nodes = append(s.nodes, n) }
 
 // Len is the number of nodes on the shelf.
-func (s *Shelf) Len() int { return len(s.nodes) }
+func (s *NodeSet) Len() int { return len(s.nodes) }

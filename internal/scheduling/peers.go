@@ -23,7 +23,7 @@ const maxIndexedKeys = 8
 // that the selectors demand are left out, and nodes that the pod cannot tell
 // apart are shown as one, with the pods of them all.
 type peers struct {
-	view *View
+	view *Snapshot
 	lens lens
 	// demands are nil if every pod may count.
 	demands []label
@@ -45,7 +45,7 @@ type standIn struct {
 
 func (s *standIn) GetPods() []fwk.PodInfo { return s.pods }
 
-func (v *View) peers(pod *Pod) *peers {
+func (v *Snapshot) peers(pod *Pod) *peers {
 	p := &peers{
 		view: v, lens: lensOf(pod.Pod, pod.rules.topologyKeys), demands: v.demands(pod.rules),
 		byLook: map[uint64]*standIn{}, busyHosts: sets.New[string](),
@@ -60,7 +60,7 @@ func (v *View) peers(pod *Pod) *peers {
 		p.seated = len(v.seated)
 	}
 	for bound := range v.boundWith(p.demands) {
-		if n, found := v.Node(bound.Spec.NodeName); found && (!n.vacated || !cluster.Ordinary(bound)) {
+		if n, found := v.Node(bound.Spec.NodeName); found && (!n.vacated || !cluster.IsWorkloadPod(bound)) {
 			p.add(n, &framework.PodInfo{Pod: bound})
 		}
 	}
@@ -94,7 +94,7 @@ func (p *peers) list() []fwk.NodeInfo {
 
 // demands are labels of which a pod must have one to match any of the rules'
 // selectors. They are nil if a selector demands no label that is indexed.
-func (v *View) demands(r rules) []label {
+func (v *Snapshot) demands(r rules) []label {
 	demands := []label{}
 	for _, selector := range r.selectors {
 		if selector == nil {
@@ -120,7 +120,7 @@ func (v *View) demands(r rules) []label {
 	return demands
 }
 
-func (v *View) boundWith(labels []label) map[*corev1.Pod]struct{} {
+func (v *Snapshot) boundWith(labels []label) map[*corev1.Pod]struct{} {
 	pods := map[*corev1.Pod]struct{}{}
 	for _, l := range labels {
 		maps.Copy(pods, v.labelled[l.key][l.value])
@@ -129,7 +129,7 @@ func (v *View) boundWith(labels []label) map[*corev1.Pod]struct{} {
 }
 
 // indexOneOf picks a label key that has an index, or gives one its first.
-func (v *View) indexOneOf(keys []string) (string, bool) {
+func (v *Snapshot) indexOneOf(keys []string) (string, bool) {
 	if i := slices.IndexFunc(keys, func(key string) bool { return v.labelled[key] != nil }); i >= 0 {
 		return keys[i], true
 	}

@@ -60,11 +60,13 @@ func (p *Pod) Class() uint64 { return p.class }
 // Priority is the pod's scheduling priority.
 func (p *Pod) Priority() int32 { return p.priority }
 
-// Topological reports whether the pod spreads, or seeks or shuns other pods.
-func (p *Pod) Topological() bool { return p.rules.topological() }
+// HasTopologyRules reports whether the pod spreads, or seeks or shuns other pods.
+func (p *Pod) HasTopologyRules() bool { return p.rules.topological() }
 
-// Queued reports whether the scheduler is trying to place a pending pod.
-func (p *Pod) Queued() bool { return p.DeletionTimestamp == nil && len(p.Spec.SchedulingGates) == 0 }
+// InSchedulingQueue reports whether the scheduler is trying to place a pending pod.
+func (p *Pod) InSchedulingQueue() bool {
+	return p.DeletionTimestamp == nil && len(p.Spec.SchedulingGates) == 0
+}
 
 // LargestFirst orders pods as the autoscaler packs them, and keeps like pods
 // together, which is what makes seating many of them quick.

@@ -22,14 +22,14 @@ import (
 
 // Source delivers a cluster's changes. *cluster.Cluster is one.
 type Source interface {
-	Drain() cluster.Changes
+	TakeChanges() cluster.Changes
 }
 
 // Scheduler keeps a view of one cluster current. It is safe for concurrent use.
 type Scheduler struct {
 	source Source
 	turn   chan struct{}
-	view   *View
+	view   *Snapshot
 }
 
 // New makes the source's only consumer.
@@ -58,7 +58,7 @@ func New(ctx context.Context, source Source) (*Scheduler, error) {
 	return &Scheduler{source: source, turn: make(chan struct{}, 1), view: view}, nil
 }
 
-func newFramework(ctx context.Context, view *View, factory informers.SharedInformerFactory, wanted func(plugin string) bool) (framework.Framework, error) {
+func newFramework(ctx context.Context, view *Snapshot, factory informers.SharedInformerFactory, wanted func(plugin string) bool) (framework.Framework, error) {
 	defaults, err := latest.Default()
 	if err != nil {
 		return nil, fmt.Errorf("reading the scheduler's defaults: %w", err)
@@ -78,19 +78,19 @@ func newFramework(ctx context.Context, view *View, factory informers.SharedInfor
 	return filters, nil
 }
 
-// View calls use with the cluster as it is now, and then forgets whatever use
+// WithSnapshot calls use with the cluster as it is now, and then forgets whatever use
 // tried out. Calls take turns. The cost of one follows the changes since the
 // last, so a caller that needs quick answers also calls it regularly.
 //
 // Once the context ends, the view finds no more room, and View returns why.
-func (s *Scheduler) View(ctx context.Context, use func(*View) error) error {
+func (s *Scheduler) WithSnapshot(ctx context.Context, use func(*Snapshot) error) error {
 	select {
 	case s.turn <- struct{}{}:
 		defer func() { <-s.turn }()
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	if err := s.view.apply(s.source.Drain()); err != nil {
+	if err := s.view.apply(s.source.TakeChanges()); err != nil {
 		return err
 	}
 	defer s.view.begin(ctx)()

@@ -16,7 +16,7 @@ const triesBeforeRefresh = 32
 type search struct {
 	class uint64
 	rules rules
-	scans map[*Shelf]*scan
+	scans map[*NodeSet]*scan
 
 	// state is nil until it is next needed.
 	state *prepared
@@ -43,10 +43,10 @@ type moment struct {
 	shelved int
 }
 
-// Seat puts the pod on a node of the shelf that the scheduler's filters accept,
+// Schedule puts the pod on a node of the shelf that the scheduler's filters accept,
 // and returns that node, or nil. Runs of like pods are seated fastest.
-func (v *View) Seat(pod *Pod, shelf *Shelf) *Node {
-	n := v.Room(pod, shelf)
+func (v *Snapshot) Schedule(pod *Pod, shelf *NodeSet) *Node {
+	n := v.FindNode(pod, shelf)
 	if n != nil {
 		v.place(n, pod)
 		v.search.placed(n)
@@ -54,10 +54,10 @@ func (v *View) Seat(pod *Pod, shelf *Shelf) *Node {
 	return n
 }
 
-// Room finds the node that Seat would, and leaves the pod standing.
-func (v *View) Room(pod *Pod, shelf *Shelf) *Node {
+// FindNode finds the node that Seat would, and leaves the pod standing.
+func (v *Snapshot) FindNode(pod *Pod, shelf *NodeSet) *Node {
 	if v.search == nil || v.search.class != pod.class {
-		v.search = &search{class: pod.class, rules: pod.rules, scans: map[*Shelf]*scan{}}
+		v.search = &search{class: pod.class, rules: pod.rules, scans: map[*NodeSet]*scan{}}
 	}
 	s := v.search
 	progress := s.scans[shelf]
@@ -66,7 +66,7 @@ func (v *View) Room(pod *Pod, shelf *Shelf) *Node {
 		s.scans[shelf] = progress
 	}
 	now := moment{v.mark(), shelf.Len()}
-	if progress.fruitless == now || v.TimeIsUp() {
+	if progress.fruitless == now || v.Expired() {
 		return nil
 	}
 
@@ -81,7 +81,7 @@ func (v *View) Room(pod *Pod, shelf *Shelf) *Node {
 	return n
 }
 
-func (v *View) find(pod *Pod, shelf *Shelf, progress *scan) *Node {
+func (v *Snapshot) find(pod *Pod, shelf *NodeSet, progress *scan) *Node {
 	s := v.search
 	progress.out = append(progress.out, make([]bool, shelf.Len()-len(progress.out))...)
 	for progress.first < shelf.Len() && (progress.out[progress.first] || shelf.nodes[progress.first].tooFull(pod)) {
@@ -120,7 +120,7 @@ func (v *View) find(pod *Pod, shelf *Shelf, progress *scan) *Node {
 }
 
 // prepare runs PreFilter on as little of the cluster as gives the same answers.
-func (v *View) prepare(pod *Pod, s *search) prepared {
+func (v *Snapshot) prepare(pod *Pod, s *search) prepared {
 	shown := excerpt{repelling: v.repellers.against(pod)}
 	if s.rules.topological() {
 		if s.peers == nil {

@@ -7,38 +7,38 @@ import (
 	"github.com/nodeweir/nodeweir/internal/cluster"
 )
 
-// Shape is a kind of node, outside any cluster.
-type Shape struct {
+// EmptyNode is a kind of node, outside any cluster.
+type EmptyNode struct {
 	info *framework.NodeInfo
 	// misfits remembers Misfit's answers, by class.
 	misfits map[uint64]error
 }
 
-// NewShape describes the nodes that are like this one and start with the pods.
-func NewShape(node *corev1.Node, pods []*Pod) Shape {
+// NewEmptyNode describes the nodes that are like this one and start with the pods.
+func NewEmptyNode(node *corev1.Node, pods []*Pod) EmptyNode {
 	info := framework.NewNodeInfo()
 	info.SetNode(node)
 	for _, pod := range pods {
 		info.AddPodInfo(pod.info)
 	}
-	return Shape{info, map[uint64]error{}}
+	return EmptyNode{info, map[uint64]error{}}
 }
 
-// ShapeAs describes nodes that are like the given one, and start with this one's
+// EmptyAs describes nodes that are like the given one, and start with this one's
 // DaemonSet pods and static pods.
-func (n *Node) ShapeAs(node *corev1.Node) Shape {
-	shape := NewShape(node, nil)
+func (n *Node) EmptyAs(node *corev1.Node) EmptyNode {
+	shape := NewEmptyNode(node, nil)
 	for _, pod := range n.info.Pods {
-		if !cluster.Ordinary(pod.GetPod()) {
+		if !cluster.IsWorkloadPod(pod.GetPod()) {
 			shape.info.AddPodInfo(pod)
 		}
 	}
 	return shape
 }
 
-// Misfit says why the resources, taints or labels of a shape rule the pod out,
+// CheckEmptyNode says why the resources, taints or labels of a shape rule the pod out,
 // whatever else goes on in the cluster. It is nil if they do not.
-func (v *View) Misfit(pod *Pod, shape Shape) error {
+func (v *Snapshot) CheckEmptyNode(pod *Pod, shape EmptyNode) error {
 	objection, known := shape.misfits[pod.class]
 	if !known {
 		objection = v.misfit(pod, shape.info)
@@ -47,7 +47,7 @@ func (v *View) Misfit(pod *Pod, shape Shape) error {
 	return objection
 }
 
-func (v *View) misfit(pod *Pod, node *framework.NodeInfo) error {
+func (v *Snapshot) misfit(pod *Pod, node *framework.NodeInfo) error {
 	check, known := v.shapeChecks[pod.class]
 	if !known {
 		check = v.preFilter(v.shapeFilters, pod, excerpt{})

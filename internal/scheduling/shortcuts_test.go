@@ -21,14 +21,14 @@ func TestShortcutsAgreeWithTheFilters(t *testing.T) {
 		d := &duel{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 1))}
 		quick, plain := newBench(t), newBench(t)
 		pending := d.populate(quick, plain)
-		quick.view(func(v *View) {
-			plain.view(func(oracle *View) {
+		quick.view(func(v *Snapshot) {
+			plain.view(func(oracle *Snapshot) {
 				d.view, d.oracle = v, oracle
 				// As in a verdict, some placements stay, and several trials follow.
 				first := d.random.IntN(len(pending) + 1)
 				d.seat(pending[:first])
 				for range 2 {
-					v.Try(func() { oracle.Try(func() { d.seat(pending[first:]) }) })
+					v.Fork(func() { oracle.Fork(func() { d.seat(pending[first:]) }) })
 				}
 			})
 		})
@@ -54,11 +54,11 @@ func TestWhatASearchRemembersDoesNotOutliveItsTruth(t *testing.T) {
 	}{{plain, shunning, true}, {seeking, plain, false}} {
 		b := newBench(t)
 		b.Put(ct.Node("n"))
-		b.view(func(v *View) {
-			pod, shelf := NewPod(c.pod), NewShelf(slices.Collect(v.Nodes())...)
-			before := v.Room(pod, shelf) != nil
-			v.Suppose(ct.Node("new"), []*Pod{NewPod(c.newcomer)}, "")
-			if after := v.Room(pod, shelf) != nil; before != c.fitsAtFirst || after == before {
+		b.view(func(v *Snapshot) {
+			pod, shelf := NewPod(c.pod), NewNodeSet(slices.Collect(v.Nodes())...)
+			before := v.FindNode(pod, shelf) != nil
+			v.AddNode(ct.Node("new"), []*Pod{NewPod(c.newcomer)}, "")
+			if after := v.FindNode(pod, shelf) != nil; before != c.fitsAtFirst || after == before {
 				t.Errorf("%s fits: %v, and %v once %s is in its zone", c.pod.Name, before, after, c.newcomer.Name)
 			}
 		})
@@ -89,7 +89,7 @@ type duel struct {
 	t            *testing.T
 	seed         uint64
 	random       *rand.Rand
-	view, oracle *View
+	view, oracle *Snapshot
 
 	supposed, seated, refused int
 }
@@ -161,7 +161,7 @@ func (d *duel) populate(quick, plain *bench) (pending []*corev1.Pod) {
 }
 
 func (d *duel) seat(pods []*corev1.Pod) {
-	shelf := NewShelf(slices.Collect(d.view.Nodes())...)
+	shelf := NewNodeSet(slices.Collect(d.view.Nodes())...)
 	for _, pod := range pods {
 		switch d.random.IntN(40) {
 		case 0, 1, 2, 3:
@@ -171,17 +171,17 @@ func (d *duel) seat(pods []*corev1.Pod) {
 			if d.random.IntN(3) == 0 {
 				tenants = []*Pod{NewPod(pods[d.random.IntN(len(pods))])}
 			}
-			shelf.Add(d.view.Suppose(node, tenants, ""))
-			d.oracle.Suppose(node, tenants, "")
+			shelf.Add(d.view.AddNode(node, tenants, ""))
+			d.oracle.AddNode(node, tenants, "")
 		case 4:
 			n, twin := d.twins("node-1")
 			node := d.node(n.Name)
-			d.view.Recast(n, node, nil, "")
-			d.oracle.Recast(twin, node, nil, "")
+			d.view.UpdateNode(n, node, nil, "")
+			d.oracle.UpdateNode(twin, node, nil, "")
 		case 5:
 			n, twin := d.twins("node-0")
-			d.view.Vacate(n)
-			d.oracle.Vacate(twin)
+			d.view.RemoveWorkload(n)
+			d.oracle.RemoveWorkload(twin)
 		}
 		d.check(NewPod(pod), shelf)
 	}
@@ -193,13 +193,13 @@ func (d *duel) twins(name string) (n, twin *Node) {
 	return n, twin
 }
 
-func (d *duel) check(pod *Pod, shelf *Shelf) {
-	if n := d.view.Seat(pod, shelf); n != nil {
+func (d *duel) check(pod *Pod, shelf *NodeSet) {
+	if n := d.view.Schedule(pod, shelf); n != nil {
 		_, twin := d.twins(n.Name)
-		if err := d.oracle.Rejection(pod, twin); err != nil {
+		if err := d.oracle.CheckPredicates(pod, twin); err != nil {
 			d.t.Fatalf("seed %d: %s was seated on %s, but: %v", d.seed, pod.Name, n.Name, err)
 		}
-		d.oracle.Force(pod, twin)
+		d.oracle.AssumePod(pod, twin)
 		d.seated++
 		return
 	}

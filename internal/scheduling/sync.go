@@ -15,7 +15,7 @@ import (
 )
 
 // apply brings the view up to date, between uses.
-func (v *View) apply(changes cluster.Changes) error {
+func (v *Snapshot) apply(changes cluster.Changes) error {
 	for name, node := range changes.Nodes {
 		v.applyNode(name.Name, node)
 	}
@@ -61,7 +61,7 @@ func mirror[T interface {
 	return errors.Join(faults...)
 }
 
-func (v *View) applyNode(name string, node *corev1.Node) {
+func (v *Snapshot) applyNode(name string, node *corev1.Node) {
 	n := v.slot(name)
 	v.reorder = v.reorder || (n.Node == nil) != (node == nil)
 	v.machines.Replace(n.Node, node)
@@ -73,7 +73,7 @@ func (v *View) applyNode(name string, node *corev1.Node) {
 	v.settle(name, n)
 }
 
-func (v *View) applyPod(name cache.ObjectName, pod *corev1.Pod) error {
+func (v *Snapshot) applyPod(name cache.ObjectName, pod *corev1.Pod) error {
 	var fault error
 	delete(v.pending, name)
 	if old, was := v.bound[name]; was {
@@ -98,14 +98,14 @@ func (v *View) applyPod(name cache.ObjectName, pod *corev1.Pod) error {
 }
 
 // slot finds or makes the entry for a name. Pods may come before their node, and outlast it.
-func (v *View) slot(name string) *Node {
+func (v *Snapshot) slot(name string) *Node {
 	if v.byName[name] == nil {
 		v.byName[name] = &Node{info: framework.NewNodeInfo()}
 	}
 	return v.byName[name]
 }
 
-func (v *View) settle(name string, n *Node) {
+func (v *Snapshot) settle(name string, n *Node) {
 	n.refresh()
 	if n.Node == nil && len(n.info.Pods) == 0 {
 		delete(v.byName, name)
@@ -113,7 +113,7 @@ func (v *View) settle(name string, n *Node) {
 }
 
 // count adds a bound pod to the indexes, or takes it out.
-func (v *View) count(pod *corev1.Pod, n *Node, sign int) {
+func (v *Snapshot) count(pod *corev1.Pod, n *Node, sign int) {
 	v.useClaims(pod, sign)
 	v.repellers.count(n, shunnedBy(pod), sign)
 	if owner := cluster.DaemonSetOf(pod); owner != "" {
@@ -126,7 +126,7 @@ func (v *View) count(pod *corev1.Pod, n *Node, sign int) {
 	}
 }
 
-func (v *View) useClaims(pod *corev1.Pod, sign int) {
+func (v *Snapshot) useClaims(pod *corev1.Pod, sign int) {
 	for _, claim := range cluster.ClaimNames(pod) {
 		key := framework.GetNamespacedName(pod.Namespace, claim)
 		if v.claimUsers[key] += sign; v.claimUsers[key] == 0 {
@@ -137,7 +137,7 @@ func (v *View) useClaims(pod *corev1.Pod, sign int) {
 
 // order lists the nodes in an order that is stable but unrelated to their
 // names, so that a search for room meets every zone and pool early.
-func (v *View) order() {
+func (v *Snapshot) order() {
 	v.nodes = v.nodes[:0]
 	for name, n := range v.byName {
 		if n.Node != nil {

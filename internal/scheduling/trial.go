@@ -18,16 +18,16 @@ type seating struct {
 // mark is how much had been tried out at some time.
 type mark struct{ nodes, seated, undo int }
 
-func (v *View) mark() mark { return mark{len(v.nodes), len(v.seated), len(v.undo)} }
+func (v *Snapshot) mark() mark { return mark{len(v.nodes), len(v.seated), len(v.undo)} }
 
-// Try runs a trial and then takes back all that it did.
-func (v *View) Try(trial func()) {
+// Fork runs a trial and then takes back all that it did.
+func (v *Snapshot) Fork(trial func()) {
 	v.trial++
 	defer v.revert(v.mark())
 	trial()
 }
 
-func (v *View) revert(to mark) {
+func (v *Snapshot) revert(to mark) {
 	for _, seat := range v.seated[to.seated:] {
 		v.countSeated(seat, -1)
 	}
@@ -43,10 +43,10 @@ func (v *View) revert(to mark) {
 	v.search, v.groupings = nil, nil
 }
 
-// Suppose adds a node that Named has made, with the pods that it would start
+// AddNode adds a node that Named has made, with the pods that it would start
 // with. It is taken to have the CSI drivers of the named real node, if any.
 // Nodes may share a name while no pod's rules tell hosts apart.
-func (v *View) Suppose(node *corev1.Node, pods []*Pod, storageLike string) *Node {
+func (v *Snapshot) AddNode(node *corev1.Node, pods []*Pod, storageLike string) *Node {
 	n := &Node{info: framework.NewNodeInfo(), storageLike: storageLike, trial: v.trial}
 	n.info.SetNode(node)
 	n.info.Pods = slices.Grow(n.info.Pods, len(pods)+1)
@@ -62,9 +62,9 @@ func (v *View) Suppose(node *corev1.Node, pods []*Pod, storageLike string) *Node
 	return n
 }
 
-// Recast supposes that a node had become another of the same name, with more
+// UpdateNode supposes that a node had become another of the same name, with more
 // pods, and with the CSI drivers of the named node if that has more.
-func (v *View) Recast(n *Node, node *corev1.Node, pods []*Pod, storageLike string) {
+func (v *Snapshot) UpdateNode(n *Node, node *corev1.Node, pods []*Pod, storageLike string) {
 	v.own(n)
 	n.info.SetNode(node)
 	n.storageLike = storageLike
@@ -73,21 +73,21 @@ func (v *View) Recast(n *Node, node *corev1.Node, pods []*Pod, storageLike strin
 	v.search, v.groupings = nil, nil
 }
 
-// Force puts a pod on a node, whether or not it fits.
-func (v *View) Force(pod *Pod, n *Node) {
+// AssumePod puts a pod on a node, whether or not it fits.
+func (v *Snapshot) AssumePod(pod *Pod, n *Node) {
 	v.place(n, pod)
 	v.search = nil
 }
 
-// Vacate supposes that the workload bound to a node had been evicted, and
+// RemoveWorkload supposes that the workload bound to a node had been evicted, and
 // returns it. A pod that stayed would stand in the way of its own replacement,
 // by its anti-affinity, its spread or a volume that only one pod may mount.
-func (v *View) Vacate(n *Node) []*corev1.Pod {
+func (v *Snapshot) RemoveWorkload(n *Node) []*corev1.Pod {
 	var evicted []*corev1.Pod
 	info := framework.NewNodeInfo()
 	info.SetNode(n.Node)
 	for _, held := range n.info.Pods {
-		if pod := held.GetPod(); pod.Spec.NodeName != "" && cluster.Ordinary(pod) {
+		if pod := held.GetPod(); pod.Spec.NodeName != "" && cluster.IsWorkloadPod(pod) {
 			evicted = append(evicted, pod)
 			v.useClaims(pod, -1)
 		} else {
@@ -106,7 +106,7 @@ func (v *View) Vacate(n *Node) []*corev1.Pod {
 }
 
 // own lets the present trial change a node, by saving it as it was.
-func (v *View) own(n *Node) {
+func (v *Snapshot) own(n *Node) {
 	if n.trial == v.trial {
 		return
 	}
@@ -115,7 +115,7 @@ func (v *View) own(n *Node) {
 	n.info, n.trial = n.info.SnapshotConcrete(), v.trial
 }
 
-func (v *View) place(n *Node, pods ...*Pod) {
+func (v *Snapshot) place(n *Node, pods ...*Pod) {
 	v.own(n)
 	for _, pod := range pods {
 		n.info.AddPodInfo(pod.info)
@@ -125,7 +125,7 @@ func (v *View) place(n *Node, pods ...*Pod) {
 	n.measure()
 }
 
-func (v *View) countSeated(seat seating, sign int) {
+func (v *Snapshot) countSeated(seat seating, sign int) {
 	v.useClaims(seat.pod.Pod, sign)
 	v.repellers.count(seat.node, seat.pod.shuns, sign)
 }

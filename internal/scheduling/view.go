@@ -17,9 +17,9 @@ import (
 	"github.com/nodeweir/nodeweir/internal/cluster"
 )
 
-// View is the cluster at one moment, plus whatever has been tried out in it.
+// Snapshot is the cluster at one moment, plus whatever has been tried out in it.
 // It is valid only inside the call to Scheduler.View, and so are its nodes.
-type View struct {
+type Snapshot struct {
 	factory  informers.SharedInformerFactory
 	csiNodes storagelisters.CSINodeLister
 	// filters are all of the scheduler's; shapeFilters only those for
@@ -29,7 +29,7 @@ type View struct {
 	nodes      []*Node
 	reorder    bool
 	byName     map[string]*Node
-	machines   cluster.Machines
+	machines   cluster.NodesByProviderID
 	bound      map[cache.ObjectName]*corev1.Pod
 	pending    map[cache.ObjectName]*Pod
 	claimUsers map[string]int
@@ -62,27 +62,27 @@ type use struct {
 	daemonPods map[types.UID]*Pod
 }
 
-func newView(factory informers.SharedInformerFactory) *View {
-	return &View{
+func newView(factory informers.SharedInformerFactory) *Snapshot {
+	return &Snapshot{
 		factory: factory, csiNodes: factory.Storage().V1().CSINodes().Lister(),
 		daemonSets: map[cache.ObjectName]*appsv1.DaemonSet{}, repellers: repellers{},
-		byName: map[string]*Node{}, machines: cluster.Machines{},
+		byName: map[string]*Node{}, machines: cluster.NodesByProviderID{},
 		bound: map[cache.ObjectName]*corev1.Pod{}, pending: map[cache.ObjectName]*Pod{},
 		claimUsers: map[string]int{}, daemons: podIndex[types.UID]{}, labelled: map[string]podIndex[string]{},
 	}
 }
 
 // Nodes are all nodes, in no order that means anything.
-func (v *View) Nodes() iter.Seq[*Node] { return slices.Values(v.nodes) }
+func (v *Snapshot) Nodes() iter.Seq[*Node] { return slices.Values(v.nodes) }
 
 // Node finds a node by name.
-func (v *View) Node(name string) (*Node, bool) {
+func (v *Snapshot) Node(name string) (*Node, bool) {
 	n := v.byName[name]
 	return n, n != nil && n.Node != nil
 }
 
 // NodeOf finds a real node by its provider ID.
-func (v *View) NodeOf(providerID string) (*Node, bool) {
+func (v *Snapshot) NodeOf(providerID string) (*Node, bool) {
 	node, found := v.machines.Node(providerID)
 	if !found {
 		return nil, false
@@ -91,25 +91,25 @@ func (v *View) NodeOf(providerID string) (*Node, bool) {
 }
 
 // Pending are the pods that have no node, in no order.
-func (v *View) Pending() iter.Seq[*Pod] { return maps.Values(v.pending) }
+func (v *Snapshot) Pending() iter.Seq[*Pod] { return maps.Values(v.pending) }
 
 // PendingPod finds a pod that has no node.
-func (v *View) PendingPod(namespace, name string) (*Pod, bool) {
+func (v *Snapshot) PendingPod(namespace, name string) (*Pod, bool) {
 	pod, found := v.pending[cache.NewObjectName(namespace, name)]
 	return pod, found
 }
 
 // BoundPod finds an unfinished pod that has a node.
-func (v *View) BoundPod(namespace, name string) (*corev1.Pod, bool) {
+func (v *Snapshot) BoundPod(namespace, name string) (*corev1.Pod, bool) {
 	pod, found := v.bound[cache.NewObjectName(namespace, name)]
 	return pod, found
 }
 
-// TimeIsUp reports that nothing more is worth working out: Scheduler.View will fail.
-func (v *View) TimeIsUp() bool { return v.ctx.Err() != nil }
+// Expired reports that nothing more is worth working out: Scheduler.View will fail.
+func (v *Snapshot) Expired() bool { return v.ctx.Err() != nil }
 
 // begin readies the view for one use, and returns what ends it.
-func (v *View) begin(ctx context.Context) (end func()) {
+func (v *Snapshot) begin(ctx context.Context) (end func()) {
 	v.use = use{ctx: ctx, trial: 1, shapeChecks: map[uint64]prepared{}, loners: map[uint64]prepared{}, daemonPods: map[types.UID]*Pod{}}
 	start := v.mark()
 	return func() {

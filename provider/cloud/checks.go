@@ -4,8 +4,8 @@ import "fmt"
 
 // A Cloud makes these checks before it sends a write, whatever its caller has made.
 
-// CheckGrow reports what is wrong with raising the target by delta.
-func (g Group) CheckGrow(delta int) error {
+// CheckIncrease reports what is wrong with raising the target by delta.
+func (g Group) CheckIncrease(delta int) error {
 	if delta < 1 || delta > g.Max-g.Target {
 		return fmt.Errorf("%w: cannot add %d to a target of %d with a maximum of %d", ErrRejected, delta, g.Target, g.Max)
 	}
@@ -20,9 +20,9 @@ func (g Group) CheckCancel(n int) error {
 	return nil
 }
 
-// Named returns the instances that have the IDs, each once. It fails if the
+// InstancesByID returns the instances that have the IDs, each once. It fails if the
 // group lacks any of them.
-func (g Group) Named(instanceIDs []string) ([]Instance, error) {
+func (g Group) InstancesByID(instanceIDs []string) ([]Instance, error) {
 	missing := make(map[string]bool, len(instanceIDs))
 	for _, id := range instanceIDs {
 		missing[id] = true

@@ -21,10 +21,10 @@ type Cloud interface {
 	Read(ctx context.Context, id string) (Group, error)
 	// Machine describes the node that a new instance of the group would be.
 	// The answer holds until it expires or the group's MachineRevision changes.
-	Machine(ctx context.Context, g Group) (Machine, error)
-	// Grow raises the group's target by delta. If g does not show an earlier
-	// Grow whose outcome was unknown, this one takes its place: they never add up.
-	Grow(ctx context.Context, g Group, delta int) error
+	Machine(ctx context.Context, g Group) (MachineSpec, error)
+	// Increase raises the group's target by delta. If g does not show an earlier
+	// Increase whose outcome was unknown, this one takes its place: they never add up.
+	Increase(ctx context.Context, g Group, delta int) error
 	// Delete removes the named instances and lowers the target once for each.
 	// After an error, any number of them may have been removed; a
 	// PartialDeleteError names those that are known to be.

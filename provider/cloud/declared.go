@@ -15,14 +15,14 @@ import (
 // its source.
 
 // Warnf adds a warning, unless the machine already has it.
-func (m *Machine) Warnf(format string, args ...any) {
+func (m *MachineSpec) Warnf(format string, args ...any) {
 	if warning := fmt.Sprintf(format, args...); !slices.Contains(m.Warnings, warning) {
 		m.Warnings = append(m.Warnings, warning)
 	}
 }
 
 // DeclareLabel sets a label.
-func (m *Machine) DeclareLabel(source, key, value string) {
+func (m *MachineSpec) DeclareLabel(source, key, value string) {
 	key, value = strings.TrimSpace(key), strings.TrimSpace(value)
 	if problems := append(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)...); len(problems) > 0 {
 		m.Warnf("%s: ignoring label %q: %s", source, key+"="+value, problems[0])
@@ -36,7 +36,7 @@ func (m *Machine) DeclareLabel(source, key, value string) {
 
 // DeclareTaint adds a taint as ParseTaint reads it, in place of any with the
 // same key and effect.
-func (m *Machine) DeclareTaint(source, text string) {
+func (m *MachineSpec) DeclareTaint(source, text string) {
 	taint, err := ParseTaint(text)
 	if err != nil {
 		m.Warnf("%s: ignoring %v", source, err)
@@ -47,7 +47,7 @@ func (m *Machine) DeclareTaint(source, text string) {
 
 // DeclareResource sets the capacity and allocatable amount of a resource, which
 // is then no estimate.
-func (m *Machine) DeclareResource(source, name, amount string) {
+func (m *MachineSpec) DeclareResource(source, name, amount string) {
 	name = strings.TrimSpace(name)
 	if problems := validation.IsQualifiedName(name); len(problems) > 0 {
 		m.Warnf("%s: ignoring resource %q: %s", source, name, problems[0])
@@ -60,11 +60,11 @@ func (m *Machine) DeclareResource(source, name, amount string) {
 	}
 	m.Capacity[corev1.ResourceName(name)] = quantity
 	m.Allocatable[corev1.ResourceName(name)] = quantity
-	delete(m.Floor, corev1.ResourceName(name))
+	delete(m.MinAllocatable, corev1.ResourceName(name))
 }
 
 // DeclareOption sets one of the autoscaler's per-group options.
-func (m *Machine) DeclareOption(source, name, value string) {
+func (m *MachineSpec) DeclareOption(source, name, value string) {
 	if err := m.Options.Set(name, value); err != nil {
 		m.Warnf("%s: ignoring option %q: %v", source, name, err)
 	}

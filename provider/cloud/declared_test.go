@@ -8,13 +8,13 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-func emptyMachine() *Machine {
-	return &Machine{Capacity: corev1.ResourceList{}, Allocatable: corev1.ResourceList{}, Floor: corev1.ResourceList{}}
+func emptyMachine() *MachineSpec {
+	return &MachineSpec{Capacity: corev1.ResourceList{}, Allocatable: corev1.ResourceList{}, MinAllocatable: corev1.ResourceList{}}
 }
 
 func TestDeclarationsApply(t *testing.T) {
 	m := emptyMachine()
-	m.Floor[corev1.ResourceMemory] = resource.MustParse("1Gi")
+	m.MinAllocatable[corev1.ResourceMemory] = resource.MustParse("1Gi")
 	m.DeclareLabel("tag", " tier ", " batch ")
 	m.DeclareTaint("tag", "spot=no:NoSchedule")
 	m.DeclareTaint("tag", "spot=yes:NoSchedule")
@@ -28,8 +28,8 @@ func TestDeclarationsApply(t *testing.T) {
 	if len(m.Taints) != 2 || m.Taints[0].Value != "yes" {
 		t.Errorf("taints = %v, want the last of each key and effect", m.Taints)
 	}
-	if m.Capacity.Memory().String() != "8Gi" || m.Allocatable.Memory().String() != "8Gi" || len(m.Floor) > 0 {
-		t.Errorf("capacity %v, allocatable %v, floor %v", m.Capacity, m.Allocatable, m.Floor)
+	if m.Capacity.Memory().String() != "8Gi" || m.Allocatable.Memory().String() != "8Gi" || len(m.MinAllocatable) > 0 {
+		t.Errorf("capacity %v, allocatable %v, floor %v", m.Capacity, m.Allocatable, m.MinAllocatable)
 	}
 }
 
@@ -83,7 +83,7 @@ func TestKubeletCPU(t *testing.T) {
 
 func TestLessIsNeverNegative(t *testing.T) {
 	list := corev1.ResourceList{"cpu": resource.MustParse("2"), "memory": resource.MustParse("1Gi")}
-	left := Less(list, corev1.ResourceList{"cpu": resource.MustParse("500m"), "pods": resource.MustParse("1")}, corev1.ResourceList{"memory": resource.MustParse("2Gi")})
+	left := Subtract(list, corev1.ResourceList{"cpu": resource.MustParse("500m"), "pods": resource.MustParse("1")}, corev1.ResourceList{"memory": resource.MustParse("2Gi")})
 	if len(left) != 2 || left.Cpu().MilliValue() != 1500 || !left.Memory().IsZero() || list.Cpu().Value() != 2 {
 		t.Errorf("left %v of %v", left, list)
 	}

@@ -48,7 +48,7 @@ func (e *PartialDeleteError) Unwrap() error { return e.Err }
 // itself declares, such as options, labels and taints.
 type PartialMachineError struct {
 	// Machine has CPU and memory only if they are declared.
-	Machine Machine
+	Machine MachineSpec
 	Err     error
 }
 

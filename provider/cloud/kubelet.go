@@ -19,8 +19,8 @@ func KubeletCPU(cores int64) resource.Quantity {
 	return *resource.NewMilliQuantity(millis, resource.DecimalSI)
 }
 
-// Less returns what is left of each resource in list, which is never negative.
-func Less(list corev1.ResourceList, taken ...corev1.ResourceList) corev1.ResourceList {
+// Subtract returns what is left of each resource in list, which is never negative.
+func Subtract(list corev1.ResourceList, taken ...corev1.ResourceList) corev1.ResourceList {
 	left := list.DeepCopy()
 	for name, quantity := range left {
 		for _, amounts := range taken {

@@ -6,8 +6,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// Machine is what a cloud's API and a group's tags say a new node will be.
-type Machine struct {
+// MachineSpec is what a cloud's API and a group's tags say a new node will be.
+type MachineSpec struct {
 	// LaunchConfig identifies the exact recipe, with aliases resolved. What is
 	// learned from real nodes holds only while it stays the same.
 	LaunchConfig string
@@ -35,9 +35,9 @@ type Machine struct {
 	// Capacity and Allocatable err large where they are estimates, because a
 	// template that is too small hides the group from pods that would fit it.
 	Capacity, Allocatable corev1.ResourceList
-	// Floor is the least that Allocatable may turn out to be. It names only
+	// MinAllocatable is the least that Allocatable may turn out to be. It names only
 	// the resources that are estimates.
-	Floor corev1.ResourceList
+	MinAllocatable corev1.ResourceList
 
 	Options Options
 	// Warnings name tags or metadata that were ignored, and why.

@@ -11,13 +11,13 @@ import (
 // Smallest stands for a group that may launch any of the machines, of which
 // there is at least one. It is the first with the fewest CPUs and then the least
 // memory, with its floor lowered wherever another has less.
-func Smallest(machines []Machine) Machine {
-	smallest := slices.MinFunc(machines, func(a, b Machine) int {
+func Smallest(machines []MachineSpec) MachineSpec {
+	smallest := slices.MinFunc(machines, func(a, b MachineSpec) int {
 		return cmp.Or(a.Capacity.Cpu().Cmp(*b.Capacity.Cpu()), a.Capacity.Memory().Cmp(*b.Capacity.Memory()))
 	})
-	smallest.Floor, smallest.Warnings = smallest.Floor.DeepCopy(), slices.Clone(smallest.Warnings)
-	if smallest.Floor == nil {
-		smallest.Floor = corev1.ResourceList{}
+	smallest.MinAllocatable, smallest.Warnings = smallest.MinAllocatable.DeepCopy(), slices.Clone(smallest.Warnings)
+	if smallest.MinAllocatable == nil {
+		smallest.MinAllocatable = corev1.ResourceList{}
 	}
 	for _, other := range machines {
 		smallest.Mixed = smallest.Mixed || other.Type != smallest.Type
@@ -26,15 +26,15 @@ func Smallest(machines []Machine) Machine {
 		}
 		for name := range smallest.Allocatable {
 			if theirs := other.least(name); theirs.Cmp(smallest.least(name)) < 0 {
-				smallest.Floor[name] = theirs
+				smallest.MinAllocatable[name] = theirs
 			}
 		}
 	}
 	return smallest
 }
 
-func (m *Machine) least(name corev1.ResourceName) resource.Quantity {
-	if floor, estimated := m.Floor[name]; estimated {
+func (m *MachineSpec) least(name corev1.ResourceName) resource.Quantity {
+	if floor, estimated := m.MinAllocatable[name]; estimated {
 		return floor
 	}
 	return m.Allocatable[name]

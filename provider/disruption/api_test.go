@@ -27,7 +27,7 @@ import (
 // cannot run on a virtual clock.
 type api struct {
 	lease  *coordinationv1.Lease
-	ledger policy.Ledger
+	ledger policy.Removals
 	events []string
 	// marked is when each node was last marked for removal.
 	marked map[string]time.Time
@@ -105,7 +105,7 @@ func (w *world) patchNode(action clienttesting.PatchAction) (runtime.Object, err
 	if node.ResourceVersion != old.ResourceVersion {
 		return nil, apierrors.NewConflict(resource, node.Name, errors.New("it has changed"))
 	}
-	if cluster.Rotating(node) && !cluster.Rotating(old) {
+	if cluster.IsRotating(node) && !cluster.IsRotating(old) {
 		w.api.mark(node.Name)
 	}
 	w.putNode(node)
@@ -154,12 +154,12 @@ func (w *world) evict(pod *corev1.Pod) error {
 }
 
 // Load and Save make a replica a policy.Memory.
-func (r *replica) Load(context.Context) (ledger policy.Ledger, err error) {
+func (r *replica) Load(context.Context) (ledger policy.Removals, err error) {
 	err = r.useLedger("load", func() { ledger = maps.Clone(r.world.api.ledger) })
 	return ledger, err
 }
 
-func (r *replica) Save(_ context.Context, ledger policy.Ledger) error {
+func (r *replica) Save(_ context.Context, ledger policy.Removals) error {
 	return r.useLedger("save", func() { r.world.api.ledger = maps.Clone(ledger) })
 }
 

@@ -62,7 +62,7 @@ func (c *course) hasWork(now time.Time) bool {
 }
 
 // halt says why nothing may be rotated in any pool, if so.
-func (r *Rotator) halt(now time.Time) error {
+func (r *Controller) halt(now time.Time) error {
 	switch paused, known := r.Paused(); {
 	case paused:
 		return errors.New("nodeweir is paused")
@@ -77,7 +77,7 @@ func (r *Rotator) halt(now time.Time) error {
 }
 
 // steer takes a pool one step on.
-func (r *Rotator) steer(ctx context.Context, c *course, now time.Time) {
+func (r *Controller) steer(ctx context.Context, c *course, now time.Time) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	if c.rotation != nil {
@@ -99,7 +99,7 @@ func (r *Rotator) steer(ctx context.Context, c *course, now time.Time) {
 }
 
 // consider begins the rotation of a node that is due, if nothing speaks against it.
-func (r *Rotator) consider(ctx context.Context, c *course, node *corev1.Node, now time.Time) {
+func (r *Controller) consider(ctx context.Context, c *course, node *corev1.Node, now time.Time) {
 	p := c.pool
 	// Waiting for its turn is no fault, and needs no Event.
 	if now.Before(c.restUntil) || !c.starts.Has(now) || r.Policy.MayRemove(p.ID, node.Name) != nil {
@@ -128,13 +128,13 @@ func (r *Rotator) consider(ctx context.Context, c *course, node *corev1.Node, no
 		return
 	}
 	c.rotation = rot
-	r.Policy.Claim(p.ID, rot.node, rot.size)
+	r.Policy.RequestReplacement(p.ID, rot.node, rot.size)
 	r.tell(c, node, startedReason, "it is due under maxNodeAge "+p.Settings.MaxNodeAge.String(), now)
 }
 
 // drainable says why a drain of the node must not start now, if so.
-func (r *Rotator) drainable(ctx context.Context, node *corev1.Node, now time.Time) error {
-	if !cluster.Usable(node) {
+func (r *Controller) drainable(ctx context.Context, node *corev1.Node, now time.Time) error {
+	if !cluster.IsUsable(node) {
 		return errors.New("it is unready, or someone else has cordoned it")
 	}
 	t, err := r.inspect(ctx, node, now)
@@ -142,13 +142,13 @@ func (r *Rotator) drainable(ctx context.Context, node *corev1.Node, now time.Tim
 }
 
 // end closes a pool's rotation. A node that is still marked is a stray from then on.
-func (r *Rotator) end(c *course) {
+func (r *Controller) end(c *course) {
 	c.rotation = nil
-	r.Policy.Release(c.pool.ID)
+	r.Policy.EndReplacement(c.pool.ID)
 }
 
 // giveUp ends a rotation that cannot go on, to try again later.
-func (r *Rotator) giveUp(c *course, node *corev1.Node, cause error, now time.Time) {
+func (r *Controller) giveUp(c *course, node *corev1.Node, cause error, now time.Time) {
 	wait := min(max(rest, 2*c.setbacks[node.Name].wait), longestRetry)
 	c.setbacks[node.Name], c.restUntil = setback{cause, now.Add(wait), wait}, now.Add(rest)
 	r.outcomes.WithLabelValues(c.pool.ID, "undone").Inc()

@@ -49,7 +49,7 @@ func TestACrashAtAnyCallLeavesNothingBehind(t *testing.T) {
 }
 
 func TestACrashAroundACloudWriteLeavesNothingBehind(t *testing.T) {
-	for _, method := range []string{"Grow", "Delete"} {
+	for _, method := range []string{"Increase", "Delete"} {
 		for _, applied := range []bool{false, true} {
 			t.Run(fmt.Sprint(method, " applied ", applied), func(t *testing.T) {
 				scenario(t, paced, twoDue, func(w *world) {
@@ -58,7 +58,7 @@ func TestACrashAroundACloudWriteLeavesNothingBehind(t *testing.T) {
 					w.cloud.Intercept(cloudtest.On(method, func(_ context.Context, _ cloudtest.Call, apply func()) error {
 						if doomed.crash(); applied {
 							apply()
-						} else if method == "Grow" {
+						} else if method == "Increase" {
 							w.locked(func() { w.autoscaler.bought-- })
 						}
 						return context.Canceled

@@ -22,12 +22,12 @@ const latecomers = 3
 
 // drain is one round: it checks everything afresh, and then evicts what the
 // disruption budgets allow, or deletes the machine once nothing is left.
-func (r *Rotator) drain(ctx context.Context, c *course, node *corev1.Node, now time.Time) error {
+func (r *Controller) drain(ctx context.Context, c *course, node *corev1.Node, now time.Time) error {
 	rot := c.rotation
-	if !cluster.Rotating(node) {
+	if !cluster.IsRotating(node) {
 		return errors.New("someone uncordoned it")
 	}
-	emptied := rot.waitingOn == nil && !slices.ContainsFunc(r.Cluster.PodsOn(node.Name), cluster.Ordinary)
+	emptied := rot.waitingOn == nil && !slices.ContainsFunc(r.Cluster.PodsOn(node.Name), cluster.IsWorkloadPod)
 	if now.Before(rot.retryAt) && !emptied {
 		return nil
 	}
@@ -58,14 +58,14 @@ func (r *Rotator) drain(ctx context.Context, c *course, node *corev1.Node, now t
 
 // remember makes sure that pacing knows of a removal, even if the process ends
 // in the middle of it.
-func (r *Rotator) remember(ctx context.Context, p *pool.Pool) error {
+func (r *Controller) remember(ctx context.Context, p *pool.Pool) error {
 	if p.Settings.Removals.MinInterval == 0 {
 		return nil
 	}
-	return r.Policy.Remember(ctx)
+	return r.Policy.Save(ctx)
 }
 
-func (r *Rotator) evict(ctx context.Context, rot *rotation, pods []*corev1.Pod, now time.Time) error {
+func (r *Controller) evict(ctx context.Context, rot *rotation, pods []*corev1.Pod, now time.Time) error {
 	if rot.evictionsLeft == nil {
 		rot.evictionsLeft = new(len(pods) + latecomers)
 	}
@@ -96,7 +96,7 @@ func (r *Rotator) evict(ctx context.Context, rot *rotation, pods []*corev1.Pod, 
 	return refusal
 }
 
-func (r *Rotator) deleteMachine(ctx context.Context, c *course, now time.Time) error {
+func (r *Controller) deleteMachine(ctx context.Context, c *course, now time.Time) error {
 	rot := c.rotation
 	if now.Sub(rot.since) > patience {
 		return hitch{errors.New("the cloud does not delete its machine")} // The last try has yet to settle.

@@ -49,7 +49,7 @@ type tenants struct {
 
 // inspect reads a node's pods live and whole, since the watch keeps neither the
 // annotations nor the volumes that the rules turn on.
-func (r *Rotator) inspect(ctx context.Context, node *corev1.Node, now time.Time) (tenants, error) {
+func (r *Controller) inspect(ctx context.Context, node *corev1.Node, now time.Time) (tenants, error) {
 	if node.Annotations[scaleDownDisabled] == "true" {
 		return tenants{veto: errors.New("it is annotated " + scaleDownDisabled)}, nil
 	}
@@ -102,7 +102,7 @@ func (t *tenants) add(pod *corev1.Pod, status drainability.Status) {
 	}
 }
 
-func (r *Rotator) budgets(ctx context.Context, pods []*corev1.Pod) (pdb.RemainingPdbTracker, error) {
+func (r *Controller) budgets(ctx context.Context, pods []*corev1.Pod) (pdb.RemainingPdbTracker, error) {
 	namespaces := sets.New[string]()
 	for _, pod := range pods {
 		namespaces.Insert(pod.Namespace)
@@ -123,7 +123,7 @@ func (r *Rotator) budgets(ctx context.Context, pods []*corev1.Pod) (pdb.Remainin
 
 // controllers holds those of the pods' controllers that exist. Nothing would
 // replace a pod whose controller has gone, and the rules refuse to evict it.
-func (r *Rotator) controllers(ctx context.Context, pods []*corev1.Pod) (kubeutil.ListerRegistry, error) {
+func (r *Controller) controllers(ctx context.Context, pods []*corev1.Pod) (kubeutil.ListerRegistry, error) {
 	stores := map[string]cache.Indexer{}
 	store := func(kind string) cache.Indexer {
 		if stores[kind] == nil {
@@ -158,7 +158,7 @@ func (r *Rotator) controllers(ctx context.Context, pods []*corev1.Pod) (kubeutil
 
 // controller is nil for a DaemonSet that has gone, and for a kind that the rules
 // do not look up.
-func (r *Rotator) controller(ctx context.Context, kind, namespace, name string) (metav1.Object, error) {
+func (r *Controller) controller(ctx context.Context, kind, namespace, name string) (metav1.Object, error) {
 	switch apps, get := r.Client.AppsV1(), (metav1.GetOptions{}); kind {
 	case "DaemonSet":
 		for _, set := range r.Cluster.DaemonSets() {

@@ -155,5 +155,5 @@ func (pl *plan) report(pacedUntil, now time.Time) Report {
 // without acting.
 func Forecast(p *pool.Pool, c policy.Cluster, pacedUntil time.Time) Report {
 	now := time.Now()
-	return newPlan(p, policy.Members(p, c), now).report(pacedUntil, now)
+	return newPlan(p, policy.NodesOf(p, c), now).report(pacedUntil, now)
 }

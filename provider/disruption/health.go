@@ -25,18 +25,18 @@ type census struct {
 	unwell []string
 }
 
-func (r *Rotator) census(p *pool.Pool, old *corev1.Node, now time.Time) census {
+func (r *Controller) census(p *pool.Pool, old *corev1.Node, now time.Time) census {
 	var c census
 	for _, m := range r.Lifecycle.Observe(now).Of(p.ID) {
 		switch {
 		case m.ID == old.Spec.ProviderID || m.State == cloud.Deleting:
-		case m.Arriving():
+		case m.Upcoming():
 			c.arriving++
 		case m.Node == nil:
 			c.unwell = append(c.unwell, m.ID)
-		case !cluster.Usable(m.Node):
+		case !cluster.IsUsable(m.Node):
 			c.unwell = append(c.unwell, m.Node.Name)
-		case !slices.ContainsFunc(r.Cluster.PodsOn(m.Node.Name), cluster.Ordinary):
+		case !slices.ContainsFunc(r.Cluster.PodsOn(m.Node.Name), cluster.IsWorkloadPod):
 			c.idle++
 		}
 	}
@@ -45,12 +45,12 @@ func (r *Rotator) census(p *pool.Pool, old *corev1.Node, now time.Time) census {
 
 func hasTaintBeyond(node, other *corev1.Node) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
-		return cluster.Repels(taint) && !cluster.HasTaint(other.Spec.Taints, taint)
+		return cluster.BlocksScheduling(taint) && !cluster.HasTaint(other.Spec.Taints, taint)
 	})
 }
 
 // unfit says why a pool should not lose a node just now, if so.
-func (r *Rotator) unfit(p *pool.Pool, c census) error {
+func (r *Controller) unfit(p *pool.Pool, c census) error {
 	// A large pool always has something wrong with it.
 	const oneIn = 10
 	switch {
@@ -71,13 +71,13 @@ func (r *Rotator) unfit(p *pool.Pool, c census) error {
 // upgrading reports whether someone else is retiring the pool's nodes. An old
 // launch configuration alone is no sign of that: rotation is how many pools
 // get their new one.
-func (r *Rotator) upgrading(p *pool.Pool) bool {
+func (r *Controller) upgrading(p *pool.Pool) bool {
 	var outdated []*corev1.Node
 	var current *corev1.Node
 	for _, instance := range p.Instances {
 		node, joined := r.Cluster.Node(instance.ID)
 		switch {
-		case !joined || !instance.State.Live() || !cluster.Ready(node) || cluster.Departing(node):
+		case !joined || !instance.State.Live() || !cluster.IsReady(node) || cluster.IsLeaving(node):
 		case slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == eksUpgradeTaint }):
 			return true
 		case isOutdated(p, instance):

@@ -40,7 +40,7 @@ type nodePatch struct {
 	} `json:"spec,omitzero"`
 }
 
-func (r *Rotator) patch(ctx context.Context, node string, patch nodePatch) error {
+func (r *Controller) patch(ctx context.Context, node string, patch nodePatch) error {
 	body, err := json.Marshal(patch)
 	if err == nil {
 		_, err = r.Client.CoreV1().Nodes().Patch(ctx, node, types.MergePatchType, body, metav1.PatchOptions{FieldManager: "nodeweir"})
@@ -50,7 +50,7 @@ func (r *Rotator) patch(ctx context.Context, node string, patch nodePatch) error
 
 // setCordon changes the cordon and the mark in one write, so that whoever comes
 // after a crash can tell nodeweir's cordon from anyone else's.
-func (r *Rotator) setCordon(ctx context.Context, node *corev1.Node, on bool) error {
+func (r *Controller) setCordon(ctx context.Context, node *corev1.Node, on bool) error {
 	var mark *string
 	if on {
 		mark = new(time.Now().UTC().Format(time.RFC3339))
@@ -62,7 +62,7 @@ func (r *Rotator) setCordon(ctx context.Context, node *corev1.Node, on bool) err
 	return r.patch(ctx, node.Name, patch)
 }
 
-func (r *Rotator) fixExpiries(ctx context.Context, pl *plan, now time.Time) error {
+func (r *Controller) fixExpiries(ctx context.Context, pl *plan, now time.Time) error {
 	budget := mostFixedAtOnce
 	for i := range pl.expiries {
 		e := &pl.expiries[i]
@@ -87,7 +87,7 @@ func markAge(node *corev1.Node, now time.Time) time.Duration {
 
 // strays are the marked nodes that no rotation here looks after, and whose
 // machines are not on their way out.
-func (r *Rotator) strays(snapshot *pool.Snapshot, now time.Time) []*corev1.Node {
+func (r *Controller) strays(snapshot *pool.Snapshot, now time.Time) []*corev1.Node {
 	var strays []*corev1.Node
 	unlisted := map[string]time.Time{}
 	for _, node := range r.Cluster.Nodes() {
@@ -121,15 +121,15 @@ func stateOf(p *pool.Pool, providerID string) cloud.State {
 
 // resume carries on the drains that the Lease's last holder left. That may well
 // be because it evicted its own pod.
-func (r *Rotator) resume(snapshot *pool.Snapshot, now time.Time) {
+func (r *Controller) resume(snapshot *pool.Snapshot, now time.Time) {
 	for _, node := range r.strays(snapshot, now) {
 		p, listed := snapshot.ForInstance(node.Spec.ProviderID)
-		if !listed || !cluster.Rotating(node) || markAge(node, now) >= resumeWithin {
+		if !listed || !cluster.IsRotating(node) || markAge(node, now) >= resumeWithin {
 			continue
 		}
 		if c := r.courses[p.ID]; c != nil && c.rotation == nil {
 			c.rotation = &rotation{node: node.Name, providerID: node.Spec.ProviderID, step: draining, since: now}
-			r.Policy.Claim(p.ID, node.Name, 0)
+			r.Policy.RequestReplacement(p.ID, node.Name, 0)
 			r.Log.Info("resuming a drain", "pool", p.ID, "node", node.Name)
 		}
 	}
@@ -137,7 +137,7 @@ func (r *Rotator) resume(snapshot *pool.Snapshot, now time.Time) {
 
 // uncordonStrays is the one way in which a cordon is undone, whether a rotation
 // gave up or crashed. What fails is tried again at the next tick.
-func (r *Rotator) uncordonStrays(ctx context.Context, now time.Time) error {
+func (r *Controller) uncordonStrays(ctx context.Context, now time.Time) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	var fault error

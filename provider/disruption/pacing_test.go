@@ -64,7 +64,7 @@ func TestSomeoneElsesIncreaseDuringALoopLetsNoMoreNodesGo(t *testing.T) {
 		w.locked(func() { w.autoscaler.unneededFor = 0 })
 		w.await("a loop", func() bool { return !w.main.provider.LastRefresh().IsZero() })
 		w.cloud.Edit(poolID, func(g *cloudtest.Group) { g.Resize(6) })
-		w.main.pools.Hasten(poolID)
+		w.main.pools.PollSoon(poolID)
 		w.pass(3 * time.Second)
 		if seen := w.main.pool().Target; seen != 6 || len(w.api.marked) > 0 {
 			t.Fatalf("target %d and marks %v, want the increase seen before the loop acts", seen, w.api.marked)

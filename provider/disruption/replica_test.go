@@ -32,8 +32,8 @@ type replica struct {
 	record.EventRecorder
 	world    *world
 	pools    *pool.Store
-	keeper   *policy.Keeper
-	rotator  *disruption.Rotator
+	keeper   *policy.Controller
+	rotator  *disruption.Controller
 	provider *provider.Server
 	stop     context.CancelFunc
 
@@ -59,7 +59,7 @@ func (w *world) startReplica() *replica {
 	if err := r.pools.Load(ctx); err != nil {
 		w.t.Fatal(err)
 	}
-	r.keeper = policy.New(policy.Config{Pools: r.pools, Cluster: w, Memory: r})
+	r.keeper = policy.New(policy.Config{Pools: r.pools, Cluster: w, Storage: r})
 	r.provider = provider.NewServer(provider.Config{Pools: r.pools, Minimums: r.keeper})
 	templates := template.New(template.Config{Pools: r.pools, Cluster: w})
 	templates.Observe(time.Now())
@@ -79,7 +79,7 @@ func (w *world) startReplica() *replica {
 	running.Go(func() { r.keeper.Run(ctx) })
 	running.Go(func() { r.rotator.Run(ctx) })
 	running.Go(func() {
-		wait.UntilWithContext(ctx, func(ctx context.Context) { _ = r.keeper.Remember(ctx) }, time.Second)
+		wait.UntilWithContext(ctx, func(ctx context.Context) { _ = r.keeper.Save(ctx) }, time.Second)
 	})
 	synctest.Wait()
 	return r
@@ -188,7 +188,7 @@ func (w *world) autoscale(ctx context.Context) {
 func (w *world) scaleDown(target int, floors map[string]int) (doomed []*wire.ExternalGrpcNode) {
 	a := &w.autoscaler
 	for name, node := range w.nodes {
-		if cluster.ScalingDown(node) {
+		if cluster.IsScalingDown(node) {
 			doomed = append(doomed, &wire.ExternalGrpcNode{ProviderID: name})
 		}
 	}
@@ -196,7 +196,7 @@ func (w *world) scaleDown(target int, floors map[string]int) (doomed []*wire.Ext
 	for _, name := range slices.Sorted(maps.Keys(floors)) {
 		node := w.nodes[name]
 		switch {
-		case node == nil || cluster.Closed(node) || len(w.PodsOn(name)) > 0 || target <= floors[name]:
+		case node == nil || cluster.IsOutOfService(node) || len(w.PodsOn(name)) > 0 || target <= floors[name]:
 			delete(a.unneeded, name)
 		case a.unneeded[name].IsZero() && a.unneededFor > 0:
 			a.unneeded[name] = time.Now()

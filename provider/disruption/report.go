@@ -44,7 +44,7 @@ type telling struct {
 }
 
 // tell logs, and records an Event, unless it has lately said the same.
-func (r *Rotator) tell(c *course, node *corev1.Node, reason, detail string, now time.Time) {
+func (r *Controller) tell(c *course, node *corev1.Node, reason, detail string, now time.Time) {
 	if last := c.told[node.Name]; last.reason == reason && last.detail == detail && now.Sub(last.at) < repeatAfter {
 		return
 	}
@@ -58,12 +58,12 @@ func (r *Rotator) tell(c *course, node *corev1.Node, reason, detail string, now 
 }
 
 // Report describes a pool as of the last tick. It is empty if nothing rotates there.
-func (r *Rotator) Report(p *pool.Pool) Report { return (*r.reports.Load())[p.ID] }
+func (r *Controller) Report(p *pool.Pool) Report { return (*r.reports.Load())[p.ID] }
 
 // Fault says what keeps rotation from working in any pool, if anything.
-func (r *Rotator) Fault() error { return *r.fault.Load() }
+func (r *Controller) Fault() error { return *r.fault.Load() }
 
-func (r *Rotator) publish(now time.Time) {
+func (r *Controller) publish(now time.Time) {
 	reports := make(map[string]Report, len(r.courses))
 	for id, c := range r.courses {
 		reports[id] = c.report(r.Policy.Report(c.pool).PacedUntil, now)

@@ -60,7 +60,7 @@ func (rot *rotation) enter(next step, now time.Time) {
 // hitch is an error that time may cure. Any other from a step ends the rotation.
 type hitch struct{ error }
 
-func (r *Rotator) advance(ctx context.Context, c *course, now time.Time) {
+func (r *Controller) advance(ctx context.Context, c *course, now time.Time) {
 	rot := c.rotation
 	node, joined := r.Cluster.Node(rot.providerID)
 	if !joined || !stateOf(c.pool, rot.providerID).Live() {
@@ -91,7 +91,7 @@ func (r *Rotator) advance(ctx context.Context, c *course, now time.Time) {
 	}
 }
 
-func (r *Rotator) takeStep(ctx context.Context, c *course, node *corev1.Node, now time.Time) error {
+func (r *Controller) takeStep(ctx context.Context, c *course, node *corev1.Node, now time.Time) error {
 	switch c.rotation.step {
 	case seeking:
 		return r.seek(ctx, c, node, now)
@@ -105,7 +105,7 @@ func (r *Rotator) takeStep(ctx context.Context, c *course, node *corev1.Node, no
 }
 
 // finish ends the rotation of a node that has gone, by whoever's hand.
-func (r *Rotator) finish(c *course, now time.Time) {
+func (r *Controller) finish(c *course, now time.Time) {
 	if rot := c.rotation; !rot.deleteSent.IsZero() {
 		node, joined := r.Cluster.Node(rot.providerID)
 		if !joined {
@@ -119,11 +119,11 @@ func (r *Rotator) finish(c *course, now time.Time) {
 }
 
 // mayStart says why a drain may no longer begin, if so.
-func (r *Rotator) mayStart(p *pool.Pool, node *corev1.Node, now time.Time) error {
+func (r *Controller) mayStart(p *pool.Pool, node *corev1.Node, now time.Time) error {
 	return cmp.Or(r.Policy.MayRemove(p.ID, node.Name), r.unfit(p, r.census(p, node, now)))
 }
 
-func (r *Rotator) seek(ctx context.Context, c *course, node *corev1.Node, now time.Time) error {
+func (r *Controller) seek(ctx context.Context, c *course, node *corev1.Node, now time.Time) error {
 	rot := c.rotation
 	if err := r.mayStart(c.pool, node, now); err != nil || now.Before(rot.retryAt) {
 		return err
@@ -131,20 +131,20 @@ func (r *Rotator) seek(ctx context.Context, c *course, node *corev1.Node, now ti
 	found, err := r.findRoom(ctx, c.pool, rot, node, now)
 	if !found {
 		rot.retryAt = now.Add(retryEvery)
-		r.Policy.Claim(c.pool.ID, rot.node, rot.size)
+		r.Policy.RequestReplacement(c.pool.ID, rot.node, rot.size)
 		return err
 	}
 	// The floor keeps the replacement from here on. A minimum that stayed up
 	// would have the autoscaler buy another once the old node had gone.
-	r.Policy.Claim(c.pool.ID, rot.node, 0)
+	r.Policy.RequestReplacement(c.pool.ID, rot.node, 0)
 	rot.enter(fencing, time.Now())
 	return nil
 }
 
 // lack says why the pool cannot spare the node as things are, if so.
-func (r *Rotator) lack(ctx context.Context, p *pool.Pool, node *corev1.Node, now time.Time) error {
+func (r *Controller) lack(ctx context.Context, p *pool.Pool, node *corev1.Node, now time.Time) error {
 	census := r.census(p, node, now)
-	if keep := r.Policy.Report(p).Standing; p.Target-census.arriving-len(census.unwell) <= keep {
+	if keep := r.Policy.Report(p).WithoutReplacement; p.Target-census.arriving-len(census.unwell) <= keep {
 		return fmt.Errorf("the pool must keep %d usable nodes", keep)
 	}
 	return r.seatAll(ctx, p, node.Name, false)
@@ -152,7 +152,7 @@ func (r *Rotator) lack(ctx context.Context, p *pool.Pool, node *corev1.Node, now
 
 // findRoom reports whether the pool can spare the node. If not, it sets the size
 // that would bring a replacement, unless one is at hand, or says why none would do.
-func (r *Rotator) findRoom(ctx context.Context, p *pool.Pool, rot *rotation, node *corev1.Node, now time.Time) (found bool, err error) {
+func (r *Controller) findRoom(ctx context.Context, p *pool.Pool, rot *rotation, node *corev1.Node, now time.Time) (found bool, err error) {
 	lack := r.lack(ctx, p, node, now)
 	if _, unknown := errors.AsType[hitch](lack); lack == nil || unknown {
 		return lack == nil, lack
@@ -168,7 +168,7 @@ func (r *Rotator) findRoom(ctx context.Context, p *pool.Pool, rot *rotation, nod
 		return false, nil
 	}
 	// Machines that are of no use count towards the target all the same.
-	least := standing.Standing + len(census.unwell)
+	least := standing.WithoutReplacement + len(census.unwell)
 	if census.idle > 0 && p.Target > least {
 		return false, fmt.Errorf("%w, and no replacement is bought while the pool has an idle node", lack)
 	}
@@ -185,7 +185,7 @@ func (r *Rotator) findRoom(ctx context.Context, p *pool.Pool, rot *rotation, nod
 
 // cordon waits for the autoscaler to begin a loop under the claim. Until then it
 // may be acting on the old floor, or on the raised minimum.
-func (r *Rotator) cordon(ctx context.Context, c *course, node *corev1.Node, now time.Time) error {
+func (r *Controller) cordon(ctx context.Context, c *course, node *corev1.Node, now time.Time) error {
 	rot := c.rotation
 	if !r.LastRefresh().After(rot.since) || now.Before(rot.retryAt) {
 		return nil
@@ -213,8 +213,8 @@ func (r *Rotator) cordon(ctx context.Context, c *course, node *corev1.Node, now 
 
 // confirm waits to see the cordon. The watch has then also delivered any taint
 // that the autoscaler put on another node before it.
-func (r *Rotator) confirm(ctx context.Context, c *course, node *corev1.Node, now time.Time) error {
-	if !cluster.Rotating(node) {
+func (r *Controller) confirm(ctx context.Context, c *course, node *corev1.Node, now time.Time) error {
+	if !cluster.IsRotating(node) {
 		return nil
 	}
 	if err := r.Policy.MayRemove(c.pool.ID, node.Name); err != nil {

@@ -276,7 +276,7 @@ func TestAReplacementThatNeverJoinsIsNotFollowedByAnother(t *testing.T) {
 		w.wantUntouched()
 		w.wantEvent("RotationUndone spot/1", "unhealthy")
 		// The autoscaler clears it away only if the minimum is back down.
-		if minimum := w.main.keeper.Growth(w.main.pool()); w.autoscaler.bought != 1 || minimum != 0 {
+		if minimum := w.main.keeper.ScaleUpMinimum(w.main.pool()); w.autoscaler.bought != 1 || minimum != 0 {
 			t.Errorf("bought %d, with a minimum of %d; want 1 and 0", w.autoscaler.bought, minimum)
 		}
 	})
@@ -475,7 +475,7 @@ func TestNothingIsEvictedOnAStaleView(t *testing.T) {
 		w.awaitEviction()
 		w.Break(context.DeadlineExceeded)
 		w.pass(5 * time.Minute)
-		if node, _ := w.Node(nodeName(1)); len(w.evictions) != 1 || !cluster.Departing(node) {
+		if node, _ := w.Node(nodeName(1)); len(w.evictions) != 1 || !cluster.IsLeaving(node) {
 			t.Errorf("%d evictions and cordons %v, want the drain to stand still", len(w.evictions), w.cordoned())
 		}
 		w.Break(nil)

@@ -57,7 +57,7 @@ type Lifecycle interface {
 // Config is what a Rotator is made from. Log and Metrics are optional.
 type Config struct {
 	Pools     *pool.Store
-	Policy    *policy.Keeper
+	Policy    *policy.Controller
 	Cluster   Cluster
 	Lifecycle Lifecycle
 	Scheduler *scheduling.Scheduler
@@ -74,8 +74,8 @@ type Config struct {
 	Metrics prometheus.Registerer
 }
 
-// Rotator rotates nodes. Only Report and Fault may be called while it runs.
-type Rotator struct {
+// Controller rotates nodes. Only Report and Fault may be called while it runs.
+type Controller struct {
 	Config
 	outcomes *prometheus.CounterVec
 	overdue  *prometheus.GaugeVec
@@ -95,10 +95,10 @@ type Rotator struct {
 }
 
 // New returns a Rotator that does nothing until Run.
-func New(c Config) *Rotator {
+func New(c Config) *Controller {
 	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
 	metrics := promauto.With(c.Metrics)
-	r := &Rotator{
+	r := &Controller{
 		Config: c, courses: map[string]*course{},
 		outcomes: metrics.NewCounterVec(prometheus.CounterOpts{
 			Name: "nodeweir_rotations_total", Help: "Rotations that have ended, by outcome: rotated or undone.",
@@ -114,7 +114,7 @@ func New(c Config) *Rotator {
 
 // Run rotates nodes until the context ends. The pools must have been loaded. A
 // drain that is under way then is left for the Lease's next holder.
-func (r *Rotator) Run(ctx context.Context) {
+func (r *Controller) Run(ctx context.Context) {
 	defer r.standDown()
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		r.noteFault(r.tick(ctx, time.Now()))
@@ -122,7 +122,7 @@ func (r *Rotator) Run(ctx context.Context) {
 	}, tickEvery)
 }
 
-func (r *Rotator) tick(ctx context.Context, now time.Time) (fault error) {
+func (r *Controller) tick(ctx context.Context, now time.Time) (fault error) {
 	snapshot := r.Pools.Snapshot()
 	r.replan(snapshot, now)
 	if !r.hasWork(snapshot, now) || r.candidacy.lost() {
@@ -155,7 +155,7 @@ func (r *Rotator) tick(ctx context.Context, now time.Time) (fault error) {
 	return fault
 }
 
-func (r *Rotator) replan(snapshot *pool.Snapshot, now time.Time) {
+func (r *Controller) replan(snapshot *pool.Snapshot, now time.Time) {
 	for id, c := range r.courses {
 		if p, managed := snapshot.Get(id); !managed || p.Settings.MaxNodeAge == 0 && c.rotation == nil {
 			r.end(c)
@@ -173,16 +173,16 @@ func (r *Rotator) replan(snapshot *pool.Snapshot, now time.Time) {
 			r.outcomes.WithLabelValues(p.ID, "undone")
 		}
 		if c != nil && (c.pool != p || now.Sub(c.made) >= replanEvery) {
-			c.replan(newPlan(p, policy.Members(p, r.Cluster), now))
+			c.replan(newPlan(p, policy.NodesOf(p, r.Cluster), now))
 		}
 	}
 }
 
-func (r *Rotator) called(now time.Time) bool { return now.Sub(r.LastRefresh()) < calledWithin }
+func (r *Controller) called(now time.Time) bool { return now.Sub(r.LastRefresh()) < calledWithin }
 
 // hasWork reports whether this replica should hold the Lease. One that the
 // autoscaler does not call wants it only to undo what nobody else will.
-func (r *Rotator) hasWork(snapshot *pool.Snapshot, now time.Time) bool {
+func (r *Controller) hasWork(snapshot *pool.Snapshot, now time.Time) bool {
 	// Until it has heard of a delete, a successor would uncordon the dying node.
 	if r.candidacy.won() && now.Sub(r.lastDelete) < listedWithin {
 		return true
@@ -198,7 +198,7 @@ func (r *Rotator) hasWork(snapshot *pool.Snapshot, now time.Time) bool {
 	})
 }
 
-func (r *Rotator) standDown() {
+func (r *Controller) standDown() {
 	if r.candidacy == nil {
 		return
 	}
@@ -210,7 +210,7 @@ func (r *Rotator) standDown() {
 	r.candidacy, r.resumed = nil, false
 }
 
-func (r *Rotator) noteFault(fault error) {
+func (r *Controller) noteFault(fault error) {
 	if fault != nil && r.Fault() == nil {
 		r.Log.Error("rotation is failing", "error", fault.Error())
 	}

@@ -25,10 +25,10 @@ var errNoSeat = errors.New("fits no node that is staying")
 
 // seatAll returns errNoSeat unless each of a node's pods has a place elsewhere.
 // withTwin supposes one more node like it, to learn whether buying one could help.
-func (r *Rotator) seatAll(ctx context.Context, p *pool.Pool, name string, withTwin bool) error {
+func (r *Controller) seatAll(ctx context.Context, p *pool.Pool, name string, withTwin bool) error {
 	ctx, cancel := context.WithTimeout(ctx, seatBudget)
 	defer cancel()
-	err := r.Scheduler.View(ctx, func(view *scheduling.View) error {
+	err := r.Scheduler.WithSnapshot(ctx, func(view *scheduling.Snapshot) error {
 		node, found := view.Node(name)
 		if !found {
 			return fmt.Errorf("node %s has gone", name)
@@ -36,18 +36,18 @@ func (r *Rotator) seatAll(ctx context.Context, p *pool.Pool, name string, withTw
 		shelf := staying(view, r.Pools.Snapshot(), p, node)
 		if withTwin {
 			twin := twinOf(node.Node)
-			shelf.Add(view.Suppose(twin, view.DaemonPods(twin), name))
+			shelf.Add(view.AddNode(twin, view.DaemonPods(twin), name))
 		}
-		own, rivals := replacements(view.Vacate(node)), rivalsFor(view)
+		own, rivals := replacements(view.RemoveWorkload(node)), rivalsFor(view)
 		for _, pod := range rivals {
 			if nominee, nominated := view.Node(pod.Status.NominatedNodeName); nominated {
-				view.Force(pod, nominee)
+				view.AssumePod(pod, nominee)
 			} else {
-				view.Seat(pod, shelf)
+				view.Schedule(pod, shelf)
 			}
 		}
 		for _, pod := range own {
-			if view.Seat(pod, shelf) == nil {
+			if view.Schedule(pod, shelf) == nil {
 				// A view that ran out of time finds no room either.
 				return cmp.Or(context.Cause(ctx), fmt.Errorf("pod %s/%s %w", pod.Namespace, pod.Name, errNoSeat))
 			}
@@ -60,9 +60,9 @@ func (r *Rotator) seatAll(ctx context.Context, p *pool.Pool, name string, withTw
 	return err
 }
 
-func staying(view *scheduling.View, snapshot *pool.Snapshot, claimed *pool.Pool, old *scheduling.Node) *scheduling.Shelf {
-	ending := snapshot.Ending()
-	shelf := scheduling.NewShelf()
+func staying(view *scheduling.Snapshot, snapshot *pool.Snapshot, claimed *pool.Pool, old *scheduling.Node) *scheduling.NodeSet {
+	ending := snapshot.Deleting()
+	shelf := scheduling.NewNodeSet()
 	for node := range view.Nodes() {
 		// The claim keeps the autoscaler off the nodes of this pool only.
 		owner, managed := snapshot.ForInstance(node.Spec.ProviderID)
@@ -77,15 +77,15 @@ func staying(view *scheduling.View, snapshot *pool.Snapshot, claimed *pool.Pool,
 
 // rivalsFor are the pods with a prior claim to free room: those that are pending,
 // and those of other nodes that are being drained.
-func rivalsFor(view *scheduling.View) []*scheduling.Pod {
+func rivalsFor(view *scheduling.Snapshot) []*scheduling.Pod {
 	var rivals []*scheduling.Pod
 	for node := range view.Nodes() {
-		if cluster.Departing(node.Node) {
-			rivals = append(rivals, replacements(view.Vacate(node))...)
+		if cluster.IsLeaving(node.Node) {
+			rivals = append(rivals, replacements(view.RemoveWorkload(node))...)
 		}
 	}
 	for pod := range view.Pending() {
-		if pod.Queued() && !cluster.Expendable(pod.Pod) {
+		if pod.InSchedulingQueue() && !cluster.IsExpendable(pod.Pod) {
 			rivals = append(rivals, pod)
 		}
 	}
@@ -108,7 +108,7 @@ func replacements(evicted []*corev1.Pod) []*scheduling.Pod {
 }
 
 func twinOf(node *corev1.Node) *corev1.Node {
-	twin := scheduling.Named(node, "replacement")
-	twin.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), cluster.Passing)
+	twin := scheduling.NodeFromTemplate(node, "replacement")
+	twin.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), cluster.IsTransientTaint)
 	return twin
 }

@@ -301,7 +301,7 @@ func (w *world) schedule(now time.Time) {
 		w.longestPending = max(w.longestPending, time.Since(pod.CreationTimestamp.Time))
 		nodes := slices.DeleteFunc(slices.Collect(maps.Values(w.nodes)), func(node *corev1.Node) bool {
 			zone := pod.Spec.NodeSelector[corev1.LabelTopologyZone]
-			closed := (!cluster.Usable(node) || len(node.Spec.Taints) > 0) && len(pod.Spec.Tolerations) == 0
+			closed := (!cluster.IsUsable(node) || len(node.Spec.Taints) > 0) && len(pod.Spec.Tolerations) == 0
 			return closed || w.freeCPU(node) < cpuOf(pod) || zone != "" && zone != node.Labels[corev1.LabelTopologyZone]
 		})
 		if len(nodes) > 0 {

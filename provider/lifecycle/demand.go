@@ -18,7 +18,7 @@ type demand struct {
 func demandOf(pods []*corev1.Pod) demand {
 	d := demand{tolerated: sets.New[string](), selected: sets.New[string]()}
 	for _, pod := range pods {
-		if !cluster.Ordinary(pod) {
+		if !cluster.IsWorkloadPod(pod) {
 			continue
 		}
 		for _, toleration := range pod.Spec.Tolerations {
@@ -34,5 +34,5 @@ func demandOf(pods []*corev1.Pod) demand {
 }
 
 func (d demand) selects(key string) bool {
-	return d.selected.Has(key) || d.volumes && cluster.NamesZone(key)
+	return d.selected.Has(key) || d.volumes && cluster.IsZoneLabel(key)
 }

@@ -28,7 +28,7 @@ func (o *observer) record(m *Member) {
 		m.accumulate()
 	}
 	m.Mature = !young
-	if m.readyAt.IsZero() && cluster.Ready(node) {
+	if m.readyAt.IsZero() && cluster.IsReady(node) {
 		m.readyAt = o.now
 	}
 }
@@ -38,16 +38,16 @@ func (o *observer) cameLater(taint corev1.Taint, m *Member, pods []*corev1.Pod) 
 	if taint.TimeAdded != nil && taint.TimeAdded.Sub(m.Node.CreationTimestamp.Time) >= o.warmUp {
 		return true
 	}
-	if cluster.Repels(taint) && slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
-		return !cluster.Static(pod) && !corev1helpers.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &taint, true)
+	if cluster.BlocksScheduling(taint) && slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
+		return !cluster.IsMirrorPod(pod) && !corev1helpers.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &taint, true)
 	}) {
 		return !cluster.HasTaint(o.expected().Node.Spec.Taints, taint)
 	}
 	switch {
 	case m.SeenJoining:
 		return false
-	case cluster.Passing(taint):
-		return cluster.Distress(taint)
+	case cluster.IsTransientTaint(taint):
+		return cluster.IsUnhealthyTaint(taint)
 	}
 	expected := o.expected()
 	return expected.Complete && !cluster.HasTaint(expected.StartupTaints, taint) && !cluster.HasTaint(expected.Node.Spec.Taints, taint)
@@ -62,15 +62,15 @@ func (m *Member) accumulate() {
 
 	// Controllers taint a node as it registers, and mirror its conditions until it takes pods.
 	initial.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint corev1.Taint) bool {
-		return !cluster.HasTaint(m.Initial.Spec.Taints, taint) && (m.schedulable || !m.readyAt.IsZero() && !cluster.Passing(taint))
+		return !cluster.HasTaint(m.Initial.Spec.Taints, taint) && (m.schedulable || !m.readyAt.IsZero() && !cluster.IsTransientTaint(taint))
 	})
 	for _, taint := range node.Spec.Taints {
-		if !m.schedulable && cluster.Repels(taint) && !cluster.Passing(taint) && !cluster.HasTaint(initial.Spec.Taints, taint) && !cluster.HasTaint(m.LateTaints, taint) {
+		if !m.schedulable && cluster.BlocksScheduling(taint) && !cluster.IsTransientTaint(taint) && !cluster.HasTaint(initial.Spec.Taints, taint) && !cluster.HasTaint(m.LateTaints, taint) {
 			m.LateTaints = append(slices.Clip(m.LateTaints), taint)
 		}
 	}
 	for _, taint := range m.Initial.Spec.Taints {
-		if !cluster.HasTaint(node.Spec.Taints, taint) && !cluster.HasTaint(m.LiftedTaints, taint) && !cluster.Passing(taint) {
+		if !cluster.HasTaint(node.Spec.Taints, taint) && !cluster.HasTaint(m.LiftedTaints, taint) && !cluster.IsTransientTaint(taint) {
 			m.LiftedTaints = append(slices.Clip(m.LiftedTaints), taint)
 		}
 	}

@@ -83,11 +83,11 @@ type Member struct {
 	schedulable bool
 }
 
-// Arriving reports whether the instance is still expected to become usable.
-func (m *Member) Arriving() bool { return m.Phase == Ordered || m.Phase == Starting }
+// Upcoming reports whether the instance is still expected to become usable.
+func (m *Member) Upcoming() bool { return m.Phase == Ordered || m.Phase == Starting }
 
-// LastingTaints are those that a node came up with, and is not expected to lose.
-func (m *Member) LastingTaints() []corev1.Taint {
+// PermanentTaints are those that a node came up with, and is not expected to lose.
+func (m *Member) PermanentTaints() []corev1.Taint {
 	if m.Initial == nil {
 		return nil
 	}

@@ -35,7 +35,7 @@ func (o *observer) overdue(m *Member) bool { return o.now.Sub(m.OrderedAt) >= o.
 
 func (o *observer) phaseOf(m *Member) Phase {
 	switch {
-	case m.State == cloud.Deleting || m.Node != nil && cluster.Closed(m.Node):
+	case m.State == cloud.Deleting || m.Node != nil && cluster.IsOutOfService(m.Node):
 		return Leaving
 	case m.Node == nil && m.Initial == nil && !o.overdue(m):
 		return Ordered
@@ -51,7 +51,7 @@ func (o *observer) phaseOf(m *Member) Phase {
 
 // worsened reports whether a node has turned unready, or gained a taint, since it came up.
 func (o *observer) worsened(m *Member) bool {
-	return m.schedulable && !cluster.Ready(m.Node) || slices.ContainsFunc(m.Node.Spec.Taints, func(taint corev1.Taint) bool {
+	return m.schedulable && !cluster.IsReady(m.Node) || slices.ContainsFunc(m.Node.Spec.Taints, func(taint corev1.Taint) bool {
 		return counts(taint) && !cluster.HasTaint(m.Initial.Spec.Taints, taint) && !cluster.HasTaint(o.expected().Node.Spec.Taints, taint)
 	})
 }
@@ -59,19 +59,19 @@ func (o *observer) worsened(m *Member) bool {
 // followStart decides whether a node has finished starting, or has failed to.
 func (o *observer) followStart(m *Member) {
 	pods := o.cluster.PodsOn(m.Node.Name)
-	m.Idle = !slices.ContainsFunc(pods, cluster.Ordinary)
+	m.Idle = !slices.ContainsFunc(pods, cluster.IsWorkloadPod)
 	m.StartupTaints = slices.DeleteFunc(slices.Clone(m.Initial.Spec.Taints), func(taint corev1.Taint) bool { return o.lasts(taint, pods) })
 
 	if o.worsened(m) {
 		// Nothing that it still lacks says anything of its pool.
-		m.setTaints(m.LastingTaints())
+		m.setTaints(m.PermanentTaints())
 		m.StartedAt, m.StartupTaints, m.schedulable = o.now, nil, true
 		return
 	}
-	if cluster.Closed(m.Node) {
+	if cluster.IsOutOfService(m.Node) {
 		return
 	}
-	m.schedulable = m.schedulable || cluster.Ready(m.Node) && len(m.StartupTaints) == 0
+	m.schedulable = m.schedulable || cluster.IsReady(m.Node) && len(m.StartupTaints) == 0
 	if m.schedulable && !o.awaitsMore(m) {
 		m.StartedAt, m.StartupTaints = o.now, nil
 		return
@@ -89,7 +89,7 @@ func (o *observer) lasts(taint corev1.Taint, pods []*corev1.Pod) bool {
 	switch {
 	case !counts(taint) || cluster.HasTaint(expected.Node.Spec.Taints, taint):
 		return true
-	case cluster.Passing(taint) || cluster.HasTaint(expected.StartupTaints, taint):
+	case cluster.IsTransientTaint(taint) || cluster.HasTaint(expected.StartupTaints, taint):
 		return false
 	}
 	return o.demand().tolerated.Has(taint.Key) || demandOf(pods).tolerated.Has(taint.Key)
@@ -114,7 +114,7 @@ func (o *observer) awaitsMore(m *Member) bool {
 // the node, as it does for a taint that it knows to pass, and for a GPU
 // (FilterOutNodesWithStartupTaints, FilterOutNodesWithUnreadyResources).
 func (m *Member) unreadyToAutoscaler(expected *corev1.Node) bool {
-	return slices.ContainsFunc(m.StartupTaints, cluster.Passing) || slices.ContainsFunc(cluster.MissingDevices(m.Initial, expected), cluster.IsGPU)
+	return slices.ContainsFunc(m.StartupTaints, cluster.IsTransientTaint) || slices.ContainsFunc(cluster.MissingDevices(m.Initial, expected), cluster.IsGPU)
 }
 
 // age is how long ago the node registered.
@@ -124,5 +124,5 @@ func (o *observer) age(node *corev1.Node) time.Duration {
 
 // counts leaves out the taints that keep no pod away, and those of a node that is Leaving.
 func counts(taint corev1.Taint) bool {
-	return cluster.Repels(taint) && taint.Key != corev1.TaintNodeUnschedulable && taint.Key != cluster.DeletionTaint
+	return cluster.BlocksScheduling(taint) && taint.Key != corev1.TaintNodeUnschedulable && taint.Key != cluster.DeletionTaint
 }

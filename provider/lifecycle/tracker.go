@@ -71,8 +71,8 @@ func (t *Tracker) Observe(pools *pool.Snapshot, now time.Time) *Snapshot {
 	return next
 }
 
-// GiveUp brings the deadline of a pool's slow nodes forward to now.
-func (t *Tracker) GiveUp(poolID string) {
+// ExpireSlowNodes brings the deadline of a pool's slow nodes forward to now.
+func (t *Tracker) ExpireSlowNodes(poolID string) {
 	members := slices.Clone(t.last.members[poolID])
 	for i, m := range members {
 		if m.Phase == Starting && m.Slow {

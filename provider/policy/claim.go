@@ -12,7 +12,7 @@ type claim struct {
 }
 
 // MayRemove says why the removal of a node may not start at this moment, if so.
-func (k *Keeper) MayRemove(poolID, node string) error {
+func (k *Controller) MayRemove(poolID, node string) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	p, found := k.pools.Snapshot().Get(poolID)
@@ -23,10 +23,10 @@ func (k *Keeper) MayRemove(poolID, node string) error {
 	return k.held(k.observe(p, now), node, now)
 }
 
-// Claim keeps the autoscaler from removing any of a pool's ready nodes, a
+// RequestReplacement keeps the autoscaler from removing any of a pool's ready nodes, a
 // replacement included, and has it bring the pool up to size. It replaces the
 // pool's earlier claim and lasts until Release.
-func (k *Keeper) Claim(poolID, node string, size int) {
+func (k *Controller) RequestReplacement(poolID, node string, size int) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if p, found := k.pools.Snapshot().Get(poolID); found {
@@ -34,8 +34,8 @@ func (k *Keeper) Claim(poolID, node string, size int) {
 	}
 }
 
-// Release ends a pool's claim.
-func (k *Keeper) Release(poolID string) {
+// EndReplacement ends a pool's claim.
+func (k *Controller) EndReplacement(poolID string) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if s := k.states[poolID]; s != nil {

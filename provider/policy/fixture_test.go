@@ -23,11 +23,11 @@ import (
 type fixture struct {
 	ct.Cluster
 	t      *testing.T
-	keeper *policy.Keeper
+	keeper *policy.Controller
 	pool   *pool.Pool
 	serial int
 
-	ledger               policy.Ledger
+	ledger               policy.Removals
 	loadFault, saveFault error
 	calls                int
 }
@@ -55,12 +55,12 @@ func under(t *testing.T, rule string, test func(*fixture)) {
 
 func (f *fixture) Snapshot() *pool.Snapshot { return pool.NewSnapshot(f.pool) }
 
-func (f *fixture) Load(context.Context) (policy.Ledger, error) {
+func (f *fixture) Load(context.Context) (policy.Removals, error) {
 	f.calls++
 	return maps.Clone(f.ledger), f.loadFault
 }
 
-func (f *fixture) Save(_ context.Context, ledger policy.Ledger) error {
+func (f *fixture) Save(_ context.Context, ledger policy.Removals) error {
 	if f.calls++; f.saveFault == nil {
 		f.ledger, f.loadFault = maps.Clone(ledger), nil
 	}
@@ -68,14 +68,14 @@ func (f *fixture) Save(_ context.Context, ledger policy.Ledger) error {
 }
 
 func (f *fixture) restart() {
-	f.keeper = policy.New(policy.Config{Pools: f, Cluster: f, Memory: f})
+	f.keeper = policy.New(policy.Config{Pools: f, Cluster: f, Storage: f})
 	f.pass(0)
 }
 
 func (f *fixture) pass(d time.Duration) {
 	for end := time.Now().Add(d); ; time.Sleep(min(10*time.Second, time.Until(end))) {
 		f.keeper.Update()
-		if err := f.keeper.Remember(f.t.Context()); err != nil && f.loadFault == nil && f.saveFault == nil {
+		if err := f.keeper.Save(f.t.Context()); err != nil && f.loadFault == nil && f.saveFault == nil {
 			f.t.Fatal(err)
 		}
 		if !time.Now().Before(end) {
@@ -131,7 +131,7 @@ func (f *fixture) runDaemon(node *corev1.Node, requests ...string) {
 
 func (f *fixture) wantMinimum(want int, setBy string) {
 	f.t.Helper()
-	if got := f.keeper.Report(f.pool).Minimum; got != (policy.Minimum{Nodes: want, SetBy: setBy}) || f.keeper.Growth(f.pool) != want {
+	if got := f.keeper.Report(f.pool).Minimum; got != (policy.Minimum{Nodes: want, SetBy: setBy}) || f.keeper.ScaleUpMinimum(f.pool) != want {
 		f.t.Errorf("at %s the minimum is %v, want %d by %s", time.Now().Format(time.TimeOnly), got, want, setBy)
 	}
 }
@@ -139,7 +139,7 @@ func (f *fixture) wantMinimum(want int, setBy string) {
 // wantRemovable checks how many nodes like this one the autoscaler may remove.
 func (f *fixture) wantRemovable(node *corev1.Node, want int) {
 	f.t.Helper()
-	if got := max(0, f.pool.Target-f.keeper.Removal(f.pool, node.Name)); got != want {
+	if got := max(0, f.pool.Target-f.keeper.ScaleDownMinimum(f.pool, node.Name)); got != want {
 		f.t.Errorf("at %s %d nodes may go, want %d (%s)", time.Now().Format(time.TimeOnly), got, want, f.keeper.Report(f.pool).RemovalsHeld)
 	}
 }

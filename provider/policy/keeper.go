@@ -39,16 +39,16 @@ type Cluster interface {
 type Config struct {
 	Pools   Pools
 	Cluster Cluster
-	Memory  Memory
+	Storage Storage
 	Log     *slog.Logger
 }
 
-// Keeper keeps each pool's minimum and floor. It implements provider.Minimums,
+// Controller keeps each pool's minimum and floor. It implements provider.Minimums,
 // and is safe for concurrent use.
-type Keeper struct {
+type Controller struct {
 	pools   Pools
 	cluster Cluster
-	memory  Memory
+	memory  Storage
 	log     *slog.Logger
 	// saving orders the writes to memory.
 	saving sync.Mutex
@@ -77,9 +77,9 @@ type poolState struct {
 }
 
 // New returns a Keeper. Run keeps it current, and Remember saves it.
-func New(c Config) *Keeper {
-	return &Keeper{
-		pools: c.Pools, cluster: c.Cluster, memory: c.Memory, log: cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
+func New(c Config) *Controller {
+	return &Controller{
+		pools: c.Pools, cluster: c.Cluster, memory: c.Storage, log: cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
 		states: map[string]*poolState{}, history: history{started: time.Now()},
 	}
 }
@@ -90,8 +90,8 @@ func Applies(p *pool.Pool) bool {
 	return s.TargetUtilization > 0 || len(s.Schedules) > 0 || s.MaxNodeAge > 0 || s.Removals.MinInterval > 0 || len(s.Removals.Windows) > 0
 }
 
-// Members are the Nodes of those of a pool's machines that count towards its target.
-func Members(p *pool.Pool, c Cluster) []*corev1.Node {
+// NodesOf are the Nodes of those of a pool's machines that count towards its target.
+func NodesOf(p *pool.Pool, c Cluster) []*corev1.Node {
 	var nodes []*corev1.Node
 	for _, instance := range p.Instances {
 		if node, joined := c.Node(instance.ID); joined && instance.State.Live() {
@@ -101,8 +101,8 @@ func Members(p *pool.Pool, c Cluster) []*corev1.Node {
 	return nodes
 }
 
-// Growth is the size that the autoscaler should bring the pool up to.
-func (k *Keeper) Growth(p *pool.Pool) int {
+// ScaleUpMinimum is the size that the autoscaler should bring the pool up to.
+func (k *Controller) ScaleUpMinimum(p *pool.Pool) int {
 	if !Applies(p) {
 		return p.Min
 	}
@@ -111,13 +111,13 @@ func (k *Keeper) Growth(p *pool.Pool) int {
 	return k.current(p, time.Now()).inForce().Nodes
 }
 
-// Removal is the size at or below which the node must not be removed.
-func (k *Keeper) Removal(p *pool.Pool, providerID string) int {
+// ScaleDownMinimum is the size at or below which the node must not be removed.
+func (k *Controller) ScaleDownMinimum(p *pool.Pool, providerID string) int {
 	if !Applies(p) {
 		return 0
 	}
 	// Clearing away a machine that failed, or never joined, disturbs nothing.
-	if node, joined := k.cluster.Node(providerID); (!joined || !cluster.Ready(node)) && k.cluster.Synced() {
+	if node, joined := k.cluster.Node(providerID); (!joined || !cluster.IsReady(node)) && k.cluster.Synced() {
 		return 0
 	}
 	k.mu.Lock()
@@ -127,10 +127,10 @@ func (k *Keeper) Removal(p *pool.Pool, providerID string) int {
 }
 
 // Run keeps the minimums current until the context ends.
-func (k *Keeper) Run(ctx context.Context) { wait.Until(k.Update, observeEvery, ctx.Done()) }
+func (k *Controller) Run(ctx context.Context) { wait.Until(k.Update, observeEvery, ctx.Done()) }
 
 // Update takes one look at every pool that has a policy.
-func (k *Keeper) Update() {
+func (k *Controller) Update() {
 	snapshot := k.pools.Snapshot()
 	for _, p := range snapshot.Pools() {
 		if Applies(p) {
@@ -145,7 +145,7 @@ func (k *Keeper) Update() {
 	})
 }
 
-func (k *Keeper) update(p *pool.Pool, now time.Time) {
+func (k *Controller) update(p *pool.Pool, now time.Time) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	s := k.observe(k.newest(p), now)
@@ -164,7 +164,7 @@ func (k *Keeper) update(p *pool.Pool, now time.Time) {
 
 // current is the pool's state, looked at afresh if the pool has changed: the
 // floor must rise in the very loop after a removal. It needs the lock.
-func (k *Keeper) current(p *pool.Pool, now time.Time) *poolState {
+func (k *Controller) current(p *pool.Pool, now time.Time) *poolState {
 	p = k.newest(p)
 	if s := k.states[p.ID]; s != nil && s.pool == p && now.Sub(s.observed) < observeEvery {
 		return s
@@ -173,12 +173,12 @@ func (k *Keeper) current(p *pool.Pool, now time.Time) *poolState {
 }
 
 // newest keeps a caller with an old snapshot from turning a pool's history back.
-func (k *Keeper) newest(p *pool.Pool) *pool.Pool {
+func (k *Controller) newest(p *pool.Pool) *pool.Pool {
 	newest, _ := k.pools.Snapshot().Get(p.ID)
 	return cmp.Or(newest, p)
 }
 
-func (k *Keeper) observe(p *pool.Pool, now time.Time) *poolState {
+func (k *Controller) observe(p *pool.Pool, now time.Time) *poolState {
 	s := k.states[p.ID]
 	if s == nil {
 		s = &poolState{}
@@ -191,7 +191,7 @@ func (k *Keeper) observe(p *pool.Pool, now time.Time) *poolState {
 	return s
 }
 
-func (k *Keeper) logChanges(s *poolState, now time.Time) {
+func (k *Controller) logChanges(s *poolState, now time.Time) {
 	report := k.report(s, now)
 	if report.Minimum != s.logged.Minimum {
 		k.log.Info("minimum in force", "pool", s.pool.ID, "minimum", report.Minimum.Nodes, "setBy", report.Minimum.SetBy)

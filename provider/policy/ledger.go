@@ -10,8 +10,8 @@ import (
 // Format is the version of Ledger.
 const Format = 1
 
-// Ledger is the last removal from each paced pool, by pool ID.
-type Ledger map[string]Removal
+// Removals is the last removal from each paced pool, by pool ID.
+type Removals map[string]Removal
 
 // Removal is what pacing needs to know of a pool after a restart.
 type Removal struct {
@@ -20,10 +20,10 @@ type Removal struct {
 	UnderWay bool `json:"underWay,omitempty"`
 }
 
-// Memory keeps the Ledger. Load returns an empty one if none was ever saved.
-type Memory interface {
-	Load(ctx context.Context) (Ledger, error)
-	Save(ctx context.Context, ledger Ledger) error
+// Storage keeps the Ledger. Load returns an empty one if none was ever saved.
+type Storage interface {
+	Load(ctx context.Context) (Removals, error)
+	Save(ctx context.Context, ledger Removals) error
 }
 
 // history is what is known of the removals that came before this process.
@@ -31,7 +31,7 @@ type history struct {
 	started time.Time
 	// recalled is nil until the Memory has been read or replaced.
 	recalled map[string]time.Time
-	saved    Ledger
+	saved    Removals
 }
 
 // lastRemoval assumes the worst until it knows: that one ended as this process began.
@@ -42,7 +42,7 @@ func (h *history) lastRemoval(poolID string) time.Time {
 	return h.recalled[poolID]
 }
 
-func (h *history) recall(stored Ledger) {
+func (h *history) recall(stored Removals) {
 	if h.recalled != nil {
 		return
 	}
@@ -54,13 +54,13 @@ func (h *history) recall(stored Ledger) {
 	}
 }
 
-// Recall reads the removals that came before this process, and writes nothing.
-func (k *Keeper) Recall(ctx context.Context) error {
+// Load reads the removals that came before this process, and writes nothing.
+func (k *Controller) Load(ctx context.Context) error {
 	_, err := k.load(ctx)
 	return err
 }
 
-func (k *Keeper) load(ctx context.Context) (Ledger, error) {
+func (k *Controller) load(ctx context.Context) (Removals, error) {
 	stored, err := k.memory.Load(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("reading past removals: %w", err)
@@ -71,9 +71,9 @@ func (k *Keeper) load(ctx context.Context) (Ledger, error) {
 	return stored, nil
 }
 
-// Remember saves the removals seen so far, if any is news. With no paced pool
+// Save saves the removals seen so far, if any is news. With no paced pool
 // it leaves the Memory alone.
-func (k *Keeper) Remember(ctx context.Context) error {
+func (k *Controller) Save(ctx context.Context) error {
 	k.saving.Lock()
 	defer k.saving.Unlock()
 	if _, news := k.currentLedger(); !news {
@@ -100,10 +100,10 @@ func (k *Keeper) Remember(ctx context.Context) error {
 	return nil
 }
 
-func (k *Keeper) currentLedger() (current Ledger, news bool) {
+func (k *Controller) currentLedger() (current Removals, news bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	current = Ledger{}
+	current = Removals{}
 	for id, s := range k.states {
 		if s.pool.Settings.Removals.MinInterval == 0 {
 			continue

@@ -110,7 +110,7 @@ func TestTheMinimumNeverFeedsOnItsOwnGrowth(t *testing.T) {
 					f.Put(pods[i])
 				}
 				f.pass(measured)
-				if size = f.keeper.Growth(f.pool); size != want && (want > 1 || size > 0) {
+				if size = f.keeper.ScaleUpMinimum(f.pool); size != want && (want > 1 || size > 0) {
 					t.Fatalf("seed %d, round %d: the minimum is %d, want %d", seed, round, size, want)
 				}
 			}

@@ -35,13 +35,13 @@ type removals struct {
 func (r *removals) observe(p *pool.Pool, c Cluster, now time.Time) {
 	serving := make(map[string]bool, len(p.Instances))
 	r.leaving, r.rotating = nil, false
-	for _, node := range Members(p, c) {
-		id, marked := node.Spec.ProviderID, cluster.ScalingDown(node) || cluster.Rotating(node)
-		if cluster.Ready(node) || marked && r.serving[id] {
+	for _, node := range NodesOf(p, c) {
+		id, marked := node.Spec.ProviderID, cluster.IsScalingDown(node) || cluster.IsRotating(node)
+		if cluster.IsReady(node) || marked && r.serving[id] {
 			serving[id] = marked
 		}
 		if serving[id] {
-			r.leaving, r.rotating = append(r.leaving, node.Name), r.rotating || cluster.Rotating(node)
+			r.leaving, r.rotating = append(r.leaving, node.Name), r.rotating || cluster.IsRotating(node)
 		}
 	}
 	for id, wasMarked := range r.serving {
@@ -54,7 +54,7 @@ func (r *removals) observe(p *pool.Pool, c Cluster, now time.Time) {
 }
 
 // notBefore is when minInterval next lets a removal start.
-func (k *Keeper) notBefore(s *poolState) time.Time {
+func (k *Controller) notBefore(s *poolState) time.Time {
 	interval := s.pool.Settings.Removals.MinInterval
 	if interval == 0 {
 		return time.Time{}
@@ -64,7 +64,7 @@ func (k *Keeper) notBefore(s *poolState) time.Time {
 
 // held says why no removal may start now. A node of the given name that is
 // already marked for removal does not stand in its own way.
-func (k *Keeper) held(s *poolState, node string, now time.Time) error {
+func (k *Controller) held(s *poolState, node string, now time.Time) error {
 	settings := &s.pool.Settings
 	if watches := settings.TargetUtilization > 0 || settings.MaxNodeAge > 0 || settings.Removals.MinInterval > 0; watches && !s.synced {
 		return errors.New("the cluster cannot be watched")
@@ -88,7 +88,7 @@ func (k *Keeper) held(s *poolState, node string, now time.Time) error {
 }
 
 // floor is the size at or below which the autoscaler must not remove a ready node.
-func (k *Keeper) floor(s *poolState, now time.Time) int {
+func (k *Controller) floor(s *poolState, now time.Time) int {
 	p := s.pool
 	switch {
 	case k.held(s, "", now) != nil:

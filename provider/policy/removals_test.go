@@ -34,7 +34,7 @@ func TestWithoutAPolicyNothingChanges(t *testing.T) {
 		f.taint(nodes[0])
 		f.Break(errors.New("no API server"))
 		f.wantRemovable(nodes[1], 3)
-		if got := f.keeper.Growth(f.pool); got != 1 || f.calls > 0 {
+		if got := f.keeper.ScaleUpMinimum(f.pool); got != 1 || f.calls > 0 {
 			t.Errorf("minimum %d and %d calls to the memory, want 1 and none", got, f.calls)
 		}
 	})
@@ -68,7 +68,7 @@ func TestAHeldFloorSurvivesAnIncreaseInTheSameLoop(t *testing.T) {
 	under(t, paced, func(f *fixture) {
 		nodes := f.join(2)
 		f.taint(nodes[0])
-		floor := f.keeper.Removal(f.pool, nodes[1].Name)
+		floor := f.keeper.ScaleDownMinimum(f.pool, nodes[1].Name)
 		if f.join(5); f.pool.Target > floor {
 			t.Errorf("the floor of %d lets a pool of %d shrink", floor, f.pool.Target)
 		}
@@ -166,13 +166,13 @@ func TestAQuietLedgerCostsNoCalls(t *testing.T) {
 func TestAClaimRaisesTheMinimumAndHoldsThePool(t *testing.T) {
 	under(t, "maxNodeAge: 24h", func(f *fixture) {
 		nodes := f.join(2)
-		f.keeper.Claim("a", nodes[0].Name, 3)
+		f.keeper.RequestReplacement("a", nodes[0].Name, 3)
 		f.wantMinimum(3, "maxNodeAge (replacing node-1)")
 		f.wantRemovable(nodes[1], 0)
 		if own, other := f.keeper.MayRemove("a", nodes[0].Name), f.keeper.MayRemove("a", nodes[1].Name); own != nil || other == nil {
 			t.Errorf("the claimed node: %v; another: %v", own, other)
 		}
-		f.keeper.Release("a")
+		f.keeper.EndReplacement("a")
 		f.wantMinimum(0, "min")
 		f.wantRemovable(nodes[1], 2)
 

@@ -13,8 +13,8 @@ import (
 type Report struct {
 	// Minimum is the one in force. Standing leaves out a replacement, and so is
 	// the size that must remain once a node has been rotated away.
-	Minimum  Minimum
-	Standing int
+	Minimum            Minimum
+	WithoutReplacement int
 	// Unmet reports that the autoscaler has had time to reach Minimum, and has not.
 	Unmet bool
 	// RemovalsHeld says why no ready node may be removed now, if so.
@@ -25,17 +25,17 @@ type Report struct {
 }
 
 // Report describes a pool to which policy Applies.
-func (k *Keeper) Report(p *pool.Pool) Report {
+func (k *Controller) Report(p *pool.Pool) Report {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	now := time.Now()
 	return k.report(k.current(p, now), now)
 }
 
-func (k *Keeper) report(s *poolState, now time.Time) Report {
+func (k *Controller) report(s *poolState, now time.Time) Report {
 	unmet := s.unmet(now)
 	r := Report{
-		Minimum: s.inForce(), Standing: min(s.standing().Nodes, s.pool.Max), Unmet: unmet != "", PacedUntil: k.notBefore(s),
+		Minimum: s.inForce(), WithoutReplacement: min(s.standing().Nodes, s.pool.Max), Unmet: unmet != "", PacedUntil: k.notBefore(s),
 		Warnings: slices.DeleteFunc([]string{unmet, s.capped()}, func(warning string) bool { return warning == "" }),
 	}
 	if err := k.held(s, "", now); err != nil {
@@ -50,13 +50,13 @@ var (
 )
 
 // Describe implements prometheus.Collector.
-func (*Keeper) Describe(descs chan<- *prometheus.Desc) {
+func (*Controller) Describe(descs chan<- *prometheus.Desc) {
 	descs <- minimumDesc
 	descs <- unmetDesc
 }
 
 // Collect implements prometheus.Collector.
-func (k *Keeper) Collect(metrics chan<- prometheus.Metric) {
+func (k *Controller) Collect(metrics chan<- prometheus.Metric) {
 	for _, p := range k.pools.Snapshot().Pools() {
 		if !Applies(p) {
 			continue

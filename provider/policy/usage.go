@@ -24,7 +24,7 @@ type usage struct {
 // of a large cluster's would take over a second.
 func measure(p *pool.Pool, c Cluster, last usages) usages {
 	used := make(usages, len(last))
-	for _, node := range Members(p, c) {
+	for _, node := range NodesOf(p, c) {
 		u := last[node.Name]
 		if pods := c.PodsOn(node.Name); !slices.Equal(pods, u.pods) {
 			u.pods = pods
@@ -43,10 +43,10 @@ func requests(pods []*corev1.Pod) (workload, overhead amounts) {
 	for _, pod := range pods {
 		switch {
 		case pod.DeletionTimestamp != nil, pod.Status.Phase == corev1.PodSucceeded, pod.Status.Phase == corev1.PodFailed:
-		case !cluster.Ordinary(pod):
+		case !cluster.IsWorkloadPod(pod):
 			overhead = overhead.plus(pod)
 		// An expendable pod fills whatever room there is, and so would any headroom.
-		case !cluster.Expendable(pod):
+		case !cluster.IsExpendable(pod):
 			workload = workload.plus(pod)
 		}
 	}

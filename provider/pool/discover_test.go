@@ -265,7 +265,7 @@ func TestMetrics(t *testing.T) {
 		f.cloud.Add("b", 0)
 		f.cloud.Edit("b", func(g *cloudtest.Group) { g.Refusal = "weights" })
 		f.startWith(1)
-		f.cloud.Intercept(cloudtest.On("Grow", loseReply))
+		f.cloud.Intercept(cloudtest.On("Increase", loseReply))
 		f.must(f.increase(2))
 		f.must(testutil.GatherAndCompare(registry, strings.NewReader(`
 # HELP nodeweir_cloud_operations_total Operations on a cloud, each of one or more API calls, by result.

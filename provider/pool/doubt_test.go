@@ -18,7 +18,7 @@ func TestUnconfirmedIncreaseIsNotWrittenOver(t *testing.T) {
 		f.resize(3)
 		f.start()
 		f.cloud.Freeze()
-		f.cloud.Intercept(cloudtest.On("Grow", once(loseReply)))
+		f.cloud.Intercept(cloudtest.On("Increase", once(loseReply)))
 		f.fails(f.store.Increase(f.Context(), "a", 5), cloud.ErrOutcomeUnknown)
 		f.launch(6)
 
@@ -50,7 +50,7 @@ func TestDoubtsExpire(t *testing.T) {
 		f.startWith(3)
 		f.cloud.Intercept(cloudtest.On("Delete", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
 		f.fails(f.store.Delete(f.Context(), "a", []string{"a/1"}), cloud.ErrOutcomeUnknown)
-		f.cloud.Intercept(cloudtest.On("Grow", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
+		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
 		f.fails(f.store.Increase(f.Context(), "a", 5), cloud.ErrOutcomeUnknown)
 		f.cloud.Intercept(nil)
 
@@ -86,7 +86,7 @@ func TestStaleReadConfirmsNoIncrease(t *testing.T) {
 	forEachLowering(t, func(f *fixture, _ string, lower func(*fixture) error) {
 		f.cloud.Freeze()
 		f.must(lower(f))
-		f.cloud.Intercept(cloudtest.On("Grow", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
+		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
 		f.fails(f.store.Increase(f.Context(), "a", 1), cloud.ErrOutcomeUnknown)
 		f.shows(3)
 	})
@@ -95,7 +95,7 @@ func TestStaleReadConfirmsNoIncrease(t *testing.T) {
 func TestFreshReadConfirmsAnIncreaseToAnEarlierTarget(t *testing.T) {
 	forEachLowering(t, func(f *fixture, _ string, lower func(*fixture) error) {
 		f.must(lower(f))
-		f.cloud.Intercept(cloudtest.On("Grow", once(loseReply)))
+		f.cloud.Intercept(cloudtest.On("Increase", once(loseReply)))
 		f.must(f.store.Increase(f.Context(), "a", 1))
 		f.shows(4)
 	})
@@ -118,7 +118,7 @@ func TestReadThatShowsADeletionConfirmsAnIncrease(t *testing.T) {
 		f.startWith(4)
 		thaw := f.cloud.Freeze()
 		f.must(f.delete("a/1"))
-		f.cloud.Intercept(cloudtest.On("Grow", func(ctx context.Context, call cloudtest.Call, apply func()) error {
+		f.cloud.Intercept(cloudtest.On("Increase", func(ctx context.Context, call cloudtest.Call, apply func()) error {
 			defer thaw()
 			return loseReply(ctx, call, apply)
 		}))
@@ -158,7 +158,7 @@ func TestIncreaseThatSurfacesIsNotMadeAgain(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
 		thaw := f.cloud.Freeze()
-		f.cloud.Intercept(cloudtest.On("Grow", once(loseReply)))
+		f.cloud.Intercept(cloudtest.On("Increase", once(loseReply)))
 		f.fails(f.store.Increase(f.Context(), "a", 2), cloud.ErrOutcomeUnknown)
 		thaw()
 		f.must(f.increase(3))

@@ -28,9 +28,9 @@ type entry struct {
 	behind            bool
 	firstRead, readAt time.Time
 	members           map[string]*member
-	machine           *cloud.Machine
+	machine           *cloud.MachineSpec
 	// partial is what is known of the machine until it has been read whole.
-	partial *cloud.Machine
+	partial *cloud.MachineSpec
 
 	listFault, readFault, machineFault error
 

@@ -129,7 +129,7 @@ func (s *Store) growOnce(ctx context.Context, e *entry, o *order) error {
 	target := g.Target + o.delta
 	return s.send(ctx, e, request{
 		call: func(ctx context.Context) error {
-			err := e.cloud().Grow(ctx, g, o.delta)
+			err := e.cloud().Increase(ctx, g, o.delta)
 			s.locked(func() {
 				if o.serverErrors++; err == nil || errors.Is(err, cloud.ErrThrottled) {
 					o.serverErrors = 0

@@ -41,7 +41,7 @@ func TestBadIncreaseChangesNothing(t *testing.T) {
 		f.fails(f.increase(3), pool.ErrOutOfBounds)
 		f.fails(f.increase(math.MaxInt), pool.ErrOutOfBounds)
 		f.fails(f.store.Increase(f.call(), "b", 1), pool.ErrUnknownPool)
-		f.called("Grow", 0)
+		f.called("Increase", 0)
 		f.shows(2)
 	})
 }
@@ -64,7 +64,7 @@ func TestIncreaseNeedsAFreshReadWhereThereIsNoCluster(t *testing.T) {
 		f.startWith(2)
 		f.cloud.Intercept(cloudtest.On("Read", cloudtest.Refuse(errOutage)))
 		f.fails(f.increase(1), errOutage)
-		f.called("Grow", 0)
+		f.called("Increase", 0)
 	})
 }
 
@@ -91,7 +91,7 @@ func TestSlowPoolDelaysNoOther(t *testing.T) {
 		f.cloud.Add("slow", 0)
 		f.startWith(0)
 		f.cloud.Intercept(func(ctx context.Context, call cloudtest.Call, apply func()) error {
-			if call == (cloudtest.Call{Method: "Grow", ID: "slow"}) {
+			if call == (cloudtest.Call{Method: "Increase", ID: "slow"}) {
 				return cloudtest.Delay(time.Minute)(ctx, call, apply)
 			}
 			apply()
@@ -107,9 +107,9 @@ func TestSlowPoolDelaysNoOther(t *testing.T) {
 func TestRejectedIncreaseLeavesNoTrace(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
-		f.cloud.Intercept(cloudtest.On("Grow", cloudtest.Refuse(cloud.ErrForbidden)))
+		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(cloud.ErrForbidden)))
 		f.fails(f.increase(2), cloud.ErrForbidden)
-		f.called("Grow", 1)
+		f.called("Increase", 1)
 		f.shows(1)
 		if len(f.pool("a").Warnings) != 1 {
 			f.Errorf("warnings = %q, want the failure", f.pool("a").Warnings)
@@ -120,11 +120,11 @@ func TestRejectedIncreaseLeavesNoTrace(t *testing.T) {
 func TestThrottledIncreaseIsTriedAgain(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
-		f.cloud.Intercept(cloudtest.On("Grow", once(cloudtest.Refuse(cloud.ErrThrottled))))
+		f.cloud.Intercept(cloudtest.On("Increase", once(cloudtest.Refuse(cloud.ErrThrottled))))
 		f.must(f.increase(2))
 		f.holds(3)
 
-		f.cloud.Intercept(cloudtest.On("Grow", cloudtest.Refuse(cloud.ErrThrottled)))
+		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(cloud.ErrThrottled)))
 		f.fails(f.store.Increase(f.Context(), "a", 2), cloud.ErrThrottled)
 		f.shows(3)
 	})
@@ -133,10 +133,10 @@ func TestThrottledIncreaseIsTriedAgain(t *testing.T) {
 func TestLostReplyToIncreaseIsSettledByReading(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
-		f.cloud.Intercept(cloudtest.On("Grow", loseReply))
+		f.cloud.Intercept(cloudtest.On("Increase", loseReply))
 		time.AfterFunc(3*time.Second, f.cloud.Freeze())
 		f.must(f.store.Increase(f.Context(), "a", 2))
-		f.called("Grow", 1)
+		f.called("Increase", 1)
 		f.holds(3)
 		f.shows(3)
 	})
@@ -145,9 +145,9 @@ func TestLostReplyToIncreaseIsSettledByReading(t *testing.T) {
 func TestLostIncreaseIsNotRepeated(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
-		f.cloud.Intercept(cloudtest.On("Grow", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
+		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
 		f.fails(f.store.Increase(f.Context(), "a", 2), cloud.ErrOutcomeUnknown)
-		f.called("Grow", 1)
+		f.called("Increase", 1)
 		f.shows(1)
 	})
 }
@@ -155,7 +155,7 @@ func TestLostIncreaseIsNotRepeated(t *testing.T) {
 func TestSlowIncreaseOutlivesItsCaller(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
-		f.cloud.Intercept(cloudtest.On("Grow", cloudtest.Delay(40*time.Second)))
+		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Delay(40*time.Second)))
 		ctx := f.call()
 		f.must(f.store.Increase(ctx, "a", 2))
 		if ctx.Err() != nil {
@@ -172,7 +172,7 @@ func TestSlowIncreaseOutlivesItsCaller(t *testing.T) {
 func TestPoolThatFailedLateGetsNoCredit(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
-		f.cloud.Intercept(cloudtest.On("Grow", func(context.Context, cloudtest.Call, func()) error {
+		f.cloud.Intercept(cloudtest.On("Increase", func(context.Context, cloudtest.Call, func()) error {
 			time.Sleep(8 * time.Second)
 			return cloud.ErrRejected
 		}))
@@ -194,7 +194,7 @@ func TestIncreaseIsNotSentAfterItsCallerLeft(t *testing.T) {
 		}))
 		f.fails(f.increase(2), context.DeadlineExceeded)
 		time.Sleep(time.Minute)
-		f.called("Grow", 0)
+		f.called("Increase", 0)
 	})
 }
 
@@ -203,7 +203,7 @@ func TestIncreaseThatFailsAtShutdownIsNotResent(t *testing.T) {
 		f.cloud.Add("a", 0)
 		f.store = pool.New(f.config)
 		f.must(f.store.Load(f.Context()))
-		f.cloud.Intercept(cloudtest.On("Grow", cloudtest.Refuse(cloud.ErrThrottled)))
+		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(cloud.ErrThrottled)))
 		f.must(f.increase(1))
 
 		stopped, stop := context.WithCancel(f.Context())
@@ -220,7 +220,7 @@ func TestRunWaitsForAWriteUnderWay(t *testing.T) {
 		f.cloud.Add("a", 0)
 		f.store = pool.New(f.config)
 		f.must(f.store.Load(f.Context()))
-		f.cloud.Intercept(cloudtest.On("Grow", cloudtest.Delay(9*time.Second)))
+		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Delay(9*time.Second)))
 		f.must(f.increase(1))
 
 		stopped, stop := context.WithCancel(f.Context())

@@ -80,7 +80,7 @@ func TestSomeoneElsesTargetFromBeforeAWriteIsNotBuiltOn(t *testing.T) {
 	})
 	inStyle(t, cloudtest.Counted, func(f *fixture) {
 		f.startWith(5)
-		f.cloud.Intercept(cloudtest.On("Grow", func(_ context.Context, _ cloudtest.Call, apply func()) error {
+		f.cloud.Intercept(cloudtest.On("Increase", func(_ context.Context, _ cloudtest.Call, apply func()) error {
 			f.resize(3)
 			f.cloud.Freeze()
 			apply()
@@ -178,7 +178,7 @@ type walk struct {
 func (w *walk) step() {
 	w.cloud.Intercept(nil)
 	if !w.frozen && w.random.IntN(4) == 0 {
-		w.cloud.Intercept(cloudtest.On([]string{"Grow", "Delete", "Cancel"}[w.random.IntN(3)], loseReply))
+		w.cloud.Intercept(cloudtest.On([]string{"Increase", "Delete", "Cancel"}[w.random.IntN(3)], loseReply))
 	}
 	n := 1 + w.random.IntN(3)
 	switch running := w.ids(cloud.Running); w.random.IntN(6) {

@@ -66,7 +66,7 @@ func (s *Store) retryForbidden() {
 	}
 }
 
-func nextLookup(m cloud.Machine, now time.Time) time.Time {
+func nextLookup(m cloud.MachineSpec, now time.Time) time.Time {
 	if m.Expires.IsZero() {
 		return spread(now, machineInterval)
 	}
@@ -76,7 +76,7 @@ func nextLookup(m cloud.Machine, now time.Time) time.Time {
 // setMachine makes do with a partial machine where no better one is to be had,
 // provided that it has a size.
 func (p *Pool) setMachine(e *entry) {
-	known := cmp.Or(e.machine, e.partial, &cloud.Machine{})
+	known := cmp.Or(e.machine, e.partial, &cloud.MachineSpec{})
 	p.Warnings, p.declaredOptions = append(p.Warnings, known.Warnings...), known.Options
 	if e.machine != nil || e.machineForbidden() && !known.Capacity.Cpu().IsZero() && !known.Capacity.Memory().IsZero() {
 		p.Machine = known

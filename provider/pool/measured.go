@@ -73,14 +73,14 @@ func (c measuredCloud) Read(ctx context.Context, id string) (cloud.Group, error)
 	return g, c.metrics.observe("read", began, err)
 }
 
-func (c measuredCloud) Machine(ctx context.Context, g cloud.Group) (cloud.Machine, error) {
+func (c measuredCloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, error) {
 	began := time.Now()
 	machine, err := c.cloud.Machine(ctx, g)
 	return machine, c.metrics.observe("machine", began, err)
 }
 
-func (c measuredCloud) Grow(ctx context.Context, g cloud.Group, delta int) error {
-	return c.metrics.observe("grow", time.Now(), c.cloud.Grow(ctx, g, delta))
+func (c measuredCloud) Increase(ctx context.Context, g cloud.Group, delta int) error {
+	return c.metrics.observe("grow", time.Now(), c.cloud.Increase(ctx, g, delta))
 }
 
 func (c measuredCloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string) error {

@@ -32,9 +32,9 @@ func (s *Store) Run(ctx context.Context) {
 	s.awaitWrites()
 }
 
-// Hasten has a pool read every few seconds for the next half minute, for a
+// PollSoon has a pool read every few seconds for the next half minute, for a
 // caller that expects someone else to change it.
-func (s *Store) Hasten(id string) {
+func (s *Store) PollSoon(id string) {
 	s.locked(func() {
 		if e, known := s.entries[id]; known {
 			e.hasten(time.Now())

@@ -107,8 +107,8 @@ func TestSweepFindsWhatListingsCannotShow(t *testing.T) {
 func TestHasten(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
-		f.store.Hasten("unknown")
-		f.store.Hasten("a")
+		f.store.PollSoon("unknown")
+		f.store.PollSoon("a")
 		time.Sleep(10 * time.Second)
 		f.resize(2)
 		f.launch(1)
@@ -157,7 +157,7 @@ func TestHungPoolDelaysNoOther(t *testing.T) {
 			apply()
 			return nil
 		})
-		f.store.Hasten("hung")
+		f.store.PollSoon("hung")
 		f.must(f.increase(1))
 		time.Sleep(5 * time.Second)
 		f.launch(1)

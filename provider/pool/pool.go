@@ -34,7 +34,7 @@ type Pool struct {
 	Uncancellable bool
 
 	// Machine is nil until it has been read once; Faults then says why.
-	Machine  *cloud.Machine
+	Machine  *cloud.MachineSpec
 	Settings config.Pool
 	// declaredOptions are the group's own, which are known even without a Machine.
 	declaredOptions cloud.Options

@@ -36,7 +36,7 @@ func TestOlderAnswersDoNotUndoARefresh(t *testing.T) {
 					time.Sleep(5 * time.Second)
 					return nil
 				})))
-				f.store.Hasten("a")
+				f.store.PollSoon("a")
 				<-asked
 
 				f.resize(4)

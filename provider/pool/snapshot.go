@@ -45,8 +45,8 @@ func (s *Snapshot) ForInstance(providerID string) (*Pool, bool) {
 	return s.Get(id)
 }
 
-// Ending holds the provider IDs of the instances of Pools that are being deleted.
-func (s *Snapshot) Ending() map[string]bool {
+// Deleting holds the provider IDs of the instances of Pools that are being deleted.
+func (s *Snapshot) Deleting() map[string]bool {
 	ending := map[string]bool{}
 	for _, p := range s.offered {
 		for _, instance := range p.Instances {

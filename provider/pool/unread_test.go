@@ -61,7 +61,7 @@ func TestIncreaseWaitsForAReadWhenTheLastMayMislead(t *testing.T) {
 				f.fails(f.increase(1), pool.ErrPostponed)
 				f.cloud.Intercept(nil)
 				time.Sleep(time.Minute)
-				f.called("Grow", 0)
+				f.called("Increase", 0)
 			})
 		})
 	}

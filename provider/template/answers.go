@@ -25,18 +25,18 @@ func (s *Store) Known(p *pool.Pool) (*corev1.Node, error) {
 	return build(p, shape)
 }
 
-// Settled is what a young node of the pool is expected to become.
-func (s *Store) Settled(p *pool.Pool) (*corev1.Node, error) {
+// WhenReady is what a young node of the pool is expected to become.
+func (s *Store) WhenReady(p *pool.Pool) (*corev1.Node, error) {
 	node, err := s.Node(p)
 	if err != nil {
 		return nil, err
 	}
-	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, cluster.Passing)
+	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, cluster.IsTransientTaint)
 	return node, nil
 }
 
 func (s *Store) expectation(p *pool.Pool) lifecycle.Expectation {
-	node, err := s.Settled(p)
+	node, err := s.WhenReady(p)
 	if err != nil {
 		node = &corev1.Node{}
 	}
@@ -44,8 +44,8 @@ func (s *Store) expectation(p *pool.Pool) lifecycle.Expectation {
 	return lifecycle.Expectation{Node: node, StartupTaints: shape.LiftedTaints, Complete: shape.StartSeen}
 }
 
-// Sibling names a real node that the pool's next will resemble, or is empty.
-func (s *Store) Sibling(p *pool.Pool) string {
+// SampleNode names a real node that the pool's next will resemble, or is empty.
+func (s *Store) SampleNode(p *pool.Pool) string {
 	all := s.lastLook(p).witnesses
 	if len(all) == 0 {
 		return ""
@@ -106,7 +106,7 @@ func (s *Store) Correct(p *pool.Pool, node *corev1.Node) {
 
 // growToPresentType mends a copy of a node from before its pool changed type,
 // which the autoscaler may keep for years.
-func growToPresentType(m *cloud.Machine, node *corev1.Node) {
+func growToPresentType(m *cloud.MachineSpec, node *corev1.Node) {
 	if was, says := node.Labels[corev1.LabelInstanceTypeStable]; !says || was == m.Type {
 		return
 	}

@@ -20,7 +20,7 @@ import (
 const name = "template"
 
 // build layers the cloud's word, then what was learned, then the config.
-func build(p *pool.Pool, learned Shape) (*corev1.Node, error) {
+func build(p *pool.Pool, learned Record) (*corev1.Node, error) {
 	if p.Machine == nil {
 		return nil, fmt.Errorf("pool %q has no template: its machine is not known: %s", p.Name, strings.Join(p.Faults, "; "))
 	}
@@ -39,7 +39,7 @@ func build(p *pool.Pool, learned Shape) (*corev1.Node, error) {
 	return node, nil
 }
 
-func fromMachine(m *cloud.Machine) *corev1.Node {
+func fromMachine(m *cloud.MachineSpec) *corev1.Node {
 	node := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{
 			corev1.LabelHostname:           name,
@@ -63,17 +63,17 @@ func fromMachine(m *cloud.Machine) *corev1.Node {
 	return node
 }
 
-func zoneLabels(m *cloud.Machine) []string {
+func zoneLabels(m *cloud.MachineSpec) []string {
 	return append([]string{corev1.LabelTopologyZone}, m.ZoneLabels...)
 }
 
 // InZone moves a template to the zone where an instance really is. An empty
 // zone stands for any of the pool's, and then no pod can count on one of them.
-func InZone(node *corev1.Node, m *cloud.Machine, zone string) {
+func InZone(node *corev1.Node, m *cloud.MachineSpec, zone string) {
 	if len(m.Zones) == 1 && (zone == "" || zone == m.Zones[0]) {
 		return
 	}
-	maps.DeleteFunc(node.Labels, func(key, _ string) bool { return cluster.NamesZone(key) })
+	maps.DeleteFunc(node.Labels, func(key, _ string) bool { return cluster.IsZoneLabel(key) })
 	if zone != "" {
 		for _, key := range zoneLabels(m) {
 			node.Labels[key] = zone

@@ -39,7 +39,7 @@ func (s *Store) daemonsOf(p *pool.Pool) corev1.ResourceList {
 	return s.daemons[p.ID]
 }
 
-func (s Shape) makingRoomFor(m *cloud.Machine, daemons corev1.ResourceList) (_ Shape, enlarged bool) {
+func (s Record) makingRoomFor(m *cloud.MachineSpec, daemons corev1.ResourceList) (_ Record, enlarged bool) {
 	if s.Daemons == nil || len(daemons) == 0 {
 		return s, false
 	}

@@ -19,7 +19,7 @@ import (
 const maxLiftedTaints = 16
 
 // learn returns the pool's shape, given the last one and today's witnesses.
-func learn(p *pool.Pool, shape Shape, all []witness, now time.Time) Shape {
+func learn(p *pool.Pool, shape Record, all []witness, now time.Time) Record {
 	shape.MissingSince = time.Time{}
 	if shape.LaunchConfig != "" && shape.Seen.IsZero() {
 		shape = shape.undated(now)
@@ -40,14 +40,14 @@ func learn(p *pool.Pool, shape Shape, all []witness, now time.Time) Shape {
 
 // undated takes in a shape that was stored with no time of its last node. Its lapsed
 // restrictions were out of the template, and may stem from a node's later life.
-func (s Shape) undated(now time.Time) Shape {
+func (s Record) undated(now time.Time) Record {
 	if s.Seen = now.Truncate(time.Hour).UTC(); s.Restrictions.Lapsed {
 		s.Restrictions, s.Suspected = Restrictions{}, s.Restrictions
 	}
 	return s
 }
 
-func (s *Shape) learnSizes(p *pool.Pool, all []witness) {
+func (s *Record) learnSizes(p *pool.Pool, all []witness) {
 	if newest := slices.IndexFunc(all, func(w witness) bool { return w.Phase == lifecycle.Ready }); newest >= 0 {
 		s.Daemons = &all[newest].daemons
 	}
@@ -61,7 +61,7 @@ func (s *Shape) learnSizes(p *pool.Pool, all []witness) {
 	s.Allocatable = sizes(all, s.Allocatable, p.Machine.Allocatable, func(n *corev1.Node) corev1.ResourceList { return learnable(n.Status.Allocatable) })
 }
 
-func undeclaredDevices(list corev1.ResourceList, m *cloud.Machine) corev1.ResourceList {
+func undeclaredDevices(list corev1.ResourceList, m *cloud.MachineSpec) corev1.ResourceList {
 	devices := maps.Clone(list)
 	maps.DeleteFunc(devices, func(name corev1.ResourceName, _ resource.Quantity) bool {
 		_, declared := m.Allocatable[name]
@@ -130,7 +130,7 @@ func commonLabels(p *pool.Pool, all []witness, last map[string]string) map[strin
 	maps.DeleteFunc(labels, func(key, value string) bool {
 		// What the cloud declares needs no remembering, and may be declared anew on an empty pool.
 		declared, has := p.Machine.Labels[key]
-		ownToNode := key == corev1.LabelHostname || len(p.Machine.Zones) > 1 && cluster.NamesZone(key) ||
+		ownToNode := key == corev1.LabelHostname || len(p.Machine.Zones) > 1 && cluster.IsZoneLabel(key) ||
 			p.Machine.Mixed && (key == corev1.LabelInstanceTypeStable || key == corev1.LabelInstanceType)
 		return has && declared == value || ownToNode || decided && !mostHave(all, key, value)
 	})
@@ -177,7 +177,7 @@ func liftedTaints(p *pool.Pool, all []witness, last []corev1.Taint) []corev1.Tai
 }
 
 // learnStart goes by the newest node whose start was seen from its beginning.
-func (s *Shape) learnStart(all []witness) {
+func (s *Record) learnStart(all []witness) {
 	for _, w := range all {
 		if started := !w.StartedAt.IsZero(); w.SeenJoining && (started || w.Slow) {
 			s.Slow, s.StartSeen = w.Slow, s.StartSeen || started && !w.Failed

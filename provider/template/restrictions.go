@@ -67,7 +67,7 @@ func (r Restrictions) applyTo(node *corev1.Node) {
 
 // learnRestrictions drops those that the witnesses contradict, and adds what the
 // newest to have come up shows.
-func (s *Shape) learnRestrictions(p *pool.Pool, all []witness, now time.Time) {
+func (s *Record) learnRestrictions(p *pool.Pool, all []witness, now time.Time) {
 	s.Restrictions, s.Suspected = s.Restrictions.upheldBy(all), s.Suspected.upheldBy(all)
 	r := &s.Restrictions
 	if slices.ContainsFunc(orderedSince(all, r.Since), func(w witness) bool { return w.working && !w.Failed && w.Phase == lifecycle.Ready }) && !r.empty() {
@@ -130,7 +130,7 @@ type restriction struct {
 func shortfallOf(w witness, template *corev1.Node) sets.Set[restriction] {
 	shown := sets.New[restriction]()
 	for _, taint := range slices.Concat(w.Initial.Spec.Taints, w.LateTaints) {
-		if !cluster.Carries(template, taint) && (cluster.HasTaint(w.StuckTaints, taint) || !cluster.Passing(taint)) {
+		if !cluster.HasExactTaint(template, taint) && (cluster.HasTaint(w.StuckTaints, taint) || !cluster.IsTransientTaint(taint)) {
 			shown.Insert(restriction{taint: bare(taint)})
 		}
 	}
@@ -160,13 +160,13 @@ func (item restriction) holdsFor(node *corev1.Node) bool {
 	case item.label != "":
 		return !metav1.HasLabel(node.ObjectMeta, item.label)
 	case item.device != "":
-		return !cluster.Offers(node, item.device)
+		return !cluster.HasResource(node, item.device)
 	}
-	return cluster.Carries(node, item.taint)
+	return cluster.HasExactTaint(node, item.taint)
 }
 
 func (item restriction) mayBeSickness() bool {
-	return cluster.IsGPU(item.device) || cluster.Passing(item.taint)
+	return cluster.IsGPU(item.device) || cluster.IsTransientTaint(item.taint)
 }
 
 func (r Restrictions) items() sets.Set[restriction] {

@@ -48,7 +48,7 @@ func TestALoneNodeTeaches(t *testing.T) {
 	r.after(time.Minute)
 	r.pool.Instances = nil
 	node := r.after(30 * 24 * time.Hour)
-	if node.Labels["disk"] != "nvme" || node.Labels["late"] != "true" || !cluster.Offers(node, fpga) || !cluster.Carries(node, dedicated) {
+	if node.Labels["disk"] != "nvme" || node.Labels["late"] != "true" || !cluster.HasResource(node, fpga) || !cluster.HasExactTaint(node, dedicated) {
 		t.Errorf("got %v, %v, %v", node.Labels, node.Spec.Taints, node.Status.Allocatable)
 	}
 	if node.Labels[corev1.LabelHostname] != node.Name || r.store.Warning(r.pool) != "" {
@@ -77,7 +77,7 @@ func TestAnyTypeOfAMixedPoolTeachesAllButItsSize(t *testing.T) {
 	}
 
 	r.pool.Instances, r.pool.Machine.LaunchConfig = nil, "v2"
-	if node := r.after(time.Second); !cluster.Offers(node, fpga) {
+	if node := r.after(time.Second); !cluster.HasResource(node, fpga) {
 		t.Errorf("its device is lost: %v", node.Status.Allocatable)
 	}
 }
@@ -92,7 +92,7 @@ func TestOutdatedNodesTeachWhatNothingDeclares(t *testing.T) {
 		r.after(time.Hour)
 		r.pool.Instances = nil
 		node := r.after(time.Second)
-		if node.Labels["disk"] != "nvme" || node.Labels["tier"] != "tagged" || !cluster.Carries(node, dedicated) || memoryOf(node) != "7800Mi" {
+		if node.Labels["disk"] != "nvme" || node.Labels["tier"] != "tagged" || !cluster.HasExactTaint(node, dedicated) || memoryOf(node) != "7800Mi" {
 			t.Errorf("%q: got %v, %v, %v", launchConfig, node.Labels, node.Spec.Taints, node.Status.Allocatable)
 		}
 	}
@@ -122,7 +122,7 @@ func TestATaintThatEveryNodeGetsWhileStarting(t *testing.T) {
 		r.edit(func(node *corev1.Node) { node.Spec.Taints = node.Spec.Taints[1:] })
 		r.after(time.Second)
 		node := r.after(10 * time.Minute)
-		if cluster.Carries(node, dedicated) != want || len(node.Spec.Taints) > 1 || (r.store.Warning(r.pool) != "") != want {
+		if cluster.HasExactTaint(node, dedicated) != want || len(node.Spec.Taints) > 1 || (r.store.Warning(r.pool) != "") != want {
 			t.Errorf("after %d orders: taints %v, warning %q", order+1, node.Spec.Taints, r.store.Warning(r.pool))
 		}
 	}
@@ -158,7 +158,7 @@ func TestNothingIsLearnedFromLaterLife(t *testing.T) {
 			r.after(time.Second)
 			r.after(time.Hour)
 			r.pool.Instances = nil
-			if node := r.after(time.Second); len(node.Spec.Taints) > 0 || node.Labels["debug"] != "" || node.Labels["tier"] == "" || cluster.Offers(node, fpga) {
+			if node := r.after(time.Second); len(node.Spec.Taints) > 0 || node.Labels["debug"] != "" || node.Labels["tier"] == "" || cluster.HasResource(node, fpga) {
 				t.Errorf("idle %t, restart %t: got %v, %v, %v", idle, restarts, node.Spec.Taints, node.Labels, node.Status.Allocatable)
 			}
 		}
@@ -174,7 +174,7 @@ func TestNothingIsLearnedFromLaterLife(t *testing.T) {
 func TestUselessNodesAreRetriedWithAGrowingBackoff(t *testing.T) {
 	r := newPlainRig(t)
 	for _, backoff := range []time.Duration{15 * time.Minute, 30 * time.Minute, time.Hour} {
-		if node := r.deliver(tainted); !cluster.Carries(node, dedicated) {
+		if node := r.deliver(tainted); !cluster.HasExactTaint(node, dedicated) {
 			t.Fatalf("before a backoff of %v, the taint is not in the template", backoff)
 		}
 		if warning := r.store.Warning(r.pool); !strings.Contains(warning, "kept taint dedicated=batch") {
@@ -185,7 +185,7 @@ func TestUselessNodesAreRetriedWithAGrowingBackoff(t *testing.T) {
 		if r.after(backoff - time.Minute); r.retryDue() {
 			t.Errorf("a retry is due before %v", backoff)
 		}
-		if node := r.after(2 * time.Minute); !r.retryDue() || !cluster.Carries(node, dedicated) {
+		if node := r.after(2 * time.Minute); !r.retryDue() || !cluster.HasExactTaint(node, dedicated) {
 			t.Errorf("after %v a retry should be due, and wait for a pod that needs it", backoff)
 		}
 		r.store.SetRetries(sets.New(r.pool.ID))
@@ -209,15 +209,15 @@ func TestWhatTakesTwoFailedOrders(t *testing.T) {
 	}{
 		"a missing GPU": {
 			func(r *rig) { r.pool.Settings.WarmUp, r.pool.Machine.Allocatable = warmUp, ct.Resources(gpu, "1") }, nil,
-			func(node *corev1.Node) bool { return !cluster.Offers(node, gpu) },
+			func(node *corev1.Node) bool { return !cluster.HasResource(node, gpu) },
 		},
 		"a taint that should pass": {
 			func(*rig) {}, func(node *corev1.Node, _ *cloud.Instance) { node.Spec.Taints = []corev1.Taint{stuck} },
-			func(node *corev1.Node) bool { return cluster.Carries(node, stuck) },
+			func(node *corev1.Node) bool { return cluster.HasExactTaint(node, stuck) },
 		},
 		"a taint that older nodes lack": {
 			func(r *rig) { r.add(2, false, nil); r.after(time.Hour) }, tainted,
-			func(node *corev1.Node) bool { return cluster.Carries(node, dedicated) },
+			func(node *corev1.Node) bool { return cluster.HasExactTaint(node, dedicated) },
 		},
 	} {
 		r := newPlainRig(t)
@@ -253,7 +253,7 @@ func TestANewLaunchConfigurationIsRetriedAtOnce(t *testing.T) {
 	r := newPlainRig(t)
 	r.deliver(tainted)
 	r.pool.Instances, r.pool.Machine.LaunchConfig = nil, "v2"
-	if node := r.after(time.Second); !cluster.Carries(node, dedicated) || !r.retryDue() {
+	if node := r.after(time.Second); !cluster.HasExactTaint(node, dedicated) || !r.retryDue() {
 		t.Errorf("taints %v, retry due %t", node.Spec.Taints, r.retryDue())
 	}
 	r.store.SetRetries(sets.New(r.pool.ID))

@@ -33,7 +33,7 @@ func (s *Store) Retrying(p *pool.Pool) bool {
 	return shape.retryDue() && s.retrying.Has(p.ID)
 }
 
-func (s Shape) retryDue() bool { return s.Lapsed || s.Restrictions.Lapsed }
+func (s Record) retryDue() bool { return s.Lapsed || s.Restrictions.Lapsed }
 
 // SetRetries names the pools, by ID, whose retry some pod is waiting for.
 func (s *Store) SetRetries(pools sets.Set[string]) {
@@ -43,7 +43,7 @@ func (s *Store) SetRetries(pools sets.Set[string]) {
 }
 
 // believed is the pool's shape, less what is being put to the test.
-func (s *Store) believed(p *pool.Pool) (Shape, bool) {
+func (s *Store) believed(p *pool.Pool) (Record, bool) {
 	shape, known := s.shape(p)
 	if s.Retrying(p) {
 		shape = shape.relaxed(p.Machine)

@@ -22,11 +22,11 @@ const learnedAnnotation = "nodeweir.io/learned"
 // Format is the version of Learned's stored form.
 const Format = 1
 
-// Learned holds the shapes of pools, by pool ID.
-type Learned map[string]Shape
+// Records holds the shapes of pools, by pool ID.
+type Records map[string]Record
 
-// Shape is what real nodes have shown of one launch configuration.
-type Shape struct {
+// Record is what real nodes have shown of one launch configuration.
+type Record struct {
 	LaunchConfig string `json:"launchConfig"`
 	Type         string `json:"type,omitempty"`
 
@@ -56,7 +56,7 @@ type Shape struct {
 	MissingSince time.Time `json:"missingSince,omitzero"`
 }
 
-func (s Shape) applyTo(node *corev1.Node) {
+func (s Record) applyTo(node *corev1.Node) {
 	maps.Copy(node.Labels, s.Labels)
 	maps.Copy(node.Status.Capacity, s.Capacity)
 	s.resize(node)
@@ -73,17 +73,17 @@ func (s Shape) applyTo(node *corev1.Node) {
 // configuration, which is most often just a new image. So the labels and devices
 // that nothing declares are still expected, until a node shows otherwise, and the
 // taints until a pod needs them gone.
-func (s Shape) of(m *cloud.Machine) (_ Shape, whole bool) {
+func (s Record) of(m *cloud.MachineSpec) (_ Record, whole bool) {
 	if s.LaunchConfig == m.LaunchConfig {
 		return s, true
 	}
-	kept := Shape{Labels: maps.Clone(s.Labels), LiftedTaints: s.LiftedTaints, Slow: s.Slow}
+	kept := Record{Labels: maps.Clone(s.Labels), LiftedTaints: s.LiftedTaints, Slow: s.Slow}
 	if cmp.Or(s.Type, s.Labels[corev1.LabelInstanceTypeStable]) == m.Type || m.Mixed {
 		kept.Capacity, kept.Allocatable = undeclaredDevices(s.Capacity, m), undeclaredDevices(s.Allocatable, m)
 	}
 	computed := fromMachine(m)
 	maps.DeleteFunc(kept.Labels, func(key, _ string) bool {
-		return metav1.HasLabel(computed.ObjectMeta, key) || cluster.NamesZone(key) || strings.Contains(key, "beta.kubernetes.io/")
+		return metav1.HasLabel(computed.ObjectMeta, key) || cluster.IsZoneLabel(key) || strings.Contains(key, "beta.kubernetes.io/")
 	})
 	if s.Restrictions.Since.IsZero() && len(s.Restrictions.Taints) > 0 {
 		kept.Restrictions = Restrictions{Taints: s.Restrictions.Taints, Lapsed: true}
@@ -92,7 +92,7 @@ func (s Shape) of(m *cloud.Machine) (_ Shape, whole bool) {
 }
 
 // relaxed drops what has lapsed, wherever the cloud promises more.
-func (s Shape) relaxed(m *cloud.Machine) Shape {
+func (s Record) relaxed(m *cloud.MachineSpec) Record {
 	if s.Restrictions.Lapsed {
 		s.Restrictions = Restrictions{}
 	}
@@ -106,14 +106,14 @@ func (s Shape) relaxed(m *cloud.Machine) Shape {
 }
 
 // unrestricted is what a node would be if the cloud's word held, with all else that was learned.
-func (s Shape) unrestricted(p *pool.Pool) *corev1.Node {
+func (s Record) unrestricted(p *pool.Pool) *corev1.Node {
 	s.Restrictions = Restrictions{}
 	node := fromMachine(p.Machine)
 	s.applyTo(node)
 	return node
 }
 
-func (s Shape) resize(node *corev1.Node) {
+func (s Record) resize(node *corev1.Node) {
 	for name, quantity := range s.Allocatable {
 		left := quantity.DeepCopy()
 		left.Sub(s.Static[name])

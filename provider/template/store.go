@@ -38,17 +38,17 @@ type Pools interface {
 // Cluster shows the pools' real nodes.
 type Cluster = lifecycle.Cluster
 
-// Memory keeps what was learned across restarts.
-type Memory interface {
-	Load(ctx context.Context) (Learned, error)
-	Save(ctx context.Context, learned Learned) error
+// Storage keeps what was learned across restarts.
+type Storage interface {
+	Load(ctx context.Context) (Records, error)
+	Save(ctx context.Context, learned Records) error
 }
 
 // Config is what a Store needs.
 type Config struct {
 	Pools   Pools
 	Cluster Cluster
-	Memory  Memory
+	Storage Storage
 	Log     *slog.Logger
 }
 
@@ -64,7 +64,7 @@ type Store struct {
 	changed atomic.Bool
 
 	mu       sync.RWMutex
-	learned  Learned
+	learned  Records
 	looks    map[string]look
 	retrying sets.Set[string]
 	daemons  map[string]corev1.ResourceList
@@ -81,7 +81,7 @@ func New(config Config) *Store {
 
 // Load recalls what was learned before. After an error the Store starts afresh.
 func (s *Store) Load(ctx context.Context) error {
-	learned, err := s.config.Memory.Load(ctx)
+	learned, err := s.config.Storage.Load(ctx)
 	if err != nil {
 		return err
 	}
@@ -127,17 +127,17 @@ func (s *Store) Observe(now time.Time) *lifecycle.Snapshot {
 	return nodes
 }
 
-// GiveUp stops waiting for the pool's slow nodes. What they lack is then learned,
+// ExpireSlowNodes stops waiting for the pool's slow nodes. What they lack is then learned,
 // until one of them proves it wrong.
-func (s *Store) GiveUp(p *pool.Pool) {
+func (s *Store) ExpireSlowNodes(p *pool.Pool) {
 	s.observing.Lock()
 	defer s.observing.Unlock()
-	s.tracker.GiveUp(p.ID)
+	s.tracker.ExpireSlowNodes(p.ID)
 }
 
 func (s *Store) learn(nodes *lifecycle.Snapshot, now time.Time) {
 	last := s.shapes()
-	learned, looks := make(Learned, len(last)), make(map[string]look, len(last))
+	learned, looks := make(Records, len(last)), make(map[string]look, len(last))
 	changed := false
 	for id, shape := range last {
 		if p, listed := nodes.Pools.Get(id); listed && p.Machine != nil {
@@ -171,7 +171,7 @@ func (s *Store) learn(nodes *lifecycle.Snapshot, now time.Time) {
 	}
 }
 
-func (s *Store) learnPool(p *pool.Pool, shape Shape, members []*lifecycle.Member, now time.Time) (Shape, look) {
+func (s *Store) learnPool(p *pool.Pool, shape Record, members []*lifecycle.Member, now time.Time) (Record, look) {
 	taught := p
 	if shape.LaunchConfig != p.Machine.LaunchConfig {
 		// Outdated nodes still show what a new launch configuration is likely to keep.
@@ -187,7 +187,7 @@ func (s *Store) learnPool(p *pool.Pool, shape Shape, members []*lifecycle.Member
 }
 
 func (s *Store) save(ctx context.Context) bool {
-	err := s.config.Memory.Save(ctx, s.shapes())
+	err := s.config.Storage.Save(ctx, s.shapes())
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err != nil && s.unsaved == nil && ctx.Err() == nil {
@@ -197,14 +197,14 @@ func (s *Store) save(ctx context.Context) bool {
 	return err == nil
 }
 
-// Unsaved says why what was learned is in memory only, or is nil.
-func (s *Store) Unsaved() error {
+// SaveError says why what was learned is in memory only, or is nil.
+func (s *Store) SaveError() error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.unsaved
 }
 
-func (s *Store) shapes() Learned {
+func (s *Store) shapes() Records {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.learned
@@ -217,10 +217,10 @@ func (s *Store) lastLook(p *pool.Pool) look {
 }
 
 // shape reports whether nodes of the present launch configuration have shown it.
-func (s *Store) shape(p *pool.Pool) (Shape, bool) {
+func (s *Store) shape(p *pool.Pool) (Record, bool) {
 	shape, stored := s.shapes()[p.ID]
 	if !stored || p.Machine == nil {
-		return Shape{}, false
+		return Record{}, false
 	}
 	return shape.of(p.Machine)
 }

@@ -42,7 +42,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T) *rig {
-	r := &rig{Cluster: &ct.Cluster{}, t: t, now: time.Now(), stored: []byte("{}"), pool: &pool.Pool{ID: "p", Name: "p", Machine: &cloud.Machine{
+	r := &rig{Cluster: &ct.Cluster{}, t: t, now: time.Now(), stored: []byte("{}"), pool: &pool.Pool{ID: "p", Name: "p", Machine: &cloud.MachineSpec{
 		LaunchConfig: "v1", Type: "small", Arch: "arm64", OS: "linux", Region: "r", Zones: []string{"a"}, ZoneLabels: []string{"disk.example.com/zone"},
 		Labels:      map[string]string{"tier": "tagged"},
 		Capacity:    ct.Resources("cpu", "2", "memory", "8000Mi", "pods", "110", gpu, "1"),
@@ -53,7 +53,7 @@ func newRig(t *testing.T) *rig {
 }
 
 func (r *rig) restart() {
-	r.store = template.New(template.Config{Pools: r, Cluster: r, Memory: r, Log: slog.New(slog.DiscardHandler)})
+	r.store = template.New(template.Config{Pools: r, Cluster: r, Storage: r, Log: slog.New(slog.DiscardHandler)})
 	if err := r.store.Load(r.t.Context()); err != nil {
 		r.t.Fatal(err)
 	}
@@ -68,11 +68,11 @@ func (r *rig) Snapshot() *pool.Snapshot {
 	return pool.NewSnapshot(r.shown)
 }
 
-func (r *rig) Load(context.Context) (learned template.Learned, err error) {
+func (r *rig) Load(context.Context) (learned template.Records, err error) {
 	return learned, json.Unmarshal(r.stored, &learned)
 }
 
-func (r *rig) Save(_ context.Context, learned template.Learned) (err error) {
+func (r *rig) Save(_ context.Context, learned template.Records) (err error) {
 	if r.saves++; r.saveErr != nil {
 		return r.saveErr
 	}
@@ -165,7 +165,7 @@ func TestOneOddNodePoisonsNothing(t *testing.T) {
 		r.add(1, false, spoil)
 		r.after(0)
 		node := r.after(time.Hour)
-		if memoryOf(node) != "6950Mi" || len(node.Spec.Taints) > 0 || node.Labels["team"] != "" || !cluster.Offers(node, gpu) {
+		if memoryOf(node) != "6950Mi" || len(node.Spec.Taints) > 0 || node.Labels["team"] != "" || !cluster.HasResource(node, gpu) {
 			t.Errorf("beside %d sound nodes: %v, %v, %v", sound+1, node.Labels, node.Spec.Taints, node.Status.Allocatable)
 		}
 	}
@@ -225,7 +225,7 @@ func TestCorrect(t *testing.T) {
 		"a real node, less its status taint":    {ct.Node("real"), 0},
 		"our own template, less the same taint": {ours, 0},
 	} {
-		if r.store.Correct(r.pool, c.node); len(c.node.Spec.Taints) != c.taints || memoryOf(c.node) != "6950Mi" || cluster.Offers(c.node, fpga) {
+		if r.store.Correct(r.pool, c.node); len(c.node.Spec.Taints) != c.taints || memoryOf(c.node) != "6950Mi" || cluster.HasResource(c.node, fpga) {
 			t.Errorf("%s: got %v, %v", name, c.node.Spec.Taints, c.node.Status.Allocatable)
 		}
 	}
@@ -281,8 +281,8 @@ func TestMemory(t *testing.T) {
 		}
 		r.add(2, false, nil)
 		r.saveErr = errors.New("forbidden")
-		if run(90 * time.Second); r.saves != 2 || r.store.Unsaved() == nil || memoryOf(r.after(0)) != "6950Mi" {
-			t.Errorf("without the right to save: %d tries, reported %v", r.saves, r.store.Unsaved())
+		if run(90 * time.Second); r.saves != 2 || r.store.SaveError() == nil || memoryOf(r.after(0)) != "6950Mi" {
+			t.Errorf("without the right to save: %d tries, reported %v", r.saves, r.store.SaveError())
 		}
 
 		r.saveErr, r.saves = nil, 0
@@ -316,15 +316,15 @@ func TestReadsFormat1(t *testing.T) {
 	r.restart()
 	node := r.after(0)
 	if memoryOf(node) != "6900Mi" || node.Labels["agent"] != "ready" || node.Labels["tier"] != "" ||
-		cluster.Offers(node, gpu) || !slices.Equal(node.Spec.Taints, []corev1.Taint{dedicated}) {
+		cluster.HasResource(node, gpu) || !slices.Equal(node.Spec.Taints, []corev1.Taint{dedicated}) {
 		t.Errorf("got %v", node)
 	}
 }
 
 func TestAThousandPoolsFitAConfigMap(t *testing.T) {
-	learned := template.Learned{}
+	learned := template.Records{}
 	for range 1000 {
-		shape := template.Shape{LaunchConfig: uuid.NewString(), Labels: map[string]string{}}
+		shape := template.Record{LaunchConfig: uuid.NewString(), Labels: map[string]string{}}
 		shape.Capacity = ct.Resources("cpu", "16", "memory", "65119064Ki", "pods", "234", "ephemeral-storage", "83873772Ki")
 		shape.Allocatable = shape.Capacity
 		for i := range 40 {

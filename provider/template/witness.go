@@ -48,9 +48,9 @@ func (l look) stillHolds(p *pool.Pool, members []*lifecycle.Member, now time.Tim
 	return l.pool == p && now.Sub(l.at) < recent && slices.Equal(l.members, members)
 }
 
-// Typical reports whether a member has a usable Node that is made as the pool's next may be.
-func Typical(p *pool.Pool, m *lifecycle.Member) bool {
-	return p.Machine != nil && m.Node != nil && m.State.Live() && cluster.Usable(m.Node) &&
+// IsRepresentative reports whether a member has a usable Node that is made as the pool's next may be.
+func IsRepresentative(p *pool.Pool, m *lifecycle.Member) bool {
+	return p.Machine != nil && m.Node != nil && m.State.Live() && cluster.IsUsable(m.Node) &&
 		cmp.Or(m.LaunchConfig, unknownLaunchConfig) == p.Machine.LaunchConfig && (p.Machine.Mixed || m.Type == "" || m.Type == p.Machine.Type)
 }
 
@@ -63,7 +63,7 @@ func ofTemplateType(p *pool.Pool, m *lifecycle.Member) bool {
 // asLaunched is the pool as it was when its newest usable node was launched, as far
 // as that node tells, if none is typical of it now. Otherwise it is the pool itself.
 func asLaunched(p *pool.Pool, members []*lifecycle.Member) *pool.Pool {
-	usable := slices.DeleteFunc(slices.Clone(members), func(m *lifecycle.Member) bool { return m.Node == nil || !cluster.Usable(m.Node) })
+	usable := slices.DeleteFunc(slices.Clone(members), func(m *lifecycle.Member) bool { return m.Node == nil || !cluster.IsUsable(m.Node) })
 	if len(usable) == 0 || slices.ContainsFunc(usable, func(m *lifecycle.Member) bool { return m.LaunchConfig == p.Machine.LaunchConfig }) {
 		return p
 	}
@@ -79,7 +79,7 @@ func witnesses(p *pool.Pool, members []*lifecycle.Member, nodes Cluster, firstLo
 	var young, mature []witness
 	for _, m := range slices.SortedFunc(slices.Values(members), newestFirst) {
 		switch w := (witness{Member: m, teaches: m.SeenYoung || firstLook}); {
-		case !Typical(p, m):
+		case !IsRepresentative(p, m):
 		case m.Mature || m.Failed:
 			mature = append(mature, w)
 		default:
@@ -91,7 +91,7 @@ func witnesses(p *pool.Pool, members []*lifecycle.Member, nodes Cluster, firstLo
 	found := slices.Concat(young[max(0, len(young)+len(mature)-maxWitnesses):], mature)
 	for i := range found {
 		pods := nodes.PodsOn(found[i].Node.Name)
-		found[i].working = slices.ContainsFunc(pods, cluster.Ordinary)
+		found[i].working = slices.ContainsFunc(pods, cluster.IsWorkloadPod)
 		found[i].static, found[i].daemons = cluster.StaticRequests(pods), cluster.DaemonRequests(pods)
 	}
 	return found

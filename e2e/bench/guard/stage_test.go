@@ -65,7 +65,7 @@ func newStage(b *testing.B, nodes int) *stage {
 	pools := make([]*pool.Pool, options)
 	for i := range pools {
 		node := large.Node(i)
-		pools[i] = &pool.Pool{ID: fmt.Sprint("pool-", i), Machine: &cloud.Machine{
+		pools[i] = &pool.Pool{ID: fmt.Sprint("pool-", i), Machine: &cloud.MachineSpec{
 			LaunchConfig: "v1", OS: "linux", Zones: []string{node.Labels[corev1.LabelTopologyZone]}, Allocatable: node.Status.Allocatable,
 		}}
 	}
@@ -78,7 +78,7 @@ func newStage(b *testing.B, nodes int) *stage {
 }
 
 func (s *stage) Snapshot() *pool.Snapshot { return s.pools }
-func (s *stage) Hasten(string)            {}
+func (s *stage) PollSoon(string)          {}
 
 // background runs until the benchmark ends.
 func background(b *testing.B, run func(context.Context)) {
@@ -96,7 +96,7 @@ func (s *stage) watch(b *testing.B) (*cluster.Cluster, *scheduling.Scheduler) {
 	}
 	scheduler, err := scheduling.New(b.Context(), view)
 	require.NoError(b, err)
-	require.NoError(b, scheduler.View(b.Context(), func(*scheduling.View) error { return nil }))
+	require.NoError(b, scheduler.WithSnapshot(b.Context(), func(*scheduling.Snapshot) error { return nil }))
 	return view, scheduler
 }
 

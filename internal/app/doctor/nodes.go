@@ -124,7 +124,7 @@ func (s *survey) unmanaged(strays []*corev1.Node) []Finding {
 		scheme, _, _ := strings.Cut(node.Spec.ProviderID, "://")
 		others := slices.ContainsFunc(othersLabels, func(label string) bool { return metav1.HasLabel(node.ObjectMeta, label) })
 		if (scheme == "aws" || scheme == "gce") && !others && node.Annotations[keepAnnotation] != "true" &&
-			!cluster.Departing(node) && s.olderThan(node, listingLag) {
+			!cluster.IsLeaving(node) && s.olderThan(node, listingLag) {
 			names = append(names, node.Name)
 		}
 	}

@@ -41,7 +41,7 @@ func (p *pod) finished() bool { return podutil.IsPodPhaseTerminal(p.Status.Phase
 // listing what is often a cluster's most numerous kind.
 func workloadOf(pod *corev1.Pod) ref {
 	owner := metav1.GetControllerOfNoCopy(pod)
-	if owner == nil || cluster.Static(pod) {
+	if owner == nil || cluster.IsMirrorPod(pod) {
 		return ref{"Pod", pod.Namespace, pod.Name}
 	}
 	name, hashed := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])

@@ -55,7 +55,7 @@ func programsIn(workload ref, pod *corev1.Pod) []*program {
 		for i := range containers {
 			if p := programIn(&containers[i]); p != nil {
 				p.workload, p.created = workload, pod.CreationTimestamp.Unix()
-				if _, elsewhere := p.flags["kubeconfig"]; !elsewhere && !cluster.Static(pod) {
+				if _, elsewhere := p.flags["kubeconfig"]; !elsewhere && !cluster.IsMirrorPod(pod) {
 					p.account = cmp.Or(pod.Spec.ServiceAccountName, "default")
 				}
 				if p.trouble = troubleOf(pod, containers[i].Name); p.trouble == "" {

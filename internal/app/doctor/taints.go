@@ -58,20 +58,20 @@ func stuckTaints(s *survey) ([]Finding, error) {
 
 // idlingTaints are those of an idle node that it should have lost, or never had.
 func (s *survey) idlingTaints(pool status.Pool, node member) []corev1.Taint {
-	if cluster.Closed(node.Node) || s.working(node.Node) {
+	if cluster.IsOutOfService(node.Node) || s.working(node.Node) {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint corev1.Taint) bool {
 		// A template learns the taints that its nodes are stuck with.
 		stuck := cluster.HasTaint(node.instance.StuckTaints, taint)
-		unpromised := repels(taint) && pool.Template != nil && !node.instance.Outdated && (stuck || !cluster.Carries(pool.Template, taint))
+		unpromised := repels(taint) && pool.Template != nil && !node.instance.Outdated && (stuck || !cluster.HasExactTaint(pool.Template, taint))
 		return !unpromised && !s.meantToClear(taint)
 	})
 }
 
 // working reports whether the node runs more than its own DaemonSet and static pods.
 func (s *survey) working(node *corev1.Node) bool {
-	return slices.ContainsFunc(s.podsOn[node.Name], cluster.Ordinary)
+	return slices.ContainsFunc(s.podsOn[node.Name], cluster.IsWorkloadPod)
 }
 
 // meantToClear also knows the startup taints of cloud controllers, and of network and storage agents.
@@ -92,5 +92,5 @@ func (s *survey) autoscalerExpects(taint corev1.Taint) bool {
 
 // repels reports whether a taint keeps pods away for a reason other than the node's condition.
 func repels(taint corev1.Taint) bool {
-	return cluster.Repels(taint) && !cluster.Passing(taint)
+	return cluster.BlocksScheduling(taint) && !cluster.IsTransientTaint(taint)
 }

@@ -52,7 +52,7 @@ func (s *survey) settledNodes(pool status.Pool) []*corev1.Node {
 	var nodes []*corev1.Node
 	for _, m := range s.members[pool.ID] {
 		sameType := cmp.Or(m.Labels[corev1.LabelInstanceTypeStable], pool.Type) == pool.Type
-		if sameType && !m.instance.Outdated && cluster.Usable(m.Node) && s.olderThan(m.Node, pool.WarmUp.Duration) {
+		if sameType && !m.instance.Outdated && cluster.IsUsable(m.Node) && s.olderThan(m.Node, pool.WarmUp.Duration) {
 			nodes = append(nodes, m.Node)
 		}
 	}
@@ -104,7 +104,7 @@ func labelDrift(pool status.Pool, nodes []*corev1.Node, selected sets.Set[string
 	var differences []string
 	for _, key := range sets.List(sets.KeySet(pool.Template.Labels).Union(sets.KeySet(nodes[0].Labels))) {
 		// The template of a pool in several zones can name only one.
-		if !selected.Has(key) || len(pool.Zones) > 1 && cluster.NamesZone(key) {
+		if !selected.Has(key) || len(pool.Zones) > 1 && cluster.IsZoneLabel(key) {
 			continue
 		}
 		promised, actual := show(pool.Template, key), show(nodes[0], key)
@@ -118,7 +118,7 @@ func labelDrift(pool status.Pool, nodes []*corev1.Node, selected sets.Set[string
 func (s *survey) taintDrift(promise *corev1.Node, nodes []*corev1.Node) []string {
 	var differences []string
 	for _, taint := range promise.Spec.Taints {
-		if repels(taint) && !s.meantToClear(taint) && !slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return cluster.Carries(node, taint) }) {
+		if repels(taint) && !s.meantToClear(taint) && !slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return cluster.HasExactTaint(node, taint) }) {
 			differences = append(differences, fmt.Sprintf("taint %s is in the template and not on the nodes", taint.ToString()))
 		}
 	}
@@ -127,7 +127,7 @@ func (s *survey) taintDrift(promise *corev1.Node, nodes []*corev1.Node) []string
 		return differences
 	}
 	for _, taint := range nodes[0].Spec.Taints {
-		if repels(taint) && !cluster.Carries(promise, taint) && !slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return !cluster.Carries(node, taint) }) {
+		if repels(taint) && !cluster.HasExactTaint(promise, taint) && !slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return !cluster.HasExactTaint(node, taint) }) {
 			differences = append(differences, fmt.Sprintf("taint %s is on the nodes and not in the template", taint.ToString()))
 		}
 	}

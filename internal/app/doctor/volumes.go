@@ -103,7 +103,7 @@ func zonesReached(v *corev1.PersistentVolume) int {
 	zones := map[string]bool{}
 	for _, term := range v.Spec.NodeAffinity.Required.NodeSelectorTerms {
 		i := slices.IndexFunc(term.MatchExpressions, func(r corev1.NodeSelectorRequirement) bool {
-			return r.Operator == corev1.NodeSelectorOpIn && cluster.NamesZone(r.Key)
+			return r.Operator == corev1.NodeSelectorOpIn && cluster.IsZoneLabel(r.Key)
 		})
 		if i < 0 {
 			return 0

@@ -20,29 +20,29 @@ type Claim struct {
 	Blocks bool `json:"blocks"`
 }
 
-func explainClaim(view *scheduling.View, c *cluster.Cluster, namespace, name string) Claim {
+func explainClaim(view *scheduling.Snapshot, c *cluster.Cluster, namespace, name string) Claim {
 	claim, exists := c.Claim(namespace, name)
 	if !exists {
 		return Claim{name, "does not exist", true}
 	}
 	class := volume.GetPersistentVolumeClaimClass(claim)
 	switch state := view.Claim(namespace, name); {
-	case state == scheduling.Bound:
+	case state == scheduling.ClaimBound:
 		bound, _ := c.Volume(claim.Spec.VolumeName)
 		return Claim{name, "is bound to volume " + claim.Spec.VolumeName + reach(bound), false}
 	case claim.DeletionTimestamp != nil:
 		return Claim{name, "is being deleted", true}
-	case state == scheduling.Unknown:
+	case state == scheduling.ClaimUnknown:
 		return Claim{name, fmt.Sprintf("asks for StorageClass %s, which does not exist", class), true}
-	case state == scheduling.Binding && claim.Spec.VolumeName != "":
+	case state == scheduling.ClaimBinding && claim.Spec.VolumeName != "":
 		return Claim{name, "is not yet bound to volume " + claim.Spec.VolumeName, true}
-	case state == scheduling.Binding && class == "":
+	case state == scheduling.ClaimBinding && class == "":
 		return Claim{name, "has no StorageClass, and waits for a matching volume", true}
-	case state == scheduling.Binding:
+	case state == scheduling.ClaimBinding:
 		return Claim{name, fmt.Sprintf("waits for a volume of StorageClass %s, which binds before the pod has a node", class), true}
-	case state == scheduling.Provisioning:
+	case state == scheduling.ClaimProvisioning:
 		return Claim{name, "is getting a volume for node " + claim.Annotations[volume.AnnSelectedNode], true}
-	case state == scheduling.Contested:
+	case state == scheduling.ClaimWaitsForCapacity:
 		return Claim{name, fmt.Sprintf("gets a volume once the pod has a node for which StorageClass %s has one to give", class), false}
 	}
 	return Claim{name, "gets a volume once the pod has a node", false}

@@ -125,7 +125,7 @@ func (e *Explanation) tryOut(ctx context.Context, full *corev1.Pod, config Confi
 	slim := full.DeepCopy()
 	cluster.SlimPod(slim)
 	pod := scheduling.NewPod(slim)
-	return scheduler.View(ctx, func(view *scheduling.View) error {
+	return scheduler.WithSnapshot(ctx, func(view *scheduling.Snapshot) error {
 		for _, name := range cluster.ClaimNames(slim) {
 			e.Claims = append(e.Claims, explainClaim(view, config.Cluster, pod.Namespace, name))
 		}
@@ -139,16 +139,16 @@ func (e *Explanation) tryOut(ctx context.Context, full *corev1.Pod, config Confi
 	})
 }
 
-func fitsNow(view *scheduling.View, pod *scheduling.Pod) *FitsNow {
-	shelf := scheduling.NewShelf()
+func fitsNow(view *scheduling.Snapshot, pod *scheduling.Pod) *FitsNow {
+	shelf := scheduling.NewNodeSet()
 	for node := range view.Nodes() {
 		if node.Usable() {
 			shelf.Add(node)
 		}
 	}
 	fits := &FitsNow{Tried: shelf.Len()}
-	view.Try(func() {
-		if node := view.Seat(pod, shelf); node != nil {
+	view.Fork(func() {
+		if node := view.Schedule(pod, shelf); node != nil {
 			fits.Node = node.Name
 		}
 	})

@@ -62,7 +62,7 @@ func standsAside(pod *corev1.Pod, c Config) string {
 		return "It is paused, and holds no pod."
 	case report.Stale != "":
 		return "It holds no pod while it cannot see the cluster: " + report.Stale
-	case cluster.OptsOut(pod):
+	case cluster.OptsOutOfGuard(pod):
 		return "It never holds this pod, which has opted out with the annotation " + cluster.OptOutAnnotation + "."
 	}
 	return ""

@@ -44,7 +44,7 @@ func (p Pool) distance() int {
 
 // A trial tries one pod on the pools' templates.
 type trial struct {
-	view *scheduling.View
+	view *scheduling.Snapshot
 	pod  *scheduling.Pod
 	// byZone holds the objections to a pod that spreads, or seeks or shuns others.
 	byZone map[string]error
@@ -93,12 +93,12 @@ func obstacle(pool status.Pool) string {
 // rejections is empty if the pod fits a new node. The scheduler's filters decide
 // that; they stop at the first objection and name no figure, so these are added.
 func (t trial) rejections(template *corev1.Node, sibling string) []string {
-	node := scheduling.Named(template, "new")
+	node := scheduling.NodeFromTemplate(template, "new")
 	daemons := t.view.DaemonPods(node)
 
-	objection := t.view.Misfit(t.pod, scheduling.NewShape(node, daemons))
+	objection := t.view.CheckEmptyNode(t.pod, scheduling.NewEmptyNode(node, daemons))
 	if objection == nil {
-		t.view.Try(func() { objection = t.objectionInCluster(t.view.Suppose(node, daemons, sibling)) })
+		t.view.Fork(func() { objection = t.objectionInCluster(t.view.AddNode(node, daemons, sibling)) })
 	} else if details := slices.Concat(taintsAgainst(t.pod, node), labelsAgainst(t.pod, node), sizesAgainst(t.pod, node, daemons)); len(details) > 0 {
 		return details
 	}
@@ -112,15 +112,15 @@ func (t trial) rejections(template *corev1.Node, sibling string) []string {
 // The reason for refusing a topological pod takes a pass over every pod, so it
 // is found once a zone rather than once a pool.
 func (t trial) objectionInCluster(node *scheduling.Node) error {
-	if !t.pod.Topological() {
-		return t.view.Rejection(t.pod, node)
+	if !t.pod.HasTopologyRules() {
+		return t.view.CheckPredicates(t.pod, node)
 	}
-	if t.view.Seat(t.pod, scheduling.NewShelf(node)) != nil {
+	if t.view.Schedule(t.pod, scheduling.NewNodeSet(node)) != nil {
 		return nil
 	}
 	zone := node.Labels[corev1.LabelTopologyZone]
 	if t.byZone[zone] == nil {
-		t.byZone[zone] = t.view.Rejection(t.pod, node)
+		t.byZone[zone] = t.view.CheckPredicates(t.pod, node)
 	}
 	return t.byZone[zone]
 }
@@ -144,7 +144,7 @@ func (t trial) otherZones(pool status.Pool, sibling string) []string {
 func taintsAgainst(pod *scheduling.Pod, node *corev1.Node) []string {
 	var details []string
 	for _, taint := range node.Spec.Taints {
-		if cluster.Repels(taint) && !corev1helpers.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &taint, true) {
+		if cluster.BlocksScheduling(taint) && !corev1helpers.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &taint, true) {
 			details = append(details, "it does not tolerate taint "+taint.ToString())
 		}
 	}

@@ -36,7 +36,7 @@ func (e *Explanation) summarize(pod *corev1.Pod) string {
 		return "The guard holds it. " + e.Guard.Message
 	case e.FitsNow == nil:
 		return "It has no node. Too little of the cluster could be read to say why."
-	case cluster.Expendable(pod):
+	case cluster.IsExpendable(pod):
 		return fmt.Sprintf("It fits no node now, and by default the autoscaler adds none for a priority as low as its %d.", *pod.Spec.Priority)
 	}
 	return "It fits no node now" + e.prospects()

@@ -71,10 +71,10 @@ func (c readOnlyCloud) Read(ctx context.Context, id string) (cloud.Group, error)
 	return c.reader.Read(ctx, id)
 }
 
-func (c readOnlyCloud) Machine(ctx context.Context, g cloud.Group) (cloud.Machine, error) {
+func (c readOnlyCloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, error) {
 	return c.reader.Machine(ctx, g)
 }
 
-func (readOnlyCloud) Grow(context.Context, cloud.Group, int) error        { return errReadOnly }
+func (readOnlyCloud) Increase(context.Context, cloud.Group, int) error    { return errReadOnly }
 func (readOnlyCloud) Delete(context.Context, cloud.Group, []string) error { return errReadOnly }
 func (readOnlyCloud) Cancel(context.Context, cloud.Group, int) error      { return errReadOnly }

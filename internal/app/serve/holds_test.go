@@ -24,7 +24,7 @@ func TestHoldsShareTheirConfigMapWithTheRemovals(t *testing.T) {
 	hold := aws.Hold{Region: "us-east-1", Group: "workers", InstanceIDs: []string{"i-1"}, Until: time.Unix(1800000000, 0).UTC()}
 	saveErr := store.Update(ctx, func(holds aws.Holds) { holds["key"] = hold })
 	_, loadErr := removals.Load(ctx)
-	if err := errors.Join(saveErr, loadErr, removals.Save(ctx, policy.Ledger{"workers": {UnderWay: true}})); err != nil {
+	if err := errors.Join(saveErr, loadErr, removals.Save(ctx, policy.Removals{"workers": {UnderWay: true}})); err != nil {
 		t.Fatal(err)
 	}
 	if holds, err := store.Load(ctx); err != nil || !reflect.DeepEqual(holds, aws.Holds{"key": hold}) {

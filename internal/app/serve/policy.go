@@ -16,14 +16,14 @@ import (
 
 // removalMemory takes a ledger that was never saved for an empty one.
 type removalMemory struct {
-	*state.Document[policy.Ledger]
+	*state.Document[policy.Removals]
 }
 
 func newRemovalMemory(client kubernetes.Interface, namespace string) removalMemory {
-	return removalMemory{state.NewDocument[policy.Ledger](client, namespace, state.RemovalsName, policy.Format)}
+	return removalMemory{state.NewDocument[policy.Removals](client, namespace, state.RemovalsName, policy.Format)}
 }
 
-func (m removalMemory) Load(ctx context.Context) (policy.Ledger, error) {
+func (m removalMemory) Load(ctx context.Context) (policy.Removals, error) {
 	ledger, err := m.Document.Load(ctx)
 	if errors.Is(err, state.ErrAbsent) {
 		return nil, nil
@@ -32,7 +32,7 @@ func (m removalMemory) Load(ctx context.Context) (policy.Ledger, error) {
 }
 
 func (s *server) assemblePolicy(scheduler *scheduling.Scheduler, events record.EventRecorder) {
-	s.policy = policy.New(policy.Config{Pools: s.pools, Cluster: s.cluster, Memory: newRemovalMemory(s.client, s.namespace), Log: s.Log})
+	s.policy = policy.New(policy.Config{Pools: s.pools, Cluster: s.cluster, Storage: newRemovalMemory(s.client, s.namespace), Log: s.Log})
 	s.rotator = disruption.New(disruption.Config{
 		Pools: s.pools, Policy: s.policy, Cluster: s.cluster, Lifecycle: s.templates, Scheduler: scheduler,
 		Client: s.client, Namespace: s.namespace, Replica: s.replica,
@@ -50,6 +50,6 @@ func (s *server) startPolicy(run func(func(context.Context)), repeat func(chore)
 	s.metrics.MustRegister(s.policy)
 	s.policy.Update()
 	run(s.policy.Run)
-	repeat(chore{"removals", "removals.minInterval may not hold across a restart, and no paced pool is rotated", time.Second, s.policy.Remember})
+	repeat(chore{"removals", "removals.minInterval may not hold across a restart, and no paced pool is rotated", time.Second, s.policy.Save})
 	run(s.rotator.Run)
 }

@@ -80,15 +80,15 @@ func WorkOut(ctx context.Context, cfg config.Config, with *Preview, log *slog.Lo
 
 // previewPolicy adds what the pools' policies would do now. It writes nothing.
 func previewPolicy(ctx context.Context, preview *status.Status, pools *pool.Store, with *Preview) {
-	c := policy.Config{Pools: pools, Cluster: emptyCluster{}, Memory: emptyMemory{}}
+	c := policy.Config{Pools: pools, Cluster: emptyCluster{}, Storage: emptyMemory{}}
 	if with != nil {
 		c.Cluster = with.Cluster
 	}
 	if with != nil && with.Namespace != "" {
-		c.Memory = newRemovalMemory(with.Client, with.Namespace)
+		c.Storage = newRemovalMemory(with.Client, with.Namespace)
 	}
 	keeper := policy.New(c)
-	recallErr := keeper.Recall(ctx)
+	recallErr := keeper.Load(ctx)
 	keeper.Update()
 	forEachPolicy(preview, pools.Snapshot(), func(described *status.Pool, p *pool.Pool) {
 		minimums, rotations := keeper.Report(p), disruption.Report{}
@@ -116,5 +116,5 @@ func (emptyCluster) Synced() bool                     { return true }
 func (emptyCluster) Node(string) (*corev1.Node, bool) { return nil, false }
 func (emptyCluster) PodsOn(string) []*corev1.Pod      { return nil }
 
-func (emptyMemory) Load(context.Context) (policy.Ledger, error) { return nil, nil }
-func (emptyMemory) Save(context.Context, policy.Ledger) error   { return errors.ErrUnsupported }
+func (emptyMemory) Load(context.Context) (policy.Removals, error) { return nil, nil }
+func (emptyMemory) Save(context.Context, policy.Removals) error   { return errors.ErrUnsupported }

@@ -73,8 +73,8 @@ type server struct {
 	templates *template.Store
 	guard     *guard.Guard
 	provider  *provider.Server
-	policy    *policy.Keeper
-	rotator   *disruption.Rotator
+	policy    *policy.Controller
+	rotator   *disruption.Controller
 
 	// discovering keeps the first discovery from undoing a reload's.
 	discovering sync.Mutex
@@ -183,8 +183,8 @@ func (s *server) assemble(ctx context.Context, cfg config.Config) error {
 }
 
 func newTemplates(pools *pool.Store, c *cluster.Cluster, client kubernetes.Interface, namespace string, log *slog.Logger) *template.Store {
-	memory := state.NewDocument[template.Learned](client, namespace, state.TemplatesName, template.Format)
-	return template.New(template.Config{Pools: pools, Cluster: c, Memory: memory, Log: log})
+	memory := state.NewDocument[template.Records](client, namespace, state.TemplatesName, template.Format)
+	return template.New(template.Config{Pools: pools, Cluster: c, Storage: memory, Log: log})
 }
 
 // stayReady announces that nodeweir can answer, until ctx ends.

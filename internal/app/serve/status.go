@@ -18,7 +18,7 @@ func (s *server) status() status.Status {
 	}
 	s.describePolicy(&current)
 	current.Faults = append(current.Faults, s.chores.failures()...)
-	if err := s.templates.Unsaved(); err != nil {
+	if err := s.templates.SaveError(); err != nil {
 		current.Warnings = append(current.Warnings, "learned templates will be lost at a restart: "+err.Error())
 	}
 	if wanted := accelerators(s.reloader.current().Clouds)[0].Label; wanted != s.gpuLabel && !s.ExpanderOnly {

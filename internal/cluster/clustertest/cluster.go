@@ -96,8 +96,8 @@ func set[T metav1.Object](obj T, gone bool, tables ...*map[cache.ObjectName]T) {
 	}
 }
 
-// Drain returns the changes since the last call.
-func (c *Cluster) Drain() cluster.Changes {
+// TakeChanges returns the changes since the last call.
+func (c *Cluster) TakeChanges() cluster.Changes {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	changes := c.changes
@@ -148,8 +148,8 @@ func (c *Cluster) SawPodsUpTo(resourceVersion string) bool {
 // SawClaimsUpTo reports whether Put has handed out the version.
 func (c *Cluster) SawClaimsUpTo(resourceVersion string) bool { return c.SawPodsUpTo(resourceVersion) }
 
-// OnPlaced sets the function that hears of each pending pod that gets a node.
-func (c *Cluster) OnPlaced(placed func(*corev1.Pod)) {
+// OnPodBound sets the function that hears of each pending pod that gets a node.
+func (c *Cluster) OnPodBound(placed func(*corev1.Pod)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.placed = placed

@@ -57,7 +57,7 @@ func (c *Cloud) Add(id string, size int) {
 	capacity := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2"), corev1.ResourceMemory: resource.MustParse("8Gi")}
 	g := &Group{
 		Group:   cloud.Group{ID: id, Name: id, Scope: "zone", Max: 100},
-		Machine: cloud.Machine{Arch: "amd64", OS: "linux", Zones: []string{"zone"}, Capacity: capacity, Allocatable: capacity.DeepCopy()},
+		Machine: cloud.MachineSpec{Arch: "amd64", OS: "linux", Zones: []string{"zone"}, Capacity: capacity, Allocatable: capacity.DeepCopy()},
 		style:   c.style,
 	}
 	g.Resize(size)
@@ -129,14 +129,14 @@ func (c *Cloud) Read(ctx context.Context, id string) (read cloud.Group, err erro
 }
 
 // Machine implements cloud.Cloud.
-func (c *Cloud) Machine(ctx context.Context, read cloud.Group) (machine cloud.Machine, err error) {
+func (c *Cloud) Machine(ctx context.Context, read cloud.Group) (machine cloud.MachineSpec, err error) {
 	err = c.call(ctx, Call{"Machine", read.ID}, func(g *Group) { machine = g.Machine })
 	return machine, err
 }
 
-// Grow implements cloud.Cloud.
-func (c *Cloud) Grow(ctx context.Context, read cloud.Group, delta int) error {
-	return c.call(ctx, Call{"Grow", read.ID}, func(g *Group) {
+// Increase implements cloud.Cloud.
+func (c *Cloud) Increase(ctx context.Context, read cloud.Group, delta int) error {
+	return c.call(ctx, Call{"Increase", read.ID}, func(g *Group) {
 		if c.style == Named {
 			read.Target = g.Target
 		}

@@ -11,7 +11,7 @@ import (
 // Group is the truth about a group. Its Instances include orders in either style.
 type Group struct {
 	cloud.Group
-	Machine cloud.Machine
+	Machine cloud.MachineSpec
 	// Ended are the machines that were deleted by name, and Victims those that
 	// a lowered target ended.
 	Ended, Victims []string
