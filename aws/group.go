@@ -9,6 +9,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
+	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -77,37 +79,42 @@ func stateOf(lifecycle astypes.LifecycleState) (state cloud.State, member bool) 
 	return cloud.Running, true
 }
 
-func refusal(asg astypes.AutoScalingGroup) string {
+func refusal(asg astypes.AutoScalingGroup) condition.Condition {
 	if asg.Status != nil {
-		return fmt.Sprintf("it is being deleted (status %q)", *asg.Status)
+		return condition.New(condition.GroupDeleting, fmt.Sprintf("it is being deleted (status %q)", *asg.Status), "")
 	}
 	if asg.Operator != nil && asg.Operator.Principal != nil {
-		return fmt.Sprintf("only %s may change it: leave it out of discovery", *asg.Operator.Principal)
+		return condition.New(condition.ManagedElsewhere, fmt.Sprintf("only %s may change it", *asg.Operator.Principal), "leave it out of discovery")
 	}
 	if unit := aws.ToString(asg.DesiredCapacityType); unit != "" && unit != "units" {
-		return fmt.Sprintf("its size is counted in %s, not in instances: set its desired capacity type to units", unit)
+		return condition.New(condition.GroupUnsupported, fmt.Sprintf("its size is counted in %s, not in instances", unit), "set its desired capacity type to units")
 	}
 	for _, override := range planOf(asg).overrides {
 		if weight := aws.ToString(override.WeightedCapacity); weight != "" && weight != "1" {
-			return fmt.Sprintf("an instance type has weight %s, so its size is not a number of instances: remove the weights, or make one group for each size", weight)
+			return condition.New(condition.GroupUnsupported, fmt.Sprintf("an instance type has weight %s, so its size is not a number of instances", weight),
+				"remove the weights, or make one group for each size")
 		}
 	}
-	return ""
+	return condition.Condition{}
 }
 
 const launchSuspended = "the group's Launch process is suspended, so it cannot grow"
 
-func warnings(asg astypes.AutoScalingGroup) []string {
-	var found []string
+func warnings(asg astypes.AutoScalingGroup) condition.List {
+	command := func(verb, process string) string {
+		return fmt.Sprintf("aws autoscaling %s-processes --scaling-processes %s --auto-scaling-group-name=%s", verb, process, phrase.ShellWord(aws.ToString(asg.AutoScalingGroupName)))
+	}
+	var found condition.List
 	if suspended(asg, "Launch") {
-		found = append(found, launchSuspended)
+		found = append(found, condition.New(condition.LaunchSuspended, launchSuspended, command("resume", "Launch")))
 	}
 	if suspended(asg, "Terminate") {
-		found = append(found, "the group's Terminate process is suspended, so it may not shrink")
+		found = append(found, condition.New(condition.TerminateSuspended, "the group's Terminate process is suspended, so it may not shrink", command("resume", "Terminate")))
 	}
 	// EKS drains a managed group's nodes before a rebalancing ends them.
 	if len(asg.AvailabilityZones) > 1 && !suspended(asg, "AZRebalance") && tagsOf(asg)[nodegroupTag] == "" {
-		found = append(found, "after a scale-down AWS may end nodes undrained to even out the group's zones: suspend its AZRebalance process")
+		found = append(found, condition.New(condition.AZRebalanceEnabled,
+			"after a scale-down AWS may terminate nodes without a drain, since the group's AZRebalance process evens out its zones", command("suspend", "AZRebalance")))
 	}
 	return found
 }

@@ -2,11 +2,13 @@ package aws
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
 	"maps"
 	"sync"
 	"time"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -24,7 +26,7 @@ var (
 )
 
 func (a optionalAction) warn(m *cloud.MachineSpec) {
-	m.Warnf("%s is not permitted, so %s", a.name, a.loss)
+	m.Warn(condition.New(condition.OptionalPermissionMissing, fmt.Sprintf("%s is not permitted, so %s", a.name, a.loss), cloud.GrantPermission))
 }
 
 // askAgainAfter lets a mended policy take effect without a restart, yet keeps

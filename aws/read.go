@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -40,7 +41,7 @@ func (c *Cloud) List(ctx context.Context) (cloud.Listing, error) {
 	for _, name := range c.namesMissingFrom(found) {
 		listing.Groups = append(listing.Groups, cloud.Group{
 			ID: name, Name: name, Scope: c.scope(astypes.AutoScalingGroup{}), HasInstances: true,
-			Refusal: fmt.Sprintf("there is no Auto Scaling group of this name in %s: check the name, the region and the account", c.region),
+			Refusal: condition.New(condition.GroupNotFound, "there is no Auto Scaling group of this name in "+c.region, "check the name, the region and the account"),
 		})
 	}
 	c.liftDueProtection(ctx)
@@ -58,12 +59,12 @@ func (c *Cloud) Read(ctx context.Context, id string) (cloud.Group, error) {
 		return cloud.Group{}, err
 	}
 	group := c.translate(asg)
-	if group.Unfulfilled() > 0 && group.Refusal == "" {
+	if group.Unfulfilled() > 0 && group.Refusal.IsZero() {
 		// Every write starts with a read, and none needs to know why launches fail.
 		if group.LaunchError, err = c.launchError(ctx, asg); err != nil {
 			c.log.Debug("could not read scaling activities", "pool", id, "error", err)
 			group.LaunchesUnread = true
-			group.Warnings = append(group.Warnings, "its scaling activities cannot be read just now, so a failed launch may be noticed late")
+			group.Warnings = append(group.Warnings, condition.New(condition.LaunchErrorsUnknown, "its scaling activities cannot be read just now, so a failed launch may be noticed late", ""))
 		}
 	}
 	return group, nil

@@ -85,7 +85,7 @@ func TestABadTagIsNamedAndSparesTheOthers(t *testing.T) {
 	for tag, cause := range badTags {
 		key := templateTagPrefix + tag[0]
 		got := declared(map[string]string{key: tag[1], templateTagPrefix + "label/kept": "yes"})
-		if len(got.Warnings) != 1 || !strings.Contains(got.Warnings[0], key) || !strings.Contains(got.Warnings[0], cause) {
+		if len(got.Warnings) != 1 || !strings.Contains(got.Warnings[0].String(), key) || !strings.Contains(got.Warnings[0].String(), cause) {
 			t.Errorf("%q: got warnings %q, want one naming the tag and %q", tag, got.Warnings, cause)
 		}
 		got.Warnings = nil
@@ -130,7 +130,7 @@ func FuzzTags(f *testing.F) {
 			t.Error("the tag was dropped silently")
 		}
 		for _, warning := range m.Warnings {
-			if strings.ContainsAny(warning, "\r\n") {
+			if strings.ContainsAny(warning.Message, "\r\n") {
 				t.Errorf("warning %q spans lines", warning)
 			}
 		}

@@ -103,7 +103,7 @@ func TestABadEntryCostsOnlyItself(t *testing.T) {
 		"\n\tKUBELET_KEY: c2VjcmV0: {":                  "line by line",
 	} {
 		machine := machineOf(map[string]string{kubeEnvKey: "AUTOSCALER_ENV_VARS: node_taints=k=v:NoSchedule" + bad})
-		if len(machine.Warnings) != 1 || !strings.Contains(machine.Warnings[0], warning) || strings.Contains(machine.Warnings[0], "c2VjcmV0") {
+		if len(machine.Warnings) != 1 || !strings.Contains(machine.Warnings[0].String(), warning) || strings.Contains(machine.Warnings[0].String(), "c2VjcmV0") {
 			t.Errorf("%q warned %q, want %q", bad, machine.Warnings, warning)
 		}
 		machine.Warnings = nil

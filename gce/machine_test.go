@@ -188,7 +188,7 @@ func TestEphemeralStorage(t *testing.T) {
 			r.disks, r.machineType.BundledLocalSsds = test.disks, &compute.BundledLocalSsds{PartitionCount: test.bundled}
 			machine := r.machine()
 			wantJustAbove(t, *machine.Capacity.StorageEphemeral(), test.want)
-			if warnings := strings.Join(machine.Warnings, "\n"); !strings.Contains(warnings, test.warning) || test.warning == "" && warnings != "" {
+			if warnings := machine.Warnings.String(); !strings.Contains(warnings, test.warning) || test.warning == "" && warnings != "" {
 				t.Errorf("warnings are %q, want %q", warnings, test.warning)
 			}
 		})

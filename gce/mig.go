@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/api/compute/v1"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -60,10 +61,10 @@ func (m *mig) group() cloud.Group {
 	// An empty group needs no second call to say so.
 	g.HasInstances = spec.Status.IsStable && spec.TargetSize+spec.TargetStoppedSize+spec.TargetSuspendedSize+spec.CurrentActions.None == 0
 	if len(m.templates()) > 1 {
-		g.Warnings = append(g.Warnings, "a canary version may receive new instances: the template node is the smallest of the versions")
+		g.Warnings = append(g.Warnings, condition.New(condition.CanaryVersion, "a canary version may receive new instances: the template node is the smallest of the versions", ""))
 	}
 	if m.bulk() {
-		g.Warnings = append(g.Warnings, "the group creates instances in bulk: an increase waits until all of it can be delivered")
+		g.Warnings = append(g.Warnings, condition.New(condition.BulkCreation, "the group creates instances in bulk: an increase waits until all of it can be delivered", ""))
 	}
 	return g
 }

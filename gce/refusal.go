@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -46,19 +47,23 @@ func (m *mig) redistributes() bool {
 	return m.location.isRegion() && m.spec.UpdatePolicy.InstanceRedistributionType != "NONE"
 }
 
-// refusal names whatever would undo nodeweir's changes, in the order to mend it.
-func (m *mig) refusal() string {
-	var reasons []string
-	turnOff := m.gcloud("update-autoscaling", "--mode=off")
+// refusal names whatever would undo nodeweir's changes, in the order to fix it.
+func (m *mig) refusal() condition.Condition {
+	var messages, fixes []string
+	add := func(message, fix string) { messages, fixes = append(messages, message), append(fixes, fix) }
+	turnOff := "run: " + m.gcloud("update-autoscaling", "--mode=off")
 	switch autoscaler := m.autoscaler; {
 	case autoscaler.err != nil:
-		reasons = append(reasons, fmt.Sprintf("a GCE autoscaler is attached to %s, and its mode cannot be read (%v); grant compute.autoscalers.get and run: %s", m.name, autoscaler.err, turnOff))
+		add(fmt.Sprintf("a GCE autoscaler is attached to %s, and its mode cannot be read (%v)", m.name, autoscaler.err), "grant compute.autoscalers.get and "+turnOff)
 	case autoscaler.mode != "" && autoscaler.mode != "OFF":
-		reasons = append(reasons, fmt.Sprintf("a GCE autoscaler in mode %s also sets the size of %s; run: %s", autoscaler.mode, m.name, turnOff))
+		add(fmt.Sprintf("a GCE autoscaler in mode %s also sets the size of %s", autoscaler.mode, m.name), turnOff)
 	}
 	if m.redistributes() {
-		reasons = append(reasons, fmt.Sprintf("proactive redistribution would delete undrained nodes of %s to even out its zones; run: %s",
-			m.name, m.gcloud("update", "--instance-redistribution-type=none")))
+		add(fmt.Sprintf("proactive redistribution would delete undrained nodes of %s to even out its zones", m.name),
+			"run: "+m.gcloud("update", "--instance-redistribution-type=none"))
 	}
-	return strings.Join(reasons, "; also, ")
+	if messages == nil {
+		return condition.Condition{}
+	}
+	return condition.New(condition.ManagedElsewhere, strings.Join(messages, "; also, "), strings.Join(fixes, "; then "))
 }

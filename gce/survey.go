@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/api/compute/v1"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -58,7 +59,7 @@ func (s *survey) missing(selected selection) []cloud.Group {
 	add := func(id, name, scope, where string) {
 		groups = append(groups, cloud.Group{
 			ID: id, Name: name, Scope: scope, HasInstances: true,
-			Refusal: fmt.Sprintf("there is no managed instance group of this name in %s of project %s: check the name, the location and the project", where, s.project),
+			Refusal: condition.New(condition.GroupNotFound, fmt.Sprintf("there is no managed instance group of this name in %s of project %s", where, s.project), "check the name, the location and the project"),
 		})
 	}
 	for _, r := range selected.refs {

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc/codes"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 	"github.com/nodeweir/nodeweir/provider/cloud"
@@ -83,7 +84,7 @@ func TestNodeGroupForNode(t *testing.T) {
 		f.add("a-7", 0, config.Pool{})
 		f.add("refused", 1, config.Pool{})
 		f.cloud.Edit("a", func(g *cloudtest.Group) { g.Instance("a/2").State, g.Target = cloud.Parked, 1 })
-		f.cloud.Edit("refused", func(g *cloudtest.Group) { g.Refusal = "weights" })
+		f.cloud.Edit("refused", func(g *cloudtest.Group) { g.Refusal = condition.New(condition.GroupUnsupported, "weights", "") })
 		f.start()
 		f.increase("a-7", 1)
 		placeholder := f.instances("a-7")[0].GetId()

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 	"github.com/nodeweir/nodeweir/provider/cloud"
@@ -53,7 +54,7 @@ func TestBadRequestsGetAClearStatusAndChangeNothing(t *testing.T) {
 		f.add("a", 2, config.Pool{Min: new(1), Max: new(4), Autoscaler: cloud.Options{ZeroOrMaxNodeScaling: new(false)}})
 		f.add("b", 1, config.Pool{})
 		f.add("refused", 1, config.Pool{})
-		f.cloud.Edit("refused", func(g *cloudtest.Group) { g.Refusal = "weights" })
+		f.cloud.Edit("refused", func(g *cloudtest.Group) { g.Refusal = condition.New(condition.GroupUnsupported, "weights", "") })
 		f.start()
 		s, ctx := f.server, f.Context()
 		increase := func(id string, delta int32) codes.Code {

@@ -104,7 +104,7 @@ func TestAWSListsAHundredGroupsACall(t *testing.T) {
 			}
 
 			a.ShortenPages(70)
-			if groups := a.list(t); len(groups) != len(names) || slices.ContainsFunc(groups, func(g cloud.Group) bool { return g.Refusal != "" }) {
+			if groups := a.list(t); len(groups) != len(names) || slices.ContainsFunc(groups, func(g cloud.Group) bool { return !g.Refusal.IsZero() }) {
 				t.Errorf("short pages lost some of the %d groups", len(names))
 			}
 		}
@@ -118,7 +118,7 @@ func TestAWSListsAMisspelledNameAsRefused(t *testing.T) {
 		if len(groups) != 1 || groups[0].ID != "wrokers" {
 			t.Fatalf("listed %+v", groups)
 		}
-		wantMention(t, "no Auto Scaling group of this name in us-east-1", groups[0].Refusal)
+		wantMention(t, "no Auto Scaling group of this name in us-east-1", groups[0].Refusal.String())
 	})
 }
 
@@ -155,8 +155,8 @@ func TestAWSRefusesWhatItCannotCount(t *testing.T) {
 			inAWS(t, func(t *testing.T, a *awsAccount) {
 				g := a.addWith(t, sim.Spec{}, awssim.Setup{Group: tc.edit})
 				if tc.want != "" {
-					wantMention(t, tc.want, g.Refusal)
-				} else if g.Refusal != "" {
+					wantMention(t, tc.want, g.Refusal.String())
+				} else if !g.Refusal.IsZero() {
 					t.Errorf("refused: %s", g.Refusal)
 				}
 			})
@@ -181,7 +181,7 @@ func TestAWSWarnsOfProcesses(t *testing.T) {
 			inAWS(t, func(t *testing.T, a *awsAccount) {
 				g := a.addWith(t, tc.spec, awssim.Setup{Group: awsSuspend(tc.suspended)})
 				if tc.want != "" {
-					wantMention(t, tc.want, g.Warnings...)
+					wantMention(t, tc.want, g.Warnings.Strings()...)
 				} else if len(g.Warnings) > 0 {
 					t.Errorf("warned: %q", g.Warnings)
 				}

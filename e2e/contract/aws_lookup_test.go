@@ -45,7 +45,7 @@ func TestAWSPoolResizesWithNoEC2Permission(t *testing.T) {
 		a.forbidEC2()
 		g := a.add(t, sim.Spec{Size: 1})
 		store := a.runStore(t)
-		wantMention(t, "ec2:DescribeLaunchTemplateVersions: not permitted", store.pool(t, g.ID).Faults...)
+		wantMention(t, "ec2:DescribeLaunchTemplateVersions: not permitted", store.pool(t, g.ID).Faults.Strings()...)
 		require.NoError(t, store.Increase(t.Context(), g.ID, 2))
 		require.NoError(t, store.Delete(t.Context(), g.ID, idsIn(g, cloud.Running)))
 		a.wantSettled(t, g, 2)

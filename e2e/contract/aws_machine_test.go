@@ -82,7 +82,7 @@ func TestAWSPicksTheSmallestType(t *testing.T) {
 					t.Errorf("got %s, mixed %t; want %s, mixed %t", m.Type, m.Mixed, tc.want, tc.mixed)
 				}
 				if tc.warning != "" {
-					wantMention(t, tc.warning, m.Warnings...)
+					wantMention(t, tc.warning, m.Warnings.Strings()...)
 				} else if len(m.Warnings) > 0 {
 					t.Errorf("warned: %q", m.Warnings)
 				}
@@ -308,14 +308,14 @@ func TestAWSUnreadableNodeGroup(t *testing.T) {
 		}
 
 		copied := a.machineOf(t, sim.Spec{Name: "copy"}, awssim.Setup{Group: awsTags(map[string]string{"eks:cluster-name": "gone", "eks:nodegroup-name": "old"})})
-		wantMention(t, "which EKS does not know", copied.Warnings...)
+		wantMention(t, "which EKS does not know", copied.Warnings.Strings()...)
 	})
 }
 
 func TestAWSInvisibleImage(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		m := a.machineOf(t, sim.Spec{}, awssim.Setup{Template: func(_ int, data *awsTemplateData) { data.ImageId = new("ami-deregistered") }})
-		wantMention(t, "ami-deregistered is not visible", m.Warnings...)
+		wantMention(t, "ami-deregistered is not visible", m.Warnings.Strings()...)
 	})
 }
 
@@ -323,7 +323,7 @@ func TestAWSDenialForOneGroupCostsNoOther(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		theirs, ours := a.add(t, sim.Spec{Name: "theirs", Managed: true}), a.add(t, sim.Spec{Name: "ours", Managed: true})
 		lift := a.forbid("DescribeNodegroup")
-		wantMention(t, "eks:DescribeNodegroup is not permitted", a.machine(t, theirs).Warnings...)
+		wantMention(t, "eks:DescribeNodegroup is not permitted", a.machine(t, theirs).Warnings.Strings()...)
 		lift()
 		if m := a.machine(t, ours); len(m.Warnings) > 0 {
 			t.Errorf("a node group that the policy allows: %q", m.Warnings)
@@ -350,8 +350,8 @@ func TestAWSReportsAMissingPermissionOnce(t *testing.T) {
 				t.Errorf("%s was logged %d times and tried %d times in 20 minutes, want 1 and 2", operation, logged, calls)
 			}
 		}
-		wantMention(t, "eks:DescribeNodegroup is not permitted", m.Warnings...)
-		wantMention(t, "ec2:DescribeImages is not permitted", m.Warnings...)
+		wantMention(t, "eks:DescribeNodegroup is not permitted", m.Warnings.Strings()...)
+		wantMention(t, "ec2:DescribeImages is not permitted", m.Warnings.Strings()...)
 
 		lift()
 		time.Sleep(15 * time.Minute)

@@ -230,7 +230,7 @@ func TestAWSPoolsScaleBesideBrokenOnes(t *testing.T) {
 		sound := a.add(t, sim.Spec{})
 		store := a.runStore(t)
 
-		wantMention(t, "no x86_64 instance type meets", store.pool(t, unmatched.ID).Faults...)
+		wantMention(t, "no x86_64 instance type meets", store.pool(t, unmatched.ID).Faults.Strings()...)
 		wantMention(t, `"weighted" is not managed: an instance type has weight 2`, fmt.Sprint(store.Increase(t.Context(), weighted.ID, 1)))
 		require.NoError(t, store.Increase(t.Context(), sound.ID, 1))
 		a.wantSettled(t, weighted, 0)
@@ -246,7 +246,7 @@ func TestAWSPoolBoundsYieldToTheGroups(t *testing.T) {
 		if p.Min != 3 || p.Max != 3 {
 			t.Errorf("got bounds %d..%d", p.Min, p.Max)
 		}
-		wantMention(t, "1..4", p.Warnings...)
+		wantMention(t, "1..4", p.Warnings.Strings()...)
 	})
 }
 
@@ -324,7 +324,7 @@ func TestAWSPoolOfTheSameNameInAnotherAccountIsAnother(t *testing.T) {
 		store := a.runStore(t)
 
 		require.NoError(t, store.Replace(t.Context(), []cloud.Cloud{a.subject.Cloud, other.subject.Cloud}, nil))
-		wantMention(t, "has the same ID", store.Snapshot().Faults()...)
+		wantMention(t, "has the same ID", store.Snapshot().Faults().Strings()...)
 
 		// That the first account's group has Nodes here says nothing of this one.
 		require.NoError(t, store.Replace(t.Context(), []cloud.Cloud{other.subject.Cloud}, nil))

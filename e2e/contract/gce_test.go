@@ -59,7 +59,7 @@ func (s gceSubject) wantListed(t *testing.T, want ...string) {
 	t.Helper()
 	var names []string
 	for _, g := range s.list(t) {
-		if g.Refusal == "" {
+		if g.Refusal.IsZero() {
 			names = append(names, g.Name)
 		}
 	}
@@ -150,7 +150,7 @@ func TestGCERefusesANameThatIsSurelyMissing(t *testing.T) {
 	id := s.addGroup(sim.Spec{Name: "workers"})
 	s = s.selecting(t, config.GCE{Names: []string{"workers", "wrokers", id + "-typo"}})
 	s.wantListed(t, "workers")
-	if groups := s.list(t); len(groups) != 3 || !strings.Contains(groups[0].Refusal, "no managed instance group of this name") {
+	if groups := s.list(t); len(groups) != 3 || !strings.Contains(groups[0].Refusal.String(), "no managed instance group of this name") {
 		t.Errorf("listed %+v", groups)
 	}
 
@@ -227,7 +227,7 @@ func TestGCERefusesAGroupThatWouldFightBack(t *testing.T) {
 	}
 	for _, listed := range s.list(t) {
 		want := refusals[listed.ID]
-		if read := s.read(t, listed.ID); !strings.HasSuffix(listed.Refusal, want) || (want == "") != (listed.Refusal == "") || read.Refusal != listed.Refusal {
+		if read := s.read(t, listed.ID); !strings.HasSuffix(listed.Refusal.String(), want) || (want == "") != (listed.Refusal.IsZero()) || read.Refusal != listed.Refusal {
 			t.Errorf("%s is refused with %q, and on reading with %q; want %q", listed.Name, listed.Refusal, read.Refusal, want)
 		}
 	}
@@ -238,12 +238,12 @@ func TestGCEAutoscalerThatCannotBeRead(t *testing.T) {
 	s.add(t, sim.Spec{})
 
 	lift := s.sim.Faults().Inject(sim.Fault{Match: sim.Operation("autoscalers.get"), Effect: sim.Fail})
-	if refusal := s.list(t)[0].Refusal; refusal != "" {
+	if refusal := s.list(t)[0].Refusal.String(); refusal != "" {
 		t.Errorf("a passing failure led to the refusal %q", refusal)
 	}
 	lift()
 	s.sim.Faults().Inject(sim.Fault{Match: sim.Operation("autoscalers.get"), Effect: sim.Forbid})
-	if refusal := s.list(t)[0].Refusal; !strings.Contains(refusal, "compute.autoscalers.get") {
+	if refusal := s.list(t)[0].Refusal.String(); !strings.Contains(refusal, "compute.autoscalers.get") {
 		t.Errorf("the refusal %q does not name the permission", refusal)
 	}
 }

@@ -64,7 +64,7 @@ func listsAndReads(t *testing.T, s subject) {
 	}
 	for _, listed := range groups {
 		size, known := sizes[listed.ID]
-		if !known || listed.Target != size || listed.Refusal != "" || listed.Scope == "" || listed.Busy {
+		if !known || listed.Target != size || !listed.Refusal.IsZero() || listed.Scope == "" || listed.Busy {
 			t.Errorf("listed %+v, want a quiet group of %d with a scope", listed, size)
 		}
 		read := s.wantSize(t, listed, size, size)

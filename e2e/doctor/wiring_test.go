@@ -11,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeweir/nodeweir/e2e/require"
-	"github.com/nodeweir/nodeweir/expander/guard"
 	"github.com/nodeweir/nodeweir/internal/app/doctor"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/status"
@@ -61,7 +60,7 @@ func soundStatus() *status.Status {
 	}
 	return &status.Status{
 		Time: now, Pools: []status.Pool{pool("workers-a"), pool("workers-b")},
-		Server: &status.Server{Replica: "pod-1", Started: now.Add(-time.Hour), LastCall: now, Ready: true, Guard: guard.Report{Mode: config.Enforce}},
+		Server: &status.Server{Replica: "pod-1", Started: now.Add(-time.Hour), LastCall: now, Ready: true, Guard: status.Guard{Mode: config.Enforce}},
 	}
 }
 

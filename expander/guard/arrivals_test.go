@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
@@ -122,7 +123,7 @@ func TestWhatYoungNodesDoNotPromise(t *testing.T) {
 	for name, spoil := range map[string]func(*pool.Pool){
 		"a failed launch": func(p *pool.Pool) { p.Instances[0].LaunchError = &cloud.LaunchError{Code: "SoldOut"} },
 		"a failing pool":  func(p *pool.Pool) { p.Instances[0].State, p.FailingSince = cloud.Ordered, time.Now() },
-		"an unread pool":  func(p *pool.Pool) { p.Faults = []string{"throttled"} },
+		"an unread pool":  func(p *pool.Pool) { p.Faults = condition.List{condition.New(condition.ReadFailed, "throttled", "")} },
 	} {
 		scenario(t, name, func(w *world) {
 			pods := w.pending(1)

@@ -286,7 +286,7 @@ func (g *Guard) Trim(p *pool.Pool, delta int) int {
 	if bypass != "" {
 		g.wiring.note(bypass, time.Now())
 		g.metrics.bypassed.WithLabelValues(string(bypass)).Inc()
-		g.config.Log.Error("a pool grew without the guard's consent", "pool", p.Name, "nodes", delta, "cause", bypass, "fix", bypass.advice())
+		g.config.Log.Error("a pool grew without the guard's consent", "pool", p.Name, "nodes", delta, "cause", bypass, "fix", bypass.condition().Fix)
 	}
 	if mode != config.Enforce {
 		return delta

@@ -204,7 +204,7 @@ func TestTrim(t *testing.T) {
 			w.t.Errorf("got %d, want 6", got)
 		}
 		w.expectMetric("bypassed_total", "not_consulted", 1)
-		if warnings := w.guard.Report().Warnings; len(warnings) != 1 || !strings.Contains(warnings[0], "put grpc first") {
+		if warnings := w.guard.Report().Warnings; len(warnings) != 1 || !strings.Contains(warnings[0].String(), "put grpc first") {
 			w.t.Errorf("the report warns of %q", warnings)
 		}
 	})

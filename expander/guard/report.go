@@ -7,38 +7,39 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/config"
 )
 
 // maxReportedHolds keeps a report small enough for a ConfigMap.
 const maxReportedHolds = 500
 
-// Report is the guard's state, for people.
+// Report is the guard's state, for the status.
 type Report struct {
-	Mode   config.Mode `json:"mode"`
-	Paused bool        `json:"paused,omitempty"`
+	Mode   config.Mode
+	Paused bool
 	// Stale says why the guard is allowing everything for now.
-	Stale string `json:"stale,omitempty"`
-	// Warnings say how the autoscaler has got past the guard, with the fix.
-	Warnings    []string  `json:"warnings,omitempty"`
-	LastVerdict time.Time `json:"lastVerdict,omitzero"`
+	Stale string
+	// Warnings say how the autoscaler has bypassed the guard.
+	Warnings    condition.List
+	LastVerdict time.Time
 	// Holds are the latest, newest first.
-	Holds []PodHold `json:"holds,omitempty"`
+	Holds []PodHold
 }
 
 // PodHold is the last thing that the guard found about a pod.
 type PodHold struct {
-	Namespace string    `json:"namespace"`
-	Name      string    `json:"name"`
-	UID       types.UID `json:"uid"`
-	Reason    Reason    `json:"reason"`
+	Namespace string
+	Name      string
+	UID       types.UID
+	Reason    Reason
 	// Message completes the sentence "No node is added, because".
-	Message string `json:"message"`
+	Message string
 	// Instance is the provider ID of the node that the pod is expected on.
-	Instance string    `json:"instance,omitempty"`
-	At       time.Time `json:"at"`
+	Instance string
+	At       time.Time
 	// Until is when the hold ends at the latest; zero for NeverFits.
-	Until time.Time `json:"until,omitzero"`
+	Until time.Time
 }
 
 // Report describes the guard as it is now.

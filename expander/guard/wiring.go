@@ -3,6 +3,8 @@ package guard
 import (
 	"sync"
 	"time"
+
+	"github.com/nodeweir/nodeweir/internal/condition"
 )
 
 // bypassRemembered is how long a bypass is reported after it last happened.
@@ -19,12 +21,13 @@ const (
 
 var bypasses = []bypass{notConsulted, vetoIgnored}
 
-func (b bypass) advice() string {
+func (b bypass) condition() condition.Condition {
 	if b == vetoIgnored {
-		return "the autoscaler grew a pool although the guard had vetoed every option: releases before 1.32 ignore a veto, so upgrade it"
+		return condition.New(condition.VetoIgnored, "the autoscaler grew a pool although the guard had vetoed every option", "upgrade it: releases before 1.32 ignore a veto")
 	}
-	return "the autoscaler grew a pool without asking the guard: put grpc first in its --expander, and check that --grpc-expander-url " +
-		"is nodeweir's --expander-address and that --grpc-expander-cert is the ca.crt in nodeweir's --tls-dir"
+	return condition.New(condition.GuardNotConsulted, "the autoscaler grew a pool without asking the guard",
+		"put grpc first in its --expander, and check that --grpc-expander-url is nodeweir's --expander-address "+
+			"and that --grpc-expander-cert is the ca.crt in nodeweir's --tls-dir")
 }
 
 // wiring remembers recent bypasses.
@@ -42,13 +45,13 @@ func (w *wiring) note(b bypass, now time.Time) {
 	w.last[b] = now
 }
 
-func (w *wiring) warnings(now time.Time) []string {
+func (w *wiring) warnings(now time.Time) condition.List {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	var warnings []string
+	var warnings condition.List
 	for _, b := range bypasses {
 		if now.Sub(w.last[b]) < bypassRemembered {
-			warnings = append(warnings, b.advice())
+			warnings = append(warnings, b.condition())
 		}
 	}
 	return warnings

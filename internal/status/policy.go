@@ -27,5 +27,5 @@ func (p *Pool) SetPolicy(minimums policy.Report, rotations disruption.Report) {
 		Minimum: minimums.Minimum.Nodes, SetBy: minimums.Minimum.SetBy, Unmet: minimums.Unmet, RemovalsHeld: minimums.RemovalsHeld,
 		NextExpiry: rotations.NextExpiry, Rotation: rotations.Activity,
 	}
-	p.Warnings = slices.Concat(p.Warnings, minimums.Warnings, rotations.Warnings)
+	p.Warnings = slices.Concat(p.Warnings, minimums.Warnings.Strings(), rotations.Warnings.Strings())
 }

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
@@ -34,7 +35,7 @@ type Instance struct {
 type Templates interface {
 	Node(p *pool.Pool) (*corev1.Node, error)
 	Source(p *pool.Pool) string
-	Warning(p *pool.Pool) string
+	Warning(p *pool.Pool) condition.Condition
 	Observe(now time.Time) *lifecycle.Snapshot
 }
 
@@ -43,8 +44,8 @@ func Describe(snapshot *pool.Snapshot, templates Templates) Status {
 	s := Status{
 		Time:     time.Now(),
 		Pools:    make([]Pool, 0, len(snapshot.All())),
-		Faults:   slices.Clone(snapshot.Faults()),
-		Warnings: slices.Clone(snapshot.Warnings()),
+		Faults:   snapshot.Faults().Strings(),
+		Warnings: snapshot.Warnings().Strings(),
 	}
 	nodes := templates.Observe(s.Time)
 	for _, p := range snapshot.All() {
@@ -57,13 +58,13 @@ func describe(p *pool.Pool, members []*lifecycle.Member, templates Templates) Po
 	described := Pool{
 		ID: p.ID, Name: p.Name, Min: p.Min, Max: p.Max, Target: p.Target,
 		Instances: make([]Instance, 0, len(p.Instances)),
-		Refusal:   p.Refusal, Faults: slices.Clone(p.Faults), Warnings: p.Warnings, FailingSince: p.FailingSince,
+		Refusal:   p.Refusal.String(), Faults: p.Faults.Strings(), Warnings: p.Warnings.Strings(), FailingSince: p.FailingSince,
 		WarmUp:    metav1.Duration{Duration: lifecycle.WarmUp(p)},
 		RaisesMin: p.Settings.TargetUtilization > 0 || len(p.Settings.Schedules) > 0 || p.Settings.MaxNodeAge > 0,
 		Options:   describeOptions(p.Options()),
 	}
-	if warning := templates.Warning(p); warning != "" {
-		described.Warnings = append(slices.Clip(described.Warnings), warning)
+	if warning := templates.Warning(p); !warning.IsZero() {
+		described.Warnings = append(slices.Clip(described.Warnings), warning.String())
 	}
 	byID := make(map[string]*lifecycle.Member, len(members))
 	for _, m := range members {

@@ -8,8 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/nodeweir/nodeweir/expander/guard"
 )
 
 // The effects that begin the faults of two background tasks. The doctor knows those by them.
@@ -38,8 +36,8 @@ type Server struct {
 	Ready        bool      `json:"ready"`
 	ExpanderOnly bool      `json:"expanderOnly"`
 	// LastCall is when the autoscaler last called either service.
-	LastCall time.Time    `json:"lastCall,omitzero"`
-	Guard    guard.Report `json:"guard"`
+	LastCall time.Time `json:"lastCall,omitzero"`
+	Guard    Guard     `json:"guard"`
 }
 
 // Pool is one managed or refused group.

@@ -6,6 +6,8 @@ package cloud
 import (
 	"context"
 	"time"
+
+	"github.com/nodeweir/nodeweir/internal/condition"
 )
 
 // Cloud is one account or project, narrowed to the groups that were selected.
@@ -77,10 +79,10 @@ type Group struct {
 	// An alias such as $Latest moves without it; see Machine.Expires.
 	MachineRevision string
 
-	// Refusal says why the group cannot be managed safely, and how to mend it.
-	Refusal string
+	// Refusal says why the group cannot be managed safely.
+	Refusal condition.Condition
 	// Warnings name what is managed but may surprise.
-	Warnings []string
+	Warnings condition.List
 }
 
 // Live counts the machines that exist and count towards the target.

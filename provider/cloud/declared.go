@@ -8,17 +8,24 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/nodeweir/nodeweir/internal/condition"
 )
 
 // The methods here take what an operator declared in tags or metadata. One bad
 // entry must not stop a pool from scaling, so it becomes a warning that names
 // its source.
 
-// Warnf adds a warning, unless the machine already has it.
-func (m *MachineSpec) Warnf(format string, args ...any) {
-	if warning := fmt.Sprintf(format, args...); !slices.Contains(m.Warnings, warning) {
+// Warn adds a warning, unless the spec already has it.
+func (m *MachineSpec) Warn(warning condition.Condition) {
+	if !slices.Contains(m.Warnings, warning) {
 		m.Warnings = append(m.Warnings, warning)
 	}
+}
+
+// Warnf warns of an input that was ignored.
+func (m *MachineSpec) Warnf(format string, args ...any) {
+	m.Warn(condition.New(condition.TemplateInputIgnored, fmt.Sprintf(format, args...), "correct or remove it"))
 }
 
 // DeclareLabel sets a label.

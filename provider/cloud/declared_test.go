@@ -45,7 +45,7 @@ func TestBadDeclarationsBecomeOneWarningEach(t *testing.T) {
 	if len(m.Labels)+len(m.Taints)+len(m.Capacity) > 0 || m.Options != (Options{}) {
 		t.Errorf("machine = %+v", m)
 	}
-	if got := strings.Join(m.Warnings, "\n"); strings.Count(got, "the tag: ignoring") != 5 {
+	if got := m.Warnings.String(); strings.Count(got, "the tag: ignoring") != 5 {
 		t.Errorf("warnings:\n%s", got)
 	}
 }

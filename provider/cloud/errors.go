@@ -27,6 +27,9 @@ var (
 	ErrRepeatable = fmt.Errorf("%w", ErrOutcomeUnknown)
 )
 
+// GrantPermission is the fix for ErrForbidden.
+const GrantPermission = "grant that permission to nodeweir's cloud identity (deploy/iam has complete policies)"
+
 // PartialDeleteError is how Delete fails when it knows what became of some of the
 // instances. A read may not show that yet, and they must not be deleted twice.
 type PartialDeleteError struct {

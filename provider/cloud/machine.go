@@ -4,6 +4,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeweir/nodeweir/internal/condition"
 )
 
 // MachineSpec is what a cloud's API and a group's tags say a new node will be.
@@ -41,7 +43,7 @@ type MachineSpec struct {
 
 	Options Options
 	// Warnings name tags or metadata that were ignored, and why.
-	Warnings []string
+	Warnings condition.List
 }
 
 // Accelerators is how a cloud marks nodes with GPUs, for the autoscaler.

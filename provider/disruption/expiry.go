@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
@@ -147,7 +148,7 @@ func (pl *plan) report(pacedUntil, now time.Time) Report {
 	if removals := pl.pool.Settings.Removals; removals.MinInterval > 0 || len(removals.Windows) > 0 {
 		cause = "removals.minInterval and removals.windows come first"
 	}
-	r.Warnings = []string{fmt.Sprintf("maxNodeAge cannot be kept for %d of %d nodes: %s", late, len(pl.expiries), cause)}
+	r.Warnings = condition.List{condition.New(condition.MaxNodeAgeUnmet, fmt.Sprintf("maxNodeAge cannot be kept for %d of %d nodes: %s", late, len(pl.expiries), cause), "raise maxNodeAge, or allow more removals")}
 	return r
 }
 

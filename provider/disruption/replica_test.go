@@ -117,7 +117,7 @@ func (w *world) restart(after time.Duration) {
 func (r *replica) pool() *pool.Pool { return r.pools.Snapshot().Pools()[0] }
 
 func (r *replica) warnings() string {
-	return strings.Join(slices.Concat(r.keeper.Report(r.pool()).Warnings, r.rotator.Report(r.pool()).Warnings), "\n")
+	return slices.Concat(r.keeper.Report(r.pool()).Warnings, r.rotator.Report(r.pool()).Warnings).String()
 }
 
 // autoscaler is a model of how Cluster Autoscaler reads the two minimums: once,

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -34,7 +35,7 @@ type Report struct {
 	NextExpiry Expiry
 	// Activity describes the rotation that is under way, if one is.
 	Activity string
-	Warnings []string
+	Warnings condition.List
 }
 
 // telling is the last Event on a node.
@@ -86,14 +87,14 @@ func (c *course) report(pacedUntil, now time.Time) Report {
 			report.Activity += ": " + rot.waitingOn.Error()
 		}
 	} else if c.blocked != nil && c.hasWork(now) {
-		report.Warnings = append(report.Warnings, "no node is being rotated: "+c.blocked.Error())
+		report.Warnings = append(report.Warnings, condition.New(condition.RotationBlocked, "no node is being rotated: "+c.blocked.Error(), ""))
 	}
 	passedOver := slices.DeleteFunc(slices.Sorted(maps.Keys(c.setbacks)), c.rotates)
 	for _, node := range passedOver[:min(len(passedOver), mostSetbacksShown)] {
-		report.Warnings = append(report.Warnings, fmt.Sprintf("node %s is due but cannot be rotated: %v", node, c.setbacks[node].cause))
+		report.Warnings = append(report.Warnings, condition.New(condition.RotationBlocked, fmt.Sprintf("node %s is due but cannot be rotated: %v", node, c.setbacks[node].cause), ""))
 	}
 	if more := len(passedOver) - mostSetbacksShown; more > 0 {
-		report.Warnings = append(report.Warnings, fmt.Sprintf("%d more nodes cannot be rotated: see their Events", more))
+		report.Warnings = append(report.Warnings, condition.New(condition.RotationBlocked, fmt.Sprintf("%d more nodes cannot be rotated: see their Events", more), ""))
 	}
 	return report
 }

@@ -198,7 +198,7 @@ func (k *Controller) logChanges(s *poolState, now time.Time) {
 	}
 	for _, warning := range report.Warnings {
 		if !slices.Contains(s.logged.Warnings, warning) {
-			k.log.Warn("check the pool's policy", "pool", s.pool.ID, "reason", warning)
+			k.log.Warn("check the pool's policy", "pool", s.pool.ID, "reason", warning.String())
 		}
 	}
 	s.logged = report

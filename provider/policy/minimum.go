@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -59,23 +60,23 @@ func (s *poolState) noteShortfall(now time.Time) {
 }
 
 // unmet says why a raised minimum may be going unmet, or is empty.
-func (s *poolState) unmet(now time.Time) string {
+func (s *poolState) unmet(now time.Time) condition.Condition {
 	if s.shortSince.IsZero() || now.Sub(s.shortSince) < unmetAfter {
-		return ""
-	}
-	// The autoscaler avoids a pool for up to this long after a failed launch.
-	const longestBackoff = 30 * time.Minute
-	cause := "check that the autoscaler has --enforce-node-group-min-size, and room under its own limits"
-	if now.Sub(s.pool.FailedAt) < longestBackoff {
-		cause = "launches have failed"
+		return condition.Condition{}
 	}
 	m := s.inForce()
-	return fmt.Sprintf("the minimum of %d, set by %s, is not being met: %s", m.Nodes, m.SetBy, cause)
+	message := fmt.Sprintf("the minimum of %d, set by %s, is not being met", m.Nodes, m.SetBy)
+	// The autoscaler avoids a pool for up to this long after a failed launch.
+	const longestBackoff = 30 * time.Minute
+	if now.Sub(s.pool.FailedAt) < longestBackoff {
+		return condition.New(condition.MinimumUnmet, message+": launches have failed", "find out from the cloud why, or give the pool other instance types")
+	}
+	return condition.New(condition.MinimumUnmet, message, "check that the autoscaler has --enforce-node-group-min-size, and room under its own limits")
 }
 
-func (s *poolState) capped() string {
+func (s *poolState) capped() condition.Condition {
 	if m := s.standing(); m.Nodes > s.pool.Max {
-		return fmt.Sprintf("%s asks for %d nodes, but the pool's maximum is %d", m.SetBy, m.Nodes, s.pool.Max)
+		return condition.New(condition.MinimumAboveMax, fmt.Sprintf("%s asks for %d nodes, but the pool's maximum is %d", m.SetBy, m.Nodes, s.pool.Max), "raise the maximum, or ask for less")
 	}
-	return ""
+	return condition.Condition{}
 }

@@ -175,7 +175,7 @@ func TestAMinimumThatIsNotMetIsReported(t *testing.T) {
 			t.Helper()
 			got := f.keeper.Report(f.pool).Warnings
 			for i := range max(len(got), len(want)) {
-				if len(got) != len(want) || !strings.Contains(got[i], want[i]) {
+				if len(got) != len(want) || !strings.Contains(got[i].String(), want[i]) {
 					t.Fatalf("warnings %q, want %q", got, want)
 				}
 			}

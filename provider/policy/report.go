@@ -6,6 +6,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -21,7 +22,7 @@ type Report struct {
 	RemovalsHeld string
 	// PacedUntil is when minInterval next lets a removal start.
 	PacedUntil time.Time
-	Warnings   []string
+	Warnings   condition.List
 }
 
 // Report describes a pool to which policy Applies.
@@ -35,8 +36,8 @@ func (k *Controller) Report(p *pool.Pool) Report {
 func (k *Controller) report(s *poolState, now time.Time) Report {
 	unmet := s.unmet(now)
 	r := Report{
-		Minimum: s.inForce(), WithoutReplacement: min(s.standing().Nodes, s.pool.Max), Unmet: unmet != "", PacedUntil: k.notBefore(s),
-		Warnings: slices.DeleteFunc([]string{unmet, s.capped()}, func(warning string) bool { return warning == "" }),
+		Minimum: s.inForce(), WithoutReplacement: min(s.standing().Nodes, s.pool.Max), Unmet: !unmet.IsZero(), PacedUntil: k.notBefore(s),
+		Warnings: slices.DeleteFunc(condition.List{unmet, s.capped()}, condition.Condition.IsZero),
 	}
 	if err := k.held(s, "", now); err != nil {
 		r.RemovalsHeld = err.Error()

@@ -30,7 +30,7 @@ func newSnapshotCollector(store *Store) snapshotCollector {
 			gauge("target", "Machines that the pool is meant to have.", func(p *Pool) int64 { return int64(p.Target) }),
 			gauge("min", "The pool's configured minimum.", func(p *Pool) int64 { return int64(p.Min) }),
 			gauge("max", "The pool's maximum.", func(p *Pool) int64 { return int64(p.Max) }),
-			gauge("refused", "1 if the pool is not offered to the autoscaler.", func(p *Pool) int64 { return oneIf(p.Refusal != "") }),
+			gauge("refused", "1 if the pool is not offered to the autoscaler.", func(p *Pool) int64 { return oneIf(!p.Refusal.IsZero()) }),
 			gauge("faults", "Kinds of read that are failing for the pool.", func(p *Pool) int64 { return int64(len(p.Faults)) }),
 			gauge("launches_failing", "1 if the cloud cannot launch what was ordered.", func(p *Pool) int64 { return oneIf(!p.FailingSince.IsZero()) }),
 			gauge("last_read_timestamp_seconds", "When the cloud last reported the pool.", func(p *Pool) int64 { return max(0, p.ReadAt.Unix()) }),

@@ -62,7 +62,7 @@ func (s *Store) outageIsPartial(e *entry) bool {
 		return false
 	}
 	for _, other := range s.entries {
-		if other.listFault == nil && other.refusal() == "" {
+		if other.listFault == nil && other.refusal().IsZero() {
 			return true
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
@@ -32,7 +33,7 @@ type source struct {
 
 	// asOf is the Store's clock when the newest listing that was taken in began.
 	asOf    uint64
-	faults  []string
+	faults  condition.List
 	listing bool
 	listDue time.Time
 	backoff backoff
@@ -128,7 +129,7 @@ func (s *Store) discover(src *source, l listing, now time.Time) {
 		src.backoff = 0
 	}
 	for _, scope := range slices.Sorted(maps.Keys(l.Failed)) {
-		src.faults = append(src.faults, l.fault(scope).Error())
+		src.faults = append(src.faults, listFailure(l.fault(scope)))
 	}
 	s.dropAbsent(src, l)
 
@@ -142,7 +143,8 @@ func (s *Store) discover(src *source, l listing, now time.Time) {
 			s.entries[g.ID] = newEntry(src, g)
 			s.entries[g.ID].listed(g, l.began, now)
 		case e.group.Scope != g.Scope:
-			src.faults = append(src.faults, fmt.Sprintf("group %q in %s is not managed: one in %s has the same ID. Rename either", g.ID, g.Scope, e.group.Scope))
+			src.faults = append(src.faults, condition.New(condition.DuplicateGroupID,
+				fmt.Sprintf("group %q in %s is not managed: one in %s has the same ID", g.ID, g.Scope, e.group.Scope), "rename either"))
 		case e.source.Load() == src && e.accepts(l.began):
 			e.listed(g, l.began, now)
 		case e.source.Load() == src && e.listFault != nil:
@@ -150,7 +152,7 @@ func (s *Store) discover(src *source, l listing, now time.Time) {
 		}
 	}
 	if err != nil {
-		src.faults = append(src.faults, err.Error())
+		src.faults = append(src.faults, listFailure(err))
 	}
 }
 

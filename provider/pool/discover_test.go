@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
@@ -103,7 +104,7 @@ func TestFirstCloudKeepsASharedID(t *testing.T) {
 		time.Sleep(3 * time.Minute)
 		f.must(f.increase(1))
 		f.holds(2)
-		if faults := f.store.Snapshot().Faults(); len(faults) != 1 || !strings.Contains(faults[0], "elsewhere") {
+		if faults := f.store.Snapshot().Faults(); len(faults) != 1 || !strings.Contains(faults[0].String(), "elsewhere") {
 			f.Errorf("faults = %q, want one for the group elsewhere", faults)
 		}
 	})
@@ -215,12 +216,12 @@ func TestSelectionWarnings(t *testing.T) {
 	inStyle(t, cloudtest.Counted, func(f *fixture) {
 		f.config.Rules = config.PoolRules{{Match: "a"}, {Match: "typo*"}}
 		f.start()
-		if got := strings.Join(f.store.Snapshot().Warnings(), "\n"); !strings.Contains(got, "no group is selected") {
+		if got := f.store.Snapshot().Warnings().String(); !strings.Contains(got, "no group is selected") {
 			f.Errorf("warnings with no groups: %s", got)
 		}
 		f.cloud.Add("a", 0)
 		time.Sleep(82 * time.Second)
-		if got := f.store.Snapshot().Warnings(); len(got) != 1 || !strings.Contains(got[0], `"typo*"`) {
+		if got := f.store.Snapshot().Warnings(); len(got) != 1 || !strings.Contains(got[0].String(), `"typo*"`) {
 			f.Errorf("warnings = %q, want the rule that matches nothing", got)
 		}
 	})
@@ -263,7 +264,7 @@ func TestMetrics(t *testing.T) {
 		registry := prometheus.NewPedanticRegistry()
 		f.config.Metrics = registry
 		f.cloud.Add("b", 0)
-		f.cloud.Edit("b", func(g *cloudtest.Group) { g.Refusal = "weights" })
+		f.cloud.Edit("b", func(g *cloudtest.Group) { g.Refusal = condition.New(condition.GroupUnsupported, "weights", "") })
 		f.startWith(1)
 		f.cloud.Intercept(cloudtest.On("Increase", loseReply))
 		f.must(f.increase(2))

@@ -6,6 +6,7 @@ import (
 	"path"
 	"time"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -95,9 +96,10 @@ func (e *entry) listed(g cloud.Group, began uint64, now time.Time) {
 
 // outline is what a listing without instances shows of a change.
 type outline struct {
-	revision, machineRevision, refusal string
-	min, max                           int
-	busy                               bool
+	revision, machineRevision string
+	refusal                   condition.Condition
+	min, max                  int
+	busy                      bool
 }
 
 func outlineOf(g cloud.Group) outline {

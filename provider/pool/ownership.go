@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -21,7 +22,7 @@ type ownership struct {
 	// ordered is the part of the target that this process added.
 	ordered int
 	// refusal says why the group is taken for another cluster's.
-	refusal string
+	refusal condition.Condition
 }
 
 // claim marks new instances as ours for as long as orders of ours are unfilled,
@@ -67,14 +68,14 @@ func (s *Store) judgeOwnership(now time.Time) {
 	}
 }
 
-func (e *entry) foreign(names map[string]bool, now time.Time) string {
+func (e *entry) foreign(names map[string]bool, now time.Time) condition.Condition {
 	if e.ownership.proven {
-		return ""
+		return condition.Condition{}
 	}
 	tags := e.group.Clusters
 	if len(names) > 0 && len(tags) > 0 && !slices.ContainsFunc(tags, func(tag string) bool { return names[tag] }) {
-		return fmt.Sprintf("it is tagged for cluster %q, but the groups that have Nodes here are tagged for %q: narrow the selection, or mend the tag",
-			tags[0], slices.Min(slices.Collect(maps.Keys(names))))
+		return condition.New(condition.OtherCluster, fmt.Sprintf("it is tagged for cluster %q, but the groups that have Nodes here are tagged for %q",
+			tags[0], slices.Min(slices.Collect(maps.Keys(names)))), "narrow the selection, or correct the tag")
 	}
 
 	strangers := false
@@ -84,15 +85,16 @@ func (e *entry) foreign(names map[string]bool, now time.Time) string {
 			continue
 		}
 		if m.ours {
-			return ""
+			return condition.Condition{}
 		}
 		strangers = strangers || now.Sub(later(m.appeared, e.firstRead)) >= joinTime
 	}
 	if !strangers {
-		return ""
+		return condition.Condition{}
 	}
-	return fmt.Sprintf("it seems to be another cluster's: it has instances over %.0f minutes old that nodeweir did not order, and none is a Node here. "+
-		"Narrow the selection; or, if the group is this cluster's, mend or remove the instances that failed to join", joinTime.Minutes())
+	return condition.New(condition.OtherCluster,
+		fmt.Sprintf("it seems to be another cluster's: it has instances over %.0f minutes old that nodeweir did not order, and none is a Node here", joinTime.Minutes()),
+		"narrow the selection, or, if the group is this cluster's, repair or remove the instances that failed to join")
 }
 
 // mayEnd reports whether an instance is known to be this cluster's. Refusing a

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
@@ -19,7 +20,7 @@ func (f *fixture) withCluster() *cloudtest.Nodes {
 func (f *fixture) refused(reason string) {
 	f.Helper()
 	_, offered := f.store.Snapshot().Get("a")
-	if got := f.pool("a").Refusal; !strings.Contains(got, reason) || offered != (reason == "") {
+	if got := f.pool("a").Refusal.String(); !strings.Contains(got, reason) || offered != (reason == "") {
 		f.Fatalf("refusal = %q and offered = %t, want %q", got, offered, reason)
 	}
 }
@@ -113,7 +114,9 @@ func TestUnknownNodesNeitherRefuseNorPermit(t *testing.T) {
 func TestRefusalFoundJustBeforeAWriteStopsIt(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
-		f.edit(func(g *cloudtest.Group) { g.Refusal = "it has an autoscaler of its own" })
+		f.edit(func(g *cloudtest.Group) {
+			g.Refusal = condition.New(condition.GroupUnsupported, "it has an autoscaler of its own", "")
+		})
 		f.fails(f.increase(1), pool.ErrRefused)
 		f.refused("an autoscaler of its own")
 		f.holds(1)

@@ -166,7 +166,7 @@ func TestHungPoolDelaysNoOther(t *testing.T) {
 			f.Error("the launch has not been seen")
 		}
 		time.Sleep(30 * time.Second)
-		if p := f.pool("hung"); len(p.Faults) != 1 || len(p.Instances) != 1 || p.Refusal != "" {
+		if p := f.pool("hung"); len(p.Faults) != 1 || len(p.Instances) != 1 || !p.Refusal.IsZero() {
 			f.Errorf("the hung pool is %+v, want its last state and a fault", p)
 		}
 	})

@@ -5,6 +5,7 @@ package pool
 import (
 	"time"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
@@ -40,10 +41,10 @@ type Pool struct {
 	declaredOptions cloud.Options
 
 	// Refusal says why the pool is not offered to the autoscaler.
-	Refusal string
+	Refusal condition.Condition
 	// Faults are failures to read the pool. Its other fields are the last known.
-	Faults   []string
-	Warnings []string
+	Faults   condition.List
+	Warnings condition.List
 	// ReadAt is when the cloud last reported the pool.
 	ReadAt time.Time
 }

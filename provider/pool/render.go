@@ -6,17 +6,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-const (
-	// notYetRead keeps a group from being offered as empty.
-	notYetRead = "its instances have not been read yet"
-	// unbounded is the size from which a group's maximum is likely to be only
-	// the limit of its API, as on GCE.
-	unbounded = 1000
-)
+// unbounded is the size from which a group's maximum is likely to be only
+// the limit of its API, as on GCE.
+const unbounded = 1000
 
 // render makes the Pool that the entry now stands for.
 func (e *entry) render(settings config.Pool, now time.Time) *Pool {
@@ -30,6 +27,7 @@ func (e *entry) render(settings config.Pool, now time.Time) *Pool {
 		Uncancellable: e.launches.uncancellable,
 		Settings:      settings,
 		Refusal:       e.refusal(),
+		Faults:        e.faults(),
 		Warnings:      slices.Clone(e.group.Warnings),
 		ReadAt:        e.readAt,
 	}
@@ -39,26 +37,10 @@ func (e *entry) render(settings config.Pool, now time.Time) *Pool {
 	}
 	p.setMachine(e)
 	if e.growFault.err != nil {
-		p.Warnings = append(p.Warnings, "the last increase failed: "+e.growFault.err.Error())
-	}
-	for _, fault := range []error{e.listFault, e.readFault, e.machineFault} {
-		if fault != nil {
-			p.Faults = append(p.Faults, fault.Error())
-		}
+		p.Warnings = append(p.Warnings, failure(fmt.Errorf("the last increase failed: %w", e.growFault.err),
+			condition.IncreaseFailed, condition.IncreaseForbidden, "fix that cause; the next increase that works clears this"))
 	}
 	return p
-}
-
-func (e *entry) refusal() string {
-	switch {
-	case e.group.Refusal != "":
-		return e.group.Refusal
-	case e.group.Target > MaxSize:
-		return fmt.Sprintf("its target of %d is over the limit of %d instances a pool: split the group", e.group.Target, MaxSize)
-	case e.firstRead.IsZero():
-		return notYetRead
-	}
-	return e.ownership.refusal
 }
 
 func (p *Pool) setBounds(g cloud.Group) {
@@ -66,11 +48,11 @@ func (p *Pool) setBounds(g cloud.Group) {
 	p.Max = min(max(highest, g.Min), g.Max, MaxSize)
 	p.Min = min(max(lowest, g.Min), p.Max)
 	if p.Settings.Min != nil && p.Min != lowest || p.Settings.Max != nil && p.Max != highest {
-		p.Warnings = append(p.Warnings, fmt.Sprintf("the bounds %d..%d cannot be kept in a group that allows %d..%d, so %d..%d apply",
-			lowest, highest, g.Min, min(g.Max, MaxSize), p.Min, p.Max))
+		p.Warnings = append(p.Warnings, condition.New(condition.BoundsNarrowed, fmt.Sprintf("the bounds %d..%d cannot be kept in a group that allows %d..%d, so %d..%d apply",
+			lowest, highest, g.Min, min(g.Max, MaxSize), p.Min, p.Max), "widen the group's own bounds, or narrow min and max in the config"))
 	}
 	if p.Settings.Max == nil && p.Max >= unbounded {
-		p.Warnings = append(p.Warnings, fmt.Sprintf("no max is configured, so it may grow to %d", p.Max))
+		p.Warnings = append(p.Warnings, condition.New(condition.NoMaximum, fmt.Sprintf("no max is configured, so it may grow to %d", p.Max), "set max for it under pools"))
 	}
 }
 

@@ -47,7 +47,7 @@ func (e *entry) hasten(now time.Time) { e.schedule.hastenedUntil = now.Add(haste
 
 // unsettled reports whether the pool is expected to change by itself.
 func (e *entry) unsettled() bool {
-	return e.refusal() == "" && (e.group.Busy || e.group.Unfulfilled() > 0 || e.behind)
+	return e.refusal().IsZero() && (e.group.Busy || e.group.Unfulfilled() > 0 || e.behind)
 }
 
 // readDue reports whether to read the pool now. fastest is the shortest
@@ -85,7 +85,7 @@ func (e *entry) moving(now time.Time) bool {
 }
 
 func (e *entry) machineDue(now time.Time) bool {
-	return e.group.Refusal == "" && (e.group.MachineRevision != e.schedule.machineRevision || !now.Before(e.schedule.machineDue))
+	return e.group.Refusal.IsZero() && (e.group.MachineRevision != e.schedule.machineRevision || !now.Before(e.schedule.machineDue))
 }
 
 // spread picks a time in the second half of an interval, so that pools that

@@ -44,7 +44,7 @@ func (s *Store) send(ctx context.Context, e *entry, r request) error {
 		if applied = err == nil && r.shows(read); applied {
 			return true
 		}
-		safe := repeatable && (err == nil && read.Refusal == "" && r.mayResend(&read) || transient(err) && r.mayResend(nil))
+		safe := repeatable && (err == nil && read.Refusal.IsZero() && r.mayResend(&read) || transient(err) && r.mayResend(nil))
 		if !safe {
 			return err == nil && late
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -13,7 +14,7 @@ type Snapshot struct {
 	all, offered     []*Pool
 	byID             map[string]*Pool
 	owners           map[string]string
-	faults, warnings []string
+	faults, warnings condition.List
 }
 
 // NewSnapshot indexes the pools.
@@ -59,10 +60,10 @@ func (s *Snapshot) Deleting() map[string]bool {
 }
 
 // Faults are the failures of discovery, which belong to no one pool.
-func (s *Snapshot) Faults() []string { return s.faults }
+func (s *Snapshot) Faults() condition.List { return s.faults }
 
 // Warnings concern the selection as a whole, such as a rule that matches no pool.
-func (s *Snapshot) Warnings() []string { return s.warnings }
+func (s *Snapshot) Warnings() condition.List { return s.warnings }
 
 // with returns the successor of s. Most changes move no instance in or out of a
 // pool, so the index of instances, by far the largest part, is usually shared.
@@ -70,7 +71,7 @@ func (s *Snapshot) with(pools []*Pool) *Snapshot {
 	next := &Snapshot{all: slices.Clone(pools), byID: make(map[string]*Pool, len(pools)), owners: s.owners}
 	slices.SortFunc(next.all, func(a, b *Pool) int { return cmp.Compare(a.ID, b.ID) })
 	for _, p := range next.all {
-		if p.Refusal == "" {
+		if p.Refusal.IsZero() {
 			next.offered = append(next.offered, p)
 			next.byID[p.ID] = p
 		}

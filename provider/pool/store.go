@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
@@ -101,7 +102,7 @@ func (s *Store) Find(id string) (*Pool, error) {
 }
 
 func refusalOf(p *Pool) error {
-	if p.Refusal == "" {
+	if p.Refusal.IsZero() {
 		return nil
 	}
 	return fmt.Errorf("%w: pool %q is not managed: %s", ErrRefused, p.ID, p.Refusal)
@@ -164,7 +165,7 @@ func (s *Store) publish() {
 	s.snapshot.Store(next)
 }
 
-func (s *Store) selectionProblems() (faults, warnings []string) {
+func (s *Store) selectionProblems() (faults, warnings condition.List) {
 	for _, source := range s.sources {
 		faults = append(faults, source.faults...)
 	}
@@ -173,10 +174,10 @@ func (s *Store) selectionProblems() (faults, warnings []string) {
 		groups = append(groups, e.group)
 	}
 	for _, pattern := range s.rules.Unmatched(groups) {
-		warnings = append(warnings, fmt.Sprintf("the pools entry %q matches no pool", pattern))
+		warnings = append(warnings, condition.New(condition.RuleUnmatched, fmt.Sprintf("the pools entry %q matches no pool", pattern), "correct its match, or remove it"))
 	}
 	if len(groups) == 0 && len(faults) == 0 {
-		warnings = append(warnings, "no group is selected: check the region or project, and the tags or names")
+		warnings = append(warnings, condition.New(condition.NoGroupSelected, "no group is selected", "check the region or project, and the tags, names and prefixes that nodeweir selects by"))
 	}
 	return faults, warnings
 }
@@ -187,8 +188,8 @@ func (s *Store) logChanges(before, after *Pool) {
 		before = &Pool{}
 	}
 	if after.Refusal != before.Refusal && after.Refusal != notYetRead {
-		if after.Refusal != "" {
-			s.log.Warn("pool refused", "pool", after.ID, "reason", after.Refusal)
+		if !after.Refusal.IsZero() {
+			s.log.Warn("pool refused", "pool", after.ID, "reason", after.Refusal.String())
 		} else if before.Refusal != notYetRead {
 			s.log.Info("pool no longer refused", "pool", after.ID)
 		}
@@ -204,10 +205,10 @@ func (s *Store) logChanges(before, after *Pool) {
 	}
 }
 
-func (s *Store) logNew(message string, before, after []string, attrs ...any) {
+func (s *Store) logNew(message string, before, after condition.List, attrs ...any) {
 	for _, problem := range after {
 		if !slices.Contains(before, problem) {
-			s.log.With(attrs...).Warn(message, "reason", problem)
+			s.log.With(attrs...).Warn(message, "reason", problem.String())
 		}
 	}
 }

@@ -22,7 +22,7 @@ const name = "template"
 // build layers the cloud's word, then what was learned, then the config.
 func build(p *pool.Pool, learned Record) (*corev1.Node, error) {
 	if p.Machine == nil {
-		return nil, fmt.Errorf("pool %q has no template: its machine is not known: %s", p.Name, strings.Join(p.Faults, "; "))
+		return nil, fmt.Errorf("pool %q has no template: its machine is not known: %s", p.Name, strings.Join(p.Faults.Strings(), "; "))
 	}
 	node := fromMachine(p.Machine)
 	learned.applyTo(node)

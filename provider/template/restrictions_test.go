@@ -51,8 +51,8 @@ func TestALoneNodeTeaches(t *testing.T) {
 	if node.Labels["disk"] != "nvme" || node.Labels["late"] != "true" || !cluster.HasResource(node, fpga) || !cluster.HasExactTaint(node, dedicated) {
 		t.Errorf("got %v, %v, %v", node.Labels, node.Spec.Taints, node.Status.Allocatable)
 	}
-	if node.Labels[corev1.LabelHostname] != node.Name || r.store.Warning(r.pool) != "" {
-		t.Errorf("hostname %q, warning %q", node.Labels[corev1.LabelHostname], r.store.Warning(r.pool))
+	if node.Labels[corev1.LabelHostname] != node.Name || r.store.Warning(r.pool).String() != "" {
+		t.Errorf("hostname %q, warning %q", node.Labels[corev1.LabelHostname], r.store.Warning(r.pool).String())
 	}
 }
 
@@ -122,8 +122,8 @@ func TestATaintThatEveryNodeGetsWhileStarting(t *testing.T) {
 		r.edit(func(node *corev1.Node) { node.Spec.Taints = node.Spec.Taints[1:] })
 		r.after(time.Second)
 		node := r.after(10 * time.Minute)
-		if cluster.HasExactTaint(node, dedicated) != want || len(node.Spec.Taints) > 1 || (r.store.Warning(r.pool) != "") != want {
-			t.Errorf("after %d orders: taints %v, warning %q", order+1, node.Spec.Taints, r.store.Warning(r.pool))
+		if cluster.HasExactTaint(node, dedicated) != want || len(node.Spec.Taints) > 1 || (r.store.Warning(r.pool).String() != "") != want {
+			t.Errorf("after %d orders: taints %v, warning %q", order+1, node.Spec.Taints, r.store.Warning(r.pool).String())
 		}
 	}
 }
@@ -177,7 +177,7 @@ func TestUselessNodesAreRetriedWithAGrowingBackoff(t *testing.T) {
 		if node := r.deliver(tainted); !cluster.HasExactTaint(node, dedicated) {
 			t.Fatalf("before a backoff of %v, the taint is not in the template", backoff)
 		}
-		if warning := r.store.Warning(r.pool); !strings.Contains(warning, "kept taint dedicated=batch") {
+		if warning := r.store.Warning(r.pool).String(); !strings.Contains(warning, "kept taint dedicated=batch") {
 			t.Errorf("the warning is %q", warning)
 		}
 		r.pool.Instances = nil
@@ -195,7 +195,7 @@ func TestUselessNodesAreRetriedWithAGrowingBackoff(t *testing.T) {
 	}
 	r.store.SetRetries(nil)
 	r.add(1, true, nil)
-	if node := r.after(time.Second); len(node.Spec.Taints) > 0 || r.store.Warning(r.pool) != "" {
+	if node := r.after(time.Second); len(node.Spec.Taints) > 0 || r.store.Warning(r.pool).String() != "" {
 		t.Error("one node without the taint does not disprove it")
 	}
 }
@@ -261,8 +261,8 @@ func TestANewLaunchConfigurationIsRetriedAtOnce(t *testing.T) {
 		tainted(node, instance)
 		instance.LaunchConfig = "v2"
 	})
-	if r.retryDue() || r.store.Warning(r.pool) == "" {
-		t.Errorf("after it has failed again: retry due %t, warning %q", r.retryDue(), r.store.Warning(r.pool))
+	if r.retryDue() || r.store.Warning(r.pool).String() == "" {
+		t.Errorf("after it has failed again: retry due %t, warning %q", r.retryDue(), r.store.Warning(r.pool).String())
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -53,13 +54,13 @@ func (s *Store) believed(p *pool.Pool) (Record, bool) {
 }
 
 // Warning says that the pool's nodes have been of no use, and when it is tried again. It is empty otherwise.
-func (s *Store) Warning(p *pool.Pool) string {
+func (s *Store) Warning(p *pool.Pool) condition.Condition {
 	shape, _ := s.shape(p)
 	if r := shape.Restrictions; r.Unused {
-		return fmt.Sprintf("its last node never became usable: %s. From %s, a pod that fits no other pool gets one more node to try",
-			r.describe(), r.retryAt().Format(time.RFC3339))
+		return condition.New(condition.NodeNeverUsable, fmt.Sprintf("its last node never became usable: %s. From %s, a pod that fits no other pool gets one more node to try",
+			r.describe(), r.retryAt().Format(time.RFC3339)), "repair the nodes, or declare what they have in the pool's template")
 	}
-	return ""
+	return condition.Condition{}
 }
 
 func (s *Store) logBackoff(p *pool.Pool, before, after Restrictions) {

@@ -20,6 +20,7 @@ import (
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/pool"
 	"github.com/nodeweir/nodeweir/provider/template"
@@ -148,7 +149,7 @@ func TestComputed(t *testing.T) {
 		t.Error("the pool was modified")
 	}
 
-	r.pool.Machine, r.pool.Faults = nil, []string{"no such launch template"}
+	r.pool.Machine, r.pool.Faults = nil, condition.List{condition.New(condition.ReadFailed, "no such launch template", "")}
 	if _, err := template.New(template.Config{}).Node(r.pool); err == nil || !strings.Contains(err.Error(), "no such launch template") {
 		t.Errorf("without a machine: %v", err)
 	}

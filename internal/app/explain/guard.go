@@ -11,6 +11,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/phrase"
+	"github.com/nodeweir/nodeweir/internal/status"
 )
 
 // Guard is what the guard makes of the pod.
@@ -39,7 +40,7 @@ func guardView(pod *corev1.Pod, c Config, events map[string]corev1.Event) *Guard
 	}
 
 	report := c.Status.Server.Guard
-	switch i := slices.IndexFunc(report.Holds, func(h guard.PodHold) bool { return h.UID == pod.UID }); {
+	switch i := slices.IndexFunc(report.Holds, func(h status.PodHold) bool { return h.UID == pod.UID }); {
 	case i >= 0:
 		return describeHold(report.Holds[i], report.Mode, c.Now)
 	// The status has only the latest holds, and may be a few seconds old.
@@ -68,7 +69,7 @@ func standsAside(pod *corev1.Pod, c Config) string {
 	return ""
 }
 
-func describeHold(hold guard.PodHold, mode config.Mode, now time.Time) *Guard {
+func describeHold(hold status.PodHold, mode config.Mode, now time.Time) *Guard {
 	g := &Guard{Reason: hold.Reason, Until: hold.Until}
 	found := fmt.Sprintf("%s (%s, %s ago)", hold.Message, hold.Reason, phrase.Age(now.Sub(hold.At)))
 	switch {

@@ -14,7 +14,7 @@ func (s *server) status() status.Status {
 	current.Server = &status.Server{
 		Version: s.Version, Replica: s.replica, Started: s.started,
 		Ready: s.ready.Load(), ExpanderOnly: s.ExpanderOnly, LastCall: *s.lastCall.Load(),
-		Guard: s.guard.Report(),
+		Guard: status.DescribeGuard(s.guard.Report()),
 	}
 	s.describePolicy(&current)
 	current.Faults = append(current.Faults, s.chores.failures()...)

@@ -1,0 +1,66 @@
+package condition
+
+// Reason is the kind of a condition. Reasons appear in JSON, so they never change.
+type Reason string
+
+// Why a pool is refused, which means that the autoscaler is not told of it.
+const (
+	GroupNotFound    Reason = "GroupNotFound"
+	GroupDeleting    Reason = "GroupDeleting"
+	GroupUnsupported Reason = "GroupUnsupported"
+	// ManagedElsewhere means that something else also sets the group's size or deletes its instances.
+	ManagedElsewhere Reason = "ManagedElsewhere"
+	OtherCluster     Reason = "OtherCluster"
+	NotYetRead       Reason = "NotYetRead"
+)
+
+// Faults: nodeweir cannot read or do something, and works from what it last knew.
+const (
+	ListFailed        Reason = "ListFailed"
+	ListForbidden     Reason = "ListForbidden"
+	ReadFailed        Reason = "ReadFailed"
+	ReadForbidden     Reason = "ReadForbidden"
+	TemplateFailed    Reason = "TemplateFailed"
+	TemplateForbidden Reason = "TemplateForbidden"
+	DuplicateGroupID  Reason = "DuplicateGroupID"
+	TooManyPools      Reason = "TooManyPools"
+	RotationFailed    Reason = "RotationFailed"
+)
+
+// Warnings about a group or its launch configuration.
+const (
+	LaunchSuspended           Reason = "LaunchSuspended"
+	TerminateSuspended        Reason = "TerminateSuspended"
+	AZRebalanceEnabled        Reason = "AZRebalanceEnabled"
+	LaunchErrorsUnknown       Reason = "LaunchErrorsUnknown"
+	CanaryVersion             Reason = "CanaryVersion"
+	BulkCreation              Reason = "BulkCreation"
+	OptionalPermissionMissing Reason = "OptionalPermissionMissing"
+	// TemplateInputIgnored means that a tag, metadata or the like could not be used for the template.
+	TemplateInputIgnored Reason = "TemplateInputIgnored"
+)
+
+// Warnings about a pool, or about the selection of pools.
+const (
+	IncreaseFailed    Reason = "IncreaseFailed"
+	IncreaseForbidden Reason = "IncreaseForbidden"
+	BoundsNarrowed    Reason = "BoundsNarrowed"
+	NoMaximum         Reason = "NoMaximum"
+	NodeNeverUsable   Reason = "NodeNeverUsable"
+	NoGroupSelected   Reason = "NoGroupSelected"
+	RuleUnmatched     Reason = "RuleUnmatched"
+)
+
+// Warnings about a pool's policy.
+const (
+	MinimumUnmet    Reason = "MinimumUnmet"
+	MinimumAboveMax Reason = "MinimumAboveMax"
+	MaxNodeAgeUnmet Reason = "MaxNodeAgeUnmet"
+	RotationBlocked Reason = "RotationBlocked"
+)
+
+// Warnings that the autoscaler has bypassed the guard.
+const (
+	GuardNotConsulted Reason = "GuardNotConsulted"
+	VetoIgnored       Reason = "VetoIgnored"
+)
