@@ -75,7 +75,7 @@ func (f *fixture) startWithCluster() {
 func (f *fixture) launch() *corev1.Node {
 	const id = "a"
 	f.Helper()
-	f.must(nil, f.config.Pools.Increase(f.Context(), id, 1))
+	f.must(nil, f.config.Pools.Increase(f.Context(), id, 1, nil))
 	f.cloud.Edit(id, func(g *cloudtest.Group) { g.Launch(1) })
 	time.Sleep(5 * time.Second)
 	p, err := f.config.Pools.Find(id)

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc/codes"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
@@ -65,8 +66,10 @@ func TestRiseInAPacedTargetWaitsForTheNextLoop(t *testing.T) {
 
 func TestNodeThatItsMachineLeftBehindIsNotRemoved(t *testing.T) {
 	inBubble(t, func(f *fixture) {
-		nodes := &cloudtest.Nodes{}
-		nodes.Join("a/1", func(n *corev1.Node) { n.Name = "new-name" })
+		nodes := &clustertest.Cluster{}
+		n := clustertest.Node("a/1")
+		n.Name = "new-name"
+		nodes.Put(n)
 		f.config.Nodes = nodes
 		f.add("a", 3, config.Pool{})
 		f.start()

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 	"github.com/nodeweir/nodeweir/provider/cloud"
@@ -60,10 +61,12 @@ func TestNodePrices(t *testing.T) {
 
 func TestPoolWithNoTemplateIsPricedByItsNodes(t *testing.T) {
 	inBubble(t, func(f *fixture) {
-		nodes := &cloudtest.Nodes{}
+		nodes := &clustertest.Cluster{}
 		f.config.Nodes = nodes
 		f.add("a", 2, config.Pool{})
-		nodes.Join("a/2", func(node *corev1.Node) { node.Status.Capacity = f.cloud.Truth("a").Machine.Capacity })
+		node := clustertest.Node("a/2")
+		node.Status.Capacity = f.cloud.Truth("a").Machine.Capacity
+		nodes.Put(node)
 		f.cloud.Intercept(cloudtest.On("Machine", cloudtest.Refuse(cloud.ErrForbidden)))
 		f.start()
 		if got := f.priceOf("a"); math.Abs(got-0.192) > 1e-9 {

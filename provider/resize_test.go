@@ -153,8 +153,8 @@ func TestFailedLaunchThatRecoveredIsNotDeleted(t *testing.T) {
 		time.Sleep(5 * time.Second)
 
 		f.must(f.server.NodeGroupDeleteNodes(f.Context(), &externalgrpc.NodeGroupDeleteNodesRequest{Id: "a", Nodes: failed}))
-		if truth := f.cloud.Truth("a"); truth.Target != 1 || len(truth.Ended) > 0 {
-			f.Errorf("target %d, ended %v; want the machine kept", truth.Target, truth.Ended)
+		if truth := f.cloud.Truth("a"); truth.Target != 1 || len(truth.Terminated) > 0 {
+			f.Errorf("target %d, ended %v; want the machine kept", truth.Target, truth.Terminated)
 		}
 	})
 }

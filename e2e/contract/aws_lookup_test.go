@@ -26,7 +26,7 @@ func TestAWSPoolFollowsAnAliasWhenAnInstanceShowsItMoved(t *testing.T) {
 		// The second group must not be answered from the lookup that the first caused.
 		for _, g := range groups {
 			a.update(g, func(group *sim.Group) { group.Version++ })
-			require.NoError(t, store.Increase(t.Context(), g.ID, 1))
+			require.NoError(t, store.Increase(t.Context(), g.ID, 1, nil))
 			time.Sleep(10 * time.Second)
 			if got := store.pool(t, g.ID).Machine.Type; got != "m5.xlarge" {
 				t.Errorf("the machine of %s is still %s", g.Name, got)
@@ -46,7 +46,7 @@ func TestAWSPoolResizesWithNoEC2Permission(t *testing.T) {
 		g := a.add(t, sim.Spec{Size: 1})
 		store := a.runStore(t)
 		wantMention(t, "ec2:DescribeLaunchTemplateVersions: not permitted", store.pool(t, g.ID).Faults.Strings()...)
-		require.NoError(t, store.Increase(t.Context(), g.ID, 2))
+		require.NoError(t, store.Increase(t.Context(), g.ID, 2, nil))
 		require.NoError(t, store.Delete(t.Context(), g.ID, idsIn(g, cloud.Running)))
 		a.wantSettled(t, g, 2)
 	})

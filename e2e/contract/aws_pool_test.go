@@ -86,7 +86,7 @@ func TestAWSPoolKeepsALaunchThatLandsAsPlaceholdersAreDeleted(t *testing.T) {
 				g := a.add(t, sim.Spec{Size: 2})
 				a.update(g, awsSellOut)
 				store := a.runStore(t)
-				require.NoError(t, store.Increase(t.Context(), g.ID, 2))
+				require.NoError(t, store.Increase(t.Context(), g.ID, 2, nil))
 				time.Sleep(10*time.Second + time.Millisecond)
 
 				placeholders := store.ids(t, g.ID, cloud.Ordered)
@@ -123,7 +123,7 @@ func TestAWSPoolAtItsMinimumCannotRelaunch(t *testing.T) {
 			if p := store.pool(t, g.ID); p.Target != 2 || len(p.Instances) != 2 {
 				t.Fatalf("the pool has target %d and instances %+v", p.Target, p.Instances)
 			}
-			require.NoError(t, store.Increase(t.Context(), other.ID, 1))
+			require.NoError(t, store.Increase(t.Context(), other.ID, 1, nil))
 		}
 		a.wantSettled(t, g, 2)
 		a.wantSettled(t, other, 12)
@@ -231,8 +231,8 @@ func TestAWSPoolsScaleBesideBrokenOnes(t *testing.T) {
 		store := a.runStore(t)
 
 		wantMention(t, "no x86_64 instance type meets", store.pool(t, unmatched.ID).Faults.Strings()...)
-		wantMention(t, `"weighted" is not managed: an instance type has weight 2`, fmt.Sprint(store.Increase(t.Context(), weighted.ID, 1)))
-		require.NoError(t, store.Increase(t.Context(), sound.ID, 1))
+		wantMention(t, `"weighted" is not managed: an instance type has weight 2`, fmt.Sprint(store.Increase(t.Context(), weighted.ID, 1, nil)))
+		require.NoError(t, store.Increase(t.Context(), sound.ID, 1, nil))
 		a.wantSettled(t, weighted, 0)
 		a.wantSettled(t, sound, 1)
 	})
@@ -274,7 +274,7 @@ func TestAWSPoolReportsAStockOutWithinSeconds(t *testing.T) {
 		a.update(g, awsSellOut)
 		store := a.runStore(t)
 		for order := range 2 {
-			require.NoError(t, store.Increase(t.Context(), g.ID, 1))
+			require.NoError(t, store.Increase(t.Context(), g.ID, 1, nil))
 			time.Sleep(time.Second)
 			if failure := store.pool(t, g.ID).Instances[0].LaunchError; failure != nil {
 				t.Errorf("order %d inherited a failure before AWS tried it: %+v", order, failure)
@@ -295,12 +295,12 @@ func TestAWSPoolIsChangedWhileItsActivitiesCannotBeRead(t *testing.T) {
 		g := a.add(t, sim.Spec{Size: 2})
 		a.update(g, awsSellOut)
 		store := a.runStore(t)
-		require.NoError(t, store.Increase(t.Context(), g.ID, 2))
+		require.NoError(t, store.Increase(t.Context(), g.ID, 2, nil))
 		time.Sleep(10 * time.Second)
 		failingSince := store.pool(t, g.ID).FailingSince
 
 		a.Faults().Inject(sim.Fault{Match: sim.Operation("DescribeScalingActivities"), Effect: sim.Throttle})
-		require.NoError(t, store.Increase(t.Context(), g.ID, 1))
+		require.NoError(t, store.Increase(t.Context(), g.ID, 1, nil))
 		if p := store.pool(t, g.ID); failingSince.IsZero() || !p.FailingSince.Equal(failingSince) {
 			t.Errorf("launches were failing since %v, and now since %v", failingSince, p.FailingSince)
 		}

@@ -227,7 +227,7 @@ func TestDeletingAReplacedInstanceMakesNoRoom(t *testing.T) {
 			g.Replace(path.Base(lost))
 		})
 		require.NoError(s.T, s.delete(lost))
-		wantError(s.T, s.store.Increase(s.call(), s.group.ID, 1), pool.ErrOutOfBounds)
+		wantError(s.T, s.store.Increase(s.call(), s.group.ID, 1, nil), pool.ErrOutOfBounds)
 		s.holds(6)
 	})
 }
@@ -240,7 +240,7 @@ func TestGCEDeletingACancelledOrderMakesNoRoom(t *testing.T) {
 		require.NoError(s.T, s.decrease(2))
 		// No read says which two went, so the order that is still listed may be one of them.
 		require.NoError(s.T, s.delete(s.ids(cloud.Ordered)...))
-		require.NoError(s.T, s.store.Increase(s.call(), s.group.ID, 6-s.pool().Target))
+		require.NoError(s.T, s.store.Increase(s.call(), s.group.ID, 6-s.pool().Target, nil))
 		s.holds(6)
 	})
 }

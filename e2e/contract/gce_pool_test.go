@@ -82,7 +82,7 @@ func TestGCERegionalGroupIsManagedUnlessItRedistributes(t *testing.T) {
 	byDefault := s.with(managed(func(m *compute.InstanceGroupManager) { m.UpdatePolicy = nil })).addGroup(sim.Spec{Name: "by-default", Zones: twoZones})
 	p := s.pools(t)
 
-	require.NoError(t, p.Increase(t.Context(), id, 2))
+	require.NoError(t, p.Increase(t.Context(), id, 2, nil))
 	inB := s.sim.Node(s.sim.Fleet().Group("regional").Instances[1]).Spec.ProviderID
 	if p.relist(); p.ownerOf(inB) != id || !strings.Contains(inB, "us-central1-b") {
 		t.Fatalf("%s is in pool %q", inB, p.ownerOf(inB))
@@ -90,7 +90,7 @@ func TestGCERegionalGroupIsManagedUnlessItRedistributes(t *testing.T) {
 	require.NoError(t, p.Delete(t.Context(), id, []string{inB}))
 	wantRunning(t, s.sim, "regional", 1)
 
-	if err := p.Increase(t.Context(), byDefault, 1); err == nil || !strings.Contains(err.Error(), "proactive redistribution") {
+	if err := p.Increase(t.Context(), byDefault, 1, nil); err == nil || !strings.Contains(err.Error(), "proactive redistribution") {
 		t.Errorf("got %v, want a refusal with the reason", err)
 	}
 }
@@ -122,7 +122,7 @@ func TestGCEAbandonedVMIsInNoPool(t *testing.T) {
 	if p.relist(); p.ownerOf(abandoned) != "" {
 		t.Errorf("the VM is still in pool %s", p.ownerOf(abandoned))
 	}
-	require.NoError(t, p.Increase(t.Context(), id, 2))
+	require.NoError(t, p.Increase(t.Context(), id, 2, nil))
 	wantRunning(t, s.sim, "workers", 3)
 }
 
@@ -138,7 +138,7 @@ func TestGCEOneFailingZoneStopsNoOther(t *testing.T) {
 	s.project.Behave(gcesim.Behaviour{Unreachable: []string{"us-central1-b"}})
 	for _, zone := range []string{"a", "c"} {
 		p.relist()
-		require.NoError(t, p.Increase(t.Context(), ids[zone], 1))
+		require.NoError(t, p.Increase(t.Context(), ids[zone], 1, nil))
 		wantRunning(t, s.sim, "in-"+zone, 3)
 		if b := p.pool(ids["b"]); b.Target != 2 || len(b.Instances) != 2 || len(b.Faults) == 0 {
 			t.Fatalf("the failing zone's pool is %+v", b)
@@ -160,7 +160,7 @@ func TestGCEInstancesResolveWhateverTheirBaseName(t *testing.T) {
 	}
 	p := s.pools(t)
 	for _, id := range ids {
-		require.NoError(t, p.Increase(t.Context(), id, 2))
+		require.NoError(t, p.Increase(t.Context(), id, 2, nil))
 	}
 	p.relist()
 	for name, id := range ids {
@@ -195,7 +195,7 @@ func TestGCESpotVMThatCannotBeRecreated(t *testing.T) {
 	wantRunning(t, s.sim, "spot", 1)
 
 	s.sim.Fleet().Update("spot", func(g *sim.Group) { g.Failure = nil })
-	require.NoError(t, p.Increase(t.Context(), id, 2))
+	require.NoError(t, p.Increase(t.Context(), id, 2, nil))
 	wantRunning(t, s.sim, "spot", 3)
 }
 
@@ -205,11 +205,11 @@ func TestGCESoldOutZoneIsReportedAtTheFirstRead(t *testing.T) {
 	s.sim.Fleet().Update("in-a", func(g *sim.Group) { g.Failure = &sim.Failure{} })
 	p := s.pools(t)
 
-	require.NoError(t, p.Increase(t.Context(), soldOut, 3))
+	require.NoError(t, p.Increase(t.Context(), soldOut, 3, nil))
 	p.relist()
 	require.NoError(t, p.Delete(t.Context(), soldOut, p.soldOut(soldOut)))
 	wantRunning(t, s.sim, "in-a", 0)
-	require.NoError(t, p.Increase(t.Context(), spare, 3))
+	require.NoError(t, p.Increase(t.Context(), spare, 3, nil))
 	wantRunning(t, s.sim, "in-b", 3)
 }
 
@@ -222,10 +222,10 @@ func TestGCEOperationOutlivesTheCaller(t *testing.T) {
 	caller, leave := context.WithCancel(t.Context())
 	defer leave()
 	s.sim.Faults().Inject(sim.Fault{Match: sim.Operation("zoneOperations.wait"), Before: leave})
-	require.NoError(t, p.Increase(caller, id, 2))
+	require.NoError(t, p.Increase(caller, id, 2, nil))
 
 	// A pool's writes take turns, so this one waits for the end of the first.
-	require.NoError(t, p.Increase(t.Context(), id, 1))
+	require.NoError(t, p.Increase(t.Context(), id, 1, nil))
 	wantRunning(t, s.sim, "workers", 3)
 	s.wantWrites(t, "createInstances", "createInstances")
 }

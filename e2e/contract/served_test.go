@@ -15,11 +15,11 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
 	"github.com/nodeweir/nodeweir/gce"
+	"github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 	"github.com/nodeweir/nodeweir/provider"
 	"github.com/nodeweir/nodeweir/provider/cloud"
-	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
 	"github.com/nodeweir/nodeweir/provider/pool"
 	"github.com/nodeweir/nodeweir/provider/template"
 )
@@ -33,7 +33,7 @@ type served struct {
 	*testing.T
 	subject
 	group  cloud.Group
-	nodes  *cloudtest.Nodes
+	nodes  *clustertest.Cluster
 	store  *pool.Store
 	server *provider.Server
 }
@@ -62,7 +62,7 @@ func serveEachCloud(t *testing.T, test func(*served)) {
 }
 
 func serve(t *testing.T, account subject) *served {
-	s := &served{T: t, subject: account, group: account.add(t, sim.Spec{Size: 3}), nodes: &cloudtest.Nodes{}}
+	s := &served{T: t, subject: account, group: account.add(t, sim.Spec{Size: 3}), nodes: &clustertest.Cluster{}}
 	s.change(func(g *sim.Group) { g.LaunchDelay, g.DeleteDelay = time.Hour, time.Hour })
 	s.join()
 	rules := config.PoolRules{{Match: "*", Pool: config.Pool{Max: new(6)}}}
@@ -84,7 +84,7 @@ func (s *served) join() {
 	for _, instance := range s.sim.Fleet().Group(s.group.Name).Instances {
 		id := s.sim.Node(instance).Spec.ProviderID
 		if _, joined := s.nodes.Node(id); !joined && instance.Phase == sim.Running {
-			s.nodes.Join(id)
+			s.nodes.Put(clustertest.Node(id))
 		}
 	}
 }

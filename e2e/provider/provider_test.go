@@ -13,8 +13,8 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
+	"github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
-	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
 )
 
 func TestGrowsFromZeroAndShrinks(t *testing.T) {
@@ -165,7 +165,7 @@ func TestSoldOutPoolIsReportedAndCancelled(t *testing.T) {
 func TestMachinesThatAreNoNodesHereAreNotEnded(t *testing.T) {
 	onEachCloud(t, func(r *rig) {
 		r.add(2)
-		r.nodes = &cloudtest.Nodes{}
+		r.nodes = &clustertest.Cluster{}
 		r.start(r.Cloud)
 		r.fails(r.delete(r.Context(), r.running()...), codes.FailedPrecondition)
 		r.holds(2, 2)
@@ -174,7 +174,7 @@ func TestMachinesThatAreNoNodesHereAreNotEnded(t *testing.T) {
 
 func TestBothCloudsAtOnce(t *testing.T) {
 	t.Parallel()
-	nodes := &cloudtest.Nodes{}
+	nodes := &clustertest.Cluster{}
 	onAWS, onGCE := &rig{T: t, Cloud: awssim.New(), nodes: nodes}, &rig{T: t, Cloud: gcesim.New(), nodes: nodes}
 	for _, r := range []*rig{onAWS, onGCE} {
 		t.Cleanup(r.Close)

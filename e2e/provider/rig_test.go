@@ -22,10 +22,10 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
 	"github.com/nodeweir/nodeweir/gce"
+	"github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 	"github.com/nodeweir/nodeweir/provider"
 	"github.com/nodeweir/nodeweir/provider/cloud"
-	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
 	"github.com/nodeweir/nodeweir/provider/pool"
 	"github.com/nodeweir/nodeweir/provider/template"
 )
@@ -50,7 +50,7 @@ type rig struct {
 	*testing.T
 	sim.Cloud
 	id     string
-	nodes  *cloudtest.Nodes
+	nodes  *clustertest.Cluster
 	store  *pool.Store
 	client externalgrpc.CloudProviderClient
 }
@@ -62,7 +62,7 @@ func onEachCloud(t *testing.T, test func(*rig)) {
 		t.Cleanup(account.Close)
 		t.Run(account.Name(), func(t *testing.T) {
 			t.Parallel()
-			test(&rig{T: t, Cloud: account, nodes: &cloudtest.Nodes{}})
+			test(&rig{T: t, Cloud: account, nodes: &clustertest.Cluster{}})
 		})
 	}
 }
@@ -73,7 +73,7 @@ func (r *rig) add(size int) {
 	r.id = r.AddGroup(sim.Spec{Name: workers, Size: size, Max: 10})
 	r.update(func(g *sim.Group) { g.LaunchDelay, g.ScaleInDelay = time.Hour, time.Hour })
 	for _, node := range r.running() {
-		r.nodes.Join(node.GetProviderID())
+		r.nodes.Put(clustertest.Node(node.GetProviderID()))
 	}
 }
 

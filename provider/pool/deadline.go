@@ -40,7 +40,7 @@ func (s *Store) answerAtDeadline(e *entry, o *order, expired error) error {
 		return err
 	default:
 	}
-	reportable := e.growFault.lasting(time.Now()) || s.outageIsPartial(e) || o.serverErrors >= persistentErrors && o.hasAlternative()
+	reportable := e.growFault.lasting(time.Now()) || s.outageIsPartial(e) || o.serverErrors >= persistentErrors && o.hasAlternative != nil && o.hasAlternative()
 	if o.sent && !reportable {
 		return nil
 	}

@@ -33,7 +33,7 @@ func TestBadDeleteChangesNothing(t *testing.T) {
 		f.cloud.Add("a", 4)
 		f.edit(func(g *cloudtest.Group) { g.Instance("a/4").State, g.Target = cloud.Parked, 3 })
 		f.start()
-		f.must(f.store.Increase(f.call(), "b", 1))
+		f.must(f.store.Increase(f.call(), "b", 1, nil))
 
 		f.fails(f.delete("a/1", "b/1"), pool.ErrInvalid)
 		f.fails(f.delete("a/1", f.pool("b").Instances[1].ID), pool.ErrInvalid)

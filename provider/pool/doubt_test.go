@@ -19,7 +19,7 @@ func TestUnconfirmedIncreaseIsNotWrittenOver(t *testing.T) {
 		f.start()
 		f.cloud.Freeze()
 		f.cloud.Intercept(cloudtest.On("Increase", once(loseReply)))
-		f.fails(f.store.Increase(f.Context(), "a", 5), cloud.ErrOutcomeUnknown)
+		f.fails(f.store.Increase(f.Context(), "a", 5, nil), cloud.ErrOutcomeUnknown)
 		f.launch(6)
 
 		f.fails(f.decrease(1), pool.ErrRefused)
@@ -51,7 +51,7 @@ func TestDoubtsExpire(t *testing.T) {
 		f.cloud.Intercept(cloudtest.On("Delete", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
 		f.fails(f.store.Delete(f.Context(), "a", []string{"a/1"}), cloud.ErrOutcomeUnknown)
 		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
-		f.fails(f.store.Increase(f.Context(), "a", 5), cloud.ErrOutcomeUnknown)
+		f.fails(f.store.Increase(f.Context(), "a", 5, nil), cloud.ErrOutcomeUnknown)
 		f.cloud.Intercept(nil)
 
 		time.Sleep(121 * time.Second)
@@ -87,7 +87,7 @@ func TestStaleReadConfirmsNoIncrease(t *testing.T) {
 		f.cloud.Freeze()
 		f.must(lower(f))
 		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
-		f.fails(f.store.Increase(f.Context(), "a", 1), cloud.ErrOutcomeUnknown)
+		f.fails(f.store.Increase(f.Context(), "a", 1, nil), cloud.ErrOutcomeUnknown)
 		f.shows(3)
 	})
 }
@@ -96,7 +96,7 @@ func TestFreshReadConfirmsAnIncreaseToAnEarlierTarget(t *testing.T) {
 	forEachLowering(t, func(f *fixture, _ string, lower func(*fixture) error) {
 		f.must(lower(f))
 		f.cloud.Intercept(cloudtest.On("Increase", once(loseReply)))
-		f.must(f.store.Increase(f.Context(), "a", 1))
+		f.must(f.store.Increase(f.Context(), "a", 1, nil))
 		f.shows(4)
 	})
 }
@@ -122,7 +122,7 @@ func TestReadThatShowsADeletionConfirmsAnIncrease(t *testing.T) {
 			defer thaw()
 			return loseReply(ctx, call, apply)
 		}))
-		f.must(f.store.Increase(f.Context(), "a", 1))
+		f.must(f.store.Increase(f.Context(), "a", 1, nil))
 		f.shows(4)
 	})
 }
@@ -159,7 +159,7 @@ func TestIncreaseThatSurfacesIsNotMadeAgain(t *testing.T) {
 		f.startWith(1)
 		thaw := f.cloud.Freeze()
 		f.cloud.Intercept(cloudtest.On("Increase", once(loseReply)))
-		f.fails(f.store.Increase(f.Context(), "a", 2), cloud.ErrOutcomeUnknown)
+		f.fails(f.store.Increase(f.Context(), "a", 2, nil), cloud.ErrOutcomeUnknown)
 		thaw()
 		f.must(f.increase(3))
 		f.holds(4)

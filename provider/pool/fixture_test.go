@@ -79,7 +79,7 @@ func (f *fixture) call() context.Context {
 	return ctx
 }
 
-func (f *fixture) increase(delta int) error { return f.store.Increase(f.call(), "a", delta) }
+func (f *fixture) increase(delta int) error { return f.store.Increase(f.call(), "a", delta, nil) }
 
 func (f *fixture) decrease(n int) error { return f.store.Decrease(f.call(), "a", n) }
 
@@ -138,7 +138,7 @@ func (f *fixture) shows(target int) {
 func (f *fixture) holds(target int, ended ...string) {
 	f.Helper()
 	truth := f.cloud.Truth("a")
-	if got := slices.Sorted(slices.Values(truth.Ended)); truth.Target != target || len(truth.Victims) > 0 || !slices.Equal(got, ended) {
+	if got := slices.Sorted(slices.Values(truth.Terminated)); truth.Target != target || len(truth.Victims) > 0 || !slices.Equal(got, ended) {
 		f.Fatalf("the cloud has target %d, ended %v and victims %v; want %d, %v and none", truth.Target, got, truth.Victims, target, ended)
 	}
 }

@@ -25,15 +25,9 @@ func (p *Pool) CheckIncrease(delta int) error {
 // Transient faults are retried until ctx is about to expire. An increase that
 // has been sent by then succeeds, and goes on in the background; should it fail
 // after all, the target drops back. One that has not fails with ErrPostponed.
-// See answerAtDeadline for the exceptions.
-func (s *Store) Increase(ctx context.Context, id string, delta int) error {
-	return s.IncreaseOrFail(ctx, id, delta, func() bool { return false })
-}
-
-// IncreaseOrFail is Increase, but fails if at the deadline the cloud is still
-// answering with server errors, and another pool could serve. They may concern this
-// group alone, and an error sends the autoscaler to the other.
-func (s *Store) IncreaseOrFail(ctx context.Context, id string, delta int, hasAlternative func() bool) error {
+// See answerAtDeadline for the exceptions, one of which applies only if
+// hasAlternative, which may be nil, reports that another pool could serve.
+func (s *Store) Increase(ctx context.Context, id string, delta int, hasAlternative func() bool) error {
 	e, err := s.entry(id)
 	if err != nil {
 		return err

@@ -40,7 +40,7 @@ func TestBadIncreaseChangesNothing(t *testing.T) {
 		f.fails(f.increase(-1), pool.ErrInvalid)
 		f.fails(f.increase(3), pool.ErrOutOfBounds)
 		f.fails(f.increase(math.MaxInt), pool.ErrOutOfBounds)
-		f.fails(f.store.Increase(f.call(), "b", 1), pool.ErrUnknownPool)
+		f.fails(f.store.Increase(f.call(), "b", 1, nil), pool.ErrUnknownPool)
 		f.called("Increase", 0)
 		f.shows(2)
 	})
@@ -97,7 +97,7 @@ func TestSlowPoolDelaysNoOther(t *testing.T) {
 			apply()
 			return nil
 		})
-		f.must(f.store.Increase(f.call(), "slow", 1))
+		f.must(f.store.Increase(f.call(), "slow", 1, nil))
 		f.must(f.increase(1))
 		f.holds(1)
 		time.Sleep(time.Minute)
@@ -125,7 +125,7 @@ func TestThrottledIncreaseIsTriedAgain(t *testing.T) {
 		f.holds(3)
 
 		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(cloud.ErrThrottled)))
-		f.fails(f.store.Increase(f.Context(), "a", 2), cloud.ErrThrottled)
+		f.fails(f.store.Increase(f.Context(), "a", 2, nil), cloud.ErrThrottled)
 		f.shows(3)
 	})
 }
@@ -135,7 +135,7 @@ func TestLostReplyToIncreaseIsSettledByReading(t *testing.T) {
 		f.startWith(1)
 		f.cloud.Intercept(cloudtest.On("Increase", loseReply))
 		time.AfterFunc(3*time.Second, f.cloud.Freeze())
-		f.must(f.store.Increase(f.Context(), "a", 2))
+		f.must(f.store.Increase(f.Context(), "a", 2, nil))
 		f.called("Increase", 1)
 		f.holds(3)
 		f.shows(3)
@@ -146,7 +146,7 @@ func TestLostIncreaseIsNotRepeated(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
 		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
-		f.fails(f.store.Increase(f.Context(), "a", 2), cloud.ErrOutcomeUnknown)
+		f.fails(f.store.Increase(f.Context(), "a", 2, nil), cloud.ErrOutcomeUnknown)
 		f.called("Increase", 1)
 		f.shows(1)
 	})
@@ -157,7 +157,7 @@ func TestSlowIncreaseOutlivesItsCaller(t *testing.T) {
 		f.startWith(1)
 		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Delay(40*time.Second)))
 		ctx := f.call()
-		f.must(f.store.Increase(ctx, "a", 2))
+		f.must(f.store.Increase(ctx, "a", 2, nil))
 		if ctx.Err() != nil {
 			f.Error("the answer came after the caller's deadline")
 		}

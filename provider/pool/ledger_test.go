@@ -183,7 +183,7 @@ func (w *walk) step() {
 	n := 1 + w.random.IntN(3)
 	switch running := w.ids(cloud.Running); w.random.IntN(6) {
 	case 0:
-		w.must(w.store.Increase(w.Context(), "a", n))
+		w.must(w.store.Increase(w.Context(), "a", n, nil))
 		w.target += n
 	case 1:
 		if len(running) > 0 {

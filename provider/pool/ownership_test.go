@@ -5,13 +5,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-func (f *fixture) withCluster() *cloudtest.Nodes {
-	nodes := &cloudtest.Nodes{}
+func (f *fixture) withCluster() *clustertest.Cluster {
+	nodes := &clustertest.Cluster{}
 	f.config.Nodes = nodes
 	return nodes
 }
@@ -27,7 +28,7 @@ func (f *fixture) refused(reason string) {
 
 func TestGroupTaggedForAnotherClusterIsRefusedAtOnce(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
-		f.withCluster().Join("system/1")
+		f.withCluster().Put(clustertest.Node("system/1"))
 		for id, cluster := range map[string]string{"system": "prod", "empty": "prod", "a": "staging"} {
 			f.cloud.Add(id, map[string]int{"system": 1}[id])
 			f.cloud.Edit(id, func(g *cloudtest.Group) { g.Clusters = []string{cluster} })
@@ -57,7 +58,7 @@ func TestGroupOfStrangersIsRefusedBeforeTheAutoscalerDeletesThem(t *testing.T) {
 		f.fails(f.delete("a/1"), pool.ErrRefused)
 		f.holds(2)
 
-		nodes.Join("a/2")
+		nodes.Put(clustertest.Node("a/2"))
 		time.Sleep(time.Second)
 		f.refused("")
 		f.must(f.delete("a/1"))
@@ -95,15 +96,9 @@ func TestOwnInstancesThatNeverJoinCanBeCleanedUp(t *testing.T) {
 	})
 }
 
-type syncedNodes = cloudtest.Nodes
-
-type unsynced struct{ syncedNodes }
-
-func (*unsynced) NodesSynced() bool { return false }
-
 func TestUnknownNodesNeitherRefuseNorPermit(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
-		f.config.Nodes = &unsynced{}
+		f.withCluster().Break(errOutage)
 		f.startWith(1)
 		time.Sleep(20 * time.Minute)
 		f.refused("")

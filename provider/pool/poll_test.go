@@ -62,7 +62,7 @@ func TestManyBusyPoolsShareARate(t *testing.T) {
 		f.addMany(100, 0)
 		f.start()
 		for _, p := range f.store.Snapshot().Pools() {
-			f.must(f.store.Increase(f.call(), p.ID, 1))
+			f.must(f.store.Increase(f.call(), p.ID, 1, nil))
 		}
 		if reads := f.readsIn(50 * time.Second); reads < 100 || reads > 250 {
 			f.Errorf("%d reads in 50 s, want each pool read and at most five a second", reads)

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
 	"github.com/nodeweir/nodeweir/provider/pool"
@@ -22,7 +23,7 @@ func (f *fixture) failReads() {
 
 func TestIncreaseDoesWithoutAReadThatHangs(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
-		f.withCluster().Join("a/1")
+		f.withCluster().Put(clustertest.Node("a/1"))
 		f.startWith(1)
 		f.cloud.Intercept(cloudtest.On("Read", cloudtest.Delay(time.Hour)))
 		f.must(f.increase(2))
@@ -32,20 +33,20 @@ func TestIncreaseDoesWithoutAReadThatHangs(t *testing.T) {
 }
 
 func TestIncreaseWaitsForAReadWhenTheLastMayMislead(t *testing.T) {
-	for name, outdate := range map[string]func(*fixture, *cloudtest.Nodes){
-		"it is old": func(f *fixture, _ *cloudtest.Nodes) {
+	for name, outdate := range map[string]func(*fixture, *clustertest.Cluster){
+		"it is old": func(f *fixture, _ *clustertest.Cluster) {
 			f.failReads()
 			time.Sleep(4 * time.Minute)
 		},
-		"more Nodes have joined than the target has room for": func(_ *fixture, nodes *cloudtest.Nodes) {
-			nodes.Join("unlisted/1")
-			nodes.Join("unlisted/2")
+		"more Nodes have joined than the target has room for": func(_ *fixture, nodes *clustertest.Cluster) {
+			nodes.Put(clustertest.Node("unlisted/1"))
+			nodes.Put(clustertest.Node("unlisted/2"))
 		},
-		"another replica has led since": func(f *fixture, _ *cloudtest.Nodes) {
+		"another replica has led since": func(f *fixture, _ *clustertest.Cluster) {
 			f.failReads()
 			f.fails(f.store.Refresh(f.call()), errOutage)
 		},
-		"a deletion is in doubt": func(f *fixture, _ *cloudtest.Nodes) {
+		"a deletion is in doubt": func(f *fixture, _ *clustertest.Cluster) {
 			f.cloud.Intercept(cloudtest.On("Delete", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
 			f.fails(f.store.Delete(f.Context(), "a", []string{"a/1"}), cloud.ErrOutcomeUnknown)
 		},
@@ -53,7 +54,7 @@ func TestIncreaseWaitsForAReadWhenTheLastMayMislead(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inBothStyles(t, func(f *fixture) {
 				nodes := f.withCluster()
-				nodes.Join("a/1")
+				nodes.Put(clustertest.Node("a/1"))
 				f.startWith(2)
 				time.Sleep(time.Second)
 				outdate(f, nodes)

@@ -12,9 +12,9 @@ import (
 type Group struct {
 	cloud.Group
 	Machine cloud.MachineSpec
-	// Ended are the machines that were deleted by name, and Victims those that
+	// Terminated are the machines that were deleted by name, and Victims those that
 	// a lowered target ended.
-	Ended, Victims []string
+	Terminated, Victims []string
 
 	style  Style
 	serial int
@@ -64,7 +64,7 @@ func (g *Group) Delete(id string) {
 	if instance := g.Instance(id); instance == nil || instance.State == cloud.Ordered {
 		g.Drop(id)
 	} else {
-		instance.State, g.Ended = cloud.Deleting, append(g.Ended, id)
+		instance.State, g.Terminated = cloud.Deleting, append(g.Terminated, id)
 	}
 }
 
