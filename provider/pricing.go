@@ -60,7 +60,7 @@ func (s *Server) PricingNodePrice(_ context.Context, request *externalgrpc.Prici
 // sampleOf returns the pool's template, else one of its nodes. The autoscaler
 // too makes do with a node, and passes over a pool that it cannot price.
 func (s *Server) sampleOf(p *pool.Pool) (*corev1.Node, error) {
-	template, err := s.templates.Node(p)
+	template, err := s.templates.Template(p)
 	if err == nil {
 		return template, nil
 	}

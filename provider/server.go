@@ -21,7 +21,7 @@ import (
 
 // Templates says what a new node of a pool will be.
 type Templates interface {
-	Node(p *pool.Pool) (*corev1.Node, error)
+	Template(p *pool.Pool) (*corev1.Node, error)
 }
 
 // Lifecycle says where each of the pools' nodes stands.

@@ -16,7 +16,7 @@ func (s *Server) NodeGroupTemplateNodeInfo(_ context.Context, request *externalg
 	if err != nil {
 		return nil, statusOf(err)
 	}
-	node, err := s.templates.Node(p)
+	node, err := s.templates.Template(p)
 	if err != nil {
 		// With any other code, some releases give up the loop for all pools.
 		return nil, status.Errorf(codes.Unimplemented, "pool %q has no template: %v", p.ID, err)

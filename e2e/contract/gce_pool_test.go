@@ -105,7 +105,7 @@ func TestGCETemplateNodeFollowsAMoveToARegionalTemplate(t *testing.T) {
 	moved := s.project.AddTemplate("regions/"+gcesim.Region, "workers-v1", bare("e2-standard-8"))
 	s.project.Customize("workers", managed(func(m *compute.InstanceGroupManager) { m.Versions[0].InstanceTemplate = moved }))
 	p.relist()
-	node, err := template.New(template.Config{}).Node(p.pool(id))
+	node, err := template.New(template.Config{}).Template(p.pool(id))
 	if require.NoError(t, err); node.Status.Capacity.Cpu().Value() != 8 || node.Labels[corev1.LabelInstanceTypeStable] != "e2-standard-8" {
 		t.Errorf("got capacity %v and labels %v", node.Status.Capacity, node.Labels)
 	}

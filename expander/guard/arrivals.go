@@ -36,7 +36,7 @@ func (j *judge) expectArrivals() []*tier {
 	for _, a := range j.arrivals {
 		young := &tier{a, FitsWarmingNode, scheduling.NewNodeSet(), map[*scheduling.Node]*lifecycle.Member{}}
 		ordered := &tier{a, FitsComingNode, scheduling.NewNodeSet(), map[*scheduling.Node]*lifecycle.Member{}}
-		daemons, sibling := map[string][]*scheduling.Pod{}, j.templates.SampleNode(a.pool)
+		daemons, sibling := map[string][]*scheduling.Pod{}, j.templates.SampleNodeName(a.pool)
 		for _, member := range a.members {
 			if node, joined := j.view.NodeOf(member.ID); joined {
 				settled := a.settledForm(member, node.Node)

@@ -66,7 +66,7 @@ func TestADaemonSetThatIsAddedToAnEmptyPool(t *testing.T) {
 		w.Put(set)
 		expectCPU := func(when, want string) {
 			w.pass(5 * time.Second)
-			if node, _ := w.templates.Node(w.pool("a")); node.Status.Allocatable.Cpu().String() != want {
+			if node, _ := w.templates.Template(w.pool("a")); node.Status.Allocatable.Cpu().String() != want {
 				w.t.Errorf("%s: the template has %s CPU, want %s", when, node.Status.Allocatable.Cpu(), want)
 			}
 		}

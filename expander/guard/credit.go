@@ -63,7 +63,7 @@ func (cs credits) observe(nodes *lifecycle.Snapshot, templates Templates, now ti
 		if !c.since.IsZero() {
 			a.until = c.since.Add(a.warmUp)
 		}
-		a.settled, _ = templates.WhenReady(p) // It fails only without a machine.
+		a.settled, _ = templates.TemplateWhenReady(p) // It fails only without a machine.
 		expected = append(expected, a)
 	}
 	return expected

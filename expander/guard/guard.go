@@ -22,6 +22,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 const (
@@ -50,18 +51,17 @@ type Pools interface {
 type Templates interface {
 	Observe(now time.Time) *lifecycle.Snapshot
 	ExpireSlowNodes(p *pool.Pool)
-	Slow(p *pool.Pool) bool
-	RetryDue(p *pool.Pool) (hoped *corev1.Node, due bool)
-	Retrying(p *pool.Pool) bool
-	SetRetries(pools sets.Set[string])
-	WithRoomFor(p *pool.Pool, daemons corev1.ResourceList) *corev1.Node
-	SetDaemons(daemons map[string]corev1.ResourceList)
-	Known(p *pool.Pool) (*corev1.Node, error)
+	StartsSlowly(p *pool.Pool) bool
+	ProbeTemplate(p *pool.Pool) (node *corev1.Node, due bool)
+	IsProbing(p *pool.Pool) bool
+	TemplateWithDaemonSetRoom(p *pool.Pool, daemons corev1.ResourceList) *corev1.Node
+	SetOverrides(overrides template.Overrides)
+	TemplateWithoutOverrides(p *pool.Pool) (*corev1.Node, error)
 
-	Node(p *pool.Pool) (*corev1.Node, error)
-	WhenReady(p *pool.Pool) (*corev1.Node, error)
-	SampleNode(p *pool.Pool) string
-	Learned(p *pool.Pool) bool
+	Template(p *pool.Pool) (*corev1.Node, error)
+	TemplateWhenReady(p *pool.Pool) (*corev1.Node, error)
+	SampleNodeName(p *pool.Pool) string
+	HasLearnedSize(p *pool.Pool) bool
 	Correct(p *pool.Pool, node *corev1.Node)
 }
 

@@ -44,7 +44,7 @@ func (j *judge) newOffer(option Option) *offer {
 	if option.Template != nil {
 		o.node, o.asSent = option.Template.DeepCopy(), scheduling.NewEmptyNode(option.Template, nil)
 	} else if managed {
-		o.node, _ = j.templates.Node(p)
+		o.node, _ = j.templates.Template(p)
 	}
 	if o.node == nil || len(o.node.Status.Allocatable) == 0 {
 		o.node = nil
@@ -52,7 +52,7 @@ func (j *judge) newOffer(option Option) *offer {
 	}
 	o.node = scheduling.NodeFromTemplate(o.node, "offered")
 	if managed {
-		o.name, o.sibling = p.Name, j.templates.SampleNode(p)
+		o.name, o.sibling = p.Name, j.templates.SampleNodeName(p)
 		j.templates.Correct(p, o.node)
 		o.floor, o.example = j.floorOf(p, o.node), j.exampleOf(p, o.node)
 	}
@@ -67,12 +67,7 @@ func (j *judge) newOffer(option Option) *offer {
 // newest. Those may be fewer than should run: a DaemonSet that is added to full
 // nodes stays pending, and loses the race for a new one to the pod that is waiting.
 func (j *judge) exampleOf(p *pool.Pool, offered *corev1.Node) *scheduling.EmptyNode {
-	var newest *lifecycle.Member
-	for _, m := range j.nodes.Of(p.ID) {
-		if m.Phase == lifecycle.Ready && (newest == nil || !m.OrderedAt.Before(newest.OrderedAt)) && template.IsRepresentative(p, m) {
-			newest = m
-		}
-	}
+	newest := lifecycle.NewestReady(j.nodes.Of(p.ID), func(m *lifecycle.Member) bool { return template.IsRepresentative(p, m) })
 	if newest == nil {
 		return nil
 	}
@@ -91,14 +86,14 @@ func (j *judge) exampleOf(p *pool.Pool, offered *corev1.Node) *scheduling.EmptyN
 // floorOf is nil unless one real node would settle a doubt about the offered one:
 // its size is an estimate, or what was learned against it is being put to the test.
 func (j *judge) floorOf(p *pool.Pool, node *corev1.Node) *corev1.Node {
-	if j.templates.Retrying(p) {
-		known, _ := j.templates.Known(p) // A pool that is retried has a template.
+	if j.templates.IsProbing(p) {
+		known, _ := j.templates.TemplateWithoutOverrides(p) // A pool that is retried has a template.
 		return scheduling.NodeFromTemplate(known, "offered")
 	}
 	untraceable := func(instance cloud.Instance) bool {
 		return instance.State == cloud.Running && instance.LaunchConfig == ""
 	}
-	if p.Machine == nil || p.Machine.Mixed || j.templates.Learned(p) || j.credits[p.ID].expired || slices.ContainsFunc(p.Instances, untraceable) {
+	if p.Machine == nil || p.Machine.Mixed || j.templates.HasLearnedSize(p) || j.credits[p.ID].expired || slices.ContainsFunc(p.Instances, untraceable) {
 		return nil
 	}
 	floor := node.DeepCopy()

@@ -13,6 +13,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 const (
@@ -39,15 +40,14 @@ func (j *judge) reconsiderPools() (replaceable sets.Set[string]) {
 		if len(r.unserved) == 0 {
 			continue
 		}
-		if hoped, due := j.templates.RetryDue(p); due && r.onlyHope(p, hoped) {
+		if hoped, due := j.templates.ProbeTemplate(p); due && r.onlyHope(p, hoped) {
 			retries.Insert(p.ID)
 		}
 		if requests := r.daemonsInTheWay(p); requests != nil {
 			daemons[p.ID] = requests
 		}
 	}
-	j.templates.SetRetries(retries)
-	j.templates.SetDaemons(daemons)
+	j.templates.SetOverrides(template.Overrides{Probing: retries, DaemonSetRequests: daemons})
 	return replaceable
 }
 
@@ -70,7 +70,7 @@ type newNode struct {
 // An operator who sets warmUp has said how long to wait.
 func (r reconsideration) betterServedElsewhere(p *pool.Pool) bool {
 	return p.Settings.WarmUp == 0 && r.hasSlowNode(p) &&
-		r.hasAlternative(p, func(other *pool.Pool) bool { return !r.templates.Slow(other) && !r.hasSlowNode(other) })
+		r.hasAlternative(p, func(other *pool.Pool) bool { return !r.templates.StartsSlowly(other) && !r.hasSlowNode(other) })
 }
 
 // hasAlternative reports whether a waiting pod that fits the pool could get a node from another.
@@ -85,7 +85,7 @@ func (r reconsideration) hasAlternative(p *pool.Pool, acceptable func(*pool.Pool
 // fitsInCluster adds the filters that look at volumes and at other pods.
 func (r reconsideration) fitsInCluster(pod *scheduling.Pod, p *pool.Pool) (fits bool) {
 	r.view.Fork(func() {
-		node := r.view.AddNode(scheduling.NodeFromTemplate(r.newNodeOf(p).node, "alternative"), nil, r.templates.SampleNode(p))
+		node := r.view.AddNode(scheduling.NodeFromTemplate(r.newNodeOf(p).node, "alternative"), nil, r.templates.SampleNodeName(p))
 		fits = r.view.FindNode(pod, scheduling.NewNodeSet(node)) != nil
 	})
 	return fits
@@ -98,7 +98,7 @@ func (r reconsideration) daemonsInTheWay(p *pool.Pool) corev1.ResourceList {
 	if next == nil {
 		return nil
 	}
-	if hoped := r.templates.WithRoomFor(p, next.daemons); hoped == nil || !r.onlyHope(p, hoped) {
+	if hoped := r.templates.TemplateWithDaemonSetRoom(p, next.daemons); hoped == nil || !r.onlyHope(p, hoped) {
 		return nil
 	}
 	return next.daemons
@@ -138,7 +138,7 @@ func (r reconsideration) fits(pod *scheduling.Pod, p *pool.Pool) bool {
 func (r reconsideration) newNodeOf(p *pool.Pool) *newNode {
 	if _, done := r.newNodes[p.ID]; !done {
 		r.newNodes[p.ID] = nil
-		if node, err := r.templates.Known(p); err == nil {
+		if node, err := r.templates.TemplateWithoutOverrides(p); err == nil {
 			daemons := r.view.DaemonPods(node)
 			pods := make([]*corev1.Pod, len(daemons))
 			for i, daemon := range daemons {

@@ -204,7 +204,7 @@ func (w *world) request(nodes int, pods []*corev1.Pod, pools ...string) guard.Re
 		request.Pods, indexes = append(request.Pods, guard.PodOf(pod)), append(indexes, i)
 	}
 	for _, id := range pools {
-		node, err := template.New(template.Config{}).Node(w.pool(id))
+		node, err := template.New(template.Config{}).Template(w.pool(id))
 		if err != nil {
 			w.t.Fatal(err)
 		}

@@ -33,8 +33,8 @@ type Instance struct {
 
 // Templates gives each pool's template, and says where it came from.
 type Templates interface {
-	Node(p *pool.Pool) (*corev1.Node, error)
-	Source(p *pool.Pool) string
+	Template(p *pool.Pool) (*corev1.Node, error)
+	TemplateSource(p *pool.Pool) string
 	Warning(p *pool.Pool) condition.Condition
 	Observe(now time.Time) *lifecycle.Snapshot
 }
@@ -85,10 +85,10 @@ func describe(p *pool.Pool, members []*lifecycle.Member, templates Templates) Po
 		return described
 	}
 	described.Type, described.Zones, described.Spot = p.Machine.Type, p.Machine.Zones, p.Machine.Spot
-	if node, err := templates.Node(p); err != nil {
+	if node, err := templates.Template(p); err != nil {
 		described.Faults = append(described.Faults, "no template: "+err.Error())
 	} else {
-		described.Template, described.TemplateSource = node, templates.Source(p)
+		described.Template, described.TemplateSource = node, templates.TemplateSource(p)
 	}
 	return described
 }

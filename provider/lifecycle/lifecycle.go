@@ -94,6 +94,18 @@ func (m *Member) PermanentTaints() []corev1.Taint {
 	return slices.DeleteFunc(slices.Clone(m.Initial.Spec.Taints), func(taint corev1.Taint) bool { return cluster.HasTaint(m.StartupTaints, taint) })
 }
 
+// NewestReady returns the Ready member that was ordered last among those that
+// match, or nil if there is none.
+func NewestReady(members []*Member, matches func(*Member) bool) *Member {
+	var newest *Member
+	for _, m := range members {
+		if m.Phase == Ready && (newest == nil || !m.OrderedAt.Before(newest.OrderedAt)) && matches(m) {
+			newest = m
+		}
+	}
+	return newest
+}
+
 // Snapshot is every pool's members at one moment. It is immutable.
 type Snapshot struct {
 	// Pools are those that the members were taken from.

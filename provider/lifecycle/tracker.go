@@ -98,12 +98,7 @@ func (m *Member) atRest(node *corev1.Node) bool {
 
 // driversOf names the CSI drivers of the newest node that has finished starting.
 func (t *Tracker) driversOf(members []*Member) []string {
-	var newest *Member
-	for _, m := range members {
-		if m.Phase == Ready && (newest == nil || m.OrderedAt.After(newest.OrderedAt)) {
-			newest = m
-		}
-	}
+	newest := NewestReady(members, func(*Member) bool { return true })
 	if newest == nil {
 		return nil
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 const warmUp = 5 * time.Minute
@@ -32,7 +33,7 @@ func (r *rig) deliver(adjust func(*corev1.Node, *cloud.Instance)) *corev1.Node {
 }
 
 func (r *rig) retryDue() bool {
-	_, due := r.store.RetryDue(r.pool)
+	_, due := r.store.ProbeTemplate(r.pool)
 	return due
 }
 
@@ -68,11 +69,11 @@ func TestAnyTypeOfAMixedPoolTeachesAllButItsSize(t *testing.T) {
 	}
 
 	agent := ct.Resources("cpu", "500m")
-	if r.store.WithRoomFor(r.pool, agent) == nil {
+	if r.store.TemplateWithDaemonSetRoom(r.pool, agent) == nil {
 		t.Error("no room is made for a DaemonSet that its node does not run")
 	}
 	r.Put(ct.OwnedBy(ct.DaemonSet("agent"), ct.On(r.pool.Instances[0].ID, ct.Pod("agent", "cpu", "500m"))))
-	if r.after(time.Second); r.store.WithRoomFor(r.pool, agent) != nil {
+	if r.after(time.Second); r.store.TemplateWithDaemonSetRoom(r.pool, agent) != nil {
 		t.Error("room is still made for one that it runs")
 	}
 
@@ -181,19 +182,19 @@ func TestUselessNodesAreRetriedWithAGrowingBackoff(t *testing.T) {
 			t.Errorf("the warning is %q", warning)
 		}
 		r.pool.Instances = nil
-		r.store.SetRetries(nil)
+		r.store.SetOverrides(template.Overrides{})
 		if r.after(backoff - time.Minute); r.retryDue() {
 			t.Errorf("a retry is due before %v", backoff)
 		}
 		if node := r.after(2 * time.Minute); !r.retryDue() || !cluster.HasExactTaint(node, dedicated) {
 			t.Errorf("after %v a retry should be due, and wait for a pod that needs it", backoff)
 		}
-		r.store.SetRetries(sets.New(r.pool.ID))
+		r.store.SetOverrides(template.Overrides{Probing: sets.New(r.pool.ID)})
 		if node := r.after(time.Second); len(node.Spec.Taints) > 0 {
 			t.Errorf("during a retry the template has %v", node.Spec.Taints)
 		}
 	}
-	r.store.SetRetries(nil)
+	r.store.SetOverrides(template.Overrides{})
 	r.add(1, true, nil)
 	if node := r.after(time.Second); len(node.Spec.Taints) > 0 || r.store.Warning(r.pool).String() != "" {
 		t.Error("one node without the taint does not disprove it")
@@ -237,7 +238,7 @@ func TestASizeIsRetriedAfterADay(t *testing.T) {
 	r := newPlainRig(t)
 	r.deliver(func(node *corev1.Node, _ *cloud.Instance) { node.Labels["tier"] = "tagged" })
 	r.pool.Instances = nil
-	r.store.SetRetries(sets.New(r.pool.ID))
+	r.store.SetOverrides(template.Overrides{Probing: sets.New(r.pool.ID)})
 	if node := r.after(22 * time.Hour); memoryOf(node) != "6950Mi" {
 		t.Errorf("within a day: %s", memoryOf(node))
 	}
@@ -256,7 +257,7 @@ func TestANewLaunchConfigurationIsRetriedAtOnce(t *testing.T) {
 	if node := r.after(time.Second); !cluster.HasExactTaint(node, dedicated) || !r.retryDue() {
 		t.Errorf("taints %v, retry due %t", node.Spec.Taints, r.retryDue())
 	}
-	r.store.SetRetries(sets.New(r.pool.ID))
+	r.store.SetOverrides(template.Overrides{Probing: sets.New(r.pool.ID)})
 	r.deliver(func(node *corev1.Node, instance *cloud.Instance) {
 		tainted(node, instance)
 		instance.LaunchConfig = "v2"

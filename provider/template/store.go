@@ -8,10 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/conversion"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
@@ -63,12 +61,11 @@ type Store struct {
 	// changed is set while something that was learned is not saved.
 	changed atomic.Bool
 
-	mu       sync.RWMutex
-	learned  Records
-	looks    map[string]look
-	retrying sets.Set[string]
-	daemons  map[string]corev1.ResourceList
-	unsaved  error
+	mu        sync.RWMutex
+	learned   Records
+	looks     map[string]look
+	overrides Overrides
+	unsaved   error
 }
 
 // New returns a Store that has learned nothing yet. With no Cluster it never does.

@@ -119,7 +119,7 @@ func (r *rig) after(d time.Duration) *corev1.Node {
 	r.t.Helper()
 	r.now = r.now.Add(d)
 	r.store.Observe(r.now)
-	node, err := r.store.Node(r.pool)
+	node, err := r.store.Template(r.pool)
 	if err != nil {
 		r.t.Fatal(err)
 	}
@@ -150,7 +150,7 @@ func TestComputed(t *testing.T) {
 	}
 
 	r.pool.Machine, r.pool.Faults = nil, condition.List{condition.New(condition.ReadFailed, "no such launch template", "")}
-	if _, err := template.New(template.Config{}).Node(r.pool); err == nil || !strings.Contains(err.Error(), "no such launch template") {
+	if _, err := template.New(template.Config{}).Template(r.pool); err == nil || !strings.Contains(err.Error(), "no such launch template") {
 		t.Errorf("without a machine: %v", err)
 	}
 }
@@ -205,7 +205,7 @@ func TestWhoIsNoWitness(t *testing.T) {
 	} {
 		r := newRig(t)
 		r.add(3, false, adjust)
-		if node := r.after(time.Hour); memoryOf(node) != "7800Mi" || r.store.Source(r.pool) != "computed" {
+		if node := r.after(time.Hour); memoryOf(node) != "7800Mi" || r.store.TemplateSource(r.pool) != "computed" {
 			t.Errorf("learned from nodes that are %s", name)
 		}
 	}
@@ -217,7 +217,7 @@ func TestCorrect(t *testing.T) {
 	r.add(2, false, tainted)
 	ours := r.after(time.Hour)
 	ours.Spec.Taints = nil
-	fromTags, _ := template.New(template.Config{}).Node(r.pool)
+	fromTags, _ := template.New(template.Config{}).Template(r.pool)
 	for name, c := range map[string]struct {
 		node   *corev1.Node
 		taints int

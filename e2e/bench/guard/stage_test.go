@@ -157,7 +157,7 @@ func (s *stage) request(b *testing.B, pods []*corev1.Pod) []byte {
 	b.Helper()
 	templates := map[string]*corev1.Node{}
 	for _, p := range s.pools.Pools() {
-		templates[p.ID] = require.Value(template.New(template.Config{}).Node(p))(b)
+		templates[p.ID] = require.Value(template.New(template.Config{}).Template(p))(b)
 	}
 	return large.Request(templates, pods)
 }

@@ -12,22 +12,25 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// Node is the truest template that is known for the pool, less what is being put
-// to the test. The caller owns it.
-func (s *Store) Node(p *pool.Pool) (*corev1.Node, error) {
-	shape, _ := s.believed(p)
+// Template returns the Node that the pool's next instance is expected to be, with
+// the pool's Overrides applied. The autoscaler is given this one. The caller may
+// change it.
+func (s *Store) Template(p *pool.Pool) (*corev1.Node, error) {
+	shape, _ := s.recordWithOverrides(p)
 	return build(p, shape)
 }
 
-// Known is Node with nothing put to the test.
-func (s *Store) Known(p *pool.Pool) (*corev1.Node, error) {
+// TemplateWithoutOverrides is like Template, but ignores the pool's Overrides, so
+// it reflects everything that was learned from real nodes.
+func (s *Store) TemplateWithoutOverrides(p *pool.Pool) (*corev1.Node, error) {
 	shape, _ := s.shape(p)
 	return build(p, shape)
 }
 
-// WhenReady is what a young node of the pool is expected to become.
-func (s *Store) WhenReady(p *pool.Pool) (*corev1.Node, error) {
-	node, err := s.Node(p)
+// TemplateWhenReady is like Template, but without the transient taints that a node
+// loses as it starts.
+func (s *Store) TemplateWhenReady(p *pool.Pool) (*corev1.Node, error) {
+	node, err := s.Template(p)
 	if err != nil {
 		return nil, err
 	}
@@ -36,7 +39,7 @@ func (s *Store) WhenReady(p *pool.Pool) (*corev1.Node, error) {
 }
 
 func (s *Store) expectation(p *pool.Pool) lifecycle.Expectation {
-	node, err := s.WhenReady(p)
+	node, err := s.TemplateWhenReady(p)
 	if err != nil {
 		node = &corev1.Node{}
 	}
@@ -44,8 +47,9 @@ func (s *Store) expectation(p *pool.Pool) lifecycle.Expectation {
 	return lifecycle.Expectation{Node: node, StartupTaints: shape.LiftedTaints, Complete: shape.StartSeen}
 }
 
-// SampleNode names a real node that the pool's next will resemble, or is empty.
-func (s *Store) SampleNode(p *pool.Pool) string {
+// SampleNodeName names a real node that the pool's next one will resemble. It
+// prefers a Ready node, and is empty if the pool has no sample node.
+func (s *Store) SampleNodeName(p *pool.Pool) string {
 	all := s.lastLook(p).witnesses
 	if len(all) == 0 {
 		return ""
@@ -53,22 +57,23 @@ func (s *Store) SampleNode(p *pool.Pool) string {
 	return all[max(0, slices.IndexFunc(all, func(w witness) bool { return w.Phase == lifecycle.Ready }))].Node.Name
 }
 
-// Slow reports whether the pool's last node took longer to start than the autoscaler alone would wait.
-// That is forgotten after a day without nodes.
-func (s *Store) Slow(p *pool.Pool) bool {
+// StartsSlowly reports whether the pool's last node took longer to start than the
+// autoscaler alone would wait. The Store forgets this after a day without nodes.
+func (s *Store) StartsSlowly(p *pool.Pool) bool {
 	shape := s.shapes()[p.ID]
 	return shape.Slow && !shape.Lapsed
 }
 
-// Learned reports whether real nodes have shown the size of the pool's present launch configuration.
-func (s *Store) Learned(p *pool.Pool) bool {
+// HasLearnedSize reports whether the template's size comes from real nodes of the
+// pool's current launch configuration. Otherwise the size is an estimate.
+func (s *Store) HasLearnedSize(p *pool.Pool) bool {
 	shape, known := s.shape(p)
 	return known && !shape.Allocatable.Memory().IsZero()
 }
 
-// Source is "learned" or "computed".
-func (s *Store) Source(p *pool.Pool) string {
-	if s.Learned(p) {
+// TemplateSource is "learned" if HasLearnedSize is true, and "computed" otherwise.
+func (s *Store) TemplateSource(p *pool.Pool) string {
+	if s.HasLearnedSize(p) {
 		return "learned"
 	}
 	return "computed"
@@ -80,7 +85,7 @@ func (s *Store) Correct(p *pool.Pool, node *corev1.Node) {
 	if p.Machine == nil {
 		return
 	}
-	shape, known := s.believed(p)
+	shape, known := s.recordWithOverrides(p)
 	// A mixed pool may launch a type that is larger than the one learned.
 	if !p.Machine.Mixed && known {
 		shape.resize(node)

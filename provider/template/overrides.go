@@ -1,0 +1,104 @@
+package template
+
+import (
+	"maps"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+// Overrides make the templates of some pools more optimistic than what was learned.
+// The autoscaler never orders a node that it thinks no pod fits, so the guard sets
+// an override while a pending pod has no other pool to go to.
+type Overrides struct {
+	// Probing holds the IDs of the pools whose template is their ProbeTemplate.
+	// Only a new node, the probe node, can prove that what was learned is out of date.
+	Probing sets.Set[string]
+	// DaemonSetRequests holds, by pool ID, the argument of TemplateWithDaemonSetRoom
+	// for each pool whose template is enlarged in that way.
+	DaemonSetRequests map[string]corev1.ResourceList
+}
+
+// SetOverrides replaces the overrides of all pools. The caller must not change them afterwards.
+func (s *Store) SetOverrides(overrides Overrides) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.overrides = overrides
+}
+
+func (s *Store) currentOverrides() Overrides {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.overrides
+}
+
+// ProbeTemplate reports whether something that was learned about the pool is old
+// enough to be checked with a probe node. If so, it returns the template without it.
+func (s *Store) ProbeTemplate(p *pool.Pool) (node *corev1.Node, due bool) {
+	record, _ := s.shape(p)
+	if !record.probeDue() {
+		return nil, false
+	}
+	node, err := build(p, record.relaxed(p.Machine))
+	return node, err == nil
+}
+
+// IsProbing reports whether a probe is due and Overrides.Probing names the pool.
+func (s *Store) IsProbing(p *pool.Pool) bool {
+	record, _ := s.shape(p)
+	return record.probeDue() && s.currentOverrides().Probing.Has(p.ID)
+}
+
+// TemplateWithDaemonSetRoom returns the pool's template, enlarged by the amount by
+// which the given DaemonSet requests exceed those on the pool's last Ready node. It
+// returns nil if they do not exceed them.
+//
+// The autoscaler subtracts the pod of every DaemonSet from a provider's template,
+// but a copy of a real node keeps the pods that run on it, and gains the missing
+// ones only with --force-ds (cluster-autoscaler, simulator/node_info_utils.go,
+// SanitizedTemplateNodeInfoFromNodeInfo). So after a DaemonSet is added, the
+// autoscaler alone still orders a node for a large pod, and that pod often gets there
+// first because it is already pending. Enlarging the template keeps this working.
+func (s *Store) TemplateWithDaemonSetRoom(p *pool.Pool, requests corev1.ResourceList) *corev1.Node {
+	record, _ := s.shape(p)
+	record, enlarged := record.withDaemonSetRoom(p.Machine, requests)
+	if !enlarged {
+		return nil
+	}
+	node, _ := build(p, record) // A pool with a record has a machine spec.
+	return node
+}
+
+// recordWithOverrides returns the pool's record with its overrides applied.
+func (s *Store) recordWithOverrides(p *pool.Pool) (_ Record, current bool) {
+	record, current := s.shape(p)
+	if s.IsProbing(p) {
+		record = record.relaxed(p.Machine)
+	}
+	record, _ = record.withDaemonSetRoom(p.Machine, s.currentOverrides().DaemonSetRequests[p.ID])
+	return record, current
+}
+
+func (s Record) probeDue() bool { return s.Lapsed || s.Restrictions.Lapsed }
+
+func (s Record) withDaemonSetRoom(m *cloud.MachineSpec, requests corev1.ResourceList) (_ Record, enlarged bool) {
+	if s.Daemons == nil || len(requests) == 0 {
+		return s, false
+	}
+	learned := s.Allocatable
+	s.Allocatable = corev1.ResourceList{}
+	maps.Copy(s.Allocatable, m.Allocatable)
+	maps.Copy(s.Allocatable, learned)
+	for name, size := range s.Allocatable {
+		size = size.DeepCopy()
+		more := requests[name].DeepCopy()
+		if more.Sub((*s.Daemons)[name]); more.Sign() > 0 {
+			size.Add(more)
+			s.Allocatable[name], enlarged = size, true
+		}
+	}
+	return s, enlarged
+}
