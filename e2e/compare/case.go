@@ -26,14 +26,14 @@ type Case struct {
 	// Observing installs nodeweir with expanderOnly and the guard in observe mode.
 	Observing bool
 	// Unneeded, unless zero, shortens scale-down on both sides so that pools can empty.
-	Unneeded time.Duration
-	// Agent is whether a small DaemonSet runs on every node from the start.
-	Agent bool
-	Teams []Team
+	UnneededTime time.Duration
+	// DaemonSet is whether a small DaemonSet runs on every node from the start.
+	DaemonSet bool
+	Teams     []Team
 	// Steps are in the order of their times.
 	Steps []Step
-	// Length is when a play ends if some pod is still waiting.
-	Length time.Duration
+	// Duration is when a play ends if some pod is still waiting.
+	Duration time.Duration
 }
 
 // Step is something that happens at a time.
@@ -61,12 +61,12 @@ type Team struct {
 	Boot          time.Duration
 
 	// Trait, if any, is what new nodes take Late to get right, which may be kubelet.Forever.
-	Trait trait
-	Late  time.Duration
+	Feature trait
+	Delay   time.Duration
 	// Declared is whether tags say that nodes have the trait.
 	Declared bool
-	// FallbackLate is whether the fallback pool's nodes are as late as the main pool's.
-	FallbackLate bool
+	// FallbackDelayed is whether the fallback pool's nodes are as late as the main pool's.
+	FallbackDelayed bool
 }
 
 // trait is something about a node that decides whether a pod can run there.
@@ -96,21 +96,21 @@ func (t Team) poolNames() []string {
 
 // startup is how long a new machine takes to be of use, in a pool where it ever is.
 func (t Team) startup() time.Duration {
-	if t.Late == kubelet.Forever {
+	if t.Delay == kubelet.Forever {
 		return t.Boot
 	}
-	return t.Boot + t.Late
+	return t.Boot + t.Delay
 }
 
 func (t Team) pools() []testenv.Pool {
-	main := t.pool(t.mainPool(), t.Late)
+	main := t.pool(t.mainPool(), t.Delay)
 	main.Size, main.Spot = t.Nodes, t.Spot
 	if !t.Fallback {
 		return []testenv.Pool{main}
 	}
 	var late time.Duration
-	if t.FallbackLate {
-		late = t.Late
+	if t.FallbackDelayed {
+		late = t.Delay
 	}
 	fallback := t.pool(t.fallbackPool(), late)
 	fallback.CPUs = 4
@@ -125,7 +125,7 @@ func (t Team) pool(name string, late time.Duration) testenv.Pool {
 	if t.Dedicated {
 		pool.Taints = []corev1.Taint{t.dedication()}
 	}
-	switch t.Trait {
+	switch t.Feature {
 	case taint:
 		pool.Nodes.Tainted = late
 		if t.Declared {
@@ -193,28 +193,28 @@ func (t Team) String() string {
 	add(t.Spot, "spot")
 	add(t.Dedicated, "a tolerated taint")
 	add(t.SecondProfile, "a second scheduler profile")
-	add(t.Trait != "", t.describeTrait())
+	add(t.Feature != "", t.describeTrait())
 	return t.Name + ": " + strings.Join(facts, "; ")
 }
 
 func (t Team) describeTrait() string {
-	text := "an undeclared " + string(t.Trait)
+	text := "an undeclared " + string(t.Feature)
 	if t.Declared {
-		text = "a declared " + string(t.Trait)
+		text = "a declared " + string(t.Feature)
 	}
 	verb := "comes"
-	if t.Trait == taint {
+	if t.Feature == taint {
 		verb = "lifts"
 	}
-	switch t.Late {
+	switch t.Delay {
 	case 0:
 		return text
 	case kubelet.Forever:
 		text += " that never " + verb
 	default:
-		text += " that " + verb + " after " + seconds(t.Late)
+		text += " that " + verb + " after " + seconds(t.Delay)
 	}
-	if t.Fallback && !t.FallbackLate {
+	if t.Fallback && !t.FallbackDelayed {
 		text += ", in the main pool only"
 	}
 	return text
@@ -225,10 +225,10 @@ func (c Case) String() string {
 	if c.Observing {
 		lines = append(lines, "nodeweir only observes, beside the built-in provider")
 	}
-	if c.Unneeded != 0 {
-		lines = append(lines, "a node is removed once unneeded for "+seconds(c.Unneeded))
+	if c.UnneededTime != 0 {
+		lines = append(lines, "a node is removed once unneeded for "+seconds(c.UnneededTime))
 	}
-	if c.Agent {
+	if c.DaemonSet {
 		lines = append(lines, "a DaemonSet of "+agentCPU+" runs everywhere")
 	}
 	for _, team := range c.Teams {
@@ -237,7 +237,7 @@ func (c Case) String() string {
 	for _, step := range c.Steps {
 		lines = append(lines, fmt.Sprintf("%6s  %s", seconds(step.At), step.Action))
 	}
-	return strings.Join(append(lines, fmt.Sprintf("%6s  the end", seconds(c.Length))), "\n")
+	return strings.Join(append(lines, fmt.Sprintf("%6s  the end", seconds(c.Duration))), "\n")
 }
 
 func (c Case) has(wanted action) bool {

@@ -23,7 +23,7 @@ const (
 // Runner compares cases, and may be called from many goroutines.
 type Runner struct {
 	dir    string
-	planes controlplane.Stock
+	planes controlplane.Cache
 	// slots bounds the rounds that are played at once.
 	slots  chan struct{}
 	starts *time.Ticker
@@ -46,7 +46,7 @@ func (r *Runner) Compare(ctx context.Context, c Case, replaying func(suspected [
 	if r.addRounds(ctx, &report, 1); report.Err != nil {
 		return report
 	}
-	report.Suspected = Judge(c, report.Rounds[0].Baseline, report.Rounds[0].Ours)
+	report.Suspected = Evaluate(c, report.Rounds[0].Baseline, report.Rounds[0].Ours)
 	if len(report.Suspected) == 0 {
 		report.Err = os.RemoveAll(report.Logs)
 		return report
@@ -80,7 +80,7 @@ func (r *Runner) playRound(ctx context.Context, c Case, dir string, number int) 
 	<-r.starts.C
 	play := func(side Side) (Outcome, error) {
 		name := fmt.Sprintf("%s-%d", side, number)
-		outcome, err := Play(ctx, c, side, &r.planes, filepath.Join(dir, name))
+		outcome, err := RunCase(ctx, c, side, &r.planes, filepath.Join(dir, name))
 		if err != nil {
 			err = fmt.Errorf("%s: %w", name, err)
 		}

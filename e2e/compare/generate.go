@@ -45,9 +45,9 @@ type generator struct {
 // Generate returns a seed's case: two or three teams with a story each, and at
 // most one cloud error and one restart, aimed at a moment when machines are needed.
 func Generate(seed int64) Case {
-	g := &generator{Rand: rand.New(rand.NewPCG(uint64(seed), 0)), Case: Case{Seed: seed, Length: shortest}}
-	g.Observing, g.Agent = g.chance(15), g.chance(50)
-	g.Unneeded = pick(g, 0, 0, 30*time.Second, 90*time.Second)
+	g := &generator{Rand: rand.New(rand.NewPCG(uint64(seed), 0)), Case: Case{Seed: seed, Duration: shortest}}
+	g.Observing, g.DaemonSet = g.chance(15), g.chance(50)
+	g.UnneededTime = pick(g, 0, 0, 30*time.Second, 90*time.Second)
 	for _, name := range []string{"red", "green", "blue"}[:2+g.IntN(2)] {
 		team := g.newTeam(name)
 		pick(g, g.stories()...)(&team)
@@ -86,12 +86,12 @@ type story func(*Team)
 // stories are those that suit the case's scale-down. One listed twice comes twice as often.
 func (g *generator) stories() []story {
 	stories := []story{g.growth, g.soldOut, g.lateDaemonSet, g.impaired, g.spotLoss}
-	if g.Unneeded != 0 {
+	if g.UnneededTime != 0 {
 		stories = append(stories, g.neededAgain, g.neededAgain)
 	}
 	// A scale-down that is quicker than a late trait would remove nodes as they
 	// start, which the default ten minutes never does.
-	if g.Unneeded == 0 || g.Unneeded > time.Minute {
+	if g.UnneededTime == 0 || g.UnneededTime > time.Minute {
 		stories = append(stories, g.lateTrait, g.lateTrait, g.missingTrait)
 	}
 	return stories
@@ -105,13 +105,13 @@ func (g *generator) growth(t *Team) {
 
 // lateTrait has new nodes Ready for a while before they can take the pods.
 func (g *generator) lateTrait(t *Team) {
-	t.Trait, t.Declared, t.FallbackLate = pick(g, taint, taint, label, device), g.chance(50), g.chance(70)
-	t.Late = g.between(20, 150)
-	if g.Unneeded != 0 {
-		t.Late = g.between(20, 60)
+	t.Feature, t.Declared, t.FallbackDelayed = pick(g, taint, taint, label, device), g.chance(50), g.chance(70)
+	t.Delay = g.between(20, 150)
+	if g.UnneededTime != 0 {
+		t.Delay = g.between(20, 60)
 	}
 	// Only a node can show that the pods would ever fit.
-	if t.Declared == (t.Trait == taint) || g.chance(25) {
+	if t.Declared == (t.Feature == taint) || g.chance(25) {
 		t.Nodes = 1 + g.IntN(2)
 	}
 	g.waves(*t)
@@ -119,8 +119,8 @@ func (g *generator) lateTrait(t *Team) {
 
 // missingTrait has the main pool promise nodes that it never delivers.
 func (g *generator) missingTrait(t *Team) {
-	t.Trait, t.Late = pick(g, taint, label, device), kubelet.Forever
-	t.Declared = t.Trait != taint
+	t.Feature, t.Delay = pick(g, taint, label, device), kubelet.Forever
+	t.Declared = t.Feature != taint
 	g.waves(*t)
 }
 
@@ -134,14 +134,14 @@ func (g *generator) soldOut(t *Team) {
 		g.add(at+g.between(20, 90), sellOut{t.mainPool(), false})
 	}
 	// The built-in provider may take a minute to notice.
-	g.Length = max(g.Length, at+time.Minute+t.Boot+watchFor)
+	g.Duration = max(g.Duration, at+time.Minute+t.Boot+watchFor)
 }
 
 // lateDaemonSet adds a DaemonSet that fits beside the running pods or does not, and then more pods.
 func (g *generator) lateDaemonSet(t *Team) {
 	t.Nodes = 1 + g.IntN(2)
 	// The DaemonSet waits for a label, or chance would decide whether its pod or the workload's gets a new node.
-	t.Trait, t.Declared, t.Late, t.FallbackLate = label, true, loop, true
+	t.Feature, t.Declared, t.Delay, t.FallbackDelayed = label, true, loop, true
 	replicas, at := g.fill(*t, ""), g.between(5, 20)
 	g.add(at, addDaemonSet{t.Name, pick(g, "100m", "870m", "870m")})
 	g.grow(*t, "", at+g.between(5, 70), replicas)
@@ -151,11 +151,11 @@ func (g *generator) lateDaemonSet(t *Team) {
 func (g *generator) impaired(t *Team) {
 	var mishap action = addTaint{t.mainPool(), pick(g, corev1.TaintNodeDiskPressure, "example.com/maintenance")}
 	if g.chance(30) {
-		t.Trait, t.Declared, mishap = device, true, setDevices{t.mainPool(), 0}
+		t.Feature, t.Declared, mishap = device, true, setDevices{t.mainPool(), 0}
 	}
-	at := g.establish(t, t.Trait) + g.between(0, 8)
+	at := g.establish(t, t.Feature) + g.between(0, 8)
 	g.add(at, mishap)
-	g.need(*t, at+2*time.Second, evict{t.workload(t.Trait).Name})
+	g.need(*t, at+2*time.Second, evict{t.workload(t.Feature).Name})
 }
 
 // spotLoss gives a pool's nodes notice, and then takes them.
@@ -177,10 +177,10 @@ func (g *generator) spotLoss(t *Team) {
 func (g *generator) neededAgain(t *Team) {
 	needs, born := pick(g, "", taint, label, label, device), g.chance(70)
 	if born && needs != taint {
-		t.Trait = needs
+		t.Feature = needs
 	}
 	at := g.establish(t, "")
-	if t.Trait == "" && needs != "" {
+	if t.Feature == "" && needs != "" {
 		g.add(at, map[trait]action{
 			taint:  addTaint{t.mainPool(), "example.com/maintenance"},
 			label:  addLabel{t.mainPool()},
@@ -188,10 +188,10 @@ func (g *generator) neededAgain(t *Team) {
 		}[needs])
 	}
 	// The autoscaler remembers a node only if it has been Ready for a minute.
-	at += max(time.Minute-g.Unneeded, 5*time.Second)
+	at += max(time.Minute-g.UnneededTime, 5*time.Second)
 	g.add(at, scale{*t, "", 0})
 	// Some pools are needed again within a minute of emptying, and most later.
-	at += g.Unneeded + 3*loop + pick(g, 15*time.Second, 75*time.Second, 75*time.Second)
+	at += g.UnneededTime + 3*loop + pick(g, 15*time.Second, 75*time.Second, 75*time.Second)
 	g.need(*t, at, scale{*t, needs, t.PodsPerNode * (1 + g.IntN(2))})
 }
 
@@ -221,9 +221,9 @@ func (g *generator) fill(t Team, needs trait) int {
 
 func (g *generator) waves(t Team) {
 	at := g.between(5, 35)
-	replicas := g.grow(t, t.Trait, at, g.fill(t, t.Trait))
+	replicas := g.grow(t, t.Feature, at, g.fill(t, t.Feature))
 	if g.chance(40) {
-		g.grow(t, t.Trait, at+g.between(20, 65), replicas)
+		g.grow(t, t.Feature, at+g.between(20, 65), replicas)
 	}
 }
 
@@ -245,7 +245,7 @@ func (g *generator) addCloudError(need time.Duration) (readsFailUntil time.Durat
 		return need + fault.lasts
 	// With the built-in provider on both sides, its retries' jitter could decide which side backs off.
 	// And a backoff that outlasts the play would spare the baseline the nodes that show a pool to be useless.
-	case g.chance(25) && !g.Observing && !slices.ContainsFunc(g.Teams, func(t Team) bool { return t.Late == kubelet.Forever }):
+	case g.chance(25) && !g.Observing && !slices.ContainsFunc(g.Teams, func(t Team) bool { return t.Delay == kubelet.Forever }):
 		g.add(need-time.Second, cloudError{effect: sim.Throttle, writes: true, lasts: g.between(25, 35)})
 	default:
 		g.add(need-time.Second, cloudError{effect: effect, writes: true, times: pick(g, 1, 1, 2)})
@@ -268,7 +268,7 @@ func (g *generator) add(at time.Duration, a action) { g.Steps = append(g.Steps, 
 func (g *generator) need(t Team, at time.Duration, a action) {
 	g.add(at, a)
 	g.needs = append(g.needs, at)
-	g.Length = max(g.Length, at+t.startup()+watchFor)
+	g.Duration = max(g.Duration, at+t.startup()+watchFor)
 }
 
 func (g *generator) chance(percent int) bool { return g.IntN(100) < percent }

@@ -56,23 +56,23 @@ func TestEveryMishapIsCommon(t *testing.T) {
 func TestCasesAreFair(t *testing.T) {
 	for _, c := range cases(2000) {
 		fail := func(why string) { t.Fatalf("seed %d: %s:\n%s", c.Seed, why, c) }
-		if c.Length > 7*time.Minute {
+		if c.Duration > 7*time.Minute {
 			fail("too long")
 		}
 		for _, team := range c.Teams {
-			if c.Unneeded != 0 && team.Late != kubelet.Forever && team.Late+2*loop > c.Unneeded {
+			if c.UnneededTime != 0 && team.Delay != kubelet.Forever && team.Delay+2*loop > c.UnneededTime {
 				fail("nodes may be removed as they start")
 			}
 		}
 		var previous, readsFailUntil time.Duration
 		for _, step := range c.Steps {
-			if step.At < previous || step.At >= c.Length {
+			if step.At < previous || step.At >= c.Duration {
 				fail("a step is out of order")
 			}
 			previous = step.At
 			switch action := step.Action.(type) {
 			case scale:
-				if c.Length-step.At-action.team.startup()-loop <= beyondNoise {
+				if c.Duration-step.At-action.team.startup()-loop <= beyondNoise {
 					fail("a pod that never runs would pass for noise")
 				}
 			case cloudError:

@@ -17,8 +17,8 @@ const (
 // Outcome is what came of one play.
 type Outcome struct {
 	Teams map[string]Result
-	// Stall is the most that a busy machine delayed a node, or a look at the cluster.
-	Stall time.Duration
+	// Lag is the most that a busy machine delayed a node, or a look at the cluster.
+	Lag time.Duration
 }
 
 // Result is what came of a play for one team.
@@ -37,8 +37,8 @@ type Pod struct {
 	Wait time.Duration
 	// Pending is whether it was still waiting when last wanted.
 	Pending bool
-	// Machines is how many its team had, or had ordered, when it was first wanted.
-	Machines int
+	// Instances is how many its team had, or had ordered, when it was first wanted.
+	Instances int
 }
 
 // Finding is a way in which nodeweir did worse by a team.
@@ -46,8 +46,8 @@ type Finding struct {
 	Team    string
 	Measure Measure
 	Detail  string
-	// Certain marks one that is too large to be noise.
-	Certain bool
+	// BeyondNoise marks one that is too large to be noise.
+	BeyondNoise bool
 }
 
 // Measure is what a finding is about.
@@ -55,8 +55,8 @@ type Measure string
 
 // The measures.
 const (
-	Waits    Measure = "a pod waits longer"
-	Machines Measure = "more machines"
+	Waits     Measure = "a pod waits longer"
+	Instances Measure = "more machines"
 )
 
 func (f Finding) String() string { return fmt.Sprintf("%s: %s: %s", f.Team, f.Measure, f.Detail) }
@@ -65,14 +65,14 @@ func (f Finding) sameAs(other Finding) bool {
 	return f.Team == other.Team && f.Measure == other.Measure
 }
 
-// Judge compares one play of each side.
-func Judge(c Case, baseline, ours Outcome) []Finding {
+// Evaluate compares one play of each side.
+func Evaluate(c Case, baseline, ours Outcome) []Finding {
 	var findings []Finding
 	for _, team := range c.Teams {
 		for _, judge := range []func(Team, Result, Result) (Finding, bool){judgeWaits, judgeMachines} {
 			if finding, found := judge(team, baseline.Teams[team.Name], ours.Teams[team.Name]); found {
 				// With the built-in provider on both sides, either may be the one that chance backs off.
-				finding.Certain = finding.Certain && !c.Observing
+				finding.BeyondNoise = finding.BeyondNoise && !c.Observing
 				findings = append(findings, finding)
 			}
 		}
@@ -86,9 +86,9 @@ func judgeWaits(team Team, baseline, ours Result) (worst Finding, found bool) {
 	for i, pod := range ours.Pods {
 		other := baseline.Pods[i]
 		par := other.Wait
-		// Machines that the baseline had bought for no pod give it a head start. Nobody
+		// Instances that the baseline had bought for no pod give it a head start. Nobody
 		// can match that without overbuying, so the pod is owed a new machine and no more.
-		if other.Machines > pod.Machines {
+		if other.Instances > pod.Instances {
 			par = max(par, team.startup())
 		}
 		if lost := pod.Wait - par; lost > most {
@@ -112,7 +112,7 @@ func judgeMachines(team Team, baseline, ours Result) (Finding, bool) {
 	if allowed > 0 {
 		detail += fmt.Sprintf(", and needed %d for pods that the baseline left Pending", allowed)
 	}
-	return Finding{Team: team.Name, Measure: Machines, Detail: detail}, ours.Launches > baseline.Launches+allowed
+	return Finding{Team: team.Name, Measure: Instances, Detail: detail}, ours.Launches > baseline.Launches+allowed
 }
 
 // Round is one play of each side.
@@ -124,18 +124,18 @@ type Round struct{ Baseline, Ours Outcome }
 func Confirm(c Case, rounds []Round) []Finding {
 	var seen, confirmed []Finding
 	for _, round := range rounds {
-		for _, finding := range Judge(c, round.Baseline, round.Ours) {
+		for _, finding := range Evaluate(c, round.Baseline, round.Ours) {
 			holds := true
 			for _, other := range rounds {
-				against := Judge(c, other.Baseline, round.Ours)
+				against := Evaluate(c, other.Baseline, round.Ours)
 				i := slices.IndexFunc(against, finding.sameAs)
 				holds = holds && i >= 0
-				finding.Certain = finding.Certain && holds && against[i].Certain
+				finding.BeyondNoise = finding.BeyondNoise && holds && against[i].BeyondNoise
 			}
 			if !holds {
 				continue
 			}
-			if (finding.Certain || slices.ContainsFunc(seen, finding.sameAs)) && !slices.ContainsFunc(confirmed, finding.sameAs) {
+			if (finding.BeyondNoise || slices.ContainsFunc(seen, finding.sameAs)) && !slices.ContainsFunc(confirmed, finding.sameAs) {
 				confirmed = append(confirmed, finding)
 			}
 			seen = append(seen, finding)

@@ -10,7 +10,7 @@ import (
 )
 
 // A new machine of this team takes 80 s to be of use, and holds two pods.
-var red = Team{Name: "red", PodsPerNode: 2, Boot: 20 * time.Second, Late: time.Minute}
+var red = Team{Name: "red", PodsPerNode: 2, Boot: 20 * time.Second, Delay: time.Minute}
 
 func ran(seconds int) Pod { return Pod{Name: "red #1", Wait: time.Duration(seconds) * time.Second} }
 
@@ -23,7 +23,7 @@ func stuck(seconds int) Pod {
 // onSpare is a pod that was first wanted when its team had machines to spare.
 func onSpare(seconds int) Pod {
 	pod := ran(seconds)
-	pod.Machines = 3
+	pod.Instances = 3
 	return pod
 }
 
@@ -34,8 +34,8 @@ func played(launches int, pods ...Pod) Outcome {
 func describe(findings []Finding) string {
 	var words []string
 	for _, finding := range findings {
-		word := map[Measure]string{Waits: "waits", Machines: "machines"}[finding.Measure]
-		if finding.Certain {
+		word := map[Measure]string{Waits: "waits", Instances: "machines"}[finding.Measure]
+		if finding.BeyondNoise {
 			word += "!"
 		}
 		words = append(words, word)
@@ -43,7 +43,7 @@ func describe(findings []Finding) string {
 	return strings.Join(words, " ")
 }
 
-func TestJudge(t *testing.T) {
+func TestEvaluate(t *testing.T) {
 	for _, test := range []struct {
 		name           string
 		baseline, ours Outcome
@@ -68,7 +68,7 @@ func TestJudge(t *testing.T) {
 		{"machines for pods left Pending", played(0, stuck(99), stuck(99), stuck(99)), played(2, ran(30), ran(30), ran(30)), ""},
 		{"more machines than those pods need", played(0, stuck(99), stuck(99)), played(2, ran(30), ran(30)), "machines"},
 	} {
-		if got := describe(Judge(Case{Teams: []Team{red}}, test.baseline, test.ours)); got != test.want {
+		if got := describe(Evaluate(Case{Teams: []Team{red}}, test.baseline, test.ours)); got != test.want {
 			t.Errorf("%s: got %q, want %q", test.name, got, test.want)
 		}
 	}
@@ -76,14 +76,14 @@ func TestJudge(t *testing.T) {
 
 func TestATraitThatNeverComesIsNoExcuse(t *testing.T) {
 	team := red
-	team.Late = kubelet.Forever
-	if got := describe(Judge(Case{Teams: []Team{team}}, played(6, onSpare(0)), played(1, stuck(200)))); got != "waits!" {
+	team.Delay = kubelet.Forever
+	if got := describe(Evaluate(Case{Teams: []Team{team}}, played(6, onSpare(0)), played(1, stuck(200)))); got != "waits!" {
 		t.Errorf("got %q", got)
 	}
 }
 
 func TestNothingIsCertainWhileObserving(t *testing.T) {
-	if got := describe(Judge(Case{Observing: true, Teams: []Team{red}}, played(1, ran(30)), played(1, ran(330)))); got != "waits" {
+	if got := describe(Evaluate(Case{Observing: true, Teams: []Team{red}}, played(1, ran(30)), played(1, ran(330)))); got != "waits" {
 		t.Errorf("got %q", got)
 	}
 }
@@ -92,7 +92,7 @@ func TestTeamsAreJudgedApart(t *testing.T) {
 	c := Case{Teams: []Team{red, {Name: "blue", PodsPerNode: 1}}}
 	baseline := Outcome{Teams: map[string]Result{"red": {Launches: 9}, "blue": {Launches: 1}}}
 	ours := Outcome{Teams: map[string]Result{"red": {Launches: 3}, "blue": {Launches: 2}}}
-	if got := Judge(c, baseline, ours); len(got) != 1 || got[0].Team != "blue" {
+	if got := Evaluate(c, baseline, ours); len(got) != 1 || got[0].Team != "blue" {
 		t.Errorf("got %v, want a finding about blue", got)
 	}
 }
@@ -132,7 +132,7 @@ func TestAPodWaitsWhileTooFewReplicasRun(t *testing.T) {
 	want := []Pod{
 		{Name: "web #1", Wait: 10 * time.Second},
 		{Name: "web #2", Wait: 15 * time.Second},
-		{Name: "web #3", Wait: 20 * time.Second, Pending: true, Machines: 1},
+		{Name: "web #3", Wait: 20 * time.Second, Pending: true, Instances: 1},
 	}
 	if !slices.Equal(web.pods, want) {
 		t.Errorf("got %+v, want %+v", web.pods, want)

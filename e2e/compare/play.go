@@ -28,14 +28,14 @@ const (
 
 // play is one case being played against one side.
 type play struct {
-	*testenv.Ground
+	*testenv.Environment
 	t               testenv.T
 	recorder        *recorder
 	leader, standby *replica
 }
 
-// Play plays a case against one side, and leaves a timeline and the programs' logs in dir.
-func Play(ctx context.Context, c Case, side Side, planes *controlplane.Stock, dir string) (Outcome, error) {
+// RunCase plays a case against one side, and leaves a timeline and the programs' logs in dir.
+func RunCase(ctx context.Context, c Case, side Side, planes *controlplane.Cache, dir string) (Outcome, error) {
 	var outcome Outcome
 	err := testenv.Run(ctx, func(t testenv.T) {
 		p := setUp(t, c, side, planes, dir)
@@ -45,21 +45,21 @@ func Play(ctx context.Context, c Case, side Side, planes *controlplane.Stock, di
 	return outcome, err
 }
 
-func setUp(t testenv.T, c Case, side Side, planes *controlplane.Stock, dir string) *play {
+func setUp(t testenv.T, c Case, side Side, planes *controlplane.Cache, dir string) *play {
 	cloud := awssim.New()
-	setup := testenv.Setup{Cloud: func() sim.Cloud { return cloud }, Planes: planes}
+	setup := testenv.Setup{Cloud: func() sim.Cloud { return cloud }, ControlPlanes: planes}
 	for _, team := range c.Teams {
 		setup.Pools = append(setup.Pools, team.pools()...)
 	}
-	p := &play{Ground: testenv.StartCluster(t, setup), t: t}
+	p := &play{Environment: testenv.StartCluster(t, setup), t: t}
 	p.Must(os.MkdirAll(dir, 0o700))
 	timeline, err := os.Create(filepath.Join(dir, "timeline.log"))
 	p.Must(err)
 	t.Cleanup(func() { _ = timeline.Close() }) // Each line is already written.
-	p.recorder = newRecorder(p.Ground, c.Teams, timeline)
+	p.recorder = newRecorder(p.Environment, c.Teams, timeline)
 
-	if c.Agent {
-		p.DeployEverywhere(testenv.Workload{Name: "agent", CPU: agentCPU})
+	if c.DaemonSet {
+		p.DeployDaemonSet(testenv.Workload{Name: "agent", CPU: agentCPU})
 	}
 	for _, step := range c.Steps {
 		if step.At == 0 {
@@ -69,7 +69,7 @@ func setUp(t testenv.T, c Case, side Side, planes *controlplane.Stock, dir strin
 	p.AwaitRunning()
 
 	start := func(dir string) *replica {
-		r, err := newReplica(t.Context(), c, side, cloud, p.Plane.Kubeconfig, dir)
+		r, err := newReplica(t.Context(), c, side, cloud, p.ControlPlane.Kubeconfig, dir)
 		p.Must(err)
 		t.Cleanup(r.kill)
 		p.Must(r.startNodeweir())
@@ -102,7 +102,7 @@ func (p *play) run(c Case) Outcome {
 			step.Action.apply(p)
 		}
 	}
-	p.until(began.Add(c.Length), func() bool { return p.recorder.quietFor() >= quiet })
+	p.until(began.Add(c.Duration), func() bool { return p.recorder.quietFor() >= quiet })
 	return p.recorder.outcome()
 }
 

@@ -16,7 +16,7 @@ import (
 
 // recorder measures a play, and writes its timeline.
 type recorder struct {
-	ground   *testenv.Ground
+	ground   *testenv.Environment
 	teams    []Team
 	timeline io.Writer
 
@@ -40,7 +40,7 @@ type tally struct {
 func (t *tally) scale(name string, replicas, machines int) {
 	t.replicas = replicas
 	for n := len(t.pods) + 1; n <= replicas; n++ {
-		t.pods = append(t.pods, Pod{Name: fmt.Sprintf("%s #%d", name, n), Machines: machines})
+		t.pods = append(t.pods, Pod{Name: fmt.Sprintf("%s #%d", name, n), Instances: machines})
 	}
 }
 
@@ -54,7 +54,7 @@ func (t *tally) pass(elapsed time.Duration, running int) {
 	}
 }
 
-func newRecorder(g *testenv.Ground, teams []Team, timeline io.Writer) *recorder {
+func newRecorder(g *testenv.Environment, teams []Team, timeline io.Writer) *recorder {
 	return &recorder{ground: g, teams: teams, timeline: timeline, workloads: map[string]*tally{}, states: map[string]string{}}
 }
 
@@ -101,7 +101,7 @@ func (r *recorder) sample() {
 		for _, pool := range team.poolNames() {
 			group, nodes := r.ground.Cloud.Fleet().Group(pool), len(r.ground.Nodes(pool))
 			r.writeChange("pool "+pool, fmt.Sprintf("target %d, nodes %d, launched %d", group.Target(), nodes, r.launches(pool)))
-			// Machines join in order, so this is the first that has yet to.
+			// Instances join in order, so this is the first that has yet to.
 			if nodes < len(group.Instances) && group.Instances[nodes].Phase == sim.Running {
 				r.stall = max(r.stall, now.Sub(group.Instances[nodes].Since)-team.Boot)
 			}
@@ -151,7 +151,7 @@ func (r *recorder) quietFor() time.Duration {
 func (r *recorder) outcome() Outcome {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	outcome := Outcome{Teams: map[string]Result{}, Stall: r.stall}
+	outcome := Outcome{Teams: map[string]Result{}, Lag: r.stall}
 	for _, team := range r.teams {
 		var result Result
 		for _, pool := range team.poolNames() {

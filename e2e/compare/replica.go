@@ -53,8 +53,8 @@ func newReplica(ctx context.Context, c Case, side Side, cloud *awssim.Cloud, kub
 		// The built-in provider would otherwise list instance types without heeding its config.
 		r.flags = r.flags.With("--cloud-config="+builtInConfig, "--aws-use-static-instance-list")
 	}
-	if c.Unneeded != 0 {
-		r.flags = r.flags.With("--scale-down-unneeded-time="+c.Unneeded.String(),
+	if c.UnneededTime != 0 {
+		r.flags = r.flags.With("--scale-down-unneeded-time="+c.UnneededTime.String(),
 			"--scale-down-delay-after-add="+loop.String(), "--unremovable-node-recheck-timeout="+loop.String())
 	}
 	r.flags = r.flags.With("--v=4")
@@ -79,7 +79,7 @@ func (r *replica) install(observing bool) error {
 	if !observing {
 		endpoints.CloudConfig = r.nodeweir.CloudConfig()
 	}
-	r.flags = release.AutoscalerFlags.With(endpoints.Wiring()...)
+	r.flags = release.AutoscalerFlags.With(endpoints.ConnectionFlags()...)
 	return nil
 }
 

@@ -62,7 +62,7 @@ func lines(findings []Finding) []string {
 func (r Report) stallNote() string {
 	var stall time.Duration
 	for _, round := range r.Rounds {
-		stall = max(stall, round.Baseline.Stall, round.Ours.Stall)
+		stall = max(stall, round.Baseline.Lag, round.Ours.Lag)
 	}
 	if stall < loop {
 		return ""

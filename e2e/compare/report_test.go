@@ -10,7 +10,7 @@ import (
 func TestReports(t *testing.T) {
 	report := func(seed int64, rounds ...Round) Report {
 		c := Case{Seed: seed, Teams: []Team{red}, Steps: []Step{{loop, killLeader{}}}}
-		return Report{Case: c, Rounds: rounds, Suspected: Judge(c, rounds[0].Baseline, rounds[0].Ours), Confirmed: Confirm(c, rounds), Logs: "/logs"}
+		return Report{Case: c, Rounds: rounds, Suspected: Evaluate(c, rounds[0].Baseline, rounds[0].Ours), Confirmed: Confirm(c, rounds), Logs: "/logs"}
 	}
 	good := played(1, ran(30))
 	worse := report(7, Round{good, played(0, stuck(150))})

@@ -28,13 +28,15 @@ const races = 5
 type story struct {
 	name, plot string
 	needed     int
-	play       func(testenv.T, scenario.Stage) *testenv.Ground
+	play       func(testenv.T, scenario.Stage) *testenv.Environment
 }
 
 var stories = []story{
 	{
 		"Volume race", fmt.Sprintf("There is room, but %d pods' volumes bind just as the autoscaler looks at them.", races), 0,
-		func(t testenv.T, stage scenario.Stage) *testenv.Ground { return scenario.VolumeRace(t, stage, races) },
+		func(t testenv.T, stage scenario.Stage) *testenv.Environment {
+			return scenario.VolumeRace(t, stage, races)
+		},
 	},
 	{"Startup taint", "3 pods need a node each. New nodes are Ready, but tainted for six loops. The pool's maximum is 10.", 3, scenario.StartupTaint},
 	{"Real need", "A pod does not fit beside the DaemonSets. The guard must not stand in its way.", 1, scenario.RealNeed},

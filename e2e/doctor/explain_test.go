@@ -51,7 +51,7 @@ func TestExplain(t *testing.T) {
 		{Spec: sim.Spec{Name: "tainted", CPUs: 8, Taints: []corev1.Taint{gpu}}},
 		{Spec: sim.Spec{Name: "zone-b", Zones: []string{"b"}, Taints: []corev1.Taint{gpu}}},
 	}})
-	i.DeployEverywhere(testenv.Workload{Name: "agent", Memory: "300Mi"})
+	i.DeployDaemonSet(testenv.Workload{Name: "agent", Memory: "300Mi"})
 	small := i.Nodes("small")[0].Name
 	adjusted := func(name string, adjust func(*corev1.PodSpec)) testenv.Workload {
 		return testenv.Workload{Name: name, Adjust: adjust}
@@ -60,8 +60,8 @@ func TestExplain(t *testing.T) {
 	i.Create(
 		testenv.Workload{Name: "big", Memory: "7000Mi"},
 		testenv.Workload{Name: "huge", CPU: "64"},
-		testenv.Workload{Name: "unbound", Class: volumes.Immediate},
-		testenv.Workload{Name: "zonal", Class: volumes.Immediate},
+		testenv.Workload{Name: "unbound", StorageClass: volumes.Immediate},
+		testenv.Workload{Name: "zonal", StorageClass: volumes.Immediate},
 		adjusted("picky", func(spec *corev1.PodSpec) { spec.NodeSelector = map[string]string{"tier": "web"} }),
 		adjusted("gated", func(spec *corev1.PodSpec) {
 			spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "example.com/quota"}}
@@ -81,7 +81,7 @@ func TestExplain(t *testing.T) {
 				TopologyKey: corev1.LabelHostname, LabelSelector: testenv.Workload{Name: "running"}.Selector(),
 			}}}}
 		}))
-	i.Bind("zonal", "zone-b")
+	i.BindVolume("zonal", "zone-b")
 
 	i.wantExplained("big",
 		"It fits no node now. It would fit a new node of pool large, so it waits for the autoscaler",

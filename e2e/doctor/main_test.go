@@ -24,7 +24,7 @@ import (
 )
 
 var (
-	planes controlplane.Stock
+	planes controlplane.Cache
 	create metav1.CreateOptions
 	update metav1.UpdateOptions
 )
@@ -43,7 +43,7 @@ type scene struct {
 
 func newScene(t *testing.T, components ...controlplane.Component) scene {
 	t.Helper()
-	plane, giveBack, err := planes.Borrow(t.Context(), components...)
+	plane, giveBack, err := planes.Acquire(t.Context(), components...)
 	require.NoError(t, err)
 	t.Cleanup(giveBack)
 	return scene{plane, t, t.Context()}

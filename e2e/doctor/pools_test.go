@@ -36,15 +36,15 @@ func gce() sim.Cloud { return gcesim.New() }
 
 // An installation is a proving ground, with the pod that an autoscaler and its nodeweir would have.
 type installation struct {
-	*testenv.Ground
+	*testenv.Environment
 	scene scene
 }
 
 func install(t *testing.T, setup testenv.Setup) installation {
 	t.Helper()
-	setup.Planes = &planes
+	setup.ControlPlanes = &planes
 	g := testenv.Start(t, setup)
-	s := scene{g.Plane, t, t.Context()}
+	s := scene{g.ControlPlane, t, t.Context()}
 	s.grant("almighty", allow("*", "*"))
 	pod := s.autoscalerPod("ca", wired)
 	pod.Spec.NodeName, pod.Status = g.Nodes("system")[0].Name, corev1.PodStatus{}
@@ -55,7 +55,7 @@ func install(t *testing.T, setup testenv.Setup) installation {
 
 func (i installation) run(args ...string) nodeweir.Result {
 	i.scene.t.Helper()
-	return run(i.scene.t, append(i.Cloud.Env(), "KUBECONFIG="+i.Plane.Kubeconfig), args...)
+	return run(i.scene.t, append(i.Cloud.Env(), "KUBECONFIG="+i.ControlPlane.Kubeconfig), args...)
 }
 
 // awaitFindings allows for the seconds that nodeweir takes to publish its status.
@@ -79,10 +79,10 @@ func TestAHealthyClusterGivesNoFinding(t *testing.T) {
 			{Spec: sim.Spec{Name: "managed", Size: 1, Managed: true, Zones: []string{"b"}}},
 			{Spec: sim.Spec{Name: "empty", CPUs: 4}},
 		}})
-		i.DeployEverywhere(testenv.Workload{Name: "agent", CPU: "100m"})
+		i.DeployDaemonSet(testenv.Workload{Name: "agent", CPU: "100m"})
 		i.Deploy(
 			testenv.Workload{Name: "web", Replicas: 2, CPU: "500m", Adjust: func(spec *corev1.PodSpec) { spec.NodeSelector = map[string]string{"tier": "web"} }},
-			testenv.Workload{Name: "db", Class: volumes.FirstConsumer})
+			testenv.Workload{Name: "db", StorageClass: volumes.FirstConsumer})
 		i.AwaitRunning()
 		i.awaitFindings(0)
 		if r := i.run("doctor"); r.Code != 0 || r.Stdout != "No findings. 22 of 22 checks ran in full.\n" {
@@ -109,18 +109,18 @@ func TestWasteAmongNodesAndVolumes(t *testing.T) {
 		{Spec: labelled("unjoined", 0), Rule: "warmUp: 1s", Nodes: kubelet.Behaviour{Boot: kubelet.Forever}},
 	}})
 	i.Deploy(
-		testenv.Workload{Name: "db", Class: volumes.FirstConsumer, Adjust: pinned("wide")},
-		testenv.Workload{Name: "queue", Class: volumes.Immediate},
+		testenv.Workload{Name: "db", StorageClass: volumes.FirstConsumer, Adjust: pinned("wide")},
+		testenv.Workload{Name: "queue", StorageClass: volumes.Immediate},
 		testenv.Workload{Name: "fast", Adjust: func(spec *corev1.PodSpec) { spec.NodeSelector = map[string]string{"disk": "ssd"} }})
 	i.AwaitRunning("db")
-	i.SetNodes("half-joined", kubelet.Behaviour{Boot: kubelet.Forever})
+	i.SetNodeBehaviour("half-joined", kubelet.Behaviour{Boot: kubelet.Forever})
 	// No verdict comes before this increase, which is how a miswired expander shows.
 	i.Increase("half-joined", 1)
 	i.Increase("unjoined", 1)
 
 	stray := func(name, providerID string, labels map[string]string) {
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}, Spec: corev1.NodeSpec{ProviderID: providerID}}
-		require.NoError(t, i.Plane.CreateNodeAt(t.Context(), node, time.Now().Add(-time.Hour)))
+		require.NoError(t, i.ControlPlane.CreateNodeAt(t.Context(), node, time.Now().Add(-time.Hour)))
 		require.Value(i.Client.StorageV1().CSINodes().Create(t.Context(), &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: name}}, create))(t)
 	}
 	stray("abandoned", "aws:///us-east-1a/i-abandoned", nil)
@@ -225,7 +225,7 @@ func TestAnEmptySelectionIsOneFinding(t *testing.T) {
 
 func TestAMissingRightSkipsOnlyTheChecksThatNeedIt(t *testing.T) {
 	i := install(t, testenv.Setup{Cloud: gce})
-	i.Create(testenv.Workload{Name: "queue", Class: volumes.Immediate})
+	i.Create(testenv.Workload{Name: "queue", StorageClass: volumes.Immediate})
 	immediate := finding(doctor.Wastes, "immediate-binding")
 	i.awaitFindings(0, immediate)
 

@@ -31,7 +31,7 @@ func TestHeadroomIsPreviewedAndThenKept(t *testing.T) {
 	const schedule = `schedules: [{start: "0 0 * * *", duration: 24h, timeZone: Europe/Berlin, min: 3}]`
 	small := kubelet.Behaviour{Allocatable: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1000m")}}
 	onBothClouds(t, testenv.Pool{Spec: sim.Spec{Size: 1}, Nodes: small}, func(t *testing.T, s stage) {
-		s.DeployEverywhere(testenv.Workload{Name: "agent", CPU: "450m"})
+		s.DeployDaemonSet(testenv.Workload{Name: "agent", CPU: "450m"})
 		s.Deploy(testenv.Workload{Name: "web", CPU: "400m"})
 
 		node := s.Nodes(poolName)[0]
@@ -53,7 +53,7 @@ func TestHeadroomIsPreviewedAndThenKept(t *testing.T) {
 		restarted := time.Now()
 		s.RestartNodeweir() // It measures afresh, with the empty node there.
 		t.Log("\n" + s.awaitShown("2             targetUtilization 0.7 (cpu)", restarted))
-		s.Loops(3)
+		s.AwaitLoops(3)
 		if s.Added() != 1 || len(s.Nodes(poolName)) != 2 || s.Metric("nodeweir_policy_minimum_nodes") != 2 {
 			t.Errorf("added %d nodes and has %d, want 1 and 2", s.Added(), len(s.Nodes(poolName)))
 		}

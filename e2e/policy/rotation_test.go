@@ -44,8 +44,8 @@ func (s stage) podsOn(node, workload string) int {
 func TestAnOldNodeIsReplacedWithinItsBudgetAcrossACrash(t *testing.T) {
 	const policy = "maxNodeAge: 1h, removals: {minInterval: 30m}"
 	onBothClouds(t, testenv.Pool{Spec: sim.Spec{Size: 2}}, func(t *testing.T, s stage) {
-		s.Must(s.Plane.Run(t.Context(), controlplane.DisruptionBudgets))
-		s.DeployEverywhere(testenv.Workload{Name: "agent", CPU: "100m"})
+		s.Must(s.ControlPlane.Run(t.Context(), controlplane.DisruptionBudgets))
+		s.DeployDaemonSet(testenv.Workload{Name: "agent", CPU: "100m"})
 		web := testenv.Workload{Name: "web", Replicas: 4, CPU: "800m"}
 		s.Deploy(web)
 		s.AwaitRunning()
@@ -82,7 +82,7 @@ func TestAnOldNodeIsReplacedWithinItsBudgetAcrossACrash(t *testing.T) {
 		s.RestartNodeweir()
 		shown := s.awaitShown("minInterval runs until", restarted)
 		t.Log("\n" + shown)
-		s.Loops(3)
+		s.AwaitLoops(3)
 
 		nodes = s.Nodes(poolName)
 		if s.Added() != 1 || len(nodes) != 2 || slices.ContainsFunc(nodes, cluster.IsOutOfService) || len(s.Pods(web.Name)) != 4 {

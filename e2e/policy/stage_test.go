@@ -45,7 +45,7 @@ func TestMain(m *testing.M) {
 
 // stage is a ground with one pool, whose policy a test sets as it goes.
 type stage struct {
-	*testenv.Ground
+	*testenv.Environment
 	t *testing.T
 	// plain is nodeweir's config with no policy.
 	plain string
@@ -103,7 +103,7 @@ func (s stage) enforceMinimums(ctx context.Context) {
 // pools runs the command.
 func (s stage) pools(args ...string) string {
 	s.t.Helper()
-	r, err := nodeweir.Run(s.t.Context(), s.t.TempDir(), s.Cloud.Env(), append([]string{"pools", "--kubeconfig=" + s.Plane.Kubeconfig}, args...)...)
+	r, err := nodeweir.Run(s.t.Context(), s.t.TempDir(), s.Cloud.Env(), append([]string{"pools", "--kubeconfig=" + s.ControlPlane.Kubeconfig}, args...)...)
 	if s.Must(err); r.Code != 0 {
 		s.t.Fatalf("nodeweir pools: %+v", r)
 	}
@@ -180,8 +180,8 @@ func (s stage) confine() {
 		Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: metav1.NamespaceSystem, Name: meta.Name}},
 	}, metav1.CreateOptions{})
 	s.Must(err)
-	account, err := s.Plane.ServiceAccount(ctx, metav1.NamespaceSystem, meta.Name)
+	account, err := s.ControlPlane.ServiceAccount(ctx, metav1.NamespaceSystem, meta.Name)
 	s.Must(err)
-	s.Nodeweir.Kubeconfig, err = s.Plane.WriteKubeconfig(account)
+	s.Nodeweir.Kubeconfig, err = s.ControlPlane.WriteKubeconfig(account)
 	s.Must(err)
 }

@@ -23,7 +23,7 @@ func TestFirstConsumer(t *testing.T) {
 	g := alone(t).start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1}})
 	g.Deploy(wholeNodes("web", 1))
 	database := wholeNodes("db", 1)
-	database.Class = volumes.FirstConsumer
+	database.StorageClass = volumes.FirstConsumer
 	g.Deploy(database)
 	g.StartAutoscaler()
 	settle(g)
@@ -108,14 +108,14 @@ func TestTwoCloudsAtOnce(t *testing.T) {
 	g.StopAutoscaler()
 	g.StartAutoscaler()
 	wantReason(onAWS.Stage, g, "FitsComingNode")
-	g.Loops(2)
+	g.AwaitLoops(2)
 	if added := other.Fleet().Group("spare").Added; added > 0 {
 		t.Errorf("added %d spare nodes for pods whose nodes are coming", added)
 	}
 }
 
 // wantAllUsed demands that a pod runs on every node that was added to the pools.
-func wantAllUsed(t *testing.T, g *testenv.Ground, pools ...string) {
+func wantAllUsed(t *testing.T, g *testenv.Environment, pools ...string) {
 	t.Helper()
 	used := 0
 	for _, node := range g.Nodes(pools...) {

@@ -35,12 +35,12 @@ func TestStuckScheduler(t *testing.T) {
 	}{
 		{testenv.Workload{Name: "steady", CPU: "100m"}, false},
 		{testenv.Workload{Name: "renamed", CPU: "200m"}, true},
-		{testenv.Workload{Name: "same-name", CPU: "300m", Class: volumes.Immediate}, true},
+		{testenv.Workload{Name: "same-name", CPU: "300m", StorageClass: volumes.Immediate}, true},
 	} {
 		born := time.Now()
 		g.Create(c.Workload)
-		if c.Class != "" {
-			g.Bind(c.Name, workers)
+		if c.StorageClass != "" {
+			g.BindVolume(c.Name, workers)
 		}
 		g.Await(c.Name+" to be allowed a node", func() bool {
 			if c.recreated {
@@ -57,7 +57,7 @@ func TestStuckScheduler(t *testing.T) {
 	}
 }
 
-func recreate(g *testenv.Ground, workload string) {
+func recreate(g *testenv.Environment, workload string) {
 	old := g.Pods(workload)[0].UID
 	g.DeletePods(workload)
 	g.Await("the pod's successor", func() bool {
@@ -67,7 +67,7 @@ func recreate(g *testenv.Ground, workload string) {
 }
 
 // markUnschedulable leaves a workload's pod as a scheduler does that has failed to place it.
-func markUnschedulable(t *testing.T, g *testenv.Ground, workload string) *corev1.Pod {
+func markUnschedulable(t *testing.T, g *testenv.Environment, workload string) *corev1.Pod {
 	t.Helper()
 	const patch = `{"status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}}`
 	pod, err := g.Client.CoreV1().Pods(testenv.Namespace).Patch(t.Context(), g.Pods(workload)[0].Name,
@@ -78,7 +78,7 @@ func markUnschedulable(t *testing.T, g *testenv.Ground, workload string) *corev1
 
 func TestLaggingView(t *testing.T) {
 	t.Parallel()
-	for name, stalled := range map[string]testenv.Traffic{"watches": testenv.Watches, "everything": testenv.Everything} {
+	for name, stalled := range map[string]testenv.RequestMatcher{"watches": testenv.Watches, "everything": testenv.AllRequests} {
 		t.Run(name, func(t *testing.T) {
 			g := alone(t).start(t, roomy)
 			defer g.NodeweirAPI.Stall(stalled)()

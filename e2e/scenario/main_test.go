@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-var planes = &controlplane.Stock{}
+var planes = &controlplane.Cache{}
 
 func gce() sim.Cloud { return gcesim.New() }
 
@@ -69,7 +69,7 @@ func alone(t *testing.T) Stage {
 }
 
 // wantAdded demands exactly the needed nodes with the guard on, and more with it off.
-func wantAdded(t *testing.T, stage Stage, g *testenv.Ground, needed int, pools ...string) {
+func wantAdded(t *testing.T, stage Stage, g *testenv.Environment, needed int, pools ...string) {
 	t.Helper()
 	added := g.Added(pools...)
 	t.Logf("needed %d, added %d %v", needed, added, pools)
@@ -82,7 +82,7 @@ func wantAdded(t *testing.T, stage Stage, g *testenv.Ground, needed int, pools .
 }
 
 // wantOneAtOnce demands one node, with no request turned down before it.
-func wantOneAtOnce(t *testing.T, g *testenv.Ground, pools ...string) {
+func wantOneAtOnce(t *testing.T, g *testenv.Environment, pools ...string) {
 	t.Helper()
 	wantAdded(t, onAWS.Stage, g, 1, pools...)
 	if all, vetoes := g.Verdicts(), g.Verdicts("veto"); all == 0 || vetoes > 0 {
@@ -91,7 +91,7 @@ func wantOneAtOnce(t *testing.T, g *testenv.Ground, pools ...string) {
 }
 
 // wantReason demands that the guard, if it is on, told a pod why it was held.
-func wantReason(stage Stage, g *testenv.Ground, reason string) {
+func wantReason(stage Stage, g *testenv.Environment, reason string) {
 	if stage.guarded() {
 		g.Await("a "+reason+" Event", func() bool {
 			return slices.ContainsFunc(g.Events(), func(event corev1.Event) bool { return event.Reason == reason })

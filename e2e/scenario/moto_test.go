@@ -166,17 +166,17 @@ func (m *moto) sizeIs(size int) bool {
 	return len(group.Instances) == size && int(aws.ToInt32(group.DesiredCapacity)) == size
 }
 
-// machines is a kubelet.Machines. moto gives no time of launch with a group, so each counts from when it was first seen.
-func (m *moto) machines(ctx context.Context) ([]kubelet.Machine, error) {
+// machines is a kubelet.InstanceLister. moto gives no time of launch with a group, so each counts from when it was first seen.
+func (m *moto) machines(ctx context.Context) ([]kubelet.Instance, error) {
 	group, err := m.group(ctx)
-	var machines []kubelet.Machine
+	var machines []kubelet.Instance
 	for _, listed := range group.Instances {
 		instance := sim.Instance{Name: aws.ToString(listed.InstanceId), Group: workers, Zone: "a"}
 		if _, seen := m.launched[instance.Name]; !seen {
 			m.launched[instance.Name] = time.Now()
 		}
 		node := func() *corev1.Node { return m.shapes.Node(instance) }
-		machines = append(machines, kubelet.Machine{Name: instance.Name, Group: workers, Launched: m.launched[instance.Name], Node: node})
+		machines = append(machines, kubelet.Instance{Name: instance.Name, Group: workers, Launched: m.launched[instance.Name], Node: node})
 	}
 	return machines, err
 }

@@ -86,17 +86,17 @@ func TestWrongZone(t *testing.T) {
 func TestAttachLimit(t *testing.T) {
 	g := alone(t).start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1}, Nodes: kubelet.Behaviour{AttachLimit: 1}})
 	g.Deploy(databases(2)...)
-	g.Bind("db0", workers)
+	g.BindVolume("db0", workers)
 	g.AwaitRunning("db0")
 	bindBetweenChecks(g, workers, "db1")
 	settle(g)
 	wantOneAtOnce(t, g)
 }
 
-func bindBetweenChecks(g *testenv.Ground, pool string, workloads ...string) {
+func bindBetweenChecks(g *testenv.Environment, pool string, workloads ...string) {
 	g.BetweenChecks(func() {
 		for _, workload := range workloads {
-			g.Bind(workload, pool)
+			g.BindVolume(workload, pool)
 		}
 		spread()
 	})

@@ -75,7 +75,7 @@ func TestVolumeRaceDoesNotPostponeScaleDown(t *testing.T) {
 			g.Await("the idle node to go", func() bool { return len(g.Nodes("idle")) == 0 })
 			return
 		}
-		g.Pass(3 * time.Minute)
+		g.Elapse(3 * time.Minute)
 		if len(g.Nodes("idle")) == 0 {
 			t.Error("the idle node went without the guard too: the fault did not show")
 		}
@@ -92,7 +92,7 @@ func TestAnotherClustersGroupIsLeftAlone(t *testing.T) {
 	g.Increase(workers, 1)
 	g.StartAutoscaler()
 	g.Await("our own machine that never joined to be deleted", func() bool { return g.Cloud.Fleet().Group(workers).Removed == 1 })
-	g.Loops(2)
+	g.AwaitLoops(2)
 	if removed := g.Cloud.Fleet().Group("theirs").Removed; removed > 0 {
 		t.Errorf("%d machines of another cluster were terminated", removed)
 	}
@@ -125,7 +125,7 @@ func TestVolumeRaceLeftToChance(t *testing.T) {
 		setup.Autoscaler.ScanInterval = time.Second
 		g := testenv.Start(t, setup)
 		g.StartAutoscaler()
-		g.Loops(1)
+		g.AwaitLoops(1)
 
 		// Five StatefulSets a second, each bound 5 to 7 seconds after it was made.
 		type step struct {
@@ -137,7 +137,7 @@ func TestVolumeRaceLeftToChance(t *testing.T) {
 		for i, database := range databases(600) {
 			made := time.Duration(i) * time.Second / 5
 			bound := made + 5*time.Second + time.Duration(random.Int64N(int64(2*time.Second)))
-			steps = append(steps, step{made, func() { g.Create(database) }}, step{bound, func() { g.Bind(database.Name, pools[0].Name) }})
+			steps = append(steps, step{made, func() { g.Create(database) }}, step{bound, func() { g.BindVolume(database.Name, pools[0].Name) }})
 		}
 		slices.SortFunc(steps, func(a, b step) int { return int(a.at - b.at) })
 		start := time.Now()
@@ -155,7 +155,7 @@ func TestIdleCloudCalls(t *testing.T) {
 	needRealTime(t)
 	g := alone(t).start(t, manyPools(48, 0)...) // With the ground's own two, 50.
 	g.StartAutoscaler()
-	g.Pass(30 * time.Second)
+	g.Elapse(30 * time.Second)
 	before := g.Cloud.Faults().Calls(nil)
 	time.Sleep(3 * time.Minute)
 	calls := g.Cloud.Faults().Calls(nil) - before

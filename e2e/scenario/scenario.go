@@ -27,17 +27,17 @@ func AWS() sim.Cloud { return awssim.New() }
 type Stage struct {
 	Cloud func() sim.Cloud
 	Guard config.Mode
-	// Planes may be nil.
-	Planes *controlplane.Stock
+	// ControlPlanes may be nil.
+	ControlPlanes *controlplane.Cache
 }
 
 func (s Stage) guarded() bool { return s.Guard == config.Enforce }
 
 func (s Stage) setup(pools ...testenv.Pool) testenv.Setup {
-	return testenv.Setup{Cloud: s.Cloud, Guard: config.Guard{Mode: s.Guard}, Pools: pools, Planes: s.Planes}
+	return testenv.Setup{Cloud: s.Cloud, Guard: config.Guard{Mode: s.Guard}, Pools: pools, ControlPlanes: s.ControlPlanes}
 }
 
-func (s Stage) start(t testenv.T, pools ...testenv.Pool) *testenv.Ground {
+func (s Stage) start(t testenv.T, pools ...testenv.Pool) *testenv.Environment {
 	t.Helper()
 	return testenv.Start(t, s.setup(pools...))
 }
@@ -53,15 +53,15 @@ func wholeNodes(name string, replicas int) testenv.Workload {
 func databases(count int) []testenv.Workload {
 	workloads := make([]testenv.Workload, count)
 	for i := range workloads {
-		workloads[i] = testenv.Workload{Name: fmt.Sprint("db", i), Class: volumes.Immediate}
+		workloads[i] = testenv.Workload{Name: fmt.Sprint("db", i), StorageClass: volumes.Immediate}
 	}
 	return workloads
 }
 
 // settle waits until every pod runs, and the autoscaler has had time to buy more if it wants to.
-func settle(g *testenv.Ground) {
+func settle(g *testenv.Environment) {
 	g.AwaitRunning()
-	g.Loops(2)
+	g.AwaitLoops(2)
 }
 
 // VolumeRace binds one pod's claim between the autoscaler's two checks, over and
@@ -70,7 +70,7 @@ func settle(g *testenv.Ground) {
 // A trial counts only if the autoscaler went on to want a node for the pod. In
 // every other one the scheduler is held back, so that the guard meets the pod
 // both before and after it is placed.
-func VolumeRace(t testenv.T, stage Stage, trials int) *testenv.Ground {
+func VolumeRace(t testenv.T, stage Stage, trials int) *testenv.Environment {
 	setup := stage.setup(testenv.Pool{Spec: sim.Spec{Name: workers, Size: 2, Max: 2 + trials}})
 	setup.Autoscaler.ScanInterval = 100 * time.Millisecond
 	g := testenv.Start(t, setup)
@@ -93,20 +93,20 @@ func VolumeRace(t testenv.T, stage Stage, trials int) *testenv.Ground {
 }
 
 // race reports whether the autoscaler wanted a node for the workload.
-func race(g *testenv.Ground, workload string, holdScheduler bool) bool {
+func race(g *testenv.Environment, workload string, holdScheduler bool) bool {
 	wishes := func() int { return g.Verdicts() + g.Increases() }
 	before := wishes()
 	defer g.AwaitRunning(workload)
 	if holdScheduler {
 		defer g.SchedulerAPI.Stall(testenv.Bindings)()
 	}
-	g.BetweenChecks(func() { g.Bind(workload, workers) })
+	g.BetweenChecks(func() { g.BindVolume(workload, workers) })
 	return wishes() > before
 }
 
 // StartupTaint gives an empty pool three pods that need a node each. For a
 // minute, its new nodes are Ready but carry a taint that nothing declares.
-func StartupTaint(t testenv.T, stage Stage) *testenv.Ground {
+func StartupTaint(t testenv.T, stage Stage) *testenv.Environment {
 	g := stage.start(t, testenv.Pool{Spec: sim.Spec{Name: workers}, Nodes: kubelet.Behaviour{Tainted: kubelet.Forever}})
 	g.Deploy(wholeNodes("web", 3))
 	warmUpSlowly(g, workers)
@@ -114,20 +114,20 @@ func StartupTaint(t testenv.T, stage Stage) *testenv.Ground {
 }
 
 // warmUpSlowly starts the autoscaler, and leaves the pool's new nodes unfinished for a minute.
-func warmUpSlowly(g *testenv.Ground, pool string) {
+func warmUpSlowly(g *testenv.Environment, pool string) {
 	g.StartAutoscaler()
 	g.Await("a new node", func() bool { return len(g.Nodes(pool)) > 0 })
-	g.Pass(time.Minute)
-	g.SetNodes(pool, kubelet.Behaviour{})
+	g.Elapse(time.Minute)
+	g.SetNodeBehaviour(pool, kubelet.Behaviour{})
 	settle(g)
 }
 
 // RealNeed puts three pods of 200m on a node of 1000m, of which DaemonSets take
 // 450m. The sums suggest room that is not there: one more node is needed.
-func RealNeed(t testenv.T, stage Stage) *testenv.Ground {
+func RealNeed(t testenv.T, stage Stage) *testenv.Environment {
 	small := kubelet.Behaviour{Allocatable: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1000m")}}
 	g := stage.start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1}, Nodes: small})
-	g.DeployEverywhere(testenv.Workload{Name: "agent", CPU: "450m"})
+	g.DeployDaemonSet(testenv.Workload{Name: "agent", CPU: "450m"})
 	g.Deploy(testenv.Workload{Name: "web", Replicas: 3, CPU: "200m"})
 	g.StartAutoscaler()
 	settle(g)

@@ -26,7 +26,7 @@ func TestNeverFits(t *testing.T) {
 		g.Deploy(tooLarge)
 		g.StartAutoscaler()
 		g.Await("a probe", func() bool { return len(g.Nodes(workers)) > 0 })
-		g.Pass(time.Minute)
+		g.Elapse(time.Minute)
 		wantAdded(t, stage, g, 1)
 		if !stage.guarded() {
 			return
@@ -37,12 +37,12 @@ func TestNeverFits(t *testing.T) {
 			_, err := g.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(t.Context(), "nodeweir-templates", metav1.GetOptions{})
 			return err == nil
 		})
-		g.Remove(workers, g.Nodes(workers)[0])
+		g.DeleteNode(workers, g.Nodes(workers)[0])
 		g.StopAutoscaler()
 		g.Must(g.Nodeweir.Stop())
 		g.Must(g.Nodeweir.Start(t.Context()))
 		g.StartAutoscaler()
-		g.Pass(30 * time.Second)
+		g.Elapse(30 * time.Second)
 		wantAdded(t, stage, g, 1)
 	})
 }
@@ -51,7 +51,7 @@ func TestNeverFitsOnEKS(t *testing.T) {
 	g := alone(t).start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Managed: true}})
 	g.Deploy(tooLarge)
 	g.StartAutoscaler()
-	g.Pass(time.Minute)
+	g.Elapse(time.Minute)
 	wantAdded(t, onAWS.Stage, g, 0)
 
 	// It was the size that kept the pool from growing, and nothing else.
@@ -93,13 +93,13 @@ func TestCrowdedOut(t *testing.T) {
 		g := startWithGrownDaemonSet(t, stage, 3)
 		g.Deploy(testenv.Workload{Name: "large", Replicas: 3, Memory: missesBy50Mi}, testenv.Workload{Name: "small", Memory: "500Mi"})
 		// A large pod would fit a new node if it got there before the DaemonSet's.
-		g.SetNodes(workers, kubelet.Behaviour{Allocatable: memory(nodeMemory), Tainted: kubelet.Forever})
+		g.SetNodeBehaviour(workers, kubelet.Behaviour{Allocatable: memory(nodeMemory), Tainted: kubelet.Forever})
 		g.StartAutoscaler()
 		g.Await("the DaemonSet's pods", func() bool { return g.Added() > 0 && len(g.Pods("agent")) == 1+g.Added() })
 		g.AwaitRunning("agent")
-		g.SetNodes(workers, kubelet.Behaviour{Allocatable: memory(nodeMemory)})
+		g.SetNodeBehaviour(workers, kubelet.Behaviour{Allocatable: memory(nodeMemory)})
 		g.AwaitRunning("small")
-		g.Loops(3)
+		g.AwaitLoops(3)
 		wantAdded(t, stage, g, 1)
 	})
 }
@@ -113,7 +113,7 @@ func memory(quantity string) corev1.ResourceList {
 
 // startWithGrownDaemonSet makes an empty pool whose size is known exactly, and a
 // DaemonSet that declares 200Mi, to which a LimitRange adds 100Mi.
-func startWithGrownDaemonSet(t *testing.T, stage Stage, maximum int, others ...testenv.Pool) *testenv.Ground {
+func startWithGrownDaemonSet(t *testing.T, stage Stage, maximum int, others ...testenv.Pool) *testenv.Environment {
 	t.Helper()
 	g := stage.start(t, append(others, testenv.Pool{
 		Spec:  sim.Spec{Name: workers, Max: maximum},
@@ -125,7 +125,7 @@ func startWithGrownDaemonSet(t *testing.T, stage Stage, maximum int, others ...t
 		Spec:       corev1.LimitRangeSpec{Limits: []corev1.LimitRangeItem{{Type: corev1.LimitTypeContainer, DefaultRequest: memory("100Mi")}}},
 	}, metav1.CreateOptions{})
 	g.Must(err)
-	g.DeployEverywhere(testenv.Workload{Name: "agent", Memory: "200Mi", Adjust: func(pod *corev1.PodSpec) {
+	g.DeployDaemonSet(testenv.Workload{Name: "agent", Memory: "200Mi", Adjust: func(pod *corev1.PodSpec) {
 		pod.Containers = append(pod.Containers, corev1.Container{Name: "sidecar", Image: "none"})
 	}})
 	return g

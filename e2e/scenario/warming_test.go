@@ -47,9 +47,9 @@ func TestStartupTaintWithASecondProfile(t *testing.T) {
 // later releases for the second's.
 func TestADrainingNodeIsNotWaitedFor(t *testing.T) {
 	g := alone(t).start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1}})
-	g.SetNodes(workers, notBooted)
+	g.SetNodeBehaviour(workers, notBooted)
 	g.StartAutoscaler()
-	g.Loops(1)
+	g.AwaitLoops(1)
 	node := g.Nodes(workers)[0]
 	taint := fmt.Sprintf(`{"spec": {"taints": [{"key": %q, "value": "%d", "effect": "NoSchedule"}]}}`, cluster.DeletionTaint, time.Now().Unix())
 	_, err := g.Client.CoreV1().Nodes().Patch(t.Context(), node.Name, types.MergePatchType, []byte(taint), metav1.PatchOptions{})
@@ -58,7 +58,7 @@ func TestADrainingNodeIsNotWaitedFor(t *testing.T) {
 		g.Deploy(wholeNodes(name, 1))
 		g.Await("a node for the "+name+" pod", func() bool { return g.Added() > i })
 	}
-	g.Loops(2)
+	g.AwaitLoops(2)
 	wantAdded(t, onAWS.Stage, g, 2)
 }
 
@@ -88,11 +88,11 @@ func TestSecondWave(t *testing.T) {
 
 		g.Deploy(wholeNodes("late", 1))
 		spread()
-		g.Loops(1)
+		g.AwaitLoops(1)
 		wantAdded(t, stage, g, 4)
 
-		g.Pass(20 * time.Second)
-		g.SetNodes(workers, kubelet.Behaviour{})
+		g.Elapse(20 * time.Second)
+		g.SetNodeBehaviour(workers, kubelet.Behaviour{})
 		settle(g)
 		wantAdded(t, stage, g, 4)
 	})
@@ -100,17 +100,17 @@ func TestSecondWave(t *testing.T) {
 
 func TestRestartDuringBoot(t *testing.T) {
 	t.Parallel()
-	restartAutoscaler := func(g *testenv.Ground) {
+	restartAutoscaler := func(g *testenv.Environment) {
 		g.StopAutoscaler()
 		g.StartAutoscaler()
 	}
 	for name, c := range map[string]struct {
-		restart func(*testenv.Ground)
+		restart func(*testenv.Environment)
 		stages  []namedStage
 	}{
 		"autoscaler": {restartAutoscaler, on(onAWS, onGCE, offAWS)},
-		"nodeweir":   {(*testenv.Ground).RestartNodeweir, on(onAWS, onGCE)},
-		"both": {func(g *testenv.Ground) {
+		"nodeweir":   {(*testenv.Environment).RestartNodeweir, on(onAWS, onGCE)},
+		"both": {func(g *testenv.Environment) {
 			g.StopAutoscaler()
 			g.RestartNodeweir()
 			g.StartAutoscaler()
@@ -123,8 +123,8 @@ func TestRestartDuringBoot(t *testing.T) {
 				g.StartAutoscaler()
 				g.Await("the first order", func() bool { return g.Added() >= 3 })
 				c.restart(g)
-				g.Pass(75 * time.Second)
-				g.SetNodes(workers, kubelet.Behaviour{})
+				g.Elapse(75 * time.Second)
+				g.SetNodeBehaviour(workers, kubelet.Behaviour{})
 				settle(g)
 				wantAdded(t, stage, g, 3)
 			})
@@ -140,7 +140,7 @@ func TestRestartWithASecondProfile(t *testing.T) {
 		g.Await("the first order", func() bool { return g.Added() >= 3 })
 		g.StopAutoscaler()
 		g.StartAutoscaler()
-		g.Loops(3)
+		g.AwaitLoops(3)
 		wantAdded(t, stage, g, 3)
 	})
 }
@@ -166,12 +166,12 @@ func TestNeverSettles(t *testing.T) {
 	t.Parallel()
 	t.Run("keeps its taint", func(t *testing.T) {
 		play(t, on(onAWS), func(t *testing.T, stage Stage) {
-			neverSettles(t, stage, tainted, func(*testenv.Ground) {})
+			neverSettles(t, stage, tainted, func(*testenv.Environment) {})
 		})
 	})
 	t.Run("never joins and is replaced", func(t *testing.T) {
 		play(t, on(onAWS, onGCE), func(t *testing.T, stage Stage) {
-			neverSettles(t, stage, notBooted, func(g *testenv.Ground) {
+			neverSettles(t, stage, notBooted, func(g *testenv.Environment) {
 				g.Cloud.Fleet().Update("broken", func(group *sim.Group) { group.Replace(group.Instances[0].Name) })
 			})
 		})
@@ -180,7 +180,7 @@ func TestNeverSettles(t *testing.T) {
 
 // neverSettles fills the preferred pool with nodes that stay useless, and calls
 // meanwhile every other second until the autoscaler turns to the other pool.
-func neverSettles(t *testing.T, stage Stage, broken kubelet.Behaviour, meanwhile func(*testenv.Ground)) {
+func neverSettles(t *testing.T, stage Stage, broken kubelet.Behaviour, meanwhile func(*testenv.Environment)) {
 	t.Helper()
 	const warmUp = 20 * time.Second
 	g := startPreferring(t, stage,
@@ -206,9 +206,9 @@ func neverSettles(t *testing.T, stage Stage, broken kubelet.Behaviour, meanwhile
 	wantCountedOnOnceMended(t, g)
 }
 
-func wantCountedOnOnceMended(t *testing.T, g *testenv.Ground) {
+func wantCountedOnOnceMended(t *testing.T, g *testenv.Environment) {
 	t.Helper()
-	g.SetNodes("broken", kubelet.Behaviour{})
+	g.SetNodeBehaviour("broken", kubelet.Behaviour{})
 	g.Await("the mended nodes", func() bool {
 		nodes := g.Nodes("broken")
 		return len(nodes) == 2 && !slices.ContainsFunc(slices.Concat(nodes[0].Spec.Taints, nodes[1].Spec.Taints),
@@ -218,12 +218,12 @@ func wantCountedOnOnceMended(t *testing.T, g *testenv.Ground) {
 	settle(g)
 	for _, node := range g.Nodes("broken") {
 		if node.Name != g.Pods("proof")[0].Spec.NodeName {
-			g.Remove("broken", node)
+			g.DeleteNode("broken", node)
 		}
 	}
 	// By direct calls, which fit into the short warm-up however slow the loops are.
 	g.StopAutoscaler()
-	g.SetNodes("broken", notBooted)
+	g.SetNodeBehaviour("broken", notBooted)
 	g.Deploy(wholeNodes("later", 1))
 	later := g.Pods("later")[0]
 	if !g.Propose("broken", 1, later) {
@@ -236,7 +236,7 @@ func wantCountedOnOnceMended(t *testing.T, g *testenv.Ground) {
 }
 
 // startPreferring puts the priority expander after the guard, with the first pool on top.
-func startPreferring(t *testing.T, stage Stage, preferred, other testenv.Pool) *testenv.Ground {
+func startPreferring(t *testing.T, stage Stage, preferred, other testenv.Pool) *testenv.Environment {
 	t.Helper()
 	setup := stage.setup(preferred, other)
 	setup.Autoscaler.Expanders = "grpc,priority"

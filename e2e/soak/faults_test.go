@@ -44,7 +44,7 @@ var faults = []fault{
 	{name: "sold out", strike: (*run).sellOut},
 	{name: "zone outage", strike: (*run).loseZone},
 	{name: "another writer", strike: (*run).resizeShared},
-	{name: "API server outage", strike: func(r *run, _ *rand.Rand) func() { return r.NodeweirAPI.Cut() }},
+	{name: "API server outage", strike: func(r *run, _ *rand.Rand) func() { return r.NodeweirAPI.Disconnect() }},
 	{name: "stalled watches", strike: func(r *run, _ *rand.Rand) func() { return r.NodeweirAPI.Stall(testenv.Watches) }},
 	{name: "damaged state", strike: (*run).damageState},
 	{name: "expired certificate", strike: (*run).expireCertificate},

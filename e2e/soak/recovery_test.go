@@ -28,7 +28,7 @@ func (r *run) wantRecovery() {
 	restarted := time.Now()
 	r.eventually("every pod runs", func() error {
 		if time.Since(restarted) > backoff {
-			r.Loops(len(pools)) // However slow the machine, each pool gets its turn.
+			r.AwaitLoops(len(pools)) // However slow the machine, each pool gets its turn.
 			r.endBackoffs()
 			restarted = time.Now()
 		}

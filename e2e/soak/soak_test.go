@@ -66,7 +66,7 @@ func TestSoak(t *testing.T) {
 
 // run is one cloud's soak.
 type run struct {
-	*testenv.Ground
+	*testenv.Environment
 	t     *testing.T
 	audit *audit
 	// ctx ends at the first broken promise, which leaves it at the end of the logs.
@@ -82,7 +82,7 @@ func start(t *testing.T, cloud func() sim.Cloud) *run {
 		spec.Labels = map[string]string{poolLabel: spec.Name}
 		setup.Pools = append(setup.Pools, testenv.Pool{Spec: spec})
 	}
-	r := &run{Ground: testenv.Start(t, setup), t: t}
+	r := &run{Environment: testenv.Start(t, setup), t: t}
 	r.ctx, r.stop = context.WithCancel(t.Context())
 	for _, spec := range pools {
 		r.Cloud.Fleet().Update(spec.Name, func(group *sim.Group) {
@@ -93,7 +93,7 @@ func start(t *testing.T, cloud func() sim.Cloud) *run {
 	}
 
 	r.audit = newAudit(r.Cloud.Fleet(), pools, r.fail)
-	r.SetWitness(r.witness)
+	r.SetObserver(r.witness)
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("what led to it:\n%s", r.audit.history())

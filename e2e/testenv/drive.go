@@ -10,7 +10,7 @@ import (
 
 // StartAutoscaler starts the autoscaler, unless it is running. It begins with
 // no memory of an earlier run.
-func (g *Ground) StartAutoscaler() {
+func (g *Environment) StartAutoscaler() {
 	g.t.Helper()
 	if g.stopAutoscaler == nil {
 		var err error
@@ -20,7 +20,7 @@ func (g *Ground) StartAutoscaler() {
 }
 
 // StopAutoscaler ends the autoscaler abruptly, if it is running.
-func (g *Ground) StopAutoscaler() {
+func (g *Environment) StopAutoscaler() {
 	if g.stopAutoscaler != nil {
 		g.stopAutoscaler()
 		g.stopAutoscaler = nil
@@ -30,11 +30,11 @@ func (g *Ground) StopAutoscaler() {
 // BetweenChecks runs act while a loop is halted between its two checks: it has
 // found that some pod fits no existing node, and has yet to try the templates.
 // It starts the autoscaler if need be, and returns once that loop is over.
-func (g *Ground) BetweenChecks(act func()) {
+func (g *Environment) BetweenChecks(act func()) {
 	g.t.Helper()
-	trap := g.tap.SetTrap()
+	trap := g.tap.SetBreakpoint()
 	g.StartAutoscaler()
-	g.Await("a loop with a pod to help", trap.Sprung)
+	g.Await("a loop with a pod to help", trap.Hit)
 	halted := g.tap.Loops()
 	act()
 	trap.Release()
@@ -42,10 +42,10 @@ func (g *Ground) BetweenChecks(act func()) {
 }
 
 // Increases counts the autoscaler's requests for nodes, granted or not.
-func (g *Ground) Increases() int { return g.tap.Increases() }
+func (g *Environment) Increases() int { return g.tap.Increases() }
 
 // Propose asks the expander about one option, as the autoscaler would.
-func (g *Ground) Propose(pool string, nodes int, pods ...*corev1.Pod) (allowed bool) {
+func (g *Environment) Propose(pool string, nodes int, pods ...*corev1.Pod) (allowed bool) {
 	g.t.Helper()
 	allowed, err := g.direct.Propose(g.t.Context(), g.ids[pool], nodes, pods...)
 	g.Must(err)
@@ -53,13 +53,13 @@ func (g *Ground) Propose(pool string, nodes int, pods ...*corev1.Pod) (allowed b
 }
 
 // Increase asks the provider for more nodes, as the autoscaler would.
-func (g *Ground) Increase(pool string, delta int) {
+func (g *Environment) Increase(pool string, delta int) {
 	g.t.Helper()
 	g.Must(g.direct.Increase(g.t.Context(), g.ids[pool], delta))
 }
 
-// Remove asks the provider to delete a node, as the autoscaler would, and waits until it is gone.
-func (g *Ground) Remove(pool string, node *corev1.Node) {
+// DeleteNode asks the provider to delete a node, as the autoscaler would, and waits until it is gone.
+func (g *Environment) DeleteNode(pool string, node *corev1.Node) {
 	g.t.Helper()
 	g.Must(g.direct.Delete(g.t.Context(), g.ids[pool], node))
 	g.Await("node "+node.Name+" to go", func() bool {

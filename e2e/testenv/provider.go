@@ -6,10 +6,10 @@ import (
 )
 
 // ID is what the autoscaler knows a pool by.
-func (g *Ground) ID(pool string) string { return g.ids[pool] }
+func (g *Environment) ID(pool string) string { return g.ids[pool] }
 
 // Provider makes the autoscaler's calls from any goroutine, and may fail.
-func (g *Ground) Provider() externalgrpc.CloudProviderClient { return g.tap.Provider() }
+func (g *Environment) Provider() externalgrpc.CloudProviderClient { return g.tap.Provider() }
 
-// SetWitness shows w the autoscaler's provider calls, and those made through Provider.
-func (g *Ground) SetWitness(w autoscaler.Witness) { g.tap.SetWitness(w) }
+// SetObserver shows w the autoscaler's provider calls, and those made through Provider.
+func (g *Environment) SetObserver(w autoscaler.Observer) { g.tap.SetObserver(w) }

@@ -46,7 +46,7 @@ type Setup struct {
 	// Autoscaler defaults to the chart's flags and ten-second loops, scaled.
 	Autoscaler autoscaler.Settings
 	// Planes, if set, lends the control plane.
-	Planes *controlplane.Stock
+	ControlPlanes *controlplane.Cache
 }
 
 // Pool is a group in the cloud. Its maximum defaults to 10, and its first
@@ -70,27 +70,27 @@ func furniture() []Pool {
 	}
 }
 
-// Ground is a running proving ground. Its autoscaler starts when asked to.
-type Ground struct {
-	Cloud    sim.Cloud
-	Plane    *controlplane.ControlPlane
-	Client   kubernetes.Interface
-	Kubelets *kubelet.Kubelets
-	Nodeweir *nodeweir.Server
+// Environment is a running proving ground. Its autoscaler starts when asked to.
+type Environment struct {
+	Cloud        sim.Cloud
+	ControlPlane *controlplane.ControlPlane
+	Client       kubernetes.Interface
+	Kubelets     *kubelet.Kubelets
+	Nodeweir     *nodeweir.Server
 	// NodeweirAPI and SchedulerAPI carry those programs' API traffic.
-	NodeweirAPI, SchedulerAPI Valve
+	NodeweirAPI, SchedulerAPI FaultInjector
 
 	t              T
 	ids            map[string]string
 	watched        listers
-	tap            *autoscaler.Tap
+	tap            *autoscaler.Proxy
 	direct         *autoscaler.Client
 	autoscaler     autoscaler.Config
 	stopAutoscaler func()
 }
 
 // Start returns once the first nodes have joined and nodeweir is ready.
-func Start(t T, setup Setup) *Ground {
+func Start(t T, setup Setup) *Environment {
 	t.Helper()
 	g := StartCluster(t, setup)
 	dir, err := os.MkdirTemp("", "ground") // A test's own is too long for a socket's path.
@@ -106,15 +106,15 @@ func Start(t T, setup Setup) *Ground {
 
 // StartCluster is Start without nodeweir or an autoscaler, for a caller that
 // runs its own. The methods that concern those two must not be called.
-func StartCluster(t T, setup Setup) *Ground {
+func StartCluster(t T, setup Setup) *Environment {
 	t.Helper()
-	g := &Ground{t: t, Cloud: setup.Cloud(), ids: map[string]string{}}
+	g := &Environment{t: t, Cloud: setup.Cloud(), ids: map[string]string{}}
 	t.Cleanup(g.Cloud.Close)
-	if setup.Planes == nil {
-		setup.Planes = &controlplane.Stock{}
-		t.Cleanup(setup.Planes.Close)
+	if setup.ControlPlanes == nil {
+		setup.ControlPlanes = &controlplane.Cache{}
+		t.Cleanup(setup.ControlPlanes.Close)
 	}
-	g.startCluster(setup.Planes, setup.allPools())
+	g.startCluster(setup.ControlPlanes, setup.allPools())
 	return g
 }
 
@@ -126,7 +126,7 @@ func (s Setup) allPools() []Pool {
 	return pools
 }
 
-func (g *Ground) startCluster(planes *controlplane.Stock, pools []Pool) {
+func (g *Environment) startCluster(planes *controlplane.Cache, pools []Pool) {
 	g.t.Helper()
 	g.Kubelets = kubelet.New(kubelet.Fleet(g.Cloud))
 	nodes := 0
@@ -137,28 +137,28 @@ func (g *Ground) startCluster(planes *controlplane.Stock, pools []Pool) {
 				group.Instances[i].Since = time.Now().Add(-time.Hour)
 			}
 		})
-		g.SetNodes(pool.Name, pool.Nodes)
+		g.SetNodeBehaviour(pool.Name, pool.Nodes)
 		if pool.Nodes.Boot != kubelet.Forever {
 			nodes += pool.Size
 		}
 	}
 
-	plane, giveBack, err := planes.Borrow(g.t.Context(),
-		controlplane.SchedulerBehind(g.SchedulerAPI.wrap), controlplane.VolumeBinder,
+	plane, giveBack, err := planes.Acquire(g.t.Context(),
+		controlplane.SchedulerWithTransport(g.SchedulerAPI.wrap), controlplane.VolumeBinder,
 		controlplane.StatefulSets, controlplane.ReplicaSets, controlplane.DaemonSets,
 		g.Kubelets.Component, volumes.Provisioner, g.watched.component)
 	g.Must(err)
 	g.t.Cleanup(giveBack)
-	g.Plane, g.Client = plane, plane.Client
+	g.ControlPlane, g.Client = plane, plane.Client
 	g.Await("the first nodes to join", func() bool { return len(g.Nodes()) == nodes })
 }
 
-func (g *Ground) startNodeweir(dir, config string) {
+func (g *Environment) startNodeweir(dir, config string) {
 	g.t.Helper()
-	proxied, stop, err := g.NodeweirAPI.proxy(g.Plane.Config)
+	proxied, stop, err := g.NodeweirAPI.proxy(g.ControlPlane.Config)
 	g.Must(err)
 	g.t.Cleanup(stop)
-	kubeconfig, err := g.Plane.WriteKubeconfig(proxied)
+	kubeconfig, err := g.ControlPlane.WriteKubeconfig(proxied)
 	g.Must(err)
 
 	g.Nodeweir = &nodeweir.Server{Dir: dir, Kubeconfig: kubeconfig, Config: config, Env: g.Cloud.Env()}
@@ -167,25 +167,25 @@ func (g *Ground) startNodeweir(dir, config string) {
 	g.Must(g.Nodeweir.Start(g.t.Context()))
 }
 
-func (g *Ground) prepareAutoscaler(dir string, settings autoscaler.Settings) {
+func (g *Environment) prepareAutoscaler(dir string, settings autoscaler.Settings) {
 	g.t.Helper()
 	endpoints := autoscaler.Endpoints{CloudConfig: g.Nodeweir.CloudConfig(), Expander: g.Nodeweir.Expander(), ExpanderCert: g.Nodeweir.ExpanderCert()}
 	var err error
 	g.direct, err = autoscaler.Dial(endpoints)
 	g.Must(err)
 	g.t.Cleanup(g.direct.Close)
-	g.tap, err = autoscaler.NewTap(g.t.Context(), dir, endpoints.CloudConfig, g.ids[tripwire])
+	g.tap, err = autoscaler.NewProxy(g.t.Context(), dir, endpoints.CloudConfig, g.ids[tripwire])
 	g.Must(err)
 	g.t.Cleanup(g.tap.Close)
 
 	endpoints.CloudConfig = g.tap.CloudConfig
 	settings.ScanInterval = cmp.Or(settings.ScanInterval, Scaled(scanInterval))
-	g.autoscaler = autoscaler.Config{Endpoints: endpoints, Settings: settings, Kubeconfig: g.Plane.Kubeconfig, Log: filepath.Join(dir, "autoscaler.log")}
+	g.autoscaler = autoscaler.Config{Endpoints: endpoints, Settings: settings, Kubeconfig: g.ControlPlane.Kubeconfig, Log: filepath.Join(dir, "autoscaler.log")}
 	g.showOnFailure(g.autoscaler.Log)
 	g.t.Cleanup(g.StopAutoscaler)
 }
 
-func (g *Ground) showOnFailure(log string) {
+func (g *Environment) showOnFailure(log string) {
 	g.t.Cleanup(func() {
 		if g.t.Failed() {
 			g.t.Logf("the end of %s:\n%s", filepath.Base(log), process.Tail(log))
@@ -194,21 +194,21 @@ func (g *Ground) showOnFailure(log string) {
 }
 
 // Must ends the scenario if err is not nil.
-func (g *Ground) Must(err error) {
+func (g *Environment) Must(err error) {
 	g.t.Helper()
 	if err != nil {
 		g.t.Fatalf("%v", err)
 	}
 }
 
-// SetNodes changes how a pool's nodes come up, those that are on their way included.
-func (g *Ground) SetNodes(pool string, behaviour kubelet.Behaviour) {
+// SetNodeBehaviour changes how a pool's nodes come up, those that are on their way included.
+func (g *Environment) SetNodeBehaviour(pool string, behaviour kubelet.Behaviour) {
 	behaviour.Boot = cmp.Or(behaviour.Boot, Scaled(5*time.Second))
 	g.Kubelets.Set(pool, behaviour)
 }
 
 // Added is how many machines have been ordered for the pools, or for all pools.
-func (g *Ground) Added(pools ...string) int {
+func (g *Environment) Added(pools ...string) int {
 	added := 0
 	for _, group := range g.groups(pools) {
 		added += group.Added
@@ -216,7 +216,7 @@ func (g *Ground) Added(pools ...string) int {
 	return added
 }
 
-func (g *Ground) groups(names []string) []sim.Group {
+func (g *Environment) groups(names []string) []sim.Group {
 	return slices.DeleteFunc(g.Cloud.Fleet().Groups(), func(group sim.Group) bool {
 		return len(names) > 0 && !slices.Contains(names, group.Spec.Name)
 	})
@@ -224,13 +224,13 @@ func (g *Ground) groups(names []string) []sim.Group {
 
 // Verdicts counts the guard's verdicts since nodeweir last started: those with
 // an outcome, such as "veto", or all.
-func (g *Ground) Verdicts(outcome ...string) int {
+func (g *Environment) Verdicts(outcome ...string) int {
 	g.t.Helper()
 	return g.Metric("nodeweir_guard_verdicts_total", outcome...)
 }
 
 // Metric sums the series of one of nodeweir's metrics that have all the label values.
-func (g *Ground) Metric(name string, labelValues ...string) int {
+func (g *Environment) Metric(name string, labelValues ...string) int {
 	g.t.Helper()
 	sum, err := g.Nodeweir.Metric(g.t.Context(), name, labelValues...)
 	g.Must(err)
@@ -238,7 +238,7 @@ func (g *Ground) Metric(name string, labelValues ...string) int {
 }
 
 // RestartNodeweir kills nodeweir and starts it again.
-func (g *Ground) RestartNodeweir() {
+func (g *Environment) RestartNodeweir() {
 	g.t.Helper()
 	g.Nodeweir.Kill()
 	g.Must(g.Nodeweir.Start(g.t.Context()))

@@ -28,7 +28,7 @@ func Scaled(d time.Duration) time.Duration {
 }
 
 // Await returns once done does, and ends the scenario if that takes too long.
-func (g *Ground) Await(what string, done func() bool) {
+func (g *Environment) Await(what string, done func() bool) {
 	g.t.Helper()
 	err := wait.PollUntilContextTimeout(g.t.Context(), Scaled(250*time.Millisecond), patience+Scaled(5*time.Minute), true,
 		func(context.Context) (bool, error) { return done(), nil })
@@ -37,20 +37,20 @@ func (g *Ground) Await(what string, done func() bool) {
 	}
 }
 
-// Pass lets a time from real life go by, scaled. However slow the machine, the
+// Elapse lets a time from real life go by, scaled. However slow the machine, the
 // autoscaler completes as many loops as it would have in that time.
-func (g *Ground) Pass(d time.Duration) {
+func (g *Environment) Elapse(d time.Duration) {
 	g.t.Helper()
 	end := time.Now().Add(Scaled(d))
-	g.Loops(int(d / scanInterval))
+	g.AwaitLoops(int(d / scanInterval))
 	time.Sleep(time.Until(end))
 }
 
 // LoopsBegun counts the autoscaler's loops so far.
-func (g *Ground) LoopsBegun() int { return g.tap.Loops() }
+func (g *Environment) LoopsBegun() int { return g.tap.Loops() }
 
-// Loops returns once the autoscaler has begun and completed n more loops.
-func (g *Ground) Loops(n int) {
+// AwaitLoops returns once the autoscaler has begun and completed n more loops.
+func (g *Environment) AwaitLoops(n int) {
 	g.t.Helper()
 	for range n + 1 {
 		begun := g.tap.Loops()

@@ -15,11 +15,11 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// Traffic picks requests to the API server.
-type Traffic func(*http.Request) bool
+// RequestMatcher picks requests to the API server.
+type RequestMatcher func(*http.Request) bool
 
-// Everything is all traffic.
-func Everything(*http.Request) bool { return true }
+// AllRequests is all traffic.
+func AllRequests(*http.Request) bool { return true }
 
 // Watches is the traffic that keeps informers current.
 func Watches(request *http.Request) bool { return request.URL.Query().Get("watch") == "true" }
@@ -27,9 +27,9 @@ func Watches(request *http.Request) bool { return request.URL.Query().Get("watch
 // Bindings is the scheduler's placing of pods.
 func Bindings(request *http.Request) bool { return path.Base(request.URL.Path) == "binding" }
 
-// Valve can hold up a client's traffic without failing it, as a congested
+// FaultInjector can hold up a client's traffic without failing it, as a congested
 // network or API server does. The zero value is open.
-type Valve struct {
+type FaultInjector struct {
 	stall atomic.Pointer[stall]
 	cut   atomic.Bool
 	// hangUp drops the open connections of a client in another process.
@@ -37,19 +37,19 @@ type Valve struct {
 }
 
 type stall struct {
-	traffic Traffic
+	traffic RequestMatcher
 	over    chan struct{}
 }
 
 // Stall holds new requests, and the replies to open ones, until resume is called.
-func (v *Valve) Stall(traffic Traffic) (resume func()) {
+func (v *FaultInjector) Stall(traffic RequestMatcher) (resume func()) {
 	s := &stall{traffic, make(chan struct{})}
 	v.stall.Store(s)
 	return func() { close(s.over) }
 }
 
-// Cut fails all traffic until restore is called, as an outage does.
-func (v *Valve) Cut() (restore func()) {
+// Disconnect fails all traffic until restore is called, as an outage does.
+func (v *FaultInjector) Disconnect() (restore func()) {
 	v.cut.Store(true)
 	if v.hangUp != nil {
 		v.hangUp()
@@ -57,7 +57,7 @@ func (v *Valve) Cut() (restore func()) {
 	return func() { v.cut.Store(false) }
 }
 
-func (v *Valve) await(request *http.Request) {
+func (v *FaultInjector) await(request *http.Request) {
 	if s := v.stall.Load(); s != nil && s.traffic(request) {
 		select {
 		case <-s.over:
@@ -66,10 +66,12 @@ func (v *Valve) await(request *http.Request) {
 	}
 }
 
-func (v *Valve) wrap(next http.RoundTripper) http.RoundTripper { return valvedTransport{v, next} }
+func (v *FaultInjector) wrap(next http.RoundTripper) http.RoundTripper {
+	return valvedTransport{v, next}
+}
 
 type valvedTransport struct {
-	valve *Valve
+	valve *FaultInjector
 	next  http.RoundTripper
 }
 
@@ -87,7 +89,7 @@ func (t valvedTransport) RoundTrip(request *http.Request) (*http.Response, error
 
 type valvedBody struct {
 	io.ReadCloser
-	valve   *Valve
+	valve   *FaultInjector
 	request *http.Request
 }
 
@@ -98,7 +100,7 @@ func (b valvedBody) Read(buffer []byte) (int, error) {
 
 // proxy puts the valve in front of an API server, for a client in another
 // process. It returns the config that leads through it.
-func (v *Valve) proxy(direct *rest.Config) (proxied *rest.Config, stop func(), err error) {
+func (v *FaultInjector) proxy(direct *rest.Config) (proxied *rest.Config, stop func(), err error) {
 	target, err := url.Parse(direct.Host)
 	if err != nil {
 		return nil, nil, err

@@ -28,7 +28,7 @@ func (l *listers) component(_ context.Context, _ *controlplane.ControlPlane, fac
 }
 
 // Nodes are the Nodes of the pools, or of all pools, oldest first within each.
-func (g *Ground) Nodes(pools ...string) []*corev1.Node {
+func (g *Environment) Nodes(pools ...string) []*corev1.Node {
 	var nodes []*corev1.Node
 	for _, group := range g.groups(pools) {
 		for _, instance := range group.Instances {
@@ -41,13 +41,13 @@ func (g *Ground) Nodes(pools ...string) []*corev1.Node {
 }
 
 // Zone is the cloud's name for a pool's first zone.
-func (g *Ground) Zone(pool string) string {
+func (g *Environment) Zone(pool string) string {
 	instance := sim.Instance{Group: pool, Zone: g.Cloud.Fleet().Group(pool).Spec.Zones[0]}
 	return g.Cloud.Node(instance).Labels[corev1.LabelTopologyZone]
 }
 
 // Pods are the pods of the workloads, or of all workloads. They must not be changed.
-func (g *Ground) Pods(workloads ...string) []*corev1.Pod {
+func (g *Environment) Pods(workloads ...string) []*corev1.Pod {
 	pods, _ := g.watched.pods.List(labels.Everything()) // A lister's List cannot fail.
 	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
 		return len(workloads) > 0 && !slices.Contains(workloads, pod.Labels[workloadLabel])
@@ -55,16 +55,16 @@ func (g *Ground) Pods(workloads ...string) []*corev1.Pod {
 }
 
 // AwaitRunning waits until every pod of the workloads, or of all workloads, runs.
-func (g *Ground) AwaitRunning(workloads ...string) {
+func (g *Environment) AwaitRunning(workloads ...string) {
 	g.t.Helper()
 	g.Await("pods to run", func() bool {
 		return !slices.ContainsFunc(g.Pods(workloads...), func(pod *corev1.Pod) bool { return pod.Status.Phase != corev1.PodRunning })
 	})
 }
 
-// AwaitJudged waits until the scheduler has placed each pod or marked it
+// AwaitSchedulingAttempts waits until the scheduler has placed each pod or marked it
 // unschedulable, which is what the autoscaler looks for.
-func (g *Ground) AwaitJudged() {
+func (g *Environment) AwaitSchedulingAttempts() {
 	g.t.Helper()
 	g.Await("the scheduler to try every pod", func() bool {
 		return !slices.ContainsFunc(g.Pods(), func(pod *corev1.Pod) bool { return len(pod.Status.Conditions) == 0 })
@@ -72,7 +72,7 @@ func (g *Ground) AwaitJudged() {
 }
 
 // Events are those that nodeweir has recorded on pods.
-func (g *Ground) Events() []corev1.Event {
+func (g *Environment) Events() []corev1.Event {
 	g.t.Helper()
 	events, err := g.Client.CoreV1().Events(Namespace).List(g.t.Context(), metav1.ListOptions{FieldSelector: "source=nodeweir,involvedObject.kind=Pod"})
 	g.Must(err)

@@ -30,9 +30,9 @@ type Workload struct {
 	Replicas int
 	// CPU and Memory are requests, if not empty.
 	CPU, Memory string
-	// Class makes it a StatefulSet whose pods each claim a volume of that class.
+	// StorageClass makes it a StatefulSet whose pods each claim a volume of that class.
 	// With none, it is a ReplicaSet.
-	Class string
+	StorageClass string
 	// Adjust changes the pod further.
 	Adjust func(*corev1.PodSpec)
 }
@@ -58,14 +58,14 @@ func (w Workload) Template() corev1.PodTemplateSpec {
 }
 
 // Deploy creates workloads, and waits until the scheduler has tried their pods.
-func (g *Ground) Deploy(workloads ...Workload) {
+func (g *Environment) Deploy(workloads ...Workload) {
 	g.t.Helper()
 	g.Create(workloads...)
-	g.AwaitJudged()
+	g.AwaitSchedulingAttempts()
 }
 
 // Create creates workloads, and waits until their pods exist.
-func (g *Ground) Create(workloads ...Workload) {
+func (g *Environment) Create(workloads ...Workload) {
 	g.t.Helper()
 	var names []string
 	pods := 0
@@ -77,9 +77,9 @@ func (g *Ground) Create(workloads ...Workload) {
 	g.Await("pods to be created", func() bool { return len(g.Pods(names...)) >= pods })
 }
 
-func (g *Ground) create(w Workload, replicas int32) error {
+func (g *Environment) create(w Workload, replicas int32) error {
 	ctx, apps, meta := g.t.Context(), g.Client.AppsV1(), metav1.ObjectMeta{Name: w.Name}
-	if w.Class == "" {
+	if w.StorageClass == "" {
 		spec := appsv1.ReplicaSetSpec{Replicas: &replicas, Selector: w.Selector(), Template: w.Template()}
 		_, err := apps.ReplicaSets(Namespace).Create(ctx, &appsv1.ReplicaSet{ObjectMeta: meta, Spec: spec}, metav1.CreateOptions{})
 		return err
@@ -90,7 +90,7 @@ func (g *Ground) create(w Workload, replicas int32) error {
 		VolumeClaimTemplates: []corev1.PersistentVolumeClaim{{
 			ObjectMeta: metav1.ObjectMeta{Name: claimName},
 			Spec: corev1.PersistentVolumeClaimSpec{
-				StorageClassName: &w.Class,
+				StorageClassName: &w.StorageClass,
 				AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 				Resources:        corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}},
 			},
@@ -101,15 +101,15 @@ func (g *Ground) create(w Workload, replicas int32) error {
 }
 
 // Scale sets the replicas of a ReplicaSet, and does not wait.
-func (g *Ground) Scale(workload string, replicas int) {
+func (g *Environment) Scale(workload string, replicas int) {
 	g.t.Helper()
 	patch := fmt.Appendf(nil, `{"spec": {"replicas": %d}}`, replicas)
 	_, err := g.Client.AppsV1().ReplicaSets(Namespace).Patch(g.t.Context(), workload, types.MergePatchType, patch, metav1.PatchOptions{})
 	g.Must(err)
 }
 
-// DeployEverywhere makes a workload a DaemonSet, and waits until it runs on every node.
-func (g *Ground) DeployEverywhere(w Workload) {
+// DeployDaemonSet makes a workload a DaemonSet, and waits until it runs on every node.
+func (g *Environment) DeployDaemonSet(w Workload) {
 	g.t.Helper()
 	g.CreateDaemonSet(w)
 	g.Await("a pod for each node", func() bool { return len(g.Pods(w.Name)) == len(g.Nodes()) })
@@ -117,7 +117,7 @@ func (g *Ground) DeployEverywhere(w Workload) {
 }
 
 // CreateDaemonSet makes a workload a DaemonSet that tolerates any taint, and does not wait.
-func (g *Ground) CreateDaemonSet(w Workload) {
+func (g *Environment) CreateDaemonSet(w Workload) {
 	g.t.Helper()
 	template := w.Template()
 	template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
@@ -127,14 +127,14 @@ func (g *Ground) CreateDaemonSet(w Workload) {
 }
 
 // DeletePods deletes a workload's pods at once. Its controller makes new ones.
-func (g *Ground) DeletePods(workload string) {
+func (g *Environment) DeletePods(workload string) {
 	g.t.Helper()
 	selector := metav1.ListOptions{LabelSelector: workloadLabel + "=" + workload}
 	g.Must(g.Client.CoreV1().Pods(Namespace).DeleteCollection(g.t.Context(), *metav1.NewDeleteOptions(0), selector))
 }
 
 // Undeploy deletes a workload and its pods.
-func (g *Ground) Undeploy(workload string) {
+func (g *Environment) Undeploy(workload string) {
 	g.t.Helper()
 	ctx, apps := g.t.Context(), g.Client.AppsV1()
 	err := apps.ReplicaSets(Namespace).Delete(ctx, workload, metav1.DeleteOptions{})
@@ -150,9 +150,9 @@ func (g *Ground) Undeploy(workload string) {
 	})
 }
 
-// Bind provisions the volume of a one-replica StatefulSet in a pool's zone, and
+// BindVolume provisions the volume of a one-replica StatefulSet in a pool's zone, and
 // waits until its claim is bound.
-func (g *Ground) Bind(workload, pool string) {
+func (g *Environment) BindVolume(workload, pool string) {
 	g.t.Helper()
 	claims, name := g.watched.claims.PersistentVolumeClaims(Namespace), claimName+"-"+workload+"-0"
 	var claim *corev1.PersistentVolumeClaim

@@ -40,9 +40,9 @@ var minor = sync.OnceValues(func() (string, error) {
 	return "", fmt.Errorf("%s does not say which Kubernetes it was built from", Released())
 })
 
-// Wiring is the flags that lead the autoscaler to nodeweir's expander, and to
+// ConnectionFlags is the flags that lead the autoscaler to nodeweir's expander, and to
 // its provider if CloudConfig is set.
-func (e Endpoints) Wiring() []string {
+func (e Endpoints) ConnectionFlags() []string {
 	flags := []string{"--grpc-expander-url=" + e.Expander, "--grpc-expander-cert=" + e.ExpanderCert}
 	if e.CloudConfig != "" {
 		flags = append(flags, "--cloud-config="+e.CloudConfig)
@@ -57,7 +57,7 @@ func (c Config) chartFlags() (chart.Flags, error) {
 		values = chart.Balanced
 	}
 	release, err := Chart(values)
-	flags := release.AutoscalerFlags.With(c.Wiring()...)
+	flags := release.AutoscalerFlags.With(c.ConnectionFlags()...)
 	if c.ScanInterval != 0 {
 		flags = flags.With("--scan-interval=" + c.ScanInterval.String())
 	}

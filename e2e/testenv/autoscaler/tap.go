@@ -14,14 +14,14 @@ import (
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 )
 
-// Tap relays the autoscaler's provider calls unchanged, deadlines included. From
+// Proxy relays the autoscaler's provider calls unchanged, deadlines included. From
 // them it counts loops, and can halt one between its two checks, whichever
 // autoscaler runs.
 //
 // It finds that moment with a tripwire: a pool that stays empty. The first time
 // that a loop asks for such a pool's options, it has tried the pending pods on
 // the existing nodes and has yet to try them on any template.
-type Tap struct {
+type Proxy struct {
 	// CloudConfig is the path of the file that leads an autoscaler to the tap.
 	CloudConfig string
 
@@ -31,29 +31,29 @@ type Tap struct {
 
 	loops, increases atomic.Int64
 	tripped          atomic.Bool
-	trap             atomic.Pointer[Trap]
-	witness          atomic.Pointer[Witness]
+	trap             atomic.Pointer[Breakpoint]
+	witness          atomic.Pointer[Observer]
 }
 
-// Witness hears of a call to the provider, with its encoded request, before it
+// Observer hears of a call to the provider, with its encoded request, before it
 // is sent. The function that it returns hears how the call ended.
-type Witness func(ctx context.Context, method string, request []byte) (ended func(error))
+type Observer func(ctx context.Context, method string, request []byte) (ended func(error))
 
-// Trap halts one loop, for no longer than the deadline of a call.
-type Trap struct {
+// Breakpoint halts one loop, for no longer than the deadline of a call.
+type Breakpoint struct {
 	sprung  atomic.Bool
 	release chan struct{}
 }
 
-// Sprung reports whether a loop has been halted.
-func (t *Trap) Sprung() bool { return t.sprung.Load() }
+// Hit reports whether a loop has been halted.
+func (t *Breakpoint) Hit() bool { return t.sprung.Load() }
 
 // Release lets the loop go on.
-func (t *Trap) Release() { close(t.release) }
+func (t *Breakpoint) Release() { close(t.release) }
 
-// NewTap listens in dir, and relays to the provider that cloudConfig names.
-func NewTap(ctx context.Context, dir, cloudConfig, tripwire string) (*Tap, error) {
-	tap := &Tap{CloudConfig: filepath.Join(dir, "tap.yaml"), tripwire: tripwire}
+// NewProxy listens in dir, and relays to the provider that cloudConfig names.
+func NewProxy(ctx context.Context, dir, cloudConfig, tripwire string) (*Proxy, error) {
+	tap := &Proxy{CloudConfig: filepath.Join(dir, "tap.yaml"), tripwire: tripwire}
 	socket := filepath.Join(dir, "tap.sock")
 	file, err := readCloudConfig(cloudConfig)
 	if err != nil {
@@ -77,34 +77,34 @@ func NewTap(ctx context.Context, dir, cloudConfig, tripwire string) (*Tap, error
 }
 
 // Close stops relaying.
-func (t *Tap) Close() {
+func (t *Proxy) Close() {
 	t.server.Stop()
 	_ = t.upstream.Close() // It fails only when already closed.
 }
 
 // Loops counts the loops that have begun, and reached nodeweir.
-func (t *Tap) Loops() int { return int(t.loops.Load()) }
+func (t *Proxy) Loops() int { return int(t.loops.Load()) }
 
 // Increases counts the requests for more nodes. Each one that succeeds postpones
 // scale-down, even if nodeweir trims it to nothing.
-func (t *Tap) Increases() int { return int(t.increases.Load()) }
+func (t *Proxy) Increases() int { return int(t.increases.Load()) }
 
-// SetTrap halts the next loop that finds a pod with no place on an existing node.
-func (t *Tap) SetTrap() *Trap {
-	trap := &Trap{release: make(chan struct{})}
+// SetBreakpoint halts the next loop that finds a pod with no place on an existing node.
+func (t *Proxy) SetBreakpoint() *Breakpoint {
+	trap := &Breakpoint{release: make(chan struct{})}
 	t.trap.Store(trap)
 	return trap
 }
 
-// SetWitness shows every later call to w.
-func (t *Tap) SetWitness(w Witness) { t.witness.Store(&w) }
+// SetObserver shows every later call to w.
+func (t *Proxy) SetObserver(w Observer) { t.witness.Store(&w) }
 
 // Provider makes calls beside the autoscaler's, which the witness sees too.
-func (t *Tap) Provider() externalgrpc.CloudProviderClient {
+func (t *Proxy) Provider() externalgrpc.CloudProviderClient {
 	return externalgrpc.NewCloudProviderClient(t.upstream)
 }
 
-func (t *Tap) show(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) (err error) {
+func (t *Proxy) show(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) (err error) {
 	if witness := t.witness.Load(); witness != nil {
 		encoded, _ := proto.Marshal(request.(proto.Message)) // If that fails, so will the call.
 		ended := (*witness)(ctx, method, encoded)
@@ -113,7 +113,7 @@ func (t *Tap) show(ctx context.Context, method string, request, reply any, conn 
 	return invoke(ctx, method, request, reply, conn, options...)
 }
 
-func (t *Tap) relay(_ any, stream grpc.ServerStream) error {
+func (t *Proxy) relay(_ any, stream grpc.ServerStream) error {
 	// An empty message keeps every field, as unknown ones.
 	var request, reply emptypb.Empty
 	if err := stream.RecvMsg(&request); err != nil {
@@ -136,7 +136,7 @@ func (t *Tap) relay(_ any, stream grpc.ServerStream) error {
 	return stream.SendMsg(&reply)
 }
 
-func (t *Tap) haltAtTripwire(ctx context.Context, encoded []byte) {
+func (t *Proxy) haltAtTripwire(ctx context.Context, encoded []byte) {
 	var request externalgrpc.NodeGroupAutoscalingOptionsRequest
 	if proto.Unmarshal(encoded, &request) != nil || request.GetId() != t.tripwire || t.tripped.Swap(true) {
 		return

@@ -72,8 +72,8 @@ func Scheduler(ctx context.Context, p *ControlPlane, _ informers.SharedInformerF
 	return newScheduler(ctx, p.Client)
 }
 
-// SchedulerBehind is Scheduler with a wrapper around its API traffic.
-func SchedulerBehind(wrapper transport.WrapperFunc) Component {
+// SchedulerWithTransport is Scheduler with a wrapper around its API traffic.
+func SchedulerWithTransport(wrapper transport.WrapperFunc) Component {
 	return func(ctx context.Context, p *ControlPlane, _ informers.SharedInformerFactory) (func(), error) {
 		config := rest.CopyConfig(p.Config)
 		config.Wrap(wrapper)

@@ -7,15 +7,15 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 )
 
-// Stock lends out control planes, and wipes each for its next user. Wiping takes
+// Cache lends out control planes, and wipes each for its next user. Wiping takes
 // milliseconds where a start takes seconds. The zero value is empty and ready.
-type Stock struct {
+type Cache struct {
 	mu   sync.Mutex
 	idle []*ControlPlane
 }
 
-// Borrow is like Start, but the control plane is given back rather than closed.
-func (s *Stock) Borrow(ctx context.Context, components ...Component) (plane *ControlPlane, giveBack func(), err error) {
+// Acquire is like Start, but the control plane is given back rather than closed.
+func (s *Cache) Acquire(ctx context.Context, components ...Component) (plane *ControlPlane, giveBack func(), err error) {
 	if plane = s.take(); plane == nil {
 		if plane, err = Start(ctx); err != nil {
 			return nil, nil, err
@@ -39,7 +39,7 @@ func (s *Stock) Borrow(ctx context.Context, components ...Component) (plane *Con
 	return plane, giveBack, nil
 }
 
-func (s *Stock) take() (plane *ControlPlane) {
+func (s *Cache) take() (plane *ControlPlane) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.idle) > 0 {
@@ -50,7 +50,7 @@ func (s *Stock) take() (plane *ControlPlane) {
 }
 
 // Close closes the control planes that have been given back.
-func (s *Stock) Close() {
+func (s *Cache) Close() {
 	var closing sync.WaitGroup
 	for plane := s.take(); plane != nil; plane = s.take() {
 		closing.Go(plane.Close)

@@ -51,26 +51,26 @@ type Behaviour struct {
 	Allocatable corev1.ResourceList
 }
 
-// Machine is a running instance.
-type Machine struct {
+// Instance is a running instance.
+type Instance struct {
 	Name, Group string
 	Launched    time.Time
 	// Node is what its kubelet would register, once nothing is late.
 	Node func() *corev1.Node
 }
 
-// Machines lists the machines that run now.
-type Machines func(context.Context) ([]Machine, error)
+// InstanceLister lists the machines that run now.
+type InstanceLister func(context.Context) ([]Instance, error)
 
 // Fleet lists the machines of a simulated cloud.
-func Fleet(cloud sim.Cloud) Machines {
-	return func(context.Context) ([]Machine, error) {
-		var machines []Machine
+func Fleet(cloud sim.Cloud) InstanceLister {
+	return func(context.Context) ([]Instance, error) {
+		var machines []Instance
 		for _, group := range cloud.Fleet().Groups() {
 			for _, instance := range group.Instances {
 				if instance.Phase == sim.Running {
 					node := func() *corev1.Node { return cloud.Node(instance) }
-					machines = append(machines, Machine{instance.Name, instance.Group, instance.Since, node})
+					machines = append(machines, Instance{instance.Name, instance.Group, instance.Since, node})
 				}
 			}
 		}
@@ -80,7 +80,7 @@ func Fleet(cloud sim.Cloud) Machines {
 
 // Kubelets are the kubelets of all machines.
 type Kubelets struct {
-	machines Machines
+	machines InstanceLister
 	plane    *controlplane.ControlPlane
 	pods     listers.PodLister
 	// joined holds, by machine name, the Nodes that exist.
@@ -92,7 +92,7 @@ type Kubelets struct {
 }
 
 // New returns kubelets that do nothing until a control plane runs their Component.
-func New(machines Machines) *Kubelets {
+func New(machines InstanceLister) *Kubelets {
 	return &Kubelets{machines: machines, joined: map[string]*member{}, behaviours: map[string]Behaviour{}}
 }
 

@@ -48,7 +48,7 @@ func (k *Kubelets) syncNodes(ctx context.Context) error {
 // launched in it, so that its Node is made as old as it is.
 const longAgo = 30 * time.Minute
 
-func (k *Kubelets) join(ctx context.Context, machine Machine, behaviour Behaviour) error {
+func (k *Kubelets) join(ctx context.Context, machine Instance, behaviour Behaviour) error {
 	member := &member{finished: finished(machine, behaviour), since: time.Now()}
 	if time.Since(machine.Launched) > longAgo {
 		member.since = machine.Launched
@@ -84,7 +84,7 @@ func (k *Kubelets) join(ctx context.Context, machine Machine, behaviour Behaviou
 }
 
 // finished is a machine's Node once nothing is late.
-func finished(machine Machine, behaviour Behaviour) *corev1.Node {
+func finished(machine Instance, behaviour Behaviour) *corev1.Node {
 	node := machine.Node()
 	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isStartupTaint)
 	maps.Copy(node.Labels, behaviour.Labels)
