@@ -21,7 +21,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/eks"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
-	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -30,7 +29,7 @@ const attemptTimeout = 30 * time.Second
 
 // Cloud is the selected Auto Scaling groups of one account and region.
 type Cloud struct {
-	selection config.AWS
+	selection Config
 	region    string
 	log       *slog.Logger
 
@@ -51,7 +50,7 @@ var _ cloud.Cloud = (*Cloud)(nil)
 
 // New prepares clients with the SDK's default credential chain and settings,
 // which the options override. It calls no API.
-func New(ctx context.Context, selection config.AWS, log *slog.Logger, options ...func(*sdkconfig.LoadOptions) error) (*Cloud, error) {
+func New(ctx context.Context, selection Config, log *slog.Logger, options ...func(*sdkconfig.LoadOptions) error) (*Cloud, error) {
 	sdk, err := loadSDKConfig(ctx, selection, options)
 	if err != nil {
 		return nil, err
@@ -67,12 +66,12 @@ func New(ctx context.Context, selection config.AWS, log *slog.Logger, options ..
 		eks:         eks.NewFromConfig(sdk),
 		catalog:     &catalog{ec2: ec2.NewFromConfig(sdk), autoscaling: groups, optional: optional},
 		optional:    optional,
-		protection:  protection{busy: make(chan struct{}, 1), stores: []HoldStore{&memoryHolds{holds: Holds{}}}},
+		protection:  protection{busy: make(chan struct{}, 1), stores: []protectionStore{{newMemoryStore()}}},
 		described:   map[string]astypes.AutoScalingGroup{},
 	}, nil
 }
 
-func loadSDKConfig(ctx context.Context, selection config.AWS, overrides []func(*sdkconfig.LoadOptions) error) (aws.Config, error) {
+func loadSDKConfig(ctx context.Context, selection Config, overrides []func(*sdkconfig.LoadOptions) error) (aws.Config, error) {
 	options := append([]func(*sdkconfig.LoadOptions) error{
 		sdkconfig.WithRegion(selection.Region),
 		sdkconfig.WithBaseEndpoint(selection.Endpoint),
@@ -95,15 +94,4 @@ func loadSDKConfig(ctx context.Context, selection config.AWS, overrides []func(*
 		sdk.Credentials = aws.NewCredentialsCache(role, func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = time.Minute })
 	}
 	return sdk, nil
-}
-
-// Accelerators is the GPU label and types that the built-in provider reports.
-func Accelerators() cloud.Accelerators {
-	return cloud.Accelerators{
-		Label: "k8s.amazonaws.com/accelerator",
-		Types: []string{
-			"nvidia-a10g", "nvidia-l4", "nvidia-l40s",
-			"nvidia-tesla-a100", "nvidia-tesla-k80", "nvidia-tesla-p100", "nvidia-tesla-t4", "nvidia-tesla-v100",
-		},
-	}
 }

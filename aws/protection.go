@@ -17,8 +17,8 @@ import (
 const (
 	// protectFor outlasts a launch that was in flight when it was cancelled.
 	protectFor = 30 * time.Second
-	// forgetHoldAfter ends the attempts at a hold that cannot be lifted, as when its group is gone.
-	forgetHoldAfter = 24 * time.Hour
+	// forgetRecordAfter ends the attempts at a record that cannot be lifted, as when its group is gone.
+	forgetRecordAfter = 24 * time.Hour
 	// protectionsPerCall is the most that SetInstanceProtection takes.
 	protectionsPerCall = 50
 )
@@ -28,10 +28,10 @@ const (
 // that AWS can pick to end. It is lifted afterwards, because it would also
 // stall an instance refresh.
 type protection struct {
-	// busy is held across calls, so that a release cannot overtake a new hold.
+	// busy is held across calls, so that a release cannot overtake a new record.
 	busy chan struct{}
 	// stores are in order of preference. The last cannot fail.
-	stores []HoldStore
+	stores []protectionStore
 }
 
 // lock reports false if ctx ended first.
@@ -64,12 +64,12 @@ func (c *Cloud) protect(ctx context.Context, asg astypes.AutoScalingGroup) {
 	}
 
 	// The record comes first, so that a crash cannot leave protection that no one knows of.
-	key := c.holdKey(asg)
-	var before Hold
-	store := c.updateHolds(ctx, name, func(holds Holds) {
-		before = holds[key]
+	key := c.recordKey(asg)
+	var before protectionRecord
+	store := c.updateRecords(ctx, name, func(records protectionRecords) {
+		before = records[key]
 		if ids := slices.Compact(slices.Sorted(slices.Values(slices.Concat(before.InstanceIDs, exposed)))); len(ids) > 0 {
-			holds[key] = Hold{Region: c.region, Group: name, InstanceIDs: ids, Until: time.Now().Add(protectFor)}
+			records[key] = protectionRecord{Region: c.region, Group: name, InstanceIDs: ids, Until: time.Now().Add(protectFor)}
 		}
 	})
 	// The timer outlasts this Cloud's place in the config.
@@ -85,18 +85,18 @@ func (c *Cloud) protect(ctx context.Context, asg astypes.AutoScalingGroup) {
 	case permitted:
 		c.log.Info("protecting instances from scale-in while launches are cancelled", "pool", name, "instances", exposed)
 	case len(before.InstanceIDs) == 0:
-		c.forgetHold(ctx, store, key, func(Hold) bool { return true })
+		c.deleteRecord(ctx, store, key, func(protectionRecord) bool { return true })
 	}
 }
 
-func (c *Cloud) holdKey(asg astypes.AutoScalingGroup) string {
+func (c *Cloud) recordKey(asg astypes.AutoScalingGroup) string {
 	return path.Join(c.scope(asg), aws.ToString(asg.AutoScalingGroupName))
 }
 
-// updateHolds changes the first store that will take it, and returns that store.
-func (c *Cloud) updateHolds(ctx context.Context, group string, change func(Holds)) (store HoldStore) {
+// updateRecords changes the first store that will take it, and returns that store.
+func (c *Cloud) updateRecords(ctx context.Context, group string, change func(protectionRecords)) (store protectionStore) {
 	for _, store = range c.protection.stores {
-		err := store.Update(ctx, change)
+		err := store.update(ctx, change)
 		if err == nil {
 			break
 		}
@@ -105,10 +105,10 @@ func (c *Cloud) updateHolds(ctx context.Context, group string, change func(Holds
 	return store
 }
 
-func (c *Cloud) forgetHold(ctx context.Context, store HoldStore, key string, unchanged func(Hold) bool) {
-	err := store.Update(ctx, func(holds Holds) {
-		if unchanged(holds[key]) {
-			delete(holds, key)
+func (c *Cloud) deleteRecord(ctx context.Context, store protectionStore, key string, unchanged func(protectionRecord) bool) {
+	err := store.update(ctx, func(records protectionRecords) {
+		if unchanged(records[key]) {
+			delete(records, key)
 		}
 	})
 	if err != nil {
@@ -116,7 +116,7 @@ func (c *Cloud) forgetHold(ctx context.Context, store HoldStore, key string, unc
 	}
 }
 
-// liftDueProtection lifts the holds in this region that have run out, whichever
+// liftDueProtection lifts the records in this region that have run out, whichever
 // process set them. One that fails is tried again with the next listing.
 func (c *Cloud) liftDueProtection(ctx context.Context) {
 	if !c.protection.lock(ctx) {
@@ -124,22 +124,22 @@ func (c *Cloud) liftDueProtection(ctx context.Context) {
 	}
 	defer c.protection.unlock()
 	for _, store := range c.protection.stores {
-		holds, err := store.Load(ctx)
+		records, err := store.load(ctx)
 		if err != nil {
 			c.log.Debug("could not read the record of scale-in protection", "error", err)
 		}
-		for key, hold := range holds {
-			if hold.Region != c.region || time.Now().Before(hold.Until) {
+		for key, record := range records {
+			if record.Region != c.region || time.Now().Before(record.Until) {
 				continue
 			}
-			lifted, err := c.lift(ctx, key, hold)
-			expired := !lifted && time.Since(hold.Until) > forgetHoldAfter
+			lifted, err := c.lift(ctx, key, record)
+			expired := !lifted && time.Since(record.Until) > forgetRecordAfter
 			if err != nil || expired {
-				c.log.Warn("could not lift scale-in protection", "pool", hold.Group, "instances", hold.InstanceIDs, "willRetry", !expired, "error", err)
+				c.log.Warn("could not lift scale-in protection", "pool", record.Group, "instances", record.InstanceIDs, "willRetry", !expired, "error", err)
 			}
 			if lifted || expired {
 				// Another replica may have renewed it meanwhile.
-				c.forgetHold(ctx, store, key, func(now Hold) bool { return now.Until.Equal(hold.Until) })
+				c.deleteRecord(ctx, store, key, func(now protectionRecord) bool { return now.Until.Equal(record.Until) })
 			}
 		}
 	}
@@ -147,23 +147,23 @@ func (c *Cloud) liftDueProtection(ctx context.Context) {
 
 // lift does not ask whether the group is still selected. It reports false, with
 // no error, for a group that is not in this account.
-func (c *Cloud) lift(ctx context.Context, key string, hold Hold) (lifted bool, err error) {
-	found, err := c.autoscaling.DescribeAutoScalingGroups(ctx, &autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{hold.Group}}, promptly)
+func (c *Cloud) lift(ctx context.Context, key string, record protectionRecord) (lifted bool, err error) {
+	found, err := c.autoscaling.DescribeAutoScalingGroups(ctx, &autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{record.Group}}, promptly)
 	if err != nil {
 		return false, readError("autoscaling:DescribeAutoScalingGroups", err)
 	}
-	if len(found.AutoScalingGroups) == 0 || c.holdKey(found.AutoScalingGroups[0]) != key {
+	if len(found.AutoScalingGroups) == 0 || c.recordKey(found.AutoScalingGroups[0]) != key {
 		return false, nil
 	}
 	// AWS fails the whole call for one instance that is leaving or gone.
 	var remaining []string
 	for _, instance := range found.AutoScalingGroups[0].Instances {
 		state, _ := stateOf(instance.LifecycleState)
-		if id := aws.ToString(instance.InstanceId); state != cloud.Deleting && slices.Contains(hold.InstanceIDs, id) {
+		if id := aws.ToString(instance.InstanceId); state != cloud.Deleting && slices.Contains(record.InstanceIDs, id) {
 			remaining = append(remaining, id)
 		}
 	}
-	permitted, err := c.setProtection(ctx, hold.Group, remaining, false)
+	permitted, err := c.setProtection(ctx, record.Group, remaining, false)
 	if !permitted {
 		return false, errors.New(setProtection.name + " is not permitted")
 	}

@@ -13,6 +13,7 @@ import (
 	metav1validation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -50,12 +51,12 @@ var goodTags = func() map[[2]string]cloud.MachineSpec {
 		{p + "resources/ephemeral-storage", "100G"}:      amount("ephemeral-storage", "100G"),
 		{p + "resources/vpc.amazonaws.com/pod-eni", "9"}: amount("vpc.amazonaws.com/pod-eni", "9"),
 
-		{option + "scaledownutilizationthreshold", "0.7"}:    {Options: cloud.Options{ScaleDownUtilizationThreshold: new(0.7)}},
-		{option + "scaledowngpuutilizationthreshold", "50%"}: {Options: cloud.Options{ScaleDownGPUUtilizationThreshold: new(0.5)}},
-		{option + "scaledownunneededtime", "10m0s"}:          {Options: cloud.Options{ScaleDownUnneededTime: new(10 * time.Minute)}},
-		{option + "scaleDownUnreadyTime", "1h"}:              {Options: cloud.Options{ScaleDownUnreadyTime: new(time.Hour)}},
-		{option + "maxnodeprovisiontime", "5m"}:              {Options: cloud.Options{MaxNodeProvisionTime: new(5 * time.Minute)}},
-		{option + "ignoredaemonsetsutilization", "True"}:     {Options: cloud.Options{IgnoreDaemonSetsUtilization: new(true)}},
+		{option + "scaledownutilizationthreshold", "0.7"}:    {Options: config.AutoscalingOptions{ScaleDownUtilizationThreshold: new(0.7)}},
+		{option + "scaledowngpuutilizationthreshold", "50%"}: {Options: config.AutoscalingOptions{ScaleDownGPUUtilizationThreshold: new(0.5)}},
+		{option + "scaledownunneededtime", "10m0s"}:          {Options: config.AutoscalingOptions{ScaleDownUnneededTime: new(10 * time.Minute)}},
+		{option + "scaleDownUnreadyTime", "1h"}:              {Options: config.AutoscalingOptions{ScaleDownUnreadyTime: new(time.Hour)}},
+		{option + "maxnodeprovisiontime", "5m"}:              {Options: config.AutoscalingOptions{MaxNodeProvisionTime: new(5 * time.Minute)}},
+		{option + "ignoredaemonsetsutilization", "True"}:     {Options: config.AutoscalingOptions{IgnoreDaemonSetsUtilization: new(true)}},
 	}
 }()
 

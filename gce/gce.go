@@ -11,7 +11,6 @@ import (
 	"google.golang.org/api/compute/v1"
 	"google.golang.org/api/option"
 
-	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -37,7 +36,7 @@ var _ cloud.Cloud = (*Cloud)(nil)
 // New connects with Application Default Credentials. It asks the metadata
 // server for a project or location only if cfg needs one and gives none. The
 // options override the client's settings.
-func New(ctx context.Context, cfg config.GCE, log *slog.Logger, options ...option.ClientOption) (*Cloud, error) {
+func New(ctx context.Context, cfg Config, log *slog.Logger, options ...option.ClientOption) (*Cloud, error) {
 	selection, err := newSelection(ctx, cfg)
 	if err != nil {
 		return nil, fmt.Errorf("gce: %w", err)
@@ -47,14 +46,6 @@ func New(ctx context.Context, cfg config.GCE, log *slog.Logger, options ...optio
 		return nil, fmt.Errorf("gce: %w", err)
 	}
 	return &Cloud{api: api, selection: selection, log: log, seen: map[string]*mig{}}, nil
-}
-
-// Accelerators returns the GPU label and types of the autoscaler's built-in provider.
-func Accelerators() cloud.Accelerators {
-	return cloud.Accelerators{
-		Label: "cloud.google.com/gke-accelerator",
-		Types: []string{"nvidia-tesla-k80", "nvidia-tesla-p100", "nvidia-tesla-v100", "nvidia-tesla-p4", "nvidia-tesla-t4"},
-	}
 }
 
 // lookUp returns the details behind g. It asks again if a slow listing has

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 
+	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -35,7 +36,7 @@ func TestEveryKubeEnvKey(t *testing.T) {
 	want.Warnings = nil
 	want.Labels = map[string]string{"tier": "batch", resourceLabelPrefix + "example.com/fpga": "4"}
 	want.Taints = []corev1.Taint{{Key: "gpu", Effect: "NoExecute"}, {Key: "gpu", Value: "yes", Effect: "NoSchedule"}}
-	want.Options = cloud.Options{
+	want.Options = config.AutoscalingOptions{
 		ScaleDownUtilizationThreshold: new(0.4), ScaleDownGPUUtilizationThreshold: new(0.3),
 		ScaleDownUnneededTime: new(5 * time.Minute), ScaleDownUnreadyTime: new(time.Hour), MaxNodeProvisionTime: new(20 * time.Minute),
 	}

@@ -10,8 +10,6 @@ import (
 	"time"
 
 	"cloud.google.com/go/compute/metadata"
-
-	"github.com/nodeweir/nodeweir/internal/config"
 )
 
 const metadataTimeout = 10 * time.Second
@@ -26,7 +24,7 @@ type selection struct {
 	refs []ref
 }
 
-func newSelection(ctx context.Context, cfg config.GCE) (selection, error) {
+func newSelection(ctx context.Context, cfg Config) (selection, error) {
 	s, err := parseSelection(cfg)
 	if err != nil || !s.searches() {
 		return s, err
@@ -66,7 +64,7 @@ func askMetadata(ctx context.Context, key string, valid func(string) bool) (stri
 }
 
 // parseSelection folds letter case, since Compute Engine has only lower-case names.
-func parseSelection(cfg config.GCE) (selection, error) {
+func parseSelection(cfg Config) (selection, error) {
 	var problems []error
 	check := func(text string, valid func(string) bool, problem string) string {
 		folded := strings.ToLower(strings.TrimSpace(text))

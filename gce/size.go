@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -126,7 +127,7 @@ func parseThreshold(text string, capacity resource.Quantity) (resource.Quantity,
 	if !strings.HasSuffix(text, "%") {
 		return cloud.ParseQuantity(text)
 	}
-	share, err := cloud.ParseShare(text)
+	share, err := config.ParseShare(text)
 	if share == 1 {
 		share = 0 // The kubelet reads 100% as switched off.
 	}

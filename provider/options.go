@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
-	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
 // NodeGroupGetOptions returns a pool's own options over the autoscaler's
@@ -31,7 +31,7 @@ func (s *Server) NodeGroupGetOptions(_ context.Context, request *externalgrpc.No
 	}
 	l := s.loop.Load()
 	countingNodes := l.askedOptions()
-	if options == (cloud.Options{}) {
+	if options == (config.AutoscalingOptions{}) {
 		return &externalgrpc.NodeGroupAutoscalingOptionsResponse{}, nil
 	}
 	if defaults == nil {
@@ -44,7 +44,7 @@ func (s *Server) NodeGroupGetOptions(_ context.Context, request *externalgrpc.No
 }
 
 // overDefaults fills both sets of durations: old releases panic without theirs.
-func overDefaults(o cloud.Options, defaults *externalgrpc.NodeGroupAutoscalingOptions) *externalgrpc.NodeGroupAutoscalingOptions {
+func overDefaults(o config.AutoscalingOptions, defaults *externalgrpc.NodeGroupAutoscalingOptions) *externalgrpc.NodeGroupAutoscalingOptions {
 	reply := &externalgrpc.NodeGroupAutoscalingOptions{
 		ScaleDownUtilizationThreshold:    *cmp.Or(o.ScaleDownUtilizationThreshold, &defaults.ScaleDownUtilizationThreshold),
 		ScaleDownGpuUtilizationThreshold: *cmp.Or(o.ScaleDownGPUUtilizationThreshold, &defaults.ScaleDownGpuUtilizationThreshold),

@@ -11,7 +11,6 @@ import (
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
-	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
 )
 
@@ -47,9 +46,9 @@ func TestOptionsAreConfigOverTagsOverDefaults(t *testing.T) {
 	for release, sent := range map[string]*externalgrpc.NodeGroupAutoscalingOptions{"1.32": defaults(true, false), "1.34.2": defaults(true, true), "1.35": defaults(false, true)} {
 		run(t, release, func(f *fixture) {
 			f.add("plain", 1, config.Pool{})
-			f.add("a", 0, config.Pool{Autoscaler: cloud.Options{ScaleDownUnneededTime: new(time.Minute), IgnoreDaemonSetsUtilization: new(false)}})
+			f.add("a", 0, config.Pool{Autoscaler: config.AutoscalingOptions{ScaleDownUnneededTime: new(time.Minute), IgnoreDaemonSetsUtilization: new(false)}})
 			f.cloud.Edit("a", func(g *cloudtest.Group) {
-				g.Machine.Options = cloud.Options{ScaleDownUnneededTime: new(time.Hour), ScaleDownUtilizationThreshold: new(0.7)}
+				g.Machine.Options = config.AutoscalingOptions{ScaleDownUnneededTime: new(time.Hour), ScaleDownUtilizationThreshold: new(0.7)}
 			})
 			f.start()
 			if got := f.options("a", sent); !proto.Equal(got, want) {
@@ -81,7 +80,7 @@ func TestNewReleasesGetNoStartupTimeOfZeroWhileNodesBoot(t *testing.T) {
 	inBubble(t, func(f *fixture) {
 		device := ct.Resources("example.com/fpga", "1")
 		f.add("a", 0, config.Pool{Template: config.Template{Allocatable: device}})
-		f.add("other", 0, config.Pool{Autoscaler: cloud.Options{ScaleDownUnneededTime: new(2 * time.Hour)}})
+		f.add("other", 0, config.Pool{Autoscaler: config.AutoscalingOptions{ScaleDownUnneededTime: new(2 * time.Hour)}})
 		f.startWithCluster()
 		check := func(stage string, want bool) {
 			f.Helper()

@@ -16,7 +16,7 @@ import (
 )
 
 func TestTrim(t *testing.T) {
-	zeroOrMax := config.Pool{Autoscaler: cloud.Options{ZeroOrMaxNodeScaling: new(true)}}
+	zeroOrMax := config.Pool{Autoscaler: config.AutoscalingOptions{ZeroOrMaxNodeScaling: new(true)}}
 	tests := []struct {
 		name                  string
 		settings              config.Pool
@@ -51,7 +51,7 @@ func TestBadRequestsGetAClearStatusAndChangeNothing(t *testing.T) {
 	inBubble(t, func(f *fixture) {
 		g := &guard{}
 		f.config.Guard = g
-		f.add("a", 2, config.Pool{Min: new(1), Max: new(4), Autoscaler: cloud.Options{ZeroOrMaxNodeScaling: new(false)}})
+		f.add("a", 2, config.Pool{Min: new(1), Max: new(4), Autoscaler: config.AutoscalingOptions{ZeroOrMaxNodeScaling: new(false)}})
 		f.add("b", 1, config.Pool{})
 		f.add("refused", 1, config.Pool{})
 		f.cloud.Edit("refused", func(g *cloudtest.Group) { g.Refusal = condition.New(condition.GroupUnsupported, "weights", "") })

@@ -19,7 +19,6 @@ import (
 
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
-	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -79,7 +78,7 @@ func FuzzRequests(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, encoded []byte) {
 		inBubble(t, func(f *fixture) {
-			f.add("a", 2, config.Pool{Min: new(1), Max: new(4), Autoscaler: cloud.Options{ZeroOrMaxNodeScaling: new(false)}})
+			f.add("a", 2, config.Pool{Min: new(1), Max: new(4), Autoscaler: config.AutoscalingOptions{ZeroOrMaxNodeScaling: new(false)}})
 			f.start()
 			conn, request := f.dial(), &emptypb.Empty{}
 			request.ProtoReflect().SetUnknown(encoded)

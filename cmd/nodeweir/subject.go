@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/nodeweir/nodeweir/internal/app/clouds"
 	"github.com/nodeweir/nodeweir/internal/app/serve"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/state"
@@ -30,13 +31,8 @@ func addPoolFlags(flags *pflag.FlagSet, source *config.Source) {
 }
 
 func addSelectionFlags(flags *pflag.FlagSet, source *config.Source) {
-	flags.StringArrayVar(&source.Nodes, "nodes", nil, "a group to manage, as `MIN:MAX:NAME`; on GCE, NAME may be a URL (repeatable)")
-	flags.StringArrayVar(&source.Discovery, "node-group-auto-discovery", nil,
-		"groups to manage, as a `spec`: asg:tag=KEY,KEY=VALUE or mig:namePrefix=PREFIX,min=0,max=10 (repeatable)")
-	flags.StringVar(&source.GCEProject, "gce-project", "", "`project` of the GCE groups in those flags (default: this machine's)")
-	flags.StringSliceVar(&source.GCELocations, "gce-location", nil, "`zones` or regions of the GCE groups in those flags (default: this machine's zone)")
-	flags.StringVar(&source.GCECloudConfig, "gce-cloud-config", "", "the built-in GCE provider's --cloud-config `file`, for its project-id and local-zone")
-	flags.BoolVar(&source.Regional, "regional", false, "look for GCE groups in this machine's whole region")
+	source.Clouds = clouds.Schemas()
+	source.AddFlags(flags)
 }
 
 // addFlags is for commands that can do without a cluster.

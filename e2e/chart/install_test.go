@@ -16,6 +16,7 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
 	"github.com/nodeweir/nodeweir/e2e/testenv/controlplane"
 	"github.com/nodeweir/nodeweir/e2e/testenv/nodeweir"
+	"github.com/nodeweir/nodeweir/gce"
 )
 
 const withPolicy = "config: {pools: [{match: workers, targetUtilization: 1, maxNodeAge: 720h, removals: {minInterval: 5m}}]}"
@@ -73,7 +74,7 @@ func TestAsProviderOnEKS(t *testing.T) {
 func TestAsProviderOnKopsWithAnExistingServiceAccount(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, gcesim.New())
-	endpoint := c.cloud.Config().GCE.Endpoint
+	endpoint := c.cloud.Config().(*gce.Config).Endpoint
 	objects := render(t, example(t, "kops-gce.yaml"), "serviceAccount: {create: false, name: existing}",
 		fmt.Sprintf("{poolFlags: ['--nodes=0:10:%s'], config: {clouds: [{gce: {endpoint: '%s'}}]}}", c.workers, endpoint))
 	if objects.find("ServiceAccount", "existing") != nil {

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/nodeweir/nodeweir/e2e/require"
+	"github.com/nodeweir/nodeweir/internal/app/clouds"
 	"github.com/nodeweir/nodeweir/internal/config"
 )
 
@@ -200,10 +201,10 @@ func TestEveryConfigKeyComesThroughUnchanged(t *testing.T) {
 	// Helm would read these two as a number and a boolean, so the schema wants them quoted.
 	original := strings.NewReplacer("1.10", `"1.10"`, "public: no", `public: "no"`).Replace(read(t, "../../internal/config/testdata/every-key.yaml"))
 	original = strings.Replace(original, "legacy workers", `"{{ .Release.Name }}: #1"`, 1)
-	want, err := config.Parse("original", []byte(original))
+	want, err := config.Source{Clouds: clouds.Schemas(), File: "original"}.Parse([]byte(original))
 	require.NoError(t, err)
 	rendered := render(t, "config:\n  "+strings.ReplaceAll(original, "\n", "\n  ")).file(t, "nodeweir-config", "config.yaml")
-	got, err := config.Parse("rendered", []byte(rendered))
+	got, err := config.Source{Clouds: clouds.Schemas(), File: "rendered"}.Parse([]byte(rendered))
 	require.NoError(t, err)
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("the config came out as:\n%s", rendered)
@@ -280,7 +281,7 @@ func TestTheUpstreamValuesAgreeWithTheChart(t *testing.T) {
 		ExtraArgs      map[string]string
 	}
 	require.NoError(t, yaml.Unmarshal([]byte(example(t, "upstream-chart.yaml")), &values))
-	_, err := config.Parse("nodeweir", values.Nodeweir)
+	_, err := config.Source{Clouds: clouds.Schemas(), File: "nodeweir"}.Parse(values.Nodeweir)
 	require.NoError(t, err)
 
 	pod := render(t, withPools, "expanderOnly: true").pod(t).Spec

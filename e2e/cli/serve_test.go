@@ -216,14 +216,14 @@ func TestAReloadMayAddTheOtherCloud(t *testing.T) {
 	s.start()
 	// The autoscaler asks this once, before the edit.
 	types := require.Value(s.provider().GetAvailableGPUTypes(t.Context(), &externalgrpc.GetAvailableGPUTypesRequest{}))(t).GetGpuTypes()
-	for _, name := range gce.Accelerators().Types {
+	for _, name := range gce.Driver().Accelerators.Types {
 		if types[name] == nil {
 			t.Errorf("the autoscaler does not know of %s", name)
 		}
 	}
 
 	s.write("config.yaml", "apiVersion: nodeweir/v1\nclouds: ["+other.ConfigYAML()+", "+s.cloud.ConfigYAML()+"]")
-	s.awaitPools("batch", "workers", "restart nodeweir and the autoscaler, to make the GPU label "+gce.Accelerators().Label)
+	s.awaitPools("batch", "workers", "restart nodeweir and the autoscaler, to make the GPU label "+gce.Driver().Accelerators.Label)
 }
 
 func TestExpanderOnlyAndPause(t *testing.T) {

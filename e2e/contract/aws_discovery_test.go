@@ -12,7 +12,6 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
-	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -72,7 +71,7 @@ func TestAWSSelection(t *testing.T) {
 				a.addWith(t, sim.Spec{Name: "blue"}, awssim.Setup{Group: awsTags(map[string]string{"team": "blue", "env": "test"})})
 				a.add(t, sim.Spec{Name: odd})
 
-				a.connect(t, config.AWS{Tags: tc.tags, Names: tc.names})
+				a.connect(t, aws.Config{Tags: tc.tags, Names: tc.names})
 				var got []string
 				for _, g := range a.list(t) {
 					got = append(got, g.ID)
@@ -95,7 +94,7 @@ func TestAWSListsAHundredGroupsACall(t *testing.T) {
 		for i := range 230 {
 			names = append(names, a.AddGroup(sim.Spec{Name: fmt.Sprint("group-", i), Max: 1}))
 		}
-		for _, selection := range []config.AWS{*a.Config().AWS, {Names: names}} {
+		for _, selection := range []aws.Config{a.Selection(), {Names: names}} {
 			a.connect(t, selection)
 			a.ShortenPages(0)
 			start := a.Faults().Calls(nil)
@@ -113,7 +112,7 @@ func TestAWSListsAHundredGroupsACall(t *testing.T) {
 
 func TestAWSListsAMisspelledNameAsRefused(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
-		a.connect(t, config.AWS{Names: []string{"wrokers"}})
+		a.connect(t, aws.Config{Names: []string{"wrokers"}})
 		groups := a.list(t)
 		if len(groups) != 1 || groups[0].ID != "wrokers" {
 			t.Fatalf("listed %+v", groups)
@@ -249,7 +248,7 @@ func TestAWSRegionAndRole(t *testing.T) {
 			{"", "", awssim.Signer{AccessKey: awssim.AccessKey, Region: awssim.Region}},
 			{"eu-west-1", "arn:aws:iam::111122223333:role/scaler", awssim.Signer{AccessKey: awssim.RoleAccessKey, Region: "eu-west-1"}},
 		} {
-			a.connect(t, config.AWS{Region: tc.region, RoleARN: tc.role, Names: []string{"workers"}})
+			a.connect(t, aws.Config{Region: tc.region, RoleARN: tc.role, Names: []string{"workers"}})
 			a.list(t)
 			a.list(t)
 			if got := a.LastSigner(); got != tc.want {
@@ -261,7 +260,7 @@ func TestAWSRegionAndRole(t *testing.T) {
 		}
 
 		a.forbid("AssumeRole")
-		a.connect(t, config.AWS{RoleARN: "arn:aws:iam::111122223333:role/other", Names: []string{"workers"}})
+		a.connect(t, aws.Config{RoleARN: "arn:aws:iam::111122223333:role/other", Names: []string{"workers"}})
 		_, err := a.List(t.Context())
 		wantError(t, err, cloud.ErrForbidden)
 		wantMention(t, "sts:AssumeRole", err.Error())
@@ -275,9 +274,9 @@ func TestAWSEndpointVariables(t *testing.T) {
 		account.AddGroup(sim.Spec{Name: "workers"})
 	}
 	setEnv(t, groups.Env())
-	t.Setenv("AWS_ENDPOINT_URL_EC2", templates.Config().AWS.Endpoint)
+	t.Setenv("AWS_ENDPOINT_URL_EC2", templates.Selection().Endpoint)
 
-	c, err := aws.New(t.Context(), config.AWS{Names: []string{"workers"}}, slog.New(slog.DiscardHandler))
+	c, err := aws.New(t.Context(), aws.Config{Names: []string{"workers"}}, slog.New(slog.DiscardHandler))
 	require.NoError(t, err)
 	s := subject{Cloud: c}
 	s.machine(t, s.list(t)[0])
@@ -288,6 +287,6 @@ func TestAWSEndpointVariables(t *testing.T) {
 
 func TestAWSWithoutRegion(t *testing.T) {
 	setEnv(t, append(awssim.InMemory().Env(), "AWS_REGION=", "AWS_DEFAULT_REGION="))
-	_, err := aws.New(t.Context(), config.AWS{}, slog.New(slog.DiscardHandler))
+	_, err := aws.New(t.Context(), aws.Config{}, slog.New(slog.DiscardHandler))
 	wantMention(t, "set AWS_REGION, or `region` in a config file", fmt.Sprint(err))
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
+	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -288,7 +289,7 @@ func TestAWSManagedNodeGroup(t *testing.T) {
 		if diff := cmp.Diff([]corev1.Taint{batchTaint, {Key: "gpu", Effect: corev1.TaintEffectNoExecute}}, m.Taints); diff != "" {
 			t.Errorf("taints (-want +got):\n%s", diff)
 		}
-		if diff := cmp.Diff(cloud.Options{ScaleDownUnneededTime: new(5 * time.Minute)}, m.Options); diff != "" {
+		if diff := cmp.Diff(config.AutoscalingOptions{ScaleDownUnneededTime: new(5 * time.Minute)}, m.Options); diff != "" {
 			t.Errorf("options (-want +got):\n%s", diff)
 		}
 		awsWantAllocatable(t, m, map[corev1.ResourceName]string{fpga: "2", "ephemeral-storage": "44Gi"})

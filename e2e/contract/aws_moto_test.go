@@ -24,7 +24,6 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
-	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -57,7 +56,7 @@ func startMoto(t *testing.T) *moto {
 	sdk, err := sdkconfig.LoadDefaultConfig(t.Context(), sdkconfig.WithBaseEndpoint(endpoint))
 	require.NoError(t, err)
 	m := &moto{autoscaling: autoscaling.NewFromConfig(sdk), ec2: ec2.NewFromConfig(sdk), eks: eks.NewFromConfig(sdk), run: rand.Text()}
-	m.Cloud, err = aws.New(t.Context(), config.AWS{Endpoint: endpoint, Tags: map[string]string{"run": m.run}}, slog.New(slog.DiscardHandler))
+	m.Cloud, err = aws.New(t.Context(), aws.Config{Endpoint: endpoint, Tags: map[string]string{"run": m.run}}, slog.New(slog.DiscardHandler))
 	require.NoError(t, err)
 
 	image, err := m.ec2.RegisterImage(t.Context(), &ec2.RegisterImageInput{Name: new("amazon-eks-node-" + m.run)})

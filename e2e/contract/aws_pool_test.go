@@ -318,7 +318,7 @@ func TestAWSPoolOfTheSameNameInAnotherAccountIsAnother(t *testing.T) {
 		}
 		other := &awsAccount{Cloud: awssim.InMemory(), logs: &awsLog{}}
 		other.addGroup, other.sim = other.AddGroup, other.Cloud
-		other.connect(t, *other.Config().AWS)
+		other.connect(t, other.Selection())
 		a.addWith(t, sim.Spec{Size: 1}, in("111111111111"))
 		theirs := other.addWith(t, sim.Spec{Size: 1, Zones: []string{"us-east-1f"}, Cluster: "staging"}, in("222222222222"))
 		store := a.runStore(t)

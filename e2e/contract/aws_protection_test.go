@@ -3,8 +3,8 @@ package contract
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
-	"maps"
 	"net/http"
 	"slices"
 	"sync"
@@ -19,30 +19,36 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
-	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// holdStore stands for the cluster, which outlives each process.
-type holdStore struct {
+// clusterStore is a cloud.Store that stands for the cluster, which outlives each process.
+type clusterStore struct {
 	mu    sync.Mutex
-	holds aws.Holds
+	texts map[string]string
 	err   error
 }
 
-func (s *holdStore) Load(context.Context) (aws.Holds, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return maps.Clone(s.holds), s.err
+func newClusterStore(err error) *clusterStore {
+	return &clusterStore{texts: map[string]string{}, err: err}
 }
 
-func (s *holdStore) Update(_ context.Context, change func(aws.Holds)) error {
+func (s *clusterStore) Load(_ context.Context, key string) (string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.err == nil {
-		change(s.holds)
+	return s.texts[key], s.err
+}
+
+func (s *clusterStore) Update(_ context.Context, key string, change func(string) string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.err != nil {
+		return s.err
 	}
-	return s.err
+	if s.texts[key] = change(s.texts[key]); s.texts[key] == "" {
+		delete(s.texts, key)
+	}
+	return nil
 }
 
 // awsProcess is a nodeweir whose calls stop reaching AWS once it is killed.
@@ -59,11 +65,11 @@ func (p *awsProcess) Do(r *http.Request) (*http.Response, error) {
 	return p.account.Do(r)
 }
 
-func (a *awsAccount) startProcess(t *testing.T, selection config.AWS, store aws.HoldStore) *awsProcess {
+func (a *awsAccount) startProcess(t *testing.T, selection aws.Config, store cloud.Store) *awsProcess {
 	t.Helper()
 	p := &awsProcess{account: a.Cloud}
 	p.Cloud = require.Value(aws.New(t.Context(), selection, slog.New(slog.DiscardHandler), sdkconfig.WithHTTPClient(p)))(t)
-	p.KeepHoldsIn(store)
+	p.RecordProtectionIn(store)
 	return p
 }
 
@@ -87,13 +93,13 @@ func (a *awsAccount) wantProtected(t *testing.T, g cloud.Group, want ...string) 
 }
 
 func TestAWSProtectionIsLiftedAfterARestart(t *testing.T) {
-	for name, edit := range map[string]func(*config.AWS){
-		"with the same config":             func(*config.AWS) {},
-		"that no longer selects the group": func(selection *config.AWS) { selection.Tags = map[string]string{"other": ""} },
+	for name, edit := range map[string]func(*aws.Config){
+		"with the same config":             func(*aws.Config) {},
+		"that no longer selects the group": func(selection *aws.Config) { selection.Tags = map[string]string{"other": ""} },
 	} {
 		t.Run(name, func(t *testing.T) {
 			inAWS(t, func(t *testing.T, a *awsAccount) {
-				store, selection := &holdStore{holds: aws.Holds{}}, *a.Config().AWS
+				store, selection := newClusterStore(nil), a.Selection()
 				first := a.startProcess(t, selection, store)
 				g, theirs := a.cancelBesideTheirs(t, first)
 				all := a.protected(g)
@@ -116,12 +122,28 @@ func TestAWSProtectionIsLiftedAfterARestart(t *testing.T) {
 	}
 }
 
+// The key and the JSON are what earlier releases wrote.
+func TestAWSProtectionRecordedByAnEarlierReleaseIsRemoved(t *testing.T) {
+	inAWS(t, func(t *testing.T, a *awsAccount) {
+		g := a.add(t, sim.Spec{Size: 1})
+		a.update(g, func(group *sim.Group) { group.Instances[0].Protected = true })
+		store := newClusterStore(nil)
+		store.texts["scale-in-protection"] = fmt.Sprintf(`{%q:{"region":%q,"group":%q,"instanceIDs":[%q],"until":%q}}`,
+			g.Scope+"/"+g.Name, awssim.Region, g.Name, a.protected(g)[0], time.Now().Add(-time.Second).Format(time.RFC3339))
+
+		subject{Cloud: a.startProcess(t, a.Selection(), store)}.list(t)
+		if a.wantProtected(t, g); len(store.texts) > 0 {
+			t.Errorf("the record is still %v", store.texts)
+		}
+	})
+}
+
 // After an edit of `clouds`, nothing calls the Cloud that set the protection.
 func TestAWSProtectionIsLiftedWithNoFurtherCall(t *testing.T) {
 	for name, err := range map[string]error{"recorded": nil, "while the cluster is unreachable": errors.New("unreachable")} {
 		t.Run(name, func(t *testing.T) {
 			inAWS(t, func(t *testing.T, a *awsAccount) {
-				g, theirs := a.cancelBesideTheirs(t, a.startProcess(t, *a.Config().AWS, &holdStore{holds: aws.Holds{}, err: err}))
+				g, theirs := a.cancelBesideTheirs(t, a.startProcess(t, a.Selection(), newClusterStore(err)))
 				time.Sleep(31 * time.Second)
 				a.wantProtected(t, g, theirs...)
 			})
@@ -131,20 +153,20 @@ func TestAWSProtectionIsLiftedWithNoFurtherCall(t *testing.T) {
 
 func TestAWSProtectionThatIsDeniedLeavesNoRecord(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
-		store := &holdStore{holds: aws.Holds{}}
-		p, g := a.startProcess(t, *a.Config().AWS, store), a.addStalledGroup(t)
+		store := newClusterStore(nil)
+		p, g := a.startProcess(t, a.Selection(), store), a.addStalledGroup(t)
 		a.forbid(awsProtect)
 		require.NoError(t, p.Cancel(t.Context(), g, 2))
-		if len(store.holds) > 0 {
-			t.Errorf("recorded %v", store.holds)
+		if len(store.texts) > 0 {
+			t.Errorf("recorded %v", store.texts)
 		}
 	})
 }
 
 func TestAWSProtectionOfANamesakeInAnotherAccountIsLeft(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
-		store := &holdStore{holds: aws.Holds{}}
-		first := a.startProcess(t, *a.Config().AWS, store)
+		store := newClusterStore(nil)
+		first := a.startProcess(t, a.Selection(), store)
 		g, _ := a.cancelBesideTheirs(t, first)
 		all := a.protected(g)
 		first.killed.Store(true)
@@ -152,11 +174,11 @@ func TestAWSProtectionOfANamesakeInAnotherAccountIsLeft(t *testing.T) {
 		a.SetUp(g.Name, awssim.Setup{Group: func(asg *astypes.AutoScalingGroup) {
 			asg.AutoScalingGroupARN = new("arn:aws:autoscaling:us-east-1:222222222222:autoScalingGroup:1:autoScalingGroupName/workers")
 		}})
-		second := subject{Cloud: a.startProcess(t, *a.Config().AWS, store)}
+		second := subject{Cloud: a.startProcess(t, a.Selection(), store)}
 		time.Sleep(25 * time.Hour)
 		second.list(t)
-		if a.wantProtected(t, g, all...); len(store.holds) > 0 {
-			t.Errorf("a day later the record is still %v", store.holds)
+		if a.wantProtected(t, g, all...); len(store.texts) > 0 {
+			t.Errorf("a day later the record is still %v", store.texts)
 		}
 	})
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
-	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -23,7 +22,7 @@ func TestAWSContract(t *testing.T) {
 		account := awssim.New()
 		t.Cleanup(account.Close)
 		setEnv(t, account.Env())
-		c, err := aws.New(t.Context(), *account.Config().AWS, slog.New(slog.DiscardHandler))
+		c, err := aws.New(t.Context(), account.Selection(), slog.New(slog.DiscardHandler))
 		require.NoError(t, err)
 		return subject{Cloud: c, addGroup: account.AddGroup, sim: account}
 	})
@@ -43,13 +42,13 @@ func inAWS(t *testing.T, test func(*testing.T, *awsAccount)) {
 	setEnv(t, simulator.Env())
 	synctest.Test(t, func(t *testing.T) {
 		a := &awsAccount{subject: subject{addGroup: simulator.AddGroup, sim: simulator}, Cloud: simulator, logs: &awsLog{}}
-		a.connect(t, *simulator.Config().AWS)
+		a.connect(t, simulator.Selection())
 		test(t, a)
 	})
 }
 
 // connect starts the aws package afresh, as a restart does.
-func (a *awsAccount) connect(t *testing.T, selection config.AWS) {
+func (a *awsAccount) connect(t *testing.T, selection aws.Config) {
 	t.Helper()
 	c, err := aws.New(t.Context(), selection, slog.New(slog.NewTextHandler(a.logs, nil)), sdkconfig.WithHTTPClient(a.Cloud))
 	require.NoError(t, err)

@@ -264,7 +264,7 @@ func BenchmarkGCELoad500Groups(b *testing.B) {
 	s.sim.Faults().Inject(sim.Fault{Delay: 100 * time.Millisecond})
 
 	for b.Loop() {
-		store := pool.New(pool.Config{Clouds: []cloud.Cloud{s.selecting(b, *s.project.Config().GCE).Cloud}})
+		store := pool.New(pool.Config{Clouds: []cloud.Cloud{s.selecting(b, s.project.Selection()).Cloud}})
 		err := store.Load(b.Context())
 		ready := 0
 		for _, p := range store.Snapshot().Pools() {

@@ -14,7 +14,6 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
 	"github.com/nodeweir/nodeweir/gce"
-	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -29,13 +28,13 @@ func startGCE(tb testing.TB) gceSubject {
 	project := gcesim.New()
 	tb.Cleanup(project.Close)
 	setEnv(tb, project.Env())
-	return gceSubject{subject{addGroup: project.AddGroup, sim: project}, project}.selecting(tb, *project.Config().GCE)
+	return gceSubject{subject{addGroup: project.AddGroup, sim: project}, project}.selecting(tb, project.Selection())
 }
 
 // selecting returns a new client of the same simulator.
-func (s gceSubject) selecting(tb testing.TB, selection config.GCE) gceSubject {
+func (s gceSubject) selecting(tb testing.TB, selection gce.Config) gceSubject {
 	tb.Helper()
-	selection.Endpoint = s.project.Config().GCE.Endpoint
+	selection.Endpoint = s.project.Selection().Endpoint
 	s.Cloud = require.Value(gce.New(tb.Context(), selection, slog.New(slog.DiscardHandler)))(tb)
 	return s
 }
@@ -106,21 +105,21 @@ func TestGCESelection(t *testing.T) {
 
 	prod := []string{"prod"}
 	for name, test := range map[string]struct {
-		selection config.GCE
+		selection gce.Config
 		want      []string
 	}{
-		"the metadata server's zone":   {config.GCE{NamePrefixes: prod}, []string{"prod-a"}},
-		"the metadata server's region": {config.GCE{NamePrefixes: prod, Regional: true}, []string{"prod-a", "prod-ab", "prod-b"}},
-		"a zone, as typed":             {config.GCE{Project: " ACME", Locations: []string{"US-central1-B "}, NamePrefixes: []string{"Prod"}}, []string{"prod-b"}},
-		"another region":               {config.GCE{Locations: []string{"us-central2"}, NamePrefixes: prod}, nil},
-		"names":                        {config.GCE{Names: []string{"prod", "prod-b"}}, []string{"prod"}},
-		"URLs in several projects":     {config.GCE{Names: []string{zoneB, regional, abroad}}, []string{"prod-ab", "prod-abroad", "prod-b"}},
-		"a URL and a prefix":           {config.GCE{Names: []string{staging, abroad}, NamePrefixes: prod}, []string{"prod-a", "prod-abroad", "staging"}},
+		"the metadata server's zone":   {gce.Config{NamePrefixes: prod}, []string{"prod-a"}},
+		"the metadata server's region": {gce.Config{NamePrefixes: prod, Regional: true}, []string{"prod-a", "prod-ab", "prod-b"}},
+		"a zone, as typed":             {gce.Config{Project: " ACME", Locations: []string{"US-central1-B "}, NamePrefixes: []string{"Prod"}}, []string{"prod-b"}},
+		"another region":               {gce.Config{Locations: []string{"us-central2"}, NamePrefixes: prod}, nil},
+		"names":                        {gce.Config{Names: []string{"prod", "prod-b"}}, []string{"prod"}},
+		"URLs in several projects":     {gce.Config{Names: []string{zoneB, regional, abroad}}, []string{"prod-ab", "prod-abroad", "prod-b"}},
+		"a URL and a prefix":           {gce.Config{Names: []string{staging, abroad}, NamePrefixes: prod}, []string{"prod-a", "prod-abroad", "staging"}},
 	} {
 		t.Run(name, func(t *testing.T) { s.selecting(t, test.selection).wantListed(t, test.want...) })
 	}
 
-	narrow := s.selecting(t, config.GCE{NamePrefixes: prod})
+	narrow := s.selecting(t, gce.Config{NamePrefixes: prod})
 	wantError(t, narrow.Increase(t.Context(), s.read(t, staging), 1), cloud.ErrNotFound)
 }
 
@@ -129,7 +128,7 @@ func TestGCENamesWhatIsWrongWithASelection(t *testing.T) {
 	defer silent.Close()
 	t.Setenv("GCE_METADATA_HOST", silent.Listener.Addr().String())
 
-	for want, selection := range map[string]config.GCE{
+	for want, selection := range map[string]gce.Config{
 		"no group is selected":      {Project: "acme"},
 		"no project is configured":  {Names: []string{"workers"}},
 		"no location is configured": {Project: "acme", Names: []string{"workers"}},
@@ -148,7 +147,7 @@ func TestGCENamesWhatIsWrongWithASelection(t *testing.T) {
 func TestGCERefusesANameThatIsSurelyMissing(t *testing.T) {
 	s := startGCE(t)
 	id := s.addGroup(sim.Spec{Name: "workers"})
-	s = s.selecting(t, config.GCE{Names: []string{"workers", "wrokers", id + "-typo"}})
+	s = s.selecting(t, gce.Config{Names: []string{"workers", "wrokers", id + "-typo"}})
 	s.wantListed(t, "workers")
 	if groups := s.list(t); len(groups) != 3 || !strings.Contains(groups[0].Refusal.String(), "no managed instance group of this name") {
 		t.Errorf("listed %+v", groups)
@@ -200,7 +199,7 @@ func TestGCEIgnoresAnOutageElsewhere(t *testing.T) {
 func TestGCEOneProjectsFailureIsItsOwn(t *testing.T) {
 	s := startGCE(t)
 	ids := []string{s.addGroup(sim.Spec{Name: "home"}), s.with(gcesim.Group{Project: "other"}).addGroup(sim.Spec{Name: "abroad"})}
-	s = s.selecting(t, config.GCE{Names: ids})
+	s = s.selecting(t, gce.Config{Names: ids})
 	before := s.list(t)
 
 	s.sim.Faults().Inject(sim.Fault{Times: 1, Effect: sim.Forbid})

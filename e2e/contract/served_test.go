@@ -49,7 +49,7 @@ func serveGCE(t *testing.T, test func(*served)) {
 	t.Cleanup(project.Close)
 	setEnv(t, project.Env())
 	synctest.Test(t, func(t *testing.T) {
-		c, err := gce.New(t.Context(), *project.Config().GCE, slog.New(slog.DiscardHandler), option.WithHTTPClient(&http.Client{Transport: project}))
+		c, err := gce.New(t.Context(), project.Selection(), slog.New(slog.DiscardHandler), option.WithHTTPClient(&http.Client{Transport: project}))
 		require.NoError(t, err)
 		test(serve(t, subject{Cloud: c, addGroup: project.AddGroup, sim: project}))
 	})

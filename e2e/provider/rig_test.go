@@ -16,12 +16,11 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
-	"github.com/nodeweir/nodeweir/aws"
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
-	"github.com/nodeweir/nodeweir/gce"
+	"github.com/nodeweir/nodeweir/internal/app/clouds"
 	"github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 	"github.com/nodeweir/nodeweir/provider"
@@ -113,11 +112,8 @@ func (r *rig) start(accounts ...sim.Cloud) {
 
 func (r *rig) connect(account sim.Cloud) cloud.Cloud {
 	r.Helper()
-	selection, log := account.Config(), slog.New(slog.DiscardHandler)
-	if selection.AWS != nil {
-		return require.Value(aws.New(r.Context(), *selection.AWS, log))(r.T)
-	}
-	return require.Value(gce.New(r.Context(), *selection.GCE, log))(r.T)
+	section := account.Config()
+	return require.Value(clouds.DriverFor(section).Open(r.Context(), section, nil, slog.New(slog.DiscardHandler)))(r.T)
 }
 
 func (r *rig) fails(err error, want codes.Code) {

@@ -6,8 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-
-	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
 // Config is a checked configuration, with defaults filled in.
@@ -15,41 +13,6 @@ type Config struct {
 	Clouds []Cloud
 	Guard  Guard
 	Pools  PoolRules
-}
-
-// Cloud selects groups in one cloud. Exactly one field is set.
-type Cloud struct {
-	AWS *AWS
-	GCE *GCE
-}
-
-// AWS selects the Auto Scaling groups of one region that carry all of Tags,
-// and those in Names.
-type AWS struct {
-	// Region, when empty, is found as the SDK finds it.
-	Region string
-	// RoleARN is a role to assume.
-	RoleARN  string
-	Endpoint string
-	// Tags with an empty value match any value.
-	Tags  map[string]string
-	Names []string
-}
-
-// GCE selects the managed instance groups of one project whose name starts
-// with one of NamePrefixes or is in Names.
-type GCE struct {
-	// Project and Locations, when empty, come from the metadata server.
-	Project string
-	// Locations are zones or regions. A region covers its regional groups and
-	// the zonal groups in its zones.
-	Locations []string
-	// Regional widens a location taken from the metadata server to its region.
-	Regional     bool
-	Endpoint     string
-	NamePrefixes []string
-	// Names are bare names, looked for in Locations, or group URLs.
-	Names []string
 }
 
 // Mode is what the guard does with its verdicts.
@@ -76,7 +39,7 @@ type Pool struct {
 	WarmUp      time.Duration
 	Template    Template
 	HourlyPrice *float64
-	Autoscaler  cloud.Options
+	Autoscaler  AutoscalingOptions
 	Policy
 }
 

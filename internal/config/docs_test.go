@@ -7,8 +7,6 @@ import (
 	"regexp"
 	"strings"
 	"testing"
-
-	"github.com/nodeweir/nodeweir/internal/config"
 )
 
 // example is a config in a code block or a here-document, at any indentation.
@@ -29,7 +27,7 @@ func TestEveryExampleInTheDocsLoads(t *testing.T) {
 		for _, at := range example.FindAllSubmatchIndex(text, -1) {
 			// Padding makes the line numbers in an error those of the page.
 			padding := strings.Repeat("\n", strings.Count(string(text[:at[0]]), "\n"))
-			if _, err := config.Parse(page, fmt.Appendf(nil, "%s%s", padding, text[at[0]:at[2]])); err != nil {
+			if _, err := fileSource(page).Parse(fmt.Appendf(nil, "%s%s", padding, text[at[0]:at[2]])); err != nil {
 				t.Error(err)
 			}
 			loaded++

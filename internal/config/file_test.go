@@ -16,8 +16,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/nodeweir/nodeweir/aws"
+	"github.com/nodeweir/nodeweir/gce"
+	"github.com/nodeweir/nodeweir/internal/app/clouds"
 	"github.com/nodeweir/nodeweir/internal/config"
-	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
 const header = "apiVersion: nodeweir/v1\nclouds: [{aws: {names: [workers]}}]\n"
@@ -36,9 +38,13 @@ func everyKey(t testing.TB) string {
 	return string(data)
 }
 
+func fileSource(name string) config.Source {
+	return config.Source{Clouds: clouds.Schemas(), File: name}
+}
+
 func parse(t *testing.T, text string) config.Config {
 	t.Helper()
-	cfg, err := config.Parse("c.yaml", []byte(text))
+	cfg, err := fileSource("c.yaml").Parse([]byte(text))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -57,16 +63,16 @@ func window(t *testing.T, start, zone string, duration time.Duration) config.Win
 func TestEveryKeyIsRead(t *testing.T) {
 	want := config.Config{
 		Clouds: []config.Cloud{
-			{AWS: &config.AWS{
+			&aws.Config{
 				Region: "us-east-1", RoleARN: "arn:aws:iam::123456789012:role/nodeweir", Endpoint: "http://127.0.0.1:5000",
 				Tags:  map[string]string{"k8s.io/cluster-autoscaler/enabled": "", "team": "Zürich"},
 				Names: []string{"legacy workers"},
-			}},
-			{GCE: &config.GCE{
+			},
+			&gce.Config{
 				Project: "acme", Locations: []string{"us-central1", "europe-west4-a"}, Endpoint: "http://127.0.0.1:5001",
 				NamePrefixes: []string{"prod-workers-"},
 				Names:        []string{"batch", "projects/other/zones/us-east1-b/instanceGroups/gpu"},
-			}},
+			},
 		},
 		Guard: config.Guard{Mode: config.Observe, MaxHold: 45 * time.Second},
 		Pools: config.PoolRules{{Match: "*spot*", Pool: config.Pool{
@@ -76,7 +82,7 @@ func TestEveryKeyIsRead(t *testing.T) {
 				Taints:      []corev1.Taint{{Key: "spot", Value: "true", Effect: corev1.TaintEffectNoSchedule}},
 				Allocatable: corev1.ResourceList{"example.com/fpga": resource.MustParse("1"), "cpu": resource.MustParse("1930m")},
 			},
-			Autoscaler: cloud.Options{
+			Autoscaler: config.AutoscalingOptions{
 				ScaleDownUtilizationThreshold: new(0.5), ScaleDownGPUUtilizationThreshold: new(0.25),
 				ScaleDownUnneededTime: new(5 * time.Minute), ScaleDownUnreadyTime: new(20 * time.Minute),
 				MaxNodeProvisionTime: new(15 * time.Minute), ZeroOrMaxNodeScaling: new(false), IgnoreDaemonSetsUtilization: new(true),
@@ -139,14 +145,14 @@ func TestAnchorsAndMerges(t *testing.T) {
   - {<<: [{min: 2}, *base], match: c}
 `)
 	for name, want := range map[string][2]int{"a": {1, 5}, "b": {1, 9}, "c": {2, 5}} {
-		if got := cfg.Pools.For(cloud.Group{Name: name}); [2]int{*got.Min, *got.Max} != want {
+		if got := cfg.Pools.For(config.GroupRef{Name: name}); [2]int{*got.Min, *got.Max} != want {
 			t.Errorf("%s: got %d..%d, want %v", name, *got.Min, *got.Max, want)
 		}
 	}
 }
 
 func TestEveryMistakeIsReportedAtOnce(t *testing.T) {
-	_, err := config.Parse("c.yaml", []byte(`apiVersion: nodeweir/v1
+	_, err := fileSource("c.yaml").Parse([]byte(`apiVersion: nodeweir/v1
 clouds:
   - aws: {region: us-east-1}
 guard: {mode: strict, maxhold: 30s}
@@ -170,7 +176,7 @@ c.yaml:10: pools[1].match: required`
 }
 
 func TestEachMistakeNamesItsFieldAndCause(t *testing.T) {
-	clouds := func(entry string) string { return "apiVersion: nodeweir/v1\nclouds: [" + entry + "]" }
+	entry := func(item string) string { return "apiVersion: nodeweir/v1\nclouds: [" + item + "]" }
 	rule := func(keys string) string { return header + "pools: [{match: a, " + keys + "}]" }
 	start := func(line string) string { return rule(`schedules: [{min: 1, duration: 1h, start: "` + line + `"}]`) }
 	for _, c := range []struct{ text, field, cause string }{
@@ -196,23 +202,23 @@ func TestEachMistakeNamesItsFieldAndCause(t *testing.T) {
 		{header + `pools: [{match: "[a"}]`, "pools[0].match", "not a glob"},
 		{header + `pools: [{match: ""}]`, "pools[0].match", "empty"},
 
-		{clouds("{azure: {}}"), "clouds[0].azure", "the keys here are aws, gce"},
-		{clouds("{aws: }"), "clouds[0]", "selects no groups"},
-		{clouds("{}"), "clouds[0]", "needs aws or gce"},
-		{clouds("{aws: {names: [a]}, gce: {names: [a]}}"), "clouds[0]", "both"},
-		{clouds("{aws: {tags: {}}}"), "clouds[0]", "selects no groups"},
-		{clouds("{gce: {project: acme}}"), "clouds[0]", "selects no groups"},
-		{clouds("{aws: {names: a}}"), "clouds[0].aws.names", "expected a list"},
-		{clouds("{aws: {names: [a, ~]}}"), "clouds[0].aws.names[1]", "empty"},
-		{clouds("{aws: {names: [\"a\u200b\"]}}"), "clouds[0].aws.names[0]", "invisible"},
-		{clouds("{aws: {names: [a], region: us-east-1a}}"), "clouds[0].aws.region", "not an AWS region"},
-		{clouds("{aws: {names: [a], roleARN: admin}}"), "clouds[0].aws.roleARN", "not a role's ARN"},
-		{clouds("{aws: {names: [a], endpoint: localhost:5000}}"), "clouds[0].aws.endpoint", "starts with https://"},
-		{clouds(`{gce: {namePrefix: ""}}`), "clouds[0].gce.namePrefix", "not the start"},
-		{clouds(`{gce: {namePrefix: "a-*"}}`), "clouds[0].gce.namePrefix", "no wildcard"},
-		{clouds("{gce: {names: [a], locations: [us-central-1]}}"), "clouds[0].gce.locations[0]", "not a region or zone"},
-		{clouds("{gce: {names: [a], project: My Project}}"), "clouds[0].gce.project", "not a project ID"},
-		{clouds("{gce: {names: [zones/a/b]}}"), "clouds[0].gce.names[0]", "nor a URL"},
+		{entry("{azure: {}}"), "clouds[0].azure", "the keys here are aws, gce"},
+		{entry("{aws: }"), "clouds[0]", "selects no groups"},
+		{entry("{}"), "clouds[0]", "needs aws or gce"},
+		{entry("{aws: {names: [a]}, gce: {names: [a]}}"), "clouds[0]", "both"},
+		{entry("{aws: {tags: {}}}"), "clouds[0]", "selects no groups"},
+		{entry("{gce: {project: acme}}"), "clouds[0]", "selects no groups"},
+		{entry("{aws: {names: a}}"), "clouds[0].aws.names", "expected a list"},
+		{entry("{aws: {names: [a, ~]}}"), "clouds[0].aws.names[1]", "empty"},
+		{entry("{aws: {names: [\"a\u200b\"]}}"), "clouds[0].aws.names[0]", "invisible"},
+		{entry("{aws: {names: [a], region: us-east-1a}}"), "clouds[0].aws.region", "not an AWS region"},
+		{entry("{aws: {names: [a], roleARN: admin}}"), "clouds[0].aws.roleARN", "not a role's ARN"},
+		{entry("{aws: {names: [a], endpoint: localhost:5000}}"), "clouds[0].aws.endpoint", "starts with https://"},
+		{entry(`{gce: {namePrefix: ""}}`), "clouds[0].gce.namePrefix", "not the start"},
+		{entry(`{gce: {namePrefix: "a-*"}}`), "clouds[0].gce.namePrefix", "no wildcard"},
+		{entry("{gce: {names: [a], locations: [us-central-1]}}"), "clouds[0].gce.locations[0]", "not a region or zone"},
+		{entry("{gce: {names: [a], project: My Project}}"), "clouds[0].gce.project", "not a project ID"},
+		{entry("{gce: {names: [zones/a/b]}}"), "clouds[0].gce.names[0]", "nor a URL"},
 
 		{rule("max: "), "pools[0].max", "has no value"},
 		{rule("min: -1"), "pools[0].min", "whole number"},
@@ -248,7 +254,7 @@ func TestEachMistakeNamesItsFieldAndCause(t *testing.T) {
 		{start("@every 1h"), "pools[0].schedules[0].start", "no fixed start"},
 		{start("TZ=UTC"), "pools[0].schedules[0].start", "put that in timeZone"},
 	} {
-		_, err := config.Parse("c.yaml", []byte(c.text))
+		_, err := fileSource("c.yaml").Parse([]byte(c.text))
 		problems, _ := errors.AsType[config.ProblemsError](err)
 		if len(problems) != 1 || problems[0].Source != "c.yaml" || problems[0].Field != c.field || !strings.Contains(problems[0].Cause, c.cause) {
 			t.Errorf("%q:\n got %v\nwant one problem in %q, about %q", c.text, err, c.field, c.cause)
@@ -272,7 +278,7 @@ func TestLimits(t *testing.T) {
 		if err := os.WriteFile(path, []byte(c.text), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := (config.Source{File: path}).Load(); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := fileSource(path).Load(); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %.200v, want %q", name, err, c.want)
 		}
 	}
@@ -291,17 +297,17 @@ func TestLaterRulesWin(t *testing.T) {
   - {match: system, targetUtilization: off, maxNodeAge: false, schedules: [], removals: {minInterval: "Off", windows: []}}
   - {match: typo}
 `)
-	batch := cloud.Group{Name: "eks-batch-1a2b", Alias: "batch"}
+	batch := config.GroupRef{Name: "eks-batch-1a2b", Alias: "batch"}
 	want := cfg.Pools[0].Pool
 	want.Max, want.Removals.MinInterval, want.Template.Labels = new(0), time.Hour, map[string]string{"a": "1", "b": "2"}
 	if diff := cmp.Diff(want, cfg.Pools.For(batch), sameConfig); diff != "" {
 		t.Error(diff)
 	}
-	system := cloud.Group{Name: "system"}
+	system := config.GroupRef{Name: "system"}
 	if diff := cmp.Diff(config.Policy{}, cfg.Pools.For(system).Policy, cmpopts.EquateEmpty()); diff != "" {
 		t.Errorf("a policy that was turned off is still on: %s", diff)
 	}
-	if diff := cmp.Diff([]string{"typo"}, cfg.Pools.Unmatched([]cloud.Group{batch, system})); diff != "" {
+	if diff := cmp.Diff([]string{"typo"}, cfg.Pools.Unmatched([]config.GroupRef{batch, system})); diff != "" {
 		t.Error(diff)
 	}
 }

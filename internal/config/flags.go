@@ -4,97 +4,167 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/spf13/pflag"
 )
 
-// A selection is what the pool flags ask for.
-type selection struct {
-	aws AWS
-	gce GCE
-	// names are from --nodes with no URL, which does not say the cloud.
-	names []string
-	// cloudConfig reports that --gce-cloud-config was read, which may set nothing.
-	cloudConfig bool
-	rules       PoolRules
-	problems    ProblemsError
+// A FlagParser collects what the pool flags say about one cloud. Its methods are
+// called in the order in which they are listed.
+type FlagParser interface {
+	// AddDiscovery reads what follows the colon in one of this cloud's
+	// --node-group-auto-discovery flags, and returns a rule for any bounds in it.
+	AddDiscovery(parameters string) (PoolRules, error)
+	// AddURL selects the group that a --nodes flag names, if the name is in a
+	// form that only this cloud has. It returns what matches that group, or nil.
+	// An error counts only if no other cloud takes the name.
+	AddURL(name string) (func(GroupRef) bool, error)
+	// ParseOwnFlags reads the flags that CloudSchema.AddFlags defined.
+	ParseOwnFlags() ProblemsError
+	// Used reports whether any flag so far was for this cloud.
+	Used() bool
+	// AddNames selects the groups that --nodes gave by a bare name.
+	AddNames(names []string)
+	// Merge adds the selected groups to this cloud's sections of the file, which
+	// it may change, and returns any further section that they need.
+	Merge(sections []Cloud) ([]Cloud, error)
+}
+
+// AddFlags defines the flags that select groups, and binds them to s.
+func (s *Source) AddFlags(flags *pflag.FlagSet) {
+	nodesHelp := "a group to manage, as `MIN:MAX:NAME`"
+	for _, schema := range s.Clouds {
+		if schema.NodesHelp != "" {
+			nodesHelp += "; " + schema.NodesHelp
+		}
+	}
+	flags.StringArrayVar(&s.Nodes, "nodes", nil, nodesHelp+" (repeatable)")
+	flags.StringArrayVar(&s.Discovery, "node-group-auto-discovery", nil, "groups to manage, as a `spec`: "+s.Clouds.discoveryForms()+" (repeatable)")
+	for _, schema := range s.Clouds {
+		if schema.AddFlags != nil {
+			schema.AddFlags(flags)
+		}
+	}
+}
+
+// ParseFlag passes each value of a flag to parse, and returns the problems.
+func ParseFlag(flag string, values []string, parse func(string) error) ProblemsError {
+	var problems ProblemsError
+	for _, text := range values {
+		if err := parse(strings.TrimSpace(text)); err != nil {
+			problems = append(problems, Problem{Source: flag + "=" + strconv.Quote(text), Cause: err.Error()})
+		}
+	}
+	return problems
+}
+
+// poolFlags is what the pool flags ask for.
+type poolFlags struct {
+	schemas CloudSchemas
+	// parsers has one parser for each schema.
+	parsers []FlagParser
+	// bareNames are the names in --nodes that do not say which cloud they are in.
+	bareNames []string
+	rules     PoolRules
 }
 
 // applyFlags adds the flags' groups and bounds to c. As in the autoscaler,
-// --nodes beats discovery. The file beats both, since it can change at run time.
+// --nodes overrides discovery. The file overrides both, since it can change at run time.
 func (s Source) applyFlags(c *Config) ProblemsError {
-	sel := selection{gce: GCE{Regional: s.Regional}}
-	sel.each("--node-group-auto-discovery", s.Discovery, sel.addDiscovery)
-	sel.each("--nodes", s.Nodes, sel.addNodes)
-	sel.each("--gce-location", s.GCELocations, func(text string) error {
-		location, err := parseLocation(text)
-		sel.gce.Locations = append(sel.gce.Locations, location)
-		return err
-	})
-	if s.GCEProject != "" {
-		sel.each("--gce-project", []string{s.GCEProject}, func(text string) (err error) {
-			sel.gce.Project, err = parseProject(text)
+	f := poolFlags{schemas: s.Clouds}
+	for _, schema := range s.Clouds {
+		f.parsers = append(f.parsers, schema.NewFlagParser())
+	}
+	problems := ParseFlag("--node-group-auto-discovery", s.Discovery, f.addDiscovery)
+	problems = append(problems, ParseFlag("--nodes", s.Nodes, f.addNodes)...)
+	for _, parser := range f.parsers {
+		problems = append(problems, parser.ParseOwnFlags()...)
+	}
+	if len(problems) > 0 {
+		return problems
+	}
+
+	f.defaultParser(c.Clouds).AddNames(f.bareNames)
+	for i, parser := range f.parsers {
+		added, err := parser.Merge(sectionsOf(c.Clouds, s.Clouds[i].Key))
+		if err != nil {
+			problems = append(problems, Problem{Source: "pool flags", Cause: err.Error()})
+		}
+		c.Clouds = append(c.Clouds, added...)
+	}
+	c.Pools = slices.Concat(f.rules, c.Pools)
+	return problems
+}
+
+func (f *poolFlags) addDiscovery(spec string) error {
+	kind, parameters, _ := strings.Cut(spec, ":")
+	for i, schema := range f.schemas {
+		if own, _, _ := strings.Cut(schema.DiscoveryForm, ":"); own == strings.ToLower(strings.TrimSpace(kind)) {
+			rules, err := f.parsers[i].AddDiscovery(parameters)
+			f.rules = append(f.rules, rules...)
 			return err
-		})
-	}
-	if s.GCECloudConfig != "" {
-		sel.each("--gce-cloud-config", []string{s.GCECloudConfig}, sel.addCloudConfig)
-	}
-	if len(sel.problems) > 0 {
-		return sel.problems
-	}
-
-	sel.placeNames(c.Clouds)
-	for _, join := range []func(*Config) error{sel.joinAWS, sel.joinGCE} {
-		if err := join(c); err != nil {
-			sel.problems = append(sel.problems, Problem{Source: "pool flags", Cause: err.Error()})
 		}
 	}
-	c.Pools = slices.Concat(sel.rules, c.Pools)
-	return sel.problems
+	return errors.New("write " + f.schemas.discoveryForms())
 }
 
-func (sel *selection) each(flag string, values []string, add func(string) error) {
-	for _, text := range values {
-		if err := add(strings.TrimSpace(text)); err != nil {
-			sel.problems = append(sel.problems, Problem{Source: flag + "=" + strconv.Quote(text), Cause: err.Error()})
-		}
-	}
-}
-
-func (sel *selection) addNodes(spec string) error {
+func (f *poolFlags) addNodes(spec string) error {
 	parts := strings.SplitN(spec, ":", 3)
 	if len(parts) != 3 {
 		return errors.New("write MIN:MAX:NAME, such as 1:10:workers")
 	}
-	bounds, err := parseBounds(parts[0], parts[1])
+	bounds, err := ParseBounds(parts[0], parts[1])
 	if err != nil {
 		return err
 	}
-	name, err := parseName(strings.TrimSpace(parts[2]))
+	name, err := ParseName(strings.TrimSpace(parts[2]))
 	if err != nil {
 		return fmt.Errorf("name: %w", err)
 	}
-
-	selects := func(g cloud.Group) bool { return g.Name == name }
-	if mig := migURL.FindStringSubmatch(name); mig != nil {
-		scope := "projects/" + mig[1] + "/" + mig[2] + "/"
-		selects = func(g cloud.Group) bool { return g.Name == mig[3] && strings.Contains(g.ID, scope) }
-		sel.gce.Names = append(sel.gce.Names, name)
-	} else if strings.Contains(name, "://") {
-		return errors.New("a group's URL ends projects/PROJECT/zones/ZONE/instanceGroups/NAME")
-	} else {
-		sel.names = append(sel.names, name)
+	selects, err := f.addName(name)
+	if err != nil {
+		return err
 	}
-	sel.rules = append(sel.rules, PoolRule{Match: name, Pool: bounds, selects: selects})
+	f.rules = append(f.rules, FlagRule(name, bounds, selects))
 	return nil
 }
 
-func parseBounds(minText, maxText string) (Pool, error) {
+// addName selects the group of one --nodes flag, and returns what matches it.
+func (f *poolFlags) addName(name string) (func(GroupRef) bool, error) {
+	var malformed error
+	for _, parser := range f.parsers {
+		selects, err := parser.AddURL(name)
+		if selects != nil {
+			return selects, nil
+		}
+		malformed = cmp.Or(malformed, err)
+	}
+	if malformed != nil {
+		return nil, malformed
+	}
+	f.bareNames = append(f.bareNames, name)
+	return func(g GroupRef) bool { return g.Name == name }, nil
+}
+
+// defaultParser returns the parser that gets the bare names. It is that of the
+// first cloud which the file or another flag mentions, or else of the first cloud.
+func (f *poolFlags) defaultParser(sections []Cloud) FlagParser {
+	for i, parser := range f.parsers {
+		if parser.Used() || len(sectionsOf(sections, f.schemas[i].Key)) > 0 {
+			return parser
+		}
+	}
+	return f.parsers[0]
+}
+
+func sectionsOf(sections []Cloud, key string) []Cloud {
+	return slices.DeleteFunc(slices.Clone(sections), func(section Cloud) bool { return section.Key() != key })
+}
+
+// ParseBounds reads the minimum and the maximum that a flag gives a pool.
+func ParseBounds(minText, maxText string) (Pool, error) {
 	minimum, err := parseCount(minText)
 	if err != nil {
 		return Pool{}, fmt.Errorf("min: %w", err)
@@ -107,140 +177,4 @@ func parseBounds(minText, maxText string) (Pool, error) {
 		return Pool{}, fmt.Errorf("min %d is above max %d", minimum, maximum)
 	}
 	return Pool{Min: &minimum, Max: &maximum}, nil
-}
-
-func (sel *selection) addDiscovery(spec string) error {
-	kind, parameters, _ := strings.Cut(spec, ":")
-	switch strings.ToLower(strings.TrimSpace(kind)) {
-	case "asg":
-		return sel.addTags(parameters)
-	case "mig":
-		return sel.addPrefix(parameters)
-	}
-	return errors.New("write asg:tag=KEY,KEY=VALUE or mig:namePrefix=PREFIX,min=0,max=10")
-}
-
-// addTags adds to the tags that a group must all carry: in the autoscaler too,
-// a second asg: flag narrows the first.
-func (sel *selection) addTags(parameters string) error {
-	keyword, tags, _ := strings.Cut(parameters, "=")
-	if !strings.EqualFold(strings.TrimSpace(keyword), "tag") {
-		return errors.New("write asg:tag=KEY,KEY=VALUE")
-	}
-	for tag := range strings.SplitSeq(tags, ",") {
-		key, value, _ := strings.Cut(tag, "=")
-		key, err := parseName(strings.TrimSpace(key))
-		if err != nil {
-			return fmt.Errorf("a tag's key: %w", err)
-		}
-		value = strings.TrimSpace(value)
-		if earlier, seen := sel.aws.Tags[key]; seen && earlier != value {
-			return fmt.Errorf("tag %q cannot be both %q and %q: to select either, use two entries under clouds", key, earlier, value)
-		}
-		sel.aws.Tags = merged(sel.aws.Tags, map[string]string{key: value})
-	}
-	return nil
-}
-
-func (sel *selection) addPrefix(parameters string) error {
-	values := map[string]string{}
-	for parameter := range strings.SplitSeq(parameters, ",") {
-		key, value, _ := strings.Cut(parameter, "=")
-		folded := strings.ToLower(strings.TrimSpace(key))
-		if _, seen := values[folded]; seen || !slices.Contains([]string{"nameprefix", "min", "max"}, folded) {
-			return fmt.Errorf("unexpected %q: write mig:namePrefix=PREFIX,min=0,max=10", key)
-		}
-		values[folded] = strings.TrimSpace(value)
-	}
-	prefix, err := parseNamePrefix(values["nameprefix"])
-	if err != nil {
-		return fmt.Errorf("namePrefix: %w", err)
-	}
-	if values["max"] == "" {
-		return errors.New("max is required, since a managed instance group has no bounds of its own")
-	}
-	bounds, err := parseBounds(cmp.Or(values["min"], "0"), values["max"])
-	if err != nil {
-		return err
-	}
-	sel.gce.NamePrefixes = append(sel.gce.NamePrefixes, prefix)
-	sel.rules = append(sel.rules, PoolRule{Match: prefix + "*", Pool: bounds, selects: func(g cloud.Group) bool {
-		return strings.HasPrefix(g.Name, prefix) && migURL.MatchString(g.ID)
-	}})
-	return nil
-}
-
-// placeNames takes bare names for Auto Scaling groups, as the autoscaler does,
-// unless everything else speaks of GCE alone.
-func (sel *selection) placeNames(clouds []Cloud) {
-	awsEntries, gceEntries := split(clouds)
-	aws := len(awsEntries)+len(sel.aws.Tags) > 0
-	gce := len(gceEntries)+len(sel.gce.NamePrefixes)+len(sel.gce.Names) > 0 || sel.locatesGCE()
-	if gce && !aws {
-		sel.gce.Names = append(sel.gce.Names, sel.names...)
-	} else {
-		sel.aws.Names = sel.names
-	}
-}
-
-func (sel *selection) locatesGCE() bool {
-	return sel.gce.Project != "" || len(sel.gce.Locations) > 0 || sel.gce.Regional || sel.cloudConfig
-}
-
-func split(clouds []Cloud) (aws []*AWS, gce []*GCE) {
-	for _, c := range clouds {
-		if c.AWS != nil {
-			aws = append(aws, c.AWS)
-		}
-		if c.GCE != nil {
-			gce = append(gce, c.GCE)
-		}
-	}
-	return aws, gce
-}
-
-// joinAWS looks for the flags' groups where the file's aws entry looks.
-func (sel *selection) joinAWS(c *Config) error {
-	entries, _ := split(c.Clouds)
-	switch {
-	case len(sel.aws.Tags)+len(sel.aws.Names) == 0:
-		return nil
-	case len(entries) == 0:
-		c.Clouds = append(c.Clouds, Cloud{AWS: &sel.aws})
-		return nil
-	case len(entries) > 1:
-		return errors.New("the config has several aws entries, so the flags' region is unclear: move these groups into it")
-	}
-	entry := entries[0]
-	entry.Names = append(entry.Names, sel.aws.Names...)
-	if len(entry.Tags) == 0 {
-		entry.Tags = sel.aws.Tags
-	} else if len(sel.aws.Tags) > 0 && !maps.Equal(entry.Tags, sel.aws.Tags) {
-		// Merging the tags would drop groups that the file alone selects.
-		sibling := *entry
-		sibling.Tags, sibling.Names = sel.aws.Tags, nil
-		c.Clouds = append(c.Clouds, Cloud{AWS: &sibling})
-	}
-	return nil
-}
-
-// joinGCE looks for the flags' groups where the file's gce entry looks.
-func (sel *selection) joinGCE(c *Config) error {
-	_, entries := split(c.Clouds)
-	selects := len(sel.gce.NamePrefixes)+len(sel.gce.Names) > 0
-	switch {
-	case sel.locatesGCE() && len(entries) > 0:
-		return errors.New("--gce-project, --gce-location, --gce-cloud-config and --regional are for use without a gce entry: set project and locations in the config")
-	case sel.locatesGCE() && !selects:
-		return errors.New("--gce-project, --gce-location, --gce-cloud-config and --regional need a GCE group in --nodes or --node-group-auto-discovery")
-	case !selects:
-	case len(entries) == 0:
-		c.Clouds = append(c.Clouds, Cloud{GCE: &sel.gce})
-	case len(entries) > 1:
-		return errors.New("the config has several gce entries, so the flags' project is unclear: move these groups into it")
-	default:
-		entries[0].NamePrefixes = append(entries[0].NamePrefixes, sel.gce.NamePrefixes...)
-		entries[0].Names = append(entries[0].Names, sel.gce.Names...)
-	}
-	return nil
 }

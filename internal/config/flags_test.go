@@ -6,69 +6,82 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/spf13/pflag"
 
+	"github.com/nodeweir/nodeweir/aws"
+	"github.com/nodeweir/nodeweir/gce"
 	"github.com/nodeweir/nodeweir/internal/config"
-	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
 const compute = "https://www.googleapis.com/compute/v1/projects/acme/"
 
-func withFile(source config.Source, clouds string) (config.Config, error) {
-	if clouds == "" {
+// withFile parses the pool flags, the clouds' own flags in args, and a file
+// with the given `clouds` unless that is empty.
+func withFile(pools config.Source, entries string, args ...string) (config.Config, error) {
+	source, flags := fileSource(""), pflag.NewFlagSet("", pflag.ContinueOnError)
+	source.AddFlags(flags)
+	source.Nodes, source.Discovery = pools.Nodes, pools.Discovery
+	if err := flags.Parse(args); err != nil {
+		return config.Config{}, err
+	}
+	if entries == "" {
 		return source.Load()
 	}
 	source.File = "c.yaml"
-	return source.Parse([]byte("apiVersion: nodeweir/v1\nclouds: " + clouds))
+	return source.Parse([]byte("apiVersion: nodeweir/v1\nclouds: " + entries))
 }
 
 func TestFlagsSelectGroups(t *testing.T) {
 	for name, c := range map[string]struct {
 		source config.Source
+		args   []string
 		file   string
 		want   []config.Cloud
 	}{
 		"tags from repeated flags must all match": {
 			source: config.Source{Discovery: []string{"asg:tag=enabled, cluster = a=b", "ASG:tag=aws:team="}},
-			want:   []config.Cloud{{AWS: &config.AWS{Tags: map[string]string{"enabled": "", "cluster": "a=b", "aws:team": ""}}}},
+			want:   []config.Cloud{&aws.Config{Tags: map[string]string{"enabled": "", "cluster": "a=b", "aws:team": ""}}},
 		},
 		"a name may hold colons and commas": {
 			source: config.Source{Nodes: []string{"1:4:a:b,c"}},
-			want:   []config.Cloud{{AWS: &config.AWS{Names: []string{"a:b,c"}}}},
+			want:   []config.Cloud{&aws.Config{Names: []string{"a:b,c"}}},
 		},
 		"both clouds": {
 			source: config.Source{
 				Nodes:     []string{"0:1:" + compute + "zones/us-east1-b/instanceGroups/gpu", "0:1:asg"},
-				Discovery: []string{"asg:tag=k", "mig:namePrefix=w-,min=0,max=3"}, Regional: true,
+				Discovery: []string{"asg:tag=k", "mig:namePrefix=w-,min=0,max=3"},
 			},
+			args: []string{"--regional"},
 			want: []config.Cloud{
-				{AWS: &config.AWS{Tags: map[string]string{"k": ""}, Names: []string{"asg"}}},
-				{GCE: &config.GCE{Regional: true, NamePrefixes: []string{"w-"}, Names: []string{compute + "zones/us-east1-b/instanceGroups/gpu"}}},
+				&aws.Config{Tags: map[string]string{"k": ""}, Names: []string{"asg"}},
+				&gce.Config{Regional: true, NamePrefixes: []string{"w-"}, Names: []string{compute + "zones/us-east1-b/instanceGroups/gpu"}},
 			},
 		},
 		"a bare name with a GCE project": {
-			source: config.Source{Nodes: []string{"0:1:w"}, GCEProject: "acme", GCELocations: []string{"US-central1"}},
-			want:   []config.Cloud{{GCE: &config.GCE{Project: "acme", Locations: []string{"us-central1"}, Names: []string{"w"}}}},
+			source: config.Source{Nodes: []string{"0:1:w"}},
+			args:   []string{"--gce-project=acme", "--gce-location=US-central1"},
+			want:   []config.Cloud{&gce.Config{Project: "acme", Locations: []string{"us-central1"}, Names: []string{"w"}}},
 		},
 		"the file gives the region": {
 			source: config.Source{Nodes: []string{"0:1:w"}, Discovery: []string{"asg:tag=k"}},
 			file:   "[{aws: {region: eu-west-1}}]",
-			want:   []config.Cloud{{AWS: &config.AWS{Region: "eu-west-1", Tags: map[string]string{"k": ""}, Names: []string{"w"}}}},
+			want:   []config.Cloud{&aws.Config{Region: "eu-west-1", Tags: map[string]string{"k": ""}, Names: []string{"w"}}},
 		},
 		"the file gives the project": {
 			source: config.Source{Nodes: []string{"0:1:w"}, Discovery: []string{"mig:namePrefix=b,max=1"}},
 			file:   "[{gce: {project: acme, namePrefix: a}}]",
-			want:   []config.Cloud{{GCE: &config.GCE{Project: "acme", NamePrefixes: []string{"a", "b"}, Names: []string{"w"}}}},
+			want:   []config.Cloud{&gce.Config{Project: "acme", NamePrefixes: []string{"a", "b"}, Names: []string{"w"}}},
 		},
 		"a flag's tags do not narrow the file's": {
 			source: config.Source{Discovery: []string{"asg:tag=b"}},
 			file:   "[{aws: {region: eu-west-1, tags: {a: }}}]",
 			want: []config.Cloud{
-				{AWS: &config.AWS{Region: "eu-west-1", Tags: map[string]string{"a": ""}}},
-				{AWS: &config.AWS{Region: "eu-west-1", Tags: map[string]string{"b": ""}}},
+				&aws.Config{Region: "eu-west-1", Tags: map[string]string{"a": ""}},
+				&aws.Config{Region: "eu-west-1", Tags: map[string]string{"b": ""}},
 			},
 		},
 	} {
-		cfg, err := withFile(c.source, c.file)
+		cfg, err := withFile(c.source, c.file, c.args...)
 		if diff := cmp.Diff(c.want, cfg.Clouds); err != nil || diff != "" {
 			t.Errorf("%s: %v\n%s", name, err, diff)
 		}
@@ -84,16 +97,16 @@ func TestFlagsBoundOnlyTheirOwnGroups(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, c := range []struct {
-		group cloud.Group
+		group config.GroupRef
 		want  string
 	}{
-		{cloud.Group{Name: "w-1", ID: compute + "zones/us-east1-b/instanceGroups/w-1"}, "1..2"},
-		{cloud.Group{Name: "w-1", ID: compute + "zones/us-east1-c/instanceGroups/w-1"}, "7..8"},
-		{cloud.Group{Name: "w-1", ID: "w-1"}, "none"},
-		{cloud.Group{Name: "a[1]*"}, "3..4"},
-		{cloud.Group{Name: "a1x"}, "none"},
-		{cloud.Group{Name: "other", Alias: "edited"}, "..9"},
-		{cloud.Group{Name: "edited"}, "5..9"},
+		{config.GroupRef{Name: "w-1", ID: compute + "zones/us-east1-b/instanceGroups/w-1"}, "1..2"},
+		{config.GroupRef{Name: "w-1", ID: compute + "zones/us-east1-c/instanceGroups/w-1"}, "7..8"},
+		{config.GroupRef{Name: "w-1", ID: "w-1"}, "none"},
+		{config.GroupRef{Name: "a[1]*"}, "3..4"},
+		{config.GroupRef{Name: "a1x"}, "none"},
+		{config.GroupRef{Name: "other", Alias: "edited"}, "..9"},
+		{config.GroupRef{Name: "edited"}, "5..9"},
 	} {
 		got := "none"
 		if settings := cfg.Pools.For(c.group); settings.Min != nil {
@@ -132,12 +145,21 @@ func TestBadFlags(t *testing.T) {
 		{discovery("mig:namePrefix=a"), "", "max is required"},
 		{discovery("mig:namePrefix=a,max=1,max=2"), "", `unexpected "max"`},
 		{discovery("mig:namePrefix=a,maxNodes=1"), "", `unexpected "maxNodes"`},
-		{config.Source{Nodes: []string{"0:1:w"}, GCELocations: []string{"mars"}}, "", `--gce-location="mars"`},
-		{config.Source{Discovery: []string{"asg:tag=k"}, GCEProject: "acme"}, "", "need a GCE group"},
-		{config.Source{GCEProject: "acme"}, "[{gce: {names: [a]}}]", "set project and locations in the config"},
 	} {
 		if _, err := withFile(c.source, c.file); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%+v: got %v, want %q", c.source, err, c.want)
+		}
+	}
+}
+
+func TestBadGCEFlags(t *testing.T) {
+	for _, c := range []struct{ args, file, want string }{
+		{"--nodes=0:1:w --gce-location=mars", "", `--gce-location="mars"`},
+		{"--node-group-auto-discovery=asg:tag=k --gce-project=acme", "", "need a GCE group"},
+		{"--gce-project=acme", "[{gce: {names: [a]}}]", "set project and locations in the config"},
+	} {
+		if _, err := withFile(config.Source{}, c.file, strings.Fields(c.args)...); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s: got %v, want %q", c.args, err, c.want)
 		}
 	}
 }

@@ -5,6 +5,9 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/nodeweir/nodeweir/aws"
+	"github.com/nodeweir/nodeweir/gce"
+	"github.com/nodeweir/nodeweir/internal/app/clouds"
 	"github.com/nodeweir/nodeweir/internal/config"
 )
 
@@ -12,7 +15,7 @@ func FuzzParse(f *testing.F) {
 	f.Add(everyKey(f))
 	f.Add(header + "pools: [&a {match: a, maxNodeAge: off}, {<<: *a, min: 1}]")
 	f.Fuzz(func(t *testing.T, text string) {
-		cfg, err := config.Parse("c.yaml", []byte(text))
+		cfg, err := fileSource("c.yaml").Parse([]byte(text))
 		checkOutcome(t, cfg, err)
 	})
 }
@@ -21,7 +24,7 @@ func FuzzFlags(f *testing.F) {
 	f.Add("1:4:workers", "asg:tag=a,b=c")
 	f.Add("0:2:"+compute+"zones/us-east1-b/instanceGroups/gpu", "mig:namePrefix=w-,min=0,max=3")
 	f.Fuzz(func(t *testing.T, nodes, discovery string) {
-		cfg, err := config.Source{Nodes: []string{nodes}, Discovery: []string{discovery}}.Load()
+		cfg, err := config.Source{Clouds: clouds.Schemas(), Nodes: []string{nodes}, Discovery: []string{discovery}}.Load()
 		checkOutcome(t, cfg, err)
 	})
 }
@@ -42,7 +45,7 @@ func checkOutcome(t *testing.T, cfg config.Config, err error) {
 	}
 	for _, c := range cfg.Clouds {
 		if !selectsByName(c) {
-			t.Fatalf("would select every group, or none: %+v %+v", c.AWS, c.GCE)
+			t.Fatalf("would select every group, or none: %+v", c)
 		}
 	}
 	for _, rule := range cfg.Pools {
@@ -63,14 +66,14 @@ func checkOutcome(t *testing.T, cfg config.Config, err error) {
 
 func selectsByName(c config.Cloud) bool {
 	var selectors []string
-	switch {
-	case c.AWS != nil && c.GCE == nil:
-		selectors = c.AWS.Names
-		for key := range c.AWS.Tags {
+	switch c := c.(type) {
+	case *aws.Config:
+		selectors = c.Names
+		for key := range c.Tags {
 			selectors = append(selectors, key)
 		}
-	case c.GCE != nil && c.AWS == nil:
-		selectors = slices.Concat(c.GCE.Names, c.GCE.NamePrefixes)
+	case *gce.Config:
+		selectors = slices.Concat(c.Names, c.NamePrefixes)
 	}
 	return len(selectors) > 0 && !slices.Contains(selectors, "")
 }

@@ -5,9 +5,14 @@ import (
 	"maps"
 	"path"
 	"slices"
-
-	"github.com/nodeweir/nodeweir/provider/cloud"
 )
+
+// GroupRef is what a rule can match a group by.
+type GroupRef struct {
+	ID, Name string
+	// Alias is a second name, such as that of an EKS node group. It may be empty.
+	Alias string
+}
 
 // PoolRules are the `pools` entries, in order.
 type PoolRules []PoolRule
@@ -21,11 +26,17 @@ type PoolRule struct {
 	off policyOff
 	// selects replaces Match in a rule made from a flag, where a name is not a
 	// glob and may be tied to one zone.
-	selects func(cloud.Group) bool
+	selects func(GroupRef) bool
+}
+
+// FlagRule returns the rule that a pool flag makes: it gives bounds to the groups
+// that selects reports. The pattern stands for the rule in messages.
+func FlagRule(pattern string, bounds Pool, selects func(GroupRef) bool) PoolRule {
+	return PoolRule{Match: pattern, Pool: bounds, selects: selects}
 }
 
 // For sums the rules that match the group; later ones win.
-func (r PoolRules) For(g cloud.Group) Pool {
+func (r PoolRules) For(g GroupRef) Pool {
 	var settings Pool
 	for _, rule := range r {
 		if rule.matches(g) {
@@ -36,7 +47,7 @@ func (r PoolRules) For(g cloud.Group) Pool {
 }
 
 // Unmatched returns the patterns that match none of the groups.
-func (r PoolRules) Unmatched(groups []cloud.Group) []string {
+func (r PoolRules) Unmatched(groups []GroupRef) []string {
 	var patterns []string
 	for _, rule := range r {
 		if !slices.ContainsFunc(groups, rule.matches) {
@@ -46,7 +57,7 @@ func (r PoolRules) Unmatched(groups []cloud.Group) []string {
 	return patterns
 }
 
-func (r PoolRule) matches(g cloud.Group) bool {
+func (r PoolRule) matches(g GroupRef) bool {
 	if r.selects != nil {
 		return r.selects(g)
 	}

@@ -17,8 +17,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
-
-	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
 // optional adapts parse to a field whose zero value differs from unset.
@@ -41,8 +39,8 @@ func orOff[T any](off *bool, parse func(string) (T, error)) func(string) (T, err
 	}
 }
 
-// matching parses text that has the form of pattern.
-func matching(pattern, expected string) func(string) (string, error) {
+// Matching parses text that has the form of pattern.
+func Matching(pattern, expected string) func(string) (string, error) {
 	form := regexp.MustCompile("^(?:" + pattern + ")$")
 	return func(text string) (string, error) {
 		if !form.MatchString(text) {
@@ -52,50 +50,32 @@ func matching(pattern, expected string) func(string) (string, error) {
 	}
 }
 
-// lowerCased is for identifiers that never hold a capital letter.
-func lowerCased(parse func(string) (string, error)) func(string) (string, error) {
+// LowerCased is for identifiers that never hold a capital letter.
+func LowerCased(parse func(string) (string, error)) func(string) (string, error) {
 	return func(text string) (string, error) { return parse(strings.ToLower(text)) }
 }
 
-var (
-	parseAPIVersion = matching(APIVersion, "a version that this release reads: write "+APIVersion)
-	parseRegion     = lowerCased(matching(`[a-z]+(-[a-z]+)+-\d+`, "an AWS region, such as us-east-1"))
-	parseRoleARN    = matching(`arn:[a-z-]+:iam::\d{12}:role/\S+`, "a role's ARN, such as arn:aws:iam::123456789012:role/nodeweir")
-	parseProject    = lowerCased(matching(`([a-z0-9.-]+:)?[a-z0-9][a-z0-9-]*`, "a project ID, such as acme-prod"))
-	parseLocation   = lowerCased(matching(`[a-z]+(-[a-z]+)+\d+(-[a-z0-9]+)?`, "a region or zone, such as us-central1 or us-central1-a"))
-	parseNamePrefix = lowerCased(matching(`[a-z][a-z0-9-]*`, "the start of a group's name: give letters, digits and dashes, with no wildcard"))
-	parseMIGName    = lowerCased(matching(`[a-z][a-z0-9-]*`, "a group's name, nor a URL that ends projects/PROJECT/zones/ZONE/instanceGroups/NAME"))
-)
+var parseAPIVersion = Matching(APIVersion, "a version that this release reads: write "+APIVersion)
 
-// migURL captures a group's project, scope (zones/Z or regions/R) and name.
-var migURL = regexp.MustCompile(`^(?:https?://\S+/)?projects/([a-z0-9.:-]+)/((?:zones|regions)/[a-z0-9-]+)/instanceGroup(?:Manager)?s/([a-z][a-z0-9-]*)$`)
-
-func parseGCEName(text string) (string, error) {
-	if migURL.MatchString(text) {
-		return text, nil
-	}
-	return parseMIGName(text)
-}
-
-// parseName reads an AWS name or tag key, which may hold nearly anything.
-func parseName(text string) (string, error) {
+// ParseName reads a name that may hold any visible character.
+func ParseName(text string) (string, error) {
 	if text == "" {
 		return "", errors.New("must not be empty")
 	}
-	return text, checkVisible(text)
+	return text, CheckVisible(text)
 }
 
-func parseTagValue(_, text string) (string, error) { return text, checkVisible(text) }
-
-// checkVisible catches what a paste brings along and would then match nothing.
-func checkVisible(text string) error {
+// CheckVisible rejects invisible characters. They come along with pasted text,
+// and a name that has one would match nothing.
+func CheckVisible(text string) error {
 	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
 		return fmt.Errorf("%+q holds an invisible character", text)
 	}
 	return nil
 }
 
-func parseEndpoint(text string) (string, error) {
+// ParseEndpoint reads the URL of an API.
+func ParseEndpoint(text string) (string, error) {
 	endpoint, err := url.Parse(text)
 	if err != nil || endpoint.Host == "" || endpoint.Scheme != "https" && endpoint.Scheme != "http" {
 		return "", fmt.Errorf("%q is not a URL that starts with https:// or http://", text)
@@ -115,7 +95,7 @@ func parseGlob(text string) (string, error) {
 	if _, err := path.Match(text, ""); err != nil {
 		return "", fmt.Errorf("%q is not a glob: use * and ?, and close each [", text)
 	}
-	return parseName(text)
+	return ParseName(text)
 }
 
 // parseCount reads a number of nodes, which the autoscaler holds in 32 bits.
@@ -128,7 +108,7 @@ func parseCount(text string) (int, error) {
 }
 
 func parsePositiveDuration(text string) (time.Duration, error) {
-	duration, err := cloud.ParseDuration(text)
+	duration, err := ParseDuration(text)
 	if err == nil && duration == 0 {
 		return 0, errors.New("must be longer than zero")
 	}
@@ -136,7 +116,7 @@ func parsePositiveDuration(text string) (time.Duration, error) {
 }
 
 func parseUtilization(text string) (float64, error) {
-	share, err := cloud.ParseShare(text)
+	share, err := ParseShare(text)
 	if err == nil && share == 0 {
 		return 0, errors.New("must be above zero: write off for no headroom")
 	}

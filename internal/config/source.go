@@ -11,16 +11,12 @@ import (
 // Source is where a configuration comes from: a file, the autoscaler's own pool
 // flags, or both.
 type Source struct {
+	// Clouds are the clouds that the file and the flags may name.
+	Clouds CloudSchemas
+
 	File string
 	// Nodes and Discovery are the values of --nodes and --node-group-auto-discovery.
 	Nodes, Discovery []string
-
-	// GCEProject, GCELocations and Regional say where the flags' GCE groups are.
-	GCEProject   string
-	GCELocations []string
-	Regional     bool
-	// GCECloudConfig is the path of an INI file that gives defaults for the first two.
-	GCECloudConfig string
 }
 
 // Given reports whether s names anything to manage.
@@ -59,16 +55,14 @@ func (s Source) Parse(data []byte) (Config, error) {
 	doc := &document{name: s.File}
 	f := file{Config: Default()}
 	if s.File != "" {
-		f = parseFile(doc, data)
+		f = parseFile(doc, data, s.Clouds)
 	}
 	flagProblems := s.applyFlags(&f.Config)
 
 	// A mistake elsewhere is the likelier reason why nothing is selected.
 	if len(flagProblems) == 0 && !doc.exhausted() {
-		for i, entry := range f.clouds {
-			if err := f.Clouds[i].checkSelection(); err != nil && entry.sound {
-				entry.fail("%v", err)
-			}
+		for _, entry := range f.entries {
+			s.Clouds.checkSelection(entry)
 		}
 	}
 	slices.SortStableFunc(doc.problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })

@@ -29,8 +29,8 @@ type document struct {
 	visited  int
 }
 
-// A value is one node of a document, and the path that leads to it.
-type value struct {
+// A Value is one node of a document, and the path that leads to it.
+type Value struct {
 	doc  *document
 	node *yaml.Node
 	path string
@@ -39,8 +39,8 @@ type value struct {
 }
 
 // root parses data, which must hold exactly one YAML document.
-func (d *document) root(data []byte) (value, bool) {
-	var roots []value
+func (d *document) root(data []byte) (Value, bool) {
+	var roots []Value
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	for {
 		var node yaml.Node
@@ -48,7 +48,7 @@ func (d *document) root(data []byte) (value, bool) {
 			break
 		} else if err != nil {
 			d.problems = append(d.problems, Problem{Source: d.name, Cause: syntaxCause(err, data)})
-			return value{}, false
+			return Value{}, false
 		}
 		if root := d.value(node.Content[0], ""); !root.null() {
 			roots = append(roots, root)
@@ -62,7 +62,7 @@ func (d *document) root(data []byte) (value, bool) {
 	default:
 		roots[1].fail("a second YAML document starts here: a config is one document")
 	}
-	return value{}, false
+	return Value{}, false
 }
 
 // syntaxCause adds the likely fix to the parser's most puzzling messages.
@@ -83,21 +83,21 @@ func syntaxCause(err error, data []byte) string {
 	return cause
 }
 
-func (d *document) value(node *yaml.Node, path string) value {
+func (d *document) value(node *yaml.Node, path string) Value {
 	if node.Kind == yaml.AliasNode {
 		node = node.Alias
 	}
-	return value{doc: d, node: node, path: path}
+	return Value{doc: d, node: node, path: path}
 }
 
-func (v value) fail(format string, args ...any) {
+func (v Value) fail(format string, args ...any) {
 	v.doc.problems = append(v.doc.problems, Problem{Source: v.doc.name, Line: v.node.Line, Field: v.path, Cause: fmt.Sprintf(format, args...)})
 }
 
-func (v value) null() bool { return v.node.Kind == yaml.ScalarNode && v.node.ShortTag() == "!!null" }
+func (v Value) null() bool { return v.node.Kind == yaml.ScalarNode && v.node.ShortTag() == "!!null" }
 
 // is checks the kind of v, and charges it to the document's budget.
-func (v value) is(kind yaml.Kind, expected string) bool {
+func (v Value) is(kind yaml.Kind, expected string) bool {
 	if v.doc.visited += 1 + len(v.node.Content) + len(v.node.Value)/bytesPerValue; v.doc.exhausted() {
 		return false
 	}
@@ -118,7 +118,7 @@ func (v value) is(kind yaml.Kind, expected string) bool {
 
 func (d *document) exhausted() bool { return d.visited > maxValues }
 
-func (v value) describe() string {
+func (v Value) describe() string {
 	switch {
 	case v.node.Kind == yaml.MappingNode:
 		return "keys and values"
@@ -131,7 +131,7 @@ func (v value) describe() string {
 }
 
 // text is a scalar as it was typed, so that a label of 1.10 or no stays that.
-func (v value) text() (string, bool) {
+func (v Value) text() (string, bool) {
 	if !v.is(yaml.ScalarNode, "a single value") {
 		return "", false
 	}
@@ -146,8 +146,8 @@ func (v value) text() (string, bool) {
 	return text, true
 }
 
-// scalar parses v, and returns the zero value if it had to report a problem.
-func scalar[T any](v value, parse func(string) (T, error)) T {
+// Scalar parses v, and returns the zero value if it had to report a problem.
+func Scalar[T any](v Value, parse func(string) (T, error)) T {
 	var zero T
 	text, ok := v.text()
 	if !ok {
@@ -162,7 +162,7 @@ func scalar[T any](v value, parse func(string) (T, error)) T {
 }
 
 // list reads each item of v. An empty list gives an empty slice, not nil.
-func list[T any](v value, read func(value) T) []T {
+func list[T any](v Value, read func(Value) T) []T {
 	if !v.is(yaml.SequenceNode, "a list, such as [a, b]") {
 		return nil
 	}
@@ -173,28 +173,39 @@ func list[T any](v value, read func(value) T) []T {
 	return items
 }
 
-// scalars reads a list of single values.
-func scalars[T any](v value, parse func(string) (T, error)) []T {
-	return list(v, func(item value) T { return scalar(item, parse) })
+// Scalars reads a list of single values.
+func Scalars[T any](v Value, parse func(string) (T, error)) []T {
+	return list(v, func(item Value) T { return Scalar(item, parse) })
 }
 
-// oneOrMore reads a single value, or a list of them.
-func oneOrMore[T any](v value, parse func(string) (T, error)) []T {
+// OneOrMore reads a single value, or a list of them.
+func OneOrMore[T any](v Value, parse func(string) (T, error)) []T {
 	if v.node.Kind == yaml.ScalarNode {
-		return []T{scalar(v, parse)}
+		return []T{Scalar(v, parse)}
 	}
-	return scalars(v, parse)
+	return Scalars(v, parse)
+}
+
+// Mapping reads a mapping whose keys are the operator's own.
+func Mapping[K ~string, V any](v Value, parseKey func(string) (K, error), parseValue func(K, string) (V, error)) map[K]V {
+	entries, _ := v.entries()
+	parsed := make(map[K]V, len(entries))
+	for _, e := range entries {
+		key := Scalar(e.key, parseKey)
+		parsed[key] = Scalar(e.value, func(text string) (V, error) { return parseValue(key, text) })
+	}
+	return parsed
 }
 
 // An entry is a key of a mapping, and its value.
 type entry struct {
 	name       string
-	key, value value
+	key, value Value
 }
 
 // entries lists a mapping's own entries, then those merged in with << that it
 // does not override.
-func (v value) entries() ([]entry, bool) {
+func (v Value) entries() ([]entry, bool) {
 	if !v.is(yaml.MappingNode, "keys and values, such as {key: value}") {
 		return nil, false
 	}
@@ -227,10 +238,10 @@ func (v value) entries() ([]entry, bool) {
 	return entries, true
 }
 
-func (v value) mergedEntries() []entry {
-	sources := []value{v}
+func (v Value) mergedEntries() []entry {
+	sources := []Value{v}
 	if v.node.Kind == yaml.SequenceNode {
-		sources = list(v, func(item value) value { return v.doc.value(item.node, v.path) })
+		sources = list(v, func(item Value) Value { return v.doc.value(item.node, v.path) })
 	}
 	var merged []entry
 	for _, source := range sources {
@@ -250,11 +261,11 @@ func childPath(parent, key string) string {
 	return strings.TrimPrefix(parent+"."+key, ".")
 }
 
-// fields maps the keys that a mapping may have to what reads each one.
-type fields map[string]func(value)
+// Fields maps the keys that a mapping may have to what reads each one.
+type Fields map[string]func(Value)
 
-// read passes each entry of v to its field.
-func (v value) read(known fields, required ...string) {
+// Read passes each entry of v to its field.
+func (v Value) Read(known Fields, required ...string) {
 	entries, ok := v.entries()
 	if !ok {
 		return

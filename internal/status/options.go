@@ -3,7 +3,7 @@ package status
 import (
 	"fmt"
 
-	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/internal/config"
 )
 
 // The options that the doctor looks for in Pool.Options.
@@ -13,7 +13,7 @@ const (
 )
 
 // describeOptions lists those that are set, under their names in the config.
-func describeOptions(o cloud.Options) map[string]string {
+func describeOptions(o config.AutoscalingOptions) map[string]string {
 	options := map[string]string{}
 	addOption(options, "scaleDownUtilizationThreshold", o.ScaleDownUtilizationThreshold)
 	addOption(options, "scaleDownGpuUtilizationThreshold", o.ScaleDownGPUUtilizationThreshold)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nodeweir/nodeweir/internal/condition"
+	"github.com/nodeweir/nodeweir/internal/config"
 )
 
 // Cloud is one account or project, narrowed to the groups that were selected.
@@ -84,6 +85,9 @@ type Group struct {
 	// Warnings name what is managed but may surprise.
 	Warnings condition.List
 }
+
+// Ref is what the pool rules of the config match the group by.
+func (g Group) Ref() config.GroupRef { return config.GroupRef{ID: g.ID, Name: g.Name, Alias: g.Alias} }
 
 // Live counts the machines that exist and count towards the target.
 func (g Group) Live() int {

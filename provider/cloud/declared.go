@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/nodeweir/nodeweir/internal/condition"
+	"github.com/nodeweir/nodeweir/internal/config"
 )
 
 // The methods here take what an operator declared in tags or metadata. One bad
@@ -41,10 +42,10 @@ func (m *MachineSpec) DeclareLabel(source, key, value string) {
 	m.Labels[key] = value
 }
 
-// DeclareTaint adds a taint as ParseTaint reads it, in place of any with the
+// DeclareTaint adds a taint as config.ParseTaint reads it, in place of any with the
 // same key and effect.
 func (m *MachineSpec) DeclareTaint(source, text string) {
-	taint, err := ParseTaint(text)
+	taint, err := config.ParseTaint(text)
 	if err != nil {
 		m.Warnf("%s: ignoring %v", source, err)
 		return

@@ -6,6 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/nodeweir/nodeweir/internal/config"
 )
 
 func emptyMachine() *MachineSpec {
@@ -42,7 +44,7 @@ func TestBadDeclarationsBecomeOneWarningEach(t *testing.T) {
 		m.DeclareResource("the tag", "memory", "lots")
 		m.DeclareOption("the tag", "scaledownunneededtime", "soon")
 	}
-	if len(m.Labels)+len(m.Taints)+len(m.Capacity) > 0 || m.Options != (Options{}) {
+	if len(m.Labels)+len(m.Taints)+len(m.Capacity) > 0 || m.Options != (config.AutoscalingOptions{}) {
 		t.Errorf("machine = %+v", m)
 	}
 	if got := m.Warnings.String(); strings.Count(got, "the tag: ignoring") != 5 {

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/internal/condition"
+	"github.com/nodeweir/nodeweir/internal/config"
 )
 
 // MachineSpec is what a cloud's API and a group's tags say a new node will be.
@@ -41,13 +42,7 @@ type MachineSpec struct {
 	// the resources that are estimates.
 	MinAllocatable corev1.ResourceList
 
-	Options Options
+	Options config.AutoscalingOptions
 	// Warnings name tags or metadata that were ignored, and why.
 	Warnings condition.List
-}
-
-// Accelerators is how a cloud marks nodes with GPUs, for the autoscaler.
-type Accelerators struct {
-	Label string
-	Types []string
 }

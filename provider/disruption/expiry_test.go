@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
-	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/config/configtest"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -18,7 +18,7 @@ var midnight = time.Date(2030, time.June, 3, 0, 0, 0, 0, time.UTC)
 
 func poolUnder(t *testing.T, rule string) *pool.Pool {
 	t.Helper()
-	parsed, err := config.Parse("test", []byte("apiVersion: nodeweir/v1\nclouds: [{aws: {names: [a]}}]\npools: [{match: a, "+rule+"}]"))
+	parsed, err := configtest.ParsePools("[{match: a, " + rule + "}]")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/config/configtest"
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
@@ -116,7 +117,7 @@ func aged(count int, age time.Duration) []time.Duration {
 
 func parseRule(t *testing.T, rule string) config.PoolRules {
 	t.Helper()
-	parsed, err := config.Parse("test", []byte("apiVersion: nodeweir/v1\nclouds: [{aws: {names: [spot]}}]\npools: [{match: spot, "+rule+"}]"))
+	parsed, err := configtest.ParsePools("[{match: spot, " + rule + "}]")
 	if err != nil {
 		t.Fatal(err)
 	}

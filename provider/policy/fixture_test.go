@@ -13,6 +13,7 @@ import (
 
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/config/configtest"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
@@ -34,7 +35,7 @@ type fixture struct {
 
 func settings(t *testing.T, rule string) config.Pool {
 	t.Helper()
-	parsed, err := config.Parse("test", []byte("apiVersion: nodeweir/v1\nclouds: [{aws: {names: [a]}}]\npools: [{match: a, "+rule+"}]"))
+	parsed, err := configtest.ParsePools("[{match: a, " + rule + "}]")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -38,7 +38,7 @@ type Pool struct {
 	Machine  *cloud.MachineSpec
 	Settings config.Pool
 	// declaredOptions are the group's own, which are known even without a Machine.
-	declaredOptions cloud.Options
+	declaredOptions config.AutoscalingOptions
 
 	// Refusal says why the pool is not offered to the autoscaler.
 	Refusal condition.Condition
@@ -50,7 +50,7 @@ type Pool struct {
 }
 
 // Options are the autoscaler's per-group options: config over cloud tags.
-func (p *Pool) Options() cloud.Options {
+func (p *Pool) Options() config.AutoscalingOptions {
 	if p.Machine == nil {
 		return p.Settings.Autoscaler.Over(p.declaredOptions)
 	}

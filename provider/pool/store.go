@@ -140,7 +140,7 @@ func (s *Store) publish() {
 	changed := s.reselected
 	for _, e := range s.entries {
 		if e.dirty {
-			next := e.render(s.rules.For(e.group), now)
+			next := e.render(s.rules.For(e.group.Ref()), now)
 			s.logChanges(e.pool, next)
 			e.pool, e.dirty, changed = next, false, true
 		}
@@ -169,9 +169,9 @@ func (s *Store) selectionProblems() (faults, warnings condition.List) {
 	for _, source := range s.sources {
 		faults = append(faults, source.faults...)
 	}
-	groups := make([]cloud.Group, 0, len(s.entries))
+	groups := make([]config.GroupRef, 0, len(s.entries))
 	for _, e := range s.entries {
-		groups = append(groups, e.group)
+		groups = append(groups, e.group.Ref())
 	}
 	for _, pattern := range s.rules.Unmatched(groups) {
 		warnings = append(warnings, condition.New(condition.RuleUnmatched, fmt.Sprintf("the pools entry %q matches no pool", pattern), "correct its match, or remove it"))

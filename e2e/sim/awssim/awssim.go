@@ -15,6 +15,7 @@ import (
 	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
+	"github.com/nodeweir/nodeweir/aws"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/internal/config"
 )
@@ -118,10 +119,13 @@ func (c *Cloud) LastSigner() Signer {
 	return c.signer
 }
 
-// Config discovers by DiscoveryTag alone, so it finds other clusters' groups too.
-func (c *Cloud) Config() config.Cloud {
-	return config.Cloud{AWS: &config.AWS{Region: Region, Endpoint: c.endpoint, Tags: map[string]string{DiscoveryTag: ""}}}
+// Selection discovers by DiscoveryTag alone, so it finds other clusters' groups too.
+func (c *Cloud) Selection() aws.Config {
+	return aws.Config{Region: Region, Endpoint: c.endpoint, Tags: map[string]string{DiscoveryTag: ""}}
 }
+
+// Config is Selection as a section of the config.
+func (c *Cloud) Config() config.Cloud { return new(c.Selection()) }
 
 // ConfigYAML is Config as one item of a config file's `clouds`.
 func (c *Cloud) ConfigYAML() string {

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/api/compute/v1"
 
 	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/gce"
 	"github.com/nodeweir/nodeweir/internal/config"
 )
 
@@ -138,10 +139,13 @@ func (c *Cloud) AddMachineType(machineType compute.MachineType) {
 	c.machineTypes[machineType.Name] = machineType
 }
 
-// Config selects the groups of Project, also those added later, by their first letter.
-func (c *Cloud) Config() config.Cloud {
-	return config.Cloud{GCE: &config.GCE{Project: Project, Locations: []string{Region}, Endpoint: c.server.URL, NamePrefixes: firstLetters()}}
+// Selection selects the groups of Project, also those added later, by their first letter.
+func (c *Cloud) Selection() gce.Config {
+	return gce.Config{Project: Project, Locations: []string{Region}, Endpoint: c.server.URL, NamePrefixes: firstLetters()}
 }
+
+// Config is Selection as a section of the config.
+func (c *Cloud) Config() config.Cloud { return new(c.Selection()) }
 
 // ConfigYAML is Config as one item of a config file's `clouds`.
 func (c *Cloud) ConfigYAML() string {

@@ -5,8 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 
-	"github.com/nodeweir/nodeweir/aws"
-	"github.com/nodeweir/nodeweir/gce"
+	"github.com/nodeweir/nodeweir/internal/app/clouds"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
@@ -19,44 +18,44 @@ const (
 	readOnly  access = true
 )
 
-func openClouds(ctx context.Context, entries []config.Cloud, mode access, log *slog.Logger) ([]cloud.Cloud, error) {
-	clouds := make([]cloud.Cloud, len(entries))
-	for i, entry := range entries {
+// openClouds opens clouds that have no store for their state.
+func openClouds(ctx context.Context, sections []config.Cloud, mode access, log *slog.Logger) ([]cloud.Cloud, error) {
+	return openCloudsWith(ctx, sections, mode, nil, log)
+}
+
+// openClouds opens a server's clouds, which keep their state in the cluster.
+func (s *server) openClouds(ctx context.Context, sections []config.Cloud) ([]cloud.Cloud, error) {
+	if s.ExpanderOnly {
+		// A cloud acts on what it finds in the store, so one that only reads gets none.
+		return openClouds(ctx, sections, readOnly, s.Log)
+	}
+	return openCloudsWith(ctx, sections, readWrite, cloudStore{s.client.CoreV1().ConfigMaps(s.namespace)}, s.Log)
+}
+
+func openCloudsWith(ctx context.Context, sections []config.Cloud, mode access, store cloud.Store, log *slog.Logger) ([]cloud.Cloud, error) {
+	opened := make([]cloud.Cloud, len(sections))
+	for i, section := range sections {
 		var err error
-		if entry.AWS != nil {
-			clouds[i], err = aws.New(ctx, *entry.AWS, log)
-		} else {
-			clouds[i], err = gce.New(ctx, *entry.GCE, log)
-		}
-		if err != nil {
+		if opened[i], err = clouds.DriverFor(section).Open(ctx, section, store, log); err != nil {
 			return nil, fmt.Errorf("clouds[%d]: %w", i, err)
 		}
 		if mode == readOnly {
-			clouds[i] = readOnlyCloud{reader: clouds[i]}
+			opened[i] = readOnlyCloud{reader: opened[i]}
 		}
 	}
-	return clouds, nil
+	return opened, nil
 }
 
-// openClouds gives a server's clouds the cluster to keep their state in. One that
-// only reads is not an aws.Cloud, and so lifts no protection.
-func (s *server) openClouds(ctx context.Context, entries []config.Cloud) ([]cloud.Cloud, error) {
-	clouds, err := openClouds(ctx, entries, access(s.ExpanderOnly), s.Log)
-	for _, c := range clouds {
-		if account, isAWS := c.(*aws.Cloud); isAWS {
-			account.KeepHoldsIn(holdStore{s.client.CoreV1().ConfigMaps(s.namespace)})
+// accelerators returns those of every supported cloud, starting with that of the
+// first section. The autoscaler asks only once, and a reload may add a cloud later.
+func accelerators(sections []config.Cloud) []cloud.Accelerators {
+	all := []cloud.Accelerators{clouds.DriverFor(sections[0]).Accelerators}
+	for _, driver := range clouds.Drivers() {
+		if driver.Schema.Key != sections[0].Key() {
+			all = append(all, driver.Accelerators)
 		}
 	}
-	return clouds, err
-}
-
-// accelerators are those of both clouds, starting with the first entry's. The
-// autoscaler asks only once, and a reload may add the other cloud later.
-func accelerators(entries []config.Cloud) []cloud.Accelerators {
-	if entries[0].AWS != nil {
-		return []cloud.Accelerators{aws.Accelerators(), gce.Accelerators()}
-	}
-	return []cloud.Accelerators{gce.Accelerators(), aws.Accelerators()}
+	return all
 }
 
 var errReadOnly = fmt.Errorf("%w: this nodeweir only reads the cloud", cloud.ErrForbidden)

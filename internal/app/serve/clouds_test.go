@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/nodeweir/nodeweir/aws"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
@@ -25,7 +26,7 @@ func TestAReadOnlyCloudSendsNoWrite(t *testing.T) {
 	} {
 		t.Setenv(name, value)
 	}
-	entries := []config.Cloud{{AWS: &config.AWS{Region: "us-east-1", Endpoint: api.URL, Names: []string{"a"}}}}
+	entries := []config.Cloud{&aws.Config{Region: "us-east-1", Endpoint: api.URL, Names: []string{"a"}}}
 
 	for _, mode := range []access{readOnly, readWrite} {
 		clouds, err := openClouds(t.Context(), entries, mode, slog.New(slog.DiscardHandler))

@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/nodeweir/nodeweir/internal/app/clouds"
 	"github.com/nodeweir/nodeweir/internal/config"
 )
 
@@ -28,7 +29,7 @@ type editedFile struct {
 
 func newEditedFile(t *testing.T, text string) *editedFile {
 	t.Helper()
-	f := &editedFile{t: t, reloader: &reloader{source: config.Source{File: filepath.Join(t.TempDir(), "c.yaml")}}}
+	f := &editedFile{t: t, reloader: &reloader{source: config.Source{Clouds: clouds.Schemas(), File: filepath.Join(t.TempDir(), "c.yaml")}}}
 	f.write(text)
 	var err error
 	f.reloader, err = newReloader(f.source, slog.New(slog.DiscardHandler), func(context.Context, config.Config, config.Config) error {

@@ -1,4 +1,4 @@
-package cloud
+package config
 
 import (
 	"cmp"
@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// Options are the autoscaler's per-group settings. Nil keeps its default.
-type Options struct {
+// AutoscalingOptions are the autoscaler's per-group settings. Nil keeps its default.
+type AutoscalingOptions struct {
 	ScaleDownUtilizationThreshold    *float64
 	ScaleDownGPUUtilizationThreshold *float64
 	ScaleDownUnneededTime            *time.Duration
@@ -21,7 +21,7 @@ type Options struct {
 
 // Set parses one option as tags, kube-env and config all spell it: by the
 // field's name, in any letter case. A bad value leaves the options unchanged.
-func (o *Options) Set(name, value string) error {
+func (o *AutoscalingOptions) Set(name, value string) error {
 	value = strings.TrimSpace(value)
 	switch strings.ToLower(strings.TrimSpace(name)) {
 	case "scaledownutilizationthreshold":
@@ -51,8 +51,8 @@ func set[T float64 | time.Duration | bool](field **T, parse func(string) (T, err
 }
 
 // Over returns o, with base filling in whatever o leaves unset.
-func (o Options) Over(base Options) Options {
-	return Options{
+func (o AutoscalingOptions) Over(base AutoscalingOptions) AutoscalingOptions {
+	return AutoscalingOptions{
 		ScaleDownUtilizationThreshold:    cmp.Or(o.ScaleDownUtilizationThreshold, base.ScaleDownUtilizationThreshold),
 		ScaleDownGPUUtilizationThreshold: cmp.Or(o.ScaleDownGPUUtilizationThreshold, base.ScaleDownGPUUtilizationThreshold),
 		ScaleDownUnneededTime:            cmp.Or(o.ScaleDownUnneededTime, base.ScaleDownUnneededTime),

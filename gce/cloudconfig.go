@@ -1,10 +1,12 @@
-package config
+package gce
 
 import (
 	"errors"
 	"fmt"
 	"regexp"
 	"strings"
+
+	"github.com/nodeweir/nodeweir/internal/config"
 )
 
 // zoneSuffix is what a zone's name adds to its region's.
@@ -12,30 +14,29 @@ var zoneSuffix = regexp.MustCompile(`(\d)-[a-z0-9]+$`)
 
 // addCloudConfig takes what the other flags leave open from the file that the
 // autoscaler's built-in GCE provider is given as --cloud-config.
-func (sel *selection) addCloudConfig(path string) error {
-	data, err := Source{File: path}.Read()
+func (c *Config) addCloudConfig(path string) error {
+	data, err := config.Source{File: path}.Read()
 	if err != nil {
 		return err
 	}
 	global, found := iniSection(string(data), "global")
-	if !found || len(data) > MaxFileSize {
+	if !found || len(data) > config.MaxFileSize {
 		return errors.New("not the built-in GCE provider's cloud config, which is a short UTF-8 INI file with a [global] section")
 	}
-	sel.cloudConfig = true
-	if text := global["project-id"]; text != "" && sel.gce.Project == "" {
-		if sel.gce.Project, err = parseProject(text); err != nil {
+	if text := global["project-id"]; text != "" && c.Project == "" {
+		if c.Project, err = parseProject(text); err != nil {
 			return fmt.Errorf("project-id: %w", err)
 		}
 	}
-	if text := global["local-zone"]; text != "" && len(sel.gce.Locations) == 0 {
+	if text := global["local-zone"]; text != "" && len(c.Locations) == 0 {
 		location, err := parseLocation(text)
 		if err != nil {
 			return fmt.Errorf("local-zone: %w", err)
 		}
-		if sel.gce.Regional {
+		if c.Regional {
 			location = zoneSuffix.ReplaceAllString(location, "$1")
 		}
-		sel.gce.Locations = []string{location}
+		c.Locations = []string{location}
 	}
 	return nil
 }

@@ -1,4 +1,4 @@
-package cloud
+package config
 
 import (
 	"reflect"
@@ -10,18 +10,18 @@ import (
 func TestSetOption(t *testing.T) {
 	tests := []struct {
 		name, value string
-		want        Options
+		want        AutoscalingOptions
 	}{
-		{"scaledownutilizationthreshold", "0.7", Options{ScaleDownUtilizationThreshold: new(0.7)}},
-		{" scaleDownGpuUtilizationThreshold ", " 70 % ", Options{ScaleDownGPUUtilizationThreshold: new(0.7)}},
-		{"scaleDownUnneededTime", "1H 30M\r\n", Options{ScaleDownUnneededTime: new(90 * time.Minute)}},
-		{"SCALEDOWNUNREADYTIME", "0", Options{ScaleDownUnreadyTime: new(time.Duration(0))}},
-		{"maxnodeprovisiontime", "20m", Options{MaxNodeProvisionTime: new(20 * time.Minute)}},
-		{"zeroOrMaxNodeScaling", "tRUE", Options{ZeroOrMaxNodeScaling: new(true)}},
-		{"ignoredaemonsetsutilization", "false", Options{IgnoreDaemonSetsUtilization: new(false)}},
+		{"scaledownutilizationthreshold", "0.7", AutoscalingOptions{ScaleDownUtilizationThreshold: new(0.7)}},
+		{" scaleDownGpuUtilizationThreshold ", " 70 % ", AutoscalingOptions{ScaleDownGPUUtilizationThreshold: new(0.7)}},
+		{"scaleDownUnneededTime", "1H 30M\r\n", AutoscalingOptions{ScaleDownUnneededTime: new(90 * time.Minute)}},
+		{"SCALEDOWNUNREADYTIME", "0", AutoscalingOptions{ScaleDownUnreadyTime: new(time.Duration(0))}},
+		{"maxnodeprovisiontime", "20m", AutoscalingOptions{MaxNodeProvisionTime: new(20 * time.Minute)}},
+		{"zeroOrMaxNodeScaling", "tRUE", AutoscalingOptions{ZeroOrMaxNodeScaling: new(true)}},
+		{"ignoredaemonsetsutilization", "false", AutoscalingOptions{IgnoreDaemonSetsUtilization: new(false)}},
 	}
 	for _, test := range tests {
-		var got Options
+		var got AutoscalingOptions
 		if err := got.Set(test.name, test.value); err != nil || !reflect.DeepEqual(got, test.want) {
 			t.Errorf("Set(%q, %q) = %v, giving %+v", test.name, test.value, err, got)
 		}
@@ -39,7 +39,7 @@ func TestBadOptionSaysWhatToWriteAndChangesNothing(t *testing.T) {
 		{"scaleDownSoon", "1", "unknown autoscaler option"},
 	}
 	for _, test := range tests {
-		before := Options{ScaleDownUtilizationThreshold: new(0.5)}
+		before := AutoscalingOptions{ScaleDownUtilizationThreshold: new(0.5)}
 		options := before
 		if err := options.Set(test.name, test.value); err == nil || !strings.Contains(err.Error(), test.want) || options != before {
 			t.Errorf("Set(%q, %q) = %v, giving %+v", test.name, test.value, err, options)
@@ -48,15 +48,15 @@ func TestBadOptionSaysWhatToWriteAndChangesNothing(t *testing.T) {
 }
 
 func TestOverCoversEveryOption(t *testing.T) {
-	filled := func() Options {
-		var options Options
+	filled := func() AutoscalingOptions {
+		var options AutoscalingOptions
 		for _, field := range reflect.ValueOf(&options).Elem().Fields() {
 			field.Set(reflect.New(field.Type().Elem()))
 		}
 		return options
 	}
 	top, base := filled(), filled()
-	if top.Over(base) != top || (Options{}).Over(base) != base {
+	if top.Over(base) != top || (AutoscalingOptions{}).Over(base) != base {
 		t.Error("an option is lost, or taken from the wrong side")
 	}
 }
@@ -66,8 +66,8 @@ func FuzzSetOption(f *testing.F) {
 	f.Add("scaleDownUnneededTime", "1h 5m")
 	f.Add("zeroOrMaxNodeScaling", "True")
 	f.Fuzz(func(t *testing.T, name, value string) {
-		var o Options
-		if err := o.Set(name, value); (err == nil) == (o == Options{}) {
+		var o AutoscalingOptions
+		if err := o.Set(name, value); (err == nil) == (o == AutoscalingOptions{}) {
 			t.Fatalf("error %v with options %+v", err, o)
 		}
 		for _, share := range []*float64{o.ScaleDownUtilizationThreshold, o.ScaleDownGPUUtilizationThreshold} {
