@@ -111,7 +111,7 @@ func (c *Cluster) Nodes() []*corev1.Node { return c.nodes.all() }
 // DaemonSets are all DaemonSets, in no order.
 func (c *Cluster) DaemonSets() []*appsv1.DaemonSet { return c.daemonSets.all() }
 
-// PodsOn are the unfinished pods that are bound to a node, as SlimPod leaves them.
+// PodsOn are the unfinished pods that are bound to a node, as StripPod leaves them.
 func (c *Cluster) PodsOn(nodeName string) []*corev1.Pod {
 	c.mu.RLock()
 	defer c.mu.RUnlock()

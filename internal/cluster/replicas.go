@@ -20,9 +20,9 @@ type replicas struct {
 	models map[string]*corev1.Pod
 }
 
-// slim is SlimPod, and then replaces parts of the pod with equal ones of an earlier pod.
+// slim is StripPod, and then replaces parts of the pod with equal ones of an earlier pod.
 func (r *replicas) slim(pod *corev1.Pod) {
-	SlimPod(pod)
+	StripPod(pod)
 	var common corev1.Pod
 	share(&common, pod)
 	encoded, _ := common.Marshal() // Sorts its maps, and cannot fail.

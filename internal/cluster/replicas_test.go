@@ -32,7 +32,7 @@ func TestSharingChangesNoPod(t *testing.T) {
 	}
 	for i, got := range shared {
 		want := variant(i)
-		SlimPod(want)
+		StripPod(want)
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Fatalf("pod %d: %s", i, diff)
 		}

@@ -11,9 +11,9 @@ import (
 // OptOutAnnotation keeps the guard from holding a pod that sets it to "false".
 const OptOutAnnotation = "nodeweir.io/guard"
 
-// SlimPod cuts a pod down, in place, to what scheduling reads. Pods are nearly
+// StripPod cuts a pod down, in place, to what scheduling reads. Pods are nearly
 // all of nodeweir's memory, and this is a small part of a real one.
-func SlimPod(pod *corev1.Pod) {
+func StripPod(pod *corev1.Pod) {
 	pod.ObjectMeta = metav1.ObjectMeta{
 		Name: pod.Name, Namespace: pod.Namespace, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
 		CreationTimestamp: pod.CreationTimestamp, DeletionTimestamp: pod.DeletionTimestamp,

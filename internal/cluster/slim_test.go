@@ -36,7 +36,7 @@ func TestSlimPodKeepsWhatItTakes(t *testing.T) {
 		adjust(pod)
 
 		slim := pod.DeepCopy()
-		cluster.SlimPod(slim)
+		cluster.StripPod(slim)
 		options := resourcehelper.PodResourcesOptions{UseStatusResources: true}
 		if diff := cmp.Diff(resourcehelper.PodRequests(pod, options), resourcehelper.PodRequests(slim, options)); diff != "" {
 			t.Errorf("%s: the requests changed: %s", name, diff)
@@ -45,7 +45,7 @@ func TestSlimPodKeepsWhatItTakes(t *testing.T) {
 			t.Errorf("%s: want the host port, the claim and one annotation, and no more: %v", name, slim)
 		}
 		again := slim.DeepCopy()
-		if cluster.SlimPod(again); !cmp.Equal(slim, again) {
+		if cluster.StripPod(again); !cmp.Equal(slim, again) {
 			t.Errorf("%s: slimming twice differs: %s", name, cmp.Diff(slim, again))
 		}
 	}

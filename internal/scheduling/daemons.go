@@ -95,6 +95,6 @@ func declaredPod(set *appsv1.DaemonSet) *corev1.Pod {
 		}
 	}
 	pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("DaemonSet"))}
-	cluster.SlimPod(pod)
+	cluster.StripPod(pod)
 	return pod
 }

@@ -25,7 +25,7 @@ type Pod struct {
 	shuns       []shunned
 }
 
-// NewPod prepares a pod, as cluster.SlimPod leaves it. Any node that it is
+// NewPod prepares a pod, as cluster.StripPod leaves it. Any node that it is
 // bound to is disregarded, so that it can stand for its own replacement.
 func NewPod(pod *corev1.Pod) *Pod {
 	if pod.Spec.NodeName != "" {

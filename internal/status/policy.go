@@ -24,7 +24,7 @@ type Policy struct {
 // SetPolicy adds the reports on a pool's policy, and their warnings.
 func (p *Pool) SetPolicy(minimums policy.Report, rotations disruption.Report) {
 	p.Policy = &Policy{
-		Minimum: minimums.Minimum.Nodes, SetBy: minimums.Minimum.SetBy, Unmet: minimums.Unmet, RemovalsHeld: minimums.RemovalsHeld,
+		Minimum: minimums.Minimum.Nodes, SetBy: minimums.Minimum.SetBy, Unmet: minimums.Unmet, RemovalsHeld: minimums.RemovalsBlocked,
 		NextExpiry: rotations.NextExpiry, Rotation: rotations.Activity,
 	}
 	p.Warnings = slices.Concat(p.Warnings, minimums.Warnings.Strings(), rotations.Warnings.Strings())

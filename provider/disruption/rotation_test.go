@@ -301,7 +301,7 @@ func TestRotationsThatKeepFailingLeaveTheAutoscalerTimeToScaleDown(t *testing.T)
 	scenario(t, daily, aged(8, 23*time.Hour), func(w *world) {
 		w.deploy("web", app{replicas: 16, cpu: "900m"})
 		w.locked(func() { w.autoscaler.lax = true })
-		held := func() bool { return w.main.keeper.Report(w.main.pool()).RemovalsHeld != "" }
+		held := func() bool { return w.main.keeper.Report(w.main.pool()).RemovalsBlocked != "" }
 		w.await("a rotation", held)
 		w.await("its end", func() bool { return !held() })
 		released := time.Now()

@@ -141,6 +141,6 @@ func (f *fixture) wantMinimum(want int, setBy string) {
 func (f *fixture) wantRemovable(node *corev1.Node, want int) {
 	f.t.Helper()
 	if got := max(0, f.pool.Target-f.keeper.ScaleDownMinimum(f.pool, node.Name)); got != want {
-		f.t.Errorf("at %s %d nodes may go, want %d (%s)", time.Now().Format(time.TimeOnly), got, want, f.keeper.Report(f.pool).RemovalsHeld)
+		f.t.Errorf("at %s %d nodes may go, want %d (%s)", time.Now().Format(time.TimeOnly), got, want, f.keeper.Report(f.pool).RemovalsBlocked)
 	}
 }

@@ -18,8 +18,8 @@ type Report struct {
 	WithoutReplacement int
 	// Unmet reports that the autoscaler has had time to reach Minimum, and has not.
 	Unmet bool
-	// RemovalsHeld says why no ready node may be removed now, if so.
-	RemovalsHeld string
+	// RemovalsBlocked says why no ready node may be removed now, if so.
+	RemovalsBlocked string
 	// PacedUntil is when minInterval next lets a removal start.
 	PacedUntil time.Time
 	Warnings   condition.List
@@ -40,7 +40,7 @@ func (k *Controller) report(s *poolState, now time.Time) Report {
 		Warnings: slices.DeleteFunc(condition.List{unmet, s.capped()}, condition.Condition.IsZero),
 	}
 	if err := k.held(s, "", now); err != nil {
-		r.RemovalsHeld = err.Error()
+		r.RemovalsBlocked = err.Error()
 	}
 	return r
 }

@@ -16,7 +16,7 @@ type ref struct{ kind, namespace, name string }
 
 func (r ref) String() string { return r.kind + " " + r.namespace + "/" + r.name }
 
-// A pod is one as cluster.SlimPod leaves it, with what was noted before that.
+// A pod is one as cluster.StripPod leaves it, with what was noted before that.
 type pod struct {
 	*corev1.Pod
 	ready bool
@@ -31,7 +31,7 @@ func newPod(full *corev1.Pod) *pod {
 	if !p.finished() && p.DeletionTimestamp == nil {
 		p.programs = programsIn(p.workload, full)
 	}
-	cluster.SlimPod(full)
+	cluster.StripPod(full)
 	return p
 }
 

@@ -123,7 +123,7 @@ func (e *Explanation) tryOut(ctx context.Context, full *corev1.Pod, config Confi
 		return err
 	}
 	slim := full.DeepCopy()
-	cluster.SlimPod(slim)
+	cluster.StripPod(slim)
 	pod := scheduling.NewPod(slim)
 	return scheduler.WithSnapshot(ctx, func(view *scheduling.Snapshot) error {
 		for _, name := range cluster.ClaimNames(slim) {

@@ -61,7 +61,7 @@ func (c *Cluster) store(obj metav1.Object, gone bool) {
 	switch obj := obj.(type) {
 	case *corev1.Pod:
 		pod := obj.DeepCopy()
-		cluster.SlimPod(pod)
+		cluster.StripPod(pod)
 		if old := c.pods[cache.MetaObjectToName(pod)]; !gone && old != nil && old.Spec.NodeName == "" && pod.Spec.NodeName != "" && c.placed != nil {
 			c.placed(pod)
 		}
