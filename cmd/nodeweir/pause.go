@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodeweir/nodeweir/internal/app/report"
 	"github.com/nodeweir/nodeweir/internal/state"
-	"github.com/nodeweir/nodeweir/internal/status"
 )
 
 func newPause() *cobra.Command {
@@ -42,7 +42,7 @@ func pauseSwitch(paused bool, confirmation string, cmd *cobra.Command) *cobra.Co
 		if err := state.NewPause(client, namespace).Set(ctx, paused); err != nil {
 			return err
 		}
-		if err := status.AwaitPaused(ctx, client, namespace, paused); err != nil {
+		if err := report.AwaitPaused(ctx, client, namespace, paused); err != nil {
 			return fmt.Errorf("the %s is recorded in namespace %q, but not confirmed: %w", cmd.Name(), namespace, err)
 		}
 		_, err = fmt.Fprintln(cmd.OutOrStdout(), confirmation)

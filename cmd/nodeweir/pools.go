@@ -8,6 +8,8 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/nodeweir/nodeweir/internal/app/report"
 )
 
 func newPools() *cobra.Command {
@@ -34,7 +36,7 @@ show what those flags would manage, changing nothing.`,
 			return err
 		}
 		if output.value == "table" {
-			return current.WriteTable(cmd.OutOrStdout())
+			return report.WriteTable(cmd.OutOrStdout(), current)
 		}
 		// Templates would be most of the output, and have a command of their own.
 		for i := range current.Pools {
@@ -68,7 +70,7 @@ is a name or an ID. Given pool flags, work it out instead of asking the installe
 			return err
 		}
 		if pool.Template == nil {
-			return fmt.Errorf("pool %q has no template: %s", pool.Name, cmp.Or(pool.Refusal, strings.Join(pool.Faults, "; ")))
+			return fmt.Errorf("pool %q has no template: %s", pool.Name, cmp.Or(pool.Refusal.String(), strings.Join(pool.Faults.Strings(), "; ")))
 		}
 		pool.Template.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("Node"))
 		if output.value == "json" {

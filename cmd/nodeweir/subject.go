@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/nodeweir/nodeweir/internal/app/clouds"
+	"github.com/nodeweir/nodeweir/internal/app/report"
 	"github.com/nodeweir/nodeweir/internal/app/serve"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/state"
@@ -72,7 +73,7 @@ func (s *subject) installed(cmd *cobra.Command) (status.Status, error) {
 	var current status.Status
 	client, namespace, err := s.kube.locate(ctx)
 	if err == nil {
-		current, err = status.Installed(ctx, client, namespace)
+		current, err = report.Load(ctx, client, namespace)
 	}
 	if errors.Is(err, state.ErrAbsent) {
 		err = fmt.Errorf("no nodeweir has run in namespace %q: %w", namespace, err)

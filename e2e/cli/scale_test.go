@@ -13,6 +13,7 @@ import (
 
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/internal/app/report"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/internal/status"
@@ -38,9 +39,9 @@ func TestTheStatusOfALargeClusterFitsAndIsWrittenOnlyWhenItChanges(t *testing.T)
 	}
 
 	namespace := newNamespace(t)
-	publisher, began := status.NewPublisher(plane.Client, namespace), time.Now()
+	publisher, began := report.NewPublisher(plane.Client, namespace), time.Now()
 	publish := func(after time.Duration) *corev1.ConfigMap {
-		s := status.Describe(pool.NewSnapshot(pools...), template.New(template.Config{}))
+		s := report.DescribePools(pool.NewSnapshot(pools...), template.New(template.Config{}))
 		s.Time, s.Server = began.Add(after), &status.Server{}
 		require.NoError(t, publisher.Publish(t.Context(), s))
 		return require.Value(plane.Client.CoreV1().ConfigMaps(namespace).Get(t.Context(), state.StatusName, metav1.GetOptions{}))(t)

@@ -23,6 +23,7 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
 	"github.com/nodeweir/nodeweir/gce"
+	"github.com/nodeweir/nodeweir/internal/app/report"
 	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 	"github.com/nodeweir/nodeweir/internal/wire/grpcplugin"
@@ -142,7 +143,7 @@ func TestAnUpgradeThatSelectsNothingDoesNotReplaceOneThatWorks(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
 	old := status.Status{Time: time.Now(), Server: &status.Server{Replica: "old", LastCall: time.Now()}, Pools: []status.Pool{{ID: "workers"}}}
-	require.NoError(t, status.NewPublisher(plane.Client, s.namespace).Publish(t.Context(), old))
+	require.NoError(t, report.NewPublisher(plane.Client, s.namespace).Publish(t.Context(), old))
 	s.write("config.yaml", "apiVersion: nodeweir/v1\nclouds: [{aws: {tags: {mistyped: ''}}}]")
 	s.launch()
 	s.awaitMetric(`nodeweir_task_failing{task="discovery"} 1`)
@@ -150,7 +151,7 @@ func TestAnUpgradeThatSelectsNothingDoesNotReplaceOneThatWorks(t *testing.T) {
 
 	// With nothing to lose, as at a first install, groups may come later.
 	old.Pools = nil
-	require.NoError(t, status.NewPublisher(plane.Client, s.namespace).Publish(t.Context(), old))
+	require.NoError(t, report.NewPublisher(plane.Client, s.namespace).Publish(t.Context(), old))
 	s.awaitLog("ready")
 }
 

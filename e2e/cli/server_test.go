@@ -22,7 +22,7 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/e2e/testenv/process"
-	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/internal/app/report"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 	"github.com/nodeweir/nodeweir/internal/wire/grpcplugin"
 )
@@ -127,12 +127,12 @@ func (s *server) awaitMetric(line string) {
 func (s *server) awaitPools(parts ...string) {
 	s.t.Helper()
 	require.Eventually(s.t, func() error {
-		published, err := status.Installed(s.t.Context(), plane.Client, s.namespace)
+		published, err := report.Load(s.t.Context(), plane.Client, s.namespace)
 		if err != nil {
 			return err
 		}
 		var table strings.Builder
-		require.NoError(s.t, published.WriteTable(&table))
+		require.NoError(s.t, report.WriteTable(&table, published))
 		return lacks(table.String(), parts...)
 	})
 	require.NoError(s.t, lacks(s.succeeds("pools", "-n", s.namespace), parts...))

@@ -2,6 +2,7 @@ package cli_test
 
 import (
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"testing"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/nodeweir/nodeweir/e2e/require"
+	"github.com/nodeweir/nodeweir/internal/app/report"
 	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/internal/status"
 )
@@ -20,7 +22,9 @@ func TestADocumentIsNeverMisreadOrLost(t *testing.T) {
 	t.Parallel()
 	ctx, namespace := t.Context(), newNamespace(t)
 	configMaps := plane.Client.CoreV1().ConfigMaps(namespace)
-	document, newer := state.NewDocument[[]byte](plane.Client, namespace, "doc", 1), state.NewDocument[[]byte](plane.Client, namespace, "doc", 2)
+	unchanged := func(content json.RawMessage) (json.RawMessage, error) { return content, nil }
+	document := state.NewDocument[[]byte](plane.Client, namespace, state.Schema{Name: "doc", Format: 1})
+	newer := state.NewDocument[[]byte](plane.Client, namespace, state.Schema{Name: "doc", Format: 2, Migrations: map[int]state.Migration{1: unchanged}})
 	loads := func(d *state.Document[[]byte], want string, wantErr error) {
 		t.Helper()
 		if got, err := d.Load(ctx); string(got) != want || !errors.Is(err, wantErr) {
@@ -49,10 +53,10 @@ func TestADocumentIsNeverMisreadOrLost(t *testing.T) {
 	}
 	require.Value(configMaps.Update(ctx, stored, metav1.UpdateOptions{}))(t)
 	loads(document, "", state.ErrDamaged)
-	require.NoError(t, document.Save(ctx, []byte("mended")))
-	loads(document, "mended", nil)
+	require.NoError(t, document.Save(ctx, []byte("repaired")))
+	loads(document, "repaired", nil)
 
-	loads(newer, "", state.ErrAbsent)
+	loads(newer, "repaired", nil)
 	require.NoError(t, newer.Save(ctx, []byte("upgraded")))
 	loads(document, "", state.ErrNewerFormat)
 	if err := document.Save(ctx, []byte("rolled back")); !errors.Is(err, state.ErrNewerFormat) || lacks(err.Error(), "kubectl -n "+namespace+" delete configmap doc") != nil {
@@ -65,7 +69,7 @@ func TestCommandsWorkAndAPauseHoldsAfterARollback(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
 	publishAsNewerRelease := func() {
-		require.NoError(t, state.NewDocument[string](plane.Client, s.namespace, state.StatusName, 99).Save(t.Context(), "unreadable"))
+		require.NoError(t, state.NewDocument[string](plane.Client, s.namespace, state.Schema{Name: state.StatusName, Format: 99}).Save(t.Context(), "unreadable"))
 	}
 	publishAsNewerRelease()
 	require.NoError(t, state.NewPause(plane.Client, s.namespace).Set(t.Context(), true))
@@ -81,7 +85,7 @@ func TestCommandsWorkAndAPauseHoldsAfterARollback(t *testing.T) {
 func TestTheReplicaThatTheAutoscalerCallsIsHeard(t *testing.T) {
 	t.Parallel()
 	namespace, began := newNamespace(t), time.Now()
-	publishers := map[string]*status.Publisher{"a": status.NewPublisher(plane.Client, namespace), "b": status.NewPublisher(plane.Client, namespace)}
+	publishers := map[string]*report.Publisher{"a": report.NewPublisher(plane.Client, namespace), "b": report.NewPublisher(plane.Client, namespace)}
 	for _, step := range []struct {
 		minute  int
 		replica string
@@ -100,7 +104,7 @@ func TestTheReplicaThatTheAutoscalerCallsIsHeard(t *testing.T) {
 			s.Server.LastCall = s.Time
 		}
 		require.NoError(t, publishers[step.replica].Publish(t.Context(), s))
-		if got := require.Value(status.Installed(t.Context(), plane.Client, namespace))(t).Server.Replica; got != step.heard {
+		if got := require.Value(report.Load(t.Context(), plane.Client, namespace))(t).Server.Replica; got != step.heard {
 			t.Errorf("%+v: heard %s", step, got)
 		}
 	}
@@ -114,7 +118,7 @@ func TestNodeweirIsFoundWithoutNamingItsNamespace(t *testing.T) {
 	}
 	install := func() string {
 		namespace := newNamespace(t)
-		require.NoError(t, status.NewPublisher(plane.Client, namespace).Publish(ctx, status.Status{Time: time.Now().Add(-time.Hour), Server: &status.Server{Replica: namespace}}))
+		require.NoError(t, report.NewPublisher(plane.Client, namespace).Publish(ctx, status.Status{Time: time.Now().Add(-time.Hour), Server: &status.Server{Replica: namespace}}))
 		return namespace
 	}
 	s.fails(1, "no nodeweir has run in this cluster", "pause")

@@ -9,7 +9,7 @@ import (
 
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
-	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/internal/app/report"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 	"github.com/nodeweir/nodeweir/internal/wire/grpcplugin"
 )
@@ -49,7 +49,7 @@ func TestNamesAreEscapedAndCutWhereverTheyGo(t *testing.T) {
 	wantSafe(t, "the expander's error", grpcstatus.Convert(err).Message())
 
 	s.configure(`guard: {mode: "\u202e` + strings.Repeat("x", 100_000) + `"}`)
-	s.awaitPools(status.ConfigRefused)
-	wantSafe(t, "the status", strings.Join(require.Value(status.Installed(t.Context(), plane.Client, s.namespace))(t).Faults, "\n"))
+	s.awaitPools("the last good config stays in force")
+	wantSafe(t, "the status", require.Value(report.Load(t.Context(), plane.Client, s.namespace))(t).Faults.String())
 	wantSafe(t, "the log", s.log())
 }

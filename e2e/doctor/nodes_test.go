@@ -76,7 +76,7 @@ func TestANodeAgainstItsTemplate(t *testing.T) {
 		current := soundStatus()
 		pool := &current.Pools[0]
 		pool.Type, pool.Template, pool.WarmUp.Duration = "m5.large", node.DeepCopy(), 10*time.Minute
-		pool.Instances = []status.Instance{{ID: node.Spec.ProviderID, State: cloud.Running}}
+		pool.Instances = []status.Instance{{ID: node.Spec.ProviderID, State: string(cloud.Running)}}
 		n := &setting{node, pool, time.Hour}
 		c.edit(n)
 		require.NoError(t, s.CreateNodeAt(s.ctx, node, time.Now().Add(-n.age)))

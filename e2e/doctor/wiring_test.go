@@ -12,6 +12,7 @@ import (
 
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/internal/app/doctor"
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/provider/cloud"
@@ -60,7 +61,7 @@ func soundStatus() *status.Status {
 	}
 	return &status.Status{
 		Time: now, Pools: []status.Pool{pool("workers-a"), pool("workers-b")},
-		Server: &status.Server{Replica: "pod-1", Started: now.Add(-time.Hour), LastCall: now, Ready: true, Guard: status.Guard{Mode: config.Enforce}},
+		Server: &status.Server{Replica: "pod-1", Started: now.Add(-time.Hour), LastCall: now, Ready: true, Guard: status.Guard{Mode: string(config.Enforce)}},
 	}
 }
 
@@ -87,7 +88,7 @@ func TestWiring(t *testing.T) {
 	beside := func(flags string) pods { return append(one(wired), s.builtInPod("a-second", flags)) }
 	expanderOnly := func(s *status.Status) { s.Server.ExpanderOnly, s.Server.LastCall = true, time.Time{} }
 	denied := func(s *status.Status) {
-		s.Faults = []string{"listing groups: autoscaling:DescribeAutoScalingGroups: " + cloud.ErrForbidden.Error()}
+		s.Faults = condition.List{condition.New(condition.ListForbidden, "listing groups: autoscaling:DescribeAutoScalingGroups: "+cloud.ErrForbidden.Error(), cloud.GrantPermission)}
 		s.Pools[0].Faults, s.Pools[1].Faults = s.Faults, s.Faults
 	}
 	flags := func(severity doctor.Severity, parts ...string) []want {
@@ -153,16 +154,17 @@ func TestWiring(t *testing.T) {
 		{"stopped", one(wired), func(s *status.Status) { s.Time = s.Time.Add(-20 * time.Minute) }, only(doctor.Blocks, "running", "last reported 20m ago")},
 		{"not ready", one(wired), func(s *status.Status) { s.Server.Ready = false }, only(doctor.Blocks, "running", "nodeweir on pod-1", "not ready")},
 		{"paused", one(wired), func(s *status.Status) { s.Server.Guard.Paused = true }, only(doctor.Wastes, "guard", "nodeweir resume")},
-		{"observing", one(wired), func(s *status.Status) { s.Server.Guard.Mode = config.Observe }, only(doctor.Warning, "guard", "observe")},
+		{"observing", one(wired), func(s *status.Status) { s.Server.Guard.Mode = string(config.Observe) }, only(doctor.Warning, "guard", "observe")},
 		{"blind", one(wired), func(s *status.Status) { s.Server.Guard.Stale = "watching pods: refused" }, only(doctor.Wastes, "guard", "watching pods")},
 		{"cloud denied", one(wired), denied, only(doctor.Blocks, "cloud-rights", "pools workers-a and workers-b", "DescribeAutoScalingGroups")},
 		{"cloud denied to the guard alone", one(guarded + " --cloud-provider=aws"), func(s *status.Status) { denied(s); expanderOnly(s) },
 			only(doctor.Wastes, "cloud-rights", "bought twice")},
 		{"a refused edit", one(wired), func(s *status.Status) {
-			s.Faults = []string{status.ConfigRefused + ": c.yaml: listing groups: " + cloud.ErrForbidden.Error()}
+			s.Faults = condition.List{condition.New(condition.ConfigRejected, "c.yaml: listing groups: "+cloud.ErrForbidden.Error(), "undo the edit")}
 		}, only(doctor.Warning, "pools", "undo the edit")},
-		{"a name that reads like a symptom", one(wired), func(s *status.Status) { s.Warnings = []string{`the pools entry "AZRebalance" matches no pool`} },
-			only(doctor.Warning, "pools", "as the message says")},
+		{"a name that reads like another problem", one(wired), func(s *status.Status) {
+			s.Warnings = condition.List{condition.New(condition.RuleUnmatched, `the pools entry "AZRebalance" matches no pool`, "correct its match")}
+		}, only(doctor.Warning, "pools", "Fix:    correct its match\n")},
 		{"not yet installed", pods{s.builtInPod("ca", "--cloud-provider=aws")}, func(s *status.Status) { s.Server = nil }, nil},
 	} {
 		for _, pod := range c.pods {

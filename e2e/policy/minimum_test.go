@@ -36,7 +36,7 @@ func TestHeadroomIsPreviewedAndThenKept(t *testing.T) {
 
 		node := s.Nodes(poolName)[0]
 		previewed := s.policyIn(s.preview("targetUtilization: 70%, maxNodeAge: 1h, removals: {minInterval: 5m}", "-o", "json"))
-		if age := previewed.NextExpiry.At.Sub(node.CreationTimestamp.Time); previewed.Minimum != 2 || previewed.RemovalsHeld != "" || age != 55*time.Minute {
+		if age := previewed.NextExpiry.At.Sub(node.CreationTimestamp.Time); previewed.Minimum != 2 || previewed.RemovalsBlocked != "" || age != 55*time.Minute {
 			t.Errorf("previewed %+v, want a minimum of 2 and an expiry at 55 minutes", previewed)
 		}
 		if blind := s.preview("targetUtilization: 70%, "+schedule, "--no-cluster"); !strings.Contains(blind, `3             schedule "0 0 * * *"`) || !strings.Contains(blind, "without a cluster") {

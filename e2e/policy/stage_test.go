@@ -23,6 +23,7 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/testenv"
 	"github.com/nodeweir/nodeweir/e2e/testenv/autoscaler"
 	"github.com/nodeweir/nodeweir/e2e/testenv/nodeweir"
+	"github.com/nodeweir/nodeweir/internal/app/report"
 	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 )
@@ -126,9 +127,9 @@ func (s stage) policyIn(output string) status.Policy {
 func (s stage) awaitShown(text string, after time.Time) string {
 	s.t.Helper()
 	s.Await("the status to say "+text, func() bool {
-		shown, err := status.Installed(s.t.Context(), s.Client, metav1.NamespaceSystem)
+		shown, err := report.Load(s.t.Context(), s.Client, metav1.NamespaceSystem)
 		var table strings.Builder
-		if err == nil && shown.Server.Started.After(after) && shown.WriteTable(&table) == nil && strings.Contains(table.String(), text) {
+		if err == nil && shown.Server.Started.After(after) && report.WriteTable(&table, shown) == nil && strings.Contains(table.String(), text) {
 			return true
 		}
 		time.Sleep(200 * time.Millisecond)

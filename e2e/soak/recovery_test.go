@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/internal/app/report"
 )
 
 // patience covers nodeweir's slowest way back: it disbelieves a target for two
@@ -101,7 +101,7 @@ func (r *run) removalFault() error {
 }
 
 func (r *run) statusFault() error {
-	_, err := status.Installed(r.ctx, r.Client, metav1.NamespaceSystem)
+	_, err := report.Load(r.ctx, r.Client, metav1.NamespaceSystem)
 	return err
 }
 

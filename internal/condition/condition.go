@@ -1,5 +1,5 @@
 // Package condition is how every part of nodeweir reports a problem to the
-// operator. Code goes by a condition's Reason and never reads its text, so the
+// operator. Code checks a condition's Reason and never parses its text, so the
 // text may be improved at any time.
 package condition
 

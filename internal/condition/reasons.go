@@ -3,7 +3,7 @@ package condition
 // Reason is the kind of a condition. Reasons appear in JSON, so they never change.
 type Reason string
 
-// Why a pool is refused, which means that the autoscaler is not told of it.
+// Why a pool is refused, which means that it is not offered to the autoscaler.
 const (
 	GroupNotFound    Reason = "GroupNotFound"
 	GroupDeleting    Reason = "GroupDeleting"
@@ -64,3 +64,24 @@ const (
 	GuardNotConsulted Reason = "GuardNotConsulted"
 	VetoIgnored       Reason = "VetoIgnored"
 )
+
+// Faults of nodeweir's own background tasks.
+const (
+	// NoPoolServed means that nodeweir cannot finish starting.
+	NoPoolServed Reason = "NoPoolServed"
+	// ConfigRejected means that an edit to the config file was not applied.
+	ConfigRejected Reason = "ConfigRejected"
+	TaskFailed     Reason = "TaskFailed"
+)
+
+// Warnings about how nodeweir is run.
+const (
+	TemplatesNotSaved Reason = "TemplatesNotSaved"
+	RestartNeeded     Reason = "RestartNeeded"
+	PolicyIgnored     Reason = "PolicyIgnored"
+	PreviewIncomplete Reason = "PreviewIncomplete"
+)
+
+// Unclassified is the reason of every condition in a status that was published
+// by a release without reasons. The message is all that the release said.
+const Unclassified Reason = "Unclassified"

@@ -2,7 +2,6 @@ package state
 
 import (
 	"context"
-	"fmt"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,8 +11,8 @@ import (
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 )
 
-// Pause is the switch that lets every scale-up through and stops rotation. It
-// is on for as long as its ConfigMap exists, so kubectl alone can work it.
+// Pause is the switch that allows every scale-up and stops rotation. It
+// is on for as long as its ConfigMap exists, so kubectl is enough to set it.
 type Pause struct {
 	configMaps typedcorev1.ConfigMapInterface
 	namespace  string
@@ -29,7 +28,7 @@ func NewPause(client kubernetes.Interface, namespace string) *Pause {
 func (p *Pause) Set(ctx context.Context, on bool) error {
 	if !on {
 		if err := p.configMaps.Delete(ctx, PauseName, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
-			return p.describe(err)
+			return p.wrap(err)
 		}
 		return nil
 	}
@@ -40,14 +39,14 @@ func (p *Pause) Set(ctx context.Context, on bool) error {
 	if apierrors.IsAlreadyExists(err) {
 		return nil
 	}
-	return p.describe(err)
+	return p.wrap(err)
 }
 
 // Refresh reads the switch. After an error, Paused keeps its last answer.
 func (p *Pause) Refresh(ctx context.Context) error {
 	_, err := p.configMaps.Get(ctx, PauseName, metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
-		return p.describe(err)
+		return p.wrap(err)
 	}
 	p.on.Store(err == nil)
 	return nil
@@ -56,9 +55,4 @@ func (p *Pause) Refresh(ctx context.Context) error {
 // Paused answers from memory, as of the last Refresh.
 func (p *Pause) Paused() bool { return p.on.Load() }
 
-func (p *Pause) describe(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("ConfigMap %s/%s: %w", p.namespace, PauseName, err)
-}
+func (p *Pause) wrap(err error) error { return wrap(p.namespace, PauseName, err) }

@@ -1,5 +1,6 @@
-// Package state keeps what nodeweir must remember, or tell its command line, in
-// ConfigMaps. nodeweir creates them itself, so no GitOps tool reverts them.
+// Package state stores what must survive a restart, and what nodeweir's commands
+// read, in ConfigMaps.
+// nodeweir creates them itself, so no GitOps tool reverts them.
 package state
 
 import (
@@ -26,7 +27,7 @@ const (
 var ErrNotInstalled = errors.New("no nodeweir has run in this cluster")
 
 // Locate finds the namespace of the cluster's one nodeweir. A caller who may
-// not search the whole cluster gets the first of likely that has one.
+// not search the whole cluster gets the first of the likely namespaces that has one.
 func Locate(ctx context.Context, client kubernetes.Interface, likely ...string) (string, error) {
 	found, err := client.CoreV1().ConfigMaps(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + StatusName})
 	if apierrors.IsForbidden(err) {
@@ -35,7 +36,7 @@ func Locate(ctx context.Context, client kubernetes.Interface, likely ...string) 
 				return namespace, nil
 			}
 		}
-		return "", fmt.Errorf("name nodeweir's namespace, since you may not search for it: %w", err)
+		return "", fmt.Errorf("give nodeweir's namespace, because you may not search all namespaces for it: %w", err)
 	}
 	if err != nil {
 		return "", fmt.Errorf("look for nodeweir: %w", err)
@@ -52,10 +53,19 @@ func Locate(ctx context.Context, client kubernetes.Interface, likely ...string) 
 		return namespaces[0], nil
 	}
 	slices.Sort(namespaces)
-	return "", fmt.Errorf("nodeweir has run in several namespaces, so name one: %s", strings.Join(namespaces, ", "))
+	return "", fmt.Errorf("nodeweir has run in several namespaces, so give one of them: %s", strings.Join(namespaces, ", "))
 }
 
 func objectMeta(name string) metav1.ObjectMeta {
-	// Argo CD takes app.kubernetes.io/instance as a claim of ownership, and prunes.
+	// The label app.kubernetes.io/instance is left out, because Argo CD can take it
+	// to mean that the object is its own, and prune it.
 	return metav1.ObjectMeta{Name: name, Labels: map[string]string{"app.kubernetes.io/managed-by": "nodeweir"}}
+}
+
+// wrap adds a ConfigMap's name to an error. It returns nil for nil.
+func wrap(namespace, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("ConfigMap %s/%s: %w", namespace, name, err)
 }

@@ -1,30 +1,28 @@
-// Package status is what a nodeweir knows, in the form that its commands show.
-// A running nodeweir publishes it in a ConfigMap, so that reading it takes
-// Kubernetes rights and no port.
+// Package status holds the plain types that describe a nodeweir and its pools.
+// They are both the JSON that commands print and the content of the ConfigMap
+// nodeweir-status, so a field may be added but never renamed or removed.
 package status
 
 import (
+	"fmt"
+	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
-// The effects that begin the faults of two background tasks. The doctor knows those by them.
-const (
-	NoPoolServed  = "no pool is served"
-	ConfigRefused = "the last good config stays in force"
-)
+// HeartbeatInterval is how often an unchanged status is published, to show that
+// its nodeweir still runs.
+const HeartbeatInterval = time.Minute
 
 // Status is one nodeweir at one moment.
 type Status struct {
 	Time time.Time `json:"time"`
-	// Server is nil in a status that a command worked out for itself.
+	// Server is nil in a preview, which a command computes from a config.
 	Server *Server `json:"server,omitempty"`
 	Pools  []Pool  `json:"pools"`
-	// Faults and Warnings are those that belong to no one pool.
-	Faults   []string `json:"faults,omitempty"`
-	Warnings []string `json:"warnings,omitempty"`
+	// Conditions are those that belong to no single pool.
+	Conditions `json:"conditions,omitzero"`
 }
 
 // Server is what only a running nodeweir knows.
@@ -35,57 +33,69 @@ type Server struct {
 	Started      time.Time `json:"started"`
 	Ready        bool      `json:"ready"`
 	ExpanderOnly bool      `json:"expanderOnly"`
-	// LastCall is when the autoscaler last called either service.
+	// LastCall is when the autoscaler last called the provider or the expander.
 	LastCall time.Time `json:"lastCall,omitzero"`
 	Guard    Guard     `json:"guard"`
 }
 
-// Pool is one managed or refused group.
-type Pool struct {
-	ID     string `json:"id"`
-	Name   string `json:"name"`
-	Min    int    `json:"min"`
-	Max    int    `json:"max"`
-	Target int    `json:"target"`
-	// Type and Zones are those of a new instance.
-	Type      string     `json:"type,omitempty"`
-	Zones     []string   `json:"zones,omitempty"`
-	Spot      bool       `json:"spot,omitempty"`
-	Instances []Instance `json:"instances"`
-	// WarmUp is how long after its order a node may take to be usable.
-	WarmUp metav1.Duration `json:"warmUp"`
-	// RaisesMin reports a policy that needs the autoscaler to enforce minimums.
-	RaisesMin bool `json:"raisesMin,omitempty"`
-	// Options are the autoscaler's per-group options that the config or the cloud sets.
-	Options map[string]string `json:"options,omitempty"`
-
-	// Policy is nil for a pool that has none.
-	Policy *Policy `json:"policy,omitempty"`
-
-	Refusal      string    `json:"refusal,omitempty"`
-	Faults       []string  `json:"faults,omitempty"`
-	Warnings     []string  `json:"warnings,omitempty"`
-	FailingSince time.Time `json:"failingSince,omitzero"`
-
-	// Template is the Node that the autoscaler is told a new instance will be.
-	// When there is none, Refusal or Faults says why.
-	Template       *corev1.Node `json:"template,omitempty"`
-	TemplateSource string       `json:"templateSource,omitempty"`
+// Guard is the guard's state.
+type Guard struct {
+	// Mode is a config.Mode.
+	Mode   string `json:"mode"`
+	Paused bool   `json:"paused,omitempty"`
+	// Stale says why the guard's view of the cluster is out of date. While it is
+	// set, the guard fails open.
+	Stale string `json:"stale,omitempty"`
+	// Conditions warn that the autoscaler has bypassed the guard.
+	Conditions  `json:"conditions,omitzero"`
+	LastVerdict time.Time `json:"lastVerdict,omitzero"`
+	// Holds are the most recent ones, newest first.
+	Holds []PodHold `json:"holds,omitempty"`
 }
 
-// Learned reports whether real nodes have confirmed the pool's template.
-func (p Pool) Learned() bool { return p.TemplateSource == "learned" }
+// PodHold is the guard's latest reason to keep a pod from causing a scale-up.
+type PodHold struct {
+	Namespace string    `json:"namespace"`
+	Name      string    `json:"name"`
+	UID       types.UID `json:"uid"`
+	// Reason is a guard.Reason.
+	Reason string `json:"reason"`
+	// Message completes the sentence "No node is added, because".
+	Message string `json:"message"`
+	// Instance is the provider ID of the node that the pod is expected on.
+	Instance string    `json:"instance,omitempty"`
+	At       time.Time `json:"at"`
+	// Until is when the hold expires. It is zero for the reason NeverFits.
+	Until time.Time `json:"until,omitzero"`
+}
 
-// LaunchError is that of the first instance that failed to launch, if any.
-func (p Pool) LaunchError() string {
-	for _, instance := range p.Instances {
-		if instance.LaunchError != "" {
-			return instance.LaunchError
+// Stale reports whether the nodeweir that published s has missed its
+// heartbeats, and so has most likely stopped.
+func (s Status) Stale(now time.Time) bool { return now.Sub(s.Time) > 3*HeartbeatInterval }
+
+// Find returns the pool with the given ID, or the only one with that name.
+func (s Status) Find(name string) (Pool, error) {
+	name = strings.TrimSpace(name)
+	var named []Pool
+	var ids, similar []string
+	for _, p := range s.Pools {
+		switch {
+		case p.ID == name:
+			return p, nil
+		case p.Name == name:
+			named, ids = append(named, p), append(ids, p.ID)
+		case strings.Contains(strings.ToLower(p.Name), strings.ToLower(name)):
+			similar = append(similar, p.Name)
 		}
 	}
-	return ""
+	const mostSuggestions = 5
+	switch {
+	case len(named) == 1:
+		return named[0], nil
+	case len(named) > 1:
+		return Pool{}, fmt.Errorf("several pools are named %q, so give the ID of one: %s", name, strings.Join(ids, ", "))
+	case len(similar) > 0:
+		return Pool{}, fmt.Errorf("no pool is named %q: did you mean %s?", name, strings.Join(similar[:min(len(similar), mostSuggestions)], " or "))
+	}
+	return Pool{}, fmt.Errorf("no pool is named %q: nodeweir pools lists them", name)
 }
-
-// Stale reports that the nodeweir that published s has missed its heartbeats,
-// and so has most likely stopped.
-func (s Status) Stale(now time.Time) bool { return now.Sub(s.Time) > 3*heartbeat }

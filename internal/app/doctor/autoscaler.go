@@ -122,7 +122,7 @@ func expanderFlags(s *survey, ca *program) *Finding {
 			Severity: Blocks, Problem: "it has the grpc expander and no --grpc-expander-cert",
 			Effect: "it exits at start", Fix: "set --grpc-expander-cert to the ca.crt in nodeweir's --tls-dir",
 		}
-	case chain[0] == unknown, s.status.Server != nil && s.status.Server.Guard.Mode == config.Disabled:
+	case chain[0] == unknown, s.status.Server != nil && config.Mode(s.status.Server.Guard.Mode) == config.Disabled:
 		return nil
 	case position < 0:
 		return &Finding{

@@ -13,7 +13,6 @@ import (
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/internal/status"
-	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
 const (
@@ -92,14 +91,14 @@ func (s *survey) neverJoined(pool status.Pool, instances []string) Finding {
 }
 
 func (s *survey) unjoined(pool status.Pool) []status.Instance {
-	if pool.Refusal != "" {
+	if pool.Refused() {
 		return nil
 	}
 	joined := map[string]bool{}
 	for _, m := range s.members[pool.ID] {
 		joined[m.instance.ID] = true
 	}
-	return slices.DeleteFunc(slices.Clone(pool.Instances), func(i status.Instance) bool { return i.State != cloud.Running || joined[i.ID] })
+	return slices.DeleteFunc(slices.Clone(pool.Instances), func(i status.Instance) bool { return !isRunning(i) || joined[i.ID] })
 }
 
 // knownSince is zero for an instance of unknown age that was only just listed.

@@ -1,85 +1,101 @@
 package doctor
 
 import (
-	"fmt"
+	"cmp"
+	"errors"
 	"slices"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// A complaint is one message, and what it means.
-type complaint struct {
-	symptom
-	message string
+// errUnclassified marks a check as incomplete. Without reasons, a condition that
+// blocks scaling cannot be told from a harmless one.
+var errUnclassified = errors.New("the installed nodeweir is an older release that gives no reasons for its faults and warnings, " +
+	"so they may be worse than shown; upgrade it, or run doctor from that release")
+
+// A problem is a condition with its classification.
+type problem struct {
+	condition.Condition
+	classification
 }
 
-func complaints(messages []string, symptoms []symptom) []complaint {
-	all := make([]complaint, len(messages))
-	for i, message := range messages {
-		all[i] = complaint{symptoms[slices.IndexFunc(symptoms, func(s symptom) bool { return s.form.MatchString(message) })], message}
+func classify(conditions condition.List, fallback classification) []problem {
+	problems := make([]problem, len(conditions))
+	for i, c := range conditions {
+		problems[i] = problem{c, cmp.Or(byReason[c.Reason], fallback)}
 	}
-	return all
+	return problems
 }
 
-// reported is the check that makes findings of its share of the status's messages.
-func reported(check string) func(*survey) ([]Finding, error) {
+// conditionCheck returns a check that reports the conditions classified under its name.
+func conditionCheck(check string) func(*survey) ([]Finding, error) {
 	return func(s *survey) ([]Finding, error) {
 		var findings []Finding
-		var byComplaint phrase.Grouping[complaint]
+		var poolsByProblem phrase.Grouping[problem]
 		for _, pool := range s.status.Pools {
-			for _, c := range complaintsOf(pool) {
-				if c.check == check && c.process != "" {
-					findings = append(findings, s.findingOf(c.withCommand(pool.Name), "pool "+pool.Name))
-				} else if c.check == check {
-					byComplaint.Add(c, pool.Name)
+			for _, p := range problemsOf(pool) {
+				if p.check == check {
+					poolsByProblem.Add(p, pool.Name)
 				}
 			}
 		}
-		for c, pools := range byComplaint.All() {
-			findings = append(findings, s.findingOf(c, phrase.Named("pool", pools)))
+		for p, pools := range poolsByProblem.All() {
+			findings = append(findings, s.findingOf(p, phrase.Named("pool", pools)))
 		}
-		for _, c := range slices.Concat(complaints(s.status.Faults, faultSymptoms), complaints(s.status.Warnings, warningSymptoms)) {
-			// A listing that fails is also a fault of each pool that it used to hold.
-			if c.check == check && !byComplaint.Has(c) {
-				findings = append(findings, s.findingOf(c, s.serverName()))
+		for _, p := range slices.Concat(classify(s.status.Faults, otherFault), classify(s.status.Warnings, otherWarning)) {
+			// A failed listing is also a fault of each pool that it used to include.
+			if p.check == check && !poolsByProblem.Has(p) {
+				findings = append(findings, s.findingOf(p, s.serverName()))
 			}
+		}
+		if hasUnclassified(s.status.Conditions) || slices.ContainsFunc(s.status.Pools, func(p status.Pool) bool { return hasUnclassified(p.Conditions) }) {
+			return findings, errUnclassified
 		}
 		return findings, s.statusErr
 	}
 }
 
-func complaintsOf(pool status.Pool) []complaint {
-	faults := complaints(pool.Faults, faultSymptoms)
-	if pool.Refusal != "" {
-		return append(faults, complaint{refused, "it is refused: " + pool.Refusal})
+// hasUnclassified ignores a refusal, whose severity does not depend on its reason.
+func hasUnclassified(c status.Conditions) bool {
+	return c.Faults.Has(condition.Unclassified) || c.Warnings.Has(condition.Unclassified)
+}
+
+func problemsOf(pool status.Pool) []problem {
+	problems := classify(pool.Faults, otherFault)
+	if pool.Refused() {
+		refusal := pool.Refusal
+		refusal.Message = "it is refused: " + refusal.Message
+		refusal.Fix = cmp.Or(refusal.Fix, "if this lasts, leave the group out of nodeweir's selection")
+		return append(problems, problem{refusal, refused})
 	}
-	for i, fault := range faults {
-		switch {
-		case pool.Template != nil || failedListing.MatchString(fault.message):
-		case slices.ContainsFunc(pool.Instances, func(i status.Instance) bool { return i.State == cloud.Running }):
-			// Only its machine is unknown, and the autoscaler copies a real node instead.
-			faults[i].severity, faults[i].effect = Warning, "the pool has no template, so it could not grow from zero"
+	for i := range problems {
+		switch fault := &problems[i]; {
+		case pool.Template != nil, fault.Reason == condition.ListFailed, fault.Reason == condition.ListForbidden:
+		case slices.ContainsFunc(pool.Instances, isRunning):
+			// The autoscaler copies a real node in place of the missing template.
+			fault.severity, fault.effect = Warning, "the pool has no template, so it could not grow from zero"
 		default:
-			faults[i].severity, faults[i].providers = Blocks, true
-			faults[i].effect = "the pool has neither a node nor a template, so the autoscaler never grows it"
+			fault.severity, fault.providerOnly = Blocks, true
+			fault.effect = "the pool has neither a node nor a template, so the autoscaler never grows it"
 		}
 	}
 	if cause := pool.LaunchError(); cause != "" {
-		faults = append(faults, complaint{launchesFail, "launches fail: " + cause})
+		problems = append(problems, problem{condition.Condition{
+			Message: "launches fail: " + cause,
+			Fix:     "resolve that error with the cloud, or add a pool of another instance type or zone for the same pods",
+		}, launchesFail})
 	}
-	return append(faults, complaints(pool.Warnings, warningSymptoms)...)
+	return append(problems, classify(pool.Warnings, otherWarning)...)
 }
 
-func (c complaint) withCommand(group string) complaint {
-	c.fix = fmt.Sprintf("aws autoscaling %s-processes --scaling-processes %s --auto-scaling-group-name=%s", c.fix, c.process, phrase.ShellWord(group))
-	return c
-}
+func isRunning(instance status.Instance) bool { return cloud.State(instance.State) == cloud.Running }
 
-func (s *survey) findingOf(c complaint, object string) Finding {
-	if c.providers && c.severity == Blocks && s.status.Server != nil && s.status.Server.ExpanderOnly {
-		c.severity, c.effect = Wastes, "the guard cannot count on nodes that are on their way, so some may be bought twice"
+func (s *survey) findingOf(p problem, object string) Finding {
+	if p.providerOnly && p.severity == Blocks && s.status.Server != nil && s.status.Server.ExpanderOnly {
+		p.severity, p.effect = Wastes, "the guard cannot count upcoming nodes, so some may be bought twice"
 	}
-	return Finding{Severity: c.severity, Object: object, Problem: c.message, Effect: c.effect, Fix: c.fix}
+	return Finding{Severity: p.severity, Object: object, Reason: p.Reason, Problem: p.Message, Effect: p.effect, Fix: cmp.Or(p.Fix, defaultFix)}
 }

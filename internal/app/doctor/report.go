@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/phrase"
 )
 
@@ -40,9 +41,11 @@ type Finding struct {
 	Severity Severity `json:"severity"`
 	Check    string   `json:"check"`
 	Object   string   `json:"object"`
-	Problem  string   `json:"problem"`
-	Effect   string   `json:"effect"`
-	Fix      string   `json:"fix"`
+	// Reason is set on a finding that reports one of nodeweir's own conditions.
+	Reason  condition.Reason `json:"reason,omitempty"`
+	Problem string           `json:"problem"`
+	Effect  string           `json:"effect"`
+	Fix     string           `json:"fix"`
 	// Holds is set on each finding about an HPA.
 	Holds *Holding `json:"holds,omitempty"`
 }

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/phrase"
 )
@@ -92,24 +92,21 @@ func guardState(s *survey) ([]Finding, error) {
 		return nil, err
 	}
 	var findings []Finding
-	add := func(severity Severity, problem, fix string) {
-		findings = append(findings, Finding{
-			Severity: severity, Object: s.serverName(), Problem: problem, Effect: "nodes that no pod needs are bought all the same", Fix: fix,
-		})
+	add := func(severity Severity, c condition.Condition) {
+		findings = append(findings, s.findingOf(problem{c, classification{severity: severity, effect: "nodes that no pod needs can be bought"}}, s.serverName()))
 	}
-	server := s.status.Server
-	for _, warning := range server.Guard.Warnings {
-		problem, fix, _ := strings.Cut(warning, ": ")
-		add(Wastes, problem, fix)
+	guard := s.status.Server.Guard
+	for _, warning := range guard.Warnings {
+		add(Wastes, warning)
 	}
-	if server.Guard.Stale != "" {
-		add(Wastes, "the guard cannot see the cluster: "+server.Guard.Stale, "restore nodeweir's access to the API server")
+	if guard.Stale != "" {
+		add(Wastes, condition.Condition{Message: "the guard cannot see the cluster: " + guard.Stale, Fix: "restore nodeweir's access to the API server"})
 	}
-	if server.Guard.Paused {
-		add(Wastes, "it is paused", "run nodeweir resume")
+	if guard.Paused {
+		add(Wastes, condition.Condition{Message: "it is paused", Fix: "run nodeweir resume"})
 	}
-	if server.Guard.Mode != config.Enforce {
-		add(Warning, "the guard's mode is "+string(server.Guard.Mode), "set guard.mode to enforce")
+	if config.Mode(guard.Mode) != config.Enforce {
+		add(Warning, condition.Condition{Message: "the guard's mode is " + guard.Mode, Fix: "set guard.mode to enforce"})
 	}
 	return findings, nil
 }

@@ -42,7 +42,7 @@ func guardView(pod *corev1.Pod, c Config, events map[string]corev1.Event) *Guard
 	report := c.Status.Server.Guard
 	switch i := slices.IndexFunc(report.Holds, func(h status.PodHold) bool { return h.UID == pod.UID }); {
 	case i >= 0:
-		return describeHold(report.Holds[i], report.Mode, c.Now)
+		return describeHold(report.Holds[i], config.Mode(report.Mode), c.Now)
 	// The status has only the latest holds, and may be a few seconds old.
 	case hasEvent:
 		fromEvent.Message = "It lists no hold on this pod now. " + fromEvent.Message
@@ -57,7 +57,7 @@ func standsAside(pod *corev1.Pod, c Config) string {
 	switch report := c.Status.Server.Guard; {
 	case c.Status.Stale(c.Now):
 		return "It seems to have stopped: nodeweir last reported " + phrase.Age(c.Now.Sub(c.Status.Time)) + " ago."
-	case report.Mode == config.Disabled:
+	case config.Mode(report.Mode) == config.Disabled:
 		return "It is disabled."
 	case report.Paused:
 		return "It is paused, and holds no pod."
@@ -70,12 +70,12 @@ func standsAside(pod *corev1.Pod, c Config) string {
 }
 
 func describeHold(hold status.PodHold, mode config.Mode, now time.Time) *Guard {
-	g := &Guard{Reason: hold.Reason, Until: hold.Until}
+	g := &Guard{Reason: guard.Reason(hold.Reason), Until: hold.Until}
 	found := fmt.Sprintf("%s (%s, %s ago)", hold.Message, hold.Reason, phrase.Age(now.Sub(hold.At)))
 	switch {
 	case mode == config.Observe:
 		g.Message = "It only observes. It found that " + found + "."
-	case hold.Reason == guard.NeverFits:
+	case g.Reason == guard.NeverFits:
 		g.Message = "It rules out one pool for this pod: " + found + "."
 	case hold.Until.Before(now):
 		g.Message = "Its hold has run out. It had found that " + found + "."

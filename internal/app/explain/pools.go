@@ -35,6 +35,8 @@ type Pool struct {
 	Obstacle string `json:"obstacle,omitempty"`
 	// Coming counts the instances that are ordered and not yet usable.
 	Coming int `json:"coming,omitempty"`
+	// Conditions are the pool's own, whether or not they keep it from growing.
+	Conditions status.Conditions `json:"conditions,omitzero"`
 }
 
 // distance ranks pools by how soon they could help.
@@ -51,16 +53,16 @@ type trial struct {
 }
 
 func (t trial) explainPool(pool status.Pool) Pool {
-	explained := Pool{Name: pool.Name, Obstacle: obstacle(pool)}
+	explained := Pool{Name: pool.Name, Obstacle: obstacle(pool), Conditions: pool.Conditions}
 	if pool.Template == nil {
 		return explained
 	}
 	sibling := ""
 	for _, instance := range pool.Instances {
 		node, joined := t.view.NodeOf(instance.ID)
-		switch {
-		case instance.LaunchError != "", instance.State != cloud.Ordered && !instance.State.Live():
-		case instance.Phase == lifecycle.Starting, !joined && instance.Phase != lifecycle.Impaired:
+		switch state, phase := cloud.State(instance.State), lifecycle.Phase(instance.Phase); {
+		case instance.LaunchError != "", state != cloud.Ordered && !state.Live():
+		case phase == lifecycle.Starting, !joined && phase != lifecycle.Impaired:
 			explained.Coming++
 		case joined && node.Usable():
 			sibling = node.Name
@@ -76,16 +78,16 @@ func (t trial) explainPool(pool status.Pool) Pool {
 
 func obstacle(pool status.Pool) string {
 	switch {
-	case pool.Refusal != "":
-		return "it is refused: " + pool.Refusal
+	case pool.Refused():
+		return "it is refused: " + pool.Refusal.String()
 	case pool.Template == nil:
-		return "it has no template: " + strings.Join(pool.Faults, "; ")
+		return "it has no template: " + strings.Join(pool.Faults.Strings(), "; ")
 	case pool.LaunchError() != "":
 		return "its launches fail: " + pool.LaunchError()
 	case pool.Target >= pool.Max:
 		return fmt.Sprintf("it is at its maximum of %d", pool.Max)
 	case len(pool.Faults) > 0:
-		return "it cannot be read: " + pool.Faults[0]
+		return "it cannot be read: " + pool.Faults[0].String()
 	}
 	return ""
 }

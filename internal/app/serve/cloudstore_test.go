@@ -13,7 +13,7 @@ import (
 
 func TestTheCloudStoreSharesItsConfigMapWithTheRemovals(t *testing.T) {
 	client, ctx := fake.NewClientset(), t.Context()
-	store, removals := cloudStore{client.CoreV1().ConfigMaps("ns")}, newRemovalMemory(client, "ns")
+	store, removals := cloudStore{client.CoreV1().ConfigMaps("ns")}, newRemovalStorage(client, "ns")
 	const key, text = "scale-in-protection", `{"a":1}`
 	if got, err := store.Load(ctx, key); err != nil || got != "" {
 		t.Fatalf("with no ConfigMap, got %v, %v", got, err)

@@ -11,7 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/nodeweir/nodeweir/internal/app/report"
 	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/internal/status"
@@ -20,6 +22,8 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 	"github.com/nodeweir/nodeweir/provider/template"
 )
+
+const checkReadAccess = "check that you may get that ConfigMap"
 
 // Preview is a cluster for a command to look at, beside the clouds.
 type Preview struct {
@@ -60,19 +64,20 @@ func WorkOut(ctx context.Context, cfg config.Config, with *Preview, log *slog.Lo
 		return status.Status{}, err
 	}
 	if with == nil {
-		described := status.Describe(pools.Snapshot(), template.New(template.Config{}))
+		described := report.DescribePools(pools.Snapshot(), template.New(template.Config{}))
 		previewPolicy(ctx, &described, pools, nil)
 		return described, nil
 	}
 
 	templates := newTemplates(pools, with.Cluster, with.Client, with.Namespace, log)
-	var warnings []string
+	var warnings condition.List
 	if with.Namespace != "" {
 		if err := templates.Load(ctx); err != nil && !errors.Is(err, state.ErrAbsent) {
-			warnings = append(warnings, "what the installed nodeweir has learned is left out: "+err.Error())
+			warnings = append(warnings, condition.New(condition.PreviewIncomplete,
+				"the templates that the installed nodeweir has learned are left out: "+err.Error(), checkReadAccess))
 		}
 	}
-	described := status.Describe(pools.Snapshot(), templates)
+	described := report.DescribePools(pools.Snapshot(), templates)
 	described.Warnings = append(described.Warnings, warnings...)
 	previewPolicy(ctx, &described, pools, with)
 	return described, nil
@@ -80,41 +85,42 @@ func WorkOut(ctx context.Context, cfg config.Config, with *Preview, log *slog.Lo
 
 // previewPolicy adds what the pools' policies would do now. It writes nothing.
 func previewPolicy(ctx context.Context, preview *status.Status, pools *pool.Store, with *Preview) {
-	c := policy.Config{Pools: pools, Cluster: emptyCluster{}, Storage: emptyMemory{}}
+	c := policy.Config{Pools: pools, Cluster: emptyCluster{}, Storage: emptyStorage{}}
 	if with != nil {
 		c.Cluster = with.Cluster
 	}
 	if with != nil && with.Namespace != "" {
-		c.Storage = newRemovalMemory(with.Client, with.Namespace)
+		c.Storage = newRemovalStorage(with.Client, with.Namespace)
 	}
-	keeper := policy.New(c)
-	recallErr := keeper.Load(ctx)
-	keeper.Update()
+	controller := policy.New(c)
+	loadErr := controller.Load(ctx)
+	controller.Update()
 	forEachPolicy(preview, pools.Snapshot(), func(described *status.Pool, p *pool.Pool) {
-		minimums, rotations := keeper.Report(p), disruption.Report{}
+		minimums, rotations := controller.Report(p), disruption.Report{}
 		if p.Settings.MaxNodeAge > 0 {
 			rotations = disruption.Forecast(p, c.Cluster, minimums.PacedUntil)
 		}
-		described.SetPolicy(minimums, rotations)
+		report.AddPolicy(described, minimums, rotations)
 		if with == nil && (p.Settings.TargetUtilization > 0 || p.Settings.MaxNodeAge > 0) {
-			described.Warnings = append(described.Warnings, "targetUtilization and maxNodeAge cannot be previewed without a cluster")
+			described.Warnings = append(described.Warnings, condition.New(condition.PreviewIncomplete,
+				"targetUtilization and maxNodeAge cannot be previewed without a cluster", "run the command with access to the cluster"))
 		}
-		if recallErr != nil && p.Settings.Removals.MinInterval > 0 {
-			described.Warnings = append(described.Warnings, recallErr.Error())
+		if loadErr != nil && p.Settings.Removals.MinInterval > 0 {
+			described.Warnings = append(described.Warnings, condition.New(condition.PreviewIncomplete, loadErr.Error(), checkReadAccess))
 		}
 	})
 }
 
-// emptyCluster and emptyMemory are what a preview has in place of a cluster, and
+// emptyCluster and emptyStorage are what a preview has in place of a cluster, and
 // of an installed nodeweir.
 type (
 	emptyCluster struct{}
-	emptyMemory  struct{}
+	emptyStorage struct{}
 )
 
 func (emptyCluster) Synced() bool                     { return true }
 func (emptyCluster) Node(string) (*corev1.Node, bool) { return nil, false }
 func (emptyCluster) PodsOn(string) []*corev1.Pod      { return nil }
 
-func (emptyMemory) Load(context.Context) (policy.Removals, error) { return nil, nil }
-func (emptyMemory) Save(context.Context, policy.Removals) error   { return errors.ErrUnsupported }
+func (emptyStorage) Load(context.Context) (policy.Removals, error) { return nil, nil }
+func (emptyStorage) Save(context.Context, policy.Removals) error   { return errors.ErrUnsupported }

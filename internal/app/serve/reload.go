@@ -102,7 +102,7 @@ func (s *server) replaceClouds(ctx context.Context, next config.Config) error {
 	}
 	s.discovering.Lock()
 	defer s.discovering.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, choreTimeout)
+	ctx, cancel := context.WithTimeout(ctx, taskTimeout)
 	defer cancel()
 
 	// A mistyped tag is valid, and would stop all scaling.

@@ -63,7 +63,7 @@ type server struct {
 	gpuLabel string
 
 	metrics  *prometheus.Registry
-	chores   *chores
+	tasks    *taskRunner
 	reloader *reloader
 	certs    *certs.Store
 	pause    *state.Pause
@@ -91,7 +91,7 @@ type server struct {
 // Only a fault in how it was set up stops it: outages are waited out.
 func Run(ctx context.Context, options Options) error {
 	s := &server{Options: options, started: time.Now(), metrics: newRegistry(options.Version)}
-	s.chores = newChores(s.Log, s.metrics)
+	s.tasks = newTaskRunner(s.Log, s.metrics)
 	s.lastCall.Store(&time.Time{})
 
 	var err error
@@ -183,8 +183,7 @@ func (s *server) assemble(ctx context.Context, cfg config.Config) error {
 }
 
 func newTemplates(pools *pool.Store, c *cluster.Cluster, client kubernetes.Interface, namespace string, log *slog.Logger) *template.Store {
-	memory := state.NewDocument[template.Records](client, namespace, state.TemplatesName, template.Format)
-	return template.New(template.Config{Pools: pools, Cluster: c, Storage: memory, Log: log})
+	return template.New(template.Config{Pools: pools, Cluster: c, Storage: newTemplateStorage(client, namespace), Log: log})
 }
 
 // stayReady announces that nodeweir can answer, until ctx ends.

@@ -1,28 +1,31 @@
 package serve
 
 import (
-	"slices"
-
+	"github.com/nodeweir/nodeweir/internal/app/report"
+	"github.com/nodeweir/nodeweir/internal/condition"
+	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// status is what this replica knows.
+// status describes this replica.
 func (s *server) status() status.Status {
-	current := status.Describe(s.pools.Snapshot(), s.templates)
+	current := report.DescribePools(s.pools.Snapshot(), s.templates)
 	current.Server = &status.Server{
 		Version: s.Version, Replica: s.replica, Started: s.started,
 		Ready: s.ready.Load(), ExpanderOnly: s.ExpanderOnly, LastCall: *s.lastCall.Load(),
-		Guard: status.DescribeGuard(s.guard.Report()),
+		Guard: report.DescribeGuard(s.guard.Report()),
 	}
 	s.describePolicy(&current)
-	current.Faults = append(current.Faults, s.chores.failures()...)
+	current.Faults = append(current.Faults, s.tasks.faults()...)
 	if err := s.templates.SaveError(); err != nil {
-		current.Warnings = append(current.Warnings, "learned templates will be lost at a restart: "+err.Error())
+		current.Warnings = append(current.Warnings, condition.New(condition.TemplatesNotSaved,
+			"learned templates will be lost at a restart: "+err.Error(), checkConfigMap(state.TemplatesName)))
 	}
 	if wanted := accelerators(s.reloader.current().Clouds)[0].Label; wanted != s.gpuLabel && !s.ExpanderOnly {
-		current.Warnings = append(current.Warnings, "the first entry of clouds has changed cloud: restart nodeweir and the autoscaler, to make the GPU label "+wanted)
+		current.Warnings = append(current.Warnings, condition.New(condition.RestartNeeded,
+			"the first entry of clouds now names another cloud", "restart nodeweir and the autoscaler, to make the GPU label "+wanted))
 	}
 	return current
 }
@@ -30,22 +33,22 @@ func (s *server) status() status.Status {
 func (s *server) describePolicy(current *status.Status) {
 	forEachPolicy(current, s.pools.Snapshot(), func(described *status.Pool, p *pool.Pool) {
 		if s.ExpanderOnly {
-			described.Warnings = append(described.Warnings, "its policy has no effect under --expander-only")
+			described.Warnings = append(described.Warnings, condition.New(condition.PolicyIgnored,
+				"its policy has no effect under --expander-only", "remove the policy, or make nodeweir the autoscaler's provider"))
 		} else {
-			described.SetPolicy(s.policy.Report(p), s.rotator.Report(p))
+			report.AddPolicy(described, s.policy.Report(p), s.rotator.Report(p))
 		}
 	})
 	if err := s.rotator.Fault(); err != nil {
-		current.Faults = append(current.Faults, "rotation: "+err.Error())
+		current.Faults = append(current.Faults, condition.New(condition.RotationFailed,
+			"rotation: "+err.Error(), "if this lasts, check nodeweir's access to the API server, and its permissions for rotation"))
 	}
 }
 
 func forEachPolicy(s *status.Status, snapshot *pool.Snapshot, do func(*status.Pool, *pool.Pool)) {
 	for i := range s.Pools {
 		if p, found := snapshot.Get(s.Pools[i].ID); found && policy.Applies(p) {
-			described := &s.Pools[i]
-			described.Warnings = slices.Clip(described.Warnings) // They are the snapshot's.
-			do(described, p)
+			do(&s.Pools[i], p)
 		}
 	}
 }

@@ -6,29 +6,30 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// patiencePerNode allows for a cluster's pods, which take far longer to list
+// syncTimeoutPerNode allows for a cluster's pods, which take far longer to list
 // than its nodes. It is about five times what they take on two cores.
-const patiencePerNode = 20 * time.Millisecond
+const syncTimeoutPerNode = 20 * time.Millisecond
 
-// A view is a cluster that is being loaded. *cluster.Cluster is one.
-type view interface {
+// A clusterCache is a view of the cluster that may still be syncing.
+// *cluster.Cluster is one.
+type clusterCache interface {
 	Stale() error
 	Nodes() []*corev1.Node
 }
 
-// awaitSync returns why the view is still incomplete, if it is. Its patience
-// grows with the nodes that it has seen, and it has none with a forbidden watch.
-func awaitSync(ctx context.Context, v view, patience time.Duration) error {
+// awaitSync waits for the cache to sync, or returns why it has not. The timeout
+// grows with the number of nodes seen so far. A forbidden watch ends the wait at once.
+func awaitSync(ctx context.Context, cache clusterCache, baseTimeout time.Duration) error {
 	began := time.Now()
-	for {
-		stale := v.Stale()
-		if stale == nil || apierrors.IsForbidden(stale) {
-			return stale
-		}
-		if time.Since(began) >= patience+time.Duration(len(v.Nodes()))*patiencePerNode || !sleep(ctx, 20*time.Millisecond) {
-			return stale
-		}
-	}
+	var stale error
+	// If ctx ends, stale still says what was missing, which is the more useful error.
+	_ = wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, func(context.Context) (bool, error) {
+		stale = cache.Stale()
+		return stale == nil || apierrors.IsForbidden(stale) ||
+			time.Since(began) >= baseTimeout+time.Duration(len(cache.Nodes()))*syncTimeoutPerNode, nil
+	})
+	return stale
 }

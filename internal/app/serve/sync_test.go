@@ -40,7 +40,7 @@ func TestTheStartWaitsLongerForALargerCluster(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			began := time.Now()
-			err := awaitSync(t.Context(), loading{make([]*corev1.Node, c.nodes), began.Add(c.takes), c.fault}, syncPatience)
+			err := awaitSync(t.Context(), loading{make([]*corev1.Node, c.nodes), began.Add(c.takes), c.fault}, baseSyncTimeout)
 			if waited := time.Since(began); waited != c.waits || (err == nil) != (c.waits == c.takes) {
 				t.Errorf("%s: got %v after %s, want a wait of %s", name, err, waited, c.waits)
 			}

@@ -1,4 +1,4 @@
-package status
+package report
 
 import (
 	"cmp"
@@ -11,23 +11,24 @@ import (
 	"time"
 
 	"github.com/nodeweir/nodeweir/internal/phrase"
+	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// WriteTable shows the pools to a person: a row each, then whatever is wrong.
-func (s Status) WriteTable(w io.Writer) error {
+// WriteTable prints a row for each pool, and then every condition.
+func WriteTable(w io.Writer, s status.Status) error {
 	var out strings.Builder
-	notes := slices.Concat(labelled("fault", s.Faults), labelled("warning", s.Warnings))
+	notes := slices.Concat(labelled("fault", s.Faults.Strings()), labelled("warning", s.Warnings.Strings()))
 	if s.Server != nil {
-		fmt.Fprintf(&out, "%s\n\n", phrase.Printable(s.Server.summary()))
-		notes = append(notes, s.Server.notes()...)
+		fmt.Fprintf(&out, "%s\n\n", phrase.Printable(serverSummary(s.Server)))
+		notes = append(notes, guardNotes(s.Server.Guard)...)
 	}
 
 	names := map[string]int{}
 	for _, p := range s.Pools {
 		names[p.Name]++
 	}
-	nameOf := func(p Pool) string {
+	nameOf := func(p status.Pool) string {
 		if names[p.Name] > 1 {
 			return p.ID
 		}
@@ -38,8 +39,8 @@ func (s Status) WriteTable(w io.Writer) error {
 	for _, p := range s.Pools {
 		name := nameOf(p)
 		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%s\t%s\t%s\t%s\n", phrase.Printable(name), p.Min, p.Max, p.Target,
-			p.instanceCounts(), phrase.Printable(p.machine()), cmp.Or(p.TemplateSource, "-"), p.state())
-		notes = append(notes, labelled(name, p.notes())...)
+			instanceCounts(p), phrase.Printable(instanceType(p)), cmp.Or(p.TemplateSource, "-"), poolState(p))
+		notes = append(notes, labelled(name, poolNotes(p))...)
 	}
 	if len(s.Pools) == 0 {
 		out.WriteString("No pools.\n")
@@ -58,8 +59,8 @@ func (s Status) WriteTable(w io.Writer) error {
 }
 
 // writePolicies adds a second table, of the pools that have a policy.
-func writePolicies(w io.Writer, pools []Pool, nameOf func(Pool) string) error {
-	pools = slices.DeleteFunc(slices.Clone(pools), func(p Pool) bool { return p.Policy == nil })
+func writePolicies(w io.Writer, pools []status.Pool, nameOf func(status.Pool) string) error {
+	pools = slices.DeleteFunc(slices.Clone(pools), func(p status.Pool) bool { return p.Policy == nil })
 	if len(pools) == 0 {
 		return nil
 	}
@@ -71,13 +72,13 @@ func writePolicies(w io.Writer, pools []Pool, nameOf func(Pool) string) error {
 			expiry = fmt.Sprintf("%s (%s)", next.At.UTC().Format(time.RFC3339), next.Node)
 		}
 		fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\n", phrase.Printable(nameOf(p)), p.Policy.Minimum, phrase.Printable(p.Policy.SetBy),
-			phrase.Printable(expiry), phrase.Printable(cmp.Or(p.Policy.Rotation, p.Policy.RemovalsHeld, "allowed")))
+			phrase.Printable(expiry), phrase.Printable(cmp.Or(p.Policy.Rotation, p.Policy.RemovalsBlocked, "allowed")))
 	}
 	return table.Flush()
 }
 
-func (s *Server) summary() string {
-	parts := []string{fmt.Sprintf("nodeweir %s on %s", s.Version, s.Replica), "guard: " + string(s.Guard.Mode)}
+func serverSummary(s *status.Server) string {
+	parts := []string{fmt.Sprintf("nodeweir %s on %s", s.Version, s.Replica), "guard: " + s.Guard.Mode}
 	if s.ExpanderOnly {
 		parts = append(parts, "expander only")
 	}
@@ -90,18 +91,18 @@ func (s *Server) summary() string {
 	return strings.Join(parts, ", ")
 }
 
-func (s *Server) notes() []string {
-	notes := labelled("warning", s.Guard.Warnings)
-	if s.Guard.Stale != "" {
-		notes = append(notes, "fault: the guard lets everything through: "+s.Guard.Stale)
+func guardNotes(g status.Guard) []string {
+	notes := labelled("warning", g.Warnings.Strings())
+	if g.Stale != "" {
+		notes = append(notes, "fault: the guard cannot see the cluster, so it allows every scale-up: "+g.Stale)
 	}
 	return notes
 }
 
-func (p Pool) instanceCounts() string {
+func instanceCounts(p status.Pool) string {
 	counts := map[cloud.State]int{}
 	for _, instance := range p.Instances {
-		counts[instance.State]++
+		counts[cloud.State(instance.State)]++
 	}
 	var parts []string
 	for _, state := range []cloud.State{cloud.Running, cloud.Starting, cloud.Ordered, cloud.Parked, cloud.Deleting} {
@@ -112,16 +113,16 @@ func (p Pool) instanceCounts() string {
 	return cmp.Or(strings.Join(parts, ", "), "none")
 }
 
-func (p Pool) machine() string {
+func instanceType(p status.Pool) string {
 	if p.Spot {
 		return p.Type + " (spot)"
 	}
 	return cmp.Or(p.Type, "-")
 }
 
-func (p Pool) state() string {
+func poolState(p status.Pool) string {
 	switch {
-	case p.Refusal != "":
+	case p.Refused():
 		return "refused"
 	case len(p.Faults) > 0:
 		return "fault"
@@ -131,20 +132,21 @@ func (p Pool) state() string {
 	return "ok"
 }
 
-func (p Pool) notes() []string {
+func poolNotes(p status.Pool) []string {
 	var refusal []string
-	if p.Refusal != "" {
-		refusal = []string{p.Refusal}
+	if p.Refused() {
+		refusal = []string{p.Refusal.String()}
 	}
 	failing := "launches failing"
 	if !p.FailingSince.IsZero() {
 		failing += " since " + p.FailingSince.UTC().Format(time.RFC3339)
 	}
-	return slices.Concat(labelled("refused", refusal), labelled("fault", p.Faults), labelled(failing, p.launchErrors()), labelled("warning", p.Warnings))
+	return slices.Concat(labelled("refused", refusal), labelled("fault", p.Faults.Strings()), labelled(failing, launchErrors(p)), labelled("warning", p.Warnings.Strings()))
 }
 
-// launchErrors gives one message for each code, since GCE words each instance's differently.
-func (p Pool) launchErrors() []string {
+// launchErrors returns one message for each error code, because GCE words the
+// message differently for each instance.
+func launchErrors(p status.Pool) []string {
 	byCode := map[string][]string{}
 	for _, instance := range p.Instances {
 		if code, _, failed := strings.Cut(instance.LaunchError, ": "); failed {

@@ -1,0 +1,96 @@
+package status
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// The keys of Pool.Options that doctor checks.
+const (
+	ZeroOrMaxNodeScaling        = "zeroOrMaxNodeScaling"
+	IgnoreDaemonSetsUtilization = "ignoreDaemonSetsUtilization"
+)
+
+// Pool is one selected group, whether it is managed or refused.
+type Pool struct {
+	ID     string `json:"id"`
+	Name   string `json:"name"`
+	Min    int    `json:"min"`
+	Max    int    `json:"max"`
+	Target int    `json:"target"`
+	// Type, Zones and Spot describe a new instance.
+	Type      string     `json:"type,omitempty"`
+	Zones     []string   `json:"zones,omitempty"`
+	Spot      bool       `json:"spot,omitempty"`
+	Instances []Instance `json:"instances"`
+	// WarmUp is how long a node may take to become usable after it is ordered.
+	WarmUp metav1.Duration `json:"warmUp"`
+	// RaisesMin is set if the pool's policy needs the autoscaler to enforce minimums.
+	RaisesMin bool `json:"raisesMin,omitempty"`
+	// Options are the autoscaler's per-group options that the config or the cloud sets.
+	Options map[string]string `json:"options,omitempty"`
+
+	// Policy is nil for a pool that has none.
+	Policy *Policy `json:"policy,omitempty"`
+
+	Conditions `json:"conditions,omitzero"`
+	// FailingSince is when launches began to fail. It is zero once one succeeds.
+	FailingSince time.Time `json:"failingSince,omitzero"`
+
+	// Template is the Node that a new instance is expected to become. When it is
+	// nil, Refusal or Faults says why.
+	Template       *corev1.Node `json:"template,omitempty"`
+	TemplateSource string       `json:"templateSource,omitempty"`
+}
+
+// Instance is one member of a pool, or a placeholder for one that is ordered.
+type Instance struct {
+	ID string `json:"id"`
+	// State is a cloud.State.
+	State string `json:"state"`
+	// Phase is a lifecycle.Phase. It is empty in a preview without a cluster.
+	Phase       string    `json:"phase,omitempty"`
+	Zone        string    `json:"zone,omitempty"`
+	Type        string    `json:"type,omitempty"`
+	Created     time.Time `json:"created,omitzero"`
+	LaunchError string    `json:"launchError,omitempty"`
+	// StuckTaints are the taints that kept its node from starting in time.
+	StuckTaints []corev1.Taint `json:"stuckTaints,omitempty"`
+	// Outdated is set unless it is known to have the current launch configuration.
+	Outdated bool `json:"outdated,omitempty"`
+}
+
+// Policy is the state of a pool's policy.
+type Policy struct {
+	// Minimum is the one that the autoscaler sees. SetBy names the setting behind it.
+	Minimum int    `json:"minimum"`
+	SetBy   string `json:"setBy"`
+	// Unmet is set if the autoscaler has had time to reach Minimum, and has not.
+	Unmet bool `json:"unmet,omitempty"`
+	// RemovalsBlocked says why no ready node may be removed now. It is empty if one may.
+	RemovalsBlocked string `json:"removalsHeld,omitempty"`
+	NextExpiry      Expiry `json:"nextExpiry,omitzero"`
+	// Rotation describes the rotation that is in progress.
+	Rotation string `json:"rotation,omitempty"`
+}
+
+// Expiry is when a node is due to be rotated.
+type Expiry struct {
+	Node string    `json:"node"`
+	At   time.Time `json:"at"`
+}
+
+// Learned reports whether real nodes have confirmed the pool's template.
+func (p Pool) Learned() bool { return p.TemplateSource == "learned" }
+
+// LaunchError returns the error of the first instance that failed to launch, if any.
+func (p Pool) LaunchError() string {
+	for _, instance := range p.Instances {
+		if instance.LaunchError != "" {
+			return instance.LaunchError
+		}
+	}
+	return ""
+}
