@@ -1,0 +1,11 @@
+apiVersion: v1
+binaryData:
+  content.json.gz: H4sIAAAAAAAA/4yRuZLTQBCGcx6jY0mjw5ZXSgkIoAjYjdgiaI3a8uC5aqZlr3Hp3akRxx4sFKm65/v7+3WFA7OPvRDn87mYnJs0oVexkM4I6YyfmcSpEj64ryQ5CpSGxDdnKYo55pIsB9RVjkLZyGglvQtu9lEMyPIA/RU0zlYe3jq7VxP0sH7PTzVkINGjVHxJW9LP0EMNSwaotZPIOGh6nFRdUxpYlgzOLhwpxFfQmvMSByl2r7I3kIEh48Il4dqy7bbtzXsFGdiTGhWuxtOPMMjAuzGmi7q/ntR0dWmeQbfNrmu6+j+hkZGVfKJYJsMMNA6kV7/jPFCwxBQL5QSGVCigGdvkYt1IxfONX78g54sn6GHajLZ40BgmggxYUYAezjSsKWrPNN6hshyhv7/CkZLDSpVKq9msmRNZzq3jPBCOF8jghHpObA5zgtJ+T5Khh4/uVh5onDXB8iWDQJGDkqycXVX4ZRATmic4/AfLqBiVnT787OUeRhWP8Dj4RNHNQdI6owc0XtNa/N5PmPYikU21l3WbV3XelHdV3ZdVX+6Kqm4223Z3032G1LyPNEKf3Jbf+FtlJf35vH7xfFnefA8AAP//3yJJi00DAAA=
+data:
+  format: "1"
+kind: ConfigMap
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: nodeweir
+  name: nodeweir-templates
+  namespace: kube-system
