@@ -33,10 +33,10 @@ type fixture struct {
 
 func run(t *testing.T, name string, test func(*fixture)) {
 	t.Helper()
-	t.Run(name, func(t *testing.T) { inBubble(t, test) })
+	t.Run(name, func(t *testing.T) { inVirtualTime(t, test) })
 }
 
-func inBubble(t *testing.T, test func(*fixture)) {
+func inVirtualTime(t *testing.T, test func(*fixture)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		test(&fixture{T: t, cloud: cloudtest.New(cloudtest.Counted), config: provider.Config{Templates: template.New(template.Config{})}})
@@ -71,7 +71,7 @@ func (f *fixture) startWithCluster() {
 	f.start()
 }
 
-// launch adds a machine to pool a, and returns the Node that it would register.
+// launch adds an instance to pool a, and returns the Node that it would register.
 func (f *fixture) launch() *corev1.Node {
 	const id = "a"
 	f.Helper()
@@ -140,25 +140,25 @@ func node(providerID string) *externalgrpc.ExternalGrpcNode {
 
 func code(_ any, err error) codes.Code { return status.Code(err) }
 
-// guard leaves a fixed part of each increase, and counts on one node.
+// guard trims each increase to a fixed number, holds pods for one node, and vetoes one pool.
 type guard struct {
-	keep              int
-	counted, ruledOut string
-	off               bool
-	trims, refreshes  int
+	keep             int
+	holdsFor, vetoed string
+	off              bool
+	trims, refreshes int
 }
 
 func (g *guard) Enforcing() bool                     { return !g.off }
-func (g *guard) VetoedLastLoop(poolID string) bool   { return poolID == g.ruledOut }
+func (g *guard) VetoedLastLoop(poolID string) bool   { return poolID == g.vetoed }
 func (g *guard) StartLoop()                          { g.refreshes++ }
-func (g *guard) HoldsPodsFor(providerID string) bool { return providerID == g.counted }
+func (g *guard) HoldsPodsFor(providerID string) bool { return providerID == g.holdsFor }
 
 func (g *guard) Trim(*pool.Pool, int) int {
 	g.trims++
 	return g.keep
 }
 
-type minimums struct{ growth, removal int }
+type minimums struct{ scaleUp, scaleDown int }
 
-func (m minimums) ScaleUpMinimum(*pool.Pool) int           { return m.growth }
-func (m minimums) ScaleDownMinimum(*pool.Pool, string) int { return m.removal }
+func (m minimums) ScaleUpMinimum(*pool.Pool) int           { return m.scaleUp }
+func (m minimums) ScaleDownMinimum(*pool.Pool, string) int { return m.scaleDown }

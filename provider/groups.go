@@ -11,28 +11,31 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// A node that the autoscaler imagines is named by this prefix, the pool's ID,
-// and a few suffixes that each begin with a dash.
+// The autoscaler names a node that it makes from a template with this prefix, the pool's
+// ID, and a few suffixes that each begin with a dash (cluster-autoscaler,
+// simulator/node_info_utils.go, SanitizedTemplateNodeInfoFromNodeInfo).
 const (
 	templateNamePrefix = "template-node-for-"
 	maxNameSuffixes    = 8
 )
 
-// NodeGroups lists the pools. The minimum here is the one that the autoscaler
-// grows a pool to, so it must carry no removal floor: that would buy back the
-// node that was just removed.
+// NodeGroups lists the pools. The autoscaler grows a pool to the minimum in this reply
+// (cluster-autoscaler, core/scaleup/orchestrator/orchestrator.go,
+// ScaleUpToNodeGroupMinSize). So the reply must not include the scale-down minimum,
+// which would replace a node that was just removed.
 func (s *Server) NodeGroups(context.Context, *externalgrpc.NodeGroupsRequest) (*externalgrpc.NodeGroupsResponse, error) {
 	pools := s.pools.Snapshot().Pools()
 	groups := make([]*externalgrpc.NodeGroup, len(pools))
 	for i, p := range pools {
-		groups[i] = s.nodeGroup(p, s.growthMinimum(p))
+		groups[i] = s.nodeGroup(p, s.scaleUpMinimum(p))
 	}
 	return &externalgrpc.NodeGroupsResponse{NodeGroups: groups}, nil
 }
 
-// NodeGroupForNode finds a node's pool. The minimum here is the one that
-// scale-down reads, node by node. A node of no pool gets an empty reply, and so
-// does one that is starting.
+// NodeGroupForNode finds a node's pool. Scale-down reads the minimum in this reply, node
+// by node (cluster-autoscaler, core/scaledown/unneeded/nodes.go, verifyMinSize), so
+// raising it protects one node. The reply is empty for a node of no pool, and for a node
+// that is starting (see classifyNodes).
 func (s *Server) NodeGroupForNode(_ context.Context, request *externalgrpc.NodeGroupForNodeRequest) (*externalgrpc.NodeGroupForNodeResponse, error) {
 	node := request.GetNode()
 	if node == nil {
@@ -43,56 +46,60 @@ func (s *Server) NodeGroupForNode(_ context.Context, request *externalgrpc.NodeG
 		return &externalgrpc.NodeGroupForNodeResponse{}, nil
 	}
 
-	floor := s.growthMinimum(p)
+	minimum := s.scaleUpMinimum(p)
 	if s.minimums != nil {
-		removal := s.minimums.ScaleDownMinimum(p, node.GetProviderID())
-		if 0 < removal && removal < p.Target {
-			s.pins.pin(p.ID, p.Target)
+		scaleDownMinimum := s.minimums.ScaleDownMinimum(p, node.GetProviderID())
+		if 0 < scaleDownMinimum && scaleDownMinimum < p.Target {
+			s.targetCaps.set(p.ID, p.Target)
 		}
-		floor = max(floor, removal)
+		minimum = max(minimum, scaleDownMinimum)
 	}
 	if s.superseded(node) || s.guard != nil && s.guard.HoldsPodsFor(node.GetProviderID()) {
-		floor = max(floor, p.Target)
+		minimum = max(minimum, p.Target)
 	}
-	return &externalgrpc.NodeGroupForNodeResponse{NodeGroup: s.nodeGroup(p, floor)}, nil
+	return &externalgrpc.NodeGroupForNodeResponse{NodeGroup: s.nodeGroup(p, minimum)}, nil
 }
 
-// superseded reports whether the node's machine is known by another Node, as
-// when it has registered again under a new name. The autoscaler would find the
-// old Node empty or unready, and end the machine under the new one's pods.
+// superseded reports whether the node's instance has registered again under another
+// name. The autoscaler would find the old Node empty or unready, and terminate the
+// instance while the new Node runs pods.
 func (s *Server) superseded(node *externalgrpc.ExternalGrpcNode) bool {
-	current, joined := s.node(node.GetProviderID())
-	return joined && current.Name != node.GetName()
+	current, registered := s.node(node.GetProviderID())
+	return registered && current.Name != node.GetName()
 }
 
-// NodeGroupTargetSize returns a pool's target, with every write so far in it.
+// NodeGroupTargetSize returns a pool's target size, including all pending writes.
 func (s *Server) NodeGroupTargetSize(_ context.Context, request *externalgrpc.NodeGroupTargetSizeRequest) (*externalgrpc.NodeGroupTargetSizeResponse, error) {
 	p, err := s.pools.Find(request.GetId())
 	if err != nil {
 		return nil, statusOf(err)
 	}
 	l := s.loop.Load()
-	l.askedTarget()
-	return &externalgrpc.NodeGroupTargetSizeResponse{TargetSize: size(max(0, s.pins.limit(p.ID, p.Target)-l.leftOut(p)))}, nil
+	l.onTargetSize()
+	return &externalgrpc.NodeGroupTargetSizeResponse{TargetSize: size(max(0, s.targetCaps.apply(p.ID, p.Target)-l.excludedCount(p)))}, nil
 }
 
-// growthMinimum stays within the pool's bounds, which the autoscaler does not see to.
-func (s *Server) growthMinimum(p *pool.Pool) int {
+// scaleUpMinimum is the size that the autoscaler should grow the pool to. It is kept
+// within the pool's bounds, because the autoscaler does not check that.
+func (s *Server) scaleUpMinimum(p *pool.Pool) int {
 	if s.minimums == nil {
 		return p.Min
 	}
 	return min(max(s.minimums.ScaleUpMinimum(p), p.Min), p.Max)
 }
 
-// nodeGroup lowers the bounds by as much as the target, so that the room between
-// them is the true one. A minimum may thus be negative.
+// nodeGroup describes a pool. It lowers the bounds by as many nodes as are excluded from
+// the target size, so that the distance to each bound stays correct. The minimum may
+// therefore be negative.
 func (s *Server) nodeGroup(p *pool.Pool, minimum int) *externalgrpc.NodeGroup {
-	maximum, leftOut := p.Max, s.loop.Load().leftOut(p)
-	// Balancing follows the expander and ignores its answer, but skips a full pool.
+	maximum, excluded := p.Max, s.loop.Load().excludedCount(p)
+	// Balancing runs after the expander and ignores its veto, but skips a pool that is at
+	// its maximum (cluster-autoscaler, processors/nodegroupset/balancing_processor.go,
+	// BalanceScaleUpBetweenGroups).
 	if s.guard != nil && s.guard.VetoedLastLoop(p.ID) {
 		maximum = min(maximum, max(p.Target, minimum))
 	}
-	return &externalgrpc.NodeGroup{Id: p.ID, MinSize: size(minimum - leftOut), MaxSize: size(max(0, maximum-leftOut)), Debug: p.Name}
+	return &externalgrpc.NodeGroup{Id: p.ID, MinSize: size(minimum - excluded), MaxSize: size(max(0, maximum-excluded)), Debug: p.Name}
 }
 
 func size(n int) int32 { return int32(min(n, pool.MaxSize)) }
@@ -103,11 +110,11 @@ func poolOf(snapshot *pool.Snapshot, node *externalgrpc.ExternalGrpcNode) (*pool
 	if p, found := snapshot.ForInstance(node.GetProviderID()); found {
 		return p, true
 	}
-	name, imagined := strings.CutPrefix(node.GetName(), templateNamePrefix)
-	if !imagined {
+	name, fromTemplate := strings.CutPrefix(node.GetName(), templateNamePrefix)
+	if !fromTemplate {
 		return nil, false
 	}
-	// An ID may itself hold dashes and digits, so the longest one wins.
+	// An ID may itself contain dashes and digits, so the longest match wins.
 	for range maxNameSuffixes {
 		end := strings.LastIndexByte(name, '-')
 		if end < 0 {

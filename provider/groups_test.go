@@ -17,14 +17,14 @@ import (
 
 func TestMinimumsGoToTheirOwnCalls(t *testing.T) {
 	tests := []struct {
-		name                    string
-		minimums                minimums
-		counted                 string
-		wantGrowth, wantRemoval int32
+		name                       string
+		minimums                   minimums
+		holdsFor                   string
+		wantScaleUp, wantScaleDown int32
 	}{
 		{"below the configured minimum", minimums{0, 0}, "", 1, 1},
 		{"growth raises both", minimums{3, 0}, "", 3, 3},
-		{"a removal floor buys nothing", minimums{2, 4}, "", 2, 4},
+		{"a scale-down minimum orders nothing", minimums{2, 4}, "", 2, 4},
 		{"growth stops at the maximum", minimums{99, 0}, "", 8, 8},
 		{"the guard counts on the node", minimums{2, 0}, "a/1", 2, 5},
 		{"the guard counts on another", minimums{2, 0}, "a/2", 2, 2},
@@ -32,24 +32,24 @@ func TestMinimumsGoToTheirOwnCalls(t *testing.T) {
 	for _, test := range tests {
 		run(t, test.name, func(f *fixture) {
 			f.add("a", 5, config.Pool{Min: new(1), Max: new(8)})
-			f.config.Minimums, f.config.Guard = test.minimums, &guard{counted: test.counted}
+			f.config.Minimums, f.config.Guard = test.minimums, &guard{holdsFor: test.holdsFor}
 			f.start()
 			reply, err := f.server.NodeGroups(f.Context(), &externalgrpc.NodeGroupsRequest{})
 			f.must(reply, err)
-			if got := reply.GetNodeGroups()[0]; got.GetMinSize() != test.wantGrowth || got.GetMaxSize() != 8 {
-				f.Errorf("NodeGroups: %v, want minimum %d", got, test.wantGrowth)
+			if got := reply.GetNodeGroups()[0]; got.GetMinSize() != test.wantScaleUp || got.GetMaxSize() != 8 {
+				f.Errorf("NodeGroups: %v, want minimum %d", got, test.wantScaleUp)
 			}
-			if got := f.groupFor(node("a/1")); got.GetMinSize() != test.wantRemoval {
-				f.Errorf("NodeGroupForNode: %v, want minimum %d", got, test.wantRemoval)
+			if got := f.groupFor(node("a/1")); got.GetMinSize() != test.wantScaleDown {
+				f.Errorf("NodeGroupForNode: %v, want minimum %d", got, test.wantScaleDown)
 			}
 		})
 	}
 }
 
 func TestRiseInAPacedTargetWaitsForTheNextLoop(t *testing.T) {
-	inBubble(t, func(f *fixture) {
+	inVirtualTime(t, func(f *fixture) {
 		f.add("a", 5, config.Pool{})
-		f.config.Minimums = minimums{removal: 4}
+		f.config.Minimums = minimums{scaleDown: 4}
 		f.start()
 		f.groupFor(node("a/1"))
 		f.cloud.Edit("a", func(g *cloudtest.Group) { g.Resize(8) })
@@ -64,8 +64,8 @@ func TestRiseInAPacedTargetWaitsForTheNextLoop(t *testing.T) {
 	})
 }
 
-func TestNodeThatItsMachineLeftBehindIsNotRemoved(t *testing.T) {
-	inBubble(t, func(f *fixture) {
+func TestSupersededNodeIsNotRemoved(t *testing.T) {
+	inVirtualTime(t, func(f *fixture) {
 		nodes := &clustertest.Cluster{}
 		n := clustertest.Node("a/1")
 		n.Name = "new-name"
@@ -82,7 +82,7 @@ func TestNodeThatItsMachineLeftBehindIsNotRemoved(t *testing.T) {
 }
 
 func TestNodeGroupForNode(t *testing.T) {
-	inBubble(t, func(f *fixture) {
+	inVirtualTime(t, func(f *fixture) {
 		f.add("a", 2, config.Pool{})
 		f.add("a-7", 0, config.Pool{})
 		f.add("refused", 1, config.Pool{})
@@ -114,7 +114,7 @@ func TestNodeGroupForNode(t *testing.T) {
 }
 
 func TestInstanceStates(t *testing.T) {
-	inBubble(t, func(f *fixture) {
+	inVirtualTime(t, func(f *fixture) {
 		f.add("a", 4, config.Pool{})
 		f.cloud.Edit("a", func(g *cloudtest.Group) {
 			g.Instance("a/2").State, g.Instance("a/3").State, g.Instance("a/4").State, g.Target = cloud.Starting, cloud.Deleting, cloud.Parked, 3
@@ -134,7 +134,7 @@ func TestInstanceStates(t *testing.T) {
 }
 
 func TestTemplateFillsOldAndNewFields(t *testing.T) {
-	inBubble(t, func(f *fixture) {
+	inVirtualTime(t, func(f *fixture) {
 		f.add("a", 0, config.Pool{Template: config.Template{Labels: map[string]string{"tier": "batch"}}})
 		f.start()
 		reply, err := f.server.NodeGroupTemplateNodeInfo(f.Context(), &externalgrpc.NodeGroupTemplateNodeInfoRequest{Id: "a"})
@@ -150,7 +150,7 @@ func TestTemplateFillsOldAndNewFields(t *testing.T) {
 }
 
 func TestMissingTemplateDoesNotEndTheLoop(t *testing.T) {
-	inBubble(t, func(f *fixture) {
+	inVirtualTime(t, func(f *fixture) {
 		f.add("a", 1, config.Pool{})
 		f.cloud.Intercept(cloudtest.On("Machine", cloudtest.Refuse(cloud.ErrForbidden)))
 		f.start()
@@ -162,7 +162,7 @@ func TestMissingTemplateDoesNotEndTheLoop(t *testing.T) {
 }
 
 func TestGPUsOfSeveralClouds(t *testing.T) {
-	inBubble(t, func(f *fixture) {
+	inVirtualTime(t, func(f *fixture) {
 		f.config.Accelerators = []cloud.Accelerators{{Label: "first", Types: []string{"t4", "l4"}}, {Label: "second", Types: []string{"t4", "p4"}}}
 		f.start()
 		label, err := f.server.GPULabel(f.Context(), &externalgrpc.GPULabelRequest{})
@@ -176,7 +176,7 @@ func TestGPUsOfSeveralClouds(t *testing.T) {
 }
 
 func TestOnlyTheFirstRefreshAsksTheCloud(t *testing.T) {
-	inBubble(t, func(f *fixture) {
+	inVirtualTime(t, func(f *fixture) {
 		g := &guard{}
 		f.config.Guard = g
 		f.start()

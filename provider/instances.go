@@ -10,28 +10,29 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// The autoscaler's classes of launch error.
+// These are the autoscaler's values of cloudprovider.InstanceErrorClass.
 const (
 	classOutOfResources = 1
 	classOther          = 99
 )
 
-// Only the first errors of a reply carry the cloud's words, and only so many
-// bytes of them, since the autoscaler takes no reply over 4 MiB.
+// Only the first errors of a reply carry the cloud's message, and it is truncated,
+// because the autoscaler's gRPC client accepts no reply over 4 MiB.
 const (
 	maxErrorMessages = 100
 	maxErrorMessage  = 1024
 )
 
-// NodeGroupNodes lists a pool's instances and placeholders. It leaves out
-// parked ones, which the autoscaler would delete for not being Nodes.
+// NodeGroupNodes lists a pool's instances and placeholders. It leaves out parked
+// instances, which the autoscaler would delete because they have no Node
+// (cluster-autoscaler, core/static_autoscaler.go, removeOldUnregisteredNodes).
 func (s *Server) NodeGroupNodes(_ context.Context, request *externalgrpc.NodeGroupNodesRequest) (*externalgrpc.NodeGroupNodesResponse, error) {
 	p, err := s.pools.Find(request.GetId())
 	if err != nil {
 		return nil, statusOf(err)
 	}
 	l := s.loop.Load()
-	report, reported := s.reportsFailures(p, time.Now()), 0
+	report, reported := s.reportsLaunchErrors(p, time.Now()), 0
 	instances := make([]*externalgrpc.Instance, 0, len(p.Instances))
 	for _, instance := range p.Instances {
 		status := &externalgrpc.InstanceStatus{}
@@ -50,7 +51,7 @@ func (s *Server) NodeGroupNodes(_ context.Context, request *externalgrpc.NodeGro
 			}
 		}
 		id := instance.ID
-		if placeholder := l.starting[id]; placeholder != "" {
+		if placeholder := l.upcoming[id]; placeholder != "" {
 			id, status.InstanceState = placeholder, externalgrpc.InstanceStatus_instanceCreating
 		}
 		instances = append(instances, &externalgrpc.Instance{Id: id, Status: status})
@@ -59,7 +60,8 @@ func (s *Server) NodeGroupNodes(_ context.Context, request *externalgrpc.NodeGro
 }
 
 func errorInfo(failure *cloud.LaunchError, withMessage bool) *externalgrpc.InstanceErrorInfo {
-	// The autoscaler drops an error that has no code.
+	// The autoscaler drops an error that has no code (cluster-autoscaler,
+	// cloudprovider/externalgrpc/externalgrpc_node_group.go, Nodes).
 	info := &externalgrpc.InstanceErrorInfo{ErrorCode: cmp.Or(failure.Code, "OTHER"), InstanceErrorClass: classOther}
 	if failure.OutOfResources {
 		info.InstanceErrorClass = classOutOfResources

@@ -11,35 +11,40 @@ import (
 )
 
 const (
-	// A Refresh after this long without a call is taken for a new leader's first. The
-	// lead takes two of the autoscaler's 15-second leases to go away and come back.
+	// A Refresh after this long without any call is assumed to be the first of a new
+	// leader. It takes two of the autoscaler's 15-second leases for leadership to move
+	// away and back.
 	newLeaderAfter = 30 * time.Second
-	// newLeaderPatience bounds its read: stale pools are better than none.
-	newLeaderPatience = 20 * time.Second
+	// newLeaderReadTimeout limits the cloud read before that loop, since stale pools are better than none.
+	newLeaderReadTimeout = 20 * time.Second
 )
 
-// loop is what holds for one of the autoscaler's loops. It asks about a node in
-// several steps, and caches only some of the answers.
+// loop holds the answers that must stay the same during one of the autoscaler's loops.
+// The autoscaler asks about a node several times in a loop, and does not cache an empty
+// reply (cluster-autoscaler, cloudprovider/externalgrpc/externalgrpc_cloud_provider.go,
+// NodeGroupForNode).
 type loop struct {
 	began time.Time
-	// starting holds, by provider ID, the orders and instances whose Node is shown as
-	// of no pool, each with the placeholder to list in its stead if it is known to have one.
-	starting map[string]string
-	// ordered counts, by pool ID, the members of starting.
-	ordered map[string]int
-	// lost holds, by pool ID, the instances that are left out of its target.
-	lost map[string]map[string]bool
-	// booting reports that the autoscaler may take some young node for unready.
-	booting bool
+	// upcoming holds the provider IDs of the ordered and starting instances. Their Nodes
+	// are reported as having no pool. The value is the placeholder ID to list instead of
+	// the instance, or empty if the instance has no Node yet.
+	upcoming map[string]string
+	// upcomingCount counts the entries of upcoming, by pool ID.
+	upcomingCount map[string]int
+	// excluded holds, by pool ID, the instances that are left out of the pool's target size.
+	excluded map[string]map[string]bool
+	// mayHaveBootingNodes reports that the autoscaler may consider some new node unready.
+	mayHaveBootingNodes bool
 
 	step atomic.Int32
-	// counted caches leftOut, by *pool.Pool.
-	counted sync.Map
+	// excludedCounts caches excludedCount, by *pool.Pool.
+	excludedCounts sync.Map
 }
 
-// The steps of a loop, as far as its calls tell them apart. It reads every pool's
-// target, then counts ready nodes, asking for options with each, and reads targets
-// again before it scales either way (ClusterStateRegistry.UpdateNodes).
+// These are the steps of a loop that can be told apart by their calls. The autoscaler
+// reads every pool's target size, then counts ready nodes and asks for options with each
+// (cluster-autoscaler, clusterstate/clusterstate.go, UpdateNodes). It reads target sizes
+// again before it scales up or down.
 const (
 	stepBegun = iota
 	stepReadingTargets
@@ -47,41 +52,44 @@ const (
 	stepScaling
 )
 
-func (l *loop) askedTarget() {
+// onTargetSize advances the step after a NodeGroupTargetSize call.
+func (l *loop) onTargetSize() {
 	if !l.step.CompareAndSwap(stepBegun, stepReadingTargets) {
 		l.step.CompareAndSwap(stepCountingNodes, stepScaling)
 	}
 }
 
-// askedOptions reports whether the loop may still be counting nodes.
-func (l *loop) askedOptions() bool {
+// onGetOptions advances the step after a NodeGroupGetOptions call, and reports whether
+// the loop may still be counting nodes.
+func (l *loop) onGetOptions() bool {
 	l.step.CompareAndSwap(stepReadingTargets, stepCountingNodes)
 	return l.step.Load() != stepScaling
 }
 
-// hides reports whether the node is a real one that is starting. The autoscaler
-// names those that it makes up for unregistered instances by their provider ID.
+// hides reports whether the node is a real one that is starting. The autoscaler also
+// asks about fake nodes for unregistered instances, which it names by their provider ID
+// (cluster-autoscaler, clusterstate/clusterstate.go, FakeNode).
 func (l *loop) hides(node *externalgrpc.ExternalGrpcNode) bool {
-	_, starting := l.starting[node.GetProviderID()]
+	_, starting := l.upcoming[node.GetProviderID()]
 	return starting && node.GetName() != node.GetProviderID()
 }
 
-// leftOut counts the lost instances that the pool's target still includes.
-func (l *loop) leftOut(p *pool.Pool) int {
-	lost := l.lost[p.ID]
-	if len(lost) == 0 {
+// excludedCount counts the excluded instances that the pool's target size still includes.
+func (l *loop) excludedCount(p *pool.Pool) int {
+	excluded := l.excluded[p.ID]
+	if len(excluded) == 0 {
 		return 0
 	}
-	if count, known := l.counted.Load(p); known {
+	if count, known := l.excludedCounts.Load(p); known {
 		return count.(int)
 	}
 	count := 0
 	for _, instance := range p.Instances {
-		if lost[instance.ID] && instance.State.Live() {
+		if excluded[instance.ID] && instance.State.Live() {
 			count++
 		}
 	}
-	l.counted.Store(p, count)
+	l.excludedCounts.Store(p, count)
 	return count
 }
 
@@ -89,19 +97,19 @@ func (l *loop) leftOut(p *pool.Pool) int {
 // leading autoscaler runs loops.
 func (s *Server) LastRefresh() time.Time { return s.loop.Load().began }
 
-// Refresh begins a loop. The poller keeps the pools current, but a standby has not
-// heard of its leader's last orders, so its first loop waits for a read. It never
-// fails, as that would stop the autoscaler for every pool.
+// Refresh begins a loop. Polling keeps the pools current, but a standby replica has not
+// seen the leader's last increases, so its first loop waits for a read of the cloud.
+// Refresh never fails, because an error would stop the autoscaler for every pool.
 func (s *Server) Refresh(ctx context.Context, _ *externalgrpc.RefreshRequest) (*externalgrpc.RefreshResponse, error) {
-	if last := s.LastRefresh(); last.IsZero() || min(time.Since(last), time.Since(time.Unix(0, s.lastAnswer.Load()))) >= newLeaderAfter {
-		s.readAfresh(ctx)
+	if last := s.LastRefresh(); last.IsZero() || min(time.Since(last), time.Since(time.Unix(0, s.lastCallAt.Load()))) >= newLeaderAfter {
+		s.refreshPools(ctx)
 	}
 	l := &loop{began: time.Now()}
 	if s.lifecycle != nil {
-		s.sortNodes(l, s.lifecycle.Observe(l.began))
+		s.classifyNodes(l, s.lifecycle.Observe(l.began))
 	}
 	s.loop.Store(l)
-	s.pins.clear()
+	s.targetCaps.clear()
 	s.metrics.lastRefresh.Set(float64(l.began.Unix()))
 	if s.guard != nil {
 		s.guard.StartLoop()
@@ -109,14 +117,14 @@ func (s *Server) Refresh(ctx context.Context, _ *externalgrpc.RefreshRequest) (*
 	return &externalgrpc.RefreshResponse{}, nil
 }
 
-func (s *Server) readAfresh(ctx context.Context) {
-	patience := newLeaderPatience
+func (s *Server) refreshPools(ctx context.Context) {
+	timeout := newLeaderReadTimeout
 	if deadline, bounded := ctx.Deadline(); bounded {
-		patience = min(patience, time.Until(deadline)*2/3)
+		timeout = min(timeout, time.Until(deadline)*2/3)
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if err := s.pools.Refresh(ctx); err != nil {
-		s.log.Warn("cannot read the pools afresh; going on with their last known state", "error", err)
+		s.log.Warn("cannot read the pools from the cloud; using their last known state until a read succeeds", "error", err)
 	}
 }

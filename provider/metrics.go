@@ -37,9 +37,9 @@ func newMetrics(registry prometheus.Registerer) metrics {
 	}
 }
 
-// instrument makes a method counted and timed, and turns a panic in it into an
-// error. Unlike an interceptor it looks up no labels on the way to a success,
-// of which there are tens of thousands in a loop.
+// instrument counts and times a method, and turns a panic into an error. A loop makes
+// tens of thousands of calls, so unlike an interceptor it looks up the metrics' labels
+// only once for successful calls.
 func (s *Server) instrument(method grpc.MethodDesc) grpc.MethodDesc {
 	name, handle := method.MethodName, method.Handler
 	succeeded := s.metrics.requests.WithLabelValues(name, codes.OK.String())
@@ -52,7 +52,7 @@ func (s *Server) instrument(method grpc.MethodDesc) grpc.MethodDesc {
 				err = status.Errorf(codes.Internal, "%s failed inside nodeweir: see its log", name)
 			}
 			ended := time.Now()
-			s.lastAnswer.Store(ended.UnixNano())
+			s.lastCallAt.Store(ended.UnixNano())
 			duration.Observe(ended.Sub(began).Seconds())
 			if err == nil {
 				succeeded.Inc()

@@ -13,13 +13,15 @@ import (
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 )
 
-// NodeGroupGetOptions returns a pool's own options over the autoscaler's
-// defaults. An empty reply leaves it with those.
+// NodeGroupGetOptions returns the autoscaler's defaults, overridden by the pool's own
+// options. An empty reply makes the autoscaler use its defaults.
 //
-// From 1.35 the autoscaler has a startup time among its options, but the
-// protocol does not, so any reply sets it to zero. Booting nodes then count as
-// broken, and enough of them halt the cluster. While there may be any, those
-// releases get no options in the part of a loop that reads the startup time.
+// From 1.35 the autoscaler's options include MaxNodeStartupTime, but the protocol does
+// not, so any reply sets it to zero (cluster-autoscaler,
+// cloudprovider/externalgrpc/externalgrpc_node_group.go, GetOptions). Booting nodes then
+// count as unready, and enough of them stop all scaling. So while nodes may be booting,
+// those releases get an empty reply in the step that reads the startup time
+// (clusterstate/clusterstate.go, updateReadinessStats).
 func (s *Server) NodeGroupGetOptions(_ context.Context, request *externalgrpc.NodeGroupAutoscalingOptionsRequest) (*externalgrpc.NodeGroupAutoscalingOptionsResponse, error) {
 	p, err := s.pools.Find(request.GetId())
 	if err != nil {
@@ -30,21 +32,22 @@ func (s *Server) NodeGroupGetOptions(_ context.Context, request *externalgrpc.No
 		s.provisionTime.Store(int64(provisionTime.AsDuration()))
 	}
 	l := s.loop.Load()
-	countingNodes := l.askedOptions()
+	countingNodes := l.onGetOptions()
 	if options == (config.AutoscalingOptions{}) {
 		return &externalgrpc.NodeGroupAutoscalingOptionsResponse{}, nil
 	}
 	if defaults == nil {
 		return nil, status.Error(codes.InvalidArgument, "the request has no defaults, and a reply must set every option")
 	}
-	if from135 := defaults.GetScaleDownUnneededTime() == nil; from135 && countingNodes && l.booting {
+	if from135 := defaults.GetScaleDownUnneededTime() == nil; from135 && countingNodes && l.mayHaveBootingNodes {
 		return &externalgrpc.NodeGroupAutoscalingOptionsResponse{}, nil
 	}
-	return &externalgrpc.NodeGroupAutoscalingOptionsResponse{NodeGroupAutoscalingOptions: overDefaults(options, defaults)}, nil
+	return &externalgrpc.NodeGroupAutoscalingOptionsResponse{NodeGroupAutoscalingOptions: mergeOptions(options, defaults)}, nil
 }
 
-// overDefaults fills both sets of durations: old releases panic without theirs.
-func overDefaults(o config.AutoscalingOptions, defaults *externalgrpc.NodeGroupAutoscalingOptions) *externalgrpc.NodeGroupAutoscalingOptions {
+// mergeOptions fills both the old and the new duration fields, because old releases
+// panic without theirs.
+func mergeOptions(o config.AutoscalingOptions, defaults *externalgrpc.NodeGroupAutoscalingOptions) *externalgrpc.NodeGroupAutoscalingOptions {
 	reply := &externalgrpc.NodeGroupAutoscalingOptions{
 		ScaleDownUtilizationThreshold:    *cmp.Or(o.ScaleDownUtilizationThreshold, &defaults.ScaleDownUtilizationThreshold),
 		ScaleDownGpuUtilizationThreshold: *cmp.Or(o.ScaleDownGPUUtilizationThreshold, &defaults.ScaleDownGpuUtilizationThreshold),

@@ -77,19 +77,19 @@ func (f *fixture) countsThenScales(id string, defaults *externalgrpc.NodeGroupAu
 }
 
 func TestNewReleasesGetNoStartupTimeOfZeroWhileNodesBoot(t *testing.T) {
-	inBubble(t, func(f *fixture) {
+	inVirtualTime(t, func(f *fixture) {
 		device := ct.Resources("example.com/fpga", "1")
 		f.add("a", 0, config.Pool{Template: config.Template{Allocatable: device}})
 		f.add("other", 0, config.Pool{Autoscaler: config.AutoscalingOptions{ScaleDownUnneededTime: new(2 * time.Hour)}})
 		f.startWithCluster()
-		check := func(stage string, want bool) {
+		check := func(when string, want bool) {
 			f.Helper()
 			// A node of no pool is given the startup time of the node before it.
 			if counting, scaling := f.countsThenScales("other", defaults(false, true)); counting != want || !scaling {
-				f.Errorf("%s: on 1.35, options are given for counting: %t, and for scaling: %t", stage, counting, scaling)
+				f.Errorf("%s: on 1.35, options are given for counting: %t, and for scaling: %t", when, counting, scaling)
 			}
 			if counting, scaling := f.countsThenScales("other", defaults(true, true)); !counting || !scaling {
-				f.Errorf("%s: no options on 1.34", stage)
+				f.Errorf("%s: no options on 1.34", when)
 			}
 		}
 
@@ -106,7 +106,7 @@ func TestNewReleasesGetNoStartupTimeOfZeroWhileNodesBoot(t *testing.T) {
 		check("with a taint", false)
 		n.Spec.Taints = nil
 		f.cluster.Put(n)
-		check("settled", true)
+		check("started", true)
 		n.Status.Conditions[0].Status = corev1.ConditionFalse
 		f.cluster.Put(n)
 		check("unready again", false)

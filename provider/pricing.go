@@ -14,13 +14,13 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// Hourly rates in US dollars, near those of general-purpose machines on either
-// cloud. They are good for ranking pools, not for a bill.
+// These hourly rates in US dollars are close to those of general-purpose instances on
+// either cloud. They are good enough to rank pools, but not to predict a bill.
 const (
 	cpuRate = 0.032
 	gibRate = 0.004
 	gpuRate = 0.70
-	// spotShare is the part of the price that a spot machine costs.
+	// spotShare is the part of the price that a spot instance costs.
 	spotShare = 0.35
 )
 
@@ -46,7 +46,7 @@ func (s *Server) PricingNodePrice(_ context.Context, request *externalgrpc.Prici
 	if price := p.Settings.HourlyPrice; price != nil {
 		return &externalgrpc.PricingNodePriceResponse{Price: *price * hours}, nil
 	}
-	node, err := s.sampleOf(p)
+	node, err := s.templateOrNode(p)
 	if err != nil {
 		return nil, status.Errorf(codes.Unavailable, "pool %q has no hourlyPrice, and no template or node to estimate from: %v", p.ID, err)
 	}
@@ -57,22 +57,23 @@ func (s *Server) PricingNodePrice(_ context.Context, request *externalgrpc.Prici
 	return &externalgrpc.PricingNodePriceResponse{Price: price * hours}, nil
 }
 
-// sampleOf returns the pool's template, else one of its nodes. The autoscaler
-// too makes do with a node, and passes over a pool that it cannot price.
-func (s *Server) sampleOf(p *pool.Pool) (*corev1.Node, error) {
+// templateOrNode returns the pool's template, or one of its nodes if it has none. The
+// price expander skips a pool that it cannot price (cluster-autoscaler,
+// expander/price/price.go, BestOptions).
+func (s *Server) templateOrNode(p *pool.Pool) (*corev1.Node, error) {
 	template, err := s.templates.Template(p)
 	if err == nil {
 		return template, nil
 	}
 	for _, instance := range p.Instances {
-		if node, joined := s.node(instance.ID); joined {
+		if node, registered := s.node(instance.ID); registered {
 			return node, nil
 		}
 	}
 	return nil, err
 }
 
-// PricingPodPrice estimates what a machine of exactly the pod's size would cost.
+// PricingPodPrice estimates what an instance of exactly the pod's size would cost.
 func (s *Server) PricingPodPrice(_ context.Context, request *externalgrpc.PricingPodPriceRequest) (*externalgrpc.PricingPodPriceResponse, error) {
 	hours, err := hoursOf(request)
 	if err != nil {

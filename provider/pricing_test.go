@@ -32,7 +32,7 @@ func (f *fixture) priceOf(id string) float64 {
 }
 
 func TestNodePrices(t *testing.T) {
-	inBubble(t, func(f *fixture) {
+	inVirtualTime(t, func(f *fixture) {
 		more := func(name corev1.ResourceName, amount string) config.Pool {
 			return config.Pool{Template: config.Template{Allocatable: corev1.ResourceList{name: resource.MustParse(amount)}}}
 		}
@@ -60,7 +60,7 @@ func TestNodePrices(t *testing.T) {
 }
 
 func TestPoolWithNoTemplateIsPricedByItsNodes(t *testing.T) {
-	inBubble(t, func(f *fixture) {
+	inVirtualTime(t, func(f *fixture) {
 		nodes := &clustertest.Cluster{}
 		f.config.Nodes = nodes
 		f.add("a", 2, config.Pool{})
@@ -76,7 +76,7 @@ func TestPoolWithNoTemplateIsPricedByItsNodes(t *testing.T) {
 }
 
 func TestPodThatFillsANodeCostsAsMuch(t *testing.T) {
-	inBubble(t, func(f *fixture) {
+	inVirtualTime(t, func(f *fixture) {
 		f.add("a", 0, config.Pool{})
 		f.start()
 		half := corev1.Container{Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{
@@ -98,7 +98,7 @@ func TestPodThatFillsANodeCostsAsMuch(t *testing.T) {
 }
 
 func TestBadPricingRequests(t *testing.T) {
-	inBubble(t, func(f *fixture) {
+	inVirtualTime(t, func(f *fixture) {
 		f.add("a", 1, config.Pool{})
 		f.start()
 		s, ctx := f.server, f.Context()

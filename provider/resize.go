@@ -12,17 +12,18 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// The autoscaler marks so the nodes that it makes up for failed launches.
+// The autoscaler puts this annotation on the fake nodes that stand for failed launches
+// (cluster-autoscaler, clusterstate/clusterstate.go, FakeNode).
 const (
 	fakeNodeReason    = "k8s.io/cluster-autoscaler/fake-node-reason"
 	reasonCreateError = "create-error"
 )
 
-// NodeGroupIncreaseSize grows a pool by as much of the delta as is still needed.
-// A trim is never an error, for which the autoscaler would avoid the pool.
+// NodeGroupIncreaseSize grows a pool by as much of the delta as is still needed. A trim
+// is never reported as an error, because the autoscaler would back off the pool.
 func (s *Server) NodeGroupIncreaseSize(ctx context.Context, request *externalgrpc.NodeGroupIncreaseSizeRequest) (*externalgrpc.NodeGroupIncreaseSizeResponse, error) {
 	// The autoscaler must see its own increase at once.
-	defer s.pins.unpin(request.GetId())
+	defer s.targetCaps.remove(request.GetId())
 	if err := s.increase(ctx, request.GetId(), int(request.GetDelta())); err != nil {
 		return nil, s.writeFailed("increase", request.GetId(), err)
 	}
@@ -49,21 +50,23 @@ func (s *Server) increase(ctx context.Context, id string, delta int) error {
 	return err
 }
 
+// trim returns the part of an increase that is still needed.
 func (s *Server) trim(p *pool.Pool, delta int) int {
-	// What brings the pool to its minimum is not asked for on behalf of pods.
-	owed := max(0, s.growthMinimum(p)-p.Target)
+	// Nodes that bring the pool up to its minimum are not for pending pods, so they are never trimmed.
+	belowMinimum := max(0, s.scaleUpMinimum(p)-p.Target)
 	needed := delta
-	if s.inherited.firstIncrease(p.ID) {
-		needed -= s.loop.Load().ordered[p.ID]
+	if s.firstIncreases.record(p.ID) {
+		needed -= s.loop.Load().upcomingCount[p.ID]
 	}
-	if s.guard == nil || owed >= delta || ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false) {
+	if s.guard == nil || belowMinimum >= delta || ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false) {
 		return delta
 	}
-	return min(max(min(s.guard.Trim(p, delta), needed), owed), delta)
+	return min(max(min(s.guard.Trim(p, delta), needed), belowMinimum), delta)
 }
 
-// NodeGroupDecreaseTargetSize cancels orders, as far as they are unfilled. The
-// autoscaler may ask for more: it counts nodes that were trimmed or have arrived.
+// NodeGroupDecreaseTargetSize cancels orders that have no instance yet. The autoscaler
+// may ask to cancel more, because it counts nodes that were trimmed or have since
+// launched.
 func (s *Server) NodeGroupDecreaseTargetSize(ctx context.Context, request *externalgrpc.NodeGroupDecreaseTargetSizeRequest) (*externalgrpc.NodeGroupDecreaseTargetSizeResponse, error) {
 	if request.GetDelta() >= 0 {
 		return nil, status.Errorf(codes.InvalidArgument, "the delta of a decrease must be negative, not %d", request.GetDelta())
@@ -74,7 +77,7 @@ func (s *Server) NodeGroupDecreaseTargetSize(ctx context.Context, request *exter
 	return &externalgrpc.NodeGroupDecreaseTargetSizeResponse{}, nil
 }
 
-// NodeGroupDeleteNodes ends the named nodes' instances and lowers the target.
+// NodeGroupDeleteNodes terminates the named nodes' instances and lowers the target size.
 func (s *Server) NodeGroupDeleteNodes(ctx context.Context, request *externalgrpc.NodeGroupDeleteNodesRequest) (*externalgrpc.NodeGroupDeleteNodesResponse, error) {
 	p, err := s.pools.Find(request.GetId())
 	if err != nil {
@@ -87,9 +90,11 @@ func (s *Server) NodeGroupDeleteNodes(ctx context.Context, request *externalgrpc
 	var ids []string
 	for _, node := range request.GetNodes() {
 		if node.GetProviderID() == "" {
-			return nil, status.Errorf(codes.InvalidArgument, "node %.200q has no provider ID", node.GetName())
+			return nil, status.Errorf(codes.InvalidArgument, "node %.200q has no provider ID, so its instance is unknown; check that the cloud controller manager sets spec.providerID", node.GetName())
 		}
-		// The autoscaler's list of failed launches can be two minutes old.
+		// The autoscaler's list of failed launches can be two minutes old
+		// (cluster-autoscaler, clusterstate/utils/node_instances_cache.go), so an instance
+		// may have launched since.
 		if recovered := node.GetAnnotations()[fakeNodeReason] == reasonCreateError && healthy[node.GetProviderID()]; !recovered {
 			ids = append(ids, node.GetProviderID())
 		}
@@ -101,6 +106,6 @@ func (s *Server) NodeGroupDeleteNodes(ctx context.Context, request *externalgrpc
 }
 
 func (s *Server) writeFailed(write, poolID string, err error) error {
-	s.log.Warn("write failed", "write", write, "pool", poolID[:min(len(poolID), maxErrorMessage)], "error", err)
+	s.log.Warn("cannot change the pool's size", "write", write, "pool", poolID[:min(len(poolID), maxErrorMessage)], "error", err)
 	return statusOf(err)
 }

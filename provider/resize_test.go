@@ -20,22 +20,22 @@ func TestTrim(t *testing.T) {
 	tests := []struct {
 		name                  string
 		settings              config.Pool
-		growth, keep          int
+		scaleUp, keep         int
 		wantTarget, wantTrims int
 	}{
 		{name: "in part", keep: 2, wantTarget: 3, wantTrims: 1},
 		{name: "to nothing", keep: 0, wantTarget: 1, wantTrims: 1},
 		{name: "never upwards", keep: 9, wantTarget: 6, wantTrims: 1},
 		{name: "not below the configured minimum", settings: config.Pool{Min: new(3)}, wantTarget: 3, wantTrims: 1},
-		{name: "not below the policy's minimum", growth: 4, keep: 1, wantTarget: 4, wantTrims: 1},
-		{name: "enforcing the minimum spends no budget", growth: 6, wantTarget: 6},
+		{name: "not below the policy's minimum", scaleUp: 4, keep: 1, wantTarget: 4, wantTrims: 1},
+		{name: "enforcing the minimum spends no budget", scaleUp: 6, wantTarget: 6},
 		{name: "not a zero-or-max pool", settings: zeroOrMax, wantTarget: 6},
 	}
 	for _, test := range tests {
 		run(t, test.name, func(f *fixture) {
 			g := &guard{keep: test.keep}
 			f.add("a", 1, test.settings)
-			f.config.Guard, f.config.Minimums = g, minimums{growth: test.growth}
+			f.config.Guard, f.config.Minimums = g, minimums{scaleUp: test.scaleUp}
 			f.start()
 			f.increase("a", 5)
 			reply, err := f.server.NodeGroupTargetSize(f.Context(), &externalgrpc.NodeGroupTargetSizeRequest{Id: "a"})
@@ -48,7 +48,7 @@ func TestTrim(t *testing.T) {
 }
 
 func TestBadRequestsGetAClearStatusAndChangeNothing(t *testing.T) {
-	inBubble(t, func(f *fixture) {
+	inVirtualTime(t, func(f *fixture) {
 		g := &guard{}
 		f.config.Guard = g
 		f.add("a", 2, config.Pool{Min: new(1), Max: new(4), Autoscaler: config.AutoscalingOptions{ZeroOrMaxNodeScaling: new(false)}})
@@ -68,25 +68,25 @@ func TestBadRequestsGetAClearStatusAndChangeNothing(t *testing.T) {
 		}
 
 		for name, result := range map[string][2]codes.Code{
-			"size of an unknown pool":      {code(s.NodeGroupTargetSize(ctx, &externalgrpc.NodeGroupTargetSizeRequest{Id: "x"})), codes.NotFound},
-			"instances of a refused pool":  {code(s.NodeGroupNodes(ctx, &externalgrpc.NodeGroupNodesRequest{Id: "refused"})), codes.FailedPrecondition},
-			"template of an unknown pool":  {code(s.NodeGroupTemplateNodeInfo(ctx, &externalgrpc.NodeGroupTemplateNodeInfoRequest{})), codes.NotFound},
-			"options of an unknown pool":   {code(s.NodeGroupGetOptions(ctx, &externalgrpc.NodeGroupAutoscalingOptionsRequest{})), codes.NotFound},
-			"options without defaults":     {code(s.NodeGroupGetOptions(ctx, &externalgrpc.NodeGroupAutoscalingOptionsRequest{Id: "a"})), codes.InvalidArgument},
-			"pool of no node":              {code(s.NodeGroupForNode(ctx, &externalgrpc.NodeGroupForNodeRequest{})), codes.InvalidArgument},
-			"increase of an unknown pool":  {increase("x", 1), codes.NotFound},
-			"increase of a refused pool":   {increase("refused", 1), codes.FailedPrecondition},
-			"increase by nothing":          {increase("a", 0), codes.InvalidArgument},
-			"negative increase":            {increase("a", -1), codes.InvalidArgument},
-			"increase past the maximum":    {increase("a", 3), codes.OutOfRange},
-			"vast increase":                {increase("a", math.MaxInt32), codes.OutOfRange},
-			"decrease of an unknown pool":  {decrease("x", -1), codes.NotFound},
-			"positive decrease":            {decrease("a", 1), codes.InvalidArgument},
-			"decrease of running machines": {decrease("a", math.MinInt32), codes.FailedPrecondition},
-			"delete in a refused pool":     {remove("refused", node("refused/1")), codes.FailedPrecondition},
-			"delete of another's node":     {remove("a", node("a/1"), node("b/1")), codes.InvalidArgument},
-			"delete without a provider ID": {remove("a", node("a/1"), node("")), codes.InvalidArgument},
-			"delete below the minimum":     {remove("a", node("a/1"), node("a/2")), codes.OutOfRange},
+			"size of an unknown pool":       {code(s.NodeGroupTargetSize(ctx, &externalgrpc.NodeGroupTargetSizeRequest{Id: "x"})), codes.NotFound},
+			"instances of a refused pool":   {code(s.NodeGroupNodes(ctx, &externalgrpc.NodeGroupNodesRequest{Id: "refused"})), codes.FailedPrecondition},
+			"template of an unknown pool":   {code(s.NodeGroupTemplateNodeInfo(ctx, &externalgrpc.NodeGroupTemplateNodeInfoRequest{})), codes.NotFound},
+			"options of an unknown pool":    {code(s.NodeGroupGetOptions(ctx, &externalgrpc.NodeGroupAutoscalingOptionsRequest{})), codes.NotFound},
+			"options without defaults":      {code(s.NodeGroupGetOptions(ctx, &externalgrpc.NodeGroupAutoscalingOptionsRequest{Id: "a"})), codes.InvalidArgument},
+			"pool of no node":               {code(s.NodeGroupForNode(ctx, &externalgrpc.NodeGroupForNodeRequest{})), codes.InvalidArgument},
+			"increase of an unknown pool":   {increase("x", 1), codes.NotFound},
+			"increase of a refused pool":    {increase("refused", 1), codes.FailedPrecondition},
+			"increase by nothing":           {increase("a", 0), codes.InvalidArgument},
+			"negative increase":             {increase("a", -1), codes.InvalidArgument},
+			"increase past the maximum":     {increase("a", 3), codes.OutOfRange},
+			"vast increase":                 {increase("a", math.MaxInt32), codes.OutOfRange},
+			"decrease of an unknown pool":   {decrease("x", -1), codes.NotFound},
+			"positive decrease":             {decrease("a", 1), codes.InvalidArgument},
+			"decrease of running instances": {decrease("a", math.MinInt32), codes.FailedPrecondition},
+			"delete in a refused pool":      {remove("refused", node("refused/1")), codes.FailedPrecondition},
+			"delete of another's node":      {remove("a", node("a/1"), node("b/1")), codes.InvalidArgument},
+			"delete without a provider ID":  {remove("a", node("a/1"), node("")), codes.InvalidArgument},
+			"delete below the minimum":      {remove("a", node("a/1"), node("a/2")), codes.OutOfRange},
 		} {
 			if result[0] != result[1] {
 				f.Errorf("%s: %v, want %v", name, result[0], result[1])
@@ -142,19 +142,19 @@ func TestALastingFaultIsReportedWhereAnotherPoolCanServe(t *testing.T) {
 }
 
 func TestFailedLaunchThatRecoveredIsNotDeleted(t *testing.T) {
-	inBubble(t, func(f *fixture) {
+	inVirtualTime(t, func(f *fixture) {
 		f.cloud = cloudtest.New(cloudtest.Named)
 		f.add("a", 0, config.Pool{})
 		f.config.HasAlternative = func(string) bool { return true }
 		f.start()
-		f.sellOut("a", 2)
+		f.failLaunches("a", 2)
 		failed := f.failed("a")
 		f.cloud.Edit("a", func(g *cloudtest.Group) { g.Launch(1) })
 		time.Sleep(5 * time.Second)
 
 		f.must(f.server.NodeGroupDeleteNodes(f.Context(), &externalgrpc.NodeGroupDeleteNodesRequest{Id: "a", Nodes: failed}))
 		if truth := f.cloud.Truth("a"); truth.Target != 1 || len(truth.Terminated) > 0 {
-			f.Errorf("target %d, ended %v; want the machine kept", truth.Target, truth.Terminated)
+			f.Errorf("target %d, terminated %v; want the instance kept", truth.Target, truth.Terminated)
 		}
 	})
 }

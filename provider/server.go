@@ -1,5 +1,5 @@
-// Package provider is Cluster Autoscaler's externalgrpc cloud provider. It
-// translates between the wire and the pools; every read is answered from memory.
+// Package provider implements Cluster Autoscaler's externalgrpc cloud provider. It
+// translates between gRPC and the pools, and answers every read from memory.
 package provider
 
 import (
@@ -24,7 +24,7 @@ type Templates interface {
 	Template(p *pool.Pool) (*corev1.Node, error)
 }
 
-// Lifecycle says where each of the pools' nodes stands.
+// Lifecycle reports the phase of each of the pools' nodes.
 type Lifecycle interface {
 	Observe(now time.Time) *lifecycle.Snapshot
 }
@@ -37,13 +37,15 @@ type Guard interface {
 	Trim(p *pool.Pool, delta int) int
 	// HoldsPodsFor reports whether a pod is being held for the node.
 	HoldsPodsFor(providerID string) bool
-	// VetoedLastLoop reports whether this loop should deal no nodes to the pool.
+	// VetoedLastLoop reports whether the guard vetoed the pool in the last loop, so that
+	// balancing should add no nodes to it in this one.
 	VetoedLastLoop(poolID string) bool
-	// Enforcing is false while the operator wants no pod held.
+	// Enforcing is false while the guard is observing, disabled or paused.
 	Enforcing() bool
 }
 
-// Minimums are the two levers of pool policy. Neither method may block.
+// Minimums are the two sizes through which pool policy controls the autoscaler. Neither
+// method may block.
 type Minimums interface {
 	// ScaleUpMinimum is the size that the autoscaler should bring the pool up to.
 	ScaleUpMinimum(p *pool.Pool) int
@@ -62,8 +64,8 @@ type Config struct {
 	// HasAlternative reports whether another pool could serve a pod that waits for
 	// this one. It must not block.
 	HasAlternative func(poolID string) bool
-	// Accelerators are those of every cloud. The autoscaler takes one
-	// label, which is the first's.
+	// Accelerators has an entry for each cloud. The autoscaler accepts only one GPU label,
+	// so it gets that of the first.
 	Accelerators []cloud.Accelerators
 	Log          *slog.Logger
 	Metrics      prometheus.Registerer
@@ -85,16 +87,16 @@ type Server struct {
 	metrics        metrics
 
 	loop atomic.Pointer[loop]
-	// lastAnswer is when the last call ended, in nanoseconds since the epoch.
-	lastAnswer atomic.Int64
-	inherited  inherited
-	pins       pins
+	// lastCallAt is when the last call ended, in nanoseconds since the epoch.
+	lastCallAt     atomic.Int64
+	firstIncreases firstIncreases
+	targetCaps     targetCaps
 	// provisionTime is the autoscaler's --max-node-provision-time, in nanoseconds.
 	provisionTime atomic.Int64
 }
 
-// NewServer returns a Server. Its pools must be loaded before it is called: the
-// autoscaler forgets its open requests when it is told of no groups.
+// NewServer returns a Server. The pools must be loaded before it serves, because the
+// autoscaler forgets its open scale-up requests if it is told of no groups.
 func NewServer(c Config) *Server {
 	s := &Server{
 		pools:          c.Pools,
@@ -116,9 +118,9 @@ func NewServer(c Config) *Server {
 	return s
 }
 
-// ServerOptions fit a gRPC server to tens of thousands of small calls, one at a
-// time. Workers keep their grown stacks, and fixed windows spare each call the
-// ping by which gRPC sizes them.
+// ServerOptions tune a gRPC server for tens of thousands of small sequential calls.
+// Long-lived workers keep their grown stacks, and static flow-control windows save the
+// ping that gRPC sends to size them.
 func ServerOptions() []grpc.ServerOption {
 	const workers, windowBytes = 2, 1 << 20
 	return []grpc.ServerOption{grpc.NumStreamWorkers(workers), grpc.StaticStreamWindowSize(windowBytes), grpc.StaticConnWindowSize(windowBytes)}
@@ -139,7 +141,7 @@ func (s *Server) Cleanup(context.Context, *externalgrpc.CleanupRequest) (*extern
 	return &externalgrpc.CleanupResponse{}, nil
 }
 
-// node finds an instance's Node. Without a cluster, none has joined.
+// node finds an instance's Node. It finds none if the Server has no access to the cluster.
 func (s *Server) node(providerID string) (*corev1.Node, bool) {
 	if s.nodes == nil {
 		return nil, false

@@ -40,7 +40,7 @@ type brokenMinimums struct{ minimums }
 func (brokenMinimums) ScaleUpMinimum(*pool.Pool) int { panic("broken") }
 
 func TestCallsAreCountedAndAPanicIsContained(t *testing.T) {
-	inBubble(t, func(f *fixture) {
+	inVirtualTime(t, func(f *fixture) {
 		registry := prometheus.NewPedanticRegistry()
 		f.config.Metrics, f.config.Minimums = registry, brokenMinimums{}
 		f.add("a", 1, config.Pool{})
@@ -61,7 +61,7 @@ func TestCallsAreCountedAndAPanicIsContained(t *testing.T) {
 	})
 }
 
-// Whatever bytes come in, no call panics, passes a bound or ends an unnamed machine.
+// Whatever bytes come in, no call panics, passes a bound or terminates an instance that it does not name.
 func FuzzRequests(f *testing.F) {
 	methods := externalgrpc.CloudProvider_ServiceDesc.Methods
 	for _, seed := range []proto.Message{
@@ -77,7 +77,7 @@ func FuzzRequests(f *testing.F) {
 		f.Add(encoded)
 	}
 	f.Fuzz(func(t *testing.T, encoded []byte) {
-		inBubble(t, func(f *fixture) {
+		inVirtualTime(t, func(f *fixture) {
 			f.add("a", 2, config.Pool{Min: new(1), Max: new(4), Autoscaler: config.AutoscalingOptions{ZeroOrMaxNodeScaling: new(false)}})
 			f.start()
 			conn, request := f.dial(), &emptypb.Empty{}

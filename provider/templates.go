@@ -18,7 +18,9 @@ func (s *Server) NodeGroupTemplateNodeInfo(_ context.Context, request *externalg
 	}
 	node, err := s.templates.Template(p)
 	if err != nil {
-		// With any other code, some releases give up the loop for all pools.
+		// The autoscaler turns only this code into ErrNotImplemented (cluster-autoscaler,
+		// cloudprovider/externalgrpc/externalgrpc_node_group.go, TemplateNodeInfo). With any
+		// other, some releases abandon the loop for all pools.
 		return nil, status.Errorf(codes.Unimplemented, "pool %q has no template: %v", p.ID, err)
 	}
 	encoded, err := node.Marshal()
@@ -28,10 +30,12 @@ func (s *Server) NodeGroupTemplateNodeInfo(_ context.Context, request *externalg
 	return &externalgrpc.NodeGroupTemplateNodeInfoResponse{NodeInfo: encoded, NodeBytes: encoded}, nil
 }
 
-// GPULabel returns the label that marks nodes with GPUs. An autoscaler asks in its
-// first loop and never again, which is the only sign that it gives of having started.
+// GPULabel returns the label that marks nodes with GPUs. The autoscaler asks once and
+// caches the reply (cluster-autoscaler,
+// cloudprovider/externalgrpc/externalgrpc_cloud_provider.go, GPULabel), so this call is
+// the only sign that a new autoscaler has started.
 func (s *Server) GPULabel(context.Context, *externalgrpc.GPULabelRequest) (*externalgrpc.GPULabelResponse, error) {
-	s.inherited.autoscalerStarted()
+	s.firstIncreases.autoscalerStarted()
 	if len(s.accelerators) == 0 {
 		return &externalgrpc.GPULabelResponse{}, nil
 	}

@@ -12,78 +12,88 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// The autoscaler's defaults.
+// These are the autoscaler's defaults.
 const (
-	// startupTime is how long it takes an unready node for booting.
-	startupTime = 15 * time.Minute
-	// defaultProvisionTime is how long it waits for an order before it undoes it.
+	// maxNodeStartupTime is how long the autoscaler treats an unready node as booting
+	// (cluster-autoscaler, clusterstate/clusterstate.go, MaxNodeStartupTime).
+	maxNodeStartupTime = 15 * time.Minute
+	// defaultProvisionTime is the default of --max-node-provision-time, after which the
+	// autoscaler cancels an order.
 	defaultProvisionTime = 15 * time.Minute
 )
 
 const (
-	// watchLag is how far the nodes that a loop begins with may trail ours.
-	watchLag = time.Second
-	// blindPatience is how long an instance is taken to be starting while Nodes
-	// cannot be watched. The built-in AWS provider takes that long to learn of one.
-	blindPatience = time.Minute
+	// informerLag is how far the autoscaler's view of Nodes may be behind nodeweir's.
+	informerLag = time.Second
+	// unsyncedUpcomingLimit is how long an instance counts as upcoming while Nodes cannot
+	// be watched. It is the refresh interval of the built-in AWS provider
+	// (cluster-autoscaler, cloudprovider/aws/aws_manager.go).
+	unsyncedUpcomingLimit = time.Minute
 )
 
-// sortNodes makes the autoscaler expect the nodes that are coming, and no others.
+// classifyNodes makes the autoscaler count exactly the ordered and starting nodes as
+// upcoming.
 //
-// It takes a pool's target, less its ready nodes, for upcoming, and places pending
-// pods on that many copies of the template (GetUpcomingNodes). A Ready node with a
-// startup taint is not among them, so its pods are bought another. Shown as of no
-// pool, it is, and it is not copied as the template either.
+// The autoscaler takes a pool's target size minus its ready nodes as upcoming, and
+// places pending pods on that many copies of the template (cluster-autoscaler,
+// clusterstate/clusterstate.go, GetUpcomingNodes). That is wrong in two ways.
 //
-// A node that is being drained, or is young and has broken, is among them, so new
-// pods wait for it. It is left out of the target.
-func (s *Server) sortNodes(l *loop, nodes *lifecycle.Snapshot) {
-	l.starting, l.ordered, l.lost = map[string]string{}, map[string]int{}, map[string]map[string]bool{}
+// A Ready node that still has a startup taint is not counted, so another node is ordered
+// for its pods. Reporting that the node has no pool makes it upcoming again, and also
+// keeps it from being copied as the template.
+//
+// A node that is being drained, or is new and has broken, is counted, so pods wait for
+// it in vain. Excluding it from the target size corrects that.
+func (s *Server) classifyNodes(l *loop, nodes *lifecycle.Snapshot) {
+	l.upcoming, l.upcomingCount, l.excluded = map[string]string{}, map[string]int{}, map[string]map[string]bool{}
 	enforcing := s.guard == nil || s.guard.Enforcing()
 	for _, p := range nodes.Pools.Pools() {
-		limit := s.startLimit(p)
+		limit := s.upcomingLimit(p)
 		for _, m := range nodes.Of(p.ID) {
-			young := m.Node != nil && l.began.Sub(m.Node.CreationTimestamp.Time) < startupTime
-			// Any taint may be one that only the autoscaler's --startup-taint names.
-			l.booting = l.booting || young && (m.Phase != lifecycle.Ready || slices.ContainsFunc(m.Node.Spec.Taints, cluster.BlocksScheduling))
+			isNew := m.Node != nil && l.began.Sub(m.Node.CreationTimestamp.Time) < maxNodeStartupTime
+			// Any taint might be named by the autoscaler's --startup-taint, which nodeweir cannot see.
+			l.mayHaveBootingNodes = l.mayHaveBootingNodes || isNew && (m.Phase != lifecycle.Ready || slices.ContainsFunc(m.Node.Spec.Taints, cluster.BlocksScheduling))
 			switch {
-			case enforcing && l.began.Sub(m.OrderedAt) < limit && startingAt(m, l.began):
-				l.starting[m.ID] = ""
-				l.ordered[p.ID]++
+			case enforcing && l.began.Sub(m.OrderedAt) < limit && isUpcoming(m, l.began):
+				l.upcoming[m.ID] = ""
+				l.upcomingCount[p.ID]++
 				if m.Node != nil {
-					l.starting[m.ID] = pool.PlaceholderFor(p.ID, m.Node.Name)
+					l.upcoming[m.ID] = pool.PlaceholderFor(p.ID, m.Node.Name)
 				}
 			case m.Node == nil || ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false):
-			case cluster.IsScalingDown(m.Node), young && !m.StartedAt.IsZero() && unreadyToAutoscaler(m.Node):
-				if l.lost[p.ID] == nil {
-					l.lost[p.ID] = map[string]bool{}
+			case cluster.IsScalingDown(m.Node), isNew && !m.StartedAt.IsZero() && autoscalerSeesUnready(m.Node):
+				if l.excluded[p.ID] == nil {
+					l.excluded[p.ID] = map[string]bool{}
 				}
-				l.lost[p.ID][m.ID] = true
+				l.excluded[p.ID][m.ID] = true
 			}
 		}
 	}
 }
 
-// startLimit is how long after its order a node may be shown as upcoming. It ends
-// well before the autoscaler would give up on the order and back the pool off.
-func (s *Server) startLimit(p *pool.Pool) time.Duration {
+// upcomingLimit is how long after its order a node may be reported as upcoming. It ends
+// well before the autoscaler would give up on the order and back off the pool.
+func (s *Server) upcomingLimit(p *pool.Pool) time.Duration {
 	provisionTime := time.Duration(s.provisionTime.Load())
 	limit := min(provisionTime, ptr.Deref(p.Options().MaxNodeProvisionTime, provisionTime)) * 2 / 3
 	if s.nodes != nil && !s.nodes.NodesSynced() {
-		return min(limit, blindPatience)
+		return min(limit, unsyncedUpcomingLimit)
 	}
 	return limit
 }
 
-// startingAt reports whether a loop that begins now may find a member starting. One
-// that runs workload is left alone: the room of its empty copy would not be real.
-func startingAt(m *lifecycle.Member, now time.Time) bool {
-	justStarted := m.Phase == lifecycle.Ready && m.SeenJoining && !m.Failed && now.Sub(m.StartedAt) < watchLag
+// isUpcoming reports whether a loop that begins now should count a member as upcoming. A
+// node that runs workload pods is not, because the autoscaler would count its empty copy
+// as free capacity.
+func isUpcoming(m *lifecycle.Member, now time.Time) bool {
+	justStarted := m.Phase == lifecycle.Ready && m.SeenRegistering && !m.Failed && now.Sub(m.StartedAt) < informerLag
 	return m.Phase == lifecycle.Ordered || m.Idle && (m.Phase == lifecycle.Starting || justStarted)
 }
 
-// unreadyToAutoscaler follows its GetNodeReadiness, by the taints that mirror the conditions.
-func unreadyToAutoscaler(node *corev1.Node) bool {
+// autoscalerSeesUnready matches cluster-autoscaler's GetNodeReadiness
+// (utils/kubernetes/ready.go). It reads the taints that mirror the node's conditions,
+// since only the Ready condition is cached.
+func autoscalerSeesUnready(node *corev1.Node) bool {
 	return !cluster.IsReady(node) || slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
 		return taint.Key == corev1.TaintNodeNotReady || taint.Key == corev1.TaintNodeDiskPressure || taint.Key == corev1.TaintNodeNetworkUnavailable
 	})

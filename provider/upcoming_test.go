@@ -109,7 +109,7 @@ func TestAStartingNodeIsUpcoming(t *testing.T) {
 	}
 }
 
-func TestALostNodeIsNotUpcoming(t *testing.T) {
+func TestADrainingOrBrokenNodeIsNotUpcoming(t *testing.T) {
 	for _, key := range []string{cluster.DeletionTaint, corev1.TaintNodeDiskPressure} {
 		run(t, key, func(f *fixture) {
 			f.add("a", 0, config.Pool{Max: new(5)})
@@ -126,7 +126,7 @@ func TestALostNodeIsNotUpcoming(t *testing.T) {
 			f.refresh()
 			time.Sleep(10 * time.Second)
 			f.refresh()
-			expect("sound", 2, 0, 5)
+			expect("healthy", 2, 0, 5)
 			lost.Spec.Taints = []corev1.Taint{{Key: key, Effect: corev1.TaintEffectNoSchedule}}
 			f.cluster.Put(lost)
 			f.refresh()
@@ -137,9 +137,9 @@ func TestALostNodeIsNotUpcoming(t *testing.T) {
 	}
 }
 
-func TestBalancingSkipsAPoolThatIsRuledOut(t *testing.T) {
-	inBubble(t, func(f *fixture) {
-		f.config.Guard = &guard{ruledOut: "a"}
+func TestBalancingSkipsAVetoedPool(t *testing.T) {
+	inVirtualTime(t, func(f *fixture) {
+		f.config.Guard = &guard{vetoed: "a"}
 		f.add("a", 1, config.Pool{Max: new(5)})
 		f.add("b", 1, config.Pool{Max: new(5)})
 		f.start()
@@ -180,7 +180,7 @@ func TestANewAutoscalerDoesNotOrderTheSameNodesAgain(t *testing.T) {
 }
 
 func TestANewLeaderStartsFromAFreshRead(t *testing.T) {
-	inBubble(t, func(f *fixture) {
+	inVirtualTime(t, func(f *fixture) {
 		f.add("a", 0, config.Pool{})
 		f.start()
 		for target := range int32(2) {

@@ -12,29 +12,31 @@ import (
 	"github.com/nodeweir/nodeweir/internal/cluster"
 )
 
-// record keeps Initial up with a node for as long as it is coming up.
-func (o *observer) record(m *Member) {
-	node, young := m.Node, o.age(m.Node) < o.warmUp
+// updateInitial keeps Member.Initial current for as long as the node is starting or
+// within its warm-up.
+func (o *observer) updateInitial(m *Member) {
+	node, inWarmUp := m.Node, o.age(m.Node) < o.warmUp
 	switch {
 	case m.Initial == nil:
-		// The API server dates objects to the second.
-		m.SeenYoung, m.SeenJoining = young, !o.since.IsZero() && node.CreationTimestamp.After(o.since.Add(-time.Second)) && !o.firstLook
+		// The API server truncates creation timestamps to the second.
+		m.SeenDuringWarmUp, m.SeenRegistering = inWarmUp, !o.syncedAt.IsZero() && node.CreationTimestamp.After(o.syncedAt.Add(-time.Second)) && !o.newPool
 		m.Initial = node
 		if len(node.Spec.Taints) > 0 {
 			pods := o.cluster.PodsOn(node.Name)
-			m.setTaints(slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint corev1.Taint) bool { return o.cameLater(taint, m, pods) }))
+			m.setTaints(slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint corev1.Taint) bool { return o.addedLater(taint, m, pods) }))
 		}
-	case young || m.StartedAt.IsZero():
-		m.accumulate()
+	case inWarmUp || m.StartedAt.IsZero():
+		m.mergeIntoInitial()
 	}
-	m.Mature = !young
+	m.PastWarmUp = !inWarmUp
 	if m.readyAt.IsZero() && cluster.IsReady(node) {
 		m.readyAt = o.now
 	}
 }
 
-// cameLater looks for signs that a node was not born with a taint that it has when first seen.
-func (o *observer) cameLater(taint corev1.Taint, m *Member, pods []*corev1.Pod) bool {
+// addedLater reports whether there is evidence that a node did not register with a taint
+// that it has when it is first observed.
+func (o *observer) addedLater(taint corev1.Taint, m *Member, pods []*corev1.Pod) bool {
 	if taint.TimeAdded != nil && taint.TimeAdded.Sub(m.Node.CreationTimestamp.Time) >= o.warmUp {
 		return true
 	}
@@ -44,23 +46,25 @@ func (o *observer) cameLater(taint corev1.Taint, m *Member, pods []*corev1.Pod) 
 		return !cluster.HasTaint(o.expected().Node.Spec.Taints, taint)
 	}
 	switch {
-	case m.SeenJoining:
+	case m.SeenRegistering:
 		return false
 	case cluster.IsTransientTaint(taint):
 		return cluster.IsUnhealthyTaint(taint)
 	}
 	expected := o.expected()
-	return expected.Complete && !cluster.HasTaint(expected.StartupTaints, taint) && !cluster.HasTaint(expected.Node.Spec.Taints, taint)
+	return expected.StartupTaintsComplete && !cluster.HasTaint(expected.StartupTaints, taint) && !cluster.HasTaint(expected.Node.Spec.Taints, taint)
 }
 
-// accumulate brings Initial up to date, but for a device that turns sick and the taints that come later.
-func (m *Member) accumulate() {
+// mergeIntoInitial copies the node's current state to Initial. It keeps a device that
+// has since become unhealthy, and leaves out taints that were added later.
+func (m *Member) mergeIntoInitial() {
 	node, initial := m.Node, *m.Initial
 	initial.Labels = node.Labels
-	initial.Status.Capacity = larger(initial.Status.Capacity, node.Status.Capacity)
-	initial.Status.Allocatable = larger(initial.Status.Allocatable, node.Status.Allocatable)
+	initial.Status.Capacity = maxResources(initial.Status.Capacity, node.Status.Capacity)
+	initial.Status.Allocatable = maxResources(initial.Status.Allocatable, node.Status.Allocatable)
 
-	// Controllers taint a node as it registers, and mirror its conditions until it takes pods.
+	// A new taint counts as initial while the node is not yet Ready, because controllers
+	// add theirs as it registers. A transient taint counts until the node is schedulable.
 	initial.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint corev1.Taint) bool {
 		return !cluster.HasTaint(m.Initial.Spec.Taints, taint) && (m.schedulable || !m.readyAt.IsZero() && !cluster.IsTransientTaint(taint))
 	})
@@ -70,8 +74,8 @@ func (m *Member) accumulate() {
 		}
 	}
 	for _, taint := range m.Initial.Spec.Taints {
-		if !cluster.HasTaint(node.Spec.Taints, taint) && !cluster.HasTaint(m.LiftedTaints, taint) && !cluster.IsTransientTaint(taint) {
-			m.LiftedTaints = append(slices.Clip(m.LiftedTaints), taint)
+		if !cluster.HasTaint(node.Spec.Taints, taint) && !cluster.HasTaint(m.RemovedTaints, taint) && !cluster.IsTransientTaint(taint) {
+			m.RemovedTaints = append(slices.Clip(m.RemovedTaints), taint)
 		}
 	}
 	m.Initial = &initial
@@ -82,13 +86,13 @@ func (m *Member) setTaints(taints []corev1.Taint) {
 	m.Initial.Spec.Taints = taints
 }
 
-func larger(a, b corev1.ResourceList) corev1.ResourceList {
-	most := corev1.ResourceList{}
-	maps.Copy(most, a)
+func maxResources(a, b corev1.ResourceList) corev1.ResourceList {
+	result := corev1.ResourceList{}
+	maps.Copy(result, a)
 	for name, quantity := range b {
-		if quantity.Cmp(most[name]) > 0 {
-			most[name] = quantity
+		if quantity.Cmp(result[name]) > 0 {
+			result[name] = quantity
 		}
 	}
-	return most
+	return result
 }

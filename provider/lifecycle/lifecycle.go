@@ -1,10 +1,10 @@
-// Package lifecycle follows each instance of a pool from its order to its end.
-// It is the one place that says whether a node has finished starting.
+// Package lifecycle follows each instance of a pool from its order to its deletion.
+// It is the only place that decides whether a node has finished starting.
 //
 //	Ordered ─→ Starting ─→ Ready ⇄ Impaired
 //	   └──────────┴─ deadline ───────┘
 //
-// A node in any phase may turn Leaving. None is Starting a second time.
+// A node in any phase may become Leaving. A node is never Starting a second time.
 package lifecycle
 
 import (
@@ -19,21 +19,21 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// Phase is where an instance stands in its life.
+// Phase is a step in the life cycle of an instance.
 type Phase string
 
 // The phases.
 const (
-	// Ordered has no Node yet.
+	// Ordered means that the instance has no Node yet.
 	Ordered Phase = "ordered"
-	// Starting has a Node that has yet to turn Ready, to lose a startup taint, or
-	// to gain a device, a CSI driver or a label that a pending pod selects.
+	// Starting means that the Node has yet to become Ready, lose a startup taint, or gain
+	// a device, a CSI driver or a label that a pending pod selects.
 	Starting Phase = "starting"
-	// Ready has finished starting, and takes the pods that it took then.
+	// Ready means that the node has finished starting and is still as usable as it was then.
 	Ready Phase = "ready"
-	// Impaired missed its deadline, or has since turned unready or gained a taint.
+	// Impaired means that the node missed its deadline, or has since become unready or gained a taint.
 	Impaired Phase = "impaired"
-	// Leaving is cordoned, being drained or being deleted.
+	// Leaving means that the node is cordoned, being drained or being deleted.
 	Leaving Phase = "leaving"
 )
 
@@ -44,49 +44,51 @@ type Member struct {
 	// Node is nil unless the instance has one.
 	Node *corev1.Node
 
-	// OrderedAt is zero if nothing tells the instance's age.
+	// OrderedAt is zero if the instance's age is unknown.
 	OrderedAt time.Time
 	// StartedAt is when the node was first seen to have finished starting, or zero.
 	StartedAt time.Time
-	// Failed is set for good if its deadline passed before that.
+	// Failed is set if the deadline passed before StartedAt. It is never cleared.
 	Failed bool
-	// Slow is set for good if it was still starting when the autoscaler alone
-	// would have given up on it.
+	// Slow is set if the node was still starting when the autoscaler alone would have
+	// given up on it. It is never cleared.
 	Slow bool
-	// Idle reports that a node that has not finished starting runs no workload.
+	// Idle reports that the node runs no workload pod. It is updated only until StartedAt.
 	Idle bool
 
-	// Initial is the node as it came up: with the labels and resources that it
-	// had at the end of its warm-up, and none of the taints that it gained later.
-	// It is nil until there is a Node.
+	// Initial is the node as it started: it has the labels and resources that the node had
+	// at the end of its warm-up, and none of the taints that were added later. It is nil
+	// until there is a Node.
 	Initial *corev1.Node
-	// SeenYoung reports that Initial dates from the node's warm-up. If not, it is
-	// a later state, less what evidently came later.
-	SeenYoung bool
-	// SeenJoining reports that the node registered while it was being followed.
-	SeenJoining bool
-	// Mature is set once the warm-up is over, and Initial with it.
-	Mature bool
-	// StartupTaints are those of Initial that the node must lose to finish starting.
+	// SeenDuringWarmUp reports that Initial was recorded during the node's warm-up.
+	// Otherwise Initial is a later state, without the taints that were evidently added
+	// later.
+	SeenDuringWarmUp bool
+	// SeenRegistering reports that the Tracker was already running when the node registered.
+	SeenRegistering bool
+	// PastWarmUp is set once the node is older than its pool's warmUp.
+	PastWarmUp bool
+	// StartupTaints are the taints of Initial that the node must lose to finish starting.
 	StartupTaints []corev1.Taint
-	// StuckTaints are those that it still had when it failed.
+	// StuckTaints are the startup taints that the node still had when it failed.
 	StuckTaints []corev1.Taint
-	// LateTaints are those that it gained once Ready, but before it ever took pods.
-	// One node cannot tell whether they are its pool's, or a stroke of bad luck.
+	// LateTaints were added after the node became Ready, but before it was ever
+	// schedulable. One node is not enough to tell whether every node of the pool gets
+	// them.
 	LateTaints []corev1.Taint
-	// LiftedTaints are those that it has lost while starting.
-	LiftedTaints []corev1.Taint
+	// RemovedTaints are the taints that the node lost while starting.
+	RemovedTaints []corev1.Taint
 
 	// readyAt is when the node was first seen with its Ready condition.
 	readyAt time.Time
-	// schedulable is set for good once it has been Ready with no startup taint.
+	// schedulable is set once the node has been Ready with no startup taint. It is never cleared.
 	schedulable bool
 }
 
 // Upcoming reports whether the instance is still expected to become usable.
 func (m *Member) Upcoming() bool { return m.Phase == Ordered || m.Phase == Starting }
 
-// PermanentTaints are those that a node came up with, and is not expected to lose.
+// PermanentTaints returns the taints that the node started with and is not expected to lose.
 func (m *Member) PermanentTaints() []corev1.Taint {
 	if m.Initial == nil {
 		return nil

@@ -11,20 +11,20 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// observe returns the successor of a member.
+// observe returns an updated copy of a member.
 func (o *observer) observe(m Member, instance cloud.Instance, node *corev1.Node) *Member {
 	m.Instance, m.Node = instance, node
-	if m.OrderedAt = cmp.Or(m.OrderedAt, instance.Created); node == nil && m.OrderedAt.IsZero() && o.firstLook {
-		// It was there when nodeweir started, and the cloud does not say since when.
+	if m.OrderedAt = cmp.Or(m.OrderedAt, instance.Created); node == nil && m.OrderedAt.IsZero() && o.newPool {
+		// The instance existed before nodeweir started, and the cloud gives no creation time.
 		m.OrderedAt = o.now
 	}
 	if node != nil {
-		if joined := node.CreationTimestamp.Time; m.OrderedAt.IsZero() || joined.Before(m.OrderedAt) {
-			m.OrderedAt = joined
+		if registered := node.CreationTimestamp.Time; m.OrderedAt.IsZero() || registered.Before(m.OrderedAt) {
+			m.OrderedAt = registered
 		}
-		o.record(&m)
+		o.updateInitial(&m)
 		if m.StartedAt.IsZero() {
-			o.followStart(&m)
+			o.trackStartup(&m)
 		}
 	}
 	m.Phase = o.phaseOf(&m)
@@ -43,27 +43,27 @@ func (o *observer) phaseOf(m *Member) Phase {
 		return Impaired
 	case m.StartedAt.IsZero() && !m.Failed:
 		return Starting
-	case m.StartedAt.IsZero() || o.worsened(m):
+	case m.StartedAt.IsZero() || o.degraded(m):
 		return Impaired
 	}
 	return Ready
 }
 
-// worsened reports whether a node has turned unready, or gained a taint, since it came up.
-func (o *observer) worsened(m *Member) bool {
+// degraded reports whether a node has become unready, or gained a taint, since it started.
+func (o *observer) degraded(m *Member) bool {
 	return m.schedulable && !cluster.IsReady(m.Node) || slices.ContainsFunc(m.Node.Spec.Taints, func(taint corev1.Taint) bool {
-		return counts(taint) && !cluster.HasTaint(m.Initial.Spec.Taints, taint) && !cluster.HasTaint(o.expected().Node.Spec.Taints, taint)
+		return restrictsPods(taint) && !cluster.HasTaint(m.Initial.Spec.Taints, taint) && !cluster.HasTaint(o.expected().Node.Spec.Taints, taint)
 	})
 }
 
-// followStart decides whether a node has finished starting, or has failed to.
-func (o *observer) followStart(m *Member) {
+// trackStartup decides whether a node has finished starting, or has failed to.
+func (o *observer) trackStartup(m *Member) {
 	pods := o.cluster.PodsOn(m.Node.Name)
 	m.Idle = !slices.ContainsFunc(pods, cluster.IsWorkloadPod)
-	m.StartupTaints = slices.DeleteFunc(slices.Clone(m.Initial.Spec.Taints), func(taint corev1.Taint) bool { return o.lasts(taint, pods) })
+	m.StartupTaints = slices.DeleteFunc(slices.Clone(m.Initial.Spec.Taints), func(taint corev1.Taint) bool { return o.isPermanent(taint, pods) })
 
-	if o.worsened(m) {
-		// Nothing that it still lacks says anything of its pool.
+	if o.degraded(m) {
+		// The node broke while starting, so what it still lacks says nothing about its pool.
 		m.setTaints(m.PermanentTaints())
 		m.StartedAt, m.StartupTaints, m.schedulable = o.now, nil, true
 		return
@@ -72,36 +72,36 @@ func (o *observer) followStart(m *Member) {
 		return
 	}
 	m.schedulable = m.schedulable || cluster.IsReady(m.Node) && len(m.StartupTaints) == 0
-	if m.schedulable && !o.awaitsMore(m) {
+	if m.schedulable && !o.isIncomplete(m) {
 		m.StartedAt, m.StartupTaints = o.now, nil
 		return
 	}
 	if m.Failed = m.Failed || o.overdue(m); m.Failed && len(m.StartupTaints) > 0 {
 		m.StuckTaints = m.StartupTaints
 	}
-	m.Slow = m.Slow || !m.readyAt.IsZero() && o.now.Sub(m.readyAt) >= slowAfter && !m.unreadyToAutoscaler(o.expected().Node)
+	m.Slow = m.Slow || !m.readyAt.IsZero() && o.now.Sub(m.readyAt) >= slowAfter && !m.autoscalerKeepsWaiting(o.expected().Node)
 }
 
-// lasts reports whether a taint is there to stay: its pool is known for it, or a
-// workload that is on the node or pending was written with it in mind.
-func (o *observer) lasts(taint corev1.Taint, pods []*corev1.Pod) bool {
+// isPermanent reports whether a taint is expected to stay. It is if the pool's template
+// has it, or if a workload pod that is pending or on the node tolerates it by name.
+func (o *observer) isPermanent(taint corev1.Taint, pods []*corev1.Pod) bool {
 	expected := o.expected()
 	switch {
-	case !counts(taint) || cluster.HasTaint(expected.Node.Spec.Taints, taint):
+	case !restrictsPods(taint) || cluster.HasTaint(expected.Node.Spec.Taints, taint):
 		return true
 	case cluster.IsTransientTaint(taint) || cluster.HasTaint(expected.StartupTaints, taint):
 		return false
 	}
-	return o.demand().tolerated.Has(taint.Key) || demandOf(pods).tolerated.Has(taint.Key)
+	return o.pendingConstraints().tolerated.Has(taint.Key) || constraintsOf(pods).tolerated.Has(taint.Key)
 }
 
-// awaitsMore reports whether a node that takes pods has yet to get all that its
-// pool promises. Only the labels that are asked for count, since a computed
-// template has some that many clusters never set.
-func (o *observer) awaitsMore(m *Member) bool {
+// isIncomplete reports whether a schedulable node still lacks a label, device or CSI
+// driver that its pool's nodes should have. Only labels that a pending pod selects
+// count, because a computed template has some that many clusters never set.
+func (o *observer) isIncomplete(m *Member) bool {
 	expected := o.expected().Node
 	for key := range expected.Labels {
-		if _, has := m.Initial.Labels[key]; !has && o.demand().selects(key) {
+		if _, has := m.Initial.Labels[key]; !has && o.pendingConstraints().selects(key) {
 			return true
 		}
 	}
@@ -110,10 +110,11 @@ func (o *observer) awaitsMore(m *Member) bool {
 	})
 }
 
-// unreadyToAutoscaler reports whether the autoscaler alone would go on waiting for
-// the node, as it does for a taint that it knows to pass, and for a GPU
-// (FilterOutNodesWithStartupTaints, FilterOutNodesWithUnreadyResources).
-func (m *Member) unreadyToAutoscaler(expected *corev1.Node) bool {
+// autoscalerKeepsWaiting reports whether the autoscaler alone would keep waiting for the
+// node. It does so for a taint that it knows to be transient (cluster-autoscaler,
+// utils/taints/taints.go, FilterOutNodesWithStartupTaints) and for a missing GPU
+// (processors/customresources/gpu_processor.go, FilterOutNodesWithUnreadyResources).
+func (m *Member) autoscalerKeepsWaiting(expected *corev1.Node) bool {
 	return slices.ContainsFunc(m.StartupTaints, cluster.IsTransientTaint) || slices.ContainsFunc(cluster.MissingDevices(m.Initial, expected), cluster.IsGPU)
 }
 
@@ -122,7 +123,7 @@ func (o *observer) age(node *corev1.Node) time.Duration {
 	return o.now.Sub(node.CreationTimestamp.Time)
 }
 
-// counts leaves out the taints that keep no pod away, and those of a node that is Leaving.
-func counts(taint corev1.Taint) bool {
+// restrictsPods reports whether a taint keeps pods away, other than by marking a node as Leaving.
+func restrictsPods(taint corev1.Taint) bool {
 	return cluster.BlocksScheduling(taint) && taint.Key != corev1.TaintNodeUnschedulable && taint.Key != cluster.DeletionTaint
 }

@@ -20,14 +20,15 @@ type Cluster interface {
 	CSIDrivers(nodeName string) []string
 }
 
-// Expectation is what is known of how a pool's nodes come up.
+// Expectation is what is known about how a pool's nodes start.
 type Expectation struct {
-	// Node is one that has finished starting.
+	// Node is the template of a node that has finished starting.
 	Node *corev1.Node
-	// StartupTaints are those that earlier nodes lost as they started.
+	// StartupTaints are the taints that earlier nodes lost as they started.
 	StartupTaints []corev1.Taint
-	// Complete reports that a whole start has been seen, so that they have no others.
-	Complete bool
+	// StartupTaintsComplete reports that a node was observed through its entire start, so
+	// there are no other startup taints.
+	StartupTaintsComplete bool
 }
 
 // Tracker keeps the members' histories. It is not safe for concurrent use.
@@ -36,8 +37,8 @@ type Tracker struct {
 	expect  func(*pool.Pool) Expectation
 
 	last *Snapshot
-	// since is when the whole cluster was first in view, or zero.
-	since time.Time
+	// syncedAt is when the cluster's caches were first synced, or zero.
+	syncedAt time.Time
 }
 
 // NewTracker returns a Tracker that has seen nothing yet.
@@ -45,27 +46,28 @@ func NewTracker(cluster Cluster, expect func(*pool.Pool) Expectation) *Tracker {
 	return &Tracker{cluster: cluster, expect: expect, last: &Snapshot{}}
 }
 
-// Observe moves every member on to what the cluster shows now.
+// Observe updates every member from the current state of the cluster.
 func (t *Tracker) Observe(pools *pool.Snapshot, now time.Time) *Snapshot {
-	// What a node lacks in a partial view is no history of it.
-	partial := t.since.IsZero()
-	if partial && t.cluster.Synced() {
-		t.since = now
+	// A node may seem to lack things while the caches are filling, so the history recorded
+	// until then is discarded.
+	wasUnsynced := t.syncedAt.IsZero()
+	if wasUnsynced && t.cluster.Synced() {
+		t.syncedAt = now
 	}
-	demand := sync.OnceValue(func() demand { return demandOf(t.cluster.PendingPods()) })
+	pendingConstraints := sync.OnceValue(func() podConstraints { return constraintsOf(t.cluster.PendingPods()) })
 	next := &Snapshot{Pools: pools, members: make(map[string][]*Member, len(pools.Pools()))}
 	for _, p := range pools.Pools() {
-		last, followed := t.last.members[p.ID]
-		if followed && !partial && t.atRest(p, last) {
+		last, tracked := t.last.members[p.ID]
+		if tracked && !wasUnsynced && t.unchanged(p, last) {
 			next.members[p.ID] = last
 			continue
 		}
 		o := &observer{
-			cluster: t.cluster, now: now, since: t.since, warmUp: WarmUp(p), firstLook: !followed, demand: demand,
+			cluster: t.cluster, now: now, syncedAt: t.syncedAt, warmUp: WarmUp(p), newPool: !tracked, pendingConstraints: pendingConstraints,
 			expected: sync.OnceValue(func() Expectation { return t.expect(p) }),
-			drivers:  sync.OnceValue(func() []string { return t.driversOf(last) }),
+			drivers:  sync.OnceValue(func() []string { return t.expectedCSIDrivers(last) }),
 		}
-		next.members[p.ID] = o.observeAll(p.Instances, last, partial)
+		next.members[p.ID] = o.observeAll(p.Instances, last, wasUnsynced)
 	}
 	t.last = next
 	return next
@@ -83,21 +85,22 @@ func (t *Tracker) ExpireSlowNodes(poolID string) {
 	t.last = t.last.with(poolID, members)
 }
 
-// atRest spares a large cluster most of the work, most of the time.
-func (t *Tracker) atRest(p *pool.Pool, members []*Member) bool {
+// unchanged reports whether a pool's members need no update. Skipping such pools saves
+// most of the work in a large cluster.
+func (t *Tracker) unchanged(p *pool.Pool, members []*Member) bool {
 	last, _ := t.last.Pools.Get(p.ID)
 	return last == p && !slices.ContainsFunc(members, func(m *Member) bool {
 		node, _ := t.cluster.Node(m.ID)
-		return !m.atRest(node)
+		return !m.unchanged(node)
 	})
 }
 
-func (m *Member) atRest(node *corev1.Node) bool {
-	return node == m.Node && m.Mature && !m.StartedAt.IsZero()
+func (m *Member) unchanged(node *corev1.Node) bool {
+	return node == m.Node && m.PastWarmUp && !m.StartedAt.IsZero()
 }
 
-// driversOf names the CSI drivers of the newest node that has finished starting.
-func (t *Tracker) driversOf(members []*Member) []string {
+// expectedCSIDrivers names the CSI drivers of the pool's newest Ready node.
+func (t *Tracker) expectedCSIDrivers(members []*Member) []string {
 	newest := NewestReady(members, func(*Member) bool { return true })
 	if newest == nil {
 		return nil
@@ -105,19 +108,19 @@ func (t *Tracker) driversOf(members []*Member) []string {
 	return t.cluster.CSIDrivers(newest.Node.Name)
 }
 
-// observer takes one look at one pool.
+// observer holds the inputs for one update of one pool.
 type observer struct {
-	cluster    Cluster
-	now, since time.Time
-	warmUp     time.Duration
-	firstLook  bool
+	cluster       Cluster
+	now, syncedAt time.Time
+	warmUp        time.Duration
+	newPool       bool
 
-	demand   func() demand
-	expected func() Expectation
-	drivers  func() []string
+	pendingConstraints func() podConstraints
+	expected           func() Expectation
+	drivers            func() []string
 }
 
-func (o *observer) observeAll(instances []cloud.Instance, last []*Member, forget bool) []*Member {
+func (o *observer) observeAll(instances []cloud.Instance, last []*Member, resetHistory bool) []*Member {
 	known := make(map[string]*Member, len(last))
 	for _, m := range last {
 		known[m.ID] = m
@@ -132,10 +135,10 @@ func (o *observer) observeAll(instances []cloud.Instance, last []*Member, forget
 		switch {
 		case m == nil || m.replacedBy(instance, node):
 			m = &Member{}
-		case forget:
+		case resetHistory:
 			m = &Member{OrderedAt: m.OrderedAt}
 		}
-		if m.Instance != instance || !m.atRest(node) {
+		if m.Instance != instance || !m.unchanged(node) {
 			m = o.observe(*m, instance, node)
 		}
 		members = append(members, m)
@@ -143,8 +146,8 @@ func (o *observer) observeAll(instances []cloud.Instance, last []*Member, forget
 	return members
 }
 
-// replacedBy reports another life under the same ID: GCE recreates a lost machine
-// under its old name.
+// replacedBy reports whether a different instance now has the member's ID. A GCE MIG
+// recreates a lost instance under its old name.
 func (m *Member) replacedBy(instance cloud.Instance, node *corev1.Node) bool {
 	return instance.Created.After(m.Created) || m.Initial != nil && node != nil && node.UID != m.Initial.UID
 }

@@ -13,9 +13,10 @@ const (
 	defaultWarmUp            = 5 * time.Minute
 	defaultAcceleratorWarmUp = 15 * time.Minute
 
-	// slowAfter is when the autoscaler alone gives up on a node. Once one has been
-	// Ready for a minute it becomes its pool's template, taints and all, and the
-	// next loop turns to other pools (isNodeGoodTemplateCandidate).
+	// slowAfter is how long after a node becomes Ready the autoscaler alone gives up on
+	// it. After a minute the node becomes its pool's template, including its taints
+	// (cluster-autoscaler, processors/nodeinfosprovider/mixed_nodeinfos_processor.go,
+	// isNodeGoodTemplateCandidate), and the next loop turns to other pools.
 	slowAfter = time.Minute + 10*time.Second
 )
 

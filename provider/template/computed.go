@@ -1,5 +1,6 @@
-// Package template says what Node a new instance of a pool will be: computed
-// from the cloud's word, and corrected by what the pool's real nodes show.
+// Package template predicts the Node that a new instance of a pool will be. A template
+// is computed from the cloud's machine spec, corrected by what the pool's real nodes
+// show, and finally overridden by the config.
 package template
 
 import (
@@ -16,13 +17,13 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// name is the same for every template: the autoscaler gives each use its own.
+// name is the same for every template, because the autoscaler renames each copy that it makes.
 const name = "template"
 
-// build layers the cloud's word, then what was learned, then the config.
+// build starts from the cloud's machine spec, then applies what was learned, then the config.
 func build(p *pool.Pool, learned Record) (*corev1.Node, error) {
 	if p.Machine == nil {
-		return nil, fmt.Errorf("pool %q has no template: its machine is not known: %s", p.Name, strings.Join(p.Faults.Strings(), "; "))
+		return nil, fmt.Errorf("pool %q has no template, because its instance type and launch configuration are not known: %s", p.Name, strings.Join(p.Faults.Strings(), "; "))
 	}
 	node := fromMachine(p.Machine)
 	learned.applyTo(node)
@@ -67,8 +68,8 @@ func zoneLabels(m *cloud.MachineSpec) []string {
 	return append([]string{corev1.LabelTopologyZone}, m.ZoneLabels...)
 }
 
-// InZone moves a template to the zone where an instance really is. An empty
-// zone stands for any of the pool's, and then no pod can count on one of them.
+// InZone sets a template's zone labels to the zone of an instance. If the zone is empty
+// and the pool has several, it removes them, so that no pod relies on one zone.
 func InZone(node *corev1.Node, m *cloud.MachineSpec, zone string) {
 	if len(m.Zones) == 1 && (zone == "" || zone == m.Zones[0]) {
 		return
@@ -81,7 +82,7 @@ func InZone(node *corev1.Node, m *cloud.MachineSpec, zone string) {
 	}
 }
 
-// addTaints adds the taints, each in place of one with the same key and effect.
+// addTaints adds the taints. Each replaces any taint with the same key and effect.
 func addTaints(node *corev1.Node, taints []corev1.Taint) {
 	for _, taint := range taints {
 		others := slices.DeleteFunc(node.Spec.Taints, func(old corev1.Taint) bool { return old.MatchTaint(&taint) })

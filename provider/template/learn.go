@@ -11,54 +11,56 @@ import (
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/provider/cloud"
-	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// maxLiftedTaints bounds a stored shape, should a taint's key differ from node to node.
-const maxLiftedTaints = 16
+// maxRemovedTaints limits the size of a record if a taint's key differs from node to node.
+const maxRemovedTaints = 16
 
-// learn returns the pool's shape, given the last one and today's witnesses.
-func learn(p *pool.Pool, shape Record, all []witness, now time.Time) Record {
-	shape.MissingSince = time.Time{}
-	if shape.LaunchConfig != "" && shape.Seen.IsZero() {
-		shape = shape.undated(now)
+// learn returns the pool's record, updated from its sample nodes.
+func learn(p *pool.Pool, record Record, samples []sampleNode, now time.Time) Record {
+	record.MissingSince = time.Time{}
+	if record.LaunchConfig != "" && record.LastSeen.IsZero() {
+		record = record.migrateUndated(now)
 	}
-	if len(all) > 0 {
-		shape, _ = shape.of(p.Machine)
-		shape.LaunchConfig, shape.Type, shape.Seen = p.Machine.LaunchConfig, p.Machine.Type, now.Truncate(time.Hour).UTC()
-		shape.learnSizes(p, all)
-		shape.Labels = commonLabels(p, all, shape.Labels)
-		shape.LiftedTaints = liftedTaints(p, all, shape.LiftedTaints)
-		shape.learnStart(all)
-		shape.learnRestrictions(p, all, now)
+	if len(samples) > 0 {
+		record, _ = record.forMachine(p.Machine)
+		record.LaunchConfig, record.Type, record.LastSeen = p.Machine.LaunchConfig, p.Machine.Type, now.Truncate(time.Hour).UTC()
+		record.learnSizes(p, samples)
+		record.Labels = commonLabels(p, samples, record.Labels)
+		record.RemovedTaints = removedTaints(p, samples, record.RemovedTaints)
+		record.learnStartup(samples)
+		record.learnRestrictions(p, samples, now)
 	}
-	shape.Lapsed = shape.LaunchConfig != "" && now.Sub(shape.Seen) >= longestBackoff
-	shape.Restrictions.Lapsed = !shape.Restrictions.empty() && !now.Before(shape.Restrictions.retryAt())
-	return shape
+	record.ProbeDue = record.LaunchConfig != "" && now.Sub(record.LastSeen) >= maxProbeBackoff
+	record.Restrictions.ProbeDue = !record.Restrictions.empty() && !now.Before(record.Restrictions.nextProbeAt())
+	return record
 }
 
-// undated takes in a shape that was stored with no time of its last node. Its lapsed
-// restrictions were out of the template, and may stem from a node's later life.
-func (s Record) undated(now time.Time) Record {
-	if s.Seen = now.Truncate(time.Hour).UTC(); s.Restrictions.Lapsed {
-		s.Restrictions, s.Suspected = Restrictions{}, s.Restrictions
+// migrateUndated upgrades a record that an earlier release stored without LastSeen. That
+// release left restrictions out of the template once a probe was due, and may have
+// learned them from a node's later life, so they become unconfirmed.
+func (rec Record) migrateUndated(now time.Time) Record {
+	if rec.LastSeen = now.Truncate(time.Hour).UTC(); rec.Restrictions.ProbeDue {
+		rec.Restrictions, rec.Unconfirmed = Restrictions{}, rec.Restrictions
 	}
-	return s
+	return rec
 }
 
-func (s *Record) learnSizes(p *pool.Pool, all []witness) {
-	if newest := slices.IndexFunc(all, func(w witness) bool { return w.Phase == lifecycle.Ready }); newest >= 0 {
-		s.Daemons = &all[newest].daemons
+// learnSizes learns from the sample nodes of the template's instance type. If a mixed
+// pool has none, it learns only the undeclared devices of the other types.
+func (rec *Record) learnSizes(p *pool.Pool, samples []sampleNode) {
+	if newest := slices.IndexFunc(samples, sampleNode.isReady); newest >= 0 {
+		rec.DaemonSetRequests = &samples[newest].daemonSetRequests
 	}
 	learnable := func(list corev1.ResourceList) corev1.ResourceList { return list }
-	if typed := slices.DeleteFunc(slices.Clone(all), func(w witness) bool { return !ofTemplateType(p, w.Member) }); len(typed) > 0 {
-		all, s.Static = typed, staticUse(typed)
+	if typed := slices.DeleteFunc(slices.Clone(samples), func(sample sampleNode) bool { return !ofTemplateType(p, sample.Member) }); len(typed) > 0 {
+		samples, rec.StaticPodRequests = typed, medianStaticPodRequests(typed)
 	} else {
 		learnable = func(list corev1.ResourceList) corev1.ResourceList { return undeclaredDevices(list, p.Machine) }
 	}
-	s.Capacity = sizes(all, s.Capacity, p.Machine.Capacity, func(n *corev1.Node) corev1.ResourceList { return learnable(n.Status.Capacity) })
-	s.Allocatable = sizes(all, s.Allocatable, p.Machine.Allocatable, func(n *corev1.Node) corev1.ResourceList { return learnable(n.Status.Allocatable) })
+	rec.Capacity = medianSizes(samples, rec.Capacity, p.Machine.Capacity, func(n *corev1.Node) corev1.ResourceList { return learnable(n.Status.Capacity) })
+	rec.Allocatable = medianSizes(samples, rec.Allocatable, p.Machine.Allocatable, func(n *corev1.Node) corev1.ResourceList { return learnable(n.Status.Allocatable) })
 }
 
 func undeclaredDevices(list corev1.ResourceList, m *cloud.MachineSpec) corev1.ResourceList {
@@ -70,124 +72,128 @@ func undeclaredDevices(list corev1.ResourceList, m *cloud.MachineSpec) corev1.Re
 	return devices
 }
 
-// sizes takes the median of each resource that most witnesses came up with. A
-// device that young ones lack may be merely late, so it keeps its last value.
+// medianSizes returns the median of each resource that most sample nodes started with. A
+// device that new nodes lack may only be late, so it keeps its last value.
 //
-// A template that is too small hides its pool from the very pods whose node would
-// mend it. So one witness alone lowers neither a size that was learned nor the
-// number of devices that the cloud declares: it may be odd, or have a sick GPU.
-func sizes(all []witness, last, declared corev1.ResourceList, of func(*corev1.Node) corev1.ResourceList) corev1.ResourceList {
-	seen, taught := map[corev1.ResourceName][]resource.Quantity{}, map[corev1.ResourceName]bool{}
-	for _, w := range all {
-		for name, quantity := range of(w.Initial) {
+// A template that is too small hides its pool from the pods whose node would correct it.
+// So a single node lowers neither a learned size nor the number of devices that the
+// cloud declares: it may be unusual, or have a broken GPU.
+func medianSizes(samples []sampleNode, last, declared corev1.ResourceList, resourcesOf func(*corev1.Node) corev1.ResourceList) corev1.ResourceList {
+	seen, fromTrusted := map[corev1.ResourceName][]resource.Quantity{}, map[corev1.ResourceName]bool{}
+	for _, sample := range samples {
+		for name, quantity := range resourcesOf(sample.Initial) {
 			if !quantity.IsZero() {
-				seen[name], taught[name] = append(seen[name], quantity), taught[name] || w.teaches
+				seen[name], fromTrusted[name] = append(seen[name], quantity), fromTrusted[name] || sample.trusted
 			}
 		}
 	}
 	sizes := corev1.ResourceList{}
 	maps.Copy(sizes, last)
 	for name, quantities := range seen {
-		if 2*len(quantities) <= len(all) || cluster.IsDevice(name) && !taught[name] {
+		if 2*len(quantities) <= len(samples) || cluster.IsDevice(name) && !fromTrusted[name] {
 			continue
 		}
-		if known, learned := last[name]; len(all) == 1 && learned {
+		if known, learned := last[name]; len(samples) == 1 && learned {
 			quantities = append(quantities, known)
-		} else if len(all) == 1 && cluster.IsDevice(name) {
+		} else if len(samples) == 1 && cluster.IsDevice(name) {
 			quantities = append(quantities, declared[name])
 		}
 		slices.SortFunc(quantities, func(a, b resource.Quantity) int { return a.Cmp(b) })
-		// Of two, the larger.
+		// With an even count, this takes the larger of the two middle values.
 		sizes[name] = quantities[len(quantities)/2]
 	}
 	return sizes
 }
 
-// staticUse is the lesser median, by CPU, of what static pods take.
-func staticUse(all []witness) corev1.ResourceList {
-	sorted := slices.SortedStableFunc(slices.Values(all), func(a, b witness) int {
-		return cmp.Or(a.static.Cpu().Cmp(*b.static.Cpu()), a.static.Memory().Cmp(*b.static.Memory()))
+// medianStaticPodRequests returns the lower median, by CPU, of the static pods' requests.
+func medianStaticPodRequests(samples []sampleNode) corev1.ResourceList {
+	sorted := slices.SortedStableFunc(slices.Values(samples), func(a, b sampleNode) int {
+		return cmp.Or(a.staticPodRequests.Cpu().Cmp(*b.staticPodRequests.Cpu()), a.staticPodRequests.Memory().Cmp(*b.staticPodRequests.Memory()))
 	})
-	return sorted[(len(sorted)-1)/2].static
+	return sorted[(len(sorted)-1)/2].staticPodRequests
 }
 
-// commonLabels are those that some node came up with, and that most nodes have.
-// A lone node is believed, as the autoscaler would believe it, until others outvote it.
-func commonLabels(p *pool.Pool, all []witness, last map[string]string) map[string]string {
+// commonLabels returns the labels that some node started with and that most nodes have.
+// Like the autoscaler, it trusts a single node until others outnumber it.
+func commonLabels(p *pool.Pool, samples []sampleNode, last map[string]string) map[string]string {
 	labels := map[string]string{}
 	maps.Copy(labels, last)
-	for _, w := range all {
-		if !w.teaches {
+	for _, sample := range samples {
+		if !sample.trusted {
 			continue
 		}
-		for key, value := range w.Initial.Labels {
-			if labels[key] != value && mostHave(all, key, value) {
+		for key, value := range sample.Initial.Labels {
+			if labels[key] != value && mostHave(samples, key, value) {
 				labels[key] = value
 			}
 		}
 	}
-	decided := slices.ContainsFunc(all, func(w witness) bool { return w.teaches })
+	decided := slices.ContainsFunc(samples, func(sample sampleNode) bool { return sample.trusted })
 	maps.DeleteFunc(labels, func(key, value string) bool {
-		// What the cloud declares needs no remembering, and may be declared anew on an empty pool.
+		// A label that the cloud declares is not recorded, because the declaration may
+		// change while the pool is empty.
 		declared, has := p.Machine.Labels[key]
-		ownToNode := key == corev1.LabelHostname || len(p.Machine.Zones) > 1 && cluster.IsZoneLabel(key) ||
+		nodeSpecific := key == corev1.LabelHostname || len(p.Machine.Zones) > 1 && cluster.IsZoneLabel(key) ||
 			p.Machine.Mixed && (key == corev1.LabelInstanceTypeStable || key == corev1.LabelInstanceType)
-		return has && declared == value || ownToNode || decided && !mostHave(all, key, value)
+		return has && declared == value || nodeSpecific || decided && !mostHave(samples, key, value)
 	})
 	return labels
 }
 
-// mostHave takes a vote on a label. A young node that lacks the key may yet get it, and abstains.
-func mostHave(all []witness, key, value string) bool {
-	ayes, noes := 0, 0
-	for _, w := range all {
-		initial, had := w.Initial.Labels[key]
-		current, has := w.Node.Labels[key]
+// mostHave reports whether most sample nodes have a label. A node in its warm-up that
+// lacks the key may still get it, so it is not counted.
+func mostHave(samples []sampleNode, key, value string) bool {
+	have, lack := 0, 0
+	for _, sample := range samples {
+		initial, had := sample.Initial.Labels[key]
+		current, has := sample.Node.Labels[key]
 		if had && initial == value || has && current == value {
-			ayes++
-		} else if had || w.Mature || w.Failed {
-			noes++
+			have++
+		} else if had || sample.PastWarmUp || sample.Failed {
+			lack++
 		}
 	}
-	return ayes > noes || noes == 0
+	return have > lack || lack == 0
 }
 
-// liftedTaints are those that nodes lose as they start, or never have although
+// removedTaints returns the taints that nodes lose as they start, or never have although
 // the cloud declares them.
-func liftedTaints(p *pool.Pool, all []witness, last []corev1.Taint) []corev1.Taint {
-	lifted := slices.Clone(last)
+func removedTaints(p *pool.Pool, samples []sampleNode, last []corev1.Taint) []corev1.Taint {
+	removed := slices.Clone(last)
 	add := func(taint corev1.Taint) {
-		if !cluster.HasTaint(lifted, taint) && len(lifted) < maxLiftedTaints {
-			lifted = append(lifted, bare(taint))
+		if !cluster.HasTaint(removed, taint) && len(removed) < maxRemovedTaints {
+			removed = append(removed, withoutTimeAdded(taint))
 		}
 	}
-	for _, w := range all {
-		for _, taint := range w.LiftedTaints {
+	for _, sample := range samples {
+		for _, taint := range sample.RemovedTaints {
 			add(taint)
 		}
 		for _, taint := range p.Machine.Taints {
-			if w.teaches && w.Mature && !cluster.HasTaint(w.Initial.Spec.Taints, taint) {
+			if sample.trusted && sample.PastWarmUp && !cluster.HasTaint(sample.Initial.Spec.Taints, taint) {
 				add(taint)
 			}
 		}
 	}
-	return slices.DeleteFunc(lifted, func(taint corev1.Taint) bool {
-		return slices.ContainsFunc(all, func(w witness) bool { return w.Mature && !w.Failed && cluster.HasTaint(w.Initial.Spec.Taints, taint) })
+	return slices.DeleteFunc(removed, func(taint corev1.Taint) bool {
+		return slices.ContainsFunc(samples, func(sample sampleNode) bool {
+			return sample.PastWarmUp && !sample.Failed && cluster.HasTaint(sample.Initial.Spec.Taints, taint)
+		})
 	})
 }
 
-// learnStart goes by the newest node whose start was seen from its beginning.
-func (s *Record) learnStart(all []witness) {
-	for _, w := range all {
-		if started := !w.StartedAt.IsZero(); w.SeenJoining && (started || w.Slow) {
-			s.Slow, s.StartSeen = w.Slow, s.StartSeen || started && !w.Failed
+// learnStartup learns from the newest node whose start was observed from the beginning.
+func (rec *Record) learnStartup(samples []sampleNode) {
+	for _, sample := range samples {
+		if started := !sample.StartedAt.IsZero(); sample.SeenRegistering && (started || sample.Slow) {
+			rec.Slow, rec.StartupObserved = sample.Slow, rec.StartupObserved || started && !sample.Failed
 			return
 		}
 	}
 }
 
-// bare drops the time at which one node got a taint.
-func bare(taint corev1.Taint) corev1.Taint {
+// withoutTimeAdded clears the one field of a taint that differs from node to node.
+func withoutTimeAdded(taint corev1.Taint) corev1.Taint {
 	taint.TimeAdded = nil
 	return taint
 }

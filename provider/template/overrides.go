@@ -38,18 +38,18 @@ func (s *Store) currentOverrides() Overrides {
 // ProbeTemplate reports whether something that was learned about the pool is old
 // enough to be checked with a probe node. If so, it returns the template without it.
 func (s *Store) ProbeTemplate(p *pool.Pool) (node *corev1.Node, due bool) {
-	record, _ := s.shape(p)
-	if !record.probeDue() {
+	record, _ := s.record(p)
+	if !record.anyProbeDue() {
 		return nil, false
 	}
-	node, err := build(p, record.relaxed(p.Machine))
+	node, err := build(p, record.forProbe(p.Machine))
 	return node, err == nil
 }
 
 // IsProbing reports whether a probe is due and Overrides.Probing names the pool.
 func (s *Store) IsProbing(p *pool.Pool) bool {
-	record, _ := s.shape(p)
-	return record.probeDue() && s.currentOverrides().Probing.Has(p.ID)
+	record, _ := s.record(p)
+	return record.anyProbeDue() && s.currentOverrides().Probing.Has(p.ID)
 }
 
 // TemplateWithDaemonSetRoom returns the pool's template, enlarged by the amount by
@@ -63,7 +63,7 @@ func (s *Store) IsProbing(p *pool.Pool) bool {
 // autoscaler alone still orders a node for a large pod, and that pod often gets there
 // first because it is already pending. Enlarging the template keeps this working.
 func (s *Store) TemplateWithDaemonSetRoom(p *pool.Pool, requests corev1.ResourceList) *corev1.Node {
-	record, _ := s.shape(p)
+	record, _ := s.record(p)
 	record, enlarged := record.withDaemonSetRoom(p.Machine, requests)
 	if !enlarged {
 		return nil
@@ -74,31 +74,31 @@ func (s *Store) TemplateWithDaemonSetRoom(p *pool.Pool, requests corev1.Resource
 
 // recordWithOverrides returns the pool's record with its overrides applied.
 func (s *Store) recordWithOverrides(p *pool.Pool) (_ Record, current bool) {
-	record, current := s.shape(p)
+	record, current := s.record(p)
 	if s.IsProbing(p) {
-		record = record.relaxed(p.Machine)
+		record = record.forProbe(p.Machine)
 	}
 	record, _ = record.withDaemonSetRoom(p.Machine, s.currentOverrides().DaemonSetRequests[p.ID])
 	return record, current
 }
 
-func (s Record) probeDue() bool { return s.Lapsed || s.Restrictions.Lapsed }
+func (rec Record) anyProbeDue() bool { return rec.ProbeDue || rec.Restrictions.ProbeDue }
 
-func (s Record) withDaemonSetRoom(m *cloud.MachineSpec, requests corev1.ResourceList) (_ Record, enlarged bool) {
-	if s.Daemons == nil || len(requests) == 0 {
-		return s, false
+func (rec Record) withDaemonSetRoom(m *cloud.MachineSpec, requests corev1.ResourceList) (_ Record, enlarged bool) {
+	if rec.DaemonSetRequests == nil || len(requests) == 0 {
+		return rec, false
 	}
-	learned := s.Allocatable
-	s.Allocatable = corev1.ResourceList{}
-	maps.Copy(s.Allocatable, m.Allocatable)
-	maps.Copy(s.Allocatable, learned)
-	for name, size := range s.Allocatable {
+	learned := rec.Allocatable
+	rec.Allocatable = corev1.ResourceList{}
+	maps.Copy(rec.Allocatable, m.Allocatable)
+	maps.Copy(rec.Allocatable, learned)
+	for name, size := range rec.Allocatable {
 		size = size.DeepCopy()
 		more := requests[name].DeepCopy()
-		if more.Sub((*s.Daemons)[name]); more.Sign() > 0 {
+		if more.Sub((*rec.DaemonSetRequests)[name]); more.Sign() > 0 {
 			size.Add(more)
-			s.Allocatable[name], enlarged = size, true
+			rec.Allocatable[name], enlarged = size, true
 		}
 	}
-	return s, enlarged
+	return rec, enlarged
 }

@@ -16,38 +16,39 @@ import (
 )
 
 const (
-	// A restriction may be put to the test firstBackoff after nodes last showed it.
-	// The wait doubles with each test that bears it out.
-	firstBackoff   = 15 * time.Minute
-	longestBackoff = 24 * time.Hour
-	// seenPrecision keeps a restriction that holds from being saved every second.
-	seenPrecision = 5 * time.Minute
-	// sameOrder is how far apart the instances of one increase may appear.
-	sameOrder = time.Minute
+	// A restriction may be probed initialProbeBackoff after nodes last showed it. The
+	// backoff doubles with each probe node that confirms it.
+	initialProbeBackoff = 15 * time.Minute
+	maxProbeBackoff     = 24 * time.Hour
+	// lastSeenPrecision keeps an unchanged restriction from being saved every second.
+	lastSeenPrecision = 5 * time.Minute
+	// sameOrderWithin is how far apart the instances of one increase may be created.
+	sameOrderWithin = time.Minute
 )
 
-// Restrictions are the ways in which real nodes take fewer pods than the cloud's
-// word suggests. A wrong one would keep a pool from ever getting the node that
-// disproves it, so after a while a pod with nowhere else to go gets one to try.
+// Restrictions are the ways in which real nodes accept fewer pods than the cloud's
+// machine spec suggests. A wrong restriction would keep the pool from ever getting the
+// node that disproves it. So after a backoff, a pod that fits no other pool gets a probe
+// node.
 type Restrictions struct {
 	Taints           []corev1.Taint        `json:"taints,omitempty"`
 	MissingLabels    []string              `json:"missingLabels,omitempty"`
 	MissingResources []corev1.ResourceName `json:"missingResources,omitempty"`
-	// Seen is about when nodes last bore them out.
-	Seen time.Time `json:"seen"`
-	// Since is set if they hold only for nodes ordered from then on.
-	Since time.Time `json:"since,omitzero"`
-	// Retries counts the tests that have borne them out.
-	Retries int `json:"retries,omitempty"`
-	// Lapsed reports that another test is due.
-	Lapsed bool `json:"lapsed,omitempty"`
-	// Unused reports that the node that showed them never took a pod.
-	Unused bool `json:"unused,omitempty"`
+	// LastSeen is roughly when a node last confirmed them.
+	LastSeen time.Time `json:"seen"`
+	// OrderedSince is set if they apply only to nodes that were ordered from then on.
+	OrderedSince time.Time `json:"since,omitzero"`
+	// FailedProbes counts the probe nodes that had them too.
+	FailedProbes int `json:"retries,omitempty"`
+	// ProbeDue reports that the backoff has ended.
+	ProbeDue bool `json:"lapsed,omitempty"`
+	// NeverUsed reports that the node that showed them never ran a workload pod.
+	NeverUsed bool `json:"unused,omitempty"`
 }
 
-func (r Restrictions) retryAt() time.Time {
+func (r Restrictions) nextProbeAt() time.Time {
 	const enoughDoublings = 7
-	return r.Seen.Add(min(firstBackoff<<min(max(r.Retries, 0), enoughDoublings), longestBackoff))
+	return r.LastSeen.Add(min(initialProbeBackoff<<min(max(r.FailedProbes, 0), enoughDoublings), maxProbeBackoff))
 }
 
 func (r Restrictions) empty() bool {
@@ -65,57 +66,68 @@ func (r Restrictions) applyTo(node *corev1.Node) {
 	}
 }
 
-// learnRestrictions drops those that the witnesses contradict, and adds what the
-// newest to have come up shows.
-func (s *Record) learnRestrictions(p *pool.Pool, all []witness, now time.Time) {
-	s.Restrictions, s.Suspected = s.Restrictions.upheldBy(all), s.Suspected.upheldBy(all)
-	r := &s.Restrictions
-	if slices.ContainsFunc(orderedSince(all, r.Since), func(w witness) bool { return w.working && !w.Failed && w.Phase == lifecycle.Ready }) && !r.empty() {
-		r.Seen, r.Unused = slices.MaxFunc([]time.Time{r.Seen, now.Truncate(seenPrecision).UTC()}, time.Time.Compare), false
+// learnRestrictions drops the restrictions that a sample node contradicts, and adds
+// those of the newest node that has finished starting or has failed to.
+func (rec *Record) learnRestrictions(p *pool.Pool, samples []sampleNode, now time.Time) {
+	rec.Restrictions, rec.Unconfirmed = rec.Restrictions.confirmedBy(samples), rec.Unconfirmed.confirmedBy(samples)
+	r := &rec.Restrictions
+	// A node that runs workload in spite of the restrictions postpones the next probe.
+	inUse := func(sample sampleNode) bool { return sample.hasWorkload && !sample.Failed && sample.isReady() }
+	if !r.empty() && slices.ContainsFunc(orderedSince(samples, r.OrderedSince), inUse) {
+		r.LastSeen, r.NeverUsed = slices.MaxFunc([]time.Time{r.LastSeen, now.Truncate(lastSeenPrecision).UTC()}, time.Time.Compare), false
 	}
-	newest := slices.IndexFunc(all, func(w witness) bool { return w.teaches && (w.Failed || !w.StartedAt.IsZero()) })
+	newest := slices.IndexFunc(samples, func(sample sampleNode) bool { return sample.trusted && (sample.Failed || !sample.StartedAt.IsZero()) })
 	if newest < 0 {
 		return
 	}
-	w := all[newest]
-	shown := shortfallOf(w, s.unrestricted(p))
-	if known := r.items(); known.Intersection(shown).Len() > 0 && !w.OrderedAt.Before(r.retryAt()) {
-		r.Seen, r.Retries, r.Unused = now.UTC(), r.Retries+1, w.useless()
+	sample := samples[newest]
+	shown := restrictionsOf(sample, rec.unrestricted(p))
+	// A node that was ordered after the backoff, and has a known restriction, is a failed probe.
+	if known := r.items(); known.Intersection(shown).Len() > 0 && !sample.OrderedAt.Before(r.nextProbeAt()) {
+		r.LastSeen, r.FailedProbes, r.NeverUsed = now.UTC(), r.FailedProbes+1, sample.neverUsed()
 	}
+	rec.addRestrictions(shown, sample, samples, now)
+}
 
-	// The autoscaler alone would believe one node about its taints and labels, but
-	// would try another if it took the node for unready. So does nodeweir, and it
-	// takes two failed orders in a row to outweigh older nodes that are sound.
+// addRestrictions applies the restrictions that the newest sample node shows, or keeps
+// them as unconfirmed if one node is not enough evidence.
+//
+// The autoscaler alone trusts one node's taints and labels, but orders another node if
+// it considers that one unready. nodeweir does the same. It takes two failed orders in
+// a row to outweigh older nodes that are healthy.
+func (rec *Record) addRestrictions(shown sets.Set[restriction], sample sampleNode, samples []sampleNode, now time.Time) {
+	r := &rec.Restrictions
 	certain := keep(shown, func(item restriction) bool {
-		return !item.mayBeSickness() && !cluster.HasTaint(w.LateTaints, item.taint) && item.upheldBy(all)
+		return !item.mayBeNodeFault() && !cluster.HasTaint(sample.LateTaints, item.taint) && item.confirmedBy(samples)
 	})
-	failed := w.Failed || w.useless()
-	if failed && !s.Suspected.empty() && w.OrderedAt.After(s.Suspected.Seen) {
-		certain, r.Since = certain.Union(s.Suspected.items()), s.Suspected.Since
-		s.Suspected = Restrictions{}
+	failed := sample.Failed || sample.neverUsed()
+	if failed && !rec.Unconfirmed.empty() && sample.OrderedAt.After(rec.Unconfirmed.LastSeen) {
+		certain, r.OrderedSince = certain.Union(rec.Unconfirmed.items()), rec.Unconfirmed.OrderedSince
+		rec.Unconfirmed = Restrictions{}
 	}
 	known := r.items()
-	doubtful := shown.Difference(known).Difference(certain)
+	unconfirmed := shown.Difference(known).Difference(certain)
 	if !known.IsSuperset(certain) {
-		*r = Restrictions{Seen: now.UTC(), Since: r.Since, Unused: w.useless() && len(doubtful) == 0}.with(known.Union(certain))
+		*r = Restrictions{LastSeen: now.UTC(), OrderedSince: r.OrderedSince, NeverUsed: sample.neverUsed() && len(unconfirmed) == 0}.with(known.Union(certain))
 	}
-	if failed && s.Suspected.empty() {
-		s.Suspected = Restrictions{Seen: now.UTC(), Since: w.OrderedAt.Add(-sameOrder).UTC()}.with(doubtful).upheldBy(all)
+	if failed && rec.Unconfirmed.empty() {
+		rec.Unconfirmed = Restrictions{LastSeen: now.UTC(), OrderedSince: sample.OrderedAt.Add(-sameOrderWithin).UTC()}.with(unconfirmed).confirmedBy(samples)
 	}
 }
 
-// upheldBy drops each restriction that a single witness contradicts.
-func (r Restrictions) upheldBy(all []witness) Restrictions {
-	if !r.Since.IsZero() {
-		// These may be taints that come in the course of starting.
-		all = slices.DeleteFunc(orderedSince(all, r.Since), func(w witness) bool { return w.Phase == lifecycle.Starting })
+// confirmedBy drops each restriction that any sample node contradicts.
+func (r Restrictions) confirmedBy(samples []sampleNode) Restrictions {
+	if !r.OrderedSince.IsZero() {
+		// The restrictions may be taints that a node gains while starting, so a node that is
+		// still starting cannot contradict them.
+		samples = slices.DeleteFunc(orderedSince(samples, r.OrderedSince), func(sample sampleNode) bool { return sample.Phase == lifecycle.Starting })
 	}
 	known := r.items()
-	upheld := keep(known, func(item restriction) bool { return item.upheldBy(all) })
-	if len(upheld) < len(known) {
-		r = Restrictions{Seen: r.Seen}
+	confirmed := keep(known, func(item restriction) bool { return item.confirmedBy(samples) })
+	if len(confirmed) < len(known) {
+		r = Restrictions{LastSeen: r.LastSeen}
 	}
-	return r.with(upheld)
+	return r.with(confirmed)
 }
 
 // restriction is one taint, or one label or device that is missing.
@@ -125,37 +137,37 @@ type restriction struct {
 	device corev1.ResourceName
 }
 
-// shortfallOf lists the ways in which a node came up short of a template. What
-// it lacks counts only once it has had its time.
-func shortfallOf(w witness, template *corev1.Node) sets.Set[restriction] {
+// restrictionsOf lists the ways in which a node is more restricted than a template. A
+// missing label or device counts only once the node's warm-up is over or it has failed.
+func restrictionsOf(sample sampleNode, template *corev1.Node) sets.Set[restriction] {
 	shown := sets.New[restriction]()
-	for _, taint := range slices.Concat(w.Initial.Spec.Taints, w.LateTaints) {
-		if !cluster.HasExactTaint(template, taint) && (cluster.HasTaint(w.StuckTaints, taint) || !cluster.IsTransientTaint(taint)) {
-			shown.Insert(restriction{taint: bare(taint)})
+	for _, taint := range slices.Concat(sample.Initial.Spec.Taints, sample.LateTaints) {
+		if !cluster.HasExactTaint(template, taint) && (cluster.HasTaint(sample.StuckTaints, taint) || !cluster.IsTransientTaint(taint)) {
+			shown.Insert(restriction{taint: withoutTimeAdded(taint)})
 		}
 	}
-	if !w.Mature && !w.Failed {
+	if !sample.PastWarmUp && !sample.Failed {
 		return shown
 	}
 	for key := range template.Labels {
-		if key != corev1.LabelHostname && !metav1.HasLabel(w.Initial.ObjectMeta, key) {
+		if key != corev1.LabelHostname && !metav1.HasLabel(sample.Initial.ObjectMeta, key) {
 			shown.Insert(restriction{label: key})
 		}
 	}
-	for _, name := range cluster.MissingDevices(w.Initial, template) {
+	for _, name := range cluster.MissingDevices(sample.Initial, template) {
 		shown.Insert(restriction{device: name})
 	}
 	return shown
 }
 
-// upheldBy reports whether every witness came up with the restriction, and has it still.
-func (item restriction) upheldBy(all []witness) bool {
-	return !slices.ContainsFunc(all, func(w witness) bool {
-		return !item.holdsFor(w.Node) || !item.holdsFor(w.Initial) && !cluster.HasTaint(w.LateTaints, item.taint)
+// confirmedBy reports whether every sample node started with the restriction and still has it.
+func (item restriction) confirmedBy(samples []sampleNode) bool {
+	return !slices.ContainsFunc(samples, func(sample sampleNode) bool {
+		return !item.appliesTo(sample.Node) || !item.appliesTo(sample.Initial) && !cluster.HasTaint(sample.LateTaints, item.taint)
 	})
 }
 
-func (item restriction) holdsFor(node *corev1.Node) bool {
+func (item restriction) appliesTo(node *corev1.Node) bool {
 	switch {
 	case item.label != "":
 		return !metav1.HasLabel(node.ObjectMeta, item.label)
@@ -165,7 +177,8 @@ func (item restriction) holdsFor(node *corev1.Node) bool {
 	return cluster.HasExactTaint(node, item.taint)
 }
 
-func (item restriction) mayBeSickness() bool {
+// mayBeNodeFault reports whether one broken node is a likely cause of the restriction.
+func (item restriction) mayBeNodeFault() bool {
 	return cluster.IsGPU(item.device) || cluster.IsTransientTaint(item.taint)
 }
 

@@ -16,83 +16,83 @@ import (
 
 const warmUp = 5 * time.Minute
 
-// newPlainRig has a pool with no device, which is being followed already.
-func newPlainRig(t *testing.T) *rig {
-	r := newRig(t)
-	r.pool.Machine.Allocatable = ct.Resources("cpu", "2", "memory", "7800Mi", "pods", "110")
-	r.after(0)
-	return r
+// newPlainFixture has a pool with no device, which the Store is already tracking.
+func newPlainFixture(t *testing.T) *fixture {
+	f := newFixture(t)
+	f.pool.Machine.Allocatable = ct.Resources("cpu", "2", "memory", "7800Mi", "pods", "110")
+	f.after(0)
+	return f
 }
 
-// deliver replaces the pool's nodes by one that idles through its warm-up.
-func (r *rig) deliver(adjust func(*corev1.Node, *cloud.Instance)) *corev1.Node {
-	r.pool.Instances = nil
-	r.add(1, true, adjust)
-	r.after(time.Second)
-	return r.after(warmUp)
+// replaceNodes replaces the pool's nodes with one that stays idle through its warm-up.
+func (f *fixture) replaceNodes(adjust func(*corev1.Node, *cloud.Instance)) *corev1.Node {
+	f.pool.Instances = nil
+	f.add(1, true, adjust)
+	f.after(time.Second)
+	return f.after(warmUp)
 }
 
-func (r *rig) retryDue() bool {
-	_, due := r.store.ProbeTemplate(r.pool)
+func (f *fixture) probeDue() bool {
+	_, due := f.store.ProbeTemplate(f.pool)
 	return due
 }
 
-func TestALoneNodeTeaches(t *testing.T) {
-	r := newPlainRig(t)
-	r.add(1, false, func(node *corev1.Node, _ *cloud.Instance) {
+func TestOneNodeIsEnoughToLearnFrom(t *testing.T) {
+	f := newPlainFixture(t)
+	f.add(1, false, func(node *corev1.Node, _ *cloud.Instance) {
 		node.Labels["disk"], node.Spec.Taints = "nvme", []corev1.Taint{dedicated}
 	})
-	r.after(time.Second)
-	r.edit(func(node *corev1.Node) {
+	f.after(time.Second)
+	f.edit(func(node *corev1.Node) {
 		node.Labels["late"], node.Status.Allocatable[fpga] = "true", ct.Resources(fpga, "1")[fpga]
 	})
-	r.after(time.Minute)
-	r.pool.Instances = nil
-	node := r.after(30 * 24 * time.Hour)
+	f.after(time.Minute)
+	f.pool.Instances = nil
+	node := f.after(30 * 24 * time.Hour)
 	if node.Labels["disk"] != "nvme" || node.Labels["late"] != "true" || !cluster.HasResource(node, fpga) || !cluster.HasExactTaint(node, dedicated) {
 		t.Errorf("got %v, %v, %v", node.Labels, node.Spec.Taints, node.Status.Allocatable)
 	}
-	if node.Labels[corev1.LabelHostname] != node.Name || r.store.Warning(r.pool).String() != "" {
-		t.Errorf("hostname %q, warning %q", node.Labels[corev1.LabelHostname], r.store.Warning(r.pool).String())
+	if node.Labels[corev1.LabelHostname] != node.Name || f.store.Warning(f.pool).String() != "" {
+		t.Errorf("hostname %q, warning %q", node.Labels[corev1.LabelHostname], f.store.Warning(f.pool).String())
 	}
 }
 
-func TestAnyTypeOfAMixedPoolTeachesAllButItsSize(t *testing.T) {
-	r := newPlainRig(t)
-	r.pool.Machine.Mixed = true
-	r.add(1, false, func(node *corev1.Node, _ *cloud.Instance) {
+func TestAllButSizeIsLearnedFromAnyTypeOfAMixedPool(t *testing.T) {
+	f := newPlainFixture(t)
+	f.pool.Machine.Mixed = true
+	f.add(1, false, func(node *corev1.Node, _ *cloud.Instance) {
 		node.Labels["disk"], node.Labels[corev1.LabelInstanceTypeStable] = "nvme", "large"
 		node.Status.Allocatable[fpga] = ct.Resources(fpga, "1")[fpga]
 	})
-	if node := r.after(time.Second); node.Labels["disk"] != "nvme" || node.Labels[corev1.LabelInstanceTypeStable] != "small" || memoryOf(node) != "7800Mi" {
+	if node := f.after(time.Second); node.Labels["disk"] != "nvme" || node.Labels[corev1.LabelInstanceTypeStable] != "small" || memoryOf(node) != "7800Mi" {
 		t.Errorf("got %v, %v", node.Labels, node.Status.Allocatable)
 	}
 
 	agent := ct.Resources("cpu", "500m")
-	if r.store.TemplateWithDaemonSetRoom(r.pool, agent) == nil {
+	if f.store.TemplateWithDaemonSetRoom(f.pool, agent) == nil {
 		t.Error("no room is made for a DaemonSet that its node does not run")
 	}
-	r.Put(ct.OwnedBy(ct.DaemonSet("agent"), ct.On(r.pool.Instances[0].ID, ct.Pod("agent", "cpu", "500m"))))
-	if r.after(time.Second); r.store.TemplateWithDaemonSetRoom(r.pool, agent) != nil {
+	f.Put(ct.OwnedBy(ct.DaemonSet("agent"), ct.On(f.pool.Instances[0].ID, ct.Pod("agent", "cpu", "500m"))))
+	if f.after(time.Second); f.store.TemplateWithDaemonSetRoom(f.pool, agent) != nil {
 		t.Error("room is still made for one that it runs")
 	}
 
-	r.pool.Instances, r.pool.Machine.LaunchConfig = nil, "v2"
-	if node := r.after(time.Second); !cluster.HasResource(node, fpga) {
+	f.pool.Instances, f.pool.Machine.LaunchConfig = nil, "v2"
+	if node := f.after(time.Second); !cluster.HasResource(node, fpga) {
 		t.Errorf("its device is lost: %v", node.Status.Allocatable)
 	}
 }
 
-func TestOutdatedNodesTeachWhatNothingDeclares(t *testing.T) {
+func TestUndeclaredLabelsAreLearnedFromOutdatedNodes(t *testing.T) {
 	for _, launchConfig := range []string{"v0", ""} {
-		r := newPlainRig(t)
-		r.pool.Machine.Taints = []corev1.Taint{dedicated}
-		r.add(1, false, func(node *corev1.Node, instance *cloud.Instance) {
+		f := newPlainFixture(t)
+		f.pool.Machine.Taints = []corev1.Taint{dedicated}
+		f.add(1, false, func(node *corev1.Node, instance *cloud.Instance) {
 			node.Labels["disk"], node.Labels["tier"], instance.LaunchConfig = "nvme", "old", launchConfig
 		})
-		r.after(time.Hour)
-		r.pool.Instances = nil
-		node := r.after(time.Second)
+		f.after(time.Hour)
+		f.pool.Instances = nil
+		node := f.after(time.Second)
 		if node.Labels["disk"] != "nvme" || node.Labels["tier"] != "tagged" || !cluster.HasExactTaint(node, dedicated) || memoryOf(node) != "7800Mi" {
 			t.Errorf("%q: got %v, %v, %v", launchConfig, node.Labels, node.Spec.Taints, node.Status.Allocatable)
 		}
@@ -100,42 +100,42 @@ func TestOutdatedNodesTeachWhatNothingDeclares(t *testing.T) {
 }
 
 func TestALabelThatGoesWhileStartingIsNotKept(t *testing.T) {
-	r := newPlainRig(t)
-	r.add(1, false, func(node *corev1.Node, _ *cloud.Instance) { node.Labels["bootstrapping"] = "true" })
-	r.after(time.Second)
-	r.edit(func(node *corev1.Node) { delete(node.Labels, "bootstrapping") })
-	r.after(time.Second)
-	if node := r.after(warmUp); node.Labels["bootstrapping"] != "" {
+	f := newPlainFixture(t)
+	f.add(1, false, func(node *corev1.Node, _ *cloud.Instance) { node.Labels["bootstrapping"] = "true" })
+	f.after(time.Second)
+	f.edit(func(node *corev1.Node) { delete(node.Labels, "bootstrapping") })
+	f.after(time.Second)
+	if node := f.after(warmUp); node.Labels["bootstrapping"] != "" {
 		t.Errorf("got %v", node.Labels)
 	}
 }
 
 func TestATaintThatEveryNodeGetsWhileStarting(t *testing.T) {
-	r := newPlainRig(t)
+	f := newPlainFixture(t)
 	for order, want := range []bool{false, true, true} {
-		r.pool.Instances = nil
-		r.add(1, true, func(node *corev1.Node, _ *cloud.Instance) {
+		f.pool.Instances = nil
+		f.add(1, true, func(node *corev1.Node, _ *cloud.Instance) {
 			node.Spec.Taints = []corev1.Taint{{Key: "starting", Effect: corev1.TaintEffectNoSchedule}}
 		})
-		r.after(time.Second)
-		r.edit(func(node *corev1.Node) { node.Spec.Taints = append(node.Spec.Taints, dedicated) })
-		r.after(time.Second)
-		r.edit(func(node *corev1.Node) { node.Spec.Taints = node.Spec.Taints[1:] })
-		r.after(time.Second)
-		node := r.after(10 * time.Minute)
-		if cluster.HasExactTaint(node, dedicated) != want || len(node.Spec.Taints) > 1 || (r.store.Warning(r.pool).String() != "") != want {
-			t.Errorf("after %d orders: taints %v, warning %q", order+1, node.Spec.Taints, r.store.Warning(r.pool).String())
+		f.after(time.Second)
+		f.edit(func(node *corev1.Node) { node.Spec.Taints = append(node.Spec.Taints, dedicated) })
+		f.after(time.Second)
+		f.edit(func(node *corev1.Node) { node.Spec.Taints = node.Spec.Taints[1:] })
+		f.after(time.Second)
+		node := f.after(10 * time.Minute)
+		if cluster.HasExactTaint(node, dedicated) != want || len(node.Spec.Taints) > 1 || (f.store.Warning(f.pool).String() != "") != want {
+			t.Errorf("after %d orders: taints %v, warning %q", order+1, node.Spec.Taints, f.store.Warning(f.pool).String())
 		}
 	}
 }
 
-func TestAStoredRestrictionThatHadLapsedStaysOut(t *testing.T) {
-	r := newRig(t)
-	r.stored = []byte(`{"p":{"launchConfig":"v1","capacity":{"memory":"7660Mi"},"allocatable":{"memory":"6950Mi"},
+func TestAnUndatedRestrictionThatWasDueForAProbeIsNotApplied(t *testing.T) {
+	f := newFixture(t)
+	f.stored = []byte(`{"p":{"launchConfig":"v1","capacity":{"memory":"7660Mi"},"allocatable":{"memory":"6950Mi"},
 		"restrictions":{"taints":[{"key":"interrupted","effect":"NoSchedule"}],"seen":"2026-12-01T00:00:00Z","lapsed":true}}}`)
-	r.restart()
-	if node := r.after(0); len(node.Spec.Taints) > 0 || memoryOf(node) != "6950Mi" || r.retryDue() {
-		t.Errorf("taints %v, memory %s, retry due %t", node.Spec.Taints, memoryOf(node), r.retryDue())
+	f.restart()
+	if node := f.after(0); len(node.Spec.Taints) > 0 || memoryOf(node) != "6950Mi" || f.probeDue() {
+		t.Errorf("taints %v, memory %s, probe due %t", node.Spec.Taints, memoryOf(node), f.probeDue())
 	}
 }
 
@@ -143,60 +143,60 @@ func TestNothingIsLearnedFromLaterLife(t *testing.T) {
 	notice := corev1.Taint{Key: "example.com/interrupted", Effect: corev1.TaintEffectNoSchedule}
 	for _, idle := range []bool{false, true} {
 		for _, restarts := range []bool{false, true} {
-			r := newPlainRig(t)
-			r.add(2, idle, func(node *corev1.Node, _ *cloud.Instance) { node.Labels["tier"] = "tagged" })
-			r.after(time.Second)
-			r.after(time.Hour)
-			r.edit(func(node *corev1.Node) {
+			f := newPlainFixture(t)
+			f.add(2, idle, func(node *corev1.Node, _ *cloud.Instance) { node.Labels["tier"] = "tagged" })
+			f.after(time.Second)
+			f.after(time.Hour)
+			f.edit(func(node *corev1.Node) {
 				node.Spec.Taints, node.Status.Allocatable[fpga] = []corev1.Taint{notice}, ct.Resources(fpga, "1")[fpga]
 				node.Labels["debug"] = "true"
 				delete(node.Labels, "tier")
 			})
 			if restarts {
-				r.stored = r.store.Stored()
-				r.restart()
+				f.stored = f.store.Stored()
+				f.restart()
 			}
-			r.after(time.Second)
-			r.after(time.Hour)
-			r.pool.Instances = nil
-			if node := r.after(time.Second); len(node.Spec.Taints) > 0 || node.Labels["debug"] != "" || node.Labels["tier"] == "" || cluster.HasResource(node, fpga) {
+			f.after(time.Second)
+			f.after(time.Hour)
+			f.pool.Instances = nil
+			if node := f.after(time.Second); len(node.Spec.Taints) > 0 || node.Labels["debug"] != "" || node.Labels["tier"] == "" || cluster.HasResource(node, fpga) {
 				t.Errorf("idle %t, restart %t: got %v, %v, %v", idle, restarts, node.Spec.Taints, node.Labels, node.Status.Allocatable)
 			}
 		}
 	}
 
-	r := newRig(t)
-	r.add(2, false, func(node *corev1.Node, _ *cloud.Instance) { node.Spec.Taints = []corev1.Taint{notice} })
-	if node := r.after(time.Hour); len(node.Spec.Taints) > 0 {
+	f := newFixture(t)
+	f.add(2, false, func(node *corev1.Node, _ *cloud.Instance) { node.Spec.Taints = []corev1.Taint{notice} })
+	if node := f.after(time.Hour); len(node.Spec.Taints) > 0 {
 		t.Errorf("at the first sight of nodes whose pods do not tolerate it: %v", node.Spec.Taints)
 	}
 }
 
-func TestUselessNodesAreRetriedWithAGrowingBackoff(t *testing.T) {
-	r := newPlainRig(t)
+func TestUnusableNodesAreProbedWithAGrowingBackoff(t *testing.T) {
+	f := newPlainFixture(t)
 	for _, backoff := range []time.Duration{15 * time.Minute, 30 * time.Minute, time.Hour} {
-		if node := r.deliver(tainted); !cluster.HasExactTaint(node, dedicated) {
+		if node := f.replaceNodes(tainted); !cluster.HasExactTaint(node, dedicated) {
 			t.Fatalf("before a backoff of %v, the taint is not in the template", backoff)
 		}
-		if warning := r.store.Warning(r.pool).String(); !strings.Contains(warning, "kept taint dedicated=batch") {
+		if warning := f.store.Warning(f.pool).String(); !strings.Contains(warning, "kept taint dedicated=batch") {
 			t.Errorf("the warning is %q", warning)
 		}
-		r.pool.Instances = nil
-		r.store.SetOverrides(template.Overrides{})
-		if r.after(backoff - time.Minute); r.retryDue() {
-			t.Errorf("a retry is due before %v", backoff)
+		f.pool.Instances = nil
+		f.store.SetOverrides(template.Overrides{})
+		if f.after(backoff - time.Minute); f.probeDue() {
+			t.Errorf("a probe is due before %v", backoff)
 		}
-		if node := r.after(2 * time.Minute); !r.retryDue() || !cluster.HasExactTaint(node, dedicated) {
-			t.Errorf("after %v a retry should be due, and wait for a pod that needs it", backoff)
+		if node := f.after(2 * time.Minute); !f.probeDue() || !cluster.HasExactTaint(node, dedicated) {
+			t.Errorf("after %v a probe should be due, and wait for a pod that needs it", backoff)
 		}
-		r.store.SetOverrides(template.Overrides{Probing: sets.New(r.pool.ID)})
-		if node := r.after(time.Second); len(node.Spec.Taints) > 0 {
-			t.Errorf("during a retry the template has %v", node.Spec.Taints)
+		f.store.SetOverrides(template.Overrides{Probing: sets.New(f.pool.ID)})
+		if node := f.after(time.Second); len(node.Spec.Taints) > 0 {
+			t.Errorf("during a probe the template has %v", node.Spec.Taints)
 		}
 	}
-	r.store.SetOverrides(template.Overrides{})
-	r.add(1, true, nil)
-	if node := r.after(time.Second); len(node.Spec.Taints) > 0 || r.store.Warning(r.pool).String() != "" {
+	f.store.SetOverrides(template.Overrides{})
+	f.add(1, true, nil)
+	if node := f.after(time.Second); len(node.Spec.Taints) > 0 || f.store.Warning(f.pool).String() != "" {
 		t.Error("one node without the taint does not disprove it")
 	}
 }
@@ -204,78 +204,78 @@ func TestUselessNodesAreRetriedWithAGrowingBackoff(t *testing.T) {
 func TestWhatTakesTwoFailedOrders(t *testing.T) {
 	stuck := corev1.Taint{Key: "node.cloudprovider.kubernetes.io/uninitialized", Effect: corev1.TaintEffectNoSchedule}
 	for name, c := range map[string]struct {
-		prepare    func(*rig)
+		prepare    func(*fixture)
 		adjust     func(*corev1.Node, *cloud.Instance)
 		restricted func(*corev1.Node) bool
 	}{
 		"a missing GPU": {
-			func(r *rig) { r.pool.Settings.WarmUp, r.pool.Machine.Allocatable = warmUp, ct.Resources(gpu, "1") }, nil,
+			func(f *fixture) { f.pool.Settings.WarmUp, f.pool.Machine.Allocatable = warmUp, ct.Resources(gpu, "1") }, nil,
 			func(node *corev1.Node) bool { return !cluster.HasResource(node, gpu) },
 		},
-		"a taint that should pass": {
-			func(*rig) {}, func(node *corev1.Node, _ *cloud.Instance) { node.Spec.Taints = []corev1.Taint{stuck} },
+		"a taint that should be transient": {
+			func(*fixture) {}, func(node *corev1.Node, _ *cloud.Instance) { node.Spec.Taints = []corev1.Taint{stuck} },
 			func(node *corev1.Node) bool { return cluster.HasExactTaint(node, stuck) },
 		},
 		"a taint that older nodes lack": {
-			func(r *rig) { r.add(2, false, nil); r.after(time.Hour) }, tainted,
+			func(f *fixture) { f.add(2, false, nil); f.after(time.Hour) }, tainted,
 			func(node *corev1.Node) bool { return cluster.HasExactTaint(node, dedicated) },
 		},
 	} {
-		r := newPlainRig(t)
-		c.prepare(r)
+		f := newPlainFixture(t)
+		c.prepare(f)
 		for order, want := range []bool{false, true} {
-			r.add(2, true, c.adjust)
-			r.after(time.Second)
-			r.after(warmUp)
-			if got := c.restricted(r.after(time.Minute)); got != want {
+			f.add(2, true, c.adjust)
+			f.after(time.Second)
+			f.after(warmUp)
+			if got := c.restricted(f.after(time.Minute)); got != want {
 				t.Errorf("%s, after %d orders: restricted is %t", name, order+1, got)
 			}
 		}
 	}
 }
 
-func TestASizeIsRetriedAfterADay(t *testing.T) {
-	r := newPlainRig(t)
-	r.deliver(func(node *corev1.Node, _ *cloud.Instance) { node.Labels["tier"] = "tagged" })
-	r.pool.Instances = nil
-	r.store.SetOverrides(template.Overrides{Probing: sets.New(r.pool.ID)})
-	if node := r.after(22 * time.Hour); memoryOf(node) != "6950Mi" {
+func TestASizeIsProbedAfterADay(t *testing.T) {
+	f := newPlainFixture(t)
+	f.replaceNodes(func(node *corev1.Node, _ *cloud.Instance) { node.Labels["tier"] = "tagged" })
+	f.pool.Instances = nil
+	f.store.SetOverrides(template.Overrides{Probing: sets.New(f.pool.ID)})
+	if node := f.after(22 * time.Hour); memoryOf(node) != "6950Mi" {
 		t.Errorf("within a day: %s", memoryOf(node))
 	}
-	if node := r.after(3 * time.Hour); memoryOf(node) != "7800Mi" {
+	if node := f.after(3 * time.Hour); memoryOf(node) != "7800Mi" {
 		t.Errorf("after a day: %s", memoryOf(node))
 	}
-	if node := r.deliver(nil); memoryOf(node) != "6950Mi" {
+	if node := f.replaceNodes(nil); memoryOf(node) != "6950Mi" {
 		t.Errorf("after the next node: %s", memoryOf(node))
 	}
 }
 
-func TestANewLaunchConfigurationIsRetriedAtOnce(t *testing.T) {
-	r := newPlainRig(t)
-	r.deliver(tainted)
-	r.pool.Instances, r.pool.Machine.LaunchConfig = nil, "v2"
-	if node := r.after(time.Second); !cluster.HasExactTaint(node, dedicated) || !r.retryDue() {
-		t.Errorf("taints %v, retry due %t", node.Spec.Taints, r.retryDue())
+func TestANewLaunchConfigurationIsProbedAtOnce(t *testing.T) {
+	f := newPlainFixture(t)
+	f.replaceNodes(tainted)
+	f.pool.Instances, f.pool.Machine.LaunchConfig = nil, "v2"
+	if node := f.after(time.Second); !cluster.HasExactTaint(node, dedicated) || !f.probeDue() {
+		t.Errorf("taints %v, probe due %t", node.Spec.Taints, f.probeDue())
 	}
-	r.store.SetOverrides(template.Overrides{Probing: sets.New(r.pool.ID)})
-	r.deliver(func(node *corev1.Node, instance *cloud.Instance) {
+	f.store.SetOverrides(template.Overrides{Probing: sets.New(f.pool.ID)})
+	f.replaceNodes(func(node *corev1.Node, instance *cloud.Instance) {
 		tainted(node, instance)
 		instance.LaunchConfig = "v2"
 	})
-	if r.retryDue() || r.store.Warning(r.pool).String() == "" {
-		t.Errorf("after it has failed again: retry due %t, warning %q", r.retryDue(), r.store.Warning(r.pool).String())
+	if f.probeDue() || f.store.Warning(f.pool).String() == "" {
+		t.Errorf("after it has failed again: probe due %t, warning %q", f.probeDue(), f.store.Warning(f.pool).String())
 	}
 }
 
-func TestAPoolAtRestIsStillFollowed(t *testing.T) {
-	r := newRig(t)
-	r.add(2, false, tainted)
-	r.after(time.Hour)
-	if len(r.after(time.Minute).Spec.Taints) != 1 {
+func TestAStablePoolIsStillObserved(t *testing.T) {
+	f := newFixture(t)
+	f.add(2, false, tainted)
+	f.after(time.Hour)
+	if len(f.after(time.Minute).Spec.Taints) != 1 {
 		t.Fatal("the taint was not learned")
 	}
-	r.edit(func(node *corev1.Node) { node.Spec.Taints = nil })
-	if len(r.after(time.Second).Spec.Taints) > 0 {
+	f.edit(func(node *corev1.Node) { node.Spec.Taints = nil })
+	if len(f.after(time.Second).Spec.Taints) > 0 {
 		t.Error("a node that lost its taint was not noticed at once")
 	}
 }

@@ -18,17 +18,18 @@ import (
 
 const (
 	learnEvery = time.Second
-	// retrySaveAfter keeps a missing permission from costing a call a second.
+	// retrySaveAfter keeps a missing permission from causing an API call every second.
 	retrySaveAfter = time.Minute
-	// resaveEvery mends a stored copy that someone has deleted or damaged.
+	// resaveEvery restores a stored copy that someone has deleted or damaged.
 	resaveEvery = 10 * time.Minute
-	// missingLife lets a shape outlast an outage of its pool's cloud.
-	missingLife = 24 * time.Hour
+	// keepMissingFor is how long the record of an unlisted pool is kept, so that it
+	// survives a cloud outage.
+	keepMissingFor = 24 * time.Hour
 )
 
-var sameShapes = conversion.EqualitiesOrDie(resource.Quantity.Equal, time.Time.Equal)
+var recordEquality = conversion.EqualitiesOrDie(resource.Quantity.Equal, time.Time.Equal)
 
-// Pools are the pools to describe.
+// Pools provides the current pools. *pool.Store is one.
 type Pools interface {
 	Snapshot() *pool.Snapshot
 }
@@ -50,12 +51,14 @@ type Config struct {
 	Log     *slog.Logger
 }
 
-// Store learns from real nodes and gives out templates. It also runs the nodes'
-// life cycle, as each goes by the other. It is safe for concurrent use.
+// Store learns from real nodes and returns templates. It also owns the
+// lifecycle.Tracker, because the two depend on each other: the template says when a node
+// has finished starting, and nodes that have started correct the template. It is safe
+// for concurrent use.
 type Store struct {
 	config Config
 
-	// observing is held for the whole of Observe, and guards tracker.
+	// observing is locked for all of Observe, and protects tracker.
 	observing sync.Mutex
 	tracker   *lifecycle.Tracker
 	// changed is set while something that was learned is not saved.
@@ -63,9 +66,9 @@ type Store struct {
 
 	mu        sync.RWMutex
 	learned   Records
-	looks     map[string]look
+	samplings map[string]sampling
 	overrides Overrides
-	unsaved   error
+	saveErr   error
 }
 
 // New returns a Store that has learned nothing yet. With no Cluster it never does.
@@ -76,7 +79,7 @@ func New(config Config) *Store {
 	return s
 }
 
-// Load recalls what was learned before. After an error the Store starts afresh.
+// Load reads the stored records. After an error the Store starts with none.
 func (s *Store) Load(ctx context.Context) error {
 	learned, err := s.config.Storage.Load(ctx)
 	if err != nil {
@@ -84,11 +87,11 @@ func (s *Store) Load(ctx context.Context) error {
 	}
 	s.observing.Lock()
 	defer s.observing.Unlock()
-	// What it made of the nodes so far, it made without this knowledge.
+	// The tracker's history was built without these records, so it starts again.
 	s.tracker = lifecycle.NewTracker(s.config.Cluster, s.expectation)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.learned, s.looks = learned, nil
+	s.learned, s.samplings = learned, nil
 	return nil
 }
 
@@ -110,7 +113,7 @@ func (s *Store) Run(ctx context.Context) {
 	}, learnEvery)
 }
 
-// Observe looks at the pools' nodes, learns from them, and returns where each stands.
+// Observe updates the life cycle of the pools' nodes, learns from them, and returns their phases.
 func (s *Store) Observe(now time.Time) *lifecycle.Snapshot {
 	if s.config.Cluster == nil {
 		return &lifecycle.Snapshot{Pools: pool.NewSnapshot()}
@@ -124,100 +127,102 @@ func (s *Store) Observe(now time.Time) *lifecycle.Snapshot {
 	return nodes
 }
 
-// ExpireSlowNodes stops waiting for the pool's slow nodes. What they lack is then learned,
-// until one of them proves it wrong.
+// ExpireSlowNodes stops waiting for the pool's slow nodes. What they lack is then
+// learned as a restriction, until one of them disproves it.
 func (s *Store) ExpireSlowNodes(p *pool.Pool) {
 	s.observing.Lock()
 	defer s.observing.Unlock()
 	s.tracker.ExpireSlowNodes(p.ID)
 }
 
+// learn updates every pool's record from its nodes, and drops the records of pools that are long gone.
 func (s *Store) learn(nodes *lifecycle.Snapshot, now time.Time) {
-	last := s.shapes()
-	learned, looks := make(Records, len(last)), make(map[string]look, len(last))
+	last := s.records()
+	learned, samplings := make(Records, len(last)), make(map[string]sampling, len(last))
 	changed := false
-	for id, shape := range last {
+	for id, record := range last {
 		if p, listed := nodes.Pools.Get(id); listed && p.Machine != nil {
 			continue
 		}
-		if shape.MissingSince.IsZero() {
-			shape.MissingSince, changed = now.UTC(), true
+		if record.MissingSince.IsZero() {
+			record.MissingSince, changed = now.UTC(), true
 		}
-		if now.Sub(shape.MissingSince) < missingLife {
-			learned[id] = shape
+		if now.Sub(record.MissingSince) < keepMissingFor {
+			learned[id] = record
 		}
 	}
 	for _, p := range nodes.Pools.Pools() {
 		if p.Machine == nil {
 			continue
 		}
-		shape, l := last[p.ID], s.lastLook(p)
-		if members := nodes.Of(p.ID); !l.stillHolds(p, members, now) {
-			shape, l = s.learnPool(p, shape, members, now)
-			changed = changed || !sameShapes.DeepEqual(shape, last[p.ID])
-			s.logBackoff(p, last[p.ID].Restrictions, shape.Restrictions)
+		record, sampled := last[p.ID], s.lastSampling(p)
+		if members := nodes.Of(p.ID); !sampled.isFresh(p, members, now) {
+			record, sampled = s.learnPool(p, record, members, now)
+			changed = changed || !recordEquality.DeepEqual(record, last[p.ID])
+			s.logBackoff(p, last[p.ID].Restrictions, record.Restrictions)
 		}
-		if looks[p.ID] = l; shape.LaunchConfig != "" {
-			learned[p.ID] = shape
+		if samplings[p.ID] = sampled; record.LaunchConfig != "" {
+			learned[p.ID] = record
 		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.learned, s.looks = learned, looks; changed {
+	if s.learned, s.samplings = learned, samplings; changed {
 		s.changed.Store(true)
 	}
 }
 
-func (s *Store) learnPool(p *pool.Pool, shape Record, members []*lifecycle.Member, now time.Time) (Record, look) {
-	taught := p
-	if shape.LaunchConfig != p.Machine.LaunchConfig {
+func (s *Store) learnPool(p *pool.Pool, record Record, members []*lifecycle.Member, now time.Time) (Record, sampling) {
+	launched := p
+	if record.LaunchConfig != p.Machine.LaunchConfig {
 		// Outdated nodes still show what a new launch configuration is likely to keep.
-		taught = asLaunched(p, members)
+		launched = asLaunched(p, members)
 	}
-	firstLook := shape.LaunchConfig != taught.Machine.LaunchConfig || shape.Type == ""
-	all := witnesses(taught, members, s.config.Cluster, firstLook)
-	l := look{pool: p, members: members, at: now}
-	if taught == p {
-		l.witnesses = all
+	firstRecord := record.LaunchConfig != launched.Machine.LaunchConfig || record.Type == ""
+	samples := sampleNodes(launched, members, s.config.Cluster, firstRecord)
+	sampled := sampling{pool: p, members: members, at: now}
+	if launched == p {
+		sampled.sampleNodes = samples
 	}
-	return learn(taught, shape, all, now), l
+	return learn(launched, record, samples, now), sampled
 }
 
 func (s *Store) save(ctx context.Context) bool {
-	err := s.config.Storage.Save(ctx, s.shapes())
+	err := s.config.Storage.Save(ctx, s.records())
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err != nil && s.unsaved == nil && ctx.Err() == nil {
-		s.config.Log.Warn("cannot save learned templates; they are kept in memory and lost at a restart", "error", err)
+	if err != nil && s.saveErr == nil && ctx.Err() == nil {
+		s.config.Log.Warn("cannot save learned templates; they will be lost at a restart unless nodeweir can create and update its templates ConfigMap", "error", err)
 	}
-	s.unsaved = err
+	s.saveErr = err
 	return err == nil
 }
 
-// SaveError says why what was learned is in memory only, or is nil.
+// SaveError returns the error of the last attempt to save, or nil.
 func (s *Store) SaveError() error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.unsaved
+	return s.saveErr
 }
 
-func (s *Store) shapes() Records {
+func (s *Store) records() Records {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.learned
 }
 
-func (s *Store) lastLook(p *pool.Pool) look {
+func (s *Store) lastSampling(p *pool.Pool) sampling {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.looks[p.ID]
+	return s.samplings[p.ID]
 }
 
-// shape reports whether nodes of the present launch configuration have shown it.
-func (s *Store) shape(p *pool.Pool) (Record, bool) {
-	shape, stored := s.shapes()[p.ID]
+// record returns what applies of the pool's record, and reports whether it was learned
+// from the current launch configuration.
+func (s *Store) record(p *pool.Pool) (Record, bool) {
+	record, stored := s.records()[p.ID]
 	if !stored || p.Machine == nil {
 		return Record{}, false
 	}
-	return shape.of(p.Machine)
+	return record.forMachine(p.Machine)
 }

@@ -16,15 +16,15 @@ import (
 // the pool's Overrides applied. The autoscaler is given this one. The caller may
 // change it.
 func (s *Store) Template(p *pool.Pool) (*corev1.Node, error) {
-	shape, _ := s.recordWithOverrides(p)
-	return build(p, shape)
+	record, _ := s.recordWithOverrides(p)
+	return build(p, record)
 }
 
 // TemplateWithoutOverrides is like Template, but ignores the pool's Overrides, so
 // it reflects everything that was learned from real nodes.
 func (s *Store) TemplateWithoutOverrides(p *pool.Pool) (*corev1.Node, error) {
-	shape, _ := s.shape(p)
-	return build(p, shape)
+	record, _ := s.record(p)
+	return build(p, record)
 }
 
 // TemplateWhenReady is like Template, but without the transient taints that a node
@@ -43,32 +43,32 @@ func (s *Store) expectation(p *pool.Pool) lifecycle.Expectation {
 	if err != nil {
 		node = &corev1.Node{}
 	}
-	shape, _ := s.shape(p)
-	return lifecycle.Expectation{Node: node, StartupTaints: shape.LiftedTaints, Complete: shape.StartSeen}
+	record, _ := s.record(p)
+	return lifecycle.Expectation{Node: node, StartupTaints: record.RemovedTaints, StartupTaintsComplete: record.StartupObserved}
 }
 
 // SampleNodeName names a real node that the pool's next one will resemble. It
 // prefers a Ready node, and is empty if the pool has no sample node.
 func (s *Store) SampleNodeName(p *pool.Pool) string {
-	all := s.lastLook(p).witnesses
-	if len(all) == 0 {
+	samples := s.lastSampling(p).sampleNodes
+	if len(samples) == 0 {
 		return ""
 	}
-	return all[max(0, slices.IndexFunc(all, func(w witness) bool { return w.Phase == lifecycle.Ready }))].Node.Name
+	return samples[max(0, slices.IndexFunc(samples, sampleNode.isReady))].Node.Name
 }
 
 // StartsSlowly reports whether the pool's last node took longer to start than the
 // autoscaler alone would wait. The Store forgets this after a day without nodes.
 func (s *Store) StartsSlowly(p *pool.Pool) bool {
-	shape := s.shapes()[p.ID]
-	return shape.Slow && !shape.Lapsed
+	record := s.records()[p.ID]
+	return record.Slow && !record.ProbeDue
 }
 
 // HasLearnedSize reports whether the template's size comes from real nodes of the
 // pool's current launch configuration. Otherwise the size is an estimate.
 func (s *Store) HasLearnedSize(p *pool.Pool) bool {
-	shape, known := s.shape(p)
-	return known && !shape.Allocatable.Memory().IsZero()
+	record, known := s.record(p)
+	return known && !record.Allocatable.Memory().IsZero()
 }
 
 // TemplateSource is "learned" if HasLearnedSize is true, and "computed" otherwise.
@@ -79,27 +79,29 @@ func (s *Store) TemplateSource(p *pool.Pool) string {
 	return "computed"
 }
 
-// Correct changes another's idea of the pool's next node where that is known to be
-// wrong. The config stands, and so does all that is not certain.
+// Correct fixes a template that came from the autoscaler, where it is known to be wrong.
+// It leaves alone whatever is uncertain, and the config takes precedence over what was
+// learned.
 func (s *Store) Correct(p *pool.Pool, node *corev1.Node) {
 	if p.Machine == nil {
 		return
 	}
-	shape, known := s.recordWithOverrides(p)
+	record, known := s.recordWithOverrides(p)
 	// A mixed pool may launch a type that is larger than the one learned.
 	if !p.Machine.Mixed && known {
-		shape.resize(node)
+		record.resize(node)
 	} else if !p.Machine.Mixed {
-		growToPresentType(p.Machine, node)
+		growToCurrentType(p.Machine, node)
 	}
 	if !known {
 		return
 	}
-	certain := shape.Restrictions
-	// A copy of a real node or of our own template had the taints, so the autoscaler
-	// has been told that those it now lacks are temporary. That is no excuse for
-	// taints that two orders in a row have kept.
-	if certain.Since.IsZero() && (node.Spec.ProviderID != "" || node.Annotations[learnedAnnotation] != "") {
+	certain := record.Restrictions
+	// A copy of a real node or of nodeweir's template once had the learned taints. If it
+	// lacks them now, a flag such as --startup-taint told the autoscaler to remove them
+	// (cluster-autoscaler, utils/taints/taints.go, SanitizeTaints), so they are not put
+	// back. Taints that two orders in a row have kept are put back regardless.
+	if certain.OrderedSince.IsZero() && (node.Spec.ProviderID != "" || node.Annotations[learnedAnnotation] != "") {
 		certain.Taints = nil
 	}
 	certain.applyTo(node)
@@ -109,10 +111,11 @@ func (s *Store) Correct(p *pool.Pool, node *corev1.Node) {
 	}
 }
 
-// growToPresentType mends a copy of a node from before its pool changed type,
-// which the autoscaler may keep for years.
-func growToPresentType(m *cloud.MachineSpec, node *corev1.Node) {
-	if was, says := node.Labels[corev1.LabelInstanceTypeStable]; !says || was == m.Type {
+// growToCurrentType enlarges a copy of a node from before its pool changed instance
+// type. The autoscaler keeps such a copy for ten years by default
+// (--node-info-cache-expire-time).
+func growToCurrentType(m *cloud.MachineSpec, node *corev1.Node) {
+	if was, labeled := node.Labels[corev1.LabelInstanceTypeStable]; !labeled || was == m.Type {
 		return
 	}
 	for name, quantity := range m.Allocatable {

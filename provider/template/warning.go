@@ -9,19 +9,20 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// Warning says that the pool's nodes have been of no use, and when it is tried again. It is empty otherwise.
+// Warning reports that the pool's last node never became usable, and when the next probe
+// is due. Otherwise it returns the zero Condition.
 func (s *Store) Warning(p *pool.Pool) condition.Condition {
-	shape, _ := s.shape(p)
-	if r := shape.Restrictions; r.Unused {
+	record, _ := s.record(p)
+	if r := record.Restrictions; r.NeverUsed {
 		return condition.New(condition.NodeNeverUsable, fmt.Sprintf("its last node never became usable: %s. From %s, a pod that fits no other pool gets one more node to try",
-			r.describe(), r.retryAt().Format(time.RFC3339)), "repair the nodes, or declare what they have in the pool's template")
+			r.describe(), r.nextProbeAt().Format(time.RFC3339)), "find out why new nodes start this way, or declare their taints and labels in the pool's template if that is intended")
 	}
 	return condition.Condition{}
 }
 
 func (s *Store) logBackoff(p *pool.Pool, before, after Restrictions) {
-	if after.Unused && (!before.Unused || after.Retries != before.Retries) {
-		s.config.Log.Warn("a node never became usable; backing off", "pool", p.ID, "reason", after.describe(), "retries", after.Retries, "retryAt", after.retryAt())
+	if after.NeverUsed && (!before.NeverUsed || after.FailedProbes != before.FailedProbes) {
+		s.config.Log.Warn("a node never became usable; the pool's template now reflects that until the next probe", "pool", p.ID, "reason", after.describe(), "retries", after.FailedProbes, "retryAt", after.nextProbeAt())
 	}
 }
 

@@ -15,8 +15,8 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// sellOut orders machines, fails them after two seconds, and waits for the next poll.
-func (f *fixture) sellOut(id string, n int32) {
+// failLaunches orders instances, fails them after two seconds, and waits for the next poll.
+func (f *fixture) failLaunches(id string, n int32) {
 	f.Helper()
 	f.increase(id, n)
 	time.Sleep(2 * time.Second)
@@ -30,7 +30,7 @@ func TestFailureIsReportedAtOnceOnlyIfAnotherPoolCanServe(t *testing.T) {
 			f.config.HasAlternative = func(id string) bool { return id == "a" && atOnce }
 			f.add("a", 0, config.Pool{})
 			f.start()
-			f.sellOut("a", 2)
+			f.failLaunches("a", 2)
 			if reported := len(f.failed("a")) == 2; reported != atOnce {
 				f.Errorf("reported at once = %t", reported)
 			}
@@ -47,8 +47,8 @@ func TestFailureIsReportedAtOnceOnlyIfAnotherPoolCanServe(t *testing.T) {
 }
 
 // kubernetes/autoscaler#9043
-func TestGapThatCannotBeCancelledBecomesPlainPlaceholders(t *testing.T) {
-	inBubble(t, func(f *fixture) {
+func TestOrdersThatCannotBeCancelledShowNoError(t *testing.T) {
+	inVirtualTime(t, func(f *fixture) {
 		f.add("a", 2, config.Pool{})
 		f.cloud.Edit("a", func(g *cloudtest.Group) { g.Min = 2 })
 		f.start()
@@ -75,7 +75,7 @@ func TestFailureKeepsItsReasonAndClass(t *testing.T) {
 		{ErrorCode: "Quota", ErrorMessage: "over", InstanceErrorClass: 1}: {Code: "Quota", Message: "over", OutOfResources: true},
 		{ErrorCode: "OTHER", ErrorMessage: "bad", InstanceErrorClass: 99}: {Message: "bad\xff"},
 	} {
-		inBubble(t, func(f *fixture) {
+		inVirtualTime(t, func(f *fixture) {
 			f.add("a", 0, config.Pool{})
 			f.cloud.Edit("a", func(g *cloudtest.Group) { g.Target, g.LaunchError = 1, failure })
 			f.start()
@@ -88,7 +88,7 @@ func TestFailureKeepsItsReasonAndClass(t *testing.T) {
 }
 
 func TestLargestReplyFitsTheAutoscalersLimit(t *testing.T) {
-	inBubble(t, func(f *fixture) {
+	inVirtualTime(t, func(f *fixture) {
 		id := strings.Repeat("a", 255)
 		f.add(id, 0, config.Pool{})
 		f.cloud.Edit(id, func(g *cloudtest.Group) {

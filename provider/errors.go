@@ -11,7 +11,7 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// statusOf gives an error of the pools or of a cloud its gRPC code.
+// statusOf converts an error from the pools or a cloud to a gRPC status.
 func statusOf(err error) error { return status.Error(codeOf(err), err.Error()) }
 
 func codeOf(err error) codes.Code {
