@@ -9,7 +9,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// Changes holds, by kind, the objects that changed. Nil stands for a deletion.
+// Changes holds the objects that changed, by kind. A nil value stands for a deletion.
 type Changes struct {
 	Pods        map[cache.ObjectName]*corev1.Pod
 	Nodes       map[cache.ObjectName]*corev1.Node
@@ -24,24 +24,25 @@ type Changes struct {
 	Attachments map[cache.ObjectName]*storagev1.VolumeAttachment
 }
 
-// TakeChanges returns what changed since the last call, or everything at the first,
-// as of one moment. It serves one consumer, who must then keep calling.
+// TakeChanges returns a consistent set of the changes since the last call. The first
+// call returns every object. There must be only one caller, and it must keep calling,
+// because changes accumulate until it does.
 func (c *Cluster) TakeChanges() Changes {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return Changes{
-		Pods: c.pods.drain(), Nodes: c.nodes.drain(), Namespaces: c.namespaces.drain(), DaemonSets: c.daemonSets.drain(),
-		Claims: c.claims.drain(), Volumes: c.volumes.drain(), Classes: c.classes.drain(),
-		CSINodes: c.csiNodes.drain(), Drivers: c.drivers.drain(),
-		Capacities: c.capacities.drain(), Attachments: c.attachments.drain(),
+		Pods: c.pods.takeChanges(), Nodes: c.nodes.takeChanges(), Namespaces: c.namespaces.takeChanges(), DaemonSets: c.daemonSets.takeChanges(),
+		Claims: c.claims.takeChanges(), Volumes: c.volumes.takeChanges(), Classes: c.classes.takeChanges(),
+		CSINodes: c.csiNodes.takeChanges(), Drivers: c.drivers.takeChanges(),
+		Capacities: c.capacities.takeChanges(), Attachments: c.attachments.takeChanges(),
 	}
 }
 
-func (k *kind[T]) drain() map[cache.ObjectName]T {
-	changed := k.changed
+func (rc *resourceCache[T]) takeChanges() map[cache.ObjectName]T {
+	changed := rc.changed
 	if changed == nil {
-		changed = maps.Clone(k.objects)
+		changed = maps.Clone(rc.objects)
 	}
-	k.changed = map[cache.ObjectName]T{}
+	rc.changed = map[cache.ObjectName]T{}
 	return changed
 }

@@ -1,5 +1,6 @@
-// Package cluster watches the Kubernetes objects that decide where a pod fits,
-// and keeps of each only what that decision reads.
+// Package cluster watches the Kubernetes objects that decide where a pod fits, and
+// caches only the fields that scheduling reads. It also has the predicates on nodes,
+// pods and taints that the other packages share.
 package cluster
 
 import (
@@ -23,69 +24,69 @@ const unfinishedPods = "status.phase!=Succeeded,status.phase!=Failed"
 // Cluster is the latest known state of a cluster. It is safe for concurrent
 // use. The objects that it returns are shared, and must not be modified.
 type Cluster struct {
-	mu    sync.RWMutex
-	kinds []watcher
+	mu     sync.RWMutex
+	caches []watchedResource
 
-	pods        *kind[*corev1.Pod]
-	nodes       *kind[*corev1.Node]
-	namespaces  *kind[*corev1.Namespace]
-	daemonSets  *kind[*appsv1.DaemonSet]
-	claims      *kind[*corev1.PersistentVolumeClaim]
-	volumes     *kind[*corev1.PersistentVolume]
-	classes     *kind[*storagev1.StorageClass]
-	csiNodes    *kind[*storagev1.CSINode]
-	drivers     *kind[*storagev1.CSIDriver]
-	capacities  *kind[*storagev1.CSIStorageCapacity]
-	attachments *kind[*storagev1.VolumeAttachment]
+	pods        *resourceCache[*corev1.Pod]
+	nodes       *resourceCache[*corev1.Node]
+	namespaces  *resourceCache[*corev1.Namespace]
+	daemonSets  *resourceCache[*appsv1.DaemonSet]
+	claims      *resourceCache[*corev1.PersistentVolumeClaim]
+	volumes     *resourceCache[*corev1.PersistentVolume]
+	classes     *resourceCache[*storagev1.StorageClass]
+	csiNodes    *resourceCache[*storagev1.CSINode]
+	drivers     *resourceCache[*storagev1.CSIDriver]
+	capacities  *resourceCache[*storagev1.CSIStorageCapacity]
+	attachments *resourceCache[*storagev1.VolumeAttachment]
 
 	podsByNode map[string][]*corev1.Pod
 	pending    sets.Set[*corev1.Pod]
-	machines   NodesByProviderID
-	onPlaced   func(*corev1.Pod)
+	nodesByID  NodesByProviderID
+	onBound    func(*corev1.Pod)
 }
 
 // New returns a Cluster that is empty until Run has listed the objects.
 func New(client kubernetes.Interface, log *slog.Logger) *Cluster {
-	c := &Cluster{podsByNode: map[string][]*corev1.Pod{}, pending: sets.New[*corev1.Pod](), machines: NodesByProviderID{}}
+	c := &Cluster{podsByNode: map[string][]*corev1.Pod{}, pending: sets.New[*corev1.Pod](), nodesByID: NodesByProviderID{}}
 	core, apps, storage := client.CoreV1().RESTClient(), client.AppsV1().RESTClient(), client.StorageV1().RESTClient()
 
-	c.pods = follow(c, log, core, "pods", &corev1.Pod{})
-	c.pods.selector, c.pods.slim, c.pods.index = unfinishedPods, new(replicas).slim, c.indexPod
-	c.nodes = follow(c, log, core, "nodes", &corev1.Node{})
-	c.nodes.slim, c.nodes.index = slimNode, c.machines.Replace
-	c.namespaces = follow(c, log, core, "namespaces", &corev1.Namespace{})
-	c.daemonSets = follow(c, log, apps, "daemonsets", &appsv1.DaemonSet{})
-	c.claims = follow(c, log, core, "persistentvolumeclaims", &corev1.PersistentVolumeClaim{})
-	c.volumes = follow(c, log, core, "persistentvolumes", &corev1.PersistentVolume{})
-	c.classes = follow(c, log, storage, "storageclasses", &storagev1.StorageClass{})
-	c.csiNodes = follow(c, log, storage, "csinodes", &storagev1.CSINode{})
-	c.drivers = follow(c, log, storage, "csidrivers", &storagev1.CSIDriver{})
-	c.capacities = follow(c, log, storage, "csistoragecapacities", &storagev1.CSIStorageCapacity{})
-	c.attachments = follow(c, log, storage, "volumeattachments", &storagev1.VolumeAttachment{})
+	c.pods = addCache(c, log, core, "pods", &corev1.Pod{})
+	c.pods.selector, c.pods.strip, c.pods.index = unfinishedPods, new(podInterner).strip, c.indexPod
+	c.nodes = addCache(c, log, core, "nodes", &corev1.Node{})
+	c.nodes.strip, c.nodes.index = stripNode, c.nodesByID.Replace
+	c.namespaces = addCache(c, log, core, "namespaces", &corev1.Namespace{})
+	c.daemonSets = addCache(c, log, apps, "daemonsets", &appsv1.DaemonSet{})
+	c.claims = addCache(c, log, core, "persistentvolumeclaims", &corev1.PersistentVolumeClaim{})
+	c.volumes = addCache(c, log, core, "persistentvolumes", &corev1.PersistentVolume{})
+	c.classes = addCache(c, log, storage, "storageclasses", &storagev1.StorageClass{})
+	c.csiNodes = addCache(c, log, storage, "csinodes", &storagev1.CSINode{})
+	c.drivers = addCache(c, log, storage, "csidrivers", &storagev1.CSIDriver{})
+	c.capacities = addCache(c, log, storage, "csistoragecapacities", &storagev1.CSIStorageCapacity{})
+	c.attachments = addCache(c, log, storage, "volumeattachments", &storagev1.VolumeAttachment{})
 	return c
 }
 
 // Run keeps the cluster current until the context ends.
 func (c *Cluster) Run(ctx context.Context) {
 	var running sync.WaitGroup
-	for _, k := range c.kinds {
-		running.Go(func() { k.run(ctx) })
+	for _, rc := range c.caches {
+		running.Go(func() { rc.run(ctx) })
 	}
 	running.Wait()
 }
 
-// Stale says which watches have not started or have broken off, if any.
+// Stale returns an error if any watch has not started or has failed.
 func (c *Cluster) Stale() error {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	var faults []error
-	for _, k := range c.kinds {
-		faults = append(faults, k.stale())
+	var errs []error
+	for _, rc := range c.caches {
+		errs = append(errs, rc.stale())
 	}
-	if faults = slices.DeleteFunc(faults, func(err error) bool { return err == nil }); len(faults) > 1 {
-		return fmt.Errorf("%w (and %d more kinds)", faults[0], len(faults)-1)
+	if errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil }); len(errs) > 1 {
+		return fmt.Errorf("%w (and %d more kinds)", errs[0], len(errs)-1)
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 // Synced reports whether every kind has been listed and is being watched.
@@ -102,30 +103,30 @@ func (c *Cluster) NodesSynced() bool {
 func (c *Cluster) Node(providerID string) (*corev1.Node, bool) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return c.machines.Node(providerID)
+	return c.nodesByID.Node(providerID)
 }
 
-// Nodes are all nodes, in no order.
+// Nodes returns all nodes, in no order.
 func (c *Cluster) Nodes() []*corev1.Node { return c.nodes.all() }
 
-// DaemonSets are all DaemonSets, in no order.
+// DaemonSets returns all DaemonSets, in no order.
 func (c *Cluster) DaemonSets() []*appsv1.DaemonSet { return c.daemonSets.all() }
 
-// PodsOn are the unfinished pods that are bound to a node, as StripPod leaves them.
+// PodsOn returns the unfinished pods that are bound to a node, as StripPod leaves them.
 func (c *Cluster) PodsOn(nodeName string) []*corev1.Pod {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return slices.Clone(c.podsByNode[nodeName])
 }
 
-// PendingPods are those that have no node, in no order.
+// PendingPods returns the pods that have no node, in no order.
 func (c *Cluster) PendingPods() []*corev1.Pod {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return c.pending.UnsortedList()
 }
 
-// CSIDrivers names those that have registered on a node.
+// CSIDrivers names the CSI drivers that have registered on a node.
 func (c *Cluster) CSIDrivers(nodeName string) []string {
 	csiNode, _ := c.csiNodes.get(cache.NewObjectName("", nodeName))
 	return DriverNames(csiNode)
@@ -141,8 +142,9 @@ func (c *Cluster) Volume(name string) (*corev1.PersistentVolume, bool) {
 	return c.volumes.get(cache.NewObjectName("", name))
 }
 
-// SawPodsUpTo reports whether every change to a pod up to a resource version
-// has arrived. A pod of that version that is then absent has really gone.
+// SawPodsUpTo reports whether the cache has every change to a pod up to a resource
+// version. If so, a pod of that version that is not in the cache has been deleted or has
+// finished.
 func (c *Cluster) SawPodsUpTo(resourceVersion string) bool { return c.pods.sawUpTo(resourceVersion) }
 
 // SawClaimsUpTo is SawPodsUpTo for PersistentVolumeClaims.
@@ -150,12 +152,12 @@ func (c *Cluster) SawClaimsUpTo(resourceVersion string) bool {
 	return c.claims.sawUpTo(resourceVersion)
 }
 
-// OnPodBound sets the function that hears of each pending pod that gets a node,
-// however briefly it then runs. It must be quick, and not call the Cluster.
-func (c *Cluster) OnPodBound(placed func(*corev1.Pod)) {
+// OnPodBound sets a function to call whenever a pending pod is bound to a node, however
+// briefly it then runs. The function must be quick, and must not call the Cluster.
+func (c *Cluster) OnPodBound(onBound func(*corev1.Pod)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.onPlaced = placed
+	c.onBound = onBound
 }
 
 func (c *Cluster) indexPod(old, pod *corev1.Pod) {
@@ -175,7 +177,7 @@ func (c *Cluster) indexPod(old, pod *corev1.Pod) {
 		return
 	}
 	c.podsByNode[pod.Spec.NodeName] = append(c.podsByNode[pod.Spec.NodeName], pod)
-	if old != nil && old.Spec.NodeName == "" && c.onPlaced != nil {
-		c.onPlaced(pod)
+	if old != nil && old.Spec.NodeName == "" && c.onBound != nil {
+		c.onBound(pod)
 	}
 }

@@ -8,11 +8,43 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 )
 
-// IsDevice tells a resource that a plugin adds once the node runs from one
-// that the kubelet registers with.
+// RotationAnnotation marks a node that nodeweir has cordoned for a rotation, and says
+// since when. It is added and removed in the same write as the cordon.
+const RotationAnnotation = "nodeweir.io/rotating-since"
+
+// IsReady reports whether the node's kubelet says that it can run pods.
+func IsReady(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// IsLeaving reports whether the node is being removed, so that its pods will soon need another.
+func IsLeaving(node *corev1.Node) bool {
+	return node.DeletionTimestamp != nil || IsScalingDown(node) || IsRotating(node)
+}
+
+// IsScalingDown reports whether the autoscaler is removing the node.
+func IsScalingDown(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == DeletionTaint })
+}
+
+// IsRotating reports whether nodeweir is removing the node for its age.
+func IsRotating(node *corev1.Node) bool {
+	return node.Spec.Unschedulable && node.Annotations[RotationAnnotation] != ""
+}
+
+// IsOutOfService reports whether the node is cordoned or being removed.
+func IsOutOfService(node *corev1.Node) bool { return node.Spec.Unschedulable || IsLeaving(node) }
+
+// IsUsable reports whether the node is Ready, and neither cordoned nor being removed.
+func IsUsable(node *corev1.Node) bool { return IsReady(node) && !IsOutOfService(node) }
+
+// IsDevice reports whether a resource is an extended one, which a device plugin adds
+// after the node has registered.
 func IsDevice(name corev1.ResourceName) bool { return strings.Contains(string(name), "/") }
 
-// IsGPU knows a GPU by its name, as each vendor brings its own.
+// IsGPU recognizes a GPU by the suffix of its name, since each vendor has its own prefix.
 func IsGPU(name corev1.ResourceName) bool { return strings.HasSuffix(string(name), "/gpu") }
 
 // HasResource reports whether a node has any of a resource.
@@ -21,25 +53,15 @@ func HasResource(node *corev1.Node, name corev1.ResourceName) bool {
 	return !quantity.IsZero()
 }
 
-// MissingDevices are those that the model offers and the node does not.
-func MissingDevices(node, model *corev1.Node) []corev1.ResourceName {
+// MissingDevices returns the devices that the template has and the node lacks.
+func MissingDevices(node, template *corev1.Node) []corev1.ResourceName {
 	var missing []corev1.ResourceName
-	for name := range model.Status.Allocatable {
-		if IsDevice(name) && HasResource(model, name) && !HasResource(node, name) {
+	for name := range template.Status.Allocatable {
+		if IsDevice(name) && HasResource(template, name) && !HasResource(node, name) {
 			missing = append(missing, name)
 		}
 	}
 	return missing
-}
-
-// BlocksScheduling reports whether a taint keeps out the pods that do not tolerate it.
-func BlocksScheduling(taint corev1.Taint) bool {
-	return taint.Effect != corev1.TaintEffectPreferNoSchedule
-}
-
-// HasTaint reports whether one of the taints has the same key and effect.
-func HasTaint(taints []corev1.Taint, taint corev1.Taint) bool {
-	return slices.ContainsFunc(taints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) })
 }
 
 // DriverNames names the drivers of a CSINode, which may be nil.
@@ -54,7 +76,7 @@ func DriverNames(csiNode *storagev1.CSINode) []string {
 	return names
 }
 
-// IsZoneLabel knows a zone label by its ending, as each CSI driver brings its own.
+// IsZoneLabel recognizes a zone label by its suffix, since each CSI driver has its own prefix.
 func IsZoneLabel(key string) bool {
 	return strings.HasSuffix(key, "/zone") || strings.HasSuffix(key, "/zone-id")
 }

@@ -23,16 +23,16 @@ import (
 	"github.com/nodeweir/nodeweir/provider/policy"
 )
 
-// api is what the model API server keeps, besides nodes and pods. A real one
+// api is what the fake API server keeps, besides nodes and pods. A real one
 // cannot run on a virtual clock.
 type api struct {
-	lease  *coordinationv1.Lease
-	ledger policy.Removals
-	events []string
+	lease    *coordinationv1.Lease
+	removals policy.Removals
+	events   []string
 	// marked is when each node was last marked for removal.
 	marked map[string]time.Time
 	paused bool
-	// forbidden is a resource, "eviction" or "ledger", that may not be touched.
+	// forbidden is a resource, "eviction" or "removals", that may not be touched.
 	forbidden string
 }
 
@@ -43,37 +43,37 @@ func (a *api) mark(node string) {
 	a.marked[node] = time.Now()
 }
 
-func (w *world) serve(action clienttesting.Action) (runtime.Object, error) {
+func (f *fixture) serve(action clienttesting.Action) (runtime.Object, error) {
 	resource := action.GetResource().GroupResource()
-	if forbidden := w.api.forbidden; forbidden != "" && (forbidden == resource.Resource || forbidden == action.GetSubresource()) {
+	if forbidden := f.api.forbidden; forbidden != "" && (forbidden == resource.Resource || forbidden == action.GetSubresource()) {
 		return nil, apierrors.NewForbidden(resource, "", errors.New("no such right"))
 	}
 	switch action.GetVerb() + " " + resource.Resource {
 	case "get leases", "create leases", "update leases":
-		return w.serveLease(action)
+		return f.serveLease(action)
 	case "patch nodes":
-		return w.patchNode(action.(clienttesting.PatchAction))
+		return f.patchNode(action.(clienttesting.PatchAction))
 	case "list pods":
 		node, _ := action.(clienttesting.ListAction).GetListRestrictions().Fields.RequiresExactMatch("spec.nodeName")
 		list := &corev1.PodList{}
-		for _, pod := range w.PodsOn(node) {
-			list.Items = append(list.Items, *w.pods[pod.Name])
+		for _, pod := range f.PodsOn(node) {
+			list.Items = append(list.Items, *f.pods[pod.Name])
 		}
 		return list, nil
 	case "create pods":
-		return nil, w.evict(w.pods[action.(clienttesting.CreateAction).GetObject().(*policyv1.Eviction).Name])
+		return nil, f.evict(f.pods[action.(clienttesting.CreateAction).GetObject().(*policyv1.Eviction).Name])
 	case "list poddisruptionbudgets":
-		return w.budgets(), nil
+		return f.budgets(), nil
 	case "get replicasets":
-		if name := action.(clienttesting.GetAction).GetName(); w.apps[name] != nil {
+		if name := action.(clienttesting.GetAction).GetName(); f.apps[name] != nil {
 			return &appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Namespace: action.GetNamespace(), Name: name}}, nil
 		}
 	}
 	return nil, apierrors.NewNotFound(resource, "")
 }
 
-func (w *world) serveLease(action clienttesting.Action) (runtime.Object, error) {
-	resource, stored := action.GetResource().GroupResource(), w.api.lease
+func (f *fixture) serveLease(action clienttesting.Action) (runtime.Object, error) {
+	resource, stored := action.GetResource().GroupResource(), f.api.lease
 	write, writes := action.(clienttesting.CreateAction)
 	switch {
 	case !writes && stored == nil:
@@ -85,13 +85,13 @@ func (w *world) serveLease(action clienttesting.Action) (runtime.Object, error) 
 	if stored != nil && stored.ResourceVersion != lease.ResourceVersion {
 		return nil, apierrors.NewConflict(resource, lease.Name, errors.New("it has changed"))
 	}
-	w.serial++
-	lease.ResourceVersion, w.api.lease = strconv.Itoa(w.serial), lease
+	f.serial++
+	lease.ResourceVersion, f.api.lease = strconv.Itoa(f.serial), lease
 	return lease.DeepCopy(), nil
 }
 
-func (w *world) patchNode(action clienttesting.PatchAction) (runtime.Object, error) {
-	resource, old, node := action.GetResource().GroupResource(), w.nodes[action.GetName()], &corev1.Node{}
+func (f *fixture) patchNode(action clienttesting.PatchAction) (runtime.Object, error) {
+	resource, old, node := action.GetResource().GroupResource(), f.nodes[action.GetName()], &corev1.Node{}
 	if old == nil {
 		return nil, apierrors.NewNotFound(resource, action.GetName())
 	}
@@ -106,15 +106,15 @@ func (w *world) patchNode(action clienttesting.PatchAction) (runtime.Object, err
 		return nil, apierrors.NewConflict(resource, node.Name, errors.New("it has changed"))
 	}
 	if cluster.IsRotating(node) && !cluster.IsRotating(old) {
-		w.api.mark(node.Name)
+		f.api.mark(node.Name)
 	}
-	w.putNode(node)
+	f.putNode(node)
 	return node, nil
 }
 
-func (w *world) disruptionsAllowed(name string) int32 {
-	a, ready := w.apps[name], 0
-	for _, pod := range w.livePods(name) {
+func (f *fixture) disruptionsAllowed(name string) int32 {
+	a, ready := f.apps[name], 0
+	for _, pod := range f.livePods(name) {
 		if pod.Status.StartTime != nil && time.Since(pod.Status.StartTime.Time) >= a.startup {
 			ready++
 		}
@@ -125,59 +125,59 @@ func (w *world) disruptionsAllowed(name string) int32 {
 	return 1
 }
 
-func (w *world) budgets() *policyv1.PodDisruptionBudgetList {
+func (f *fixture) budgets() *policyv1.PodDisruptionBudgetList {
 	list := &policyv1.PodDisruptionBudgetList{}
-	for name, a := range w.apps {
+	for name, a := range f.apps {
 		if a.budgeted || a.frozen {
 			list.Items = append(list.Items, policyv1.PodDisruptionBudget{
 				ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: name},
 				Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": name}}},
-				Status:     policyv1.PodDisruptionBudgetStatus{DisruptionsAllowed: w.disruptionsAllowed(name)},
+				Status:     policyv1.PodDisruptionBudgetStatus{DisruptionsAllowed: f.disruptionsAllowed(name)},
 			})
 		}
 	}
 	return list
 }
 
-func (w *world) evict(pod *corev1.Pod) error {
+func (f *fixture) evict(pod *corev1.Pod) error {
 	if pod == nil {
 		return apierrors.NewNotFound(corev1.Resource("pods"), "")
 	}
-	if w.disruptionsAllowed(pod.Labels["app"]) == 0 {
+	if f.disruptionsAllowed(pod.Labels["app"]) == 0 {
 		return apierrors.NewTooManyRequests("it would violate the pod's disruption budget", 0)
 	}
-	node := w.nodes[pod.Spec.NodeName]
-	w.disturbed(node)
-	w.evictions = append(w.evictions, w.happening(node))
-	w.terminate(pod)
+	node := f.nodes[pod.Spec.NodeName]
+	f.recordRemoval(node)
+	f.evictions = append(f.evictions, f.nodeEvent(node))
+	f.terminate(pod)
 	return nil
 }
 
-// Load and Save make a replica a policy.Memory.
-func (r *replica) Load(context.Context) (ledger policy.Removals, err error) {
-	err = r.useLedger("load", func() { ledger = maps.Clone(r.world.api.ledger) })
-	return ledger, err
+// Load and Save make a replica a policy.Storage.
+func (r *replica) Load(context.Context) (removals policy.Removals, err error) {
+	err = r.useStorage("load", func() { removals = maps.Clone(r.fixture.api.removals) })
+	return removals, err
 }
 
-func (r *replica) Save(_ context.Context, ledger policy.Removals) error {
-	return r.useLedger("save", func() { r.world.api.ledger = maps.Clone(ledger) })
+func (r *replica) Save(_ context.Context, removals policy.Removals) error {
+	return r.useStorage("save", func() { r.fixture.api.removals = maps.Clone(removals) })
 }
 
-func (r *replica) useLedger(verb string, effect func()) error {
+func (r *replica) useStorage(verb string, effect func()) error {
 	var refusal error
-	dead := r.call(verb+" ledger", func() {
-		if r.world.api.forbidden == "ledger" {
+	crashed := r.call(verb+" removals", func() {
+		if r.fixture.api.forbidden == "removals" {
 			refusal = errors.New("forbidden")
 		} else {
 			effect()
 		}
 	})
-	return errors.Join(dead, refusal)
+	return errors.Join(crashed, refusal)
 }
 
 // Event makes a replica an event recorder, as far as rotation uses one.
 func (r *replica) Event(object runtime.Object, _, reason, message string) {
-	r.world.locked(func() {
-		r.world.api.events = append(r.world.api.events, fmt.Sprintf("%s %s: %s", reason, object.(*corev1.Node).Name, message))
+	r.fixture.locked(func() {
+		r.fixture.api.events = append(r.fixture.api.events, fmt.Sprintf("%s %s: %s", reason, object.(*corev1.Node).Name, message))
 	})
 }

@@ -16,68 +16,69 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// latecomers is how many pods that arrive after the cordon are evicted too. A pod
-// that tolerates a cordon may otherwise come back, and be evicted, without end.
-const latecomers = 3
+// maxLatePods is how many pods that arrive after the cordon are evicted too. Without a
+// limit, a pod that tolerates the cordon could return and be evicted forever.
+const maxLatePods = 3
 
-// drain is one round: it checks everything afresh, and then evicts what the
-// disruption budgets allow, or deletes the machine once nothing is left.
-func (r *Controller) drain(ctx context.Context, c *course, node *corev1.Node, now time.Time) error {
-	rot := c.rotation
+// drain runs one round of a drain. It checks everything again, and then evicts the pods
+// that their disruption budgets allow, or terminates the instance if none are left.
+func (c *Controller) drain(ctx context.Context, s *poolState, node *corev1.Node, now time.Time) error {
+	rot := s.rotation
 	if !cluster.IsRotating(node) {
 		return errors.New("someone uncordoned it")
 	}
-	emptied := rot.waitingOn == nil && !slices.ContainsFunc(r.Cluster.PodsOn(node.Name), cluster.IsWorkloadPod)
+	emptied := rot.waitingOn == nil && !slices.ContainsFunc(c.Cluster.PodsOn(node.Name), cluster.IsWorkloadPod)
 	if now.Before(rot.retryAt) && !emptied {
 		return nil
 	}
 	rot.retryAt, rot.waitingOn = now.Add(retryEvery), nil
 
-	if err := r.remember(ctx, c.pool); err != nil {
-		return hitch{err}
+	if err := c.saveRemovals(ctx, s.pool); err != nil {
+		return retryableError{err}
 	}
-	t, err := r.inspect(ctx, node, now)
+	toEvict, err := c.listPodsToEvict(ctx, node, now)
 	switch {
 	case err != nil:
-		return hitch{err}
-	case t.veto != nil:
-		return t.veto
-	case t.terminating > 0:
-		rot.since = now // Its grace period bounds this wait.
-	case len(t.evictable) == 0:
-		return r.deleteMachine(ctx, c, now)
+		return retryableError{err}
+	case toEvict.blocker != nil:
+		return toEvict.blocker
+	case toEvict.terminating > 0:
+		rot.since = now // The pods' grace periods limit this wait.
+	case len(toEvict.evictable) == 0:
+		return c.terminateInstance(ctx, s, now)
 	}
-	if len(t.evictable) == 0 {
+	if len(toEvict.evictable) == 0 {
 		return nil
 	}
-	if err := r.seatAll(ctx, c.pool, node.Name, false); err != nil {
+	if err := c.checkPodsFit(ctx, s.pool, node.Name, false); err != nil {
 		return err
 	}
-	return r.evict(ctx, rot, t.evictable, now)
+	return c.evict(ctx, rot, toEvict.evictable, now)
 }
 
-// remember makes sure that pacing knows of a removal, even if the process ends
-// in the middle of it.
-func (r *Controller) remember(ctx context.Context, p *pool.Pool) error {
+// saveRemovals stores that a removal is in progress, so that minInterval still applies
+// if the process crashes during it.
+func (c *Controller) saveRemovals(ctx context.Context, p *pool.Pool) error {
 	if p.Settings.Removals.MinInterval == 0 {
 		return nil
 	}
-	return r.Policy.Save(ctx)
+	return c.Policy.Save(ctx)
 }
 
-func (r *Controller) evict(ctx context.Context, rot *rotation, pods []*corev1.Pod, now time.Time) error {
+func (c *Controller) evict(ctx context.Context, rot *rotation, pods []*corev1.Pod, now time.Time) error {
 	if rot.evictionsLeft == nil {
-		rot.evictionsLeft = new(len(pods) + latecomers)
+		rot.evictionsLeft = new(len(pods) + maxLatePods)
 	}
-	var refusal error
+	var retryErr error
 	for _, pod := range pods {
 		if *rot.evictionsLeft == 0 {
-			return fmt.Errorf("pods such as %s/%s keep arriving in spite of the cordon", pod.Namespace, pod.Name)
+			return withFix(fmt.Errorf("pods such as %s/%s keep arriving in spite of the cordon", pod.Namespace, pod.Name),
+				"remove their toleration of node.kubernetes.io/unschedulable")
 		}
-		if err := r.halt(now); err != nil {
+		if err := c.checkActive(now); err != nil {
 			return err
 		}
-		err := r.Client.CoreV1().Pods(pod.Namespace).EvictV1(ctx, &policyv1.Eviction{
+		err := c.Client.CoreV1().Pods(pod.Namespace).EvictV1(ctx, &policyv1.Eviction{
 			ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
 			// A StatefulSet's next pod has the same name.
 			DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
@@ -89,27 +90,31 @@ func (r *Controller) evict(ctx context.Context, rot *rotation, pods []*corev1.Po
 		case apierrors.IsNotFound(err):
 		case apierrors.IsForbidden(err):
 			return fmt.Errorf("evicting pod %s/%s: %w", pod.Namespace, pod.Name, err)
+		case apierrors.IsTooManyRequests(err):
+			retryErr = retryableError{withFix(fmt.Errorf("evicting pod %s/%s: %w", pod.Namespace, pod.Name, err), budgetFix)}
 		default:
-			refusal = hitch{fmt.Errorf("evicting pod %s/%s: %w", pod.Namespace, pod.Name, err)}
+			retryErr = retryableError{fmt.Errorf("evicting pod %s/%s: %w", pod.Namespace, pod.Name, err)}
 		}
 	}
-	return refusal
+	return retryErr
 }
 
-func (r *Controller) deleteMachine(ctx context.Context, c *course, now time.Time) error {
-	rot := c.rotation
-	if now.Sub(rot.since) > patience {
-		return hitch{errors.New("the cloud does not delete its machine")} // The last try has yet to settle.
+func (c *Controller) terminateInstance(ctx context.Context, s *poolState, now time.Time) error {
+	rot := s.rotation
+	if now.Sub(rot.since) > progressDeadline {
+		// No more requests are sent, but the last one may still take effect.
+		return retryableError{withFix(errors.New("the cloud does not delete its instance"), "check nodeweir's log for the cloud's error")}
 	}
-	err := r.Pools.Delete(ctx, c.pool.ID, []string{rot.providerID})
-	// A repeat is refused for as long as an earlier try may still take effect.
+	err := c.Pools.Delete(ctx, s.pool.ID, []string{rot.providerID})
+	// The pool refuses a repeated delete while an earlier one may still take effect, so
+	// only a refusal of the first attempt is final.
 	if errors.Is(err, pool.ErrRefused) && rot.deleteSent.IsZero() || errors.Is(err, pool.ErrOutOfBounds) {
 		return err
 	}
-	rot.deleteSent, r.lastDelete = now, now
+	rot.deleteSent, c.lastDelete = now, now
 	if err != nil {
-		return hitch{err}
+		return retryableError{err}
 	}
-	r.finish(c, now)
+	c.finish(s, now)
 	return nil
 }

@@ -27,37 +27,39 @@ import (
 
 const (
 	scaleDownDisabled = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
-	// safeToRotate marks a pod whose safe-to-evict annotation is meant for the autoscaler alone.
+	// safeToRotate marks a pod whose safe-to-evict annotation applies only to the autoscaler.
 	safeToRotate = "nodeweir.io/safe-to-rotate"
 )
 
-// drainRules are the autoscaler's, under its default flags. A provider is not
-// told the real ones.
+const budgetFix = "make the workload's other pods ready, or relax its PodDisruptionBudget"
+
+// drainRules are the autoscaler's own (cluster-autoscaler, simulator/drainability/rules)
+// with its default flags, because a provider is not told the real ones.
 var drainRules = rules.Default(options.NodeDeleteOptions{
 	SkipNodesWithSystemPods: true, SkipNodesWithLocalStorage: true, SkipNodesWithCustomControllerPods: true,
 	BspDisruptionTimeout: time.Hour,
 })
 
-// tenants are the pods that must leave a node before it can go.
-type tenants struct {
+// podsToEvict are the pods that must leave a node before it can be removed.
+type podsToEvict struct {
 	evictable   []*corev1.Pod
 	terminating int
-	// veto says why the node must not be drained at all, and spent which pod has
-	// no disruption budget left for now.
-	veto, spent error
+	// blocker says why the node must not be drained at all. noBudget names a pod whose
+	// disruption budget allows no eviction at the moment.
+	blocker, noBudget error
 }
 
-// inspect reads a node's pods live and whole, since the watch keeps neither the
-// annotations nor the volumes that the rules turn on.
-func (r *Controller) inspect(ctx context.Context, node *corev1.Node, now time.Time) (tenants, error) {
+// listPodsToEvict reads a node's pods from the API server, because cached pods lack the
+// annotations and volumes that the drain rules read.
+func (c *Controller) listPodsToEvict(ctx context.Context, node *corev1.Node, now time.Time) (podsToEvict, error) {
 	if node.Annotations[scaleDownDisabled] == "true" {
-		return tenants{veto: errors.New("it is annotated " + scaleDownDisabled)}, nil
+		return podsToEvict{blocker: withFix(errors.New("it is annotated "+scaleDownDisabled), "remove the annotation to let the node be rotated")}, nil
 	}
-	pods, err := r.Client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{
+	pods, err := c.Client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{
 		FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node.Name).String(),
 	})
 	if err != nil {
-		return tenants{}, fmt.Errorf("listing its pods: %w", err)
+		return podsToEvict{}, fmt.Errorf("listing its pods: %w", err)
 	}
 	var live []*corev1.Pod
 	for i := range pods.Items {
@@ -65,51 +67,53 @@ func (r *Controller) inspect(ctx context.Context, node *corev1.Node, now time.Ti
 			live = append(live, pod)
 		}
 	}
-	facts := &drainability.DrainContext{Timestamp: now}
-	if facts.RemainingPdbTracker, err = r.budgets(ctx, live); err != nil {
-		return tenants{}, fmt.Errorf("listing disruption budgets: %w", err)
+	drainContext := &drainability.DrainContext{Timestamp: now}
+	if drainContext.RemainingPdbTracker, err = c.budgets(ctx, live); err != nil {
+		return podsToEvict{}, fmt.Errorf("listing disruption budgets: %w", err)
 	}
-	if facts.Listers, err = r.controllers(ctx, live); err != nil {
-		return tenants{}, fmt.Errorf("reading its pods' controllers: %w", err)
+	if drainContext.Listers, err = c.controllers(ctx, live); err != nil {
+		return podsToEvict{}, fmt.Errorf("reading its pods' controllers: %w", err)
 	}
-	var t tenants
+	var toEvict podsToEvict
 	for _, pod := range live {
 		if pod.Annotations[safeToRotate] == "true" {
 			delete(pod.Annotations, drain.PodSafeToEvictKey)
 		}
-		t.add(pod, drainRules.Drainable(ctx, facts, pod, nil))
+		toEvict.add(pod, drainRules.Drainable(ctx, drainContext, pod, nil))
 	}
-	return t, nil
+	return toEvict, nil
 }
 
-func (t *tenants) add(pod *corev1.Pod, status drainability.Status) {
+func (toEvict *podsToEvict) add(pod *corev1.Pod, status drainability.Status) {
 	blocked := status.Outcome == drainability.BlockDrain
 	switch {
 	case status.Outcome == drainability.SkipDrain, !blocked && podutil.IsDaemonSetPod(pod):
 	case pod.DeletionTimestamp != nil:
-		t.terminating++
+		toEvict.terminating++
 	case blocked && status.BlockingReason != drain.NotEnoughPdb:
-		t.veto = status.Error
+		toEvict.blocker = withFix(status.Error, "move the pod, or annotate it "+drain.PodSafeToEvictKey+"=true")
 	case status.Outcome == drainability.WaitForCompletion:
-		t.veto = fmt.Errorf("pod %s/%s is to be left until it completes", pod.Namespace, pod.Name)
+		toEvict.blocker = withFix(fmt.Errorf("pod %s/%s must not be evicted until it completes", pod.Namespace, pod.Name),
+			"wait for the pod, or change its annotation "+drain.PodSafeToEvictKey)
 	case len(pod.Spec.ResourceClaims) > 0 || pod.Spec.SchedulingGroup != nil:
-		t.veto = fmt.Errorf("pod %s/%s has a resource claim or a scheduling group, so its next place cannot be checked", pod.Namespace, pod.Name)
+		toEvict.blocker = withFix(fmt.Errorf("pod %s/%s has a resource claim or a scheduling group, so whether it fits elsewhere cannot be checked", pod.Namespace, pod.Name),
+			"move the pod yourself")
 	default:
-		t.evictable = append(t.evictable, pod)
+		toEvict.evictable = append(toEvict.evictable, pod)
 		if blocked {
-			t.spent = status.Error
+			toEvict.noBudget = withFix(status.Error, budgetFix)
 		}
 	}
 }
 
-func (r *Controller) budgets(ctx context.Context, pods []*corev1.Pod) (pdb.RemainingPdbTracker, error) {
+func (c *Controller) budgets(ctx context.Context, pods []*corev1.Pod) (pdb.RemainingPdbTracker, error) {
 	namespaces := sets.New[string]()
 	for _, pod := range pods {
 		namespaces.Insert(pod.Namespace)
 	}
 	var budgets []*policyv1.PodDisruptionBudget
 	for namespace := range namespaces {
-		list, err := r.Client.PolicyV1().PodDisruptionBudgets(namespace).List(ctx, metav1.ListOptions{})
+		list, err := c.Client.PolicyV1().PodDisruptionBudgets(namespace).List(ctx, metav1.ListOptions{})
 		if err != nil {
 			return nil, err
 		}
@@ -121,9 +125,9 @@ func (r *Controller) budgets(ctx context.Context, pods []*corev1.Pod) (pdb.Remai
 	return tracker, tracker.SetPdbs(budgets)
 }
 
-// controllers holds those of the pods' controllers that exist. Nothing would
-// replace a pod whose controller has gone, and the rules refuse to evict it.
-func (r *Controller) controllers(ctx context.Context, pods []*corev1.Pod) (kubeutil.ListerRegistry, error) {
+// controllers returns listers for the pods' controllers that exist. The drain rules
+// refuse to evict a pod whose controller is gone, because nothing would replace it.
+func (c *Controller) controllers(ctx context.Context, pods []*corev1.Pod) (kubeutil.ListerRegistry, error) {
 	stores := map[string]cache.Indexer{}
 	store := func(kind string) cache.Indexer {
 		if stores[kind] == nil {
@@ -142,7 +146,7 @@ func (r *Controller) controllers(ctx context.Context, pods []*corev1.Pod) (kubeu
 			continue
 		}
 		asked.Insert(key)
-		controller, err := r.controller(ctx, owner.Kind, pod.Namespace, owner.Name)
+		controller, err := c.controller(ctx, owner.Kind, pod.Namespace, owner.Name)
 		if err == nil && controller != nil {
 			err = store(owner.Kind).Add(controller)
 		}
@@ -156,12 +160,12 @@ func (r *Controller) controllers(ctx context.Context, pods []*corev1.Pod) (kubeu
 		appslisters.NewStatefulSetLister(store("StatefulSet"))), nil
 }
 
-// controller is nil for a DaemonSet that has gone, and for a kind that the rules
-// do not look up.
-func (r *Controller) controller(ctx context.Context, kind, namespace, name string) (metav1.Object, error) {
-	switch apps, get := r.Client.AppsV1(), (metav1.GetOptions{}); kind {
+// controller reads a pod's controller. It returns nil for a DaemonSet that is gone, and
+// for a kind that the drain rules do not look up.
+func (c *Controller) controller(ctx context.Context, kind, namespace, name string) (metav1.Object, error) {
+	switch apps, get := c.Client.AppsV1(), (metav1.GetOptions{}); kind {
 	case "DaemonSet":
-		for _, set := range r.Cluster.DaemonSets() {
+		for _, set := range c.Cluster.DaemonSets() {
 			if set.Namespace == namespace && set.Name == name {
 				return set, nil
 			}
@@ -171,9 +175,9 @@ func (r *Controller) controller(ctx context.Context, kind, namespace, name strin
 	case "StatefulSet":
 		return apps.StatefulSets(namespace).Get(ctx, name, get)
 	case "Job":
-		return r.Client.BatchV1().Jobs(namespace).Get(ctx, name, get)
+		return c.Client.BatchV1().Jobs(namespace).Get(ctx, name, get)
 	case "ReplicationController":
-		return r.Client.CoreV1().ReplicationControllers(namespace).Get(ctx, name, get)
+		return c.Client.CoreV1().ReplicationControllers(namespace).Get(ctx, name, get)
 	}
 	return nil, nil
 }

@@ -17,67 +17,68 @@ import (
 // eksUpgradeTaint is on the old nodes of a managed node group that is being updated.
 const eksUpgradeTaint = "eks.amazonaws.com/nodegroup"
 
-// census is the state of a pool's machines, other than the one to be replaced.
-type census struct {
-	// arriving are still expected to become usable. Idle ones are, and run no workload.
-	arriving, idle int
-	// unwell are overdue, unready or cordoned by someone else.
-	unwell []string
+// poolHealth is the state of a pool's instances, other than the one to be rotated.
+type poolHealth struct {
+	// upcoming counts the ordered and starting nodes, and idle the usable ones with no workload.
+	upcoming, idle int
+	// unhealthy names those that did not register in time, are unready, or were cordoned by someone else.
+	unhealthy []string
 }
 
-func (r *Controller) census(p *pool.Pool, old *corev1.Node, now time.Time) census {
-	var c census
-	for _, m := range r.Lifecycle.Observe(now).Of(p.ID) {
+func (c *Controller) healthOf(p *pool.Pool, old *corev1.Node, now time.Time) poolHealth {
+	var health poolHealth
+	for _, m := range c.Lifecycle.Observe(now).Of(p.ID) {
 		switch {
 		case m.ID == old.Spec.ProviderID || m.State == cloud.Deleting:
 		case m.Upcoming():
-			c.arriving++
+			health.upcoming++
 		case m.Node == nil:
-			c.unwell = append(c.unwell, m.ID)
+			health.unhealthy = append(health.unhealthy, m.ID)
 		case !cluster.IsUsable(m.Node):
-			c.unwell = append(c.unwell, m.Node.Name)
-		case !slices.ContainsFunc(r.Cluster.PodsOn(m.Node.Name), cluster.IsWorkloadPod):
-			c.idle++
+			health.unhealthy = append(health.unhealthy, m.Node.Name)
+		case !slices.ContainsFunc(c.Cluster.PodsOn(m.Node.Name), cluster.IsWorkloadPod):
+			health.idle++
 		}
 	}
-	return c
+	return health
 }
 
-func hasTaintBeyond(node, other *corev1.Node) bool {
+func hasExtraTaint(node, other *corev1.Node) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
 		return cluster.BlocksScheduling(taint) && !cluster.HasTaint(other.Spec.Taints, taint)
 	})
 }
 
-// unfit says why a pool should not lose a node just now, if so.
-func (r *Controller) unfit(p *pool.Pool, c census) error {
-	// A large pool always has something wrong with it.
+// checkPool returns the reason why a pool should not lose a node now, or nil.
+func (c *Controller) checkPool(p *pool.Pool, health poolHealth) error {
+	// One instance in ten may be unhealthy, because a large pool always has some that are.
 	const oneIn = 10
 	switch {
-	case policy.AllOrNothing(p):
-		return errors.New("a zero-or-max pool cannot change by one node")
+	case policy.IsZeroOrMax(p):
+		return withFix(errors.New("a zero-or-max pool cannot change by one node"), "turn off maxNodeAge for this pool")
 	case len(p.Faults) > 0:
-		return errors.New("the pool cannot be read from the cloud")
+		return withFix(errors.New("the pool cannot be read from the cloud"), "fix the fault that nodeweir pools shows for it")
 	case !p.FailingSince.IsZero():
-		return errors.New("the pool's launches are failing")
-	case r.upgrading(p):
-		return errors.New("the pool is being upgraded")
-	case len(c.unwell)*oneIn > p.Target:
-		return fmt.Errorf("the pool is unhealthy: %d of %d machines, such as %s, are unready, cordoned or have not joined", len(c.unwell), p.Target, c.unwell[0])
+		return withFix(errors.New("the pool's launches are failing"), "see nodeweir pools for the cloud's error")
+	case c.upgrading(p):
+		return withFix(errors.New("the pool is being upgraded"), "finish the upgrade")
+	case len(health.unhealthy)*oneIn > p.Target:
+		return withFix(fmt.Errorf("the pool is unhealthy: %d of %d instances, such as %s, are unready, cordoned or have not registered", len(health.unhealthy), p.Target, health.unhealthy[0]),
+			"repair, uncordon or remove them")
 	}
 	return nil
 }
 
-// upgrading reports whether someone else is retiring the pool's nodes. An old
-// launch configuration alone is no sign of that: rotation is how many pools
-// get their new one.
-func (r *Controller) upgrading(p *pool.Pool) bool {
+// upgrading reports whether someone else is replacing the pool's nodes. An old launch
+// configuration alone does not show that, because many pools get their new one through
+// rotation.
+func (c *Controller) upgrading(p *pool.Pool) bool {
 	var outdated []*corev1.Node
 	var current *corev1.Node
 	for _, instance := range p.Instances {
-		node, joined := r.Cluster.Node(instance.ID)
+		node, registered := c.Cluster.Node(instance.ID)
 		switch {
-		case !joined || !instance.State.Live() || !cluster.IsReady(node) || cluster.IsLeaving(node):
+		case !registered || !instance.State.Live() || !cluster.IsReady(node) || cluster.IsLeaving(node):
 		case slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == eksUpgradeTaint }):
 			return true
 		case isOutdated(p, instance):
@@ -87,16 +88,17 @@ func (r *Controller) upgrading(p *pool.Pool) bool {
 		}
 	}
 	return slices.ContainsFunc(outdated, func(node *corev1.Node) bool {
-		return node.Spec.Unschedulable || current != nil && hasTaintBeyond(node, current)
+		return node.Spec.Unschedulable || current != nil && hasExtraTaint(node, current)
 	})
 }
 
-// mayBeUpgrading objects while machines come or go and outdated ones remain,
-// which is how an upgrade begins. It is also how a replacement looks, so it is
-// asked only before a rotation starts.
-func mayBeUpgrading(p *pool.Pool, c census) error {
-	if (p.Busy || c.arriving > 0) && slices.ContainsFunc(p.Instances, func(instance cloud.Instance) bool { return isOutdated(p, instance) }) {
-		return errors.New("the pool may be being upgraded: it has outdated machines, and others are coming or going")
+// mayBeUpgrading returns an error if the pool has outdated instances while others are
+// launching or terminating, which is how an upgrade begins. A rotation looks the same,
+// so this is checked only before one starts.
+func mayBeUpgrading(p *pool.Pool, health poolHealth) error {
+	if (p.Busy || health.upcoming > 0) && slices.ContainsFunc(p.Instances, func(instance cloud.Instance) bool { return isOutdated(p, instance) }) {
+		return withFix(errors.New("the pool may be being upgraded: it has outdated instances, and others are launching or terminating"),
+			"wait until the pool's size is stable")
 	}
 	return nil
 }

@@ -30,70 +30,70 @@ import (
 // replica is one nodeweir process.
 type replica struct {
 	record.EventRecorder
-	world    *world
-	pools    *pool.Store
-	keeper   *policy.Controller
-	rotator  *disruption.Controller
-	provider *provider.Server
-	stop     context.CancelFunc
+	fixture    *fixture
+	pools      *pool.Store
+	policy     *policy.Controller
+	controller *disruption.Controller
+	provider   *provider.Server
+	stop       context.CancelFunc
 
-	// The world's lock guards these. Calls leaves out those for the Lease.
-	dead  bool
-	calls []string
-	// diesAt is the number of the call that takes effect but is never answered.
-	diesAt int
+	// The fixture's lock guards these. Calls leaves out those for the Lease.
+	crashed bool
+	calls   []string
+	// crashesAt is the number of the call that takes effect but is never answered.
+	crashesAt int
 }
 
-func (w *world) startReplica() *replica {
-	ctx, stop := context.WithCancel(w.t.Context())
-	r := &replica{world: w, stop: stop}
+func (f *fixture) startReplica() *replica {
+	ctx, stop := context.WithCancel(f.t.Context())
+	r := &replica{fixture: f, stop: stop}
 	client := &fake.Clientset{}
 	client.AddReactor("*", "*", func(action clienttesting.Action) (_ bool, reply runtime.Object, err error) {
-		if dead := r.call(action.GetVerb()+" "+action.GetResource().Resource, func() { reply, err = w.serve(action) }); dead != nil {
-			return true, nil, dead
+		if crashed := r.call(action.GetVerb()+" "+action.GetResource().Resource, func() { reply, err = f.serve(action) }); crashed != nil {
+			return true, nil, crashed
 		}
 		return true, reply, err
 	})
 
-	r.pools = pool.New(pool.Config{Clouds: []cloud.Cloud{w.cloud}, Rules: w.rules})
+	r.pools = pool.New(pool.Config{Clouds: []cloud.Cloud{f.cloud}, Rules: f.rules})
 	if err := r.pools.Load(ctx); err != nil {
-		w.t.Fatal(err)
+		f.t.Fatal(err)
 	}
-	r.keeper = policy.New(policy.Config{Pools: r.pools, Cluster: w, Storage: r})
-	r.provider = provider.NewServer(provider.Config{Pools: r.pools, Minimums: r.keeper})
-	templates := template.New(template.Config{Pools: r.pools, Cluster: w})
+	r.policy = policy.New(policy.Config{Pools: r.pools, Cluster: f, Storage: r})
+	r.provider = provider.NewServer(provider.Config{Pools: r.pools, Minimums: r.policy})
+	templates := template.New(template.Config{Pools: r.pools, Cluster: f})
 	templates.Observe(time.Now())
-	r.rotator = disruption.New(disruption.Config{
-		Pools: r.pools, Policy: r.keeper, Cluster: w, Lifecycle: templates, Scheduler: w.scheduler, Client: client, Events: r,
+	r.controller = disruption.New(disruption.Config{
+		Pools: r.pools, Policy: r.policy, Cluster: f, Lifecycle: templates, Scheduler: f.scheduler, Client: client, Events: r,
 		Namespace: "nodeweir", Replica: "host", LastRefresh: r.provider.LastRefresh,
 		Paused: func() (on, known bool) {
-			w.locked(func() { on = w.api.paused })
+			f.locked(func() { on = f.api.paused })
 			return on, true
 		},
 	})
-	r.keeper.Update()
+	r.policy.Update()
 
 	var running sync.WaitGroup
-	w.t.Cleanup(running.Wait)
+	f.t.Cleanup(running.Wait)
 	running.Go(func() { r.pools.Run(ctx) })
-	running.Go(func() { r.keeper.Run(ctx) })
-	running.Go(func() { r.rotator.Run(ctx) })
+	running.Go(func() { r.policy.Run(ctx) })
+	running.Go(func() { r.controller.Run(ctx) })
 	running.Go(func() {
-		wait.UntilWithContext(ctx, func(ctx context.Context) { _ = r.keeper.Save(ctx) }, time.Second)
+		wait.UntilWithContext(ctx, func(ctx context.Context) { _ = r.policy.Save(ctx) }, time.Second)
 	})
 	synctest.Wait()
 	return r
 }
 
 func (r *replica) call(name string, effect func()) (err error) {
-	r.world.locked(func() {
-		if !r.dead {
+	r.fixture.locked(func() {
+		if !r.crashed {
 			if effect(); !strings.HasSuffix(name, "leases") {
 				r.calls = append(r.calls, name)
 			}
-			r.dead = r.diesAt > 0 && len(r.calls) == r.diesAt
+			r.crashed = r.crashesAt > 0 && len(r.calls) == r.crashesAt
 		}
-		if r.dead {
+		if r.crashed {
 			r.stop()
 			err = errors.New("the process has ended")
 		}
@@ -103,41 +103,41 @@ func (r *replica) call(name string, effect func()) (err error) {
 
 // crash ends a replica with no chance to release or save anything.
 func (r *replica) crash() {
-	r.world.locked(func() { r.dead = true })
+	r.fixture.locked(func() { r.crashed = true })
 	r.stop()
 }
 
-func (w *world) restart(after time.Duration) {
-	w.main.crash()
-	w.pass(after)
-	next := w.startReplica()
-	w.locked(func() { w.main = next })
+func (f *fixture) restart(after time.Duration) {
+	f.main.crash()
+	f.advance(after)
+	next := f.startReplica()
+	f.locked(func() { f.main = next })
 }
 
 func (r *replica) pool() *pool.Pool { return r.pools.Snapshot().Pools()[0] }
 
 func (r *replica) warnings() string {
-	return slices.Concat(r.keeper.Report(r.pool()).Warnings, r.rotator.Report(r.pool()).Warnings).String()
+	return slices.Concat(r.policy.Report(r.pool()).Warnings, r.controller.Report(r.pool()).Warnings).String()
 }
 
-// autoscaler is a model of how Cluster Autoscaler reads the two minimums: once,
-// as a loop begins, against a target that it reads afresh when it acts.
+// autoscaler imitates how Cluster Autoscaler reads the two minimums: once,
+// as a loop begins, against a target that it reads again when it acts.
 type autoscaler struct {
 	stopped bool
-	// lax lacks --enforce-node-group-min-size, and heedless ignores the floors.
-	lax, heedless bool
+	// noMinSize lacks --enforce-node-group-min-size, and ignoresMinimums ignores the scale-down minimums.
+	noMinSize, ignoresMinimums bool
 	// unneededFor is how long a node must be empty before it is removed.
 	unneededFor time.Duration
 	unneeded    map[string]time.Time
-	bought      int
+	added       int
 }
 
-func (w *world) autoscale(ctx context.Context) {
+func (f *fixture) autoscale(ctx context.Context) {
 	var r *replica
 	var settings autoscaler
-	w.locked(func() {
-		if settings = w.autoscaler; !w.main.dead && !settings.stopped {
-			r = w.main
+	f.locked(func() {
+		if settings = f.autoscaler; !f.main.crashed && !settings.stopped {
+			r = f.main
 		}
 	})
 	if r == nil {
@@ -145,14 +145,14 @@ func (w *world) autoscale(ctx context.Context) {
 	}
 	_, _ = r.provider.Refresh(ctx, &wire.RefreshRequest{})
 	groups, _ := r.provider.NodeGroups(ctx, &wire.NodeGroupsRequest{})
-	floors := map[string]int{}
-	for _, node := range w.Nodes() {
+	minimums := map[string]int{}
+	for _, node := range f.Nodes() {
 		reply, _ := r.provider.NodeGroupForNode(ctx, &wire.NodeGroupForNodeRequest{Node: &wire.ExternalGrpcNode{ProviderID: node.Name}})
 		if reply.GetNodeGroup() == nil {
-			continue // Its machine has not been listed yet, and a node of no pool is left alone.
+			continue // Its instance has not been listed yet, and a node of no pool is left alone.
 		}
-		if floors[node.Name] = int(reply.GetNodeGroup().GetMinSize()); settings.heedless {
-			floors[node.Name] = 0
+		if minimums[node.Name] = int(reply.GetNodeGroup().GetMinSize()); settings.ignoresMinimums {
+			minimums[node.Name] = 0
 		}
 	}
 	select {
@@ -161,52 +161,52 @@ func (w *world) autoscale(ctx context.Context) {
 		return
 	}
 
-	var doomed []*wire.ExternalGrpcNode
+	var toDelete []*wire.ExternalGrpcNode
 	short := 0
-	w.locked(func() {
-		if r.dead {
+	f.locked(func() {
+		if r.crashed {
 			return
 		}
 		size, _ := r.provider.NodeGroupTargetSize(ctx, &wire.NodeGroupTargetSizeRequest{Id: poolID})
 		target := int(size.GetTargetSize())
-		doomed = w.scaleDown(target, floors)
-		if !settings.lax {
+		toDelete = f.scaleDown(target, minimums)
+		if !settings.noMinSize {
 			short = max(0, int(groups.GetNodeGroups()[0].GetMinSize())-target)
 		}
-		w.autoscaler.bought += short
+		f.autoscaler.added += short
 	})
 	if short > 0 {
 		_, _ = r.provider.NodeGroupIncreaseSize(ctx, &wire.NodeGroupIncreaseSizeRequest{Id: poolID, Delta: int32(short)})
 	}
-	if len(doomed) > 0 {
-		_, _ = r.provider.NodeGroupDeleteNodes(ctx, &wire.NodeGroupDeleteNodesRequest{Id: poolID, Nodes: doomed})
+	if len(toDelete) > 0 {
+		_, _ = r.provider.NodeGroupDeleteNodes(ctx, &wire.NodeGroupDeleteNodesRequest{Id: poolID, Nodes: toDelete})
 	}
 }
 
-// scaleDown taints the empty nodes that the floors let go, and returns those
+// scaleDown taints the empty nodes that the scale-down minimums let go, and returns those
 // that an earlier loop tainted.
-func (w *world) scaleDown(target int, floors map[string]int) (doomed []*wire.ExternalGrpcNode) {
-	a := &w.autoscaler
-	for name, node := range w.nodes {
+func (f *fixture) scaleDown(target int, minimums map[string]int) (toDelete []*wire.ExternalGrpcNode) {
+	a := &f.autoscaler
+	for name, node := range f.nodes {
 		if cluster.IsScalingDown(node) {
-			doomed = append(doomed, &wire.ExternalGrpcNode{ProviderID: name})
+			toDelete = append(toDelete, &wire.ExternalGrpcNode{ProviderID: name})
 		}
 	}
-	size := target - len(doomed)
-	for _, name := range slices.Sorted(maps.Keys(floors)) {
-		node := w.nodes[name]
+	size := target - len(toDelete)
+	for _, name := range slices.Sorted(maps.Keys(minimums)) {
+		node := f.nodes[name]
 		switch {
-		case node == nil || cluster.IsOutOfService(node) || len(w.PodsOn(name)) > 0 || target <= floors[name]:
+		case node == nil || cluster.IsOutOfService(node) || len(f.PodsOn(name)) > 0 || target <= minimums[name]:
 			delete(a.unneeded, name)
 		case a.unneeded[name].IsZero() && a.unneededFor > 0:
 			a.unneeded[name] = time.Now()
-		case time.Since(a.unneeded[name]) >= a.unneededFor && size > floors[name]:
+		case time.Since(a.unneeded[name]) >= a.unneededFor && size > minimums[name]:
 			size--
-			w.api.mark(name)
-			w.changeNode(name, func(node *corev1.Node) {
+			f.api.mark(name)
+			f.changeNode(name, func(node *corev1.Node) {
 				node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: cluster.DeletionTaint, Effect: corev1.TaintEffectNoSchedule})
 			})
 		}
 	}
-	return doomed
+	return toDelete
 }

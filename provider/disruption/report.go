@@ -24,13 +24,13 @@ const (
 )
 
 const (
-	// repeatAfter is within the hour for which an API server keeps an Event.
-	repeatAfter = 50 * time.Minute
-	// mostSetbacksShown keeps a pool of stuck nodes from flooding the status.
-	mostSetbacksShown = 3
+	// repeatEventAfter is less than the hour for which the API server keeps an Event (--event-ttl).
+	repeatEventAfter = 50 * time.Minute
+	// maxBlockedNodesShown keeps a pool of stuck nodes from flooding the status.
+	maxBlockedNodesShown = 3
 )
 
-// Report is where rotation stands in one pool.
+// Report is the current state of rotation in one pool.
 type Report struct {
 	NextExpiry Expiry
 	// Activity describes the rotation that is under way, if one is.
@@ -38,63 +38,68 @@ type Report struct {
 	Warnings condition.List
 }
 
-// telling is the last Event on a node.
-type telling struct {
+// recordedEvent is the last Event that was recorded on a node.
+type recordedEvent struct {
 	reason, detail string
 	at             time.Time
 }
 
-// tell logs, and records an Event, unless it has lately said the same.
-func (r *Controller) tell(c *course, node *corev1.Node, reason, detail string, now time.Time) {
-	if last := c.told[node.Name]; last.reason == reason && last.detail == detail && now.Sub(last.at) < repeatAfter {
+// recordEvent logs and records an Event, unless the same one was recorded recently.
+func (c *Controller) recordEvent(s *poolState, node *corev1.Node, reason, detail string, now time.Time) {
+	if last := s.lastEvents[node.Name]; last.reason == reason && last.detail == detail && now.Sub(last.at) < repeatEventAfter {
 		return
 	}
-	c.told[node.Name] = telling{reason, detail, now}
+	s.lastEvents[node.Name] = recordedEvent{reason, detail, now}
 	kind, level := corev1.EventTypeNormal, slog.LevelInfo
 	if reason == blockedReason || reason == undoneReason {
 		kind, level = corev1.EventTypeWarning, slog.LevelWarn
 	}
-	r.Events.Event(node, kind, reason, detail)
-	r.Log.Log(context.Background(), level, "rotation", "event", reason, "pool", c.pool.ID, "node", node.Name, "detail", detail)
+	c.Events.Event(node, kind, reason, detail)
+	c.Log.Log(context.Background(), level, "rotation", "event", reason, "pool", s.pool.ID, "node", node.Name, "detail", detail)
+}
+
+func (c *Controller) recordBlocked(s *poolState, node *corev1.Node, cause error, now time.Time) {
+	c.recordEvent(s, node, blockedReason, cause.Error()+"; "+fixFor(cause), now)
 }
 
 // Report describes a pool as of the last tick. It is empty if nothing rotates there.
-func (r *Controller) Report(p *pool.Pool) Report { return (*r.reports.Load())[p.ID] }
+func (c *Controller) Report(p *pool.Pool) Report { return (*c.reports.Load())[p.ID] }
 
 // Fault says what keeps rotation from working in any pool, if anything.
-func (r *Controller) Fault() error { return *r.fault.Load() }
+func (c *Controller) Fault() error { return *c.fault.Load() }
 
-func (r *Controller) publish(now time.Time) {
-	reports := make(map[string]Report, len(r.courses))
-	for id, c := range r.courses {
-		reports[id] = c.report(r.Policy.Report(c.pool).PacedUntil, now)
-		r.overdue.WithLabelValues(id).Set(float64(c.overdue(now)))
+func (c *Controller) publish(now time.Time) {
+	reports := make(map[string]Report, len(c.states))
+	for id, s := range c.states {
+		reports[id] = s.report(c.Policy.Report(s.pool).PacedUntil, now)
+		c.overdue.WithLabelValues(id).Set(float64(s.overdue(now)))
 	}
-	r.reports.Store(&reports)
+	c.reports.Store(&reports)
 }
 
-func (c *course) report(pacedUntil, now time.Time) Report {
-	// A node that has been passed over takes no turn, and has a warning of its own.
-	queue := *c.plan
-	queue.expiries = slices.DeleteFunc(slices.Clone(c.expiries), func(e expiry) bool { return c.setbacks[e.Node].cause != nil })
+func (s *poolState) report(pacedUntil, now time.Time) Report {
+	// A node in backoff delays no other, and has a warning of its own.
+	queue := *s.expiryPlan
+	queue.expiries = slices.DeleteFunc(slices.Clone(s.expiries), func(e expiry) bool { return s.backoffs[e.Node].cause != nil })
 	report := queue.report(pacedUntil, now)
-	if len(c.expiries) > 0 {
-		report.NextExpiry = c.expiries[0].Expiry
+	if len(s.expiries) > 0 {
+		report.NextExpiry = s.expiries[0].Expiry
 	}
-	if rot := c.rotation; rot != nil {
+	if rot := s.rotation; rot != nil {
 		report.Activity = fmt.Sprintf("node %s is %s", rot.node, rot.step)
 		if rot.waitingOn != nil {
 			report.Activity += ": " + rot.waitingOn.Error()
 		}
-	} else if c.blocked != nil && c.hasWork(now) {
-		report.Warnings = append(report.Warnings, condition.New(condition.RotationBlocked, "no node is being rotated: "+c.blocked.Error(), ""))
+	} else if s.blocked != nil && s.hasWork(now) {
+		report.Warnings = append(report.Warnings, condition.New(condition.RotationBlocked, "no node is being rotated: "+s.blocked.Error(), fixFor(s.blocked)))
 	}
-	passedOver := slices.DeleteFunc(slices.Sorted(maps.Keys(c.setbacks)), c.rotates)
-	for _, node := range passedOver[:min(len(passedOver), mostSetbacksShown)] {
-		report.Warnings = append(report.Warnings, condition.New(condition.RotationBlocked, fmt.Sprintf("node %s is due but cannot be rotated: %v", node, c.setbacks[node].cause), ""))
+	blockedNodes := slices.DeleteFunc(slices.Sorted(maps.Keys(s.backoffs)), s.rotates)
+	for _, node := range blockedNodes[:min(len(blockedNodes), maxBlockedNodesShown)] {
+		cause := s.backoffs[node].cause
+		report.Warnings = append(report.Warnings, condition.New(condition.RotationBlocked, fmt.Sprintf("node %s is due but cannot be rotated: %v", node, cause), fixFor(cause)))
 	}
-	if more := len(passedOver) - mostSetbacksShown; more > 0 {
-		report.Warnings = append(report.Warnings, condition.New(condition.RotationBlocked, fmt.Sprintf("%d more nodes cannot be rotated: see their Events", more), ""))
+	if more := len(blockedNodes) - maxBlockedNodesShown; more > 0 {
+		report.Warnings = append(report.Warnings, condition.New(condition.RotationBlocked, fmt.Sprintf("%d more nodes cannot be rotated", more), "see their Events for the reasons"))
 	}
 	return report
 }

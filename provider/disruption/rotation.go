@@ -16,24 +16,24 @@ import (
 )
 
 const (
-	// patience is how long a step may make no progress. The wait for a
-	// replacement gets the pool's warmUp on top.
-	patience = 10 * time.Minute
-	// retryEvery spaces the calls to the API server and the cloud within a step.
+	// progressDeadline is how long a step may make no progress. The wait for a replacement
+	// also gets the pool's warmUp.
+	progressDeadline = 10 * time.Minute
+	// retryEvery is the interval between calls to the API server or the cloud within a step.
 	retryEvery = 5 * time.Second
-	// deleteSettles is how long a delete that got no answer may yet take effect.
-	deleteSettles = 3 * time.Minute
+	// deleteMayApplyFor is how long a delete that got no answer may still take effect.
+	deleteMayApplyFor = 3 * time.Minute
 )
 
-// A step is a stage of a rotation. Its value completes "node N is ...".
+// A step is one part of a rotation. Its value completes "node N is ...".
 type step string
 
 // The steps, in order.
 const (
-	seeking   step = "waiting for room for its pods"
-	fencing   step = "about to be cordoned"
-	cordoning step = "being cordoned"
-	draining  step = "being drained"
+	waitingForRoom step = "waiting for room for its pods"
+	waitingForLoop step = "about to be cordoned"
+	cordoning      step = "being cordoned"
+	draining       step = "being drained"
 )
 
 // rotation is the replacement of one node.
@@ -57,152 +57,157 @@ func (rot *rotation) enter(next step, now time.Time) {
 	rot.step, rot.since, rot.waitingOn = next, now, nil
 }
 
-// hitch is an error that time may cure. Any other from a step ends the rotation.
-type hitch struct{ error }
-
-func (r *Controller) advance(ctx context.Context, c *course, now time.Time) {
-	rot := c.rotation
-	node, joined := r.Cluster.Node(rot.providerID)
-	if !joined || !stateOf(c.pool, rot.providerID).Live() {
-		r.finish(c, now)
+// advance runs the current step of a pool's rotation, and undoes the rotation if the
+// step fails or passes its deadline.
+func (c *Controller) advance(ctx context.Context, s *poolState, now time.Time) {
+	rot := s.rotation
+	node, registered := c.Cluster.Node(rot.providerID)
+	if !registered || !stateOf(s.pool, rot.providerID).Live() {
+		c.finish(s, now)
 		return
 	}
 
-	err := r.halt(now)
-	if c.pool.Settings.MaxNodeAge == 0 {
+	err := c.checkActive(now)
+	if s.pool.Settings.MaxNodeAge == 0 {
 		err = errors.New("maxNodeAge was turned off")
 	}
 	if err == nil {
-		err = r.takeStep(ctx, c, node, now)
+		err = c.takeStep(ctx, s, node, now)
 	}
-	limit := patience
-	if rot.step == seeking {
-		limit += lifecycle.WarmUp(c.pool)
+	limit := progressDeadline
+	if rot.step == waitingForRoom {
+		limit += lifecycle.WarmUp(s.pool)
 	}
-	if h, passing := errors.AsType[hitch](err); passing {
-		rot.waitingOn, err = h.error, nil
+	if retryable, ok := errors.AsType[retryableError](err); ok {
+		rot.waitingOn, err = retryable.error, nil
 	}
 	if err == nil && now.Sub(rot.since) > limit {
 		err = fmt.Errorf("no progress in %s while %s: %w", limit, rot.step, cmp.Or(rot.waitingOn, context.DeadlineExceeded))
 	}
-	// A node must not take pods again while its machine may be about to end.
-	if err != nil && now.Sub(rot.deleteSent) > deleteSettles && !errors.Is(ctx.Err(), context.Canceled) {
-		r.giveUp(c, node, err, now)
+	// A node must not be uncordoned while its instance may be about to terminate.
+	if err != nil && now.Sub(rot.deleteSent) > deleteMayApplyFor && !errors.Is(ctx.Err(), context.Canceled) {
+		c.undo(s, node, err, now)
 	}
 }
 
-func (r *Controller) takeStep(ctx context.Context, c *course, node *corev1.Node, now time.Time) error {
-	switch c.rotation.step {
-	case seeking:
-		return r.seek(ctx, c, node, now)
-	case fencing:
-		return r.cordon(ctx, c, node, now)
+func (c *Controller) takeStep(ctx context.Context, s *poolState, node *corev1.Node, now time.Time) error {
+	switch s.rotation.step {
+	case waitingForRoom:
+		return c.waitForRoom(ctx, s, node, now)
+	case waitingForLoop:
+		return c.cordon(ctx, s, node, now)
 	case cordoning:
-		return r.confirm(ctx, c, node, now)
+		return c.confirmCordon(ctx, s, node, now)
 	default:
-		return r.drain(ctx, c, node, now)
+		return c.drain(ctx, s, node, now)
 	}
 }
 
-// finish ends the rotation of a node that has gone, by whoever's hand.
-func (r *Controller) finish(c *course, now time.Time) {
-	if rot := c.rotation; !rot.deleteSent.IsZero() {
-		node, joined := r.Cluster.Node(rot.providerID)
-		if !joined {
+// finish completes the rotation of a node whose instance is going, whoever terminated it.
+func (c *Controller) finish(s *poolState, now time.Time) {
+	if rot := s.rotation; !rot.deleteSent.IsZero() {
+		node, registered := c.Cluster.Node(rot.providerID)
+		if !registered {
 			node = new(corev1.Node)
 			node.Name = rot.node
 		}
-		r.outcomes.WithLabelValues(c.pool.ID, "rotated").Inc()
-		r.tell(c, node, rotatedReason, "it was drained, and its machine is being deleted", now)
+		c.outcomes.WithLabelValues(s.pool.ID, "rotated").Inc()
+		c.recordEvent(s, node, rotatedReason, "it was drained, and its instance is being terminated", now)
 	}
-	r.end(c)
+	c.clearRotation(s)
 }
 
-// mayStart says why a drain may no longer begin, if so.
-func (r *Controller) mayStart(p *pool.Pool, node *corev1.Node, now time.Time) error {
-	return cmp.Or(r.Policy.MayRemove(p.ID, node.Name), r.unfit(p, r.census(p, node, now)))
+// mayStart returns the reason why a drain may no longer begin, or nil.
+func (c *Controller) mayStart(p *pool.Pool, node *corev1.Node, now time.Time) error {
+	return cmp.Or(c.Policy.MayRemove(p.ID, node.Name), c.checkPool(p, c.healthOf(p, node, now)))
 }
 
-func (r *Controller) seek(ctx context.Context, c *course, node *corev1.Node, now time.Time) error {
-	rot := c.rotation
-	if err := r.mayStart(c.pool, node, now); err != nil || now.Before(rot.retryAt) {
+// waitForRoom requests a replacement if one is needed, until the node's pods fit elsewhere.
+func (c *Controller) waitForRoom(ctx context.Context, s *poolState, node *corev1.Node, now time.Time) error {
+	rot := s.rotation
+	if err := c.mayStart(s.pool, node, now); err != nil || now.Before(rot.retryAt) {
 		return err
 	}
-	found, err := r.findRoom(ctx, c.pool, rot, node, now)
+	found, err := c.findRoom(ctx, s.pool, rot, node, now)
 	if !found {
 		rot.retryAt = now.Add(retryEvery)
-		r.Policy.RequestReplacement(c.pool.ID, rot.node, rot.size)
+		c.Policy.RequestReplacement(s.pool.ID, rot.node, rot.size)
 		return err
 	}
-	// The floor keeps the replacement from here on. A minimum that stayed up
-	// would have the autoscaler buy another once the old node had gone.
-	r.Policy.RequestReplacement(c.pool.ID, rot.node, 0)
-	rot.enter(fencing, time.Now())
+	// From here on the scale-down minimum protects the replacement. If the scale-up
+	// minimum stayed raised, the autoscaler would order another node once the old one had
+	// gone.
+	c.Policy.RequestReplacement(s.pool.ID, rot.node, 0)
+	rot.enter(waitingForLoop, time.Now())
 	return nil
 }
 
-// lack says why the pool cannot spare the node as things are, if so.
-func (r *Controller) lack(ctx context.Context, p *pool.Pool, node *corev1.Node, now time.Time) error {
-	census := r.census(p, node, now)
-	if keep := r.Policy.Report(p).WithoutReplacement; p.Target-census.arriving-len(census.unwell) <= keep {
-		return fmt.Errorf("the pool must keep %d usable nodes", keep)
+// checkRoom returns the reason why the pool cannot spare the node now, or nil.
+func (c *Controller) checkRoom(ctx context.Context, p *pool.Pool, node *corev1.Node, now time.Time) error {
+	health := c.healthOf(p, node, now)
+	if keep := c.Policy.Report(p).WithoutReplacement; p.Target-health.upcoming-len(health.unhealthy) <= keep {
+		return withFix(fmt.Errorf("the pool must keep %d usable nodes", keep), "check that the pool's new nodes become ready, or lower its minimum")
 	}
-	return r.seatAll(ctx, p, node.Name, false)
+	return c.checkPodsFit(ctx, p, node.Name, false)
 }
 
-// findRoom reports whether the pool can spare the node. If not, it sets the size
-// that would bring a replacement, unless one is at hand, or says why none would do.
-func (r *Controller) findRoom(ctx context.Context, p *pool.Pool, rot *rotation, node *corev1.Node, now time.Time) (found bool, err error) {
-	lack := r.lack(ctx, p, node, now)
-	if _, unknown := errors.AsType[hitch](lack); lack == nil || unknown {
-		return lack == nil, lack
+// findRoom reports whether the pool can spare the node. If it cannot, findRoom sets
+// rot.size to order a replacement, unless one is already upcoming. It returns an error
+// if a replacement is impossible or would not help.
+func (c *Controller) findRoom(ctx context.Context, p *pool.Pool, rot *rotation, node *corev1.Node, now time.Time) (found bool, err error) {
+	noRoom := c.checkRoom(ctx, p, node, now)
+	if _, unknown := errors.AsType[retryableError](noRoom); noRoom == nil || unknown {
+		return noRoom == nil, noRoom
 	}
-	census, standing := r.census(p, node, now), r.Policy.Report(p)
-	rot.waitingOn = lack
-	if rot.size > p.Target && standing.Unmet {
-		rot.waitingOn = errors.New("the autoscaler has not ordered the replacement")
+	health, report := c.healthOf(p, node, now), c.Policy.Report(p)
+	rot.waitingOn = noRoom
+	if rot.size > p.Target && report.Unmet {
+		rot.waitingOn = withFix(errors.New("the autoscaler has not ordered the replacement"),
+			"check that it has --enforce-node-group-min-size, and room under its own limits")
 	}
-	// A node on its way, or an idle one, may be the replacement from before a
-	// crash or from the last try. Buying another each time would grow the pool.
-	if rot.size > 0 || census.arriving > 0 {
+	// An upcoming or idle node may be the replacement from before a crash, or from the
+	// last attempt. Ordering another each time would keep growing the pool.
+	if rot.size > 0 || health.upcoming > 0 {
 		return false, nil
 	}
-	// Machines that are of no use count towards the target all the same.
-	least := standing.WithoutReplacement + len(census.unwell)
-	if census.idle > 0 && p.Target > least {
-		return false, fmt.Errorf("%w, and no replacement is bought while the pool has an idle node", lack)
+	// Unhealthy instances still count towards the target size.
+	least := report.WithoutReplacement + len(health.unhealthy)
+	if health.idle > 0 && p.Target > least {
+		return false, withFix(fmt.Errorf("%w, and no replacement is ordered while the pool has an idle node", noRoom),
+			"check why the pods do not fit the idle node, or wait for the autoscaler to remove it")
 	}
 	size := max(p.Target, least) + 1
 	if size > p.Max {
-		return false, fmt.Errorf("%w, and a replacement would take the pool past its maximum of %d", lack, p.Max)
+		return false, withFix(fmt.Errorf("%w, and a replacement would take the pool past its maximum of %d", noRoom, p.Max), "raise the maximum")
 	}
-	if err := r.seatAll(ctx, p, node.Name, true); err != nil {
+	if err := c.checkPodsFit(ctx, p, node.Name, true); err != nil {
 		return false, fmt.Errorf("even with a replacement, %w", err)
 	}
 	rot.size = size
 	return false, nil
 }
 
-// cordon waits for the autoscaler to begin a loop under the claim. Until then it
-// may be acting on the old floor, or on the raised minimum.
-func (r *Controller) cordon(ctx context.Context, c *course, node *corev1.Node, now time.Time) error {
-	rot := c.rotation
-	if !r.LastRefresh().After(rot.since) || now.Before(rot.retryAt) {
+// cordon first waits for the autoscaler to begin a loop after the last
+// RequestReplacement. Until then it may be acting on the old scale-down minimum, or on
+// the raised scale-up minimum.
+func (c *Controller) cordon(ctx context.Context, s *poolState, node *corev1.Node, now time.Time) error {
+	rot := s.rotation
+	if !c.LastRefresh().After(rot.since) || now.Before(rot.retryAt) {
 		return nil
 	}
-	if err := r.mayStart(c.pool, node, now); err != nil {
+	if err := c.mayStart(s.pool, node, now); err != nil {
 		return err
 	}
-	if err := r.drainable(ctx, node, now); err != nil {
+	if err := c.checkDrainable(ctx, node, now); err != nil {
 		rot.retryAt = now.Add(retryEvery)
-		return hitch{err}
+		return retryableError{err}
 	}
-	if err := r.lack(ctx, c.pool, node, now); err != nil {
+	if err := c.checkRoom(ctx, s.pool, node, now); err != nil {
 		return err
 	}
-	err := r.setCordon(ctx, node, true)
+	err := c.setCordon(ctx, node, true)
 	if apierrors.IsConflict(err) {
-		return hitch{err}
+		return retryableError{err}
 	}
 	if err != nil {
 		return fmt.Errorf("cordoning it: %w", err)
@@ -211,16 +216,16 @@ func (r *Controller) cordon(ctx context.Context, c *course, node *corev1.Node, n
 	return nil
 }
 
-// confirm waits to see the cordon. The watch has then also delivered any taint
-// that the autoscaler put on another node before it.
-func (r *Controller) confirm(ctx context.Context, c *course, node *corev1.Node, now time.Time) error {
+// confirmCordon waits until the cache shows the cordon. By then it also shows any taint
+// that the autoscaler put on another node earlier.
+func (c *Controller) confirmCordon(ctx context.Context, s *poolState, node *corev1.Node, now time.Time) error {
 	if !cluster.IsRotating(node) {
 		return nil
 	}
-	if err := r.Policy.MayRemove(c.pool.ID, node.Name); err != nil {
+	if err := c.Policy.MayRemove(s.pool.ID, node.Name); err != nil {
 		return err
 	}
-	c.rotation.enter(draining, now)
-	r.tell(c, node, drainingReason, "its pods all have room elsewhere", now)
-	return r.drain(ctx, c, node, now)
+	s.rotation.enter(draining, now)
+	c.recordEvent(s, node, drainingReason, "its pods all have room elsewhere", now)
+	return c.drain(ctx, s, node, now)
 }

@@ -19,18 +19,17 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// fixture is a Keeper of one pool, on a virtual clock that starts at midnight
-// UTC on a Saturday.
+// fixture is a Controller of one pool, on a virtual clock that starts at midnight UTC on a Saturday.
 type fixture struct {
 	ct.Cluster
-	t      *testing.T
-	keeper *policy.Controller
-	pool   *pool.Pool
-	serial int
+	t          *testing.T
+	controller *policy.Controller
+	pool       *pool.Pool
+	serial     int
 
-	ledger               policy.Removals
-	loadFault, saveFault error
-	calls                int
+	stored           policy.Removals
+	loadErr, saveErr error
+	calls            int
 }
 
 func settings(t *testing.T, rule string) config.Pool {
@@ -42,7 +41,7 @@ func settings(t *testing.T, rule string) config.Pool {
 	return parsed.Pools[0].Pool
 }
 
-func under(t *testing.T, rule string, test func(*fixture)) {
+func withPolicy(t *testing.T, rule string, test func(*fixture)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{t: t, pool: &pool.Pool{ID: "a", Max: 20, Settings: settings(t, rule)}}
@@ -58,25 +57,25 @@ func (f *fixture) Snapshot() *pool.Snapshot { return pool.NewSnapshot(f.pool) }
 
 func (f *fixture) Load(context.Context) (policy.Removals, error) {
 	f.calls++
-	return maps.Clone(f.ledger), f.loadFault
+	return maps.Clone(f.stored), f.loadErr
 }
 
-func (f *fixture) Save(_ context.Context, ledger policy.Removals) error {
-	if f.calls++; f.saveFault == nil {
-		f.ledger, f.loadFault = maps.Clone(ledger), nil
+func (f *fixture) Save(_ context.Context, stored policy.Removals) error {
+	if f.calls++; f.saveErr == nil {
+		f.stored, f.loadErr = maps.Clone(stored), nil
 	}
-	return f.saveFault
+	return f.saveErr
 }
 
 func (f *fixture) restart() {
-	f.keeper = policy.New(policy.Config{Pools: f, Cluster: f, Storage: f})
-	f.pass(0)
+	f.controller = policy.New(policy.Config{Pools: f, Cluster: f, Storage: f})
+	f.advance(0)
 }
 
-func (f *fixture) pass(d time.Duration) {
+func (f *fixture) advance(d time.Duration) {
 	for end := time.Now().Add(d); ; time.Sleep(min(10*time.Second, time.Until(end))) {
-		f.keeper.Update()
-		if err := f.keeper.Save(f.t.Context()); err != nil && f.loadFault == nil && f.saveFault == nil {
+		f.controller.Update()
+		if err := f.controller.Save(f.t.Context()); err != nil && f.loadErr == nil && f.saveErr == nil {
 			f.t.Fatal(err)
 		}
 		if !time.Now().Before(end) {
@@ -92,7 +91,7 @@ func (f *fixture) change(change func(*pool.Pool)) {
 	f.pool = &p
 }
 
-// launch adds a machine, and returns the node of 1000m that it would register.
+// launch adds an instance, and returns the node of 1000m that it would register.
 func (f *fixture) launch() *corev1.Node {
 	f.serial++
 	node := ct.Node(fmt.Sprint("node-", f.serial))
@@ -132,7 +131,7 @@ func (f *fixture) runDaemon(node *corev1.Node, requests ...string) {
 
 func (f *fixture) wantMinimum(want int, setBy string) {
 	f.t.Helper()
-	if got := f.keeper.Report(f.pool).Minimum; got != (policy.Minimum{Nodes: want, SetBy: setBy}) || f.keeper.ScaleUpMinimum(f.pool) != want {
+	if got := f.controller.Report(f.pool).Minimum; got != (policy.Minimum{Nodes: want, SetBy: setBy}) || f.controller.ScaleUpMinimum(f.pool) != want {
 		f.t.Errorf("at %s the minimum is %v, want %d by %s", time.Now().Format(time.TimeOnly), got, want, setBy)
 	}
 }
@@ -140,7 +139,7 @@ func (f *fixture) wantMinimum(want int, setBy string) {
 // wantRemovable checks how many nodes like this one the autoscaler may remove.
 func (f *fixture) wantRemovable(node *corev1.Node, want int) {
 	f.t.Helper()
-	if got := max(0, f.pool.Target-f.keeper.ScaleDownMinimum(f.pool, node.Name)); got != want {
-		f.t.Errorf("at %s %d nodes may go, want %d (%s)", time.Now().Format(time.TimeOnly), got, want, f.keeper.Report(f.pool).RemovalsBlocked)
+	if got := max(0, f.pool.Target-f.controller.ScaleDownMinimum(f.pool, node.Name)); got != want {
+		f.t.Errorf("at %s %d nodes may go, want %d (%s)", time.Now().Format(time.TimeOnly), got, want, f.controller.Report(f.pool).RemovalsBlocked)
 	}
 }

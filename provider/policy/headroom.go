@@ -16,19 +16,21 @@ import (
 const (
 	// measureEvery is the autoscaler's default scan interval.
 	measureEvery = 10 * time.Second
-	// settleFor is how long a need must be gone before the minimum falls. A wait
-	// steadies the boundary as a dead band would, but still comes all the way down.
-	settleFor = 10 * time.Minute
+	// stabilizationWindow is how long a size must have been unneeded before the minimum
+	// falls, as in the HorizontalPodAutoscaler. Unlike a tolerance, it prevents flapping
+	// and still lets the minimum fall all the way.
+	stabilizationWindow = 10 * time.Minute
 	// rounding keeps a load of exactly the target from reading as just over it.
 	rounding = 1e-9
 )
 
-// headroom is the sizes that a pool has lately needed to stay under its target.
+// headroom holds the sizes that a pool has recently needed to stay within its targetUtilization.
 type headroom struct {
 	target float64
 	needs  map[int]need
 }
 
+// need says when a size was last needed, and for which resource.
 type need struct {
 	resource corev1.ResourceName
 	at       time.Time
@@ -38,9 +40,9 @@ func (h *headroom) record(target float64, nodes int, n need) {
 	if target != h.target {
 		*h = headroom{target: target, needs: map[int]need{}}
 	}
-	maps.DeleteFunc(h.needs, func(_ int, old need) bool { return n.at.Sub(old.at) >= settleFor })
-	// Pods that fit one node need no minimum to keep it. Asking for one would keep
-	// the autoscaler from moving a stray pod away and emptying the pool.
+	maps.DeleteFunc(h.needs, func(_ int, old need) bool { return n.at.Sub(old.at) >= stabilizationWindow })
+	// Pods that fit on one node need no minimum. A minimum of one would keep the
+	// autoscaler from moving the last pod away and emptying the pool.
 	if nodes > 1 {
 		h.needs[nodes] = n
 	}
@@ -56,14 +58,14 @@ func (h *headroom) minimum(target float64) Minimum {
 
 // load is one resource, summed over the nodes that offer it and run workload.
 type load struct {
-	requested, room float64
-	nodes           int
+	requested, available float64
+	nodes                int
 }
 
-// nodesNeeded is the size at which a pool's workload is within its target, and
-// the resource that decides it. Only nodes with workload are measured, so one
-// that was added for headroom, or still lacks its devices and DaemonSet pods,
-// cannot move the answer.
+// nodesNeeded returns the size at which a pool's workload is within the target, and the
+// resource that decides it. Only nodes with workload are measured, so a node that was
+// added for headroom, or still lacks its devices and DaemonSet pods, cannot change the
+// result.
 func nodesNeeded(target float64, used usages) (nodes int, decider corev1.ResourceName) {
 	loads := map[corev1.ResourceName]load{}
 	for _, u := range used {
@@ -71,15 +73,15 @@ func nodesNeeded(target float64, used usages) (nodes int, decider corev1.Resourc
 			continue
 		}
 		for name, allocatable := range u.node.Status.Allocatable {
-			if room := allocatable.AsApproximateFloat64() - u.overhead[name]; room > 0 && measured(name) {
+			if available := allocatable.AsApproximateFloat64() - u.overhead[name]; available > 0 && measured(name) {
 				l := loads[name]
-				loads[name] = load{l.requested + min(u.workload[name], room), l.room + room, l.nodes + 1}
+				loads[name] = load{l.requested + min(u.workload[name], available), l.available + available, l.nodes + 1}
 			}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(loads)) {
 		l := loads[name]
-		usable := target * l.room / float64(l.nodes)
+		usable := target * l.available / float64(l.nodes)
 		if needed := int(min(math.Ceil(l.requested/usable-rounding), pool.MaxSize)); needed > nodes {
 			nodes, decider = needed, name
 		}

@@ -22,19 +22,19 @@ const (
 	measured = 10 * time.Second
 )
 
-func TestDaemonSetsComeOffBothSides(t *testing.T) {
-	under(t, headroom, func(f *fixture) {
+func TestDaemonSetsCountAsNeitherRequestsNorCapacity(t *testing.T) {
+	withPolicy(t, headroom, func(f *fixture) {
 		first := f.join(1)[0]
 		f.runDaemon(first, "cpu", "450m")
 		f.run(first, "cpu", "400m")
-		f.pass(measured)
+		f.advance(measured)
 		f.wantMinimum(2, byCPU)
 
 		second := f.join(1)[0]
-		f.pass(time.Hour)
+		f.advance(time.Hour)
 		f.wantMinimum(2, byCPU)
 		f.runDaemon(second, "cpu", "450m")
-		f.pass(time.Hour)
+		f.advance(time.Hour)
 		f.wantMinimum(2, byCPU)
 	})
 }
@@ -53,7 +53,7 @@ func TestTheScarcestResourceDecides(t *testing.T) {
 		{workload: []string{"cpu", "100m", "nvidia.com/gpu", "1"}, want: 5, setBy: "targetUtilization 0.7 (nvidia.com/gpu)"},
 		{workload: []string{"memory", "1Mi"}, static: []string{"cpu", "1000m"}, want: 0, setBy: "min"},
 	} {
-		under(t, headroom, func(f *fixture) {
+		withPolicy(t, headroom, func(f *fixture) {
 			for _, node := range f.join(3) {
 				node.Status.Allocatable["nvidia.com/gpu"] = ct.Resources("n", "1")["n"]
 				static := f.run(node, c.static...)
@@ -61,14 +61,14 @@ func TestTheScarcestResourceDecides(t *testing.T) {
 				f.Put(node, static)
 				f.run(node, c.workload...)
 			}
-			f.pass(measured)
+			f.advance(measured)
 			f.wantMinimum(c.want, c.setBy)
 		})
 	}
 }
 
 func TestOnlyLiveWorkloadOnThePoolCounts(t *testing.T) {
-	under(t, headroom, func(f *fixture) {
+	withPolicy(t, headroom, func(f *fixture) {
 		nodes := f.join(3)
 		f.run(nodes[0], "cpu", "800m")
 		f.run(nodes[1], "cpu", "590m")
@@ -84,18 +84,18 @@ func TestOnlyLiveWorkloadOnThePoolCounts(t *testing.T) {
 		booting := f.launch()
 		booting.Status.Conditions, booting.Status.Allocatable = nil, ct.Resources("cpu", "1m")
 		f.Put(booting)
-		f.pass(time.Hour)
+		f.advance(time.Hour)
 		f.wantMinimum(2, byCPU)
 	})
 }
 
 // An autoscaler that obeys the minimum, and a scheduler that spreads pods over
-// whatever it adds, must settle at once on the size that the load alone implies.
+// whatever it adds, must converge at once on the size that the load alone implies.
 func TestTheMinimumNeverFeedsOnItsOwnGrowth(t *testing.T) {
 	for seed := range uint64(50) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		percent, daemon, count := 30+random.IntN(70), random.IntN(600), 10+random.IntN(20)
-		under(t, fmt.Sprintf("targetUtilization: %d%%", percent), func(f *fixture) {
+		withPolicy(t, fmt.Sprintf("targetUtilization: %d%%", percent), func(f *fixture) {
 			var nodes []*corev1.Node
 			pods := make([]*corev1.Pod, count)
 			size := (count*50 + 999 - daemon) / (1000 - daemon) * 2
@@ -109,8 +109,8 @@ func TestTheMinimumNeverFeedsOnItsOwnGrowth(t *testing.T) {
 					pods[i] = ct.On(nodes[i%len(nodes)].Name, ct.Pod(fmt.Sprint("web-", i), "cpu", "50m"))
 					f.Put(pods[i])
 				}
-				f.pass(measured)
-				if size = f.keeper.ScaleUpMinimum(f.pool); size != want && (want > 1 || size > 0) {
+				f.advance(measured)
+				if size = f.controller.ScaleUpMinimum(f.pool); size != want && (want > 1 || size > 0) {
 					t.Fatalf("seed %d, round %d: the minimum is %d, want %d", seed, round, size, want)
 				}
 			}
@@ -120,32 +120,32 @@ func TestTheMinimumNeverFeedsOnItsOwnGrowth(t *testing.T) {
 
 func TestTheMinimumHoldsAtTheBoundaryAndThenComesAllTheWayDown(t *testing.T) {
 	for _, configured := range []int{0, 1} {
-		under(t, fmt.Sprint(headroom, ", min: ", configured), func(f *fixture) {
+		withPolicy(t, fmt.Sprint(headroom, ", min: ", configured), func(f *fixture) {
 			node := f.join(2)[0]
 			load := f.run(node, "cpu", "690m")
-			f.run(node, "cpu", "5m") // A stray pod must not pin the last node.
+			f.run(node, "cpu", "5m") // One small pod must not keep the last node.
 			for range 10 {
 				blip := f.run(node, "cpu", "20m")
-				f.pass(time.Minute)
+				f.advance(time.Minute)
 				f.wantMinimum(2, byCPU)
 				f.Delete(blip)
-				f.pass(5 * time.Minute)
+				f.advance(5 * time.Minute)
 				f.wantMinimum(2, byCPU)
 			}
 			f.Delete(load)
-			f.pass(5 * time.Minute)
+			f.advance(5 * time.Minute)
 			f.wantMinimum(configured, "min")
 		})
 	}
 }
 
 func TestHeadroomOutlastsAnOutageButNotItsSetting(t *testing.T) {
-	under(t, headroom, func(f *fixture) {
+	withPolicy(t, headroom, func(f *fixture) {
 		pod := f.run(f.join(1)[0], "cpu", "900m")
-		f.pass(measured)
+		f.advance(measured)
 		f.Break(errors.New("no API server"))
 		f.Delete(pod)
-		f.pass(time.Hour)
+		f.advance(time.Hour)
 		f.wantMinimum(2, byCPU)
 		f.change(func(p *pool.Pool) { p.Settings = settings(t, "targetUtilization: 0.95") })
 		f.wantMinimum(0, "min")
@@ -153,7 +153,7 @@ func TestHeadroomOutlastsAnOutageButNotItsSetting(t *testing.T) {
 }
 
 func TestTheHighestOpenScheduleSetsTheMinimum(t *testing.T) {
-	under(t, `min: 1, schedules: [
+	withPolicy(t, `min: 1, schedules: [
 		{start: "0 2 * * *", duration: 3h, timeZone: Europe/Berlin, min: 5},
 		{start: "0 2 * * 6", duration: 1h, min: 8},
 		{start: "0 0 * * 1-5", duration: 5h, min: 9}]`, func(f *fixture) {
@@ -162,34 +162,34 @@ func TestTheHighestOpenScheduleSetsTheMinimum(t *testing.T) {
 			setBy string
 		}{{1, "min"}, {5, `schedule "0 2 * * *"`}, {8, `schedule "0 2 * * 6"`}, {5, `schedule "0 2 * * *"`}, {1, "min"}} {
 			f.wantMinimum(want.nodes, want.setBy)
-			f.pass(time.Hour - time.Second)
+			f.advance(time.Hour - time.Second)
 			f.wantMinimum(want.nodes, want.setBy)
-			f.pass(time.Second)
+			f.advance(time.Second)
 		}
 	})
 }
 
 func TestAMinimumThatIsNotMetIsReported(t *testing.T) {
-	under(t, `schedules: [{start: "0 0 * * *", duration: 5h, min: 30}]`, func(f *fixture) {
+	withPolicy(t, `schedules: [{start: "0 0 * * *", duration: 5h, min: 30}]`, func(f *fixture) {
 		wantWarnings := func(want ...string) {
 			t.Helper()
-			got := f.keeper.Report(f.pool).Warnings
+			got := f.controller.Report(f.pool).Warnings
 			for i := range max(len(got), len(want)) {
 				if len(got) != len(want) || !strings.Contains(got[i].String(), want[i]) {
 					t.Fatalf("warnings %q, want %q", got, want)
 				}
 			}
 		}
-		const capped = "asks for 30 nodes, but the pool's maximum is 20"
+		const aboveMax = "asks for 30 nodes, but the pool's maximum is 20"
 		f.wantMinimum(20, `schedule "0 0 * * *"`)
-		f.pass(time.Minute)
-		wantWarnings(capped)
-		f.pass(time.Minute)
-		wantWarnings("--enforce-node-group-min-size", capped)
+		f.advance(time.Minute)
+		wantWarnings(aboveMax)
+		f.advance(time.Minute)
+		wantWarnings("--enforce-node-group-min-size", aboveMax)
 		f.change(func(p *pool.Pool) { p.FailedAt = time.Now() })
-		wantWarnings("launches have failed", capped)
+		wantWarnings("launches have failed", aboveMax)
 		f.join(20)
-		f.pass(0)
-		wantWarnings(capped)
+		f.advance(0)
+		wantWarnings(aboveMax)
 	})
 }

@@ -11,74 +11,75 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// loopMargin closes a window early. The autoscaler reads a floor as its loop
-// begins, and acts on it as the loop ends.
+// loopMargin closes a window early, because the autoscaler reads a scale-down minimum at
+// the start of a loop and acts on it at the end.
 const loopMargin = 30 * time.Second
 
-// removals follows the nodes that leave one pool.
-type removals struct {
-	// serving holds the instances that had a ready Node at the last look, and
-	// whether that Node was being removed.
-	serving map[string]bool
-	target  int
+// removalTracker notices the nodes that are removed from one pool.
+type removalTracker struct {
+	// ready holds the instances that had a Ready Node when last observed, and whether that
+	// Node was being removed.
+	ready  map[string]bool
+	target int
 	// leaving names the nodes that are being removed now.
 	leaving []string
-	// rotating is set if one is being removed for its age, by whichever replica.
+	// rotating is set if any replica is rotating one of them.
 	rotating bool
 	// last is when a removal last ended, whether or not it succeeded.
 	last time.Time
 }
 
-// observe notices a removal by its mark on the node, or else by a ready node
-// that went as the target fell. A machine that the cloud took back, or one that
-// had failed, is no removal: counting those could hold a spot pool for good.
-func (r *removals) observe(p *pool.Pool, c Cluster, now time.Time) {
-	serving := make(map[string]bool, len(p.Instances))
+// observe notices a removal by the autoscaler's taint or a rotation's cordon, or else by
+// a Ready node that disappeared as the target size fell. An instance that the cloud
+// reclaimed, or that had failed, does not count: that could block a spot pool's removals
+// forever.
+func (r *removalTracker) observe(p *pool.Pool, c Cluster, now time.Time) {
+	ready := make(map[string]bool, len(p.Instances))
 	r.leaving, r.rotating = nil, false
 	for _, node := range NodesOf(p, c) {
-		id, marked := node.Spec.ProviderID, cluster.IsScalingDown(node) || cluster.IsRotating(node)
-		if cluster.IsReady(node) || marked && r.serving[id] {
-			serving[id] = marked
+		id, removing := node.Spec.ProviderID, cluster.IsScalingDown(node) || cluster.IsRotating(node)
+		if cluster.IsReady(node) || removing && r.ready[id] {
+			ready[id] = removing
 		}
-		if serving[id] {
+		if ready[id] {
 			r.leaving, r.rotating = append(r.leaving, node.Name), r.rotating || cluster.IsRotating(node)
 		}
 	}
-	for id, wasMarked := range r.serving {
-		marked, stays := serving[id]
-		if wasMarked && !marked || !stays && p.Target < r.target {
+	for id, wasRemoving := range r.ready {
+		removing, stays := ready[id]
+		if wasRemoving && !removing || !stays && p.Target < r.target {
 			r.last = now
 		}
 	}
-	r.serving, r.target = serving, p.Target
+	r.ready, r.target = ready, p.Target
 }
 
 // notBefore is when minInterval next lets a removal start.
-func (k *Controller) notBefore(s *poolState) time.Time {
+func (c *Controller) notBefore(s *poolState) time.Time {
 	interval := s.pool.Settings.Removals.MinInterval
 	if interval == 0 {
 		return time.Time{}
 	}
-	return latest(s.removals.last, k.history.lastRemoval(s.pool.ID)).Add(interval)
+	return latest(s.removals.last, c.history.lastRemoval(s.pool.ID)).Add(interval)
 }
 
-// held says why no removal may start now. A node of the given name that is
-// already marked for removal does not stand in its own way.
-func (k *Controller) held(s *poolState, node string, now time.Time) error {
+// checkRemoval returns the reason why no removal may start now, or nil. The named node
+// does not block its own removal. The name is empty for the autoscaler's scale-down.
+func (c *Controller) checkRemoval(s *poolState, node string, now time.Time) error {
 	settings := &s.pool.Settings
-	if watches := settings.TargetUtilization > 0 || settings.MaxNodeAge > 0 || settings.Removals.MinInterval > 0; watches && !s.synced {
+	if needsCluster := settings.TargetUtilization > 0 || settings.MaxNodeAge > 0 || settings.Removals.MinInterval > 0; needsCluster && !s.synced {
 		return errors.New("the cluster cannot be watched")
 	}
 	for _, leaving := range s.removals.leaving {
-		// The autoscaler may remove many nodes at once, unless it is being paced.
+		// The autoscaler may remove many nodes at once, unless minInterval is set or a node is being rotated.
 		if leaving != node && (settings.Removals.MinInterval > 0 || node != "" || s.removals.rotating) {
 			return fmt.Errorf("node %s is being removed", leaving)
 		}
 	}
-	if s.claim != nil && s.claim.node != node {
-		return fmt.Errorf("node %s is being replaced", s.claim.node)
+	if s.replacement != nil && s.replacement.node != node {
+		return fmt.Errorf("node %s is being replaced", s.replacement.node)
 	}
-	if next := k.notBefore(s); now.Before(next) {
+	if next := c.notBefore(s); now.Before(next) {
 		return fmt.Errorf("minInterval runs until %s", next.UTC().Format(time.RFC3339))
 	}
 	if !s.windowOpen {
@@ -87,18 +88,18 @@ func (k *Controller) held(s *poolState, node string, now time.Time) error {
 	return nil
 }
 
-// floor is the size at or below which the autoscaler must not remove a ready node.
-func (k *Controller) floor(s *poolState, now time.Time) int {
+// scaleDownMinimum is the size at or below which the autoscaler must not remove a ready node.
+func (c *Controller) scaleDownMinimum(s *poolState, now time.Time) int {
 	p := s.pool
 	switch {
-	case k.held(s, "", now) != nil:
-		// The autoscaler keeps a floor for a whole loop, in which the target may rise.
+	case c.checkRemoval(s, "", now) != nil:
+		// The autoscaler caches this for a whole loop, during which the target size may rise.
 		return max(p.Max, p.Target)
-	case p.Settings.Removals.MinInterval > 0 && !AllOrNothing(p):
+	case p.Settings.Removals.MinInterval > 0 && !IsZeroOrMax(p):
 		return max(0, p.Target-1)
 	}
 	return 0
 }
 
-// AllOrNothing reports whether the autoscaler keeps the pool either empty or full.
-func AllOrNothing(p *pool.Pool) bool { return ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false) }
+// IsZeroOrMax reports whether the autoscaler keeps the pool either empty or full.
+func IsZeroOrMax(p *pool.Pool) bool { return ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false) }

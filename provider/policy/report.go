@@ -10,10 +10,10 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// Report is where one pool's policy stands.
+// Report is the current state of one pool's policy.
 type Report struct {
-	// Minimum is the one in force. Standing leaves out a replacement, and so is
-	// the size that must remain once a node has been rotated away.
+	// Minimum is the minimum in force. WithoutReplacement leaves out a rotation's
+	// replacement, so it is the size that must remain after the rotation.
 	Minimum            Minimum
 	WithoutReplacement int
 	// Unmet reports that the autoscaler has had time to reach Minimum, and has not.
@@ -26,20 +26,20 @@ type Report struct {
 }
 
 // Report describes a pool to which policy Applies.
-func (k *Controller) Report(p *pool.Pool) Report {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+func (c *Controller) Report(p *pool.Pool) Report {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	now := time.Now()
-	return k.report(k.current(p, now), now)
+	return c.report(c.current(p, now), now)
 }
 
-func (k *Controller) report(s *poolState, now time.Time) Report {
+func (c *Controller) report(s *poolState, now time.Time) Report {
 	unmet := s.unmet(now)
 	r := Report{
-		Minimum: s.inForce(), WithoutReplacement: min(s.standing().Nodes, s.pool.Max), Unmet: !unmet.IsZero(), PacedUntil: k.notBefore(s),
-		Warnings: slices.DeleteFunc(condition.List{unmet, s.capped()}, condition.Condition.IsZero),
+		Minimum: s.inForce(), WithoutReplacement: min(s.withoutReplacement().Nodes, s.pool.Max), Unmet: !unmet.IsZero(), PacedUntil: c.notBefore(s),
+		Warnings: slices.DeleteFunc(condition.List{unmet, s.aboveMax()}, condition.Condition.IsZero),
 	}
-	if err := k.held(s, "", now); err != nil {
+	if err := c.checkRemoval(s, "", now); err != nil {
 		r.RemovalsBlocked = err.Error()
 	}
 	return r
@@ -57,12 +57,12 @@ func (*Controller) Describe(descs chan<- *prometheus.Desc) {
 }
 
 // Collect implements prometheus.Collector.
-func (k *Controller) Collect(metrics chan<- prometheus.Metric) {
-	for _, p := range k.pools.Snapshot().Pools() {
+func (c *Controller) Collect(metrics chan<- prometheus.Metric) {
+	for _, p := range c.pools.Snapshot().Pools() {
 		if !Applies(p) {
 			continue
 		}
-		report, unmet := k.Report(p), 0.0
+		report, unmet := c.Report(p), 0.0
 		if report.Unmet {
 			unmet = 1
 		}

@@ -10,7 +10,7 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// usages are those of a pool's nodes, by name.
+// usages holds the usage of each of a pool's nodes, by name.
 type usages map[string]usage
 
 // usage is what one node's pods request.
@@ -20,8 +20,8 @@ type usage struct {
 	workload, overhead amounts
 }
 
-// measure sums only the nodes whose pods have changed since the last time. All
-// of a large cluster's would take over a second.
+// measure returns the usage of a pool's nodes. It recomputes only the nodes whose pods
+// have changed, because all of a large cluster's would take over a second.
 func measure(p *pool.Pool, c Cluster, last usages) usages {
 	used := make(usages, len(last))
 	for _, node := range NodesOf(p, c) {
@@ -45,7 +45,7 @@ func requests(pods []*corev1.Pod) (workload, overhead amounts) {
 		case pod.DeletionTimestamp != nil, pod.Status.Phase == corev1.PodSucceeded, pod.Status.Phase == corev1.PodFailed:
 		case !cluster.IsWorkloadPod(pod):
 			overhead = overhead.plus(pod)
-		// An expendable pod fills whatever room there is, and so would any headroom.
+		// Expendable pods fill whatever capacity is free, so counting them would grow the pool forever.
 		case !cluster.IsExpendable(pod):
 			workload = workload.plus(pod)
 		}

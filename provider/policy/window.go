@@ -11,15 +11,16 @@ import (
 // maxClockShift is more than daylight saving moves any zone's clocks.
 const maxClockShift = 3 * time.Hour
 
-// span is a stretch of time that includes its start but not its end.
+// span is a time interval that includes its start but not its end.
 type span struct{ start, end time.Time }
 
-// openings are the spans of a window that end after from and start by to.
+// openings yields the spans in which a window is open, and which overlap the range
+// from..to.
 //
-// A window follows its zone's wall clock at both ends, so "22:00 for 8h" closes
-// at 06:00 on every night of the year. The cron library would skip a start that
-// daylight saving skips, and repeat one that it repeats, so it is given the wall
-// clock as though that were UTC.
+// A window follows its zone's wall clock at both ends, so "22:00 for 8h" closes at 06:00
+// on every night of the year. The cron library would skip a start that daylight saving
+// skips, and repeat one that it repeats, so it is given the wall clock as though that
+// were UTC.
 func openings(w config.Window, from, to time.Time) iter.Seq[span] {
 	zone, starts := w.Start.Location, *w.Start
 	starts.Location = time.UTC
@@ -68,13 +69,13 @@ func isOpen(w config.Window, now time.Time) bool {
 // Calendar is the times at which something may start, within a range.
 type Calendar struct {
 	always bool
-	// spans are in order, and apart.
+	// spans are sorted and do not overlap.
 	spans []span
 }
 
-// NewCalendar is the times between from and to at which the windows are open
-// and will stay so for the margin, or for half of a shorter opening. No windows
-// mean any time.
+// NewCalendar returns the times between from and to at which a window is open and will
+// stay open for the margin, or for half its length if that is shorter. With no windows,
+// the calendar has all times.
 func NewCalendar(windows []config.Window, from, to time.Time, margin time.Duration) Calendar {
 	var all []span
 	for _, w := range windows {
@@ -108,8 +109,8 @@ func (c Calendar) Next(t time.Time) (time.Time, bool) {
 	return time.Time{}, false
 }
 
-// Previous is t if the calendar has it, or else a time near the end of the last
-// opening before it: not the very end, which a caller that polls would miss.
+// Previous returns t if the calendar has it. Otherwise it returns a time shortly before
+// the last opening ended, since a caller that polls would miss the very end.
 func (c Calendar) Previous(t time.Time) (time.Time, bool) {
 	if c.Has(t) {
 		return t, true

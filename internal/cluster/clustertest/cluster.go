@@ -24,8 +24,8 @@ import (
 type Cluster struct {
 	mu      sync.Mutex
 	version int
-	fault   error
-	placed  func(*corev1.Pod)
+	err     error
+	onBound func(*corev1.Pod)
 	changes cluster.Changes
 
 	pods     map[cache.ObjectName]*corev1.Pod
@@ -62,8 +62,8 @@ func (c *Cluster) store(obj metav1.Object, gone bool) {
 	case *corev1.Pod:
 		pod := obj.DeepCopy()
 		cluster.StripPod(pod)
-		if old := c.pods[cache.MetaObjectToName(pod)]; !gone && old != nil && old.Spec.NodeName == "" && pod.Spec.NodeName != "" && c.placed != nil {
-			c.placed(pod)
+		if old := c.pods[cache.MetaObjectToName(pod)]; !gone && old != nil && old.Spec.NodeName == "" && pod.Spec.NodeName != "" && c.onBound != nil {
+			c.onBound(pod)
 		}
 		set(pod, gone, &c.pods, &c.changes.Pods)
 	case *corev1.Node:
@@ -105,21 +105,21 @@ func (c *Cluster) TakeChanges() cluster.Changes {
 	return changes
 }
 
-// Break makes the watches report a fault, or with nil mends them.
-func (c *Cluster) Break(fault error) {
+// Break makes the watches report an error, or work again if it is nil.
+func (c *Cluster) Break(err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.fault = fault
+	c.err = err
 }
 
-// Stale is the fault that Break set.
+// Stale returns the error that Break set.
 func (c *Cluster) Stale() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.fault
+	return c.err
 }
 
-// Synced reports that there is no fault.
+// Synced reports that there is no error.
 func (c *Cluster) Synced() bool { return c.Stale() == nil }
 
 // NodesSynced is Synced.
@@ -148,11 +148,11 @@ func (c *Cluster) SawPodsUpTo(resourceVersion string) bool {
 // SawClaimsUpTo reports whether Put has handed out the version.
 func (c *Cluster) SawClaimsUpTo(resourceVersion string) bool { return c.SawPodsUpTo(resourceVersion) }
 
-// OnPodBound sets the function that hears of each pending pod that gets a node.
-func (c *Cluster) OnPodBound(placed func(*corev1.Pod)) {
+// OnPodBound sets a function to call whenever a pending pod is bound to a node.
+func (c *Cluster) OnPodBound(onBound func(*corev1.Pod)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.placed = placed
+	c.onBound = onBound
 }
 
 // Node finds a node by its provider ID.
@@ -180,10 +180,10 @@ func (c *Cluster) PodsOn(nodeName string) []*corev1.Pod {
 	return pods
 }
 
-// PendingPods are those that have no node.
+// PendingPods returns the pods that have no node, in no order.
 func (c *Cluster) PendingPods() []*corev1.Pod { return c.PodsOn("") }
 
-// CSIDrivers names those that have registered on a node.
+// CSIDrivers names the CSI drivers that have registered on a node.
 func (c *Cluster) CSIDrivers(nodeName string) []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()

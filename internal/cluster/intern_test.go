@@ -10,7 +10,7 @@ import (
 )
 
 func TestSharingChangesNoPod(t *testing.T) {
-	var r replicas
+	var r podInterner
 	// Each trait varies on its own, so that pods agree in every mix of them.
 	variant := func(i int) *corev1.Pod {
 		bit := func(n int) string { return fmt.Sprint(i >> n & 1) }
@@ -28,7 +28,7 @@ func TestSharingChangesNoPod(t *testing.T) {
 	var shared []*corev1.Pod
 	for i := range 1 << 8 {
 		shared = append(shared, variant(i))
-		r.slim(shared[i])
+		r.strip(shared[i])
 	}
 	for i, got := range shared {
 		want := variant(i)

@@ -12,7 +12,7 @@ import (
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 )
 
-func TestSlimPodKeepsWhatItTakes(t *testing.T) {
+func TestStripPodKeepsItsRequests(t *testing.T) {
 	for name, adjust := range map[string]func(*corev1.Pod){
 		"plain": func(*corev1.Pod) {},
 		"sidecar": func(p *corev1.Pod) {
@@ -35,18 +35,18 @@ func TestSlimPodKeepsWhatItTakes(t *testing.T) {
 		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", Resources: pod.Spec.Containers[0].Resources.DeepCopy()}}
 		adjust(pod)
 
-		slim := pod.DeepCopy()
-		cluster.StripPod(slim)
+		stripped := pod.DeepCopy()
+		cluster.StripPod(stripped)
 		options := resourcehelper.PodResourcesOptions{UseStatusResources: true}
-		if diff := cmp.Diff(resourcehelper.PodRequests(pod, options), resourcehelper.PodRequests(slim, options)); diff != "" {
+		if diff := cmp.Diff(resourcehelper.PodRequests(pod, options), resourcehelper.PodRequests(stripped, options)); diff != "" {
 			t.Errorf("%s: the requests changed: %s", name, diff)
 		}
-		if len(slim.Spec.Containers[0].Ports) != 1 || len(cluster.ClaimNames(slim)) != 1 || len(slim.Annotations) != 1 || strings.Contains(slim.String(), ":secret") {
-			t.Errorf("%s: want the host port, the claim and one annotation, and no more: %v", name, slim)
+		if len(stripped.Spec.Containers[0].Ports) != 1 || len(cluster.ClaimNames(stripped)) != 1 || len(stripped.Annotations) != 1 || strings.Contains(stripped.String(), ":secret") {
+			t.Errorf("%s: want the host port, the claim and one annotation, and no more: %v", name, stripped)
 		}
-		again := slim.DeepCopy()
-		if cluster.StripPod(again); !cmp.Equal(slim, again) {
-			t.Errorf("%s: slimming twice differs: %s", name, cmp.Diff(slim, again))
+		again := stripped.DeepCopy()
+		if cluster.StripPod(again); !cmp.Equal(stripped, again) {
+			t.Errorf("%s: stripping twice differs: %s", name, cmp.Diff(stripped, again))
 		}
 	}
 }

@@ -20,7 +20,7 @@ import (
 
 // A busy API server ends a watch that has fallen behind, and may then take
 // minutes over the listing that replaces it. No call fails meanwhile.
-func TestAViewIsStaleWhileItIsListedAgain(t *testing.T) {
+func TestTheCacheIsStaleWhileItIsListedAgain(t *testing.T) {
 	const (
 		listed  = `{"type":"BOOKMARK","object":{"kind":"Node","apiVersion":"v1","metadata":{"resourceVersion":"1","annotations":{"k8s.io/initial-events-end":"true"}}}}`
 		expired = `{"type":"ERROR","object":{"kind":"Status","apiVersion":"v1","status":"Failure","reason":"Expired","code":410}}`

@@ -11,7 +11,7 @@ import (
 // name leaves its old Node behind for a while, so one ID may have several.
 type NodesByProviderID map[string][]*corev1.Node
 
-// Replace follows a change, with nil for a node that is new or gone.
+// Replace updates the index. old is nil for a new node, and current for a deleted one.
 func (m NodesByProviderID) Replace(old, current *corev1.Node) {
 	if old != nil {
 		id := old.Spec.ProviderID
@@ -24,7 +24,7 @@ func (m NodesByProviderID) Replace(old, current *corev1.Node) {
 	}
 }
 
-// Node is the one that the machine registered last.
+// Node returns the Node that the instance registered last.
 func (m NodesByProviderID) Node(providerID string) (*corev1.Node, bool) {
 	if len(m[providerID]) == 0 {
 		return nil, false
