@@ -1,2 +1,2 @@
-// Package policy tests pool policy through the real binary, on the proving ground.
+// Package policy tests pool policy through the real binary, in a test environment.
 package policy

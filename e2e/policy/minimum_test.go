@@ -20,42 +20,42 @@ import (
 	"github.com/nodeweir/nodeweir/internal/state"
 )
 
-func (s stage) preview(policy string, args ...string) string {
-	s.t.Helper()
-	file := filepath.Join(s.t.TempDir(), "nodeweir.yaml")
-	s.Must(os.WriteFile(file, []byte(s.configWith(policy)), 0o600))
-	return s.pools(append(args, "--config="+file)...)
+func (f fixture) preview(policy string, args ...string) string {
+	f.t.Helper()
+	file := filepath.Join(f.t.TempDir(), "nodeweir.yaml")
+	f.Must(os.WriteFile(file, []byte(f.configWith(policy)), 0o600))
+	return f.pools(append(args, "--config="+file)...)
 }
 
 func TestHeadroomIsPreviewedAndThenKept(t *testing.T) {
 	const schedule = `schedules: [{start: "0 0 * * *", duration: 24h, timeZone: Europe/Berlin, min: 3}]`
 	small := kubelet.Behaviour{Allocatable: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1000m")}}
-	onBothClouds(t, testenv.Pool{Spec: sim.Spec{Size: 1}, Nodes: small}, func(t *testing.T, s stage) {
-		s.DeployDaemonSet(testenv.Workload{Name: "agent", CPU: "450m"})
-		s.Deploy(testenv.Workload{Name: "web", CPU: "400m"})
+	onBothClouds(t, testenv.Pool{Spec: sim.Spec{Size: 1}, Nodes: small}, func(t *testing.T, f fixture) {
+		f.DeployDaemonSet(testenv.Workload{Name: "agent", CPU: "450m"})
+		f.Deploy(testenv.Workload{Name: "web", CPU: "400m"})
 
-		node := s.Nodes(poolName)[0]
-		previewed := s.policyIn(s.preview("targetUtilization: 70%, maxNodeAge: 1h, removals: {minInterval: 5m}", "-o", "json"))
+		node := f.Nodes(poolName)[0]
+		previewed := f.policyIn(f.preview("targetUtilization: 70%, maxNodeAge: 1h, removals: {minInterval: 5m}", "-o", "json"))
 		if age := previewed.NextExpiry.At.Sub(node.CreationTimestamp.Time); previewed.Minimum != 2 || previewed.RemovalsBlocked != "" || age != 55*time.Minute {
 			t.Errorf("previewed %+v, want a minimum of 2 and an expiry at 55 minutes", previewed)
 		}
-		if blind := s.preview("targetUtilization: 70%, "+schedule, "--no-cluster"); !strings.Contains(blind, `3             schedule "0 0 * * *"`) || !strings.Contains(blind, "without a cluster") {
-			t.Errorf("with no cluster, want the schedule and a warning:\n%s", blind)
+		if withoutCluster := f.preview("targetUtilization: 70%, "+schedule, "--no-cluster"); !strings.Contains(withoutCluster, `3             schedule "0 0 * * *"`) || !strings.Contains(withoutCluster, "without a cluster") {
+			t.Errorf("with no cluster, want the schedule and a warning:\n%s", withoutCluster)
 		}
-		_, err := s.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(t.Context(), state.RemovalsName, metav1.GetOptions{})
-		if s.Added() > 0 || !apierrors.IsNotFound(err) || s.Nodes(poolName)[0].ResourceVersion != node.ResourceVersion {
+		_, err := f.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(t.Context(), state.RemovalsName, metav1.GetOptions{})
+		if f.Added() > 0 || !apierrors.IsNotFound(err) || f.Nodes(poolName)[0].ResourceVersion != node.ResourceVersion {
 			t.Fatal("a preview changed something")
 		}
 
-		s.restartWith("targetUtilization: 70%")
-		s.autoscale()
-		s.Await("a second node", func() bool { return len(s.Nodes(poolName)) == 2 })
+		f.restartWith("targetUtilization: 70%")
+		f.autoscale()
+		f.Await("a second node", func() bool { return len(f.Nodes(poolName)) == 2 })
 		restarted := time.Now()
-		s.RestartNodeweir() // It measures afresh, with the empty node there.
-		t.Log("\n" + s.awaitShown("2             targetUtilization 0.7 (cpu)", restarted))
-		s.AwaitLoops(3)
-		if s.Added() != 1 || len(s.Nodes(poolName)) != 2 || s.Metric("nodeweir_policy_minimum_nodes") != 2 {
-			t.Errorf("added %d nodes and has %d, want 1 and 2", s.Added(), len(s.Nodes(poolName)))
+		f.RestartNodeweir() // It measures again, with the empty node there.
+		t.Log("\n" + f.awaitShown("2             targetUtilization 0.7 (cpu)", restarted))
+		f.AwaitLoops(3)
+		if f.Added() != 1 || len(f.Nodes(poolName)) != 2 || f.Metric("nodeweir_policy_minimum_nodes") != 2 {
+			t.Errorf("added %d nodes and has %d, want 1 and 2", f.Added(), len(f.Nodes(poolName)))
 		}
 	})
 }
@@ -65,13 +65,13 @@ func TestTheAutoscalersOwnScaleDownIsPaced(t *testing.T) {
 		t.Skip("the thin loop never scales down: set CLUSTER_AUTOSCALER")
 	}
 	const interval = 15 * time.Second
-	onBothClouds(t, testenv.Pool{Spec: sim.Spec{Size: 3}}, func(t *testing.T, s stage) {
-		s.restartWith("removals: {minInterval: " + interval.String() + "}")
-		s.autoscale()
+	onBothClouds(t, testenv.Pool{Spec: sim.Spec{Size: 3}}, func(t *testing.T, f fixture) {
+		f.restartWith("removals: {minInterval: " + interval.String() + "}")
+		f.autoscale()
 		var marks []time.Time
 		marked := map[string]bool{}
-		s.Await("the empty nodes to go", func() bool {
-			nodes := s.Nodes(poolName)
+		f.Await("the empty nodes to go", func() bool {
+			nodes := f.Nodes(poolName)
 			for _, node := range nodes {
 				if cluster.IsScalingDown(node) && !marked[node.Name] {
 					marked[node.Name], marks = true, append(marks, time.Now())
@@ -84,8 +84,8 @@ func TestTheAutoscalersOwnScaleDownIsPaced(t *testing.T) {
 				t.Errorf("removal %d began %s after the last", i+1, gap)
 			}
 		}
-		if s.Added() > 0 {
-			t.Errorf("%d nodes were bought back", s.Added())
+		if f.Added() > 0 {
+			t.Errorf("%d nodes were added again", f.Added())
 		}
 	})
 }

@@ -20,73 +20,73 @@ import (
 	"github.com/nodeweir/nodeweir/internal/cluster"
 )
 
-func (s stage) setBudget(w testenv.Workload, minAvailable int32) {
-	s.t.Helper()
-	budgets := s.Client.PolicyV1().PodDisruptionBudgets(testenv.Namespace)
-	_, err := budgets.Create(s.t.Context(), &policyv1.PodDisruptionBudget{
+func (f fixture) setBudget(w testenv.Workload, minAvailable int32) {
+	f.t.Helper()
+	budgets := f.Client.PolicyV1().PodDisruptionBudgets(testenv.Namespace)
+	_, err := budgets.Create(f.t.Context(), &policyv1.PodDisruptionBudget{
 		ObjectMeta: metav1.ObjectMeta{Name: w.Name},
 		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: w.Selector(), MinAvailable: new(intstr.FromInt32(minAvailable))},
 	}, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
-		_, err = budgets.Patch(s.t.Context(), w.Name, types.MergePatchType, fmt.Appendf(nil, `{"spec":{"minAvailable":%d}}`, minAvailable), metav1.PatchOptions{})
+		_, err = budgets.Patch(f.t.Context(), w.Name, types.MergePatchType, fmt.Appendf(nil, `{"spec":{"minAvailable":%d}}`, minAvailable), metav1.PatchOptions{})
 	}
-	s.Must(err)
-	s.Await("the disruption controller", func() bool {
-		budget, err := budgets.Get(s.t.Context(), w.Name, metav1.GetOptions{})
+	f.Must(err)
+	f.Await("the disruption controller", func() bool {
+		budget, err := budgets.Get(f.t.Context(), w.Name, metav1.GetOptions{})
 		return err == nil && budget.Status.ObservedGeneration == budget.Generation && budget.Status.DesiredHealthy == minAvailable
 	})
 }
 
-func (s stage) podsOn(node, workload string) int {
-	return len(slices.DeleteFunc(s.Pods(workload), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != node }))
+func (f fixture) podsOn(node, workload string) int {
+	return len(slices.DeleteFunc(f.Pods(workload), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != node }))
 }
 
 func TestAnOldNodeIsReplacedWithinItsBudgetAcrossACrash(t *testing.T) {
 	const policy = "maxNodeAge: 1h, removals: {minInterval: 30m}"
-	onBothClouds(t, testenv.Pool{Spec: sim.Spec{Size: 2}}, func(t *testing.T, s stage) {
-		s.Must(s.ControlPlane.Run(t.Context(), controlplane.DisruptionBudgets))
-		s.DeployDaemonSet(testenv.Workload{Name: "agent", CPU: "100m"})
+	onBothClouds(t, testenv.Pool{Spec: sim.Spec{Size: 2}}, func(t *testing.T, f fixture) {
+		f.Must(f.ControlPlane.Run(t.Context(), controlplane.DisruptionBudgets))
+		f.DeployDaemonSet(testenv.Workload{Name: "agent", CPU: "100m"})
 		web := testenv.Workload{Name: "web", Replicas: 4, CPU: "800m"}
-		s.Deploy(web)
-		s.AwaitRunning()
-		s.confine()
+		f.Deploy(web)
+		f.AwaitRunning()
+		f.restrictPermissions()
 
 		t.Log("a budget that allows nothing blocks the rotation before it costs a node")
-		s.setBudget(web, 4)
-		s.restartWith(policy)
-		s.autoscale()
-		s.awaitEvent("RotationBlocked", "not enough pod disruption budget")
-		if s.Added() > 0 || slices.ContainsFunc(s.Nodes(), cluster.IsOutOfService) {
-			t.Fatalf("%d nodes were added, or one was cordoned", s.Added())
+		f.setBudget(web, 4)
+		f.restartWith(policy)
+		f.autoscale()
+		f.awaitEvent("RotationBlocked", "not enough pod disruption budget")
+		if f.Added() > 0 || slices.ContainsFunc(f.Nodes(), cluster.IsOutOfService) {
+			t.Fatalf("%d nodes were added, or one was cordoned", f.Added())
 		}
 
 		t.Log("with a budget of one, the second pod stays until the first is ready again")
-		s.setBudget(web, 3)
-		bind := s.SchedulerAPI.Stall(testenv.Bindings)
+		f.setBudget(web, 3)
+		bind := f.SchedulerAPI.Stall(testenv.Bindings)
 		restarted := time.Now()
-		s.restartWith(policy)
-		s.awaitShown("would violate the pod's disruption budget", restarted)
-		nodes := s.Nodes(poolName)
+		f.restartWith(policy)
+		f.awaitShown("would violate the pod's disruption budget", restarted)
+		nodes := f.Nodes(poolName)
 		old := slices.IndexFunc(nodes, cluster.IsRotating)
-		if old < 0 || len(nodes) != 3 || s.podsOn(nodes[old].Name, web.Name) != 1 {
-			t.Fatalf("want a replacement, and one pod left on a cordoned node:\n%s", s.pools())
+		if old < 0 || len(nodes) != 3 || f.podsOn(nodes[old].Name, web.Name) != 1 {
+			t.Fatalf("want a replacement, and one pod left on a cordoned node:\n%s", f.pools())
 		}
 
 		t.Log("the next process finishes the drain, and the one after that still knows of it")
-		s.RestartNodeweir()
+		f.RestartNodeweir()
 		bind()
-		s.awaitEvent("Rotated", "")
-		s.Await("the old node to go", func() bool { return len(s.Nodes(poolName)) == 2 })
-		s.AwaitRunning()
+		f.awaitEvent("Rotated", "")
+		f.Await("the old node to go", func() bool { return len(f.Nodes(poolName)) == 2 })
+		f.AwaitRunning()
 		restarted = time.Now()
-		s.RestartNodeweir()
-		shown := s.awaitShown("minInterval runs until", restarted)
+		f.RestartNodeweir()
+		shown := f.awaitShown("minInterval runs until", restarted)
 		t.Log("\n" + shown)
-		s.AwaitLoops(3)
+		f.AwaitLoops(3)
 
-		nodes = s.Nodes(poolName)
-		if s.Added() != 1 || len(nodes) != 2 || slices.ContainsFunc(nodes, cluster.IsOutOfService) || len(s.Pods(web.Name)) != 4 {
-			t.Errorf("added %d nodes, want 1, and two open nodes with four pods:\n%s", s.Added(), shown)
+		nodes = f.Nodes(poolName)
+		if f.Added() != 1 || len(nodes) != 2 || slices.ContainsFunc(nodes, cluster.IsOutOfService) || len(f.Pods(web.Name)) != 4 {
+			t.Errorf("added %d nodes, want 1, and two open nodes with four pods:\n%s", f.Added(), shown)
 		}
 		if !strings.Contains(shown, "("+nodes[0].Name+")") || !strings.Contains(shown, "maxNodeAge cannot be kept") {
 			t.Errorf("want %s next to expire, and late:\n%s", nodes[0].Name, shown)

@@ -103,7 +103,8 @@ func (c *Controller) terminateInstance(ctx context.Context, s *poolState, now ti
 	rot := s.rotation
 	if now.Sub(rot.since) > progressDeadline {
 		// No more requests are sent, but the last one may still take effect.
-		return retryableError{withFix(errors.New("the cloud does not delete its instance"), "check nodeweir's log for the cloud's error")}
+		return retryableError{withFix(errors.New("the cloud does not delete its instance"),
+			"check that nodeweir may terminate the instance, and that it is not protected")}
 	}
 	err := c.Pools.Delete(ctx, s.pool.ID, []string{rot.providerID})
 	// The pool refuses a repeated delete while an earlier one may still take effect, so

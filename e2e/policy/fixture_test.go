@@ -44,90 +44,90 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// stage is a ground with one pool, whose policy a test sets as it goes.
-type stage struct {
+// fixture is a test environment with one pool, whose policy a test sets as it goes.
+type fixture struct {
 	*testenv.Environment
 	t *testing.T
-	// plain is nodeweir's config with no policy.
-	plain string
+	// baseConfig is nodeweir's config with no policy.
+	baseConfig string
 }
 
-func onBothClouds(t *testing.T, pool testenv.Pool, test func(*testing.T, stage)) {
+func onBothClouds(t *testing.T, pool testenv.Pool, test func(*testing.T, fixture)) {
 	t.Parallel()
 	pool.Name = poolName
 	for name, cloud := range clouds {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			g := testenv.Start(t, testenv.Setup{Cloud: cloud, Pools: []testenv.Pool{pool}, Autoscaler: autoscaler.Settings{Flags: []string{
+			env := testenv.Start(t, testenv.Setup{Cloud: cloud, Pools: []testenv.Pool{pool}, Autoscaler: autoscaler.Settings{Flags: []string{
 				"--enforce-node-group-min-size", "--scale-down-delay-type-local",
 				"--scale-down-unneeded-time=1s", "--scale-down-delay-after-add=0s", "--unremovable-node-recheck-timeout=1s",
 			}}})
-			test(t, stage{g, t, g.Nodeweir.Config})
+			test(t, fixture{env, t, env.Nodeweir.Config})
 		})
 	}
 }
 
-func (s stage) configWith(policy string) string {
-	return fmt.Sprintf("%s- {match: %s, %s}\n", s.plain, poolName, policy)
+func (f fixture) configWith(policy string) string {
+	return fmt.Sprintf("%s- {match: %s, %s}\n", f.baseConfig, poolName, policy)
 }
 
-func (s stage) restartWith(policy string) {
-	s.t.Helper()
-	s.Must(s.Nodeweir.Stop())
-	s.Nodeweir.Config = s.configWith(policy)
-	s.Must(s.Nodeweir.Start(s.t.Context()))
+func (f fixture) restartWith(policy string) {
+	f.t.Helper()
+	f.Must(f.Nodeweir.Stop())
+	f.Nodeweir.Config = f.configWith(policy)
+	f.Must(f.Nodeweir.Start(f.t.Context()))
 }
 
-// autoscale starts the autoscaler. The thin loop does not enforce minimums, so
-// beside it runs that one step.
-func (s stage) autoscale() {
-	s.StartAutoscaler()
+// autoscale starts the autoscaler. The in-process autoscaler does not enforce minimums,
+// so that step runs beside it.
+func (f fixture) autoscale() {
+	f.StartAutoscaler()
 	if autoscaler.Released() != "" {
 		return
 	}
 	var running sync.WaitGroup
-	s.t.Cleanup(running.Wait)
-	running.Go(func() { wait.UntilWithContext(s.t.Context(), s.enforceMinimums, time.Second) })
+	f.t.Cleanup(running.Wait)
+	running.Go(func() { wait.UntilWithContext(f.t.Context(), f.enforceMinimums, time.Second) })
 }
 
 // enforceMinimums leaves what fails to the next loop, as the autoscaler does.
-func (s stage) enforceMinimums(ctx context.Context) {
-	groups, _ := s.Provider().NodeGroups(ctx, &externalgrpc.NodeGroupsRequest{})
+func (f fixture) enforceMinimums(ctx context.Context) {
+	groups, _ := f.Provider().NodeGroups(ctx, &externalgrpc.NodeGroupsRequest{})
 	for _, group := range groups.GetNodeGroups() {
-		size, err := s.Provider().NodeGroupTargetSize(ctx, &externalgrpc.NodeGroupTargetSizeRequest{Id: group.GetId()})
+		size, err := f.Provider().NodeGroupTargetSize(ctx, &externalgrpc.NodeGroupTargetSizeRequest{Id: group.GetId()})
 		if short := group.GetMinSize() - size.GetTargetSize(); err == nil && short > 0 {
-			_, _ = s.Provider().NodeGroupIncreaseSize(ctx, &externalgrpc.NodeGroupIncreaseSizeRequest{Id: group.GetId(), Delta: short})
+			_, _ = f.Provider().NodeGroupIncreaseSize(ctx, &externalgrpc.NodeGroupIncreaseSizeRequest{Id: group.GetId(), Delta: short})
 		}
 	}
 }
 
-// pools runs the command.
-func (s stage) pools(args ...string) string {
-	s.t.Helper()
-	r, err := nodeweir.Run(s.t.Context(), s.t.TempDir(), s.Cloud.Env(), append([]string{"pools", "--kubeconfig=" + s.ControlPlane.Kubeconfig}, args...)...)
-	if s.Must(err); r.Code != 0 {
-		s.t.Fatalf("nodeweir pools: %+v", r)
+// pools runs "nodeweir pools".
+func (f fixture) pools(args ...string) string {
+	f.t.Helper()
+	r, err := nodeweir.Run(f.t.Context(), f.t.TempDir(), f.Cloud.Env(), append([]string{"pools", "--kubeconfig=" + f.ControlPlane.Kubeconfig}, args...)...)
+	if f.Must(err); r.Code != 0 {
+		f.t.Fatalf("nodeweir pools: %+v", r)
 	}
 	return r.Stdout
 }
 
-func (s stage) policyIn(output string) status.Policy {
-	s.t.Helper()
+func (f fixture) policyIn(output string) status.Policy {
+	f.t.Helper()
 	var shown status.Status
-	s.Must(json.Unmarshal([]byte(output), &shown))
+	f.Must(json.Unmarshal([]byte(output), &shown))
 	pool, err := shown.Find(poolName)
-	if s.Must(err); pool.Policy == nil {
-		s.t.Fatalf("no policy in %s", output)
+	if f.Must(err); pool.Policy == nil {
+		f.t.Fatalf("no policy in %s", output)
 	}
 	return *pool.Policy
 }
 
 // awaitShown waits until a nodeweir that started after the given time publishes
 // the text, and returns what the command then prints.
-func (s stage) awaitShown(text string, after time.Time) string {
-	s.t.Helper()
-	s.Await("the status to say "+text, func() bool {
-		shown, err := report.Load(s.t.Context(), s.Client, metav1.NamespaceSystem)
+func (f fixture) awaitShown(text string, after time.Time) string {
+	f.t.Helper()
+	f.Await("the status to say "+text, func() bool {
+		shown, err := report.Load(f.t.Context(), f.Client, metav1.NamespaceSystem)
 		var table strings.Builder
 		if err == nil && shown.Server.Started.After(after) && report.WriteTable(&table, shown) == nil && strings.Contains(table.String(), text) {
 			return true
@@ -135,13 +135,13 @@ func (s stage) awaitShown(text string, after time.Time) string {
 		time.Sleep(200 * time.Millisecond)
 		return false
 	})
-	return s.pools()
+	return f.pools()
 }
 
-func (s stage) awaitEvent(reason, text string) {
-	s.t.Helper()
-	s.Await("a "+reason+" Event", func() bool {
-		events, err := s.Client.CoreV1().Events("").List(s.t.Context(), metav1.ListOptions{FieldSelector: "source=nodeweir,reason=" + reason})
+func (f fixture) awaitEvent(reason, text string) {
+	f.t.Helper()
+	f.Await("a "+reason+" Event", func() bool {
+		events, err := f.Client.CoreV1().Events("").List(f.t.Context(), metav1.ListOptions{FieldSelector: "source=nodeweir,reason=" + reason})
 		time.Sleep(100 * time.Millisecond)
 		return err == nil && slices.ContainsFunc(events.Items, func(event corev1.Event) bool { return strings.Contains(event.Message, text) })
 	})
@@ -151,12 +151,12 @@ func rule(group, resources, verbs string, names ...string) rbacv1.PolicyRule {
 	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: strings.Fields(resources), Verbs: strings.Fields(verbs), ResourceNames: names}
 }
 
-// confine has nodeweir, from its next start, hold only the rights that it needs
-// anyway and those that the manual lists for policy.
-func (s stage) confine() {
-	s.t.Helper()
-	ctx, meta := s.t.Context(), metav1.ObjectMeta{Name: "nodeweir"}
-	_, err := s.Client.RbacV1().ClusterRoles().Create(ctx, &rbacv1.ClusterRole{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{
+// restrictPermissions gives nodeweir, from its next start, only the permissions that it
+// always needs and those that docs/policy.md lists.
+func (f fixture) restrictPermissions() {
+	f.t.Helper()
+	ctx, meta := f.t.Context(), metav1.ObjectMeta{Name: "nodeweir"}
+	_, err := f.Client.RbacV1().ClusterRoles().Create(ctx, &rbacv1.ClusterRole{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{
 		rule("", "namespaces nodes pods persistentvolumes persistentvolumeclaims", "get list watch"),
 		rule("apps", "daemonsets", "list watch"),
 		rule("storage.k8s.io", "*", "list watch"),
@@ -174,15 +174,15 @@ func (s stage) confine() {
 		rule("coordination.k8s.io", "leases", "create"),
 		rule("coordination.k8s.io", "leases", "get update", "nodeweir-rotation"),
 	}}, metav1.CreateOptions{})
-	s.Must(err)
-	_, err = s.Client.RbacV1().ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{
+	f.Must(err)
+	_, err = f.Client.RbacV1().ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{
 		ObjectMeta: meta,
 		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: meta.Name},
 		Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: metav1.NamespaceSystem, Name: meta.Name}},
 	}, metav1.CreateOptions{})
-	s.Must(err)
-	account, err := s.ControlPlane.ServiceAccount(ctx, metav1.NamespaceSystem, meta.Name)
-	s.Must(err)
-	s.Nodeweir.Kubeconfig, err = s.ControlPlane.WriteKubeconfig(account)
-	s.Must(err)
+	f.Must(err)
+	account, err := f.ControlPlane.ServiceAccount(ctx, metav1.NamespaceSystem, meta.Name)
+	f.Must(err)
+	f.Nodeweir.Kubeconfig, err = f.ControlPlane.WriteKubeconfig(account)
+	f.Must(err)
 }
