@@ -73,7 +73,7 @@ func (c *cluster) awaitRunning(t *testing.T, namespace string, atLeast int) []co
 	return pods
 }
 
-// wantScaleUp adds two pods that need a node each, and demands that they get just that.
+// wantScaleUp adds two pods that need a node each, and requires that they get just that.
 func (c *cluster) wantScaleUp(t *testing.T) {
 	t.Helper()
 	web := testenv.Workload{Name: "web", CPU: "1500m", Adjust: func(pod *corev1.PodSpec) { pod.NodeSelector = map[string]string{"role": "worker"} }}

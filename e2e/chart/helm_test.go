@@ -41,7 +41,7 @@ func read(t *testing.T, path string) string {
 func example(t *testing.T, name string) string { return read(t, "../../deploy/examples/"+name) }
 
 // helmTemplate renders a chart with each of values as a file, later ones
-// winning. Its error holds Helm's complaint.
+// winning. Its error holds Helm's stderr.
 func helmTemplate(t *testing.T, chart, version string, values ...string) (string, error) {
 	t.Helper()
 	helm, err := exec.LookPath(cmp.Or(os.Getenv("HELM"), "helm"))
@@ -57,12 +57,12 @@ func helmTemplate(t *testing.T, chart, version string, values ...string) (string
 		require.NoError(t, os.WriteFile(file, []byte(text), 0o600))
 		args = append(args, "--values", file)
 	}
-	var complaint strings.Builder
+	var stderr strings.Builder
 	cmd := exec.CommandContext(t.Context(), helm, args...)
-	cmd.Env, cmd.Stderr = []string{"HOME=" + dir}, &complaint
+	cmd.Env, cmd.Stderr = []string{"HOME=" + dir}, &stderr
 	output, err := cmd.Output()
 	if err != nil {
-		return "", fmt.Errorf("helm: %w: %s", err, &complaint)
+		return "", fmt.Errorf("helm: %w: %s", err, &stderr)
 	}
 	return string(output), nil
 }

@@ -41,7 +41,7 @@ func scaleUp(t *testing.T, c *cluster, objects manifest) *sandbox {
 	return s
 }
 
-// wantWrites demands that nodeweir was the one to grow the pool, or that it was not.
+// wantWrites requires that nodeweir was the one to grow the pool, or that it was not.
 func wantWrites(t *testing.T, s *sandbox, want bool) {
 	t.Helper()
 	if wrote := s.scrape(t).Sum("nodeweir_cloud_operations_total", "grow") > 0; wrote != want {
@@ -167,7 +167,7 @@ func TestAsASidecarInTheUpstreamChart(t *testing.T) {
 	}
 }
 
-func TestRightsAreGrantedOnlyAsNeeded(t *testing.T) {
+func TestPermissionsAreGrantedOnlyAsNeeded(t *testing.T) {
 	t.Parallel()
 	plain := render(t, withPools, "{fullnameOverride: plain, config: {pools: [{match: a, targetUtilization: 0.7, maxNodeAge: off}]}}")
 	rotating := render(t, withPools, withPolicy, withFederation, "{fullnameOverride: rotating, monitoring: {dashboard: {enabled: true}}}")

@@ -37,7 +37,7 @@ type sandbox struct {
 // startSidecar returns when a kubelet would go on to start the autoscaler.
 func (c *cluster) startSidecar(t *testing.T, pod *corev1.Pod) *sandbox {
 	t.Helper()
-	dir, err := os.MkdirTemp("", "pod") // A test's own is too long for a socket's path.
+	dir, err := os.MkdirTemp("", "pod") // The path of t.TempDir is too long for a socket.
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	s := &sandbox{cluster: c, pod: pod, dir: dir}
@@ -140,7 +140,7 @@ func (s *sandbox) start(t *testing.T, container corev1.Container, binary string,
 	running, err := process.Start(cmd, s.log(container))
 	require.NoError(t, err)
 	t.Cleanup(running.Kill)
-	s.reviewLog(t, container)
+	s.checkLogOnCleanup(t, container)
 	return running
 }
 
@@ -148,11 +148,11 @@ func (s *sandbox) log(container corev1.Container) string {
 	return filepath.Join(s.dir, "container-"+container.Name+".log")
 }
 
-// reviewLog fails the test, once it is over, if the container was denied anything.
-func (s *sandbox) reviewLog(t *testing.T, container corev1.Container) {
+// checkLogOnCleanup fails the test, once it is over, if the container was denied anything.
+func (s *sandbox) checkLogOnCleanup(t *testing.T, container corev1.Container) {
 	t.Cleanup(func() {
 		if denial := regexp.MustCompile(`.* is forbidden: .*`).FindString(read(t, s.log(container))); denial != "" {
-			t.Errorf("%s lacks a right: %s", container.Name, denial)
+			t.Errorf("%s lacks a permission: %s", container.Name, denial)
 		}
 		if t.Failed() {
 			t.Logf("the end of %s's log:\n%s", container.Name, process.Tail(s.log(container)))
@@ -161,7 +161,7 @@ func (s *sandbox) reviewLog(t *testing.T, container corev1.Container) {
 }
 
 // startAutoscaler gives a released autoscaler all of the container's flags, and
-// the thin loop those that wire it.
+// the embedded autoscaler those that connect it to nodeweir.
 func (s *sandbox) startAutoscaler(t *testing.T) {
 	t.Helper()
 	container := s.pod.Spec.Containers[0]
@@ -180,10 +180,10 @@ func (s *sandbox) startAutoscaler(t *testing.T) {
 		name, value, _ := strings.Cut(arg, "=")
 		flags[name] = value
 	}
-	// Without a right that it needs, it would wait for its watches for ever.
+	// Without a permission that it needs, it would wait for its watches for ever.
 	ctx, cancel := context.WithCancel(t.Context())
 	t.Cleanup(cancel)
-	impatience := time.AfterFunc(require.Patience, cancel)
+	timeout := time.AfterFunc(require.Timeout, cancel)
 	stop, err := autoscaler.Start(ctx, autoscaler.Config{
 		Endpoints:  autoscaler.Endpoints{CloudConfig: flags["--cloud-config"], Expander: flags["--grpc-expander-url"], ExpanderCert: flags["--grpc-expander-cert"]},
 		Settings:   autoscaler.Settings{ScanInterval: time.Second, Expanders: flags["--expander"], Balance: flags["--balance-similar-node-groups"] == "true"},
@@ -191,14 +191,14 @@ func (s *sandbox) startAutoscaler(t *testing.T) {
 	})
 	require.NoError(t, err)
 	t.Cleanup(stop)
-	s.reviewLog(t, container)
-	if !impatience.Stop() {
-		t.Fatal("the autoscaler's watches never started: it lacks a right")
+	s.checkLogOnCleanup(t, container)
+	if !timeout.Stop() {
+		t.Fatal("the autoscaler's watches never started: it lacks a permission")
 	}
 }
 
 // startOtherProvider returns the cloud config of a second, unguarded nodeweir.
-// It stands in for the built-in providers, which the thin loop lacks.
+// It stands in for the built-in providers, which the embedded autoscaler lacks.
 func (s *sandbox) startOtherProvider(t *testing.T) string {
 	cloud := s.cluster.cloud
 	other := &nodeweir.Server{

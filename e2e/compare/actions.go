@@ -21,13 +21,13 @@ import (
 // action is what a step does. Each is a comparable value.
 type action interface {
 	fmt.Stringer
-	apply(*play)
+	apply(*caseRun)
 }
 
 // scale sets the replicas of one of a team's workloads, which it creates if need be.
 type scale struct {
 	team     Team
-	needs    trait
+	needs    feature
 	replicas int
 }
 
@@ -35,21 +35,21 @@ func (a scale) String() string {
 	return fmt.Sprintf("workload %s is scaled to %d", a.team.workload(a.needs).Name, a.replicas)
 }
 
-func (a scale) apply(p *play) {
+func (a scale) apply(run *caseRun) {
 	workload := a.team.workload(a.needs)
 	workload.Replicas = a.replicas
-	if isNew := p.recorder.want(a.team, workload.Name, a.replicas); isNew {
-		p.Create(workload)
+	if isNew := run.recorder.want(a.team, workload.Name, a.replicas); isNew {
+		run.Create(workload)
 	} else {
-		p.Scale(workload.Name, a.replicas)
+		run.Scale(workload.Name, a.replicas)
 	}
 }
 
 // evict deletes the pods of a workload, as a drain or a kubelet under pressure does.
 type evict struct{ workload string }
 
-func (a evict) String() string { return "the pods of " + a.workload + " are evicted" }
-func (a evict) apply(p *play)  { p.DeletePods(a.workload) }
+func (a evict) String() string     { return "the pods of " + a.workload + " are evicted" }
+func (a evict) apply(run *caseRun) { run.DeletePods(a.workload) }
 
 // addDaemonSet runs a pod on each of a team's nodes that has the label.
 type addDaemonSet struct{ team, cpu string }
@@ -58,21 +58,21 @@ func (a addDaemonSet) String() string {
 	return fmt.Sprintf("a DaemonSet of %s is added for the labelled nodes of %s", a.cpu, a.team)
 }
 
-func (a addDaemonSet) apply(p *play) {
-	p.CreateDaemonSet(testenv.Workload{Name: a.team + "-agent", CPU: a.cpu, Adjust: func(pod *corev1.PodSpec) {
+func (a addDaemonSet) apply(run *caseRun) {
+	run.CreateDaemonSet(testenv.Workload{Name: a.team + "-agent", CPU: a.cpu, Adjust: func(pod *corev1.PodSpec) {
 		pod.NodeSelector = map[string]string{teamLabel: a.team, kubelet.Label: "true"}
 	}})
 }
 
-// The actions on nodes strike all that a pool has. The autoscaler copies any one
-// of them as the pool's template, so sparing some would leave the result to chance.
+// The actions on nodes change every node of a pool. The autoscaler may copy any one of them as the
+// pool's template, so changing only some would leave the result to chance.
 
 type addTaint struct{ pool, key string }
 
 func (a addTaint) String() string { return "the nodes of " + a.pool + " gain the taint " + a.key }
 
-func (a addTaint) apply(p *play) {
-	p.updateNodes(a.pool, func(node *corev1.Node) {
+func (a addTaint) apply(run *caseRun) {
+	run.updateNodes(a.pool, func(node *corev1.Node) {
 		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: a.key, Effect: corev1.TaintEffectNoSchedule})
 	})
 }
@@ -81,8 +81,8 @@ type addLabel struct{ pool string }
 
 func (a addLabel) String() string { return "the nodes of " + a.pool + " gain the label" }
 
-func (a addLabel) apply(p *play) {
-	p.updateNodes(a.pool, func(node *corev1.Node) { node.Labels[kubelet.Label] = "true" })
+func (a addLabel) apply(run *caseRun) {
+	run.updateNodes(a.pool, func(node *corev1.Node) { node.Labels[kubelet.Label] = "true" })
 }
 
 type setDevices struct {
@@ -94,18 +94,18 @@ func (a setDevices) String() string {
 	return fmt.Sprintf("the nodes of %s now offer %d devices", a.pool, a.count)
 }
 
-func (a setDevices) apply(p *play) {
+func (a setDevices) apply(run *caseRun) {
 	patch := fmt.Appendf(nil, `{"status": {"capacity": {%[1]q: "%[2]d"}, "allocatable": {%[1]q: "%[2]d"}}}`, kubelet.Device, a.count)
-	for _, node := range p.Nodes(a.pool) {
-		_, err := p.Client.CoreV1().Nodes().Patch(p.t.Context(), node.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
-		p.Must(unlessGone(err))
+	for _, node := range run.Nodes(a.pool) {
+		_, err := run.Client.CoreV1().Nodes().Patch(run.t.Context(), node.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+		run.Must(ignoreNotFound(err))
 	}
 }
 
-func (p *play) updateNodes(pool string, change func(*corev1.Node)) {
-	ctx, nodes := p.t.Context(), p.Client.CoreV1().Nodes()
-	for _, listed := range p.Nodes(pool) {
-		p.Must(unlessGone(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+func (run *caseRun) updateNodes(pool string, change func(*corev1.Node)) {
+	ctx, nodes := run.t.Context(), run.Client.CoreV1().Nodes()
+	for _, listed := range run.Nodes(pool) {
+		run.Must(ignoreNotFound(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 			node, err := nodes.Get(ctx, listed.Name, metav1.GetOptions{})
 			if err == nil {
 				change(node)
@@ -116,35 +116,35 @@ func (p *play) updateNodes(pool string, change func(*corev1.Node)) {
 	}
 }
 
-func unlessGone(err error) error {
+func ignoreNotFound(err error) error {
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
 	return err
 }
 
-// reclaim ends the machines that have had a spot notice. The group either
-// replaces them or, as when a termination handler ends them, shrinks.
-type reclaim struct {
+// interruptSpot terminates the instances that have had a spot notice. The group either replaces
+// them or shrinks, as it does when a termination handler terminates them.
+type interruptSpot struct {
 	pool     string
 	replaced bool
 }
 
-func (a reclaim) String() string {
+func (a interruptSpot) String() string {
 	if a.replaced {
-		return "the machines on notice in " + a.pool + " are lost, and the group replaces them"
+		return "the instances on notice in " + a.pool + " are lost, and the group replaces them"
 	}
-	return "the machines on notice in " + a.pool + " are lost, and the group shrinks"
+	return "the instances on notice in " + a.pool + " are lost, and the group shrinks"
 }
 
-func (a reclaim) apply(p *play) {
+func (a interruptSpot) apply(run *caseRun) {
 	onNotice := sets.New[string]()
-	for _, node := range p.Nodes(a.pool) {
+	for _, node := range run.Nodes(a.pool) {
 		if slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == spotNotice }) {
 			onNotice.Insert(node.Spec.ProviderID)
 		}
 	}
-	p.Cloud.Fleet().Update(a.pool, func(group *sim.Group) {
+	run.Cloud.Fleet().Update(a.pool, func(group *sim.Group) {
 		for _, instance := range slices.Clone(group.Instances) {
 			switch {
 			case !onNotice.Has(awssim.ProviderID(instance)):
@@ -170,8 +170,8 @@ func (a sellOut) String() string {
 	return a.pool + " has capacity again"
 }
 
-func (a sellOut) apply(p *play) {
-	p.Cloud.Fleet().Update(a.pool, func(group *sim.Group) {
+func (a sellOut) apply(run *caseRun) {
+	run.Cloud.Fleet().Update(a.pool, func(group *sim.Group) {
 		group.Failure = nil
 		if a.soldOut {
 			group.Failure = &sim.Failure{}
@@ -179,7 +179,7 @@ func (a sellOut) apply(p *play) {
 	})
 }
 
-// cloudError strikes the next few reads or writes, or all of them for a while.
+// cloudError fails the next few reads or writes, or all of them for a while.
 type cloudError struct {
 	effect sim.Effect
 	writes bool
@@ -192,19 +192,19 @@ func (a cloudError) String() string {
 	if a.writes {
 		calls = "writes"
 	}
-	fate := map[sim.Effect]string{sim.Fail: "get a 500", sim.LoseReply: "are served, but the connection is reset", sim.Throttle: "are throttled"}[a.effect]
+	result := map[sim.Effect]string{sim.Fail: "get a 500", sim.LoseReply: "are served, but the connection is reset", sim.Throttle: "are throttled"}[a.effect]
 	if a.times > 0 {
-		return fmt.Sprintf("the next %d cloud %s %s", a.times, calls, fate)
+		return fmt.Sprintf("the next %d cloud %s %s", a.times, calls, result)
 	}
-	return fmt.Sprintf("cloud %s %s for %s", calls, fate, seconds(a.lasts))
+	return fmt.Sprintf("cloud %s %s for %s", calls, result, seconds(a.lasts))
 }
 
-func (a cloudError) apply(p *play) {
+func (a cloudError) apply(run *caseRun) {
 	fault := sim.Fault{Match: sim.Reads, Effect: a.effect, Times: a.times}
 	if a.writes {
 		fault.Match = sim.Writes
 	}
-	if lift := p.Cloud.Faults().Inject(fault); a.times == 0 {
+	if lift := run.Cloud.Faults().Inject(fault); a.times == 0 {
 		time.AfterFunc(a.lasts, lift)
 	}
 }
@@ -222,32 +222,32 @@ func (a restart) String() string {
 	return "the autoscaler and nodeweir restart"
 }
 
-func (a restart) apply(p *play) {
+func (a restart) apply(run *caseRun) {
 	if a.autoscaler {
-		p.leader.killAutoscaler()
+		run.leader.killAutoscaler()
 	}
 	if a.nodeweir {
-		p.leader.killNodeweir()
-		p.Must(p.leader.startNodeweir())
+		run.leader.killNodeweir()
+		run.Must(run.leader.startNodeweir())
 	}
 	if a.autoscaler {
-		p.Must(p.leader.startAutoscaler())
+		run.Must(run.leader.startAutoscaler())
 	}
 }
 
 // killLeader is the first half of a failover.
 type killLeader struct{}
 
-func (killLeader) String() string { return "the leading pod dies" }
-func (killLeader) apply(p *play)  { p.leader.kill() }
+func (killLeader) String() string     { return "the leading pod dies" }
+func (killLeader) apply(run *caseRun) { run.leader.kill() }
 
-// promoteStandby is the second. The standby's nodeweir has run all along. Its
-// autoscaler would have done nothing but wait for the lease, so it starts only now.
+// promoteStandby is the second half of a failover. The standby's nodeweir has run all along. Its
+// autoscaler would only have waited for the Lease, so it starts now.
 type promoteStandby struct{}
 
 func (promoteStandby) String() string { return "the standby takes over" }
 
-func (promoteStandby) apply(p *play) {
-	p.leader = p.standby
-	p.Must(p.leader.startAutoscaler())
+func (promoteStandby) apply(run *caseRun) {
+	run.leader = run.standby
+	run.Must(run.leader.startAutoscaler())
 }

@@ -1,8 +1,8 @@
-// Package compare checks that nodeweir is never worse than Cluster Autoscaler
-// alone. A seed gives a case: a cluster, its workloads and some mishaps. The
-// case is played in real time against the released autoscaler with its built-in
-// AWS provider, which is the baseline, and again with nodeweir as the chart
-// installs it. Judge then compares the pods' waits and the machines launched.
+// Package compare checks that nodeweir is never worse than Cluster Autoscaler alone. A seed
+// generates a case: a cluster, its workloads and some faults. The case runs in real time against
+// the released autoscaler with its built-in AWS provider, which is the baseline, and against
+// nodeweir as the chart installs it. Evaluate then compares the pods' waits and the instances
+// launched.
 package compare
 
 import (
@@ -25,14 +25,14 @@ type Case struct {
 	Seed int64
 	// Observing installs nodeweir with expanderOnly and the guard in observe mode.
 	Observing bool
-	// Unneeded, unless zero, shortens scale-down on both sides so that pools can empty.
+	// UnneededTime, unless zero, shortens scale-down on both sides so that pools can empty.
 	UnneededTime time.Duration
 	// DaemonSet is whether a small DaemonSet runs on every node from the start.
 	DaemonSet bool
 	Teams     []Team
 	// Steps are in the order of their times.
 	Steps []Step
-	// Duration is when a play ends if some pod is still waiting.
+	// Duration is how long a run lasts if some pod is still waiting.
 	Duration time.Duration
 }
 
@@ -42,8 +42,8 @@ type Step struct {
 	Action action
 }
 
-// Team is pods, and the pools that only they run on. Teams are judged apart, so
-// that doing well by one cannot hide doing badly by another.
+// Team is a workload, and the pools that only it runs on. Teams are evaluated separately, so that
+// a gain for one cannot hide a loss for another.
 type Team struct {
 	Name string
 	// Nodes is how many its main pool starts with, an hour old and full of its pods.
@@ -51,7 +51,7 @@ type Team struct {
 	PodsPerNode int
 	// PodCPU is each pod's request.
 	PodCPU string
-	// Fallback adds a pool of larger machines, which least-waste takes second.
+	// Fallback adds a pool of larger instances, which least-waste takes second.
 	Fallback bool
 	// Managed makes its pools EKS node groups. Dedicated gives them a declared
 	// taint, which its pods tolerate.
@@ -60,27 +60,27 @@ type Team struct {
 	SecondProfile bool
 	Boot          time.Duration
 
-	// Trait, if any, is what new nodes take Late to get right, which may be kubelet.Forever.
-	Feature trait
+	// Feature, if set, is what new nodes get right only after Delay, which may be kubelet.Forever.
+	Feature feature
 	Delay   time.Duration
-	// Declared is whether tags say that nodes have the trait.
+	// Declared is whether the group's tags declare the feature.
 	Declared bool
-	// FallbackDelayed is whether the fallback pool's nodes are as late as the main pool's.
+	// FallbackDelayed is whether Delay also applies to the fallback pool.
 	FallbackDelayed bool
 }
 
-// trait is something about a node that decides whether a pod can run there.
-type trait string
+// feature is a property of a node that decides whether a pod can run there.
+type feature string
 
 const (
-	taint  trait = "taint"
-	label  trait = "label"
-	device trait = "device"
+	taint  feature = "taint"
+	label  feature = "label"
+	device feature = "device"
 )
 
 const (
 	teamLabel = "example.com/team"
-	// maxNodes is far beyond any need, so that it does not hide overbuying.
+	// maxNodes is far above any need, so that it does not hide unneeded launches.
 	maxNodes = 20
 )
 
@@ -94,7 +94,7 @@ func (t Team) poolNames() []string {
 	return []string{t.mainPool()}
 }
 
-// startup is how long a new machine takes to be of use, in a pool where it ever is.
+// startup is how long a new instance takes to become usable, in a pool where it ever does.
 func (t Team) startup() time.Duration {
 	if t.Delay == kubelet.Forever {
 		return t.Boot
@@ -123,7 +123,7 @@ func (t Team) pool(name string, late time.Duration) testenv.Pool {
 		Nodes: kubelet.Behaviour{Boot: t.Boot},
 	}
 	if t.Dedicated {
-		pool.Taints = []corev1.Taint{t.dedication()}
+		pool.Taints = []corev1.Taint{t.dedicatedTaint()}
 	}
 	switch t.Feature {
 	case taint:
@@ -145,7 +145,7 @@ func (t Team) pool(name string, late time.Duration) testenv.Pool {
 	return pool
 }
 
-func (t Team) dedication() corev1.Taint {
+func (t Team) dedicatedTaint() corev1.Taint {
 	return corev1.Taint{Key: "dedicated", Value: t.Name, Effect: corev1.TaintEffectNoSchedule}
 }
 
@@ -153,8 +153,8 @@ func devices(count int) corev1.ResourceList {
 	return corev1.ResourceList{kubelet.Device: *resource.NewQuantity(int64(count), resource.DecimalSI)}
 }
 
-// workload is the team's pods that need a label, a device, or with any other trait neither.
-func (t Team) workload(needs trait) testenv.Workload {
+// workload is the team's pods. They require the label or the device if needs names one.
+func (t Team) workload(needs feature) testenv.Workload {
 	name := t.Name
 	if needs == label || needs == device {
 		name += "-" + string(needs)
@@ -169,12 +169,13 @@ func (t Team) workload(needs trait) testenv.Workload {
 			container.Resources.Limits = devices(1)
 		}
 		if t.Dedicated {
-			pod.Tolerations = []corev1.Toleration{{Key: t.dedication().Key, Value: t.Name}}
+			pod.Tolerations = []corev1.Toleration{{Key: t.dedicatedTaint().Key, Value: t.Name}}
 		}
 		if t.SecondProfile {
 			pod.SchedulerName = controlplane.SecondProfile
 		}
-		// A pod takes a whole machine of either size, so machines can be counted alike.
+		// The host port gives each pod a node of its own in either pool, so launches are
+		// comparable.
 		if t.Fallback {
 			container.Ports = []corev1.ContainerPort{{ContainerPort: 80, HostPort: 80}}
 		}
@@ -193,11 +194,11 @@ func (t Team) String() string {
 	add(t.Spot, "spot")
 	add(t.Dedicated, "a tolerated taint")
 	add(t.SecondProfile, "a second scheduler profile")
-	add(t.Feature != "", t.describeTrait())
+	add(t.Feature != "", t.describeFeature())
 	return t.Name + ": " + strings.Join(facts, "; ")
 }
 
-func (t Team) describeTrait() string {
+func (t Team) describeFeature() string {
 	text := "an undeclared " + string(t.Feature)
 	if t.Declared {
 		text = "a declared " + string(t.Feature)
@@ -229,7 +230,7 @@ func (c Case) String() string {
 		lines = append(lines, "a node is removed once unneeded for "+seconds(c.UnneededTime))
 	}
 	if c.DaemonSet {
-		lines = append(lines, "a DaemonSet of "+agentCPU+" runs everywhere")
+		lines = append(lines, "a DaemonSet of "+daemonSetCPU+" runs everywhere")
 	}
 	for _, team := range c.Teams {
 		lines = append(lines, team.String())

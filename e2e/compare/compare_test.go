@@ -18,7 +18,7 @@ import (
 var (
 	firstSeed = flag.Int64("seed", 0, "the first seed; 0 picks one")
 	seeds     = flag.Int("seeds", 0, "how many seeds to compare")
-	atOnce    = flag.Int("at-once", 1, "how many seeds to play at a time")
+	atOnce    = flag.Int("at-once", 1, "how many seeds to run at a time")
 )
 
 func TestCompare(t *testing.T) {
@@ -45,7 +45,7 @@ func TestCompare(t *testing.T) {
 		c := Generate(first + int64(i))
 		comparing.Go(func() {
 			reports[i] = runner.Compare(t.Context(), c, func(suspected []Finding) {
-				fmt.Printf("seed %d: replaying it %d times, to confirm: %s\n", c.Seed, replays, strings.Join(lines(suspected), "; "))
+				fmt.Printf("seed %d: rerunning it %d times, to confirm: %s\n", c.Seed, reruns, strings.Join(lines(suspected), "; "))
 			})
 			fmt.Println(reports[i])
 			if reports[i].Failed() {

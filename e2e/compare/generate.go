@@ -13,48 +13,48 @@ import (
 )
 
 const (
-	// loop is the autoscaler's default scan interval.
-	loop = 10 * time.Second
+	// scanInterval is the autoscaler's default scan interval.
+	scanInterval = 10 * time.Second
 	// leaseDuration is the autoscaler's default too.
 	leaseDuration = 15 * time.Second
-	// watchFor is how long a play goes on after a pod could have run. It is what a
-	// pod that never runs is seen to lose, so it must exceed beyondNoise.
-	watchFor = 100 * time.Second
-	// shortest gives a pool of useless nodes the time to be emptied and tried again.
-	shortest = 4 * time.Minute
+	// observeFor is how long a run goes on after a pod could have started. A pod that never starts
+	// is measured as this much late, so it must exceed maxNoise.
+	observeFor = 100 * time.Second
+	// minDuration gives a pool of useless nodes the time to be emptied and tried again.
+	minDuration = 4 * time.Minute
 
-	spotNotice = "aws-node-termination-handler/spot-itn"
-	agentCPU   = "100m"
+	spotNotice   = "aws-node-termination-handler/spot-itn"
+	daemonSetCPU = "100m"
 )
 
-// podCPU is the request that puts 1, 2 or 3 pods on a node, whether one goes by
-// its nominal size or its real one, and with or without the agent.
+// podCPU is the request that fits 1, 2 or 3 pods on a node, whether by its nominal or its real
+// size, and with or without the DaemonSet.
 var podCPU = map[int]string{1: "1500m", 2: "800m", 3: "550m"}
 
 // generator builds a case. Its random source is the seed's alone.
 type generator struct {
 	*rand.Rand
 	Case
-	// needs are the times at which pods come to need a machine.
+	// needs are the times at which pods come to need an instance.
 	needs []time.Duration
-	// calmUntil is when all the nodes that a later mishap strikes have joined. Any
-	// delay before then could let one side's nodes escape it.
-	calmUntil time.Duration
+	// noFaultsUntil is when all the nodes that a later step changes have joined. A delay before
+	// then could let one side's nodes escape that step.
+	noFaultsUntil time.Duration
 }
 
-// Generate returns a seed's case: two or three teams with a story each, and at
-// most one cloud error and one restart, aimed at a moment when machines are needed.
+// Generate returns a seed's case: two or three teams with one profile each, and at most one cloud
+// error and one restart, timed for when instances are needed.
 func Generate(seed int64) Case {
-	g := &generator{Rand: rand.New(rand.NewPCG(uint64(seed), 0)), Case: Case{Seed: seed, Duration: shortest}}
+	g := &generator{Rand: rand.New(rand.NewPCG(uint64(seed), 0)), Case: Case{Seed: seed, Duration: minDuration}}
 	g.Observing, g.DaemonSet = g.chance(15), g.chance(50)
 	g.UnneededTime = pick(g, 0, 0, 30*time.Second, 90*time.Second)
 	for _, name := range []string{"red", "green", "blue"}[:2+g.IntN(2)] {
 		team := g.newTeam(name)
-		pick(g, g.stories()...)(&team)
+		pick(g, g.teamProfiles()...)(&team)
 		g.Teams = append(g.Teams, team)
 	}
 
-	g.needs = slices.DeleteFunc(g.needs, func(at time.Duration) bool { return at < g.calmUntil })
+	g.needs = slices.DeleteFunc(g.needs, func(at time.Duration) bool { return at < g.noFaultsUntil })
 	var readsFailUntil time.Duration
 	if g.chance(45) {
 		readsFailUntil = g.addCloudError(pick(g, g.needs...))
@@ -80,21 +80,21 @@ func (g *generator) newTeam(name string) Team {
 	return team
 }
 
-// A story finishes describing a team, and then adds its steps.
-type story func(*Team)
+// A teamProfile fills in the rest of a team, and adds its steps.
+type teamProfile func(*Team)
 
-// stories are those that suit the case's scale-down. One listed twice comes twice as often.
-func (g *generator) stories() []story {
-	stories := []story{g.growth, g.soldOut, g.lateDaemonSet, g.impaired, g.spotLoss}
+// teamProfiles are those that suit the case's scale-down. One listed twice is twice as likely.
+func (g *generator) teamProfiles() []teamProfile {
+	teamProfiles := []teamProfile{g.growth, g.soldOut, g.lateDaemonSet, g.impaired, g.spotLoss}
 	if g.UnneededTime != 0 {
-		stories = append(stories, g.neededAgain, g.neededAgain)
+		teamProfiles = append(teamProfiles, g.neededAgain, g.neededAgain)
 	}
-	// A scale-down that is quicker than a late trait would remove nodes as they
+	// A scale-down that is quicker than a late feature would remove nodes as they
 	// start, which the default ten minutes never does.
 	if g.UnneededTime == 0 || g.UnneededTime > time.Minute {
-		stories = append(stories, g.lateTrait, g.lateTrait, g.missingTrait)
+		teamProfiles = append(teamProfiles, g.delayedFeature, g.delayedFeature, g.missingFeature)
 	}
-	return stories
+	return teamProfiles
 }
 
 // growth is ordinary work, in one or two waves.
@@ -103,8 +103,8 @@ func (g *generator) growth(t *Team) {
 	g.waves(*t)
 }
 
-// lateTrait has new nodes Ready for a while before they can take the pods.
-func (g *generator) lateTrait(t *Team) {
+// delayedFeature has new nodes Ready for a while before they can take the pods.
+func (g *generator) delayedFeature(t *Team) {
 	t.Feature, t.Declared, t.FallbackDelayed = pick(g, taint, taint, label, device), g.chance(50), g.chance(70)
 	t.Delay = g.between(20, 150)
 	if g.UnneededTime != 0 {
@@ -117,14 +117,14 @@ func (g *generator) lateTrait(t *Team) {
 	g.waves(*t)
 }
 
-// missingTrait has the main pool promise nodes that it never delivers.
-func (g *generator) missingTrait(t *Team) {
+// missingFeature has the main pool's new nodes never become usable.
+func (g *generator) missingFeature(t *Team) {
 	t.Feature, t.Delay = pick(g, taint, label, device), kubelet.Forever
 	t.Declared = t.Feature != taint
 	g.waves(*t)
 }
 
-// soldOut has the main pool fail its launches, for good or for a while.
+// soldOut has the main pool fail its launches, permanently or for a while.
 func (g *generator) soldOut(t *Team) {
 	t.Nodes, t.Spot = g.IntN(2), true
 	g.add(time.Second, sellOut{t.mainPool(), true})
@@ -134,14 +134,14 @@ func (g *generator) soldOut(t *Team) {
 		g.add(at+g.between(20, 90), sellOut{t.mainPool(), false})
 	}
 	// The built-in provider may take a minute to notice.
-	g.Duration = max(g.Duration, at+time.Minute+t.Boot+watchFor)
+	g.Duration = max(g.Duration, at+time.Minute+t.Boot+observeFor)
 }
 
 // lateDaemonSet adds a DaemonSet that fits beside the running pods or does not, and then more pods.
 func (g *generator) lateDaemonSet(t *Team) {
 	t.Nodes = 1 + g.IntN(2)
 	// The DaemonSet waits for a label, or chance would decide whether its pod or the workload's gets a new node.
-	t.Feature, t.Declared, t.Delay, t.FallbackDelayed = label, true, loop, true
+	t.Feature, t.Declared, t.Delay, t.FallbackDelayed = label, true, scanInterval, true
 	replicas, at := g.fill(*t, ""), g.between(5, 20)
 	g.add(at, addDaemonSet{t.Name, pick(g, "100m", "870m", "870m")})
 	g.grow(*t, "", at+g.between(5, 70), replicas)
@@ -149,12 +149,12 @@ func (g *generator) lateDaemonSet(t *Team) {
 
 // impaired has working nodes, young or old, become useless to their pods.
 func (g *generator) impaired(t *Team) {
-	var mishap action = addTaint{t.mainPool(), pick(g, corev1.TaintNodeDiskPressure, "example.com/maintenance")}
+	var fault action = addTaint{t.mainPool(), pick(g, corev1.TaintNodeDiskPressure, "example.com/maintenance")}
 	if g.chance(30) {
-		t.Feature, t.Declared, mishap = device, true, setDevices{t.mainPool(), 0}
+		t.Feature, t.Declared, fault = device, true, setDevices{t.mainPool(), 0}
 	}
-	at := g.establish(t, t.Feature) + g.between(0, 8)
-	g.add(at, mishap)
+	at := g.addFullNodes(t, t.Feature) + g.between(0, 8)
+	g.add(at, fault)
 	g.need(*t, at+2*time.Second, evict{t.workload(t.Feature).Name})
 }
 
@@ -162,26 +162,27 @@ func (g *generator) impaired(t *Team) {
 func (g *generator) spotLoss(t *Team) {
 	// A replacement boots for long enough that some loop is sure to see the pods waiting.
 	t.Spot, t.Boot = true, g.between(30, 40)
-	notice := g.establish(t, "") + g.between(0, 8)
+	notice := g.addFullNodes(t, "") + g.between(0, 8)
 	g.add(notice, addTaint{t.mainPool(), spotNotice})
-	// Were drained pods' machines also replaced, serving the pods sooner would cost more machines.
+	// If the group also replaced the instances of evicted pods, serving those pods sooner would
+	// cost more instances.
 	replaced := g.chance(40)
 	if !replaced && g.chance(50) {
 		g.need(*t, notice+2*time.Second, evict{t.Name})
 	}
-	g.need(*t, notice+g.between(30, 120), reclaim{t.mainPool(), replaced})
+	g.need(*t, notice+g.between(30, 120), interruptSpot{t.mainPool(), replaced})
 }
 
-// neededAgain empties a pool and then wants it back, perhaps for an undeclared
-// trait that its nodes were born with, or one that they only picked up later.
+// neededAgain empties a pool and then needs it again, perhaps for an undeclared feature that its
+// nodes had at launch or gained later.
 func (g *generator) neededAgain(t *Team) {
-	needs, born := pick(g, "", taint, label, label, device), g.chance(70)
-	if born && needs != taint {
+	needs, atLaunch := pick(g, "", taint, label, label, device), g.chance(70)
+	if atLaunch && needs != taint {
 		t.Feature = needs
 	}
-	at := g.establish(t, "")
+	at := g.addFullNodes(t, "")
 	if t.Feature == "" && needs != "" {
-		g.add(at, map[trait]action{
+		g.add(at, map[feature]action{
 			taint:  addTaint{t.mainPool(), "example.com/maintenance"},
 			label:  addLabel{t.mainPool()},
 			device: setDevices{t.mainPool(), t.PodsPerNode},
@@ -191,14 +192,16 @@ func (g *generator) neededAgain(t *Team) {
 	at += max(time.Minute-g.UnneededTime, 5*time.Second)
 	g.add(at, scale{*t, "", 0})
 	// Some pools are needed again within a minute of emptying, and most later.
-	at += g.UnneededTime + 3*loop + pick(g, 15*time.Second, 75*time.Second, 75*time.Second)
+	at += g.UnneededTime + 3*scanInterval + pick(g, 15*time.Second, 75*time.Second, 75*time.Second)
 	g.need(*t, at, scale{*t, needs, t.PodsPerNode * (1 + g.IntN(2))})
 }
 
-// establish gives a team one or two full nodes, old or new, and returns when it has them.
-// A mishap should follow within seconds: at a minute old the autoscaler copies a
-// node, faults and all, and chance would decide which side ordered another in time.
-func (g *generator) establish(t *Team, needs trait) time.Duration {
+// addFullNodes gives a team one or two full nodes, old or new, and returns the time at which it
+// has them. A fault should follow within seconds. Once a node has been Ready for a minute the
+// autoscaler copies it as the template, faults included
+// (processors/nodeinfosprovider/mixed_nodeinfos_processor.go, stabilizationDelay), and chance
+// would decide which side ordered another node in time.
+func (g *generator) addFullNodes(t *Team, needs feature) time.Duration {
 	nodes, at := pick(g, 1, 1, 2), g.between(5, 15)
 	if g.chance(50) {
 		t.Nodes = nodes
@@ -206,13 +209,13 @@ func (g *generator) establish(t *Team, needs trait) time.Duration {
 		return at
 	}
 	g.add(at, scale{*t, needs, nodes * t.PodsPerNode})
-	at += t.Boot + 3*loop
-	g.calmUntil = max(g.calmUntil, at)
+	at += t.Boot + 3*scanInterval
+	g.noFaultsUntil = max(g.noFaultsUntil, at)
 	return at
 }
 
 // fill gives a team's first nodes their pods, and returns how many those are.
-func (g *generator) fill(t Team, needs trait) int {
+func (g *generator) fill(t Team, needs feature) int {
 	if t.Nodes > 0 {
 		g.add(0, scale{t, needs, t.Nodes * t.PodsPerNode})
 	}
@@ -228,7 +231,7 @@ func (g *generator) waves(t Team) {
 }
 
 // grow adds the pods for up to three nodes, and returns the new number of replicas.
-func (g *generator) grow(t Team, needs trait, at time.Duration, replicas int) int {
+func (g *generator) grow(t Team, needs feature, at time.Duration, replicas int) int {
 	replicas += 1 + g.IntN(3*t.PodsPerNode)
 	g.need(t, at, scale{t, needs, replicas})
 	return replicas
@@ -244,7 +247,7 @@ func (g *generator) addCloudError(need time.Duration) (readsFailUntil time.Durat
 		g.add(need-time.Second, fault)
 		return need + fault.lasts
 	// With the built-in provider on both sides, its retries' jitter could decide which side backs off.
-	// And a backoff that outlasts the play would spare the baseline the nodes that show a pool to be useless.
+	// And a backoff that outlasts the run would spare the baseline the nodes that show a pool to be useless.
 	case g.chance(25) && !g.Observing && !slices.ContainsFunc(g.Teams, func(t Team) bool { return t.Delay == kubelet.Forever }):
 		g.add(need-time.Second, cloudError{effect: sim.Throttle, writes: true, lasts: g.between(25, 35)})
 	default:
@@ -264,11 +267,11 @@ func (g *generator) addRestart(at time.Duration) {
 
 func (g *generator) add(at time.Duration, a action) { g.Steps = append(g.Steps, Step{at, a}) }
 
-// need adds a step after which a team's pods need machines.
+// need adds a step after which a team's pods need instances.
 func (g *generator) need(t Team, at time.Duration, a action) {
 	g.add(at, a)
 	g.needs = append(g.needs, at)
-	g.Duration = max(g.Duration, at+t.startup()+watchFor)
+	g.Duration = max(g.Duration, at+t.startup()+observeFor)
 }
 
 func (g *generator) chance(percent int) bool { return g.IntN(100) < percent }

@@ -25,13 +25,13 @@ func TestASeedFixesItsCase(t *testing.T) {
 	}
 }
 
-func TestEveryMishapIsCommon(t *testing.T) {
+func TestEveryFaultIsCommon(t *testing.T) {
 	const sample, atLeast = 2000, 20
 	var descriptions []string
 	for _, c := range cases(sample) {
 		descriptions = append(descriptions, c.String())
 	}
-	for _, mishap := range []string{
+	for _, fault := range []string{
 		"an undeclared taint that lifts", "a declared taint that lifts", "taint that never lifts",
 		"an undeclared label that comes", "a declared label that comes", "label that never comes",
 		"an undeclared device that comes", "a declared device that comes", "device that never comes",
@@ -43,12 +43,12 @@ func TestEveryMishapIsCommon(t *testing.T) {
 	} {
 		count := 0
 		for _, description := range descriptions {
-			if strings.Contains(description, mishap) {
+			if strings.Contains(description, fault) {
 				count++
 			}
 		}
 		if count < atLeast {
-			t.Errorf("%q is in %d of %d cases", mishap, count, sample)
+			t.Errorf("%q is in %d of %d cases", fault, count, sample)
 		}
 	}
 }
@@ -60,7 +60,7 @@ func TestCasesAreFair(t *testing.T) {
 			fail("too long")
 		}
 		for _, team := range c.Teams {
-			if c.UnneededTime != 0 && team.Delay != kubelet.Forever && team.Delay+2*loop > c.UnneededTime {
+			if c.UnneededTime != 0 && team.Delay != kubelet.Forever && team.Delay+2*scanInterval > c.UnneededTime {
 				fail("nodes may be removed as they start")
 			}
 		}
@@ -72,7 +72,7 @@ func TestCasesAreFair(t *testing.T) {
 			previous = step.At
 			switch action := step.Action.(type) {
 			case scale:
-				if c.Duration-step.At-action.team.startup()-loop <= beyondNoise {
+				if c.Duration-step.At-action.team.startup()-scanInterval <= maxNoise {
 					fail("a pod that never runs would pass for noise")
 				}
 			case cloudError:
@@ -89,11 +89,11 @@ func TestCasesAreFair(t *testing.T) {
 }
 
 func TestPodsPerNodeDoNotDependOnTheTemplate(t *testing.T) {
-	agent := resource.MustParse(agentCPU)
+	daemonSet := resource.MustParse(daemonSetCPU)
 	for pods, cpu := range podCPU {
 		request := resource.MustParse(cpu)
 		// The nominal size, and the real one less the agent and a second small DaemonSet.
-		for _, room := range []int64{2000, 1930 - 2*agent.MilliValue()} {
+		for _, room := range []int64{2000, 1930 - 2*daemonSet.MilliValue()} {
 			if got := room / request.MilliValue(); got != int64(pods) {
 				t.Errorf("%d pods of %s fit in %dm, want %d", got, cpu, room, pods)
 			}

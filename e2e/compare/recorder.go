@@ -14,38 +14,38 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/testenv"
 )
 
-// recorder measures a play, and writes its timeline.
+// recorder measures a run, and writes its timeline.
 type recorder struct {
-	ground   *testenv.Environment
+	env      *testenv.Environment
 	teams    []Team
 	timeline io.Writer
 
 	mu        sync.Mutex
-	workloads map[string]*tally
+	workloads map[string]*workloadWaits
 	// states holds the timeline's latest line about each pool and workload.
 	states map[string]string
 	// busy is when a step was last taken or a pod last waited.
 	began, sampled, busy time.Time
-	stall                time.Duration
+	lag                  time.Duration
 }
 
-// tally is the waits of one workload's pods.
-type tally struct {
+// workloadWaits accumulates the waits of one workload's pods.
+type workloadWaits struct {
 	team     string
 	replicas int
 	pods     []Pod
 }
 
-// scale notes that the workload wants so many replicas, while its team has so many machines.
-func (t *tally) scale(name string, replicas, machines int) {
+// scale notes that the workload wants so many replicas, while its team has so many instances.
+func (t *workloadWaits) scale(name string, replicas, instances int) {
 	t.replicas = replicas
 	for n := len(t.pods) + 1; n <= replicas; n++ {
-		t.pods = append(t.pods, Pod{Name: fmt.Sprintf("%s #%d", name, n), Instances: machines})
+		t.pods = append(t.pods, Pod{Name: fmt.Sprintf("%s #%d", name, n), Instances: instances})
 	}
 }
 
-// pass notes that for a time only so many pods ran.
-func (t *tally) pass(elapsed time.Duration, running int) {
+// elapse records an interval in which only so many pods were running.
+func (t *workloadWaits) elapse(elapsed time.Duration, running int) {
 	for i := range t.replicas {
 		pod := &t.pods[i]
 		if pod.Pending = i >= running; pod.Pending {
@@ -54,8 +54,8 @@ func (t *tally) pass(elapsed time.Duration, running int) {
 	}
 }
 
-func newRecorder(g *testenv.Environment, teams []Team, timeline io.Writer) *recorder {
-	return &recorder{ground: g, teams: teams, timeline: timeline, workloads: map[string]*tally{}, states: map[string]string{}}
+func newRecorder(env *testenv.Environment, teams []Team, timeline io.Writer) *recorder {
+	return &recorder{env: env, teams: teams, timeline: timeline, workloads: map[string]*workloadWaits{}, states: map[string]string{}}
 }
 
 // begin starts the clock.
@@ -69,16 +69,16 @@ func (r *recorder) begin() time.Time {
 
 // want notes a workload's new number of replicas.
 func (r *recorder) want(team Team, workload string, replicas int) (isNew bool) {
-	machines := 0
+	instances := 0
 	for _, pool := range team.poolNames() {
-		machines += r.ground.Cloud.Fleet().Group(pool).Target()
+		instances += r.env.Cloud.Fleet().Group(pool).Target()
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if isNew = r.workloads[workload] == nil; isNew {
-		r.workloads[workload] = &tally{team: team.Name}
+		r.workloads[workload] = &workloadWaits{team: team.Name}
 	}
-	r.workloads[workload].scale(workload, replicas, machines)
+	r.workloads[workload].scale(workload, replicas, instances)
 	return isNew
 }
 
@@ -95,34 +95,34 @@ func (r *recorder) sample() {
 	defer r.mu.Unlock()
 	now := time.Now()
 	elapsed := now.Sub(r.sampled)
-	r.sampled, r.stall = now, max(r.stall, elapsed-tick)
+	r.sampled, r.lag = now, max(r.lag, elapsed-tick)
 
 	for _, team := range r.teams {
 		for _, pool := range team.poolNames() {
-			group, nodes := r.ground.Cloud.Fleet().Group(pool), len(r.ground.Nodes(pool))
+			group, nodes := r.env.Cloud.Fleet().Group(pool), len(r.env.Nodes(pool))
 			r.writeChange("pool "+pool, fmt.Sprintf("target %d, nodes %d, launched %d", group.Target(), nodes, r.launches(pool)))
-			// Instances join in order, so this is the first that has yet to.
+			// Instances join in order, so this is the first one without a Node.
 			if nodes < len(group.Instances) && group.Instances[nodes].Phase == sim.Running {
-				r.stall = max(r.stall, now.Sub(group.Instances[nodes].Since)-team.Boot)
+				r.lag = max(r.lag, now.Sub(group.Instances[nodes].Since)-team.Boot)
 			}
 		}
 	}
-	for name, tally := range r.workloads {
-		running := len(slices.DeleteFunc(r.ground.Pods(name), func(pod *corev1.Pod) bool {
+	for name, waits := range r.workloads {
+		running := len(slices.DeleteFunc(r.env.Pods(name), func(pod *corev1.Pod) bool {
 			return pod.Status.Phase != corev1.PodRunning || pod.DeletionTimestamp != nil
 		}))
-		tally.pass(elapsed, running)
-		if running < tally.replicas {
+		waits.elapse(elapsed, running)
+		if running < waits.replicas {
 			r.busy = now
 		}
-		r.writeChange("workload "+name, fmt.Sprintf("%d of %d running", running, tally.replicas))
+		r.writeChange("workload "+name, fmt.Sprintf("%d of %d running", running, waits.replicas))
 	}
 }
 
-// launches counts the machines that a pool has started in the play.
+// launches counts the instances that a pool has started in the run.
 func (r *recorder) launches(pool string) int {
 	count := 0
-	for _, launch := range r.ground.Cloud.Fleet().Group(pool).Launches {
+	for _, launch := range r.env.Cloud.Fleet().Group(pool).Launches {
 		if launch.Failure == nil && launch.At.After(r.began) {
 			count++
 		}
@@ -151,15 +151,15 @@ func (r *recorder) quietFor() time.Duration {
 func (r *recorder) outcome() Outcome {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	outcome := Outcome{Teams: map[string]Result{}, Lag: r.stall}
+	outcome := Outcome{Teams: map[string]Result{}, Lag: r.lag}
 	for _, team := range r.teams {
 		var result Result
 		for _, pool := range team.poolNames() {
 			result.Launches += r.launches(pool)
 		}
 		for _, name := range slices.Sorted(maps.Keys(r.workloads)) {
-			if tally := r.workloads[name]; tally.team == team.Name {
-				result.Pods = append(result.Pods, tally.pods...)
+			if waits := r.workloads[name]; waits.team == team.Name {
+				result.Pods = append(result.Pods, waits.pods...)
 			}
 		}
 		outcome.Teams[team.Name] = result

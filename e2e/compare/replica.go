@@ -14,7 +14,7 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/testenv/process"
 )
 
-// Side is one of the two installations that a case is played against.
+// Side is one of the two installations that a case is run against.
 type Side string
 
 // The sides.
@@ -55,13 +55,13 @@ func newReplica(ctx context.Context, c Case, side Side, cloud *awssim.Cloud, kub
 	}
 	if c.UnneededTime != 0 {
 		r.flags = r.flags.With("--scale-down-unneeded-time="+c.UnneededTime.String(),
-			"--scale-down-delay-after-add="+loop.String(), "--unremovable-node-recheck-timeout="+loop.String())
+			"--scale-down-delay-after-add="+scanInterval.String(), "--unremovable-node-recheck-timeout="+scanInterval.String())
 	}
 	r.flags = r.flags.With("--v=4")
 	return r, nil
 }
 
-// install takes all from the chart but the paths.
+// install takes everything from the chart except the paths.
 func (r *replica) install(observing bool) error {
 	values := chart.Defaults
 	if observing {
@@ -117,7 +117,7 @@ func (r *replica) kill() {
 	r.killNodeweir()
 }
 
-// crashed reports a program that exited unasked. A baseline that is not running would be easy to beat.
+// crashed reports a program that exited by itself, which would make the comparison meaningless.
 func (r *replica) crashed() error {
 	switch {
 	case r.autoscaler != nil && !r.autoscaler.Running():

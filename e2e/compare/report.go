@@ -8,19 +8,19 @@ import (
 	"time"
 )
 
-// Report is what came of comparing one case.
+// Report is the result of comparing one case.
 type Report struct {
 	Case   Case
 	Rounds []Round
 	// Suspected is what the first round showed, and Confirmed what stands after all of them.
 	Suspected, Confirmed []Finding
-	// Err is why the case could not be judged.
+	// Err is why the case could not be evaluated.
 	Err error
 	// Logs is a directory, which is kept unless the first round showed nothing.
 	Logs string
 }
 
-// Failed reports whether nodeweir was worse, or the case could not be judged.
+// Failed reports whether nodeweir was worse, or the case could not be evaluated.
 func (r Report) Failed() bool { return r.Err != nil || len(r.Confirmed) > 0 }
 
 // String is one line if nothing was suspected, and otherwise all that is needed to look into it.
@@ -33,12 +33,12 @@ func (r Report) String() string {
 	case len(r.Confirmed) > 0 && len(r.Rounds) == 1:
 		headline, details = "WORSE, by more than noise can explain", lines(r.Confirmed)
 	case len(r.Confirmed) > 0:
-		headline, details = "WORSE, confirmed by replays", lines(r.Confirmed)
+		headline, details = "WORSE, confirmed by reruns", lines(r.Confirmed)
 	case len(r.Suspected) > 0:
-		headline, details = "ok after replays, which did not confirm this", lines(r.Suspected)
+		headline, details = "ok after reruns, which did not confirm this", lines(r.Suspected)
 	default:
 		baseline, ours := firstRounds(r)
-		return fmt.Sprintf("seed %d: ok. Baseline: %s. nodeweir: %s.%s", r.Case.Seed, baseline, ours, r.stallNote())
+		return fmt.Sprintf("seed %d: ok. Baseline: %s. nodeweir: %s.%s", r.Case.Seed, baseline, ours, r.lagNote())
 	}
 	for _, finding := range r.Suspected {
 		if r.Failed() && !slices.ContainsFunc(r.Confirmed, finding.sameAs) {
@@ -47,7 +47,7 @@ func (r Report) String() string {
 	}
 	details = append(details, "", r.Case.String(), "", r.table()+"logs: "+r.Logs)
 	body := strings.ReplaceAll("\n"+strings.Join(details, "\n"), "\n", "\n    ")
-	return fmt.Sprintf("seed %d: %s.%s%s\n", r.Case.Seed, headline, r.stallNote(), body)
+	return fmt.Sprintf("seed %d: %s.%s%s\n", r.Case.Seed, headline, r.lagNote(), body)
 }
 
 func lines(findings []Finding) []string {
@@ -58,16 +58,16 @@ func lines(findings []Finding) []string {
 	return lines
 }
 
-// stallNote warns when the machine was too busy for the times to be trusted.
-func (r Report) stallNote() string {
-	var stall time.Duration
+// lagNote warns when the machine was too busy for the times to be trusted.
+func (r Report) lagNote() string {
+	var lag time.Duration
 	for _, round := range r.Rounds {
-		stall = max(stall, round.Baseline.Lag, round.Ours.Lag)
+		lag = max(lag, round.Baseline.Lag, round.Ours.Lag)
 	}
-	if stall < loop {
+	if lag < scanInterval {
 		return ""
 	}
-	return " The machine stalled for " + seconds(stall) + ": lower AT_ONCE."
+	return " The test machine lagged by " + seconds(lag) + ": lower AT_ONCE."
 }
 
 func (r Report) table() string {
@@ -76,7 +76,7 @@ func (r Report) table() string {
 	}
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "team\tplay\tlaunches\twaits in seconds (+ if still Pending)")
+	fmt.Fprintln(table, "team\trun\tlaunches\twaits in seconds (+ if still Pending)")
 	for _, team := range r.Case.Teams {
 		for i, round := range r.Rounds {
 			fmt.Fprintf(table, "%s\t%s-%d\t%s\n", team.Name, Baseline, i+1, round.Baseline.Teams[team.Name].cells())
@@ -99,7 +99,7 @@ func (r Result) cells() string {
 	return fmt.Sprintf("%d\t%s", r.Launches, strings.Join(waits, " "))
 }
 
-// totals add up one side's plays.
+// totals add up one side's runs.
 type totals struct {
 	launches, pods, pending int
 	wait                    time.Duration
@@ -119,10 +119,10 @@ func (t *totals) add(outcome Outcome) {
 }
 
 func (t totals) String() string {
-	return fmt.Sprintf("%d machines, mean wait %s, %d of %d pods left Pending", t.launches, seconds(t.wait/time.Duration(max(t.pods, 1))), t.pending, t.pods)
+	return fmt.Sprintf("%d instances, mean wait %s, %d of %d pods left Pending", t.launches, seconds(t.wait/time.Duration(max(t.pods, 1))), t.pending, t.pods)
 }
 
-// firstRounds leaves out replays, which would give some cases more weight.
+// firstRounds leaves out reruns, which would give some cases more weight.
 func firstRounds(reports ...Report) (baseline, ours totals) {
 	for _, report := range reports {
 		if len(report.Rounds) > 0 {

@@ -1,5 +1,5 @@
-// Command demo plays three scenarios on the proving ground, each with the guard
-// off and on, and compares the nodes that were needed with those that were added.
+// Command demo runs three scenarios in the test environment, each with the guard off and on, and
+// compares the nodes that were needed with those that were added.
 package main
 
 import (
@@ -25,21 +25,21 @@ import (
 
 const races = 5
 
-type story struct {
-	name, plot string
-	needed     int
-	play       func(testenv.T, scenario.Stage) *testenv.Environment
+type example struct {
+	name, description string
+	needed            int
+	run               func(testenv.T, scenario.Variant) *testenv.Environment
 }
 
-var stories = []story{
+var examples = []example{
 	{
 		"Volume race", fmt.Sprintf("There is room, but %d pods' volumes bind just as the autoscaler looks at them.", races), 0,
-		func(t testenv.T, stage scenario.Stage) *testenv.Environment {
-			return scenario.VolumeRace(t, stage, races)
+		func(t testenv.T, variant scenario.Variant) *testenv.Environment {
+			return scenario.VolumeRace(t, variant, races)
 		},
 	},
 	{"Startup taint", "3 pods need a node each. New nodes are Ready, but tainted for six loops. The pool's maximum is 10.", 3, scenario.StartupTaint},
-	{"Real need", "A pod does not fit beside the DaemonSets. The guard must not stand in its way.", 1, scenario.RealNeed},
+	{"Real need", "A pod does not fit beside the DaemonSets. The guard must allow its node.", 1, scenario.RealNeed},
 }
 
 func main() {
@@ -62,13 +62,13 @@ func demo(ctx context.Context, out io.Writer) error {
 
 	rows := []string{"\tNodes needed\tAdded, guard off\tAdded, guard on"}
 	var wrong error
-	for _, story := range stories {
-		fmt.Fprintf(out, "\n%s. %s\n", story.name, story.plot)
-		var off, on run
-		withProgress(out, "  Playing it on two clusters ", func() {
+	for _, example := range examples {
+		fmt.Fprintf(out, "\n%s. %s\n", example.name, example.description)
+		var off, on result
+		withProgress(out, "  Running it on two clusters ", func() {
 			var both sync.WaitGroup
-			both.Go(func() { off = play(ctx, story, config.Disabled) })
-			both.Go(func() { on = play(ctx, story, config.Enforce) })
+			both.Go(func() { off = runExample(ctx, example, config.Disabled) })
+			both.Go(func() { on = runExample(ctx, example, config.Enforce) })
 			both.Wait()
 		})
 		if err := cmp.Or(ctx.Err(), errors.Join(off.err, on.err)); err != nil {
@@ -78,8 +78,8 @@ func demo(ctx context.Context, out io.Writer) error {
 		if on.explanation != "" {
 			fmt.Fprintf(out, "  Event on %s\n", on.explanation)
 		}
-		rows = append(rows, fmt.Sprintf("%s\t%d\t%d\t%d", story.name, story.needed, off.added, on.added))
-		if on.added != story.needed {
+		rows = append(rows, fmt.Sprintf("%s\t%d\t%d\t%d", example.name, example.needed, off.added, on.added))
+		if on.added != example.needed {
 			wrong = errors.New("with the guard on, the nodes added are not the nodes needed")
 		}
 	}

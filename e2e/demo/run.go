@@ -9,19 +9,19 @@ import (
 	"github.com/nodeweir/nodeweir/internal/config"
 )
 
-// run is how one playing of a story ended.
-type run struct {
+// result is how one run of an example ended.
+type result struct {
 	added       int
 	explanation string
 	err         error
 }
 
-func play(ctx context.Context, story story, guard config.Mode) run {
-	var r run
+func runExample(ctx context.Context, example example, guard config.Mode) result {
+	var r result
 	r.err = testenv.Run(ctx, func(t testenv.T) {
-		g := story.play(t, scenario.Stage{Cloud: scenario.AWS, Guard: guard})
-		r.added = g.Added()
-		if events := g.Events(); len(events) > 0 {
+		env := example.run(t, scenario.Variant{Cloud: scenario.AWS, Guard: guard})
+		r.added = env.Added()
+		if events := env.Events(); len(events) > 0 {
 			r.explanation = fmt.Sprintf("pod %s: %s: %s", events[0].InvolvedObject.Name, events[0].Reason, events[0].Message)
 		}
 	})

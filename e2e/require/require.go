@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// Patience is how long to wait for what should take moments, on a busy machine.
-const Patience = 2 * time.Minute
+// Timeout is how long to wait for what should take moments, on a busy machine.
+const Timeout = 2 * time.Minute
 
 // NoError ends the test on an error.
 func NoError(tb testing.TB, err error) {
@@ -31,7 +31,7 @@ func Value[T any](value T, err error) func(testing.TB) T {
 // Eventually repeats an attempt until it succeeds, or ends the test with its last error.
 func Eventually(tb testing.TB, attempt func() error) {
 	tb.Helper()
-	deadline := time.Now().Add(Patience)
+	deadline := time.Now().Add(Timeout)
 	for err := attempt(); err != nil; err = attempt() {
 		if time.Now().After(deadline) {
 			tb.Fatal(err)

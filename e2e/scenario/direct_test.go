@@ -16,19 +16,19 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/testenv/volumes"
 )
 
-// These scenarios make the autoscaler's calls themselves, since a running one
-// sends such pods only by chance or with more machinery than the ground has.
+// These scenarios make the autoscaler's calls themselves. A running autoscaler sends such pods
+// only by chance, or with features that the test environment lacks.
 
-var roomy = testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1}}
+var emptyNode = testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1}}
 
 func TestStuckScheduler(t *testing.T) {
 	const maxHold = 6 * time.Second
-	setup := alone(t).setup(roomy)
+	setup := defaultVariant(t).setup(emptyNode)
 	setup.Guard.MaxHold = maxHold
-	g := testenv.Start(t, setup)
-	defer g.SchedulerAPI.Stall(testenv.Bindings)()
+	env := testenv.Start(t, setup)
+	defer env.SchedulerAPI.Stall(testenv.Bindings)()
 
-	// Their requests differ, or the guard would take each for the successor of the last.
+	// Their requests differ, because otherwise each pod would inherit the previous one's hold.
 	for _, c := range []struct {
 		testenv.Workload
 		recreated bool
@@ -37,100 +37,100 @@ func TestStuckScheduler(t *testing.T) {
 		{testenv.Workload{Name: "renamed", CPU: "200m"}, true},
 		{testenv.Workload{Name: "same-name", CPU: "300m", StorageClass: volumes.Immediate}, true},
 	} {
-		born := time.Now()
-		g.Create(c.Workload)
+		created := time.Now()
+		env.Create(c.Workload)
 		if c.StorageClass != "" {
-			g.BindVolume(c.Name, workers)
+			env.BindVolume(c.Name, workers)
 		}
-		g.Await(c.Name+" to be allowed a node", func() bool {
+		env.Await(c.Name+" to be allowed a node", func() bool {
 			if c.recreated {
-				recreate(g, c.Name)
+				recreate(env, c.Name)
 			}
-			pod := markUnschedulable(t, g, c.Name)
+			pod := markUnschedulable(t, env, c.Name)
 			time.Sleep(maxHold / 6)
-			return g.Propose(workers, 1, pod)
+			return env.Propose(workers, 1, pod)
 		})
-		if held := time.Since(born); held < maxHold {
+		if held := time.Since(created); held < maxHold {
 			t.Errorf("%s fits a node, yet was allowed a new one after only %v", c.Name, held)
 		}
-		g.Undeploy(c.Name)
+		env.Undeploy(c.Name)
 	}
 }
 
-func recreate(g *testenv.Environment, workload string) {
-	old := g.Pods(workload)[0].UID
-	g.DeletePods(workload)
-	g.Await("the pod's successor", func() bool {
-		pods := g.Pods(workload)
+func recreate(env *testenv.Environment, workload string) {
+	old := env.Pods(workload)[0].UID
+	env.DeletePods(workload)
+	env.Await("the pod's successor", func() bool {
+		pods := env.Pods(workload)
 		return len(pods) == 1 && pods[0].UID != old
 	})
 }
 
 // markUnschedulable leaves a workload's pod as a scheduler does that has failed to place it.
-func markUnschedulable(t *testing.T, g *testenv.Environment, workload string) *corev1.Pod {
+func markUnschedulable(t *testing.T, env *testenv.Environment, workload string) *corev1.Pod {
 	t.Helper()
 	const patch = `{"status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}}`
-	pod, err := g.Client.CoreV1().Pods(testenv.Namespace).Patch(t.Context(), g.Pods(workload)[0].Name,
+	pod, err := env.Client.CoreV1().Pods(testenv.Namespace).Patch(t.Context(), env.Pods(workload)[0].Name,
 		types.StrategicMergePatchType, []byte(patch), metav1.PatchOptions{}, "status")
-	g.Must(err)
+	env.Must(err)
 	return pod
 }
 
-func TestLaggingView(t *testing.T) {
+func TestLaggingInformers(t *testing.T) {
 	t.Parallel()
 	for name, stalled := range map[string]testenv.RequestMatcher{"watches": testenv.Watches, "everything": testenv.AllRequests} {
 		t.Run(name, func(t *testing.T) {
-			g := alone(t).start(t, roomy)
-			defer g.NodeweirAPI.Stall(stalled)()
+			env := defaultVariant(t).start(t, emptyNode)
+			defer env.NodeweirAPI.Stall(stalled)()
 			// As far as nodeweir can see, the node is empty and neither pod exists.
-			g.Deploy(wholeNodes("web", 2))
-			g.StartAutoscaler()
-			settle(g)
-			wantAdded(t, onAWS.Stage, g, 1)
-			if vetoes := g.Verdicts("veto"); vetoes > 0 {
-				t.Errorf("%d vetoes from a view that lags", vetoes)
+			env.Deploy(onePodPerNode("web", 2))
+			env.StartAutoscaler()
+			awaitSteadyState(env)
+			wantAdded(t, guardedAWS.Variant, env, 1)
+			if vetoes := env.Verdicts("veto"); vetoes > 0 {
+				t.Errorf("%d vetoes from informers that lag", vetoes)
 			}
 		})
 	}
 }
 
 func TestDraining(t *testing.T) {
-	g := alone(t).start(t, roomy)
-	g.Deploy(wholeNodes("web", 1))
-	g.AwaitRunning()
-	copied := g.Pods("web")[0].DeepCopy()
+	env := defaultVariant(t).start(t, emptyNode)
+	env.Deploy(onePodPerNode("web", 1))
+	env.AwaitRunning()
+	copied := env.Pods("web")[0].DeepCopy()
 	copied.Spec.NodeName = ""
 	stale := copied.DeepCopy()
 	stale.Status = corev1.PodStatus{Phase: corev1.PodPending}
-	g.Await("a veto for the pod as it was before it got a node that is staying", func() bool { return !g.Propose(workers, 1, stale) })
+	env.Await("a veto for the pod as it was before it got a node that is staying", func() bool { return !env.Propose(workers, 1, stale) })
 
-	g.Must(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		node := g.Nodes(workers)[0]
+	env.Must(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		node := env.Nodes(workers)[0]
 		node.Spec.Taints = []corev1.Taint{{Key: "ToBeDeletedByClusterAutoscaler", Effect: corev1.TaintEffectNoSchedule}}
-		_, err := g.Client.CoreV1().Nodes().Update(t.Context(), node, metav1.UpdateOptions{})
+		_, err := env.Client.CoreV1().Nodes().Update(t.Context(), node, metav1.UpdateOptions{})
 		return err
 	}))
-	spread()
-	if !g.Propose(workers, 1, copied) {
+	awaitInformers()
+	if !env.Propose(workers, 1, copied) {
 		t.Error("the copy of a pod on a draining node was refused a node")
 	}
-	if !g.Propose(workers, 1, stale) {
+	if !env.Propose(workers, 1, stale) {
 		t.Error("a pod that has just been bound to a draining node was refused a node")
 	}
 }
 
 func TestSynthetic(t *testing.T) {
-	g := alone(t).start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1, Max: 20}})
+	env := defaultVariant(t).start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1, Max: 20}})
 	unlisted := func(annotations map[string]string) []*corev1.Pod {
 		var pods []*corev1.Pod
 		for i := range 3 {
 			name := fmt.Sprint("unlisted-", i)
 			meta := metav1.ObjectMeta{Namespace: testenv.Namespace, Name: name, UID: uuid.NewUUID(), ResourceVersion: "1", Annotations: annotations}
-			pods = append(pods, &corev1.Pod{ObjectMeta: meta, Spec: wholeNodes(name, 1).Template().Spec})
+			pods = append(pods, &corev1.Pod{ObjectMeta: meta, Spec: onePodPerNode(name, 1).Template().Spec})
 		}
 		return pods
 	}
-	if g.Propose(workers, 3, unlisted(nil)...) {
+	if env.Propose(workers, 3, unlisted(nil)...) {
 		t.Error("ordinary pods that do not exist were allowed nodes")
 	}
 
@@ -139,12 +139,12 @@ func TestSynthetic(t *testing.T) {
 		"capacity buffer":     {"podType": "capacityBufferFakePod"},
 		"ProvisioningRequest": {"autoscaling.x-k8s.io/consume-provisioning-request": "training"},
 	} {
-		before := g.Added()
-		if !g.Propose(workers, 3, unlisted(annotations)...) {
+		before := env.Added()
+		if !env.Propose(workers, 3, unlisted(annotations)...) {
 			t.Errorf("%s pods were refused nodes", kind)
 		}
-		g.Increase(workers, 3)
-		if added := g.Added() - before; added != 3 {
+		env.Increase(workers, 3)
+		if added := env.Added() - before; added != 3 {
 			t.Errorf("%s pods got %d of 3 nodes", kind, added)
 		}
 	}

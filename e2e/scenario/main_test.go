@@ -35,66 +35,67 @@ var planes = &controlplane.Cache{}
 
 func gce() sim.Cloud { return gcesim.New() }
 
-// The stages. One without the guard shows the fault that the others prevent.
+// Scenarios run in these variants. An unguarded variant shows the fault that the guard prevents.
 var (
-	onAWS  = namedStage{"aws", Stage{AWS, config.Enforce, planes}}
-	onGCE  = namedStage{"gce", Stage{gce, config.Enforce, planes}}
-	offAWS = namedStage{"aws unguarded", Stage{AWS, config.Disabled, planes}}
-	offGCE = namedStage{"gce unguarded", Stage{gce, config.Disabled, planes}}
+	guardedAWS   = namedVariant{"aws", Variant{AWS, config.Enforce, planes}}
+	guardedGCE   = namedVariant{"gce", Variant{gce, config.Enforce, planes}}
+	unguardedAWS = namedVariant{"aws unguarded", Variant{AWS, config.Disabled, planes}}
+	unguardedGCE = namedVariant{"gce unguarded", Variant{gce, config.Disabled, planes}}
 )
 
-type namedStage struct {
+type namedVariant struct {
 	name string
-	Stage
+	Variant
 }
 
-func play(t *testing.T, stages []namedStage, scenario func(*testing.T, Stage)) {
+func runVariants(t *testing.T, variants []namedVariant, scenario func(*testing.T, Variant)) {
 	t.Helper()
 	t.Parallel()
-	for _, stage := range stages {
-		t.Run(stage.name, func(t *testing.T) {
+	for _, variant := range variants {
+		t.Run(variant.name, func(t *testing.T) {
 			t.Parallel()
-			scenario(t, stage.Stage)
+			scenario(t, variant.Variant)
 		})
 	}
 }
 
-func on(stages ...namedStage) []namedStage { return stages }
+func on(variants ...namedVariant) []namedVariant { return variants }
 
-// alone plays a scenario in which the cloud has no part and there is no fault to show.
-func alone(t *testing.T) Stage {
+// defaultVariant is for a scenario that does not depend on the cloud and has no fault to show. It
+// marks the test as parallel.
+func defaultVariant(t *testing.T) Variant {
 	t.Helper()
 	t.Parallel()
-	return onAWS.Stage
+	return guardedAWS.Variant
 }
 
-// wantAdded demands exactly the needed nodes with the guard on, and more with it off.
-func wantAdded(t *testing.T, stage Stage, g *testenv.Environment, needed int, pools ...string) {
+// wantAdded requires exactly the needed nodes with the guard on, and more with it off.
+func wantAdded(t *testing.T, variant Variant, env *testenv.Environment, needed int, pools ...string) {
 	t.Helper()
-	added := g.Added(pools...)
+	added := env.Added(pools...)
 	t.Logf("needed %d, added %d %v", needed, added, pools)
-	if stage.guarded() && added != needed {
+	if variant.guarded() && added != needed {
 		t.Errorf("added %d nodes %v, want %d", added, pools, needed)
 	}
-	if !stage.guarded() && added <= needed {
+	if !variant.guarded() && added <= needed {
 		t.Errorf("added %d nodes %v without the guard: the fault did not show", added, pools)
 	}
 }
 
-// wantOneAtOnce demands one node, with no request turned down before it.
-func wantOneAtOnce(t *testing.T, g *testenv.Environment, pools ...string) {
+// wantOneWithoutVeto requires that one node was added, and that no request was vetoed.
+func wantOneWithoutVeto(t *testing.T, env *testenv.Environment, pools ...string) {
 	t.Helper()
-	wantAdded(t, onAWS.Stage, g, 1, pools...)
-	if all, vetoes := g.Verdicts(), g.Verdicts("veto"); all == 0 || vetoes > 0 {
+	wantAdded(t, guardedAWS.Variant, env, 1, pools...)
+	if all, vetoes := env.Verdicts(), env.Verdicts("veto"); all == 0 || vetoes > 0 {
 		t.Errorf("%d of the guard's %d verdicts were vetoes, want some verdict and no veto", vetoes, all)
 	}
 }
 
-// wantReason demands that the guard, if it is on, told a pod why it was held.
-func wantReason(stage Stage, g *testenv.Environment, reason string) {
-	if stage.guarded() {
-		g.Await("a "+reason+" Event", func() bool {
-			return slices.ContainsFunc(g.Events(), func(event corev1.Event) bool { return event.Reason == reason })
+// wantReason requires that the guard, if it is on, recorded an Event with this reason on a pod.
+func wantReason(variant Variant, env *testenv.Environment, reason string) {
+	if variant.guarded() {
+		env.Await("a "+reason+" Event", func() bool {
+			return slices.ContainsFunc(env.Events(), func(event corev1.Event) bool { return event.Reason == reason })
 		})
 	}
 }

@@ -33,8 +33,8 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/testenv/process"
 )
 
-// TestWithMoto has nothing of ours on either side of nodeweir: the released
-// autoscaler dials it directly, and AWS is someone else's reading of the API.
+// TestWithMoto has none of our test code on either side of nodeweir: the released autoscaler dials
+// it directly, and AWS is moto, an independent implementation of the API.
 func TestWithMoto(t *testing.T) {
 	needReleased(t)
 	if os.Getenv("MOTO_SERVER") == "" {
@@ -43,12 +43,12 @@ func TestWithMoto(t *testing.T) {
 	t.Parallel()
 	m := startMoto(t)
 	m.addGroup()
-	kubelets := kubelet.New(m.machines)
+	kubelets := kubelet.New(m.instances)
 	kubelets.Set(workers, kubelet.Behaviour{Boot: testenv.Scaled(5 * time.Second)})
 	plane := controlplane.ForTest(t, controlplane.Scheduler, controlplane.ReplicaSets, kubelets.Component)
-	m.startScaling(plane)
+	m.startNodeweirAndAutoscaler(plane)
 
-	web, sets := wholeNodes("web", 3), plane.Client.AppsV1().ReplicaSets(testenv.Namespace)
+	web, sets := onePodPerNode("web", 3), plane.Client.AppsV1().ReplicaSets(testenv.Namespace)
 	spec := appsv1.ReplicaSetSpec{Replicas: aws.Int32(3), Selector: web.Selector(), Template: web.Template()}
 	_, err := sets.Create(t.Context(), &appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Name: web.Name}, Spec: spec}, metav1.CreateOptions{})
 	require.NoError(t, err)
@@ -61,16 +61,16 @@ func TestWithMoto(t *testing.T) {
 	_, err = sets.Patch(t.Context(), web.Name, types.MergePatchType, []byte(`{"spec": {"replicas": 0}}`), metav1.PatchOptions{})
 	require.NoError(t, err)
 	m.await("the group to shrink to 0", func() bool { return m.sizeIs(0) })
-	machines, err := ec2.NewFromConfig(m.config).DescribeInstances(t.Context(), &ec2.DescribeInstancesInput{})
+	instances, err := ec2.NewFromConfig(m.config).DescribeInstances(t.Context(), &ec2.DescribeInstancesInput{})
 	require.NoError(t, err)
 	var states []ec2types.InstanceStateName
-	for _, reservation := range machines.Reservations {
+	for _, reservation := range instances.Reservations {
 		for _, instance := range reservation.Instances {
 			states = append(states, instance.State.Name)
 		}
 	}
 	if want := slices.Repeat([]ec2types.InstanceStateName{ec2types.InstanceStateNameTerminated}, 3); !slices.Equal(states, want) {
-		t.Errorf("the machines ever launched are %v, want %v", states, want)
+		t.Errorf("the instances ever launched are %v, want %v", states, want)
 	}
 }
 
@@ -78,16 +78,16 @@ type moto struct {
 	t      *testing.T
 	dir    string
 	config aws.Config
-	// shapes supplies what moto cannot: the Node that an m5.large registers.
-	shapes   sim.Cloud
-	launched map[string]time.Time
+	// simulator supplies what moto cannot: the Node that an m5.large registers.
+	simulator sim.Cloud
+	launched  map[string]time.Time
 }
 
 func startMoto(t *testing.T) *moto {
 	t.Helper()
-	m := &moto{t: t, dir: t.TempDir(), shapes: AWS(), launched: map[string]time.Time{}}
-	t.Cleanup(m.shapes.Close)
-	m.shapes.AddGroup(sim.Spec{Name: workers})
+	m := &moto{t: t, dir: t.TempDir(), simulator: AWS(), launched: map[string]time.Time{}}
+	t.Cleanup(m.simulator.Close)
+	m.simulator.AddGroup(sim.Spec{Name: workers})
 
 	log := filepath.Join(m.dir, "moto.log")
 	server, err := process.Start(exec.CommandContext(t.Context(), os.Getenv("MOTO_SERVER"), "--host=127.0.0.1", "--port=0"), log)
@@ -125,18 +125,18 @@ func (m *moto) addGroup() {
 	require.NoError(m.t, err)
 }
 
-// startScaling starts nodeweir with the autoscaler's own discovery flag, and then the autoscaler.
-func (m *moto) startScaling(plane *controlplane.ControlPlane) {
+// startNodeweirAndAutoscaler starts nodeweir with the autoscaler's own discovery flag, and then the autoscaler.
+func (m *moto) startNodeweirAndAutoscaler(plane *controlplane.ControlPlane) {
 	m.t.Helper()
 	server := &nodeweir.Server{
 		Dir: m.dir, Kubeconfig: plane.Kubeconfig, Config: "apiVersion: nodeweir/v1\n",
 		Flags: []string{"--node-group-auto-discovery=asg:tag=" + awssim.DiscoveryTag},
-		Env:   append(m.shapes.Env(), "AWS_ENDPOINT_URL="+*m.config.BaseEndpoint),
+		Env:   append(m.simulator.Env(), "AWS_ENDPOINT_URL="+*m.config.BaseEndpoint),
 	}
 	m.t.Cleanup(server.Kill)
 	config := autoscaler.Config{
 		Endpoints:  autoscaler.Endpoints{CloudConfig: server.CloudConfig(), Expander: server.Expander(), ExpanderCert: server.ExpanderCert()},
-		Settings:   autoscaler.Settings{ScanInterval: testenv.Scaled(10 * time.Second), Expanders: "grpc,least-waste", Flags: promptScaleDown(0)},
+		Settings:   autoscaler.Settings{ScanInterval: testenv.Scaled(10 * time.Second), Expanders: "grpc,least-waste", Flags: fastScaleDown(0)},
 		Kubeconfig: plane.Kubeconfig,
 		Log:        filepath.Join(m.dir, "autoscaler.log"),
 	}
@@ -166,19 +166,19 @@ func (m *moto) sizeIs(size int) bool {
 	return len(group.Instances) == size && int(aws.ToInt32(group.DesiredCapacity)) == size
 }
 
-// machines is a kubelet.InstanceLister. moto gives no time of launch with a group, so each counts from when it was first seen.
-func (m *moto) machines(ctx context.Context) ([]kubelet.Instance, error) {
+// instances is a kubelet.InstanceLister. moto gives no time of launch with a group, so each counts from when it was first seen.
+func (m *moto) instances(ctx context.Context) ([]kubelet.Instance, error) {
 	group, err := m.group(ctx)
-	var machines []kubelet.Instance
+	var instances []kubelet.Instance
 	for _, listed := range group.Instances {
 		instance := sim.Instance{Name: aws.ToString(listed.InstanceId), Group: workers, Zone: "a"}
 		if _, seen := m.launched[instance.Name]; !seen {
 			m.launched[instance.Name] = time.Now()
 		}
-		node := func() *corev1.Node { return m.shapes.Node(instance) }
-		machines = append(machines, kubelet.Instance{Name: instance.Name, Group: workers, Launched: m.launched[instance.Name], Node: node})
+		node := func() *corev1.Node { return m.simulator.Node(instance) }
+		instances = append(instances, kubelet.Instance{Name: instance.Name, Group: workers, Launched: m.launched[instance.Name], Node: node})
 	}
-	return machines, err
+	return instances, err
 }
 
 func (m *moto) await(what string, done func() bool) {

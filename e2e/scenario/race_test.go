@@ -12,96 +12,96 @@ import (
 // In these scenarios the cluster changes between the autoscaler's two checks.
 
 func TestVolumeRace(t *testing.T) {
-	play(t, on(onAWS, onGCE, offAWS, offGCE), func(t *testing.T, stage Stage) {
+	runVariants(t, on(guardedAWS, guardedGCE, unguardedAWS, unguardedGCE), func(t *testing.T, variant Variant) {
 		trials := 3
-		if stage.guarded() {
+		if variant.guarded() {
 			trials = 100
 		}
-		g := VolumeRace(t, stage, trials)
-		wantAdded(t, stage, g, 0)
-		wantReason(stage, g, "FitsExistingNode")
-		if stage.guarded() && g.Increases() > 0 {
-			t.Errorf("the autoscaler went on to ask for nodes %d times, and each postpones scale-down", g.Increases())
+		env := VolumeRace(t, variant, trials)
+		wantAdded(t, variant, env, 0)
+		wantReason(variant, env, "FitsExistingNode")
+		if variant.guarded() && env.Increases() > 0 {
+			t.Errorf("the autoscaler went on to ask for nodes %d times, and each postpones scale-down", env.Increases())
 		}
 	})
 }
 
 func TestStalePods(t *testing.T) {
-	play(t, on(onAWS, offAWS), func(t *testing.T, stage Stage) {
-		g := stage.start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1}})
-		g.Deploy(wholeNodes("leaving", 1))
-		g.Deploy(wholeNodes("bound", 1), wholeNodes("deleted", 1))
-		g.BetweenChecks(func() {
-			g.Undeploy("deleted")
-			g.Undeploy("leaving")
-			g.AwaitRunning("bound")
+	runVariants(t, on(guardedAWS, unguardedAWS), func(t *testing.T, variant Variant) {
+		env := variant.start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1}})
+		env.Deploy(onePodPerNode("leaving", 1))
+		env.Deploy(onePodPerNode("bound", 1), onePodPerNode("deleted", 1))
+		env.BetweenChecks(func() {
+			env.Undeploy("deleted")
+			env.Undeploy("leaving")
+			env.AwaitRunning("bound")
 		})
-		settle(g)
-		wantAdded(t, stage, g, 0)
-		if stage.guarded() && g.Verdicts("veto") == 0 {
+		awaitSteadyState(env)
+		wantAdded(t, variant, env, 0)
+		if variant.guarded() && env.Verdicts("veto") == 0 {
 			t.Error("no veto: the autoscaler never asked about the stale pods")
 		}
 	})
 }
 
 func TestOneSlot(t *testing.T) {
-	play(t, on(onAWS, offAWS), func(t *testing.T, stage Stage) {
-		g := stage.start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1, Max: 20}})
-		g.Deploy(wholeNodes("leaving", 1))
-		g.Deploy(wholeNodes("web", 10))
-		resume := g.SchedulerAPI.Stall(testenv.Bindings)
-		g.BetweenChecks(func() {
-			g.Undeploy("leaving")
-			spread()
+	runVariants(t, on(guardedAWS, unguardedAWS), func(t *testing.T, variant Variant) {
+		env := variant.start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1, Max: 20}})
+		env.Deploy(onePodPerNode("leaving", 1))
+		env.Deploy(onePodPerNode("web", 10))
+		resume := env.SchedulerAPI.Stall(testenv.Bindings)
+		env.BetweenChecks(func() {
+			env.Undeploy("leaving")
+			awaitInformers()
 		})
-		wantAdded(t, stage, g, 9)
+		wantAdded(t, variant, env, 9)
 		resume()
-		settle(g)
-		wantAdded(t, stage, g, 9)
+		awaitSteadyState(env)
+		wantAdded(t, variant, env, 9)
 	})
 }
 
 func TestMixed(t *testing.T) {
-	g := alone(t).start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1}})
-	g.Deploy(append(databases(3), wholeNodes("web", 2))...)
-	bindBetweenChecks(g, workers, "db0", "db1", "db2")
-	wantOneAtOnce(t, g)
-	settle(g)
-	wantAdded(t, onAWS.Stage, g, 1)
+	env := defaultVariant(t).start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1}})
+	env.Deploy(append(databases(3), onePodPerNode("web", 2))...)
+	bindBetweenChecks(env, workers, "db0", "db1", "db2")
+	wantOneWithoutVeto(t, env)
+	awaitSteadyState(env)
+	wantAdded(t, guardedAWS.Variant, env, 1)
 }
 
 func TestWrongZone(t *testing.T) {
-	play(t, on(onAWS, onGCE), func(t *testing.T, stage Stage) {
-		g := stage.start(t,
+	runVariants(t, on(guardedAWS, guardedGCE), func(t *testing.T, variant Variant) {
+		env := variant.start(t,
 			testenv.Pool{Spec: sim.Spec{Name: "zone-a", Zones: []string{"a"}, Size: 1}},
 			testenv.Pool{Spec: sim.Spec{Name: "zone-b", Zones: []string{"b"}}})
-		g.Deploy(databases(1)...)
-		bindBetweenChecks(g, "zone-b", "db0")
-		settle(g)
-		wantOneAtOnce(t, g, "zone-b")
-		wantAdded(t, stage, g, 0, "zone-a")
+		env.Deploy(databases(1)...)
+		bindBetweenChecks(env, "zone-b", "db0")
+		awaitSteadyState(env)
+		wantOneWithoutVeto(t, env, "zone-b")
+		wantAdded(t, variant, env, 0, "zone-a")
 	})
 }
 
 func TestAttachLimit(t *testing.T) {
-	g := alone(t).start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1}, Nodes: kubelet.Behaviour{AttachLimit: 1}})
-	g.Deploy(databases(2)...)
-	g.BindVolume("db0", workers)
-	g.AwaitRunning("db0")
-	bindBetweenChecks(g, workers, "db1")
-	settle(g)
-	wantOneAtOnce(t, g)
+	env := defaultVariant(t).start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1}, Nodes: kubelet.Behaviour{AttachLimit: 1}})
+	env.Deploy(databases(2)...)
+	env.BindVolume("db0", workers)
+	env.AwaitRunning("db0")
+	bindBetweenChecks(env, workers, "db1")
+	awaitSteadyState(env)
+	wantOneWithoutVeto(t, env)
 }
 
-func bindBetweenChecks(g *testenv.Environment, pool string, workloads ...string) {
-	g.BetweenChecks(func() {
+func bindBetweenChecks(env *testenv.Environment, pool string, workloads ...string) {
+	env.BetweenChecks(func() {
 		for _, workload := range workloads {
-			g.BindVolume(workload, pool)
+			env.BindVolume(workload, pool)
 		}
-		spread()
+		awaitInformers()
 	})
 }
 
-// spread gives a change time to reach the watches of the autoscaler and of
-// nodeweir, neither of which says when it has.
-func spread() { time.Sleep(2 * time.Second) }
+// awaitInformers gives a change time to reach the informers of the autoscaler and of nodeweir.
+// Neither reports when it has.
+func awaitInformers() { time.Sleep(2 * time.Second) }

@@ -12,7 +12,7 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/testenv/autoscaler"
 )
 
-// These scenarios need the parts of the autoscaler that the thin loop lacks.
+// These scenarios need the parts of the autoscaler that the embedded autoscaler lacks.
 
 func needReleased(t *testing.T) {
 	t.Helper()
@@ -21,8 +21,8 @@ func needReleased(t *testing.T) {
 	}
 }
 
-// promptScaleDown removes a node once it has been unneeded for a minute, scaled.
-func promptScaleDown(delayAfterAdd time.Duration) []string {
+// fastScaleDown removes a node once it has been unneeded for a minute, scaled.
+func fastScaleDown(delayAfterAdd time.Duration) []string {
 	return []string{
 		"--scale-down-unneeded-time=" + testenv.Scaled(time.Minute).String(),
 		"--scale-down-delay-after-add=" + delayAfterAdd.String(),
@@ -33,50 +33,50 @@ func promptScaleDown(delayAfterAdd time.Duration) []string {
 
 func TestGrowsFromZeroAndShrinksAgain(t *testing.T) {
 	needReleased(t)
-	play(t, on(onAWS, onGCE), func(t *testing.T, stage Stage) {
-		setup := stage.setup(testenv.Pool{Spec: sim.Spec{Name: workers}})
-		setup.Autoscaler.Flags = promptScaleDown(0)
-		g := testenv.Start(t, setup)
-		g.Deploy(wholeNodes("web", 2))
-		g.Deploy(wholeNodes("keeper", 1))
-		g.StartAutoscaler()
-		settle(g)
-		kept := g.Pods("keeper")[0]
+	runVariants(t, on(guardedAWS, guardedGCE), func(t *testing.T, variant Variant) {
+		setup := variant.setup(testenv.Pool{Spec: sim.Spec{Name: workers}})
+		setup.Autoscaler.Flags = fastScaleDown(0)
+		env := testenv.Start(t, setup)
+		env.Deploy(onePodPerNode("web", 2))
+		env.Deploy(onePodPerNode("kept", 1))
+		env.StartAutoscaler()
+		awaitSteadyState(env)
+		kept := env.Pods("kept")[0]
 
-		g.Undeploy("web")
-		g.Await("the idle nodes to go", func() bool { return len(g.Nodes(workers)) == 1 })
-		if left := g.Nodes(workers)[0].Name; left != kept.Spec.NodeName {
+		env.Undeploy("web")
+		env.Await("the idle nodes to go", func() bool { return len(env.Nodes(workers)) == 1 })
+		if left := env.Nodes(workers)[0].Name; left != kept.Spec.NodeName {
 			t.Errorf("node %s is left, want the busy one, %s", left, kept.Spec.NodeName)
 		}
-		g.Undeploy("keeper")
-		g.Await("the pool to empty", func() bool { return g.Cloud.Fleet().Group(workers).Target() == 0 })
-		wantAdded(t, stage, g, 3)
-		if victims := g.Cloud.Fleet().Group(workers).Victims; len(victims) > 0 {
-			t.Errorf("the cloud chose to end %v, which nobody named", victims)
+		env.Undeploy("kept")
+		env.Await("the pool to empty", func() bool { return env.Cloud.Fleet().Group(workers).Target() == 0 })
+		wantAdded(t, variant, env, 3)
+		if victims := env.Cloud.Fleet().Group(workers).Victims; len(victims) > 0 {
+			t.Errorf("the cloud chose to terminate %v, which nobody named", victims)
 		}
 	})
 }
 
 func TestVolumeRaceDoesNotPostponeScaleDown(t *testing.T) {
 	needReleased(t)
-	play(t, on(onAWS, onGCE, offAWS), func(t *testing.T, stage Stage) {
+	runVariants(t, on(guardedAWS, guardedGCE, unguardedAWS), func(t *testing.T, variant Variant) {
 		// The pods' volumes are in zone a, so they leave the node in zone b idle.
-		setup := stage.setup(
+		setup := variant.setup(
 			testenv.Pool{Spec: sim.Spec{Name: workers, Min: 1, Size: 1}},
 			testenv.Pool{Spec: sim.Spec{Name: "idle", Zones: []string{"b"}, Size: 1}})
-		setup.Autoscaler.Flags = promptScaleDown(10 * time.Minute)
-		g := testenv.Start(t, setup)
-		g.Deploy(databases(2)...)
-		bindBetweenChecks(g, workers, "db0")
-		bindBetweenChecks(g, workers, "db1")
-		wantAdded(t, stage, g, 0)
+		setup.Autoscaler.Flags = fastScaleDown(10 * time.Minute)
+		env := testenv.Start(t, setup)
+		env.Deploy(databases(2)...)
+		bindBetweenChecks(env, workers, "db0")
+		bindBetweenChecks(env, workers, "db1")
+		wantAdded(t, variant, env, 0)
 
-		if stage.guarded() {
-			g.Await("the idle node to go", func() bool { return len(g.Nodes("idle")) == 0 })
+		if variant.guarded() {
+			env.Await("the idle node to go", func() bool { return len(env.Nodes("idle")) == 0 })
 			return
 		}
-		g.Elapse(3 * time.Minute)
-		if len(g.Nodes("idle")) == 0 {
+		env.Elapse(3 * time.Minute)
+		if len(env.Nodes("idle")) == 0 {
 			t.Error("the idle node went without the guard too: the fault did not show")
 		}
 	})
@@ -84,17 +84,17 @@ func TestVolumeRaceDoesNotPostponeScaleDown(t *testing.T) {
 
 func TestAnotherClustersGroupIsLeftAlone(t *testing.T) {
 	needReleased(t)
-	setup := alone(t).setup(
+	setup := defaultVariant(t).setup(
 		testenv.Pool{Spec: sim.Spec{Name: "theirs", Size: 2}, Nodes: notBooted},
 		testenv.Pool{Spec: sim.Spec{Name: workers}, Nodes: notBooted})
 	setup.Autoscaler.Flags = []string{"--max-node-provision-time=" + testenv.Scaled(time.Minute).String()}
-	g := testenv.Start(t, setup)
-	g.Increase(workers, 1)
-	g.StartAutoscaler()
-	g.Await("our own machine that never joined to be deleted", func() bool { return g.Cloud.Fleet().Group(workers).Removed == 1 })
-	g.AwaitLoops(2)
-	if removed := g.Cloud.Fleet().Group("theirs").Removed; removed > 0 {
-		t.Errorf("%d machines of another cluster were terminated", removed)
+	env := testenv.Start(t, setup)
+	env.Increase(workers, 1)
+	env.StartAutoscaler()
+	env.Await("our own instance that never joined to be deleted", func() bool { return env.Cloud.Fleet().Group(workers).Removed == 1 })
+	env.AwaitLoops(2)
+	if removed := env.Cloud.Fleet().Group("theirs").Removed; removed > 0 {
+		t.Errorf("%d instances of another cluster were terminated", removed)
 	}
 }
 
@@ -119,13 +119,13 @@ func manyPools(count, size int) []testenv.Pool {
 
 func TestVolumeRaceLeftToChance(t *testing.T) {
 	needRealTime(t)
-	play(t, on(onAWS, offAWS), func(t *testing.T, stage Stage) {
+	runVariants(t, on(guardedAWS, unguardedAWS), func(t *testing.T, variant Variant) {
 		pools := manyPools(20, 1)
-		setup := stage.setup(pools...)
+		setup := variant.setup(pools...)
 		setup.Autoscaler.ScanInterval = time.Second
-		g := testenv.Start(t, setup)
-		g.StartAutoscaler()
-		g.AwaitLoops(1)
+		env := testenv.Start(t, setup)
+		env.StartAutoscaler()
+		env.AwaitLoops(1)
 
 		// Five StatefulSets a second, each bound 5 to 7 seconds after it was made.
 		type step struct {
@@ -137,7 +137,7 @@ func TestVolumeRaceLeftToChance(t *testing.T) {
 		for i, database := range databases(600) {
 			made := time.Duration(i) * time.Second / 5
 			bound := made + 5*time.Second + time.Duration(random.Int64N(int64(2*time.Second)))
-			steps = append(steps, step{made, func() { g.Create(database) }}, step{bound, func() { g.BindVolume(database.Name, pools[0].Name) }})
+			steps = append(steps, step{made, func() { env.Create(database) }}, step{bound, func() { env.BindVolume(database.Name, pools[0].Name) }})
 		}
 		slices.SortFunc(steps, func(a, b step) int { return int(a.at - b.at) })
 		start := time.Now()
@@ -145,20 +145,20 @@ func TestVolumeRaceLeftToChance(t *testing.T) {
 			time.Sleep(step.at - time.Since(start))
 			step.act()
 		}
-		settle(g)
-		t.Logf("%d vetoes in %v", g.Verdicts("veto"), time.Since(start).Round(time.Second))
-		wantAdded(t, stage, g, 0)
+		awaitSteadyState(env)
+		t.Logf("%d vetoes in %v", env.Verdicts("veto"), time.Since(start).Round(time.Second))
+		wantAdded(t, variant, env, 0)
 	})
 }
 
 func TestIdleCloudCalls(t *testing.T) {
 	needRealTime(t)
-	g := alone(t).start(t, manyPools(48, 0)...) // With the ground's own two, 50.
-	g.StartAutoscaler()
-	g.Elapse(30 * time.Second)
-	before := g.Cloud.Faults().Calls(nil)
+	env := defaultVariant(t).start(t, manyPools(48, 0)...) // With the two built-in pools, 50.
+	env.StartAutoscaler()
+	env.Elapse(30 * time.Second)
+	before := env.Cloud.Faults().Calls(nil)
 	time.Sleep(3 * time.Minute)
-	calls := g.Cloud.Faults().Calls(nil) - before
+	calls := env.Cloud.Faults().Calls(nil) - before
 	t.Logf("%d calls to AWS in 3 idle minutes", calls)
 	if calls > 3 {
 		t.Error("want no more than the 3 of the autoscaler's built-in provider")

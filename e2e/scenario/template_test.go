@@ -21,86 +21,86 @@ var (
 )
 
 func TestNeverFits(t *testing.T) {
-	play(t, on(onAWS, onGCE, offAWS), func(t *testing.T, stage Stage) {
-		g := stage.start(t, testenv.Pool{Spec: sim.Spec{Name: workers}})
-		g.Deploy(tooLarge)
-		g.StartAutoscaler()
-		g.Await("a probe", func() bool { return len(g.Nodes(workers)) > 0 })
-		g.Elapse(time.Minute)
-		wantAdded(t, stage, g, 1)
-		if !stage.guarded() {
+	runVariants(t, on(guardedAWS, guardedGCE, unguardedAWS), func(t *testing.T, variant Variant) {
+		env := variant.start(t, testenv.Pool{Spec: sim.Spec{Name: workers}})
+		env.Deploy(tooLarge)
+		env.StartAutoscaler()
+		env.Await("a probe node", func() bool { return len(env.Nodes(workers)) > 0 })
+		env.Elapse(time.Minute)
+		wantAdded(t, variant, env, 1)
+		if !variant.guarded() {
 			return
 		}
 
-		// The lesson outlives the node that taught it, and both processes.
-		g.Await("the lesson to be saved", func() bool {
-			_, err := g.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(t.Context(), "nodeweir-templates", metav1.GetOptions{})
+		// The learned template must outlive the probe node, and a restart of both processes.
+		env.Await("the learned template to be saved", func() bool {
+			_, err := env.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(t.Context(), "nodeweir-templates", metav1.GetOptions{})
 			return err == nil
 		})
-		g.DeleteNode(workers, g.Nodes(workers)[0])
-		g.StopAutoscaler()
-		g.Must(g.Nodeweir.Stop())
-		g.Must(g.Nodeweir.Start(t.Context()))
-		g.StartAutoscaler()
-		g.Elapse(30 * time.Second)
-		wantAdded(t, stage, g, 1)
+		env.DeleteNode(workers, env.Nodes(workers)[0])
+		env.StopAutoscaler()
+		env.Must(env.Nodeweir.Stop())
+		env.Must(env.Nodeweir.Start(t.Context()))
+		env.StartAutoscaler()
+		env.Elapse(30 * time.Second)
+		wantAdded(t, variant, env, 1)
 	})
 }
 
 func TestNeverFitsOnEKS(t *testing.T) {
-	g := alone(t).start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Managed: true}})
-	g.Deploy(tooLarge)
-	g.StartAutoscaler()
-	g.Elapse(time.Minute)
-	wantAdded(t, onAWS.Stage, g, 0)
+	env := defaultVariant(t).start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Managed: true}})
+	env.Deploy(tooLarge)
+	env.StartAutoscaler()
+	env.Elapse(time.Minute)
+	wantAdded(t, guardedAWS.Variant, env, 0)
 
 	// It was the size that kept the pool from growing, and nothing else.
-	g.Deploy(testenv.Workload{Name: "smaller", Memory: "6500Mi"})
-	g.AwaitRunning("smaller")
-	wantAdded(t, onAWS.Stage, g, 1)
+	env.Deploy(testenv.Workload{Name: "smaller", Memory: "6500Mi"})
+	env.AwaitRunning("smaller")
+	wantAdded(t, guardedAWS.Variant, env, 1)
 }
 
 func TestNeverFitsBesideALargerPool(t *testing.T) {
-	play(t, on(onAWS, onGCE), func(t *testing.T, stage Stage) {
-		g := stage.start(t, testenv.Pool{Spec: sim.Spec{Name: workers}}, xlarge)
-		g.Deploy(tooLarge)
-		g.StartAutoscaler()
-		settle(g)
-		if probes := g.Added(workers); probes > 1 {
+	runVariants(t, on(guardedAWS, guardedGCE), func(t *testing.T, variant Variant) {
+		env := variant.start(t, testenv.Pool{Spec: sim.Spec{Name: workers}}, xlarge)
+		env.Deploy(tooLarge)
+		env.StartAutoscaler()
+		awaitSteadyState(env)
+		if probes := env.Added(workers); probes > 1 {
 			t.Errorf("added %d nodes to the pool that no pod fits, want at most 1", probes)
 		}
-		wantAllUsed(t, g, xlarge.Name)
+		wantAllUsed(t, env, xlarge.Name)
 	})
 }
 
 func TestGrownDaemonSet(t *testing.T) {
-	play(t, on(onAWS, offAWS), func(t *testing.T, stage Stage) {
-		g := startWithGrownDaemonSet(t, stage, 10, xlarge)
-		g.Deploy(testenv.Workload{Name: "large", Memory: missesBy50Mi})
-		g.StartAutoscaler()
-		if stage.guarded() {
-			settle(g)
-			wantOneAtOnce(t, g, xlarge.Name)
+	runVariants(t, on(guardedAWS, unguardedAWS), func(t *testing.T, variant Variant) {
+		env := startWithGrownDaemonSet(t, variant, 10, xlarge)
+		env.Deploy(testenv.Workload{Name: "large", Memory: missesBy50Mi})
+		env.StartAutoscaler()
+		if variant.guarded() {
+			awaitSteadyState(env)
+			wantOneWithoutVeto(t, env, xlarge.Name)
 		} else {
-			g.Await("the first order", func() bool { return g.Added() > 0 })
+			env.Await("the first order", func() bool { return env.Added() > 0 })
 		}
-		wantAdded(t, stage, g, 0, workers)
+		wantAdded(t, variant, env, 0, workers)
 	})
 }
 
 func TestCrowdedOut(t *testing.T) {
-	play(t, on(onAWS, offAWS), func(t *testing.T, stage Stage) {
-		g := startWithGrownDaemonSet(t, stage, 3)
-		g.Deploy(testenv.Workload{Name: "large", Replicas: 3, Memory: missesBy50Mi}, testenv.Workload{Name: "small", Memory: "500Mi"})
+	runVariants(t, on(guardedAWS, unguardedAWS), func(t *testing.T, variant Variant) {
+		env := startWithGrownDaemonSet(t, variant, 3)
+		env.Deploy(testenv.Workload{Name: "large", Replicas: 3, Memory: missesBy50Mi}, testenv.Workload{Name: "small", Memory: "500Mi"})
 		// A large pod would fit a new node if it got there before the DaemonSet's.
-		g.SetNodeBehaviour(workers, kubelet.Behaviour{Allocatable: memory(nodeMemory), Tainted: kubelet.Forever})
-		g.StartAutoscaler()
-		g.Await("the DaemonSet's pods", func() bool { return g.Added() > 0 && len(g.Pods("agent")) == 1+g.Added() })
-		g.AwaitRunning("agent")
-		g.SetNodeBehaviour(workers, kubelet.Behaviour{Allocatable: memory(nodeMemory)})
-		g.AwaitRunning("small")
-		g.AwaitLoops(3)
-		wantAdded(t, stage, g, 1)
+		env.SetNodeBehaviour(workers, kubelet.Behaviour{Allocatable: memory(nodeMemory), Tainted: kubelet.Forever})
+		env.StartAutoscaler()
+		env.Await("the DaemonSet's pods", func() bool { return env.Added() > 0 && len(env.Pods("agent")) == 1+env.Added() })
+		env.AwaitRunning("agent")
+		env.SetNodeBehaviour(workers, kubelet.Behaviour{Allocatable: memory(nodeMemory)})
+		env.AwaitRunning("small")
+		env.AwaitLoops(3)
+		wantAdded(t, variant, env, 1)
 	})
 }
 
@@ -113,20 +113,20 @@ func memory(quantity string) corev1.ResourceList {
 
 // startWithGrownDaemonSet makes an empty pool whose size is known exactly, and a
 // DaemonSet that declares 200Mi, to which a LimitRange adds 100Mi.
-func startWithGrownDaemonSet(t *testing.T, stage Stage, maximum int, others ...testenv.Pool) *testenv.Environment {
+func startWithGrownDaemonSet(t *testing.T, variant Variant, maximum int, others ...testenv.Pool) *testenv.Environment {
 	t.Helper()
-	g := stage.start(t, append(others, testenv.Pool{
+	env := variant.start(t, append(others, testenv.Pool{
 		Spec:  sim.Spec{Name: workers, Max: maximum},
 		Nodes: kubelet.Behaviour{Allocatable: memory(nodeMemory)},
 		Rule:  "template: {allocatable: {memory: " + nodeMemory + "}}",
 	})...)
-	_, err := g.Client.CoreV1().LimitRanges(metav1.NamespaceSystem).Create(t.Context(), &corev1.LimitRange{
+	_, err := env.Client.CoreV1().LimitRanges(metav1.NamespaceSystem).Create(t.Context(), &corev1.LimitRange{
 		ObjectMeta: metav1.ObjectMeta{Name: "defaults"},
 		Spec:       corev1.LimitRangeSpec{Limits: []corev1.LimitRangeItem{{Type: corev1.LimitTypeContainer, DefaultRequest: memory("100Mi")}}},
 	}, metav1.CreateOptions{})
-	g.Must(err)
-	g.DeployDaemonSet(testenv.Workload{Name: "agent", Memory: "200Mi", Adjust: func(pod *corev1.PodSpec) {
+	env.Must(err)
+	env.DeployDaemonSet(testenv.Workload{Name: "agent", Memory: "200Mi", Adjust: func(pod *corev1.PodSpec) {
 		pod.Containers = append(pod.Containers, corev1.Container{Name: "sidecar", Image: "none"})
 	}})
-	return g
+	return env
 }

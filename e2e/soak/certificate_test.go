@@ -15,8 +15,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/certs"
 )
 
-// expireCertificate puts in the place of the server's certificate one that
-// differs only in having run out.
+// expireCertificate replaces the server's certificate with an expired copy.
 func (r *run) expireCertificate(*mathrand.Rand) func() {
 	if err := r.backdateCertificate(); err != nil {
 		r.fail(err)
@@ -44,7 +43,7 @@ func (r *run) backdateCertificate() error {
 	return errors.Join(os.WriteFile(draft, encoded, 0o600), os.Rename(draft, r.tlsFile(certs.ServerCert)))
 }
 
-func (r *run) certificateFault() error {
+func (r *run) checkCertificate() error {
 	chain, err := certutil.CertsFromFile(r.tlsFile(certs.ServerCert))
 	if err == nil && time.Now().After(chain[0].NotAfter) {
 		return errors.New("it has expired")

@@ -1,3 +1,3 @@
-// Package soak runs a changing workload on the proving ground while it injects
-// faults, and audits every change to the cloud against what nodeweir was asked for.
+// Package soak runs a changing workload in the test environment while it injects faults, and
+// checks every write to the cloud against what nodeweir was asked to do.
 package soak

@@ -18,75 +18,76 @@ import (
 	"github.com/nodeweir/nodeweir/internal/state"
 )
 
-// fault is one kind of trouble. Each keeps its own time, so they overlap.
+// fault is one kind of failure. Each has its own schedule, so they overlap.
 type fault struct {
+	// name also seeds the fault's schedule, so changing it changes what a seed does.
 	name string
-	// strike returns the function that ends the trouble, or nil if none is needed.
-	strike func(*run, *rand.Rand) (lift func())
-	// every is the span in which it strikes once. The default is a round.
+	// inject starts the fault, and returns the function that stops it, or nil if none is needed.
+	inject func(*run, *rand.Rand) (stop func())
+	// every is the interval in which the fault is injected once. The default is a round.
 	every time.Duration
 	// early keeps it to the first half of the run.
 	early bool
-	// busy adds writes while it lasts, for a fault that does harm only if it meets some.
+	// busy adds writes while the fault lasts, for a fault that matters only during writes.
 	busy bool
 }
 
 var faults = []fault{
 	// A leak shows only in a process that is left alive.
-	{name: "kill -9", strike: (*run).kill, every: round / 2, early: true},
-	{name: "throttling", strike: onCalls(sim.Fault{Effect: sim.Throttle})},
-	{name: "5xx", strike: onCalls(sim.Fault{Effect: sim.Fail})},
-	{name: "lost replies", strike: onWrites(sim.Fault{Effect: sim.LoseReply}), busy: true},
-	{name: "slow writes", strike: onWrites(sim.Fault{Delay: slowWrite})},
-	{name: "stale reads", strike: (*run).freeze, busy: true},
+	{name: "kill -9", inject: (*run).kill, every: round / 2, early: true},
+	{name: "throttling", inject: onCalls(sim.Fault{Effect: sim.Throttle})},
+	{name: "5xx", inject: onCalls(sim.Fault{Effect: sim.Fail})},
+	{name: "lost replies", inject: onWrites(sim.Fault{Effect: sim.LoseReply}), busy: true},
+	{name: "slow writes", inject: onWrites(sim.Fault{Delay: slowWrite})},
+	{name: "stale reads", inject: (*run).freeze, busy: true},
 	// These are frequent so that some fall where no other fault stops the writes.
-	{name: "briefly stale reads", strike: (*run).freeze, every: round / 3, busy: true},
-	{name: "sold out", strike: (*run).sellOut},
-	{name: "zone outage", strike: (*run).loseZone},
-	{name: "another writer", strike: (*run).resizeShared},
-	{name: "API server outage", strike: func(r *run, _ *rand.Rand) func() { return r.NodeweirAPI.Disconnect() }},
-	{name: "stalled watches", strike: func(r *run, _ *rand.Rand) func() { return r.NodeweirAPI.Stall(testenv.Watches) }},
-	{name: "damaged state", strike: (*run).damageState},
-	{name: "expired certificate", strike: (*run).expireCertificate},
+	{name: "briefly stale reads", inject: (*run).freeze, every: round / 3, busy: true},
+	{name: "sold out", inject: (*run).sellOut},
+	{name: "zone outage", inject: (*run).loseZone},
+	{name: "another writer", inject: (*run).resizeShared},
+	{name: "API server outage", inject: func(r *run, _ *rand.Rand) func() { return r.NodeweirAPI.Disconnect() }},
+	{name: "stalled watches", inject: func(r *run, _ *rand.Rand) func() { return r.NodeweirAPI.Stall(testenv.Watches) }},
+	{name: "damaged state", inject: (*run).damageState},
+	{name: "expired certificate", inject: (*run).expireCertificate},
 }
 
-// slowWrite outlasts an impatient caller.
+// slowWrite is longer than the shortest timeout that a caller uses.
 const slowWrite = 700 * time.Millisecond
 
-// inflict strikes once in each span, at a random moment.
-func (r *run) inflict(f fault, rounds int, churn func(length time.Duration, stream uint64)) {
-	dice, span, total := r.dice(f.name), cmp.Or(f.every, round), time.Duration(rounds)*round
+// injectRepeatedly injects the fault once in each of its intervals, at a random moment.
+func (r *run) injectRepeatedly(f fault, rounds int, churn func(length time.Duration, stream uint64)) {
+	rng, span, total := r.rng(f.name), cmp.Or(f.every, round), time.Duration(rounds)*round
 	if f.early {
 		total /= 2
 	}
 	for range total / span {
-		length := between(dice, time.Second, span/6)
-		if dice.IntN(5) == 0 {
-			length *= 4 // This can outlast the ten seconds in which nodeweir settles a write.
+		length := between(rng, time.Second, span/6)
+		if rng.IntN(5) == 0 {
+			length *= 4 // This can outlast the ten seconds that nodeweir waits to confirm a write.
 		}
-		lead := between(dice, 0, span-length)
+		lead := between(rng, 0, span-length)
 		if !pause(r.ctx, lead) {
 			return
 		}
-		r.audit.note("%s strikes", f.name)
-		lift := f.strike(r, dice)
+		r.checker.note("%s starts", f.name)
+		stop := f.inject(r, rng)
 		if f.busy {
-			churn(length, dice.Uint64())
+			churn(length, rng.Uint64())
 		}
 		pause(r.ctx, length)
-		if lift != nil {
-			lift()
-			r.audit.note("%s is over", f.name)
+		if stop != nil {
+			stop()
+			r.checker.note("%s is over", f.name)
 		}
 		pause(r.ctx, span-length-lead)
 	}
 }
 
 func onCalls(injected sim.Fault) func(*run, *rand.Rand) func() {
-	return func(r *run, dice *rand.Rand) func() {
-		aimed := injected
-		aimed.Match = pick(dice, sim.Reads, sim.Writes, nil)
-		return r.Cloud.Faults().Inject(aimed)
+	return func(r *run, rng *rand.Rand) func() {
+		targeted := injected
+		targeted.Match = pick(rng, sim.Reads, sim.Writes, nil)
+		return r.Cloud.Faults().Inject(targeted)
 	}
 }
 
@@ -95,39 +96,39 @@ func onWrites(injected sim.Fault) func(*run, *rand.Rand) func() {
 	return func(r *run, _ *rand.Rand) func() { return r.Cloud.Faults().Inject(injected) }
 }
 
-// kill aims at the moment when a call has reached the cloud and is yet to be
-// served. If none comes soon, any moment will do.
-func (r *run) kill(dice *rand.Rand) (restart func()) {
+// kill tries to kill nodeweir while one of its calls has reached the cloud but has not been
+// served. If no call comes soon, it kills nodeweir anyway.
+func (r *run) kill(rng *rand.Rand) (restart func()) {
 	waiting, hit := context.WithCancel(r.ctx)
 	defer hit()
 	kill := sync.OnceFunc(func() {
 		r.Nodeweir.Kill()
 		hit()
 	})
-	disarm := r.Cloud.Faults().Inject(sim.Fault{Match: pick(dice, sim.Writes, sim.Writes, sim.Reads), Times: 1, Before: kill})
+	disarm := r.Cloud.Faults().Inject(sim.Fault{Match: pick(rng, sim.Writes, sim.Writes, sim.Reads), Times: 1, Before: kill})
 	pause(waiting, 2*time.Second)
 	disarm()
 	kill()
-	r.audit.note("nodeweir is dead")
+	r.checker.note("nodeweir is dead")
 
 	return func() {
-		r.audit.restart()
+		r.checker.restart()
 		if err := r.Nodeweir.Start(r.ctx); err != nil {
 			r.fail(err)
 		}
 	}
 }
 
-func (r *run) freeze(*rand.Rand) (thaw func()) { return r.Cloud.Fleet().Freeze() }
+func (r *run) freeze(*rand.Rand) (unfreeze func()) { return r.Cloud.Fleet().Freeze() }
 
-func (r *run) sellOut(dice *rand.Rand) (lift func()) {
+func (r *run) sellOut(rng *rand.Rand) (stop func()) {
 	// A pool's launches fail for one reason at a time.
-	return r.failLaunches(pick(dice, slices.DeleteFunc(slices.Clone(pools), inDoomedZone)...).Name)
+	return r.failLaunches(pick(rng, slices.DeleteFunc(slices.Clone(pools), inOutageZone)...).Name)
 }
 
-func inDoomedZone(spec sim.Spec) bool { return slices.Contains(spec.Zones, doomedZone) }
+func inOutageZone(spec sim.Spec) bool { return slices.Contains(spec.Zones, outageZone) }
 
-func (r *run) failLaunches(pool string) (lift func()) {
+func (r *run) failLaunches(pool string) (stop func()) {
 	set := func(failure *sim.Failure) {
 		r.Cloud.Fleet().Update(pool, func(group *sim.Group) { group.Failure = failure })
 	}
@@ -135,10 +136,10 @@ func (r *run) failLaunches(pool string) (lift func()) {
 	return func() { set(nil) }
 }
 
-// loseZone ends a zone's machines and fails their replacements. On GCE, whose
-// API is zonal, its calls fail too.
-func (r *run) loseZone(*rand.Rand) (lift func()) {
-	pool := pools[slices.IndexFunc(pools, inDoomedZone)].Name
+// loseZone terminates a zone's instances and fails their replacements. On GCE, whose API is zonal,
+// calls to that zone fail too.
+func (r *run) loseZone(*rand.Rand) (stop func()) {
+	pool := pools[slices.IndexFunc(pools, inOutageZone)].Name
 	resumeLaunches := r.failLaunches(pool)
 	r.Cloud.Fleet().Update(pool, func(group *sim.Group) {
 		for _, instance := range slices.Clone(group.Instances) {
@@ -151,22 +152,22 @@ func (r *run) loseZone(*rand.Rand) (lift func()) {
 	if !zonal {
 		return resumeLaunches
 	}
-	gce.Behave(gcesim.Behaviour{Unreachable: []string{gcesim.Region + "-" + doomedZone}})
+	gce.Behave(gcesim.Behaviour{Unreachable: []string{gcesim.Region + "-" + outageZone}})
 	return func() {
 		gce.Behave(gcesim.Behaviour{})
 		resumeLaunches()
 	}
 }
 
-func (r *run) resizeShared(dice *rand.Rand) func() {
-	r.audit.resize(pick(dice, -2, -1, 1, 2))
+func (r *run) resizeShared(rng *rand.Rand) func() {
+	r.checker.resize(pick(rng, -2, -1, 1, 2))
 	return nil
 }
 
-func (r *run) damageState(dice *rand.Rand) func() {
+func (r *run) damageState(rng *rand.Rand) func() {
 	configMaps := r.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem)
 	for _, name := range []string{state.TemplatesName, state.StatusName} {
-		damage := pick(dice, nil, truncate, func(c *corev1.ConfigMap) { c.Data = map[string]string{"format": "what?"} })
+		damage := pick(rng, nil, truncate, func(c *corev1.ConfigMap) { c.Data = map[string]string{"format": "what?"} })
 		stored, err := configMaps.Get(r.ctx, name, metav1.GetOptions{})
 		switch {
 		case err != nil:

@@ -7,20 +7,20 @@ import (
 	"google.golang.org/grpc/codes"
 )
 
-// request is one call's leave to change a pool.
+// request is one provider call that authorizes changes to a pool.
 type request struct {
 	add, cancel int
 	named       []string
-	// queues is set if nodeweir answers only once it is the request's turn to write.
-	queues bool
+	// waitsForWriteLock is set if nodeweir responds only after taking the pool's write lock.
+	waitsForWriteLock bool
 
 	// permits holds one for an increase, and one for each order to cancel.
 	permits []*permit
 	// answered is set once the caller has stopped waiting.
 	answered bool
-	// follows are the requests whose callers had left before this one was made.
+	// follows are the requests whose callers had stopped waiting before this one was made.
 	follows []*request
-	// refused is set once nodeweir has said that nothing came of it.
+	// refused is set once nodeweir has responded that it changed nothing.
 	refused bool
 }
 
@@ -28,7 +28,7 @@ func (r *request) String() string {
 	return fmt.Sprintf("add %d, cancel %d, delete %v", r.add, r.cancel, r.named)
 }
 
-// permit covers one change.
+// permit authorizes one change.
 type permit struct {
 	of     *request
 	covers *change
@@ -38,8 +38,9 @@ type permit struct {
 // which request it serves, so a change keeps every permit that could be its own.
 type change struct{ candidates []*permit }
 
-// match finds the change a permit, if need be by moving other changes to other
-// permits. It fails only if there is no way to give each change its own.
+// match assigns the change a permit, moving other changes to other permits if necessary (an
+// augmenting path in a bipartite matching). It fails only if the changes cannot each have a permit
+// of their own.
 func (c *change) match(tried map[*permit]bool) bool {
 	for _, p := range c.candidates {
 		if tried[p] || p.of.refused {
@@ -65,19 +66,19 @@ func (rs *requests) open(r *request) {
 	*rs = append(*rs, r)
 }
 
-// answer takes in how a call ended, and reports false if that leaves a change uncovered.
+// answer records how a call ended, and reports false if that leaves a change without a permit.
 //
-// A write may outlive its caller, but writes take turns, and one whose caller
-// has left does not begin. So it is over once a later request has had its turn.
-func (rs *requests) answer(r *request, code codes.Code, hurried bool) bool {
+// A write may outlive its caller. But a pool's writes are serialized, and one whose caller has
+// left does not begin. So it has finished once a later request has held the write lock.
+func (rs *requests) answer(r *request, code codes.Code, nearDeadline bool) bool {
 	r.answered = true
-	if hurried || code == codes.Unavailable || code == codes.DeadlineExceeded || code == codes.Canceled {
+	if nearDeadline || code == codes.Unavailable || code == codes.DeadlineExceeded || code == codes.Canceled {
 		return true
 	}
-	hadTurn := r.queues && (code == codes.OK || code == codes.OutOfRange || code == codes.FailedPrecondition)
-	*rs = rs.where(func(other *request) bool { return other != r && (!hadTurn || !slices.Contains(r.follows, other)) })
+	heldWriteLock := r.waitsForWriteLock && (code == codes.OK || code == codes.OutOfRange || code == codes.FailedPrecondition)
+	*rs = rs.where(func(other *request) bool { return other != r && (!heldWriteLock || !slices.Contains(r.follows, other)) })
 
-	// A deletion can fail for its machines and still cancel its orders.
+	// A deletion can fail for its instances and still cancel its orders.
 	r.refused = code != codes.OK && len(r.named) == 0
 	return !r.refused || !slices.ContainsFunc(r.permits, func(p *permit) bool {
 		return p.covers != nil && !p.covers.match(map[*permit]bool{})

@@ -18,24 +18,24 @@ import (
 
 var (
 	seed     = flag.Uint64("seed", 1, "the seed of the faults and requests; 0 picks one")
-	duration = flag.Duration("duration", round, "how long faults strike, rounded up to whole rounds")
+	duration = flag.Duration("duration", round, "how long faults are injected, rounded up to whole rounds")
 )
 
 const (
-	// round is the time in which each fault strikes at least once.
+	// round is the time in which each fault is injected at least once.
 	round = 24 * time.Second
 
 	poolLabel = "pool"
 	// shared is the only pool that someone else resizes, so that the allowance
 	// made for that can hide nothing in the others.
 	shared     = "shared"
-	doomedZone = "b"
+	outageZone = "b"
 )
 
 // pools are small, so that requests often meet their bounds.
 var pools = []sim.Spec{
 	{Name: "home", Min: 1, Max: 6, Size: 2, Zones: []string{"a"}},
-	{Name: "away", Min: 0, Max: 5, Size: 1, Zones: []string{doomedZone}},
+	{Name: "away", Min: 0, Max: 5, Size: 1, Zones: []string{outageZone}},
 	{Name: shared, Min: 1, Max: 6, Size: 3, Zones: []string{"a", "c"}},
 }
 
@@ -53,13 +53,13 @@ func TestSoak(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := start(t, cloud)
-			fresh := r.footprint()
-			r.storm(rounds)
+			fresh := r.resourceUsage()
+			r.runFaults(rounds)
 			if !t.Failed() {
 				r.wantRecovery()
-				r.wantFlat(fresh)
+				r.wantNoLeak(fresh)
 			}
-			t.Log(r.audit.summary())
+			t.Log(r.checker.summary())
 		})
 	}
 }
@@ -67,9 +67,9 @@ func TestSoak(t *testing.T) {
 // run is one cloud's soak.
 type run struct {
 	*testenv.Environment
-	t     *testing.T
-	audit *audit
-	// ctx ends at the first broken promise, which leaves it at the end of the logs.
+	t       *testing.T
+	checker *checker
+	// ctx is cancelled at the first violation, so that the violation is at the end of the logs.
 	ctx  context.Context
 	stop context.CancelFunc
 
@@ -92,11 +92,11 @@ func start(t *testing.T, cloud func() sim.Cloud) *run {
 		})
 	}
 
-	r.audit = newAudit(r.Cloud.Fleet(), pools, r.fail)
-	r.SetObserver(r.witness)
+	r.checker = newChecker(r.Cloud.Fleet(), pools, r.fail)
+	r.SetObserver(r.observe)
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("what led to it:\n%s", r.audit.history())
+			t.Logf("what led to it:\n%s", r.checker.history())
 		}
 	})
 
@@ -105,12 +105,12 @@ func start(t *testing.T, cloud func() sim.Cloud) *run {
 	return r
 }
 
-// storm runs the faults and the traffic, and returns when the last fault is over.
-func (r *run) storm(rounds int) {
-	var striking, working sync.WaitGroup
-	ctx, calm := context.WithCancel(r.ctx)
+// runFaults runs the faults and the traffic, and returns when the last fault is over.
+func (r *run) runFaults(rounds int) {
+	var injecting, working sync.WaitGroup
+	ctx, cancel := context.WithCancel(r.ctx)
 	defer working.Wait()
-	defer calm()
+	defer cancel()
 	working.Go(func() { r.changeWorkloads(ctx, rounds) })
 	for _, spec := range pools {
 		working.Go(func() { r.resizeAtRandom(ctx, spec.Name, rounds) })
@@ -122,12 +122,12 @@ func (r *run) storm(rounds int) {
 	}
 
 	for _, f := range faults {
-		striking.Go(func() { r.inflict(f, rounds, churn) })
+		injecting.Go(func() { r.injectRepeatedly(f, rounds, churn) })
 	}
-	defer striking.Wait()
+	defer injecting.Wait()
 	for range time.Duration(rounds)*round/backoff - 1 {
 		if pause(ctx, backoff) {
-			r.endBackoffs()
+			r.resetBackoffs()
 		}
 	}
 }
@@ -136,8 +136,8 @@ func (r *run) storm(rounds int) {
 // after a failure.
 const backoff = 8 * time.Second
 
-// endBackoffs restarts the autoscaler, which also abandons any call under way.
-func (r *run) endBackoffs() {
+// resetBackoffs restarts the autoscaler, which also abandons any call under way.
+func (r *run) resetBackoffs() {
 	r.autoscalerRestarts++
 	r.StopAutoscaler()
 	r.StartAutoscaler()
@@ -151,18 +151,18 @@ func (r *run) fail(err error) {
 	}
 }
 
-// dice gives each actor a sequence of its own, so that what it does and when
-// depends on the seed alone.
-func (r *run) dice(actor string) *rand.Rand {
+// rng gives each actor its own random sequence, so that what it does and when depends on the seed
+// alone.
+func (r *run) rng(actor string) *rand.Rand {
 	stream := fnv.New64a()
 	_, _ = fmt.Fprint(stream, r.Cloud.Name(), actor)
 	return rand.New(rand.NewPCG(*seed, stream.Sum64()))
 }
 
-func pick[T any](dice *rand.Rand, choices ...T) T { return choices[dice.IntN(len(choices))] }
+func pick[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }
 
-func between(dice *rand.Rand, least, most time.Duration) time.Duration {
-	return least + time.Duration(dice.Float64()*float64(most-least))
+func between(rng *rand.Rand, least, most time.Duration) time.Duration {
+	return least + time.Duration(rng.Float64()*float64(most-least))
 }
 
 // pause reports false if ctx ended first.

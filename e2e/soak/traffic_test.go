@@ -34,18 +34,18 @@ func workloads() []testenv.Workload {
 	return all
 }
 
-// turns bounds a loop, with room to outlast faults that a slow machine draws out.
-func turns(rounds int, interval time.Duration) int { return 2 * rounds * int(round/interval) }
+// maxIterations bounds a loop, with room to outlast faults that a slow machine prolongs.
+func maxIterations(rounds int, interval time.Duration) int { return 2 * rounds * int(round/interval) }
 
 func (r *run) changeWorkloads(ctx context.Context, rounds int) {
-	dice := r.dice("workloads")
-	for range turns(rounds, workloadInterval) {
+	rng := r.rng("workloads")
+	for range maxIterations(rounds, workloadInterval) {
 		if !pause(ctx, workloadInterval) {
 			return
 		}
 		// Some pods find their pool full.
-		spec := pick(dice, pools...)
-		r.scale(spec.Name, dice.IntN(spec.Max+2))
+		spec := pick(rng, pools...)
+		r.scale(spec.Name, rng.IntN(spec.Max+2))
 	}
 }
 
@@ -56,7 +56,8 @@ func (r *run) scale(workload string, replicas int) {
 	}
 }
 
-// call asks nodeweir to change a pool. Whether it succeeds is for the audit to make sense of.
+// call asks nodeweir to change a pool. It returns nothing, because the checker observes the
+// result.
 type call func(context.Context)
 
 func (c call) within(ctx context.Context, timeout time.Duration) {
@@ -65,30 +66,29 @@ func (c call) within(ctx context.Context, timeout time.Duration) {
 	c(ctx)
 }
 
-// resizeAtRandom makes the calls that the thin autoscaler never does, and does
-// not keep to the bounds.
+// resizeAtRandom makes the calls that the embedded autoscaler never does, and ignores the bounds.
 func (r *run) resizeAtRandom(ctx context.Context, pool string, rounds int) {
-	dice := r.dice(pool)
+	rng := r.rng(pool)
 	var calls sync.WaitGroup
 	defer calls.Wait()
-	for range turns(rounds, requestInterval) {
-		if !pause(ctx, between(dice, 0, 2*requestInterval)) {
+	for range maxIterations(rounds, requestInterval) {
+		if !pause(ctx, between(rng, 0, 2*requestInterval)) {
 			return
 		}
-		n := pick(dice, 1, 1, 2, 3)
-		increase, remove := r.increase(pool, n), r.remove(pool, min(n, 2), dice.Int())
-		next := pick(dice, increase, increase, remove, remove, r.decrease(pool, n))
-		patience := pick(dice, slowWrite/2, callTimeout, callTimeout, callTimeout)
-		calls.Go(func() { next.within(ctx, patience) })
+		n := pick(rng, 1, 1, 2, 3)
+		increase, remove := r.increase(pool, n), r.remove(pool, min(n, 2), rng.Int())
+		next := pick(rng, increase, increase, remove, remove, r.decrease(pool, n))
+		timeout := pick(rng, slowWrite/2, callTimeout, callTimeout, callTimeout)
+		calls.Go(func() { next.within(ctx, timeout) })
 	}
 }
 
 // churn has a pool grow and shrink for a while, each call straight after the
 // last. It waits for each answer, as a call that is abandoned could cover a repeat.
 func (r *run) churn(ctx context.Context, pool string, length time.Duration, stream uint64) {
-	dice := r.dice(fmt.Sprint(pool, stream))
+	rng := r.rng(fmt.Sprint(pool, stream))
 	for end := time.Now().Add(length); time.Now().Before(end) && pause(ctx, churnInterval); {
-		pick(dice, r.increase(pool, pick(dice, 1, 2)), r.remove(pool, 1, dice.Int())).within(ctx, callTimeout)
+		pick(rng, r.increase(pool, pick(rng, 1, 2)), r.remove(pool, 1, rng.Int())).within(ctx, callTimeout)
 	}
 }
 
@@ -104,7 +104,8 @@ func (r *run) decrease(pool string, n int) call {
 	}
 }
 
-// remove names n of a pool's instances, be they machines, orders or already going.
+// remove deletes n of a pool's instances, whether they are running, ordered or already
+// terminating.
 func (r *run) remove(pool string, n, offset int) call {
 	return func(ctx context.Context) {
 		listed, _ := r.Provider().NodeGroupNodes(ctx, &externalgrpc.NodeGroupNodesRequest{Id: r.ID(pool)})

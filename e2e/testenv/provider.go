@@ -5,11 +5,13 @@ import (
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 )
 
-// ID is what the autoscaler knows a pool by.
-func (g *Environment) ID(pool string) string { return g.ids[pool] }
+// ID is the pool's node group ID, as the autoscaler sees it.
+func (e *Environment) ID(pool string) string { return e.ids[pool] }
 
-// Provider makes the autoscaler's calls from any goroutine, and may fail.
-func (g *Environment) Provider() externalgrpc.CloudProviderClient { return g.tap.Provider() }
+// Provider is a client for nodeweir's provider. Unlike the Environment's own methods, it is safe
+// to use from any goroutine and returns its errors.
+func (e *Environment) Provider() externalgrpc.CloudProviderClient { return e.proxy.Provider() }
 
-// SetObserver shows w the autoscaler's provider calls, and those made through Provider.
-func (g *Environment) SetObserver(w autoscaler.Observer) { g.tap.SetObserver(w) }
+// SetObserver reports the autoscaler's provider calls, and those made through Provider, to an
+// observer.
+func (e *Environment) SetObserver(observer autoscaler.Observer) { e.proxy.SetObserver(observer) }

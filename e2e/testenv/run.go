@@ -9,10 +9,10 @@ import (
 	"sync"
 )
 
-// Run gives a scenario a T outside a test, and returns why it failed.
+// Run calls a scenario outside a test, and returns its failure as an error.
 func Run(ctx context.Context, scenario func(T)) error {
 	r := &run{ctx: ctx}
-	// A failure ends the goroutine that it happens on.
+	// Fatalf exits its goroutine, so the scenario gets one of its own.
 	var running sync.WaitGroup
 	running.Go(func() {
 		defer func() {
@@ -37,7 +37,7 @@ func (r *run) Cleanup(cleanup func())   { r.cleanups = append(r.cleanups, cleanu
 func (r *run) Helper()                  {}
 func (r *run) Failed() bool             { return r.err != nil }
 
-// Logf joins the error, since a ground logs only to explain a failure.
+// Logf adds to the error, because an Environment logs only to explain a failure.
 func (r *run) Logf(format string, args ...any) {
 	r.err = errors.Join(r.err, fmt.Errorf(format, args...))
 }

@@ -1,7 +1,6 @@
-// Package testenv is the proving ground: a cluster with a real control plane, a
-// simulated cloud with stand-in kubelets, nodeweir as its own process, and
-// Cluster Autoscaler. A scenario sets one up, adds pods, and counts the nodes
-// that get bought.
+// Package testenv is the test environment: a cluster with a real control plane, a simulated cloud
+// with fake kubelets, nodeweir as its own process, and Cluster Autoscaler. A test starts one, adds
+// pods, and counts the nodes that are added.
 package testenv
 
 import (
@@ -25,8 +24,8 @@ import (
 	"github.com/nodeweir/nodeweir/internal/config"
 )
 
-// T is the part of testing.TB that a ground needs. Whatever goes wrong on a
-// ground ends in Fatalf, so its methods belong on the scenario's own goroutine.
+// T is the part of testing.TB that an Environment needs. An Environment reports every failure with
+// Fatalf, so call its methods from the test's own goroutine.
 type T interface {
 	Context() context.Context
 	Cleanup(func())
@@ -36,55 +35,56 @@ type T interface {
 	Fatalf(format string, args ...any)
 }
 
-// Setup is what a ground starts with, besides a system pool of one node that
-// takes only DaemonSets.
+// Setup is what an Environment starts with, besides the built-in pools.
 type Setup struct {
 	Cloud func() sim.Cloud
 	// Guard defaults to the chart's.
 	Guard config.Guard
 	Pools []Pool
-	// Autoscaler defaults to the chart's flags and ten-second loops, scaled.
+	// Autoscaler defaults to the chart's flags and a scan interval of Scaled(10s).
 	Autoscaler autoscaler.Settings
-	// Planes, if set, lends the control plane.
+	// ControlPlanes, if set, supplies a control plane that is reused between tests.
 	ControlPlanes *controlplane.Cache
 }
 
-// Pool is a group in the cloud. Its maximum defaults to 10, and its first
-// machines are an hour old.
+// Pool is a group in the simulated cloud. Its maximum defaults to 10, and its initial instances
+// are an hour old.
 type Pool struct {
 	sim.Spec
-	// Nodes boot in five seconds, scaled, unless it says otherwise.
+	// Nodes is how the pool's nodes start. Their boot time defaults to Scaled(5s).
 	Nodes kubelet.Behaviour
-	// Rule holds more keys of its entry in nodeweir's config: "warmUp: 8s".
+	// Rule holds extra keys for the pool's entry in nodeweir's config, such as "warmUp: 8s".
 	Rule string
 }
 
-const tripwire = "tripwire"
+const sentinelPool = "sentinel"
 
-// furniture is the pools that every ground has. No scenario's pod tolerates them.
-func furniture() []Pool {
+// builtInPools are in every Environment: a system pool of one node, and the empty pool that
+// autoscaler.Proxy needs for its breakpoints. Only DaemonSets tolerate their taint.
+func builtInPools() []Pool {
 	reserved := []corev1.Taint{{Key: "reserved", Value: "true", Effect: corev1.TaintEffectNoSchedule}}
 	return []Pool{
 		{Spec: sim.Spec{Name: "system", Min: 1, Max: 1, Size: 1, Taints: reserved}},
-		{Spec: sim.Spec{Name: tripwire, Max: 1, Taints: reserved}},
+		{Spec: sim.Spec{Name: sentinelPool, Max: 1, Taints: reserved}},
 	}
 }
 
-// Environment is a running proving ground. Its autoscaler starts when asked to.
+// Environment is a running test environment. Its autoscaler does not run until StartAutoscaler is
+// called.
 type Environment struct {
 	Cloud        sim.Cloud
 	ControlPlane *controlplane.ControlPlane
 	Client       kubernetes.Interface
 	Kubelets     *kubelet.Kubelets
 	Nodeweir     *nodeweir.Server
-	// NodeweirAPI and SchedulerAPI carry those programs' API traffic.
+	// NodeweirAPI and SchedulerAPI inject faults into those programs' calls to the API server.
 	NodeweirAPI, SchedulerAPI FaultInjector
 
 	t              T
 	ids            map[string]string
-	watched        listers
-	tap            *autoscaler.Proxy
-	direct         *autoscaler.Client
+	listers        listers
+	proxy          *autoscaler.Proxy
+	directClient   *autoscaler.Client
 	autoscaler     autoscaler.Config
 	stopAutoscaler func()
 }
@@ -92,154 +92,154 @@ type Environment struct {
 // Start returns once the first nodes have joined and nodeweir is ready.
 func Start(t T, setup Setup) *Environment {
 	t.Helper()
-	g := StartCluster(t, setup)
-	dir, err := os.MkdirTemp("", "ground") // A test's own is too long for a socket's path.
-	g.Must(err)
+	e := StartCluster(t, setup)
+	dir, err := os.MkdirTemp("", "testenv") // The path of t.TempDir is too long for a socket.
+	e.Must(err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 
-	config, err := configText(g.Cloud, setup.Guard, setup.allPools())
-	g.Must(err)
-	g.startNodeweir(dir, config)
-	g.prepareAutoscaler(dir, setup.Autoscaler)
-	return g
+	config, err := configText(e.Cloud, setup.Guard, setup.allPools())
+	e.Must(err)
+	e.startNodeweir(dir, config)
+	e.prepareAutoscaler(dir, setup.Autoscaler)
+	return e
 }
 
 // StartCluster is Start without nodeweir or an autoscaler, for a caller that
 // runs its own. The methods that concern those two must not be called.
 func StartCluster(t T, setup Setup) *Environment {
 	t.Helper()
-	g := &Environment{t: t, Cloud: setup.Cloud(), ids: map[string]string{}}
-	t.Cleanup(g.Cloud.Close)
+	e := &Environment{t: t, Cloud: setup.Cloud(), ids: map[string]string{}}
+	t.Cleanup(e.Cloud.Close)
 	if setup.ControlPlanes == nil {
 		setup.ControlPlanes = &controlplane.Cache{}
 		t.Cleanup(setup.ControlPlanes.Close)
 	}
-	g.startCluster(setup.ControlPlanes, setup.allPools())
-	return g
+	e.startCluster(setup.ControlPlanes, setup.allPools())
+	return e
 }
 
 func (s Setup) allPools() []Pool {
-	pools := append(furniture(), s.Pools...)
+	pools := append(builtInPools(), s.Pools...)
 	for i := range pools {
 		pools[i].Max = cmp.Or(pools[i].Max, 10)
 	}
 	return pools
 }
 
-func (g *Environment) startCluster(planes *controlplane.Cache, pools []Pool) {
-	g.t.Helper()
-	g.Kubelets = kubelet.New(kubelet.Fleet(g.Cloud))
+func (e *Environment) startCluster(planes *controlplane.Cache, pools []Pool) {
+	e.t.Helper()
+	e.Kubelets = kubelet.New(kubelet.Fleet(e.Cloud))
 	nodes := 0
 	for _, pool := range pools {
-		g.ids[pool.Name] = g.Cloud.AddGroup(pool.Spec)
-		g.Cloud.Fleet().Update(pool.Name, func(group *sim.Group) {
+		e.ids[pool.Name] = e.Cloud.AddGroup(pool.Spec)
+		e.Cloud.Fleet().Update(pool.Name, func(group *sim.Group) {
 			for i := range group.Instances {
 				group.Instances[i].Since = time.Now().Add(-time.Hour)
 			}
 		})
-		g.SetNodeBehaviour(pool.Name, pool.Nodes)
+		e.SetNodeBehaviour(pool.Name, pool.Nodes)
 		if pool.Nodes.Boot != kubelet.Forever {
 			nodes += pool.Size
 		}
 	}
 
-	plane, giveBack, err := planes.Acquire(g.t.Context(),
-		controlplane.SchedulerWithTransport(g.SchedulerAPI.wrap), controlplane.VolumeBinder,
+	plane, release, err := planes.Acquire(e.t.Context(),
+		controlplane.SchedulerWithTransport(e.SchedulerAPI.wrap), controlplane.VolumeBinder,
 		controlplane.StatefulSets, controlplane.ReplicaSets, controlplane.DaemonSets,
-		g.Kubelets.Component, volumes.Provisioner, g.watched.component)
-	g.Must(err)
-	g.t.Cleanup(giveBack)
-	g.ControlPlane, g.Client = plane, plane.Client
-	g.Await("the first nodes to join", func() bool { return len(g.Nodes()) == nodes })
+		e.Kubelets.Component, volumes.Provisioner, e.listers.component)
+	e.Must(err)
+	e.t.Cleanup(release)
+	e.ControlPlane, e.Client = plane, plane.Client
+	e.Await("the first nodes to join", func() bool { return len(e.Nodes()) == nodes })
 }
 
-func (g *Environment) startNodeweir(dir, config string) {
-	g.t.Helper()
-	proxied, stop, err := g.NodeweirAPI.proxy(g.ControlPlane.Config)
-	g.Must(err)
-	g.t.Cleanup(stop)
-	kubeconfig, err := g.ControlPlane.WriteKubeconfig(proxied)
-	g.Must(err)
+func (e *Environment) startNodeweir(dir, config string) {
+	e.t.Helper()
+	proxied, stop, err := e.NodeweirAPI.proxy(e.ControlPlane.Config)
+	e.Must(err)
+	e.t.Cleanup(stop)
+	kubeconfig, err := e.ControlPlane.WriteKubeconfig(proxied)
+	e.Must(err)
 
-	g.Nodeweir = &nodeweir.Server{Dir: dir, Kubeconfig: kubeconfig, Config: config, Env: g.Cloud.Env()}
-	g.t.Cleanup(g.Nodeweir.Kill)
-	g.showOnFailure(g.Nodeweir.Log())
-	g.Must(g.Nodeweir.Start(g.t.Context()))
+	e.Nodeweir = &nodeweir.Server{Dir: dir, Kubeconfig: kubeconfig, Config: config, Env: e.Cloud.Env()}
+	e.t.Cleanup(e.Nodeweir.Kill)
+	e.showOnFailure(e.Nodeweir.Log())
+	e.Must(e.Nodeweir.Start(e.t.Context()))
 }
 
-func (g *Environment) prepareAutoscaler(dir string, settings autoscaler.Settings) {
-	g.t.Helper()
-	endpoints := autoscaler.Endpoints{CloudConfig: g.Nodeweir.CloudConfig(), Expander: g.Nodeweir.Expander(), ExpanderCert: g.Nodeweir.ExpanderCert()}
+func (e *Environment) prepareAutoscaler(dir string, settings autoscaler.Settings) {
+	e.t.Helper()
+	endpoints := autoscaler.Endpoints{CloudConfig: e.Nodeweir.CloudConfig(), Expander: e.Nodeweir.Expander(), ExpanderCert: e.Nodeweir.ExpanderCert()}
 	var err error
-	g.direct, err = autoscaler.Dial(endpoints)
-	g.Must(err)
-	g.t.Cleanup(g.direct.Close)
-	g.tap, err = autoscaler.NewProxy(g.t.Context(), dir, endpoints.CloudConfig, g.ids[tripwire])
-	g.Must(err)
-	g.t.Cleanup(g.tap.Close)
+	e.directClient, err = autoscaler.Dial(endpoints)
+	e.Must(err)
+	e.t.Cleanup(e.directClient.Close)
+	e.proxy, err = autoscaler.NewProxy(e.t.Context(), dir, endpoints.CloudConfig, e.ids[sentinelPool])
+	e.Must(err)
+	e.t.Cleanup(e.proxy.Close)
 
-	endpoints.CloudConfig = g.tap.CloudConfig
+	endpoints.CloudConfig = e.proxy.CloudConfig
 	settings.ScanInterval = cmp.Or(settings.ScanInterval, Scaled(scanInterval))
-	g.autoscaler = autoscaler.Config{Endpoints: endpoints, Settings: settings, Kubeconfig: g.ControlPlane.Kubeconfig, Log: filepath.Join(dir, "autoscaler.log")}
-	g.showOnFailure(g.autoscaler.Log)
-	g.t.Cleanup(g.StopAutoscaler)
+	e.autoscaler = autoscaler.Config{Endpoints: endpoints, Settings: settings, Kubeconfig: e.ControlPlane.Kubeconfig, Log: filepath.Join(dir, "autoscaler.log")}
+	e.showOnFailure(e.autoscaler.Log)
+	e.t.Cleanup(e.StopAutoscaler)
 }
 
-func (g *Environment) showOnFailure(log string) {
-	g.t.Cleanup(func() {
-		if g.t.Failed() {
-			g.t.Logf("the end of %s:\n%s", filepath.Base(log), process.Tail(log))
+func (e *Environment) showOnFailure(log string) {
+	e.t.Cleanup(func() {
+		if e.t.Failed() {
+			e.t.Logf("the end of %s:\n%s", filepath.Base(log), process.Tail(log))
 		}
 	})
 }
 
-// Must ends the scenario if err is not nil.
-func (g *Environment) Must(err error) {
-	g.t.Helper()
+// Must fails the test if err is not nil.
+func (e *Environment) Must(err error) {
+	e.t.Helper()
 	if err != nil {
-		g.t.Fatalf("%v", err)
+		e.t.Fatalf("%v", err)
 	}
 }
 
-// SetNodeBehaviour changes how a pool's nodes come up, those that are on their way included.
-func (g *Environment) SetNodeBehaviour(pool string, behaviour kubelet.Behaviour) {
+// SetNodeBehaviour changes how a pool's nodes start, including those that are already starting.
+func (e *Environment) SetNodeBehaviour(pool string, behaviour kubelet.Behaviour) {
 	behaviour.Boot = cmp.Or(behaviour.Boot, Scaled(5*time.Second))
-	g.Kubelets.Set(pool, behaviour)
+	e.Kubelets.Set(pool, behaviour)
 }
 
-// Added is how many machines have been ordered for the pools, or for all pools.
-func (g *Environment) Added(pools ...string) int {
+// Added is how many instances have been ordered for the named pools, or for all if none is named.
+func (e *Environment) Added(pools ...string) int {
 	added := 0
-	for _, group := range g.groups(pools) {
+	for _, group := range e.groups(pools) {
 		added += group.Added
 	}
 	return added
 }
 
-func (g *Environment) groups(names []string) []sim.Group {
-	return slices.DeleteFunc(g.Cloud.Fleet().Groups(), func(group sim.Group) bool {
+func (e *Environment) groups(names []string) []sim.Group {
+	return slices.DeleteFunc(e.Cloud.Fleet().Groups(), func(group sim.Group) bool {
 		return len(names) > 0 && !slices.Contains(names, group.Spec.Name)
 	})
 }
 
 // Verdicts counts the guard's verdicts since nodeweir last started: those with
 // an outcome, such as "veto", or all.
-func (g *Environment) Verdicts(outcome ...string) int {
-	g.t.Helper()
-	return g.Metric("nodeweir_guard_verdicts_total", outcome...)
+func (e *Environment) Verdicts(outcome ...string) int {
+	e.t.Helper()
+	return e.Metric("nodeweir_guard_verdicts_total", outcome...)
 }
 
 // Metric sums the series of one of nodeweir's metrics that have all the label values.
-func (g *Environment) Metric(name string, labelValues ...string) int {
-	g.t.Helper()
-	sum, err := g.Nodeweir.Metric(g.t.Context(), name, labelValues...)
-	g.Must(err)
+func (e *Environment) Metric(name string, labelValues ...string) int {
+	e.t.Helper()
+	sum, err := e.Nodeweir.Metric(e.t.Context(), name, labelValues...)
+	e.Must(err)
 	return int(sum)
 }
 
 // RestartNodeweir kills nodeweir and starts it again.
-func (g *Environment) RestartNodeweir() {
-	g.t.Helper()
-	g.Nodeweir.Kill()
-	g.Must(g.Nodeweir.Start(g.t.Context()))
+func (e *Environment) RestartNodeweir() {
+	e.t.Helper()
+	e.Nodeweir.Kill()
+	e.Must(e.Nodeweir.Start(e.t.Context()))
 }

@@ -11,15 +11,15 @@ import (
 const (
 	// scanInterval is the autoscaler's default.
 	scanInterval = 10 * time.Second
-	// patience is long because nothing waits it out but a failure.
-	patience = 90 * time.Second
+	// awaitTimeout can be generous, because only a failing test waits that long.
+	awaitTimeout = 90 * time.Second
 )
 
 // RealTime reports whether REAL_TIME is set, which turns off the scaling of times.
 func RealTime() bool { return os.Getenv("REAL_TIME") != "" }
 
-// Scaled is how long a time from real life takes on the ground: a tenth.
-// nodeweir's own clocks are not scaled.
+// Scaled converts a real-life duration to test time, which runs ten times faster. nodeweir's own
+// timers are not scaled.
 func Scaled(d time.Duration) time.Duration {
 	if RealTime() {
 		return d
@@ -27,33 +27,33 @@ func Scaled(d time.Duration) time.Duration {
 	return d / 10
 }
 
-// Await returns once done does, and ends the scenario if that takes too long.
-func (g *Environment) Await(what string, done func() bool) {
-	g.t.Helper()
-	err := wait.PollUntilContextTimeout(g.t.Context(), Scaled(250*time.Millisecond), patience+Scaled(5*time.Minute), true,
+// Await polls until done returns true, and fails the test on a timeout.
+func (e *Environment) Await(what string, done func() bool) {
+	e.t.Helper()
+	err := wait.PollUntilContextTimeout(e.t.Context(), Scaled(250*time.Millisecond), awaitTimeout+Scaled(5*time.Minute), true,
 		func(context.Context) (bool, error) { return done(), nil })
 	if err != nil {
-		g.t.Fatalf("gave up waiting for %s, with %d nodes added (kubelets' last error: %v)", what, g.Added(), g.Kubelets.Err())
+		e.t.Fatalf("gave up waiting for %s, with %d nodes added (kubelets' last error: %v)", what, e.Added(), e.Kubelets.Err())
 	}
 }
 
-// Elapse lets a time from real life go by, scaled. However slow the machine, the
-// autoscaler completes as many loops as it would have in that time.
-func (g *Environment) Elapse(d time.Duration) {
-	g.t.Helper()
+// Elapse waits for Scaled(d). However slow the machine is, it also waits until the autoscaler has
+// completed as many loops as it would in d.
+func (e *Environment) Elapse(d time.Duration) {
+	e.t.Helper()
 	end := time.Now().Add(Scaled(d))
-	g.AwaitLoops(int(d / scanInterval))
+	e.AwaitLoops(int(d / scanInterval))
 	time.Sleep(time.Until(end))
 }
 
 // LoopsBegun counts the autoscaler's loops so far.
-func (g *Environment) LoopsBegun() int { return g.tap.Loops() }
+func (e *Environment) LoopsBegun() int { return e.proxy.Loops() }
 
 // AwaitLoops returns once the autoscaler has begun and completed n more loops.
-func (g *Environment) AwaitLoops(n int) {
-	g.t.Helper()
+func (e *Environment) AwaitLoops(n int) {
+	e.t.Helper()
 	for range n + 1 {
-		begun := g.tap.Loops()
-		g.Await("the autoscaler's next loop", func() bool { return g.tap.Loops() > begun })
+		begun := e.proxy.Loops()
+		e.Await("the autoscaler's next loop", func() bool { return e.proxy.Loops() > begun })
 	}
 }

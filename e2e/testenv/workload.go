@@ -23,7 +23,7 @@ const (
 	claimName     = "data"
 )
 
-// Workload is a set of like pods.
+// Workload is a set of identical pods.
 type Workload struct {
 	Name string
 	// Replicas defaults to one.
@@ -58,27 +58,27 @@ func (w Workload) Template() corev1.PodTemplateSpec {
 }
 
 // Deploy creates workloads, and waits until the scheduler has tried their pods.
-func (g *Environment) Deploy(workloads ...Workload) {
-	g.t.Helper()
-	g.Create(workloads...)
-	g.AwaitSchedulingAttempts()
+func (e *Environment) Deploy(workloads ...Workload) {
+	e.t.Helper()
+	e.Create(workloads...)
+	e.AwaitSchedulingAttempts()
 }
 
 // Create creates workloads, and waits until their pods exist.
-func (g *Environment) Create(workloads ...Workload) {
-	g.t.Helper()
+func (e *Environment) Create(workloads ...Workload) {
+	e.t.Helper()
 	var names []string
 	pods := 0
 	for _, w := range workloads {
 		replicas := int32(cmp.Or(w.Replicas, 1))
 		names, pods = append(names, w.Name), pods+int(replicas)
-		g.Must(g.create(w, replicas))
+		e.Must(e.create(w, replicas))
 	}
-	g.Await("pods to be created", func() bool { return len(g.Pods(names...)) >= pods })
+	e.Await("pods to be created", func() bool { return len(e.Pods(names...)) >= pods })
 }
 
-func (g *Environment) create(w Workload, replicas int32) error {
-	ctx, apps, meta := g.t.Context(), g.Client.AppsV1(), metav1.ObjectMeta{Name: w.Name}
+func (e *Environment) create(w Workload, replicas int32) error {
+	ctx, apps, meta := e.t.Context(), e.Client.AppsV1(), metav1.ObjectMeta{Name: w.Name}
 	if w.StorageClass == "" {
 		spec := appsv1.ReplicaSetSpec{Replicas: &replicas, Selector: w.Selector(), Template: w.Template()}
 		_, err := apps.ReplicaSets(Namespace).Create(ctx, &appsv1.ReplicaSet{ObjectMeta: meta, Spec: spec}, metav1.CreateOptions{})
@@ -101,66 +101,66 @@ func (g *Environment) create(w Workload, replicas int32) error {
 }
 
 // Scale sets the replicas of a ReplicaSet, and does not wait.
-func (g *Environment) Scale(workload string, replicas int) {
-	g.t.Helper()
+func (e *Environment) Scale(workload string, replicas int) {
+	e.t.Helper()
 	patch := fmt.Appendf(nil, `{"spec": {"replicas": %d}}`, replicas)
-	_, err := g.Client.AppsV1().ReplicaSets(Namespace).Patch(g.t.Context(), workload, types.MergePatchType, patch, metav1.PatchOptions{})
-	g.Must(err)
+	_, err := e.Client.AppsV1().ReplicaSets(Namespace).Patch(e.t.Context(), workload, types.MergePatchType, patch, metav1.PatchOptions{})
+	e.Must(err)
 }
 
 // DeployDaemonSet makes a workload a DaemonSet, and waits until it runs on every node.
-func (g *Environment) DeployDaemonSet(w Workload) {
-	g.t.Helper()
-	g.CreateDaemonSet(w)
-	g.Await("a pod for each node", func() bool { return len(g.Pods(w.Name)) == len(g.Nodes()) })
-	g.AwaitRunning(w.Name)
+func (e *Environment) DeployDaemonSet(w Workload) {
+	e.t.Helper()
+	e.CreateDaemonSet(w)
+	e.Await("a pod for each node", func() bool { return len(e.Pods(w.Name)) == len(e.Nodes()) })
+	e.AwaitRunning(w.Name)
 }
 
 // CreateDaemonSet makes a workload a DaemonSet that tolerates any taint, and does not wait.
-func (g *Environment) CreateDaemonSet(w Workload) {
-	g.t.Helper()
+func (e *Environment) CreateDaemonSet(w Workload) {
+	e.t.Helper()
 	template := w.Template()
 	template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	daemonSet := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Name: w.Name}, Spec: appsv1.DaemonSetSpec{Selector: w.Selector(), Template: template}}
-	_, err := g.Client.AppsV1().DaemonSets(metav1.NamespaceSystem).Create(g.t.Context(), daemonSet, metav1.CreateOptions{})
-	g.Must(err)
+	_, err := e.Client.AppsV1().DaemonSets(metav1.NamespaceSystem).Create(e.t.Context(), daemonSet, metav1.CreateOptions{})
+	e.Must(err)
 }
 
 // DeletePods deletes a workload's pods at once. Its controller makes new ones.
-func (g *Environment) DeletePods(workload string) {
-	g.t.Helper()
+func (e *Environment) DeletePods(workload string) {
+	e.t.Helper()
 	selector := metav1.ListOptions{LabelSelector: workloadLabel + "=" + workload}
-	g.Must(g.Client.CoreV1().Pods(Namespace).DeleteCollection(g.t.Context(), *metav1.NewDeleteOptions(0), selector))
+	e.Must(e.Client.CoreV1().Pods(Namespace).DeleteCollection(e.t.Context(), *metav1.NewDeleteOptions(0), selector))
 }
 
 // Undeploy deletes a workload and its pods.
-func (g *Environment) Undeploy(workload string) {
-	g.t.Helper()
-	ctx, apps := g.t.Context(), g.Client.AppsV1()
+func (e *Environment) Undeploy(workload string) {
+	e.t.Helper()
+	ctx, apps := e.t.Context(), e.Client.AppsV1()
 	err := apps.ReplicaSets(Namespace).Delete(ctx, workload, metav1.DeleteOptions{})
 	if apierrors.IsNotFound(err) {
 		err = apps.StatefulSets(Namespace).Delete(ctx, workload, metav1.DeleteOptions{})
 	}
-	g.Must(err)
+	e.Must(err)
 	// The controller may replace a pod before it learns that the set is gone.
-	g.Await("the pods to go", func() bool {
-		g.DeletePods(workload)
+	e.Await("the pods to go", func() bool {
+		e.DeletePods(workload)
 		time.Sleep(200 * time.Millisecond)
-		return len(g.Pods(workload)) == 0
+		return len(e.Pods(workload)) == 0
 	})
 }
 
 // BindVolume provisions the volume of a one-replica StatefulSet in a pool's zone, and
 // waits until its claim is bound.
-func (g *Environment) BindVolume(workload, pool string) {
-	g.t.Helper()
-	claims, name := g.watched.claims.PersistentVolumeClaims(Namespace), claimName+"-"+workload+"-0"
+func (e *Environment) BindVolume(workload, pool string) {
+	e.t.Helper()
+	claims, name := e.listers.claims.PersistentVolumeClaims(Namespace), claimName+"-"+workload+"-0"
 	var claim *corev1.PersistentVolumeClaim
 	found := func() bool {
 		claim, _ = claims.Get(name)
 		return claim != nil
 	}
-	g.Await("claim "+name, found)
-	g.Must(volumes.Provision(g.t.Context(), g.Client, claim, g.Zone(pool)))
-	g.Await("claim "+name+" to bind", func() bool { return found() && claim.Status.Phase == corev1.ClaimBound })
+	e.Await("claim "+name, found)
+	e.Must(volumes.Provision(e.t.Context(), e.Client, claim, e.Zone(pool)))
+	e.Await("claim "+name+" to bind", func() bool { return found() && claim.Status.Phase == corev1.ClaimBound })
 }

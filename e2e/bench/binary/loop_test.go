@@ -41,8 +41,8 @@ func TestMain(m *testing.M) {
 }
 
 // BenchmarkLoop makes the calls of one loop of Cluster Autoscaler 1.36, at 5,000
-// nodes in 200 pools, over a Unix socket. The two servers take turns in short
-// stretches, so that other load on the machine falls on both alike.
+// nodes in 200 pools, over a Unix socket. The two servers alternate in short
+// batches, so that other load on the machine falls on both alike.
 func BenchmarkLoop(b *testing.B) {
 	server := install(b, 5000)
 	socket := filepath.Join(server.Dir, "empty.sock")
@@ -55,10 +55,10 @@ func BenchmarkLoop(b *testing.B) {
 
 	var spent [2]time.Duration
 	for b.Loop() {
-		for stretch := range slices.Chunk(calls, 20) {
+		for batch := range slices.Chunk(calls, 20) {
 			for i, conn := range conns {
 				began := time.Now()
-				for _, c := range stretch {
+				for _, c := range batch {
 					ctx, cancel := context.WithTimeout(b.Context(), 5*time.Second)
 					if err := conn.Invoke(ctx, c.method, c.request, c.reply); err != nil {
 						b.Fatal(err)

@@ -33,13 +33,13 @@ func BenchmarkRequests(b *testing.B) {
 		want          codes.Code
 	}{{1000, 20, codes.OK}, {10_000, 20, codes.OK}, {100_000, 4, codes.OK}, {100_000, 5, codes.ResourceExhausted}} {
 		b.Run(fmt.Sprintf("pods=%d/options=%d", c.pods, c.options), func(b *testing.B) {
-			pods = server.pend(b, pods, c.pods)
+			pods = server.addPendingPods(b, pods, c.pods)
 			templates := map[string]*corev1.Node{}
 			for i := range c.options {
 				templates[fmt.Sprint("pool-", i)] = large.Node(i)
 			}
 			request := large.Request(templates, pods)
-			before, gaveUp := metric(b, "process_resident_memory_bytes"), metric(b, "nodeweir_guard_fail_open_total")
+			before, failedOpen := metric(b, "process_resident_memory_bytes"), metric(b, "nodeweir_guard_fail_open_total")
 			for b.Loop() {
 				if err := large.Ask(b.Context(), expander, request); status.Code(err) != c.want {
 					b.Errorf("got %v, want %v", err, c.want)
@@ -48,13 +48,13 @@ func BenchmarkRequests(b *testing.B) {
 			b.ReportMetric(float64(len(request))/mebibyte, "request-MiB")
 			b.ReportMetric(before/mebibyte, "resident-before-MiB")
 			b.ReportMetric(metric(b, "process_resident_memory_bytes")/mebibyte, "resident-after-MiB")
-			b.ReportMetric((metric(b, "nodeweir_guard_fail_open_total")-gaveUp)/float64(b.N), "unjudged/op")
+			b.ReportMetric((metric(b, "nodeweir_guard_fail_open_total")-failedOpen)/float64(b.N), "fail-open/op")
 		})
 	}
 }
 
-// pend brings the pending pods up to a count, and waits until nodeweir has them.
-func (in installation) pend(b *testing.B, pods []*corev1.Pod, count int) []*corev1.Pod {
+// addPendingPods brings the pending pods up to a count, and waits until nodeweir has them.
+func (in installation) addPendingPods(b *testing.B, pods []*corev1.Pod, count int) []*corev1.Pod {
 	b.Helper()
 	const replicas = 20
 	for len(pods) < count {

@@ -82,68 +82,68 @@ func assemble(ctx context.Context, kubeconfig string, options caconfig.Autoscali
 	if err != nil {
 		return nil, err
 	}
-	watches := informers.NewSharedInformerFactory(client, 0)
-	handle, err := framework.NewHandle(ctx, watches, nil, false, false)
+	informerFactory := informers.NewSharedInformerFactory(client, 0)
+	handle, err := framework.NewHandle(ctx, informerFactory, nil, false, false)
 	if err != nil {
 		return nil, err
 	}
 
-	steps := processors.DefaultProcessors(options)
-	steps.TemplateNodeInfoProvider = nodeinfosprovider.NewDefaultTemplateNodeInfoProvider(&options.NodeInfoCacheExpireTime, false)
-	steps.NodeGroupSetProcessor = nodegroupset.NewDefaultNodeGroupSetProcessor(options.BalancingExtraIgnoredLabels, caconfig.NewDefaultNodeGroupDifferenceRatios())
-	auto := &cacontext.AutoscalingContext{
+	procs := processors.DefaultProcessors(options)
+	procs.TemplateNodeInfoProvider = nodeinfosprovider.NewDefaultTemplateNodeInfoProvider(&options.NodeInfoCacheExpireTime, false)
+	procs.NodeGroupSetProcessor = nodegroupset.NewDefaultNodeGroupSetProcessor(options.BalancingExtraIgnoredLabels, caconfig.NewDefaultNodeGroupDifferenceRatios())
+	autoscalingCtx := &cacontext.AutoscalingContext{
 		AutoscalingOptions:       options,
-		AutoscalingKubeClients:   *cacontext.NewAutoscalingKubeClients(ctx, options, client, watches),
+		AutoscalingKubeClients:   *cacontext.NewAutoscalingKubeClients(ctx, options, client, informerFactory),
 		CloudProvider:            provider,
 		FrameworkHandle:          handle,
 		ClusterSnapshot:          predicate.NewPredicateSnapshot(store.NewDeltaSnapshotStore(), handle, false, 1, false, 0),
 		DebuggingSnapshotter:     debuggingsnapshot.NewDebuggingSnapshotter(false),
-		TemplateNodeInfoRegistry: nodeinfosprovider.NewTemplateNodeInfoRegistry(steps.TemplateNodeInfoProvider),
+		TemplateNodeInfoRegistry: nodeinfosprovider.NewTemplateNodeInfoRegistry(procs.TemplateNodeInfoProvider),
 	}
-	if auto.ExpanderStrategy, err = expanders(ctx, auto); err != nil {
+	if autoscalingCtx.ExpanderStrategy, err = expanders(ctx, autoscalingCtx); err != nil {
 		return nil, err
 	}
-	watches.Start(ctx.Done())
-	watches.WaitForCacheSync(ctx.Done())
-	return newLoop(auto, steps)
+	informerFactory.Start(ctx.Done())
+	informerFactory.WaitForCacheSync(ctx.Done())
+	return newLoop(autoscalingCtx, procs)
 }
 
-func expanders(ctx context.Context, auto *cacontext.AutoscalingContext) (expander.Strategy, error) {
+func expanders(ctx context.Context, autoscalingCtx *cacontext.AutoscalingContext) (expander.Strategy, error) {
 	chain := factory.NewFactory()
-	chain.RegisterDefaultExpanders(auto.CloudProvider, &auto.AutoscalingKubeClients, auto.ClientSet,
-		auto.ConfigNamespace, auto.GRPCExpanderCert, auto.GRPCExpanderURL)
-	// The same filter as the default, whose own watch can be neither awaited nor stopped.
+	chain.RegisterDefaultExpanders(autoscalingCtx.CloudProvider, &autoscalingCtx.AutoscalingKubeClients, autoscalingCtx.ClientSet,
+		autoscalingCtx.ConfigNamespace, autoscalingCtx.GRPCExpanderCert, autoscalingCtx.GRPCExpanderURL)
+	// This is the default priority filter, but with an informer that can be awaited and stopped.
 	chain.RegisterFilter(expander.PriorityBasedExpanderName, func() expander.Filter {
-		watch := informers.NewSharedInformerFactoryWithOptions(auto.ClientSet, 0, informers.WithNamespace(auto.ConfigNamespace))
-		configMaps := watch.Core().V1().ConfigMaps().Lister()
-		watch.Start(ctx.Done())
-		watch.WaitForCacheSync(ctx.Done())
-		return priority.NewFilter(configMaps.ConfigMaps(auto.ConfigNamespace), auto.Recorder)
+		informerFactory := informers.NewSharedInformerFactoryWithOptions(autoscalingCtx.ClientSet, 0, informers.WithNamespace(autoscalingCtx.ConfigNamespace))
+		configMaps := informerFactory.Core().V1().ConfigMaps().Lister()
+		informerFactory.Start(ctx.Done())
+		informerFactory.WaitForCacheSync(ctx.Done())
+		return priority.NewFilter(configMaps.ConfigMaps(autoscalingCtx.ConfigNamespace), autoscalingCtx.Recorder)
 	})
-	return chain.Build(strings.Split(auto.ExpanderNames, ","))
+	return chain.Build(strings.Split(autoscalingCtx.ExpanderNames, ","))
 }
 
-func newLoop(auto *cacontext.AutoscalingContext, steps *processors.AutoscalingProcessors) (*loop, error) {
+func newLoop(autoscalingCtx *cacontext.AutoscalingContext, procs *processors.AutoscalingProcessors) (*loop, error) {
 	l := &loop{
-		auto:     auto,
-		taints:   taints.NewTaintConfig(auto.AutoscalingOptions),
-		failures: scaleupfailures.NewRegistry(),
-		scaleUp:  orchestrator.New(),
-		needy: pods.NewCombinedPodListProcessor([]pods.PodListProcessor{
+		autoscalingCtx: autoscalingCtx,
+		taints:         taints.NewTaintConfig(autoscalingCtx.AutoscalingOptions),
+		failures:       scaleupfailures.NewRegistry(),
+		scaleUp:        orchestrator.New(),
+		podListProcessor: pods.NewCombinedPodListProcessor([]pods.PodListProcessor{
 			podlistprocessor.NewFilterOutExpendablePodListProcessor(),
 			podlistprocessor.NewFilterOutSchedulablePodListProcessor(scheduling.ScheduleAnywhere),
 			podlistprocessor.NewFilterOutDaemonSetPodListProcessor(),
 		}),
 	}
-	steps.ScaleStateNotifier.Register(l.failures)
-	auto.ClusterStateRegistry = clusterstate.NewNotifiedClusterStateRegistry(auto.CloudProvider, auto.LogRecorder,
+	procs.ScaleStateNotifier.Register(l.failures)
+	autoscalingCtx.ClusterStateRegistry = clusterstate.NewNotifiedClusterStateRegistry(autoscalingCtx.CloudProvider, autoscalingCtx.LogRecorder,
 		backoff.NewIdBasedExponentialBackoff(5*time.Minute, 30*time.Minute, 3*time.Hour),
-		steps.NodeGroupConfigProcessor, auto.TemplateNodeInfoRegistry,
+		procs.NodeGroupConfigProcessor, autoscalingCtx.TemplateNodeInfoRegistry,
 		clusterstate.WithScaleUpFailuresRegistry(l.failures),
-		clusterstate.WithScaleStateNotifier(steps.ScaleStateNotifier),
+		clusterstate.WithScaleStateNotifier(procs.ScaleStateNotifier),
 		clusterstate.WithConfig(clusterstate.ClusterStateRegistryConfig{
-			MaxTotalUnreadyPercentage: auto.MaxTotalUnreadyPercentage,
-			OkTotalUnreadyCount:       auto.OkTotalUnreadyCount,
+			MaxTotalUnreadyPercentage: autoscalingCtx.MaxTotalUnreadyPercentage,
+			OkTotalUnreadyCount:       autoscalingCtx.OkTotalUnreadyCount,
 		}))
 
 	limiter := estimator.NewThresholdBasedEstimationLimiter([]estimator.Threshold{
@@ -157,8 +157,8 @@ func newLoop(auto *cacontext.AutoscalingContext, steps *processors.AutoscalingPr
 	}
 	noQuotas := resourcequotas.NewTrackerFactory(resourcequotas.TrackerOptions{
 		QuotaProvider:            resourcequotas.NewCombinedQuotasProvider(nil),
-		CustomResourcesProcessor: steps.CustomResourcesProcessor,
+		CustomResourcesProcessor: procs.CustomResourcesProcessor,
 	})
-	l.scaleUp.Initialize(auto, steps, auto.ClusterStateRegistry, binpacking, l.taints, noQuotas)
+	l.scaleUp.Initialize(autoscalingCtx, procs, autoscalingCtx.ClusterStateRegistry, binpacking, l.taints, noQuotas)
 	return l, nil
 }

@@ -1,8 +1,8 @@
 // Package autoscaler runs Cluster Autoscaler against nodeweir, in one of two forms.
 //
-// By default it is a thin loop of ours around the autoscaler's own scale-up
-// code, linked in from sigs.k8s.io/cluster-autoscaler. That loop never scales
-// down. With CLUSTER_AUTOSCALER naming a released binary, it is that binary.
+// By default it runs the embedded autoscaler: a small loop of ours around the autoscaler's own
+// scale-up code, from sigs.k8s.io/cluster-autoscaler. That loop never scales down. If
+// CLUSTER_AUTOSCALER names a released binary, it runs that instead.
 //
 // The autoscaler's expander messages have the same protobuf names as
 // nodeweir's, so no program can link both this package and nodeweir's expander.
@@ -18,10 +18,10 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/testenv/process"
 )
 
-// loopVersion is that of the library in the thin loop.
-const loopVersion = "1.37"
+// embeddedVersion is the version of the library that the embedded autoscaler uses.
+const embeddedVersion = "1.37"
 
-// Released is the path of the released binary to run, or empty for the thin loop.
+// Released is the path of the released binary to run, or empty for the embedded autoscaler.
 func Released() string { return os.Getenv("CLUSTER_AUTOSCALER") }
 
 // Describe says which autoscaler Start runs.
@@ -29,7 +29,7 @@ func Describe() string {
 	if Released() != "" {
 		return "the released Cluster Autoscaler at " + Released()
 	}
-	return "Cluster Autoscaler " + loopVersion + "'s scale-up code in a thin loop"
+	return "Cluster Autoscaler " + embeddedVersion + "'s scale-up code, embedded"
 }
 
 // Endpoints are where the autoscaler finds nodeweir.
@@ -70,7 +70,7 @@ func Start(ctx context.Context, config Config) (stop func(), err error) {
 	if Released() == "" {
 		return startLoop(ctx, config, flags)
 	}
-	// At the default of five calls a second, its own writes would pace fast loops.
+	// At the default of five API calls a second, the autoscaler's own writes would slow its loops.
 	flags = flags.With("--kube-client-qps=200", "--kube-client-burst=200", "--v=2").With(config.Flags...)
 	released, err := process.Start(Command(ctx, config.Kubeconfig, nil, flags), config.Log)
 	if err != nil {
@@ -79,8 +79,8 @@ func Start(ctx context.Context, config Config) (stop func(), err error) {
 	return released.Kill, nil
 }
 
-// Command prepares the released binary to lead without an election. It inherits
-// no environment, so no real cluster, credential or endpoint is within its reach.
+// Command prepares the released binary to run without leader election. It inherits no environment,
+// so it cannot reach a real cluster, credential or endpoint.
 func Command(ctx context.Context, kubeconfig string, env []string, flags chart.Flags) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, Released(), flags.With("--kubeconfig="+kubeconfig, "--address=127.0.0.1:0", "--leader-elect=false")...)
 	cmd.Env = append([]string{"AWS_EC2_METADATA_DISABLED=true", "GCE_METADATA_HOST=127.0.0.1:1"}, env...)

@@ -13,11 +13,11 @@ import (
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 )
 
-// expanderDeadline is the autoscaler's, which no flag changes.
+// expanderDeadline is fixed in the autoscaler (expander/grpcplugin/grpc_client.go, gRPCTimeout).
 const expanderDeadline = 5 * time.Second
 
-// Client makes the autoscaler's calls one by one, for the cases that a running
-// autoscaler cannot be brought to produce.
+// Client makes the autoscaler's calls one by one, for cases that a running autoscaler cannot be
+// made to produce.
 type Client struct {
 	provider externalgrpc.CloudProviderClient
 	expander protos.ExpanderClient
@@ -34,7 +34,7 @@ func Dial(endpoints Endpoints) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	provider, err := file.dial(grpc.WithUnaryInterceptor(file.limit))
+	provider, err := file.dial(grpc.WithUnaryInterceptor(file.withTimeout))
 	if err != nil {
 		return nil, err
 	}
@@ -52,8 +52,8 @@ func (c *Client) Close() {
 	}
 }
 
-// Propose begins a loop, offers the expander one option, and reports whether it
-// survived. Unlike the autoscaler, it does not take an error for consent.
+// Propose begins a loop, sends the expander one option, and reports whether it was allowed. It
+// returns errors, where the autoscaler would ignore them and scale up.
 func (c *Client) Propose(ctx context.Context, pool string, nodes int, pods ...*corev1.Pod) (allowed bool, err error) {
 	if _, err := c.provider.Refresh(ctx, &externalgrpc.RefreshRequest{}); err != nil {
 		return false, err

@@ -36,13 +36,13 @@ func (c cloudConfig) write(path string) error {
 func (c cloudConfig) dial(options ...grpc.DialOption) (*grpc.ClientConn, error) {
 	// However long nodeweir was down, it is found again as soon as it is back.
 	const retry = 100 * time.Millisecond
-	promptly := grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: retry, MaxDelay: retry}, MinConnectTimeout: time.Minute}
-	options = append(options, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithConnectParams(promptly))
+	connectParams := grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: retry, MaxDelay: retry}, MinConnectTimeout: time.Minute}
+	options = append(options, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithConnectParams(connectParams))
 	return grpc.NewClient(c.Address, options...)
 }
 
-// limit gives each call the deadline that the released autoscaler would.
-func (c cloudConfig) limit(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+// withTimeout gives each call the deadline that the released autoscaler would.
+func (c cloudConfig) withTimeout(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
 	ctx, cancel := context.WithTimeout(ctx, c.Timeout.Duration)
 	defer cancel()
 	return invoke(ctx, method, request, reply, conn, options...)

@@ -22,11 +22,11 @@ func Chart(values chart.Values) (chart.Release, error) {
 	return chart.Rendered(values, kubernetes)
 }
 
-// minor is the autoscaler's minor version. A released one has no flag that
-// prints it, but shares it with the Kubernetes that it was built from.
+// minor is the autoscaler's minor version. A released binary has no flag that prints it, so it is
+// read from the version of Kubernetes that the binary was built with.
 var minor = sync.OnceValues(func() (string, error) {
 	if Released() == "" {
-		return loopVersion, nil
+		return embeddedVersion, nil
 	}
 	build, err := buildinfo.ReadFile(Released())
 	if err != nil {
@@ -40,8 +40,8 @@ var minor = sync.OnceValues(func() (string, error) {
 	return "", fmt.Errorf("%s does not say which Kubernetes it was built from", Released())
 })
 
-// ConnectionFlags is the flags that lead the autoscaler to nodeweir's expander, and to
-// its provider if CloudConfig is set.
+// ConnectionFlags point the autoscaler at nodeweir's expander, and at its provider if CloudConfig
+// is set.
 func (e Endpoints) ConnectionFlags() []string {
 	flags := []string{"--grpc-expander-url=" + e.Expander, "--grpc-expander-cert=" + e.ExpanderCert}
 	if e.CloudConfig != "" {
@@ -50,7 +50,7 @@ func (e Endpoints) ConnectionFlags() []string {
 	return flags
 }
 
-// chartFlags are the chart's, but for the wiring and the settings.
+// chartFlags are the chart's flags, overridden by the endpoints and the settings.
 func (c Config) chartFlags() (chart.Flags, error) {
 	values := chart.Defaults
 	if c.Balance {
@@ -67,13 +67,12 @@ func (c Config) chartFlags() (chart.Flags, error) {
 	return flags, err
 }
 
-// notForTheLoop are the chart's flags that the thin loop has no use for. It has
-// one provider, always leaves CSI awareness off, and shares its feature gates
-// with the control plane.
-var notForTheLoop = []string{"--cloud-provider", "--cloud-config", "--enable-csi-node-aware-scheduling", "--feature-gates"}
+// ignoredByEmbedded are the chart's flags that do not apply to the embedded autoscaler. It has one
+// provider, always leaves CSI awareness off, and shares its feature gates with the control plane.
+var ignoredByEmbedded = []string{"--cloud-provider", "--cloud-config", "--enable-csi-node-aware-scheduling", "--feature-gates"}
 
-// parseLoopFlags refuses a flag that it does not know, so that the thin loop
-// cannot fall behind the chart unnoticed. The defaults are the autoscaler's.
+// parseLoopFlags refuses an unknown flag, so that the embedded autoscaler cannot fall behind the
+// chart unnoticed. The defaults are the released autoscaler's.
 func parseLoopFlags(args chart.Flags) (caconfig.AutoscalingOptions, error) {
 	o := caconfig.AutoscalingOptions{
 		ExpendablePodsPriorityCutoff: -10,
@@ -94,8 +93,8 @@ func parseLoopFlags(args chart.Flags) (caconfig.AutoscalingOptions, error) {
 	flags.DurationVar(&o.NodeInfoCacheExpireTime, "node-info-cache-expire-time", 87600*time.Hour, "")
 	flags.BoolVar(&o.BalanceSimilarNodeGroups, "balance-similar-node-groups", false, "")
 	flags.StringArrayVar(&o.BalancingExtraIgnoredLabels, "balancing-ignore-label", nil, "")
-	if err := flags.Parse(args.Without(notForTheLoop...)); err != nil {
-		return o, fmt.Errorf("the thin loop cannot follow the chart: %w", err)
+	if err := flags.Parse(args.Without(ignoredByEmbedded...)); err != nil {
+		return o, fmt.Errorf("the chart sets a flag that the embedded autoscaler lacks; add it to parseLoopFlags: %w", err)
 	}
 	return o, nil
 }

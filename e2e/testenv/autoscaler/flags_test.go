@@ -9,8 +9,8 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/testenv/chart"
 )
 
-func TestTheThinLoopFollowsTheChart(t *testing.T) {
-	release := require.Value(chart.Rendered(chart.Balanced, loopVersion))(t)
+func TestEmbeddedAutoscalerFollowsTheChart(t *testing.T) {
+	release := require.Value(chart.Rendered(chart.Balanced, embeddedVersion))(t)
 	options := require.Value(parseLoopFlags(release.AutoscalerFlags.With("--node-info-cache-expire-time=7m")))(t)
 	if !slices.Contains(release.AutoscalerFlags, "--expander="+options.ExpanderNames) || options.NodeInfoCacheExpireTime != 7*time.Minute ||
 		!options.BalanceSimilarNodeGroups || !slices.Contains(options.BalancingExtraIgnoredLabels, "topology.gke.io/zone") {

@@ -20,21 +20,22 @@ import (
 	"sigs.k8s.io/cluster-autoscaler/pkg/utils/taints"
 )
 
-// loop calls the autoscaler's scale-up steps in the order of its own main
-// loop, which cannot be imported. Every decision is the autoscaler's.
+// loop calls the autoscaler's scale-up steps in the same order as its main loop (Cluster
+// Autoscaler, core/static_autoscaler.go, RunOnce), which cannot be imported. The autoscaler's code
+// makes every decision.
 type loop struct {
-	auto     *cacontext.AutoscalingContext
-	taints   taints.TaintConfig
-	failures *scaleupfailures.Registry
-	// needy is the first check: it drops the pods that fit existing or ordered nodes.
-	needy pods.PodListProcessor
-	// scaleUp is the second: it tries the rest on templates, and asks the expander.
+	autoscalingCtx *cacontext.AutoscalingContext
+	taints         taints.TaintConfig
+	failures       *scaleupfailures.Registry
+	// podListProcessor is the first check: it drops the pods that fit existing or upcoming nodes.
+	podListProcessor pods.PodListProcessor
+	// scaleUp is the second check: it tries the other pods on templates, and asks the expander.
 	scaleUp scaleup.Orchestrator
 	log     *slog.Logger
 }
 
-// sight is the cluster as one loop found it.
-type sight struct {
+// clusterObjects is the cluster as one loop found it.
+type clusterObjects struct {
 	nodes      []*corev1.Node
 	pods       kubeutil.PodsBySchedulability
 	daemonSets []*appsv1.DaemonSet
@@ -47,61 +48,61 @@ func (l *loop) run(ctx context.Context) {
 }
 
 func (l *loop) runOnce(ctx context.Context) error {
-	seen, err := l.look()
+	objects, err := l.list()
 	if err != nil {
 		return err
 	}
-	if err := l.update(ctx, seen); err != nil {
+	if err := l.update(ctx, objects); err != nil {
 		return err
 	}
-	if !l.auto.ClusterStateRegistry.IsClusterHealthy() {
+	if !l.autoscalingCtx.ClusterStateRegistry.IsClusterHealthy() {
 		return errors.New("too many nodes are unready")
 	}
 	l.cancelFailedLaunches(ctx)
-	if err := l.expectOrderedNodes(ctx); err != nil {
+	if err := l.addUpcomingNodes(ctx); err != nil {
 		return err
 	}
-	needy, err := l.needy.Process(ctx, l.auto, seen.pods.Unschedulable)
-	if err != nil || len(needy) == 0 {
+	podsToHelp, err := l.podListProcessor.Process(ctx, l.autoscalingCtx, objects.pods.Unschedulable)
+	if err != nil || len(podsToHelp) == 0 {
 		return err
 	}
-	status, err := l.scaleUp.ScaleUp(ctx, needy, seen.nodes, seen.daemonSets, l.auto.TemplateNodeInfoRegistry.GetNodeInfos(), false)
+	status, err := l.scaleUp.ScaleUp(ctx, podsToHelp, objects.nodes, objects.daemonSets, l.autoscalingCtx.TemplateNodeInfoRegistry.GetNodeInfos(), false)
 	if err != nil {
 		return err
 	}
 	for _, increase := range status.ScaleUpInfos {
-		l.log.Info("scaled up", "pool", increase.Group.Id(), "from", increase.CurrentSize, "to", increase.NewSize, "pods", len(needy))
+		l.log.Info("scaled up", "pool", increase.Group.Id(), "from", increase.CurrentSize, "to", increase.NewSize, "pods", len(podsToHelp))
 	}
 	return nil
 }
 
-func (l *loop) look() (sight, error) {
-	nodes, nodesErr := l.auto.AllNodeLister().List()
-	all, podsErr := l.auto.AllPodLister().List()
-	daemonSets, daemonSetsErr := l.auto.DaemonSetLister().List(labels.Everything())
-	return sight{nodes, kubeutil.ArrangePodsBySchedulability(all, nil), daemonSets}, errors.Join(nodesErr, podsErr, daemonSetsErr)
+func (l *loop) list() (clusterObjects, error) {
+	nodes, nodesErr := l.autoscalingCtx.AllNodeLister().List()
+	all, podsErr := l.autoscalingCtx.AllPodLister().List()
+	daemonSets, daemonSetsErr := l.autoscalingCtx.DaemonSetLister().List(labels.Everything())
+	return clusterObjects{nodes, kubeutil.ArrangePodsBySchedulability(all, nil), daemonSets}, errors.Join(nodesErr, podsErr, daemonSetsErr)
 }
 
-func (l *loop) update(ctx context.Context, seen sight) error {
+func (l *loop) update(ctx context.Context, objects clusterObjects) error {
 	now := time.Now()
-	if err := l.auto.CloudProvider.Refresh(ctx); err != nil {
+	if err := l.autoscalingCtx.CloudProvider.Refresh(ctx); err != nil {
 		return err
 	}
 	l.failures.Refresh(ctx)
-	placed := slices.Concat(seen.pods.Scheduled, seen.pods.NominatedNode)
-	if err := l.auto.ClusterSnapshot.SetClusterState(ctx, seen.nodes, placed, nil, nil); err != nil {
+	placed := slices.Concat(objects.pods.Scheduled, objects.pods.NominatedNode)
+	if err := l.autoscalingCtx.ClusterSnapshot.SetClusterState(ctx, objects.nodes, placed, nil, nil); err != nil {
 		return err
 	}
-	if err := l.auto.TemplateNodeInfoRegistry.Recompute(ctx, l.auto, seen.nodes, seen.daemonSets, l.taints, now); err != nil {
+	if err := l.autoscalingCtx.TemplateNodeInfoRegistry.Recompute(ctx, l.autoscalingCtx, objects.nodes, objects.daemonSets, l.taints, now); err != nil {
 		return err
 	}
-	return l.auto.ClusterStateRegistry.UpdateNodes(ctx, seen.nodes, now)
+	return l.autoscalingCtx.ClusterStateRegistry.UpdateNodes(ctx, objects.nodes, now)
 }
 
 func (l *loop) cancelFailedLaunches(ctx context.Context) {
-	state := l.auto.ClusterStateRegistry
+	state := l.autoscalingCtx.ClusterStateRegistry
 	failed := state.GetCreatedNodesWithErrors()
-	for _, group := range l.auto.CloudProvider.NodeGroups(ctx) {
+	for _, group := range l.autoscalingCtx.CloudProvider.NodeGroups(ctx) {
 		if nodes := failed[group.Id()]; len(nodes) > 0 {
 			l.log.Info("cancelled failed launches", "pool", group.Id(), "count", len(nodes), "error", group.DeleteNodes(ctx, nodes))
 			state.InvalidateNodeInstancesCacheEntry(ctx, group)
@@ -110,22 +111,22 @@ func (l *loop) cancelFailedLaunches(ctx context.Context) {
 	}
 }
 
-// expectOrderedNodes puts a copy of its pool's template in the place of each
-// node that is ordered but not ready.
-func (l *loop) expectOrderedNodes(ctx context.Context) error {
-	counts, unready := l.auto.ClusterStateRegistry.GetUpcomingNodes(ctx)
-	for id, template := range l.auto.TemplateNodeInfoRegistry.GetNodeInfos() {
+// addUpcomingNodes adds a copy of the pool's template to the snapshot for each node that is
+// ordered but not ready, and removes the unready node itself.
+func (l *loop) addUpcomingNodes(ctx context.Context) error {
+	counts, unready := l.autoscalingCtx.ClusterStateRegistry.GetUpcomingNodes(ctx)
+	for id, template := range l.autoscalingCtx.TemplateNodeInfoRegistry.GetNodeInfos() {
 		for i := range counts[id] {
 			node, err := simulator.SanitizedNodeInfo(ctx, template, fmt.Sprint("upcoming-", i))
 			if err != nil {
 				return err
 			}
-			if err := l.auto.ClusterSnapshot.AddNodeInfo(node); err != nil {
+			if err := l.autoscalingCtx.ClusterSnapshot.AddNodeInfo(node); err != nil {
 				return err
 			}
 		}
 		for _, name := range unready[id] {
-			if err := l.auto.ClusterSnapshot.RemoveNodeInfo(ctx, name); err != nil {
+			if err := l.autoscalingCtx.ClusterSnapshot.RemoveNodeInfo(ctx, name); err != nil {
 				return err
 			}
 		}

@@ -18,7 +18,7 @@ import (
 // provider is the externalgrpc client that the autoscaler's library lacks. It
 // has the calls of the scale-up path, and caches what the released client does.
 type provider struct {
-	cloudprovider.CloudProvider // Nil: any other call is a fault in the loop.
+	cloudprovider.CloudProvider // It is nil, so a call that is not implemented here panics.
 
 	client   externalgrpc.CloudProviderClient
 	groups   []cloudprovider.NodeGroup
@@ -76,7 +76,7 @@ func (p *provider) GetNodeGpuConfig(ctx context.Context, node *corev1.Node) *clo
 }
 
 type group struct {
-	cloudprovider.NodeGroup // Nil, as in provider.
+	cloudprovider.NodeGroup // It is nil, as in provider.
 
 	client externalgrpc.CloudProviderClient
 	wire   *externalgrpc.NodeGroup
@@ -137,8 +137,8 @@ func (g *group) TemplateNodeInfo(ctx context.Context) (*framework.NodeInfo, erro
 	return framework.NewNodeInfo(node, nil), nil
 }
 
-// GetOptions carries only the options that bear on scaling up. As in the
-// released client, a reply leaves MaxNodeStartupTime at zero.
+// GetOptions carries only the options that affect scale-up. It leaves MaxNodeStartupTime at zero,
+// as the released client does (cloudprovider/externalgrpc/externalgrpc_node_group.go, GetOptions).
 func (g *group) GetOptions(ctx context.Context, defaults caconfig.NodeGroupAutoscalingOptions) (*caconfig.NodeGroupAutoscalingOptions, error) {
 	reply, err := g.client.NodeGroupGetOptions(ctx, &externalgrpc.NodeGroupAutoscalingOptionsRequest{
 		Id:       g.Id(),

@@ -19,7 +19,7 @@ import (
 )
 
 // ServiceAccount returns a client config that acts as the account, which it
-// creates if need be. The account has the rights of every authenticated user,
+// creates if need be. The account has the permissions of every authenticated user,
 // and those that the caller binds to it.
 func (p *ControlPlane) ServiceAccount(ctx context.Context, namespace, name string) (*rest.Config, error) {
 	if err := p.ensureBuiltInRoles(ctx); err != nil {
@@ -42,8 +42,8 @@ func (p *ControlPlane) ServiceAccount(ctx context.Context, namespace, name strin
 // ensureBuiltInRoles runs the API server's own start-up hook for RBAC. Run at
 // the start, it is slow, and on a busy machine its deadline ends the process.
 func (p *ControlPlane) ensureBuiltInRoles(ctx context.Context) error {
-	p.makingRoles.Lock()
-	defer p.makingRoles.Unlock()
+	p.rolesMu.Lock()
+	defer p.rolesMu.Unlock()
 	if _, err := p.Client.RbacV1().ClusterRoles().Get(ctx, "cluster-admin", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 		return err
 	}
@@ -57,7 +57,7 @@ func (p *ControlPlane) ensureBuiltInRoles(ctx context.Context) error {
 // WriteKubeconfig saves a config's address and credentials in a file that lasts
 // until Close, and returns its path.
 func (p *ControlPlane) WriteKubeconfig(config *rest.Config) (string, error) {
-	const name = "proving"
+	const name = "testenv"
 	content, err := clientcmd.Write(clientcmdapi.Config{
 		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: config.Host, CertificateAuthorityData: config.CAData}},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: config.BearerToken}},

@@ -25,10 +25,9 @@ import (
 	rbac "k8s.io/kubernetes/pkg/registry/rbac/rest"
 )
 
-// starting lets one API server start at a time. Making one writes to
-// process-wide registries, and one that is starved of CPU as it starts gives
-// up and ends the process.
-var starting sync.Mutex
+// startMu lets one API server start at a time. Creating one writes to process-wide registries, and
+// one that is starved of CPU as it starts exits the process.
+var startMu sync.Mutex
 
 // servingPair is made once because it takes two RSA keys.
 var servingPair = sync.OnceValues(func() (keyPair, error) {
@@ -39,8 +38,8 @@ var servingPair = sync.OnceValues(func() (keyPair, error) {
 type keyPair struct{ cert, key []byte }
 
 func (p *ControlPlane) startAPIServer(ctx context.Context, etcd string) error {
-	starting.Lock()
-	defer starting.Unlock()
+	startMu.Lock()
+	defer startMu.Unlock()
 
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
@@ -60,19 +59,20 @@ func (p *ControlPlane) startAPIServer(ctx context.Context, etcd string) error {
 		return errors.Join(err, listener.Close())
 	}
 
-	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	server, err := assemble(life, listener, append(flags, "--etcd-servers="+etcd))
+	lifetime, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	server, err := assemble(lifetime, listener, append(flags, "--etcd-servers="+etcd))
 	if err != nil {
 		cancel()
 		return errors.Join(err, listener.Close())
 	}
 	serving, exited := context.WithCancelCause(context.WithoutCancel(ctx))
-	go func() { exited(serve(life, server)) }()
+	go func() { exited(serve(lifetime, server)) }()
 	p.servers = append(p.servers, func() {
 		cancel()
 		<-serving.Done()
 	})
-	// Not ctx: a server that is stopped before it is ready ends the process.
+	// This does not wait on ctx, because a server that is stopped before it is ready exits the
+	// process.
 	if err := wait.PollUntilContextTimeout(serving, 250*time.Millisecond, 2*time.Minute, false, p.ready); err != nil {
 		return errors.Join(err, context.Cause(serving))
 	}
@@ -172,7 +172,7 @@ func serve(ctx context.Context, server *aggregator.APIAggregator) error {
 func (p *ControlPlane) ready(ctx context.Context) (bool, error) {
 	notReady := p.Client.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
 	if notReady == nil {
-		// The last of the namespaces that the server makes for itself.
+		// This is the last namespace that the server creates at startup.
 		_, notReady = p.Client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceDefault, metav1.GetOptions{})
 	}
 	return notReady == nil, nil

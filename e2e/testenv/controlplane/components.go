@@ -35,10 +35,10 @@ const workers = 2
 // factory for its informers and returns what runs it until ctx ends.
 type Component func(ctx context.Context, p *ControlPlane, factory informers.SharedInformerFactory) (run func(), err error)
 
-// Run starts more components, which run until Close. It lets a test set the
-// scene before, say, the scheduler acts on it.
+// Run starts more components, which run until Close. It lets a test create objects before, say,
+// the scheduler acts on them.
 func (p *ControlPlane) Run(ctx context.Context, components ...Component) error {
-	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	lifetime, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	factory := informers.NewSharedInformerFactory(p.Client, 0)
 	var started sync.WaitGroup
 	p.components = append(p.components, func() {
@@ -49,13 +49,13 @@ func (p *ControlPlane) Run(ctx context.Context, components ...Component) error {
 
 	var runs []func()
 	for _, component := range components {
-		run, err := component(life, p, factory)
+		run, err := component(lifetime, p, factory)
 		if err != nil {
 			return fmt.Errorf("starting a component: %w", err)
 		}
 		runs = append(runs, run)
 	}
-	factory.Start(life.Done())
+	factory.Start(lifetime.Done())
 	factory.WaitForCacheSync(ctx.Done())
 	for _, run := range runs {
 		started.Go(run)
@@ -85,8 +85,8 @@ func SchedulerWithTransport(wrapper transport.WrapperFunc) Component {
 	}
 }
 
-// makingScheduler guards the process-wide metrics that a new scheduler sets up.
-var makingScheduler sync.Mutex
+// newSchedulerMu guards the process-wide metrics that a new scheduler sets up.
+var newSchedulerMu sync.Mutex
 
 func newScheduler(ctx context.Context, client kubernetes.Interface) (func(), error) {
 	defaults, err := latest.Default()
@@ -97,11 +97,11 @@ func newScheduler(ctx context.Context, client kubernetes.Interface) (func(), err
 	second.SchedulerName = SecondProfile
 	// Its own factory leaves out finished pods, which it would count as running.
 	factory := scheduler.NewInformerFactory(client, 0, nil)
-	makingScheduler.Lock()
+	newSchedulerMu.Lock()
 	sched, err := scheduler.New(ctx, client, factory, nil,
 		func(string) events.EventRecorderLogger { return &events.FakeRecorder{} },
 		scheduler.WithProfiles(defaults.Profiles[0], *second), scheduler.WithPodMaxBackoffSeconds(1))
-	makingScheduler.Unlock()
+	newSchedulerMu.Unlock()
 	if err != nil {
 		return nil, err
 	}

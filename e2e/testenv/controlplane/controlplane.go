@@ -30,7 +30,7 @@ type ControlPlane struct {
 	dir                 string
 	etcd                *embed.Etcd
 	servers, components running
-	makingRoles         sync.Mutex
+	rolesMu             sync.Mutex
 }
 
 // running holds the functions that stop what was started.

@@ -43,19 +43,19 @@ func (p *ControlPlane) startEtcd(ctx context.Context) (endpoint string, err erro
 	}
 }
 
-// CreateNodeAt creates a Node as if at the given time. The API server dates
-// every object itself, so it only vets this one, which goes straight into etcd.
+// CreateNodeAt creates a Node with the given creation time. The API server always sets that time
+// itself, so it only validates the Node, which is then written straight to etcd.
 func (p *ControlPlane) CreateNodeAt(ctx context.Context, node *corev1.Node, created time.Time) error {
-	vetted, err := p.Client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	validated, err := p.Client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	if err != nil {
 		return err
 	}
-	vetted.CreationTimestamp = metav1.NewTime(created)
+	validated.CreationTimestamp = metav1.NewTime(created)
 	encoder := scheme.Codecs.EncoderForVersion(protobuf.NewSerializer(scheme.Scheme, scheme.Scheme), corev1.SchemeGroupVersion)
-	stored, err := runtime.Encode(encoder, vetted)
+	stored, err := runtime.Encode(encoder, validated)
 	if err != nil {
 		return err
 	}
-	_, err = p.etcd.Server.Put(ctx, &etcdserverpb.PutRequest{Key: []byte("/registry/minions/" + vetted.Name), Value: stored})
+	_, err = p.etcd.Server.Put(ctx, &etcdserverpb.PutRequest{Key: []byte("/registry/minions/" + validated.Name), Value: stored})
 	return err
 }

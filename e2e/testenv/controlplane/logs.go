@@ -17,8 +17,8 @@ import (
 //go:linkname etcdClientLogger k8s.io/apiserver/pkg/storage/storagebackend/factory.etcd3ClientLogger
 var etcdClientLogger *zap.Logger
 
-// silence turns off Kubernetes' own logging but for its last words, unless
-// KUBERNETES_LOGS is set.
+// silence turns off Kubernetes' own logging, except for fatal errors, unless KUBERNETES_LOGS is
+// set.
 var silence = sync.OnceFunc(func() {
 	if os.Getenv("KUBERNETES_LOGS") == "" {
 		flags := flag.NewFlagSet("klog", flag.PanicOnError)

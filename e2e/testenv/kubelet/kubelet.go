@@ -1,6 +1,6 @@
-// Package kubelet stands in for the kubelets of a cloud's machines, and for the
-// controllers that clear up after them. A machine that runs becomes a Node, a
-// pod bound to it runs, and both go when the machine does.
+// Package kubelet fakes the kubelets of a cloud's instances, and the controllers that clean up
+// after them. A running instance becomes a Node, a pod bound to it runs, and both are deleted when
+// the instance terminates.
 package kubelet
 
 import (
@@ -26,16 +26,16 @@ const (
 	StartupTaint = "example.com/agent-not-ready"
 	// Label is the key of the label that a Node may gain late.
 	Label = "example.com/nvme"
-	// Device is the resource that a machine may advertise late.
+	// Device is the resource that an instance may advertise late.
 	Device corev1.ResourceName = "example.com/fpga"
 
 	period = 100 * time.Millisecond
 )
 
-// Behaviour is how the machines of a group come up. With the zero value they
-// join at once, ready for pods.
+// Behaviour is how the instances of a group come up. With the zero value they
+// register at once, ready for pods.
 type Behaviour struct {
-	// Boot is the time from a machine's launch to its Node, which is born Ready.
+	// Boot is the time from an instance's launch until its Node is created, already Ready.
 	Boot time.Duration
 	// Tainted is how long a new Node carries StartupTaint, whether or not its group declares that.
 	Tainted time.Duration
@@ -47,44 +47,44 @@ type Behaviour struct {
 	AttachLimit int32
 	// Labels are those that a Node has although its group does not declare them.
 	Labels map[string]string
-	// Allocatable overrides, or adds to, what the machine would offer.
+	// Allocatable overrides, or adds to, what the instance would offer.
 	Allocatable corev1.ResourceList
 }
 
-// Instance is a running instance.
+// Instance is a running VM.
 type Instance struct {
 	Name, Group string
 	Launched    time.Time
-	// Node is what its kubelet would register, once nothing is late.
+	// Node is what its kubelet would register, with no label or device delayed.
 	Node func() *corev1.Node
 }
 
-// InstanceLister lists the machines that run now.
+// InstanceLister lists the instances that run now.
 type InstanceLister func(context.Context) ([]Instance, error)
 
-// Fleet lists the machines of a simulated cloud.
+// Fleet lists the instances of a simulated cloud.
 func Fleet(cloud sim.Cloud) InstanceLister {
 	return func(context.Context) ([]Instance, error) {
-		var machines []Instance
+		var instances []Instance
 		for _, group := range cloud.Fleet().Groups() {
 			for _, instance := range group.Instances {
 				if instance.Phase == sim.Running {
 					node := func() *corev1.Node { return cloud.Node(instance) }
-					machines = append(machines, Instance{instance.Name, instance.Group, instance.Since, node})
+					instances = append(instances, Instance{instance.Name, instance.Group, instance.Since, node})
 				}
 			}
 		}
-		return machines, nil
+		return instances, nil
 	}
 }
 
-// Kubelets are the kubelets of all machines.
+// Kubelets are the kubelets of all instances.
 type Kubelets struct {
-	machines InstanceLister
-	plane    *controlplane.ControlPlane
-	pods     listers.PodLister
-	// joined holds, by machine name, the Nodes that exist.
-	joined map[string]*member
+	instances InstanceLister
+	plane     *controlplane.ControlPlane
+	pods      listers.PodLister
+	// joined holds, by instance name, the Nodes that exist.
+	joined map[string]*joinedNode
 
 	mu         sync.Mutex
 	behaviours map[string]Behaviour
@@ -92,19 +92,19 @@ type Kubelets struct {
 }
 
 // New returns kubelets that do nothing until a control plane runs their Component.
-func New(machines InstanceLister) *Kubelets {
-	return &Kubelets{machines: machines, joined: map[string]*member{}, behaviours: map[string]Behaviour{}}
+func New(instances InstanceLister) *Kubelets {
+	return &Kubelets{instances: instances, joined: map[string]*joinedNode{}, behaviours: map[string]Behaviour{}}
 }
 
-// Set replaces a group's behaviour. A shorter delay also applies to the
-// machines that are waiting one out; nothing that is over starts again.
+// Set replaces a group's behaviour. A shorter delay also applies to instances that are already
+// waiting. A delay that has passed does not start again.
 func (k *Kubelets) Set(group string, behaviour Behaviour) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.behaviours[group] = behaviour
 }
 
-// Err is what went wrong in the latest round. Each round retries everything.
+// Err is the error of the latest sync. Each sync retries everything.
 func (k *Kubelets) Err() error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -114,10 +114,10 @@ func (k *Kubelets) Err() error {
 // Component is a controlplane.Component.
 func (k *Kubelets) Component(ctx context.Context, plane *controlplane.ControlPlane, factory informers.SharedInformerFactory) (func(), error) {
 	k.plane, k.pods = plane, factory.Core().V1().Pods().Lister()
-	return func() { wait.UntilWithContext(ctx, k.round, period) }, nil
+	return func() { wait.UntilWithContext(ctx, k.syncAll, period) }, nil
 }
 
-func (k *Kubelets) round(ctx context.Context) {
+func (k *Kubelets) syncAll(ctx context.Context) {
 	err := errors.Join(k.syncNodes(ctx), k.syncPods(ctx))
 	k.mu.Lock()
 	defer k.mu.Unlock()

@@ -15,59 +15,59 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/testenv/volumes"
 )
 
-// member is a machine that has joined.
-type member struct {
-	// finished is its Node once nothing is late.
-	finished                        *corev1.Node
-	since                           time.Time
-	tainted, unlabelled, deviceless bool
+// joinedNode is an instance whose Node exists.
+type joinedNode struct {
+	// finalNode is the Node once every delay has passed.
+	finalNode                          *corev1.Node
+	since                              time.Time
+	tainted, labelHidden, deviceHidden bool
 }
 
 func (k *Kubelets) syncNodes(ctx context.Context) error {
-	machines, err := k.machines(ctx)
+	instances, err := k.instances(ctx)
 	if err != nil {
 		return err
 	}
 	gone := maps.Clone(k.joined)
-	for _, machine := range machines {
-		delete(gone, machine.Name)
-		behaviour := k.behaviour(machine.Group)
-		if member, joined := k.joined[machine.Name]; joined {
-			err = errors.Join(err, k.finish(ctx, member, behaviour))
-		} else if time.Since(machine.Launched) >= behaviour.Boot {
-			err = errors.Join(err, k.join(ctx, machine, behaviour))
+	for _, instance := range instances {
+		delete(gone, instance.Name)
+		behaviour := k.behaviour(instance.Group)
+		if joined, ok := k.joined[instance.Name]; ok {
+			err = errors.Join(err, k.applyDueChange(ctx, joined, behaviour))
+		} else if time.Since(instance.Launched) >= behaviour.Boot {
+			err = errors.Join(err, k.register(ctx, instance, behaviour))
 		}
 	}
 	for name := range gone {
-		err = errors.Join(err, k.leave(ctx, name))
+		err = errors.Join(err, k.deregister(ctx, name))
 	}
 	return err
 }
 
-// longAgo is the age past which a machine was part of the scene rather than
-// launched in it, so that its Node is made as old as it is.
-const longAgo = 30 * time.Minute
+// preexistingAge tells a test's initial instances from those launched during it. The Node of an
+// older instance is backdated to its launch.
+const preexistingAge = 30 * time.Minute
 
-func (k *Kubelets) join(ctx context.Context, machine Instance, behaviour Behaviour) error {
-	member := &member{finished: finished(machine, behaviour), since: time.Now()}
-	if time.Since(machine.Launched) > longAgo {
-		member.since = machine.Launched
+func (k *Kubelets) register(ctx context.Context, instance Instance, behaviour Behaviour) error {
+	joined := &joinedNode{finalNode: finalNode(instance, behaviour), since: time.Now()}
+	if time.Since(instance.Launched) > preexistingAge {
+		joined.since = instance.Launched
 	}
-	age := time.Since(member.since)
-	member.tainted, member.unlabelled, member.deviceless = age < behaviour.Tainted, age < behaviour.LabelLate, age < behaviour.DeviceLate
+	age := time.Since(joined.since)
+	joined.tainted, joined.labelHidden, joined.deviceHidden = age < behaviour.Tainted, age < behaviour.LabelLate, age < behaviour.DeviceLate
 
-	node := member.finished.DeepCopy()
+	node := joined.finalNode.DeepCopy()
 	node.Status.Conditions = []corev1.NodeCondition{{
 		Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady",
-		LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.NewTime(member.since),
+		LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.NewTime(joined.since),
 	}}
-	if member.tainted {
+	if joined.tainted {
 		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: StartupTaint, Effect: corev1.TaintEffectNoSchedule})
 	}
-	if member.unlabelled {
+	if joined.labelHidden {
 		delete(node.Labels, Label)
 	}
-	if member.deviceless {
+	if joined.deviceHidden {
 		delete(node.Status.Capacity, Device)
 		delete(node.Status.Allocatable, Device)
 	}
@@ -76,16 +76,16 @@ func (k *Kubelets) join(ctx context.Context, machine Instance, behaviour Behavio
 	if err := k.installDriver(ctx, node.Name, behaviour.AttachLimit); err != nil {
 		return err
 	}
-	if err := k.plane.CreateNodeAt(ctx, node, member.since); err != nil {
+	if err := k.plane.CreateNodeAt(ctx, node, joined.since); err != nil {
 		return err
 	}
-	k.joined[machine.Name] = member
+	k.joined[instance.Name] = joined
 	return nil
 }
 
-// finished is a machine's Node once nothing is late.
-func finished(machine Instance, behaviour Behaviour) *corev1.Node {
-	node := machine.Node()
+// finalNode is an instance's Node once every delay has passed.
+func finalNode(instance Instance, behaviour Behaviour) *corev1.Node {
+	node := instance.Node()
 	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isStartupTaint)
 	maps.Copy(node.Labels, behaviour.Labels)
 	for name, quantity := range behaviour.Allocatable {
@@ -114,45 +114,46 @@ func (k *Kubelets) installDriver(ctx context.Context, node string, limit int32) 
 	return nil
 }
 
-// finish gives a Node one of the things it lacks, if that is due.
-func (k *Kubelets) finish(ctx context.Context, member *member, behaviour Behaviour) error {
-	age := time.Since(member.since)
-	lift, advertise := member.tainted && age >= behaviour.Tainted, member.deviceless && age >= behaviour.DeviceLate
-	label := member.unlabelled && age >= behaviour.LabelLate
-	if !lift && !label && !advertise {
+// applyDueChange removes the startup taint, or adds the label or the device, if its delay has
+// passed. It makes one change at a time.
+func (k *Kubelets) applyDueChange(ctx context.Context, joined *joinedNode, behaviour Behaviour) error {
+	age := time.Since(joined.since)
+	untaint, advertise := joined.tainted && age >= behaviour.Tainted, joined.deviceHidden && age >= behaviour.DeviceLate
+	label := joined.labelHidden && age >= behaviour.LabelLate
+	if !untaint && !label && !advertise {
 		return nil
 	}
 	nodes := k.plane.Client.CoreV1().Nodes()
-	node, err := nodes.Get(ctx, member.finished.Name, metav1.GetOptions{})
+	node, err := nodes.Get(ctx, joined.finalNode.Name, metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
-	if lift {
+	if untaint {
 		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isStartupTaint)
 		_, err = nodes.Update(ctx, node, metav1.UpdateOptions{})
-		member.tainted = err != nil
+		joined.tainted = err != nil
 		return err
 	}
 	if label {
-		maps.Copy(node.Labels, member.finished.Labels)
+		maps.Copy(node.Labels, joined.finalNode.Labels)
 		_, err = nodes.Update(ctx, node, metav1.UpdateOptions{})
-		member.unlabelled = err != nil
+		joined.labelHidden = err != nil
 		return err
 	}
-	node.Status.Capacity, node.Status.Allocatable = member.finished.Status.Capacity, member.finished.Status.Allocatable
+	node.Status.Capacity, node.Status.Allocatable = joined.finalNode.Status.Capacity, joined.finalNode.Status.Allocatable
 	_, err = nodes.UpdateStatus(ctx, node, metav1.UpdateOptions{})
-	member.deviceless = err != nil
+	joined.deviceHidden = err != nil
 	return err
 }
 
-func (k *Kubelets) leave(ctx context.Context, machine string) error {
-	name, client := k.joined[machine].finished.Name, k.plane.Client
+func (k *Kubelets) deregister(ctx context.Context, instance string) error {
+	name, client := k.joined[instance].finalNode.Name, k.plane.Client
 	err := errors.Join(
 		ignoreNotFound(client.CoreV1().Nodes().Delete(ctx, name, metav1.DeleteOptions{})),
 		ignoreNotFound(client.StorageV1().CSINodes().Delete(ctx, name, metav1.DeleteOptions{})),
 	)
 	if err == nil {
-		delete(k.joined, machine)
+		delete(k.joined, instance)
 	}
 	return err
 }

@@ -12,8 +12,8 @@ import (
 
 func (k *Kubelets) syncPods(ctx context.Context) error {
 	nodes := sets.New[string]()
-	for _, member := range k.joined {
-		nodes.Insert(member.finished.Name)
+	for _, joined := range k.joined {
+		nodes.Insert(joined.finalNode.Name)
 	}
 	pods, err := k.pods.List(labels.Everything())
 	for _, pod := range pods {

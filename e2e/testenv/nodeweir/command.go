@@ -19,12 +19,12 @@ var binary = sync.OnceValues(func() (string, error) {
 	if path := os.Getenv("NODEWEIR"); path != "" {
 		return path, nil
 	}
-	var complaints strings.Builder
+	var stderr strings.Builder
 	build := exec.CommandContext(context.Background(), "go", "tool", "-n", "nodeweir")
-	build.Stderr = &complaints
+	build.Stderr = &stderr
 	path, err := build.Output()
 	if err != nil {
-		return "", fmt.Errorf("building nodeweir: %w\n%s", err, &complaints)
+		return "", fmt.Errorf("building nodeweir: %w\n%s", err, &stderr)
 	}
 	return strings.TrimSpace(string(path)), nil
 })

@@ -66,13 +66,13 @@ func (s *Server) Start(ctx context.Context) error {
 		"--http-address=127.0.0.1:0",
 	}, s.Flags)...)
 
-	earlierRuns := len(s.announcements())
+	earlierRuns := len(s.readyAddresses())
 	var err error
 	if s.process, err = process.Start(cmd, s.Log()); err != nil {
 		return err
 	}
 	return wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, 2*time.Minute, true, func(context.Context) (bool, error) {
-		if addresses := s.announcements(); len(addresses) > earlierRuns {
+		if addresses := s.readyAddresses(); len(addresses) > earlierRuns {
 			s.http = addresses[earlierRuns]
 			return true, nil
 		}
@@ -83,8 +83,8 @@ func (s *Server) Start(ctx context.Context) error {
 	})
 }
 
-// announcements are the HTTP addresses that its runs logged on becoming ready.
-func (s *Server) announcements() []string {
+// readyAddresses are the HTTP addresses that its runs logged on becoming ready.
+func (s *Server) readyAddresses() []string {
 	log, _ := os.ReadFile(s.Log()) // There is none before the first run.
 	var addresses []string
 	for line := range bytes.Lines(log) {

@@ -1,4 +1,4 @@
-// Package volumes stands in for a CSI driver's provisioner. It makes volumes;
+// Package volumes fakes a CSI driver's provisioner. It makes volumes;
 // the real volume binder binds them.
 package volumes
 

@@ -14,7 +14,7 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/testenv/controlplane"
 )
 
-// listers let a scenario poll the cluster at no cost to it.
+// listers let a test poll the cluster without calling the API server.
 type listers struct {
 	nodes  corelisters.NodeLister
 	pods   corelisters.PodLister
@@ -28,11 +28,11 @@ func (l *listers) component(_ context.Context, _ *controlplane.ControlPlane, fac
 }
 
 // Nodes are the Nodes of the pools, or of all pools, oldest first within each.
-func (g *Environment) Nodes(pools ...string) []*corev1.Node {
+func (e *Environment) Nodes(pools ...string) []*corev1.Node {
 	var nodes []*corev1.Node
-	for _, group := range g.groups(pools) {
+	for _, group := range e.groups(pools) {
 		for _, instance := range group.Instances {
-			if node, err := g.watched.nodes.Get(g.Cloud.Node(instance).Name); err == nil {
+			if node, err := e.listers.nodes.Get(e.Cloud.Node(instance).Name); err == nil {
 				nodes = append(nodes, node.DeepCopy())
 			}
 		}
@@ -41,40 +41,40 @@ func (g *Environment) Nodes(pools ...string) []*corev1.Node {
 }
 
 // Zone is the cloud's name for a pool's first zone.
-func (g *Environment) Zone(pool string) string {
-	instance := sim.Instance{Group: pool, Zone: g.Cloud.Fleet().Group(pool).Spec.Zones[0]}
-	return g.Cloud.Node(instance).Labels[corev1.LabelTopologyZone]
+func (e *Environment) Zone(pool string) string {
+	instance := sim.Instance{Group: pool, Zone: e.Cloud.Fleet().Group(pool).Spec.Zones[0]}
+	return e.Cloud.Node(instance).Labels[corev1.LabelTopologyZone]
 }
 
 // Pods are the pods of the workloads, or of all workloads. They must not be changed.
-func (g *Environment) Pods(workloads ...string) []*corev1.Pod {
-	pods, _ := g.watched.pods.List(labels.Everything()) // A lister's List cannot fail.
+func (e *Environment) Pods(workloads ...string) []*corev1.Pod {
+	pods, _ := e.listers.pods.List(labels.Everything()) // A lister's List cannot fail.
 	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
 		return len(workloads) > 0 && !slices.Contains(workloads, pod.Labels[workloadLabel])
 	})
 }
 
 // AwaitRunning waits until every pod of the workloads, or of all workloads, runs.
-func (g *Environment) AwaitRunning(workloads ...string) {
-	g.t.Helper()
-	g.Await("pods to run", func() bool {
-		return !slices.ContainsFunc(g.Pods(workloads...), func(pod *corev1.Pod) bool { return pod.Status.Phase != corev1.PodRunning })
+func (e *Environment) AwaitRunning(workloads ...string) {
+	e.t.Helper()
+	e.Await("pods to run", func() bool {
+		return !slices.ContainsFunc(e.Pods(workloads...), func(pod *corev1.Pod) bool { return pod.Status.Phase != corev1.PodRunning })
 	})
 }
 
-// AwaitSchedulingAttempts waits until the scheduler has placed each pod or marked it
-// unschedulable, which is what the autoscaler looks for.
-func (g *Environment) AwaitSchedulingAttempts() {
-	g.t.Helper()
-	g.Await("the scheduler to try every pod", func() bool {
-		return !slices.ContainsFunc(g.Pods(), func(pod *corev1.Pod) bool { return len(pod.Status.Conditions) == 0 })
+// AwaitSchedulingAttempts waits until the scheduler has bound each pod or marked it unschedulable,
+// which is what the autoscaler looks for.
+func (e *Environment) AwaitSchedulingAttempts() {
+	e.t.Helper()
+	e.Await("the scheduler to try every pod", func() bool {
+		return !slices.ContainsFunc(e.Pods(), func(pod *corev1.Pod) bool { return len(pod.Status.Conditions) == 0 })
 	})
 }
 
 // Events are those that nodeweir has recorded on pods.
-func (g *Environment) Events() []corev1.Event {
-	g.t.Helper()
-	events, err := g.Client.CoreV1().Events(Namespace).List(g.t.Context(), metav1.ListOptions{FieldSelector: "source=nodeweir,involvedObject.kind=Pod"})
-	g.Must(err)
+func (e *Environment) Events() []corev1.Event {
+	e.t.Helper()
+	events, err := e.Client.CoreV1().Events(Namespace).List(e.t.Context(), metav1.ListOptions{FieldSelector: "source=nodeweir,involvedObject.kind=Pod"})
+	e.Must(err)
 	return events.Items
 }

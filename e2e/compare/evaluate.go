@@ -7,25 +7,25 @@ import (
 )
 
 const (
-	// tolerance is how much longer a pod may wait. It may just miss a loop for its
-	// order, and another after a restart or a fallback; the third is for a busy machine.
-	tolerance = 3 * loop
-	// beyondNoise is more than the phase of a one-minute timer and of a loop can explain.
-	beyondNoise = time.Minute + loop + 5*time.Second
+	// tolerance is how much longer a pod may wait. It may just miss one loop for its scale-up, and
+	// another after a restart or a fallback. The third is for a busy test machine.
+	tolerance = 3 * scanInterval
+	// maxNoise is more than the phase of a one-minute timer and of a loop can explain.
+	maxNoise = time.Minute + scanInterval + 5*time.Second
 )
 
-// Outcome is what came of one play.
+// Outcome is the result of running a case against one side.
 type Outcome struct {
 	Teams map[string]Result
-	// Lag is the most that a busy machine delayed a node, or a look at the cluster.
+	// Lag is the most that a busy test machine delayed a node or a sample.
 	Lag time.Duration
 }
 
-// Result is what came of a play for one team.
+// Result is one team's part of an Outcome.
 type Result struct {
-	// Launches counts the machines that started, for whatever reason.
+	// Launches counts the instances that started, for whatever reason.
 	Launches int
-	// Pods are in the same order in every play of a case.
+	// Pods are in the same order in every run of a case.
 	Pods []Pod
 }
 
@@ -33,7 +33,7 @@ type Result struct {
 // run. So it does not matter which pod gets which node, or how often one is recreated.
 type Pod struct {
 	Name string
-	// Wait runs to the end of the play, if the pod never does.
+	// Wait lasts to the end of the run if the pod never starts.
 	Wait time.Duration
 	// Pending is whether it was still waiting when last wanted.
 	Pending bool
@@ -41,12 +41,12 @@ type Pod struct {
 	Instances int
 }
 
-// Finding is a way in which nodeweir did worse by a team.
+// Finding is a way in which nodeweir did worse than the baseline for a team.
 type Finding struct {
 	Team    string
 	Measure Measure
 	Detail  string
-	// BeyondNoise marks one that is too large to be noise.
+	// BeyondNoise marks a difference that is too large to be chance, and so needs no rerun.
 	BeyondNoise bool
 }
 
@@ -56,7 +56,7 @@ type Measure string
 // The measures.
 const (
 	Waits     Measure = "a pod waits longer"
-	Instances Measure = "more machines"
+	Instances Measure = "more instances"
 )
 
 func (f Finding) String() string { return fmt.Sprintf("%s: %s: %s", f.Team, f.Measure, f.Detail) }
@@ -65,13 +65,14 @@ func (f Finding) sameAs(other Finding) bool {
 	return f.Team == other.Team && f.Measure == other.Measure
 }
 
-// Evaluate compares one play of each side.
+// Evaluate compares one run of each side.
 func Evaluate(c Case, baseline, ours Outcome) []Finding {
 	var findings []Finding
 	for _, team := range c.Teams {
-		for _, judge := range []func(Team, Result, Result) (Finding, bool){judgeWaits, judgeMachines} {
-			if finding, found := judge(team, baseline.Teams[team.Name], ours.Teams[team.Name]); found {
-				// With the built-in provider on both sides, either may be the one that chance backs off.
+		for _, compare := range []func(Team, Result, Result) (Finding, bool){compareWaits, compareLaunches} {
+			if finding, found := compare(team, baseline.Teams[team.Name], ours.Teams[team.Name]); found {
+				// With the built-in provider on both sides, either side may go into backoff by
+				// chance.
 				finding.BeyondNoise = finding.BeyondNoise && !c.Observing
 				findings = append(findings, finding)
 			}
@@ -80,27 +81,27 @@ func Evaluate(c Case, baseline, ours Outcome) []Finding {
 	return findings
 }
 
-// judgeWaits finds the pod that lost the most, if that is more than the tolerance.
-func judgeWaits(team Team, baseline, ours Result) (worst Finding, found bool) {
+// compareWaits finds the pod that lost the most, if that is more than the tolerance.
+func compareWaits(team Team, baseline, ours Result) (worst Finding, found bool) {
 	most := tolerance
 	for i, pod := range ours.Pods {
 		other := baseline.Pods[i]
-		par := other.Wait
-		// Instances that the baseline had bought for no pod give it a head start. Nobody
-		// can match that without overbuying, so the pod is owed a new machine and no more.
+		allowedWait := other.Wait
+		// Instances that the baseline launched for no pod give it a head start that only more
+		// waste could match. So the pod may wait as long as a new instance takes to start.
 		if other.Instances > pod.Instances {
-			par = max(par, team.startup())
+			allowedWait = max(allowedWait, team.startup())
 		}
-		if lost := pod.Wait - par; lost > most {
+		if lost := pod.Wait - allowedWait; lost > most {
 			most, found = lost, true
-			worst = Finding{team.Name, Waits, fmt.Sprintf("%s waited %s against %s", pod.Name, pod.describeWait(), other.describeWait()), lost > beyondNoise}
+			worst = Finding{team.Name, Waits, fmt.Sprintf("%s waited %s against %s", pod.Name, pod.describeWait(), other.describeWait()), lost > maxNoise}
 		}
 	}
 	return worst, found
 }
 
-// judgeMachines allows only the machines that hold pods which the baseline left Pending.
-func judgeMachines(team Team, baseline, ours Result) (Finding, bool) {
+// compareLaunches allows extra instances only for pods that the baseline left Pending.
+func compareLaunches(team Team, baseline, ours Result) (Finding, bool) {
 	served := 0
 	for i, pod := range ours.Pods {
 		if baseline.Pods[i].Pending && !pod.Pending {
@@ -115,24 +116,24 @@ func judgeMachines(team Team, baseline, ours Result) (Finding, bool) {
 	return Finding{Team: team.Name, Measure: Instances, Detail: detail}, ours.Launches > baseline.Launches+allowed
 }
 
-// Round is one play of each side.
+// Round is one run of each side.
 type Round struct{ Baseline, Ours Outcome }
 
-// Confirm judges several rounds of a case. A play of ours is worse only if it is
-// worse than every play of the baseline, whose own spread is noise. A finding
-// stands if that happens twice, or once beyond noise.
+// Confirm evaluates several rounds of a case. A run with nodeweir is worse only if it is worse
+// than every run of the baseline, which itself varies. A finding is confirmed if that happens
+// twice, or once by more than noise.
 func Confirm(c Case, rounds []Round) []Finding {
 	var seen, confirmed []Finding
 	for _, round := range rounds {
 		for _, finding := range Evaluate(c, round.Baseline, round.Ours) {
-			holds := true
+			inEveryRound := true
 			for _, other := range rounds {
 				against := Evaluate(c, other.Baseline, round.Ours)
 				i := slices.IndexFunc(against, finding.sameAs)
-				holds = holds && i >= 0
-				finding.BeyondNoise = finding.BeyondNoise && holds && against[i].BeyondNoise
+				inEveryRound = inEveryRound && i >= 0
+				finding.BeyondNoise = finding.BeyondNoise && inEveryRound && against[i].BeyondNoise
 			}
-			if !holds {
+			if !inEveryRound {
 				continue
 			}
 			if (finding.BeyondNoise || slices.ContainsFunc(seen, finding.sameAs)) && !slices.ContainsFunc(confirmed, finding.sameAs) {

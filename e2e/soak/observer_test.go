@@ -16,8 +16,8 @@ import (
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 )
 
-// witness enters each call that may change a pool in the audit.
-func (r *run) witness(ctx context.Context, method string, encoded []byte) (ended func(error)) {
+// observe passes each call that may change a pool to the checker.
+func (r *run) observe(ctx context.Context, method string, encoded []byte) (done func(error)) {
 	id, asked, err := decode(method, encoded)
 	i := slices.IndexFunc(pools, func(spec sim.Spec) bool { return r.ID(spec.Name) == id })
 	if i < 0 {
@@ -27,10 +27,10 @@ func (r *run) witness(ctx context.Context, method string, encoded []byte) (ended
 		return func(error) {}
 	}
 
-	// Near a deadline, nodeweir vouches for an increase that is still under way.
+	// Near the deadline, nodeweir reports success for an increase that is still in flight.
 	deadline, bounded := ctx.Deadline()
 	margin := time.Until(deadline) / 4
-	answer := r.audit.open(pools[i].Name, &asked)
+	answer := r.checker.open(pools[i].Name, &asked)
 	return func(err error) { answer(status.Code(err), bounded && time.Until(deadline) < margin) }
 }
 
@@ -44,13 +44,14 @@ func decode(method string, encoded []byte) (id string, asked request, err error)
 	case externalgrpc.CloudProvider_NodeGroupDecreaseTargetSize_FullMethodName:
 		var call externalgrpc.NodeGroupDecreaseTargetSizeRequest
 		err = proto.Unmarshal(encoded, &call)
-		return call.GetId(), request{cancel: -int(call.GetDelta()), queues: true}, err
+		return call.GetId(), request{cancel: -int(call.GetDelta()), waitsForWriteLock: true}, err
 	case externalgrpc.CloudProvider_NodeGroupDeleteNodes_FullMethodName:
 		var call externalgrpc.NodeGroupDeleteNodesRequest
 		err = proto.Unmarshal(encoded, &call)
 		for _, node := range call.GetNodes() {
-			// A node that stands for a failed launch may be passed over at once.
-			asked.queues = asked.queues || len(node.GetAnnotations()) == 0
+			// nodeweir may skip a node that represents a failed launch without taking the write
+			// lock.
+			asked.waitsForWriteLock = asked.waitsForWriteLock || len(node.GetAnnotations()) == 0
 			if strings.HasPrefix(node.GetProviderID(), "nodeweir://placeholder/") {
 				asked.cancel++
 			} else {
