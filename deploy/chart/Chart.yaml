@@ -1,6 +1,6 @@
 apiVersion: v2
 name: nodeweir
-description: Cluster Autoscaler with nodeweir as its cloud provider and its guard against nodes that no pod needs.
+description: Cluster Autoscaler with nodeweir as its cloud provider, and a guard that stops scale-ups which no pod needs.
 type: application
 version: 0.1.0
 appVersion: 0.1.0

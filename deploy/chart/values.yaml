@@ -11,24 +11,24 @@ image:
 # Pools in the autoscaler's own syntax: --node-group-auto-discovery=…, --nodes=…, --regional.
 poolFlags: []
 
-# Keeps the autoscaler's built-in provider, and adds only the guard. nodeweir then never
-# writes to the cloud. It needs poolFlags, which both programs are given.
+# Keeps the autoscaler's built-in provider, and adds only the guard, which checks each scale-up.
+# nodeweir then never writes to the cloud. This needs poolFlags, which go to both programs.
 expanderOnly: false
 
-# nodeweir's config file. An edit takes effect with no restart.
+# nodeweir's config file (docs/configuration.md). nodeweir reloads it without a restart.
 config:
   apiVersion: nodeweir/v1
   clouds: []
   guard:
-    # enforce, observe or disabled.
+    # enforce stops unneeded scale-ups, observe only reports them, and disabled checks nothing.
     mode: enforce
   pools: []
 
 logLevel: info
 
 # The autoscaler sends every pending pod once for each pool that could take it. nodeweir
-# accepts 1 GiB of that, and at worst needs over 3 GiB to judge it. With a lower limit, the
-# largest scale-up is the one that kills the provider. GOMEMLIMIT is 80% of the limit.
+# accepts 1 GiB of that, and at worst needs over 3 GiB to evaluate it. With a lower limit, a
+# large scale-up can get nodeweir OOM-killed. GOMEMLIMIT is set to 80% of the limit.
 resources:
   requests: {cpu: 100m, memory: 256Mi}
   limits: {memory: 4Gi}
@@ -36,22 +36,22 @@ resources:
 autoscaler:
   image:
     repository: registry.k8s.io/autoscaling/cluster-autoscaler
-    # Default: a release for the cluster's minor version. Some flags follow the version in
-    # the tag, so give it with a digest too.
+    # Default: a release for the cluster's minor version. The chart picks some flags by the
+    # version in the tag, so set the tag even if you pin a digest.
     tag: ""
     digest: ""
     pullPolicy: IfNotPresent
-  # The expanders that choose among the pools that the guard lets through. Default: least-waste,
+  # The expanders that choose among the pools that the guard allows. Default: least-waste,
   # or with expanderOnly the autoscaler's own default, which on 1.32 is random.
   # expanders: [least-waste]
 
   # For the priority expander: patterns of pool IDs by priority, such as {50: [".*spot.*"], 10: [".*"]}.
   # Leave it empty to keep a cluster-autoscaler-priority-expander ConfigMap of your own.
   priorities: {}
-  # Spreads an increase over like pools, ignoring the labels in which a cloud's like pools differ.
+  # Spreads a scale-up over similar pools, ignoring the same labels as the built-in providers.
   balanceSimilarNodeGroups: false
-  # How long an emptied pool's last node hides nodeweir's template. Default: 1m, or with
-  # expanderOnly, where that template is not served, the autoscaler's own ten years.
+  # How long the autoscaler predicts an emptied pool's nodes from its last node, before it uses
+  # nodeweir's template. Default: 1m, or with expanderOnly the autoscaler's own ten years.
   # nodeInfoCacheExpireTime: 1m
 
   # More flags, such as --scale-down-unneeded-time=5m.
@@ -60,8 +60,8 @@ autoscaler:
   resources:
     requests: {cpu: 100m, memory: 600Mi}
 
-# The autoscalers elect a leader. Each has its own nodeweir. A single pod keeps its node from
-# being scaled down, unless expanderOnly or a maxNodeAge is set.
+# With two or more, the autoscalers elect a leader, and each has its own nodeweir. A single pod
+# keeps its node from being scaled down, unless expanderOnly is set. maxNodeAge can still move it.
 replicas: 1
 
 serviceAccount:
@@ -106,13 +106,13 @@ imagePullSecrets: []
 podAnnotations: {}
 podLabels: {}
 priorityClassName: system-cluster-critical
-# The node's resolver, since the cluster's may be waiting for a node.
+# This uses the node's resolver, because the cluster's DNS may itself be waiting for a node.
 dnsPolicy: Default
 nodeSelector: {kubernetes.io/os: linux}
 tolerations: []
 affinity: {}
 
-# Both containers must run as one user or share the fsGroup, for the sockets.
+# To share the sockets, both containers must run as the same user or have the same fsGroup.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532

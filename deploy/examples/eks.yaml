@@ -17,13 +17,13 @@ replicas: 2
 
 autoscaler:
   balanceSimilarNodeGroups: true
-  # Spot first, then anything.
+  # Prefer spot pools, and fall back to any other.
   expanders: [priority, least-waste]
   priorities:
     50: [".*spot.*"]
     10: [".*"]
 
-# Stay off machines that can be taken away.
+# Keep the autoscaler itself off spot instances.
 affinity:
   nodeAffinity:
     requiredDuringSchedulingIgnoredDuringExecution:

@@ -1,12 +1,12 @@
-# Values for the upstream cluster-autoscaler chart that add nodeweir as a native sidecar,
-# observing. Edit the three marked places, and give this file after your own values. Helm
-# replaces a list whole, so copy in any initContainers, extraVolumes, extraVolumeMounts
-# and extraObjects that you already have.
+# Values for the upstream cluster-autoscaler chart that add nodeweir as a native sidecar, in
+# observe mode. Edit the three marked places, and pass this file after your own values. Helm
+# replaces lists instead of merging them, so copy in any initContainers, extraVolumes,
+# extraVolumeMounts and extraObjects that you already have.
 
 # nodeweir's config file. An edit takes effect with no restart.
 nodeweir:
   apiVersion: nodeweir/v1
-  # EDIT: select the groups that the autoscaler does.
+  # EDIT: select the same groups as the autoscaler.
   clouds:
     - aws:
         region: us-east-1
@@ -19,7 +19,7 @@ extraArgs:
   expander: grpc,least-waste
   grpc-expander-url: unix:///var/run/nodeweir/expander.sock
   grpc-expander-cert: /var/run/nodeweir/ca.crt
-  # The chart drops the suffix, which keeps this from replacing a value of your own.
+  # The chart drops the _nodeweir suffix. It is here so that this key does not replace yours.
   node-info-cache-expire-time_nodeweir: $(NODE_INFO_CACHE_EXPIRE_TIME)
 
 extraEnvConfigMaps:
@@ -77,13 +77,13 @@ extraObjects:
     data:
       # nodeweir may write to the cloud only while it is the autoscaler's provider.
       expander-only: '{{ ne .Values.cloudProvider "externalgrpc" }}'
-      # An emptied pool's last node hides nodeweir's template for this long. Until that
-      # template is served, the autoscaler keeps its default of ten years.
+      # For this long, the autoscaler predicts an emptied pool's nodes from its last node instead
+      # of nodeweir's template. Until nodeweir is the provider, it keeps its default of ten years.
       node-info-cache-expire-time: '{{ get .Values.extraArgs "node-info-cache-expire-time" | default (eq .Values.cloudProvider "externalgrpc" | ternary "1m" "87600h") }}'
       config.yaml: |
         {{ toJson .Values.nodeweir }}
 
-  # The autoscaler's rights cover the rest, but for maxNodeAge.
+  # The autoscaler's own permissions cover everything else, except maxNodeAge.
   - apiVersion: rbac.authorization.k8s.io/v1
     kind: Role
     metadata: {name: nodeweir-sidecar, namespace: "{{ .Release.Namespace }}"}

@@ -20,7 +20,7 @@ import (
 	"golang.org/x/crypto/x509roots/fallback/bundle"
 )
 
-// user is also the autoscaler image's, so the two can share sockets unaided.
+// user is the same as in the autoscaler's image, so the two can share sockets.
 const user = 65532
 
 var (

@@ -29,8 +29,8 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// standIn writes the headers of a program with one segment.
-func standIn(t *testing.T, machine elf.Machine, segment elf.ProgType) string {
+// fakeBinary writes the headers of a program with one segment.
+func fakeBinary(t *testing.T, machine elf.Machine, segment elf.ProgType) string {
 	header := elf.Header64{Type: uint16(elf.ET_EXEC), Machine: uint16(machine), Version: 1, Phoff: 64, Phentsize: 56, Phnum: 1}
 	copy(header.Ident[:], elf.ELFMAG+"\x02\x01\x01")
 	content := must(binary.Append(nil, binary.LittleEndian, header))
@@ -69,7 +69,7 @@ func unpack(archive io.Reader) fstest.MapFS {
 }
 
 func TestTheArchiveHoldsAnImageForEachArchitecture(t *testing.T) {
-	binaries := map[string]string{"amd64": standIn(t, elf.EM_X86_64, elf.PT_LOAD), "arm64": standIn(t, elf.EM_AARCH64, elf.PT_LOAD)}
+	binaries := map[string]string{"amd64": fakeBinary(t, elf.EM_X86_64, elf.PT_LOAD), "arm64": fakeBinary(t, elf.EM_AARCH64, elf.PT_LOAD)}
 	dir := t.TempDir()
 	if err := os.CopyFS(dir, unpack(bytes.NewReader(build(t, binaries["amd64"], binaries["arm64"])))); err != nil {
 		t.Fatal(err)
@@ -122,8 +122,8 @@ func checkImage(t *testing.T, image v1.Image, architecture string, program []byt
 }
 
 func TestTheSameProgramGivesTheSameArchive(t *testing.T) {
-	first := build(t, standIn(t, elf.EM_X86_64, elf.PT_LOAD))
-	if !bytes.Equal(first, build(t, standIn(t, elf.EM_X86_64, elf.PT_LOAD))) {
+	first := build(t, fakeBinary(t, elf.EM_X86_64, elf.PT_LOAD))
+	if !bytes.Equal(first, build(t, fakeBinary(t, elf.EM_X86_64, elf.PT_LOAD))) {
 		t.Error("two builds differ")
 	}
 	for name, file := range unpack(bytes.NewReader(first)) {
@@ -135,10 +135,10 @@ func TestTheSameProgramGivesTheSameArchive(t *testing.T) {
 
 func TestWhatCouldNotRunIsRefused(t *testing.T) {
 	for cause, input := range map[string]struct{ version, binary string }{
-		"CGO_ENABLED=0":       {"1.2.3", standIn(t, elf.EM_X86_64, elf.PT_INTERP)},
-		"EM_RISCV":            {"1.2.3", standIn(t, elf.EM_RISCV, elf.PT_LOAD)},
+		"CGO_ENABLED=0":       {"1.2.3", fakeBinary(t, elf.EM_X86_64, elf.PT_INTERP)},
+		"EM_RISCV":            {"1.2.3", fakeBinary(t, elf.EM_RISCV, elf.PT_LOAD)},
 		"not a Linux program": {"1.2.3", save(t, []byte("#!/bin/sh\necho hello, world\n"))},
-		"an image's tag":      {"1.2.3+build", standIn(t, elf.EM_X86_64, elf.PT_LOAD)},
+		"an image's tag":      {"1.2.3+build", fakeBinary(t, elf.EM_X86_64, elf.PT_LOAD)},
 	} {
 		output := filepath.Join(t.TempDir(), "image.tar")
 		if err := run(input.version, output, []string{input.binary}); err == nil || !strings.Contains(err.Error(), cause) {

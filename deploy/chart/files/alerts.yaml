@@ -24,14 +24,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: nodeweir's {{ $labels.task }} task is failing.
-          runbook: Find "task failed" in the log. Mend a refused config before the next restart, which it would stop.
+          runbook: Find "task failed" in the log. If the config was refused, fix it now, because nodeweir cannot restart with it.
 
       - alert: NodeweirDiscoveryFailing
         expr: min without (instance, pod) (nodeweir_discovery_faults) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Listing fails for a cloud, zone or group, so changes to its pools go unseen.
+          summary: Listing fails for a cloud, zone or group, so nodeweir does not see changes to its pools.
           runbook: Run `nodeweir pools` for the cloud's own error. Check the credentials and the cloud's status page.
 
       - alert: NodeweirPoolStale
@@ -39,10 +39,10 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The autoscaler is acting on a view of pool {{ $labels.pool }} that is over ten minutes old.
-          runbook: Run `nodeweir pools` for the pool's faults. If calls are throttled, find what else uses the account's quota.
+          summary: The autoscaler is acting on data for pool {{ $labels.pool }} that is over ten minutes old.
+          runbook: Run `nodeweir pools` to see the pool's problems. If calls are throttled, find what else uses the account's quota.
 
-      # The autoscaler waits up to 30 minutes before it tries a failed pool again, hence the windows of 35.
+      # The autoscaler waits up to 30 minutes before it tries a failed pool again, so these rules look back 35.
       - alert: NodeweirCloudWritesFailing
         expr: |
           sum without (instance, pod, result) (increase(nodeweir_cloud_operations_total{operation=~"grow|delete", result!="ok"}[35m])) > 1
@@ -66,22 +66,22 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: Pool {{ $labels.pool }} keeps failing to launch machines.
+          summary: Pool {{ $labels.pool }} keeps failing to launch instances.
           runbook: Read the cloud's error in the log. Raise the quota, or add instance types or zones.
 
       - alert: NodeweirGuardBypassed
         expr: sum without (instance, pod) (increase(nodeweir_guard_bypassed_total[1h])) > 0
         labels: {severity: warning}
         annotations:
-          summary: The autoscaler added nodes past the guard ({{ $labels.cause }}).
+          summary: The autoscaler added nodes without the guard's approval ({{ $labels.cause }}).
           runbook: Run `nodeweir doctor`. The autoscaler must be 1.32 or later, with grpc first in --expander.
 
       - alert: NodeweirGuardFailingOpen
         expr: sum without (instance, pod) (increase(nodeweir_guard_fail_open_total[30m])) > 2
         labels: {severity: warning}
         annotations:
-          summary: The guard is allowing scale-ups that it could not judge ({{ $labels.cause }}).
-          runbook: For stale, run `nodeweir doctor` for missing rights. For timeout, give nodeweir more CPU. Report a panic or an error.
+          summary: The guard is allowing scale-ups that it could not evaluate ({{ $labels.cause }}).
+          runbook: If the cause is stale, run `nodeweir doctor` to find missing permissions. If it is timeout, give nodeweir more CPU. Report any other cause as a bug.
 
       - alert: NodeweirHoldsExpiring
         expr: sum without (instance, pod) (increase(nodeweir_guard_expired_holds_total[15m])) > 0
@@ -89,7 +89,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The guard keeps holding pods that then need a node after all ({{ $labels.reason }}).
-          runbook: Run `nodeweir explain` on a pending pod. `nodeweir pause` lets everything through meanwhile.
+          runbook: Run `nodeweir explain` on a pending pod. Meanwhile, `nodeweir pause` makes the guard allow every scale-up.
 
       - alert: NodeweirOnlyVetoing
         expr: |
@@ -98,8 +98,8 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: For half an hour the autoscaler has wanted nodes, and the guard has found none needed.
-          runbook: Run `nodeweir explain` on a pending pod. For NeverFits, lower its requests or add a larger pool.
+          summary: For half an hour the guard has vetoed every scale-up that the autoscaler asked for.
+          runbook: Run `nodeweir explain` on a pending pod. If the reason is NeverFits, lower its requests or add a larger pool.
 
       - alert: NodeweirMinimumUnmet
         expr: max without (instance, pod) (nodeweir_policy_minimum_unmet) == 1
@@ -107,7 +107,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Pool {{ $labels.pool }} is below the minimum that its policy sets.
-          runbook: Run `nodeweir doctor`. The autoscaler needs --enforce-node-group-min-size, and skips a pool that is backed off.
+          runbook: Run `nodeweir doctor`. The autoscaler needs --enforce-node-group-min-size, and skips a pool that is in backoff.
 
       - alert: NodeweirRotationStuck
         expr: |

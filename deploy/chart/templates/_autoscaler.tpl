@@ -13,8 +13,8 @@
 {{- end }}
 
 {{/*
-The autoscaler's minor version, such as 1.37. It is empty if the image's tag does not say:
-a flag that the autoscaler does not know stops it, so the cluster's version is no safe guess.
+The autoscaler's minor version, such as 1.37. It is empty if the image's tag does not include it.
+The autoscaler exits on an unknown flag, so guessing from the cluster's version would be unsafe.
 */}}
 {{- define "autoscaler.minor" -}}
 {{- $tag := include "autoscaler.image" . | trimPrefix .Values.autoscaler.image.repository -}}
@@ -28,8 +28,9 @@ a flag that the autoscaler does not know stops it, so the cluster's version is n
 {{- end }}
 
 {{/*
-From 1.33 the autoscaler drains a kube-system pod that is an hour old, its own included, and with no
-standby nothing finishes that drain. A budget would stop kubectl drain too; this annotation does not.
+From 1.33 the autoscaler evicts kube-system pods that are an hour old, including its own
+(simulator/drainability/rules/system/rule.go, Drainable). With no standby, nothing finishes that drain.
+A PodDisruptionBudget would also block kubectl drain, whereas this annotation does not.
 Rotation resumes its own drains, so the second annotation lets it ignore the first.
 */}}
 {{- define "autoscaler.evictionAnnotations" -}}
@@ -53,7 +54,10 @@ nodeweir.io/safe-to-rotate: "true"
 {{- $clouds | uniq | sortAlpha | toYaml -}}
 {{- end }}
 
-{{/* Labels in which like pools differ. Only the built-in providers ignore them unasked. */}}
+{{/*
+Similar pools differ in these labels. The autoscaler ignores them by default only with a built-in
+provider (processors/nodegroupset, CreateAwsNodeInfoComparator and CreateGceNodeInfoComparator).
+*/}}
 {{- define "autoscaler.balancingExceptions" -}}
 aws:
   - alpha.eksctl.io/instance-id
@@ -81,7 +85,7 @@ gce:
 - --cloud-provider=externalgrpc
 - --cloud-config=/var/run/nodeweir/cloud-config.yaml
 {{- end }}
-{{- /* The chain ends once one option is left, so the guard must come first. */}}
+{{- /* The guard must come first, because the chain stops once one option is left (expander/factory/chain.go, BestOption). */}}
 - --expander=grpc,{{ include "autoscaler.expanders" . }}
 - --grpc-expander-url=unix:///var/run/nodeweir/expander.sock
 - --grpc-expander-cert=/var/run/nodeweir/ca.crt
@@ -92,13 +96,13 @@ gce:
 {{- /*
 1.37 fails every loop while one Node lacks a CSINode. It also rejects a template without one, which
 externalgrpc cannot send, for drivers with preventPodSchedulingIfMissing. These restore 1.36's behaviour.
-A later release may lock either, and would then refuse to start.
+A later release may lock either setting, and would then refuse to start with these flags.
 */}}
 - --enable-csi-node-aware-scheduling=false
 - --feature-gates=VolumeLimitScaling=false
 {{- end }}
 {{- if include "nodeweir.policy" (list . "targetUtilization" "schedules" "maxNodeAge") }}
-{{- /* A policy raises a minimum. The node that follows must not pause scale-down in every other pool. */}}
+{{- /* A policy works by raising a pool's minimum. That scale-up must not delay scale-down in other pools. */}}
 - --enforce-node-group-min-size=true
 - --scale-down-delay-type-local=true
 {{- end }}

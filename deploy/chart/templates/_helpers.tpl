@@ -47,7 +47,7 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- end -}}
 {{- end }}
 
-{{/* The collector works harder from here on, before the kernel ends the process. */}}
+{{/* GOMEMLIMIT makes Go collect garbage more often before the container is OOM-killed. */}}
 {{- define "nodeweir.goMemLimit" -}}
 {{- with dig "limits" "memory" "" .Values.resources -}}
 {{- $mebibytes := mulf (regexFind "^[0-9.]+" .) (ternary 1024 1 (hasSuffix "Gi" .)) -}}
@@ -74,7 +74,7 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- end }}
 {{- end }}
 
-{{/* Tells Google's libraries to trade the pod's token for one of theirs. */}}
+{{/* Tells Google's libraries to exchange the pod's token for a Google access token. */}}
 {{- define "nodeweir.googleCredentials" -}}
 type: external_account
 audience: //iam.googleapis.com/{{ .Values.googleWorkloadIdentity.provider }}

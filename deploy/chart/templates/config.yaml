@@ -1,4 +1,4 @@
-# The pod carries no checksum of this. nodeweir reloads it, and a restart would reset the autoscaler's scale-down timers.
+# The pod has no checksum of this config, because nodeweir reloads it and a restart would reset the autoscaler's scale-down timers.
 apiVersion: v1
 kind: ConfigMap
 metadata:

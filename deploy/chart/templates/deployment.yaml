@@ -17,7 +17,7 @@ spec:
         {{- merge (include "nodeweir.selector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
         {{- if .Values.googleWorkloadIdentity.provider }}
-        # It holds no secret. It is read only at start, so here a change restarts the pod.
+        # This is not a secret. It is read only at startup, so it is an annotation: a change restarts the pod.
         nodeweir.io/google-credentials: {{ include "nodeweir.googleCredentials" . | fromYaml | toJson | quote }}
         {{- end }}
         {{- with mergeOverwrite (include "autoscaler.evictionAnnotations" . | fromYaml) .Values.podAnnotations }}
@@ -125,7 +125,7 @@ spec:
             {{- include "nodeweir.cloudMounts" . | indent 12 }}
             {{- end }}
       volumes:
-        # The sockets, and certificates made at run time so that no render differs from the last.
+        # This holds the sockets and certificates. They are created at run time, so that every render is the same.
         - name: run
           emptyDir: {medium: Memory, sizeLimit: 8Mi}
         - name: config

@@ -1,5 +1,5 @@
 {{- $monitoring := .Values.monitoring }}
-# Metrics only: no gRPC port exists.
+# This Service is only for metrics. gRPC uses Unix sockets.
 apiVersion: v1
 kind: Service
 metadata:

@@ -1,4 +1,4 @@
-{{- /* A pod has one ServiceAccount, so each program also holds the other's rights. */ -}}
+{{- /* A pod has one ServiceAccount, so each program also has the other's permissions. */ -}}
 {{- if .Values.rbac.create }}
 {{- $name := include "nodeweir.name" . }}
 apiVersion: rbac.authorization.k8s.io/v1
@@ -47,14 +47,14 @@ rules:
     resources: [pods/eviction]
     verbs: [create]
 
-  # nodeweir cordons a node for maxNodeAge. It keeps this and its Lease without that
-  # setting, since the upgrade that removes it may leave a cordon to undo.
+  # nodeweir cordons a node for maxNodeAge. This and its Lease are granted even without
+  # that setting, because the upgrade that removes it may leave a node to uncordon.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [patch]
   {{- if include "nodeweir.policy" (list . "maxNodeAge") }}
 
-  # For maxNodeAge, nodeweir checks that a node's pods will be made again.
+  # For maxNodeAge, nodeweir checks that a node's pods will be recreated.
   - apiGroups: [""]
     resources: [replicationcontrollers]
     verbs: [get]
