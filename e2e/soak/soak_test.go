@@ -41,7 +41,7 @@ var pools = []sim.Spec{
 
 func TestSoak(t *testing.T) {
 	if *seed == 0 {
-		*seed = uint64(time.Now().Unix())
+		*seed = 1 + rand.Uint64N(1e9)
 	}
 	rounds := max(1, int((*duration+round-1)/round))
 	t.Logf("to repeat: make soak SEED=%d DURATION=%v", *seed, time.Duration(rounds)*round)
