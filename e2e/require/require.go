@@ -2,10 +2,13 @@
 package require
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 // Timeout is how long to wait for what should take moments, on a busy machine.
@@ -31,13 +34,13 @@ func Value[T any](value T, err error) func(testing.TB) T {
 // Eventually repeats an attempt until it succeeds, or ends the test with its last error.
 func Eventually(tb testing.TB, attempt func() error) {
 	tb.Helper()
-	deadline := time.Now().Add(Timeout)
-	for err := attempt(); err != nil; err = attempt() {
-		if time.Now().After(deadline) {
-			tb.Fatal(err)
-		}
-		time.Sleep(100 * time.Millisecond)
-	}
+	var err error
+	// The context is detached because a cleanup function runs after the test's own is cancelled.
+	_ = wait.PollUntilContextTimeout(context.WithoutCancel(tb.Context()), 100*time.Millisecond, Timeout, true, func(context.Context) (bool, error) {
+		err = attempt()
+		return err == nil, nil
+	})
+	NoError(tb, err)
 }
 
 // Until waits for a condition, or ends the test saying what it waited for.
@@ -51,7 +54,7 @@ func Until(tb testing.TB, what string, done func() bool) {
 	})
 }
 
-// Lacks says which of the parts is not in text, if any. It suits NoError and Eventually alike.
+// Lacks returns an error if any of the parts is not in text, for use with NoError or Eventually.
 func Lacks(text string, parts ...string) error {
 	for _, part := range parts {
 		if !strings.Contains(text, part) {

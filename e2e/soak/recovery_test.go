@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodeweir/nodeweir/internal/app/report"
 )
@@ -48,13 +49,14 @@ func (r *run) wantRecovery() {
 
 func (r *run) eventually(what string, check func() error) {
 	began := time.Now()
-	for err := check(); err != nil; err = check() {
-		if time.Since(began) > recoveryTimeout {
-			r.fail(fmt.Errorf("%v after the faults, this is still not true: %s: %w", recoveryTimeout, what, err))
-		}
-		if !pause(r.ctx, 250*time.Millisecond) {
-			r.t.FailNow()
-		}
+	var last error
+	err := wait.PollUntilContextTimeout(r.ctx, 250*time.Millisecond, recoveryTimeout, true, func(context.Context) (bool, error) {
+		last = check()
+		return last == nil, nil
+	})
+	if err != nil {
+		r.fail(fmt.Errorf("%v after the faults, this is still not true: %s: %w", recoveryTimeout, what, last))
+		r.t.FailNow()
 	}
 	r.t.Logf("%s: after %v", what, time.Since(began).Round(time.Second))
 }
