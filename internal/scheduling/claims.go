@@ -24,7 +24,7 @@ const (
 	// ClaimWaitsForConsumer gets a new volume once its pod has a node.
 	ClaimWaitsForConsumer
 	// ClaimWaitsForCapacity also waits for its pod to have a node, but draws on a limited
-	// supply that a trial placement does not use up.
+	// supply that Schedule does not use up.
 	ClaimWaitsForCapacity
 )
 
@@ -34,8 +34,8 @@ func IsClaimBound(claim *corev1.PersistentVolumeClaim) bool {
 }
 
 // Claim says where a claim stands.
-func (v *Snapshot) Claim(namespace, name string) ClaimState {
-	claim, err := v.factory.Core().V1().PersistentVolumeClaims().Lister().PersistentVolumeClaims(namespace).Get(name)
+func (snap *Snapshot) Claim(namespace, name string) ClaimState {
+	claim, err := snap.factory.Core().V1().PersistentVolumeClaims().Lister().PersistentVolumeClaims(namespace).Get(name)
 	if err != nil || claim.DeletionTimestamp != nil {
 		return ClaimUnknown
 	}
@@ -46,7 +46,7 @@ func (v *Snapshot) Claim(namespace, name string) ClaimState {
 	if className == "" || claim.Spec.VolumeName != "" {
 		return ClaimBinding
 	}
-	class, err := v.factory.Storage().V1().StorageClasses().Lister().Get(className)
+	class, err := snap.factory.Storage().V1().StorageClasses().Lister().Get(className)
 	if err != nil {
 		return ClaimUnknown
 	}
@@ -54,12 +54,12 @@ func (v *Snapshot) Claim(namespace, name string) ClaimState {
 		return ClaimBinding
 	}
 	if selected, chosen := claim.Annotations[volume.AnnSelectedNode]; chosen {
-		if n, found := v.Node(selected); found && n.usable {
+		if n, found := snap.Node(selected); found && n.usable {
 			return ClaimProvisioning
 		}
 		return ClaimWaitsForCapacity
 	}
-	driver, err := v.factory.Storage().V1().CSIDrivers().Lister().Get(class.Provisioner)
+	driver, err := snap.factory.Storage().V1().CSIDrivers().Lister().Get(class.Provisioner)
 	if class.Provisioner == volume.NotSupportedProvisioner || err == nil && ptr.Deref(driver.Spec.StorageCapacity, false) {
 		return ClaimWaitsForCapacity
 	}

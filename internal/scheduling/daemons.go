@@ -20,36 +20,36 @@ import (
 const generationLabel = "pod-template-generation"
 
 // DaemonPods are the pods that the DaemonSets would get running on a new node.
-func (v *Snapshot) DaemonPods(node *corev1.Node) []*Pod {
-	return v.daemonPodsFor(NewEmptyNode(node, nil).info)
+func (snap *Snapshot) DaemonPods(node *corev1.Node) []*Pod {
+	return snap.daemonPodsFor(NewEmptyNode(node, nil).info)
 }
 
 // MissingDaemonPods are those that n would gain by becoming the given node.
-func (v *Snapshot) MissingDaemonPods(n *Node, node *corev1.Node) []*Pod {
+func (snap *Snapshot) MissingDaemonPods(n *Node, node *corev1.Node) []*Pod {
 	info := n.info.SnapshotConcrete()
 	info.SetNode(node)
-	return v.daemonPodsFor(info)
+	return snap.daemonPodsFor(info)
 }
 
 // daemonPodsFor fills the node with the DaemonSet pods that it lacks.
-func (v *Snapshot) daemonPodsFor(info *framework.NodeInfo) []*Pod {
+func (snap *Snapshot) daemonPodsFor(info *framework.NodeInfo) []*Pod {
 	present := map[types.UID]bool{}
 	for _, pod := range info.Pods {
 		present[cluster.DaemonSetOf(pod.GetPod())] = true
 	}
 	var pods []*Pod
-	for _, set := range v.daemonSets {
-		failsEverywhere := set.Status.DesiredNumberScheduled > 0 && len(v.daemons[set.UID]) == 0
+	for _, set := range snap.daemonSets {
+		failsEverywhere := set.Status.DesiredNumberScheduled > 0 && len(snap.daemons[set.UID]) == 0
 		if present[set.UID] || set.DeletionTimestamp != nil || failsEverywhere {
 			continue
 		}
 		if runs, _ := daemon.NodeShouldRunDaemonPod(klog.Background(), info.Node(), set); runs {
-			pods = append(pods, v.daemonPod(set))
+			pods = append(pods, snap.daemonPod(set))
 		}
 	}
 	slices.SortFunc(pods, func(a, b *Pod) int { return cmp.Or(cmp.Compare(b.Priority(), a.Priority()), LargestFirst(b, a)) })
 	return slices.DeleteFunc(pods, func(pod *Pod) bool {
-		fits := v.misfit(pod, info) == nil
+		fits := snap.checkNode(pod, info) == nil
 		if fits {
 			info.AddPodInfo(pod.info)
 		}
@@ -59,13 +59,13 @@ func (v *Snapshot) daemonPodsFor(info *framework.NodeInfo) []*Pod {
 
 // daemonPod prefers the set's newest real pod to its template, because
 // admission may have added containers or raised their requests.
-func (v *Snapshot) daemonPod(set *appsv1.DaemonSet) *Pod {
-	if pod, known := v.daemonPods[set.UID]; known {
+func (snap *Snapshot) daemonPod(set *appsv1.DaemonSet) *Pod {
+	if pod, known := snap.daemonPods[set.UID]; known {
 		return pod
 	}
 	var newest *corev1.Pod
 	generation := set.Annotations[appsv1.DeprecatedTemplateGeneration]
-	for pod := range v.daemons[set.UID] {
+	for pod := range snap.daemons[set.UID] {
 		if newest != nil && !newest.CreationTimestamp.Before(&pod.CreationTimestamp) {
 			continue
 		}
@@ -79,8 +79,8 @@ func (v *Snapshot) daemonPod(set *appsv1.DaemonSet) *Pod {
 	// A real pod's affinity ties it to its own node.
 	anywhere := *newest
 	anywhere.Spec.Affinity = nil
-	v.daemonPods[set.UID] = NewPod(&anywhere)
-	return v.daemonPods[set.UID]
+	snap.daemonPods[set.UID] = NewPod(&anywhere)
+	return snap.daemonPods[set.UID]
 }
 
 func declaredPod(set *appsv1.DaemonSet) *corev1.Pod {

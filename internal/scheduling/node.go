@@ -11,17 +11,17 @@ import (
 	"github.com/nodeweir/nodeweir/internal/cluster"
 )
 
-// Node is a node of a view, real or supposed, with the pods on it.
+// Node is a real or added node of a snapshot, with the pods on it.
 type Node struct {
 	*corev1.Node
 	info *framework.NodeInfo
-	// storageLike names the node whose CSI drivers this one is taken to have.
-	storageLike string
-	// vacated is set while the workload that is bound to it is supposed gone.
-	vacated bool
-	// trial is the one that may change info in place, or zero.
-	trial int
-	rank  uint64
+	// csiNodeName names the node whose CSI drivers this one is taken to have.
+	csiNodeName string
+	// workloadRemoved is set by RemoveWorkload.
+	workloadRemoved bool
+	// fork is the value of Snapshot.fork under which info may be changed in place.
+	fork int
+	rank uint64
 
 	// These follow from info. They are kept here because searches read them
 	// for every node, and following pointers is most of a search's time.
@@ -39,29 +39,30 @@ func NodeFromTemplate(template *corev1.Node, name string) *corev1.Node {
 	return &node
 }
 
-// refresh follows any change to info, and measure one to its pods alone.
+// refresh must follow any change to info. If only its pods changed, updateFreeResources is
+// enough.
 func (n *Node) refresh() {
 	n.Node = n.info.Node()
 	n.usable = n.Node != nil && cluster.IsUsable(n.Node)
-	n.measure()
+	n.updateFreeResources()
 }
 
-func (n *Node) measure() {
+func (n *Node) updateFreeResources() {
 	n.freeCPU = n.info.Allocatable.MilliCPU - n.info.Requested.MilliCPU
 	n.freeMemory = n.info.Allocatable.Memory - n.info.Requested.Memory
 	n.freePods = int64(n.info.Allocatable.AllowedPodNumber - len(n.info.Pods))
 }
 
-// tooFull spares the filters a node that they would plainly reject. It can only
-// say no: a pod is never seated without them.
-func (n *Node) tooFull(pod *Pod) bool {
+// lacksRoomFor rejects a full node without running the filters. No pod is placed on its word
+// alone.
+func (n *Node) lacksRoomFor(pod *Pod) bool {
 	return n.freePods < 1 || pod.cpu > 0 && pod.cpu > n.freeCPU || pod.memory > 0 && pod.memory > n.freeMemory
 }
 
 // Usable reports whether the node takes pods and is staying.
 func (n *Node) Usable() bool { return n.usable }
 
-// Pods are those on the node, the ones that were seated in this view too.
+// Pods are the node's bound and assumed pods.
 func (n *Node) Pods() iter.Seq[*corev1.Pod] {
 	return func(yield func(*corev1.Pod) bool) {
 		for _, pod := range n.info.Pods {
@@ -77,16 +78,17 @@ func byRank(a, b *Node) int { return cmp.Compare(a.rank, b.rank) }
 // NodeSet is a set of nodes to look for room on. The zero value is empty.
 type NodeSet struct {
 	nodes []*Node
-	// last is where a pod was last seated. Other pods start after it, as in the
-	// autoscaler, rather than each being turned away by the same full nodes.
+	// last is where a pod was last placed. The next class starts after it, so that the same
+	// full nodes do not reject every pod. The autoscaler does the same (lastIndex in
+	// simulator/clustersnapshot/predicate).
 	last int
 }
 
-// NewNodeSet makes a shelf of the nodes.
+// NewNodeSet returns a set of the nodes.
 func NewNodeSet(nodes ...*Node) *NodeSet { return &NodeSet{nodes: nodes} }
 
-// Add puts another node on the shelf.
+// Add appends a node.
 func (s *NodeSet) Add(n *Node) { s.nodes = append(s.nodes, n) }
 
-// Len is the number of nodes on the shelf.
+// Len is the number of nodes.
 func (s *NodeSet) Len() int { return len(s.nodes) }

@@ -18,11 +18,11 @@ type Pod struct {
 	*corev1.Pod
 	info *framework.PodInfo
 	// class is equal for pods that the filters cannot tell apart.
-	class       uint64
-	cpu, memory int64
-	priority    int32
-	rules       rules
-	shuns       []shunned
+	class        uint64
+	cpu, memory  int64
+	priority     int32
+	rules        podRules
+	antiAffinity []antiAffinitySelector
 }
 
 // NewPod prepares a pod, as cluster.StripPod leaves it. Any node that it is
@@ -38,7 +38,7 @@ func NewPod(pod *corev1.Pod) *Pod {
 	requests := info.CalculateResource().Resource
 	return &Pod{
 		Pod: pod, info: info, class: classOf(pod), cpu: requests.GetMilliCPU(), memory: requests.GetMemory(),
-		priority: corev1helpers.PodPriority(pod), rules: rulesOf(pod), shuns: shunnedBy(pod),
+		priority: corev1helpers.PodPriority(pod), rules: rulesOf(pod), antiAffinity: antiAffinitySelectors(pod),
 	}
 }
 
@@ -60,16 +60,16 @@ func (p *Pod) Class() uint64 { return p.class }
 // Priority is the pod's scheduling priority.
 func (p *Pod) Priority() int32 { return p.priority }
 
-// HasTopologyRules reports whether the pod spreads, or seeks or shuns other pods.
-func (p *Pod) HasTopologyRules() bool { return p.rules.topological() }
+// HasTopologyRules reports whether the pod has a required spread, affinity or anti-affinity.
+func (p *Pod) HasTopologyRules() bool { return p.rules.hasTopology() }
 
 // InSchedulingQueue reports whether the scheduler is trying to place a pending pod.
 func (p *Pod) InSchedulingQueue() bool {
 	return p.DeletionTimestamp == nil && len(p.Spec.SchedulingGates) == 0
 }
 
-// LargestFirst orders pods as the autoscaler packs them, and keeps like pods
-// together, which is what makes seating many of them quick.
+// LargestFirst orders pods as the autoscaler packs them. It keeps each class together, which
+// makes Schedule quick.
 func LargestFirst(a, b *Pod) int {
 	// General-purpose machines have 4 GiB for each CPU.
 	const bytesPerMilliCPU = 4 << 30 / 1000

@@ -7,25 +7,25 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 )
 
-// rules are the ways in which a pod's place depends on where other pods are.
-type rules struct {
+// podRules are the ways in which a pod's placement depends on other pods.
+type podRules struct {
 	topologyKeys []string
 	selectors    []*metav1.LabelSelector
 
-	spreads, seeksOthers, mounts bool
+	hasSpread, hasAffinity, hasVolumes bool
 }
 
-func rulesOf(pod *corev1.Pod) rules {
-	r := rules{mounts: len(pod.Spec.Volumes) > 0}
+func rulesOf(pod *corev1.Pod) podRules {
+	r := podRules{hasVolumes: len(pod.Spec.Volumes) > 0}
 	for _, constraint := range pod.Spec.TopologySpreadConstraints {
 		if constraint.WhenUnsatisfiable == corev1.DoNotSchedule {
 			r.add(constraint.TopologyKey, constraint.LabelSelector)
-			r.spreads = true
+			r.hasSpread = true
 		}
 	}
 	for _, term := range fwk.GetPodAffinityTerms(pod.Spec.Affinity) {
 		r.add(term.TopologyKey, term.LabelSelector)
-		r.seeksOthers = true
+		r.hasAffinity = true
 	}
 	for _, term := range fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity) {
 		r.add(term.TopologyKey, term.LabelSelector)
@@ -33,18 +33,18 @@ func rulesOf(pod *corev1.Pod) rules {
 	return r
 }
 
-func (r *rules) add(topologyKey string, selector *metav1.LabelSelector) {
+func (r *podRules) add(topologyKey string, selector *metav1.LabelSelector) {
 	r.topologyKeys = append(r.topologyKeys, topologyKey)
 	r.selectors = append(r.selectors, selector)
 }
 
-func (r rules) topological() bool { return len(r.topologyKeys) > 0 }
+func (r podRules) hasTopology() bool { return len(r.topologyKeys) > 0 }
 
-// entangled reports whether placing one such pod can change the answer for the
-// next on any node at all: it attracts its like, or shares a claim with it.
-func (r rules) entangled() bool { return r.seeksOthers || r.mounts }
+// affectsAllNodes reports whether placing one such pod can change the answer for the next on
+// any node, through pod affinity or a shared claim.
+func (r podRules) affectsAllNodes() bool { return r.hasAffinity || r.hasVolumes }
 
-// mayLift reports whether placing more pods can make a node that was refused fit.
-func (r rules) mayLift(refusal *fwk.Status) bool {
-	return refusal.Plugin() == names.PodTopologySpread || refusal.Plugin() == names.InterPodAffinity && r.seeksOthers
+// mayResolve reports whether placing more pods can make a rejected node fit.
+func (r podRules) mayResolve(rejection *fwk.Status) bool {
+	return rejection.Plugin() == names.PodTopologySpread || rejection.Plugin() == names.InterPodAffinity && r.hasAffinity
 }

@@ -1,5 +1,6 @@
-// Package scheduling answers where a pod fits, by running kube-scheduler's own filters
-// on a frozen view of the cluster in which placements can be tried out.
+// Package scheduling answers where a pod fits. It runs kube-scheduler's own filter plugins on
+// a snapshot of the cluster, in which nodes can be added and pods placed, and those changes
+// undone.
 package scheduling
 
 import (
@@ -25,40 +26,40 @@ type Source interface {
 	TakeChanges() cluster.Changes
 }
 
-// Scheduler keeps a view of one cluster current. It is safe for concurrent use.
+// Scheduler keeps a snapshot of one cluster up to date. It is safe for concurrent use.
 type Scheduler struct {
-	source Source
-	turn   chan struct{}
-	view   *Snapshot
+	source   Source
+	lock     chan struct{}
+	snapshot *Snapshot
 }
 
-// New makes the source's only consumer.
+// New returns a Scheduler, which must be the source's only consumer.
 func New(ctx context.Context, source Source) (*Scheduler, error) {
-	// All that a framework runs in the background is a feed of metrics that nobody here reads.
+	// A framework's only background work is recording metrics, which nodeweir does not read.
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	metrics.InitMetrics()
-	// The plugins read storage objects from this factory. It is never started,
-	// so they see nothing but what View puts there, and it needs no server.
+	// The plugins read storage objects from this factory. It is never started, so they see
+	// only what WithSnapshot puts in its stores, and it needs no API server.
 	factory := informers.NewSharedInformerFactory(kubernetes.New(nil), 0)
-	view := newView(factory)
+	snapshot := newSnapshot(factory)
 
 	var err error
-	// Older API servers lack what DynamicResources reads.
-	view.filters, err = newFramework(ctx, view, factory, func(name string) bool { return name != names.DynamicResources })
+	// DynamicResources is left out, because older API servers lack the objects that it reads.
+	snapshot.filters, err = newFramework(ctx, snapshot, factory, func(name string) bool { return name != names.DynamicResources })
 	if err != nil {
 		return nil, err
 	}
-	view.shapeFilters, err = newFramework(ctx, view, factory, func(name string) bool {
+	snapshot.nodeFilters, err = newFramework(ctx, snapshot, factory, func(name string) bool {
 		return slices.Contains([]string{names.TaintToleration, names.NodeAffinity, names.NodeResourcesFit, names.PrioritySort, names.DefaultBinder}, name)
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &Scheduler{source: source, turn: make(chan struct{}, 1), view: view}, nil
+	return &Scheduler{source: source, lock: make(chan struct{}, 1), snapshot: snapshot}, nil
 }
 
-func newFramework(ctx context.Context, view *Snapshot, factory informers.SharedInformerFactory, wanted func(plugin string) bool) (framework.Framework, error) {
+func newFramework(ctx context.Context, snapshot *Snapshot, factory informers.SharedInformerFactory, wanted func(plugin string) bool) (framework.Framework, error) {
 	defaults, err := latest.Default()
 	if err != nil {
 		return nil, fmt.Errorf("reading the scheduler's defaults: %w", err)
@@ -69,8 +70,8 @@ func newFramework(ctx context.Context, view *Snapshot, factory informers.SharedI
 
 	filters, err := runtime.NewFramework(ctx, plugins.NewInTreeRegistry(), profile,
 		runtime.WithInformerFactory(factory),
-		runtime.WithSnapshotSharedLister(newListers(view)),
-		runtime.WithSharedCSIManager(csiNodes{view}),
+		runtime.WithSnapshotSharedLister(newListers(snapshot)),
+		runtime.WithSharedCSIManager(csiNodes{snapshot}),
 		runtime.WithParallelism(1))
 	if err != nil {
 		return nil, fmt.Errorf("setting up the scheduler's filters: %w", err)
@@ -78,23 +79,23 @@ func newFramework(ctx context.Context, view *Snapshot, factory informers.SharedI
 	return filters, nil
 }
 
-// WithSnapshot calls use with the cluster as it is now, and then forgets whatever use
-// tried out. Calls take turns. The cost of one follows the changes since the
-// last, so a caller that needs quick answers also calls it regularly.
+// WithSnapshot calls use with the cluster as it is now, and then undoes whatever use changed.
+// Calls run one at a time. Each first applies the cluster's changes since the last, so a
+// caller that needs quick answers also calls it regularly.
 //
-// Once the context ends, the view finds no more room, and View returns why.
+// Once the context ends, the snapshot finds no more nodes, and WithSnapshot returns the cause.
 func (s *Scheduler) WithSnapshot(ctx context.Context, use func(*Snapshot) error) error {
 	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
+	case s.lock <- struct{}{}:
+		defer func() { <-s.lock }()
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	if err := s.view.apply(s.source.TakeChanges()); err != nil {
+	if err := s.snapshot.apply(s.source.TakeChanges()); err != nil {
 		return err
 	}
-	defer s.view.begin(ctx)()
-	if err := use(s.view); err != nil {
+	defer s.snapshot.begin(ctx)()
+	if err := use(s.snapshot); err != nil {
 		return err
 	}
 	return context.Cause(ctx)

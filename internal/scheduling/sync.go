@@ -14,145 +14,145 @@ import (
 	"github.com/nodeweir/nodeweir/internal/cluster"
 )
 
-// apply brings the view up to date, between uses.
-func (v *Snapshot) apply(changes cluster.Changes) error {
+// apply brings the snapshot up to date, between sessions.
+func (snap *Snapshot) apply(changes cluster.Changes) error {
 	for name, node := range changes.Nodes {
-		v.applyNode(name.Name, node)
+		snap.applyNode(name.Name, node)
 	}
-	var faults []error
+	var errs []error
 	for name, pod := range changes.Pods {
-		faults = append(faults, v.applyPod(name, pod))
+		errs = append(errs, snap.applyPod(name, pod))
 	}
 	for name, set := range changes.DaemonSets {
-		if v.daemonSets[name] = set; set == nil {
-			delete(v.daemonSets, name)
+		if snap.daemonSets[name] = set; set == nil {
+			delete(snap.daemonSets, name)
 		}
 	}
-	if v.reorder {
-		v.order()
+	if snap.unsorted {
+		snap.sortNodes()
 	}
 
-	core, storage := v.factory.Core().V1(), v.factory.Storage().V1()
-	return errors.Join(append(faults,
-		mirror(core.Namespaces().Informer().GetStore(), changes.Namespaces),
-		mirror(core.PersistentVolumeClaims().Informer().GetStore(), changes.Claims),
-		mirror(core.PersistentVolumes().Informer().GetStore(), changes.Volumes),
-		mirror(storage.StorageClasses().Informer().GetStore(), changes.Classes),
-		mirror(storage.CSINodes().Informer().GetStore(), changes.CSINodes),
-		mirror(storage.CSIDrivers().Informer().GetStore(), changes.Drivers),
-		mirror(storage.CSIStorageCapacities().Informer().GetStore(), changes.Capacities),
-		mirror(storage.VolumeAttachments().Informer().GetStore(), changes.Attachments),
+	core, storage := snap.factory.Core().V1(), snap.factory.Storage().V1()
+	return errors.Join(append(errs,
+		applyToStore(core.Namespaces().Informer().GetStore(), changes.Namespaces),
+		applyToStore(core.PersistentVolumeClaims().Informer().GetStore(), changes.Claims),
+		applyToStore(core.PersistentVolumes().Informer().GetStore(), changes.Volumes),
+		applyToStore(storage.StorageClasses().Informer().GetStore(), changes.Classes),
+		applyToStore(storage.CSINodes().Informer().GetStore(), changes.CSINodes),
+		applyToStore(storage.CSIDrivers().Informer().GetStore(), changes.Drivers),
+		applyToStore(storage.CSIStorageCapacities().Informer().GetStore(), changes.Capacities),
+		applyToStore(storage.VolumeAttachments().Informer().GetStore(), changes.Attachments),
 	)...)
 }
 
-func mirror[T interface {
+func applyToStore[T interface {
 	comparable
 	metav1.Object
 }](store cache.Store, changes map[cache.ObjectName]T) error {
 	var gone T
-	var faults []error
+	var errs []error
 	for name, obj := range changes {
 		if obj != gone {
-			faults = append(faults, store.Update(obj))
+			errs = append(errs, store.Update(obj))
 		} else if old, exists, _ := store.GetByKey(name.String()); exists {
-			faults = append(faults, store.Delete(old))
+			errs = append(errs, store.Delete(old))
 		}
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
-func (v *Snapshot) applyNode(name string, node *corev1.Node) {
-	n := v.slot(name)
-	v.reorder = v.reorder || (n.Node == nil) != (node == nil)
-	v.machines.Replace(n.Node, node)
+func (snap *Snapshot) applyNode(name string, node *corev1.Node) {
+	n := snap.nodeEntry(name)
+	snap.unsorted = snap.unsorted || (n.Node == nil) != (node == nil)
+	snap.byProviderID.Replace(n.Node, node)
 	if node == nil {
 		n.info.RemoveNode()
 	} else {
 		n.info.SetNode(node)
 	}
-	v.settle(name, n)
+	snap.refreshOrDelete(name, n)
 }
 
-func (v *Snapshot) applyPod(name cache.ObjectName, pod *corev1.Pod) error {
-	var fault error
-	delete(v.pending, name)
-	if old, was := v.bound[name]; was {
-		delete(v.bound, name)
-		n := v.slot(old.Spec.NodeName)
-		fault = n.info.RemovePod(klog.Background(), old)
-		v.count(old, n, -1)
-		v.settle(old.Spec.NodeName, n)
+func (snap *Snapshot) applyPod(name cache.ObjectName, pod *corev1.Pod) error {
+	var err error
+	delete(snap.pending, name)
+	if old, was := snap.bound[name]; was {
+		delete(snap.bound, name)
+		n := snap.nodeEntry(old.Spec.NodeName)
+		err = n.info.RemovePod(klog.Background(), old)
+		snap.count(old, n, -1)
+		snap.refreshOrDelete(old.Spec.NodeName, n)
 	}
 	switch {
 	case pod == nil:
 	case pod.Spec.NodeName == "":
-		v.pending[name] = NewPod(pod)
+		snap.pending[name] = NewPod(pod)
 	default:
-		v.bound[name] = pod
-		n := v.slot(pod.Spec.NodeName)
+		snap.bound[name] = pod
+		n := snap.nodeEntry(pod.Spec.NodeName)
 		n.info.AddPod(pod)
-		v.count(pod, n, 1)
-		v.settle(pod.Spec.NodeName, n)
+		snap.count(pod, n, 1)
+		snap.refreshOrDelete(pod.Spec.NodeName, n)
 	}
-	return fault
+	return err
 }
 
-// slot finds or makes the entry for a name. Pods may come before their node, and outlast it.
-func (v *Snapshot) slot(name string) *Node {
-	if v.byName[name] == nil {
-		v.byName[name] = &Node{info: framework.NewNodeInfo()}
+// nodeEntry finds or makes the entry for a name. Pods may come before their node, and outlast it.
+func (snap *Snapshot) nodeEntry(name string) *Node {
+	if snap.byName[name] == nil {
+		snap.byName[name] = &Node{info: framework.NewNodeInfo()}
 	}
-	return v.byName[name]
+	return snap.byName[name]
 }
 
-func (v *Snapshot) settle(name string, n *Node) {
+func (snap *Snapshot) refreshOrDelete(name string, n *Node) {
 	n.refresh()
 	if n.Node == nil && len(n.info.Pods) == 0 {
-		delete(v.byName, name)
+		delete(snap.byName, name)
 	}
 }
 
 // count adds a bound pod to the indexes, or takes it out.
-func (v *Snapshot) count(pod *corev1.Pod, n *Node, sign int) {
-	v.useClaims(pod, sign)
-	v.repellers.count(n, shunnedBy(pod), sign)
+func (snap *Snapshot) count(pod *corev1.Pod, n *Node, sign int) {
+	snap.countClaims(pod, sign)
+	snap.antiAffinity.count(n, antiAffinitySelectors(pod), sign)
 	if owner := cluster.DaemonSetOf(pod); owner != "" {
-		v.daemons.mark(owner, pod, sign > 0)
+		snap.daemons.set(owner, pod, sign > 0)
 	}
-	for key, index := range v.labelled {
+	for key, index := range snap.byLabel {
 		if value, has := pod.Labels[key]; has {
-			index.mark(value, pod, sign > 0)
+			index.set(value, pod, sign > 0)
 		}
 	}
 }
 
-func (v *Snapshot) useClaims(pod *corev1.Pod, sign int) {
+func (snap *Snapshot) countClaims(pod *corev1.Pod, sign int) {
 	for _, claim := range cluster.ClaimNames(pod) {
 		key := framework.GetNamespacedName(pod.Namespace, claim)
-		if v.claimUsers[key] += sign; v.claimUsers[key] == 0 {
-			delete(v.claimUsers, key)
+		if snap.claimRefCounts[key] += sign; snap.claimRefCounts[key] == 0 {
+			delete(snap.claimRefCounts, key)
 		}
 	}
 }
 
-// order lists the nodes in an order that is stable but unrelated to their
+// sortNodes lists the nodes in an order that is stable but unrelated to their
 // names, so that a search for room meets every zone and pool early.
-func (v *Snapshot) order() {
-	v.nodes = v.nodes[:0]
-	for name, n := range v.byName {
+func (snap *Snapshot) sortNodes() {
+	snap.nodes = snap.nodes[:0]
+	for name, n := range snap.byName {
 		if n.Node != nil {
 			n.rank = maphash.String(seed, name)
-			v.nodes = append(v.nodes, n)
+			snap.nodes = append(snap.nodes, n)
 		}
 	}
-	slices.SortFunc(v.nodes, byRank)
-	v.reorder = false
+	slices.SortFunc(snap.nodes, byRank)
+	snap.unsorted = false
 }
 
 // podIndex holds sets of bound pods.
 type podIndex[K comparable] map[K]map[*corev1.Pod]struct{}
 
-func (index podIndex[K]) mark(key K, pod *corev1.Pod, present bool) {
+func (index podIndex[K]) set(key K, pod *corev1.Pod, present bool) {
 	if !present {
 		if delete(index[key], pod); len(index[key]) == 0 {
 			delete(index, key)

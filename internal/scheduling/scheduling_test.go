@@ -15,61 +15,61 @@ import (
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 )
 
-type bench struct {
+type fixture struct {
 	*ct.Cluster
 	t         *testing.T
 	scheduler *Scheduler
 }
 
-func newBench(t *testing.T) *bench {
+func newFixture(t *testing.T) *fixture {
 	t.Helper()
 	c := &ct.Cluster{}
 	scheduler, err := New(t.Context(), c)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return &bench{c, t, scheduler}
+	return &fixture{c, t, scheduler}
 }
 
-func (b *bench) view(use func(*Snapshot)) {
+func (b *fixture) snapshot(use func(*Snapshot)) {
 	b.t.Helper()
-	if err := b.scheduler.WithSnapshot(b.t.Context(), func(v *Snapshot) error { use(v); return nil }); err != nil {
+	if err := b.scheduler.WithSnapshot(b.t.Context(), func(snap *Snapshot) error { use(snap); return nil }); err != nil {
 		b.t.Fatal(err)
 	}
 }
 
-// seats counts how many of the pods find room together.
-func (b *bench) seats(pods ...*corev1.Pod) (seated int) {
+// scheduled counts how many of the pods find room together.
+func (b *fixture) scheduled(pods ...*corev1.Pod) (scheduled int) {
 	b.t.Helper()
-	b.view(func(v *Snapshot) {
-		shelf := NewNodeSet(slices.Collect(v.Nodes())...)
+	b.snapshot(func(snap *Snapshot) {
+		nodes := NewNodeSet(slices.Collect(snap.Nodes())...)
 		for _, pod := range pods {
-			if v.Schedule(NewPod(pod), shelf) != nil {
-				seated++
+			if snap.Schedule(NewPod(pod), nodes) != nil {
+				scheduled++
 			}
 		}
 	})
-	return seated
+	return scheduled
 }
 
-func TestAMachineWithTwoNodes(t *testing.T) {
-	b := newBench(t)
+func TestAnInstanceWithTwoNodes(t *testing.T) {
+	b := newFixture(t)
 	stale, live := ct.Node("stale"), ct.Node("live")
 	stale.Spec.ProviderID, stale.CreationTimestamp.Time = live.Spec.ProviderID, time.Now().Add(-time.Hour)
 	for _, change := range []func(){func() { b.Put(live) }, func() { b.Put(stale) }, func() { b.Put(stale) }, func() { b.Delete(stale) }} {
 		change()
-		b.view(func(v *Snapshot) {
-			if n, found := v.NodeOf(live.Spec.ProviderID); !found || n.Name != live.Name {
+		b.snapshot(func(snap *Snapshot) {
+			if n, found := snap.NodeOf(live.Spec.ProviderID); !found || n.Name != live.Name {
 				t.Errorf("got %v, want the newer node", n)
 			}
 		})
 	}
 }
 
-func TestViewFollowsTheCluster(t *testing.T) {
-	b := newBench(t)
-	node, tenant, pod := ct.Node("n"), ct.On("n", ct.Pod("tenant", "cpu", "1")), ct.Pod("p", "cpu", "1500m")
-	tenant.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
+func TestSnapshotFollowsTheCluster(t *testing.T) {
+	b := newFixture(t)
+	node, boundPod, pod := ct.Node("n"), ct.On("n", ct.Pod("bound", "cpu", "1")), ct.Pod("p", "cpu", "1500m")
+	boundPod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
 		{TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{}},
 	}}}
 	steps := []struct {
@@ -77,47 +77,47 @@ func TestViewFollowsTheCluster(t *testing.T) {
 		change func()
 		want   int
 	}{
-		{"a pod before its node", func() { b.Put(tenant) }, 0},
+		{"a pod before its node", func() { b.Put(boundPod) }, 0},
 		{"the node", func() { b.Put(node) }, 0},
-		{"the pod recreated elsewhere", func() { b.Put(ct.On("other", ct.Pod("tenant", "cpu", "1"))) }, 1},
-		{"nothing: the last trial is forgotten", func() {}, 1},
-		{"the pod back", func() { b.Put(tenant) }, 0},
+		{"the pod recreated elsewhere", func() { b.Put(ct.On("other", ct.Pod("bound", "cpu", "1"))) }, 1},
+		{"nothing: the last fork is forgotten", func() {}, 1},
+		{"the pod back", func() { b.Put(boundPod) }, 0},
 		{"the node gone", func() { b.Delete(node) }, 0},
 		{"the node back, with its pod", func() { b.Put(node) }, 0},
-		{"the pod gone", func() { b.Delete(tenant) }, 1},
+		{"the pod gone", func() { b.Delete(boundPod) }, 1},
 	}
 	for _, step := range steps {
-		if step.change(); b.seats(pod) != step.want {
-			t.Errorf("after %s: want %d seated", step.name, step.want)
+		if step.change(); b.scheduled(pod) != step.want {
+			t.Errorf("after %s: want %d scheduled", step.name, step.want)
 		}
 	}
 	b.Delete(node)
-	b.view(func(v *Snapshot) {
-		if left := len(v.byName) + len(v.machines) + len(v.repellers) + len(v.bound) + len(v.nodes); left > 0 {
+	b.snapshot(func(snap *Snapshot) {
+		if left := len(snap.byName) + len(snap.byProviderID) + len(snap.antiAffinity) + len(snap.bound) + len(snap.nodes); left > 0 {
 			t.Errorf("%d entries are left of an empty cluster", left)
 		}
 	})
 }
 
-func TestViewIsFrozen(t *testing.T) {
-	b := newBench(t)
+func TestSnapshotIsFrozen(t *testing.T) {
+	b := newFixture(t)
 	claim := ct.Claim("data", storagev1.VolumeBindingImmediate)
 	pod := ct.Mounting(ct.Pod("p"), "data")
 	b.Put(ct.Node("n"), ct.Class(storagev1.VolumeBindingImmediate), claim)
-	b.view(func(v *Snapshot) {
+	b.snapshot(func(snap *Snapshot) {
 		b.Put(ct.Bind(claim, "a"), claim)
-		n, _ := v.Node("n")
-		if err := v.CheckPredicates(NewPod(pod), n); err == nil || !strings.Contains(err.Error(), "unbound") {
-			t.Errorf("a claim bound during the view: got %v, want it still unbound", err)
+		n, _ := snap.Node("n")
+		if err := snap.CheckPredicates(NewPod(pod), n); err == nil || !strings.Contains(err.Error(), "unbound") {
+			t.Errorf("a claim bound during the snapshot: got %v, want it still unbound", err)
 		}
 	})
-	if b.seats(pod) != 1 {
-		t.Error("the next view does not have the bound claim")
+	if b.scheduled(pod) != 1 {
+		t.Error("the next snapshot does not have the bound claim")
 	}
 }
 
-func TestTrialPlacementsUseUpVolumes(t *testing.T) {
-	b := newBench(t)
+func TestAssumedPodsUseUpVolumes(t *testing.T) {
+	b := newFixture(t)
 	b.Put(ct.Node("n"), ct.CSINode("n", 2))
 	var pods []*corev1.Pod
 	for _, name := range []string{"x", "y", "z"} {
@@ -126,22 +126,22 @@ func TestTrialPlacementsUseUpVolumes(t *testing.T) {
 		b.Put(ct.Bind(claim, "a"), claim)
 		pods = append(pods, ct.Mounting(ct.Pod(name), name))
 	}
-	if got := b.seats(pods...); got != 2 {
-		t.Errorf("under an attach limit of 2, seated %d", got)
+	if got := b.scheduled(pods...); got != 2 {
+		t.Errorf("under an attach limit of 2, scheduled %d", got)
 	}
-	if got := b.seats(pods[0], ct.Mounting(ct.Pod("rival"), "x")); got != 1 {
-		t.Errorf("with one ReadWriteOncePod claim, seated %d", got)
+	if got := b.scheduled(pods[0], ct.Mounting(ct.Pod("other"), "x")); got != 1 {
+		t.Errorf("with one ReadWriteOncePod claim, scheduled %d", got)
 	}
-	b.view(func(v *Snapshot) {
-		shelf := NewNodeSet(v.AddNode(ct.Node("new"), nil, "n"))
-		if v.Schedule(NewPod(pods[0]), shelf) == nil || v.Schedule(NewPod(pods[1]), shelf) == nil || v.Schedule(NewPod(pods[2]), shelf) != nil {
-			t.Error("a supposed node does not have its sibling's attach limit of 2")
+	b.snapshot(func(snap *Snapshot) {
+		nodes := NewNodeSet(snap.AddNode(ct.Node("new"), nil, "n"))
+		if snap.Schedule(NewPod(pods[0]), nodes) == nil || snap.Schedule(NewPod(pods[1]), nodes) == nil || snap.Schedule(NewPod(pods[2]), nodes) != nil {
+			t.Error("a added node does not have the real node's attach limit of 2")
 		}
 	})
 }
 
 func TestDaemonPods(t *testing.T) {
-	b := newBench(t)
+	b := newFixture(t)
 	grown, limited := ct.DaemonSet("grown", "cpu", "200m"), ct.DaemonSet("limited")
 	limited.Spec.Template.Spec.Containers[0].Resources.Limits = ct.Resources("cpu", "40m")
 	elsewhere, huge, broken := ct.DaemonSet("elsewhere", "cpu", "1"), ct.DaemonSet("huge", "cpu", "64"), ct.DaemonSet("broken", "cpu", "1")
@@ -151,27 +151,27 @@ func TestDaemonPods(t *testing.T) {
 	outdated.Labels = map[string]string{generationLabel: "0"}
 	b.Put(grown, limited, elsewhere, huge, broken, ct.Node("n"), outdated, ct.OwnedBy(grown, ct.On("n", ct.Pod("real", "cpu", "300m"))))
 
-	b.view(func(v *Snapshot) {
+	b.snapshot(func(snap *Snapshot) {
 		var got []int64
-		for _, pod := range v.DaemonPods(ct.Node("new")) {
+		for _, pod := range snap.DaemonPods(ct.Node("new")) {
 			got = append(got, pod.cpu)
 		}
 		if want := []int64{40, 300}; !slices.Equal(got, want) {
 			t.Errorf("a new node's DaemonSet pods request %v, want %v", got, want)
 		}
-		if n, _ := v.Node("n"); len(v.MissingDaemonPods(n, n.Node)) > 0 {
+		if n, _ := snap.Node("n"); len(snap.MissingDaemonPods(n, n.Node)) > 0 {
 			t.Error("a node that has its DaemonSet pods is given more")
 		}
 	})
 }
 
-func TestViewReportsThatTimeRanOut(t *testing.T) {
-	b := newBench(t)
+func TestSnapshotReportsItsDeadline(t *testing.T) {
+	b := newFixture(t)
 	b.Put(ct.Node("n"))
 	ctx, cancel := context.WithCancel(t.Context())
-	err := b.scheduler.WithSnapshot(ctx, func(v *Snapshot) error {
+	err := b.scheduler.WithSnapshot(ctx, func(snap *Snapshot) error {
 		cancel()
-		if v.Schedule(NewPod(ct.Pod("p")), NewNodeSet(slices.Collect(v.Nodes())...)) != nil {
+		if snap.Schedule(NewPod(ct.Pod("p")), NewNodeSet(slices.Collect(snap.Nodes())...)) != nil {
 			t.Error("the search went on")
 		}
 		return nil

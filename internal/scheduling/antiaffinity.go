@@ -7,37 +7,37 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 )
 
-// shunned selects the pods that one term of a required anti-affinity keeps away.
-type shunned struct {
+// antiAffinitySelector is the selector of one required anti-affinity term.
+type antiAffinitySelector struct {
 	labels.Selector
 	text string
 }
 
-func shunnedBy(pod *corev1.Pod) []shunned {
-	var all []shunned
+func antiAffinitySelectors(pod *corev1.Pod) []antiAffinitySelector {
+	var all []antiAffinitySelector
 	for _, term := range fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity) {
 		// The scheduler, too, takes a selector that is absent or broken to match nothing.
 		if selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector); err == nil && term.LabelSelector != nil {
-			all = append(all, shunned{selector, selector.String()})
+			all = append(all, antiAffinitySelector{selector, selector.String()})
 		}
 	}
 	return all
 }
 
-// repellers indexes nodes by whom their pods shun. Replicas share a selector, so
-// there are far fewer to match against a pod than the scheduler would try.
-type repellers map[string]*repelling
+// antiAffinityIndex indexes nodes by the anti-affinity selectors of their pods. Replicas share a
+// selector, so a pod is matched against far fewer than the scheduler would try.
+type antiAffinityIndex map[string]*antiAffinityEntry
 
-type repelling struct {
+type antiAffinityEntry struct {
 	selector labels.Selector
 	nodes    map[*Node]int
 }
 
-func (r repellers) count(n *Node, all []shunned, sign int) {
+func (r antiAffinityIndex) count(n *Node, all []antiAffinitySelector, sign int) {
 	for _, s := range all {
 		entry := r[s.text]
 		if entry == nil {
-			entry = &repelling{s.Selector, map[*Node]int{}}
+			entry = &antiAffinityEntry{s.Selector, map[*Node]int{}}
 			r[s.text] = entry
 		}
 		if entry.nodes[n] += sign; entry.nodes[n] == 0 {
@@ -49,9 +49,9 @@ func (r repellers) count(n *Node, all []shunned, sign int) {
 	}
 }
 
-// against lists the nodes with a pod that may shun this one. A node may repeat,
-// as the filter only asks whether a domain has any such pod.
-func (r repellers) against(pod *Pod) []fwk.NodeInfo {
+// nodesMatching lists the nodes with a pod whose anti-affinity may select this pod. A node may
+// repeat, as the filter only asks whether a domain has any such pod.
+func (r antiAffinityIndex) nodesMatching(pod *Pod) []fwk.NodeInfo {
 	var list []fwk.NodeInfo
 	for _, entry := range r {
 		if !entry.selector.Matches(labels.Set(pod.Labels)) {
