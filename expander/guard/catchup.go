@@ -26,9 +26,9 @@ const (
 
 type claimSet = sets.Set[types.NamespacedName]
 
-// catchUp waits until the watches have delivered all that the autoscaler must
-// have seen to make the request. It returns the claims that were unbound or
-// unknown in the view, and for which the API server has confirmed that the view is current.
+// catchUp waits until the watches have delivered all that the autoscaler must have seen to
+// make the request. It returns the claims that are unbound or unknown in the snapshot, once a
+// live read has confirmed that the snapshot is current.
 func (g *Guard) catchUp(ctx context.Context, request Request) (claimSet, error) {
 	if err := g.config.Cluster.Stale(); err != nil {
 		return nil, fmt.Errorf("%w: %w", errStale, err)
@@ -36,7 +36,7 @@ func (g *Guard) catchUp(ctx context.Context, request Request) (claimSet, error) 
 	within, cancel := context.WithTimeout(ctx, catchUpWithin)
 	defer cancel()
 
-	pods := slices.DeleteFunc(slices.Clone(request.Pods), func(pod Pod) bool { return pod.standsIn })
+	pods := slices.DeleteFunc(slices.Clone(request.Pods), func(pod Pod) bool { return pod.synthetic })
 	if err := await(within, pods, func(pod Pod) bool { return g.config.Cluster.SawPodsUpTo(pod.ResourceVersion) }); err != nil {
 		return nil, fmt.Errorf("%w: the autoscaler has seen newer pods", errStale)
 	}
@@ -47,7 +47,7 @@ func (g *Guard) catchUp(ctx context.Context, request Request) (claimSet, error) 
 	if err := g.confirm(within, unbound); err != nil {
 		return nil, fmt.Errorf("%w: confirming that a claim is unbound: %w", errStale, err)
 	}
-	// A volume that never arrives makes only its own pod real demand.
+	// If a volume never arrives, its pod fits no node and so is not held.
 	_ = await(within, claims, g.hasVolumeIfBound)
 	return unbound, nil
 }
@@ -55,16 +55,16 @@ func (g *Guard) catchUp(ctx context.Context, request Request) (claimSet, error) 
 // claimsOf lists the claims of the pods that are still pending.
 func (g *Guard) claimsOf(ctx context.Context, pods []Pod) (all []types.NamespacedName, unbound claimSet, err error) {
 	unbound = claimSet{}
-	err = g.config.Scheduler.WithSnapshot(ctx, func(view *scheduling.Snapshot) error {
-		for _, asked := range pods {
-			pod, pending := view.PendingPod(asked.Namespace, asked.Name)
+	err = g.config.Scheduler.WithSnapshot(ctx, func(snapshot *scheduling.Snapshot) error {
+		for _, requested := range pods {
+			pod, pending := snapshot.PendingPod(requested.Namespace, requested.Name)
 			if !pending {
 				continue
 			}
 			for _, name := range cluster.ClaimNames(pod.Pod) {
 				claim := types.NamespacedName{Namespace: pod.Namespace, Name: name}
 				all = append(all, claim)
-				if state := view.Claim(pod.Namespace, name); awaitsVolume(state) || state == scheduling.ClaimUnknown {
+				if state := snapshot.Claim(pod.Namespace, name); awaitsVolume(state) || state == scheduling.ClaimUnknown {
 					unbound.Insert(claim)
 				}
 			}

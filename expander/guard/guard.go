@@ -1,13 +1,14 @@
-// Package guard decides, just before the autoscaler grows a pool, how many of
-// the nodes are still needed. Whenever it is unsure, they all are.
+// Package guard decides, just before the autoscaler grows a pool, how many of the
+// new nodes are needed. Whenever it cannot tell, it fails open and allows them all.
+//
+// Review evaluates a request (evaluate.go) and vetoes the options that no pod needs.
+// Trim then cuts the increase that follows down to the verdict's count (trim.go).
 package guard
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -25,14 +26,10 @@ import (
 	"github.com/nodeweir/nodeweir/provider/template"
 )
 
-const (
-	// The autoscaler gives an expander 5 s, and then goes ahead without it.
-	timeBudget  = 4 * time.Second
-	replyMargin = 250 * time.Millisecond
-	tickEvery   = time.Second
-)
+// syncEvery is how often the snapshot and the timers are updated between verdicts.
+const syncEvery = time.Second
 
-// Cluster is the live state behind the scheduler's view. *cluster.Cluster is one.
+// Cluster is the live state behind the scheduler's snapshot. *cluster.Cluster is one.
 type Cluster interface {
 	Stale() error
 	SawPodsUpTo(resourceVersion string) bool
@@ -42,7 +39,7 @@ type Cluster interface {
 	OnPodBound(func(*corev1.Pod))
 }
 
-// Pools are the pools whose nodes and orders the guard may count on.
+// Pools reads pools from the cloud. *pool.Store is one.
 type Pools interface {
 	PollSoon(id string)
 }
@@ -70,7 +67,7 @@ type Config struct {
 	Settings  config.Guard
 	Cluster   Cluster
 	Scheduler *scheduling.Scheduler
-	// Claims is for the live reads that confirm what the view says.
+	// Claims is for the live reads that confirm that a claim is unbound.
 	Claims    corev1client.PersistentVolumeClaimsGetter
 	Pools     Pools
 	Templates Templates
@@ -88,30 +85,30 @@ type Guard struct {
 	settings atomic.Pointer[config.Guard]
 	metrics  *metrics
 
-	// credits and reconsidered are used only inside the scheduler's view, where callers take turns.
-	credits      credits
-	reconsidered time.Time
-	// observing is set while a request is judged that has been answered already.
+	// These are used only inside Scheduler.WithSnapshot, which runs one caller at a time.
+	progress      progressByPool
+	lastPoolCheck time.Time
+	// observing is set while a request that has already been answered is evaluated.
 	observing atomic.Bool
 
-	clocks *clocks
-	budget budget
-	teller *teller
-	wiring wiring
-	// countedOn holds provider IDs. It is read for every node in every loop.
-	countedOn atomic.Pointer[map[string]bool]
-	// replaceable holds the IDs of the pools whose orders have an alternative.
-	replaceable atomic.Pointer[sets.Set[string]]
+	timers   *holdTimers
+	trimmer  trimmer
+	reporter *reporter
+	bypasses bypassLog
+	// awaited has the provider IDs of the nodes that pods are held for. It is read for every node in every loop.
+	awaited atomic.Pointer[map[string]bool]
+	// withAlternative is that of the latest poolFindings.
+	withAlternative atomic.Pointer[sets.Set[string]]
 }
 
 // New returns a Guard, whose Run must be called too.
 func New(config Config) *Guard {
-	g := &Guard{config: config, metrics: newMetrics(config.Metrics), credits: credits{}, clocks: newClocks()}
-	g.teller = newTeller(config.Events, config.Log, g.metrics)
-	g.countedOn.Store(new(map[string]bool))
-	g.replaceable.Store(new(sets.Set[string]))
+	g := &Guard{config: config, metrics: newMetrics(config.Metrics), progress: progressByPool{}, timers: newHoldTimers()}
+	g.reporter = newReporter(config.Events, config.Log, g.metrics)
+	g.awaited.Store(new(map[string]bool))
+	g.withAlternative.Store(new(sets.Set[string]))
 	g.Reconfigure(config.Settings)
-	config.Cluster.OnPodBound(g.clocks.placed)
+	config.Cluster.OnPodBound(g.timers.podBound)
 	return g
 }
 
@@ -125,156 +122,52 @@ func (g *Guard) mode() config.Mode {
 	return g.settings.Load().Mode
 }
 
-// Run keeps the view and the clocks current between verdicts, until the context ends.
-func (g *Guard) Run(ctx context.Context) { wait.UntilWithContext(ctx, g.Follow, tickEvery) }
+// Run calls Sync until the context ends.
+func (g *Guard) Run(ctx context.Context) { wait.UntilWithContext(ctx, g.Sync, syncEvery) }
 
-// Follow takes in what has changed. The first time that is seconds of work in a
-// large cluster, which the first verdict should not have to do.
-func (g *Guard) Follow(ctx context.Context) {
-	reconsider := func(j *judge) {
-		if j.now.Sub(g.reconsidered) < reconsiderEvery {
+// Sync applies the cluster's changes to the snapshot, and looks after the pods that
+// the autoscaler does not ask about. The first call is seconds of work in a large
+// cluster, which the first verdict should not have to do.
+func (g *Guard) Sync(ctx context.Context) {
+	err := g.withEvaluator(ctx, nil, func(e *evaluator) {
+		if e.now.Sub(g.lastPoolCheck) < checkPoolsEvery {
 			return
 		}
-		g.reconsidered = j.now
-		g.replaceable.Store(new(j.reconsiderPools()))
+		g.lastPoolCheck = e.now
+		found := e.checkPools()
+		for _, p := range found.tooSlow {
+			g.config.Templates.ExpireSlowNodes(p)
+		}
+		g.config.Templates.SetOverrides(found.overrides)
+		g.withAlternative.Store(&found.withAlternative)
 		if g.Enforcing() && !g.config.ExpanderOnly {
-			g.teller.tellUnasked(j.awaitingStart())
+			g.reporter.reportUnrequested(e.heldForStartingNodes())
 		}
-	}
-	if err := g.inView(ctx, nil, reconsider); err != nil && !errors.Is(err, errStale) && ctx.Err() == nil {
-		g.config.Log.Error("the guard cannot follow the cluster", "error", err)
-	}
-	g.teller.forget(time.Now())
-}
-
-// Review returns the pools of the options that the autoscaler may choose from.
-func (g *Guard) Review(ctx context.Context, request Request) []string {
-	loop := g.budget.open()
-	var v verdict
-	switch mode := g.mode(); mode {
-	case config.Enforce:
-		v = g.judge(ctx, request, mode, nil)
-		g.budget.decide(loop, v.rulings)
-	case config.Observe:
-		g.observe(ctx, request)
-	case config.Disabled:
-	}
-
-	var pools []string
-	for i, option := range request.Options {
-		if v.rulings != nil && v.rulings[i].vetoed() {
-			continue
-		}
-		pools = append(pools, option.Pool)
-		if g.config.ExpanderOnly {
-			// Nobody will tell us of the order, and the next verdict must count it.
-			g.config.Pools.PollSoon(option.Pool)
-		}
-	}
-	return pools
-}
-
-// observe judges a request without keeping the autoscaler waiting. The pools are
-// taken as they are now, before the increase that is about to follow.
-func (g *Guard) observe(ctx context.Context, request Request) {
-	if !g.observing.CompareAndSwap(false, true) {
-		return
-	}
-	nodes := g.config.Templates.Observe(time.Now())
-	go func() {
-		defer g.observing.Store(false)
-		g.judge(context.WithoutCancel(ctx), request, config.Observe, nodes)
-	}()
-}
-
-// judge reaches a verdict and reports it. It has no rulings if the guard is unsure.
-func (g *Guard) judge(ctx context.Context, request Request, mode config.Mode, nodes *lifecycle.Snapshot) verdict {
-	started := time.Now()
-	v, err := g.decide(ctx, request, nodes)
-	if err != nil {
-		g.teller.failedOpen(err)
-	} else {
-		g.teller.tell(request, v, mode, g.config.ExpanderOnly, time.Since(started))
-	}
-	return v
-}
-
-// The causes of failing open, besides a spent time budget and any other error.
-var (
-	errStale = errors.New("the view of the cluster is stale")
-	errPanic = errors.New("panic")
-)
-
-// survive, when deferred, turns a panic into an error: this process is the provider too.
-func survive(err *error) {
-	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("%w: %v\n%s", errPanic, cause, debug.Stack())
-	}
-}
-
-func (g *Guard) decide(ctx context.Context, request Request, nodes *lifecycle.Snapshot) (_ verdict, err error) {
-	defer survive(&err)
-	deadline := time.Now().Add(timeBudget)
-	if callers, has := ctx.Deadline(); has && callers.Add(-replyMargin).Before(deadline) {
-		deadline = callers.Add(-replyMargin)
-	}
-	ctx, cancel := context.WithDeadline(ctx, deadline)
-	defer cancel()
-
-	unbound, err := g.catchUp(ctx, request)
-	if err != nil {
-		return verdict{}, err
-	}
-	var v verdict
-	if err := g.inView(ctx, nodes, func(j *judge) { v = j.decide(request, unbound) }); err != nil {
-		return verdict{}, err
-	}
-	return v, nil
-}
-
-// inView brings the clocks up to date, and then calls use, all on one frozen view.
-// With no nodes given it looks at them first: a node that the view has yet to see
-// start would otherwise be neither starting nor room.
-func (g *Guard) inView(ctx context.Context, nodes *lifecycle.Snapshot, use func(*judge)) (err error) {
-	defer survive(&err)
-	if nodes == nil {
-		nodes = g.config.Templates.Observe(time.Now())
-	}
-	return g.config.Scheduler.WithSnapshot(ctx, func(view *scheduling.Snapshot) error {
-		now := time.Now()
-		defer func() { g.countedOn.Store(new(g.clocks.countedOn(now))) }()
-		if err := g.config.Cluster.Stale(); err != nil {
-			g.replaceable.Store(new(sets.Set[string]))
-			return fmt.Errorf("%w: %w", errStale, err)
-		}
-		g.clocks.sweep(view, now)
-		use(&judge{
-			view: view, now: now, maxHold: g.settings.Load().MaxHold, clocks: g.clocks,
-			pools: nodes.Pools, nodes: nodes, templates: g.config.Templates, credits: g.credits,
-			arrivals: g.credits.observe(nodes, g.config.Templates, now),
-		})
-		return nil
 	})
+	if err != nil && !errors.Is(err, errStale) && ctx.Err() == nil {
+		g.config.Log.Error("the guard cannot update its snapshot of the cluster; it will try again", "error", err)
+	}
+	g.reporter.prune(time.Now())
 }
 
 // HoldsPodsFor reports whether a pod is being held for the node, which must then stay.
 func (g *Guard) HoldsPodsFor(providerID string) bool {
-	return (*g.countedOn.Load())[providerID] && g.Enforcing()
+	return (*g.awaited.Load())[providerID] && g.Enforcing()
 }
 
 // Enforcing reports that the guard is not observing, disabled or paused.
 func (g *Guard) Enforcing() bool { return g.mode() == config.Enforce }
 
-// VetoedLastLoop reports whether the autoscaler's last loop dealt nodes to the pool that
-// none of its pods could use. This loop should deal them to the others.
-func (g *Guard) VetoedLastLoop(poolID string) bool { return g.budget.rulesOut(poolID) }
+// VetoedLastLoop reports whether the autoscaler's last loop balanced nodes onto the
+// pool although it was vetoed. This loop should give them to the other pools.
+func (g *Guard) VetoedLastLoop(poolID string) bool { return g.trimmer.wasRefusedLastLoop(poolID) }
 
 // HasAlternative reports whether a pod that fits an order of the pool could be
 // served by another pool.
-func (g *Guard) HasAlternative(poolID string) bool { return g.replaceable.Load().Has(poolID) }
+func (g *Guard) HasAlternative(poolID string) bool { return g.withAlternative.Load().Has(poolID) }
 
 // StartLoop marks the start of one of the autoscaler's loops, which ends the last verdict.
-func (g *Guard) StartLoop() { g.budget.refresh() }
+func (g *Guard) StartLoop() { g.trimmer.startLoop() }
 
 // Trim returns how much of an increase above the pool's minimum is needed.
 func (g *Guard) Trim(p *pool.Pool, delta int) int {
@@ -282,9 +175,9 @@ func (g *Guard) Trim(p *pool.Pool, delta int) int {
 	if mode == config.Disabled {
 		return delta
 	}
-	granted, bypass := g.budget.spend(p.ID, delta)
+	granted, bypass := g.trimmer.grant(p.ID, delta)
 	if bypass != "" {
-		g.wiring.note(bypass, time.Now())
+		g.bypasses.record(bypass, time.Now())
 		g.metrics.bypassed.WithLabelValues(string(bypass)).Inc()
 		g.config.Log.Error("a pool grew without the guard's consent", "pool", p.Name, "nodes", delta, "cause", bypass, "fix", bypass.condition().Fix)
 	}

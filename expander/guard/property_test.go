@@ -14,30 +14,30 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// Here nothing ever places a pod and no promise is kept, while pods are
+// Here nothing ever places a pod and no node becomes ready, while pods are
 // recreated and instances replaced. However that goes, the waiting must end.
 func TestEveryHoldEnds(t *testing.T) {
 	const shortWarmUp, loop = 2 * time.Minute, 10 * time.Second
 	bounds := map[bool]time.Duration{true: maxHold, false: shortWarmUp}
 	heldAtAll := 0
 	for seed := range uint64(25) {
-		scenario(t, fmt.Sprint("seed ", seed), func(w *world) {
+		scenario(t, fmt.Sprint("seed ", seed), func(f *fixture) {
 			r := rand.New(rand.NewPCG(seed, 2))
-			w.change("a", func(p *pool.Pool) { p.Settings.WarmUp = shortWarmUp })
-			w.change("b", func(p *pool.Pool) { p.Machine.MinAllocatable = nil })
+			f.change("a", func(p *pool.Pool) { p.Settings.WarmUp = shortWarmUp })
+			f.change("b", func(p *pool.Pool) { p.Machine.MinAllocatable = nil })
 			for i := range r.IntN(3) {
-				w.Put(ct.RandomNode(r, fmt.Sprint("node-", i)))
+				f.Put(ct.RandomNode(r, fmt.Sprint("node-", i)))
 			}
 			var pods []*corev1.Pod
 			for workload := range 1 + r.IntN(3) {
 				for _, pod := range ct.RandomPods(r, workload, 1+r.IntN(4)) {
-					// Each has requests of its own, so that a replacement's clocks can be told apart.
+					// Each has requests of its own, so that a replacement's timers can be told apart.
 					pod.Spec.Containers[0].Resources.Requests["memory"] = ct.Resources("memory", fmt.Sprint(100+len(pods), "Mi"))["memory"]
 					pods = append(pods, pod)
-					w.Put(pod)
+					f.Put(pod)
 				}
 			}
-			nodes := w.order("a", 1+r.IntN(4))
+			nodes := f.order("a", 1+r.IntN(4))
 
 			type wait struct {
 				pod      int
@@ -45,8 +45,8 @@ func TestEveryHoldEnds(t *testing.T) {
 			}
 			firstHeld := map[wait]time.Time{}
 			for range 2 * shortWarmUp / loop {
-				w.grants("b", len(pods), pods...)
-				for _, h := range w.guard.Report().Holds {
+				f.grants("b", len(pods), pods...)
+				for _, h := range f.guard.Report().Holds {
 					i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.UID == h.UID })
 					if !h.At.Equal(time.Now()) || h.Reason == guard.NeverFits {
 						continue
@@ -57,11 +57,11 @@ func TestEveryHoldEnds(t *testing.T) {
 						heldAtAll++
 					}
 					if waited := time.Since(firstHeld[key]); waited >= bounds[key.existing] {
-						w.t.Fatalf("%s is held as %s after %v", h.Name, h.Reason, waited)
+						f.t.Fatalf("%s is held as %s after %v", h.Name, h.Reason, waited)
 					}
 				}
-				nodes = upset(w, r, pods, nodes)
-				w.pass(loop)
+				nodes = disturb(f, r, pods, nodes)
+				f.advance(loop)
 			}
 		})
 	}
@@ -70,21 +70,21 @@ func TestEveryHoldEnds(t *testing.T) {
 	}
 }
 
-// upset does one thing that must not lengthen a wait, and returns the pool's nodes.
-func upset(w *world, r *rand.Rand, pods []*corev1.Pod, nodes []*corev1.Node) []*corev1.Node {
+// disturb does one thing that must not lengthen a wait, and returns the pool's nodes.
+func disturb(f *fixture, r *rand.Rand, pods []*corev1.Pod, nodes []*corev1.Node) []*corev1.Node {
 	switch i := r.IntN(len(pods)); r.IntN(4) {
 	case 0:
-		w.Delete(pods[i])
+		f.Delete(pods[i])
 		successor := ct.Pod(pods[i].Name + "x")
 		successor.Labels, successor.Spec = pods[i].Labels, pods[i].Spec
 		pods[i] = successor
-		w.Put(successor)
+		f.Put(successor)
 	case 1:
-		w.Delete(nodes[0])
-		w.change("a", func(p *pool.Pool) { p.Instances = p.Instances[1:] })
-		return append(nodes[1:], w.order("a", 1)...)
+		f.Delete(nodes[0])
+		f.change("a", func(p *pool.Pool) { p.Instances = p.Instances[1:] })
+		return append(nodes[1:], f.order("a", 1)...)
 	case 2:
-		w.join(nodes[:1+r.IntN(len(nodes))], startupTaint)
+		f.register(nodes[:1+r.IntN(len(nodes))], startupTaint)
 	}
 	return nodes
 }

@@ -44,22 +44,22 @@ type PodHold struct {
 
 // Report describes the guard as it is now.
 func (g *Guard) Report() Report {
-	report := Report{Mode: g.settings.Load().Mode, Paused: g.config.Paused(), Warnings: g.wiring.warnings(time.Now())}
+	report := Report{Mode: g.settings.Load().Mode, Paused: g.config.Paused(), Warnings: g.bypasses.warnings(time.Now())}
 	if err := g.config.Cluster.Stale(); err != nil {
 		report.Stale = err.Error()
 	}
-	report.LastVerdict, report.Holds = g.teller.recent()
+	report.LastVerdict, report.Holds = g.reporter.recent()
 	return report
 }
 
-func (t *teller) recent() (lastVerdict time.Time, holds []PodHold) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for uid, entry := range t.told {
+func (r *reporter) recent() (lastVerdict time.Time, holds []PodHold) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for uid, entry := range r.pods {
 		if h := entry.hold; h.reason != "" && h.reason != Gone {
 			holds = append(holds, PodHold{entry.pod.Namespace, entry.pod.Name, uid, h.reason, h.String(), h.instance, entry.at, h.until})
 		}
 	}
 	slices.SortFunc(holds, func(a, b PodHold) int { return cmp.Or(b.At.Compare(a.At), cmp.Compare(a.UID, b.UID)) })
-	return t.lastAsked, holds[:min(len(holds), maxReportedHolds)]
+	return r.lastVerdict, holds[:min(len(holds), maxReportedHolds)]
 }

@@ -3,38 +3,20 @@ package guard
 import (
 	"fmt"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
 )
-
-// Request is what the autoscaler is about to choose from.
-type Request struct {
-	// Pods holds each pod once, however many options carry it.
-	Pods    []Pod
-	Options []Option
-}
-
-// Option is one way to grow the cluster.
-type Option struct {
-	Pool  string
-	Nodes int
-	// Pods are those that it is meant for, as indexes into the request's.
-	Pods []int
-	// Template is the autoscaler's idea of a new node of the pool, or nil.
-	Template *corev1.Node
-}
 
 // Reason is why a pod needs no new node.
 type Reason string
 
-// The reasons.
+// The reasons, which are also those of the pods' Events.
 const (
 	Gone             Reason = "Gone"
 	FitsExistingNode Reason = "FitsExistingNode"
 	VolumePending    Reason = "VolumePending"
-	FitsWarmingNode  Reason = "FitsWarmingNode"
-	FitsComingNode   Reason = "FitsComingNode"
-	AwaitingProbe    Reason = "AwaitingProbe"
+	// FitsWarmingNode is for a node in the phase Starting, and FitsComingNode for one in the phase Ordered.
+	FitsWarmingNode Reason = "FitsWarmingNode"
+	FitsComingNode  Reason = "FitsComingNode"
+	AwaitingProbe   Reason = "AwaitingProbe"
 	// NeverFits concerns one pool only: a node from another may well help.
 	NeverFits Reason = "NeverFits"
 )
@@ -44,13 +26,13 @@ var reasons = []Reason{Gone, FitsExistingNode, VolumePending, FitsWarmingNode, F
 // hold is the finding that a pod needs no new node. The zero value is none.
 type hold struct {
 	reason Reason
-	// subject is the node or claim that the pod waits for, or for NeverFits the
-	// scheduler's objection.
+	// subject is the node or claim that the pod waits for. For NeverFits it is the
+	// scheduler's reason for rejecting the pool's node.
 	subject string
 	pool    string
-	// instance is the provider ID of the node that is counted on.
+	// instance is the provider ID of the node that the pod is expected on.
 	instance string
-	// until is when the hold ends at the latest. It is zero for plain facts.
+	// until is when the hold expires. It is zero for Gone and NeverFits.
 	until time.Time
 }
 
@@ -75,22 +57,25 @@ func (h hold) String() string {
 
 // verdict is the guard's answer to one request.
 type verdict struct {
-	// rulings match the request's options, and holds its pods.
-	rulings []ruling
+	// results has one entry for each of the request's options, and holds one for each of its pods.
+	results []optionResult
 	holds   []hold
-	// expired has the reason of each hold that ran out since the last verdict.
+	// expired has the reason of each hold that has expired since the last verdict.
 	expired []Reason
+	// timers are committed only if the verdict is finished in time.
+	timers []timerUpdate
 }
 
-// ruling is how many of an option's nodes are needed.
-type ruling struct {
+// optionResult is how many of an option's nodes are needed. None is a veto, and
+// fewer than the option has is a trim.
+type optionResult struct {
 	Option
 	needed int
-	// spread is set if it matters to the needy pods which pool gets a node.
+	// spread is set if it matters to the pods which pool gets a node.
 	spread bool
 }
 
-func (r ruling) vetoed() bool { return r.needed == 0 && r.Nodes > 0 }
+func (r optionResult) vetoed() bool { return r.needed == 0 && r.Nodes > 0 }
 
 // outcome sums a verdict up for logs and metrics.
 type outcome string
@@ -102,19 +87,19 @@ const (
 )
 
 func (v verdict) outcome() outcome {
-	vetoed, cut := 0, 0
-	for _, r := range v.rulings {
+	vetoed, reduced := 0, 0
+	for _, r := range v.results {
 		if r.vetoed() {
 			vetoed++
 		}
 		if r.needed < r.Nodes {
-			cut++
+			reduced++
 		}
 	}
 	switch {
-	case cut == 0:
+	case reduced == 0:
 		return allow
-	case vetoed == len(v.rulings):
+	case vetoed == len(v.results):
 		return veto
 	}
 	return trim

@@ -101,7 +101,7 @@ func (s *server) awaitCluster(ctx context.Context) {
 	if err := awaitSync(ctx, s.cluster, baseSyncTimeout); err != nil && ctx.Err() == nil {
 		s.Log.Warn("starting without a full view of the cluster; the guard allows every scale-up until it has one", "error", err.Error())
 	}
-	s.guard.Follow(ctx)
+	s.guard.Sync(ctx)
 }
 
 func (s *server) discover(ctx context.Context) error {

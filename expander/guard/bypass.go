@@ -7,11 +7,11 @@ import (
 	"github.com/nodeweir/nodeweir/internal/condition"
 )
 
-// bypassRemembered is how long a bypass is reported after it last happened.
-const bypassRemembered = 6 * time.Hour
+// reportBypassFor is how long a bypass is reported after it last happened.
+const reportBypassFor = 6 * time.Hour
 
-// bypass is a way in which an increase got past the guard. The autoscaler
-// itself says next to nothing when one happens.
+// bypass is a way in which an increase got past the guard. The autoscaler logs a failed call
+// to an expander only at verbosity 4, so nodeweir must report it.
 type bypass string
 
 const (
@@ -30,27 +30,27 @@ func (b bypass) condition() condition.Condition {
 			"and that --grpc-expander-cert is the ca.crt in nodeweir's --tls-dir")
 }
 
-// wiring remembers recent bypasses.
-type wiring struct {
+// bypassLog remembers recent bypasses.
+type bypassLog struct {
 	mu   sync.Mutex
 	last map[bypass]time.Time
 }
 
-func (w *wiring) note(b bypass, now time.Time) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.last == nil {
-		w.last = map[bypass]time.Time{}
+func (l *bypassLog) record(b bypass, now time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.last == nil {
+		l.last = map[bypass]time.Time{}
 	}
-	w.last[b] = now
+	l.last[b] = now
 }
 
-func (w *wiring) warnings(now time.Time) condition.List {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+func (l *bypassLog) warnings(now time.Time) condition.List {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	var warnings condition.List
 	for _, b := range bypasses {
-		if now.Sub(w.last[b]) < bypassRemembered {
+		if now.Sub(l.last[b]) < reportBypassFor {
 			warnings = append(warnings, b.condition())
 		}
 	}

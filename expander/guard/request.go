@@ -10,24 +10,41 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// Pod identifies a pod of a request, which is judged as the cluster has it.
+// Request is what the autoscaler is about to choose from.
+type Request struct {
+	// Pods holds each pod once, however many options carry it.
+	Pods    []Pod
+	Options []Option
+}
+
+// Option is one way to grow the cluster.
+type Option struct {
+	Pool  string
+	Nodes int
+	// Pods are those that the new nodes are for, as indexes into Request.Pods.
+	Pods []int
+	// Template is the autoscaler's idea of a new node of the pool, or nil.
+	Template *corev1.Node
+}
+
+// Pod identifies a pod of a request. The guard evaluates the cluster's copy of it.
 type Pod struct {
 	types.NamespacedName
 	UID             types.UID
 	ResourceVersion string
 
-	standsIn bool
+	synthetic bool
 }
 
 // PodOf keeps what the guard needs of a pod. It does not read the spec.
 func PodOf(pod *corev1.Pod) Pod {
-	return Pod{types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}, pod.UID, pod.ResourceVersion, standsIn(pod)}
+	return Pod{types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}, pod.UID, pod.ResourceVersion, isSynthetic(pod)}
 }
 
-// standsIn reports whether a pod of a request is the autoscaler's own making:
-// spare capacity, a pod that it expects, or the replacement for one that it is
-// about to evict. The cluster cannot prove such a pod's need wrong.
-func standsIn(pod *corev1.Pod) bool {
+// isSynthetic reports whether the autoscaler made a pod of a request up: as spare capacity, as
+// a pod that it expects, or as the replacement for one that it is about to evict. The cluster
+// cannot show that such a pod needs no node.
+func isSynthetic(pod *corev1.Pod) bool {
 	// The API server gives every pod a UUID and a version.
 	if _, err := strconv.ParseUint(pod.ResourceVersion, 10, 64); err != nil || uuid.Validate(string(pod.UID)) != nil {
 		return true
@@ -42,15 +59,15 @@ func standsIn(pod *corev1.Pod) bool {
 	})
 }
 
-// placedOtherwise reports whether the pod is placed by rules that the filters here lack.
-func placedOtherwise(pod *corev1.Pod) bool {
+// hasUnknownRules reports whether the pod is placed by rules that the filters here lack.
+func hasUnknownRules(pod *corev1.Pod) bool {
 	spec := &pod.Spec
 	otherScheduler := spec.SchedulerName != "" && spec.SchedulerName != corev1.DefaultSchedulerName
 	return otherScheduler || spec.SchedulingGroup != nil || len(spec.ResourceClaims) > 0
 }
 
-// unschedulable is the autoscaler's test for a pod that it should help.
-func unschedulable(pod *corev1.Pod) bool {
+// isUnschedulable is the autoscaler's test for a pod that it should help.
+func isUnschedulable(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse && c.Reason == corev1.PodReasonUnschedulable
 	})

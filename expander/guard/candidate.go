@@ -1,0 +1,154 @@
+package guard
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
+	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/template"
+)
+
+const candidateName = "candidate"
+
+// candidate is an option, with the node that its pool would really launch.
+type candidate struct {
+	Option
+	name string
+	// asSent is the option's template, uncorrected and without pods.
+	asSent scheduling.EmptyNode
+	// node is the corrected template. It is nil if nothing is known of the pool's nodes.
+	node    *corev1.Node
+	daemons []*scheduling.Pod
+	// sample names a real node of the pool, or is empty.
+	sample string
+	// likeNewest is node with the size and DaemonSet pods of the pool's newest, or nil.
+	likeNewest *scheduling.EmptyNode
+	// worstCase is the least that node may turn out to be. It is nil unless one real
+	// node, a probe, would remove that uncertainty.
+	worstCase *corev1.Node
+	// probe is set while the pool has an upcoming node, which serves as the probe.
+	probe *upcomingNodes
+
+	emptyNodes map[emptyNodeKey]scheduling.EmptyNode
+}
+
+type emptyNodeKey struct {
+	node     *corev1.Node
+	priority int32
+}
+
+func (e *evaluator) newCandidate(option Option) *candidate {
+	c := &candidate{Option: option, name: option.Pool, emptyNodes: map[emptyNodeKey]scheduling.EmptyNode{}}
+	p, managed := e.pools.Get(option.Pool)
+	if option.Template != nil {
+		c.node, c.asSent = option.Template.DeepCopy(), scheduling.NewEmptyNode(option.Template, nil)
+	} else if managed {
+		c.node, _ = e.templates.Template(p)
+	}
+	if c.node == nil || len(c.node.Status.Allocatable) == 0 {
+		c.node = nil
+		return c
+	}
+	c.node = scheduling.NodeFromTemplate(c.node, candidateName)
+	if managed {
+		c.name, c.sample = p.Name, e.templates.SampleNodeName(p)
+		e.templates.Correct(p, c.node)
+		c.worstCase, c.likeNewest = e.worstCase(p, c.node), e.likeNewest(p, c.node)
+	}
+	if i := slices.IndexFunc(e.upcoming, func(u *upcomingNodes) bool { return u.pool == p }); i >= 0 {
+		c.probe = e.upcoming[i]
+	}
+	c.daemons = e.snapshot.DaemonPods(c.node)
+	return c
+}
+
+// likeNewest may have fewer DaemonSet pods than should run. A DaemonSet that is
+// added to full nodes stays pending there, and on a new node it can lose the race
+// for room to the pod that was waiting.
+func (e *evaluator) likeNewest(p *pool.Pool, corrected *corev1.Node) *scheduling.EmptyNode {
+	newest := lifecycle.NewestReady(e.nodes.Of(p.ID), func(m *lifecycle.Member) bool { return template.IsRepresentative(p, m) })
+	if newest == nil {
+		return nil
+	}
+	actual, exists := e.snapshot.NodeOf(newest.ID)
+	if !exists {
+		return nil
+	}
+	node := *corrected
+	node.Status.Allocatable = corev1.ResourceList{}
+	for name := range corrected.Status.Allocatable {
+		node.Status.Allocatable[name] = actual.Status.Allocatable[name]
+	}
+	return new(actual.EmptyAs(&node))
+}
+
+// worstCase covers two uncertainties: the node's size is only an estimate, or the
+// pool's last nodes were unusable and it is being tried again.
+func (e *evaluator) worstCase(p *pool.Pool, corrected *corev1.Node) *corev1.Node {
+	if e.templates.IsProbing(p) {
+		known, _ := e.templates.TemplateWithoutOverrides(p) // A pool that is probed has a template.
+		return scheduling.NodeFromTemplate(known, candidateName)
+	}
+	// Nothing is learned from an instance whose launch configuration is unknown.
+	unknownConfig := func(instance cloud.Instance) bool {
+		return instance.State == cloud.Running && instance.LaunchConfig == ""
+	}
+	if p.Machine == nil || p.Machine.Mixed || e.templates.HasLearnedSize(p) || e.progress[p.ID].stalled || slices.ContainsFunc(p.Instances, unknownConfig) {
+		return nil
+	}
+	smallest := corrected.DeepCopy()
+	for name, least := range p.Machine.MinAllocatable {
+		if _, declared := p.Settings.Template.Allocatable[name]; !declared && least.Cmp(corrected.Status.Allocatable[name]) < 0 {
+			smallest.Status.Allocatable[name] = least
+		}
+	}
+	return smallest
+}
+
+// checkEmpty says why the pod cannot fit the node, which is c.node or c.worstCase,
+// even when that runs only its DaemonSet pods.
+func (e *evaluator) checkEmpty(p *pendingPod, c *candidate, node *corev1.Node) error {
+	key := emptyNodeKey{node, p.Priority()}
+	empty, cached := c.emptyNodes[key]
+	if !cached {
+		// The pod would preempt DaemonSet pods of a lower priority.
+		empty = scheduling.NewEmptyNode(node, slices.DeleteFunc(slices.Clone(c.daemons), func(daemon *scheduling.Pod) bool { return daemon.Priority() < key.priority }))
+		c.emptyNodes[key] = empty
+	}
+	return e.snapshot.CheckEmptyNode(p.Pod, empty)
+}
+
+// trustsAutoscaler reports whether one of the option's own pods counts as fitting,
+// whatever checkEmpty says. That is so if:
+//   - the pod has opted out of the guard;
+//   - the filters here reject even the uncorrected template, so the autoscaler knows
+//     more, such as a DeviceClass that supplies a resource; or
+//   - the pool's newest node could run the pod.
+func (e *evaluator) trustsAutoscaler(p *pendingPod, c *candidate) bool {
+	return cluster.OptsOutOfGuard(p.Pod.Pod) || c.Template != nil && e.snapshot.CheckEmptyNode(p.Pod, c.asSent) != nil ||
+		c.likeNewest != nil && e.snapshot.CheckEmptyNode(p.Pod, *c.likeNewest) == nil
+}
+
+// needsProbe reports whether only a real node can tell if the pod fits the candidate.
+func (e *evaluator) needsProbe(p *pendingPod, c *candidate) bool {
+	return c.worstCase != nil && e.checkEmpty(p, c, c.worstCase) != nil && e.checkEmpty(p, c, c.node) == nil &&
+		(c.probe == nil && !p.neverHold || c.probe != nil && e.mayHold(p, c.probe.timerKey(), c.probe.warmUp))
+}
+
+// holdForProbe holds the pods that depend on a probe which is already on its way.
+func (e *evaluator) holdForProbe(c *candidate) {
+	if c.probe == nil || c.worstCase == nil {
+		return
+	}
+	for _, i := range c.Pods {
+		if p := e.requested[i]; p.needsNode() && p.Pod != nil && e.needsProbe(p, c) {
+			expires := p.timers.run(c.probe.timerKey(), c.probe.warmUp, e.now)
+			p.hold = hold{reason: AwaitingProbe, pool: c.name, until: earliest(expires, c.probe.deadline)}
+		}
+	}
+}

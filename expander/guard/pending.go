@@ -1,0 +1,136 @@
+package guard
+
+import (
+	"cmp"
+	"slices"
+
+	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+)
+
+// pendingPod is a pod that needs a place, and what one evaluation has found about it.
+type pendingPod struct {
+	// Pod is nil for a pod of the request that is not pending in the snapshot.
+	*scheduling.Pod
+	// timers is set only for the pods of the request.
+	timers *podTimers
+	// triggersScaleUp is set if the pod is a reason to add a node when it finds no room.
+	triggersScaleUp bool
+	// neverHold is set if it is such a reason even when it finds room.
+	neverHold bool
+	// unknownRules is set if the filters here do not decide where it goes.
+	unknownRules bool
+
+	onReadyNode bool
+	// leftPending is set if a ready node has room, but the scheduler has left the pod
+	// pending for longer than maxHold.
+	leftPending bool
+	hold        hold
+	// neverFits names the first pool that the autoscaler proposed for the pod in vain.
+	neverFits hold
+}
+
+func (p *pendingPod) requested() bool { return p.timers != nil }
+
+func (p *pendingPod) needsNode() bool { return p.triggersScaleUp && p.hold.reason == "" }
+
+// uncountable reports that the guard cannot tell how much room the pod needs.
+func (p *pendingPod) uncountable() bool { return p.needsNode() && (p.Pod == nil || p.unknownRules) }
+
+// collectRequested looks the request's pods up, and returns copies of their timers.
+func (e *evaluator) collectRequested(pods []Pod) []timerUpdate {
+	byPod := make(map[*scheduling.Pod]*pendingPod, len(pods))
+	var found []*scheduling.Pod
+	for _, pod := range pods {
+		p := e.lookUp(pod)
+		if same := byPod[p.Pod]; same != nil {
+			p = same
+		} else if p.Pod != nil {
+			byPod[p.Pod], found, e.queue = p, append(found, p.Pod), append(e.queue, p)
+		}
+		e.requested = append(e.requested, p)
+	}
+	updates := e.timers.copyFor(found)
+	for i, pod := range found {
+		byPod[pod].timers = updates[i].timers
+	}
+	return updates
+}
+
+// lookUp finds a pod of the request in the snapshot, which has caught up with the request.
+func (e *evaluator) lookUp(requested Pod) *pendingPod {
+	if requested.synthetic {
+		return &pendingPod{triggersScaleUp: true}
+	}
+	if pod, pending := e.snapshot.PendingPod(requested.Namespace, requested.Name); pending && pod.UID == requested.UID && pod.DeletionTimestamp == nil {
+		unknownRules := hasUnknownRules(pod.Pod)
+		return &pendingPod{Pod: pod, triggersScaleUp: true, unknownRules: unknownRules, neverHold: unknownRules || cluster.OptsOutOfGuard(pod.Pod)}
+	}
+	if pod, bound := e.snapshot.BoundPod(requested.Namespace, requested.Name); bound && pod.UID == requested.UID {
+		if node, exists := e.snapshot.Node(pod.Spec.NodeName); !exists || cluster.IsLeaving(node.Node) {
+			return &pendingPod{triggersScaleUp: true}
+		}
+	}
+	return &pendingPod{hold: hold{reason: Gone}}
+}
+
+// collectOthers adds the pods that compete with the request's for room. The
+// autoscaler leaves a pod out of its request once it has found room for it
+// (filterOutSchedulablePodListProcessor), so that room must not be given out twice.
+func (e *evaluator) collectOthers() {
+	queued := make(map[*scheduling.Pod]bool, len(e.queue))
+	for _, p := range e.queue {
+		queued[p.Pod] = true
+	}
+	for pod := range e.snapshot.Pending() {
+		if !queued[pod] && pod.InSchedulingQueue() && !e.placeOnOwnNode(pod) {
+			e.queue = append(e.queue, &pendingPod{Pod: pod, triggersScaleUp: isUnschedulable(pod.Pod) && !cluster.IsExpendable(pod.Pod)})
+		}
+	}
+	e.collectEvicted()
+
+	slices.SortFunc(e.queue, func(a, b *pendingPod) int {
+		if byPriority := cmp.Compare(b.Priority(), a.Priority()); byPriority != 0 {
+			return byPriority
+		}
+		if a.requested() != b.requested() {
+			if b.requested() {
+				return -1
+			}
+			return 1
+		}
+		return scheduling.LargestFirst(a.Pod, b.Pod)
+	})
+}
+
+// placeOnOwnNode handles a nominated pod or a DaemonSet pod, and reports whether it is one.
+func (e *evaluator) placeOnOwnNode(pod *scheduling.Pod) bool {
+	if node, nominated := e.snapshot.Node(pod.Status.NominatedNodeName); nominated {
+		e.snapshot.AssumePod(pod, node)
+		return true
+	}
+	if cluster.DaemonSetOf(pod.Pod) == "" {
+		return false
+	}
+	name, _ := daemonutil.GetTargetNodeName(pod.Pod)
+	if node, exists := e.snapshot.Node(name); exists {
+		e.snapshot.Schedule(pod, scheduling.NewNodeSet(node))
+	}
+	return true
+}
+
+// collectEvicted adds the replacements for the pods of nodes that are being drained.
+func (e *evaluator) collectEvicted() {
+	for node := range e.snapshot.Nodes() {
+		if node.Usable() || !cluster.IsLeaving(node.Node) {
+			continue
+		}
+		for _, pod := range e.snapshot.RemoveWorkload(node) {
+			if pod.DeletionTimestamp == nil {
+				e.queue = append(e.queue, &pendingPod{Pod: scheduling.NewPod(pod)})
+			}
+		}
+	}
+}

@@ -1,0 +1,77 @@
+package guard
+
+import (
+	"maps"
+	"time"
+
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
+)
+
+// progressByPool is keyed by pool ID.
+type progressByPool map[string]*poolProgress
+
+// poolProgress tells whether a pool's orders turn into ready nodes, much as a
+// Deployment's progress deadline does. A pool that has had an upcoming node for
+// longer than its warmUp, with none becoming ready, is stalled: no pod is held for it
+// until one does. The deadline is the pool's and not an instance's, so that a cloud
+// that keeps replacing a broken instance cannot keep pods waiting.
+type poolProgress struct {
+	// lastReady is when a node last finished starting.
+	lastReady time.Time
+	// waitingSince is the start of the present wait for a node, or zero.
+	waitingSince time.Time
+	stalled      bool
+}
+
+func (all progressByPool) update(nodes *lifecycle.Snapshot, now time.Time) {
+	maps.DeleteFunc(all, func(id string, _ *poolProgress) bool {
+		_, exists := nodes.Pools.Get(id)
+		return !exists
+	})
+	for _, p := range nodes.Pools.Pools() {
+		if p.Machine == nil {
+			continue
+		}
+		if all[p.ID] == nil {
+			all[p.ID] = &poolProgress{}
+		}
+		all[p.ID].update(nodes.Of(p.ID), lifecycle.WarmUp(p), now)
+	}
+}
+
+func (p *poolProgress) update(members []*lifecycle.Member, warmUp time.Duration, now time.Time) {
+	progressed := false
+	for _, m := range members {
+		if m.StartedAt.After(p.lastReady) {
+			p.lastReady, p.stalled, progressed = m.StartedAt, false, true
+		}
+	}
+	start := p.waitingSince
+	if progressed || start.IsZero() {
+		start = now
+	}
+	// An instance that was already overdue when the wait began does not count.
+	var oldest time.Time
+	for _, m := range members {
+		if m.StartedAt.IsZero() && m.Phase != lifecycle.Leaving && m.LaunchError == nil && start.Sub(m.OrderedAt) < warmUp {
+			oldest = earliest(oldest, m.OrderedAt)
+		}
+	}
+	switch {
+	case oldest.IsZero():
+		p.waitingSince = time.Time{}
+	case progressed:
+		p.waitingSince = now
+	case p.waitingSince.IsZero():
+		p.waitingSince = oldest
+	}
+	p.stalled = p.stalled || !p.waitingSince.IsZero() && now.Sub(p.waitingSince) >= warmUp
+}
+
+// earliest takes a zero time as none.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}

@@ -1,0 +1,168 @@
+package guard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/record"
+
+	"github.com/nodeweir/nodeweir/internal/config"
+)
+
+// rememberFor is how long a hold is remembered after the last verdict that had it.
+const rememberFor = 10 * time.Minute
+
+// The causes of failing open.
+const (
+	causeStale   = "stale"
+	causeTimeout = "timeout"
+	causePanic   = "panic"
+	causeError   = "error"
+)
+
+// reporter explains verdicts in Events, logs and metrics. The autoscaler asks again in every
+// loop, so it remembers what it has reported.
+type reporter struct {
+	events  record.EventRecorder
+	log     *slog.Logger
+	metrics *metrics
+
+	mu          sync.Mutex
+	pods        map[types.UID]*reportedPod
+	lastVerdict time.Time
+}
+
+type reportedPod struct {
+	pod  types.NamespacedName
+	hold hold
+	at   time.Time
+	// counted is set once the pod has been counted in the metric of nodes avoided.
+	counted bool
+}
+
+func newReporter(events record.EventRecorder, log *slog.Logger, metrics *metrics) *reporter {
+	return &reporter{events: events, log: log, metrics: metrics, pods: map[types.UID]*reportedPod{}}
+}
+
+func (r *reporter) reportFailOpen(err error) {
+	cause := causeError
+	switch {
+	case errors.Is(err, errStale):
+		cause = causeStale
+	case errors.Is(err, errPanic):
+		cause = causePanic
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
+		cause = causeTimeout
+	}
+	r.metrics.failOpen.WithLabelValues(cause).Inc()
+	r.log.Warn("no verdict: allowing every option", "cause", cause, "error", err)
+}
+
+func (r *reporter) reportVerdict(request Request, v verdict, mode config.Mode, vetoOnly bool, took time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.lastVerdict = time.Now()
+
+	var held []*reportedPod
+	byReason := map[Reason]int{}
+	for i, h := range v.holds {
+		if pod := request.Pods[i]; h.reason != "" {
+			held = append(held, r.reportHold(pod, h, mode))
+			byReason[h.reason]++
+		} else if earlier := r.pods[pod.UID]; earlier != nil {
+			earlier.hold = hold{}
+		}
+	}
+	for _, reason := range v.expired {
+		r.metrics.expired.WithLabelValues(string(reason)).Inc()
+	}
+	r.metrics.avoided.WithLabelValues(string(mode)).Add(newlyAvoided(v, held, vetoOnly && mode == config.Enforce))
+	r.metrics.verdicts.WithLabelValues(string(v.outcome())).Inc()
+	r.metrics.duration.Observe(took.Seconds())
+
+	options := make([]string, len(v.results))
+	for i, result := range v.results {
+		options[i] = fmt.Sprintf("%s: %d of %d", result.Pool, result.needed, result.Nodes)
+	}
+	r.log.Info("verdict", "outcome", v.outcome(), "mode", mode, "needed", options,
+		"pods", len(request.Pods), "held", byReason, "expired", len(v.expired), "seconds", took.Seconds())
+}
+
+// reportUnrequested reports the holds of pods that were in no request. Without nodeweir, each
+// node that they wait for would have been ordered again.
+func (r *reporter) reportUnrequested(holds map[Pod]hold) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	avoided := sets.New[string]()
+	for pod, h := range holds {
+		if entry := r.reportHold(pod, h, config.Enforce); !entry.counted {
+			entry.counted = true
+			avoided.Insert(h.instance)
+		}
+	}
+	r.metrics.avoided.WithLabelValues(string(config.Enforce)).Add(float64(avoided.Len()))
+}
+
+// reportHold records an Event when a pod's reason changes. The node that it is placed on may
+// change with every verdict, and does not count as a change.
+func (r *reporter) reportHold(pod Pod, h hold, mode config.Mode) *reportedPod {
+	entry := r.pods[pod.UID]
+	if entry == nil {
+		entry = &reportedPod{pod: pod.NamespacedName}
+		r.pods[pod.UID] = entry
+	}
+	changed := entry.hold.reason != h.reason
+	entry.hold, entry.at = h, time.Now()
+	if !changed {
+		return entry
+	}
+	r.metrics.held.WithLabelValues(string(h.reason)).Inc()
+	kind, opening := corev1.EventTypeNormal, "No node is added for this pod"
+	if h.reason == NeverFits {
+		kind, opening = corev1.EventTypeWarning, "One pool is ruled out for this pod"
+	}
+	if mode == config.Observe {
+		opening = "Observing only. " + opening + " when enforcing"
+	}
+	reference := &corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
+	r.events.Eventf(reference, kind, string(h.reason), "%s: %s", opening, h)
+	return entry
+}
+
+// newlyAvoided is the least that a verdict saves, whichever option is chosen, less the share
+// of the pods that earlier verdicts have counted.
+func newlyAvoided(v verdict, held []*reportedPod, vetoOnly bool) float64 {
+	if len(held) == 0 || vetoOnly && v.outcome() != veto {
+		return 0
+	}
+	saved := math.MaxInt
+	for _, result := range v.results {
+		saved = min(saved, result.Nodes-result.needed)
+	}
+	if saved <= 0 || len(v.results) == 0 {
+		return 0
+	}
+	uncounted := 0
+	for _, entry := range held {
+		if !entry.counted {
+			entry.counted = true
+			uncounted++
+		}
+	}
+	return math.Round(float64(saved*uncounted) / float64(len(held)))
+}
+
+func (r *reporter) prune(now time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	maps.DeleteFunc(r.pods, func(_ types.UID, entry *reportedPod) bool { return now.Sub(entry.at) > rememberFor })
+}

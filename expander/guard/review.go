@@ -1,0 +1,141 @@
+package guard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
+)
+
+const (
+	// The autoscaler gives an expander 5 s, and then goes ahead without it (gRPCTimeout
+	// in expander/grpcplugin).
+	verdictTimeout = 4 * time.Second
+	replyMargin    = 250 * time.Millisecond
+)
+
+// The causes of failing open, besides a timeout and any other error.
+var (
+	errStale = errors.New("the guard's snapshot of the cluster is stale")
+	errPanic = errors.New("panic")
+)
+
+// Review returns the pools of the options that the autoscaler may choose from.
+func (g *Guard) Review(ctx context.Context, request Request) []string {
+	generation := g.trimmer.startRequest()
+	var v verdict
+	switch mode := g.mode(); mode {
+	case config.Enforce:
+		v = g.evaluateAndReport(ctx, request, mode, nil)
+		g.trimmer.setResults(generation, v.results)
+	case config.Observe:
+		g.observe(ctx, request)
+	case config.Disabled:
+	}
+
+	var pools []string
+	for i, option := range request.Options {
+		if v.results != nil && v.results[i].vetoed() {
+			continue
+		}
+		pools = append(pools, option.Pool)
+		if g.config.ExpanderOnly {
+			// The increase goes to another provider, and the next verdict must count it.
+			g.config.Pools.PollSoon(option.Pool)
+		}
+	}
+	return pools
+}
+
+// observe evaluates a request without keeping the autoscaler waiting. The pools are
+// taken as they are now, before the increase that is about to follow.
+func (g *Guard) observe(ctx context.Context, request Request) {
+	if !g.observing.CompareAndSwap(false, true) {
+		return
+	}
+	nodes := g.config.Templates.Observe(time.Now())
+	go func() {
+		defer g.observing.Store(false)
+		g.evaluateAndReport(context.WithoutCancel(ctx), request, config.Observe, nodes)
+	}()
+}
+
+// evaluateAndReport returns a verdict with no results if the guard fails open.
+func (g *Guard) evaluateAndReport(ctx context.Context, request Request, mode config.Mode, nodes *lifecycle.Snapshot) verdict {
+	started := time.Now()
+	v, err := g.evaluate(ctx, request, nodes)
+	if err != nil {
+		g.reporter.reportFailOpen(err)
+	} else {
+		g.reporter.reportVerdict(request, v, mode, g.config.ExpanderOnly, time.Since(started))
+	}
+	return v
+}
+
+func (g *Guard) evaluate(ctx context.Context, request Request, nodes *lifecycle.Snapshot) (_ verdict, err error) {
+	defer recoverAsError(&err)
+	deadline := time.Now().Add(verdictTimeout)
+	if callers, has := ctx.Deadline(); has && callers.Add(-replyMargin).Before(deadline) {
+		deadline = callers.Add(-replyMargin)
+	}
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+
+	unbound, err := g.catchUp(ctx, request)
+	if err != nil {
+		return verdict{}, err
+	}
+	var v verdict
+	err = g.withEvaluator(ctx, nodes, func(e *evaluator) {
+		// An unfinished verdict holds no pod, so it must use up no pod's time.
+		if v = e.evaluate(request, unbound); !e.snapshot.Expired() {
+			g.timers.commit(v.timers)
+		}
+	})
+	if err != nil {
+		return verdict{}, err
+	}
+	return v, nil
+}
+
+// withEvaluator calls use with an evaluator on a fresh snapshot.
+//
+// If nodes is nil, their phases are read first, before the snapshot. In the other
+// order, a node that became ready in between would count as neither starting nor ready.
+func (g *Guard) withEvaluator(ctx context.Context, nodes *lifecycle.Snapshot, use func(*evaluator)) (err error) {
+	defer recoverAsError(&err)
+	if nodes == nil {
+		nodes = g.config.Templates.Observe(time.Now())
+	}
+	return g.config.Scheduler.WithSnapshot(ctx, func(snapshot *scheduling.Snapshot) error {
+		now := time.Now()
+		defer func() { g.awaited.Store(new(g.timers.awaitedInstances(now))) }()
+		if err := g.config.Cluster.Stale(); err != nil {
+			g.withAlternative.Store(new(sets.Set[string]))
+			return fmt.Errorf("%w: %w", errStale, err)
+		}
+		g.timers.prune(snapshot, now)
+		g.progress.update(nodes, now)
+		use(&evaluator{
+			snapshot: snapshot, now: now, maxHold: g.settings.Load().MaxHold, timers: g.timers,
+			pools: nodes.Pools, nodes: nodes, templates: g.config.Templates, progress: g.progress,
+			upcoming: findUpcoming(nodes, g.progress, g.config.Templates),
+		})
+		return nil
+	})
+}
+
+// recoverAsError, when deferred, turns a panic into an error. This process is the
+// provider too, and must outlive a bug in the guard.
+func recoverAsError(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("%w: %v\n%s", errPanic, cause, debug.Stack())
+	}
+}

@@ -1,0 +1,120 @@
+package guard
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+)
+
+// trimmer applies a verdict to the increases that follow it.
+//
+// An expander can drop options but not change their size, so a trim has to wait for
+// NodeGroupIncreaseSize. That call names neither pods nor an option. The autoscaler
+// picks one of the options that were left, and may split its nodes among similar
+// pools, even vetoed ones (ScaleUpOrchestrator.balanceScaleUps).
+type trimmer struct {
+	mu sync.Mutex
+	// generation changes with each loop and request, so that a late verdict is not used.
+	generation int
+	consulted  bool
+	results    []optionResult
+	// needed is the needed part of the increases so far, and granted is that rounded up.
+	needed  float64
+	granted int
+	// refused and refusedLastLoop are the vetoed pools that the autoscaler tried to grow.
+	refused, refusedLastLoop []string
+}
+
+func (t *trimmer) startLoop() {
+	t.reset(false)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.refused, t.refusedLastLoop = nil, t.refused
+}
+
+func (t *trimmer) wasRefusedLastLoop(poolID string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Contains(t.refusedLastLoop, poolID)
+}
+
+// startRequest forgets the last verdict, and returns the generation of the next.
+func (t *trimmer) startRequest() int { return t.reset(true) }
+
+func (t *trimmer) reset(consulted bool) int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.generation++
+	t.consulted, t.results, t.needed, t.granted = consulted, nil, 0, 0
+	return t.generation
+}
+
+func (t *trimmer) setResults(generation int, results []optionResult) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if generation == t.generation {
+		t.results = results
+	}
+}
+
+// grant returns how much of an increase is needed, and how it bypassed the guard if it did.
+func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.consulted {
+		return delta, notConsulted
+	}
+	if len(t.results) == 0 {
+		return delta, ""
+	}
+	source, found := t.likeliestSource(poolID)
+	if !found {
+		return delta, vetoIgnored
+	}
+	if slices.ContainsFunc(t.results, func(r optionResult) bool { return r.Pool == poolID && r.vetoed() }) {
+		t.refused = append(t.refused, poolID)
+		return 0, ""
+	}
+
+	needed := float64(delta) * source.neededShare()
+	if source.spread {
+		return roundUp(needed), ""
+	}
+	t.needed += needed
+	grant := min(delta, roundUp(t.needed)-t.granted)
+	t.granted += grant
+	return grant, ""
+}
+
+// likeliestSource picks, of the options that an increase may stem from, the one
+// that needs the largest share of its nodes.
+func (t *trimmer) likeliestSource(poolID string) (optionResult, bool) {
+	sources := slices.DeleteFunc(slices.Clone(t.results), optionResult.vetoed)
+	if len(sources) == 0 {
+		return optionResult{}, false
+	}
+	if i := slices.IndexFunc(sources, func(r optionResult) bool { return r.Pool == poolID }); i >= 0 {
+		own := sources[i]
+		ownPods := sets.New(own.Pods...)
+		sources = slices.DeleteFunc(sources, func(r optionResult) bool { return !sameSize(r, own) || !ownPods.HasAll(r.Pods...) })
+	}
+	return slices.MaxFunc(sources, func(a, b optionResult) int { return cmp.Compare(a.neededShare(), b.neededShare()) }), true
+}
+
+// sameSize is the first test of pools that the autoscaler balances (IsCloudProviderNodeInfoSimilar).
+func sameSize(a, b optionResult) bool {
+	return a.Template == nil || b.Template == nil || a.Template.Status.Capacity.Cpu().Equal(*b.Template.Status.Capacity.Cpu())
+}
+
+func (r optionResult) neededShare() float64 {
+	if r.needed >= r.Nodes {
+		return 1
+	}
+	return float64(r.needed) / float64(r.Nodes)
+}
+
+// roundUp ignores the rounding error of a sum of fractions.
+func roundUp(nodes float64) int { return int(math.Ceil(nodes - 1e-9)) }

@@ -1,0 +1,130 @@
+package guard
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
+	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/template"
+)
+
+// upcomingNodes are the ordered and starting nodes of one pool that pods may be held for.
+type upcomingNodes struct {
+	pool   *pool.Pool
+	warmUp time.Duration
+	// deadline is when the pool stalls unless a node becomes ready first, or zero.
+	deadline time.Time
+	// whenReady is what each of them is expected to become.
+	whenReady *corev1.Node
+	members   []*lifecycle.Member
+}
+
+func findUpcoming(nodes *lifecycle.Snapshot, progress progressByPool, templates Templates) []*upcomingNodes {
+	var all []*upcomingNodes
+	for _, p := range nodes.Pools.Pools() {
+		if p.Machine == nil || progress[p.ID].stalled {
+			continue
+		}
+		u := &upcomingNodes{pool: p, warmUp: lifecycle.WarmUp(p)}
+		for _, m := range nodes.Of(p.ID) {
+			mayNeverCome := m.LaunchError != nil || m.Node == nil && (len(p.Faults) > 0 || m.State == cloud.Ordered && !p.FailingSince.IsZero())
+			if m.Upcoming() && !mayNeverCome {
+				u.members = append(u.members, m)
+			}
+		}
+		if len(u.members) == 0 {
+			continue
+		}
+		if since := progress[p.ID].waitingSince; !since.IsZero() {
+			u.deadline = since.Add(u.warmUp)
+		}
+		u.whenReady, _ = templates.TemplateWhenReady(p) // It fails only without p.Machine.
+		all = append(all, u)
+	}
+	return all
+}
+
+// timerKey is the same for ordered, starting and probe nodes, so that one timer
+// bounds all of a pod's wait for a pool.
+func (u *upcomingNodes) timerKey() timerKey { return timerKey{pool: u.pool.ID} }
+
+// onceReady is a starting node with the labels and devices that it still lacks, and
+// without its startup taints.
+func (u *upcomingNodes) onceReady(member *lifecycle.Member, actual *corev1.Node) *corev1.Node {
+	expected := scheduling.NodeFromTemplate(u.whenReady, "")
+	template.InZone(expected, u.pool.Machine, cmp.Or(actual.Labels[corev1.LabelTopologyZone], member.Zone))
+
+	node := *actual
+	node.Labels = expected.Labels
+	node.Labels[corev1.LabelHostname] = actual.Name
+	maps.Copy(node.Labels, actual.Labels)
+	node.Spec.Taints = slices.Concat(expected.Spec.Taints, member.PermanentTaints())
+	node.Status.Conditions = expected.Status.Conditions
+	node.Status.Allocatable = corev1.ResourceList{}
+	maps.Copy(node.Status.Allocatable, actual.Status.Allocatable)
+	for _, name := range cluster.MissingDevices(actual, expected) {
+		node.Status.Allocatable[name] = expected.Status.Allocatable[name]
+	}
+	return &node
+}
+
+// upcomingSet is either the starting or the ordered nodes of one pool, in the snapshot.
+type upcomingSet struct {
+	*upcomingNodes
+	reason Reason
+	nodes  *scheduling.NodeSet
+	byNode map[*scheduling.Node]*lifecycle.Member
+}
+
+func newUpcomingSet(u *upcomingNodes, reason Reason) *upcomingSet {
+	return &upcomingSet{u, reason, scheduling.NewNodeSet(), map[*scheduling.Node]*lifecycle.Member{}}
+}
+
+func (s *upcomingSet) add(node *scheduling.Node, member *lifecycle.Member) {
+	s.nodes.Add(node)
+	s.byNode[node] = member
+}
+
+// holdFor expires with the first of the pod's timer, the pool's deadline and the node's warm-up.
+func (s *upcomingSet) holdFor(node *scheduling.Node, timerExpires time.Time) hold {
+	member := s.byNode[node]
+	return hold{
+		reason: s.reason, subject: node.Name, pool: s.pool.Name, instance: member.ID,
+		until: earliest(earliest(timerExpires, s.deadline), member.OrderedAt.Add(s.warmUp)),
+	}
+}
+
+// addUpcomingNodes puts the upcoming nodes in the snapshot as they will be once ready.
+// It returns the starting ones first, as they will be ready sooner.
+func (e *evaluator) addUpcomingNodes() []*upcomingSet {
+	var allStarting, allOrdered []*upcomingSet
+	for i, u := range e.upcoming {
+		starting, ordered := newUpcomingSet(u, FitsWarmingNode), newUpcomingSet(u, FitsComingNode)
+		daemonsByZone, sample := map[string][]*scheduling.Pod{}, e.templates.SampleNodeName(u.pool)
+		for _, member := range u.members {
+			if node, registered := e.snapshot.NodeOf(member.ID); registered {
+				ready := u.onceReady(member, node.Node)
+				e.snapshot.UpdateNode(node, ready, e.snapshot.MissingDaemonPods(node, ready), sample)
+				starting.add(node, member)
+				continue
+			}
+			node := scheduling.NodeFromTemplate(u.whenReady, fmt.Sprintf("ordered-%d-%d", i, ordered.nodes.Len()))
+			template.InZone(node, u.pool.Machine, member.Zone)
+			if _, known := daemonsByZone[member.Zone]; !known {
+				daemonsByZone[member.Zone] = e.snapshot.DaemonPods(node)
+			}
+			ordered.add(e.snapshot.AddNode(node, daemonsByZone[member.Zone], sample), member)
+		}
+		allStarting, allOrdered = append(allStarting, starting), append(allOrdered, ordered)
+	}
+	return slices.DeleteFunc(append(allStarting, allOrdered...), func(s *upcomingSet) bool { return s.nodes.Len() == 0 })
+}
