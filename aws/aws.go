@@ -84,7 +84,7 @@ func loadSDKConfig(ctx context.Context, selection Config, overrides []func(*sdkc
 	}
 	if sdk.Region == "" {
 		if sdk, err = sdkconfig.LoadDefaultConfig(ctx, append(options, sdkconfig.WithEC2IMDSRegion())...); err != nil {
-			return aws.Config{}, fmt.Errorf("no AWS region: set AWS_REGION, or `region` in a config file (instance metadata did not say: %w)", err)
+			return aws.Config{}, fmt.Errorf("no AWS region: set AWS_REGION, or `region` in a config file (asking instance metadata failed: %w)", err)
 		}
 	}
 	if selection.RoleARN != "" {

@@ -134,7 +134,8 @@ func (c *catalog) image(ctx context.Context, m *cloud.MachineSpec, id string) (e
 	case err != nil && !errors.Is(err, cloud.ErrNotFound) && !errors.Is(err, cloud.ErrRejected):
 		return ec2types.Image{}, err
 	case len(found) == 0:
-		m.Warnf("image %s is not visible to this account, so launches may fail", id)
+		m.WarnTemplate(fmt.Sprintf("image %s is not visible to this account, so launches may fail", id),
+			"share the image with this account, or give the group a current image")
 	default:
 		c.images.store(id, found[0])
 		return found[0], nil

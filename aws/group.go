@@ -81,10 +81,10 @@ func stateOf(lifecycle astypes.LifecycleState) (state cloud.State, member bool) 
 
 func refusal(asg astypes.AutoScalingGroup) condition.Condition {
 	if asg.Status != nil {
-		return condition.New(condition.GroupDeleting, fmt.Sprintf("it is being deleted (status %q)", *asg.Status), "")
+		return condition.New(condition.GroupDeleting, fmt.Sprintf("it is being deleted (status %q)", *asg.Status), "wait until it is gone, and remove its name from nodeweir's config or flags")
 	}
 	if asg.Operator != nil && asg.Operator.Principal != nil {
-		return condition.New(condition.ManagedElsewhere, fmt.Sprintf("only %s may change it", *asg.Operator.Principal), "leave it out of discovery")
+		return condition.New(condition.ManagedElsewhere, fmt.Sprintf("only %s may change it", *asg.Operator.Principal), "change its tags or nodeweir's config so that it is not selected")
 	}
 	if unit := aws.ToString(asg.DesiredCapacityType); unit != "" && unit != "units" {
 		return condition.New(condition.GroupUnsupported, fmt.Sprintf("its size is counted in %s, not in instances", unit), "set its desired capacity type to units")
@@ -102,7 +102,7 @@ const launchSuspended = "the group's Launch process is suspended, so it cannot g
 
 func warnings(asg astypes.AutoScalingGroup) condition.List {
 	command := func(verb, process string) string {
-		return fmt.Sprintf("aws autoscaling %s-processes --scaling-processes %s --auto-scaling-group-name=%s", verb, process, phrase.ShellWord(aws.ToString(asg.AutoScalingGroupName)))
+		return fmt.Sprintf("run: aws autoscaling %s-processes --scaling-processes %s --auto-scaling-group-name=%s", verb, process, phrase.ShellWord(aws.ToString(asg.AutoScalingGroupName)))
 	}
 	var found condition.List
 	if suspended(asg, "Launch") {

@@ -26,7 +26,7 @@ func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, 
 		return cloud.MachineSpec{}, err
 	}
 	if len(asg.AvailabilityZones) == 0 {
-		return cloud.MachineSpec{}, fmt.Errorf("group %q has no availability zone", g.ID)
+		return cloud.MachineSpec{}, fmt.Errorf("group %q has no availability zone: give it a subnet or a zone", g.ID)
 	}
 
 	// common collects what holds for any of the group's instance types.

@@ -35,7 +35,8 @@ func (c *Cloud) nodegroup(ctx context.Context, m *cloud.MachineSpec, tags map[st
 	case !permitted:
 		describeNodegroup.warn(m)
 	case errors.Is(err, cloud.ErrNotFound):
-		m.Warnf("the group's tags name node group %q of cluster %q, which EKS does not know", name, cluster)
+		m.WarnTemplate(fmt.Sprintf("the group's tags name node group %q of cluster %q, which EKS does not know", name, cluster),
+			"correct the tags "+clusterTag+" and "+nodegroupTag+", or remove them if the group is self-managed")
 	case err != nil:
 		// A template without the group's taints would draw pods that cannot run there.
 		return ekstypes.Nodegroup{}, err

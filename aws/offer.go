@@ -63,8 +63,9 @@ func (c *catalog) offers(ctx context.Context, m *cloud.MachineSpec, group cloud.
 			return nil, err
 		}
 		if len(typed) == 0 {
-			unmatched = base.noTypeReason()
-			m.Warnf("%s", unmatched)
+			var fix string
+			unmatched, fix = base.whyNoType()
+			m.WarnTemplate(unmatched, fix)
 		}
 		offers = append(offers, typed...)
 	}
@@ -99,14 +100,15 @@ func (c *catalog) withTypes(ctx context.Context, base offer) (offers []offer, er
 	return offers, err
 }
 
-func (o offer) noTypeReason() string {
+// whyNoType explains why the launch spec matches no instance type.
+func (o offer) whyNoType() (message, fix string) {
 	switch {
 	case o.recipe.instanceType != "":
-		return fmt.Sprintf("instance type %q is not offered in this region", o.recipe.instanceType)
+		return fmt.Sprintf("instance type %q is not offered in this region", o.recipe.instanceType), "replace it with a type that the region offers"
 	case o.recipe.requirements != "":
-		return fmt.Sprintf("no %s instance type meets the group's instance requirements", o.imageArch())
+		return fmt.Sprintf("no %s instance type meets the group's instance requirements", o.imageArch()), "widen the requirements, or use an image of another architecture"
 	}
-	return fmt.Sprintf("%s names neither an instance type nor instance requirements", o.recipe.source)
+	return fmt.Sprintf("%s names neither an instance type nor instance requirements", o.recipe.source), "set an instance type in it, or in the group's overrides"
 }
 
 // imageName is all the text that names the image, in lower case.

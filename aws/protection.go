@@ -100,7 +100,7 @@ func (c *Cloud) updateRecords(ctx context.Context, group string, change func(pro
 		if err == nil {
 			break
 		}
-		c.log.Warn("could not record scale-in protection; it stays if nodeweir stops before lifting it", "pool", group, "error", err)
+		c.log.Warn("could not record scale-in protection; it stays if nodeweir stops before removing it", "pool", group, "error", err)
 	}
 	return store
 }
@@ -135,7 +135,7 @@ func (c *Cloud) liftDueProtection(ctx context.Context) {
 			lifted, err := c.lift(ctx, key, record)
 			expired := !lifted && time.Since(record.Until) > forgetRecordAfter
 			if err != nil || expired {
-				c.log.Warn("could not lift scale-in protection", "pool", record.Group, "instances", record.InstanceIDs, "willRetry", !expired, "error", err)
+				c.log.Warn("could not remove scale-in protection", "pool", record.Group, "instances", record.InstanceIDs, "willRetry", !expired, "error", err)
 			}
 			if lifted || expired {
 				// Another replica may have renewed it meanwhile.

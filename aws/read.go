@@ -64,7 +64,9 @@ func (c *Cloud) Read(ctx context.Context, id string) (cloud.Group, error) {
 		if group.LaunchError, err = c.launchError(ctx, asg); err != nil {
 			c.log.Debug("could not read scaling activities", "pool", id, "error", err)
 			group.LaunchesUnread = true
-			group.Warnings = append(group.Warnings, condition.New(condition.LaunchErrorsUnknown, "its scaling activities cannot be read just now, so a failed launch may be noticed late", ""))
+			group.Warnings = append(group.Warnings, condition.New(condition.LaunchErrorsUnknown,
+				"its scaling activities cannot be read just now, so a failed launch may be noticed late",
+				"if this lasts, run nodeweir with --log-level=debug to see AWS's error"))
 		}
 	}
 	return group, nil

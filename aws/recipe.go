@@ -56,7 +56,7 @@ func (c *catalog) recipe(ctx context.Context, group cloud.Group, s source) (reci
 
 func (c *catalog) launchConfiguration(ctx context.Context, s source) (recipe, error) {
 	if s.Configuration == "" {
-		return recipe{}, errors.New("the group has neither a launch template nor a launch configuration")
+		return recipe{}, errors.New("the group has neither a launch template nor a launch configuration: give it one")
 	}
 	answer, err := c.autoscaling.DescribeLaunchConfigurations(ctx, &autoscaling.DescribeLaunchConfigurationsInput{LaunchConfigurationNames: []string{s.Configuration}})
 	if err != nil {

@@ -27,7 +27,7 @@ func (c *Cloud) Increase(ctx context.Context, g cloud.Group, delta int) error {
 	}
 	// AWS would accept the order and never act on it.
 	if suspended(asg, "Launch") {
-		return fmt.Errorf("%w: %s", cloud.ErrRejected, launchSuspended)
+		return fmt.Errorf("%w: %s; resume that process", cloud.ErrRejected, launchSuspended)
 	}
 	_, err = c.resize(ctx, g, g.Target+delta)
 	return err
@@ -57,7 +57,7 @@ func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
 
 	target, err := c.resize(ctx, now, now.Target-n)
 	if err == nil && target != now.Target-n {
-		return fmt.Errorf("%w: a launch landed during the cancellation, so the target is %d", cloud.ErrOutcomeUnknown, target)
+		return fmt.Errorf("%w: an instance launched during the cancellation, so the target is %d", cloud.ErrOutcomeUnknown, target)
 	}
 	return err
 }
@@ -81,7 +81,7 @@ func (c *Cloud) resize(ctx context.Context, g cloud.Group, target int) (int, err
 	defer cancel()
 	asg, err := c.describe(checking, g.ID)
 	if err != nil {
-		c.log.Warn("could not check a resize for late arrivals", "pool", g.ID, "error", err)
+		c.log.Warn("could not check whether instances launched during a resize", "pool", g.ID, "error", err)
 		return target, sent
 	}
 	after := c.translate(asg)
@@ -91,7 +91,7 @@ func (c *Cloud) resize(ctx context.Context, g cloud.Group, target int) (int, err
 	}
 
 	covering := min(after.Live(), after.Max)
-	c.log.Warn("instances arrived during a resize; raising the target to keep them", "pool", g.ID, "written", target, "target", covering)
+	c.log.Warn("instances launched during a resize; raising the target to keep them", "pool", g.ID, "written", target, "target", covering)
 	if err := c.setDesiredCapacity(ctx, g.ID, covering, promptly); err != nil {
 		// The cause is kept as text: "nothing changed" no longer holds.
 		return 0, fmt.Errorf("%w: the target of %d is below the %d live instances: %s", cloud.ErrOutcomeUnknown, target, after.Live(), err.Error())
@@ -101,7 +101,7 @@ func (c *Cloud) resize(ctx context.Context, g cloud.Group, target int) (int, err
 
 func (c *Cloud) setDesiredCapacity(ctx context.Context, name string, target int, retries func(*autoscaling.Options)) error {
 	if target < 0 || target > math.MaxInt32 {
-		return fmt.Errorf("%w: %d is no size for a group", cloud.ErrRejected, target)
+		return fmt.Errorf("%w: %d is not a valid size for a group", cloud.ErrRejected, target)
 	}
 	_, err := c.autoscaling.SetDesiredCapacity(ctx, &autoscaling.SetDesiredCapacityInput{
 		AutoScalingGroupName: &name,

@@ -78,7 +78,7 @@ func declareTag(m *cloud.MachineSpec, source, kind, name, value string) {
 		// A bare effect is not guessed at: with the wrong value, the taint would
 		// hide the group from pods that tolerate the real one.
 		if !strings.Contains(value, ":") {
-			m.Warnf("%s: ignoring %q, which is not VALUE:EFFECT: write true:NoSchedule, or :NoSchedule for no value", source, value)
+			m.WarnTemplate(fmt.Sprintf("%s: ignoring %q, which is not VALUE:EFFECT", source, value), "write true:NoSchedule, or :NoSchedule for no value")
 			return
 		}
 		m.DeclareTaint(source, name+"="+value)
@@ -87,6 +87,7 @@ func declareTag(m *cloud.MachineSpec, source, kind, name, value string) {
 	case "autoscaling-options":
 		m.DeclareOption(source, name, value)
 	default:
-		m.Warnf("%s: ignoring it, since %q is none of label, taint, resources and autoscaling-options", source, kind)
+		m.WarnTemplate(fmt.Sprintf("%s: ignoring it, since %q is none of label, taint, resources and autoscaling-options", source, kind),
+			"correct the part of the tag's key that follows node-template/")
 	}
 }

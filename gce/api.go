@@ -30,7 +30,7 @@ func connect(ctx context.Context, endpoint string, overrides []option.ClientOpti
 	// The credentials keep this context to renew their token.
 	service, err := compute.NewService(context.WithoutCancel(ctx), append(options, overrides...)...)
 	if err != nil {
-		return api{}, fmt.Errorf("finding credentials: %w", err)
+		return api{}, fmt.Errorf("finding credentials (set GOOGLE_APPLICATION_CREDENTIALS, or give the VM or pod a service account): %w", err)
 	}
 	return api{service}, nil
 }

@@ -2,6 +2,7 @@ package gce
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -22,7 +23,8 @@ func (r recipe) ephemeralStorage(system system, env kubeEnv) (bytes int64, guess
 	if count := env.count("ephemeral_storage_local_ssd_count", env.vars["ephemeral_storage_local_ssd_count"]); count > 0 {
 		attached, gibs := r.localSSDs()
 		if count > attached {
-			env.warnf("%s: ephemeral_storage_local_ssd_count is %d, but %d local SSDs are attached", kubeEnvKey, count, attached)
+			env.spec.WarnTemplate(fmt.Sprintf("%s: ephemeral_storage_local_ssd_count is %d, but %d local SSDs are attached", kubeEnvKey, count, attached),
+				"lower the count, or attach more local SSDs in the instance template")
 		}
 		if attached > 0 {
 			return localSSDFilesystem(min(count, attached) * gibs * gib), false
@@ -38,7 +40,7 @@ func (r recipe) ephemeralStorage(system system, env kubeEnv) (bytes int64, guess
 	if system == windows {
 		gibs = windowsImageGiB
 	}
-	env.warnf("the boot disk has no diskSizeGb: assuming an image of %d GB", gibs)
+	env.spec.WarnTemplate(fmt.Sprintf("the boot disk has no diskSizeGb, so it is assumed to be %d GB", gibs), "set the boot disk's size in the instance template")
 	return bootFilesystem(system, gibs*gib), true
 }
 

@@ -2,12 +2,15 @@ package gce
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
 // The metadata keys that describe a node.
@@ -31,7 +34,8 @@ type kubeEnv struct {
 	env, vars  map[string]string
 	kubeLabels string
 	config     kubeletConfig
-	warnf      func(format string, args ...any)
+	// spec receives the warnings.
+	spec *cloud.MachineSpec
 }
 
 type kubeletConfig struct {
@@ -43,11 +47,11 @@ type kubeletConfig struct {
 
 type pair struct{ key, value string }
 
-func parseKubeEnv(metadata map[string]string, warnf func(string, ...any)) kubeEnv {
-	e := kubeEnv{env: map[string]string{}, vars: map[string]string{}, kubeLabels: metadata[kubeLabelsKey], warnf: warnf}
+func parseKubeEnv(metadata map[string]string, spec *cloud.MachineSpec) kubeEnv {
+	e := kubeEnv{env: map[string]string{}, vars: map[string]string{}, kubeLabels: metadata[kubeLabelsKey], spec: spec}
 	// The parser's own message may quote the text, and kube-env holds keys.
 	if yaml.Unmarshal([]byte(metadata[kubeletConfigKey]), &e.config) != nil {
-		warnf("%s: ignoring what is not a valid kubelet configuration", kubeletConfigKey)
+		spec.WarnTemplate(kubeletConfigKey+": ignoring the parts that are not a valid kubelet configuration", "correct the YAML in that metadata")
 	}
 	for _, entry := range e.entries(strings.TrimPrefix(metadata[kubeEnvKey], "\ufeff")) {
 		e.env[strings.ToLower(entry.key)] = entry.value
@@ -56,7 +60,7 @@ func parseKubeEnv(metadata map[string]string, warnf func(string, ...any)) kubeEn
 		key, value, found := strings.Cut(item, "=")
 		key = strings.ToLower(trim(key))
 		if _, repeated := e.vars[key]; !found || repeated {
-			warnf("%s: ignoring %q in AUTOSCALER_ENV_VARS: write each KEY=VALUE once", kubeEnvKey, item)
+			spec.WarnTemplate(fmt.Sprintf("%s: ignoring %q in AUTOSCALER_ENV_VARS", kubeEnvKey, item), "write each KEY=VALUE once, with semicolons between them")
 			continue
 		}
 		e.vars[key] = trim(value)
@@ -78,7 +82,7 @@ func (e kubeEnv) entries(text string) []pair {
 		}
 		return entries
 	}
-	e.warnf("%s is not a YAML map: reading it line by line", kubeEnvKey)
+	e.spec.WarnTemplate(kubeEnvKey+" is not a YAML map, so it is read line by line", "write each line as KEY: VALUE, with no tabs, and quote values that contain a colon and a space")
 	for line := range strings.Lines(text) {
 		if i := strings.IndexAny(line, ":="); i >= 0 {
 			entries = append(entries, pair{trim(line[:i]), trim(line[i+1:])})
@@ -143,7 +147,7 @@ func (e kubeEnv) variable(key string, fallbacks ...string) string {
 func (e kubeEnv) oneOf(key string, values ...string) string {
 	value := strings.ToLower(e.vars[key])
 	if value != "" && !slices.Contains(values, value) {
-		e.warnf("%s: ignoring %s=%q: write %s", kubeEnvKey, key, value, strings.Join(values, " or "))
+		e.spec.WarnTemplate(fmt.Sprintf("%s: ignoring %s=%q", kubeEnvKey, key, value), "write "+strings.Join(values, " or "))
 		return ""
 	}
 	return value
@@ -152,7 +156,7 @@ func (e kubeEnv) oneOf(key string, values ...string) string {
 func (e kubeEnv) count(what, text string) int64 {
 	n, err := strconv.ParseUint(trim(text), 10, 16)
 	if err != nil && text != "" {
-		e.warnf("%s: ignoring %s: %q is not a count", kubeEnvKey, what, text)
+		e.spec.WarnTemplate(fmt.Sprintf("%s: ignoring %s: %q is not a count", kubeEnvKey, what, text), "write a whole number from 0 to 65535")
 		return 0
 	}
 	return int64(n)

@@ -46,7 +46,7 @@ func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, 
 		return cloud.MachineSpec{}, err
 	}
 	if len(m.zones()) == 0 {
-		return cloud.MachineSpec{}, fmt.Errorf("regional group %s names no zones", m.name)
+		return cloud.MachineSpec{}, fmt.Errorf("regional group %s names no zones: set its distribution policy", m.name)
 	}
 	var machines []cloud.MachineSpec
 	for _, url := range m.templates() {
@@ -127,7 +127,7 @@ func (r recipe) cpus() int64 { return visibleCPUs(r.machineType, r.template.Adva
 
 func (r recipe) machine() cloud.MachineSpec {
 	machine := cloud.MachineSpec{LaunchConfig: r.launchConfig, Type: r.machineType.Name, ZoneLabels: []string{zoneLabel}}
-	env := parseKubeEnv(r.metadata, machine.Warnf)
+	env := parseKubeEnv(r.metadata, &machine)
 
 	for _, label := range env.labels() {
 		machine.DeclareLabel(kubeEnvKey, label.key, label.value)

@@ -61,10 +61,12 @@ func (m *mig) group() cloud.Group {
 	// An empty group needs no second call to say so.
 	g.HasInstances = spec.Status.IsStable && spec.TargetSize+spec.TargetStoppedSize+spec.TargetSuspendedSize+spec.CurrentActions.None == 0
 	if len(m.templates()) > 1 {
-		g.Warnings = append(g.Warnings, condition.New(condition.CanaryVersion, "a canary version may receive new instances: the template node is the smallest of the versions", ""))
+		g.Warnings = append(g.Warnings, condition.New(condition.CanaryVersion,
+			"a canary version may receive new instances, so the pool's template is the smallest of the versions", "finish or roll back the update, so that the group has one version"))
 	}
 	if m.bulk() {
-		g.Warnings = append(g.Warnings, condition.New(condition.BulkCreation, "the group creates instances in bulk: an increase waits until all of it can be delivered", ""))
+		g.Warnings = append(g.Warnings, condition.New(condition.BulkCreation,
+			"the group creates instances in bulk, so an increase waits until all of it can be delivered", "if pods can use part of an increase, use a group whose target size policy is INDIVIDUAL"))
 	}
 	return g
 }

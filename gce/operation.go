@@ -71,10 +71,10 @@ func (c *Cloud) follow(ctx context.Context, group ref, operation *compute.Operat
 		return operation.Status == "DONE"
 	})
 	if operation.Status != "DONE" {
-		return nil, textOnly(cloud.ErrRepeatable, "following operation "+name.name, cmp.Or(err, ctx.Err()))
+		return nil, textOnly(cloud.ErrRepeatable, "waiting for operation "+name.name, cmp.Or(err, ctx.Err()))
 	}
 	for _, warning := range operation.Warnings {
-		c.log.InfoContext(ctx, "operation ended with a warning", "pool", group.name, "operation", operation.Name, "code", warning.Code, "warning", warning.Message)
+		c.log.InfoContext(ctx, "operation finished with a warning", "pool", group.name, "operation", operation.Name, "code", warning.Code, "warning", warning.Message)
 	}
 	return operation, nil
 }

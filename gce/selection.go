@@ -34,13 +34,13 @@ func newSelection(ctx context.Context, cfg Config) (selection, error) {
 	defer cancel()
 	if s.project == "" {
 		if s.project, err = askMetadata(ctx, "project/project-id", validProject.MatchString); err != nil {
-			return s, fmt.Errorf("no project is configured, and %w", err)
+			return s, fmt.Errorf("no project is configured, and %w; set `project` in the config, or --gce-project", err)
 		}
 	}
 	if len(s.locations) == 0 {
 		zone, err := askMetadata(ctx, "instance/zone", validLocation.MatchString)
 		if err != nil {
-			return s, fmt.Errorf("no location is configured, and %w", err)
+			return s, fmt.Errorf("no location is configured, and %w; set `locations` in the config, or --gce-location", err)
 		}
 		here := location(zone)
 		if cfg.Regional {
@@ -54,7 +54,7 @@ func newSelection(ctx context.Context, cfg Config) (selection, error) {
 func askMetadata(ctx context.Context, key string, valid func(string) bool) (string, error) {
 	answer, err := metadata.GetWithContext(ctx, key)
 	if err != nil {
-		return "", fmt.Errorf("the metadata server did not say: %w", err)
+		return "", fmt.Errorf("asking the metadata server failed: %w", err)
 	}
 	value := path.Base(strings.TrimSpace(answer))
 	if !valid(value) {

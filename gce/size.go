@@ -2,6 +2,7 @@ package gce
 
 import (
 	"cmp"
+	"fmt"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -94,7 +95,7 @@ func (e kubeEnv) reserved(amounts []pair) corev1.ResourceList {
 	for _, amount := range amounts {
 		quantity, err := cloud.ParseQuantity(amount.value)
 		if err != nil {
-			e.warnf("%s: ignoring the reservation of %q: %v", kubeEnvKey, amount.key, err)
+			e.spec.WarnInvalid(kubeEnvKey, fmt.Sprintf("the reservation of %q", amount.key), err)
 			continue
 		}
 		reserved[corev1.ResourceName(strings.ToLower(amount.key))] = quantity
@@ -115,7 +116,7 @@ func (e kubeEnv) evictionThresholds(capacity corev1.ResourceList) corev1.Resourc
 			continue
 		}
 		if amount, err := parseThreshold(threshold.value, capacity[name]); err != nil {
-			e.warnf("%s: ignoring the eviction threshold %q: %v", kubeEnvKey, threshold.key, err)
+			e.spec.WarnInvalid(kubeEnvKey, fmt.Sprintf("the eviction threshold %q", threshold.key), err)
 		} else {
 			thresholds[name] = amount
 		}

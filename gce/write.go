@@ -133,7 +133,7 @@ func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
 		return c.Delete(ctx, g, orders[:n])
 	}
 	if !g.HasInstances || g.Live() > 0 {
-		return fmt.Errorf("%w: only %d of the %d instances to cancel in %s can be named yet, and a resize could end a running machine", cloud.ErrRejected, len(orders), n, g.Name)
+		return fmt.Errorf("%w: only %d of the %d instances to cancel in %s can be named yet, and a resize could delete a running instance", cloud.ErrRejected, len(orders), n, g.Name)
 	}
 	m, err := c.lookUpToWrite(ctx, g)
 	if err != nil {

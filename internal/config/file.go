@@ -101,10 +101,7 @@ func readTemplate(v Value) Template {
 func readOptions(v Value) AutoscalingOptions {
 	var options AutoscalingOptions
 	known := Fields{}
-	for _, name := range []string{
-		"scaleDownUtilizationThreshold", "scaleDownGpuUtilizationThreshold", "scaleDownUnneededTime",
-		"scaleDownUnreadyTime", "maxNodeProvisionTime", "zeroOrMaxNodeScaling", "ignoreDaemonSetsUtilization",
-	} {
+	for _, name := range optionNames {
 		known[name] = func(v Value) {
 			Scalar(v, func(text string) (string, error) { return text, options.Set(name, text) })
 		}

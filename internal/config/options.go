@@ -19,6 +19,12 @@ type AutoscalingOptions struct {
 	IgnoreDaemonSetsUtilization      *bool
 }
 
+// optionNames are the names of the options, as the config file spells them.
+var optionNames = []string{
+	"scaleDownUtilizationThreshold", "scaleDownGpuUtilizationThreshold", "scaleDownUnneededTime",
+	"scaleDownUnreadyTime", "maxNodeProvisionTime", "zeroOrMaxNodeScaling", "ignoreDaemonSetsUtilization",
+}
+
 // Set parses one option as tags, kube-env and config all spell it: by the
 // field's name, in any letter case. A bad value leaves the options unchanged.
 func (o *AutoscalingOptions) Set(name, value string) error {
@@ -39,7 +45,7 @@ func (o *AutoscalingOptions) Set(name, value string) error {
 	case "ignoredaemonsetsutilization":
 		return set(&o.IgnoreDaemonSetsUtilization, parseBool, value)
 	}
-	return fmt.Errorf("unknown autoscaler option %q", name)
+	return ValueError{Message: fmt.Sprintf("unknown autoscaler option %q", name), Fix: "use one of " + strings.Join(optionNames, ", ")}
 }
 
 func set[T float64 | time.Duration | bool](field **T, parse func(string) (T, error), text string) error {
@@ -72,7 +78,7 @@ func ParseShare(text string) (float64, error) {
 	}
 	// Written so that NaN fails too.
 	if inRange := share >= 0 && share <= 1; err != nil || !inRange {
-		return 0, fmt.Errorf("%q is not a share from 0 to 1: write 0.7 or 70%%", text)
+		return 0, ValueError{Message: fmt.Sprintf("%q is not a share from 0 to 1", text), Fix: "write 0.7 or 70%"}
 	}
 	return share, nil
 }
@@ -81,7 +87,7 @@ func ParseShare(text string) (float64, error) {
 func ParseDuration(text string) (time.Duration, error) {
 	duration, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
 	if err != nil || duration < 0 {
-		return 0, fmt.Errorf("%q is not a duration: write 30s, 5m or 24h", text)
+		return 0, ValueError{Message: fmt.Sprintf("%q is not a duration", text), Fix: "write 30s, 5m or 24h"}
 	}
 	return duration, nil
 }
@@ -89,7 +95,7 @@ func ParseDuration(text string) (time.Duration, error) {
 func parseBool(text string) (bool, error) {
 	value, err := strconv.ParseBool(strings.ToLower(text))
 	if err != nil {
-		return false, fmt.Errorf("%q is neither true nor false", text)
+		return false, ValueError{Message: fmt.Sprintf("%q is neither true nor false", text), Fix: "write one of the two"}
 	}
 	return value, nil
 }

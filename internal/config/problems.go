@@ -48,3 +48,12 @@ func (ps ProblemsError) Error() string {
 	}
 	return strings.Join(lines, "\n")
 }
+
+// ValueError is a value that could not be parsed. Its parts are separate because
+// a cloud reports a bad tag as a condition, which has a field for the fix.
+type ValueError struct {
+	// Message says what is wrong, and Fix what to write instead.
+	Message, Fix string
+}
+
+func (e ValueError) Error() string { return e.Message + ": " + e.Fix }

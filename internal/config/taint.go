@@ -13,12 +13,12 @@ import (
 func ParseTaint(text string) (corev1.Taint, error) {
 	pair, spelledEffect, found := strings.Cut(text, ":")
 	if !found {
-		return corev1.Taint{}, fmt.Errorf("taint %q has no effect: write KEY=VALUE:NoSchedule", text)
+		return corev1.Taint{}, ValueError{Message: fmt.Sprintf("taint %q has no effect", text), Fix: "write KEY=VALUE:NoSchedule"}
 	}
 	key, value, _ := strings.Cut(pair, "=")
 	taint := corev1.Taint{Key: strings.TrimSpace(key), Value: strings.TrimSpace(value)}
 	if problems := append(validation.IsQualifiedName(taint.Key), validation.IsValidLabelValue(taint.Value)...); len(problems) > 0 {
-		return corev1.Taint{}, fmt.Errorf("taint %q: %s", text, problems[0])
+		return corev1.Taint{}, ValueError{Message: fmt.Sprintf("taint %q: %s", text, problems[0]), Fix: "correct its key or value"}
 	}
 
 	spelledEffect = strings.ReplaceAll(strings.TrimSpace(spelledEffect), "_", "")
@@ -28,5 +28,5 @@ func ParseTaint(text string) (corev1.Taint, error) {
 			return taint, nil
 		}
 	}
-	return corev1.Taint{}, fmt.Errorf("taint %q: the effect must be NoSchedule, PreferNoSchedule or NoExecute", text)
+	return corev1.Taint{}, ValueError{Message: fmt.Sprintf("taint %q has an unknown effect", text), Fix: "the effect must be NoSchedule, PreferNoSchedule or NoExecute"}
 }

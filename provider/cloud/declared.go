@@ -1,6 +1,7 @@
 package cloud
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -24,16 +25,27 @@ func (m *MachineSpec) Warn(warning condition.Condition) {
 	}
 }
 
-// Warnf warns of an input that was ignored.
-func (m *MachineSpec) Warnf(format string, args ...any) {
-	m.Warn(condition.New(condition.TemplateInputIgnored, fmt.Sprintf(format, args...), "correct or remove it"))
+// WarnTemplate warns of something that keeps the template from being exact, such
+// as a tag that was ignored.
+func (m *MachineSpec) WarnTemplate(message, fix string) {
+	m.Warn(condition.New(condition.TemplateInputIgnored, message, fix))
+}
+
+// WarnInvalid warns that an entry of a source was ignored because of err. The
+// fix is that of the config.ValueError in err, which every parser returns.
+func (m *MachineSpec) WarnInvalid(source, entry string, err error) {
+	invalid, ok := errors.AsType[config.ValueError](err)
+	if !ok {
+		invalid = config.ValueError{Message: err.Error(), Fix: "correct or remove it"}
+	}
+	m.WarnTemplate(fmt.Sprintf("%s: ignoring %s: %s", source, entry, invalid.Message), invalid.Fix)
 }
 
 // DeclareLabel sets a label.
 func (m *MachineSpec) DeclareLabel(source, key, value string) {
 	key, value = strings.TrimSpace(key), strings.TrimSpace(value)
 	if problems := append(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)...); len(problems) > 0 {
-		m.Warnf("%s: ignoring label %q: %s", source, key+"="+value, problems[0])
+		m.WarnInvalid(source, fmt.Sprintf("label %q", key+"="+value), config.ValueError{Message: problems[0], Fix: "write a valid Kubernetes label, such as example.com/tier=batch"})
 		return
 	}
 	if m.Labels == nil {
@@ -47,7 +59,7 @@ func (m *MachineSpec) DeclareLabel(source, key, value string) {
 func (m *MachineSpec) DeclareTaint(source, text string) {
 	taint, err := config.ParseTaint(text)
 	if err != nil {
-		m.Warnf("%s: ignoring %v", source, err)
+		m.WarnInvalid(source, "a taint", err)
 		return
 	}
 	m.Taints = append(slices.DeleteFunc(m.Taints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) }), taint)
@@ -57,13 +69,14 @@ func (m *MachineSpec) DeclareTaint(source, text string) {
 // is then no estimate.
 func (m *MachineSpec) DeclareResource(source, name, amount string) {
 	name = strings.TrimSpace(name)
+	entry := fmt.Sprintf("resource %q", name)
 	if problems := validation.IsQualifiedName(name); len(problems) > 0 {
-		m.Warnf("%s: ignoring resource %q: %s", source, name, problems[0])
+		m.WarnInvalid(source, entry, config.ValueError{Message: problems[0], Fix: "write a valid resource name, such as memory or nvidia.com/gpu"})
 		return
 	}
 	quantity, err := ParseQuantity(amount)
 	if err != nil {
-		m.Warnf("%s: ignoring resource %q: %v", source, name, err)
+		m.WarnInvalid(source, entry, err)
 		return
 	}
 	m.Capacity[corev1.ResourceName(name)] = quantity
@@ -74,7 +87,7 @@ func (m *MachineSpec) DeclareResource(source, name, amount string) {
 // DeclareOption sets one of the autoscaler's per-group options.
 func (m *MachineSpec) DeclareOption(source, name, value string) {
 	if err := m.Options.Set(name, value); err != nil {
-		m.Warnf("%s: ignoring option %q: %v", source, name, err)
+		m.WarnInvalid(source, fmt.Sprintf("option %q", name), err)
 	}
 }
 
@@ -87,5 +100,5 @@ func ParseQuantity(text string) (resource.Quantity, error) {
 			return quantity, nil
 		}
 	}
-	return resource.Quantity{}, fmt.Errorf("%q is not an amount: write 2, 500m or 100Gi", text)
+	return resource.Quantity{}, config.ValueError{Message: fmt.Sprintf("%q is not an amount", text), Fix: "write 2, 500m or 100Gi"}
 }

@@ -10,12 +10,12 @@ import (
 	"github.com/nodeweir/nodeweir/internal/config"
 )
 
-func emptyMachine() *MachineSpec {
+func emptySpec() *MachineSpec {
 	return &MachineSpec{Capacity: corev1.ResourceList{}, Allocatable: corev1.ResourceList{}, MinAllocatable: corev1.ResourceList{}}
 }
 
 func TestDeclarationsApply(t *testing.T) {
-	m := emptyMachine()
+	m := emptySpec()
 	m.MinAllocatable[corev1.ResourceMemory] = resource.MustParse("1Gi")
 	m.DeclareLabel("tag", " tier ", " batch ")
 	m.DeclareTaint("tag", "spot=no:NoSchedule")
@@ -25,18 +25,18 @@ func TestDeclarationsApply(t *testing.T) {
 	m.DeclareOption("tag", "scaledownunneededtime", "5m")
 
 	if m.Labels["tier"] != "batch" || m.Options.ScaleDownUnneededTime == nil || len(m.Warnings) > 0 {
-		t.Errorf("machine = %+v", m)
+		t.Errorf("spec = %+v", m)
 	}
 	if len(m.Taints) != 2 || m.Taints[0].Value != "yes" {
 		t.Errorf("taints = %v, want the last of each key and effect", m.Taints)
 	}
 	if m.Capacity.Memory().String() != "8Gi" || m.Allocatable.Memory().String() != "8Gi" || len(m.MinAllocatable) > 0 {
-		t.Errorf("capacity %v, allocatable %v, floor %v", m.Capacity, m.Allocatable, m.MinAllocatable)
+		t.Errorf("capacity %v, allocatable %v, min allocatable %v", m.Capacity, m.Allocatable, m.MinAllocatable)
 	}
 }
 
 func TestBadDeclarationsBecomeOneWarningEach(t *testing.T) {
-	m := emptyMachine()
+	m := emptySpec()
 	for range 2 {
 		m.DeclareLabel("the tag", "tier", "two words")
 		m.DeclareTaint("the tag", "spot")
@@ -45,10 +45,17 @@ func TestBadDeclarationsBecomeOneWarningEach(t *testing.T) {
 		m.DeclareOption("the tag", "scaledownunneededtime", "soon")
 	}
 	if len(m.Labels)+len(m.Taints)+len(m.Capacity) > 0 || m.Options != (config.AutoscalingOptions{}) {
-		t.Errorf("machine = %+v", m)
+		t.Errorf("spec = %+v", m)
 	}
 	if got := m.Warnings.String(); strings.Count(got, "the tag: ignoring") != 5 {
 		t.Errorf("warnings:\n%s", got)
+	}
+	fixes := map[string]bool{}
+	for _, warning := range m.Warnings {
+		if warning.Fix == "" || fixes[warning.Fix] || strings.Contains(warning.Message, warning.Fix) {
+			t.Errorf("%q has no fix of its own: %q", warning.Message, warning.Fix)
+		}
+		fixes[warning.Fix] = true
 	}
 }
 
@@ -83,7 +90,7 @@ func TestKubeletCPU(t *testing.T) {
 	}
 }
 
-func TestLessIsNeverNegative(t *testing.T) {
+func TestSubtractIsNeverNegative(t *testing.T) {
 	list := corev1.ResourceList{"cpu": resource.MustParse("2"), "memory": resource.MustParse("1Gi")}
 	left := Subtract(list, corev1.ResourceList{"cpu": resource.MustParse("500m"), "pods": resource.MustParse("1")}, corev1.ResourceList{"memory": resource.MustParse("2Gi")})
 	if len(left) != 2 || left.Cpu().MilliValue() != 1500 || !left.Memory().IsZero() || list.Cpu().Value() != 2 {

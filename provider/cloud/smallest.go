@@ -22,7 +22,7 @@ func Smallest(machines []MachineSpec) MachineSpec {
 	for _, other := range machines {
 		smallest.Mixed = smallest.Mixed || other.Type != smallest.Type
 		if other.Arch != smallest.Arch {
-			smallest.Warnf("the group mixes architectures, and its template can only say %s", smallest.Arch)
+			smallest.WarnTemplate("the group mixes architectures, and its template can only say "+smallest.Arch, "make one group for each architecture")
 		}
 		for name := range smallest.Allocatable {
 			if theirs := other.least(name); theirs.Cmp(smallest.least(name)) < 0 {
