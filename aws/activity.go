@@ -14,11 +14,12 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// failureLifetime is how long a failed launch says something about the next.
-// AWS keeps activities for six weeks, but keeps retrying a launch it still owes.
+// failureLifetime is how long a failed launch counts as the reason why a group is below its
+// target. DescribeScalingActivities returns six weeks of history, but AWS keeps retrying a
+// launch that it still needs, so a current failure is recent.
 const failureLifetime = 15 * time.Minute
 
-// launchError explains why a group is short of its target, if AWS has said.
+// launchError returns why a group is below its target, or nil if AWS gives no reason.
 func (c *Cloud) launchError(ctx context.Context, asg astypes.AutoScalingGroup) (*cloud.LaunchError, error) {
 	if suspended(asg, "Launch") {
 		return &cloud.LaunchError{Code: "LaunchSuspended", Message: launchSuspended}, nil
@@ -50,7 +51,7 @@ func (c *Cloud) latestLaunch(ctx context.Context, name string) (astypes.Activity
 	})
 	var latest astypes.Activity
 	for pages.HasMorePages() {
-		page, err := pages.NextPage(ctx, promptly)
+		page, err := pages.NextPage(ctx, withShortBackoff)
 		if err != nil {
 			return astypes.Activity{}, err
 		}
@@ -61,7 +62,9 @@ func (c *Cloud) latestLaunch(ctx context.Context, name string) (astypes.Activity
 			if aws.ToTime(activity.StartTime).After(aws.ToTime(latest.StartTime)) {
 				latest = activity
 			}
-			// Unfinished activities come first, whatever their age; the rest are newest first.
+			// DescribeScalingActivities lists unfinished activities first, whatever their
+			// age, and then the rest, newest first. So only a finished launch ends the
+			// search.
 			if failed(activity) || activity.StatusCode == astypes.ScalingActivityStatusCodeSuccessful {
 				return latest, nil
 			}
@@ -79,9 +82,10 @@ func failed(activity astypes.Activity) bool {
 	return activity.StatusCode == astypes.ScalingActivityStatusCodeFailed || activity.StatusCode == astypes.ScalingActivityStatusCodeCancelled
 }
 
-// shortages are the failures that another group may not share. An activity's
-// message is free text, which sometimes has the code and sometimes only prose.
-var shortages = []struct{ code, prose string }{
+// capacityErrors are the failures that another group may not share. An activity's
+// StatusMessage is free text, which sometimes has the error code and sometimes only a
+// sentence.
+var capacityErrors = []struct{ code, sentence string }{
 	{"InsufficientInstanceCapacity", "do not have sufficient"},
 	{"ReservationCapacityExceeded", "sufficient compatible and available capacity"},
 	{"UnfulfillableCapacity", "no spot capacity available"},
@@ -98,12 +102,13 @@ var errorCode = regexp.MustCompile(`\b([A-Z][a-z]+(?:\.?[A-Z]+[a-z]*)+|Unsupport
 
 func classifyFailure(message string) cloud.LaunchError {
 	lower := strings.ToLower(message)
-	for _, shortage := range shortages {
-		if strings.Contains(message, shortage.code) || strings.Contains(lower, shortage.prose) {
-			return cloud.LaunchError{Code: shortage.code, Message: message, OutOfResources: true}
+	for _, known := range capacityErrors {
+		if strings.Contains(message, known.code) || strings.Contains(lower, known.sentence) {
+			return cloud.LaunchError{Code: known.code, Message: message, OutOfResources: true}
 		}
 	}
-	// The autoscaler drops an error that has no code.
+	// The autoscaler drops an error that has no code (Nodes in
+	// cloudprovider/externalgrpc/externalgrpc_node_group.go).
 	code := "LaunchFailed"
 	if match := errorCode.FindStringSubmatch(message); match != nil {
 		code = match[1]

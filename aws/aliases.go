@@ -13,65 +13,67 @@ import (
 )
 
 const (
-	// sweepLifetime is how long one sweep serves a round of groups. The built-in
-	// provider keeps a template for 10 to 20 minutes.
-	sweepLifetime = 20 * time.Minute
+	// aliasLifetime is how long one listing of the aliases is used. It matches the built-in
+	// provider's longest (cloudprovider/aws/instance_type_cache.go).
+	aliasLifetime = 20 * time.Minute
 	// versionsPerCall is DescribeLaunchTemplateVersions' largest page.
 	versionsPerCall = 200
 )
 
-// aliases finds what $Latest and $Default stand for. One sweep of the account
-// answers for all groups, but for each only once, and for none that has just
-// changed: those want news. The zero value is ready.
-type aliases struct {
-	mu      sync.Mutex
-	sweptAt time.Time
-	// templates are by ID.
+// aliasResolver finds the versions that $Latest and $Default stand for. One listing of the
+// account's launch templates serves every group. It lists again when a group asks a second
+// time or has just changed, since such a group needs a fresh answer. The zero value is
+// ready.
+type aliasResolver struct {
+	mu       sync.Mutex
+	listedAt time.Time
+	// templates is keyed by the launch template's ID.
 	templates map[string]aliasTargets
-	served    map[aliasQuestion]bool
-	// revisions holds each group's MachineRevision when it last asked.
-	revisions memo[string, string]
+	served    map[aliasLookup]bool
+	// revisions has each group's MachineRevision when it last asked.
+	revisions cache[string, string]
 }
 
 type aliasTargets struct{ latest, byDefault int64 }
 
-type aliasQuestion struct {
-	group  string
-	source source
+type aliasLookup struct {
+	group string
+	ref   launchRef
 }
 
-// resolve returns s with a version number, or unchanged if the sweep has none.
-func (a *aliases) resolve(ctx context.Context, client *ec2.Client, group cloud.Group, s source) source {
+// resolve returns the reference with a version number, or unchanged if the listing has none.
+func (a *aliasResolver) resolve(ctx context.Context, client *ec2.Client, group cloud.Group, ref launchRef) launchRef {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	question := aliasQuestion{group.ID, s}
+	lookup := aliasLookup{group.ID, ref}
 	revision, asked := a.revisions.load(group.ID)
 	a.revisions.store(group.ID, group.MachineRevision)
-	if a.served[question] || asked && revision != group.MachineRevision || time.Since(a.sweptAt) >= sweepLifetime {
-		a.templates, a.served, a.sweptAt = sweep(ctx, client), map[aliasQuestion]bool{}, time.Now()
+	if a.served[lookup] || asked && revision != group.MachineRevision || time.Since(a.listedAt) >= aliasLifetime {
+		a.templates, a.served, a.listedAt = listAliases(ctx, client), map[aliasLookup]bool{}, time.Now()
 	}
-	a.served[question] = true
+	a.served[lookup] = true
 
-	number := a.templates[s.TemplateID].byDefault
-	if s.Version == latestVersion {
-		number = a.templates[s.TemplateID].latest
+	number := a.templates[ref.TemplateID].byDefault
+	if ref.Version == latestVersion {
+		number = a.templates[ref.TemplateID].latest
 	}
 	if number > 0 {
-		s.Version = strconv.FormatInt(number, 10)
+		ref.Version = strconv.FormatInt(number, 10)
 	}
-	return s
+	return ref
 }
 
-// expiry is the same for all groups, so that the next sweep serves them all too.
-func (a *aliases) expiry() time.Time {
+// expiry is the same for all groups, so that the next listing serves them all too.
+func (a *aliasResolver) expiry() time.Time {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.sweptAt.Add(sweepLifetime)
+	return a.listedAt.Add(aliasLifetime)
 }
 
-// sweep returns nothing if it fails. Each template is then asked for by itself,
-// which reports the cause to the group concerned.
-func sweep(ctx context.Context, client *ec2.Client) map[string]aliasTargets {
+// listAliases names no template, which makes DescribeLaunchTemplateVersions return the
+// latest and default versions of all. It returns nothing if that fails. Each template is
+// then read by itself, so that the error reaches the group concerned.
+func listAliases(ctx context.Context, client *ec2.Client) map[string]aliasTargets {
 	templates := map[string]aliasTargets{}
 	pages := ec2.NewDescribeLaunchTemplateVersionsPaginator(client, &ec2.DescribeLaunchTemplateVersionsInput{
 		Versions:   []string{latestVersion, defaultVersion},

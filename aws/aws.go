@@ -2,6 +2,11 @@
 //
 // Groups and instances have the IDs that the autoscaler's built-in provider
 // gives them, and the same tags describe their nodes.
+//
+// Comments cite an API action by name. Its page is API_NAME.html under
+// https://docs.aws.amazon.com/autoscaling/ec2/APIReference/ or, for EC2,
+// https://docs.aws.amazon.com/AWSEC2/latest/APIReference/. Paths that start with
+// cloudprovider/ are in Cluster Autoscaler.
 package aws
 
 import (
@@ -38,7 +43,7 @@ type Cloud struct {
 	catalog     *catalog
 	optional    *optionalActions
 	protection  protection
-	turns       turns
+	refreshes   refreshSchedule
 
 	mu sync.Mutex
 	// described is each group as AWS last reported it, for the details that a
@@ -66,7 +71,7 @@ func New(ctx context.Context, selection Config, log *slog.Logger, options ...fun
 		eks:         eks.NewFromConfig(sdk),
 		catalog:     &catalog{ec2: ec2.NewFromConfig(sdk), autoscaling: groups, optional: optional},
 		optional:    optional,
-		protection:  protection{busy: make(chan struct{}, 1), stores: []protectionStore{{newMemoryStore()}}},
+		protection:  protection{mutex: make(chan struct{}, 1), stores: []protectionStore{{newMemoryStore()}}},
 		described:   map[string]astypes.AutoScalingGroup{},
 	}, nil
 }

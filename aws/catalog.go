@@ -17,18 +17,18 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// catalog reads the parts that instances are made from. Nearly all of them are
-// immutable, so a group whose machine was read once costs no further calls.
+// catalog reads and caches launch specs, images and instance types. They almost never
+// change, so describing a group's nodes a second time costs no calls.
 type catalog struct {
 	ec2         *ec2.Client
 	autoscaling *autoscaling.Client
 	optional    *optionalActions
 
-	recipes memo[source, recipe]
-	images  memo[string, ec2types.Image]
-	types   memo[string, ec2types.InstanceTypeInfo]
-	matches memo[string, []string]
-	aliases aliases
+	launchSpecs cache[launchRef, launchSpec]
+	images      cache[string, ec2types.Image]
+	types       cache[string, ec2types.InstanceTypeInfo]
+	matches     cache[string, []string]
+	aliases     aliasResolver
 }
 
 // typesPerCall is DescribeInstanceTypes' largest page.
@@ -41,7 +41,8 @@ func (c *catalog) instanceTypes(ctx context.Context, names []string) ([]ec2types
 		return known
 	})
 	for batch := range slices.Chunk(unknown, typesPerCall) {
-		// Asked for by name, one type that the region lacks would fail the call.
+		// This uses a filter, because DescribeInstanceTypes fails as a whole if its
+		// InstanceTypes parameter names one type that the region lacks.
 		pages := ec2.NewDescribeInstanceTypesPaginator(c.ec2, &ec2.DescribeInstanceTypesInput{
 			Filters:    []ec2types.Filter{{Name: aws.String("instance-type"), Values: batch}},
 			MaxResults: aws.Int32(typesPerCall),
@@ -109,9 +110,9 @@ func (c *catalog) matchingTypes(ctx context.Context, requirements string, arch e
 	return names, nil
 }
 
-// image describes an AMI. Where it cannot be seen, the image is empty and m
-// gets a warning: an image is a hint, and the group may launch all the same.
-func (c *catalog) image(ctx context.Context, m *cloud.MachineSpec, id string) (ec2types.Image, error) {
+// image describes an AMI. If the account cannot see the AMI, it returns an empty image and
+// adds a warning to spec, since the group may be able to launch all the same.
+func (c *catalog) image(ctx context.Context, spec *cloud.MachineSpec, id string) (ec2types.Image, error) {
 	if !strings.HasPrefix(id, "ami-") {
 		// The path of an SSM parameter says as much as an image's name.
 		return ec2types.Image{Name: &id}, nil
@@ -122,19 +123,19 @@ func (c *catalog) image(ctx context.Context, m *cloud.MachineSpec, id string) (e
 
 	var found []ec2types.Image
 	permitted, err := c.optional.try(describeImages, anyResource, func() error {
-		answer, err := c.ec2.DescribeImages(ctx, &ec2.DescribeImagesInput{ImageIds: []string{id}})
+		response, err := c.ec2.DescribeImages(ctx, &ec2.DescribeImagesInput{ImageIds: []string{id}})
 		if err == nil {
-			found = answer.Images
+			found = response.Images
 		}
 		return err
 	})
 	switch {
 	case !permitted:
-		describeImages.warn(m)
+		describeImages.warn(spec)
 	case err != nil && !errors.Is(err, cloud.ErrNotFound) && !errors.Is(err, cloud.ErrRejected):
 		return ec2types.Image{}, err
 	case len(found) == 0:
-		m.WarnTemplate(fmt.Sprintf("image %s is not visible to this account, so launches may fail", id),
+		spec.WarnTemplate(fmt.Sprintf("image %s is not visible to this account, so launches may fail", id),
 			"share the image with this account, or give the group a current image")
 	default:
 		c.images.store(id, found[0])

@@ -14,24 +14,24 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// readError names the IAM action that failed and, where AWS said, the kind of failure.
+// readError names the IAM action that failed, and wraps the kind of failure if AWS gave one.
 func readError(action string, err error) error {
 	action = failedAction(action, err)
-	var answer smithy.APIError
-	if errors.As(err, &answer) {
-		if kind := refusalKind(answer, err); kind != nil {
-			// The SDK's own text has a request ID, which would make one lasting
-			// fault look like a new one at every poll.
-			return fmt.Errorf("%s: %w: %s: %s", action, kind, answer.ErrorCode(), answer.ErrorMessage())
+	var response smithy.APIError
+	if errors.As(err, &response) {
+		if kind := errorKind(response, err); kind != nil {
+			// The SDK's own text has a request ID, which would make one lasting fault look
+			// like a new one at every poll.
+			return fmt.Errorf("%s: %w: %s: %s", action, kind, response.ErrorCode(), response.ErrorMessage())
 		}
 	}
 	return fmt.Errorf("%s: %w", action, err)
 }
 
-// writeError is readError for a call that, unless AWS refused it, may have been applied.
+// writeError is readError for a write, which may have been applied unless AWS rejected it.
 func writeError(action string, err error) error {
-	var answer smithy.APIError
-	if errors.As(err, &answer) && refusalKind(answer, err) != nil {
+	var response smithy.APIError
+	if errors.As(err, &response) && errorKind(response, err) != nil {
 		return readError(action, err)
 	}
 	return fmt.Errorf("%s: %w: %w", action, cloud.ErrOutcomeUnknown, err)
@@ -42,13 +42,14 @@ type repeatableError struct{ error }
 
 func (e repeatableError) Unwrap() []error { return []error{cloud.ErrRepeatable, e.error} }
 
-// refusalKind classifies an answer that says nothing was done. It is nil for any other.
-func refusalKind(answer smithy.APIError, err error) error {
+// errorKind returns the cloud package's error for a response which says that nothing was
+// done, and nil for any other.
+func errorKind(response smithy.APIError, err error) error {
 	status := 0
 	if response := (*smithyhttp.ResponseError)(nil); errors.As(err, &response) {
 		status = response.HTTPStatusCode()
 	}
-	code := answer.ErrorCode()
+	code := response.ErrorCode()
 	_, throttled := retry.DefaultThrottleErrorCodes[code]
 	switch {
 	case throttled, code == "ResourceContention", status == http.StatusTooManyRequests:
@@ -57,14 +58,16 @@ func refusalKind(answer smithy.APIError, err error) error {
 		return cloud.ErrForbidden
 	case status < http.StatusBadRequest, status >= http.StatusInternalServerError, status == http.StatusRequestTimeout:
 		return nil
-	// Auto Scaling has no code for a missing group or instance.
-	case strings.Contains(code, "NotFound"), code == "ValidationError" && strings.Contains(answer.ErrorMessage(), "not found"):
+	// Auto Scaling has no error code for a missing group or instance: it returns the
+	// ValidationError of its "Common Errors" page, and only the message differs.
+	case strings.Contains(code, "NotFound"), code == "ValidationError" && strings.Contains(response.ErrorMessage(), "not found"):
 		return cloud.ErrNotFound
 	}
 	return cloud.ErrRejected
 }
 
-// failedAction is the action given, unless the call never got its credentials.
+// failedAction returns the STS action if the call failed while it was getting its
+// credentials, and otherwise the given action.
 func failedAction(action string, err error) string {
 	for call := (*smithy.OperationError)(nil); errors.As(err, &call); err = call.Err {
 		if call.ServiceID == sts.ServiceID {

@@ -14,8 +14,9 @@ const discoveryForm = "asg:tag=KEY,KEY=VALUE"
 // flagParser collects the groups that the autoscaler's pool flags select on AWS.
 type flagParser struct{ selected Config }
 
-// AddDiscovery adds to the tags that a group must all carry. As in the
-// autoscaler, a second asg: flag narrows the first.
+// AddDiscovery adds to the tags that a group must all carry. A second asg: flag narrows the
+// first, as in the built-in provider (buildAsgTags in
+// cloudprovider/aws/auto_scaling_groups.go).
 func (p *flagParser) AddDiscovery(parameters string) (config.PoolRules, error) {
 	keyword, tags, _ := strings.Cut(parameters, "=")
 	if !strings.EqualFold(strings.TrimSpace(keyword), "tag") {

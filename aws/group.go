@@ -14,8 +14,9 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
+// translate converts a group as AWS reports it.
 func (c *Cloud) translate(asg astypes.AutoScalingGroup) cloud.Group {
-	name, tags, plan := aws.ToString(asg.AutoScalingGroupName), tagsOf(asg), planOf(asg)
+	name, tags, settings := aws.ToString(asg.AutoScalingGroupName), tagsOf(asg), launchSettingsOf(asg)
 	group := cloud.Group{
 		ID:              name,
 		Name:            name,
@@ -40,9 +41,10 @@ func (c *Cloud) translate(asg astypes.AutoScalingGroup) cloud.Group {
 			State:        state,
 			Zone:         aws.ToString(instance.AvailabilityZone),
 			Type:         aws.ToString(instance.InstanceType),
-			LaunchConfig: plan.launchConfigOf(instance),
+			LaunchConfig: settings.launchConfigOf(instance),
 		})
-		// A retained instance stays until someone ends it, perhaps for days.
+		// A retained instance stays until someone terminates it, perhaps for days:
+		// https://docs.aws.amazon.com/autoscaling/ec2/userguide/instance-lifecycle-policy.html
 		leaving := state == cloud.Deleting && instance.LifecycleState != astypes.LifecycleStateTerminatingRetained
 		group.Busy = group.Busy || leaving || state == cloud.Starting
 	}
@@ -51,8 +53,8 @@ func (c *Cloud) translate(asg astypes.AutoScalingGroup) cloud.Group {
 }
 
 func machineRevision(asg astypes.AutoScalingGroup) string {
-	plan := planOf(asg)
-	return digest(plan.source, asg.MixedInstancesPolicy, zonesOf(asg), tagsOf(asg), plan.aliasEvidence(asg.Instances))
+	settings := launchSettingsOf(asg)
+	return digest(settings.ref, asg.MixedInstancesPolicy, zonesOf(asg), tagsOf(asg), settings.instanceVersions(asg.Instances))
 }
 
 func providerID(instance astypes.Instance) string {
@@ -63,8 +65,10 @@ func instanceID(providerID string) string {
 	return providerID[strings.LastIndexByte(providerID, '/')+1:]
 }
 
-// stateOf counts a state that it does not know as running, which keeps a
-// lowered target from costing that machine.
+// stateOf maps a lifecycle state
+// (https://docs.aws.amazon.com/autoscaling/ec2/userguide/ec2-auto-scaling-lifecycle.html).
+// It counts an unknown state as running, so that nodeweir never lowers the target on the
+// assumption that the instance is absent.
 func stateOf(lifecycle astypes.LifecycleState) (state cloud.State, member bool) {
 	switch family, _, _ := strings.Cut(string(lifecycle), ":"); family {
 	case "Warmed", "Detached":
@@ -79,6 +83,7 @@ func stateOf(lifecycle astypes.LifecycleState) (state cloud.State, member bool) 
 	return cloud.Running, true
 }
 
+// refusal returns why nodeweir cannot manage the group safely, or the zero Condition.
 func refusal(asg astypes.AutoScalingGroup) condition.Condition {
 	if asg.Status != nil {
 		return condition.New(condition.GroupDeleting, fmt.Sprintf("it is being deleted (status %q)", *asg.Status), "wait until it is gone, and remove its name from nodeweir's config or flags")
@@ -89,7 +94,7 @@ func refusal(asg astypes.AutoScalingGroup) condition.Condition {
 	if unit := aws.ToString(asg.DesiredCapacityType); unit != "" && unit != "units" {
 		return condition.New(condition.GroupUnsupported, fmt.Sprintf("its size is counted in %s, not in instances", unit), "set its desired capacity type to units")
 	}
-	for _, override := range planOf(asg).overrides {
+	for _, override := range launchSettingsOf(asg).overrides {
 		if weight := aws.ToString(override.WeightedCapacity); weight != "" && weight != "1" {
 			return condition.New(condition.GroupUnsupported, fmt.Sprintf("an instance type has weight %s, so its size is not a number of instances", weight),
 				"remove the weights, or make one group for each size")
@@ -111,7 +116,9 @@ func warnings(asg astypes.AutoScalingGroup) condition.List {
 	if suspended(asg, "Terminate") {
 		found = append(found, condition.New(condition.TerminateSuspended, "the group's Terminate process is suspended, so it may not shrink", command("resume", "Terminate")))
 	}
-	// EKS drains a managed group's nodes before a rebalancing ends them.
+	// EKS drains a managed node group's nodes before a rebalancing terminates them. For
+	// AZRebalance, see
+	// https://docs.aws.amazon.com/autoscaling/ec2/userguide/as-suspend-resume-processes.html
 	if len(asg.AvailabilityZones) > 1 && !suspended(asg, "AZRebalance") && tagsOf(asg)[nodegroupTag] == "" {
 		found = append(found, condition.New(condition.AZRebalanceEnabled,
 			"after a scale-down AWS may terminate nodes without a drain, since the group's AZRebalance process evens out its zones", command("suspend", "AZRebalance")))
@@ -123,7 +130,7 @@ func suspended(asg astypes.AutoScalingGroup, process string) bool {
 	return slices.ContainsFunc(asg.SuspendedProcesses, func(p astypes.SuspendedProcess) bool { return aws.ToString(p.ProcessName) == process })
 }
 
-// zonesOf sorts the zones, whose order in AWS's answers means nothing.
+// zonesOf sorts the zones, since their order in AWS's responses means nothing.
 func zonesOf(asg astypes.AutoScalingGroup) []string {
 	return slices.Sorted(slices.Values(asg.AvailabilityZones))
 }

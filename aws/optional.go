@@ -14,8 +14,8 @@ import (
 
 // optionalAction is an IAM action that nodeweir can do without.
 type optionalAction struct {
-	name string
-	loss string
+	name   string
+	effect string
 }
 
 var (
@@ -25,15 +25,15 @@ var (
 	setProtection      = optionalAction{"autoscaling:SetInstanceProtection", "running instances are not protected while launches are cancelled, and a termination that gets no answer is not retried"}
 )
 
-func (a optionalAction) warn(m *cloud.MachineSpec) {
-	m.Warn(condition.New(condition.OptionalPermissionMissing, fmt.Sprintf("%s is not permitted, so %s", a.name, a.loss), cloud.GrantPermission))
+func (a optionalAction) warn(spec *cloud.MachineSpec) {
+	spec.Warn(condition.New(condition.OptionalPermissionMissing, fmt.Sprintf("%s is not permitted, so %s", a.name, a.effect), cloud.GrantPermission))
 }
 
-// askAgainAfter lets a mended policy take effect without a restart, yet keeps
-// denials from filling the account's audit trail.
-const askAgainAfter = 15 * time.Minute
+// retryDeniedAfter lets a corrected IAM policy take effect without a restart, yet keeps
+// denied calls from filling the account's CloudTrail.
+const retryDeniedAfter = 15 * time.Minute
 
-// anyResource stands for all, where a policy cannot tell resources apart.
+// anyResource is for the actions that an IAM policy cannot limit to some resources.
 const anyResource = "*"
 
 // request is an action on a resource. A policy may allow it on one and not on another.
@@ -55,17 +55,17 @@ func newOptionalActions(log *slog.Logger) *optionalActions {
 	return &optionalActions{log: log, deniedAt: map[request]time.Time{}, reported: map[optionalAction]bool{}}
 }
 
-// denied reports whether a request was denied lately.
+// denied reports whether the request was denied within retryDeniedAfter.
 func (o *optionalActions) denied(action optionalAction, resource string) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	maps.DeleteFunc(o.deniedAt, func(_ request, at time.Time) bool { return time.Since(at) >= askAgainAfter })
+	maps.DeleteFunc(o.deniedAt, func(_ request, at time.Time) bool { return time.Since(at) >= retryDeniedAfter })
 	_, denied := o.deniedAt[request{action, resource}]
 	return denied
 }
 
-// try makes the call unless it was denied lately. A denial is no error, and
-// only an action's first is logged.
+// try makes the call unless it was denied recently. A denial is not an error, and only the
+// first one of each action is logged.
 func (o *optionalActions) try(action optionalAction, resource string, call func() error) (permitted bool, err error) {
 	if o.denied(action, resource) {
 		return false, nil
@@ -80,7 +80,7 @@ func (o *optionalActions) try(action optionalAction, resource string, call func(
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if !o.reported[action] {
-		o.log.Warn("an optional permission is missing", "action", action.name, "resource", resource, "effect", action.loss)
+		o.log.Warn("an optional permission is missing", "action", action.name, "resource", resource, "effect", action.effect)
 	}
 	o.deniedAt[request{action, resource}], o.reported[action] = time.Now(), true
 	return false, nil

@@ -15,48 +15,52 @@ import (
 )
 
 const (
-	// protectFor outlasts a launch that was in flight when it was cancelled.
+	// protectFor is longer than a launch takes that was in flight when it was cancelled.
 	protectFor = 30 * time.Second
-	// forgetRecordAfter ends the attempts at a record that cannot be lifted, as when its group is gone.
+	// forgetRecordAfter is when to give up on protection that cannot be removed, as when its
+	// group is gone.
 	forgetRecordAfter = 24 * time.Hour
 	// protectionsPerCall is the most that SetInstanceProtection takes.
 	protectionsPerCall = 50
 )
 
-// protection shields a group's running instances from scale-in while launches
-// are cancelled, so that a launch which lands regardless is the only instance
-// that AWS can pick to end. It is lifted afterwards, because it would also
-// stall an instance refresh.
+// protection keeps a group's running instances from being scaled in while launches are
+// cancelled. If a launch completes regardless, its instance is then the only one that AWS
+// can terminate. The protection is removed afterwards, because it would also stall an
+// instance refresh. See
+// https://docs.aws.amazon.com/autoscaling/ec2/userguide/ec2-auto-scaling-instance-protection.html
 type protection struct {
-	// busy is held across calls, so that a release cannot overtake a new record.
-	busy chan struct{}
+	// mutex stays locked across API calls, so that removing old protection cannot undo new
+	// protection. It is a channel so that waiting for it can be cancelled.
+	mutex chan struct{}
 	// stores are in order of preference. The last cannot fail.
 	stores []protectionStore
 }
 
-// lock reports false if ctx ended first.
+// lock reports false if ctx was done first.
 func (p *protection) lock(ctx context.Context) bool {
 	select {
-	case p.busy <- struct{}{}:
+	case p.mutex <- struct{}{}:
 		return true
 	case <-ctx.Done():
 		return false
 	}
 }
 
-func (p *protection) unlock() { <-p.busy }
+func (p *protection) unlock() { <-p.mutex }
 
-// protect does what it can: a cancellation that cannot be shielded still goes ahead.
+// protect protects the group's running instances for protectFor. It only logs a failure,
+// since the cancellation goes ahead either way.
 func (c *Cloud) protect(ctx context.Context, asg astypes.AutoScalingGroup) {
 	if !c.protection.lock(ctx) {
 		return
 	}
 	defer c.protection.unlock()
 	name := aws.ToString(asg.AutoScalingGroupName)
-	var exposed []string
+	var unprotected []string
 	for _, instance := range asg.Instances {
 		if instance.LifecycleState == astypes.LifecycleStateInService && !aws.ToBool(instance.ProtectedFromScaleIn) {
-			exposed = append(exposed, aws.ToString(instance.InstanceId))
+			unprotected = append(unprotected, aws.ToString(instance.InstanceId))
 		}
 	}
 	if len(asg.Instances) == 0 || c.optional.denied(setProtection, name) {
@@ -68,22 +72,22 @@ func (c *Cloud) protect(ctx context.Context, asg astypes.AutoScalingGroup) {
 	var before protectionRecord
 	store := c.updateRecords(ctx, name, func(records protectionRecords) {
 		before = records[key]
-		if ids := slices.Compact(slices.Sorted(slices.Values(slices.Concat(before.InstanceIDs, exposed)))); len(ids) > 0 {
+		if ids := slices.Compact(slices.Sorted(slices.Values(slices.Concat(before.InstanceIDs, unprotected)))); len(ids) > 0 {
 			records[key] = protectionRecord{Region: c.region, Group: name, InstanceIDs: ids, Until: time.Now().Add(protectFor)}
 		}
 	})
-	// The timer outlasts this Cloud's place in the config.
-	time.AfterFunc(protectFor, func() { c.liftDueProtection(context.WithoutCancel(ctx)) })
-	if len(exposed) == 0 {
+	// A timer is needed because a reload may replace this Cloud, and then nothing lists it again.
+	time.AfterFunc(protectFor, func() { c.removeExpiredProtection(context.WithoutCancel(ctx)) })
+	if len(unprotected) == 0 {
 		return
 	}
 
-	switch permitted, err := c.setProtection(ctx, name, exposed, true); {
+	switch permitted, err := c.setProtection(ctx, name, unprotected, true); {
 	case err != nil:
 		// Some may be protected all the same.
 		c.log.Warn("could not protect instances from scale-in", "pool", name, "error", err)
 	case permitted:
-		c.log.Info("protecting instances from scale-in while launches are cancelled", "pool", name, "instances", exposed)
+		c.log.Info("protecting instances from scale-in while launches are cancelled", "pool", name, "instances", unprotected)
 	case len(before.InstanceIDs) == 0:
 		c.deleteRecord(ctx, store, key, func(protectionRecord) bool { return true })
 	}
@@ -93,7 +97,7 @@ func (c *Cloud) recordKey(asg astypes.AutoScalingGroup) string {
 	return path.Join(c.scope(asg), aws.ToString(asg.AutoScalingGroupName))
 }
 
-// updateRecords changes the first store that will take it, and returns that store.
+// updateRecords applies the change to the first store that works, and returns that store.
 func (c *Cloud) updateRecords(ctx context.Context, group string, change func(protectionRecords)) (store protectionStore) {
 	for _, store = range c.protection.stores {
 		err := store.update(ctx, change)
@@ -112,13 +116,13 @@ func (c *Cloud) deleteRecord(ctx context.Context, store protectionStore, key str
 		}
 	})
 	if err != nil {
-		c.log.Warn("could not clear the record of scale-in protection", "group", key, "error", err)
+		c.log.Warn("could not clear the record of scale-in protection", "key", key, "error", err)
 	}
 }
 
-// liftDueProtection lifts the records in this region that have run out, whichever
-// process set them. One that fails is tried again with the next listing.
-func (c *Cloud) liftDueProtection(ctx context.Context) {
+// removeExpiredProtection removes the protection in this region whose time is up, whichever
+// process set it. What fails is tried again with the next listing.
+func (c *Cloud) removeExpiredProtection(ctx context.Context) {
 	if !c.protection.lock(ctx) {
 		return
 	}
@@ -132,12 +136,12 @@ func (c *Cloud) liftDueProtection(ctx context.Context) {
 			if record.Region != c.region || time.Now().Before(record.Until) {
 				continue
 			}
-			lifted, err := c.lift(ctx, key, record)
-			expired := !lifted && time.Since(record.Until) > forgetRecordAfter
+			removed, err := c.unprotect(ctx, key, record)
+			expired := !removed && time.Since(record.Until) > forgetRecordAfter
 			if err != nil || expired {
 				c.log.Warn("could not remove scale-in protection", "pool", record.Group, "instances", record.InstanceIDs, "willRetry", !expired, "error", err)
 			}
-			if lifted || expired {
+			if removed || expired {
 				// Another replica may have renewed it meanwhile.
 				c.deleteRecord(ctx, store, key, func(now protectionRecord) bool { return now.Until.Equal(record.Until) })
 			}
@@ -145,17 +149,17 @@ func (c *Cloud) liftDueProtection(ctx context.Context) {
 	}
 }
 
-// lift does not ask whether the group is still selected. It reports false, with
-// no error, for a group that is not in this account.
-func (c *Cloud) lift(ctx context.Context, key string, record protectionRecord) (lifted bool, err error) {
-	found, err := c.autoscaling.DescribeAutoScalingGroups(ctx, &autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{record.Group}}, promptly)
+// unprotect removes one record's protection, even if the group is no longer selected. It
+// reports false, with no error, for a group that is not in this account.
+func (c *Cloud) unprotect(ctx context.Context, key string, record protectionRecord) (removed bool, err error) {
+	found, err := c.autoscaling.DescribeAutoScalingGroups(ctx, &autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{record.Group}}, withShortBackoff)
 	if err != nil {
 		return false, readError("autoscaling:DescribeAutoScalingGroups", err)
 	}
 	if len(found.AutoScalingGroups) == 0 || c.recordKey(found.AutoScalingGroups[0]) != key {
 		return false, nil
 	}
-	// AWS fails the whole call for one instance that is leaving or gone.
+	// SetInstanceProtection fails as a whole if one instance is terminating or gone.
 	var remaining []string
 	for _, instance := range found.AutoScalingGroups[0].Instances {
 		state, _ := stateOf(instance.LifecycleState)
@@ -177,7 +181,7 @@ func (c *Cloud) setProtection(ctx context.Context, group string, instanceIDs []s
 				AutoScalingGroupName: &group,
 				InstanceIds:          batch,
 				ProtectedFromScaleIn: &protected,
-			}, promptly)
+			}, withShortBackoff)
 			if err != nil {
 				return err
 			}

@@ -44,7 +44,7 @@ func (c *Cloud) List(ctx context.Context) (cloud.Listing, error) {
 			Refusal: condition.New(condition.GroupNotFound, "there is no Auto Scaling group of this name in "+c.region, "check the name, the region and the account"),
 		})
 	}
-	c.liftDueProtection(ctx)
+	c.removeExpiredProtection(ctx)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -60,7 +60,8 @@ func (c *Cloud) Read(ctx context.Context, id string) (cloud.Group, error) {
 	}
 	group := c.translate(asg)
 	if group.Unfulfilled() > 0 && group.Refusal.IsZero() {
-		// Every write starts with a read, and none needs to know why launches fail.
+		// A failure here must not fail the read: every write starts with a read, and no
+		// write needs to know why launches fail.
 		if group.LaunchError, err = c.launchError(ctx, asg); err != nil {
 			c.log.Debug("could not read scaling activities", "pool", id, "error", err)
 			group.LaunchesUnread = true
@@ -72,7 +73,8 @@ func (c *Cloud) Read(ctx context.Context, id string) (cloud.Group, error) {
 	return group, nil
 }
 
-// scope has the account, so that what is known of a group never passes to its namesake in another.
+// scope includes the account, so that a group is never confused with one of the same name in
+// another account.
 func (c *Cloud) scope(asg astypes.AutoScalingGroup) string {
 	parsed, _ := arn.Parse(aws.ToString(asg.AutoScalingGroupARN)) // A group that does not exist has none.
 	return path.Join("aws", parsed.AccountID, c.region)
@@ -81,7 +83,7 @@ func (c *Cloud) scope(asg astypes.AutoScalingGroup) string {
 // describe asks AWS for one selected group.
 func (c *Cloud) describe(ctx context.Context, name string) (astypes.AutoScalingGroup, error) {
 	found := map[string]astypes.AutoScalingGroup{}
-	if err := c.describeInto(ctx, found, autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{name}}, promptly); err != nil {
+	if err := c.describeInto(ctx, found, autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{name}}, withShortBackoff); err != nil {
 		return astypes.AutoScalingGroup{}, err
 	}
 	asg, exists := found[name]
@@ -94,8 +96,8 @@ func (c *Cloud) describe(ctx context.Context, name string) (astypes.AutoScalingG
 	return asg, nil
 }
 
-// lookUp returns the details behind g. It asks again if a slow listing has
-// since replaced them with older ones.
+// lookUp returns the AWS description of g. It reads the group again if a slow listing has
+// replaced the cached description with an older one.
 func (c *Cloud) lookUp(ctx context.Context, g cloud.Group) (astypes.AutoScalingGroup, error) {
 	c.mu.Lock()
 	asg, known := c.described[g.ID]
@@ -122,8 +124,8 @@ func (c *Cloud) describeInto(ctx context.Context, found map[string]astypes.AutoS
 	return nil
 }
 
-// selects is checked on every answer, so that a group whose tag is taken off
-// is left alone from that moment, not from the next listing.
+// selects is checked on every response, so that a group whose tag is removed is left alone
+// from that moment, not from the next listing.
 func (c *Cloud) selects(asg astypes.AutoScalingGroup) bool {
 	if slices.Contains(c.selection.Names, aws.ToString(asg.AutoScalingGroupName)) {
 		return true
@@ -145,8 +147,8 @@ func (c *Cloud) namesMissingFrom(found map[string]astypes.AutoScalingGroup) []st
 	})
 }
 
-// tagFilters makes one filter of each tag, since AWS demands all filters but
-// only one of a filter's values.
+// tagFilters makes one filter for each tag, since DescribeAutoScalingGroups returns the
+// groups that match every filter, but any one of a filter's values.
 func tagFilters(tags map[string]string) []astypes.Filter {
 	var filters []astypes.Filter
 	for _, key := range slices.Sorted(maps.Keys(tags)) {

@@ -13,8 +13,8 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// checkTimeout bounds the read that follows a resize.
-const checkTimeout = 5 * time.Second
+// resizeCheckTimeout bounds the read that follows a resize.
+const resizeCheckTimeout = 5 * time.Second
 
 // Increase sets the desired capacity to the group's target plus delta.
 func (c *Cloud) Increase(ctx context.Context, g cloud.Group, delta int) error {
@@ -25,7 +25,8 @@ func (c *Cloud) Increase(ctx context.Context, g cloud.Group, delta int) error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", cloud.ErrNotApplied, err)
 	}
-	// AWS would accept the order and never act on it.
+	// With Launch suspended, AWS would accept the new size and launch nothing:
+	// https://docs.aws.amazon.com/autoscaling/ec2/userguide/as-suspend-resume-processes.html
 	if suspended(asg, "Launch") {
 		return fmt.Errorf("%w: %s; resume that process", cloud.ErrRejected, launchSuspended)
 	}
@@ -33,9 +34,9 @@ func (c *Cloud) Increase(ctx context.Context, g cloud.Group, delta int) error {
 	return err
 }
 
-// Cancel lowers the desired capacity by n. If a launch lands or someone else
-// resizes the group first, it is rejected; if a launch lands during the write,
-// the group keeps that machine and the outcome is reported as unknown.
+// Cancel lowers the desired capacity by n. It is rejected if an instance launches or someone
+// else resizes the group first. If an instance launches during the write, the group keeps it
+// and the outcome is reported as unknown.
 func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
 	if err := g.CheckCancel(n); err != nil {
 		return err
@@ -46,7 +47,7 @@ func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
 	}
 	c.protect(ctx, asg)
 
-	// The caller's reading is some calls old by now.
+	// Protecting took several calls, so the caller's read may be out of date.
 	if asg, err = c.describe(ctx, g.ID); err != nil {
 		return fmt.Errorf("%w: could not confirm the group's size: %w", cloud.ErrNotApplied, err)
 	}
@@ -62,22 +63,22 @@ func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
 	return err
 }
 
-// resize writes the target and returns the one that it left in force.
+// resize writes the target, and returns the target that is in force afterwards.
 //
-// AWS has no conditional write, so machines may have arrived since g was read,
-// from a late launch or someone else's order. AWS would end the surplus at its
-// next evaluation, picking the victims itself; raising the target to cover
-// them at once forestalls that.
+// SetDesiredCapacity has no precondition, so instances may have launched since g was read,
+// from a late launch or from someone else's increase. AWS would then terminate the surplus,
+// choosing the instances by its termination policy. To prevent that, resize reads the group
+// again and raises the target to cover them.
 func (c *Cloud) resize(ctx context.Context, g cloud.Group, target int) (int, error) {
-	sent := c.setDesiredCapacity(ctx, g.ID, target, once)
+	sent := c.setDesiredCapacity(ctx, g.ID, target, withoutRetries)
 	if errors.Is(sent, cloud.ErrOutcomeUnknown) {
-		// The same size twice is the size once.
+		// Setting the same size twice has the same effect as setting it once.
 		sent = repeatableError{sent}
 	} else if sent != nil {
 		return 0, sent
 	}
 
-	checking, cancel := context.WithTimeout(ctx, checkTimeout)
+	checking, cancel := context.WithTimeout(ctx, resizeCheckTimeout)
 	defer cancel()
 	asg, err := c.describe(checking, g.ID)
 	if err != nil {
@@ -85,15 +86,15 @@ func (c *Cloud) resize(ctx context.Context, g cloud.Group, target int) (int, err
 		return target, sent
 	}
 	after := c.translate(asg)
-	// Any other target is a stale reading, or a later write that is not ours to undo.
+	// Any other target is a stale read, or someone else's later write, which must not be undone.
 	if after.Target != target || after.Live() <= max(target, g.Live()) {
 		return target, sent
 	}
 
 	covering := min(after.Live(), after.Max)
 	c.log.Warn("instances launched during a resize; raising the target to keep them", "pool", g.ID, "written", target, "target", covering)
-	if err := c.setDesiredCapacity(ctx, g.ID, covering, promptly); err != nil {
-		// The cause is kept as text: "nothing changed" no longer holds.
+	if err := c.setDesiredCapacity(ctx, g.ID, covering, withShortBackoff); err != nil {
+		// Only the text of the cause is kept, since its kind would claim that nothing changed.
 		return 0, fmt.Errorf("%w: the target of %d is below the %d live instances: %s", cloud.ErrOutcomeUnknown, target, after.Live(), err.Error())
 	}
 	return covering, nil

@@ -8,14 +8,14 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 )
 
-// once turns off the SDK's retries. No write here takes an idempotency token:
-// a repeated termination may lower the target twice, and a repeated resize
-// would act on a reading that has aged by the backoff.
-func once(o *autoscaling.Options) { o.Retryer = aws.NopRetryer{} }
+// withoutRetries turns off the SDK's retries. Neither SetDesiredCapacity nor
+// TerminateInstanceInAutoScalingGroup takes an idempotency token. A repeated termination may
+// lower the target twice, and a repeated resize would act on an older read.
+func withoutRetries(o *autoscaling.Options) { o.Retryer = aws.NopRetryer{} }
 
-// promptly is for the calls that a write waits for. The SDK's own backoff can take
-// six seconds over its three attempts, during which the autoscaler's loop stands
-// still. Its retry quota still applies, and ends the retries during an outage.
-func promptly(o *autoscaling.Options) {
+// withShortBackoff is for the calls that a write waits for. The SDK's own backoff can take
+// six seconds over its three attempts, and the autoscaler's loop is blocked meanwhile. The
+// SDK's retry quota still applies, and stops the retries during an outage.
+func withShortBackoff(o *autoscaling.Options) {
 	o.Retryer = retry.AddWithMaxBackoffDelay(o.Retryer, 250*time.Millisecond)
 }

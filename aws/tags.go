@@ -45,49 +45,51 @@ func clustersOf(tags map[string]string) []string {
 }
 
 // declareTags applies the node-template tags.
-func declareTags(m *cloud.MachineSpec, tags map[string]string) {
+func declareTags(spec *cloud.MachineSpec, tags map[string]string) {
 	keys := slices.Sorted(maps.Keys(tags))
 	for _, key := range keys {
-		// These were not written as labels, so one that makes none earns no warning.
+		// The built-in provider makes labels of these too (extractLabelsFromAsg in
+		// cloudprovider/aws/aws_manager.go). Nobody wrote them as labels, so an invalid one
+		// gets no warning.
 		if _, name, found := strings.Cut(key, "eks:"); found {
 			var quiet cloud.MachineSpec
 			quiet.DeclareLabel(key, name, tags[key])
-			maps.Copy(m.Labels, quiet.Labels)
+			maps.Copy(spec.Labels, quiet.Labels)
 		}
 	}
 	for _, key := range keys {
 		if kind, name, found := splitTemplateTag(key); found {
-			declareTag(m, fmt.Sprintf("tag %q", key), kind, name, tags[key])
+			declareTag(spec, fmt.Sprintf("tag %q", key), kind, name, tags[key])
 		}
 	}
 }
 
-// splitTemplateTag splits PREFIX/KIND/NAME. Like the built-in provider, it
-// allows text before the prefix.
+// splitTemplateTag splits PREFIX/KIND/NAME. Like the built-in provider
+// (cloudprovider/aws/aws_manager.go), it allows text before the prefix.
 func splitTemplateTag(key string) (kind, name string, found bool) {
 	_, rest, found := strings.Cut(key, templateTagPrefix)
 	kind, name, _ = strings.Cut(rest, "/")
 	return strings.ToLower(kind), name, found
 }
 
-func declareTag(m *cloud.MachineSpec, source, kind, name, value string) {
+func declareTag(spec *cloud.MachineSpec, source, kind, name, value string) {
 	switch kind {
 	case "label":
-		m.DeclareLabel(source, name, value)
+		spec.DeclareLabel(source, name, value)
 	case "taint":
-		// A bare effect is not guessed at: with the wrong value, the taint would
+		// A value is not guessed for a bare effect: with the wrong value, the taint would
 		// hide the group from pods that tolerate the real one.
 		if !strings.Contains(value, ":") {
-			m.WarnTemplate(fmt.Sprintf("%s: ignoring %q, which is not VALUE:EFFECT", source, value), "write true:NoSchedule, or :NoSchedule for no value")
+			spec.WarnTemplate(fmt.Sprintf("%s: ignoring %q, which is not VALUE:EFFECT", source, value), "write true:NoSchedule, or :NoSchedule for no value")
 			return
 		}
-		m.DeclareTaint(source, name+"="+value)
+		spec.DeclareTaint(source, name+"="+value)
 	case "resources":
-		m.DeclareResource(source, name, value)
+		spec.DeclareResource(source, name, value)
 	case "autoscaling-options":
-		m.DeclareOption(source, name, value)
+		spec.DeclareOption(source, name, value)
 	default:
-		m.WarnTemplate(fmt.Sprintf("%s: ignoring it, since %q is none of label, taint, resources and autoscaling-options", source, kind),
+		spec.WarnTemplate(fmt.Sprintf("%s: ignoring it, since %q is none of label, taint, resources and autoscaling-options", source, kind),
 			"correct the part of the tag's key that follows node-template/")
 	}
 }

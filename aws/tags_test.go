@@ -18,9 +18,9 @@ import (
 )
 
 func declared(tags map[string]string) cloud.MachineSpec {
-	m := cloud.MachineSpec{Labels: map[string]string{}, Capacity: corev1.ResourceList{}, Allocatable: corev1.ResourceList{}}
-	declareTags(&m, tags)
-	return m
+	spec := cloud.MachineSpec{Labels: map[string]string{}, Capacity: corev1.ResourceList{}, Allocatable: corev1.ResourceList{}}
+	declareTags(&spec, tags)
+	return spec
 }
 
 var goodTags = func() map[[2]string]cloud.MachineSpec {
@@ -113,24 +113,24 @@ func FuzzTags(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, key, value string) {
 		tags := map[string]string{key: value}
-		m := declared(tags)
-		if problems := metav1validation.ValidateLabels(m.Labels, nil); len(problems) > 0 {
-			t.Errorf("labels %q: %v", m.Labels, problems)
+		spec := declared(tags)
+		if problems := metav1validation.ValidateLabels(spec.Labels, nil); len(problems) > 0 {
+			t.Errorf("labels %q: %v", spec.Labels, problems)
 		}
-		for _, taint := range m.Taints {
+		for _, taint := range spec.Taints {
 			if problems := metav1validation.ValidateLabels(map[string]string{taint.Key: taint.Value}, nil); len(problems) > 0 || taint.Effect == "" {
 				t.Errorf("taint %+v: %v", taint, problems)
 			}
 		}
-		for name, quantity := range m.Allocatable {
+		for name, quantity := range spec.Allocatable {
 			if len(validation.IsQualifiedName(string(name))) > 0 || quantity.Sign() < 0 {
 				t.Errorf("resource %q of %s", name, &quantity)
 			}
 		}
-		if strings.Contains(key, templateTagPrefix) && cmp.Equal(m, cloud.MachineSpec{}, cmpopts.EquateEmpty()) {
+		if strings.Contains(key, templateTagPrefix) && cmp.Equal(spec, cloud.MachineSpec{}, cmpopts.EquateEmpty()) {
 			t.Error("the tag was dropped silently")
 		}
-		for _, warning := range m.Warnings {
+		for _, warning := range spec.Warnings {
 			if strings.ContainsAny(warning.Message, "\r\n") {
 				t.Errorf("warning %q spans lines", warning)
 			}

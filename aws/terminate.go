@@ -11,21 +11,24 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
 const (
-	// probeDelay lets AWS finish with a termination whose connection broke.
-	probeDelay = time.Second
-	// probeTimeout is about as long as the autoscaler waits for a deletion.
-	probeTimeout = 30 * time.Second
+	// checkInterval is the pause before each check of a termination. The first one lets AWS
+	// finish a request whose connection broke.
+	checkInterval = time.Second
+	// terminationCheckTimeout is about as long as the autoscaler waits for a deletion.
+	terminationCheckTimeout = 30 * time.Second
 )
 
-// Delete terminates the instances one by one, skipping those already on their
-// way out, and stops at the first failure.
+// Delete terminates the instances one by one, skipping those that are already terminating.
+// It stops at the first failure, except for an instance that is not found.
 func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string) error {
-	// The call names no group, and would end an instance of any.
+	// TerminateInstanceInAutoScalingGroup is given no group name, so it would terminate an
+	// instance of any group.
 	named, err := g.InstancesByID(instanceIDs)
 	if err != nil {
 		return err
@@ -54,14 +57,15 @@ func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string)
 	return nil
 }
 
-// terminate reports, with an error, whether the instance has left all the same.
+// terminate terminates one instance. With an error, gone reports whether the instance has
+// left the group all the same.
 func (c *Cloud) terminate(ctx context.Context, group string, instance cloud.Instance) (gone bool, err error) {
 	id := instanceID(instance.ID)
 	_, cause := c.autoscaling.TerminateInstanceInAutoScalingGroup(ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{
 		InstanceId: &id,
-		// An instance on standby has left the target already.
+		// An instance on standby no longer counts towards the desired capacity.
 		ShouldDecrementDesiredCapacity: aws.Bool(instance.State.Live()),
-	}, once)
+	}, withoutRetries)
 	if cause == nil {
 		return false, nil
 	}
@@ -71,10 +75,10 @@ func (c *Cloud) terminate(ctx context.Context, group string, instance cloud.Inst
 	if !errors.Is(err, cloud.ErrOutcomeUnknown) || errors.Is(cause, context.DeadlineExceeded) {
 		return errors.Is(err, cloud.ErrNotFound), err
 	}
-	switch c.probe(ctx, group, id) {
+	switch c.checkTermination(ctx, group, id) {
 	case inService:
 		return false, fmt.Errorf("%s: %w: %w", action, cloud.ErrNotApplied, cause)
-	case leaving:
+	case terminating:
 		// The other instances of the call have not been tried.
 		return true, repeatableError{err}
 	default:
@@ -82,60 +86,55 @@ func (c *Cloud) terminate(ctx context.Context, group string, instance cloud.Inst
 	}
 }
 
-// probeResult is what became of an instance whose termination has no known outcome.
-type probeResult int
+// terminationOutcome is what became of an instance whose termination got no clear response.
+type terminationOutcome int
 
 const (
-	undecided probeResult = iota
+	outcomeUnknown terminationOutcome = iota
 	inService
-	leaving
+	terminating
 )
 
-// probe asks a write, since a read may lag and a second termination may lower the
-// target twice. SetInstanceProtection refuses an instance that is terminating, and
-// changes nothing if it is given the setting that the instance has.
-func (c *Cloud) probe(ctx context.Context, group, id string) (found probeResult) {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	select {
-	case <-time.After(probeDelay):
-	case <-ctx.Done():
-		return undecided
-	}
-	cloud.Retry(ctx, func() bool {
+// checkTermination finds out whether a termination was applied. A read may be stale, and a
+// second termination may lower the target twice, so it asks with a harmless write.
+// SetInstanceProtection fails for an instance that is terminating, and changes nothing if it
+// is given the setting that the instance already has.
+func (c *Cloud) checkTermination(ctx context.Context, group, id string) (found terminationOutcome) {
+	// After a timeout, the outcome stays unknown.
+	_ = wait.PollUntilContextTimeout(ctx, checkInterval, terminationCheckTimeout, false, func(ctx context.Context) (bool, error) {
 		var err error
-		found, err = c.probeOnce(ctx, group, id)
-		return err == nil || errors.Is(err, cloud.ErrForbidden) || errors.Is(err, cloud.ErrRejected) || errors.Is(err, cloud.ErrNotFound)
+		found, err = c.checkTerminationOnce(ctx, group, id)
+		return err == nil || errors.Is(err, cloud.ErrForbidden) || errors.Is(err, cloud.ErrRejected) || errors.Is(err, cloud.ErrNotFound), nil
 	})
 	return found
 }
 
-func (c *Cloud) probeOnce(ctx context.Context, group, id string) (probeResult, error) {
-	// Otherwise this could put back protection that has just been lifted.
+func (c *Cloud) checkTerminationOnce(ctx context.Context, group, id string) (terminationOutcome, error) {
+	// Without the lock, this could restore protection that has just been removed.
 	if !c.protection.lock(ctx) {
-		return undecided, ctx.Err()
+		return outcomeUnknown, ctx.Err()
 	}
 	defer c.protection.unlock()
 	asg, err := c.describe(ctx, group)
 	if err != nil {
-		return undecided, err
+		return outcomeUnknown, err
 	}
 	i := slices.IndexFunc(asg.Instances, func(instance astypes.Instance) bool { return aws.ToString(instance.InstanceId) == id })
 	if i < 0 {
-		return leaving, nil
+		return terminating, nil
 	}
 	if lifecycle := asg.Instances[i].LifecycleState; lifecycle != astypes.LifecycleStateInService {
 		if state, _ := stateOf(lifecycle); state == cloud.Deleting {
-			return leaving, nil
+			return terminating, nil
 		}
-		return undecided, nil
+		return outcomeUnknown, nil
 	}
 	permitted, err := c.setProtection(ctx, group, []string{id}, aws.ToBool(asg.Instances[i].ProtectedFromScaleIn))
 	switch {
 	case permitted && err == nil:
 		return inService, nil
 	case errors.Is(err, cloud.ErrRejected) && (strings.Contains(err.Error(), "is not in InService") || strings.Contains(err.Error(), "is not part of")):
-		return leaving, nil
+		return terminating, nil
 	}
-	return undecided, err
+	return outcomeUnknown, err
 }

@@ -9,15 +9,15 @@ import (
 	"strconv"
 )
 
-// userData is what can be told of a node from its user data without running it.
+// userData is what a node's user data says about it, as far as that shows without running it.
 type userData struct {
-	family family
+	family imageFamily
 	// maxPods is zero unless a number is given.
 	maxPods int64
-	// ownMaxPods reports a pod limit that is worked out on the node.
-	ownMaxPods bool
-	// ownReservations reports that the image's reservations are overridden.
-	ownReservations bool
+	// computesMaxPods reports a pod limit that is computed on the node.
+	computesMaxPods bool
+	// overridesReservations reports that the image's kubelet reservations are overridden.
+	overridesReservations bool
 	// localDisks reports that pods are stored on the instance store.
 	localDisks bool
 }
@@ -39,7 +39,7 @@ var (
 // parseUserData takes user data as the API returns it: in base64, perhaps gzipped.
 func parseUserData(encoded string) userData {
 	text := commentLine.ReplaceAll(decodeUserData(encoded), nil)
-	data := userData{ownReservations: reservations.Match(text), localDisks: localDisks.Match(text)}
+	data := userData{overridesReservations: reservations.Match(text), localDisks: localDisks.Match(text)}
 	switch {
 	case amazonLinuxBoot.Match(text):
 		data.family = amazonLinux
@@ -50,7 +50,7 @@ func parseUserData(encoded string) userData {
 	for _, match := range maxPodsNumber.FindAllSubmatch(text, -1) {
 		data.maxPods, _ = strconv.ParseInt(string(match[1]), 10, 64)
 	}
-	data.ownMaxPods = data.maxPods == 0 && maxPodsSetting.Match(text)
+	data.computesMaxPods = data.maxPods == 0 && maxPodsSetting.Match(text)
 	return data
 }
 

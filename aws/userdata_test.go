@@ -14,22 +14,22 @@ var userDataCases = map[string]userData{
 	"/etc/eks/bootstrap.sh ab": {family: amazonLinux},
 
 	"/etc/eks/bootstrap.sh ab --kubelet-extra-args '--max-pods=110' --use-max-pods false": {family: amazonLinux, maxPods: 110},
-	"/etc/eks/bootstrap.sh ab --use-max-pods false":                                       {family: amazonLinux, ownMaxPods: true},
+	"/etc/eks/bootstrap.sh ab --use-max-pods false":                                       {family: amazonLinux, computesMaxPods: true},
 	"/etc/eks/bootstrap.sh ab --use-max-pods true":                                        {family: amazonLinux},
 	"/etc/eks/bootstrap.sh ab --local-disks raid0":                                        {family: amazonLinux, localDisks: true},
 
 	"kubelet --max-pods 20 --max-pods=30":        {maxPods: 30},
-	"kubelet --max-pods=${LIMIT}":                {ownMaxPods: true},
-	"kubelet --max-pods=99999999999999999999":    {ownMaxPods: true},
+	"kubelet --max-pods=${LIMIT}":                {computesMaxPods: true},
+	"kubelet --max-pods=99999999999999999999":    {computesMaxPods: true},
 	"  # kubelet --max-pods=20\r\nkubelet":       {},
-	"kubelet --kube-reserved=cpu=250m":           {ownReservations: true},
+	"kubelet --kube-reserved=cpu=250m":           {overridesReservations: true},
 	"kubelet --system-reserved-cgroup=/system":   {},
-	`{"maxPods": 58, "evictionHard": {}}`:        {maxPods: 58, ownReservations: true},
+	`{"maxPods": 58, "evictionHard": {}}`:        {maxPods: 58, overridesReservations: true},
 	"node.eks.aws/v1alpha1\r\n  maxPods: 17\r\n": {family: amazonLinux, maxPods: 17},
-	"node.eks.aws\nmaxPodsExpression: '30'":      {family: amazonLinux, ownMaxPods: true, ownReservations: true},
+	"node.eks.aws\nmaxPodsExpression: '30'":      {family: amazonLinux, computesMaxPods: true, overridesReservations: true},
 
 	"[settings.kubernetes]\nmax-pods = 29":              {family: bottlerocket, maxPods: 29},
-	"[settings.kubernetes.kube-reserved]\ncpu = '100m'": {family: bottlerocket, ownReservations: true},
+	"[settings.kubernetes.kube-reserved]\ncpu = '100m'": {family: bottlerocket, overridesReservations: true},
 }
 
 func gzipped(t *testing.T, text string) []byte {
@@ -65,7 +65,7 @@ func FuzzUserData(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		got := parseUserData(base64.StdEncoding.EncodeToString(raw))
-		if got.maxPods < 0 || got.maxPods > 99999 || got.maxPods > 0 && got.ownMaxPods {
+		if got.maxPods < 0 || got.maxPods > 99999 || got.maxPods > 0 && got.computesMaxPods {
 			t.Errorf("got %+v", got)
 		}
 	})

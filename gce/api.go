@@ -11,8 +11,8 @@ import (
 	"google.golang.org/api/option"
 )
 
-// api hides that Compute Engine has a zonal and a regional twin of each method.
-// Its methods make one attempt.
+// api hides that Compute Engine has a zonal and a regional version of each method. Its
+// methods make one attempt.
 type api struct{ *compute.Service }
 
 func connect(ctx context.Context, endpoint string, overrides []option.ClientOption) (api, error) {
@@ -109,7 +109,7 @@ func (a api) waitFor(ctx context.Context, operation ref) (*compute.Operation, er
 	return a.ZoneOperations.Wait(operation.project, string(operation.location), operation.name).Context(ctx).Do()
 }
 
-// mutation is one change. Compute Engine applies a request ID only once.
+// mutation is one write request. Compute Engine ignores a repeat that has the same requestId parameter.
 type mutation struct {
 	// key is the same for the same change.
 	key  string
@@ -140,8 +140,9 @@ func (a api) createInstances(r ref, names []string) mutation {
 	}}
 }
 
-// deleteInstances skips those that have left or are leaving, any one of which
-// would otherwise fail the whole request.
+// deleteInstances sets skipInstancesOnValidationError. Without it, one instance that has
+// left the group or is being deleted fails the whole request
+// (instanceGroupManagers.deleteInstances).
 func (a api) deleteInstances(r ref, members []string) mutation {
 	return mutation{fmt.Sprint("delete", members), func(ctx context.Context, requestID string) (*compute.Operation, error) {
 		if r.location.isRegion() {

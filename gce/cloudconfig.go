@@ -12,8 +12,8 @@ import (
 // zoneSuffix is what a zone's name adds to its region's.
 var zoneSuffix = regexp.MustCompile(`(\d)-[a-z0-9]+$`)
 
-// addCloudConfig takes what the other flags leave open from the file that the
-// autoscaler's built-in GCE provider is given as --cloud-config.
+// addCloudConfig fills in the project and the location, unless other flags have set them. It
+// reads the file that the built-in provider takes as --cloud-config.
 func (c *Config) addCloudConfig(path string) error {
 	data, err := config.Source{File: path}.Read()
 	if err != nil {

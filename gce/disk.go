@@ -17,11 +17,11 @@ const (
 	windowsImageGiB = 50
 )
 
-// ephemeralStorage estimates the filesystem that the kubelet measures, in bytes.
-// It is zero if there is none, and guessed if no disk size is known.
-func (r recipe) ephemeralStorage(system system, env kubeEnv) (bytes int64, guessed bool) {
+// ephemeralStorage estimates the size in bytes of the filesystem that the kubelet measures,
+// which is zero if there is none. guessed reports that no disk size is known.
+func (l launchSpec) ephemeralStorage(os osFamily, env kubeEnv) (bytes int64, guessed bool) {
 	if count := env.count("ephemeral_storage_local_ssd_count", env.vars["ephemeral_storage_local_ssd_count"]); count > 0 {
-		attached, gibs := r.localSSDs()
+		attached, gibs := l.localSSDs()
 		if count > attached {
 			env.spec.WarnTemplate(fmt.Sprintf("%s: ephemeral_storage_local_ssd_count is %d, but %d local SSDs are attached", kubeEnvKey, count, attached),
 				"lower the count, or attach more local SSDs in the instance template")
@@ -33,20 +33,20 @@ func (r recipe) ephemeralStorage(system system, env kubeEnv) (bytes int64, guess
 	if strings.EqualFold(env.vars["block_eph_storage_boot_disk"], "true") {
 		return 0, false
 	}
-	if gibs := diskGiB(r.bootDisk()); gibs > 0 {
-		return bootFilesystem(system, gibs*gib), false
+	if gibs := diskGiB(l.bootDisk()); gibs > 0 {
+		return bootFilesystem(os, gibs*gib), false
 	}
 	gibs := int64(linuxImageGiB)
-	if system == windows {
+	if os == windows {
 		gibs = windowsImageGiB
 	}
 	env.spec.WarnTemplate(fmt.Sprintf("the boot disk has no diskSizeGb, so it is assumed to be %d GB", gibs), "set the boot disk's size in the instance template")
-	return bootFilesystem(system, gibs*gib), true
+	return bootFilesystem(os, gibs*gib), true
 }
 
-// bootFilesystem takes off the system's own partitions and the inode tables.
-func bootFilesystem(system system, disk int64) int64 {
-	switch system {
+// bootFilesystem subtracts the operating system's own partitions and the inode tables.
+func bootFilesystem(os osFamily, disk int64) int64 {
+	switch os {
 	case containerOptimized:
 		return max(0, disk-disk/64-4240*mib)
 	case windows:
@@ -56,8 +56,7 @@ func bootFilesystem(system system, disk int64) int64 {
 	}
 }
 
-// localSSDFilesystem takes off the inode tables, which ext4 makes half as dense
-// from 4 TiB.
+// localSSDFilesystem subtracts the inode tables, which ext4 makes half as dense from 4 TiB.
 func localSSDFilesystem(disks int64) int64 {
 	if disks >= 4096*gib {
 		return disks - disks/128
@@ -65,20 +64,20 @@ func localSSDFilesystem(disks int64) int64 {
 	return disks - disks/64
 }
 
-func (r recipe) bootDisk() *compute.AttachedDisk {
-	if i := slices.IndexFunc(r.disks, func(disk *compute.AttachedDisk) bool { return disk.Boot }); i >= 0 {
-		return r.disks[i]
+func (l launchSpec) bootDisk() *compute.AttachedDisk {
+	if i := slices.IndexFunc(l.disks, func(disk *compute.AttachedDisk) bool { return disk.Boot }); i >= 0 {
+		return l.disks[i]
 	}
 	return &compute.AttachedDisk{}
 }
 
-func (r recipe) localSSDs() (count, gibsEach int64) {
-	for _, disk := range r.disks {
+func (l launchSpec) localSSDs() (count, gibsEach int64) {
+	for _, disk := range l.disks {
 		if disk.Type == "SCRATCH" {
 			count, gibsEach = count+1, diskGiB(disk)
 		}
 	}
-	if bundled := r.machineType.BundledLocalSsds; bundled != nil {
+	if bundled := l.machineType.BundledLocalSsds; bundled != nil {
 		count = max(count, bundled.PartitionCount)
 	}
 	return count, cmp.Or(gibsEach, localSSDGiB)

@@ -1,5 +1,9 @@
 // Package gce translates Compute Engine's managed instance groups, zonal and
 // regional, to the cloud interface.
+//
+// Comments cite an API method as RESOURCE.METHOD. Its page is RESOURCE/METHOD under
+// https://cloud.google.com/compute/docs/reference/rest/v1/. Paths that start with
+// cloudprovider/ or core/ are in Cluster Autoscaler.
 package gce
 
 import (
@@ -20,13 +24,13 @@ type Cloud struct {
 	selection selection
 	log       *slog.Logger
 
-	templates    memo[*compute.InstanceProperties]
-	machineTypes memo[*compute.MachineType]
+	templates    cache[*compute.InstanceProperties]
+	machineTypes cache[*compute.MachineType]
 	namer        namer
-	requests     requests
+	requestIDs   requestIDs
 
 	mu sync.Mutex
-	// seen holds each group as last reported, by ID: a cloud.Group has no room
+	// seen has each group as last reported, by ID: a cloud.Group has no room
 	// for the policies that decide how to write to it.
 	seen map[string]*mig
 }
@@ -48,16 +52,16 @@ func New(ctx context.Context, cfg Config, log *slog.Logger, options ...option.Cl
 	return &Cloud{api: api, selection: selection, log: log, seen: map[string]*mig{}}, nil
 }
 
-// lookUp returns the details behind g. It asks again if a slow listing has
-// since replaced them with older ones.
+// lookUp returns the API's description of g. It reads the group again if a slow listing has
+// replaced the cached description with an older one.
 func (c *Cloud) lookUp(ctx context.Context, g cloud.Group) (*mig, error) {
-	if m := c.recall(g.ID); m != nil && m.machineRevision() == g.MachineRevision {
+	if m := c.lastSeen(g.ID); m != nil && m.machineRevision() == g.MachineRevision {
 		return m, nil
 	}
 	return c.read(ctx, g.ID)
 }
 
-// lookUpToWrite is lookUp for a write, which its failure leaves unsent.
+// lookUpToWrite is lookUp before a write. Its error says that the write was not applied.
 func (c *Cloud) lookUpToWrite(ctx context.Context, g cloud.Group) (*mig, error) {
 	m, err := c.lookUp(ctx, g)
 	if err != nil {
@@ -66,7 +70,7 @@ func (c *Cloud) lookUpToWrite(ctx context.Context, g cloud.Group) (*mig, error) 
 	return m, nil
 }
 
-func (c *Cloud) recall(id string) *mig {
+func (c *Cloud) lastSeen(id string) *mig {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.seen[id]

@@ -49,7 +49,8 @@ type pair struct{ key, value string }
 
 func parseKubeEnv(metadata map[string]string, spec *cloud.MachineSpec) kubeEnv {
 	e := kubeEnv{env: map[string]string{}, vars: map[string]string{}, kubeLabels: metadata[kubeLabelsKey], spec: spec}
-	// The parser's own message may quote the text, and kube-env holds keys.
+	// The warning leaves out the parser's message, which may quote the text, and metadata
+	// can contain private keys.
 	if yaml.Unmarshal([]byte(metadata[kubeletConfigKey]), &e.config) != nil {
 		spec.WarnTemplate(kubeletConfigKey+": ignoring the parts that are not a valid kubelet configuration", "correct the YAML in that metadata")
 	}
@@ -68,8 +69,8 @@ func parseKubeEnv(metadata map[string]string, spec *cloud.MachineSpec) kubeEnv {
 	return e
 }
 
-// entries reads a YAML map of scalars. Failing that it reads line by line, so
-// that one stray colon or tab does not cost the pool its taints.
+// entries reads a YAML map of scalars. If that fails it reads line by line, so that one
+// stray colon or tab does not lose the pool's taints.
 func (e kubeEnv) entries(text string) []pair {
 	var entries []pair
 	var document map[string]yaml.Node
@@ -123,7 +124,7 @@ func (e kubeEnv) evictionHard() []pair {
 	return pairs(strings.ReplaceAll(e.variable("evictionhard", e.flag("eviction-hard"), join(e.config.EvictionHard)), "<", "="))
 }
 
-// maxPods is zero if it is not stated.
+// maxPods returns zero if the metadata gives no limit.
 func (e kubeEnv) maxPods() int64 {
 	var labelled string
 	for _, label := range e.labels() {
@@ -134,8 +135,8 @@ func (e kubeEnv) maxPods() int64 {
 	return e.count("max pods", cmp.Or(e.flag("max-pods"), e.config.MaxPods, e.env["max_pods_per_node"], labelled))
 }
 
-// variable returns an autoscaler variable, even if it is set to nothing, and
-// else the first fallback that says something.
+// variable returns an entry of AUTOSCALER_ENV_VARS, even an empty one. If there is none, it
+// returns the first fallback that is not empty.
 func (e kubeEnv) variable(key string, fallbacks ...string) string {
 	if value, set := e.vars[key]; set {
 		return value

@@ -23,16 +23,16 @@ AUTOSCALER_ENV_VARS: kube_reserved=cpu=1060m,memory=1019Mi,ephemeral-storage=41G
   autoscaling_options=scaledownutilizationthreshold=0.4,scaledowngpuutilizationthreshold=0.3,scaledownunneededtime=5m,scaledownunreadytime=1h,maxnodeprovisiontime=20m
 `
 
-func machineOf(metadata map[string]string) cloud.MachineSpec {
-	r := standard()
-	r.metadata = metadata
-	return r.machine()
+func specOf(metadata map[string]string) cloud.MachineSpec {
+	l := standard()
+	l.metadata = metadata
+	return l.machineSpec()
 }
 
 func TestEveryKubeEnvKey(t *testing.T) {
-	machine := machineOf(map[string]string{kubeEnvKey: everyKey})
+	spec := specOf(map[string]string{kubeEnvKey: everyKey})
 
-	want := machine
+	want := spec
 	want.Warnings = nil
 	want.Labels = map[string]string{"tier": "batch", resourceLabelPrefix + "example.com/fpga": "4"}
 	want.Taints = []corev1.Taint{{Key: "gpu", Effect: "NoExecute"}, {Key: "gpu", Value: "yes", Effect: "NoSchedule"}}
@@ -40,20 +40,20 @@ func TestEveryKubeEnvKey(t *testing.T) {
 		ScaleDownUtilizationThreshold: new(0.4), ScaleDownGPUUtilizationThreshold: new(0.3),
 		ScaleDownUnneededTime: new(5 * time.Minute), ScaleDownUnreadyTime: new(time.Hour), MaxNodeProvisionTime: new(20 * time.Minute),
 	}
-	if diff := cmp.Diff(want, machine); diff != "" {
+	if diff := cmp.Diff(want, spec); diff != "" {
 		t.Error(diff)
 	}
-	kept := cloud.Subtract(machine.Capacity, machine.Allocatable)
+	kept := cloud.Subtract(spec.Capacity, spec.Allocatable)
 	wantAmount(t, kept, corev1.ResourceCPU, "1060m")
 	wantAmount(t, kept, corev1.ResourceMemory, "2043Mi")
 	wantAmount(t, kept, corev1.ResourceEphemeralStorage, "43Gi")
-	wantAmount(t, machine.Allocatable, "example.com/fpga", "4")
-	wantAmount(t, machine.Allocatable, "example.com/dongle", "2")
+	wantAmount(t, spec.Allocatable, "example.com/fpga", "4")
+	wantAmount(t, spec.Allocatable, "example.com/dongle", "2")
 }
 
 func TestEachWayOfSayingItGivesTheSameNode(t *testing.T) {
 	const vars = "node_labels=a=b,c=;node_taints=k=:NoSchedule;kube_reserved=cpu=100m,memory=1Gi;evictionHard=memory.available=5%"
-	want := machineOf(map[string]string{kubeEnvKey: "AUTOSCALER_ENV_VARS: " + vars})
+	want := specOf(map[string]string{kubeEnvKey: "AUTOSCALER_ENV_VARS: " + vars})
 	wantAmount(t, want.Allocatable, corev1.ResourceCPU, "3900m")
 
 	for name, metadata := range map[string]map[string]string{
@@ -69,7 +69,7 @@ func TestEachWayOfSayingItGivesTheSameNode(t *testing.T) {
 			kubeletConfigKey: "kubeReserved: {cpu: 0.06, memory: 512Mi}\nsystemReserved: {cpu: 40m, memory: 512Mi}\nevictionHard: {memory.available: 5%}\n",
 		},
 	} {
-		if diff := cmp.Diff(want, machineOf(metadata)); diff != "" {
+		if diff := cmp.Diff(want, specOf(metadata)); diff != "" {
 			t.Errorf("%s: %s", name, diff)
 		}
 	}
@@ -82,9 +82,9 @@ func TestMaxPodsWhereItIsStated(t *testing.T) {
 		{kubeletConfigKey: "maxPods: 32"},
 		{kubeLabelsKey: maxPodsLabel + "=32"},
 	} {
-		wantAmount(t, machineOf(metadata).Allocatable, corev1.ResourcePods, "32")
+		wantAmount(t, specOf(metadata).Allocatable, corev1.ResourcePods, "32")
 	}
-	wantAmount(t, machineOf(nil).Allocatable, corev1.ResourcePods, "110")
+	wantAmount(t, specOf(nil).Allocatable, corev1.ResourcePods, "110")
 }
 
 func TestABadEntryCostsOnlyItself(t *testing.T) {
@@ -103,12 +103,12 @@ func TestABadEntryCostsOnlyItself(t *testing.T) {
 		"\nMAX_PODS_PER_NODE: many":                     `"many"`,
 		"\n\tKUBELET_KEY: c2VjcmV0: {":                  "line by line",
 	} {
-		machine := machineOf(map[string]string{kubeEnvKey: "AUTOSCALER_ENV_VARS: node_taints=k=v:NoSchedule" + bad})
-		if len(machine.Warnings) != 1 || !strings.Contains(machine.Warnings[0].String(), warning) || strings.Contains(machine.Warnings[0].String(), "c2VjcmV0") {
-			t.Errorf("%q warned %q, want %q", bad, machine.Warnings, warning)
+		spec := specOf(map[string]string{kubeEnvKey: "AUTOSCALER_ENV_VARS: node_taints=k=v:NoSchedule" + bad})
+		if len(spec.Warnings) != 1 || !strings.Contains(spec.Warnings[0].String(), warning) || strings.Contains(spec.Warnings[0].String(), "c2VjcmV0") {
+			t.Errorf("%q warned %q, want %q", bad, spec.Warnings, warning)
 		}
-		machine.Warnings = nil
-		if diff := cmp.Diff(standard().withVars("node_taints=k=v:NoSchedule").machine(), machine); diff != "" {
+		spec.Warnings = nil
+		if diff := cmp.Diff(standard().withVars("node_taints=k=v:NoSchedule").machineSpec(), spec); diff != "" {
 			t.Errorf("%q: %s", bad, diff)
 		}
 	}
@@ -118,13 +118,13 @@ func FuzzKubeEnv(f *testing.F) {
 	f.Add(everyKey, "maxPods: 8\nsystemReserved: {memory: 1Ti}", "a=b")
 	f.Add("a: &a [*a]\nKUBELET_ARGS: --kube-reserved", "[", "=")
 	f.Fuzz(func(t *testing.T, kubeEnv, kubeletConfig, kubeLabels string) {
-		machine := machineOf(map[string]string{kubeEnvKey: kubeEnv, kubeletConfigKey: kubeletConfig, kubeLabelsKey: kubeLabels})
-		if problems := validation.ValidateLabels(machine.Labels, nil); len(problems) > 0 {
+		spec := specOf(map[string]string{kubeEnvKey: kubeEnv, kubeletConfigKey: kubeletConfig, kubeLabelsKey: kubeLabels})
+		if problems := validation.ValidateLabels(spec.Labels, nil); len(problems) > 0 {
 			t.Error(problems)
 		}
-		for name, allocatable := range machine.Allocatable {
-			if floor := machine.MinAllocatable[name]; floor.Sign() < 0 || floor.Cmp(allocatable) > 0 || allocatable.Cmp(machine.Capacity[name]) > 0 {
-				t.Errorf("%s is out of order: floor %v, allocatable %v, capacity %v", name, machine.MinAllocatable, machine.Allocatable, machine.Capacity)
+		for name, allocatable := range spec.Allocatable {
+			if minimum := spec.MinAllocatable[name]; minimum.Sign() < 0 || minimum.Cmp(allocatable) > 0 || allocatable.Cmp(spec.Capacity[name]) > 0 {
+				t.Errorf("%s is out of order: minimum %v, allocatable %v, capacity %v", name, spec.MinAllocatable, spec.Allocatable, spec.Capacity)
 			}
 		}
 	})

@@ -10,8 +10,9 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// failureKind maps Compute Engine's words to the code that the built-in
-// provider reports, which operators' alerts match.
+// failureKind maps an error of Compute Engine to the code that the built-in provider reports
+// (GetErrorInfo in cloudprovider/gce/autoscaling_gce_client.go), which operators' alerts
+// match.
 type failureKind struct {
 	// pattern is matched against "CODE: message".
 	pattern        *regexp.Regexp
@@ -42,8 +43,9 @@ var failureKinds = []failureKind{
 // launchError returns why the member cannot be created, or nil. The last known
 // kind of error gives the code.
 func launchError(member *compute.ManagedInstance) *cloud.LaunchError {
-	// An error outlives the retry that succeeds, and the autoscaler deletes any
-	// instance that is reported with one.
+	// lastAttempt can still show an error after a retry has succeeded, and the autoscaler
+	// deletes any instance that is reported with one (deleteCreatedNodesWithErrors in
+	// core/static_autoscaler.go).
 	if !creating(member.CurrentAction) || member.InstanceStatus == "RUNNING" || member.LastAttempt == nil || member.LastAttempt.Errors == nil {
 		return nil
 	}

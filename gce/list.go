@@ -18,30 +18,31 @@ import (
 
 const concurrentAutoscalerReads = 16
 
-// List makes one aggregated listing of each project. It sends no filter: the
-// groups that a filter drops are charged to a quota of their own.
+// List calls instanceGroupManagers.aggregatedList once for each project. It sends no filter,
+// because Compute Engine charges the groups that a filter drops to a separate quota
+// (LIST_OVERHEAD_QUOTA_EXCEED).
 func (c *Cloud) List(ctx context.Context) (cloud.Listing, error) {
 	projects := c.selection.projects()
-	surveys := make([]survey, len(projects))
+	listings := make([]projectListing, len(projects))
 	var wg sync.WaitGroup
 	for i, project := range projects {
-		wg.Go(func() { surveys[i] = c.survey(ctx, project) })
+		wg.Go(func() { listings[i] = c.listProject(ctx, project) })
 	}
 	wg.Wait()
 
 	listing := cloud.Listing{Failed: map[string]error{}}
 	var failures []error
-	for _, s := range surveys {
-		for _, m := range s.groups {
+	for _, listed := range listings {
+		for _, m := range listed.groups {
 			listing.Groups = append(listing.Groups, m.group())
 		}
-		listing.Groups = append(listing.Groups, s.missing(c.selection)...)
-		maps.Copy(listing.Failed, c.record(s))
-		if s.failed != nil {
-			failures = append(failures, s.failed)
+		listing.Groups = append(listing.Groups, listed.missing(c.selection)...)
+		maps.Copy(listing.Failed, c.record(listed))
+		if listed.failed != nil {
+			failures = append(failures, listed.failed)
 		}
 	}
-	if len(failures) == len(surveys) {
+	if len(failures) == len(listings) {
 		return cloud.Listing{}, errors.Join(failures...)
 	}
 	slices.SortFunc(listing.Groups, func(a, b cloud.Group) int { return strings.Compare(a.ID, b.ID) })
@@ -49,59 +50,59 @@ func (c *Cloud) List(ctx context.Context) (cloud.Listing, error) {
 	return listing, nil
 }
 
-func (c *Cloud) survey(ctx context.Context, project string) survey {
-	s := survey{project: project, unreachable: map[location]error{}}
+func (c *Cloud) listProject(ctx context.Context, project string) projectListing {
+	listed := projectListing{project: project, unreachable: map[location]error{}}
 	pages, err := retry(ctx, func(ctx context.Context) ([]*compute.InstanceGroupManagerAggregatedList, error) {
 		return c.api.listGroups(ctx, project)
 	})
 	if err != nil {
-		s.failed = fmt.Errorf("listing the groups of project %s: %w", project, classify(err))
-		s.incomplete = s.failed
-		return s
+		listed.failed = fmt.Errorf("listing the groups of project %s: %w", project, classify(err))
+		listed.incomplete = listed.failed
+		return listed
 	}
 
 	selected := map[ref]*mig{}
 	for _, page := range pages {
-		s.noteGaps(page)
+		listed.recordUnreachable(page)
 		for scope, list := range page.Items {
-			for _, spec := range list.InstanceGroupManagers {
-				if r := (ref{project, location(path.Base(scope)), spec.Name}); c.selection.selects(r) {
-					selected[r] = newMIG(r, spec)
+			for _, manager := range list.InstanceGroupManagers {
+				if r := (ref{project, location(path.Base(scope)), manager.Name}); c.selection.selects(r) {
+					selected[r] = newMIG(r, manager)
 				}
 			}
 		}
 	}
-	s.groups = slices.Collect(maps.Values(selected))
+	listed.groups = slices.Collect(maps.Values(selected))
 
 	var reads errgroup.Group
 	reads.SetLimit(concurrentAutoscalerReads)
-	for _, m := range s.groups {
+	for _, m := range listed.groups {
 		reads.Go(func() error {
 			m.autoscaler = c.readAutoscaler(ctx, m)
 			return nil
 		})
 	}
 	_ = reads.Wait() // Each group keeps its own error.
-	return s
+	return listed
 }
 
-// record remembers the groups that were listed, forgets those that are surely
-// gone, and returns the scopes that failed.
-func (c *Cloud) record(s survey) map[string]error {
+// record caches the groups that were listed, drops those that are certainly gone, and
+// returns the scopes that failed.
+func (c *Cloud) record(listed projectListing) map[string]error {
 	failed := map[string]error{}
-	if s.incomplete != nil {
-		failed[s.scope()] = s.incomplete
+	if listed.incomplete != nil {
+		failed[listed.scope()] = listed.incomplete
 	}
-	for where, err := range s.unreachable {
-		if c.selection.reaches(s.project, where) {
-			failed[ref{project: s.project, location: where}.scope()] = err
+	for where, err := range listed.unreachable {
+		if c.selection.mayHaveGroupsIn(listed.project, where) {
+			failed[ref{project: listed.project, location: where}.scope()] = err
 		}
 	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	absent := maps.Clone(c.seen)
-	for _, m := range s.groups {
+	for _, m := range listed.groups {
 		if last := c.seen[m.groupID()]; last != nil {
 			m.queued = last.queued
 		}
@@ -109,8 +110,8 @@ func (c *Cloud) record(s survey) map[string]error {
 		delete(absent, m.groupID())
 	}
 	for id, m := range absent {
-		switch err := s.doubt(m.location); {
-		case m.project != s.project:
+		switch err := listed.failureIn(m.location); {
+		case m.project != listed.project:
 		case err != nil:
 			failed[m.scope()] = err
 		default:

@@ -18,7 +18,7 @@ import (
 var customType = regexp.MustCompile(`^(?:[a-z0-9]+-)?custom-([0-9]{1,4}|micro|small|medium)-([0-9]{1,8})(?:-ext)?$`)
 
 var (
-	// armFamilies serves for custom types, and where the API names no architecture.
+	// armFamilies is for custom types, and for types whose architecture the API leaves out.
 	armFamilies = []string{"t2a", "c4a", "n4a", "a4x"}
 	// wholeCoreFamilies are the x86 families whose vCPU is a core, not a thread.
 	wholeCoreFamilies = []string{"t2d", "h3", "h4d"}
@@ -48,7 +48,7 @@ func parseCustomType(name string) *compute.MachineType {
 	if match == nil {
 		return nil
 	}
-	memory, _ := strconv.ParseInt(match[2], 10, 64) // The pattern admits only short numbers.
+	memory, _ := strconv.ParseInt(match[2], 10, 64) // The pattern allows only short numbers.
 	cpus, err := strconv.ParseInt(match[1], 10, 64)
 	if sharedCore := err != nil; sharedCore {
 		return &compute.MachineType{Name: name, GuestCpus: 2, MemoryMb: memory, IsSharedCpu: true}
@@ -61,7 +61,7 @@ func family(machineType *compute.MachineType) string {
 	return family
 }
 
-// architecture is empty if the type does not say.
+// architecture returns "" if the type does not show it.
 func architecture(machineType *compute.MachineType) string {
 	switch {
 	case machineType.Architecture == "X86_64":

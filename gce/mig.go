@@ -13,29 +13,29 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// mig is one report of a managed instance group. It is not modified once shared.
+// mig is a managed instance group as one read showed it. It is not modified once it is shared.
 type mig struct {
 	ref
-	spec *compute.InstanceGroupManager
+	manager *compute.InstanceGroupManager
 	// autoscaler is the GCE autoscaler that is attached, if any.
 	autoscaler autoscalerState
-	// queued holds the IDs of the members that had no URL when last read.
+	// queued has the IDs of the instances that had no URL when they were last read.
 	queued map[string]bool
 }
 
-// newMIG fills in the parts of spec that the API may leave out.
-func newMIG(r ref, spec *compute.InstanceGroupManager) *mig {
-	ensure(&spec.AllInstancesConfig)
-	ensure(&spec.AllInstancesConfig.Properties)
-	ensure(&spec.CurrentActions)
-	ensure(&spec.DistributionPolicy)
-	ensure(&spec.InstanceFlexibilityPolicy)
-	ensure(&spec.StandbyPolicy)
-	ensure(&spec.Status)
-	ensure(&spec.Status.AllInstancesConfig)
-	ensure(&spec.TargetSizePolicy)
-	ensure(&spec.UpdatePolicy)
-	return &mig{ref: r, spec: spec}
+// newMIG fills in the parts of the resource that the API may leave out.
+func newMIG(r ref, manager *compute.InstanceGroupManager) *mig {
+	ensure(&manager.AllInstancesConfig)
+	ensure(&manager.AllInstancesConfig.Properties)
+	ensure(&manager.CurrentActions)
+	ensure(&manager.DistributionPolicy)
+	ensure(&manager.InstanceFlexibilityPolicy)
+	ensure(&manager.StandbyPolicy)
+	ensure(&manager.Status)
+	ensure(&manager.Status.AllInstancesConfig)
+	ensure(&manager.TargetSizePolicy)
+	ensure(&manager.UpdatePolicy)
+	return &mig{ref: r, manager: manager}
 }
 
 func ensure[T any](field **T) {
@@ -45,21 +45,21 @@ func ensure[T any](field **T) {
 }
 
 func (m *mig) group() cloud.Group {
-	spec := m.spec
+	manager := m.manager
 	g := cloud.Group{
 		ID:              m.groupID(),
 		Name:            m.name,
 		Alias:           m.String(),
 		Scope:           m.scope(),
 		Max:             m.limit(),
-		Target:          int(spec.TargetSize),
-		Busy:            !spec.Status.IsStable,
+		Target:          int(manager.TargetSize),
+		Busy:            !manager.Status.IsStable,
 		Revision:        m.revision(),
 		MachineRevision: m.machineRevision(),
 		Refusal:         m.refusal(),
 	}
-	// An empty group needs no second call to say so.
-	g.HasInstances = spec.Status.IsStable && spec.TargetSize+spec.TargetStoppedSize+spec.TargetSuspendedSize+spec.CurrentActions.None == 0
+	// The listing already shows that a group is empty, which saves a call.
+	g.HasInstances = manager.Status.IsStable && manager.TargetSize+manager.TargetStoppedSize+manager.TargetSuspendedSize+manager.CurrentActions.None == 0
 	if len(m.templates()) > 1 {
 		g.Warnings = append(g.Warnings, condition.New(condition.CanaryVersion,
 			"a canary version may receive new instances, so the pool's template is the smallest of the versions", "finish or roll back the update, so that the group has one version"))
@@ -72,36 +72,37 @@ func (m *mig) group() cloud.Group {
 }
 
 func (m *mig) revision() string {
-	spec := m.spec
-	return cloud.Fingerprint(spec.Fingerprint, fmt.Sprint(
-		spec.Id, spec.TargetSize, spec.TargetStoppedSize, spec.TargetSuspendedSize,
-		*spec.CurrentActions, spec.Status.IsStable, spec.Status.AllInstancesConfig.Effective))
+	manager := m.manager
+	return cloud.Fingerprint(manager.Fingerprint, fmt.Sprint(
+		manager.Id, manager.TargetSize, manager.TargetStoppedSize, manager.TargetSuspendedSize,
+		*manager.CurrentActions, manager.Status.IsStable, manager.Status.AllInstancesConfig.Effective))
 }
 
 func (m *mig) machineRevision() string {
 	return cloud.Fingerprint(slices.Concat(m.templates(), m.zones(), m.overrides())...)
 }
 
-// limit is the most instances that Compute Engine lets the group hold.
+// limit is the most instances that Compute Engine allows in the group. See
+// https://cloud.google.com/compute/docs/instance-groups/add-remove-vms-in-mig
 func (m *mig) limit() int {
 	limit := 1000
 	if m.location.isRegion() {
 		limit *= 2
 	}
-	if m.spec.ListManagedInstancesResults == "PAGINATED" {
+	if m.manager.ListManagedInstancesResults == "PAGINATED" {
 		limit *= 2
 	}
-	return max(limit, int(m.spec.TargetSize))
+	return max(limit, int(m.manager.TargetSize))
 }
 
-func (m *mig) bulk() bool { return m.spec.TargetSizePolicy.Mode == "BULK" }
+func (m *mig) bulk() bool { return m.manager.TargetSizePolicy.Mode == "BULK" }
 
 func (m *mig) zones() []string {
 	if !m.location.isRegion() {
 		return []string{string(m.location)}
 	}
 	var zones []string
-	for _, zone := range m.spec.DistributionPolicy.Zones {
+	for _, zone := range m.manager.DistributionPolicy.Zones {
 		zones = append(zones, path.Base(zone.Zone))
 	}
 	slices.Sort(zones)
@@ -112,21 +113,22 @@ func (m *mig) zones() []string {
 // from, the main one first. There is at least one.
 func (m *mig) templates() []string {
 	var canaries, unsized []string
-	for _, version := range m.spec.Versions {
+	for _, version := range m.manager.Versions {
 		switch size := cmp.Or(version.TargetSize, &compute.FixedOrPercent{}); {
 		case size.Percent >= 100:
 			return []string{version.InstanceTemplate}
 		case size.Fixed > 0 || size.Percent > 0:
 			canaries = append(canaries, version.InstanceTemplate)
 		case size.Calculated > 0:
-			// The client reads a canary of size zero as it does the version with no
-			// size, which takes the remainder. Only the latter can have instances.
+			// The version with no targetSize gets the remaining instances (the versions
+			// field of instanceGroupManagers). The Go client shows a canary of size zero in
+			// the same way, but only the former can have instances.
 			unsized = slices.Insert(unsized, 0, version.InstanceTemplate)
 		default:
 			unsized = append(unsized, version.InstanceTemplate)
 		}
 	}
-	return append([]string{cmp.Or(append(unsized, m.spec.InstanceTemplate)...)}, canaries...)
+	return append([]string{cmp.Or(append(unsized, m.manager.InstanceTemplate)...)}, canaries...)
 }
 
 // launchConfig identifies the instances that the group makes from a template.
@@ -141,37 +143,38 @@ func (m *mig) launchConfig(templateURL string) string {
 	return template.path(instanceTemplates)
 }
 
-// overrides lists what the group lays over its templates, as far as it shapes a node.
+// overrides lists the group's settings that override its templates and affect a node.
 func (m *mig) overrides() []string {
 	var parts []string
-	metadata := m.spec.AllInstancesConfig.Properties.Metadata
+	metadata := m.manager.AllInstancesConfig.Properties.Metadata
 	for _, key := range slices.Sorted(maps.Keys(metadata)) {
 		parts = append(parts, key, metadata[key])
 	}
-	for _, choice := range m.choices() {
-		parts = append(parts, choice.machineType)
-		for _, disk := range choice.disks {
+	for _, flexible := range m.flexibleTypes() {
+		parts = append(parts, flexible.machineType)
+		for _, disk := range flexible.disks {
 			parts = append(parts, fmt.Sprint(disk.Boot, disk.Type, diskGiB(disk), diskImage(disk)))
 		}
 	}
 	return parts
 }
 
-// choice is a machine type that a flexibility policy offers, with the disks, if
-// any, that replace the template's.
-type choice struct {
+// flexibleType is a machine type in an instance flexibility policy, with any disks that
+// replace the template's.
+type flexibleType struct {
 	machineType string
 	disks       []*compute.AttachedDisk
 }
 
-// choices disregards rank, since any of them serves once the better ones sell out.
-func (m *mig) choices() []choice {
-	var choices []choice
-	selections := m.spec.InstanceFlexibilityPolicy.InstanceSelections
+// flexibleTypes ignores rank, since any of the types may be used once the preferred ones are
+// out of capacity.
+func (m *mig) flexibleTypes() []flexibleType {
+	var types []flexibleType
+	selections := m.manager.InstanceFlexibilityPolicy.InstanceSelections
 	for _, name := range slices.Sorted(maps.Keys(selections)) {
 		for _, machineType := range selections[name].MachineTypes {
-			choices = append(choices, choice{machineType: path.Base(machineType), disks: selections[name].Disks})
+			types = append(types, flexibleType{machineType: path.Base(machineType), disks: selections[name].Disks})
 		}
 	}
-	return choices
+	return types
 }

@@ -12,13 +12,14 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// repeatWithin is how long names and request IDs are reused. It outlasts any lag
-// of reads, but has to end, since a name may belong to a VM that left the group unseen.
-const repeatWithin = 5 * time.Minute
+// reuseFor is how long instance names and request IDs are reused. It is longer than reads
+// can be stale. It has a limit because a name may belong to an instance that left the group
+// without being seen.
+const reuseFor = 5 * time.Minute
 
-// namer names new instances. After a creation whose outcome is unknown, it gives
-// the group's next one the same names: a name cannot exist twice, so at most one
-// of the two takes effect. The zero value is ready.
+// namer names new instances. After a createInstances whose outcome is unknown, it gives the
+// group's next one the same names. A name cannot exist twice, so at most one of the two
+// takes effect. The zero value is ready.
 type namer struct {
 	mu          sync.Mutex
 	unconfirmed map[string]unconfirmedNames
@@ -27,20 +28,21 @@ type namer struct {
 type unconfirmedNames struct {
 	names []string
 	until time.Time
-	// basis is the state of the group that they were to be added to.
-	basis string
-	// seen is set once a read has listed any of them. They are then given only to
-	// a caller that still goes by basis: a read's target can be older than its list.
+	// groupState is the state of the group that the names were to be added to.
+	groupState string
+	// seen is set once a read has listed any of the names. They are then reused only for a
+	// caller whose group is still in groupState, since the target in a read can be older
+	// than its list of instances.
 	seen bool
 }
 
-func basisOf(g cloud.Group) string { return fmt.Sprint(g.Revision, " ", g.Target) }
+func groupStateOf(g cloud.Group) string { return fmt.Sprint(g.Revision, " ", g.Target) }
 
 func (n *namer) names(g cloud.Group, base string, count int) []string {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	var names []string
-	if earlier := n.unconfirmed[g.ID]; time.Now().Before(earlier.until) && (!earlier.seen || earlier.basis == basisOf(g)) {
+	if earlier := n.unconfirmed[g.ID]; time.Now().Before(earlier.until) && (!earlier.seen || earlier.groupState == groupStateOf(g)) {
 		names = slices.Clone(earlier.names)
 	}
 	taken := make(map[string]bool, len(g.Instances)+count)
@@ -59,17 +61,17 @@ func (n *namer) names(g cloud.Group, base string, count int) []string {
 	return names[:count]
 }
 
-// doubt records names that may or may not have been created.
-func (n *namer) doubt(g cloud.Group, names []string) {
+// markUnconfirmed records names that may or may not have been created.
+func (n *namer) markUnconfirmed(g cloud.Group, names []string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.unconfirmed == nil {
 		n.unconfirmed = map[string]unconfirmedNames{}
 	}
-	n.unconfirmed[g.ID] = unconfirmedNames{names: names, until: time.Now().Add(repeatWithin), basis: basisOf(g)}
+	n.unconfirmed[g.ID] = unconfirmedNames{names: names, until: time.Now().Add(reuseFor), groupState: groupStateOf(g)}
 }
 
-// confirm notes whether any of a group's names in doubt is among those that exist.
+// confirm records whether any of a group's unconfirmed names is among those that exist.
 func (n *namer) confirm(groupID string, existing []string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -13,8 +13,8 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// apply sends the changes in turn, and follows each to its end or to that of ctx.
-// It returns the warnings of their operations.
+// apply sends the changes in order, and waits for each until it finishes or ctx is done. It
+// returns the warnings of their operations.
 func (c *Cloud) apply(ctx context.Context, group ref, changes ...mutation) (warnings []*compute.OperationWarnings, err error) {
 	for done, change := range changes {
 		operation, err := c.run(ctx, group, change)
@@ -22,7 +22,7 @@ func (c *Cloud) apply(ctx context.Context, group ref, changes ...mutation) (warn
 			err = operationError(operation)
 		}
 		if err != nil && done > 0 {
-			return nil, textOnly(cloud.ErrOutcomeUnknown, fmt.Sprintf("%d of %d requests were applied", done, len(changes)), err)
+			return nil, withKind(cloud.ErrOutcomeUnknown, fmt.Sprintf("%d of %d requests were applied", done, len(changes)), err)
 		}
 		if err != nil {
 			return nil, err
@@ -32,46 +32,46 @@ func (c *Cloud) apply(ctx context.Context, group ref, changes ...mutation) (warn
 	return warnings, nil
 }
 
-// run returns the finished operation of a change. Until it has one, every attempt
-// goes under one request ID, so that a repeat after a lost reply returns the first
-// operation instead of starting another.
+// run sends a change and returns its finished operation. Every attempt has the same request
+// ID, so that a repeat after a lost response returns the first operation instead of starting
+// another.
 func (c *Cloud) run(ctx context.Context, group ref, change mutation) (*compute.Operation, error) {
-	requestID := c.requests.idFor(group, change)
+	requestID := c.requestIDs.idFor(group, change)
 	mayHaveApplied := false
 	operation, err := retry(ctx, func(ctx context.Context) (*compute.Operation, error) {
 		operation, err := change.send(ctx, requestID)
-		mayHaveApplied = mayHaveApplied || err != nil && refusalKind(err) == nil
+		mayHaveApplied = mayHaveApplied || err != nil && errorKind(err) == nil
 		return operation, err
 	})
 	switch {
 	case err != nil && mayHaveApplied:
-		return nil, textOnly(cloud.ErrRepeatable, "request "+requestID, err)
+		return nil, withKind(cloud.ErrRepeatable, "request "+requestID, err)
 	case err != nil:
 		return nil, classify(err)
 	}
-	if operation, err = c.follow(ctx, group, operation); err == nil {
-		c.requests.finish(group)
+	if operation, err = c.waitForOperation(ctx, group, operation); err == nil {
+		c.requestIDs.finish(group)
 	}
 	return operation, err
 }
 
-func (c *Cloud) follow(ctx context.Context, group ref, operation *compute.Operation) (*compute.Operation, error) {
+func (c *Cloud) waitForOperation(ctx context.Context, group ref, operation *compute.Operation) (*compute.Operation, error) {
 	name := ref{project: group.project, location: group.location, name: operation.Name}
 	var err error
-	// The wait method may return at once, unfinished.
+	// zoneOperations.wait is best-effort, and may return at once with the operation unfinished.
 	cloud.Retry(ctx, func() bool {
 		if operation.Status == "DONE" {
 			return true
 		}
 		var latest *compute.Operation
 		if latest, err = fetch(ctx, c.api.waitFor, name); err != nil {
-			return !passing(err)
+			return !isTransient(err)
 		}
 		operation = latest
 		return operation.Status == "DONE"
 	})
 	if operation.Status != "DONE" {
-		return nil, textOnly(cloud.ErrRepeatable, "waiting for operation "+name.name, cmp.Or(err, ctx.Err()))
+		return nil, withKind(cloud.ErrRepeatable, "waiting for operation "+name.name, cmp.Or(err, ctx.Err()))
 	}
 	for _, warning := range operation.Warnings {
 		c.log.InfoContext(ctx, "operation finished with a warning", "pool", group.name, "operation", operation.Name, "code", warning.Code, "warning", warning.Message)
@@ -95,7 +95,7 @@ func operationError(operation *compute.Operation) error {
 	case strings.Contains(codes, "RATE_"), strings.Contains(codes, "RESOURCE_NOT_READY"):
 		kind = cloud.ErrThrottled
 	case strings.Contains(codes, "QUOTA"), strings.Contains(codes, "EXHAUSTED"):
-		// Plain refusals, though they come as a 403 or a 503.
+		// These are rejections, although they come with status 403 or 503.
 	case status == http.StatusForbidden:
 		kind = cloud.ErrForbidden
 	case status >= http.StatusInternalServerError:
@@ -105,8 +105,8 @@ func operationError(operation *compute.Operation) error {
 	return fmt.Errorf("%w: operation %s: %s", kind, operation.Name, strings.Join(messages, "; "))
 }
 
-// textOnly is an error of a kind that keeps only the text of cause, whose own
-// kind may promise that nothing changed.
-func textOnly(kind error, what string, cause error) error {
+// withKind returns an error of the given kind. It keeps only the text of cause, whose own
+// kind may claim that nothing changed.
+func withKind(kind error, what string, cause error) error {
 	return fmt.Errorf("%w: %s: %w", kind, what, errors.New(cause.Error()))
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// Read asks for the group before its instances, so that a change between the
-// two calls leaves an old Revision, and the next listing prompts another read.
+// Read gets the group before its instances. A change between the two calls then leaves an
+// old Revision, so the next listing causes another read.
 func (c *Cloud) Read(ctx context.Context, id string) (cloud.Group, error) {
 	m, err := c.read(ctx, id)
 	if err != nil {
@@ -61,11 +61,11 @@ func (c *Cloud) read(ctx context.Context, id string) (*mig, error) {
 	if !c.selection.selects(r) {
 		return nil, fmt.Errorf("%w: %s is not among the selected groups", cloud.ErrNotFound, r)
 	}
-	spec, err := fetch(ctx, c.api.getGroup, r)
+	manager, err := fetch(ctx, c.api.getGroup, r)
 	if err != nil {
 		return nil, fmt.Errorf("reading group %s: %w", r.name, err)
 	}
-	m := newMIG(r, spec)
+	m := newMIG(r, manager)
 	m.autoscaler = c.readAutoscaler(ctx, m)
 	return m, nil
 }
@@ -78,21 +78,22 @@ func (m *mig) instance(name ref, member *compute.ManagedInstance) cloud.Instance
 	if chosen := member.PropertiesFromFlexibilityPolicy; chosen != nil && chosen.MachineType != "" {
 		instance.Type = path.Base(chosen.MachineType)
 	}
-	if member.Version != nil && m.overridesReached(instance.Type) {
+	if member.Version != nil && m.hasCurrentOverrides(instance.Type) {
 		instance.LaunchConfig = m.launchConfig(member.Version.InstanceTemplate)
 	}
 	return instance
 }
 
-// overridesReached reports whether an instance of the type has the group's
-// present overrides. The API does not say which ones an instance was made with.
-func (m *mig) overridesReached(machineType string) bool {
-	if len(m.spec.AllInstancesConfig.Properties.Metadata) > 0 && !m.spec.Status.AllInstancesConfig.Effective {
+// hasCurrentOverrides reports whether an instance of the type has the group's current
+// overrides. instanceGroupManagers.listManagedInstances does not say which ones an instance
+// was created with.
+func (m *mig) hasCurrentOverrides(machineType string) bool {
+	if len(m.manager.AllInstancesConfig.Properties.Metadata) > 0 && !m.manager.Status.AllInstancesConfig.Effective {
 		return false
 	}
-	choices := m.choices()
-	return len(choices) == 0 && machineType == "" ||
-		slices.ContainsFunc(choices, func(c choice) bool { return c.machineType == machineType })
+	types := m.flexibleTypes()
+	return len(types) == 0 && machineType == "" ||
+		slices.ContainsFunc(types, func(c flexibleType) bool { return c.machineType == machineType })
 }
 
 func state(member *compute.ManagedInstance) cloud.State {
@@ -103,10 +104,10 @@ func state(member *compute.ManagedInstance) cloud.State {
 	case goal == "STOPPED", goal == "SUSPENDED":
 		return cloud.Parked
 	case launchError(member) != nil:
-		// A failing VM flickers in and out of existence as it is retried.
+		// An instance that keeps failing appears and disappears as it is retried.
 		return cloud.Ordered
 	case creating(action) && action != "RECREATING" && (status == "" || status == "PENDING"):
-		// A VM under repair is no order: cancelling it would delete a node.
+		// An instance under repair does not count as ordered: cancelling it would delete a node.
 		return cloud.Ordered
 	case creating(action), action == "STARTING", action == "RESUMING":
 		return cloud.Starting

@@ -22,7 +22,7 @@ var (
 	providerID    = regexp.MustCompile(`^gce://(` + projectPattern + `)/(` + zonePattern + `)/(` + namePattern + `)$`)
 )
 
-// The collections that hold the resources nodeweir refers to.
+// The collections of the resources that nodeweir refers to.
 const (
 	instanceGroups        = "instanceGroups"
 	instanceGroupManagers = "instanceGroupManagers"

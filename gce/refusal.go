@@ -18,7 +18,7 @@ type autoscalerState struct {
 
 // readAutoscaler asks for the mode, which the group itself does not show.
 func (c *Cloud) readAutoscaler(ctx context.Context, m *mig) autoscalerState {
-	url := m.spec.Status.Autoscaler
+	url := m.manager.Status.Autoscaler
 	if url == "" {
 		return autoscalerState{}
 	}
@@ -31,8 +31,8 @@ func (c *Cloud) readAutoscaler(ctx context.Context, m *mig) autoscalerState {
 		return autoscalerState{}
 	}
 	if err != nil {
-		// One failed call must not take a working pool from the cluster.
-		if last := c.recall(m.groupID()); last != nil && last.spec.Status.Autoscaler == url && passing(err) {
+		// One failed call must not make nodeweir refuse a working pool.
+		if last := c.lastSeen(m.groupID()); last != nil && last.manager.Status.Autoscaler == url && isTransient(err) {
 			return last.autoscaler
 		}
 		return autoscalerState{err: err}
@@ -44,10 +44,10 @@ func (c *Cloud) readAutoscaler(ctx context.Context, m *mig) autoscalerState {
 }
 
 func (m *mig) redistributes() bool {
-	return m.location.isRegion() && m.spec.UpdatePolicy.InstanceRedistributionType != "NONE"
+	return m.location.isRegion() && m.manager.UpdatePolicy.InstanceRedistributionType != "NONE"
 }
 
-// refusal names whatever would undo nodeweir's changes, in the order to fix it.
+// refusal names everything that would undo nodeweir's changes, in the order in which to fix it.
 func (m *mig) refusal() condition.Condition {
 	var messages, fixes []string
 	add := func(message, fix string) { messages, fixes = append(messages, message), append(fixes, fix) }

@@ -18,7 +18,7 @@ const (
 	callTimeout = 30 * time.Second
 )
 
-// retry repeats a call that failed in passing, which the generated client never does.
+// retry repeats a call after a transient error, which the generated client never does.
 func retry[T any](ctx context.Context, call func(context.Context) (T, error)) (result T, err error) {
 	attempt := 0
 	cloud.Retry(ctx, func() bool {
@@ -26,7 +26,7 @@ func retry[T any](ctx context.Context, call func(context.Context) (T, error)) (r
 		defer cancel()
 		result, err = call(ctx)
 		attempt++
-		return err == nil || !passing(err) || attempt == attempts
+		return err == nil || !isTransient(err) || attempt == attempts
 	})
 	return result, err
 }
@@ -37,37 +37,39 @@ func fetch[T any](ctx context.Context, get func(context.Context, ref) (T, error)
 	return result, classify(err)
 }
 
-// classify wraps err in the kind of refusal that it is, if it is one.
+// classify wraps err in its errorKind, if it has one.
 func classify(err error) error {
-	if kind := refusalKind(err); kind != nil {
+	if kind := errorKind(err); kind != nil {
 		return fmt.Errorf("%w: %w", kind, err)
 	}
 	return err
 }
 
-func passing(err error) bool {
-	kind := refusalKind(err)
+func isTransient(err error) bool {
+	kind := errorKind(err)
 	return kind == nil || errors.Is(kind, cloud.ErrThrottled)
 }
 
-// refusalKind is nil unless the API answered that it did nothing.
-func refusalKind(err error) error {
-	answer, answered := errors.AsType[*googleapi.Error](err)
-	if !answered || answer.Code >= http.StatusInternalServerError || answer.Code == http.StatusRequestTimeout {
+// errorKind returns the cloud package's error for a response which says that nothing was
+// done, and nil for any other.
+func errorKind(err error) error {
+	response, answered := errors.AsType[*googleapi.Error](err)
+	if !answered || response.Code >= http.StatusInternalServerError || response.Code == http.StatusRequestTimeout {
 		return nil
 	}
 	because := func(reasons ...string) bool {
-		return slices.ContainsFunc(answer.Errors, func(item googleapi.ErrorItem) bool { return slices.Contains(reasons, item.Reason) })
+		return slices.ContainsFunc(response.Errors, func(item googleapi.ErrorItem) bool { return slices.Contains(reasons, item.Reason) })
 	}
-	// A rate limit, a quota and a missing permission are all 403s.
+	// A rate limit, an exceeded quota and a missing permission all have status 403, and only
+	// the reason differs: https://cloud.google.com/compute/docs/api-rate-limits
 	switch {
-	case answer.Code == http.StatusTooManyRequests, because("rateLimitExceeded", "userRateLimitExceeded", "resourceNotReady"):
+	case response.Code == http.StatusTooManyRequests, because("rateLimitExceeded", "userRateLimitExceeded", "resourceNotReady"):
 		return cloud.ErrThrottled
 	case because("quotaExceeded", "limitExceeded"):
 		return cloud.ErrRejected
-	case answer.Code == http.StatusUnauthorized, answer.Code == http.StatusForbidden:
+	case response.Code == http.StatusUnauthorized, response.Code == http.StatusForbidden:
 		return cloud.ErrForbidden
-	case answer.Code == http.StatusNotFound:
+	case response.Code == http.StatusNotFound:
 		return cloud.ErrNotFound
 	}
 	return cloud.ErrRejected

@@ -52,13 +52,13 @@ func newSelection(ctx context.Context, cfg Config) (selection, error) {
 }
 
 func askMetadata(ctx context.Context, key string, valid func(string) bool) (string, error) {
-	answer, err := metadata.GetWithContext(ctx, key)
+	response, err := metadata.GetWithContext(ctx, key)
 	if err != nil {
 		return "", fmt.Errorf("asking the metadata server failed: %w", err)
 	}
-	value := path.Base(strings.TrimSpace(answer))
+	value := path.Base(strings.TrimSpace(response))
 	if !valid(value) {
-		return "", fmt.Errorf("the metadata server answered %.80q", answer)
+		return "", fmt.Errorf("the metadata server answered %.80q", response)
 	}
 	return value, nil
 }
@@ -113,8 +113,9 @@ func (s selection) projects() []string {
 }
 
 func (s selection) selects(group ref) bool {
-	// As in the built-in provider, a name that equals the prefix is not selected:
-	// switching to nodeweir must not hand it a group that was left alone before.
+	// As in the built-in provider (parseMIGAutoDiscoverySpec in
+	// cloudprovider/gce/gce_manager.go), a name that equals the prefix is not selected.
+	// Switching to nodeweir must not add a group that was left alone before.
 	extends := func(prefix string) bool { return group.name != prefix && strings.HasPrefix(group.name, prefix) }
 	return slices.Contains(s.refs, group) ||
 		s.searchesIn(group.project, group.location) && (slices.Contains(s.names, group.name) || slices.ContainsFunc(s.prefixes, extends))
@@ -124,8 +125,8 @@ func (s selection) searchesIn(project string, where location) bool {
 	return s.searches() && project == s.project && slices.ContainsFunc(s.locations, func(l location) bool { return l.covers(where) })
 }
 
-// reaches reports whether a selected group could be in the location.
-func (s selection) reaches(project string, where location) bool {
+// mayHaveGroupsIn reports whether a selected group could be in the location.
+func (s selection) mayHaveGroupsIn(project string, where location) bool {
 	return s.searchesIn(project, where) ||
 		slices.ContainsFunc(s.refs, func(group ref) bool { return group.project == project && group.location == where })
 }

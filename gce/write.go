@@ -29,11 +29,11 @@ func (c *Cloud) Increase(ctx context.Context, g cloud.Group, delta int) error {
 	if err != nil {
 		return err
 	}
-	if !m.growsByName() {
+	if !m.canCreateInstances() {
 		_, err := c.apply(ctx, m.ref, c.api.resize(m.ref, g.Target, g.Target+delta))
 		return err
 	}
-	names := c.namer.names(g, m.spec.BaseInstanceName, delta)
+	names := c.namer.names(g, m.manager.BaseInstanceName, delta)
 	var changes []mutation
 	for batch := range slices.Chunk(names, batchSize) {
 		changes = append(changes, c.api.createInstances(m.ref, batch))
@@ -41,13 +41,13 @@ func (c *Cloud) Increase(ctx context.Context, g cloud.Group, delta int) error {
 	if _, err = c.apply(ctx, m.ref, changes...); err == nil {
 		c.namer.forget(g.ID)
 	} else if errors.Is(err, cloud.ErrOutcomeUnknown) {
-		c.namer.doubt(g, names)
+		c.namer.markUnconfirmed(g, names)
 	}
 	return err
 }
 
-// Delete refuses an instance that g does not list, and reports as gone any that
-// has begun to leave since.
+// Delete fails for an instance that g does not list. It reports as gone any instance that
+// has started to leave the group since.
 func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string) error {
 	members, err := g.InstancesByID(instanceIDs)
 	if err != nil {
@@ -57,7 +57,8 @@ func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string)
 	if err != nil {
 		return err
 	}
-	// A queued instance has only a name, and one request cannot mix names with URLs.
+	// A queued instance has only a name, and one request cannot mix names with URLs
+	// (instanceGroupManagers.deleteInstances).
 	var urls, names []string
 	for _, member := range members {
 		instance, err := parseProviderID(member.ID)
@@ -71,8 +72,8 @@ func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string)
 		}
 	}
 	var changes []mutation
-	for _, alike := range [][]string{urls, names} {
-		for batch := range slices.Chunk(alike, batchSize) {
+	for _, sameForm := range [][]string{urls, names} {
+		for batch := range slices.Chunk(sameForm, batchSize) {
 			changes = append(changes, c.api.deleteInstances(m.ref, batch))
 		}
 	}
@@ -80,12 +81,12 @@ func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string)
 	if err != nil {
 		return err
 	}
-	return skipped(members, warnings)
+	return skippedError(members, warnings)
 }
 
-// skipped reports the instances that deleteInstances passed over. The operation
-// succeeds all the same, and the only trace is a warning that names them.
-func skipped(members []cloud.Instance, warnings []*compute.OperationWarnings) error {
+// skippedError reports the instances that deleteInstances skipped. The operation succeeds
+// all the same, and only a warning names them.
+func skippedError(members []cloud.Instance, warnings []*compute.OperationWarnings) error {
 	named := map[string]bool{}
 	for _, warning := range warnings {
 		text := warning.Message
@@ -112,8 +113,9 @@ func skipped(members []cloud.Instance, warnings []*compute.OperationWarnings) er
 	return &partial
 }
 
-// Cancel deletes orders by name, failing ones first. A resize would let Compute
-// Engine choose, so it serves only where the group has no machine to lose.
+// Cancel deletes ordered instances by name, failing ones first. instanceGroupManagers.resize
+// chooses arbitrarily which instances to delete, so it is used only if the group has none
+// that is live.
 func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
 	if err := g.CheckCancel(n); err != nil {
 		return err
@@ -128,12 +130,12 @@ func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
 			waiting = append(waiting, instance.ID)
 		}
 	}
-	orders := slices.Concat(failing, waiting)
-	if len(orders) >= n {
-		return c.Delete(ctx, g, orders[:n])
+	ordered := slices.Concat(failing, waiting)
+	if len(ordered) >= n {
+		return c.Delete(ctx, g, ordered[:n])
 	}
 	if !g.HasInstances || g.Live() > 0 {
-		return fmt.Errorf("%w: only %d of the %d instances to cancel in %s can be named yet, and a resize could delete a running instance", cloud.ErrRejected, len(orders), n, g.Name)
+		return fmt.Errorf("%w: only %d of the %d instances to cancel in %s can be named yet, and a resize could delete a running instance", cloud.ErrRejected, len(ordered), n, g.Name)
 	}
 	m, err := c.lookUpToWrite(ctx, g)
 	if err != nil {
@@ -143,13 +145,14 @@ func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
 	return err
 }
 
-// growsByName reports whether createInstances is allowed on the group, and
-// would do all that a resize does.
-func (m *mig) growsByName() bool {
-	return m.spec.UpdatePolicy.Type != "PROACTIVE" &&
-		m.spec.Status.Autoscaler == "" &&
+// canCreateInstances reports whether createInstances is allowed on the group, and would do
+// all that a resize does. See
+// https://cloud.google.com/compute/docs/instance-groups/add-remove-vms-in-mig
+func (m *mig) canCreateInstances() bool {
+	return m.manager.UpdatePolicy.Type != "PROACTIVE" &&
+		m.manager.Status.Autoscaler == "" &&
 		!m.redistributes() &&
 		!m.bulk() &&
-		m.spec.StandbyPolicy.Mode != "SCALE_OUT_POOL" && // Only a resize wakes VMs on standby.
-		m.spec.BaseInstanceName != "" && !strings.Contains(m.spec.BaseInstanceName, "#") // Such as vm-###, which GCE numbers.
+		m.manager.StandbyPolicy.Mode != "SCALE_OUT_POOL" && // Only a resize wakes VMs on standby.
+		m.manager.BaseInstanceName != "" && !strings.Contains(m.manager.BaseInstanceName, "#") // GCE numbers a base name such as vm-###.
 }

@@ -36,7 +36,7 @@ func TestAWSPoolFollowsAnAliasWhenAnInstanceShowsItMoved(t *testing.T) {
 }
 
 // forbidEC2 leaves the autoscaler's minimal policy.
-func (a *awsAccount) forbidEC2() (lift func()) {
+func (a *awsAccount) forbidEC2() (removeFault func()) {
 	return a.forbid("DescribeLaunchTemplateVersions", "DescribeInstanceTypes", "DescribeImages", awsProtect)
 }
 
@@ -48,14 +48,14 @@ func TestAWSPoolResizesWithNoEC2Permission(t *testing.T) {
 		wantMention(t, "ec2:DescribeLaunchTemplateVersions: not permitted", store.pool(t, g.ID).Faults.Strings()...)
 		require.NoError(t, store.Increase(t.Context(), g.ID, 2, nil))
 		require.NoError(t, store.Delete(t.Context(), g.ID, idsIn(g, cloud.Running)))
-		a.wantSettled(t, g, 2)
+		a.wantAfterScaleIn(t, g, 2)
 	})
 }
 
 func TestAWSPoolKeepsItsTagsWithNoEC2Permission(t *testing.T) {
 	const prefix = awsTemplateTag
 	inAWS(t, func(t *testing.T, a *awsAccount) {
-		lift := a.forbidEC2()
+		removeFault := a.forbidEC2()
 		tags := map[string]string{prefix + "autoscaling-options/scaledownunneededtime": "3m", prefix + "label/tier": "batch", prefix + "taint/tier": "batch:NoSchedule"}
 		sizeless := a.addWith(t, sim.Spec{Name: "sizeless"}, awssim.Setup{Group: awsTags(tags)})
 		sized := a.addWith(t, sim.Spec{Name: "sized"}, awssim.Setup{Group: func(asg *astypes.AutoScalingGroup) {
@@ -82,17 +82,17 @@ func TestAWSPoolKeepsItsTagsWithNoEC2Permission(t *testing.T) {
 			t.Errorf("the machine is %q, want %q", got, want)
 		}
 
-		lift()
+		removeFault()
 		time.Sleep(5*time.Minute + 5*time.Second)
 		for _, p := range store.Snapshot().Pools() {
 			if p.Machine == nil || len(p.Faults) > 0 {
-				t.Errorf("the policy was mended, yet %s has faults %q", p.ID, p.Faults)
+				t.Errorf("the policy was corrected, yet %s has faults %q", p.ID, p.Faults)
 			}
 		}
 	})
 }
 
-func TestAWSPoolsTakeTurnsToRereadTheirNodeGroups(t *testing.T) {
+func TestAWSPoolsRereadTheirNodeGroupsOneAtATime(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		var tier atomic.Int32
 		for i := range 3 {
@@ -103,11 +103,11 @@ func TestAWSPoolsTakeTurnsToRereadTheirNodeGroups(t *testing.T) {
 		store := a.runStore(t)
 		for range 2 {
 			want := fmt.Sprint(tier.Add(1))
-			for turn := 1; turn <= 3; turn++ {
+			for refresh := 1; refresh <= 3; refresh++ {
 				time.Sleep(5*time.Minute + time.Second)
 				stale := slices.DeleteFunc(slices.Clone(store.Snapshot().Pools()), func(p *pool.Pool) bool { return p.Machine.Labels["tier"] == want })
-				if len(stale) != 3-turn {
-					t.Fatalf("%d pools lack the new label after %d turns", len(stale), turn)
+				if len(stale) != 3-refresh {
+					t.Fatalf("%d pools lack the new label after %d refreshes", len(stale), refresh)
 				}
 			}
 		}

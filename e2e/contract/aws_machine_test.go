@@ -54,12 +54,12 @@ func TestAWSPicksTheSmallestType(t *testing.T) {
 		warning string
 	}{
 		// kubernetes/autoscaler#2057
-		"overrides":           {setup: awssim.Setup{Group: awsTypes("m5.2xlarge", "m5.xlarge")}, want: "m5.xlarge", mixed: true},
-		"same CPUs":           {setup: awssim.Setup{Group: awsTypes("r5.xlarge", "g4dn.xlarge", "m5.xlarge")}, want: "m5.xlarge", mixed: true},
-		"one override":        {setup: awssim.Setup{Group: awsTypes("r5.xlarge")}, want: "r5.xlarge"},
-		"no override":         {setup: awssim.Setup{Group: awsTypes()}, want: "m5.large"},
-		"a type not on offer": {setup: awssim.Setup{Group: awsTypes("m99.nano", "m5.xlarge")}, want: "m5.xlarge", warning: `"m99.nano" is not offered`},
-		"two architectures":   {setup: awssim.Setup{Group: awsTypes("t4g.small", "m5.large")}, want: "t4g.small", mixed: true, warning: "mixes architectures"},
+		"overrides":                    {setup: awssim.Setup{Group: awsTypes("m5.2xlarge", "m5.xlarge")}, want: "m5.xlarge", mixed: true},
+		"same CPUs":                    {setup: awssim.Setup{Group: awsTypes("r5.xlarge", "g4dn.xlarge", "m5.xlarge")}, want: "m5.xlarge", mixed: true},
+		"one override":                 {setup: awssim.Setup{Group: awsTypes("r5.xlarge")}, want: "r5.xlarge"},
+		"no override":                  {setup: awssim.Setup{Group: awsTypes()}, want: "m5.large"},
+		"a type that the region lacks": {setup: awssim.Setup{Group: awsTypes("m99.nano", "m5.xlarge")}, want: "m5.xlarge", warning: `"m99.nano" is not offered`},
+		"two architectures":            {setup: awssim.Setup{Group: awsTypes("t4g.small", "m5.large")}, want: "t4g.small", mixed: true, warning: "mixes architectures"},
 		// The built-in provider overflows at 4096 MiB, and ignores the allowed types.
 		"requirements":         {setup: awssim.Setup{Group: awsOverrides(awsRequirements(4, 4096))}, want: "c5.xlarge", mixed: true},
 		"allowed types":        {setup: awssim.Setup{Group: awsOverrides(awsRequirements(2, 8192, "r5.*"))}, want: "r5.xlarge", mixed: true},
@@ -92,11 +92,11 @@ func TestAWSPicksTheSmallestType(t *testing.T) {
 	}
 }
 
-func TestAWSFloorCoversEveryType(t *testing.T) {
+func TestAWSMinAllocatableCoversEveryType(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		m := a.machineOf(t, sim.Spec{Managed: true}, awssim.Setup{Group: awsTypes("g4dn.xlarge", "r5.2xlarge")})
 		if gpus, estimated := m.MinAllocatable["nvidia.com/gpu"]; m.Type != "g4dn.xlarge" || !estimated || !gpus.IsZero() {
-			t.Errorf("%s has floor %v, but the group's other type has no GPU", m.Type, m.MinAllocatable)
+			t.Errorf("%s has the minimum %v, but the group's other type has no GPU", m.Type, m.MinAllocatable)
 		}
 	})
 }
@@ -299,11 +299,11 @@ func TestAWSManagedNodeGroup(t *testing.T) {
 func TestAWSUnreadableNodeGroup(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		g := a.add(t, sim.Spec{Managed: true, Taints: []corev1.Taint{batchTaint}})
-		lift := a.Faults().Inject(sim.Fault{Match: sim.Operation("DescribeNodegroup"), Effect: sim.Fail})
+		removeFault := a.Faults().Inject(sim.Fault{Match: sim.Operation("DescribeNodegroup"), Effect: sim.Fail})
 		if m, err := a.Machine(t.Context(), g); err == nil {
 			t.Errorf("an outage of EKS gave a machine with taints %v", m.Taints)
 		}
-		lift()
+		removeFault()
 		if m := a.machine(t, g); len(m.Taints) != 1 {
 			t.Errorf("after the outage, got taints %v", m.Taints)
 		}
@@ -323,9 +323,9 @@ func TestAWSInvisibleImage(t *testing.T) {
 func TestAWSDenialForOneGroupCostsNoOther(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		theirs, ours := a.add(t, sim.Spec{Name: "theirs", Managed: true}), a.add(t, sim.Spec{Name: "ours", Managed: true})
-		lift := a.forbid("DescribeNodegroup")
+		removeFault := a.forbid("DescribeNodegroup")
 		wantMention(t, "eks:DescribeNodegroup is not permitted", a.machine(t, theirs).Warnings.Strings()...)
-		lift()
+		removeFault()
 		if m := a.machine(t, ours); len(m.Warnings) > 0 {
 			t.Errorf("a node group that the policy allows: %q", m.Warnings)
 		}
@@ -335,7 +335,7 @@ func TestAWSDenialForOneGroupCostsNoOther(t *testing.T) {
 func TestAWSReportsAMissingPermissionOnce(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		optional := []string{"DescribeImages", "DescribeNodegroup", "DescribeScalingActivities", "SetInstanceProtection"}
-		lift := a.forbid(optional...)
+		removeFault := a.forbid(optional...)
 		g := a.add(t, sim.Spec{Managed: true, Size: 1})
 		a.update(g, func(group *sim.Group) { group.Failure = &sim.Failure{} })
 
@@ -354,10 +354,10 @@ func TestAWSReportsAMissingPermissionOnce(t *testing.T) {
 		wantMention(t, "eks:DescribeNodegroup is not permitted", m.Warnings.Strings()...)
 		wantMention(t, "ec2:DescribeImages is not permitted", m.Warnings.Strings()...)
 
-		lift()
+		removeFault()
 		time.Sleep(15 * time.Minute)
 		if m := a.machine(t, g); len(m.Warnings) > 0 {
-			t.Errorf("the policy was mended, yet: %q", m.Warnings)
+			t.Errorf("the policy was corrected, yet: %q", m.Warnings)
 		}
 	})
 }

@@ -74,7 +74,7 @@ func (s awsStore) ids(t *testing.T, id string, state cloud.State) []string {
 	return idsIn(cloud.Group{Instances: s.pool(t, id).Instances}, state)
 }
 
-func awsSellOut(group *sim.Group) {
+func awsOutOfCapacity(group *sim.Group) {
 	group.Failure, group.LaunchDelay, group.ScaleInDelay = &sim.Failure{}, 2*time.Second, awsScaleInDelay
 }
 
@@ -84,7 +84,7 @@ func TestAWSPoolKeepsALaunchThatLandsAsPlaceholdersAreDeleted(t *testing.T) {
 		t.Run(justBefore, func(t *testing.T) {
 			inAWS(t, func(t *testing.T, a *awsAccount) {
 				g := a.add(t, sim.Spec{Size: 2})
-				a.update(g, awsSellOut)
+				a.update(g, awsOutOfCapacity)
 				store := a.runStore(t)
 				require.NoError(t, store.Increase(t.Context(), g.ID, 2, nil))
 				time.Sleep(10*time.Second + time.Millisecond)
@@ -96,7 +96,7 @@ func TestAWSPoolKeepsALaunchThatLandsAsPlaceholdersAreDeleted(t *testing.T) {
 				a.before(justBefore, func() { a.land(g) })
 				require.NoError(t, store.Delete(t.Context(), g.ID, placeholders))
 
-				a.wantSettled(t, g, 3)
+				a.wantAfterScaleIn(t, g, 3)
 				if p := store.pool(t, g.ID); p.Target != 3 || len(store.ids(t, g.ID, cloud.Running)) != 3 {
 					t.Errorf("the pool has target %d and instances %+v", p.Target, p.Instances)
 				}
@@ -111,7 +111,7 @@ func TestAWSPoolAtItsMinimumCannotRelaunch(t *testing.T) {
 		g, other := a.add(t, sim.Spec{Min: 2, Size: 2, Spot: true}), a.add(t, sim.Spec{Name: "other", Max: 100})
 		store := a.runStore(t)
 		a.update(g, func(group *sim.Group) {
-			awsSellOut(group)
+			awsOutOfCapacity(group)
 			group.Replace(group.Instances[0].Name)
 		})
 
@@ -125,8 +125,8 @@ func TestAWSPoolAtItsMinimumCannotRelaunch(t *testing.T) {
 			}
 			require.NoError(t, store.Increase(t.Context(), other.ID, 1, nil))
 		}
-		a.wantSettled(t, g, 2)
-		a.wantSettled(t, other, 12)
+		a.wantAfterScaleIn(t, g, 2)
+		a.wantAfterScaleIn(t, other, 12)
 		if writes := a.Faults().Calls(sim.Writes); writes != 12 {
 			t.Errorf("made %d writes, want only the other pool's 12", writes)
 		}
@@ -144,7 +144,7 @@ func TestAWSPoolOfAnotherCluster(t *testing.T) {
 			wantError(t, store.Delete(t.Context(), ours.ID, idsIn(theirs, cloud.Running)), pool.ErrInvalid)
 			time.Sleep(20 * time.Minute)
 		}
-		a.wantSettled(t, theirs, 2)
+		a.wantAfterScaleIn(t, theirs, 2)
 	})
 }
 
@@ -186,10 +186,10 @@ func TestAWSPoolDecrease(t *testing.T) {
 		store := a.runStore(t)
 
 		require.NoError(t, store.Decrease(t.Context(), short.ID, 2))
-		a.wantSettled(t, short, 2)
+		a.wantAfterScaleIn(t, short, 2)
 
 		wantError(t, store.Decrease(t.Context(), full.ID, 2), pool.ErrRefused)
-		a.wantSettled(t, full, 4)
+		a.wantAfterScaleIn(t, full, 4)
 		if listed := store.ids(t, full.ID, cloud.Running); len(listed) != 4 {
 			t.Errorf("listed %q, want all four", listed)
 		}
@@ -197,7 +197,7 @@ func TestAWSPoolDecrease(t *testing.T) {
 }
 
 // kubernetes/autoscaler#5411
-func TestAWSPoolDeletesAHeldInstanceOnce(t *testing.T) {
+func TestAWSPoolDeletesAnInstanceInALifecycleHookOnce(t *testing.T) {
 	for name, trouble := range map[string]func(*awsAccount){
 		"as it comes":       func(*awsAccount) {},
 		"with stale reads":  func(a *awsAccount) { a.Fleet().Freeze() },
@@ -213,7 +213,7 @@ func TestAWSPoolDeletesAHeldInstanceOnce(t *testing.T) {
 					require.NoError(t, store.Delete(t.Context(), g.ID, []string{g.Instances[0].ID}))
 					time.Sleep(10 * time.Second)
 				}
-				a.wantSettled(t, g, 3)
+				a.wantAfterScaleIn(t, g, 3)
 				if calls := a.calls(awsTerminate); calls != 1 {
 					t.Errorf("terminated %d times", calls)
 				}
@@ -233,8 +233,8 @@ func TestAWSPoolsScaleBesideBrokenOnes(t *testing.T) {
 		wantMention(t, "no x86_64 instance type meets", store.pool(t, unmatched.ID).Faults.Strings()...)
 		wantMention(t, `"weighted" is not managed: an instance type has weight 2`, fmt.Sprint(store.Increase(t.Context(), weighted.ID, 1, nil)))
 		require.NoError(t, store.Increase(t.Context(), sound.ID, 1, nil))
-		a.wantSettled(t, weighted, 0)
-		a.wantSettled(t, sound, 1)
+		a.wantAfterScaleIn(t, weighted, 0)
+		a.wantAfterScaleIn(t, sound, 1)
 	})
 }
 
@@ -271,7 +271,7 @@ func TestAWSPoolOfForeignProviderIDs(t *testing.T) {
 func TestAWSPoolReportsAStockOutWithinSeconds(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		g := a.add(t, sim.Spec{})
-		a.update(g, awsSellOut)
+		a.update(g, awsOutOfCapacity)
 		store := a.runStore(t)
 		for order := range 2 {
 			require.NoError(t, store.Increase(t.Context(), g.ID, 1, nil))
@@ -286,14 +286,14 @@ func TestAWSPoolReportsAStockOutWithinSeconds(t *testing.T) {
 			require.NoError(t, store.Delete(t.Context(), g.ID, store.ids(t, g.ID, cloud.Ordered)))
 			time.Sleep(time.Minute)
 		}
-		a.wantSettled(t, g, 0)
+		a.wantAfterScaleIn(t, g, 0)
 	})
 }
 
 func TestAWSPoolIsChangedWhileItsActivitiesCannotBeRead(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		g := a.add(t, sim.Spec{Size: 2})
-		a.update(g, awsSellOut)
+		a.update(g, awsOutOfCapacity)
 		store := a.runStore(t)
 		require.NoError(t, store.Increase(t.Context(), g.ID, 2, nil))
 		time.Sleep(10 * time.Second)
@@ -305,7 +305,7 @@ func TestAWSPoolIsChangedWhileItsActivitiesCannotBeRead(t *testing.T) {
 			t.Errorf("launches were failing since %v, and now since %v", failingSince, p.FailingSince)
 		}
 		require.NoError(t, store.Delete(t.Context(), g.ID, idsIn(g, cloud.Running)[:1]))
-		a.wantSettled(t, g, 4)
+		a.wantAfterScaleIn(t, g, 4)
 	})
 }
 

@@ -92,7 +92,7 @@ func (a *awsAccount) wantProtected(t *testing.T, g cloud.Group, want ...string) 
 	}
 }
 
-func TestAWSProtectionIsLiftedAfterARestart(t *testing.T) {
+func TestAWSProtectionIsRemovedAfterARestart(t *testing.T) {
 	for name, edit := range map[string]func(*aws.Config){
 		"with the same config":             func(*aws.Config) {},
 		"that no longer selects the group": func(selection *aws.Config) { selection.Tags = map[string]string{"other": ""} },
@@ -139,7 +139,7 @@ func TestAWSProtectionRecordedByAnEarlierReleaseIsRemoved(t *testing.T) {
 }
 
 // After an edit of `clouds`, nothing calls the Cloud that set the protection.
-func TestAWSProtectionIsLiftedWithNoFurtherCall(t *testing.T) {
+func TestAWSProtectionIsRemovedWithNoFurtherCall(t *testing.T) {
 	for name, err := range map[string]error{"recorded": nil, "while the cluster is unreachable": errors.New("unreachable")} {
 		t.Run(name, func(t *testing.T) {
 			inAWS(t, func(t *testing.T, a *awsAccount) {
@@ -163,7 +163,7 @@ func TestAWSProtectionThatIsDeniedLeavesNoRecord(t *testing.T) {
 	})
 }
 
-func TestAWSProtectionOfANamesakeInAnotherAccountIsLeft(t *testing.T) {
+func TestAWSProtectionOfTheSameNameInAnotherAccountIsLeft(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		store := newClusterStore(nil)
 		first := a.startProcess(t, a.Selection(), store)
@@ -183,7 +183,7 @@ func TestAWSProtectionOfANamesakeInAnotherAccountIsLeft(t *testing.T) {
 	})
 }
 
-func TestAWSProbeOfATerminationLeavesProtectionAsItWas(t *testing.T) {
+func TestAWSCheckOfATerminationLeavesProtectionAsItWas(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		g := a.add(t, sim.Spec{Size: 2})
 		a.update(g, func(group *sim.Group) { group.Instances[0].Protected = true })

@@ -73,9 +73,9 @@ func TestAWSObservedNodes(t *testing.T) {
 			awsWantAllocatable(t, m, map[corev1.ResourceName]string{"cpu": node.cpu, "pods": node.pods})
 
 			observed := resource.MustParse(node.memory)
-			actual, template, floor, builtIn := observed.Value(), m.Allocatable.Memory().Value(), m.MinAllocatable.Memory().Value(), node.nominalMiB<<20
-			if floor > actual || template < actual || template >= builtIn {
-				t.Errorf("%s: want floor %d <= real %d <= template %d < built-in %d", node.instanceType, floor, actual, template, builtIn)
+			actual, template, minimum, builtIn := observed.Value(), m.Allocatable.Memory().Value(), m.MinAllocatable.Memory().Value(), node.nominalMiB<<20
+			if minimum > actual || template < actual || template >= builtIn {
+				t.Errorf("%s: want minimum %d <= real %d <= template %d < built-in %d", node.instanceType, minimum, actual, template, builtIn)
 			}
 			excess := func(claimed int64) float64 { return 100 * float64(claimed-actual) / float64(actual) }
 			t.Logf("| %s | %s | %s | %d | %d | +%.1f%% | +%.1f%% |", node.instanceType, node.cpu, node.pods, actual>>20, template>>20, excess(template), excess(builtIn))
@@ -87,8 +87,8 @@ func TestAWSObservedDisks(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		for giB, actual := range map[int32]int64{20: 18242267924, 50: 47233297124, 80: 76224326324} {
 			m := a.machineOf(t, sim.Spec{Name: fmt.Sprint("disk-", giB)}, awssim.Setup{Template: awsVolume("/dev/xvda", giB), Image: awsEKSImage})
-			if floor, template := m.MinAllocatable.StorageEphemeral().Value(), m.Allocatable.StorageEphemeral().Value(); floor > actual || template < actual || template > actual+actual/1000 {
-				t.Errorf("%dGi: got %d to %d, want at most 0.1%% over %d", giB, floor, template, actual)
+			if minimum, template := m.MinAllocatable.StorageEphemeral().Value(), m.Allocatable.StorageEphemeral().Value(); minimum > actual || template < actual || template > actual+actual/1000 {
+				t.Errorf("%dGi: got %d to %d, want at most 0.1%% over %d", giB, minimum, template, actual)
 			}
 		}
 	})

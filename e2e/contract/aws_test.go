@@ -72,7 +72,7 @@ func (a *awsAccount) before(operation string, event func()) {
 	a.Faults().Inject(sim.Fault{Match: sim.Operation(operation), Times: 1, Before: event})
 }
 
-func (a *awsAccount) forbid(operations ...string) (lift func()) {
+func (a *awsAccount) forbid(operations ...string) (removeFault func()) {
 	return a.Faults().Inject(sim.Fault{Match: sim.Operation(operations...), Effect: sim.Forbid})
 }
 

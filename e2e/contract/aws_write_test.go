@@ -50,12 +50,12 @@ func (a *awsAccount) land(g cloud.Group) {
 	})
 }
 
-// wantSettled waits for AWS to act on any surplus, and checks what is left.
-func (a *awsAccount) wantSettled(t *testing.T, g cloud.Group, target int, victims ...string) {
+// wantAfterScaleIn waits for AWS to act on any surplus, and checks what is left.
+func (a *awsAccount) wantAfterScaleIn(t *testing.T, g cloud.Group, target int, victims ...string) {
 	t.Helper()
 	time.Sleep(2 * awsScaleInDelay)
 	if truth := a.Fleet().Group(g.Name); truth.Target() != target || !slices.Equal(truth.Victims, victims) {
-		t.Errorf("the target is %d and AWS ended %q, want %d and %q", truth.Target(), truth.Victims, target, victims)
+		t.Errorf("the target is %d and AWS terminated %q, want %d and %q", truth.Target(), truth.Victims, target, victims)
 	}
 }
 
@@ -79,7 +79,7 @@ func TestAWSNeverRetriesATermination(t *testing.T) {
 		inAWS(t, func(t *testing.T, a *awsAccount) {
 			g := loseOneReply(t, a)
 			wantError(t, a.Delete(t.Context(), g, []string{g.Instances[0].ID}), cloud.ErrOutcomeUnknown)
-			a.wantSettled(t, g, 2)
+			a.wantAfterScaleIn(t, g, 2)
 		})
 	})
 	t.Run("the SDK's default costs a second machine", func(t *testing.T) {
@@ -90,7 +90,7 @@ func TestAWSNeverRetriesATermination(t *testing.T) {
 				InstanceId: &instances[0].Name, ShouldDecrementDesiredCapacity: new(true),
 			})
 			require.NoError(t, err)
-			a.wantSettled(t, g, 1, instances[1].Name)
+			a.wantAfterScaleIn(t, g, 1, instances[1].Name)
 		})
 	})
 }
@@ -126,7 +126,7 @@ func TestAWSKeepsToTheGroupsBounds(t *testing.T) {
 		err := a.Delete(t.Context(), g, idsIn(g, cloud.Running))
 		wantError(t, err, cloud.ErrRejected)
 		wantMention(t, "desiredSize equals minSize", err.Error())
-		a.wantSettled(t, g, 2)
+		a.wantAfterScaleIn(t, g, 2)
 	})
 }
 
@@ -138,7 +138,7 @@ func TestAWSCancelRacesWithALaunch(t *testing.T) {
 			a.before(awsProtect, func() { a.land(g) })
 			wantError(t, a.Cancel(t.Context(), g, 2), cloud.ErrRejected)
 			require.NoError(t, a.Cancel(t.Context(), a.wantSize(t, g, 4, 3), 1))
-			a.wantSettled(t, g, 3)
+			a.wantAfterScaleIn(t, g, 3)
 		})
 	})
 	t.Run("it lands between the read and the write", func(t *testing.T) {
@@ -147,7 +147,7 @@ func TestAWSCancelRacesWithALaunch(t *testing.T) {
 			a.forbid(awsProtect)
 			a.before(awsResize, func() { a.land(g) })
 			wantError(t, a.Cancel(t.Context(), g, 2), cloud.ErrOutcomeUnknown)
-			a.wantSettled(t, g, 3)
+			a.wantAfterScaleIn(t, g, 3)
 		})
 	})
 	t.Run("a plain write there costs a running machine", func(t *testing.T) {
@@ -157,16 +157,16 @@ func TestAWSCancelRacesWithALaunch(t *testing.T) {
 			a.before(awsResize, func() { a.land(g) })
 			_, err := a.plainSDK(t).SetDesiredCapacity(t.Context(), &autoscaling.SetDesiredCapacityInput{AutoScalingGroupName: &g.Name, DesiredCapacity: new(int32(2))})
 			require.NoError(t, err)
-			a.wantSettled(t, g, 2, oldest)
+			a.wantAfterScaleIn(t, g, 2, oldest)
 		})
 	})
-	t.Run("it lands after the write, and only it can be ended", func(t *testing.T) {
+	t.Run("it lands after the write, and only it can be terminated", func(t *testing.T) {
 		inAWS(t, func(t *testing.T, a *awsAccount) {
 			g := a.addStalledGroup(t)
 			require.NoError(t, a.Cancel(t.Context(), g, 2))
 			a.land(g)
 			a.list(t)
-			a.wantSettled(t, g, 2, "i-late")
+			a.wantAfterScaleIn(t, g, 2, "i-late")
 		})
 	})
 	t.Run("the window that remains without protection", func(t *testing.T) {
@@ -176,7 +176,7 @@ func TestAWSCancelRacesWithALaunch(t *testing.T) {
 			a.forbid(awsProtect)
 			require.NoError(t, a.Cancel(t.Context(), g, 2))
 			a.land(g)
-			a.wantSettled(t, g, 2, oldest)
+			a.wantAfterScaleIn(t, g, 2, oldest)
 		})
 	})
 }
@@ -195,7 +195,7 @@ func TestAWSRacesWithSomeoneElsesResize(t *testing.T) {
 			g := a.addStalledGroup(t)
 			a.before(awsProtect, raise(a, g, time.Hour))
 			wantError(t, a.Cancel(t.Context(), g, 2), cloud.ErrRejected)
-			a.wantSettled(t, g, 8)
+			a.wantAfterScaleIn(t, g, 8)
 		})
 	})
 	t.Run("a cancellation keeps their machines", func(t *testing.T) {
@@ -203,7 +203,7 @@ func TestAWSRacesWithSomeoneElsesResize(t *testing.T) {
 			g := a.addStalledGroup(t)
 			a.before(awsResize, raise(a, g, 0))
 			wantError(t, a.Cancel(t.Context(), g, 2), cloud.ErrOutcomeUnknown)
-			a.wantSettled(t, g, 8)
+			a.wantAfterScaleIn(t, g, 8)
 		})
 	})
 	t.Run("an increase keeps their machines", func(t *testing.T) {
@@ -211,7 +211,7 @@ func TestAWSRacesWithSomeoneElsesResize(t *testing.T) {
 			g := a.addStalledGroup(t)
 			a.before(awsResize, raise(a, g, 0))
 			require.NoError(t, a.Increase(t.Context(), g, 1))
-			a.wantSettled(t, g, 8)
+			a.wantAfterScaleIn(t, g, 8)
 		})
 	})
 	t.Run("the window that remains: their order is lost, but no machine", func(t *testing.T) {
@@ -219,7 +219,7 @@ func TestAWSRacesWithSomeoneElsesResize(t *testing.T) {
 			g := a.addStalledGroup(t)
 			a.before(awsResize, raise(a, g, time.Hour))
 			require.NoError(t, a.Increase(t.Context(), g, 1))
-			a.wantSettled(t, g, 5)
+			a.wantAfterScaleIn(t, g, 5)
 		})
 	})
 }
@@ -231,11 +231,11 @@ func TestAWSStaleReadDoesNotRestoreADeletedSize(t *testing.T) {
 		require.NoError(t, a.Delete(t.Context(), g, idsIn(g, cloud.Running)[1:]))
 		g.Target, g.Instances = 1, g.Instances[:1]
 		require.NoError(t, a.Increase(t.Context(), g, 1))
-		a.wantSettled(t, g, 2)
+		a.wantAfterScaleIn(t, g, 2)
 	})
 }
 
-func TestAWSLiftsOnlyItsOwnProtection(t *testing.T) {
+func TestAWSRemovesOnlyItsOwnProtection(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		g := a.add(t, sim.Spec{Size: 120, Max: 200})
 		a.update(g, func(group *sim.Group) {

@@ -177,7 +177,7 @@ func TestZoneThatIsDownIsReportedAtTheFirstDeadline(t *testing.T) {
 	})
 }
 
-func TestIncreaseWithoutAReadEndsNoNode(t *testing.T) {
+func TestIncreaseWithoutAReadTerminatesNoNode(t *testing.T) {
 	serveAWS(t, func(s *served) {
 		s.during(45*time.Second, sim.Fault{Match: sim.Reads, Effect: sim.Throttle})
 		s.change(func(g *sim.Group) {
@@ -228,7 +228,7 @@ func TestDeletingAReplacedInstanceMakesNoRoom(t *testing.T) {
 		})
 		require.NoError(s.T, s.delete(lost))
 		wantError(s.T, s.store.Increase(s.call(), s.group.ID, 1, nil), pool.ErrOutOfBounds)
-		s.holds(6)
+		s.wantTarget(6)
 	})
 }
 
@@ -241,6 +241,6 @@ func TestGCEDeletingACancelledOrderMakesNoRoom(t *testing.T) {
 		// No read says which two went, so the order that is still listed may be one of them.
 		require.NoError(s.T, s.delete(s.ids(cloud.Ordered)...))
 		require.NoError(s.T, s.store.Increase(s.call(), s.group.ID, 6-s.pool().Target, nil))
-		s.holds(6)
+		s.wantTarget(6)
 	})
 }

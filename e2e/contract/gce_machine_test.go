@@ -83,11 +83,11 @@ func TestGCEFlexibilityPolicy(t *testing.T) {
 		t.Errorf("got %+v", m)
 	}
 	if m.MinAllocatable.Memory().Value() > 8<<30 {
-		t.Errorf("the floor of %s overlooks the type with 8Gi", m.MinAllocatable.Memory())
+		t.Errorf("the minimum of %s overlooks the type with 8Gi", m.MinAllocatable.Memory())
 	}
 }
 
-func TestGCEInstanceOfATypeNoLongerOfferedHasNoLaunchConfig(t *testing.T) {
+func TestGCEInstanceOfATypeNoLongerAllowedHasNoLaunchConfig(t *testing.T) {
 	for machineType, current := range map[string]bool{"e2-standard-4": true, "e2-standard-2": false} {
 		traits := flexible("e2-standard-4", "e2-standard-8")
 		traits.Member = func(member *compute.ManagedInstance) {

@@ -54,8 +54,8 @@ func (p gcePools) ownerOf(providerID string) string {
 	return reply.GetNodeGroup().GetId()
 }
 
-// soldOut returns the instances that the autoscaler is told have run into a stock-out.
-func (p gcePools) soldOut(id string) []string {
+// outOfCapacity returns the instances that the autoscaler sees as out of capacity.
+func (p gcePools) outOfCapacity(id string) []string {
 	p.t.Helper()
 	reply, err := p.server.NodeGroupNodes(p.t.Context(), &externalgrpc.NodeGroupNodesRequest{Id: id})
 	require.NoError(p.t, err)
@@ -188,7 +188,7 @@ func TestGCESpotVMThatCannotBeRecreated(t *testing.T) {
 	}})
 	s.sim.Fleet().Update("spot", func(g *sim.Group) { g.Failure, g.Find(path.Base(lost)).Phase = &sim.Failure{}, sim.Ordered })
 	p.relist()
-	if failed := p.soldOut(id); len(failed) != 1 || failed[0] != lost {
+	if failed := p.outOfCapacity(id); len(failed) != 1 || failed[0] != lost {
 		t.Fatalf("%v are reported as failed, want %s", failed, lost)
 	}
 	require.NoError(t, p.Delete(t.Context(), id, []string{lost}))
@@ -199,15 +199,15 @@ func TestGCESpotVMThatCannotBeRecreated(t *testing.T) {
 	wantRunning(t, s.sim, "spot", 3)
 }
 
-func TestGCESoldOutZoneIsReportedAtTheFirstRead(t *testing.T) {
+func TestGCEZoneOutOfCapacityIsReportedAtTheFirstRead(t *testing.T) {
 	s := startGCE(t)
-	soldOut, spare := s.addGroup(sim.Spec{Name: "in-a"}), s.addGroup(sim.Spec{Name: "in-b", Zones: []string{"b"}})
+	outOfCapacity, spare := s.addGroup(sim.Spec{Name: "in-a"}), s.addGroup(sim.Spec{Name: "in-b", Zones: []string{"b"}})
 	s.sim.Fleet().Update("in-a", func(g *sim.Group) { g.Failure = &sim.Failure{} })
 	p := s.pools(t)
 
-	require.NoError(t, p.Increase(t.Context(), soldOut, 3, nil))
+	require.NoError(t, p.Increase(t.Context(), outOfCapacity, 3, nil))
 	p.relist()
-	require.NoError(t, p.Delete(t.Context(), soldOut, p.soldOut(soldOut)))
+	require.NoError(t, p.Delete(t.Context(), outOfCapacity, p.outOfCapacity(outOfCapacity)))
 	wantRunning(t, s.sim, "in-a", 0)
 	require.NoError(t, p.Increase(t.Context(), spare, 3, nil))
 	wantRunning(t, s.sim, "in-b", 3)
@@ -224,7 +224,7 @@ func TestGCEOperationOutlivesTheCaller(t *testing.T) {
 	s.sim.Faults().Inject(sim.Fault{Match: sim.Operation("zoneOperations.wait"), Before: leave})
 	require.NoError(t, p.Increase(caller, id, 2, nil))
 
-	// A pool's writes take turns, so this one waits for the end of the first.
+	// A pool's writes run one at a time, so this one waits for the first.
 	require.NoError(t, p.Increase(t.Context(), id, 1, nil))
 	wantRunning(t, s.sim, "workers", 3)
 	s.wantWrites(t, "createInstances", "createInstances")

@@ -214,7 +214,7 @@ func TestGCEOneProjectsFailureIsItsOwn(t *testing.T) {
 	}
 }
 
-func TestGCERefusesAGroupThatWouldFightBack(t *testing.T) {
+func TestGCERefusesAGroupThatWouldUndoChanges(t *testing.T) {
 	s := startGCE(t)
 	redistributing := managed(func(m *compute.InstanceGroupManager) { m.UpdatePolicy.InstanceRedistributionType = "PROACTIVE" })
 	refusals := map[string]string{
@@ -236,11 +236,11 @@ func TestGCEAutoscalerThatCannotBeRead(t *testing.T) {
 	s := startGCE(t).with(gcesim.Group{AutoscalerMode: "OFF"})
 	s.add(t, sim.Spec{})
 
-	lift := s.sim.Faults().Inject(sim.Fault{Match: sim.Operation("autoscalers.get"), Effect: sim.Fail})
+	removeFault := s.sim.Faults().Inject(sim.Fault{Match: sim.Operation("autoscalers.get"), Effect: sim.Fail})
 	if refusal := s.list(t)[0].Refusal.String(); refusal != "" {
-		t.Errorf("a passing failure led to the refusal %q", refusal)
+		t.Errorf("a transient failure led to the refusal %q", refusal)
 	}
-	lift()
+	removeFault()
 	s.sim.Faults().Inject(sim.Fault{Match: sim.Operation("autoscalers.get"), Effect: sim.Forbid})
 	if refusal := s.list(t)[0].Refusal.String(); !strings.Contains(refusal, "compute.autoscalers.get") {
 		t.Errorf("the refusal %q does not name the permission", refusal)

@@ -100,21 +100,21 @@ func TestGCERetriesAWriteUnderOneRequestID(t *testing.T) {
 	}
 }
 
-func TestGCETellsARateLimitFromAMissingPermission(t *testing.T) {
+func TestGCEDistinguishesARateLimitFromAMissingPermission(t *testing.T) {
 	s := startGCE(t)
 	g := s.add(t, sim.Spec{})
 
-	lift := s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: sim.Forbid})
+	removeFault := s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: sim.Forbid})
 	wantOnly(t, s.Increase(t.Context(), g, 1), cloud.ErrForbidden)
 	if calls := s.sim.Faults().Calls(sim.Writes); calls != 1 {
 		t.Errorf("a forbidden write was sent %d times", calls)
 	}
-	lift()
+	removeFault()
 	s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: sim.Throttle})
 	wantOnly(t, s.Increase(t.Context(), g, 1), cloud.ErrThrottled)
 }
 
-func TestGCERefusalAfterALostReplyProvesNothing(t *testing.T) {
+func TestGCERejectionAfterALostReplyProvesNothing(t *testing.T) {
 	s := startGCE(t)
 	g := s.add(t, sim.Spec{})
 	s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1, Effect: sim.LoseReply})
@@ -123,7 +123,7 @@ func TestGCERefusalAfterALostReplyProvesNothing(t *testing.T) {
 	s.wantSize(t, g, 1, 1)
 }
 
-func TestGCEFollowsAnOperationToItsEnd(t *testing.T) {
+func TestGCEWaitsForAnOperationToFinish(t *testing.T) {
 	s := startGCE(t)
 	g := s.add(t, sim.Spec{})
 	s.project.Behave(gcesim.Behaviour{OperationDelay: 300 * time.Millisecond})
@@ -136,7 +136,7 @@ func TestGCEFollowsAnOperationToItsEnd(t *testing.T) {
 	s.wantSize(t, g, 2, 2)
 }
 
-func TestGCEOperationThatCannotBeFollowed(t *testing.T) {
+func TestGCEOperationThatCannotBeRead(t *testing.T) {
 	s := startGCE(t)
 	g := s.add(t, sim.Spec{})
 	s.project.Behave(gcesim.Behaviour{OperationDelay: time.Hour})
@@ -237,7 +237,7 @@ func TestGCEDeletesQueuedInstancesByName(t *testing.T) {
 
 func TestGCERegionalOrdersWithNoZoneYet(t *testing.T) {
 	s := startGCE(t).with(queuedOrders)
-	soldOut := func(spec sim.Spec) cloud.Group {
+	outOfCapacity := func(spec sim.Spec) cloud.Group {
 		g := s.add(t, spec)
 		s.update(g, func(group *sim.Group) { group.Failure = &sim.Failure{} })
 		require.NoError(t, s.Increase(t.Context(), g, 2))
@@ -247,11 +247,11 @@ func TestGCERegionalOrdersWithNoZoneYet(t *testing.T) {
 		return g
 	}
 
-	empty := soldOut(sim.Spec{Name: "empty", Zones: twoZones})
+	empty := outOfCapacity(sim.Spec{Name: "empty", Zones: twoZones})
 	require.NoError(t, s.Cancel(t.Context(), empty, 2))
 	s.wantSize(t, empty, 0, 0)
 
-	inUse := soldOut(sim.Spec{Name: "in-use", Zones: twoZones, Size: 1})
+	inUse := outOfCapacity(sim.Spec{Name: "in-use", Zones: twoZones, Size: 1})
 	wantOnly(t, s.Cancel(t.Context(), inUse, 2), cloud.ErrRejected)
 	s.wantSize(t, inUse, 3, 1)
 }

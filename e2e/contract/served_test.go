@@ -123,20 +123,20 @@ func (s *served) ids(state cloud.State) []string {
 	return idsIn(cloud.Group{Instances: s.pool().Instances}, state)
 }
 
-// holds checks the cloud's target, and that it has ended no machine by its own choice.
-func (s *served) holds(target int) {
+// wantTarget checks the cloud's target, and that it has terminated no instance by its own choice.
+func (s *served) wantTarget(target int) {
 	s.Helper()
 	if g := s.sim.Fleet().Group(s.group.Name); g.Target() != target || len(g.Victims) > 0 {
 		s.Fatalf("the cloud has target %d and victims %v, want %d and none", g.Target(), g.Victims, target)
 	}
 }
 
-// staysAt is holds, now and once every fault, lag and doubt is over.
+// staysAt is wantTarget, now and again once no fault, stale read or pending write remains.
 func (s *served) staysAt(target int) {
 	s.Helper()
-	s.holds(target)
+	s.wantTarget(target)
 	time.Sleep(10 * time.Minute)
-	if s.holds(target); s.pool().Target != target {
+	if s.wantTarget(target); s.pool().Target != target {
 		s.Fatalf("the pool shows target %d, want %d", s.pool().Target, target)
 	}
 }

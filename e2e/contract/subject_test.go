@@ -83,7 +83,7 @@ func wantError(t *testing.T, err, want error) {
 	}
 }
 
-// wantOnly checks that an error is of one kind, since each tells the caller something else.
+// wantOnly checks that an error is of one kind, since each means something else to the caller.
 func wantOnly(t *testing.T, err, want error) {
 	t.Helper()
 	for _, kind := range []error{cloud.ErrRejected, cloud.ErrForbidden, cloud.ErrNotFound, cloud.ErrThrottled, cloud.ErrOutcomeUnknown} {

@@ -14,7 +14,7 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// runContract holds a cloud to the contract, with a new subject for each clause.
+// runContract tests a cloud against the contract, with a new subject for each clause.
 func runContract(t *testing.T, start func(*testing.T) subject) {
 	t.Helper()
 	for _, clause := range clauses {
@@ -247,7 +247,7 @@ func parksOutsideTarget(t *testing.T, s subject) {
 	}
 }
 
-// survivesLostReply lets a cloud either settle the write itself or say that it cannot.
+// survivesLostReply lets a cloud either find out the write's outcome itself or say that it cannot.
 func survivesLostReply(t *testing.T, s subject) {
 	g := s.add(t, sim.Spec{Size: 3})
 	s.update(g, func(group *sim.Group) { group.DeleteDelay = time.Hour })
@@ -269,11 +269,11 @@ func replacesUnconfirmedGrowth(t *testing.T, s subject) {
 	for name, effect := range map[string]sim.Effect{"applied": sim.LoseReply, "dropped": sim.Fail} {
 		g := s.add(t, sim.Spec{Name: name, Size: 2})
 		thaw := s.sim.Fleet().Freeze()
-		lift := s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: effect})
+		removeFault := s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: effect})
 		wantError(t, s.Increase(t.Context(), g, 3), cloud.ErrOutcomeUnknown)
-		lift()
+		removeFault()
 
-		// A cloud may refuse the repeat of one that was applied.
+		// A cloud may reject the repeat of one that was applied.
 		if err := s.Increase(t.Context(), s.wantSize(t, g, 2, 2), 3); effect == sim.Fail {
 			require.NoError(t, err)
 		}

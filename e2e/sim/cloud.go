@@ -1,6 +1,6 @@
-// Package sim is the part of the cloud simulators that both clouds share: a
-// fleet of groups that launch and end machines over time, and faults to inject
-// into API calls. Its subpackages put one cloud's HTTP API in front of it.
+// Package sim is the part of the cloud simulators that both clouds share: a fleet of groups
+// that launch and terminate instances over time, and faults to inject into API calls. Its
+// subpackages put one cloud's HTTP API in front of it.
 package sim
 
 import (
@@ -22,7 +22,7 @@ type Cloud interface {
 	// spec.Name, and returns the ID that the autoscaler knows it by.
 	AddGroup(spec Spec) string
 	// Node is what the kubelet of an instance would register: provider ID, the
-	// cloud's labels, the group's declared traits, and the machine's real size.
+	// cloud's labels, the group's declared labels and taints, and the machine's real size.
 	Node(instance Instance) *corev1.Node
 	// Config selects every group that AddGroup made.
 	Config() config.Cloud
@@ -38,7 +38,7 @@ type Spec struct {
 	Name string
 	// Min and Max are set on the group where the cloud has such bounds.
 	Min, Max int
-	// Size is the number of machines that are running from the start.
+	// Size is the number of instances that are running from the start.
 	Size int
 	// Zones are suffixes such as "a", the default.
 	Zones []string

@@ -14,8 +14,7 @@ type Effect string
 const (
 	// Proceed serves the call as usual.
 	Proceed Effect = ""
-	// Throttle, Forbid and Fail refuse the call: for its rate, for a missing
-	// permission, and with a 5xx.
+	// Throttle, Forbid and Fail reject the call: for its rate, for a missing permission, and with a 5xx.
 	Throttle Effect = "throttle"
 	Forbid   Effect = "forbid"
 	Fail     Effect = "fail"
@@ -35,7 +34,7 @@ type Call struct {
 type Fault struct {
 	// Match picks the calls; nil picks all.
 	Match func(Call) bool
-	// Times is how many calls to affect; zero means all until it is lifted.
+	// Times is how many calls to affect; zero means all until it is removed.
 	Times int
 	// Before runs first, which places an event between a client's read and its write.
 	Before func()
@@ -54,7 +53,7 @@ func Operation(names ...string) func(Call) bool {
 	return func(call Call) bool { return slices.Contains(names, call.Operation) }
 }
 
-// Faults counts a simulator's calls and decides their fate. The zero value is ready.
+// Faults counts a simulator's calls and applies the injected faults to them. The zero value is ready.
 type Faults struct {
 	mu     sync.Mutex
 	active []*Fault
@@ -62,7 +61,7 @@ type Faults struct {
 }
 
 // Inject adds a fault. Of those that match a call, the oldest applies.
-func (f *Faults) Inject(fault Fault) (lift func()) {
+func (f *Faults) Inject(fault Fault) (remove func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.active = append(f.active, &fault)
@@ -73,8 +72,8 @@ func (f *Faults) Inject(fault Fault) (lift func()) {
 	}
 }
 
-// Admit is called by a simulator before it serves a call.
-func (f *Faults) Admit(call Call) Effect {
+// Intercept is called by a simulator before it serves a call.
+func (f *Faults) Intercept(call Call) Effect {
 	fault := f.take(call)
 	if fault.Before != nil {
 		fault.Before()

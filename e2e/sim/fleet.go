@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// Fleet is the truth about a simulated cloud's groups. Time passes whenever it
-// is looked at, so it needs no goroutine. The zero value is empty and ready.
+// Fleet is the true state of a simulated cloud's groups. It catches up with the clock
+// whenever it is accessed, so it needs no goroutine. The zero value is empty and ready.
 type Fleet struct {
 	mu      sync.Mutex
 	groups  map[string]*Group
@@ -20,7 +20,7 @@ type Fleet struct {
 	serial  int
 }
 
-// Add creates a group, with its first machines running, and returns its spec
+// Add creates a group, with its first instances running, and returns its spec
 // with the defaults filled in.
 func (f *Fleet) Add(spec Spec) Spec {
 	spec.CPUs = cmp.Or(spec.CPUs, 2)

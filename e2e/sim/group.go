@@ -6,15 +6,15 @@ import (
 	"time"
 )
 
-// Phase is where a simulated instance stands.
+// Phase is the state of a simulated instance.
 type Phase string
 
 // The phases of an instance.
 const (
-	// Ordered is part of the target with no machine yet. AWS does not list it.
+	// Ordered is part of the target that has not launched yet. AWS does not list it.
 	Ordered Phase = "ordered"
 	Running Phase = "running"
-	// Parked is a machine outside the target: on standby or suspended.
+	// Parked is outside the target: on standby or suspended.
 	Parked Phase = "parked"
 	// Deleting has left the target and is listed until the group's DeleteDelay ends.
 	Deleting Phase = "deleting"
@@ -32,17 +32,17 @@ type Instance struct {
 	Version int
 	// Failure is why the last attempt to launch it failed.
 	Failure *Failure
-	// Protected keeps a lowered target from ending the machine.
+	// Protected keeps a lowered target from terminating the instance.
 	Protected bool
 }
 
 // Failure is a cloud's reason for not launching. An empty Code stands for the
-// cloud's usual way of saying that it has sold out.
+// cloud's usual way of saying that it is out of capacity.
 type Failure struct {
 	Code, Message string
 }
 
-// Launch is one attempt to start a machine.
+// Launch is one attempt to start an instance.
 type Launch struct {
 	Instance string
 	Zone     string
@@ -55,11 +55,11 @@ type Group struct {
 	Spec Spec
 	// Version stands for the launch template; raising it starts a new one.
 	Version int
-	// LaunchDelay is the time from an order to its machine, or to its failure.
+	// LaunchDelay is the time from an order to its launch, or to its failure.
 	LaunchDelay time.Duration
 	DeleteDelay time.Duration
 	// ScaleInDelay is how long the cloud takes to act on a target that is below
-	// the number of its machines.
+	// the number of its instances.
 	ScaleInDelay time.Duration
 	// Failure, while set, fails each launch. The cloud keeps retrying.
 	Failure *Failure
@@ -69,10 +69,10 @@ type Group struct {
 
 	// Added and Removed total the changes to the target since the start.
 	Added, Removed int
-	// Victims are the machines that a lowered target ended, which nobody named.
+	// Victims are the instances that the cloud chose to terminate because the target was lowered.
 	Victims []string
 
-	// surplus counts the machines beyond the target that are yet to be ended.
+	// surplus counts the instances beyond the target that are yet to be terminated.
 	surplus      int
 	surplusSince time.Time
 
@@ -119,7 +119,7 @@ func (g *Group) emptiestZone() string {
 }
 
 // Resize sets the target as a cloud does: going down, it drops orders first
-// and then ends the oldest machines that are not protected.
+// and then terminates the oldest instances that are not protected.
 func (g *Group) Resize(target int) {
 	for range target - g.Target() {
 		if g.surplus == 0 {
@@ -147,7 +147,7 @@ func (g *Group) scaleIn() {
 			}
 			g.Victims = append(g.Victims, g.Instances[i].Name)
 		}
-		g.end(g.Instances[i].Name)
+		g.terminate(g.Instances[i].Name)
 	}
 }
 
@@ -159,22 +159,22 @@ func (g *Group) Find(name string) *Instance {
 	return nil
 }
 
-// Delete ends the named instance and lowers the target if it counted towards it.
+// Delete terminates the named instance and lowers the target if it counted towards it.
 func (g *Group) Delete(name string) {
-	if g.end(name) {
+	if g.terminate(name) {
 		g.Removed++
 	}
 }
 
-// Replace ends the named instance and orders another, as a health check or a
+// Replace terminates the named instance and orders another, as a health check or a
 // spot reclaim does.
 func (g *Group) Replace(name string) {
-	if g.end(name) {
+	if g.terminate(name) {
 		g.order("")
 	}
 }
 
-func (g *Group) end(name string) (leftTarget bool) {
+func (g *Group) terminate(name string) (leftTarget bool) {
 	instance := g.Find(name)
 	if instance == nil || instance.Phase == Deleting {
 		return false
@@ -199,7 +199,7 @@ func (g *Group) Launch(name string) {
 	g.Launches = append(g.Launches, Launch{Instance: name, Zone: instance.Zone, At: g.now})
 }
 
-// retryAfter keeps a group with no LaunchDelay from failing at every glance.
+// retryAfter keeps a group with no LaunchDelay from failing at every access.
 const retryAfter = time.Second
 
 func (g *Group) advance(now time.Time) {

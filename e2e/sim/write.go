@@ -11,7 +11,7 @@ type Write struct {
 	// Named are the instances that the call asks to delete.
 	Named []string
 
-	// The fleet fills in the rest. Seen is the group as it was last shown.
+	// The fleet fills in the rest. Seen is the group as the last read returned it.
 	Seen, Before, After Group
 	// Hidden reports that reads are stale, so none can show the write yet.
 	Hidden bool

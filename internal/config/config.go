@@ -1,5 +1,5 @@
-// Package config reads nodeweir's config file and the autoscaler's pool flags
-// into one checked value.
+// Package config reads nodeweir's config file and the autoscaler's pool flags into one
+// checked value. It knows no cloud: each supplies a CloudSchema for its own part.
 package config
 
 import (
@@ -32,10 +32,10 @@ type Guard struct {
 	MaxHold time.Duration
 }
 
-// Pool is the settings of one pool: the sum of the rules that match it.
+// Pool is the settings of one pool, merged from the rules that match it.
 type Pool struct {
 	Min, Max *int
-	// WarmUp is zero where the default applies, which depends on the machine.
+	// WarmUp is zero where the default applies, which depends on whether nodes have accelerators.
 	WarmUp      time.Duration
 	Template    Template
 	HourlyPrice *float64

@@ -8,16 +8,16 @@ import (
 const (
 	// APIVersion is the one version of the file that this release reads.
 	APIVersion = "nodeweir/v1"
-	// MaxFileSize is also the most that a ConfigMap holds.
+	// MaxFileSize is the largest config file, and also the most that fits in a ConfigMap.
 	MaxFileSize = 1 << 20
 )
 
-// Default is the configuration before any file or flag.
-func Default() Config {
+// defaults is the configuration before any file or flag.
+func defaults() Config {
 	return Config{Guard: Guard{Mode: Enforce, MaxHold: 30 * time.Second}}
 }
 
-// A file is a config file that pool flags may yet complete.
+// A file is a parsed config file, before the pool flags are added to it.
 type file struct {
 	Config
 	// entries are the items of `clouds`, with their positions.
@@ -25,7 +25,7 @@ type file struct {
 }
 
 func parseFile(doc *document, data []byte, schemas CloudSchemas) file {
-	f := file{Config: Default()}
+	f := file{Config: defaults()}
 	if len(data) > MaxFileSize {
 		doc.problems = ProblemsError{{Source: doc.name, Cause: "the file is larger than the limit of 1 MiB"}}
 		return f
@@ -50,7 +50,7 @@ func parseFile(doc *document, data []byte, schemas CloudSchemas) file {
 	}
 
 	if doc.exhausted() {
-		doc.problems = ProblemsError{{Source: doc.name, Cause: fmt.Sprintf("the file holds more than %d values, counting those that aliases repeat", maxValues)}}
+		doc.problems = ProblemsError{{Source: doc.name, Cause: fmt.Sprintf("the file has more than %d values, counting those that aliases repeat", maxValues)}}
 	}
 	return f
 }

@@ -42,7 +42,7 @@ func TestFlagsSelectGroups(t *testing.T) {
 			source: config.Source{Discovery: []string{"asg:tag=enabled, cluster = a=b", "ASG:tag=aws:team="}},
 			want:   []config.Cloud{&aws.Config{Tags: map[string]string{"enabled": "", "cluster": "a=b", "aws:team": ""}}},
 		},
-		"a name may hold colons and commas": {
+		"a name may contain colons and commas": {
 			source: config.Source{Nodes: []string{"1:4:a:b,c"}},
 			want:   []config.Cloud{&aws.Config{Names: []string{"a:b,c"}}},
 		},

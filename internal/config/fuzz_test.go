@@ -29,8 +29,8 @@ func FuzzFlags(f *testing.F) {
 	})
 }
 
-// checkOutcome holds any input to one of two ends: problems that each have a
-// cause, or a config that the rest of nodeweir can take on trust.
+// checkOutcome checks that any input gives either problems that each have a cause, or a
+// config that the rest of nodeweir can rely on.
 func checkOutcome(t *testing.T, cfg config.Config, err error) {
 	t.Helper()
 	if err != nil {
@@ -50,7 +50,7 @@ func checkOutcome(t *testing.T, cfg config.Config, err error) {
 	}
 	for _, rule := range cfg.Pools {
 		if rule.Match == "" || rule.Min != nil && (*rule.Min < 0 || rule.Max != nil && *rule.Min > *rule.Max) || rule.TargetUtilization > 1 {
-			t.Fatalf("unsound rule: %+v", rule)
+			t.Fatalf("invalid rule: %+v", rule)
 		}
 		windows := rule.Removals.Windows
 		for _, schedule := range rule.Schedules {
@@ -58,7 +58,7 @@ func checkOutcome(t *testing.T, cfg config.Config, err error) {
 		}
 		for _, w := range windows {
 			if w.Start == nil || w.Start.Location == nil || w.Duration <= 0 {
-				t.Fatalf("unsound window: %+v", w)
+				t.Fatalf("invalid window: %+v", w)
 			}
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// AutoscalingOptions are the autoscaler's per-group settings. Nil keeps its default.
+// AutoscalingOptions are the autoscaler's per-group settings. A nil field keeps the autoscaler's default.
 type AutoscalingOptions struct {
 	ScaleDownUtilizationThreshold    *float64
 	ScaleDownGPUUtilizationThreshold *float64
@@ -76,7 +76,7 @@ func ParseShare(text string) (float64, error) {
 	if percent {
 		share /= 100
 	}
-	// Written so that NaN fails too.
+	// The test is written so that NaN fails too.
 	if inRange := share >= 0 && share <= 1; err != nil || !inRange {
 		return 0, ValueError{Message: fmt.Sprintf("%q is not a share from 0 to 1", text), Fix: "write 0.7 or 70%"}
 	}

@@ -7,8 +7,8 @@ import (
 	"github.com/robfig/cron/v3"
 )
 
-// Policy shapes a pool's size beyond its bounds. The zero value of each field
-// turns that part off.
+// Policy controls a pool's size and its removals beyond its bounds. The zero value of each
+// field turns that part off.
 type Policy struct {
 	// TargetUtilization is the share of the room left after DaemonSets that
 	// workload requests should stay under. It is above 0 and at most 1.
@@ -24,7 +24,7 @@ type Schedule struct {
 	Min int
 }
 
-// Removals paces and confines the removal of a pool's nodes.
+// Removals limits how often and when a pool's nodes are removed.
 type Removals struct {
 	MinInterval time.Duration
 	// Windows are the times when a removal may start. None means at any time.
@@ -40,8 +40,8 @@ type Window struct {
 	Duration time.Duration
 }
 
-// policyOff marks the settings that a rule turns off again, which a zero value
-// could not tell from those that it leaves alone.
+// policyOff marks the settings that a rule turns off again. A zero value alone would look
+// like a setting that the rule leaves unchanged.
 type policyOff struct {
 	targetUtilization, maxNodeAge, minInterval bool
 }

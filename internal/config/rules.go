@@ -35,7 +35,7 @@ func FlagRule(pattern string, bounds Pool, selects func(GroupRef) bool) PoolRule
 	return PoolRule{Match: pattern, Pool: bounds, selects: selects}
 }
 
-// For sums the rules that match the group; later ones win.
+// For merges the rules that match the group. Later ones win.
 func (r PoolRules) For(g GroupRef) Pool {
 	var settings Pool
 	for _, rule := range r {

@@ -39,7 +39,8 @@ func orOff[T any](off *bool, parse func(string) (T, error)) func(string) (T, err
 	}
 }
 
-// Matching parses text that has the form of pattern.
+// Matching returns a parser for text that matches pattern. Its error says that the text is
+// not what expected describes.
 func Matching(pattern, expected string) func(string) (string, error) {
 	form := regexp.MustCompile("^(?:" + pattern + ")$")
 	return func(text string) (string, error) {
@@ -50,14 +51,15 @@ func Matching(pattern, expected string) func(string) (string, error) {
 	}
 }
 
-// LowerCased is for identifiers that never hold a capital letter.
+// LowerCased converts the text to lower case first. It is for identifiers that never have a
+// capital letter.
 func LowerCased(parse func(string) (string, error)) func(string) (string, error) {
 	return func(text string) (string, error) { return parse(strings.ToLower(text)) }
 }
 
 var parseAPIVersion = Matching(APIVersion, "a version that this release reads: write "+APIVersion)
 
-// ParseName reads a name that may hold any visible character.
+// ParseName reads a name that may contain any visible character.
 func ParseName(text string) (string, error) {
 	if text == "" {
 		return "", errors.New("must not be empty")
@@ -69,7 +71,7 @@ func ParseName(text string) (string, error) {
 // and a name that has one would match nothing.
 func CheckVisible(text string) error {
 	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
-		return fmt.Errorf("%+q holds an invisible character", text)
+		return fmt.Errorf("%+q has an invisible character: retype it", text)
 	}
 	return nil
 }
@@ -98,7 +100,7 @@ func parseGlob(text string) (string, error) {
 	return ParseName(text)
 }
 
-// parseCount reads a number of nodes, which the autoscaler holds in 32 bits.
+// parseCount reads a number of nodes, which the autoscaler's protocol limits to 32 bits.
 func parseCount(text string) (int, error) {
 	count, err := strconv.ParseInt(strings.TrimSpace(text), 10, 32)
 	if err != nil || count < 0 {
@@ -154,7 +156,7 @@ func parseResourceName(text string) (corev1.ResourceName, error) {
 	return parseQualifiedName[corev1.ResourceName](text)
 }
 
-// hugeAmount is what would take ParseQuantity minutes to round.
+// hugeAmount matches amounts that would take resource.ParseQuantity minutes to round.
 var hugeAmount = regexp.MustCompile(`[eE][-+]?\d{3}|.{40}`)
 
 func parseAmount(name corev1.ResourceName, text string) (resource.Quantity, error) {
@@ -171,9 +173,9 @@ func parseAmount(name corev1.ResourceName, text string) (resource.Quantity, erro
 }
 
 func parseCron(text string) (*cron.SpecSchedule, error) {
-	// The library would take a zone from here, and panics if nothing follows it.
+	// robfig/cron would take a time zone from the line, and panics if nothing follows the zone.
 	if strings.Contains(text, "TZ=") {
-		return nil, fmt.Errorf("%q holds a time zone: put that in timeZone", text)
+		return nil, fmt.Errorf("%q has a time zone: put that in timeZone", text)
 	}
 	schedule, err := cron.ParseStandard(text)
 	if err != nil {
@@ -186,7 +188,7 @@ func parseCron(text string) (*cron.SpecSchedule, error) {
 	spec.Location = time.UTC
 	// The search spans five years, and so a leap day, from any date.
 	if spec.Minute == 0 || spec.Hour == 0 || spec.Next(time.Unix(0, 0)).IsZero() {
-		return nil, fmt.Errorf("%q never comes round", text)
+		return nil, fmt.Errorf("%q never occurs: check the day and the month", text)
 	}
 	return spec, nil
 }

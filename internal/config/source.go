@@ -31,8 +31,8 @@ func (s Source) Load() (Config, error) {
 	return s.Parse(data)
 }
 
-// Read returns the content of the file, if there is one. It stops just past
-// MaxFileSize, which leaves Parse enough to refuse.
+// Read returns the content of the file, if there is one. It stops one byte past MaxFileSize,
+// which is enough for Parse to reject the file.
 func (s Source) Read() ([]byte, error) {
 	if s.File == "" {
 		return nil, nil
@@ -53,7 +53,7 @@ func (s Source) Read() ([]byte, error) {
 // ProblemsError.
 func (s Source) Parse(data []byte) (Config, error) {
 	doc := &document{name: s.File}
-	f := file{Config: Default()}
+	f := file{Config: defaults()}
 	if s.File != "" {
 		f = parseFile(doc, data, s.Clouds)
 	}

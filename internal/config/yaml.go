@@ -21,15 +21,17 @@ const (
 	bytesPerValue = 64
 )
 
-// A document is a file being read. It is walked by hand, where a decoder would
-// stop at the first bad value and could not say which field held it.
+// A document is a file that is being read. It is walked node by node, because a decoder
+// would stop at the first bad value and could not name its field.
 type document struct {
 	name     string
 	problems ProblemsError
 	visited  int
 }
 
-// A Value is one node of a document, and the path that leads to it.
+// A Value is one YAML node of a config file, with the path that leads to it. The functions
+// that read one record its problems and carry on, so that all of a file's problems are
+// reported at once.
 type Value struct {
 	doc  *document
 	node *yaml.Node
@@ -38,7 +40,7 @@ type Value struct {
 	blank bool
 }
 
-// root parses data, which must hold exactly one YAML document.
+// root parses data, which must contain exactly one YAML document.
 func (d *document) root(data []byte) (Value, bool) {
 	var roots []Value
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
@@ -70,7 +72,7 @@ func syntaxCause(err error, data []byte) string {
 	cause := "not valid YAML: " + strings.TrimPrefix(err.Error(), "yaml: ")
 	switch {
 	case bytes.Contains(data, []byte("\u00a0")):
-		return cause + " (the file holds no-break spaces, as from a web page: make them ordinary ones)"
+		return cause + " (the file has no-break spaces, as from a web page: make them ordinary ones)"
 	case bytes.HasPrefix(data, []byte("```")):
 		return cause + " (remove the ``` lines around the config)"
 	case strings.Contains(cause, "unknown anchor"), strings.Contains(cause, "expected alphabetic or numeric"):
@@ -96,7 +98,7 @@ func (v Value) fail(format string, args ...any) {
 
 func (v Value) null() bool { return v.node.Kind == yaml.ScalarNode && v.node.ShortTag() == "!!null" }
 
-// is checks the kind of v, and charges it to the document's budget.
+// is checks the kind of v, and counts v towards maxValues.
 func (v Value) is(kind yaml.Kind, expected string) bool {
 	if v.doc.visited += 1 + len(v.node.Content) + len(v.node.Value)/bytesPerValue; v.doc.exhausted() {
 		return false
@@ -130,7 +132,7 @@ func (v Value) describe() string {
 	return fmt.Sprintf("%.60q", v.node.Value)
 }
 
-// text is a scalar as it was typed, so that a label of 1.10 or no stays that.
+// text returns a scalar as it was typed, so that a label value of 1.10 or no is not changed.
 func (v Value) text() (string, bool) {
 	if !v.is(yaml.ScalarNode, "a single value") {
 		return "", false
@@ -264,7 +266,8 @@ func childPath(parent, key string) string {
 // Fields maps the keys that a mapping may have to what reads each one.
 type Fields map[string]func(Value)
 
-// Read passes each entry of v to its field.
+// Read passes each entry of the mapping v to the function for its key. It reports unknown
+// keys, and required ones that are missing.
 func (v Value) Read(known Fields, required ...string) {
 	entries, ok := v.entries()
 	if !ok {

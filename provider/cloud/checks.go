@@ -2,7 +2,7 @@ package cloud
 
 import "fmt"
 
-// A Cloud makes these checks before it sends a write, whatever its caller has made.
+// A Cloud makes these checks before it sends a write, even though its caller has made them too.
 
 // CheckIncrease reports what is wrong with raising the target by delta.
 func (g Group) CheckIncrease(delta int) error {
@@ -12,7 +12,7 @@ func (g Group) CheckIncrease(delta int) error {
 	return nil
 }
 
-// CheckCancel reports what is wrong with giving up n launches.
+// CheckCancel reports what is wrong with cancelling n launches.
 func (g Group) CheckCancel(n int) error {
 	if outstanding := g.Unfulfilled(); n < 1 || n > outstanding {
 		return fmt.Errorf("%w: cannot cancel %d launches when %d are outstanding", ErrRejected, n, outstanding)

@@ -1,6 +1,6 @@
-// Package cloud is what nodeweir asks of a cloud. An implementation only
-// translates: polling, ordering of writes and every safety rule live in the
-// packages that call it, so that they hold for each cloud alike.
+// Package cloud is the interface between nodeweir and a cloud. An implementation only
+// translates. Polling, the ordering of writes and every safety rule are in the packages that
+// call it, so that they apply to all clouds alike.
 package cloud
 
 import (
@@ -11,38 +11,38 @@ import (
 	"github.com/nodeweir/nodeweir/internal/config"
 )
 
-// Cloud is one account or project, narrowed to the groups that were selected.
-// It is safe for concurrent use, but callers never overlap writes to one group.
+// Cloud is the selected groups of one account or project. It is safe for concurrent use, but
+// callers never overlap writes to one group.
 //
-// Each write takes the group as the caller last read it, because some APIs
-// accept only an absolute size. Read and the writes retry only briefly: how long
-// to go on is for the caller to say.
+// Each write takes the group as the caller last read it, because some APIs accept only an
+// absolute size. Read and the writes retry only briefly. The caller decides how long to keep
+// trying.
 type Cloud interface {
 	// List returns the selected groups in as few calls as the API allows.
 	List(ctx context.Context) (Listing, error)
-	// Read returns one listed group afresh, with its instances and launch errors.
+	// Read reads one listed group again, with its instances and launch errors.
 	Read(ctx context.Context, id string) (Group, error)
-	// Machine describes the node that a new instance of the group would be.
-	// The answer holds until it expires or the group's MachineRevision changes.
+	// Machine describes the node that a new instance of the group would be. The result is
+	// valid until it expires or the group's MachineRevision changes.
 	Machine(ctx context.Context, g Group) (MachineSpec, error)
-	// Increase raises the group's target by delta. If g does not show an earlier
-	// Increase whose outcome was unknown, this one takes its place: they never add up.
+	// Increase raises the group's target by delta. If g does not show an earlier Increase
+	// whose outcome was unknown, this one replaces it, so the two never add up.
 	Increase(ctx context.Context, g Group, delta int) error
 	// Delete removes the named instances and lowers the target once for each.
 	// After an error, any number of them may have been removed; a
 	// PartialDeleteError names those that are known to be.
 	Delete(ctx context.Context, g Group, instanceIDs []string) error
-	// Cancel lowers the target by n, at most g.Unfulfilled(), without giving
-	// the cloud a reason to end a machine. Where it deletes orders by name, it
-	// may fail with a PartialDeleteError.
+	// Cancel lowers the target by n, which is at most g.Unfulfilled(), without causing the
+	// cloud to terminate a live instance. A cloud that deletes ordered instances by name may
+	// fail with a PartialDeleteError.
 	Cancel(ctx context.Context, g Group, n int) error
 }
 
 // Listing is the result of a discovery that may have failed in part.
 type Listing struct {
 	Groups []Group
-	// Failed holds the scopes that could not be listed. A group that is absent
-	// from one of them, or from a scope beneath it, is unknown, not gone.
+	// Failed has the scopes that could not be listed. A group that is absent from one of
+	// them, or from a scope beneath it, may still exist.
 	Failed map[string]error
 }
 
@@ -53,43 +53,45 @@ type Group struct {
 	Name string
 	// Alias is a second name that config may match: the EKS node group's.
 	Alias string
-	// Scope is the part of the cloud whose listing fails as one, as a path.
+	// Scope is a path for the part of the cloud, such as a zone, whose listing succeeds or
+	// fails as a whole.
 	Scope string
 	// Clusters are the Kubernetes clusters that the group says it belongs to.
 	Clusters []string
 
 	// Min and Max are the bounds that the cloud itself enforces.
 	Min, Max int
-	// Target is the number of machines the cloud is trying to keep.
+	// Target is the target size: the number of instances that the cloud is trying to keep.
 	Target int
 
 	// Instances is complete when HasInstances is set, as Read always does.
 	Instances    []Instance
 	HasInstances bool
-	// Revision changes when a listing without instances suggests that they did.
+	// Revision changes when a listing that has no instances suggests that they have changed.
 	Revision string
 	// Busy reports that the cloud is adding, removing or replacing instances.
 	Busy bool
 	// LaunchError is the latest failure of a launch that left no instance
 	// behind, unless a launch has succeeded since. Only Read sets it.
 	LaunchError *LaunchError
-	// LaunchesUnread reports that Read could not find out whether launches fail.
+	// LaunchesUnread reports that Read could not find out whether launches are failing.
 	LaunchesUnread bool
 
-	// MachineRevision changes with anything on the group that Machine reads.
-	// An alias such as $Latest moves without it; see Machine.Expires.
+	// MachineRevision changes with any field of the group that Cloud.Machine reads. It does
+	// not change when an alias such as $Latest moves; see MachineSpec.Expires.
 	MachineRevision string
 
-	// Refusal says why the group cannot be managed safely.
+	// Refusal says why nodeweir refuses to manage the group. It is zero for a group that is
+	// safe to manage.
 	Refusal condition.Condition
-	// Warnings name what is managed but may surprise.
+	// Warnings are problems that do not stop nodeweir from managing the group.
 	Warnings condition.List
 }
 
 // Ref is what the pool rules of the config match the group by.
 func (g Group) Ref() config.GroupRef { return config.GroupRef{ID: g.ID, Name: g.Name, Alias: g.Alias} }
 
-// Live counts the machines that exist and count towards the target.
+// Live counts the instances that exist and count towards the target.
 func (g Group) Live() int {
 	live := 0
 	for _, instance := range g.Instances {
@@ -100,7 +102,7 @@ func (g Group) Live() int {
 	return live
 }
 
-// Unfulfilled is the part of the target for which no machine exists.
+// Unfulfilled is the part of the target for which no live instance exists.
 func (g Group) Unfulfilled() int { return max(0, g.Target-g.Live()) }
 
 // Instance is one member of a group.
@@ -111,7 +113,7 @@ type Instance struct {
 	Zone  string
 	// Type is the instance or machine type, where the cloud reports it.
 	Type string
-	// LaunchConfig is comparable with Machine.LaunchConfig. Empty means unknown.
+	// LaunchConfig is comparable with MachineSpec.LaunchConfig. Empty means unknown.
 	LaunchConfig string
 	// Created is when the instance first appeared in its pool. A Cloud leaves it zero.
 	Created time.Time
@@ -119,31 +121,31 @@ type Instance struct {
 	LaunchError *LaunchError
 }
 
-// State is where an instance stands in its life.
+// State is the state of an instance at the cloud.
 type State string
 
 // The states of an instance.
 const (
-	// Ordered counts towards the target, but no machine exists yet.
+	// Ordered counts towards the target, but the cloud has not launched it yet.
 	Ordered State = "ordered"
-	// Starting is a machine that the cloud has not yet put in service.
+	// Starting has launched, but the cloud has not yet put it in service.
 	Starting State = "starting"
-	// Running is a machine in service.
+	// Running is in service.
 	Running State = "running"
-	// Parked is a machine outside the target: on standby, stopped or suspended.
+	// Parked is on standby, stopped or suspended, and does not count towards the target.
 	Parked State = "parked"
-	// Deleting is on its way out and has already left the target.
+	// Deleting is being deleted, and no longer counts towards the target.
 	Deleting State = "deleting"
 )
 
-// Live reports whether a machine exists that counts towards the target.
+// Live reports whether the instance has launched and counts towards the target.
 func (s State) Live() bool { return s == Starting || s == Running }
 
-// LaunchError is the cloud's reason for not delivering a machine.
+// LaunchError is the cloud's reason for not launching an instance.
 type LaunchError struct {
 	Code    string
 	Message string
-	// OutOfResources tells a stock-out or quota from a fault in the setup.
+	// OutOfResources is set for a lack of capacity or quota, as opposed to a mistake in the setup.
 	OutOfResources bool
 	// At is zero where the cloud does not say.
 	At time.Time

@@ -14,80 +14,78 @@ import (
 	"github.com/nodeweir/nodeweir/internal/config"
 )
 
-// The methods here take what an operator declared in tags or metadata. One bad
-// entry must not stop a pool from scaling, so it becomes a warning that names
-// its source.
+// The methods in this file apply what an operator declared in tags or metadata. One bad
+// entry must not stop a pool from scaling, so it becomes a warning that names its source.
 
 // Warn adds a warning, unless the spec already has it.
-func (m *MachineSpec) Warn(warning condition.Condition) {
-	if !slices.Contains(m.Warnings, warning) {
-		m.Warnings = append(m.Warnings, warning)
+func (spec *MachineSpec) Warn(warning condition.Condition) {
+	if !slices.Contains(spec.Warnings, warning) {
+		spec.Warnings = append(spec.Warnings, warning)
 	}
 }
 
 // WarnTemplate warns of something that keeps the template from being exact, such
 // as a tag that was ignored.
-func (m *MachineSpec) WarnTemplate(message, fix string) {
-	m.Warn(condition.New(condition.TemplateInputIgnored, message, fix))
+func (spec *MachineSpec) WarnTemplate(message, fix string) {
+	spec.Warn(condition.New(condition.TemplateInputIgnored, message, fix))
 }
 
 // WarnInvalid warns that an entry of a source was ignored because of err. The
 // fix is that of the config.ValueError in err, which every parser returns.
-func (m *MachineSpec) WarnInvalid(source, entry string, err error) {
+func (spec *MachineSpec) WarnInvalid(source, entry string, err error) {
 	invalid, ok := errors.AsType[config.ValueError](err)
 	if !ok {
 		invalid = config.ValueError{Message: err.Error(), Fix: "correct or remove it"}
 	}
-	m.WarnTemplate(fmt.Sprintf("%s: ignoring %s: %s", source, entry, invalid.Message), invalid.Fix)
+	spec.WarnTemplate(fmt.Sprintf("%s: ignoring %s: %s", source, entry, invalid.Message), invalid.Fix)
 }
 
 // DeclareLabel sets a label.
-func (m *MachineSpec) DeclareLabel(source, key, value string) {
+func (spec *MachineSpec) DeclareLabel(source, key, value string) {
 	key, value = strings.TrimSpace(key), strings.TrimSpace(value)
 	if problems := append(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)...); len(problems) > 0 {
-		m.WarnInvalid(source, fmt.Sprintf("label %q", key+"="+value), config.ValueError{Message: problems[0], Fix: "write a valid Kubernetes label, such as example.com/tier=batch"})
+		spec.WarnInvalid(source, fmt.Sprintf("label %q", key+"="+value), config.ValueError{Message: problems[0], Fix: "write a valid Kubernetes label, such as example.com/tier=batch"})
 		return
 	}
-	if m.Labels == nil {
-		m.Labels = map[string]string{}
+	if spec.Labels == nil {
+		spec.Labels = map[string]string{}
 	}
-	m.Labels[key] = value
+	spec.Labels[key] = value
 }
 
 // DeclareTaint adds a taint as config.ParseTaint reads it, in place of any with the
 // same key and effect.
-func (m *MachineSpec) DeclareTaint(source, text string) {
+func (spec *MachineSpec) DeclareTaint(source, text string) {
 	taint, err := config.ParseTaint(text)
 	if err != nil {
-		m.WarnInvalid(source, "a taint", err)
+		spec.WarnInvalid(source, "a taint", err)
 		return
 	}
-	m.Taints = append(slices.DeleteFunc(m.Taints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) }), taint)
+	spec.Taints = append(slices.DeleteFunc(spec.Taints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) }), taint)
 }
 
-// DeclareResource sets the capacity and allocatable amount of a resource, which
-// is then no estimate.
-func (m *MachineSpec) DeclareResource(source, name, amount string) {
+// DeclareResource sets the capacity and the allocatable amount of a resource, which is then exact.
+func (spec *MachineSpec) DeclareResource(source, name, amount string) {
 	name = strings.TrimSpace(name)
 	entry := fmt.Sprintf("resource %q", name)
 	if problems := validation.IsQualifiedName(name); len(problems) > 0 {
-		m.WarnInvalid(source, entry, config.ValueError{Message: problems[0], Fix: "write a valid resource name, such as memory or nvidia.com/gpu"})
+		spec.WarnInvalid(source, entry, config.ValueError{Message: problems[0], Fix: "write a valid resource name, such as memory or nvidia.com/gpu"})
 		return
 	}
 	quantity, err := ParseQuantity(amount)
 	if err != nil {
-		m.WarnInvalid(source, entry, err)
+		spec.WarnInvalid(source, entry, err)
 		return
 	}
-	m.Capacity[corev1.ResourceName(name)] = quantity
-	m.Allocatable[corev1.ResourceName(name)] = quantity
-	delete(m.MinAllocatable, corev1.ResourceName(name))
+	spec.Capacity[corev1.ResourceName(name)] = quantity
+	spec.Allocatable[corev1.ResourceName(name)] = quantity
+	delete(spec.MinAllocatable, corev1.ResourceName(name))
 }
 
 // DeclareOption sets one of the autoscaler's per-group options.
-func (m *MachineSpec) DeclareOption(source, name, value string) {
-	if err := m.Options.Set(name, value); err != nil {
-		m.WarnInvalid(source, fmt.Sprintf("option %q", name), err)
+func (spec *MachineSpec) DeclareOption(source, name, value string) {
+	if err := spec.Options.Set(name, value); err != nil {
+		spec.WarnInvalid(source, fmt.Sprintf("option %q", name), err)
 	}
 }
 

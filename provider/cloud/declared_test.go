@@ -15,43 +15,43 @@ func emptySpec() *MachineSpec {
 }
 
 func TestDeclarationsApply(t *testing.T) {
-	m := emptySpec()
-	m.MinAllocatable[corev1.ResourceMemory] = resource.MustParse("1Gi")
-	m.DeclareLabel("tag", " tier ", " batch ")
-	m.DeclareTaint("tag", "spot=no:NoSchedule")
-	m.DeclareTaint("tag", "spot=yes:NoSchedule")
-	m.DeclareTaint("tag", "spot=yes:NoExecute")
-	m.DeclareResource("tag", "memory", "8 Gi")
-	m.DeclareOption("tag", "scaledownunneededtime", "5m")
+	spec := emptySpec()
+	spec.MinAllocatable[corev1.ResourceMemory] = resource.MustParse("1Gi")
+	spec.DeclareLabel("tag", " tier ", " batch ")
+	spec.DeclareTaint("tag", "spot=no:NoSchedule")
+	spec.DeclareTaint("tag", "spot=yes:NoSchedule")
+	spec.DeclareTaint("tag", "spot=yes:NoExecute")
+	spec.DeclareResource("tag", "memory", "8 Gi")
+	spec.DeclareOption("tag", "scaledownunneededtime", "5m")
 
-	if m.Labels["tier"] != "batch" || m.Options.ScaleDownUnneededTime == nil || len(m.Warnings) > 0 {
-		t.Errorf("spec = %+v", m)
+	if spec.Labels["tier"] != "batch" || spec.Options.ScaleDownUnneededTime == nil || len(spec.Warnings) > 0 {
+		t.Errorf("spec = %+v", spec)
 	}
-	if len(m.Taints) != 2 || m.Taints[0].Value != "yes" {
-		t.Errorf("taints = %v, want the last of each key and effect", m.Taints)
+	if len(spec.Taints) != 2 || spec.Taints[0].Value != "yes" {
+		t.Errorf("taints = %v, want the last of each key and effect", spec.Taints)
 	}
-	if m.Capacity.Memory().String() != "8Gi" || m.Allocatable.Memory().String() != "8Gi" || len(m.MinAllocatable) > 0 {
-		t.Errorf("capacity %v, allocatable %v, min allocatable %v", m.Capacity, m.Allocatable, m.MinAllocatable)
+	if spec.Capacity.Memory().String() != "8Gi" || spec.Allocatable.Memory().String() != "8Gi" || len(spec.MinAllocatable) > 0 {
+		t.Errorf("capacity %v, allocatable %v, min allocatable %v", spec.Capacity, spec.Allocatable, spec.MinAllocatable)
 	}
 }
 
 func TestBadDeclarationsBecomeOneWarningEach(t *testing.T) {
-	m := emptySpec()
+	spec := emptySpec()
 	for range 2 {
-		m.DeclareLabel("the tag", "tier", "two words")
-		m.DeclareTaint("the tag", "spot")
-		m.DeclareResource("the tag", "no name", "1")
-		m.DeclareResource("the tag", "memory", "lots")
-		m.DeclareOption("the tag", "scaledownunneededtime", "soon")
+		spec.DeclareLabel("the tag", "tier", "two words")
+		spec.DeclareTaint("the tag", "spot")
+		spec.DeclareResource("the tag", "no name", "1")
+		spec.DeclareResource("the tag", "memory", "lots")
+		spec.DeclareOption("the tag", "scaledownunneededtime", "soon")
 	}
-	if len(m.Labels)+len(m.Taints)+len(m.Capacity) > 0 || m.Options != (config.AutoscalingOptions{}) {
-		t.Errorf("spec = %+v", m)
+	if len(spec.Labels)+len(spec.Taints)+len(spec.Capacity) > 0 || spec.Options != (config.AutoscalingOptions{}) {
+		t.Errorf("spec = %+v", spec)
 	}
-	if got := m.Warnings.String(); strings.Count(got, "the tag: ignoring") != 5 {
+	if got := spec.Warnings.String(); strings.Count(got, "the tag: ignoring") != 5 {
 		t.Errorf("warnings:\n%s", got)
 	}
 	fixes := map[string]bool{}
-	for _, warning := range m.Warnings {
+	for _, warning := range spec.Warnings {
 		if warning.Fix == "" || fixes[warning.Fix] || strings.Contains(warning.Message, warning.Fix) {
 			t.Errorf("%q has no fix of its own: %q", warning.Message, warning.Fix)
 		}

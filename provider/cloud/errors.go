@@ -5,10 +5,10 @@ import (
 	"fmt"
 )
 
-// A Cloud wraps each failure in one of these, which tell the caller what it
-// may do next. A read may also fail with an error that is none of them.
+// A Cloud wraps each failure in one of these errors, which decide what the caller may do
+// next. A read may also fail with an error that is none of them.
 var (
-	// ErrRejected means that the cloud refused the request and changed nothing.
+	// ErrRejected means that the cloud rejected the request and changed nothing.
 	ErrRejected = errors.New("rejected by the cloud")
 	// ErrForbidden means that a permission is missing. Nothing changed.
 	ErrForbidden = errors.New("not permitted")
@@ -19,11 +19,11 @@ var (
 	// ErrNotApplied means that a write failed in another way, such as in a read
 	// that it needed, and is known to have changed nothing.
 	ErrNotApplied = errors.New("not applied")
-	// ErrOutcomeUnknown means that a write may or may not have been applied.
-	// Only reading the group can tell; the write must not simply be repeated.
+	// ErrOutcomeUnknown means that a write may or may not have been applied. The caller must
+	// read the group to find out, and must not simply repeat the write.
 	ErrOutcomeUnknown = errors.New("outcome unknown")
-	// ErrRepeatable is an ErrOutcomeUnknown after which the call may be made again
-	// with the same arguments: however often it is, it takes effect once.
+	// ErrRepeatable is an ErrOutcomeUnknown after which the call may be repeated with the
+	// same arguments. It takes effect only once.
 	ErrRepeatable = fmt.Errorf("%w", ErrOutcomeUnknown)
 )
 
@@ -33,10 +33,10 @@ const GrantPermission = "grant that permission to nodeweir's cloud identity (dep
 // PartialDeleteError is how Delete fails when it knows what became of some of the
 // instances. A read may not show that yet, and they must not be deleted twice.
 type PartialDeleteError struct {
-	// Deleted have each lowered the target.
+	// Deleted are the instances that were deleted. Each has lowered the target.
 	Deleted []string
-	// Gone were found to have left the group. One that the cloud replaced has not
-	// lowered the target, so only a read can tell whether they did.
+	// Gone are the instances that had already left the group. One that the cloud replaced
+	// has not lowered the target, so only a read shows whether they did.
 	Gone []string
 	// Err is the failure of the rest, or ErrNotFound if there is no rest. Only
 	// the rest may be sent again.
@@ -47,8 +47,8 @@ func (e *PartialDeleteError) Error() string { return e.Err.Error() }
 
 func (e *PartialDeleteError) Unwrap() error { return e.Err }
 
-// PartialMachineError is how Machine fails when it knows no more than the group
-// itself declares, such as options, labels and taints.
+// PartialMachineError is how Cloud.Machine fails when it knows only what the group itself
+// declares, such as options, labels and taints.
 type PartialMachineError struct {
 	// Machine has CPU and memory only if they are declared.
 	Machine MachineSpec

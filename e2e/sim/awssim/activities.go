@@ -39,11 +39,11 @@ func (c *Cloud) describeActivities(q query) (any, *apiError) {
 		activities = slices.DeleteFunc(activities, func(activity astypes.Activity) bool { return activity.StartTime.Before(earliest) })
 	}
 
-	activities, next, refusal := page(c, q, paging{"MaxRecords", 100, 100}, activities)
+	activities, next, apiErr := page(c, q, paging{"MaxRecords", 100, 100}, activities)
 	return struct {
 		Activities []astypes.Activity
 		NextToken  *string
-	}{activities, next}, refusal
+	}{activities, next}, apiErr
 }
 
 func launchActivity(launch sim.Launch, instanceType string) astypes.Activity {

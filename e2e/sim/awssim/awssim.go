@@ -2,7 +2,7 @@
 // that an autoscaler uses, so that the real SDK runs against a sim.Fleet.
 //
 // It keeps AWS's documented paging, limits and bounds. Where AWS documents
-// nothing it takes the harsher reading: terminating an instance twice lowers
+// nothing it assumes the worse case: terminating an instance twice lowers
 // the target twice.
 package awssim
 
@@ -46,7 +46,7 @@ type Cloud struct {
 
 var _ sim.Cloud = (*Cloud)(nil)
 
-// Setup is what only AWS has to say about a group. Each function edits the
+// Setup is the AWS-only settings of a group. Each function edits the
 // answer that the group's sim.Spec would give, and may be nil.
 type Setup struct {
 	Group func(*astypes.AutoScalingGroup)

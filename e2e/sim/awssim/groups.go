@@ -34,11 +34,11 @@ func (c *Cloud) describeGroups(q query) (any, *apiError) {
 			groups = append(groups, asg)
 		}
 	}
-	groups, next, refusal := page(c, q, groupPaging, groups)
+	groups, next, apiErr := page(c, q, groupPaging, groups)
 	return struct {
 		AutoScalingGroups []astypes.AutoScalingGroup
 		NextToken         *string
-	}{groups, next}, refusal
+	}{groups, next}, apiErr
 }
 
 func (f filter) matches(tags []astypes.TagDescription) bool {

@@ -64,7 +64,7 @@ type paging struct {
 	usual, greatest int
 }
 
-func page[T any](c *Cloud, q query, rule paging, items []T) (onPage []T, nextToken *string, refusal *apiError) {
+func page[T any](c *Cloud, q query, rule paging, items []T) (onPage []T, nextToken *string, apiErr *apiError) {
 	size := q.number(rule.parameter, rule.usual)
 	if size < 1 || size > rule.greatest {
 		return nil, nil, badRequest("ValidationError", "%s must be from 1 to %d", rule.parameter, rule.greatest)

@@ -20,7 +20,7 @@ type protocol struct {
 	throttled, denied apiError
 }
 
-// apiError is a refusal, as AWS would give it.
+// apiError is an error response, as AWS would give it.
 type apiError struct {
 	status        int
 	code, message string
@@ -78,12 +78,12 @@ func (c *Cloud) answer(w http.ResponseWriter, r *http.Request) (delivered bool) 
 	action := q.Get("Action")
 	op, known := operations[action]
 	if !known {
-		queryProtocol.refuse(w, badRequest("InvalidAction", "The action %s is not valid for this web service.", action))
+		queryProtocol.writeError(w, badRequest("InvalidAction", "The action %s is not valid for this web service.", action))
 		return true
 	}
 	scope := credentialScope.FindStringSubmatch(r.Header.Get("Authorization"))
 	if scope == nil {
-		op.protocol.refuse(w, &apiError{http.StatusForbidden, "MissingAuthenticationToken", "The request is not signed."})
+		op.protocol.writeError(w, &apiError{http.StatusForbidden, "MissingAuthenticationToken", "The request is not signed."})
 		return true
 	}
 	c.mu.Lock()
@@ -91,35 +91,35 @@ func (c *Cloud) answer(w http.ResponseWriter, r *http.Request) (delivered bool) 
 	c.mu.Unlock()
 
 	var result any
-	var refusal *apiError
-	q.effect = c.faults.Admit(sim.Call{Operation: action, Write: op.write})
+	var apiErr *apiError
+	q.effect = c.faults.Intercept(sim.Call{Operation: action, Write: op.write})
 	switch q.effect {
 	case sim.Throttle:
-		refusal = &op.protocol.throttled
+		apiErr = &op.protocol.throttled
 	case sim.Forbid:
-		refusal = &op.protocol.denied
+		apiErr = &op.protocol.denied
 	case sim.Fail:
 		if op.write {
 			c.fleet.Fail(q.Get("AutoScalingGroupName"))
 		}
-		refusal = &apiError{http.StatusInternalServerError, "InternalFailure", "The request failed for an unknown reason."}
+		apiErr = &apiError{http.StatusInternalServerError, "InternalFailure", "The request failed for an unknown reason."}
 	case sim.Proceed, sim.LoseReply:
-		result, refusal = op.serve(c, q)
+		result, apiErr = op.serve(c, q)
 	}
 
 	switch {
 	case q.effect == sim.LoseReply:
 		return false
-	case refusal != nil:
-		op.protocol.refuse(w, refusal)
+	case apiErr != nil:
+		op.protocol.writeError(w, apiErr)
 	default:
 		op.protocol.reply(w, http.StatusOK, op.protocol.encode(action, result))
 	}
 	return true
 }
 
-func (p *protocol) refuse(w http.ResponseWriter, refusal *apiError) {
-	p.reply(w, refusal.status, p.encodeError(refusal))
+func (p *protocol) writeError(w http.ResponseWriter, apiErr *apiError) {
+	p.reply(w, apiErr.status, p.encodeError(apiErr))
 }
 
 func (p *protocol) reply(w http.ResponseWriter, status int, body []byte) {

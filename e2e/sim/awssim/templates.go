@@ -24,7 +24,7 @@ func Template(group, version string) *astypes.LaunchTemplateSpecification {
 	return &astypes.LaunchTemplateSpecification{LaunchTemplateId: aws.String("lt-" + group), LaunchTemplateName: &group, Version: &version}
 }
 
-// UserData encodes a script as a launch template holds it.
+// UserData encodes a script as a launch template stores it.
 func UserData(script string) *string {
 	return aws.String(base64.StdEncoding.EncodeToString([]byte(script)))
 }
@@ -45,9 +45,9 @@ func (c *Cloud) templateData(spec sim.Spec, version int) ec2types.ResponseLaunch
 }
 
 func (c *Cloud) describeTemplateVersions(q query) (any, *apiError) {
-	groups, refusal := c.templatesAskedFor(q)
-	if refusal != nil {
-		return nil, refusal
+	groups, apiErr := c.templatesAskedFor(q)
+	if apiErr != nil {
+		return nil, apiErr
 	}
 	var versions []ec2types.LaunchTemplateVersion
 	for _, group := range groups {
@@ -73,11 +73,11 @@ func (c *Cloud) describeTemplateVersions(q query) (any, *apiError) {
 			})
 		}
 	}
-	versions, next, refusal := page(c, q, paging{"MaxResults", 200, 200}, versions)
+	versions, next, apiErr := page(c, q, paging{"MaxResults", 200, 200}, versions)
 	return struct {
 		LaunchTemplateVersionSet []ec2types.LaunchTemplateVersion
 		NextToken                *string
-	}{versions, next}, refusal
+	}{versions, next}, apiErr
 }
 
 // templatesAskedFor returns the groups whose templates a request names.
@@ -108,11 +108,11 @@ func (c *Cloud) describeLaunchConfigurations(q query) (any, *apiError) {
 			configurations = append(configurations, c.launchConfiguration(group))
 		}
 	}
-	configurations, next, refusal := page(c, q, paging{"MaxRecords", 50, 100}, configurations)
+	configurations, next, apiErr := page(c, q, paging{"MaxRecords", 50, 100}, configurations)
 	return struct {
 		LaunchConfigurations []astypes.LaunchConfiguration
 		NextToken            *string
-	}{configurations, next}, refusal
+	}{configurations, next}, apiErr
 }
 
 func (c *Cloud) launchConfiguration(group sim.Group) astypes.LaunchConfiguration {

@@ -116,11 +116,11 @@ func (c *Cloud) describeInstanceTypes(q query) (any, *apiError) {
 			infos = append(infos, t.info())
 		}
 	}
-	infos, next, refusal := page(c, q, paging{"MaxResults", 100, 100}, infos)
+	infos, next, apiErr := page(c, q, paging{"MaxResults", 100, 100}, infos)
 	return struct {
 		InstanceTypeSet []ec2types.InstanceTypeInfo
 		NextToken       *string
-	}{infos, next}, refusal
+	}{infos, next}, apiErr
 }
 
 func (c *Cloud) matchInstanceTypes(q query) (any, *apiError) {
@@ -149,9 +149,9 @@ func (c *Cloud) matchInstanceTypes(q query) (any, *apiError) {
 			matches = append(matches, ec2types.InstanceTypeInfoFromInstanceRequirements{InstanceType: &t.name})
 		}
 	}
-	matches, next, refusal := page(c, q, paging{"MaxResults", 1000, 1000}, matches)
+	matches, next, apiErr := page(c, q, paging{"MaxResults", 1000, 1000}, matches)
 	return struct {
 		InstanceTypeSet []ec2types.InstanceTypeInfoFromInstanceRequirements
 		NextToken       *string
-	}{matches, next}, refusal
+	}{matches, next}, apiErr
 }

@@ -32,7 +32,7 @@ func (c *Cloud) terminateInstance(q query) (any, *apiError) {
 	if owner < 0 {
 		return nil, notFound
 	}
-	_, refusal := c.write(groups[owner].Spec.Name, sim.Write{Effect: q.effect, Named: []string{id}}, func(group *sim.Group) *apiError {
+	_, apiErr := c.write(groups[owner].Spec.Name, sim.Write{Effect: q.effect, Named: []string{id}}, func(group *sim.Group) *apiError {
 		switch instance := group.Find(id); {
 		case instance == nil || instance.Phase == sim.Ordered:
 			return notFound
@@ -48,7 +48,7 @@ func (c *Cloud) terminateInstance(q query) (any, *apiError) {
 		return nil
 	})
 	activity := astypes.Activity{Description: aws.String("Terminating EC2 instance: " + id), StatusCode: astypes.ScalingActivityStatusCodeInProgress}
-	return struct{ Activity astypes.Activity }{activity}, refusal
+	return struct{ Activity astypes.Activity }{activity}, apiErr
 }
 
 func (c *Cloud) setInstanceProtection(q query) (any, *apiError) {
@@ -70,7 +70,7 @@ func (c *Cloud) setInstanceProtection(q query) (any, *apiError) {
 }
 
 func (c *Cloud) write(name string, w sim.Write, change func(*sim.Group) *apiError) (any, *apiError) {
-	refusal := groupNotFound(name)
-	c.fleet.Apply(name, w, func(group *sim.Group) { refusal = change(group) })
-	return struct{}{}, refusal
+	apiErr := groupNotFound(name)
+	c.fleet.Apply(name, w, func(group *sim.Group) { apiErr = change(group) })
+	return struct{}{}, apiErr
 }

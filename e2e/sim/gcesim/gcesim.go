@@ -54,7 +54,7 @@ type Behaviour struct {
 	Silent bool
 	// OperationDelay is the time from a write to its taking effect.
 	OperationDelay time.Duration
-	// OperationFailure, while set, ends each new operation with no effect.
+	// OperationFailure, while set, fails each new operation with no effect.
 	OperationFailure *OperationFailure
 }
 
@@ -65,7 +65,7 @@ type OperationFailure struct {
 }
 
 // Group is what Compute Engine knows of a group beyond its sim.Spec. Each
-// function, if set, has the last word on what the API reports.
+// function, if set, edits what the API reports.
 type Group struct {
 	// Project is the package's Project by default.
 	Project string

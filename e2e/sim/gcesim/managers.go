@@ -129,7 +129,7 @@ func (c *Cloud) getAutoscaler(r request) (json.Marshaler, *apiError) {
 	}, nil
 }
 
-// listManagers admits to a partial result on its last page only, as a client
+// listManagers reports a partial result on its last page only, as a client
 // must look at every page.
 func (c *Cloud) listManagers(r request) (json.Marshaler, *apiError) {
 	behaviour := c.behaving()
@@ -155,12 +155,12 @@ func (c *Cloud) listManagers(r request) (json.Marshaler, *apiError) {
 		list.Items[m.scope()] = compute.InstanceGroupManagersScopedList{InstanceGroupManagers: append(list.Items[m.scope()].InstanceGroupManagers, m.manager())}
 	}
 	if next == "" && len(behaviour.Unreachable) > 0 {
-		admitGaps(list, behaviour)
+		markPartial(list, behaviour)
 	}
 	return list, nil
 }
 
-func admitGaps(list *compute.InstanceGroupManagerAggregatedList, behaviour Behaviour) {
+func markPartial(list *compute.InstanceGroupManagerAggregatedList, behaviour Behaviour) {
 	list.Warning = &compute.InstanceGroupManagerAggregatedListWarning{Code: "PARTIAL_SUCCESS", Message: "Some scopes could not be reached."}
 	if behaviour.Silent {
 		return
@@ -182,7 +182,7 @@ func scopeWarning(code, scope string) compute.InstanceGroupManagersScopedList {
 	}}
 }
 
-// limit is the most instances that the group may hold.
+// limit is the most instances that the group may have.
 func (m mig) limit() int {
 	limit := 1000
 	if m.regional() {
@@ -194,7 +194,7 @@ func (m mig) limit() int {
 	return limit
 }
 
-// autoscaled is the refusal of a group whose size is an autoscaler's to set.
+// autoscaled is the error for a group whose size is an autoscaler's to set.
 func (m mig) autoscaled() *apiError {
 	if mode := m.traits.AutoscalerMode; mode == "" || mode == "OFF" {
 		return nil

@@ -26,15 +26,15 @@ type change struct {
 
 type operation struct {
 	started compute.Operation
-	// ended is set when done is closed.
-	ended compute.Operation
-	done  chan struct{}
+	// finished is set when done is closed.
+	finished compute.Operation
+	done     chan struct{}
 }
 
 func (o *operation) now() *compute.Operation {
 	select {
 	case <-o.done:
-		return &o.ended
+		return &o.finished
 	default:
 		return &o.started
 	}
@@ -86,12 +86,12 @@ func (c *Cloud) write(r request, validate func(mig) (change, *apiError)) (json.M
 
 	o, behaviour := c.start(r, m), c.behaving()
 	finish := func() {
-		o.ended = o.started
-		o.ended.Status, o.ended.Progress = "DONE", 100
+		o.finished = o.started
+		o.finished.Status, o.finished.Progress = "DONE", 100
 		if failure := behaviour.OperationFailure; failure != nil {
-			fail(&o.ended, *failure, "The operation failed.")
-		} else if !c.fleet.Apply(m.Spec.Name, valid.Write, func(group *sim.Group) { valid.apply(group, &o.ended) }) {
-			fail(&o.ended, OperationFailure{Status: http.StatusNotFound, Code: "RESOURCE_NOT_FOUND"}, r.notFound().message)
+			fail(&o.finished, *failure, "The operation failed.")
+		} else if !c.fleet.Apply(m.Spec.Name, valid.Write, func(group *sim.Group) { valid.apply(group, &o.finished) }) {
+			fail(&o.finished, OperationFailure{Status: http.StatusNotFound, Code: "RESOURCE_NOT_FOUND"}, r.notFound().message)
 		}
 		close(o.done)
 	}

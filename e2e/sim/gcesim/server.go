@@ -16,7 +16,7 @@ import (
 // method is one method of the API, named and routed as in its discovery document.
 type method struct {
 	name, verb, path string
-	// parameters are those that the simulator understands. It refuses any other,
+	// parameters are those that the simulator understands. It rejects any other,
 	// so that no test passes on one that was ignored.
 	parameters []string
 	serve      func(request) (json.Marshaler, *apiError)
@@ -92,7 +92,7 @@ func (c *Cloud) RoundTrip(r *http.Request) (response *http.Response, err error) 
 }
 
 func (c *Cloud) call(m method, r request) (json.Marshaler, *apiError) {
-	r.effect = c.faults.Admit(sim.Call{Operation: m.name, Write: m.writes()})
+	r.effect = c.faults.Intercept(sim.Call{Operation: m.name, Write: m.writes()})
 	switch {
 	case r.effect == sim.Throttle:
 		return nil, &apiError{http.StatusForbidden, "rateLimitExceeded", "Rate Limit Exceeded"}
@@ -150,7 +150,7 @@ func page[T any](r request, size int, items []T) ([]T, string, *apiError) {
 	return items[:size], strconv.Itoa(int(start) + size), nil
 }
 
-// apiError is a refusal, in the API's envelope.
+// apiError is an error response, in the API's envelope.
 type apiError struct {
 	status          int
 	reason, message string

@@ -11,8 +11,8 @@ import (
 )
 
 // standard is an e2-standard-4 with 100 GB of Container-Optimized OS and no metadata.
-func standard() recipe {
-	return recipe{
+func standard() launchSpec {
+	return launchSpec{
 		template:    &compute.InstanceProperties{Scheduling: &compute.Scheduling{}},
 		machineType: &compute.MachineType{Name: "e2-standard-4", GuestCpus: 4, MemoryMb: 16384},
 		disks:       []*compute.AttachedDisk{bootDisk(100, "projects/cos-cloud/global/images/family/cos-stable")},
@@ -24,9 +24,9 @@ func bootDisk(gibs int64, image string) *compute.AttachedDisk {
 	return &compute.AttachedDisk{Boot: true, InitializeParams: &compute.AttachedDiskInitializeParams{DiskSizeGb: gibs, SourceImage: image}}
 }
 
-func (r recipe) withVars(vars string) recipe {
-	r.metadata[kubeEnvKey] = "AUTOSCALER_ENV_VARS: " + vars
-	return r
+func (l launchSpec) withVars(vars string) launchSpec {
+	l.metadata[kubeEnvKey] = "AUTOSCALER_ENV_VARS: " + vars
+	return l
 }
 
 func wantAmount(t *testing.T, list corev1.ResourceList, name corev1.ResourceName, want string) {
@@ -63,27 +63,27 @@ func TestComputedSizeIsWithinOnePercentOfObservedNodes(t *testing.T) {
 		{"n2-highmem-64", 64, 524288, "63770m", "528365196Ki", "510603916Ki"},
 	} {
 		t.Run(node.name, func(t *testing.T) {
-			r := standard()
-			r.machineType = &compute.MachineType{Name: node.name, GuestCpus: node.cpus, MemoryMb: node.memoryMiB}
-			machine := r.machine()
+			l := standard()
+			l.machineType = &compute.MachineType{Name: node.name, GuestCpus: node.cpus, MemoryMb: node.memoryMiB}
+			spec := l.machineSpec()
 
-			wantJustAbove(t, *machine.Capacity.Memory(), node.capacity)
-			wantAmount(t, machine.MinAllocatable, corev1.ResourceCPU, node.cpu)
-			if truth := resource.MustParse(node.allocatable); truth.Cmp(*machine.MinAllocatable.Memory()) < 0 || truth.Cmp(*machine.Allocatable.Memory()) > 0 {
-				t.Errorf("the real %s is not between %s and %s", node.allocatable, machine.MinAllocatable.Memory(), machine.Allocatable.Memory())
+			wantJustAbove(t, *spec.Capacity.Memory(), node.capacity)
+			wantAmount(t, spec.MinAllocatable, corev1.ResourceCPU, node.cpu)
+			if truth := resource.MustParse(node.allocatable); truth.Cmp(*spec.MinAllocatable.Memory()) < 0 || truth.Cmp(*spec.Allocatable.Memory()) > 0 {
+				t.Errorf("the real %s is not between %s and %s", node.allocatable, spec.MinAllocatable.Memory(), spec.Allocatable.Memory())
 			}
 		})
 	}
 }
 
 func TestDeclaredReservationsGiveTheObservedAllocatable(t *testing.T) {
-	machine := standard().withVars("kube_reserved=cpu=80m,memory=2727Mi,ephemeral-storage=41Gi").machine()
+	spec := standard().withVars("kube_reserved=cpu=80m,memory=2727Mi,ephemeral-storage=41Gi").machineSpec()
 
-	wantAmount(t, machine.Allocatable, corev1.ResourceCPU, "3920m")
-	wantJustAbove(t, *machine.Allocatable.Memory(), "13498416Ki")
-	wantJustAbove(t, *machine.Capacity.StorageEphemeral(), "98831908Ki")
-	wantJustAbove(t, *machine.Allocatable.StorageEphemeral(), "47060071478")
-	if _, estimated := machine.MinAllocatable[corev1.ResourceCPU]; estimated {
+	wantAmount(t, spec.Allocatable, corev1.ResourceCPU, "3920m")
+	wantJustAbove(t, *spec.Allocatable.Memory(), "13498416Ki")
+	wantJustAbove(t, *spec.Capacity.StorageEphemeral(), "98831908Ki")
+	wantJustAbove(t, *spec.Allocatable.StorageEphemeral(), "47060071478")
+	if _, estimated := spec.MinAllocatable[corev1.ResourceCPU]; estimated {
 		t.Error("CPU counts as an estimate although its reservation is declared")
 	}
 }
@@ -114,9 +114,9 @@ func TestArchitectureComesFromTheMachineBeforeKubeEnv(t *testing.T) {
 		{"z9z-standard-4", "", "arch=ARM64", "arm64"},
 		{"z9z-standard-4", "", "", "amd64"},
 	} {
-		r := standard().withVars(test.vars)
-		r.machineType.Name, r.machineType.Architecture = test.name, test.api
-		if got := r.machine().Arch; got != test.want {
+		l := standard().withVars(test.vars)
+		l.machineType.Name, l.machineType.Architecture = test.name, test.api
+		if got := l.machineSpec().Arch; got != test.want {
 			t.Errorf("%+v gave %s", test, got)
 		}
 	}
@@ -134,10 +134,10 @@ func TestThreadsAndVisibleCores(t *testing.T) {
 		{"t2d-standard-16", 1, 0, 16},
 		{"c4a-standard-16", 1, 0, 16},
 	} {
-		r := standard()
-		r.machineType.Name, r.machineType.GuestCpus = test.name, 16
-		r.template.AdvancedMachineFeatures = &compute.AdvancedMachineFeatures{ThreadsPerCore: test.threads, VisibleCoreCount: test.cores}
-		if capacity := r.machine().Capacity; capacity.Cpu().Value() != test.want {
+		l := standard()
+		l.machineType.Name, l.machineType.GuestCpus = test.name, 16
+		l.template.AdvancedMachineFeatures = &compute.AdvancedMachineFeatures{ThreadsPerCore: test.threads, VisibleCoreCount: test.cores}
+		if capacity := l.machineSpec().Capacity; capacity.Cpu().Value() != test.want {
 			t.Errorf("%+v gave %s", test, capacity.Cpu())
 		}
 	}
@@ -159,9 +159,9 @@ func TestGPUs(t *testing.T) {
 		"a TPU":              {builtIn: []*compute.MachineTypeAccelerators{{GuestAcceleratorType: "ct5lp", GuestAcceleratorCount: 4}}, want: "0"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := standard().withVars(test.vars)
-			r.machineType.Accelerators, r.template.GuestAccelerators = test.builtIn, test.attached
-			wantAmount(t, r.machine().Allocatable, nvidiaGPU, test.want)
+			l := standard().withVars(test.vars)
+			l.machineType.Accelerators, l.template.GuestAccelerators = test.builtIn, test.attached
+			wantAmount(t, l.machineSpec().Allocatable, nvidiaGPU, test.want)
 		})
 	}
 }
@@ -184,36 +184,36 @@ func TestEphemeralStorage(t *testing.T) {
 		"more SSDs than attached": {disks: []*compute.AttachedDisk{cos, ssd}, vars: "ephemeral_storage_local_ssd_count=3", want: "368Gi", warning: "1 local SSDs"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := standard().withVars(test.vars)
-			r.disks, r.machineType.BundledLocalSsds = test.disks, &compute.BundledLocalSsds{PartitionCount: test.bundled}
-			machine := r.machine()
-			wantJustAbove(t, *machine.Capacity.StorageEphemeral(), test.want)
-			if warnings := machine.Warnings.String(); !strings.Contains(warnings, test.warning) || test.warning == "" && warnings != "" {
+			l := standard().withVars(test.vars)
+			l.disks, l.machineType.BundledLocalSsds = test.disks, &compute.BundledLocalSsds{PartitionCount: test.bundled}
+			spec := l.machineSpec()
+			wantJustAbove(t, *spec.Capacity.StorageEphemeral(), test.want)
+			if warnings := spec.Warnings.String(); !strings.Contains(warnings, test.warning) || test.warning == "" && warnings != "" {
 				t.Errorf("warnings are %q, want %q", warnings, test.warning)
 			}
 		})
 	}
-	wantAmount(t, standard().withVars("BLOCK_EPH_STORAGE_BOOT_DISK=true").machine().Capacity, corev1.ResourceEphemeralStorage, "0")
+	wantAmount(t, standard().withVars("BLOCK_EPH_STORAGE_BOOT_DISK=true").machineSpec().Capacity, corev1.ResourceEphemeralStorage, "0")
 }
 
 func TestWindowsKeepsAllItsMemory(t *testing.T) {
-	machine := standard().withVars("os=windows;os_distribution=windows_ltsc").machine()
-	if machine.OS != "windows" {
-		t.Errorf("OS is %s", machine.OS)
+	spec := standard().withVars("os=windows;os_distribution=windows_ltsc").machineSpec()
+	if spec.OS != "windows" {
+		t.Errorf("OS is %s", spec.OS)
 	}
-	wantAmount(t, machine.Capacity, corev1.ResourceMemory, "16Gi")
+	wantAmount(t, spec.Capacity, corev1.ResourceMemory, "16Gi")
 }
 
 func TestSpot(t *testing.T) {
 	spot, preemptible := standard(), standard()
 	spot.template.Scheduling.ProvisioningModel = "SPOT"
 	preemptible.template.Scheduling.Preemptible = true
-	for i, r := range []recipe{spot, preemptible, standard().withVars("node_labels=" + spotLabel + "=true")} {
-		if !r.machine().Spot {
-			t.Errorf("recipe %d is not spot", i)
+	for i, l := range []launchSpec{spot, preemptible, standard().withVars("node_labels=" + spotLabel + "=true")} {
+		if !l.machineSpec().Spot {
+			t.Errorf("launch spec %d is not spot", i)
 		}
 	}
-	if standard().machine().Spot {
+	if standard().machineSpec().Spot {
 		t.Error("a standard VM is spot")
 	}
 }

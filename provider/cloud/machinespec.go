@@ -11,11 +11,11 @@ import (
 
 // MachineSpec is what a cloud's API and a group's tags say a new node will be.
 type MachineSpec struct {
-	// LaunchConfig identifies the exact recipe, with aliases resolved. What is
-	// learned from real nodes holds only while it stays the same.
+	// LaunchConfig identifies exactly what the group launches, with aliases resolved. What
+	// is learned from real nodes is valid only while it stays the same.
 	LaunchConfig string
-	// Expires is when to ask again, if the answer rests on something that can
-	// change while the group does not. The cloud paces it, as it knows the cost.
+	// Expires is when to ask again, if the spec depends on something that can change while
+	// the group does not. The Cloud chooses the time, since it knows what asking costs.
 	Expires time.Time
 
 	// Type is the smallest of the types that the group may launch.
@@ -31,18 +31,18 @@ type MachineSpec struct {
 	ZoneLabels []string
 	Spot       bool
 
-	// Labels add to, and beat, those that follow from the fields above.
+	// Labels add to those that follow from the fields above, and override them.
 	Labels map[string]string
 	Taints []corev1.Taint
 
-	// Capacity and Allocatable err large where they are estimates, because a
-	// template that is too small hides the group from pods that would fit it.
+	// Capacity and Allocatable are upper bounds where they are estimates, because a template
+	// that is too small hides the group from pods that would fit it.
 	Capacity, Allocatable corev1.ResourceList
 	// MinAllocatable is the least that Allocatable may turn out to be. It names only
 	// the resources that are estimates.
 	MinAllocatable corev1.ResourceList
 
 	Options config.AutoscalingOptions
-	// Warnings name tags or metadata that were ignored, and why.
+	// Warnings name what keeps the spec from being exact, such as a tag that was ignored.
 	Warnings condition.List
 }

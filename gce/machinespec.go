@@ -29,8 +29,8 @@ var machineLabels = []string{
 	corev1.LabelTopologyRegion, corev1.LabelTopologyZone, zoneLabel,
 }
 
-// recipe is one kind of VM that a group may create.
-type recipe struct {
+// launchSpec is one kind of instance that a group may create: an instance template with a machine type.
+type launchSpec struct {
 	launchConfig string
 	template     *compute.InstanceProperties
 	machineType  *compute.MachineType
@@ -48,23 +48,23 @@ func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, 
 	if len(m.zones()) == 0 {
 		return cloud.MachineSpec{}, fmt.Errorf("regional group %s names no zones: set its distribution policy", m.name)
 	}
-	var machines []cloud.MachineSpec
+	var specs []cloud.MachineSpec
 	for _, url := range m.templates() {
-		recipes, err := c.recipes(ctx, m, url)
+		launchSpecs, err := c.launchSpecs(ctx, m, url)
 		if err != nil {
 			return cloud.MachineSpec{}, err
 		}
-		for _, r := range recipes {
-			machines = append(machines, r.machine())
+		for _, l := range launchSpecs {
+			specs = append(specs, l.machineSpec())
 		}
 	}
-	machine := cloud.Smallest(machines)
-	machine.Region, machine.Zones = string(m.location.region()), m.zones()
-	return machine, nil
+	spec := cloud.Smallest(specs)
+	spec.Region, spec.Zones = string(m.location.region()), m.zones()
+	return spec, nil
 }
 
-// recipes returns at least one recipe, or an error.
-func (c *Cloud) recipes(ctx context.Context, m *mig, templateURL string) ([]recipe, error) {
+// launchSpecs returns those of one instance template. Without an error, there is at least one.
+func (c *Cloud) launchSpecs(ctx context.Context, m *mig, templateURL string) ([]launchSpec, error) {
 	name, ok := parseRef(templateURL, instanceTemplates)
 	if !ok {
 		return nil, fmt.Errorf("%q is not the URL of an instance template", templateURL)
@@ -77,16 +77,16 @@ func (c *Cloud) recipes(ctx context.Context, m *mig, templateURL string) ([]reci
 	for _, item := range template.Metadata.Items {
 		metadata[item.Key] = *item.Value
 	}
-	maps.Copy(metadata, m.spec.AllInstancesConfig.Properties.Metadata)
+	maps.Copy(metadata, m.manager.AllInstancesConfig.Properties.Metadata)
 
-	choices := m.choices()
-	if len(choices) == 0 {
-		choices = []choice{{machineType: path.Base(template.MachineType)}}
+	types := m.flexibleTypes()
+	if len(types) == 0 {
+		types = []flexibleType{{machineType: path.Base(template.MachineType)}}
 	}
-	var recipes []recipe
+	var launchSpecs []launchSpec
 	var notOffered error
-	for _, choice := range choices {
-		machineType, err := c.machineType(ctx, m, choice.machineType)
+	for _, flexible := range types {
+		machineType, err := c.machineType(ctx, m, flexible.machineType)
 		if errors.Is(err, cloud.ErrNotFound) {
 			notOffered = err
 			continue
@@ -94,20 +94,20 @@ func (c *Cloud) recipes(ctx context.Context, m *mig, templateURL string) ([]reci
 		if err != nil {
 			return nil, err
 		}
-		r := recipe{launchConfig: m.launchConfig(templateURL), template: template, machineType: machineType, disks: template.Disks, metadata: metadata}
-		if len(choice.disks) > 0 {
-			r.disks = choice.disks
+		l := launchSpec{launchConfig: m.launchConfig(templateURL), template: template, machineType: machineType, disks: template.Disks, metadata: metadata}
+		if len(flexible.disks) > 0 {
+			l.disks = flexible.disks
 		}
-		recipes = append(recipes, r)
+		launchSpecs = append(launchSpecs, l)
 	}
-	if len(recipes) == 0 {
+	if len(launchSpecs) == 0 {
 		return nil, notOffered
 	}
-	return recipes, nil
+	return launchSpecs, nil
 }
 
 // readTemplate drops the metadata that says nothing of the node: startup
-// scripts run to hundreds of kilobytes, and may hold secrets.
+// scripts run to hundreds of kilobytes, and may contain secrets.
 func (c *Cloud) readTemplate(ctx context.Context, name ref) (*compute.InstanceProperties, error) {
 	template, err := c.api.getTemplate(ctx, name)
 	if err != nil {
@@ -123,59 +123,62 @@ func (c *Cloud) readTemplate(ctx context.Context, name ref) (*compute.InstancePr
 	return properties, nil
 }
 
-func (r recipe) cpus() int64 { return visibleCPUs(r.machineType, r.template.AdvancedMachineFeatures) }
-
-func (r recipe) machine() cloud.MachineSpec {
-	machine := cloud.MachineSpec{LaunchConfig: r.launchConfig, Type: r.machineType.Name, ZoneLabels: []string{zoneLabel}}
-	env := parseKubeEnv(r.metadata, &machine)
-
-	for _, label := range env.labels() {
-		machine.DeclareLabel(kubeEnvKey, label.key, label.value)
-	}
-	for _, key := range machineLabels {
-		delete(machine.Labels, key)
-	}
-	for _, taint := range env.taints() {
-		machine.DeclareTaint(kubeEnvKey, taint)
-	}
-	for _, option := range pairs(env.vars["autoscaling_options"]) {
-		machine.DeclareOption(kubeEnvKey, option.key, option.value)
-	}
-
-	scheduling := r.template.Scheduling
-	machine.Spot = scheduling.Preemptible || scheduling.ProvisioningModel == "SPOT" ||
-		machine.Labels[spotLabel] == "true" || machine.Labels[preemptibleLabel] == "true"
-	// kOps writes arch=amd64 whatever the machine.
-	machine.Arch = cmp.Or(architecture(r.machineType), env.oneOf("arch", "amd64", "arm64"), "amd64")
-	system := r.system(env)
-	machine.OS = "linux"
-	if system == windows {
-		machine.OS = "windows"
-	}
-
-	r.size(&machine, system, env)
-	for _, resource := range env.resources() {
-		machine.DeclareResource(kubeEnvKey, resource.key, resource.value)
-	}
-	return machine
+func (l launchSpec) cpus() int64 {
+	return visibleCPUs(l.machineType, l.template.AdvancedMachineFeatures)
 }
 
-// system is an operating system, as far as it changes a node's size.
-type system int
+func (l launchSpec) machineSpec() cloud.MachineSpec {
+	spec := cloud.MachineSpec{LaunchConfig: l.launchConfig, Type: l.machineType.Name, ZoneLabels: []string{zoneLabel}}
+	env := parseKubeEnv(l.metadata, &spec)
+
+	for _, label := range env.labels() {
+		spec.DeclareLabel(kubeEnvKey, label.key, label.value)
+	}
+	for _, key := range machineLabels {
+		delete(spec.Labels, key)
+	}
+	for _, taint := range env.taints() {
+		spec.DeclareTaint(kubeEnvKey, taint)
+	}
+	for _, option := range pairs(env.vars["autoscaling_options"]) {
+		spec.DeclareOption(kubeEnvKey, option.key, option.value)
+	}
+
+	scheduling := l.template.Scheduling
+	spec.Spot = scheduling.Preemptible || scheduling.ProvisioningModel == "SPOT" ||
+		spec.Labels[spotLabel] == "true" || spec.Labels[preemptibleLabel] == "true"
+	// The machine type comes first, because kOps writes arch=amd64 for every machine
+	// (pkg/model/gcemodel/autoscalinggroup.go in kubernetes/kops).
+	spec.Arch = cmp.Or(architecture(l.machineType), env.oneOf("arch", "amd64", "arm64"), "amd64")
+	os := l.osFamily(env)
+	spec.OS = "linux"
+	if os == windows {
+		spec.OS = "windows"
+	}
+
+	l.setResources(&spec, os, env)
+	for _, resource := range env.resources() {
+		spec.DeclareResource(kubeEnvKey, resource.key, resource.value)
+	}
+	return spec
+}
+
+// osFamily is an operating system, as far as it changes a node's resources.
+type osFamily int
 
 const (
-	otherLinux system = iota
+	otherLinux osFamily = iota
 	containerOptimized
 	windows
 )
 
-// system goes by kube-env, else by the name of the boot image.
-func (r recipe) system(env kubeEnv) system {
-	os := env.oneOf("os", "linux", "windows")
+// osFamily goes by kube-env, else by the name of the boot image.
+func (l launchSpec) osFamily(env kubeEnv) osFamily {
+	declared := env.oneOf("os", "linux", "windows")
 	distribution := strings.ToLower(env.vars["os_distribution"])
-	image := diskImage(r.bootDisk())
+	image := diskImage(l.bootDisk())
 	switch {
-	case os == "windows", os == "" && strings.Contains(cmp.Or(distribution, image), "windows"):
+	case declared == "windows", declared == "" && strings.Contains(cmp.Or(distribution, image), "windows"):
 		return windows
 	case strings.HasPrefix(distribution, "cos"), distribution == "" && (strings.Contains(image, "/cos-") || strings.Contains(image, "-cos-")):
 		return containerOptimized

@@ -7,10 +7,10 @@ import (
 	"github.com/google/uuid"
 )
 
-// requests keeps the ID of each group's last request until its operation has been
-// seen to end, so that a caller who repeats the change repeats the request. The
-// zero value is ready.
-type requests struct {
+// requestIDs keeps the ID of each group's last request until its operation is seen to
+// finish, so that a caller who repeats the change repeats the request. The zero value is
+// ready.
+type requestIDs struct {
 	mu   sync.Mutex
 	open map[ref]openRequest
 }
@@ -20,7 +20,7 @@ type openRequest struct {
 	until      time.Time
 }
 
-func (r *requests) idFor(group ref, change mutation) string {
+func (r *requestIDs) idFor(group ref, change mutation) string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if last := r.open[group]; last.change == change.key && time.Now().Before(last.until) {
@@ -29,11 +29,11 @@ func (r *requests) idFor(group ref, change mutation) string {
 	if r.open == nil {
 		r.open = map[ref]openRequest{}
 	}
-	r.open[group] = openRequest{uuid.NewString(), change.key, time.Now().Add(repeatWithin)}
+	r.open[group] = openRequest{uuid.NewString(), change.key, time.Now().Add(reuseFor)}
 	return r.open[group].id
 }
 
-func (r *requests) finish(group ref) {
+func (r *requestIDs) finish(group ref) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.open, group)

@@ -19,48 +19,48 @@ const (
 	nvidiaGPU = corev1.ResourceName("nvidia.com/gpu")
 )
 
-// size fills in the machine's capacity, allocatable and floor.
-func (r recipe) size(machine *cloud.MachineSpec, system system, env kubeEnv) {
-	ram := r.machineType.MemoryMb * mib
-	storage, guessed := r.ephemeralStorage(system, env)
-	machine.Capacity = corev1.ResourceList{
-		corev1.ResourceCPU:    count(r.cpus()),
-		corev1.ResourceMemory: bytes(memoryCapacity(system, ram)),
+// setResources fills in the capacity, the allocatable and the minimum allocatable.
+func (l launchSpec) setResources(spec *cloud.MachineSpec, os osFamily, env kubeEnv) {
+	ram := l.machineType.MemoryMb * mib
+	storage, guessed := l.ephemeralStorage(os, env)
+	spec.Capacity = corev1.ResourceList{
+		corev1.ResourceCPU:    count(l.cpus()),
+		corev1.ResourceMemory: bytes(memoryCapacity(os, ram)),
 		corev1.ResourcePods:   count(cmp.Or(env.maxPods(), cloud.DefaultMaxPods)),
 	}
 	if storage > 0 {
-		machine.Capacity[corev1.ResourceEphemeralStorage] = bytes(storage)
+		spec.Capacity[corev1.ResourceEphemeralStorage] = bytes(storage)
 	}
 	// A DRA driver publishes GPUs as devices, not as a resource of the node.
-	if n := gpus(r.machineType, r.template.GuestAccelerators); n > 0 && machine.Labels[draLabel] != "true" {
-		machine.Capacity[nvidiaGPU] = count(n)
+	if n := gpus(l.machineType, l.template.GuestAccelerators); n > 0 && spec.Labels[draLabel] != "true" {
+		spec.Capacity[nvidiaGPU] = count(n)
 	}
 
 	kubeReserved := env.reserved(env.kubeReserved())
-	machine.Allocatable = cloud.Subtract(machine.Capacity, kubeReserved, env.reserved(env.systemReserved()), env.evictionThresholds(machine.Capacity))
+	spec.Allocatable = cloud.Subtract(spec.Capacity, kubeReserved, env.reserved(env.systemReserved()), env.evictionThresholds(spec.Capacity))
 
-	doubt := corev1.ResourceList{corev1.ResourceMemory: bytes(ram / 100), corev1.ResourceEphemeralStorage: bytes(storage * 3 / 100)}
+	uncertainty := corev1.ResourceList{corev1.ResourceMemory: bytes(ram / 100), corev1.ResourceEphemeralStorage: bytes(storage * 3 / 100)}
 	if guessed {
-		doubt[corev1.ResourceEphemeralStorage] = bytes(storage)
+		uncertainty[corev1.ResourceEphemeralStorage] = bytes(storage)
 	}
-	// Where no reservation is stated, the kubelet may still have one.
-	unstated := r.gkeReserved(storage)
+	// The kubelet may have a reservation that the metadata does not show.
+	unstated := l.gkeReserved(storage)
 	for name := range kubeReserved {
 		delete(unstated, name)
 	}
-	machine.MinAllocatable = corev1.ResourceList{}
-	for name, least := range cloud.Subtract(machine.Allocatable, doubt, unstated) {
-		if !least.Equal(machine.Allocatable[name]) {
-			machine.MinAllocatable[name] = least
+	spec.MinAllocatable = corev1.ResourceList{}
+	for name, least := range cloud.Subtract(spec.Allocatable, uncertainty, unstated) {
+		if !least.Equal(spec.Allocatable[name]) {
+			spec.MinAllocatable[name] = least
 		}
 	}
 }
 
-// memoryCapacity takes off what Linux keeps from the kubelet: 64 bytes for each
-// 4 KiB page, the kernel's own image, and a bounce buffer on all but the
-// smallest machines. Real nodes come out up to 0.2% smaller.
-func memoryCapacity(system system, ram int64) int64 {
-	if system == windows {
+// memoryCapacity subtracts what Linux keeps for itself: 64 bytes for each 4 KiB page, the
+// kernel's image, and a bounce buffer on all but the smallest machines. Real nodes report up
+// to 0.2% less.
+func memoryCapacity(os osFamily, ram int64) int64 {
+	if os == windows {
 		return ram
 	}
 	kept := ram/64 + 36*mib
@@ -70,17 +70,17 @@ func memoryCapacity(system system, ram int64) int64 {
 	return max(0, ram-kept)
 }
 
-// gkeReserved is GKE's published kube-reserved: the largest in common use, and
-// often copied.
-func (r recipe) gkeReserved(storage int64) corev1.ResourceList {
+// gkeReserved is GKE's kube-reserved, which is the largest in common use and is often
+// copied: https://cloud.google.com/kubernetes-engine/docs/concepts/plan-node-sizes
+func (l launchSpec) gkeReserved(storage int64) corev1.ResourceList {
 	var memory int64
-	left := r.machineType.MemoryMb * mib
+	left := l.machineType.MemoryMb * mib
 	for _, tier := range []struct{ size, percent int64 }{{4 * gib, 25}, {4 * gib, 20}, {8 * gib, 10}, {112 * gib, 6}, {left, 2}} {
 		memory += min(left, tier.size) * tier.percent / 100
 		left -= min(left, tier.size)
 	}
-	cpu := cloud.KubeletCPU(r.cpus())
-	if r.machineType.IsSharedCpu {
+	cpu := cloud.KubeletCPU(l.cpus())
+	if l.machineType.IsSharedCpu {
 		cpu = resource.MustParse("1060m")
 	}
 	return corev1.ResourceList{

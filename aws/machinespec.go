@@ -1,0 +1,103 @@
+package aws
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+const (
+	ebsZoneLabel = "topology.ebs.csi.aws.com/zone"
+	zoneIDLabel  = "topology.k8s.aws/zone-id"
+)
+
+// Machine describes the smallest node that the group may launch.
+func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, error) {
+	asg, err := c.lookUp(ctx, g)
+	if err != nil {
+		return cloud.MachineSpec{}, err
+	}
+	if len(asg.AvailabilityZones) == 0 {
+		return cloud.MachineSpec{}, fmt.Errorf("group %q has no availability zone: give it a subnet or a zone", g.ID)
+	}
+
+	// common collects what is true of all the group's instance types.
+	common := cloud.MachineSpec{Region: c.region, Zones: zonesOf(asg), ZoneLabels: []string{ebsZoneLabel}}
+	tags, settings := tagsOf(asg), launchSettingsOf(asg)
+	nodegroup, err := c.nodegroup(ctx, &common, tags)
+	if err != nil {
+		return cloud.MachineSpec{}, err
+	}
+	variants, err := c.catalog.variants(ctx, &common, g, settings, nodegroup)
+	var spec cloud.MachineSpec
+	if err == nil {
+		spec = smallestOf(variants, common, settings)
+	} else {
+		spec = withoutEC2(common, asg, nodegroup)
+	}
+	if len(asg.AvailabilityZoneIds) == 1 {
+		spec.Labels[zoneIDLabel] = asg.AvailabilityZoneIds[0]
+	}
+	declareTags(&spec, tags)
+	declareNodegroup(&spec, nodegroup)
+
+	if nodegroup.NodegroupName != nil || errors.Is(err, cloud.ErrForbidden) {
+		spec.Expires = c.refreshes.next(g.ID)
+	} else if settings.usesAlias() {
+		spec.Expires = c.catalog.aliases.expiry()
+	}
+	if err != nil {
+		return cloud.MachineSpec{}, &cloud.PartialMachineError{Machine: spec, Err: err}
+	}
+	return spec, nil
+}
+
+func smallestOf(variants []variant, common cloud.MachineSpec, settings launchSettings) cloud.MachineSpec {
+	// Among types with the same CPUs and memory, the one with the fewest accelerators and
+	// then the fewest pods comes first.
+	slices.SortStableFunc(variants, func(a, b variant) int {
+		return cmp.Or(cmp.Compare(a.accelerators(), b.accelerators()), cmp.Compare(a.eniPods(), b.eniPods()))
+	})
+	specs := make([]cloud.MachineSpec, len(variants))
+	for i, v := range variants {
+		spec, resources := v.describe(common, settings), v.resources()
+		spec.Capacity, spec.Allocatable, spec.MinAllocatable = resources.capacity, resources.allocatable, resources.minAllocatable
+		specs[i] = spec
+	}
+	return cloud.Smallest(specs)
+}
+
+// describe fills in everything about this variant except its resources.
+func (v variant) describe(spec cloud.MachineSpec, settings launchSettings) cloud.MachineSpec {
+	spec.LaunchConfig = settings.launchConfig(v.launchSpec.ref)
+	spec.Type, spec.Arch, spec.OS, spec.Labels = string(v.info.InstanceType), v.arch(), "linux", map[string]string{}
+	spec.Spot = settings.spot || v.launchSpec.spot || v.nodegroup.CapacityType == ekstypes.CapacityTypesSpot
+	if v.family() == windows {
+		spec.OS = "windows"
+		if build, known := v.windowsBuild(); known {
+			spec.Labels[corev1.LabelWindowsBuild] = build
+		}
+	}
+	return spec
+}
+
+// windowsBuilds are the values of the windows-build label, by the year in the image's name.
+var windowsBuilds = map[string]string{"2019": "10.0.17763", "2022": "10.0.20348", "2025": "10.0.26100"}
+
+func (v variant) windowsBuild() (build string, known bool) {
+	// The Windows release comes before any date in the name, so the first year is the right one.
+	for word := range strings.FieldsFuncSeq(v.imageName(), func(r rune) bool { return r == '_' || r == '-' }) {
+		if build, known := windowsBuilds[word]; known {
+			return build, true
+		}
+	}
+	return "", false
+}
