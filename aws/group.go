@@ -106,22 +106,23 @@ func refusal(asg astypes.AutoScalingGroup) condition.Condition {
 const launchSuspended = "the group's Launch process is suspended, so it cannot grow"
 
 func warnings(asg astypes.AutoScalingGroup) condition.List {
-	command := func(verb, process string) string {
-		return fmt.Sprintf("run: aws autoscaling %s-processes --scaling-processes %s --auto-scaling-group-name=%s", verb, process, phrase.ShellWord(aws.ToString(asg.AutoScalingGroupName)))
+	fix := func(verb, process string) string {
+		return fmt.Sprintf("%[1]s its %[2]s process with: aws autoscaling %[1]s-processes --scaling-processes %[2]s --auto-scaling-group-name=%[3]s",
+			verb, process, phrase.ShellWord(aws.ToString(asg.AutoScalingGroupName)))
 	}
 	var found condition.List
 	if suspended(asg, "Launch") {
-		found = append(found, condition.New(condition.LaunchSuspended, launchSuspended, command("resume", "Launch")))
+		found = append(found, condition.New(condition.LaunchSuspended, launchSuspended, fix("resume", "Launch")))
 	}
 	if suspended(asg, "Terminate") {
-		found = append(found, condition.New(condition.TerminateSuspended, "the group's Terminate process is suspended, so it may not shrink", command("resume", "Terminate")))
+		found = append(found, condition.New(condition.TerminateSuspended, "the group's Terminate process is suspended, so it may not shrink", fix("resume", "Terminate")))
 	}
 	// EKS drains a managed node group's nodes before a rebalancing terminates them. For
 	// AZRebalance, see
 	// https://docs.aws.amazon.com/autoscaling/ec2/userguide/as-suspend-resume-processes.html
 	if len(asg.AvailabilityZones) > 1 && !suspended(asg, "AZRebalance") && tagsOf(asg)[nodegroupTag] == "" {
 		found = append(found, condition.New(condition.AZRebalanceEnabled,
-			"after a scale-down AWS may terminate nodes without a drain, since the group's AZRebalance process evens out its zones", command("suspend", "AZRebalance")))
+			"after a scale-down AWS may terminate nodes without a drain, since the group's AZRebalance process evens out its zones", fix("suspend", "AZRebalance")))
 	}
 	return found
 }
