@@ -11,11 +11,11 @@ import (
 // notYetRead keeps a group from being offered as empty.
 var notYetRead = condition.New(condition.NotYetRead, "its instances have not been read yet", "")
 
-const keepsTrying = "nodeweir keeps trying; if this lasts, check its cloud credentials, region and network"
+const checkAccess = "nodeweir keeps trying; if this lasts, check its cloud credentials, region and network"
 
-// failure is the condition for a failed call to the cloud. A missing permission
+// callFailure is the condition for a failed call to the cloud. A missing permission
 // has a reason and a fix of its own.
-func failure(err error, failed, forbidden condition.Reason, fix string) condition.Condition {
+func callFailure(err error, failed, forbidden condition.Reason, fix string) condition.Condition {
 	if errors.Is(err, cloud.ErrForbidden) {
 		return condition.New(forbidden, err.Error(), cloud.GrantPermission)
 	}
@@ -26,7 +26,7 @@ func listFailure(err error) condition.Condition {
 	if errors.Is(err, ErrTooManyPools) {
 		return condition.New(condition.TooManyPools, err.Error(), "")
 	}
-	return failure(err, condition.ListFailed, condition.ListForbidden, keepsTrying)
+	return callFailure(err, condition.ListFailed, condition.ListForbidden, checkAccess)
 }
 
 func (e *entry) faults() condition.List {
@@ -35,10 +35,10 @@ func (e *entry) faults() condition.List {
 		faults = append(faults, listFailure(e.listFault))
 	}
 	if e.readFault != nil {
-		faults = append(faults, failure(e.readFault, condition.ReadFailed, condition.ReadForbidden, keepsTrying))
+		faults = append(faults, callFailure(e.readFault, condition.ReadFailed, condition.ReadForbidden, checkAccess))
 	}
 	if e.machineFault != nil {
-		faults = append(faults, failure(e.machineFault, condition.TemplateFailed, condition.TemplateForbidden, "check the group's launch template or instance template; nodeweir keeps trying"))
+		faults = append(faults, callFailure(e.machineFault, condition.TemplateFailed, condition.TemplateForbidden, "check the group's launch template or instance template; nodeweir keeps trying"))
 	}
 	return faults
 }

@@ -3,85 +3,90 @@ package pool
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// removal is one call to Delete.
-type removal struct {
+// deleteRequest is one call to Delete.
+type deleteRequest struct {
 	caller context.Context
 	ids    []string
 	// seen is the pool as the caller could know it.
 	seen *Pool
 	done chan error
 
-	// The part of ids that is to go, set when the removal joins a batch.
+	// instances and placeholders are the part of ids that is to be deleted. They
+	// are set when the request joins a batch.
 	instances, placeholders []string
 }
 
-// batch is what the waiting removals of a pool come to. The autoscaler deletes
-// many nodes at once, a call each, and one after another they would miss its deadline.
-type batch struct {
-	removals                []*removal
-	instances, placeholders map[string]bool
+// deleteBatch combines the queued requests of a pool. The autoscaler deletes many
+// nodes at once, with one call each, and in sequence they would miss its deadline.
+type deleteBatch struct {
+	requests                []*deleteRequest
+	instances, placeholders sets.Set[string]
 }
 
-// wanted reports whether all the callers are still waiting. One that has left
-// puts its node back in service.
-func (b batch) wanted() bool {
-	return !slices.ContainsFunc(b.removals, func(r *removal) bool { return r.caller.Err() != nil })
+// wanted reports whether all the callers are still waiting. When a call fails, the
+// autoscaler puts the node back in service, so it must not be deleted after that
+// (CleanUpAndRecordErrorForFailedScaleDownEvent in core/scaledown/actuation/delete_in_batch.go).
+func (b deleteBatch) wanted() bool {
+	return !slices.ContainsFunc(b.requests, func(r *deleteRequest) bool { return r.caller.Err() != nil })
 }
 
-// Delete ends the named instances, gives up the named placeholders, and lowers
-// the target once for each. What is already going or gone counts as done. If
-// any is not the pool's, or machines would go below its minimum, nothing changes.
+// Delete terminates the named instances, cancels the named placeholders, and lowers
+// the target once for each. What is already being deleted, or gone, counts as done. If
+// any is not the pool's, or live instances would take it below its minimum, nothing changes.
 func (s *Store) Delete(ctx context.Context, id string, instanceIDs []string) error {
 	if len(instanceIDs) > MaxSize {
-		return fmt.Errorf("%w: %d instances are more than a pool can hold", ErrInvalid, len(instanceIDs))
+		return fmt.Errorf("%w: %d instances are more than the %d that a pool can have", ErrInvalid, len(instanceIDs), MaxSize)
 	}
-	ids := slices.Compact(slices.Sorted(slices.Values(instanceIDs)))
+	ids := sets.List(sets.New(instanceIDs...))
 	seen, err := s.Find(id)
 	if err != nil || len(ids) == 0 {
 		return err
 	}
-	return s.write(ctx, id, func(e *entry) error {
-		r := &removal{caller: ctx, ids: ids, seen: seen, done: make(chan error, 1)}
-		s.locked(func() { e.removals = append(e.removals, r) })
-		s.takeTurn(ctx, e, func(ctx context.Context) { s.removeWaiting(ctx, e) })
-		return await(ctx, r.done)
+	return s.retryWrite(ctx, id, func(e *entry) error {
+		r := &deleteRequest{caller: ctx, ids: ids, seen: seen, done: make(chan error, 1)}
+		s.locked(func() { e.deleteQueue = append(e.deleteQueue, r) })
+		s.startWrite(ctx, e, func(ctx context.Context) { s.deleteQueued(ctx, e) })
+		return waitForResult(ctx, r.done)
 	})
 }
 
-func (s *Store) removeWaiting(ctx context.Context, e *entry) {
-	var waiting []*removal
-	s.locked(func() { waiting, e.removals = e.removals, nil })
-	if len(waiting) == 0 {
-		return // An earlier turn took them along.
+// deleteQueued answers every queued request. It needs the write lock.
+func (s *Store) deleteQueued(ctx context.Context, e *entry) {
+	var queued []*deleteRequest
+	s.locked(func() { queued, e.deleteQueue = e.deleteQueue, nil })
+	if len(queued) == 0 {
+		return // An earlier batch included them.
 	}
 	if err := s.reread(ctx, e); err != nil {
-		for _, r := range waiting {
+		for _, r := range queued {
 			r.done <- err
 		}
 		return
 	}
 
-	b := batch{instances: map[string]bool{}, placeholders: map[string]bool{}}
+	b := deleteBatch{instances: sets.New[string](), placeholders: sets.New[string]()}
 	s.update(func() {
-		for _, r := range waiting {
-			if err := s.admit(e, &b, r); err != nil {
+		u := e.uncertainty(time.Now())
+		for _, r := range queued {
+			if err := s.addToBatch(e, &b, r, u); err != nil {
 				r.done <- err
 			}
 		}
 	})
-	left, endErr := s.end(ctx, e, slices.Sorted(maps.Keys(b.instances)), b.wanted)
+	remaining, terminateErr := s.terminate(ctx, e, sets.List(b.instances), b.wanted)
 	cancelErr := s.cancelPlaceholders(ctx, e, b)
-	for _, r := range b.removals {
+	for _, r := range b.requests {
 		switch {
-		case slices.ContainsFunc(r.instances, func(id string) bool { return left[id] }):
-			r.done <- endErr
+		case remaining.HasAny(r.instances...):
+			r.done <- terminateErr
 		case len(r.placeholders) > 0:
 			r.done <- cancelErr
 		default:
@@ -90,84 +95,76 @@ func (s *Store) removeWaiting(ctx context.Context, e *entry) {
 	}
 }
 
-func (s *Store) cancelPlaceholders(ctx context.Context, e *entry, b batch) error {
-	if len(b.placeholders) == 0 {
+func (s *Store) cancelPlaceholders(ctx context.Context, e *entry, b deleteBatch) error {
+	if b.placeholders.Len() == 0 {
 		return nil
 	}
-	if len(b.instances) > 0 {
+	if b.instances.Len() > 0 {
 		if err := s.reread(ctx, e); err != nil {
 			return err
 		}
 	}
-	return s.cancel(ctx, e, cancellation{most: len(b.placeholders), named: b.placeholders, wanted: b.wanted})
+	return s.cancel(ctx, e, cancelRequest{limit: b.placeholders.Len(), placeholders: b.placeholders, wanted: b.wanted})
 }
 
-// admit adds a removal to the batch, or says why not. It needs the lock.
-func (s *Store) admit(e *entry, b *batch, r *removal) error {
-	// A caller that has left puts the node back in service, undrained.
+// addToBatch adds a request to the batch, or says why not. It needs the Store's lock.
+func (s *Store) addToBatch(e *entry, b *deleteBatch, r *deleteRequest, u uncertainty) error {
 	if err := r.caller.Err(); err != nil {
 		return err
 	}
-	machines, orders, err := s.classify(e, r)
+	live, orders, err := s.classify(e, r, u)
 	if err != nil {
 		return err
 	}
-	room := e.room() - len(b.instances)
-	for _, id := range slices.Concat(machines, orders) {
-		if b.instances[id] {
-			room++
-		}
+	// What the batch has already takes no more room when it is named again.
+	room := e.aboveMinimum() - b.instances.Len() + sets.New(slices.Concat(live, orders)...).Intersection(b.instances).Len()
+	if len(live) > room {
+		return e.belowMinimumError(b.instances.Len() + len(live))
 	}
-	if len(machines) > room {
-		return e.belowMinimum(len(b.instances) + len(machines))
+	room = max(0, room-u.maybeTerminated.Len())
+	if len(live) > max(0, room-u.maybeCancelled) {
+		return e.maybeBelowMinimumError()
 	}
-	// Orders in doubt may be given up again: that is how the doubt ends.
-	doubtfulMachines, doubtfulOrders := e.doubts.unseenDrop(e.group, time.Now())
-	room = max(0, room-doubtfulMachines)
-	if len(machines) > max(0, room-doubtfulOrders) {
-		return e.perhapsAtMinimum()
-	}
-	// Orders are given up as far as the minimum allows: the autoscaler asks for all.
-	r.instances = slices.Concat(machines, orders[:min(len(orders), room-len(machines))])
+	// The autoscaler asks for all failed orders at once, whatever the minimum
+	// (deleteCreatedNodesWithErrors in core/static_autoscaler.go), so as many are deleted as it allows.
+	r.instances = slices.Concat(live, orders[:min(len(orders), room-len(live))])
 	if len(orders) > 0 && len(r.instances) == 0 {
-		e.noteFloor()
-		return e.belowMinimum(len(orders))
+		e.markUncancellableAtMinimum()
+		return e.belowMinimumError(len(orders))
 	}
 
-	for _, id := range r.instances {
-		b.instances[id] = true
-	}
-	for _, id := range r.placeholders {
-		b.placeholders[id] = true
-	}
-	b.removals = append(b.removals, r)
+	b.instances.Insert(r.instances...)
+	b.placeholders.Insert(r.placeholders...)
+	b.requests = append(b.requests, r)
 	return nil
 }
 
-// classify picks out the machines and the orders that a removal names, and sets its placeholders.
-func (s *Store) classify(e *entry, r *removal) (machines, orders []string, err error) {
+// classify picks out the live instances and the orders that a request names, and sets its placeholders.
+func (s *Store) classify(e *entry, r *deleteRequest, u uncertainty) (live, orders []string, err error) {
 	seen := byID(r.seen.Instances)
 	for _, id := range r.ids {
-		m, known := e.members[id]
+		h, known := e.history[id]
 		switch poolID, _ := placeholderPool(id); {
 		case poolID == e.id:
 			r.placeholders = append(r.placeholders, id)
 		case !known:
 			return nil, nil, fmt.Errorf("%w: instance %.200q is not in pool %q", ErrInvalid, id, e.id)
-		case !m.departed.IsZero() || m.state == cloud.Deleting:
-		case m.state == cloud.Parked:
-			return nil, nil, fmt.Errorf("%w: instance %q is on standby, stopped or suspended, and is left to whoever made it so", ErrRefused, id)
-		case m.state == cloud.Ordered:
+		case !h.departed.IsZero() || h.state == cloud.Deleting:
+			// There is nothing left to do.
+		case h.state == cloud.Parked:
+			return nil, nil, fmt.Errorf("%w: instance %q is on standby, stopped or suspended, and nodeweir never deletes those; resume it or delete it in the cloud", ErrRefused, id)
+		case h.state == cloud.Ordered:
 			orders = append(orders, id)
 		case seen[id].State == cloud.Ordered:
-			// The caller gave up on an order, which has just been filled.
-		case e.doubts.covers(id, time.Now()):
-			return nil, nil, fmt.Errorf("%w: an earlier request to delete instance %q may yet show; try again in %v", ErrRefused, id, maxReadLag)
-		case !s.mayEnd(e, id):
-			return nil, nil, fmt.Errorf("%w: nodeweir did not order instance %q and has seen no Node of pool %q here, so it may be another cluster's", ErrRefused, id, e.id)
+			// The caller meant to cancel an order, which has just been filled. The instance is kept.
+		case u.maybeTerminated.Has(id):
+			return nil, nil, fmt.Errorf("%w: an earlier request to delete instance %q is unconfirmed, and a repeat could lower the target twice; try again in %v", ErrRefused, id, maxReadLag)
+		case !s.mayTerminate(e, id):
+			return nil, nil, fmt.Errorf("%w: instance %q may be another cluster's, because nodeweir did not order it and has seen no Node of pool %q here; narrow the selection, or delete the instance in the cloud",
+				ErrRefused, id, e.id)
 		default:
-			machines = append(machines, id)
+			live = append(live, id)
 		}
 	}
-	return machines, orders, nil
+	return live, orders, nil
 }

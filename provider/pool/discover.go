@@ -9,19 +9,15 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-const (
-	// listInterval leaves a quarter of one call a minute for keeping machines current.
-	listInterval = 80 * time.Second
-	// readTimeout bounds one listing or read, with its pages and retries.
-	readTimeout = 30 * time.Second
-	// concurrentReads is the most groups of one cloud that are read at a time.
-	concurrentReads = 64
-)
+// concurrentReads is the most groups of one cloud that are read at a time.
+const concurrentReads = 64
 
 // ErrTooManyPools means that the selection is over MaxPools.
 var ErrTooManyPools = fmt.Errorf("more than %d groups are selected: narrow the selection", MaxPools)
@@ -29,19 +25,20 @@ var ErrTooManyPools = fmt.Errorf("more than %d groups are selected: narrow the s
 // source is one cloud and the state of its discovery.
 type source struct {
 	cloud cloud.Cloud
-	slots chan struct{}
+	// readSlots is a semaphore of size concurrentReads.
+	readSlots chan struct{}
 
-	// asOf is the Store's clock when the newest listing that was taken in began.
-	asOf    uint64
-	faults  condition.List
-	listing bool
-	listDue time.Time
-	backoff backoff
+	// readSequence is the Store's sequence number when the newest accepted listing began.
+	readSequence uint64
+	faults       condition.List
+	listing      bool
+	listDue      time.Time
+	backoff      wait.Backoff
 }
 
 // Load discovers the pools and reads each once. It fails only if no cloud can
 // be listed or the selection is too large; anything less is a fault in the
-// Snapshot, which Run goes on trying to mend. It may be called again.
+// Snapshot, and Run tries again. It may be called again.
 func (s *Store) Load(ctx context.Context) error {
 	var sources []*source
 	s.locked(func() { sources = s.sources })
@@ -49,8 +46,8 @@ func (s *Store) Load(ctx context.Context) error {
 	if err := checkCount(listings); err != nil {
 		return err
 	}
-	s.adopt(ctx, sources, listings)
-	if failures := failuresOf(listings); len(failures) == len(listings) {
+	s.useSources(ctx, sources, listings)
+	if failures := listErrors(listings); len(failures) == len(listings) {
 		return errors.Join(failures...)
 	}
 	return ctx.Err()
@@ -61,25 +58,25 @@ func (s *Store) Load(ctx context.Context) error {
 func (s *Store) Replace(ctx context.Context, clouds []cloud.Cloud, rules config.PoolRules) error {
 	sources := s.newSources(clouds)
 	listings := s.listAll(ctx, sources)
-	if err := errors.Join(append(failuresOf(listings), checkCount(listings))...); err != nil {
+	if err := errors.Join(append(listErrors(listings), checkCount(listings))...); err != nil {
 		return err
 	}
 	// The rules come first, or a new pool would be offered without its bounds.
 	s.Reconfigure(rules)
-	s.adopt(ctx, sources, listings)
+	s.useSources(ctx, sources, listings)
 	return nil
 }
 
 func (s *Store) newSources(clouds []cloud.Cloud) []*source {
 	sources := make([]*source, len(clouds))
 	for i, c := range clouds {
-		sources[i] = &source{cloud: measuredCloud{c, s.calls}, slots: make(chan struct{}, concurrentReads)}
+		sources[i] = &source{cloud: instrumentedCloud{c, s.calls}, readSlots: make(chan struct{}, concurrentReads), backoff: newBackoff(listInterval)}
 	}
 	return sources
 }
 
-// adopt makes the sources the Store's, and reads what their listings leave open.
-func (s *Store) adopt(ctx context.Context, sources []*source, listings []listing) {
+// useSources switches the Store to the sources, and reads what their listings lack.
+func (s *Store) useSources(ctx context.Context, sources []*source, listings []listing) {
 	var work sync.WaitGroup
 	s.locked(func() {
 		now := time.Now()
@@ -88,13 +85,13 @@ func (s *Store) adopt(ctx context.Context, sources []*source, listings []listing
 			if slices.Contains(sources, e.source.Load()) {
 				continue
 			}
-			if i := slices.IndexFunc(listings, func(l listing) bool { return l.mayHold(e.group) }); i >= 0 {
+			if i := slices.IndexFunc(listings, func(l listing) bool { return l.mayContain(e.group) }); i >= 0 {
 				e.source.Store(sources[i])
 			} else {
 				s.drop(id)
 			}
 		}
-		// In the order of the config, which so decides between groups of one ID.
+		// If two groups have the same ID, the one whose cloud is first in the config wins.
 		for i, src := range sources {
 			s.discover(src, listings[i], now)
 		}
@@ -114,19 +111,19 @@ func (s *Store) listAll(ctx context.Context, sources []*source) []listing {
 	return listings
 }
 
-// discover takes in a listing, unless a newer one has overtaken it. It needs the lock.
+// discover takes in a listing, unless a newer one has been taken in already. It needs the Store's lock.
 func (s *Store) discover(src *source, l listing, now time.Time) {
-	if l.began < src.asOf {
+	if l.sequence < src.readSequence {
 		return
 	}
 	if l.err == nil {
-		src.asOf = l.began
+		src.readSequence = l.sequence
 	}
-	src.faults, src.listDue, s.reselected = nil, now.Add(listInterval), true
+	src.faults, src.listDue, s.selectionChanged = nil, now.Add(listInterval), true
 	if l.err != nil || len(l.Failed) > 0 {
-		src.listDue = now.Add(src.backoff.next(listInterval))
+		src.listDue = now.Add(src.backoff.Step())
 	} else {
-		src.backoff = 0
+		src.backoff = newBackoff(listInterval)
 	}
 	for _, scope := range slices.Sorted(maps.Keys(l.Failed)) {
 		src.faults = append(src.faults, listFailure(l.fault(scope)))
@@ -141,12 +138,12 @@ func (s *Store) discover(src *source, l listing, now time.Time) {
 			err = ErrTooManyPools
 		case !known:
 			s.entries[g.ID] = newEntry(src, g)
-			s.entries[g.ID].listed(g, l.began, now)
+			s.entries[g.ID].observeListed(g, l.sequence, now)
 		case e.group.Scope != g.Scope:
 			src.faults = append(src.faults, condition.New(condition.DuplicateGroupID,
-				fmt.Sprintf("group %q in %s is not managed: one in %s has the same ID", g.ID, g.Scope, e.group.Scope), "rename either"))
-		case e.source.Load() == src && e.accepts(l.began):
-			e.listed(g, l.began, now)
+				fmt.Sprintf("group %q in %s is not managed: one in %s has the same ID", g.ID, g.Scope, e.group.Scope), "rename one of them, or select only one"))
+		case e.source.Load() == src && e.accepts(l.sequence):
+			e.observeListed(g, l.sequence, now)
 		case e.source.Load() == src && e.listFault != nil:
 			e.listFault, e.dirty = nil, true
 		}
@@ -156,10 +153,10 @@ func (s *Store) discover(src *source, l listing, now time.Time) {
 	}
 }
 
-// dropAbsent forgets the groups that are gone, and keeps those that are unknown.
+// dropAbsent forgets the groups that are gone, and keeps those whose scope could not be listed.
 func (s *Store) dropAbsent(src *source, l listing) {
 	for id, e := range s.entries {
-		if e.source.Load() != src || l.holds(e.group) {
+		if e.source.Load() != src || l.contains(e.group) {
 			continue
 		}
 		if fault := l.fault(e.group.Scope); fault != nil {

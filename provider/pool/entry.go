@@ -1,147 +1,139 @@
 package pool
 
 import (
-	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// rememberDeparted is how long deleting an instance that has gone still succeeds.
-const rememberDeparted = time.Hour
-
-// entry is the working state behind one Pool.
+// entry is the mutable state behind one Pool. The Store's lock guards all of it
+// but id, source and writeLock.
 type entry struct {
 	id string
 	// source changes only when the clouds are replaced.
 	source atomic.Pointer[source]
-	// turn is held for the whole of a write. The Store's lock guards the rest.
-	turn chan struct{}
+	// writeLock is held for the whole of a write. It is a channel so that a caller can stop waiting.
+	writeLock chan struct{}
+	// writing is set while a write holds writeLock.
+	writing bool
 
-	// group is the cloud's last word, corrected by ledger. Its Instances are
-	// replaced and never modified, so a copy of it may leave the lock.
-	group cloud.Group
-	// asOf is the Store's clock when the read behind group began.
-	asOf uint64
-	// behind reports that the last read did not yet show our own writes.
-	behind            bool
+	groupState
+	// readSequence is the Store's sequence number when the last accepted read
+	// began, or when the last write finished.
+	readSequence      uint64
 	firstRead, readAt time.Time
-	members           map[string]*member
-	machine           *cloud.MachineSpec
-	// partial is what is known of the machine until it has been read whole.
-	partial *cloud.MachineSpec
+	// history is keyed by instance ID.
+	history map[string]*instanceHistory
+
+	machine *cloud.MachineSpec
+	// partialMachine is what is known of the machine spec until a lookup succeeds.
+	partialMachine *cloud.MachineSpec
 
 	listFault, readFault, machineFault error
 
-	ledger    ledger
-	doubts    doubts
-	launches  launches
-	ownership ownership
-	schedule  schedule
-
-	writing bool
-	// growing is the size of an increase that is sent and not yet settled.
-	growing   int
-	growFault growFault
-	removals  []*removal
+	launches         launches
+	placeholders     placeholders
+	ownership        ownership
+	schedule         schedule
+	increaseFailures increaseFailures
+	// deleteQueue holds the calls to Delete that are waiting for writeLock.
+	deleteQueue []*deleteRequest
 
 	// pool is what was last published, and dirty reports that it is out of date.
 	pool  *Pool
 	dirty bool
 }
 
-// member is what no single read says about an instance.
-type member struct {
+// instanceHistory is what no single read says about an instance.
+type instanceHistory struct {
 	state cloud.State
-	// appeared is zero for an instance that was there from the start.
+	// appeared is zero for an instance that was in the first read.
 	appeared time.Time
+	// departed is zero while the group lists the instance.
 	departed time.Time
-	// fresh reports that the latest read was the first to list the instance.
-	fresh bool
+	// justListed reports that the latest read was the first to list the instance.
+	justListed bool
 	// ours reports that the instance fills an order of this process.
 	ours bool
 }
 
 func newEntry(src *source, g cloud.Group) *entry {
-	e := &entry{id: g.ID, turn: make(chan struct{}, 1), group: g, members: map[string]*member{}, dirty: true}
+	e := &entry{id: g.ID, writeLock: make(chan struct{}, 1), history: map[string]*instanceHistory{}, schedule: newSchedule(), dirty: true}
+	e.group = g
 	e.source.Store(src)
 	return e
 }
 
 func (e *entry) cloud() cloud.Cloud { return e.source.Load().cloud }
 
-// accepts reports whether a read that began at the given moment is news. One
-// that overlaps a write may show either side of it.
-func (e *entry) accepts(began uint64) bool { return !e.writing && began > e.asOf }
+// accepts reports whether a read that began at a sequence number is newer than
+// what the entry has. One that overlaps a write is not: it may show either side of it.
+func (e *entry) accepts(sequence uint64) bool { return !e.writing && sequence > e.readSequence }
 
-// observe takes in a group with its instances.
-func (e *entry) observe(g cloud.Group, now time.Time) {
-	if g.LaunchesUnread && g.Live() <= e.group.Live() {
-		g.LaunchError = e.group.LaunchError
+// observe takes in a group that was read with its instances.
+func (e *entry) observe(read cloud.Group, now time.Time) {
+	// The last launch error stands until a read says otherwise or a launch succeeds.
+	if read.LaunchesUnread && read.Live() <= e.group.Live() {
+		read.LaunchError = e.group.LaunchError
 	}
-	g.Instances = slices.Clone(g.Instances)
-	e.behind = e.ledger.correct(&g, e.group.Instances, now)
-	e.believe(g, now)
+	before := e.group.Target
+	e.applyRead(read, now)
+	e.groupChanged(e.group.Target != before, now)
 	e.readAt, e.listFault = now, nil
 	if e.firstRead.IsZero() {
 		e.firstRead = now
 	}
 }
 
-// believe makes g the state of the group, be it from a read or from a write.
-func (e *entry) believe(g cloud.Group, now time.Time) {
-	launched, moved := e.trackMembers(g.Instances, now)
-	if !e.firstRead.IsZero() && (moved || g.Target != e.group.Target) {
-		e.schedule.movedAt = now
-	}
-	e.group, e.dirty = g, true
-	e.doubts.reached(g.Target)
-	e.launches.observe(g, launched, now)
-	e.ownership.claim(g, e.members)
+// confirmWrite takes in a write that is known to have been applied. Its
+// arguments are those of addConfirmed.
+func (e *entry) confirmWrite(delta int, deleted []string, now time.Time, interim ...int) {
+	e.addConfirmed(delta, deleted, now, interim...)
+	e.ownership.ordered = max(0, e.ownership.ordered+delta)
+	e.groupChanged(delta != 0, now)
 }
 
-func (e *entry) trackMembers(instances []cloud.Instance, now time.Time) (launched, moved bool) {
-	for _, m := range e.members {
-		if m.departed.IsZero() {
-			m.departed = now
+// groupChanged updates all that follows from the believed group, after a read or a write.
+func (e *entry) groupChanged(resized bool, now time.Time) {
+	launched, changed := e.updateHistory(now)
+	if !e.firstRead.IsZero() && (changed || resized) {
+		e.schedule.changedAt = now
+	}
+	e.launches.observe(e.group, launched, now)
+	e.ownership.markOurs(e.group, e.history)
+	e.dirty = true
+}
+
+// updateHistory reports whether any instance has become live, and whether any has changed state.
+func (e *entry) updateHistory(now time.Time) (launched, changed bool) {
+	// The next loop takes this back for each instance that is still listed.
+	for _, h := range e.history {
+		if h.departed.IsZero() {
+			h.departed = now
 		}
 	}
-	for _, instance := range instances {
-		m, seen := e.members[instance.ID]
+	for _, instance := range e.group.Instances {
+		h, seen := e.history[instance.ID]
 		if !seen {
-			m = &member{}
-			e.members[instance.ID] = m
+			h = &instanceHistory{}
+			e.history[instance.ID] = h
 		}
-		// GCE recreates a lost machine under its old name.
-		recreated := m.state.Live() && instance.State == cloud.Ordered
+		// GCE recreates a lost instance under its old name.
+		recreated := h.state.Live() && instance.State == cloud.Ordered
 		if !e.firstRead.IsZero() {
 			if !seen || recreated {
-				m.appeared = now
+				h.appeared = now
 			}
-			launched = launched || instance.State.Live() && !m.state.Live()
+			launched = launched || instance.State.Live() && !h.state.Live()
 		}
-		moved = moved || m.state != instance.State
-		m.state, m.departed, m.fresh = instance.State, time.Time{}, !seen
+		changed = changed || h.state != instance.State
+		h.state, h.departed, h.justListed = instance.State, time.Time{}, !seen
 	}
-	for id, m := range e.members {
-		if !m.departed.IsZero() && now.Sub(m.departed) > rememberDeparted {
-			delete(e.members, id)
+	for id, h := range e.history {
+		if !h.departed.IsZero() && now.Sub(h.departed) > departedTTL {
+			delete(e.history, id)
 		}
 	}
-	return launched, moved
+	return launched, changed
 }
-
-// wrote records a write that moved the target by delta and saw the instances go.
-func (e *entry) wrote(delta int, deleted []string, now time.Time) {
-	g := e.group
-	g.Target, g.Instances, g.Busy = g.Target+delta, slices.Clone(g.Instances), true
-	e.ledger.record(e.group.Target, g.Target, deleted, now)
-	e.ledger.markDeleted(g.Instances)
-	e.doubts.target += min(0, delta)
-	e.ownership.ordered = max(0, e.ownership.ordered+delta)
-	e.believe(g, now)
-}
-
-// counts reports whether an instance in the state is part of the target.
-func counts(state cloud.State) bool { return state == cloud.Ordered || state.Live() }

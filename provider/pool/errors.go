@@ -1,6 +1,12 @@
 package pool
 
-import "errors"
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
 
 // A write that fails with one of these changed nothing. Its other errors are
 // the cloud package's, or the context's.
@@ -13,7 +19,35 @@ var (
 	ErrOutOfBounds = errors.New("out of bounds")
 	// ErrRefused means that the write would not be safe as things stand.
 	ErrRefused = errors.New("refused")
-	// ErrPostponed means that an increase could not be sent in time, for a fault
-	// that is likely to pass sooner than the autoscaler's backoff.
+	// ErrPostponed means that an increase could not be sent in time, because of a
+	// fault that is likely to be over sooner than the autoscaler's backoff.
 	ErrPostponed = errors.New("postponed")
 )
+
+// isTransient reports whether a failure may go away by itself. Anything but a
+// plain refusal may: a throttle, a 5xx, a timeout, a broken connection.
+func isTransient(err error) bool {
+	return err != nil && !isDenied(err) && !isAny(err, cloud.ErrNotFound, ErrUnknownPool, ErrInvalid, ErrOutOfBounds, ErrRefused)
+}
+
+// isDenied reports whether the cloud refused a call, and would refuse it again.
+func isDenied(err error) bool { return isAny(err, cloud.ErrRejected, cloud.ErrForbidden) }
+
+// isNotApplied reports whether an error says for certain that a call changed nothing.
+func isNotApplied(err error) bool {
+	return !errors.Is(err, cloud.ErrOutcomeUnknown) && (isDenied(err) || isAny(err, cloud.ErrNotFound, cloud.ErrThrottled, cloud.ErrNotApplied))
+}
+
+func isAny(err error, kinds ...error) bool {
+	return slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })
+}
+
+// retry makes attempts until one succeeds, fails permanently or may have been
+// applied, or until ctx is done. It makes at least one, and returns the last error.
+func retry(ctx context.Context, attempt func() error) (err error) {
+	cloud.Retry(ctx, func() bool {
+		err = attempt()
+		return !isTransient(err) || errors.Is(err, cloud.ErrOutcomeUnknown)
+	})
+	return err
+}

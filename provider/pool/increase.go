@@ -15,7 +15,7 @@ func (p *Pool) CheckIncrease(delta int) error {
 		return fmt.Errorf("%w: an increase must be positive, not %d", ErrInvalid, delta)
 	}
 	if delta > p.Max-p.Target {
-		return fmt.Errorf("%w: pool %q has target %d and maximum %d, so it cannot grow by %d", ErrOutOfBounds, p.ID, p.Target, p.Max, delta)
+		return fmt.Errorf("%w: pool %q has target %d and maximum %d, so it cannot grow by %d; raise its max to allow that", ErrOutOfBounds, p.ID, p.Target, p.Max, delta)
 	}
 	return nil
 }
@@ -28,30 +28,31 @@ func (p *Pool) CheckIncrease(delta int) error {
 // See answerAtDeadline for the exceptions, one of which applies only if
 // hasAlternative, which may be nil, reports that another pool could serve.
 func (s *Store) Increase(ctx context.Context, id string, delta int, hasAlternative func() bool) error {
-	e, err := s.entry(id)
+	e, err := s.findEntry(id)
 	if err != nil {
 		return err
 	}
 	ctx, cancel := withReplyMargin(ctx)
 	defer cancel()
-	defer time.AfterFunc(relistAfter, func() { s.relist(e) }).Stop()
+	defer time.AfterFunc(relistAfter, func() { s.listSoon(e) }).Stop()
 
-	o := &order{delta: delta, began: time.Now(), hasAlternative: hasAlternative, done: make(chan error, 1)}
-	o.wanted, o.abandon = context.WithCancel(s.running)
-	s.takeTurn(ctx, e, func(ctx context.Context) { s.grow(ctx, e, o) })
+	r := &increaseRequest{delta: delta, began: time.Now(), hasAlternative: hasAlternative, done: make(chan error, 1)}
+	r.wanted, r.abandon = context.WithCancel(s.running)
+	s.startWrite(ctx, e, func(ctx context.Context) { s.runIncrease(ctx, e, r) })
 	select {
-	case err = <-o.done:
+	case err = <-r.done:
 	case <-ctx.Done():
-		s.locked(func() { err = s.answerAtDeadline(e, o, ctx.Err()) })
+		s.locked(func() { err = s.answerAtDeadline(e, r, ctx.Err()) })
 	}
 	return err
 }
 
-// order is one call to Increase.
-type order struct {
+// increaseRequest is one call to Increase.
+type increaseRequest struct {
 	began          time.Time
 	hasAlternative func() bool
-	// wanted ends once the caller takes the order for failed, so that it is not sent after that.
+	// wanted is cancelled once the caller has been told of a failure, so that the
+	// increase is not sent after that.
 	wanted  context.Context
 	abandon context.CancelFunc
 	// done receives the result, under the Store's lock.
@@ -60,46 +61,47 @@ type order struct {
 	// The Store's lock guards the rest.
 	delta int
 	sent  bool
-	// fault is the failure of the latest attempt.
-	fault error
-	// serverErrors counts the latest calls that failed, other than by throttling.
+	// lastErr is the failure of the latest attempt.
+	lastErr error
+	// serverErrors counts the consecutive calls that failed, other than by throttling.
 	serverErrors int
 }
 
-func (s *Store) grow(ctx context.Context, e *entry, o *order) {
-	defer o.abandon()
-	retrying, cancel := context.WithTimeout(o.wanted, writeTimeout)
+// runIncrease makes attempts at an increase, and records the outcome. It needs the write lock.
+func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
+	defer r.abandon()
+	retrying, cancel := context.WithTimeout(r.wanted, writeTimeout)
 	defer cancel()
 	err := retry(retrying, func() error {
-		err := s.growOnce(ctx, e, o)
-		s.locked(func() { o.fault = err })
+		err := s.tryIncrease(ctx, e, r)
+		s.locked(func() { r.lastErr = err })
 		return err
 	})
 	s.update(func() {
 		now := time.Now()
-		if err == nil || o.sent || transient(err) {
-			e.growFault.record(err, o.began, now)
+		if err == nil || r.sent || isTransient(err) {
+			e.increaseFailures.record(err, r.began, now)
 			e.dirty = true
 		}
-		if o.sent {
-			e.settleGrowth(err, now)
+		if r.sent {
+			e.finishIncrease(err, now)
 		}
 		if err == nil {
-			s.log.Info("pool grown", "pool", e.id, "by", o.delta, "target", e.group.Target)
-		} else if o.sent {
-			err = fmt.Errorf("growing pool %q by %d: %w", e.id, o.delta, err)
-			s.log.Warn("pool not grown", "pool", e.id, "error", err)
+			s.log.Info("target increased", "pool", e.id, "by", r.delta, "target", e.group.Target)
+		} else if r.sent {
+			err = fmt.Errorf("increasing the target of pool %q by %d: %w", e.id, r.delta, err)
+			s.log.Warn("increase failed", "pool", e.id, "error", err)
 		}
 		// The caller may read the pool as soon as it has its answer.
 		s.publish()
-		o.done <- err
+		r.done <- err
 	})
 }
 
-func (s *Store) growOnce(ctx context.Context, e *entry, o *order) error {
-	var before, unconfirmed int
-	s.locked(func() { before, unconfirmed = e.group.Target, e.doubts.unseen(e.group.Target, time.Now()) })
-	err := s.rereadOrKeep(o.wanted, e, o.delta)
+func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest) error {
+	var before, maybeAdded int
+	s.locked(func() { before, maybeAdded = e.group.Target, e.uncertainty(time.Now()).maybeAdded })
+	err := s.rereadIfPossible(r.wanted, e, r.delta)
 	if err != nil {
 		return err
 	}
@@ -107,73 +109,79 @@ func (s *Store) growOnce(ctx context.Context, e *entry, o *order) error {
 	var g cloud.Group
 	s.update(func() {
 		g = e.group
-		if unconfirmed > 0 && g.Target >= before+unconfirmed {
-			// An increase that was taken for failed has surfaced, and the caller is asking for it again.
-			if o.delta = max(0, o.delta-unconfirmed); o.delta == 0 {
-				e.growing = 0
+		if maybeAdded > 0 && g.Target >= before+maybeAdded {
+			// An unconfirmed increase was applied after all. The caller was told that
+			// it had failed, and is asking for the same instances again.
+			if r.delta = max(0, r.delta-maybeAdded); r.delta == 0 {
+				e.setInFlight(0)
 				return
 			}
 		}
-		err = s.beginGrowth(e, o)
+		err = s.beginIncrease(e, r)
 	})
-	if err != nil || o.delta == 0 {
+	if err != nil || r.delta == 0 {
 		return err
 	}
-
-	target := g.Target + o.delta
-	return s.send(ctx, e, request{
-		call: func(ctx context.Context) error {
-			err := e.cloud().Increase(ctx, g, o.delta)
-			s.locked(func() {
-				if o.serverErrors++; err == nil || errors.Is(err, cloud.ErrThrottled) {
-					o.serverErrors = 0
-				} else {
-					o.fault = err
-				}
-			})
-			return err
-		},
-		shows: func(read cloud.Group) (shows bool) {
-			s.locked(func() { shows = e.ledger.confirms(read, target, time.Now()) })
-			return shows
-		},
-		mayResend: func(read *cloud.Group) (may bool) {
-			s.locked(func() { may = o.wanted.Err() == nil && (read != nil || s.mayGrowUnread(e, target)) })
-			return may
-		},
-	})
+	return s.sendIncrease(ctx, e, r, g)
 }
 
-// beginGrowth checks an order, and has the pool show it. It needs the lock.
-func (s *Store) beginGrowth(e *entry, o *order) error {
-	if err := o.wanted.Err(); err != nil {
+// beginIncrease checks an increase, and records it as in flight. It needs the Store's lock.
+func (s *Store) beginIncrease(e *entry, r *increaseRequest) error {
+	if err := r.wanted.Err(); err != nil {
 		return err
 	}
 	if err := s.checkWritable(e); err != nil {
 		return err
 	}
 	p := *e.pool
-	p.Target = e.group.Target // Without what an earlier attempt has it show.
-	if err := p.CheckIncrease(o.delta); err != nil {
+	p.Target = e.group.Target // The published target includes any earlier attempt.
+	if err := p.CheckIncrease(r.delta); err != nil {
 		return err
 	}
-	o.delta = max(o.delta, min(e.doubts.unseen(p.Target, time.Now()), p.Max-p.Target))
-	o.sent, e.growing, e.dirty = true, o.delta, true
+	// An absolute size below that of an unconfirmed increase could terminate its instances.
+	r.delta = max(r.delta, min(e.uncertainty(time.Now()).maybeAdded, p.Max-p.Target))
+	e.setInFlight(r.delta)
+	r.sent, e.dirty = true, true
 	return nil
 }
 
-// settleGrowth keeps or takes back the increase that the pool has been showing.
-func (e *entry) settleGrowth(err error, now time.Time) {
-	delta := e.growing
-	e.growing = 0
+func (s *Store) sendIncrease(ctx context.Context, e *entry, r *increaseRequest, g cloud.Group) error {
+	target := g.Target + r.delta
+	return s.send(ctx, e, cloudWrite{
+		call: func(ctx context.Context) error {
+			err := e.cloud().Increase(ctx, g, r.delta)
+			s.locked(func() {
+				if err == nil || errors.Is(err, cloud.ErrThrottled) {
+					r.serverErrors = 0
+				} else {
+					r.serverErrors, r.lastErr = r.serverErrors+1, err
+				}
+			})
+			return err
+		},
+		shownBy: func(read cloud.Group) (shown bool) {
+			s.locked(func() { shown = e.writes.showsIncrease(read, target, time.Now()) })
+			return shown
+		},
+		mayResend: func(read *cloud.Group) (may bool) {
+			s.locked(func() { may = r.wanted.Err() == nil && (read != nil || s.mayIncreaseWithoutRead(e, target)) })
+			return may
+		},
+	})
+}
+
+// finishIncrease records the outcome of the increase that was in flight.
+func (e *entry) finishIncrease(err error, now time.Time) {
+	delta := e.writes.inFlightDelta()
+	e.setInFlight(0)
 	if err == nil {
 		e.launches.uncancellable = false
-		e.wrote(delta, nil, now)
+		e.confirmWrite(delta, nil, now)
 		return
 	}
 	if errors.Is(err, cloud.ErrOutcomeUnknown) {
-		e.doubts.grownPerhaps(e.group.Target+delta, now)
+		e.addUnconfirmed(delta, nil, now)
 	}
-	e.launches.placeholders = e.launches.placeholders[:max(0, len(e.launches.placeholders)-delta)]
-	e.hasten(now)
+	e.placeholders.removeNewest(delta)
+	e.pollSoon(now)
 }

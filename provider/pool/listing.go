@@ -16,13 +16,14 @@ type listing struct {
 	// scopes holds the scope of each group, by ID.
 	scopes map[string]string
 	err    error
-	began  uint64
+	// sequence is the Store's sequence number when the call began.
+	sequence uint64
 }
 
 func (s *Store) list(ctx context.Context, src *source) listing {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	l := listing{began: s.clock.Add(1), scopes: map[string]string{}}
+	l := listing{sequence: s.sequence.Add(1), scopes: map[string]string{}}
 	if l.Listing, l.err = src.cloud.List(ctx); l.err != nil {
 		l.Listing, l.err = cloud.Listing{}, fmt.Errorf("listing groups: %w", l.err)
 	}
@@ -32,12 +33,12 @@ func (s *Store) list(ctx context.Context, src *source) listing {
 	return l
 }
 
-func (l listing) holds(g cloud.Group) bool {
+func (l listing) contains(g cloud.Group) bool {
 	scope, listed := l.scopes[g.ID]
 	return listed && scope == g.Scope
 }
 
-func (l listing) mayHold(g cloud.Group) bool { return l.holds(g) || l.fault(g.Scope) != nil }
+func (l listing) mayContain(g cloud.Group) bool { return l.contains(g) || l.fault(g.Scope) != nil }
 
 // fault is the reason, if any, why the listing says nothing about a scope.
 func (l listing) fault(scope string) error {
@@ -49,7 +50,7 @@ func (l listing) fault(scope string) error {
 	return l.err
 }
 
-func failuresOf(listings []listing) []error {
+func listErrors(listings []listing) []error {
 	var failures []error
 	for _, l := range listings {
 		if l.err != nil {
@@ -70,38 +71,38 @@ func checkCount(listings []listing) error {
 	return nil
 }
 
-// listed takes in a group from a listing. One without instances changes
+// observeListed takes in a group from a listing. One without instances changes
 // nothing by itself, so that a target is never paired with older instances.
-func (e *entry) listed(g cloud.Group, began uint64, now time.Time) {
+func (e *entry) observeListed(g cloud.Group, sequence uint64, now time.Time) {
 	if g.HasInstances {
 		// A listing cannot say whether the last failure still stands.
 		g.LaunchesUnread = true
-		e.asOf, e.schedule.outline, e.schedule.sweepDue = began, outline{}, time.Time{}
+		e.readSequence, e.schedule.summary, e.schedule.resyncDue = sequence, listingSummary{}, time.Time{}
 		e.observe(g, now)
-		if !e.unsettled() {
+		if !e.expectsChange() {
 			e.readFault, e.schedule.retryDue = nil, time.Time{}
 		}
 		return
 	}
 
-	outline := outlineOf(g)
-	if outline != e.schedule.outline || e.firstRead.IsZero() || g.Target != e.group.Target {
+	summary := summarize(g)
+	if summary != e.schedule.summary || e.firstRead.IsZero() || g.Target != e.group.Target {
 		// A read that began before the listing may lack the change.
-		e.asOf, e.schedule.outline, e.schedule.sweepDue = began, outline, now
+		e.readSequence, e.schedule.summary, e.schedule.resyncDue = sequence, summary, now
 	} else if e.readFault == nil {
 		e.readAt = now
 	}
 	e.listFault, e.dirty = nil, true
 }
 
-// outline is what a listing without instances shows of a change.
-type outline struct {
+// listingSummary is the part of a listing without instances that shows whether a group has changed.
+type listingSummary struct {
 	revision, machineRevision string
 	refusal                   condition.Condition
 	min, max                  int
 	busy                      bool
 }
 
-func outlineOf(g cloud.Group) outline {
-	return outline{g.Revision, g.MachineRevision, g.Refusal, g.Min, g.Max, g.Busy}
+func summarize(g cloud.Group) listingSummary {
+	return listingSummary{g.Revision, g.MachineRevision, g.Refusal, g.Min, g.Max, g.Busy}
 }

@@ -10,9 +10,9 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// describe looks up the pool's machine if that is due. A failure leaves the
+// lookUpMachine looks up the pool's machine spec if that is due. A failure leaves the
 // last known one in place.
-func (s *Store) describe(ctx context.Context, e *entry) {
+func (s *Store) lookUpMachine(ctx context.Context, e *entry) {
 	var g cloud.Group
 	var due bool
 	s.locked(func() { g, due = e.group, e.machineDue(time.Now()) })
@@ -29,22 +29,22 @@ func (s *Store) describe(ctx context.Context, e *entry) {
 	s.locked(func() {
 		e.schedule.machineRevision, e.dirty = g.MachineRevision, true
 		if err != nil {
-			e.notDescribed(err, time.Now())
+			e.lookupFailed(err, time.Now())
 			return
 		}
 		if e.machineForbidden() {
 			s.retryForbidden()
 		}
-		e.machine, e.partial, e.machineFault = &machine, nil, nil
-		e.schedule.machineDue, e.schedule.machineBackoff = nextLookup(machine, time.Now()), 0
+		e.machine, e.partialMachine, e.machineFault = &machine, nil, nil
+		e.schedule.machineDue, e.schedule.machineBackoff = nextLookup(machine, time.Now()), newBackoff(maxMachineBackoff)
 	})
 }
 
-func (e *entry) notDescribed(err error, now time.Time) {
+func (e *entry) lookupFailed(err error, now time.Time) {
 	e.machineFault = fmt.Errorf("describing its machine: %w", err)
-	e.schedule.machineDue = now.Add(e.schedule.machineBackoff.next(machineRetry))
+	e.schedule.machineDue = now.Add(e.schedule.machineBackoff.Step())
 	if partial, isPartial := errors.AsType[*cloud.PartialMachineError](err); isPartial && e.machine == nil {
-		e.partial = &partial.Machine
+		e.partialMachine = &partial.Machine
 		if e.machineForbidden() {
 			e.schedule.machineDue = nextLookup(partial.Machine, now)
 		}
@@ -52,12 +52,13 @@ func (e *entry) notDescribed(err error, now time.Time) {
 }
 
 // machineForbidden reports whether the pool has never been allowed to see all
-// of its machine, which may well be meant to last.
+// of its machine spec. The operator may well have withheld the permission on purpose.
 func (e *entry) machineForbidden() bool {
-	return e.partial != nil && errors.Is(e.machineFault, cloud.ErrForbidden)
+	return e.partialMachine != nil && errors.Is(e.machineFault, cloud.ErrForbidden)
 }
 
-// retryForbidden lets every pool gain at once from a policy that has been mended.
+// retryForbidden repeats every lookup that was forbidden. One pool has just been
+// granted the permission, so the others probably have too.
 func (s *Store) retryForbidden() {
 	for _, e := range s.entries {
 		if e.machineForbidden() {
@@ -68,15 +69,15 @@ func (s *Store) retryForbidden() {
 
 func nextLookup(m cloud.MachineSpec, now time.Time) time.Time {
 	if m.Expires.IsZero() {
-		return spread(now, machineInterval)
+		return jittered(now, machineInterval)
 	}
-	return later(m.Expires, now.Add(listInterval))
+	return latest(m.Expires, now.Add(listInterval))
 }
 
-// setMachine makes do with a partial machine where no better one is to be had,
-// provided that it has a size.
+// setMachine falls back to a partial machine spec if the full one is forbidden,
+// provided that it has CPU and memory.
 func (p *Pool) setMachine(e *entry) {
-	known := cmp.Or(e.machine, e.partial, &cloud.MachineSpec{})
+	known := cmp.Or(e.machine, e.partialMachine, &cloud.MachineSpec{})
 	p.Warnings, p.declaredOptions = append(p.Warnings, known.Warnings...), known.Options
 	if e.machine != nil || e.machineForbidden() && !known.Capacity.Cpu().IsZero() && !known.Capacity.Memory().IsZero() {
 		p.Machine = known

@@ -2,22 +2,20 @@ package pool
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// joinTime is how long an instance may take to become a Node before it counts
-// against its group. The autoscaler starts to delete after 15 minutes.
-const joinTime = 10 * time.Minute
-
 // ownership is the evidence that a group serves this cluster. It matters
-// because the autoscaler deletes every instance that it cannot find as a Node.
+// because the autoscaler deletes every instance that it cannot find as a Node
+// (removeOldUnregisteredNodes in core/static_autoscaler.go).
 type ownership struct {
-	// proven is set for good once one of the group's instances is a Node here.
+	// proven is set permanently once one of the group's instances is a Node here.
 	proven bool
 	// ordered is the part of the target that this process added.
 	ordered int
@@ -25,80 +23,81 @@ type ownership struct {
 	refusal condition.Condition
 }
 
-// claim marks new instances as ours for as long as orders of ours are unfilled,
+// markOurs marks new instances as ours for as long as orders of ours are unfilled,
 // which also covers the cloud's replacements for them.
-func (o *ownership) claim(g cloud.Group, members map[string]*member) {
+func (o *ownership) markOurs(g cloud.Group, history map[string]*instanceHistory) {
 	o.ordered = min(o.ordered, g.Target)
 	unfilled := o.ordered
 	for _, instance := range g.Instances {
-		if members[instance.ID].ours && counts(instance.State) {
+		if history[instance.ID].ours && countsInTarget(instance.State) {
 			unfilled--
 		}
 	}
 	for _, instance := range g.Instances {
-		if m := members[instance.ID]; unfilled > 0 && !m.ours && m.fresh && counts(instance.State) {
-			m.ours = true
+		if h := history[instance.ID]; unfilled > 0 && !h.ours && h.justListed && countsInTarget(instance.State) {
+			h.ours = true
 			unfilled--
 		}
 	}
 }
 
-// judgeOwnership refuses the groups that are evidently another cluster's. This
-// cluster's names are those on the groups that have Nodes here. It needs the lock.
-func (s *Store) judgeOwnership(now time.Time) {
+// checkOwnership refuses the groups that are evidently another cluster's. This
+// cluster's names are those on the groups that have Nodes here. It needs the Store's lock.
+func (s *Store) checkOwnership(now time.Time) {
 	if s.nodes == nil || !s.nodes.NodesSynced() {
 		return
 	}
-	names := map[string]bool{}
+	names := sets.New[string]()
 	for _, e := range s.entries {
 		e.ownership.proven = e.ownership.proven || slices.ContainsFunc(e.group.Instances, func(instance cloud.Instance) bool {
 			_, joined := s.nodes.Node(instance.ID)
 			return joined
 		})
 		if e.ownership.proven {
-			for _, name := range e.group.Clusters {
-				names[name] = true
-			}
+			names.Insert(e.group.Clusters...)
 		}
 	}
 	for _, e := range s.entries {
-		if refusal := e.foreign(names, now); refusal != e.ownership.refusal {
+		if refusal := e.otherClusterRefusal(names, now); refusal != e.ownership.refusal {
 			e.ownership.refusal, e.dirty = refusal, true
 		}
 	}
 }
 
-func (e *entry) foreign(names map[string]bool, now time.Time) condition.Condition {
+// otherClusterRefusal says why the group seems to be another cluster's, or is zero.
+// names are this cluster's names.
+func (e *entry) otherClusterRefusal(names sets.Set[string], now time.Time) condition.Condition {
 	if e.ownership.proven {
 		return condition.Condition{}
 	}
 	tags := e.group.Clusters
-	if len(names) > 0 && len(tags) > 0 && !slices.ContainsFunc(tags, func(tag string) bool { return names[tag] }) {
+	if len(names) > 0 && len(tags) > 0 && !names.HasAny(tags...) {
 		return condition.New(condition.OtherCluster, fmt.Sprintf("it is tagged for cluster %q, but the groups that have Nodes here are tagged for %q",
-			tags[0], slices.Min(slices.Collect(maps.Keys(names)))), "narrow the selection, or correct the tag")
+			tags[0], sets.List(names)[0]), "narrow the selection, or correct the tag")
 	}
 
-	strangers := false
+	overdue := false
 	for _, instance := range e.group.Instances {
-		m := e.members[instance.ID]
-		if m == nil || !instance.State.Live() {
+		h := e.history[instance.ID]
+		if h == nil || !instance.State.Live() {
 			continue
 		}
-		if m.ours {
+		if h.ours {
 			return condition.Condition{}
 		}
-		strangers = strangers || now.Sub(later(m.appeared, e.firstRead)) >= joinTime
+		overdue = overdue || now.Sub(latest(h.appeared, e.firstRead)) >= joinTimeout
 	}
-	if !strangers {
+	if !overdue {
 		return condition.Condition{}
 	}
 	return condition.New(condition.OtherCluster,
-		fmt.Sprintf("it seems to be another cluster's: it has instances over %.0f minutes old that nodeweir did not order, and none is a Node here", joinTime.Minutes()),
+		fmt.Sprintf("it seems to be another cluster's: it has instances over %.0f minutes old that nodeweir did not order, and none is a Node here", joinTimeout.Minutes()),
 		"narrow the selection, or, if the group is this cluster's, repair or remove the instances that failed to join")
 }
 
-// mayEnd reports whether an instance is known to be this cluster's. Refusing a
-// group takes time, which a restart sets back; this check does not.
-func (s *Store) mayEnd(e *entry, instanceID string) bool {
-	return s.nodes == nil || e.ownership.proven || e.members[instanceID].ours
+// mayTerminate reports whether an instance is known to be this cluster's. A group is
+// refused only after joinTimeout, which starts again at a restart, so this check
+// protects its instances in the meantime.
+func (s *Store) mayTerminate(e *entry, instanceID string) bool {
+	return s.nodes == nil || e.ownership.proven || e.history[instanceID].ours
 }

@@ -13,10 +13,7 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// tick is how often Run publishes what it has read and looks for reads that are due.
-const tick = 250 * time.Millisecond
-
-// Run keeps the Snapshot current until ctx ends, and then gives the writes
+// Run keeps the Snapshot current until ctx is done, and then gives the writes
 // that are under way a moment to finish.
 func (s *Store) Run(ctx context.Context) {
 	var work sync.WaitGroup
@@ -26,10 +23,10 @@ func (s *Store) Run(ctx context.Context) {
 			s.startListings(ctx, &work, now)
 			s.startPolls(ctx, &work, now)
 		})
-	}, tick)
+	}, publishInterval)
 	s.stop()
 	work.Wait()
-	s.awaitWrites()
+	s.waitForWrites()
 }
 
 // PollSoon has a pool read every few seconds for the next half minute, for a
@@ -37,7 +34,7 @@ func (s *Store) Run(ctx context.Context) {
 func (s *Store) PollSoon(id string) {
 	s.locked(func() {
 		if e, known := s.entries[id]; known {
-			e.hasten(time.Now())
+			e.pollSoon(time.Now())
 		}
 	})
 }
@@ -52,15 +49,15 @@ func (s *Store) startListings(ctx context.Context, work *sync.WaitGroup, now tim
 			l := s.list(ctx, src)
 			s.locked(func() {
 				src.listing = false
-				s.takeListing(ctx, src, l)
+				s.applyListing(ctx, src, l)
 			})
 		})
 	}
 }
 
-// takeListing ignores a listing that ctx cut short, and one of a cloud that has
-// since been replaced. It needs the lock.
-func (s *Store) takeListing(ctx context.Context, src *source, l listing) {
+// applyListing ignores a listing that ctx cut short, and one of a cloud that has
+// since been replaced. It needs the Store's lock.
+func (s *Store) applyListing(ctx context.Context, src *source, l listing) {
 	if ctx.Err() == nil && slices.Contains(s.sources, src) {
 		s.discover(src, l, time.Now())
 	}
@@ -71,7 +68,7 @@ func (s *Store) takeListing(ctx context.Context, src *source, l listing) {
 func (s *Store) startPolls(ctx context.Context, work *sync.WaitGroup, now time.Time) {
 	spacing := map[*source]time.Duration{}
 	for _, e := range s.entries {
-		if e.moving(now) {
+		if e.polledOften(now) {
 			spacing[e.source.Load()] += readSpacing
 		}
 	}
@@ -82,20 +79,20 @@ func (s *Store) startPolls(ctx context.Context, work *sync.WaitGroup, now time.T
 		}
 		e.schedule.polling = true
 		work.Go(func() {
-			slots := e.source.Load().slots
+			slots := e.source.Load().readSlots
 			slots <- struct{}{}
 			defer func() { <-slots }()
 			if read {
 				_ = s.poll(ctx, e) // The pool shows the fault.
 			}
-			s.describe(ctx, e)
+			s.lookUpMachine(ctx, e)
 			s.locked(func() { e.schedule.polling = false })
 		})
 	}
 }
 
 func (s *Store) poll(ctx context.Context, e *entry) error {
-	began := s.clock.Add(1)
+	sequence := s.sequence.Add(1)
 	g, err := e.read(ctx)
 	if ctx.Err() != nil {
 		return cmp.Or(err, ctx.Err())
@@ -104,10 +101,10 @@ func (s *Store) poll(ctx context.Context, e *entry) error {
 		now := time.Now()
 		if err != nil {
 			e.readFault, e.dirty = err, true
-			e.schedule.retryDue = now.Add(e.schedule.readBackoff.next(listInterval))
-		} else if e.accepts(began) {
-			e.asOf = began
-			e.polled(g, now)
+			e.schedule.retryDue = now.Add(e.schedule.readBackoff.Step())
+		} else if e.accepts(sequence) {
+			e.readSequence = sequence
+			e.observePolled(g, now)
 		}
 	})
 	return err
@@ -123,12 +120,12 @@ func (e *entry) read(ctx context.Context) (cloud.Group, error) {
 	return g, nil
 }
 
-// polled takes in a read of this group alone.
-func (e *entry) polled(g cloud.Group, now time.Time) {
+// observePolled takes in a read of this group alone.
+func (e *entry) observePolled(g cloud.Group, now time.Time) {
 	e.observe(g, now)
 	e.readFault = nil
-	e.schedule.polledAt, e.schedule.retryDue, e.schedule.readBackoff = now, time.Time{}, 0
-	if !e.schedule.sweepDue.IsZero() {
-		e.schedule.sweepDue = spread(now, sweepInterval)
+	e.schedule.polledAt, e.schedule.retryDue, e.schedule.readBackoff = now, time.Time{}, newBackoff(listInterval)
+	if !e.schedule.resyncDue.IsZero() {
+		e.schedule.resyncDue = jittered(now, resyncInterval)
 	}
 }

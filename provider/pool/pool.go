@@ -1,5 +1,13 @@
 // Package pool keeps what is known of the managed groups, and is the only
 // package that changes them.
+//
+// A Store polls the clouds (poll.go, discover.go) and publishes an immutable
+// Snapshot of Pools (publish.go). Increase, Decrease and Delete each take the
+// pool's write lock, read the group, check the change and send it (write.go).
+// pending.go explains how stale reads and lost replies are handled.
+//
+// An order is a part of a group's target for which no instance exists yet. A live
+// instance is one that exists and counts towards the target.
 package pool
 
 import (
@@ -21,17 +29,17 @@ type Pool struct {
 	Target   int
 	// Instances includes placeholders, in state Ordered, for the part of the
 	// target that the cloud does not list. An instance's Created is zero if it
-	// was there from the start.
+	// was in this process's first read of the group.
 	Instances []cloud.Instance
 	// Busy reports that instances are being added, removed or replaced.
 	Busy bool
 	// FailingSince is when launches began to fail with none succeeding since,
 	// or zero. The instances concerned carry the LaunchError.
 	FailingSince time.Time
-	// FailedAt is when a launch was last seen failing. It outlasts the order.
+	// FailedAt is when a launch was last seen failing. It stays set after the order is cancelled.
 	FailedAt time.Time
-	// Uncancellable reports that the unfulfilled part of the target could not be
-	// given up, as a rule because the pool is at its minimum.
+	// Uncancellable reports that the pool's orders could not be cancelled,
+	// usually because the pool is at its minimum.
 	Uncancellable bool
 
 	// Machine is nil until it has been read once; Faults then says why.
@@ -49,7 +57,7 @@ type Pool struct {
 	ReadAt time.Time
 }
 
-// Options are the autoscaler's per-group options: config over cloud tags.
+// Options are the autoscaler's per-group options. The config overrides the cloud's tags.
 func (p *Pool) Options() config.AutoscalingOptions {
 	if p.Machine == nil {
 		return p.Settings.Autoscaler.Over(p.declaredOptions)

@@ -13,46 +13,46 @@ import (
 // Refresh lists every cloud now, reads the groups that the listings show to
 // have changed, and publishes the result. It may be called while Run is running.
 //
-// It retries transient faults until ctx ends. What it could not read keeps its
+// It retries transient faults until ctx is done. What it could not read keeps its
 // last known state, and Run tries it again within seconds.
 func (s *Store) Refresh(ctx context.Context) error {
 	var sources []*source
 	s.locked(func() { sources, s.refreshedAt = s.sources, time.Now() })
 	return inParallel(sources, func(src *source) error {
 		err := s.refreshListing(ctx, src)
-		return errors.Join(err, inParallel(s.outdated(src), func(e *entry) error { return s.refreshGroup(ctx, e) }))
+		return errors.Join(err, inParallel(s.needingResync(src), func(e *entry) error { return s.refreshGroup(ctx, e) }))
 	})
 }
 
 func (s *Store) refreshListing(ctx context.Context, src *source) error {
 	err := retry(ctx, func() error {
 		l := s.list(ctx, src)
-		s.update(func() { s.takeListing(ctx, src, l) })
+		s.update(func() { s.applyListing(ctx, src, l) })
 		failures := []error{l.err}
 		for _, scope := range slices.Sorted(maps.Keys(l.Failed)) {
 			failures = append(failures, l.fault(scope))
 		}
-		// One zone that is down must not hold back the groups of the others.
+		// One zone that is down must not delay the groups of the others.
 		if l.err == nil && len(l.Failed) > 0 {
-			_ = inParallel(s.outdated(src), func(e *entry) error { return s.pollInSlot(ctx, e) })
+			_ = inParallel(s.needingResync(src), func(e *entry) error { return s.pollInSlot(ctx, e) })
 		}
 		return errors.Join(failures...)
 	})
 	if err != nil {
 		s.locked(func() {
-			src.backoff = 0
-			src.listDue = time.Now().Add(src.backoff.next(listInterval))
+			src.backoff = newBackoff(listInterval)
+			src.listDue = time.Now().Add(src.backoff.Step())
 		})
 	}
 	return err
 }
 
-// outdated returns the pools of a cloud whose instances are older than their listing.
-func (s *Store) outdated(src *source) (entries []*entry) {
+// needingResync returns the pools of a cloud whose instances are older than their listing.
+func (s *Store) needingResync(src *source) (entries []*entry) {
 	s.locked(func() {
 		now := time.Now()
 		for _, e := range s.entries {
-			if e.source.Load() == src && e.sweepDue(now) {
+			if e.source.Load() == src && e.resyncDue(now) {
 				entries = append(entries, e)
 			}
 		}
@@ -64,7 +64,7 @@ func (s *Store) refreshGroup(ctx context.Context, e *entry) error {
 	err := retry(ctx, func() error {
 		err := s.pollInSlot(ctx, e)
 		s.locked(func() {
-			if err == nil && e.sweepDue(time.Now()) {
+			if err == nil && e.resyncDue(time.Now()) {
 				err = errors.New("the group changed while it was read")
 			}
 		})
@@ -74,15 +74,15 @@ func (s *Store) refreshGroup(ctx context.Context, e *entry) error {
 		return nil
 	}
 	s.locked(func() {
-		e.schedule.readBackoff = 0
-		e.schedule.retryDue = time.Now().Add(e.schedule.readBackoff.next(listInterval))
+		e.schedule.readBackoff = newBackoff(listInterval)
+		e.schedule.retryDue = time.Now().Add(e.schedule.readBackoff.Step())
 	})
 	return fmt.Errorf("pool %q: %w", e.id, err)
 }
 
 // pollInSlot reads a pool as soon as its cloud has a slot free, and publishes it.
 func (s *Store) pollInSlot(ctx context.Context, e *entry) error {
-	slots := e.source.Load().slots
+	slots := e.source.Load().readSlots
 	select {
 	case slots <- struct{}{}:
 		defer func() { <-slots }()

@@ -9,63 +9,67 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// request is one change to a group, and how to follow it up if the cloud leaves
-// its outcome open.
-type request struct {
+// cloudWrite is one call that changes a group, and how to follow it up if its reply is lost.
+type cloudWrite struct {
 	call func(context.Context) error
-	// shows reports whether a read reflects the change.
-	shows func(read cloud.Group) bool
+	// shownBy reports whether a read shows the change.
+	shownBy func(read cloud.Group) bool
 	// mayResend reports whether the change is still wanted and safe, after a read
 	// that does not show it. read is nil if the group could not be read.
 	mayResend func(read *cloud.Group) bool
 }
 
-// send makes the call. While its outcome is unknown it reads the group, and
-// resends the call if the cloud says that it cannot take effect twice. Once
-// resending has stopped, reads that lack the change for replicaLag decide it.
-func (s *Store) send(ctx context.Context, e *entry, r request) error {
+// send makes a write. It returns nil if the write is confirmed, an error that
+// wraps cloud.ErrOutcomeUnknown if it is unconfirmed, and any other error if it
+// was not applied. The caller records the outcome; see pending.go.
+func (s *Store) send(ctx context.Context, e *entry, w cloudWrite) error {
 	calling, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	unknown := r.call(calling)
-	if unknown == nil || definite(unknown) {
-		return unknown
+	err := w.call(calling)
+	if err == nil || isNotApplied(err) {
+		return err
 	}
-	if !errors.Is(unknown, cloud.ErrOutcomeUnknown) {
-		unknown = fmt.Errorf("%w: %w", cloud.ErrOutcomeUnknown, unknown)
+	if !errors.Is(err, cloud.ErrOutcomeUnknown) {
+		err = fmt.Errorf("%w: %w", cloud.ErrOutcomeUnknown, err)
 	}
+	s.log.Warn("outcome of a write is unknown; reading the group to find out", "pool", e.id, "error", err)
+	return followUp(ctx, e, w, err)
+}
 
-	s.log.Warn("outcome of a write is unknown; reading the group", "pool", e.id, "error", unknown)
-	ctx, cancel = context.WithTimeout(ctx, writeTimeout)
+// followUp reads the group until it shows a write that failed with unknown, and
+// resends the write if the cloud says that it cannot take effect twice. It gives
+// up when a read still lacks the write replicaLag after it was last sent.
+func followUp(ctx context.Context, e *entry, w cloudWrite, unknown error) error {
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	repeatable, sentAt, applied := errors.Is(unknown, cloud.ErrRepeatable), time.Now(), false
-	decided := cloud.Retry(ctx, func() bool {
-		late := time.Since(sentAt) > replicaLag
+	finished := cloud.Retry(ctx, func() bool {
+		overdue := time.Since(sentAt) > replicaLag
 		read, err := e.read(ctx)
-		if applied = err == nil && r.shows(read); applied {
+		if applied = err == nil && w.shownBy(read); applied {
 			return true
 		}
-		safe := repeatable && (err == nil && read.Refusal.IsZero() && r.mayResend(&read) || transient(err) && r.mayResend(nil))
-		if !safe {
-			return err == nil && late
+		resend := repeatable && (err == nil && read.Refusal.IsZero() && w.mayResend(&read) || isTransient(err) && w.mayResend(nil))
+		if !resend {
+			return err == nil && overdue
 		}
 
-		err = r.call(ctx)
-		if applied = err == nil; applied {
-			return true
-		}
-		if definite(err) {
-			// A refusal says nothing of the calls before it.
-			repeatable = transient(err)
-		} else {
+		switch err := w.call(ctx); {
+		case err == nil:
+			applied = true
+		case isNotApplied(err):
+			// That this call changed nothing says nothing about the calls before it.
+			repeatable = isTransient(err)
+		default:
 			repeatable, sentAt = errors.Is(err, cloud.ErrRepeatable), time.Now()
 		}
-		return false
+		return applied
 	})
 	switch {
 	case applied:
 		return nil
-	case decided:
-		return fmt.Errorf("the group does not show the change: %w", unknown)
+	case finished:
+		return fmt.Errorf("the group does not show the change, though it may still appear within %v: %w", maxReadLag, unknown)
 	}
-	return fmt.Errorf("the change was not confirmed within %v: %w", writeTimeout, unknown)
+	return fmt.Errorf("the change was not confirmed within %v, though it may have been applied: %w", writeTimeout, unknown)
 }

@@ -32,9 +32,9 @@ func (s *Snapshot) Get(id string) (*Pool, bool) {
 	return p, found
 }
 
-// ForInstance finds the one of Pools that holds an instance or a placeholder.
-// The autoscaler caches placeholders, so past ones are found too. A parked
-// instance is outside the target, and so in no pool.
+// ForInstance finds the one of Pools that has an instance or a placeholder.
+// The autoscaler caches placeholders, so those that no longer exist are found too.
+// An instance on standby, stopped or suspended is outside the target, and so in no pool.
 func (s *Snapshot) ForInstance(providerID string) (*Pool, bool) {
 	id, found := s.owners[providerID]
 	if !found {
@@ -46,17 +46,17 @@ func (s *Snapshot) ForInstance(providerID string) (*Pool, bool) {
 	return s.Get(id)
 }
 
-// Deleting holds the provider IDs of the instances of Pools that are being deleted.
+// Deleting returns the provider IDs of the instances of Pools that are being deleted.
 func (s *Snapshot) Deleting() map[string]bool {
-	ending := map[string]bool{}
+	deleting := map[string]bool{}
 	for _, p := range s.offered {
 		for _, instance := range p.Instances {
 			if instance.State == cloud.Deleting {
-				ending[instance.ID] = true
+				deleting[instance.ID] = true
 			}
 		}
 	}
-	return ending
+	return deleting
 }
 
 // Faults are the failures of discovery, which belong to no one pool.
@@ -76,7 +76,7 @@ func (s *Snapshot) with(pools []*Pool) *Snapshot {
 			next.byID[p.ID] = p
 		}
 	}
-	if !slices.EqualFunc(s.offered, next.offered, sameMembers) {
+	if !slices.EqualFunc(s.offered, next.offered, sameInstances) {
 		next.owners = make(map[string]string, len(s.owners))
 		for _, p := range next.offered {
 			for _, instance := range p.Instances {
@@ -89,7 +89,7 @@ func (s *Snapshot) with(pools []*Pool) *Snapshot {
 	return next
 }
 
-func sameMembers(a, b *Pool) bool {
+func sameInstances(a, b *Pool) bool {
 	return a == b || a.ID == b.ID && slices.EqualFunc(a.Instances, b.Instances, func(x, y cloud.Instance) bool {
 		return x.ID == y.ID && (x.State == cloud.Parked) == (y.State == cloud.Parked)
 	})

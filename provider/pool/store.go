@@ -13,14 +13,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// These limits keep every reply under the 4 MiB that the autoscaler accepts.
+// These limits keep every reply under the 4 MiB that the autoscaler's gRPC client accepts.
 const (
-	// MaxPools is the most groups that a Store takes on.
+	// MaxPools is the most groups that a Store manages.
 	MaxPools = 5000
 	// MaxSize is the largest target of one pool.
 	MaxSize = 10000
@@ -28,7 +27,7 @@ const (
 
 // Nodes is what the Store needs to know of the cluster.
 type Nodes interface {
-	// NodesSynced reports whether the absence of a Node means anything.
+	// NodesSynced reports whether the list of Nodes is complete.
 	NodesSynced() bool
 	Node(providerID string) (*corev1.Node, bool)
 	Nodes() []*corev1.Node
@@ -38,7 +37,7 @@ type Nodes interface {
 type Config struct {
 	Clouds []cloud.Cloud
 	Rules  config.PoolRules
-	// Nodes is nil where there is no cluster, and so no other cluster either.
+	// Nodes is nil if there is no cluster to ask. No group is then taken for another cluster's.
 	Nodes   Nodes
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
@@ -50,9 +49,9 @@ type Store struct {
 	log      *slog.Logger
 	calls    callMetrics
 	snapshot atomic.Pointer[Snapshot]
-	// clock orders reads and writes, more finely than time can.
-	clock atomic.Uint64
-	// running ends with Run, and bounds the increases that outlive their callers.
+	// sequence numbers reads and writes, since two of them can have the same time.
+	sequence atomic.Uint64
+	// running is cancelled when Run stops, and bounds the increases that outlive their callers.
 	running context.Context
 	stop    context.CancelFunc
 
@@ -62,9 +61,10 @@ type Store struct {
 	sources []*source
 	rules   config.PoolRules
 	entries map[string]*entry
-	// reselected is set when the groups, the rules or a listing's faults change.
-	reselected bool
-	// refreshedAt is when Refresh was last called, which outdates earlier reads.
+	// selectionChanged is set when the groups, the rules or a listing's faults change.
+	selectionChanged bool
+	// refreshedAt is when Refresh was last called. Another replica may have
+	// written before that, so an increase does not rely on an earlier read.
 	refreshedAt time.Time
 }
 
@@ -111,14 +111,14 @@ func refusalOf(p *Pool) error {
 // Reconfigure replaces the pool rules, with effect from the next Snapshot.
 func (s *Store) Reconfigure(rules config.PoolRules) {
 	s.update(func() {
-		s.rules, s.reselected = rules, true
+		s.rules, s.selectionChanged = rules, true
 		for _, e := range s.entries {
 			e.dirty = true
 		}
 	})
 }
 
-// locked runs change under the lock. The next tick of Run publishes the result.
+// locked runs change under the lock. Run publishes the result within publishInterval.
 func (s *Store) locked(change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -131,84 +131,4 @@ func (s *Store) update(change func()) {
 		change()
 		s.publish()
 	})
-}
-
-// publish replaces the Snapshot if anything has changed. It needs the lock.
-func (s *Store) publish() {
-	now := time.Now()
-	s.judgeOwnership(now)
-	changed := s.reselected
-	for _, e := range s.entries {
-		if e.dirty {
-			next := e.render(s.rules.For(e.group.Ref()), now)
-			s.logChanges(e.pool, next)
-			e.pool, e.dirty, changed = next, false, true
-		}
-	}
-	if !changed {
-		return
-	}
-
-	pools := make([]*Pool, 0, len(s.entries))
-	for _, e := range s.entries {
-		pools = append(pools, e.pool)
-	}
-	previous := s.Snapshot()
-	next := previous.with(pools)
-	next.faults, next.warnings = previous.faults, previous.warnings
-	if s.reselected {
-		next.faults, next.warnings = s.selectionProblems()
-		s.logNew("discovery failed", previous.faults, next.faults)
-		s.logNew("check the selection of pools", previous.warnings, next.warnings)
-		s.reselected = false
-	}
-	s.snapshot.Store(next)
-}
-
-func (s *Store) selectionProblems() (faults, warnings condition.List) {
-	for _, source := range s.sources {
-		faults = append(faults, source.faults...)
-	}
-	groups := make([]config.GroupRef, 0, len(s.entries))
-	for _, e := range s.entries {
-		groups = append(groups, e.group.Ref())
-	}
-	for _, pattern := range s.rules.Unmatched(groups) {
-		warnings = append(warnings, condition.New(condition.RuleUnmatched, fmt.Sprintf("the pools entry %q matches no pool", pattern), "correct its match, or remove it"))
-	}
-	if len(groups) == 0 && len(faults) == 0 {
-		warnings = append(warnings, condition.New(condition.NoGroupSelected, "no group is selected", "check the region or project, and the tags, names and prefixes that nodeweir selects by"))
-	}
-	return faults, warnings
-}
-
-// logChanges logs each state once, when it begins, however often it is polled.
-func (s *Store) logChanges(before, after *Pool) {
-	if before == nil {
-		before = &Pool{}
-	}
-	if after.Refusal != before.Refusal && after.Refusal != notYetRead {
-		if !after.Refusal.IsZero() {
-			s.log.Warn("pool refused", "pool", after.ID, "reason", after.Refusal.String())
-		} else if before.Refusal != notYetRead {
-			s.log.Info("pool no longer refused", "pool", after.ID)
-		}
-	}
-	if len(before.Faults) == 0 {
-		s.logNew("cannot read pool", nil, after.Faults, "pool", after.ID)
-	} else if len(after.Faults) == 0 {
-		s.log.Info("pool can be read again", "pool", after.ID)
-	}
-	s.logNew("check the pool", before.Warnings, after.Warnings, "pool", after.ID)
-	if failure := firstFailure(after.Instances); failure != nil && before.FailingSince.IsZero() {
-		s.log.Warn("launches are failing", "pool", after.ID, "code", failure.Code, "reason", failure.Message)
-	}
-}
-
-func (s *Store) logNew(message string, before, after condition.List, attrs ...any) {
-	for _, problem := range after {
-		if !slices.Contains(before, problem) {
-			s.log.With(attrs...).Warn(message, "reason", problem.String())
-		}
-	}
 }

@@ -8,127 +8,123 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// termination follows the instances of one batch out of their group.
+// termination tracks what has become of the instances of one batch.
 //
-// That an instance has gone does not mean that the target has fallen: the cloud
-// may have replaced it, or an earlier cancellation taken it, while reads lagged.
-// Counting those would leave room for an increase past the maximum.
+// That an instance has gone does not mean that the target has fallen: while reads
+// lagged, the cloud may have replaced it, or an earlier cancellation removed it.
+// Counting those would let a later increase pass the maximum.
 type termination struct {
-	// before is the group as last read, and carried those of its instances that the read lacked.
-	before  cloud.Group
-	carried map[string]bool
+	ids []string
+	// before is the belief that the batch was checked against.
+	before belief
 
-	// left are the instances that are not known to have gone.
-	left map[string]bool
-	// unaccounted are those of which the cloud has not said that it deleted them.
-	unaccounted map[string]bool
+	// remaining are the instances that are not known to have gone.
+	remaining sets.Set[string]
+	// unacknowledged are those that no reply has reported as deleted.
+	unacknowledged sets.Set[string]
 	// lowered is how far the target is known to have fallen.
 	lowered int
 }
 
-// end deletes instances of a pool that has just been read. With an error it
-// returns those that may be left.
-func (s *Store) end(ctx context.Context, e *entry, ids []string, wanted func() bool) (left map[string]bool, err error) {
+// terminate deletes instances of a pool that has just been read. With an error it
+// returns those that may remain. It needs the write lock.
+func (s *Store) terminate(ctx context.Context, e *entry, ids []string, wanted func() bool) (remaining sets.Set[string], err error) {
 	if len(ids) == 0 {
 		return nil, nil
 	}
-	var t termination
-	s.locked(func() { t.before, t.carried = e.group, e.ledger.carried })
-	t.left, t.unaccounted = remaining(t.before, ids), remaining(t.before, ids)
+	t := termination{ids: ids}
+	s.locked(func() { t.before = e.belief })
+	t.remaining = inTarget(t.before.group, ids)
+	t.unacknowledged = t.remaining.Clone()
 
-	err = s.send(ctx, e, request{
+	err = s.send(ctx, e, cloudWrite{
 		call: func(ctx context.Context) error {
-			return t.takeReply(e.cloud().Delete(ctx, t.before, slices.Sorted(maps.Keys(t.left))))
+			err := e.cloud().Delete(ctx, t.before.group, sets.List(t.remaining))
+			t.applyReply(err)
+			return err
 		},
-		shows:     func(read cloud.Group) bool { return t.takeRead(read, ids) },
-		mayResend: func(read *cloud.Group) bool { return len(t.left) > 0 && wanted() && read != nil && !t.launched(*read) },
+		shownBy: t.applyRead,
+		mayResend: func(read *cloud.Group) bool {
+			return t.remaining.Len() > 0 && wanted() && read != nil && !t.orderFilled(*read)
+		},
 	})
 	if err != nil {
+		// Even a call that failed may have deleted some of the instances.
 		if read, err := e.read(ctx); err == nil {
-			t.takeRead(read, ids)
+			t.applyRead(read)
 		}
 	}
-	if len(t.left) == 0 {
+	if t.remaining.Len() == 0 {
 		err = nil
 	}
 
-	ended := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return t.left[id] })
-	listed := byID(t.before.Instances)
-	s.update(func() {
-		now := time.Now()
-		if len(ended) > 0 {
-			e.wrote(-t.lowered, ended, now)
-		}
-		if len(ended) > t.lowered {
-			// Each leaves a gap in the target, which is an order only if it was replaced.
-			e.doubts.cancelledPerhaps(len(ended)-t.lowered, now)
-		}
-		// Deleting machines says nothing of whether the gap can be closed.
-		if slices.ContainsFunc(ids, func(id string) bool { return listed[id].State == cloud.Ordered }) {
-			e.noteFloor()
-			e.noteDenial(err)
-		}
-		if err != nil && !definite(err) {
-			e.doubts.deletedPerhaps(t.left, now)
-			e.hasten(now)
-		}
-	})
-	if len(ended) > 0 {
-		s.log.Info("instances deleted", "pool", e.id, "instances", ended, "target", t.before.Target-t.lowered)
+	gone := slices.DeleteFunc(slices.Clone(ids), t.remaining.Has)
+	s.update(func() { e.finishTermination(t, gone, err, time.Now()) })
+	if len(gone) > 0 {
+		s.log.Info("instances deleted", "pool", e.id, "instances", gone, "target", t.before.group.Target-t.lowered)
 	}
 	if err != nil {
-		return t.left, fmt.Errorf("deleting %d instances of pool %q: %w", len(ids), e.id, err)
+		return t.remaining, fmt.Errorf("deleting %d instances of pool %q: %w", len(ids), e.id, err)
 	}
 	return nil, nil
 }
 
-// takeReply notes what the result of a call to Delete says, and returns it.
-func (t *termination) takeReply(err error) error {
+// finishTermination records the outcome, which can differ from one instance to the next.
+func (e *entry) finishTermination(t termination, gone []string, err error, now time.Time) {
+	if len(gone) > 0 {
+		e.confirmWrite(-t.lowered, gone, now)
+	}
+	if n := len(gone) - t.lowered; n > 0 {
+		// The believed target now has an order in place of each of these, which
+		// is real only if the cloud replaced the instance.
+		e.addUnconfirmed(-n, nil, now)
+	}
+	if err != nil && !isNotApplied(err) {
+		e.addUnconfirmed(-t.remaining.Len(), sets.List(t.remaining), now)
+		e.pollSoon(now)
+	}
+	// Only a batch with orders in it shows whether orders can be cancelled.
+	listed := byID(t.before.group.Instances)
+	if slices.ContainsFunc(t.ids, func(id string) bool { return listed[id].State == cloud.Ordered }) {
+		e.markUncancellableAtMinimum()
+		e.countCancelDenial(err)
+	}
+}
+
+// applyReply takes in the result of a call to Delete.
+func (t *termination) applyReply(err error) {
 	var deleted, gone []string
 	if partial, isPartial := errors.AsType[*cloud.PartialDeleteError](err); isPartial {
 		deleted, gone = partial.Deleted, partial.Gone
 	} else if err == nil {
-		deleted = slices.Collect(maps.Keys(t.left))
+		deleted = t.remaining.UnsortedList()
 	}
-	for _, id := range deleted {
-		delete(t.unaccounted, id)
-	}
-	for _, id := range slices.Concat(deleted, gone) {
-		delete(t.left, id)
-	}
+	t.unacknowledged.Delete(deleted...)
+	t.remaining.Delete(deleted...).Delete(gone...)
 	t.lowered += len(deleted)
-	return err
 }
 
-// takeRead notes what a later read says, and reports whether it accounts for every instance.
-func (t *termination) takeRead(read cloud.Group, ids []string) bool {
-	counted := remaining(read, ids)
-	maps.DeleteFunc(t.left, func(id string, _ bool) bool { return !counted[id] })
-	// A read that lacks only what the last one lacked may be as stale, target and all.
-	if slices.ContainsFunc(ids, func(id string) bool { return !counted[id] && !t.carried[id] }) {
-		t.lowered = max(t.lowered, min(t.before.Target-read.Target, len(ids)-len(t.left)))
+// applyRead takes in a later read, and reports whether every instance is now
+// either missing from it or acknowledged as deleted.
+func (t *termination) applyRead(read cloud.Group) bool {
+	counted := inTarget(read, t.ids)
+	maps.DeleteFunc(t.remaining, func(id string, _ sets.Empty) bool { return !counted.Has(id) })
+	// A read that lacks only what the last one lacked may be just as stale, and so may its target.
+	if slices.ContainsFunc(t.ids, func(id string) bool { return !counted.Has(id) && !t.before.unlisted.Has(id) }) {
+		t.lowered = max(t.lowered, min(t.before.group.Target-read.Target, len(t.ids)-t.remaining.Len()))
 	}
-	return !slices.ContainsFunc(ids, func(id string) bool { return counted[id] && t.unaccounted[id] })
+	return counted.Intersection(t.unacknowledged).Len() == 0
 }
 
-// launched reports whether an order that is to be deleted has since been filled.
-func (t *termination) launched(read cloud.Group) bool {
-	before := byID(t.before.Instances)
+// orderFilled reports whether an order that is to be deleted has since become a live instance.
+func (t *termination) orderFilled(read cloud.Group) bool {
+	before := byID(t.before.group.Instances)
 	return slices.ContainsFunc(read.Instances, func(instance cloud.Instance) bool {
-		return t.left[instance.ID] && instance.State.Live() && before[instance.ID].State == cloud.Ordered
+		return t.remaining.Has(instance.ID) && instance.State.Live() && before[instance.ID].State == cloud.Ordered
 	})
-}
-
-// remaining returns those of the instances that still count towards the group's target.
-func remaining(g cloud.Group, ids []string) map[string]bool {
-	listed, left := byID(g.Instances), map[string]bool{}
-	for _, id := range ids {
-		if counts(listed[id].State) {
-			left[id] = true
-		}
-	}
-	return left
 }

@@ -8,19 +8,10 @@ import (
 	"time"
 )
 
-const (
-	// writeTimeout bounds one call that changes a group, and again the reads and
-	// resends that settle it. Past it, the poller finds out what happened.
-	writeTimeout = 2 * time.Minute
-	// rereadInterval is the pause between the reads of one write.
-	rereadInterval = time.Second
-	shutdownGrace  = 10 * time.Second
-)
-
-// write makes attempts at changing a pool, for as long as they fail in passing and
-// the caller waits. Each starts from a new read, so none is a blind repeat.
-func (s *Store) write(ctx context.Context, id string, attempt func(*entry) error) error {
-	e, err := s.entry(id)
+// retryWrite makes attempts at changing a pool, for as long as they fail
+// transiently and the caller waits. Each attempt must start from a new read.
+func (s *Store) retryWrite(ctx context.Context, id string, attempt func(*entry) error) error {
+	e, err := s.findEntry(id)
 	if err != nil {
 		return err
 	}
@@ -29,81 +20,87 @@ func (s *Store) write(ctx context.Context, id string, attempt func(*entry) error
 	return retry(retrying, func() error { return attempt(e) })
 }
 
-// entry is Find for a write.
-func (s *Store) entry(id string) (e *entry, err error) {
+// findEntry is Find for a write.
+func (s *Store) findEntry(id string) (e *entry, err error) {
 	if _, err := s.Find(id); err != nil {
 		return nil, err
 	}
 	s.update(func() { e = s.entries[id] })
 	if e == nil {
-		return nil, fmt.Errorf("%w %q", ErrUnknownPool, id)
+		return nil, notSelected(id)
 	}
 	return e, nil
 }
 
-// takeTurn runs change in the background as the pool's only write, unless the
-// caller leaves first. Once begun, it no longer depends on the caller.
-func (s *Store) takeTurn(caller context.Context, e *entry, change func(context.Context)) {
+// startWrite runs write in a goroutine once it has the pool's write lock, unless
+// the caller gives up first. The context of write is never cancelled, because
+// abandoning a call to the cloud would leave its outcome unknown.
+func (s *Store) startWrite(caller context.Context, e *entry, write func(context.Context)) {
 	go func() {
 		select {
-		case e.turn <- struct{}{}:
-			defer func() { <-e.turn }()
+		case e.writeLock <- struct{}{}:
+			defer func() { <-e.writeLock }()
 		case <-caller.Done():
 			return
 		}
 		s.locked(func() { e.writing = true })
-		defer s.locked(func() { e.writing, e.asOf = false, s.clock.Add(1) })
-		change(context.WithoutCancel(caller))
+		defer s.locked(func() { e.writing, e.readSequence = false, s.sequence.Add(1) })
+		write(context.WithoutCancel(caller))
 	}()
 }
 
-func await(ctx context.Context, done <-chan error) error {
+func waitForResult(ctx context.Context, done <-chan error) error {
 	select {
 	case err := <-done:
 		return err
 	case <-ctx.Done():
-		return unanswered(ctx.Err())
+		return noAnswerYet(ctx.Err())
 	}
 }
 
-func unanswered(expired error) error {
-	return fmt.Errorf("the cloud has not answered; a request that was sent is followed to its end: %w", expired)
+func noAnswerYet(expired error) error {
+	return fmt.Errorf("the cloud has not answered in time; if the request was sent, it may still take effect: %w", expired)
+}
+
+func notSelected(id string) error {
+	return fmt.Errorf("%w %q: its group is gone or no longer selected", ErrUnknownPool, id)
 }
 
 // reread brings the pool up to date just before a write, since AWS takes
-// absolute sizes and has no precondition.
+// absolute sizes and has no conditional write.
 func (s *Store) reread(ctx context.Context, e *entry) error {
 	g, err := e.read(ctx)
 	if err != nil {
 		return err
 	}
 	s.locked(func() {
-		e.polled(g, time.Now())
+		e.observePolled(g, time.Now())
 		s.publish()
 		err = s.checkWritable(e)
 	})
 	return err
 }
 
-// checkWritable needs the lock.
+// checkWritable needs the Store's lock.
 func (s *Store) checkWritable(e *entry) error {
 	if s.entries[e.id] != e {
-		return fmt.Errorf("%w %q: it is no longer selected", ErrUnknownPool, e.id)
+		return notSelected(e.id)
 	}
 	return refusalOf(e.pool)
 }
 
-func (s *Store) awaitWrites() {
+// waitForWrites gives the writes that are under way shutdownGrace to finish.
+func (s *Store) waitForWrites() {
 	var entries []*entry
 	s.locked(func() { entries = slices.Collect(maps.Values(s.entries)) })
 	grace := time.NewTimer(shutdownGrace)
 	defer grace.Stop()
 	for _, e := range entries {
 		select {
-		case e.turn <- struct{}{}:
-			<-e.turn
+		case e.writeLock <- struct{}{}:
+			<-e.writeLock
 		case <-grace.C:
-			s.log.Warn("stopping with a write under way", "pool", e.id)
+			s.log.Warn("stopping before a write has finished; the cloud may still apply it", "pool", e.id)
 			return
 		}
 	}

@@ -55,38 +55,38 @@ func resultOf(err error) string {
 	return "error"
 }
 
-// measuredCloud counts and times the operations of any cloud alike.
-type measuredCloud struct {
+// instrumentedCloud counts and times the operations of a cloud.
+type instrumentedCloud struct {
 	cloud   cloud.Cloud
 	metrics callMetrics
 }
 
-func (c measuredCloud) List(ctx context.Context) (cloud.Listing, error) {
+func (c instrumentedCloud) List(ctx context.Context) (cloud.Listing, error) {
 	began := time.Now()
 	listing, err := c.cloud.List(ctx)
 	return listing, c.metrics.observe("list", began, err)
 }
 
-func (c measuredCloud) Read(ctx context.Context, id string) (cloud.Group, error) {
+func (c instrumentedCloud) Read(ctx context.Context, id string) (cloud.Group, error) {
 	began := time.Now()
 	g, err := c.cloud.Read(ctx, id)
 	return g, c.metrics.observe("read", began, err)
 }
 
-func (c measuredCloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, error) {
+func (c instrumentedCloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, error) {
 	began := time.Now()
 	machine, err := c.cloud.Machine(ctx, g)
 	return machine, c.metrics.observe("machine", began, err)
 }
 
-func (c measuredCloud) Increase(ctx context.Context, g cloud.Group, delta int) error {
+func (c instrumentedCloud) Increase(ctx context.Context, g cloud.Group, delta int) error {
 	return c.metrics.observe("grow", time.Now(), c.cloud.Increase(ctx, g, delta))
 }
 
-func (c measuredCloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string) error {
+func (c instrumentedCloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string) error {
 	return c.metrics.observe("delete", time.Now(), c.cloud.Delete(ctx, g, instanceIDs))
 }
 
-func (c measuredCloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
+func (c instrumentedCloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
 	return c.metrics.observe("cancel", time.Now(), c.cloud.Cancel(ctx, g, n))
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // snapshotCollector reports the Snapshot when scraped, so that a pool's series
-// end when the pool does.
+// disappear when the pool does.
 type snapshotCollector struct {
 	store           *Store
 	gauges          []poolGauge
@@ -65,8 +65,8 @@ func (c snapshotCollector) Collect(metrics chan<- prometheus.Metric) {
 	}
 }
 
-func oneIf(condition bool) int64 {
-	if condition {
+func oneIf(b bool) int64 {
+	if b {
 		return 1
 	}
 	return 0

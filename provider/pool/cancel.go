@@ -1,0 +1,201 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+const (
+	// quietPeriodChecks is how many reads a cancellation looks at before it gives up waiting for a quiet period.
+	quietPeriodChecks = 4
+	// maxCancelDenials is how often the cloud may deny a cancellation before the orders count as uncancellable.
+	maxCancelDenials = 4
+)
+
+// Decrease cancels at most n of a pool's orders. It never terminates an
+// instance, and fails if there is no order to cancel.
+func (s *Store) Decrease(ctx context.Context, id string, n int) error {
+	if n <= 0 {
+		return fmt.Errorf("%w: the target must be lowered by at least 1, not %d", ErrInvalid, n)
+	}
+	return s.retryWrite(ctx, id, func(e *entry) error {
+		done := make(chan error, 1)
+		s.startWrite(ctx, e, func(detached context.Context) {
+			err := s.reread(ctx, e)
+			if err == nil {
+				err = s.cancel(detached, e, cancelRequest{limit: n, wanted: func() bool { return ctx.Err() == nil }})
+			}
+			done <- err
+		})
+		return waitForResult(ctx, done)
+	})
+}
+
+// cancelRequest asks for up to limit of a pool's orders to be cancelled.
+type cancelRequest struct {
+	limit int
+	// placeholders, if not nil, are the only orders to cancel. It is no error if they have been filled.
+	placeholders sets.Set[string]
+	// wanted reports whether the caller is still waiting.
+	wanted func() bool
+}
+
+// cancel lowers the target of a pool that has just been read. A cloud rejects
+// that if the group has changed since, so a rejection gets one more read and attempt.
+func (s *Store) cancel(ctx context.Context, e *entry, r cancelRequest) error {
+	err := s.tryCancel(ctx, e, r)
+	if errors.Is(err, cloud.ErrRejected) && s.reread(ctx, e) == nil {
+		return s.tryCancel(ctx, e, r)
+	}
+	return err
+}
+
+func (s *Store) tryCancel(ctx context.Context, e *entry, r cancelRequest) error {
+	g, n, err := s.waitForQuietPeriod(ctx, e, r)
+	if n == 0 || err != nil {
+		return err
+	}
+	cancelled, gone, err := s.sendCancel(ctx, e, g, n, r.wanted)
+	s.update(func() {
+		now := time.Now()
+		if err != nil {
+			if !isNotApplied(err) {
+				e.addUnconfirmed(-n, nil, now)
+			}
+			e.countCancelDenial(err)
+			e.pollSoon(now)
+			return
+		}
+		e.placeholders.remove(r.placeholders, cancelled)
+		// The cloud may have lowered the target by all of n, and then raised it again to keep a late launch.
+		e.confirmWrite(-cancelled, gone, now, g.Target-n)
+		e.markUncancellableAtMinimum()
+	})
+	if err != nil {
+		return fmt.Errorf("lowering the target of pool %q by %d: %w", e.id, n, err)
+	}
+	s.log.Info("orders cancelled", "pool", e.id, "count", cancelled, "target", g.Target-cancelled)
+	return nil
+}
+
+// sendCancel returns how far the target fell, and the orders that are known by name to have gone.
+func (s *Store) sendCancel(ctx context.Context, e *entry, g cloud.Group, n int, wanted func() bool) (cancelled int, gone []string, err error) {
+	err = s.send(ctx, e, cloudWrite{
+		call: func(ctx context.Context) error {
+			err := e.cloud().Cancel(ctx, g, n)
+			cancelled = n
+			if partial, isPartial := errors.AsType[*cloud.PartialDeleteError](err); isPartial && errors.Is(err, cloud.ErrNotFound) {
+				// Some of the orders had left already.
+				cancelled, gone = len(partial.Deleted), slices.Concat(partial.Deleted, partial.Gone)
+				return nil
+			}
+			return err
+		},
+		shownBy: func(read cloud.Group) bool {
+			// An order that was filled meanwhile has kept its place in the target.
+			cancelled = min(n, max(0, g.Target-read.Target))
+			return cancelled > 0 || read.Unfulfilled() == 0
+		},
+		mayResend: func(read *cloud.Group) bool {
+			return wanted() && read != nil && read.Target == g.Target && read.Live() <= g.Live()
+		},
+	})
+	return cancelled, gone, err
+}
+
+// waitForQuietPeriod returns the group and how many orders to cancel, once no
+// launch is likely to succeed before the write. One that did would leave more live
+// instances than the new target, and the cloud would terminate one of its own choosing.
+func (s *Store) waitForQuietPeriod(ctx context.Context, e *entry, r cancelRequest) (g cloud.Group, n int, err error) {
+	var risk string
+	isQuiet := func() (bool, error) {
+		// The first check uses the caller's read.
+		if risk != "" {
+			if err = s.reread(ctx, e); err != nil {
+				return false, err
+			}
+		}
+		s.update(func() {
+			now := time.Now()
+			g, risk = e.group, e.cancelRisk(now)
+			n, err = e.cancellable(r, now)
+		})
+		return n == 0 || risk == "", err
+	}
+	if wait.ExponentialBackoff(wait.Backoff{Duration: rereadInterval, Steps: quietPeriodChecks}, isQuiet) != nil && err == nil {
+		err = fmt.Errorf("%w: lowering the target of pool %q could terminate an instance, because %s; try again later", ErrRefused, e.id, risk)
+	}
+	return g, n, err
+}
+
+// cancelRisk says why the group may have more live instances than it is believed to, or is empty.
+func (e *entry) cancelRisk(now time.Time) string {
+	switch {
+	case e.stale:
+		return "the cloud's reads do not show an earlier write yet"
+	case e.uncertainty(now).maybeAdded > 0:
+		return "an unconfirmed increase may have been applied"
+	case e.launches.moreLikely(now):
+		return "launches are succeeding"
+	}
+	return ""
+}
+
+// cancellable returns how many orders the request can cancel without passing the minimum.
+func (e *entry) cancellable(r cancelRequest, now time.Time) (int, error) {
+	n := min(r.limit, e.group.Unfulfilled())
+	if r.placeholders != nil {
+		n = min(n, e.placeholders.count(r.placeholders))
+	} else if n == 0 {
+		return 0, fmt.Errorf("%w: pool %q has no orders to cancel, as all %d instances of its target exist; delete instances by name instead", ErrRefused, e.id, e.group.Target)
+	}
+	if n == 0 {
+		return 0, nil
+	}
+	if e.aboveMinimum() == 0 {
+		e.markUncancellableAtMinimum()
+		return 0, e.belowMinimumError(n)
+	}
+	room := e.aboveMinimum() - e.uncertainty(now).maybeTerminated.Len()
+	if room <= 0 {
+		return 0, e.maybeBelowMinimumError()
+	}
+	return min(n, room), nil
+}
+
+// aboveMinimum is how far the believed target may be lowered.
+func (e *entry) aboveMinimum() int { return max(0, e.group.Target-e.pool.Min) }
+
+func (e *entry) belowMinimumError(n int) error {
+	return fmt.Errorf("%w: pool %q has target %d and minimum %d, so it cannot shrink by %d; lower its min to allow that", ErrOutOfBounds, e.id, e.group.Target, e.pool.Min, n)
+}
+
+func (e *entry) maybeBelowMinimumError() error {
+	return fmt.Errorf("%w: pool %q could fall below its minimum of %d, because an earlier request to shrink it is unconfirmed and may have been applied; try again in %v",
+		ErrOutOfBounds, e.id, e.pool.Min, maxReadLag)
+}
+
+// markUncancellableAtMinimum marks the pool if its minimum keeps orders from being cancelled.
+func (e *entry) markUncancellableAtMinimum() {
+	if e.aboveMinimum() == 0 && e.group.Unfulfilled() > 0 {
+		e.launches.uncancellable, e.dirty = true, true
+	}
+}
+
+// countCancelDenial marks the pool once the cloud has denied too many cancellations.
+func (e *entry) countCancelDenial(err error) {
+	if !isDenied(err) {
+		return
+	}
+	if e.launches.cancelDenials++; e.launches.cancelDenials >= maxCancelDenials {
+		e.launches.uncancellable, e.dirty = true, true
+	}
+}

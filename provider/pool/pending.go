@@ -1,0 +1,277 @@
+package pool
+
+import (
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// A cloud's reads lag behind its writes, and the reply to a write can be lost.
+// Either could make the next write harmful: AWS takes an absolute size, so an
+// increase from too low a figure terminates instances, and a repeated deletion
+// can lower the target twice. So each pool keeps a list of its pending writes,
+// much as a Kubernetes controller keeps expectations, and passes every read
+// through reconcile.
+//
+// If the reply to a write is lost, Store.send reads the group until it shows the
+// write, and meanwhile resends the write if it cannot take effect twice. Then:
+//
+//   - A write that a reply or a read has shown is confirmed. It is part of the
+//     believed state, and overrides reads that predate it.
+//   - Any other is unconfirmed, and its caller gets an error. It is left out of the
+//     believed state, but it may have been applied, so it adds to the uncertainty:
+//     later writes must be safe whether or not it was.
+//
+// Both kinds expire after maxReadLag. By then reads show what really happened.
+
+// outcome is what is known of whether a write was applied.
+type outcome int
+
+const (
+	// inFlight is an increase that is still being sent. The Pool's target includes
+	// it, because the autoscaler may be told of success before the cloud replies.
+	inFlight outcome = iota
+	confirmed
+	unconfirmed
+)
+
+// pendingWrite is a change to a group that reads may not show yet.
+type pendingWrite struct {
+	outcome outcome
+	// at is when the write finished.
+	at time.Time
+	// from and to are the target before and after the write.
+	from, to int
+	// deleted are the instances that the write deletes by name.
+	deleted []string
+
+	// staleTargets are the targets that a read from before or during a confirmed
+	// write may show. Groups carry no version, so only its content reveals a stale read.
+	staleTargets []int
+	// visibleAt is when a read first showed a confirmed write, or zero.
+	visibleAt time.Time
+}
+
+func (w pendingWrite) expired(now time.Time) bool {
+	return w.outcome != inFlight && now.Sub(w.at) > maxReadLag
+}
+
+// pendingWrites are a pool's pending writes, oldest first.
+type pendingWrites []pendingWrite
+
+// belief is the state that a group is believed to be in.
+type belief struct {
+	// group is the last read, with the confirmed writes applied. Its Instances are
+	// replaced and never modified, so a copy of it may be used without the Store's lock.
+	group cloud.Group
+	// stale reports that the last read lacked a confirmed write.
+	stale bool
+	// unlisted are the instances of group that the last read lacked, and that were
+	// kept because its target was stale. They may well have left the group.
+	unlisted sets.Set[string]
+	// readTarget is the target in the last read, believed or not.
+	readTarget int
+	// trustedTarget is the target from the last confirmed write or the last read
+	// that was not stale, whichever came later.
+	trustedTarget int
+}
+
+// uncertainty bounds how far unconfirmed writes may have moved the real target from the believed one.
+type uncertainty struct {
+	// maybeAdded is how much higher the target may be. An increase adds at least
+	// this much, and no order is cancelled while it is above zero.
+	maybeAdded int
+	// maybeTerminated are live instances that may each have lowered the target.
+	// They are not deleted again, and count as gone when the minimum is checked.
+	maybeTerminated sets.Set[string]
+	// maybeCancelled is how many orders may have left the target. They count as
+	// gone when a live instance is to be deleted, but may be cancelled again.
+	maybeCancelled int
+}
+
+// reconcile returns what to believe of a group after a read, and how far off
+// that may be. It is pure: it modifies no argument and does not read the clock.
+func reconcile(read cloud.Group, previous belief, writes pendingWrites, now time.Time) (belief, uncertainty) {
+	writes = writes.without(func(w pendingWrite) bool { return w.expired(now) })
+	b := belief{group: read, readTarget: read.Target, trustedTarget: previous.trustedTarget}
+	b.group.Instances, b.stale = markDeleting(read.Instances, writes.deleted(confirmed))
+
+	// Just after an increase, any lower target is suspect: it may be one that
+	// someone else set just before the increase, and that no read had shown.
+	last := writes.lastConfirmed()
+	justRaised := last.to > last.from && now.Sub(last.at) < replicaLag
+	if writes.staleTargets(now).Has(read.Target) || justRaised && read.Target < b.trustedTarget {
+		b.stale = true
+		// Someone else may have restored a higher target. Live instances that fill
+		// it prove that, and a write from the lower figure would terminate them.
+		b.group.Target = max(b.trustedTarget, min(read.Target, b.group.Live()))
+		b.group.Instances, b.unlisted = addMissing(b.group.Instances, previous.group.Instances)
+	}
+	if !b.stale {
+		b.trustedTarget = read.Target
+	}
+	return b, writes.uncertaintyOf(b.group)
+}
+
+// staleTargets returns the targets that mark a read as older than a confirmed write.
+func (ws pendingWrites) staleTargets(now time.Time) sets.Set[int] {
+	targets := sets.New[int]()
+	for _, w := range ws {
+		if w.outcome != confirmed || w.expired(now) {
+			continue
+		}
+		// Soon after one of the cloud's replicas shows a write, they all do.
+		if w.visibleAt.IsZero() || now.Sub(w.visibleAt) <= replicaLag {
+			targets.Insert(w.staleTargets...)
+		}
+		targets.Delete(w.to)
+	}
+	return targets
+}
+
+// uncertaintyOf adds up what the unconfirmed writes would do to a believed group.
+func (ws pendingWrites) uncertaintyOf(g cloud.Group) uncertainty {
+	var highest, cancelled int
+	for _, w := range ws {
+		switch {
+		case w.outcome == unconfirmed && w.to > w.from:
+			highest = max(highest, w.to)
+		case w.outcome == unconfirmed && len(w.deleted) == 0:
+			cancelled += w.from - w.to
+		case w.outcome == confirmed && w.to < w.from:
+			// This lowered the target whether or not an earlier increase was applied.
+			highest -= w.from - w.to
+		}
+	}
+	deleted, terminated := ws.deleted(unconfirmed), sets.New[string]()
+	for _, instance := range g.Instances {
+		switch {
+		case !deleted.Has(instance.ID):
+		case instance.State.Live():
+			terminated.Insert(instance.ID)
+		case instance.State == cloud.Ordered:
+			cancelled++
+		}
+	}
+	return uncertainty{maybeAdded: max(0, highest-g.Target), maybeTerminated: terminated, maybeCancelled: min(cancelled, g.Unfulfilled())}
+}
+
+// showsIncrease reports whether a read proves that an increase with a lost reply
+// has raised the group to a target. A read from before an earlier write lowered
+// the target can be as high, so it must show that write, or instances that fill the target.
+func (ws pendingWrites) showsIncrease(read cloud.Group, target int, now time.Time) bool {
+	last := ws.lastConfirmed()
+	showsLastWrite := len(last.deleted) > 0 && len(last.deleted) == last.from-last.to && inTarget(read, last.deleted).Len() == 0
+	mayBeStale := ws.staleTargets(now).Has(read.Target) && !showsLastWrite
+	read.Instances, _ = markDeleting(read.Instances, ws.deleted(confirmed))
+	return read.Target >= target && (!mayBeStale || read.Live() >= target)
+}
+
+// loweredSince reports whether an unconfirmed write may have lowered the target since a time.
+func (ws pendingWrites) loweredSince(t time.Time) bool {
+	return slices.ContainsFunc(ws, func(w pendingWrite) bool { return w.outcome == unconfirmed && w.to < w.from && !w.at.Before(t) })
+}
+
+// inFlightDelta is the size of the increase that is being sent, or zero.
+func (ws pendingWrites) inFlightDelta() int {
+	if i := slices.IndexFunc(ws, func(w pendingWrite) bool { return w.outcome == inFlight }); i >= 0 {
+		return ws[i].to - ws[i].from
+	}
+	return 0
+}
+
+// lastConfirmed is the zero value if no write is confirmed.
+func (ws pendingWrites) lastConfirmed() pendingWrite {
+	for _, w := range slices.Backward(ws) {
+		if w.outcome == confirmed {
+			return w
+		}
+	}
+	return pendingWrite{}
+}
+
+func (ws pendingWrites) deleted(o outcome) sets.Set[string] {
+	ids := sets.New[string]()
+	for _, w := range ws {
+		if w.outcome == o {
+			ids.Insert(w.deleted...)
+		}
+	}
+	return ids
+}
+
+func (ws pendingWrites) without(drop func(pendingWrite) bool) pendingWrites {
+	return slices.DeleteFunc(slices.Clone(ws), drop)
+}
+
+// groupState is the belief about one group and the writes that it rests on. Only
+// the methods below change either.
+type groupState struct {
+	belief
+	writes pendingWrites
+}
+
+// applyRead takes in a read of the group.
+func (s *groupState) applyRead(read cloud.Group, now time.Time) {
+	s.belief, _ = reconcile(read, s.belief, s.writes, now)
+	s.writes = s.writes.without(func(w pendingWrite) bool { return w.expired(now) })
+	for i, w := range s.writes {
+		if w.outcome == confirmed && w.visibleAt.IsZero() && !s.stale {
+			s.writes[i].visibleAt = now
+		}
+	}
+	s.dropReachedIncreases(now)
+}
+
+// uncertainty returns the uncertainty as it is now, since writes expire between reads.
+// The believed group stands in for a new read.
+func (s *groupState) uncertainty(now time.Time) uncertainty {
+	_, u := reconcile(s.group, s.belief, s.writes, now)
+	return u
+}
+
+// setInFlight records the size of the increase that is being sent. Zero means none.
+func (s *groupState) setInFlight(delta int) {
+	s.writes = s.writes.without(func(w pendingWrite) bool { return w.outcome == inFlight })
+	if delta > 0 {
+		s.writes = append(s.writes, pendingWrite{outcome: inFlight, from: s.group.Target, to: s.group.Target + delta})
+	}
+}
+
+// addConfirmed records a write that moved the target by delta and deleted the
+// instances. interim are any other targets that it may have set on the way.
+func (s *groupState) addConfirmed(delta int, deleted []string, now time.Time, interim ...int) {
+	w := pendingWrite{outcome: confirmed, at: now, from: s.group.Target, to: s.group.Target + delta, deleted: deleted}
+	w.staleTargets = append([]int{w.from}, interim...)
+	for i := range deleted {
+		// A cloud may delete them one by one, and a read may show any step.
+		w.staleTargets = append(w.staleTargets, max(w.from-i, w.to))
+	}
+	// If the last read was not stale after all, but showed someone else's write,
+	// then that is the target which this write replaced.
+	if slices.ContainsFunc(s.writes, func(w pendingWrite) bool { return slices.Contains(w.staleTargets, s.readTarget) }) {
+		w.staleTargets = append(w.staleTargets, s.readTarget)
+	}
+	s.writes = append(s.writes, w)
+
+	s.group.Target, s.trustedTarget, s.group.Busy = w.to, w.to, true
+	s.group.Instances, _ = markDeleting(s.group.Instances, sets.New(deleted...))
+	s.dropReachedIncreases(now)
+}
+
+// addUnconfirmed records a write that may have moved the target by delta and deleted the instances.
+func (s *groupState) addUnconfirmed(delta int, deleted []string, now time.Time) {
+	s.writes = append(s.writes, pendingWrite{outcome: unconfirmed, at: now, from: s.group.Target, to: s.group.Target + delta, deleted: deleted})
+}
+
+// dropReachedIncreases forgets the unconfirmed increases once the target is as
+// high as they would have left it, since it no longer matters whether they were applied.
+func (s *groupState) dropReachedIncreases(now time.Time) {
+	isIncrease := func(w pendingWrite) bool { return w.outcome == unconfirmed && w.to > w.from }
+	if slices.ContainsFunc(s.writes, isIncrease) && s.uncertainty(now).maybeAdded == 0 {
+		s.writes = s.writes.without(isIncrease)
+	}
+}
