@@ -245,15 +245,12 @@ func (s *groupState) setInFlight(delta int) {
 // instances. interim are any other targets that it may have set on the way.
 func (s *groupState) addConfirmed(delta int, deleted []string, now time.Time, interim ...int) {
 	w := pendingWrite{outcome: confirmed, at: now, from: s.group.Target, to: s.group.Target + delta, deleted: deleted}
-	w.staleTargets = append([]int{w.from}, interim...)
+	// The last read's target may have been taken for stale, and yet have been
+	// someone else's write. If so, that is the target which this write replaced.
+	w.staleTargets = append([]int{w.from, s.readTarget}, interim...)
 	for i := range deleted {
 		// A cloud may delete them one by one, and a read may show any step.
 		w.staleTargets = append(w.staleTargets, max(w.from-i, w.to))
-	}
-	// If the last read was not stale after all, but showed someone else's write,
-	// then that is the target which this write replaced.
-	if slices.ContainsFunc(s.writes, func(w pendingWrite) bool { return slices.Contains(w.staleTargets, s.readTarget) }) {
-		w.staleTargets = append(w.staleTargets, s.readTarget)
 	}
 	s.writes = append(s.writes, w)
 

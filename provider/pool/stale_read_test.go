@@ -92,6 +92,27 @@ func TestSomeoneElsesTargetFromBeforeAWriteIsNotBuiltOn(t *testing.T) {
 	})
 }
 
+// Someone else lowers the target just before the first increase, and reads stay at that figure.
+func TestTargetThatTwoIncreasesReplacedIsNotBuiltOn(t *testing.T) {
+	inStyle(t, cloudtest.Counted, func(f *fixture) {
+		f.cloud.Add("a", 3)
+		f.resize(5)
+		f.start()
+		f.cloud.Intercept(cloudtest.On("Increase", once(func(_ context.Context, _ cloudtest.Call, apply func()) error {
+			f.resize(4)
+			f.cloud.Freeze()
+			apply()
+			return nil
+		})))
+		f.must(f.increase(1))
+		f.must(f.increase(1))
+		f.launch(4)
+		time.Sleep(15 * time.Second)
+		f.must(f.increase(1))
+		f.holds(8)
+	})
+}
+
 func TestReadFromTheMiddleOfADeleteIsNotBuiltOn(t *testing.T) {
 	inStyle(t, cloudtest.Counted, func(f *fixture) {
 		f.startWith(5)
