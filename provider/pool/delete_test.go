@@ -16,19 +16,19 @@ func TestRepeatedDeleteLowersTheTargetOnce(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(3)
 		f.must(f.delete("a/2", "a/2"))
-		f.shows(2)
+		f.wantInSnapshot(2)
 		time.Sleep(5 * time.Minute)
 		f.must(f.delete("a/2"))
 		f.edit(func(g *cloudtest.Group) { g.Drop("a/2") })
 		f.must(f.delete("a/2"))
-		f.called("Delete", 1)
-		f.holds(2, "a/2")
+		f.wantCalls("Delete", 1)
+		f.wantInCloud(2, "a/2")
 	})
 }
 
 func TestBadDeleteChangesNothing(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
-		f.bound(2, 9)
+		f.setMinAndMax(2, 9)
 		f.cloud.Add("b", 1)
 		f.cloud.Add("a", 4)
 		f.edit(func(g *cloudtest.Group) { g.Instance("a/4").State, g.Target = cloud.Parked, 3 })
@@ -42,7 +42,7 @@ func TestBadDeleteChangesNothing(t *testing.T) {
 		f.fails(f.delete("a/1", "a/2"), pool.ErrOutOfBounds)
 		f.fails(f.delete("a/4"), pool.ErrRefused)
 		f.must(f.delete())
-		f.called("Delete", 0)
+		f.wantCalls("Delete", 0)
 	})
 }
 
@@ -52,14 +52,14 @@ func TestDeleteFindsAnInstanceThatWasNotYetPolled(t *testing.T) {
 		f.resize(2)
 		f.launch(1)
 		f.must(f.delete("a/2"))
-		f.holds(1, "a/2")
+		f.wantInCloud(1, "a/2")
 	})
 }
 
 // One after another, ten deletes of two seconds each would miss the deadline.
 func TestConcurrentDeletesShareACall(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
-		f.bound(2, 20)
+		f.setMinAndMax(2, 20)
 		f.startWith(10)
 		f.cloud.Intercept(cloudtest.On("Delete", cloudtest.Delay(2*time.Second)))
 		var callers sync.WaitGroup
@@ -72,8 +72,8 @@ func TestConcurrentDeletesShareACall(t *testing.T) {
 		refused := 0
 		for i, err := range results {
 			truth := f.cloud.Truth("a")
-			if ended := truth.Instance(fmt.Sprintf("a/%d", i+1)).State == cloud.Deleting; ended != (err == nil) {
-				f.Errorf("a/%d: ended = %t, but the error is %v", i+1, ended, err)
+			if terminated := truth.Instance(fmt.Sprintf("a/%d", i+1)).State == cloud.Deleting; terminated != (err == nil) {
+				f.Errorf("a/%d: terminated = %t, but the error is %v", i+1, terminated, err)
 			}
 			if err != nil {
 				f.fails(err, pool.ErrOutOfBounds)
@@ -83,20 +83,20 @@ func TestConcurrentDeletesShareACall(t *testing.T) {
 		if refused != 2 {
 			f.Errorf("%d deletes were refused, want the 2 below the minimum", refused)
 		}
-		f.shows(2)
+		f.wantInSnapshot(2)
 	})
 }
 
-func TestLostReplyToDeleteIsSettledByReading(t *testing.T) {
+func TestLostReplyToDeleteIsConfirmedByReading(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(3)
 		f.cloud.Intercept(cloudtest.On("Delete", loseReply))
 		time.AfterFunc(8*time.Second, f.cloud.Freeze())
 		f.fails(f.delete("a/1"), context.DeadlineExceeded)
 		f.must(f.delete("a/1"))
-		f.called("Delete", 1)
-		f.holds(2, "a/1")
-		f.shows(2)
+		f.wantCalls("Delete", 1)
+		f.wantInCloud(2, "a/1")
+		f.wantInSnapshot(2)
 	})
 }
 
@@ -108,9 +108,9 @@ func TestPartlyFailedDeleteShowsWhatWent(t *testing.T) {
 			return cloud.ErrRejected
 		})))
 		f.fails(f.delete("a/1", "a/2"), cloud.ErrRejected)
-		f.shows(2)
+		f.wantInSnapshot(2)
 		f.must(f.delete("a/1", "a/2"))
-		f.holds(1, "a/1", "a/2")
+		f.wantInCloud(1, "a/1", "a/2")
 	})
 }
 
@@ -123,8 +123,8 @@ func TestThrottledDeleteResumesWhereItStopped(t *testing.T) {
 			return &cloud.PartialDeleteError{Deleted: []string{"a/1"}, Err: cloud.ErrThrottled}
 		})))
 		f.must(f.delete("a/1", "a/2"))
-		f.holds(1, "a/1", "a/2")
-		f.shows(1)
+		f.wantInCloud(1, "a/1", "a/2")
+		f.wantInSnapshot(1)
 	})
 }
 
@@ -140,7 +140,7 @@ func TestOrderThatIsFilledWhileItsDeleteIsThrottledIsKept(t *testing.T) {
 			return cloud.ErrThrottled
 		})))
 		f.must(f.delete("a/2"))
-		f.holds(2)
+		f.wantInCloud(2)
 	})
 }
 
@@ -152,22 +152,22 @@ func TestDeleteIsNotSentAfterItsCallerLeft(t *testing.T) {
 		f.fails(f.delete("a/2"), context.DeadlineExceeded)
 		time.Sleep(time.Minute)
 		f.must(f.delete("a/3"))
-		f.holds(1, "a/1", "a/3")
+		f.wantInCloud(1, "a/1", "a/3")
 	})
 }
 
-func TestMachinesAndOrdersInOneDelete(t *testing.T) {
+func TestInstancesAndOrdersInOneDelete(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(2)
 		f.must(f.increase(2))
 		time.Sleep(3 * time.Second)
 		orders := f.ids(cloud.Ordered)
 		f.must(f.delete("a/1", orders[1]))
-		f.holds(2, "a/1")
+		f.wantInCloud(2, "a/1")
 		if got := f.ids(cloud.Ordered); len(got) != 1 || got[0] != orders[0] {
 			f.Errorf("orders = %v, want only %s", got, orders[0])
 		}
 		f.must(f.delete(orders[1]))
-		f.holds(2, "a/1")
+		f.wantInCloud(2, "a/1")
 	})
 }

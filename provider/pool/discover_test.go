@@ -45,8 +45,8 @@ func TestOutageKeepsTheLastKnownState(t *testing.T) {
 				f.startWith(2)
 				begin(f.cloud)
 				time.Sleep(10 * time.Minute)
-				f.shows(2)
-				f.refused("")
+				f.wantInSnapshot(2)
+				f.wantRefusal("")
 				if len(f.pool("a").Faults) == 0 || len(f.store.Snapshot().Faults()) != 1 {
 					f.Errorf("faults = %q and %q", f.pool("a").Faults, f.store.Snapshot().Faults())
 				}
@@ -70,11 +70,11 @@ func TestUnreadGroupIsNotOfferedAsEmpty(t *testing.T) {
 	inStyle(t, cloudtest.Named, func(f *fixture) {
 		f.cloud.Intercept(cloudtest.On("Read", cloudtest.Refuse(errOutage)))
 		f.startWith(2)
-		f.refused("not been read")
+		f.wantRefusal("not been read")
 		f.cloud.Intercept(nil)
 		time.Sleep(3 * time.Second)
-		f.refused("")
-		f.shows(2)
+		f.wantRefusal("")
+		f.wantInSnapshot(2)
 	})
 }
 
@@ -87,7 +87,7 @@ func TestLoadFailsOnlyIfEveryCloudDoes(t *testing.T) {
 
 		f.config.Clouds = append(f.config.Clouds, down)
 		f.startWith(1)
-		f.shows(1)
+		f.wantInSnapshot(1)
 		down.Intercept(nil)
 		time.Sleep(3 * time.Second)
 		f.pool("late")
@@ -103,7 +103,7 @@ func TestFirstCloudKeepsASharedID(t *testing.T) {
 		f.startWith(1)
 		time.Sleep(3 * time.Minute)
 		f.must(f.increase(1))
-		f.holds(2)
+		f.wantInCloud(2)
 		if faults := f.store.Snapshot().Faults(); len(faults) != 1 || !strings.Contains(faults[0].String(), "elsewhere") {
 			f.Errorf("faults = %q, want one for the group elsewhere", faults)
 		}
@@ -126,7 +126,7 @@ func TestReplace(t *testing.T) {
 
 		f.must(f.store.Replace(f.Context(), []cloud.Cloud{added, f.cloud}, nil))
 		time.Sleep(82 * time.Second)
-		f.shows(2)
+		f.wantInSnapshot(2)
 		if pools := f.store.Snapshot().All(); len(pools) != 2 || pools[1].ID != "added" || dropped.Calls("List") != 1 {
 			f.Errorf("%d pools, and %d listings of the dropped cloud", len(pools), dropped.Calls("List"))
 		}
@@ -138,7 +138,7 @@ func TestReplaceOffersNoPoolWithoutItsRules(t *testing.T) {
 		f.startWith(1)
 		added := cloudtest.New(cloudtest.Counted)
 		added.Add("added", 1)
-		f.bound(0, 3)
+		f.setMinAndMax(0, 3)
 		f.must(f.store.Replace(f.Context(), []cloud.Cloud{added}, f.config.Rules))
 		if got := f.pool("added").Max; got != 3 {
 			f.Errorf("its maximum is %d, want 3", got)
@@ -156,7 +156,7 @@ func TestReplaceKeepsThePoolsOfAProjectThatCannotBeListed(t *testing.T) {
 		fresh := cloudtest.New(cloudtest.Named)
 		fresh.FailScopes(map[string]error{"project": errOutage})
 		f.must(f.store.Replace(f.Context(), []cloud.Cloud{fresh}, nil))
-		f.shows(2)
+		f.wantInSnapshot(2)
 	})
 }
 
@@ -168,7 +168,7 @@ func TestLoadingAgainMovesNoPoolToACloudThatIsDown(t *testing.T) {
 		f.startWith(1)
 		f.must(f.store.Load(f.Context()))
 		f.must(f.increase(1))
-		f.holds(2)
+		f.wantInCloud(2)
 	})
 }
 
@@ -180,7 +180,7 @@ func TestWriteToAPoolThatWasJustDeselected(t *testing.T) {
 			return f.store.Replace(ctx, nil, nil)
 		}))
 		f.fails(f.delete("a/1"), pool.ErrUnknownPool)
-		f.holds(1)
+		f.wantInCloud(1)
 	})
 }
 
@@ -232,7 +232,7 @@ func TestLimits(t *testing.T) {
 		f.cloud.Add("a", 0)
 		f.edit(func(g *cloudtest.Group) { g.Target = 1 << 30 })
 		f.start()
-		f.refused("over the limit")
+		f.wantRefusal("over the limit")
 
 		f.addMany(pool.MaxPools, 0)
 		f.fails(pool.New(f.config).Load(context.Background()), pool.ErrTooManyPools)

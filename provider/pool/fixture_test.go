@@ -60,7 +60,7 @@ func (f *fixture) startWith(size int) {
 	f.start()
 }
 
-func (f *fixture) bound(lowest, highest int) {
+func (f *fixture) setMinAndMax(lowest, highest int) {
 	f.config.Rules = config.PoolRules{{Match: "*", Pool: config.Pool{Min: &lowest, Max: &highest}}}
 }
 
@@ -125,8 +125,8 @@ func (f *fixture) fails(err, want error) {
 	}
 }
 
-// shows checks the snapshot's target, and that its instances add up to it.
-func (f *fixture) shows(target int) {
+// wantInSnapshot checks the snapshot's target, and that its instances add up to it.
+func (f *fixture) wantInSnapshot(target int) {
 	f.Helper()
 	listed := len(f.ids(cloud.Running)) + len(f.ids(cloud.Ordered))
 	if got := f.pool("a").Target; got != target || listed != target {
@@ -134,16 +134,16 @@ func (f *fixture) shows(target int) {
 	}
 }
 
-// holds checks the cloud's target, and that only the named machines were ended.
-func (f *fixture) holds(target int, ended ...string) {
+// wantInCloud checks the cloud's target, and that only the named instances were terminated.
+func (f *fixture) wantInCloud(target int, terminated ...string) {
 	f.Helper()
 	truth := f.cloud.Truth("a")
-	if got := slices.Sorted(slices.Values(truth.Terminated)); truth.Target != target || len(truth.Victims) > 0 || !slices.Equal(got, ended) {
-		f.Fatalf("the cloud has target %d, ended %v and victims %v; want %d, %v and none", truth.Target, got, truth.Victims, target, ended)
+	if got := slices.Sorted(slices.Values(truth.Terminated)); truth.Target != target || len(truth.Victims) > 0 || !slices.Equal(got, terminated) {
+		f.Fatalf("the cloud has target %d, terminated %v and victims %v; want %d, %v and none", truth.Target, got, truth.Victims, target, terminated)
 	}
 }
 
-func (f *fixture) called(method string, want int) {
+func (f *fixture) wantCalls(method string, want int) {
 	f.Helper()
 	if got := f.cloud.Calls(method); got != want {
 		f.Fatalf("%d calls to %s, want %d", got, method, want)

@@ -16,8 +16,8 @@ func TestIncreaseShowsInTheNextRead(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(2)
 		f.must(f.increase(3))
-		f.shows(5)
-		f.holds(5)
+		f.wantInSnapshot(5)
+		f.wantInCloud(5)
 		for _, id := range f.ids(cloud.Ordered) {
 			if p, found := f.store.Snapshot().ForInstance(id); !found || p.ID != "a" {
 				f.Errorf("placeholder %q resolves to no pool", id)
@@ -34,28 +34,28 @@ func TestIncreaseShowsInTheNextRead(t *testing.T) {
 
 func TestBadIncreaseChangesNothing(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
-		f.bound(0, 4)
+		f.setMinAndMax(0, 4)
 		f.startWith(2)
 		f.fails(f.increase(0), pool.ErrInvalid)
 		f.fails(f.increase(-1), pool.ErrInvalid)
 		f.fails(f.increase(3), pool.ErrOutOfBounds)
 		f.fails(f.increase(math.MaxInt), pool.ErrOutOfBounds)
 		f.fails(f.store.Increase(f.call(), "b", 1, nil), pool.ErrUnknownPool)
-		f.called("Increase", 0)
-		f.shows(2)
+		f.wantCalls("Increase", 0)
+		f.wantInSnapshot(2)
 	})
 }
 
 func TestIncreaseAddsToSomeoneElsesResize(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
-		f.bound(0, 7)
+		f.setMinAndMax(0, 7)
 		f.startWith(2)
 		f.resize(6)
 		f.launch(4)
 		f.fails(f.increase(2), pool.ErrOutOfBounds)
 		f.must(f.increase(1))
-		f.holds(7)
-		f.shows(7)
+		f.wantInCloud(7)
+		f.wantInSnapshot(7)
 	})
 }
 
@@ -64,7 +64,7 @@ func TestIncreaseNeedsAFreshReadWhereThereIsNoCluster(t *testing.T) {
 		f.startWith(2)
 		f.cloud.Intercept(cloudtest.On("Read", cloudtest.Refuse(errOutage)))
 		f.fails(f.increase(1), errOutage)
-		f.called("Increase", 0)
+		f.wantCalls("Increase", 0)
 	})
 }
 
@@ -81,8 +81,8 @@ func TestConcurrentIncreasesAllCount(t *testing.T) {
 			})
 		}
 		callers.Wait()
-		f.holds(20)
-		f.shows(20)
+		f.wantInCloud(20)
+		f.wantInSnapshot(20)
 	})
 }
 
@@ -99,7 +99,7 @@ func TestSlowPoolDelaysNoOther(t *testing.T) {
 		})
 		f.must(f.store.Increase(f.call(), "slow", 1, nil))
 		f.must(f.increase(1))
-		f.holds(1)
+		f.wantInCloud(1)
 		time.Sleep(time.Minute)
 	})
 }
@@ -109,8 +109,8 @@ func TestRejectedIncreaseLeavesNoTrace(t *testing.T) {
 		f.startWith(1)
 		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(cloud.ErrForbidden)))
 		f.fails(f.increase(2), cloud.ErrForbidden)
-		f.called("Increase", 1)
-		f.shows(1)
+		f.wantCalls("Increase", 1)
+		f.wantInSnapshot(1)
 		if len(f.pool("a").Warnings) != 1 {
 			f.Errorf("warnings = %q, want the failure", f.pool("a").Warnings)
 		}
@@ -122,23 +122,23 @@ func TestThrottledIncreaseIsTriedAgain(t *testing.T) {
 		f.startWith(1)
 		f.cloud.Intercept(cloudtest.On("Increase", once(cloudtest.Refuse(cloud.ErrThrottled))))
 		f.must(f.increase(2))
-		f.holds(3)
+		f.wantInCloud(3)
 
 		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(cloud.ErrThrottled)))
 		f.fails(f.store.Increase(f.Context(), "a", 2, nil), cloud.ErrThrottled)
-		f.shows(3)
+		f.wantInSnapshot(3)
 	})
 }
 
-func TestLostReplyToIncreaseIsSettledByReading(t *testing.T) {
+func TestLostReplyToIncreaseIsConfirmedByReading(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
 		f.cloud.Intercept(cloudtest.On("Increase", loseReply))
 		time.AfterFunc(3*time.Second, f.cloud.Freeze())
 		f.must(f.store.Increase(f.Context(), "a", 2, nil))
-		f.called("Increase", 1)
-		f.holds(3)
-		f.shows(3)
+		f.wantCalls("Increase", 1)
+		f.wantInCloud(3)
+		f.wantInSnapshot(3)
 	})
 }
 
@@ -147,8 +147,8 @@ func TestLostIncreaseIsNotRepeated(t *testing.T) {
 		f.startWith(1)
 		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
 		f.fails(f.store.Increase(f.Context(), "a", 2, nil), cloud.ErrOutcomeUnknown)
-		f.called("Increase", 1)
-		f.shows(1)
+		f.wantCalls("Increase", 1)
+		f.wantInSnapshot(1)
 	})
 }
 
@@ -162,14 +162,14 @@ func TestSlowIncreaseOutlivesItsCaller(t *testing.T) {
 			f.Error("the answer came after the caller's deadline")
 		}
 		for range 60 {
-			f.shows(3)
+			f.wantInSnapshot(3)
 			time.Sleep(time.Second)
 		}
-		f.holds(3)
+		f.wantInCloud(3)
 	})
 }
 
-func TestPoolThatFailedLateGetsNoCredit(t *testing.T) {
+func TestSlowIncreaseFailsIfTheLastWasRejected(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
 		f.cloud.Intercept(cloudtest.On("Increase", func(context.Context, cloudtest.Call, func()) error {
@@ -178,7 +178,7 @@ func TestPoolThatFailedLateGetsNoCredit(t *testing.T) {
 		}))
 		f.must(f.increase(2))
 		time.Sleep(10 * time.Second)
-		f.shows(1)
+		f.wantInSnapshot(1)
 		f.fails(f.increase(2), context.DeadlineExceeded)
 		time.Sleep(10 * time.Second)
 	})
@@ -194,7 +194,7 @@ func TestIncreaseIsNotSentAfterItsCallerLeft(t *testing.T) {
 		}))
 		f.fails(f.increase(2), context.DeadlineExceeded)
 		time.Sleep(time.Minute)
-		f.called("Increase", 0)
+		f.wantCalls("Increase", 0)
 	})
 }
 
@@ -211,7 +211,7 @@ func TestIncreaseThatFailsAtShutdownIsNotResent(t *testing.T) {
 		f.store.Run(stopped)
 		f.cloud.Intercept(nil)
 		time.Sleep(time.Minute)
-		f.holds(0)
+		f.wantInCloud(0)
 	})
 }
 
@@ -226,6 +226,6 @@ func TestRunWaitsForAWriteUnderWay(t *testing.T) {
 		stopped, stop := context.WithCancel(f.Context())
 		stop()
 		f.store.Run(stopped)
-		f.holds(1)
+		f.wantInCloud(1)
 	})
 }

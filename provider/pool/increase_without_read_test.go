@@ -21,14 +21,14 @@ func (f *fixture) failReads() {
 	})
 }
 
-func TestIncreaseDoesWithoutAReadThatHangs(t *testing.T) {
+func TestIncreaseDoesNotWaitForAReadThatHangs(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.withCluster().Put(clustertest.Node("a/1"))
 		f.startWith(1)
 		f.cloud.Intercept(cloudtest.On("Read", cloudtest.Delay(time.Hour)))
 		f.must(f.increase(2))
-		f.holds(3)
-		f.shows(3)
+		f.wantInCloud(3)
+		f.wantInSnapshot(3)
 	})
 }
 
@@ -46,7 +46,7 @@ func TestIncreaseWaitsForAReadWhenTheLastMayMislead(t *testing.T) {
 			f.failReads()
 			f.fails(f.store.Refresh(f.call()), errOutage)
 		},
-		"a deletion is in doubt": func(f *fixture, _ *clustertest.Cluster) {
+		"a deletion is unconfirmed": func(f *fixture, _ *clustertest.Cluster) {
 			f.cloud.Intercept(cloudtest.On("Delete", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
 			f.fails(f.store.Delete(f.Context(), "a", []string{"a/1"}), cloud.ErrOutcomeUnknown)
 		},
@@ -62,7 +62,7 @@ func TestIncreaseWaitsForAReadWhenTheLastMayMislead(t *testing.T) {
 				f.fails(f.increase(1), pool.ErrPostponed)
 				f.cloud.Intercept(nil)
 				time.Sleep(time.Minute)
-				f.called("Increase", 0)
+				f.wantCalls("Increase", 0)
 			})
 		})
 	}

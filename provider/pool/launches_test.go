@@ -31,9 +31,9 @@ func TestDecreaseGivesUpOnlyWhatIsUnfulfilled(t *testing.T) {
 		f.start()
 		f.fails(f.decrease(0), pool.ErrInvalid)
 		f.must(f.decrease(3))
-		f.shows(2)
+		f.wantInSnapshot(2)
 		f.fails(f.decrease(1), pool.ErrRefused)
-		f.holds(2)
+		f.wantInCloud(2)
 	})
 }
 
@@ -43,8 +43,8 @@ func TestDecreaseFindsLaunchesThatWereNotYetPolled(t *testing.T) {
 		f.must(f.increase(2))
 		f.launch(2)
 		f.fails(f.decrease(2), pool.ErrRefused)
-		f.shows(4)
-		f.holds(4)
+		f.wantInSnapshot(4)
+		f.wantInCloud(4)
 	})
 }
 
@@ -54,11 +54,11 @@ func TestNoCancellingWhileLaunchesSucceed(t *testing.T) {
 		f.must(f.increase(4))
 		f.launch(1)
 		f.fails(f.decrease(3), pool.ErrRefused)
-		f.called("Cancel", 0)
+		f.wantCalls("Cancel", 0)
 
 		time.Sleep(30 * time.Second)
 		f.must(f.decrease(3))
-		f.holds(1)
+		f.wantInCloud(1)
 	})
 }
 
@@ -73,7 +73,7 @@ func TestNoCancellingWhileSomeLaunchesSucceed(t *testing.T) {
 			return nil
 		}))
 		f.fails(f.decrease(9), pool.ErrRefused)
-		f.called("Cancel", 0)
+		f.wantCalls("Cancel", 0)
 	})
 }
 
@@ -84,12 +84,12 @@ func TestNoCancellingOnAStaleRead(t *testing.T) {
 		f.must(f.increase(2))
 		f.launch(2)
 		f.fails(f.decrease(2), pool.ErrRefused)
-		f.holds(4)
+		f.wantInCloud(4)
 	})
 }
 
 // kubernetes/autoscaler#5829
-func TestLaunchLandsAsFailedOrdersAreDeleted(t *testing.T) {
+func TestLaunchSucceedsAsFailedOrdersAreDeleted(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(2)
 		f.failOrders(2)
@@ -97,12 +97,12 @@ func TestLaunchLandsAsFailedOrdersAreDeleted(t *testing.T) {
 		f.launch(1)
 		time.AfterFunc(1500*time.Millisecond, f.sellOut)
 		f.must(f.delete(orders...))
-		f.holds(3)
-		f.shows(3)
+		f.wantInCloud(3)
+		f.wantInSnapshot(3)
 	})
 }
 
-func TestCancellationThatTheGroupOvertookIsPlannedAgain(t *testing.T) {
+func TestCancellationIsPlannedAgainIfTheGroupChanged(t *testing.T) {
 	inStyle(t, cloudtest.Counted, func(f *fixture) {
 		f.startWith(2)
 		f.failOrders(2)
@@ -112,7 +112,7 @@ func TestCancellationThatTheGroupOvertookIsPlannedAgain(t *testing.T) {
 			return cloud.ErrRejected
 		})))
 		f.must(f.delete(f.ids(cloud.Ordered)...))
-		f.holds(3)
+		f.wantInCloud(3)
 	})
 }
 
@@ -171,20 +171,20 @@ func TestProgressRestartsTheFailureClock(t *testing.T) {
 }
 
 // kubernetes/autoscaler#9043
-func TestGapAtTheMinimumIsUncancellable(t *testing.T) {
+func TestOrdersAtTheMinimumAreUncancellable(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
-		f.bound(2, 9)
+		f.setMinAndMax(2, 9)
 		f.startWith(2)
 		f.edit(func(g *cloudtest.Group) { g.Lose("a/1") })
 		f.failOrders(2)
 
 		f.must(f.delete(f.ids(cloud.Ordered)...))
-		f.holds(2)
+		f.wantInCloud(2)
 		f.fails(f.delete(f.ids(cloud.Ordered)...), pool.ErrOutOfBounds)
 		time.Sleep(time.Hour)
-		f.shows(2)
+		f.wantInSnapshot(2)
 		if !f.pool("a").Uncancellable {
-			f.Fatal("the gap is not marked")
+			f.Fatal("the pool is not marked uncancellable")
 		}
 
 		f.must(f.increase(1))
@@ -194,7 +194,7 @@ func TestGapAtTheMinimumIsUncancellable(t *testing.T) {
 	})
 }
 
-func TestGapThatTheCloudKeepsIsUncancellable(t *testing.T) {
+func TestOrdersThatTheCloudKeepsAreUncancellable(t *testing.T) {
 	for style, method := range map[cloudtest.Style]string{cloudtest.Counted: "Cancel", cloudtest.Named: "Delete"} {
 		inStyle(t, style, func(f *fixture) {
 			f.startWith(0)
@@ -202,28 +202,28 @@ func TestGapThatTheCloudKeepsIsUncancellable(t *testing.T) {
 			f.cloud.Intercept(cloudtest.On(method, cloudtest.Refuse(cloud.ErrRejected)))
 			for attempt := range 4 {
 				if attempt == 1 && f.pool("a").Uncancellable {
-					f.Fatal("one denial marks the gap")
+					f.Fatal("one denial marks the pool uncancellable")
 				}
 				f.fails(f.delete(f.ids(cloud.Ordered)...), cloud.ErrRejected)
 			}
 			if !f.pool("a").Uncancellable {
-				f.Fatal("the gap is not marked")
+				f.Fatal("the pool is not marked uncancellable")
 			}
 
 			f.launch(1)
 			time.Sleep(5 * time.Second)
 			if f.pool("a").Uncancellable {
-				f.Error("the mark outlasts the gap")
+				f.Error("the mark outlasts the order")
 			}
 		})
 	}
 }
 
-func TestThrottledCancellationsDoNotMarkTheGap(t *testing.T) {
+func TestThrottledCancellationsDoNotMakeOrdersUncancellable(t *testing.T) {
 	inStyle(t, cloudtest.Counted, func(f *fixture) {
 		f.startWith(0)
 		f.failOrders(1)
-		// So a cancellation fails whose last check of the group is throttled.
+		// This is how a cancellation fails if its last check of the group is throttled.
 		f.cloud.Intercept(cloudtest.On("Cancel", cloudtest.Refuse(errors.Join(cloud.ErrNotApplied, cloud.ErrThrottled))))
 		f.fails(f.delete(f.ids(cloud.Ordered)...), cloud.ErrThrottled)
 		if f.pool("a").Uncancellable {

@@ -25,27 +25,27 @@ func TestUnconfirmedIncreaseIsNotWrittenOver(t *testing.T) {
 		f.fails(f.decrease(1), pool.ErrRefused)
 		f.must(f.delete("a/1"))
 		f.must(f.increase(1))
-		f.holds(7, "a/1")
-		f.shows(7)
+		f.wantInCloud(7, "a/1")
+		f.wantInSnapshot(7)
 		f.must(f.increase(1))
-		f.holds(8, "a/1")
+		f.wantInCloud(8, "a/1")
 	})
 }
 
 func TestUnconfirmedDeleteIsNotRepeated(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(3)
-		thaw := f.cloud.Freeze()
+		unfreeze := f.cloud.Freeze()
 		f.cloud.Intercept(cloudtest.On("Delete", loseReply))
 		f.fails(f.store.Delete(f.Context(), "a", []string{"a/1"}), cloud.ErrOutcomeUnknown)
 		f.fails(f.delete("a/1"), pool.ErrRefused)
-		thaw()
+		unfreeze()
 		f.must(f.delete("a/1"))
-		f.holds(2, "a/1")
+		f.wantInCloud(2, "a/1")
 	})
 }
 
-func TestDoubtsExpire(t *testing.T) {
+func TestUnconfirmedWritesExpire(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(3)
 		f.cloud.Intercept(cloudtest.On("Delete", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
@@ -57,22 +57,22 @@ func TestDoubtsExpire(t *testing.T) {
 		time.Sleep(121 * time.Second)
 		f.must(f.delete("a/1"))
 		f.must(f.increase(1))
-		f.holds(3, "a/1")
+		f.wantInCloud(3, "a/1")
 	})
 }
 
-// lowerings each take a pool of three machines and one order down by one.
-var lowerings = map[string]func(f *fixture) error{
+// decreases each take a pool of three instances and one order down by one.
+var decreases = map[string]func(f *fixture) error{
 	"Delete": func(f *fixture) error { return f.store.Delete(f.Context(), "a", []string{"a/1"}) },
 	"Cancel": func(f *fixture) error { return f.store.Decrease(f.Context(), "a", 1) },
 }
 
-func forEachLowering(t *testing.T, test func(f *fixture, call string, lower func(*fixture) error)) {
+func forEachDecrease(t *testing.T, test func(f *fixture, call string, lower func(*fixture) error)) {
 	t.Helper()
-	for call, lower := range lowerings {
+	for call, lower := range decreases {
 		t.Run(call, func(t *testing.T) {
 			inBothStyles(t, func(f *fixture) {
-				f.bound(3, 9)
+				f.setMinAndMax(3, 9)
 				f.cloud.Add("a", 3)
 				f.resize(4)
 				f.start()
@@ -83,26 +83,26 @@ func forEachLowering(t *testing.T, test func(f *fixture, call string, lower func
 }
 
 func TestStaleReadConfirmsNoIncrease(t *testing.T) {
-	forEachLowering(t, func(f *fixture, _ string, lower func(*fixture) error) {
+	forEachDecrease(t, func(f *fixture, _ string, lower func(*fixture) error) {
 		f.cloud.Freeze()
 		f.must(lower(f))
 		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
 		f.fails(f.store.Increase(f.Context(), "a", 1, nil), cloud.ErrOutcomeUnknown)
-		f.shows(3)
+		f.wantInSnapshot(3)
 	})
 }
 
 func TestFreshReadConfirmsAnIncreaseToAnEarlierTarget(t *testing.T) {
-	forEachLowering(t, func(f *fixture, _ string, lower func(*fixture) error) {
+	forEachDecrease(t, func(f *fixture, _ string, lower func(*fixture) error) {
 		f.must(lower(f))
 		f.cloud.Intercept(cloudtest.On("Increase", once(loseReply)))
 		f.must(f.store.Increase(f.Context(), "a", 1, nil))
-		f.shows(4)
+		f.wantInSnapshot(4)
 	})
 }
 
-func TestUnconfirmedLoweringCountsAgainstTheMinimum(t *testing.T) {
-	forEachLowering(t, func(f *fixture, call string, lower func(*fixture) error) {
+func TestUnconfirmedDecreaseCountsAgainstTheMinimum(t *testing.T) {
+	forEachDecrease(t, func(f *fixture, call string, lower func(*fixture) error) {
 		f.cloud.Freeze()
 		f.cloud.Intercept(cloudtest.On(call, once(loseReply)))
 		f.fails(lower(f), cloud.ErrOutcomeUnknown)
@@ -116,23 +116,23 @@ func TestUnconfirmedLoweringCountsAgainstTheMinimum(t *testing.T) {
 func TestReadThatShowsADeletionConfirmsAnIncrease(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(4)
-		thaw := f.cloud.Freeze()
+		unfreeze := f.cloud.Freeze()
 		f.must(f.delete("a/1"))
 		f.cloud.Intercept(cloudtest.On("Increase", func(ctx context.Context, call cloudtest.Call, apply func()) error {
-			defer thaw()
+			defer unfreeze()
 			return loseReply(ctx, call, apply)
 		}))
 		f.must(f.store.Increase(f.Context(), "a", 1, nil))
-		f.shows(4)
+		f.wantInSnapshot(4)
 	})
 }
 
 func TestUnconfirmedDeleteKeepsTheOrdersThatTheMinimumNeeds(t *testing.T) {
-	forEachLowering(t, func(f *fixture, call string, _ func(*fixture) error) {
+	forEachDecrease(t, func(f *fixture, call string, _ func(*fixture) error) {
 		orders := f.ids(cloud.Ordered)
 		f.cloud.Freeze()
 		f.cloud.Intercept(cloudtest.On("Delete", once(loseReply)))
-		f.fails(lowerings["Delete"](f), cloud.ErrOutcomeUnknown)
+		f.fails(decreases["Delete"](f), cloud.ErrOutcomeUnknown)
 		if call == "Cancel" {
 			f.fails(f.store.Decrease(f.Context(), "a", 1), pool.ErrOutOfBounds)
 		} else {
@@ -141,7 +141,7 @@ func TestUnconfirmedDeleteKeepsTheOrdersThatTheMinimumNeeds(t *testing.T) {
 	})
 }
 
-func TestRepeatedCancellationLeavesNoDoubt(t *testing.T) {
+func TestRepeatedCancellationIsNotCountedTwice(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.cloud.Add("a", 2)
 		f.resize(4)
@@ -150,19 +150,19 @@ func TestRepeatedCancellationLeavesNoDoubt(t *testing.T) {
 		f.fails(f.store.Decrease(f.Context(), "a", 2), cloud.ErrOutcomeUnknown)
 		f.must(f.store.Decrease(f.Context(), "a", 2))
 		f.must(f.delete("a/1", "a/2"))
-		f.holds(0, "a/1", "a/2")
+		f.wantInCloud(0, "a/1", "a/2")
 	})
 }
 
-func TestIncreaseThatSurfacesIsNotMadeAgain(t *testing.T) {
+func TestIncreaseThatShowsLateIsNotMadeAgain(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
-		thaw := f.cloud.Freeze()
+		unfreeze := f.cloud.Freeze()
 		f.cloud.Intercept(cloudtest.On("Increase", once(loseReply)))
 		f.fails(f.store.Increase(f.Context(), "a", 2, nil), cloud.ErrOutcomeUnknown)
-		thaw()
+		unfreeze()
 		f.must(f.increase(3))
-		f.holds(4)
-		f.shows(4)
+		f.wantInCloud(4)
+		f.wantInSnapshot(4)
 	})
 }

@@ -17,8 +17,8 @@ func (f *fixture) withCluster() *clustertest.Cluster {
 	return nodes
 }
 
-// refused checks that pool "a" is refused for a reason, or with "" that it is offered.
-func (f *fixture) refused(reason string) {
+// wantRefusal checks that pool "a" is refused for a reason, or with "" that it is offered.
+func (f *fixture) wantRefusal(reason string) {
 	f.Helper()
 	_, offered := f.store.Snapshot().Get("a")
 	if got := f.pool("a").Refusal.String(); !strings.Contains(got, reason) || offered != (reason == "") {
@@ -35,7 +35,7 @@ func TestGroupTaggedForAnotherClusterIsRefusedAtOnce(t *testing.T) {
 		}
 		f.cloud.Add("untagged", 0)
 		f.start()
-		f.refused(`tagged for cluster "staging"`)
+		f.wantRefusal(`tagged for cluster "staging"`)
 		f.fails(f.increase(1), pool.ErrRefused)
 		if got := len(f.store.Snapshot().Pools()); got != 3 {
 			f.Errorf("%d pools are offered, want the other 3", got)
@@ -43,29 +43,29 @@ func TestGroupTaggedForAnotherClusterIsRefusedAtOnce(t *testing.T) {
 	})
 }
 
-func TestGroupOfStrangersIsRefusedBeforeTheAutoscalerDeletesThem(t *testing.T) {
+func TestGroupWithoutNodesIsRefusedBeforeTheAutoscalerDeletesThem(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		nodes := f.withCluster()
 		f.startWith(2)
-		f.refused("")
+		f.wantRefusal("")
 		f.fails(f.delete("a/1"), pool.ErrRefused)
 
 		time.Sleep(11 * time.Minute)
-		f.refused("another cluster's")
+		f.wantRefusal("another cluster's")
 		if _, found := f.store.Snapshot().ForInstance("a/1"); found {
 			f.Error("its instances still resolve")
 		}
 		f.fails(f.delete("a/1"), pool.ErrRefused)
-		f.holds(2)
+		f.wantInCloud(2)
 
 		nodes.Put(clustertest.Node("a/2"))
 		time.Sleep(time.Second)
-		f.refused("")
+		f.wantRefusal("")
 		f.must(f.delete("a/1"))
 	})
 }
 
-func TestGrowingAStrangersGroupDoesNotMakeItOurs(t *testing.T) {
+func TestIncreasingAnotherClustersGroupDoesNotMakeItOurs(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.withCluster()
 		f.startWith(2)
@@ -74,8 +74,8 @@ func TestGrowingAStrangersGroupDoesNotMakeItOurs(t *testing.T) {
 		time.Sleep(16 * time.Minute)
 		f.fails(f.delete("a/1", "a/2", "a/3"), pool.ErrRefused)
 		f.must(f.delete("a/3"))
-		f.refused("another cluster's")
-		f.holds(2, "a/3")
+		f.wantRefusal("another cluster's")
+		f.wantInCloud(2, "a/3")
 	})
 }
 
@@ -91,7 +91,7 @@ func TestOwnInstancesThatNeverJoinCanBeCleanedUp(t *testing.T) {
 			g.Launch(1)
 		})
 		time.Sleep(45 * time.Minute)
-		f.refused("")
+		f.wantRefusal("")
 		f.must(f.delete("a/2"))
 	})
 }
@@ -101,7 +101,7 @@ func TestUnknownNodesNeitherRefuseNorPermit(t *testing.T) {
 		f.withCluster().Break(errOutage)
 		f.startWith(1)
 		time.Sleep(20 * time.Minute)
-		f.refused("")
+		f.wantRefusal("")
 		f.fails(f.delete("a/1"), pool.ErrRefused)
 	})
 }
@@ -113,7 +113,7 @@ func TestRefusalFoundJustBeforeAWriteStopsIt(t *testing.T) {
 			g.Refusal = condition.New(condition.GroupUnsupported, "it has an autoscaler of its own", "")
 		})
 		f.fails(f.increase(1), pool.ErrRefused)
-		f.refused("an autoscaler of its own")
-		f.holds(1)
+		f.wantRefusal("an autoscaler of its own")
+		f.wantInCloud(1)
 	})
 }

@@ -29,16 +29,16 @@ func TestQuietPoolsCostOnlyTheListing(t *testing.T) {
 		f.start()
 		reads := f.cloud.Calls("Read")
 		time.Sleep(10*time.Minute + 30*time.Second)
-		f.called("List", 8)
-		f.called("Read", reads)
-		f.called("Machine", 50)
+		f.wantCalls("List", 8)
+		f.wantCalls("Read", reads)
+		f.wantCalls("Machine", 50)
 		if age := time.Since(f.pool("g0").ReadAt); age > 80*time.Second {
 			f.Errorf("ReadAt is %v old", age)
 		}
 	})
 }
 
-func TestPoolIsQuietAgainOnceItHasSettled(t *testing.T) {
+func TestPoolIsQuietAgainOnceItIsStable(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(0)
 		f.must(f.increase(1))
@@ -52,7 +52,7 @@ func TestPoolIsQuietAgainOnceItHasSettled(t *testing.T) {
 		f.launch(1)
 		time.Sleep(3 * time.Minute)
 		if reads := f.readsIn(5 * time.Minute); reads > 0 {
-			f.Errorf("%d reads of a settled pool", reads)
+			f.Errorf("%d reads of a stable pool", reads)
 		}
 	})
 }
@@ -79,7 +79,7 @@ func TestOutsideChangeShowsWithTheNextListing(t *testing.T) {
 		f.cloud.Remove("gone")
 		f.cloud.Add("new", 2)
 		time.Sleep(82 * time.Second)
-		f.shows(3)
+		f.wantInSnapshot(3)
 		snapshot := f.store.Snapshot()
 		if _, found := snapshot.Get("gone"); found {
 			f.Error("a deleted group is still offered")
@@ -90,7 +90,7 @@ func TestOutsideChangeShowsWithTheNextListing(t *testing.T) {
 	})
 }
 
-func TestSweepFindsWhatListingsCannotShow(t *testing.T) {
+func TestResyncFindsWhatListingsCannotShow(t *testing.T) {
 	inStyle(t, cloudtest.Named, func(f *fixture) {
 		f.startWith(1)
 		f.edit(func(g *cloudtest.Group) {
@@ -104,7 +104,7 @@ func TestSweepFindsWhatListingsCannotShow(t *testing.T) {
 	})
 }
 
-func TestHasten(t *testing.T) {
+func TestPollSoon(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
 		f.store.PollSoon("unknown")
@@ -113,7 +113,7 @@ func TestHasten(t *testing.T) {
 		f.resize(2)
 		f.launch(1)
 		time.Sleep(3 * time.Second)
-		f.shows(2)
+		f.wantInSnapshot(2)
 		time.Sleep(2 * time.Minute)
 		if reads := f.readsIn(5 * time.Minute); reads > 0 {
 			f.Errorf("%d reads long after", reads)

@@ -17,7 +17,7 @@ func TestRefreshShowsAnotherReplicasOrder(t *testing.T) {
 		f.resize(4)
 		reads := f.cloud.Calls("Read")
 		f.must(f.store.Refresh(f.call()))
-		f.shows(4)
+		f.wantInSnapshot(4)
 		if more := f.cloud.Calls("Read") - reads; more > 1 {
 			f.Errorf("%d groups were read, though one has changed", more)
 		}
@@ -43,7 +43,7 @@ func TestOlderAnswersDoNotUndoARefresh(t *testing.T) {
 				f.cloud.Add("new", 0)
 				f.must(f.store.Refresh(f.call()))
 				for range 40 {
-					f.shows(4)
+					f.wantInSnapshot(4)
 					f.pool("new")
 					time.Sleep(250 * time.Millisecond)
 				}
@@ -61,13 +61,13 @@ func TestRefreshOutlastsATransientFault(t *testing.T) {
 				f.cloud.Intercept(cloudtest.On(method, cloudtest.Refuse(cloud.ErrThrottled)))
 				time.AfterFunc(2*time.Second, func() { f.cloud.Intercept(nil) })
 				f.must(f.store.Refresh(f.call()))
-				f.shows(4)
+				f.wantInSnapshot(4)
 			})
 		})
 	}
 }
 
-func TestFailedRefreshIsMadeUpSoon(t *testing.T) {
+func TestFailedRefreshIsRetriedSoon(t *testing.T) {
 	for _, method := range []string{"List", "Read"} {
 		t.Run(method, func(t *testing.T) {
 			inStyle(t, cloudtest.Named, func(f *fixture) {
@@ -75,10 +75,10 @@ func TestFailedRefreshIsMadeUpSoon(t *testing.T) {
 				f.resize(4)
 				f.cloud.Intercept(cloudtest.On(method, cloudtest.Refuse(errOutage)))
 				f.fails(f.store.Refresh(f.call()), errOutage)
-				f.shows(1)
+				f.wantInSnapshot(1)
 				f.cloud.Intercept(nil)
 				time.Sleep(3 * time.Second)
-				f.shows(4)
+				f.wantInSnapshot(4)
 			})
 		})
 	}
@@ -90,7 +90,7 @@ func TestRefreshReadsPastAZoneThatIsDown(t *testing.T) {
 		f.resize(4)
 		f.cloud.FailScopes(map[string]error{"elsewhere": errOutage})
 		f.fails(f.store.Refresh(f.call()), errOutage)
-		f.shows(4)
+		f.wantInSnapshot(4)
 	})
 }
 
@@ -99,6 +99,6 @@ func TestRefreshDoesNotWaitOutADenial(t *testing.T) {
 		f.startWith(1)
 		f.cloud.Intercept(cloudtest.Refuse(cloud.ErrForbidden))
 		f.fails(f.store.Refresh(f.Context()), cloud.ErrForbidden)
-		f.shows(1)
+		f.wantInSnapshot(1)
 	})
 }

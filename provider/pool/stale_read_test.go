@@ -14,19 +14,19 @@ import (
 func TestStaleReadsNeverUndoWrites(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(3)
-		thaw := f.cloud.Freeze()
+		unfreeze := f.cloud.Freeze()
 		f.must(f.increase(2))
 		f.must(f.delete("a/1"))
 		f.must(f.increase(3))
 		for range 100 {
-			f.shows(7)
+			f.wantInSnapshot(7)
 			time.Sleep(time.Second)
 		}
 		f.must(f.delete("a/1"))
-		thaw()
+		unfreeze()
 		time.Sleep(time.Minute)
-		f.shows(7)
-		f.holds(7, "a/1")
+		f.wantInSnapshot(7)
+		f.wantInCloud(7, "a/1")
 	})
 }
 
@@ -44,7 +44,7 @@ func TestListingThatOverlapsAWriteIsDropped(t *testing.T) {
 		f.resize(4)
 		f.must(f.increase(1))
 		for range 120 {
-			f.shows(5)
+			f.wantInSnapshot(5)
 			time.Sleep(250 * time.Millisecond)
 		}
 	})
@@ -59,14 +59,14 @@ func TestLaggingReplicaAfterAFreshOne(t *testing.T) {
 
 		f.edit(func(g *cloudtest.Group) { g.Target, g.Instances = 1, g.Instances[:1] })
 		time.Sleep(3 * time.Second)
-		f.shows(3)
+		f.wantInSnapshot(3)
 		if got := f.ids(cloud.Running); len(got) != 2 {
-			f.Errorf("running = %v, want both machines", got)
+			f.Errorf("running = %v, want both instances", got)
 		}
 	})
 }
 
-// An increase from the lower figure would end machines on AWS.
+// An increase from the lower figure would terminate instances on AWS.
 func TestSomeoneElsesTargetFromBeforeAWriteIsNotBuiltOn(t *testing.T) {
 	inStyle(t, cloudtest.Counted, func(f *fixture) {
 		f.startWith(4)
@@ -76,7 +76,7 @@ func TestSomeoneElsesTargetFromBeforeAWriteIsNotBuiltOn(t *testing.T) {
 		f.cloud.Freeze()
 		f.must(f.increase(1))
 		time.Sleep(time.Minute)
-		f.shows(6)
+		f.wantInSnapshot(6)
 	})
 	inStyle(t, cloudtest.Counted, func(f *fixture) {
 		f.startWith(5)
@@ -88,7 +88,7 @@ func TestSomeoneElsesTargetFromBeforeAWriteIsNotBuiltOn(t *testing.T) {
 		}))
 		f.must(f.increase(1))
 		time.Sleep(5 * time.Second)
-		f.shows(6)
+		f.wantInSnapshot(6)
 	})
 }
 
@@ -109,7 +109,7 @@ func TestTargetThatTwoIncreasesReplacedIsNotBuiltOn(t *testing.T) {
 		f.launch(4)
 		time.Sleep(15 * time.Second)
 		f.must(f.increase(1))
-		f.holds(8)
+		f.wantInCloud(8)
 	})
 }
 
@@ -124,7 +124,7 @@ func TestReadFromTheMiddleOfADeleteIsNotBuiltOn(t *testing.T) {
 		}))
 		f.must(f.delete("a/1", "a/2", "a/3"))
 		f.must(f.increase(1))
-		f.holds(3, "a/1", "a/2", "a/3")
+		f.wantInCloud(3, "a/1", "a/2", "a/3")
 	})
 }
 
@@ -133,7 +133,7 @@ func TestReadFromTheMiddleOfACancellationIsNotBuiltOn(t *testing.T) {
 		f.startWith(2)
 		f.must(f.increase(3))
 		time.Sleep(time.Minute)
-		// Two launches land as all three are cancelled, and the target is raised again to keep them.
+		// Two launches succeed as all three are cancelled, and the target is raised again to keep them.
 		f.cloud.Intercept(cloudtest.On("Cancel", func(context.Context, cloudtest.Call, func()) error {
 			f.launch(2)
 			f.resize(4)
@@ -145,17 +145,17 @@ func TestReadFromTheMiddleOfACancellationIsNotBuiltOn(t *testing.T) {
 		f.edit(func(g *cloudtest.Group) { g.Target = 4 })
 
 		f.must(f.increase(1))
-		f.holds(5)
+		f.wantInCloud(5)
 	})
 }
 
-func TestSomeoneElsesUndoIsBelievedInTheEnd(t *testing.T) {
+func TestSomeoneElsesUndoIsEventuallyBelieved(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
 		f.must(f.increase(2))
 		f.resize(1)
 		time.Sleep(2*time.Minute + 15*time.Second)
-		f.shows(1)
+		f.wantInSnapshot(1)
 	})
 }
 
@@ -167,36 +167,36 @@ func TestRestoredTargetIsNotWrittenOver(t *testing.T) {
 		f.resize(5)
 		f.launch(3)
 		f.must(f.increase(1))
-		f.holds(6)
+		f.wantInCloud(6)
 	})
 }
 
 // Whatever the order of writes, launches, lost replies and lagging reads, the
-// target is the sum of the writes that succeeded and no machine dies unnamed.
+// target is the sum of the writes that succeeded and only named instances are terminated.
 func TestRandomWritesAddUp(t *testing.T) {
 	for seed := range uint64(40) {
 		inBothStyles(t, func(f *fixture) {
 			f.startWith(5)
-			w := walk{fixture: f, random: rand.New(rand.NewPCG(seed, 0)), target: 5, thaw: func() {}}
+			w := randomWalk{fixture: f, random: rand.New(rand.NewPCG(seed, 0)), target: 5, unfreeze: func() {}}
 			for range 60 {
 				w.step()
-				f.shows(w.target)
-				f.holds(w.target, slices.Sorted(slices.Values(w.ended))...)
+				f.wantInSnapshot(w.target)
+				f.wantInCloud(w.target, slices.Sorted(slices.Values(w.terminated))...)
 			}
 		})
 	}
 }
 
-type walk struct {
+type randomWalk struct {
 	*fixture
-	random *rand.Rand
-	target int
-	ended  []string
-	thaw   func()
-	frozen bool
+	random     *rand.Rand
+	target     int
+	terminated []string
+	unfreeze   func()
+	frozen     bool
 }
 
-func (w *walk) step() {
+func (w *randomWalk) step() {
 	w.cloud.Intercept(nil)
 	if !w.frozen && w.random.IntN(4) == 0 {
 		w.cloud.Intercept(cloudtest.On([]string{"Increase", "Delete", "Cancel"}[w.random.IntN(3)], loseReply))
@@ -210,7 +210,7 @@ func (w *walk) step() {
 		if len(running) > 0 {
 			id := running[w.random.IntN(len(running))]
 			w.must(w.delete(id))
-			w.target, w.ended = w.target-1, append(w.ended, id)
+			w.target, w.terminated = w.target-1, append(w.terminated, id)
 		}
 	case 2:
 		if gap := w.cloud.Truth("a").Unfulfilled(); w.store.Decrease(w.Context(), "a", n) == nil {
@@ -222,9 +222,9 @@ func (w *walk) step() {
 			w.launch(n)
 		}
 	case 4:
-		w.thaw()
+		w.unfreeze()
 		if w.frozen = !w.frozen; w.frozen {
-			w.thaw = w.cloud.Freeze()
+			w.unfreeze = w.cloud.Freeze()
 		}
 	case 5:
 		if w.frozen {

@@ -21,8 +21,8 @@ type Style string
 
 // The styles.
 const (
-	// Counted lists machines with each group, shows an order only as a gap, and
-	// takes absolute sizes, as AWS does.
+	// Counted lists instances with each group, shows an order only as a target
+	// above their number, and takes absolute sizes, as AWS does.
 	Counted Style = "counted"
 	// Named lists no instances, names each order, and takes relative sizes, as GCE does.
 	Named Style = "named"
@@ -31,7 +31,7 @@ const (
 // Call is a call to one method of the Cloud. ID is empty for List.
 type Call struct{ Method, ID string }
 
-// Interceptor decides a call's fate: it takes effect if and when apply is called.
+// Interceptor handles a call in place of the Cloud. The call takes effect if and when apply is called.
 type Interceptor func(ctx context.Context, call Call, apply func()) error
 
 // Cloud implements cloud.Cloud.
@@ -51,8 +51,8 @@ func New(style Style) *Cloud {
 	return &Cloud{style: style, groups: map[string]*Group{}, calls: map[string]int{}}
 }
 
-// Add creates a group of 0 to 100 machines with 2 CPUs and 8 GiB. Its machines
-// are named ID/1, ID/2 and so on, and the first size of them are running.
+// Add creates a group with size running instances and a maximum of 100. Its
+// instances have 2 CPUs and 8 GiB, and are named ID/1, ID/2 and so on.
 func (c *Cloud) Add(id string, size int) {
 	capacity := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2"), corev1.ResourceMemory: resource.MustParse("8Gi")}
 	g := &Group{
@@ -68,10 +68,10 @@ func (c *Cloud) Add(id string, size int) {
 // Remove deletes a group.
 func (c *Cloud) Remove(id string) { c.locked(func() { delete(c.groups, id) }) }
 
-// Edit changes a group behind its callers' backs.
+// Edit changes a group as the cloud itself, or another client, would.
 func (c *Cloud) Edit(id string, change func(*Group)) { c.locked(func() { change(c.groups[id]) }) }
 
-// Truth is a copy of a group as it is.
+// Truth returns a copy of a group as it really is, even while reads are frozen.
 func (c *Cloud) Truth(id string) Group {
 	var truth Group
 	c.Edit(id, func(g *Group) {
@@ -81,8 +81,8 @@ func (c *Cloud) Truth(id string) Group {
 	return truth
 }
 
-// Freeze makes reads report this moment until thaw is called.
-func (c *Cloud) Freeze() (thaw func()) {
+// Freeze makes reads report this moment until unfreeze is called.
+func (c *Cloud) Freeze() (unfreeze func()) {
 	c.locked(func() { c.frozen = c.visible() })
 	return func() { c.locked(func() { c.frozen = nil }) }
 }
@@ -216,7 +216,7 @@ func Refuse(err error) Interceptor {
 }
 
 // Delay returns an Interceptor under which a call takes effect late, unless its
-// context has ended by then.
+// context is done by then.
 func Delay(d time.Duration) Interceptor {
 	return func(ctx context.Context, _ Call, apply func()) error {
 		select {

@@ -8,19 +8,19 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// Group is the truth about a group. Its Instances include orders in either style.
+// Group is the real state of a group. Its Instances include orders in either style.
 type Group struct {
 	cloud.Group
 	Machine cloud.MachineSpec
-	// Terminated are the machines that were deleted by name, and Victims those that
-	// a lowered target ended.
+	// Terminated are the instances that were deleted by name, and Victims those that
+	// the cloud chose to terminate because the target was lowered.
 	Terminated, Victims []string
 
 	style  Style
 	serial int
 }
 
-// Resize sets the target. Going down, it drops orders and then ends machines.
+// Resize sets the target. Going down, it drops orders and then terminates instances.
 func (g *Group) Resize(target int) {
 	for ; g.Target < target; g.Target++ {
 		g.serial++
@@ -44,7 +44,7 @@ func (g *Group) Launch(n int) {
 	}
 }
 
-// SellOut fails each open order once, for want of capacity.
+// SellOut fails each open order once, as when the cloud is out of capacity.
 func (g *Group) SellOut() {
 	failure := &cloud.LaunchError{Code: "SoldOut", Message: "no capacity", OutOfResources: true, At: time.Now()}
 	if g.style == Counted {
@@ -58,7 +58,7 @@ func (g *Group) SellOut() {
 	}
 }
 
-// Delete lowers the target. An order goes at once; a machine stays listed until Drop.
+// Delete lowers the target. An order goes at once; an instance stays listed until Drop.
 func (g *Group) Delete(id string) {
 	g.Target--
 	if instance := g.Instance(id); instance == nil || instance.State == cloud.Ordered {
@@ -68,7 +68,7 @@ func (g *Group) Delete(id string) {
 	}
 }
 
-// Lose takes a machine away and orders another, as a spot reclaim does.
+// Lose removes an instance and orders another, as when a spot instance is reclaimed.
 func (g *Group) Lose(id string) {
 	g.Drop(id)
 	g.Target--
