@@ -17,29 +17,31 @@ import (
 )
 
 func newExplain() *cobra.Command {
-	var of subject
+	var from statusSource
 	var namespace string
 	cmd := &cobra.Command{
 		Use:   "explain POD",
-		Short: "Say why a pod waits, and what the guard says",
-		Long: `Say why a pod has no node: where its claims stand, whether it fits a node now,
-what each pool's template rejects, and what the guard says. POD is NAME, pod/NAME
-or NAMESPACE/NAME. Given pool flags, try the pools that those would manage.`,
+		Short: "Say why a pod is pending, and whether the guard holds it",
+		Long: `Say why a pod has no node: the state of its volume claims, whether it fits a
+node now or a new node of each pool, and whether the guard holds it.
+
+POD is NAME, pod/NAME or NAMESPACE/NAME. Given pool flags, try the pools that
+those would manage.`,
 		Example: `  nodeweir explain -n shop cart-0
 
   # Would it fit with this config?
   nodeweir explain shop/cart-0 --config new.yaml`,
-		Args: one("POD"),
+		Args: oneArg("POD"),
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVarP(&namespace, "namespace", "n", "", "the pod's `namespace` (default: the context's)")
 	output := addOutput(flags, "text", "json")
-	of.kube.add(flags)
-	flags.StringVar(&of.kube.namespace, "nodeweir-namespace", "", "nodeweir's `namespace` (default: wherever it is found)")
-	addPoolFlags(flags, &of.source)
+	from.kube.add(flags)
+	flags.StringVar(&from.kube.namespace, "nodeweir-namespace", "", "nodeweir's `namespace` (default: wherever it is found)")
+	addPoolFlags(flags, &from.source)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		client, contextNamespace, err := of.kube.connect()
+		client, contextNamespace, err := from.kube.connect()
 		if err != nil {
 			return err
 		}
@@ -47,9 +49,9 @@ or NAMESPACE/NAME. Given pool flags, try the pools that those would manage.`,
 		if err != nil {
 			return err
 		}
-		explanation, settled := explain.Settled(pod)
-		if !settled {
-			if explanation, err = explainPending(cmd, &of, client, pod); err != nil {
+		explanation, explained := explain.NotWaiting(pod)
+		if !explained {
+			if explanation, err = explainPending(cmd, &from, client, pod); err != nil {
 				return err
 			}
 		}
@@ -86,20 +88,20 @@ func getPod(cmd *cobra.Command, client kubernetes.Interface, arg, namespace, con
 	return pod, nil
 }
 
-func explainPending(cmd *cobra.Command, of *subject, client kubernetes.Interface, pod *corev1.Pod) (explain.Explanation, error) {
+func explainPending(cmd *cobra.Command, from *statusSource, client kubernetes.Interface, pod *corev1.Pod) (explain.Explanation, error) {
 	config := explain.Config{Client: client}
-	preview, err := of.watch(cmd)
+	preview, err := from.watchCluster(cmd)
 	if config.ClusterErr = err; err == nil {
 		config.Cluster = preview.Cluster
 	}
-	if !of.source.Given() {
-		config.Status, config.StatusErr = of.installed(cmd)
+	if !from.source.Given() {
+		config.Status, config.StatusErr = from.installed(cmd)
 	}
 	defer showProgress(cmd, "trying the pod on nodes and pools")()
-	if of.source.Given() {
-		proposed, err := of.source.Load()
+	if from.source.Given() {
+		proposed, err := from.source.Load()
 		if err == nil {
-			config.Status, err = serve.WorkOut(cmd.Context(), proposed, preview, quiet)
+			config.Status, err = serve.Preview(cmd.Context(), proposed, preview, discardLog)
 		}
 		if err != nil {
 			return explain.Explanation{}, err

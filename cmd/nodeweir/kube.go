@@ -40,7 +40,7 @@ func (k *kubeFlags) addWithNamespace(flags *pflag.FlagSet) {
 
 var errNoCluster = errors.New("no cluster is configured: give --kubeconfig or set KUBECONFIG")
 
-// connect also returns the namespace of the kubeconfig's context, or of the pod.
+// connect returns a client, and the namespace of the kubeconfig's context, or of the pod.
 func (k *kubeFlags) connect() (client kubernetes.Interface, namespace string, err error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = k.kubeconfig
@@ -59,7 +59,8 @@ func (k *kubeFlags) connect() (client kubernetes.Interface, namespace string, er
 	restConfig.UserAgent = "nodeweir/" + version()
 	restConfig.ContentType = runtime.ContentTypeProtobuf
 	restConfig.WarningHandler = rest.NoWarnings{}
-	// The default of 5 a second would spend a verdict's time on its live reads.
+	// At client-go's default of 5 requests a second, the guard's direct reads would
+	// use up the time that it has for a verdict.
 	restConfig.QPS, restConfig.Burst = 100, 200
 	client, err = kubernetes.NewForConfig(restConfig)
 	return client, namespace, err

@@ -35,7 +35,7 @@ func run() int {
 	// A second signal then ends the process at once.
 	context.AfterFunc(ctx, stop)
 	// Commands report client-go's failures themselves, and serve sets its own logger.
-	klog.SetSlogLogger(quiet)
+	klog.SetSlogLogger(discardLog)
 
 	root := newRoot(os.Args[0])
 	root.SetOut(phrase.EscapingWriter{To: os.Stdout})
@@ -95,8 +95,8 @@ nodes are still needed.`,
 	return root
 }
 
-// one accepts a single argument, and names it if it is missing.
-func one(name string) cobra.PositionalArgs {
+// oneArg accepts a single argument, and names it if it is missing.
+func oneArg(name string) cobra.PositionalArgs {
 	return func(_ *cobra.Command, args []string) error {
 		if len(args) != 1 {
 			return fmt.Errorf("expected one %s, got %d arguments", name, len(args))

@@ -20,7 +20,7 @@ func showProgress(cmd *cobra.Command, doing string) (done func()) {
 	return progress.Show(func(elapsed time.Duration) { cmd.PrintErrf("%s... %s\n", doing, elapsed) })
 }
 
-// note tells the user how to read the output, and stays out of it.
+// note prints a remark about the output to standard error.
 func note(cmd *cobra.Command, format string, args ...any) {
 	cmd.PrintErrln("note:", phrase.Safe(fmt.Sprintf(format, args...)))
 }
@@ -56,5 +56,5 @@ func (c *choice) Set(text string) error {
 	return nil
 }
 
-// quiet is the logger of commands, whose findings are in their output.
-var quiet = slog.New(slog.DiscardHandler)
+// discardLog is the logger of every command but serve. Those report problems in their output.
+var discardLog = slog.New(slog.DiscardHandler)

@@ -11,11 +11,11 @@ import (
 )
 
 func newPause() *cobra.Command {
-	return pauseSwitch(true, "paused: every scale-up is let through and no node is rotated", &cobra.Command{
+	return pauseSwitch(true, "paused: every scale-up is allowed and no node is rotated", &cobra.Command{
 		Use:   "pause",
-		Short: "Let every scale-up through and stop rotating nodes, now",
-		Long: `Let every scale-up through and stop rotating nodes, until resume. Pools are still
-served. The pause outlasts restarts and upgrades.`,
+		Short: "Allow every scale-up and stop rotating nodes, at once",
+		Long: `Allow every scale-up and stop rotating nodes, until you run resume. Pools are
+still served. The pause survives restarts and upgrades.`,
 		Example: "  nodeweir pause\n  nodeweir pause -n kube-system",
 	})
 }
@@ -24,8 +24,8 @@ func newResume() *cobra.Command {
 	return pauseSwitch(false, "resumed", &cobra.Command{Use: "resume", Short: "End a pause", Example: "  nodeweir resume"})
 }
 
-// pauseSwitch returns only once nodeweir has obeyed: a pause that went to the
-// wrong namespace must not look like one that worked.
+// pauseSwitch makes cmd pause or resume. The command waits for nodeweir to confirm,
+// so that a pause in the wrong namespace does not look like one that worked.
 func pauseSwitch(paused bool, confirmation string, cmd *cobra.Command) *cobra.Command {
 	var kube kubeFlags
 	kube.addWithNamespace(cmd.Flags())

@@ -13,7 +13,7 @@ import (
 )
 
 func newPools() *cobra.Command {
-	var of subject
+	var from statusSource
 	cmd := &cobra.Command{
 		Use:   "pools",
 		Short: "Show what is managed: bounds, size, instances and faults",
@@ -29,9 +29,9 @@ show what those flags would manage, changing nothing.`,
 		Args: cobra.NoArgs,
 	}
 	output := addOutput(cmd.Flags(), "table", "json")
-	of.addFlags(cmd)
+	from.addFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		current, err := of.status(cmd)
+		current, err := from.status(cmd)
 		if err != nil {
 			return err
 		}
@@ -48,20 +48,21 @@ show what those flags would manage, changing nothing.`,
 }
 
 func newTemplate() *cobra.Command {
-	var of subject
+	var from statusSource
 	cmd := &cobra.Command{
 		Use:   "template POOL",
-		Short: "Show the Node that the autoscaler is told a new instance will be",
-		Long: `Show the Node that the autoscaler is told a new instance of a pool will be. POOL
-is a name or an ID. Given pool flags, work it out instead of asking the installed nodeweir.`,
+		Short: "Show the Node that a new instance of a pool is expected to become",
+		Long: `Show the Node that a new instance of a pool is expected to become. The autoscaler
+uses it to decide whether the pool would help a pod. POOL is a name or an ID.
+Given pool flags, compute it from the cloud instead of asking the installed nodeweir.`,
 		Example: `  nodeweir template workers
   nodeweir template workers --nodes 0:10:workers -o json`,
-		Args: one("POOL"),
+		Args: oneArg("POOL"),
 	}
 	output := addOutput(cmd.Flags(), "yaml", "json")
-	of.addFlags(cmd)
+	from.addFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		current, err := of.status(cmd)
+		current, err := from.status(cmd)
 		if err != nil {
 			return err
 		}

@@ -46,7 +46,7 @@ Edits to the config file and the certificates take effect without a restart.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			options.Log = serve.NewLogger(cmd.ErrOrStderr(), level)
-			// The scheduler's filters are far too talkative to follow debug.
+			// The scheduler's filters log far too much at the debug level.
 			klog.SetSlogLogger(serve.NewLogger(cmd.ErrOrStderr(), max(level, slog.LevelInfo)))
 			options.Connect = func() (kubernetes.Interface, string, error) {
 				client, namespace, err := kube.connect()

@@ -17,7 +17,7 @@ func newValidate() *cobra.Command {
 serve gets them. To see which groups the file selects, use pools --config.`,
 		Example: `  nodeweir validate nodeweir.yaml
   nodeweir validate nodeweir.yaml --nodes 1:10:workers`,
-		Args: one("FILE"),
+		Args: oneArg("FILE"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			source.File = args[0]
 			cfg, err := source.Load()

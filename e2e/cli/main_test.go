@@ -94,11 +94,11 @@ func (s shell) succeeds(args ...string) string {
 	return r.Stdout
 }
 
-// fails runs a command that must print only a complaint.
-func (s shell) fails(code int, complaint string, args ...string) {
+// fails runs a command that must print only an error.
+func (s shell) fails(code int, message string, args ...string) {
 	s.t.Helper()
-	if r := s.run(args...); r.Code != code || r.Stdout != "" || !strings.Contains(r.Stderr, complaint) {
-		s.t.Errorf("nodeweir %q: got %+v, want code %d and %q", args, r, code, complaint)
+	if r := s.run(args...); r.Code != code || r.Stdout != "" || !strings.Contains(r.Stderr, message) {
+		s.t.Errorf("nodeweir %q: got %+v, want code %d and %q", args, r, code, message)
 	}
 }
 

@@ -38,11 +38,11 @@ func TestASlowCloudShowsProgressApartFromTheOutput(t *testing.T) {
 	}
 }
 
-// Each command has a request held back until it has said that it is still at work.
+// Each command has a request blocked until it has shown progress.
 func TestASlowClusterShowsProgress(t *testing.T) {
 	t.Parallel()
 	const pods = "/api/v1/pods"
-	for command, c := range map[string]struct{ held, says string }{
+	for command, c := range map[string]struct{ blocked, says string }{
 		"pools":            {state.StatusName, "reading nodeweir's status..."},
 		"template workers": {state.StatusName, "reading nodeweir's status..."},
 		"explain waiting":  {pods, "reading the cluster..."},
@@ -52,7 +52,7 @@ func TestASlowClusterShowsProgress(t *testing.T) {
 			t.Parallel()
 			s := newServer(t)
 			require.Value(plane.Client.CoreV1().Pods(s.namespace).Create(t.Context(), pendingPod("waiting"), metav1.CreateOptions{}))(t)
-			kubeconfig, _ := holdingBack(t, c.held)
+			kubeconfig, _ := blocking(t, c.blocked)
 			running := require.Value(process.Start(s.command(append(strings.Fields(command), "-n", s.namespace, kubeconfig)...), s.path("log")))(t)
 			t.Cleanup(running.Kill)
 			require.Eventually(t, func() error { return lacks(s.log(), c.says) })
@@ -63,7 +63,7 @@ func TestASlowClusterShowsProgress(t *testing.T) {
 func TestASlowStartSaysWhatItWaitsFor(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
-	kubeconfig, release := holdingBack(t, "/api/v1/pods")
+	kubeconfig, release := blocking(t, "/api/v1/pods")
 	s.cloud.Faults().Inject(sim.Fault{Times: 1, Delay: 3 * time.Second})
 	s.launch(kubeconfig)
 	require.Eventually(t, func() error { return lacks(s.log(), `"still starting","waitingFor":"the cluster"`) })
@@ -72,16 +72,16 @@ func TestASlowStartSaysWhatItWaitsFor(t *testing.T) {
 	require.NoError(t, lacks(s.log(), `"still starting","waitingFor":"the pools"`))
 }
 
-// holdingBack returns a flag that leads to the API server, with the requests
-// whose path ends so held until release.
-func holdingBack(t *testing.T, suffix string) (kubeconfig string, release func()) {
+// blocking returns a flag that leads to the API server, with the requests
+// whose path has the suffix blocked until release.
+func blocking(t *testing.T, suffix string) (kubeconfig string, release func()) {
 	t.Helper()
 	proxy := httputil.NewSingleHostReverseProxy(require.Value(url.Parse(plane.Config.Host))(t))
 	proxy.Transport, proxy.ErrorLog = require.Value(rest.TransportFor(plane.Config))(t), log.New(io.Discard, "", 0)
-	held, release := context.WithCancel(t.Context())
+	blocked, release := context.WithCancel(t.Context())
 	slow := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasSuffix(r.URL.Path, suffix) {
-			<-held.Done()
+			<-blocked.Done()
 		}
 		// The watches end with the test, or Close would wait for them.
 		proxy.ServeHTTP(w, r.WithContext(t.Context()))

@@ -117,7 +117,7 @@ func TestOverTCPTheProviderDemandsACertificate(t *testing.T) {
 func TestNotReadyUntilTheCloudAnswers(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
-	mend := s.cloud.Faults().Inject(sim.Fault{Effect: sim.Forbid})
+	restore := s.cloud.Faults().Inject(sim.Fault{Effect: sim.Forbid})
 	s.launch()
 	s.awaitMetric(`nodeweir_task_failing{task="discovery"} 1`)
 	for path, want := range map[string]int{"/healthz": http.StatusOK, "/readyz": http.StatusServiceUnavailable, "/debug/pprof/": http.StatusNotFound} {
@@ -132,10 +132,10 @@ func TestNotReadyUntilTheCloudAnswers(t *testing.T) {
 	}
 	s.awaitPools("NOT READY", "DescribeAutoScalingGroups")
 
-	mend()
+	restore()
 	s.awaitLog("ready")
 	if code, _ := s.get("/readyz"); code != http.StatusOK || groups(t, provider) != "0:10:workers" {
-		t.Errorf("once mended: /readyz gives %d, and the groups are %q", code, groups(t, provider))
+		t.Errorf("once the cloud answers: /readyz gives %d, and the groups are %q", code, groups(t, provider))
 	}
 }
 
@@ -253,7 +253,7 @@ func TestExpanderOnlyAndPause(t *testing.T) {
 	}
 }
 
-func TestMissingKubernetesRightsDoNotStopScaling(t *testing.T) {
+func TestMissingKubernetesPermissionsDoNotStopScaling(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
 	powerless := require.Value(plane.WriteKubeconfig(require.Value(plane.ServiceAccount(t.Context(), s.namespace, "powerless"))(t)))(t)

@@ -65,11 +65,11 @@ func TestADocumentIsNeverMisreadOrLost(t *testing.T) {
 	loads(newer, "upgraded", nil)
 }
 
-func TestCommandsWorkAndAPauseHoldsAfterARollback(t *testing.T) {
+func TestCommandsWorkAndAPauseSurvivesARollback(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
 	publishAsNewerRelease := func() {
-		require.NoError(t, state.NewDocument[string](plane.Client, s.namespace, state.Schema{Name: state.StatusName, Format: 99}).Save(t.Context(), "unreadable"))
+		require.NoError(t, state.NewDocument[string](plane.Client, s.namespace, state.Schema{Name: state.StatusName, Format: 99, Derived: true}).Save(t.Context(), "unreadable"))
 	}
 	publishAsNewerRelease()
 	require.NoError(t, state.NewPause(plane.Client, s.namespace).Set(t.Context(), true))
@@ -82,15 +82,15 @@ func TestCommandsWorkAndAPauseHoldsAfterARollback(t *testing.T) {
 	s.succeeds("resume", "-n", s.namespace)
 }
 
-func TestTheReplicaThatTheAutoscalerCallsIsHeard(t *testing.T) {
+func TestTheReplicaThatTheAutoscalerCallsPublishes(t *testing.T) {
 	t.Parallel()
 	namespace, began := newNamespace(t), time.Now()
 	publishers := map[string]*report.Publisher{"a": report.NewPublisher(plane.Client, namespace), "b": report.NewPublisher(plane.Client, namespace)}
 	for _, step := range []struct {
-		minute  int
-		replica string
-		called  bool
-		heard   string
+		minute    int
+		replica   string
+		called    bool
+		publisher string
 	}{
 		{0, "b", false, "b"},
 		{0, "a", true, "a"},
@@ -104,8 +104,8 @@ func TestTheReplicaThatTheAutoscalerCallsIsHeard(t *testing.T) {
 			s.Server.LastCall = s.Time
 		}
 		require.NoError(t, publishers[step.replica].Publish(t.Context(), s))
-		if got := require.Value(report.Load(t.Context(), plane.Client, namespace))(t).Server.Replica; got != step.heard {
-			t.Errorf("%+v: heard %s", step, got)
+		if got := require.Value(report.Load(t.Context(), plane.Client, namespace))(t).Server.Replica; got != step.publisher {
+			t.Errorf("%+v: the status is from %s", step, got)
 		}
 	}
 }

@@ -28,7 +28,7 @@ func TestValidateEscapesAndCutsWhatItQuotes(t *testing.T) {
 	s := newShell(t)
 	text := `\u202e\u009b\e` + strings.Repeat("x", 100_000)
 	s.write("bad.yaml", "apiVersion: nodeweir/v1\npools: [{match: a, schedules: [{start: \""+text+" * * * *\", duration: 1h, min: 1}]}]")
-	wantSafe(t, "the complaint", s.run("validate", "bad.yaml", "--nodes=0:1:a").Stderr)
+	wantSafe(t, "the error", s.run("validate", "bad.yaml", "--nodes=0:1:a").Stderr)
 }
 
 func TestNamesAreEscapedAndCutWhereverTheyGo(t *testing.T) {

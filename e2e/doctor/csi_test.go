@@ -13,8 +13,8 @@ import (
 )
 
 func TestCSIAwareness(t *testing.T) {
-	s := newScene(t)
-	s.grant("almighty", allow("*", "*"))
+	s := newTestCluster(t)
+	s.grant("admin", allow("*", "*"))
 	storage, named := s.Client.StorageV1(), func(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Name: name} }
 	for _, name := range []string{"ordinary", "virtual"} {
 		require.Value(s.Client.CoreV1().Nodes().Create(s.ctx, &corev1.Node{ObjectMeta: named(name)}, create))(t)

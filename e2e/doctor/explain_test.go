@@ -23,7 +23,7 @@ import (
 
 // awaitExplanation allows for the seconds that nodeweir takes to publish its status.
 func (i installation) awaitExplanation(args []string, parts ...string) {
-	t := i.scene.t
+	t := i.testCluster.t
 	t.Helper()
 	require.Eventually(t, func() error {
 		r := i.run(append([]string{"explain"}, args...)...)
@@ -39,7 +39,7 @@ func (i installation) awaitExplanation(args []string, parts ...string) {
 }
 
 func (i installation) wantExplained(workload string, parts ...string) {
-	i.scene.t.Helper()
+	i.testCluster.t.Helper()
 	i.awaitExplanation([]string{i.Pods(workload)[0].Name}, parts...)
 }
 
@@ -62,7 +62,7 @@ func TestExplain(t *testing.T) {
 		testenv.Workload{Name: "huge", CPU: "64"},
 		testenv.Workload{Name: "unbound", StorageClass: volumes.Immediate},
 		testenv.Workload{Name: "zonal", StorageClass: volumes.Immediate},
-		adjusted("picky", func(spec *corev1.PodSpec) { spec.NodeSelector = map[string]string{"tier": "web"} }),
+		adjusted("selector", func(spec *corev1.PodSpec) { spec.NodeSelector = map[string]string{"tier": "web"} }),
 		adjusted("gated", func(spec *corev1.PodSpec) {
 			spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "example.com/quota"}}
 		}),
@@ -70,7 +70,7 @@ func TestExplain(t *testing.T) {
 		adjusted("no-claim", func(spec *corev1.PodSpec) {
 			spec.Volumes = []corev1.Volume{{Name: "v", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "typo"}}}}
 		}),
-		adjusted("clingy", func(spec *corev1.PodSpec) {
+		adjusted("affinity", func(spec *corev1.PodSpec) {
 			spec.Affinity = &corev1.Affinity{PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
 				TopologyKey: corev1.LabelTopologyZone, LabelSelector: testenv.Workload{Name: "absent"}.Selector(),
 			}}}}
@@ -91,19 +91,19 @@ func TestExplain(t *testing.T) {
 		"It does not hold this pod: the autoscaler has proposed no scale-up", "Insufficient memory")
 	i.wantExplained("running", "It runs on node "+small+".\n")
 	i.wantExplained("huge", "no pool can add one that it would fit", "it requests 64 of cpu")
-	i.wantExplained("picky", "rules out a node with tier=batch", "rules out a node with no label tier")
-	i.wantExplained("clingy", "large and small: no: node(s) didn't match pod affinity rules.")
+	i.wantExplained("selector", "rules out a node with tier=batch", "rules out a node with no label tier")
+	i.wantExplained("affinity", "large and small: no: node(s) didn't match pod affinity rules.")
 	i.wantExplained("capped", "It would fit only pool small, but it is at its maximum of 1.")
 	i.wantExplained("unbound", "Its claim data-unbound-0 waits for a volume of StorageClass immediate", "A new node would not help.")
 	i.wantExplained("no-claim", "Its claim typo does not exist.")
 	i.wantExplained("zonal", "which needs a node with topology.kubernetes.io/zone in us-east-1b", "it would fit in us-east-1b, but the template stands for us-east-1a")
-	i.wantExplained("gated", "scheduling gates are lifted: example.com/quota")
+	i.wantExplained("gated", "scheduling gates are removed: example.com/quota")
 	i.wantExplained("orphan", "It fits node "+small+" now", "absent-scheduler is not running")
 
 	// A preview answers for another config.
 	config := filepath.Join(t.TempDir(), "config.yaml")
 	require.NoError(t, os.WriteFile(config, []byte(strings.Replace(i.Nodeweir.Config, "match: large, min: 0, max: 10,", "match: large, template: {labels: {tier: web}},", 1)), 0o600))
-	i.awaitExplanation([]string{" Default/" + i.Pods("picky")[0].Name, "--config", config}, "It would fit a new node of pool large")
+	i.awaitExplanation([]string{" Default/" + i.Pods("selector")[0].Name, "--config", config}, "It would fit a new node of pool large")
 }
 
 func TestExplainGivesTheGuardsView(t *testing.T) {
@@ -127,8 +127,8 @@ func TestExplainGivesTheGuardsView(t *testing.T) {
 		t.Errorf("%+v", e)
 	}
 
-	// Someone who may read only pods and Events still hears what the guard said.
-	developer := i.scene.kubeconfigWith("developer", allow("get", "pods"), allow("list", "events"))
+	// Someone who may read only pods and Events still gets the guard's Event.
+	developer := i.testCluster.kubeconfigWith("developer", allow("get", "pods"), allow("list", "events"))
 	i.awaitExplanation([]string{pod.Name, "--kubeconfig", developer},
 		"Its last Event says: No node is added for this pod", "Not known", "its claims, and where it fits", "is forbidden")
 
@@ -139,7 +139,7 @@ func TestExplainGivesTheGuardsView(t *testing.T) {
 }
 
 func TestExplainNeedsNoNodeweir(t *testing.T) {
-	s := newScene(t)
+	s := newTestCluster(t)
 	pod := func(name string, edit func(*corev1.Pod)) {
 		p := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name}, Spec: podTemplate().Spec}
 		edit(p)

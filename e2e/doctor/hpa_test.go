@@ -33,7 +33,7 @@ func scaleDown(rules autoscalingv2.HPAScalingRules) hpaEdit {
 
 // The controller holds one percent short of each threshold that the doctor names, and shrinks at it.
 func TestTheHPAControllerConfirmsTheRoundingThresholds(t *testing.T) {
-	s := newHPAScene(t)
+	s := newHPACluster(t)
 	for _, c := range []struct {
 		replicas, use, target    int32
 		tolerance                string
@@ -55,17 +55,17 @@ func TestTheHPAControllerConfirmsTheRoundingThresholds(t *testing.T) {
 		stuck.wantFindings(finding(doctor.Warning, "hpa-rounding",
 			fmt.Sprintf("cannot shrink until memory use is %d%% or less, or the target is %d%% or more", c.highestUse, c.lowestTarget),
 			"1 replica, requesting 500m CPU and 100Mi of memory"))
-		stuck.retire()
+		stuck.deleteHPAs()
 
-		try(c.highestUse+1, c.target).wantDesired(c.replicas).retire()
-		try(c.highestUse, c.target).wantDesired(c.replicas - 1).retire()
-		try(c.use, c.lowestTarget-1).wantDesired(c.replicas).retire()
-		try(c.use, c.lowestTarget).wantDesired(c.replicas - 1).retire()
+		try(c.highestUse+1, c.target).wantDesired(c.replicas).deleteHPAs()
+		try(c.highestUse, c.target).wantDesired(c.replicas - 1).deleteHPAs()
+		try(c.use, c.lowestTarget-1).wantDesired(c.replicas).deleteHPAs()
+		try(c.use, c.lowestTarget).wantDesired(c.replicas - 1).deleteHPAs()
 	}
 }
 
 func TestRoundingIsReportedOnlyWhenItAloneHoldsAReplica(t *testing.T) {
-	s := newHPAScene(t)
+	s := newHPACluster(t)
 	s.app("in-tolerance", 3).running(3, 92).autoscale(utilization(memory, 100)).wantFindings()
 	s.app("needed-for-cpu", 3).running(3, 80).autoscale(utilization(memory, 100), utilization(cpu, 80)).wantFindings()
 	s.app("at-minimum", 3).running(3, 80).autoscale(utilization(memory, 100), func(h *autoscalingv2.HorizontalPodAutoscaler) {
@@ -81,7 +81,7 @@ func TestRoundingIsReportedOnlyWhenItAloneHoldsAReplica(t *testing.T) {
 }
 
 func TestHPAOverlap(t *testing.T) {
-	s := newHPAScene(t)
+	s := newHPACluster(t)
 	// Two pods at half their target would need one replica. Six more make it four.
 	a := s.app("overlap", 2).running(2, 50).pods("Deployment", "b", 6, corev1.PodRunning, 50).autoscale(utilization(cpu, 100)).wantDesired(4)
 	a.wantFindings(finding(doctor.Wastes, "hpa-overlap",
@@ -101,7 +101,7 @@ func TestHPAOverlap(t *testing.T) {
 }
 
 func TestHPAAndFinishedPods(t *testing.T) {
-	s := newHPAScene(t)
+	s := newHPACluster(t)
 	s.app("succeeded", 4).running(4, 25).pods("Job", "migrate", 3, corev1.PodSucceeded, 0).autoscale(utilization(cpu, 100)).wantDesired(4).
 		wantFindings(finding(doctor.Wastes, "hpa-finished-pods",
 			"3 finished pods: migrate-succeeded-0, migrate-succeeded-1 and migrate-succeeded-2", "3 replicas, requesting 1500m CPU",
@@ -111,7 +111,7 @@ func TestHPAAndFinishedPods(t *testing.T) {
 }
 
 func TestHPAAgainstAnotherManager(t *testing.T) {
-	s := newHPAScene(t)
+	s := newHPACluster(t)
 	patch := func(a app, manager string, kind types.PatchType, body string, subresource ...string) {
 		options := metav1.PatchOptions{FieldManager: manager}
 		if kind == types.ApplyPatchType {
@@ -163,7 +163,7 @@ func (a app) awaitLimitLifted() {
 }
 
 func TestHPARunaway(t *testing.T) {
-	s := newHPAScene(t)
+	s := newHPACluster(t)
 	s.app("runaway", 30).running(1, 300).pods("Deployment", "a", 29, corev1.PodPending, 0).autoscale(utilization(cpu, 100)).wantDesired(30).
 		wantFindings(finding(doctor.Wastes, "hpa-unready-pods",
 			"30 replicas, 29 of them pending or unready, but the ready pods justify 3:", "27 replicas, requesting 13500m CPU and 2700Mi of memory"))
@@ -179,7 +179,7 @@ func TestHPARunaway(t *testing.T) {
 }
 
 func TestHPAsThatCannotScale(t *testing.T) {
-	s := newHPAScene(t)
+	s := newHPACluster(t)
 	withSidecar := func(pod *corev1.Pod) {
 		pod.Spec.InitContainers = []corev1.Container{{Name: "proxy", Image: "proxy", RestartPolicy: new(corev1.ContainerRestartPolicyAlways)}}
 	}
@@ -200,7 +200,7 @@ func TestHPAsThatCannotScale(t *testing.T) {
 }
 
 func TestAnHPAOnAnotherKindIsReadThroughItsScale(t *testing.T) {
-	s := newHPAScene(t)
+	s := newHPACluster(t)
 	a := app{s, s.namespace("other-kind")}
 	spec := deployment("a", 2).Spec
 	require.Value(s.Client.AppsV1().ReplicaSets(a.name).Create(s.ctx, &appsv1.ReplicaSet{

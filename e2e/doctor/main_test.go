@@ -1,4 +1,4 @@
-// Package doctor_test puts doctor and explain to real control planes.
+// Package doctor_test runs doctor and explain against real control planes.
 package doctor_test
 
 import (
@@ -34,29 +34,29 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// A scene is an empty cluster, for one test to furnish.
-type scene struct {
+// A testCluster is an empty cluster for one test.
+type testCluster struct {
 	*controlplane.ControlPlane
 	t   *testing.T
 	ctx context.Context
 }
 
-func newScene(t *testing.T, components ...controlplane.Component) scene {
+func newTestCluster(t *testing.T, components ...controlplane.Component) testCluster {
 	t.Helper()
-	plane, giveBack, err := planes.Acquire(t.Context(), components...)
+	plane, release, err := planes.Acquire(t.Context(), components...)
 	require.NoError(t, err)
-	t.Cleanup(giveBack)
-	return scene{plane, t, t.Context()}
+	t.Cleanup(release)
+	return testCluster{plane, t, t.Context()}
 }
 
-func (s scene) namespace(name string) string {
+func (s testCluster) namespace(name string) string {
 	s.t.Helper()
 	require.Value(s.Client.CoreV1().Namespaces().Create(s.ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, create))(s.t)
 	return name
 }
 
 // pod creates a pod and then gives it its status, as a kubelet would.
-func (s scene) pod(pod *corev1.Pod) {
+func (s testCluster) pod(pod *corev1.Pod) {
 	s.t.Helper()
 	pods := s.Client.CoreV1().Pods(pod.Namespace)
 	created := require.Value(pods.Create(s.ctx, pod, create))(s.t)
@@ -85,8 +85,8 @@ func ownedBy(pod *corev1.Pod, kind, name string) *corev1.Pod {
 	return pod
 }
 
-// grant gives a ServiceAccount of kube-system rights, and returns once they have taken effect.
-func (s scene) grant(account string, rules ...rbacv1.PolicyRule) {
+// grant gives a ServiceAccount of kube-system permissions, and returns once they have taken effect.
+func (s testCluster) grant(account string, rules ...rbacv1.PolicyRule) {
 	s.t.Helper()
 	rbac, meta := s.Client.RbacV1(), metav1.ObjectMeta{Name: account}
 	// The wait below asks about this rule, whatever the others are.
@@ -107,8 +107,8 @@ func (s scene) grant(account string, rules ...rbacv1.PolicyRule) {
 	})
 }
 
-// kubeconfigWith is that of a new user with only the given rights.
-func (s scene) kubeconfigWith(account string, rules ...rbacv1.PolicyRule) string {
+// kubeconfigWith is that of a new user with only the given permissions.
+func (s testCluster) kubeconfigWith(account string, rules ...rbacv1.PolicyRule) string {
 	s.t.Helper()
 	s.grant(account, rules...)
 	return require.Value(s.WriteKubeconfig(require.Value(s.ServiceAccount(s.ctx, metav1.NamespaceSystem, account))(s.t)))(s.t)
@@ -120,7 +120,7 @@ func allow(verbs, resources string) rbacv1.PolicyRule {
 
 var errNoStatus = errors.New("no status")
 
-// examine runs the doctor in this process, on a status of the test's making.
+// examine runs the doctor in this process, on a status that the test supplies.
 func examine(t *testing.T, client kubernetes.Interface, current *status.Status) doctor.Report {
 	t.Helper()
 	config := doctor.Config{Client: client, StatusErr: errNoStatus, Now: time.Now()}

@@ -16,9 +16,9 @@ import (
 
 // Each case is a pool with one node, which is what the template says unless edited.
 func TestANodeAgainstItsTemplate(t *testing.T) {
-	s := newScene(t)
-	s.grant("almighty", allow("*", "*"))
-	s.pod(s.autoscalerPod("ca", wired+" --startup-taint=told --enable-csi-node-aware-scheduling=false"))
+	s := newTestCluster(t)
+	s.grant("admin", allow("*", "*"))
+	s.pod(s.autoscalerPod("ca", wired+" --startup-taint=declared --enable-csi-node-aware-scheduling=false"))
 
 	type setting struct {
 		*corev1.Node
@@ -53,17 +53,17 @@ func TestANodeAgainstItsTemplate(t *testing.T) {
 		{"tainted-and-working", func(n *setting) { taint(n.Node, "team"); occupy(n, nil) },
 			only(doctor.Wastes, "template-drift", "taint team:NoSchedule is on the nodes and not in the template")},
 
-		{"promised-taint", func(n *setting) { taint(n.Node, "team"); taint(n.pool.Template, "team") }, nil},
+		{"template-taint", func(n *setting) { taint(n.Node, "team"); taint(n.pool.Template, "team") }, nil},
 		{"learned-taint", func(n *setting) {
 			taint(n.Node, "team")
 			taint(n.pool.Template, "team")
 			n.pool.Instances[0].StuckTaints = n.Spec.Taints
 		}, only(doctor.Wastes, "stuck-taints", "team:NoSchedule")},
-		{"promised-startup-taint", func(n *setting) { taint(n.Node, "told"); taint(n.pool.Template, "told") }, only(doctor.Wastes, "stuck-taints", "told:NoSchedule")},
+		{"template-startup-taint", func(n *setting) { taint(n.Node, "declared"); taint(n.pool.Template, "declared") }, only(doctor.Wastes, "stuck-taints", "declared:NoSchedule")},
 		{"cordoned", func(n *setting) { taint(n.Node, "repair"); n.Spec.Unschedulable = true }, nil},
 		{"just-started", func(n *setting) { taint(n.Node, "agent"); n.age = 0 }, nil},
 		{"slow", func(n *setting) { taint(n.Node, "agent"); n.age = 2 * time.Minute }, only(doctor.Warning, "stuck-taints", "--startup-taint=agent")},
-		{"slow-and-told", func(n *setting) { taint(n.Node, "told"); n.age = 2 * time.Minute }, nil},
+		{"slow-and-declared", func(n *setting) { taint(n.Node, "declared"); n.age = 2 * time.Minute }, nil},
 		{"no-provider-id", func(n *setting) { n.Spec.ProviderID = "" }, only(doctor.Blocks, "unmatched-nodes", `no-provider-id has "" for`)},
 	} {
 		node := &corev1.Node{
@@ -73,7 +73,7 @@ func TestANodeAgainstItsTemplate(t *testing.T) {
 				Conditions:  []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
 			},
 		}
-		current := soundStatus()
+		current := healthyStatus()
 		pool := &current.Pools[0]
 		pool.Type, pool.Template, pool.WarmUp.Duration = "m5.large", node.DeepCopy(), 10*time.Minute
 		pool.Instances = []status.Instance{{ID: node.Spec.ProviderID, State: string(cloud.Running)}}

@@ -34,18 +34,18 @@ const exitBlocked = 3
 func aws() sim.Cloud { return awssim.New() }
 func gce() sim.Cloud { return gcesim.New() }
 
-// An installation is a proving ground, with the pod that an autoscaler and its nodeweir would have.
+// An installation is a test environment, with the pod that an autoscaler and its nodeweir would have.
 type installation struct {
 	*testenv.Environment
-	scene scene
+	testCluster testCluster
 }
 
 func install(t *testing.T, setup testenv.Setup) installation {
 	t.Helper()
 	setup.ControlPlanes = &planes
 	g := testenv.Start(t, setup)
-	s := scene{g.ControlPlane, t, t.Context()}
-	s.grant("almighty", allow("*", "*"))
+	s := testCluster{g.ControlPlane, t, t.Context()}
+	s.grant("admin", allow("*", "*"))
 	pod := s.autoscalerPod("ca", wired)
 	pod.Spec.NodeName, pod.Status = g.Nodes("system")[0].Name, corev1.PodStatus{}
 	s.pod(pod)
@@ -54,17 +54,17 @@ func install(t *testing.T, setup testenv.Setup) installation {
 }
 
 func (i installation) run(args ...string) nodeweir.Result {
-	i.scene.t.Helper()
-	return run(i.scene.t, append(i.Cloud.Env(), "KUBECONFIG="+i.ControlPlane.Kubeconfig), args...)
+	i.testCluster.t.Helper()
+	return run(i.testCluster.t, append(i.Cloud.Env(), "KUBECONFIG="+i.ControlPlane.Kubeconfig), args...)
 }
 
 // awaitFindings allows for the seconds that nodeweir takes to publish its status.
 func (i installation) awaitFindings(code int, wants ...want) {
-	i.scene.t.Helper()
-	require.Eventually(i.scene.t, func() error {
+	i.testCluster.t.Helper()
+	require.Eventually(i.testCluster.t, func() error {
 		time.Sleep(300 * time.Millisecond)
 		r := i.run("doctor", "-o", "json")
-		report := decode[doctor.Report](i.scene.t, r)
+		report := decode[doctor.Report](i.testCluster.t, r)
 		if err := mismatch(report.Findings, wants...); err != nil || r.Code == code && len(report.Skipped) == 0 {
 			return err
 		}
@@ -104,7 +104,7 @@ func TestWasteAmongNodesAndVolumes(t *testing.T) {
 	i := install(t, testenv.Setup{Cloud: aws, Pools: []testenv.Pool{
 		{Spec: labelled("wide", 2, "a", "b")},
 		{Spec: labelled("stuck", 2), Nodes: kubelet.Behaviour{Tainted: kubelet.Forever}},
-		{Spec: labelled("boastful", 1), Rule: "template: {allocatable: {memory: 16Gi}, labels: {disk: ssd, unused: x}, taints: ['gone=yes:NoSchedule']}"},
+		{Spec: labelled("overstated", 1), Rule: "template: {allocatable: {memory: 16Gi}, labels: {disk: ssd, unused: x}, taints: ['gone=yes:NoSchedule']}"},
 		{Spec: labelled("half-joined", 1), Rule: "warmUp: 1s"},
 		{Spec: labelled("unjoined", 0), Rule: "warmUp: 1s", Nodes: kubelet.Behaviour{Boot: kubelet.Forever}},
 	}})
@@ -118,14 +118,14 @@ func TestWasteAmongNodesAndVolumes(t *testing.T) {
 	i.Increase("half-joined", 1)
 	i.Increase("unjoined", 1)
 
-	stray := func(name, providerID string, labels map[string]string) {
+	addUnmatchedNode := func(name, providerID string, labels map[string]string) {
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}, Spec: corev1.NodeSpec{ProviderID: providerID}}
 		require.NoError(t, i.ControlPlane.CreateNodeAt(t.Context(), node, time.Now().Add(-time.Hour)))
 		require.Value(i.Client.StorageV1().CSINodes().Create(t.Context(), &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: name}}, create))(t)
 	}
-	stray("abandoned", "aws:///us-east-1a/i-abandoned", nil)
-	stray("fargate", "aws:///us-east-1a/x/fargate", map[string]string{"eks.amazonaws.com/compute-type": "fargate"})
-	stray("hybrid", "eks-hybrid:///us-east-1/c/hybrid", nil)
+	addUnmatchedNode("abandoned", "aws:///us-east-1a/i-abandoned", nil)
+	addUnmatchedNode("fargate", "aws:///us-east-1a/x/fargate", map[string]string{"eks.amazonaws.com/compute-type": "fargate"})
+	addUnmatchedNode("hybrid", "eks-hybrid:///us-east-1/c/hybrid", nil)
 
 	wants := []want{
 		finding(doctor.Blocks, "pools", "pool stuck", "never became usable", kubelet.StartupTaint),
@@ -133,7 +133,7 @@ func TestWasteAmongNodesAndVolumes(t *testing.T) {
 		finding(doctor.Wastes, "guard", "without asking the guard", "Fix:    put grpc first"),
 		finding(doctor.Wastes, "unmatched-nodes", "pool half-joined"),
 		finding(doctor.Wastes, "stuck-taints", kubelet.StartupTaint, "2 idle nodes of pool stuck"),
-		finding(doctor.Wastes, "template-drift", "pool boastful",
+		finding(doctor.Wastes, "template-drift", "pool overstated",
 			`memory is 16384Mi in the template and 6950Mi on the nodes; label disk, which pods select by, is "ssd" in the template and absent on the nodes; taint gone=yes:NoSchedule is in the template`),
 		finding(doctor.Wastes, "immediate-binding", "StorageClass immediate", "StatefulSet default/queue", "WaitForFirstConsumer"),
 		finding(doctor.Wastes, "zonal-volumes", "pool wide", "us-east-1a and us-east-1b", "pod default/db-0"),
@@ -144,7 +144,7 @@ func TestWasteAmongNodesAndVolumes(t *testing.T) {
 
 	// The instance turns up under a provider ID that the autoscaler will not match.
 	late := i.Cloud.Fleet().Group("unjoined").Instances[0].Name
-	stray("late", "aws:///"+late, nil)
+	addUnmatchedNode("late", "aws:///"+late, nil)
 	require.Value(i.Client.CoreV1().Nodes().Patch(t.Context(), "abandoned", types.MergePatchType,
 		[]byte(`{"metadata":{"annotations":{"cluster-autoscaler.kubernetes.io/scale-down-disabled":"true"}}}`), metav1.PatchOptions{}))(t)
 	wants[1] = finding(doctor.Blocks, "unmatched-nodes", "node late", fmt.Sprintf(`late has "aws:///%s" for "aws:///us-east-1a/%s"`, late, late))
@@ -165,7 +165,7 @@ func TestACloudThatRefusesToGrowAPool(t *testing.T) {
 }
 
 // preview runs the doctor with a config of its own, on a cluster that has no nodeweir.
-func (s scene) preview(cloud sim.Cloud, args ...string) nodeweir.Result {
+func (s testCluster) preview(cloud sim.Cloud, args ...string) nodeweir.Result {
 	s.t.Helper()
 	config := filepath.Join(s.t.TempDir(), "config.yaml")
 	require.NoError(s.t, os.WriteFile(config, []byte("apiVersion: nodeweir/v1\nclouds: ["+cloud.ConfigYAML()+"]\n"), 0o600))
@@ -173,7 +173,7 @@ func (s scene) preview(cloud sim.Cloud, args ...string) nodeweir.Result {
 }
 
 func TestFaultsOfPoolsInAPreview(t *testing.T) {
-	s := newScene(t)
+	s := newTestCluster(t)
 	cloud := awssim.New()
 	t.Cleanup(cloud.Close)
 	add := func(spec sim.Spec, edit func(*astypes.AutoScalingGroup)) {
@@ -187,8 +187,8 @@ func TestFaultsOfPoolsInAPreview(t *testing.T) {
 	}
 	add(sim.Spec{Name: "by-cpu"}, func(g *astypes.AutoScalingGroup) { g.DesiredCapacityType = new("vcpu") })
 	add(sim.Spec{Name: "Bob's $(pool)"}, suspend("Launch"))
-	add(sim.Spec{Name: "immortal"}, suspend("Terminate"))
-	add(sim.Spec{Name: "calm", Zones: []string{"a", "b"}}, suspend("AZRebalance"))
+	add(sim.Spec{Name: "no-terminate"}, suspend("Terminate"))
+	add(sim.Spec{Name: "no-rebalance", Zones: []string{"a", "b"}}, suspend("AZRebalance"))
 	add(sim.Spec{Name: "managed-1", Zones: []string{"a", "b"}, Managed: true}, nil)
 	add(sim.Spec{Name: "managed-2", Managed: true}, nil)
 	add(sim.Spec{Name: "sold-out"}, nil)
@@ -200,7 +200,7 @@ func TestFaultsOfPoolsInAPreview(t *testing.T) {
 		finding(doctor.Blocks, "pools", `aws autoscaling resume-processes --scaling-processes Launch --auto-scaling-group-name='Bob'\''s $(pool)'`),
 		finding(doctor.Blocks, "pools", "pool by-cpu", "it is refused: its size is counted in vcpu"),
 		finding(doctor.Blocks, "pools", "pool sold-out", "launches fail"),
-		finding(doctor.Wastes, "pools", "pool immortal", "resume-processes --scaling-processes Terminate"),
+		finding(doctor.Wastes, "pools", "pool no-terminate", "resume-processes --scaling-processes Terminate"),
 		finding(doctor.Warning, "cloud-rights", "pools managed-1 and managed-2", "eks:DescribeNodegroup is not permitted")))
 	if r.Code != exitBlocked || cloud.Faults().Calls(sim.Writes) > 0 {
 		t.Errorf("%+v, after %d writes", r, cloud.Faults().Calls(sim.Writes))
@@ -209,7 +209,7 @@ func TestFaultsOfPoolsInAPreview(t *testing.T) {
 	cloud.Faults().Inject(sim.Fault{Match: sim.Operation("DescribeLaunchTemplateVersions"), Effect: sim.Forbid})
 	require.NoError(t, require.Lacks(s.preview(cloud).Stdout, "(cloud-rights)", "ec2:DescribeLaunchTemplateVersions", "neither a node nor a template"))
 
-	// With no pool to look at, a clean bill would mislead.
+	// With no pool to look at, a report with no findings would mislead.
 	cloud.Faults().Inject(sim.Fault{Effect: sim.Forbid})
 	if r := s.preview(cloud); r.Code != 1 || r.Stdout != "" || !strings.Contains(r.Stderr, "autoscaling:DescribeAutoScalingGroups: not permitted") {
 		t.Errorf("%+v", r)
@@ -219,11 +219,11 @@ func TestFaultsOfPoolsInAPreview(t *testing.T) {
 func TestAnEmptySelectionIsOneFinding(t *testing.T) {
 	cloud := aws()
 	t.Cleanup(cloud.Close)
-	report := decode[doctor.Report](t, newScene(t).preview(cloud, "-o", "json"))
+	report := decode[doctor.Report](t, newTestCluster(t).preview(cloud, "-o", "json"))
 	require.NoError(t, mismatch(report.Findings, finding(doctor.Blocks, "pools", "no group is selected")))
 }
 
-func TestAMissingRightSkipsOnlyTheChecksThatNeedIt(t *testing.T) {
+func TestAMissingPermissionSkipsOnlyTheChecksThatNeedIt(t *testing.T) {
 	i := install(t, testenv.Setup{Cloud: gce})
 	i.Create(testenv.Workload{Name: "queue", StorageClass: volumes.Immediate})
 	immediate := finding(doctor.Wastes, "immediate-binding")
@@ -246,7 +246,7 @@ func TestAMissingRightSkipsOnlyTheChecksThatNeedIt(t *testing.T) {
 				rules = append(rules, allow("get list", resource))
 			}
 		}
-		r := i.run("doctor", "-o=json", "--kubeconfig="+i.scene.kubeconfigWith("lacks-"+lacking, rules...))
+		r := i.run("doctor", "-o=json", "--kubeconfig="+i.testCluster.kubeconfigWith("lacks-"+lacking, rules...))
 		report := decode[doctor.Report](t, r)
 		var names []string
 		for _, s := range report.Skipped {
@@ -258,13 +258,13 @@ func TestAMissingRightSkipsOnlyTheChecksThatNeedIt(t *testing.T) {
 		}
 	}
 
-	if r := i.run("doctor", "--kubeconfig="+i.scene.kubeconfigWith("nobody")); r.Code != 1 || !strings.Contains(r.Stderr, "no check could run") {
-		t.Errorf("with no right: %+v", r)
+	if r := i.run("doctor", "--kubeconfig="+i.testCluster.kubeconfigWith("nobody")); r.Code != 1 || !strings.Contains(r.Stderr, "no check could run") {
+		t.Errorf("with no permission: %+v", r)
 	}
 }
 
 func TestWithoutNodeweirTheRestIsChecked(t *testing.T) {
-	s := newScene(t)
+	s := newTestCluster(t)
 	require.Value(s.Client.StorageV1().StorageClasses().Create(s.ctx, &storagev1.StorageClass{
 		ObjectMeta:  metav1.ObjectMeta{Name: "gp2", Annotations: map[string]string{"storageclass.kubernetes.io/is-default-class": "true"}},
 		Provisioner: volumes.Driver,

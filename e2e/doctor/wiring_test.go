@@ -24,17 +24,17 @@ const (
 	wired   = guarded + " --cloud-provider=externalgrpc --cloud-config=/run/cloud-config.yaml --node-info-cache-expire-time=5m"
 )
 
-func (s scene) minor() string {
+func (s testCluster) minor() string {
 	s.t.Helper()
 	return require.Value(s.Client.Discovery().ServerVersion())(s.t).Minor
 }
 
-// autoscalerPod runs as ServiceAccount "almighty", with nodeweir as its sidecar.
-func (s scene) autoscalerPod(deployment, flags string) *corev1.Pod {
+// autoscalerPod runs as ServiceAccount "admin", with nodeweir as its sidecar.
+func (s testCluster) autoscalerPod(deployment, flags string) *corev1.Pod {
 	return ownedBy(&corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, GenerateName: deployment + "-"},
 		Spec: corev1.PodSpec{
-			ServiceAccountName: "almighty",
+			ServiceAccountName: "admin",
 			InitContainers:     []corev1.Container{{Name: "nodeweir", Image: "example.com/nodeweir:1", Args: []string{"serve"}}},
 			Containers:         []corev1.Container{{Name: "autoscaler", Image: fmt.Sprintf("%s:v1.%s.0", image, s.minor()), Args: strings.Fields(flags)}},
 		},
@@ -42,18 +42,18 @@ func (s scene) autoscalerPod(deployment, flags string) *corev1.Pod {
 	}, "Deployment", deployment)
 }
 
-func (s scene) builtInPod(deployment, flags string) *corev1.Pod {
+func (s testCluster) builtInPod(deployment, flags string) *corev1.Pod {
 	pod := s.autoscalerPod(deployment, flags)
 	pod.Spec.InitContainers = nil
 	return pod
 }
 
-func (s scene) clearPods() {
+func (s testCluster) clearPods() {
 	s.t.Helper()
 	require.NoError(s.t, s.Client.CoreV1().Pods(metav1.NamespaceSystem).DeleteCollection(s.ctx, *metav1.NewDeleteOptions(0), metav1.ListOptions{}))
 }
 
-func soundStatus() *status.Status {
+func healthyStatus() *status.Status {
 	now := time.Now()
 	pool := func(name string) status.Pool {
 		labels := map[string]string{"eks.amazonaws.com/nodegroup": name}
@@ -66,8 +66,8 @@ func soundStatus() *status.Status {
 }
 
 func TestWiring(t *testing.T) {
-	s := newScene(t)
-	s.grant("almighty", allow("*", "*"))
+	s := newTestCluster(t)
+	s.grant("admin", allow("*", "*"))
 	s.namespace("old")
 	require.Value(s.Client.CoreV1().ConfigMaps("old").Create(s.ctx, &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: "cluster-autoscaler-status"},
@@ -101,10 +101,10 @@ func TestWiring(t *testing.T) {
 		status func(*status.Status)
 		want   []want
 	}{
-		{name: "sound", pods: one(wired)},
-		{name: "sound with two replicas", pods: append(one(wired), one(wired)...)},
-		{name: "sound as expander only", pods: one(guarded + " --cloud-provider=aws --nodes=0:9:workers-a"), status: expanderOnly},
-		{name: "sound through a shell", pods: edited(func(p *corev1.Pod) {
+		{name: "healthy", pods: one(wired)},
+		{name: "healthy with two replicas", pods: append(one(wired), one(wired)...)},
+		{name: "healthy as expander only", pods: one(guarded + " --cloud-provider=aws --nodes=0:9:workers-a"), status: expanderOnly},
+		{name: "healthy through a shell", pods: edited(func(p *corev1.Pod) {
 			script := "exec ./cluster-autoscaler \\\n" + strings.ReplaceAll(strings.ReplaceAll(wired, "=", " "), "grpc,least-waste", `"$(CHAIN)"`)
 			p.Spec.Containers[0].Command, p.Spec.Containers[0].Args = []string{"sh", "-c"}, []string{script}
 			p.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "CHAIN", Value: "grpc,priority"}}
@@ -155,7 +155,7 @@ func TestWiring(t *testing.T) {
 		{"not ready", one(wired), func(s *status.Status) { s.Server.Ready = false }, only(doctor.Blocks, "running", "nodeweir on pod-1", "not ready")},
 		{"paused", one(wired), func(s *status.Status) { s.Server.Guard.Paused = true }, only(doctor.Wastes, "guard", "nodeweir resume")},
 		{"observing", one(wired), func(s *status.Status) { s.Server.Guard.Mode = string(config.Observe) }, only(doctor.Warning, "guard", "observe")},
-		{"blind", one(wired), func(s *status.Status) { s.Server.Guard.Stale = "watching pods: refused" }, only(doctor.Wastes, "guard", "watching pods")},
+		{"stale view", one(wired), func(s *status.Status) { s.Server.Guard.Stale = "watching pods: refused" }, only(doctor.Wastes, "guard", "watching pods")},
 		{"cloud denied", one(wired), denied, only(doctor.Blocks, "cloud-rights", "pools workers-a and workers-b", "DescribeAutoScalingGroups")},
 		{"cloud denied to the guard alone", one(guarded + " --cloud-provider=aws"), func(s *status.Status) { denied(s); expanderOnly(s) },
 			only(doctor.Wastes, "cloud-rights", "bought twice")},
@@ -170,7 +170,7 @@ func TestWiring(t *testing.T) {
 		for _, pod := range c.pods {
 			s.pod(pod)
 		}
-		current := soundStatus()
+		current := healthyStatus()
 		if c.status != nil {
 			c.status(current)
 		}
@@ -182,29 +182,29 @@ func TestWiring(t *testing.T) {
 }
 
 func TestAnAutoscalerWithNoPod(t *testing.T) {
-	s := newScene(t)
-	s.grant("almighty", allow("*", "*"))
+	s := newTestCluster(t)
+	s.grant("admin", allow("*", "*"))
 	for name, replicas := range map[string]int32{"ca": 1, "retired": 0} {
 		d := deployment(name, replicas)
 		d.Spec.Template.Spec = s.builtInPod(name, wired).Spec
 		require.Value(s.Client.AppsV1().Deployments(metav1.NamespaceSystem).Create(s.ctx, d, create))(t)
 	}
-	require.NoError(t, mismatch(examine(t, s.Client, soundStatus()).Findings, finding(doctor.Blocks, "running", "Deployment kube-system/ca", "it has no pod")))
+	require.NoError(t, mismatch(examine(t, s.Client, healthyStatus()).Findings, finding(doctor.Blocks, "running", "Deployment kube-system/ca", "it has no pod")))
 }
 
-func TestMissingKubernetesRights(t *testing.T) {
-	s := newScene(t)
-	s.grant("stinted",
+func TestMissingKubernetesPermissions(t *testing.T) {
+	s := newTestCluster(t)
+	s.grant("limited",
 		allow("list watch", "pods nodes namespaces persistentvolumeclaims persistentvolumes daemonsets storageclasses csinodes csidrivers volumeattachments"),
 		allow("list watch", "services replicationcontrollers replicasets statefulsets jobs poddisruptionbudgets resourceslices resourceclaims"),
 		allow("list", "csistoragecapacities"), allow("update", "nodes"), allow("create", "pods/eviction configmaps"),
 		allow("create patch", "events"), allow("get", "configmaps"), allow("get update", "leases"))
 	pod := s.autoscalerPod("ca", wired)
-	pod.Spec.ServiceAccountName = "stinted"
+	pod.Spec.ServiceAccountName = "limited"
 	s.pod(pod)
 
-	const account = "ServiceAccount kube-system/stinted"
-	require.NoError(t, mismatch(examine(t, s.Client, soundStatus()).Findings,
+	const account = "ServiceAccount kube-system/limited"
+	require.NoError(t, mismatch(examine(t, s.Client, healthyStatus()).Findings,
 		finding(doctor.Blocks, "kubernetes-rights", account, "may not watch csistoragecapacities.storage.k8s.io\n", "the autoscaler"),
 		finding(doctor.Blocks, "kubernetes-rights", account, "may not list or watch deviceclasses.resource.k8s.io\n"),
 		finding(doctor.Wastes, "kubernetes-rights", account, "may not watch csistoragecapacities.storage.k8s.io\n", "the guard"),
@@ -213,8 +213,8 @@ func TestMissingKubernetesRights(t *testing.T) {
 }
 
 func TestOptionsThatTheAutoscalerCannotReceive(t *testing.T) {
-	s := newScene(t)
-	s.grant("almighty", allow("*", "*"))
+	s := newTestCluster(t)
+	s.grant("admin", allow("*", "*"))
 	const flag = " --ignore-daemonsets-utilization"
 	for _, c := range []struct {
 		tag, flags, option, value string
@@ -230,7 +230,7 @@ func TestOptionsThatTheAutoscalerCannotReceive(t *testing.T) {
 		pod := s.autoscalerPod("ca", wired+c.flags)
 		pod.Spec.Containers[0].Image = image + ":" + c.tag
 		s.pod(pod)
-		current := soundStatus()
+		current := healthyStatus()
 		current.Pools[1].Options = map[string]string{c.option: c.value}
 		wanted := slices.Concat(c.want, only(doctor.Warning, "autoscaler-version", "runs on Kubernetes"))
 		if err := mismatch(examine(t, s.Client, current).Findings, wanted...); err != nil {

@@ -2,9 +2,9 @@
 // directory.
 //
 // The autoscaler reads its trust root and client certificate once, at start, so
-// those are long-lived and never replaced. Only the server's certificate turns
-// over. Certificates that come without the root's key are someone else's, such
-// as cert-manager's, and are only read.
+// those are long-lived and never replaced. Only the server's certificate is
+// renewed. Certificates that come without the root's key are managed by something
+// else, such as cert-manager, and are only read.
 package certs
 
 import (
@@ -81,10 +81,10 @@ func (s *Store) Refresh() (changed bool, err error) {
 	return last == nil || !last.server.Leaf.Equal(next.server.Leaf), nil
 }
 
-// Supplied reports that the certificates are someone else's to renew.
+// Supplied reports whether something other than nodeweir manages the certificates.
 func (s *Store) Supplied() bool { return !s.has(rootKey) }
 
-// Expiry is when the certificate being served runs out.
+// Expiry is when the certificate being served expires.
 func (s *Store) Expiry() time.Time { return s.current.Load().server.Leaf.NotAfter }
 
 // ServerTLS serves any client.
@@ -108,8 +108,9 @@ func (s *Store) tlsConfig(clientAuth tls.ClientAuthType) *tls.Config {
 	}
 }
 
-// load makes the checks that the autoscaler will, which says nothing when its
-// expander's certificate fails them.
+// load verifies the certificate as the autoscaler will. If that fails there, the
+// autoscaler carries on without the expander, which is easy to miss. See
+// BestOptions in its expander/grpcplugin/grpc_client.go.
 func (s *Store) load() (*identity, error) {
 	roots, err := certutil.NewPool(s.path(RootCert))
 	if err != nil {

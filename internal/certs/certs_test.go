@@ -95,7 +95,7 @@ func TestMadeOnceAndReused(t *testing.T) {
 	}
 }
 
-func TestMutualTLSAdmitsOnlyItsOwnClient(t *testing.T) {
+func TestMutualTLSAcceptsOnlyItsOwnClient(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir, otherDir := t.TempDir(), t.TempDir()
 		store := open(t, dir)
@@ -148,7 +148,7 @@ func TestAnAutoscalerThatNeverRestartsKeepsConnecting(t *testing.T) {
 	})
 }
 
-func TestOwnCertificatesAreMendedUnderTheSameRoot(t *testing.T) {
+func TestOwnCertificatesAreReissuedUnderTheSameRoot(t *testing.T) {
 	dir := t.TempDir()
 	open(t, dir)
 	client := autoscaler(t, dir)

@@ -13,13 +13,14 @@ const CloudConfig = "cloud-config.yaml"
 type cloudConfig struct {
 	Address string `json:"address"`
 	Timeout string `json:"grpc_timeout"`
-	// With no Cert, the autoscaler dials without TLS.
+	// With no Cert, the autoscaler dials without TLS. See
+	// newExternalGrpcCloudProviderClient in its cloudprovider/externalgrpc.
 	Cert   string `json:"cert,omitempty"`
 	Key    string `json:"key,omitempty"`
 	CACert string `json:"cacert,omitempty"`
 }
 
-// WriteCloudConfig tells the autoscaler how to reach the provider at address.
+// WriteCloudConfig writes the file that points the autoscaler to the provider at address.
 func (s *Store) WriteCloudConfig(address string) error {
 	// A cloud may take longer over a write than the default of 5 s. Reads never wait.
 	config := cloudConfig{Address: address, Timeout: "30s"}
@@ -36,11 +37,11 @@ func (s *Store) WriteCloudConfig(address string) error {
 	if err != nil {
 		return err
 	}
-	return writeWhole(s.path(CloudConfig), data, 0o644)
+	return writeAtomically(s.path(CloudConfig), data, 0o644)
 }
 
-// RemoveCloudConfig withdraws the file, whose presence says that the provider
-// is ready. One beside supplied certificates may be theirs too, and stays.
+// RemoveCloudConfig removes the file, whose presence means that the provider
+// is ready. Beside supplied certificates it may be supplied too, so it stays.
 func (s *Store) RemoveCloudConfig() error {
 	if s.Supplied() || !s.has(CloudConfig) {
 		return nil

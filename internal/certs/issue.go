@@ -42,14 +42,14 @@ func (s *Store) createRoot() error {
 	})
 }
 
-// renew issues whichever certificate is missing, damaged, due or for other hosts.
+// renew issues whichever certificate is missing, damaged, about to expire or for other hosts.
 func (s *Store) renew() error {
 	root, err := tls.LoadX509KeyPair(s.path(RootCert), s.path(rootKey))
 	if err == nil && time.Now().After(root.Leaf.NotAfter) {
 		err = errors.New("expired")
 	}
 	if err != nil {
-		return fmt.Errorf("%s and %s: %w; to start afresh, empty the directory and restart the autoscaler too", RootCert, rootKey, err)
+		return fmt.Errorf("%s and %s: %w; to make new certificates, empty the directory and restart the autoscaler too", RootCert, rootKey, err)
 	}
 	roots := x509.NewCertPool()
 	roots.AddCert(root.Leaf)
@@ -115,14 +115,14 @@ func (s *Store) issue(certFile, keyFile string, keyMode fs.FileMode, issuer *tls
 	if err != nil {
 		return err
 	}
-	if err := writeWhole(s.path(keyFile), keyPEM, keyMode); err != nil {
+	if err := writeAtomically(s.path(keyFile), keyPEM, keyMode); err != nil {
 		return err
 	}
-	return writeWhole(s.path(certFile), certPEM, 0o644)
+	return writeAtomically(s.path(certFile), certPEM, 0o644)
 }
 
-// writeWhole replaces a file in one step, so that no reader sees part of it.
-func writeWhole(path string, data []byte, mode fs.FileMode) error {
+// writeAtomically replaces a file in one step, so that no reader sees part of it.
+func writeAtomically(path string, data []byte, mode fs.FileMode) error {
 	f, err := os.CreateTemp(filepath.Dir(path), ".new-*")
 	if err != nil {
 		return err

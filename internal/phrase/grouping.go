@@ -2,8 +2,8 @@ package phrase
 
 import "iter"
 
-// A Grouping collects names under keys, so that a thing is said once however
-// many objects it touches. The zero value is empty and ready.
+// A Grouping collects names under keys, so that a message is printed once however
+// many objects it applies to. The zero value is empty and ready.
 type Grouping[K comparable] struct {
 	keys  []K
 	names map[K][]string

@@ -1,4 +1,5 @@
-// Package phrase words counts, lists and amounts for people.
+// Package phrase formats counts, lists and amounts for messages, and makes
+// untrusted text safe to print.
 package phrase
 
 import (
@@ -11,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 )
 
-// MostNamed is how many items a list names before it counts the rest.
-const MostNamed = 5
+// MaxNamed is how many items a list names before it counts the rest.
+const MaxNamed = 5
 
 // Count is "1 pod" or "2 pods".
 func Count[N int | int32](n N, noun string) string {
@@ -22,7 +23,7 @@ func Count[N int | int32](n N, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-// List is "a, b and c", and ends in "and 7 more" rather than go on and on.
+// List is "a, b and c", and ends in "and 7 more" after MaxNamed items.
 func List(items []string) string { return Some(items, len(items)) }
 
 // Named is "pool a" or "pools a and b".
@@ -35,7 +36,7 @@ func Named(noun string, names []string) string {
 
 // Some is List for the first few of a larger total.
 func Some(items []string, total int) string {
-	items = items[:min(len(items), MostNamed)]
+	items = items[:min(len(items), MaxNamed)]
 	if total > len(items) {
 		return fmt.Sprintf("%s and %d more", strings.Join(items, ", "), total-len(items))
 	}

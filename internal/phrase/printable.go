@@ -8,8 +8,8 @@ import (
 	"unicode/utf16"
 )
 
-// LongestText is the most bytes of one message that are shown or stored.
-const LongestText = 4096
+// MaxTextBytes limits how many bytes of one message are shown or stored.
+const MaxTextBytes = 4096
 
 // Escape writes as \uXXXX each character that could control a terminal or
 // reorder a line. That form is JSON's too, so escaped JSON keeps its meaning.
@@ -41,14 +41,14 @@ func Shorten(text string, limit int) string {
 }
 
 // Safe is text from a cloud, a cluster or a caller, escaped and of bounded length.
-func Safe(text string) string { return Shorten(Escape(text), LongestText) }
+func Safe(text string) string { return Shorten(Escape(text), MaxTextBytes) }
 
 var oneLine = strings.NewReplacer("\n", " ", "\t", " ")
 
 // Printable is Safe on one line.
 func Printable(text string) string { return oneLine.Replace(Safe(text)) }
 
-// EscapingWriter applies Escape to each write, which must hold whole characters.
+// EscapingWriter applies Escape to each write, which must end on a character boundary.
 type EscapingWriter struct{ To io.Writer }
 
 func (w EscapingWriter) Write(text []byte) (int, error) {

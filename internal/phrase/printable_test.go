@@ -24,7 +24,7 @@ func TestPrintable(t *testing.T) {
 func TestLongTextKeepsItsEnds(t *testing.T) {
 	for _, filler := range []string{"x", "日", "\x1b"} {
 		got := Safe("pool " + strings.Repeat(filler, 1<<16) + ": not found")
-		if len(got) > LongestText || !utf8.ValidString(got) || !strings.HasPrefix(got, "pool ") || !strings.HasSuffix(got, ": not found") {
+		if len(got) > MaxTextBytes || !utf8.ValidString(got) || !strings.HasPrefix(got, "pool ") || !strings.HasSuffix(got, ": not found") {
 			t.Errorf("%q: got %d bytes: %.20q", filler, len(got), got)
 		}
 	}

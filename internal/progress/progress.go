@@ -1,4 +1,4 @@
-// Package progress times the signs of life of a slow step.
+// Package progress reports that a slow step is still running.
 package progress
 
 import (
@@ -7,28 +7,28 @@ import (
 )
 
 const (
-	first = 2 * time.Second
-	every = 5 * time.Second
+	firstDelay = 2 * time.Second
+	interval   = 5 * time.Second
 )
 
-// Show calls say from time to time, until it is told that the step is done. It
-// never does for a quick step.
-func Show(say func(elapsed time.Duration)) (done func()) {
+// Show calls report periodically until done is called. A quick step is not
+// reported at all.
+func Show(report func(elapsed time.Duration)) (done func()) {
 	stop := make(chan struct{})
-	var saying sync.WaitGroup
-	saying.Go(func() {
+	var reporting sync.WaitGroup
+	reporting.Go(func() {
 		began := time.Now()
-		for wait := first; ; wait = every {
+		for delay := firstDelay; ; delay = interval {
 			select {
 			case <-stop:
 				return
-			case <-time.After(wait):
-				say(time.Since(began).Round(time.Second))
+			case <-time.After(delay):
+				report(time.Since(began).Round(time.Second))
 			}
 		}
 	})
 	return func() {
 		close(stop)
-		saying.Wait()
+		reporting.Wait()
 	}
 }

@@ -55,7 +55,7 @@ type Schema struct {
 	// Migrations has a step for every format below Format, keyed by the format
 	// that the step reads.
 	Migrations map[int]Migration
-	// Derived is set if the value is computed afresh for each Save. Nothing is
+	// Derived is set if the value is computed from scratch for each Save. Nothing is
 	// then lost by replacing a format that cannot be read, as after a rollback.
 	Derived bool
 }

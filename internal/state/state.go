@@ -1,6 +1,5 @@
 // Package state stores what must survive a restart, and what nodeweir's commands
-// read, in ConfigMaps.
-// nodeweir creates them itself, so no GitOps tool reverts them.
+// read, in ConfigMaps. nodeweir creates them itself, so no GitOps tool reverts them.
 package state
 
 import (

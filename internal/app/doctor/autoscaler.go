@@ -13,25 +13,24 @@ import (
 )
 
 const (
-	// firstHeedingVeto is the first minor release to take an empty answer for a veto.
-	firstHeedingVeto = 32
-	// longestTemplateCache is how long an old node's copy may hide nodeweir's template.
-	longestTemplateCache = time.Hour
+	// firstHonoringVeto is the autoscaler's first minor release that treats an
+	// expander's empty answer as a veto.
+	firstHonoringVeto = 32
+	// maxTemplateCache is the longest time for which the autoscaler should use its
+	// copy of a deleted node in place of nodeweir's template.
+	maxTemplateCache = time.Hour
 )
 
-// builtInBalancingExceptions are the labels that the autoscaler overlooks when
-// it compares groups, but only with its own AWS or GCE provider.
+// builtInBalancingExceptions are the labels that the autoscaler ignores when
+// it compares groups, but only with its own AWS or GCE provider. See
+// CreateAwsNodeInfoComparator and CreateGceNodeInfoComparator in its processors/nodegroupset.
 var builtInBalancingExceptions = []string{
 	"alpha.eksctl.io/instance-id", "alpha.eksctl.io/nodegroup-name", "eks.amazonaws.com/nodegroup", "k8s.amazonaws.com/eniConfig",
 	"lifecycle", "topology.ebs.csi.aws.com/zone", "topology.gke.io/zone", "topology.k8s.aws/zone-id",
 }
 
-func autoscalerVersion(s *survey) ([]Finding, error) {
-	ca, err := s.autoscaler()
-	if err != nil {
-		return nil, err
-	}
-	release, err := ca.release()
+func autoscalerVersion(s *snapshot) ([]Finding, error) {
+	ca, release, err := s.autoscalerRelease()
 	if err != nil {
 		return nil, err
 	}
@@ -41,15 +40,15 @@ func autoscalerVersion(s *survey) ([]Finding, error) {
 	}
 	var findings []Finding
 	if release.Minor() < firstWithAllOptions && ca.provider() == externalProvider {
-		findings = s.lostOptions(ca)
+		findings = s.unsupportedOptions(ca)
 	}
-	finding := Finding{Object: ca.workload.String(), Fix: fmt.Sprintf("run Cluster Autoscaler 1.%d", max(server.Minor(), firstHeedingVeto))}
+	finding := Finding{Object: ca.workload.String(), Fix: fmt.Sprintf("run Cluster Autoscaler 1.%d", max(server.Minor(), firstHonoringVeto))}
 	switch {
-	case release.Minor() < firstHeedingVeto:
+	case release.Minor() < firstHonoringVeto:
 		finding.Severity = Wastes
 		finding.Problem = fmt.Sprintf("Cluster Autoscaler %s ignores an expander's veto", release)
-		finding.Effect = "it orders nodes although the guard has ruled every option out"
-	case release.Minor() != server.Minor() && server.Minor() >= firstHeedingVeto:
+		finding.Effect = "it orders nodes although the guard has vetoed every option"
+	case release.Minor() != server.Minor() && server.Minor() >= firstHonoringVeto:
 		finding.Severity = Warning
 		finding.Problem = fmt.Sprintf("Cluster Autoscaler %s runs on Kubernetes %d.%d", release, server.Major(), server.Minor())
 		finding.Effect = "it simulates another release's scheduler, and may misjudge where pods fit"
@@ -59,19 +58,19 @@ func autoscalerVersion(s *survey) ([]Finding, error) {
 	return append(findings, finding), nil
 }
 
-func autoscalerFlags(s *survey) ([]Finding, error) {
+func autoscalerFlags(s *snapshot) ([]Finding, error) {
 	ca, err := s.autoscaler()
 	if err != nil {
 		return nil, err
 	}
-	rules := []func(*survey, *program) *Finding{scaleDownFlag}
-	// Until nodeweir is installed, an autoscaler that knows nothing of it is as it should be.
-	if s.status.Server != nil || ca.closeness() > 0 {
+	rules := []func(*snapshot, *component) *Finding{scaleDownFlag}
+	// Until nodeweir is installed, it is no mistake that the autoscaler does not use it.
+	if s.status.Server != nil || ca.nodeweirScore() > 0 {
 		rules = append(rules, providerFlag, expanderFlags)
 	}
 	if ca.provider() == externalProvider {
 		rules = append(rules, minSizeFlag, longCacheFlag, balancingFlags, selectionFlags)
-	} else if ca.provider() != unknown && ca.closeness() > 0 && !s.providing() {
+	} else if ca.provider() != unknown && ca.nodeweirScore() > 0 && !s.isProvider() {
 		rules = append(rules, shortCacheFlag)
 	}
 	var findings []Finding
@@ -87,7 +86,7 @@ func autoscalerFlags(s *survey) ([]Finding, error) {
 	return findings, err
 }
 
-func providerFlag(s *survey, ca *program) *Finding {
+func providerFlag(s *snapshot, ca *component) *Finding {
 	switch provider := ca.provider(); {
 	case provider == externalProvider && s.status.Server != nil && s.status.Server.ExpanderOnly && ca.hasSidecar:
 		return &Finding{
@@ -101,7 +100,7 @@ func providerFlag(s *survey, ca *program) *Finding {
 			Effect: "it exits at start",
 			Fix:    "set --cloud-config to the cloud-config.yaml in nodeweir's --tls-dir",
 		}
-	case provider != externalProvider && provider != unknown && s.providing():
+	case provider != externalProvider && provider != unknown && s.isProvider():
 		return &Finding{
 			Severity: Wastes, Problem: fmt.Sprintf("it uses its built-in %s provider, although nodeweir serves one", provider),
 			Effect: "no increase is trimmed, and nodeweir's bounds and pool policies do nothing",
@@ -111,7 +110,7 @@ func providerFlag(s *survey, ca *program) *Finding {
 	return nil
 }
 
-func expanderFlags(s *survey, ca *program) *Finding {
+func expanderFlags(s *snapshot, ca *component) *Finding {
 	chain := ca.expanders()
 	position := slices.Index(chain, "grpc")
 	others := slices.DeleteFunc(slices.Clone(chain), func(name string) bool { return name == "grpc" })
@@ -148,14 +147,14 @@ func expanderFlags(s *survey, ca *program) *Finding {
 	return nil
 }
 
-func scaleDownFlag(_ *survey, ca *program) *Finding {
+func scaleDownFlag(_ *snapshot, ca *component) *Finding {
 	if !ca.flags.is("scale-down-enabled", false) {
 		return nil
 	}
 	return &Finding{Severity: Wastes, Problem: "it has --scale-down-enabled=false", Effect: "no node is ever removed", Fix: "remove the flag"}
 }
 
-func minSizeFlag(s *survey, ca *program) *Finding {
+func minSizeFlag(s *snapshot, ca *component) *Finding {
 	const flag = "enforce-node-group-min-size"
 	var pools []string
 	for _, pool := range s.status.Pools {
@@ -172,32 +171,33 @@ func minSizeFlag(s *survey, ca *program) *Finding {
 	}
 }
 
-func longCacheFlag(_ *survey, ca *program) *Finding {
-	life, err := ca.templateCache()
-	if err != nil || life <= longestTemplateCache {
+func longCacheFlag(_ *snapshot, ca *component) *Finding {
+	expiry, err := ca.templateCache()
+	if err != nil || expiry <= maxTemplateCache {
 		return nil
 	}
 	return &Finding{
-		Severity: Warning, Problem: fmt.Sprintf("its --%s is %s", cacheFlag, phrase.Age(life)),
-		Effect: "for that long it takes an empty pool's last node for the next one, whatever nodeweir's template says",
+		Severity: Warning, Problem: fmt.Sprintf("its --%s is %s", cacheFlag, phrase.Age(expiry)),
+		Effect: "for that long it uses an empty pool's last node as the template, in place of nodeweir's",
 		Fix:    "set --" + cacheFlag + "=1m",
 	}
 }
 
-// shortCacheFlag is for a built-in provider, which learns nothing from real nodes.
-func shortCacheFlag(_ *survey, ca *program) *Finding {
-	life, err := ca.templateCache()
-	if err != nil || life > longestTemplateCache {
+// shortCacheFlag checks an autoscaler with a built-in provider. That provider does
+// not learn from real nodes, so it depends on the autoscaler's cache of them.
+func shortCacheFlag(_ *snapshot, ca *component) *Finding {
+	expiry, err := ca.templateCache()
+	if err != nil || expiry > maxTemplateCache {
 		return nil
 	}
 	return &Finding{
-		Severity: Warning, Problem: fmt.Sprintf("its --%s is %s, although nodeweir is not its provider", cacheFlag, phrase.Age(life)),
+		Severity: Warning, Problem: fmt.Sprintf("its --%s is %s, although nodeweir is not its provider", cacheFlag, phrase.Age(expiry)),
 		Effect: "it soon forgets an empty pool's nodes, and no longer grows the pool for a label or a resource that the cloud does not declare",
 		Fix:    "remove the flag until it has --cloud-provider=externalgrpc",
 	}
 }
 
-func balancingFlags(s *survey, ca *program) *Finding {
+func balancingFlags(s *snapshot, ca *component) *Finding {
 	ignored := ca.flags["balancing-ignore-label"]
 	if !ca.flags.is("balance-similar-node-groups", true) || len(ca.flags["balancing-label"]) > 0 || slices.Contains(ignored, unknown) {
 		return nil
@@ -213,13 +213,14 @@ func balancingFlags(s *survey, ca *program) *Finding {
 	}
 	return &Finding{
 		Severity: Warning, Problem: "it balances similar pools, but the pools differ in " + phrase.All(labels),
-		Effect: "unlike the built-in providers, externalgrpc does not overlook this, so those pools are not balanced",
+		Effect: "unlike the built-in providers, externalgrpc does not ignore such labels, so those pools are not balanced",
 		Fix:    "add " + strings.Join(fix, " "),
 	}
 }
 
-// poolsDifferIn looks at a pool as the autoscaler does: at one of its nodes, else at its template.
-func (s *survey) poolsDifferIn(label string) bool {
+// poolsDifferIn compares pools as the autoscaler does. It uses one of a pool's
+// nodes, or the template if the pool has none.
+func (s *snapshot) poolsDifferIn(label string) bool {
 	values := map[string]bool{}
 	for _, pool := range s.status.Pools {
 		if members := s.members[pool.ID]; len(members) > 0 {
@@ -231,7 +232,7 @@ func (s *survey) poolsDifferIn(label string) bool {
 	return len(values) > 1
 }
 
-func selectionFlags(_ *survey, ca *program) *Finding {
+func selectionFlags(_ *snapshot, ca *component) *Finding {
 	if len(ca.flags["nodes"])+len(ca.flags["node-group-auto-discovery"]) == 0 {
 		return nil
 	}

@@ -14,17 +14,17 @@ import (
 	"github.com/nodeweir/nodeweir/internal/status"
 )
 
-// BenchmarkChecks times all but the reading, on clusters with 30 pods and an HPA
+// BenchmarkChecks times everything but the API requests, on clusters with 30 pods and an HPA
 // for each node, all in one namespace. With a shared selector, every HPA matches
 // every pod.
 func BenchmarkChecks(b *testing.B) {
 	for _, selector := range []string{"own", "shared"} {
 		for _, nodes := range []int{500, 5000} {
 			b.Run(fmt.Sprintf("selector=%s/nodes=%d", selector, nodes), func(b *testing.B) {
-				s := crowdedSurvey(nodes, selector == "shared")
+				s := largeSnapshot(nodes, selector == "shared")
 				for b.Loop() {
 					s.indexNodes()
-					s.findPrograms()
+					s.findComponents()
 					s.resolveHPAs(b.Context(), nil)
 					if findings := len(s.report().Findings); findings < nodes {
 						b.Fatalf("%d findings for %d faulty HPAs", findings, nodes)
@@ -35,9 +35,9 @@ func BenchmarkChecks(b *testing.B) {
 	}
 }
 
-func crowdedSurvey(nodes int, sharedSelector bool) *survey {
+func largeSnapshot(nodes int, sharedSelector bool) *snapshot {
 	const podsPerNode, nodesPerPool = 30, 10
-	s := &survey{now: time.Now(), serverVersion: "1.37", status: status.Status{Time: time.Now(), Server: &status.Server{}}}
+	s := &snapshot{now: time.Now(), serverVersion: "1.37", status: status.Status{Time: time.Now(), Server: &status.Server{}}}
 	for i := range nodes {
 		name := fmt.Sprint("n", i)
 		if i%nodesPerPool == 0 {

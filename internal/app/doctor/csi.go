@@ -11,7 +11,8 @@ import (
 )
 
 const (
-	// firstCSIAware is the autoscaler's first minor release to turn on both of these by default.
+	// firstCSIAware is the autoscaler's first minor release that turns on
+	// csiAwareFlag and csiDriverGate by default.
 	firstCSIAware = 37
 	csiAwareFlag  = "enable-csi-node-aware-scheduling"
 	csiDriverGate = "VolumeLimitScaling"
@@ -20,12 +21,8 @@ const (
 	csiNodeLag = time.Minute
 )
 
-func csiAwareness(s *survey) ([]Finding, error) {
-	ca, err := s.autoscaler()
-	if err != nil {
-		return nil, err
-	}
-	release, err := ca.release()
+func csiAwareness(s *snapshot) ([]Finding, error) {
+	ca, release, err := s.autoscalerRelease()
 	if err != nil {
 		return nil, err
 	}
@@ -42,8 +39,9 @@ func csiAwareness(s *survey) ([]Finding, error) {
 	return append(withoutCSINode, requiredDrivers...), cmp.Or(nodesErr, driversErr)
 }
 
-// nodesWithoutCSINode finds what fails the autoscaler's PredicateSnapshot.SetClusterState.
-func (s *survey) nodesWithoutCSINode(ca *program) ([]Finding, error) {
+// nodesWithoutCSINode finds the nodes that make every loop of the autoscaler fail, in
+// PredicateSnapshot.SetClusterState (simulator/clustersnapshot/predicate).
+func (s *snapshot) nodesWithoutCSINode(ca *component) ([]Finding, error) {
 	if err := cmp.Or(s.nodes.err, s.csiNodes.err); err != nil {
 		return nil, err
 	}
@@ -67,7 +65,7 @@ func (s *survey) nodesWithoutCSINode(ca *program) ([]Finding, error) {
 
 // requiredCSIDrivers finds the drivers for which the scheduler's NodeVolumeLimits
 // filter rejects a node without a CSINode. externalgrpc cannot send one with a template.
-func (s *survey) requiredCSIDrivers(ca *program) ([]Finding, error) {
+func (s *snapshot) requiredCSIDrivers(ca *component) ([]Finding, error) {
 	var names []string
 	for _, driver := range s.csiDrivers.items {
 		if ptr.Deref(driver.Spec.PreventPodSchedulingIfMissing, false) {
@@ -79,7 +77,7 @@ func (s *survey) requiredCSIDrivers(ca *program) ([]Finding, error) {
 	}
 	return []Finding{{
 		Severity: Blocks, Object: ca.workload.String(),
-		Problem: "it heeds preventPodSchedulingIfMissing on " + phrase.Named("CSIDriver", names) + ", and externalgrpc cannot say that a new node will have a driver",
+		Problem: "it honors preventPodSchedulingIfMissing on " + phrase.Named("CSIDriver", names) + ", and externalgrpc cannot say that a new node will have a driver",
 		Effect:  "an empty pool never grows for a pod with such a volume; with --" + csiAwareFlag + "=false, no pool does",
 		Fix:     "add --feature-gates=" + csiDriverGate + "=false",
 	}}, nil

@@ -1,8 +1,8 @@
 // Package doctor finds what will block scaling or waste nodes in a cluster, and
-// says how to mend it. It changes nothing.
+// says how to fix it. It changes nothing.
 //
-// It reads the cluster once, into a survey. Each check is a function of that
-// survey, so one that lacks its input is skipped while the others run.
+// It reads the cluster once, into a snapshot. Each check is a function of that
+// snapshot, so one that lacks its input is skipped while the others run.
 package doctor
 
 import (
@@ -26,16 +26,15 @@ type Config struct {
 	Now       time.Time
 }
 
-// A check returns what it found, and why it could not look everywhere.
+// A check returns its findings, and an error if it lacked some of its input.
 type check struct {
 	name string
-	run  func(*survey) ([]Finding, error)
+	run  func(*snapshot) ([]Finding, error)
 }
 
-// checks are in the order of causes before their symptoms, which is also the
-// order of equally bad findings.
+// checks lists causes before their effects. Findings of equal severity keep this order.
 var checks = []check{
-	{"kubernetes-rights", kubernetesRights},
+	{"kubernetes-rights", kubernetesPermissions},
 	{cloudRightsCheck, conditionCheck(cloudRightsCheck)},
 	{"second-autoscaler", secondAutoscaler},
 	{"autoscaler-flags", autoscalerFlags},
@@ -60,20 +59,20 @@ var checks = []check{
 }
 
 // Examine runs every check. It fails only if the cluster cannot be reached, or
-// shows nothing that a check could run on.
+// if no check has the input that it needs.
 func Examine(ctx context.Context, config Config) (Report, error) {
-	s, err := takeSurvey(ctx, config)
+	s, err := takeSnapshot(ctx, config)
 	if err != nil {
 		return Report{}, err
 	}
 	report := s.report()
 	if len(report.Findings) == 0 && len(report.Skipped) == len(checks) {
-		return Report{}, fmt.Errorf("no check could run: %s", report.Skipped[0].Reason)
+		return Report{}, fmt.Errorf("no check could run; check your permissions in the cluster: %s", report.Skipped[0].Reason)
 	}
 	return report, nil
 }
 
-func (s *survey) report() Report {
+func (s *snapshot) report() Report {
 	report := Report{Findings: []Finding{}, Skipped: []Skipped{}}
 	for _, c := range checks {
 		findings, err := c.run(s)

@@ -13,11 +13,12 @@ import (
 // unknown stands for a value that comes from a Secret, a ConfigMap or a shell.
 const unknown = "$"
 
-// flags holds the values given to each of a program's flags. pflag cannot read
-// them, because it must be told of every flag of every release beforehand.
+// flags holds the values given to each of a component's flags. pflag cannot parse
+// them, because it would need the definition of every flag of every release.
 type flags map[string][]string
 
-// commandLine also splits the script of a container that starts through a shell.
+// commandLine returns a container's command and arguments as words. It also splits
+// the script of a container that starts through a shell.
 func commandLine(container *corev1.Container) []string {
 	literal := map[string]string{}
 	for _, variable := range container.Env {
@@ -36,8 +37,8 @@ func parseFlags(words []string) flags {
 		if !strings.HasPrefix(word, "-") {
 			continue
 		}
-		name, value, joined := strings.Cut(strings.TrimLeft(word, "-"), "=")
-		if !joined {
+		name, value, registered := strings.Cut(strings.TrimLeft(word, "-"), "=")
+		if !registered {
 			if value = "true"; i+1 < len(words) && !strings.HasPrefix(words[i+1], "-") {
 				value = words[i+1]
 			}
@@ -59,27 +60,28 @@ func (f flags) text(name, fallback string) string {
 	return fallback
 }
 
-// is reports whether a switch was plainly set to the wanted value.
+// is reports whether a boolean flag was explicitly set to the wanted value.
 func (f flags) is(name string, wanted bool) bool {
 	value, err := strconv.ParseBool(f.text(name, ""))
 	return err == nil && value == wanted
 }
 
-// enabled reports whether a switch is on. One whose value is unknown is not judged, and so off.
+// enabled reports whether a boolean flag is on. An unknown value counts as off,
+// so that it causes no finding.
 func (f flags) enabled(name string, byDefault bool) bool {
 	return f.is(name, true) || byDefault && len(f[name]) == 0
 }
 
-// These read an autoscaler's flags, with its own defaults.
+// The methods below read an autoscaler's flags, with its own defaults.
 
-func (p *program) provider() string { return p.flags.text("cloud-provider", "gce") }
+func (p *component) provider() string { return p.flags.text("cloud-provider", "gce") }
 
-func (p *program) expanders() []string {
+func (p *component) expanders() []string {
 	return strings.Split(p.flags.text("expander", "least-waste"), ",")
 }
 
 // featureGates holds each gate as if it were a flag.
-func (p *program) featureGates() flags {
+func (p *component) featureGates() flags {
 	gates := flags{}
 	for gate := range strings.SplitSeq(strings.Join(p.flags["feature-gates"], ","), ",") {
 		name, value, _ := strings.Cut(gate, "=")
@@ -90,14 +92,14 @@ func (p *program) featureGates() flags {
 
 const cacheFlag = "node-info-cache-expire-time"
 
-func (p *program) templateCache() (time.Duration, error) {
+func (p *component) templateCache() (time.Duration, error) {
 	return time.ParseDuration(p.flags.text(cacheFlag, "87600h"))
 }
 
-func (p *program) statusMap() ref {
+func (p *component) statusMap() ref {
 	return ref{"ConfigMap", p.flags.text("namespace", "kube-system"), p.flags.text("status-config-map-name", "cluster-autoscaler-status")}
 }
 
-func (p *program) lease() (lease ref, elects bool) {
+func (p *component) lease() (lease ref, elects bool) {
 	return ref{"Lease", p.statusMap().namespace, p.flags.text("leader-elect-resource-name", "cluster-autoscaler")}, !p.flags.is("leader-elect", false)
 }

@@ -30,10 +30,10 @@ type hpa struct {
 	err    error
 	target target
 	// selected are the pods that the target's selector matches, and own those
-	// of them that are the target's and have not ended.
+	// of them that are the target's and have not terminated.
 	selected *selection
 	own      []*pod
-	readings []reading
+	metrics  []metric
 }
 
 // A target is what an HPA scales.
@@ -44,23 +44,24 @@ type target struct {
 	selector labels.Selector
 }
 
-// eachHPA makes a check of a test that returns nil for a sound HPA.
-func eachHPA(test func(*hpa) *Finding) func(*survey) ([]Finding, error) {
-	return func(s *survey) ([]Finding, error) {
+// eachHPA returns a check that applies test to every HPA. The test returns nil
+// for an HPA with no problem.
+func eachHPA(test func(*hpa) *Finding) func(*snapshot) ([]Finding, error) {
+	return func(s *snapshot) ([]Finding, error) {
 		if len(s.hpas.items) > 0 && s.pods.err != nil {
 			return nil, s.pods.err
 		}
 		var findings []Finding
 		err := s.hpas.err
 		for _, h := range s.hpas.items {
-			// A target of zero replicas has turned its HPA off, and holds nothing.
+			// A target of zero replicas turns its HPA off.
 			if err = cmp.Or(err, h.err); h.target.replicas == 0 {
 				continue
 			}
 			if finding := test(h); finding != nil {
 				finding.Object = ref{"HorizontalPodAutoscaler", h.Namespace, h.Name}.String()
 				if finding.Holds == nil {
-					finding.Holds = h.holding(h.target.replicas - h.justified())
+					finding.Holds = h.excess(h.target.replicas - h.justified())
 				}
 				findings = append(findings, *finding)
 			}
@@ -69,10 +70,10 @@ func eachHPA(test func(*hpa) *Finding) func(*survey) ([]Finding, error) {
 	}
 }
 
-func (s *survey) resolveHPAs(ctx context.Context, client kubernetes.Interface) {
+func (s *snapshot) resolveHPAs(ctx context.Context, client kubernetes.Interface) {
 	listed := s.listedTargets()
 	listErrs := map[string]error{"Deployment": s.deployments.err, "StatefulSet": s.statefulSets.err}
-	resources := map[string]listing[metav1.APIResource]{}
+	resources := map[string]listResult[metav1.APIResource]{}
 	var fetching errgroup.Group
 	fetching.SetLimit(concurrentRequests)
 	for _, h := range s.hpas.items {
@@ -96,18 +97,18 @@ func (s *survey) resolveHPAs(ctx context.Context, client kubernetes.Interface) {
 			return nil
 		})
 	}
-	_ = fetching.Wait() // Each keeps its own error.
+	_ = fetching.Wait() // Each error is stored with its HPA.
 
 	index := newPodIndex(s.pods.items)
 	for _, h := range s.hpas.items {
 		if h.target.replicas > 0 {
 			h.selected = index.selection(h.Namespace, h.target.selector)
-			h.own, h.readings = h.selected.of(h.target.ref), readingsOf(h.HorizontalPodAutoscaler)
+			h.own, h.metrics = h.selected.of(h.target.ref), metricsOf(h.HorizontalPodAutoscaler)
 		}
 	}
 }
 
-func (s *survey) listedTargets() map[ref]target {
+func (s *snapshot) listedTargets() map[ref]target {
 	targets := map[ref]target{}
 	add := func(kind string, meta metav1.ObjectMeta, replicas *int32, selector *metav1.LabelSelector) {
 		// The API server has validated the selector.
@@ -125,18 +126,18 @@ func (s *survey) listedTargets() map[ref]target {
 	return targets
 }
 
-func resourcesOf(ctx context.Context, client kubernetes.Interface, apiVersion string) listing[metav1.APIResource] {
+func resourcesOf(ctx context.Context, client kubernetes.Interface, apiVersion string) listResult[metav1.APIResource] {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	served, err := client.Discovery().ServerResourcesForGroupVersionWithContext(ctx, cmp.Or(apiVersion, "v1"))
 	if err != nil {
-		return listing[metav1.APIResource]{err: err}
+		return listResult[metav1.APIResource]{err: err}
 	}
-	return listing[metav1.APIResource]{items: served.APIResources}
+	return listResult[metav1.APIResource]{items: served.APIResources}
 }
 
 // fetchTarget reads a target of any kind as the HPA controller does, through its scale.
-func fetchTarget(ctx context.Context, client kubernetes.Interface, name ref, apiVersion string, served listing[metav1.APIResource]) (target, error) {
+func fetchTarget(ctx context.Context, client kubernetes.Interface, name ref, apiVersion string, served listResult[metav1.APIResource]) (target, error) {
 	i := slices.IndexFunc(served.items, func(r metav1.APIResource) bool { return r.Kind == name.kind && !strings.Contains(r.Name, "/") })
 	if i < 0 {
 		return target{}, served.err
@@ -167,11 +168,11 @@ func fetchTarget(ctx context.Context, client kubernetes.Interface, name ref, api
 
 func (h *hpa) minReplicas() int32 { return ptr.Deref(h.Spec.MinReplicas, 1) }
 
-// justified is the replicas that the metrics call for, counting only the
-// target's own working pods. With no metric to go by, it is the minimum.
+// justified returns how many replicas the metrics call for, counting only the
+// target's own running pods. With no measured metric, it returns the minimum.
 func (h *hpa) justified() int32 {
 	replicas := h.minReplicas()
-	for _, r := range h.readings {
+	for _, r := range h.metrics {
 		if r.known {
 			replicas = max(replicas, r.proposal(h.measured(r)))
 		}
@@ -179,8 +180,8 @@ func (h *hpa) justified() int32 {
 	return replicas
 }
 
-// measured is how many of the target's pods a reading is spread over.
-func (h *hpa) measured(r reading) int32 {
+// measured returns how many of the target's pods a metric is averaged over.
+func (h *hpa) measured(r metric) int32 {
 	if r.over == allReplicas {
 		return h.target.replicas
 	}
@@ -193,18 +194,18 @@ func (h *hpa) measured(r reading) int32 {
 	return pods
 }
 
-// holding prices replicas at the average of the target's pods.
-func (h *hpa) holding(replicas int32) *Holding {
-	holding := &Holding{Replicas: max(replicas, 0)}
+// excess describes a number of replicas, each with the average requests of the target's pods.
+func (h *hpa) excess(replicas int32) *ExcessReplicas {
+	excess := &ExcessReplicas{Replicas: max(replicas, 0)}
 	if len(h.own) == 0 {
-		return holding
+		return excess
 	}
 	for _, p := range h.own {
 		requests := resourcehelper.PodRequests(p.Pod, resourcehelper.PodResourcesOptions{})
-		holding.MilliCPU += requests.Cpu().MilliValue()
-		holding.MemoryBytes += requests.Memory().Value()
+		excess.MilliCPU += requests.Cpu().MilliValue()
+		excess.MemoryBytes += requests.Memory().Value()
 	}
-	share := float64(holding.Replicas) / float64(len(h.own))
-	holding.MilliCPU, holding.MemoryBytes = int64(math.Round(float64(holding.MilliCPU)*share)), int64(math.Round(float64(holding.MemoryBytes)*share))
-	return holding
+	share := float64(excess.Replicas) / float64(len(h.own))
+	excess.MilliCPU, excess.MemoryBytes = int64(math.Round(float64(excess.MilliCPU)*share)), int64(math.Round(float64(excess.MemoryBytes)*share))
+	return excess
 }

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// defaultTolerance is kube-controller-manager's. No API tells if it was changed.
+	// defaultTolerance is kube-controller-manager's. No API shows whether it was changed.
 	defaultTolerance = 0.1
 	// startTime is how long a pod may be unready as part of a rollout or a scale-up.
 	startTime = 5 * time.Minute
@@ -24,11 +24,11 @@ const (
 )
 
 func missingRequests(h *hpa) *Finding {
-	for _, r := range h.readings {
-		if r.need == nil {
+	for _, r := range h.metrics {
+		if r.request == nil {
 			continue
 		}
-		if lack := h.selected.lacking(*r.need); lack != "" {
+		if lack := h.selected.describeMissing(*r.request); lack != "" {
 			return &Finding{
 				Severity: Wastes, Problem: fmt.Sprintf("its target for %s is a share of the pods' requests, but %s", r.name, lack),
 				Effect: fmt.Sprintf("one such pod fails the metric, and the HPA never shrinks from %s while one fails", phrase.Count(h.target.replicas, "replica")),
@@ -47,12 +47,12 @@ func overlap(h *hpa) *Finding {
 	effect := "it counts them as its target's, and multiplies its ratio by too many pods: it can grow while under its target"
 	if failure := h.failure(); failure != nil && failure.Reason == ambiguousSelector {
 		effect = "another HPA selects the same pods, so both have stopped scaling"
-	} else if !slices.ContainsFunc(h.readings, func(r reading) bool { return r.over != allReplicas }) {
+	} else if !slices.ContainsFunc(h.metrics, func(r metric) bool { return r.over != allReplicas }) {
 		return nil
 	}
 	var workloads, pods []string
 	for _, workload := range h.selected.workloads {
-		if len(workloads) == phrase.MostNamed {
+		if len(workloads) == phrase.MaxNamed {
 			break
 		}
 		if !h.selected.belongs(workload, h.target.ref) {
@@ -64,13 +64,13 @@ func overlap(h *hpa) *Finding {
 		Problem: fmt.Sprintf("the selector %s of %s also matches %s of %s: %s",
 			h.target.selector, h.target.ref, phrase.Count(count, "pod"), phrase.All(workloads), phrase.Some(pods, count)),
 		Effect: effect,
-		Fix:    "change the other pods' labels, or create the target anew with a label of its own in its selector",
+		Fix:    "change the other pods' labels, or recreate the target with a label of its own in its selector",
 	}
 }
 
 func finishedPods(h *hpa) *Finding {
 	finished := h.selected.succeeded
-	if len(finished) == 0 || !slices.ContainsFunc(h.readings, func(r reading) bool { return r.fromPods }) {
+	if len(finished) == 0 || !slices.ContainsFunc(h.metrics, func(r metric) bool { return r.fromPods }) {
 		return nil
 	}
 	return &Finding{
@@ -85,7 +85,7 @@ func finishedPods(h *hpa) *Finding {
 
 func firstNames(pods []*pod) []string {
 	var names []string
-	for _, p := range pods[:min(len(pods), phrase.MostNamed)] {
+	for _, p := range pods[:min(len(pods), phrase.MaxNamed)] {
 		names = append(names, p.Name)
 	}
 	return names
@@ -105,7 +105,8 @@ func contestedReplicas(h *hpa) *Finding {
 	}
 }
 
-// unjustifiedReplicas waits out a rollout, unless it has left most of the replicas idle.
+// unjustifiedReplicas finds an HPA that keeps more replicas than its ready pods
+// need. It ignores a recent rollout, unless most of the replicas are unready.
 func unjustifiedReplicas(h *hpa) *Finding {
 	justified := h.justified()
 	if justified >= h.target.replicas || !h.fullyMeasured() {
@@ -116,8 +117,8 @@ func unjustifiedReplicas(h *hpa) *Finding {
 	if !lasting && 2*len(unready) <= len(h.own) {
 		return nil
 	}
-	states := make([]string, len(h.readings))
-	for i, r := range h.readings {
+	states := make([]string, len(h.metrics))
+	for i, r := range h.metrics {
 		states[i] = r.String()
 	}
 	return &Finding{
@@ -130,7 +131,7 @@ func unjustifiedReplicas(h *hpa) *Finding {
 	}
 }
 
-// inactive passes on a failure that the controller reports and no other check explains.
+// inactive reports a failure of the HPA controller that no other check explains.
 func inactive(h *hpa) *Finding {
 	failure := h.failure()
 	if failure == nil || h.target.replicas <= h.minReplicas() || missingRequests(h) != nil || failure.Reason == ambiguousSelector && overlap(h) != nil {
@@ -139,7 +140,7 @@ func inactive(h *hpa) *Finding {
 	return &Finding{
 		Severity: Wastes, Problem: fmt.Sprintf("it reports %s: %s", failure.Reason, failure.Message),
 		Effect: fmt.Sprintf("it stays at %s, whatever the load", phrase.Count(h.target.replicas, "replica")),
-		Fix:    fmt.Sprintf("mend the cause given; see also: kubectl -n %s describe hpa %s", h.Namespace, h.Name),
+		Fix:    fmt.Sprintf("correct what the HPA reports; for details run: kubectl -n %s describe hpa %s", h.Namespace, h.Name),
 	}
 }
 
@@ -153,7 +154,7 @@ func roundingBand(h *hpa) *Finding {
 		return nil
 	}
 	var states, conditions, fixes []string
-	for _, r := range h.readings {
+	for _, r := range h.metrics {
 		if r.ratio() >= 1-tolerance || h.measured(r) != replicas {
 			return nil
 		}
@@ -171,8 +172,8 @@ func roundingBand(h *hpa) *Finding {
 	return &Finding{
 		Severity: Warning, Problem: fmt.Sprintf("%s, which rounds up to the %d replicas that it has", strings.Join(states, "; "), replicas),
 		Effect: "it cannot shrink until " + strings.Join(conditions, "; and "),
-		Fix:    strings.Join(fixes, " and ") + ", if the pods can bear that; or use more and smaller replicas",
-		Holds:  h.holding(1),
+		Fix:    strings.Join(fixes, " and ") + ", if the pods can run at that load; or use more and smaller replicas",
+		Holds:  h.excess(1),
 	}
 }
 
@@ -187,7 +188,7 @@ func (h *hpa) failure() *autoscalingv2.HorizontalPodAutoscalerCondition {
 }
 
 func (h *hpa) fullyMeasured() bool {
-	return len(h.readings) > 0 && h.failure() == nil && !slices.ContainsFunc(h.readings, func(r reading) bool { return !r.known })
+	return len(h.metrics) > 0 && h.failure() == nil && !slices.ContainsFunc(h.metrics, func(r metric) bool { return !r.known })
 }
 
 func (h *hpa) scaleDownRules() autoscalingv2.HPAScalingRules {

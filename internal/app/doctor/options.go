@@ -8,12 +8,13 @@ import (
 )
 
 // firstWithAllOptions is the first minor release whose externalgrpc client has
-// zeroOrMaxNodeScaling and ignoreDaemonSetsUtilization. Earlier ones take both
-// as false for every pool that has any option, whatever their flags say.
+// zeroOrMaxNodeScaling and ignoreDaemonSetsUtilization. Earlier ones treat both
+// as false for every pool that has any option, whatever their flags say. See
+// NodeGroup.GetOptions in the autoscaler's cloudprovider/externalgrpc.
 const firstWithAllOptions = 33
 
-// lostOptions is for an autoscaler before firstWithAllOptions.
-func (s *survey) lostOptions(ca *program) []Finding {
+// unsupportedOptions finds the options that do not reach an autoscaler before firstWithAllOptions.
+func (s *snapshot) unsupportedOptions(ca *component) []Finding {
 	ignoresDaemonSets := ca.flags.is("ignore-daemonsets-utilization", true)
 	var zeroOrMax, daemonSets []string
 	for _, pool := range s.status.Pools {
@@ -26,7 +27,7 @@ func (s *survey) lostOptions(ca *program) []Finding {
 	}
 
 	var findings []Finding
-	report := func(option string, pools []string, l loss, otherwise string) {
+	report := func(option string, pools []string, l impact, otherwise string) {
 		if len(pools) > 0 {
 			findings = append(findings, Finding{
 				Severity: l.severity, Object: ca.workload.String(), Effect: l.effect,
@@ -35,8 +36,8 @@ func (s *survey) lostOptions(ca *program) []Finding {
 			})
 		}
 	}
-	report(status.ZeroOrMaxNodeScaling, zeroOrMax, loss{Warning, "such a pool grows and shrinks node by node"}, "remove the option")
-	report(status.IgnoreDaemonSetsUtilization, daemonSets, loss{Wastes, "DaemonSet pods count as use, and may keep an idle node"},
+	report(status.ZeroOrMaxNodeScaling, zeroOrMax, impact{Warning, "such a pool grows and shrinks node by node"}, "remove the option")
+	report(status.IgnoreDaemonSetsUtilization, daemonSets, impact{Wastes, "DaemonSet pods count as use, and may keep an idle node"},
 		"raise the pool's scaleDownUtilizationThreshold; or set --ignore-daemonsets-utilization, and give the pool no option of its own")
 	return findings
 }

@@ -16,20 +16,20 @@ type ref struct{ kind, namespace, name string }
 
 func (r ref) String() string { return r.kind + " " + r.namespace + "/" + r.name }
 
-// A pod is one as cluster.StripPod leaves it, with what was noted before that.
+// A pod is a stripped Pod, with the facts that stripping it would lose.
 type pod struct {
 	*corev1.Pod
 	ready bool
-	// workload is what made the pod, or else the pod itself.
+	// workload is the pod's controller, or else the pod itself.
 	workload ref
-	// programs are the autoscalers and nodeweirs among its containers.
-	programs []*program
+	// components are the autoscalers and nodeweirs among its containers.
+	components []*component
 }
 
 func newPod(full *corev1.Pod) *pod {
 	p := &pod{Pod: full, ready: full.Status.Phase == corev1.PodRunning && podutil.IsPodReady(full), workload: workloadOf(full)}
 	if !p.finished() && p.DeletionTimestamp == nil {
-		p.programs = programsIn(p.workload, full)
+		p.components = componentsIn(p.workload, full)
 	}
 	cluster.StripPod(full)
 	return p
@@ -37,8 +37,8 @@ func newPod(full *corev1.Pod) *pod {
 
 func (p *pod) finished() bool { return podutil.IsPodPhaseTerminal(p.Status.Phase) }
 
-// workloadOf looks through a Deployment's ReplicaSet by its name, which spares
-// listing what is often a cluster's most numerous kind.
+// workloadOf derives a pod's Deployment from the name of its ReplicaSet. That
+// avoids listing ReplicaSets, which are often a cluster's most numerous kind.
 func workloadOf(pod *corev1.Pod) ref {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	if owner == nil || cluster.IsMirrorPod(pod) {

@@ -29,7 +29,7 @@ const (
 
 var severities = []Severity{Blocks, Wastes, Warning}
 
-// Report is the outcome of an examination.
+// Report is the result of all checks.
 type Report struct {
 	// Findings are worst first.
 	Findings []Finding `json:"findings"`
@@ -47,12 +47,12 @@ type Finding struct {
 	Effect  string           `json:"effect"`
 	Fix     string           `json:"fix"`
 	// Holds is set on each finding about an HPA.
-	Holds *Holding `json:"holds,omitempty"`
+	Holds *ExcessReplicas `json:"holds,omitempty"`
 }
 
-// Holding is the replicas that an HPA keeps without a need that can be shown,
-// and what they request.
-type Holding struct {
+// ExcessReplicas are the replicas that an HPA keeps beyond what the measured load
+// needs, with their total requests.
+type ExcessReplicas struct {
 	Replicas    int32 `json:"replicas"`
 	MilliCPU    int64 `json:"milliCPU"`
 	MemoryBytes int64 `json:"memoryBytes"`
@@ -71,8 +71,8 @@ func worstFirst(a, b Finding) int {
 }
 
 // size weighs memory against CPU as general-purpose machines do, at 4 GiB a CPU.
-// Findings that hold nothing measurable concern whole nodes, and come first.
-func (h *Holding) size() int64 {
+// Findings that are not about an HPA concern entire nodes, and come first.
+func (h *ExcessReplicas) size() int64 {
 	const bytesPerMilliCPU, wholeNodes = 4 << 30 / 1000, 1 << 62
 	if h == nil {
 		return wholeNodes
@@ -80,7 +80,7 @@ func (h *Holding) size() int64 {
 	return h.MilliCPU + h.MemoryBytes/bytesPerMilliCPU
 }
 
-func (h *Holding) String() string {
+func (h *ExcessReplicas) String() string {
 	if h.Replicas == 0 {
 		return "no extra replica at present"
 	}
@@ -89,7 +89,7 @@ func (h *Holding) String() string {
 		phrase.Amount(corev1.ResourceMemory, *resource.NewQuantity(h.MemoryBytes, resource.BinarySI)))
 }
 
-// Count is the number of findings of a severity.
+// Count returns the number of findings of a severity.
 func (r Report) Count(severity Severity) int {
 	count := 0
 	for _, finding := range r.Findings {
@@ -100,7 +100,7 @@ func (r Report) Count(severity Severity) int {
 	return count
 }
 
-// WriteText shows the report to a person. Lines are not wrapped, so that the
+// WriteText prints the report for a terminal. Lines are not wrapped, so that the
 // commands in them can be copied.
 func (r Report) WriteText(w io.Writer) error {
 	var out strings.Builder

@@ -17,16 +17,16 @@ import (
 // sizeTolerance is how far off a template's size may be: real nodes differ a little too.
 const sizeTolerance = 0.02
 
-// templateDrift compares each template with the pool's settled nodes. It reports
+// templateDrift compares each template with the pool's started nodes. It reports
 // only what holds for all of them, so that one odd node makes no finding.
-func templateDrift(s *survey) ([]Finding, error) {
+func templateDrift(s *snapshot) ([]Finding, error) {
 	if err := cmp.Or(s.poolsAndNodesErr(), s.pods.err); err != nil {
 		return nil, err
 	}
 	selected := s.selectedLabels()
 	var findings []Finding
 	for _, pool := range s.status.Pools {
-		nodes := s.settledNodes(pool)
+		nodes := s.startedNodes(pool)
 		if len(nodes) == 0 {
 			continue
 		}
@@ -34,17 +34,17 @@ func templateDrift(s *survey) ([]Finding, error) {
 		if len(differences) > 0 {
 			findings = append(findings, Finding{
 				Severity: Wastes, Object: "pool " + pool.Name,
-				Problem: fmt.Sprintf("its template differs from its %s: %s", phrase.Count(len(nodes), "settled node"), strings.Join(differences, "; ")),
+				Problem: fmt.Sprintf("its template differs from its %s: %s", phrase.Count(len(nodes), "started node"), strings.Join(differences, "; ")),
 				Effect:  "from zero, the pool grows for pods that will not fit it, or stays empty for pods that would",
-				Fix:     "mend the pool's template in nodeweir's config or the group's tags; nodeweir template " + phrase.ShellWord(pool.Name) + " shows the result",
+				Fix:     "correct the pool's template in nodeweir's config or the group's tags; nodeweir template " + phrase.ShellWord(pool.Name) + " shows the result",
 			})
 		}
 	}
 	return findings, nil
 }
 
-// settledNodes are those that the pool's next node should come to be like.
-func (s *survey) settledNodes(pool status.Pool) []*corev1.Node {
+// startedNodes returns the nodes that the pool's next node should resemble once it has started.
+func (s *snapshot) startedNodes(pool status.Pool) []*corev1.Node {
 	// A preview that could not watch the cluster has learned nothing, unlike the nodeweir that it stands for.
 	if pool.Template == nil || s.status.Server == nil && !pool.Learned() {
 		return nil
@@ -59,32 +59,33 @@ func (s *survey) settledNodes(pool status.Pool) []*corev1.Node {
 	return nodes
 }
 
-// sizeDrift lets a template lie between what a node offers and what its static
+// sizeDrift lets a template lie between a node's allocatable and what its static
 // pods leave, because learned templates have those deducted.
-func (s *survey) sizeDrift(promise *corev1.Node, nodes []*corev1.Node) []string {
+func (s *snapshot) sizeDrift(template *corev1.Node, nodes []*corev1.Node) []string {
 	static := make([]corev1.ResourceList, len(nodes))
 	for i, node := range nodes {
 		static[i] = cluster.StaticRequests(s.podsOn[node.Name])
 	}
 	var differences []string
-	for _, name := range sets.List(sets.KeySet(promise.Status.Allocatable).Union(sets.KeySet(nodes[0].Status.Allocatable))) {
-		promised := promise.Status.Allocatable[name]
+	for _, name := range sets.List(sets.KeySet(template.Status.Allocatable).Union(sets.KeySet(nodes[0].Status.Allocatable))) {
+		expected := template.Status.Allocatable[name]
 		tooLarge, tooSmall := true, true
 		for i, node := range nodes {
 			offered, taken := node.Status.Allocatable[name], static[i][name]
-			tooLarge = tooLarge && promised.AsApproximateFloat64() > offered.AsApproximateFloat64()*(1+sizeTolerance)
-			tooSmall = tooSmall && promised.AsApproximateFloat64() < (offered.AsApproximateFloat64()-taken.AsApproximateFloat64())*(1-sizeTolerance)
+			tooLarge = tooLarge && expected.AsApproximateFloat64() > offered.AsApproximateFloat64()*(1+sizeTolerance)
+			tooSmall = tooSmall && expected.AsApproximateFloat64() < (offered.AsApproximateFloat64()-taken.AsApproximateFloat64())*(1-sizeTolerance)
 		}
 		if tooLarge || tooSmall {
 			differences = append(differences, fmt.Sprintf("%s is %s in the template and %s on the nodes",
-				name, phrase.Amount(name, promised), phrase.Amount(name, nodes[0].Status.Allocatable[name])))
+				name, phrase.Amount(name, expected), phrase.Amount(name, nodes[0].Status.Allocatable[name])))
 		}
 	}
 	return differences
 }
 
-// selectedLabels are the node labels that some pod asks about. No other can mislead.
-func (s *survey) selectedLabels() sets.Set[string] {
+// selectedLabels are the node labels that some pod selects by. A difference in
+// any other label cannot affect a scale-up.
+func (s *snapshot) selectedLabels() sets.Set[string] {
 	keys := sets.New[string]()
 	for _, p := range s.pods.items {
 		if !p.finished() {
@@ -107,27 +108,27 @@ func labelDrift(pool status.Pool, nodes []*corev1.Node, selected sets.Set[string
 		if !selected.Has(key) || len(pool.Zones) > 1 && cluster.IsZoneLabel(key) {
 			continue
 		}
-		promised, actual := show(pool.Template, key), show(nodes[0], key)
-		if promised != actual && !slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return show(node, key) != actual }) {
-			differences = append(differences, fmt.Sprintf("label %s, which pods select by, is %s in the template and %s on the nodes", key, promised, actual))
+		expected, actual := show(pool.Template, key), show(nodes[0], key)
+		if expected != actual && !slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return show(node, key) != actual }) {
+			differences = append(differences, fmt.Sprintf("label %s, which pods select by, is %s in the template and %s on the nodes", key, expected, actual))
 		}
 	}
 	return differences
 }
 
-func (s *survey) taintDrift(promise *corev1.Node, nodes []*corev1.Node) []string {
+func (s *snapshot) taintDrift(template *corev1.Node, nodes []*corev1.Node) []string {
 	var differences []string
-	for _, taint := range promise.Spec.Taints {
-		if repels(taint) && !s.meantToClear(taint) && !slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return cluster.HasExactTaint(node, taint) }) {
+	for _, taint := range template.Spec.Taints {
+		if blocksPods(taint) && !s.isStartupTaint(taint) && !slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return cluster.HasExactTaint(node, taint) }) {
 			differences = append(differences, fmt.Sprintf("taint %s is in the template and not on the nodes", taint.ToString()))
 		}
 	}
 	// On idle nodes, such a taint is one that never cleared.
-	if !slices.ContainsFunc(nodes, s.working) {
+	if !slices.ContainsFunc(nodes, s.runsWorkloads) {
 		return differences
 	}
 	for _, taint := range nodes[0].Spec.Taints {
-		if repels(taint) && !cluster.HasExactTaint(promise, taint) && !slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return !cluster.HasExactTaint(node, taint) }) {
+		if blocksPods(taint) && !cluster.HasExactTaint(template, taint) && !slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return !cluster.HasExactTaint(node, taint) }) {
 			differences = append(differences, fmt.Sprintf("taint %s is on the nodes and not in the template", taint.ToString()))
 		}
 	}

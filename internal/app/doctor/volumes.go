@@ -16,7 +16,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/phrase"
 )
 
-func immediateBinding(s *survey) ([]Finding, error) {
+func immediateBinding(s *snapshot) ([]Finding, error) {
 	if err := cmp.Or(s.classes.err, s.statefulSets.err); err != nil {
 		return nil, err
 	}
@@ -45,13 +45,13 @@ func immediateBinding(s *survey) ([]Finding, error) {
 			Problem: "it binds volumes before their pods have a node, and is used by " + phrase.Named("StatefulSet", sets),
 			Effect: "a volume may land in a zone with no room, which takes a new node; " +
 				"and an unguarded autoscaler buys one whenever a claim binds in the middle of its loop",
-			Fix: "create the class anew with volumeBindingMode: WaitForFirstConsumer; the volumes that exist are not affected",
+			Fix: "recreate the class with volumeBindingMode: WaitForFirstConsumer; the volumes that exist are not affected",
 		})
 	}
 	return findings, nil
 }
 
-// defaultClass is, as for the API server, the newest of those marked so.
+// defaultClass returns the newest class that is marked as the default, as the API server does.
 func defaultClass(classes []*storagev1.StorageClass) string {
 	marked := slices.DeleteFunc(slices.Clone(classes), func(class *storagev1.StorageClass) bool { return !storageutil.IsDefaultAnnotation(class.ObjectMeta) })
 	if len(marked) == 0 {
@@ -60,14 +60,14 @@ func defaultClass(classes []*storagev1.StorageClass) string {
 	return slices.MaxFunc(marked, func(a, b *storagev1.StorageClass) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) }).Name
 }
 
-func zonalVolumes(s *survey) ([]Finding, error) {
+func zonalVolumes(s *snapshot) ([]Finding, error) {
 	if err := cmp.Or(s.poolsAndNodesErr(), s.pods.err, s.volumes.err); err != nil {
 		return nil, err
 	}
-	reach := map[types.NamespacedName]int{}
+	zonesByClaim := map[types.NamespacedName]int{}
 	for _, v := range s.volumes.items {
 		if claim := v.Spec.ClaimRef; claim != nil {
-			reach[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] = zonesReached(v)
+			zonesByClaim[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] = zoneCount(v)
 		}
 	}
 	var findings []Finding
@@ -76,7 +76,7 @@ func zonalVolumes(s *survey) ([]Finding, error) {
 		for _, node := range s.members[pool.ID] {
 			for _, p := range s.podsOn[node.Name] {
 				if slices.ContainsFunc(cluster.ClaimNames(p), func(claim string) bool {
-					zones := reach[types.NamespacedName{Namespace: p.Namespace, Name: claim}]
+					zones := zonesByClaim[types.NamespacedName{Namespace: p.Namespace, Name: claim}]
 					return zones > 0 && zones < len(pool.Zones)
 				}) {
 					tied = append(tied, p.Namespace+"/"+p.Name)
@@ -95,8 +95,8 @@ func zonalVolumes(s *survey) ([]Finding, error) {
 	return findings, nil
 }
 
-// zonesReached counts the zones that a volume can be mounted in. Zero stands for all.
-func zonesReached(v *corev1.PersistentVolume) int {
+// zoneCount counts the zones that a volume can be mounted in. Zero stands for all.
+func zoneCount(v *corev1.PersistentVolume) int {
 	if v.Spec.NodeAffinity == nil || v.Spec.NodeAffinity.Required == nil {
 		return 0
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
 
-// Claim is where one of the pod's PersistentVolumeClaims stands.
+// Claim is the state of one of the pod's PersistentVolumeClaims.
 type Claim struct {
 	Name string `json:"name"`
 	// State follows the claim's name in a sentence.
@@ -20,16 +20,16 @@ type Claim struct {
 	Blocks bool `json:"blocks"`
 }
 
-func explainClaim(view *scheduling.Snapshot, c *cluster.Cluster, namespace, name string) Claim {
+func explainClaim(snapshot *scheduling.Snapshot, c *cluster.Cluster, namespace, name string) Claim {
 	claim, exists := c.Claim(namespace, name)
 	if !exists {
 		return Claim{name, "does not exist", true}
 	}
 	class := volume.GetPersistentVolumeClaimClass(claim)
-	switch state := view.Claim(namespace, name); {
+	switch state := snapshot.Claim(namespace, name); {
 	case state == scheduling.ClaimBound:
 		bound, _ := c.Volume(claim.Spec.VolumeName)
-		return Claim{name, "is bound to volume " + claim.Spec.VolumeName + reach(bound), false}
+		return Claim{name, "is bound to volume " + claim.Spec.VolumeName + describeAffinity(bound), false}
 	case claim.DeletionTimestamp != nil:
 		return Claim{name, "is being deleted", true}
 	case state == scheduling.ClaimUnknown:
@@ -43,13 +43,13 @@ func explainClaim(view *scheduling.Snapshot, c *cluster.Cluster, namespace, name
 	case state == scheduling.ClaimProvisioning:
 		return Claim{name, "is getting a volume for node " + claim.Annotations[volume.AnnSelectedNode], true}
 	case state == scheduling.ClaimWaitsForCapacity:
-		return Claim{name, fmt.Sprintf("gets a volume once the pod has a node for which StorageClass %s has one to give", class), false}
+		return Claim{name, fmt.Sprintf("gets a volume once the pod has a node where StorageClass %s has capacity", class), false}
 	}
 	return Claim{name, "gets a volume once the pod has a node", false}
 }
 
-// reach says where a volume can be mounted, unless that is anywhere.
-func reach(v *corev1.PersistentVolume) string {
+// describeAffinity says where a volume can be mounted, unless that is anywhere.
+func describeAffinity(v *corev1.PersistentVolume) string {
 	if v == nil || v.Spec.NodeAffinity == nil || v.Spec.NodeAffinity.Required == nil {
 		return ""
 	}

@@ -22,7 +22,8 @@ import (
 // eventsTimeout keeps a slow list of Events, which only add detail, from delaying the answer.
 const eventsTimeout = 10 * time.Second
 
-// Config is what Pending needs. It does without whatever has an error instead.
+// Config is what Pending needs. If ClusterErr or StatusErr is set, the
+// explanation leaves out what depends on Cluster or Status.
 type Config struct {
 	Client kubernetes.Interface
 	// Cluster has been listed in full, and has no other consumer.
@@ -37,9 +38,9 @@ type Config struct {
 type Explanation struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
-	// Summary is the first cause that stands in the pod's way.
+	// Summary is the cause to fix first.
 	Summary string `json:"summary"`
-	// Scheduler and Autoscaler are what those last said of the pod.
+	// Scheduler and Autoscaler are their latest messages about the pod.
 	Scheduler  string `json:"scheduler,omitempty"`
 	Autoscaler string `json:"autoscaler,omitempty"`
 	// FitsNow is nil if the nodes could not be read.
@@ -53,14 +54,15 @@ type Explanation struct {
 
 // FitsNow is whether a node has room for the pod as things are.
 type FitsNow struct {
-	// Node is one that has, or empty.
+	// Node is a node with room, or empty.
 	Node string `json:"node,omitempty"`
-	// Tried counts the nodes that take pods.
+	// Tried counts the usable nodes.
 	Tried int `json:"tried"`
 }
 
-// Settled explains a pod that is not looking for a node, and reports whether it is one.
-func Settled(pod *corev1.Pod) (Explanation, bool) {
+// NotWaiting explains a pod that is not waiting for a node. It returns false for
+// a pod that is.
+func NotWaiting(pod *corev1.Pod) (Explanation, bool) {
 	e := Explanation{Namespace: pod.Namespace, Name: pod.Name}
 	switch {
 	case podutil.IsPodTerminal(pod):
@@ -86,7 +88,7 @@ func awaited(pod *corev1.Pod) string {
 	return "the kubelet to start it"
 }
 
-// Pending explains a pod that is looking for a node.
+// Pending explains a pod that is waiting for a node.
 func Pending(ctx context.Context, pod *corev1.Pod, config Config) (Explanation, error) {
 	e := Explanation{Namespace: pod.Namespace, Name: pod.Name}
 	if _, scheduled := podutil.GetPodCondition(&pod.Status, corev1.PodScheduled); scheduled != nil {
@@ -96,66 +98,66 @@ func Pending(ctx context.Context, pod *corev1.Pod, config Config) (Explanation, 
 	if err != nil {
 		e.Unknown = append(e.Unknown, "its Events: "+err.Error())
 	}
-	if event, said := events["cluster-autoscaler"]; said {
+	if event, found := events["cluster-autoscaler"]; found {
 		e.Autoscaler = quote(event, config.Now)
 	}
-	e.Guard = guardView(pod, config, events)
+	e.Guard = explainGuard(pod, config, events)
 
 	if config.StatusErr != nil {
 		e.Unknown = append(e.Unknown, "the pools: "+config.StatusErr.Error())
 	}
 	if config.ClusterErr != nil {
 		e.Unknown = append(e.Unknown, "its claims, and where it fits: "+config.ClusterErr.Error())
-	} else if err := e.tryOut(ctx, pod, config); err != nil {
+	} else if err := e.runFilters(ctx, pod, config); err != nil {
 		return Explanation{}, err
 	}
 	if len(pod.Spec.ResourceClaims) > 0 {
-		e.Unknown = append(e.Unknown, "whether its ResourceClaims can be met: nodeweir does not judge them")
+		e.Unknown = append(e.Unknown, "whether its ResourceClaims can be met: nodeweir does not evaluate them")
 	}
 	e.Summary = e.summarize(pod)
 	return e, ctx.Err()
 }
 
-// tryOut puts the pod to the scheduler's filters, on the nodes and on each pool's next one.
-func (e *Explanation) tryOut(ctx context.Context, full *corev1.Pod, config Config) error {
+// runFilters runs the scheduler's filters for the pod, on the nodes and on each pool's template.
+func (e *Explanation) runFilters(ctx context.Context, full *corev1.Pod, config Config) error {
 	scheduler, err := scheduling.New(ctx, config.Cluster)
 	if err != nil {
 		return err
 	}
-	slim := full.DeepCopy()
-	cluster.StripPod(slim)
-	pod := scheduling.NewPod(slim)
-	return scheduler.WithSnapshot(ctx, func(view *scheduling.Snapshot) error {
-		for _, name := range cluster.ClaimNames(slim) {
-			e.Claims = append(e.Claims, explainClaim(view, config.Cluster, pod.Namespace, name))
+	stripped := full.DeepCopy()
+	cluster.StripPod(stripped)
+	pod := scheduling.NewPod(stripped)
+	return scheduler.WithSnapshot(ctx, func(snapshot *scheduling.Snapshot) error {
+		for _, name := range cluster.ClaimNames(stripped) {
+			e.Claims = append(e.Claims, explainClaim(snapshot, config.Cluster, pod.Namespace, name))
 		}
-		e.FitsNow = fitsNow(view, pod)
-		t := trial{view, pod, map[string]error{}}
+		e.FitsNow = fitsNow(snapshot, pod)
+		t := templateCheck{snapshot, pod, map[string]error{}}
 		for _, pool := range config.Status.Pools {
 			e.Pools = append(e.Pools, t.explainPool(pool))
 		}
-		slices.SortStableFunc(e.Pools, func(a, b Pool) int { return a.distance() - b.distance() })
+		slices.SortStableFunc(e.Pools, func(a, b Pool) int { return a.rank() - b.rank() })
 		return nil
 	})
 }
 
-func fitsNow(view *scheduling.Snapshot, pod *scheduling.Pod) *FitsNow {
-	shelf := scheduling.NewNodeSet()
-	for node := range view.Nodes() {
+func fitsNow(snapshot *scheduling.Snapshot, pod *scheduling.Pod) *FitsNow {
+	usable := scheduling.NewNodeSet()
+	for node := range snapshot.Nodes() {
 		if node.Usable() {
-			shelf.Add(node)
+			usable.Add(node)
 		}
 	}
-	fits := &FitsNow{Tried: shelf.Len()}
-	view.Fork(func() {
-		if node := view.Schedule(pod, shelf); node != nil {
+	fits := &FitsNow{Tried: usable.Len()}
+	snapshot.Fork(func() {
+		if node := snapshot.Schedule(pod, usable); node != nil {
 			fits.Node = node.Name
 		}
 	})
 	return fits
 }
 
-// lastEvents are the pod's latest, by the component that recorded them.
+// lastEvents returns the pod's latest Event from each component.
 func lastEvents(ctx context.Context, client kubernetes.Interface, pod *corev1.Pod) (map[string]corev1.Event, error) {
 	ctx, cancel := context.WithTimeout(ctx, eventsTimeout)
 	defer cancel()

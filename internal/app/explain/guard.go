@@ -14,19 +14,19 @@ import (
 	"github.com/nodeweir/nodeweir/internal/status"
 )
 
-// Guard is what the guard makes of the pod.
+// Guard is the guard's decision about the pod.
 type Guard struct {
 	// Holding is set while the guard keeps a node from being added for the pod.
 	Holding bool `json:"holding"`
 	// Reason is that of the last verdict, if it found any.
 	Reason guard.Reason `json:"reason,omitempty"`
-	// Until is when a hold ends at the latest.
+	// Until is when the hold expires.
 	Until   time.Time `json:"until,omitzero"`
 	Message string    `json:"message"`
 }
 
-// guardView is nil if no guard can be asked and none has left an Event.
-func guardView(pod *corev1.Pod, c Config, events map[string]corev1.Event) *Guard {
+// explainGuard returns nil if there is neither a status nor an Event from the guard.
+func explainGuard(pod *corev1.Pod, c Config, events map[string]corev1.Event) *Guard {
 	event, hasEvent := events["nodeweir"]
 	fromEvent := &Guard{Reason: guard.Reason(event.Reason), Message: "Its last Event says: " + quote(event, c.Now)}
 	if c.Status.Server == nil {
@@ -35,7 +35,7 @@ func guardView(pod *corev1.Pod, c Config, events map[string]corev1.Event) *Guard
 		}
 		return nil
 	}
-	if why := standsAside(pod, c); why != "" {
+	if why := whyInactive(pod, c); why != "" {
 		return &Guard{Message: why}
 	}
 
@@ -53,7 +53,8 @@ func guardView(pod *corev1.Pod, c Config, events map[string]corev1.Event) *Guard
 	return &Guard{Message: "It does not hold this pod."}
 }
 
-func standsAside(pod *corev1.Pod, c Config) string {
+// whyInactive returns why the guard cannot be holding the pod, or "".
+func whyInactive(pod *corev1.Pod, c Config) string {
 	switch report := c.Status.Server.Guard; {
 	case c.Status.Stale(c.Now):
 		return "It seems to have stopped: nodeweir last reported " + phrase.Age(c.Now.Sub(c.Status.Time)) + " ago."
@@ -78,7 +79,7 @@ func describeHold(hold status.PodHold, mode config.Mode, now time.Time) *Guard {
 	case g.Reason == guard.NeverFits:
 		g.Message = "It rules out one pool for this pod: " + found + "."
 	case hold.Until.Before(now):
-		g.Message = "Its hold has run out. It had found that " + found + "."
+		g.Message = "Its hold has expired. It had found that " + found + "."
 	default:
 		g.Holding = true
 		g.Message = fmt.Sprintf("No node is added, because %s. The hold ends in %s at the latest.", found, phrase.Age(hold.Until.Sub(now)))

@@ -27,44 +27,44 @@ type Pool struct {
 	Name string `json:"name"`
 	// Fits reports that the pod would fit the template, after its DaemonSet pods.
 	Fits bool `json:"fits"`
-	// Rejections say why not.
+	// Rejections say why it would not fit.
 	Rejections []string `json:"rejections,omitempty"`
 	// Estimate is set if no real node has confirmed the template.
 	Estimate bool `json:"estimate,omitempty"`
 	// Obstacle is why the pool cannot grow, whatever the pod.
 	Obstacle string `json:"obstacle,omitempty"`
-	// Coming counts the instances that are ordered and not yet usable.
-	Coming int `json:"coming,omitempty"`
+	// Upcoming counts the instances that are ordered and not yet usable.
+	Upcoming int `json:"coming,omitempty"`
 	// Conditions are the pool's own, whether or not they keep it from growing.
 	Conditions status.Conditions `json:"conditions,omitzero"`
 }
 
-// distance ranks pools by how soon they could help.
-func (p Pool) distance() int {
-	return slices.Index([]bool{p.Fits && p.Coming > 0, p.Fits && p.Obstacle == "", p.Fits, true}, true)
+// rank orders pools by how soon they could help. Lower is sooner.
+func (p Pool) rank() int {
+	return slices.Index([]bool{p.Fits && p.Upcoming > 0, p.Fits && p.Obstacle == "", p.Fits, true}, true)
 }
 
-// A trial tries one pod on the pools' templates.
-type trial struct {
-	view *scheduling.Snapshot
-	pod  *scheduling.Pod
-	// byZone holds the objections to a pod that spreads, or seeks or shuns others.
+// A templateCheck tries one pod on the pools' templates.
+type templateCheck struct {
+	snapshot *scheduling.Snapshot
+	pod      *scheduling.Pod
+	// byZone caches why a pod with topology spread or inter-pod affinity is rejected.
 	byZone map[string]error
 }
 
-func (t trial) explainPool(pool status.Pool) Pool {
+func (t templateCheck) explainPool(pool status.Pool) Pool {
 	explained := Pool{Name: pool.Name, Obstacle: obstacle(pool), Conditions: pool.Conditions}
 	if pool.Template == nil {
 		return explained
 	}
 	sibling := ""
 	for _, instance := range pool.Instances {
-		node, joined := t.view.NodeOf(instance.ID)
+		node, registered := t.snapshot.NodeOf(instance.ID)
 		switch state, phase := cloud.State(instance.State), lifecycle.Phase(instance.Phase); {
 		case instance.LaunchError != "", state != cloud.Ordered && !state.Live():
-		case phase == lifecycle.Starting, !joined && phase != lifecycle.Impaired:
-			explained.Coming++
-		case joined && node.Usable():
+		case phase == lifecycle.Starting, !registered && phase != lifecycle.Impaired:
+			explained.Upcoming++
+		case registered && node.Usable():
 			sibling = node.Name
 		}
 	}
@@ -92,43 +92,45 @@ func obstacle(pool status.Pool) string {
 	return ""
 }
 
-// rejections is empty if the pod fits a new node. The scheduler's filters decide
-// that; they stop at the first objection and name no figure, so these are added.
-func (t trial) rejections(template *corev1.Node, sibling string) []string {
+// rejections returns nothing if the pod fits a new node. The scheduler's filters
+// decide that. They stop at the first failure and give no amounts, so the
+// details are computed here.
+func (t templateCheck) rejections(template *corev1.Node, sibling string) []string {
 	node := scheduling.NodeFromTemplate(template, "new")
-	daemons := t.view.DaemonPods(node)
+	daemons := t.snapshot.DaemonPods(node)
 
-	objection := t.view.CheckEmptyNode(t.pod, scheduling.NewEmptyNode(node, daemons))
-	if objection == nil {
-		t.view.Fork(func() { objection = t.objectionInCluster(t.view.AddNode(node, daemons, sibling)) })
-	} else if details := slices.Concat(taintsAgainst(t.pod, node), labelsAgainst(t.pod, node), sizesAgainst(t.pod, node, daemons)); len(details) > 0 {
+	rejection := t.snapshot.CheckEmptyNode(t.pod, scheduling.NewEmptyNode(node, daemons))
+	if rejection == nil {
+		t.snapshot.Fork(func() { rejection = t.rejectionInCluster(t.snapshot.AddNode(node, daemons, sibling)) })
+	} else if details := slices.Concat(taintRejections(t.pod, node), labelRejections(t.pod, node), resourceRejections(t.pod, node, daemons)); len(details) > 0 {
 		return details
 	}
-	if objection != nil {
-		return []string{objection.Error()}
+	if rejection != nil {
+		return []string{rejection.Error()}
 	}
 	return nil
 }
 
-// objectionInCluster adds the filters that look at volumes and at other pods.
-// The reason for refusing a topological pod takes a pass over every pod, so it
-// is found once a zone rather than once a pool.
-func (t trial) objectionInCluster(node *scheduling.Node) error {
+// rejectionInCluster adds the filters that look at volumes and at other pods.
+// Finding why a pod with topology rules is rejected takes a pass over every pod,
+// so it is done once for each zone and not for each pool.
+func (t templateCheck) rejectionInCluster(node *scheduling.Node) error {
 	if !t.pod.HasTopologyRules() {
-		return t.view.CheckPredicates(t.pod, node)
+		return t.snapshot.CheckPredicates(t.pod, node)
 	}
-	if t.view.Schedule(t.pod, scheduling.NewNodeSet(node)) != nil {
+	if t.snapshot.Schedule(t.pod, scheduling.NewNodeSet(node)) != nil {
 		return nil
 	}
 	zone := node.Labels[corev1.LabelTopologyZone]
 	if t.byZone[zone] == nil {
-		t.byZone[zone] = t.view.CheckPredicates(t.pod, node)
+		t.byZone[zone] = t.snapshot.CheckPredicates(t.pod, node)
 	}
 	return t.byZone[zone]
 }
 
-// otherZones says if only the zone that a multi-zone pool's template happens to name is at fault.
-func (t trial) otherZones(pool status.Pool, sibling string) []string {
+// otherZones reports when the pod would fit a multi-zone pool, but not in the one
+// zone that its template names.
+func (t templateCheck) otherZones(pool status.Pool, sibling string) []string {
 	for _, zone := range pool.Zones[min(1, len(pool.Zones)):] {
 		moved := pool.Template.DeepCopy()
 		for key, value := range moved.Labels {
@@ -143,7 +145,7 @@ func (t trial) otherZones(pool status.Pool, sibling string) []string {
 	return nil
 }
 
-func taintsAgainst(pod *scheduling.Pod, node *corev1.Node) []string {
+func taintRejections(pod *scheduling.Pod, node *corev1.Node) []string {
 	var details []string
 	for _, taint := range node.Spec.Taints {
 		if cluster.BlocksScheduling(taint) && !corev1helpers.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &taint, true) {
@@ -153,7 +155,7 @@ func taintsAgainst(pod *scheduling.Pod, node *corev1.Node) []string {
 	return details
 }
 
-func labelsAgainst(pod *scheduling.Pod, node *corev1.Node) []string {
+func labelRejections(pod *scheduling.Pod, node *corev1.Node) []string {
 	keys := sets.List(sets.New(cluster.SelectedLabels(pod.Pod)...))
 	if matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod.Pod).Match(node); matches || len(keys) == 0 {
 		return nil
@@ -172,7 +174,7 @@ func labelsAgainst(pod *scheduling.Pod, node *corev1.Node) []string {
 	return []string{"its node selector or affinity rules out a node with " + phrase.All(labels)}
 }
 
-func sizesAgainst(pod *scheduling.Pod, node *corev1.Node, daemons []*scheduling.Pod) []string {
+func resourceRejections(pod *scheduling.Pod, node *corev1.Node, daemons []*scheduling.Pod) []string {
 	requestsOf := func(pod *scheduling.Pod) corev1.ResourceList {
 		return resourcehelper.PodRequests(pod.Pod, resourcehelper.PodResourcesOptions{})
 	}

@@ -10,14 +10,14 @@ import (
 	"github.com/nodeweir/nodeweir/internal/phrase"
 )
 
-// summarize names the cause that must be mended first.
+// summarize names the cause that must be fixed first.
 func (e *Explanation) summarize(pod *corev1.Pod) string {
 	if len(pod.Spec.SchedulingGates) > 0 {
 		var gates []string
 		for _, gate := range pod.Spec.SchedulingGates {
 			gates = append(gates, gate.Name)
 		}
-		return fmt.Sprintf("Neither the scheduler nor the autoscaler looks at it until its scheduling gates are lifted: %s.", phrase.List(gates))
+		return fmt.Sprintf("Neither the scheduler nor the autoscaler looks at it until its scheduling gates are removed: %s.", phrase.List(gates))
 	}
 	for _, claim := range e.Claims {
 		if claim.Blocks {
@@ -39,26 +39,26 @@ func (e *Explanation) summarize(pod *corev1.Pod) string {
 	case cluster.IsExpendable(pod):
 		return fmt.Sprintf("It fits no node now, and by default the autoscaler adds none for a priority as low as its %d.", *pod.Spec.Priority)
 	}
-	return "It fits no node now" + e.prospects()
+	return "It fits no node now" + e.poolOutlook()
 }
 
-// prospects ends a sentence with what the nearest pools can do.
-func (e *Explanation) prospects() string {
+// poolOutlook ends a sentence with what the best-ranked pools can do.
+func (e *Explanation) poolOutlook() string {
 	if len(e.Pools) == 0 {
 		return "."
 	}
 	best := e.Pools[0]
 	var peers []string
 	for _, pool := range e.Pools {
-		if pool.distance() == best.distance() {
+		if pool.rank() == best.rank() {
 			peers = append(peers, pool.Name)
 		}
 	}
 	switch {
 	case !best.Fits:
 		return ", and no pool can add one that it would fit."
-	case best.Coming > 0:
-		return fmt.Sprintf(". It would fit pool %s, which has %s on the way.", best.Name, phrase.Count(best.Coming, "node"))
+	case best.Upcoming > 0:
+		return fmt.Sprintf(". It would fit pool %s, which has %s on the way.", best.Name, phrase.Count(best.Upcoming, "node"))
 	case best.Obstacle == "":
 		return fmt.Sprintf(". It would fit a new node of %s, so it waits for the autoscaler to order one.", phrase.Named("pool", peers))
 	case len(peers) == 1:

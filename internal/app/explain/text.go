@@ -8,7 +8,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/phrase"
 )
 
-// WriteText shows the explanation to a person: the summary, then the evidence.
+// WriteText prints the summary, and then the evidence.
 func (e Explanation) WriteText(w io.Writer) error {
 	var out strings.Builder
 	fmt.Fprintf(&out, "Pod %s/%s: %s\n", e.Namespace, e.Name, phrase.Printable(e.Summary))
@@ -48,7 +48,7 @@ func (f FitsNow) String() string {
 	return fmt.Sprintf("It fits no usable node (%d tried).", f.Tried)
 }
 
-// poolLines gives pools with the same answer one line between them.
+// poolLines gives pools with the same answer one shared line.
 func poolLines(pools []Pool) []string {
 	var byAnswer phrase.Grouping[string]
 	for _, pool := range pools {
@@ -72,8 +72,8 @@ func (p Pool) answer() string {
 	if p.Estimate {
 		answer += ", by a template that no real node has confirmed"
 	}
-	if p.Coming > 0 {
-		answer += "; " + phrase.Count(p.Coming, "node") + " on the way"
+	if p.Upcoming > 0 {
+		answer += "; " + phrase.Count(p.Upcoming, "node") + " on the way"
 	}
 	if p.Obstacle != "" {
 		answer += "; but the pool cannot grow: " + p.Obstacle

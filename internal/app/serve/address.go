@@ -31,7 +31,7 @@ func (a *Address) Set(text string) error {
 	text = strings.TrimSpace(text)
 	if path, found := strings.CutPrefix(text, "unix://"); found && filepath.IsAbs(path) {
 		if len(path) > maxSocketPath {
-			return fmt.Errorf("a socket's path may have at most %d bytes, and this has %d", maxSocketPath, len(path))
+			return fmt.Errorf("a socket's path may have at most %d bytes, and this has %d; choose a shorter one", maxSocketPath, len(path))
 		}
 		*a = Socket(filepath.Clean(path))
 		return nil
@@ -88,23 +88,24 @@ func (a *Address) listen(ctx context.Context) (net.Listener, error) {
 	if err := os.MkdirAll(filepath.Dir(a.socket), 0o750); err != nil {
 		return nil, err
 	}
-	if err := removeDeadSocket(ctx, a.socket); err != nil {
+	if err := removeStaleSocket(ctx, a.socket); err != nil {
 		return nil, err
 	}
 	listener, err := config.Listen(ctx, "unix", a.socket)
 	if err != nil {
 		return nil, err
 	}
-	// Whoever can open the provider's socket can delete machines. The group is
-	// let in because the autoscaler may run as another user.
+	// Whoever can open the provider's socket can delete instances. The file's
+	// group has access because the autoscaler may run as another user.
 	if err := os.Chmod(a.socket, 0o660); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
 	return listener, nil
 }
 
-// removeDeadSocket clears what a crash left behind, and nothing else.
-func removeDeadSocket(ctx context.Context, path string) error {
+// removeStaleSocket removes a socket that a crash left behind. It removes no other
+// kind of file, and no socket that is being served.
+func removeStaleSocket(ctx context.Context, path string) error {
 	info, err := os.Lstat(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -113,11 +114,11 @@ func removeDeadSocket(ctx context.Context, path string) error {
 		return err
 	}
 	if info.Mode().Type() != fs.ModeSocket {
-		return fmt.Errorf("%s exists and is not a socket", path)
+		return fmt.Errorf("%s exists and is not a socket; remove it, or choose another path", path)
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", path)
 	if err == nil {
-		return errors.Join(fmt.Errorf("%s is already being served", path), conn.Close())
+		return errors.Join(fmt.Errorf("%s is already being served; stop the other process, or choose another path", path), conn.Close())
 	}
 	if !errors.Is(err, syscall.ECONNREFUSED) {
 		return err

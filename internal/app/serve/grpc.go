@@ -16,22 +16,23 @@ import (
 	"github.com/nodeweir/nodeweir/provider"
 )
 
-// drainTimeout leaves time to exit within a pod's default 30 s of grace.
-const drainTimeout = 15 * time.Second
+// shutdownTimeout leaves time to exit within a pod's default 30 s of grace.
+const shutdownTimeout = 15 * time.Second
 
 // serveGRPC answers at once, ready or not: a refused connection would send the
 // autoscaler's client into a backoff of up to two minutes.
 func (s *server) serveGRPC(ctx context.Context, running *errgroup.Group, l listeners) {
-	// The autoscaler's expander client demands TLS, and has no certificate.
+	// The autoscaler's expander client requires TLS, and cannot present a certificate.
+	// See createGRPCClient in its expander/grpcplugin/grpc_client.go.
 	expanderServer := grpc.NewServer(append(expander.ServerOptions(),
-		grpc.Creds(credentials.NewTLS(s.certs.ServerTLS())), grpc.ChainUnaryInterceptor(s.admit))...)
+		grpc.Creds(credentials.NewTLS(s.certs.ServerTLS())), grpc.ChainUnaryInterceptor(s.intercept))...)
 	expander.NewServer(s.guard, s.Log).Register(expanderServer)
 	running.Go(func() error { return serveUntil(ctx, expanderServer, l.expander) })
 
 	if l.provider == nil {
 		return
 	}
-	options := append(provider.ServerOptions(), grpc.ChainUnaryInterceptor(s.admit))
+	options := append(provider.ServerOptions(), grpc.ChainUnaryInterceptor(s.intercept))
 	if s.ProviderAddress.tcp() {
 		options = append(options, grpc.Creds(credentials.NewTLS(s.certs.MutualTLS())))
 	}
@@ -40,9 +41,10 @@ func (s *server) serveGRPC(ctx context.Context, running *errgroup.Group, l liste
 	running.Go(func() error { return serveUntil(ctx, providerServer, l.provider) })
 }
 
-// admit turns calls away until the pools are known. An error makes the
-// autoscaler skip a loop, where an empty list would make it forget its pools.
-func (s *server) admit(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+// intercept records each call, and rejects it until the pools are known.
+// An error makes the autoscaler skip a loop, whereas an empty list would make it
+// forget its pools.
+func (s *server) intercept(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 	s.lastCall.Store(new(time.Now()))
 	if !s.ready.Load() {
 		return nil, grpcstatus.Error(codes.Unavailable, "nodeweir is still starting: its log says what it waits for")
@@ -60,8 +62,8 @@ func serveUntil(ctx context.Context, server *grpc.Server, listener net.Listener)
 		return fmt.Errorf("serve %s: %w", listener.Addr(), err)
 	case <-ctx.Done():
 	}
-	impatience := time.AfterFunc(drainTimeout, server.Stop)
-	defer impatience.Stop()
+	forceStop := time.AfterFunc(shutdownTimeout, server.Stop)
+	defer forceStop.Stop()
 	server.GracefulStop()
 	return nil
 }

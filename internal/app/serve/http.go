@@ -14,7 +14,7 @@ import (
 )
 
 // serveHTTP serves metrics and probes. The port is open to the pod network, so
-// it offers nothing else, and no fault's text.
+// it offers nothing else, and no error messages.
 func (s *server) serveHTTP(ctx context.Context, running *errgroup.Group, listener net.Listener) {
 	if listener == nil {
 		return
@@ -22,9 +22,9 @@ func (s *server) serveHTTP(ctx context.Context, running *errgroup.Group, listene
 	errorLog := slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn)
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(s.metrics, promhttp.HandlerOpts{ErrorLog: errorLog, ErrorHandling: promhttp.ContinueOnError}))
-	// An outage of the cloud or the API server is nothing that a restart mends.
+	// A restart would not fix an outage of the cloud or the API server.
 	mux.Handle("GET /healthz", probe(func() bool { return true }))
-	mux.Handle("GET /readyz", probe(func() bool { return s.announced.Load() && ctx.Err() == nil }))
+	mux.Handle("GET /readyz", probe(func() bool { return s.cloudConfigReady.Load() && ctx.Err() == nil }))
 
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, ErrorLog: errorLog}
 	running.Go(func() error {

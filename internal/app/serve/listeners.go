@@ -41,7 +41,7 @@ func (l listeners) close() {
 	}
 }
 
-// addresses are the listeners' for the log, with the ports that they were given.
+// addresses returns the listeners' addresses for the log, with their actual ports.
 func (s *server) addresses(l listeners) slog.Attr {
 	attrs := []slog.Attr{slog.String("expander", s.ExpanderAddress.dialTarget(l.expander, s.TLSHosts))}
 	if l.provider != nil {

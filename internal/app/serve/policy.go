@@ -14,7 +14,7 @@ import (
 
 func (s *server) assemblePolicy(scheduler *scheduling.Scheduler, events record.EventRecorder) {
 	s.policy = policy.New(policy.Config{Pools: s.pools, Cluster: s.cluster, Storage: newRemovalStorage(s.client, s.namespace), Log: s.Log})
-	s.rotator = disruption.New(disruption.Config{
+	s.rotation = disruption.New(disruption.Config{
 		Pools: s.pools, Policy: s.policy, Cluster: s.cluster, Lifecycle: s.templates, Scheduler: scheduler,
 		Client: s.client, Namespace: s.namespace, Replica: s.replica,
 		LastRefresh: func() time.Time { return s.provider.LastRefresh() },
@@ -35,5 +35,5 @@ func (s *server) startPolicy(run func(func(context.Context)), repeat func(task))
 		name: "removals", interval: time.Second, run: s.policy.Save,
 		effect: "removals.minInterval may not be kept across a restart, and no pool that sets it is rotated", fix: checkConfigMap(state.RemovalsName),
 	})
-	run(s.rotator.Run)
+	run(s.rotation.Run)
 }

@@ -25,32 +25,32 @@ import (
 
 const checkReadAccess = "check that you may get that ConfigMap"
 
-// Preview is a cluster for a command to look at, beside the clouds.
-type Preview struct {
+// PreviewCluster is the cluster that a preview reads, in addition to the clouds.
+type PreviewCluster struct {
 	Client kubernetes.Interface
-	// Cluster is being watched, as by Watch.
+	// Cluster is kept up to date by WatchCluster.
 	Cluster *cluster.Cluster
 	// Namespace holds an installed nodeweir's learned templates, if it is set.
 	Namespace string
 }
 
-// Watch follows a cluster until ctx ends, and returns once it has seen it all.
-func Watch(ctx context.Context, client kubernetes.Interface, log *slog.Logger) (*cluster.Cluster, error) {
-	// The watches would wait out an outage; a command should say so at once.
+// WatchCluster watches a cluster until ctx ends, and returns once its caches have synced.
+func WatchCluster(ctx context.Context, client kubernetes.Interface, log *slog.Logger) (*cluster.Cluster, error) {
+	// The watches would retry through an outage, but a command should fail at once.
 	if err := client.CoreV1().RESTClient().Get().AbsPath("/version").Timeout(10 * time.Second).Do(ctx).Error(); err != nil {
-		return nil, fmt.Errorf("reach the cluster: %w", err)
+		return nil, fmt.Errorf("cannot reach the cluster; check --kubeconfig and --context: %w", err)
 	}
 	c := cluster.New(client, log)
 	go c.Run(ctx)
 	if err := awaitSync(ctx, c, 2*time.Minute); err != nil {
-		return nil, fmt.Errorf("read the cluster: %w", cmp.Or(ctx.Err(), err))
+		return nil, fmt.Errorf("cannot read the cluster: %w", cmp.Or(ctx.Err(), err))
 	}
 	return c, nil
 }
 
-// WorkOut is the status that a nodeweir with this config would start with. It
-// changes nothing. With no cluster to look at, every template is computed.
-func WorkOut(ctx context.Context, cfg config.Config, with *Preview, log *slog.Logger) (status.Status, error) {
+// Preview returns the status that a nodeweir with this config would start with. It
+// changes nothing. Without a cluster, no template is learned from real nodes.
+func Preview(ctx context.Context, cfg config.Config, with *PreviewCluster, log *slog.Logger) (status.Status, error) {
 	clouds, err := openClouds(ctx, cfg.Clouds, readOnly, log)
 	if err != nil {
 		return status.Status{}, err
@@ -84,7 +84,7 @@ func WorkOut(ctx context.Context, cfg config.Config, with *Preview, log *slog.Lo
 }
 
 // previewPolicy adds what the pools' policies would do now. It writes nothing.
-func previewPolicy(ctx context.Context, preview *status.Status, pools *pool.Store, with *Preview) {
+func previewPolicy(ctx context.Context, preview *status.Status, pools *pool.Store, with *PreviewCluster) {
 	c := policy.Config{Pools: pools, Cluster: emptyCluster{}, Storage: emptyStorage{}}
 	if with != nil {
 		c.Cluster = with.Cluster

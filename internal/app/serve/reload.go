@@ -15,10 +15,10 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// retryApplyAfter spaces the attempts to apply an edit that a cloud refused.
+// retryApplyAfter spaces the attempts to apply an edit that failed.
 const retryApplyAfter = 30 * time.Second
 
-// A reloader follows the config file by reading it. A kubelet updates a mounted
+// A reloader polls the config file. A kubelet updates a mounted
 // ConfigMap by swapping a link two levels up, which a file watch would miss.
 type reloader struct {
 	source config.Source
@@ -28,9 +28,9 @@ type reloader struct {
 	inForce atomic.Pointer[config.Config]
 	// applied is the content that is in force, and seen the one that was read last.
 	applied, seen []byte
-	// refusal says why seen is not in force, and refusedAt since when.
-	refusal   error
-	refusedAt time.Time
+	// rejection says why seen is not in force, and rejectedAt when it was last tried.
+	rejection  error
+	rejectedAt time.Time
 }
 
 func newReloader(source config.Source, log *slog.Logger, apply func(ctx context.Context, old, next config.Config) error) (*reloader, error) {
@@ -49,7 +49,7 @@ func newReloader(source config.Source, log *slog.Logger, apply func(ctx context.
 
 func (r *reloader) current() config.Config { return *r.inForce.Load() }
 
-// check applies an edit, or returns why the file is not what is in force.
+// check applies an edit, or returns why the file's content is not in force.
 func (r *reloader) check(ctx context.Context) error {
 	data, err := r.source.Read()
 	switch {
@@ -58,15 +58,15 @@ func (r *reloader) check(ctx context.Context) error {
 	case !bytes.Equal(data, r.seen):
 		// Half of a file that is being written may well be valid, so wait for
 		// two reads to agree.
-		r.seen, r.refusedAt = data, time.Time{}
+		r.seen, r.rejectedAt = data, time.Time{}
 	case bytes.Equal(data, r.applied):
-		r.refusal = nil
-	case time.Since(r.refusedAt) >= retryApplyAfter:
-		if r.refusal = r.load(ctx, data); r.refusal != nil {
-			r.refusedAt = time.Now()
+		r.rejection = nil
+	case time.Since(r.rejectedAt) >= retryApplyAfter:
+		if r.rejection = r.load(ctx, data); r.rejection != nil {
+			r.rejectedAt = time.Now()
 		}
 	}
-	return r.refusal
+	return r.rejection
 }
 
 func (r *reloader) load(ctx context.Context, data []byte) error {
@@ -94,7 +94,7 @@ func (s *server) reconfigure(ctx context.Context, old, next config.Config) error
 	return nil
 }
 
-// replaceClouds takes a ctx that lasts, since credentials are renewed under it.
+// replaceClouds needs a long-lived ctx, because credentials are renewed under it.
 func (s *server) replaceClouds(ctx context.Context, next config.Config) error {
 	clouds, err := s.openClouds(ctx, next.Clouds)
 	if err != nil {
@@ -105,7 +105,7 @@ func (s *server) replaceClouds(ctx context.Context, next config.Config) error {
 	ctx, cancel := context.WithTimeout(ctx, taskTimeout)
 	defer cancel()
 
-	// A mistyped tag is valid, and would stop all scaling.
+	// A mistyped tag is valid, but it selects nothing and would stop all scaling.
 	if len(s.pools.Snapshot().All()) > 0 && selectNothing(ctx, clouds) {
 		return errors.New("clouds: would select no group at all: check the region or project, and the tags or names")
 	}

@@ -48,30 +48,30 @@ func (f *editedFile) write(text string) {
 	}
 }
 
-// settles checks until the file's content has had its effect.
-func (f *editedFile) settles(mode config.Mode, complaint string) {
+// wantApplied polls often enough for the file's content to take effect, and checks the result.
+func (f *editedFile) wantApplied(mode config.Mode, wantErr string) {
 	f.t.Helper()
 	var err error
 	for range 3 {
 		err = f.check(f.t.Context())
 	}
-	if got := f.current().Guard.Mode; got != mode || (err == nil) != (complaint == "") || err != nil && !strings.Contains(err.Error(), complaint) {
-		f.t.Fatalf("got mode %s and error %v, want %s and %q", got, err, mode, complaint)
+	if got := f.current().Guard.Mode; got != mode || (err == nil) != (wantErr == "") || err != nil && !strings.Contains(err.Error(), wantErr) {
+		f.t.Fatalf("got mode %s and error %v, want %s and %q", got, err, mode, wantErr)
 	}
 }
 
 func TestABadEditKeepsTheLastGoodConfig(t *testing.T) {
 	f := newEditedFile(t, enforcing)
 	f.write(observing)
-	f.settles(config.Observe, "")
+	f.wantApplied(config.Observe, "")
 	f.write(enforcing + "guards: {}")
-	f.settles(config.Observe, "c.yaml:3: guards: unknown key")
+	f.wantApplied(config.Observe, "c.yaml:3: guards: unknown key")
 	if err := os.Remove(f.source.File); err != nil {
 		t.Fatal(err)
 	}
-	f.settles(config.Observe, "no such file")
+	f.wantApplied(config.Observe, "no such file")
 	f.write(observing)
-	f.settles(config.Observe, "")
+	f.wantApplied(config.Observe, "")
 	if f.applies != 1 {
 		t.Errorf("applied %d configs, want 1", f.applies)
 	}
@@ -84,7 +84,7 @@ func TestHalfAFileIsNotApplied(t *testing.T) {
 		t.Fatal(err)
 	}
 	f.write(observing)
-	f.settles(config.Observe, "")
+	f.wantApplied(config.Observe, "")
 	if f.applies != 0 {
 		t.Error("the first half of the file was applied")
 	}
@@ -95,12 +95,12 @@ func TestAnEditDuringAnOutageIsRetried(t *testing.T) {
 		f := newEditedFile(t, enforcing)
 		f.outage = errors.New("throttled")
 		f.write(observing)
-		f.settles(config.Enforce, "throttled")
+		f.wantApplied(config.Enforce, "throttled")
 		if f.applies != 1 {
 			t.Errorf("tried %d times with no pause", f.applies)
 		}
 		f.outage = nil
 		time.Sleep(retryApplyAfter)
-		f.settles(config.Observe, "")
+		f.wantApplied(config.Observe, "")
 	})
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // Names and messages come from clouds, clusters and callers, in any length and
-// with any characters. They are escaped and cut here, where they leave the process.
+// with any characters. They are escaped and shortened here, where they leave the process.
 
 // NewLogger returns a logger of JSON lines.
 func NewLogger(w io.Writer, level slog.Level) *slog.Logger {
@@ -38,8 +38,8 @@ func safeError(err error) error {
 	return grpcstatus.Error(status.Code(), phrase.Printable(status.Message()))
 }
 
-// longestEvent is the limit that events.k8s.io sets on a note.
-const longestEvent = 1024
+// maxEventBytes is the limit that events.k8s.io sets on a note.
+const maxEventBytes = 1024
 
 type safeRecorder struct{ to record.EventRecorder }
 
@@ -52,6 +52,6 @@ func (r safeRecorder) Eventf(object runtime.Object, kind, reason, format string,
 }
 
 func (r safeRecorder) AnnotatedEventf(object runtime.Object, annotations map[string]string, kind, reason, format string, args ...any) {
-	message := phrase.Shorten(phrase.Printable(fmt.Sprintf(format, args...)), longestEvent)
+	message := phrase.Shorten(phrase.Printable(fmt.Sprintf(format, args...)), maxEventBytes)
 	r.to.AnnotatedEventf(object, annotations, kind, reason, "%s", message)
 }

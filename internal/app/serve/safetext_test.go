@@ -31,7 +31,7 @@ func TestEveryPartOfALogLineIsSafe(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, text := range []string{line.Msg, line.Pool, line.Error, line.Names} {
-		if len(text) > phrase.LongestText || !strings.Contains(text, escaped) {
+		if len(text) > phrase.MaxTextBytes || !strings.Contains(text, escaped) {
 			t.Errorf("got %d bytes: %.40q", len(text), text)
 		}
 	}
@@ -46,7 +46,7 @@ func TestEventsAreSafe(t *testing.T) {
 	safeRecorder{recorded}.Eventf(&corev1.Pod{}, "Normal", "Held", "%s %d%%", hostile, 70)
 	for range 2 {
 		message := strings.TrimPrefix(<-recorded.Events, "Normal Held ")
-		if len(message) > longestEvent || !strings.HasPrefix(message, escaped) || !strings.HasSuffix(message, "x 70%") {
+		if len(message) > maxEventBytes || !strings.HasPrefix(message, escaped) || !strings.HasSuffix(message, "x 70%") {
 			t.Errorf("got %d bytes: %.40q", len(message), message)
 		}
 	}

@@ -1,4 +1,4 @@
-// Package serve puts nodeweir's parts together and runs them.
+// Package serve puts nodeweir's components together and runs them.
 package serve
 
 import (
@@ -59,7 +59,7 @@ type server struct {
 	namespace string
 	replica   string
 	started   time.Time
-	// gpuLabel is the one that the autoscaler is told, and keeps for as long as it runs.
+	// gpuLabel is the label that the autoscaler asks for once, and keeps until it restarts.
 	gpuLabel string
 
 	metrics  *prometheus.Registry
@@ -74,21 +74,21 @@ type server struct {
 	guard     *guard.Guard
 	provider  *provider.Server
 	policy    *policy.Controller
-	rotator   *disruption.Controller
+	rotation  *disruption.Controller
 
 	// discovering keeps the first discovery from undoing a reload's.
 	discovering sync.Mutex
 	ready       atomic.Bool
-	// announced follows ready once the cloud config is written. The autoscaler
-	// starts when /readyz passes, and exits without that file.
-	announced atomic.Bool
+	// cloudConfigReady is set after ready, once the cloud config is written.
+	// The autoscaler starts when /readyz passes, and exits without that file.
+	cloudConfigReady atomic.Bool
 	// lastCall is when the autoscaler last called either service.
 	lastCall   atomic.Pointer[time.Time]
 	background sync.WaitGroup
 }
 
-// Run serves until ctx ends, and then finishes the calls that are under way.
-// Only a fault in how it was set up stops it: outages are waited out.
+// Run serves until ctx ends, and then finishes the calls in progress.
+// It fails only on a mistake in its setup. During an outage it keeps retrying.
 func Run(ctx context.Context, options Options) error {
 	s := &server{Options: options, started: time.Now(), metrics: newRegistry(options.Version)}
 	s.tasks = newTaskRunner(s.Log, s.metrics)
@@ -102,7 +102,7 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	if s.replica, err = os.Hostname(); err != nil {
-		return fmt.Errorf("name this replica: %w", err)
+		return fmt.Errorf("cannot read the host name, which identifies this replica: %w", err)
 	}
 	// Listening comes first, so that a second nodeweir touches no file of the first.
 	listeners, err := s.listen(ctx)
@@ -114,11 +114,11 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 
-	// The parts outlive ctx, because the calls being finished still need them.
-	partsCtx, stopParts := context.WithCancel(context.WithoutCancel(ctx))
+	// The components outlive ctx, because the calls in progress still need them.
+	componentsCtx, stopComponents := context.WithCancel(context.WithoutCancel(ctx))
 	defer s.background.Wait()
-	defer stopParts()
-	if err := s.assemble(partsCtx, s.reloader.current()); err != nil {
+	defer stopComponents()
+	if err := s.assemble(componentsCtx, s.reloader.current()); err != nil {
 		return err
 	}
 
@@ -127,7 +127,7 @@ func Run(ctx context.Context, options Options) error {
 	s.serveGRPC(ctx, running, listeners)
 	s.serveHTTP(ctx, running, listeners.http)
 	running.Go(func() error {
-		if !s.start(ctx, partsCtx) {
+		if !s.start(ctx, componentsCtx) {
 			return nil
 		}
 		return s.stayReady(ctx, listeners)
@@ -147,7 +147,7 @@ func (s *server) openCerts() error {
 	return s.certs.RemoveCloudConfig()
 }
 
-// assemble makes the parts, and starts none.
+// assemble creates the components without starting them.
 func (s *server) assemble(ctx context.Context, cfg config.Config) error {
 	defer s.showProgress("the clouds' settings")()
 	clouds, err := s.openClouds(ctx, cfg.Clouds)
@@ -186,7 +186,8 @@ func newTemplates(pools *pool.Store, c *cluster.Cluster, client kubernetes.Inter
 	return template.New(template.Config{Pools: pools, Cluster: c, Storage: newTemplateStorage(client, namespace), Log: log})
 }
 
-// stayReady announces that nodeweir can answer, until ctx ends.
+// stayReady marks the server ready and writes the cloud config. It removes that
+// file again when ctx ends.
 func (s *server) stayReady(ctx context.Context, l listeners) error {
 	s.ready.Store(true)
 	if l.provider != nil {
@@ -196,7 +197,7 @@ func (s *server) stayReady(ctx context.Context, l listeners) error {
 			s.Log.Info("the certificates' directory is read-only, so the autoscaler needs a cloud config of its own", "error", err.Error())
 		}
 	}
-	s.announced.Store(true)
+	s.cloudConfigReady.Store(true)
 	s.Log.Info("ready", s.addresses(l), "pools", len(s.pools.Snapshot().Pools()), "guard", s.reloader.current().Guard.Mode)
 
 	<-ctx.Done()

@@ -36,10 +36,10 @@ func (s *server) describePolicy(current *status.Status) {
 			described.Warnings = append(described.Warnings, condition.New(condition.PolicyIgnored,
 				"its policy has no effect under --expander-only", "remove the policy, or make nodeweir the autoscaler's provider"))
 		} else {
-			report.AddPolicy(described, s.policy.Report(p), s.rotator.Report(p))
+			report.AddPolicy(described, s.policy.Report(p), s.rotation.Report(p))
 		}
 	})
-	if err := s.rotator.Fault(); err != nil {
+	if err := s.rotation.Fault(); err != nil {
 		current.Faults = append(current.Faults, condition.New(condition.RotationFailed,
 			"rotation: "+err.Error(), "if this lasts, check nodeweir's access to the API server, and its permissions for rotation"))
 	}

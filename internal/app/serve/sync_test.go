@@ -27,7 +27,7 @@ func (l loading) Stale() error {
 }
 
 func TestTheStartWaitsLongerForALargerCluster(t *testing.T) {
-	slow, forbidden := errors.New("not listed yet"), apierrors.NewForbidden(corev1.Resource("pods"), "", errors.New("no such right"))
+	slow, forbidden := errors.New("not listed yet"), apierrors.NewForbidden(corev1.Resource("pods"), "", errors.New("no such permission"))
 	for name, c := range map[string]struct {
 		nodes        int
 		fault        error
@@ -36,7 +36,7 @@ func TestTheStartWaitsLongerForALargerCluster(t *testing.T) {
 		"a large cluster that is slow":  {5000, slow, time.Minute, time.Minute},
 		"a large cluster that is stuck": {5000, slow, time.Hour, 2 * time.Minute},
 		"no watch works":                {0, slow, time.Hour, 20 * time.Second},
-		"a right is missing":            {5000, forbidden, time.Hour, 0},
+		"a permission is missing":       {5000, forbidden, time.Hour, 0},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			began := time.Now()

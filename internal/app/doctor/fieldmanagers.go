@@ -8,7 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// ownedFields is the part of a managed fields entry that matters here. Nil is not owned.
+// ownedFields is the part of a managed fields entry that matters here.
+// A nil field is one that the manager does not own.
 type ownedFields struct {
 	Metadata struct {
 		Annotations map[string]struct{} `json:"f:annotations"`
@@ -41,14 +42,14 @@ func (h *hpa) otherSetters() []string {
 	return slices.Compact(managers)
 }
 
-// setsAgain tells a manager that competes for the replicas from one that owns
+// setsAgain distinguishes a manager that competes for the replicas from one that owns
 // them only because it created the target, before the HPA had to act.
 func (h *hpa) setsAgain(entry metav1.ManagedFieldsEntry, owned ownedFields) bool {
 	// The HPA takes the field whenever it scales, so any other owner has written since.
 	scaled := h.Status.LastScaleTime != nil && !h.Status.LastScaleTime.Before(&h.target.meta.CreationTimestamp)
 	switch {
 	case entry.Subresource == "scale":
-		// What controls an HPA, as KEDA does, scales to and from zero by itself.
+		// The HPA's own controller, such as KEDA, scales to and from zero by itself.
 		return scaled && !h.isController(entry.Manager) && metav1.GetControllerOfNoCopy(h) == nil
 	case entry.Operation == metav1.ManagedFieldsOperationApply:
 		return true
@@ -57,8 +58,8 @@ func (h *hpa) setsAgain(entry metav1.ManagedFieldsEntry, owned ownedFields) bool
 	return scaled || !creator && entry.Time != nil && !entry.Time.Before(&h.CreationTimestamp)
 }
 
-// isController knows the HPA controller, whatever program it is built into, by
-// its writes to the HPA's status.
+// isController recognizes the HPA controller by its writes to the HPA's status,
+// whatever binary it is built into.
 func (h *hpa) isController(manager string) bool {
 	return manager == "kube-controller-manager" || slices.ContainsFunc(h.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
 		return entry.Subresource == "status" && entry.Manager == manager

@@ -12,17 +12,17 @@ import (
 	"github.com/nodeweir/nodeweir/internal/phrase"
 )
 
-// longestSilence allows for a leader election and the longest of loops.
-const longestSilence = 5 * time.Minute
+// maxCallGap allows for a leader election and the autoscaler's slowest loop.
+const maxCallGap = 5 * time.Minute
 
 var errPreview = errors.New("pool flags were given, so no installed nodeweir was asked")
 
-// running checks that both programs run, and that one calls the other.
-func running(s *survey) ([]Finding, error) {
+// running checks that the autoscaler and nodeweir both run, and that the autoscaler calls nodeweir.
+func running(s *snapshot) ([]Finding, error) {
 	var findings []Finding
 	ca, err := s.autoscaler()
 	if ca != nil && ca.running == 0 {
-		findings = append(findings, ca.stopped(loss{Blocks, "no pool grows or shrinks"}))
+		findings = append(findings, ca.stopped(impact{Blocks, "no pool grows or shrinks"}))
 	}
 	if errors.Is(err, errNoAutoscaler) {
 		err = nil
@@ -42,28 +42,28 @@ func running(s *survey) ([]Finding, error) {
 	return findings, err
 }
 
-func withoutNodeweir(expanderOnly bool) loss {
+func withoutNodeweir(expanderOnly bool) impact {
 	if expanderOnly {
-		return loss{Wastes, "every scale-up goes ahead unguarded"}
+		return impact{Wastes, "every scale-up goes ahead unguarded"}
 	}
-	return loss{Blocks, "the autoscaler has no provider, so no pool grows or shrinks"}
+	return impact{Blocks, "the autoscaler has no provider, so no pool grows or shrinks"}
 }
 
-func (p *program) stopped(l loss) Finding {
+func (p *component) stopped(l impact) Finding {
 	name := "nodeweir"
 	if p.isAutoscaler {
 		name = "Cluster Autoscaler"
 	}
 	return Finding{
-		Severity: l.severity, Object: p.workload.String(), Problem: fmt.Sprintf("%s is not running: %s", name, p.trouble), Effect: l.effect,
+		Severity: l.severity, Object: p.workload.String(), Problem: fmt.Sprintf("%s is not running: %s", name, p.notRunning), Effect: l.effect,
 		Fix: fmt.Sprintf("see its log, if it has one, and: kubectl -n %s describe pod %s", p.workload.namespace, p.workload.name),
 	}
 }
 
-func (s *survey) unresponsive() *Finding {
+func (s *snapshot) unresponsive() *Finding {
 	server := s.status.Server
 	l := withoutNodeweir(server.ExpanderOnly)
-	silence := s.status.Time.Sub(slices.MaxFunc([]time.Time{server.LastCall, server.Started}, time.Time.Compare))
+	sinceCall := s.status.Time.Sub(slices.MaxFunc([]time.Time{server.LastCall, server.Started}, time.Time.Compare))
 	switch {
 	case s.status.Stale(s.now):
 		return &Finding{
@@ -71,23 +71,23 @@ func (s *survey) unresponsive() *Finding {
 			Effect: "if it has stopped, " + l.effect, Fix: "see its pod and its log; if it was uninstalled, delete its ConfigMap nodeweir-status",
 		}
 	case !server.Ready:
-		return &Finding{Severity: l.severity, Problem: "it is not ready", Effect: l.effect, Fix: "mend the other findings, and see its log"}
+		return &Finding{Severity: l.severity, Problem: "it is not ready", Effect: l.effect, Fix: "fix the other findings, and see its log"}
 	case server.LastCall.IsZero() && s.pods.err == nil && len(s.autoscalers) == 0 && !server.ExpanderOnly:
 		return &Finding{
 			Severity: Blocks, Problem: "no Cluster Autoscaler runs in this cluster, and none has called from elsewhere",
 			Effect: "no pool grows or shrinks", Fix: "run one with the flags that nodeweir serve --help lists",
 		}
-	// An expander is called only for a scale-up, so its silence means nothing.
-	case silence > longestSilence && !server.ExpanderOnly && (len(s.autoscalers) == 0 || s.autoscalers[0].provider() == externalProvider):
+	// An expander is called only for a scale-up, so a long gap between calls is normal.
+	case sinceCall > maxCallGap && !server.ExpanderOnly && (len(s.autoscalers) == 0 || s.autoscalers[0].provider() == externalProvider):
 		return &Finding{
-			Severity: Blocks, Problem: fmt.Sprintf("no autoscaler has called it for %s", phrase.Age(silence)), Effect: "no pool grows or shrinks",
+			Severity: Blocks, Problem: fmt.Sprintf("no autoscaler has called it for %s", phrase.Age(sinceCall)), Effect: "no pool grows or shrinks",
 			Fix: "see the autoscaler's log, and check that its --cloud-config is the cloud-config.yaml in nodeweir's --tls-dir",
 		}
 	}
 	return nil
 }
 
-func guardState(s *survey) ([]Finding, error) {
+func guardState(s *snapshot) ([]Finding, error) {
 	if err := s.serverErr(); err != nil {
 		return nil, err
 	}
@@ -111,15 +111,15 @@ func guardState(s *survey) ([]Finding, error) {
 	return findings, nil
 }
 
-// serverErr is why nothing is known of a running nodeweir, or nil.
-func (s *survey) serverErr() error {
+// serverErr returns why nothing is known of a running nodeweir, or nil.
+func (s *snapshot) serverErr() error {
 	if s.statusErr == nil && s.status.Server == nil {
 		return errPreview
 	}
 	return s.statusErr
 }
 
-func (s *survey) serverName() string {
+func (s *snapshot) serverName() string {
 	if s.status.Server == nil {
 		return "nodeweir"
 	}

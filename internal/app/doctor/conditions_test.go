@@ -48,7 +48,7 @@ func TestAnUnclassifiedConditionIsShownAndMarksTheCheckIncomplete(t *testing.T) 
 	}
 }
 
-func withFault(fault condition.Condition) *survey {
+func withFault(fault condition.Condition) *snapshot {
 	pool := status.Pool{Name: "web", Template: &corev1.Node{}, Conditions: status.Conditions{Faults: condition.List{fault}}}
-	return &survey{status: status.Status{Pools: []status.Pool{pool}}}
+	return &snapshot{status: status.Status{Pools: []status.Pool{pool}}}
 }

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/pager"
 
+	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/status"
 )
 
@@ -27,82 +28,84 @@ const (
 	concurrentRequests = 16
 )
 
-// A survey is all that the checks know.
-type survey struct {
+// A snapshot is everything that the checks read.
+type snapshot struct {
 	now           time.Time
 	serverVersion string
 	status        status.Status
 	statusErr     error
 
-	pods         listing[*pod]
-	nodes        listing[*corev1.Node]
-	volumes      listing[*corev1.PersistentVolume]
-	classes      listing[*storagev1.StorageClass]
-	csiDrivers   listing[*storagev1.CSIDriver]
-	csiNodes     listing[string]
-	deployments  listing[*appsv1.Deployment]
-	statefulSets listing[*appsv1.StatefulSet]
-	hpas         listing[*hpa]
+	pods         listResult[*pod]
+	nodes        listResult[*corev1.Node]
+	volumes      listResult[*corev1.PersistentVolume]
+	classes      listResult[*storagev1.StorageClass]
+	csiDrivers   listResult[*storagev1.CSIDriver]
+	csiNodes     listResult[string]
+	deployments  listResult[*appsv1.Deployment]
+	statefulSets listResult[*appsv1.StatefulSet]
+	hpas         listResult[*hpa]
 
-	// autoscalers has nodeweir's own first, if any of them is.
-	autoscalers, nodeweirs []*program
+	// autoscalers starts with the one that uses nodeweir, if there is one.
+	autoscalers, nodeweirs []*component
 	// members are the nodes of each pool, by its ID, and poolOf the reverse, by node name.
 	members map[string][]member
 	poolOf  map[string]*status.Pool
 	podsOn  map[string][]*corev1.Pod
 }
 
-// A listing is every object of a kind, or why they are unknown.
-type listing[T any] struct {
+// A listResult is every object of a kind, or the error that listing them gave.
+type listResult[T any] struct {
 	items []T
 	err   error
 }
 
-// A member is a node and the instance that it is.
+// A member is a node of a pool, with its instance.
 type member struct {
 	*corev1.Node
 	instance status.Instance
 }
 
-func takeSurvey(ctx context.Context, config Config) (*survey, error) {
-	s := &survey{now: config.Now, status: config.Status, statusErr: config.StatusErr}
+func takeSnapshot(ctx context.Context, config Config) (*snapshot, error) {
+	s := &snapshot{now: config.Now, status: config.Status, statusErr: config.StatusErr}
 	if s.statusErr != nil {
 		s.status = status.Status{}
 	}
-	reaching, cancel := context.WithTimeout(ctx, requestTimeout)
+	bounded, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	version, err := config.Client.Discovery().ServerVersionWithContext(reaching)
+	version, err := config.Client.Discovery().ServerVersionWithContext(bounded)
 	if err != nil {
-		return nil, fmt.Errorf("reach the cluster: %w", err)
+		return nil, fmt.Errorf("cannot reach the cluster; check --kubeconfig and --context: %w", err)
 	}
 	s.serverVersion = version.Major + "." + version.Minor
 
 	s.listAll(ctx, config.Client)
 	s.indexNodes()
-	s.findPrograms()
-	s.askAboutPrograms(ctx, config.Client)
+	s.findComponents()
+	s.inspectComponents(ctx, config.Client)
 	s.resolveHPAs(ctx, config.Client)
 	return s, ctx.Err()
 }
 
-func (s *survey) listAll(ctx context.Context, client kubernetes.Interface) {
+func (s *snapshot) listAll(ctx context.Context, client kubernetes.Interface) {
 	core, apps := client.CoreV1(), client.AppsV1()
 	var lists sync.WaitGroup
 	lists.Go(func() { s.pods = list(ctx, "pods", core.Pods("").List, newPod) })
-	lists.Go(func() { s.nodes = list(ctx, "nodes", core.Nodes().List, slimNode) })
-	lists.Go(func() { s.volumes = list(ctx, "persistentvolumes", core.PersistentVolumes().List, slimVolume) })
+	lists.Go(func() { s.nodes = list(ctx, "nodes", core.Nodes().List, stripNode) })
+	lists.Go(func() { s.volumes = list(ctx, "persistentvolumes", core.PersistentVolumes().List, stripVolume) })
 	lists.Go(func() {
-		s.classes = list(ctx, "storageclasses", client.StorageV1().StorageClasses().List, whole[*storagev1.StorageClass])
+		s.classes = list(ctx, "storageclasses", client.StorageV1().StorageClasses().List, unchanged[*storagev1.StorageClass])
 	})
 	lists.Go(func() {
-		s.csiDrivers = list(ctx, "csidrivers", client.StorageV1().CSIDrivers().List, whole[*storagev1.CSIDriver])
+		s.csiDrivers = list(ctx, "csidrivers", client.StorageV1().CSIDrivers().List, unchanged[*storagev1.CSIDriver])
 	})
 	lists.Go(func() {
 		s.csiNodes = list(ctx, "csinodes", client.StorageV1().CSINodes().List, (*storagev1.CSINode).GetName)
 	})
-	lists.Go(func() { s.deployments = list(ctx, "deployments", apps.Deployments("").List, whole[*appsv1.Deployment]) })
 	lists.Go(func() {
-		s.statefulSets = list(ctx, "statefulsets", apps.StatefulSets("").List, whole[*appsv1.StatefulSet])
+		s.deployments = list(ctx, "deployments", apps.Deployments("").List, unchanged[*appsv1.Deployment])
+	})
+	lists.Go(func() {
+		s.statefulSets = list(ctx, "statefulsets", apps.StatefulSets("").List, unchanged[*appsv1.StatefulSet])
 	})
 	lists.Go(func() {
 		s.hpas = list(ctx, "horizontalpodautoscalers", client.AutoscalingV2().HorizontalPodAutoscalers("").List,
@@ -113,10 +116,10 @@ func (s *survey) listAll(ctx context.Context, client kubernetes.Interface) {
 	lists.Wait()
 }
 
-// list reads a kind page by page, and holds only what keep makes of each object.
+// list reads a kind page by page, and stores only what keep returns for each object.
 func list[List, Object runtime.Object, T any](
 	ctx context.Context, resource string, page func(context.Context, metav1.ListOptions) (List, error), keep func(Object) T,
-) listing[T] {
+) listResult[T] {
 	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
@@ -128,32 +131,32 @@ func list[List, Object runtime.Object, T any](
 		return nil
 	})
 	if err != nil {
-		return listing[T]{err: fmt.Errorf("cannot list %s: %w", resource, err)}
+		return listResult[T]{err: fmt.Errorf("cannot list %s: %w", resource, err)}
 	}
-	return listing[T]{items: items}
+	return listResult[T]{items: items}
 }
 
-func whole[T any](object T) T { return object }
+func unchanged[T any](object T) T { return object }
 
-func slimNode(node *corev1.Node) *corev1.Node {
+func stripNode(node *corev1.Node) *corev1.Node {
 	node.ManagedFields, node.Status.Images = nil, nil
 	return node
 }
 
-func slimVolume(volume *corev1.PersistentVolume) *corev1.PersistentVolume {
+func stripVolume(volume *corev1.PersistentVolume) *corev1.PersistentVolume {
 	return &corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{ClaimRef: volume.Spec.ClaimRef, NodeAffinity: volume.Spec.NodeAffinity}}
 }
 
-func (s *survey) indexNodes() {
+func (s *snapshot) indexNodes() {
 	s.members, s.poolOf, s.podsOn = map[string][]member{}, map[string]*status.Pool{}, map[string][]*corev1.Pod{}
-	byProviderID := make(map[string]*corev1.Node, len(s.nodes.items))
+	byProviderID := make(cluster.NodesByProviderID, len(s.nodes.items))
 	for _, node := range s.nodes.items {
-		byProviderID[node.Spec.ProviderID] = node
+		byProviderID.Replace(nil, node)
 	}
 	for i := range s.status.Pools {
 		pool := &s.status.Pools[i]
 		for _, instance := range pool.Instances {
-			if node, joined := byProviderID[instance.ID]; joined {
+			if node, registered := byProviderID.Node(instance.ID); registered {
 				s.members[pool.ID] = append(s.members[pool.ID], member{node, instance})
 				s.poolOf[node.Name] = pool
 			}
@@ -168,13 +171,13 @@ func (s *survey) indexNodes() {
 
 var errStaleStatus = errors.New("nodeweir's status is too old to compare with the cluster")
 
-// poolsAndNodesErr is why pools cannot be compared with their nodes, or nil.
-func (s *survey) poolsAndNodesErr() error {
+// poolsAndNodesErr returns why pools cannot be compared with their nodes, or nil.
+func (s *snapshot) poolsAndNodesErr() error {
 	if s.statusErr == nil && s.status.Stale(s.now) {
 		return errStaleStatus
 	}
 	return cmp.Or(s.statusErr, s.nodes.err)
 }
 
-// providing reports whether an installed nodeweir is meant to be the cloud provider.
-func (s *survey) providing() bool { return s.status.Server != nil && !s.status.Server.ExpanderOnly }
+// isProvider reports whether an installed nodeweir is meant to be the cloud provider.
+func (s *snapshot) isProvider() bool { return s.status.Server != nil && !s.status.Server.ExpanderOnly }

@@ -17,9 +17,9 @@ import (
 	"github.com/nodeweir/nodeweir/internal/status"
 )
 
-// A subject is what a command looks at: the installed nodeweir or, given pool
-// flags, the one that those flags would make.
-type subject struct {
+// A statusSource gives a command its status. That is the installed nodeweir's or,
+// given pool flags, a preview of what those flags would manage.
+type statusSource struct {
 	kube   kubeFlags
 	source config.Source
 	// noCluster works from the cloud alone.
@@ -37,15 +37,15 @@ func addSelectionFlags(flags *pflag.FlagSet, source *config.Source) {
 }
 
 // addFlags is for commands that can do without a cluster.
-func (s *subject) addFlags(cmd *cobra.Command) {
+func (s *statusSource) addFlags(cmd *cobra.Command) {
 	cmd.Flags().SortFlags = false
 	s.kube.addWithNamespace(cmd.Flags())
 	addPoolFlags(cmd.Flags(), &s.source)
 	cmd.Flags().BoolVar(&s.noCluster, "no-cluster", false, "with pool flags, work from the cloud alone")
 }
 
-// status reads or works out the subject's state.
-func (s *subject) status(cmd *cobra.Command) (status.Status, error) {
+// status reads the published status, or computes a preview.
+func (s *statusSource) status(cmd *cobra.Command) (status.Status, error) {
 	if !s.source.Given() && !s.noCluster {
 		return s.installed(cmd)
 	}
@@ -53,19 +53,19 @@ func (s *subject) status(cmd *cobra.Command) (status.Status, error) {
 	if err != nil {
 		return status.Status{}, err
 	}
-	var preview *serve.Preview
+	var preview *serve.PreviewCluster
 	if !s.noCluster {
-		if preview, err = s.watch(cmd); errors.Is(err, errNoCluster) {
+		if preview, err = s.watchCluster(cmd); errors.Is(err, errNoCluster) {
 			note(cmd, "no cluster is configured, so this is from the cloud alone")
 		} else if err != nil && cmd.Context().Err() == nil {
 			note(cmd, "this is from the cloud alone: %v", err)
 		}
 	}
 	defer showProgress(cmd, "reading the cloud")()
-	return serve.WorkOut(cmd.Context(), cfg, preview, quiet)
+	return serve.Preview(cmd.Context(), cfg, preview, discardLog)
 }
 
-func (s *subject) installed(cmd *cobra.Command) (status.Status, error) {
+func (s *statusSource) installed(cmd *cobra.Command) (status.Status, error) {
 	defer showProgress(cmd, "reading nodeweir's status")()
 	ctx, cancel := context.WithTimeout(cmd.Context(), requestTimeout)
 	defer cancel()
@@ -82,23 +82,23 @@ func (s *subject) installed(cmd *cobra.Command) (status.Status, error) {
 		return current, fmt.Errorf("%w; to work from the cloud instead, give --config, --nodes or --node-group-auto-discovery", err)
 	}
 	if err == nil && current.Stale(time.Now()) {
-		note(cmd, "nodeweir last reported %s ago and may have stopped; this is how things stood then", time.Since(current.Time).Round(time.Second))
+		note(cmd, "nodeweir last reported %s ago and may have stopped; this is its state at that time", time.Since(current.Time).Round(time.Second))
 	}
 	return current, err
 }
 
-// watch reads the whole cluster, and follows it while the command runs.
-func (s *subject) watch(cmd *cobra.Command) (*serve.Preview, error) {
+// watchCluster lists the cluster, and watches it while the command runs.
+func (s *statusSource) watchCluster(cmd *cobra.Command) (*serve.PreviewCluster, error) {
 	defer showProgress(cmd, "reading the cluster")()
 	client, contextNamespace, err := s.kube.connect()
 	if err != nil {
 		return nil, err
 	}
-	watched, err := serve.Watch(cmd.Context(), client, quiet)
+	watched, err := serve.WatchCluster(cmd.Context(), client, discardLog)
 	if err != nil {
 		return nil, err
 	}
-	// A preview needs no installed nodeweir, and only borrows from one.
+	// A preview works without an installed nodeweir, so it is no error to find none.
 	namespace, _ := s.kube.find(cmd.Context(), client, contextNamespace)
-	return &serve.Preview{Client: client, Cluster: watched, Namespace: namespace}, nil
+	return &serve.PreviewCluster{Client: client, Cluster: watched, Namespace: namespace}, nil
 }

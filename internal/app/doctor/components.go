@@ -27,53 +27,53 @@ var (
 	errNoAutoscaler = errors.New("no Cluster Autoscaler for AWS, GCE or nodeweir runs in this cluster's pods")
 )
 
-// A program is one installation of Cluster Autoscaler or of nodeweir serve.
-type program struct {
+// A component is one installation of Cluster Autoscaler or of nodeweir serve.
+type component struct {
 	workload     ref
 	isAutoscaler bool
 	// hasSidecar is set for an autoscaler with a nodeweir in its pod.
 	hasSidecar bool
 	tag        string
 	flags      flags
-	// account is empty if the program does not act as its pod's ServiceAccount.
+	// account is empty if the component does not act as its pod's ServiceAccount.
 	account string
 	created int64
 
-	// running counts its pods that run, and trouble says why another does not.
-	running int
-	trouble string
+	// running counts its pods that run, and notRunning says why another does not.
+	running    int
+	notRunning string
 
-	// denied are the rights that it needs and lacks.
-	denied listing[right]
+	// denied are the permissions that it needs and lacks.
+	denied listResult[permission]
 	// groups are the IDs that an autoscaler lists in its status ConfigMap.
-	groups listing[string]
+	groups listResult[string]
 }
 
-func programsIn(workload ref, pod *corev1.Pod) []*program {
-	var programs []*program
+func componentsIn(workload ref, pod *corev1.Pod) []*component {
+	var components []*component
 	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
 		for i := range containers {
-			if p := programIn(&containers[i]); p != nil {
+			if p := componentIn(&containers[i]); p != nil {
 				p.workload, p.created = workload, pod.CreationTimestamp.Unix()
 				if _, elsewhere := p.flags["kubeconfig"]; !elsewhere && !cluster.IsMirrorPod(pod) {
 					p.account = cmp.Or(pod.Spec.ServiceAccountName, "default")
 				}
-				if p.trouble = troubleOf(pod, containers[i].Name); p.trouble == "" {
+				if p.notRunning = whyNotRunning(pod, containers[i].Name); p.notRunning == "" {
 					p.running = 1
 				}
-				programs = append(programs, p)
+				components = append(components, p)
 			}
 		}
 	}
-	sidecar := slices.ContainsFunc(programs, func(p *program) bool { return !p.isAutoscaler })
-	for _, p := range programs {
+	sidecar := slices.ContainsFunc(components, func(p *component) bool { return !p.isAutoscaler })
+	for _, p := range components {
 		p.hasSidecar = sidecar
 	}
-	return programs
+	return components
 }
 
-// programIn knows a program by its image's name or its command's.
-func programIn(container *corev1.Container) *program {
+// componentIn recognizes a component by the name of its image or its command.
+func componentIn(container *corev1.Container) *component {
 	image, _, _ := strings.Cut(container.Image, "@")
 	name, tag, _ := strings.Cut(path.Base(image), ":")
 	command := ""
@@ -88,10 +88,10 @@ func programIn(container *corev1.Container) *program {
 	if !isAutoscaler && !slices.Contains(words, "serve") {
 		return nil
 	}
-	return &program{isAutoscaler: isAutoscaler, tag: tag, flags: parseFlags(words)}
+	return &component{isAutoscaler: isAutoscaler, tag: tag, flags: parseFlags(words)}
 }
 
-func troubleOf(pod *corev1.Pod, container string) string {
+func whyNotRunning(pod *corev1.Pod, container string) string {
 	for _, state := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		switch {
 		case state.Name != container:
@@ -109,24 +109,24 @@ func troubleOf(pod *corev1.Pod, container string) string {
 	return ""
 }
 
-// findPrograms sums the pods of each installation up in its newest.
-func (s *survey) findPrograms() {
+// findComponents makes one component for each workload. The newest pod supplies its flags.
+func (s *snapshot) findComponents() {
 	type key struct {
 		workload     ref
 		isAutoscaler bool
 	}
-	found := map[key]*program{}
+	found := map[key]*component{}
 	for _, d := range s.deployments.items {
 		if ptr.Deref(d.Spec.Replicas, 1) == 0 {
 			continue
 		}
-		for _, p := range programsIn(ref{"Deployment", d.Namespace, d.Name}, &corev1.Pod{Spec: d.Spec.Template.Spec}) {
-			p.trouble = "it has no pod"
+		for _, p := range componentsIn(ref{"Deployment", d.Namespace, d.Name}, &corev1.Pod{Spec: d.Spec.Template.Spec}) {
+			p.notRunning = "it has no pod"
 			found[key{p.workload, p.isAutoscaler}] = p
 		}
 	}
 	for _, pod := range s.pods.items {
-		for _, p := range pod.programs {
+		for _, p := range pod.components {
 			k := key{p.workload, p.isAutoscaler}
 			if other := found[k]; other != nil {
 				if other.created > p.created {
@@ -145,16 +145,16 @@ func (s *survey) findPrograms() {
 			s.autoscalers = append(s.autoscalers, p)
 		}
 	}
-	slices.SortFunc(s.nodeweirs, closestFirst)
-	slices.SortFunc(s.autoscalers, closestFirst)
+	slices.SortFunc(s.nodeweirs, highestScoreFirst)
+	slices.SortFunc(s.autoscalers, highestScoreFirst)
 }
 
-func closestFirst(a, b *program) int {
-	return cmp.Or(cmp.Compare(b.closeness(), a.closeness()), cmp.Compare(a.workload.String(), b.workload.String()))
+func highestScoreFirst(a, b *component) int {
+	return cmp.Or(cmp.Compare(b.nodeweirScore(), a.nodeweirScore()), cmp.Compare(a.workload.String(), b.workload.String()))
 }
 
-// closeness is how sure it is that an autoscaler is meant to use nodeweir.
-func (p *program) closeness() int {
+// nodeweirScore ranks how certain it is that an autoscaler is meant to use nodeweir.
+func (p *component) nodeweirScore() int {
 	switch {
 	case p.hasSidecar:
 		return 2
@@ -164,23 +164,23 @@ func (p *program) closeness() int {
 	return 0
 }
 
-func (s *survey) askAboutPrograms(ctx context.Context, client kubernetes.Interface) {
-	var asking errgroup.Group
-	asking.SetLimit(concurrentRequests)
+func (s *snapshot) inspectComponents(ctx context.Context, client kubernetes.Interface) {
+	var requests errgroup.Group
+	requests.SetLimit(concurrentRequests)
 	for _, p := range slices.Concat(s.autoscalers, s.nodeweirs) {
-		asking.Go(func() error {
-			p.denied = deniedRights(ctx, client, p)
+		requests.Go(func() error {
+			p.denied = deniedPermissions(ctx, client, p)
 			if p.isAutoscaler && len(s.autoscalers) > 1 {
 				p.groups = groupsOf(ctx, client, p)
 			}
 			return nil
 		})
 	}
-	_ = asking.Wait() // Each keeps its own error.
+	_ = requests.Wait() // Each error is stored with its component.
 }
 
-// autoscaler is the one that nodeweir serves, or would.
-func (s *survey) autoscaler() (*program, error) {
+// autoscaler returns the one that nodeweir serves, or would serve once installed.
+func (s *snapshot) autoscaler() (*component, error) {
 	if s.pods.err != nil {
 		return nil, s.pods.err
 	}
@@ -190,10 +190,19 @@ func (s *survey) autoscaler() (*program, error) {
 	return s.autoscalers[0], nil
 }
 
-func (p *program) release() (*version.Version, error) {
+func (s *snapshot) autoscalerRelease() (*component, *version.Version, error) {
+	ca, err := s.autoscaler()
+	if err != nil {
+		return nil, nil, err
+	}
+	release, err := ca.release()
+	return ca, release, err
+}
+
+func (p *component) release() (*version.Version, error) {
 	release, err := version.ParseGeneric(p.tag)
 	if err != nil || release.Major() != 1 {
-		return nil, fmt.Errorf("the image tag %q of %s names no release", p.tag, p.workload)
+		return nil, fmt.Errorf("the image tag %q of %s is not a release number, so its version is unknown", p.tag, p.workload)
 	}
 	return release, nil
 }

@@ -15,9 +15,9 @@ import (
 	"github.com/nodeweir/nodeweir/internal/phrase"
 )
 
-const rivalry = "both resize the same pools: each orders nodes for the same pods, and removes nodes that the other counts on"
+const conflictEffect = "both resize the same pools: each orders nodes for the same pods, and removes nodes that the other counts on"
 
-func secondAutoscaler(s *survey) ([]Finding, error) {
+func secondAutoscaler(s *snapshot) ([]Finding, error) {
 	own, err := s.autoscaler()
 	if err != nil {
 		return nil, err
@@ -27,11 +27,11 @@ func secondAutoscaler(s *survey) ([]Finding, error) {
 		findings = append(findings, Finding{
 			Severity: Blocks, Object: own.workload.String(),
 			Problem: fmt.Sprintf("%d of its pods run with --leader-elect=false", own.running),
-			Effect:  rivalry, Fix: "remove the flag, or run one replica",
+			Effect:  conflictEffect, Fix: "remove the flag, or run one replica",
 		})
 	}
 	for _, other := range s.autoscalers[1:] {
-		if finding := s.rival(own, other); finding != nil {
+		if finding := s.conflictWith(own, other); finding != nil {
 			finding.Object = other.workload.String()
 			findings = append(findings, *finding)
 		}
@@ -39,7 +39,7 @@ func secondAutoscaler(s *survey) ([]Finding, error) {
 	return findings, nil
 }
 
-func (s *survey) rival(own, other *program) *Finding {
+func (s *snapshot) conflictWith(own, other *component) *Finding {
 	remove := fmt.Sprintf("remove it or scale it to zero, and leave the pools to %s", own.workload)
 	ownLease, ownElects := own.lease()
 	if lease, elects := other.lease(); elects && ownElects && lease == ownLease {
@@ -51,23 +51,23 @@ func (s *survey) rival(own, other *program) *Finding {
 	}
 	switch shared, known := s.sharedPools(own, other); {
 	case len(shared) > 0:
-		return &Finding{Severity: Blocks, Problem: "this second autoscaler also manages " + phrase.Named("pool", shared), Effect: rivalry, Fix: remove}
+		return &Finding{Severity: Blocks, Problem: "this second autoscaler also manages " + phrase.Named("pool", shared), Effect: conflictEffect, Fix: remove}
 	case !known:
 		return &Finding{
 			Severity: Warning, Problem: fmt.Sprintf("it runs beside %s, and it is not known whether their pools overlap", own.workload),
-			Effect: "if they do, " + rivalry, Fix: "make sure that no group is selected by both",
+			Effect: "if they do, " + conflictEffect, Fix: "make sure that no group is selected by both",
 		}
 	}
 	return nil
 }
 
-// sharedPools names the pools of nodeweir's that the other autoscaler manages.
-func (s *survey) sharedPools(own, other *program) (shared []string, known bool) {
+// sharedPools names the pools that both nodeweir and the other autoscaler manage.
+func (s *snapshot) sharedPools(own, other *component) (shared []string, known bool) {
 	if s.statusErr != nil {
 		return nil, false
 	}
 	names, prefixes, known := other.selection()
-	// A ConfigMap that both write is the word of whichever wrote last.
+	// A ConfigMap that both write shows only the groups of whichever wrote last.
 	if !known && other.groups.err == nil && other.statusMap() != own.statusMap() {
 		names, known = append(names, other.groups.items...), true
 	}
@@ -81,9 +81,9 @@ func (s *survey) sharedPools(own, other *program) (shared []string, known bool) 
 	return shared, known
 }
 
-// selection is what an autoscaler's flags say of its groups. They say all,
-// unless it goes by tags or has an external provider.
-func (p *program) selection() (names, prefixes []string, complete bool) {
+// selection returns the groups that an autoscaler's flags select. The answer is
+// complete unless it selects by tag or has an external provider.
+func (p *component) selection() (names, prefixes []string, complete bool) {
 	complete = p.provider() != externalProvider && p.provider() != unknown
 	for _, spec := range p.flags["nodes"] {
 		if parts := strings.SplitN(spec, ":", 3); len(parts) == 3 {
@@ -102,16 +102,16 @@ func (p *program) selection() (names, prefixes []string, complete bool) {
 	return names, prefixes, complete
 }
 
-func groupsOf(ctx context.Context, client kubernetes.Interface, ca *program) listing[string] {
+func groupsOf(ctx context.Context, client kubernetes.Interface, ca *component) listResult[string] {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	name := ca.statusMap()
 	configMap, err := client.CoreV1().ConfigMaps(name.namespace).Get(ctx, name.name, metav1.GetOptions{})
 	if err != nil {
-		return listing[string]{err: err}
+		return listResult[string]{err: err}
 	}
 	var published struct{ NodeGroups []struct{ Name string } }
-	groups := listing[string]{err: yaml.Unmarshal([]byte(configMap.Data["status"]), &published)}
+	groups := listResult[string]{err: yaml.Unmarshal([]byte(configMap.Data["status"]), &published)}
 	for _, group := range published.NodeGroups {
 		groups.items = append(groups.items, group.Name)
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 // errUnclassified marks a check as incomplete. Without reasons, a condition that
-// blocks scaling cannot be told from a harmless one.
+// blocks scaling looks the same as a harmless one.
 var errUnclassified = errors.New("the installed nodeweir is an older release that gives no reasons for its faults and warnings, " +
 	"so they may be worse than shown; upgrade it, or run doctor from that release")
 
@@ -31,8 +31,8 @@ func classify(conditions condition.List, fallback classification) []problem {
 }
 
 // conditionCheck returns a check that reports the conditions classified under its name.
-func conditionCheck(check string) func(*survey) ([]Finding, error) {
-	return func(s *survey) ([]Finding, error) {
+func conditionCheck(check string) func(*snapshot) ([]Finding, error) {
+	return func(s *snapshot) ([]Finding, error) {
 		var findings []Finding
 		var poolsByProblem phrase.Grouping[problem]
 		for _, pool := range s.status.Pools {
@@ -93,7 +93,7 @@ func problemsOf(pool status.Pool) []problem {
 
 func isRunning(instance status.Instance) bool { return cloud.State(instance.State) == cloud.Running }
 
-func (s *survey) findingOf(p problem, object string) Finding {
+func (s *snapshot) findingOf(p problem, object string) Finding {
 	if p.providerOnly && p.severity == Blocks && s.status.Server != nil && s.status.Server.ExpanderOnly {
 		p.severity, p.effect = Wastes, "the guard cannot count upcoming nodes, so some may be bought twice"
 	}

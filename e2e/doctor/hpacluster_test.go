@@ -29,8 +29,8 @@ import (
 // requests are those of every pod of an app. One percent of each is a whole number.
 var requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("500m"), corev1.ResourceMemory: resource.MustParse("100Mi")}
 
-// meters stands in for the metrics APIs.
-type meters struct {
+// fakeMetrics stands in for the metrics APIs.
+type fakeMetrics struct {
 	metrics.MetricsClient
 
 	mu sync.Mutex
@@ -38,7 +38,7 @@ type meters struct {
 	percent map[string]map[string]int64
 }
 
-func (m *meters) GetResourceMetric(_ context.Context, name corev1.ResourceName, namespace string, _ labels.Selector, _ string) (metrics.PodMetricsInfo, time.Time, error) {
+func (m *fakeMetrics) GetResourceMetric(_ context.Context, name corev1.ResourceName, namespace string, _ labels.Selector, _ string) (metrics.PodMetricsInfo, time.Time, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	info, request := metrics.PodMetricsInfo{}, requests[name]
@@ -49,38 +49,38 @@ func (m *meters) GetResourceMetric(_ context.Context, name corev1.ResourceName, 
 }
 
 // GetExternalMetric knows one metric, a queue of 420 items.
-func (*meters) GetExternalMetric(name, _ string, _ labels.Selector) ([]int64, time.Time, error) {
+func (*fakeMetrics) GetExternalMetric(name, _ string, _ labels.Selector) ([]int64, time.Time, error) {
 	if name != "queue" {
 		return nil, time.Time{}, errors.New("no such metric")
 	}
 	return []int64{420_000}, time.Now(), nil
 }
 
-// An hpaScene has the real HPA controller and no other, so pods stay as a test makes them.
-type hpaScene struct {
-	scene
-	meters *meters
+// An hpaCluster has the real HPA controller and no other, so pods stay as a test makes them.
+type hpaCluster struct {
+	testCluster
+	fakeMetrics *fakeMetrics
 	// seen is the controller's own cache of pods.
 	seen listers.PodLister
 }
 
-func newHPAScene(t *testing.T) hpaScene {
+func newHPACluster(t *testing.T) hpaCluster {
 	t.Helper()
-	s := hpaScene{meters: &meters{percent: map[string]map[string]int64{}}}
-	s.scene = newScene(t, func(ctx context.Context, plane *controlplane.ControlPlane, factory informers.SharedInformerFactory) (func(), error) {
+	s := hpaCluster{fakeMetrics: &fakeMetrics{percent: map[string]map[string]int64{}}}
+	s.testCluster = newTestCluster(t, func(ctx context.Context, plane *controlplane.ControlPlane, factory informers.SharedInformerFactory) (func(), error) {
 		s.seen = factory.Core().V1().Pods().Lister()
-		return controlplane.HorizontalPodAutoscalers(s.meters)(ctx, plane, factory)
+		return controlplane.HorizontalPodAutoscalers(s.fakeMetrics)(ctx, plane, factory)
 	})
 	return s
 }
 
 // An app is a namespace with a Deployment "a" that selects app=nginx.
 type app struct {
-	hpaScene
+	hpaCluster
 	name string
 }
 
-func (s hpaScene) app(name string, replicas int32) app {
+func (s hpaCluster) app(name string, replicas int32) app {
 	s.t.Helper()
 	a := app{s, s.namespace(name)}
 	a.deployment("a", replicas)
@@ -120,7 +120,7 @@ func (a app) pods(kind, workload string, count int, phase corev1.PodPhase, perce
 		pod.Namespace, pod.Name = a.name, fmt.Sprintf("%s-%s-%d", workload, strings.ToLower(string(phase)), i)
 		if phase == corev1.PodRunning {
 			pod.Status = runningAndReady()
-			a.meters.set(a.name, pod.Name, percent)
+			a.fakeMetrics.set(a.name, pod.Name, percent)
 		} else if phase != corev1.PodPending {
 			pod.Status.Phase = phase
 		}
@@ -132,7 +132,7 @@ func (a app) pods(kind, workload string, count int, phase corev1.PodPhase, perce
 	return a
 }
 
-func (m *meters) set(namespace, pod string, percent int64) {
+func (m *fakeMetrics) set(namespace, pod string, percent int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.percent[namespace] == nil {
@@ -172,7 +172,7 @@ func targeting(kind, name string) hpaEdit {
 }
 
 // autoscale adds an HPA, once the controller's cache has had every pod: one that
-// acted on some of them would scale on a moment that the test does not mean.
+// acted on some of them would scale on a partial state.
 func (a app) autoscale(edits ...hpaEdit) app {
 	a.t.Helper()
 	a.awaitPodsSeen()
@@ -232,8 +232,8 @@ func (a app) wantFindings(wants ...want) {
 	}
 }
 
-// retire deletes the app's HPAs, which the controller would otherwise go on syncing.
-func (a app) retire() {
+// deleteHPAs deletes the app's HPAs, which the controller would otherwise go on syncing.
+func (a app) deleteHPAs() {
 	a.t.Helper()
 	require.NoError(a.t, a.Client.AutoscalingV2().HorizontalPodAutoscalers(a.name).DeleteCollection(a.ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
 }

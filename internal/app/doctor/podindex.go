@@ -16,24 +16,25 @@ import (
 // A podIndex matches selectors without a pass over the pods for each: it tries
 // only those that have a selector's rarest label, and each selector only once.
 type podIndex struct {
-	postings   map[posting][]*pod
+	byLabel    map[indexKey][]*pod
 	selections map[[2]string]*selection
 }
 
-// A posting is a label. With anyValue it is a key alone, and with no key, a whole namespace.
-type posting struct {
+// An indexKey is a label in a namespace. With anyValue it matches every value of
+// the key, and with no key it matches the entire namespace.
+type indexKey struct {
 	namespace, key, value string
 	anyValue              bool
 }
 
 func newPodIndex(pods []*pod) *podIndex {
-	index := &podIndex{postings: map[posting][]*pod{}, selections: map[[2]string]*selection{}}
-	post := func(under posting, p *pod) { index.postings[under] = append(index.postings[under], p) }
+	index := &podIndex{byLabel: map[indexKey][]*pod{}, selections: map[[2]string]*selection{}}
+	add := func(under indexKey, p *pod) { index.byLabel[under] = append(index.byLabel[under], p) }
 	for _, p := range pods {
-		post(posting{namespace: p.Namespace}, p)
+		add(indexKey{namespace: p.Namespace}, p)
 		for key, value := range p.Labels {
-			post(posting{namespace: p.Namespace, key: key, value: value}, p)
-			post(posting{namespace: p.Namespace, key: key, anyValue: true}, p)
+			add(indexKey{namespace: p.Namespace, key: key, value: value}, p)
+			add(indexKey{namespace: p.Namespace, key: key, anyValue: true}, p)
 		}
 	}
 	return index
@@ -42,7 +43,7 @@ func newPodIndex(pods []*pod) *podIndex {
 func (index *podIndex) selection(namespace string, selector labels.Selector) *selection {
 	key := [2]string{namespace, selector.String()}
 	if index.selections[key] == nil {
-		matched := &selection{byWorkload: map[ref][]*pod{}, lacks: map[need]string{}}
+		matched := &selection{byWorkload: map[ref][]*pod{}, missing: map[requestKey]string{}}
 		for _, p := range index.candidates(namespace, selector) {
 			if selector.Matches(labels.Set(p.Labels)) {
 				matched.add(p)
@@ -58,16 +59,16 @@ func (index *podIndex) candidates(namespace string, selector labels.Selector) []
 	if !selectable {
 		return nil
 	}
-	fewest := [][]*pod{index.postings[posting{namespace: namespace}]}
+	fewest := [][]*pod{index.byLabel[indexKey{namespace: namespace}]}
 	for _, r := range requirements {
 		var lists [][]*pod
 		switch r.Operator() {
 		case operators.Equals, operators.DoubleEquals, operators.In:
 			for _, value := range r.Values().List() {
-				lists = append(lists, index.postings[posting{namespace: namespace, key: r.Key(), value: value}])
+				lists = append(lists, index.byLabel[indexKey{namespace: namespace, key: r.Key(), value: value}])
 			}
 		case operators.Exists:
-			lists = append(lists, index.postings[posting{namespace: namespace, key: r.Key(), anyValue: true}])
+			lists = append(lists, index.byLabel[indexKey{namespace: namespace, key: r.Key(), anyValue: true}])
 		default:
 			continue
 		}
@@ -88,14 +89,14 @@ func total(lists [][]*pod) int {
 
 // A selection is the pods that a selector matches, as the HPA controller sorts them.
 type selection struct {
-	// all has failed and terminating pods too, whose usage the controller drops.
+	// all includes failed and terminating pods, whose usage the controller drops.
 	all       []*pod
 	succeeded []*pod
 	// live are the rest. workloads are the keys of byWorkload, in the pods' order.
 	live       []*pod
 	workloads  []ref
 	byWorkload map[ref][]*pod
-	lacks      map[need]string
+	missing    map[requestKey]string
 }
 
 func (s *selection) add(p *pod) {
@@ -130,27 +131,29 @@ func (s *selection) belongs(workload, target ref) bool {
 
 func builtIn(target ref) bool { return target.kind == "Deployment" || target.kind == "StatefulSet" }
 
-// A need is the request that a utilization metric divides by. An empty container stands for each.
-type need struct {
+// A requestKey names the request that a utilization metric divides by. An empty
+// container means every container.
+type requestKey struct {
 	resource  corev1.ResourceName
 	container string
 }
 
-// lacking describes a pod without the request, or is empty. One is enough to fail the metric.
-func (s *selection) lacking(n need) string {
-	if _, known := s.lacks[n]; !known {
-		s.lacks[n] = ""
+// describeMissing describes a pod that lacks the request, or returns "". One such
+// pod is enough to fail the metric.
+func (s *selection) describeMissing(n requestKey) string {
+	if _, known := s.missing[n]; !known {
+		s.missing[n] = ""
 		for _, p := range s.all {
-			if fault := n.faultIn(p); fault != "" {
-				s.lacks[n] = fmt.Sprintf("pod %s %s", p.Name, fault)
+			if fault := n.missingIn(p); fault != "" {
+				s.missing[n] = fmt.Sprintf("pod %s %s", p.Name, fault)
 				break
 			}
 		}
 	}
-	return s.lacks[n]
+	return s.missing[n]
 }
 
-func (n need) faultIn(p *pod) string {
+func (n requestKey) missingIn(p *pod) string {
 	if n.container == "" && resourcehelper.IsPodLevelRequestsSet(p.Pod) {
 		if _, has := resourcehelper.PodRequests(p.Pod, resourcehelper.PodResourcesOptions{})[n.resource]; !has {
 			return fmt.Sprintf("requests no %s", n.resource)

@@ -1,0 +1,189 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/nodeweir/nodeweir/internal/phrase"
+	"github.com/nodeweir/nodeweir/internal/state"
+)
+
+// firstWatchingDevices is the autoscaler's first minor release that cannot start without resource.k8s.io.
+const firstWatchingDevices = 35
+
+// An impact is how bad a problem is, and what it causes.
+type impact struct {
+	severity Severity
+	effect   string
+}
+
+// A permission is one verb on one resource, written as kubectl auth can-i takes it.
+type permission struct {
+	verb, resource  string
+	namespace, name string
+	impact          impact
+}
+
+// without returns the permissions whose absence has this impact.
+func (l impact) without(verbs string, in ref, resources ...string) []permission {
+	var permissions []permission
+	for _, resource := range resources {
+		for verb := range strings.FieldsSeq(verbs) {
+			permissions = append(permissions, permission{verb, resource, in.namespace, in.name, l})
+		}
+	}
+	return permissions
+}
+
+// clusterWide stands for every object in every namespace.
+var clusterWide ref
+
+// schedulerInputs are watched by both components, since both run the scheduler's filters.
+var schedulerInputs = []string{
+	"pods", "nodes", "namespaces", "persistentvolumeclaims", "persistentvolumes", "daemonsets.apps",
+	"storageclasses.storage.k8s.io", "csinodes.storage.k8s.io", "csidrivers.storage.k8s.io",
+	"csistoragecapacities.storage.k8s.io", "volumeattachments.storage.k8s.io",
+}
+
+func (p *component) neededPermissions() []permission {
+	if !p.isAutoscaler {
+		namespace := p.flags.text("namespace", p.flags.text("n", unknown))
+		if namespace == unknown {
+			namespace = p.workload.namespace
+		}
+		return nodeweirPermissions(namespace)
+	}
+	neverStarts := impact{Blocks, "the autoscaler never gets to its first loop"}
+	permissions := slices.Concat(
+		neverStarts.without("list watch", clusterWide, schedulerInputs...),
+		neverStarts.without("list watch", clusterWide,
+			"services", "replicationcontrollers", "replicasets.apps", "statefulsets.apps", "jobs.batch", "poddisruptionbudgets.policy"),
+		impact{Blocks, "the autoscaler cannot taint a node, so it removes none"}.without("update", clusterWide, "nodes"),
+		impact{Blocks, "the autoscaler cannot drain a node, so it removes only empty ones"}.without("create", clusterWide, "pods/eviction"),
+	)
+	if release, err := p.release(); err == nil && release.Minor() >= firstWatchingDevices {
+		permissions = append(permissions, neverStarts.without("list watch", clusterWide,
+			"resourceslices.resource.k8s.io", "resourceclaims.resource.k8s.io", "deviceclasses.resource.k8s.io")...)
+	}
+	if lease, elects := p.lease(); elects {
+		permissions = append(permissions, neverStarts.without("get update", lease, "leases.coordination.k8s.io")...)
+	}
+	return permissions
+}
+
+func nodeweirPermissions(namespace string) []permission {
+	named := func(name string) ref { return ref{namespace: namespace, name: name} }
+	return slices.Concat(
+		impact{Wastes, "the guard allows every scale-up"}.without("list watch", clusterWide, schedulerInputs...),
+		impact{Warning, "pods get no Event when the guard holds them"}.without("create patch", clusterWide, "events"),
+		impact{Warning, "nodeweir cannot make the ConfigMaps for its status and templates"}.without("create", named(""), "configmaps"),
+		impact{Warning, "learned templates are lost at each restart"}.without("get update", named(state.TemplatesName), "configmaps"),
+		impact{Warning, "nodeweir's commands cannot see its state"}.without("get update", named(state.StatusName), "configmaps"),
+		impact{Warning, "nodeweir pause has no effect"}.without("get", named(state.PauseName), "configmaps"),
+	)
+}
+
+// deniedPermissions asks the API server with SubjectAccessReviews, which store nothing.
+func deniedPermissions(ctx context.Context, client kubernetes.Interface, p *component) listResult[permission] {
+	if p.account == "" {
+		return listResult[permission]{err: fmt.Errorf("%s uses a kubeconfig and not its ServiceAccount, so its permissions are unknown", p.workload)}
+	}
+	permissions := slices.DeleteFunc(p.neededPermissions(), func(r permission) bool { return r.namespace == unknown || r.name == unknown })
+	allowed := make([]bool, len(permissions))
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	requests, ctx := errgroup.WithContext(ctx)
+	requests.SetLimit(concurrentRequests)
+	for i, r := range permissions {
+		requests.Go(func() error {
+			review, err := client.AuthorizationV1().SubjectAccessReviews().Create(ctx, r.review(p), metav1.CreateOptions{})
+			allowed[i] = err == nil && review.Status.Allowed
+			return err
+		})
+	}
+	if err := requests.Wait(); err != nil {
+		return listResult[permission]{err: fmt.Errorf("cannot review the permissions of ServiceAccounts: %w", err)}
+	}
+	var denied listResult[permission]
+	for i, r := range permissions {
+		if !allowed[i] {
+			denied.items = append(denied.items, r)
+		}
+	}
+	return denied
+}
+
+func (r permission) review(p *component) *authorizationv1.SubjectAccessReview {
+	resource, subresource, _ := strings.Cut(r.resource, "/")
+	resource, group, _ := strings.Cut(resource, ".")
+	return &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+		User:   serviceaccount.MakeUsername(p.workload.namespace, p.account),
+		Groups: append(serviceaccount.MakeGroupNames(p.workload.namespace), user.AllAuthenticated),
+		ResourceAttributes: &authorizationv1.ResourceAttributes{
+			Verb: r.verb, Group: group, Resource: resource, Subresource: subresource, Namespace: r.namespace, Name: r.name,
+		},
+	}}
+}
+
+func (r permission) object() string {
+	switch {
+	case r.name != "":
+		return fmt.Sprintf("%s named %s in namespace %s", r.resource, r.name, r.namespace)
+	case r.namespace != "":
+		return fmt.Sprintf("%s in namespace %s", r.resource, r.namespace)
+	}
+	return r.resource
+}
+
+func kubernetesPermissions(s *snapshot) ([]Finding, error) {
+	ca, err := s.autoscaler()
+	components := s.nodeweirs
+	if ca != nil {
+		components = append([]*component{ca}, components...)
+	}
+	var findings []Finding
+	for _, p := range components {
+		err = cmp.Or(err, p.denied.err)
+		findings = append(findings, p.permissionFindings()...)
+	}
+	return findings, err
+}
+
+// permissionFindings returns a finding for each impact and set of denied verbs.
+func (p *component) permissionFindings() []Finding {
+	type object struct {
+		impact impact
+		name   string
+	}
+	type verbs struct {
+		impact impact
+		text   string
+	}
+	var verbsByObject phrase.Grouping[object]
+	for _, r := range p.denied.items {
+		verbsByObject.Add(object{r.impact, r.object()}, r.verb)
+	}
+	var objectsByVerbs phrase.Grouping[verbs]
+	for o, denied := range verbsByObject.All() {
+		objectsByVerbs.Add(verbs{o.impact, strings.Join(denied, " or ")}, o.name)
+	}
+	var findings []Finding
+	for v, objects := range objectsByVerbs.All() {
+		findings = append(findings, Finding{
+			Severity: v.impact.severity, Object: ref{"ServiceAccount", p.workload.namespace, p.account}.String(),
+			Problem: fmt.Sprintf("it may not %s %s", v.text, strings.Join(objects, ", ")),
+			Effect:  v.impact.effect, Fix: fmt.Sprintf("grant that in a role that is bound to it; %s runs as it", p.workload),
+		})
+	}
+	return findings
+}
