@@ -53,10 +53,18 @@ func (n *Node) updateFreeResources() {
 	n.freePods = int64(n.info.Allocatable.AllowedPodNumber - len(n.info.Pods))
 }
 
-// lacksRoomFor rejects a full node without running the filters. No pod is placed on its word
+// LacksRoomFor rejects a full node without running the filters. No pod is placed on its word
 // alone.
-func (n *Node) lacksRoomFor(pod *Pod) bool {
+func (n *Node) LacksRoomFor(pod *Pod) bool {
 	return n.freePods < 1 || pod.cpu > 0 && pod.cpu > n.freeCPU || pod.memory > 0 && pod.memory > n.freeMemory
+}
+
+// Free is how much of a resource the node's pods leave, in the units of Pod.Request.
+func (n *Node) Free(name corev1.ResourceName) int64 {
+	if name == corev1.ResourcePods {
+		return n.freePods
+	}
+	return amountOf(n.info.Allocatable, name) - amountOf(n.info.Requested, name)
 }
 
 // Usable reports whether the node takes pods and is staying.
@@ -82,6 +90,8 @@ type NodeSet struct {
 	// full nodes do not reject every pod. The autoscaler does the same (lastIndex in
 	// simulator/clustersnapshot/predicate).
 	last int
+	// removed nodes keep their index, which searches remember.
+	removed map[*Node]bool
 }
 
 // NewNodeSet returns a set of the nodes.
@@ -90,5 +100,13 @@ func NewNodeSet(nodes ...*Node) *NodeSet { return &NodeSet{nodes: nodes} }
 // Add appends a node.
 func (s *NodeSet) Add(n *Node) { s.nodes = append(s.nodes, n) }
 
-// Len is the number of nodes.
+// Remove keeps a node from getting any more pods through this set.
+func (s *NodeSet) Remove(n *Node) {
+	if s.removed == nil {
+		s.removed = map[*Node]bool{}
+	}
+	s.removed[n] = true
+}
+
+// Len is the number of nodes that were added.
 func (s *NodeSet) Len() int { return len(s.nodes) }

@@ -3,11 +3,13 @@ package scheduling
 import (
 	"cmp"
 	"hash/maphash"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 )
 
@@ -19,6 +21,7 @@ type Pod struct {
 	info *framework.PodInfo
 	// class is equal for pods that the filters cannot tell apart.
 	class        uint64
+	requests     fwk.Resource
 	cpu, memory  int64
 	priority     int32
 	rules        podRules
@@ -37,7 +40,7 @@ func NewPod(pod *corev1.Pod) *Pod {
 	info, _ := framework.NewPodInfo(pod)
 	requests := info.CalculateResource().Resource
 	return &Pod{
-		Pod: pod, info: info, class: classOf(pod), cpu: requests.GetMilliCPU(), memory: requests.GetMemory(),
+		Pod: pod, info: info, class: classOf(pod), requests: requests, cpu: requests.GetMilliCPU(), memory: requests.GetMemory(),
 		priority: corev1helpers.PodPriority(pod), rules: rulesOf(pod), antiAffinity: antiAffinitySelectors(pod),
 	}
 }
@@ -53,6 +56,36 @@ func classOf(pod *corev1.Pod) uint64 {
 
 // Requests are the pod's CPU, in thousandths, and its memory, in bytes.
 func (p *Pod) Requests() (milliCPU, memory int64) { return p.cpu, p.memory }
+
+// ResourceNames are the resources that the pod requests, including its place among a node's pods.
+func (p *Pod) ResourceNames() []corev1.ResourceName {
+	names := []corev1.ResourceName{corev1.ResourcePods, corev1.ResourceCPU, corev1.ResourceMemory}
+	if p.requests.GetEphemeralStorage() > 0 {
+		names = append(names, corev1.ResourceEphemeralStorage)
+	}
+	return slices.AppendSeq(names, maps.Keys(p.requests.GetScalarResources()))
+}
+
+// Request is how much of a resource the pod takes: CPU in thousandths, and the others in whole units.
+func (p *Pod) Request(name corev1.ResourceName) int64 {
+	if name == corev1.ResourcePods {
+		return 1
+	}
+	return amountOf(p.requests, name)
+}
+
+func amountOf(resources fwk.Resource, name corev1.ResourceName) int64 {
+	switch name {
+	case corev1.ResourceCPU:
+		return resources.GetMilliCPU()
+	case corev1.ResourceMemory:
+		return resources.GetMemory()
+	case corev1.ResourceEphemeralStorage:
+		return resources.GetEphemeralStorage()
+	default:
+		return resources.GetScalarResources()[name]
+	}
+}
 
 // Class is equal for pods that the filters cannot tell apart.
 func (p *Pod) Class() uint64 { return p.class }
@@ -80,4 +113,16 @@ func LargestFirst(a, b *Pod) int {
 		return cmp.Compare(a.class, b.class)
 	}
 	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+}
+
+// QueueOrder orders pods as the scheduler tries them: by priority, and then in the
+// order in which they came (PrioritySort). Creation times are whole seconds, so the
+// resource version, which dates from the pod's first failed attempt, breaks ties.
+func QueueOrder(a, b *Pod) int {
+	return cmp.Or(
+		cmp.Compare(b.priority, a.priority),
+		a.CreationTimestamp.Compare(b.CreationTimestamp.Time),
+		cmp.Compare(len(a.ResourceVersion), len(b.ResourceVersion)),
+		cmp.Compare(a.ResourceVersion, b.ResourceVersion),
+		cmp.Compare(a.Name, b.Name))
 }

@@ -1,10 +1,13 @@
 package scheduling
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+	schedutil "k8s.io/kubernetes/pkg/scheduler/util"
 )
 
 // podRules are the ways in which a pod's placement depends on other pods.
@@ -47,4 +50,41 @@ func (r podRules) affectsAllNodes() bool { return r.hasAffinity || r.hasVolumes 
 // mayResolve reports whether placing more pods can make a rejected node fit.
 func (r podRules) mayResolve(rejection *fwk.Status) bool {
 	return rejection.Plugin() == names.PodTopologySpread || rejection.Plugin() == names.InterPodAffinity && r.hasAffinity
+}
+
+// TopologyKeys are the node labels that the pod's required spread, affinity and
+// anti-affinity go by. A key may repeat.
+func (p *Pod) TopologyKeys() []string { return p.rules.topologyKeys }
+
+// HasHostPorts reports whether the pod needs a port of its node.
+func (p *Pod) HasHostPorts() bool { return len(schedutil.GetHostPorts(p.Pod)) > 0 }
+
+// WithRules returns the pod with only those of its topology rules whose key is kept.
+// Host ports count as a rule on the hostname.
+func (p *Pod) WithRules(keep func(topologyKey string) bool) *Pod {
+	drop := func(key string) bool { return !keep(key) }
+	dropPorts := drop(corev1.LabelHostname) && p.HasHostPorts()
+	if !dropPorts && !slices.ContainsFunc(p.rules.topologyKeys, drop) {
+		return p
+	}
+	pod := p.DeepCopy()
+	spec := &pod.Spec
+	spec.TopologySpreadConstraints = slices.DeleteFunc(spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return drop(c.TopologyKey) })
+	dropTerms := func(terms *[]corev1.PodAffinityTerm) {
+		*terms = slices.DeleteFunc(*terms, func(term corev1.PodAffinityTerm) bool { return drop(term.TopologyKey) })
+	}
+	if a := spec.Affinity; a != nil && a.PodAffinity != nil {
+		dropTerms(&a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
+	}
+	if a := spec.Affinity; a != nil && a.PodAntiAffinity != nil {
+		dropTerms(&a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
+	}
+	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
+		for i := range containers {
+			if dropPorts {
+				containers[i].Ports = nil
+			}
+		}
+	}
+	return NewPod(pod)
 }

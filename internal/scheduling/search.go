@@ -85,7 +85,7 @@ func (snap *Snapshot) FindNode(pod *Pod, nodes *NodeSet) *Node {
 func (snap *Snapshot) find(pod *Pod, nodes *NodeSet, progress *scan) *Node {
 	s := snap.search
 	progress.rejected = append(progress.rejected, make([]bool, nodes.Len()-len(progress.rejected))...)
-	for progress.first < nodes.Len() && (progress.rejected[progress.first] || nodes.nodes[progress.first].lacksRoomFor(pod)) {
+	for progress.first < nodes.Len() && (progress.rejected[progress.first] || nodes.nodes[progress.first].LacksRoomFor(pod)) {
 		progress.first++
 	}
 	start, left, tries := max(progress.next, progress.first), nodes.Len()-progress.first, 0
@@ -95,7 +95,7 @@ func (snap *Snapshot) find(pod *Pod, nodes *NodeSet, progress *scan) *Node {
 			i -= left
 		}
 		n := nodes.nodes[i]
-		if progress.rejected[i] || n.lacksRoomFor(pod) {
+		if progress.rejected[i] || n.LacksRoomFor(pod) || nodes.removed[n] {
 			continue
 		}
 		if tries++; tries > triesBeforeRefresh && len(s.changedDomains) > 0 {

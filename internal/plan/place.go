@@ -1,0 +1,236 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+)
+
+// Place puts pods on nodes, in order, and returns the node of each, or nil. The pods
+// stay in the snapshot. As the scheduler does, it tries a rejected pod again once
+// others are placed, since that can satisfy a spread rule or an affinity.
+func Place(snapshot *scheduling.Snapshot, pods []*scheduling.Pod, nodes *scheduling.NodeSet) []*scheduling.Node {
+	placed := make([]*scheduling.Node, len(pods))
+	for retry, moved := false, true; moved; retry = true {
+		moved = false
+		for i, pod := range pods {
+			if placed[i] == nil && (!retry || pod.HasTopologyRules()) {
+				placed[i] = snapshot.Schedule(pod, nodes)
+				moved = moved || placed[i] != nil
+			}
+		}
+	}
+	return placed
+}
+
+// solver is the state of one Solve. It is used inside a fork of the snapshot.
+type solver struct {
+	snapshot *scheduling.Snapshot
+	Problem
+	batches []*batch
+	// placed has the node of each pod, or nil.
+	placed []*scheduling.Node
+	// added are the new nodes so far.
+	added []addedNode
+	// names counts the nodes that were made from templates, which each need a name.
+	names int
+}
+
+type addedNode struct {
+	*scheduling.Node
+	pool int
+}
+
+// batch is pods that neither the scheduler's filters nor the problem's can tell apart.
+type batch struct {
+	pod *scheduling.Pod
+	// first is any of the pods, and unplaced those that have no node yet, as indexes.
+	first    int
+	unplaced []int
+}
+
+func newSolver(snapshot *scheduling.Snapshot, problem Problem) *solver {
+	s := &solver{snapshot: snapshot, Problem: problem, placed: make([]*scheduling.Node, len(problem.Pods))}
+	s.Pools = slices.Clone(s.Pools)
+	type key struct {
+		class    uint64
+		accepted string
+	}
+	byKey := map[key]*batch{}
+	var accepted []byte
+	for i, pod := range s.Pods {
+		accepted = appendBool(accepted[:0], s.Ready.Accepts.accepts(i))
+		for _, nodes := range s.Upcoming {
+			accepted = appendBool(accepted, nodes.Accepts.accepts(i))
+		}
+		for _, pool := range s.Pools {
+			accepted = appendBool(accepted, pool.Accepts.accepts(i))
+		}
+		k := key{pod.Class(), string(accepted)}
+		if byKey[k] == nil {
+			byKey[k] = &batch{pod: pod.Pod, first: i}
+			s.batches = append(s.batches, byKey[k])
+		}
+		byKey[k].unplaced = append(byKey[k].unplaced, i)
+	}
+	return s
+}
+
+func appendBool(key []byte, b bool) []byte {
+	if b {
+		return append(key, 1)
+	}
+	return append(key, 0)
+}
+
+func (s *solver) unplacedCount() int {
+	count := 0
+	for _, b := range s.batches {
+		count += len(b.unplaced)
+	}
+	return count
+}
+
+func (s *solver) needsNodes() bool {
+	return slices.ContainsFunc(s.batches, func(b *batch) bool {
+		return slices.ContainsFunc(b.unplaced, func(pod int) bool { return !s.Pods[pod].Optional })
+	})
+}
+
+func (s *solver) addNode(pool Pool) *scheduling.Node {
+	s.names++
+	return s.snapshot.AddNode(scheduling.NodeFromTemplate(pool.Template, fmt.Sprint("planned-", s.names)), pool.DaemonPods, pool.CSINodeName)
+}
+
+// round plans the unplaced pods on the upcoming nodes and on new ones, and places them.
+func (s *solver) round(upcoming []Nodes) *model {
+	m, assigned := s.buildModel(upcoming)
+	nodes := m.arrivals(m.search(), plannedOrder)
+	inSnapshot := make([]*scheduling.Node, len(nodes))
+	for i, n := range nodes {
+		if inSnapshot[i] = n.node; n.node == nil {
+			pool := m.kinds[n.kind].pool
+			inSnapshot[i] = s.addNode(s.Pools[pool])
+			s.added = append(s.added, addedNode{inSnapshot[i], pool})
+			s.Pools[pool].Max--
+		}
+	}
+	m.simulate(nodes, func(node, pod int) { assigned[pod] = inSnapshot[node] })
+	s.placeAssigned(assigned)
+	s.placeAnywhere()
+	return m
+}
+
+// placeAssigned has the filters place the pods on the nodes that the model chose for
+// them. Pods of one batch may swap nodes, so that a spread rule is met at every step.
+func (s *solver) placeAssigned(assigned []*scheduling.Node) {
+	// A host spread goes first and may use any node, because a node that is full before
+	// it has its share of the replicas limits all the others.
+	for _, b := range s.batches {
+		if hostSkew(b.pod) > 0 {
+			s.placeBatch(b, s.nodesFor(b))
+		}
+	}
+	sets, room := make([]*scheduling.NodeSet, len(s.batches)), make([]map[*scheduling.Node]int, len(s.batches))
+	for i, b := range s.batches {
+		sets[i], room[i] = scheduling.NewNodeSet(), map[*scheduling.Node]int{}
+		for _, pod := range b.unplaced {
+			if node := assigned[pod]; node != nil {
+				if room[i][node]++; room[i][node] == 1 {
+					sets[i].Add(node)
+				}
+			}
+		}
+	}
+	s.untilNothingMoves(func(i int, b *batch) {
+		for node := s.placeOne(b, sets[i]); node != nil; node = s.placeOne(b, sets[i]) {
+			if room[i][node]--; room[i][node] == 0 {
+				sets[i].Remove(node)
+			}
+		}
+	})
+}
+
+// placeAnywhere puts the pods that are left on any node that takes them.
+func (s *solver) placeAnywhere() {
+	s.untilNothingMoves(func(_ int, b *batch) { s.placeBatch(b, s.nodesFor(b)) })
+}
+
+// untilNothingMoves calls place for each batch with unplaced pods, and again for those
+// with topology rules for as long as that places any pod.
+func (s *solver) untilNothingMoves(place func(int, *batch)) {
+	for retry, moved := false, true; moved; retry = true {
+		before := s.unplacedCount()
+		for i, b := range s.batches {
+			if len(b.unplaced) > 0 && (!retry || b.pod.HasTopologyRules()) {
+				place(i, b)
+			}
+		}
+		moved = s.unplacedCount() < before
+	}
+}
+
+func (s *solver) placeBatch(b *batch, nodes []*scheduling.Node) {
+	for set := scheduling.NewNodeSet(nodes...); s.placeOne(b, set) != nil; {
+		continue
+	}
+}
+
+func (s *solver) placeOne(b *batch, nodes *scheduling.NodeSet) *scheduling.Node {
+	if len(b.unplaced) == 0 {
+		return nil
+	}
+	pod := b.unplaced[0]
+	if s.placed[pod] = s.snapshot.Schedule(s.Pods[pod].Pod, nodes); s.placed[pod] != nil {
+		b.unplaced = b.unplaced[1:]
+	}
+	return s.placed[pod]
+}
+
+// nodesFor lists the nodes that the problem lets a batch use, and that have room for one of its pods.
+func (s *solver) nodesFor(b *batch) []*scheduling.Node {
+	var nodes []*scheduling.Node
+	add := func(more ...*scheduling.Node) {
+		for _, n := range more {
+			if !n.LacksRoomFor(b.pod) {
+				nodes = append(nodes, n)
+			}
+		}
+	}
+	if b.pod.HasTopologyRules() && s.Ready.Accepts.accepts(b.first) {
+		add(s.Ready.Nodes...)
+	}
+	for _, upcoming := range s.Upcoming {
+		if upcoming.Accepts.accepts(b.first) {
+			add(upcoming.Nodes...)
+		}
+	}
+	for _, n := range s.added {
+		if s.Pools[n.pool].Accepts.accepts(b.first) {
+			add(n.Node)
+		}
+	}
+	return nodes
+}
+
+// plan leaves out the new nodes that no required pod was placed on.
+func (s *solver) plan() Plan {
+	plan := Plan{Placements: make([]Placement, len(s.Pods))}
+	podsOn := map[*scheduling.Node][]int{}
+	for pod, node := range s.placed {
+		podsOn[node] = append(podsOn[node], pod)
+		plan.Placements[pod].Existing = node
+	}
+	for _, n := range s.added {
+		var node *NewNode
+		if slices.ContainsFunc(podsOn[n.Node], func(pod int) bool { return !s.Pods[pod].Optional }) {
+			node = &NewNode{Pool: s.Pools[n.pool].ID, Pods: podsOn[n.Node]}
+			plan.NewNodes, plan.Cost = append(plan.NewNodes, node), plan.Cost+s.Pools[n.pool].Cost
+		}
+		for _, pod := range podsOn[n.Node] {
+			plan.Placements[pod] = Placement{New: node}
+		}
+	}
+	return plan
+}

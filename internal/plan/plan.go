@@ -1,0 +1,152 @@
+// Package plan works out which nodes to add so that some pods can run, at the least cost.
+//
+// Running the scheduler's filters is too slow to compare thousands of fleets, and
+// arithmetic alone knows too few of a pod's rules. So Solve does both:
+//
+//  1. It asks the filters which nodes each pod may use, in which zone it must run and
+//     how many of its replicas may share a node. That gives a model in plain numbers
+//     (model.go, topology.go).
+//  2. It searches that model for the cheapest fleet (search.go). The scheduler will not
+//     follow a plan, so a fleet is judged by simulating how the scheduler would fill it
+//     (simulate.go), and not by the best packing that exists.
+//  3. It adds all of the fleet's nodes to the snapshot, and the real filters place every
+//     pod (place.go). Pods that they reject go through these steps again.
+package plan
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+)
+
+// Problem is what Solve is asked.
+type Problem struct {
+	// Pods are in the order in which the scheduler will try them.
+	Pods []Pod
+	// Ready are nodes that Place has already tried. They may still have room that a
+	// spread rule or an affinity opens up once other pods are placed.
+	Ready Nodes
+	// Upcoming are nodes that are on their way, the soonest first. The nodes of one entry are alike.
+	Upcoming []Nodes
+	// Pools can add nodes. Of equally good pools, the earlier is used.
+	Pools []Pool
+}
+
+// Pod is a pod to place.
+type Pod struct {
+	*scheduling.Pod
+	// Optional pods are planned for, but a node that only they would use is left out.
+	Optional bool
+}
+
+// Filter reports whether the pod with an index in Problem.Pods may use some nodes.
+// Nil accepts every pod. The scheduler's filters apply as well.
+type Filter func(pod int) bool
+
+func (f Filter) accepts(pod int) bool { return f == nil || f(pod) }
+
+// Nodes are nodes of the snapshot.
+type Nodes struct {
+	Nodes   []*scheduling.Node
+	Accepts Filter
+}
+
+// Pool is a source of new nodes.
+type Pool struct {
+	ID       string
+	Template *corev1.Node
+	// DaemonPods are those that a new node starts with.
+	DaemonPods []*scheduling.Pod
+	// CSINodeName names a real node whose CSI drivers a new one will have, or is empty.
+	CSINodeName string
+	// Cost is that of one node, in any unit. It must be above zero.
+	Cost float64
+	// Max is how many nodes the pool may add.
+	Max     int
+	Accepts Filter
+}
+
+// Plan is Solve's answer.
+type Plan struct {
+	// NewNodes are in the order in which they are best ordered.
+	NewNodes []*NewNode
+	// Placements has one entry for each of Problem.Pods.
+	Placements []Placement
+	Cost       float64
+
+	// model is the first round's, and nil if no new node was considered.
+	model *model
+}
+
+// NewNode is a node to add.
+type NewNode struct {
+	Pool string
+	// Pods are indexes into Problem.Pods.
+	Pods []int
+}
+
+// Placement is where one pod goes. The zero value is nowhere.
+type Placement struct {
+	// Existing is a ready or an upcoming node.
+	Existing *scheduling.Node
+	New      *NewNode
+}
+
+// Solve plans the problem's pods, and leaves the snapshot as it found it. The same
+// input gives the same plan. If the snapshot expires, the plan is valid but may leave
+// pods without a place.
+func Solve(snapshot *scheduling.Snapshot, problem Problem) Plan {
+	if len(problem.Pods) == 0 {
+		return Plan{}
+	}
+	var plan Plan
+	// The model fixes a zone for each pod, although a pod may have a choice of zones.
+	// So first see whether the nodes on their way are enough as they are.
+	if len(problem.Upcoming) > 0 && slices.ContainsFunc(problem.Pods, Pod.HasTopologyRules) {
+		snapshot.Fork(func() {
+			s := newSolver(snapshot, problem)
+			s.placeAnywhere()
+			if !s.needsNodes() {
+				plan = s.plan()
+			}
+		})
+		if plan.Placements != nil {
+			return plan
+		}
+	}
+	snapshot.Fork(func() {
+		s := newSolver(snapshot, problem)
+		first := s.round(problem.Upcoming)
+		// A later round has only nodes to offer that the filters have not yet been tried on.
+		for left := len(problem.Pods); s.needsNodes() && s.unplacedCount() < left; {
+			left = s.unplacedCount()
+			s.round(nil)
+		}
+		plan = s.plan()
+		plan.model = first
+	})
+	return plan
+}
+
+// Count is how many nodes of a pool the plan adds.
+func (p Plan) Count(poolID string) int {
+	count := 0
+	for _, node := range p.NewNodes {
+		if node.Pool == poolID {
+			count++
+		}
+	}
+	return count
+}
+
+// Preferring estimates the new nodes, by pool ID, if one pool is used wherever it can
+// be. It is for a caller that does not get to choose the pool. The filters have not
+// checked these counts.
+func (p Plan) Preferring(poolID string) map[string]int {
+	if p.model == nil {
+		return nil
+	}
+	return p.model.countsPreferring(poolID)
+}

@@ -1,0 +1,170 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+)
+
+const (
+	// searchSteps bounds the search by its work and not by the clock, so that the same
+	// problem gets the same plan. It takes some 10 ms.
+	searchSteps = 2_000_000
+	// maxSwap is how many nodes one move may remove, and how many it may add.
+	maxSwap = 3
+	// lateFactor is how much worse a node is that turns out to be missing than one that
+	// was ordered at once: it is paid for all the same, and its pods wait for a second boot.
+	lateFactor = 2
+	// tolerance absorbs the rounding errors in sums of costs.
+	tolerance = 1e-9
+)
+
+// score ranks fleets: the lower the better.
+type score struct {
+	// unplaced is the pods that a pool could take, but that are left in the planned order.
+	unplaced int
+	// cost includes the expected cost of the nodes that other orders of arrival would need.
+	cost float64
+}
+
+func (a score) less(b score) bool {
+	return a.unplaced < b.unplaced || a.unplaced == b.unplaced && a.cost < b.cost*(1-tolerance)
+}
+
+func byCost(a, b *kind) int { return cmp.Compare(a.cost, b.cost) }
+
+// search returns the best fleet that it finds. It starts from a greedy mix of pools and
+// from each pool alone, and then swaps a few nodes at a time.
+func (m *model) search() fleet {
+	best := m.complete(func(*kind) bool { return false })
+	if m.costOf(best) == 0 {
+		return best
+	}
+	bestScore := m.score(best, nil)
+	for n, i := range m.pools {
+		size := func(k *kind) bool { return k.cost == m.kinds[i].cost && slices.Equal(k.free, m.kinds[i].free) }
+		if m.steps > searchSteps || slices.ContainsFunc(m.pools[:n], func(earlier int) bool { return size(m.kinds[earlier]) }) {
+			continue
+		}
+		f := m.complete(size)
+		if s := m.score(f, &bestScore); s.less(bestScore) {
+			best, bestScore = f, s
+		}
+	}
+	for bestScore.unplaced == 0 && m.improve(best, &bestScore) {
+		continue
+	}
+	return best
+}
+
+// complete builds a fleet greedily, from the preferred pools wherever they take a pod.
+func (m *model) complete(preferred func(*kind) bool) fleet {
+	f := make(fleet, len(m.kinds))
+	// Nodes arrive in another order than they were chosen in, which may leave pods over.
+	for before := -1; ; {
+		left := m.simulate(m.arrivals(f, plannedOrder), nil)
+		unplaced, _ := m.shortfall(left)
+		if unplaced == 0 || unplaced == before && m.steps > searchSteps || !m.extend(f, left, preferred) {
+			return f
+		}
+		before = unplaced
+	}
+}
+
+// extend adds nodes for the pending pods, and reports whether it could add any.
+func (m *model) extend(f fleet, left *pending, preferred func(*kind) bool) (added bool) {
+	others := func(k *kind) bool { return !preferred(k) }
+	for !left.done() {
+		i := m.bestValue(f, left, preferred)
+		if i < 0 {
+			i = m.bestValue(f, left, others)
+		}
+		if i < 0 {
+			break
+		}
+		// The same node stays the best while the pods that it takes last.
+		taken, repeats := m.fill(modelNode{kind: i, free: m.kinds[i].free}, left), m.kinds[i].max-f[i]
+		for _, t := range taken {
+			repeats = min(repeats, left.counts[t.run]/t.count)
+		}
+		for range repeats {
+			left.remove(taken)
+		}
+		f[i], added = f[i]+repeats, true
+	}
+	return added
+}
+
+// bestValue is the pool whose next node would take the most for its cost, or -1.
+func (m *model) bestValue(f fleet, left *pending, allowed func(*kind) bool) int {
+	best, bestRatio := -1, 0.0
+	for _, i := range m.pools {
+		k := m.kinds[i]
+		if f[i] >= k.max || !allowed(k) {
+			continue
+		}
+		value := 0.0
+		for _, t := range m.fill(modelNode{kind: i, free: k.free}, left) {
+			value += m.queue[t.run].value * float64(t.count)
+		}
+		if ratio := value / k.cost; ratio > bestRatio*(1+tolerance) {
+			best, bestRatio = i, ratio
+		}
+	}
+	return best
+}
+
+func (m *model) costOf(f fleet) (cost float64) {
+	for _, i := range m.pools {
+		cost += float64(f[i]) * m.kinds[i].cost
+	}
+	return cost
+}
+
+// shortfall counts the pending pods that a pool could take, and estimates what their nodes would cost.
+func (m *model) shortfall(left *pending) (pods int, cost float64) {
+	value, alone := 0.0, 0.0
+	for i := left.first; i < len(m.queue); i++ {
+		if g, count := m.queue[i].group, left.counts[i]; count > 0 && g.value > 0 {
+			pods, value, alone = pods+count, value+g.value*float64(count), max(alone, g.alone)
+		}
+	}
+	return pods, max(value, alone)
+}
+
+// score stops early once it is clear that the fleet does not beat toBeat, if given.
+func (m *model) score(f fleet, toBeat *score) score {
+	unplaced, unavoidable := m.shortfall(m.simulate(m.arrivals(f, plannedOrder), nil))
+	s := score{unplaced, m.costOf(f)}
+	for order := reversedOrder; order < arrivalOrders && (toBeat == nil || s.less(*toBeat)); order++ {
+		_, missing := m.shortfall(m.simulate(m.arrivals(f, order), nil))
+		s.cost += lateFactor * max(0, missing-unavoidable) / (arrivalOrders - 1)
+	}
+	return s
+}
+
+// improve makes the cheapest swap that gives a better score, and reports whether there was one.
+func (m *model) improve(f fleet, best *score) bool {
+	for _, sw := range m.swaps(f, best.cost) {
+		if m.steps > searchSteps {
+			return false
+		}
+		next := sw.applyTo(slices.Clone(f))
+		if s := m.score(next, best); s.less(*best) {
+			copy(f, next)
+			*best = s
+			return true
+		}
+	}
+	return false
+}
+
+// countsPreferring is Plan.Preferring.
+func (m *model) countsPreferring(poolID string) map[string]int {
+	counts := map[string]int{}
+	for i, count := range m.complete(func(k *kind) bool { return k.id == poolID }) {
+		if count > 0 {
+			counts[m.kinds[i].id] += count
+		}
+	}
+	return counts
+}

@@ -1,0 +1,115 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+)
+
+// selection is a few nodes, as indexes of kinds, and their sums.
+type selection struct {
+	kinds []int
+	cost  float64
+	free  vector
+}
+
+// swap removes some nodes from a fleet and adds others.
+type swap struct{ remove, add *selection }
+
+func (s swap) change() float64 { return s.add.cost - s.remove.cost }
+
+func (s swap) applyTo(f fleet) fleet {
+	for _, i := range s.remove.kinds {
+		f[i]--
+	}
+	for _, i := range s.add.kinds {
+		f[i]++
+	}
+	return f
+}
+
+// swaps lists the swaps that leave the fleet cheaper than a limit and with enough
+// resources in total, the cheapest first.
+func (m *model) swaps(f fleet, limit float64) []swap {
+	spare := m.spare(f)
+	additions := m.selections(func(i int) int {
+		// Of pools that are equal in the model, one is enough.
+		if slices.ContainsFunc(m.pools[:slices.Index(m.pools, i)], func(j int) bool { return f[j]+maxSwap <= m.kinds[j].max && m.equal(i, j) }) {
+			return 0
+		}
+		return m.kinds[i].max - f[i]
+	})
+	slices.SortStableFunc(additions, func(a, b *selection) int { return cmp.Compare(a.cost, b.cost) })
+
+	var swaps []swap
+	for _, remove := range m.selections(func(i int) int { return f[i] }) {
+		affordable := limit*(1-tolerance) - m.costOf(f) + remove.cost
+		for _, add := range additions {
+			if m.steps++; add.cost >= affordable || m.steps > searchSteps {
+				break
+			}
+			enough := true
+			for r := range spare {
+				enough = enough && spare[r]-remove.free[r]+add.free[r] >= 0
+			}
+			if enough && !slices.ContainsFunc(add.kinds, func(i int) bool { return slices.Contains(remove.kinds, i) }) {
+				swaps = append(swaps, swap{remove, add})
+			}
+		}
+	}
+	slices.SortStableFunc(swaps, func(a, b swap) int { return cmp.Compare(a.change(), b.change()) })
+	m.steps += 10 * len(swaps)
+	return swaps
+}
+
+// spare is what the fleet and the upcoming nodes have beyond the pods' requests.
+func (m *model) spare(f fleet) vector {
+	spare := make(vector, len(m.resources))
+	for r := range spare {
+		for _, node := range m.arrivals(f, plannedOrder) {
+			spare[r] += node.free[r]
+		}
+		for _, run := range m.queue {
+			if run.value > 0 {
+				spare[r] -= run.request[r] * int64(len(run.pods))
+			}
+		}
+	}
+	return spare
+}
+
+func (m *model) equal(i, j int) bool {
+	a, b := m.kinds[i], m.kinds[j]
+	return a.cost == b.cost && slices.Equal(a.free, b.free) && !slices.ContainsFunc(m.groups, func(g *group) bool { return g.fits[i] != g.fits[j] })
+}
+
+// maxSelections keeps selections to fewer nodes when there are many pools.
+const maxSelections = 3000
+
+// selections lists every choice of up to maxSwap nodes, the empty one included, that
+// has no more of a kind than is available.
+func (m *model) selections(available func(kind int) int) []*selection {
+	limits := make([]int, len(m.pools))
+	for n, i := range m.pools {
+		limits[n] = available(i)
+	}
+	all := []*selection{{free: make(vector, len(m.resources))}}
+	for next := 0; next < len(all) && len(all[next].kinds) < maxSwap && len(all) < maxSelections; next++ {
+		base := all[next]
+		for n, i := range m.pools {
+			// Kinds are added in ascending order, so that each choice is listed once.
+			if limits[n] == 0 || len(base.kinds) > 0 && i < base.kinds[len(base.kinds)-1] {
+				continue
+			}
+			if first := slices.Index(base.kinds, i); first >= 0 && len(base.kinds)-first >= limits[n] {
+				continue
+			}
+			s := &selection{append(slices.Clip(base.kinds), i), base.cost + m.kinds[i].cost, slices.Clone(base.free)}
+			for r, amount := range m.kinds[i].free {
+				s.free[r] += amount
+			}
+			all = append(all, s)
+		}
+	}
+	m.steps += 20 * len(all)
+	return all
+}

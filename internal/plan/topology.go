@@ -1,0 +1,263 @@
+package plan
+
+import (
+	"math"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+)
+
+// The model knows nothing of spread rules, affinities, host ports or volume limits.
+// The functions here turn those into numbers, by running the real filters on nodes
+// of unlimited size.
+
+func isHostname(topologyKey string) bool { return topologyKey == corev1.LabelHostname }
+
+// domain is the nodes that have the same values for a pod's topology keys other than
+// the hostname: as a rule, a zone. A nil domain is all nodes.
+type domain struct {
+	keys   []string
+	values string
+	// example is one of its nodes that the pod may use, and existing are those with
+	// room that are not in the model.
+	example  *scheduling.Node
+	existing *scheduling.NodeSet
+	pods     int
+}
+
+func valuesOf(node *scheduling.Node, keys []string) string {
+	if len(keys) == 1 {
+		return node.Labels[keys[0]]
+	}
+	values := make([]string, len(keys))
+	for i, key := range keys {
+		values[i] = node.Labels[key]
+	}
+	return strings.Join(values, "\n")
+}
+
+// narrow returns fits without the kinds outside the domain.
+func (d *domain) narrow(m *model, fits []bool) []bool {
+	if d == nil {
+		return fits
+	}
+	narrowed := make([]bool, len(fits))
+	for i, k := range m.kinds {
+		narrowed[i] = fits[i] && d.example != nil && valuesOf(k.example, d.keys) == d.values
+	}
+	return narrowed
+}
+
+// chooseDomains returns, by pod, the domain that its rules send it to, and the
+// existing node there that has room for it, if any.
+//
+// A spread is met by a set of nodes and not by each in turn: one more node in one zone
+// takes a single pod. So the pods are spread over one unlimited node in each domain.
+func (s *solver) chooseDomains(m *model, batches []*batch, fits map[*batch][]bool) ([]*domain, []*scheduling.Node) {
+	chosen, assigned := make([]*domain, len(s.Pods)), make([]*scheduling.Node, len(s.Pods))
+	domains, zonalPods := map[*batch][]*domain{}, map[*batch]*scheduling.Pod{}
+	batches = slices.DeleteFunc(slices.Clone(batches), func(b *batch) bool {
+		return !slices.ContainsFunc(b.pod.TopologyKeys(), func(key string) bool { return !isHostname(key) })
+	})
+	for _, b := range batches {
+		zonalPods[b] = b.pod.WithRules(func(key string) bool { return !isHostname(key) })
+		domains[b] = s.domainsFor(m, b, zonalPods[b].TopologyKeys(), fits[b])
+	}
+	s.snapshot.Fork(func() {
+		unlimited, left := map[*scheduling.Node]*scheduling.NodeSet{}, map[*batch]int{}
+		for _, b := range batches {
+			left[b] = len(b.unplaced)
+		}
+		for moved := true; moved; {
+			moved = false
+			for _, b := range batches {
+				placed := s.spreadOver(domains[b], zonalPods[b], left[b], unlimited)
+				left[b], moved = left[b]-placed, moved || placed > 0
+			}
+		}
+	})
+	s.snapshot.Fork(func() {
+		nowhere := &domain{}
+		for _, b := range batches {
+			pods, hostPod := b.unplaced, b.pod.WithRules(isHostname)
+			for _, d := range domains[b] {
+				for _, pod := range pods[:d.pods] {
+					chosen[pod], assigned[pod] = d, s.snapshot.Schedule(hostPod, d.existing)
+				}
+				pods = pods[d.pods:]
+			}
+			for _, pod := range pods {
+				chosen[pod] = nowhere
+			}
+		}
+	})
+	return chosen, assigned
+}
+
+// domainsFor lists the domains that a batch could use, the cheapest first.
+func (s *solver) domainsFor(m *model, b *batch, keys []string, fits []bool) []*domain {
+	var domains []*domain
+	byValues := map[string]*domain{}
+	domainOf := func(node *scheduling.Node) *domain {
+		values := valuesOf(node, keys)
+		if byValues[values] == nil {
+			byValues[values] = &domain{keys: keys, values: values, existing: scheduling.NewNodeSet()}
+			domains = append(domains, byValues[values])
+		}
+		return byValues[values]
+	}
+	// Upcoming nodes cost nothing, and so sort first.
+	kinds := slices.Clone(m.kinds)
+	kinds = slices.DeleteFunc(kinds, func(k *kind) bool { return !fits[slices.Index(m.kinds, k)] })
+	slices.SortStableFunc(kinds, byCost)
+	for _, k := range kinds {
+		if d := domainOf(k.example); d.example == nil {
+			d.example = k.example
+		}
+	}
+	inModel := make(map[*scheduling.Node]bool, len(m.upcoming))
+	for _, n := range m.upcoming {
+		inModel[n.node] = true
+	}
+	for _, node := range s.nodesFor(b) {
+		if !inModel[node] {
+			domainOf(node).existing.Add(node)
+		}
+	}
+	bare := b.pod.WithRules(func(string) bool { return false })
+	return slices.DeleteFunc(domains, func(d *domain) bool {
+		if d.example == nil {
+			d.example = s.snapshot.FindNode(bare, d.existing)
+		}
+		return d.example == nil
+	})
+}
+
+// spreadOver places up to count copies of a pod, and returns how many. Each domain takes
+// as many as it can before the next is tried, so that no zone is opened without need.
+func (s *solver) spreadOver(domains []*domain, pod *scheduling.Pod, count int, unlimited map[*scheduling.Node]*scheduling.NodeSet) (placed int) {
+	for moved := true; moved; {
+		moved = false
+		for _, d := range domains {
+			for placed < count {
+				if unlimited[d.example] == nil {
+					unlimited[d.example] = scheduling.NewNodeSet(s.addUnlimited(d.example, ""))
+				}
+				if s.snapshot.Schedule(pod, unlimited[d.example]) == nil {
+					break
+				}
+				d.pods, placed, moved = d.pods+1, placed+1, true
+			}
+		}
+	}
+	return placed
+}
+
+// addUnlimited adds a node like the example whose resources never run out.
+func (s *solver) addUnlimited(example *scheduling.Node, csiNodeName string) *scheduling.Node {
+	node := *example.Node
+	node.Status.Allocatable = corev1.ResourceList{}
+	for name := range example.Status.Allocatable {
+		// In thousandths, this still fits 64 bits.
+		node.Status.Allocatable[name] = *resource.NewQuantity(1<<52, resource.DecimalSI)
+	}
+	return s.addNode(Pool{Template: &node, CSINodeName: csiNodeName})
+}
+
+// hostRules limit how many pods of one workload may share a node.
+type hostRules struct {
+	// workload is zero for pods that have no such limit.
+	workload int
+	perNode  int
+	// skew is the maxSkew of a spread over hosts, or zero.
+	skew int
+}
+
+func hostSkew(pod *scheduling.Pod) int {
+	for _, c := range pod.Spec.TopologySpreadConstraints {
+		if isHostname(c.TopologyKey) && c.WhenUnsatisfiable == corev1.DoNotSchedule {
+			return int(c.MaxSkew)
+		}
+	}
+	return 0
+}
+
+// findHostRules returns the rules of each batch. The pods of a StatefulSet are each
+// a batch of their own, so batches with the same controller share one limit.
+func (s *solver) findHostRules(m *model, batches []*batch, fits map[*batch][]bool) map[*batch]hostRules {
+	rules := make(map[*batch]hostRules, len(batches))
+	var workloads [][]*batch
+	byOwner := map[types.UID]int{}
+	for _, b := range batches {
+		rules[b] = hostRules{perNode: math.MaxInt}
+		if !slices.ContainsFunc(b.pod.TopologyKeys(), isHostname) && !b.pod.HasHostPorts() && len(b.pod.Spec.Volumes) == 0 {
+			continue
+		}
+		owner := b.pod.UID
+		if controller := metav1.GetControllerOfNoCopy(b.pod.Pod); controller != nil {
+			owner = controller.UID
+		}
+		if _, known := byOwner[owner]; !known {
+			byOwner[owner], workloads = len(workloads), append(workloads, nil)
+		}
+		workloads[byOwner[owner]] = append(workloads[byOwner[owner]], b)
+	}
+	for i, workload := range workloads {
+		found := hostRules{workload: i + 1, perNode: s.podsPerNode(m, workload, fits), skew: hostSkew(workload[0].pod)}
+		if found.perNode == math.MaxInt && found.skew == 0 {
+			continue
+		}
+		for _, b := range workload {
+			rules[b] = found
+		}
+	}
+	return rules
+}
+
+// podsPerNode is how many of a workload's pods an unlimited node takes before the
+// filters reject one.
+func (s *solver) podsPerNode(m *model, workload []*batch, fits map[*batch][]bool) (limit int) {
+	first := workload[0]
+	// most is what the largest pool's resources allow. A limit above it makes no difference.
+	example, most, request := slices.Index(fits[first], true), 0, m.requestOf(first.pod)
+	for i, k := range m.kinds {
+		if fits[first][i] {
+			most = max(most, request.times(k.free, math.MaxInt))
+		}
+	}
+	if most < 2 || len(workload) == 1 && len(first.unplaced) == 1 {
+		return math.MaxInt
+	}
+	limit = math.MaxInt
+	s.snapshot.Fork(func() {
+		k, csiNodeName := m.kinds[example], ""
+		if k.id != "" {
+			csiNodeName = s.Pools[k.pool].CSINodeName
+		}
+		node := s.addUnlimited(k.example, csiNodeName)
+		nodes, count := scheduling.NewNodeSet(node), 0
+		// Skew is measured from the emptiest host, so the others must fill up too.
+		if hostSkew(first.pod) > 0 {
+			nodes = scheduling.NewNodeSet(append(s.nodesFor(first), node)...)
+		}
+		for _, b := range workload {
+			pod := b.pod.WithRules(isHostname)
+			for i := 0; i < len(b.unplaced) && fits[b][example] && count < most; i++ {
+				switch s.snapshot.Schedule(pod, nodes) {
+				case node:
+					count++
+				case nil:
+					limit = max(1, count)
+					return
+				}
+			}
+		}
+	})
+	return limit
+}
