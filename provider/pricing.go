@@ -12,16 +12,7 @@ import (
 
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 	"github.com/nodeweir/nodeweir/provider/pool"
-)
-
-// These hourly rates in US dollars are close to those of general-purpose instances on
-// either cloud. They are good enough to rank pools, but not to predict a bill.
-const (
-	cpuRate = 0.032
-	gibRate = 0.004
-	gpuRate = 0.70
-	// spotShare is the part of the price that a spot instance costs.
-	spotShare = 0.35
+	"github.com/nodeweir/nodeweir/provider/price"
 )
 
 // period is the span of time in a pricing request, in old and new fields.
@@ -43,18 +34,12 @@ func (s *Server) PricingNodePrice(_ context.Context, request *externalgrpc.Prici
 	if !found {
 		return nil, status.Errorf(codes.NotFound, "node %.200q is in no pool", request.GetNode().GetName())
 	}
-	if price := p.Settings.HourlyPrice; price != nil {
-		return &externalgrpc.PricingNodePriceResponse{Price: *price * hours}, nil
-	}
 	node, err := s.templateOrNode(p)
-	if err != nil {
+	if err != nil && p.Settings.HourlyPrice == nil {
 		return nil, status.Errorf(codes.Unavailable, "pool %q has no hourlyPrice, and no template or node to estimate from: %v", p.ID, err)
 	}
-	price := estimate(node.Status.Capacity)
-	if p.Machine != nil && p.Machine.Spot {
-		price *= spotShare
-	}
-	return &externalgrpc.PricingNodePriceResponse{Price: price * hours}, nil
+	capacity := cmp.Or(node, &corev1.Node{}).Status.Capacity
+	return &externalgrpc.PricingNodePriceResponse{Price: price.Of(p, capacity).Hourly * hours}, nil
 }
 
 // templateOrNode returns the pool's template, or one of its nodes if it has none. The
@@ -90,16 +75,7 @@ func (s *Server) PricingPodPrice(_ context.Context, request *externalgrpc.Pricin
 	if err := pod.Unmarshal(encoded); err != nil {
 		return nil, status.Errorf(codes.InvalidArgument, "the pod cannot be decoded: %v", err)
 	}
-	return &externalgrpc.PricingPodPriceResponse{Price: estimate(resource.PodRequests(&pod, resource.PodResourcesOptions{})) * hours}, nil
-}
-
-func estimate(resources corev1.ResourceList) float64 {
-	price := cpuRate*resources.Cpu().AsApproximateFloat64() + gibRate*resources.Memory().AsApproximateFloat64()/(1<<30)
-	for _, name := range []corev1.ResourceName{"nvidia.com/gpu", "amd.com/gpu", "habana.ai/gaudi", "aws.amazon.com/neuron"} {
-		count := resources[name]
-		price += gpuRate * count.AsApproximateFloat64()
-	}
-	return price
+	return &externalgrpc.PricingPodPriceResponse{Price: price.Estimate(resource.PodRequests(&pod, resource.PodResourcesOptions{})) * hours}, nil
 }
 
 func hoursOf(p period) (float64, error) {

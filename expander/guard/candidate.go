@@ -10,15 +10,20 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/price"
 	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 const candidateName = "candidate"
 
-// candidate is an option, with the node that its pool would really launch.
+// candidate is a pool that could grow, with the node that it would really launch. Its
+// Option has no nodes if the autoscaler does not offer the pool.
 type candidate struct {
 	Option
 	name string
+	// pool is nil if nodeweir does not manage it.
+	pool  *pool.Pool
+	price price.Price
 	// asSent is the option's template, uncorrected and without pods.
 	asSent scheduling.EmptyNode
 	// node is the corrected template. It is nil if nothing is known of the pool's nodes.
@@ -45,6 +50,9 @@ type emptyNodeKey struct {
 func (e *evaluator) newCandidate(option Option) *candidate {
 	c := &candidate{Option: option, name: option.Pool, emptyNodes: map[emptyNodeKey]scheduling.EmptyNode{}}
 	p, managed := e.pools.Get(option.Pool)
+	if managed {
+		c.pool, c.name = p, p.Name
+	}
 	if option.Template != nil {
 		c.node, c.asSent = option.Template.DeepCopy(), scheduling.NewEmptyNode(option.Template, nil)
 	} else if managed {
@@ -56,7 +64,7 @@ func (e *evaluator) newCandidate(option Option) *candidate {
 	}
 	c.node = scheduling.NodeFromTemplate(c.node, candidateName)
 	if managed {
-		c.name, c.sample = p.Name, e.templates.SampleNodeName(p)
+		c.sample = e.templates.SampleNodeName(p)
 		e.templates.Correct(p, c.node)
 		c.worstCase, c.likeNewest = e.worstCase(p, c.node), e.likeNewest(p, c.node)
 	}
@@ -64,7 +72,25 @@ func (e *evaluator) newCandidate(option Option) *candidate {
 		c.probe = e.upcoming[i]
 	}
 	c.daemons = e.snapshot.DaemonPods(c.node)
+	c.price = price.Of(c.pool, c.node.Status.Capacity)
 	return c
+}
+
+func (c *candidate) offered() bool { return c.Nodes > 0 }
+
+func (c *candidate) target() int {
+	if c.pool == nil {
+		return 0
+	}
+	return c.pool.Target
+}
+
+// room is how many nodes the pool may add. Where that is unknown or out of date, the autoscaler's count says.
+func (c *candidate) room() int {
+	if c.pool == nil || c.pool.Target >= c.pool.Max {
+		return c.Nodes
+	}
+	return c.pool.Max - c.pool.Target
 }
 
 // likeNewest may have fewer DaemonSet pods than should run. A DaemonSet that is
@@ -140,15 +166,14 @@ func (e *evaluator) needsProbe(p *pendingPod, c *candidate) bool {
 		(c.probe == nil && !p.neverHold || c.probe != nil && e.mayHold(p, c.probe.timerKey(), c.probe.warmUp))
 }
 
-// holdForProbe holds the pods that depend on a probe which is already on its way.
-func (e *evaluator) holdForProbe(c *candidate) {
+// markAwaitingProbe marks the pods that depend on a probe which is already on its way.
+func (e *evaluator) markAwaitingProbe(c *candidate) {
 	if c.probe == nil || c.worstCase == nil {
 		return
 	}
 	for _, i := range c.Pods {
-		if p := e.requested[i]; p.needsNode() && p.Pod != nil && e.needsProbe(p, c) {
-			expires := p.timers.run(c.probe.timerKey(), c.probe.warmUp, e.now)
-			p.hold = hold{reason: AwaitingProbe, pool: c.name, until: earliest(expires, c.probe.deadline)}
+		if p := e.requested[i]; p.needsNode() && p.Pod != nil && p.awaitedProbe == nil && e.needsProbe(p, c) {
+			p.awaitedProbe = c
 		}
 	}
 }

@@ -3,118 +3,130 @@ package guard
 import (
 	"cmp"
 	"slices"
-	"strconv"
 
 	"k8s.io/apimachinery/pkg/util/sets"
-
-	"github.com/nodeweir/nodeweir/internal/scheduling"
+	"k8s.io/utils/ptr"
 )
 
-// demand is the pods that need a node, as they relate to one candidate.
+// demand is how the pods that need a node relate to one candidate.
 type demand struct {
 	*candidate
-	// own are the pods that the autoscaler proposed the option for.
-	own sets.Set[*pendingPod]
-	// uncountable is set if the guard cannot tell how much room one of those needs.
+	// uncountable is set if the guard cannot tell how much room one of the option's pods needs.
 	uncountable bool
-	// fitting are sure to fit the candidate's node, and ownFitting counts those in own.
-	fitting    []*pendingPod
-	ownFitting int
-	// needsProbe is set if only a real node can tell whether some pod fits.
+	// unplanned counts the option's pods that the plan has no place for, although nothing
+	// rules the pool out for them. The autoscaler found a way, so each may have a node.
+	unplanned int
+	// usable is set if one of the option's pods could use a node that the plan has.
+	usable bool
+	// needsProbe is set if only a real node can tell whether one of its pods fits.
 	needsProbe bool
 }
 
-// countNodes works out how many of each candidate's nodes are needed.
-func (e *evaluator) countNodes(candidates []*candidate) []optionResult {
-	demands := make([]*demand, len(candidates))
+// countNodes turns a plan into the number of nodes that each option may add. The
+// choice is nil unless the guard also picks the option.
+func (e *evaluator) countNodes(candidates []*candidate, s solution) ([]optionResult, *choice) {
+	planned := e.plannedClasses(candidates, s)
+	demands := make([]demand, len(candidates))
 	for i, c := range candidates {
-		d := &demand{candidate: c, own: make(sets.Set[*pendingPod], len(c.Pods))}
-		for _, pod := range c.Pods {
-			d.own.Insert(e.requested[pod])
-			d.uncountable = d.uncountable || e.requested[pod].uncountable()
-		}
-		demands[i] = d
-	}
-	// Pods are the outer loop, so that a pod's PreFilter state stays in the processor's cache.
-	for _, p := range e.queue {
 		if e.snapshot.Expired() {
-			return nil
+			return nil, nil
 		}
-		for _, d := range demands {
-			if p.needsNode() && d.node != nil && !d.uncountable {
-				e.addDemand(p, d)
-			}
-		}
+		demands[i] = e.demandFor(c, planned)
 	}
+	chosen := e.choose(demands, s)
+	zonal := slices.ContainsFunc(s.pods, func(p *pendingPod) bool { return p.needsNode() && p.zonal() })
 	results := make([]optionResult, len(demands))
 	for i, d := range demands {
-		results[i] = e.resultFor(d)
+		r := optionResult{Option: d.Option, perPool: zonal}
+		switch {
+		case d.uncountable:
+			r.needed = d.Nodes
+		case chosen == nil:
+			r.needed = min(d.Nodes, e.neededIfPicked(d, s, zonal))
+		default:
+			r.needed, r.passedOver = min(d.Nodes, s.Count(d.Pool)), d.candidate != chosen.candidate
+			// Balancing may give a passed-over pool some of the chosen one's nodes.
+			r.substitutes = r.passedOver && d.usable && !zonal
+		}
+		results[i] = r
 	}
-	return results
+	return results, chosen
 }
 
-func (e *evaluator) addDemand(p *pendingPod, d *demand) {
-	own := d.own.Has(p)
-	switch rejection := e.checkEmpty(p, d.candidate, d.node); {
-	case rejection != nil && !own:
-	case rejection != nil && !e.trustsAutoscaler(p, d.candidate):
-		p.neverFits = cmp.Or(p.neverFits, hold{reason: NeverFits, subject: rejection.Error(), pool: d.name})
-	case e.needsProbe(p, d.candidate):
-		d.needsProbe = true
-	default:
-		if d.fitting = append(d.fitting, p); own {
-			d.ownFitting++
+// plannedClasses are the classes of pod that the plan places on an upcoming node or on
+// a new one that can be ordered now. Where it places only some pods of a class, a rule
+// or a limit stops the others.
+func (e *evaluator) plannedClasses(candidates []*candidate, s solution) sets.Set[uint64] {
+	offered, classes := sets.New[string](), sets.New[uint64]()
+	for _, c := range candidates {
+		offered.Insert(c.Pool)
+	}
+	for i, p := range s.pods {
+		onUpcoming := p.hold.reason == FitsComingNode || p.hold.reason == FitsWarmingNode
+		if node := s.Placements[i].New; onUpcoming && p.HasTopologyRules() || node != nil && offered.Has(node.Pool) {
+			classes.Insert(p.Class())
 		}
 	}
+	return classes
 }
 
-func (e *evaluator) resultFor(d *demand) optionResult {
-	r := optionResult{Option: d.Option, needed: d.Nodes}
-	// The autoscaler's count stands unless the guard knows something against it.
-	if d.uncountable || d.ownFitting == len(d.own) {
-		return r
-	}
-	if d.node == nil {
-		if !slices.ContainsFunc(e.queue, (*pendingPod).needsNode) {
-			r.needed = 0
+func (e *evaluator) demandFor(c *candidate, planned sets.Set[uint64]) demand {
+	d := demand{candidate: c}
+	for _, i := range c.Pods {
+		p := e.requested[i]
+		switch {
+		case !p.needsNode():
+			continue
+		case p.uncountable() || c.node == nil:
+			d.uncountable = true
+			continue
 		}
-		return r
+		switch rejection := e.checkEmpty(p, c, c.node); {
+		case rejection != nil && !e.trustsAutoscaler(p, c):
+			p.neverFits = cmp.Or(p.neverFits, hold{reason: NeverFits, subject: rejection.Error(), pool: c.name})
+		case e.needsProbe(p, c):
+			d.needsProbe = true
+		case rejection == nil && planned.Has(p.Class()):
+			d.usable = true
+		default:
+			d.unplanned++
+		}
 	}
-	r.spread = slices.ContainsFunc(d.fitting, (*pendingPod).HasTopologyRules)
-	needed := e.binpack(d, r.spread)
+	return d
+}
+
+// neededIfPicked is an option's count when another expander makes the choice. The
+// plan's own mix of pools then says little, so the option is counted as the first choice.
+func (e *evaluator) neededIfPicked(d demand, s solution, zonal bool) int {
+	needed := 0
+	if len(s.NewNodes) > 0 {
+		needed = max(s.Count(d.Pool), s.Preferring(d.Pool))
+		// The plan picks one zone where a pod could go to several.
+		if d.usable && (!zonal || d.probe == nil) {
+			needed = max(needed, 1)
+		}
+	}
+	needed += d.unplanned
 	if d.needsProbe && d.probe == nil {
 		needed = max(needed, 1)
 	}
-	r.needed = min(needed, d.Nodes)
-	return r
+	return needed
 }
 
-// binpack counts the nodes that the fitting pods fill, up to the option's number.
-func (e *evaluator) binpack(d *demand, hostsMatter bool) (count int) {
-	e.snapshot.Fork(func() {
-		nodes := scheduling.NewNodeSet()
-		var empty *scheduling.Node
-		for _, p := range d.fitting {
-			placedOn := e.snapshot.Schedule(p.Pod, nodes)
-			if placedOn == nil && empty == nil {
-				node := d.node
-				if hostsMatter {
-					node = scheduling.NodeFromTemplate(node, candidateName+"-"+strconv.Itoa(nodes.Len()))
-				}
-				empty = e.snapshot.AddNode(node, d.daemons, d.sample)
-				nodes.Add(empty)
-				placedOn = e.snapshot.Schedule(p.Pod, nodes)
-			}
-			if placedOn == empty {
-				count, empty = count+1, nil
-			} else if placedOn == nil && d.own.Has(p) {
-				// The autoscaler found a place for it, and the guard cannot show that it was wrong.
-				count++
-			}
-			if count >= d.Nodes {
-				return
-			}
+// choose picks the option that carries out the next step of the plan. The autoscaler
+// loops again right after an increase, and the next verdict picks the step after.
+func (e *evaluator) choose(demands []demand, s solution) *choice {
+	// A zero-or-max pool cannot add just the planned number.
+	unplannable := func(d demand) bool {
+		return d.uncountable || d.pool != nil && ptr.Deref(d.pool.Options().ZeroOrMaxNodeScaling, false)
+	}
+	if !e.preferCheapest || slices.ContainsFunc(demands, unplannable) {
+		return nil
+	}
+	for _, node := range s.NewNodes {
+		if i := slices.IndexFunc(demands, func(d demand) bool { return d.Pool == node.Pool }); i >= 0 {
+			return e.newChoice(demands[i].candidate, demands, s)
 		}
-	})
-	return count
+	}
+	return nil
 }

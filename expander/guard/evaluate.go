@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/plan"
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
@@ -25,14 +26,20 @@ type evaluator struct {
 	templates Templates
 	progress  progressByPool
 	upcoming  []*upcomingNodes
+	// preferCheapest is set if the guard picks among the options.
+	preferCheapest bool
+	// wanted is the result of Guard.wantedPods.
+	wanted map[types.UID]int
 
 	// requested has one entry for each pod of the request.
 	requested []*pendingPod
 	// queue has every pod that needs a place, in the order in which they get one.
 	queue []*pendingPod
+	// ready are the nodes that take pods and are staying.
+	ready []*scheduling.Node
 }
 
-// evaluate holds each pod that needs no new node, and counts the nodes that the others need.
+// evaluate holds each pod that needs no new node, and plans nodes for the others.
 func (e *evaluator) evaluate(request Request, unbound claimSet) verdict {
 	timers := e.collectRequested(request.Pods)
 	e.collectOthers()
@@ -40,7 +47,6 @@ func (e *evaluator) evaluate(request Request, unbound claimSet) verdict {
 		e.checkClaims(p, unbound)
 	}
 	e.placeOnReadyNodes()
-	e.placeOnUpcomingNodes()
 
 	candidates := make([]*candidate, len(request.Options))
 	for i, option := range request.Options {
@@ -48,9 +54,10 @@ func (e *evaluator) evaluate(request Request, unbound claimSet) verdict {
 			return verdict{}
 		}
 		candidates[i] = e.newCandidate(option)
-		e.holdForProbe(candidates[i])
+		e.markAwaitingProbe(candidates[i])
 	}
-	v := verdict{results: e.countNodes(candidates), holds: make([]hold, len(e.requested)), timers: timers}
+	v := verdict{holds: make([]hold, len(e.requested)), timers: timers}
+	v.results, v.choice = e.countNodes(candidates, e.solve(candidates))
 	for i, p := range e.requested {
 		v.holds[i] = cmp.Or(p.hold, p.neverFits)
 		if expired := p.timers.setHold(p.hold, e.now); expired != "" {
@@ -80,61 +87,35 @@ func (e *evaluator) mayHold(p *pendingPod, key timerKey, limit time.Duration) bo
 	return !p.neverHold && !p.timers.expired(key, limit, e.now)
 }
 
-// readyNodes are those that take pods and are staying.
-func (e *evaluator) readyNodes() *scheduling.NodeSet {
-	deleting := e.pools.Deleting()
-	nodes := scheduling.NewNodeSet()
-	for node := range e.snapshot.Nodes() {
-		if node.Usable() && !deleting[node.Spec.ProviderID] {
-			nodes.Add(node)
-		}
-	}
-	return nodes
-}
+var readyTimerKey = timerKey{reason: FitsExistingNode}
 
 func (e *evaluator) placeOnReadyNodes() {
-	nodes := e.readyNodes()
-	// The scheduler has already reserved room on the node that a volume is being provisioned for.
+	deleting := e.pools.Deleting()
+	for node := range e.snapshot.Nodes() {
+		if node.Usable() && !deleting[node.Spec.ProviderID] {
+			e.ready = append(e.ready, node)
+		}
+	}
+	nodes := scheduling.NewNodeSet(e.ready...)
+	var tried []*pendingPod
+	var pods []*scheduling.Pod
 	for _, p := range e.queue {
-		if p.hold.reason == VolumePending {
+		switch {
+		case p.hold.reason == VolumePending:
+			// The scheduler has already reserved room on the node that its volume is for.
 			e.snapshot.Schedule(p.Pod, nodes)
+		case !p.timers.expired(readyTimerKey, e.maxHold, e.now):
+			tried, pods = append(tried, p), append(pods, p.Pod)
 		}
 	}
-	key := timerKey{reason: FitsExistingNode}
-	for _, p := range e.queue {
-		if p.hold.reason == VolumePending {
-			continue
-		}
-		if p.timers.expired(key, e.maxHold, e.now) {
-			p.leftPending = e.snapshot.FindNode(p.Pod, nodes) != nil
-			continue
-		}
-		node := e.snapshot.Schedule(p.Pod, nodes)
+	for i, node := range plan.Place(e.snapshot, pods, nodes) {
+		p := tried[i]
 		if p.onReadyNode = node != nil; p.onReadyNode && !p.neverHold {
-			p.hold = hold{reason: FitsExistingNode, subject: node.Name, instance: node.Spec.ProviderID, until: p.timers.run(key, e.maxHold, e.now)}
+			p.hold = hold{reason: FitsExistingNode, subject: node.Name, instance: node.Spec.ProviderID, until: p.timers.run(readyTimerKey, e.maxHold, e.now)}
 		}
 	}
-}
-
-func (e *evaluator) placeOnUpcomingNodes() {
-	unplaced := slices.DeleteFunc(slices.Clone(e.queue), func(p *pendingPod) bool { return p.onReadyNode || p.hold.reason != "" })
-	if !slices.ContainsFunc(unplaced, (*pendingPod).needsNode) {
-		return
-	}
-	sets := e.addUpcomingNodes()
-	for _, p := range unplaced {
-		for _, set := range sets {
-			// A pod that the scheduler keeps off ready nodes will do no better on starting ones.
-			if p.leftPending && set.reason == FitsWarmingNode || p.timers.expired(set.timerKey(), set.warmUp, e.now) {
-				continue
-			}
-			if node := e.snapshot.Schedule(p.Pod, set.nodes); node != nil {
-				if !p.neverHold {
-					p.hold = set.holdFor(node, p.timers.run(set.timerKey(), set.warmUp, e.now))
-				}
-				break
-			}
-		}
+	for _, p := range e.queue {
+		p.leftPending = p.timers.expired(readyTimerKey, e.maxHold, e.now) && e.snapshot.FindNode(p.Pod, nodes) != nil
 	}
 }
 
@@ -148,7 +129,7 @@ func (e *evaluator) heldForStartingNodes() map[Pod]hold {
 	}
 	e.collectOthers()
 	e.placeOnReadyNodes()
-	e.placeOnUpcomingNodes()
+	e.solve(nil)
 	holds := map[Pod]hold{}
 	for _, p := range e.queue {
 		if p.triggersScaleUp && p.hold.reason == FitsWarmingNode {

@@ -48,6 +48,7 @@ type fixture struct {
 	mu     sync.Mutex
 	pools  map[string]*pool.Pool
 	polled []string
+	wanted int
 	serial int
 
 	scheduler *scheduling.Scheduler
@@ -97,7 +98,7 @@ func (f *fixture) restart() {
 	f.registry = prometheus.NewRegistry()
 	settings := guard.Config{
 		Settings: config.Guard{Mode: config.Enforce, MaxHold: maxHold},
-		Cluster:  f, Scheduler: f.scheduler, Claims: f, Pools: f, Templates: f.templates,
+		Cluster:  f, Scheduler: f.scheduler, Claims: f, Owners: f, Pools: f, Templates: f.templates,
 		Paused: f.paused.Load, Events: f.events, Log: log, Metrics: f.registry,
 	}
 	if f.adjust != nil {
@@ -141,6 +142,10 @@ func (f *fixture) PollSoon(id string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.polled = append(f.polled, id)
+}
+
+func (f *fixture) WantedPods(context.Context, string, metav1.OwnerReference) (int, error) {
+	return f.wanted, nil
 }
 
 func (f *fixture) pool(id string) *pool.Pool {

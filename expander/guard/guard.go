@@ -2,6 +2,7 @@
 // new nodes are needed. Whenever it cannot tell, it fails open and allows them all.
 //
 // Review evaluates a request (evaluate.go) and vetoes the options that no pod needs.
+// It plans nodes for the other pods (planning.go), and may pick the cheapest option (count.go).
 // Trim then cuts the increase that follows down to the verdict's count (trim.go).
 package guard
 
@@ -69,6 +70,7 @@ type Config struct {
 	Scheduler *scheduling.Scheduler
 	// Claims is for the live reads that confirm that a claim is unbound.
 	Claims    corev1client.PersistentVolumeClaimsGetter
+	Owners    Owners
 	Pools     Pools
 	Templates Templates
 	Paused    func() bool

@@ -167,21 +167,6 @@ func TestTrim(t *testing.T) {
 			f.t.Errorf("granted %d, want 2", granted.Load())
 		}
 	})
-	scenario(t, "pods that spread get a node in each pool", func(f *fixture) {
-		pods := sixOf(f)
-		for _, pod := range pods {
-			pod.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
-				MaxSkew: 1, TopologyKey: corev1.LabelTopologyZone, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: &metav1.LabelSelector{},
-			}}
-			f.Put(pod)
-		}
-		f.guard.Review(f.t.Context(), f.request(6, pods, "a"))
-		for _, id := range []string{"a", "b", "c"} {
-			if got := f.guard.Trim(&pool.Pool{ID: id}, 2); got != 1 {
-				f.t.Errorf("pool %s got %d, want 1", id, got)
-			}
-		}
-	})
 	scenario(t, "small pods that have anti-affinity share nodes only with others", func(f *fixture) {
 		f.Put(ct.Node("existing"))
 		pods := f.pending(6, "cpu", "100m")

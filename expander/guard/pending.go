@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
@@ -27,7 +28,9 @@ type pendingPod struct {
 	// leftPending is set if a ready node has room, but the scheduler has left the pod
 	// pending for longer than maxHold.
 	leftPending bool
-	hold        hold
+	// awaitedProbe is set if only a node that is already on its way can tell whether it fits.
+	awaitedProbe *candidate
+	hold         hold
 	// neverFits names the first pool that the autoscaler proposed for the pod in vain.
 	neverFits hold
 }
@@ -35,6 +38,11 @@ type pendingPod struct {
 func (p *pendingPod) requested() bool { return p.timers != nil }
 
 func (p *pendingPod) needsNode() bool { return p.triggersScaleUp && p.hold.reason == "" }
+
+// zonal reports whether the pod has a topology rule about more than single hosts.
+func (p *pendingPod) zonal() bool {
+	return slices.ContainsFunc(p.TopologyKeys(), func(key string) bool { return key != corev1.LabelHostname })
+}
 
 // uncountable reports that the guard cannot tell how much room the pod needs.
 func (p *pendingPod) uncountable() bool { return p.needsNode() && (p.Pod == nil || p.unknownRules) }

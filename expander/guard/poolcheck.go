@@ -128,8 +128,10 @@ func (c poolCheck) canBeServed(pod *scheduling.Pod) bool {
 }
 
 // canGrow leaves out a pool that the autoscaler has backed off after a failed launch.
-func (e *evaluator) canGrow(p *pool.Pool) bool {
-	return p.Target < p.Max && p.FailingSince.IsZero() && e.now.Sub(p.FailedAt) >= pool.AutoscalerBackoff
+func (e *evaluator) canGrow(p *pool.Pool) bool { return p.Target < p.Max && !e.launchesFail(p) }
+
+func (e *evaluator) launchesFail(p *pool.Pool) bool {
+	return !p.FailingSince.IsZero() || e.now.Sub(p.FailedAt) < pool.AutoscalerBackoff
 }
 
 func (c poolCheck) hasPhase(p *pool.Pool, phase lifecycle.Phase) bool {

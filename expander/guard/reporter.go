@@ -47,6 +47,8 @@ type reportedPod struct {
 	at   time.Time
 	// counted is set once the pod has been counted in the metric of nodes avoided.
 	counted bool
+	// chosenPool is that of the last NodePlanned Event.
+	chosenPool string
 }
 
 func newReporter(events record.EventRecorder, log *slog.Logger, metrics *metrics) *reporter {
@@ -89,9 +91,14 @@ func (r *reporter) reportVerdict(request Request, v verdict, mode config.Mode, v
 	r.metrics.verdicts.WithLabelValues(string(v.outcome())).Inc()
 	r.metrics.duration.Observe(took.Seconds())
 
-	options := make([]string, len(v.results))
-	for i, result := range v.results {
-		options[i] = fmt.Sprintf("%s: %d of %d", result.Pool, result.needed, result.Nodes)
+	var options []string
+	for _, result := range v.results {
+		if !result.passedOver {
+			options = append(options, fmt.Sprintf("%s: %d of %d", result.Pool, result.needed, result.Nodes))
+		}
+	}
+	if v.choice != nil {
+		r.reportChoice(v.choice, mode)
 	}
 	r.log.Info("verdict", "outcome", v.outcome(), "mode", mode, "needed", options,
 		"pods", len(request.Pods), "held", byReason, "expired", len(v.expired), "seconds", took.Seconds())
@@ -115,13 +122,9 @@ func (r *reporter) reportUnrequested(holds map[Pod]hold) {
 // reportHold records an Event when a pod's reason changes. The node that it is placed on may
 // change with every verdict, and does not count as a change.
 func (r *reporter) reportHold(pod Pod, h hold, mode config.Mode) *reportedPod {
-	entry := r.pods[pod.UID]
-	if entry == nil {
-		entry = &reportedPod{pod: pod.NamespacedName}
-		r.pods[pod.UID] = entry
-	}
+	entry := r.entryFor(pod)
 	changed := entry.hold.reason != h.reason
-	entry.hold, entry.at = h, time.Now()
+	entry.hold = h
 	if !changed {
 		return entry
 	}
@@ -133,9 +136,35 @@ func (r *reporter) reportHold(pod Pod, h hold, mode config.Mode) *reportedPod {
 	if mode == config.Observe {
 		opening = "Observing only. " + opening + " when enforcing"
 	}
-	reference := &corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
-	r.events.Eventf(reference, kind, string(h.reason), "%s: %s", opening, h)
+	r.events.Eventf(referenceTo(pod), kind, string(h.reason), "%s: %s", opening, h)
 	return entry
+}
+
+// reportChoice records an Event on each pod when a pool is first chosen for it.
+func (r *reporter) reportChoice(c *choice, mode config.Mode) {
+	message := c.String()
+	r.log.Info("pool chosen", "pool", c.Pool, "mode", mode, "why", message)
+	if mode == config.Observe {
+		message = "Observing only. When enforcing: " + message
+	}
+	for _, pod := range c.pods {
+		if entry := r.entryFor(pod); entry.chosenPool != c.Pool {
+			entry.chosenPool = c.Pool
+			r.events.Event(referenceTo(pod), corev1.EventTypeNormal, NodePlanned, message)
+		}
+	}
+}
+
+func (r *reporter) entryFor(pod Pod) *reportedPod {
+	if r.pods[pod.UID] == nil {
+		r.pods[pod.UID] = &reportedPod{pod: pod.NamespacedName}
+	}
+	r.pods[pod.UID].at = time.Now()
+	return r.pods[pod.UID]
+}
+
+func referenceTo(pod Pod) *corev1.ObjectReference {
+	return &corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
 }
 
 // newlyAvoided is the least that a verdict saves, whichever option is chosen, less the share
@@ -146,7 +175,9 @@ func newlyAvoided(v verdict, held []*reportedPod, vetoOnly bool) float64 {
 	}
 	saved := math.MaxInt
 	for _, result := range v.results {
-		saved = min(saved, result.Nodes-result.needed)
+		if !result.passedOver {
+			saved = min(saved, result.Nodes-result.needed)
+		}
 	}
 	if saved <= 0 || len(v.results) == 0 {
 		return 0

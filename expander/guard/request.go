@@ -4,9 +4,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -34,12 +36,25 @@ type Pod struct {
 	ResourceVersion string
 
 	synthetic bool
+	created   time.Time
+	// owner is the pod's controller, or zero.
+	owner metav1.OwnerReference
 }
 
 // PodOf keeps what the guard needs of a pod. It does not read the spec.
 func PodOf(pod *corev1.Pod) Pod {
-	return Pod{types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}, pod.UID, pod.ResourceVersion, isSynthetic(pod)}
+	p := Pod{
+		NamespacedName: types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
+		synthetic: isSynthetic(pod), created: pod.CreationTimestamp.Time,
+	}
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && len(owner.APIVersion)+len(owner.Kind)+len(owner.Name)+len(owner.UID) <= maxOwnerBytes {
+		p.owner = metav1.OwnerReference{APIVersion: owner.APIVersion, Kind: owner.Kind, Name: owner.Name, UID: owner.UID}
+	}
+	return p
 }
+
+// maxOwnerBytes is more than any real reference takes, and bounds what a request can make the guard keep.
+const maxOwnerBytes = 512
 
 // isSynthetic reports whether the autoscaler made a pod of a request up: as spare capacity, as
 // a pod that it expects, or as the replacement for one that it is about to evict. The cluster

@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/nodeweir/nodeweir/internal/config"
@@ -42,7 +43,7 @@ func (g *Guard) Review(ctx context.Context, request Request) []string {
 
 	var pools []string
 	for i, option := range request.Options {
-		if v.results != nil && v.results[i].vetoed() {
+		if v.results != nil && !v.results[i].allowed() {
 			continue
 		}
 		pools = append(pools, option.Pool)
@@ -92,8 +93,15 @@ func (g *Guard) evaluate(ctx context.Context, request Request, nodes *lifecycle.
 	if err != nil {
 		return verdict{}, err
 	}
+	// Without a trim, the first pool of a mixed plan would grow by the autoscaler's whole count.
+	preferCheapest := g.settings.Load().Prefer == config.PreferCheapest && !g.config.ExpanderOnly
+	var wanted map[types.UID]int
+	if preferCheapest {
+		wanted = g.wantedPods(ctx, request)
+	}
 	var v verdict
 	err = g.withEvaluator(ctx, nodes, func(e *evaluator) {
+		e.preferCheapest, e.wanted = preferCheapest, wanted
 		// An unfinished verdict holds no pod, so it must use up no pod's time.
 		if v = e.evaluate(request, unbound); !e.snapshot.Expired() {
 			g.timers.commit(v.timers)

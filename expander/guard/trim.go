@@ -29,10 +29,14 @@ type trimmer struct {
 }
 
 func (t *trimmer) startLoop() {
-	t.reset(false)
 	t.mu.Lock()
-	defer t.mu.Unlock()
+	// While balancing finds only refused pools, each stays out until it reaches one that may grow.
+	if len(t.refused) > 0 && t.granted == 0 {
+		t.refused = append(t.refused, t.refusedLastLoop...)
+	}
 	t.refused, t.refusedLastLoop = nil, t.refused
+	t.mu.Unlock()
+	t.reset(false)
 }
 
 func (t *trimmer) wasRefusedLastLoop(poolID string) bool {
@@ -74,16 +78,17 @@ func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 	if !found {
 		return delta, vetoIgnored
 	}
-	if slices.ContainsFunc(t.results, func(r optionResult) bool { return r.Pool == poolID && r.vetoed() }) {
-		t.refused = append(t.refused, poolID)
-		return 0, ""
+	if i := slices.IndexFunc(t.results, func(r optionResult) bool { return r.Pool == poolID }); i >= 0 {
+		switch own := t.results[i]; {
+		case own.vetoed():
+			t.refused = append(t.refused, poolID)
+			return 0, ""
+		case own.perPool:
+			t.granted, t.needed = t.granted+min(delta, own.needed), t.needed+float64(min(delta, own.needed))
+			return min(delta, own.needed), ""
+		}
 	}
-
-	needed := float64(delta) * source.neededShare()
-	if source.spread {
-		return roundUp(needed), ""
-	}
-	t.needed += needed
+	t.needed += float64(delta) * source.neededShare()
 	grant := min(delta, roundUp(t.needed)-t.granted)
 	t.granted += grant
 	return grant, ""
@@ -92,7 +97,7 @@ func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 // likeliestSource picks, of the options that an increase may stem from, the one
 // that needs the largest share of its nodes.
 func (t *trimmer) likeliestSource(poolID string) (optionResult, bool) {
-	sources := slices.DeleteFunc(slices.Clone(t.results), optionResult.vetoed)
+	sources := slices.DeleteFunc(slices.Clone(t.results), func(r optionResult) bool { return !r.allowed() })
 	if len(sources) == 0 {
 		return optionResult{}, false
 	}

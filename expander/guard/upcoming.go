@@ -28,6 +28,7 @@ type upcomingNodes struct {
 	members   []*lifecycle.Member
 }
 
+// findUpcoming puts the pools that ordered first at the front.
 func findUpcoming(nodes *lifecycle.Snapshot, progress progressByPool, templates Templates) []*upcomingNodes {
 	var all []*upcomingNodes
 	for _, p := range nodes.Pools.Pools() {
@@ -50,6 +51,7 @@ func findUpcoming(nodes *lifecycle.Snapshot, progress progressByPool, templates 
 		u.whenReady, _ = templates.TemplateWhenReady(p) // It fails only without p.Machine.
 		all = append(all, u)
 	}
+	slices.SortStableFunc(all, func(a, b *upcomingNodes) int { return a.members[0].OrderedAt.Compare(b.members[0].OrderedAt) })
 	return all
 }
 
@@ -81,16 +83,16 @@ func (u *upcomingNodes) onceReady(member *lifecycle.Member, actual *corev1.Node)
 type upcomingSet struct {
 	*upcomingNodes
 	reason Reason
-	nodes  *scheduling.NodeSet
+	nodes  []*scheduling.Node
 	byNode map[*scheduling.Node]*lifecycle.Member
 }
 
 func newUpcomingSet(u *upcomingNodes, reason Reason) *upcomingSet {
-	return &upcomingSet{u, reason, scheduling.NewNodeSet(), map[*scheduling.Node]*lifecycle.Member{}}
+	return &upcomingSet{u, reason, nil, map[*scheduling.Node]*lifecycle.Member{}}
 }
 
 func (s *upcomingSet) add(node *scheduling.Node, member *lifecycle.Member) {
-	s.nodes.Add(node)
+	s.nodes = append(s.nodes, node)
 	s.byNode[node] = member
 }
 
@@ -117,7 +119,7 @@ func (e *evaluator) addUpcomingNodes() []*upcomingSet {
 				starting.add(node, member)
 				continue
 			}
-			node := scheduling.NodeFromTemplate(u.whenReady, fmt.Sprintf("ordered-%d-%d", i, ordered.nodes.Len()))
+			node := scheduling.NodeFromTemplate(u.whenReady, fmt.Sprintf("ordered-%d-%d", i, len(ordered.nodes)))
 			template.InZone(node, u.pool.Machine, member.Zone)
 			if _, known := daemonsByZone[member.Zone]; !known {
 				daemonsByZone[member.Zone] = e.snapshot.DaemonPods(node)
@@ -126,5 +128,5 @@ func (e *evaluator) addUpcomingNodes() []*upcomingSet {
 		}
 		allStarting, allOrdered = append(allStarting, starting), append(allOrdered, ordered)
 	}
-	return slices.DeleteFunc(append(allStarting, allOrdered...), func(s *upcomingSet) bool { return s.nodes.Len() == 0 })
+	return slices.DeleteFunc(append(allStarting, allOrdered...), func(s *upcomingSet) bool { return len(s.nodes) == 0 })
 }

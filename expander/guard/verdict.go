@@ -2,6 +2,7 @@ package guard
 
 import (
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -60,6 +61,8 @@ type verdict struct {
 	// results has one entry for each of the request's options, and holds one for each of its pods.
 	results []optionResult
 	holds   []hold
+	// choice is nil unless the guard has picked one option.
+	choice *choice
 	// expired has the reason of each hold that has expired since the last verdict.
 	expired []Reason
 	// timers are committed only if the verdict is finished in time.
@@ -71,11 +74,17 @@ type verdict struct {
 type optionResult struct {
 	Option
 	needed int
-	// spread is set if it matters to the pods which pool gets a node.
-	spread bool
+	// perPool is set if a node of another pool would not do as well, since zones matter.
+	perPool bool
+	// passedOver is set if the guard has picked another option. The pool may still grow
+	// in that one's place if substitutes is set.
+	passedOver, substitutes bool
 }
 
-func (r optionResult) vetoed() bool { return r.needed == 0 && r.Nodes > 0 }
+func (r optionResult) vetoed() bool { return r.needed == 0 && r.Nodes > 0 && !r.substitutes }
+
+// allowed reports whether the autoscaler may pick the option.
+func (r optionResult) allowed() bool { return !r.vetoed() && !r.passedOver }
 
 // outcome sums a verdict up for logs and metrics.
 type outcome string
@@ -87,20 +96,14 @@ const (
 )
 
 func (v verdict) outcome() outcome {
-	vetoed, reduced := 0, 0
-	for _, r := range v.results {
-		if r.vetoed() {
-			vetoed++
-		}
-		if r.needed < r.Nodes {
-			reduced++
-		}
-	}
-	switch {
-	case reduced == 0:
-		return allow
-	case vetoed == len(v.results):
+	result := allow
+	if len(v.results) > 0 && !slices.ContainsFunc(v.results, optionResult.allowed) {
 		return veto
 	}
-	return trim
+	for _, r := range v.results {
+		if r.needed < r.Nodes && !r.passedOver {
+			result = trim
+		}
+	}
+	return result
 }

@@ -25,9 +25,20 @@ const (
 	Disabled Mode = "disabled"
 )
 
+// Preference is how the guard chooses among the pools that could grow.
+type Preference string
+
+// The preferences.
+const (
+	// PreferNone leaves the choice to the autoscaler's next expander.
+	PreferNone     Preference = "none"
+	PreferCheapest Preference = "cheapest"
+)
+
 // Guard configures the guard.
 type Guard struct {
-	Mode Mode
+	Mode   Mode
+	Prefer Preference
 	// MaxHold bounds how long a pod waits on an existing node or on a volume.
 	MaxHold time.Duration
 }

@@ -14,7 +14,7 @@ const (
 
 // defaults is the configuration before any file or flag.
 func defaults() Config {
-	return Config{Guard: Guard{Mode: Enforce, MaxHold: 30 * time.Second}}
+	return Config{Guard: Guard{Mode: Enforce, Prefer: PreferNone, MaxHold: 30 * time.Second}}
 }
 
 // A file is a parsed config file, before the pool flags are added to it.
@@ -40,6 +40,7 @@ func parseFile(doc *document, data []byte, schemas CloudSchemas) file {
 		"guard": func(v Value) {
 			v.Read(Fields{
 				"mode":    func(v Value) { f.Guard.Mode = Scalar(v, parseMode) },
+				"prefer":  func(v Value) { f.Guard.Prefer = Scalar(v, parsePreference) },
 				"maxHold": func(v Value) { f.Guard.MaxHold = Scalar(v, parsePositiveDuration) },
 			})
 		},

@@ -74,7 +74,7 @@ func TestEveryKeyIsRead(t *testing.T) {
 				Names:        []string{"batch", "projects/other/zones/us-east1-b/instanceGroups/gpu"},
 			},
 		},
-		Guard: config.Guard{Mode: config.Observe, MaxHold: 45 * time.Second},
+		Guard: config.Guard{Mode: config.Observe, Prefer: config.PreferCheapest, MaxHold: 45 * time.Second},
 		Pools: config.PoolRules{{Match: "*spot*", Pool: config.Pool{
 			Min: new(0), Max: new(40), WarmUp: 8 * time.Minute, HourlyPrice: new(0.07),
 			Template: config.Template{
@@ -100,7 +100,7 @@ func TestEveryKeyIsRead(t *testing.T) {
 }
 
 func TestDefaults(t *testing.T) {
-	want := config.Guard{Mode: config.Enforce, MaxHold: 30 * time.Second}
+	want := config.Guard{Mode: config.Enforce, Prefer: config.PreferNone, MaxHold: 30 * time.Second}
 	for _, rest := range []string{"", "guard:\npools:\n", "guard: {}\npools: []\n", "guard:\n  # maxHold: 1m\n"} {
 		if got := parse(t, header+rest); got.Guard != want || len(got.Pools) != 0 {
 			t.Errorf("with %q: got %+v", rest, got)

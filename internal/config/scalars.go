@@ -93,6 +93,14 @@ func parseMode(text string) (Mode, error) {
 	return "", fmt.Errorf("%q is not enforce, observe or disabled", text)
 }
 
+func parsePreference(text string) (Preference, error) {
+	switch preference := Preference(strings.ToLower(text)); preference {
+	case PreferNone, PreferCheapest:
+		return preference, nil
+	}
+	return "", fmt.Errorf("%q is not cheapest or none", text)
+}
+
 func parseGlob(text string) (string, error) {
 	if _, err := path.Match(text, ""); err != nil {
 		return "", fmt.Errorf("%q is not a glob: use * and ?, and close each [", text)

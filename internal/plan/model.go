@@ -13,6 +13,7 @@ import (
 
 // model is a problem in plain numbers. Resources are vectors, indexed as in resources.
 type model struct {
+	pods      []Pod
 	resources []corev1.ResourceName
 	// kinds has one entry for each pool that can grow, and then those of the upcoming nodes.
 	kinds []*kind
@@ -74,7 +75,7 @@ type run struct {
 // buildModel describes the unplaced pods. It also returns, by pod, the ready or earlier
 // nodes that some of them should go to. Those pods are not in the model.
 func (s *solver) buildModel(upcoming []Nodes) (*model, []*scheduling.Node) {
-	m := &model{}
+	m := &model{pods: s.Pods}
 	batches := slices.DeleteFunc(slices.Clone(s.batches), func(b *batch) bool { return len(b.unplaced) == 0 })
 	for _, b := range batches {
 		m.resources = append(m.resources, b.pod.ResourceNames()...)

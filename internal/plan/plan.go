@@ -141,12 +141,12 @@ func (p Plan) Count(poolID string) int {
 	return count
 }
 
-// Preferring estimates the new nodes, by pool ID, if one pool is used wherever it can
+// Preferring estimates how many nodes of a pool are needed if it is used wherever it can
 // be. It is for a caller that does not get to choose the pool. The filters have not
-// checked these counts.
-func (p Plan) Preferring(poolID string) map[string]int {
+// checked this count.
+func (p Plan) Preferring(poolID string) int {
 	if p.model == nil {
-		return nil
+		return 0
 	}
-	return p.model.countsPreferring(poolID)
+	return p.model.countPreferring(poolID)
 }

@@ -3,6 +3,8 @@ package plan
 import (
 	"cmp"
 	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 const (
@@ -158,13 +160,14 @@ func (m *model) improve(f fleet, best *score) bool {
 	return false
 }
 
-// countsPreferring is Plan.Preferring.
-func (m *model) countsPreferring(poolID string) map[string]int {
-	counts := map[string]int{}
-	for i, count := range m.complete(func(k *kind) bool { return k.id == poolID }) {
-		if count > 0 {
-			counts[m.kinds[i].id] += count
+// countPreferring is Plan.Preferring.
+func (m *model) countPreferring(poolID string) int {
+	nodes := m.arrivals(m.complete(func(k *kind) bool { return k.id == poolID }), plannedOrder)
+	needed := sets.New[int]()
+	m.simulate(nodes, func(node, pod int) {
+		if m.kinds[nodes[node].kind].id == poolID && !m.pods[pod].Optional {
+			needed.Insert(node)
 		}
-	}
-	return counts
+	})
+	return needed.Len()
 }

@@ -86,10 +86,10 @@ func byRank(a, b *Node) int { return cmp.Compare(a.rank, b.rank) }
 // NodeSet is a set of nodes to look for room on. The zero value is empty.
 type NodeSet struct {
 	nodes []*Node
-	// last is where a pod was last placed. The next class starts after it, so that the same
-	// full nodes do not reject every pod. The autoscaler does the same (lastIndex in
-	// simulator/clustersnapshot/predicate).
-	last int
+	// next follows the node where a pod was last placed. The next class starts there, so that
+	// the same full nodes do not reject every pod. The autoscaler does the same (lastIndex in
+	// simulator/clustersnapshot).
+	next int
 	// removed nodes keep their index, which searches remember.
 	removed map[*Node]bool
 }

@@ -63,7 +63,7 @@ func (snap *Snapshot) FindNode(pod *Pod, nodes *NodeSet) *Node {
 	s := snap.search
 	progress := s.scans[nodes]
 	if progress == nil {
-		progress = &scan{next: min(nodes.last+1, nodes.Len())}
+		progress = &scan{next: nodes.next}
 		s.scans[nodes] = progress
 	}
 	now := scanVersion{snap.checkpoint(), nodes.Len()}
@@ -112,7 +112,7 @@ func (snap *Snapshot) find(pod *Pod, nodes *NodeSet, progress *scan) *Node {
 		}
 		status := s.state.filter(snap.ctx, pod, n.info)
 		if status.IsSuccess() {
-			progress.next, nodes.last = i, i
+			progress.next, nodes.next = i, i+1
 			return n
 		}
 		progress.rejected[i] = !s.rules.mayResolve(status)

@@ -26,12 +26,14 @@ type Snapshot struct {
 	// resources, taints and labels.
 	filters, nodeFilters framework.Framework
 
-	nodes          []*Node
-	unsorted       bool
-	byName         map[string]*Node
-	byProviderID   cluster.NodesByProviderID
-	bound          map[cache.ObjectName]*corev1.Pod
-	pending        map[cache.ObjectName]*Pod
+	nodes        []*Node
+	unsorted     bool
+	byName       map[string]*Node
+	byProviderID cluster.NodesByProviderID
+	bound        map[cache.ObjectName]*corev1.Pod
+	pending      map[cache.ObjectName]*Pod
+	// owned counts the unfinished pods of each controller that are not being deleted.
+	owned          map[types.UID]int
 	claimRefCounts map[string]int
 	daemonSets     map[cache.ObjectName]*appsv1.DaemonSet
 	daemons        podIndex[types.UID]
@@ -69,7 +71,7 @@ func newSnapshot(factory informers.SharedInformerFactory) *Snapshot {
 		daemonSets: map[cache.ObjectName]*appsv1.DaemonSet{}, antiAffinity: antiAffinityIndex{},
 		byName: map[string]*Node{}, byProviderID: cluster.NodesByProviderID{},
 		bound: map[cache.ObjectName]*corev1.Pod{}, pending: map[cache.ObjectName]*Pod{},
-		claimRefCounts: map[string]int{}, daemons: podIndex[types.UID]{}, byLabel: map[string]podIndex[string]{},
+		owned: map[types.UID]int{}, claimRefCounts: map[string]int{}, daemons: podIndex[types.UID]{}, byLabel: map[string]podIndex[string]{},
 	}
 }
 
@@ -105,6 +107,9 @@ func (snap *Snapshot) BoundPod(namespace, name string) (*corev1.Pod, bool) {
 	pod, found := snap.bound[cache.NewObjectName(namespace, name)]
 	return pod, found
 }
+
+// PodsOwnedBy counts the pending and running pods of a controller that are not being deleted.
+func (snap *Snapshot) PodsOwnedBy(controller types.UID) int { return snap.owned[controller] }
 
 // Expired reports that the context has ended. Further work is wasted, since
 // Scheduler.WithSnapshot will return an error.

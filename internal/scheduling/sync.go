@@ -75,7 +75,10 @@ func (snap *Snapshot) applyNode(name string, node *corev1.Node) {
 
 func (snap *Snapshot) applyPod(name cache.ObjectName, pod *corev1.Pod) error {
 	var err error
-	delete(snap.pending, name)
+	if old, was := snap.pending[name]; was {
+		delete(snap.pending, name)
+		snap.countOwned(old.Pod, -1)
+	}
 	if old, was := snap.bound[name]; was {
 		delete(snap.bound, name)
 		n := snap.nodeEntry(old.Spec.NodeName)
@@ -87,6 +90,7 @@ func (snap *Snapshot) applyPod(name cache.ObjectName, pod *corev1.Pod) error {
 	case pod == nil:
 	case pod.Spec.NodeName == "":
 		snap.pending[name] = NewPod(pod)
+		snap.countOwned(pod, 1)
 	default:
 		snap.bound[name] = pod
 		n := snap.nodeEntry(pod.Spec.NodeName)
@@ -114,6 +118,7 @@ func (snap *Snapshot) refreshOrDelete(name string, n *Node) {
 
 // count adds a bound pod to the indexes, or takes it out.
 func (snap *Snapshot) count(pod *corev1.Pod, n *Node, sign int) {
+	snap.countOwned(pod, sign)
 	snap.countClaims(pod, sign)
 	snap.antiAffinity.count(n, antiAffinitySelectors(pod), sign)
 	if owner := cluster.DaemonSetOf(pod); owner != "" {
@@ -122,6 +127,14 @@ func (snap *Snapshot) count(pod *corev1.Pod, n *Node, sign int) {
 	for key, index := range snap.byLabel {
 		if value, has := pod.Labels[key]; has {
 			index.set(value, pod, sign > 0)
+		}
+	}
+}
+
+func (snap *Snapshot) countOwned(pod *corev1.Pod, sign int) {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && pod.DeletionTimestamp == nil {
+		if snap.owned[owner.UID] += sign; snap.owned[owner.UID] == 0 {
+			delete(snap.owned, owner.UID)
 		}
 	}
 }

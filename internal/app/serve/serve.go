@@ -168,7 +168,8 @@ func (s *server) assemble(ctx context.Context, cfg config.Config) error {
 	s.templates = newTemplates(s.pools, s.cluster, s.client, s.namespace, s.Log)
 	s.guard = guard.New(guard.Config{
 		Settings: cfg.Guard, ExpanderOnly: s.ExpanderOnly, Paused: s.pause.Paused,
-		Cluster: s.cluster, Scheduler: scheduler, Claims: s.client.CoreV1(), Pools: s.pools, Templates: s.templates,
+		Cluster: s.cluster, Scheduler: scheduler, Claims: s.client.CoreV1(), Owners: cluster.Owners{Client: s.client},
+		Pools: s.pools, Templates: s.templates,
 		Events: recorder, Log: s.Log, Metrics: s.metrics,
 	})
 	s.assemblePolicy(scheduler, recorder)

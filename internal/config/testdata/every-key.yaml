@@ -14,7 +14,7 @@ clouds:
       endpoint: http://127.0.0.1:5001
       namePrefix: prod-workers-
       names: [batch, projects/other/zones/us-east1-b/instanceGroups/gpu]
-guard: {mode: observe, maxHold: 45s}
+guard: {mode: observe, prefer: cheapest, maxHold: 45s}
 pools:
   - match: "*spot*"
     min: 0

@@ -1,0 +1,85 @@
+package guard
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+)
+
+// A controller creates a burst of pods over several seconds, and the autoscaler asks
+// about the first at once. A node chosen for that pod alone would be too small, so
+// the plan also has the pods that the controller is yet to create.
+const (
+	// burstAge is how young a pod must be for more like it to be expected.
+	burstAge = 5 * time.Second
+	// maxOwners and ownerTimeout keep the reads from delaying the verdict.
+	maxOwners    = 16
+	ownerTimeout = 100 * time.Millisecond
+	// maxExpected pods of one controller are enough to choose a size of node.
+	maxExpected = 200
+)
+
+// Owners reads the controllers of pods. cluster.Owners is one.
+type Owners interface {
+	WantedPods(ctx context.Context, namespace string, owner metav1.OwnerReference) (int, error)
+}
+
+// wantedPods returns, by the UID of each young pod's controller, how many pods that
+// wants. A controller that cannot be read is left out.
+func (g *Guard) wantedPods(ctx context.Context, request Request) map[types.UID]int {
+	owners := map[types.UID]Pod{}
+	for _, pod := range request.Pods {
+		if pod.owner.UID != "" && !pod.synthetic && time.Since(pod.created) < burstAge && len(owners) < maxOwners {
+			owners[pod.owner.UID] = pod
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, ownerTimeout)
+	defer cancel()
+	var mu sync.Mutex
+	var reads sync.WaitGroup
+	wanted := map[types.UID]int{}
+	for uid, pod := range owners {
+		reads.Go(func() {
+			count, err := g.config.Owners.WantedPods(ctx, pod.Namespace, pod.owner)
+			if err != nil {
+				g.config.Log.Debug("cannot read a pod's controller; planning without its next pods", "pod", pod.NamespacedName, "error", err)
+				return
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			wanted[uid] = count
+		})
+	}
+	reads.Wait()
+	return wanted
+}
+
+// expectedPods has a copy of a pending pod for each that its controller is yet to create.
+func (e *evaluator) expectedPods(unplaced []*pendingPod) (expected []*pendingPod) {
+	done := map[types.UID]bool{}
+	for _, p := range unplaced {
+		owner := metav1.GetControllerOfNoCopy(p.Pod.Pod)
+		// The filters cannot place a copy of a pod with a claim: it would be another claim.
+		if owner == nil || done[owner.UID] || len(p.Spec.Volumes) > 0 || !p.needsNode() {
+			continue
+		}
+		done[owner.UID] = true
+		for range min(e.wanted[owner.UID]-e.snapshot.PodsOwnedBy(owner.UID), maxExpected) {
+			expected = append(expected, &pendingPod{Pod: p.Pod})
+		}
+	}
+	return expected
+}
+
+// workloadOf names a pod's controller, or the pod itself.
+func workloadOf(pod *scheduling.Pod) string {
+	if owner := metav1.GetControllerOfNoCopy(pod.Pod); owner != nil {
+		return owner.Kind + " " + pod.Namespace + "/" + owner.Name
+	}
+	return "Pod " + pod.Namespace + "/" + pod.Name
+}

@@ -1,0 +1,57 @@
+package guard
+
+import (
+	corev1 "k8s.io/api/core/v1"
+)
+
+const (
+	// These make a pool a last resort, and keep the order of prices among such pools.
+	failingFactor    = 1e2
+	notOfferedFactor = 1e4
+	// leastPrice stands for a price of zero, so that fewer free nodes still beat more.
+	leastPrice = 1e-4
+
+	// partlyUsedCost is what a node with many pods costs extra. It empties one pod at a
+	// time, and the autoscaler keeps it until half of it is idle. A node with one pod goes with that pod.
+	partlyUsedCost = 0.1
+	// lastNodeCost is the part of a node that is idle on average because a fleet can
+	// shrink only by whole nodes. It matters where one node is a large part of the fleet.
+	lastNodeCost = 0.5
+)
+
+// costModel turns a node's hourly price into what it costs over its life, which
+// includes the room that it will strand when load falls.
+type costModel struct {
+	// podCPU and podMemory are the mean requests of the pending pods.
+	podCPU, podMemory float64
+	// fleetCPU is the CPU of the candidates' pools once those pods have nodes.
+	fleetCPU float64
+}
+
+func newCostModel(candidates []*candidate, pods []*pendingPod) costModel {
+	var m costModel
+	for _, p := range pods {
+		cpu, memory := p.Requests()
+		m.podCPU += float64(cpu) / float64(len(pods))
+		m.podMemory += float64(memory) / float64(len(pods))
+		m.fleetCPU += float64(cpu)
+	}
+	for _, c := range candidates {
+		cpu, _ := sizeOf(c.node)
+		m.fleetCPU += float64(c.target()) * cpu
+	}
+	return m
+}
+
+func (m costModel) overLife(c *candidate) float64 {
+	cpu, memory := sizeOf(c.node)
+	podShare := min(1, max(m.podCPU/cpu, m.podMemory/memory))
+	fleetShare := cpu / max(cpu, m.fleetCPU)
+	return max(c.price.Hourly, leastPrice) * (1 + (1-podShare)*(partlyUsedCost+lastNodeCost*fleetShare))
+}
+
+// sizeOf is in the units of a pod's requests, and never zero.
+func sizeOf(node *corev1.Node) (milliCPU, memory float64) {
+	allocatable := node.Status.Allocatable
+	return float64(max(1, allocatable.Cpu().MilliValue())), float64(max(1, allocatable.Memory().Value()))
+}

@@ -1,0 +1,125 @@
+package guard
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/plan"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
+	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/template"
+)
+
+// solution is a plan, with the pods that its indexes refer to.
+type solution struct {
+	plan.Plan
+	pods []*pendingPod
+}
+
+// solve plans the pods that found no room on ready nodes, and holds those that the plan
+// puts on upcoming nodes. With no candidates it plans no new node.
+func (e *evaluator) solve(candidates []*candidate) solution {
+	pods := slices.DeleteFunc(slices.Clone(e.queue), func(p *pendingPod) bool {
+		return p.onReadyNode && !p.neverHold || p.hold.reason != "" || !p.triggersScaleUp && cluster.IsExpendable(p.Pod.Pod)
+	})
+	if !slices.ContainsFunc(pods, (*pendingPod).needsNode) {
+		return solution{}
+	}
+	slices.SortFunc(pods, func(a, b *pendingPod) int { return scheduling.QueueOrder(a.Pod, b.Pod) })
+	pods = append(pods, e.expectedPods(pods)...)
+
+	problem := plan.Problem{Pools: e.planPools(candidates, pods)}
+	for _, p := range pods {
+		problem.Pods = append(problem.Pods, plan.Pod{Pod: p.Pod, Optional: !p.triggersScaleUp})
+	}
+	problem.Ready = plan.Nodes{Nodes: e.ready, Accepts: func(i int) bool { return e.mayHold(pods[i], readyTimerKey, e.maxHold) }}
+	setOf := map[*scheduling.Node]*upcomingSet{}
+	for _, set := range e.addUpcomingNodes() {
+		problem.Upcoming = append(problem.Upcoming, plan.Nodes{Nodes: set.nodes, Accepts: func(i int) bool { return e.mayWaitFor(pods[i], set) }})
+		for _, node := range set.nodes {
+			setOf[node] = set
+		}
+	}
+
+	s := solution{plan.Solve(e.snapshot, problem), pods}
+	for i, p := range pods {
+		if set := setOf[s.Placements[i].Existing]; set != nil {
+			p.hold = set.holdFor(s.Placements[i].Existing, p.timers.run(set.timerKey(), set.warmUp, e.now))
+		} else if c := p.awaitedProbe; c != nil {
+			expires := p.timers.run(c.probe.timerKey(), c.probe.warmUp, e.now)
+			p.hold = hold{reason: AwaitingProbe, pool: c.name, until: earliest(expires, c.probe.deadline)}
+		}
+	}
+	return s
+}
+
+func (e *evaluator) mayWaitFor(p *pendingPod, set *upcomingSet) bool {
+	// A pod that the scheduler keeps off ready nodes will do no better on starting ones.
+	return e.mayHold(p, set.timerKey(), set.warmUp) && (!p.leftPending || set.reason != FitsWarmingNode)
+}
+
+// planPools lists the pools for a plan, the smallest first so that equal pools grow evenly.
+//
+// The autoscaler offers only the pools whose next node takes a pod now. A pod that
+// spreads over zones may need others later, so the plan has those too, as a last resort.
+func (e *evaluator) planPools(candidates []*candidate, pods []*pendingPod) []plan.Pool {
+	all := slices.DeleteFunc(slices.Clone(candidates), func(c *candidate) bool { return c.node == nil })
+	zonal := slices.ContainsFunc(pods, (*pendingPod).zonal)
+	for _, p := range e.pools.Pools() {
+		if zonal && len(candidates) > 0 && e.canGrow(p) && !slices.ContainsFunc(candidates, func(c *candidate) bool { return c.pool == p }) {
+			if c := e.newCandidate(Option{Pool: p.ID}); c.node != nil {
+				all = append(all, c)
+			}
+		}
+	}
+	slices.SortStableFunc(all, func(a, b *candidate) int {
+		return cmp.Or(cmp.Compare(a.target(), b.target()), cmp.Compare(a.Pool, b.Pool))
+	})
+
+	costs := newCostModel(all, pods)
+	var pools []plan.Pool
+	for _, c := range all {
+		cost := costs.overLife(c)
+		if !c.offered() {
+			cost *= notOfferedFactor
+		} else if c.pool != nil && e.isFailing(c.pool) {
+			cost *= failingFactor
+		}
+		for _, node := range c.nodesByZone(zonal) {
+			pools = append(pools, plan.Pool{
+				ID: c.Pool, Template: node, DaemonPods: c.daemons, CSINodeName: c.sample, Cost: cost, Max: c.room(),
+				Accepts: func(i int) bool {
+					p := pods[i]
+					return p.awaitedProbe == nil && (c.offered() || p.zonal()) && !e.needsProbe(p, c)
+				},
+			})
+		}
+	}
+	return pools
+}
+
+// nodesByZone has one node for each zone of a multi-zone pool, if zones matter. The
+// cloud spreads new instances over those zones.
+func (c *candidate) nodesByZone(zonesMatter bool) []*corev1.Node {
+	if !zonesMatter || c.pool == nil || c.pool.Machine == nil || len(c.pool.Machine.Zones) < 2 {
+		return []*corev1.Node{c.node}
+	}
+	var nodes []*corev1.Node
+	for _, zone := range c.pool.Machine.Zones {
+		node := scheduling.NodeFromTemplate(c.node, candidateName)
+		template.InZone(node, c.pool.Machine, zone)
+		nodes = append(nodes, node)
+	}
+	return nodes
+}
+
+// isFailing reports whether the pool's launches have lately failed, or its nodes are overdue.
+func (e *evaluator) isFailing(p *pool.Pool) bool {
+	overdue := e.progress[p.ID] != nil && e.progress[p.ID].stalled &&
+		slices.ContainsFunc(e.nodes.Of(p.ID), func(m *lifecycle.Member) bool { return m.StartedAt.IsZero() })
+	return overdue || e.launchesFail(p)
+}

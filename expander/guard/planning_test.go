@@ -1,0 +1,214 @@
+package guard_test
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeweir/nodeweir/expander/guard"
+	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
+	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+type sizes = map[string]int
+
+func (f *fixture) prefer(preference config.Preference) {
+	f.guard.Reconfigure(config.Guard{Mode: config.Enforce, Prefer: preference, MaxHold: maxHold})
+}
+
+// addPool adds a pool of nodes with the CPUs, or replaces one.
+func (f *fixture) addPool(id, zone string, cpus int, hourlyPrice float64) {
+	spec := machine()
+	spec.Zones, spec.MinAllocatable = []string{zone}, nil
+	spec.Allocatable = ct.Resources("cpu", fmt.Sprint(cpus), "memory", fmt.Sprint(4*cpus, "Gi"), "pods", "110")
+	spec.Capacity = spec.Allocatable
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.pools[id] = &pool.Pool{ID: id, Name: id, Max: 100, Machine: spec, Settings: config.Pool{HourlyPrice: &hourlyPrice}}
+}
+
+// autoscale runs loops of an autoscaler that asks each pool for far too many nodes, until
+// the guard vetoes. It picks the first option that is left, and if it balances, it splits
+// the increase among all the pools that are not shown as full.
+func (f *fixture) autoscale(pods []*corev1.Pod, balance bool, pools ...string) sizes {
+	f.t.Helper()
+	const asked = 60
+	added := sizes{}
+	for range 20 {
+		f.guard.StartLoop()
+		open := slices.DeleteFunc(slices.Clone(pools), f.guard.VetoedLastLoop)
+		if len(open) == 0 {
+			continue
+		}
+		allowed := f.guard.Review(f.t.Context(), f.request(asked, pods, open...))
+		if len(allowed) == 0 && len(open) == len(pools) {
+			return added
+		}
+		if !balance || len(allowed) == 0 {
+			open = allowed[:min(1, len(allowed))]
+		}
+		for _, id := range open {
+			if granted := f.guard.Trim(f.pool(id), asked/len(open)); granted > 0 {
+				f.order(id, granted)
+				f.change(id, func(p *pool.Pool) {
+					for i := range p.Instances {
+						p.Instances[i].Zone = p.Machine.Zones[0]
+					}
+				})
+				added[id] += granted
+			}
+		}
+	}
+	f.t.Fatalf("the guard never vetoed, and %v were added", added)
+	return nil
+}
+
+func (f *fixture) expectAdded(got, want sizes) {
+	f.t.Helper()
+	if !maps.Equal(got, want) {
+		f.t.Errorf("added %v, want %v", got, want)
+	}
+}
+
+// spreadPods has a full node in each of three zones, and needs two more in each.
+func spreadPods(f *fixture) []*corev1.Pod {
+	pods := f.pending(72, "cpu", "1")
+	for _, pod := range pods {
+		pod.Labels = map[string]string{"app": "web"}
+		for _, key := range []string{corev1.LabelTopologyZone, corev1.LabelHostname} {
+			pod.Spec.TopologySpreadConstraints = append(pod.Spec.TopologySpreadConstraints, corev1.TopologySpreadConstraint{
+				MaxSkew: 1, TopologyKey: key, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: &metav1.LabelSelector{MatchLabels: pod.Labels},
+			})
+		}
+		f.Put(pod)
+	}
+	for i, zone := range []string{"a", "b", "c"} {
+		f.addPool(zone, zone, 8, 1)
+		node := ct.Node("ready-" + zone)
+		node.Labels[corev1.LabelTopologyZone], node.Status.Allocatable = zone, f.pool(zone).Machine.Allocatable
+		f.Put(node)
+		for _, pod := range pods[8*i:][:8] {
+			f.Put(ct.On(node.Name, pod))
+		}
+	}
+	return pods[24:]
+}
+
+func TestSpreadIsTrimmedToThePlan(t *testing.T) {
+	for _, preference := range []config.Preference{config.PreferNone, config.PreferCheapest} {
+		for _, balance := range []bool{false, true} {
+			scenario(t, fmt.Sprint("prefer ", preference, ", balancing ", balance), func(f *fixture) {
+				f.prefer(preference)
+				f.expectAdded(f.autoscale(spreadPods(f), balance, "a", "b", "c"), sizes{"a": 2, "b": 2, "c": 2})
+			})
+		}
+	}
+	scenario(t, "not with the guard off", func(f *fixture) {
+		f.guard.Reconfigure(config.Guard{Mode: config.Disabled})
+		f.expect("disabled", 60, "a", 60, spreadPods(f)...)
+	})
+	scenario(t, "when only one zone is on offer", func(f *fixture) {
+		f.prefer(config.PreferCheapest)
+		f.expect("its share", 2, "b", 60, spreadPods(f)...)
+	})
+	scenario(t, "a pool in several zones gets the share of each", func(f *fixture) {
+		pods := spreadPods(f)
+		f.fill("b")
+		f.fill("c")
+		f.change("a", func(p *pool.Pool) { p.Machine.Zones = []string{"a", "b", "c"} })
+		f.expect("all three", 6, "a", 60, pods...)
+	})
+}
+
+func TestCheapest(t *testing.T) {
+	setUp := func(f *fixture) {
+		f.prefer(config.PreferCheapest)
+		f.addPool("small", "a", 2, 0.2)
+		f.addPool("large", "a", 8, 0.4)
+	}
+	scenario(t, "a mixed plan, step by step", func(f *fixture) {
+		setUp(f)
+		f.expectAdded(f.autoscale(f.pending(17, "cpu", "1"), false, "small", "large"), sizes{"large": 2, "small": 1})
+		f.expectEvents(16, "NodePlanned", "Pool large is chosen for Pod default/pod-1", "1 node of small and 2 nodes of large, at $1.000 an hour")
+	})
+	scenario(t, "without the preference the next expander picks, and its pick is trimmed", func(f *fixture) {
+		setUp(f)
+		f.prefer(config.PreferNone)
+		pods := f.pending(17, "cpu", "1")
+		if got := f.guard.Review(f.t.Context(), f.request(60, pods, "small", "large")); len(got) != 2 {
+			f.t.Errorf("allowed %q", got)
+		}
+		f.expectAdded(f.autoscale(pods, false, "small", "large"), sizes{"small": 9})
+	})
+	scenario(t, "a guard that cannot trim does not pick", func(f *fixture) {
+		f.restartWith(func(c *guard.Config) { c.ExpanderOnly = true })
+		setUp(f)
+		if got := f.guard.Review(f.t.Context(), f.request(60, f.pending(17, "cpu", "1"), "small", "large")); len(got) != 2 {
+			f.t.Errorf("allowed %q", got)
+		}
+	})
+	scenario(t, "a failing pool is a last resort", func(f *fixture) {
+		setUp(f)
+		f.change("large", func(p *pool.Pool) { p.FailedAt = time.Now() })
+		f.expectAdded(f.autoscale(f.pending(8, "cpu", "1"), false, "small", "large"), sizes{"small": 4})
+		f.expectEvents(8, "NodePlanned", "avoids failing pool large")
+		f.expect("for a pod that fits no other", 1, "large", 1, f.pending(1, "cpu", "6")...)
+	})
+	scenario(t, "a pool that is not on offer is not waited for", func(f *fixture) {
+		setUp(f)
+		f.expectAdded(f.autoscale(f.pending(8, "cpu", "1"), false, "small"), sizes{"small": 4})
+	})
+	scenario(t, "balancing shares out the chosen pool's nodes", func(f *fixture) {
+		setUp(f)
+		f.addPool("twin", "b", 8, 0.4)
+		f.expectAdded(f.autoscale(f.pending(32, "cpu", "1"), true, "large", "twin"), sizes{"large": 2, "twin": 2})
+	})
+	scenario(t, "at the same price for a CPU, a node that would be most of the fleet loses", func(f *fixture) {
+		setUp(f)
+		f.addPool("large", "a", 8, 0.78)
+		f.expectAdded(f.autoscale(f.pending(8, "cpu", "1"), false, "large", "small"), sizes{"small": 4})
+	})
+	for wanted, want := range map[int]sizes{1: {"small": 1}, 16: {"large": 1}} {
+		scenario(t, fmt.Sprint("the first pod of ", wanted), func(f *fixture) {
+			setUp(f)
+			f.wanted = wanted
+			pod := ct.Pod("first", "cpu", "1")
+			pod.OwnerReferences = []metav1.OwnerReference{{Kind: "ReplicaSet", Name: "web", UID: "web", Controller: new(true)}}
+			f.Put(pod)
+			f.expectAdded(f.autoscale([]*corev1.Pod{pod}, false, "small", "large"), want)
+		})
+	}
+	scenario(t, "a zero-or-max pool leaves the choice to the next expander", func(f *fixture) {
+		setUp(f)
+		f.change("large", func(p *pool.Pool) { p.Machine.Options = config.AutoscalingOptions{ZeroOrMaxNodeScaling: new(true)} })
+		if got := f.guard.Review(f.t.Context(), f.request(60, f.pending(8, "cpu", "1"), "small", "large")); len(got) != 2 {
+			f.t.Errorf("allowed %q", got)
+		}
+	})
+}
+
+func TestRefusedPoolsStayOutUntilOneGrows(t *testing.T) {
+	scenario(t, "two vetoed pools that balancing tries in turn", func(f *fixture) {
+		f.addPool("c", "a", 8, 1)
+		pods := f.pending(1, "cpu", "6")
+		for _, id := range []string{"a", "b"} {
+			request := f.request(1, pods, id, "c")
+			request.Options[0].Pods = nil
+			f.guard.Review(f.t.Context(), request)
+			f.guard.Trim(f.pool(id), 1)
+			f.guard.StartLoop()
+		}
+		if !f.guard.VetoedLastLoop("a") || !f.guard.VetoedLastLoop("b") {
+			f.t.Error("balancing can go back to a refused pool")
+		}
+		if f.guard.StartLoop(); f.guard.VetoedLastLoop("a") {
+			f.t.Error("a pool stays out after a loop that refused none")
+		}
+	})
+}
