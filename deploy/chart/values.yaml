@@ -22,6 +22,9 @@ config:
   guard:
     # enforce stops unneeded scale-ups, observe only reports them, and disabled checks nothing.
     mode: enforce
+    # cheapest has nodeweir choose the pools that grow, and none leaves that to autoscaler.expanders.
+    # Default: cheapest, unless you set autoscaler.expanders or expanderOnly.
+    # prefer: cheapest
   pools: []
 
 logLevel: info

@@ -101,6 +101,20 @@ A later release may lock either setting, and would then refuse to start with the
 - --enable-csi-node-aware-scheduling=false
 - --feature-gates=VolumeLimitScaling=false
 {{- end }}
+{{- if and (not .Values.expanderOnly) (eq (dig "guard" "mode" "enforce" .Values.config) "enforce") }}
+{{- /*
+The autoscaler waits until a pod is 2 s old, or 30 s with a GPU, unless some scheduler is bypassed
+(allPodsAreNew in core/static_autoscaler.go). The guard makes that wait needless. Naming a scheduler
+that does not exist changes nothing else. The name would have to be among --allowed-scheduler-names.
+*/}}
+{{- if not (regexMatch "--(allowed|bypassed)[-_]scheduler[-_]names" (join " " $settings.extraArgs)) }}
+- --bypassed-scheduler-names=nodeweir-no-such-scheduler
+{{- end }}
+{{- /* A plan takes one loop for each pool. Each loop writes the status, which the default of 5 calls a second would delay. */}}
+- --frequent-loops-enabled=true
+- --kube-client-qps=50
+- --kube-client-burst=100
+{{- end }}
 {{- if include "nodeweir.policy" (list . "targetUtilization" "schedules" "maxNodeAge") }}
 {{- /* A policy works by raising a pool's minimum. That scale-up must not delay scale-down in other pools. */}}
 - --enforce-node-group-min-size=true

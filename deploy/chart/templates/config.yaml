@@ -5,7 +5,9 @@ metadata:
   {{- include "nodeweir.metadata" (dict "root" . "name" (printf "%s-config" (include "nodeweir.name" .))) | nindent 2 }}
 data:
   config.yaml: |
-    {{- toYaml .Values.config | nindent 4 }}
+    {{- /* An operator who names expanders keeps the choice of pool with them. */}}
+    {{- $prefer := ternary dict (dict "guard" (dict "prefer" "cheapest")) (or .Values.expanderOnly (not (empty .Values.autoscaler.expanders))) }}
+    {{- merge (deepCopy .Values.config) $prefer | toYaml | nindent 4 }}
 {{- with .Values.autoscaler.priorities }}
 ---
 apiVersion: v1
