@@ -16,6 +16,7 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/testenv/controlplane"
 	"github.com/nodeweir/nodeweir/e2e/testenv/kubelet"
 	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/config"
 )
 
 // In these scenarios the nodes that pods wait for are ordered, but not yet usable.
@@ -241,7 +242,7 @@ func wantUpcomingCountedAfterFix(t *testing.T, env *testenv.Environment) {
 func startPreferring(t *testing.T, variant Variant, preferred, other testenv.Pool) *testenv.Environment {
 	t.Helper()
 	setup := variant.setup(preferred, other)
-	setup.Autoscaler.Expanders = "grpc,priority"
+	setup.Autoscaler.Expanders, setup.Guard.Prefer = "grpc,priority", config.PreferNone
 	env := testenv.Start(t, setup)
 	_, err := env.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Create(t.Context(), &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: "cluster-autoscaler-priority-expander"},

@@ -36,6 +36,9 @@ func configText(cloud sim.Cloud, guard config.Guard, pools []Pool) (string, erro
 	if guard.Mode != "" {
 		file.Guard["mode"] = json.RawMessage(strconv.Quote(string(guard.Mode)))
 	}
+	if guard.Prefer != "" {
+		file.Guard["prefer"] = json.RawMessage(strconv.Quote(string(guard.Prefer)))
+	}
 	if guard.MaxHold != 0 {
 		file.Guard["maxHold"] = json.RawMessage(strconv.Quote(guard.MaxHold.String()))
 	}

@@ -67,9 +67,13 @@ func (c Config) chartFlags() (chart.Flags, error) {
 	return flags, err
 }
 
-// ignoredByEmbedded are the chart's flags that do not apply to the embedded autoscaler. It has one
-// provider, always leaves CSI awareness off, and shares its feature gates with the control plane.
-var ignoredByEmbedded = []string{"--cloud-provider", "--cloud-config", "--enable-csi-node-aware-scheduling", "--feature-gates"}
+// ignoredByEmbedded are the chart's flags that do not apply to the embedded autoscaler. It has
+// one provider, always leaves CSI awareness off, and shares its feature gates and its client
+// with the control plane. It loops on a timer, and never waits for a pod to age.
+var ignoredByEmbedded = []string{
+	"--cloud-provider", "--cloud-config", "--enable-csi-node-aware-scheduling", "--feature-gates",
+	"--kube-client-qps", "--kube-client-burst", "--frequent-loops-enabled", "--bypassed-scheduler-names",
+}
 
 // parseLoopFlags refuses an unknown flag, so that the embedded autoscaler cannot fall behind the
 // chart unnoticed. The defaults are the released autoscaler's.

@@ -8,6 +8,10 @@ balanced:
   - --grpc-expander-url=unix:///var/run/nodeweir/expander.sock
   - --grpc-expander-cert=/var/run/nodeweir/ca.crt
   - --node-info-cache-expire-time=1m
+  - --bypassed-scheduler-names=nodeweir-no-such-scheduler
+  - --frequent-loops-enabled=true
+  - --kube-client-qps=50
+  - --kube-client-burst=100
   - --balance-similar-node-groups=true
   - --balancing-ignore-label=alpha.eksctl.io/instance-id
   - --balancing-ignore-label=alpha.eksctl.io/nodegroup-name
@@ -28,6 +32,7 @@ balanced:
     clouds: []
     guard:
       mode: enforce
+      prefer: cheapest
     pools: []
   nodeweirFlags:
   - --config=/etc/nodeweir/config.yaml
@@ -45,6 +50,10 @@ balanced:
   - --node-info-cache-expire-time=1m
   - --enable-csi-node-aware-scheduling=false
   - --feature-gates=VolumeLimitScaling=false
+  - --bypassed-scheduler-names=nodeweir-no-such-scheduler
+  - --frequent-loops-enabled=true
+  - --kube-client-qps=50
+  - --kube-client-burst=100
   - --balance-similar-node-groups=true
   - --balancing-ignore-label=alpha.eksctl.io/instance-id
   - --balancing-ignore-label=alpha.eksctl.io/nodegroup-name
@@ -61,6 +70,7 @@ balanced:
     clouds: []
     guard:
       mode: enforce
+      prefer: cheapest
     pools: []
   nodeweirFlags:
   - --config=/etc/nodeweir/config.yaml
@@ -77,6 +87,10 @@ defaults:
   - --grpc-expander-url=unix:///var/run/nodeweir/expander.sock
   - --grpc-expander-cert=/var/run/nodeweir/ca.crt
   - --node-info-cache-expire-time=1m
+  - --bypassed-scheduler-names=nodeweir-no-such-scheduler
+  - --frequent-loops-enabled=true
+  - --kube-client-qps=50
+  - --kube-client-burst=100
   kubernetes:
   - "1.32"
   - "1.33"
@@ -88,6 +102,7 @@ defaults:
     clouds: []
     guard:
       mode: enforce
+      prefer: cheapest
     pools: []
   nodeweirFlags:
   - --config=/etc/nodeweir/config.yaml
@@ -104,6 +119,10 @@ defaults:
   - --node-info-cache-expire-time=1m
   - --enable-csi-node-aware-scheduling=false
   - --feature-gates=VolumeLimitScaling=false
+  - --bypassed-scheduler-names=nodeweir-no-such-scheduler
+  - --frequent-loops-enabled=true
+  - --kube-client-qps=50
+  - --kube-client-burst=100
   kubernetes:
   - "1.37"
   nodeweirConfig: |
@@ -111,6 +130,7 @@ defaults:
     clouds: []
     guard:
       mode: enforce
+      prefer: cheapest
     pools: []
   nodeweirFlags:
   - --config=/etc/nodeweir/config.yaml
