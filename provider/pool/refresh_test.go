@@ -3,6 +3,7 @@ package pool_test
 import (
 	"context"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/nodeweir/nodeweir/provider/cloud"
@@ -14,6 +15,7 @@ func TestRefreshShowsAnotherReplicasOrder(t *testing.T) {
 		f.cloud.Add("quiet", 1)
 		f.startWith(1)
 		time.Sleep(10 * time.Second)
+		synctest.Wait() // Run wakes at this very instant, and would read the group too.
 		f.resize(4)
 		reads := f.cloud.Calls("Read")
 		f.must(f.store.Refresh(f.call()))

@@ -213,8 +213,8 @@ func (w *randomWalk) step() {
 			w.target, w.terminated = w.target-1, append(w.terminated, id)
 		}
 	case 2:
-		if gap := w.cloud.Truth("a").Unfulfilled(); w.store.Decrease(w.Context(), "a", n) == nil {
-			w.target -= min(n, gap)
+		if orders := w.cloud.Truth("a").Unfulfilled(); w.store.Decrease(w.Context(), "a", n) == nil {
+			w.target -= min(n, orders)
 		}
 	case 3:
 		// A launch that no read can show is the window that stays open on AWS.
