@@ -27,61 +27,57 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
-    # Imports run one way. Each rule lists all of nodeweir that a part may use.
+    # Imports run one way, through the layers of docs/architecture.md. Each rule lists all of
+    # nodeweir that a layer may use, and every file of the product falls under one.
     depguard:
       rules:
-        cloud:
-          files: ["**/provider/cloud/*.go", "!$test"]
-          deny: [&nodeweir {pkg: github.com/nodeweir/nodeweir, desc: imports run one way}, &client {pkg: k8s.io/client-go, desc: a cloud knows nothing of the cluster}]
+        foundations:
+          list-mode: lax
+          files: ["${config-path}/internal/**", "!${config-path}/internal/app/**", "!$test"]
+          deny:
+            - &nodeweir {pkg: github.com/nodeweir/nodeweir, desc: imports run one way}
+            - &app {pkg: github.com/nodeweir/nodeweir/internal/app, desc: only cmd uses the application}
+          allow: [&foundations github.com/nodeweir/nodeweir/internal]
+        status:
+          list-mode: lax
+          files: ["${config-path}/internal/status/**", "${config-path}/internal/condition/**", "!$test"]
+          deny: [*nodeweir, &client {pkg: k8s.io/client-go, desc: this package knows nothing of the cluster}]
+          allow: [github.com/nodeweir/nodeweir/internal/condition]
+        # Any top-level folder that has no rule of its own is taken for a cloud.
         clouds:
           list-mode: lax
-          files: ["**/aws/*.go", "**/gce/*.go", "**/provider/pool/*.go", "!$test"]
-          deny: [*nodeweir, *client]
-          allow:
-            - github.com/nodeweir/nodeweir/internal/config
-            - github.com/nodeweir/nodeweir/provider/cloud
-        cluster:
+          files: ["${config-path}/**", "!${config-path}/{cmd,deploy,e2e,expander,internal,provider}/**", "!$test"]
+          deny: [*nodeweir, *app, *client]
+          allow: [*foundations, &cloud github.com/nodeweir/nodeweir/provider/cloud]
+        cloud-interface-and-pools:
           list-mode: lax
-          files: ["**/internal/cluster/*.go", "**/internal/scheduling/*.go", "!$test"]
-          deny: [*nodeweir]
-          allow:
-            - github.com/nodeweir/nodeweir/internal/cluster
-        template-and-policy:
-          list-mode: lax
-          files: ["**/provider/lifecycle/*.go", "**/provider/template/*.go", "**/provider/policy/*.go", "!$test"]
-          deny: [*nodeweir]
-          allow:
-            - github.com/nodeweir/nodeweir/internal/cluster
-            - github.com/nodeweir/nodeweir/internal/config
-            - github.com/nodeweir/nodeweir/provider/cloud
-            - github.com/nodeweir/nodeweir/provider/lifecycle
-            - github.com/nodeweir/nodeweir/provider/pool
-        guard-and-rotation:
-          list-mode: lax
-          files: ["**/expander/guard/*.go", "**/provider/disruption/*.go", "!$test"]
-          deny: [*nodeweir]
-          allow:
-            - github.com/nodeweir/nodeweir/internal/cluster
-            - github.com/nodeweir/nodeweir/internal/config
-            - github.com/nodeweir/nodeweir/internal/scheduling
-            - github.com/nodeweir/nodeweir/provider/
-        expander:
-          list-mode: lax
-          files: ["**/expander/*.go", "!$test"]
-          deny: [*nodeweir]
-          allow:
-            - github.com/nodeweir/nodeweir/expander/guard
-            - github.com/nodeweir/nodeweir/internal/wire
+          files: ["${config-path}/provider/{cloud,pool}/**", "!$test"]
+          deny: [*nodeweir, *app, *client]
+          allow: [*foundations, *cloud]
         provider:
           list-mode: lax
-          files: ["**/provider/*.go", "!**/e2e/**", "!$test"]
+          files: ["${config-path}/provider/**", "!$test"]
+          deny: [*nodeweir, *app]
+          allow: [*foundations, &providerParts github.com/nodeweir/nodeweir/provider/]
+        expander:
+          list-mode: lax
+          files: ["${config-path}/expander/**", "!$test"]
+          deny: [*nodeweir, *app]
+          allow: [*foundations, *providerParts, github.com/nodeweir/nodeweir/expander/guard]
+        application:
+          list-mode: lax
+          files: ["${config-path}/internal/app/**", "!${config-path}/internal/app/clouds/**", "!$test"]
           deny: [*nodeweir]
-          allow:
-            - github.com/nodeweir/nodeweir/internal/cluster
-            - github.com/nodeweir/nodeweir/internal/wire
-            - github.com/nodeweir/nodeweir/provider/cloud
-            - github.com/nodeweir/nodeweir/provider/lifecycle
-            - github.com/nodeweir/nodeweir/provider/pool
+          allow: [*foundations, github.com/nodeweir/nodeweir/provider, github.com/nodeweir/nodeweir/expander]
+        list-of-clouds:
+          list-mode: lax
+          files: ["${config-path}/internal/app/clouds/**", "!$test"]
+          deny: [*app, {pkg: github.com/nodeweir/nodeweir/expander, desc: imports run one way}]
+        command:
+          list-mode: lax
+          files: ["${config-path}/cmd/**", "!$test"]
+          deny: [*nodeweir]
+          allow: [*foundations]
   exclusions:
     generated: strict
     presets: [std-error-handling]
