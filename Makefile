@@ -32,7 +32,7 @@ soak:
 # first, since the test runs in a network namespace that has only loopback.
 compare:
 	cd e2e && nodeweir=$${NODEWEIR:-$$(go tool -n nodeweir)} && NODEWEIR=$$nodeweir \
-		go test -count=1 -timeout 0 -v -run '^TestCompare$$' -exec "'$$PWD/compare/loopback-only'" ./compare \
+		go test -count=1 -timeout 0 -v -run '^TestCompare$$' -exec "'$$PWD/testenv/replica/loopback-only'" ./compare \
 		-seed $(SEED) -seeds $(SEEDS) -at-once $(AT_ONCE)
 
 # Go fuzzes one target at a time.

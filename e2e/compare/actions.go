@@ -224,14 +224,14 @@ func (a restart) String() string {
 
 func (a restart) apply(run *caseRun) {
 	if a.autoscaler {
-		run.leader.killAutoscaler()
+		run.leader.KillAutoscaler()
 	}
 	if a.nodeweir {
-		run.leader.killNodeweir()
-		run.Must(run.leader.startNodeweir())
+		run.leader.KillNodeweir()
+		run.Must(run.leader.StartNodeweir(run.t.Context()))
 	}
 	if a.autoscaler {
-		run.Must(run.leader.startAutoscaler())
+		run.Must(run.leader.StartAutoscaler(run.t.Context()))
 	}
 }
 
@@ -239,7 +239,7 @@ func (a restart) apply(run *caseRun) {
 type killLeader struct{}
 
 func (killLeader) String() string     { return "the leading pod dies" }
-func (killLeader) apply(run *caseRun) { run.leader.kill() }
+func (killLeader) apply(run *caseRun) { run.leader.Kill() }
 
 // promoteStandby is the second half of a failover. The standby's nodeweir has run all along. Its
 // autoscaler would only have waited for the Lease, so it starts now.
@@ -249,5 +249,5 @@ func (promoteStandby) String() string { return "the standby takes over" }
 
 func (promoteStandby) apply(run *caseRun) {
 	run.leader = run.standby
-	run.Must(run.leader.startAutoscaler())
+	run.Must(run.leader.StartAutoscaler(run.t.Context()))
 }

@@ -4,7 +4,6 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"net"
 	"os"
 	"strings"
 	"sync"
@@ -13,6 +12,7 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/testenv/autoscaler"
 	"github.com/nodeweir/nodeweir/e2e/testenv/nodeweir"
+	"github.com/nodeweir/nodeweir/e2e/testenv/replica"
 )
 
 var (
@@ -25,7 +25,7 @@ func TestCompare(t *testing.T) {
 	if autoscaler.Released() == "" || *seeds == 0 {
 		t.Skip("set CLUSTER_AUTOSCALER to a released binary, and run make compare")
 	}
-	require.NoError(t, onlyLoopback())
+	require.NoError(t, replica.RequireLoopbackOnly())
 	binary := require.Value(nodeweir.Binary())(t)
 	dir := require.Value(os.MkdirTemp("", "compare"))(t) // Not the test's own, since logs outlive it.
 	defer func() { _ = os.Remove(dir) }()                // It fails if any were kept.
@@ -55,16 +55,4 @@ func TestCompare(t *testing.T) {
 	}
 	comparing.Wait()
 	fmt.Println(Summary(reports))
-}
-
-// onlyLoopback keeps the built-in provider, which ignores AWS_ENDPOINT_URL, from reaching AWS.
-func onlyLoopback() error {
-	interfaces, err := net.Interfaces()
-	for _, i := range interfaces {
-		// Some kernels give every namespace a few tunnels, which are down.
-		if i.Flags&net.FlagLoopback == 0 && i.Flags&net.FlagUp != 0 {
-			return fmt.Errorf("refusing to run where %s is up: make compare provides a network namespace with only loopback", i.Name)
-		}
-	}
-	return err
 }

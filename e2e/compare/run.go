@@ -15,6 +15,7 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/e2e/testenv"
 	"github.com/nodeweir/nodeweir/e2e/testenv/controlplane"
+	"github.com/nodeweir/nodeweir/e2e/testenv/replica"
 )
 
 const (
@@ -31,7 +32,7 @@ type caseRun struct {
 	*testenv.Environment
 	t               testenv.T
 	recorder        *recorder
-	leader, standby *replica
+	leader, standby *replica.Replica
 }
 
 // RunCase runs a case against one side, and leaves a timeline and the programs' logs in dir.
@@ -68,25 +69,25 @@ func setUp(t testenv.T, c Case, side Side, planes *controlplane.Cache, dir strin
 	}
 	run.AwaitRunning()
 
-	start := func(dir string) *replica {
-		r, err := newReplica(t.Context(), c, side, cloud, run.ControlPlane.Kubeconfig, dir)
+	start := func(dir string) *replica.Replica {
+		r, err := replica.New(replica.Config{Cloud: cloud, Kubeconfig: run.ControlPlane.Kubeconfig, Dir: dir, Values: side.values(c), Flags: c.autoscalerFlags()})
 		run.Must(err)
-		t.Cleanup(r.kill)
-		run.Must(r.startNodeweir())
+		t.Cleanup(r.Kill)
+		run.Must(r.StartNodeweir(run.t.Context()))
 		return r
 	}
 	run.leader = start(dir)
 	if c.has(promoteStandby{}) {
 		run.standby = start(filepath.Join(dir, "standby"))
 	}
-	run.Must(run.leader.startAutoscaler())
+	run.Must(run.leader.StartAutoscaler(run.t.Context()))
 	return run
 }
 
 func (run *caseRun) execute(c Case) Outcome {
 	// Both sides then meet each step in the same phase of the autoscaler's loop and its one-minute timers.
 	if !run.until(time.Now().Add(firstLoopWithin), run.hasLooped) {
-		run.t.Fatalf("the autoscaler completed no loop: see %s", run.leader.autoscalerLog())
+		run.t.Fatalf("the autoscaler completed no loop: see %s", run.leader.AutoscalerLog())
 	}
 	began := run.recorder.begin()
 	ctx, stop := context.WithCancel(run.t.Context())
@@ -110,7 +111,7 @@ func (run *caseRun) execute(c Case) Outcome {
 func (run *caseRun) until(deadline time.Time, done func() bool) bool {
 	for time.Now().Before(deadline) {
 		run.Must(run.t.Context().Err())
-		run.Must(run.leader.crashed())
+		run.Must(run.leader.Crashed())
 		if done() {
 			return true
 		}
@@ -125,15 +126,9 @@ func (run *caseRun) hasLooped() bool {
 }
 
 // checkGuardWasCalled fails a run in which pools grew and the guard was never asked.
-// The autoscaler goes ahead silently when it cannot reach an expander.
 func (run *caseRun) checkGuardWasCalled(c Case) {
 	countsWereLost := run.standby != nil || c.has(restart{nodeweir: true}) || c.has(restart{autoscaler: true, nodeweir: true})
-	if run.leader.nodeweir == nil || countsWereLost || run.Added() == 0 {
-		return
-	}
-	verdicts, err := run.leader.nodeweir.Metric(run.t.Context(), "nodeweir_guard_verdicts_total")
-	run.Must(err)
-	if verdicts == 0 {
-		run.t.Fatalf("pools grew, but the guard was never asked: see %s", run.leader.autoscalerLog())
+	if !countsWereLost && run.Added() > 0 {
+		run.Must(run.leader.CheckGuardWasCalled(run.t.Context()))
 	}
 }
