@@ -1,18 +1,19 @@
-# The proving ground and the image builder are modules of their own, so that the
+# The test environment and the image builder are modules of their own, so that the
 # product does not carry their dependencies.
 MODULES := . e2e deploy/image
 TESTFLAGS ?= -timeout 30m
 BENCH ?= .
 SEED ?= 0
-SEEDS ?= $(if $(filter 0,$(SEED)),50,1)
-AT_ONCE ?= 25
+SUBJECTS ?= autoscaler,karpenter,nodeweir
+KARPENTER_VERSION ?= v1.14.1
+KARPENTER ?= $(CURDIR)/bin/karpenter-$(KARPENTER_VERSION)/kwok
 DURATION ?= 10m
 FUZZTIME ?= 10s
 HELM ?= helm
 ARCHITECTURES ?= amd64 arm64
 VERSION ?= $(shell sed -n 's/^appVersion: //p' deploy/chart/Chart.yaml)
 
-.PHONY: build test soak compare fuzz demo lint generate bench dist
+.PHONY: build test soak compare replay fuzz demo lint generate bench dist
 
 build:
 	go build -o bin/nodeweir ./cmd/nodeweir
@@ -28,12 +29,30 @@ test:
 soak:
 	cd e2e && go test -count=1 -timeout 0 -v -run '^TestSoak$$' ./soak -seed $(SEED) -duration $(DURATION)
 
-# Plays SEEDS cases from SEED on; a seed of 0 picks fresh ones. Everything is built
-# first, since the test runs in a network namespace that has only loopback.
+# Runs the test $1 of the package $2. Everything is built first, since the test runs
+# in a network namespace that has only loopback.
+play = nodeweir=$${NODEWEIR:-$$(go tool -n nodeweir)} && NODEWEIR=$$nodeweir \
+	go test -count=1 -timeout 0 -v -run '^$1$$' -exec "'$$PWD/testenv/replica/loopback-only'" $2 \
+	-seed $(SEED) -seeds $(SEEDS) -at-once $(AT_ONCE)
+
+# Plays SEEDS cases from SEED on; a seed of 0 picks fresh ones.
+compare: SEEDS ?= $(if $(filter 0,$(SEED)),50,1)
+compare: AT_ONCE ?= 25
 compare:
-	cd e2e && nodeweir=$${NODEWEIR:-$$(go tool -n nodeweir)} && NODEWEIR=$$nodeweir \
-		go test -count=1 -timeout 0 -v -run '^TestCompare$$' -exec "'$$PWD/testenv/replica/loopback-only'" ./compare \
-		-seed $(SEED) -seeds $(SEEDS) -at-once $(AT_ONCE)
+	cd e2e && $(call play,TestCompare,./compare)
+
+# Plays SEEDS days from SEED on against each of SUBJECTS.
+replay: SEEDS ?= $(if $(filter 0,$(SEED)),3,1)
+replay: AT_ONCE ?= 3
+replay: $(if $(findstring karpenter,$(SUBJECTS)),$(KARPENTER))
+	cd e2e && export KARPENTER='$(abspath $(KARPENTER))' KARPENTER_SOURCE='$(if $^,$(karpenter_source))' && \
+		$(call play,TestReplay,./replay) -subjects $(SUBJECTS)
+
+# Karpenter is built from its own module, so that none of ours depends on it.
+$(CURDIR)/bin/karpenter-%/kwok:
+	GOBIN='$(@D)' go install sigs.k8s.io/karpenter/kwok@$*
+
+karpenter_source = $(shell go mod download -json sigs.k8s.io/karpenter@$(KARPENTER_VERSION) | sed -n 's/.*"Dir": "\(.*\)",/\1/p')
 
 # Go fuzzes one target at a time.
 fuzz:
