@@ -27,13 +27,13 @@ import (
 	"github.com/nodeweir/nodeweir/provider/template"
 )
 
-// worldLabel keeps the worlds apart, which share one control plane.
-const worldLabel = "world"
+// caseLabel keeps each case's pods on its own nodes, since all cases share one control plane.
+const caseLabel = "case"
 
 var quiet = slog.New(slog.DiscardHandler)
 
-// world is a random cluster with a pool whose nodes are on their way.
-type world struct {
+// testCase is a random cluster with a pool whose nodes are upcoming.
+type testCase struct {
 	t       *testing.T
 	client  kubernetes.Interface
 	name    string
@@ -41,14 +41,14 @@ type world struct {
 	warming []*corev1.Node
 	coming  []*corev1.Node
 	pending []*corev1.Pod
-	// promised has, by pod name, the node that the guard held the pod for.
-	promised map[string]string
+	// heldFor maps a pod's name to the node that the guard held the pod for.
+	heldFor map[string]string
 }
 
-func (w *world) Snapshot() *pool.Snapshot { return pool.NewSnapshot(w.pool) }
-func (w *world) PollSoon(string)          {}
+func (c *testCase) Snapshot() *pool.Snapshot { return pool.NewSnapshot(c.pool) }
+func (c *testCase) PollSoon(string)          {}
 
-// The guard is asked while no scheduler runs. Then every promised node comes up,
+// The guard is asked while no scheduler runs. Then every upcoming node comes up,
 // and a scheduler starts. It must find room for all held pods at once, each on the
 // node that it was held for, and after that for none of the others.
 func TestTheSchedulerBearsVerdictsOut(t *testing.T) {
@@ -56,65 +56,65 @@ func TestTheSchedulerBearsVerdictsOut(t *testing.T) {
 	view := cluster.New(plane.Client, quiet)
 	scheduler := require.Value(scheduling.New(t.Context(), view))(t)
 
-	var worlds []*world
+	var cases []*testCase
 	for seed := range uint64(20) {
-		w := &world{t: t, client: plane.Client, name: fmt.Sprint("seed-", seed)}
-		w.build(rand.New(rand.NewPCG(seed, 3)))
-		worlds = append(worlds, w)
+		c := &testCase{t: t, client: plane.Client, name: fmt.Sprint("seed-", seed)}
+		c.build(rand.New(rand.NewPCG(seed, 3)))
+		cases = append(cases, c)
 	}
 	go view.Run(t.Context())
 	require.Until(t, "the watches to start", view.Synced)
 
 	reasons := map[guard.Reason]int{}
-	for _, w := range worlds {
-		for _, hold := range w.ask(view, scheduler) {
+	for _, c := range cases {
+		for _, hold := range c.ask(view, scheduler) {
 			reasons[hold.Reason]++
 		}
 	}
-	for _, w := range worlds {
-		w.keepPromises()
+	for _, c := range cases {
+		c.startNodes()
 	}
 	if err := plane.Run(t.Context(), controlplane.Scheduler); err != nil {
 		t.Fatal(err)
 	}
-	needy := 0
-	for _, w := range worlds {
-		w.schedule(true)
+	notHeld := 0
+	for _, c := range cases {
+		c.schedule(true)
 	}
-	for _, w := range worlds {
-		needy += w.schedule(false)
+	for _, c := range cases {
+		notHeld += c.schedule(false)
 	}
-	t.Logf("held %v; %d pods needed a node", reasons, needy)
-	if min(reasons[guard.FitsExistingNode], reasons[guard.FitsWarmingNode], reasons[guard.FitsComingNode], needy) < 20 {
-		t.Error("the worlds are too one-sided")
+	t.Logf("held %v; %d pods needed a node", reasons, notHeld)
+	if min(reasons[guard.FitsExistingNode], reasons[guard.FitsWarmingNode], reasons[guard.FitsComingNode], notHeld) < 20 {
+		t.Error("the random cases cover some outcome fewer than 20 times")
 	}
 }
 
-func (w *world) build(r *rand.Rand) {
-	require.Value(w.client.CoreV1().Namespaces().Create(w.t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: w.name}}, metav1.CreateOptions{}))(w.t)
+func (c *testCase) build(r *rand.Rand) {
+	require.Value(c.client.CoreV1().Namespaces().Create(c.t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: c.name}}, metav1.CreateOptions{}))(c.t)
 	for i := range 1 + r.IntN(3) {
-		node := ct.RandomNode(r, fmt.Sprint(w.name, "-old-", i))
-		w.register(node)
-		w.create(ct.On(node.Name, ct.Pod(node.Name, "cpu", fmt.Sprint(r.IntN(900), "m"))))
+		node := ct.RandomNode(r, fmt.Sprint(c.name, "-old-", i))
+		c.register(node)
+		c.create(ct.On(node.Name, ct.Pod(node.Name, "cpu", fmt.Sprint(r.IntN(900), "m"))))
 	}
 	set := ct.DaemonSet("agent", "cpu", "300m")
-	set.Namespace, set.UID, set.Spec.Selector = w.name, "", &metav1.LabelSelector{MatchLabels: map[string]string{"agent": "yes"}}
-	set.Spec.Template.Labels, set.Spec.Template.Spec.NodeSelector = set.Spec.Selector.MatchLabels, map[string]string{"pool": w.name}
-	require.Value(w.client.AppsV1().DaemonSets(w.name).Create(w.t.Context(), set, metav1.CreateOptions{}))(w.t)
+	set.Namespace, set.UID, set.Spec.Selector = c.name, "", &metav1.LabelSelector{MatchLabels: map[string]string{"agent": "yes"}}
+	set.Spec.Template.Labels, set.Spec.Template.Spec.NodeSelector = set.Spec.Selector.MatchLabels, map[string]string{"pool": c.name}
+	require.Value(c.client.AppsV1().DaemonSets(c.name).Create(c.t.Context(), set, metav1.CreateOptions{}))(c.t)
 
-	w.pool = &pool.Pool{ID: w.name, Name: w.name, Settings: config.Pool{WarmUp: time.Hour}, Machine: &cloud.MachineSpec{
-		LaunchConfig: "v1", Zones: []string{"a"}, Labels: map[string]string{worldLabel: w.name, "pool": w.name}, Allocatable: ct.Node("").Status.Allocatable,
+	c.pool = &pool.Pool{ID: c.name, Name: c.name, Settings: config.Pool{WarmUp: time.Hour}, Machine: &cloud.MachineSpec{
+		LaunchConfig: "v1", Zones: []string{"a"}, Labels: map[string]string{caseLabel: c.name, "pool": c.name}, Allocatable: ct.Node("").Status.Allocatable,
 	}}
 	for i := range r.IntN(5) {
-		node := ct.Node(fmt.Sprint(w.name, "-new-", i))
-		node.Labels["pool"] = w.name
-		w.pool.Instances = append(w.pool.Instances, cloud.Instance{ID: node.Name, State: cloud.Running, LaunchConfig: "v1", Created: time.Now()})
+		node := ct.Node(fmt.Sprint(c.name, "-new-", i))
+		node.Labels["pool"] = c.name
+		c.pool.Instances = append(c.pool.Instances, cloud.Instance{ID: node.Name, State: cloud.Running, LaunchConfig: "v1", Created: time.Now()})
 		if r.IntN(2) == 0 {
-			w.coming = append(w.coming, node)
+			c.coming = append(c.coming, node)
 			continue
 		}
 		node.Spec.Taints = []corev1.Taint{{Key: "starting", Effect: corev1.TaintEffectNoSchedule}}
-		w.warming = append(w.warming, w.register(node))
+		c.warming = append(c.warming, c.register(node))
 	}
 	for workload := range 2 + r.IntN(3) {
 		for _, pod := range ct.RandomPods(r, workload, 1+r.IntN(9)) {
@@ -122,82 +122,82 @@ func (w *world) build(r *rand.Rand) {
 			if pod.Spec.TopologySpreadConstraints = nil; pod.Spec.Affinity != nil {
 				pod.Spec.Affinity.PodAffinity = nil
 			}
-			w.pending = append(w.pending, w.create(pod))
+			c.pending = append(c.pending, c.create(pod))
 		}
 	}
 }
 
-func (w *world) register(node *corev1.Node) *corev1.Node {
-	node.UID, node.Labels[worldLabel] = "", w.name
-	return require.Value(w.client.CoreV1().Nodes().Create(w.t.Context(), node, metav1.CreateOptions{}))(w.t)
+func (c *testCase) register(node *corev1.Node) *corev1.Node {
+	node.UID, node.Labels[caseLabel] = "", c.name
+	return require.Value(c.client.CoreV1().Nodes().Create(c.t.Context(), node, metav1.CreateOptions{}))(c.t)
 }
 
-func (w *world) create(pod *corev1.Pod) *corev1.Pod {
+func (c *testCase) create(pod *corev1.Pod) *corev1.Pod {
 	pod = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: pod.Name, Labels: pod.Labels}, Spec: pod.Spec}
 	if pod.Spec.NodeSelector == nil {
 		pod.Spec.NodeSelector = map[string]string{}
 	}
-	pod.Spec.NodeSelector[worldLabel] = w.name
-	return require.Value(w.client.CoreV1().Pods(w.name).Create(w.t.Context(), pod, metav1.CreateOptions{}))(w.t)
+	pod.Spec.NodeSelector[caseLabel] = c.name
+	return require.Value(c.client.CoreV1().Pods(c.name).Create(c.t.Context(), pod, metav1.CreateOptions{}))(c.t)
 }
 
-func (w *world) ask(view *cluster.Cluster, scheduler *scheduling.Scheduler) []guard.PodHold {
+func (c *testCase) ask(view *cluster.Cluster, scheduler *scheduling.Scheduler) []guard.PodHold {
 	g := guard.New(guard.Config{
 		Settings: config.Guard{Mode: config.Enforce, MaxHold: time.Hour},
-		Cluster:  view, Scheduler: scheduler, Claims: w.client.CoreV1(), Pools: w, Templates: template.New(template.Config{Pools: w, Cluster: view}),
+		Cluster:  view, Scheduler: scheduler, Claims: c.client.CoreV1(), Pools: c, Templates: template.New(template.Config{Pools: c, Cluster: view}),
 		Paused: func() bool { return false }, Events: &record.FakeRecorder{}, Log: quiet,
 	})
-	request := guard.Request{Options: []guard.Option{{Pool: w.name, Nodes: len(w.pending)}}}
-	for i, pod := range w.pending {
+	request := guard.Request{Options: []guard.Option{{Pool: c.name, Nodes: len(c.pending)}}}
+	for i, pod := range c.pending {
 		request.Pods, request.Options[0].Pods = append(request.Pods, guard.PodOf(pod)), append(request.Options[0].Pods, i)
 	}
-	g.Review(w.t.Context(), request)
+	g.Review(c.t.Context(), request)
 
-	w.promised = map[string]string{}
+	c.heldFor = map[string]string{}
 	holds := slices.DeleteFunc(g.Report().Holds, func(hold guard.PodHold) bool { return hold.Reason == guard.NeverFits })
 	for _, hold := range holds {
-		w.promised[hold.Name] = hold.Instance
+		c.heldFor[hold.Name] = hold.Instance
 	}
 	return holds
 }
 
-func (w *world) keepPromises() {
-	if err := w.client.CoreV1().Pods(w.name).DeleteCollection(w.t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: "app"}); err != nil {
-		w.t.Fatal(err)
+func (c *testCase) startNodes() {
+	if err := c.client.CoreV1().Pods(c.name).DeleteCollection(c.t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: "app"}); err != nil {
+		c.t.Fatal(err)
 	}
-	for _, node := range w.warming {
+	for _, node := range c.warming {
 		node.Spec.Taints = nil
-		require.Value(w.client.CoreV1().Nodes().Update(w.t.Context(), node, metav1.UpdateOptions{}))(w.t)
+		require.Value(c.client.CoreV1().Nodes().Update(c.t.Context(), node, metav1.UpdateOptions{}))(c.t)
 	}
-	for _, node := range w.coming {
-		w.register(node)
+	for _, node := range c.coming {
+		c.register(node)
 	}
-	for _, instance := range w.pool.Instances {
-		w.create(ct.On(instance.ID, ct.Pod("agent-"+instance.ID, "cpu", "300m")))
+	for _, instance := range c.pool.Instances {
+		c.create(ct.On(instance.ID, ct.Pod("agent-"+instance.ID, "cpu", "300m")))
 	}
 }
 
 // schedule puts either the held pods or the others to the scheduler, and counts them.
-func (w *world) schedule(held bool) int {
+func (c *testCase) schedule(held bool) int {
 	var names []string
-	for _, pod := range w.pending {
-		node, promised := w.promised[pod.Name]
-		if promised != held {
+	for _, pod := range c.pending {
+		node, isHeld := c.heldFor[pod.Name]
+		if isHeld != held {
 			continue
 		}
 		if held {
 			pod.Spec.Affinity = daemonutil.ReplaceDaemonSetPodNodeNameNodeAffinity(pod.Spec.Affinity, node)
 		}
-		names = append(names, w.create(pod).Name)
+		names = append(names, c.create(pod).Name)
 	}
 	for _, name := range names {
 		var pod *corev1.Pod
-		require.Until(w.t, "the scheduler to try "+name, func() bool {
-			pod = require.Value(w.client.CoreV1().Pods(w.name).Get(w.t.Context(), name, metav1.GetOptions{}))(w.t)
+		require.Until(c.t, "the scheduler to try "+name, func() bool {
+			pod = require.Value(c.client.CoreV1().Pods(c.name).Get(c.t.Context(), name, metav1.GetOptions{}))(c.t)
 			return len(pod.Status.Conditions) > 0
 		})
 		if placed := pod.Spec.NodeName != ""; placed != held {
-			w.t.Errorf("%s: %s was held for %q, but the scheduler says %q %s", w.name, name, w.promised[name], pod.Spec.NodeName, pod.Status.Conditions[0].Message)
+			c.t.Errorf("%s: %s was held for %q, but the scheduler says %q %s", c.name, name, c.heldFor[name], pod.Spec.NodeName, pod.Status.Conditions[0].Message)
 		}
 	}
 	return len(names)
