@@ -14,18 +14,20 @@ import (
 	"github.com/nodeweir/nodeweir/expander/guard"
 )
 
-// A request may hold this much. The autoscaler's largest then take little more
-// memory than the message itself.
+// The limits of one request. Within them, decoding the autoscaler's largest requests
+// takes little more memory than the message itself.
 const (
 	// maxRequestBytes is room for 10,000 large pods in each of 20 options.
 	maxRequestBytes = 1 << 30
 	maxPods         = 100_000
 	maxOptions      = 10_000
-	// maxKeptBytes is for templates, encoded and decoded, names, and the options' lists of pods.
-	maxKeptBytes = 256 << 20
+	// maxRetainedBytes bounds what is copied out of the message: templates, both encoded
+	// and decoded, names, and the options' lists of pods.
+	maxRetainedBytes = 256 << 20
 )
 
-// Field numbers, as in expander.proto, of a map's entry, and of a Pod.
+// Protobuf field numbers: those of expander.proto, of a map entry, and of a Pod.
+// The fields named Old are those that older autoscalers send.
 const (
 	requestOption, requestOldTemplate, requestTemplate = 1, 2, 3
 
@@ -36,14 +38,15 @@ const (
 	podMetadata, podStatus, statusCondition = 1, 3, 2
 )
 
+// delimited is the wire type of strings, bytes and nested messages.
 const delimited = protowire.BytesType
 
-// Decode reads a BestOptionsRequest in the fields of any release. It decodes each
-// pod once, and of that only the metadata and conditions, which are a small part.
+// Decode reads a BestOptionsRequest from any release of the autoscaler. It decodes each
+// distinct pod once, and only its metadata and conditions, which are a small part of it.
 func Decode(ctx context.Context, data mem.BufferSlice) (guard.Request, error) {
-	d := &decoder{fields: fields{ctx: ctx, in: data.Reader()}, seed: maphash.MakeSeed(), indexes: map[uint64]int{}, templates: map[string][]byte{}}
+	d := &decoder{fieldReader: fieldReader{ctx: ctx, in: data.Reader()}, seed: maphash.MakeSeed(), indexes: map[uint64]int{}, templates: map[string][]byte{}}
 	defer d.in.Close()
-	err := d.each(d.in.Remaining(), func(f field) error {
+	err := d.forEachField(d.in.Remaining(), func(f field) error {
 		switch {
 		case f.is(requestOption, delimited):
 			return d.option(f)
@@ -59,44 +62,45 @@ func Decode(ctx context.Context, data mem.BufferSlice) (guard.Request, error) {
 }
 
 type decoder struct {
-	fields
+	fieldReader
 	request   guard.Request
 	templates map[string][]byte
-	kept      int
+	retained  int
 
 	// indexes finds a pod in the request by the hash of its bytes.
 	seed    maphash.Seed
 	indexes map[uint64]int
-	// lastListed has, for each pod, the number of the last option that had it.
-	// Some releases send a pod in both the old field and the new.
-	lastListed []int
+	// lastOption has, for each pod, the number of the last option that listed it. That keeps
+	// a pod from being listed twice when a release sends it in both the old field and the new.
+	lastOption []int
 	scratch    []byte
 }
 
-func (d *decoder) keep(bytes int) error {
-	if d.kept += bytes; d.kept > maxKeptBytes {
-		return fmt.Errorf("more than %d MiB of templates, names and lists of pods", maxKeptBytes>>20)
+// retain counts bytes against maxRetainedBytes.
+func (d *decoder) retain(bytes int) error {
+	if d.retained += bytes; d.retained > maxRetainedBytes {
+		return fmt.Errorf("more than %d MiB of templates, names and lists of pods", maxRetainedBytes>>20)
 	}
 	return nil
 }
 
-func (d *decoder) keepBytes(f field) ([]byte, error) {
-	if err := d.keep(f.length); err != nil {
+func (d *decoder) readAndRetain(f field) ([]byte, error) {
+	if err := d.retain(f.length); err != nil {
 		return nil, err
 	}
 	return d.read(f, nil)
 }
 
-func (d *decoder) option(whole field) error {
+func (d *decoder) option(message field) error {
 	number := len(d.request.Options) + 1
 	if number > maxOptions {
 		return fmt.Errorf("more than %d options", maxOptions)
 	}
 	var option guard.Option
-	err := d.each(whole.length, func(f field) error {
+	err := d.forEachField(message.length, func(f field) error {
 		switch {
 		case f.is(optionPool, delimited):
-			pool, err := d.keepBytes(f)
+			pool, err := d.readAndRetain(f)
 			option.Pool = string(pool)
 			return err
 		case f.is(optionNodes, protowire.VarintType):
@@ -108,10 +112,10 @@ func (d *decoder) option(whole field) error {
 			if err != nil {
 				return fmt.Errorf("pod %d: %w", len(option.Pods)+1, err)
 			}
-			if d.lastListed[pod] != number {
-				d.lastListed[pod], option.Pods = number, append(option.Pods, pod)
+			if d.lastOption[pod] != number {
+				d.lastOption[pod], option.Pods = number, append(option.Pods, pod)
 				const indexBytes = 8
-				return d.keep(indexBytes)
+				return d.retain(indexBytes)
 			}
 		}
 		return nil
@@ -124,13 +128,13 @@ func (d *decoder) option(whole field) error {
 }
 
 // pod returns the pod's index in the request.
-func (d *decoder) pod(whole field) (int, error) {
+func (d *decoder) pod(message field) (int, error) {
 	d.scratch = d.scratch[:0]
-	err := d.each(whole.length, func(f field) (err error) {
+	err := d.forEachField(message.length, func(f field) (err error) {
 		if f.is(podMetadata, delimited) {
 			err = d.copyField(f)
 		} else if f.is(podStatus, delimited) {
-			err = d.each(f.length, d.copyCondition)
+			err = d.forEachField(f.length, d.copyCondition)
 		}
 		return err
 	})
@@ -157,8 +161,8 @@ func (d *decoder) pod(whole field) (int, error) {
 		return 0, fmt.Errorf("not a Pod: %w", err)
 	}
 	pod := guard.PodOf(&decoded)
-	d.indexes[hash], d.request.Pods, d.lastListed = index, append(d.request.Pods, pod), append(d.lastListed, 0)
-	return index, d.keep(len(pod.Namespace) + len(pod.Name) + len(pod.UID) + len(pod.ResourceVersion))
+	d.indexes[hash], d.request.Pods, d.lastOption = index, append(d.request.Pods, pod), append(d.lastOption, 0)
+	return index, d.retain(len(pod.Namespace) + len(pod.Name) + len(pod.UID) + len(pod.ResourceVersion))
 }
 
 func (d *decoder) copyField(f field) (err error) {
@@ -166,7 +170,8 @@ func (d *decoder) copyField(f field) (err error) {
 	return err
 }
 
-// copyCondition wraps each condition in a status of its own, which protobuf merges.
+// copyCondition copies one condition, wrapped in a status field of its own. Unmarshal
+// merges those fields into one status.
 func (d *decoder) copyCondition(f field) error {
 	if !f.is(statusCondition, delimited) {
 		return nil
@@ -176,15 +181,15 @@ func (d *decoder) copyCondition(f field) error {
 	return d.copyField(f)
 }
 
-// template puts the bytes aside, as there is one for each pool, not only for
-// the options. Some releases send each twice.
+// template stores a template without decoding it. The request has one for every pool, and
+// only those of the options are needed. Some releases send each twice.
 func (d *decoder) template(entry field) error {
 	var pool, node []byte
-	err := d.each(entry.length, func(f field) (err error) {
+	err := d.forEachField(entry.length, func(f field) (err error) {
 		if f.is(entryKey, delimited) {
-			pool, err = d.keepBytes(f)
+			pool, err = d.readAndRetain(f)
 		} else if f.is(entryValue, delimited) && d.templates[string(pool)] == nil {
-			node, err = d.keepBytes(f)
+			node, err = d.readAndRetain(f)
 		}
 		return err
 	})
@@ -195,7 +200,7 @@ func (d *decoder) template(entry field) error {
 		d.templates[string(pool)] = node
 	}
 	const entryBytes = 100
-	return d.keep(entryBytes)
+	return d.retain(entryBytes)
 }
 
 func (d *decoder) attachTemplates() error {
@@ -219,7 +224,7 @@ func (d *decoder) node(encoded []byte) (*corev1.Node, error) {
 		return nil, fmt.Errorf("not a Node: %w", err)
 	}
 	// Options may name one pool twice, so each decoded copy counts.
-	if err := cmp.Or(d.keep(size), d.ctx.Err()); err != nil {
+	if err := cmp.Or(d.retain(size), d.ctx.Err()); err != nil {
 		return nil, err
 	}
 	node := &corev1.Node{}

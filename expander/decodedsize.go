@@ -12,18 +12,18 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-// maxDecodedBytes is for one template, or one pod's metadata and conditions.
+// maxDecodedBytes bounds one template, or one pod's metadata and conditions.
 const maxDecodedBytes = 16 << 20
 
 // A layout has the fields of a Kubernetes type by their protobuf numbers. It
-// tells what Unmarshal would allocate, which the encoded size does not: an empty
+// predicts what Unmarshal would allocate. The encoded size cannot: an empty
 // condition is 2 bytes on the wire and over 100 in a slice.
 type layout map[protowire.Number]fieldLayout
 
 type fieldLayout struct {
 	// bytes is what each occurrence allocates, apart from its content.
 	bytes int
-	// delimited must be checked here, since Unmarshal does not check it inside a map's entry.
+	// delimited is set if the field must have that wire type. Unmarshal does not check it inside a map entry.
 	delimited bool
 	message   layout
 	quantity  bool
@@ -45,7 +45,7 @@ func layoutOf(t reflect.Type) layout {
 
 func fieldLayoutOf(t reflect.Type) (f fieldLayout) {
 	// Slices and maps grow by up to double.
-	const slack = 2
+	const growthFactor = 2
 	switch kind := t.Kind(); {
 	case t == reflect.TypeFor[resource.Quantity]():
 		f.delimited, f.quantity = true, true
@@ -58,10 +58,10 @@ func fieldLayoutOf(t reflect.Type) (f fieldLayout) {
 		f.bytes += int(t.Elem().Size())
 	case kind == reflect.Slice:
 		f = fieldLayoutOf(t.Elem())
-		f.bytes += slack * int(t.Elem().Size())
+		f.bytes += growthFactor * int(t.Elem().Size())
 	case kind == reflect.Map:
 		f.delimited, f.message = true, layout{entryKey: fieldLayoutOf(t.Key()), entryValue: fieldLayoutOf(t.Elem())}
-		f.bytes = slack * int(t.Key().Size()+t.Elem().Size())
+		f.bytes = growthFactor * int(t.Key().Size()+t.Elem().Size())
 	}
 	return f
 }
@@ -77,7 +77,8 @@ func (l layout) measure(encoded []byte) (int, error) {
 	return size, err
 }
 
-// hugeQuantity is what resource.ParseQuantity may take minutes to round.
+// hugeQuantity matches a quantity so long, or with so large an exponent, that
+// resource.ParseQuantity may take minutes to round it.
 var hugeQuantity = regexp.MustCompile(`(?s)[eE][-+]?\d{3}|.{64}`)
 
 func (l layout) overhead(encoded []byte) (bytes int, err error) {

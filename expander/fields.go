@@ -15,14 +15,14 @@ import (
 // maxFieldBytes is more than the 3 MiB that an API server accepts of an object.
 const maxFieldBytes = 4 << 20
 
-// fieldsPerCheck keeps the cost of asking the context out of the innermost loop.
+// fieldsPerCheck is how many fields are read between checks of the context, which are slow.
 const fieldsPerCheck = 1024
 
 var errNotProtobuf = errors.New("not a protobuf message")
 
-// fields walks protobuf messages where they lie, in gRPC's many small buffers.
-// A gigabyte of tiny fields takes long, so the walk ends with its context.
-type fields struct {
+// fieldReader reads protobuf fields straight from gRPC's many small buffers, without joining
+// them. A gigabyte of tiny fields takes long to read, so it stops when its context ends.
+type fieldReader struct {
 	ctx     context.Context
 	in      *mem.Reader
 	visited int
@@ -40,8 +40,8 @@ func (f field) is(number protowire.Number, kind protowire.Type) bool {
 	return f.tag == protowire.EncodeTag(number, kind)
 }
 
-// each visits the fields of the next size bytes. What a visit leaves unread is skipped.
-func (r *fields) each(size int, visit func(field) error) error {
+// forEachField visits the fields of the next size bytes. It skips what visit leaves unread.
+func (r *fieldReader) forEachField(size int, visit func(field) error) error {
 	for end := r.in.Remaining() - size; r.in.Remaining() > end; {
 		if r.visited%fieldsPerCheck == 0 && r.ctx.Err() != nil {
 			return r.ctx.Err()
@@ -65,7 +65,7 @@ func (r *fields) each(size int, visit func(field) error) error {
 	return nil
 }
 
-func (r *fields) next() (f field, err error) {
+func (r *fieldReader) next() (f field, err error) {
 	if f.tag, err = binary.ReadUvarint(r.in); err != nil {
 		return f, err
 	}
@@ -89,7 +89,7 @@ func (r *fields) next() (f field, err error) {
 }
 
 // read appends the field's bytes to a buffer.
-func (r *fields) read(f field, buffer []byte) ([]byte, error) {
+func (r *fieldReader) read(f field, buffer []byte) ([]byte, error) {
 	start := len(buffer)
 	if start+f.length > maxFieldBytes {
 		return nil, fmt.Errorf("larger than %d MiB", maxFieldBytes>>20)

@@ -12,7 +12,7 @@ import (
 const (
 	// callTimeout is the autoscaler's own deadline, which it has no flag for.
 	callTimeout = 5 * time.Second
-	// maxCalls bounds the memory of those that wait, since gRPC buffers up to windowBytes of each.
+	// maxCalls bounds the memory of waiting calls, since gRPC buffers up to windowBytes of each.
 	maxCalls = 8
 )
 
@@ -25,7 +25,7 @@ func withCallTimeout(ctx context.Context, _ *tap.Info) (context.Context, error) 
 }
 
 // A queue lets one request at a time into memory. gRPC does not tell a request's
-// size before buffering it, so each must be taken for the largest allowed. The
+// size before buffering it, so any request may be the largest allowed. The
 // autoscaler makes one call at a time, and so does not wait.
 type queue struct{ calls, running chan struct{} }
 
@@ -33,8 +33,8 @@ func newQueue() queue {
 	return queue{calls: make(chan struct{}, maxCalls), running: make(chan struct{}, 1)}
 }
 
-// enter waits for the calls that came earlier. Unless it fails, leave must follow.
-func (q queue) enter(ctx context.Context) error {
+// acquire waits for the calls that came earlier. If it succeeds, the caller must call release.
+func (q queue) acquire(ctx context.Context) error {
 	select {
 	case q.calls <- struct{}{}:
 	default:
@@ -49,7 +49,7 @@ func (q queue) enter(ctx context.Context) error {
 	}
 }
 
-func (q queue) leave() {
+func (q queue) release() {
 	<-q.running
 	<-q.calls
 }

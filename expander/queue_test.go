@@ -47,7 +47,7 @@ func (slowGuard) Review(context.Context, guard.Request) []string {
 	return nil
 }
 
-func TestCallsTakeTurnsAndTheRestAreRefused(t *testing.T) {
+func TestCallsAreQueuedAndTheRestAreRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const calls = maxCalls + 3
 		connection, began, outcomes := serveInMemory(t, slowGuard{}), time.Now(), make(chan codes.Code)
@@ -67,7 +67,7 @@ func TestCallsTakeTurnsAndTheRestAreRefused(t *testing.T) {
 	})
 }
 
-func TestStalledCallersGiveWay(t *testing.T) {
+func TestStalledCallsTimeOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		connection, began := serveInMemory(t, slowGuard{}), time.Now()
 		for range maxCalls - 1 {

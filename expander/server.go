@@ -1,6 +1,6 @@
 // Package expander serves the autoscaler's gRPC expander protocol with the
-// guard's verdicts. Its callers cannot be authenticated, so all that a request
-// can do is to remove options from its own answer and trim what follows.
+// guard's verdicts. The protocol cannot authenticate callers, so a request can do
+// no more than remove options from its own answer and trim the next increases.
 package expander
 
 import (
@@ -19,8 +19,8 @@ import (
 	"github.com/nodeweir/nodeweir/internal/wire/grpcplugin"
 )
 
-// A request is one large message. Small windows would spend much of the
-// autoscaler's five seconds on round trips.
+// windowBytes is the HTTP/2 flow-control window. A request is one large message, and a
+// small window would spend much of the autoscaler's five seconds on round trips.
 const windowBytes = 16 << 20
 
 // Guard picks the pools that may grow.
@@ -40,7 +40,7 @@ func NewServer(g Guard, log *slog.Logger) *Server {
 	return &Server{guard: g, log: log, queue: newQueue()}
 }
 
-// ServerOptions fit a gRPC server to requests that repeat every pod in every option.
+// ServerOptions configure a gRPC server for very large requests, which repeat every pod in every option.
 func ServerOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{
 		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(proto.Name)}),
@@ -51,19 +51,20 @@ func ServerOptions() []grpc.ServerOption {
 	}
 }
 
-// codec reads requests with Decode. The usual one makes two more copies of a
-// message that may be a gigabyte of repeats.
+// codec reads requests with Decode. The standard codec makes two more copies of a
+// message, which may be a gigabyte of repeated pods.
 type codec struct{ encoding.CodecV2 }
 
-// received keeps a decoding error from gRPC, which would report it as its own.
-type received struct {
+// decodeResult carries a decoding error to the handler. If Unmarshal returned it, gRPC
+// would report it as an internal error.
+type decodeResult struct {
 	ctx     context.Context
 	request guard.Request
 	err     error
 }
 
 func (codec) Unmarshal(data mem.BufferSlice, message any) error {
-	in := message.(*received) // The service has one method.
+	in := message.(*decodeResult) // The service has one method.
 	in.request, in.err = Decode(in.ctx, data)
 	return nil
 }
@@ -75,13 +76,13 @@ func (s *Server) Register(server *grpc.Server) {
 	server.RegisterService(&service, nil)
 }
 
-// handle stands for the generated handler, which would decode into the generated type.
+// handle replaces the generated handler, which would decode into the generated type.
 func (s *Server) handle(_ any, ctx context.Context, receive func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC fixes the order.
-	if err := s.queue.enter(ctx); err != nil {
+	if err := s.queue.acquire(ctx); err != nil {
 		return nil, s.refuse(err)
 	}
-	defer s.queue.leave()
-	in := received{ctx: ctx}
+	defer s.queue.release()
+	in := decodeResult{ctx: ctx}
 	if err := receive(&in); err != nil {
 		return nil, s.refuse(err)
 	}
@@ -93,8 +94,8 @@ func (s *Server) handle(_ any, ctx context.Context, receive func(any) error, int
 }
 
 // bestOptions answers with the options that are still needed. To the autoscaler
-// an empty answer is a veto, and an error means that all of them are.
-func (s *Server) bestOptions(ctx context.Context, in received) (*grpcplugin.BestOptionsResponse, error) {
+// an empty answer is a veto, and an error allows every option.
+func (s *Server) bestOptions(ctx context.Context, in decodeResult) (*grpcplugin.BestOptionsResponse, error) {
 	switch {
 	case in.err != nil && ctx.Err() != nil:
 		return nil, s.refuse(status.FromContextError(ctx.Err()).Err())

@@ -28,10 +28,10 @@ import (
 	"github.com/nodeweir/nodeweir/internal/wire/grpcplugin"
 )
 
-// keepsB is a guard that vetoes every pool but "b".
-type keepsB struct{ requests chan guard.Request }
+// allowsOnlyB is a guard that vetoes every pool but "b".
+type allowsOnlyB struct{ requests chan guard.Request }
 
-func (g keepsB) Review(_ context.Context, request guard.Request) []string {
+func (g allowsOnlyB) Review(_ context.Context, request guard.Request) []string {
 	g.requests <- request
 	return []string{"b"}
 }
@@ -42,7 +42,7 @@ func serve(t *testing.T) (grpcplugin.ExpanderClient, chan guard.Request) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	g := keepsB{make(chan guard.Request, 1)}
+	g := allowsOnlyB{make(chan guard.Request, 1)}
 	server := grpc.NewServer(ServerOptions()...)
 	NewServer(g, slog.New(slog.DiscardHandler)).Register(server)
 	go func() { _ = server.Serve(listener) }()
@@ -113,7 +113,7 @@ func TestAPodsConditionsReachTheGuard(t *testing.T) {
 
 func TestBadRequests(t *testing.T) {
 	client, requests := serve(t)
-	for want, spoil := range map[string]func(*grpcplugin.BestOptionsRequest){
+	for want, corrupt := range map[string]func(*grpcplugin.BestOptionsRequest){
 		`option "a": pod 1: not a Pod`:           func(r *grpcplugin.BestOptionsRequest) { r.Options[0].PodBytes = [][]byte{{0x0a, 1, 0xff}} },
 		`option "b": pod 1: it is empty`:         func(r *grpcplugin.BestOptionsRequest) { r.Options[1].PodBytes = [][]byte{{}} },
 		`the template of "a": not a Node`:        func(r *grpcplugin.BestOptionsRequest) { r.NodeBytesMap["a"] = []byte{0xff} },
@@ -124,7 +124,7 @@ func TestBadRequests(t *testing.T) {
 		},
 	} {
 		request := wireRequest(false, true)
-		spoil(request)
+		corrupt(request)
 		if _, err := client.BestOptions(t.Context(), request); status.Code(err) != codes.InvalidArgument || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
@@ -136,7 +136,7 @@ func TestBadRequests(t *testing.T) {
 
 // These take so long to decode that on a busy machine a call would run out of time first.
 func TestRequestsPastTheLimits(t *testing.T) {
-	for want, spoil := range map[string]func(*grpcplugin.BestOptionsRequest){
+	for want, corrupt := range map[string]func(*grpcplugin.BestOptionsRequest){
 		"more than 256 MiB of templates": func(r *grpcplugin.BestOptionsRequest) {
 			r.Options = slices.Repeat([]*grpcplugin.Option{{NodeGroupId: "a"}}, 300)
 			r.NodeBytesMap["a"] = encoded(ct.Node(strings.Repeat("n", 1<<20)))
@@ -148,7 +148,7 @@ func TestRequestsPastTheLimits(t *testing.T) {
 		},
 	} {
 		request := wireRequest(false, true)
-		spoil(request)
+		corrupt(request)
 		data, _ := proto.Marshal(request)
 		if _, err := Decode(t.Context(), mem.BufferSlice{mem.SliceBuffer(data)}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)

@@ -20,7 +20,7 @@ func (f *fixture) failLaunches(id string, n int32) {
 	f.Helper()
 	f.increase(id, n)
 	time.Sleep(2 * time.Second)
-	f.cloud.Edit(id, (*cloudtest.Group).SellOut)
+	f.cloud.Edit(id, (*cloudtest.Group).FailOrders)
 	time.Sleep(3 * time.Second)
 }
 
@@ -54,7 +54,7 @@ func TestOrdersThatCannotBeCancelledShowNoError(t *testing.T) {
 		f.start()
 		f.cloud.Edit("a", func(g *cloudtest.Group) { g.Lose("a/1") })
 		time.Sleep(time.Minute)
-		f.cloud.Edit("a", (*cloudtest.Group).SellOut)
+		f.cloud.Edit("a", (*cloudtest.Group).FailOrders)
 		time.Sleep(2 * time.Minute)
 
 		failed := f.failed("a")
@@ -62,7 +62,7 @@ func TestOrdersThatCannotBeCancelledShowNoError(t *testing.T) {
 			f.Fatalf("deleting %v: %v", failed, got)
 		}
 		for range 60 {
-			if len(f.failed("a")) > 0 || len(f.instances("a")) != 2 || f.cloud.Truth("a").Target != 2 {
+			if len(f.failed("a")) > 0 || len(f.instances("a")) != 2 || f.cloud.Actual("a").Target != 2 {
 				f.Fatalf("instances = %v, want two with no error", f.instances("a"))
 			}
 			time.Sleep(time.Minute)

@@ -21,10 +21,10 @@ var noon, twoOClock = timestamppb.New(time.Unix(12*3600, 0)), timestamppb.New(ti
 
 func (f *fixture) priceOf(id string) float64 {
 	f.Helper()
-	imagined := &externalgrpc.ExternalGrpcNode{Name: "template-node-for-" + id + "-4711"}
-	reply, err := f.server.PricingNodePrice(f.Context(), &externalgrpc.PricingNodePriceRequest{Node: imagined, StartTimestamp: noon, EndTimestamp: twoOClock})
+	fromTemplate := &externalgrpc.ExternalGrpcNode{Name: "template-node-for-" + id + "-4711"}
+	reply, err := f.server.PricingNodePrice(f.Context(), &externalgrpc.PricingNodePriceRequest{Node: fromTemplate, StartTimestamp: noon, EndTimestamp: twoOClock})
 	f.must(reply, err)
-	old, err := f.server.PricingNodePrice(f.Context(), &externalgrpc.PricingNodePriceRequest{Node: imagined, StartTime: noon, EndTime: twoOClock})
+	old, err := f.server.PricingNodePrice(f.Context(), &externalgrpc.PricingNodePriceRequest{Node: fromTemplate, StartTime: noon, EndTime: twoOClock})
 	if f.must(old, err); old.GetPrice() != reply.GetPrice() {
 		f.Errorf("the old fields give %v, the new %v", old, reply)
 	}
@@ -65,7 +65,7 @@ func TestPoolWithNoTemplateIsPricedByItsNodes(t *testing.T) {
 		f.config.Nodes = nodes
 		f.add("a", 2, config.Pool{})
 		node := clustertest.Node("a/2")
-		node.Status.Capacity = f.cloud.Truth("a").Machine.Capacity
+		node.Status.Capacity = f.cloud.Actual("a").Machine.Capacity
 		nodes.Put(node)
 		f.cloud.Intercept(cloudtest.On("Machine", cloudtest.Refuse(cloud.ErrForbidden)))
 		f.start()

@@ -40,8 +40,8 @@ func TestTrim(t *testing.T) {
 			f.increase("a", 5)
 			reply, err := f.server.NodeGroupTargetSize(f.Context(), &externalgrpc.NodeGroupTargetSizeRequest{Id: "a"})
 			f.must(reply, err)
-			if truth := f.cloud.Truth("a").Target; truth != test.wantTarget || int(reply.GetTargetSize()) != truth || g.trims != test.wantTrims {
-				f.Errorf("target %d, reported as %v, after %d trims; want %d after %d", truth, reply, g.trims, test.wantTarget, test.wantTrims)
+			if actual := f.cloud.Actual("a").Target; actual != test.wantTarget || int(reply.GetTargetSize()) != actual || g.trims != test.wantTrims {
+				f.Errorf("target %d, reported as %v, after %d trims; want %d after %d", actual, reply, g.trims, test.wantTarget, test.wantTrims)
 			}
 		})
 	}
@@ -153,8 +153,8 @@ func TestFailedLaunchThatRecoveredIsNotDeleted(t *testing.T) {
 		time.Sleep(5 * time.Second)
 
 		f.must(f.server.NodeGroupDeleteNodes(f.Context(), &externalgrpc.NodeGroupDeleteNodesRequest{Id: "a", Nodes: failed}))
-		if truth := f.cloud.Truth("a"); truth.Target != 1 || len(truth.Terminated) > 0 {
-			f.Errorf("target %d, terminated %v; want the instance kept", truth.Target, truth.Terminated)
+		if actual := f.cloud.Actual("a"); actual.Target != 1 || len(actual.Terminated) > 0 {
+			f.Errorf("target %d, terminated %v; want the instance kept", actual.Target, actual.Terminated)
 		}
 	})
 }

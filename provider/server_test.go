@@ -88,8 +88,8 @@ func FuzzRequests(f *testing.F) {
 					f.Errorf("%s: %v", method.MethodName, err)
 				}
 			}
-			if truth := f.cloud.Truth("a"); truth.Target < 1 || truth.Target > 4 || len(truth.Victims) > 0 {
-				f.Errorf("target %d, victims %v", truth.Target, truth.Victims)
+			if actual := f.cloud.Actual("a"); actual.Target < 1 || actual.Target > 4 || len(actual.TerminatedByCloud) > 0 {
+				f.Errorf("target %d, %v terminated by the cloud", actual.Target, actual.TerminatedByCloud)
 			}
 		})
 	})

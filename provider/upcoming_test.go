@@ -169,7 +169,7 @@ func TestANewAutoscalerDoesNotOrderTheSameNodesAgain(t *testing.T) {
 			}
 			expect("at first", true, 2, 2)
 			if soldOut {
-				f.cloud.Edit("a", (*cloudtest.Group).SellOut)
+				f.cloud.Edit("a", (*cloudtest.Group).FailOrders)
 			}
 			time.Sleep(10 * time.Second)
 			expect("one more", false, 1, 3)

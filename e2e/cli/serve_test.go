@@ -256,8 +256,8 @@ func TestExpanderOnlyAndPause(t *testing.T) {
 func TestMissingKubernetesPermissionsDoNotStopScaling(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
-	powerless := require.Value(plane.WriteKubeconfig(require.Value(plane.ServiceAccount(t.Context(), s.namespace, "powerless"))(t)))(t)
-	s.start("--kubeconfig=" + powerless)
+	unprivileged := require.Value(plane.WriteKubeconfig(require.Value(plane.ServiceAccount(t.Context(), s.namespace, "unprivileged"))(t)))(t)
+	s.start("--kubeconfig=" + unprivileged)
 	require.Value(s.provider().NodeGroupIncreaseSize(t.Context(), growByTwo))(t)
 	s.wantTarget(2)
 	if s.vetoes(s.expander()) {

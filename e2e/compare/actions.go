@@ -157,20 +157,20 @@ func (a interruptSpot) apply(run *caseRun) {
 	})
 }
 
-// sellOut makes a pool's launches fail, or work again.
-type sellOut struct {
+// setSoldOut makes a pool's launches fail, or work again.
+type setSoldOut struct {
 	pool    string
 	soldOut bool
 }
 
-func (a sellOut) String() string {
+func (a setSoldOut) String() string {
 	if a.soldOut {
 		return a.pool + " sells out"
 	}
 	return a.pool + " has capacity again"
 }
 
-func (a sellOut) apply(run *caseRun) {
+func (a setSoldOut) apply(run *caseRun) {
 	run.Cloud.Fleet().Update(a.pool, func(group *sim.Group) {
 		group.Failure = nil
 		if a.soldOut {

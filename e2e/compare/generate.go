@@ -127,11 +127,11 @@ func (g *generator) missingFeature(t *Team) {
 // soldOut has the main pool fail its launches, permanently or for a while.
 func (g *generator) soldOut(t *Team) {
 	t.Nodes, t.Spot = g.IntN(2), true
-	g.add(time.Second, sellOut{t.mainPool(), true})
+	g.add(time.Second, setSoldOut{t.mainPool(), true})
 	at := g.between(5, 30)
 	g.grow(*t, "", at, g.fill(*t, ""))
 	if !t.Fallback || g.chance(30) {
-		g.add(at+g.between(20, 90), sellOut{t.mainPool(), false})
+		g.add(at+g.between(20, 90), setSoldOut{t.mainPool(), false})
 	}
 	// The built-in provider may take a minute to notice.
 	g.Duration = max(g.Duration, at+time.Minute+t.Boot+observeFor)

@@ -51,11 +51,11 @@ func (a *awsAccount) land(g cloud.Group) {
 }
 
 // wantAfterScaleIn waits for AWS to act on any surplus, and checks what is left.
-func (a *awsAccount) wantAfterScaleIn(t *testing.T, g cloud.Group, target int, victims ...string) {
+func (a *awsAccount) wantAfterScaleIn(t *testing.T, g cloud.Group, target int, terminated ...string) {
 	t.Helper()
 	time.Sleep(2 * awsScaleInDelay)
-	if truth := a.Fleet().Group(g.Name); truth.Target() != target || !slices.Equal(truth.Victims, victims) {
-		t.Errorf("the target is %d and AWS terminated %q, want %d and %q", truth.Target(), truth.Victims, target, victims)
+	if actual := a.Fleet().Group(g.Name); actual.Target() != target || !slices.Equal(actual.TerminatedByCloud, terminated) {
+		t.Errorf("the target is %d and AWS terminated %q, want %d and %q", actual.Target(), actual.TerminatedByCloud, target, terminated)
 	}
 }
 

@@ -70,8 +70,8 @@ func (p gcePools) outOfCapacity(id string) []string {
 
 func wantRunning(t *testing.T, account sim.Cloud, name string, want int) {
 	t.Helper()
-	if g := account.Fleet().Group(name); g.Count(sim.Running) != want || g.Target() != want || len(g.Victims) > 0 {
-		t.Fatalf("%s runs %d of %d with victims %v, want %d", name, g.Count(sim.Running), g.Target(), g.Victims, want)
+	if g := account.Fleet().Group(name); g.Count(sim.Running) != want || g.Target() != want || len(g.TerminatedByCloud) > 0 {
+		t.Fatalf("%s runs %d of %d with %v terminated by the cloud, want %d", name, g.Count(sim.Running), g.Target(), g.TerminatedByCloud, want)
 	}
 }
 

@@ -191,17 +191,17 @@ func TestGCECancelsFailingOrdersFirst(t *testing.T) {
 	g := s.add(t, sim.Spec{Size: 1})
 	s.update(g, func(group *sim.Group) {
 		group.LaunchDelay = time.Hour
-		group.Order("hopeful")
-		group.Order("doomed")
-		group.Find("doomed").Failure = &sim.Failure{}
+		group.Order("pending")
+		group.Order("failed")
+		group.Find("failed").Failure = &sim.Failure{}
 	})
 	require.NoError(t, s.Cancel(t.Context(), s.read(t, g.ID), 1))
-	if left := idsIn(s.wantSize(t, g, 2, 1), cloud.Ordered); path.Base(left[0]) != "hopeful" {
+	if left := idsIn(s.wantSize(t, g, 2, 1), cloud.Ordered); path.Base(left[0]) != "pending" {
 		t.Errorf("left %v", left)
 	}
 }
 
-func TestGCECancelNeverLetsTheCloudPickAVictim(t *testing.T) {
+func TestGCECancelNeverLetsTheCloudPickAnInstance(t *testing.T) {
 	s := startGCE(t)
 	g := s.add(t, sim.Spec{Size: 2})
 	old := idsIn(g, cloud.Running)

@@ -126,8 +126,8 @@ func (s *served) ids(state cloud.State) []string {
 // wantTarget checks the cloud's target, and that it has terminated no instance by its own choice.
 func (s *served) wantTarget(target int) {
 	s.Helper()
-	if g := s.sim.Fleet().Group(s.group.Name); g.Target() != target || len(g.Victims) > 0 {
-		s.Fatalf("the cloud has target %d and victims %v, want %d and none", g.Target(), g.Victims, target)
+	if g := s.sim.Fleet().Group(s.group.Name); g.Target() != target || len(g.TerminatedByCloud) > 0 {
+		s.Fatalf("the cloud has target %d and %v terminated by the cloud, want %d and none", g.Target(), g.TerminatedByCloud, target)
 	}
 }
 

@@ -223,13 +223,13 @@ func reportsStockOut(t *testing.T, s subject) {
 func deletesOnce(t *testing.T, s subject) {
 	g := s.add(t, sim.Spec{Size: 3})
 	s.update(g, func(group *sim.Group) { group.DeleteDelay = time.Hour })
-	doomed := idsIn(g, cloud.Running)[:1]
+	toDelete := idsIn(g, cloud.Running)[:1]
 	for range 3 {
-		require.NoError(t, s.Delete(t.Context(), g, doomed))
+		require.NoError(t, s.Delete(t.Context(), g, toDelete))
 		g = s.wantSize(t, g, 2, 2)
 	}
-	if deleting := idsIn(g, cloud.Deleting); !slices.Equal(deleting, doomed) {
-		t.Errorf("deleting %v, want %v", deleting, doomed)
+	if deleting := idsIn(g, cloud.Deleting); !slices.Equal(deleting, toDelete) {
+		t.Errorf("deleting %v, want %v", deleting, toDelete)
 	}
 }
 
@@ -268,7 +268,7 @@ func survivesLostReply(t *testing.T, s subject) {
 func replacesUnconfirmedGrowth(t *testing.T, s subject) {
 	for name, effect := range map[string]sim.Effect{"applied": sim.LoseReply, "dropped": sim.Fail} {
 		g := s.add(t, sim.Spec{Name: name, Size: 2})
-		thaw := s.sim.Fleet().Freeze()
+		unfreeze := s.sim.Fleet().Freeze()
 		removeFault := s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: effect})
 		wantError(t, s.Increase(t.Context(), g, 3), cloud.ErrOutcomeUnknown)
 		removeFault()
@@ -277,7 +277,7 @@ func replacesUnconfirmedGrowth(t *testing.T, s subject) {
 		if err := s.Increase(t.Context(), s.wantSize(t, g, 2, 2), 3); effect == sim.Fail {
 			require.NoError(t, err)
 		}
-		thaw()
+		unfreeze()
 		require.NoError(t, s.Increase(t.Context(), s.wantSize(t, g, 5, 5), 1))
 		s.wantSize(t, g, 6, 6)
 	}

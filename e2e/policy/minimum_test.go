@@ -62,7 +62,7 @@ func TestHeadroomIsPreviewedAndThenKept(t *testing.T) {
 
 func TestTheAutoscalersOwnScaleDownIsPaced(t *testing.T) {
 	if autoscaler.Released() == "" {
-		t.Skip("the thin loop never scales down: set CLUSTER_AUTOSCALER")
+		t.Skip("the embedded autoscaler never scales down: set CLUSTER_AUTOSCALER to a released binary")
 	}
 	const interval = 15 * time.Second
 	onBothClouds(t, testenv.Pool{Spec: sim.Spec{Size: 3}}, func(t *testing.T, f fixture) {

@@ -217,8 +217,8 @@ func (f *fixture) wantReported(target int) {
 func (f *fixture) wantInCloud(target, running int) {
 	f.Helper()
 	f.update(func(g *sim.Group) { g.ScaleInDelay = 0 })
-	if g := f.Fleet().Group(workers); g.Target() != target || g.Count(sim.Running) != running || len(g.Victims) > 0 {
-		f.Fatalf("the cloud has target %d, %d running and victims %v; want %d, %d and none", g.Target(), g.Count(sim.Running), g.Victims, target, running)
+	if g := f.Fleet().Group(workers); g.Target() != target || g.Count(sim.Running) != running || len(g.TerminatedByCloud) > 0 {
+		f.Fatalf("the cloud has target %d, %d running and %v terminated by the cloud; want %d, %d and none", g.Target(), g.Count(sim.Running), g.TerminatedByCloud, target, running)
 	}
 }
 

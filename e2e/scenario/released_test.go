@@ -51,8 +51,8 @@ func TestGrowsFromZeroAndShrinksAgain(t *testing.T) {
 		env.Undeploy("kept")
 		env.Await("the pool to empty", func() bool { return env.Cloud.Fleet().Group(workers).Target() == 0 })
 		wantAdded(t, variant, env, 3)
-		if victims := env.Cloud.Fleet().Group(workers).Victims; len(victims) > 0 {
-			t.Errorf("the cloud chose to terminate %v, which nobody named", victims)
+		if terminated := env.Cloud.Fleet().Group(workers).TerminatedByCloud; len(terminated) > 0 {
+			t.Errorf("the cloud chose to terminate %v, which nobody named", terminated)
 		}
 	})
 }

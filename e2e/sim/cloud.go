@@ -10,7 +10,7 @@ import (
 )
 
 // ClusterName is the cluster that a simulated cloud's discovery selects.
-const ClusterName = "proving"
+const ClusterName = "simulated"
 
 // Cloud is a simulated cloud, listening on loopback.
 type Cloud interface {

@@ -11,13 +11,13 @@ import (
 // Fleet is the true state of a simulated cloud's groups. It catches up with the clock
 // whenever it is accessed, so it needs no goroutine. The zero value is empty and ready.
 type Fleet struct {
-	mu      sync.Mutex
-	groups  map[string]*Group
-	frozen  map[string]Group
-	shown   map[string]Group
-	audit   func(Write)
-	freezes int
-	serial  int
+	mu       sync.Mutex
+	groups   map[string]*Group
+	frozen   map[string]Group
+	lastRead map[string]Group
+	audit    func(Write)
+	freezes  int
+	serial   int
 }
 
 // Add creates a group, with its first instances running, and returns its spec
@@ -99,9 +99,9 @@ func (f *Fleet) VisibleGroup(name string) (Group, bool) {
 	return group, group.Spec.Name != ""
 }
 
-// Freeze makes reads stale: they report this moment until thaw is called,
+// Freeze makes reads stale: they report this moment until unfreeze is called,
 // while writes go on taking effect. Freezes that overlap make one long one.
-func (f *Fleet) Freeze() (thaw func()) {
+func (f *Fleet) Freeze() (unfreeze func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.freezes++; f.freezes == 1 {

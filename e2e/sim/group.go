@@ -69,8 +69,8 @@ type Group struct {
 
 	// Added and Removed total the changes to the target since the start.
 	Added, Removed int
-	// Victims are the instances that the cloud chose to terminate because the target was lowered.
-	Victims []string
+	// TerminatedByCloud are the instances that the cloud chose to terminate because the target was lowered.
+	TerminatedByCloud []string
 
 	// surplus counts the instances beyond the target that are yet to be terminated.
 	surplus      int
@@ -145,7 +145,7 @@ func (g *Group) scaleIn() {
 			if i < 0 || g.now.Sub(g.surplusSince) < g.ScaleInDelay {
 				return
 			}
-			g.Victims = append(g.Victims, g.Instances[i].Name)
+			g.TerminatedByCloud = append(g.TerminatedByCloud, g.Instances[i].Name)
 		}
 		g.terminate(g.Instances[i].Name)
 	}
@@ -224,6 +224,6 @@ func (g *Group) advance(now time.Time) {
 
 func (g *Group) clone() Group {
 	clone := *g
-	clone.Instances, clone.Launches, clone.Victims = slices.Clone(g.Instances), slices.Clone(g.Launches), slices.Clone(g.Victims)
+	clone.Instances, clone.Launches, clone.TerminatedByCloud = slices.Clone(g.Instances), slices.Clone(g.Launches), slices.Clone(g.TerminatedByCloud)
 	return clone
 }

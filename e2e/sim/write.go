@@ -27,14 +27,14 @@ func (f *Fleet) OnWrite(audit func(Write)) {
 	f.audit = audit
 }
 
-// Show is called by a simulator as it answers a read of one group's instances.
-func (f *Fleet) Show(group Group) {
+// RecordRead is called by a simulator as it answers a read of one group's instances.
+func (f *Fleet) RecordRead(group Group) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.shown == nil {
-		f.shown = map[string]Group{}
+	if f.lastRead == nil {
+		f.lastRead = map[string]Group{}
 	}
-	f.shown[group.Spec.Name] = group
+	f.lastRead[group.Spec.Name] = group
 }
 
 // Apply is Update for a change that a simulator makes to serve a write.
@@ -44,7 +44,7 @@ func (f *Fleet) Apply(name string, w Write, change func(*Group)) bool {
 			change(group)
 			return
 		}
-		w.Seen, w.Before, w.Hidden = f.shown[name], group.clone(), f.frozen != nil
+		w.Seen, w.Before, w.Hidden = f.lastRead[name], group.clone(), f.frozen != nil
 		change(group)
 		w.After = group.clone()
 		f.audit(w)

@@ -42,7 +42,7 @@ var faults = []fault{
 	{name: "stale reads", inject: (*run).freeze, busy: true},
 	// These are frequent so that some fall where no other fault stops the writes.
 	{name: "briefly stale reads", inject: (*run).freeze, every: round / 3, busy: true},
-	{name: "sold out", inject: (*run).sellOut},
+	{name: "sold out", inject: (*run).exhaustCapacity},
 	{name: "zone outage", inject: (*run).loseZone},
 	{name: "another writer", inject: (*run).resizeShared},
 	{name: "API server outage", inject: func(r *run, _ *rand.Rand) func() { return r.NodeweirAPI.Disconnect() }},
@@ -121,7 +121,7 @@ func (r *run) kill(rng *rand.Rand) (restart func()) {
 
 func (r *run) freeze(*rand.Rand) (unfreeze func()) { return r.Cloud.Fleet().Freeze() }
 
-func (r *run) sellOut(rng *rand.Rand) (stop func()) {
+func (r *run) exhaustCapacity(rng *rand.Rand) (stop func()) {
 	// A pool's launches fail for one reason at a time.
 	return r.failLaunches(pick(rng, slices.DeleteFunc(slices.Clone(pools), inOutageZone)...).Name)
 }

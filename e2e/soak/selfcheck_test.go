@@ -26,7 +26,7 @@ func (c fakeNodeweir) name(i int) request { return request{named: []string{c.ins
 
 func (c fakeNodeweir) read() {
 	visible, _ := c.fleet.VisibleGroup(shared)
-	c.fleet.Show(visible)
+	c.fleet.RecordRead(visible)
 }
 
 func (c fakeNodeweir) setTarget(target int) {

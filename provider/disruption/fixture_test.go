@@ -216,7 +216,7 @@ func (f *fixture) launch() {
 		for _, instance := range slices.Clone(g.Instances) {
 			switch node := f.nodes[instance.ID]; {
 			case instance.State == cloud.Ordered && f.soldOut:
-				g.SellOut()
+				g.FailOrders()
 			case instance.State == cloud.Ordered:
 				g.Launch(1)
 				g.Instance(instance.ID).LaunchConfig, f.ordered[instance.ID] = g.Machine.LaunchConfig, time.Now()
@@ -328,7 +328,7 @@ func (f *fixture) freeCPU(node *corev1.Node) int64 {
 	return free
 }
 
-func (f *fixture) target() int { return f.cloud.Truth(poolID).Target }
+func (f *fixture) target() int { return f.cloud.Actual(poolID).Target }
 
 func (f *fixture) cordoned() []string {
 	var names []string

@@ -71,8 +71,8 @@ func TestConcurrentDeletesShareACall(t *testing.T) {
 
 		refused := 0
 		for i, err := range results {
-			truth := f.cloud.Truth("a")
-			if terminated := truth.Instance(fmt.Sprintf("a/%d", i+1)).State == cloud.Deleting; terminated != (err == nil) {
+			actual := f.cloud.Actual("a")
+			if terminated := actual.Instance(fmt.Sprintf("a/%d", i+1)).State == cloud.Deleting; terminated != (err == nil) {
 				f.Errorf("a/%d: terminated = %t, but the error is %v", i+1, terminated, err)
 			}
 			if err != nil {

@@ -70,7 +70,7 @@ func (f *fixture) launch(n int) { f.edit(func(g *cloudtest.Group) { g.Launch(n) 
 
 func (f *fixture) resize(target int) { f.edit(func(g *cloudtest.Group) { g.Resize(target) }) }
 
-func (f *fixture) sellOut() { f.edit((*cloudtest.Group).SellOut) }
+func (f *fixture) runOutOfCapacity() { f.edit((*cloudtest.Group).FailOrders) }
 
 // call is the context of one call from the autoscaler.
 func (f *fixture) call() context.Context {
@@ -137,9 +137,9 @@ func (f *fixture) wantInSnapshot(target int) {
 // wantInCloud checks the cloud's target, and that only the named instances were terminated.
 func (f *fixture) wantInCloud(target int, terminated ...string) {
 	f.Helper()
-	truth := f.cloud.Truth("a")
-	if got := slices.Sorted(slices.Values(truth.Terminated)); truth.Target != target || len(truth.Victims) > 0 || !slices.Equal(got, terminated) {
-		f.Fatalf("the cloud has target %d, terminated %v and victims %v; want %d, %v and none", truth.Target, got, truth.Victims, target, terminated)
+	actual := f.cloud.Actual("a")
+	if got := slices.Sorted(slices.Values(actual.Terminated)); actual.Target != target || len(actual.TerminatedByCloud) > 0 || !slices.Equal(got, terminated) {
+		f.Fatalf("the cloud has target %d, %v terminated by name and %v by the cloud; want %d, %v and none", actual.Target, got, actual.TerminatedByCloud, target, terminated)
 	}
 }
 

@@ -17,7 +17,7 @@ func (f *fixture) failOrders(n int) {
 	f.Helper()
 	f.must(f.increase(n))
 	time.Sleep(time.Second)
-	f.sellOut()
+	f.runOutOfCapacity()
 	time.Sleep(3 * time.Second)
 	if got := f.failed(); got < n || f.pool("a").FailingSince.IsZero() {
 		f.Fatalf("%d failed launches since %v, want %d", got, f.pool("a").FailingSince, n)
@@ -68,7 +68,7 @@ func TestNoCancellingWhileSomeLaunchesSucceed(t *testing.T) {
 		f.failOrders(9)
 		f.cloud.Intercept(cloudtest.On("Read", func(_ context.Context, _ cloudtest.Call, apply func()) error {
 			f.launch(1)
-			f.sellOut()
+			f.runOutOfCapacity()
 			apply()
 			return nil
 		}))
@@ -95,7 +95,7 @@ func TestLaunchSucceedsAsFailedOrdersAreDeleted(t *testing.T) {
 		f.failOrders(2)
 		orders := f.ids(cloud.Ordered)
 		f.launch(1)
-		time.AfterFunc(1500*time.Millisecond, f.sellOut)
+		time.AfterFunc(1500*time.Millisecond, f.runOutOfCapacity)
 		f.must(f.delete(orders...))
 		f.wantInCloud(3)
 		f.wantInSnapshot(3)
@@ -108,7 +108,7 @@ func TestCancellationIsPlannedAgainIfTheGroupChanged(t *testing.T) {
 		f.failOrders(2)
 		f.cloud.Intercept(cloudtest.On("Cancel", once(func(context.Context, cloudtest.Call, func()) error {
 			f.launch(1)
-			f.sellOut()
+			f.runOutOfCapacity()
 			return cloud.ErrRejected
 		})))
 		f.must(f.delete(f.ids(cloud.Ordered)...))
@@ -136,14 +136,14 @@ func TestFailureOfAnEarlierOrderDoesNotCount(t *testing.T) {
 func TestOldFailureDoesNotCountAfterARestart(t *testing.T) {
 	inStyle(t, cloudtest.Counted, func(f *fixture) {
 		f.cloud.Add("a", 0)
-		f.sellOut()
+		f.runOutOfCapacity()
 		time.Sleep(time.Hour)
 		f.resize(1)
 		f.start()
 		if f.failed() > 0 {
 			f.Error("a failure of an hour ago is reported")
 		}
-		f.sellOut()
+		f.runOutOfCapacity()
 		time.Sleep(3 * time.Second)
 		if f.failed() != 1 {
 			f.Error("a new failure is not reported")
@@ -162,7 +162,7 @@ func TestProgressRestartsTheFailureClock(t *testing.T) {
 		}
 		progress := time.Now()
 		f.launch(1)
-		f.sellOut()
+		f.runOutOfCapacity()
 		time.Sleep(20 * time.Second)
 		if got := f.pool("a").FailingSince; got.Before(progress) {
 			f.Errorf("FailingSince = %v, before the launch at %v", got, progress)

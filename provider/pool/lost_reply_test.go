@@ -107,7 +107,7 @@ func TestUnconfirmedDecreaseCountsAgainstTheMinimum(t *testing.T) {
 		f.cloud.Intercept(cloudtest.On(call, once(loseReply)))
 		f.fails(lower(f), cloud.ErrOutcomeUnknown)
 		f.fails(f.delete("a/2"), pool.ErrOutOfBounds)
-		if target := f.cloud.Truth("a").Target; target != 3 {
+		if target := f.cloud.Actual("a").Target; target != 3 {
 			f.Errorf("the target is %d, want the minimum of 3", target)
 		}
 	})

@@ -30,17 +30,17 @@ func liveHeap() float64 {
 	return heap()
 }
 
-// BenchmarkSteadyMemory weighs the view of 5,000 nodes and their pods, beside
+// BenchmarkSteadyMemory measures the cache of 5,000 nodes and their pods, beside
 // the same objects in informers that drop managed fields, as the autoscaler's do.
 func BenchmarkSteadyMemory(b *testing.B) {
-	b.Run("replicas", func(b *testing.B) { weigh(b, newStage(b, 5000)) })
-	b.Run("unlike", func(b *testing.B) {
-		s := newStage(b, 5000)
-		for _, pod := range s.Pods {
+	b.Run("replicas", func(b *testing.B) { measureHeap(b, newFixture(b, 5000)) })
+	b.Run("distinct", func(b *testing.B) {
+		f := newFixture(b, 5000)
+		for _, pod := range f.Pods {
 			pod.OwnerReferences = slices.Clone(pod.OwnerReferences)
 			pod.OwnerReferences[0].UID = pod.UID
 		}
-		weigh(b, s)
+		measureHeap(b, f)
 	})
 }
 
@@ -49,16 +49,16 @@ func dropManagedFields(object any) (any, error) {
 	return object, nil
 }
 
-func weigh(b *testing.B, s *stage) {
+func measureHeap(b *testing.B, f *fixture) {
 	b.Helper()
 	var ours, plain float64
 	for b.Loop() {
 		before := liveHeap()
-		view, scheduler := s.watch(b)
+		view, scheduler := f.watch(b)
 		ours = liveHeap() - before
 
 		ctx, stop := context.WithCancel(b.Context())
-		factory := informers.NewSharedInformerFactoryWithOptions(s.client, 0, informers.WithTransform(dropManagedFields))
+		factory := informers.NewSharedInformerFactoryWithOptions(f.client, 0, informers.WithTransform(dropManagedFields))
 		factory.Core().V1().Pods().Informer()
 		factory.Core().V1().Nodes().Informer()
 		factory.Start(ctx.Done())
@@ -77,9 +77,9 @@ func weigh(b *testing.B, s *stage) {
 // BenchmarkHugeRequest asks about 10,000 pods in each of 20 options, half of
 // which fit, and watches the heap, garbage included.
 func BenchmarkHugeRequest(b *testing.B) {
-	s := newStage(b, 5000)
-	pods, _ := s.pending(demand{tooLarge: 0.5}, 10_000)
-	guard, request := s.serve(b), s.request(b, pods)
+	f := newFixture(b, 5000)
+	pods, _ := f.pending(podMix{tooLarge: 0.5}, 10_000)
+	guard, request := f.serve(b), f.request(b, pods)
 	var extra float64
 	for b.Loop() {
 		b.StopTimer()
@@ -90,8 +90,8 @@ func BenchmarkHugeRequest(b *testing.B) {
 		close(done)
 		extra = max(extra, <-peak-before)
 	}
-	if unjudged := guard.total(b, "fail_open_total"); unjudged > 0 {
-		b.Errorf("the guard gave up %d times", unjudged)
+	if failedOpen := guard.total(b, "fail_open_total"); failedOpen > 0 {
+		b.Errorf("the guard failed open %d times", failedOpen)
 	}
 	b.ReportMetric(float64(len(request))/mebibyte, "request-MiB")
 	b.ReportMetric(extra/float64(len(request)), "peak/request")

@@ -22,11 +22,11 @@ import (
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 )
 
-// demand is a kind of pending pods.
-type demand struct {
+// podMix describes the pending pods of one benchmark.
+type podMix struct {
 	name string
-	// unlike gives each pod a workload of its own, rather than one to twenty.
-	unlike bool
+	// distinct gives each pod a workload of its own, rather than one for every twenty pods.
+	distinct bool
 	// tooLarge is the share of the workloads that fit only an empty node.
 	tooLarge float64
 	rules    func(large.Workload)
@@ -37,43 +37,43 @@ func overZones(w large.Workload) { w.SpreadOver(corev1.LabelTopologyZone) }
 func overHosts(w large.Workload) { w.SpreadOver(corev1.LabelHostname) }
 
 // When half fit, the guard also packs the other half onto each option's nodes.
-var demands = []demand{
+var podMixes = []podMix{
 	{name: "none-fit", tooLarge: 1},
 	{name: "all-fit"},
 	{name: "volumes", volumes: true},
 	{name: "zone-spread", rules: overZones},
-	{name: "anti-affinity", rules: large.Workload.KeepApart},
-	{name: "unlike-none-fit", unlike: true, tooLarge: 1},
-	{name: "unlike-all-fit", unlike: true},
+	{name: "anti-affinity", rules: large.Workload.AddAntiAffinity},
+	{name: "distinct-none-fit", distinct: true, tooLarge: 1},
+	{name: "distinct-all-fit", distinct: true},
 	{name: "half-fit", tooLarge: 0.5},
 	{name: "half-fit-zone-spread", tooLarge: 0.5, rules: overZones},
 	{name: "half-fit-host-spread", tooLarge: 0.5, rules: overHosts},
-	{name: "half-fit-anti-affinity", tooLarge: 0.5, rules: large.Workload.KeepApart},
-	{name: "unlike-half-fit", unlike: true, tooLarge: 0.5},
+	{name: "half-fit-anti-affinity", tooLarge: 0.5, rules: large.Workload.AddAntiAffinity},
+	{name: "distinct-half-fit", distinct: true, tooLarge: 0.5},
 }
 
 // pending adds the pods to the cluster. It returns them, and their volumes.
-func (s *stage) pending(d demand, count int) (pods []*corev1.Pod, storage []large.Object) {
+func (f *fixture) pending(mix podMix, count int) (pods []*corev1.Pod, storage []large.Object) {
 	replicas := 20
-	if d.unlike {
+	if mix.distinct {
 		replicas = 1
 	}
 	for first := 0; first < count; first += replicas {
 		// Small enough that a thousand find room on fifty nodes, in any order.
-		milliCPU := 100 + s.random.IntN(150)
-		if float64(first) < d.tooLarge*float64(count) {
-			milliCPU = 12_000 + s.random.IntN(3000)
+		milliCPU := 100 + f.random.IntN(150)
+		if float64(first) < mix.tooLarge*float64(count) {
+			milliCPU = 12_000 + f.random.IntN(3000)
 		}
-		workload := large.NewWorkload(fmt.Sprint("new-", first), milliCPU, 128+s.random.IntN(512))
-		if d.rules != nil {
-			d.rules(workload)
+		workload := large.NewWorkload(fmt.Sprint("new-", first), milliCPU, 128+f.random.IntN(512))
+		if mix.rules != nil {
+			mix.rules(workload)
 		}
 		for range replicas {
 			pods = append(pods, workload.Pending())
 		}
 	}
-	if d.volumes {
-		for _, node := range s.Nodes {
+	if mix.volumes {
+		for _, node := range f.Nodes {
 			storage = append(storage, ct.CSINode(node.Name, 27))
 		}
 		for i, pod := range pods {
@@ -83,36 +83,36 @@ func (s *stage) pending(d demand, count int) (pods []*corev1.Pod, storage []larg
 			ct.Mounting(pod, claim.Name)
 		}
 	}
-	large.Add(s.server, storage...)
-	large.Add(s.server, pods...)
+	large.Add(f.server, storage...)
+	large.Add(f.server, pods...)
 	return pods, storage
 }
 
-// BenchmarkVerdict times decoding and judging a request of 1,000 pods in each of
+// BenchmarkVerdict times decoding and evaluating a request of 1,000 pods in each of
 // 20 options, and also the very first such request, through gRPC. The baseline
 // is the autoscaler's simulator, building its snapshot from objects that it
 // already has and placing the same pods.
 func BenchmarkVerdict(b *testing.B) {
 	for _, nodes := range []int{50, 500, 5000} {
-		for _, d := range demands {
-			b.Run(fmt.Sprintf("nodes=%d/%s", nodes, d.name), func(b *testing.B) {
-				s := newStage(b, nodes)
-				pods, storage := s.pending(d, 1000)
-				baseline, placed := s.simulate(b, pods, storage)
+		for _, mix := range podMixes {
+			b.Run(fmt.Sprintf("nodes=%d/%s", nodes, mix.name), func(b *testing.B) {
+				f := newFixture(b, nodes)
+				pods, storage := f.pending(mix, 1000)
+				baseline, placed := f.simulate(b, pods, storage)
 
-				guard, request := s.serve(b), s.request(b, pods)
+				guard, request := f.serve(b), f.request(b, pods)
 				runtime.GC()
 				started := time.Now()
 				require.NoError(b, large.Ask(b.Context(), guard.connection, request))
 				first := time.Since(started)
 				for b.Loop() {
-					guard.judge(b, request)
+					guard.review(b, request)
 				}
-				// A pod is counted when it is first held, so any other seating would add to the count.
-				if held, unjudged := guard.total(b, "held_pods_total"), guard.total(b, "fail_open_total"); held != placed || unjudged > 0 {
-					b.Errorf("the guard held %d pods and gave up %d times; the simulator placed %d", held, unjudged, placed)
+				// A pod is counted when it is first held, so any other placement would add to the count.
+				if held, failedOpen := guard.total(b, "held_pods_total"), guard.total(b, "fail_open_total"); held != placed || failedOpen > 0 {
+					b.Errorf("the guard held %d pods and failed open %d times; the simulator placed %d", held, failedOpen, placed)
 				}
-				outcome := map[float64]string{0: "veto", 0.5: "trim", 1: "allow"}[d.tooLarge]
+				outcome := map[float64]string{0: "veto", 0.5: "trim", 1: "allow"}[mix.tooLarge]
 				if got := guard.total(b, "verdicts_total", outcome); got != b.N+1 {
 					b.Errorf("%d of %d verdicts were %q", got, b.N+1, outcome)
 				}
@@ -125,7 +125,7 @@ func BenchmarkVerdict(b *testing.B) {
 }
 
 // simulate returns the simulator's best time of a few, and how many pods it placed.
-func (s *stage) simulate(b *testing.B, pods []*corev1.Pod, storage []large.Object) (best time.Duration, placed int) {
+func (f *fixture) simulate(b *testing.B, pods []*corev1.Pod, storage []large.Object) (best time.Duration, placed int) {
 	b.Helper()
 	factory := informers.NewSharedInformerFactory(kubernetes.New(nil), 0)
 	for _, object := range storage {
@@ -147,7 +147,7 @@ func (s *stage) simulate(b *testing.B, pods []*corev1.Pod, storage []large.Objec
 	for began := time.Now(); len(times) < 3 && time.Since(began) < 10*time.Second; {
 		runtime.GC()
 		started := time.Now()
-		require.NoError(b, snapshot.SetClusterState(b.Context(), s.Nodes, s.Pods, nil, nil))
+		require.NoError(b, snapshot.SetClusterState(b.Context(), f.Nodes, f.Pods, nil, nil))
 		result, err := scheduling.NewHintingSimulator().TrySchedulePods(b.Context(), snapshot, pods, false, clustersnapshot.SchedulingOptions{IsNodeAcceptable: scheduling.ScheduleAnywhere})
 		require.NoError(b, err)
 		times, placed = append(times, time.Since(started)), len(result.Statuses)

@@ -23,7 +23,7 @@ const (
 	daemonSets  = 4
 )
 
-// Zones are those that the nodes are dealt out to.
+// Zones are those that the nodes are spread over.
 var Zones = []string{"a", "b", "c"}
 
 var lastWeek = metav1.NewTime(time.Now().Add(-7 * 24 * time.Hour))
@@ -35,7 +35,7 @@ func Node(i int) *corev1.Node {
 	node.Labels[corev1.LabelTopologyZone] = Zones[i%len(Zones)]
 	node.Labels[corev1.LabelOSStable] = "linux"
 	for label := range 15 {
-		node.Labels[fmt.Sprint("node.example.com/trait-", label)] = "general-purpose"
+		node.Labels[fmt.Sprint("node.example.com/label-", label)] = "general-purpose"
 	}
 	node.Status.Capacity = ct.Resources("cpu", "16", "memory", "64Gi", "pods", "110", "ephemeral-storage", "100Gi")
 	node.Status.Allocatable = ct.Resources("cpu", "15890m", "memory", "60Gi", "pods", "110", "ephemeral-storage", "89Gi")
@@ -54,7 +54,7 @@ type Workload struct {
 }
 
 // NewWorkload has pods as Deployments really make them: two containers with
-// settings, probes and mounts, and the fields that the API server adds.
+// environment variables, probes and mounts, and the fields that the API server adds.
 func NewWorkload(name string, milliCPU, mebibytes int) Workload {
 	pod := ct.Pod("")
 	pod.GenerateName = name + "-7c9f8d6b5-"
@@ -84,7 +84,7 @@ func NewWorkload(name string, milliCPU, mebibytes int) Workload {
 	return Workload{name, pod}
 }
 
-func container(name string, milliCPU, mebibytes, settings int) corev1.Container {
+func container(name string, milliCPU, mebibytes, envVars int) corev1.Container {
 	requests := ct.Resources("cpu", fmt.Sprint(milliCPU, "m"), "memory", fmt.Sprint(mebibytes, "Mi"))
 	probe := &corev1.Probe{ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/healthz", Port: intstr.FromInt32(8080)}}, PeriodSeconds: 10}
 	c := corev1.Container{
@@ -97,7 +97,7 @@ func container(name string, milliCPU, mebibytes, settings int) corev1.Container 
 	for _, volume := range []string{"config", "scratch", "token"} {
 		c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: volume, MountPath: "/var/run/example.com/" + volume})
 	}
-	for i := range settings {
+	for i := range envVars {
 		c.Env = append(c.Env, corev1.EnvVar{Name: fmt.Sprint("APP_SETTING_", i), Value: fmt.Sprintf("https://service-%d.internal.example.com", i)})
 	}
 	return c
@@ -110,8 +110,8 @@ func (w Workload) SpreadOver(label string) {
 	})
 }
 
-// KeepApart forbids two replicas on one node. Call it before making any.
-func (w Workload) KeepApart() {
+// AddAntiAffinity forbids two replicas on one node. Call it before making any.
+func (w Workload) AddAntiAffinity() {
 	w.template.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
 		RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{TopologyKey: corev1.LabelHostname, LabelSelector: w.selector()}},
 	}}
@@ -161,7 +161,7 @@ func New(r *rand.Rand, nodes int) Cluster {
 	for i := range max(1, nodes*podsPerNode/100) {
 		workload := NewWorkload(fmt.Sprint("service-", i), 200+r.IntN(150), 256+r.IntN(1024))
 		if i%20 == 19 {
-			workload.KeepApart()
+			workload.AddAntiAffinity()
 		}
 		c.Workloads = append(c.Workloads, workload)
 	}

@@ -36,12 +36,12 @@ func Ask(ctx context.Context, expander *grpc.ClientConn, request []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	return expander.Invoke(ctx, grpcplugin.Expander_BestOptions_FullMethodName, request, &grpcplugin.BestOptionsResponse{},
-		grpc.ForceCodecV2(readyMade{encoding.GetCodecV2("proto")}))
+		grpc.ForceCodecV2(rawCodec{encoding.GetCodecV2("proto")}))
 }
 
-// readyMade sends bytes as they are: encoding them is the autoscaler's work.
-type readyMade struct{ encoding.CodecV2 }
+// rawCodec sends bytes as they are: encoding them is the autoscaler's work.
+type rawCodec struct{ encoding.CodecV2 }
 
-func (readyMade) Marshal(request any) (mem.BufferSlice, error) {
+func (rawCodec) Marshal(request any) (mem.BufferSlice, error) {
 	return mem.BufferSlice{mem.SliceBuffer(request.([]byte))}, nil
 }

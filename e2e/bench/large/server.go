@@ -30,10 +30,10 @@ type Object interface {
 }
 
 // Server lists and watches some kinds of object from memory, across all
-// namespaces and regardless of selectors. Other requests go to another handler.
+// namespaces and regardless of selectors. Other requests go to a fallback handler.
 type Server struct {
-	server *httptest.Server
-	other  http.Handler
+	server   *httptest.Server
+	fallback http.Handler
 
 	mu      sync.Mutex
 	changed chan struct{}
@@ -58,18 +58,18 @@ type event struct {
 
 var serializer = protobuf.NewSerializer(scheme.Scheme, scheme.Scheme)
 
-// NewServer serves the kinds of the examples, on loopback.
-func NewServer(other http.Handler, examples ...Object) *Server {
-	s := &Server{other: other, changed: make(chan struct{}), version: 1, kinds: map[string]*kind{}}
+// NewServer serves, on loopback, the kind of each example object.
+func NewServer(fallback http.Handler, examples ...Object) *Server {
+	s := &Server{fallback: fallback, changed: make(chan struct{}), version: 1, kinds: map[string]*kind{}}
 	for _, example := range examples {
-		gvk, resource := identify(example)
+		gvk, resource := kindAndResource(example)
 		s.kinds[resource] = &kind{gvk: gvk, objects: map[types.UID]Object{}}
 	}
 	s.server = httptest.NewServer(s)
 	return s
 }
 
-func identify(object Object) (schema.GroupVersionKind, string) {
+func kindAndResource(object Object) (schema.GroupVersionKind, string) {
 	kinds, _, err := scheme.Scheme.ObjectKinds(object)
 	if err != nil {
 		panic(err)
@@ -78,7 +78,7 @@ func identify(object Object) (schema.GroupVersionKind, string) {
 	return kinds[0], resource.Resource
 }
 
-// Config reaches the server.
+// Config returns a client config for the server.
 func (s *Server) Config() *rest.Config {
 	return &rest.Config{Host: s.server.URL, QPS: -1, ContentConfig: rest.ContentConfig{ContentType: runtime.ContentTypeProtobuf}}
 }
@@ -89,7 +89,7 @@ func (s *Server) Close() {
 	s.server.Close()
 }
 
-// Add creates objects, which it gives a resource version and keeps.
+// Add creates objects. It sets their resource versions, and does not copy them.
 func Add[T Object](s *Server, objects ...T) {
 	for _, object := range objects {
 		s.record(watch.Added, object)
@@ -100,7 +100,7 @@ func Add[T Object](s *Server, objects ...T) {
 func (s *Server) Delete(object Object) { s.record(watch.Deleted, object.DeepCopyObject().(Object)) }
 
 func (s *Server) record(change watch.EventType, object Object) {
-	gvk, resource := identify(object)
+	gvk, resource := kindAndResource(object)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.version++
@@ -118,7 +118,7 @@ func (s *Server) record(change watch.EventType, object Object) {
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	k := s.kinds[path.Base(r.URL.Path)]
 	if k == nil || r.Method != http.MethodGet {
-		s.other.ServeHTTP(w, r)
+		s.fallback.ServeHTTP(w, r)
 		return
 	}
 	query := r.URL.Query()
@@ -139,7 +139,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		end.SetAnnotations(map[string]string{metav1.InitialEventsAnnotationKey: "true"})
 		send(w, watch.Bookmark, end)
 	}
-	s.follow(w, r, k, after)
+	s.streamEvents(w, r, k, after)
 }
 
 func (s *Server) current(k *kind) ([]Object, int) {
@@ -148,7 +148,7 @@ func (s *Server) current(k *kind) ([]Object, int) {
 	return slices.Collect(maps.Values(k.objects)), s.version
 }
 
-// list serves one reader at a time, if that asks for pages.
+// list keeps one listing for each kind, so only one client at a time may read it in pages.
 func (s *Server) list(w http.ResponseWriter, k *kind, query url.Values) {
 	first, _ := strconv.Atoi(query.Get("continue"))
 	limit, _ := strconv.Atoi(query.Get("limit"))
@@ -172,7 +172,7 @@ func (s *Server) list(w http.ResponseWriter, k *kind, query url.Values) {
 	_ = serializer.Encode(list, w) // The client reports a broken connection.
 }
 
-func (s *Server) follow(w http.ResponseWriter, r *http.Request, k *kind, after int) {
+func (s *Server) streamEvents(w http.ResponseWriter, r *http.Request, k *kind, after int) {
 	for {
 		s.mu.Lock()
 		history, changed := k.history, s.changed

@@ -81,7 +81,7 @@ func InMemory() *Cloud {
 // Name is "aws".
 func (*Cloud) Name() string { return "aws" }
 
-// Fleet is the truth about the account's groups.
+// Fleet has the actual state of the account's groups.
 func (c *Cloud) Fleet() *sim.Fleet { return &c.fleet }
 
 // Faults interferes with the API's calls.

@@ -24,7 +24,7 @@ func (c *Cloud) describeGroups(q query) (any, *apiError) {
 			continue
 		}
 		if len(names) == 1 {
-			c.fleet.Show(group)
+			c.fleet.RecordRead(group)
 		}
 		asg := c.autoScalingGroup(group)
 		if q.Get("IncludeInstances") == "false" {

@@ -89,7 +89,7 @@ func New() *Cloud {
 // Name is "gce".
 func (c *Cloud) Name() string { return "gce" }
 
-// Fleet is the truth about the groups.
+// Fleet has the actual state of the groups.
 func (c *Cloud) Fleet() *sim.Fleet { return &c.fleet }
 
 // Faults interferes with calls to the Compute API, and counts them.

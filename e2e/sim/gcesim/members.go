@@ -15,7 +15,7 @@ func (c *Cloud) listMembers(r request) (json.Marshaler, *apiError) {
 	if err != nil {
 		return nil, err
 	}
-	c.fleet.Show(m.Group)
+	c.fleet.RecordRead(m.Group)
 	instances, next := m.Instances, ""
 	if m.manager().ListManagedInstancesResults == "PAGINATED" {
 		if instances, next, err = page(r, c.behaving().PageSize, instances); err != nil {

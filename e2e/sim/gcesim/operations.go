@@ -74,7 +74,7 @@ func (c *Cloud) write(r request, validate func(mig) (change, *apiError)) (json.M
 	if err != nil {
 		return nil, err
 	}
-	m.Group = c.fleet.Group(m.Spec.Name) // Writes see the truth, however stale reads are.
+	m.Group = c.fleet.Group(m.Spec.Name) // Writes see the actual state, however stale reads are.
 	if m.Spec.Name == "" {
 		return nil, r.notFound()
 	}

@@ -32,19 +32,19 @@ func (c *Cloud) methods() []method {
 		{"regionInstanceTemplates.get", "GET", "regions/{region}/instanceTemplates/{name}", nil, c.getTemplate},
 		{"machineTypes.get", "GET", "zones/{zone}/machineTypes/{name}", nil, c.getMachineType},
 	}
-	for _, twin := range []struct{ scope, managers, autoscalers, operations string }{
+	for _, api := range []struct{ scope, managers, autoscalers, operations string }{
 		{"zones/{zone}", "instanceGroupManagers", "autoscalers", "zoneOperations"},
 		{"regions/{region}", "regionInstanceGroupManagers", "regionAutoscalers", "regionOperations"},
 	} {
-		manager := twin.scope + "/instanceGroupManagers/{name}"
+		manager := api.scope + "/instanceGroupManagers/{name}"
 		methods = append(methods,
-			method{twin.managers + ".get", "GET", manager, nil, c.getManager},
-			method{twin.managers + ".listManagedInstances", "POST", manager + "/listManagedInstances", paging, c.listMembers},
-			method{twin.managers + ".resize", "POST", manager + "/resize", []string{"requestId", "size"}, c.resize},
-			method{twin.managers + ".createInstances", "POST", manager + "/createInstances", write, c.createInstances},
-			method{twin.managers + ".deleteInstances", "POST", manager + "/deleteInstances", write, c.deleteInstances},
-			method{twin.autoscalers + ".get", "GET", twin.scope + "/autoscalers/{name}", nil, c.getAutoscaler},
-			method{twin.operations + ".wait", "POST", twin.scope + "/operations/{name}/wait", nil, c.wait},
+			method{api.managers + ".get", "GET", manager, nil, c.getManager},
+			method{api.managers + ".listManagedInstances", "POST", manager + "/listManagedInstances", paging, c.listMembers},
+			method{api.managers + ".resize", "POST", manager + "/resize", []string{"requestId", "size"}, c.resize},
+			method{api.managers + ".createInstances", "POST", manager + "/createInstances", write, c.createInstances},
+			method{api.managers + ".deleteInstances", "POST", manager + "/deleteInstances", write, c.deleteInstances},
+			method{api.autoscalers + ".get", "GET", api.scope + "/autoscalers/{name}", nil, c.getAutoscaler},
+			method{api.operations + ".wait", "POST", api.scope + "/operations/{name}/wait", nil, c.wait},
 		)
 	}
 	return methods

@@ -71,14 +71,14 @@ func (c *Cloud) Remove(id string) { c.locked(func() { delete(c.groups, id) }) }
 // Edit changes a group as the cloud itself, or another client, would.
 func (c *Cloud) Edit(id string, change func(*Group)) { c.locked(func() { change(c.groups[id]) }) }
 
-// Truth returns a copy of a group as it really is, even while reads are frozen.
-func (c *Cloud) Truth(id string) Group {
-	var truth Group
+// Actual returns a copy of a group as it really is, even while reads are frozen.
+func (c *Cloud) Actual(id string) Group {
+	var actual Group
 	c.Edit(id, func(g *Group) {
-		truth = *g
-		truth.Group = g.view()
+		actual = *g
+		actual.Group = g.view()
 	})
-	return truth
+	return actual
 }
 
 // Freeze makes reads report this moment until unfreeze is called.

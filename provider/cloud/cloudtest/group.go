@@ -12,9 +12,9 @@ import (
 type Group struct {
 	cloud.Group
 	Machine cloud.MachineSpec
-	// Terminated are the instances that were deleted by name, and Victims those that
+	// Terminated are the instances that were deleted by name, and TerminatedByCloud those that
 	// the cloud chose to terminate because the target was lowered.
-	Terminated, Victims []string
+	Terminated, TerminatedByCloud []string
 
 	style  Style
 	serial int
@@ -30,7 +30,7 @@ func (g *Group) Resize(target int) {
 		i := g.first(cloud.Ordered)
 		if i < 0 {
 			i = g.first(cloud.Running)
-			g.Victims = append(g.Victims, g.Instances[i].ID)
+			g.TerminatedByCloud = append(g.TerminatedByCloud, g.Instances[i].ID)
 		}
 		g.Instances = slices.Delete(g.Instances, i, i+1)
 	}
@@ -44,8 +44,8 @@ func (g *Group) Launch(n int) {
 	}
 }
 
-// SellOut fails each open order once, as when the cloud is out of capacity.
-func (g *Group) SellOut() {
+// FailOrders fails each open order once, as when the cloud is out of capacity.
+func (g *Group) FailOrders() {
 	failure := &cloud.LaunchError{Code: "SoldOut", Message: "no capacity", OutOfResources: true, At: time.Now()}
 	if g.style == Counted {
 		g.LaunchError = failure

@@ -40,8 +40,8 @@ const options = 20
 
 var quiet = slog.New(slog.DiscardHandler)
 
-// stage is a large cluster, new for each run, behind a stand-in API server.
-type stage struct {
+// fixture is a large cluster, new for each run, behind a fake API server.
+type fixture struct {
 	large.Cluster
 	random *rand.Rand
 	server *large.Server
@@ -49,18 +49,18 @@ type stage struct {
 	pools  *pool.Snapshot
 }
 
-func newStage(b *testing.B, nodes int) *stage {
+func newFixture(b *testing.B, nodes int) *fixture {
 	b.Helper()
-	s := &stage{random: rand.New(rand.NewPCG(rand.Uint64(), 0))}
-	s.Cluster = large.New(s.random, nodes)
-	s.server = large.NewServer(http.NotFoundHandler(),
+	f := &fixture{random: rand.New(rand.NewPCG(rand.Uint64(), 0))}
+	f.Cluster = large.New(f.random, nodes)
+	f.server = large.NewServer(http.NotFoundHandler(),
 		&corev1.Pod{}, &corev1.Node{}, &corev1.Namespace{}, &appsv1.DaemonSet{}, &corev1.PersistentVolumeClaim{}, &corev1.PersistentVolume{},
 		&storagev1.StorageClass{}, &storagev1.CSINode{}, &storagev1.CSIDriver{}, &storagev1.CSIStorageCapacity{}, &storagev1.VolumeAttachment{})
-	b.Cleanup(s.server.Close)
-	large.Add(s.server, s.Nodes...)
-	large.Add(s.server, s.Pods...)
-	large.Add(s.server, s.DaemonSets...)
-	s.client = kubernetes.NewForConfigOrDie(s.server.Config())
+	b.Cleanup(f.server.Close)
+	large.Add(f.server, f.Nodes...)
+	large.Add(f.server, f.Pods...)
+	large.Add(f.server, f.DaemonSets...)
+	f.client = kubernetes.NewForConfigOrDie(f.server.Config())
 
 	pools := make([]*pool.Pool, options)
 	for i := range pools {
@@ -69,16 +69,16 @@ func newStage(b *testing.B, nodes int) *stage {
 			LaunchConfig: "v1", OS: "linux", Zones: []string{node.Labels[corev1.LabelTopologyZone]}, Allocatable: node.Status.Allocatable,
 		}}
 	}
-	for i, node := range s.Nodes {
+	for i, node := range f.Nodes {
 		p := pools[i%options]
 		p.Instances = append(p.Instances, cloud.Instance{ID: node.Spec.ProviderID, State: cloud.Running, LaunchConfig: "v1"})
 	}
-	s.pools = pool.NewSnapshot(pools...)
-	return s
+	f.pools = pool.NewSnapshot(pools...)
+	return f
 }
 
-func (s *stage) Snapshot() *pool.Snapshot { return s.pools }
-func (s *stage) PollSoon(string)          {}
+func (f *fixture) Snapshot() *pool.Snapshot { return f.pools }
+func (f *fixture) PollSoon(string)          {}
 
 // background runs until the benchmark ends.
 func background(b *testing.B, run func(context.Context)) {
@@ -87,9 +87,9 @@ func background(b *testing.B, run func(context.Context)) {
 	b.Cleanup(running.Wait)
 }
 
-func (s *stage) watch(b *testing.B) (*cluster.Cluster, *scheduling.Scheduler) {
+func (f *fixture) watch(b *testing.B) (*cluster.Cluster, *scheduling.Scheduler) {
 	b.Helper()
-	view := cluster.New(s.client, quiet)
+	view := cluster.New(f.client, quiet)
 	background(b, view.Run)
 	for !view.Synced() {
 		time.Sleep(10 * time.Millisecond)
@@ -101,8 +101,8 @@ func (s *stage) watch(b *testing.B) (*cluster.Cluster, *scheduling.Scheduler) {
 }
 
 // churn replaces each pod about once in twenty minutes, on the same node.
-func (s *stage) churn(ctx context.Context) {
-	running := append([]*corev1.Pod(nil), s.Pods...)
+func (f *fixture) churn(ctx context.Context) {
+	running := append([]*corev1.Pod(nil), f.Pods...)
 	ticker := time.NewTicker(20 * time.Minute / time.Duration(len(running)))
 	defer ticker.Stop()
 	for {
@@ -111,33 +111,33 @@ func (s *stage) churn(ctx context.Context) {
 			return
 		case <-ticker.C:
 			i := rand.IntN(len(running))
-			s.server.Delete(running[i])
-			running[i] = s.Workloads[rand.IntN(len(s.Workloads))].Running(running[i].Spec.NodeName)
-			large.Add(s.server, running[i])
+			f.server.Delete(running[i])
+			running[i] = f.Workloads[rand.IntN(len(f.Workloads))].Running(running[i].Spec.NodeName)
+			large.Add(f.server, running[i])
 		}
 	}
 }
 
-// served is a guard behind gRPC, on a Unix socket.
-type served struct {
+// guardServer is a guard behind gRPC, on a Unix socket.
+type guardServer struct {
 	guard      *guard.Guard
 	connection *grpc.ClientConn
 	registry   *prometheus.Registry
 }
 
-func (s *stage) serve(b *testing.B) served {
+func (f *fixture) serve(b *testing.B) guardServer {
 	b.Helper()
-	view, scheduler := s.watch(b)
-	templates := template.New(template.Config{Pools: s, Cluster: view})
+	view, scheduler := f.watch(b)
+	templates := template.New(template.Config{Pools: f, Cluster: view})
 	templates.Observe(time.Now())
 	registry := prometheus.NewRegistry()
 	g := guard.New(guard.Config{
 		Settings: config.Guard{Mode: config.Enforce, MaxHold: time.Hour},
-		Cluster:  view, Scheduler: scheduler, Claims: s.client.CoreV1(), Pools: s, Templates: templates,
+		Cluster:  view, Scheduler: scheduler, Claims: f.client.CoreV1(), Pools: f, Templates: templates,
 		Paused: func() bool { return false }, Events: &record.FakeRecorder{}, Log: quiet, Metrics: registry,
 	})
 	background(b, g.Run)
-	background(b, s.churn)
+	background(b, f.churn)
 
 	socket := filepath.Join(b.TempDir(), "s")
 	listener, err := net.Listen("unix", socket)
@@ -150,31 +150,31 @@ func (s *stage) serve(b *testing.B) served {
 	connection, err := grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	require.NoError(b, err)
 	b.Cleanup(func() { _ = connection.Close() })
-	return served{g, connection, registry}
+	return guardServer{g, connection, registry}
 }
 
-func (s *stage) request(b *testing.B, pods []*corev1.Pod) []byte {
+func (f *fixture) request(b *testing.B, pods []*corev1.Pod) []byte {
 	b.Helper()
 	templates := map[string]*corev1.Node{}
-	for _, p := range s.pools.Pools() {
+	for _, p := range f.pools.Pools() {
 		templates[p.ID] = require.Value(template.New(template.Config{}).Template(p))(b)
 	}
 	return large.Request(templates, pods)
 }
 
-// judge answers a request with no transport.
-func (s served) judge(b *testing.B, request []byte) {
+// review answers a request with no transport.
+func (g guardServer) review(b *testing.B, request []byte) {
 	b.Helper()
 	decoded, err := expander.Decode(b.Context(), mem.BufferSlice{mem.SliceBuffer(request)})
 	require.NoError(b, err)
-	s.guard.Review(b.Context(), decoded)
+	g.guard.Review(b.Context(), decoded)
 }
 
 // total sums those series of one of the guard's counters that have the label values.
-func (s served) total(b *testing.B, name string, labelValues ...string) int {
+func (g guardServer) total(b *testing.B, name string, labelValues ...string) int {
 	b.Helper()
 	metrics := nodeweir.Metrics{}
-	for _, family := range require.Value(s.registry.Gather())(b) {
+	for _, family := range require.Value(g.registry.Gather())(b) {
 		metrics[family.GetName()] = family
 	}
 	return int(metrics.Sum("nodeweir_guard_"+name, labelValues...))
