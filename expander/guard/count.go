@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
+
+	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
 
 // demand is how the pods that need a node relate to one candidate.
@@ -46,11 +49,32 @@ func (e *evaluator) countNodes(candidates []*candidate, s solution) ([]optionRes
 		default:
 			r.needed, r.passedOver = min(d.Nodes, s.Count(d.Pool)), d.candidate != chosen.candidate
 			// Balancing may give a passed-over pool some of the chosen one's nodes.
-			r.substitutes = r.passedOver && d.usable && !zonal
+			r.perPool = zonal && (r.needed > 0 || !e.opensZone(d))
+			r.substitutes = r.passedOver && d.usable && !r.perPool
 		}
 		results[i] = r
 	}
 	return results, chosen
+}
+
+// opensZone reports whether the pool is in a zone that has no node for its pods yet. A spread
+// does not count such a zone, so the plan leaves it out. But an operator who balances pools
+// wants the pods there too, and the autoscaler alone would put them there.
+func (e *evaluator) opensZone(d demand) bool {
+	if !d.usable || d.target() > 0 {
+		return false
+	}
+	i := slices.IndexFunc(d.Pods, func(i int) bool { return e.requested[i].needsNode() && e.requested[i].Pod != nil && e.requested[i].zonal() })
+	if i < 0 {
+		return false
+	}
+	pod, zone := e.requested[d.Pods[i]].Pod, d.node.Labels[corev1.LabelTopologyZone]
+	for node := range e.snapshot.Nodes() {
+		if node.Labels[corev1.LabelTopologyZone] == zone && e.snapshot.CheckEmptyNode(pod, scheduling.NewEmptyNode(node.Node, nil)) == nil {
+			return false
+		}
+	}
+	return true
 }
 
 // plannedClasses are the classes of pod that the plan places on an upcoming node or on

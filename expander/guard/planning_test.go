@@ -76,18 +76,22 @@ func (f *fixture) expectAdded(got, want sizes) {
 	}
 }
 
-// spreadPods has a full node in each of three zones, and needs two more in each.
-func spreadPods(f *fixture) []*corev1.Pod {
-	pods := f.pending(72, "cpu", "1")
+func spreadOver(f *fixture, pods []*corev1.Pod, keys ...string) []*corev1.Pod {
 	for _, pod := range pods {
 		pod.Labels = map[string]string{"app": "web"}
-		for _, key := range []string{corev1.LabelTopologyZone, corev1.LabelHostname} {
+		for _, key := range keys {
 			pod.Spec.TopologySpreadConstraints = append(pod.Spec.TopologySpreadConstraints, corev1.TopologySpreadConstraint{
 				MaxSkew: 1, TopologyKey: key, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: &metav1.LabelSelector{MatchLabels: pod.Labels},
 			})
 		}
 		f.Put(pod)
 	}
+	return pods
+}
+
+// spreadPods has a full node in each of three zones, and needs two more in each.
+func spreadPods(f *fixture) []*corev1.Pod {
+	pods := spreadOver(f, f.pending(72, "cpu", "1"), corev1.LabelTopologyZone, corev1.LabelHostname)
 	for i, zone := range []string{"a", "b", "c"} {
 		f.addPool(zone, zone, 8, 1)
 		node := ct.Node("ready-" + zone)
@@ -117,6 +121,21 @@ func TestSpreadIsTrimmedToThePlan(t *testing.T) {
 		f.prefer(config.PreferCheapest)
 		f.expect("its share", 2, "b", 60, spreadPods(f)...)
 	})
+	for _, preference := range []config.Preference{config.PreferNone, config.PreferCheapest} {
+		scenario(t, fmt.Sprint("balancing may open the zones that have no node yet, with prefer ", preference), func(f *fixture) {
+			f.prefer(preference)
+			pods := spreadOver(f, f.pending(24, "cpu", "1"), corev1.LabelTopologyZone)
+			for _, zone := range []string{"a", "b", "c"} {
+				f.addPool(zone, zone, 8, 1)
+			}
+			f.guard.Review(f.t.Context(), f.request(3, pods, "a", "b", "c"))
+			for _, zone := range []string{"a", "b", "c"} {
+				if got := f.guard.Trim(f.pool(zone), 1); got != 1 {
+					f.t.Errorf("zone %s got %d of its 1 node", zone, got)
+				}
+			}
+		})
+	}
 	scenario(t, "a pool in several zones gets the share of each", func(f *fixture) {
 		pods := spreadPods(f)
 		f.fill("b")
