@@ -8,7 +8,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 )
 
-// RotationAnnotation marks a node that nodeweir has cordoned for a rotation, and says
+// RotationAnnotation marks a node that nodeweir has cordoned for a drain, and says
 // since when. It is added and removed in the same write as the cordon.
 const RotationAnnotation = "nodeweir.io/rotating-since"
 
@@ -26,10 +26,10 @@ func IsLeaving(node *corev1.Node) bool {
 
 // IsScalingDown reports whether the autoscaler is removing the node.
 func IsScalingDown(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == DeletionTaint })
+	return HasTaintKey(node, DeletionTaint)
 }
 
-// IsRotating reports whether nodeweir is removing the node for its age.
+// IsRotating reports whether nodeweir is draining the node, for its age or its cost.
 func IsRotating(node *corev1.Node) bool {
 	return node.Spec.Unschedulable && node.Annotations[RotationAnnotation] != ""
 }

@@ -13,6 +13,10 @@ const DeletionCandidateTaint = "DeletionCandidateOfClusterAutoscaler"
 // DeletionTaint is what the autoscaler puts on a node before it drains it.
 const DeletionTaint = "ToBeDeletedByClusterAutoscaler"
 
+// ConsolidationTaint is on the nodes that nodeweir is about to drain to save money. Its
+// effect is PreferNoSchedule, so that the pods of one of them do not land on the next.
+const ConsolidationTaint = "nodeweir.io/consolidating"
+
 // IsTransientTaint reports whether a taint says nothing about the node's pool. Such a
 // taint mirrors a node condition or a scale-down, or has a prefix that marks it as
 // temporary (cluster-autoscaler, utils/taints/taints.go, StartupTaintPrefix and
@@ -21,7 +25,7 @@ func IsTransientTaint(taint corev1.Taint) bool {
 	// These are listed by name, because operators put permanent taints of their own under
 	// node.kubernetes.io.
 	switch taint.Key {
-	case corev1.TaintNodeNotReady, corev1.TaintNodeUnschedulable, corev1.TaintNodeNetworkUnavailable, DeletionTaint, DeletionCandidateTaint:
+	case corev1.TaintNodeNotReady, corev1.TaintNodeUnschedulable, corev1.TaintNodeNetworkUnavailable, DeletionTaint, DeletionCandidateTaint, ConsolidationTaint:
 		return true
 	}
 	domain, _, _ := strings.Cut(taint.Key, "/")
@@ -47,6 +51,11 @@ func BlocksScheduling(taint corev1.Taint) bool {
 // HasTaint reports whether one of the taints has the same key and effect.
 func HasTaint(taints []corev1.Taint, taint corev1.Taint) bool {
 	return slices.ContainsFunc(taints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) })
+}
+
+// HasTaintKey reports whether the node has a taint with the key.
+func HasTaintKey(node *corev1.Node, key string) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == key })
 }
 
 // HasExactTaint reports whether the node has the taint, with the same value.

@@ -25,6 +25,8 @@ type model struct {
 	queue []run
 	// smallest is the least that any pod requests of each resource.
 	smallest vector
+	// atOnce is set if the pods are created only when all nodes are ready, as in a drain.
+	atOnce bool
 
 	// steps counts the work of simulations, which bounds the search.
 	steps   int
@@ -37,8 +39,11 @@ type vector []int64
 type kind struct {
 	// example is one of the nodes. For a pool it is no longer in the snapshot.
 	example *scheduling.Node
+	alone   *scheduling.NodeSet
 	accepts Filter
 	free    vector
+	// cpu and memory are allocatable.
+	cpu, memory float64
 
 	// The rest is set only for a pool. pool is its index in Problem.Pools.
 	pool int
@@ -77,25 +82,17 @@ type run struct {
 func (s *solver) buildModel(upcoming []Nodes) (*model, []*scheduling.Node) {
 	m := &model{pods: s.Pods}
 	batches := slices.DeleteFunc(slices.Clone(s.batches), func(b *batch) bool { return len(b.unplaced) == 0 })
-	for _, b := range batches {
-		m.resources = append(m.resources, b.pod.ResourceNames()...)
+	examples := make([]*scheduling.Pod, len(batches))
+	for i, b := range batches {
+		examples[i] = b.pod
 	}
-	slices.Sort(m.resources)
-	m.resources = slices.Compact(m.resources)
+	m.setResources(examples)
 
 	fits := map[*batch][]bool{}
 	s.snapshot.Fork(func() {
 		s.addKinds(m, upcoming)
-		sets := make([]*scheduling.NodeSet, len(m.kinds))
-		for i, k := range m.kinds {
-			sets[i] = scheduling.NewNodeSet(k.example)
-		}
 		for _, b := range batches {
-			pod := b.pod.WithRules(func(string) bool { return false })
-			fits[b] = make([]bool, len(m.kinds))
-			for i, k := range m.kinds {
-				fits[b][i] = k.accepts.accepts(b.first) && s.snapshot.FindNode(pod, sets[i]) != nil
-			}
+			fits[b] = s.kindsFor(m, b.pod.WithRules(func(string) bool { return false }), b.first)
 		}
 	})
 
@@ -118,12 +115,39 @@ func (s *solver) buildModel(upcoming []Nodes) (*model, []*scheduling.Node) {
 	return m, assigned
 }
 
+func (m *model) setResources(pods []*scheduling.Pod) {
+	m.resources = []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory}
+	for _, pod := range pods {
+		m.resources = append(m.resources, pod.ResourceNames()...)
+	}
+	slices.Sort(m.resources)
+	m.resources = slices.Compact(m.resources)
+}
+
+// kindsFor reports, by kind, whether a pod with an index in Problem.Pods may use it.
+func (s *solver) kindsFor(m *model, pod *scheduling.Pod, index int) []bool {
+	fits := make([]bool, len(m.kinds))
+	for i, k := range m.kinds {
+		fits[i] = k.accepts.accepts(index) && s.snapshot.FindNode(pod, k.alone) != nil
+	}
+	return fits
+}
+
+func (m *model) addKind(example *scheduling.Node, accepts Filter) *kind {
+	k := &kind{
+		example: example, alone: scheduling.NewNodeSet(example), accepts: accepts, free: m.freeOn(example),
+		cpu: float64(max(1, example.Allocatable(corev1.ResourceCPU))), memory: float64(max(1, example.Allocatable(corev1.ResourceMemory))),
+	}
+	m.kinds = append(m.kinds, k)
+	return k
+}
+
 func (s *solver) addKinds(m *model, upcoming []Nodes) {
 	for i, pool := range s.Pools {
 		if pool.Max > 0 {
-			node := s.addNode(pool)
 			m.pools = append(m.pools, len(m.kinds))
-			m.kinds = append(m.kinds, &kind{example: node, accepts: pool.Accepts, free: m.freeOn(node), pool: i, id: pool.ID, cost: pool.Cost, max: pool.Max})
+			k := m.addKind(s.addNode(pool), pool.Accepts)
+			k.pool, k.id, k.cost, k.max = i, pool.ID, pool.Cost, pool.Max
 		}
 	}
 	for _, nodes := range upcoming {
@@ -132,7 +156,7 @@ func (s *solver) addKinds(m *model, upcoming []Nodes) {
 			zone := node.Labels[corev1.LabelTopologyZone]
 			if _, known := byZone[zone]; !known {
 				byZone[zone] = len(m.kinds)
-				m.kinds = append(m.kinds, &kind{example: node, accepts: nodes.Accepts, free: m.freeOn(node)})
+				m.addKind(node, nodes.Accepts)
 			}
 			m.upcoming = append(m.upcoming, modelNode{byZone[zone], m.freeOn(node), node})
 		}
@@ -190,17 +214,27 @@ func (g *group) shareOf(free vector) float64 {
 
 // fillQueue leaves out the pods that no node can take.
 func (m *model) fillQueue(groupOf []*group) {
-	m.smallest = slices.Repeat(vector{math.MaxInt64}, len(m.resources))
+	var queue []run
 	for pod, g := range groupOf {
-		if g == nil || !slices.Contains(g.fits, true) {
-			continue
+		if g != nil && slices.Contains(g.fits, true) {
+			queue = appendPod(queue, g, pod)
 		}
-		if last := len(m.queue) - 1; last >= 0 && m.queue[last].group == g {
-			m.queue[last].pods = append(m.queue[last].pods, pod)
-			continue
-		}
-		m.queue = append(m.queue, run{g, []int{pod}})
-		for i, amount := range g.request {
+	}
+	m.setQueue(queue)
+}
+
+func appendPod(queue []run, g *group, pod int) []run {
+	if last := len(queue) - 1; last >= 0 && queue[last].group == g {
+		queue[last].pods = append(queue[last].pods, pod)
+		return queue
+	}
+	return append(queue, run{g, []int{pod}})
+}
+
+func (m *model) setQueue(queue []run) {
+	m.queue, m.smallest = queue, slices.Repeat(vector{math.MaxInt64}, len(m.resources))
+	for _, r := range queue {
+		for i, amount := range r.request {
 			m.smallest[i] = min(m.smallest[i], amount)
 		}
 	}
@@ -235,4 +269,10 @@ func (request vector) times(free vector, limit int) int {
 		}
 	}
 	return limit
+}
+
+func (free vector) subtract(request vector, times int) {
+	for i, amount := range request {
+		free[i] -= amount * int64(times)
+	}
 }

@@ -135,7 +135,7 @@ func TestCostAgainstExactSolvers(t *testing.T) {
 		overHolding += (p.Cost/bestThatHolds(types, sizes, counts, p.Cost) - 1) / instances
 	}
 	t.Logf("on average %.2f%% above the cheapest fleet that holds, and %.2f%% above the best packing", 100*overHolding, 100*overPacking)
-	if overHolding > 0.01 || overPacking > 0.06 {
-		t.Error("want at most 1% and 6%")
+	if overHolding > 0.01 || overPacking > 0.05 {
+		t.Error("want at most 1% and 5%")
 	}
 }

@@ -11,12 +11,16 @@ import (
 // stay in the snapshot. As the scheduler does, it tries a rejected pod again once
 // others are placed, since that can satisfy a spread rule or an affinity.
 func Place(snapshot *scheduling.Snapshot, pods []*scheduling.Pod, nodes *scheduling.NodeSet) []*scheduling.Node {
+	return placeInTurn(pods, func(pod *scheduling.Pod) *scheduling.Node { return snapshot.Schedule(pod, nodes) })
+}
+
+func placeInTurn(pods []*scheduling.Pod, schedule func(*scheduling.Pod) *scheduling.Node) []*scheduling.Node {
 	placed := make([]*scheduling.Node, len(pods))
 	for retry, moved := false, true; moved; retry = true {
 		moved = false
 		for i, pod := range pods {
 			if placed[i] == nil && (!retry || pod.HasTopologyRules()) {
-				placed[i] = snapshot.Schedule(pod, nodes)
+				placed[i] = schedule(pod)
 				moved = moved || placed[i] != nil
 			}
 		}
@@ -106,7 +110,7 @@ func (s *solver) addNode(pool Pool) *scheduling.Node {
 // round plans the unplaced pods on the upcoming nodes and on new ones, and places them.
 func (s *solver) round(upcoming []Nodes) *model {
 	m, assigned := s.buildModel(upcoming)
-	nodes := m.arrivals(m.search(), plannedOrder)
+	nodes := m.arrivals(m.search())
 	inSnapshot := make([]*scheduling.Node, len(nodes))
 	for i, n := range nodes {
 		if inSnapshot[i] = n.node; n.node == nil {

@@ -13,9 +13,6 @@ const (
 	searchSteps = 2_000_000
 	// maxSwap is how many nodes one move may remove, and how many it may add.
 	maxSwap = 3
-	// lateFactor is how much worse a node is that turns out to be missing than one that
-	// was ordered at once: it is paid for all the same, and its pods wait for a second boot.
-	lateFactor = 2
 	// tolerance absorbs the rounding errors in sums of costs.
 	tolerance = 1e-9
 )
@@ -24,7 +21,7 @@ const (
 type score struct {
 	// unplaced is the pods that a pool could take, but that are left in the planned order.
 	unplaced int
-	// cost includes the expected cost of the nodes that other orders of arrival would need.
+	// cost includes the expected cost of the nodes that other scenarios would turn out to need.
 	cost float64
 }
 
@@ -63,7 +60,7 @@ func (m *model) complete(preferred func(*kind) bool) fleet {
 	f := make(fleet, len(m.kinds))
 	// Nodes arrive in another order than they were chosen in, which may leave pods over.
 	for before := -1; ; {
-		left := m.simulate(m.arrivals(f, plannedOrder), nil)
+		left := m.try(f, asPlanned)
 		unplaced, _ := m.shortfall(left)
 		if unplaced == 0 || unplaced == before && m.steps > searchSteps || !m.extend(f, left, preferred) {
 			return f
@@ -135,11 +132,11 @@ func (m *model) shortfall(left *pending) (pods int, cost float64) {
 
 // score stops early once it is clear that the fleet does not beat toBeat, if given.
 func (m *model) score(f fleet, toBeat *score) score {
-	unplaced, unavoidable := m.shortfall(m.simulate(m.arrivals(f, plannedOrder), nil))
+	unplaced, unavoidable := m.shortfall(m.try(f, asPlanned))
 	s := score{unplaced, m.costOf(f)}
-	for order := reversedOrder; order < arrivalOrders && (toBeat == nil || s.less(*toBeat)); order++ {
-		_, missing := m.shortfall(m.simulate(m.arrivals(f, order), nil))
-		s.cost += lateFactor * max(0, missing-unavoidable) / (arrivalOrders - 1)
+	for sc := asPlanned + 1; sc < scenarios && (toBeat == nil || s.less(*toBeat)); sc++ {
+		_, missing := m.shortfall(m.try(f, sc))
+		s.cost += max(0, missing-unavoidable) / float64(scenarios-1)
 	}
 	return s
 }
@@ -162,7 +159,7 @@ func (m *model) improve(f fleet, best *score) bool {
 
 // countPreferring is Plan.Preferring.
 func (m *model) countPreferring(poolID string) int {
-	nodes := m.arrivals(m.complete(func(k *kind) bool { return k.id == poolID }), plannedOrder)
+	nodes := m.arrivals(m.complete(func(k *kind) bool { return k.id == poolID }))
 	needed := sets.New[int]()
 	m.simulate(nodes, func(node, pod int) {
 		if m.kinds[nodes[node].kind].id == poolID && !m.pods[pod].Optional {

@@ -3,39 +3,115 @@ package plan
 import (
 	"math/rand/v2"
 	"slices"
+
+	corev1 "k8s.io/api/core/v1"
 )
 
 // fleet counts the new nodes of each kind.
 type fleet []int
 
-// arrivalOrder is one order in which a fleet's nodes may become ready. Instances that
-// are ordered together boot seconds apart, and in no fixed order.
-type arrivalOrder int
+// A scenario is one way in which things may go once a fleet is ordered. Instances that
+// are ordered together boot seconds apart and in no fixed order, and the scheduler's
+// queue changes as pods are retried and backed off.
+type scenario int
 
 const (
-	// plannedOrder is the upcoming nodes, and then the new ones in the order of model.pools.
-	plannedOrder arrivalOrder = iota
-	reversedOrder
-	// The others are shuffles.
-	arrivalOrders = 5
+	// asPlanned has the upcoming nodes arrive, and then the new ones in the order of model.pools.
+	asPlanned scenario = iota
+	nodesReversed
+	allAtOnce
+	// queueReversed and bothReversed are the first two with the pods in reverse.
+	queueReversed
+	bothReversed
+	// The others shuffle the nodes.
+	scenarios = bothReversed + 3
 )
 
-func (m *model) arrivals(f fleet, order arrivalOrder) []modelNode {
+// maxAllAtOnce bounds pods times nodes for allAtOnce, which looks at every node for every pod.
+const maxAllAtOnce = 20_000
+
+// try returns the pods that a fleet leaves pending in a scenario.
+func (m *model) try(f fleet, sc scenario) *pending {
+	if sc == queueReversed || sc == bothReversed {
+		slices.Reverse(m.queue)
+		defer slices.Reverse(m.queue)
+		left := m.try(f, sc-queueReversed)
+		slices.Reverse(left.counts)
+		left.first = 0
+		return left
+	}
+	nodes := m.arrivals(f)
+	switch {
+	case m.atOnce:
+		return m.simulateAllAtOnce(nodes)
+	case sc == asPlanned:
+	case sc == nodesReversed:
+		slices.Reverse(nodes)
+	case sc == allAtOnce && len(nodes)*len(m.pods) <= maxAllAtOnce:
+		return m.simulateAllAtOnce(nodes)
+	default:
+		rand.New(rand.NewPCG(uint64(sc), 0)).Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
+	}
+	return m.simulate(nodes, nil)
+}
+
+// arrivals lists the upcoming nodes and a fleet's, as planned. The result is valid until the next call.
+func (m *model) arrivals(f fleet) []modelNode {
 	nodes := append(m.scratch.nodes[:0], m.upcoming...)
 	for _, i := range m.pools {
 		for range f[i] {
 			nodes = append(nodes, modelNode{kind: i, free: m.kinds[i].free})
 		}
 	}
-	switch order {
-	case plannedOrder:
-	case reversedOrder:
-		slices.Reverse(nodes)
-	default:
-		rand.New(rand.NewPCG(uint64(order), 0)).Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
-	}
 	m.scratch.nodes = nodes
 	return nodes
+}
+
+// simulateAllAtOnce has all the nodes ready before the scheduler retries. It then puts
+// each pod on the emptiest node that fits (NodeResourcesFit's LeastAllocated strategy).
+func (m *model) simulateAllAtOnce(nodes []modelNode) *pending {
+	m.setLimits(nodes)
+	left, s, width := m.allPending(), &m.scratch, len(m.resources)
+	s.allFree, s.placed = s.allFree[:0], s.placed[:0]
+	for _, node := range nodes {
+		s.allFree = append(s.allFree, node.free...)
+	}
+	cpu, memory := slices.Index(m.resources, corev1.ResourceCPU), slices.Index(m.resources, corev1.ResourceMemory)
+	for i, r := range m.queue {
+		for ; left.counts[i] > 0; left.counts[i]-- {
+			best, bestScore := -1, -1.0
+			for n, node := range nodes {
+				free, k := s.allFree[n*width:][:width], m.kinds[node.kind]
+				if !r.fits[node.kind] || r.request.times(free, 1) == 0 {
+					continue
+				}
+				score := float64(free[cpu]-r.request[cpu])/k.cpu + float64(free[memory]-r.request[memory])/k.memory
+				if score > bestScore && (r.workload == 0 || count(s.placed, placed{r.workload, n}) < s.limits[r.index]) {
+					best, bestScore = n, score
+				}
+			}
+			if m.steps += len(nodes); best < 0 {
+				break
+			}
+			if s.allFree[best*width:].subtract(r.request, 1); r.workload != 0 {
+				s.placed = append(s.placed, placed{r.workload, best})
+			}
+		}
+	}
+	left.remove(nil)
+	return left
+}
+
+// placed is a pod of a workload with host rules, on the node with an index.
+type placed struct{ workload, node int }
+
+func count(all []placed, wanted placed) (n int) {
+	for _, p := range all {
+		if p == wanted {
+			n++
+		}
+	}
+	return n
 }
 
 // scratch is memory that simulations reuse.
@@ -45,6 +121,9 @@ type scratch struct {
 	// onNode and limits are by group.
 	onNode, limits []int
 	taken          []taken
+	// allFree has the free resources of each node in turn.
+	allFree vector
+	placed  []placed
 }
 
 // taken is pods of one run that a node takes.
@@ -135,9 +214,7 @@ func (m *model) fill(node modelNode, left *pending) []taken {
 		if count == 0 {
 			continue
 		}
-		for r, amount := range g.request {
-			s.free[r] -= amount * int64(count)
-		}
+		s.free.subtract(g.request, count)
 		s.onNode[g.index] += count
 		if s.taken = append(s.taken, taken{i, count}); m.smallest.times(s.free, 1) == 0 {
 			break

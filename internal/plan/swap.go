@@ -17,20 +17,17 @@ type swap struct{ remove, add *selection }
 
 func (s swap) change() float64 { return s.add.cost - s.remove.cost }
 
-func (s swap) applyTo(f fleet) fleet {
-	for _, i := range s.remove.kinds {
-		f[i]--
-	}
-	for _, i := range s.add.kinds {
-		f[i]++
+func (s swap) applyTo(f fleet) fleet { return s.add.addTo(s.remove.addTo(f, -1), 1) }
+
+func (s *selection) addTo(f fleet, sign int) fleet {
+	for _, i := range s.kinds {
+		f[i] += sign
 	}
 	return f
 }
 
-// swaps lists the swaps that leave the fleet cheaper than a limit and with enough
-// resources in total, the cheapest first.
-func (m *model) swaps(f fleet, limit float64) []swap {
-	spare := m.spare(f)
+// additions lists the choices of nodes that could join a fleet, the cheapest first.
+func (m *model) additions(f fleet) []*selection {
 	additions := m.selections(func(i int) int {
 		// Of pools that are equal in the model, one is enough.
 		if slices.ContainsFunc(m.pools[:slices.Index(m.pools, i)], func(j int) bool { return f[j]+maxSwap <= m.kinds[j].max && m.equal(i, j) }) {
@@ -39,7 +36,13 @@ func (m *model) swaps(f fleet, limit float64) []swap {
 		return m.kinds[i].max - f[i]
 	})
 	slices.SortStableFunc(additions, func(a, b *selection) int { return cmp.Compare(a.cost, b.cost) })
+	return additions
+}
 
+// swaps lists the swaps that leave the fleet cheaper than a limit and with enough
+// resources in total, the cheapest first.
+func (m *model) swaps(f fleet, limit float64) []swap {
+	spare, additions := m.spare(f), m.additions(f)
 	var swaps []swap
 	for _, remove := range m.selections(func(i int) int { return f[i] }) {
 		affordable := limit*(1-tolerance) - m.costOf(f) + remove.cost
@@ -65,7 +68,7 @@ func (m *model) swaps(f fleet, limit float64) []swap {
 func (m *model) spare(f fleet) vector {
 	spare := make(vector, len(m.resources))
 	for r := range spare {
-		for _, node := range m.arrivals(f, plannedOrder) {
+		for _, node := range m.arrivals(f) {
 			spare[r] += node.free[r]
 		}
 		for _, run := range m.queue {

@@ -19,6 +19,8 @@ import (
 
 func isHostname(topologyKey string) bool { return topologyKey == corev1.LabelHostname }
 
+func isWiderThanHost(topologyKey string) bool { return !isHostname(topologyKey) }
+
 // domain is the nodes that have the same values for a pod's topology keys other than
 // the hostname: as a rule, a zone. A nil domain is all nodes.
 type domain struct {
@@ -63,10 +65,10 @@ func (s *solver) chooseDomains(m *model, batches []*batch, fits map[*batch][]boo
 	chosen, assigned := make([]*domain, len(s.Pods)), make([]*scheduling.Node, len(s.Pods))
 	domains, zonalPods := map[*batch][]*domain{}, map[*batch]*scheduling.Pod{}
 	batches = slices.DeleteFunc(slices.Clone(batches), func(b *batch) bool {
-		return !slices.ContainsFunc(b.pod.TopologyKeys(), func(key string) bool { return !isHostname(key) })
+		return !slices.ContainsFunc(b.pod.TopologyKeys(), isWiderThanHost)
 	})
 	for _, b := range batches {
-		zonalPods[b] = b.pod.WithRules(func(key string) bool { return !isHostname(key) })
+		zonalPods[b] = b.pod.WithRules(isWiderThanHost)
 		domains[b] = s.domainsFor(m, b, zonalPods[b].TopologyKeys(), fits[b])
 	}
 	s.snapshot.Fork(func() {
@@ -179,6 +181,8 @@ type hostRules struct {
 	skew int
 }
 
+var noHostRules = hostRules{perNode: math.MaxInt}
+
 func hostSkew(pod *scheduling.Pod) int {
 	for _, c := range pod.Spec.TopologySpreadConstraints {
 		if isHostname(c.TopologyKey) && c.WhenUnsatisfiable == corev1.DoNotSchedule {
@@ -195,7 +199,7 @@ func (s *solver) findHostRules(m *model, batches []*batch, fits map[*batch][]boo
 	var workloads [][]*batch
 	byOwner := map[types.UID]int{}
 	for _, b := range batches {
-		rules[b] = hostRules{perNode: math.MaxInt}
+		rules[b] = noHostRules
 		if !slices.ContainsFunc(b.pod.TopologyKeys(), isHostname) && !b.pod.HasHostPorts() && len(b.pod.Spec.Volumes) == 0 {
 			continue
 		}

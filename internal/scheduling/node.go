@@ -67,6 +67,9 @@ func (n *Node) Free(name corev1.ResourceName) int64 {
 	return amountOf(n.info.Allocatable, name) - amountOf(n.info.Requested, name)
 }
 
+// Allocatable is how much of a resource other than pods the node has, in the units of Pod.Request.
+func (n *Node) Allocatable(name corev1.ResourceName) int64 { return amountOf(n.info.Allocatable, name) }
+
 // Usable reports whether the node takes pods and is staying.
 func (n *Node) Usable() bool { return n.usable }
 

@@ -28,9 +28,10 @@ type Source interface {
 
 // Scheduler keeps a snapshot of one cluster up to date. It is safe for concurrent use.
 type Scheduler struct {
-	source   Source
-	lock     chan struct{}
-	snapshot *Snapshot
+	source     Source
+	lock       chan struct{}
+	snapshot   *Snapshot
+	background *background
 }
 
 // New returns a Scheduler, which must be the source's only consumer.
@@ -56,7 +57,7 @@ func New(ctx context.Context, source Source) (*Scheduler, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Scheduler{source: source, lock: make(chan struct{}, 1), snapshot: snapshot}, nil
+	return &Scheduler{source: source, lock: make(chan struct{}, 1), snapshot: snapshot, background: newBackground()}, nil
 }
 
 func newFramework(ctx context.Context, snapshot *Snapshot, factory informers.SharedInformerFactory, wanted func(plugin string) bool) (framework.Framework, error) {

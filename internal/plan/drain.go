@@ -1,0 +1,76 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+)
+
+// PlaceEvicted is Place for pods that are created while several nodes have room, as in
+// a drain. The scheduler does not pack those: it puts each on the emptiest node that fits
+// (NodeResourcesFit's LeastAllocated strategy), and so does this.
+func PlaceEvicted(snapshot *scheduling.Snapshot, pods []*scheduling.Pod, nodes []*scheduling.Node) []*scheduling.Node {
+	type scored struct {
+		node  *scheduling.Node
+		score float64
+	}
+	var withRoom []scored
+	return placeInTurn(pods, func(pod *scheduling.Pod) *scheduling.Node {
+		withRoom = withRoom[:0]
+		for _, n := range nodes {
+			if !n.LacksRoomFor(pod) {
+				left := func(name corev1.ResourceName) float64 {
+					return float64(n.Free(name)-pod.Request(name)) / float64(max(1, n.Allocatable(name)))
+				}
+				withRoom = append(withRoom, scored{n, left(corev1.ResourceCPU) + left(corev1.ResourceMemory)})
+			}
+		}
+		slices.SortStableFunc(withRoom, func(a, b scored) int { return cmp.Compare(b.score, a.score) })
+		emptiestFirst := scheduling.NewNodeSet()
+		for _, s := range withRoom {
+			emptiestFirst.Add(s.node)
+		}
+		return snapshot.Schedule(pod, emptiestFirst)
+	})
+}
+
+// Recreated returns the pods that controllers would create if a node's pods were evicted,
+// the largest first.
+func Recreated(onNode []*corev1.Pod) []*scheduling.Pod {
+	var pods []*scheduling.Pod
+	for _, pod := range onNode {
+		// A terminating pod has already been replaced, except by a StatefulSet, which waits for it to be gone.
+		owner := metav1.GetControllerOfNoCopy(pod)
+		if cluster.IsWorkloadPod(pod) && (pod.DeletionTimestamp == nil || owner != nil && owner.Kind == "StatefulSet") {
+			pods = append(pods, scheduling.NewPod(pod))
+		}
+	}
+	slices.SortFunc(pods, scheduling.LargestFirst)
+	return pods
+}
+
+// PlaceCompeting places the pods that get free room before those of a new drain: pending
+// ones, and those of nodes that are being drained. It returns the nodes that took any.
+func PlaceCompeting(snapshot *scheduling.Snapshot, nodes *scheduling.NodeSet) (used []*scheduling.Node) {
+	var competing []*scheduling.Pod
+	for node := range snapshot.Nodes() {
+		if cluster.IsLeaving(node.Node) {
+			competing = append(competing, Recreated(snapshot.RemoveWorkload(node))...)
+		}
+	}
+	for pod := range snapshot.Pending() {
+		if nominee, nominated := snapshot.Node(pod.Status.NominatedNodeName); nominated {
+			snapshot.AssumePod(pod, nominee)
+			used = append(used, nominee)
+		} else if pod.InSchedulingQueue() && !cluster.IsExpendable(pod.Pod) {
+			competing = append(competing, pod)
+		}
+	}
+	slices.SortFunc(competing, scheduling.LargestFirst)
+	return append(used, slices.DeleteFunc(Place(snapshot, competing, nodes), func(n *scheduling.Node) bool { return n == nil })...)
+}

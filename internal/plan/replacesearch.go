@@ -1,0 +1,166 @@
+package plan
+
+import (
+	"cmp"
+	"math"
+	"math/bits"
+	"slices"
+)
+
+const (
+	// maxRemoved is how many nodes one replacement may remove.
+	maxRemoved = 4
+	// beamWidth is how many sets of one size are grown by another node.
+	beamWidth = 12
+	// maxTried is how many choices of new nodes are simulated for one set.
+	maxTried = 12
+)
+
+// candidateSet has a bit for each candidate.
+type candidateSet uint32
+
+func (set candidateSet) indexes() (all []int) {
+	for ; set != 0; set &= set - 1 {
+		all = append(all, bits.TrailingZeros32(uint32(set)))
+	}
+	return all
+}
+
+// Search returns the replacements that gain anything, the best first. They may overlap,
+// and the filters have yet to approve them.
+//
+// Three nodes may be worth replacing although no two of them are. So this is a beam
+// search, which also grows sets that gain nothing yet if they hold much unused room.
+func (r *ReplaceModel) Search() []Replacement {
+	type rated struct {
+		set     candidateSet
+		promise float64
+	}
+	var found []Replacement
+	// best is the most that a set gains, whole or in parts.
+	best, beam := map[candidateSet]float64{}, []rated{{}}
+	for range maxRemoved {
+		var grown []rated
+		for _, base := range beam {
+			for i := range r.gains {
+				set := base.set | 1<<i
+				if _, seen := best[set]; seen || set == base.set {
+					continue
+				}
+				inParts := 0.0
+				for _, j := range set.indexes() {
+					inParts = max(inParts, best[set&^(1<<j)]+best[1<<j])
+				}
+				replacement, possible := r.replace(set, inParts)
+				if best[set] = inParts; possible {
+					found, best[set] = append(found, replacement), replacement.Gain
+				}
+				grown = append(grown, rated{set, best[set] - inParts + r.waste(set)})
+			}
+		}
+		slices.SortStableFunc(grown, func(a, b rated) int { return cmp.Compare(b.promise, a.promise) })
+		beam = grown[:min(len(grown), beamWidth)]
+	}
+	slices.SortStableFunc(found, func(a, b Replacement) int { return cmp.Compare(b.Gain, a.Gain) })
+	return found
+}
+
+// waste is what a set would gain if its pods could be packed without a gap.
+func (r *ReplaceModel) waste(set candidateSet) (waste float64) {
+	for _, i := range set.indexes() {
+		waste += r.gains[i]
+		for _, run := range r.runs[i] {
+			waste -= run.value * float64(len(run.pods))
+		}
+	}
+	return waste
+}
+
+// replace finds the cheapest new nodes for a set's pods, and reports whether that gains more than toBeat.
+func (r *ReplaceModel) replace(set candidateSet, toBeat float64) (Replacement, bool) {
+	m, replacement := r.m, Replacement{Remove: set.indexes()}
+	// The scheduler does not pack, so the pods that are hardest to place go first.
+	slices.SortStableFunc(replacement.Remove, func(a, b int) int { return cmp.Compare(r.largestPod(b), r.largestPod(a)) })
+	var queue []run
+	for _, i := range replacement.Remove {
+		queue, replacement.Gain = append(queue, r.runs[i]...), replacement.Gain+r.gains[i]
+	}
+	m.setQueue(queue)
+	m.upcoming, m.steps = nil, 0
+	for i, n := range r.existing {
+		if (i >= len(r.gains) || set&(1<<i) == 0) && m.smallest.times(n.free, 1) > 0 {
+			m.upcoming = append(m.upcoming, n)
+		}
+	}
+
+	f := r.cheapestFleet((replacement.Gain - toBeat) * (1 - tolerance))
+	if f == nil {
+		return Replacement{}, false
+	}
+	for _, i := range m.pools {
+		replacement.Add = append(replacement.Add, slices.Repeat([]int{m.kinds[i].pool}, f[i])...)
+	}
+	replacement.Gain -= m.costOf(f)
+	return replacement, true
+}
+
+func (r *ReplaceModel) largestPod(candidate int) (value float64) {
+	for _, run := range r.runs[candidate] {
+		value = max(value, cmp.Or(run.value, math.Inf(1)))
+	}
+	return value
+}
+
+// cheapestFleet returns new nodes that cost less than a limit and leave no pod of the
+// queue without a place, or nil.
+func (r *ReplaceModel) cheapestFleet(limit float64) fleet {
+	m := r.m
+	none := make(fleet, len(m.kinds))
+	left := m.try(none, asPlanned)
+	switch _, least := m.shortfall(left); {
+	case least >= limit:
+		return nil
+	case left.done():
+		return none
+	}
+	tried := 0
+	for _, add := range r.additions {
+		if add.cost >= limit || tried == maxTried {
+			break
+		}
+		if m.mayHold(add, left) {
+			tried++
+			if f := add.addTo(slices.Clone(none), 1); m.try(f, asPlanned).done() {
+				return f
+			}
+		}
+	}
+	// Splitting a large node may take more new ones than a selection has.
+	if f := m.complete(func(*kind) bool { return false }); m.costOf(f) < limit && m.try(f, asPlanned).done() {
+		return f
+	}
+	return nil
+}
+
+// mayHold is a quick test of whether some new nodes have room for the pending pods.
+func (m *model) mayHold(add *selection, left *pending) bool {
+	free := append(m.scratch.free[:0], add.free...)
+	m.scratch.free = free
+	for i := left.first; i < len(m.queue); i++ {
+		g, count := m.queue[i].group, left.counts[i]
+		if count == 0 {
+			continue
+		}
+		room := 0
+		for _, k := range add.kinds {
+			if g.fits[k] {
+				room += g.request.times(m.kinds[k].free, min(count, g.perNode))
+			}
+		}
+		if room < count || g.request.times(free, count) < count {
+			return false
+		}
+		free.subtract(g.request, count)
+	}
+	return true
+}

@@ -1,0 +1,92 @@
+package scheduling
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// A requirement turns one of a pod's preferences into a rule that the filters enforce.
+type requirement func(*corev1.PodSpec)
+
+// RequireMetPreferences returns a pod that runs on a node, with each preferred affinity
+// and spread that is satisfied there turned into a required one.
+func (snap *Snapshot) RequireMetPreferences(pod *Pod, n *Node) *Pod {
+	requirements := preferencesOf(&pod.Spec)
+	if len(requirements) == 0 {
+		return pod
+	}
+	replacement := pod.DeepCopy()
+	snap.Fork(func() {
+		for _, other := range snap.RemoveWorkload(n) {
+			if other.Namespace != pod.Namespace || other.Name != pod.Name {
+				snap.AssumePod(NewPod(other), n)
+			}
+		}
+		for _, require := range requirements {
+			// A required rule that has been broken since the pod was placed must not count.
+			probe := &corev1.Pod{
+				ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Labels: pod.Labels},
+				Spec:       corev1.PodSpec{NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations},
+			}
+			if affinity := pod.Spec.Affinity; affinity != nil {
+				probe.Spec.Affinity = &corev1.Affinity{NodeAffinity: affinity.NodeAffinity.DeepCopy()}
+			}
+			if require(&probe.Spec); snap.FindNode(NewPod(probe), NewNodeSet(n)) != nil {
+				require(&replacement.Spec)
+			}
+		}
+	})
+	return NewPod(replacement)
+}
+
+func preferencesOf(spec *corev1.PodSpec) (all []requirement) {
+	for _, constraint := range spec.TopologySpreadConstraints {
+		if constraint.WhenUnsatisfiable == corev1.ScheduleAnyway {
+			constraint.WhenUnsatisfiable = corev1.DoNotSchedule
+			all = append(all, func(s *corev1.PodSpec) {
+				s.TopologySpreadConstraints = append(s.TopologySpreadConstraints, constraint)
+			})
+		}
+	}
+	affinity := valueOf(spec.Affinity)
+	for _, preferred := range valueOf(affinity.NodeAffinity).PreferredDuringSchedulingIgnoredDuringExecution {
+		all = append(all, func(s *corev1.PodSpec) {
+			requireNodes(ensure(&ensure(&ensure(&s.Affinity).NodeAffinity).RequiredDuringSchedulingIgnoredDuringExecution), preferred.Preference)
+		})
+	}
+	for _, preferred := range valueOf(affinity.PodAffinity).PreferredDuringSchedulingIgnoredDuringExecution {
+		all = append(all, func(s *corev1.PodSpec) {
+			terms := &ensure(&ensure(&s.Affinity).PodAffinity).RequiredDuringSchedulingIgnoredDuringExecution
+			*terms = append(*terms, preferred.PodAffinityTerm)
+		})
+	}
+	for _, preferred := range valueOf(affinity.PodAntiAffinity).PreferredDuringSchedulingIgnoredDuringExecution {
+		all = append(all, func(s *corev1.PodSpec) {
+			terms := &ensure(&ensure(&s.Affinity).PodAntiAffinity).RequiredDuringSchedulingIgnoredDuringExecution
+			*terms = append(*terms, preferred.PodAffinityTerm)
+		})
+	}
+	return all
+}
+
+// requireNodes adds a term to each of a selector's, since a node needs to match only one of those.
+func requireNodes(selector *corev1.NodeSelector, term corev1.NodeSelectorTerm) {
+	if len(selector.NodeSelectorTerms) == 0 {
+		selector.NodeSelectorTerms = make([]corev1.NodeSelectorTerm, 1)
+	}
+	for i := range selector.NodeSelectorTerms {
+		t := &selector.NodeSelectorTerms[i]
+		t.MatchExpressions, t.MatchFields = slices.Concat(t.MatchExpressions, term.MatchExpressions), slices.Concat(t.MatchFields, term.MatchFields)
+	}
+}
+
+func valueOf[T any](pointer *T) T { return *ensure(&pointer) }
+
+func ensure[T any](pointer **T) *T {
+	if *pointer == nil {
+		*pointer = new(T)
+	}
+	return *pointer
+}
