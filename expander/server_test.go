@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -102,7 +103,7 @@ func TestEveryReleasesFields(t *testing.T) {
 
 func TestAPodsConditionsReachTheGuard(t *testing.T) {
 	pod := ct.Pod("x")
-	pod.ResourceVersion = "1"
+	pod.ResourceVersion, pod.CreationTimestamp.Time = "1", time.Unix(1, 0)
 	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady}, {Type: corev1.PodScheduled, Status: corev1.ConditionTrue}, {Type: corev1.PodInitialized}}
 	data, _ := proto.Marshal(&grpcplugin.BestOptionsRequest{Options: []*grpcplugin.Option{{PodBytes: [][]byte{encoded(pod)}}}})
 	request, err := Decode(t.Context(), mem.BufferSlice{mem.SliceBuffer(data)})

@@ -35,6 +35,9 @@ var subjects = map[string]func(*awssim.Cloud) subject{
 	},
 	"karpenter": func(aws *awssim.Cloud) subject { return newKarpenter(aws) },
 	"nodeweir": func(aws *awssim.Cloud) subject {
+		return &autoscalerSubject{aws: aws, values: chart.Defaults, flags: sharedFlags.With("--enforce-node-group-min-size=true"), consolidateAfter: unneededTime.String()}
+	},
+	"nodeweir-default": func(aws *awssim.Cloud) subject {
 		return &autoscalerSubject{aws: aws, values: chart.Defaults, flags: sharedFlags}
 	},
 }
@@ -64,10 +67,12 @@ var standaloneFlags = chart.Flags{
 
 // autoscalerSubject is the released autoscaler, with its built-in provider or, given values, with nodeweir.
 type autoscalerSubject struct {
-	aws     *awssim.Cloud
-	values  chart.Values
-	flags   chart.Flags
-	replica *replica.Replica
+	aws    *awssim.Cloud
+	values chart.Values
+	flags  chart.Flags
+	// consolidateAfter is set on all of nodeweir's pools, unless it is empty.
+	consolidateAfter string
+	replica          *replica.Replica
 }
 
 func (s *autoscalerSubject) cloud() sim.Cloud { return s.aws }
@@ -77,7 +82,7 @@ func (s *autoscalerSubject) start(ctx context.Context, plane *controlplane.Contr
 		return err
 	}
 	if server := s.replica.Nodeweir; server != nil {
-		if server.Config, err = withPoolRules(server.Config); err != nil {
+		if server.Config, err = s.withPoolRules(server.Config); err != nil {
 			return err
 		}
 	}
@@ -101,19 +106,20 @@ func (s *autoscalerSubject) kill() {
 
 // poolRule is an entry of `pools` in nodeweir's config.
 type poolRule struct {
-	Match       string  `json:"match"`
-	HourlyPrice float64 `json:"hourlyPrice"`
+	Match            string  `json:"match"`
+	HourlyPrice      float64 `json:"hourlyPrice"`
+	ConsolidateAfter string  `json:"consolidateAfter,omitempty"`
 }
 
-// withPoolRules adds each pool's price to the chart's config for nodeweir.
-func withPoolRules(config string) (string, error) {
+// withPoolRules adds each pool's price and consolidateAfter to the chart's config for nodeweir.
+func (s *autoscalerSubject) withPoolRules(config string) (string, error) {
 	var file map[string]any
 	if err := yaml.Unmarshal([]byte(config), &file); err != nil {
 		return "", fmt.Errorf("reading the chart's config: %w", err)
 	}
 	rules, _ := file["pools"].([]any) // The chart may render none.
 	for _, pool := range slices.Sorted(maps.Keys(poolTypes)) {
-		rules = append(rules, poolRule{Match: pool, HourlyPrice: poolTypes[pool].hourlyPrice})
+		rules = append(rules, poolRule{Match: pool, HourlyPrice: poolTypes[pool].hourlyPrice, ConsolidateAfter: s.consolidateAfter})
 	}
 	file["pools"] = rules
 	text, err := yaml.Marshal(file)

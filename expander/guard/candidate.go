@@ -7,7 +7,6 @@ import (
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/scheduling"
-	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
 	"github.com/nodeweir/nodeweir/provider/price"
@@ -113,27 +112,13 @@ func (e *evaluator) likeNewest(p *pool.Pool, corrected *corev1.Node) *scheduling
 	return new(actual.EmptyAs(&node))
 }
 
-// worstCase covers two uncertainties: the node's size is only an estimate, or the
-// pool's last nodes were unusable and it is being tried again.
+// worstCase is nil for a pool whose nodes are overdue, since a probe would not arrive either.
 func (e *evaluator) worstCase(p *pool.Pool, corrected *corev1.Node) *corev1.Node {
-	if e.templates.IsProbing(p) {
-		known, _ := e.templates.TemplateWithoutOverrides(p) // A pool that is probed has a template.
-		return scheduling.NodeFromTemplate(known, candidateName)
-	}
-	// Nothing is learned from an instance whose launch configuration is unknown.
-	unknownConfig := func(instance cloud.Instance) bool {
-		return instance.State == cloud.Running && instance.LaunchConfig == ""
-	}
-	if p.Machine == nil || p.Machine.Mixed || e.templates.HasLearnedSize(p) || e.progress[p.ID].stalled || slices.ContainsFunc(p.Instances, unknownConfig) {
+	worst := e.templates.WorstCase(p, corrected)
+	if worst == nil || e.progress[p.ID].stalled && !e.templates.IsProbing(p) {
 		return nil
 	}
-	smallest := corrected.DeepCopy()
-	for name, least := range p.Machine.MinAllocatable {
-		if _, declared := p.Settings.Template.Allocatable[name]; !declared && least.Cmp(corrected.Status.Allocatable[name]) < 0 {
-			smallest.Status.Allocatable[name] = least
-		}
-	}
-	return smallest
+	return scheduling.NodeFromTemplate(worst, candidateName)
 }
 
 // checkEmpty says why the pod cannot fit the node, which is c.node or c.worstCase,

@@ -59,7 +59,7 @@ type Templates interface {
 	Template(p *pool.Pool) (*corev1.Node, error)
 	TemplateWhenReady(p *pool.Pool) (*corev1.Node, error)
 	SampleNodeName(p *pool.Pool) string
-	HasLearnedSize(p *pool.Pool) bool
+	WorstCase(p *pool.Pool, expected *corev1.Node) *corev1.Node
 	Correct(p *pool.Pool, node *corev1.Node)
 }
 

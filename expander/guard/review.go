@@ -30,6 +30,7 @@ var (
 
 // Review returns the pools of the options that the autoscaler may choose from.
 func (g *Guard) Review(ctx context.Context, request Request) []string {
+	defer g.config.Scheduler.PauseBackground()()
 	generation := g.trimmer.startRequest()
 	var v verdict
 	switch mode := g.mode(); mode {

@@ -53,10 +53,11 @@ const (
 
 // Warnings about a pool's policy.
 const (
-	MinimumUnmet    Reason = "MinimumUnmet"
-	MinimumAboveMax Reason = "MinimumAboveMax"
-	MaxNodeAgeUnmet Reason = "MaxNodeAgeUnmet"
-	RotationBlocked Reason = "RotationBlocked"
+	MinimumUnmet         Reason = "MinimumUnmet"
+	MinimumAboveMax      Reason = "MinimumAboveMax"
+	MaxNodeAgeUnmet      Reason = "MaxNodeAgeUnmet"
+	RotationBlocked      Reason = "RotationBlocked"
+	ConsolidationBlocked Reason = "ConsolidationBlocked"
 )
 
 // Warnings that the autoscaler has bypassed the guard.

@@ -72,7 +72,10 @@ func readRule(v Value) PoolRule {
 		},
 		"schedules":  func(v Value) { r.Schedules = list(v, readSchedule) },
 		"maxNodeAge": func(v Value) { r.MaxNodeAge = Scalar(v, orOff(&r.off.maxNodeAge, parsePositiveDuration)) },
-		"removals":   func(v Value) { r.Removals = readRemovals(v, &r.off) },
+		"consolidateAfter": func(v Value) {
+			r.ConsolidateAfter = Scalar(v, orOff(&r.off.consolidateAfter, parsePositiveDuration))
+		},
+		"removals": func(v Value) { r.Removals = readRemovals(v, &r.off) },
 	}, "match")
 
 	checkMin := func(field string, minimum int) {

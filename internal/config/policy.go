@@ -15,8 +15,13 @@ type Policy struct {
 	TargetUtilization float64
 	Schedules         []Schedule
 	MaxNodeAge        time.Duration
-	Removals          Removals
+	// ConsolidateAfter is how long a move to cheaper nodes must have been worthwhile.
+	ConsolidateAfter time.Duration
+	Removals         Removals
 }
+
+// Disrupts reports whether nodeweir itself may drain and remove the pool's nodes.
+func (p Policy) Disrupts() bool { return p.MaxNodeAge > 0 || p.ConsolidateAfter > 0 }
 
 // Schedule raises a pool's minimum while its window is open.
 type Schedule struct {
@@ -43,7 +48,7 @@ type Window struct {
 // policyOff marks the settings that a rule turns off again. A zero value alone would look
 // like a setting that the rule leaves unchanged.
 type policyOff struct {
-	targetUtilization, maxNodeAge, minInterval bool
+	targetUtilization, maxNodeAge, consolidateAfter, minInterval bool
 }
 
 func (p Policy) over(base Policy, off policyOff) Policy {
@@ -51,6 +56,7 @@ func (p Policy) over(base Policy, off policyOff) Policy {
 		TargetUtilization: unless(off.targetUtilization, cmp.Or(p.TargetUtilization, base.TargetUtilization)),
 		Schedules:         listOver(p.Schedules, base.Schedules),
 		MaxNodeAge:        unless(off.maxNodeAge, cmp.Or(p.MaxNodeAge, base.MaxNodeAge)),
+		ConsolidateAfter:  unless(off.consolidateAfter, cmp.Or(p.ConsolidateAfter, base.ConsolidateAfter)),
 		Removals: Removals{
 			MinInterval: unless(off.minInterval, cmp.Or(p.Removals.MinInterval, base.Removals.MinInterval)),
 			Windows:     listOver(p.Removals.Windows, base.Removals.Windows),

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"time"
 
@@ -109,6 +110,8 @@ func (f *fixture) patchNode(action clienttesting.PatchAction) (runtime.Object, e
 		f.api.mark(node.Name)
 	}
 	f.putNode(node)
+	draining := slices.DeleteFunc(slices.Collect(maps.Values(f.nodes)), func(n *corev1.Node) bool { return !cluster.IsRotating(n) || len(f.PodsOn(n.Name)) == 0 })
+	f.mostCordoned = max(f.mostCordoned, len(draining))
 	return node, nil
 }
 

@@ -1,8 +1,9 @@
-// Package disruption rotates (replaces) the nodes of pools that have a maxNodeAge. It
-// is the only part of nodeweir that decides to remove a node.
+// Package disruption replaces nodes that have reached maxNodeAge (rotation.go) or whose
+// pods could run on cheaper ones (consolidate.go). Both become a move, which takes the
+// same steps for either reason (move.go). No other part of nodeweir removes a node.
 //
-// The autoscaler still orders every node: a rotation asks for a replacement by raising
-// the pool's minimum. The state that must survive a crash is in the Node's annotations.
+// The autoscaler still orders every node: a move asks for a replacement by raising the
+// pool's minimum. The state that must survive a crash is in the Node's annotations.
 package disruption
 
 import (
@@ -16,25 +17,27 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/client-go/tools/record"
 
 	"github.com/nodeweir/nodeweir/internal/scheduling"
+	"github.com/nodeweir/nodeweir/provider/consolidation"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/price"
 )
 
 const (
-	tickEvery   = time.Second
-	replanEvery = 10 * time.Second
-	// stepTimeout keeps one pool's slow calls from delaying the others.
+	tickEvery = time.Second
+	// Old and new nodes are both paid for during a move, so its steps follow each other faster.
+	tickDuringMove = 250 * time.Millisecond
+	replanEvery    = 10 * time.Second
+	// stepTimeout keeps one move's slow calls from delaying the others.
 	stepTimeout = 30 * time.Second
 	// calledWithin is how recently the autoscaler must have begun a loop for this replica
 	// to act. It allows for a long scan interval or a slow loop.
@@ -43,16 +46,20 @@ const (
 	listedWithin = 2 * time.Minute
 )
 
-// Cluster is what rotation watches. *cluster.Cluster is one.
+// Cluster is what a Controller watches. *cluster.Cluster is one.
 type Cluster interface {
 	policy.Cluster
 	Nodes() []*corev1.Node
 	DaemonSets() []*appsv1.DaemonSet
 }
 
-// Lifecycle reports the phase of each of the pools' nodes.
-type Lifecycle interface {
+// Templates reports the phase of each of the pools' nodes, and what their next ones will
+// be. *template.Store is one.
+type Templates interface {
 	Observe(now time.Time) *lifecycle.Snapshot
+	TemplateWhenReady(p *pool.Pool) (*corev1.Node, error)
+	WorstCase(p *pool.Pool, expected *corev1.Node) *corev1.Node
+	SampleNodeName(p *pool.Pool) string
 }
 
 // Config is what a Controller is made from. Log and Metrics are optional.
@@ -60,7 +67,9 @@ type Config struct {
 	Pools     *pool.Store
 	Policy    *policy.Controller
 	Cluster   Cluster
-	Lifecycle Lifecycle
+	Templates Templates
+	// Price is that of a pool's node with a capacity.
+	Price     func(*pool.Pool, corev1.ResourceList) price.Price
 	Scheduler *scheduling.Scheduler
 	Client    kubernetes.Interface
 	// Namespace holds the Lease, and Replica names its holder.
@@ -75,14 +84,16 @@ type Config struct {
 	Metrics prometheus.Registerer
 }
 
-// Controller rotates nodes. Only Report and Fault may be called while it runs.
+// Controller carries out moves. Only Report, Consolidation and Fault may be called while it runs.
 type Controller struct {
 	Config
-	outcomes *prometheus.CounterVec
-	overdue  *prometheus.GaugeVec
+	metrics metrics
 
-	// states holds the pools that have a maxNodeAge or a rotation in progress, by ID.
+	// moves are in progress, the oldest first.
+	moves []*move
+	// states holds the pools that have a maxNodeAge, by ID.
 	states map[string]*poolState
+	search search
 	// unlisted records since when each cordoned node has had no instance, by name.
 	unlisted map[string]time.Time
 	// election is nil while there is nothing to do, so an idle replica makes no API calls.
@@ -91,41 +102,47 @@ type Controller struct {
 	// lastDelete is when this replica last asked for an instance to be terminated.
 	lastDelete time.Time
 
-	reports atomic.Pointer[map[string]Report]
-	fault   atomic.Pointer[error]
+	reports       atomic.Pointer[map[string]Report]
+	consolidation atomic.Pointer[ConsolidationReport]
+	fault         atomic.Pointer[error]
 }
 
 // New returns a Controller that does nothing until Run.
 func New(config Config) *Controller {
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
-	metrics := promauto.With(config.Metrics)
-	c := &Controller{
-		Config: config, states: map[string]*poolState{},
-		outcomes: metrics.NewCounterVec(prometheus.CounterOpts{
-			Name: "nodeweir_rotations_total", Help: "Rotations that have ended, by outcome: rotated or undone.",
-		}, []string{"pool", "outcome"}),
-		overdue: metrics.NewGaugeVec(prometheus.GaugeOpts{
-			Name: "nodeweir_rotation_overdue_nodes", Help: "Nodes that are older than their pool's maxNodeAge.",
-		}, []string{"pool"}),
-	}
+	c := &Controller{Config: config, metrics: newMetrics(config.Metrics), states: map[string]*poolState{}}
+	c.search = search{finder: consolidation.NewFinder(c.Scheduler, c.checkConsolidatable), growAfter: map[string]time.Time{}}
+	c.consolidation.Store(new(ConsolidationReport))
 	c.reports.Store(new(map[string]Report))
 	c.fault.Store(new(error))
 	return c
 }
 
-// Run rotates nodes until the context ends. The pools must have been loaded. A drain
+// Run replaces nodes until the context ends. The pools must have been loaded. A drain
 // that is still in progress is left for the next leader.
 func (c *Controller) Run(ctx context.Context) {
 	defer c.stopElection()
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
+	defer c.search.running.Wait()
+	for ctx.Err() == nil {
 		c.setFault(c.tick(ctx, time.Now()))
 		c.publish(time.Now())
-	}, tickEvery)
+		pause := tickEvery
+		if len(c.moves) > 0 || len(c.search.ready) > 0 {
+			pause = tickDuringMove
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause):
+		case found := <-c.search.done:
+			c.finishSearch(found)
+		}
+	}
 }
 
 func (c *Controller) tick(ctx context.Context, now time.Time) (fault error) {
 	snapshot := c.Pools.Snapshot()
 	c.replan(snapshot, now)
+	c.startSearch(ctx, snapshot, now)
 	if !c.hasWork(snapshot, now) || c.election.lost() {
 		c.stopElection()
 		return nil
@@ -149,18 +166,21 @@ func (c *Controller) tick(ctx context.Context, now time.Time) (fault error) {
 			c.resumed = true
 		}
 		for _, s := range c.states {
-			c.reconcile(ctx, s, time.Now())
+			c.startRotation(ctx, s, time.Now())
 		}
-		fault = c.uncordonOrphans(ctx, time.Now())
+		c.startConsolidations(time.Now())
+		for _, m := range slices.Clone(c.moves) {
+			c.advance(ctx, m, time.Now())
+		}
+		fault = c.restoreOrphans(ctx, time.Now())
 	})
 	return fault
 }
 
 func (c *Controller) replan(snapshot *pool.Snapshot, now time.Time) {
-	for id, s := range c.states {
-		if p, managed := snapshot.Get(id); !managed || p.Settings.MaxNodeAge == 0 && s.rotation == nil {
-			c.clearRotation(s)
-			c.overdue.DeleteLabelValues(id)
+	for id := range c.states {
+		if p, managed := snapshot.Get(id); !managed || p.Settings.MaxNodeAge == 0 {
+			c.metrics.overdue.DeleteLabelValues(id)
 			delete(c.states, id)
 		}
 	}
@@ -170,8 +190,8 @@ func (c *Controller) replan(snapshot *pool.Snapshot, now time.Time) {
 			s = &poolState{expiryPlan: &expiryPlan{}, backoffs: map[string]nodeBackoff{}, lastEvents: map[string]recordedEvent{}}
 			c.states[p.ID] = s
 			// Both series start at zero, because Prometheus sees no increase in one that appears at 1.
-			c.outcomes.WithLabelValues(p.ID, "rotated")
-			c.outcomes.WithLabelValues(p.ID, "undone")
+			c.metrics.rotations.WithLabelValues(p.ID, "rotated")
+			c.metrics.rotations.WithLabelValues(p.ID, "undone")
 		}
 		if s != nil && (s.pool != p || now.Sub(s.createdAt) >= replanEvery) {
 			s.replan(newExpiryPlan(p, policy.NodesOf(p, c.Cluster), now))
@@ -189,13 +209,16 @@ func (c *Controller) hasWork(snapshot *pool.Snapshot, now time.Time) bool {
 		return true
 	}
 	called := c.called(now)
+	if len(c.moves) > 0 || called && len(c.search.ready) > 0 {
+		return true
+	}
 	for _, s := range c.states {
-		if s.rotation != nil || called && s.hasWork(now) {
+		if called && s.hasWork(now) {
 			return true
 		}
 	}
 	return slices.ContainsFunc(c.orphans(snapshot, now), func(node *corev1.Node) bool {
-		return called || c.election.won() || cordonAge(node, now) >= resumeWithin
+		return called || c.election.won() || markAge(node, now) >= resumeWithin
 	})
 }
 
@@ -204,16 +227,17 @@ func (c *Controller) stopElection() {
 		return
 	}
 	for _, s := range c.states {
-		c.clearRotation(s)
 		s.blocked = nil
 	}
+	c.moves = nil
+	c.sendRequests()
 	c.election.stop()
 	c.election, c.resumed = nil, false
 }
 
 func (c *Controller) setFault(fault error) {
 	if fault != nil && c.Fault() == nil {
-		c.Log.Error("rotation is failing", "error", fault.Error())
+		c.Log.Error("nodes cannot be replaced", "error", fault.Error())
 	}
 	c.fault.Store(&fault)
 }

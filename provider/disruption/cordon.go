@@ -33,10 +33,11 @@ const (
 type nodePatch struct {
 	Metadata struct {
 		ResourceVersion string             `json:"resourceVersion,omitempty"`
-		Annotations     map[string]*string `json:"annotations"`
+		Annotations     map[string]*string `json:"annotations,omitempty"`
 	} `json:"metadata"`
 	Spec struct {
-		Unschedulable *bool `json:"unschedulable,omitempty"`
+		Unschedulable *bool           `json:"unschedulable,omitempty"`
+		Taints        *[]corev1.Taint `json:"taints,omitempty"`
 	} `json:"spec,omitzero"`
 }
 
@@ -48,19 +49,42 @@ func (c *Controller) patch(ctx context.Context, node string, patch nodePatch) er
 	return err
 }
 
-// setCordon changes the cordon and RotationAnnotation in one write, so that after a
-// crash nodeweir's cordon can be told from anyone else's.
-func (c *Controller) setCordon(ctx context.Context, node *corev1.Node, on bool) error {
-	var since *string
-	if on {
-		since = new(time.Now().UTC().Format(time.RFC3339))
-	}
+// setCordon adds the cordon and RotationAnnotation in one write, so that after a crash
+// nodeweir's cordon can be told from anyone else's.
+func (c *Controller) setCordon(ctx context.Context, node *corev1.Node) error {
 	var patch nodePatch
 	patch.Metadata.ResourceVersion = node.ResourceVersion
-	patch.Metadata.Annotations = map[string]*string{cluster.RotationAnnotation: since}
-	patch.Spec.Unschedulable = &on
+	patch.Metadata.Annotations = map[string]*string{cluster.RotationAnnotation: new(time.Now().UTC().Format(time.RFC3339))}
+	patch.Spec.Unschedulable = new(true)
 	return c.patch(ctx, node.Name, patch)
 }
+
+func (c *Controller) setTaint(ctx context.Context, node *corev1.Node) error {
+	var patch nodePatch
+	patch.Metadata.ResourceVersion = node.ResourceVersion
+	patch.Spec.Taints = new(append(slices.Clip(node.Spec.Taints),
+		corev1.Taint{Key: cluster.ConsolidationTaint, Effect: corev1.TaintEffectPreferNoSchedule, TimeAdded: new(metav1.Now())}))
+	return c.patch(ctx, node.Name, patch)
+}
+
+// restore removes nodeweir's cordon and its taint, whichever a node has.
+func (c *Controller) restore(ctx context.Context, node *corev1.Node) error {
+	var patch nodePatch
+	patch.Metadata.ResourceVersion = node.ResourceVersion
+	if isAnnotated(node) {
+		patch.Metadata.Annotations, patch.Spec.Unschedulable = map[string]*string{cluster.RotationAnnotation: nil}, new(false)
+	}
+	if cluster.HasTaintKey(node, cluster.ConsolidationTaint) {
+		patch.Spec.Taints = new(slices.DeleteFunc(slices.Clone(node.Spec.Taints), isConsolidationTaint))
+	}
+	return c.patch(ctx, node.Name, patch)
+}
+
+func isAnnotated(node *corev1.Node) bool {
+	return metav1.HasAnnotation(node.ObjectMeta, cluster.RotationAnnotation)
+}
+
+func isConsolidationTaint(taint corev1.Taint) bool { return taint.Key == cluster.ConsolidationTaint }
 
 func (c *Controller) annotateExpiries(ctx context.Context, plan *expiryPlan, now time.Time) error {
 	remaining := maxAnnotationsPerTick
@@ -79,19 +103,22 @@ func (c *Controller) annotateExpiries(ctx context.Context, plan *expiryPlan, now
 	return nil
 }
 
-// cordonAge is how long ago nodeweir cordoned a node. An unreadable annotation counts as very old.
-func cordonAge(node *corev1.Node, now time.Time) time.Duration {
+// markAge is how long ago nodeweir cordoned a node, or else tainted it. An unreadable time counts as very old.
+func markAge(node *corev1.Node, now time.Time) time.Duration {
 	since, _ := time.Parse(time.RFC3339, node.Annotations[cluster.RotationAnnotation])
+	if i := slices.IndexFunc(node.Spec.Taints, isConsolidationTaint); i >= 0 && !isAnnotated(node) && node.Spec.Taints[i].TimeAdded != nil {
+		since = node.Spec.Taints[i].TimeAdded.Time
+	}
 	return now.Sub(since)
 }
 
-// orphans returns the nodes that have RotationAnnotation, but belong to no rotation of
-// this replica and are not being terminated.
+// orphans returns the nodes that nodeweir has cordoned or tainted, but that belong to no
+// move of this replica and are not being terminated.
 func (c *Controller) orphans(snapshot *pool.Snapshot, now time.Time) []*corev1.Node {
 	var orphans []*corev1.Node
 	unlisted := map[string]time.Time{}
 	for _, node := range c.Cluster.Nodes() {
-		if _, annotated := node.Annotations[cluster.RotationAnnotation]; !annotated {
+		if !isAnnotated(node) && !cluster.HasTaintKey(node, cluster.ConsolidationTaint) {
 			continue
 		}
 		p, listed := snapshot.ForInstance(node.Spec.ProviderID)
@@ -103,7 +130,7 @@ func (c *Controller) orphans(snapshot *pool.Snapshot, now time.Time) []*corev1.N
 			if unlisted[node.Name] = since; now.Sub(since) >= unlistedFor {
 				orphans = append(orphans, node)
 			}
-		} else if !c.states[p.ID].rotates(node.Name) && stateOf(p, node.Spec.ProviderID) != cloud.Deleting {
+		} else if c.moveOf(node.Name) == nil && stateOf(p, node.Spec.ProviderID) != cloud.Deleting {
 			orphans = append(orphans, node)
 		}
 	}
@@ -124,27 +151,31 @@ func stateOf(p *pool.Pool, providerID string) cloud.State {
 func (c *Controller) resume(snapshot *pool.Snapshot, now time.Time) {
 	for _, node := range c.orphans(snapshot, now) {
 		p, listed := snapshot.ForInstance(node.Spec.ProviderID)
-		if !listed || !cluster.IsRotating(node) || cordonAge(node, now) >= resumeWithin {
+		if !listed || !cluster.IsRotating(node) || markAge(node, now) >= resumeWithin {
 			continue
 		}
-		if s := c.states[p.ID]; s != nil && s.rotation == nil {
-			s.rotation = &rotation{node: node.Name, providerID: node.Spec.ProviderID, step: draining, since: now}
-			c.Policy.RequestReplacement(p.ID, node.Name, 0)
+		m := newMove(forAge, now, oldNode{node.Name, node.Spec.ProviderID, p.ID})
+		if cluster.HasTaintKey(node, cluster.ConsolidationTaint) {
+			m.reason = forCost
+		}
+		if m.reason.isOn(p) && (m.reason == forCost || c.rotationIn(p.ID) == nil) {
+			m.enter(draining, now)
+			c.begin(m)
 			c.Log.Info("resuming a drain", "pool", p.ID, "node", node.Name)
 		}
 	}
 }
 
-// uncordonOrphans is the only place that removes a cordon, whether a rotation was undone
-// or its process crashed. A failed write is tried again at the next tick.
-func (c *Controller) uncordonOrphans(ctx context.Context, now time.Time) error {
+// restoreOrphans is the only place that removes a cordon or a taint, whether a move was
+// undone or its process crashed. A failed write is tried again at the next tick.
+func (c *Controller) restoreOrphans(ctx context.Context, now time.Time) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	var fault error
 	for _, node := range c.orphans(c.Pools.Snapshot(), now) {
-		switch err := c.setCordon(ctx, node, false); {
+		switch err := c.restore(ctx, node); {
 		case err == nil:
-			c.Log.Info("node uncordoned", "node", node.Name)
+			c.Log.Info("node takes pods again", "node", node.Name)
 		case !apierrors.IsConflict(err) && !apierrors.IsNotFound(err):
 			fault = fmt.Errorf("uncordoning node %s: %w", node.Name, err)
 		}

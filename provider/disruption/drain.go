@@ -16,44 +16,53 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
+// evictEvery gives the scheduler time to place one batch of pods before the next is evicted.
+const evictEvery = 500 * time.Millisecond
+
 // maxLatePods is how many pods that arrive after the cordon are evicted too. Without a
 // limit, a pod that tolerates the cordon could return and be evicted forever.
 const maxLatePods = 3
 
 // drain runs one round of a drain. It checks everything again, and then evicts the pods
 // that their disruption budgets allow, or terminates the instance if none are left.
-func (c *Controller) drain(ctx context.Context, s *poolState, node *corev1.Node, now time.Time) error {
-	rot := s.rotation
+func (c *Controller) drain(ctx context.Context, m *move, p *pool.Pool, node *corev1.Node, now time.Time) error {
 	if !cluster.IsRotating(node) {
 		return errors.New("someone uncordoned it")
 	}
-	emptied := rot.waitingOn == nil && !slices.ContainsFunc(c.Cluster.PodsOn(node.Name), cluster.IsWorkloadPod)
-	if now.Before(rot.retryAt) && !emptied {
+	emptied := m.waitingOn == nil && !slices.ContainsFunc(c.Cluster.PodsOn(node.Name), cluster.IsWorkloadPod)
+	if now.Before(m.retryAt) && !emptied {
 		return nil
 	}
-	rot.retryAt, rot.waitingOn = now.Add(retryEvery), nil
+	m.retryAt, m.waitingOn = now.Add(retryEvery), nil
 
-	if err := c.saveRemovals(ctx, s.pool); err != nil {
+	if err := c.saveRemovals(ctx, p); err != nil {
 		return retryableError{err}
 	}
-	toEvict, err := c.listPodsToEvict(ctx, node, now)
+	toEvict, err := c.listPodsToEvict(ctx, m.reason, node, now)
 	switch {
 	case err != nil:
 		return retryableError{err}
 	case toEvict.blocker != nil:
 		return toEvict.blocker
 	case toEvict.terminating > 0:
-		rot.since = now // The pods' grace periods limit this wait.
+		m.since = now // The pods' grace periods limit this wait.
 	case len(toEvict.evictable) == 0:
-		return c.terminateInstance(ctx, s, now)
+		return c.terminateInstance(ctx, m, now)
 	}
 	if len(toEvict.evictable) == 0 {
 		return nil
 	}
-	if err := c.checkPodsFit(ctx, s.pool, node.Name, false); err != nil {
+	if m.evictionsLeft == nil {
+		m.evictionsLeft = new(len(toEvict.evictable) + maxLatePods)
+	}
+	batch, err := c.nextEvictions(ctx, m, toEvict.evictable)
+	if err != nil {
 		return err
 	}
-	return c.evict(ctx, rot, toEvict.evictable, now)
+	if len(batch) == 0 {
+		m.retryAt = now.Add(evictEvery) // The cache has yet to show the pods.
+	}
+	return c.evict(ctx, m, batch, now)
 }
 
 // saveRemovals stores that a removal is in progress, so that minInterval still applies
@@ -65,13 +74,10 @@ func (c *Controller) saveRemovals(ctx context.Context, p *pool.Pool) error {
 	return c.Policy.Save(ctx)
 }
 
-func (c *Controller) evict(ctx context.Context, rot *rotation, pods []*corev1.Pod, now time.Time) error {
-	if rot.evictionsLeft == nil {
-		rot.evictionsLeft = new(len(pods) + maxLatePods)
-	}
+func (c *Controller) evict(ctx context.Context, m *move, pods []*corev1.Pod, now time.Time) error {
 	var retryErr error
 	for _, pod := range pods {
-		if *rot.evictionsLeft == 0 {
+		if *m.evictionsLeft == 0 {
 			return withFix(fmt.Errorf("pods such as %s/%s keep arriving in spite of the cordon", pod.Namespace, pod.Name),
 				"remove their toleration of node.kubernetes.io/unschedulable")
 		}
@@ -85,8 +91,8 @@ func (c *Controller) evict(ctx context.Context, rot *rotation, pods []*corev1.Po
 		})
 		switch {
 		case err == nil:
-			*rot.evictionsLeft--
-			rot.since = now
+			*m.evictionsLeft--
+			m.since, m.retryAt = now, now.Add(evictEvery)
 		case apierrors.IsNotFound(err):
 		case apierrors.IsForbidden(err):
 			return fmt.Errorf("evicting pod %s/%s: %w", pod.Namespace, pod.Name, err)
@@ -99,23 +105,22 @@ func (c *Controller) evict(ctx context.Context, rot *rotation, pods []*corev1.Po
 	return retryErr
 }
 
-func (c *Controller) terminateInstance(ctx context.Context, s *poolState, now time.Time) error {
-	rot := s.rotation
-	if now.Sub(rot.since) > progressDeadline {
+func (c *Controller) terminateInstance(ctx context.Context, m *move, now time.Time) error {
+	if now.Sub(m.since) > progressDeadline {
 		// No more requests are sent, but the last one may still take effect.
 		return retryableError{withFix(errors.New("the cloud does not delete its instance"),
 			"check that nodeweir may terminate the instance, and that it is not protected")}
 	}
-	err := c.Pools.Delete(ctx, s.pool.ID, []string{rot.providerID})
+	err := c.Pools.Delete(ctx, m.nodes[0].pool, []string{m.nodes[0].providerID})
 	// The pool refuses a repeated delete while an earlier one may still take effect, so
 	// only a refusal of the first attempt is final.
-	if errors.Is(err, pool.ErrRefused) && rot.deleteSent.IsZero() || errors.Is(err, pool.ErrOutOfBounds) {
+	if errors.Is(err, pool.ErrRefused) && m.deleteSent.IsZero() || errors.Is(err, pool.ErrOutOfBounds) {
 		return err
 	}
-	rot.deleteSent, c.lastDelete = now, now
+	m.deleteSent, c.lastDelete = now, now
 	if err != nil {
 		return retryableError{err}
 	}
-	c.finish(s, now)
+	c.finishNode(m, now)
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,13 +24,18 @@ import (
 	"sigs.k8s.io/cluster-autoscaler/pkg/utils/drain"
 	kubeutil "sigs.k8s.io/cluster-autoscaler/pkg/utils/kubernetes"
 	podutil "sigs.k8s.io/cluster-autoscaler/pkg/utils/pod"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
 )
 
 const (
 	scaleDownDisabled = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
-	// safeToRotate marks a pod whose safe-to-evict annotation applies only to the autoscaler.
+	// safeToRotate marks a pod whose safe-to-evict annotation does not apply to maxNodeAge.
 	safeToRotate = "nodeweir.io/safe-to-rotate"
 )
+
+// finishesSoon is how near a pod's deadline must be for consolidation to wait for it.
+const finishesSoon = time.Hour
 
 const budgetFix = "make the workload's other pods ready, or relax its PodDisruptionBudget"
 
@@ -47,13 +53,27 @@ type podsToEvict struct {
 	// blocker says why the node must not be drained at all. noBudget names a pod whose
 	// disruption budget allows no eviction at the moment.
 	blocker, noBudget error
+	// finishing names a pod whose deadline will soon end it anyway.
+	finishing error
+}
+
+// checkDrainable returns the reason why a drain of the node must not start now, or nil.
+func (c *Controller) checkDrainable(ctx context.Context, r *reason, node *corev1.Node, now time.Time) error {
+	if !cluster.IsUsable(node) {
+		return withFix(errors.New("it is unready, or someone else has cordoned it"), "repair, uncordon or remove the node")
+	}
+	toEvict, err := c.listPodsToEvict(ctx, r, node, now)
+	if r == forAge {
+		toEvict.finishing = nil
+	}
+	return errors.Join(err, toEvict.blocker, toEvict.noBudget, toEvict.finishing)
 }
 
 // listPodsToEvict reads a node's pods from the API server, because cached pods lack the
 // annotations and volumes that the drain rules read.
-func (c *Controller) listPodsToEvict(ctx context.Context, node *corev1.Node, now time.Time) (podsToEvict, error) {
+func (c *Controller) listPodsToEvict(ctx context.Context, r *reason, node *corev1.Node, now time.Time) (podsToEvict, error) {
 	if node.Annotations[scaleDownDisabled] == "true" {
-		return podsToEvict{blocker: withFix(errors.New("it is annotated "+scaleDownDisabled), "remove the annotation to let the node be rotated")}, nil
+		return podsToEvict{blocker: withFix(errors.New("it is annotated "+scaleDownDisabled), "remove the annotation to let the node be replaced")}, nil
 	}
 	pods, err := c.Client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{
 		FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node.Name).String(),
@@ -76,12 +96,34 @@ func (c *Controller) listPodsToEvict(ctx context.Context, node *corev1.Node, now
 	}
 	var toEvict podsToEvict
 	for _, pod := range live {
-		if pod.Annotations[safeToRotate] == "true" {
+		if r == forAge && pod.Annotations[safeToRotate] == "true" {
 			delete(pod.Annotations, drain.PodSafeToEvictKey)
 		}
 		toEvict.add(pod, drainRules.Drainable(ctx, drainContext, pod, nil))
+		if end := deadlineOf(pod, drainContext.Listers); !end.IsZero() && end.Sub(now) < finishesSoon {
+			toEvict.finishing = withFix(fmt.Errorf("pod %s/%s ends by %s", pod.Namespace, pod.Name, end.UTC().Format(time.RFC3339)), "wait for it")
+		}
 	}
 	return toEvict, nil
+}
+
+// deadlineOf is when activeDeadlineSeconds ends a pod or its Job, whichever is first, or zero.
+func deadlineOf(pod *corev1.Pod, listers kubeutil.ListerRegistry) (end time.Time) {
+	consider := func(start *metav1.Time, seconds *int64) {
+		if start == nil || seconds == nil {
+			return
+		}
+		if at := time.Unix(start.Unix()+min(*seconds, math.MaxInt32), 0); end.IsZero() || at.Before(end) {
+			end = at
+		}
+	}
+	consider(pod.Status.StartTime, pod.Spec.ActiveDeadlineSeconds)
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "Job" {
+		if job, err := listers.JobLister().Jobs(pod.Namespace).Get(owner.Name); err == nil {
+			consider(job.Status.StartTime, job.Spec.ActiveDeadlineSeconds)
+		}
+	}
+	return end
 }
 
 func (toEvict *podsToEvict) add(pod *corev1.Pod, status drainability.Status) {

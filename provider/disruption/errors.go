@@ -7,7 +7,7 @@ import (
 )
 
 // retryableError is an error that may go away by itself, so the step is tried again.
-// Any other error from a step undoes the rotation.
+// Any other error from a step undoes the move.
 type retryableError struct{ error }
 
 func (e retryableError) Unwrap() error { return e.error }
@@ -23,7 +23,7 @@ func (e fixableError) Unwrap() error { return e.error }
 // withFix attaches a fix to an error, which must not be nil.
 func withFix(err error, fix string) error { return fixableError{err, fix} }
 
-// fixFor says what the operator can do about an error that blocks a rotation.
+// fixFor says what the operator can do about an error that blocks a move.
 func fixFor(err error) string {
 	if fixable, ok := errors.AsType[fixableError](err); ok {
 		return fixable.fix
@@ -32,4 +32,10 @@ func fixFor(err error) string {
 		return "grant nodeweir the permissions that docs/policy.md lists under Rights"
 	}
 	return "nodeweir will try again; if this persists, check its log"
+}
+
+// needsOperator reports whether an error will last until someone acts. A disruption budget recovers by itself.
+func needsOperator(err error) bool {
+	fixable, ok := errors.AsType[fixableError](err)
+	return ok && fixable.fix != budgetFix
 }

@@ -14,6 +14,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
@@ -40,6 +41,7 @@ type fixture struct {
 	cloud     *cloudtest.Cloud
 	scheduler *scheduling.Scheduler
 	rules     config.PoolRules
+	groups    []group
 	// main is the replica that the autoscaler calls.
 	main *replica
 
@@ -52,7 +54,7 @@ type fixture struct {
 	apps       map[string]*app
 	ordered    map[string]time.Time
 	serial     int
-	// soldOut fails launches. joining changes a new node before it registers.
+	// soldOut fails the launches of the pool spot. joining changes a new node before it registers.
 	soldOut bool
 	joining func(*corev1.Node)
 	// slowToTerminate keeps a deleted instance running, as a lifecycle hook does.
@@ -63,6 +65,7 @@ type fixture struct {
 	evictions              []nodeEvent
 	longestPending         time.Duration
 	largest                int
+	mostCordoned           int
 }
 
 type nodeEvent struct {
@@ -82,13 +85,32 @@ type app struct {
 	adjust           func(*corev1.Pod)
 }
 
-// scenario runs a test with one pool under a rule, such as "maxNodeAge: 1h". Its
-// first nodes have the given ages, and are named spot/1, spot/2 and so on.
+// group is a pool in one zone. Its first nodes have the given ages, and are named ID/1, ID/2 and so on.
+type group struct {
+	id, zone string
+	cpus     int
+	ages     []time.Duration
+}
+
+func (g group) node(name string) *corev1.Node {
+	node := ct.Node(name)
+	node.Labels[corev1.LabelTopologyZone] = g.zone
+	node.Status.Capacity[corev1.ResourceCPU] = *resource.NewQuantity(int64(g.cpus), resource.DecimalSI)
+	node.Status.Allocatable[corev1.ResourceCPU] = *resource.NewMilliQuantity(int64(1000*g.cpus-70), resource.DecimalSI)
+	return node
+}
+
+// scenario runs a test with the one pool spot under a rule, such as "maxNodeAge: 1h".
 func scenario(t *testing.T, rule string, ages []time.Duration, test func(*fixture)) {
+	t.Helper()
+	fleetScenario(t, parseRule(t, rule), []group{{poolID, "a", 2, ages}}, test)
+}
+
+func fleetScenario(t *testing.T, rules config.PoolRules, groups []group, test func(*fixture)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{
-			Cluster: &ct.Cluster{}, t: t, cloud: cloudtest.New(cloudtest.Counted), rules: parseRule(t, rule),
+			Cluster: &ct.Cluster{}, t: t, cloud: cloudtest.New(cloudtest.Counted), rules: rules, groups: groups,
 			nodes: map[string]*corev1.Node{}, pods: map[string]*corev1.Pod{}, apps: map[string]*app{}, ordered: map[string]time.Time{},
 			autoscaler: autoscaler{unneededFor: 10 * time.Minute, unneeded: map[string]time.Time{}},
 		}
@@ -96,11 +118,17 @@ func scenario(t *testing.T, rule string, ages []time.Duration, test func(*fixtur
 		if f.scheduler, err = scheduling.New(t.Context(), f); err != nil {
 			t.Fatal(err)
 		}
-		f.cloud.Add(poolID, len(ages))
-		for i, age := range ages {
-			node := ct.Node(nodeName(i + 1))
-			node.CreationTimestamp = metav1.NewTime(time.Now().Add(-age))
-			f.putNode(node)
+		for _, g := range groups {
+			f.cloud.Add(g.id, len(g.ages))
+			f.cloud.Edit(g.id, func(added *cloudtest.Group) {
+				status := g.node("").Status
+				added.Machine.Zones, added.Machine.Capacity, added.Machine.Allocatable = []string{g.zone}, status.Capacity, status.Allocatable
+			})
+			for i, age := range g.ages {
+				node := g.node(fmt.Sprint(g.id, "/", i+1))
+				node.CreationTimestamp = metav1.NewTime(time.Now().Add(-age))
+				f.putNode(node)
+			}
 		}
 		f.main = f.startReplica()
 		f.every(5*time.Second, func(context.Context) { f.locked(f.step) })
@@ -117,7 +145,12 @@ func aged(count int, age time.Duration) []time.Duration {
 
 func parseRule(t *testing.T, rule string) config.PoolRules {
 	t.Helper()
-	parsed, err := configtest.ParsePools("[{match: spot, " + rule + "}]")
+	return parseRules(t, "{match: spot, "+rule+"}")
+}
+
+func parseRules(t *testing.T, rules string) config.PoolRules {
+	t.Helper()
+	parsed, err := configtest.ParsePools("[" + rules + "]")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -199,7 +232,9 @@ func (f *fixture) deploy(name string, a app) {
 }
 
 func (f *fixture) step() {
-	f.launch()
+	for _, g := range f.groups {
+		f.launch(g)
+	}
 	for name, pod := range f.pods {
 		if pod.DeletionTimestamp != nil && !pod.DeletionTimestamp.After(time.Now()) || pod.Spec.NodeName != "" && f.nodes[pod.Spec.NodeName] == nil {
 			f.Delete(pod)
@@ -210,12 +245,12 @@ func (f *fixture) step() {
 	f.schedule(time.Now())
 }
 
-func (f *fixture) launch() {
-	f.cloud.Edit(poolID, func(g *cloudtest.Group) {
+func (f *fixture) launch(of group) {
+	f.cloud.Edit(of.id, func(g *cloudtest.Group) {
 		f.largest = max(f.largest, g.Target)
 		for _, instance := range slices.Clone(g.Instances) {
 			switch node := f.nodes[instance.ID]; {
-			case instance.State == cloud.Ordered && f.soldOut:
+			case instance.State == cloud.Ordered && f.soldOut && of.id == poolID:
 				g.FailOrders()
 			case instance.State == cloud.Ordered:
 				g.Launch(1)
@@ -224,7 +259,7 @@ func (f *fixture) launch() {
 				g.Drop(instance.ID)
 				f.deleteNode(node)
 			case node == nil && time.Since(f.ordered[instance.ID]) >= boot:
-				if node = ct.Node(instance.ID); f.joining != nil {
+				if node = of.node(instance.ID); f.joining != nil {
 					f.joining(node)
 				}
 				f.putNode(node)
@@ -293,7 +328,7 @@ func (f *fixture) terminate(pod *corev1.Pod) {
 	f.putPod(pod)
 }
 
-// schedule puts each pending pod on the emptiest node that it fits.
+// schedule puts each pending pod on the emptiest node that it fits, without a PreferNoSchedule taint if it can.
 func (f *fixture) schedule(now time.Time) {
 	for _, pod := range f.livePods("") {
 		if pod.Spec.NodeName != "" {
@@ -302,12 +337,15 @@ func (f *fixture) schedule(now time.Time) {
 		f.longestPending = max(f.longestPending, time.Since(pod.CreationTimestamp.Time))
 		nodes := slices.DeleteFunc(slices.Collect(maps.Values(f.nodes)), func(node *corev1.Node) bool {
 			zone := pod.Spec.NodeSelector[corev1.LabelTopologyZone]
-			closed := (!cluster.IsUsable(node) || len(node.Spec.Taints) > 0) && len(pod.Spec.Tolerations) == 0
+			closed := (!cluster.IsUsable(node) || slices.ContainsFunc(node.Spec.Taints, cluster.BlocksScheduling)) && len(pod.Spec.Tolerations) == 0
 			return closed || f.freeCPU(node) < cpuOf(pod) || zone != "" && zone != node.Labels[corev1.LabelTopologyZone]
 		})
+		left := func(node *corev1.Node) float64 {
+			return float64(f.freeCPU(node)-cpuOf(pod)) / float64(node.Status.Allocatable.Cpu().MilliValue())
+		}
 		if len(nodes) > 0 {
 			best := slices.MinFunc(nodes, func(a, b *corev1.Node) int {
-				return cmp.Or(cmp.Compare(f.freeCPU(b), f.freeCPU(a)), cmp.Compare(a.Name, b.Name))
+				return cmp.Or(cmp.Compare(len(a.Spec.Taints), len(b.Spec.Taints)), cmp.Compare(left(b), left(a)), cmp.Compare(a.Name, b.Name))
 			})
 			pod = ct.On(best.Name, pod.DeepCopy())
 			pod.Status.StartTime = new(metav1.NewTime(now))
@@ -333,7 +371,7 @@ func (f *fixture) target() int { return f.cloud.Actual(poolID).Target }
 func (f *fixture) cordoned() []string {
 	var names []string
 	for _, node := range f.Nodes() {
-		if _, marked := node.Annotations[cluster.RotationAnnotation]; marked || node.Spec.Unschedulable {
+		if _, marked := node.Annotations[cluster.RotationAnnotation]; marked || node.Spec.Unschedulable || cluster.HasTaintKey(node, cluster.ConsolidationTaint) {
 			names = append(names, node.Name)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
@@ -17,23 +18,36 @@ import (
 // eksUpgradeTaint is on the old nodes of a managed node group that is being updated.
 const eksUpgradeTaint = "eks.amazonaws.com/nodegroup"
 
-// poolHealth is the state of a pool's instances, other than the one to be rotated.
+// poolHealth is the state of a pool's instances, other than the one to be removed.
 type poolHealth struct {
 	// upcoming counts the ordered and starting nodes, and idle the usable ones with no workload.
 	upcoming, idle int
 	// unhealthy names those that did not register in time, are unready, or were cordoned by someone else.
 	unhealthy []string
+	// leaving names those that are being drained.
+	leaving []string
+}
+
+// spare is how many nodes the pool has beyond those that it must keep usable, the one to be removed included.
+func (h poolHealth) spare(p *pool.Pool, keep int) int {
+	return p.Target - h.upcoming - len(h.unhealthy) - len(h.leaving) - keep
 }
 
 func (c *Controller) healthOf(p *pool.Pool, old *corev1.Node, now time.Time) poolHealth {
+	return c.healthAmong(c.Templates.Observe(now).Of(p.ID), old.Spec.ProviderID)
+}
+
+func (c *Controller) healthAmong(members []*lifecycle.Member, except string) poolHealth {
 	var health poolHealth
-	for _, m := range c.Lifecycle.Observe(now).Of(p.ID) {
+	for _, m := range members {
 		switch {
-		case m.ID == old.Spec.ProviderID || m.State == cloud.Deleting:
+		case m.ID == except || m.State == cloud.Deleting:
 		case m.Upcoming():
 			health.upcoming++
 		case m.Node == nil:
 			health.unhealthy = append(health.unhealthy, m.ID)
+		case cluster.IsLeaving(m.Node):
+			health.leaving = append(health.leaving, m.Node.Name)
 		case !cluster.IsUsable(m.Node):
 			health.unhealthy = append(health.unhealthy, m.Node.Name)
 		case !slices.ContainsFunc(c.Cluster.PodsOn(m.Node.Name), cluster.IsWorkloadPod):
@@ -55,7 +69,7 @@ func (c *Controller) checkPool(p *pool.Pool, health poolHealth) error {
 	const oneIn = 10
 	switch {
 	case policy.IsZeroOrMax(p):
-		return withFix(errors.New("a zero-or-max pool cannot change by one node"), "turn off maxNodeAge for this pool")
+		return withFix(errors.New("a zero-or-max pool cannot change by one node"), "turn off maxNodeAge and consolidateAfter for this pool")
 	case len(p.Faults) > 0:
 		return withFix(errors.New("the pool cannot be read from the cloud"), "fix the fault that nodeweir pools shows for it")
 	case !p.FailingSince.IsZero():
@@ -79,7 +93,7 @@ func (c *Controller) upgrading(p *pool.Pool) bool {
 		node, registered := c.Cluster.Node(instance.ID)
 		switch {
 		case !registered || !instance.State.Live() || !cluster.IsReady(node) || cluster.IsLeaving(node):
-		case slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == eksUpgradeTaint }):
+		case cluster.HasTaintKey(node, eksUpgradeTaint):
 			return true
 		case isOutdated(p, instance):
 			outdated = append(outdated, node)
@@ -93,7 +107,7 @@ func (c *Controller) upgrading(p *pool.Pool) bool {
 }
 
 // mayBeUpgrading returns an error if the pool has outdated instances while others are
-// launching or terminating, which is how an upgrade begins. A rotation looks the same,
+// launching or terminating, which is how an upgrade begins. A move looks the same,
 // so this is checked only before one starts.
 func mayBeUpgrading(p *pool.Pool, health poolHealth) error {
 	if (p.Busy || health.upcoming > 0) && slices.ContainsFunc(p.Instances, func(instance cloud.Instance) bool { return isOutdated(p, instance) }) {

@@ -9,7 +9,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 )
 
-// LeaseName is the Lease, in nodeweir's namespace, whose holder rotates nodes.
+// LeaseName is the Lease, in nodeweir's namespace, whose holder may drain nodes.
 const LeaseName = "nodeweir-rotation"
 
 // These are kube-controller-manager's default timings for leader election.

@@ -9,47 +9,45 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/plan"
 	"github.com/nodeweir/nodeweir/internal/scheduling"
-	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// simulationTimeout limits how long the guard, which shares the scheduler, may have to wait.
-const simulationTimeout = time.Second
+// simulationTimeout includes the wait for any verdicts, which come first.
+const simulationTimeout = 5 * time.Second
 
 var errNoFit = withFix(errors.New("fits no node that is staying"), "add a node that the pod fits, or relax its scheduling constraints")
 
-// checkPodsFit returns errNoFit unless each of a node's pods fits on another node.
-// withReplacement adds a copy of the node first, to learn whether ordering one would
-// help.
-func (c *Controller) checkPodsFit(ctx context.Context, p *pool.Pool, name string, withReplacement bool) error {
+// drainSimulation is a snapshot in which other pods have taken their room on the nodes
+// that a move's pods may go to.
+type drainSimulation struct {
+	snapshot     *scheduling.Snapshot
+	destinations []*scheduling.Node
+	// first has the replacements of the first node's pods, which have left the snapshot.
+	first []*scheduling.Pod
+}
+
+// simulate gives use a simulation. withReplacement adds a copy of the move's first node.
+func (c *Controller) simulate(ctx context.Context, m *move, withReplacement bool, use func(drainSimulation) error) error {
 	ctx, cancel := context.WithTimeout(ctx, simulationTimeout)
 	defer cancel()
-	err := c.Scheduler.WithSnapshot(ctx, func(snapshot *scheduling.Snapshot) error {
-		node, found := snapshot.Node(name)
+	err := c.Scheduler.WithBackgroundSnapshot(ctx, func(snapshot *scheduling.Snapshot) error {
+		node, found := snapshot.Node(m.nodes[0].name)
 		if !found {
-			return fmt.Errorf("node %s has gone", name)
+			return fmt.Errorf("node %s has gone", m.nodes[0].name)
 		}
-		destinations := stayingNodes(snapshot, c.Pools.Snapshot(), p, node)
+		s := drainSimulation{snapshot: snapshot, destinations: c.destinations(snapshot, m)}
 		if withReplacement {
 			replacement := replacementFor(node.Node)
-			destinations.Add(snapshot.AddNode(replacement, snapshot.DaemonPods(replacement), name))
+			s.destinations = append(s.destinations, snapshot.AddNode(replacement, snapshot.DaemonPods(replacement), node.Name))
 		}
-		own, competing := recreatedPods(snapshot.RemoveWorkload(node)), competingPods(snapshot)
-		for _, pod := range competing {
-			if nominee, nominated := snapshot.Node(pod.Status.NominatedNodeName); nominated {
-				snapshot.AssumePod(pod, nominee)
-			} else {
-				snapshot.Schedule(pod, destinations)
-			}
-		}
-		for _, pod := range own {
-			if snapshot.Schedule(pod, destinations) == nil {
-				// Schedule also finds no node once the context has ended.
-				return cmp.Or(context.Cause(ctx), fmt.Errorf("pod %s/%s %w", pod.Namespace, pod.Name, errNoFit))
-			}
+		s.first = plan.Recreated(snapshot.RemoveWorkload(node))
+		plan.PlaceCompeting(snapshot, scheduling.NewNodeSet(s.destinations...))
+		// An expired snapshot finds no node, which says nothing of the pods.
+		if err := use(s); !snapshot.Expired() {
+			return err
 		}
 		return nil
 	})
@@ -59,52 +57,79 @@ func (c *Controller) checkPodsFit(ctx context.Context, p *pool.Pool, name string
 	return err
 }
 
-// stayingNodes returns the usable nodes, other than old, that nothing is about to remove.
-func stayingNodes(snapshot *scheduling.Snapshot, pools *pool.Snapshot, rotating *pool.Pool, old *scheduling.Node) *scheduling.NodeSet {
+// place returns errNoFit unless the scheduler would find a node for each pod.
+func (s drainSimulation) place(pods []*scheduling.Pod) ([]*scheduling.Node, error) {
+	placed := plan.PlaceEvicted(s.snapshot, pods, s.destinations)
+	if i := slices.Index(placed, nil); i >= 0 {
+		return nil, fmt.Errorf("pod %s/%s %w", pods[i].Namespace, pods[i].Name, errNoFit)
+	}
+	return placed, nil
+}
+
+// checkPodsFit returns errNoFit unless the pods of all of a move's nodes fit on others.
+// withReplacement asks whether ordering a copy of the first would help.
+func (c *Controller) checkPodsFit(ctx context.Context, m *move, withReplacement bool) error {
+	return c.simulate(ctx, m, withReplacement, func(s drainSimulation) error {
+		_, err := s.place(s.first)
+		for _, old := range m.nodes[1:] {
+			if node, found := s.snapshot.Node(old.name); found && err == nil {
+				_, err = s.place(plan.Recreated(s.snapshot.RemoveWorkload(node)))
+			}
+		}
+		return err
+	})
+}
+
+// nextEvictions returns the pods to evict now, or errNoFit unless all of them have room.
+//
+// The scheduler may put a small pod in the only gap that a large one fits. So the largest
+// go first, and pods go together only if their order cannot matter: they are equal, or one
+// node has room for all of them.
+func (c *Controller) nextEvictions(ctx context.Context, m *move, evictable []*corev1.Pod) (batch []*corev1.Pod, err error) {
+	live := func(pod *scheduling.Pod) int {
+		return slices.IndexFunc(evictable, func(e *corev1.Pod) bool { return e.Namespace == pod.Namespace && e.Name == pod.Name })
+	}
+	err = c.simulate(ctx, m, false, func(s drainSimulation) (err error) {
+		var placed []*scheduling.Node
+		s.snapshot.Fork(func() { placed, err = s.place(s.first) })
+		next := slices.IndexFunc(s.first, func(pod *scheduling.Pod) bool { return live(pod) >= 0 })
+		if batch = nil; err != nil || next < 0 {
+			return err
+		}
+		one, together := scheduling.NewNodeSet(placed[next]), true
+		for _, pod := range s.first[next:] {
+			together = together && s.snapshot.Schedule(pod, one) != nil
+			if i := live(pod); i >= 0 && (together || pod.Class() == s.first[next].Class() || len(batch) == 0) {
+				batch = append(batch, evictable[i])
+			}
+		}
+		return nil
+	})
+	return batch, err
+}
+
+// destinations returns the usable nodes that nothing is about to remove. Consolidation
+// counts only on the pools that ask for it.
+func (c *Controller) destinations(snapshot *scheduling.Snapshot, m *move) (nodes []*scheduling.Node) {
+	pools, protected, leaving := c.Pools.Snapshot(), m.pools(), map[string]bool{}
+	for _, other := range append([]*move{m}, c.moves...) {
+		for _, old := range other.nodes {
+			leaving[old.name] = true
+		}
+	}
 	terminating := pools.Deleting()
-	destinations := scheduling.NewNodeSet()
 	for node := range snapshot.Nodes() {
-		// The rotation keeps the autoscaler from removing unneeded nodes only in its own pool.
 		owner, managed := pools.ForInstance(node.Spec.ProviderID)
-		unneeded := (!managed || owner.ID != rotating.ID) &&
-			slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == cluster.DeletionCandidateTaint })
-		if node != old && node.Usable() && !unneeded && !terminating[node.Spec.ProviderID] {
-			destinations.Add(node)
+		switch {
+		case !node.Usable() || leaving[node.Name] || terminating[node.Spec.ProviderID]:
+		case m.reason == forCost && (!managed || !forCost.isOn(owner)):
+		case cluster.HasTaintKey(node.Node, cluster.DeletionCandidateTaint) && (!managed || !slices.Contains(protected, owner.ID)):
+		default:
+			nodes = append(nodes, node)
 		}
 	}
-	return destinations
-}
-
-// competingPods returns the pods that get free capacity first: those that are pending,
-// and those of other nodes that are being drained.
-func competingPods(snapshot *scheduling.Snapshot) []*scheduling.Pod {
-	var competing []*scheduling.Pod
-	for node := range snapshot.Nodes() {
-		if cluster.IsLeaving(node.Node) {
-			competing = append(competing, recreatedPods(snapshot.RemoveWorkload(node))...)
-		}
-	}
-	for pod := range snapshot.Pending() {
-		if pod.InSchedulingQueue() && !cluster.IsExpendable(pod.Pod) {
-			competing = append(competing, pod)
-		}
-	}
-	slices.SortFunc(competing, scheduling.LargestFirst)
-	return competing
-}
-
-// recreatedPods returns the pods that controllers will create in place of the evicted ones.
-func recreatedPods(evicted []*corev1.Pod) []*scheduling.Pod {
-	var pods []*scheduling.Pod
-	for _, pod := range evicted {
-		// A terminating pod has already been replaced, except by a StatefulSet, which waits for it to be gone.
-		owner := metav1.GetControllerOfNoCopy(pod)
-		if pod.DeletionTimestamp == nil || owner != nil && owner.Kind == "StatefulSet" {
-			pods = append(pods, scheduling.NewPod(pod))
-		}
-	}
-	slices.SortFunc(pods, scheduling.LargestFirst)
-	return pods
+	slices.SortFunc(nodes, func(a, b *scheduling.Node) int { return cmp.Compare(a.Name, b.Name) })
+	return nodes
 }
 
 func replacementFor(node *corev1.Node) *corev1.Node {

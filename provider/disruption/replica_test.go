@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -24,6 +25,7 @@ import (
 	"github.com/nodeweir/nodeweir/provider/disruption"
 	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/price"
 	"github.com/nodeweir/nodeweir/provider/template"
 )
 
@@ -64,7 +66,7 @@ func (f *fixture) startReplica() *replica {
 	templates := template.New(template.Config{Pools: r.pools, Cluster: f})
 	templates.Observe(time.Now())
 	r.controller = disruption.New(disruption.Config{
-		Pools: r.pools, Policy: r.policy, Cluster: f, Lifecycle: templates, Scheduler: f.scheduler, Client: client, Events: r,
+		Pools: r.pools, Policy: r.policy, Cluster: f, Templates: templates, Price: price.Of, Scheduler: f.scheduler, Client: client, Events: r,
 		Namespace: "nodeweir", Replica: "host", LastRefresh: r.provider.LastRefresh,
 		Paused: func() (on, known bool) {
 			f.locked(func() { on = f.api.paused })
@@ -161,34 +163,40 @@ func (f *fixture) autoscale(ctx context.Context) {
 		return
 	}
 
+	for _, g := range groups.GetNodeGroups() {
+		f.resize(ctx, r, g, minimums)
+	}
+}
+
+func (f *fixture) resize(ctx context.Context, r *replica, g *wire.NodeGroup, minimums map[string]int) {
 	var toDelete []*wire.ExternalGrpcNode
 	short := 0
 	f.locked(func() {
 		if r.crashed {
 			return
 		}
-		size, _ := r.provider.NodeGroupTargetSize(ctx, &wire.NodeGroupTargetSizeRequest{Id: poolID})
+		size, _ := r.provider.NodeGroupTargetSize(ctx, &wire.NodeGroupTargetSizeRequest{Id: g.GetId()})
 		target := int(size.GetTargetSize())
-		toDelete = f.scaleDown(target, minimums)
-		if !settings.noMinSize {
-			short = max(0, int(groups.GetNodeGroups()[0].GetMinSize())-target)
+		toDelete = f.scaleDown(g.GetId(), target, minimums)
+		if !f.autoscaler.noMinSize {
+			short = max(0, int(g.GetMinSize())-target)
 		}
 		f.autoscaler.added += short
 	})
 	if short > 0 {
-		_, _ = r.provider.NodeGroupIncreaseSize(ctx, &wire.NodeGroupIncreaseSizeRequest{Id: poolID, Delta: int32(short)})
+		_, _ = r.provider.NodeGroupIncreaseSize(ctx, &wire.NodeGroupIncreaseSizeRequest{Id: g.GetId(), Delta: int32(short)})
 	}
 	if len(toDelete) > 0 {
-		_, _ = r.provider.NodeGroupDeleteNodes(ctx, &wire.NodeGroupDeleteNodesRequest{Id: poolID, Nodes: toDelete})
+		_, _ = r.provider.NodeGroupDeleteNodes(ctx, &wire.NodeGroupDeleteNodesRequest{Id: g.GetId(), Nodes: toDelete})
 	}
 }
 
 // scaleDown taints the empty nodes that the scale-down minimums let go, and returns those
 // that an earlier loop tainted.
-func (f *fixture) scaleDown(target int, minimums map[string]int) (toDelete []*wire.ExternalGrpcNode) {
+func (f *fixture) scaleDown(id string, target int, minimums map[string]int) (toDelete []*wire.ExternalGrpcNode) {
 	a := &f.autoscaler
 	for name, node := range f.nodes {
-		if cluster.IsScalingDown(node) {
+		if cluster.IsScalingDown(node) && path.Dir(name) == id {
 			toDelete = append(toDelete, &wire.ExternalGrpcNode{ProviderID: name})
 		}
 	}
@@ -196,6 +204,7 @@ func (f *fixture) scaleDown(target int, minimums map[string]int) (toDelete []*wi
 	for _, name := range slices.Sorted(maps.Keys(minimums)) {
 		node := f.nodes[name]
 		switch {
+		case path.Dir(name) != id:
 		case node == nil || cluster.IsOutOfService(node) || len(f.PodsOn(name)) > 0 || target <= minimums[name]:
 			delete(a.unneeded, name)
 		case a.unneeded[name].IsZero() && a.unneededFor > 0:

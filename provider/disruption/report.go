@@ -11,17 +11,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/internal/condition"
+	"github.com/nodeweir/nodeweir/internal/phrase"
+	"github.com/nodeweir/nodeweir/provider/consolidation"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// The reasons of the Events on a node.
-const (
-	startedReason  = "RotationStarted"
-	drainingReason = "RotationDraining"
-	rotatedReason  = "Rotated"
-	blockedReason  = "RotationBlocked"
-	undoneReason   = "RotationUndone"
-)
+const blockedReason = "RotationBlocked"
 
 const (
 	// repeatEventAfter is less than the hour for which the API server keeps an Event (--event-ttl).
@@ -38,46 +33,98 @@ type Report struct {
 	Warnings condition.List
 }
 
-// recordedEvent is the last Event that was recorded on a node.
-type recordedEvent struct {
-	reason, detail string
-	at             time.Time
+// ConsolidationReport is the current state of consolidation. It is empty if no pool sets consolidateAfter.
+type ConsolidationReport struct {
+	// Moves describes the moves that are in progress.
+	Moves []string
+	// Next describes the next move, or says why there is none.
+	Next string
+	// Blocked names nodes that a move would remove, with what keeps each.
+	Blocked condition.List
 }
 
-// recordEvent logs and records an Event, unless the same one was recorded recently.
-func (c *Controller) recordEvent(s *poolState, node *corev1.Node, reason, detail string, now time.Time) {
-	if last := s.lastEvents[node.Name]; last.reason == reason && last.detail == detail && now.Sub(last.at) < repeatEventAfter {
-		return
+// recordedEvent is the last RotationBlocked Event of a node.
+type recordedEvent struct {
+	detail string
+	at     time.Time
+}
+
+// recordEvent logs and records an Event on a node, which may have gone.
+func (c *Controller) recordEvent(old oldNode, reason, detail string) {
+	node, registered := c.Cluster.Node(old.providerID)
+	if !registered {
+		node = new(corev1.Node)
+		node.Name = old.name
 	}
-	s.lastEvents[node.Name] = recordedEvent{reason, detail, now}
 	kind, level := corev1.EventTypeNormal, slog.LevelInfo
-	if reason == blockedReason || reason == undoneReason {
+	if reason == blockedReason || reason == forAge.undone || reason == forCost.undone {
 		kind, level = corev1.EventTypeWarning, slog.LevelWarn
 	}
 	c.Events.Event(node, kind, reason, detail)
-	c.Log.Log(context.Background(), level, "rotation", "event", reason, "pool", s.pool.ID, "node", node.Name, "detail", detail)
+	c.Log.Log(context.Background(), level, "replacing a node", "event", reason, "pool", old.pool, "node", old.name, "detail", detail)
 }
 
+// recordBlocked records an Event, unless the same one was recorded recently.
 func (c *Controller) recordBlocked(s *poolState, node *corev1.Node, cause error, now time.Time) {
-	c.recordEvent(s, node, blockedReason, cause.Error()+"; "+fixFor(cause), now)
+	detail := cause.Error() + "; " + fixFor(cause)
+	if last := s.lastEvents[node.Name]; last.detail != detail || now.Sub(last.at) >= repeatEventAfter {
+		s.lastEvents[node.Name] = recordedEvent{detail, now}
+		c.recordEvent(oldNode{node.Name, node.Spec.ProviderID, s.pool.ID}, blockedReason, detail)
+	}
 }
+
+// Consolidation describes consolidation as of the last tick.
+func (c *Controller) Consolidation() ConsolidationReport { return *c.consolidation.Load() }
 
 // Report describes a pool as of the last tick. It is empty if nothing rotates there.
 func (c *Controller) Report(p *pool.Pool) Report { return (*c.reports.Load())[p.ID] }
 
-// Fault says what keeps rotation from working in any pool, if anything.
+// Fault says what keeps all nodes from being replaced, if anything.
 func (c *Controller) Fault() error { return *c.fault.Load() }
 
 func (c *Controller) publish(now time.Time) {
 	reports := make(map[string]Report, len(c.states))
 	for id, s := range c.states {
-		reports[id] = s.report(c.Policy.Report(s.pool).PacedUntil, now)
-		c.overdue.WithLabelValues(id).Set(float64(s.overdue(now)))
+		reports[id] = s.report(c.rotationIn(id), c.Policy.Report(s.pool).PacedUntil, now)
+		c.metrics.overdue.WithLabelValues(id).Set(float64(s.overdue(now)))
 	}
 	c.reports.Store(&reports)
+
+	report := c.search.report
+	for _, m := range c.moves {
+		if m.reason == forCost {
+			report.Moves = append(report.Moves, m.describe()+"; "+m.activity())
+		}
+	}
+	c.consolidation.Store(&report)
 }
 
-func (s *poolState) report(pacedUntil, now time.Time) Report {
+func describeSearch(result consolidation.Result, fleet consolidation.Fleet, now time.Time) (report ConsolidationReport) {
+	names := slices.Sorted(maps.Keys(result.Blocked))
+	for _, node := range names[:min(len(names), maxBlockedNodesShown)] {
+		cause := result.Blocked[node]
+		report.Blocked = append(report.Blocked, condition.New(condition.ConsolidationBlocked, fmt.Sprintf("node %s is worth replacing, but cannot be drained: %v", node, cause), fixFor(cause)))
+	}
+	switch {
+	case len(result.Ready) > 0:
+		report.Next = result.Ready[0].String() + ", now"
+	case result.Next != nil && result.WaitingOn != nil:
+		report.Next = fmt.Sprintf("%s, but not while %v", result.Next, result.WaitingOn)
+	case result.Next != nil && result.NotBefore.After(now):
+		report.Next = fmt.Sprintf("%s, at %s if it is still worthwhile", result.Next, result.NotBefore.UTC().Format(time.RFC3339))
+	case result.Next != nil:
+		report.Next = result.Next.String() + ", once the saving has lasted long enough to pay for the move"
+	case len(names) > 0:
+		report.Next = "none, because " + phrase.Named("node", names) + " cannot be drained"
+	case !slices.ContainsFunc(fleet.Pools, func(p *consolidation.Pool) bool { return p.Spare > 0 }):
+		report.Next = "none, because no pool with consolidateAfter is above its minimum"
+	default:
+		report.Next = "none, because no cheaper nodes would hold the pods and save enough to pay for the move"
+	}
+	return report
+}
+
+func (s *poolState) report(rotation *move, pacedUntil, now time.Time) Report {
 	// A node in backoff delays no other, and has a warning of its own.
 	queue := *s.expiryPlan
 	queue.expiries = slices.DeleteFunc(slices.Clone(s.expiries), func(e expiry) bool { return s.backoffs[e.Node].cause != nil })
@@ -85,15 +132,12 @@ func (s *poolState) report(pacedUntil, now time.Time) Report {
 	if len(s.expiries) > 0 {
 		report.NextExpiry = s.expiries[0].Expiry
 	}
-	if rot := s.rotation; rot != nil {
-		report.Activity = fmt.Sprintf("node %s is %s", rot.node, rot.step)
-		if rot.waitingOn != nil {
-			report.Activity += ": " + rot.waitingOn.Error()
-		}
+	if rotation != nil {
+		report.Activity = rotation.activity()
 	} else if s.blocked != nil && s.hasWork(now) {
 		report.Warnings = append(report.Warnings, condition.New(condition.RotationBlocked, "no node is being rotated: "+s.blocked.Error(), fixFor(s.blocked)))
 	}
-	blockedNodes := slices.DeleteFunc(slices.Sorted(maps.Keys(s.backoffs)), s.rotates)
+	blockedNodes := slices.DeleteFunc(slices.Sorted(maps.Keys(s.backoffs)), func(node string) bool { return rotation != nil && rotation.removes(node) })
 	for _, node := range blockedNodes[:min(len(blockedNodes), maxBlockedNodesShown)] {
 		cause := s.backoffs[node].cause
 		report.Warnings = append(report.Warnings, condition.New(condition.RotationBlocked, fmt.Sprintf("node %s is due but cannot be rotated: %v", node, cause), fixFor(cause)))

@@ -172,14 +172,17 @@ func TestNothingIsEvictedForAReplacementInAnotherZone(t *testing.T) {
 
 func TestNothingIsEvictedForAReplacementThatFilledUp(t *testing.T) {
 	for name, moment := range map[string]func(*fixture) bool{
-		"while it boots":     func(f *fixture) bool { return f.target() == 3 },
+		"while it boots":     func(*fixture) bool { return true },
 		"at the last moment": (*fixture).aboutToCordon,
 		"after the cordon":   func(f *fixture) bool { return len(f.cordoned()) > 0 },
 	} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, daily+", max: 3", oneDue, func(f *fixture) {
 				f.deploy("web", full)
-				f.await(name, func() bool { return moment(f) })
+				f.await("the order", func() bool { return f.target() == 3 })
+				for start := time.Now(); !moment(f) && time.Since(start) < time.Hour; {
+					f.advance(100 * time.Millisecond)
+				}
 				f.deploy("intruder", app{replicas: 1, cpu: "1500m"})
 				f.advance(20 * time.Minute)
 				f.wantUntouched()

@@ -66,14 +66,14 @@ type poolState struct {
 	synced     bool
 	windowOpen bool
 
-	scheduled   Minimum
-	headroom    headroom
-	used        usages
-	measured    time.Time
-	removals    removalTracker
-	replacement *replacement
-	unmetSince  time.Time
-	logged      Report
+	scheduled  Minimum
+	headroom   headroom
+	used       usages
+	measured   time.Time
+	removals   removalTracker
+	request    *Request
+	unmetSince time.Time
+	logged     Report
 }
 
 // New returns a Controller. Run keeps it current, and Save stores its removals.
@@ -87,7 +87,7 @@ func New(c Config) *Controller {
 // Applies reports whether a pool has any policy.
 func Applies(p *pool.Pool) bool {
 	s := &p.Settings
-	return s.TargetUtilization > 0 || len(s.Schedules) > 0 || s.MaxNodeAge > 0 || s.Removals.MinInterval > 0 || len(s.Removals.Windows) > 0
+	return s.TargetUtilization > 0 || len(s.Schedules) > 0 || s.Disrupts() || s.Removals.MinInterval > 0 || len(s.Removals.Windows) > 0
 }
 
 // NodesOf returns the Nodes of the instances that count towards a pool's target size.

@@ -33,8 +33,8 @@ func (s *poolState) withoutReplacement() Minimum {
 // inForce is the scale-up minimum that the autoscaler is given.
 func (s *poolState) inForce() Minimum {
 	m := s.withoutReplacement()
-	if s.replacement != nil {
-		m = m.orHigher(Minimum{s.replacement.size, "maxNodeAge (replacing " + s.replacement.node + ")"})
+	if r := s.request; r != nil {
+		m = m.orHigher(Minimum{r.Size, r.Setting + " (replacing " + r.Node + ")"})
 	}
 	m.Nodes = min(m.Nodes, s.pool.Max)
 	return m

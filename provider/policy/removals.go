@@ -23,26 +23,28 @@ type removalTracker struct {
 	target int
 	// leaving names the nodes that are being removed now.
 	leaving []string
-	// rotating is set if any replica is rotating one of them.
-	rotating bool
+	// draining names one of them that a replica of nodeweir is draining, if any.
+	draining string
 	// last is when a removal last ended, whether or not it succeeded.
 	last time.Time
 }
 
-// observe notices a removal by the autoscaler's taint or a rotation's cordon, or else by
+// observe notices a removal by the autoscaler's taint or nodeweir's cordon, or else by
 // a Ready node that disappeared as the target size fell. An instance that the cloud
 // reclaimed, or that had failed, does not count: that could block a spot pool's removals
 // forever.
 func (r *removalTracker) observe(p *pool.Pool, c Cluster, now time.Time) {
 	ready := make(map[string]bool, len(p.Instances))
-	r.leaving, r.rotating = nil, false
+	r.leaving, r.draining = nil, ""
 	for _, node := range NodesOf(p, c) {
 		id, removing := node.Spec.ProviderID, cluster.IsScalingDown(node) || cluster.IsRotating(node)
 		if cluster.IsReady(node) || removing && r.ready[id] {
 			ready[id] = removing
 		}
 		if ready[id] {
-			r.leaving, r.rotating = append(r.leaving, node.Name), r.rotating || cluster.IsRotating(node)
+			if r.leaving = append(r.leaving, node.Name); cluster.IsRotating(node) {
+				r.draining = node.Name
+			}
 		}
 	}
 	for id, wasRemoving := range r.ready {
@@ -63,21 +65,17 @@ func (c *Controller) notBefore(s *poolState) time.Time {
 	return latest(s.removals.last, c.history.lastRemoval(s.pool.ID)).Add(interval)
 }
 
-// checkRemoval returns the reason why no removal may start now, or nil. The named node
-// does not block its own removal. The name is empty for the autoscaler's scale-down.
+// checkRemoval returns the reason why the pool's settings let no removal start now, or
+// nil. The named node does not block its own removal.
 func (c *Controller) checkRemoval(s *poolState, node string, now time.Time) error {
 	settings := &s.pool.Settings
-	if needsCluster := settings.TargetUtilization > 0 || settings.MaxNodeAge > 0 || settings.Removals.MinInterval > 0; needsCluster && !s.synced {
+	if needsCluster := settings.TargetUtilization > 0 || settings.Disrupts() || settings.Removals.MinInterval > 0; needsCluster && !s.synced {
 		return errors.New("the cluster cannot be watched")
 	}
 	for _, leaving := range s.removals.leaving {
-		// The autoscaler may remove many nodes at once, unless minInterval is set or a node is being rotated.
-		if leaving != node && (settings.Removals.MinInterval > 0 || node != "" || s.removals.rotating) {
+		if leaving != node && settings.Removals.MinInterval > 0 {
 			return fmt.Errorf("node %s is being removed", leaving)
 		}
-	}
-	if s.replacement != nil && s.replacement.node != node {
-		return fmt.Errorf("node %s is being replaced", s.replacement.node)
 	}
 	if next := c.notBefore(s); now.Before(next) {
 		return fmt.Errorf("minInterval runs until %s", next.UTC().Format(time.RFC3339))
@@ -88,11 +86,22 @@ func (c *Controller) checkRemoval(s *poolState, node string, now time.Time) erro
 	return nil
 }
 
+// checkScaleDown is checkRemoval for the autoscaler, which also waits for nodeweir's own removals.
+func (c *Controller) checkScaleDown(s *poolState, now time.Time) error {
+	switch {
+	case s.removals.draining != "":
+		return fmt.Errorf("node %s is being removed", s.removals.draining)
+	case s.request != nil:
+		return fmt.Errorf("node %s is being replaced", s.request.Node)
+	}
+	return c.checkRemoval(s, "", now)
+}
+
 // scaleDownMinimum is the size at or below which the autoscaler must not remove a ready node.
 func (c *Controller) scaleDownMinimum(s *poolState, now time.Time) int {
 	p := s.pool
 	switch {
-	case c.checkRemoval(s, "", now) != nil:
+	case c.checkScaleDown(s, now) != nil:
 		// The autoscaler caches this for a whole loop, during which the target size may rise.
 		return max(p.Max, p.Target)
 	case p.Settings.Removals.MinInterval > 0 && !IsZeroOrMax(p):

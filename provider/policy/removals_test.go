@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -166,13 +167,13 @@ func TestUnchangedRemovalsAreNotSavedAgain(t *testing.T) {
 func TestAReplacementRaisesTheMinimumAndBlocksOtherRemovals(t *testing.T) {
 	withPolicy(t, "maxNodeAge: 24h", func(f *fixture) {
 		nodes := f.join(2)
-		f.controller.RequestReplacement("a", nodes[0].Name, 3)
+		f.controller.SetRequests(map[string]policy.Request{"a": {Size: 3, Setting: "maxNodeAge", Node: nodes[0].Name}})
 		f.wantMinimum(3, "maxNodeAge (replacing node-1)")
 		f.wantRemovable(nodes[1], 0)
-		if own, other := f.controller.MayRemove("a", nodes[0].Name), f.controller.MayRemove("a", nodes[1].Name); own != nil || other == nil {
-			t.Errorf("the node being replaced: %v; another: %v", own, other)
+		if err := f.controller.MayRemove("a", nodes[0].Name); err != nil {
+			t.Errorf("the node being replaced: %v", err)
 		}
-		f.controller.EndReplacement("a")
+		f.controller.SetRequests(nil)
 		f.wantMinimum(0, "min")
 		f.wantRemovable(nodes[1], 2)
 

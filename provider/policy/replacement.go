@@ -5,13 +5,16 @@ import (
 	"time"
 )
 
-// replacement is a rotation's request to a pool: remove no other node, and grow to size.
-type replacement struct {
-	node string
-	size int
+// Request is what nodeweir's own removals ask of a pool: that the autoscaler removes none
+// of its ready nodes, since pods are about to move there, and grows it to Size.
+type Request struct {
+	Size int
+	// Setting is the key of the config that Node is being replaced for.
+	Setting, Node string
 }
 
-// MayRemove returns nil if the node's removal may start now, and otherwise the reason why not.
+// MayRemove returns nil if the pool's settings let the node's removal start now, and
+// otherwise the reason why not.
 func (c *Controller) MayRemove(poolID, node string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -23,22 +26,16 @@ func (c *Controller) MayRemove(poolID, node string) error {
 	return c.checkRemoval(c.observe(p, now), node, now)
 }
 
-// RequestReplacement keeps the autoscaler from removing any of a pool's ready nodes,
-// including the replacement, and makes it grow the pool to size. It supersedes the
-// pool's earlier request, and lasts until EndReplacement.
-func (c *Controller) RequestReplacement(poolID, node string, size int) {
+// SetRequests replaces all earlier requests. The keys are pool IDs.
+func (c *Controller) SetRequests(requests map[string]Request) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if p, found := c.pools.Snapshot().Get(poolID); found {
-		c.observe(p, time.Now()).replacement = &replacement{node, size}
+	for _, s := range c.states {
+		s.request = nil
 	}
-}
-
-// EndReplacement withdraws the pool's RequestReplacement, if it has one.
-func (c *Controller) EndReplacement(poolID string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if s := c.states[poolID]; s != nil {
-		s.replacement = nil
+	for id, request := range requests {
+		if p, found := c.pools.Snapshot().Get(id); found {
+			c.current(p, time.Now()).request = &request
+		}
 	}
 }

@@ -39,7 +39,7 @@ func (c *Controller) report(s *poolState, now time.Time) Report {
 		Minimum: s.inForce(), WithoutReplacement: min(s.withoutReplacement().Nodes, s.pool.Max), Unmet: !unmet.IsZero(), PacedUntil: c.notBefore(s),
 		Warnings: slices.DeleteFunc(condition.List{unmet, s.aboveMax()}, condition.Condition.IsZero),
 	}
-	if err := c.checkRemoval(s, "", now); err != nil {
+	if err := c.checkScaleDown(s, now); err != nil {
 		r.RemovalsBlocked = err.Error()
 	}
 	return r

@@ -115,7 +115,7 @@ that does not exist changes nothing else. The name would have to be among --allo
 - --kube-client-qps=50
 - --kube-client-burst=100
 {{- end }}
-{{- if include "nodeweir.policy" (list . "targetUtilization" "schedules" "maxNodeAge") }}
+{{- if include "nodeweir.policy" (list . "targetUtilization" "schedules" "maxNodeAge" "consolidateAfter") }}
 {{- /* A policy works by raising a pool's minimum. That scale-up must not delay scale-down in other pools. */}}
 - --enforce-node-group-min-size=true
 - --scale-down-delay-type-local=true

@@ -52,7 +52,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [patch]
-  {{- if include "nodeweir.policy" (list . "maxNodeAge") }}
+  {{- if include "nodeweir.policy" (list . "maxNodeAge" "consolidateAfter") }}
 
   # For maxNodeAge, nodeweir checks that a node's pods will be recreated.
   - apiGroups: [""]

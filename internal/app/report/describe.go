@@ -43,7 +43,7 @@ func describePool(p *pool.Pool, members []*lifecycle.Member, templates *template
 		Conditions:   status.Conditions{Refusal: p.Refusal, Faults: slices.Clone(p.Faults), Warnings: slices.Clone(p.Warnings)},
 		FailingSince: p.FailingSince,
 		WarmUp:       metav1.Duration{Duration: lifecycle.WarmUp(p)},
-		RaisesMin:    p.Settings.TargetUtilization > 0 || len(p.Settings.Schedules) > 0 || p.Settings.MaxNodeAge > 0,
+		RaisesMin:    p.Settings.TargetUtilization > 0 || len(p.Settings.Schedules) > 0 || p.Settings.Disrupts(),
 		Options:      describeOptions(p.Options()),
 	}
 	if warning := templates.Warning(p); !warning.IsZero() {

@@ -10,12 +10,13 @@ import (
 	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/provider/disruption"
 	"github.com/nodeweir/nodeweir/provider/policy"
+	"github.com/nodeweir/nodeweir/provider/price"
 )
 
 func (s *server) assemblePolicy(scheduler *scheduling.Scheduler, events record.EventRecorder) {
 	s.policy = policy.New(policy.Config{Pools: s.pools, Cluster: s.cluster, Storage: newRemovalStorage(s.client, s.namespace), Log: s.Log})
 	s.rotation = disruption.New(disruption.Config{
-		Pools: s.pools, Policy: s.policy, Cluster: s.cluster, Lifecycle: s.templates, Scheduler: scheduler,
+		Pools: s.pools, Policy: s.policy, Cluster: s.cluster, Templates: s.templates, Price: price.Of, Scheduler: scheduler,
 		Client: s.client, Namespace: s.namespace, Replica: s.replica,
 		LastRefresh: func() time.Time { return s.provider.LastRefresh() },
 		Paused:      func() (on, known bool) { return s.pause.Paused(), !s.tasks.isFailing(pauseTask) },

@@ -1,0 +1,257 @@
+package consolidation
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+)
+
+const (
+	// maxWindows is how many windows one call searches. In a larger cluster they take turns.
+	maxWindows = 6
+	// maxRejected is how many of a window's proposals may fail before it is given up.
+	maxRejected = 12
+	// recheckAfter is the longest that a node which cannot be drained is left out.
+	recheckAfter = 2 * time.Minute
+)
+
+// Finder finds moves, and remembers since when each node has been worth replacing. It is
+// not safe for concurrent use.
+type Finder struct {
+	scheduler *scheduling.Scheduler
+	check     func(context.Context, *Node) error
+	nodes     map[string]*history
+}
+
+// history is what earlier searches found out about a node.
+type history struct {
+	searched time.Time
+	// worthwhileSince is zero unless the last search found a move that removes the node.
+	worthwhileSince time.Time
+	// blocker is what the last check found, which holds until recheckAt.
+	blocker   error
+	recheckAt time.Time
+	// After a move that failed, the node is left alone until retryAt.
+	retryAt time.Time
+	backoff time.Duration
+}
+
+// NewFinder returns a Finder. check says why a node cannot be drained now, if so.
+func NewFinder(scheduler *scheduling.Scheduler, check func(context.Context, *Node) error) *Finder {
+	return &Finder{scheduler: scheduler, check: check, nodes: map[string]*history{}}
+}
+
+// Result is what a Finder found.
+type Result struct {
+	// Ready are moves that may start now, the best first. Each leaves room for the others.
+	Ready []Move
+	// Next is the best move that is not ready, if there is one and none is ready. It may
+	// start at NotBefore, unless WaitingOn says what else it waits for.
+	Next      *Move
+	NotBefore time.Time
+	WaitingOn error
+	// Blocked has the nodes that a move would remove if they could be drained, by name.
+	Blocked map[string]error
+}
+
+// Find returns up to limit moves that are ready.
+func (f *Finder) Find(ctx context.Context, fleet Fleet, limit int, now time.Time) (result Result, err error) {
+	f.track(fleet)
+	free := func(n *Node) bool {
+		h := f.nodes[n.Name]
+		return !now.Before(h.retryAt) && (h.blocker == nil || !now.Before(h.recheckAt))
+	}
+	worthwhile, err := f.updateTimers(ctx, fleet, free, now)
+	if err != nil {
+		return Result{}, err
+	}
+
+	age := func(n *Node) time.Duration { return now.Sub(cmp.Or(f.nodes[n.Name].worthwhileSince, now)) }
+	due := func(n *Node) bool { return free(n) && n.Pool.CannotShrink == nil && age(n) >= n.Pool.After }
+	o := outlook{startsNow: true, lasts: func(n *Node) time.Duration { return expectedToLast(age(n), n.Pool.After) }}
+	var windows []window
+	if limit > 0 && slices.ContainsFunc(fleet.Pools, func(p *Pool) bool { return slices.ContainsFunc(p.Nodes, due) }) {
+		windows, err = f.windows(ctx, fleet, due)
+	}
+	for i := 0; err == nil && i < min(len(windows), maxWindows) && len(result.Ready) < limit; i++ {
+		var proposals []proposal
+		var ready []Move
+		if proposals, err = f.propose(ctx, fleet, windows[i], o, now); err == nil {
+			ready, err = f.pick(ctx, fleet, proposals, limit-len(result.Ready), now)
+			result.Ready, fleet.InProgress = append(result.Ready, ready...), slices.Concat(fleet.InProgress, ready)
+		}
+	}
+	if err == nil && len(result.Ready) == 0 {
+		err = f.describeNext(ctx, fleet, worthwhile, &result, now)
+	}
+	result.Blocked = f.blocked(now)
+	return result, err
+}
+
+// BackOff leaves alone the nodes of a move that failed, for twice as long each time. A
+// move that keeps failing halfway would otherwise move pods back and forth.
+func (f *Finder) BackOff(nodes []*Node, now time.Time) {
+	const longest = 24 * time.Hour
+	for _, n := range nodes {
+		if h := f.nodes[n.Name]; h != nil {
+			h.backoff = min(max(2*h.backoff, n.Pool.After), longest)
+			h.retryAt, h.worthwhileSince = now.Add(h.backoff), time.Time{}
+		}
+	}
+}
+
+func (f *Finder) track(fleet Fleet) {
+	nodes := make(map[string]*history, len(f.nodes))
+	keep := func(all []*Node) {
+		for _, n := range all {
+			nodes[n.Name] = cmp.Or(f.nodes[n.Name], &history{})
+		}
+	}
+	for _, p := range fleet.Pools {
+		keep(p.Nodes)
+	}
+	for _, m := range fleet.InProgress {
+		keep(m.Remove)
+	}
+	f.nodes = nodes
+}
+
+// updateTimers searches the windows that have waited longest for the moves that would pay
+// if the load stayed as it is. It returns those moves, the best first.
+func (f *Finder) updateTimers(ctx context.Context, fleet Fleet, eligible func(*Node) bool, now time.Time) (all []proposal, err error) {
+	windows, err := f.windows(ctx, fleet, eligible)
+	if err != nil {
+		return nil, err
+	}
+	searched := func(w window) time.Time {
+		return f.nodes[slices.MinFunc(w.nodes, func(a, b *Node) int { return f.nodes[a.Name].searched.Compare(f.nodes[b.Name].searched) }).Name].searched
+	}
+	slices.SortStableFunc(windows, func(a, b window) int { return searched(a).Compare(searched(b)) })
+	o := outlook{lasts: func(n *Node) time.Duration { return maxLasts * n.Pool.After }}
+	for _, w := range windows[:min(len(windows), maxWindows)] {
+		proposals, err := f.propose(ctx, fleet, w, o, now)
+		if err != nil {
+			return nil, err
+		}
+		for _, n := range w.nodes {
+			h := f.nodes[n.Name]
+			if h.searched = now; slices.ContainsFunc(proposals, func(p proposal) bool { return slices.Contains(p.Remove, n) }) {
+				h.worthwhileSince = cmp.Or(h.worthwhileSince, now)
+			} else {
+				h.worthwhileSince = time.Time{}
+			}
+		}
+		all = append(all, proposals...)
+	}
+	// A pool at its minimum is in no window. Its nodes' time starts when it has one to spare.
+	for _, p := range fleet.Pools {
+		for _, n := range p.Nodes {
+			if p.Spare <= 0 {
+				f.nodes[n.Name].worthwhileSince = time.Time{}
+			}
+		}
+	}
+	slices.SortStableFunc(all, func(a, b proposal) int { return cmp.Compare(b.gain, a.gain) })
+	return all, nil
+}
+
+func (f *Finder) simulate(ctx context.Context, fleet Fleet, use func(*simulation)) error {
+	return f.scheduler.WithBackgroundSnapshot(ctx, func(snapshot *scheduling.Snapshot) error {
+		use(newSimulation(snapshot, fleet))
+		return nil
+	})
+}
+
+func (f *Finder) windows(ctx context.Context, fleet Fleet, eligible func(*Node) bool) (windows []window, err error) {
+	err = f.simulate(ctx, fleet, func(s *simulation) { windows = s.windowsOf(eligible) })
+	return windows, err
+}
+
+func (f *Finder) propose(ctx context.Context, fleet Fleet, w window, o outlook, now time.Time) ([]proposal, error) {
+	var prepared *search
+	if err := f.simulate(ctx, fleet, func(s *simulation) { prepared = s.newSearch(w, o, now) }); err != nil {
+		return nil, err
+	}
+	return prepared.proposals(o), nil
+}
+
+// pick returns up to limit proposals that the filters approve together, and whose nodes can be drained.
+func (f *Finder) pick(ctx context.Context, fleet Fleet, proposals []proposal, limit int, now time.Time) (picked []Move, err error) {
+	blocked := func(n *Node) bool {
+		h := f.nodes[n.Name]
+		if !now.Before(h.recheckAt) {
+			h.blocker, h.recheckAt = f.check(ctx, n), now.Add(min(n.Pool.After, recheckAfter))
+		}
+		return h.blocker != nil
+	}
+	for len(proposals) > 0 {
+		err = f.simulate(ctx, fleet, func(s *simulation) { picked = s.approveSome(proposals, limit) })
+		if err != nil {
+			return nil, err
+		}
+		var pinned []*Node
+		for _, m := range picked {
+			pinned = append(pinned, slices.DeleteFunc(slices.Clone(m.Remove), func(n *Node) bool { return !blocked(n) })...)
+		}
+		if len(pinned) == 0 {
+			return picked, nil
+		}
+		proposals = slices.DeleteFunc(slices.Clone(proposals), func(p proposal) bool {
+			return slices.ContainsFunc(p.Remove, func(n *Node) bool { return slices.Contains(pinned, n) })
+		})
+	}
+	return nil, nil
+}
+
+func (s *simulation) approveSome(proposals []proposal, limit int) (approved []Move) {
+	rejected := 0
+	for _, p := range proposals {
+		if len(approved) == limit || rejected == maxRejected {
+			break
+		}
+		if !s.withinLimits(p.Move) {
+			continue
+		}
+		if m, sound := s.approve(p.Move); sound {
+			approved = append(approved, m)
+			s.commit(m)
+		} else {
+			rejected++
+		}
+	}
+	return approved
+}
+
+func (f *Finder) describeNext(ctx context.Context, fleet Fleet, worthwhile []proposal, result *Result, now time.Time) error {
+	best, err := f.pick(ctx, fleet, worthwhile, 1, now)
+	if len(best) == 0 {
+		return err
+	}
+	result.Next = &best[0]
+	for _, n := range result.Next.Remove {
+		result.WaitingOn = cmp.Or(result.WaitingOn, n.Pool.CannotShrink)
+		if due := f.nodes[n.Name].worthwhileSince.Add(n.Pool.After); due.After(result.NotBefore) {
+			result.NotBefore = due
+		}
+	}
+	for _, p := range result.Next.Add {
+		result.WaitingOn = cmp.Or(result.WaitingOn, p.CannotGrow)
+	}
+	return nil
+}
+
+func (f *Finder) blocked(now time.Time) map[string]error {
+	blocked := map[string]error{}
+	for name, h := range f.nodes {
+		blocked[name] = h.blocker
+	}
+	// A node that was not checked again is no longer part of any move.
+	maps.DeleteFunc(blocked, func(name string, blocker error) bool {
+		return blocker == nil || now.After(f.nodes[name].recheckAt) && !f.nodes[name].searched.Before(now)
+	})
+	return blocked
+}

@@ -1,0 +1,117 @@
+// Package consolidation finds moves: sets of nodes whose pods could run on a cheaper set.
+// It changes nothing. Package disruption carries the moves out.
+//
+// A search takes a few dozen nodes at a time (window.go). It weighs the price of each
+// against the trouble of replacing it (payback.go), has the planner search for
+// replacements, and lets the real filters play the drain of the best ones (simulate.go).
+// A Finder repeats that, and returns a move once it has been worthwhile for long enough.
+package consolidation
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeweir/nodeweir/internal/phrase"
+	"github.com/nodeweir/nodeweir/provider/price"
+)
+
+// Fleet is the pools among which pods may move.
+type Fleet struct {
+	Pools []*Pool
+	// InProgress are moves that have begun. They keep the room that they still need.
+	InProgress []Move
+}
+
+// Pool is one pool at one moment.
+type Pool struct {
+	ID, Name string
+	// After is the pool's consolidateAfter.
+	After time.Duration
+	// Nodes have finished starting, and take pods.
+	Nodes []*Node
+	// Spare is how many nodes the pool may lose, and Room how many it may gain.
+	Spare, Room int
+	// CannotShrink and CannotGrow say what keeps the pool from changing at the moment.
+	// Meanwhile a move still counts as worthwhile, so that it can start once they end.
+	CannotShrink, CannotGrow error
+	// TargetUtilization is the pool's setting, or zero.
+	TargetUtilization float64
+
+	// The rest describes a new node. Template is nil if nothing is known of one.
+	Template    *corev1.Node
+	CSINodeName string
+	Price       price.Price
+	BootTime    time.Duration
+}
+
+// Node is a node of a pool.
+type Node struct {
+	Name, ProviderID string
+	Pool             *Pool
+	Price            price.Price
+}
+
+// Move replaces some nodes by cheaper ones, or by none.
+type Move struct {
+	// Remove is in the order of the drains. Add has an entry for each new node.
+	Remove []*Node
+	Add    []*Pool
+	// Destinations are the IDs of the pools whose nodes are expected to take the pods.
+	Destinations []string
+	// Pods is how many are evicted.
+	Pods int
+	// Saving is in US dollars an hour. Estimated is set if any of its prices is.
+	Saving    float64
+	Estimated bool
+}
+
+func newMove(remove []*Node, add []*Pool, pods int) Move {
+	m := Move{Remove: remove, Add: add, Pods: pods}
+	for _, n := range remove {
+		m.Saving, m.Estimated = m.Saving+n.Price.Hourly, m.Estimated || n.Price.Estimated
+	}
+	for _, p := range add {
+		m.Saving, m.Estimated = m.Saving-p.Price.Hourly, m.Estimated || p.Price.Estimated
+	}
+	return m
+}
+
+// NodeNames names the nodes that the move removes.
+func (m Move) NodeNames() []string {
+	names := make([]string, len(m.Remove))
+	for i, n := range m.Remove {
+		names[i] = n.Name
+	}
+	return names
+}
+
+// Adds counts the move's new nodes, by pool ID.
+func (m Move) Adds() map[string]int {
+	counts := map[string]int{}
+	for _, p := range m.Add {
+		counts[p.ID]++
+	}
+	return counts
+}
+
+// String is a phrase such as "removing node a, which moves 2 pods and saves $0.096 an hour".
+func (m Move) String() string {
+	action := "removing " + phrase.Named("node", m.NodeNames())
+	if len(m.Add) > 0 {
+		var added []string
+		for i, p := range m.Add {
+			if !slices.Contains(m.Add[:i], p) {
+				added = append(added, phrase.Count(m.Adds()[p.ID], "node")+" of "+p.Name)
+			}
+		}
+		action = "replacing " + phrase.Named("node", m.NodeNames()) + " by " + phrase.List(added)
+	}
+	saves := "saves"
+	if m.Estimated {
+		saves = "saves an estimated"
+	}
+	return fmt.Sprintf("%s, which moves %s and %s $%.3f an hour", action, phrase.Count(m.Pods, "pod"), saves, m.Saving)
+}

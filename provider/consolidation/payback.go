@@ -1,0 +1,93 @@
+package consolidation
+
+import (
+	"cmp"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+)
+
+// A move saves money for as long as the load stays as it is, and has one-off costs: old
+// and new nodes overlap, and pods restart. Here those costs are spread over the time that
+// the saving is expected to last, so that everything is in US dollars an hour.
+const (
+	// A saving is expected to last lastsFactor times as long as it has been there.
+	lastsFactor = 4
+	// maxLasts caps that expectation, in units of consolidateAfter. So a saving that is
+	// small beside the pods that it disturbs is never taken.
+	maxLasts = 24
+	// evictionCost is what one eviction is taken to cost: as much as running an average
+	// pod for this many times consolidateAfter.
+	evictionCost = 1
+	// priceDrift is allowed for even in a known price. Spot prices drift, and two pools must not keep trading pods.
+	priceDrift = 0.05
+)
+
+// expectedToLast is how long a saving will last that has been there for a time.
+func expectedToLast(age, after time.Duration) time.Duration {
+	return min(lastsFactor*max(age, after), maxLasts*after)
+}
+
+// candidate is a node that a search may remove.
+type candidate struct {
+	*Node
+	// pods are the replacements of its pods, in the order of their eviction.
+	pods []*scheduling.Pod
+	// used is the part of the node's price that its requested resources account for.
+	used float64
+	// lostWork is what its Jobs' pods have cost so far, in US dollars. They start over.
+	lostWork float64
+}
+
+func newCandidate(snapshot *scheduling.Snapshot, node *Node, n *scheduling.Node, now time.Time) *candidate {
+	c := &candidate{Node: node, pods: replacementsOf(snapshot, n)}
+	for _, pod := range c.pods {
+		share := func(name corev1.ResourceName) float64 {
+			return float64(pod.Request(name)) / float64(max(1, n.Allocatable(name)))
+		}
+		largest := 1 / float64(max(1, n.Status.Allocatable.Pods().Value()))
+		for _, name := range pod.ResourceNames() {
+			if name != corev1.ResourcePods {
+				largest = max(largest, share(name))
+			}
+		}
+		c.used += largest * node.Price.Hourly
+		if owner := metav1.GetControllerOfNoCopy(pod.Pod); owner != nil && owner.Kind == "Job" {
+			c.lostWork += largest * node.Price.Hourly * now.Sub(pod.CreationTimestamp.Time).Hours()
+		}
+	}
+	return c
+}
+
+// payback weighs the moves among some candidates.
+type payback struct {
+	// podCost is what an average pod of theirs costs an hour.
+	podCost float64
+}
+
+func newPayback(candidates []*candidate) payback {
+	used, pods := 0.0, 0
+	for _, c := range candidates {
+		used, pods = used+c.used, pods+len(c.pods)
+	}
+	return payback{used / float64(max(1, pods))}
+}
+
+// gain is what removing a node is worth at the least. An empty node's estimated price
+// may be far off, but is surely above zero.
+func (b payback) gain(c *candidate, lasts time.Duration) float64 {
+	const leastShare = 0.05
+	oneOff := float64(len(c.pods))*b.podCost*evictionCost*c.Pool.After.Hours() + c.lostWork
+	return c.Price.Hourly*max(leastShare, 1-c.Price.Error) - oneOff/lasts.Hours()
+}
+
+// cost is what adding a node costs at the most. It is paid for while it boots, and with
+// a targetUtilization it brings its share of spare nodes.
+func (payback) cost(p *Pool, lasts time.Duration) float64 {
+	// Of two moves onto free nodes, the one with fewer is better.
+	const leastPrice = 1e-4
+	return max(leastPrice, p.Price.Hourly) * (1 + max(p.Price.Error, priceDrift)) * (1 + p.BootTime.Hours()/lasts.Hours()) / cmp.Or(p.TargetUtilization, 1)
+}

@@ -1,0 +1,259 @@
+package consolidation
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/plan"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+)
+
+// simulation is a snapshot in which pending pods and the moves in progress have taken their room.
+type simulation struct {
+	snapshot *scheduling.Snapshot
+	fleet    Fleet
+	nodes    []placedNode
+	byName   map[string]placedNode
+	// leaving are the nodes that a move removes, and receiving those that get its pods. taken
+	// cannot be removed: they are leaving, or get pending pods or those of a move in progress.
+	leaving, receiving, taken map[string]bool
+	// spare and room are what the moves so far leave of each pool's, by ID.
+	spare, room map[string]int
+	daemons     map[*Pool][]*scheduling.Pod
+	added       int
+}
+
+// placedNode is a node with its counterpart in the snapshot.
+type placedNode struct {
+	*Node
+	live *scheduling.Node
+	zone string
+}
+
+func newSimulation(snapshot *scheduling.Snapshot, fleet Fleet) *simulation {
+	s := &simulation{
+		snapshot: snapshot, fleet: fleet, byName: map[string]placedNode{},
+		leaving: map[string]bool{}, receiving: map[string]bool{}, taken: map[string]bool{},
+		spare: map[string]int{}, room: map[string]int{}, daemons: map[*Pool][]*scheduling.Pod{},
+	}
+	for _, p := range fleet.Pools {
+		s.spare[p.ID], s.room[p.ID] = p.Spare, p.Room
+		for _, node := range p.Nodes {
+			if live, exists := snapshot.Node(node.Name); exists && live.Usable() {
+				n := placedNode{node, live, live.Labels[corev1.LabelTopologyZone]}
+				s.nodes, s.byName[n.Name] = append(s.nodes, n), n
+			}
+		}
+	}
+	for _, m := range fleet.InProgress {
+		for _, n := range m.Remove {
+			s.leaving[n.Name], s.taken[n.Name] = true, true
+		}
+	}
+	for _, n := range plan.PlaceCompeting(snapshot, scheduling.NewNodeSet(liveNodes(s.staying(nil))...)) {
+		s.taken[n.Name] = true
+	}
+	for _, m := range fleet.InProgress {
+		s.commit(m)
+	}
+	maps.Copy(s.taken, s.receiving)
+	return s
+}
+
+func liveNodes(nodes []placedNode) []*scheduling.Node {
+	live := make([]*scheduling.Node, len(nodes))
+	for i, n := range nodes {
+		live[i] = n.live
+	}
+	return live
+}
+
+// staying lists the nodes that neither an earlier move nor this one removes.
+func (s *simulation) staying(remove []*Node) []placedNode {
+	return slices.DeleteFunc(slices.Clone(s.nodes), func(n placedNode) bool { return s.leaving[n.Name] || slices.Contains(remove, n.Node) })
+}
+
+func (s *simulation) daemonPods(p *Pool) []*scheduling.Pod {
+	if _, known := s.daemons[p]; !known {
+		s.daemons[p] = s.snapshot.DaemonPods(scheduling.NodeFromTemplate(p.Template, "new"))
+	}
+	return s.daemons[p]
+}
+
+// replacementsOf returns the pods that will replace a node's, in the order of their
+// eviction. They require whatever they prefer and have now.
+func replacementsOf(snapshot *scheduling.Snapshot, n *scheduling.Node) []*scheduling.Pod {
+	var pods []*scheduling.Pod
+	byClass := map[uint64]*scheduling.Pod{}
+	for _, pod := range plan.Recreated(slices.Collect(n.Pods())) {
+		if byClass[pod.Class()] == nil {
+			byClass[pod.Class()] = snapshot.RequireMetPreferences(pod, n)
+		}
+		pods = append(pods, byClass[pod.Class()])
+	}
+	return pods
+}
+
+// outcome is what a move's drains come to.
+type outcome struct {
+	// from and to have the old and the new node of each pod. A pod with no place has no new node.
+	pods     []*scheduling.Pod
+	from, to []placedNode
+	staying  []placedNode
+	added    []placedNode
+}
+
+// play adds a move's new nodes to the snapshot and drains its old ones in turn. Those stay
+// in the snapshot, as they do in the cluster, so that they still count as topology domains.
+func (s *simulation) play(m Move) outcome {
+	o := outcome{staying: s.staying(m.Remove)}
+	var old []placedNode
+	var pods [][]*scheduling.Pod
+	for _, node := range m.Remove {
+		if n, exists := s.byName[node.Name]; exists {
+			old, pods = append(old, n), append(pods, replacementsOf(s.snapshot, n.live))
+		}
+	}
+	for _, p := range m.Add {
+		s.added++
+		live := s.snapshot.AddNode(scheduling.NodeFromTemplate(p.Template, fmt.Sprint("replacement-", s.added)), s.daemonPods(p), p.CSINodeName)
+		o.added = append(o.added, placedNode{&Node{Name: live.Name, Pool: p}, live, live.Labels[corev1.LabelTopologyZone]})
+	}
+	o.staying = append(o.staying, o.added...)
+	destinations := liveNodes(o.staying)
+	for i, n := range old {
+		s.snapshot.RemoveWorkload(n.live)
+		for j, live := range plan.PlaceEvicted(s.snapshot, pods[i], destinations) {
+			var to placedNode
+			if live != nil {
+				to = o.staying[slices.Index(destinations, live)]
+			}
+			o.pods, o.from, o.to = append(o.pods, pods[i][j]), append(o.from, n), append(o.to, to)
+		}
+	}
+	return o
+}
+
+// commit plays a move for good, so that later ones get only what it leaves.
+func (s *simulation) commit(m Move) {
+	o := s.play(m)
+	for _, to := range o.to {
+		if to.Node != nil {
+			s.receiving[to.Name] = true
+		}
+	}
+	for _, node := range m.Remove {
+		if n, exists := s.byName[node.Name]; exists {
+			s.leaving[n.Name], s.taken[n.Name] = true, true
+			s.spare[n.Pool.ID]--
+		}
+	}
+	for _, p := range m.Add {
+		s.room[p.ID]--
+	}
+}
+
+// withinLimits reports whether a move's nodes and pools are still free for it.
+//
+// Moves that start together are tainted together. So one may remove a node that another
+// was to use, if those pods have room elsewhere too, and need not wait for a new node.
+func (s *simulation) withinLimits(m Move) bool {
+	removed, added := map[*Pool]int{}, map[*Pool]int{}
+	for _, n := range m.Remove {
+		removed[n.Pool]++
+		_, exists := s.byName[n.Name]
+		if !exists || s.taken[n.Name] || s.receiving[n.Name] && len(m.Add) > 0 || removed[n.Pool] > s.spare[n.Pool.ID] {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(m.Add, func(p *Pool) bool { added[p]++; return added[p] > s.room[p.ID] })
+}
+
+// approve plays a move, and completes its description if it is sound. The snapshot is left as it was.
+func (s *simulation) approve(m Move) (_ Move, approved bool) {
+	s.snapshot.Fork(func() {
+		o := s.play(m)
+		unused := func(n placedNode) bool { return !slices.Contains(o.to, n) }
+		if slices.Contains(o.to, placedNode{}) || slices.ContainsFunc(o.added, unused) || s.leavesOneZone(o) || takesHeadroom(o) {
+			return
+		}
+		destinations := map[string]bool{}
+		for _, to := range o.to {
+			destinations[to.Pool.ID] = true
+		}
+		m.Destinations, approved = slices.Sorted(maps.Keys(destinations)), true
+	})
+	return m, approved
+}
+
+// leavesOneZone reports whether a workload that runs in several zones would end up in
+// one. The scheduler spreads replicas over zones even if they do not ask for it.
+func (s *simulation) leavesOneZone(o outcome) bool {
+	// These are the workloads that have a pod that changes zone, with its old zone.
+	left := map[types.UID]string{}
+	for i, pod := range o.pods {
+		if owner := metav1.GetControllerOfNoCopy(pod.Pod); owner != nil && o.from[i].zone != o.to[i].zone {
+			left[owner.UID] = o.from[i].zone
+		}
+	}
+	if len(left) == 0 {
+		return false
+	}
+	before, after := map[types.UID]map[string]bool{}, map[types.UID]map[string]bool{}
+	note := func(zones map[types.UID]map[string]bool, pod *corev1.Pod, zone string) {
+		owner := metav1.GetControllerOfNoCopy(pod)
+		if owner == nil || left[owner.UID] == "" {
+			return
+		}
+		if zones[owner.UID] == nil {
+			zones[owner.UID] = map[string]bool{}
+		}
+		zones[owner.UID][zone] = true
+	}
+	for i, pod := range o.pods {
+		note(before, pod.Pod, o.from[i].zone)
+	}
+	for n := range s.snapshot.Nodes() {
+		for pod := range n.Pods() {
+			if note(after, pod, n.Labels[corev1.LabelTopologyZone]); pod.Spec.NodeName != "" {
+				note(before, pod, n.Labels[corev1.LabelTopologyZone])
+			}
+		}
+	}
+	for owner, zones := range before {
+		if len(zones) > 1 && len(after[owner]) == 1 {
+			return true
+		}
+	}
+	return false
+}
+
+// takesHeadroom reports whether pods from other pools would take one past its
+// targetUtilization. Its minimum would then rise, and undo the saving.
+func takesHeadroom(o outcome) bool {
+	gaining := map[*Pool]bool{}
+	for i, to := range o.to {
+		if to.Pool.TargetUtilization > 0 && to.Pool != o.from[i].Pool {
+			gaining[to.Pool] = true
+		}
+	}
+	for p := range gaining {
+		nodes := slices.DeleteFunc(slices.Clone(o.staying), func(n placedNode) bool { return n.Pool != p })
+		for name := range nodes[0].live.Status.Allocatable {
+			var free, all float64
+			for _, n := range nodes {
+				free, all = free+float64(n.live.Free(name)), all+float64(n.live.Allocatable(name))
+			}
+			if (name == corev1.ResourceCPU || name == corev1.ResourceMemory || cluster.IsDevice(name)) && all-free > p.TargetUtilization*all {
+				return true
+			}
+		}
+	}
+	return false
+}

@@ -1,0 +1,161 @@
+package consolidation
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeweir/nodeweir/internal/plan"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+)
+
+const (
+	// maxWindowPods keeps the filters' part of a search short where nodes run many pods.
+	maxWindowPods = 600
+	// maxOthers is how many nodes from outside a window a search considers as destinations.
+	maxOthers = 32
+)
+
+// A window is nodes that are searched together.
+type window struct {
+	nodes []*Node
+	pods  int
+	// idle is the part of their prices that no pod requests.
+	idle float64
+}
+
+// freeShare is the part of a node that is free in both CPU and memory.
+func freeShare(n *scheduling.Node) float64 {
+	share := func(name corev1.ResourceName) float64 {
+		return float64(n.Free(name)) / float64(max(1, n.Allocatable(name)))
+	}
+	return min(share(corev1.ResourceCPU), share(corev1.ResourceMemory))
+}
+
+// windowsOf divides the nodes that could be removed, the most idle window first. Nodes of
+// one zone come together, since volumes and spread rules keep most pods in theirs.
+func (s *simulation) windowsOf(eligible func(*Node) bool) []window {
+	var nodes []placedNode
+	for _, n := range s.nodes {
+		if s.spare[n.Pool.ID] > 0 && !s.taken[n.Name] && eligible(n.Node) {
+			nodes = append(nodes, n)
+		}
+	}
+	idle := func(n placedNode) float64 { return n.Price.Hourly * freeShare(n.live) }
+	slices.SortFunc(nodes, func(a, b placedNode) int {
+		return cmp.Or(cmp.Compare(a.zone, b.zone), cmp.Compare(idle(b), idle(a)), cmp.Compare(a.Name, b.Name))
+	})
+	var windows []window
+	for _, n := range nodes {
+		if len(windows) == 0 || len(windows[len(windows)-1].nodes) == plan.MaxCandidates || windows[len(windows)-1].pods >= maxWindowPods {
+			windows = append(windows, window{})
+		}
+		w := &windows[len(windows)-1]
+		w.nodes, w.idle = append(w.nodes, n.Node), w.idle+idle(n)
+		w.pods += int(n.live.Status.Allocatable.Pods().Value() - n.live.Free(corev1.ResourcePods))
+	}
+	slices.SortStableFunc(windows, func(a, b window) int { return cmp.Compare(b.idle, a.idle) })
+	return windows
+}
+
+// search is one window as the planner sees it.
+type search struct {
+	candidates []*candidate
+	pools      []*Pool
+	payback    payback
+	model      *plan.ReplaceModel
+}
+
+// outlook says how a search judges moves.
+type outlook struct {
+	// lasts is how long a saving on a node is expected to last.
+	lasts func(*Node) time.Duration
+	// startsNow leaves out the pools that cannot grow at the moment.
+	startsNow bool
+}
+
+func (s *simulation) newSearch(w window, o outlook, now time.Time) *search {
+	found := &search{}
+	var problem plan.ReplaceProblem
+	for _, node := range w.nodes {
+		if n, exists := s.byName[node.Name]; exists && !s.taken[node.Name] {
+			c := newCandidate(s.snapshot, node, n.live, now)
+			found.candidates, problem.Candidates = append(found.candidates, c), append(problem.Candidates, plan.Candidate{Node: n.live, Pods: c.pods})
+		}
+	}
+	found.payback = newPayback(found.candidates)
+	var longest time.Duration
+	for i, c := range found.candidates {
+		problem.Candidates[i].Gain, longest = found.payback.gain(c, o.lasts(c.Node)), max(longest, o.lasts(c.Node))
+	}
+	for _, p := range s.fleet.Pools {
+		if p.Template != nil && s.room[p.ID] > 0 && longest > 0 && (p.CannotGrow == nil || !o.startsNow) {
+			found.pools = append(found.pools, p)
+			problem.Pools = append(problem.Pools, plan.Pool{
+				ID: p.ID, Template: p.Template, DaemonPods: s.daemonPods(p), CSINodeName: p.CSINodeName, Cost: found.payback.cost(p, longest), Max: s.room[p.ID],
+			})
+		}
+	}
+	problem.Others = s.roomiestOutside(found.candidates)
+	found.model = plan.NewReplaceModel(s.snapshot, problem)
+	return found
+}
+
+// roomiestOutside takes nodes from each pool in turn, since a pod may be able to use only
+// some pools. It takes more from the candidates' own.
+func (s *simulation) roomiestOutside(candidates []*candidate) []*scheduling.Node {
+	const ownPoolShare = 4
+	inWindow, ownPools := map[string]bool{}, map[*Pool]bool{}
+	for _, c := range candidates {
+		inWindow[c.Name], ownPools[c.Pool] = true, true
+	}
+	nodes := slices.DeleteFunc(slices.Clone(s.nodes), func(n placedNode) bool { return inWindow[n.Name] || s.leaving[n.Name] })
+	slices.SortStableFunc(nodes, func(a, b placedNode) int { return cmp.Compare(freeShare(b.live), freeShare(a.live)) })
+	turn, seen := make(map[*Node]int, len(nodes)), map[*Pool]int{}
+	for _, n := range nodes {
+		if turn[n.Node] = seen[n.Pool]; ownPools[n.Pool] {
+			turn[n.Node] /= ownPoolShare
+		}
+		seen[n.Pool]++
+	}
+	slices.SortStableFunc(nodes, func(a, b placedNode) int { return cmp.Compare(turn[a.Node], turn[b.Node]) })
+	others := make([]*scheduling.Node, min(len(nodes), maxOthers))
+	for i := range others {
+		others[i] = nodes[i].live
+	}
+	return others
+}
+
+// proposal is a move that the filters have yet to approve.
+type proposal struct {
+	Move
+	// gain is the saving less the one-off costs.
+	gain float64
+}
+
+// proposals runs the search, which needs no snapshot. A move is judged by its node whose
+// saving is the least established.
+func (s *search) proposals(o outlook) (all []proposal) {
+	for _, replacement := range s.model.Search() {
+		var remove []*Node
+		var add []*Pool
+		pods := 0
+		lasts, gain := o.lasts(s.candidates[replacement.Remove[0]].Node), 0.0
+		for _, i := range replacement.Remove {
+			remove, lasts = append(remove, s.candidates[i].Node), min(lasts, o.lasts(s.candidates[i].Node))
+		}
+		for _, i := range replacement.Remove {
+			gain, pods = gain+s.payback.gain(s.candidates[i], lasts), pods+len(s.candidates[i].pods)
+		}
+		for _, i := range replacement.Add {
+			add, gain = append(add, s.pools[i]), gain-s.payback.cost(s.pools[i], lasts)
+		}
+		if gain > 0 {
+			all = append(all, proposal{newMove(remove, add, pods), gain})
+		}
+	}
+	slices.SortStableFunc(all, func(a, b proposal) int { return cmp.Compare(b.gain, a.gain) })
+	return all
+}

@@ -1,0 +1,128 @@
+package disruption
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/provider/consolidation"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
+	"github.com/nodeweir/nodeweir/provider/policy"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+// defaultBootTime applies until a node has been seen to start.
+const defaultBootTime = 2 * time.Minute
+
+// fleet describes the pools that set consolidateAfter, for a search.
+func (c *Controller) fleet(now time.Time) (fleet consolidation.Fleet) {
+	nodes := c.Templates.Observe(now)
+	pools := slices.DeleteFunc(slices.Clone(nodes.Pools.Pools()), func(p *pool.Pool) bool { return !forCost.isOn(p) })
+	var everyone []*lifecycle.Member
+	for _, p := range pools {
+		everyone = append(everyone, nodes.Of(p.ID)...)
+	}
+	bootTime := cmp.Or(bootTimeOf(everyone), defaultBootTime)
+	for _, p := range pools {
+		described := c.describePool(p, nodes.Of(p.ID), now)
+		described.BootTime = cmp.Or(bootTimeOf(nodes.Of(p.ID)), bootTime)
+		fleet.Pools = append(fleet.Pools, described)
+	}
+	for _, m := range c.moves {
+		var rest consolidation.Move
+		for _, old := range m.nodes {
+			rest.Remove = append(rest.Remove, &consolidation.Node{Name: old.name})
+		}
+		for _, p := range fleet.Pools {
+			if p.Template != nil {
+				rest.Add = append(rest.Add, slices.Repeat([]*consolidation.Pool{p}, m.missing(p.ID, nodes.Of(p.ID)))...)
+			}
+		}
+		fleet.InProgress = append(fleet.InProgress, rest)
+	}
+	return fleet
+}
+
+func (c *Controller) describePool(p *pool.Pool, members []*lifecycle.Member, now time.Time) *consolidation.Pool {
+	health := c.healthAmong(members, "")
+	described := &consolidation.Pool{
+		ID: p.ID, Name: p.Name, After: p.Settings.ConsolidateAfter, TargetUtilization: p.Settings.TargetUtilization,
+		Spare: health.spare(p, c.Policy.Report(p).WithoutReplacement), Room: p.Max - p.Target,
+	}
+	if p.Settings.Removals.MinInterval > 0 {
+		described.Spare = min(described.Spare, 1)
+	}
+	if policy.IsZeroOrMax(p) {
+		described.Spare, described.Room = 0, 0
+	}
+	for _, m := range members {
+		if m.Phase == lifecycle.Ready && m.Node != nil {
+			described.Nodes = append(described.Nodes, &consolidation.Node{Name: m.Node.Name, ProviderID: m.ID, Pool: described, Price: c.Price(p, m.Node.Status.Capacity)})
+		}
+	}
+	if template, err := c.Templates.TemplateWhenReady(p); err == nil {
+		described.Price, described.CSINodeName = c.Price(p, template.Status.Capacity), c.Templates.SampleNodeName(p)
+		described.Template = withoutUnknownZone(p, cmp.Or(c.Templates.WorstCase(p, template), template))
+	}
+
+	trouble := cmp.Or(c.checkPool(p, health), mayBeUpgrading(p, health))
+	if rotation := c.rotationIn(p.ID); rotation != nil {
+		trouble = fmt.Errorf("node %s is being rotated", rotation.nodes[0].name)
+	}
+	described.CannotShrink = inPool(p, cmp.Or(trouble, c.Policy.MayRemove(p.ID, ""), checkWindowStaysOpen(p, now)))
+	described.CannotGrow = inPool(p, cmp.Or(trouble, c.checkLaunches(p, now)))
+	return described
+}
+
+func inPool(p *pool.Pool, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w, in pool %s", err, p.Name)
+}
+
+// checkWindowStaysOpen keeps a replacement from being ordered just before a window closes.
+func checkWindowStaysOpen(p *pool.Pool, now time.Time) error {
+	if !policy.NewCalendar(p.Settings.Removals.Windows, now, now, 2*lifecycle.WarmUp(p)).Has(now) {
+		return errors.New("the removal window is about to close")
+	}
+	return nil
+}
+
+func (c *Controller) checkLaunches(p *pool.Pool, now time.Time) error {
+	if now.Sub(p.FailedAt) < launchBackoff || now.Before(c.search.growAfter[p.ID]) {
+		return errors.New("a launch has just failed or was not made")
+	}
+	return nil
+}
+
+// withoutUnknownZone removes the zone from the template of a multi-zone pool. The cloud
+// chooses it, so no pod that needs a particular zone may count on such a node.
+func withoutUnknownZone(p *pool.Pool, template *corev1.Node) *corev1.Node {
+	if p.Machine == nil || len(p.Machine.Zones) < 2 {
+		return template
+	}
+	template = template.DeepCopy()
+	maps.DeleteFunc(template.Labels, func(key, _ string) bool { return cluster.IsZoneLabel(key) })
+	return template
+}
+
+// bootTimeOf is the median time from an order to a started node, or zero if none was seen.
+func bootTimeOf(members []*lifecycle.Member) time.Duration {
+	var times []time.Duration
+	for _, m := range members {
+		if m.SeenRegistering && !m.OrderedAt.IsZero() && m.StartedAt.After(m.OrderedAt) {
+			times = append(times, m.StartedAt.Sub(m.OrderedAt))
+		}
+	}
+	if slices.Sort(times); len(times) == 0 {
+		return 0
+	}
+	return times[len(times)/2]
+}

@@ -1,0 +1,112 @@
+package disruption
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nodeweir/nodeweir/provider/consolidation"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+const (
+	// A search is repeated ten times in each consolidateAfter, within these limits.
+	leastSearchPause, longestSearchPause = 2 * time.Second, 30 * time.Second
+	// searchTimeout ends a search that verdicts keep interrupting.
+	searchTimeout = time.Minute
+	// startWithin is how long a move that was found may wait for the Lease.
+	startWithin = 5 * time.Second
+)
+
+// search looks for moves in the background, so that drains go on meanwhile.
+type search struct {
+	// finder belongs to the goroutine while done is not nil.
+	finder  *consolidation.Finder
+	running sync.WaitGroup
+	done    chan searchResult
+	nextAt  time.Time
+
+	// ready are moves that were found at foundAt, and have yet to start.
+	ready   []consolidation.Move
+	foundAt time.Time
+	report  ConsolidationReport
+	// failed are the nodes of undone moves that the finder has yet to hear of.
+	failed []*consolidation.Node
+	// growAfter is when a pool that launched no replacement may be asked again, by ID.
+	growAfter map[string]time.Time
+}
+
+type searchResult struct {
+	consolidation.Result
+	fleet consolidation.Fleet
+	began time.Time
+	err   error
+}
+
+func (c *Controller) startSearch(ctx context.Context, pools *pool.Snapshot, now time.Time) {
+	s := &c.search
+	if now.Sub(s.foundAt) > startWithin {
+		s.ready = nil
+	}
+	if !slices.ContainsFunc(pools.Pools(), forCost.isOn) || !c.called(now) {
+		s.ready, s.report = nil, ConsolidationReport{}
+		return
+	}
+	if s.done != nil || len(s.ready) > 0 || now.Before(s.nextAt) || !c.Cluster.Synced() {
+		return
+	}
+	fleet, limit := c.fleet(now), maxMoves(pools)-len(c.moves)
+	if err := c.checkActive(now); err != nil {
+		for _, p := range fleet.Pools {
+			p.CannotShrink = err
+		}
+	}
+	s.finder.BackOff(s.failed, now)
+	done := make(chan searchResult, 1)
+	s.failed, s.done = nil, done
+	s.running.Go(func() { done <- c.find(ctx, fleet, limit, now) })
+}
+
+func (c *Controller) find(ctx context.Context, fleet consolidation.Fleet, limit int, now time.Time) searchResult {
+	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
+	defer cancel()
+	result, err := c.search.finder.Find(ctx, fleet, limit, now)
+	return searchResult{result, fleet, now, err}
+}
+
+func (c *Controller) finishSearch(found searchResult) {
+	s, now, pause := &c.search, time.Now(), longestSearchPause
+	for _, p := range found.fleet.Pools {
+		pause = min(pause, max(leastSearchPause, p.After/10))
+	}
+	// Searches take at most a quarter of one core.
+	s.done, s.nextAt = nil, now.Add(max(pause, 3*now.Sub(found.began)))
+	if found.err != nil {
+		s.report.Next = "unknown, because the search for one failed: " + found.err.Error()
+		c.Log.Debug("the search for a move failed", "error", found.err)
+		return
+	}
+	s.ready, s.foundAt, s.report = found.Ready, now, describeSearch(found.Result, found.fleet, now)
+}
+
+// PreviewConsolidation searches once for the next move, and changes nothing. It is for a
+// Controller that is not running.
+func (c *Controller) PreviewConsolidation(ctx context.Context) (ConsolidationReport, error) {
+	now := time.Now()
+	fleet := c.fleet(now)
+	if len(fleet.Pools) == 0 {
+		return ConsolidationReport{}, nil
+	}
+	found := c.find(ctx, fleet, 0, now)
+	return describeSearch(found.Result, fleet, now), found.err
+}
+
+func (c *Controller) checkConsolidatable(ctx context.Context, n *consolidation.Node) error {
+	node, registered := c.Cluster.Node(n.ProviderID)
+	if !registered {
+		return errors.New("it has gone")
+	}
+	return c.checkDrainable(ctx, forCost, node, time.Now())
+}

@@ -1,0 +1,34 @@
+package template
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+// WorstCase is the least that a pool's next node may turn out to be, given what it is
+// expected to be. It is nil unless one real node would remove the uncertainty: the size is
+// only an estimate, or the pool's last nodes were unusable and it is being tried again.
+func (s *Store) WorstCase(p *pool.Pool, expected *corev1.Node) *corev1.Node {
+	if s.IsProbing(p) {
+		known, _ := s.TemplateWithoutOverrides(p) // A pool that is probed has a template.
+		return known
+	}
+	// Nothing is learned from an instance whose launch configuration is unknown.
+	unknownConfig := func(instance cloud.Instance) bool {
+		return instance.State == cloud.Running && instance.LaunchConfig == ""
+	}
+	if p.Machine == nil || p.Machine.Mixed || s.HasLearnedSize(p) || slices.ContainsFunc(p.Instances, unknownConfig) {
+		return nil
+	}
+	smallest := expected.DeepCopy()
+	for name, least := range p.Machine.MinAllocatable {
+		if _, declared := p.Settings.Template.Allocatable[name]; !declared && least.Cmp(expected.Status.Allocatable[name]) < 0 {
+			smallest.Status.Allocatable[name] = least
+		}
+	}
+	return smallest
+}
