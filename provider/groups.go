@@ -42,7 +42,7 @@ func (s *Server) NodeGroupForNode(_ context.Context, request *externalgrpc.NodeG
 		return nil, status.Error(codes.InvalidArgument, "the request has no node")
 	}
 	p, found := poolOf(s.pools.Snapshot(), node)
-	if !found || s.loop.Load().hides(node) {
+	if !found || s.loop.Load().reportsNoPool(node) {
 		return &externalgrpc.NodeGroupForNodeResponse{}, nil
 	}
 

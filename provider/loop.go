@@ -66,10 +66,10 @@ func (l *loop) onGetOptions() bool {
 	return l.step.Load() != stepScaling
 }
 
-// hides reports whether the node is a real one that is starting. The autoscaler also
+// reportsNoPool reports whether the node is a real one that is starting. The autoscaler also
 // asks about fake nodes for unregistered instances, which it names by their provider ID
 // (cluster-autoscaler, clusterstate/clusterstate.go, FakeNode).
-func (l *loop) hides(node *externalgrpc.ExternalGrpcNode) bool {
+func (l *loop) reportsNoPool(node *externalgrpc.ExternalGrpcNode) bool {
 	_, starting := l.upcoming[node.GetProviderID()]
 	return starting && node.GetName() != node.GetProviderID()
 }

@@ -61,7 +61,8 @@ func (s *Server) trim(p *pool.Pool, delta int) int {
 	if s.guard == nil || belowMinimum >= delta || ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false) {
 		return delta
 	}
-	return min(max(min(s.guard.Trim(p, delta), needed), belowMinimum), delta)
+	needed = min(needed, s.guard.Trim(p, delta))
+	return max(needed, belowMinimum)
 }
 
 // NodeGroupDecreaseTargetSize cancels orders that have no instance yet. The autoscaler

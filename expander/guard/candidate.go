@@ -30,8 +30,8 @@ type candidate struct {
 	daemons []*scheduling.Pod
 	// sample names a real node of the pool, or is empty.
 	sample string
-	// likeNewest is node with the size and DaemonSet pods of the pool's newest, or nil.
-	likeNewest *scheduling.EmptyNode
+	// asNewestNode is node with the size and DaemonSet pods of the pool's newest, or nil.
+	asNewestNode *scheduling.EmptyNode
 	// worstCase is the least that node may turn out to be. It is nil unless one real
 	// node, a probe, would remove that uncertainty.
 	worstCase *corev1.Node
@@ -65,7 +65,7 @@ func (e *evaluator) newCandidate(option Option) *candidate {
 	if managed {
 		c.sample = e.templates.SampleNodeName(p)
 		e.templates.Correct(p, c.node)
-		c.worstCase, c.likeNewest = e.worstCase(p, c.node), e.likeNewest(p, c.node)
+		c.worstCase, c.asNewestNode = e.worstCase(p, c.node), e.asNewestNode(p, c.node)
 	}
 	if i := slices.IndexFunc(e.upcoming, func(u *upcomingNodes) bool { return u.pool == p }); i >= 0 {
 		c.probe = e.upcoming[i]
@@ -92,10 +92,10 @@ func (c *candidate) room() int {
 	return c.pool.Max - c.pool.Target
 }
 
-// likeNewest may have fewer DaemonSet pods than should run. A DaemonSet that is
+// asNewestNode may have fewer DaemonSet pods than should run. A DaemonSet that is
 // added to full nodes stays pending there, and on a new node it can lose the race
 // for room to the pod that was waiting.
-func (e *evaluator) likeNewest(p *pool.Pool, corrected *corev1.Node) *scheduling.EmptyNode {
+func (e *evaluator) asNewestNode(p *pool.Pool, corrected *corev1.Node) *scheduling.EmptyNode {
 	newest := lifecycle.NewestReady(e.nodes.Of(p.ID), func(m *lifecycle.Member) bool { return template.IsRepresentative(p, m) })
 	if newest == nil {
 		return nil
@@ -142,7 +142,7 @@ func (e *evaluator) checkEmpty(p *pendingPod, c *candidate, node *corev1.Node) e
 //   - the pool's newest node could run the pod.
 func (e *evaluator) trustsAutoscaler(p *pendingPod, c *candidate) bool {
 	return cluster.OptsOutOfGuard(p.Pod.Pod) || c.Template != nil && e.snapshot.CheckEmptyNode(p.Pod, c.asSent) != nil ||
-		c.likeNewest != nil && e.snapshot.CheckEmptyNode(p.Pod, *c.likeNewest) == nil
+		c.asNewestNode != nil && e.snapshot.CheckEmptyNode(p.Pod, *c.asNewestNode) == nil
 }
 
 // needsProbe reports whether only a real node can tell if the pod fits the candidate.

@@ -25,9 +25,9 @@ type choice struct {
 	options int
 }
 
-func (e *evaluator) newChoice(chosen *candidate, demands []demand, s solution) *choice {
-	c := &choice{candidate: chosen, options: len(demands)}
-	for _, d := range demands {
+func (e *evaluator) newChoice(chosen *candidate, needs []optionNeed, s solution) *choice {
+	c := &choice{candidate: chosen, options: len(needs)}
+	for _, d := range needs {
 		if count := s.Count(d.Pool); count > 0 {
 			c.fleet = append(c.fleet, fmt.Sprintf("%s of %s", phrase.Count(count, "node"), d.name))
 			c.hourly, c.estimated = c.hourly+float64(count)*d.price.Hourly, c.estimated || d.price.Estimated

@@ -11,8 +11,8 @@ import (
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
 
-// demand is how the pods that need a node relate to one candidate.
-type demand struct {
+// optionNeed is how the pods that need a node relate to one candidate.
+type optionNeed struct {
 	*candidate
 	// uncountable is set if the guard cannot tell how much room one of the option's pods needs.
 	uncountable bool
@@ -29,17 +29,17 @@ type demand struct {
 // choice is nil unless the guard also picks the option.
 func (e *evaluator) countNodes(candidates []*candidate, s solution) ([]optionResult, *choice) {
 	planned := e.plannedClasses(candidates, s)
-	demands := make([]demand, len(candidates))
+	needs := make([]optionNeed, len(candidates))
 	for i, c := range candidates {
 		if e.snapshot.Expired() {
 			return nil, nil
 		}
-		demands[i] = e.demandFor(c, planned)
+		needs[i] = e.needOf(c, planned)
 	}
-	chosen := e.choose(demands, s)
+	chosen := e.choose(needs, s)
 	zonal := slices.ContainsFunc(s.pods, func(p *pendingPod) bool { return p.needsNode() && p.zonal() })
-	results := make([]optionResult, len(demands))
-	for i, d := range demands {
+	results := make([]optionResult, len(needs))
+	for i, d := range needs {
 		r := optionResult{Option: d.Option, perPool: zonal}
 		switch {
 		case d.uncountable:
@@ -60,11 +60,13 @@ func (e *evaluator) countNodes(candidates []*candidate, s solution) ([]optionRes
 // opensZone reports whether the pool is in a zone that has no node for its pods yet. A spread
 // does not count such a zone, so the plan leaves it out. But an operator who balances pools
 // wants the pods there too, and the autoscaler alone would put them there.
-func (e *evaluator) opensZone(d demand) bool {
+func (e *evaluator) opensZone(d optionNeed) bool {
 	if !d.usable || d.target() > 0 {
 		return false
 	}
-	i := slices.IndexFunc(d.Pods, func(i int) bool { return e.requested[i].needsNode() && e.requested[i].Pod != nil && e.requested[i].zonal() })
+	i := slices.IndexFunc(d.Pods, func(i int) bool {
+		return e.requested[i].needsNode() && e.requested[i].Pod != nil && e.requested[i].zonal()
+	})
 	if i < 0 {
 		return false
 	}
@@ -94,8 +96,8 @@ func (e *evaluator) plannedClasses(candidates []*candidate, s solution) sets.Set
 	return classes
 }
 
-func (e *evaluator) demandFor(c *candidate, planned sets.Set[uint64]) demand {
-	d := demand{candidate: c}
+func (e *evaluator) needOf(c *candidate, planned sets.Set[uint64]) optionNeed {
+	d := optionNeed{candidate: c}
 	for _, i := range c.Pods {
 		p := e.requested[i]
 		switch {
@@ -121,7 +123,7 @@ func (e *evaluator) demandFor(c *candidate, planned sets.Set[uint64]) demand {
 
 // neededIfPicked is an option's count when another expander makes the choice. The
 // plan's own mix of pools then says little, so the option is counted as the first choice.
-func (e *evaluator) neededIfPicked(d demand, s solution, zonal bool) int {
+func (e *evaluator) neededIfPicked(d optionNeed, s solution, zonal bool) int {
 	needed := 0
 	if len(s.NewNodes) > 0 {
 		needed = max(s.Count(d.Pool), s.Preferring(d.Pool))
@@ -139,17 +141,17 @@ func (e *evaluator) neededIfPicked(d demand, s solution, zonal bool) int {
 
 // choose picks the option that carries out the next step of the plan. The autoscaler
 // loops again right after an increase, and the next verdict picks the step after.
-func (e *evaluator) choose(demands []demand, s solution) *choice {
+func (e *evaluator) choose(needs []optionNeed, s solution) *choice {
 	// A zero-or-max pool cannot add just the planned number.
-	unplannable := func(d demand) bool {
+	unplannable := func(d optionNeed) bool {
 		return d.uncountable || d.pool != nil && ptr.Deref(d.pool.Options().ZeroOrMaxNodeScaling, false)
 	}
-	if !e.preferCheapest || slices.ContainsFunc(demands, unplannable) {
+	if !e.preferCheapest || slices.ContainsFunc(needs, unplannable) {
 		return nil
 	}
 	for _, node := range s.NewNodes {
-		if i := slices.IndexFunc(demands, func(d demand) bool { return d.Pool == node.Pool }); i >= 0 {
-			return e.newChoice(demands[i].candidate, demands, s)
+		if i := slices.IndexFunc(needs, func(d optionNeed) bool { return d.Pool == node.Pool }); i >= 0 {
+			return e.newChoice(needs[i].candidate, needs, s)
 		}
 	}
 	return nil

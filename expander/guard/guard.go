@@ -99,8 +99,8 @@ type Guard struct {
 	bypasses bypassLog
 	// awaited has the provider IDs of the nodes that pods are held for. It is read for every node in every loop.
 	awaited atomic.Pointer[map[string]bool]
-	// withAlternative is that of the latest poolFindings.
-	withAlternative atomic.Pointer[sets.Set[string]]
+	// poolsWithAlternative is that of the latest poolFindings.
+	poolsWithAlternative atomic.Pointer[sets.Set[string]]
 }
 
 // New returns a Guard, whose Run must be called too.
@@ -108,7 +108,7 @@ func New(config Config) *Guard {
 	g := &Guard{config: config, metrics: newMetrics(config.Metrics), progress: progressByPool{}, timers: newHoldTimers()}
 	g.reporter = newReporter(config.Events, config.Log, g.metrics)
 	g.awaited.Store(new(map[string]bool))
-	g.withAlternative.Store(new(sets.Set[string]))
+	g.poolsWithAlternative.Store(new(sets.Set[string]))
 	g.Reconfigure(config.Settings)
 	config.Cluster.OnPodBound(g.timers.podBound)
 	return g
@@ -141,7 +141,7 @@ func (g *Guard) Sync(ctx context.Context) {
 			g.config.Templates.ExpireSlowNodes(p)
 		}
 		g.config.Templates.SetOverrides(found.overrides)
-		g.withAlternative.Store(&found.withAlternative)
+		g.poolsWithAlternative.Store(&found.poolsWithAlternative)
 		if g.Enforcing() && !g.config.ExpanderOnly {
 			g.reporter.reportUnrequested(e.heldForStartingNodes())
 		}
@@ -162,11 +162,11 @@ func (g *Guard) Enforcing() bool { return g.mode() == config.Enforce }
 
 // VetoedLastLoop reports whether the autoscaler's last loop balanced nodes onto the
 // pool although it was vetoed. This loop should give them to the other pools.
-func (g *Guard) VetoedLastLoop(poolID string) bool { return g.trimmer.wasRefusedLastLoop(poolID) }
+func (g *Guard) VetoedLastLoop(poolID string) bool { return g.trimmer.wasVetoedLastLoop(poolID) }
 
 // HasAlternative reports whether a pod that fits an order of the pool could be
 // served by another pool.
-func (g *Guard) HasAlternative(poolID string) bool { return g.withAlternative.Load().Has(poolID) }
+func (g *Guard) HasAlternative(poolID string) bool { return g.poolsWithAlternative.Load().Has(poolID) }
 
 // StartLoop marks the start of one of the autoscaler's loops, which ends the last verdict.
 func (g *Guard) StartLoop() { g.trimmer.startLoop() }

@@ -27,8 +27,8 @@ const (
 // keeps a pod pending for nothing. A verdict cannot find them, since the autoscaler
 // makes no request for such a pod.
 type poolFindings struct {
-	// withAlternative has the IDs of the pools with an order that another pool could fill.
-	withAlternative sets.Set[string]
+	// poolsWithAlternative has the IDs of the pools with an order that another pool could fill.
+	poolsWithAlternative sets.Set[string]
 	// tooSlow are the pools whose starting nodes should no longer be waited for.
 	tooSlow []*pool.Pool
 	// overrides let the autoscaler try a pool again for a pod that fits no other.
@@ -39,12 +39,12 @@ func (e *evaluator) checkPools() poolFindings {
 	c := poolCheck{evaluator: e, waiting: e.unschedulableClasses(), nextNodes: map[string]*nextNode{}}
 	c.unserved = slices.DeleteFunc(slices.Clone(c.waiting), c.canBeServed)
 	found := poolFindings{
-		withAlternative: sets.New[string](),
-		overrides:       template.Overrides{Probing: sets.New[string](), DaemonSetRequests: map[string]corev1.ResourceList{}},
+		poolsWithAlternative: sets.New[string](),
+		overrides:            template.Overrides{Probing: sets.New[string](), DaemonSetRequests: map[string]corev1.ResourceList{}},
 	}
 	for _, p := range e.pools.Pools() {
 		if c.hasPhase(p, lifecycle.Ordered) && c.hasAlternative(p, func(*pool.Pool) bool { return true }) {
-			found.withAlternative.Insert(p.ID)
+			found.poolsWithAlternative.Insert(p.ID)
 		}
 		if c.betterServedElsewhere(p) {
 			found.tooSlow = append(found.tooSlow, p)

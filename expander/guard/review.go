@@ -38,7 +38,7 @@ func (g *Guard) Review(ctx context.Context, request Request) []string {
 		v = g.evaluateAndReport(ctx, request, mode, nil)
 		g.trimmer.setResults(generation, v.results)
 	case config.Observe:
-		g.observe(ctx, request)
+		g.dryRun(ctx, request)
 	case config.Disabled:
 	}
 
@@ -56,9 +56,9 @@ func (g *Guard) Review(ctx context.Context, request Request) []string {
 	return pools
 }
 
-// observe evaluates a request without keeping the autoscaler waiting. The pools are
+// dryRun evaluates a request without keeping the autoscaler waiting. The pools are
 // taken as they are now, before the increase that is about to follow.
-func (g *Guard) observe(ctx context.Context, request Request) {
+func (g *Guard) dryRun(ctx context.Context, request Request) {
 	if !g.observing.CompareAndSwap(false, true) {
 		return
 	}
@@ -127,7 +127,7 @@ func (g *Guard) withEvaluator(ctx context.Context, nodes *lifecycle.Snapshot, us
 		now := time.Now()
 		defer func() { g.awaited.Store(new(g.timers.awaitedInstances(now))) }()
 		if err := g.config.Cluster.Stale(); err != nil {
-			g.withAlternative.Store(new(sets.Set[string]))
+			g.poolsWithAlternative.Store(new(sets.Set[string]))
 			return fmt.Errorf("%w: %w", errStale, err)
 		}
 		g.timers.prune(snapshot, now)

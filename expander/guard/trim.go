@@ -24,25 +24,25 @@ type trimmer struct {
 	// needed is the needed part of the increases so far, and granted is that rounded up.
 	needed  float64
 	granted int
-	// refused and refusedLastLoop are the vetoed pools that the autoscaler tried to grow.
-	refused, refusedLastLoop []string
+	// vetoed and vetoedLastLoop are the pools that the autoscaler tried to grow in spite of a veto.
+	vetoed, vetoedLastLoop []string
 }
 
 func (t *trimmer) startLoop() {
 	t.mu.Lock()
-	// While balancing finds only refused pools, each stays out until it reaches one that may grow.
-	if len(t.refused) > 0 && t.granted == 0 {
-		t.refused = append(t.refused, t.refusedLastLoop...)
+	// While balancing finds only vetoed pools, each stays out until it reaches one that may grow.
+	if len(t.vetoed) > 0 && t.granted == 0 {
+		t.vetoed = append(t.vetoed, t.vetoedLastLoop...)
 	}
-	t.refused, t.refusedLastLoop = nil, t.refused
+	t.vetoed, t.vetoedLastLoop = nil, t.vetoed
 	t.mu.Unlock()
 	t.reset(false)
 }
 
-func (t *trimmer) wasRefusedLastLoop(poolID string) bool {
+func (t *trimmer) wasVetoedLastLoop(poolID string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.Contains(t.refusedLastLoop, poolID)
+	return slices.Contains(t.vetoedLastLoop, poolID)
 }
 
 // startRequest forgets the last verdict, and returns the generation of the next.
@@ -81,7 +81,7 @@ func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 	if i := slices.IndexFunc(t.results, func(r optionResult) bool { return r.Pool == poolID }); i >= 0 {
 		switch own := t.results[i]; {
 		case own.vetoed():
-			t.refused = append(t.refused, poolID)
+			t.vetoed = append(t.vetoed, poolID)
 			return 0, ""
 		case own.perPool:
 			t.granted, t.needed = t.granted+min(delta, own.needed), t.needed+float64(min(delta, own.needed))

@@ -101,7 +101,7 @@ func (v verdict) outcome() outcome {
 		return veto
 	}
 	for _, r := range v.results {
-		if r.needed < r.Nodes && !r.passedOver {
+		if r.needed < r.Nodes && r.allowed() {
 			result = trim
 		}
 	}

@@ -16,11 +16,11 @@ type model struct {
 	pods      []Pod
 	resources []corev1.ResourceName
 	// kinds has one entry for each pool that can grow, and then those of the upcoming nodes.
-	kinds []*kind
+	kinds []*nodeKind
 	// pools are the indexes of the pools' kinds, in the planned order of arrival.
 	pools    []int
 	upcoming []modelNode
-	groups   []*group
+	shapes   []*podShape
 	// queue is the pods in the scheduler's order.
 	queue []run
 	// smallest is the least that any pod requests of each resource.
@@ -35,8 +35,8 @@ type model struct {
 
 type vector []int64
 
-// kind is nodes that the filters treat alike: a pool's new nodes, or upcoming nodes in one zone.
-type kind struct {
+// nodeKind is nodes that the filters treat alike: a pool's new nodes, or upcoming nodes in one zone.
+type nodeKind struct {
 	// example is one of the nodes. For a pool it is no longer in the snapshot.
 	example *scheduling.Node
 	alone   *scheduling.NodeSet
@@ -59,8 +59,8 @@ type modelNode struct {
 	node *scheduling.Node
 }
 
-// group is pods that are equal in the model.
-type group struct {
+// podShape is pods that are equal in the model.
+type podShape struct {
 	index   int
 	request vector
 	// fits has an entry for each kind.
@@ -71,9 +71,9 @@ type group struct {
 	value, alone float64
 }
 
-// run is consecutive pods of one group, as indexes into Problem.Pods.
+// run is consecutive pods of one shape, as indexes into Problem.Pods.
 type run struct {
-	*group
+	*podShape
 	pods []int
 }
 
@@ -98,19 +98,19 @@ func (s *solver) buildModel(upcoming []Nodes) (*model, []*scheduling.Node) {
 
 	domains, assigned := s.chooseDomains(m, batches, fits)
 	limits := s.findHostRules(m, batches, fits)
-	groupOf, byKey := make([]*group, len(s.Pods)), map[string]*group{}
+	shapeOf, byKey := make([]*podShape, len(s.Pods)), map[string]*podShape{}
 	for _, b := range batches {
 		for i, pod := range b.unplaced {
 			switch {
 			case assigned[pod] != nil:
-			case i > 0 && groupOf[b.unplaced[i-1]] != nil && domains[pod] == domains[b.unplaced[i-1]]:
-				groupOf[pod] = groupOf[b.unplaced[i-1]]
+			case i > 0 && shapeOf[b.unplaced[i-1]] != nil && domains[pod] == domains[b.unplaced[i-1]]:
+				shapeOf[pod] = shapeOf[b.unplaced[i-1]]
 			default:
-				groupOf[pod] = m.groupFor(byKey, m.requestOf(b.pod), domains[pod].narrow(m, fits[b]), limits[b])
+				shapeOf[pod] = m.shapeFor(byKey, m.requestOf(b.pod), domains[pod].narrow(m, fits[b]), limits[b])
 			}
 		}
 	}
-	m.fillQueue(groupOf)
+	m.fillQueue(shapeOf)
 	m.orderPools()
 	return m, assigned
 }
@@ -133,8 +133,8 @@ func (s *solver) kindsFor(m *model, pod *scheduling.Pod, index int) []bool {
 	return fits
 }
 
-func (m *model) addKind(example *scheduling.Node, accepts Filter) *kind {
-	k := &kind{
+func (m *model) addKind(example *scheduling.Node, accepts Filter) *nodeKind {
+	k := &nodeKind{
 		example: example, alone: scheduling.NewNodeSet(example), accepts: accepts, free: m.freeOn(example),
 		cpu: float64(max(1, example.Allocatable(corev1.ResourceCPU))), memory: float64(max(1, example.Allocatable(corev1.ResourceMemory))),
 	}
@@ -179,7 +179,7 @@ func (m *model) requestOf(pod *scheduling.Pod) vector {
 	return request
 }
 
-func (m *model) groupFor(byKey map[string]*group, request vector, fits []bool, rules hostRules) *group {
+func (m *model) shapeFor(byKey map[string]*podShape, request vector, fits []bool, rules hostRules) *podShape {
 	key := binary.AppendVarint(nil, int64(rules.workload))
 	for _, amount := range request {
 		key = binary.AppendVarint(key, amount)
@@ -190,19 +190,19 @@ func (m *model) groupFor(byKey map[string]*group, request vector, fits []bool, r
 	if g := byKey[string(key)]; g != nil {
 		return g
 	}
-	g := &group{index: len(m.groups), request: request, fits: fits, hostRules: rules}
+	g := &podShape{index: len(m.shapes), request: request, fits: fits, hostRules: rules}
 	for _, i := range m.pools {
 		if k := m.kinds[i]; fits[i] {
 			value := k.cost * g.shareOf(k.free)
 			g.value, g.alone = min(cmp.Or(g.value, value), value), min(cmp.Or(g.alone, k.cost), k.cost)
 		}
 	}
-	byKey[string(key)], m.groups = g, append(m.groups, g)
+	byKey[string(key)], m.shapes = g, append(m.shapes, g)
 	return g
 }
 
 // shareOf is the largest part of any of a node's resources that one pod takes.
-func (g *group) shareOf(free vector) float64 {
+func (g *podShape) shareOf(free vector) float64 {
 	share := 1 / float64(g.perNode)
 	for i, amount := range g.request {
 		if amount > 0 {
@@ -213,9 +213,9 @@ func (g *group) shareOf(free vector) float64 {
 }
 
 // fillQueue leaves out the pods that no node can take.
-func (m *model) fillQueue(groupOf []*group) {
+func (m *model) fillQueue(shapeOf []*podShape) {
 	var queue []run
-	for pod, g := range groupOf {
+	for pod, g := range shapeOf {
 		if g != nil && slices.Contains(g.fits, true) {
 			queue = appendPod(queue, g, pod)
 		}
@@ -223,8 +223,8 @@ func (m *model) fillQueue(groupOf []*group) {
 	m.setQueue(queue)
 }
 
-func appendPod(queue []run, g *group, pod int) []run {
-	if last := len(queue) - 1; last >= 0 && queue[last].group == g {
+func appendPod(queue []run, g *podShape, pod int) []run {
+	if last := len(queue) - 1; last >= 0 && queue[last].podShape == g {
 		queue[last].pods = append(queue[last].pods, pod)
 		return queue
 	}

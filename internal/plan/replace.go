@@ -74,18 +74,18 @@ func NewReplaceModel(snapshot *scheduling.Snapshot, problem ReplaceProblem) *Rep
 	})
 	r.existing = m.upcoming
 
-	groups := map[string]*group{}
+	shapes := map[string]*podShape{}
 	for _, c := range problem.Candidates {
 		allowed := s.domainsAfterDrain(m, c, fits)
 		var runs []run
 		for i, pod := range c.Pods {
-			runs = appendPod(runs, m.groupFor(groups, m.requestOf(pod), allowed[i], hostRulesAfterDrain(pod)), i)
+			runs = appendPod(runs, m.shapeFor(shapes, m.requestOf(pod), allowed[i], hostRulesAfterDrain(pod)), i)
 		}
 		r.runs = append(r.runs, runs)
 	}
 	m.setQueue(slices.Concat(r.runs...))
 	m.orderPools()
-	r.additions = m.additions(make(fleet, len(m.kinds)))
+	r.additions = m.additions(make(nodeCounts, len(m.kinds)))
 	return r
 }
 

@@ -113,9 +113,9 @@ func (r *ReplaceModel) largestPod(candidate int) (value float64) {
 
 // cheapestFleet returns new nodes that cost less than a limit and leave no pod of the
 // queue without a place, or nil.
-func (r *ReplaceModel) cheapestFleet(limit float64) fleet {
+func (r *ReplaceModel) cheapestFleet(limit float64) nodeCounts {
 	m := r.m
-	none := make(fleet, len(m.kinds))
+	none := make(nodeCounts, len(m.kinds))
 	left := m.try(none, asPlanned)
 	switch _, least := m.shortfall(left); {
 	case least >= limit:
@@ -128,7 +128,7 @@ func (r *ReplaceModel) cheapestFleet(limit float64) fleet {
 		if add.cost >= limit || tried == maxTried {
 			break
 		}
-		if m.mayHold(add, left) {
+		if m.mayFit(add, left) {
 			tried++
 			if f := add.addTo(slices.Clone(none), 1); m.try(f, asPlanned).done() {
 				return f
@@ -136,18 +136,18 @@ func (r *ReplaceModel) cheapestFleet(limit float64) fleet {
 		}
 	}
 	// Splitting a large node may take more new ones than a selection has.
-	if f := m.complete(func(*kind) bool { return false }); m.costOf(f) < limit && m.try(f, asPlanned).done() {
+	if f := m.complete(func(*nodeKind) bool { return false }); m.costOf(f) < limit && m.try(f, asPlanned).done() {
 		return f
 	}
 	return nil
 }
 
-// mayHold is a quick test of whether some new nodes have room for the pending pods.
-func (m *model) mayHold(add *selection, left *pending) bool {
+// mayFit is a quick test of whether some new nodes have room for the pending pods.
+func (m *model) mayFit(add *selection, left *pending) bool {
 	free := append(m.scratch.free[:0], add.free...)
 	m.scratch.free = free
 	for i := left.first; i < len(m.queue); i++ {
-		g, count := m.queue[i].group, left.counts[i]
+		g, count := m.queue[i].podShape, left.counts[i]
 		if count == 0 {
 			continue
 		}

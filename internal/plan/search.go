@@ -29,18 +29,18 @@ func (a score) less(b score) bool {
 	return a.unplaced < b.unplaced || a.unplaced == b.unplaced && a.cost < b.cost*(1-tolerance)
 }
 
-func byCost(a, b *kind) int { return cmp.Compare(a.cost, b.cost) }
+func byCost(a, b *nodeKind) int { return cmp.Compare(a.cost, b.cost) }
 
 // search returns the best fleet that it finds. It starts from a greedy mix of pools and
 // from each pool alone, and then swaps a few nodes at a time.
-func (m *model) search() fleet {
-	best := m.complete(func(*kind) bool { return false })
+func (m *model) search() nodeCounts {
+	best := m.complete(func(*nodeKind) bool { return false })
 	if m.costOf(best) == 0 {
 		return best
 	}
 	bestScore := m.score(best, nil)
 	for n, i := range m.pools {
-		size := func(k *kind) bool { return k.cost == m.kinds[i].cost && slices.Equal(k.free, m.kinds[i].free) }
+		size := func(k *nodeKind) bool { return k.cost == m.kinds[i].cost && slices.Equal(k.free, m.kinds[i].free) }
 		if m.steps > searchSteps || slices.ContainsFunc(m.pools[:n], func(earlier int) bool { return size(m.kinds[earlier]) }) {
 			continue
 		}
@@ -56,8 +56,8 @@ func (m *model) search() fleet {
 }
 
 // complete builds a fleet greedily, from the preferred pools wherever they take a pod.
-func (m *model) complete(preferred func(*kind) bool) fleet {
-	f := make(fleet, len(m.kinds))
+func (m *model) complete(preferred func(*nodeKind) bool) nodeCounts {
+	f := make(nodeCounts, len(m.kinds))
 	// Nodes arrive in another order than they were chosen in, which may leave pods over.
 	for before := -1; ; {
 		left := m.try(f, asPlanned)
@@ -70,8 +70,8 @@ func (m *model) complete(preferred func(*kind) bool) fleet {
 }
 
 // extend adds nodes for the pending pods, and reports whether it could add any.
-func (m *model) extend(f fleet, left *pending, preferred func(*kind) bool) (added bool) {
-	others := func(k *kind) bool { return !preferred(k) }
+func (m *model) extend(f nodeCounts, left *pending, preferred func(*nodeKind) bool) (added bool) {
+	others := func(k *nodeKind) bool { return !preferred(k) }
 	for !left.done() {
 		i := m.bestValue(f, left, preferred)
 		if i < 0 {
@@ -94,7 +94,7 @@ func (m *model) extend(f fleet, left *pending, preferred func(*kind) bool) (adde
 }
 
 // bestValue is the pool whose next node would take the most for its cost, or -1.
-func (m *model) bestValue(f fleet, left *pending, allowed func(*kind) bool) int {
+func (m *model) bestValue(f nodeCounts, left *pending, allowed func(*nodeKind) bool) int {
 	best, bestRatio := -1, 0.0
 	for _, i := range m.pools {
 		k := m.kinds[i]
@@ -112,7 +112,7 @@ func (m *model) bestValue(f fleet, left *pending, allowed func(*kind) bool) int 
 	return best
 }
 
-func (m *model) costOf(f fleet) (cost float64) {
+func (m *model) costOf(f nodeCounts) (cost float64) {
 	for _, i := range m.pools {
 		cost += float64(f[i]) * m.kinds[i].cost
 	}
@@ -123,7 +123,7 @@ func (m *model) costOf(f fleet) (cost float64) {
 func (m *model) shortfall(left *pending) (pods int, cost float64) {
 	value, alone := 0.0, 0.0
 	for i := left.first; i < len(m.queue); i++ {
-		if g, count := m.queue[i].group, left.counts[i]; count > 0 && g.value > 0 {
+		if g, count := m.queue[i].podShape, left.counts[i]; count > 0 && g.value > 0 {
 			pods, value, alone = pods+count, value+g.value*float64(count), max(alone, g.alone)
 		}
 	}
@@ -131,7 +131,7 @@ func (m *model) shortfall(left *pending) (pods int, cost float64) {
 }
 
 // score stops early once it is clear that the fleet does not beat toBeat, if given.
-func (m *model) score(f fleet, toBeat *score) score {
+func (m *model) score(f nodeCounts, toBeat *score) score {
 	unplaced, unavoidable := m.shortfall(m.try(f, asPlanned))
 	s := score{unplaced, m.costOf(f)}
 	for sc := asPlanned + 1; sc < scenarios && (toBeat == nil || s.less(*toBeat)); sc++ {
@@ -142,7 +142,7 @@ func (m *model) score(f fleet, toBeat *score) score {
 }
 
 // improve makes the cheapest swap that gives a better score, and reports whether there was one.
-func (m *model) improve(f fleet, best *score) bool {
+func (m *model) improve(f nodeCounts, best *score) bool {
 	for _, sw := range m.swaps(f, best.cost) {
 		if m.steps > searchSteps {
 			return false
@@ -159,7 +159,7 @@ func (m *model) improve(f fleet, best *score) bool {
 
 // countPreferring is Plan.Preferring.
 func (m *model) countPreferring(poolID string) int {
-	nodes := m.arrivals(m.complete(func(k *kind) bool { return k.id == poolID }))
+	nodes := m.arrivals(m.complete(func(k *nodeKind) bool { return k.id == poolID }))
 	needed := sets.New[int]()
 	m.simulate(nodes, func(node, pod int) {
 		if m.kinds[nodes[node].kind].id == poolID && !m.pods[pod].Optional {

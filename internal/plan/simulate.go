@@ -7,8 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// fleet counts the new nodes of each kind.
-type fleet []int
+// nodeCounts is a fleet: the number of new nodes of each kind.
+type nodeCounts []int
 
 // A scenario is one way in which things may go once a fleet is ordered. Instances that
 // are ordered together boot seconds apart and in no fixed order, and the scheduler's
@@ -31,7 +31,7 @@ const (
 const maxAllAtOnce = 20_000
 
 // try returns the pods that a fleet leaves pending in a scenario.
-func (m *model) try(f fleet, sc scenario) *pending {
+func (m *model) try(f nodeCounts, sc scenario) *pending {
 	if sc == queueReversed || sc == bothReversed {
 		slices.Reverse(m.queue)
 		defer slices.Reverse(m.queue)
@@ -56,7 +56,7 @@ func (m *model) try(f fleet, sc scenario) *pending {
 }
 
 // arrivals lists the upcoming nodes and a fleet's, as planned. The result is valid until the next call.
-func (m *model) arrivals(f fleet) []modelNode {
+func (m *model) arrivals(f nodeCounts) []modelNode {
 	nodes := append(m.scratch.nodes[:0], m.upcoming...)
 	for _, i := range m.pools {
 		for range f[i] {
@@ -118,7 +118,7 @@ func count(all []placed, wanted placed) (n int) {
 type scratch struct {
 	nodes []modelNode
 	free  vector
-	// onNode and limits are by group.
+	// onNode and limits are by shape.
 	onNode, limits []int
 	taken          []taken
 	// allFree has the free resources of each node in turn.
@@ -179,11 +179,11 @@ func (m *model) simulate(nodes []modelNode, assign func(node, pod int)) *pending
 	return left
 }
 
-// setLimits finds how many pods of each group a node may take. Under a spread over
+// setLimits finds how many pods of each shape a node may take. Under a spread over
 // hosts, the smallest node limits the others.
 func (m *model) setLimits(nodes []modelNode) {
 	m.scratch.limits = m.scratch.limits[:0]
-	for _, g := range m.groups {
+	for _, g := range m.shapes {
 		limit := g.perNode
 		if g.skew > 0 {
 			for i, node := range nodes {
@@ -202,11 +202,11 @@ func (m *model) fill(node modelNode, left *pending) []taken {
 	s := &m.scratch
 	s.free, s.taken = append(s.free[:0], node.free...), s.taken[:0]
 	if s.onNode == nil {
-		s.onNode = make([]int, len(m.groups))
+		s.onNode = make([]int, len(m.shapes))
 	}
 	i := left.first
 	for ; i < len(m.queue); i++ {
-		g := m.queue[i].group
+		g := m.queue[i].podShape
 		if left.counts[i] == 0 || !g.fits[node.kind] {
 			continue
 		}

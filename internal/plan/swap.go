@@ -17,9 +17,9 @@ type swap struct{ remove, add *selection }
 
 func (s swap) change() float64 { return s.add.cost - s.remove.cost }
 
-func (s swap) applyTo(f fleet) fleet { return s.add.addTo(s.remove.addTo(f, -1), 1) }
+func (s swap) applyTo(f nodeCounts) nodeCounts { return s.add.addTo(s.remove.addTo(f, -1), 1) }
 
-func (s *selection) addTo(f fleet, sign int) fleet {
+func (s *selection) addTo(f nodeCounts, sign int) nodeCounts {
 	for _, i := range s.kinds {
 		f[i] += sign
 	}
@@ -27,7 +27,7 @@ func (s *selection) addTo(f fleet, sign int) fleet {
 }
 
 // additions lists the choices of nodes that could join a fleet, the cheapest first.
-func (m *model) additions(f fleet) []*selection {
+func (m *model) additions(f nodeCounts) []*selection {
 	additions := m.selections(func(i int) int {
 		// Of pools that are equal in the model, one is enough.
 		if slices.ContainsFunc(m.pools[:slices.Index(m.pools, i)], func(j int) bool { return f[j]+maxSwap <= m.kinds[j].max && m.equal(i, j) }) {
@@ -41,7 +41,7 @@ func (m *model) additions(f fleet) []*selection {
 
 // swaps lists the swaps that leave the fleet cheaper than a limit and with enough
 // resources in total, the cheapest first.
-func (m *model) swaps(f fleet, limit float64) []swap {
+func (m *model) swaps(f nodeCounts, limit float64) []swap {
 	spare, additions := m.spare(f), m.additions(f)
 	var swaps []swap
 	for _, remove := range m.selections(func(i int) int { return f[i] }) {
@@ -65,7 +65,7 @@ func (m *model) swaps(f fleet, limit float64) []swap {
 }
 
 // spare is what the fleet and the upcoming nodes have beyond the pods' requests.
-func (m *model) spare(f fleet) vector {
+func (m *model) spare(f nodeCounts) vector {
 	spare := make(vector, len(m.resources))
 	for r := range spare {
 		for _, node := range m.arrivals(f) {
@@ -82,7 +82,7 @@ func (m *model) spare(f fleet) vector {
 
 func (m *model) equal(i, j int) bool {
 	a, b := m.kinds[i], m.kinds[j]
-	return a.cost == b.cost && slices.Equal(a.free, b.free) && !slices.ContainsFunc(m.groups, func(g *group) bool { return g.fits[i] != g.fits[j] })
+	return a.cost == b.cost && slices.Equal(a.free, b.free) && !slices.ContainsFunc(m.shapes, func(g *podShape) bool { return g.fits[i] != g.fits[j] })
 }
 
 // maxSelections keeps selections to fewer nodes when there are many pools.

@@ -116,7 +116,7 @@ func (s *solver) domainsFor(m *model, b *batch, keys []string, fits []bool) []*d
 	}
 	// Upcoming nodes cost nothing, and so sort first.
 	kinds := slices.Clone(m.kinds)
-	kinds = slices.DeleteFunc(kinds, func(k *kind) bool { return !fits[slices.Index(m.kinds, k)] })
+	kinds = slices.DeleteFunc(kinds, func(k *nodeKind) bool { return !fits[slices.Index(m.kinds, k)] })
 	slices.SortStableFunc(kinds, byCost)
 	for _, k := range kinds {
 		if d := domainOf(k.example); d.example == nil {

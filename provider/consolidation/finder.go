@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// maxWindows is how many windows one call searches. In a larger cluster they take turns.
-	maxWindows = 6
-	// maxRejected is how many of a window's proposals may fail before it is given up.
+	// maxBatches is how many batches one call searches. In a larger cluster they take turns.
+	maxBatches = 6
+	// maxRejected is how many of a batch's proposals may fail before it is given up.
 	maxRejected = 12
 	// recheckAfter is the longest that a node which cannot be drained is left out.
 	recheckAfter = 2 * time.Minute
@@ -72,15 +72,15 @@ func (f *Finder) Find(ctx context.Context, fleet Fleet, limit int, now time.Time
 
 	age := func(n *Node) time.Duration { return now.Sub(cmp.Or(f.nodes[n.Name].worthwhileSince, now)) }
 	due := func(n *Node) bool { return free(n) && n.Pool.CannotShrink == nil && age(n) >= n.Pool.After }
-	o := outlook{startsNow: true, lasts: func(n *Node) time.Duration { return expectedToLast(age(n), n.Pool.After) }}
-	var windows []window
+	o := searchOptions{startsNow: true, savingDuration: func(n *Node) time.Duration { return expectedToLast(age(n), n.Pool.After) }}
+	var batches []batch
 	if limit > 0 && slices.ContainsFunc(fleet.Pools, func(p *Pool) bool { return slices.ContainsFunc(p.Nodes, due) }) {
-		windows, err = f.windows(ctx, fleet, due)
+		batches, err = f.batches(ctx, fleet, due)
 	}
-	for i := 0; err == nil && i < min(len(windows), maxWindows) && len(result.Ready) < limit; i++ {
+	for i := 0; err == nil && i < min(len(batches), maxBatches) && len(result.Ready) < limit; i++ {
 		var proposals []proposal
 		var ready []Move
-		if proposals, err = f.propose(ctx, fleet, windows[i], o, now); err == nil {
+		if proposals, err = f.propose(ctx, fleet, batches[i], o, now); err == nil {
 			ready, err = f.pick(ctx, fleet, proposals, limit-len(result.Ready), now)
 			result.Ready, fleet.InProgress = append(result.Ready, ready...), slices.Concat(fleet.InProgress, ready)
 		}
@@ -120,19 +120,19 @@ func (f *Finder) track(fleet Fleet) {
 	f.nodes = nodes
 }
 
-// updateTimers searches the windows that have waited longest for the moves that would pay
+// updateTimers searches the batches that have waited longest for the moves that would pay
 // if the load stayed as it is. It returns those moves, the best first.
 func (f *Finder) updateTimers(ctx context.Context, fleet Fleet, eligible func(*Node) bool, now time.Time) (all []proposal, err error) {
-	windows, err := f.windows(ctx, fleet, eligible)
+	batches, err := f.batches(ctx, fleet, eligible)
 	if err != nil {
 		return nil, err
 	}
-	searched := func(w window) time.Time {
+	searched := func(w batch) time.Time {
 		return f.nodes[slices.MinFunc(w.nodes, func(a, b *Node) int { return f.nodes[a.Name].searched.Compare(f.nodes[b.Name].searched) }).Name].searched
 	}
-	slices.SortStableFunc(windows, func(a, b window) int { return searched(a).Compare(searched(b)) })
-	o := outlook{lasts: func(n *Node) time.Duration { return maxLasts * n.Pool.After }}
-	for _, w := range windows[:min(len(windows), maxWindows)] {
+	slices.SortStableFunc(batches, func(a, b batch) int { return searched(a).Compare(searched(b)) })
+	o := searchOptions{savingDuration: func(n *Node) time.Duration { return maxDuration * n.Pool.After }}
+	for _, w := range batches[:min(len(batches), maxBatches)] {
 		proposals, err := f.propose(ctx, fleet, w, o, now)
 		if err != nil {
 			return nil, err
@@ -147,10 +147,10 @@ func (f *Finder) updateTimers(ctx context.Context, fleet Fleet, eligible func(*N
 		}
 		all = append(all, proposals...)
 	}
-	// A pool at its minimum is in no window. Its nodes' time starts when it has one to spare.
+	// A pool at its minimum is in no batch. Its nodes' time starts when it has one to spare.
 	for _, p := range fleet.Pools {
 		for _, n := range p.Nodes {
-			if p.Spare <= 0 {
+			if p.MaxRemove <= 0 {
 				f.nodes[n.Name].worthwhileSince = time.Time{}
 			}
 		}
@@ -166,12 +166,12 @@ func (f *Finder) simulate(ctx context.Context, fleet Fleet, use func(*simulation
 	})
 }
 
-func (f *Finder) windows(ctx context.Context, fleet Fleet, eligible func(*Node) bool) (windows []window, err error) {
-	err = f.simulate(ctx, fleet, func(s *simulation) { windows = s.windowsOf(eligible) })
-	return windows, err
+func (f *Finder) batches(ctx context.Context, fleet Fleet, eligible func(*Node) bool) (batches []batch, err error) {
+	err = f.simulate(ctx, fleet, func(s *simulation) { batches = s.batchesOf(eligible) })
+	return batches, err
 }
 
-func (f *Finder) propose(ctx context.Context, fleet Fleet, w window, o outlook, now time.Time) ([]proposal, error) {
+func (f *Finder) propose(ctx context.Context, fleet Fleet, w batch, o searchOptions, now time.Time) ([]proposal, error) {
 	var prepared *search
 	if err := f.simulate(ctx, fleet, func(s *simulation) { prepared = s.newSearch(w, o, now) }); err != nil {
 		return nil, err

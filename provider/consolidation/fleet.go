@@ -1,9 +1,9 @@
 // Package consolidation finds moves: sets of nodes whose pods could run on a cheaper set.
 // It changes nothing. Package disruption carries the moves out.
 //
-// A search takes a few dozen nodes at a time (window.go). It weighs the price of each
+// A search takes a few dozen nodes at a time (batch.go). It weighs the price of each
 // against the trouble of replacing it (payback.go), has the planner search for
-// replacements, and lets the real filters play the drain of the best ones (simulate.go).
+// replacements, and lets the real filters simulate the drain of the best ones (simulate.go).
 // A Finder repeats that, and returns a move once it has been worthwhile for long enough.
 package consolidation
 
@@ -32,8 +32,8 @@ type Pool struct {
 	After time.Duration
 	// Nodes have finished starting, and take pods.
 	Nodes []*Node
-	// Spare is how many nodes the pool may lose, and Room how many it may gain.
-	Spare, Room int
+	// MaxRemove is how many nodes the pool may lose, and MaxAdd how many it may gain.
+	MaxRemove, MaxAdd int
 	// CannotShrink and CannotGrow say what keeps the pool from changing at the moment.
 	// Meanwhile a move still counts as worthwhile, so that it can start once they end.
 	CannotShrink, CannotGrow error

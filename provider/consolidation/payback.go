@@ -14,11 +14,11 @@ import (
 // and new nodes overlap, and pods restart. Here those costs are spread over the time that
 // the saving is expected to last, so that everything is in US dollars an hour.
 const (
-	// A saving is expected to last lastsFactor times as long as it has been there.
-	lastsFactor = 4
-	// maxLasts caps that expectation, in units of consolidateAfter. So a saving that is
+	// A saving is expected to last durationFactor times as long as it has been there.
+	durationFactor = 4
+	// maxDuration caps that expectation, in units of consolidateAfter. So a saving that is
 	// small beside the pods that it disturbs is never taken.
-	maxLasts = 24
+	maxDuration = 24
 	// evictionCost is what one eviction is taken to cost: as much as running an average
 	// pod for this many times consolidateAfter.
 	evictionCost = 1
@@ -28,7 +28,7 @@ const (
 
 // expectedToLast is how long a saving will last that has been there for a time.
 func expectedToLast(age, after time.Duration) time.Duration {
-	return min(lastsFactor*max(age, after), maxLasts*after)
+	return min(durationFactor*max(age, after), maxDuration*after)
 }
 
 // candidate is a node that a search may remove.
@@ -78,16 +78,16 @@ func newPayback(candidates []*candidate) payback {
 
 // gain is what removing a node is worth at the least. An empty node's estimated price
 // may be far off, but is surely above zero.
-func (b payback) gain(c *candidate, lasts time.Duration) float64 {
+func (b payback) gain(c *candidate, savingDuration time.Duration) float64 {
 	const leastShare = 0.05
 	oneOff := float64(len(c.pods))*b.podCost*evictionCost*c.Pool.After.Hours() + c.lostWork
-	return c.Price.Hourly*max(leastShare, 1-c.Price.Error) - oneOff/lasts.Hours()
+	return c.Price.Hourly*max(leastShare, 1-c.Price.Error) - oneOff/savingDuration.Hours()
 }
 
 // cost is what adding a node costs at the most. It is paid for while it boots, and with
 // a targetUtilization it brings its share of spare nodes.
-func (payback) cost(p *Pool, lasts time.Duration) float64 {
+func (payback) cost(p *Pool, savingDuration time.Duration) float64 {
 	// Of two moves onto free nodes, the one with fewer is better.
 	const leastPrice = 1e-4
-	return max(leastPrice, p.Price.Hourly) * (1 + max(p.Price.Error, priceDrift)) * (1 + p.BootTime.Hours()/lasts.Hours()) / cmp.Or(p.TargetUtilization, 1)
+	return max(leastPrice, p.Price.Hourly) * (1 + max(p.Price.Error, priceDrift)) * (1 + p.BootTime.Hours()/savingDuration.Hours()) / cmp.Or(p.TargetUtilization, 1)
 }

@@ -43,7 +43,7 @@ func newSimulation(snapshot *scheduling.Snapshot, fleet Fleet) *simulation {
 		spare: map[string]int{}, room: map[string]int{}, daemons: map[*Pool][]*scheduling.Pod{},
 	}
 	for _, p := range fleet.Pools {
-		s.spare[p.ID], s.room[p.ID] = p.Spare, p.Room
+		s.spare[p.ID], s.room[p.ID] = p.MaxRemove, p.MaxAdd
 		for _, node := range p.Nodes {
 			if live, exists := snapshot.Node(node.Name); exists && live.Usable() {
 				n := placedNode{node, live, live.Labels[corev1.LabelTopologyZone]}
@@ -109,9 +109,9 @@ type outcome struct {
 	added    []placedNode
 }
 
-// play adds a move's new nodes to the snapshot and drains its old ones in turn. Those stay
+// simulateMove adds a move's new nodes to the snapshot and drains its old ones in turn. Those stay
 // in the snapshot, as they do in the cluster, so that they still count as topology domains.
-func (s *simulation) play(m Move) outcome {
+func (s *simulation) simulateMove(m Move) outcome {
 	o := outcome{staying: s.staying(m.Remove)}
 	var old []placedNode
 	var pods [][]*scheduling.Pod
@@ -140,9 +140,9 @@ func (s *simulation) play(m Move) outcome {
 	return o
 }
 
-// commit plays a move for good, so that later ones get only what it leaves.
+// commit simulates a move for good, so that later ones get only what it leaves.
 func (s *simulation) commit(m Move) {
-	o := s.play(m)
+	o := s.simulateMove(m)
 	for _, to := range o.to {
 		if to.Node != nil {
 			s.receiving[to.Name] = true
@@ -175,10 +175,10 @@ func (s *simulation) withinLimits(m Move) bool {
 	return !slices.ContainsFunc(m.Add, func(p *Pool) bool { added[p]++; return added[p] > s.room[p.ID] })
 }
 
-// approve plays a move, and completes its description if it is sound. The snapshot is left as it was.
+// approve simulates a move, and completes its description if it is sound. The snapshot is left as it was.
 func (s *simulation) approve(m Move) (_ Move, approved bool) {
 	s.snapshot.Fork(func() {
-		o := s.play(m)
+		o := s.simulateMove(m)
 		unused := func(n placedNode) bool { return !slices.Contains(o.to, n) }
 		if slices.Contains(o.to, placedNode{}) || slices.ContainsFunc(o.added, unused) || s.leavesOneZone(o) || takesHeadroom(o) {
 			return

@@ -172,7 +172,7 @@ func (c *Controller) tick(ctx context.Context, now time.Time) (fault error) {
 		for _, m := range slices.Clone(c.moves) {
 			c.advance(ctx, m, time.Now())
 		}
-		fault = c.restoreOrphans(ctx, time.Now())
+		fault = c.restoreLeftovers(ctx, time.Now())
 	})
 	return fault
 }
@@ -217,7 +217,7 @@ func (c *Controller) hasWork(snapshot *pool.Snapshot, now time.Time) bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(c.orphans(snapshot, now), func(node *corev1.Node) bool {
+	return slices.ContainsFunc(c.leftovers(snapshot, now), func(node *corev1.Node) bool {
 		return called || c.election.won() || markAge(node, now) >= resumeWithin
 	})
 }

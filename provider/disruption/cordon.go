@@ -112,10 +112,10 @@ func markAge(node *corev1.Node, now time.Time) time.Duration {
 	return now.Sub(since)
 }
 
-// orphans returns the nodes that nodeweir has cordoned or tainted, but that belong to no
+// leftovers returns the nodes that nodeweir has cordoned or tainted, but that belong to no
 // move of this replica and are not being terminated.
-func (c *Controller) orphans(snapshot *pool.Snapshot, now time.Time) []*corev1.Node {
-	var orphans []*corev1.Node
+func (c *Controller) leftovers(snapshot *pool.Snapshot, now time.Time) []*corev1.Node {
+	var leftovers []*corev1.Node
 	unlisted := map[string]time.Time{}
 	for _, node := range c.Cluster.Nodes() {
 		if !isAnnotated(node) && !cluster.HasTaintKey(node, cluster.ConsolidationTaint) {
@@ -128,14 +128,14 @@ func (c *Controller) orphans(snapshot *pool.Snapshot, now time.Time) []*corev1.N
 				since = now
 			}
 			if unlisted[node.Name] = since; now.Sub(since) >= unlistedFor {
-				orphans = append(orphans, node)
+				leftovers = append(leftovers, node)
 			}
 		} else if c.moveOf(node.Name) == nil && stateOf(p, node.Spec.ProviderID) != cloud.Deleting {
-			orphans = append(orphans, node)
+			leftovers = append(leftovers, node)
 		}
 	}
 	c.unlisted = unlisted
-	return orphans
+	return leftovers
 }
 
 // stateOf returns an instance's state. An instance that is no longer listed counts as Deleting.
@@ -149,7 +149,7 @@ func stateOf(p *pool.Pool, providerID string) cloud.State {
 // resume continues the drains that the last leader left unfinished, for example because
 // it evicted its own pod.
 func (c *Controller) resume(snapshot *pool.Snapshot, now time.Time) {
-	for _, node := range c.orphans(snapshot, now) {
+	for _, node := range c.leftovers(snapshot, now) {
 		p, listed := snapshot.ForInstance(node.Spec.ProviderID)
 		if !listed || !cluster.IsRotating(node) || markAge(node, now) >= resumeWithin {
 			continue
@@ -166,13 +166,13 @@ func (c *Controller) resume(snapshot *pool.Snapshot, now time.Time) {
 	}
 }
 
-// restoreOrphans is the only place that removes a cordon or a taint, whether a move was
+// restoreLeftovers is the only place that removes a cordon or a taint, whether a move was
 // undone or its process crashed. A failed write is tried again at the next tick.
-func (c *Controller) restoreOrphans(ctx context.Context, now time.Time) error {
+func (c *Controller) restoreLeftovers(ctx context.Context, now time.Time) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	var fault error
-	for _, node := range c.orphans(c.Pools.Snapshot(), now) {
+	for _, node := range c.leftovers(c.Pools.Snapshot(), now) {
 		switch err := c.restore(ctx, node); {
 		case err == nil:
 			c.Log.Info("node takes pods again", "node", node.Name)

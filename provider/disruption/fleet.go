@@ -53,13 +53,13 @@ func (c *Controller) describePool(p *pool.Pool, members []*lifecycle.Member, now
 	health := c.healthAmong(members, "")
 	described := &consolidation.Pool{
 		ID: p.ID, Name: p.Name, After: p.Settings.ConsolidateAfter, TargetUtilization: p.Settings.TargetUtilization,
-		Spare: health.spare(p, c.Policy.Report(p).WithoutReplacement), Room: p.Max - p.Target,
+		MaxRemove: health.spare(p, c.Policy.Report(p).WithoutReplacement), MaxAdd: p.Max - p.Target,
 	}
 	if p.Settings.Removals.MinInterval > 0 {
-		described.Spare = min(described.Spare, 1)
+		described.MaxRemove = min(described.MaxRemove, 1)
 	}
 	if policy.IsZeroOrMax(p) {
-		described.Spare, described.Room = 0, 0
+		described.MaxRemove, described.MaxAdd = 0, 0
 	}
 	for _, m := range members {
 		if m.Phase == lifecycle.Ready && m.Node != nil {

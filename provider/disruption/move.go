@@ -130,7 +130,7 @@ func (c *Controller) sendRequests() {
 	c.Policy.SetRequests(requests)
 }
 
-// end forgets a move. If a node of it is still cordoned or tainted, restoreOrphans undoes that.
+// end forgets a move. If a node of it is still cordoned or tainted, restoreLeftovers undoes that.
 func (c *Controller) end(m *move) {
 	c.moves = slices.DeleteFunc(c.moves, func(other *move) bool { return other == m })
 	c.sendRequests()

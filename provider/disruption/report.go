@@ -116,7 +116,7 @@ func describeSearch(result consolidation.Result, fleet consolidation.Fleet, now 
 		report.Next = result.Next.String() + ", once the saving has lasted long enough to pay for the move"
 	case len(names) > 0:
 		report.Next = "none, because " + phrase.Named("node", names) + " cannot be drained"
-	case !slices.ContainsFunc(fleet.Pools, func(p *consolidation.Pool) bool { return p.Spare > 0 }):
+	case !slices.ContainsFunc(fleet.Pools, func(p *consolidation.Pool) bool { return p.MaxRemove > 0 }):
 		report.Next = "none, because no pool with consolidateAfter is above its minimum"
 	default:
 		report.Next = "none, because no cheaper nodes would hold the pods and save enough to pay for the move"

@@ -21,7 +21,7 @@ import (
 //
 //   - A write that a reply or a read has shown is confirmed. It is part of the
 //     believed state, and overrides reads that predate it.
-//   - Any other is unconfirmed, and its caller gets an error. It is left out of the
+//   - Any other is unconfirmed. It is left out of the
 //     believed state, but it may have been applied, so it adds to the uncertainty:
 //     later writes must be safe whether or not it was.
 //
@@ -62,8 +62,8 @@ func (w pendingWrite) expired(now time.Time) bool {
 // pendingWrites are a pool's pending writes, oldest first.
 type pendingWrites []pendingWrite
 
-// belief is the state that a group is believed to be in.
-type belief struct {
+// believedState is the state that a group is believed to be in.
+type believedState struct {
 	// group is the last read, with the confirmed writes applied. Its Instances are
 	// replaced and never modified, so a copy of it may be used without the Store's lock.
 	group cloud.Group
@@ -94,15 +94,15 @@ type uncertainty struct {
 
 // reconcile returns what to believe of a group after a read, and how far off
 // that may be. It is pure: it modifies no argument and does not read the clock.
-func reconcile(read cloud.Group, previous belief, writes pendingWrites, now time.Time) (belief, uncertainty) {
+func reconcile(read cloud.Group, previous believedState, writes pendingWrites, now time.Time) (believedState, uncertainty) {
 	writes = writes.without(func(w pendingWrite) bool { return w.expired(now) })
-	b := belief{group: read, readTarget: read.Target, trustedTarget: previous.trustedTarget}
+	b := believedState{group: read, readTarget: read.Target, trustedTarget: previous.trustedTarget}
 	b.group.Instances, b.stale = markDeleting(read.Instances, writes.deleted(confirmed))
 
 	// Just after an increase, any lower target is suspect: it may be one that
 	// someone else set just before the increase, and that no read had shown.
 	last := writes.lastConfirmed()
-	justRaised := last.to > last.from && now.Sub(last.at) < replicaLag
+	justRaised := last.to > last.from && now.Sub(last.at) < readConvergence
 	if writes.staleTargets(now).Has(read.Target) || justRaised && read.Target < b.trustedTarget {
 		b.stale = true
 		// Someone else may have restored a higher target. Live instances that fill
@@ -124,7 +124,7 @@ func (ws pendingWrites) staleTargets(now time.Time) sets.Set[int] {
 			continue
 		}
 		// Soon after one of the cloud's replicas shows a write, they all do.
-		if w.visibleAt.IsZero() || now.Sub(w.visibleAt) <= replicaLag {
+		if w.visibleAt.IsZero() || now.Sub(w.visibleAt) <= readConvergence {
 			targets.Insert(w.staleTargets...)
 		}
 		targets.Delete(w.to)
@@ -207,16 +207,16 @@ func (ws pendingWrites) without(drop func(pendingWrite) bool) pendingWrites {
 	return slices.DeleteFunc(slices.Clone(ws), drop)
 }
 
-// groupState is the belief about one group and the writes that it rests on. Only
+// groupState is the believedState about one group and the writes that it rests on. Only
 // the methods below change either.
 type groupState struct {
-	belief
+	believedState
 	writes pendingWrites
 }
 
 // applyRead takes in a read of the group.
 func (s *groupState) applyRead(read cloud.Group, now time.Time) {
-	s.belief, _ = reconcile(read, s.belief, s.writes, now)
+	s.believedState, _ = reconcile(read, s.believedState, s.writes, now)
 	s.writes = s.writes.without(func(w pendingWrite) bool { return w.expired(now) })
 	for i, w := range s.writes {
 		if w.outcome == confirmed && w.visibleAt.IsZero() && !s.stale {
@@ -229,7 +229,7 @@ func (s *groupState) applyRead(read cloud.Group, now time.Time) {
 // uncertainty returns the uncertainty as it is now, since writes expire between reads.
 // The believed group stands in for a new read.
 func (s *groupState) uncertainty(now time.Time) uncertainty {
-	_, u := reconcile(s.group, s.belief, s.writes, now)
+	_, u := reconcile(s.group, s.believedState, s.writes, now)
 	return u
 }
 

@@ -65,7 +65,7 @@ var reconcileCases = []struct {
 		read: group(1, "a"), want: group(1, "a"),
 	},
 	{
-		name:   "an increase in flight is not yet part of the belief",
+		name:   "an increase in flight is not yet part of the believedState",
 		events: []event{func(s *groupState) { s.setInFlight(2) }},
 		read:   group(3, "a b c"), want: group(3, "a b c"),
 	},
@@ -98,12 +98,12 @@ var reconcileCases = []struct {
 	},
 	{
 		name:   "a lagging replica does not undo what another has shown",
-		events: []event{applied(+2), wasRead(5, "a b c d")}, after: replicaLag,
+		events: []event{applied(+2), wasRead(5, "a b c d")}, after: readConvergence,
 		read: group(3, "a b c"), want: group(5, "a b c d"), stale: true, unlisted: []string{"d"},
 	},
 	{
 		name:   "soon after a read has shown the write, no replica lags",
-		events: []event{applied(+2), wasRead(5, "a b c d")}, after: replicaLag + time.Second,
+		events: []event{applied(+2), wasRead(5, "a b c d")}, after: readConvergence + time.Second,
 		read: group(3, "a b c"), want: group(3, "a b c"),
 	},
 	{
@@ -135,12 +135,12 @@ var reconcileCases = []struct {
 	},
 	{
 		name:   "just after an increase, any lower target is stale",
-		events: []event{applied(+2)}, after: replicaLag - time.Second,
+		events: []event{applied(+2)}, after: readConvergence - time.Second,
 		read: group(4, "a b c"), want: group(5, "a b c"), stale: true,
 	},
 	{
 		name:   "a little later, that lower target is believed",
-		events: []event{applied(+2)}, after: replicaLag,
+		events: []event{applied(+2)}, after: readConvergence,
 		read: group(4, "a b c"), want: group(4, "a b c"),
 	},
 	{
@@ -211,7 +211,7 @@ func TestReconcile(t *testing.T) {
 			}
 			now, instances, writes := start.Add(c.after), slices.Clone(c.read.Instances), slices.Clone(s.writes)
 
-			b, u := reconcile(c.read, s.belief, s.writes, now)
+			b, u := reconcile(c.read, s.believedState, s.writes, now)
 			if !reflect.DeepEqual(b.group, c.want) {
 				t.Errorf("believed target %d with %v, want %d with %v", b.group.Target, b.group.Instances, c.want.Target, c.want.Instances)
 			}
@@ -228,7 +228,7 @@ func TestReconcile(t *testing.T) {
 
 			// groupState.uncertainty relies on this.
 			if again, u := reconcile(b.group, b, s.writes, now); !reflect.DeepEqual(again.group, b.group) || !reflect.DeepEqual(u, want) {
-				t.Errorf("the belief, read again, gives %+v and %+v", again.group, u)
+				t.Errorf("the believedState, read again, gives %+v and %+v", again.group, u)
 			}
 		})
 	}

@@ -33,18 +33,18 @@ func (s *Store) send(ctx context.Context, e *entry, w cloudWrite) error {
 		err = fmt.Errorf("%w: %w", cloud.ErrOutcomeUnknown, err)
 	}
 	s.log.Warn("outcome of a write is unknown; reading the group to find out", "pool", e.id, "error", err)
-	return followUp(ctx, e, w, err)
+	return confirmOrResend(ctx, e, w, err)
 }
 
-// followUp reads the group until it shows a write that failed with unknown, and
+// confirmOrResend reads the group until it shows a write that failed with unknown, and
 // resends the write if the cloud says that it cannot take effect twice. It gives
-// up when a read still lacks the write replicaLag after it was last sent.
-func followUp(ctx context.Context, e *entry, w cloudWrite, unknown error) error {
+// up when a read still lacks the write readConvergence after it was last sent.
+func confirmOrResend(ctx context.Context, e *entry, w cloudWrite, unknown error) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	repeatable, sentAt, applied := errors.Is(unknown, cloud.ErrRepeatable), time.Now(), false
 	finished := cloud.Retry(ctx, func() bool {
-		overdue := time.Since(sentAt) > replicaLag
+		overdue := time.Since(sentAt) > readConvergence
 		read, err := e.read(ctx)
 		if applied = err == nil && w.shownBy(read); applied {
 			return true

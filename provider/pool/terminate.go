@@ -20,8 +20,8 @@ import (
 // Counting those would let a later increase pass the maximum.
 type termination struct {
 	ids []string
-	// before is the belief that the batch was checked against.
-	before belief
+	// before is the believedState that the batch was checked against.
+	before believedState
 
 	// remaining are the instances that are not known to have gone.
 	remaining sets.Set[string]
@@ -38,7 +38,7 @@ func (s *Store) terminate(ctx context.Context, e *entry, ids []string, wanted fu
 		return nil, nil
 	}
 	t := termination{ids: ids}
-	s.locked(func() { t.before = e.belief })
+	s.locked(func() { t.before = e.believedState })
 	t.remaining = inTarget(t.before.group, ids)
 	t.unacknowledged = t.remaining.Clone()
 

@@ -104,11 +104,12 @@ A later release may lock either setting, and would then refuse to start with the
 {{- if and (not .Values.expanderOnly) (eq (dig "guard" "mode" "enforce" .Values.config) "enforce") }}
 {{- /*
 The autoscaler waits until a pod is 2 s old, or 30 s with a GPU, unless some scheduler is bypassed
-(allPodsAreNew in core/static_autoscaler.go). The guard makes that wait needless. Naming a scheduler
-that does not exist changes nothing else. The name would have to be among --allowed-scheduler-names.
+(allPodsAreNew in core/static_autoscaler.go). The guard makes that wait needless. It must be the real scheduler:
+an unschedulable pod wakes the autoscaler through a watch of its own (loop/trigger.go), so the loop may list
+the pod as not yet tried, and would then leave it for 10 s. The name has to be among --allowed-scheduler-names.
 */}}
 {{- if not (regexMatch "--(allowed|bypassed)[-_]scheduler[-_]names" (join " " $settings.extraArgs)) }}
-- --bypassed-scheduler-names=nodeweir-no-such-scheduler
+- --bypassed-scheduler-names=default-scheduler
 {{- end }}
 {{- /* A plan takes one loop for each pool. Each loop writes the status, which the default of 5 calls a second would delay. */}}
 - --frequent-loops-enabled=true

@@ -8,7 +8,7 @@ balanced:
   - --grpc-expander-url=unix:///var/run/nodeweir/expander.sock
   - --grpc-expander-cert=/var/run/nodeweir/ca.crt
   - --node-info-cache-expire-time=1m
-  - --bypassed-scheduler-names=nodeweir-no-such-scheduler
+  - --bypassed-scheduler-names=default-scheduler
   - --frequent-loops-enabled=true
   - --kube-client-qps=50
   - --kube-client-burst=100
@@ -50,7 +50,7 @@ balanced:
   - --node-info-cache-expire-time=1m
   - --enable-csi-node-aware-scheduling=false
   - --feature-gates=VolumeLimitScaling=false
-  - --bypassed-scheduler-names=nodeweir-no-such-scheduler
+  - --bypassed-scheduler-names=default-scheduler
   - --frequent-loops-enabled=true
   - --kube-client-qps=50
   - --kube-client-burst=100
@@ -87,7 +87,7 @@ defaults:
   - --grpc-expander-url=unix:///var/run/nodeweir/expander.sock
   - --grpc-expander-cert=/var/run/nodeweir/ca.crt
   - --node-info-cache-expire-time=1m
-  - --bypassed-scheduler-names=nodeweir-no-such-scheduler
+  - --bypassed-scheduler-names=default-scheduler
   - --frequent-loops-enabled=true
   - --kube-client-qps=50
   - --kube-client-burst=100
@@ -119,7 +119,7 @@ defaults:
   - --node-info-cache-expire-time=1m
   - --enable-csi-node-aware-scheduling=false
   - --feature-gates=VolumeLimitScaling=false
-  - --bypassed-scheduler-names=nodeweir-no-such-scheduler
+  - --bypassed-scheduler-names=default-scheduler
   - --frequent-loops-enabled=true
   - --kube-client-qps=50
   - --kube-client-burst=100

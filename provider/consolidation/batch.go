@@ -12,14 +12,14 @@ import (
 )
 
 const (
-	// maxWindowPods keeps the filters' part of a search short where nodes run many pods.
-	maxWindowPods = 600
-	// maxOthers is how many nodes from outside a window a search considers as destinations.
+	// maxBatchPods keeps the filters' part of a search short where nodes run many pods.
+	maxBatchPods = 600
+	// maxOthers is how many nodes from outside a batch a search considers as destinations.
 	maxOthers = 32
 )
 
-// A window is nodes that are searched together.
-type window struct {
+// A batch is nodes that are searched together.
+type batch struct {
 	nodes []*Node
 	pods  int
 	// idle is the part of their prices that no pod requests.
@@ -34,9 +34,9 @@ func freeShare(n *scheduling.Node) float64 {
 	return min(share(corev1.ResourceCPU), share(corev1.ResourceMemory))
 }
 
-// windowsOf divides the nodes that could be removed, the most idle window first. Nodes of
+// batchesOf divides the nodes that could be removed, the most idle batch first. Nodes of
 // one zone come together, since volumes and spread rules keep most pods in theirs.
-func (s *simulation) windowsOf(eligible func(*Node) bool) []window {
+func (s *simulation) batchesOf(eligible func(*Node) bool) []batch {
 	var nodes []placedNode
 	for _, n := range s.nodes {
 		if s.spare[n.Pool.ID] > 0 && !s.taken[n.Name] && eligible(n.Node) {
@@ -47,20 +47,20 @@ func (s *simulation) windowsOf(eligible func(*Node) bool) []window {
 	slices.SortFunc(nodes, func(a, b placedNode) int {
 		return cmp.Or(cmp.Compare(a.zone, b.zone), cmp.Compare(idle(b), idle(a)), cmp.Compare(a.Name, b.Name))
 	})
-	var windows []window
+	var batches []batch
 	for _, n := range nodes {
-		if len(windows) == 0 || len(windows[len(windows)-1].nodes) == plan.MaxCandidates || windows[len(windows)-1].pods >= maxWindowPods {
-			windows = append(windows, window{})
+		if len(batches) == 0 || len(batches[len(batches)-1].nodes) == plan.MaxCandidates || batches[len(batches)-1].pods >= maxBatchPods {
+			batches = append(batches, batch{})
 		}
-		w := &windows[len(windows)-1]
+		w := &batches[len(batches)-1]
 		w.nodes, w.idle = append(w.nodes, n.Node), w.idle+idle(n)
 		w.pods += int(n.live.Status.Allocatable.Pods().Value() - n.live.Free(corev1.ResourcePods))
 	}
-	slices.SortStableFunc(windows, func(a, b window) int { return cmp.Compare(b.idle, a.idle) })
-	return windows
+	slices.SortStableFunc(batches, func(a, b batch) int { return cmp.Compare(b.idle, a.idle) })
+	return batches
 }
 
-// search is one window as the planner sees it.
+// search is one batch as the planner sees it.
 type search struct {
 	candidates []*candidate
 	pools      []*Pool
@@ -68,15 +68,15 @@ type search struct {
 	model      *plan.ReplaceModel
 }
 
-// outlook says how a search judges moves.
-type outlook struct {
-	// lasts is how long a saving on a node is expected to last.
-	lasts func(*Node) time.Duration
+// searchOptions says how a search judges moves.
+type searchOptions struct {
+	// savingDuration is how long a saving on a node is expected to last.
+	savingDuration func(*Node) time.Duration
 	// startsNow leaves out the pools that cannot grow at the moment.
 	startsNow bool
 }
 
-func (s *simulation) newSearch(w window, o outlook, now time.Time) *search {
+func (s *simulation) newSearch(w batch, o searchOptions, now time.Time) *search {
 	found := &search{}
 	var problem plan.ReplaceProblem
 	for _, node := range w.nodes {
@@ -88,7 +88,7 @@ func (s *simulation) newSearch(w window, o outlook, now time.Time) *search {
 	found.payback = newPayback(found.candidates)
 	var longest time.Duration
 	for i, c := range found.candidates {
-		problem.Candidates[i].Gain, longest = found.payback.gain(c, o.lasts(c.Node)), max(longest, o.lasts(c.Node))
+		problem.Candidates[i].Gain, longest = found.payback.gain(c, o.savingDuration(c.Node)), max(longest, o.savingDuration(c.Node))
 	}
 	for _, p := range s.fleet.Pools {
 		if p.Template != nil && s.room[p.ID] > 0 && longest > 0 && (p.CannotGrow == nil || !o.startsNow) {
@@ -107,11 +107,11 @@ func (s *simulation) newSearch(w window, o outlook, now time.Time) *search {
 // some pools. It takes more from the candidates' own.
 func (s *simulation) roomiestOutside(candidates []*candidate) []*scheduling.Node {
 	const ownPoolShare = 4
-	inWindow, ownPools := map[string]bool{}, map[*Pool]bool{}
+	inBatch, ownPools := map[string]bool{}, map[*Pool]bool{}
 	for _, c := range candidates {
-		inWindow[c.Name], ownPools[c.Pool] = true, true
+		inBatch[c.Name], ownPools[c.Pool] = true, true
 	}
-	nodes := slices.DeleteFunc(slices.Clone(s.nodes), func(n placedNode) bool { return inWindow[n.Name] || s.leaving[n.Name] })
+	nodes := slices.DeleteFunc(slices.Clone(s.nodes), func(n placedNode) bool { return inBatch[n.Name] || s.leaving[n.Name] })
 	slices.SortStableFunc(nodes, func(a, b placedNode) int { return cmp.Compare(freeShare(b.live), freeShare(a.live)) })
 	turn, seen := make(map[*Node]int, len(nodes)), map[*Pool]int{}
 	for _, n := range nodes {
@@ -137,20 +137,20 @@ type proposal struct {
 
 // proposals runs the search, which needs no snapshot. A move is judged by its node whose
 // saving is the least established.
-func (s *search) proposals(o outlook) (all []proposal) {
+func (s *search) proposals(o searchOptions) (all []proposal) {
 	for _, replacement := range s.model.Search() {
 		var remove []*Node
 		var add []*Pool
 		pods := 0
-		lasts, gain := o.lasts(s.candidates[replacement.Remove[0]].Node), 0.0
+		savingDuration, gain := o.savingDuration(s.candidates[replacement.Remove[0]].Node), 0.0
 		for _, i := range replacement.Remove {
-			remove, lasts = append(remove, s.candidates[i].Node), min(lasts, o.lasts(s.candidates[i].Node))
+			remove, savingDuration = append(remove, s.candidates[i].Node), min(savingDuration, o.savingDuration(s.candidates[i].Node))
 		}
 		for _, i := range replacement.Remove {
-			gain, pods = gain+s.payback.gain(s.candidates[i], lasts), pods+len(s.candidates[i].pods)
+			gain, pods = gain+s.payback.gain(s.candidates[i], savingDuration), pods+len(s.candidates[i].pods)
 		}
 		for _, i := range replacement.Add {
-			add, gain = append(add, s.pools[i]), gain-s.payback.cost(s.pools[i], lasts)
+			add, gain = append(add, s.pools[i]), gain-s.payback.cost(s.pools[i], savingDuration)
 		}
 		if gain > 0 {
 			all = append(all, proposal{newMove(remove, add, pods), gain})
