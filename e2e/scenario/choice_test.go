@@ -40,13 +40,7 @@ func TestSpread(t *testing.T) {
 		setup := variant.setup(pools...)
 		setup.Autoscaler.Balance = true
 		env := testenv.Start(t, setup)
-		web := testenv.Workload{Name: "web", Replicas: 100, CPU: "200m"}
-		web.Adjust = func(pod *corev1.PodSpec) {
-			pod.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
-				MaxSkew: 1, TopologyKey: corev1.LabelTopologyZone, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: web.Selector(),
-			}}
-		}
-		env.Deploy(web)
+		env.Deploy(spreadOver(testenv.Workload{Name: "web", Replicas: 100, CPU: "200m"}, corev1.LabelTopologyZone))
 		env.StartAutoscaler()
 		awaitSteadyState(env)
 
@@ -57,6 +51,75 @@ func TestSpread(t *testing.T) {
 			t.Errorf("the zones got %v nodes, want them within one of each other", sizes)
 		}
 	})
+}
+
+// The autoscaler tries one new node at a time, in one zone, where the spread lets it take one pod.
+func TestGrowingSpread(t *testing.T) {
+	t.Parallel()
+	for name, balance := range map[string]bool{"balancing": true, "no balancing": false} {
+		t.Run(name, func(t *testing.T) {
+			runVariants(t, on(guardedAWS, unguardedAWS), func(t *testing.T, variant Variant) {
+				const neededPerZone = 2
+				env := GrowingSpread(t, variant, balance)
+				needed := neededPerZone * len(zonalPools)
+				t.Logf("needed %d, added %d", needed, env.Added())
+				if !variant.guarded() {
+					if env.Added() < 3*needed {
+						t.Error("want at least three times the need without the guard: the fault did not show")
+					}
+					return
+				}
+				for _, pool := range zonalPools {
+					if added := env.Added(pool); added > neededPerZone+1 {
+						t.Errorf("added %d nodes to %s, which needs %d", added, pool, neededPerZone)
+					}
+				}
+			})
+		})
+	}
+}
+
+// A large node holds five of onePodPerNode's pods, at the price of three small ones.
+var (
+	pricedSmall = testenv.Pool{Spec: sim.Spec{Name: "small", Max: 20}, Rule: "hourlyPrice: 0.1"}
+	pricedLarge = testenv.Pool{Spec: sim.Spec{Name: "large", CPUs: 8}, Rule: "hourlyPrice: 0.3"}
+)
+
+func TestMixedPlan(t *testing.T) {
+	runVariants(t, on(guardedAWS, guardedGCE, unguardedAWS), func(t *testing.T, variant Variant) {
+		env := variant.start(t, pricedSmall, pricedLarge)
+		env.Deploy(onePodPerNode("web", 11))
+		env.StartAutoscaler()
+		awaitSteadyState(env)
+		if !variant.guarded() {
+			// Eleven small nodes or three large ones both cost more than the mix.
+			if small, large := env.Added("small"), env.Added("large"); small+3*large <= 7 {
+				t.Errorf("added %d small and %d large nodes without the guard: the fault did not show", small, large)
+			}
+			return
+		}
+		wantAdded(t, variant, env, 2, "large")
+		wantAdded(t, variant, env, 1, "small")
+		for _, pool := range []string{"large", "small"} {
+			env.Await("an Event that explains the choice of "+pool, func() bool {
+				return slices.ContainsFunc(env.Events(), func(event corev1.Event) bool {
+					return event.Reason == "NodePlanned" && strings.HasPrefix(event.Message, "Pool "+pool+" is chosen for ReplicaSet default/web.")
+				})
+			})
+		}
+	})
+}
+
+// These are the pools and pods of TestMixedPlan, where the guard chooses large nodes.
+func TestPriorityExpanderKeepsTheChoice(t *testing.T) {
+	variant := defaultVariant(t)
+	env := startPreferring(t, variant, pricedSmall, pricedLarge)
+	env.Deploy(onePodPerNode("web", 11))
+	env.StartAutoscaler()
+	env.Await("the first order", func() bool { return env.Added() > 0 })
+	wantAdded(t, variant, env, 11, "small")
+	awaitSteadyState(env)
+	wantAdded(t, variant, env, 11)
 }
 
 func TestSoldOut(t *testing.T) {

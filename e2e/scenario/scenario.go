@@ -1,11 +1,12 @@
 // Package scenario runs cases in which Cluster Autoscaler adds nodes that no pod needs, and cases
-// in which the guard could wrongly stop it. Most are tests. The three in this file are shared with
+// in which the guard could wrongly stop it. Most are tests. The four in this file are shared with
 // the demo.
 package scenario
 
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -131,4 +132,46 @@ func RealNeed(t testenv.T, variant Variant) *testenv.Environment {
 	env.StartAutoscaler()
 	awaitSteadyState(env)
 	return env
+}
+
+// zonalPools are the pools of GrowingSpread.
+var zonalPools = []string{"zone-a", "zone-b", "zone-c"}
+
+// GrowingSpread grows a workload from 3 replicas to 90, with a skew of 1 over both zones and
+// hosts. Each of three zones has a node that holds ten replicas, and so needs two more.
+func GrowingSpread(t testenv.T, variant Variant, balance bool) *testenv.Environment {
+	var pools []testenv.Pool
+	for _, name := range zonalPools {
+		pools = append(pools, testenv.Pool{
+			Spec: sim.Spec{Name: name, Zones: []string{strings.TrimPrefix(name, "zone-")}, CPUs: 8, Size: 1, Max: 40},
+			// As in a real cloud, the group lists an instance well before its node joins.
+			Nodes: kubelet.Behaviour{Boot: testenv.Scaled(time.Minute)},
+		})
+	}
+	setup := variant.setup(pools...)
+	setup.Autoscaler.Balance = balance
+	env := testenv.Start(t, setup)
+
+	const replicas = 90
+	env.Deploy(spreadOver(testenv.Workload{Name: "web", Replicas: 3, CPU: "750m"}, corev1.LabelTopologyZone, corev1.LabelHostname))
+	env.AwaitRunning()
+	env.StartAutoscaler()
+	env.Scale("web", replicas)
+	env.Await("the new pods", func() bool { return len(env.Pods("web")) == replicas })
+	awaitSteadyState(env)
+	return env
+}
+
+// spreadOver gives a workload a skew of 1 over each topology key.
+func spreadOver(w testenv.Workload, keys ...string) testenv.Workload {
+	w.Adjust = func(pod *corev1.PodSpec) {
+		for _, key := range keys {
+			pod.TopologySpreadConstraints = append(pod.TopologySpreadConstraints, corev1.TopologySpreadConstraint{
+				MaxSkew: 1, TopologyKey: key, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: w.Selector(),
+				// Otherwise the tainted system node would count as an empty host.
+				NodeTaintsPolicy: new(corev1.NodeInclusionPolicyHonor),
+			})
+		}
+	}
+	return w
 }
