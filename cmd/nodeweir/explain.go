@@ -23,7 +23,8 @@ func newExplain() *cobra.Command {
 		Use:   "explain POD",
 		Short: "Say why a pod is pending, and whether the guard holds it",
 		Long: `Say why a pod has no node: the state of its volume claims, whether it fits a
-node now or a new node of each pool, and whether the guard holds it.
+node now or a new node of each pool, which pool is chosen for it and why, and
+whether the guard holds it.
 
 POD is NAME, pod/NAME or NAMESPACE/NAME. Given pool flags, try the pools that
 those would manage.`,

@@ -84,7 +84,8 @@ func TestExplain(t *testing.T) {
 	i.BindVolume("zonal", "zone-b")
 
 	i.wantExplained("big",
-		"It fits no node now. It would fit a new node of pool large, so it waits for the autoscaler",
+		"It fits no node now. The guard would choose pool large for it, so it waits for the autoscaler",
+		"large: 1 new node for ReplicaSet default/big", "The new nodes cost an estimated $", "Without pool large, it would get no node.",
 		"large: a new node would fit it, by a template that no real node has confirmed.",
 		"small: no: it requests 7000Mi of memory, and a new node has 6650Mi after DaemonSets take 300Mi.",
 		"tainted and zone-b: no: it does not tolerate taint gpu=true:NoSchedule.",
@@ -136,6 +137,49 @@ func TestExplainGivesTheGuardsView(t *testing.T) {
 		t.Fatalf("%+v", r)
 	}
 	i.wantExplained("web", "It would fit pool workers, which has 1 node on the way.", "It is paused, and holds no pod.")
+}
+
+func TestExplainGivesThePlan(t *testing.T) {
+	i := install(t, testenv.Setup{Cloud: aws, Pools: []testenv.Pool{
+		{Spec: sim.Spec{Name: "small", Max: 12}, Rule: "hourlyPrice: 0.1"},
+		{Spec: sim.Spec{Name: "large", CPUs: 8, Max: 2}, Nodes: kubelet.Behaviour{Boot: kubelet.Forever}, Rule: "hourlyPrice: 0.3"},
+	}})
+	// A large node holds five of these pods, and a small node one.
+	i.Deploy(testenv.Workload{Name: "web", Replicas: 10, CPU: "1500m"})
+	i.Deploy(testenv.Workload{Name: "report", CPU: "1500m", Adjust: func(spec *corev1.PodSpec) {
+		spec.NodeSelector = map[string]string{corev1.LabelInstanceTypeStable: "m5.large"}
+	}})
+	i.wantExplained("web", "The guard would choose pool large for it", "It goes on a new node of pool large.",
+		"large: 2 new nodes for ReplicaSet default/web.", "small: 1 new node for ReplicaSet default/report.", "The new nodes cost $0.700 an hour.",
+		"Without pool large, the plan would be 11 nodes of small, at $1.100 an hour.\n")
+	e := decode[explain.Explanation](t, i.run("explain", i.Pods("report")[0].Name, "-o", "json"))
+	if p := e.Plan; p == nil || p.Pool != "small" || !p.GuardChooses || len(p.Orders) != 2 || p.Price.Estimated {
+		t.Errorf("%+v", p)
+	}
+
+	if !i.Propose("large", 2, i.Pods("web")...) {
+		t.Fatal("the large nodes were refused")
+	}
+	i.Increase("large", 2)
+	i.wantExplained("web", "It goes on a node that pool large has on the way.", "Last choice\n  Pool large is chosen for ReplicaSet default/web.")
+
+	// The upcoming nodes would fit this pod, were they not spoken for.
+	i.Deploy(testenv.Workload{Name: "wide", CPU: "3"})
+	i.wantExplained("wide", "It would fit only pool large, but it is at its maximum of 2.", "It gets no node.")
+
+	i.Nodeweir.Config = strings.Replace(i.Nodeweir.Config, `prefer: "cheapest"`, "prefer: none", 1)
+	i.RestartNodeweir()
+	i.wantExplained("report", "It would fit a new node of pool small", "The autoscaler may choose another pool, because guard.prefer is not cheapest.")
+}
+
+func TestExplainCountsTheOtherPendingPods(t *testing.T) {
+	i := install(t, testenv.Setup{Cloud: aws, Pools: []testenv.Pool{{Spec: sim.Spec{Name: "workers", Size: 1, Max: 2}}}})
+	// No scheduler takes the first pod, so its room stays free. The second pod's binding is stalled.
+	i.Create(testenv.Workload{Name: "first", CPU: "1500m", Adjust: func(spec *corev1.PodSpec) { spec.SchedulerName = "absent-scheduler" }})
+	defer i.SchedulerAPI.Stall(testenv.Bindings)()
+	i.Create(testenv.Workload{Name: "second", CPU: "1400m"})
+	i.wantExplained("second", "Other pending pods need the room that it fits. The guard would choose pool workers for it",
+		"It fits "+i.Nodes("workers")[0].Name+", but other pending pods need that room.")
 }
 
 func TestExplainNeedsNoNodeweir(t *testing.T) {

@@ -7,8 +7,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
 
 // A controller creates a burst of pods over several seconds, and the autoscaler asks
@@ -74,12 +72,4 @@ func (e *evaluator) expectedPods(unplaced []*pendingPod) (expected []*pendingPod
 		}
 	}
 	return expected
-}
-
-// workloadOf names a pod's controller, or the pod itself.
-func workloadOf(pod *scheduling.Pod) string {
-	if owner := metav1.GetControllerOfNoCopy(pod.Pod); owner != nil {
-		return owner.Kind + " " + pod.Namespace + "/" + owner.Name
-	}
-	return "Pod " + pod.Namespace + "/" + pod.Name
 }

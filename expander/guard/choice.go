@@ -2,9 +2,13 @@ package guard
 
 import (
 	"fmt"
-	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/phrase"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+	"github.com/nodeweir/nodeweir/provider/price"
 )
 
 // NodePlanned is the reason of the Event on a pod that the guard has chosen a pool for.
@@ -17,9 +21,8 @@ type choice struct {
 	pods      []Pod
 	workloads []string
 	// fleet describes all of the plan's new nodes that can be ordered now.
-	fleet     []string
-	hourly    float64
-	estimated bool
+	fleet []string
+	total price.Price
 	// failing names the offered pools that were a last resort.
 	failing []string
 	options int
@@ -30,28 +33,41 @@ func (e *evaluator) newChoice(chosen *candidate, needs []optionNeed, s solution)
 	for _, d := range needs {
 		if count := s.Count(d.Pool); count > 0 {
 			c.fleet = append(c.fleet, fmt.Sprintf("%s of %s", phrase.Count(count, "node"), d.name))
-			c.hourly, c.estimated = c.hourly+float64(count)*d.price.Hourly, c.estimated || d.price.Estimated
+			c.total = c.total.Plus(count, d.price)
 		} else if d.pool != nil && e.isFailing(d.pool) {
 			c.failing = append(c.failing, d.name)
 		}
 	}
-	for i, p := range s.pods {
-		if node := s.Placements[i].New; node != nil && node.Pool == chosen.Pool && p.triggersScaleUp {
-			c.pods, c.workloads = append(c.pods, PodOf(p.Pod.Pod)), append(c.workloads, workloadOf(p.Pod))
-		}
+	pods := s.podsOn(chosen.Pool)
+	for _, pod := range pods {
+		c.pods = append(c.pods, PodOf(pod.Pod))
 	}
-	slices.Sort(c.workloads)
-	c.workloads = slices.Compact(c.workloads)
+	c.workloads = workloadsOf(pods)
 	return c
 }
 
-func (c *choice) String() string {
-	cost := fmt.Sprintf("$%.3f an hour", c.hourly)
-	if c.estimated {
-		cost = "an estimated " + cost
+// podsOn lists the pods that a pool's new nodes are planned for.
+func (s solution) podsOn(poolID string) (pods []*scheduling.Pod) {
+	for i, p := range s.pods {
+		if node := s.Placements[i].New; node != nil && node.Pool == poolID && p.triggersScaleUp {
+			pods = append(pods, p.Pod)
+		}
 	}
+	return pods
+}
+
+func workloadsOf(pods []*scheduling.Pod) []string {
+	workloads := sets.New[string]()
+	for _, pod := range pods {
+		kind, name := cluster.WorkloadOf(pod.Pod)
+		workloads.Insert(kind + " " + pod.Namespace + "/" + name)
+	}
+	return sets.List(workloads)
+}
+
+func (c *choice) String() string {
 	text := fmt.Sprintf("Pool %s is chosen for %s. With %s on offer, the cheapest plan for the pending pods is %s, at %s",
-		c.name, phrase.List(c.workloads), phrase.Count(c.options, "pool"), phrase.List(c.fleet), cost)
+		c.name, phrase.List(c.workloads), phrase.Count(c.options, "pool"), phrase.List(c.fleet), c.total)
 	if len(c.failing) > 0 {
 		text += ". It avoids failing " + phrase.Named("pool", c.failing)
 	}

@@ -17,6 +17,7 @@ const maxReportedHolds = 500
 // Report is the guard's state, for the status.
 type Report struct {
 	Mode   config.Mode
+	Prefer config.Preference
 	Paused bool
 	// Stale says why the guard is allowing everything for now.
 	Stale string
@@ -44,7 +45,8 @@ type PodHold struct {
 
 // Report describes the guard as it is now.
 func (g *Guard) Report() Report {
-	report := Report{Mode: g.settings.Load().Mode, Paused: g.config.Paused(), Warnings: g.bypasses.warnings(time.Now())}
+	settings := g.settings.Load()
+	report := Report{Mode: settings.Mode, Prefer: settings.Prefer, Paused: g.config.Paused(), Warnings: g.bypasses.warnings(time.Now())}
 	if err := g.config.Cluster.Stale(); err != nil {
 		report.Stale = err.Error()
 	}

@@ -25,7 +25,9 @@ type upcomingNodes struct {
 	deadline time.Time
 	// whenReady is what each of them is expected to become.
 	whenReady *corev1.Node
-	members   []*lifecycle.Member
+	// sample names a real node of the pool, or is empty.
+	sample  string
+	members []*lifecycle.Member
 }
 
 // findUpcoming puts the pools that ordered first at the front.
@@ -49,6 +51,7 @@ func findUpcoming(nodes *lifecycle.Snapshot, progress progressByPool, templates 
 			u.deadline = since.Add(u.warmUp)
 		}
 		u.whenReady, _ = templates.TemplateWhenReady(p) // It fails only without p.Machine.
+		u.sample = templates.SampleNodeName(p)
 		all = append(all, u)
 	}
 	slices.SortStableFunc(all, func(a, b *upcomingNodes) int { return a.members[0].OrderedAt.Compare(b.members[0].OrderedAt) })
@@ -111,11 +114,11 @@ func (e *evaluator) addUpcomingNodes() []*upcomingSet {
 	var allStarting, allOrdered []*upcomingSet
 	for i, u := range e.upcoming {
 		starting, ordered := newUpcomingSet(u, FitsWarmingNode), newUpcomingSet(u, FitsComingNode)
-		daemonsByZone, sample := map[string][]*scheduling.Pod{}, e.templates.SampleNodeName(u.pool)
+		daemonsByZone := map[string][]*scheduling.Pod{}
 		for _, member := range u.members {
 			if node, registered := e.snapshot.NodeOf(member.ID); registered {
 				ready := u.onceReady(member, node.Node)
-				e.snapshot.UpdateNode(node, ready, e.snapshot.MissingDaemonPods(node, ready), sample)
+				e.snapshot.UpdateNode(node, ready, e.snapshot.MissingDaemonPods(node, ready), u.sample)
 				starting.add(node, member)
 				continue
 			}
@@ -124,7 +127,7 @@ func (e *evaluator) addUpcomingNodes() []*upcomingSet {
 			if _, known := daemonsByZone[member.Zone]; !known {
 				daemonsByZone[member.Zone] = e.snapshot.DaemonPods(node)
 			}
-			ordered.add(e.snapshot.AddNode(node, daemonsByZone[member.Zone], sample), member)
+			ordered.add(e.snapshot.AddNode(node, daemonsByZone[member.Zone], u.sample), member)
 		}
 		allStarting, allOrdered = append(allStarting, starting), append(allOrdered, ordered)
 	}

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,6 +17,20 @@ import (
 
 // OptOutAnnotation keeps the guard from holding a pod that sets it to "false".
 const OptOutAnnotation = "nodeweir.io/guard"
+
+// WorkloadOf names a pod's controller, or else the pod itself. It derives a Deployment from the
+// name of its ReplicaSet. That avoids listing ReplicaSets, which are often a cluster's most numerous kind.
+func WorkloadOf(pod *corev1.Pod) (kind, name string) {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	if owner == nil || IsMirrorPod(pod) {
+		return "Pod", pod.Name
+	}
+	name, hashed := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
+	if owner.Kind == "ReplicaSet" && hashed {
+		return "Deployment", name
+	}
+	return owner.Kind, owner.Name
+}
 
 // DaemonSetOf is the UID of the pod's DaemonSet, or empty.
 func DaemonSetOf(pod *corev1.Pod) types.UID {

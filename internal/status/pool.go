@@ -25,6 +25,8 @@ type Pool struct {
 	Zones     []string   `json:"zones,omitempty"`
 	Spot      bool       `json:"spot,omitempty"`
 	Instances []Instance `json:"instances"`
+	// HourlyPrice is the configured one, in US dollars.
+	HourlyPrice *float64 `json:"hourlyPrice,omitempty"`
 	// WarmUp is how long a node may take to become usable after it is ordered.
 	WarmUp metav1.Duration `json:"warmUp"`
 	// RaisesMin is set if the pool's policy needs the autoscaler to enforce minimums.
@@ -38,6 +40,8 @@ type Pool struct {
 	Conditions `json:"conditions,omitzero"`
 	// FailingSince is when launches began to fail. It is zero once one succeeds.
 	FailingSince time.Time `json:"failingSince,omitzero"`
+	// FailedAt is when a launch was last seen failing, to the minute.
+	FailedAt time.Time `json:"failedAt,omitzero"`
 
 	// Template is the Node that a new instance is expected to become. When it is
 	// nil, Refusal or Faults says why.

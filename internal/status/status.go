@@ -41,7 +41,9 @@ type Server struct {
 // Guard is the guard's state.
 type Guard struct {
 	// Mode is a config.Mode.
-	Mode   string `json:"mode"`
+	Mode string `json:"mode"`
+	// Prefer is a config.Preference.
+	Prefer string `json:"prefer,omitempty"`
 	Paused bool   `json:"paused,omitempty"`
 	// Stale says why the guard's view of the cluster is out of date. While it is
 	// set, the guard fails open.

@@ -1,11 +1,7 @@
 package doctor
 
 import (
-	"strings"
-
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
@@ -37,16 +33,7 @@ func newPod(full *corev1.Pod) *pod {
 
 func (p *pod) finished() bool { return podutil.IsPodPhaseTerminal(p.Status.Phase) }
 
-// workloadOf derives a pod's Deployment from the name of its ReplicaSet. That
-// avoids listing ReplicaSets, which are often a cluster's most numerous kind.
 func workloadOf(pod *corev1.Pod) ref {
-	owner := metav1.GetControllerOfNoCopy(pod)
-	if owner == nil || cluster.IsMirrorPod(pod) {
-		return ref{"Pod", pod.Namespace, pod.Name}
-	}
-	name, hashed := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
-	if owner.Kind == "ReplicaSet" && hashed {
-		return ref{"Deployment", pod.Namespace, name}
-	}
-	return ref{owner.Kind, pod.Namespace, owner.Name}
+	kind, name := cluster.WorkloadOf(pod)
+	return ref{kind, pod.Namespace, name}
 }

@@ -13,8 +13,10 @@ import (
 	"k8s.io/client-go/kubernetes"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
+	"github.com/nodeweir/nodeweir/expander/guard"
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/phrase"
+	"github.com/nodeweir/nodeweir/internal/plan"
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/internal/status"
 )
@@ -47,7 +49,11 @@ type Explanation struct {
 	FitsNow *FitsNow `json:"fitsNow,omitempty"`
 	Claims  []Claim  `json:"claims,omitempty"`
 	Pools   []Pool   `json:"pools,omitempty"`
-	Guard   *Guard   `json:"guard,omitempty"`
+	// Plan is nil for a pod that nodeweir plans no new node for.
+	Plan *Plan `json:"plan,omitempty"`
+	// Chosen is the guard's latest choice of a pool for the pod.
+	Chosen string `json:"chosen,omitempty"`
+	Guard  *Guard `json:"guard,omitempty"`
 	// Unknown says what is left out, and why.
 	Unknown []string `json:"unknown,omitempty"`
 }
@@ -56,6 +62,8 @@ type Explanation struct {
 type FitsNow struct {
 	// Node is a node with room, or empty.
 	Node string `json:"node,omitempty"`
+	// Taken is set if other pending pods need that room.
+	Taken bool `json:"taken,omitempty"`
 	// Tried counts the usable nodes.
 	Tried int `json:"tried"`
 }
@@ -101,6 +109,9 @@ func Pending(ctx context.Context, pod *corev1.Pod, config Config) (Explanation, 
 	if event, found := events["cluster-autoscaler"]; found {
 		e.Autoscaler = quote(event, config.Now)
 	}
+	if event, found := events[guard.NodePlanned]; found {
+		e.Chosen = quote(event, config.Now)
+	}
 	e.Guard = explainGuard(pod, config, events)
 
 	if config.StatusErr != nil {
@@ -118,7 +129,8 @@ func Pending(ctx context.Context, pod *corev1.Pod, config Config) (Explanation, 
 	return e, ctx.Err()
 }
 
-// runFilters runs the scheduler's filters for the pod, on the nodes and on each pool's template.
+// runFilters tries the pod alone on the nodes and on each pool's template, and then plans it
+// together with the other pending pods.
 func (e *Explanation) runFilters(ctx context.Context, full *corev1.Pod, config Config) error {
 	scheduler, err := scheduling.New(ctx, config.Cluster)
 	if err != nil {
@@ -133,9 +145,12 @@ func (e *Explanation) runFilters(ctx context.Context, full *corev1.Pod, config C
 		}
 		e.FitsNow = fitsNow(snapshot, pod)
 		t := templateCheck{snapshot, pod, map[string]error{}}
+		var pools []guard.PreviewPool
 		for _, pool := range config.Status.Pools {
-			e.Pools = append(e.Pools, t.explainPool(pool))
+			previewed := previewPool(snapshot, pool)
+			pools, e.Pools = append(pools, previewed), append(e.Pools, t.explainPool(previewed))
 		}
+		e.addPlan(snapshot, pod, pools, config)
 		slices.SortStableFunc(e.Pools, func(a, b Pool) int { return a.rank() - b.rank() })
 		return nil
 	})
@@ -149,15 +164,20 @@ func fitsNow(snapshot *scheduling.Snapshot, pod *scheduling.Pod) *FitsNow {
 		}
 	}
 	fits := &FitsNow{Tried: usable.Len()}
-	snapshot.Fork(func() {
-		if node := snapshot.Schedule(pod, usable); node != nil {
-			fits.Node = node.Name
-		}
-	})
+	if node := placeAlone(snapshot, pod, usable); node != nil {
+		fits.Node = node.Name
+	}
 	return fits
 }
 
-// lastEvents returns the pod's latest Event from each component.
+// placeAlone returns the node that the pod would get if no other were pending, or nil.
+func placeAlone(snapshot *scheduling.Snapshot, pod *scheduling.Pod, nodes *scheduling.NodeSet) (node *scheduling.Node) {
+	snapshot.Fork(func() { node = plan.Place(snapshot, []*scheduling.Pod{pod}, nodes)[0] })
+	return node
+}
+
+// lastEvents returns the pod's latest Event from each component. The guard's choices of a pool
+// are kept apart from its holds, under their reason.
 func lastEvents(ctx context.Context, client kubernetes.Interface, pod *corev1.Pod) (map[string]corev1.Event, error) {
 	ctx, cancel := context.WithTimeout(ctx, eventsTimeout)
 	defer cancel()
@@ -168,8 +188,12 @@ func lastEvents(ctx context.Context, client kubernetes.Interface, pod *corev1.Po
 	}
 	last := map[string]corev1.Event{}
 	for _, event := range events.Items {
-		if !event.LastTimestamp.Time.Before(last[event.Source.Component].LastTimestamp.Time) {
-			last[event.Source.Component] = event
+		key := event.Source.Component
+		if event.Reason == guard.NodePlanned {
+			key = guard.NodePlanned
+		}
+		if !event.LastTimestamp.Time.Before(last[key].LastTimestamp.Time) {
+			last[key] = event
 		}
 	}
 	return last, nil

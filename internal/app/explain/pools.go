@@ -14,6 +14,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
 
+	"github.com/nodeweir/nodeweir/expander/guard"
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/internal/scheduling"
@@ -52,26 +53,33 @@ type templateCheck struct {
 	byZone map[string]error
 }
 
-func (t templateCheck) explainPool(pool status.Pool) Pool {
-	explained := Pool{Name: pool.Name, Obstacle: obstacle(pool), Conditions: pool.Conditions}
+func previewPool(snapshot *scheduling.Snapshot, pool status.Pool) guard.PreviewPool {
+	previewed := guard.PreviewPool{Pool: pool, CanGrow: obstacle(pool) == ""}
 	if pool.Template == nil {
-		return explained
+		return previewed
 	}
-	sibling := ""
 	for _, instance := range pool.Instances {
-		node, registered := t.snapshot.NodeOf(instance.ID)
+		node, registered := snapshot.NodeOf(instance.ID)
 		switch state, phase := cloud.State(instance.State), lifecycle.Phase(instance.Phase); {
 		case instance.LaunchError != "", state != cloud.Ordered && !state.Live():
 		case phase == lifecycle.Starting, !registered && phase != lifecycle.Impaired:
-			explained.Upcoming++
+			previewed.Upcoming = append(previewed.Upcoming, instance)
 		case registered && node.Usable():
-			sibling = node.Name
+			previewed.SampleNode = node.Name
 		}
 	}
+	return previewed
+}
+
+func (t templateCheck) explainPool(pool guard.PreviewPool) Pool {
+	explained := Pool{Name: pool.Name, Obstacle: obstacle(pool.Pool), Upcoming: len(pool.Upcoming), Conditions: pool.Conditions}
+	if pool.Template == nil {
+		return explained
+	}
 	explained.Estimate = !pool.Learned()
-	explained.Rejections = t.rejections(pool.Template, sibling)
+	explained.Rejections = t.rejections(pool.Template, pool.SampleNode)
 	if explained.Fits = len(explained.Rejections) == 0; !explained.Fits {
-		explained.Rejections = append(explained.Rejections, t.otherZones(pool, sibling)...)
+		explained.Rejections = append(explained.Rejections, t.otherZones(pool.Pool, pool.SampleNode)...)
 	}
 	return explained
 }
@@ -118,7 +126,7 @@ func (t templateCheck) rejectionInCluster(node *scheduling.Node) error {
 	if !t.pod.HasTopologyRules() {
 		return t.snapshot.CheckPredicates(t.pod, node)
 	}
-	if t.snapshot.Schedule(t.pod, scheduling.NewNodeSet(node)) != nil {
+	if placeAlone(t.snapshot, t.pod, scheduling.NewNodeSet(node)) != nil {
 		return nil
 	}
 	zone := node.Labels[corev1.LabelTopologyZone]

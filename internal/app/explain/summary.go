@@ -27,8 +27,8 @@ func (e *Explanation) summarize(pod *corev1.Pod) string {
 	switch {
 	case pod.Status.NominatedNodeName != "":
 		return fmt.Sprintf("The scheduler has picked node %s for it, and waits for preempted pods to leave or for the binding to finish.", pod.Status.NominatedNodeName)
-	case e.FitsNow != nil && e.FitsNow.Node != "":
-		return fmt.Sprintf("It fits node %s now. If it stays pending, other pods are taking that room, or %s is not running or has rules of its own.",
+	case e.FitsNow != nil && e.FitsNow.Node != "" && !e.FitsNow.Taken:
+		return fmt.Sprintf("It fits node %s now. If it stays pending, %s is not running or has rules of its own.",
 			e.FitsNow.Node, cmp.Or(pod.Spec.SchedulerName, corev1.DefaultSchedulerName))
 	case cluster.DaemonSetOf(pod) != "":
 		return "It is a DaemonSet's pod, and its own node does not take it. A new node would not help."
@@ -39,30 +39,46 @@ func (e *Explanation) summarize(pod *corev1.Pod) string {
 	case cluster.IsExpendable(pod):
 		return fmt.Sprintf("It fits no node now, and by default the autoscaler adds none for a priority as low as its %d.", *pod.Spec.Priority)
 	}
-	return "It fits no node now" + e.poolOutlook()
+	if e.FitsNow.Taken {
+		return "Other pending pods need the room that it fits" + e.outlook()
+	}
+	return "It fits no node now" + e.outlook()
 }
 
-// poolOutlook ends a sentence with what the best-ranked pools can do.
-func (e *Explanation) poolOutlook() string {
+// outlook ends a sentence with where the pod's node will come from.
+func (e *Explanation) outlook() string {
 	if len(e.Pools) == 0 {
 		return "."
 	}
-	best := e.Pools[0]
-	var peers []string
+	var fitting, growing []string
 	for _, pool := range e.Pools {
-		if pool.rank() == best.rank() {
-			peers = append(peers, pool.Name)
+		if pool.Fits {
+			fitting = append(fitting, pool.Name)
+		}
+		if pool.Fits && pool.Obstacle == "" {
+			growing = append(growing, pool.Name)
 		}
 	}
-	switch {
-	case !best.Fits:
-		return ", and no pool can add one that it would fit."
-	case best.Upcoming > 0:
-		return fmt.Sprintf(". It would fit pool %s, which has %s on the way.", best.Name, phrase.Count(best.Upcoming, "node"))
-	case best.Obstacle == "":
-		return fmt.Sprintf(". It would fit a new node of %s, so it waits for the autoscaler to order one.", phrase.Named("pool", peers))
-	case len(peers) == 1:
-		return fmt.Sprintf(". It would fit only pool %s, but %s.", best.Name, best.Obstacle)
+	// Without a plan, nothing says that other pods will fill the upcoming nodes.
+	awaited := e.Pools[0]
+	if e.Plan != nil {
+		awaited = e.Plan.awaited
 	}
-	return fmt.Sprintf(". It would fit only %s, and none of them can grow.", phrase.Named("pool", peers))
+	switch p := e.Plan; {
+	case p != nil && p.Node != "":
+		return fmt.Sprintf(". It will fit node %s once other pending pods are placed.", p.Node)
+	case awaited.Fits && awaited.Upcoming > 0:
+		return fmt.Sprintf(". It would fit pool %s, which has %s on the way.", awaited.Name, phrase.Count(awaited.Upcoming, "node"))
+	case p != nil && p.Pool != "" && p.GuardChooses:
+		return fmt.Sprintf(". The guard would choose pool %s for it, so it waits for the autoscaler to order a node.", p.Pool)
+	case len(fitting) == 0:
+		return ", and no pool can add one that it would fit."
+	case p != nil && p.Pool == "" && len(growing) > 0:
+		return fmt.Sprintf(". It would fit a new node of %s, but the plan for all pending pods has no room left for it there.", phrase.Named("pool", growing))
+	case len(growing) > 0:
+		return fmt.Sprintf(". It would fit a new node of %s, so it waits for the autoscaler to order one.", phrase.Named("pool", growing))
+	case len(fitting) == 1:
+		return fmt.Sprintf(". It would fit only pool %s, but %s.", e.Pools[0].Name, e.Pools[0].Obstacle)
+	}
+	return fmt.Sprintf(". It would fit only %s, and none of them can grow.", phrase.Named("pool", fitting))
 }

@@ -31,6 +31,10 @@ func (e Explanation) WriteText(w io.Writer) error {
 		section("Nodes", e.FitsNow.String())
 	}
 	section("Pools", poolLines(e.Pools)...)
+	if e.Plan != nil {
+		section("Plan", e.Plan.lines()...)
+	}
+	section("Last choice", e.Chosen)
 	if e.Guard != nil {
 		section("Guard", e.Guard.Message)
 	}
@@ -42,10 +46,34 @@ func (e Explanation) WriteText(w io.Writer) error {
 }
 
 func (f FitsNow) String() string {
+	if f.Taken {
+		return "It fits " + f.Node + ", but other pending pods need that room."
+	}
 	if f.Node != "" {
 		return "It fits " + f.Node + "."
 	}
 	return fmt.Sprintf("It fits no usable node (%d tried).", f.Tried)
+}
+
+func (p Plan) lines() []string {
+	var lines []string
+	switch {
+	case p.Node != "":
+		lines = append(lines, "It goes on node "+p.Node+", once other pending pods are placed.")
+	case p.Upcoming:
+		lines = append(lines, "It goes on a node that pool "+p.Pool+" has on the way.")
+	case p.Pool != "":
+		lines = append(lines, "It goes on a new node of pool "+p.Pool+".")
+	default:
+		lines = append(lines, "It gets no node.")
+	}
+	for _, order := range p.Orders {
+		lines = append(lines, fmt.Sprintf("%s: %s for %s.", order.Pool, phrase.Count(order.Nodes, "new node"), phrase.List(order.Workloads)))
+	}
+	if len(p.Orders) > 0 {
+		lines = append(lines, fmt.Sprintf("The new nodes cost %s.", p.Price))
+	}
+	return append(lines, p.Why...)
 }
 
 // poolLines gives pools with the same answer one shared line.

@@ -42,9 +42,12 @@ func describePool(p *pool.Pool, members []*lifecycle.Member, templates *template
 		// The lists are copied because callers append to them, and a snapshot is shared.
 		Conditions:   status.Conditions{Refusal: p.Refusal, Faults: slices.Clone(p.Faults), Warnings: slices.Clone(p.Warnings)},
 		FailingSince: p.FailingSince,
-		WarmUp:       metav1.Duration{Duration: lifecycle.WarmUp(p)},
-		RaisesMin:    p.Settings.TargetUtilization > 0 || len(p.Settings.Schedules) > 0 || p.Settings.Disrupts(),
-		Options:      describeOptions(p.Options()),
+		// It advances with every read of a failing pool, which must not each cause a write.
+		FailedAt:    p.FailedAt.Truncate(time.Minute),
+		HourlyPrice: p.Settings.HourlyPrice,
+		WarmUp:      metav1.Duration{Duration: lifecycle.WarmUp(p)},
+		RaisesMin:   p.Settings.TargetUtilization > 0 || len(p.Settings.Schedules) > 0 || p.Settings.Disrupts(),
+		Options:     describeOptions(p.Options()),
 	}
 	if warning := templates.Warning(p); !warning.IsZero() {
 		described.Warnings = append(described.Warnings, warning)
@@ -112,7 +115,7 @@ func AddPolicy(p *status.Pool, minimums policy.Report, rotations disruption.Repo
 
 // DescribeGuard returns the status of the guard.
 func DescribeGuard(r guard.Report) status.Guard {
-	g := status.Guard{Mode: string(r.Mode), Paused: r.Paused, Stale: r.Stale, Conditions: status.Conditions{Warnings: r.Warnings}, LastVerdict: r.LastVerdict}
+	g := status.Guard{Mode: string(r.Mode), Prefer: string(r.Prefer), Paused: r.Paused, Stale: r.Stale, Conditions: status.Conditions{Warnings: r.Warnings}, LastVerdict: r.LastVerdict}
 	for _, h := range r.Holds {
 		g.Holds = append(g.Holds, status.PodHold{
 			Namespace: h.Namespace, Name: h.Name, UID: h.UID, Reason: string(h.Reason), Message: h.Message, Instance: h.Instance, At: h.At, Until: h.Until,

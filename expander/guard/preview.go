@@ -1,0 +1,156 @@
+package guard
+
+import (
+	"slices"
+	"time"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
+	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/price"
+)
+
+// PreviewPool is what a command knows of a pool. Without a template, it must neither
+// be able to grow nor have upcoming instances.
+type PreviewPool struct {
+	status.Pool
+	CanGrow  bool
+	Upcoming []status.Instance
+	// SampleNode names a ready node of the pool, or is empty.
+	SampleNode string
+}
+
+// Preview is a plan for all pending pods, and the place of one pod in it.
+type Preview struct {
+	// Node is the ready node that the pod goes on. If AfterOthers is set, the pod's
+	// topology rules allow that only once other pods are on new nodes.
+	Node        string
+	AfterOthers bool
+	// Pool is the index of the pool whose new or upcoming node the pod goes on, or -1.
+	Pool     int
+	Upcoming bool
+	// Orders are in the order of the pools.
+	Orders []Order
+	Price  price.Price
+	// Unplaced counts the pods that need a node and get none.
+	Unplaced int
+	// Failing names the pools that were a last resort.
+	Failing []string
+}
+
+// Order is the new nodes that a plan has in one pool.
+type Order struct {
+	Pool      string   `json:"pool"`
+	Nodes     int      `json:"nodes"`
+	Workloads []string `json:"workloads"`
+}
+
+// PreviewPlan plans as a verdict would, if the autoscaler offered every pool that can grow. It
+// returns false for a pod that the guard plans no node for. The snapshot is left as it was.
+func PreviewPlan(snapshot *scheduling.Snapshot, pod *scheduling.Pod, pools []PreviewPool, now time.Time) (preview Preview, planned bool) {
+	snapshot.Fork(func() {
+		e := &evaluator{snapshot: snapshot, now: now}
+		candidates := e.addPreviewPools(pools)
+		e.collectOthers()
+		i := slices.IndexFunc(e.queue, func(p *pendingPod) bool { return p.UID == pod.UID })
+		if i < 0 || hasUnknownRules(pod.Pod) || cluster.IsExpendable(pod.Pod) {
+			return
+		}
+		own := e.queue[i]
+		own.triggersScaleUp = true // Even if the scheduler has yet to try it.
+		for _, p := range e.queue {
+			e.checkClaims(p, nil)
+		}
+		if own.hold.reason == VolumePending {
+			return
+		}
+		e.placeOnReadyNodes()
+		preview, planned = e.previewOf(own, e.solve(candidates), candidates, pools), true
+	})
+	return preview, planned
+}
+
+// addPreviewPools gives the evaluator its pools and upcoming nodes, and returns the candidates.
+func (e *evaluator) addPreviewPools(pools []PreviewPool) (candidates []*candidate) {
+	var all []*pool.Pool
+	for _, previewed := range pools {
+		p := previewed.asPool()
+		all = append(all, p)
+		if previewed.CanGrow {
+			node := scheduling.NodeFromTemplate(previewed.Template, candidateName)
+			candidates = append(candidates, &candidate{
+				Option: Option{Pool: p.ID, Nodes: p.Max - p.Target}, name: p.Name, pool: p, price: price.Of(p, node.Status.Capacity),
+				node: node, daemons: e.snapshot.DaemonPods(node), sample: previewed.SampleNode,
+			})
+		}
+		if len(previewed.Upcoming) == 0 {
+			continue
+		}
+		u := &upcomingNodes{pool: p, whenReady: previewed.Template.DeepCopy(), sample: previewed.SampleNode}
+		u.whenReady.Spec.Taints = slices.DeleteFunc(u.whenReady.Spec.Taints, cluster.IsTransientTaint)
+		for _, instance := range previewed.Upcoming {
+			u.members = append(u.members, &lifecycle.Member{Instance: cloud.Instance{ID: instance.ID, Zone: instance.Zone}})
+		}
+		e.upcoming = append(e.upcoming, u)
+	}
+	e.pools = pool.NewSnapshot(all...)
+	return candidates
+}
+
+// asPool has the parts of a pool that planning reads.
+func (p PreviewPool) asPool() *pool.Pool {
+	result := &pool.Pool{
+		ID: p.ID, Name: p.Name, Target: p.Target, Max: p.Max, FailingSince: p.FailingSince, FailedAt: p.FailedAt,
+		Machine: &cloud.MachineSpec{Type: p.Type, Zones: p.Zones, Spot: p.Spot},
+	}
+	result.Settings.HourlyPrice = p.HourlyPrice
+	if !p.CanGrow {
+		result.Max = p.Target
+	}
+	for _, instance := range p.Instances {
+		result.Instances = append(result.Instances, cloud.Instance{ID: instance.ID, State: cloud.State(instance.State)})
+	}
+	if p.Template != nil {
+		for key, value := range p.Template.Labels {
+			if slices.Contains(p.Zones, value) {
+				result.Machine.ZoneLabels = append(result.Machine.ZoneLabels, key)
+			}
+		}
+	}
+	return result
+}
+
+func (e *evaluator) previewOf(own *pendingPod, s solution, candidates []*candidate, pools []PreviewPool) Preview {
+	preview := Preview{Pool: -1}
+	switch i := slices.Index(s.pods, own); {
+	case own.onReadyNode:
+		preview.Node = own.hold.subject
+	case own.hold.reason != "":
+		preview.Upcoming = true
+		preview.Pool = slices.IndexFunc(pools, func(p PreviewPool) bool {
+			return slices.ContainsFunc(p.Upcoming, func(instance status.Instance) bool { return instance.ID == own.hold.instance })
+		})
+	case s.Placements[i].New != nil:
+		preview.Pool = slices.IndexFunc(pools, func(p PreviewPool) bool { return p.ID == s.Placements[i].New.Pool })
+	case s.Placements[i].Existing != nil:
+		preview.Node, preview.AfterOthers = s.Placements[i].Existing.Name, true
+	}
+	for i, p := range s.pods {
+		if placement := s.Placements[i]; p.triggersScaleUp && placement.New == nil && placement.Existing == nil {
+			preview.Unplaced++
+		}
+	}
+	for _, c := range candidates {
+		if count := s.Count(c.Pool); count > 0 {
+			preview.Orders = append(preview.Orders, Order{c.name, count, workloadsOf(s.podsOn(c.Pool))})
+			preview.Price = preview.Price.Plus(count, c.price)
+		}
+		if e.isFailing(c.pool) {
+			preview.Failing = append(preview.Failing, c.name)
+		}
+	}
+	return preview
+}

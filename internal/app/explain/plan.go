@@ -1,0 +1,126 @@
+package explain
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/nodeweir/nodeweir/expander/guard"
+	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/phrase"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/provider/price"
+)
+
+// Plan is the cheapest way to give all pending pods a node, and the pod's place in it.
+type Plan struct {
+	// Node is a ready node that will take the pod once other pods are placed.
+	Node string `json:"node,omitempty"`
+	// Pool is the pool whose node the pod goes on: one on its way if Upcoming is set, or else a new one.
+	Pool     string `json:"pool,omitempty"`
+	Upcoming bool   `json:"upcoming,omitempty"`
+	// Orders are the new nodes for all pending pods, and Price is their sum.
+	Orders []guard.Order `json:"orders,omitempty"`
+	Price  price.Price   `json:"price,omitzero"`
+	// GuardChooses is set if the guard would choose Pool for the pod's new node.
+	GuardChooses bool `json:"guardChooses,omitempty"`
+	// Why says why Pool is the one, and who has the choice.
+	Why []string `json:"why,omitempty"`
+
+	// awaited is Pool's entry if Upcoming is set.
+	awaited Pool
+}
+
+// addPlan needs e.Pools to be in the order of pools.
+func (e *Explanation) addPlan(snapshot *scheduling.Snapshot, pod *scheduling.Pod, pools []guard.PreviewPool, c Config) {
+	preview, planned := guard.PreviewPlan(snapshot, pod, pools, c.Now)
+	if !planned {
+		return
+	}
+	if preview.Node != "" && !preview.AfterOthers {
+		e.FitsNow.Node = preview.Node
+		return
+	}
+	e.FitsNow.Taken = e.FitsNow.Node != ""
+	if preview.Node == "" && preview.Pool < 0 && !slices.ContainsFunc(e.Pools, func(p Pool) bool { return p.Fits }) {
+		return
+	}
+	e.Plan = &Plan{Node: preview.Node, Upcoming: preview.Upcoming, Orders: preview.Orders, Price: preview.Price}
+	if preview.Pool < 0 {
+		return
+	}
+
+	// A topology rule may reject the pod alone, and accept it once others are placed. Any
+	// other pod that the template rejects is never offered a new node of the pool.
+	own := &e.Pools[preview.Pool]
+	if !own.Fits && !preview.Upcoming && !pod.HasTopologyRules() {
+		e.Plan = nil
+		return
+	}
+	own.Fits, own.Rejections, e.Plan.Pool = true, nil, own.Name
+	if preview.Upcoming {
+		e.Plan.awaited = *own
+		return
+	}
+	others := slices.Clone(pools)
+	others[preview.Pool].CanGrow = false
+	without, _ := guard.PreviewPlan(snapshot, pod, others, c.Now)
+	e.Plan.Why = []string{e.compare(preview, without)}
+	if c.Status.Server == nil {
+		return
+	}
+	if why := e.whyGuardDoesNotChoose(pools, c); why != "" {
+		e.Plan.Why = append(e.Plan.Why, "The autoscaler may choose another pool, because "+why+".")
+	} else {
+		e.Plan.GuardChooses = true
+	}
+}
+
+// compare says what the plan would be without the pod's pool.
+func (e *Explanation) compare(best, without guard.Preview) string {
+	opening := "Without pool " + e.Plan.Pool
+	switch {
+	case without.Pool < 0 && without.Node == "":
+		return opening + ", it would get no node."
+	case without.Unplaced > best.Unplaced:
+		return fmt.Sprintf("%s, %s would get no node.", opening, phrase.Count(without.Unplaced-best.Unplaced, "other pod"))
+	case len(without.Orders) == 0:
+		return opening + ", it would take the room of another pod."
+	}
+	var orders, failing []string
+	for _, order := range without.Orders {
+		orders = append(orders, phrase.Count(order.Nodes, "node")+" of "+order.Pool)
+		if slices.Contains(best.Failing, order.Pool) {
+			failing = append(failing, order.Pool)
+		}
+	}
+	text := fmt.Sprintf("%s, the plan would be %s, at %s.", opening, phrase.List(orders), without.Price)
+	// Prices are shown to a tenth of a cent.
+	const noticeable = 0.0005
+	switch saving := best.Price.Hourly - without.Price.Hourly; {
+	case saving < -noticeable:
+	case len(failing) > 0:
+		text += fmt.Sprintf(" But launches of %s have failed lately.", phrase.Named("pool", failing))
+	case saving > noticeable:
+		text += " That costs less now, but such nodes leave more room idle when load falls."
+	}
+	return text
+}
+
+// whyGuardDoesNotChoose returns "" if it does.
+func (e *Explanation) whyGuardDoesNotChoose(pools []guard.PreviewPool, c Config) string {
+	switch server := c.Status.Server; {
+	case c.Status.Stale(c.Now), server.Guard.Paused, server.Guard.Stale != "", config.Mode(server.Guard.Mode) != config.Enforce:
+		return "the guard is not enforcing"
+	case server.ExpanderOnly:
+		return "nodeweir runs only as an expander"
+	case config.Preference(server.Guard.Prefer) != config.PreferCheapest:
+		return "guard.prefer is not cheapest"
+	}
+	for i, pool := range pools {
+		if e.Pools[i].Fits && pool.CanGrow && pool.Options[status.ZeroOrMaxNodeScaling] == "true" {
+			return "pool " + pool.Name + " grows only from zero to its maximum"
+		}
+	}
+	return ""
+}
