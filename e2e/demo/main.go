@@ -1,4 +1,4 @@
-// Command demo runs three scenarios in the test environment, each with the guard off and on, and
+// Command demo runs four scenarios in the test environment, each with the guard off and on, and
 // compares the nodes that were needed with those that were added.
 package main
 
@@ -27,19 +27,36 @@ const races = 5
 
 type example struct {
 	name, description string
-	needed            int
-	run               func(testenv.T, scenario.Variant) *testenv.Environment
+	// tolerance is how many nodes more than needed the guard may allow.
+	needed, tolerance int
+	// event is the reason of the Event that best explains the guard's part.
+	event string
+	run   func(testenv.T, scenario.Variant) *testenv.Environment
 }
 
 var examples = []example{
 	{
-		"Volume race", fmt.Sprintf("There is room, but %d pods' volumes bind just as the autoscaler looks at them.", races), 0,
-		func(t testenv.T, variant scenario.Variant) *testenv.Environment {
+		name: "Spread", description: "A workload that is spread over three zones and over hosts grows from 3 pods to 90.",
+		needed: 6, tolerance: 3, event: "NodePlanned",
+		run: func(t testenv.T, variant scenario.Variant) *testenv.Environment {
+			return scenario.GrowingSpread(t, variant, false)
+		},
+	},
+	{
+		name: "Volume race", description: fmt.Sprintf("There is room, but %d pods' volumes bind just as the autoscaler looks at them.", races),
+		event: "FitsExistingNode",
+		run: func(t testenv.T, variant scenario.Variant) *testenv.Environment {
 			return scenario.VolumeRace(t, variant, races)
 		},
 	},
-	{"Startup taint", "3 pods need a node each. New nodes are Ready, but tainted for six loops. The pool's maximum is 10.", 3, scenario.StartupTaint},
-	{"Real need", "A pod does not fit beside the DaemonSets. The guard must allow its node.", 1, scenario.RealNeed},
+	{
+		name: "Startup taint", description: "3 pods need a node each. New nodes are Ready, but tainted for six loops. The pool's maximum is 10.",
+		needed: 3, event: "FitsWarmingNode", run: scenario.StartupTaint,
+	},
+	{
+		name: "Real need", description: "A pod does not fit beside the DaemonSets. The guard must allow its node.",
+		needed: 1, event: "NodePlanned", run: scenario.RealNeed,
+	},
 }
 
 func main() {
@@ -79,7 +96,7 @@ func demo(ctx context.Context, out io.Writer) error {
 			fmt.Fprintf(out, "  Event on %s\n", on.explanation)
 		}
 		rows = append(rows, fmt.Sprintf("%s\t%d\t%d\t%d", example.name, example.needed, off.added, on.added))
-		if on.added != example.needed {
+		if on.added < example.needed || on.added > example.needed+example.tolerance {
 			wrong = errors.New("with the guard on, the nodes added are not the nodes needed")
 		}
 	}

@@ -3,6 +3,9 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/e2e/scenario"
 	"github.com/nodeweir/nodeweir/e2e/testenv"
@@ -21,8 +24,10 @@ func runExample(ctx context.Context, example example, guard config.Mode) result 
 	r.err = testenv.Run(ctx, func(t testenv.T) {
 		env := example.run(t, scenario.Variant{Cloud: scenario.AWS, Guard: guard})
 		r.added = env.Added()
-		if events := env.Events(); len(events) > 0 {
-			r.explanation = fmt.Sprintf("pod %s: %s: %s", events[0].InvolvedObject.Name, events[0].Reason, events[0].Message)
+		events := slices.DeleteFunc(env.Events(), func(event corev1.Event) bool { return event.Reason != example.event })
+		if len(events) > 0 {
+			first := slices.MinFunc(events, func(a, b corev1.Event) int { return a.FirstTimestamp.Compare(b.FirstTimestamp.Time) })
+			r.explanation = fmt.Sprintf("pod %s: %s: %s", first.InvolvedObject.Name, first.Reason, first.Message)
 		}
 	})
 	return r
