@@ -114,6 +114,9 @@ func (s *Server) Refresh(ctx context.Context, _ *externalgrpc.RefreshRequest) (*
 	if s.guard != nil {
 		s.guard.StartLoop()
 	}
+	if s.onLoop != nil {
+		s.onLoop()
+	}
 	return &externalgrpc.RefreshResponse{}, nil
 }
 

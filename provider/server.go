@@ -61,6 +61,8 @@ type Config struct {
 	Guard     Guard
 	Minimums  Minimums
 	Nodes     pool.Nodes
+	// OnLoop is called as each of the autoscaler's loops begins, before it reads the minimums. It must not block.
+	OnLoop func()
 	// HasAlternative reports whether another pool could serve a pod that waits for
 	// this one. It must not block.
 	HasAlternative func(poolID string) bool
@@ -81,6 +83,7 @@ type Server struct {
 	guard          Guard
 	minimums       Minimums
 	nodes          pool.Nodes
+	onLoop         func()
 	hasAlternative func(poolID string) bool
 	accelerators   []cloud.Accelerators
 	log            *slog.Logger
@@ -105,6 +108,7 @@ func NewServer(c Config) *Server {
 		guard:          c.Guard,
 		minimums:       c.Minimums,
 		nodes:          c.Nodes,
+		onLoop:         c.OnLoop,
 		hasAlternative: c.HasAlternative,
 		accelerators:   c.Accelerators,
 		log:            cmp.Or(c.Log, slog.New(slog.DiscardHandler)),

@@ -13,6 +13,8 @@ nodeweir:
         tags: {k8s.io/cluster-autoscaler/enabled: "", k8s.io/cluster-autoscaler/prod: ""}
   guard:
     mode: observe
+    # Once nodeweir is the provider, this has it choose the pools that grow, in place of your expanders.
+    # prefer: cheapest
 
 extraArgs:
   # EDIT: keep your own expanders, after grpc. If you set none, write random on 1.32.
@@ -21,6 +23,12 @@ extraArgs:
   grpc-expander-cert: /var/run/nodeweir/ca.crt
   # The chart drops the _nodeweir suffix. It is here so that this key does not replace yours.
   node-info-cache-expire-time_nodeweir: $(NODE_INFO_CACHE_EXPIRE_TIME)
+  # Add these once nodeweir is the provider and its guard enforces (docs/install.md says why).
+  # enforce-node-group-min-size: "true"
+  # bypassed-scheduler-names: nodeweir-no-such-scheduler
+  # frequent-loops-enabled: "true"
+  # kube-client-qps: "50"
+  # kube-client-burst: "100"
 
 extraEnvConfigMaps:
   NODE_INFO_CACHE_EXPIRE_TIME: {name: nodeweir-sidecar, key: node-info-cache-expire-time}
@@ -83,19 +91,32 @@ extraObjects:
       config.yaml: |
         {{ toJson .Values.nodeweir }}
 
-  # The autoscaler's own permissions cover everything else, except maxNodeAge.
+  # The autoscaler's own permissions cover everything but these and maxNodeAge.
   - apiVersion: rbac.authorization.k8s.io/v1
     kind: Role
     metadata: {name: nodeweir-sidecar, namespace: "{{ .Release.Namespace }}"}
     rules:
       - apiGroups: [""]
         resources: [configmaps]
-        resourceNames: [nodeweir-removals, nodeweir-status, nodeweir-templates]
+        resourceNames: [nodeweir-demand, nodeweir-removals, nodeweir-status, nodeweir-templates]
         verbs: [get, update]
   - apiVersion: rbac.authorization.k8s.io/v1
     kind: RoleBinding
     metadata: {name: nodeweir-sidecar, namespace: "{{ .Release.Namespace }}"}
     roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeweir-sidecar}
+    subjects:
+      - kind: ServiceAccount
+        name: '{{ include "cluster-autoscaler.serviceAccountName" . }}'
+        namespace: "{{ .Release.Namespace }}"
+  - apiVersion: rbac.authorization.k8s.io/v1
+    kind: ClusterRole
+    metadata: {name: nodeweir-sidecar}
+    rules:
+      - {apiGroups: [""], resources: [events], verbs: [list]}
+  - apiVersion: rbac.authorization.k8s.io/v1
+    kind: ClusterRoleBinding
+    metadata: {name: nodeweir-sidecar}
+    roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeweir-sidecar}
     subjects:
       - kind: ServiceAccount
         name: '{{ include "cluster-autoscaler.serviceAccountName" . }}'

@@ -109,6 +109,7 @@ func TestTheAutoscalersFlagsFollowTheValues(t *testing.T) {
 	t.Parallel()
 	const (
 		enforce = "--enforce-node-group-min-size=true"
+		local   = "--scale-down-delay-type-local=true"
 		balance = "autoscaler: {balanceSimilarNodeGroups: true}\n"
 		awsZone = "--balancing-ignore-label=topology.k8s.aws/zone-id"
 		gceZone = "--balancing-ignore-label=topology.gke.io/zone"
@@ -121,12 +122,12 @@ func TestTheAutoscalersFlagsFollowTheValues(t *testing.T) {
 		{"{expanderOnly: true, autoscaler: {nodeInfoCacheExpireTime: 2h}}", "--node-info-cache-expire-time=2h", ""},
 		{balance + "expanderOnly: true", "--balance-similar-node-groups=true", awsZone},
 		{"autoscaler: {image: {tag: v1.32.7}}", "--expander=grpc,least-waste", ""},
-		{"autoscaler: {expanders: [price, random]}", "--expander=grpc,price,random", enforce},
+		{"autoscaler: {expanders: [price, random]}", "--expander=grpc,price,random", local},
 		{"autoscaler: {extraArgs: ['--v=4']}", "--v=4", awsZone},
-		{rule("targetUtilization: 0.7"), enforce, ""},
-		{rule("schedules: [{start: 0 8 * * *, duration: 1h, min: 1}]"), enforce, ""},
-		{rule("maxNodeAge: 24h"), "--scale-down-delay-type-local=true", ""},
-		{rule("maxNodeAge: off, targetUtilization: 'Off', schedules: [], removals: {minInterval: 5m}"), "", enforce},
+		{rule("targetUtilization: 0.7"), local, ""},
+		{rule("schedules: [{start: 0 8 * * *, duration: 1h, min: 1}]"), local, ""},
+		{rule("maxNodeAge: 24h"), local, ""},
+		{rule("maxNodeAge: off, targetUtilization: 'Off', schedules: [], removals: {minInterval: 5m}"), enforce, local},
 		{balance, awsZone, gceZone},
 		{balance + "config: {clouds: [{gce: {project: acme}}]}", gceZone, awsZone},
 		{"expanderOnly: true", "--cloud-provider=aws", "--cloud-config=/var/run/nodeweir/cloud-config.yaml"},
@@ -136,6 +137,53 @@ func TestTheAutoscalersFlagsFollowTheValues(t *testing.T) {
 		args := render(t, withPools, c.values).pod(t).Spec.Containers[0].Args
 		if c.has != "" && !slices.Contains(args, c.has) || slices.Contains(args, c.lacks) {
 			t.Errorf("%s\ngot %q, want %q and not %q", c.values, args, c.has, c.lacks)
+		}
+	}
+}
+
+func TestTheAutoscalersWaitsAreRemovedWhileTheGuardEnforces(t *testing.T) {
+	t.Parallel()
+	const bypass = "--bypassed-scheduler-names=nodeweir-no-such-scheduler"
+	all := []string{bypass, "--frequent-loops-enabled=true", "--kube-client-qps=50", "--kube-client-burst=100"}
+	isAboutWaits := regexp.MustCompile("^--(bypassed|frequent|kube-client)").MatchString
+	check := func(version, values string, want []string) {
+		args := renderChart(t, chartDir, version, withImage, withPools, values).pod(t).Spec.Containers[0].Args
+		if got := slices.DeleteFunc(args, func(arg string) bool { return !isAboutWaits(arg) }); !slices.Equal(got, want) {
+			t.Errorf("%s on %s: got %q, want %q", values, version, got, want)
+		}
+	}
+	for minor := 32; minor <= 37; minor++ {
+		check(fmt.Sprintf("1.%d.0", minor), "", all)
+	}
+	for values, want := range map[string][]string{
+		"config: {guard: null}":             all,
+		"config: {guard: {mode: observe}}":  nil,
+		"config: {guard: {mode: disabled}}": nil,
+		// The autoscaler exits if a bypassed scheduler is not among the allowed ones.
+		"autoscaler: {extraArgs: [--allowed-scheduler-names=batch]}":  all[1:],
+		"autoscaler: {extraArgs: [--bypassed_scheduler_names=batch]}": slices.Concat(all[1:], []string{"--bypassed_scheduler_names=batch"}),
+		// The last value of a flag counts.
+		"autoscaler: {extraArgs: [--kube-client-qps=5]}": slices.Concat(all, []string{"--kube-client-qps=5"}),
+	} {
+		check(kubeVersion, values, want)
+	}
+}
+
+func TestTheCheapestPoolIsPreferredUnlessTheUserChooses(t *testing.T) {
+	t.Parallel()
+	for values, want := range map[string]bool{
+		"":                                    true,
+		"config: {guard: null}":               true,
+		"config: {guard: {prefer: none}}":     false,
+		"autoscaler: {expanders: [priority]}": false,
+		"expanderOnly: true":                  false,
+		"{autoscaler: {expanders: [priority]}, config: {guard: {prefer: cheapest}}}": true,
+	} {
+		rendered := render(t, withPools, "config: {clouds: [{aws: {names: [a]}}]}", values).file(t, "nodeweir-config", "config.yaml")
+		got, err := config.Source{Clouds: clouds.Schemas(), File: "rendered"}.Parse([]byte(rendered))
+		require.NoError(t, err)
+		if (got.Guard.Prefer == config.PreferCheapest) != want {
+			t.Errorf("%s: guard.prefer is %q", values, got.Guard.Prefer)
 		}
 	}
 }
@@ -213,13 +261,17 @@ func TestEveryConfigKeyComesThroughUnchanged(t *testing.T) {
 
 func TestAConfigEditDoesNotRestartThePod(t *testing.T) {
 	t.Parallel()
-	before := render(t, withPools, "config: {guard: {mode: observe}}")
-	after := render(t, withPools, "config: {guard: {mode: enforce}, pools: [{match: workers, max: 3}]}")
-	if before.file(t, "nodeweir-config", "config.yaml") == after.file(t, "nodeweir-config", "config.yaml") {
-		t.Error("the config did not change")
-	}
-	if !reflect.DeepEqual(before.pod(t), after.pod(t)) {
-		t.Error("the pod changed")
+	for base, edit := range map[string]string{
+		"": "config: {guard: {prefer: none}, pools: [{match: workers, max: 3}]}",
+		"{expanderOnly: true, config: {guard: {mode: observe}}}": "config: {guard: {mode: enforce}}",
+	} {
+		before, after := render(t, withPools, base), render(t, withPools, base, edit)
+		if before.file(t, "nodeweir-config", "config.yaml") == after.file(t, "nodeweir-config", "config.yaml") {
+			t.Errorf("%s: the config did not change", edit)
+		}
+		if !reflect.DeepEqual(before.pod(t), after.pod(t)) {
+			t.Errorf("%s: the pod changed", edit)
+		}
 	}
 }
 

@@ -1,21 +1,18 @@
 package policy
 
 import (
-	"context"
 	"encoding/json"
 	"flag"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
@@ -25,7 +22,6 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/testenv/nodeweir"
 	"github.com/nodeweir/nodeweir/internal/app/report"
 	"github.com/nodeweir/nodeweir/internal/status"
-	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 )
 
 const poolName = "workers"
@@ -59,7 +55,7 @@ func onBothClouds(t *testing.T, pool testenv.Pool, test func(*testing.T, fixture
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			env := testenv.Start(t, testenv.Setup{Cloud: cloud, Pools: []testenv.Pool{pool}, Autoscaler: autoscaler.Settings{Flags: []string{
-				"--enforce-node-group-min-size", "--scale-down-delay-type-local",
+				"--scale-down-delay-type-local",
 				"--scale-down-unneeded-time=1s", "--scale-down-delay-after-add=0s", "--unremovable-node-recheck-timeout=1s",
 			}}})
 			test(t, fixture{env, t, env.Nodeweir.Config})
@@ -76,29 +72,6 @@ func (f fixture) restartWith(policy string) {
 	f.Must(f.Nodeweir.Stop())
 	f.Nodeweir.Config = f.configWith(policy)
 	f.Must(f.Nodeweir.Start(f.t.Context()))
-}
-
-// autoscale starts the autoscaler. The in-process autoscaler does not enforce minimums,
-// so that step runs beside it.
-func (f fixture) autoscale() {
-	f.StartAutoscaler()
-	if autoscaler.Released() != "" {
-		return
-	}
-	var running sync.WaitGroup
-	f.t.Cleanup(running.Wait)
-	running.Go(func() { wait.UntilWithContext(f.t.Context(), f.enforceMinimums, time.Second) })
-}
-
-// enforceMinimums leaves what fails to the next loop, as the autoscaler does.
-func (f fixture) enforceMinimums(ctx context.Context) {
-	groups, _ := f.Provider().NodeGroups(ctx, &externalgrpc.NodeGroupsRequest{})
-	for _, group := range groups.GetNodeGroups() {
-		size, err := f.Provider().NodeGroupTargetSize(ctx, &externalgrpc.NodeGroupTargetSizeRequest{Id: group.GetId()})
-		if short := group.GetMinSize() - size.GetTargetSize(); err == nil && short > 0 {
-			_, _ = f.Provider().NodeGroupIncreaseSize(ctx, &externalgrpc.NodeGroupIncreaseSizeRequest{Id: group.GetId(), Delta: short})
-		}
-	}
 }
 
 // pools runs "nodeweir pools".
@@ -160,9 +133,9 @@ func (f fixture) restrictPermissions() {
 		rule("", "namespaces nodes pods persistentvolumes persistentvolumeclaims", "get list watch"),
 		rule("apps", "daemonsets", "list watch"),
 		rule("storage.k8s.io", "*", "list watch"),
-		rule("", "events", "create patch"),
+		rule("", "events", "create list patch"),
 		rule("", "configmaps", "create"),
-		rule("", "configmaps", "get update", "nodeweir-status", "nodeweir-templates", "nodeweir-pause"),
+		rule("", "configmaps", "get update", "nodeweir-status", "nodeweir-templates", "nodeweir-pause", "nodeweir-demand"),
 
 		rule("", "configmaps", "get update", "nodeweir-removals"),
 		rule("", "nodes", "patch"),

@@ -48,7 +48,7 @@ func TestHeadroomIsPreviewedAndThenKept(t *testing.T) {
 		}
 
 		f.restartWith("targetUtilization: 70%")
-		f.autoscale()
+		f.StartAutoscaler()
 		f.Await("a second node", func() bool { return len(f.Nodes(poolName)) == 2 })
 		restarted := time.Now()
 		f.RestartNodeweir() // It measures again, with the empty node there.
@@ -67,7 +67,7 @@ func TestTheAutoscalersOwnScaleDownIsPaced(t *testing.T) {
 	const interval = 15 * time.Second
 	onBothClouds(t, testenv.Pool{Spec: sim.Spec{Size: 3}}, func(t *testing.T, f fixture) {
 		f.restartWith("removals: {minInterval: " + interval.String() + "}")
-		f.autoscale()
+		f.StartAutoscaler()
 		var marks []time.Time
 		marked := map[string]bool{}
 		f.Await("the empty nodes to go", func() bool {

@@ -54,7 +54,7 @@ func TestAnOldNodeIsReplacedWithinItsBudgetAcrossACrash(t *testing.T) {
 		t.Log("a budget that allows nothing blocks the rotation before it costs a node")
 		f.setBudget(web, 4)
 		f.restartWith(policy)
-		f.autoscale()
+		f.StartAutoscaler()
 		f.awaitEvent("RotationBlocked", "not enough pod disruption budget")
 		if f.Added() > 0 || slices.ContainsFunc(f.Nodes(), cluster.IsOutOfService) {
 			t.Fatalf("%d nodes were added, or one was cordoned", f.Added())

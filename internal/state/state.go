@@ -19,6 +19,7 @@ const (
 	TemplatesName = "nodeweir-templates"
 	StatusName    = "nodeweir-status"
 	RemovalsName  = "nodeweir-removals"
+	DemandName    = "nodeweir-demand"
 	PauseName     = "nodeweir-pause"
 )
 

@@ -36,6 +36,8 @@ type Pool struct {
 
 	// Policy is nil for a pool that has none.
 	Policy *Policy `json:"policy,omitempty"`
+	// Demand says when and why the minimum was raised for pods that are still pending.
+	Demand []string `json:"demand,omitempty"`
 
 	Conditions `json:"conditions,omitzero"`
 	// FailingSince is when launches began to fail. It is zero once one succeeds.

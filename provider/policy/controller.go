@@ -35,12 +35,14 @@ type Cluster interface {
 	PodsOn(nodeName string) []*corev1.Pod
 }
 
-// Config is what a Controller is made from. Log is optional.
+// Config is what a Controller is made from. Demand and Log are optional.
 type Config struct {
 	Pools   Pools
 	Cluster Cluster
 	Storage Storage
-	Log     *slog.Logger
+	// Demand is the size that a pool needs for pods that the autoscaler does not ask about. It must not block.
+	Demand func(poolID string) int
+	Log    *slog.Logger
 }
 
 // Controller computes each pool's two minimums. It implements provider.Minimums, and is
@@ -49,6 +51,7 @@ type Controller struct {
 	pools   Pools
 	cluster Cluster
 	storage Storage
+	demand  func(poolID string) int
 	log     *slog.Logger
 	// saving serializes the writes to storage.
 	saving sync.Mutex
@@ -79,7 +82,7 @@ type poolState struct {
 // New returns a Controller. Run keeps it current, and Save stores its removals.
 func New(c Config) *Controller {
 	return &Controller{
-		pools: c.Pools, cluster: c.Cluster, storage: c.Storage, log: cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
+		pools: c.Pools, cluster: c.Cluster, storage: c.Storage, demand: c.Demand, log: cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
 		states: map[string]*poolState{}, history: history{started: time.Now()},
 	}
 }
@@ -103,12 +106,16 @@ func NodesOf(p *pool.Pool, c Cluster) []*corev1.Node {
 
 // ScaleUpMinimum is the size that the autoscaler should bring the pool up to.
 func (c *Controller) ScaleUpMinimum(p *pool.Pool) int {
+	least := p.Min
+	if c.demand != nil {
+		least = max(least, min(c.demand(p.ID), p.Max))
+	}
 	if !Applies(p) {
-		return p.Min
+		return least
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.current(p, time.Now()).inForce().Nodes
+	return max(least, c.current(p, time.Now()).inForce().Nodes)
 }
 
 // ScaleDownMinimum is the size at or below which the node must not be removed.

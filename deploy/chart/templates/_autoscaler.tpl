@@ -116,9 +116,12 @@ the pod as not yet tried, and would then leave it for 10 s. The name has to be a
 - --kube-client-qps=50
 - --kube-client-burst=100
 {{- end }}
-{{- if include "nodeweir.policy" (list . "targetUtilization" "schedules" "maxNodeAge" "consolidateAfter") }}
-{{- /* A policy works by raising a pool's minimum. That scale-up must not delay scale-down in other pools. */}}
+{{- if not .Values.expanderOnly }}
+{{- /* nodeweir gets a node that the autoscaler does not ask for by raising the pool's minimum. */}}
 - --enforce-node-group-min-size=true
+{{- end }}
+{{- if include "nodeweir.policy" (list . "targetUtilization" "schedules" "maxNodeAge" "consolidateAfter") }}
+{{- /* A node that a policy adds must not delay scale-down in other pools. */}}
 - --scale-down-delay-type-local=true
 {{- end }}
 {{- if $settings.balanceSimilarNodeGroups }}

@@ -46,6 +46,19 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  {{- if not .Values.expanderOnly }}
+
+  # nodeweir reads why the autoscaler added no node for a pod, and how many more pods a controller will create.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
+  {{- end }}
 
   # nodeweir cordons a node for maxNodeAge. This and its Lease are granted even without
   # that setting, because the upgrade that removes it may leave a node to uncordon.
@@ -59,10 +72,7 @@ rules:
     resources: [replicationcontrollers]
     verbs: [get]
   - apiGroups: [apps]
-    resources: [replicasets, statefulsets]
-    verbs: [get]
-  - apiGroups: [batch]
-    resources: [jobs]
+    resources: [statefulsets]
     verbs: [get]
   {{- end }}
   {{- with .Values.rbac.extraRules }}
@@ -84,7 +94,7 @@ rules:
 
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [nodeweir-removals, nodeweir-status, nodeweir-templates]
+    resourceNames: [nodeweir-demand, nodeweir-removals, nodeweir-status, nodeweir-templates]
     verbs: [get, update]
   - apiGroups: [""]
     resources: [configmaps]

@@ -129,6 +129,7 @@ func newLoop(autoscalingCtx *cacontext.AutoscalingContext, procs *processors.Aut
 		taints:         taints.NewTaintConfig(autoscalingCtx.AutoscalingOptions),
 		failures:       scaleupfailures.NewRegistry(),
 		scaleUp:        orchestrator.New(),
+		events:         procs.ScaleUpStatusProcessor,
 		podListProcessor: pods.NewCombinedPodListProcessor([]pods.PodListProcessor{
 			podlistprocessor.NewFilterOutExpendablePodListProcessor(),
 			podlistprocessor.NewFilterOutSchedulablePodListProcessor(scheduling.ScheduleAnywhere),

@@ -95,6 +95,7 @@ func parseLoopFlags(args chart.Flags) (caconfig.AutoscalingOptions, error) {
 	flags.StringVar(&o.GRPCExpanderCert, "grpc-expander-cert", "", "")
 	flags.DurationVar(&o.ScanInterval, "scan-interval", 10*time.Second, "")
 	flags.DurationVar(&o.NodeInfoCacheExpireTime, "node-info-cache-expire-time", 87600*time.Hour, "")
+	flags.BoolVar(&o.EnforceNodeGroupMinSize, "enforce-node-group-min-size", false, "")
 	flags.BoolVar(&o.BalanceSimilarNodeGroups, "balance-similar-node-groups", false, "")
 	flags.StringArrayVar(&o.BalancingExtraIgnoredLabels, "balancing-ignore-label", nil, "")
 	if err := flags.Parse(args.Without(ignoredByEmbedded...)); err != nil {

@@ -15,6 +15,7 @@ import (
 	cacontext "sigs.k8s.io/cluster-autoscaler/pkg/context"
 	"sigs.k8s.io/cluster-autoscaler/pkg/core/scaleup"
 	"sigs.k8s.io/cluster-autoscaler/pkg/processors/pods"
+	"sigs.k8s.io/cluster-autoscaler/pkg/processors/status"
 	"sigs.k8s.io/cluster-autoscaler/pkg/simulator"
 	kubeutil "sigs.k8s.io/cluster-autoscaler/pkg/utils/kubernetes"
 	"sigs.k8s.io/cluster-autoscaler/pkg/utils/taints"
@@ -31,7 +32,9 @@ type loop struct {
 	podListProcessor pods.PodListProcessor
 	// scaleUp is the second check: it tries the other pods on templates, and asks the expander.
 	scaleUp scaleup.Orchestrator
-	log     *slog.Logger
+	// events tells each pod whether it triggered a scale-up.
+	events status.ScaleUpStatusProcessor
+	log    *slog.Logger
 }
 
 // clusterObjects is the cluster as one loop found it.
@@ -63,17 +66,32 @@ func (l *loop) runOnce(ctx context.Context) error {
 		return err
 	}
 	podsToHelp, err := l.podListProcessor.Process(ctx, l.autoscalingCtx, objects.pods.Unschedulable)
-	if err != nil || len(podsToHelp) == 0 {
-		return err
-	}
-	status, err := l.scaleUp.ScaleUp(ctx, podsToHelp, objects.nodes, objects.daemonSets, l.autoscalingCtx.TemplateNodeInfoRegistry.GetNodeInfos(), false)
 	if err != nil {
 		return err
 	}
-	for _, increase := range status.ScaleUpInfos {
-		l.log.Info("scaled up", "pool", increase.Group.Id(), "from", increase.CurrentSize, "to", increase.NewSize, "pods", len(podsToHelp))
+	templates := l.autoscalingCtx.TemplateNodeInfoRegistry.GetNodeInfos()
+	if len(podsToHelp) > 0 {
+		result, err := l.scaleUp.ScaleUp(ctx, podsToHelp, objects.nodes, objects.daemonSets, templates, false)
+		if err != nil {
+			return err
+		}
+		l.report(ctx, result)
+	}
+	if l.autoscalingCtx.EnforceNodeGroupMinSize {
+		result, err := l.scaleUp.ScaleUpToNodeGroupMinSize(ctx, objects.nodes, templates)
+		if err != nil {
+			return err
+		}
+		l.report(ctx, result)
 	}
 	return nil
+}
+
+func (l *loop) report(ctx context.Context, result *status.ScaleUpStatus) {
+	l.events.Process(ctx, l.autoscalingCtx, result)
+	for _, increase := range result.ScaleUpInfos {
+		l.log.Info("scaled up", "pool", increase.Group.Id(), "from", increase.CurrentSize, "to", increase.NewSize, "pods", len(result.PodsTriggeredScaleUp))
+	}
 }
 
 func (l *loop) list() (clusterObjects, error) {

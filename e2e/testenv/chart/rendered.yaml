@@ -12,6 +12,7 @@ balanced:
   - --frequent-loops-enabled=true
   - --kube-client-qps=50
   - --kube-client-burst=100
+  - --enforce-node-group-min-size=true
   - --balance-similar-node-groups=true
   - --balancing-ignore-label=alpha.eksctl.io/instance-id
   - --balancing-ignore-label=alpha.eksctl.io/nodegroup-name
@@ -54,6 +55,7 @@ balanced:
   - --frequent-loops-enabled=true
   - --kube-client-qps=50
   - --kube-client-burst=100
+  - --enforce-node-group-min-size=true
   - --balance-similar-node-groups=true
   - --balancing-ignore-label=alpha.eksctl.io/instance-id
   - --balancing-ignore-label=alpha.eksctl.io/nodegroup-name
@@ -91,6 +93,7 @@ defaults:
   - --frequent-loops-enabled=true
   - --kube-client-qps=50
   - --kube-client-burst=100
+  - --enforce-node-group-min-size=true
   kubernetes:
   - "1.32"
   - "1.33"
@@ -123,6 +126,7 @@ defaults:
   - --frequent-loops-enabled=true
   - --kube-client-qps=50
   - --kube-client-burst=100
+  - --enforce-node-group-min-size=true
   kubernetes:
   - "1.37"
   nodeweirConfig: |

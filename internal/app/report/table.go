@@ -141,7 +141,7 @@ func poolNotes(p status.Pool) []string {
 	if !p.FailingSince.IsZero() {
 		failing += " since " + p.FailingSince.UTC().Format(time.RFC3339)
 	}
-	return slices.Concat(labelled("refused", refusal), labelled("fault", p.Faults.Strings()), labelled(failing, launchErrors(p)), labelled("warning", p.Warnings.Strings()))
+	return slices.Concat(labelled("refused", refusal), labelled("fault", p.Faults.Strings()), labelled(failing, launchErrors(p)), labelled("warning", p.Warnings.Strings()), p.Demand)
 }
 
 // launchErrors returns one message for each error code, because GCE words the

@@ -26,6 +26,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/provider"
+	"github.com/nodeweir/nodeweir/provider/demand"
 	"github.com/nodeweir/nodeweir/provider/disruption"
 	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
@@ -75,6 +76,7 @@ type server struct {
 	provider  *provider.Server
 	policy    *policy.Controller
 	rotation  *disruption.Controller
+	demand    *demand.Controller
 
 	// discovering keeps the first discovery from undoing a reload's.
 	discovering sync.Mutex
@@ -172,12 +174,13 @@ func (s *server) assemble(ctx context.Context, cfg config.Config) error {
 		Pools: s.pools, Templates: s.templates,
 		Events: recorder, Log: s.Log, Metrics: s.metrics,
 	})
+	s.assembleDemand(recorder)
 	s.assemblePolicy(scheduler, recorder)
 	gpus := accelerators(cfg.Clouds)
 	s.gpuLabel = gpus[0].Label
 	s.provider = provider.NewServer(provider.Config{
 		Pools: s.pools, Templates: s.templates, Lifecycle: s.templates, Guard: s.guard, Minimums: s.policy, Nodes: s.cluster,
-		HasAlternative: s.guard.HasAlternative, Accelerators: gpus, Log: s.Log, Metrics: s.metrics,
+		OnLoop: s.demand.StartLoop, HasAlternative: s.guard.HasAlternative, Accelerators: gpus, Log: s.Log, Metrics: s.metrics,
 	})
 	s.registerMetrics()
 	return nil

@@ -18,6 +18,7 @@ func (s *server) status() status.Status {
 		Guard: report.DescribeGuard(s.guard.Report()),
 	}
 	s.describePolicy(&current)
+	s.describeDemand(&current)
 	current.Faults = append(current.Faults, s.tasks.faults()...)
 	if err := s.templates.SaveError(); err != nil {
 		current.Warnings = append(current.Warnings, condition.New(condition.TemplatesNotSaved,

@@ -7,34 +7,40 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/nodeweir/nodeweir/internal/state"
+	"github.com/nodeweir/nodeweir/provider/demand"
 	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/template"
 )
 
-// Raising either format needs a migration here. The fixtures in testdata/released
+// Raising any format needs a migration here. The fixtures in testdata/released
 // fail to load without one.
 var (
 	templatesSchema = state.Schema{Name: state.TemplatesName, Format: template.Format}
 	removalsSchema  = state.Schema{Name: state.RemovalsName, Format: policy.Format}
+	demandSchema    = state.Schema{Name: state.DemandName, Format: demand.Format}
 )
 
 func newTemplateStorage(client kubernetes.Interface, namespace string) *state.Document[template.Records] {
 	return state.NewDocument[template.Records](client, namespace, templatesSchema)
 }
 
-// removalStorage treats a document that was never saved as an empty one.
-type removalStorage struct {
-	*state.Document[policy.Removals]
+func newRemovalStorage(client kubernetes.Interface, namespace string) emptyIfAbsent[policy.Removals] {
+	return emptyIfAbsent[policy.Removals]{state.NewDocument[policy.Removals](client, namespace, removalsSchema)}
 }
 
-func newRemovalStorage(client kubernetes.Interface, namespace string) removalStorage {
-	return removalStorage{state.NewDocument[policy.Removals](client, namespace, removalsSchema)}
+func newDemandStorage(client kubernetes.Interface, namespace string) emptyIfAbsent[demand.Raises] {
+	return emptyIfAbsent[demand.Raises]{state.NewDocument[demand.Raises](client, namespace, demandSchema)}
 }
 
-func (s removalStorage) Load(ctx context.Context) (policy.Removals, error) {
-	removals, err := s.Document.Load(ctx)
+// emptyIfAbsent treats a document that was never saved as an empty one.
+type emptyIfAbsent[T any] struct {
+	*state.Document[T]
+}
+
+func (s emptyIfAbsent[T]) Load(ctx context.Context) (T, error) {
+	value, err := s.Document.Load(ctx)
 	if errors.Is(err, state.ErrAbsent) {
-		return nil, nil
+		return value, nil
 	}
-	return removals, err
+	return value, err
 }

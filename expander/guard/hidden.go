@@ -1,0 +1,186 @@
+package guard
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+	providerdemand "github.com/nodeweir/nodeweir/provider/demand"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
+	"github.com/nodeweir/nodeweir/provider/policy"
+	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/template"
+)
+
+// A pool is hidden from a pod if its next node would take the pod, but the autoscaler may
+// copy a live node that would not. This file implements demand.Planner.
+const (
+	// hiddenTimeout and maxCopies bound the work, since a verdict may be waiting for the snapshot.
+	hiddenTimeout = 2 * time.Second
+	maxCopies     = 10
+)
+
+// PodsOfHiddenPools returns the unschedulable pods that only a hidden pool could serve.
+func (g *Guard) PodsOfHiddenPools(ctx context.Context) (pods []*corev1.Pod, err error) {
+	err = g.withHiddenPools(ctx, func(e *evaluator, hidden hiddenPools) {
+		for pod := range e.snapshot.Pending() {
+			if hidden.classes.Has(pod.Class()) {
+				pods = append(pods, pod.Pod)
+			}
+		}
+	})
+	return pods, err
+}
+
+// PlanHiddenPools plans new nodes in the hidden pools for some pods. Other pods compete
+// for the room, as in a verdict, but cause no node.
+func (g *Guard) PlanHiddenPools(ctx context.Context, pods sets.Set[types.UID]) (needs []providerdemand.Need, err error) {
+	err = g.withHiddenPools(ctx, func(e *evaluator, hidden hiddenPools) {
+		e.collectOthers()
+		for _, p := range e.queue {
+			p.triggersScaleUp = p.triggersScaleUp && pods.Has(p.UID) && hidden.classes.Has(p.Class())
+			e.checkClaims(p, nil)
+		}
+		e.placeOnReadyNodes()
+		var candidates []*candidate
+		for _, p := range e.pools.Pools() {
+			if hidden.causes[p.ID] != "" {
+				candidates = append(candidates, e.newCandidate(Option{Pool: p.ID, Nodes: p.Max - p.Target}))
+			}
+		}
+		s, probed := e.solve(candidates), sets.New[*pendingPod]()
+		for _, c := range candidates {
+			if need := e.needOf(c, s, probed); need.Nodes > 0 {
+				need.Cause = hidden.causes[c.Pool]
+				needs = append(needs, need)
+			}
+		}
+	})
+	return needs, err
+}
+
+// needOf is the plan's nodes in one pool, or else one probe node.
+func (e *evaluator) needOf(c *candidate, s solution, probed sets.Set[*pendingPod]) providerdemand.Need {
+	need, workloads := providerdemand.Need{Pool: c.pool, Nodes: s.Count(c.Pool)}, sets.New[string]()
+	for i, p := range s.pods {
+		node := s.Placements[i].New
+		if !p.needsNode() {
+			continue
+		}
+		unplaced := node == nil && s.Placements[i].Existing == nil
+		isProbe := unplaced && c.probe == nil && !probed.Has(p) && e.needsProbe(p, c)
+		if isProbe {
+			probed.Insert(p)
+		}
+		// The other pods that await the probe are planned once it has shown its size.
+		if node != nil && node.Pool == c.Pool || isProbe && need.Nodes == 0 {
+			need.Nodes, need.Pods = max(1, need.Nodes), append(need.Pods, p.Pod.Pod)
+			workloads.Insert(workloadOf(p.Pod))
+		}
+	}
+	need.Workloads = sets.List(workloads)
+	return need
+}
+
+type hiddenPools struct {
+	// classes are those of the pods that only hidden pools could serve.
+	classes sets.Set[uint64]
+	// causes has a demand.Need's Cause for each of those pools, by ID.
+	causes map[string]string
+}
+
+// withHiddenPools calls use only if there are any.
+func (g *Guard) withHiddenPools(ctx context.Context, use func(*evaluator, hiddenPools)) error {
+	ctx, cancel := context.WithTimeout(ctx, hiddenTimeout)
+	defer cancel()
+	return g.withEvaluator(ctx, nil, func(e *evaluator) {
+		if hidden := e.findHiddenPools(); len(hidden.classes) > 0 {
+			use(e, hidden)
+		}
+	})
+}
+
+func (e *evaluator) findHiddenPools() hiddenPools {
+	hidden := hiddenPools{sets.New[uint64](), map[string]string{}}
+	c, copies := poolCheck{evaluator: e, nextNodes: map[string]*nextNode{}}, map[*pool.Pool][]nodeCopy{}
+	for _, pod := range slices.DeleteFunc(e.unschedulableClasses(), func(pod *scheduling.Pod) bool { return hasUnknownRules(pod.Pod) }) {
+		var hiding, visible []*pool.Pool
+		causes := map[*pool.Pool]string{}
+		for _, p := range e.pools.Pools() {
+			if !e.canGrow(p) || !c.fits(pod, p) {
+				continue
+			}
+			if _, known := copies[p]; !known {
+				copies[p] = c.misleadingCopies(p)
+			}
+			if i := slices.IndexFunc(copies[p], func(n nodeCopy) bool { return e.snapshot.CheckEmptyNode(pod, n.empty) != nil }); i < 0 {
+				visible = append(visible, p)
+			} else if e.mayRaiseMinimum(p) {
+				hiding, causes[p] = append(hiding, p), copies[p][i].cause
+			}
+		}
+		// The autoscaler itself asks about a pod that fits a pool that it sees.
+		if len(hiding) == 0 || slices.ContainsFunc(visible, func(p *pool.Pool) bool { return c.fitsInCluster(pod, p) }) {
+			continue
+		}
+		hidden.classes.Insert(pod.Class())
+		for _, p := range hiding {
+			hidden.causes[p.ID] = cmp.Or(hidden.causes[p.ID], causes[p])
+		}
+	}
+	return hidden
+}
+
+// mayRaiseMinimum leaves out a pool whose upcoming nodes are not counted on, as they would be ordered twice.
+func (e *evaluator) mayRaiseMinimum(p *pool.Pool) bool {
+	return len(p.Faults) == 0 && !e.isFailing(p) && !policy.IsZeroOrMax(p)
+}
+
+// nodeCopy is the template that the autoscaler would make from a live node.
+type nodeCopy struct {
+	empty scheduling.EmptyNode
+	cause string
+}
+
+// misleadingCopies copies the nodes that are known to differ from the pool's next one. The
+// autoscaler takes any ready node, and drops its transient taints (cluster-autoscaler,
+// simulator/node_info_utils.go, SanitizedTemplateNodeInfoFromNodeInfo).
+func (c poolCheck) misleadingCopies(p *pool.Pool) (copies []nodeCopy) {
+	for _, m := range c.nodes.Of(p.ID) {
+		live, registered := c.snapshot.NodeOf(m.ID)
+		if !registered || m.Node == nil || m.Upcoming() || !live.Usable() {
+			continue
+		}
+		if difference := differenceFromNext(p, m, c.nextNodeOf(p).node); difference != "" {
+			node := scheduling.NodeFromTemplate(live.Node, candidateName)
+			node.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), cluster.IsTransientTaint)
+			if copies = append(copies, nodeCopy{live.EmptyAs(node), "node " + live.Name + ", which " + difference}); len(copies) == maxCopies {
+				break
+			}
+		}
+	}
+	return copies
+}
+
+// differenceFromNext is empty for a node that was seen failing to start, since the next may fail alike.
+func differenceFromNext(p *pool.Pool, m *lifecycle.Member, next *corev1.Node) string {
+	if !template.IsRepresentative(p, m) {
+		return "has an older launch configuration"
+	}
+	if m.Failed && m.SeenDuringWarmUp {
+		return ""
+	}
+	for _, taint := range m.Node.Spec.Taints {
+		if cluster.BlocksScheduling(taint) && !cluster.IsTransientTaint(taint) && !cluster.HasTaint(next.Spec.Taints, taint) {
+			return "has gained the taint " + taint.Key
+		}
+	}
+	return ""
+}

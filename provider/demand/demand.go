@@ -1,0 +1,203 @@
+// Package demand gets nodes for the pods that the autoscaler never asks about.
+//
+// The autoscaler predicts a pool's next node by copying one of its live nodes, and uses
+// nodeweir's template only if there is none (cluster-autoscaler,
+// processors/nodeinfosprovider/mixed_nodeinfos_processor.go, Process). If that node is
+// outdated or has gained a taint, the copy hides the pool from a pod that the next node
+// would take. This package then raises the pool's minimum until the autoscaler has grown it.
+package demand
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/record"
+
+	"github.com/nodeweir/nodeweir/internal/phrase"
+	"github.com/nodeweir/nodeweir/provider/policy"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+const (
+	// SyncEvery is how often Sync should be called.
+	SyncEvery = 3 * time.Second
+	// planLifetime ends a plan that Sync has not renewed.
+	planLifetime = 5 * SyncEvery
+	// leaderWithin is how lately the autoscaler must have begun a loop. Only the leading one does.
+	leaderWithin = 2 * time.Minute
+)
+
+// Need is the new nodes that a hidden pool should get.
+type Need struct {
+	// Pool is the pool as it was planned with.
+	Pool  *pool.Pool
+	Nodes int
+	// Pods are those that the nodes are for, and Workloads names their controllers.
+	Pods      []*corev1.Pod
+	Workloads []string
+	// Cause names a node that hides the pool, and how, such as "node a, which has the taint b".
+	Cause string
+}
+
+func (n Need) size() int { return n.Pool.Target + n.Nodes }
+
+func (n Need) why() string {
+	return fmt.Sprintf("for %s: a new node would fit, but the autoscaler predicts it from %s", phrase.List(n.Workloads), n.Cause)
+}
+
+func (n Need) String() string {
+	return fmt.Sprintf("the minimum is raised to %d %s", n.size(), n.why())
+}
+
+// Planner knows which pods fit which pools. *guard.Guard is one.
+type Planner interface {
+	// Enforcing is false while nodeweir is observing, disabled or paused.
+	Enforcing() bool
+	// PodsOfHiddenPools returns the unschedulable pods that only a hidden pool could serve.
+	PodsOfHiddenPools(ctx context.Context) ([]*corev1.Pod, error)
+	// PlanHiddenPools plans nodes for some of those pods, after counting the upcoming nodes.
+	PlanHiddenPools(ctx context.Context, pods sets.Set[types.UID]) ([]Need, error)
+}
+
+// Cluster gives the nodes and pods. *cluster.Cluster is one.
+type Cluster interface {
+	policy.Cluster
+	Nodes() []*corev1.Node
+	PendingPods() []*corev1.Pod
+}
+
+// Config is what a Controller is made from.
+type Config struct {
+	Planner Planner
+	Pools   policy.Pools
+	Cluster Cluster
+	Storage Storage
+	// AutoscalerEvents is where the autoscaler's Events are listed.
+	AutoscalerEvents corev1client.EventsGetter
+	// MaxNodesTotal is the autoscaler's --max-nodes-total, or zero if none is known.
+	MaxNodesTotal func(context.Context) (int, error)
+	// LastRefresh is when an autoscaler last began a loop with this replica.
+	LastRefresh func() time.Time
+	Events      record.EventRecorder
+	Log         *slog.Logger
+}
+
+// Controller decides which minimums to raise. Only Sync may block, and only one
+// goroutine may call it.
+type Controller struct {
+	config   Config
+	declined declinedPods
+
+	mu sync.Mutex
+	// raises is the stored list, as Sync last left it.
+	raises    Raises
+	planned   []Need
+	plannedAt time.Time
+	// inForce and unmet are keyed by pool ID.
+	inForce map[string]minimum
+	unmet   map[string]time.Time
+}
+
+// New returns a Controller.
+func New(config Config) *Controller {
+	return &Controller{config: config, declined: declinedPods{config.AutoscalerEvents, map[string]listing{}}, unmet: map[string]time.Time{}}
+}
+
+// Sync plans the minimums for the autoscaler's next loop. After an error it raises none.
+func (c *Controller) Sync(ctx context.Context) error {
+	began := time.Now()
+	needs, raises, err := c.plan(ctx)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.planned, c.plannedAt = needs, began
+	if err == nil {
+		c.raises = raises
+	}
+	return err
+}
+
+func (c *Controller) isLeader() bool { return time.Since(c.config.LastRefresh()) < leaderWithin }
+
+// plan stores each raise before it returns it, so that no restart can repeat one.
+func (c *Controller) plan(ctx context.Context) ([]Need, Raises, error) {
+	if !c.isLeader() || !c.config.Planner.Enforcing() || !c.config.Cluster.Synced() {
+		return nil, nil, nil
+	}
+	pods, err := c.config.Planner.PodsOfHiddenPools(ctx)
+	if err != nil || len(pods)+len(c.raises) == 0 {
+		return nil, nil, err
+	}
+	// Another replica may have led since the last call.
+	stored, err := c.config.Storage.Load(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	raises := stored.observe(c.config.Pools.Snapshot(), c.pending(), time.Now())
+	served := raises.served()
+	needs, err := c.planFor(ctx, slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return served.Has(pod.UID) }))
+	if err != nil {
+		return nil, nil, err
+	}
+	// A pool may have grown during the planning. That must be noted before its raise is replaced.
+	raises = raises.observe(c.config.Pools.Snapshot(), c.pending(), time.Now()).with(needs)
+	if !raises.equal(stored) {
+		if err := c.config.Storage.Save(ctx, raises); err != nil {
+			return nil, nil, err
+		}
+	}
+	return needs, raises, nil
+}
+
+func (c *Controller) planFor(ctx context.Context, pods []*corev1.Pod) ([]Need, error) {
+	declined, err := c.declined.among(ctx, pods)
+	if err != nil || len(declined) == 0 {
+		return nil, err
+	}
+	needs, err := c.config.Planner.PlanHiddenPools(ctx, declined)
+	if err != nil || len(needs) == 0 {
+		return nil, err
+	}
+	limit, err := c.config.MaxNodesTotal(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return c.withinLimit(needs, limit), nil
+}
+
+// withinLimit applies --max-nodes-total. When the autoscaler grows a pool to its minimum,
+// it compares that limit with the pool's size and not the cluster's (cluster-autoscaler,
+// core/scaleup/orchestrator/orchestrator.go, ScaleUpToNodeGroupMinSize).
+func (c *Controller) withinLimit(needs []Need, limit int) []Need {
+	if limit <= 0 {
+		return needs
+	}
+	room := limit - len(c.config.Cluster.Nodes())
+	for _, p := range c.config.Pools.Snapshot().Pools() {
+		room -= max(0, p.Target-len(policy.NodesOf(p, c.config.Cluster)))
+	}
+	for i := range needs {
+		needs[i].Nodes = min(needs[i].Nodes, max(0, room))
+		room -= needs[i].Nodes
+	}
+	return slices.DeleteFunc(needs, func(n Need) bool { return n.Nodes == 0 })
+}
+
+func (c *Controller) pending() sets.Set[types.UID] {
+	return uidsOf(c.config.Cluster.PendingPods())
+}
+
+func uidsOf(pods []*corev1.Pod) sets.Set[types.UID] {
+	uids := make(sets.Set[types.UID], len(pods))
+	for _, pod := range pods {
+		uids.Insert(pod.UID)
+	}
+	return uids
+}

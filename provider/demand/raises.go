@@ -1,0 +1,92 @@
+package demand
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+// Format is the version of Raises as stored.
+const Format = 1
+
+// Storage keeps the Raises across restarts, and shares them between replicas.
+type Storage interface {
+	// Load returns none if none were ever saved.
+	Load(ctx context.Context) (Raises, error)
+	Save(ctx context.Context, raises Raises) error
+}
+
+// Raise records that a pool's minimum was raised for some pods. It is kept while any of
+// them is pending, so that a pod that its node did not help gets no other.
+type Raise struct {
+	Pool string      `json:"pool"`
+	Size int         `json:"size"`
+	Pods []types.UID `json:"pods"`
+	Why  string      `json:"why"`
+	// MetAt is when the pool's target was first seen at Size, or zero.
+	MetAt time.Time `json:"metAt,omitzero"`
+}
+
+func (r Raise) met() bool { return !r.MetAt.IsZero() }
+
+// launchFailed reports that the nodes never came, which says nothing about the pods. A
+// pool is not raised soon after a failure, so one from just before MetAt is this raise's.
+func (r Raise) launchFailed(p *pool.Pool) bool {
+	return r.met() && p.FailedAt.After(r.MetAt.Add(-time.Minute)) && p.FailedAt.Before(r.MetAt.Add(lifecycle.WarmUp(p)))
+}
+
+// Raises are the raises whose pods are pending. No method modifies them.
+type Raises []Raise
+
+// observe notes which raises have been met, and drops those that no longer matter.
+func (all Raises) observe(pools *pool.Snapshot, pending sets.Set[types.UID], now time.Time) Raises {
+	var kept Raises
+	for _, r := range all {
+		r.Pods = slices.DeleteFunc(slices.Clone(r.Pods), func(uid types.UID) bool { return !pending.Has(uid) })
+		p, found := pools.Get(r.Pool)
+		if found && !r.met() && p.Target >= r.Size {
+			r.MetAt = now.UTC().Truncate(time.Second)
+		}
+		if len(r.Pods) > 0 && (!found || !r.launchFailed(p)) {
+			kept = append(kept, r)
+		}
+	}
+	return kept
+}
+
+// with adds a raise for each need, in place of its pool's unmet one.
+func (all Raises) with(needs []Need) Raises {
+	all = slices.Clone(all)
+	for _, need := range needs {
+		r := Raise{Pool: need.Pool.ID, Size: need.size(), Pods: sets.List(uidsOf(need.Pods)), Why: need.why()}
+		if i := slices.IndexFunc(all, func(old Raise) bool { return old.Pool == r.Pool && !old.met() }); i >= 0 {
+			all[i] = r
+		} else {
+			all = append(all, r)
+		}
+	}
+	return all
+}
+
+// served are the pods that nodes have been ordered for.
+func (all Raises) served() sets.Set[types.UID] {
+	pods := sets.New[types.UID]()
+	for _, r := range all {
+		if r.met() {
+			pods.Insert(r.Pods...)
+		}
+	}
+	return pods
+}
+
+func (all Raises) equal(other Raises) bool {
+	return slices.EqualFunc(all, other, func(a, b Raise) bool {
+		return a.Pool == b.Pool && a.Size == b.Size && a.Why == b.Why && a.MetAt.Equal(b.MetAt) && slices.Equal(a.Pods, b.Pods)
+	})
+}
