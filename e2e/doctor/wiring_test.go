@@ -21,7 +21,8 @@ import (
 const (
 	image   = "registry.k8s.io/autoscaling/cluster-autoscaler"
 	guarded = "--expander=grpc,least-waste --grpc-expander-url=unix:///run/expander.sock --grpc-expander-cert=/run/ca.crt"
-	wired   = guarded + " --cloud-provider=externalgrpc --cloud-config=/run/cloud-config.yaml --node-info-cache-expire-time=5m"
+	wired   = guarded + " --cloud-provider=externalgrpc --cloud-config=/run/cloud-config.yaml --node-info-cache-expire-time=5m" +
+		" --enforce-node-group-min-size=true --bypassed-scheduler-names=none --kube-client-qps=50 --frequent-loops-enabled=true"
 )
 
 func (s testCluster) minor() string {
@@ -125,8 +126,12 @@ func TestWiring(t *testing.T) {
 		{"nodes forgotten", one(wired + " --cloud-provider=aws"), expanderOnly, flags(doctor.Warning, "is 5m", "remove the flag")},
 		{"no scale-down", one(wired + " --scale_down_enabled=false"), nil, flags(doctor.Wastes, "no node is ever removed")},
 		{"idle pool flags", one(wired + " --nodes=0:3:workers-a"), nil, flags(doctor.Warning, "move them to nodeweir serve")},
-		{"policy unenforced", one(wired), func(s *status.Status) { s.Pools[1].RaisesMin = true }, flags(doctor.Blocks, "pool workers-b", "add --enforce-node-group-min-size")},
-		{"policy enforced", one(wired + " --enforce-node-group-min-size"), func(s *status.Status) { s.Pools[1].RaisesMin = true }, nil},
+		{"minimums unenforced", without("--enforce-node-group-min-size"), nil, flags(doctor.Warning, "add --enforce-node-group-min-size")},
+		{"young pods wait", without("--bypassed-scheduler-names"), nil, flags(doctor.Warning, "add --bypassed-scheduler-names=nodeweir-no-such-scheduler\n")},
+		{"loops wait", one(wired + " --frequent-loops-enabled=false"), nil, flags(doctor.Warning, "add --frequent-loops-enabled=true\n")},
+		{"calls wait", without("--kube-client-qps"), nil, flags(doctor.Warning, "add --kube-client-qps=50")},
+		{"policy unenforced", without("--enforce-node-group-min-size"), func(s *status.Status) { s.Pools[1].RaisesMin = true }, flags(doctor.Blocks, "pool workers-b", "add --enforce-node-group-min-size")},
+		{"policy enforced", one(wired), func(s *status.Status) { s.Pools[1].RaisesMin = true }, nil},
 		{"unbalanced", one(wired + " --balance-similar-node-groups"), nil, flags(doctor.Warning, "add --balancing-ignore-label=eks.amazonaws.com/nodegroup\n")},
 		{"balanced", one(wired + " --balance-similar-node-groups --balancing-ignore-label=eks.amazonaws.com/nodegroup"), nil, nil},
 
@@ -198,7 +203,7 @@ func TestMissingKubernetesPermissions(t *testing.T) {
 		allow("list watch", "pods nodes namespaces persistentvolumeclaims persistentvolumes daemonsets storageclasses csinodes csidrivers volumeattachments"),
 		allow("list watch", "services replicationcontrollers replicasets statefulsets jobs poddisruptionbudgets resourceslices resourceclaims"),
 		allow("list", "csistoragecapacities"), allow("update", "nodes"), allow("create", "pods/eviction configmaps"),
-		allow("create patch", "events"), allow("get", "configmaps"), allow("get update", "leases"))
+		allow("create patch", "events"), allow("get", "configmaps pods"), allow("get update", "leases"))
 	pod := s.autoscalerPod("ca", wired)
 	pod.Spec.ServiceAccountName = "limited"
 	s.pod(pod)
@@ -209,7 +214,9 @@ func TestMissingKubernetesPermissions(t *testing.T) {
 		finding(doctor.Blocks, "kubernetes-rights", account, "may not list or watch deviceclasses.resource.k8s.io\n"),
 		finding(doctor.Wastes, "kubernetes-rights", account, "may not watch csistoragecapacities.storage.k8s.io\n", "the guard"),
 		finding(doctor.Warning, "kubernetes-rights", account, "may not update configmaps named nodeweir-templates in namespace kube-system"),
-		finding(doctor.Warning, "kubernetes-rights", account, "may not update configmaps named nodeweir-status")))
+		finding(doctor.Warning, "kubernetes-rights", account, "may not update configmaps named nodeweir-status"),
+		finding(doctor.Warning, "kubernetes-rights", account, "may not list events\n"),
+		finding(doctor.Warning, "kubernetes-rights", account, "may not update configmaps named nodeweir-demand")))
 }
 
 func TestOptionsThatTheAutoscalerCannotReceive(t *testing.T) {

@@ -16,6 +16,8 @@ const (
 	// firstHonoringVeto is the autoscaler's first minor release that treats an
 	// expander's empty answer as a veto.
 	firstHonoringVeto = 32
+	// firstWithFrequentLoops is the first that has --frequent-loops-enabled on by default.
+	firstWithFrequentLoops = 35
 	// maxTemplateCache is the longest time for which the autoscaler should use its
 	// copy of a deleted node in place of nodeweir's template.
 	maxTemplateCache = time.Hour
@@ -69,7 +71,7 @@ func autoscalerFlags(s *snapshot) ([]Finding, error) {
 		rules = append(rules, providerFlag, expanderFlags)
 	}
 	if ca.provider() == externalProvider {
-		rules = append(rules, minSizeFlag, longCacheFlag, balancingFlags, selectionFlags)
+		rules = append(rules, minSizeFlag, waitFlags, longCacheFlag, balancingFlags, selectionFlags)
 	} else if ca.provider() != unknown && ca.nodeweirScore() > 0 && !s.isProvider() {
 		rules = append(rules, shortCacheFlag)
 	}
@@ -162,13 +164,47 @@ func minSizeFlag(s *snapshot, ca *component) *Finding {
 			pools = append(pools, pool.Name)
 		}
 	}
-	if len(pools) == 0 || ca.flags.is(flag, true) || ca.flags.text(flag, "") == unknown {
+	switch {
+	case ca.flags.is(flag, true), ca.flags.text(flag, "") == unknown, len(pools) == 0 && !s.isEnforcingProvider():
 		return nil
+	case len(pools) == 0:
+		return &Finding{
+			Severity: Warning, Problem: "it lacks --" + flag,
+			Effect: "a pod stays pending if it would fit a new node of a pool, but not the outdated or tainted node that the autoscaler copies", Fix: "add --" + flag,
+		}
 	}
 	return &Finding{
 		Severity: Blocks, Problem: fmt.Sprintf("it lacks --%s, which the policy of %s needs", flag, phrase.Named("pool", pools)),
 		Effect: "no node is added for headroom or a schedule, or to replace an old one", Fix: "add --" + flag,
 	}
+}
+
+// waitFlags checks for the waits that the guard makes needless.
+func waitFlags(s *snapshot, ca *component) *Finding {
+	var missing, effects []string
+	// With --allowed-scheduler-names, only a real scheduler could be named.
+	if ca.flags.text("bypassed-scheduler-names", "") == "" && len(ca.flags["allowed-scheduler-names"]) == 0 {
+		missing, effects = append(missing, "--bypassed-scheduler-names=nodeweir-no-such-scheduler"), append(effects, "for new pods to be 2 s old, or 30 s with a GPU")
+	}
+	const frequent = "frequent-loops-enabled"
+	release, err := ca.release()
+	if ca.flags.is(frequent, false) || len(ca.flags[frequent]) == 0 && err == nil && release.Minor() < firstWithFrequentLoops {
+		missing, effects = append(missing, "--"+frequent+"=true"), append(effects, "for its scan interval before each pool that it grows")
+	}
+	if len(ca.flags["kube-client-qps"]) == 0 {
+		missing, effects = append(missing, "--kube-client-qps=50 --kube-client-burst=100"), append(effects, "for its own limit of 5 API calls a second")
+	}
+	if len(missing) == 0 || !s.isEnforcingProvider() {
+		return nil
+	}
+	return &Finding{
+		Severity: Warning, Problem: "it waits " + strings.Join(effects, "; and "),
+		Effect: "nodes are ordered later than they could be", Fix: "add " + strings.Join(missing, " "),
+	}
+}
+
+func (s *snapshot) isEnforcingProvider() bool {
+	return s.isProvider() && config.Mode(s.status.Server.Guard.Mode) == config.Enforce
 }
 
 func longCacheFlag(_ *snapshot, ca *component) *Finding {

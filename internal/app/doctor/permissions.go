@@ -61,7 +61,10 @@ func (p *component) neededPermissions() []permission {
 		if namespace == unknown {
 			namespace = p.workload.namespace
 		}
-		return nodeweirPermissions(namespace)
+		if len(p.flags["expander-only"]) > 0 && !p.flags.is("expander-only", false) {
+			return nodeweirPermissions(namespace)
+		}
+		return slices.Concat(nodeweirPermissions(namespace), providerPermissions(namespace))
 	}
 	neverStarts := impact{Blocks, "the autoscaler never gets to its first loop"}
 	permissions := slices.Concat(
@@ -90,6 +93,15 @@ func nodeweirPermissions(namespace string) []permission {
 		impact{Warning, "learned templates are lost at each restart"}.without("get update", named(state.TemplatesName), "configmaps"),
 		impact{Warning, "nodeweir's commands cannot see its state"}.without("get update", named(state.StatusName), "configmaps"),
 		impact{Warning, "nodeweir pause has no effect"}.without("get", named(state.PauseName), "configmaps"),
+	)
+}
+
+func providerPermissions(namespace string) []permission {
+	noDemand := impact{Warning, "no node is added for a pod that fits only a pool that the autoscaler misjudges"}
+	return slices.Concat(
+		noDemand.without("list", clusterWide, "events"),
+		noDemand.without("get", ref{namespace: namespace}, "pods"),
+		noDemand.without("get update", ref{namespace: namespace, name: state.DemandName}, "configmaps"),
 	)
 }
 
