@@ -25,7 +25,7 @@ extraArgs:
   node-info-cache-expire-time_nodeweir: $(NODE_INFO_CACHE_EXPIRE_TIME)
   # Add these once nodeweir is the provider and its guard enforces (docs/install.md says why).
   # enforce-node-group-min-size: "true"
-  # bypassed-scheduler-names: nodeweir-no-such-scheduler
+  # bypassed-scheduler-names: default-scheduler
   # frequent-loops-enabled: "true"
   # kube-client-qps: "50"
   # kube-client-burst: "100"

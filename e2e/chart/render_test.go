@@ -143,7 +143,7 @@ func TestTheAutoscalersFlagsFollowTheValues(t *testing.T) {
 
 func TestTheAutoscalersWaitsAreRemovedWhileTheGuardEnforces(t *testing.T) {
 	t.Parallel()
-	const bypass = "--bypassed-scheduler-names=nodeweir-no-such-scheduler"
+	const bypass = "--bypassed-scheduler-names=default-scheduler"
 	all := []string{bypass, "--frequent-loops-enabled=true", "--kube-client-qps=50", "--kube-client-burst=100"}
 	isAboutWaits := regexp.MustCompile("^--(bypassed|frequent|kube-client)").MatchString
 	check := func(version, values string, want []string) {

@@ -127,7 +127,7 @@ func TestWiring(t *testing.T) {
 		{"no scale-down", one(wired + " --scale_down_enabled=false"), nil, flags(doctor.Wastes, "no node is ever removed")},
 		{"idle pool flags", one(wired + " --nodes=0:3:workers-a"), nil, flags(doctor.Warning, "move them to nodeweir serve")},
 		{"minimums unenforced", without("--enforce-node-group-min-size"), nil, flags(doctor.Warning, "add --enforce-node-group-min-size")},
-		{"young pods wait", without("--bypassed-scheduler-names"), nil, flags(doctor.Warning, "add --bypassed-scheduler-names=nodeweir-no-such-scheduler\n")},
+		{"young pods wait", without("--bypassed-scheduler-names"), nil, flags(doctor.Warning, "add --bypassed-scheduler-names=default-scheduler\n")},
 		{"loops wait", one(wired + " --frequent-loops-enabled=false"), nil, flags(doctor.Warning, "add --frequent-loops-enabled=true\n")},
 		{"calls wait", without("--kube-client-qps"), nil, flags(doctor.Warning, "add --kube-client-qps=50")},
 		{"policy unenforced", without("--enforce-node-group-min-size"), func(s *status.Status) { s.Pools[1].RaisesMin = true }, flags(doctor.Blocks, "pool workers-b", "add --enforce-node-group-min-size")},

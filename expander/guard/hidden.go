@@ -12,7 +12,7 @@ import (
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/scheduling"
-	providerdemand "github.com/nodeweir/nodeweir/provider/demand"
+	"github.com/nodeweir/nodeweir/provider/demand"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
@@ -41,7 +41,7 @@ func (g *Guard) PodsOfHiddenPools(ctx context.Context) (pods []*corev1.Pod, err 
 
 // PlanHiddenPools plans new nodes in the hidden pools for some pods. Other pods compete
 // for the room, as in a verdict, but cause no node.
-func (g *Guard) PlanHiddenPools(ctx context.Context, pods sets.Set[types.UID]) (needs []providerdemand.Need, err error) {
+func (g *Guard) PlanHiddenPools(ctx context.Context, pods sets.Set[types.UID]) (needs []demand.Need, err error) {
 	err = g.withHiddenPools(ctx, func(e *evaluator, hidden hiddenPools) {
 		e.collectOthers()
 		for _, p := range e.queue {
@@ -57,7 +57,7 @@ func (g *Guard) PlanHiddenPools(ctx context.Context, pods sets.Set[types.UID]) (
 		}
 		s, probed := e.solve(candidates), sets.New[*pendingPod]()
 		for _, c := range candidates {
-			if need := e.needOf(c, s, probed); need.Nodes > 0 {
+			if need := e.hiddenNeedOf(c, s, probed); need.Nodes > 0 {
 				need.Cause = hidden.causes[c.Pool]
 				needs = append(needs, need)
 			}
@@ -66,9 +66,9 @@ func (g *Guard) PlanHiddenPools(ctx context.Context, pods sets.Set[types.UID]) (
 	return needs, err
 }
 
-// needOf is the plan's nodes in one pool, or else one probe node.
-func (e *evaluator) needOf(c *candidate, s solution, probed sets.Set[*pendingPod]) providerdemand.Need {
-	need, workloads := providerdemand.Need{Pool: c.pool, Nodes: s.Count(c.Pool)}, sets.New[string]()
+// hiddenNeedOf is the plan's nodes in one pool, or else one probe node.
+func (e *evaluator) hiddenNeedOf(c *candidate, s solution, probed sets.Set[*pendingPod]) demand.Need {
+	need, workloads := demand.Need{Pool: c.pool, Nodes: s.Count(c.Pool)}, sets.New[string]()
 	for i, p := range s.pods {
 		node := s.Placements[i].New
 		if !p.needsNode() {

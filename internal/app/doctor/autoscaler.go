@@ -182,9 +182,9 @@ func minSizeFlag(s *snapshot, ca *component) *Finding {
 // waitFlags checks for the waits that the guard makes needless.
 func waitFlags(s *snapshot, ca *component) *Finding {
 	var missing, effects []string
-	// With --allowed-scheduler-names, only a real scheduler could be named.
+	// The autoscaler exits if the name is not among --allowed-scheduler-names.
 	if ca.flags.text("bypassed-scheduler-names", "") == "" && len(ca.flags["allowed-scheduler-names"]) == 0 {
-		missing, effects = append(missing, "--bypassed-scheduler-names=nodeweir-no-such-scheduler"), append(effects, "for new pods to be 2 s old, or 30 s with a GPU")
+		missing, effects = append(missing, "--bypassed-scheduler-names=default-scheduler"), append(effects, "for new pods to be 2 s old, or 30 s with a GPU")
 	}
 	const frequent = "frequent-loops-enabled"
 	release, err := ca.release()
