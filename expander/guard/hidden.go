@@ -68,7 +68,8 @@ func (g *Guard) PlanHiddenPools(ctx context.Context, pods sets.Set[types.UID]) (
 
 // hiddenNeedOf is the plan's nodes in one pool, or else one probe node.
 func (e *evaluator) hiddenNeedOf(c *candidate, s solution, probed sets.Set[*pendingPod]) demand.Need {
-	need, workloads := demand.Need{Pool: c.pool, Nodes: s.Count(c.Pool)}, sets.New[string]()
+	need := demand.Need{Pool: c.pool, Nodes: s.Count(c.Pool)}
+	var served []*scheduling.Pod
 	for i, p := range s.pods {
 		node := s.Placements[i].New
 		if !p.needsNode() {
@@ -82,10 +83,10 @@ func (e *evaluator) hiddenNeedOf(c *candidate, s solution, probed sets.Set[*pend
 		// The other pods that await the probe are planned once it has shown its size.
 		if node != nil && node.Pool == c.Pool || isProbe && need.Nodes == 0 {
 			need.Nodes, need.Pods = max(1, need.Nodes), append(need.Pods, p.Pod.Pod)
-			workloads.Insert(workloadOf(p.Pod))
+			served = append(served, p.Pod)
 		}
 	}
-	need.Workloads = sets.List(workloads)
+	need.Workloads = workloadsOf(served)
 	return need
 }
 
