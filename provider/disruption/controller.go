@@ -184,12 +184,16 @@ func (c *Controller) replan(snapshot *pool.Snapshot, now time.Time) {
 			delete(c.states, id)
 		}
 	}
+	// A pool's counters start at zero, because Prometheus sees no increase in a series that appears at 1.
 	for _, p := range snapshot.Pools() {
+		if forCost.isOn(p) {
+			c.metrics.consolidatedNodes.WithLabelValues(p.ID, "added")
+			c.metrics.consolidatedNodes.WithLabelValues(p.ID, "removed")
+		}
 		s := c.states[p.ID]
 		if s == nil && p.Settings.MaxNodeAge > 0 {
 			s = &poolState{expiryPlan: &expiryPlan{}, backoffs: map[string]nodeBackoff{}, lastEvents: map[string]recordedEvent{}}
 			c.states[p.ID] = s
-			// Both series start at zero, because Prometheus sees no increase in one that appears at 1.
 			c.metrics.rotations.WithLabelValues(p.ID, "rotated")
 			c.metrics.rotations.WithLabelValues(p.ID, "undone")
 		}
