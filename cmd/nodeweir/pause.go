@@ -11,11 +11,11 @@ import (
 )
 
 func newPause() *cobra.Command {
-	return pauseSwitch(true, "paused: every scale-up is allowed and no node is rotated", &cobra.Command{
+	return pauseSwitch(true, "paused: every scale-up is allowed and no node is replaced", &cobra.Command{
 		Use:   "pause",
-		Short: "Allow every scale-up and stop rotating nodes, at once",
-		Long: `Allow every scale-up and stop rotating nodes, until you run resume. Pools are
-still served. The pause survives restarts and upgrades.`,
+		Short: "Allow every scale-up and stop replacing nodes, at once",
+		Long: `Allow every scale-up and stop rotation and consolidation, until you run resume.
+Pools are still served. The pause survives restarts and upgrades.`,
 		Example: "  nodeweir pause\n  nodeweir pause -n kube-system",
 	})
 }

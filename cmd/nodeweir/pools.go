@@ -17,8 +17,8 @@ func newPools() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "pools",
 		Short: "Show what is managed: bounds, size, instances and faults",
-		Long: `Show the installed nodeweir's pools. Given pool flags, read the cloud instead and
-show what those flags would manage, changing nothing.`,
+		Long: `Show the installed nodeweir's pools, and its next move to cheaper nodes. Given pool
+flags, read the cloud instead and show what those flags would do, changing nothing.`,
 		Example: `  nodeweir pools
 
   # Preview a config

@@ -13,6 +13,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/app/report"
 	"github.com/nodeweir/nodeweir/internal/app/serve"
 	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/internal/status"
 )
@@ -59,6 +60,11 @@ func (s *statusSource) status(cmd *cobra.Command) (status.Status, error) {
 			note(cmd, "no cluster is configured, so this is from the cloud alone")
 		} else if err != nil && cmd.Context().Err() == nil {
 			note(cmd, "this is from the cloud alone: %v", err)
+		}
+	}
+	if preview != nil {
+		if preview.Scheduler, err = scheduling.New(cmd.Context(), preview.Cluster); err != nil {
+			return status.Status{}, err
 		}
 	}
 	defer showProgress(cmd, "reading the cloud")()

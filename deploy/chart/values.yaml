@@ -25,6 +25,8 @@ config:
     # cheapest has nodeweir choose the pools that grow, and none leaves that to autoscaler.expanders.
     # Default: cheapest, unless you set autoscaler.expanders or expanderOnly.
     # prefer: cheapest
+  # Settings by pool. This one moves pods to cheaper nodes (docs/consolidation.md):
+  # pools: [{match: "*", consolidateAfter: 10m}]
   pools: []
 
 logLevel: info
@@ -64,7 +66,8 @@ autoscaler:
     requests: {cpu: 100m, memory: 600Mi}
 
 # With two or more, the autoscalers elect a leader, and each has its own nodeweir. A single pod
-# keeps its node from being scaled down, unless expanderOnly is set. maxNodeAge can still move it.
+# keeps its node from being scaled down or consolidated, unless expanderOnly is set.
+# maxNodeAge can still move it.
 replicas: 1
 
 serviceAccount:

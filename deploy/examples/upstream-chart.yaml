@@ -91,7 +91,7 @@ extraObjects:
       config.yaml: |
         {{ toJson .Values.nodeweir }}
 
-  # The autoscaler's own permissions cover everything but these and maxNodeAge.
+  # The autoscaler's own permissions cover everything but these, maxNodeAge and consolidateAfter.
   - apiVersion: rbac.authorization.k8s.io/v1
     kind: Role
     metadata: {name: nodeweir-sidecar, namespace: "{{ .Release.Namespace }}"}

@@ -3,6 +3,7 @@ package chart
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -19,7 +20,7 @@ import (
 	"github.com/nodeweir/nodeweir/gce"
 )
 
-const withPolicy = "config: {pools: [{match: workers, targetUtilization: 1, maxNodeAge: 720h, removals: {minInterval: 5m}}]}"
+const withPolicy = "config: {pools: [{match: workers, targetUtilization: 1, maxNodeAge: 720h, consolidateAfter: 24h, removals: {minInterval: 5m}}]}"
 
 // scaleUp installs the objects and runs their pod through one guarded scale-up.
 func scaleUp(t *testing.T, c *cluster, objects manifest) *sandbox {
@@ -171,8 +172,10 @@ func TestPermissionsAreGrantedOnlyAsNeeded(t *testing.T) {
 	t.Parallel()
 	plain := render(t, withPools, "{fullnameOverride: plain, config: {pools: [{match: a, targetUtilization: 0.7, maxNodeAge: off}]}}")
 	rotating := render(t, withPools, withPolicy, withFederation, "{fullnameOverride: rotating, monitoring: {dashboard: {enabled: true}}}")
+	consolidating := render(t, withPools, "{fullnameOverride: consolidating, config: {pools: [{match: a, consolidateAfter: 10m}]}}")
+	guarding := render(t, withPools, "{fullnameOverride: guarding, expanderOnly: true, config: {pools: [{match: a, consolidateAfter: 10m}]}}")
 	plane := controlplane.ForTest(t)
-	apply(t, plane, append(plain, rotating...))
+	apply(t, plane, slices.Concat(plain, consolidating, guarding, rotating))
 
 	allowed := func(account string, action authorizationv1.ResourceAttributes) bool {
 		review, err := plane.Client.AuthorizationV1().SubjectAccessReviews().Create(t.Context(), &authorizationv1.SubjectAccessReview{
@@ -192,7 +195,7 @@ func TestPermissionsAreGrantedOnlyAsNeeded(t *testing.T) {
 			t.Errorf("may not %s %s, so taking out maxNodeAge during a drain would leave its node cordoned", undoing.Verb, undoing.Resource)
 		}
 	}
-	for action, forRotation := range map[authorizationv1.ResourceAttributes]bool{
+	for action, forDrains := range map[authorizationv1.ResourceAttributes]bool{
 		{Verb: "get", Group: "apps", Resource: "statefulsets"}: true,
 
 		{Verb: "update", Group: "coordination.k8s.io", Resource: "leases", Namespace: namespace, Name: "kube-scheduler"}: false,
@@ -203,8 +206,10 @@ func TestPermissionsAreGrantedOnlyAsNeeded(t *testing.T) {
 		{Verb: "delete", Resource: "pods", Namespace: namespace}:                                                         false,
 		{Verb: "delete", Resource: "nodes"}:                                                                              false,
 	} {
-		if without, with := allowed("plain", action), allowed("rotating", action); without || with != forRotation {
-			t.Errorf("%s %s %s is allowed: %v, and with maxNodeAge: %v", action.Verb, action.Resource, action.Name, without, with)
+		for account, want := range map[string]bool{"plain": false, "guarding": false, "rotating": forDrains, "consolidating": forDrains} {
+			if got := allowed(account, action); got != want {
+				t.Errorf("%s may %s %s %s: %v, want %v", account, action.Verb, action.Resource, action.Name, got, want)
+			}
 		}
 	}
 }

@@ -127,11 +127,12 @@ func TestTheAutoscalersFlagsFollowTheValues(t *testing.T) {
 		{rule("targetUtilization: 0.7"), local, ""},
 		{rule("schedules: [{start: 0 8 * * *, duration: 1h, min: 1}]"), local, ""},
 		{rule("maxNodeAge: 24h"), local, ""},
-		{rule("maxNodeAge: off, targetUtilization: 'Off', schedules: [], removals: {minInterval: 5m}"), enforce, local},
+		{rule("consolidateAfter: 10m"), local, ""},
+		{rule("consolidateAfter: off, maxNodeAge: off, targetUtilization: 'Off', schedules: [], removals: {minInterval: 5m}"), enforce, local},
 		{balance, awsZone, gceZone},
 		{balance + "config: {clouds: [{gce: {project: acme}}]}", gceZone, awsZone},
 		{"expanderOnly: true", "--cloud-provider=aws", "--cloud-config=/var/run/nodeweir/cloud-config.yaml"},
-		{"expanderOnly: true\n" + rule("maxNodeAge: 24h"), "--nodes=0:5:workers", enforce},
+		{"expanderOnly: true\n" + rule("maxNodeAge: 24h, consolidateAfter: 10m"), "--nodes=0:5:workers", enforce},
 		{"{expanderOnly: true, poolFlags: ['" + migs + "']}", "--cloud-provider=gce", ""},
 	} {
 		args := render(t, withPools, c.values).pod(t).Spec.Containers[0].Args

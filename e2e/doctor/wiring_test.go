@@ -22,7 +22,7 @@ const (
 	image   = "registry.k8s.io/autoscaling/cluster-autoscaler"
 	guarded = "--expander=grpc,least-waste --grpc-expander-url=unix:///run/expander.sock --grpc-expander-cert=/run/ca.crt"
 	wired   = guarded + " --cloud-provider=externalgrpc --cloud-config=/run/cloud-config.yaml --node-info-cache-expire-time=5m" +
-		" --enforce-node-group-min-size=true --bypassed-scheduler-names=none --kube-client-qps=50 --frequent-loops-enabled=true"
+		" --enforce-node-group-min-size=true --scale-down-delay-type-local=true --bypassed-scheduler-names=none --kube-client-qps=50 --frequent-loops-enabled=true"
 )
 
 func (s testCluster) minor() string {
@@ -131,6 +131,7 @@ func TestWiring(t *testing.T) {
 		{"loops wait", one(wired + " --frequent-loops-enabled=false"), nil, flags(doctor.Warning, "add --frequent-loops-enabled=true\n")},
 		{"calls wait", without("--kube-client-qps"), nil, flags(doctor.Warning, "add --kube-client-qps=50")},
 		{"policy unenforced", without("--enforce-node-group-min-size"), func(s *status.Status) { s.Pools[1].RaisesMin = true }, flags(doctor.Blocks, "pool workers-b", "add --enforce-node-group-min-size")},
+		{"policy delays every pool", without("--scale-down-delay-type-local"), func(s *status.Status) { s.Pools[1].RaisesMin = true }, flags(doctor.Warning, "pool workers-b", "add --scale-down-delay-type-local")},
 		{"policy enforced", one(wired), func(s *status.Status) { s.Pools[1].RaisesMin = true }, nil},
 		{"unbalanced", one(wired + " --balance-similar-node-groups"), nil, flags(doctor.Warning, "add --balancing-ignore-label=eks.amazonaws.com/nodegroup\n")},
 		{"balanced", one(wired + " --balance-similar-node-groups --balancing-ignore-label=eks.amazonaws.com/nodegroup"), nil, nil},
@@ -209,14 +210,23 @@ func TestMissingKubernetesPermissions(t *testing.T) {
 	s.pod(pod)
 
 	const account = "ServiceAccount kube-system/limited"
-	require.NoError(t, mismatch(examine(t, s.Client, healthyStatus()).Findings,
+	always := []want{
 		finding(doctor.Blocks, "kubernetes-rights", account, "may not watch csistoragecapacities.storage.k8s.io\n", "the autoscaler"),
 		finding(doctor.Blocks, "kubernetes-rights", account, "may not list or watch deviceclasses.resource.k8s.io\n"),
 		finding(doctor.Wastes, "kubernetes-rights", account, "may not watch csistoragecapacities.storage.k8s.io\n", "the guard"),
 		finding(doctor.Warning, "kubernetes-rights", account, "may not update configmaps named nodeweir-templates in namespace kube-system"),
 		finding(doctor.Warning, "kubernetes-rights", account, "may not update configmaps named nodeweir-status"),
 		finding(doctor.Warning, "kubernetes-rights", account, "may not list events\n"),
-		finding(doctor.Warning, "kubernetes-rights", account, "may not update configmaps named nodeweir-demand")))
+		finding(doctor.Warning, "kubernetes-rights", account, "may not update configmaps named nodeweir-demand"),
+	}
+	require.NoError(t, mismatch(examine(t, s.Client, healthyStatus()).Findings, always...))
+
+	draining := healthyStatus()
+	draining.Pools[0].DrainsNodes = true
+	require.NoError(t, mismatch(examine(t, s.Client, draining).Findings, slices.Insert(always, 3,
+		finding(doctor.Wastes, "kubernetes-rights", account, "may not create leases.coordination.k8s.io in namespace kube-system\n", "consolidateAfter"),
+		finding(doctor.Wastes, "kubernetes-rights", account, "may not patch nodes\n"),
+		finding(doctor.Wastes, "kubernetes-rights", account, "may not get replicasets.apps, statefulsets.apps, jobs.batch, replicationcontrollers\n"))...))
 }
 
 func TestOptionsThatTheAutoscalerCannotReceive(t *testing.T) {

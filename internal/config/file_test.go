@@ -88,7 +88,7 @@ func TestEveryKeyIsRead(t *testing.T) {
 				MaxNodeProvisionTime: new(15 * time.Minute), ZeroOrMaxNodeScaling: new(false), IgnoreDaemonSetsUtilization: new(true),
 			},
 			Policy: config.Policy{
-				TargetUtilization: 0.7, MaxNodeAge: 24 * time.Hour,
+				TargetUtilization: 0.7, MaxNodeAge: 24 * time.Hour, ConsolidateAfter: 10 * time.Minute,
 				Schedules: []config.Schedule{{Window: window(t, "0 8 * * 1-5", "Europe/Berlin", 10*time.Hour), Min: 5}},
 				Removals:  config.Removals{MinInterval: 30 * time.Minute, Windows: []config.Window{window(t, "0 6 * * *", "UTC", 14*time.Hour)}},
 			},
@@ -241,6 +241,8 @@ func TestEachMistakeNamesItsFieldAndCause(t *testing.T) {
 
 		{rule("targetUtilization: 0"), "pools[0].targetUtilization", "write off"},
 		{rule("maxNodeAge: 7d"), "pools[0].maxNodeAge", "24h"},
+		{rule("consolidateAfter: 0s"), "pools[0].consolidateAfter", "longer than zero"},
+		{rule("consolidateAfter: Never"), "pools[0].consolidateAfter", "not a duration"},
 		{rule("removals: {minInterval: -1m}"), "pools[0].removals.minInterval", "not a duration"},
 		{rule(`removals: {windows: [{start: "@daily"}]}`), "pools[0].removals.windows[0].duration", "required"},
 		{rule(`schedules: [{start: "@daily", duration: 1h}]`), "pools[0].schedules[0].min", "required"},
@@ -291,10 +293,11 @@ func TestLaterRulesWin(t *testing.T) {
     template: {labels: {a: "1", b: "1"}}
     targetUtilization: 70%
     maxNodeAge: 24h
+    consolidateAfter: 10m
     schedules: [{start: "@daily", duration: 1h, min: 2}]
     removals: {minInterval: 30m, windows: [{start: "@daily", duration: 1h}]}
   - {match: batch, max: 0, template: {labels: {b: "2"}}, removals: {minInterval: 1h}}
-  - {match: system, targetUtilization: off, maxNodeAge: false, schedules: [], removals: {minInterval: "Off", windows: []}}
+  - {match: system, targetUtilization: off, maxNodeAge: false, consolidateAfter: off, schedules: [], removals: {minInterval: "Off", windows: []}}
   - {match: typo}
 `)
 	batch := config.GroupRef{Name: "eks-batch-1a2b", Alias: "batch"}

@@ -13,7 +13,7 @@ import (
 
 func FuzzParse(f *testing.F) {
 	f.Add(everyKey(f))
-	f.Add(header + "pools: [&a {match: a, maxNodeAge: off}, {<<: *a, min: 1}]")
+	f.Add(header + "pools: [&a {match: a, maxNodeAge: off, consolidateAfter: 10m}, {<<: *a, min: 1, consolidateAfter: off}]")
 	f.Fuzz(func(t *testing.T, text string) {
 		cfg, err := fileSource("c.yaml").Parse([]byte(text))
 		checkOutcome(t, cfg, err)

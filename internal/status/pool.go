@@ -31,6 +31,8 @@ type Pool struct {
 	WarmUp metav1.Duration `json:"warmUp"`
 	// RaisesMin is set if the pool's policy needs the autoscaler to enforce minimums.
 	RaisesMin bool `json:"raisesMin,omitempty"`
+	// DrainsNodes is set if the pool's policy has nodeweir itself drain nodes.
+	DrainsNodes bool `json:"drainsNodes,omitempty"`
 	// Options are the autoscaler's per-group options that the config or the cloud sets.
 	Options map[string]string `json:"options,omitempty"`
 

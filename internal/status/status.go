@@ -21,8 +21,18 @@ type Status struct {
 	// Server is nil in a preview, which a command computes from a config.
 	Server *Server `json:"server,omitempty"`
 	Pools  []Pool  `json:"pools"`
+	// Consolidation is nil unless a pool sets consolidateAfter.
+	Consolidation *Consolidation `json:"consolidation,omitempty"`
 	// Conditions are those that belong to no single pool.
 	Conditions `json:"conditions,omitzero"`
+}
+
+// Consolidation describes the moves to cheaper nodes. A node that cannot be drained for
+// one is among the status's warnings.
+type Consolidation struct {
+	InProgress []string `json:"inProgress,omitempty"`
+	// Next describes the next move, or says why there is none.
+	Next string `json:"next"`
 }
 
 // Server is what only a running nodeweir knows.

@@ -119,10 +119,21 @@ groups:
           summary: Nodes are past maxNodeAge, and none has been rotated for a day.
           runbook: Run `nodeweir pools` for what blocks it, such as a PodDisruptionBudget or a pool at its maximum.
 
+      - alert: NodeweirMovesUndone
+        expr: |
+          sum without (instance, pod, outcome) (increase(nodeweir_consolidations_total{outcome="undone"}[3h])) > 2
+          and sum without (instance, pod, outcome) (increase(nodeweir_consolidations_total{outcome="undone"}[3h]))
+            > sum without (instance, pod, outcome) (increase(nodeweir_consolidations_total{outcome="done"}[3h]))
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Most moves to cheaper nodes are being undone, so nodes may be bought or pods evicted for nothing.
+          runbook: Run `kubectl get events -A --field-selector reason=ConsolidationUndone` for the causes, and `nodeweir doctor`.
+
       - alert: NodeweirPaused
         expr: max without (instance, pod) (nodeweir_paused) == 1
         for: 4h
         labels: {severity: info}
         annotations:
-          summary: nodeweir has been paused for hours, so nothing is guarded or rotated.
+          summary: nodeweir has been paused for hours, so nothing is guarded or replaced.
           runbook: Run `nodeweir resume` once the reason for the pause is gone.

@@ -60,14 +60,14 @@ rules:
     verbs: [get]
   {{- end }}
 
-  # nodeweir cordons a node for maxNodeAge. This and its Lease are granted even without
-  # that setting, because the upgrade that removes it may leave a node to uncordon.
+  # nodeweir cordons nodes for maxNodeAge and consolidateAfter. This and its Lease are granted even
+  # without those settings, because the upgrade that removes them may leave a node to uncordon.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [patch]
   {{- if include "nodeweir.policy" (list . "maxNodeAge" "consolidateAfter") }}
 
-  # For maxNodeAge, nodeweir checks that a node's pods will be recreated.
+  # Before a drain, nodeweir checks that a node's pods will be recreated.
   - apiGroups: [""]
     resources: [replicationcontrollers]
     verbs: [get]

@@ -71,7 +71,7 @@ func autoscalerFlags(s *snapshot) ([]Finding, error) {
 		rules = append(rules, providerFlag, expanderFlags)
 	}
 	if ca.provider() == externalProvider {
-		rules = append(rules, minSizeFlag, waitFlags, longCacheFlag, balancingFlags, selectionFlags)
+		rules = append(rules, minSizeFlag, localDelayFlag, waitFlags, longCacheFlag, balancingFlags, selectionFlags)
 	} else if ca.provider() != unknown && ca.nodeweirScore() > 0 && !s.isProvider() {
 		rules = append(rules, shortCacheFlag)
 	}
@@ -156,14 +156,18 @@ func scaleDownFlag(_ *snapshot, ca *component) *Finding {
 	return &Finding{Severity: Wastes, Problem: "it has --scale-down-enabled=false", Effect: "no node is ever removed", Fix: "remove the flag"}
 }
 
-func minSizeFlag(s *snapshot, ca *component) *Finding {
-	const flag = "enforce-node-group-min-size"
-	var pools []string
+func (s *snapshot) poolsThatRaiseMin() (names []string) {
 	for _, pool := range s.status.Pools {
 		if pool.RaisesMin {
-			pools = append(pools, pool.Name)
+			names = append(names, pool.Name)
 		}
 	}
+	return names
+}
+
+func minSizeFlag(s *snapshot, ca *component) *Finding {
+	const flag = "enforce-node-group-min-size"
+	pools := s.poolsThatRaiseMin()
 	switch {
 	case ca.flags.is(flag, true), ca.flags.text(flag, "") == unknown, len(pools) == 0 && !s.isEnforcingProvider():
 		return nil
@@ -175,7 +179,19 @@ func minSizeFlag(s *snapshot, ca *component) *Finding {
 	}
 	return &Finding{
 		Severity: Blocks, Problem: fmt.Sprintf("it lacks --%s, which the policy of %s needs", flag, phrase.Named("pool", pools)),
-		Effect: "no node is added for headroom or a schedule, or to replace an old one", Fix: "add --" + flag,
+		Effect: "no node is added for headroom or a schedule, or to replace another", Fix: "add --" + flag,
+	}
+}
+
+func localDelayFlag(s *snapshot, ca *component) *Finding {
+	const flag = "scale-down-delay-type-local"
+	pools := s.poolsThatRaiseMin()
+	if len(pools) == 0 || len(s.status.Pools) == 1 || ca.flags.is(flag, true) || ca.flags.text(flag, "") == unknown {
+		return nil
+	}
+	return &Finding{
+		Severity: Warning, Problem: fmt.Sprintf("it lacks --%s, and the policy of %s adds nodes", flag, phrase.Named("pool", pools)),
+		Effect: "each such node postpones scale-down in every pool", Fix: "add --" + flag,
 	}
 }
 

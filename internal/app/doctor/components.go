@@ -169,7 +169,7 @@ func (s *snapshot) inspectComponents(ctx context.Context, client kubernetes.Inte
 	requests.SetLimit(concurrentRequests)
 	for _, p := range slices.Concat(s.autoscalers, s.nodeweirs) {
 		requests.Go(func() error {
-			p.denied = deniedPermissions(ctx, client, p)
+			p.denied = deniedPermissions(ctx, client, p, p.neededPermissions(s.status.Pools))
 			if p.isAutoscaler && len(s.autoscalers) > 1 {
 				p.groups = groupsOf(ctx, client, p)
 			}

@@ -29,6 +29,7 @@ func TestAConditionIsClassifiedByItsReasonAndKeepsItsFix(t *testing.T) {
 		condition.MinimumUnmet:              {poolsCheck, Blocks},
 		condition.LaunchSuspended:           {poolsCheck, Blocks},
 		condition.TerminateSuspended:        {poolsCheck, Wastes},
+		condition.ConsolidationBlocked:      {poolsCheck, Wastes},
 		condition.AZRebalanceEnabled:        {rebalanceCheck, Wastes},
 		condition.ReadFailed:                {poolsCheck, Warning},
 		condition.ConfigRejected:            {poolsCheck, Warning},

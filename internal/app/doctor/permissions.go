@@ -16,6 +16,8 @@ import (
 
 	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/internal/state"
+	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/provider/disruption"
 )
 
 // firstWatchingDevices is the autoscaler's first minor release that cannot start without resource.k8s.io.
@@ -55,7 +57,7 @@ var schedulerInputs = []string{
 	"csistoragecapacities.storage.k8s.io", "volumeattachments.storage.k8s.io",
 }
 
-func (p *component) neededPermissions() []permission {
+func (p *component) neededPermissions(pools []status.Pool) []permission {
 	if !p.isAutoscaler {
 		namespace := p.flags.text("namespace", p.flags.text("n", unknown))
 		if namespace == unknown {
@@ -64,7 +66,11 @@ func (p *component) neededPermissions() []permission {
 		if len(p.flags["expander-only"]) > 0 && !p.flags.is("expander-only", false) {
 			return nodeweirPermissions(namespace)
 		}
-		return slices.Concat(nodeweirPermissions(namespace), providerPermissions(namespace))
+		permissions := slices.Concat(nodeweirPermissions(namespace), providerPermissions(namespace))
+		if slices.ContainsFunc(pools, func(pool status.Pool) bool { return pool.DrainsNodes }) {
+			permissions = append(permissions, drainPermissions(namespace)...)
+		}
+		return permissions
 	}
 	neverStarts := impact{Blocks, "the autoscaler never gets to its first loop"}
 	permissions := slices.Concat(
@@ -105,12 +111,27 @@ func providerPermissions(namespace string) []permission {
 	)
 }
 
+// drainPermissions are what maxNodeAge and consolidateAfter need.
+func drainPermissions(namespace string) []permission {
+	const leases = "leases.coordination.k8s.io"
+	noDrain := impact{Wastes, "maxNodeAge and consolidateAfter replace no node"}
+	return slices.Concat(
+		noDrain.without("create", ref{namespace: namespace}, leases),
+		noDrain.without("get update", ref{namespace: namespace, name: disruption.LeaseName}, leases),
+		noDrain.without("patch", clusterWide, "nodes"),
+		noDrain.without("create", clusterWide, "pods/eviction"),
+		noDrain.without("list", clusterWide, "poddisruptionbudgets.policy"),
+		impact{Wastes, "maxNodeAge and consolidateAfter replace no node that runs a pod of theirs"}.without("get", clusterWide,
+			"replicasets.apps", "statefulsets.apps", "jobs.batch", "replicationcontrollers"),
+	)
+}
+
 // deniedPermissions asks the API server with SubjectAccessReviews, which store nothing.
-func deniedPermissions(ctx context.Context, client kubernetes.Interface, p *component) listResult[permission] {
+func deniedPermissions(ctx context.Context, client kubernetes.Interface, p *component, needed []permission) listResult[permission] {
 	if p.account == "" {
 		return listResult[permission]{err: fmt.Errorf("%s uses a kubeconfig and not its ServiceAccount, so its permissions are unknown", p.workload)}
 	}
-	permissions := slices.DeleteFunc(p.neededPermissions(), func(r permission) bool { return r.namespace == unknown || r.name == unknown })
+	permissions := slices.DeleteFunc(needed, func(r permission) bool { return r.namespace == unknown || r.name == unknown })
 	allowed := make([]bool, len(permissions))
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()

@@ -53,6 +53,8 @@ var byReason = map[condition.Reason]classification{
 	condition.NodeNeverUsable:           {poolsCheck, Blocks, "pods that need what its nodes lack get no node from the pool", false},
 	condition.MinimumUnmet:              {poolsCheck, Blocks, "the pool has fewer nodes than its policy asks for", false},
 
+	condition.ConsolidationBlocked: {poolsCheck, Wastes, "the node is paid for, although its pods could run for less", false},
+
 	condition.LaunchSuspended:    {poolsCheck, Blocks, "the nodes that are ordered are never launched", false},
 	condition.TerminateSuspended: {poolsCheck, Wastes, "drained nodes may keep running", false},
 	condition.AZRebalanceEnabled: {rebalanceCheck, Wastes, "pods are killed without a drain, and nodes are launched that no pod asked for", false},

@@ -47,6 +47,7 @@ func describePool(p *pool.Pool, members []*lifecycle.Member, templates *template
 		HourlyPrice: p.Settings.HourlyPrice,
 		WarmUp:      metav1.Duration{Duration: lifecycle.WarmUp(p)},
 		RaisesMin:   p.Settings.TargetUtilization > 0 || len(p.Settings.Schedules) > 0 || p.Settings.Disrupts(),
+		DrainsNodes: p.Settings.Disrupts(),
 		Options:     describeOptions(p.Options()),
 	}
 	if warning := templates.Warning(p); !warning.IsZero() {

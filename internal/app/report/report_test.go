@@ -8,7 +8,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/nodeweir/nodeweir/internal/condition"
+	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/provider/disruption"
 )
 
 var noon = time.Date(2027, 1, 4, 12, 0, 0, 0, time.UTC)
@@ -33,6 +35,33 @@ b/web: refused: it is another cluster's
 `
 	if diff := cmp.Diff(want, out.String()); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestTableShowsMovesAndBlockedNodes(t *testing.T) {
+	for want, moves := range map[string]disruption.ConsolidationReport{
+		"\nnext move: unknown until the autoscaler calls nodeweir\n": {},
+		"\nmove in progress: removing node a\\u001b\nmove in progress: removing node b\nnext move: none\n\nwarning: node c cannot be drained; wait\n": {
+			Moves: []string{"removing node a\x1b", "removing node b"}, Next: "none", Blocked: condition.List{{Message: "node c cannot be drained", Fix: "wait"}},
+		},
+	} {
+		var s status.Status
+		AddConsolidation(&s, moves)
+		var out strings.Builder
+		if err := WriteTable(&out, s); err != nil {
+			t.Fatal(err)
+		}
+		if diff := cmp.Diff("No pools.\n"+want, out.String()); diff != "" {
+			t.Error(diff)
+		}
+	}
+}
+
+func TestAMoveCannotFillTheStoredStatus(t *testing.T) {
+	long := strings.Repeat("x", 2*phrase.MaxTextBytes)
+	stored := withSafeMessages(status.Status{Server: &status.Server{}, Consolidation: &status.Consolidation{InProgress: []string{long}, Next: long}}).Consolidation
+	if len(stored.Next) > phrase.MaxTextBytes || len(stored.InProgress[0]) > phrase.MaxTextBytes {
+		t.Errorf("stored %d and %d bytes", len(stored.Next), len(stored.InProgress[0]))
 	}
 }
 

@@ -15,6 +15,7 @@ func withSafeMessages(s status.Status) status.Status {
 	server := *s.Server
 	server.Guard.Stale, server.Guard.Conditions = phrase.Safe(server.Guard.Stale), safeConditions(server.Guard.Conditions)
 	s.Server, s.Conditions, s.Pools = &server, safeConditions(s.Conditions), slices.Clone(s.Pools)
+	s.Consolidation = safeConsolidation(s.Consolidation)
 	for i := range s.Pools {
 		p := &s.Pools[i]
 		p.Conditions, p.Instances = safeConditions(p.Conditions), slices.Clone(p.Instances)

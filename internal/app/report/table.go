@@ -47,6 +47,7 @@ func WriteTable(w io.Writer, s status.Status) error {
 	} else if err := cmp.Or(table.Flush(), writePolicies(&out, s.Pools, nameOf)); err != nil {
 		return err
 	}
+	writeConsolidation(&out, s.Consolidation)
 
 	if len(notes) > 0 {
 		out.WriteString("\n")

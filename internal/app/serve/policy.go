@@ -15,7 +15,7 @@ import (
 
 func (s *server) assemblePolicy(scheduler *scheduling.Scheduler, events record.EventRecorder) {
 	s.policy = policy.New(policy.Config{Pools: s.pools, Cluster: s.cluster, Storage: newRemovalStorage(s.client, s.namespace), Demand: s.demand.Minimum, Log: s.Log})
-	s.rotation = disruption.New(disruption.Config{
+	s.disruption = disruption.New(disruption.Config{
 		Pools: s.pools, Policy: s.policy, Cluster: s.cluster, Templates: s.templates, Price: price.Of, Scheduler: scheduler,
 		Client: s.client, Namespace: s.namespace, Replica: s.replica,
 		LastRefresh: func() time.Time { return s.provider.LastRefresh() },
@@ -34,8 +34,8 @@ func (s *server) startPolicy(run func(func(context.Context)), repeat func(task))
 	run(s.policy.Run)
 	repeat(task{
 		name: "removals", interval: time.Second, run: s.policy.Save,
-		effect: "removals.minInterval may not be kept across a restart, and no pool that sets it is rotated", fix: checkConfigMap(state.RemovalsName),
+		effect: "removals.minInterval may not be kept across a restart, and no node is replaced in a pool that sets it", fix: checkConfigMap(state.RemovalsName),
 	})
 	repeat(s.demandTask())
-	run(s.rotation.Run)
+	run(s.disruption.Run)
 }

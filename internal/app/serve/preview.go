@@ -15,11 +15,13 @@ import (
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/provider/disruption"
 	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/price"
 	"github.com/nodeweir/nodeweir/provider/template"
 )
 
@@ -32,6 +34,8 @@ type PreviewCluster struct {
 	Cluster *cluster.Cluster
 	// Namespace holds an installed nodeweir's learned templates, if it is set.
 	Namespace string
+	// Scheduler follows Cluster. Without one, no move to cheaper nodes is searched for.
+	Scheduler *scheduling.Scheduler
 }
 
 // WatchCluster watches a cluster until ctx ends, and returns once its caches have synced.
@@ -79,12 +83,17 @@ func Preview(ctx context.Context, cfg config.Config, with *PreviewCluster, log *
 	}
 	described := report.DescribePools(pools.Snapshot(), templates)
 	described.Warnings = append(described.Warnings, warnings...)
-	previewPolicy(ctx, &described, pools, with)
+	minimums := previewPolicy(ctx, &described, pools, with)
+	if with.Scheduler != nil && consolidates(pools.Snapshot()) {
+		previewConsolidation(ctx, &described, disruption.Config{
+			Pools: pools, Policy: minimums, Cluster: with.Cluster, Templates: templates, Price: price.Of, Scheduler: with.Scheduler, Client: with.Client, Log: log,
+		})
+	}
 	return described, nil
 }
 
 // previewPolicy adds what the pools' policies would do now. It writes nothing.
-func previewPolicy(ctx context.Context, preview *status.Status, pools *pool.Store, with *PreviewCluster) {
+func previewPolicy(ctx context.Context, preview *status.Status, pools *pool.Store, with *PreviewCluster) *policy.Controller {
 	c := policy.Config{Pools: pools, Cluster: emptyCluster{}, Storage: emptyStorage{}}
 	if with != nil {
 		c.Cluster = with.Cluster
@@ -101,14 +110,25 @@ func previewPolicy(ctx context.Context, preview *status.Status, pools *pool.Stor
 			rotations = disruption.Forecast(p, c.Cluster, minimums.PacedUntil)
 		}
 		report.AddPolicy(described, minimums, rotations)
-		if with == nil && (p.Settings.TargetUtilization > 0 || p.Settings.MaxNodeAge > 0) {
+		if with == nil && (p.Settings.TargetUtilization > 0 || p.Settings.Disrupts()) {
 			described.Warnings = append(described.Warnings, condition.New(condition.PreviewIncomplete,
-				"targetUtilization and maxNodeAge cannot be previewed without a cluster", "run the command with access to the cluster"))
+				"targetUtilization, maxNodeAge and consolidateAfter cannot be previewed without a cluster", "run the command with access to the cluster"))
 		}
 		if loadErr != nil && p.Settings.Removals.MinInterval > 0 {
 			described.Warnings = append(described.Warnings, condition.New(condition.PreviewIncomplete, loadErr.Error(), checkReadAccess))
 		}
 	})
+	return controller
+}
+
+func previewConsolidation(ctx context.Context, preview *status.Status, c disruption.Config) {
+	found, err := disruption.New(c).PreviewConsolidation(ctx)
+	if err != nil {
+		preview.Warnings = append(preview.Warnings, condition.New(condition.PreviewIncomplete,
+			"the search for a move to cheaper nodes failed: "+err.Error(), "run the command again, on a machine that is less busy"))
+		return
+	}
+	report.AddConsolidation(preview, found)
 }
 
 // emptyCluster and emptyStorage are what a preview has in place of a cluster, and

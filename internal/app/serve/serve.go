@@ -69,14 +69,14 @@ type server struct {
 	certs    *certs.Store
 	pause    *state.Pause
 
-	cluster   *cluster.Cluster
-	pools     *pool.Store
-	templates *template.Store
-	guard     *guard.Guard
-	provider  *provider.Server
-	policy    *policy.Controller
-	rotation  *disruption.Controller
-	demand    *demand.Controller
+	cluster    *cluster.Cluster
+	pools      *pool.Store
+	templates  *template.Store
+	guard      *guard.Guard
+	provider   *provider.Server
+	policy     *policy.Controller
+	disruption *disruption.Controller
+	demand     *demand.Controller
 
 	// discovering keeps the first discovery from undoing a reload's.
 	discovering sync.Mutex

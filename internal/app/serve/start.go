@@ -139,7 +139,7 @@ func (s *server) readPause(ctx context.Context) error {
 	err := s.pause.Refresh(ctx)
 	switch is := s.pause.Paused(); {
 	case is && !was:
-		s.Log.Warn("paused: every scale-up is allowed and no node is rotated")
+		s.Log.Warn("paused: every scale-up is allowed and no node is replaced")
 	case was && !is:
 		s.Log.Info("resumed")
 	}

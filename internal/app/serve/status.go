@@ -1,6 +1,8 @@
 package serve
 
 import (
+	"slices"
+
 	"github.com/nodeweir/nodeweir/internal/app/report"
 	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/state"
@@ -37,13 +39,20 @@ func (s *server) describePolicy(current *status.Status) {
 			described.Warnings = append(described.Warnings, condition.New(condition.PolicyIgnored,
 				"its policy has no effect under --expander-only", "remove the policy, or make nodeweir the autoscaler's provider"))
 		} else {
-			report.AddPolicy(described, s.policy.Report(p), s.rotation.Report(p))
+			report.AddPolicy(described, s.policy.Report(p), s.disruption.Report(p))
 		}
 	})
-	if err := s.rotation.Fault(); err != nil {
-		current.Faults = append(current.Faults, condition.New(condition.RotationFailed,
-			"rotation: "+err.Error(), "if this lasts, check nodeweir's access to the API server, and its permissions for rotation"))
+	if !s.ExpanderOnly && consolidates(s.pools.Snapshot()) {
+		report.AddConsolidation(current, s.disruption.Consolidation())
 	}
+	if err := s.disruption.Fault(); err != nil {
+		current.Faults = append(current.Faults, condition.New(condition.RotationFailed,
+			"nodes cannot be replaced: "+err.Error(), "if this lasts, run nodeweir doctor to check nodeweir's access to the API server"))
+	}
+}
+
+func consolidates(snapshot *pool.Snapshot) bool {
+	return slices.ContainsFunc(snapshot.Pools(), func(p *pool.Pool) bool { return p.Settings.ConsolidateAfter > 0 })
 }
 
 func forEachPolicy(s *status.Status, snapshot *pool.Snapshot, do func(*status.Pool, *pool.Pool)) {

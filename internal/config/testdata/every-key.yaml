@@ -37,6 +37,7 @@ pools:
     schedules:
       - {start: "0 8 * * 1-5", duration: 10h, timeZone: Europe/Berlin, min: 5}
     maxNodeAge: 24h
+    consolidateAfter: 10m
     removals:
       minInterval: 30m
       windows: [{start: "0 6 * * *", duration: 14h}]
