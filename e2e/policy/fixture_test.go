@@ -40,7 +40,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// fixture is a test environment with one pool, whose policy a test sets as it goes.
+// fixture is a test environment with a pool whose policy a test sets as it goes.
 type fixture struct {
 	*testenv.Environment
 	t *testing.T
@@ -48,13 +48,13 @@ type fixture struct {
 	baseConfig string
 }
 
-func onBothClouds(t *testing.T, pool testenv.Pool, test func(*testing.T, fixture)) {
+func onBothClouds(t *testing.T, pool testenv.Pool, test func(*testing.T, fixture), others ...testenv.Pool) {
 	t.Parallel()
 	pool.Name = poolName
 	for name, cloud := range clouds {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			env := testenv.Start(t, testenv.Setup{Cloud: cloud, Pools: []testenv.Pool{pool}, Autoscaler: autoscaler.Settings{Flags: []string{
+			env := testenv.Start(t, testenv.Setup{Cloud: cloud, Pools: append([]testenv.Pool{pool}, others...), Autoscaler: autoscaler.Settings{Flags: []string{
 				"--scale-down-delay-type-local",
 				"--scale-down-unneeded-time=1s", "--scale-down-delay-after-add=0s", "--unremovable-node-recheck-timeout=1s",
 			}}})

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
 	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/testenv/controlplane"
@@ -52,6 +53,25 @@ func (e *Environment) Pods(workloads ...string) []*corev1.Pod {
 	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
 		return len(workloads) > 0 && !slices.Contains(workloads, pod.Labels[workloadLabel])
 	})
+}
+
+// OnPodChange reports the pods that exist, and then every change to a pod, in order.
+func (e *Environment) OnPodChange(report func(pod *corev1.Pod, deleted bool)) {
+	e.t.Helper()
+	pass := func(object any, deleted bool) {
+		if last, missed := object.(cache.DeletedFinalStateUnknown); missed {
+			object = last.Obj
+		}
+		report(object.(*corev1.Pod), deleted)
+	}
+	e.Must(e.ControlPlane.Run(e.t.Context(), func(_ context.Context, _ *controlplane.ControlPlane, factory informers.SharedInformerFactory) (func(), error) {
+		_, err := factory.Core().V1().Pods().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
+			AddFunc:    func(pod any) { pass(pod, false) },
+			UpdateFunc: func(_, pod any) { pass(pod, false) },
+			DeleteFunc: func(pod any) { pass(pod, true) },
+		})
+		return func() {}, err
+	}))
 }
 
 // AwaitRunning waits until every pod of the workloads, or of all workloads, runs.
