@@ -15,7 +15,7 @@ import (
 const tolerableLag = 2 * time.Second
 
 // report is a table with a line for each run and a total for each subject.
-// It leaves out any seed with a failed run, so that all totals cover the same days.
+// The totals leave out any seed with a failed run, so that they all cover the same days.
 func report(rows []row, subjects []string) string {
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
@@ -23,8 +23,10 @@ func report(rows []row, subjects []string) string {
 
 	totals, lag := make([]result, len(subjects)), time.Duration(0)
 	for _, r := range rows {
-		if !slices.ContainsFunc(rows, func(other row) bool { return other.seed == r.seed && other.err != nil }) {
+		if r.err == nil {
 			writeLine(table, strconv.FormatInt(r.seed, 10), r.subject, r.result)
+		}
+		if !slices.ContainsFunc(rows, func(other row) bool { return other.seed == r.seed && other.err != nil }) {
 			totals[slices.Index(subjects, r.subject)].add(r.result)
 			lag = max(lag, r.result.lag)
 		}

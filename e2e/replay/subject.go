@@ -38,7 +38,7 @@ var subjects = map[string]func(*awssim.Cloud) subject{
 		return &autoscalerSubject{aws: aws, values: chart.Defaults, flags: sharedFlags.With("--enforce-node-group-min-size=true"), consolidateAfter: unneededTime.String()}
 	},
 	"nodeweir-default": func(aws *awssim.Cloud) subject {
-		return &autoscalerSubject{aws: aws, values: chart.Defaults, flags: sharedFlags}
+		return &autoscalerSubject{aws: aws, values: chart.Defaults, flags: sharedFlags.With(eagerThreshold)}
 	},
 }
 
@@ -49,7 +49,6 @@ var sharedFlags = chart.Flags{
 	"--unremovable-node-recheck-timeout=5s",
 	"--scale-down-delay-after-add=0s",
 	"--scale-down-delay-after-failure=0s",
-	"--scale-down-utilization-threshold=0.9",
 	"--max-drain-parallelism=10",
 	// These are Karpenter's defaults.
 	"--kube-client-qps=200",
@@ -57,8 +56,13 @@ var sharedFlags = chart.Flags{
 	"--v=2",
 }
 
+// eagerThreshold lets the autoscaler remove any node whose pods fit elsewhere. It is for
+// the subjects in which nothing else does.
+const eagerThreshold = "--scale-down-utilization-threshold=0.9"
+
 // standaloneFlags are the best found for the autoscaler alone. Beside nodeweir, the chart decides these things.
 var standaloneFlags = chart.Flags{
+	eagerThreshold,
 	"--expander=least-waste",
 	"--balance-similar-node-groups=true",
 	// With this, the autoscaler does not wait for a pending pod to age.

@@ -11,7 +11,7 @@ import (
 type requirement func(*corev1.PodSpec)
 
 // RequireMetPreferences returns a pod that runs on a node, with each preferred affinity
-// and spread that is satisfied there turned into a required one.
+// and spread over zones that is satisfied there turned into a required one.
 func (snap *Snapshot) RequireMetPreferences(pod *Pod, n *Node) *Pod {
 	requirements := preferencesOf(&pod.Spec)
 	if len(requirements) == 0 {
@@ -43,7 +43,8 @@ func (snap *Snapshot) RequireMetPreferences(pod *Pod, n *Node) *Pod {
 
 func preferencesOf(spec *corev1.PodSpec) (all []requirement) {
 	for _, constraint := range spec.TopologySpreadConstraints {
-		if constraint.WhenUnsatisfiable == corev1.ScheduleAnyway {
+		// A spread over hosts is met by however many hosts there are. Required, it would keep them all.
+		if constraint.WhenUnsatisfiable == corev1.ScheduleAnyway && constraint.TopologyKey != corev1.LabelHostname {
 			constraint.WhenUnsatisfiable = corev1.DoNotSchedule
 			all = append(all, func(s *corev1.PodSpec) {
 				s.TopologySpreadConstraints = append(s.TopologySpreadConstraints, constraint)
