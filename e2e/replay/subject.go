@@ -35,7 +35,7 @@ var subjects = map[string]func(*awssim.Cloud) subject{
 	},
 	"karpenter": func(aws *awssim.Cloud) subject { return newKarpenter(aws) },
 	"nodeweir": func(aws *awssim.Cloud) subject {
-		return &autoscalerSubject{aws: aws, values: chart.Defaults, flags: sharedFlags.With("--enforce-node-group-min-size=true"), consolidateAfter: unneededTime.String()}
+		return &autoscalerSubject{aws: aws, values: chart.Defaults, flags: sharedFlags, consolidateAfter: unneededTime.String()}
 	},
 	"nodeweir-default": func(aws *awssim.Cloud) subject {
 		return &autoscalerSubject{aws: aws, values: chart.Defaults, flags: sharedFlags.With(eagerThreshold)}

@@ -136,6 +136,17 @@ func TestSpreadIsTrimmedToThePlan(t *testing.T) {
 			}
 		})
 	}
+	scenario(t, "when one zone's node is ready and another's is still coming", func(f *fixture) {
+		f.prefer(config.PreferCheapest)
+		pods := spreadPods(f)
+		first := f.order("a", 1)[0]
+		first.Labels[corev1.LabelTopologyZone], first.Status.Allocatable = "a", f.pool("a").Machine.Allocatable
+		f.Put(first)
+		f.Put(ct.On(first.Name, pods[0]))
+		f.advance(2 * time.Second)
+		f.order("b", 1)
+		f.expect("the third zone's share", 2, "c", 60, pods[1:]...)
+	})
 	scenario(t, "a pool in several zones gets the share of each", func(f *fixture) {
 		pods := spreadPods(f)
 		f.fill("b")

@@ -87,7 +87,8 @@ func (s *solver) chooseDomains(m *model, batches []*batch, fits map[*batch][]boo
 	s.snapshot.Fork(func() {
 		nowhere := &domain{}
 		for _, b := range batches {
-			pods, hostPod := b.unplaced, b.pod.WithRules(isHostname)
+			// Under a spread over hosts, an empty upcoming node would hide all the room on ready nodes.
+			pods, hostPod := b.unplaced, b.pod.WithRules(func(key string) bool { return isHostname(key) && hostSkew(b.pod) == 0 })
 			for _, d := range domains[b] {
 				for _, pod := range pods[:d.pods] {
 					chosen[pod], assigned[pod] = d, s.snapshot.Schedule(hostPod, d.existing)

@@ -81,8 +81,8 @@ func (c *Controller) finishSearch(found searchResult) {
 	for _, p := range found.fleet.Pools {
 		pause = min(pause, max(leastSearchPause, p.After/10))
 	}
-	// Searches take at most a quarter of one core.
-	s.done, s.nextAt = nil, now.Add(max(pause, 3*now.Sub(found.began)))
+	// Searches take at most half of one core.
+	s.done, s.nextAt = nil, now.Add(max(pause, now.Sub(found.began)))
 	if found.err != nil {
 		s.report.Next = "unknown, because the search for one failed: " + found.err.Error()
 		c.Log.Debug("the search for a move failed", "error", found.err)
