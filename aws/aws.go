@@ -24,6 +24,7 @@ import (
 	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/eks"
+	"github.com/aws/aws-sdk-go-v2/service/pricing"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
 	"github.com/nodeweir/nodeweir/provider/cloud"
@@ -40,6 +41,7 @@ type Cloud struct {
 
 	autoscaling *autoscaling.Client
 	eks         *eks.Client
+	pricing     *pricing.Client
 	catalog     *catalog
 	optional    *optionalActions
 	protection  protection
@@ -69,6 +71,7 @@ func New(ctx context.Context, selection Config, log *slog.Logger, options ...fun
 		log:         log,
 		autoscaling: groups,
 		eks:         eks.NewFromConfig(sdk),
+		pricing:     newPricingClient(sdk),
 		catalog:     &catalog{ec2: ec2.NewFromConfig(sdk), autoscaling: groups, optional: optional},
 		optional:    optional,
 		protection:  protection{mutex: make(chan struct{}, 1), stores: []protectionStore{{newMemoryStore()}}},

@@ -39,6 +39,7 @@ func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, 
 	variants, err := c.catalog.variants(ctx, &common, g, settings, nodegroup)
 	var spec cloud.MachineSpec
 	if err == nil {
+		common.Billing = billingOf(asg, variants)
 		spec = smallestOf(variants, common, settings)
 	} else {
 		spec = withoutEC2(common, asg, nodegroup)

@@ -1,6 +1,7 @@
 package gce
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -16,16 +17,9 @@ import (
 type api struct{ *compute.Service }
 
 func connect(ctx context.Context, endpoint string, overrides []option.ClientOption) (api, error) {
-	options := []option.ClientOption{option.WithScopes(compute.ComputeScope), option.WithUserAgent("nodeweir")}
-	if endpoint != "" {
-		base, err := parseEndpoint(endpoint)
-		if err != nil {
-			return api{}, err
-		}
-		options = append(options, option.WithEndpoint(base.String()))
-		if base.Scheme == "http" {
-			options = append(options, option.WithoutAuthentication())
-		}
+	options, err := clientOptions(compute.ComputeScope, endpoint, "")
+	if err != nil {
+		return api{}, err
 	}
 	// The credentials keep this context to renew their token.
 	service, err := compute.NewService(context.WithoutCancel(ctx), append(options, overrides...)...)
@@ -33,6 +27,23 @@ func connect(ctx context.Context, endpoint string, overrides []option.ClientOpti
 		return api{}, fmt.Errorf("finding credentials (set GOOGLE_APPLICATION_CREDENTIALS, or give the VM or pod a service account): %w", err)
 	}
 	return api{service}, nil
+}
+
+// clientOptions replaces the endpoint's path with the given one, if any.
+func clientOptions(scope, endpoint, path string) ([]option.ClientOption, error) {
+	options := []option.ClientOption{option.WithScopes(scope), option.WithUserAgent("nodeweir")}
+	if endpoint == "" {
+		return options, nil
+	}
+	base, err := parseEndpoint(endpoint)
+	if err != nil {
+		return nil, err
+	}
+	base.Path = cmp.Or(path, base.Path)
+	if base.Scheme == "http" {
+		options = append(options, option.WithoutAuthentication())
+	}
+	return append(options, option.WithEndpoint(base.String())), nil
 }
 
 func parseEndpoint(endpoint string) (*url.URL, error) {

@@ -21,6 +21,7 @@ import (
 // Cloud is the selected managed instance groups of one or more projects.
 type Cloud struct {
 	api       api
+	catalog   *catalog
 	selection selection
 	log       *slog.Logger
 
@@ -49,7 +50,11 @@ func New(ctx context.Context, cfg Config, log *slog.Logger, options ...option.Cl
 	if err != nil {
 		return nil, fmt.Errorf("gce: %w", err)
 	}
-	return &Cloud{api: api, selection: selection, log: log, seen: map[string]*mig{}}, nil
+	catalog, err := connectCatalog(ctx, cfg.Endpoint, options)
+	if err != nil {
+		return nil, fmt.Errorf("gce: %w", err)
+	}
+	return &Cloud{api: api, catalog: catalog, selection: selection, log: log, seen: map[string]*mig{}}, nil
 }
 
 // lookUp returns the API's description of g. It reads the group again if a slow listing has

@@ -49,6 +49,7 @@ func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, 
 		return cloud.MachineSpec{}, fmt.Errorf("regional group %s names no zones: set its distribution policy", m.name)
 	}
 	var specs []cloud.MachineSpec
+	var billing cloud.Billing
 	for _, url := range m.templates() {
 		launchSpecs, err := c.launchSpecs(ctx, m, url)
 		if err != nil {
@@ -56,10 +57,11 @@ func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, 
 		}
 		for _, l := range launchSpecs {
 			specs = append(specs, l.machineSpec())
+			billing.Types = append(billing.Types, l.billedType())
 		}
 	}
 	spec := cloud.Smallest(specs)
-	spec.Region, spec.Zones = string(m.location.region()), m.zones()
+	spec.Region, spec.Zones, spec.Billing = string(m.location.region()), m.zones(), billing
 	return spec, nil
 }
 

@@ -23,8 +23,7 @@ type period interface {
 	GetEndTimestamp() *timestamppb.Timestamp
 }
 
-// PricingNodePrice prices a node for a period: at its pool's hourlyPrice, else
-// by an estimate from its size.
+// PricingNodePrice prices a node for a period, at the price of its pool.
 func (s *Server) PricingNodePrice(_ context.Context, request *externalgrpc.PricingNodePriceRequest) (*externalgrpc.PricingNodePriceResponse, error) {
 	hours, err := hoursOf(request)
 	if err != nil {
@@ -37,6 +36,9 @@ func (s *Server) PricingNodePrice(_ context.Context, request *externalgrpc.Prici
 	node, err := s.templateOrNode(p)
 	if err != nil && p.Settings.HourlyPrice == nil {
 		return nil, status.Errorf(codes.Unavailable, "pool %q has no hourlyPrice, and no template or node to estimate from: %v", p.ID, err)
+	}
+	if p.Machine == nil && p.Settings.HourlyPrice == nil {
+		return &externalgrpc.PricingNodePriceResponse{Price: price.OfNode(node).Hourly * hours}, nil
 	}
 	capacity := cmp.Or(node, &corev1.Node{}).Status.Capacity
 	return &externalgrpc.PricingNodePriceResponse{Price: price.Of(p, capacity).Hourly * hours}, nil

@@ -98,7 +98,7 @@ extraObjects:
     rules:
       - apiGroups: [""]
         resources: [configmaps]
-        resourceNames: [nodeweir-demand, nodeweir-removals, nodeweir-status, nodeweir-templates]
+        resourceNames: [nodeweir-demand, nodeweir-prices, nodeweir-removals, nodeweir-status, nodeweir-templates]
         verbs: [get, update]
   - apiVersion: rbac.authorization.k8s.io/v1
     kind: RoleBinding

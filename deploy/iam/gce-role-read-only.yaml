@@ -1,4 +1,5 @@
 # gcloud iam roles create nodeweirReadOnly --project=PROJECT --file=gce-role-read-only.yaml
+# List prices need no permission, only the API: gcloud services enable cloudbilling.googleapis.com --project=PROJECT
 title: nodeweir, read-only
 description: Reads managed instance groups, for --expander-only and for previewing a config.
 stage: GA

@@ -1,4 +1,5 @@
 # gcloud iam roles create nodeweir --project=PROJECT --file=gce-role.yaml
+# List prices need no permission, only the API: gcloud services enable cloudbilling.googleapis.com --project=PROJECT
 title: nodeweir
 description: Reads managed instance groups, and adds and removes their instances.
 stage: GA

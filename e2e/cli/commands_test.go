@@ -67,7 +67,7 @@ func TestTheAutoscalersFlagsWorkWithNoCluster(t *testing.T) {
 		"--node-group-auto-discovery=asg:tag=" + awssim.DiscoveryTag, "--node-group-auto-discovery=mig:namePrefix=batch-,min=1,max=5",
 	}
 	r := s.run(append(flags, "pools")...)
-	require.NoError(t, lacks(r.Stdout, "web 1 9 2 2 running m5.large computed ok", "db 0 3 0 none", "batch-a 1 5 1 1 running", "batch-b 0 7 0", `"typo" matches no pool`))
+	require.NoError(t, lacks(r.Stdout, "web 1 9 2 2 running m5.large on-demand $0.0960 computed ok", "db 0 3 0 none", "batch-a 1 5 1 1 running", "batch-b 0 7 0", `"typo" matches no pool`))
 	require.NoError(t, lacks(r.Stderr, "from the cloud alone"))
 
 	var node corev1.Node

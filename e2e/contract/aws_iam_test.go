@@ -37,6 +37,8 @@ func TestAWSPoliciesAllowExactlyWhatIsCalled(t *testing.T) {
 			inAWS(t, func(t *testing.T, a *awsAccount) {
 				a.machineOf(t, sim.Spec{Name: "managed", Managed: true}, awssim.Setup{Group: awsOverrides(awsRequirements(2, 0))})
 				a.machineOf(t, sim.Spec{Name: "old"}, awssim.Setup{Group: awsLaunchConfiguration("old")})
+				a.add(t, sim.Spec{Name: "spot", Spot: true})
+				a.prices(t)
 				g := a.addStalledGroup(t)
 				if writes {
 					require.NoError(t, a.Cancel(t.Context(), g, 1))

@@ -85,7 +85,7 @@ func TestExplain(t *testing.T) {
 
 	i.wantExplained("big",
 		"It fits no node now. The guard would choose pool large for it, so it waits for the autoscaler",
-		"large: 1 new node for ReplicaSet default/big", "The new nodes cost an estimated $", "Without pool large, it would get no node.",
+		"large: 1 new node for ReplicaSet default/big", "The new nodes cost $", "Without pool large, it would get no node.",
 		"large: a new node would fit it, by a template that no real node has confirmed.",
 		"small: no: it requests 7000Mi of memory, and a new node has 6650Mi after DaemonSets take 300Mi.",
 		"tainted and zone-b: no: it does not tolerate taint gpu=true:NoSchedule.",

@@ -82,7 +82,7 @@ func (e *evaluator) addPreviewPools(pools []PreviewPool) (candidates []*candidat
 		if previewed.CanGrow {
 			node := scheduling.NodeFromTemplate(previewed.Template, candidateName)
 			candidates = append(candidates, &candidate{
-				Option: Option{Pool: p.ID, Nodes: p.Max - p.Target}, name: p.Name, pool: p, price: price.Of(p, node.Status.Capacity),
+				Option: Option{Pool: p.ID, Nodes: p.Max - p.Target}, name: p.Name, pool: p, price: previewed.nodePrice(),
 				node: node, daemons: e.snapshot.DaemonPods(node), sample: previewed.SampleNode,
 			})
 		}
@@ -100,13 +100,20 @@ func (e *evaluator) addPreviewPools(pools []PreviewPool) (candidates []*candidat
 	return candidates
 }
 
+// nodePrice is the one that the guard has. The status of an older release has none.
+func (p PreviewPool) nodePrice() price.Price {
+	if p.Price == nil {
+		return price.Of(p.asPool(), p.Template.Status.Capacity)
+	}
+	return price.Price{Hourly: p.Price.Hourly, Estimated: p.Price.Estimated, Error: p.Price.Error}
+}
+
 // asPool has the parts of a pool that planning reads.
 func (p PreviewPool) asPool() *pool.Pool {
 	result := &pool.Pool{
 		ID: p.ID, Name: p.Name, Target: p.Target, Max: p.Max, FailingSince: p.FailingSince, FailedAt: p.FailedAt,
 		Machine: &cloud.MachineSpec{Type: p.Type, Zones: p.Zones, Spot: p.Spot},
 	}
-	result.Settings.HourlyPrice = p.HourlyPrice
 	if !p.CanGrow {
 		result.Max = p.Target
 	}

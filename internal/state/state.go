@@ -20,6 +20,7 @@ const (
 	StatusName    = "nodeweir-status"
 	RemovalsName  = "nodeweir-removals"
 	DemandName    = "nodeweir-demand"
+	PricesName    = "nodeweir-prices"
 	PauseName     = "nodeweir-pause"
 )
 

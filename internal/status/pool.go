@@ -25,8 +25,10 @@ type Pool struct {
 	Zones     []string   `json:"zones,omitempty"`
 	Spot      bool       `json:"spot,omitempty"`
 	Instances []Instance `json:"instances"`
-	// HourlyPrice is the configured one, in US dollars.
-	HourlyPrice *float64 `json:"hourlyPrice,omitempty"`
+	// CapacityType is "on-demand", "spot" or "mixed", and Price is that of one node.
+	// Both describe a new instance, and are left out if they are unknown.
+	CapacityType string `json:"capacityType,omitempty"`
+	Price        *Price `json:"price,omitempty"`
 	// WarmUp is how long a node may take to become usable after it is ordered.
 	WarmUp metav1.Duration `json:"warmUp"`
 	// RaisesMin is set if the pool's policy needs the autoscaler to enforce minimums.
@@ -51,6 +53,15 @@ type Pool struct {
 	// nil, Refusal or Faults says why.
 	Template       *corev1.Node `json:"template,omitempty"`
 	TemplateSource string       `json:"templateSource,omitempty"`
+}
+
+// Price is what a node costs.
+type Price struct {
+	// Hourly is in US dollars.
+	Hourly    float64 `json:"hourly"`
+	Estimated bool    `json:"estimated"`
+	// Error is the part of Hourly by which an estimate may be off.
+	Error float64 `json:"error,omitempty"`
 }
 
 // Instance is one member of a pool, or a placeholder for one that is ordered.

@@ -30,6 +30,8 @@ type MachineSpec struct {
 	// ZoneLabels are the cloud's own label keys whose value is the node's zone.
 	ZoneLabels []string
 	Spot       bool
+	// Billing has no types if they could not be described.
+	Billing Billing
 
 	// Labels add to those that follow from the fields above, and override them.
 	Labels map[string]string

@@ -25,6 +25,8 @@ var ErrTooManyPools = fmt.Errorf("more than %d groups are selected: narrow the s
 // source is one cloud and the state of its discovery.
 type source struct {
 	cloud cloud.Cloud
+	// pricer is nil if the cloud is not one.
+	pricer cloud.Pricer
 	// readSlots is a semaphore of size concurrentReads.
 	readSlots chan struct{}
 
@@ -71,6 +73,7 @@ func (s *Store) newSources(clouds []cloud.Cloud) []*source {
 	sources := make([]*source, len(clouds))
 	for i, c := range clouds {
 		sources[i] = &source{cloud: instrumentedCloud{c, s.calls}, readSlots: make(chan struct{}, concurrentReads), backoff: newBackoff(listInterval)}
+		sources[i].pricer, _ = c.(cloud.Pricer)
 	}
 	return sources
 }

@@ -45,6 +45,8 @@ type Pool struct {
 	// Machine is nil until it has been read once; Faults then says why.
 	Machine  *cloud.MachineSpec
 	Settings config.Pool
+	// Prices are shared by all pools. Package price reads them.
+	Prices cloud.PriceList
 	// declaredOptions are the group's own, which are known even without a Machine.
 	declaredOptions config.AutoscalingOptions
 

@@ -23,6 +23,7 @@ func (s *Store) publish() {
 	for _, e := range s.entries {
 		if e.dirty {
 			next := e.buildPool(s.rules.For(e.group.Ref()), now)
+			next.Prices = s.prices
 			s.logChanges(e.pool, next)
 			e.pool, e.dirty, changed = next, false, true
 		}

@@ -60,6 +60,7 @@ type Store struct {
 	mu      sync.Mutex
 	sources []*source
 	rules   config.PoolRules
+	prices  cloud.PriceList
 	entries map[string]*entry
 	// selectionChanged is set when the groups, the rules or a listing's faults change.
 	selectionChanged bool

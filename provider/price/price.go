@@ -1,11 +1,15 @@
-// Package price says what a pool's nodes cost.
+// Package price says what a pool's nodes cost: the pool's hourlyPrice, else the cloud's list
+// price, else an estimate. A Fetcher keeps the list prices current, so asking never waits for a cloud.
 package price
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -20,9 +24,14 @@ type Price struct {
 	Error float64 `json:"-"`
 }
 
-// Plus adds some nodes that each have the other price. The sum has the larger Error.
+// Plus adds some nodes that each have the other price. Each part keeps its own error.
 func (p Price) Plus(nodes int, each Price) Price {
-	return Price{Hourly: p.Hourly + float64(nodes)*each.Hourly, Estimated: p.Estimated || each.Estimated, Error: max(p.Error, each.Error)}
+	added := float64(nodes) * each.Hourly
+	sum := Price{Hourly: p.Hourly + added, Estimated: p.Estimated || each.Estimated}
+	if sum.Hourly > 0 {
+		sum.Error = (p.Hourly*p.Error + added*each.Error) / sum.Hourly
+	}
+	return sum
 }
 
 func (p Price) String() string {
@@ -32,14 +41,91 @@ func (p Price) String() string {
 	return fmt.Sprintf("$%.3f an hour", p.Hourly)
 }
 
-// Of returns the pool's hourlyPrice, or else an estimate for a node with the capacity.
-// The pool is nil for one that nodeweir does not manage.
+// Of returns the price of the pool's next node. The capacity of that node is used only if the
+// cloud has not described its type. The pool is nil for one that nodeweir does not manage.
 func Of(p *pool.Pool, capacity corev1.ResourceList) Price {
 	switch {
 	case p != nil && p.Settings.HourlyPrice != nil:
 		return Price{Hourly: *p.Settings.HourlyPrice}
 	case p == nil || p.Machine == nil:
 		return estimate(withSize("", capacity), false)
+	case len(p.Machine.Billing.Types) == 0:
+		return estimate(withSize(p.Machine.Type, capacity), p.Machine.Spot)
 	}
-	return estimate(withSize(p.Machine.Type, capacity), p.Machine.Spot)
+	share := SpotShare(p)
+	return ofTypes(p, true).times(share).Plus(1, ofTypes(p, false).times(1-share))
+}
+
+// SpotShare is the chance that the next instance of the pool, which has a Machine, is a spot instance.
+func SpotShare(p *pool.Pool) float64 {
+	switch billing := p.Machine.Billing; {
+	case p.Target < billing.OnDemandBase:
+		return 0
+	case p.Machine.Spot:
+		return 1
+	default:
+		return billing.SpotShare
+	}
+}
+
+// products are those that a spot or an on-demand instance of a pool may be billed as.
+func products(m *cloud.MachineSpec, spot bool) []cloud.Product {
+	var all []cloud.Product
+	for _, t := range m.Billing.Types {
+		all = append(all, cloud.Product{Type: t, Region: m.Region, Spot: spot})
+		if !spot && m.Billing.OnDemandChoice == cloud.FirstType {
+			break
+		}
+	}
+	return all
+}
+
+// ofTypes leaves out a type that has no list price while another has one: the
+// cloud most likely does not sell it in the pool's zones.
+func ofTypes(p *pool.Pool, spot bool) Price {
+	var prices, estimates []Price
+	for _, product := range products(p.Machine, spot) {
+		if price, listed := inZones(p.Prices[product], p.Machine.Zones); listed {
+			prices = append(prices, price)
+		} else {
+			estimates = append(estimates, estimate(product.Type, spot))
+		}
+	}
+	if len(prices) == 0 {
+		prices = estimates
+	}
+	if !spot && p.Machine.Billing.OnDemandChoice == cloud.CheapestType {
+		return slices.MinFunc(prices, func(a, b Price) int { return cmp.Compare(a.Hourly, b.Hourly) })
+	}
+	return mean(prices)
+}
+
+// leastListPrice is far below the smallest spot instance's. An emulator of a cloud may
+// answer with a token price, which would make a pool look free.
+const leastListPrice = 0.0001
+
+// inZones returns the mean, because a group spreads its instances evenly over its zones.
+func inZones(quote cloud.Quote, zones []string) (_ Price, listed bool) {
+	var prices []Price
+	for _, zone := range zones {
+		if hourly := cmp.Or(quote.ByZone[zone], quote.Hourly); hourly >= leastListPrice {
+			prices = append(prices, Price{Hourly: hourly})
+		}
+	}
+	return mean(prices), len(prices) > 0
+}
+
+func mean(prices []Price) (sum Price) {
+	for _, price := range prices {
+		sum = sum.Plus(1, price)
+	}
+	return sum.times(1 / float64(max(1, len(prices))))
+}
+
+func (p Price) times(factor float64) Price {
+	if factor == 0 {
+		return Price{}
+	}
+	p.Hourly *= factor
+	return p
 }

@@ -94,7 +94,7 @@ rules:
 
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [nodeweir-demand, nodeweir-removals, nodeweir-status, nodeweir-templates]
+    resourceNames: [nodeweir-demand, nodeweir-prices, nodeweir-removals, nodeweir-status, nodeweir-templates]
     verbs: [get, update]
   - apiGroups: [""]
     resources: [configmaps]

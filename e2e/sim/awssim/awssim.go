@@ -1,5 +1,5 @@
-// Package awssim serves the parts of the Auto Scaling, EC2, EKS and STS APIs
-// that an autoscaler uses, so that the real SDK runs against a sim.Fleet.
+// Package awssim serves the parts of the Auto Scaling, EC2, EKS, STS and Price List
+// APIs that an autoscaler uses, so that the real SDK runs against a sim.Fleet.
 //
 // It keeps AWS's documented paging, limits and bounds. Where AWS documents
 // nothing it assumes the worse case: terminating an instance twice lowers
@@ -40,6 +40,7 @@ type Cloud struct {
 
 	mu       sync.Mutex
 	setups   map[string]Setup
+	prices   map[string]Price
 	pageSize int
 	signer   Signer
 }
@@ -75,7 +76,7 @@ func New() *Cloud {
 // InMemory returns an empty account that does not listen. It is an HTTP client
 // for the SDK instead, which lets a test run on synctest's clock.
 func InMemory() *Cloud {
-	return &Cloud{endpoint: "http://127.0.0.1:1", setups: map[string]Setup{}}
+	return &Cloud{endpoint: "http://127.0.0.1:1", setups: map[string]Setup{}, prices: listPrices()}
 }
 
 // Name is "aws".

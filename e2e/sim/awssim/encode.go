@@ -44,6 +44,14 @@ var restProtocol = protocol{
 	denied:      apiError{http.StatusForbidden, "AccessDeniedException", "No identity-based policy allows the action."},
 }
 
+var jsonProtocol = protocol{
+	contentType: "application/x-amz-json-1.1",
+	encode:      restProtocol.encode,
+	encodeError: restProtocol.encodeError,
+	throttled:   apiError{http.StatusBadRequest, "ThrottlingException", "Rate exceeded"},
+	denied:      apiError{http.StatusBadRequest, "AccessDeniedException", "No identity-based policy allows the action."},
+}
+
 func mustJSON(value any) []byte {
 	encoded, err := json.Marshal(value)
 	if err != nil {

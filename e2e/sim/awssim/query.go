@@ -2,10 +2,12 @@ package awssim
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"regexp"
 	"strconv"
+	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
@@ -23,6 +25,10 @@ type query struct {
 func parseQuery(r *http.Request) query {
 	if path := nodegroupPath.FindStringSubmatch(r.URL.Path); path != nil {
 		return query{Values: url.Values{"Action": {"DescribeNodegroup"}, "Cluster": {path[1]}, "Nodegroup": {path[2]}}}
+	}
+	if action, isPricing := strings.CutPrefix(r.Header.Get("X-Amz-Target"), "AWSPriceListService."); isPricing {
+		body, _ := io.ReadAll(r.Body) // What is cut short cannot be decoded.
+		return query{Values: url.Values{"Action": {action}, "Body": {string(body)}}}
 	}
 	_ = r.ParseForm() // What cannot be parsed has no action.
 	return query{Values: r.Form}

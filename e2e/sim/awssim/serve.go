@@ -49,6 +49,8 @@ var operations = map[string]operation{
 	"DescribeInstanceTypes":                    {&ec2Protocol, false, (*Cloud).describeInstanceTypes},
 	"DescribeLaunchTemplateVersions":           {&ec2Protocol, false, (*Cloud).describeTemplateVersions},
 	"GetInstanceTypesFromInstanceRequirements": {&ec2Protocol, false, (*Cloud).matchInstanceTypes},
+	"DescribeSpotPriceHistory":                 {&ec2Protocol, false, (*Cloud).describeSpotPrices},
+	"GetProducts":                              {&jsonProtocol, false, (*Cloud).getProducts},
 	"DescribeNodegroup":                        {&restProtocol, false, (*Cloud).describeNodegroup},
 }
 

@@ -96,7 +96,8 @@ func findType(name string) (instanceType, bool) {
 	return instanceTypes[max(i, 0)], i >= 0
 }
 
-func (c *Cloud) describeInstanceTypes(q query) (any, *apiError) {
+// instanceTypesIn returns the types that a query names, by parameter or by filter.
+func instanceTypesIn(q query) ([]string, *apiError) {
 	names := q.list("InstanceType")
 	for _, name := range names {
 		if _, exists := findType(name); !exists {
@@ -109,7 +110,14 @@ func (c *Cloud) describeInstanceTypes(q query) (any, *apiError) {
 		}
 		names = append(names, f.values...)
 	}
+	return names, nil
+}
 
+func (c *Cloud) describeInstanceTypes(q query) (any, *apiError) {
+	names, apiErr := instanceTypesIn(q)
+	if apiErr != nil {
+		return nil, apiErr
+	}
 	var infos []ec2types.InstanceTypeInfo
 	for _, t := range instanceTypes {
 		if len(names) == 0 || slices.Contains(names, t.name) {

@@ -1,5 +1,5 @@
-// Package gcesim serves the part of the Compute Engine API that nodeweir uses,
-// and a metadata server, in front of a simulated fleet.
+// Package gcesim serves the part of the Compute Engine API that nodeweir uses, the Cloud Billing
+// Catalog and a metadata server, in front of a simulated fleet.
 //
 // A group with one zone is zonal, and one with several is regional. Calls are
 // known to sim.Faults by the API's own names, such as "instanceGroupManagers.resize".
@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/api/cloudbilling/v1"
 	"google.golang.org/api/compute/v1"
 
 	"github.com/nodeweir/nodeweir/e2e/sim"
@@ -40,6 +41,7 @@ type Cloud struct {
 	templates    map[string]*compute.InstanceProperties
 	machineTypes map[string]compute.MachineType
 	operations   []*operation
+	skus         []*cloudbilling.Sku
 }
 
 var _ sim.Cloud = (*Cloud)(nil)
@@ -82,6 +84,7 @@ func New() *Cloud {
 	for _, cpus := range []int64{2, 4, 8} {
 		c.AddMachineType(compute.MachineType{Name: standardType(int(cpus)), GuestCpus: cpus, MemoryMb: cpus * 4096, Architecture: "X86_64"})
 	}
+	c.addListPrices()
 	c.server = httptest.NewServer(c.handler())
 	return c
 }

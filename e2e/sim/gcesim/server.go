@@ -52,8 +52,8 @@ func (c *Cloud) methods() []method {
 
 func (c *Cloud) handler() http.Handler {
 	mux := http.NewServeMux()
-	for _, m := range c.methods() {
-		mux.HandleFunc(m.verb+" /compute/v1/projects/{project}/"+m.path, func(w http.ResponseWriter, r *http.Request) {
+	route := func(prefix string, m method) {
+		mux.HandleFunc(m.verb+" "+prefix+m.path, func(w http.ResponseWriter, r *http.Request) {
 			body, err := c.call(m, request{Request: r})
 			w.Header().Set("Content-Type", "application/json; charset=UTF-8")
 			if err != nil {
@@ -63,6 +63,10 @@ func (c *Cloud) handler() http.Handler {
 			_ = json.NewEncoder(w).Encode(body) // The client may have left.
 		})
 	}
+	for _, m := range c.methods() {
+		route("/compute/v1/projects/{project}/", m)
+	}
+	route("/v1/", method{ListSKUs, "GET", "services/6F81-5844-456A/skus", []string{"currencyCode", "fields", "pageToken"}, c.listSKUs})
 	for key, value := range map[string]string{"project/project-id": Project, "instance/zone": "projects/1234567890/zones/" + Zone} {
 		mux.HandleFunc("GET /computeMetadata/v1/"+key, func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Metadata-Flavor", "Google")

@@ -4,7 +4,9 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -14,10 +16,12 @@ import (
 	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/disruption"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/price"
 	"github.com/nodeweir/nodeweir/provider/template"
 )
 
@@ -44,7 +48,7 @@ func describePool(p *pool.Pool, members []*lifecycle.Member, templates *template
 		FailingSince: p.FailingSince,
 		// It advances with every read of a failing pool, which must not each cause a write.
 		FailedAt:    p.FailedAt.Truncate(time.Minute),
-		HourlyPrice: p.Settings.HourlyPrice,
+		Price:       describePrice(p),
 		WarmUp:      metav1.Duration{Duration: lifecycle.WarmUp(p)},
 		RaisesMin:   p.Settings.TargetUtilization > 0 || len(p.Settings.Schedules) > 0 || p.Settings.Disrupts(),
 		DrainsNodes: p.Settings.Disrupts(),
@@ -56,6 +60,7 @@ func describePool(p *pool.Pool, members []*lifecycle.Member, templates *template
 	if p.Machine == nil {
 		return described
 	}
+	described.CapacityType = capacityType(price.SpotShare(p))
 	described.Type, described.Zones, described.Spot = p.Machine.Type, p.Machine.Zones, p.Machine.Spot
 	if node, err := templates.Template(p); err != nil {
 		described.Faults = append(described.Faults, condition.New(condition.TemplateFailed, "no template: "+err.Error(),
@@ -64,6 +69,24 @@ func describePool(p *pool.Pool, members []*lifecycle.Member, templates *template
 		described.Template, described.TemplateSource = node, templates.TemplateSource(p)
 	}
 	return described
+}
+
+func describePrice(p *pool.Pool) *status.Price {
+	if p.Machine == nil && p.Settings.HourlyPrice == nil {
+		return nil
+	}
+	exact := price.Of(p, cmp.Or(p.Machine, &cloud.MachineSpec{}).Capacity)
+	return &status.Price{Hourly: math.Round(exact.Hourly*1e6) / 1e6, Estimated: exact.Estimated, Error: math.Round(exact.Error*100) / 100}
+}
+
+func capacityType(spotShare float64) string {
+	switch spotShare {
+	case 0:
+		return "on-demand"
+	case 1:
+		return "spot"
+	}
+	return "mixed"
 }
 
 func describeInstances(p *pool.Pool, members []*lifecycle.Member) []status.Instance {

@@ -19,15 +19,15 @@ func TestTableShowsEachProblemOnceAndAsText(t *testing.T) {
 	soldOut := status.Instance{State: "ordered", LaunchError: "SoldOut: none\nleft\x1b[2J"}
 	var out strings.Builder
 	if err := WriteTable(&out, status.Status{Conditions: status.Conditions{Warnings: condition.List{{Message: "a rule matches nothing", Fix: "remove it"}}}, Pools: []status.Pool{
-		{ID: "a/web", Name: "web", Max: 9, Target: 3, Type: "m5.large", Spot: true, TemplateSource: "learned",
+		{ID: "a/web", Name: "web", Max: 9, Target: 3, Type: "m5.large", CapacityType: "spot", Price: &status.Price{Hourly: 0.03648, Estimated: true}, TemplateSource: "learned",
 			Instances: []status.Instance{soldOut, {State: "running"}, {State: "ordered", LaunchError: "SoldOut: nor for this one"}}, FailingSince: noon},
 		{ID: "b/web", Name: "web", Conditions: status.Conditions{Refusal: condition.Condition{Message: "it is another cluster's"}}},
 	}}); err != nil {
 		t.Fatal(err)
 	}
-	want := `POOL   MIN  MAX  TARGET  INSTANCES             TYPE             TEMPLATE  STATE
-a/web  0    9    3       1 running, 2 ordered  m5.large (spot)  learned   launches failing
-b/web  0    0    0       none                  -                -         refused
+	want := `POOL   MIN  MAX  TARGET  INSTANCES             TYPE      CAPACITY  PRICE/HOUR          TEMPLATE  STATE
+a/web  0    9    3       1 running, 2 ordered  m5.large  spot      $0.0365 (estimate)  learned   launches failing
+b/web  0    0    0       none                  -         -         -                   -         refused
 
 warning: a rule matches nothing; remove it
 a/web: launches failing since 2027-01-04T12:00:00Z: SoldOut: none left\u001b[2J (and 1 more)

@@ -35,11 +35,12 @@ func WriteTable(w io.Writer, s status.Status) error {
 		return p.Name
 	}
 	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "POOL\tMIN\tMAX\tTARGET\tINSTANCES\tTYPE\tTEMPLATE\tSTATE")
+	fmt.Fprintln(table, "POOL\tMIN\tMAX\tTARGET\tINSTANCES\tTYPE\tCAPACITY\tPRICE/HOUR\tTEMPLATE\tSTATE")
 	for _, p := range s.Pools {
 		name := nameOf(p)
-		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%s\t%s\t%s\t%s\n", phrase.Printable(name), p.Min, p.Max, p.Target,
-			instanceCounts(p), phrase.Printable(instanceType(p)), cmp.Or(p.TemplateSource, "-"), poolState(p))
+		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%s\t%s\t%s\t%s\t%s\t%s\n", phrase.Printable(name), p.Min, p.Max, p.Target,
+			instanceCounts(p), phrase.Printable(cmp.Or(p.Type, "-")), phrase.Printable(cmp.Or(p.CapacityType, "-")), hourlyPrice(p.Price),
+			cmp.Or(p.TemplateSource, "-"), poolState(p))
 		notes = append(notes, labelled(name, poolNotes(p))...)
 	}
 	if len(s.Pools) == 0 {
@@ -114,11 +115,14 @@ func instanceCounts(p status.Pool) string {
 	return cmp.Or(strings.Join(parts, ", "), "none")
 }
 
-func instanceType(p status.Pool) string {
-	if p.Spot {
-		return p.Type + " (spot)"
+func hourlyPrice(p *status.Price) string {
+	switch {
+	case p == nil:
+		return "-"
+	case p.Estimated:
+		return fmt.Sprintf("$%.4f (estimate)", p.Hourly)
 	}
-	return cmp.Or(p.Type, "-")
+	return fmt.Sprintf("$%.4f", p.Hourly)
 }
 
 func poolState(p status.Pool) string {

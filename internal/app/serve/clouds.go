@@ -2,6 +2,7 @@ package serve
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 
@@ -72,6 +73,13 @@ func (c readOnlyCloud) Read(ctx context.Context, id string) (cloud.Group, error)
 
 func (c readOnlyCloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, error) {
 	return c.reader.Machine(ctx, g)
+}
+
+func (c readOnlyCloud) Prices(ctx context.Context, products []cloud.Product) (cloud.PriceList, error) {
+	if pricer, can := c.reader.(cloud.Pricer); can {
+		return pricer.Prices(ctx, products)
+	}
+	return nil, errors.ErrUnsupported
 }
 
 func (readOnlyCloud) Increase(context.Context, cloud.Group, int) error    { return errReadOnly }

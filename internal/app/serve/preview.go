@@ -67,6 +67,7 @@ func Preview(ctx context.Context, cfg config.Config, with *PreviewCluster, log *
 	if err := pools.Load(ctx); err != nil {
 		return status.Status{}, err
 	}
+	previewPrices(ctx, pools, with, log)
 	if with == nil {
 		described := report.DescribePools(pools.Snapshot(), template.New(template.Config{}))
 		previewPolicy(ctx, &described, pools, nil)

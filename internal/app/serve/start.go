@@ -51,6 +51,7 @@ func (s *server) start(ctx, componentsCtx context.Context) bool {
 		return false
 	}
 	run(s.pools.Run)
+	s.startPrices(ctx, run)
 	if !s.await(ctx, "the learned templates", startupTask("templates", s.loadTemplates, checkConfigMap(state.TemplatesName))) {
 		return false
 	}

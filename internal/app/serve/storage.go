@@ -9,6 +9,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/provider/demand"
 	"github.com/nodeweir/nodeweir/provider/policy"
+	"github.com/nodeweir/nodeweir/provider/price"
 	"github.com/nodeweir/nodeweir/provider/template"
 )
 
@@ -22,6 +23,11 @@ var (
 
 func newTemplateStorage(client kubernetes.Interface, namespace string) *state.Document[template.Records] {
 	return state.NewDocument[template.Records](client, namespace, templatesSchema)
+}
+
+// Prices count as derived, because they can be fetched again.
+func newPriceStorage(client kubernetes.Interface, namespace string) price.Storage {
+	return state.NewDocument[[]price.Record](client, namespace, state.Schema{Name: state.PricesName, Format: price.Format, Derived: true})
 }
 
 func newRemovalStorage(client kubernetes.Interface, namespace string) emptyIfAbsent[policy.Removals] {
