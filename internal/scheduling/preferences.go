@@ -54,7 +54,7 @@ func preferencesOf(spec *corev1.PodSpec) (all []requirement) {
 	affinity := valueOf(spec.Affinity)
 	for _, preferred := range valueOf(affinity.NodeAffinity).PreferredDuringSchedulingIgnoredDuringExecution {
 		all = append(all, func(s *corev1.PodSpec) {
-			requireNodes(ensure(&ensure(&ensure(&s.Affinity).NodeAffinity).RequiredDuringSchedulingIgnoredDuringExecution), preferred.Preference)
+			addToEachTerm(ensure(&ensure(&ensure(&s.Affinity).NodeAffinity).RequiredDuringSchedulingIgnoredDuringExecution), preferred.Preference)
 		})
 	}
 	for _, preferred := range valueOf(affinity.PodAffinity).PreferredDuringSchedulingIgnoredDuringExecution {
@@ -72,8 +72,8 @@ func preferencesOf(spec *corev1.PodSpec) (all []requirement) {
 	return all
 }
 
-// requireNodes adds a term to each of a selector's, since a node needs to match only one of those.
-func requireNodes(selector *corev1.NodeSelector, term corev1.NodeSelectorTerm) {
+// addToEachTerm requires a term in each of a selector's, since a node needs to match only one of those.
+func addToEachTerm(selector *corev1.NodeSelector, term corev1.NodeSelectorTerm) {
 	if len(selector.NodeSelectorTerms) == 0 {
 		selector.NodeSelectorTerms = make([]corev1.NodeSelectorTerm, 1)
 	}

@@ -143,9 +143,11 @@ func (s *simulation) simulateMove(m Move) outcome {
 // commit simulates a move for good, so that later ones get only what it leaves.
 func (s *simulation) commit(m Move) {
 	o := s.simulateMove(m)
-	for _, to := range o.to {
+	for i, to := range o.to {
 		if to.Node != nil {
 			s.receiving[to.Name] = true
+			// A simulated pod cannot leave its node again, so it would still count there for spread.
+			s.taken[to.Name] = s.taken[to.Name] || o.pods[i].HasTopologyRules() || to.zone != o.from[i].zone
 		}
 	}
 	for _, node := range m.Remove {

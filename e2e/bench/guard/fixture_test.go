@@ -65,12 +65,14 @@ func newFixture(b *testing.B, nodes int) *fixture {
 	pools := make([]*pool.Pool, options)
 	for i := range pools {
 		node := large.Node(i)
-		pools[i] = &pool.Pool{ID: fmt.Sprint("pool-", i), Machine: &cloud.MachineSpec{
+		pools[i] = &pool.Pool{ID: fmt.Sprint("pool-", i), Max: pool.MaxSize, Machine: &cloud.MachineSpec{
 			LaunchConfig: "v1", OS: "linux", Zones: []string{node.Labels[corev1.LabelTopologyZone]}, Allocatable: node.Status.Allocatable,
 		}}
+		pools[i].Settings.HourlyPrice = new(0.7 + 0.1*f.random.Float64())
 	}
 	for i, node := range f.Nodes {
 		p := pools[i%options]
+		p.Target++
 		p.Instances = append(p.Instances, cloud.Instance{ID: node.Spec.ProviderID, State: cloud.Running, LaunchConfig: "v1"})
 	}
 	f.pools = pool.NewSnapshot(pools...)
@@ -132,7 +134,8 @@ func (f *fixture) serve(b *testing.B) guardServer {
 	templates.Observe(time.Now())
 	registry := prometheus.NewRegistry()
 	g := guard.New(guard.Config{
-		Settings: config.Guard{Mode: config.Enforce, MaxHold: time.Hour},
+		Settings: config.Guard{Mode: config.Enforce, MaxHold: time.Hour, Prefer: config.PreferCheapest},
+		Owners:   cluster.Owners{Client: f.client},
 		Cluster:  view, Scheduler: scheduler, Claims: f.client.CoreV1(), Pools: f, Templates: templates,
 		Paused: func() bool { return false }, Events: &record.FakeRecorder{}, Log: quiet, Metrics: registry,
 	})

@@ -36,7 +36,7 @@ type podMix struct {
 func overZones(w large.Workload) { w.SpreadOver(corev1.LabelTopologyZone) }
 func overHosts(w large.Workload) { w.SpreadOver(corev1.LabelHostname) }
 
-// When half fit, the guard also packs the other half onto each option's nodes.
+// When half fit, the guard also plans new nodes for the other half.
 var podMixes = []podMix{
 	{name: "none-fit", tooLarge: 1},
 	{name: "all-fit"},

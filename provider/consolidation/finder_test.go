@@ -1,0 +1,156 @@
+package consolidation_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
+	"github.com/nodeweir/nodeweir/provider/consolidation"
+)
+
+func (f *fixture) pool(id string) *consolidation.Pool {
+	return f.fleet.Pools[slices.IndexFunc(f.fleet.Pools, func(p *consolidation.Pool) bool { return p.ID == id })]
+}
+
+// nodeWith adds a node to a pool, with one pod of each workload.
+func (f *fixture) nodeWith(poolID string, workloads ...workload) {
+	node := f.addNode(f.pool(poolID))
+	for _, w := range workloads {
+		f.addPod(w, node)
+	}
+}
+
+// wantRemoved checks how many nodes the moves remove that are ready after a time.
+func (f *fixture) wantRemoved(wait time.Duration, want int) {
+	f.t.Helper()
+	f.find(0, 10)
+	var moves []string
+	removed := 0
+	for _, m := range f.find(wait, 10).Ready {
+		moves, removed = append(moves, m.String()), removed+len(m.Remove)
+	}
+	if removed != want {
+		f.t.Errorf("want %d nodes removed, got: %s", want, strings.Join(moves, "; "))
+	}
+}
+
+func preferApart(key string) func(*corev1.Pod) {
+	return func(pod *corev1.Pod) {
+		pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.WeightedPodAffinityTerm{{
+			Weight: 1, PodAffinityTerm: corev1.PodAffinityTerm{TopologyKey: key, LabelSelector: &metav1.LabelSelector{MatchLabels: pod.Labels}},
+		}}}}
+	}
+}
+
+func TestSpreadAndMetPreferencesSurvive(t *testing.T) {
+	for name, c := range map[string]struct {
+		adjust  func(*corev1.Pod)
+		pools   string
+		removed int
+	}{
+		"no rule, in one zone":             {nil, "aaa", 2},
+		"no rule, in three zones":          {nil, "abc", 1},
+		"a required zone spread":           {spreadOver(corev1.LabelTopologyZone, corev1.DoNotSchedule), "abc", 0},
+		"a preferred zone spread":          {spreadOver(corev1.LabelTopologyZone, corev1.ScheduleAnyway), "abc", 0},
+		"a preferred host spread":          {spreadOver(corev1.LabelHostname, corev1.ScheduleAnyway), "aaa", 2},
+		"a met anti-affinity":              {preferApart(corev1.LabelHostname), "aaa", 0},
+		"an anti-affinity that is not met": {preferApart(corev1.LabelTopologyZone), "aaa", 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			for _, zone := range c.pools {
+				f.nodeWith("2x8-"+string(zone), workload{"web", 100, 100, c.adjust})
+			}
+			f.wantRemoved(after, c.removed)
+		})
+	}
+}
+
+func TestAnEvictedPodMayHaveToChangeZone(t *testing.T) {
+	f := newFixture(t)
+	web := workload{"web", 800, 100, spreadOver(corev1.LabelTopologyZone, corev1.DoNotSchedule)}
+	full := workload{"full", 1700, 100, nil}
+	// Zone a has too many replicas, and no room. Only zone b may take one of them.
+	f.nodeWith("2x8-a", web, web)
+	f.nodeWith("2x8-a", web)
+	f.nodeWith("2x8-b", web)
+	f.nodeWith("2x8-c", full)
+	f.nodeWith("2x8-c", web, web)
+	f.pool("2x8-b").MaxRemove = 0
+	f.find(0, 1)
+	ready := f.find(3*after, 1).Ready
+	if len(ready) != 1 || len(ready[0].Add) > 0 || !slices.Equal(ready[0].Destinations, []string{"2x8-b"}) {
+		t.Errorf("got %v, want a node of zone a removed in favour of zone b", ready)
+	}
+}
+
+func TestPendingPodsKeepTheirRoom(t *testing.T) {
+	for cpu, removed := range map[string]int{"100m": 1, "900m": 0} {
+		f := newFixture(t)
+		f.nodeWith("2x8-a", workload{"web", 800, 100, nil})
+		f.nodeWith("2x8-a", workload{"api", 700, 100, nil})
+		f.Put(ct.Pod("waiting", "cpu", cpu))
+		f.wantRemoved(after, removed)
+	}
+}
+
+func TestAMoveInProgressKeepsItsRoom(t *testing.T) {
+	f := newFixture(t)
+	for _, name := range []string{"one", "two", "three"} {
+		f.nodeWith("2x8-a", workload{name, 800, 100, nil})
+	}
+	f.find(0, 1)
+	f.fleet.InProgress = f.find(after, 1).Ready
+	if len(f.fleet.InProgress) != 1 {
+		t.Fatalf("got %v, want one move", f.fleet.InProgress)
+	}
+	f.wantRemoved(after, 0)
+}
+
+func TestAJobsLostWorkCountsAgainstAMove(t *testing.T) {
+	for age, removed := range map[time.Duration]int{time.Minute: 1, 24 * time.Hour: 0} {
+		f := newFixture(t)
+		f.nodeWith("4x16-a", workload{"batch", 1500, 100, func(pod *corev1.Pod) {
+			pod.OwnerReferences[0].Kind, pod.CreationTimestamp.Time = "Job", f.now.Add(-age)
+		}})
+		f.wantRemoved(2*after, removed)
+	}
+}
+
+func TestASmallSavingWaitsLonger(t *testing.T) {
+	for wait, removed := range map[time.Duration]int{after: 0, 6 * after: 1} {
+		f := newFixture(t)
+		f.nodeWith("4x32-a", slices.Repeat([]workload{{"web", 900, 1000, nil}}, 4)...)
+		f.wantRemoved(wait, removed)
+	}
+}
+
+func TestTheMoveWithFewerEvictionsIsPreferred(t *testing.T) {
+	f := newFixture(t)
+	f.nodeWith("2x8-a", slices.Repeat([]workload{{"web", 200, 100, nil}}, 4)...)
+	f.nodeWith("2x8-a", workload{"api", 800, 100, nil})
+	f.find(0, 1)
+	if ready := f.find(after, 1).Ready; len(ready) != 1 || ready[0].Pods != 1 {
+		t.Errorf("got %v, want the node with one pod removed", ready)
+	}
+}
+
+func TestAMoveThatFailedWaitsLongerEachTime(t *testing.T) {
+	f := newFixture(t)
+	f.nodeWith("8x64-a", workload{"web", 100, 100, nil})
+	var waits []time.Duration
+	for last := f.now; len(waits) < 4; {
+		if ready := f.find(after, 1).Ready; len(ready) > 0 {
+			waits, last = append(waits, f.now.Sub(last)), f.now
+			f.finder.BackOff(ready[0].Remove, f.now)
+		}
+	}
+	if want := []time.Duration{2 * after, 2 * after, 3 * after, 5 * after}; !slices.Equal(waits, want) {
+		t.Errorf("got %v, want %v", waits, want)
+	}
+}
