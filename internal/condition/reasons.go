@@ -44,6 +44,7 @@ const (
 const (
 	IncreaseFailed    Reason = "IncreaseFailed"
 	IncreaseForbidden Reason = "IncreaseForbidden"
+	ScaleUpBackoff    Reason = "ScaleUpBackoff"
 	BoundsNarrowed    Reason = "BoundsNarrowed"
 	NoMaximum         Reason = "NoMaximum"
 	NodeNeverUsable   Reason = "NodeNeverUsable"

@@ -1,6 +1,7 @@
 package status
 
 import (
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -48,6 +49,8 @@ type Pool struct {
 	FailingSince time.Time `json:"failingSince,omitzero"`
 	// FailedAt is when a launch was last seen failing, to the minute.
 	FailedAt time.Time `json:"failedAt,omitzero"`
+	// Backoff is nil unless the autoscaler is keeping away from the pool after a failed scale-up.
+	Backoff *Backoff `json:"backoff,omitempty"`
 
 	// Template is the Node that a new instance is expected to become. When it is
 	// nil, Refusal or Faults says why.
@@ -93,6 +96,19 @@ type Policy struct {
 	NextExpiry      Expiry `json:"nextExpiry,omitzero"`
 	// Rotation describes the rotation that is in progress.
 	Rotation string `json:"rotation,omitempty"`
+}
+
+// Backoff is a time in which the autoscaler does not grow a pool.
+type Backoff struct {
+	// Cause is the error that the autoscaler got, usually the cloud's.
+	Cause string    `json:"cause"`
+	Since time.Time `json:"since"`
+	// NextTry is worked out from the failures that nodeweir has seen. The autoscaler does not publish it.
+	NextTry time.Time `json:"nextTry"`
+}
+
+func (b Backoff) String() string {
+	return "it is in the autoscaler's backoff until about " + b.NextTry.UTC().Format(time.RFC3339) + ", after this error: " + strings.TrimSuffix(b.Cause, ".")
 }
 
 // Expiry is when a node is due to be rotated.

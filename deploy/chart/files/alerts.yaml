@@ -69,6 +69,15 @@ groups:
           summary: Pool {{ $labels.pool }} keeps failing to launch instances.
           runbook: Read the cloud's error in the log. Raise the quota, or add instance types or zones.
 
+      # A pool leaves its backoff for a minute or two at each try.
+      - alert: NodeweirPoolInBackoff
+        expr: max without (instance, pod) (max_over_time(nodeweir_pool_backoff[5m])) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Scale-ups of pool {{ $labels.pool }} have failed again, and the autoscaler is keeping away from it.
+          runbook: Run `nodeweir pools` for the cloud's error and the time of the next try. Add a pool of another instance type or zone for the same pods.
+
       - alert: NodeweirGuardBypassed
         expr: sum without (instance, pod) (increase(nodeweir_guard_bypassed_total[1h])) > 0
         labels: {severity: warning}

@@ -82,7 +82,7 @@ func problemsOf(pool status.Pool) []problem {
 			fault.effect = "the pool has neither a node nor a template, so the autoscaler never grows it"
 		}
 	}
-	if cause := pool.LaunchError(); cause != "" {
+	if cause := pool.LaunchError(); cause != "" && pool.Backoff == nil {
 		problems = append(problems, problem{condition.Condition{
 			Message: "launches fail: " + cause,
 			Fix:     "resolve that error with the cloud, or add a pool of another instance type or zone for the same pods",

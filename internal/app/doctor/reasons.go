@@ -50,6 +50,7 @@ var byReason = map[condition.Reason]classification{
 	condition.OptionalPermissionMissing: {cloudRightsCheck, Warning, "pools scale, but nodeweir knows less about them", false},
 	condition.IncreaseForbidden:         {cloudRightsCheck, Blocks, "the pool cannot grow", false},
 	condition.IncreaseFailed:            {poolsCheck, Blocks, "the autoscaler backs off from the pool for 5 to 30 minutes after each failure", false},
+	condition.ScaleUpBackoff:            launchesFail,
 	condition.NodeNeverUsable:           {poolsCheck, Blocks, "pods that need what its nodes lack get no node from the pool", false},
 	condition.MinimumUnmet:              {poolsCheck, Blocks, "the pool has fewer nodes than its policy asks for", false},
 

@@ -90,6 +90,8 @@ func obstacle(pool status.Pool) string {
 		return "it is refused: " + pool.Refusal.String()
 	case pool.Template == nil:
 		return "it has no template: " + strings.Join(pool.Faults.Strings(), "; ")
+	case pool.Backoff != nil:
+		return pool.Backoff.String()
 	case pool.LaunchError() != "":
 		return "its launches fail: " + pool.LaunchError()
 	case pool.Target >= pool.Max:

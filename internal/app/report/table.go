@@ -131,6 +131,8 @@ func poolState(p status.Pool) string {
 		return "refused"
 	case len(p.Faults) > 0:
 		return "fault"
+	case p.Backoff != nil:
+		return "backoff"
 	case !p.FailingSince.IsZero():
 		return "launches failing"
 	}

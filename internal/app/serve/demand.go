@@ -1,17 +1,13 @@
 package serve
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"regexp"
-	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/record"
 
 	"github.com/nodeweir/nodeweir/internal/state"
@@ -44,32 +40,19 @@ func (s *server) describeDemand(current *status.Status) {
 	}
 }
 
-// maxNodesTotal reads the flag of an autoscaler in nodeweir's own pod. The protocol does not carry it.
 func (s *server) maxNodesTotal(ctx context.Context) (int, error) {
-	pod, err := s.client.CoreV1().Pods(s.namespace).Get(ctx, s.replica, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return 0, nil
-	}
+	pod, err := s.ownPod(ctx)
 	if err != nil {
-		return 0, fmt.Errorf("read the autoscaler's flags from this pod: %w", err)
+		return 0, err
 	}
 	return maxNodesTotalOf(pod)
 }
 
-var maxNodesTotalFlag = regexp.MustCompile(`--max[-_]nodes[-_]total[= ]["']?([^\s"']*)`)
-
 func maxNodesTotalOf(pod *corev1.Pod) (int, error) {
-	for _, container := range pod.Spec.Containers {
-		given := maxNodesTotalFlag.FindAllStringSubmatch(strings.Join(slices.Concat(container.Command, container.Args), " "), -1)
-		if len(given) == 0 {
-			continue
-		}
-		value := given[len(given)-1][1]
-		limit, err := strconv.Atoi(value)
-		if err != nil {
-			return 0, fmt.Errorf("the autoscaler's --max-nodes-total is %q, so nodeweir cannot keep to it: write the number itself", value)
-		}
-		return limit, nil
+	value := cmp.Or(flagOf(pod, "max-nodes-total"), "0")
+	limit, err := strconv.Atoi(value)
+	if err != nil {
+		return 0, fmt.Errorf("the autoscaler's --max-nodes-total is %q, so nodeweir cannot keep to it: write the number itself", value)
 	}
-	return 0, nil
+	return limit, nil
 }

@@ -26,6 +26,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/provider"
+	"github.com/nodeweir/nodeweir/provider/backoff"
 	"github.com/nodeweir/nodeweir/provider/demand"
 	"github.com/nodeweir/nodeweir/provider/disruption"
 	"github.com/nodeweir/nodeweir/provider/policy"
@@ -72,6 +73,7 @@ type server struct {
 	cluster    *cluster.Cluster
 	pools      *pool.Store
 	templates  *template.Store
+	backoffs   *backoff.Tracker
 	guard      *guard.Guard
 	provider   *provider.Server
 	policy     *policy.Controller
@@ -168,6 +170,7 @@ func (s *server) assemble(ctx context.Context, cfg config.Config) error {
 	s.pause = state.NewPause(s.client, s.namespace)
 	s.pools = pool.New(pool.Config{Clouds: clouds, Rules: cfg.Pools, Nodes: s.cluster, Log: s.Log, Metrics: s.metrics})
 	s.templates = newTemplates(s.pools, s.cluster, s.client, s.namespace, s.Log)
+	s.backoffs = backoff.New(func() []*pool.Pool { return s.pools.Snapshot().Pools() })
 	s.guard = guard.New(guard.Config{
 		Settings: cfg.Guard, ExpanderOnly: s.ExpanderOnly, Paused: s.pause.Paused,
 		Cluster: s.cluster, Scheduler: scheduler, Claims: s.client.CoreV1(), Owners: cluster.Owners{Client: s.client},

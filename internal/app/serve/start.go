@@ -57,6 +57,7 @@ func (s *server) start(ctx, componentsCtx context.Context) bool {
 	}
 	s.templates.Observe(time.Now())
 	run(s.templates.Run)
+	repeat(s.backoffTask())
 	s.startPolicy(run, repeat)
 	return true
 }

@@ -48,7 +48,7 @@ type taskRunner struct {
 func newTaskRunner(log *slog.Logger, metrics prometheus.Registerer) *taskRunner {
 	return &taskRunner{log: log, byTask: map[string]condition.Condition{}, failing: promauto.With(metrics).NewGaugeVec(prometheus.GaugeOpts{
 		Name: "nodeweir_task_failing",
-		Help: "1 while a background task fails: discovery, templates, config, certificates, pause, removals, demand or status.",
+		Help: "1 while a background task fails: discovery, templates, config, certificates, pause, removals, demand, backoff or status.",
 	}, []string{"task"})}
 }
 
