@@ -48,7 +48,7 @@ linters:
           list-mode: lax
           files: ["${config-path}/**", "!${config-path}/{cmd,deploy,e2e,expander,internal,provider}/**", "!$test"]
           deny: [*nodeweir, *app, *client]
-          allow: [*foundations, &cloud github.com/nodeweir/nodeweir/provider/cloud]
+          allow: [*foundations, &cloud github.com/nodeweir/nodeweir/provider/cloud, github.com/nodeweir/nodeweir/aws/userdata]
         cloud-interface-and-pools:
           list-mode: lax
           files: ["${config-path}/provider/{cloud,pool}/**", "!$test"]

@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -24,6 +25,7 @@ import (
 	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/eks"
+	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 	"github.com/aws/aws-sdk-go-v2/service/pricing"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
@@ -46,6 +48,11 @@ type Cloud struct {
 	optional    *optionalActions
 	protection  protection
 	refreshes   refreshSchedule
+	// nodegroups has EKS's last answers, which stand in for it until retryEKSAt.
+	nodegroups cache[string, ekstypes.Nodegroup]
+	retryEKSAt atomic.Pointer[time.Time]
+	// resized has the groups that this process has resized.
+	resized cache[string, struct{}]
 
 	mu sync.Mutex
 	// described is each group as AWS last reported it, for the details that a

@@ -29,7 +29,7 @@ func (c *Cloud) translate(asg astypes.AutoScalingGroup) cloud.Group {
 		HasInstances:    true,
 		MachineRevision: machineRevision(asg),
 		Refusal:         refusal(asg),
-		Warnings:        warnings(asg),
+		Warnings:        append(warnings(asg), c.policyWarnings(asg)...),
 	}
 	for _, instance := range asg.Instances {
 		state, member := stateOf(instance.LifecycleState)

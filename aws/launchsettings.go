@@ -49,6 +49,8 @@ type launchSettings struct {
 	ref       launchRef
 	overrides []astypes.LaunchTemplateOverrides
 	spot      bool
+	// prioritized reports that AWS tries the overrides in their order.
+	prioritized bool
 }
 
 func launchSettingsOf(asg astypes.AutoScalingGroup) launchSettings {
@@ -60,9 +62,14 @@ func launchSettingsOf(asg astypes.AutoScalingGroup) launchSettings {
 		ref:       launchRefOf(nil, policy.LaunchTemplate.LaunchTemplateSpecification),
 		overrides: policy.LaunchTemplate.Overrides,
 	}
-	if shares := policy.InstancesDistribution; shares != nil && shares.OnDemandPercentageAboveBaseCapacity != nil {
-		settings.spot = *shares.OnDemandPercentageAboveBaseCapacity == 0
+	// InstancesDistribution has the defaults.
+	shares := cmp.Or(policy.InstancesDistribution, &astypes.InstancesDistribution{})
+	settings.spot = shares.OnDemandPercentageAboveBaseCapacity != nil && *shares.OnDemandPercentageAboveBaseCapacity == 0
+	strategy := cmp.Or(aws.ToString(shares.OnDemandAllocationStrategy), "prioritized")
+	if settings.spot {
+		strategy = aws.ToString(shares.SpotAllocationStrategy)
 	}
+	settings.prioritized = strings.HasSuffix(strategy, "prioritized") && len(settings.overrides) > 0 && settings.overrides[0].InstanceType != nil
 	return settings
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
+	"github.com/nodeweir/nodeweir/aws/userdata"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -30,7 +31,7 @@ type launchSpec struct {
 	efas int64
 	// volumes are the sizes in GiB by device name.
 	volumes  map[string]int64
-	userData userData
+	userData userdata.UserData
 }
 
 // launchSpec reads what a reference names, on behalf of a group.
@@ -74,7 +75,7 @@ func (c *catalog) launchConfiguration(ctx context.Context, ref launchRef) (launc
 		imageID:      aws.ToString(configuration.ImageId),
 		spot:         aws.ToString(configuration.SpotPrice) != "",
 		volumes:      map[string]int64{},
-		userData:     parseUserData(aws.ToString(configuration.UserData)),
+		userData:     userdata.Parse(aws.ToString(configuration.UserData)),
 	}
 	for _, mapping := range configuration.BlockDeviceMappings {
 		if mapping.Ebs != nil {
@@ -129,7 +130,7 @@ func templateLaunchSpec(version ec2types.LaunchTemplateVersion) launchSpec {
 		imageID:      aws.ToString(data.ImageId),
 		spot:         data.InstanceMarketOptions != nil && data.InstanceMarketOptions.MarketType == ec2types.MarketTypeSpot,
 		volumes:      map[string]int64{},
-		userData:     parseUserData(aws.ToString(data.UserData)),
+		userData:     userdata.Parse(aws.ToString(data.UserData)),
 	}
 	if options := data.CpuOptions; options != nil {
 		spec.vCPUs = int64(aws.ToInt32(options.CoreCount)) * int64(aws.ToInt32(options.ThreadsPerCore))

@@ -11,6 +11,7 @@ import (
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeweir/nodeweir/aws/userdata"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -19,7 +20,7 @@ const (
 	zoneIDLabel  = "topology.k8s.aws/zone-id"
 )
 
-// Machine describes the smallest node that the group may launch.
+// Machine describes a node that has the least of each resource, among those that the group may launch.
 func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, error) {
 	asg, err := c.lookUp(ctx, g)
 	if err != nil {
@@ -32,7 +33,7 @@ func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, 
 	// common collects what is true of all the group's instance types.
 	common := cloud.MachineSpec{Region: c.region, Zones: zonesOf(asg), ZoneLabels: []string{ebsZoneLabel}}
 	tags, settings := tagsOf(asg), launchSettingsOf(asg)
-	nodegroup, err := c.nodegroup(ctx, &common, tags)
+	nodegroup, retryAt, err := c.nodegroup(ctx, &common, tags)
 	if err != nil {
 		return cloud.MachineSpec{}, err
 	}
@@ -40,7 +41,7 @@ func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, 
 	var spec cloud.MachineSpec
 	if err == nil {
 		common.Billing = billingOf(asg, variants)
-		spec = smallestOf(variants, common, settings)
+		spec = mixOf(variants, common, settings)
 	} else {
 		spec = withoutEC2(common, asg, nodegroup)
 	}
@@ -49,8 +50,13 @@ func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, 
 	}
 	declareTags(&spec, tags)
 	declareNodegroup(&spec, nodegroup)
+	spec.ReadGPUSharingLabels()
+	declareResourceTags(&spec, "tag", tags)
+	declareResourceTags(&spec, "node group tag", nodegroup.Tags)
 
-	if nodegroup.NodegroupName != nil || errors.Is(err, cloud.ErrForbidden) {
+	if !retryAt.IsZero() {
+		spec.Expires = retryAt
+	} else if nodegroup.NodegroupName != nil || errors.Is(err, cloud.ErrForbidden) {
 		spec.Expires = c.refreshes.next(g.ID)
 	} else if settings.usesAlias() {
 		spec.Expires = c.catalog.aliases.expiry()
@@ -61,30 +67,36 @@ func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, 
 	return spec, nil
 }
 
-func smallestOf(variants []variant, common cloud.MachineSpec, settings launchSettings) cloud.MachineSpec {
-	// Among types with the same CPUs and memory, the one with the fewest accelerators and
-	// then the fewest pods comes first.
-	slices.SortStableFunc(variants, func(a, b variant) int {
-		return cmp.Or(cmp.Compare(a.accelerators(), b.accelerators()), cmp.Compare(a.eniPods(), b.eniPods()))
-	})
+func mixOf(variants []variant, common cloud.MachineSpec, settings launchSettings) cloud.MachineSpec {
+	if !settings.prioritized {
+		// Among types with the same CPUs and memory, the one with the fewest accelerators and
+		// then the fewest pods counts as the smallest.
+		slices.SortStableFunc(variants, func(a, b variant) int {
+			return cmp.Or(cmp.Compare(a.accelerators(), b.accelerators()), cmp.Compare(a.eniPods(), b.eniPods()))
+		})
+	}
 	specs := make([]cloud.MachineSpec, len(variants))
 	for i, v := range variants {
-		spec, resources := v.describe(common, settings), v.resources()
-		spec.Capacity, spec.Allocatable, spec.MinAllocatable = resources.capacity, resources.allocatable, resources.minAllocatable
-		specs[i] = spec
+		specs[i] = v.describe(common, settings)
+		declareUserData(&specs[i], v.launchSpec.userData)
+		v.setResources(&specs[i])
 	}
-	return cloud.Smallest(specs)
+	if settings.prioritized {
+		return cloud.Mix(specs[0], specs)
+	}
+	return cloud.Mix(cloud.Smallest(specs), specs)
 }
 
-// describe fills in everything about this variant except its resources.
+// describe fills in what kind of machine this variant is.
 func (v variant) describe(spec cloud.MachineSpec, settings launchSettings) cloud.MachineSpec {
+	spec.Warnings = slices.Clone(spec.Warnings)
 	spec.LaunchConfig = settings.launchConfig(v.launchSpec.ref)
 	spec.Type, spec.Arch, spec.OS, spec.Labels = string(v.info.InstanceType), v.arch(), "linux", map[string]string{}
 	spec.Spot = settings.spot || v.launchSpec.spot || v.nodegroup.CapacityType == ekstypes.CapacityTypesSpot
-	if v.family() == windows {
+	if v.family() == userdata.Windows {
 		spec.OS = "windows"
 		if build, known := v.windowsBuild(); known {
-			spec.Labels[corev1.LabelWindowsBuild] = build
+			spec.DeclareLabel("image", corev1.LabelWindowsBuild, build)
 		}
 	}
 	return spec

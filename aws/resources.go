@@ -2,14 +2,17 @@ package aws
 
 import (
 	"cmp"
-	"strings"
+	"fmt"
+	"strconv"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/nodeweir/nodeweir/aws/userdata"
 	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/cloud/kubelet"
 )
 
 const (
@@ -20,134 +23,162 @@ const (
 	defaultVolume = 20
 )
 
-// resources are a node's resources, as in cloud.MachineSpec.
-type resources struct {
-	capacity, allocatable, minAllocatable corev1.ResourceList
-}
-
-// set records a resource whose allocatable amount lies between least and most.
-func (r resources) set(name corev1.ResourceName, capacity, most, least int64) {
-	quantity := func(amount int64) resource.Quantity {
-		switch amount = max(amount, 0); name { //nolint:exhaustive // The others are counts.
-		case corev1.ResourceCPU:
-			return *resource.NewMilliQuantity(amount, resource.DecimalSI)
-		case corev1.ResourceMemory, corev1.ResourceEphemeralStorage:
-			return *resource.NewQuantity(amount/mebibyte*mebibyte, resource.BinarySI)
-		}
-		return *resource.NewQuantity(amount, resource.DecimalSI)
+// setResources gives spec a range for each resource that covers all that the user data and the
+// image may make of the instance.
+func (v variant) setResources(spec *cloud.MachineSpec) {
+	// The error would quote the user data.
+	ignore := func(setting string, _ error) {
+		spec.WarnTemplate(fmt.Sprintf("%s: ignoring %s, which is not valid", fromUserData, setting), "correct it, since the kubelet may refuse to start")
 	}
-	r.capacity[name], r.allocatable[name] = quantity(capacity), quantity(most)
-	if least < most {
-		r.minAllocatable[name] = quantity(least)
-	}
-}
-
-// resources applies the kubelet reservations of EKS's images (awslabs/amazon-eks-ami). For
-// another image, or if user data overrides them, they lower only the minimum allocatable.
-func (v variant) resources() resources {
-	r := resources{capacity: corev1.ResourceList{}, allocatable: corev1.ResourceList{}, minAllocatable: corev1.ResourceList{}}
-	family := v.family()
-	reserves := (family == amazonLinux || family == bottlerocket) && !v.launchSpec.userData.overridesReservations
-	ifKnown := func(reserved int64) int64 {
-		if reserves {
-			return reserved
-		}
-		return 0
-	}
-
-	mostPods, leastPods := v.pods()
-	r.set(corev1.ResourcePods, mostPods, mostPods, leastPods)
-
-	cpu, cpuReserved := v.vCPUs()*1000, cloud.KubeletCPU(v.vCPUs())
-	r.set(corev1.ResourceCPU, cpu, cpu-ifKnown(cpuReserved.MilliValue()), cpu-cpuReserved.MilliValue())
-
-	// Amazon Linux reserves memory for as many pods as the network interfaces allow,
-	// whatever maxPods is. Bottlerocket goes by maxPods (bottlerocket-os/bottlerocket#4472).
-	fewestReserved, mostReserved := v.eniPods(), v.eniPods()
-	if family == bottlerocket {
-		fewestReserved, mostReserved = leastPods, mostPods
-	}
-	mostMemory, leastMemory := v.memory()
-	r.set(corev1.ResourceMemory, mostMemory,
-		mostMemory-cloud.DefaultEvictionMemory-ifKnown(reservedMemory(fewestReserved)),
-		leastMemory-cloud.DefaultEvictionMemory-reservedMemory(mostReserved))
-
-	// The kubelet evicts pods when a tenth of the disk is free. Partitions and the file
-	// system take up to 3%.
-	disk := v.disk()
-	r.set(corev1.ResourceEphemeralStorage, disk, disk/10*9-ifKnown(gibibyte), disk/100*87-gibibyte)
-
-	for name, count := range v.devices() {
-		if count > 0 {
-			r.set(name, count, count, count)
+	var all *cloud.MachineSpec
+	for _, outcome := range v.launchSpec.userData.Outcomes {
+		n := node{variant: v, Outcome: outcome, ignore: ignore}
+		for _, defaults := range n.imageDefaults() {
+			if one := n.resources(defaults); all == nil {
+				all = &one
+			} else {
+				all.Widen(one)
+			}
 		}
 	}
-	return r
+	for name, most := range all.Allocatable {
+		spec.SetResource(all.Sources[cloud.ResourceField(name)], name, all.Capacity[name], all.LeastAllocatable(name), most)
+	}
 }
 
-func reservedMemory(pods int64) int64 { return (255 + 11*pods) * mebibyte }
+// node is a variant with one outcome of its user data.
+type node struct {
+	variant
+	userdata.Outcome
+	ignore kubelet.Ignore
+}
+
+func (n node) kubelet(defaults kubelet.Settings) kubelet.Settings {
+	return defaults.Merge(n.Config).Override(n.Flags)
+}
+
+// imageDefaults returns the ends of the range of kubelet configurations that the image may
+// write. EKS's images reserve memory for each pod (awslabs/amazon-eks-ami,
+// nodeadm/internal/kubelet/config.go).
+func (n node) imageDefaults() []kubelet.Settings {
+	cpu := kubelet.TieredCPU(n.vCPUs())
+	reservingFor := func(pods int64) kubelet.Settings {
+		return kubelet.Settings{KubeReserved: map[string]string{"cpu": cpu.String(), "memory": fmt.Sprintf("%dMi", 255+11*pods), "ephemeral-storage": "1Gi"}}
+	}
+	switch n.family() {
+	case userdata.AmazonLinux:
+		// maxPods does not change the reservation, but maxPodsExpression does.
+		least, most := n.imagePods()
+		thresholds := kubelet.Settings{EvictionHard: kubelet.DefaultEvictionHard()}
+		return []kubelet.Settings{reservingFor(least).Merge(thresholds), reservingFor(most).Merge(thresholds)}
+	case userdata.Bottlerocket:
+		// It goes by maxPods (bottlerocket-os/bottlerocket#4472).
+		least, most, _ := n.pods()
+		return []kubelet.Settings{reservingFor(least), reservingFor(most)}
+	default:
+		return []kubelet.Settings{{}, reservingFor(n.eniPods())}
+	}
+}
+
+func (n node) resources(defaults kubelet.Settings) (spec cloud.MachineSpec) {
+	fewestPods, mostPods, source := n.pods()
+	spec.SetResource(source, corev1.ResourcePods, cloud.Count(mostPods), cloud.Count(fewestPods), cloud.Count(mostPods))
+	n.setDevices(&spec)
+
+	settings := n.kubelet(defaults)
+	leastMemory, mostMemory := n.memory()
+	fewestHuge, mostHuge := n.setHugePages(&spec, mostMemory)
+	leastDisk, mostDisk, disk := n.disk()
+	capacity := sizes(n.vCPUs(), mostMemory, mostDisk)
+	withheld, _ := settings.Withheld(capacity, n.ignore)
+	most := cloud.Subtract(capacity, withheld, sizes(0, fewestHuge, 0))
+
+	smallest := sizes(n.vCPUs(), leastMemory, leastDisk)
+	_, withheld = settings.Withheld(smallest, n.ignore)
+	// Partitions and the file system take up to 3% of a disk.
+	least := cloud.Subtract(smallest, withheld, sizes(0, mostHuge, leastDisk/100*3))
+
+	reservation := n.reservationSource()
+	spec.SetResource("instance type"+reservation, corev1.ResourceCPU, *capacity.Cpu(), *least.Cpu(), *most.Cpu())
+	spec.SetResource(disk+reservation, corev1.ResourceEphemeralStorage, wholeMi(capacity.StorageEphemeral()), wholeMi(least.StorageEphemeral()), wholeMi(most.StorageEphemeral()))
+	if mostHuge > 0 {
+		reservation += "; less huge pages"
+	}
+	spec.SetResource("instance type"+reservation, corev1.ResourceMemory, wholeMi(capacity.Memory()), wholeMi(least.Memory()), wholeMi(most.Memory()))
+	return spec
+}
+
+func sizes(cpus, memory, disk int64) corev1.ResourceList {
+	return corev1.ResourceList{corev1.ResourceCPU: cloud.Count(cpus), corev1.ResourceMemory: cloud.Bytes(memory), corev1.ResourceEphemeralStorage: cloud.Bytes(disk)}
+}
+
+func wholeMi(size *resource.Quantity) resource.Quantity {
+	return cloud.Bytes(size.Value() / mebibyte * mebibyte)
+}
+
+func (n node) reservationSource() string {
+	switch s := n.kubelet(kubelet.Settings{}); {
+	case len(s.KubeReserved)+len(s.SystemReserved)+len(s.EvictionHard)+len(s.ReservedCPUs) > 0:
+		return ", less the reservations of " + fromUserData
+	case n.family() == userdata.AmazonLinux, n.family() == userdata.Bottlerocket:
+		return ", less the reservations of " + string(n.family())
+	}
+	return "; the image's reservations are unknown"
+}
 
 func (v variant) vCPUs() int64 {
 	return cmp.Or(v.launchSpec.vCPUs, int64(aws.ToInt32(v.info.VCpuInfo.DefaultVCpus)))
 }
 
-func (v variant) nominalMemory() int64 { return aws.ToInt64(v.info.MemoryInfo.SizeInMiB) * mebibyte }
-
 // memory returns bounds on the memory that the kernel will report, which no API gives. The
 // kernel's page structures take 1.5% on any machine. Observed Nitro nodes report 2.7% to
 // 9.6% less than the nominal amount, and the smallest types lose the most.
-func (v variant) memory() (most, least int64) {
-	nominal := v.nominalMemory()
+func (v variant) memory() (least, most int64) {
+	nominal := aws.ToInt64(v.info.MemoryInfo.SizeInMiB) * mebibyte
 	most = nominal - nominal*15/1000
 	if v.info.Hypervisor == ec2types.InstanceTypeHypervisorNitro {
 		most = nominal - nominal*25/1000
 	}
-	return most, nominal - nominal*75/1000 - 64*mebibyte
+	return nominal - nominal*75/1000 - 64*mebibyte, most
 }
 
-func (v variant) addressesPerInterface() int64 {
-	if v.info.NetworkInfo == nil {
-		return 0
-	}
-	// The first address belongs to the interface itself.
-	return max(0, int64(aws.ToInt32(v.info.NetworkInfo.Ipv4AddressesPerInterface))-1)
-}
-
-// eniPods is how many pods the VPC CNI has addresses for, plus two on the host's network.
-func (v variant) eniPods() int64 {
-	network := v.info.NetworkInfo
-	if network == nil {
-		return cloud.DefaultMaxPods
-	}
-	interfaces := network.MaximumNetworkInterfaces
-	for _, card := range network.NetworkCards {
-		if aws.ToInt32(card.NetworkCardIndex) == aws.ToInt32(network.DefaultNetworkCardIndex) {
-			interfaces = card.MaximumNetworkInterfaces
+// setHugePages returns bounds on the bytes that they take of the memory.
+func (n node) setHugePages(spec *cloud.MachineSpec, memory int64) (least, most int64) {
+	for size, text := range n.HugePages {
+		fewestPages, mostPages := int64(0), memory/size
+		if count, err := strconv.ParseUint(text, 10, 32); err == nil {
+			mostPages = min(int64(count), mostPages)
+			fewestPages = mostPages
 		}
+		if pageSize := cloud.Bytes(size); mostPages > 0 {
+			name := corev1.ResourceName(corev1.ResourceHugePagesPrefix + pageSize.String())
+			spec.SetResource(fromUserData, name, cloud.Bytes(mostPages*size), cloud.Bytes(fewestPages*size), cloud.Bytes(mostPages*size))
+		}
+		least, most = least+fewestPages*size, most+mostPages*size
 	}
-	return int64(aws.ToInt32(interfaces))*v.addressesPerInterface() + 2
+	return least, most
 }
 
-func (v variant) pods() (most, least int64) {
-	data, family, eni := v.launchSpec.userData, v.family(), v.eniPods()
-	switch {
-	case data.maxPods > 0:
-		return data.maxPods, data.maxPods
-	case data.computesMaxPods, family == unknownFamily, family == windows:
-		return max(eni, cloud.DefaultMaxPods), min(eni, cloud.DefaultMaxPods)
-	case v.nodegroup.NodegroupName != nil:
-		// EKS may cap a managed group's limit.
-		return eni, min(eni, cloud.DefaultMaxPods)
+// disk returns bounds on the size in bytes of the disk with the kubelet's directory.
+func (n node) disk() (least, most int64, source string) {
+	var store int64
+	if info := n.info.InstanceStorageInfo; info != nil {
+		store = aws.ToInt64(info.TotalSizeInGB) * 1e9
 	}
-	return eni, eni
+	if n.Storage == userdata.InstanceStore && store > 0 {
+		return store, store, "instance store"
+	}
+	least, most = n.imageVolume(), n.imageVolume()
+	if n.Storage != userdata.AnyDisk {
+		return least, most, "EBS volume"
+	}
+	for _, giB := range n.launchSpec.volumes {
+		least, most = min(least, cmp.Or(giB*gibibyte, least)), max(most, giB*gibibyte)
+	}
+	return min(least, cmp.Or(store, least)), max(most, store), "any disk that " + fromUserData + " may mount"
 }
 
-// disk is the size in bytes of the volume with the kubelet's directory.
-func (v variant) disk() int64 {
-	if store := v.info.InstanceStorageInfo; store != nil && v.launchSpec.userData.localDisks {
-		return aws.ToInt64(store.TotalSizeInGB) * 1e9
-	}
-
+func (v variant) imageVolume() int64 {
 	var mapped, inImage int64
 	for _, device := range v.podDevices() {
 		mapped = cmp.Or(mapped, v.launchSpec.volumes[device])
@@ -163,52 +194,10 @@ func (v variant) disk() int64 {
 // podDevices are the device names that the volume for pod storage may have.
 func (v variant) podDevices() []string {
 	switch {
-	case v.family() == bottlerocket:
+	case v.family() == userdata.Bottlerocket:
 		return []string{"/dev/xvdb"}
 	case v.image.RootDeviceName != nil:
 		return []string{*v.image.RootDeviceName}
 	}
 	return []string{"/dev/xvda", "/dev/sda1"}
-}
-
-// gpuResources are the device plugins' resource names, by maker.
-var gpuResources = map[string]corev1.ResourceName{"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu", "habana": "habana.ai/gaudi"}
-
-// acceleratorDevices counts GPUs and Neuron devices by resource name.
-func (v variant) acceleratorDevices() map[corev1.ResourceName]int64 {
-	devices := map[corev1.ResourceName]int64{}
-	if v.info.GpuInfo != nil {
-		for _, gpu := range v.info.GpuInfo.Gpus {
-			if name, known := gpuResources[strings.ToLower(aws.ToString(gpu.Manufacturer))]; known {
-				// A fraction of a GPU has a count of zero, and is one device.
-				devices[name] += int64(cmp.Or(aws.ToInt32(gpu.Count), aws.ToInt32(gpu.LogicalGpuCount)))
-			}
-		}
-	}
-	if v.info.NeuronInfo != nil {
-		for _, neuron := range v.info.NeuronInfo.NeuronDevices {
-			count := int64(aws.ToInt32(neuron.Count))
-			devices["aws.amazon.com/neuron"] += count
-			if neuron.CoreInfo != nil {
-				devices["aws.amazon.com/neuroncore"] += count * int64(aws.ToInt32(neuron.CoreInfo.Count))
-			}
-		}
-	}
-	return devices
-}
-
-func (v variant) accelerators() (total int64) {
-	for _, count := range v.acceleratorDevices() {
-		total += count
-	}
-	return total
-}
-
-func (v variant) devices() map[corev1.ResourceName]int64 {
-	devices := v.acceleratorDevices()
-	devices["vpc.amazonaws.com/efa"] = v.launchSpec.efas
-	if v.family() == windows {
-		devices["vpc.amazonaws.com/PrivateIPv4Address"] = v.addressesPerInterface()
-	}
-	return devices
 }

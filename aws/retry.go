@@ -16,6 +16,8 @@ func withoutRetries(o *autoscaling.Options) { o.Retryer = aws.NopRetryer{} }
 // withShortBackoff is for the calls that a write waits for. The SDK's own backoff can take
 // six seconds over its three attempts, and the autoscaler's loop is blocked meanwhile. The
 // SDK's retry quota still applies, and stops the retries during an outage.
-func withShortBackoff(o *autoscaling.Options) {
-	o.Retryer = retry.AddWithMaxBackoffDelay(o.Retryer, 250*time.Millisecond)
+func withShortBackoff(o *autoscaling.Options) { o.Retryer = shortBackoff(o.Retryer) }
+
+func shortBackoff(retryer aws.Retryer) aws.Retryer {
+	return retry.AddWithMaxBackoffDelay(retryer, 250*time.Millisecond)
 }

@@ -2,14 +2,15 @@ package aws
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
+	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/cloud/kubelet"
 )
 
 const (
@@ -35,7 +36,7 @@ func clustersOf(tags map[string]string) []string {
 			clusters = append(clusters, value)
 		} else if name, found := strings.CutPrefix(key, "kubernetes.io/cluster/"); found {
 			clusters = append(clusters, name)
-		} else if name, found := strings.CutPrefix(key, autoscalerTagPrefix); found && value == "owned" && name != "enabled" && !strings.Contains(name, "/") {
+		} else if name, found := clusterInTag(key); found && value == "owned" {
 			// Any word may follow this prefix; only "owned" marks it as a cluster's name.
 			clusters = append(clusters, name)
 		}
@@ -44,52 +45,66 @@ func clustersOf(tags map[string]string) []string {
 	return slices.DeleteFunc(slices.Compact(clusters), func(name string) bool { return name == "" })
 }
 
-// declareTags applies the node-template tags.
+// clusterInTag returns NAME if the key may be k8s.io/cluster-autoscaler/NAME.
+func clusterInTag(key string) (name string, found bool) {
+	name, found = strings.CutPrefix(key, autoscalerTagPrefix)
+	return name, found && name != "enabled" && !strings.Contains(name, "/")
+}
+
+// declareTags applies the node-template tags, except those for resources.
 func declareTags(spec *cloud.MachineSpec, tags map[string]string) {
-	keys := slices.Sorted(maps.Keys(tags))
-	for _, key := range keys {
+	for key, value := range cloud.InOrder(tags) {
 		// The built-in provider makes labels of these too (extractLabelsFromAsg in
 		// cloudprovider/aws/aws_manager.go). Nobody wrote them as labels, so an invalid one
 		// gets no warning.
-		if _, name, found := strings.Cut(key, "eks:"); found {
-			var quiet cloud.MachineSpec
-			quiet.DeclareLabel(key, name, tags[key])
-			maps.Copy(spec.Labels, quiet.Labels)
+		if _, name, found := strings.Cut(key, "eks:"); found && cloud.CheckLabel(name, value) == nil {
+			spec.DeclareLabel(fmt.Sprintf("tag %q", key), name, value)
 		}
 	}
-	for _, key := range keys {
-		if kind, name, found := splitTemplateTag(key); found {
-			declareTag(spec, fmt.Sprintf("tag %q", key), kind, name, tags[key])
+	for key, value := range cloud.InOrder(tags) {
+		kind, name, found := splitTemplateTag(key)
+		switch source := fmt.Sprintf("tag %q", key); {
+		case !found, kind == "resource":
+		case kind == "label":
+			spec.DeclareLabel(source, name, kubelet.Trim(value))
+		case kind == "taint":
+			declareTaintTag(spec, source, strings.TrimSpace(name), kubelet.Trim(value))
+		case kind == "autoscaling-option":
+			spec.DeclareOption(source, name, kubelet.Trim(value))
+		default:
+			spec.WarnTemplate(source+": ignoring it, since it is for none of label, taint, resources and autoscaling-options",
+				"correct the part of the tag's key that follows node-template/")
 		}
 	}
 }
 
-// splitTemplateTag splits PREFIX/KIND/NAME. Like the built-in provider
-// (cloudprovider/aws/aws_manager.go), it allows text before the prefix.
+func declareResourceTags(spec *cloud.MachineSpec, source string, tags map[string]string) {
+	for key, value := range cloud.InOrder(tags) {
+		if kind, name, _ := splitTemplateTag(key); kind == "resource" {
+			spec.DeclareResource(fmt.Sprintf("%s %q", source, key), name, kubelet.Trim(value))
+		}
+	}
+}
+
+// splitTemplateTag splits PREFIX/KIND/NAME, and returns the kind in the singular. Like the
+// built-in provider (cloudprovider/aws/aws_manager.go), it allows text before the prefix.
 func splitTemplateTag(key string) (kind, name string, found bool) {
 	_, rest, found := strings.Cut(key, templateTagPrefix)
 	kind, name, _ = strings.Cut(rest, "/")
-	return strings.ToLower(kind), name, found
+	return strings.TrimSuffix(strings.ToLower(kind), "s"), name, found
 }
 
-func declareTag(spec *cloud.MachineSpec, source, kind, name, value string) {
-	switch kind {
-	case "label":
-		spec.DeclareLabel(source, name, value)
-	case "taint":
-		// A value is not guessed for a bare effect: with the wrong value, the taint would
-		// hide the group from pods that tolerate the real one.
-		if !strings.Contains(value, ":") {
-			spec.WarnTemplate(fmt.Sprintf("%s: ignoring %q, which is not VALUE:EFFECT", source, value), "write true:NoSchedule, or :NoSchedule for no value")
-			return
-		}
-		spec.DeclareTaint(source, name+"="+value)
-	case "resources":
-		spec.DeclareResource(source, name, value)
-	case "autoscaling-options":
-		spec.DeclareOption(source, name, value)
-	default:
-		spec.WarnTemplate(fmt.Sprintf("%s: ignoring it, since %q is none of label, taint, resources and autoscaling-options", source, kind),
-			"correct the part of the tag's key that follows node-template/")
+// declareTaintTag takes VALUE:EFFECT, the whole taint, or only an effect.
+func declareTaintTag(spec *cloud.MachineSpec, source, key, value string) {
+	if strings.Contains(value, ":") {
+		spec.DeclareTaint(source, key+"="+strings.TrimPrefix(strings.TrimPrefix(value, key+"="), "="))
+		return
+	}
+	// The real taint may have a value, and then this one would hide the group from the pods
+	// that tolerate it.
+	if taint, err := config.ParseTaint(key + ":" + value); err == nil {
+		spec.DeclareUnconfirmedTaint(source, taint)
+	} else {
+		spec.WarnTemplate(fmt.Sprintf("%s: ignoring %q, which is not VALUE:EFFECT", source, value), "write true:NoSchedule, or :NoSchedule for no value")
 	}
 }

@@ -20,6 +20,8 @@ import (
 func declared(tags map[string]string) cloud.MachineSpec {
 	spec := cloud.MachineSpec{Labels: map[string]string{}, Capacity: corev1.ResourceList{}, Allocatable: corev1.ResourceList{}}
 	declareTags(&spec, tags)
+	declareResourceTags(&spec, "tag", tags)
+	spec.Sources = nil
 	return spec
 }
 
@@ -48,6 +50,13 @@ var goodTags = func() map[[2]string]cloud.MachineSpec {
 		{p + "taint/example.com/gpu", ":NoExecute"}:            taint("", corev1.TaintEffectNoExecute),
 		{p + "taint/example.com/gpu", "a: PREFER_NO_SCHEDULE"}: taint("a", corev1.TaintEffectPreferNoSchedule),
 
+		{p + "taints/example.com/gpu", "example.com/gpu=true:NoSchedule"}: taint("true", corev1.TaintEffectNoSchedule),
+		{p + "taint/example.com/gpu", "NoSchedule"}:                       {Taints: taint("", corev1.TaintEffectNoSchedule).Taints, UnconfirmedTaints: taint("", corev1.TaintEffectNoSchedule).Taints},
+		{p + "labels/tier", `"batch"`}:                                    label("tier", "batch"),
+
+		{p + "resource/Memory", "8 GiB"}:                 amount("memory", "8Gi"),
+		{p + "resources/ephemeral_storage", "100GB"}:     amount("ephemeral-storage", "100G"),
+		{p + "resources/nvidia.com/gpu", "0"}:            amount("nvidia.com/gpu", "0"),
 		{p + "resources/ephemeral-storage", "100G"}:      amount("ephemeral-storage", "100G"),
 		{p + "resources/vpc.amazonaws.com/pod-eni", "9"}: amount("vpc.amazonaws.com/pod-eni", "9"),
 
@@ -72,10 +81,14 @@ func TestTags(t *testing.T) {
 var badTags = map[[2]string]string{
 	{"label/tier", "two words"}:                          "ignoring label",
 	{"label/", "batch"}:                                  "ignoring label",
-	{"labels/tier", "batch"}:                             `"labels" is none of`,
-	{"taint/gpu", "NoSchedule"}:                          "write true:NoSchedule, or :NoSchedule",
+	{"annotation/tier", "batch"}:                         "is for none of",
+	{"taint/gpu", "true"}:                                "write true:NoSchedule, or :NoSchedule",
 	{"taint/gpu", "true:Never"}:                          "the effect must be",
-	{"resources/memory", "8GB"}:                          "not an amount",
+	{"resources/memory", "1e99"}:                         "no node of this group can have",
+	{"resources/memory", "8192"}:                         "no node of this group can have",
+	{"resources/pods", "0"}:                              "no node of this group can have",
+	{"resources/cpu", "0"}:                               "no node of this group can have",
+	{"resources/memory", "plenty"}:                       "not an amount",
 	{"resources/cpu", "-1"}:                              "not an amount",
 	{"resources/cpu", "1e999999999"}:                     "not an amount",
 	{"autoscaling-options/scaledownunneededtime", "ten"}: "not a duration",

@@ -13,17 +13,8 @@ import (
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 
+	"github.com/nodeweir/nodeweir/aws/userdata"
 	"github.com/nodeweir/nodeweir/provider/cloud"
-)
-
-// imageFamily is a kind of node image, which decides how the kubelet is set up.
-type imageFamily string
-
-const (
-	unknownFamily imageFamily = ""
-	amazonLinux   imageFamily = "Amazon Linux for EKS"
-	bottlerocket  imageFamily = "Bottlerocket"
-	windows       imageFamily = "Windows"
 )
 
 // variant is one kind of instance that a group may launch: an instance type with a launch
@@ -134,14 +125,14 @@ func (v variant) arch() string {
 	return "amd64"
 }
 
-func (v variant) family() imageFamily {
+func (v variant) family() userdata.Family {
 	switch name := v.imageName(); {
 	case strings.EqualFold(string(v.image.Platform), "windows"), strings.HasPrefix(name, "windows_"), strings.Contains(name, "windows_server"):
-		return windows
+		return userdata.Windows
 	case strings.Contains(name, "bottlerocket"):
-		return bottlerocket
+		return userdata.Bottlerocket
 	case strings.HasPrefix(name, "al2"), strings.Contains(name, "amazon-eks-"), strings.Contains(name, "/eks/optimized-ami/"):
-		return amazonLinux
+		return userdata.AmazonLinux
 	}
-	return v.launchSpec.userData.family
+	return v.launchSpec.userData.Family
 }

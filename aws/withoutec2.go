@@ -9,9 +9,9 @@ import (
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/cloud/kubelet"
 )
 
 // graviton matches the names of Arm instance types: a1, or a g after the generation.
@@ -32,8 +32,8 @@ func withoutEC2(spec cloud.MachineSpec, asg astypes.AutoScalingGroup, nodegroup 
 		spec.Arch = "arm64"
 	}
 	spec.Mixed = len(settings.overrides) > 1 || len(settings.overrides) == 1 && settings.overrides[0].InstanceType == nil
-	spec.Capacity = corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(cloud.DefaultMaxPods, resource.DecimalSI)}
-	spec.Allocatable = spec.Capacity.DeepCopy()
+	pods := cloud.Count(kubelet.DefaultMaxPods)
+	spec.SetResource("the kubelet's default", corev1.ResourcePods, pods, pods, pods)
 	return spec
 }
 

@@ -20,7 +20,7 @@ const (
 // ephemeralStorage estimates the size in bytes of the filesystem that the kubelet measures,
 // which is zero if there is none. guessed reports that no disk size is known.
 func (l launchSpec) ephemeralStorage(os osFamily, env kubeEnv) (bytes int64, guessed bool) {
-	if count := env.count("ephemeral_storage_local_ssd_count", env.vars["ephemeral_storage_local_ssd_count"]); count > 0 {
+	if count := env.count("ephemeral_storage_local_ssd_count"); count > 0 {
 		attached, gibs := l.localSSDs()
 		if count > attached {
 			env.spec.WarnTemplate(fmt.Sprintf("%s: ephemeral_storage_local_ssd_count is %d, but %d local SSDs are attached", kubeEnvKey, count, attached),

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 
@@ -61,12 +62,12 @@ func TestEachWayOfSayingItGivesTheSameNode(t *testing.T) {
 		"spaces, quotes and letter case": {kubeEnvKey: `autoscaler_env_vars: Node_Labels = "a = b, c," ; node_taints='k:noschedule' ;; ` +
 			`kube_reserved= CPU=100m , memory=1 Gi; evictionhard=memory.available<5 %`},
 		"the older variables": {kubeEnvKey: "NODE_LABELS: a=b,c=\nNODE_TAINTS: k=:NoSchedule\n" +
-			"KUBELET_TEST_ARGS: --v=2 --kube-reserved=cpu=100m,memory=1Gi --eviction-hard 'memory.available<5%'\n"},
+			"KUBELET_TEST_ARGS: --v=2 --kube-reserved=cpu=100m,memory=1Gi --eviction-hard 'memory.available<5%,nodefs.available<10%'\n"},
 		"variables over fallbacks": {kubeEnvKey: "NODE_LABELS: x=y\nNODE_TAINTS: x=y:NoExecute\nAUTOSCALER_ENV_VARS: " + vars},
 		"the kubelet's own settings": {
 			kubeEnvKey:       "KUBELET_ARGS: --register-with-taints=k:NoSchedule",
 			kubeLabelsKey:    "a=b,c=",
-			kubeletConfigKey: "kubeReserved: {cpu: 0.06, memory: 512Mi}\nsystemReserved: {cpu: 40m, memory: 512Mi}\nevictionHard: {memory.available: 5%}\n",
+			kubeletConfigKey: "kubeReserved: {cpu: 0.06, memory: 512Mi}\nsystemReserved: {cpu: 40m, memory: 512Mi}\nevictionHard: {memory.available: 5%, nodefs.available: 10%}\n",
 		},
 	} {
 		if diff := cmp.Diff(want, specOf(metadata)); diff != "" {
@@ -108,7 +109,7 @@ func TestABadEntryCostsOnlyItself(t *testing.T) {
 			t.Errorf("%q warned %q, want %q", bad, spec.Warnings, warning)
 		}
 		spec.Warnings = nil
-		if diff := cmp.Diff(standard().withVars("node_taints=k=v:NoSchedule").machineSpec(), spec); diff != "" {
+		if diff := cmp.Diff(standard().withVars("node_taints=k=v:NoSchedule").machineSpec(), spec, cmpopts.IgnoreFields(spec, "Sources")); diff != "" {
 			t.Errorf("%q: %s", bad, diff)
 		}
 	}

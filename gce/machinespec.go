@@ -11,23 +11,18 @@ import (
 	"strings"
 
 	"google.golang.org/api/compute/v1"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/cloud/kubelet"
 )
 
 const (
 	zoneLabel        = "topology.gke.io/zone"
 	draLabel         = "cloud.google.com/gke-gpu-dra-driver"
+	gpuSharesLabel   = "cloud.google.com/gke-max-shared-clients-per-gpu"
 	spotLabel        = "cloud.google.com/gke-spot"
 	preemptibleLabel = "cloud.google.com/gke-preemptible"
 )
-
-// machineLabels are set from the real machine, whatever kube-env says.
-var machineLabels = []string{
-	corev1.LabelArchStable, corev1.LabelOSStable, corev1.LabelHostname, corev1.LabelInstanceTypeStable,
-	corev1.LabelTopologyRegion, corev1.LabelTopologyZone, zoneLabel,
-}
 
 // launchSpec is one kind of instance that a group may create: an instance template with a machine type.
 type launchSpec struct {
@@ -38,8 +33,8 @@ type launchSpec struct {
 	metadata     map[string]string
 }
 
-// Machine describes the smallest of the VMs that the group's versions and
-// flexibility policy may create.
+// Machine describes a node that has the least of each resource, among the VMs that the
+// group's versions and flexibility policy may create.
 func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, error) {
 	m, err := c.lookUp(ctx, g)
 	if err != nil {
@@ -60,7 +55,7 @@ func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, 
 			billing.Types = append(billing.Types, l.billedType())
 		}
 	}
-	spec := cloud.Smallest(specs)
+	spec := cloud.Mix(cloud.Smallest(specs), specs)
 	spec.Region, spec.Zones, spec.Billing = string(m.location.region()), m.zones(), billing
 	return spec, nil
 }
@@ -133,17 +128,17 @@ func (l launchSpec) machineSpec() cloud.MachineSpec {
 	spec := cloud.MachineSpec{LaunchConfig: l.launchConfig, Type: l.machineType.Name, ZoneLabels: []string{zoneLabel}}
 	env := parseKubeEnv(l.metadata, &spec)
 
-	for _, label := range env.labels() {
-		spec.DeclareLabel(kubeEnvKey, label.key, label.value)
+	settings := env.kubelet()
+	for key, value := range cloud.InOrder(settings.Labels) {
+		if !cloud.IsMachineLabel(key) && key != zoneLabel {
+			spec.DeclareLabel(kubeEnvKey, key, value)
+		}
 	}
-	for _, key := range machineLabels {
-		delete(spec.Labels, key)
-	}
-	for _, taint := range env.taints() {
+	for _, taint := range settings.Taints {
 		spec.DeclareTaint(kubeEnvKey, taint)
 	}
-	for _, option := range pairs(env.vars["autoscaling_options"]) {
-		spec.DeclareOption(kubeEnvKey, option.key, option.value)
+	for name, value := range cloud.InOrder(kubelet.Pairs(env.vars["autoscaling_options"])) {
+		spec.DeclareOption(kubeEnvKey, name, value)
 	}
 
 	scheduling := l.template.Scheduling
@@ -159,8 +154,8 @@ func (l launchSpec) machineSpec() cloud.MachineSpec {
 	}
 
 	l.setResources(&spec, os, env)
-	for _, resource := range env.resources() {
-		spec.DeclareResource(kubeEnvKey, resource.key, resource.value)
+	for name, amount := range cloud.InOrder(env.resources()) {
+		spec.DeclareResource(kubeEnvKey, name, amount)
 	}
 	return spec
 }

@@ -8,6 +8,8 @@ import (
 	"google.golang.org/api/compute/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
 // standard is an e2-standard-4 with 100 GB of Container-Optimized OS and no metadata.
@@ -161,7 +163,7 @@ func TestGPUs(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			l := standard().withVars(test.vars)
 			l.machineType.Accelerators, l.template.GuestAccelerators = test.builtIn, test.attached
-			wantAmount(t, l.machineSpec().Allocatable, nvidiaGPU, test.want)
+			wantAmount(t, l.machineSpec().Allocatable, cloud.NvidiaGPU, test.want)
 		})
 	}
 }
@@ -215,5 +217,24 @@ func TestSpot(t *testing.T) {
 	}
 	if standard().machineSpec().Spot {
 		t.Error("a standard VM is spot")
+	}
+}
+
+func TestCustomG2HasItsBuiltInGPUs(t *testing.T) {
+	for name, want := range map[string]string{"g2-custom-4-19456": "1", "g2-custom-24-102400": "2", "g2-custom-32-110592": "1", "n2-custom-4-19456": "0"} {
+		l := standard()
+		l.machineType = parseCustomType(name)
+		wantAmount(t, l.machineSpec().Allocatable, cloud.NvidiaGPU, want)
+	}
+}
+
+func TestSharedGPUs(t *testing.T) {
+	for label, want := range map[string][2]int64{gpuSharesLabel + "=4": {4, 4}, "nvidia.com/device-plugin.config=sliced": {1, 8}, "nvidia.com/mig.config=all-disabled": {1, 1}} {
+		l := standard().withVars("node_labels=" + label)
+		l.machineType = parseCustomType("g2-custom-4-19456")
+		spec := l.machineSpec()
+		if least, most := spec.LeastAllocatable(cloud.NvidiaGPU), spec.Allocatable[cloud.NvidiaGPU]; [2]int64{least.Value(), most.Value()} != want {
+			t.Errorf("%s gave %s to %s GPUs, want %v", label, &least, &most, want)
+		}
 	}
 }

@@ -22,6 +22,9 @@ var (
 	armFamilies = []string{"t2a", "c4a", "n4a", "a4x"}
 	// wholeCoreFamilies are the x86 families whose vCPU is a core, not a thread.
 	wholeCoreFamilies = []string{"t2d", "h3", "h4d"}
+	// g2GPUs are the GPUs of the G2 types that have several, by vCPUs. A custom G2 type differs
+	// from the standard one only in memory: https://cloud.google.com/compute/docs/gpus#l4-gpus
+	g2GPUs = map[int64]int64{24: 2, 48: 4, 96: 8}
 )
 
 // machineType returns the type from the first of the group's zones that offers it.
@@ -53,7 +56,11 @@ func parseCustomType(name string) *compute.MachineType {
 	if sharedCore := err != nil; sharedCore {
 		return &compute.MachineType{Name: name, GuestCpus: 2, MemoryMb: memory, IsSharedCpu: true}
 	}
-	return &compute.MachineType{Name: name, GuestCpus: cpus, MemoryMb: memory}
+	custom := &compute.MachineType{Name: name, GuestCpus: cpus, MemoryMb: memory}
+	if family(custom) == "g2" {
+		custom.Accelerators = []*compute.MachineTypeAccelerators{{GuestAcceleratorType: "nvidia-l4", GuestAcceleratorCount: max(1, g2GPUs[cpus])}}
+	}
+	return custom
 }
 
 func family(machineType *compute.MachineType) string {

@@ -40,7 +40,7 @@ flags, read the cloud instead and show what those flags would do, changing nothi
 		}
 		// Templates would be most of the output, and have a command of their own.
 		for i := range current.Pools {
-			current.Pools[i].Template = nil
+			current.Pools[i].Template, current.Pools[i].TemplateValues = nil, nil
 		}
 		return printJSON(cmd, current)
 	}
@@ -54,6 +54,7 @@ func newTemplate() *cobra.Command {
 		Short: "Show the Node that a new instance of a pool is expected to become",
 		Long: `Show the Node that a new instance of a pool is expected to become. The autoscaler
 uses it to decide whether the pool would help a pod. POOL is a name or an ID.
+Comments above the YAML say where each value came from, and which are estimates.
 Given pool flags, compute it from the cloud instead of asking the installed nodeweir.`,
 		Example: `  nodeweir template workers
   nodeweir template workers --nodes 0:10:workers -o json`,
@@ -81,7 +82,10 @@ Given pool flags, compute it from the cloud instead of asking the installed node
 		if err != nil {
 			return err
 		}
-		_, err = fmt.Fprintf(cmd.OutOrStdout(), "# source: %s\n%s", pool.TemplateSource, text)
+		if err := report.WriteTemplateSources(cmd.OutOrStdout(), pool); err != nil {
+			return err
+		}
+		_, err = cmd.OutOrStdout().Write(text)
 		return err
 	}
 	return cmd

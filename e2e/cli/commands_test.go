@@ -95,7 +95,7 @@ func TestCommandsShowTheInstalledNodeweir(t *testing.T) {
 	// An operator's laptop needs no cloud credentials.
 	laptop := newShell(t)
 	reach := []string{"--kubeconfig", plane.Kubeconfig, "-n", s.namespace}
-	require.NoError(t, lacks(laptop.succeeds(append(reach, "template", "workers")...), "# source: computed", "tier: web"))
+	require.NoError(t, lacks(laptop.succeeds(append(reach, "template", "workers")...), "# source: computed", "tier: web", "(or as little as ", "nodeweir's config"))
 	if out := laptop.succeeds(append(reach, "pools", "-o", "JSON")...); lacks(out, `"target": 2`) != nil || strings.Contains(out, `"template":`) {
 		t.Errorf("got %s", out)
 	}

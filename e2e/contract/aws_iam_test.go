@@ -3,8 +3,12 @@ package contract
 import (
 	"encoding/json"
 	"os"
+	"reflect"
+	"slices"
 	"strings"
 	"testing"
+
+	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
@@ -56,4 +60,50 @@ func TestAWSPoliciesAllowExactlyWhatIsCalled(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAWSPoliciesSuitEveryPartitionAndTagValue(t *testing.T) {
+	for _, file := range []string{"aws.json", "aws-read-only.json"} {
+		text, err := os.ReadFile("../../deploy/iam/" + file)
+		require.NoError(t, err)
+		var policy struct {
+			Statement []struct {
+				Action    []string
+				Resource  string
+				Condition map[string]map[string]string
+			}
+		}
+		require.NoError(t, json.Unmarshal(text, &policy))
+		for _, statement := range policy.Statement {
+			if statement.Resource != "*" && !strings.HasPrefix(statement.Resource, "arn:*:") {
+				t.Errorf("%s: %s names a partition", file, statement.Resource)
+			}
+			tagged := map[string]map[string]string{"Null": {"aws:ResourceTag/k8s.io/cluster-autoscaler/CLUSTER_NAME": "false"}}
+			if slices.Contains(statement.Action, "autoscaling:SetDesiredCapacity") && !reflect.DeepEqual(statement.Condition, tagged) {
+				t.Errorf("%s: writes have the condition %v, want only that the cluster's tag exists", file, statement.Condition)
+			}
+		}
+	}
+}
+
+func TestAWSWarnsOfAGroupOutsideThePolicy(t *testing.T) {
+	const clusterTag = "k8s.io/cluster-autoscaler/" + sim.ClusterName
+	retag := func(key, value string) awssim.Setup {
+		return awssim.Setup{Group: func(asg *astypes.AutoScalingGroup) {
+			asg.Tags = slices.DeleteFunc(asg.Tags, func(tag astypes.TagDescription) bool { return *tag.Key == clusterTag })
+			awsTags(map[string]string{key: value})(asg)
+		}}
+	}
+	inAWS(t, func(t *testing.T, a *awsAccount) {
+		if g := a.addWith(t, sim.Spec{Name: "shared"}, retag(clusterTag, "true")); len(g.Warnings) > 0 {
+			t.Errorf("a value other than owned: %q", g.Warnings)
+		}
+		g := a.addWith(t, sim.Spec{}, retag(clusterTag+"-typo", "true"))
+		wantMention(t, `no tag "`+clusterTag+`"`, g.Warnings.Strings()...)
+
+		require.NoError(t, a.Increase(t.Context(), g, 1))
+		if g = a.read(t, g.ID); len(g.Warnings) > 0 {
+			t.Errorf("the role may resize the group, yet: %q", g.Warnings)
+		}
+	})
 }

@@ -2,16 +2,24 @@ package contract
 
 import (
 	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	sdkconfig "github.com/aws/aws-sdk-go-v2/config"
 	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeweir/nodeweir/aws"
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
@@ -155,6 +163,90 @@ func TestAWSFiftyQuietGroups(t *testing.T) {
 				t.Logf("%d calls at the start, %d in the next %d minutes", atStart, calls, minutes)
 				if calls > minutes {
 					t.Error("want at most one a minute")
+				}
+			})
+		})
+	}
+}
+
+func TestAWSPoolsRereadTheirNodeGroupsWhileAPodWaits(t *testing.T) {
+	inAWS(t, func(t *testing.T, a *awsAccount) {
+		const groups = 20
+		var tier atomic.Int32
+		for i := range groups {
+			a.addWith(t, sim.Spec{Name: fmt.Sprint("group-", i), Managed: true}, awssim.Setup{Nodegroup: func(nodegroup *awssim.Nodegroup) {
+				nodegroup.Labels = map[string]string{"tier": fmt.Sprint(tier.Load())}
+			}})
+		}
+		store := a.runStore(t)
+		tier.Add(1)
+		before := a.calls("DescribeNodegroup")
+		for range 20 {
+			store.RefreshMachines()
+			time.Sleep(10 * time.Second)
+		}
+		for _, p := range store.Snapshot().Pools() {
+			if p.Machine.Labels["tier"] != "1" {
+				t.Errorf("%s lacks the edit after 200 seconds", p.ID)
+			}
+		}
+		if calls := a.calls("DescribeNodegroup") - before; calls != groups {
+			t.Errorf("made %d calls, want one for each group", calls)
+		}
+	})
+}
+
+// privateVPC is an HTTP client whose requests to EKS may fail before they arrive.
+type privateVPC struct {
+	*awssim.Cloud
+	routed atomic.Bool
+	fail   func(*http.Request) error
+}
+
+func (v *privateVPC) Do(r *http.Request) (*http.Response, error) {
+	if !v.routed.Load() && strings.Contains(r.URL.Path, "/node-groups/") {
+		return nil, v.fail(r)
+	}
+	return v.Cloud.Do(r)
+}
+
+func TestAWSPoolGoesByItsTagsWithNoRouteToEKS(t *testing.T) {
+	for name, fail := range map[string]func(*http.Request) error{
+		"dropped packets": func(r *http.Request) error { <-r.Context().Done(); return r.Context().Err() },
+		"no DNS name":     func(*http.Request) error { return &net.DNSError{Err: "no such host", IsNotFound: true} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inAWS(t, func(t *testing.T, a *awsAccount) {
+				vpc := &privateVPC{Cloud: a.Cloud, fail: fail}
+				var err error
+				a.subject.Cloud, err = aws.New(t.Context(), a.Selection(), slog.New(slog.DiscardHandler), sdkconfig.WithHTTPClient(vpc))
+				require.NoError(t, err)
+				tags := map[string]string{awsTemplateTag + "label/tier": "batch", awsTemplateTag + "autoscaling-options/scaledownunneededtime": "3m"}
+				for i := range 30 {
+					a.addWith(t, sim.Spec{Name: fmt.Sprint("group-", i), Managed: true, Taints: []corev1.Taint{batchTaint}}, awssim.Setup{Group: awsTags(tags)})
+				}
+				began := time.Now()
+				store := a.runStore(t)
+				if took := time.Since(began); took > 10*time.Second {
+					t.Errorf("the start took %s", took)
+				}
+				for _, p := range store.Snapshot().Pools() {
+					if p.Machine == nil || p.Machine.Labels["tier"] != "batch" || p.Options().ScaleDownUnneededTime == nil || !p.Warnings.Has(condition.EKSUnreachable) {
+						t.Fatalf("got %+v", p)
+					}
+				}
+
+				// The route appears, and later fails. The last answer then stands.
+				for _, warned := range []bool{false, true} {
+					vpc.routed.Store(!warned)
+					time.Sleep(4 * time.Minute)
+					store.RefreshMachines()
+					time.Sleep(10 * time.Second)
+					for _, p := range store.Snapshot().Pools() {
+						if len(p.Machine.Taints) != 1 || p.Warnings.Has(condition.EKSUnreachable) != warned {
+							t.Fatalf("got taints %v and warnings %q", p.Machine.Taints, p.Warnings)
+						}
+					}
 				}
 			})
 		})

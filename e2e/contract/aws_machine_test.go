@@ -44,7 +44,7 @@ func awsGrowingTemplate(version int, data *awsTemplateData) {
 	data.InstanceType = []ec2types.InstanceType{"m5.large", "m5.xlarge", "m5.2xlarge"}[version-1]
 }
 
-func TestAWSPicksTheSmallestType(t *testing.T) {
+func TestAWSPicksTheType(t *testing.T) {
 	gpuRequirements := awsRequirements(4, 0)
 	gpuRequirements.InstanceRequirements.AcceleratorCount = &astypes.AcceleratorCountRequest{Min: new(int32(2))}
 	for name, tc := range map[string]struct {
@@ -54,17 +54,18 @@ func TestAWSPicksTheSmallestType(t *testing.T) {
 		warning string
 	}{
 		// kubernetes/autoscaler#2057
-		"overrides":                    {setup: awssim.Setup{Group: awsTypes("m5.2xlarge", "m5.xlarge")}, want: "m5.xlarge", mixed: true},
-		"same CPUs":                    {setup: awssim.Setup{Group: awsTypes("r5.xlarge", "g4dn.xlarge", "m5.xlarge")}, want: "m5.xlarge", mixed: true},
+		"overrides":                    {setup: awssim.Setup{Group: awsCheapestOf("m5.2xlarge", "m5.xlarge")}, want: "m5.xlarge", mixed: true},
+		"prioritized":                  {setup: awssim.Setup{Group: awsTypes("t3.large", "m5.large")}, want: "t3.large", mixed: true},
+		"same CPUs":                    {setup: awssim.Setup{Group: awsCheapestOf("r5.xlarge", "g4dn.xlarge", "m5.xlarge")}, want: "m5.xlarge", mixed: true},
 		"one override":                 {setup: awssim.Setup{Group: awsTypes("r5.xlarge")}, want: "r5.xlarge"},
 		"no override":                  {setup: awssim.Setup{Group: awsTypes()}, want: "m5.large"},
 		"a type that the region lacks": {setup: awssim.Setup{Group: awsTypes("m99.nano", "m5.xlarge")}, want: "m5.xlarge", warning: `"m99.nano" is not offered`},
 		"two architectures":            {setup: awssim.Setup{Group: awsTypes("t4g.small", "m5.large")}, want: "t4g.small", mixed: true, warning: "mixes architectures"},
 		// The built-in provider overflows at 4096 MiB, and ignores the allowed types.
 		"requirements":         {setup: awssim.Setup{Group: awsOverrides(awsRequirements(4, 4096))}, want: "c5.xlarge", mixed: true},
-		"allowed types":        {setup: awssim.Setup{Group: awsOverrides(awsRequirements(2, 8192, "r5.*"))}, want: "r5.xlarge", mixed: true},
+		"allowed types":        {setup: awssim.Setup{Group: awsOverrides(awsRequirements(2, 8192, "r5.*"))}, want: "r5.large", mixed: true},
 		"two requirement sets": {setup: awssim.Setup{Group: awsOverrides(awsRequirements(8, 0, "r5.*"), awsRequirements(4, 0, "m5.*"))}, want: "m5.xlarge", mixed: true},
-		"accelerators":         {setup: awssim.Setup{Group: awsOverrides(gpuRequirements)}, want: "dl1.24xlarge", mixed: true},
+		"accelerators":         {setup: awssim.Setup{Group: awsOverrides(gpuRequirements)}, want: "dl1.24xlarge", mixed: true, warning: "have habana.ai/gaudi"},
 		"requirements of an Arm image": {setup: awssim.Setup{
 			Group: awsOverrides(awsRequirements(2, 4096)),
 			Image: func(image *ec2types.Image) { image.Architecture = "arm64" },
@@ -92,24 +93,34 @@ func TestAWSPicksTheSmallestType(t *testing.T) {
 	}
 }
 
-func TestAWSMinAllocatableCoversEveryType(t *testing.T) {
+func awsCheapestOf(types ...string) func(*astypes.AutoScalingGroup) {
+	return func(asg *astypes.AutoScalingGroup) {
+		awsTypes(types...)(asg)
+		asg.MixedInstancesPolicy.InstancesDistribution = &astypes.InstancesDistribution{OnDemandAllocationStrategy: new("lowest-price")}
+	}
+}
+
+func TestAWSMixedGroupOffersTheLeastOfEachResource(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
-		m := a.machineOf(t, sim.Spec{Managed: true}, awssim.Setup{Group: awsTypes("g4dn.xlarge", "r5.2xlarge")})
-		if gpus, estimated := m.MinAllocatable["nvidia.com/gpu"]; m.Type != "g4dn.xlarge" || !estimated || !gpus.IsZero() {
-			t.Errorf("%s has the minimum %v, but the group's other type has no GPU", m.Type, m.MinAllocatable)
-		}
+		m := a.machineOf(t, sim.Spec{Name: "shapes"}, awssim.Setup{Group: awsTypes("r5.large", "c5.xlarge"), Image: awsEKSImage})
+		awsWantAllocatable(t, m, map[corev1.ResourceName]string{"cpu": "1930m", "memory": "6994Mi", "pods": "29"})
+		wantMention(t, "c5.xlarge", m.Sources["memory"])
+
+		m = a.machineOf(t, sim.Spec{Managed: true}, awssim.Setup{Group: awsTypes("g4dn.xlarge", "r5.2xlarge")})
+		awsWantAllocatable(t, m, map[corev1.ResourceName]string{"nvidia.com/gpu": ""})
+		wantMention(t, "not all of the group's instance types have nvidia.com/gpu", m.Warnings.Strings()...)
 	})
 }
 
 func TestAWSOverrideWithItsOwnTemplate(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
-		a.addWith(t, sim.Spec{Name: "other"}, awssim.Setup{Template: awsVolume("/dev/xvda", 50)})
+		a.addWith(t, sim.Spec{Name: "other"}, awssim.Setup{Template: awsVolume("/dev/xvda", 15)})
 		m := a.machineOf(t, sim.Spec{}, awssim.Setup{Group: awsOverrides(
 			astypes.LaunchTemplateOverrides{InstanceType: new("m5.xlarge")},
 			astypes.LaunchTemplateOverrides{InstanceType: new("m5.large"), LaunchTemplateSpecification: awssim.Template("other", "1")},
 		)})
-		if got := m.Capacity.StorageEphemeral().String(); got != "50Gi" {
-			t.Errorf("got a disk of %s, want the override's 50Gi", got)
+		if got := m.Capacity.StorageEphemeral().String(); got != "15Gi" {
+			t.Errorf("got a disk of %s, want the override's 15Gi", got)
 		}
 	})
 }

@@ -109,7 +109,7 @@ func TestAWSAllocatable(t *testing.T) {
 		"EKS image behind an SSM parameter": {false, awssim.Setup{
 			Template: func(_ int, data *awsTemplateData) { data.ImageId = new("resolve:ssm:/nodes/image") }, Image: awsEKSImage,
 		}, amounts{"memory": "7313Mi"}},
-		"reservations overridden":          {true, awssim.Setup{Template: awsLaunches("m5.large", nodeadm+"  kubelet: {config: {kubeReserved: {memory: 100Mi}}}")}, amounts{"cpu": "2", "memory": "7887Mi"}},
+		"reservations overridden":          {true, awssim.Setup{Template: awsLaunches("m5.large", nodeadm+"  kubelet: {config: {kubeReserved: {memory: 100Mi}}}")}, amounts{"cpu": "1930m", "memory": "7787Mi"}},
 		"a pod limit computed on the node": {true, awssim.Setup{Template: awsLaunches("m5.large", `/etc/eks/bootstrap.sh prod --kubelet-extra-args "--max-pods=$LIMIT"`)}, amounts{"memory": "7313Mi", "pods": "110"}},
 		"Bottlerocket reserves by its pod limit": {true, awssim.Setup{
 			Nodegroup: awsAMIType("BOTTLEROCKET_x86_64"), Template: awsLaunches("m5.large", "[settings.kubernetes]\n\"max-pods\" = 110"),
@@ -160,7 +160,7 @@ func TestAWSWindows(t *testing.T) {
 			if m.OS != "windows" || m.Labels[corev1.LabelWindowsBuild] != "10.0.20348" {
 				t.Errorf("got OS %q and labels %v", m.OS, m.Labels)
 			}
-			awsWantAllocatable(t, m, map[corev1.ResourceName]string{"vpc.amazonaws.com/PrivateIPv4Address": "9"})
+			awsWantRanges(t, m, map[corev1.ResourceName]string{"vpc.amazonaws.com/PrivateIPv4Address": "9 to 144"})
 		}
 	})
 }

@@ -82,8 +82,8 @@ func TestGCEFlexibilityPolicy(t *testing.T) {
 	if m.Type != "n2-highmem-4" || !m.Mixed || m.Region != gcesim.Region || !slices.Equal(m.Zones, []string{"us-central1-a", "us-central1-b"}) {
 		t.Errorf("got %+v", m)
 	}
-	if m.MinAllocatable.Memory().Value() > 8<<30 {
-		t.Errorf("the minimum of %s overlooks the type with 8Gi", m.MinAllocatable.Memory())
+	if m.Allocatable.Memory().Value() > 8<<30 {
+		t.Errorf("%s of memory overlooks the type with 8Gi", m.Allocatable.Memory())
 	}
 }
 

@@ -36,6 +36,9 @@ const (
 	CanaryVersion             Reason = "CanaryVersion"
 	BulkCreation              Reason = "BulkCreation"
 	OptionalPermissionMissing Reason = "OptionalPermissionMissing"
+	EKSUnreachable            Reason = "EKSUnreachable"
+	// OutsideShippedPolicy means that the permissions in deploy/iam do not cover the group.
+	OutsideShippedPolicy Reason = "OutsideShippedPolicy"
 	// TemplateInputIgnored means that a tag, metadata or the like could not be used for the template.
 	TemplateInputIgnored Reason = "TemplateInputIgnored"
 )

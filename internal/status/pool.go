@@ -56,6 +56,17 @@ type Pool struct {
 	// nil, Refusal or Faults says why.
 	Template       *corev1.Node `json:"template,omitempty"`
 	TemplateSource string       `json:"templateSource,omitempty"`
+	// TemplateValues say where each part of Template came from.
+	TemplateValues []TemplateValue `json:"templateValues,omitempty"`
+}
+
+// TemplateValue is one resource, label or taint of a template.
+type TemplateValue struct {
+	Field  string `json:"field"`
+	Source string `json:"source"`
+	// Amount is a resource's allocatable amount. If it is an estimate, Least is the least that it may turn out to be.
+	Amount string `json:"amount,omitempty"`
+	Least  string `json:"least,omitempty"`
 }
 
 // Price is what a node costs.

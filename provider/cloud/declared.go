@@ -3,11 +3,12 @@ package cloud
 import (
 	"errors"
 	"fmt"
+	"iter"
+	"maps"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/nodeweir/nodeweir/internal/condition"
@@ -40,17 +41,23 @@ func (spec *MachineSpec) WarnInvalid(source, entry string, err error) {
 	spec.WarnTemplate(fmt.Sprintf("%s: ignoring %s: %s", source, entry, invalid.Message), invalid.Fix)
 }
 
+// CheckLabel reports what is wrong with a label.
+func CheckLabel(key, value string) error {
+	if problems := append(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)...); len(problems) > 0 {
+		return config.ValueError{Message: problems[0], Fix: "write a valid Kubernetes label, such as example.com/tier=batch"}
+	}
+	return nil
+}
+
 // DeclareLabel sets a label.
 func (spec *MachineSpec) DeclareLabel(source, key, value string) {
 	key, value = strings.TrimSpace(key), strings.TrimSpace(value)
-	if problems := append(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)...); len(problems) > 0 {
-		spec.WarnInvalid(source, fmt.Sprintf("label %q", key+"="+value), config.ValueError{Message: problems[0], Fix: "write a valid Kubernetes label, such as example.com/tier=batch"})
+	if err := CheckLabel(key, value); err != nil {
+		spec.WarnInvalid(source, fmt.Sprintf("label %q", key+"="+value), err)
 		return
 	}
-	if spec.Labels == nil {
-		spec.Labels = map[string]string{}
-	}
-	spec.Labels[key] = value
+	put(&spec.Labels, key, value)
+	put(&spec.Sources, LabelField(key), source)
 }
 
 // DeclareTaint adds a taint as config.ParseTaint reads it, in place of any with the
@@ -61,25 +68,44 @@ func (spec *MachineSpec) DeclareTaint(source, text string) {
 		spec.WarnInvalid(source, "a taint", err)
 		return
 	}
-	spec.Taints = append(slices.DeleteFunc(spec.Taints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) }), taint)
+	replaced := func(other corev1.Taint) bool { return other.MatchTaint(&taint) }
+	spec.Taints, spec.UnconfirmedTaints = append(slices.DeleteFunc(spec.Taints, replaced), taint), slices.DeleteFunc(spec.UnconfirmedTaints, replaced)
+	put(&spec.Sources, TaintField(taint), source)
+}
+
+// DeclareUnconfirmedTaint is DeclareTaint for a taint that nodes may not keep, or may have
+// with another value. It gives way to any taint with the same key and effect.
+func (spec *MachineSpec) DeclareUnconfirmedTaint(source string, taint corev1.Taint) {
+	if !slices.ContainsFunc(spec.Taints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) }) {
+		spec.Taints, spec.UnconfirmedTaints = append(spec.Taints, taint), append(spec.UnconfirmedTaints, taint)
+		put(&spec.Sources, TaintField(taint), source)
+	}
 }
 
 // DeclareResource sets the capacity and the allocatable amount of a resource, which is then exact.
-func (spec *MachineSpec) DeclareResource(source, name, amount string) {
-	name = strings.TrimSpace(name)
+func (spec *MachineSpec) DeclareResource(source, spelledName, amount string) {
+	name := resourceName(spelledName)
 	entry := fmt.Sprintf("resource %q", name)
-	if problems := validation.IsQualifiedName(name); len(problems) > 0 {
+	if problems := validation.IsQualifiedName(string(name)); len(problems) > 0 {
 		spec.WarnInvalid(source, entry, config.ValueError{Message: problems[0], Fix: "write a valid resource name, such as memory or nvidia.com/gpu"})
 		return
 	}
 	quantity, err := ParseQuantity(amount)
+	if err == nil {
+		err = spec.checkPlausible(name, quantity)
+	}
 	if err != nil {
 		spec.WarnInvalid(source, entry, err)
 		return
 	}
-	spec.Capacity[corev1.ResourceName(name)] = quantity
-	spec.Allocatable[corev1.ResourceName(name)] = quantity
-	delete(spec.MinAllocatable, corev1.ResourceName(name))
+	// The kubelet takes huge pages off the allocatable memory. Memory that is no longer an
+	// estimate was declared, and stands.
+	if least, estimated := spec.MinAllocatable[corev1.ResourceMemory]; estimated && IsHugePages(name) {
+		fewest, most := spec.LeastAllocatable(name), spec.Allocatable[name]
+		spec.SetResource(spec.Sources[ResourceField(corev1.ResourceMemory)]+", less the huge pages of "+source, corev1.ResourceMemory, *spec.Capacity.Memory(),
+			Bytes(least.Value()+most.Value()-quantity.Value()), Bytes(spec.Allocatable.Memory().Value()+fewest.Value()-quantity.Value()))
+	}
+	spec.SetResource(source, name, quantity, quantity, quantity)
 }
 
 // DeclareOption sets one of the autoscaler's per-group options.
@@ -89,14 +115,22 @@ func (spec *MachineSpec) DeclareOption(source, name, value string) {
 	}
 }
 
-// ParseQuantity reads an amount that is not negative.
-func ParseQuantity(text string) (resource.Quantity, error) {
-	text = strings.Join(strings.Fields(text), "")
-	// An exponent such as 1e999999999 takes minutes and gigabytes to work with.
-	if i := strings.IndexAny(text, "eE"); i < 0 || len(text)-i <= len("e+99") {
-		if quantity, err := resource.ParseQuantity(text); err == nil && quantity.Sign() >= 0 {
-			return quantity, nil
+// IsMachineLabel reports whether a label is set from the real machine, whatever the kubelet is told.
+func IsMachineLabel(key string) bool {
+	switch key {
+	case corev1.LabelArchStable, corev1.LabelOSStable, corev1.LabelHostname, corev1.LabelInstanceTypeStable, corev1.LabelTopologyRegion, corev1.LabelTopologyZone:
+		return true
+	}
+	return false
+}
+
+// InOrder yields declarations by key, so that their warnings come in the same order each time.
+func InOrder(declarations map[string]string) iter.Seq2[string, string] {
+	return func(yield func(key, value string) bool) {
+		for _, key := range slices.Sorted(maps.Keys(declarations)) {
+			if !yield(key, declarations[key]) {
+				return
+			}
 		}
 	}
-	return resource.Quantity{}, config.ValueError{Message: fmt.Sprintf("%q is not an amount", text), Fix: "write 2, 500m or 100Gi"}
 }

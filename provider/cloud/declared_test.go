@@ -60,12 +60,12 @@ func TestBadDeclarationsBecomeOneWarningEach(t *testing.T) {
 }
 
 func TestParseQuantity(t *testing.T) {
-	for text, want := range map[string]string{"2": "2", "500m": "500m", "100 Gi": "100Gi", "100Gi\r\n": "100Gi", "1e3": "1e3", "1Ei": "1Ei"} {
+	for text, want := range map[string]string{"2": "2", "500m": "500m", "100 Gi": "100Gi", "100Gi\r\n": "100Gi", "1e3": "1e3", "1Ei": "1Ei", "8GB": "8G", "8 GiB": "8Gi", "512mi": "512Mi", "4KB": "4k"} {
 		if got, err := ParseQuantity(text); err != nil || got.String() != want {
 			t.Errorf("ParseQuantity(%q) = %v, %v; want %s", text, &got, err, want)
 		}
 	}
-	for _, text := range []string{"", "-1", "8GB", "1e999999999", "1e-999999999"} {
+	for _, text := range []string{"", "-1", "8 gigs", "1e999999999", "1e-999999999"} {
 		if got, err := ParseQuantity(text); err == nil {
 			t.Errorf("ParseQuantity(%q) = %v", text, &got)
 		}
@@ -82,10 +82,22 @@ func FuzzParseQuantity(f *testing.F) {
 	})
 }
 
-func TestKubeletCPU(t *testing.T) {
-	for cores, want := range map[int64]int64{1: 940, 2: 1930, 4: 3920, 8: 7910, 16: 15890, 64: 63770} {
-		if reserved := KubeletCPU(cores); 1000*cores-reserved.MilliValue() != want {
-			t.Errorf("%d cores reserve %v, want %dm left", cores, &reserved, want)
+func TestHugePagesComeOffEstimatedMemory(t *testing.T) {
+	for want, declarations := range map[string][][2]string{
+		"3Gi to 4Gi": {{"hugepages-2Mi", "3Gi"}},
+		"5Gi to 6Gi": {{"hugepages-2Mi", "3Gi"}, {"hugepages-2mi", "1Gi"}},
+		"2Gi to 3Gi": {{"hugepages-2Mi", "3Gi"}, {"hugepages-1Gi", "1Gi"}},
+		"5Gi to 5Gi": {{"hugepages-2Mi", "3Gi"}, {"memory", "5Gi"}},
+		"4Gi to 4Gi": {{"memory", "4Gi"}, {"hugepages-2Mi", "3Gi"}},
+		"6Gi to 7Gi": {{"hugepages-2Mi", "3Ti"}},
+	} {
+		var spec MachineSpec
+		spec.SetResource("type", corev1.ResourceMemory, Bytes(8<<30), Bytes(6<<30), Bytes(7<<30))
+		for _, declared := range declarations {
+			spec.DeclareResource("tag", declared[0], declared[1])
+		}
+		if least := spec.LeastAllocatable(corev1.ResourceMemory); least.String()+" to "+spec.Allocatable.Memory().String() != want {
+			t.Errorf("%q left %s to %s, want %s", declarations, &least, spec.Allocatable.Memory(), want)
 		}
 	}
 }

@@ -18,7 +18,7 @@ type MachineSpec struct {
 	// the group does not. The Cloud chooses the time, since it knows what asking costs.
 	Expires time.Time
 
-	// Type is the smallest of the types that the group may launch.
+	// Type is the one that the group launches first, or else the smallest that it may launch.
 	Type string
 	// Mixed reports that the group may launch other types too.
 	Mixed bool
@@ -36,6 +36,9 @@ type MachineSpec struct {
 	// Labels add to those that follow from the fields above, and override them.
 	Labels map[string]string
 	Taints []corev1.Taint
+	// UnconfirmedTaints are those of Taints that only a real node can confirm. A taint in user
+	// data, for example, may be a startup taint.
+	UnconfirmedTaints []corev1.Taint
 
 	// Capacity and Allocatable are upper bounds where they are estimates, because a template
 	// that is too small hides the group from pods that would fit it.
@@ -43,8 +46,25 @@ type MachineSpec struct {
 	// MinAllocatable is the least that Allocatable may turn out to be. It names only
 	// the resources that are estimates.
 	MinAllocatable corev1.ResourceList
+	// LimitedByOtherTypes are the resources of which another of the group's types has less than Type.
+	LimitedByOtherTypes []corev1.ResourceName
+
+	// Sources says, for the operator, where each label, taint and resource came from.
+	Sources map[Field]string
 
 	Options config.AutoscalingOptions
 	// Warnings name what keeps the spec from being exact, such as a tag that was ignored.
 	Warnings condition.List
 }
+
+// Field names one label, taint or resource of a node.
+type Field string
+
+// LabelField is the Field of a label.
+func LabelField(key string) Field { return Field("label " + key) }
+
+// TaintField is the Field of a taint.
+func TaintField(taint corev1.Taint) Field { return Field("taint " + taint.ToString()) }
+
+// ResourceField is the Field of a resource.
+func ResourceField(name corev1.ResourceName) Field { return Field(name) }

@@ -53,6 +53,9 @@ const (
 	// machineInterval is how often an unchanged group's machine spec is looked up,
 	// unless the cloud says when it expires.
 	machineInterval = 2 * time.Hour
+	// waitingMachineInterval is how often RefreshMachines looks one up. The built-in provider
+	// reads each EKS node group every 6 minutes, whether or not a pod is waiting.
+	waitingMachineInterval = 3 * time.Minute
 	// maxMachineBackoff is the longest wait after a lookup has failed.
 	maxMachineBackoff = 5 * time.Minute
 )

@@ -27,7 +27,7 @@ func (s *Store) lookUpMachine(ctx context.Context, e *entry) {
 	}
 
 	s.locked(func() {
-		e.schedule.machineRevision, e.dirty = g.MachineRevision, true
+		e.schedule.machineRevision, e.schedule.machineReadAt, e.dirty = g.MachineRevision, time.Now(), true
 		if err != nil {
 			e.lookupFailed(err, time.Now())
 			return
@@ -37,6 +37,20 @@ func (s *Store) lookUpMachine(ctx context.Context, e *entry) {
 		}
 		e.machine, e.partialMachine, e.machineFault = &machine, nil, nil
 		e.schedule.machineDue, e.schedule.machineBackoff = nextLookup(machine, time.Now()), newBackoff(maxMachineBackoff)
+	})
+}
+
+// RefreshMachines looks up again each machine spec that can change while its group does not,
+// unless it is recent. It is for when a pod is waiting, perhaps for an edit that only such a
+// lookup would show.
+func (s *Store) RefreshMachines() {
+	s.locked(func() {
+		now := time.Now()
+		for _, e := range s.entries {
+			if e.machine != nil && !e.machine.Expires.IsZero() && now.Sub(e.schedule.machineReadAt) >= waitingMachineInterval {
+				e.schedule.machineDue = now
+			}
+		}
 	})
 }
 

@@ -22,6 +22,7 @@ type schedule struct {
 	readBackoff wait.Backoff
 
 	machineRevision string
+	machineReadAt   time.Time
 	machineDue      time.Time
 	machineBackoff  wait.Backoff
 }

@@ -31,7 +31,14 @@ func build(p *pool.Pool, learned Record) (*corev1.Node, error) {
 	declared := p.Settings.Template
 	maps.Copy(node.Labels, declared.Labels)
 	addTaints(node, declared.Taints)
+	// As with a tag, huge pages come off the memory while that is only an estimate.
+	_, estimated := p.Machine.MinAllocatable[corev1.ResourceMemory]
+	_, configured := declared.Allocatable[corev1.ResourceMemory]
 	for resource, quantity := range declared.Allocatable {
+		if cloud.IsHugePages(resource) && estimated && !configured && learned.Allocatable.Memory().IsZero() {
+			before := p.Machine.LeastAllocatable(resource)
+			node.Status.Allocatable[corev1.ResourceMemory] = cloud.Bytes(node.Status.Allocatable.Memory().Value() + before.Value() - quantity.Value())
+		}
 		node.Status.Allocatable[resource] = quantity
 		if quantity.Cmp(node.Status.Capacity[resource]) > 0 {
 			node.Status.Capacity[resource] = quantity

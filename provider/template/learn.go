@@ -59,8 +59,8 @@ func (rec *Record) learnSizes(p *pool.Pool, samples []sampleNode) {
 	} else {
 		learnable = func(list corev1.ResourceList) corev1.ResourceList { return undeclaredDevices(list, p.Machine) }
 	}
-	rec.Capacity = medianSizes(samples, rec.Capacity, p.Machine.Capacity, func(n *corev1.Node) corev1.ResourceList { return learnable(n.Status.Capacity) })
-	rec.Allocatable = medianSizes(samples, rec.Allocatable, p.Machine.Allocatable, func(n *corev1.Node) corev1.ResourceList { return learnable(n.Status.Allocatable) })
+	rec.Capacity = medianSizes(samples, rec.Capacity, p.Machine, func(n *corev1.Node) corev1.ResourceList { return learnable(n.Status.Capacity) })
+	rec.Allocatable = medianSizes(samples, rec.Allocatable, p.Machine, func(n *corev1.Node) corev1.ResourceList { return learnable(n.Status.Allocatable) })
 }
 
 func undeclaredDevices(list corev1.ResourceList, m *cloud.MachineSpec) corev1.ResourceList {
@@ -77,8 +77,8 @@ func undeclaredDevices(list corev1.ResourceList, m *cloud.MachineSpec) corev1.Re
 //
 // A template that is too small hides its pool from the pods whose node would correct it.
 // So a single node lowers neither a learned size nor the number of devices that the
-// cloud declares: it may be unusual, or have a broken GPU.
-func medianSizes(samples []sampleNode, last, declared corev1.ResourceList, resourcesOf func(*corev1.Node) corev1.ResourceList) corev1.ResourceList {
+// cloud is sure of: it may be unusual, or have a broken GPU.
+func medianSizes(samples []sampleNode, last corev1.ResourceList, m *cloud.MachineSpec, resourcesOf func(*corev1.Node) corev1.ResourceList) corev1.ResourceList {
 	seen, fromTrusted := map[corev1.ResourceName][]resource.Quantity{}, map[corev1.ResourceName]bool{}
 	for _, sample := range samples {
 		for name, quantity := range resourcesOf(sample.Initial) {
@@ -96,7 +96,7 @@ func medianSizes(samples []sampleNode, last, declared corev1.ResourceList, resou
 		if known, learned := last[name]; len(samples) == 1 && learned {
 			quantities = append(quantities, known)
 		} else if len(samples) == 1 && cluster.IsDevice(name) {
-			quantities = append(quantities, declared[name])
+			quantities = append(quantities, m.LeastAllocatable(name))
 		}
 		slices.SortFunc(quantities, func(a, b resource.Quantity) int { return a.Cmp(b) })
 		// With an even count, this takes the larger of the two middle values.

@@ -36,7 +36,8 @@ func (s *Store) currentOverrides() Overrides {
 }
 
 // ProbeTemplate reports whether something that was learned about the pool is old
-// enough to be checked with a probe node. If so, it returns the template without it.
+// enough to be checked with a probe node, or a taint is still unconfirmed. If so, it
+// returns the template without it.
 func (s *Store) ProbeTemplate(p *pool.Pool) (node *corev1.Node, due bool) {
 	record, _ := s.record(p)
 	if !record.anyProbeDue() {
@@ -82,7 +83,9 @@ func (s *Store) recordWithOverrides(p *pool.Pool) (_ Record, current bool) {
 	return record, current
 }
 
-func (rec Record) anyProbeDue() bool { return rec.ProbeDue || rec.Restrictions.ProbeDue }
+func (rec Record) anyProbeDue() bool {
+	return rec.ProbeDue || rec.Restrictions.ProbeDue || len(rec.UnconfirmedTaints) > 0
+}
 
 func (rec Record) withDaemonSetRoom(m *cloud.MachineSpec, requests corev1.ResourceList) (_ Record, enlarged bool) {
 	if rec.DaemonSetRequests == nil || len(requests) == 0 {

@@ -53,6 +53,8 @@ type Record struct {
 	Restrictions Restrictions `json:"restrictions,omitzero"`
 	// Unconfirmed restrictions take effect if the next order fails in the same way.
 	Unconfirmed Restrictions `json:"suspected,omitzero"`
+	// UnconfirmedTaints are those of the machine spec that no node has confirmed yet.
+	UnconfirmedTaints []corev1.Taint `json:"-"`
 	// MissingSince is when the pool was first not listed, or zero while it is.
 	MissingSince time.Time `json:"missingSince,omitzero"`
 }
@@ -95,11 +97,26 @@ func (rec Record) forMachine(m *cloud.MachineSpec) (_ Record, current bool) {
 	return kept, false
 }
 
+// withinMix lowers what was learned from one type of a mixed pool to what another type has.
+func (rec Record) withinMix(m *cloud.MachineSpec) Record {
+	if len(m.LimitedByOtherTypes) > 0 {
+		rec.Capacity, rec.Allocatable = maps.Clone(rec.Capacity), maps.Clone(rec.Allocatable)
+	}
+	for _, name := range m.LimitedByOtherTypes {
+		if learned := rec.Allocatable[name]; learned.Cmp(m.Allocatable[name]) > 0 {
+			delete(rec.Capacity, name)
+			delete(rec.Allocatable, name)
+		}
+	}
+	return rec
+}
+
 // forProbe drops what is due for a probe, wherever the cloud's machine spec offers more.
 func (rec Record) forProbe(m *cloud.MachineSpec) Record {
 	if rec.Restrictions.ProbeDue {
 		rec.Restrictions = Restrictions{}
 	}
+	rec.RemovedTaints = slices.Concat(rec.RemovedTaints, rec.UnconfirmedTaints)
 	if rec.ProbeDue {
 		rec.StaticPodRequests, rec.Allocatable = nil, maps.Clone(rec.Allocatable)
 		maps.DeleteFunc(rec.Allocatable, func(name corev1.ResourceName, learned resource.Quantity) bool {

@@ -75,7 +75,7 @@ func asLaunched(p *pool.Pool, members []*lifecycle.Member) *pool.Pool {
 	}
 	newest, outdated, machine := slices.MinFunc(usable, newestFirst), *p, *p.Machine
 	machine.LaunchConfig, machine.Type = cmp.Or(newest.LaunchConfig, unknownLaunchConfig), cmp.Or(newest.Type, machine.Type)
-	machine.Labels, machine.Taints, machine.Allocatable = nil, nil, nil
+	machine.Labels, machine.Taints, machine.Allocatable, machine.MinAllocatable = nil, nil, nil, nil
 	outdated.Machine = &machine
 	return &outdated
 }

@@ -4,14 +4,17 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/conversion"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
@@ -220,9 +223,17 @@ func (s *Store) lastSampling(p *pool.Pool) sampling {
 // record returns what applies of the pool's record, and reports whether it was learned
 // from the current launch configuration.
 func (s *Store) record(p *pool.Pool) (Record, bool) {
-	record, stored := s.records()[p.ID]
-	if !stored || p.Machine == nil {
+	if p.Machine == nil {
 		return Record{}, false
 	}
-	return record.forMachine(p.Machine)
+	record, current := s.records()[p.ID]
+	if current {
+		record, current = record.forMachine(p.Machine)
+	}
+	if !current {
+		record.UnconfirmedTaints = slices.DeleteFunc(slices.Clone(p.Machine.UnconfirmedTaints), func(taint corev1.Taint) bool {
+			return cluster.HasTaint(record.RemovedTaints, taint) || cluster.HasTaint(p.Settings.Template.Taints, taint)
+		})
+	}
+	return record.withinMix(p.Machine), current
 }

@@ -36,13 +36,19 @@ var instanceTypes = []instanceType{
 	{"m5d.large", 2, 8192, 3, 10, func(info *ec2types.InstanceTypeInfo) {
 		info.InstanceStorageInfo = &ec2types.InstanceStorageInfo{TotalSizeInGB: aws.Int64(75)}
 	}},
+	{"m5d.xlarge", 4, 16384, 4, 15, func(info *ec2types.InstanceTypeInfo) {
+		info.InstanceStorageInfo = &ec2types.InstanceStorageInfo{TotalSizeInGB: aws.Int64(150)}
+	}},
 	{"p4d.24xlarge", 96, 1179648, 15, 50, func(info *ec2types.InstanceTypeInfo) { gpus("NVIDIA", 8)(info); fourCards(info) }},
 	{"r5.16xlarge", 64, 524288, 15, 50, nil},
 	{"r5.2xlarge", 8, 65536, 4, 15, nil},
 	{"r5.4xlarge", 16, 131072, 8, 30, nil},
+	{"r5.large", 2, 16384, 3, 10, nil},
 	{"r5.xlarge", 4, 32768, 4, 15, nil},
 	{"r7i.4xlarge", 16, 131072, 8, 30, nil},
 	{"r7i.xlarge", 4, 32768, 4, 15, nil},
+	{"t3.large", 2, 8192, 3, 12, nil},
+	{"t3.medium", 2, 4096, 3, 6, nil},
 	{"t4g.medium", 2, 4096, 3, 6, nil},
 	{"t4g.small", 2, 2048, 3, 4, nil},
 	{"t4g.xlarge", 4, 16384, 4, 15, nil},

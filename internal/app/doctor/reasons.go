@@ -48,6 +48,7 @@ var byReason = map[condition.Reason]classification{
 	condition.ConfigRejected:  {poolsCheck, Warning, "the edit has no effect, and after a restart nodeweir may serve no pool", false},
 
 	condition.OptionalPermissionMissing: {cloudRightsCheck, Warning, "pools scale, but nodeweir knows less about them", false},
+	condition.OutsideShippedPolicy:      {cloudRightsCheck, Warning, "with that policy, every scale-up and scale-down of the pool is denied", false},
 	condition.IncreaseForbidden:         {cloudRightsCheck, Blocks, "the pool cannot grow", false},
 	condition.IncreaseFailed:            {poolsCheck, Blocks, "the autoscaler backs off from the pool for 5 to 30 minutes after each failure", false},
 	condition.ScaleUpBackoff:            launchesFail,

@@ -66,7 +66,7 @@ func describePool(p *pool.Pool, members []*lifecycle.Member, templates *template
 		described.Faults = append(described.Faults, condition.New(condition.TemplateFailed, "no template: "+err.Error(),
 			"check the group's launch template or instance template, and the pool's template in the config"))
 	} else {
-		described.Template, described.TemplateSource = node, templates.TemplateSource(p)
+		described.Template, described.TemplateSource, described.TemplateValues = node, templates.TemplateSource(p), templates.Sources(p, node)
 	}
 	return described
 }

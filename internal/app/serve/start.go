@@ -4,11 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/nodeweir/nodeweir/internal/app/report"
+	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/internal/progress"
@@ -52,6 +56,7 @@ func (s *server) start(ctx, componentsCtx context.Context) bool {
 	}
 	run(s.pools.Run)
 	s.startPrices(ctx, run)
+	run(func(ctx context.Context) { wait.UntilWithContext(ctx, s.refreshMachines, 10*time.Second) })
 	if !s.await(ctx, "the learned templates", startupTask("templates", s.loadTemplates, checkConfigMap(state.TemplatesName))) {
 		return false
 	}
@@ -146,6 +151,16 @@ func (s *server) readPause(ctx context.Context) error {
 		s.Log.Info("resumed")
 	}
 	return err
+}
+
+// refreshMachines keeps templates fresher while a pod waits for a node.
+func (s *server) refreshMachines(context.Context) {
+	waiting := func(pod *corev1.Pod) bool {
+		return time.Since(pod.CreationTimestamp.Time) > 5*time.Second && len(pod.Spec.SchedulingGates) == 0 && cluster.IsWorkloadPod(pod) && !cluster.IsExpendable(pod)
+	}
+	if slices.ContainsFunc(s.cluster.PendingPods(), waiting) {
+		s.pools.RefreshMachines()
+	}
 }
 
 func (s *server) refreshCerts(context.Context) error {
