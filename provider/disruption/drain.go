@@ -56,11 +56,11 @@ func (c *Controller) drain(ctx context.Context, m *move, p *pool.Pool, node *cor
 		m.evictionsLeft = new(len(toEvict.evictable) + maxLatePods)
 	}
 	batch, err := c.nextEvictions(ctx, m, toEvict.evictable)
+	if errors.Is(err, errCacheBehind) || err == nil && len(batch) == 0 {
+		m.retryAt = now.Add(evictEvery) // The cache has yet to show the pods.
+	}
 	if err != nil {
 		return err
-	}
-	if len(batch) == 0 {
-		m.retryAt = now.Add(evictEvery) // The cache has yet to show the pods.
 	}
 	return c.evict(ctx, m, batch, now)
 }

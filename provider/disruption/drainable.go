@@ -75,15 +75,13 @@ func (c *Controller) listPodsToEvict(ctx context.Context, r *reason, node *corev
 	if node.Annotations[scaleDownDisabled] == "true" {
 		return podsToEvict{blocker: withFix(errors.New("it is annotated "+scaleDownDisabled), "remove the annotation to let the node be replaced")}, nil
 	}
-	pods, err := c.Client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{
-		FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node.Name).String(),
-	})
+	pods, err := c.listPodsOn(ctx, node.Name)
 	if err != nil {
 		return podsToEvict{}, fmt.Errorf("listing its pods: %w", err)
 	}
 	var live []*corev1.Pod
-	for i := range pods.Items {
-		if pod := &pods.Items[i]; !drain.IsPodTerminal(pod) && pod.Status.Phase != corev1.PodSucceeded {
+	for i := range pods {
+		if pod := &pods[i]; !drain.IsPodTerminal(pod) && pod.Status.Phase != corev1.PodSucceeded {
 			live = append(live, pod)
 		}
 	}
@@ -105,6 +103,16 @@ func (c *Controller) listPodsToEvict(ctx context.Context, r *reason, node *corev
 		}
 	}
 	return toEvict, nil
+}
+
+func (c *Controller) listPodsOn(ctx context.Context, node string) ([]corev1.Pod, error) {
+	pods, err := c.Client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{
+		FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String(),
+	})
+	if err != nil {
+		return nil, err
+	}
+	return pods.Items, nil
 }
 
 // deadlineOf is when activeDeadlineSeconds ends a pod or its Job, whichever is first, or zero.

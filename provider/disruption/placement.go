@@ -9,6 +9,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/plan"
@@ -19,6 +22,8 @@ import (
 const simulationTimeout = 5 * time.Second
 
 var errNoFit = withFix(errors.New("fits no node that is staying"), "add a node that the pod fits, or relax its scheduling constraints")
+
+var errCacheBehind = errors.New("has pods that nodeweir's watch has yet to show")
 
 // drainSimulation is a snapshot in which other pods have taken their room on the nodes
 // that a move's pods may go to.
@@ -89,6 +94,7 @@ func (c *Controller) nextEvictions(ctx context.Context, m *move, evictable []*co
 	live := func(pod *scheduling.Pod) int {
 		return slices.IndexFunc(evictable, func(e *corev1.Pod) bool { return e.Namespace == pod.Namespace && e.Name == pod.Name })
 	}
+	expected := map[string]sets.Set[types.UID]{}
 	err = c.simulate(ctx, m, false, func(s drainSimulation) (err error) {
 		var placed []*scheduling.Node
 		s.snapshot.Fork(func() { placed, err = s.place(s.first) })
@@ -97,15 +103,44 @@ func (c *Controller) nextEvictions(ctx context.Context, m *move, evictable []*co
 			return err
 		}
 		one, together := scheduling.NewNodeSet(placed[next]), true
-		for _, pod := range s.first[next:] {
+		for j, pod := range s.first[next:] {
 			together = together && s.snapshot.Schedule(pod, one) != nil
 			if i := live(pod); i >= 0 && (together || pod.Class() == s.first[next].Class() || len(batch) == 0) {
 				batch = append(batch, evictable[i])
+				if to := placed[next+j]; expected[to.Name] == nil {
+					expected[to.Name] = podUIDs(to)
+				}
 			}
 		}
 		return nil
 	})
-	return batch, err
+	if err != nil {
+		return nil, err
+	}
+	return batch, c.checkNoOtherPods(ctx, expected)
+}
+
+func podUIDs(node *scheduling.Node) sets.Set[types.UID] {
+	uids := sets.New[types.UID]()
+	for pod := range node.Pods() {
+		uids.Insert(pod.UID)
+	}
+	return uids
+}
+
+// checkNoOtherPods asks the API server whether some nodes have pods that a simulation did
+// not know of. A watch can stall without failing, and then shows room that has been taken.
+func (c *Controller) checkNoOtherPods(ctx context.Context, expected map[string]sets.Set[types.UID]) error {
+	for node, known := range expected {
+		pods, err := c.listPodsOn(ctx, node)
+		if err != nil {
+			return retryableError{fmt.Errorf("listing the pods of node %s: %w", node, err)}
+		}
+		if slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !podutil.IsPodTerminal(&pod) && !known.Has(pod.UID) }) {
+			return retryableError{fmt.Errorf("node %s %w", node, errCacheBehind)}
+		}
+	}
+	return nil
 }
 
 // destinations returns the usable nodes that nothing is about to remove. Consolidation
