@@ -54,11 +54,12 @@ func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, 
 	declareResourceTags(&spec, "tag", tags)
 	declareResourceTags(&spec, "node group tag", nodegroup.Tags)
 
-	if !retryAt.IsZero() {
+	switch {
+	case !retryAt.IsZero():
 		spec.Expires = retryAt
-	} else if nodegroup.NodegroupName != nil || errors.Is(err, cloud.ErrForbidden) {
+	case nodegroup.NodegroupName != nil, errors.Is(err, cloud.ErrForbidden):
 		spec.Expires = c.refreshes.next(g.ID)
-	} else if settings.usesAlias() {
+	case settings.usesAlias():
 		spec.Expires = c.catalog.aliases.expiry()
 	}
 	if err != nil {
