@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,11 +41,21 @@ func (k *kubeFlags) addWithNamespace(flags *pflag.FlagSet) {
 
 var errNoCluster = errors.New("no cluster is configured: give --kubeconfig or set KUBECONFIG")
 
-// connect returns a client, and the namespace of the kubeconfig's context, or of the pod.
-func (k *kubeFlags) connect() (client kubernetes.Interface, namespace string, err error) {
+func (k *kubeFlags) loader() clientcmd.ClientConfig {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = k.kubeconfig
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: k.context})
+	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: k.context})
+}
+
+// contextName is the name of the kubeconfig's context. It is empty in a pod.
+func (k *kubeFlags) contextName() string {
+	raw, _ := k.loader().RawConfig() // connect reports a broken kubeconfig.
+	return cmp.Or(k.context, raw.CurrentContext)
+}
+
+// connect returns a client, and the namespace of the kubeconfig's context, or of the pod.
+func (k *kubeFlags) connect() (client kubernetes.Interface, namespace string, err error) {
+	loader := k.loader()
 	restConfig, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, "", errNoCluster

@@ -74,7 +74,10 @@ func newRoot(executable string) *cobra.Command {
 provider for AWS Auto Scaling groups and GCE managed instance groups ("pools"),
 and its expander (the "guard"), which checks just before a resize that the
 nodes are still needed.`,
-		Example: `  # Check a config, and see what it would manage
+		Example: `  # See what the cluster costs and could save, with nothing installed
+  nodeweir savings
+
+  # Check a config, and see what it would manage
   nodeweir validate nodeweir.yaml
   nodeweir pools --config nodeweir.yaml
 
@@ -84,7 +87,7 @@ nodes are still needed.`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newServe(), newPools(), newTemplate(), newExplain(), newDoctor(), newPause(), newResume(), newValidate(), newVersion())
+	root.AddCommand(newSavings(), newServe(), newPools(), newTemplate(), newExplain(), newDoctor(), newPause(), newResume(), newValidate(), newVersion())
 
 	if strings.HasPrefix(filepath.Base(executable), "kubectl-") {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl nodeweir"}

@@ -1,5 +1,5 @@
-// Command demo runs four scenarios in the test environment, each with the guard off and on, and
-// compares the nodes that were needed with those that were added.
+// Command demo shows a savings report in the test environment. Then it runs four scenarios, each
+// with the guard off and on, and compares the nodes that were needed with those that were added.
 package main
 
 import (
@@ -74,6 +74,10 @@ func demo(ctx context.Context, out io.Writer) error {
 	var err error
 	withProgress(out, "Building nodeweir ", func() { _, err = nodeweir.Binary() })
 	if err != nil {
+		return err
+	}
+
+	if err := showSavings(ctx, out); err != nil {
 		return err
 	}
 

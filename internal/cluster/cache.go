@@ -26,6 +26,7 @@ type object interface {
 
 type watchedResource interface {
 	run(ctx context.Context)
+	list(ctx context.Context) (resource string, err error)
 	stale() error
 }
 

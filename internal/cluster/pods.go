@@ -76,6 +76,11 @@ func ClaimNames(pod *corev1.Pod) []string {
 	return names
 }
 
+// Requests sums the requests of pods.
+func Requests(pods []*corev1.Pod) corev1.ResourceList {
+	return requestsOf(pods, func(*corev1.Pod) bool { return true })
+}
+
 // StaticRequests sums the requests of the static pods among a node's pods.
 func StaticRequests(pods []*corev1.Pod) corev1.ResourceList { return requestsOf(pods, IsMirrorPod) }
 

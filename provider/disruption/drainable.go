@@ -72,8 +72,8 @@ func (c *Controller) checkDrainable(ctx context.Context, r *reason, node *corev1
 // listPodsToEvict reads a node's pods from the API server, because cached pods lack the
 // annotations and volumes that the drain rules read.
 func (c *Controller) listPodsToEvict(ctx context.Context, r *reason, node *corev1.Node, now time.Time) (podsToEvict, error) {
-	if node.Annotations[scaleDownDisabled] == "true" {
-		return podsToEvict{blocker: withFix(errors.New("it is annotated "+scaleDownDisabled), "remove the annotation to let the node be replaced")}, nil
+	if err := checkScaleDownEnabled(node); err != nil {
+		return podsToEvict{blocker: err}, nil
 	}
 	pods, err := c.listPodsOn(ctx, node.Name)
 	if err != nil {
@@ -81,7 +81,7 @@ func (c *Controller) listPodsToEvict(ctx context.Context, r *reason, node *corev
 	}
 	var live []*corev1.Pod
 	for i := range pods {
-		if pod := &pods[i]; !drain.IsPodTerminal(pod) && pod.Status.Phase != corev1.PodSucceeded {
+		if pod := &pods[i]; isLive(pod) {
 			live = append(live, pod)
 		}
 	}
@@ -113,6 +113,17 @@ func (c *Controller) listPodsOn(ctx context.Context, node string) ([]corev1.Pod,
 		return nil, err
 	}
 	return pods.Items, nil
+}
+
+func checkScaleDownEnabled(node *corev1.Node) error {
+	if node.Annotations[scaleDownDisabled] == "true" {
+		return withFix(errors.New("it is annotated "+scaleDownDisabled), "remove the annotation to let the node be replaced")
+	}
+	return nil
+}
+
+func isLive(pod *corev1.Pod) bool {
+	return !drain.IsPodTerminal(pod) && pod.Status.Phase != corev1.PodSucceeded
 }
 
 // deadlineOf is when activeDeadlineSeconds ends a pod or its Job, whichever is first, or zero.

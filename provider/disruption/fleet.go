@@ -4,13 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
-	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/consolidation"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/policy"
@@ -68,7 +65,7 @@ func (c *Controller) describePool(p *pool.Pool, members []*lifecycle.Member, now
 	}
 	if template, err := c.Templates.TemplateWhenReady(p); err == nil {
 		described.Price, described.CSINodeName = c.Price(p, template.Status.Capacity), c.Templates.SampleNodeName(p)
-		described.Template = withoutUnknownZone(p, cmp.Or(c.Templates.WorstCase(p, template), template))
+		described.Template = consolidation.WithoutUnknownZone(cmp.Or(c.Templates.WorstCase(p, template), template), cmp.Or(p.Machine, &cloud.MachineSpec{}).Zones)
 	}
 
 	trouble := cmp.Or(c.checkPool(p, health), mayBeUpgrading(p, health))
@@ -100,17 +97,6 @@ func (c *Controller) checkLaunches(p *pool.Pool, now time.Time) error {
 		return errors.New("a launch has just failed or was not made")
 	}
 	return nil
-}
-
-// withoutUnknownZone removes the zone from the template of a multi-zone pool. The cloud
-// chooses it, so no pod that needs a particular zone may count on such a node.
-func withoutUnknownZone(p *pool.Pool, template *corev1.Node) *corev1.Node {
-	if p.Machine == nil || len(p.Machine.Zones) < 2 {
-		return template
-	}
-	template = template.DeepCopy()
-	maps.DeleteFunc(template.Labels, func(key, _ string) bool { return cluster.IsZoneLabel(key) })
-	return template
 }
 
 // bootTimeOf is the median time from an order to a started node, or zero if none was seen.

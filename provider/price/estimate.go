@@ -92,7 +92,7 @@ func Estimate(resources corev1.ResourceList) float64 { return general.of(withSiz
 
 // OfNode estimates a node's price from its labels and capacity alone.
 func OfNode(node *corev1.Node) Price {
-	return estimate(withSize(node.Labels[corev1.LabelInstanceTypeStable], node.Status.Capacity), isSpot(node))
+	return estimate(withSize(node.Labels[corev1.LabelInstanceTypeStable], node.Status.Capacity), IsSpot(node))
 }
 
 // spotLabels are how EKS, Karpenter, eksctl, kOps and GKE mark a spot node.
@@ -105,7 +105,8 @@ var spotLabels = map[string]string{
 	"cloud.google.com/gke-preemptible":    "true",
 }
 
-func isSpot(node *corev1.Node) bool {
+// IsSpot reports whether a node is labelled as a spot instance.
+func IsSpot(node *corev1.Node) bool {
 	for key, value := range spotLabels {
 		if node.Labels[key] == value {
 			return true

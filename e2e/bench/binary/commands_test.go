@@ -15,6 +15,7 @@ var commands = []struct{ line, prints string }{
 	{"template pool-0", "allocatable"},
 	{"explain -n default waiting -o json", `"tried"`},
 	{"doctor -o json", `"findings"`},
+	{"savings -o json", `"PinnedNodes"`},
 }
 
 // BenchmarkCommands shows how start-up and each command grow with the cluster.
@@ -45,7 +46,7 @@ func run(b *testing.B, server installation, line, prints string) error {
 	b.Helper()
 	env := append([]string{"KUBECONFIG=" + server.Kubeconfig}, server.Env...)
 	result := require.Value(nodeweir.Run(b.Context(), server.Dir, env, strings.Fields(line)...))(b)
-	if strings.Contains(result.Stdout, "cannot list") {
+	if strings.Contains(result.Stdout, "cannot list") || strings.Contains(result.Stdout, `"hourlySaving": null`) {
 		return fmt.Errorf("%s left something unread:\n%s", line, result.Stdout)
 	}
 	return require.Lacks(result.Stdout+result.Stderr, prints)

@@ -59,7 +59,7 @@ func eachHPA(test func(*hpa) *Finding) func(*snapshot) ([]Finding, error) {
 				continue
 			}
 			if finding := test(h); finding != nil {
-				finding.Object = ref{"HorizontalPodAutoscaler", h.Namespace, h.Name}.String()
+				finding.Object = h.ref().String()
 				if finding.Holds == nil {
 					finding.Holds = h.excess(h.target.replicas - h.justified())
 				}
@@ -165,6 +165,8 @@ func fetchTarget(ctx context.Context, client kubernetes.Interface, name ref, api
 	}
 	return target{name, object.ObjectMeta, scale.Spec.Replicas, selector}, nil
 }
+
+func (h *hpa) ref() ref { return ref{"HorizontalPodAutoscaler", h.Namespace, h.Name} }
 
 func (h *hpa) minReplicas() int32 { return ptr.Deref(h.Spec.MinReplicas, 1) }
 

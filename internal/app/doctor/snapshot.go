@@ -87,7 +87,7 @@ func takeSnapshot(ctx context.Context, config Config) (*snapshot, error) {
 }
 
 func (s *snapshot) listAll(ctx context.Context, client kubernetes.Interface) {
-	core, apps := client.CoreV1(), client.AppsV1()
+	core := client.CoreV1()
 	var lists sync.WaitGroup
 	lists.Go(func() { s.pods = list(ctx, "pods", core.Pods("").List, newPod) })
 	lists.Go(func() { s.nodes = list(ctx, "nodes", core.Nodes().List, stripNode) })
@@ -101,6 +101,12 @@ func (s *snapshot) listAll(ctx context.Context, client kubernetes.Interface) {
 	lists.Go(func() {
 		s.csiNodes = list(ctx, "csinodes", client.StorageV1().CSINodes().List, (*storagev1.CSINode).GetName)
 	})
+	s.listWorkloads(ctx, client, &lists)
+	lists.Wait()
+}
+
+func (s *snapshot) listWorkloads(ctx context.Context, client kubernetes.Interface, lists *sync.WaitGroup) {
+	apps := client.AppsV1()
 	lists.Go(func() {
 		s.deployments = list(ctx, "deployments", apps.Deployments("").List, unchanged[*appsv1.Deployment])
 	})
@@ -113,7 +119,6 @@ func (s *snapshot) listAll(ctx context.Context, client kubernetes.Interface) {
 				return &hpa{HorizontalPodAutoscaler: h, now: s.now}
 			})
 	})
-	lists.Wait()
 }
 
 // list reads a kind page by page, and stores only what keep returns for each object.

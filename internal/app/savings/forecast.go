@@ -1,0 +1,136 @@
+package savings
+
+import (
+	"context"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeweir/nodeweir/provider/consolidation"
+)
+
+// result is what the forecasts of some shards have found.
+type result struct {
+	// nodes and hourlyCost are those of the shards before any move.
+	nodes      int
+	hourlyCost float64
+	findings   []finding
+	// growth is how many nodes consolidation alone adds to each pool, or takes from it.
+	growth map[*pool]int
+}
+
+// forecast searches as many shards as there is time for, and at least one.
+func (f *fleet) forecast(ctx context.Context) (result, error) {
+	total, began := result{growth: map[*pool]int{}}, time.Now()
+	var mu sync.Mutex
+	searching, ctx := errgroup.WithContext(ctx)
+	searching.SetLimit(runtime.GOMAXPROCS(0))
+	for i, s := range f.split() {
+		searching.Go(func() error {
+			if i > 0 && f.SearchTime > 0 && time.Since(began) > f.SearchTime {
+				return nil
+			}
+			found, err := f.forecastShard(ctx, s)
+			mu.Lock()
+			defer mu.Unlock()
+			total.nodes, total.hourlyCost = total.nodes+len(s.nodes), total.hourlyCost+s.hourlyCost()
+			total.findings = append(total.findings, found.findings...)
+			for p, nodes := range found.growth {
+				total.growth[p] += nodes
+			}
+			return err
+		})
+	}
+	err := searching.Wait()
+	return total, err
+}
+
+// trial is the forecast of one shard, whose constraints are lifted in turn.
+type trial struct {
+	*fleet
+	*consolidation.Forecast
+	poolOf map[*consolidation.Pool]*pool
+	// nodes has the shard's real nodes, by name.
+	nodes map[string]*node
+	// unblocked is set once every node may be drained.
+	unblocked bool
+	// These are the pools whose maximum was lifted, an HPA for each replica that was
+	// deleted, and the workloads that lost their rules about nodes.
+	atMaximum []*consolidation.Pool
+	shrunk    []Item
+	spread    map[string]bool
+}
+
+func (f *fleet) forecastShard(ctx context.Context, s *shard) (result, error) {
+	t, err := f.newTrial(ctx, s)
+	if err != nil {
+		return result{}, err
+	}
+	found := result{growth: map[*pool]int{}}
+	for i, c := range constraints {
+		if !c.lift(t) {
+			continue
+		}
+		steps, err := t.Run(ctx, func(n *consolidation.Node) bool { return t.unblocked || len(f.Blockers[n.Name]) == 0 }, f.Now)
+		if err != nil {
+			return result{}, err
+		}
+		for _, step := range steps {
+			found.findings = append(found.findings, c.blame(t, step))
+			if i == 0 {
+				t.count(step, found.growth)
+			}
+		}
+	}
+	return found, nil
+}
+
+func (f *fleet) newTrial(ctx context.Context, s *shard) (t *trial, err error) {
+	t = &trial{fleet: f, poolOf: map[*consolidation.Pool]*pool{}, nodes: map[string]*node{}, spread: map[string]bool{}}
+	var searched consolidation.Fleet
+	described := map[*pool]*consolidation.Pool{}
+	for _, p := range f.pools {
+		if p.fixed == "" {
+			described[p] = p.forSearch(s.maxRemove[p], s.maxAdd[p])
+			t.poolOf[described[p]], searched.Pools = p, append(searched.Pools, described[p])
+		}
+	}
+	for _, n := range s.nodes {
+		if t.nodes[n.Name] = n; n.ready && described[n.pool] != nil {
+			n.addTo(described[n.pool])
+		}
+	}
+	launched := map[*consolidation.Pool]int{}
+	t.Forecast, err = consolidation.NewForecast(ctx, f.objectsOf(s), searched, func(p *consolidation.Pool) *corev1.Node {
+		launched[p]++
+		return t.poolOf[p].launch(launched[p])
+	})
+	return t, err
+}
+
+func (n *node) addTo(p *consolidation.Pool) {
+	p.Nodes = append(p.Nodes, &consolidation.Node{Name: n.Name, Pool: p, Price: p.Price})
+}
+
+func (t *trial) count(step consolidation.Step, growth map[*pool]int) {
+	for _, n := range step.Remove {
+		growth[t.poolOf[n.Pool]]--
+	}
+	for _, p := range step.Add {
+		growth[t.poolOf[p]]++
+	}
+}
+
+// poolsLeft lists the pools that lose a node in a step.
+func (t *trial) poolsLeft(step consolidation.Step) (pools []*pool) {
+	for _, n := range step.Remove {
+		if p := t.poolOf[n.Pool]; !slices.Contains(pools, p) {
+			pools = append(pools, p)
+		}
+	}
+	return pools
+}

@@ -1,0 +1,234 @@
+package savings
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
+	"github.com/nodeweir/nodeweir/provider/price"
+)
+
+const (
+	// inferredMax stands for the maximum of a pool whose bounds are unknown.
+	inferredMax = 10000
+	// startsWithin is how long a node may be tainted or empty because it is new.
+	startsWithin = 10 * time.Minute
+)
+
+// poolLabels are how eksctl, EKS, kOps, GKE and Karpenter name a node's pool.
+var poolLabels = []string{
+	"alpha.eksctl.io/nodegroup-name", "eks.amazonaws.com/nodegroup", "kops.k8s.io/instancegroup", "cloud.google.com/gke-nodepool", "karpenter.sh/nodepool",
+}
+
+// fleet is every node of the cluster, in pools.
+type fleet struct {
+	*Input
+	pools    []*pool
+	podsOn   map[string][]*corev1.Pod
+	inferred bool
+}
+
+// pool is nodes of one kind. Inferred pools that differ only in their zone, labels or taints have the same name.
+type pool struct {
+	id, name, instanceType string
+	spot                   bool
+	price                  price.Price
+	nodes                  []*node
+	// template is nil if no node can be added. With several zones, the cloud chooses one.
+	template *corev1.Node
+	zones    []string
+	min, max int
+	// minSetBy names the setting behind min.
+	minSetBy string
+	// fixed says why consolidation leaves the pool alone, if it does.
+	fixed string
+	// like is set for a pool that does not exist: the pool that it copies, with another instance type.
+	like *pool
+}
+
+type node struct {
+	*corev1.Node
+	pool *pool
+	// requested is by all of its pods.
+	requested corev1.ResourceList
+	// ready is set if it has finished starting, and takes pods.
+	ready bool
+	// stuck is the startup taint that keeps it idle, if any.
+	stuck string
+}
+
+func newFleet(in *Input) *fleet {
+	f := &fleet{Input: in, podsOn: map[string][]*corev1.Pod{}, inferred: len(in.Pools) == 0}
+	for _, pod := range in.Objects.Pods {
+		f.podsOn[pod.Spec.NodeName] = append(f.podsOn[pod.Spec.NodeName], pod)
+	}
+	others, byProviderID := map[string]*corev1.Node{}, cluster.NodesByProviderID{}
+	for _, n := range in.Objects.Nodes {
+		others[n.Name] = n
+		byProviderID.Replace(nil, n)
+	}
+	for _, described := range in.Pools {
+		p := knownPool(described)
+		for _, instance := range described.Instances {
+			if n, registered := byProviderID.Node(instance.ID); registered && others[n.Name] != nil {
+				delete(others, n.Name)
+				f.addNode(p, n, instance)
+			}
+		}
+		if described.Price == nil && len(p.nodes) > 0 {
+			p.price = price.OfNode(p.nodes[0].Node)
+		}
+		// Instances that have no node yet count towards the maximum too.
+		p.max -= max(0, described.Target-len(p.nodes))
+		f.pools = append(f.pools, p)
+	}
+	f.infer(others)
+	return f
+}
+
+func knownPool(described status.Pool) *pool {
+	p := &pool{
+		id: described.ID, name: described.Name, instanceType: described.Type, spot: described.Spot,
+		template: described.Template, zones: described.Zones, min: described.Min, max: described.Max,
+	}
+	if policy := described.Policy; policy != nil && policy.Minimum > p.min {
+		p.min, p.minSetBy = policy.Minimum, policy.SetBy
+	}
+	if described.Price != nil {
+		p.price = price.Price(*described.Price)
+	}
+	if described.Price == nil || !described.FailingSince.IsZero() {
+		p.template = nil
+	}
+	switch {
+	case !described.Refusal.IsZero():
+		p.fixed = "refused"
+	case described.Options[status.ZeroOrMaxNodeScaling] == "true":
+		p.fixed = "zero-or-max"
+	}
+	return p
+}
+
+func (f *fleet) addNode(p *pool, n *corev1.Node, instance status.Instance) {
+	pods := f.podsOn[n.Name]
+	added := &node{Node: n, pool: p, requested: cluster.Requests(pods)}
+	p.nodes = append(p.nodes, added)
+	if !cluster.IsUsable(n) {
+		return
+	}
+	idle, young := !slices.ContainsFunc(pods, cluster.IsWorkloadPod), f.Now.Sub(n.CreationTimestamp.Time) < startsWithin
+	tainted := slices.IndexFunc(n.Spec.Taints, func(t corev1.Taint) bool { return f.isStartupTaint(t) || cluster.HasTaint(instance.StuckTaints, t) })
+	switch {
+	case tainted >= 0 && idle && !young:
+		added.stuck = n.Spec.Taints[tainted].Key
+	case instance.Phase != "":
+		added.ready = instance.Phase == string(lifecycle.Ready)
+	default:
+		// A new, empty node may still lack something that the pending pods wait for.
+		added.ready = tainted < 0 && (!young || !idle || len(f.podsOn[""]) == 0)
+	}
+}
+
+// infer makes pools of the nodes that belong to none.
+func (f *fleet) infer(nodes map[string]*corev1.Node) {
+	// Other labels, such as an instance's ID, make no difference to where pods go.
+	selected := sets.New(corev1.LabelTopologyZone)
+	for _, pod := range f.Objects.Pods {
+		selected.Insert(cluster.SelectedLabels(pod)...)
+	}
+	selected.Delete(corev1.LabelHostname)
+	byID := map[string]*pool{}
+	for _, name := range slices.Sorted(maps.Keys(nodes)) {
+		n := nodes[name]
+		p := f.inferPool(n, selected)
+		if byID[p.id] == nil {
+			byID[p.id], f.pools = p, append(f.pools, p)
+		}
+		f.addNode(byID[p.id], n, status.Instance{})
+	}
+	for _, p := range byID {
+		if sample := p.newestReady(); sample != nil {
+			p.template = f.templateFrom(sample.Node)
+		}
+	}
+}
+
+func (f *fleet) inferPool(n *corev1.Node, selected sets.Set[string]) *pool {
+	p := &pool{instanceType: n.Labels[corev1.LabelInstanceTypeStable], spot: price.IsSpot(n), price: price.OfNode(n), max: inferredMax}
+	if p.instanceType == "" {
+		p.instanceType = fmt.Sprintf("%s CPUs, %.0f GiB", n.Status.Capacity.Cpu(), n.Status.Capacity.Memory().AsApproximateFloat64()/(1<<30))
+	}
+	for _, key := range poolLabels {
+		p.name = cmp.Or(p.name, n.Labels[key])
+	}
+	p.name = cmp.Or(p.name, p.instanceType)
+	labels := maps.Clone(n.Labels)
+	maps.DeleteFunc(labels, func(key, _ string) bool { return !selected.Has(key) })
+	_, controlPlane := n.Labels["node-role.kubernetes.io/control-plane"]
+	switch {
+	case controlPlane:
+		p.fixed = "control plane"
+	case n.Labels["eks.amazonaws.com/compute-type"] == "fargate":
+		p.fixed = "Fargate"
+	case !f.inferred:
+		p.fixed = "not managed"
+	}
+	p.id = fmt.Sprint(p.name, p.instanceType, p.spot, p.fixed, labels, f.lastingTaints(n))
+	return p
+}
+
+func (f *fleet) lastingTaints(n *corev1.Node) (taints []corev1.Taint) {
+	for _, taint := range n.Spec.Taints {
+		if !cluster.IsTransientTaint(taint) && !f.isStartupTaint(taint) {
+			taints = append(taints, corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: taint.Effect})
+		}
+	}
+	return taints
+}
+
+// templateFrom takes a pool's next node to be like one that it has.
+func (f *fleet) templateFrom(n *corev1.Node) *corev1.Node {
+	template := &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Labels: n.Labels},
+		Spec:       corev1.NodeSpec{Taints: f.lastingTaints(n)},
+		Status:     *n.Status.DeepCopy(),
+	}
+	for name, requested := range cluster.StaticRequests(f.podsOn[n.Name]) {
+		if left, has := template.Status.Allocatable[name]; has {
+			left.Sub(requested)
+			template.Status.Allocatable[name] = left
+		}
+	}
+	return template
+}
+
+func (p *pool) newestReady() (newest *node) {
+	for _, n := range p.nodes {
+		if n.ready && (newest == nil || newest.CreationTimestamp.Before(&n.CreationTimestamp)) {
+			newest = n
+		}
+	}
+	return newest
+}
+
+// use is the larger of the shares of CPU and memory that the node's pods request.
+func (n *node) use() float64 {
+	return max(share(n.requested, n.Status.Allocatable, corev1.ResourceCPU), share(n.requested, n.Status.Allocatable, corev1.ResourceMemory))
+}
+
+func share(part, whole corev1.ResourceList, name corev1.ResourceName) float64 {
+	some, all := part[name], whole[name]
+	if all.IsZero() {
+		return 0
+	}
+	return some.AsApproximateFloat64() / all.AsApproximateFloat64()
+}

@@ -1,0 +1,110 @@
+package savings
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/nodeweir/nodeweir/internal/app/doctor"
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/provider/disruption"
+)
+
+const requestTimeout = 30 * time.Second
+
+// ifUnread says how the report errs without a resource.
+var ifUnread = map[string]string{
+	"pods":                   "so there is no use and no saving to show",
+	"poddisruptionbudgets":   "so the saving may be too high",
+	"daemonsets":             "so new nodes seem to have more room, and the saving may be too high",
+	"csinodes":               "so volume limits are left out, and the saving may be too high",
+	"persistentvolumeclaims": "so no pod with a volume is moved, and the saving may be too low",
+	"persistentvolumes":      "so no pod with a volume is moved, and the saving may be too low",
+}
+
+// Read lists a cluster, and fills in all of an Input that comes from there. It fails only
+// if the nodes cannot be read. The Cluster is for previewing pools.
+func Read(ctx context.Context, client kubernetes.Interface, now time.Time) (Input, *cluster.Cluster, error) {
+	in := Input{Now: now, Blockers: map[string][]Blocker{}}
+	if err := client.CoreV1().RESTClient().Get().AbsPath("/version").Timeout(10 * time.Second).Do(ctx).Error(); err != nil {
+		return in, nil, fmt.Errorf("cannot reach the cluster; check --kubeconfig and --context: %w", err)
+	}
+	drain, budgetsErr := readDrainCheck(ctx, client, now)
+
+	var pods doctor.PodList
+	listed, unread := cluster.List(ctx, client, func(pod *corev1.Pod) {
+		if blocker, blocks := drain.Pod(ctx, pod); blocks {
+			in.Blockers[pod.Spec.NodeName] = append(in.Blockers[pod.Spec.NodeName], Blocker{doctor.Workload(pod), blocker})
+		}
+		pods.Add(pod)
+	})
+	if err := unread["nodes"]; err != nil {
+		return in, nil, fmt.Errorf("cannot list nodes, which is the least that savings needs: %w", err)
+	}
+	for _, node := range listed.Nodes() {
+		if blocker, blocks := drain.Node(node); blocks {
+			in.Blockers[node.Name] = append(in.Blockers[node.Name], Blocker{"Node " + node.Name, blocker})
+		}
+	}
+	in.Objects, in.PodsUnread = listed.TakeChanges(), unread["pods"] != nil
+
+	if budgetsErr != nil {
+		unread["poddisruptionbudgets"] = budgetsErr
+	}
+	for _, resource := range slices.Sorted(maps.Keys(unread)) {
+		in.noteUnread(resource, ifUnread[resource], unread[resource])
+	}
+	var err error
+	if in.Excess, err = pods.Excess(ctx, client, now); err != nil {
+		in.noteUnread("HPAs or their targets", "so replicas that they keep are left out", err)
+	}
+	return in, listed, ctx.Err()
+}
+
+func readDrainCheck(ctx context.Context, client kubernetes.Interface, now time.Time) (disruption.DrainCheck, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	budgets, err := client.PolicyV1().PodDisruptionBudgets(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		withoutBudgets, _ := disruption.NewDrainCheck(nil, now) // Only a budget can make it fail.
+		return withoutBudgets, err
+	}
+	return disruption.NewDrainCheck(budgets.Items, now)
+}
+
+// SetPools takes the pools from a status, or notes the error that kept it from being read.
+func (in *Input) SetPools(current status.Status, err error) {
+	switch {
+	case err != nil:
+		in.Unread = append(in.Unread, "the pools: "+err.Error())
+	case current.Server != nil && current.Stale(time.Now()):
+		in.Unread = append(in.Unread, "the pools: the installed nodeweir has stopped reporting")
+	default:
+		in.Pools = current.Pools
+		for _, fault := range current.Faults {
+			in.Unread = append(in.Unread, "all of the pools: "+fault.String())
+		}
+		if current.Server == nil && !current.Time.IsZero() && len(current.Pools)+len(current.Faults) == 0 {
+			in.Unread = append(in.Unread, "any pool: the pool flags select none; nodeweir pools shows why")
+		}
+	}
+}
+
+func (in *Input) noteUnread(what, effect string, err error) {
+	if effect != "" {
+		what += ", " + effect
+	}
+	cause := err.Error()
+	if apierrors.IsForbidden(err) {
+		cause = "you lack the right to list them"
+	}
+	in.Unread = append(in.Unread, what+": "+cause)
+}

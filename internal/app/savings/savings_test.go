@@ -1,0 +1,279 @@
+package savings_test
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodeweir/nodeweir/internal/app/doctor"
+	"github.com/nodeweir/nodeweir/internal/app/savings"
+	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
+	"github.com/nodeweir/nodeweir/internal/status"
+)
+
+// fixture builds an Input. The nodes of pool p are p-0, p-1 and so on.
+type fixture struct {
+	ct.Cluster
+	savings.Input
+	// adjustNode changes each node that is added.
+	adjustNode func(*corev1.Node)
+	pods       int
+}
+
+func (f *fixture) pool(name string, cpus, nodes int, hourly float64) *status.Pool {
+	node := func(name string) *corev1.Node {
+		n := ct.Node(name)
+		n.CreationTimestamp = metav1.NewTime(time.Now().Add(-time.Hour))
+		n.Status.Capacity = ct.Resources("cpu", fmt.Sprint(cpus), "memory", fmt.Sprint(4*cpus, "Gi"), "pods", "110")
+		n.Status.Allocatable = n.Status.Capacity
+		if f.adjustNode != nil {
+			f.adjustNode(n)
+		}
+		return n
+	}
+	p := status.Pool{ID: name, Name: name, Max: 1000, Target: nodes, Template: node("template"), Price: &status.Price{Hourly: hourly}}
+	p.Type = p.Template.Labels[corev1.LabelInstanceTypeStable]
+	for i := range nodes {
+		n := node(fmt.Sprint(name, "-", i))
+		f.Put(n)
+		p.Instances = append(p.Instances, status.Instance{ID: n.Name})
+	}
+	f.Pools = append(f.Pools, p)
+	return &f.Pools[len(f.Pools)-1]
+}
+
+// run puts a replica of an app on each of the nodes.
+func (f *fixture) run(app, cpu string, adjust func(*corev1.Pod), nodes ...string) {
+	for _, node := range nodes {
+		f.pods++
+		pod := ct.On(node, ct.Pod(fmt.Sprint(app, "-", f.pods), "cpu", cpu))
+		pod.Labels = map[string]string{"app": app}
+		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: app, UID: types.UID(app), Controller: new(true)}}
+		if adjust != nil {
+			adjust(pod)
+		}
+		f.Put(pod)
+	}
+}
+
+func (f *fixture) analyze(t *testing.T) savings.Report {
+	t.Helper()
+	if f.Now.IsZero() {
+		f.Objects, f.Now = f.TakeChanges(), time.Now()
+	}
+	r, err := savings.Analyze(t.Context(), f.Input)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for total, causes := range map[*float64][]savings.Cause{r.HourlySaving: r.Causes, &r.FurtherHourlySaving: r.FurtherCauses} {
+		sum := 0.0
+		for _, c := range causes {
+			sum += c.HourlySaving
+		}
+		if !near(sum, *total) || !slices.IsSortedFunc(causes, func(a, b savings.Cause) int { return cmp.Compare(b.HourlySaving, a.HourlySaving) }) {
+			t.Errorf("want causes that add up to %g, the largest first: %+v", *total, causes)
+		}
+	}
+	if after := 0.0; r.SearchedNodes == r.Nodes {
+		for _, p := range r.Pools {
+			after += p.After.HourlyCost
+		}
+		if !near(after, r.CostAfter()) {
+			t.Errorf("the pools would cost %g, but the saving leaves %g", after, r.CostAfter())
+		}
+	}
+	return r
+}
+
+func near(a, b float64) bool { return math.Abs(a-b) < 1e-3 }
+
+func textOf(t *testing.T, write func(io.Writer) error) string {
+	t.Helper()
+	var out strings.Builder
+	if err := write(&out); err != nil {
+		t.Fatal(err)
+	}
+	return out.String()
+}
+
+func selector(app string) *metav1.LabelSelector {
+	return &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}
+}
+
+func onSeparateNodes(pod *corev1.Pod) {
+	pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
+		RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{TopologyKey: corev1.LabelHostname, LabelSelector: selector(pod.Labels["app"])}},
+	}}
+}
+
+func ofType(name string) func(*corev1.Node) {
+	return func(n *corev1.Node) { n.Labels[corev1.LabelInstanceTypeStable] = name }
+}
+
+type amounts = map[savings.Reason]float64
+
+func TestCauses(t *testing.T) {
+	for _, c := range []struct {
+		name         string
+		build        func(*fixture)
+		now, further amounts
+		says         string
+	}{
+		{"full nodes", func(f *fixture) {
+			f.pool("p", 2, 2, 0.1)
+			f.run("web", "1900m", nil, "p-0", "p-1")
+		}, nil, nil, "would save nothing"},
+		{"empty and underused nodes", func(f *fixture) {
+			f.pool("p", 2, 4, 0.1)
+			f.run("web", "500m", nil, "p-0", "p-1")
+		}, amounts{savings.EmptyNodes: 0.2, savings.UnderusedNodes: 0.1}, nil, "75% less"},
+		{"an oversized node", func(f *fixture) {
+			f.pool("big", 16, 1, 0.8)
+			f.pool("small", 2, 0, 0.1)
+			f.run("web", "500m", nil, "big-0")
+		}, amounts{savings.OversizedNodes: 0.7}, nil, "Pool big"},
+		{"a new node has less room because of a DaemonSet", func(f *fixture) {
+			f.pool("big", 16, 1, 0.8)
+			f.pool("small", 2, 0, 0.1)
+			f.Put(ct.DaemonSet("agent", "cpu", "1"))
+			f.run("web", "1500m", nil, "big-0")
+		}, nil, nil, "would save nothing"},
+		{"an expensive pool", func(f *fixture) {
+			f.pool("dear", 2, 1, 0.1)
+			f.pool("spot", 2, 0, 0.04)
+			f.run("web", "1900m", nil, "dear-0")
+		}, amounts{savings.ExpensivePools: 0.06}, nil, "drop a pool"},
+		{"the cheaper pool is sold out", func(f *fixture) {
+			f.pool("dear", 2, 1, 0.1)
+			f.pool("spot", 2, 0, 0.04).FailingSince = time.Now()
+			f.run("web", "1900m", nil, "dear-0")
+		}, nil, nil, "would save nothing"},
+		{"a minimum", func(f *fixture) {
+			f.pool("p", 2, 4, 0.1).Policy = &status.Policy{Minimum: 3, SetBy: "a schedule"}
+			f.run("web", "500m", nil, "p-0")
+		}, amounts{savings.EmptyNodes: 0.1}, amounts{savings.Minimums: 0.2}, "it must keep 3 nodes, because of a schedule"},
+		{"a maximum", func(f *fixture) {
+			f.pool("dear", 2, 2, 0.1)
+			f.pool("spot", 2, 0, 0.04).Max = 1
+			f.run("web", "1900m", nil, "dear-0", "dear-1")
+		}, amounts{savings.ExpensivePools: 0.06}, amounts{savings.Maximums: 0.06}, "Pool spot: it may have at most 1 node"},
+		{"a pinned node that a minimum would keep anyway counts once", func(f *fixture) {
+			f.pool("p", 2, 3, 0.1).Min = 2
+			f.run("web", "100m", nil, "p-0", "p-1", "p-2")
+			pinned := []savings.Blocker{{Object: "Deployment default/web"}}
+			f.Blockers = map[string][]savings.Blocker{"p-0": pinned, "p-1": pinned, "p-2": pinned}
+		}, nil, amounts{savings.PinnedNodes: 0.1, savings.Minimums: 0.1}, "Deployment default/web"},
+		{"an HPA", func(f *fixture) {
+			f.pool("p", 2, 3, 0.1)
+			f.run("web", "1900m", nil, "p-0", "p-1", "p-2")
+			f.Excess.HPAs = map[string]doctor.Finding{"ReplicaSet default/web": {Object: "the HPA", Holds: &doctor.ExcessReplicas{Replicas: 2}}}
+		}, nil, amounts{savings.HPAs: 0.2}, "the HPA: it keeps 2 replicas"},
+		{"anti-affinity", func(f *fixture) {
+			f.pool("p", 2, 3, 0.1)
+			f.run("web", "100m", onSeparateNodes, "p-0", "p-1", "p-2")
+		}, nil, amounts{savings.SpreadRules: 0.2}, "ReplicaSet default/web"},
+		{"a startup taint", func(f *fixture) {
+			f.adjustNode = func(n *corev1.Node) {
+				if n.Name == "p-1" {
+					n.Spec.Taints = []corev1.Taint{{Key: "agent", Effect: corev1.TaintEffectNoSchedule}}
+				}
+			}
+			f.pool("p", 2, 2, 0.1)
+			f.run("web", "1", nil, "p-0")
+			f.Excess.IsStartupTaint, f.Excess.IsDeclared = func(corev1.Taint) bool { return true }, func(corev1.Taint) bool { return false }
+		}, nil, amounts{savings.StartupTaints: 0.1}, "--startup-taint=agent"},
+		{"a node that a pending pod needs", func(f *fixture) {
+			f.pool("p", 2, 1, 0.1)
+			f.Put(ct.Pod("waiting", "cpu", "1"))
+		}, nil, nil, "would save nothing"},
+		{"a node outside the pools", func(f *fixture) {
+			f.pool("p", 2, 0, 0.1)
+			f.Put(ct.Node("other"))
+		}, nil, nil, "(not managed)"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			var f fixture
+			c.build(&f)
+			r := f.analyze(t)
+			text := textOf(t, r.WriteText)
+			for want, causes := range map[*amounts][]savings.Cause{&c.now: r.Causes, &c.further: r.FurtherCauses} {
+				got := amounts{}
+				for _, cause := range causes {
+					got[cause.Reason] = cause.HourlySaving
+				}
+				if !maps.EqualFunc(got, *want, near) {
+					t.Errorf("got %v, want %v", got, *want)
+				}
+			}
+			if !strings.Contains(text, c.says) {
+				t.Errorf("the text does not say %q:\n%s", c.says, text)
+			}
+		})
+	}
+}
+
+func TestInferredPoolsHaveEstimatedPricesAndGetASuggestedType(t *testing.T) {
+	f := fixture{adjustNode: ofType("m5.4xlarge")}
+	f.pool("p", 16, 2, 0)
+	f.Pools = nil
+	f.run("web", "1500m", nil, "p-0")
+	r := f.analyze(t)
+	// These are the list prices of an m5.4xlarge and a c5.large.
+	if !r.Estimated || !r.Inferred || math.Abs(r.Saving()-0.768) > 0.02 || math.Abs(r.FurtherHourlySaving-(0.768-0.085)) > 0.02 {
+		t.Errorf("want one node saved and the other made small: %+v", r)
+	}
+	for _, want := range []string{"~$", "are estimates", "inferred from the nodes' labels", "c5.large: add a pool like m5.4xlarge"} {
+		if text := textOf(t, r.WriteText); !strings.Contains(text, want) {
+			t.Errorf("the text does not say %q:\n%s", want, text)
+		}
+	}
+}
+
+func TestNamesStayText(t *testing.T) {
+	const name = "<script>alert(1)</script>\x1b[2J\"><img src=x>"
+	var f fixture
+	f.Input.Cluster, f.Unread = name, []string{name}
+	f.pool(name, 2, 2, 0.1)
+	r := f.analyze(t)
+	if page := textOf(t, r.WriteHTML); strings.Contains(page, "<script") || strings.Contains(page, "<img") || !strings.Contains(page, "&lt;script&gt;alert(1)") {
+		t.Errorf("the name is not text:\n%s", page)
+	}
+	if text := textOf(t, r.WriteText); strings.Contains(text, "\x1b") {
+		t.Errorf("the name is not escaped: %q", text)
+	}
+}
+
+func TestASampleIsCloseToTheWhole(t *testing.T) {
+	var f fixture
+	r := rand.New(rand.NewPCG(1, 1))
+	for _, cpus := range []int{2, 4, 8} {
+		p := f.pool(fmt.Sprint("cpus", cpus), cpus, 160, 0.05*float64(cpus))
+		p.Min = 40
+		for _, instance := range p.Instances {
+			for range r.IntN(cpus + 1) {
+				f.run(fmt.Sprint("app", r.IntN(20)), "900m", nil, instance.ID)
+			}
+		}
+	}
+	whole := f.analyze(t)
+	f.SearchTime = time.Nanosecond
+	sample := f.analyze(t)
+	t.Logf("%g from %d nodes, and %g from %d", sample.Saving(), sample.SearchedNodes, whole.Saving(), whole.SearchedNodes)
+	if whole.SearchedNodes != whole.Nodes || sample.SearchedNodes > whole.Nodes/3 || math.Abs(sample.Saving()/whole.Saving()-1) > 0.1 {
+		t.Error("want a small sample, and a saving within 10%")
+	}
+	if text := textOf(t, sample.WriteText); !strings.Contains(text, "scaled up from a sample") {
+		t.Errorf("the text does not mention the sample:\n%s", text)
+	}
+}

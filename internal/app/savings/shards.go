@@ -1,0 +1,126 @@
+package savings
+
+import (
+	"cmp"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/provider/consolidation"
+)
+
+// The time of a forecast grows faster than its cluster, so a cluster beyond these sizes is split.
+const (
+	maxShardNodes = 120
+	maxShardPods  = 2400
+)
+
+// The forecast takes every pool to have these. They change when a move starts, but hardly which moves pay.
+const (
+	consolidateAfter = 10 * time.Minute
+	bootTime         = 2 * time.Minute
+)
+
+// A shard is a part of the cluster that is forecast as if it were the whole.
+type shard struct {
+	nodes   []*node
+	pending []*corev1.Pod
+	// maxRemove and maxAdd are the shard's part of what each pool's bounds allow.
+	maxRemove, maxAdd map[*pool]int
+}
+
+// split deals the nodes out so that the shards resemble each other, and so the cluster:
+// of any run of similar nodes, each shard gets one.
+func (f *fleet) split() []*shard {
+	var nodes []*node
+	for _, p := range f.pools {
+		nodes = append(nodes, p.nodes...)
+	}
+	shards := make([]*shard, min(len(nodes), 1+max((len(nodes)-1)/maxShardNodes, (len(f.Objects.Pods)-len(f.podsOn[""]))/maxShardPods)))
+	for i := range shards {
+		shards[i] = &shard{maxRemove: map[*pool]int{}, maxAdd: map[*pool]int{}}
+	}
+	use := make(map[*node]float64, len(nodes))
+	for _, n := range nodes {
+		use[n] = n.use()
+	}
+	slices.SortFunc(nodes, func(a, b *node) int {
+		return cmp.Or(cmp.Compare(a.pool.price.Hourly, b.pool.price.Hourly), cmp.Compare(a.pool.id, b.pool.id), cmp.Compare(use[a], use[b]), cmp.Compare(a.Name, b.Name))
+	})
+
+	spare := map[*pool]int{}
+	random := rand.New(rand.NewPCG(0, 0))
+	for _, p := range f.pools {
+		spare[p] = len(slices.DeleteFunc(slices.Clone(p.nodes), func(n *node) bool { return !n.ready })) - p.min
+		for i, s := range random.Perm(len(shards)) {
+			shards[s].maxAdd[p] = (max(0, p.max-len(p.nodes)) + i) / len(shards)
+		}
+	}
+	for run := range slices.Chunk(nodes, len(shards)) {
+		for i, s := range random.Perm(len(shards))[:len(run)] {
+			n := run[i]
+			shards[s].nodes = append(shards[s].nodes, n)
+			if n.ready && spare[n.pool] > 0 {
+				spare[n.pool]--
+				shards[s].maxRemove[n.pool]++
+			}
+		}
+	}
+	for i, pod := range f.podsOn[""] {
+		shards[i%len(shards)].pending = append(shards[i%len(shards)].pending, pod)
+	}
+	return shards
+}
+
+func (s *shard) hourlyCost() (cost float64) {
+	for _, n := range s.nodes {
+		cost += n.pool.price.Hourly
+	}
+	return cost
+}
+
+// objectsOf is the cluster with only a shard's nodes and pods.
+func (f *fleet) objectsOf(s *shard) cluster.Changes {
+	objects := f.Objects
+	objects.Nodes, objects.Pods = map[cache.ObjectName]*corev1.Node{}, map[cache.ObjectName]*corev1.Pod{}
+	pods := slices.Clone(s.pending)
+	for _, n := range s.nodes {
+		objects.Nodes[cache.MetaObjectToName(n)], pods = n.Node, append(pods, f.podsOn[n.Name]...)
+	}
+	for _, pod := range pods {
+		objects.Pods[cache.MetaObjectToName(pod)] = pod
+	}
+	return objects
+}
+
+// forSearch describes a pool as the controller would, without its nodes.
+func (p *pool) forSearch(maxRemove, maxAdd int) *consolidation.Pool {
+	described := &consolidation.Pool{
+		ID: p.id, Name: p.name, After: consolidateAfter, BootTime: bootTime,
+		MaxRemove: maxRemove, MaxAdd: maxAdd, Template: consolidation.WithoutUnknownZone(p.template, p.zones), Price: p.price,
+	}
+	if sample := cmp.Or(p.like, p).newestReady(); sample != nil {
+		described.CSINodeName = sample.Name
+	}
+	return described
+}
+
+// launch returns the pool's nth new node. A group spreads its instances over its zones.
+func (p *pool) launch(nth int) *corev1.Node {
+	if len(p.zones) < 2 {
+		return p.template
+	}
+	launched := *p.template
+	launched.Labels = maps.Clone(launched.Labels)
+	for key, value := range launched.Labels {
+		if cluster.IsZoneLabel(key) && slices.Contains(p.zones, value) {
+			launched.Labels[key] = p.zones[nth%len(p.zones)]
+		}
+	}
+	return &launched
+}

@@ -1,0 +1,62 @@
+package disruption
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"sigs.k8s.io/cluster-autoscaler/pkg/core/scaledown/pdb"
+	"sigs.k8s.io/cluster-autoscaler/pkg/simulator/drainability"
+)
+
+// Blocker is what keeps a node from being drained.
+type Blocker struct{ Problem, Fix string }
+
+// DrainCheck applies the drain rules to a whole cluster, without a request for each node.
+// It takes every pod's controller to exist, and disregards that a pod may soon finish.
+type DrainCheck struct {
+	budgets map[string]pdb.RemainingPdbTracker
+	now     time.Time
+}
+
+// NewDrainCheck returns a DrainCheck for a cluster with these disruption budgets.
+func NewDrainCheck(budgets []policyv1.PodDisruptionBudget, now time.Time) (DrainCheck, error) {
+	byNamespace := map[string][]*policyv1.PodDisruptionBudget{}
+	for i, budget := range budgets {
+		byNamespace[budget.Namespace] = append(byNamespace[budget.Namespace], &budgets[i])
+	}
+	check := DrainCheck{budgets: map[string]pdb.RemainingPdbTracker{}, now: now}
+	for namespace, own := range byNamespace {
+		check.budgets[namespace] = pdb.NewBasicRemainingPdbTracker()
+		if err := check.budgets[namespace].SetPdbs(own); err != nil {
+			return DrainCheck{now: now}, fmt.Errorf("a disruption budget in namespace %s: %w", namespace, err)
+		}
+	}
+	return check, nil
+}
+
+// Pod says why a pod, which must not be stripped, blocks the drain of its node.
+func (d DrainCheck) Pod(ctx context.Context, pod *corev1.Pod) (_ Blocker, blocks bool) {
+	if !isLive(pod) {
+		return Blocker{}, false
+	}
+	var toEvict podsToEvict
+	drainContext := &drainability.DrainContext{Timestamp: d.now, RemainingPdbTracker: d.budgets[pod.Namespace]}
+	toEvict.add(pod, drainRules.Drainable(ctx, drainContext, pod, nil))
+	return blockerOf(cmp.Or(toEvict.blocker, toEvict.noBudget))
+}
+
+// Node says why a node must not be drained, whatever its pods.
+func (DrainCheck) Node(node *corev1.Node) (_ Blocker, blocks bool) {
+	return blockerOf(checkScaleDownEnabled(node))
+}
+
+func blockerOf(err error) (_ Blocker, blocks bool) {
+	if err == nil {
+		return Blocker{}, false
+	}
+	return Blocker{Problem: err.Error(), Fix: fixFor(err)}, true
+}
