@@ -16,7 +16,9 @@ import (
 // checker has a poolChecker for each pool, and keeps a log of everything that happens.
 type checker struct {
 	fleet *sim.Fleet
-	fail  func(error)
+	// readCluster must not call the fleet.
+	readCluster func() clusterState
+	fail        func(error)
 
 	// mu is taken after the fleet's lock.
 	mu     sync.Mutex
@@ -25,8 +27,8 @@ type checker struct {
 	events []string
 }
 
-func newChecker(fleet *sim.Fleet, pools []sim.Spec, fail func(error)) *checker {
-	c := &checker{fleet: fleet, fail: fail, pools: map[string]*poolChecker{}, counts: map[string]int{}}
+func newChecker(fleet *sim.Fleet, pools []sim.Spec, readCluster func() clusterState, fail func(error)) *checker {
+	c := &checker{fleet: fleet, readCluster: readCluster, fail: fail, pools: map[string]*poolChecker{}, counts: map[string]int{}}
 	for _, spec := range pools {
 		c.pools[spec.Name] = &poolChecker{bounds: spec, deleted: map[string]bool{}, count: func(what string, n int) {
 			if n > 0 {
@@ -56,7 +58,14 @@ func (c *checker) on(pool, event string, update func(*poolChecker) error) {
 func (c *checker) onWrite(w sim.Write) {
 	event := fmt.Sprintf("nodeweir last read %d running of a target of %d, and took the target from %d to %d, deleting %v %s",
 		w.Seen.Count(sim.Running), w.Seen.Target(), w.Before.Target(), w.After.Target(), w.Named, w.Effect)
-	c.on(w.Before.Spec.Name, event, func(p *poolChecker) error { return p.check(w) })
+	var state clusterState
+	if len(w.Named) > 0 {
+		state = c.readCluster()
+	}
+	c.on(w.Before.Spec.Name, event, func(p *poolChecker) error {
+		p.drained = state.drained
+		return p.check(w)
+	})
 }
 
 // open records a request, and returns the function that records its response. A response that

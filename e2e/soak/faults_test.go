@@ -16,6 +16,7 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
 	"github.com/nodeweir/nodeweir/e2e/testenv"
 	"github.com/nodeweir/nodeweir/internal/state"
+	"github.com/nodeweir/nodeweir/provider/disruption"
 )
 
 // fault is one kind of failure. Each has its own schedule, so they overlap.
@@ -45,8 +46,10 @@ var faults = []fault{
 	{name: "sold out", inject: (*run).exhaustCapacity},
 	{name: "zone outage", inject: (*run).loseZone},
 	{name: "another writer", inject: (*run).resizeShared},
+	{name: "prices change", inject: (*run).swapPrices},
 	{name: "API server outage", inject: func(r *run, _ *rand.Rand) func() { return r.NodeweirAPI.Disconnect() }},
 	{name: "stalled watches", inject: func(r *run, _ *rand.Rand) func() { return r.NodeweirAPI.Stall(testenv.Watches) }},
+	{name: "watches stall during a drain", inject: (*run).stallDuringDrain},
 	{name: "damaged state", inject: (*run).damageState},
 	{name: "expired certificate", inject: (*run).expireCertificate},
 }
@@ -65,7 +68,7 @@ func (r *run) injectRepeatedly(f fault, rounds int, churn func(length time.Durat
 		if rng.IntN(5) == 0 {
 			length *= 4 // This can outlast the ten seconds that nodeweir waits to confirm a write.
 		}
-		lead := between(rng, 0, span-length)
+		lead, end := between(rng, 0, span-length), time.Now().Add(span)
 		if !pause(r.ctx, lead) {
 			return
 		}
@@ -79,7 +82,7 @@ func (r *run) injectRepeatedly(f fault, rounds int, churn func(length time.Durat
 			stop()
 			r.checker.note("%s is over", f.name)
 		}
-		pause(r.ctx, span-length-lead)
+		pause(r.ctx, time.Until(end))
 	}
 }
 
@@ -112,10 +115,20 @@ func (r *run) kill(rng *rand.Rand) (restart func()) {
 	r.checker.note("nodeweir is dead")
 
 	return func() {
+		r.configuring.Lock()
+		defer r.configuring.Unlock()
 		r.checker.restart()
+		r.expireLease()
 		if err := r.Nodeweir.Start(r.ctx); err != nil {
 			r.fail(err)
 		}
+	}
+}
+
+// expireLease spares the next process a wait that is longer than the time between two kills.
+func (r *run) expireLease() {
+	if err := r.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Delete(r.ctx, disruption.LeaseName, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+		r.fail(err)
 	}
 }
 

@@ -19,7 +19,7 @@ import (
 // observe passes each call that may change a pool to the checker.
 func (r *run) observe(ctx context.Context, method string, encoded []byte) (done func(error)) {
 	id, asked, err := decode(method, encoded)
-	i := slices.IndexFunc(pools, func(spec sim.Spec) bool { return r.ID(spec.Name) == id })
+	i := slices.IndexFunc(allPools, func(spec sim.Spec) bool { return r.ID(spec.Name) == id })
 	if i < 0 {
 		if err != nil || id != "" {
 			r.fail(errors.Join(err, fmt.Errorf("an unexpected call of %s for pool %q", method, id)))
@@ -30,7 +30,7 @@ func (r *run) observe(ctx context.Context, method string, encoded []byte) (done 
 	// Near the deadline, nodeweir reports success for an increase that is still in flight.
 	deadline, bounded := ctx.Deadline()
 	margin := time.Until(deadline) / 4
-	answer := r.checker.open(pools[i].Name, &asked)
+	answer := r.checker.open(allPools[i].Name, &asked)
 	return func(err error) { answer(status.Code(err), bounded && time.Until(deadline) < margin) }
 }
 

@@ -11,7 +11,7 @@ import (
 
 // Each of these errors is the violation of one invariant.
 var (
-	errUnrequestedTermination = errors.New("an instance was terminated that no request named")
+	errUnrequestedTermination = errors.New("an instance was terminated that no request named, and that was not drained")
 	errOverGrown              = errors.New("the target rose by more than was asked for")
 	errOverShrunk             = errors.New("the target fell by more than was asked for")
 	errOutOfBounds            = errors.New("the target left its bounds")
@@ -44,6 +44,8 @@ type poolChecker struct {
 	unanswered bool
 	// deleted are the instances that nodeweir has terminated since it last started.
 	deleted map[string]bool
+	// drained reports whether nodeweir had drained an instance by the time of the write.
+	drained func(instance string) bool
 }
 
 func (p *poolChecker) check(w sim.Write) error {
@@ -182,6 +184,8 @@ func (p *poolChecker) checkDeletion(w sim.Write, name string) error {
 		if seen == sim.Ordered && was == sim.Running {
 			p.count("deleted by name, having launched since the read", 1)
 		}
+	case p.drained(name):
+		p.count("deleted after a drain", 1)
 	case seen == sim.Ordered && p.requests.cancellations().cover(1):
 		p.count("orders cancelled", 1)
 		if was == sim.Running {
@@ -201,7 +205,7 @@ func (p *poolChecker) checkSecondDeletion(w sim.Write, name string) error {
 	unaware := !p.deleted[name] && phase(w.Seen, name) != sim.Deleting
 	switch ignored := -w.Rise() < len(w.Named); {
 	case ignored:
-	case unaware && p.requests.name(name):
+	case unaware && (p.requests.name(name) || p.drained(name)):
 		p.count("known race: deleted an instance that had begun to leave", 1)
 	default:
 		return fmt.Errorf("%w: %s was already terminating", overShrunk(w), name)

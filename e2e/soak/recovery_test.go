@@ -34,6 +34,7 @@ func (r *run) wantRecovery() {
 		}
 		return r.checkPodsRun()
 	})
+	r.wantMovesToRecover()
 	r.StopAutoscaler()
 	r.eventually("the certificate is renewed", r.checkCertificate)
 	r.eventually("the guard vetoes a needless node", r.checkGuardVetoes)

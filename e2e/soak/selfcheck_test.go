@@ -125,7 +125,7 @@ func TestCheckerDetectsViolations(t *testing.T) {
 			spec := fleet.Add(sim.Spec{Name: shared, Min: 2, Max: 6, Size: 3})
 			fleet.Update(shared, func(group *sim.Group) { group.LaunchDelay, group.DeleteDelay = time.Hour, time.Hour })
 			var got error
-			c := fakeNodeweir{newChecker(&fleet, []sim.Spec{spec}, func(err error) { got = errors.Join(got, err) })}
+			c := fakeNodeweir{newChecker(&fleet, []sim.Spec{spec}, func() clusterState { return clusterState{} }, func(err error) { got = errors.Join(got, err) })}
 			c.read()
 
 			tc.act(c)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -39,6 +40,8 @@ var pools = []sim.Spec{
 	{Name: shared, Min: 1, Max: 6, Size: 3, Zones: []string{"a", "c"}},
 }
 
+var allPools = slices.Concat(pools, movePools)
+
 func TestSoak(t *testing.T) {
 	if *seed == 0 {
 		*seed = 1 + rand.Uint64N(1e9)
@@ -69,22 +72,30 @@ type run struct {
 	*testenv.Environment
 	t       *testing.T
 	checker *checker
+	drains  *drainChecker
 	// ctx is cancelled at the first violation, so that the violation is at the end of the logs.
 	ctx  context.Context
 	stop context.CancelFunc
 
 	autoscalerRestarts int
+
+	// configuring guards nodeweir's config, which is baseConfig with the prices that make movePools[cheap] the cheaper.
+	configuring sync.Mutex
+	baseConfig  string
+	cheap       int
 }
 
 func start(t *testing.T, cloud func() sim.Cloud) *run {
 	setup := testenv.Setup{Cloud: cloud}
-	for _, spec := range pools {
-		spec.Labels = map[string]string{poolLabel: spec.Name}
+	for _, spec := range allPools {
+		if spec.Labels == nil {
+			spec.Labels = map[string]string{poolLabel: spec.Name}
+		}
 		setup.Pools = append(setup.Pools, testenv.Pool{Spec: spec})
 	}
 	r := &run{Environment: testenv.Start(t, setup), t: t}
 	r.ctx, r.stop = context.WithCancel(t.Context())
-	for _, spec := range pools {
+	for _, spec := range allPools {
 		r.Cloud.Fleet().Update(spec.Name, func(group *sim.Group) {
 			group.LaunchDelay, group.DeleteDelay = time.Second, 2*time.Second
 			// The cloud would otherwise keep the bounds for nodeweir.
@@ -92,7 +103,8 @@ func start(t *testing.T, cloud func() sim.Cloud) *run {
 		})
 	}
 
-	r.checker = newChecker(r.Cloud.Fleet(), pools, r.fail)
+	r.checker = newChecker(r.Cloud.Fleet(), allPools, r.readCluster, r.fail)
+	r.drains = newDrainChecker(r.checker)
 	r.SetObserver(r.observe)
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -100,6 +112,7 @@ func start(t *testing.T, cloud func() sim.Cloud) *run {
 		}
 	})
 
+	r.startMoves()
 	r.Create(workloads()...)
 	r.StartAutoscaler()
 	return r
@@ -112,6 +125,7 @@ func (r *run) runFaults(rounds int) {
 	defer working.Wait()
 	defer cancel()
 	working.Go(func() { r.changeWorkloads(ctx, rounds) })
+	working.Go(func() { r.changeBurst(ctx, rounds) })
 	for _, spec := range pools {
 		working.Go(func() { r.resizeAtRandom(ctx, spec.Name, rounds) })
 	}

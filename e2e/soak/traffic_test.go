@@ -27,11 +27,13 @@ const (
 func workloads() []testenv.Workload {
 	var all []testenv.Workload
 	for _, spec := range pools {
-		all = append(all, testenv.Workload{Name: spec.Name, CPU: "1200m", Adjust: func(pod *corev1.PodSpec) {
-			pod.NodeSelector = map[string]string{poolLabel: spec.Name}
-		}})
+		all = append(all, testenv.Workload{Name: spec.Name, CPU: "1200m", Adjust: selecting(spec.Name)})
 	}
 	return all
+}
+
+func selecting(pool string) func(*corev1.PodSpec) {
+	return func(pod *corev1.PodSpec) { pod.NodeSelector = map[string]string{poolLabel: pool} }
 }
 
 // maxIterations bounds a loop, with room to outlast faults that a slow machine prolongs.

@@ -27,11 +27,15 @@ func Watches(request *http.Request) bool { return request.URL.Query().Get("watch
 // Bindings matches the scheduler's requests to bind pods.
 func Bindings(request *http.Request) bool { return path.Base(request.URL.Path) == "binding" }
 
+// RequestObserver sees a request just before the API server does, and then the status of its response, if one comes.
+type RequestObserver func(*http.Request) (done func(status int))
+
 // FaultInjector delays or fails a client's requests to the API server. The zero value lets
 // everything through.
 type FaultInjector struct {
 	stall        atomic.Pointer[stall]
 	disconnected atomic.Bool
+	observer     atomic.Pointer[RequestObserver]
 	// closeConnections drops the open connections of a client in another process.
 	closeConnections func()
 }
@@ -58,6 +62,9 @@ func (f *FaultInjector) Disconnect() (restore func()) {
 	return func() { f.disconnected.Store(false) }
 }
 
+// SetObserver reports the requests that are let through to an observer.
+func (f *FaultInjector) SetObserver(observer RequestObserver) { f.observer.Store(&observer) }
+
 func (f *FaultInjector) await(request *http.Request) {
 	if s := f.stall.Load(); s != nil && s.matches(request) {
 		select {
@@ -81,8 +88,13 @@ func (t faultyTransport) RoundTrip(request *http.Request) (*http.Response, error
 	if t.injector.disconnected.Load() {
 		return nil, syscall.ECONNREFUSED
 	}
+	done := func(int) {}
+	if observe := t.injector.observer.Load(); observe != nil {
+		done = (*observe)(request)
+	}
 	response, err := t.next.RoundTrip(request)
 	if err == nil {
+		done(response.StatusCode)
 		response.Body = faultyBody{response.Body, t.injector, request}
 	}
 	return response, err

@@ -49,15 +49,19 @@ func (s *Server) Log() string { return filepath.Join(s.Dir, "nodeweir.log") }
 
 func (s *Server) tlsDir() string { return filepath.Join(s.Dir, "tls") }
 
+func (s *Server) configFile() string { return filepath.Join(s.Dir, "config.yaml") }
+
+// WriteConfig writes Config to its file, which a running server then reloads.
+func (s *Server) WriteConfig() error { return os.WriteFile(s.configFile(), []byte(s.Config), 0o600) }
+
 // Start returns once the server says that it is ready.
 func (s *Server) Start(ctx context.Context) error {
-	config := filepath.Join(s.Dir, "config.yaml")
-	if err := os.WriteFile(config, []byte(s.Config), 0o600); err != nil {
+	if err := s.WriteConfig(); err != nil {
 		return err
 	}
 	cmd := Command(context.WithoutCancel(ctx), s.Dir, s.Env, slices.Concat([]string{
 		"serve",
-		"--config=" + config,
+		"--config=" + s.configFile(),
 		"--kubeconfig=" + s.Kubeconfig,
 		"--namespace=kube-system",
 		"--tls-dir=" + s.tlsDir(),
