@@ -13,6 +13,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/provider/price"
@@ -23,6 +24,9 @@ type Fleet struct {
 	Pools []*Pool
 	// InProgress are moves that have begun. They keep the room that they still need.
 	InProgress []Move
+	// SpanZones are the controllers that keep pods in several zones whatever happens to
+	// this fleet. It is for a forecast of a part of a cluster.
+	SpanZones map[types.UID]bool
 }
 
 // Pool is one pool at one moment.

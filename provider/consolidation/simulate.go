@@ -200,7 +200,7 @@ func (s *simulation) leavesOneZone(o outcome) bool {
 	// These are the workloads that have a pod that changes zone, with its old zone.
 	left := map[types.UID]string{}
 	for i, pod := range o.pods {
-		if owner := metav1.GetControllerOfNoCopy(pod.Pod); owner != nil && o.from[i].zone != o.to[i].zone {
+		if owner := metav1.GetControllerOfNoCopy(pod.Pod); owner != nil && o.from[i].zone != o.to[i].zone && !s.fleet.SpanZones[owner.UID] {
 			left[owner.UID] = o.from[i].zone
 		}
 	}

@@ -270,7 +270,7 @@ func (t *trial) blameHostRules(step consolidation.Step) finding {
 func (t *trial) addMachineTypes() (lifted bool) {
 	const mostPools = 3
 	cost := func(p *consolidation.Pool) float64 { return p.Price.Hourly * float64(len(p.Nodes)) }
-	pools := slices.DeleteFunc(slices.Clone(t.Fleet.Pools), func(p *consolidation.Pool) bool { return cost(p) == 0 || p.Template == nil })
+	pools := slices.DeleteFunc(slices.Clone(t.Fleet.Pools), func(p *consolidation.Pool) bool { return cost(p) == 0 || t.poolOf[p].template == nil })
 	slices.SortStableFunc(pools, func(a, b *consolidation.Pool) int { return cmp.Compare(cost(b), cost(a)) })
 	for _, p := range pools[:min(len(pools), mostPools)] {
 		for _, other := range t.poolOf[p].otherTypes() {

@@ -96,6 +96,9 @@ func (f *fleet) newTrial(ctx context.Context, s *shard) (t *trial, err error) {
 	for _, p := range f.pools {
 		if p.fixed == "" {
 			described[p] = p.forSearch(s.maxRemove[p], s.maxAdd[p])
+			if _, grows := s.maxAdd[p]; !grows {
+				described[p].Template = nil
+			}
 			t.poolOf[described[p]], searched.Pools = p, append(searched.Pools, described[p])
 		}
 	}
@@ -104,6 +107,7 @@ func (f *fleet) newTrial(ctx context.Context, s *shard) (t *trial, err error) {
 			n.addTo(described[n.pool])
 		}
 	}
+	searched.SpanZones = f.spanZonesOutside(t.nodes)
 	launched := map[*consolidation.Pool]int{}
 	t.Forecast, err = consolidation.NewForecast(ctx, f.objectsOf(s), searched, func(p *consolidation.Pool) *corev1.Node {
 		launched[p]++

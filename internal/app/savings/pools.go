@@ -35,6 +35,8 @@ type fleet struct {
 	pools    []*pool
 	podsOn   map[string][]*corev1.Pod
 	inferred bool
+	// selected are the node labels that matter to pods, unlike an instance's ID, say.
+	selected sets.Set[string]
 }
 
 // pool is nodes of one kind. Inferred pools that differ only in their zone, labels or taints have the same name.
@@ -67,10 +69,12 @@ type node struct {
 }
 
 func newFleet(in *Input) *fleet {
-	f := &fleet{Input: in, podsOn: map[string][]*corev1.Pod{}, inferred: len(in.Pools) == 0}
+	f := &fleet{Input: in, podsOn: map[string][]*corev1.Pod{}, inferred: len(in.Pools) == 0, selected: sets.New(corev1.LabelTopologyZone)}
 	for _, pod := range in.Objects.Pods {
 		f.podsOn[pod.Spec.NodeName] = append(f.podsOn[pod.Spec.NodeName], pod)
+		f.selected.Insert(cluster.SelectedLabels(pod)...)
 	}
+	f.selected.Delete(corev1.LabelHostname)
 	others, byProviderID := map[string]*corev1.Node{}, cluster.NodesByProviderID{}
 	for _, n := range in.Objects.Nodes {
 		others[n.Name] = n
@@ -140,16 +144,10 @@ func (f *fleet) addNode(p *pool, n *corev1.Node, instance status.Instance) {
 
 // infer makes pools of the nodes that belong to none.
 func (f *fleet) infer(nodes map[string]*corev1.Node) {
-	// Other labels, such as an instance's ID, make no difference to where pods go.
-	selected := sets.New(corev1.LabelTopologyZone)
-	for _, pod := range f.Objects.Pods {
-		selected.Insert(cluster.SelectedLabels(pod)...)
-	}
-	selected.Delete(corev1.LabelHostname)
 	byID := map[string]*pool{}
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
 		n := nodes[name]
-		p := f.inferPool(n, selected)
+		p := f.inferPool(n)
 		if byID[p.id] == nil {
 			byID[p.id], f.pools = p, append(f.pools, p)
 		}
@@ -162,7 +160,7 @@ func (f *fleet) infer(nodes map[string]*corev1.Node) {
 	}
 }
 
-func (f *fleet) inferPool(n *corev1.Node, selected sets.Set[string]) *pool {
+func (f *fleet) inferPool(n *corev1.Node) *pool {
 	p := &pool{instanceType: n.Labels[corev1.LabelInstanceTypeStable], spot: price.IsSpot(n), price: price.OfNode(n), max: inferredMax}
 	if p.instanceType == "" {
 		p.instanceType = fmt.Sprintf("%s CPUs, %.0f GiB", n.Status.Capacity.Cpu(), n.Status.Capacity.Memory().AsApproximateFloat64()/(1<<30))
@@ -171,8 +169,6 @@ func (f *fleet) inferPool(n *corev1.Node, selected sets.Set[string]) *pool {
 		p.name = cmp.Or(p.name, n.Labels[key])
 	}
 	p.name = cmp.Or(p.name, p.instanceType)
-	labels := maps.Clone(n.Labels)
-	maps.DeleteFunc(labels, func(key, _ string) bool { return !selected.Has(key) })
 	_, controlPlane := n.Labels["node-role.kubernetes.io/control-plane"]
 	switch {
 	case controlPlane:
@@ -182,8 +178,15 @@ func (f *fleet) inferPool(n *corev1.Node, selected sets.Set[string]) *pool {
 	case !f.inferred:
 		p.fixed = "not managed"
 	}
-	p.id = fmt.Sprint(p.name, p.instanceType, p.spot, p.fixed, labels, f.lastingTaints(n))
+	p.id = fmt.Sprint(p.name, p.instanceType, p.spot, p.fixed, f.traitsOf(n))
 	return p
+}
+
+// traitsOf is equal for nodes whose labels and taints let the same pods in.
+func (f *fleet) traitsOf(n *corev1.Node) string {
+	labels := maps.Clone(n.Labels)
+	maps.DeleteFunc(labels, func(key, _ string) bool { return !f.selected.Has(key) })
+	return fmt.Sprint(labels, f.lastingTaints(n))
 }
 
 func (f *fleet) lastingTaints(n *corev1.Node) (taints []corev1.Taint) {

@@ -277,3 +277,22 @@ func TestASampleIsCloseToTheWhole(t *testing.T) {
 		t.Errorf("the text does not mention the sample:\n%s", text)
 	}
 }
+
+// Each shard has about two replicas of a workload, and most moves would put those in one zone.
+func TestShardsDoNotKeepApartWhatOtherShardsSpreadOverZones(t *testing.T) {
+	var f fixture
+	r := rand.New(rand.NewPCG(1, 1))
+	for _, zone := range []string{"a", "b", "c"} {
+		f.adjustNode = func(n *corev1.Node) { n.Labels[corev1.LabelTopologyZone] = zone }
+		for _, instance := range f.pool(zone, 4, 400, 0.2).Instances {
+			for range 16 {
+				f.run(fmt.Sprint("app", r.IntN(1000)), "100m", nil, instance.ID)
+			}
+		}
+	}
+	f.SearchTime = time.Nanosecond
+	// The pods request 40% of the CPUs.
+	if report := f.analyze(t); report.Saving() < 0.5*report.HourlyCost || report.Saving() > 0.6*report.HourlyCost {
+		t.Errorf("a saving of %g in %g, want nearly 60%%", report.Saving(), report.HourlyCost)
+	}
+}

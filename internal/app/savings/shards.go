@@ -2,12 +2,15 @@ package savings
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
@@ -30,7 +33,8 @@ const (
 type shard struct {
 	nodes   []*node
 	pending []*corev1.Pod
-	// maxRemove and maxAdd are the shard's part of what each pool's bounds allow.
+	// maxRemove and maxAdd are the shard's part of what each pool's bounds allow. A pool
+	// that maxAdd lacks does not grow in this shard.
 	maxRemove, maxAdd map[*pool]int
 }
 
@@ -57,8 +61,14 @@ func (f *fleet) split() []*shard {
 	random := rand.New(rand.NewPCG(0, 0))
 	for _, p := range f.pools {
 		spare[p] = len(slices.DeleteFunc(slices.Clone(p.nodes), func(n *node) bool { return !n.ready })) - p.min
+	}
+	for _, like := range f.interchangeable(len(shards) > 1) {
+		room := 0
+		for _, p := range like {
+			room += max(0, p.max-len(p.nodes))
+		}
 		for i, s := range random.Perm(len(shards)) {
-			shards[s].maxAdd[p] = (max(0, p.max-len(p.nodes)) + i) / len(shards)
+			shards[s].maxAdd[like[i%len(like)]] = (room + i) / len(shards)
 		}
 	}
 	for run := range slices.Chunk(nodes, len(shards)) {
@@ -75,6 +85,45 @@ func (f *fleet) split() []*shard {
 		shards[i%len(shards)].pending = append(shards[i%len(shards)].pending, pod)
 	}
 	return shards
+}
+
+// interchangeable groups the pools that can grow. With merge, those whose new nodes are
+// alike share a group. A shard needs only one of them, and each pool slows its search.
+func (f *fleet) interchangeable(merge bool) (groups [][]*pool) {
+	indexes := map[string]int{}
+	for _, p := range f.pools {
+		if p.template == nil || p.fixed != "" {
+			continue
+		}
+		key := p.id
+		if size := p.template.Status.Allocatable; merge {
+			key = fmt.Sprint(p.instanceType, p.price, p.zones, p.max > 0, size.Cpu(), size.Memory(), size.Pods(), len(size), f.traitsOf(p.template))
+		}
+		if _, has := indexes[key]; !has {
+			indexes[key], groups = len(groups), append(groups, nil)
+		}
+		groups[indexes[key]] = append(groups[indexes[key]], p)
+	}
+	return groups
+}
+
+// spanZonesOutside finds the controllers whose pods in other shards are in several zones.
+// Consolidation never gathers a workload in one zone, and a shard's few replicas easily would be.
+func (f *fleet) spanZonesOutside(inside map[string]*node) map[types.UID]bool {
+	firstZone, span := map[types.UID]string{}, map[types.UID]bool{}
+	for _, n := range f.Objects.Nodes {
+		if inside[n.Name] != nil {
+			continue
+		}
+		zone := n.Labels[corev1.LabelTopologyZone]
+		for _, pod := range f.podsOn[n.Name] {
+			if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+				firstZone[owner.UID] = cmp.Or(firstZone[owner.UID], zone)
+				span[owner.UID] = span[owner.UID] || firstZone[owner.UID] != zone
+			}
+		}
+	}
+	return span
 }
 
 func (s *shard) hourlyCost() (cost float64) {
