@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
@@ -20,23 +22,36 @@ func newExplain() *cobra.Command {
 	var from statusSource
 	var namespace string
 	cmd := &cobra.Command{
-		Use:   "explain POD",
-		Short: "Say why a pod is pending, and whether the guard holds it",
-		Long: `Say why a pod has no node: the state of its volume claims, whether it fits a
-node now or a new node of each pool, which pool is chosen for it and why, and
-whether the guard holds it.
+		Use:   "explain OBJECT",
+		Short: "Say why a pod is pending, or why a node is still there",
+		Long: `For a pod, say why it has no node: the state of its volume claims, whether it fits
+a node now or a new node of each pool, which pool is chosen for it and why, and
+whether the guard holds it. For a workload, do so for the pod that has waited longest.
 
-POD is NAME, pod/NAME or NAMESPACE/NAME. Given pool flags, try the pools that
-those would manage.`,
+For a node, say what it costs, how much of it is used, and what keeps it.
+
+OBJECT is a pod's NAME or NAMESPACE/NAME, or KIND/NAME as for kubectl. KIND is pod,
+node, deploy, sts, ds, rs, rc, job or cj. Given pool flags, use the pools that those
+would manage.`,
 		Example: `  nodeweir explain -n shop cart-0
+  nodeweir explain -n shop deploy/web
+  nodeweir explain node/ip-10-0-1-7.ec2.internal
 
   # Would it fit with this config?
   nodeweir explain shop/cart-0 --config new.yaml`,
-		Args: oneArg("POD"),
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) != 2 {
+				return oneArg("OBJECT")(cmd, args)
+			}
+			if _, known := explain.ParseKind(args[0]); !known {
+				return fmt.Errorf("%q is not a kind that can be explained: give one pod, node or workload", args[0])
+			}
+			return nil
+		},
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringVarP(&namespace, "namespace", "n", "", "the pod's `namespace` (default: the context's)")
+	flags.StringVarP(&namespace, "namespace", "n", "", "the pod's or workload's `namespace` (default: the context's)")
 	output := addOutput(flags, "text", "json")
 	from.kube.add(flags)
 	flags.StringVar(&from.kube.namespace, "nodeweir-namespace", "", "nodeweir's `namespace` (default: wherever it is found)")
@@ -46,15 +61,10 @@ those would manage.`,
 		if err != nil {
 			return err
 		}
-		pod, err := getPod(cmd, client, args[0], strings.TrimSpace(namespace), contextNamespace)
+		x := explainer{cmd, &from, client}
+		explanation, err := x.explain(strings.Join(args, "/"), strings.TrimSpace(namespace), contextNamespace)
 		if err != nil {
 			return err
-		}
-		explanation, explained := explain.NotWaiting(pod)
-		if !explained {
-			if explanation, err = explainPending(cmd, &from, client, pod); err != nil {
-				return err
-			}
 		}
 		if output.value == "json" {
 			return printJSON(cmd, explanation)
@@ -64,50 +74,102 @@ those would manage.`,
 	return cmd
 }
 
-func getPod(cmd *cobra.Command, client kubernetes.Interface, arg, namespace, contextNamespace string) (*corev1.Pod, error) {
-	// The names of pods and namespaces have no capitals.
-	name := strings.ToLower(strings.TrimSpace(arg))
-	if prefix, rest, qualified := strings.Cut(name, "/"); qualified {
-		name = rest
-		switch {
-		case prefix == "pod", prefix == "pods", prefix == "po":
-		case namespace != "" && namespace != prefix:
-			return nil, fmt.Errorf("%q is not a pod in namespace %q: write NAME, pod/NAME or NAMESPACE/NAME", arg, namespace)
-		default:
-			namespace = prefix
-		}
-	}
-	namespace = cmp.Or(namespace, contextNamespace)
-
-	defer showProgress(cmd, "reading the pod")()
-	ctx, cancel := context.WithTimeout(cmd.Context(), requestTimeout)
-	defer cancel()
-	pod, err := client.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
-		return nil, fmt.Errorf("in namespace %q: %w", namespace, err)
-	}
-	return pod, nil
+// An explainer reads what one explanation needs.
+type explainer struct {
+	cmd    *cobra.Command
+	from   *statusSource
+	client kubernetes.Interface
 }
 
-func explainPending(cmd *cobra.Command, from *statusSource, client kubernetes.Interface, pod *corev1.Pod) (explain.Explanation, error) {
-	config := explain.Config{Client: client}
-	preview, err := from.watchCluster(cmd)
+type explanation interface{ WriteText(io.Writer) error }
+
+func (x explainer) explain(arg, namespace, contextNamespace string) (explanation, error) {
+	// The names of objects and namespaces have no capitals.
+	prefix, name, qualified := strings.Cut(strings.ToLower(strings.TrimSpace(arg)), "/")
+	kind, isKind := explain.ParseKind(prefix)
+	switch {
+	case !qualified:
+		return x.object(explain.PodKind, cmp.Or(namespace, contextNamespace), prefix)
+	case !isKind && namespace != "" && namespace != prefix:
+		return nil, fmt.Errorf("%q is not a pod in namespace %q: write NAME, KIND/NAME or NAMESPACE/NAME", arg, namespace)
+	case !isKind:
+		return x.object(explain.PodKind, prefix, name)
+	}
+	explained, err := x.object(kind, cmp.Or(namespace, contextNamespace), name)
+	// A namespace may have the name of a kind, such as jobs.
+	if (apierrors.IsNotFound(err) || apierrors.IsForbidden(err)) && cmp.Or(namespace, prefix) == prefix {
+		if pod, podErr := x.object(explain.PodKind, prefix, name); podErr == nil {
+			return pod, nil
+		}
+	}
+	return explained, err
+}
+
+func (x explainer) object(kind explain.Kind, namespace, name string) (explanation, error) {
+	ctx, cancel := context.WithTimeout(x.cmd.Context(), requestTimeout)
+	defer cancel()
+	done := showProgress(x.cmd, "reading the "+strings.ToLower(string(kind)))
+	if kind == explain.NodeKind {
+		node, err := x.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+		if done(); err != nil {
+			return nil, err
+		}
+		return x.node(node)
+	}
+	if kind == explain.PodKind {
+		pod, err := x.client.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{})
+		if done(); err != nil {
+			return nil, fmt.Errorf("in namespace %q: %w", namespace, err)
+		}
+		return x.pod(pod)
+	}
+	workload, err := explain.GetWorkload(ctx, x.client, kind, namespace, name)
+	if done(); err != nil {
+		return nil, fmt.Errorf("in namespace %q: %w", namespace, err)
+	}
+	return workload.Explain(x.cmd.Context(), explain.Config{Client: x.client, Now: time.Now()}, x.pod)
+}
+
+func (x explainer) node(node *corev1.Node) (explain.NodeExplanation, error) {
+	config, err := x.config()
+	if err != nil {
+		return explain.NodeExplanation{}, err
+	}
+	defer showProgress(x.cmd, "trying its pods on other nodes")()
+	return explain.Node(x.cmd.Context(), node, config)
+}
+
+func (x explainer) pod(pod *corev1.Pod) (explain.Explanation, error) {
+	if explained, done := explain.NotWaiting(pod); done {
+		return explained, nil
+	}
+	config, err := x.config()
+	if err != nil {
+		return explain.Explanation{}, err
+	}
+	defer showProgress(x.cmd, "trying the pod on nodes and pools")()
+	return explain.Pending(x.cmd.Context(), pod, config)
+}
+
+// config reads the cluster and the pools.
+func (x explainer) config() (explain.Config, error) {
+	config := explain.Config{Client: x.client}
+	preview, err := x.from.watchCluster(x.cmd)
 	if config.ClusterErr = err; err == nil {
 		config.Cluster = preview.Cluster
 	}
-	if !from.source.Given() {
-		config.Status, config.StatusErr = from.installed(cmd)
-	}
-	defer showProgress(cmd, "trying the pod on nodes and pools")()
-	if from.source.Given() {
-		proposed, err := from.source.Load()
+	if x.from.source.Given() {
+		defer showProgress(x.cmd, "reading the cloud")()
+		proposed, err := x.from.source.Load()
 		if err == nil {
-			config.Status, err = serve.Preview(cmd.Context(), proposed, preview, discardLog)
+			config.Status, err = serve.Preview(x.cmd.Context(), proposed, preview, discardLog)
 		}
 		if err != nil {
-			return explain.Explanation{}, err
+			return config, err
 		}
+	} else {
+		config.Status, config.StatusErr = x.from.installed(x.cmd)
 	}
 	config.Now = time.Now()
-	return explain.Pending(cmd.Context(), pod, config)
+	return config, nil
 }

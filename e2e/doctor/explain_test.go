@@ -48,7 +48,7 @@ func TestExplain(t *testing.T) {
 	i := install(t, testenv.Setup{Cloud: aws, Pools: []testenv.Pool{
 		{Spec: sim.Spec{Name: "small", Size: 1, Max: 1}},
 		{Spec: sim.Spec{Name: "large", CPUs: 4, Zones: []string{"a", "b"}, Labels: map[string]string{"tier": "batch"}}},
-		{Spec: sim.Spec{Name: "tainted", CPUs: 8, Taints: []corev1.Taint{gpu}}},
+		{Spec: sim.Spec{Name: "tainted", CPUs: 8, Labels: map[string]string{"tier": "gpu"}, Taints: []corev1.Taint{gpu}}},
 		{Spec: sim.Spec{Name: "zone-b", Zones: []string{"b"}, Taints: []corev1.Taint{gpu}}},
 	}})
 	i.DeployDaemonSet(testenv.Workload{Name: "agent", Memory: "300Mi"})
@@ -63,6 +63,7 @@ func TestExplain(t *testing.T) {
 		testenv.Workload{Name: "unbound", StorageClass: volumes.Immediate},
 		testenv.Workload{Name: "zonal", StorageClass: volumes.Immediate},
 		adjusted("selector", func(spec *corev1.PodSpec) { spec.NodeSelector = map[string]string{"tier": "web"} }),
+		adjusted("intolerant", func(spec *corev1.PodSpec) { spec.NodeSelector = map[string]string{"tier": "gpu"} }),
 		adjusted("gated", func(spec *corev1.PodSpec) {
 			spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "example.com/quota"}}
 		}),
@@ -91,8 +92,9 @@ func TestExplain(t *testing.T) {
 		"tainted and zone-b: no: it does not tolerate taint gpu=true:NoSchedule.",
 		"It does not hold this pod: the autoscaler has proposed no scale-up", "Insufficient memory")
 	i.wantExplained("running", "It runs on node "+small+".\n")
-	i.wantExplained("huge", "no pool can add one that it would fit", "it requests 64 of cpu")
-	i.wantExplained("selector", "rules out a node with tier=batch", "rules out a node with no label tier")
+	i.wantExplained("huge", "no pool can add one that it would fit. Pool large comes nearest, but it requests 64 of cpu")
+	i.wantExplained("intolerant", "Pool tainted comes nearest, but it does not tolerate taint gpu=true:NoSchedule.")
+	i.wantExplained("selector", "it asks for a node with tier=web, which no pool has.", "rules out a node with tier=batch", "rules out a node with no label tier")
 	i.wantExplained("affinity", "large and small: no: node(s) didn't match pod affinity rules.")
 	i.wantExplained("capped", "It would fit only pool small, but it is at its maximum of 1.")
 	i.wantExplained("unbound", "Its claim data-unbound-0 waits for a volume of StorageClass immediate", "A new node would not help.")
@@ -212,8 +214,8 @@ func TestExplainNeedsNoNodeweir(t *testing.T) {
 		{"daemon", "It is a DaemonSet's pod", 0},
 		{"pulling", "It has node n1, and waits for container main (ImagePullBackOff).", 0},
 		{"absent", `in namespace "default": pods "absent" not found`, 1},
-		{"deployment/web -n default", "write NAME, pod/NAME or NAMESPACE/NAME", 1},
-		{"", "expected one POD", 2},
+		{"shop/web -n default", "write NAME, KIND/NAME or NAMESPACE/NAME", 1},
+		{"", "expected one OBJECT", 2},
 	} {
 		r := run(t, []string{"KUBECONFIG=" + s.Kubeconfig}, strings.Fields(fmt.Sprint("explain ", c.args))...)
 		if r.Code != c.code || !strings.Contains(r.Stdout+r.Stderr, c.says) {

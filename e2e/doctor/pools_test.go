@@ -85,7 +85,7 @@ func TestAHealthyClusterGivesNoFinding(t *testing.T) {
 			testenv.Workload{Name: "db", StorageClass: volumes.FirstConsumer})
 		i.AwaitRunning()
 		i.awaitFindings(0)
-		if r := i.run("doctor"); r.Code != 0 || r.Stdout != "No findings. 22 of 22 checks ran in full.\n" {
+		if r := i.run("doctor"); r.Code != 0 || r.Stdout != "No findings. 24 of 24 checks ran in full.\n" {
 			t.Errorf("%s: %+v", i.Cloud.Name(), r)
 		}
 		if writes := i.Cloud.Faults().Calls(sim.Writes); writes > 0 {
@@ -229,14 +229,15 @@ func TestAMissingPermissionSkipsOnlyTheChecksThatNeedIt(t *testing.T) {
 	immediate := finding(doctor.Wastes, "immediate-binding")
 	i.awaitFindings(0, immediate)
 
-	all := strings.Fields("pods nodes csinodes csidrivers persistentvolumes storageclasses deployments statefulsets horizontalpodautoscalers configmaps subjectaccessreviews")
+	all := strings.Fields("pods nodes csinodes csidrivers persistentvolumes storageclasses deployments statefulsets horizontalpodautoscalers poddisruptionbudgets configmaps subjectaccessreviews")
 	for lacking, skipped := range map[string]string{
 		"nothing":              "",
 		"persistentvolumes":    "zonal-volumes",
 		"subjectaccessreviews": "kubernetes-rights",
-		"nodes":                "autoscaler-csi unmatched-nodes stuck-taints template-drift zonal-volumes",
+		"nodes":                "autoscaler-csi unmatched-nodes stuck-taints template-drift zonal-volumes pinned-nodes oversized-nodes",
 		"csinodes":             "autoscaler-csi",
-		"configmaps":           "cloud-rights running guard pools unmatched-nodes stuck-taints template-drift zonal-volumes az-rebalance",
+		"poddisruptionbudgets": "pinned-nodes oversized-nodes",
+		"configmaps":           "cloud-rights running guard pools unmatched-nodes stuck-taints template-drift zonal-volumes pinned-nodes oversized-nodes az-rebalance",
 	} {
 		var rules []rbacv1.PolicyRule
 		for _, resource := range all {

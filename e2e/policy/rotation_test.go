@@ -55,7 +55,7 @@ func TestAnOldNodeIsReplacedWithinItsBudgetAcrossACrash(t *testing.T) {
 		f.setBudget(web, 4)
 		f.restartWith(policy)
 		f.StartAutoscaler()
-		f.awaitEvent("RotationBlocked", "not enough pod disruption budget")
+		f.awaitEvent("RotationBlocked", "allows no eviction of pod")
 		if f.Added() > 0 || slices.ContainsFunc(f.Nodes(), cluster.IsOutOfService) {
 			t.Fatalf("%d nodes were added, or one was cordoned", f.Added())
 		}

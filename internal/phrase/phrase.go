@@ -54,6 +54,11 @@ func All(items []string) string {
 // Age is a duration as kubectl shows one.
 func Age(d time.Duration) string { return duration.HumanDuration(max(d, 0)) }
 
+// Deadline is a time to come, and how far off it is.
+func Deadline(at, now time.Time) string {
+	return fmt.Sprintf("%s (in %s)", at.UTC().Format(time.RFC3339), Age(at.Sub(now)))
+}
+
 // Amount gives bytes in whole mebibytes, so that two amounts can be compared by eye.
 func Amount(name corev1.ResourceName, amount resource.Quantity) string {
 	const mebibyte = 1 << 20

@@ -8,10 +8,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// The keys of Pool.Options that doctor checks.
+// The keys of Pool.Options and Server.AutoscalerOptions that commands read.
 const (
-	ZeroOrMaxNodeScaling        = "zeroOrMaxNodeScaling"
-	IgnoreDaemonSetsUtilization = "ignoreDaemonSetsUtilization"
+	ScaleDownUtilizationThreshold    = "scaleDownUtilizationThreshold"
+	ScaleDownGPUUtilizationThreshold = "scaleDownGpuUtilizationThreshold"
+	ScaleDownUnneededTime            = "scaleDownUnneededTime"
+	ScaleDownUnreadyTime             = "scaleDownUnreadyTime"
+	ScaleDownDelayAfterAdd           = "scaleDownDelayAfterAdd"
+	ScaleDownDelayTypeLocal          = "scaleDownDelayTypeLocal"
+	ZeroOrMaxNodeScaling             = "zeroOrMaxNodeScaling"
+	IgnoreDaemonSetsUtilization      = "ignoreDaemonSetsUtilization"
 )
 
 // Pool is one selected group, whether it is managed or refused.
@@ -36,6 +42,8 @@ type Pool struct {
 	RaisesMin bool `json:"raisesMin,omitempty"`
 	// DrainsNodes is set if the pool's policy has nodeweir itself drain nodes.
 	DrainsNodes bool `json:"drainsNodes,omitempty"`
+	// Consolidates is set if the pool sets consolidateAfter.
+	Consolidates bool `json:"consolidates,omitempty"`
 	// Options are the autoscaler's per-group options that the config or the cloud sets.
 	Options map[string]string `json:"options,omitempty"`
 
@@ -100,11 +108,17 @@ type Policy struct {
 	// Minimum is the one that the autoscaler sees. SetBy names the setting behind it.
 	Minimum int    `json:"minimum"`
 	SetBy   string `json:"setBy"`
+	// MinimumUntil is the earliest time at which Minimum falls by itself, if it is due to.
+	MinimumUntil time.Time `json:"minimumUntil,omitzero"`
+	// NextSchedule is the schedule that opens next.
+	NextSchedule Opening `json:"nextSchedule,omitzero"`
 	// Unmet is set if the autoscaler has had time to reach Minimum, and has not.
 	Unmet bool `json:"unmet,omitempty"`
 	// RemovalsBlocked says why no ready node may be removed now. It is empty if one may.
 	RemovalsBlocked string `json:"removalsHeld,omitempty"`
-	NextExpiry      Expiry `json:"nextExpiry,omitzero"`
+	// RemovalsBlockedUntil is set if that is minInterval or a closed window.
+	RemovalsBlockedUntil time.Time `json:"removalsHeldUntil,omitzero"`
+	NextExpiry           Expiry    `json:"nextExpiry,omitzero"`
 	// Rotation describes the rotation that is in progress.
 	Rotation string `json:"rotation,omitempty"`
 }
@@ -120,6 +134,12 @@ type Backoff struct {
 
 func (b Backoff) String() string {
 	return "it is in the autoscaler's backoff until about " + b.NextTry.UTC().Format(time.RFC3339) + ", after this error: " + strings.TrimSuffix(b.Cause, ".")
+}
+
+// Opening is when a schedule raises a pool's minimum.
+type Opening struct {
+	Min int       `json:"min"`
+	At  time.Time `json:"at"`
 }
 
 // Expiry is when a node is due to be rotated.

@@ -46,6 +46,8 @@ type Server struct {
 	// LastCall is when the autoscaler last called the provider or the expander.
 	LastCall time.Time `json:"lastCall,omitzero"`
 	Guard    Guard     `json:"guard"`
+	// AutoscalerOptions are the scale-down flags that an autoscaler in nodeweir's pod is given.
+	AutoscalerOptions map[string]string `json:"autoscalerOptions,omitempty"`
 }
 
 // Guard is the guard's state.

@@ -8,12 +8,17 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/cluster-autoscaler/pkg/core/scaledown/pdb"
 	"sigs.k8s.io/cluster-autoscaler/pkg/simulator/drainability"
 )
 
 // Blocker is what keeps a node from being drained.
 type Blocker struct{ Problem, Fix string }
+
+// IsBudget reports whether the blocker is a disruption budget.
+func (b Blocker) IsBudget() bool { return b.Fix == budgetFix }
 
 // DrainCheck applies the drain rules to a whole cluster, without a request for each node.
 // It takes every pod's controller to exist, and disregards that a pod may soon finish.
@@ -38,6 +43,18 @@ func NewDrainCheck(budgets []policyv1.PodDisruptionBudget, now time.Time) (Drain
 	return check, nil
 }
 
+// ReadDrainCheck lists a cluster's disruption budgets. With an error, it returns a DrainCheck that knows of none.
+func ReadDrainCheck(ctx context.Context, client kubernetes.Interface, now time.Time) (DrainCheck, error) {
+	const timeout = 30 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	budgets, err := client.PolicyV1().PodDisruptionBudgets(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return DrainCheck{now: now}, err
+	}
+	return NewDrainCheck(budgets.Items, now)
+}
+
 // Pod says why a pod, which must not be stripped, blocks the drain of its node.
 func (d DrainCheck) Pod(ctx context.Context, pod *corev1.Pod) (_ Blocker, blocks bool) {
 	if !isLive(pod) {
@@ -45,7 +62,7 @@ func (d DrainCheck) Pod(ctx context.Context, pod *corev1.Pod) (_ Blocker, blocks
 	}
 	var toEvict podsToEvict
 	drainContext := &drainability.DrainContext{Timestamp: d.now, RemainingPdbTracker: d.budgets[pod.Namespace]}
-	toEvict.add(pod, drainRules.Drainable(ctx, drainContext, pod, nil))
+	toEvict.add(pod, drainStatus(ctx, drainContext, pod))
 	return blockerOf(cmp.Or(toEvict.blocker, toEvict.noBudget))
 }
 

@@ -169,7 +169,7 @@ func TestWhatKeepsANode(t *testing.T) {
 		{"the other pool's headroom", `{match: small, targetUtilization: 0.2}`, onePod, "none"},
 		{"a closed window", `{match: big, removals: {windows: [{start: "0 12 * * *", duration: 1h}]}}`, onePod, "no removal window is open"},
 		{"a saving that is too small", `{match: small, hourlyPrice: 0.79}`, onePod, "save enough"},
-		{"a budget", "", app{replicas: 1, cpu: "500m", frozen: true}, "disruption budget"},
+		{"a budget", "", app{replicas: 1, cpu: "500m", frozen: true}, "PodDisruptionBudget"},
 		{"safe-to-evict", "", annotated(map[string]string{"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "nodeweir.io/safe-to-rotate": "true"}), "not safe to evict"},
 		{"a deadline", "", app{replicas: 1, cpu: "500m", adjust: func(pod *corev1.Pod) { pod.Spec.ActiveDeadlineSeconds = new(int64(3500)) }}, "ends by"},
 		{"a preference that is met", `{match: small, template: {labels: {tier: slow}}}`, app{replicas: 1, cpu: "500m", adjust: func(pod *corev1.Pod) {

@@ -97,7 +97,7 @@ func (c *Controller) listPodsToEvict(ctx context.Context, r *reason, node *corev
 		if r == forAge && pod.Annotations[safeToRotate] == "true" {
 			delete(pod.Annotations, drain.PodSafeToEvictKey)
 		}
-		toEvict.add(pod, drainRules.Drainable(ctx, drainContext, pod, nil))
+		toEvict.add(pod, drainStatus(ctx, drainContext, pod))
 		if end := deadlineOf(pod, drainContext.Listers); !end.IsZero() && end.Sub(now) < finishesSoon {
 			toEvict.finishing = withFix(fmt.Errorf("pod %s/%s ends by %s", pod.Namespace, pod.Name, end.UTC().Format(time.RFC3339)), "wait for it")
 		}
@@ -113,6 +113,30 @@ func (c *Controller) listPodsOn(ctx context.Context, node string) ([]corev1.Pod,
 		return nil, err
 	}
 	return pods.Items, nil
+}
+
+// podBlockers reword the autoscaler's reasons, some of which leave out the pod's namespace.
+var podBlockers = map[drain.BlockingPodReason]string{
+	drain.NotReplicated:            "has no controller to recreate it",
+	drain.LocalStorageRequested:    "has local storage",
+	drain.NotSafeToEvictAnnotation: "is annotated as not safe to evict",
+	drain.UnmovableKubeSystemPod:   "is a system pod with no PodDisruptionBudget",
+}
+
+// drainStatus applies the drain rules, and names the pod or the budget that blocks.
+func drainStatus(ctx context.Context, drainContext *drainability.DrainContext, pod *corev1.Pod) drainability.Status {
+	status := drainRules.Drainable(ctx, drainContext, pod, nil)
+	if why, known := podBlockers[status.BlockingReason]; known {
+		status.Error = fmt.Errorf("pod %s/%s %s", pod.Namespace, pod.Name, why)
+	}
+	if status.BlockingReason == drain.NotEnoughPdb {
+		for _, budget := range drainContext.RemainingPdbTracker.MatchingPdbs(pod) {
+			if budget.Status.DisruptionsAllowed < 1 {
+				status.Error = fmt.Errorf("PodDisruptionBudget %s/%s allows no eviction of pod %s/%s", budget.Namespace, budget.Name, pod.Namespace, pod.Name)
+			}
+		}
+	}
+	return status
 }
 
 func checkScaleDownEnabled(node *corev1.Node) error {

@@ -205,7 +205,7 @@ func TestTheAutoscalersDrainRulesHold(t *testing.T) {
 		frozen bool
 		want   string
 	}{
-		{name: "a bare pod", adjust: bare, want: "is not replicated"},
+		{name: "a bare pod", adjust: bare, want: "has no controller"},
 		{name: "a bare pod that is safe to evict", adjust: func(pod *corev1.Pod) { bare(pod); annotated("true")(pod) }},
 		{name: "not safe to evict", adjust: annotated("false"), want: "not safe to evict"},
 		{name: "not safe to evict, but safe to rotate", adjust: func(pod *corev1.Pod) {
@@ -214,7 +214,7 @@ func TestTheAutoscalersDrainRulesHold(t *testing.T) {
 		}},
 		{name: "left to complete", adjust: annotated("on-completion"), want: "until it completes"},
 		{name: "an orphan", adjust: func(pod *corev1.Pod) { pod.OwnerReferences[0].Name = "gone" }, want: "is not available"},
-		{name: "no budget", frozen: true, want: "not enough pod disruption budget"},
+		{name: "no budget", frozen: true, want: "PodDisruptionBudget default/web allows no eviction"},
 		{name: "local storage", want: "local storage", adjust: func(pod *corev1.Pod) {
 			pod.Spec.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
 		}},

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nodeweir/nodeweir/internal/condition"
+	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -40,14 +41,59 @@ func (s *poolState) inForce() Minimum {
 	return m
 }
 
+func minimumOf(schedule config.Schedule) Minimum {
+	return Minimum{schedule.Min, fmt.Sprintf("schedule %q", schedule.Cron)}
+}
+
 func scheduled(p *pool.Pool, now time.Time) Minimum {
 	var m Minimum
 	for _, schedule := range p.Settings.Schedules {
 		if schedule.Min > m.Nodes && isOpen(schedule.Window, now) {
-			m = Minimum{schedule.Min, fmt.Sprintf("schedule %q", schedule.Cron)}
+			m = minimumOf(schedule)
 		}
 	}
 	return m
+}
+
+// Opening is when a schedule raises the minimum.
+type Opening struct {
+	Min int
+	At  time.Time
+}
+
+func nextSchedule(p *pool.Pool, now time.Time) (next Opening) {
+	for _, schedule := range p.Settings.Schedules {
+		if at := nextOpening(schedule.Window, now); next.At.IsZero() || at.Before(next.At) {
+			next = Opening{schedule.Min, at}
+		}
+	}
+	return next
+}
+
+// minimumUntil is when the last of the schedules and past loads that ask for the minimum in
+// force ends. It is zero if min, the present load or a replacement asks for as much.
+func (s *poolState) minimumUntil(now time.Time) (until time.Time) {
+	nodes := s.inForce().Nodes
+	if nodes <= s.pool.Min || s.request != nil && s.request.Size >= nodes {
+		return time.Time{}
+	}
+	for size, n := range s.headroom.needs {
+		switch {
+		case size < nodes || s.headroom.target != s.pool.Settings.TargetUtilization:
+		case n.at.Equal(s.measured):
+			return time.Time{}
+		default:
+			until = latest(until, n.at.Add(stabilizationWindow))
+		}
+	}
+	for _, schedule := range s.pool.Settings.Schedules {
+		if schedule.Min >= nodes {
+			for open := range openings(schedule.Window, now, now) {
+				until = latest(until, open.end)
+			}
+		}
+	}
+	return until.UTC()
 }
 
 // trackUnmet records since when the pool has been below a raised minimum.
@@ -75,8 +121,13 @@ func (s *poolState) unmet(now time.Time) condition.Condition {
 	return condition.New(condition.MinimumUnmet, message, "check that the autoscaler has --enforce-node-group-min-size, and room under its own limits")
 }
 
+// aboveMax also warns of a schedule that is not open, while there is time to correct it.
 func (s *poolState) aboveMax() condition.Condition {
-	if m := s.withoutReplacement(); m.Nodes > s.pool.Max {
+	m := s.withoutReplacement()
+	for _, schedule := range s.pool.Settings.Schedules {
+		m = m.orHigher(minimumOf(schedule))
+	}
+	if m.Nodes > s.pool.Max {
 		return condition.New(condition.MinimumAboveMax, fmt.Sprintf("%s asks for %d nodes, but the pool's maximum is %d", m.SetBy, m.Nodes, s.pool.Max), "raise the maximum, or ask for less")
 	}
 	return condition.Condition{}

@@ -193,3 +193,36 @@ func TestAMinimumThatIsNotMetIsReported(t *testing.T) {
 		wantWarnings(aboveMax)
 	})
 }
+
+func TestTheReportSaysWhenHeadroomLetsGo(t *testing.T) {
+	withPolicy(t, "targetUtilization: 0.5", func(f *fixture) {
+		pod := f.run(f.join(1)[0], "cpu", "900m")
+		f.advance(time.Minute)
+		if r := f.controller.Report(f.pool); r.Minimum.Nodes != 2 || !r.MinimumUntil.IsZero() {
+			t.Errorf("under load: %+v", r)
+		}
+		f.Delete(pod)
+		want := time.Now().Add(10 * time.Minute)
+		f.advance(time.Minute)
+		if got := f.controller.Report(f.pool).MinimumUntil; !got.Equal(want) {
+			t.Errorf("the minimum holds until %v, want %v", got, want)
+		}
+		f.advance(time.Until(want))
+		f.wantMinimum(0, "min")
+	})
+}
+
+func TestTheReportLooksAhead(t *testing.T) {
+	const rule = `schedules: [{start: "0 8 * * *", duration: 1h, min: 30}], removals: {windows: [{start: "0 2 * * *", duration: 1h}]}`
+	withPolicy(t, rule, func(f *fixture) {
+		midnight, r := time.Now(), f.controller.Report(f.pool)
+		if !r.NextSchedule.At.Equal(midnight.Add(8*time.Hour)) || !r.RemovalsBlockedUntil.Equal(midnight.Add(2*time.Hour)) ||
+			!strings.Contains(r.Warnings.String(), "asks for 30 nodes, but the pool's maximum is 20") {
+			t.Errorf("before the schedule opens: %+v", r)
+		}
+		f.advance(8 * time.Hour)
+		if r := f.controller.Report(f.pool); !r.MinimumUntil.Equal(midnight.Add(9*time.Hour)) || !r.NextSchedule.At.Equal(midnight.Add(32*time.Hour)) {
+			t.Errorf("while it is open: %+v", r)
+		}
+	})
+}

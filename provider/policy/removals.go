@@ -65,6 +65,14 @@ func (c *Controller) notBefore(s *poolState) time.Time {
 	return latest(s.removals.last, c.history.lastRemoval(s.pool.ID)).Add(interval)
 }
 
+// timedError is a reason to remove no node that ends by itself.
+type timedError struct {
+	reason string
+	until  time.Time
+}
+
+func (e timedError) Error() string { return e.reason + " until " + e.until.UTC().Format(time.RFC3339) }
+
 // checkRemoval returns the reason why the pool's settings let no removal start now, or
 // nil. The named node does not block its own removal.
 func (c *Controller) checkRemoval(s *poolState, node string, now time.Time) error {
@@ -78,10 +86,16 @@ func (c *Controller) checkRemoval(s *poolState, node string, now time.Time) erro
 		}
 	}
 	if next := c.notBefore(s); now.Before(next) {
-		return fmt.Errorf("minInterval runs until %s", next.UTC().Format(time.RFC3339))
+		return timedError{"minInterval runs", next}
 	}
 	if !s.windowOpen {
-		return errors.New("no removal window is open")
+		var next time.Time
+		for _, w := range settings.Removals.Windows {
+			if at := nextOpening(w, now); next.IsZero() || at.Before(next) {
+				next = at
+			}
+		}
+		return timedError{"no removal window is open", next}
 	}
 	return nil
 }

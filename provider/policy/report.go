@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -16,10 +17,15 @@ type Report struct {
 	// replacement, so it is the size that must remain after the rotation.
 	Minimum            Minimum
 	WithoutReplacement int
+	// MinimumUntil is the earliest time at which Minimum falls by itself, if it is due to.
+	MinimumUntil time.Time
+	NextSchedule Opening
 	// Unmet reports that the autoscaler has had time to reach Minimum, and has not.
 	Unmet bool
 	// RemovalsBlocked says why no ready node may be removed now, if so.
 	RemovalsBlocked string
+	// RemovalsBlockedUntil is set if that is minInterval or a closed window.
+	RemovalsBlockedUntil time.Time
 	// PacedUntil is when minInterval next lets a removal start.
 	PacedUntil time.Time
 	Warnings   condition.List
@@ -39,8 +45,12 @@ func (c *Controller) report(s *poolState, now time.Time) Report {
 		Minimum: s.inForce(), WithoutReplacement: min(s.withoutReplacement().Nodes, s.pool.Max), Unmet: !unmet.IsZero(), PacedUntil: c.notBefore(s),
 		Warnings: slices.DeleteFunc(condition.List{unmet, s.aboveMax()}, condition.Condition.IsZero),
 	}
+	r.MinimumUntil, r.NextSchedule = s.minimumUntil(now), nextSchedule(s.pool, now)
 	if err := c.checkScaleDown(s, now); err != nil {
 		r.RemovalsBlocked = err.Error()
+		if timed, ok := errors.AsType[timedError](err); ok {
+			r.RemovalsBlockedUntil = timed.until
+		}
 	}
 	return r
 }

@@ -66,6 +66,17 @@ func isOpen(w config.Window, now time.Time) bool {
 	return false
 }
 
+// nextOpening is when a window next opens. The config rejects one that never does.
+func nextOpening(w config.Window, now time.Time) time.Time {
+	const years = 8 // From one 29 February to the next, at most.
+	for s := range openings(w, now, now.AddDate(years, 0, 0)) {
+		if s.start.After(now) {
+			return s.start
+		}
+	}
+	return time.Time{}
+}
+
 // Calendar is the times at which something may start, within a range.
 type Calendar struct {
 	always bool

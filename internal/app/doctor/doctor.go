@@ -48,6 +48,8 @@ var checks = []check{
 	{"template-drift", templateDrift},
 	{"immediate-binding", immediateBinding},
 	{"zonal-volumes", zonalVolumes},
+	{"pinned-nodes", pinnedNodes},
+	{"oversized-nodes", oversizedNodes},
 	{rebalanceCheck, conditionCheck(rebalanceCheck)},
 	{"hpa-requests", eachHPA(missingRequests)},
 	{"hpa-overlap", eachHPA(overlap)},

@@ -5,6 +5,7 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/provider/disruption"
 )
 
 // A ref names a namespaced object.
@@ -20,6 +21,8 @@ type pod struct {
 	workload ref
 	// components are the autoscalers and nodeweirs among its containers.
 	components []*component
+	// blocker is zero if the pod may be evicted.
+	blocker disruption.Blocker
 }
 
 func newPod(full *corev1.Pod) *pod {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/provider/disruption"
 )
 
 const (
@@ -34,6 +35,7 @@ type snapshot struct {
 	serverVersion string
 	status        status.Status
 	statusErr     error
+	budgetsErr    error
 
 	pods         listResult[*pod]
 	nodes        listResult[*corev1.Node]
@@ -89,7 +91,7 @@ func takeSnapshot(ctx context.Context, config Config) (*snapshot, error) {
 func (s *snapshot) listAll(ctx context.Context, client kubernetes.Interface) {
 	core := client.CoreV1()
 	var lists sync.WaitGroup
-	lists.Go(func() { s.pods = list(ctx, "pods", core.Pods("").List, newPod) })
+	lists.Go(func() { s.listPods(ctx, client) })
 	lists.Go(func() { s.nodes = list(ctx, "nodes", core.Nodes().List, stripNode) })
 	lists.Go(func() { s.volumes = list(ctx, "persistentvolumes", core.PersistentVolumes().List, stripVolume) })
 	lists.Go(func() {
@@ -118,6 +120,20 @@ func (s *snapshot) listWorkloads(ctx context.Context, client kubernetes.Interfac
 			func(h *autoscalingv2.HorizontalPodAutoscaler) *hpa {
 				return &hpa{HorizontalPodAutoscaler: h, now: s.now}
 			})
+	})
+}
+
+// listPods applies the drain rules to each pod before it is stripped.
+func (s *snapshot) listPods(ctx context.Context, client kubernetes.Interface) {
+	drain, err := disruption.ReadDrainCheck(ctx, client, s.now)
+	if err != nil {
+		s.budgetsErr = fmt.Errorf("cannot list poddisruptionbudgets: %w", err)
+	}
+	s.pods = list(ctx, "pods", client.CoreV1().Pods("").List, func(full *corev1.Pod) *pod {
+		blocker, _ := drain.Pod(ctx, full)
+		p := newPod(full)
+		p.blocker = blocker
+		return p
 	})
 }
 

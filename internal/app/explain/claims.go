@@ -2,6 +2,7 @@ package explain
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -53,13 +54,17 @@ func describeAffinity(v *corev1.PersistentVolume) string {
 	if v == nil || v.Spec.NodeAffinity == nil || v.Spec.NodeAffinity.Required == nil {
 		return ""
 	}
+	return ", which needs a node with " + describeTerms(v.Spec.NodeAffinity.Required)
+}
+
+func describeTerms(selector *corev1.NodeSelector) string {
 	var terms []string
-	for _, term := range v.Spec.NodeAffinity.Required.NodeSelectorTerms {
+	for _, term := range selector.NodeSelectorTerms {
 		var requirements []string
-		for _, r := range term.MatchExpressions {
+		for _, r := range slices.Concat(term.MatchExpressions, term.MatchFields) {
 			requirements = append(requirements, strings.TrimSpace(fmt.Sprintf("%s %s %s", r.Key, strings.ToLower(string(r.Operator)), strings.Join(r.Values, ","))))
 		}
 		terms = append(terms, strings.Join(requirements, " and "))
 	}
-	return ", which needs a node with " + strings.Join(terms, ", or ")
+	return strings.Join(terms, ", or ")
 }

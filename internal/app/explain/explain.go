@@ -1,4 +1,4 @@
-// Package explain says in plain words why a pod has no node.
+// Package explain says in plain words why a pod has no node, and why a node is still there.
 package explain
 
 import (
@@ -24,7 +24,7 @@ import (
 // eventsTimeout keeps a slow list of Events, which only add detail, from delaying the answer.
 const eventsTimeout = 10 * time.Second
 
-// Config is what Pending needs. If ClusterErr or StatusErr is set, the
+// Config is what an explanation needs. If ClusterErr or StatusErr is set, the
 // explanation leaves out what depends on Cluster or Status.
 type Config struct {
 	Client kubernetes.Interface

@@ -36,8 +36,13 @@ type Pool struct {
 	Obstacle string `json:"obstacle,omitempty"`
 	// Upcoming counts the instances that are ordered and not yet usable.
 	Upcoming int `json:"coming,omitempty"`
+	// Demand says when and why nodeweir has raised the pool's minimum for pending pods.
+	Demand []string `json:"demand,omitempty"`
 	// Conditions are the pool's own, whether or not they keep it from growing.
 	Conditions status.Conditions `json:"conditions,omitzero"`
+
+	// template is nil if the pool has none.
+	template *corev1.Node
 }
 
 // rank orders pools by how soon they could help. Lower is sooner.
@@ -72,7 +77,7 @@ func previewPool(snapshot *scheduling.Snapshot, pool status.Pool) guard.PreviewP
 }
 
 func (t templateCheck) explainPool(pool guard.PreviewPool) Pool {
-	explained := Pool{Name: pool.Name, Obstacle: obstacle(pool.Pool), Upcoming: len(pool.Upcoming), Conditions: pool.Conditions}
+	explained := Pool{Name: pool.Name, Obstacle: obstacle(pool.Pool), Upcoming: len(pool.Upcoming), Demand: pool.Demand, Conditions: pool.Conditions, template: pool.Template}
 	if pool.Template == nil {
 		return explained
 	}
@@ -182,6 +187,18 @@ func labelRejections(pod *scheduling.Pod, node *corev1.Node) []string {
 		}
 	}
 	return []string{"its node selector or affinity rules out a node with " + phrase.All(labels)}
+}
+
+// describeSelection gives a pod's node selector and required node affinity as they were typed.
+func describeSelection(pod *corev1.Pod) string {
+	var parts []string
+	for _, key := range sets.List(sets.KeySet(pod.Spec.NodeSelector)) {
+		parts = append(parts, key+"="+pod.Spec.NodeSelector[key])
+	}
+	if a := pod.Spec.Affinity; a != nil && a.NodeAffinity != nil && a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
+		parts = append(parts, describeTerms(a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution))
+	}
+	return strings.Join(parts, " and ")
 }
 
 func resourceRejections(pod *scheduling.Pod, node *corev1.Node, daemons []*scheduling.Pod) []string {

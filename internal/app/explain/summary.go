@@ -3,11 +3,14 @@ package explain
 import (
 	"cmp"
 	"fmt"
+	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/phrase"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
 
 // summarize names the cause that must be fixed first.
@@ -40,13 +43,13 @@ func (e *Explanation) summarize(pod *corev1.Pod) string {
 		return fmt.Sprintf("It fits no node now, and by default the autoscaler adds none for a priority as low as its %d.", *pod.Spec.Priority)
 	}
 	if e.FitsNow.Taken {
-		return "Other pending pods need the room that it fits" + e.outlook()
+		return "Other pending pods need the room that it fits" + e.outlook(pod)
 	}
-	return "It fits no node now" + e.outlook()
+	return "It fits no node now" + e.outlook(pod)
 }
 
 // outlook ends a sentence with where the pod's node will come from.
-func (e *Explanation) outlook() string {
+func (e *Explanation) outlook(pod *corev1.Pod) string {
 	if len(e.Pools) == 0 {
 		return "."
 	}
@@ -64,15 +67,18 @@ func (e *Explanation) outlook() string {
 	if e.Plan != nil {
 		awaited = e.Plan.awaited
 	}
+	raised := slices.IndexFunc(e.Pools, func(p Pool) bool { return p.Fits && p.Obstacle == "" && len(p.Demand) > 0 })
 	switch p := e.Plan; {
 	case p != nil && p.Node != "":
 		return fmt.Sprintf(". It will fit node %s once other pending pods are placed.", p.Node)
 	case awaited.Fits && awaited.Upcoming > 0:
 		return fmt.Sprintf(". It would fit pool %s, which has %s on the way.", awaited.Name, phrase.Count(awaited.Upcoming, "node"))
+	case raised >= 0:
+		return fmt.Sprintf(". It would fit pool %s, whose minimum nodeweir has raised for pending pods.", e.Pools[raised].Name)
 	case p != nil && p.Pool != "" && p.GuardChooses:
 		return fmt.Sprintf(". The guard would choose pool %s for it, so it waits for the autoscaler to order a node.", p.Pool)
 	case len(fitting) == 0:
-		return ", and no pool can add one that it would fit."
+		return ", and no pool can add one that it would fit" + e.mismatch(pod) + "."
 	case p != nil && p.Pool == "" && len(growing) > 0:
 		return fmt.Sprintf(". It would fit a new node of %s, but the plan for all pending pods has no room left for it there.", phrase.Named("pool", growing))
 	case len(growing) > 0:
@@ -81,4 +87,29 @@ func (e *Explanation) outlook() string {
 		return fmt.Sprintf(". It would fit only pool %s, but %s.", e.Pools[0].Name, e.Pools[0].Obstacle)
 	}
 	return fmt.Sprintf(". It would fit only %s, and none of them can grow.", phrase.Named("pool", fitting))
+}
+
+// mismatch says why the pool that comes nearest does not fit. It narrows the pools by their
+// labels, then by their taints, and takes the largest that is left.
+func (e *Explanation) mismatch(full *corev1.Pod) string {
+	pod := &scheduling.Pod{Pod: full}
+	without := func(pools []Pool, rejections func(*scheduling.Pod, *corev1.Node) []string) []Pool {
+		return slices.DeleteFunc(slices.Clone(pools), func(p Pool) bool { return len(rejections(pod, p.template)) > 0 })
+	}
+	known := slices.DeleteFunc(slices.Clone(e.Pools), func(p Pool) bool { return p.template == nil })
+	selected := without(known, labelRejections)
+	switch {
+	case len(known) == 0:
+		return ""
+	case len(selected) == 0:
+		return ": it asks for a node with " + describeSelection(full) + ", which no pool has"
+	}
+	if tolerated := without(selected, taintRejections); len(tolerated) > 0 {
+		selected = tolerated
+	}
+	nearest := slices.MaxFunc(selected, func(a, b Pool) int {
+		x, y := a.template.Status.Allocatable, b.template.Status.Allocatable
+		return cmp.Or(cmp.Compare(len(b.Rejections), len(a.Rejections)), x.Cpu().Cmp(*y.Cpu()), x.Memory().Cmp(*y.Memory()))
+	})
+	return fmt.Sprintf(". Pool %s comes nearest, but %s", nearest.Name, strings.Join(nearest.Rejections, "; "))
 }

@@ -8,19 +8,66 @@ import (
 	"github.com/nodeweir/nodeweir/internal/phrase"
 )
 
+// A page is a summary, and then sections of evidence.
+type page struct{ strings.Builder }
+
+func (p *page) summary(object, text string) { fmt.Fprintln(p, phrase.Printable(object+": "+text)) }
+
+func (p *page) section(title string, lines ...string) {
+	if len(lines) == 0 || lines[0] == "" {
+		return
+	}
+	fmt.Fprintf(p, "\n%s\n", title)
+	for _, line := range lines {
+		fmt.Fprintf(p, "  %s\n", phrase.Printable(line))
+	}
+}
+
+// WriteText prints the summary, and then the evidence.
+func (e NodeExplanation) WriteText(w io.Writer) error {
+	var out page
+	out.summary("Node "+e.Name, e.Summary)
+	out.section("Cost and use", e.costLines()...)
+	var causes []string
+	for _, cause := range e.KeptBy {
+		causes = append(causes, cause.lines()...)
+	}
+	out.section("Kept by", causes...)
+	out.section("Replacement", e.Replacement...)
+	out.section("Not known", e.Unknown...)
+	_, err := io.WriteString(w, out.String())
+	return err
+}
+
+func (c Cause) lines() []string {
+	lines := []string{string(c.Reason) + ": " + c.Message + "."}
+	if c.Fix != "" {
+		lines = append(lines, "  Fix: "+c.Fix+".")
+	}
+	return lines
+}
+
+// WriteText prints the summary, and then the explanation of the pod that has waited longest.
+func (e WorkloadExplanation) WriteText(w io.Writer) error {
+	var out page
+	out.summary(fmt.Sprintf("%s %s/%s", e.Kind, e.Namespace, e.Name), e.Summary)
+	out.section("Nodes", phrase.List(e.Nodes))
+	if e.KeepsNodes != nil {
+		out.section("It keeps nodes from being removed", e.KeepsNodes.lines()...)
+	}
+	out.section("Not known", e.Unknown...)
+	if _, err := io.WriteString(w, out.String()); err != nil || e.Oldest == nil {
+		return err
+	}
+	fmt.Fprintln(w)
+	return e.Oldest.WriteText(w)
+}
+
 // WriteText prints the summary, and then the evidence.
 func (e Explanation) WriteText(w io.Writer) error {
-	var out strings.Builder
-	fmt.Fprintf(&out, "Pod %s/%s: %s\n", e.Namespace, e.Name, phrase.Printable(e.Summary))
-	section := func(title string, lines ...string) {
-		if len(lines) == 0 || lines[0] == "" {
-			return
-		}
-		fmt.Fprintf(&out, "\n%s\n", title)
-		for _, line := range lines {
-			fmt.Fprintf(&out, "  %s\n", phrase.Printable(line))
-		}
-	}
+	var out page
+	out.summary("Pod "+e.Namespace+"/"+e.Name, e.Summary)
+	section := out.section
 
 	var claims []string
 	for _, claim := range e.Claims {
@@ -102,6 +149,9 @@ func (p Pool) answer() string {
 	}
 	if p.Upcoming > 0 {
 		answer += "; " + phrase.Count(p.Upcoming, "node") + " on the way"
+	}
+	if len(p.Demand) > 0 {
+		answer += "; " + strings.Join(p.Demand, "; ")
 	}
 	if p.Obstacle != "" {
 		answer += "; but the pool cannot grow: " + p.Obstacle

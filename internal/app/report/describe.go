@@ -47,12 +47,13 @@ func describePool(p *pool.Pool, members []*lifecycle.Member, templates *template
 		Conditions:   status.Conditions{Refusal: p.Refusal, Faults: slices.Clone(p.Faults), Warnings: slices.Clone(p.Warnings)},
 		FailingSince: p.FailingSince,
 		// It advances with every read of a failing pool, which must not each cause a write.
-		FailedAt:    p.FailedAt.Truncate(time.Minute),
-		Price:       describePrice(p),
-		WarmUp:      metav1.Duration{Duration: lifecycle.WarmUp(p)},
-		RaisesMin:   p.Settings.TargetUtilization > 0 || len(p.Settings.Schedules) > 0 || p.Settings.Disrupts(),
-		DrainsNodes: p.Settings.Disrupts(),
-		Options:     describeOptions(p.Options()),
+		FailedAt:     p.FailedAt.Truncate(time.Minute),
+		Price:        describePrice(p),
+		WarmUp:       metav1.Duration{Duration: lifecycle.WarmUp(p)},
+		RaisesMin:    p.Settings.TargetUtilization > 0 || len(p.Settings.Schedules) > 0 || p.Settings.Disrupts(),
+		DrainsNodes:  p.Settings.Disrupts(),
+		Consolidates: p.Settings.ConsolidateAfter > 0,
+		Options:      describeOptions(p.Options()),
 	}
 	if warning := templates.Warning(p); !warning.IsZero() {
 		described.Warnings = append(described.Warnings, warning)
@@ -112,10 +113,10 @@ func describeInstances(p *pool.Pool, members []*lifecycle.Member) []status.Insta
 // describeOptions lists the options that are set, under their names in the config.
 func describeOptions(o config.AutoscalingOptions) map[string]string {
 	options := map[string]string{}
-	addOption(options, "scaleDownUtilizationThreshold", o.ScaleDownUtilizationThreshold)
-	addOption(options, "scaleDownGpuUtilizationThreshold", o.ScaleDownGPUUtilizationThreshold)
-	addOption(options, "scaleDownUnneededTime", o.ScaleDownUnneededTime)
-	addOption(options, "scaleDownUnreadyTime", o.ScaleDownUnreadyTime)
+	addOption(options, status.ScaleDownUtilizationThreshold, o.ScaleDownUtilizationThreshold)
+	addOption(options, status.ScaleDownGPUUtilizationThreshold, o.ScaleDownGPUUtilizationThreshold)
+	addOption(options, status.ScaleDownUnneededTime, o.ScaleDownUnneededTime)
+	addOption(options, status.ScaleDownUnreadyTime, o.ScaleDownUnreadyTime)
 	addOption(options, "maxNodeProvisionTime", o.MaxNodeProvisionTime)
 	addOption(options, status.ZeroOrMaxNodeScaling, o.ZeroOrMaxNodeScaling)
 	addOption(options, status.IgnoreDaemonSetsUtilization, o.IgnoreDaemonSetsUtilization)
@@ -133,6 +134,7 @@ func AddPolicy(p *status.Pool, minimums policy.Report, rotations disruption.Repo
 	p.Policy = &status.Policy{
 		Minimum: minimums.Minimum.Nodes, SetBy: minimums.Minimum.SetBy, Unmet: minimums.Unmet, RemovalsBlocked: minimums.RemovalsBlocked,
 		NextExpiry: status.Expiry(rotations.NextExpiry), Rotation: rotations.Activity,
+		MinimumUntil: minimums.MinimumUntil, NextSchedule: status.Opening(minimums.NextSchedule), RemovalsBlockedUntil: minimums.RemovalsBlockedUntil,
 	}
 	p.Warnings = slices.Concat(p.Warnings, minimums.Warnings, rotations.Warnings)
 }

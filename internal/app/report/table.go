@@ -41,7 +41,7 @@ func WriteTable(w io.Writer, s status.Status) error {
 		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%s\t%s\t%s\t%s\t%s\t%s\n", phrase.Printable(name), p.Min, p.Max, p.Target,
 			instanceCounts(p), phrase.Printable(cmp.Or(p.Type, "-")), phrase.Printable(cmp.Or(p.CapacityType, "-")), hourlyPrice(p.Price),
 			cmp.Or(p.TemplateSource, "-"), poolState(p))
-		notes = append(notes, labelled(name, poolNotes(p))...)
+		notes = append(notes, labelled(name, append(poolNotes(p), minimumNotes(p.Policy, time.Now())...))...)
 	}
 	if len(s.Pools) == 0 {
 		out.WriteString("No pools.\n")
@@ -149,6 +149,17 @@ func poolNotes(p status.Pool) []string {
 		failing += " since " + p.FailingSince.UTC().Format(time.RFC3339)
 	}
 	return slices.Concat(labelled("refused", refusal), labelled("fault", p.Faults.Strings()), labelled(failing, launchErrors(p)), labelled("warning", p.Warnings.Strings()), p.Demand)
+}
+
+// minimumNotes say when a policy's minimum changes next.
+func minimumNotes(p *status.Policy, now time.Time) (notes []string) {
+	if p != nil && !p.MinimumUntil.IsZero() {
+		notes = append(notes, fmt.Sprintf("%s keeps the minimum at %d until %s", p.SetBy, p.Minimum, phrase.Deadline(p.MinimumUntil, now)))
+	}
+	if p != nil && !p.NextSchedule.At.IsZero() {
+		notes = append(notes, fmt.Sprintf("a schedule with min %d opens at %s", p.NextSchedule.Min, phrase.Deadline(p.NextSchedule.At, now)))
+	}
+	return notes
 }
 
 // launchErrors returns one message for each error code, because GCE words the

@@ -19,13 +19,15 @@ import (
 const autoscalerStatusName = "cluster-autoscaler-status"
 
 func (s *server) backoffTask() task {
-	var pod *corev1.Pod
-	run := func(ctx context.Context) (err error) {
-		if pod == nil {
-			if pod, err = s.ownPod(ctx); err != nil {
+	run := func(ctx context.Context) error {
+		if s.pod.Load() == nil {
+			pod, err := s.ownPod(ctx)
+			if err != nil {
 				return err
 			}
+			s.pod.Store(pod)
 		}
+		pod := s.pod.Load()
 		text, err := s.autoscalerStatus(ctx, cmp.Or(flagOf(pod, "status-config-map-name"), autoscalerStatusName))
 		return cmp.Or(err, s.backoffs.Observe(text, backoffDurations(pod), time.Now()))
 	}

@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -25,12 +26,12 @@ func (s *server) ownPod(ctx context.Context) (*corev1.Pod, error) {
 	return pod, nil
 }
 
-// flagOf returns the last value that a container of the pod gives a flag, or "".
+// flagOf returns the last value that a container of the pod gives a flag, or "". A bare flag is "true".
 func flagOf(pod *corev1.Pod, name string) string {
-	flag := regexp.MustCompile(`--` + strings.ReplaceAll(name, "-", "[-_]") + `[= ]["']?([^\s"']*)`)
+	flag := regexp.MustCompile(`--` + strings.ReplaceAll(name, "-", "[-_]") + `(?:[= ]["']?([^-\s"'][^\s"']*)|\s|$)`)
 	for _, container := range pod.Spec.Containers {
 		if given := flag.FindAllStringSubmatch(strings.Join(slices.Concat(container.Command, container.Args), " "), -1); len(given) > 0 {
-			return given[len(given)-1][1]
+			return cmp.Or(given[len(given)-1][1], "true")
 		}
 	}
 	return ""

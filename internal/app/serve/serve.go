@@ -87,7 +87,9 @@ type server struct {
 	// The autoscaler starts when /readyz passes, and exits without that file.
 	cloudConfigReady atomic.Bool
 	// lastCall is when the autoscaler last called either service.
-	lastCall   atomic.Pointer[time.Time]
+	lastCall atomic.Pointer[time.Time]
+	// pod is nodeweir's own, once it has been read.
+	pod        atomic.Pointer[corev1.Pod]
 	background sync.WaitGroup
 }
 

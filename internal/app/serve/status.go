@@ -17,7 +17,7 @@ func (s *server) status() status.Status {
 	current.Server = &status.Server{
 		Version: s.Version, Replica: s.replica, Started: s.started,
 		Ready: s.ready.Load(), ExpanderOnly: s.ExpanderOnly, LastCall: *s.lastCall.Load(),
-		Guard: report.DescribeGuard(s.guard.Report()),
+		Guard: report.DescribeGuard(s.guard.Report()), AutoscalerOptions: autoscalerOptions(s.pod.Load()),
 	}
 	s.describePolicy(&current)
 	s.describeDemand(&current)
