@@ -14,8 +14,24 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
+var errNoCredentials = errors.New("no AWS credentials were found in the environment, the shared config, the pod's identity or instance metadata: " +
+	"set AWS_PROFILE or log in, or give the pod a role")
+
+// lacksCredentials reports that instance metadata, which is the last of the SDK's sources, gave none.
+func lacksCredentials(err error) bool {
+	for call := (*smithy.OperationError)(nil); errors.As(err, &call); err = call.Err {
+		if call.ServiceID == "ec2imds" {
+			return true
+		}
+	}
+	return false
+}
+
 // readError names the IAM action that failed, and wraps the kind of failure if AWS gave one.
 func readError(action string, err error) error {
+	if lacksCredentials(err) {
+		return fmt.Errorf("%s: %w", action, errNoCredentials)
+	}
 	action = failedAction(action, err)
 	var response smithy.APIError
 	if errors.As(err, &response) {

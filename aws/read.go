@@ -44,6 +44,9 @@ func (c *Cloud) List(ctx context.Context) (cloud.Listing, error) {
 			Refusal: condition.New(condition.GroupNotFound, "there is no Auto Scaling group of this name in "+c.region, "check the name, the region and the account"),
 		})
 	}
+	if len(listing.Groups) == 0 {
+		listing.Searched = c.describeSearch(ctx)
+	}
 	c.removeExpiredProtection(ctx)
 
 	c.mu.Lock()

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/api/compute/v1"
 
+	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -46,8 +47,20 @@ func (c *Cloud) List(ctx context.Context) (cloud.Listing, error) {
 		return cloud.Listing{}, errors.Join(failures...)
 	}
 	slices.SortFunc(listing.Groups, func(a, b cloud.Group) int { return strings.Compare(a.ID, b.ID) })
+	if len(listing.Groups) == 0 {
+		listing.Searched = c.selection.describeSearch(listings[0].others)
+	}
 	c.forgetUnusedTemplates()
 	return listing, nil
+}
+
+// describeSearch says which prefixes found nothing. A name or a URL is listed even if it is missing.
+func (s selection) describeSearch(others []string) string {
+	searched := fmt.Sprintf("no group of project %s in %s has a name that starts with %s", s.project, s.locations, strings.Join(s.prefixes, " or "))
+	if slices.Sort(others); len(others) == 0 {
+		return searched + ", and the project has no group at all"
+	}
+	return searched + "; the project has " + phrase.Named("group", others)
 }
 
 func (c *Cloud) listProject(ctx context.Context, project string) projectListing {
@@ -68,6 +81,8 @@ func (c *Cloud) listProject(ctx context.Context, project string) projectListing 
 			for _, manager := range list.InstanceGroupManagers {
 				if r := (ref{project, location(path.Base(scope)), manager.Name}); c.selection.selects(r) {
 					selected[r] = newMIG(r, manager)
+				} else {
+					listed.others = append(listed.others, r.name+" in "+string(r.location))
 				}
 			}
 		}

@@ -16,6 +16,8 @@ import (
 type projectListing struct {
 	project string
 	groups  []*mig
+	// others names the groups that are not selected, with their locations.
+	others []string
 	// unreachable has the locations that did not answer.
 	unreachable map[location]error
 	// incomplete is set if groups may be missing anywhere.

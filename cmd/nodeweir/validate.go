@@ -12,15 +12,19 @@ func newValidate() *cobra.Command {
 	var source config.Source
 	cmd := &cobra.Command{
 		Use:   "validate FILE",
-		Short: "Check a config file, with no cluster or cloud",
+		Short: "Check a config file or Helm values, with no cluster or cloud",
 		Long: `Check a config file and report every mistake in it. Give the pool flags too if
-serve gets them. To see which groups the file selects, use pools --config.`,
+serve gets them. To see which groups the file selects, use pools --config.
+
+FILE may also be the Helm chart's values. Their config and poolFlags are checked,
+and the other keys are left to Helm.`,
 		Example: `  nodeweir validate nodeweir.yaml
+  nodeweir validate values.yaml
   nodeweir validate nodeweir.yaml --nodes 1:10:workers`,
 		Args: oneArg("FILE"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			source.File = args[0]
-			cfg, err := source.Load()
+			cfg, err := loadConfigOrValues(cmd, &source)
 			if err != nil {
 				return err
 			}
@@ -30,4 +34,25 @@ serve gets them. To see which groups the file selects, use pools --config.`,
 	}
 	addSelectionFlags(cmd.Flags(), &source)
 	return cmd
+}
+
+func loadConfigOrValues(cmd *cobra.Command, source *config.Source) (config.Config, error) {
+	data, err := source.Read()
+	if err != nil {
+		return config.Config{}, err
+	}
+	var values config.Values
+	if values, source.HelmValues, err = config.ReadValues(source.File, data); err != nil {
+		return config.Config{}, err
+	}
+	if err := cmd.Flags().Parse(values.PoolFlags); err != nil {
+		return config.Config{}, fmt.Errorf("%s: poolFlags: %w", source.File, err)
+	}
+	cfg, err := source.Parse(data)
+	for _, rule := range cfg.Pools {
+		if values.ExpanderOnly && rule.IsSet() {
+			return cfg, fmt.Errorf("%s: the pools entry %q has a policy, which has no effect with expanderOnly: remove one or the other", source.File, rule.Match)
+		}
+	}
+	return cfg, err
 }

@@ -31,6 +31,9 @@ config:
 
 logLevel: info
 
+# Have a Job check config and poolFlags before each upgrade, which fails if nodeweir could not start with them.
+validateOnUpgrade: true
+
 # The autoscaler sends every pending pod once for each pool that could take it. nodeweir
 # accepts 1 GiB of that, and at worst needs over 3 GiB to evaluate it. With a lower limit, a
 # large scale-up can get nodeweir OOM-killed. GOMEMLIMIT is set to 80% of the limit.

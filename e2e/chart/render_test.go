@@ -66,6 +66,14 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 		"{expanderOnly: true, poolFlags: [], config: {clouds: [{aws: {names: [a]}}]}}": "expanderOnly needs poolFlags",
 		"{expanderOnly: true, poolFlags: ['--nodes=0:1:a', '--regional']}":             "one cloud",
 
+		"config: {pools: [{match: a, maxNodeAge: 7d}]}":                                                           `config.pools[0].maxNodeAge is "7d"`,
+		"config: {pools: [{match: a, targetUtilization: 70}]}":                                                    "a share such as 0.7",
+		"config: {pools: [{match: a, schedules: [{start: 0 8 * *, duration: 1h, min: 1}]}]}":                      "schedules[0].start",
+		"config: {pools: [{match: a, removals: {windows: [{start: '@daily', duration: 1h, timeZone: Berlin}]}}]}": `windows[0].timeZone is "Berlin"`,
+		"poolFlags: ['--node-group-auto-discovery=asg:tags=foo']":                                                 "write asg:tag=KEY",
+		"{expanderOnly: true, config: {pools: [{match: a, maxNodeAge: 24h}]}}":                                    "no effect with expanderOnly",
+		"{expanderOnly: true, config: {pools: [{match: a, removals: {minInterval: 5m}}]}}":                        "no effect with expanderOnly",
+
 		"autoscaler: {expanders: []}":                        "expanders",
 		"autoscaler: {expanders: [least-waste, grpc]}":       "expanders",
 		"autoscaler: {expanders: [random, least-waste]}":     "random must be the last",
@@ -132,7 +140,7 @@ func TestTheAutoscalersFlagsFollowTheValues(t *testing.T) {
 		{balance, awsZone, gceZone},
 		{balance + "config: {clouds: [{gce: {project: acme}}]}", gceZone, awsZone},
 		{"expanderOnly: true", "--cloud-provider=aws", "--cloud-config=/var/run/nodeweir/cloud-config.yaml"},
-		{"expanderOnly: true\n" + rule("maxNodeAge: 24h, consolidateAfter: 10m"), "--nodes=0:5:workers", enforce},
+		{"expanderOnly: true\n" + rule("maxNodeAge: off, warmUp: 1H 30M, autoscaler: {scaleDownUtilizationThreshold: 70 %}"), "--nodes=0:5:workers", enforce},
 		{"{expanderOnly: true, poolFlags: ['" + migs + "']}", "--cloud-provider=gce", ""},
 	} {
 		args := render(t, withPools, c.values).pod(t).Spec.Containers[0].Args
@@ -196,7 +204,7 @@ func TestExpanderOnlyAddsNothingButTheGuard(t *testing.T) {
 			"--namespace=" + namespace, "--cloud-provider=aws", "--nodes=0:5:workers", "--expander=grpc," + upstreamDefault,
 			"--grpc-expander-url=unix:///var/run/nodeweir/expander.sock", "--grpc-expander-cert=/var/run/nodeweir/ca.crt",
 		}
-		pod := renderChart(t, chartDir, minor+".0", withImage, withPools, withPolicy, "expanderOnly: true").pod(t)
+		pod := renderChart(t, chartDir, minor+".0", withImage, withPools, "expanderOnly: true").pod(t)
 		if got := pod.Spec.Containers[0].Args; !slices.Equal(got, want) || len(pod.Annotations) > 0 {
 			t.Errorf("%s: got %q with annotations %v, want %q with none", minor, got, pod.Annotations, want)
 		}

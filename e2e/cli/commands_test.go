@@ -36,6 +36,25 @@ func TestMistakesAreExplained(t *testing.T) {
 	}
 }
 
+func TestValidateTakesHelmValues(t *testing.T) {
+	t.Parallel()
+	s := newShell(t)
+	const start = "image: {repository: example.com/nodeweir}\npoolFlags: ['--nodes=0:5:a']\n"
+	for values, cause := range map[string]string{
+		start + "config:\n  pools: [{match: a, maxNodeAge: 7d}]":                     `values.yaml:4: config.pools[0].maxNodeAge: "7d" is not a duration`,
+		start + "expanderOnly: true\nconfig: {pools: [{match: a, maxNodeAge: 24h}]}": "no effect with expanderOnly",
+		"poolFlags: ['--node-group-auto-discovery=asg:tags=foo']":                    "write asg:tag=KEY",
+		"poolFlags: ['--help']": "values.yaml:1: poolFlags[0]",
+	} {
+		s.write("values.yaml", values)
+		if r := s.run("validate", "values.yaml"); r.Code == 0 || lacks(r.Stderr, cause) != nil {
+			t.Errorf("%s: %+v", values, r)
+		}
+	}
+	s.write("values.yaml", start+"config: {guard: {mode: observe}}")
+	require.NoError(t, lacks(s.succeeds("validate", "values.yaml"), "values.yaml is valid (clouds: 1, pool rules: 1, guard: observe)"))
+}
+
 func TestValidateVersionAndKubectlPlugin(t *testing.T) {
 	t.Parallel()
 	s := newShell(t)

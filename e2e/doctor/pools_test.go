@@ -220,7 +220,16 @@ func TestAnEmptySelectionIsOneFinding(t *testing.T) {
 	cloud := aws()
 	t.Cleanup(cloud.Close)
 	report := decode[doctor.Report](t, newTestCluster(t).preview(cloud, "-o", "json"))
-	require.NoError(t, mismatch(report.Findings, finding(doctor.Blocks, "pools", "no group is selected")))
+	require.NoError(t, mismatch(report.Findings, finding(doctor.Blocks, "pools", "no group is selected", "in us-east-1 has the tag", "no group there at all")))
+}
+
+func TestMissingCredentialsAreNamed(t *testing.T) {
+	cloud := aws()
+	t.Cleanup(cloud.Close)
+	env := append(cloud.Env(), "AWS_ACCESS_KEY_ID=", "AWS_SECRET_ACCESS_KEY=", "AWS_EC2_METADATA_DISABLED=true")
+	if r := run(t, env, "pools", "--no-cluster", "--nodes=0:1:a"); r.Code != 1 || !strings.Contains(r.Stderr, "no AWS credentials were found") || strings.Contains(r.Stderr, "operation error") {
+		t.Errorf("%+v", r)
+	}
 }
 
 func TestAMissingPermissionSkipsOnlyTheChecksThatNeedIt(t *testing.T) {

@@ -52,7 +52,9 @@ const (
 	NoMaximum         Reason = "NoMaximum"
 	NodeNeverUsable   Reason = "NodeNeverUsable"
 	NoGroupSelected   Reason = "NoGroupSelected"
-	RuleUnmatched     Reason = "RuleUnmatched"
+	// GroupLost means that a group with nodes in the cluster is no longer selected.
+	GroupLost     Reason = "GroupLost"
+	RuleUnmatched Reason = "RuleUnmatched"
 )
 
 // Warnings about a pool's policy.

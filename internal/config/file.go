@@ -24,13 +24,19 @@ type file struct {
 	entries []cloudEntry
 }
 
-func parseFile(doc *document, data []byte, schemas CloudSchemas) file {
+func parseFile(doc *document, data []byte, schemas CloudSchemas, helmValues bool) file {
 	f := file{Config: defaults()}
 	if len(data) > MaxFileSize {
 		doc.problems = ProblemsError{{Source: doc.name, Cause: "the file is larger than the limit of 1 MiB"}}
 		return f
 	}
 	root, ok := doc.root(data)
+	required := []string{"apiVersion"}
+	if ok && helmValues {
+		// The chart supplies apiVersion.
+		root, ok = configOf(root)
+		required = nil
+	}
 	if !ok {
 		return f
 	}
@@ -45,7 +51,7 @@ func parseFile(doc *document, data []byte, schemas CloudSchemas) file {
 			})
 		},
 		"pools": func(v Value) { f.Pools = list(v, readRule) },
-	}, "apiVersion")
+	}, required...)
 	for _, entry := range f.entries {
 		f.Clouds = append(f.Clouds, entry.sections...)
 	}

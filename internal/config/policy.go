@@ -23,6 +23,11 @@ type Policy struct {
 // Disrupts reports whether nodeweir itself may drain and remove the pool's nodes.
 func (p Policy) Disrupts() bool { return p.MaxNodeAge > 0 || p.ConsolidateAfter > 0 }
 
+// IsSet reports whether any part of the policy is on.
+func (p Policy) IsSet() bool {
+	return p.TargetUtilization > 0 || len(p.Schedules) > 0 || p.Disrupts() || p.Removals.MinInterval > 0 || len(p.Removals.Windows) > 0
+}
+
 // Schedule raises a pool's minimum while its window is open.
 type Schedule struct {
 	Window

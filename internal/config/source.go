@@ -15,6 +15,8 @@ type Source struct {
 	Clouds CloudSchemas
 
 	File string
+	// HelmValues is set if File is the chart's values, which have the config under a key.
+	HelmValues bool
 	// Nodes and Discovery are the values of --nodes and --node-group-auto-discovery.
 	Nodes, Discovery []string
 }
@@ -55,7 +57,7 @@ func (s Source) Parse(data []byte) (Config, error) {
 	doc := &document{name: s.File}
 	f := file{Config: defaults()}
 	if s.File != "" {
-		f = parseFile(doc, data, s.Clouds)
+		f = parseFile(doc, data, s.Clouds, s.HelmValues)
 	}
 	flagProblems := s.applyFlags(&f.Config)
 

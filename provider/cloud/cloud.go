@@ -44,6 +44,8 @@ type Listing struct {
 	// Failed has the scopes that could not be listed. A group that is absent from one of
 	// them, or from a scope beneath it, may still exist.
 	Failed map[string]error
+	// Searched is set if there are no Groups. It says what was looked for, and what is there instead.
+	Searched string
 }
 
 // Group is an Auto Scaling group or a managed instance group.

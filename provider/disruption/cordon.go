@@ -94,11 +94,15 @@ func (c *Controller) annotateExpiries(ctx context.Context, plan *expiryPlan, now
 			continue
 		}
 		var patch nodePatch
-		patch.Metadata.Annotations = map[string]*string{ExpiryAnnotation: new(e.At.Format(time.RFC3339))}
+		var at *string // Nil removes the annotation of a node that is too young for one.
+		if !now.Before(e.earliest) {
+			at = new(e.At.Format(time.RFC3339))
+		}
+		patch.Metadata.Annotations = map[string]*string{ExpiryAnnotation: at}
 		if err := c.patch(ctx, e.Node, patch); err != nil && !apierrors.IsNotFound(err) {
 			return fmt.Errorf("annotating the expiry of node %s: %w", e.Node, err)
 		}
-		e.annotated, remaining = true, remaining-1
+		e.annotated, e.outdated, remaining = at != nil, false, remaining-1
 	}
 	return nil
 }

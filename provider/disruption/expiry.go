@@ -30,6 +30,8 @@ type expiry struct {
 	providerID         string
 	earliest, deadline time.Time
 	annotated          bool
+	// outdated is set if the node has an annotation that the current maxNodeAge rules out.
+	outdated bool
 }
 
 // expiryPlan holds the expiries of one pool's nodes.
@@ -97,6 +99,7 @@ func (e *expiry) useAnnotation(annotation string) {
 	if at, err := time.Parse(time.RFC3339, annotation); err == nil && !at.Before(e.earliest) && !at.After(e.deadline) {
 		e.At, e.annotated = at.UTC(), true
 	}
+	e.outdated = annotation != "" && !e.annotated
 }
 
 func (plan *expiryPlan) due(now time.Time) []expiry {
@@ -106,7 +109,9 @@ func (plan *expiryPlan) due(now time.Time) []expiry {
 	return plan.expiries
 }
 
-func (e expiry) needsAnnotation(now time.Time) bool { return !e.annotated && !now.Before(e.earliest) }
+func (e expiry) needsAnnotation(now time.Time) bool {
+	return e.outdated || !e.annotated && !now.Before(e.earliest)
+}
 
 // overdue counts the nodes that are older than maxNodeAge.
 func (plan *expiryPlan) overdue(now time.Time) int {

@@ -45,8 +45,9 @@ type nodeBackoff struct {
 
 func (s *poolState) replan(plan *expiryPlan) {
 	s.expiryPlan = plan
+	// A node is no longer due once it has gone, or maxNodeAge has been raised.
 	gone := func(node string) bool {
-		return !slices.ContainsFunc(plan.expiries, func(e expiry) bool { return e.Node == node })
+		return !slices.ContainsFunc(plan.due(plan.createdAt), func(e expiry) bool { return e.Node == node })
 	}
 	maps.DeleteFunc(s.backoffs, func(node string, _ nodeBackoff) bool { return gone(node) })
 	maps.DeleteFunc(s.lastEvents, func(node string, _ recordedEvent) bool { return gone(node) })

@@ -264,6 +264,22 @@ func TestABlockedRotationSaysWhatToDo(t *testing.T) {
 	}
 }
 
+func TestRaisingMaxNodeAgeClearsTheWarningAndTheAnnotation(t *testing.T) {
+	scenario(t, daily, oneDue, func(f *fixture) {
+		annotated := func(node *corev1.Node) bool { return node.Annotations["nodeweir.io/expires"] != "" }
+		f.deploy("web", app{replicas: 2, cpu: full.cpu, frozen: true})
+		f.advance(time.Minute)
+		if f.wantWarning("is due but cannot be rotated"); !slices.ContainsFunc(f.Nodes(), annotated) {
+			t.Error("no node is annotated")
+		}
+		f.main.pools.Reconfigure(parseRule(t, "maxNodeAge: 168h"))
+		f.advance(time.Minute)
+		if warnings := f.main.warnings(); warnings != "" || slices.ContainsFunc(f.Nodes(), annotated) {
+			t.Errorf("an annotation or a warning stays: %q", warnings)
+		}
+	})
+}
+
 func TestProtectedNodesDoNotDelayAnother(t *testing.T) {
 	// These take longer to check than the wait before a node is checked again.
 	const protected = 130

@@ -88,10 +88,7 @@ func New(c Config) *Controller {
 }
 
 // Applies reports whether a pool has any policy.
-func Applies(p *pool.Pool) bool {
-	s := &p.Settings
-	return s.TargetUtilization > 0 || len(s.Schedules) > 0 || s.Disrupts() || s.Removals.MinInterval > 0 || len(s.Removals.Windows) > 0
-}
+func Applies(p *pool.Pool) bool { return p.Settings.IsSet() }
 
 // NodesOf returns the Nodes of the instances that count towards a pool's target size.
 func NodesOf(p *pool.Pool, c Cluster) []*corev1.Node {

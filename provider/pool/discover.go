@@ -33,9 +33,11 @@ type source struct {
 	// readSequence is the Store's sequence number when the newest accepted listing began.
 	readSequence uint64
 	faults       condition.List
-	listing      bool
-	listDue      time.Time
-	backoff      wait.Backoff
+	// searched is the Searched of the newest listing.
+	searched string
+	listing  bool
+	listDue  time.Time
+	backoff  wait.Backoff
 }
 
 // Load discovers the pools and reads each once. It fails only if no cloud can
@@ -122,6 +124,7 @@ func (s *Store) discover(src *source, l listing, now time.Time) {
 	if l.err == nil {
 		src.readSequence = l.sequence
 	}
+	src.searched = l.Searched
 	src.faults, src.listDue, s.selectionChanged = nil, now.Add(listInterval), true
 	if l.err != nil || len(l.Failed) > 0 {
 		src.listDue = now.Add(src.backoff.Step())
@@ -165,6 +168,9 @@ func (s *Store) dropAbsent(src *source, l listing) {
 		if fault := l.fault(e.group.Scope); fault != nil {
 			e.listFault, e.dirty = fault, true
 		} else if !e.writing {
+			if s.nodes != nil {
+				s.lost[id] = e.group
+			}
 			s.drop(id)
 		}
 	}

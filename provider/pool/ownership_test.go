@@ -117,3 +117,23 @@ func TestRefusalFoundJustBeforeAWriteStopsIt(t *testing.T) {
 		f.wantInCloud(1)
 	})
 }
+
+func TestAGroupThatLeavesWithItsNodesIsReported(t *testing.T) {
+	inStyle(t, cloudtest.Counted, func(f *fixture) {
+		nodes := f.withCluster()
+		f.cloud.Add("a", 1)
+		node := clustertest.Node("a/1")
+		nodes.Put(node)
+		f.start()
+		f.cloud.Remove("a")
+		time.Sleep(2 * time.Minute)
+		if got := f.store.Snapshot().Warnings().String(); !strings.Contains(got, "group a is no longer selected, but still has 1 node") {
+			f.Errorf("warnings: %s", got)
+		}
+		nodes.Delete(node)
+		time.Sleep(2 * time.Minute)
+		if got := f.store.Snapshot().Warnings(); got.Has(condition.GroupLost) {
+			f.Errorf("warnings once the node has gone: %s", got)
+		}
+	})
+}

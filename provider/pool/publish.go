@@ -49,8 +49,11 @@ func (s *Store) publish() {
 }
 
 func (s *Store) selectionProblems() (faults, warnings condition.List) {
+	warnings, noGroup := s.lostGroupWarnings(), "no group is selected"
 	for _, source := range s.sources {
-		faults = append(faults, source.faults...)
+		if faults = append(faults, source.faults...); source.searched != "" {
+			noGroup += ": " + source.searched
+		}
 	}
 	groups := make([]config.GroupRef, 0, len(s.entries))
 	for _, e := range s.entries {
@@ -60,7 +63,7 @@ func (s *Store) selectionProblems() (faults, warnings condition.List) {
 		warnings = append(warnings, condition.New(condition.RuleUnmatched, fmt.Sprintf("the pools entry %q matches no pool", pattern), "correct its match, or remove it"))
 	}
 	if len(groups) == 0 && len(faults) == 0 {
-		warnings = append(warnings, condition.New(condition.NoGroupSelected, "no group is selected", "check the region or project, and the tags, names and prefixes that nodeweir selects by"))
+		warnings = append(warnings, condition.New(condition.NoGroupSelected, noGroup, "check the region or project, and the tags, names and prefixes that nodeweir selects by"))
 	}
 	return faults, warnings
 }

@@ -85,3 +85,12 @@ credential_source: {file: /var/run/secrets/google/token}
 service_account_impersonation_url: https://iamcredentials.googleapis.com/v1/projects/-/serviceAccounts/{{ . }}:generateAccessToken
 {{- end }}
 {{- end }}
+
+{{/* The fields that every pod of the chart has. */}}
+{{- define "nodeweir.podPlacement" -}}
+{{- $fields := dict "enableServiceLinks" false "securityContext" .Values.podSecurityContext -}}
+{{- range $field := list "priorityClassName" "dnsPolicy" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" -}}
+  {{- with get $.Values $field }}{{ $_ := set $fields $field . }}{{ end -}}
+{{- end -}}
+{{- toYaml $fields -}}
+{{- end }}

@@ -26,14 +26,7 @@ spec:
     spec:
       serviceAccountName: {{ include "nodeweir.serviceAccount" . | quote }}
       automountServiceAccountToken: true
-      enableServiceLinks: false
-      securityContext:
-        {{- toYaml .Values.podSecurityContext | nindent 8 }}
-      {{- range $field := list "priorityClassName" "dnsPolicy" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
-      {{- with get $.Values $field }}
-      {{- dict $field . | toYaml | nindent 6 }}
-      {{- end }}
-      {{- end }}
+      {{- include "nodeweir.podPlacement" . | nindent 6 }}
       {{- if gt (int .Values.replicas) 1 }}
       topologySpreadConstraints:
         {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}

@@ -45,6 +45,7 @@ var byReason = map[condition.Reason]classification{
 
 	condition.NoPoolServed:    {poolsCheck, Blocks, "no pool grows or shrinks", true},
 	condition.NoGroupSelected: {poolsCheck, Blocks, "nothing can be scaled", true},
+	condition.GroupLost:       {poolsCheck, Blocks, "the group neither grows nor shrinks", true},
 	condition.ConfigRejected:  {poolsCheck, Warning, "the edit has no effect, and after a restart nodeweir may serve no pool", false},
 
 	condition.OptionalPermissionMissing: {cloudRightsCheck, Warning, "pools scale, but nodeweir knows less about them", false},

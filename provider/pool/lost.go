@@ -1,0 +1,31 @@
+package pool
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/nodeweir/nodeweir/internal/condition"
+	"github.com/nodeweir/nodeweir/internal/phrase"
+)
+
+// lostGroupWarnings has a warning for each group that has left the listing, for as long as any
+// of its nodes is in the cluster. It needs the Store's lock.
+func (s *Store) lostGroupWarnings() (warnings condition.List) {
+	for _, id := range slices.Sorted(maps.Keys(s.lost)) {
+		g, nodes := s.lost[id], 0
+		for _, instance := range g.Instances {
+			if _, joined := s.nodes.Node(instance.ID); joined {
+				nodes++
+			}
+		}
+		if _, back := s.entries[id]; back || nodes == 0 {
+			delete(s.lost, id)
+			continue
+		}
+		warnings = append(warnings, condition.New(condition.GroupLost,
+			fmt.Sprintf("group %s is no longer selected, but still has %s here, and is not scaled", g.Name, phrase.Count(nodes, "node")),
+			"restore the tag that selected it, or drain and remove its nodes"))
+	}
+	return warnings
+}
