@@ -22,6 +22,7 @@ import (
 
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/scheduling"
+	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
 	"github.com/nodeweir/nodeweir/provider/template"
@@ -75,6 +76,8 @@ type Config struct {
 	Templates Templates
 	Paused    func() bool
 	Events    record.EventRecorder
+	// OnAvoided, if set, is told of nodes that were not needed, of any one of the pools. It must not block.
+	OnAvoided func(cause status.SavingCause, nodes int, pools ...string)
 	// ExpanderOnly says that increases go to another provider, and so cannot be trimmed.
 	ExpanderOnly bool
 	Log          *slog.Logger
@@ -106,7 +109,7 @@ type Guard struct {
 // New returns a Guard, whose Run must be called too.
 func New(config Config) *Guard {
 	g := &Guard{config: config, metrics: newMetrics(config.Metrics), progress: progressByPool{}, timers: newHoldTimers()}
-	g.reporter = newReporter(config.Events, config.Log, g.metrics)
+	g.reporter = newReporter(config, g.metrics)
 	g.awaited.Store(new(map[string]bool))
 	g.poolsWithAlternative.Store(new(sets.Set[string]))
 	g.Reconfigure(config.Settings)
@@ -132,6 +135,7 @@ func (g *Guard) Run(ctx context.Context) { wait.UntilWithContext(ctx, g.Sync, sy
 // cluster, which the first verdict should not have to do.
 func (g *Guard) Sync(ctx context.Context) {
 	err := g.withEvaluator(ctx, nil, func(e *evaluator) {
+		g.reporter.observePurchase(e.pools)
 		if e.now.Sub(g.lastPoolCheck) < checkPoolsEvery {
 			return
 		}

@@ -31,11 +31,27 @@ func TestModes(t *testing.T) {
 		f.guard.Reconfigure(config.Guard{Mode: config.Observe, MaxHold: maxHold})
 		f.expect("observing", 1, "a", 1, onePodFits(f))
 		f.expectEvents(1, "FitsExistingNode", "Observing only")
+		f.expectMetric("nodes_avoided_total", "observe", 0)
+		f.order("a", 1)
+		f.advance(10 * time.Second)
 		f.expectMetric("nodes_avoided_total", "observe", 1)
 		f.expectMetric("nodes_avoided_total", "enforce", 0)
 		if f.guard.HoldsPodsFor("n") {
 			f.t.Error("a node is kept from scale-down")
 		}
+	})
+	scenario(t, "observe, while the autoscaler buys eight nodes for two pods", func(f *fixture) {
+		f.guard.Reconfigure(config.Guard{Mode: config.Observe, MaxHold: maxHold})
+		pods := f.pending(2, "cpu", "1500m")
+		for range 4 {
+			f.expect("observing", 2, "a", 2, pods...)
+			f.advance(0)
+			f.register(f.order("a", 2), startupTaint)
+			f.advance(10 * time.Second)
+		}
+		f.order("a", 3) // Someone else's nodes.
+		f.advance(10 * time.Second)
+		f.expectMetric("nodes_avoided_total", "observe", 6)
 	})
 	scenario(t, "disabled", func(f *fixture) {
 		f.guard.Reconfigure(config.Guard{Mode: config.Disabled})

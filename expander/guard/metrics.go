@@ -19,7 +19,7 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 			"outcome", allow, trim, veto),
 		held: counters(factory, "held_pods_total", "Pods found to need no new node, each counted once for a reason.",
 			"reason", reasons...),
-		avoided: counters(factory, "nodes_avoided_total", "Nodes that were not bought (enforce) or would not have been (observe), each counted once.",
+		avoided: counters(factory, "nodes_avoided_total", "Nodes that were not bought (enforce) or were bought in vain (observe).",
 			"mode", config.Enforce, config.Observe),
 		expired: counters(factory, "expired_holds_total", "Holds that expired with the pod still pending.",
 			"reason", FitsExistingNode, VolumePending, FitsWarmingNode, FitsComingNode, AwaitingProbe),

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"math"
 	"sync"
 	"time"
 
@@ -16,6 +15,8 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
 )
 
 // rememberFor is how long a hold is remembered after the last verdict that had it.
@@ -32,13 +33,16 @@ const (
 // reporter explains verdicts in Events, logs and metrics. The autoscaler asks again in every
 // loop, so it remembers what it has reported.
 type reporter struct {
-	events  record.EventRecorder
-	log     *slog.Logger
-	metrics *metrics
+	events    record.EventRecorder
+	log       *slog.Logger
+	metrics   *metrics
+	onAvoided func(cause status.SavingCause, nodes int, pools ...string)
 
 	mu          sync.Mutex
 	pods        map[types.UID]*reportedPod
 	lastVerdict time.Time
+	// purchase is nil unless the last verdict was only observed.
+	purchase *purchase
 }
 
 type reportedPod struct {
@@ -51,8 +55,8 @@ type reportedPod struct {
 	chosenPool string
 }
 
-func newReporter(events record.EventRecorder, log *slog.Logger, metrics *metrics) *reporter {
-	return &reporter{events: events, log: log, metrics: metrics, pods: map[types.UID]*reportedPod{}}
+func newReporter(c Config, metrics *metrics) *reporter {
+	return &reporter{events: c.Events, log: c.Log, metrics: metrics, onAvoided: c.OnAvoided, pods: map[types.UID]*reportedPod{}}
 }
 
 func (r *reporter) reportFailOpen(err error) {
@@ -69,7 +73,8 @@ func (r *reporter) reportFailOpen(err error) {
 	r.log.Warn("no verdict: allowing every option", "cause", cause, "error", err)
 }
 
-func (r *reporter) reportVerdict(request Request, v verdict, mode config.Mode, vetoOnly bool, took time.Duration) {
+// reportVerdict needs nodes only in observe mode, as they were before the autoscaler acted.
+func (r *reporter) reportVerdict(request Request, v verdict, mode config.Mode, nodes *lifecycle.Snapshot, vetoOnly bool, took time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.lastVerdict = time.Now()
@@ -87,7 +92,11 @@ func (r *reporter) reportVerdict(request Request, v verdict, mode config.Mode, v
 	for _, reason := range v.expired {
 		r.metrics.expired.WithLabelValues(string(reason)).Inc()
 	}
-	r.metrics.avoided.WithLabelValues(string(mode)).Add(newlyAvoided(v, held, vetoOnly && mode == config.Enforce))
+	if mode == config.Observe {
+		r.purchase = newPurchase(v, len(held), nodes.Pools)
+	} else {
+		r.countEnforced(v, held, vetoOnly)
+	}
 	r.metrics.verdicts.WithLabelValues(string(v.outcome())).Inc()
 	r.metrics.duration.Observe(took.Seconds())
 
@@ -113,10 +122,12 @@ func (r *reporter) reportUnrequested(holds map[Pod]hold) {
 	for pod, h := range holds {
 		if entry := r.reportHold(pod, h, config.Enforce); !entry.counted {
 			entry.counted = true
+			if !avoided.Has(h.instance) {
+				r.countAvoided(status.Veto, 1, h.pool)
+			}
 			avoided.Insert(h.instance)
 		}
 	}
-	r.metrics.avoided.WithLabelValues(string(config.Enforce)).Add(float64(avoided.Len()))
 }
 
 // reportHold records an Event when a pod's reason changes. The node that it is placed on may
@@ -165,31 +176,6 @@ func (r *reporter) entryFor(pod Pod) *reportedPod {
 
 func referenceTo(pod Pod) *corev1.ObjectReference {
 	return &corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
-}
-
-// newlyAvoided is the least that a verdict saves, whichever option is chosen, less the share
-// of the pods that earlier verdicts have counted.
-func newlyAvoided(v verdict, held []*reportedPod, vetoOnly bool) float64 {
-	if len(held) == 0 || vetoOnly && v.outcome() != veto {
-		return 0
-	}
-	saved := math.MaxInt
-	for _, result := range v.results {
-		if !result.passedOver {
-			saved = min(saved, result.Nodes-result.needed)
-		}
-	}
-	if saved <= 0 || len(v.results) == 0 {
-		return 0
-	}
-	uncounted := 0
-	for _, entry := range held {
-		if !entry.counted {
-			entry.counted = true
-			uncounted++
-		}
-	}
-	return math.Round(float64(saved*uncounted) / float64(len(held)))
 }
 
 func (r *reporter) prune(now time.Time) {

@@ -63,6 +63,7 @@ func (g *Guard) dryRun(ctx context.Context, request Request) {
 		return
 	}
 	nodes := g.config.Templates.Observe(time.Now())
+	g.reporter.endPurchase(nodes.Pools)
 	go func() {
 		defer g.observing.Store(false)
 		g.evaluateAndReport(context.WithoutCancel(ctx), request, config.Observe, nodes)
@@ -76,7 +77,7 @@ func (g *Guard) evaluateAndReport(ctx context.Context, request Request, mode con
 	if err != nil {
 		g.reporter.reportFailOpen(err)
 	} else {
-		g.reporter.reportVerdict(request, v, mode, g.config.ExpanderOnly, time.Since(started))
+		g.reporter.reportVerdict(request, v, mode, nodes, g.config.ExpanderOnly, time.Since(started))
 	}
 	return v
 }

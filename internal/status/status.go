@@ -23,6 +23,8 @@ type Status struct {
 	Pools  []Pool  `json:"pools"`
 	// Consolidation is nil unless a pool sets consolidateAfter.
 	Consolidation *Consolidation `json:"consolidation,omitempty"`
+	// Saved is carried on from one replica to the next. It is zero in a preview.
+	Saved Saved `json:"saved,omitzero"`
 	// Conditions are those that belong to no single pool.
 	Conditions `json:"conditions,omitzero"`
 }

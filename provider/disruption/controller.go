@@ -82,6 +82,8 @@ type Config struct {
 	Events  record.EventRecorder
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
+	// OnMoved, if set, is told of each move to cheaper nodes that is done.
+	OnMoved func(consolidation.Move)
 }
 
 // Controller carries out moves. Only Report, Consolidation and Fault may be called while it runs.

@@ -205,6 +205,9 @@ func (c *Controller) finishNode(m *move, now time.Time) {
 	if m.plan != nil && m.step != waitingForRoom {
 		c.metrics.consolidations.WithLabelValues("done").Inc()
 		c.metrics.saving.Add(max(0, m.plan.Saving))
+		if c.OnMoved != nil {
+			c.OnMoved(*m.plan)
+		}
 	}
 	c.end(m)
 }

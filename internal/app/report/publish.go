@@ -2,7 +2,9 @@ package report
 
 import (
 	"context"
+	"errors"
 	"reflect"
+	"slices"
 
 	"k8s.io/client-go/kubernetes"
 
@@ -10,10 +12,14 @@ import (
 	"github.com/nodeweir/nodeweir/internal/status"
 )
 
+var replaceable = []error{state.ErrAbsent, state.ErrDamaged, state.ErrNewerFormat, state.ErrMigration}
+
 // Publisher writes one replica's status. It is not safe for concurrent use.
 type Publisher struct {
 	document *state.Document[status.Status]
 	last     status.Status
+	// written is this replica's own savings as of its last write, and inherited is what others have saved.
+	written, inherited status.Saved
 }
 
 // NewPublisher returns the publisher for a namespace.
@@ -27,11 +33,21 @@ func (p *Publisher) Publish(ctx context.Context, s status.Status) error {
 	if !needsPublishing(s, p.last) {
 		return nil
 	}
-	// If the stored one cannot be read, Save replaces it or reports the same error.
-	if stored, err := p.document.Load(ctx); err != nil || !takesPrecedence(stored, s) {
-		if err := p.document.Save(ctx, withSafeMessages(s)); err != nil {
+	// A stored one that makes no sense is replaced. One that is out of reach has savings to carry on.
+	stored, err := p.document.Load(ctx)
+	if err != nil && !slices.ContainsFunc(replaceable, func(kind error) bool { return errors.Is(err, kind) }) {
+		return err
+	}
+	if err != nil || !takesPrecedence(stored, s) {
+		if err == nil && stored.Server != nil && (stored.Server.Replica != s.Server.Replica || !stored.Server.Started.Equal(s.Server.Started)) {
+			p.inherited = stored.Saved.Plus(-1, p.written)
+		}
+		total := withSafeMessages(s)
+		total.Saved = p.inherited.Plus(1, s.Saved)
+		if err := p.document.Save(ctx, total); err != nil {
 			return err
 		}
+		p.written = s.Saved
 	}
 	p.last = s
 	return nil

@@ -1,6 +1,8 @@
 package serve
 
 import (
+	"time"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/internal/status"
@@ -29,4 +31,9 @@ func autoscalerOptions(pod *corev1.Pod) map[string]string {
 		}
 	}
 	return options
+}
+
+func (s *server) unneededTime() (_ time.Duration, known bool) {
+	given, err := time.ParseDuration(autoscalerOptions(s.pod.Load())[status.ScaleDownUnneededTime])
+	return max(0, given), err == nil
 }

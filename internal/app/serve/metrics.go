@@ -16,7 +16,7 @@ func newRegistry(version string) *prometheus.Registry {
 }
 
 func (s *server) registerMetrics() {
-	s.metrics.MustRegister(s.backoffs)
+	s.metrics.MustRegister(s.backoffs, s.saved)
 	gauge := func(name, help string, value func() float64) {
 		promauto.With(s.metrics).NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, value)
 	}

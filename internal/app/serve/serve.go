@@ -31,6 +31,7 @@ import (
 	"github.com/nodeweir/nodeweir/provider/disruption"
 	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/saved"
 	"github.com/nodeweir/nodeweir/provider/template"
 )
 
@@ -74,6 +75,7 @@ type server struct {
 	pools      *pool.Store
 	templates  *template.Store
 	backoffs   *backoff.Tracker
+	saved      *saved.Counter
 	guard      *guard.Guard
 	provider   *provider.Server
 	policy     *policy.Controller
@@ -173,10 +175,11 @@ func (s *server) assemble(ctx context.Context, cfg config.Config) error {
 	s.pools = pool.New(pool.Config{Clouds: clouds, Rules: cfg.Pools, Nodes: s.cluster, Log: s.Log, Metrics: s.metrics})
 	s.templates = newTemplates(s.pools, s.cluster, s.client, s.namespace, s.Log)
 	s.backoffs = backoff.New(func() []*pool.Pool { return s.pools.Snapshot().Pools() })
+	s.saved = saved.New(saved.Config{Pools: s.pools, UnneededTime: s.unneededTime})
 	s.guard = guard.New(guard.Config{
 		Settings: cfg.Guard, ExpanderOnly: s.ExpanderOnly, Paused: s.pause.Paused,
 		Cluster: s.cluster, Scheduler: scheduler, Claims: s.client.CoreV1(), Owners: cluster.Owners{Client: s.client},
-		Pools: s.pools, Templates: s.templates,
+		Pools: s.pools, Templates: s.templates, OnAvoided: s.saved.Avoided,
 		Events: recorder, Log: s.Log, Metrics: s.metrics,
 	})
 	s.assembleDemand(recorder)

@@ -63,6 +63,7 @@ func (s *server) start(ctx, componentsCtx context.Context) bool {
 	s.templates.Observe(time.Now())
 	run(s.templates.Run)
 	repeat(s.backoffTask())
+	run(s.saved.Run)
 	s.startPolicy(run, repeat)
 	return true
 }

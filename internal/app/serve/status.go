@@ -22,6 +22,7 @@ func (s *server) status() status.Status {
 	s.describePolicy(&current)
 	s.describeDemand(&current)
 	s.describeBackoffs(&current)
+	current.Saved = s.saved.Total()
 	current.Faults = append(current.Faults, s.tasks.faults()...)
 	if err := s.templates.SaveError(); err != nil {
 		current.Warnings = append(current.Warnings, condition.New(condition.TemplatesNotSaved,

@@ -1,0 +1,110 @@
+package guard
+
+import (
+	"math"
+	"time"
+
+	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+// purchaseShowsWithin is how long an increase that went to another provider may take to be read.
+const purchaseShowsWithin = 2 * time.Minute
+
+// countAvoided counts nodes that were not needed, of any one of the pools.
+func (r *reporter) countAvoided(cause status.SavingCause, nodes int, pools ...string) {
+	if nodes <= 0 {
+		return
+	}
+	mode := config.Enforce
+	if cause == status.Observed {
+		mode = config.Observe
+	}
+	r.metrics.avoided.WithLabelValues(string(mode)).Add(float64(nodes))
+	if r.onAvoided != nil {
+		r.onAvoided(cause, nodes, pools...)
+	}
+}
+
+// surplus is at most a node for each held pod. The rest of a trim may be for pods that the
+// plan gives to another pool.
+func (r optionResult) surplus(held int) int { return min(r.Nodes-r.needed, held) }
+
+// countEnforced counts the least that a verdict saves, whichever option is chosen, less the
+// share of the pods that earlier verdicts have counted.
+func (r *reporter) countEnforced(v verdict, held []*reportedPod, vetoOnly bool) {
+	cause := status.Trim
+	if v.outcome() == veto {
+		cause = status.Veto
+	}
+	saved, pools := len(held), []string(nil)
+	for _, result := range v.results {
+		if !result.passedOver {
+			saved, pools = min(saved, result.surplus(len(held))), append(pools, result.Pool)
+		}
+	}
+	if saved <= 0 || len(pools) == 0 || vetoOnly && cause != status.Veto {
+		return
+	}
+	uncounted := 0
+	for _, entry := range held {
+		if !entry.counted {
+			entry.counted = true
+			uncounted++
+		}
+	}
+	r.countAvoided(cause, int(math.Round(float64(saved*uncounted)/float64(len(held)))), pools...)
+}
+
+// purchase follows what the autoscaler buys after a verdict that was only observed. Nothing
+// stops it from buying for the same pods again, and its own limits may stop it from buying at all.
+type purchase struct {
+	at      time.Time
+	results []optionResult
+	held    int
+	// targets has each option's pool as it was last seen.
+	targets map[string]int
+	bought  int
+}
+
+func newPurchase(v verdict, held int, before *pool.Snapshot) *purchase {
+	p := &purchase{at: time.Now(), results: v.results, held: held, targets: map[string]int{}}
+	for _, result := range v.results {
+		if option, managed := before.Get(result.Pool); managed {
+			p.targets[result.Pool] = option.Target
+		}
+	}
+	return p
+}
+
+// endPurchase is called with each new request, whose own verdict accounts for what is bought next.
+func (r *reporter) endPurchase(pools *pool.Snapshot) {
+	r.observePurchase(pools)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.purchase = nil
+}
+
+// observePurchase counts the nodes beyond the need that the last verdict's pools have gained.
+func (r *reporter) observePurchase(pools *pool.Snapshot) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	p := r.purchase
+	if p == nil || time.Since(p.at) > purchaseShowsWithin {
+		r.purchase = nil
+		return
+	}
+	for _, result := range p.results {
+		now, managed := pools.Get(result.Pool)
+		last, seen := p.targets[result.Pool]
+		if !managed || !seen || now.Target <= last {
+			continue
+		}
+		// Balancing spreads one option's nodes over several pools.
+		before := p.bought
+		p.targets[result.Pool], p.bought = now.Target, p.bought+now.Target-last
+		needed := result.Nodes - result.surplus(p.held)
+		r.countAvoided(status.Observed, min(p.bought, result.Nodes)-max(before, needed), result.Pool)
+	}
+}
