@@ -2,6 +2,7 @@ package doctor_test
 
 import (
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"testing"
@@ -19,6 +20,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/app/doctor"
 	"github.com/nodeweir/nodeweir/internal/app/explain"
 	"github.com/nodeweir/nodeweir/internal/app/report"
+	"github.com/nodeweir/nodeweir/internal/app/serve"
 )
 
 func TestWhatKeepsANode(t *testing.T) {
@@ -110,4 +112,19 @@ func TestExplainTakesWorkloads(t *testing.T) {
 			t.Errorf("explain %s: want %q, got %+v", args, says, r)
 		}
 	}
+}
+
+func TestExplainSaysThatAMinimumIsRaised(t *testing.T) {
+	i := install(t, testenv.Setup{Cloud: aws, Pools: []testenv.Pool{{Spec: sim.Spec{Name: "large", CPUs: 4}}}})
+	i.Create(testenv.Workload{Name: "big", CPU: "3"})
+	i.wantExplained("big", "pool large")
+	current := require.Value(report.Load(t.Context(), i.Client, metav1.NamespaceSystem))(t)
+	for p := range current.Pools {
+		current.Pools[p].Demand = []string{"the minimum is raised for big"}
+	}
+	watched := require.Value(serve.WatchCluster(t.Context(), i.Client, slog.New(slog.DiscardHandler)))(t)
+	e := require.Value(explain.Pending(t.Context(), i.Pods("big")[0], explain.Config{Client: i.Client, Cluster: watched, Status: current, Now: time.Now()}))(t)
+	var text strings.Builder
+	require.NoError(t, e.WriteText(&text))
+	require.NoError(t, require.Lacks(text.String(), "It would fit pool large, whose minimum nodeweir has raised", "; the minimum is raised for big."))
 }

@@ -28,8 +28,14 @@ func (r *reporter) countAvoided(cause status.SavingCause, nodes int, pools ...st
 }
 
 // surplus is at most a node for each held pod. The rest of a trim may be for pods that the
-// plan gives to another pool.
-func (r optionResult) surplus(held int) int { return min(r.Nodes-r.needed, held) }
+// plan gives to another pool. The plan says nothing of what a pool that it passes over would
+// need, so that pool's surplus is at most the held pods' share of its nodes.
+func (r optionResult) surplus(held int) int {
+	if r.passedOver {
+		held = min(held, r.Nodes*held/max(1, len(r.Pods)))
+	}
+	return min(r.Nodes-r.needed, held)
+}
 
 // countEnforced counts the least that a verdict saves, whichever option is chosen, less the
 // share of the pods that earlier verdicts have counted.
