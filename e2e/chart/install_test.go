@@ -173,7 +173,7 @@ func TestPermissionsAreGrantedOnlyAsNeeded(t *testing.T) {
 	plain := render(t, withPools, "{fullnameOverride: plain, config: {pools: [{match: a, targetUtilization: 0.7, maxNodeAge: off}]}}")
 	rotating := render(t, withPools, withPolicy, withFederation, "{fullnameOverride: rotating, monitoring: {dashboard: {enabled: true}}}")
 	consolidating := render(t, withPools, "{fullnameOverride: consolidating, config: {pools: [{match: a, consolidateAfter: 10m}]}}")
-	guarding := render(t, withPools, "{fullnameOverride: guarding, expanderOnly: true, config: {pools: [{match: a, consolidateAfter: 10m}]}}")
+	guarding := render(t, withPools, "{fullnameOverride: guarding, expanderOnly: true}")
 	plane := controlplane.ForTest(t)
 	apply(t, plane, slices.Concat(plain, consolidating, guarding, rotating))
 

@@ -20,7 +20,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/app/doctor"
 	"github.com/nodeweir/nodeweir/internal/app/explain"
 	"github.com/nodeweir/nodeweir/internal/app/report"
-	"github.com/nodeweir/nodeweir/internal/app/serve"
+	"github.com/nodeweir/nodeweir/internal/cluster"
 )
 
 func TestWhatKeepsANode(t *testing.T) {
@@ -122,7 +122,9 @@ func TestExplainSaysThatAMinimumIsRaised(t *testing.T) {
 	for p := range current.Pools {
 		current.Pools[p].Demand = []string{"the minimum is raised for big"}
 	}
-	watched := require.Value(serve.WatchCluster(t.Context(), i.Client, slog.New(slog.DiscardHandler)))(t)
+	watched := cluster.New(i.Client, slog.New(slog.DiscardHandler))
+	go watched.Run(t.Context())
+	i.Await("the watches", watched.Synced)
 	e := require.Value(explain.Pending(t.Context(), i.Pods("big")[0], explain.Config{Client: i.Client, Cluster: watched, Status: current, Now: time.Now()}))(t)
 	var text strings.Builder
 	require.NoError(t, e.WriteText(&text))

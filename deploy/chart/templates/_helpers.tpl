@@ -39,7 +39,7 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{/* Not empty if a pool rule turns on one of the keys. Takes (list $ KEY...). Helm reads a bare off as false. */}}
 {{- define "nodeweir.policy" -}}
 {{- $values := (first .).Values -}}
-{{- range $key := ternary list (rest .) $values.expanderOnly -}}
+{{- range $key := rest . -}}
   {{- range $rule := $values.config.pools -}}
     {{- $setting := get $rule $key -}}
     {{- if and $setting (not (has (toString $setting | trim | lower) (list "off" "false"))) }}on{{ end -}}

@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/nodeweir/nodeweir/internal/app/doctor"
@@ -17,8 +16,6 @@ import (
 	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/provider/disruption"
 )
-
-const requestTimeout = 30 * time.Second
 
 // ifUnread says how the report errs without a resource.
 var ifUnread = map[string]string{
@@ -37,7 +34,7 @@ func Read(ctx context.Context, client kubernetes.Interface, now time.Time) (Inpu
 	if err := client.CoreV1().RESTClient().Get().AbsPath("/version").Timeout(10 * time.Second).Do(ctx).Error(); err != nil {
 		return in, nil, fmt.Errorf("cannot reach the cluster; check --kubeconfig and --context: %w", err)
 	}
-	drain, budgetsErr := readDrainCheck(ctx, client, now)
+	drain, budgetsErr := disruption.ReadDrainCheck(ctx, client, now)
 
 	var pods doctor.PodList
 	listed, unread := cluster.List(ctx, client, func(pod *corev1.Pod) {
@@ -69,17 +66,6 @@ func Read(ctx context.Context, client kubernetes.Interface, now time.Time) (Inpu
 	return in, listed, ctx.Err()
 }
 
-func readDrainCheck(ctx context.Context, client kubernetes.Interface, now time.Time) (disruption.DrainCheck, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	budgets, err := client.PolicyV1().PodDisruptionBudgets(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		withoutBudgets, _ := disruption.NewDrainCheck(nil, now) // Only a budget can make it fail.
-		return withoutBudgets, err
-	}
-	return disruption.NewDrainCheck(budgets.Items, now)
-}
-
 // SetPools takes the pools from a status, or notes the error that kept it from being read.
 func (in *Input) SetPools(current status.Status, err error) {
 	switch {
@@ -88,7 +74,7 @@ func (in *Input) SetPools(current status.Status, err error) {
 	case current.Server != nil && current.Stale(time.Now()):
 		in.Unread = append(in.Unread, "the pools: the installed nodeweir has stopped reporting")
 	default:
-		in.Pools = current.Pools
+		in.Pools, in.Saved = current.Pools, current.Saved
 		for _, fault := range current.Faults {
 			in.Unread = append(in.Unread, "all of the pools: "+fault.String())
 		}

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeweir/nodeweir/internal/status"
 )
 
 // maxItems is how many objects a cause names.
@@ -35,6 +37,11 @@ type Report struct {
 	SearchedNodes int `json:"searchedNodes"`
 	// Unread says what could not be read, and how the report errs without it.
 	Unread []string `json:"unread"`
+	// Saved is what an installed nodeweir has saved so far, in US dollars in all.
+	Saved status.Saved `json:"saved,omitzero"`
+
+	// poolNames are by ID.
+	poolNames map[string]string
 }
 
 // Pool is one row of the cost by pool.
@@ -97,9 +104,11 @@ func (f *fleet) describe() Report {
 	r := Report{
 		Cluster: f.Cluster, Time: f.Now.UTC().Truncate(time.Second), Inferred: f.inferred,
 		Causes: []Cause{}, FurtherCauses: []Cause{}, Risks: f.risks(), Unread: append([]string{}, f.Unread...),
+		Saved: f.Saved, poolNames: map[string]string{},
 	}
 	rows := map[string]int{}
 	for _, p := range f.pools {
+		r.poolNames[p.id] = p.name
 		key := fmt.Sprint(p.name, "/", p.instanceType, p.spot, p.fixed)
 		if _, has := rows[key]; !has {
 			rows[key], r.Pools = len(r.Pools), append(r.Pools, Pool{Name: p.name, Type: p.instanceType, Spot: p.spot, Fixed: p.fixed})

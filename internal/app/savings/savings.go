@@ -27,6 +27,8 @@ type Input struct {
 	Objects cluster.Changes
 	// Pools are those that nodeweir manages, or would. Without any, pools are inferred from the nodes.
 	Pools []status.Pool
+	// Saved is what an installed nodeweir has counted.
+	Saved status.Saved
 	// Blockers keep nodes from being drained, by node name.
 	Blockers map[string][]Blocker
 	Excess   doctor.Excess

@@ -48,6 +48,13 @@ func (r Report) WriteText(w io.Writer) error {
 		t.line("  Found: %s", risk.Problem)
 		t.line("  Fix:   %s", risk.Fix)
 	}
+	for _, history := range r.Histories() {
+		t.line("")
+		t.line("%s:", history.Heading)
+		for _, line := range history.Lines {
+			t.line("  %s", line)
+		}
+	}
 	for i, note := range r.Notes() {
 		if i == 0 {
 			t.line("")
