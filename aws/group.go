@@ -26,6 +26,7 @@ func (c *Cloud) translate(asg astypes.AutoScalingGroup) cloud.Group {
 		Min:             int(aws.ToInt32(asg.MinSize)),
 		Max:             int(aws.ToInt32(asg.MaxSize)),
 		Target:          int(aws.ToInt32(asg.DesiredCapacity)),
+		LaunchZones:     c.launchZones(asg),
 		HasInstances:    true,
 		MachineRevision: machineRevision(asg),
 		Refusal:         refusal(asg),

@@ -77,11 +77,17 @@ func (o *optionalActions) try(action optionalAction, resource string, call func(
 		return true, failure
 	}
 
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if !o.reported[action] {
+	if first := o.deny(action, resource); first {
 		o.log.Warn("an optional permission is missing", "action", action.name, "resource", resource, "effect", action.effect)
 	}
-	o.deniedAt[request{action, resource}], o.reported[action] = time.Now(), true
 	return false, nil
+}
+
+// deny records a denial, and reports whether it is the first of its action.
+func (o *optionalActions) deny(action optionalAction, resource string) (first bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	first = !o.reported[action]
+	o.deniedAt[request{action, resource}], o.reported[action] = time.Now(), true
+	return first
 }

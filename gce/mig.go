@@ -6,6 +6,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strings"
 
 	"google.golang.org/api/compute/v1"
 
@@ -53,6 +54,7 @@ func (m *mig) group() cloud.Group {
 		Scope:           m.scope(),
 		Max:             m.limit(),
 		Target:          int(manager.TargetSize),
+		Unbalanced:      strings.HasPrefix(manager.DistributionPolicy.TargetShape, "ANY"), // Or ANY_SINGLE_ZONE.
 		Busy:            !manager.Status.IsStable,
 		Revision:        m.revision(),
 		MachineRevision: m.machineRevision(),

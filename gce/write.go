@@ -46,6 +46,12 @@ func (c *Cloud) Increase(ctx context.Context, g cloud.Group, delta int) error {
 	return err
 }
 
+// Launch is never available. No method of regionInstanceGroupManagers takes a zone for a new
+// instance, and none waits for the instance to exist.
+func (*Cloud) Launch(context.Context, cloud.Group, cloud.LaunchRequest) (cloud.LaunchResult, error) {
+	return cloud.LaunchResult{}, cloud.ErrCannotLaunch
+}
+
 // Delete fails for an instance that g does not list. It reports as gone any instance that
 // has started to leave the group since.
 func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string) error {

@@ -99,6 +99,9 @@ func (s *Server) nodeGroup(p *pool.Pool, minimum int) *externalgrpc.NodeGroup {
 	if s.guard != nil && s.guard.VetoedLastLoop(p.ID) {
 		maximum = min(maximum, max(p.Target, minimum))
 	}
+	if pausedAsSoldOut(p) {
+		minimum, maximum = min(minimum, p.Target), min(maximum, p.Target)
+	}
 	return &externalgrpc.NodeGroup{Id: p.ID, MinSize: size(minimum - excluded), MaxSize: size(max(0, maximum-excluded)), Debug: p.Name}
 }
 

@@ -41,7 +41,10 @@ func (s *Server) increase(ctx context.Context, id string, delta int) error {
 	if delta = s.trim(p, delta); delta == 0 {
 		return nil
 	}
-	err = s.pools.Increase(ctx, id, delta, func() bool { return s.hasAlternative(id) })
+	err = s.pools.Increase(ctx, id, delta, func() bool { return s.hasAlternative(id) }, s.zones(p)...)
+	if s.hidesSoldOut(id, err) {
+		return nil
+	}
 	if errors.Is(err, pool.ErrPostponed) {
 		// As after a trim, the autoscaler finds the target unchanged and asks again.
 		s.log.Warn("increase postponed", "pool", id, "error", err)

@@ -66,6 +66,9 @@ type Config struct {
 	// HasAlternative reports whether another pool could serve a pod that waits for
 	// this one. It must not block.
 	HasAlternative func(poolID string) bool
+	// Zones returns the zone that each node of the pool's next increase should be in. An
+	// empty one is any zone. It must not block.
+	Zones func(p *pool.Pool) []string
 	// Accelerators has an entry for each cloud. The autoscaler accepts only one GPU label,
 	// so it gets that of the first.
 	Accelerators []cloud.Accelerators
@@ -85,6 +88,7 @@ type Server struct {
 	nodes          pool.Nodes
 	onLoop         func()
 	hasAlternative func(poolID string) bool
+	zones          func(p *pool.Pool) []string
 	accelerators   []cloud.Accelerators
 	log            *slog.Logger
 	metrics        metrics
@@ -110,12 +114,16 @@ func NewServer(c Config) *Server {
 		nodes:          c.Nodes,
 		onLoop:         c.OnLoop,
 		hasAlternative: c.HasAlternative,
+		zones:          c.Zones,
 		accelerators:   c.Accelerators,
 		log:            cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
 		metrics:        newMetrics(c.Metrics),
 	}
 	if s.hasAlternative == nil {
 		s.hasAlternative = func(string) bool { return false }
+	}
+	if s.zones == nil {
+		s.zones = func(*pool.Pool) []string { return nil }
 	}
 	s.loop.Store(&loop{})
 	s.provisionTime.Store(int64(defaultProvisionTime))

@@ -45,6 +45,8 @@ func TestAWSPoliciesAllowExactlyWhatIsCalled(t *testing.T) {
 				a.prices(t)
 				g := a.addStalledGroup(t)
 				if writes {
+					a.AllowLaunchInstances()
+					a.launch(t, a.add(t, sim.Spec{Name: "launching"}), "a", 1)
 					require.NoError(t, a.Cancel(t.Context(), g, 1))
 					require.NoError(t, a.Delete(t.Context(), g, idsIn(g, cloud.Running)))
 				}
@@ -53,7 +55,8 @@ func TestAWSPoliciesAllowExactlyWhatIsCalled(t *testing.T) {
 					t.Errorf("%d calls are outside the policy", others)
 				}
 				for _, operation := range allowed {
-					if a.calls(operation) == 0 {
+					// LaunchInstances needs CreateFleet, which AWS calls.
+					if a.calls(operation) == 0 && operation != "CreateFleet" {
 						t.Errorf("%s is allowed but never called", operation)
 					}
 				}

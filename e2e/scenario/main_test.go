@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
 	"github.com/nodeweir/nodeweir/e2e/testenv"
 	"github.com/nodeweir/nodeweir/e2e/testenv/autoscaler"
@@ -35,9 +36,12 @@ var planes = &controlplane.Cache{}
 
 func gce() sim.Cloud { return gcesim.New() }
 
+func launchingAWS() sim.Cloud { return awssim.New().AllowLaunchInstances() }
+
 // Scenarios run in these variants. An unguarded variant shows the fault that the guard prevents.
 var (
 	guardedAWS   = namedVariant{"aws", Variant{AWS, config.Enforce, planes}}
+	withLaunch   = namedVariant{"aws with LaunchInstances", Variant{launchingAWS, config.Enforce, planes}}
 	guardedGCE   = namedVariant{"gce", Variant{gce, config.Enforce, planes}}
 	unguardedAWS = namedVariant{"aws unguarded", Variant{AWS, config.Disabled, planes}}
 	unguardedGCE = namedVariant{"gce unguarded", Variant{gce, config.Disabled, planes}}

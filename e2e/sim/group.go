@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -63,6 +64,8 @@ type Group struct {
 	ScaleInDelay time.Duration
 	// Failure, while set, fails each launch. The cloud keeps retrying.
 	Failure *Failure
+	// Stock, if it has a zone, is how many more instances LaunchIn can get there.
+	Stock map[string]int
 
 	Instances []Instance
 	Launches  []Launch
@@ -197,6 +200,26 @@ func (g *Group) Launch(name string) {
 	instance := g.Find(name)
 	instance.Phase, instance.Since, instance.Version, instance.Failure = Running, g.now, g.Version, nil
 	g.Launches = append(g.Launches, Launch{Instance: name, Zone: instance.Zone, At: g.now})
+}
+
+// LaunchIn starts up to n instances in a zone at once, and raises the target once for each.
+func (g *Group) LaunchIn(zone string, n int) (names []string, failure *Failure) {
+	for range n {
+		stock, limited := g.Stock[zone]
+		if g.Failure != nil || limited && stock == 0 {
+			failure = cmp.Or(g.Failure, &Failure{})
+			g.Launches = append(g.Launches, Launch{Zone: zone, At: g.now, Failure: failure})
+			break
+		}
+		if limited {
+			g.Stock[zone]--
+		}
+		g.Order("")
+		instance := &g.Instances[len(g.Instances)-1]
+		instance.Zone, names = zone, append(names, instance.Name)
+		g.Launch(instance.Name)
+	}
+	return names, failure
 }
 
 // retryAfter keeps a group with no LaunchDelay from failing at every access.

@@ -8,6 +8,8 @@ type Write struct {
 	Effect Effect
 	// Absolute marks a call that sets the target rather than adds to it.
 	Absolute bool
+	// Zone is set for a call that launches at once, in one zone.
+	Zone string
 	// Named are the instances that the call asks to delete.
 	Named []string
 

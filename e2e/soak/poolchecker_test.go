@@ -100,6 +100,11 @@ func (p *poolChecker) checkChange(w sim.Write) error {
 	switch {
 	case w.Absolute && len(p.uncertainties) > 0:
 		return p.checkUncertainResize(w)
+	case w.Rise() > 0 && w.Zone != "" && len(p.bounds.Zones) > 1:
+		if !p.requests.coverLaunches(w.Rise()) {
+			return errOverGrown
+		}
+		p.count("launches in one of several zones", 1)
 	case w.Rise() > 0:
 		return p.checkIncrease(w)
 	case w.Absolute && w.Rise() < 0:
@@ -126,6 +131,9 @@ func (p *poolChecker) checkIncrease(w sim.Write) error {
 		return errOverGrown
 	}
 	p.count("increases", 1)
+	if w.Zone != "" {
+		p.count("increases that were launches", 1)
+	}
 	return nil
 }
 

@@ -16,6 +16,8 @@ type request struct {
 
 	// permits holds one for an increase, and one for each order to cancel.
 	permits []*permit
+	// launches holds one for each instance of an increase, since that may be launched zone by zone.
+	launches []*permit
 	// answered is set once the caller has stopped waiting.
 	answered bool
 	// follows are the requests whose callers had stopped waiting before this one was made.
@@ -62,6 +64,9 @@ func (rs *requests) open(r *request) {
 	for range min(r.add, 1) + r.cancel {
 		r.permits = append(r.permits, &permit{of: r})
 	}
+	for range r.add {
+		r.launches = append(r.launches, &permit{of: r})
+	}
 	r.follows = rs.where(func(other *request) bool { return other.answered })
 	*rs = append(*rs, r)
 }
@@ -80,7 +85,7 @@ func (rs *requests) answer(r *request, code codes.Code, nearDeadline bool) bool 
 
 	// A deletion can fail for its instances and still cancel its orders.
 	r.refused = code != codes.OK && len(r.named) == 0
-	return !r.refused || !slices.ContainsFunc(r.permits, func(p *permit) bool {
+	return !r.refused || !slices.ContainsFunc(slices.Concat(r.permits, r.launches), func(p *permit) bool {
 		return p.covers != nil && !p.covers.match(map[*permit]bool{})
 	})
 }
@@ -116,9 +121,20 @@ func (rs requests) permits() (all []*permit) {
 }
 
 // cover reports whether the requests have permits for n more changes.
-func (rs requests) cover(n int) bool {
+func (rs requests) cover(n int) bool { return cover(rs.permits(), n) }
+
+// coverLaunches is cover for instances that are launched in a zone.
+func (rs requests) coverLaunches(n int) bool {
+	var permits []*permit
+	for _, r := range rs {
+		permits = append(permits, r.launches...)
+	}
+	return cover(permits, n)
+}
+
+func cover(permits []*permit, n int) bool {
 	for range n {
-		if c := (&change{rs.permits()}); !c.match(map[*permit]bool{}) {
+		if c := (&change{permits}); !c.match(map[*permit]bool{}) {
 			return false
 		}
 	}

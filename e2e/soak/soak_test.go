@@ -50,8 +50,9 @@ func TestSoak(t *testing.T) {
 	t.Logf("to repeat: make soak SEED=%d DURATION=%v", *seed, time.Duration(rounds)*round)
 
 	for name, cloud := range map[string]func() sim.Cloud{
-		"aws": func() sim.Cloud { return awssim.New() },
-		"gce": func() sim.Cloud { return gcesim.New() },
+		"aws":                      func() sim.Cloud { return awssim.New() },
+		"aws with LaunchInstances": func() sim.Cloud { return awssim.New().AllowLaunchInstances() },
+		"gce":                      func() sim.Cloud { return gcesim.New() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

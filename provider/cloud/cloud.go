@@ -28,6 +28,9 @@ type Cloud interface {
 	// Increase raises the group's target by delta. If g does not show an earlier Increase
 	// whose outcome was unknown, this one replaces it, so the two never add up.
 	Increase(ctx context.Context, g Group, delta int) error
+	// Launch starts instances in one of g.LaunchZones, and raises the target once for each.
+	// It adds to any earlier write. After ErrCannotLaunch, reads show no LaunchZones for a time.
+	Launch(ctx context.Context, g Group, r LaunchRequest) (LaunchResult, error)
 	// Delete removes the named instances and lowers the target once for each.
 	// After an error, any number of them may have been removed; a
 	// PartialDeleteError names those that are known to be.
@@ -65,6 +68,10 @@ type Group struct {
 	Min, Max int
 	// Target is the target size: the number of instances that the cloud is trying to keep.
 	Target int
+	// LaunchZones are the zones that Launch can be asked for. A group that has none grows
+	// only by Increase, which adds to its emptiest zone unless Unbalanced is set.
+	LaunchZones []string
+	Unbalanced  bool
 
 	// Instances is complete when HasInstances is set, as Read always does.
 	Instances    []Instance

@@ -94,6 +94,13 @@ func (e *entry) confirmWrite(delta int, deleted []string, now time.Time, interim
 	e.groupChanged(delta != 0, now)
 }
 
+// confirmLaunch is confirmWrite for a launch.
+func (e *entry) confirmLaunch(instances []cloud.Instance, now time.Time) {
+	e.addLaunched(instances, now)
+	e.ownership.ordered += len(instances)
+	e.groupChanged(true, now)
+}
+
 // groupChanged updates all that follows from the believed group, after a read or a write.
 func (e *entry) groupChanged(resized bool, now time.Time) {
 	launched, changed := e.updateHistory(now)

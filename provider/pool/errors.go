@@ -22,12 +22,14 @@ var (
 	// ErrPostponed means that an increase could not be sent in time, because of a
 	// fault that is likely to be over sooner than the autoscaler's backoff.
 	ErrPostponed = errors.New("postponed")
+	// ErrSoldOut means that the cloud was asked to launch at once, and could not.
+	ErrSoldOut = errors.New("out of capacity")
 )
 
 // isTransient reports whether a failure may go away by itself. Anything but a
 // plain refusal may: a throttle, a 5xx, a timeout, a broken connection.
 func isTransient(err error) bool {
-	return err != nil && !isDenied(err) && !isAny(err, cloud.ErrNotFound, ErrUnknownPool, ErrInvalid, ErrOutOfBounds, ErrRefused)
+	return err != nil && !isDenied(err) && !isAny(err, cloud.ErrNotFound, ErrUnknownPool, ErrInvalid, ErrOutOfBounds, ErrRefused, ErrSoldOut)
 }
 
 // isDenied reports whether the cloud refused a call, and would refuse it again.

@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
@@ -27,7 +30,10 @@ func (p *Pool) CheckIncrease(delta int) error {
 // after all, the target drops back. One that has not fails with ErrPostponed.
 // See answerAtDeadline for the exceptions, one of which applies only if
 // hasAlternative, which may be nil, reports that another pool could serve.
-func (s *Store) Increase(ctx context.Context, id string, delta int, hasAlternative func() bool) error {
+//
+// zones are those of the first new instances, where the pool ChoosesZones. An empty
+// one is any zone. Such a pool may grow by less than delta, or fail with ErrSoldOut.
+func (s *Store) Increase(ctx context.Context, id string, delta int, hasAlternative func() bool, zones ...string) error {
 	e, err := s.findEntry(id)
 	if err != nil {
 		return err
@@ -37,6 +43,7 @@ func (s *Store) Increase(ctx context.Context, id string, delta int, hasAlternati
 	defer time.AfterFunc(relistAfter, func() { s.listSoon(e) }).Stop()
 
 	r := &increaseRequest{delta: delta, began: time.Now(), hasAlternative: hasAlternative, done: make(chan error, 1)}
+	r.zones, r.soldOut = slices.DeleteFunc(slices.Clone(zones[:max(0, min(len(zones), delta))]), func(zone string) bool { return zone == "" }), sets.New[string]()
 	r.wanted, r.abandon = context.WithCancel(s.running)
 	s.startWrite(ctx, e, func(ctx context.Context) { s.runIncrease(ctx, e, r) })
 	select {
@@ -59,8 +66,12 @@ type increaseRequest struct {
 	done chan error
 
 	// The Store's lock guards the rest.
-	delta int
-	sent  bool
+	// delta is what is left to add, and launched what synchronous launches have added.
+	delta, launched int
+	// zones has an entry for each instance of delta that needs a zone, and soldOut the zones that have failed.
+	zones   []string
+	soldOut sets.Set[string]
+	sent    bool
 	// lastErr is the failure of the latest attempt.
 	lastErr error
 	// serverErrors counts the consecutive calls that failed, other than by throttling.
@@ -86,9 +97,15 @@ func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
 		if r.sent {
 			e.finishIncrease(err, now)
 		}
-		if err == nil {
-			s.log.Info("target increased", "pool", e.id, "by", r.delta, "target", e.group.Target)
-		} else if r.sent {
+		switch {
+		case err == nil && r.launched+r.delta == 0:
+		case err == nil:
+			s.log.Info("target increased", "pool", e.id, "by", r.launched+r.delta, "target", e.group.Target)
+		case r.launched > 0:
+			// After an error, the autoscaler would not count on the instances that it did get.
+			s.log.Warn("target increased in part", "pool", e.id, "by", r.launched, "missing", r.delta, "error", err)
+			err = nil
+		case r.sent:
 			err = fmt.Errorf("increasing the target of pool %q by %d: %w", e.id, r.delta, err)
 			s.log.Warn("increase failed", "pool", e.id, "error", err)
 		}
@@ -106,10 +123,9 @@ func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest) e
 		return err
 	}
 
-	var g cloud.Group
+	var zones []string
 	s.update(func() {
-		g = e.group
-		if maybeAdded > 0 && g.Target >= before+maybeAdded {
+		if maybeAdded > 0 && e.group.Target >= before+maybeAdded {
 			// An unconfirmed increase was applied after all. The caller was told that
 			// it had failed, and is asking for the same instances again.
 			if r.delta = max(0, r.delta-maybeAdded); r.delta == 0 {
@@ -117,12 +133,28 @@ func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest) e
 				return
 			}
 		}
-		err = s.beginIncrease(e, r)
+		zones, err = e.launchZones(e.pool, time.Now()), s.beginIncrease(e, r)
 	})
 	if err != nil || r.delta == 0 {
 		return err
 	}
-	return s.sendIncrease(ctx, e, r, g)
+	if len(zones) == 0 {
+		return s.sendIncrease(ctx, e, r)
+	}
+	if err = s.launchAll(ctx, e, r, zones); !errors.Is(err, cloud.ErrCannotLaunch) || r.wanted.Err() != nil {
+		return err
+	}
+	if len(r.zones) == 0 || len(zones) == 1 {
+		return s.sendIncrease(ctx, e, r)
+	}
+	// The count was planned for zones that cannot be had. As after a trim, the autoscaler
+	// asks again, and the next plan knows that.
+	s.locked(func() {
+		e.placeholders.removeNewest(r.delta)
+		e.setInFlight(0)
+		r.delta = 0
+	})
+	return nil
 }
 
 // beginIncrease checks an increase, and records it as in flight. It needs the Store's lock.
@@ -145,11 +177,27 @@ func (s *Store) beginIncrease(e *entry, r *increaseRequest) error {
 	return nil
 }
 
-func (s *Store) sendIncrease(ctx context.Context, e *entry, r *increaseRequest, g cloud.Group) error {
-	target := g.Target + r.delta
-	return s.send(ctx, e, cloudWrite{
+// sendIncrease raises the target by what is left of the request, and records the outcome.
+func (s *Store) sendIncrease(ctx context.Context, e *entry, r *increaseRequest) error {
+	var g cloud.Group
+	s.locked(func() { g = e.group })
+	err := s.send(ctx, e, s.increaseWrite(e, r, g.Target+r.delta, func(ctx context.Context) error { return e.cloud().Increase(ctx, g, r.delta) }))
+	s.locked(func() {
+		if err == nil {
+			e.setInFlight(0)
+			e.confirmWrite(r.delta, nil, time.Now())
+		} else if errors.Is(err, cloud.ErrOutcomeUnknown) {
+			e.addUnconfirmed(r.delta, nil, time.Now())
+		}
+	})
+	return err
+}
+
+// increaseWrite describes a call that should raise the group to a target.
+func (s *Store) increaseWrite(e *entry, r *increaseRequest, target int, call func(context.Context) error) cloudWrite {
+	return cloudWrite{
 		call: func(ctx context.Context) error {
-			err := e.cloud().Increase(ctx, g, r.delta)
+			err := call(ctx)
 			s.locked(func() {
 				if err == nil || errors.Is(err, cloud.ErrThrottled) {
 					r.serverErrors = 0
@@ -167,20 +215,19 @@ func (s *Store) sendIncrease(ctx context.Context, e *entry, r *increaseRequest, 
 			s.locked(func() { may = r.wanted.Err() == nil && (read != nil || s.mayIncreaseWithoutRead(e, target)) })
 			return may
 		},
-	})
+	}
 }
 
-// finishIncrease records the outcome of the increase that was in flight.
+// finishIncrease ends the increase that was in flight. Its writes have recorded their outcomes.
 func (e *entry) finishIncrease(err error, now time.Time) {
 	delta := e.writes.inFlightDelta()
 	e.setInFlight(0)
 	if err == nil {
 		e.launches.uncancellable = false
-		e.confirmWrite(delta, nil, now)
 		return
 	}
-	if errors.Is(err, cloud.ErrOutcomeUnknown) {
-		e.addUnconfirmed(delta, nil, now)
+	if errors.Is(err, ErrSoldOut) {
+		e.launches.recordSoldOut(now)
 	}
 	e.placeholders.removeNewest(delta)
 	e.pollSoon(now)

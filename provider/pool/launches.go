@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"maps"
 	"time"
 
 	"github.com/nodeweir/nodeweir/provider/cloud"
@@ -15,6 +16,10 @@ type launches struct {
 
 	succeededAt, failingSince, failedAt time.Time
 
+	// These are as in Pool. soldOutZones is replaced and never modified.
+	soldOutSince, soldOutAt time.Time
+	soldOutZones            map[string]time.Time
+
 	// cancelDenials counts the times that the cloud would not cancel the current orders.
 	cancelDenials int
 	uncancellable bool
@@ -26,7 +31,7 @@ func (l *launches) observe(g cloud.Group, launched bool, now time.Time) {
 		l.ignoreUntil = now.Add(-launchErrorMaxAge)
 	}
 	if launched {
-		l.succeededAt, l.failingSince = now, time.Time{}
+		l.succeededAt, l.failingSince, l.soldOutSince = now, time.Time{}, time.Time{}
 	}
 
 	l.failure = nil
@@ -48,6 +53,24 @@ func (l *launches) observe(g cloud.Group, launched bool, now time.Time) {
 	if l.failingSince.IsZero() {
 		l.failingSince = now
 	}
+}
+
+// recordZone takes in the result of a synchronous launch.
+func (l *launches) recordZone(zone string, soldOut bool, now time.Time) {
+	zones := map[string]time.Time{}
+	maps.Copy(zones, l.soldOutZones)
+	if delete(zones, zone); soldOut {
+		zones[zone] = now
+	}
+	l.soldOutZones = zones
+}
+
+// recordSoldOut takes in an increase that synchronous launches could not fill.
+func (l *launches) recordSoldOut(now time.Time) {
+	if l.soldOutSince.IsZero() || now.Sub(l.soldOutAt) >= AutoscalerBackoff {
+		l.soldOutSince = now
+	}
+	l.soldOutAt, l.failedAt = now, now
 }
 
 // moreLikely reports whether another launch may succeed at any moment: the last

@@ -83,6 +83,15 @@ func (c instrumentedCloud) Increase(ctx context.Context, g cloud.Group, delta in
 	return c.metrics.observe("grow", time.Now(), c.cloud.Increase(ctx, g, delta))
 }
 
+func (c instrumentedCloud) Launch(ctx context.Context, g cloud.Group, r cloud.LaunchRequest) (cloud.LaunchResult, error) {
+	began := time.Now()
+	result, err := c.cloud.Launch(ctx, g, r)
+	if errors.Is(err, cloud.ErrCannotLaunch) {
+		return result, err // That is no failure to grow: the Increase that follows is counted.
+	}
+	return result, c.metrics.observe("grow", began, err)
+}
+
 func (c instrumentedCloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string) error {
 	return c.metrics.observe("delete", time.Now(), c.cloud.Delete(ctx, g, instanceIDs))
 }

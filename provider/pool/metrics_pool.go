@@ -1,6 +1,8 @@
 package pool
 
 import (
+	"time"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/nodeweir/nodeweir/provider/cloud"
@@ -32,7 +34,9 @@ func newSnapshotCollector(store *Store) snapshotCollector {
 			gauge("max", "The pool's maximum.", func(p *Pool) int64 { return int64(p.Max) }),
 			gauge("refused", "1 if the pool is not offered to the autoscaler.", func(p *Pool) int64 { return oneIf(!p.Refusal.IsZero()) }),
 			gauge("faults", "Kinds of read that are failing for the pool.", func(p *Pool) int64 { return int64(len(p.Faults)) }),
-			gauge("launches_failing", "1 if the cloud cannot launch what was ordered.", func(p *Pool) int64 { return oneIf(!p.FailingSince.IsZero()) }),
+			gauge("launches_failing", "1 if the cloud cannot launch what was ordered.", func(p *Pool) int64 {
+				return oneIf(!p.FailingSince.IsZero() || time.Since(p.SoldOutAt) < AutoscalerBackoff)
+			}),
 			gauge("last_read_timestamp_seconds", "When the cloud last reported the pool.", func(p *Pool) int64 { return max(0, p.ReadAt.Unix()) }),
 		},
 		instances:       prometheus.NewDesc("nodeweir_pool_instances", "The pool's instances and placeholders, by state.", []string{"pool", "state"}, nil),

@@ -47,6 +47,8 @@ type pendingWrite struct {
 	from, to int
 	// deleted are the instances that the write deletes by name.
 	deleted []string
+	// launched are the instances that a confirmed write has launched.
+	launched []cloud.Instance
 
 	// staleTargets are the targets that a read from before or during a confirmed
 	// write may show. Groups carry no version, so only its content reveals a stale read.
@@ -97,6 +99,10 @@ type uncertainty struct {
 func reconcile(read cloud.Group, previous believedState, writes pendingWrites, now time.Time) (believedState, uncertainty) {
 	writes = writes.without(func(w pendingWrite) bool { return w.expired(now) })
 	b := believedState{group: read, readTarget: read.Target, trustedTarget: previous.trustedTarget}
+	if read.Unfulfilled() > 0 {
+		// A read may show the target of a launch before it lists the instances.
+		read.Instances, _ = addMissing(slices.Clone(read.Instances), writes.justLaunched(now))
+	}
 	b.group.Instances, b.stale = markDeleting(read.Instances, writes.deleted(confirmed))
 
 	// Just after an increase, any lower target is suspect: it may be one that
@@ -203,6 +209,15 @@ func (ws pendingWrites) deleted(o outcome) sets.Set[string] {
 	return ids
 }
 
+func (ws pendingWrites) justLaunched(now time.Time) (instances []cloud.Instance) {
+	for _, w := range ws {
+		if now.Sub(w.at) < readConvergence {
+			instances = append(instances, w.launched...)
+		}
+	}
+	return instances
+}
+
 func (ws pendingWrites) without(drop func(pendingWrite) bool) pendingWrites {
 	return slices.DeleteFunc(slices.Clone(ws), drop)
 }
@@ -257,6 +272,19 @@ func (s *groupState) addConfirmed(delta int, deleted []string, now time.Time, in
 	s.group.Target, s.trustedTarget, s.group.Busy = w.to, w.to, true
 	s.group.Instances, _ = markDeleting(s.group.Instances, sets.New(deleted...))
 	s.dropReachedIncreases(now)
+}
+
+// addLaunched records a write that launched the instances, and raised the target once for each.
+func (s *groupState) addLaunched(instances []cloud.Instance, now time.Time) {
+	// A read may show any step, as with a deletion.
+	var interim []int
+	for i := range instances {
+		interim = append(interim, s.group.Target+i)
+	}
+	s.setInFlight(0)
+	s.addConfirmed(len(instances), nil, now, interim...)
+	s.writes[len(s.writes)-1].launched = instances
+	s.group.Instances, _ = addMissing(s.group.Instances, instances)
 }
 
 // addUnconfirmed records a write that may have moved the target by delta and deleted the instances.

@@ -38,6 +38,13 @@ type Pool struct {
 	FailingSince time.Time
 	// FailedAt is when a launch was last seen failing. It stays set after the order is cancelled.
 	FailedAt time.Time
+	// SoldOutAt is when synchronous launches last left an increase unfilled, and SoldOutSince
+	// when that began to happen. SoldOutZones has the time of each zone whose last launch failed.
+	SoldOutSince, SoldOutAt time.Time
+	SoldOutZones            map[string]time.Time
+	// ChoosesZones reports that an increase can name zones. Otherwise the cloud picks them: the
+	// emptiest first, unless Unbalanced is set.
+	ChoosesZones, Unbalanced bool
 	// Uncancellable reports that the pool's orders could not be cancelled,
 	// usually because the pool is at its minimum.
 	Uncancellable bool

@@ -109,6 +109,10 @@ func (e *entry) buildPool(settings config.Pool, now time.Time) *Pool {
 		Busy:          e.group.Busy || adding > 0 || e.group.Unfulfilled() > 0,
 		FailingSince:  e.launches.failingSince,
 		FailedAt:      e.launches.failedAt,
+		SoldOutSince:  e.launches.soldOutSince,
+		SoldOutAt:     e.launches.soldOutAt,
+		SoldOutZones:  e.launches.soldOutZones,
+		Unbalanced:    e.group.Unbalanced,
 		Uncancellable: e.launches.uncancellable,
 		Settings:      settings,
 		Refusal:       e.refusal(),
@@ -121,6 +125,7 @@ func (e *entry) buildPool(settings config.Pool, now time.Time) *Pool {
 		p.Instances = e.listInstances(p.Target, now)
 	}
 	p.setMachine(e)
+	p.ChoosesZones = len(e.launchZones(p, now)) > 0
 	if e.increaseFailures.err != nil {
 		p.Warnings = append(p.Warnings, callFailure(fmt.Errorf("the last increase failed: %w", e.increaseFailures.err),
 			condition.IncreaseFailed, condition.IncreaseForbidden, "fix the cause of that error; the next successful increase clears this warning"))

@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
@@ -43,6 +44,11 @@ type Cloud struct {
 	prices   map[string]Price
 	pageSize int
 	signer   Signer
+
+	launchAllowed atomic.Bool
+	// launchMu is taken before the fleet's lock. It guards launches, which is keyed by token.
+	launchMu sync.Mutex
+	launches map[string]launch
 }
 
 var _ sim.Cloud = (*Cloud)(nil)
@@ -76,7 +82,7 @@ func New() *Cloud {
 // InMemory returns an empty account that does not listen. It is an HTTP client
 // for the SDK instead, which lets a test run on synctest's clock.
 func InMemory() *Cloud {
-	return &Cloud{endpoint: "http://127.0.0.1:1", setups: map[string]Setup{}, prices: listPrices()}
+	return &Cloud{endpoint: "http://127.0.0.1:1", setups: map[string]Setup{}, prices: listPrices(), launches: map[string]launch{}}
 }
 
 // Name is "aws".

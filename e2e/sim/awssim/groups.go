@@ -84,6 +84,9 @@ func (c *Cloud) autoScalingGroup(group sim.Group) astypes.AutoScalingGroup {
 			LaunchTemplate:       Template(spec.Name, strconv.Itoa(instance.Version)),
 		})
 	}
+	if c.launchAllowed.Load() {
+		asg.SuspendedProcesses = []astypes.SuspendedProcess{{ProcessName: aws.String("AZRebalance")}}
+	}
 	if edit := c.setup(spec.Name).Group; edit != nil {
 		edit(&asg)
 	}

@@ -41,6 +41,7 @@ var operations = map[string]operation{
 	"DescribeAutoScalingGroups":                {&queryProtocol, false, (*Cloud).describeGroups},
 	"DescribeLaunchConfigurations":             {&queryProtocol, false, (*Cloud).describeLaunchConfigurations},
 	"DescribeScalingActivities":                {&queryProtocol, false, (*Cloud).describeActivities},
+	launchAction:                               {&queryProtocol, true, (*Cloud).launchInstances},
 	"SetDesiredCapacity":                       {&queryProtocol, true, (*Cloud).setDesiredCapacity},
 	"SetInstanceProtection":                    {&queryProtocol, false, (*Cloud).setInstanceProtection},
 	"TerminateInstanceInAutoScalingGroup":      {&queryProtocol, true, (*Cloud).terminateInstance},
@@ -91,6 +92,11 @@ func (c *Cloud) answer(w http.ResponseWriter, r *http.Request) (delivered bool) 
 	c.mu.Lock()
 	c.signer = Signer{AccessKey: scope[1], Region: scope[2]}
 	c.mu.Unlock()
+
+	if action == launchAction && !c.launchAllowed.Load() {
+		op.protocol.writeError(w, &op.protocol.denied)
+		return true
+	}
 
 	var result any
 	var apiErr *apiError

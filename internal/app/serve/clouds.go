@@ -85,3 +85,7 @@ func (c readOnlyCloud) Prices(ctx context.Context, products []cloud.Product) (cl
 func (readOnlyCloud) Increase(context.Context, cloud.Group, int) error    { return errReadOnly }
 func (readOnlyCloud) Delete(context.Context, cloud.Group, []string) error { return errReadOnly }
 func (readOnlyCloud) Cancel(context.Context, cloud.Group, int) error      { return errReadOnly }
+
+func (readOnlyCloud) Launch(context.Context, cloud.Group, cloud.LaunchRequest) (cloud.LaunchResult, error) {
+	return cloud.LaunchResult{}, errReadOnly
+}

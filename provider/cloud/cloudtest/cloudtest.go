@@ -59,6 +59,7 @@ func (c *Cloud) Add(id string, size int) {
 		Group:   cloud.Group{ID: id, Name: id, Scope: "zone", Max: 100},
 		Machine: cloud.MachineSpec{Arch: "amd64", OS: "linux", Zones: []string{"zone"}, Capacity: capacity, Allocatable: capacity.DeepCopy()},
 		style:   c.style,
+		byToken: map[string]cloud.LaunchResult{},
 	}
 	g.Resize(size)
 	g.Launch(size)
@@ -142,6 +143,15 @@ func (c *Cloud) Increase(ctx context.Context, read cloud.Group, delta int) error
 		}
 		g.Resize(read.Target + delta)
 	})
+}
+
+// Launch implements cloud.Cloud.
+func (c *Cloud) Launch(ctx context.Context, read cloud.Group, r cloud.LaunchRequest) (cloud.LaunchResult, error) {
+	var result cloud.LaunchResult
+	if err := c.call(ctx, Call{"Launch", read.ID}, func(g *Group) { result = g.launchIn(r) }); err != nil {
+		return cloud.LaunchResult{}, err
+	}
+	return result, nil
 }
 
 // Cancel implements cloud.Cloud.

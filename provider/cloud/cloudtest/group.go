@@ -15,9 +15,12 @@ type Group struct {
 	// Terminated are the instances that were deleted by name, and TerminatedByCloud those that
 	// the cloud chose to terminate because the target was lowered.
 	Terminated, TerminatedByCloud []string
+	// Stock, if it has a zone, is how many more instances Cloud.Launch can get there.
+	Stock map[string]int
 
-	style  Style
-	serial int
+	style   Style
+	serial  int
+	byToken map[string]cloud.LaunchResult
 }
 
 // Resize sets the target. Going down, it drops orders and then terminates instances.
@@ -42,6 +45,27 @@ func (g *Group) Launch(n int) {
 		instance := &g.Instances[g.first(cloud.Ordered)]
 		instance.State, instance.LaunchError, g.LaunchError = cloud.Running, nil, nil
 	}
+}
+
+func (g *Group) launchIn(r cloud.LaunchRequest) cloud.LaunchResult {
+	result, repeated := g.byToken[r.Token]
+	if repeated {
+		return result
+	}
+	if stock, limited := g.Stock[r.Zone]; limited {
+		if stock < r.Count {
+			r.Count, result.Failure = stock, &cloud.LaunchError{Code: "SoldOut", Message: "no capacity", OutOfResources: true}
+		}
+		g.Stock[r.Zone] -= r.Count
+	}
+	for range r.Count {
+		g.Resize(g.Target + 1)
+		instance := &g.Instances[len(g.Instances)-1]
+		instance.State, instance.Zone = cloud.Running, r.Zone
+		result.Instances = append(result.Instances, *instance)
+	}
+	g.byToken[r.Token] = result
+	return result
 }
 
 // FailOrders fails each open order once, as when the cloud is out of capacity.

@@ -1,0 +1,145 @@
+package aws
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+// The conditions and the behaviour of LaunchInstances are described in
+// https://docs.aws.amazon.com/autoscaling/ec2/userguide/launch-instances-synchronously.html
+// and in launching-instances-synchronous-provisioning.html beside it.
+
+var launchInstances = optionalAction{"autoscaling:LaunchInstances", "groups grow by SetDesiredCapacity, and AWS chooses the zones"}
+
+// launchZones is empty for a group that must grow by its desired capacity.
+func (c *Cloud) launchZones(asg astypes.AutoScalingGroup) []string {
+	supported := launchSettingsOf(asg).ref.Configuration == "" && asg.WarmPoolConfiguration == nil && !mixesSpotAndOnDemand(asg)
+	if !supported || suspended(asg, "Launch") || controlsZones(asg) || c.optional.denied(launchInstances, aws.ToString(asg.AutoScalingGroupName)) {
+		return nil
+	}
+	return zonesOf(asg)
+}
+
+func mixesSpotAndOnDemand(asg astypes.AutoScalingGroup) bool {
+	if asg.MixedInstancesPolicy == nil || asg.MixedInstancesPolicy.InstancesDistribution == nil {
+		return false
+	}
+	shares := asg.MixedInstancesPolicy.InstancesDistribution
+	onDemand := aws.ToInt32(cmp.Or(shares.OnDemandPercentageAboveBaseCapacity, aws.Int32(100)))
+	return onDemand < 100 && (onDemand > 0 || aws.ToInt32(shares.OnDemandBaseCapacity) > 0)
+}
+
+// controlsZones reports whether a chosen zone would work against the group's own settings.
+// AZRebalance would answer it by launching in another zone, and terminating a node.
+func controlsZones(asg astypes.AutoScalingGroup) bool {
+	strategy := cmp.Or(asg.AvailabilityZoneDistribution, &astypes.AvailabilityZoneDistribution{}).CapacityDistributionStrategy
+	shifts := asg.AvailabilityZoneImpairmentPolicy != nil && aws.ToBool(asg.AvailabilityZoneImpairmentPolicy.ZonalShiftEnabled)
+	return len(asg.AvailabilityZones) > 1 &&
+		(!suspended(asg, "AZRebalance") || shifts || strategy != "" && strategy != astypes.CapacityDistributionStrategyBalancedBestEffort)
+}
+
+// Launch calls LaunchInstances, which leaves the desired capacity alone if it fails.
+func (c *Cloud) Launch(ctx context.Context, g cloud.Group, r cloud.LaunchRequest) (cloud.LaunchResult, error) {
+	if err := g.CheckIncrease(r.Count); err != nil {
+		return cloud.LaunchResult{}, err
+	}
+	if r.Count > cloud.MaxLaunch || !slices.Contains(g.LaunchZones, r.Zone) {
+		return cloud.LaunchResult{}, fmt.Errorf("%w: cannot launch %d instances in zone %q", cloud.ErrRejected, r.Count, r.Zone)
+	}
+	// The SDK's retries would report only their last error, which can hide a lost reply.
+	reply, err := c.autoscaling.LaunchInstances(ctx, &autoscaling.LaunchInstancesInput{
+		AutoScalingGroupName: &g.ID,
+		AvailabilityZones:    []string{r.Zone},
+		ClientToken:          &r.Token,
+		RequestedCapacity:    aws.Int32(int32(r.Count)),
+		RetryStrategy:        astypes.RetryStrategyNone,
+	}, withoutRetries)
+	if err != nil {
+		return cloud.LaunchResult{}, c.launchCallError(g, err)
+	}
+
+	result := launchResult(reply, r)
+	switch {
+	case len(result.Instances) > 0:
+	case len(reply.Errors) == 0:
+		// The call can time out while its fleet is still being created. The same token finds the result.
+		return cloud.LaunchResult{}, fmt.Errorf("%s: %w: the reply has neither instances nor errors", launchInstances.name, cloud.ErrRepeatable)
+	case !result.Failure.OutOfResources:
+		// The cause may be a permission that nodeweir's role lacks, and the group's own role has.
+		return cloud.LaunchResult{}, c.stopLaunching(g, fmt.Errorf("%s: %s: %s", launchInstances.name, result.Failure.Code, result.Failure.Message))
+	}
+	return result, nil
+}
+
+func launchResult(reply *autoscaling.LaunchInstancesOutput, r cloud.LaunchRequest) (result cloud.LaunchResult) {
+	for _, launched := range reply.Instances {
+		zone := cmp.Or(aws.ToString(launched.AvailabilityZone), r.Zone)
+		for _, id := range launched.InstanceIds {
+			result.Instances = append(result.Instances, cloud.Instance{
+				ID: providerID(astypes.Instance{AvailabilityZone: &zone, InstanceId: &id}), State: cloud.Starting, Zone: zone, Type: aws.ToString(launched.InstanceType),
+			})
+		}
+	}
+	// A mixed group has an error for each type that failed, even if another filled the request.
+	if len(result.Instances) >= r.Count {
+		return result
+	}
+	result.Failure = &cloud.LaunchError{Code: "LaunchFailed", Message: "AWS gave no reason"}
+	for _, failed := range reply.Errors {
+		code, message := aws.ToString(failed.ErrorCode), aws.ToString(failed.ErrorMessage)
+		result.Failure = &cloud.LaunchError{Code: code, Message: message, OutOfResources: classifyFailure(code + ": " + message).OutOfResources}
+		if result.Failure.OutOfResources {
+			break
+		}
+	}
+	return result
+}
+
+func (c *Cloud) launchCallError(g cloud.Group, err error) error {
+	if _, inProgress := errors.AsType[*astypes.IdempotentCallInProgressFault](err); inProgress {
+		return fmt.Errorf("%s: %w: %w", launchInstances.name, cloud.ErrRepeatable, err)
+	}
+	failure := writeError(launchInstances.name, err)
+	switch unknown := errors.Is(failure, cloud.ErrOutcomeUnknown); {
+	case unknown && isUnimplemented(err):
+		return c.stopLaunching(g, failure)
+	case unknown:
+		return repeatableError{failure}
+	case errors.Is(failure, cloud.ErrThrottled), failedAction(launchInstances.name, err) != launchInstances.name:
+		return failure
+	}
+	return c.stopLaunching(g, failure)
+}
+
+// isUnimplemented recognises how emulators of AWS answer an action that they lack: with
+// status 501, or with a 500 that has no error code, as AWS's own always has.
+func isUnimplemented(err error) bool {
+	response, answered := errors.AsType[*smithyhttp.ResponseError](err)
+	if !answered {
+		return false
+	}
+	coded, hasCode := errors.AsType[smithy.APIError](err)
+	return response.HTTPStatusCode() == http.StatusNotImplemented ||
+		response.HTTPStatusCode() == http.StatusInternalServerError && (!hasCode || coded.ErrorCode() == "UnknownError")
+}
+
+// stopLaunching empties the group's LaunchZones for retryDeniedAfter. It is no warning,
+// since most policies lack the permission and work well without it.
+func (c *Cloud) stopLaunching(g cloud.Group, cause error) error {
+	if first := c.optional.deny(launchInstances, g.ID); first {
+		c.log.Info("LaunchInstances is not available", "pool", g.ID, "cause", cause, "effect", launchInstances.effect)
+	}
+	return fmt.Errorf("%w: %w", cloud.ErrCannotLaunch, cause)
+}

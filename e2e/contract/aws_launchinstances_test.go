@@ -1,0 +1,153 @@
+package contract
+
+import (
+	"crypto/rand"
+	"slices"
+	"testing"
+	"time"
+
+	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+
+	"github.com/nodeweir/nodeweir/e2e/require"
+	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+)
+
+var twoZones = sim.Spec{Zones: []string{"a", "b"}}
+
+func awsLaunchRequest(zone string, count int) cloud.LaunchRequest {
+	return cloud.LaunchRequest{Token: rand.Text(), Zone: awssim.Region + zone, Count: count}
+}
+
+func (a *awsAccount) launch(t *testing.T, g cloud.Group, zone string, count int) cloud.LaunchResult {
+	t.Helper()
+	result, err := a.Launch(t.Context(), g, awsLaunchRequest(zone, count))
+	require.NoError(t, err)
+	return result
+}
+
+func TestAWSLaunchesInAZoneAndLeavesNoOrder(t *testing.T) {
+	inAWS(t, func(t *testing.T, a *awsAccount) {
+		a.AllowLaunchInstances()
+		g := a.add(t, twoZones)
+		a.update(g, func(group *sim.Group) { group.Stock = map[string]int{"b": 3} })
+		var launched []string
+		for _, want := range []int{2, 1, 0} {
+			result := a.launch(t, g, "b", 2)
+			if soldOut := result.Failure != nil && result.Failure.OutOfResources; len(result.Instances) != want || soldOut != (want < 2) {
+				t.Fatalf("got %+v, want %d instances", result, want)
+			}
+			for _, instance := range result.Instances {
+				launched = append(launched, instance.ID)
+			}
+			g = a.wantSize(t, g, len(launched), len(launched))
+		}
+		if listed := idsIn(g, cloud.Running); !slices.Equal(listed, launched) || cloud.LiveByZone(g.Instances)[awssim.Region+"b"] != 3 {
+			t.Errorf("launched %v, but the group lists %v", launched, listed)
+		}
+	})
+}
+
+func TestAWSLaunchMayBeRepeated(t *testing.T) {
+	for effect, want := range map[sim.Effect]error{sim.LoseReply: cloud.ErrRepeatable, sim.Fail: cloud.ErrRepeatable, sim.Throttle: cloud.ErrThrottled} {
+		t.Run(string(effect), func(t *testing.T) {
+			inAWS(t, func(t *testing.T, a *awsAccount) {
+				a.AllowLaunchInstances()
+				g, request := a.add(t, twoZones), awsLaunchRequest("b", 2)
+				a.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1, Effect: effect})
+				_, err := a.Launch(t.Context(), g, request)
+				wantError(t, err, want)
+				wantOnly(t, err, want)
+
+				result, err := a.Launch(t.Context(), g, request)
+				require.NoError(t, err)
+				if g = a.wantSize(t, g, 2, 2); len(result.Instances) != 2 || len(g.LaunchZones) != 2 {
+					t.Errorf("got %+v, and the group can launch in %v", result, g.LaunchZones)
+				}
+			})
+		})
+	}
+}
+
+func TestAWSStopsLaunchingQuietly(t *testing.T) {
+	for name, obstruct := range map[string]func(*awsAccount, cloud.Group){
+		"the action is denied": func(a *awsAccount, _ cloud.Group) { a.forbid("LaunchInstances") },
+		"the fleet is denied": func(a *awsAccount, g cloud.Group) {
+			a.update(g, func(group *sim.Group) {
+				group.Failure = &sim.Failure{Code: "UnauthorizedOperation", Message: "Not authorized."}
+			})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inAWS(t, func(t *testing.T, a *awsAccount) {
+				a.AllowLaunchInstances()
+				g := a.add(t, twoZones)
+				obstruct(a, g)
+				for range 2 {
+					_, err := a.Launch(t.Context(), g, awsLaunchRequest("b", 1))
+					wantError(t, err, cloud.ErrCannotLaunch)
+					if g = a.wantSize(t, g, 0, 0); len(g.LaunchZones) > 0 || len(g.Warnings) > 0 {
+						t.Fatalf("the group can launch in %v, and has the warnings %v", g.LaunchZones, g.Warnings)
+					}
+					time.Sleep(15 * time.Minute)
+					g = a.read(t, g.ID)
+				}
+				if a.logs.count("LaunchInstances is not available") != 1 || a.logs.count("level=WARN") > 0 {
+					t.Errorf("want one line and no warning in %s", a.logs.text.String())
+				}
+			})
+		})
+	}
+}
+
+func TestAWSGroupsThatCanLaunch(t *testing.T) {
+	type group = astypes.AutoScalingGroup
+	shares := func(base, percent int32) func(*group) {
+		return func(asg *group) {
+			awsTypes("m5.large")(asg)
+			asg.MixedInstancesPolicy.InstancesDistribution = &astypes.InstancesDistribution{OnDemandBaseCapacity: &base, OnDemandPercentageAboveBaseCapacity: &percent}
+		}
+	}
+	for name, test := range map[string]struct {
+		edit  func(*group)
+		zones int
+	}{
+		"a launch template":       {nil, 2},
+		"all Spot":                {shares(0, 0), 2},
+		"all On-Demand":           {shares(1, 100), 2},
+		"a share of each":         {shares(0, 50), 0},
+		"Spot above a base":       {shares(1, 0), 0},
+		"a launch configuration":  {awsLaunchConfiguration("workers"), 0},
+		"a warm pool":             {func(asg *group) { asg.WarmPoolConfiguration = &astypes.WarmPoolConfiguration{MinSize: new(int32(1))} }, 0},
+		"AZRebalance":             {func(asg *group) { asg.SuspendedProcesses = nil }, 0},
+		"AZRebalance in one zone": {func(asg *group) { asg.SuspendedProcesses, asg.AvailabilityZones = nil, asg.AvailabilityZones[:1] }, 1},
+		"Launch suspended": {func(asg *group) {
+			asg.SuspendedProcesses = append(asg.SuspendedProcesses, astypes.SuspendedProcess{ProcessName: new("Launch")})
+		}, 0},
+		"zonal shift": {func(asg *group) {
+			asg.AvailabilityZoneImpairmentPolicy = &astypes.AvailabilityZoneImpairmentPolicy{ZonalShiftEnabled: new(true)}
+		}, 0},
+		"balanced only": {func(asg *group) {
+			asg.AvailabilityZoneDistribution = &astypes.AvailabilityZoneDistribution{CapacityDistributionStrategy: astypes.CapacityDistributionStrategyBalancedOnly}
+		}, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inAWS(t, func(t *testing.T, a *awsAccount) {
+				a.AllowLaunchInstances()
+				if g := a.addWith(t, twoZones, awssim.Setup{Group: test.edit}); len(g.LaunchZones) != test.zones {
+					t.Errorf("the group can launch in %v, want %d zones", g.LaunchZones, test.zones)
+				}
+			})
+		})
+	}
+}
+
+func TestAWSMotoLacksLaunchInstances(t *testing.T) {
+	m := startMoto(t)
+	g := m.add(t, sim.Spec{Name: "workers-" + m.run})
+	_, err := m.Launch(t.Context(), g, awsLaunchRequest("a", 1))
+	wantError(t, err, cloud.ErrCannotLaunch)
+	require.NoError(t, m.Increase(t.Context(), g, 1))
+	m.wantSize(t, g, 1, 1)
+}

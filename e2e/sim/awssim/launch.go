@@ -1,0 +1,83 @@
+package awssim
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+
+	"github.com/nodeweir/nodeweir/e2e/sim"
+)
+
+const launchAction = "LaunchInstances"
+
+// AllowLaunchInstances grants that action, and suspends AZRebalance in every group. Until
+// then the action is denied, as under the autoscaler's documented policy.
+func (c *Cloud) AllowLaunchInstances() *Cloud {
+	c.launchAllowed.Store(true)
+	return c
+}
+
+// launch is a call of LaunchInstances, which its token stands for from then on.
+type launch struct {
+	request launchRequest
+	result  launchResult
+}
+
+type launchRequest struct {
+	group, zone string
+	count       int
+}
+
+type launchResult struct {
+	AutoScalingGroupName, ClientToken *string
+	Instances                         []astypes.InstanceCollection
+	Errors                            []astypes.LaunchInstancesError
+}
+
+func (c *Cloud) launchInstances(q query) (any, *apiError) {
+	token, zones := q.Get("ClientToken"), q.list("AvailabilityZones.member")
+	r := launchRequest{group: q.Get("AutoScalingGroupName"), count: q.number("RequestedCapacity", 0)}
+	if token == "" || len(token) > 64 || len(zones) != 1 || r.count < 1 || r.count > 100 || cmp.Or(q.Get("RetryStrategy"), "none") != "none" {
+		return nil, badRequest("ValidationError", "Only a token, one zone, 1 to 100 instances and the retry strategy none are simulated")
+	}
+	r.zone = zones[0]
+
+	c.launchMu.Lock()
+	defer c.launchMu.Unlock()
+	if earlier, repeated := c.launches[token]; repeated {
+		if earlier.request != r {
+			return nil, badRequest("IdempotentParameterMismatch", "The client token was used with other parameters.")
+		}
+		return earlier.result, nil
+	}
+	result, zone := launchResult{AutoScalingGroupName: &r.group, ClientToken: &token}, strings.TrimPrefix(r.zone, Region)
+	_, apiErr := c.write(r.group, sim.Write{Effect: q.effect, Zone: zone}, func(group *sim.Group) *apiError {
+		switch asg := c.autoScalingGroup(*group); {
+		case asg.LaunchConfigurationName != nil, !slices.Contains(group.Spec.Zones, zone), group.Target()+r.count > group.Spec.Max:
+			return badRequest("ValidationError", "The group needs a launch template, the zone, and room below its maximum")
+		case asg.WarmPoolConfiguration != nil:
+			return badRequest("UnsupportedOperation", "Groups with warm pools are not supported")
+		}
+		instanceType := typeFor(group.Spec)
+		names, failure := group.LaunchIn(zone, r.count)
+		if len(names) > 0 {
+			result.Instances = []astypes.InstanceCollection{{AvailabilityZone: &r.zone, InstanceType: &instanceType, InstanceIds: names}}
+		}
+		if failure != nil {
+			result.Errors = []astypes.LaunchInstancesError{{
+				AvailabilityZone: &r.zone, InstanceType: &instanceType,
+				ErrorCode:    aws.String(cmp.Or(failure.Code, "InsufficientInstanceCapacity")),
+				ErrorMessage: aws.String(cmp.Or(failure.Message, fmt.Sprintf("No capacity for %s in %s", instanceType, r.zone))),
+			}}
+		}
+		return nil
+	})
+	if apiErr == nil {
+		c.launches[token] = launch{r, result}
+	}
+	return result, apiErr
+}

@@ -1,0 +1,32 @@
+package cloud
+
+// MaxLaunch is the most instances that one LaunchRequest may ask for.
+const MaxLaunch = 100
+
+// LaunchRequest asks for instances in one zone.
+type LaunchRequest struct {
+	// Token makes the request idempotent: a repeat gets the first result, and launches nothing.
+	Token string
+	// Zone is one of the group's LaunchZones.
+	Zone  string
+	Count int
+}
+
+// LaunchResult is the cloud's answer to a LaunchRequest.
+type LaunchResult struct {
+	// Instances have each raised the target by one.
+	Instances []Instance
+	// Failure is set if they are fewer than were asked for. The cloud does not retry the rest.
+	Failure *LaunchError
+}
+
+// LiveByZone counts the live instances in each zone.
+func LiveByZone(instances []Instance) map[string]int {
+	sizes := map[string]int{}
+	for _, instance := range instances {
+		if instance.State.Live() {
+			sizes[instance.Zone]++
+		}
+	}
+	return sizes
+}
