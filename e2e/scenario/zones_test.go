@@ -1,12 +1,86 @@
 package scenario
 
 import (
+	"strings"
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/testenv"
+	"github.com/nodeweir/nodeweir/provider/demand"
 )
+
+var threeZones = testenv.Pool{Spec: sim.Spec{Name: workers, Zones: []string{"a", "b", "c"}}}
+
+// withVolumeIn starts a cluster in which a pod's volume is in one zone of an empty multi-zone pool.
+func withVolumeIn(t *testing.T, variant Variant, zone string) *testenv.Environment {
+	t.Helper()
+	// No pod tolerates this pool. It only names the zone.
+	marker := testenv.Pool{Spec: sim.Spec{Name: "marker", Zones: []string{zone}, Taints: []corev1.Taint{{Key: "unused", Effect: corev1.TaintEffectNoSchedule}}}}
+	env := variant.start(t, threeZones, marker)
+	env.Deploy(databases(1)...)
+	env.BindVolume("db0", marker.Name)
+	env.StartAutoscaler()
+	return env
+}
+
+// The autoscaler's template of the pool is in zone a.
+func TestVolumeInAnotherZoneOfThePool(t *testing.T) {
+	runVariants(t, on(withLaunch, guardedAWS, guardedGCE, unguardedAWS), func(t *testing.T, variant Variant) {
+		env := withVolumeIn(t, variant, "c")
+		if !variant.guarded() {
+			env.AwaitLoops(2)
+			time.Sleep(2 * demand.SyncEvery)
+			if env.AwaitLoops(2); env.Added() > 0 {
+				t.Errorf("added %d nodes without the guard: the fault did not show", env.Added())
+			}
+			return
+		}
+		env.AwaitRunning()
+		time.Sleep(demand.SyncEvery)
+		env.AwaitLoops(2)
+		if strings.Contains(t.Name(), "LaunchInstances") {
+			wantAdded(t, variant, env, 1)
+		} else {
+			wantAdded(t, variant, env, 3) // The simulated clouds fill zones a and b first.
+		}
+	})
+}
+
+func TestSpreadOverTheZonesOfOnePool(t *testing.T) {
+	runVariants(t, on(withLaunch, guardedAWS, guardedGCE), func(t *testing.T, variant Variant) {
+		env := variant.start(t, threeZones)
+		web := onePodPerNode("web", 6)
+		web.Adjust = func(pod *corev1.PodSpec) {
+			pod.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
+				MaxSkew: 1, MinDomains: new(int32(3)), TopologyKey: corev1.LabelTopologyZone, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: web.Selector(),
+			}}
+		}
+		env.Deploy(web)
+		env.StartAutoscaler()
+		awaitSteadyState(env)
+		wantAdded(t, variant, env, 6)
+	})
+}
+
+// The pod needs the template's zone, so the autoscaler asks. The group itself would pick another.
+func TestTheFullestZoneOfThePool(t *testing.T) {
+	runVariants(t, on(withLaunch), func(t *testing.T, variant Variant) {
+		pool := threeZones
+		pool.Size = 1
+		env := variant.start(t, pool)
+		web := onePodPerNode("web", 3)
+		web.Adjust = func(pod *corev1.PodSpec) {
+			pod.NodeSelector = map[string]string{corev1.LabelTopologyZone: env.Zone(workers)}
+		}
+		env.Deploy(web)
+		env.StartAutoscaler()
+		awaitSteadyState(env)
+		wantAdded(t, variant, env, 2)
+	})
+}
 
 func TestSoldOutIsKnownAtOnce(t *testing.T) {
 	runVariants(t, on(withLaunch), func(t *testing.T, variant Variant) {

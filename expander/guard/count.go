@@ -52,6 +52,7 @@ func (e *evaluator) countNodes(candidates []*candidate, s solution) ([]optionRes
 			r.perPool = zonal && (r.needed > 0 || !e.opensZone(d))
 			r.substitutes = r.passedOver && d.usable && !r.perPool
 		}
+		r.zones = e.zonesOf(d.candidate, s, r.needed)
 		results[i] = r
 	}
 	return results, chosen

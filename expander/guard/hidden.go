@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/provider/demand"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
@@ -20,7 +21,7 @@ import (
 )
 
 // A pool is hidden from a pod if its next node would take the pod, but the autoscaler may
-// copy a live node that would not. This file implements demand.Planner.
+// copy a live node that would not, or one in another zone. This file implements demand.Planner.
 const (
 	// hiddenTimeout and maxCopies bound the work, since a verdict may be waiting for the snapshot.
 	hiddenTimeout = 2 * time.Second
@@ -68,7 +69,7 @@ func (g *Guard) PlanHiddenPools(ctx context.Context, pods sets.Set[types.UID]) (
 
 // hiddenNeedOf is the plan's nodes in one pool, or else one probe node.
 func (e *evaluator) hiddenNeedOf(c *candidate, s solution, probed sets.Set[*pendingPod]) demand.Need {
-	need := demand.Need{Pool: c.pool, Nodes: s.Count(c.Pool)}
+	need := demand.Need{Pool: c.pool, Nodes: min(s.Count(c.Pool), c.room()), Zones: e.plannedZones(c, s)}
 	var served []*scheduling.Pod
 	for i, p := range s.pods {
 		node := s.Placements[i].New
@@ -79,6 +80,10 @@ func (e *evaluator) hiddenNeedOf(c *candidate, s solution, probed sets.Set[*pend
 		isProbe := unplaced && c.probe == nil && !probed.Has(p) && e.needsProbe(p, c)
 		if isProbe {
 			probed.Insert(p)
+		}
+		if isProbe && need.Nodes == 0 {
+			zones := e.neededZones(p.Pod, c.pool, c.node)
+			need.Zones = zones[:min(1, len(zones))]
 		}
 		// The other pods that await the probe are planned once it has shown its size.
 		if node != nil && node.Pool == c.Pool || isProbe && need.Nodes == 0 {
@@ -113,8 +118,14 @@ func (e *evaluator) findHiddenPools() hiddenPools {
 	c, copies := poolCheck{evaluator: e, nextNodes: map[string]*nextNode{}}, map[*pool.Pool][]nodeCopy{}
 	for _, pod := range slices.DeleteFunc(e.unschedulableClasses(), func(pod *scheduling.Pod) bool { return hasUnknownRules(pod.Pod) }) {
 		var hiding, visible []*pool.Pool
-		causes := map[*pool.Pool]string{}
+		causes, mayBeServed := map[*pool.Pool]string{}, false
 		for _, p := range e.pools.Pools() {
+			if zones := c.neededZonesOfNext(pod, p); zones != nil {
+				if mayBeServed = mayBeServed || e.awaitsZones(p); e.canGrow(p) && e.mayRaiseMinimum(p) {
+					hiding, causes[p] = append(hiding, p), "a node outside "+phrase.List(slices.Sorted(slices.Values(zones)))
+				}
+				continue
+			}
 			if !e.canGrow(p) || !c.fits(pod, p) {
 				continue
 			}
@@ -128,7 +139,7 @@ func (e *evaluator) findHiddenPools() hiddenPools {
 			}
 		}
 		// The autoscaler itself asks about a pod that fits a pool that it sees.
-		if len(hiding) == 0 || slices.ContainsFunc(visible, func(p *pool.Pool) bool { return c.fitsInCluster(pod, p) }) {
+		if len(hiding) == 0 || mayBeServed || slices.ContainsFunc(visible, func(p *pool.Pool) bool { return c.fitsInCluster(pod, p) }) {
 			continue
 		}
 		hidden.classes.Insert(pod.Class())
@@ -137,6 +148,13 @@ func (e *evaluator) findHiddenPools() hiddenPools {
 		}
 	}
 	return hidden
+}
+
+func (c poolCheck) neededZonesOfNext(pod *scheduling.Pod, p *pool.Pool) []string {
+	if !isMultiZone(p) || c.nextNodeOf(p) == nil {
+		return nil
+	}
+	return c.neededZones(pod, p, c.nextNodeOf(p).node)
 }
 
 // mayRaiseMinimum leaves out a pool whose upcoming nodes are not counted on, as they would be ordered twice.

@@ -11,7 +11,6 @@ import (
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
-	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 // solution is a plan, with the pods that its indexes refer to.
@@ -81,6 +80,7 @@ func (e *evaluator) planPools(candidates []*candidate, pods []*pendingPod) []pla
 	})
 
 	costs := newCostModel(all, pods)
+	zonesMatter := slices.ContainsFunc(pods, func(p *pendingPod) bool { return mayNeedZone(p.Pod) })
 	var pools []plan.Pool
 	for _, c := range all {
 		cost := costs.overLife(c)
@@ -89,7 +89,15 @@ func (e *evaluator) planPools(candidates []*candidate, pods []*pendingPod) []pla
 		} else if c.pool != nil && e.isFailing(c.pool) {
 			cost *= failingFactor
 		}
-		for _, node := range c.nodesByZone(zonal) {
+		nodes := []*corev1.Node{c.node}
+		if zonesMatter && isMultiZone(c.pool) {
+			nodes = inEachZone(c.pool, c.node)
+		}
+		for _, node := range nodes {
+			cost := cost
+			if len(nodes) > 1 && e.now.Sub(c.pool.SoldOutZones[node.Labels[corev1.LabelTopologyZone]]) < pool.AutoscalerBackoff {
+				cost *= failingFactor
+			}
 			pools = append(pools, plan.Pool{
 				ID: c.Pool, Template: node, DaemonPods: c.daemons, CSINodeName: c.sample, Cost: cost, Max: c.room(),
 				Accepts: func(i int) bool {
@@ -100,21 +108,6 @@ func (e *evaluator) planPools(candidates []*candidate, pods []*pendingPod) []pla
 		}
 	}
 	return pools
-}
-
-// nodesByZone has one node for each zone of a multi-zone pool, if zones matter. The
-// cloud spreads new instances over those zones.
-func (c *candidate) nodesByZone(zonesMatter bool) []*corev1.Node {
-	if !zonesMatter || c.pool == nil || c.pool.Machine == nil || len(c.pool.Machine.Zones) < 2 {
-		return []*corev1.Node{c.node}
-	}
-	var nodes []*corev1.Node
-	for _, zone := range c.pool.Machine.Zones {
-		node := scheduling.NodeFromTemplate(c.node, candidateName)
-		template.InZone(node, c.pool.Machine, zone)
-		nodes = append(nodes, node)
-	}
-	return nodes
 }
 
 // isFailing reports whether the pool's launches have lately failed, or its nodes are overdue.

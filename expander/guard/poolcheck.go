@@ -94,12 +94,8 @@ func (c poolCheck) hasAlternative(p *pool.Pool, acceptable func(*pool.Pool) bool
 }
 
 // fitsInCluster adds the filters that look at volumes and at other pods.
-func (c poolCheck) fitsInCluster(pod *scheduling.Pod, p *pool.Pool) (fits bool) {
-	c.snapshot.Fork(func() {
-		node := c.snapshot.AddNode(scheduling.NodeFromTemplate(c.nextNodeOf(p).node, "alternative"), nil, c.templates.SampleNodeName(p))
-		fits = c.snapshot.FindNode(pod, scheduling.NewNodeSet(node)) != nil
-	})
-	return fits
+func (c poolCheck) fitsInCluster(pod *scheduling.Pod, p *pool.Pool) bool {
+	return c.fitsNewNode(pod, c.nextNodeOf(p).node, c.templates.SampleNodeName(p))
 }
 
 // blockingDaemonRequests is what DaemonSet pods would request on the pool's next node,

@@ -64,6 +64,15 @@ func (t *trimmer) setResults(generation int, results []optionResult) {
 	}
 }
 
+func (t *trimmer) zones(poolID string) []string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if i := slices.IndexFunc(t.results, func(r optionResult) bool { return r.Pool == poolID }); i >= 0 {
+		return t.results[i].zones
+	}
+	return nil
+}
+
 // grant returns how much of an increase is needed, and how it bypassed the guard if it did.
 func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 	t.mu.Lock()

@@ -74,6 +74,8 @@ type verdict struct {
 type optionResult struct {
 	Option
 	needed int
+	// zones are as in Guard.Zones.
+	zones []string
 	// perPool is set if a node of another pool would not do as well, since zones matter.
 	perPool bool
 	// passedOver is set if the guard has picked another option. The pool may still grow

@@ -60,6 +60,7 @@ const (
 // Warnings about a pool's policy.
 const (
 	MinimumUnmet         Reason = "MinimumUnmet"
+	ZoneUnreachable      Reason = "ZoneUnreachable"
 	MinimumAboveMax      Reason = "MinimumAboveMax"
 	MaxNodeAgeUnmet      Reason = "MaxNodeAgeUnmet"
 	RotationBlocked      Reason = "RotationBlocked"

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
 
@@ -229,7 +231,7 @@ func (s *solver) plan() Plan {
 	for _, n := range s.added {
 		var node *NewNode
 		if slices.ContainsFunc(podsOn[n.Node], func(pod int) bool { return !s.Pods[pod].Optional }) {
-			node = &NewNode{Pool: s.Pools[n.pool].ID, Pods: podsOn[n.Node]}
+			node = &NewNode{Pool: s.Pools[n.pool].ID, Zone: n.Labels[corev1.LabelTopologyZone], Pods: podsOn[n.Node]}
 			plan.NewNodes, plan.Cost = append(plan.NewNodes, node), plan.Cost+s.Pools[n.pool].Cost
 		}
 		for _, pod := range podsOn[n.Node] {

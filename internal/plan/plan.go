@@ -83,6 +83,8 @@ type Plan struct {
 // NewNode is a node to add.
 type NewNode struct {
 	Pool string
+	// Zone is that of the template that the node was made from.
+	Zone string
 	// Pods are indexes into Problem.Pods.
 	Pods []int
 }

@@ -3,8 +3,8 @@
 // The autoscaler predicts a pool's next node by copying one of its live nodes, and uses
 // nodeweir's template only if there is none (cluster-autoscaler,
 // processors/nodeinfosprovider/mixed_nodeinfos_processor.go, Process). If that node is
-// outdated or has gained a taint, the copy hides the pool from a pod that the next node
-// would take. This package then raises the pool's minimum until the autoscaler has grown it.
+// outdated, has gained a taint or is in another zone, the copy hides the pool from a pod that
+// a new node would take. This package then raises the pool's minimum until the autoscaler has grown it.
 package demand
 
 import (
@@ -21,6 +21,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 
+	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
@@ -40,11 +41,16 @@ type Need struct {
 	// Pool is the pool as it was planned with.
 	Pool  *pool.Pool
 	Nodes int
+	// Zones has the zone that each node of a multi-zone pool is for. An empty one is any zone.
+	Zones []string
 	// Pods are those that the nodes are for, and Workloads names their controllers.
 	Pods      []*corev1.Pod
 	Workloads []string
 	// Cause names a node that hides the pool, and how, such as "node a, which has the taint b".
 	Cause string
+
+	// misses is as in Raise.
+	misses int
 }
 
 func (n Need) size() int { return n.Pool.Target + n.Nodes }
@@ -101,9 +107,10 @@ type Controller struct {
 	raises    Raises
 	planned   []Need
 	plannedAt time.Time
-	// inForce and unmet are keyed by pool ID.
-	inForce map[string]minimum
-	unmet   map[string]time.Time
+	// inForce, unmet and unreachable are keyed by pool ID.
+	unreachable map[string]condition.Condition
+	inForce     map[string]minimum
+	unmet       map[string]time.Time
 }
 
 // New returns a Controller.
@@ -114,46 +121,53 @@ func New(config Config) *Controller {
 // Sync plans the minimums for the autoscaler's next loop. After an error it raises none.
 func (c *Controller) Sync(ctx context.Context) error {
 	began := time.Now()
-	needs, raises, err := c.plan(ctx)
+	result, err := c.plan(ctx)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.planned, c.plannedAt = needs, began
+	c.planned, c.unreachable, c.plannedAt = result.needs, result.unreachable, began
 	if err == nil {
-		c.raises = raises
+		c.raises = result.raises
 	}
 	return err
 }
 
 func (c *Controller) isLeader() bool { return time.Since(c.config.LastRefresh()) < leaderWithin }
 
+type planResult struct {
+	needs       []Need
+	raises      Raises
+	unreachable map[string]condition.Condition
+}
+
 // plan stores each raise before it returns it, so that no restart can repeat one.
-func (c *Controller) plan(ctx context.Context) ([]Need, Raises, error) {
+func (c *Controller) plan(ctx context.Context) (planResult, error) {
 	if !c.isLeader() || !c.config.Planner.Enforcing() || !c.config.Cluster.Synced() {
-		return nil, nil, nil
+		return planResult{}, nil
 	}
 	pods, err := c.config.Planner.PodsOfHiddenPools(ctx)
 	if err != nil || len(pods)+len(c.raises) == 0 {
-		return nil, nil, err
+		return planResult{}, err
 	}
 	// Another replica may have led since the last call.
 	stored, err := c.config.Storage.Load(ctx)
 	if err != nil {
-		return nil, nil, err
+		return planResult{}, err
 	}
 	raises := stored.observe(c.config.Pools.Snapshot(), c.pending(), time.Now())
 	served := raises.served()
 	needs, err := c.planFor(ctx, slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return served.Has(pod.UID) }))
 	if err != nil {
-		return nil, nil, err
+		return planResult{}, err
 	}
+	needs, unreachable := withinReach(needs, raises)
 	// A pool may have grown during the planning. That must be noted before its raise is replaced.
 	raises = raises.observe(c.config.Pools.Snapshot(), c.pending(), time.Now()).with(needs)
 	if !raises.equal(stored) {
 		if err := c.config.Storage.Save(ctx, raises); err != nil {
-			return nil, nil, err
+			return planResult{}, err
 		}
 	}
-	return needs, raises, nil
+	return planResult{needs, raises, unreachable}, nil
 }
 
 func (c *Controller) planFor(ctx context.Context, pods []*corev1.Pod) ([]Need, error) {

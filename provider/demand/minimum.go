@@ -65,7 +65,7 @@ func (c *Controller) planHolds(now time.Time) bool {
 	pools, pending := c.config.Pools.Snapshot(), c.pending()
 	return !slices.ContainsFunc(c.planned, func(need Need) bool {
 		p, found := pools.Get(need.Pool.ID)
-		return !found || p.Target != need.Pool.Target || !pending.IsSuperset(uidsOf(need.Pods))
+		return !found || p.Target != need.Pool.Target || p.ChoosesZones != need.Pool.ChoosesZones || !pending.IsSuperset(uidsOf(need.Pods))
 	})
 }
 
@@ -110,8 +110,11 @@ func (c *Controller) Report(poolID string) Report {
 	var report Report
 	for _, r := range c.raises {
 		if r.Pool == poolID && r.met() {
-			report.Raises = append(report.Raises, fmt.Sprintf("the minimum was raised to %d %s. The pool grew at %s, and is not grown again for the same pods",
-				r.Size, r.Why, r.MetAt.Format(time.RFC3339)))
+			text := fmt.Sprintf("the minimum was raised to %d %s. The pool grew at %s", r.Size, r.Why, r.MetAt.Format(time.RFC3339))
+			if r.Misses == 0 {
+				text += ", and is not grown again for the same pods"
+			}
+			report.Raises = append(report.Raises, text)
 		}
 	}
 	if m, raised := c.inForce[poolID]; raised && c.isLeader() {
@@ -119,6 +122,9 @@ func (c *Controller) Report(poolID string) Report {
 	}
 	if _, withdrawn := c.unmet[poolID]; withdrawn {
 		report.Warnings = condition.List{unmetWarning}
+	}
+	if warning, found := c.unreachable[poolID]; found {
+		report.Warnings = append(report.Warnings, warning)
 	}
 	return report
 }

@@ -54,6 +54,7 @@ var byReason = map[condition.Reason]classification{
 	condition.IncreaseFailed:            {poolsCheck, Blocks, "the autoscaler backs off from the pool for 5 to 30 minutes after each failure", false},
 	condition.ScaleUpBackoff:            launchesFail,
 	condition.NodeNeverUsable:           {poolsCheck, Blocks, "pods that need what its nodes lack get no node from the pool", false},
+	condition.ZoneUnreachable:           {poolsCheck, Blocks, "pods that need that zone stay pending", false},
 	condition.MinimumUnmet:              {poolsCheck, Blocks, "the pool has fewer nodes than its policy asks for", false},
 
 	condition.ConsolidationBlocked: {poolsCheck, Wastes, "the node is paid for, although its pods could run for less", false},

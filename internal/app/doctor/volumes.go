@@ -83,12 +83,12 @@ func zonalVolumes(s *snapshot) ([]Finding, error) {
 				}
 			}
 		}
-		if slices.Sort(tied); len(tied) > 0 {
+		if slices.Sort(tied); len(tied) > 0 && !pool.ChoosesZones {
 			findings = append(findings, Finding{
 				Severity: Wastes, Object: "pool " + pool.Name,
 				Problem: fmt.Sprintf("it spans %s, and a volume ties %s to a zone", phrase.All(pool.Zones), phrase.Named("pod", tied)),
 				Effect:  "the cloud picks a new node's zone, so a node bought for such a pod may be of no use to it, or none is bought at all",
-				Fix:     "make one pool for each zone, and give the autoscaler --balance-similar-node-groups",
+				Fix:     "make one pool for each zone, and give the autoscaler --balance-similar-node-groups; or on AWS, allow autoscaling:LaunchInstances and suspend AZRebalance",
 			})
 		}
 	}

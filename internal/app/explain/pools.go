@@ -154,7 +154,7 @@ func (t templateCheck) otherZones(pool status.Pool, sibling string) []string {
 			}
 		}
 		if len(t.rejections(moved, sibling)) == 0 {
-			return []string{fmt.Sprintf("it would fit in %s, but the template stands for %s, and the cloud picks the zone", zone, pool.Zones[0])}
+			return []string{fmt.Sprintf("it would fit in %s, but the template stands for %s; nodeweir raises the minimum for such a pod, if a new node can be had there", zone, pool.Zones[0])}
 		}
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/provider/demand"
+	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
 func (s *server) assembleDemand(events record.EventRecorder) {
@@ -22,6 +24,11 @@ func (s *server) assembleDemand(events record.EventRecorder) {
 		LastRefresh: func() time.Time { return s.provider.LastRefresh() },
 		Events:      events, Log: s.Log,
 	})
+}
+
+// zones puts a raised minimum's zones first, because any increase of its pool meets it.
+func (s *server) zones(p *pool.Pool) []string {
+	return slices.Concat(s.demand.Zones(p), s.guard.Zones(p.ID))
 }
 
 func (s *server) demandTask() task {

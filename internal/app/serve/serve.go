@@ -188,7 +188,7 @@ func (s *server) assemble(ctx context.Context, cfg config.Config) error {
 	s.gpuLabel = gpus[0].Label
 	s.provider = provider.NewServer(provider.Config{
 		Pools: s.pools, Templates: s.templates, Lifecycle: s.templates, Guard: s.guard, Minimums: s.policy, Nodes: s.cluster,
-		OnLoop: s.demand.StartLoop, HasAlternative: s.guard.HasAlternative, Accelerators: gpus, Log: s.Log, Metrics: s.metrics,
+		OnLoop: s.demand.StartLoop, Zones: s.zones, HasAlternative: s.guard.HasAlternative, Accelerators: gpus, Log: s.Log, Metrics: s.metrics,
 	})
 	s.registerMetrics()
 	return nil

@@ -1,0 +1,116 @@
+package guard
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
+	"github.com/nodeweir/nodeweir/provider/pool"
+	"github.com/nodeweir/nodeweir/provider/template"
+)
+
+// The autoscaler knows a multi-zone pool by one template, in one zone. The guard plans each
+// of its zones as a pool, and tells the provider which zones the new nodes are for.
+
+func isMultiZone(p *pool.Pool) bool { return p != nil && p.Machine != nil && len(p.Machine.Zones) > 1 }
+
+// mayNeedZone is a quick test that leaves out the pods to which all zones are alike.
+func mayNeedZone(pod *scheduling.Pod) bool {
+	return slices.ContainsFunc(pod.TopologyKeys(), func(key string) bool { return key != corev1.LabelHostname }) ||
+		len(cluster.ClaimNames(pod.Pod)) > 0 || slices.ContainsFunc(cluster.SelectedLabels(pod.Pod), cluster.IsZoneLabel)
+}
+
+// inEachZone copies a node of a multi-zone pool for each zone. The emptiest comes first,
+// since a plan prefers the earlier of equal nodes, and so does the cloud.
+func inEachZone(p *pool.Pool, like *corev1.Node) (nodes []*corev1.Node) {
+	sizes := cloud.LiveByZone(p.Instances)
+	for _, zone := range slices.SortedStableFunc(slices.Values(p.Machine.Zones), func(a, b string) int { return cmp.Compare(sizes[a], sizes[b]) }) {
+		node := scheduling.NodeFromTemplate(like, candidateName)
+		template.InZone(node, p.Machine, zone)
+		nodes = append(nodes, node)
+	}
+	return nodes
+}
+
+// neededZones are the zones of a pool in which a new node would take the pod, unless all would.
+func (e *evaluator) neededZones(pod *scheduling.Pod, p *pool.Pool, like *corev1.Node) (zones []string) {
+	if !isMultiZone(p) || !mayNeedZone(pod) {
+		return nil
+	}
+	for _, node := range inEachZone(p, like) {
+		if e.fitsNewNode(pod, node, "") {
+			zones = append(zones, node.Labels[corev1.LabelTopologyZone])
+		}
+	}
+	if len(zones) == len(p.Machine.Zones) {
+		return nil
+	}
+	return zones
+}
+
+// fitsNewNode runs all filters, including those that look at volumes and at other pods.
+func (e *evaluator) fitsNewNode(pod *scheduling.Pod, like *corev1.Node, sample string) (fits bool) {
+	e.snapshot.Fork(func() {
+		node := e.snapshot.AddNode(scheduling.NodeFromTemplate(like, "alternative"), nil, sample)
+		fits = e.snapshot.FindNode(pod, scheduling.NewNodeSet(node)) != nil
+	})
+	return fits
+}
+
+// plannedZones has the zone of each of the plan's nodes in a multi-zone pool, or "" where any
+// would do. The nodes for the autoscaler's own pods come first, since it may ask for fewer.
+func (e *evaluator) plannedZones(c *candidate, s solution) []string {
+	if !isMultiZone(c.pool) {
+		return nil
+	}
+	var requested, others []string
+	for _, node := range s.NewNodes {
+		if node.Pool != c.Pool {
+			continue
+		}
+		zone := ""
+		if slices.ContainsFunc(node.Pods, func(i int) bool { return s.pods[i].zonal() || e.neededZones(s.pods[i].Pod, c.pool, c.node) != nil }) {
+			zone = node.Zone
+		}
+		if slices.ContainsFunc(node.Pods, func(i int) bool { return s.pods[i].requested() }) {
+			requested = append(requested, zone)
+		} else {
+			others = append(others, zone)
+		}
+	}
+	return append(requested, others...)
+}
+
+// zonesOf is plannedZones for an option. Another expander may pick a pool that the plan has
+// no node in. Its pods are then known to fit only the zone of the autoscaler's template.
+func (e *evaluator) zonesOf(c *candidate, s solution, nodes int) []string {
+	if nodes == 0 || c.node == nil {
+		return nil
+	}
+	if s.Count(c.Pool) > 0 {
+		return e.plannedZones(c, s)
+	}
+	var zones []string
+	for _, i := range c.Pods {
+		if p := e.requested[i]; len(zones) < nodes && p.needsNode() && p.Pod != nil && !p.zonal() && e.neededZones(p.Pod, c.pool, c.node) != nil {
+			zones = append(zones, c.node.Labels[corev1.LabelTopologyZone])
+		}
+	}
+	return zones
+}
+
+// awaitsZones reports whether a node is on its way that may turn out to be in any zone. If
+// the cloud picks the zones, that lasts until the Node has joined and shows its labels.
+func (e *evaluator) awaitsZones(p *pool.Pool) bool {
+	return slices.ContainsFunc(e.nodes.Of(p.ID), func(m *lifecycle.Member) bool {
+		return m.Upcoming() && m.Node == nil && (m.Zone == "" || !p.ChoosesZones)
+	})
+}
+
+// Zones returns the zone that the last verdict wants for each new node of a pool. An empty one is any zone.
+func (g *Guard) Zones(poolID string) []string { return g.trimmer.zones(poolID) }

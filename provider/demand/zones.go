@@ -1,0 +1,86 @@
+package demand
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/nodeweir/nodeweir/internal/condition"
+	"github.com/nodeweir/nodeweir/internal/phrase"
+	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+// Where an increase cannot name a zone, the cloud puts each new node in the group's emptiest
+// zone. A node for one zone may then take some in others first. Those are limited to as many
+// as the pool has zones, for as long as the pods are pending.
+
+// Zones returns the zone that the minimum in force wants for each new node. An empty one is any zone.
+func (c *Controller) Zones(p *pool.Pool) []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if m, raised := c.inForce[p.ID]; raised && m.Pool.Target == p.Target {
+		return m.Zones[:min(len(m.Zones), m.Nodes)]
+	}
+	return nil
+}
+
+// withinReach cuts each need down to the nodes that are worth ordering. It has a warning,
+// by pool ID, for each need that it drops.
+func withinReach(needs []Need, raises Raises) (kept []Need, warnings map[string]condition.Condition) {
+	warnings = map[string]condition.Condition{}
+	for _, need := range needs {
+		if !need.Pool.ChoosesZones && len(need.namedZones()) > 0 {
+			need.Nodes, need.misses = need.throughBalancing(len(need.Pool.Machine.Zones) - raises.misses(need))
+		}
+		if need.Nodes > 0 {
+			kept = append(kept, need)
+			continue
+		}
+		warnings[need.Pool.ID] = condition.New(condition.ZoneUnreachable,
+			fmt.Sprintf("no node is ordered in %s for %s, because the cloud picks the zone and would add too many in others first", phrase.List(need.namedZones()), phrase.List(need.Workloads)),
+			"make one group for each zone; or on AWS, allow autoscaling:LaunchInstances and suspend the group's AZRebalance (docs/aws.md has the conditions)")
+	}
+	return kept, warnings
+}
+
+func (n Need) namedZones() []string { return sets.List(sets.New(n.Zones...).Delete("")) }
+
+// throughBalancing returns how many nodes to order, and how many of them may miss the wanted
+// zones if the cloud breaks every tie the wrong way. That is at most the allowance.
+func (n Need) throughBalancing(allowance int) (nodes, misses int) {
+	wanted, zones, sizes := map[string]int{}, n.Pool.Machine.Zones, cloud.LiveByZone(n.Pool.Instances)
+	for _, zone := range n.Zones {
+		wanted[zone]++
+	}
+	// The other zones must first catch up with a wanted one, and then a tie may still be lost.
+	inReach := func(zone string) bool {
+		behind := -wanted[""]
+		for _, other := range zones {
+			behind += max(0, sizes[zone]-sizes[other])
+		}
+		return behind < max(1, allowance)
+	}
+	if n.Pool.Unbalanced || !slices.ContainsFunc(n.namedZones(), inReach) {
+		return min(n.Nodes, wanted[""]), 0
+	}
+	for ; nodes < n.Nodes; nodes++ {
+		zone := slices.MinFunc(zones, func(a, b string) int {
+			return cmp.Or(cmp.Compare(sizes[a], sizes[b]), cmp.Compare(wanted[a], wanted[b]))
+		})
+		switch sizes[zone]++; {
+		case wanted[zone] > 0:
+			wanted[zone]--
+		case wanted[""] > 0:
+			wanted[""]--
+		case misses < allowance:
+			misses++
+		default:
+			// Some pods are left without a node, so they must not count as served.
+			return nodes, max(1, misses)
+		}
+	}
+	return nodes, misses
+}

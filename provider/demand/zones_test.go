@@ -1,0 +1,98 @@
+package demand_test
+
+import (
+	"slices"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
+	"github.com/nodeweir/nodeweir/provider/pool"
+)
+
+// spanZones gives pool "a" the zones a and b. Its old node is in a.
+func (f *fixture) spanZones(change func(*pool.Pool)) {
+	f.change("a", func(p *pool.Pool) {
+		p.Machine.Zones, p.Instances[0].Zone = []string{"a", "b"}, "a"
+		change(p)
+	})
+}
+
+// joinIn adds a node to pool "a".
+func (f *fixture) joinIn(zone string) {
+	node := f.order("a", 1)[0]
+	f.pools["a"].Instances[f.pools["a"].Target-1].Zone, node.Labels[corev1.LabelTopologyZone] = zone, zone
+	f.Put(node)
+}
+
+func (f *fixture) declinedInZoneB() {
+	pod := ct.Pod("db", "cpu", "1500m")
+	pod.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: "b"}
+	f.Put(pod)
+	f.decline("1 node(s) didn't match Pod's node affinity/selector", pod)
+}
+
+// fillZoneB adds full nodes there.
+func (f *fixture) fillZoneB(nodes int) {
+	for range nodes {
+		f.joinIn("b")
+		name := f.pools["a"].Instances[f.pools["a"].Target-1].ID
+		pod := ct.Pod("on-"+name, "cpu", "1500m")
+		pod.Spec.NodeName, pod.Status = name, corev1.PodStatus{Phase: corev1.PodRunning}
+		f.Put(pod)
+	}
+}
+
+func TestAPodNeedsOneZone(t *testing.T) {
+	cloudPicks := func(*pool.Pool) {}
+	scenario(t, "that an increase can name", func(f *fixture) {
+		f.spanZones(func(p *pool.Pool) { p.ChoosesZones = true })
+		f.fillZoneB(4)
+		f.declinedInZoneB()
+		f.expect("however full the zone is", 6)
+		f.expectReport("a node outside b")
+		if zones := f.controller.Zones(f.pools["a"]); !slices.Equal(zones, []string{"b"}) {
+			f.t.Errorf("the zones are %q", zones)
+		}
+		f.change("a", func(p *pool.Pool) { p.ChoosesZones = false })
+		f.expectInLoop("once the cloud has denied that", 0)
+	})
+	scenario(t, "that balancing reaches", func(f *fixture) {
+		f.spanZones(cloudPicks)
+		f.fillZoneB(1)
+		f.declinedInZoneB()
+		f.expect("at a tie", 3)
+		f.order("a", 1)
+		f.expect("until the node has joined", 0)
+		f.change("a", func(p *pool.Pool) { p.Instances = p.Instances[:2] })
+		f.joinIn("a")
+		f.restart()
+		f.expect("after a miss", 4)
+		f.joinIn("b")
+		f.expect("after a hit", 0)
+	})
+	scenario(t, "that the cloud keeps missing", func(f *fixture) {
+		f.spanZones(cloudPicks)
+		f.fillZoneB(1)
+		f.declinedInZoneB()
+		for target := 3; target <= 4; target++ {
+			f.expect("within one node for each zone", target)
+			f.joinIn("a")
+		}
+		f.restart()
+		f.expect("after that", 0)
+	})
+	scenario(t, "that is far ahead of the others", func(f *fixture) {
+		f.spanZones(cloudPicks)
+		f.fillZoneB(3)
+		f.declinedInZoneB()
+		f.expect("with two nodes to catch up", 0)
+		f.expectReport("no node is ordered in b for Pod default/db")
+	})
+	scenario(t, "of a group that does not balance", func(f *fixture) {
+		f.spanZones(func(p *pool.Pool) { p.Unbalanced = true })
+		f.declinedInZoneB()
+		f.expect("although the zone is empty", 0)
+		f.expectReport("no node is ordered in b")
+	})
+}
