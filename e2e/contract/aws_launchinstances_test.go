@@ -14,7 +14,7 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-var twoZones = sim.Spec{Zones: []string{"a", "b"}}
+var awsTwoZones = sim.Spec{Zones: []string{"a", "b"}}
 
 func awsLaunchRequest(zone string, count int) cloud.LaunchRequest {
 	return cloud.LaunchRequest{Token: rand.Text(), Zone: awssim.Region + zone, Count: count}
@@ -30,7 +30,7 @@ func (a *awsAccount) launch(t *testing.T, g cloud.Group, zone string, count int)
 func TestAWSLaunchesInAZoneAndLeavesNoOrder(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		a.AllowLaunchInstances()
-		g := a.add(t, twoZones)
+		g := a.add(t, awsTwoZones)
 		a.update(g, func(group *sim.Group) { group.Stock = map[string]int{"b": 3} })
 		var launched []string
 		for _, want := range []int{2, 1, 0} {
@@ -54,7 +54,7 @@ func TestAWSLaunchMayBeRepeated(t *testing.T) {
 		t.Run(string(effect), func(t *testing.T) {
 			inAWS(t, func(t *testing.T, a *awsAccount) {
 				a.AllowLaunchInstances()
-				g, request := a.add(t, twoZones), awsLaunchRequest("b", 2)
+				g, request := a.add(t, awsTwoZones), awsLaunchRequest("b", 2)
 				a.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1, Effect: effect})
 				_, err := a.Launch(t.Context(), g, request)
 				wantError(t, err, want)
@@ -82,7 +82,7 @@ func TestAWSStopsLaunchingQuietly(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inAWS(t, func(t *testing.T, a *awsAccount) {
 				a.AllowLaunchInstances()
-				g := a.add(t, twoZones)
+				g := a.add(t, awsTwoZones)
 				obstruct(a, g)
 				for range 2 {
 					_, err := a.Launch(t.Context(), g, awsLaunchRequest("b", 1))
@@ -135,7 +135,7 @@ func TestAWSGroupsThatCanLaunch(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inAWS(t, func(t *testing.T, a *awsAccount) {
 				a.AllowLaunchInstances()
-				if g := a.addWith(t, twoZones, awssim.Setup{Group: test.edit}); len(g.LaunchZones) != test.zones {
+				if g := a.addWith(t, awsTwoZones, awssim.Setup{Group: test.edit}); len(g.LaunchZones) != test.zones {
 					t.Errorf("the group can launch in %v, want %d zones", g.LaunchZones, test.zones)
 				}
 			})
