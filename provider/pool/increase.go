@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -43,7 +42,7 @@ func (s *Store) Increase(ctx context.Context, id string, delta int, hasAlternati
 	defer time.AfterFunc(relistAfter, func() { s.listSoon(e) }).Stop()
 
 	r := &increaseRequest{delta: delta, began: time.Now(), hasAlternative: hasAlternative, done: make(chan error, 1)}
-	r.zones, r.soldOut = slices.DeleteFunc(slices.Clone(zones[:max(0, min(len(zones), delta))]), func(zone string) bool { return zone == "" }), sets.New[string]()
+	r.zones, r.soldOut = namedZones(zones, delta), sets.New[string]()
 	r.wanted, r.abandon = context.WithCancel(s.running)
 	s.startWrite(ctx, e, func(ctx context.Context) { s.runIncrease(ctx, e, r) })
 	select {
@@ -66,6 +65,7 @@ type increaseRequest struct {
 	done chan error
 
 	// The Store's lock guards the rest.
+
 	// delta is what is left to add, and launched what synchronous launches have added.
 	delta, launched int
 	// zones has an entry for each instance of delta that needs a zone, and soldOut the zones that have failed.

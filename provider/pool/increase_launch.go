@@ -28,6 +28,11 @@ func (e *entry) launchZones(p *Pool, now time.Time) []string {
 	return e.group.LaunchZones
 }
 
+// namedZones returns those of the first n zones that are not empty.
+func namedZones(zones []string, n int) []string {
+	return slices.DeleteFunc(slices.Clone(zones[:max(0, min(len(zones), n))]), func(zone string) bool { return zone == "" })
+}
+
 // launchAll launches until the request is filled, or no zone is left to try.
 func (s *Store) launchAll(ctx context.Context, e *entry, r *increaseRequest, zones []string) error {
 	var soldOut error
