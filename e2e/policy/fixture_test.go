@@ -136,6 +136,7 @@ func (f fixture) restrictPermissions() {
 		rule("", "events", "create list patch"),
 		rule("", "configmaps", "create"),
 		rule("", "configmaps", "get update", "nodeweir-status", "nodeweir-templates", "nodeweir-pause", "nodeweir-demand"),
+		rule("", "configmaps", "get", "cluster-autoscaler-status"),
 
 		rule("", "configmaps", "get update", "nodeweir-removals"),
 		rule("", "nodes", "patch"),

@@ -15,8 +15,10 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/testenv"
 	"github.com/nodeweir/nodeweir/e2e/testenv/controlplane"
 	"github.com/nodeweir/nodeweir/e2e/testenv/kubelet"
+	"github.com/nodeweir/nodeweir/internal/app/report"
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/status"
 )
 
 // In these scenarios the nodes that pods wait for are ordered, but not yet usable.
@@ -32,6 +34,25 @@ func TestStartupTaint(t *testing.T) {
 		wantAdded(t, variant, env, 3)
 		wantReason(variant, env, "FitsWarmingNode")
 	})
+}
+
+func TestObservingCountsTheNodesBoughtInVain(t *testing.T) {
+	variant := defaultVariant(t)
+	variant.Guard = config.Observe
+	env := StartupTaint(t, variant)
+	wantAdded(t, variant, env, 3)
+	var saved []status.Saving
+	env.Await("the count", func() bool {
+		current, err := report.Load(t.Context(), env.Client, metav1.NamespaceSystem)
+		saved = current.Saved.Entries
+		return err == nil && len(saved) > 0
+	})
+	if counted, inVain := env.Metric("nodeweir_guard_nodes_avoided_total", "observe"), env.Added()-3; counted != inVain {
+		t.Errorf("counted %d nodes, but %d were bought in vain", counted, inVain)
+	}
+	if len(saved) != 1 || saved[0].Pool != env.ID(workers) || saved[0].Cause != status.Observed || saved[0].Dollars <= 0 {
+		t.Errorf("the status has %+v", saved)
+	}
 }
 
 // The guard never holds these pods, so the autoscaler itself must wait for their nodes.
