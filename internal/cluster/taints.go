@@ -13,8 +13,8 @@ const DeletionCandidateTaint = "DeletionCandidateOfClusterAutoscaler"
 // DeletionTaint is what the autoscaler puts on a node before it drains it.
 const DeletionTaint = "ToBeDeletedByClusterAutoscaler"
 
-// ConsolidationTaint is on the nodes that nodeweir is about to drain to save money. Its
-// effect is PreferNoSchedule, so that the pods of one of them do not land on the next.
+// ConsolidationTaint is on the nodes that nodeweir expects to drain to save money. Its
+// effect is PreferNoSchedule, so that no pod lands there only to be evicted.
 const ConsolidationTaint = "nodeweir.io/consolidating"
 
 // IsTransientTaint reports whether a taint says nothing about the node's pool. Such a

@@ -11,6 +11,9 @@ import (
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
 
+// taintWeight outweighs all free room, as a PreferNoSchedule taint does in the scheduler's scores.
+const taintWeight = 3
+
 // PlaceEvicted is Place for pods that are created while several nodes have room, as in
 // a drain. The scheduler does not pack those: it puts each on the emptiest node that fits
 // (NodeResourcesFit's LeastAllocated strategy), and so does this.
@@ -27,7 +30,11 @@ func PlaceEvicted(snapshot *scheduling.Snapshot, pods []*scheduling.Pod, nodes [
 				left := func(name corev1.ResourceName) float64 {
 					return float64(n.Free(name)-pod.Request(name)) / float64(max(1, n.Allocatable(name)))
 				}
-				withRoom = append(withRoom, scored{n, left(corev1.ResourceCPU) + left(corev1.ResourceMemory)})
+				score := left(corev1.ResourceCPU) + left(corev1.ResourceMemory)
+				if slices.ContainsFunc(n.Spec.Taints, func(taint corev1.Taint) bool { return !cluster.BlocksScheduling(taint) }) {
+					score -= taintWeight
+				}
+				withRoom = append(withRoom, scored{n, score})
 			}
 		}
 		slices.SortStableFunc(withRoom, func(a, b scored) int { return cmp.Compare(b.score, a.score) })

@@ -15,6 +15,8 @@ const (
 	maxBatches = 6
 	// maxRejected is how many of a batch's proposals may fail before it is given up.
 	maxRejected = 12
+	// maxUnneeded is how many moves one call looks ahead.
+	maxUnneeded = 32
 	// recheckAfter is the longest that a node which cannot be drained is left out.
 	recheckAfter = 2 * time.Minute
 )
@@ -25,6 +27,8 @@ type Finder struct {
 	scheduler *scheduling.Scheduler
 	check     func(context.Context, *Node) error
 	nodes     map[string]*history
+	// orders are the new nodes of recent moves.
+	orders []order
 }
 
 // history is what earlier searches found out about a node.
@@ -54,6 +58,9 @@ type Result struct {
 	Next      *Move
 	NotBefore time.Time
 	WaitingOn error
+	// Unneeded names the nodes that can all go without a new one, if the load stays as it is.
+	// New pods should avoid them, or they would have to move again.
+	Unneeded []string
 	// Blocked has the nodes that a move would remove if they could be drained, by name.
 	Blocked map[string]error
 }
@@ -70,9 +77,26 @@ func (f *Finder) Find(ctx context.Context, fleet Fleet, limit int, now time.Time
 		return Result{}, err
 	}
 
+	foreseen, err := f.pick(ctx, fleet, worthwhile, maxUnneeded, now)
+	if err != nil {
+		return Result{}, err
+	}
+	surplus := 0.0
+	for _, m := range foreseen {
+		surplus += m.Saving
+		for _, n := range m.Remove {
+			if len(m.Add) == 0 && n.Pool.CannotShrink == nil {
+				result.Unneeded = append(result.Unneeded, n.Name)
+			}
+		}
+	}
+
+	longest := untilNeededAgain(fleet, surplus, f.orders, now)
 	age := func(n *Node) time.Duration { return now.Sub(cmp.Or(f.nodes[n.Name].worthwhileSince, now)) }
 	due := func(n *Node) bool { return free(n) && n.Pool.CannotShrink == nil && age(n) >= n.Pool.After }
-	o := searchOptions{startsNow: true, savingDuration: func(n *Node) time.Duration { return expectedToLast(age(n), n.Pool.After) }}
+	o := searchOptions{startsNow: true, savingDuration: func(n *Node) time.Duration {
+		return max(n.Pool.After/2, min(longest, expectedToLast(age(n), n.Pool.After)))
+	}}
 	var batches []batch
 	if limit > 0 && slices.ContainsFunc(fleet.Pools, func(p *Pool) bool { return slices.ContainsFunc(p.Nodes, due) }) {
 		batches, err = f.batches(ctx, fleet, due)
@@ -85,8 +109,14 @@ func (f *Finder) Find(ctx context.Context, fleet Fleet, limit int, now time.Time
 			result.Ready, fleet.InProgress = append(result.Ready, ready...), slices.Concat(fleet.InProgress, ready)
 		}
 	}
-	if err == nil && len(result.Ready) == 0 {
-		err = f.describeNext(ctx, fleet, worthwhile, &result, now)
+	f.orders = slices.DeleteFunc(f.orders, func(o order) bool { return now.Sub(o.at) >= growthWindow*o.pool.After })
+	for _, m := range result.Ready {
+		for _, p := range m.Add {
+			f.orders = append(f.orders, order{p, now})
+		}
+	}
+	if len(result.Ready) == 0 && len(foreseen) > 0 {
+		f.describeNext(foreseen[0], &result)
 	}
 	result.Blocked = f.blocked(now)
 	return result, err
@@ -99,7 +129,7 @@ func (f *Finder) BackOff(nodes []*Node, now time.Time) {
 	for _, n := range nodes {
 		if h := f.nodes[n.Name]; h != nil {
 			h.backoff = min(max(2*h.backoff, n.Pool.After), longest)
-			h.retryAt, h.worthwhileSince = now.Add(h.backoff), time.Time{}
+			h.retryAt = now.Add(h.backoff)
 		}
 	}
 }
@@ -226,12 +256,8 @@ func (s *simulation) approveSome(proposals []proposal, limit int) (approved []Mo
 	return approved
 }
 
-func (f *Finder) describeNext(ctx context.Context, fleet Fleet, worthwhile []proposal, result *Result, now time.Time) error {
-	best, err := f.pick(ctx, fleet, worthwhile, 1, now)
-	if len(best) == 0 {
-		return err
-	}
-	result.Next = &best[0]
+func (f *Finder) describeNext(next Move, result *Result) {
+	result.Next = &next
 	for _, n := range result.Next.Remove {
 		result.WaitingOn = cmp.Or(result.WaitingOn, n.Pool.CannotShrink)
 		if due := f.nodes[n.Name].worthwhileSince.Add(n.Pool.After); due.After(result.NotBefore) {
@@ -241,7 +267,6 @@ func (f *Finder) describeNext(ctx context.Context, fleet Fleet, worthwhile []pro
 	for _, p := range result.Next.Add {
 		result.WaitingOn = cmp.Or(result.WaitingOn, p.CannotGrow)
 	}
-	return nil
 }
 
 func (f *Finder) blocked(now time.Time) map[string]error {

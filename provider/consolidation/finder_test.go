@@ -125,7 +125,7 @@ func TestAJobsLostWorkCountsAgainstAMove(t *testing.T) {
 func TestASmallSavingWaitsLonger(t *testing.T) {
 	for wait, removed := range map[time.Duration]int{after: 0, 6 * after: 1} {
 		f := newFixture(t)
-		f.nodeWith("4x32-a", slices.Repeat([]workload{{"web", 900, 1000, nil}}, 4)...)
+		f.nodeWith("4x16-a", slices.Repeat([]workload{{"web", 900, 1000, nil}}, 4)...)
 		f.wantRemoved(wait, removed)
 	}
 }
@@ -150,7 +150,19 @@ func TestAMoveThatFailedWaitsLongerEachTime(t *testing.T) {
 			f.finder.BackOff(ready[0].Remove, f.now)
 		}
 	}
-	if want := []time.Duration{2 * after, 2 * after, 3 * after, 5 * after}; !slices.Equal(waits, want) {
+	if want := []time.Duration{2 * after, after, 2 * after, 4 * after}; !slices.Equal(waits, want) {
 		t.Errorf("got %v, want %v", waits, want)
+	}
+}
+
+func TestWhileLoadGrowsOnlyNearlyEmptyNodesGo(t *testing.T) {
+	for growing, removed := range map[bool]int{false: 1, true: 0} {
+		f := newFixture(t)
+		f.nodeWith("2x8-a", slices.Repeat([]workload{{"web", 400, 100, nil}}, 3)...)
+		f.nodeWith("4x8-a", slices.Repeat([]workload{{"api", 400, 100, nil}}, 6)...)
+		if growing {
+			f.pool("8x32-b").Orders = []time.Time{f.now.Add(after)}
+		}
+		f.wantRemoved(after, removed)
 	}
 }

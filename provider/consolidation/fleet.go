@@ -41,6 +41,8 @@ type Pool struct {
 	// CannotShrink and CannotGrow say what keeps the pool from changing at the moment.
 	// Meanwhile a move still counts as worthwhile, so that it can start once they end.
 	CannotShrink, CannotGrow error
+	// Orders has the time at which each of its instances was ordered, where that is known.
+	Orders []time.Time
 	// TargetUtilization is the pool's setting, or zero.
 	TargetUtilization float64
 

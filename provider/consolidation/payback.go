@@ -21,7 +21,7 @@ const (
 	maxDuration = 24
 	// evictionCost is what one eviction is taken to cost: as much as running an average
 	// pod for this many times consolidateAfter.
-	evictionCost = 2
+	evictionCost = 1
 	// priceDrift is allowed for even in a known price. Spot prices drift, and two pools must not keep trading pods.
 	priceDrift = 0.05
 )
@@ -29,6 +29,39 @@ const (
 // expectedToLast is how long a saving will last that has been there for a time.
 func expectedToLast(age, after time.Duration) time.Duration {
 	return min(durationFactor*max(age, after), maxDuration*after)
+}
+
+// growthWindow is how far back, in units of consolidateAfter, purchases count as growth.
+const growthWindow = 2
+
+// untilNeededAgain is how long it would take growing load to use up the surplus, which is
+// in US dollars an hour. A saving cannot last longer. own has the recent moves' new nodes.
+func untilNeededAgain(fleet Fleet, surplus float64, own []order, now time.Time) time.Duration {
+	perHour := 0.0
+	count := func(o order, sign float64) {
+		if window := growthWindow * o.pool.After; now.Sub(o.at) < window {
+			perHour += sign * o.pool.Price.Hourly / window.Hours()
+		}
+	}
+	for _, p := range fleet.Pools {
+		for _, at := range p.Orders {
+			count(order{p, at}, 1)
+		}
+	}
+	for _, o := range own {
+		count(o, -1)
+	}
+	const never = 1000 * time.Hour
+	if perHour*never.Hours() <= surplus {
+		return never
+	}
+	return time.Duration(surplus / perHour * float64(time.Hour))
+}
+
+// order is the purchase of one node.
+type order struct {
+	pool *Pool
+	at   time.Time
 }
 
 // candidate is a node that a search may remove.

@@ -97,7 +97,7 @@ func (m *move) missing(poolID string, members []*lifecycle.Member) int {
 
 // awaitReplacements is findRoom for consolidation, whose replacements were chosen beforehand.
 func (c *Controller) awaitReplacements(ctx context.Context, m *move, p *pool.Pool, node *corev1.Node, now time.Time) (found bool, err error) {
-	if err := c.taint(ctx, m); err != nil {
+	if err := c.taint(ctx, m.removes); err != nil {
 		return false, err
 	}
 	nodes := c.Templates.Observe(now)
@@ -132,18 +132,29 @@ func (c *Controller) awaitReplacements(ctx context.Context, m *move, p *pool.Poo
 	return true, nil
 }
 
-// taint asks the scheduler to avoid the move's nodes.
-func (c *Controller) taint(ctx context.Context, m *move) error {
-	for _, old := range m.nodes {
-		node, registered := c.Cluster.Node(old.providerID)
-		if !registered || cluster.HasTaintKey(node, cluster.ConsolidationTaint) {
+// taint asks the scheduler to avoid some nodes.
+func (c *Controller) taint(ctx context.Context, wanted func(name string) bool) error {
+	for _, node := range c.Cluster.Nodes() {
+		if !wanted(node.Name) || cluster.HasTaintKey(node, cluster.ConsolidationTaint) || !cluster.IsUsable(node) {
 			continue
 		}
 		if err := c.setTaint(ctx, node); apierrors.IsConflict(err) {
 			return retryableError{err}
 		} else if err != nil && !apierrors.IsNotFound(err) {
-			return fmt.Errorf("tainting node %s: %w", old.name, err)
+			return fmt.Errorf("tainting node %s: %w", node.Name, err)
 		}
+	}
+	return nil
+}
+
+func (c *Controller) taintUnneeded(ctx context.Context) error {
+	if len(c.search.unneeded) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	if err := c.taint(ctx, func(name string) bool { return slices.Contains(c.search.unneeded, name) }); !apierrors.IsConflict(err) {
+		return err
 	}
 	return nil
 }

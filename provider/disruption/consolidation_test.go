@@ -75,6 +75,17 @@ func TestAnOversizedNodeIsReplacedOnceThatHasBeenWorthwhileForLongEnough(t *test
 	})
 }
 
+func TestNewPodsAvoidANodeThatIsExpectedToGo(t *testing.T) {
+	priced(t, []group{{"small", "a", 2, nodes(2)}})(func(f *fixture) {
+		f.deploy("web", app{replicas: 1, cpu: "1"})
+		f.advance(time.Minute)
+		f.deploy("late", app{replicas: 1, cpu: "500m"})
+		f.advance(15 * time.Minute)
+		f.wantSizes(map[string]int{"small": 1})
+		f.wantUntouched()
+	})
+}
+
 func TestLoadThatReturnsRestartsTheWait(t *testing.T) {
 	priced(t, oversized)(func(f *fixture) {
 		f.deploy("web", app{replicas: 1, cpu: "3900m"})

@@ -174,7 +174,7 @@ func (c *Controller) tick(ctx context.Context, now time.Time) (fault error) {
 		for _, m := range slices.Clone(c.moves) {
 			c.advance(ctx, m, time.Now())
 		}
-		fault = c.restoreLeftovers(ctx, time.Now())
+		fault = cmp.Or(c.restoreLeftovers(ctx, time.Now()), c.taintUnneeded(ctx))
 	})
 	return fault
 }
@@ -215,7 +215,7 @@ func (c *Controller) hasWork(snapshot *pool.Snapshot, now time.Time) bool {
 		return true
 	}
 	called := c.called(now)
-	if len(c.moves) > 0 || called && len(c.search.ready) > 0 {
+	if len(c.moves) > 0 || called && len(c.search.ready)+len(c.search.unneeded) > 0 {
 		return true
 	}
 	for _, s := range c.states {

@@ -117,12 +117,15 @@ func markAge(node *corev1.Node, now time.Time) time.Duration {
 }
 
 // leftovers returns the nodes that nodeweir has cordoned or tainted, but that belong to no
-// move of this replica and are not being terminated.
+// move of this replica, are not expected to, and are not being terminated.
 func (c *Controller) leftovers(snapshot *pool.Snapshot, now time.Time) []*corev1.Node {
 	var leftovers []*corev1.Node
 	unlisted := map[string]time.Time{}
 	for _, node := range c.Cluster.Nodes() {
 		if !isAnnotated(node) && !cluster.HasTaintKey(node, cluster.ConsolidationTaint) {
+			continue
+		}
+		if !isAnnotated(node) && slices.Contains(c.search.unneeded, node.Name) {
 			continue
 		}
 		p, listed := snapshot.ForInstance(node.Spec.ProviderID)

@@ -59,6 +59,9 @@ func (c *Controller) describePool(p *pool.Pool, members []*lifecycle.Member, now
 		described.MaxRemove, described.MaxAdd = 0, 0
 	}
 	for _, m := range members {
+		if !m.OrderedAt.IsZero() && m.LaunchError == nil {
+			described.Orders = append(described.Orders, m.OrderedAt)
+		}
 		if m.Phase == lifecycle.Ready && m.Node != nil {
 			described.Nodes = append(described.Nodes, &consolidation.Node{Name: m.Node.Name, ProviderID: m.ID, Pool: described, Price: c.Price(p, m.Node.Status.Capacity)})
 		}

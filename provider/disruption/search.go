@@ -32,6 +32,8 @@ type search struct {
 	ready   []consolidation.Move
 	foundAt time.Time
 	report  ConsolidationReport
+	// unneeded names the nodes that are tainted ahead of their move.
+	unneeded []string
 	// failed are the nodes of undone moves that the finder has yet to hear of.
 	failed []*consolidation.Node
 	// growAfter is when a pool that launched no replacement may be asked again, by ID.
@@ -51,7 +53,7 @@ func (c *Controller) startSearch(ctx context.Context, pools *pool.Snapshot, now 
 		s.ready = nil
 	}
 	if !slices.ContainsFunc(pools.Pools(), forCost.isOn) || !c.called(now) {
-		s.ready, s.report = nil, ConsolidationReport{}
+		s.ready, s.unneeded, s.report = nil, nil, ConsolidationReport{}
 		return
 	}
 	if s.done != nil || len(s.ready) > 0 || now.Before(s.nextAt) || !c.Cluster.Synced() {
@@ -83,7 +85,7 @@ func (c *Controller) finishSearch(found searchResult) {
 	}
 	// Searches take at most half of one core.
 	s.done, s.nextAt = nil, now.Add(max(pause, now.Sub(found.began)))
-	if found.err != nil {
+	if s.unneeded = found.Unneeded; found.err != nil {
 		s.report.Next = "unknown, because the search for one failed: " + found.err.Error()
 		c.Log.Debug("the search for a move failed", "error", found.err)
 		return
