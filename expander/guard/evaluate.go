@@ -43,6 +43,7 @@ type evaluator struct {
 func (e *evaluator) evaluate(request Request, unbound claimSet) verdict {
 	timers := e.collectRequested(request.Pods)
 	e.collectOthers()
+	e.markIgnored()
 	for _, p := range e.queue {
 		e.checkClaims(p, unbound)
 	}
@@ -100,7 +101,13 @@ func (e *evaluator) placeOnReadyNodes() {
 	var tried []*pendingPod
 	var pods []*scheduling.Pod
 	for _, p := range e.queue {
+		nominee, nominated := e.snapshot.Node(p.Status.NominatedNodeName)
 		switch {
+		case nominated && p.hold.reason == "" && e.mayHold(p, readyTimerKey, e.maxHold):
+			// The autoscaler listed the pod before the scheduler made room for it by preemption.
+			e.snapshot.AssumePod(p.Pod, nominee)
+			p.onReadyNode = true
+			p.hold = hold{reason: FitsExistingNode, subject: nominee.Name, instance: nominee.Spec.ProviderID, until: p.timers.run(readyTimerKey, e.maxHold, e.now)}
 		case p.hold.reason == VolumePending:
 			// The scheduler has already reserved room on the node that its volume is for.
 			e.snapshot.Schedule(p.Pod, nodes)

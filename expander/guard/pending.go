@@ -24,6 +24,9 @@ type pendingPod struct {
 	// unknownRules is set if the filters here do not decide where it goes.
 	unknownRules bool
 
+	// ignored is set if the autoscaler has seen the pod and asks for no node for it.
+	ignored bool
+
 	onReadyNode bool
 	// leftPending is set if a ready node has room, but the scheduler has left the pod
 	// pending for longer than maxHold.
@@ -111,6 +114,19 @@ func (e *evaluator) collectOthers() {
 		}
 		return scheduling.LargestFirst(a.Pod, b.Pod)
 	})
+}
+
+// markIgnored finds the pods that must not decide what is bought. The autoscaler may know
+// of a delay, or of a rule, that the filters here do not. It leaves some replicas of a
+// spread out of its request, and may not have seen a young pod yet, so those do count.
+func (e *evaluator) markIgnored() {
+	requested := map[uint64]bool{}
+	for _, p := range e.queue {
+		requested[p.Class()] = requested[p.Class()] || p.requested()
+	}
+	for _, p := range e.queue {
+		p.ignored = p.triggersScaleUp && !requested[p.Class()] && (e.now.Sub(p.CreationTimestamp.Time) > burstAge || hasUnknownRules(p.Pod.Pod))
+	}
 }
 
 // placeOnOwnNode handles a nominated pod or a DaemonSet pod, and reports whether it is one.

@@ -3,13 +3,13 @@ package guard
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/plan"
 	"github.com/nodeweir/nodeweir/internal/scheduling"
-	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -37,7 +37,7 @@ func (e *evaluator) solve(candidates []*candidate) solution {
 	}
 	problem.Ready = plan.Nodes{Nodes: e.ready, Accepts: func(i int) bool { return e.mayHold(pods[i], readyTimerKey, e.maxHold) }}
 	setOf := map[*scheduling.Node]*upcomingSet{}
-	for _, set := range e.addUpcomingNodes() {
+	for _, set := range e.addUpcomingNodes(slices.ContainsFunc(pods, (*pendingPod).zonal)) {
 		problem.Upcoming = append(problem.Upcoming, plan.Nodes{Nodes: set.nodes, Accepts: func(i int) bool { return e.mayWaitFor(pods[i], set) }})
 		for _, node := range set.nodes {
 			setOf[node] = set
@@ -102,7 +102,7 @@ func (e *evaluator) planPools(candidates []*candidate, pods []*pendingPod) []pla
 				ID: c.Pool, Template: node, DaemonPods: c.daemons, CSINodeName: c.sample, Cost: cost, Max: c.room(),
 				Accepts: func(i int) bool {
 					p := pods[i]
-					return p.awaitedProbe == nil && (c.offered() || p.zonal()) && !e.needsProbe(p, c)
+					return !p.ignored && p.awaitedProbe == nil && (c.offered() || p.zonal()) && !e.needsProbe(p, c)
 				},
 			})
 		}
@@ -110,9 +110,10 @@ func (e *evaluator) planPools(candidates []*candidate, pods []*pendingPod) []pla
 	return pools
 }
 
-// isFailing reports whether the pool's launches have lately failed, or its nodes are overdue.
+// isFailing reports whether the pool's launches have lately failed, or its nodes never started.
+// That outlasts the autoscaler's backoff, or a broken pool would be chosen first after each one.
 func (e *evaluator) isFailing(p *pool.Pool) bool {
-	overdue := e.progress[p.ID] != nil && e.progress[p.ID].stalled &&
-		slices.ContainsFunc(e.nodes.Of(p.ID), func(m *lifecycle.Member) bool { return m.StartedAt.IsZero() })
-	return overdue || e.launchesFail(p)
+	const stalledFor = time.Hour
+	progress := e.progress[p.ID]
+	return e.launchesFail(p) || progress != nil && progress.stalled && e.now.Sub(progress.lastOverdue) < stalledFor
 }

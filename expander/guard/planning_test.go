@@ -147,6 +147,20 @@ func TestSpreadIsTrimmedToThePlan(t *testing.T) {
 		f.order("b", 1)
 		f.expect("the third zone's share", 2, "c", 60, pods[1:]...)
 	})
+	scenario(t, "orders in a multi-zone pool are not repeated in another", func(f *fixture) {
+		f.prefer(config.PreferCheapest)
+		pods := spreadPods(f)
+		for _, id := range []string{"a", "b", "c"} {
+			f.change(id, func(p *pool.Pool) { p.Machine.Zones = []string{"a", "b", "c"} })
+		}
+		f.order("a", 6)
+		f.change("a", func(p *pool.Pool) {
+			for i := range p.Instances {
+				p.Instances[i].Zone = ""
+			}
+		})
+		f.expect("the same six again", 0, "b", 60, pods...)
+	})
 	scenario(t, "a pool in several zones gets the share of each", func(f *fixture) {
 		pods := spreadPods(f)
 		f.fill("b")
@@ -189,6 +203,28 @@ func TestCheapest(t *testing.T) {
 		f.expectAdded(f.autoscale(f.pending(8, "cpu", "1"), false, "small", "large"), sizes{"small": 4})
 		f.expectEvents(8, "NodePlanned", "avoids failing pool large")
 		f.expect("for a pod that fits no other", 1, "large", 1, f.pending(1, "cpu", "6")...)
+	})
+	scenario(t, "a pool whose nodes never started stays a last resort once they are deleted", func(f *fixture) {
+		setUp(f)
+		f.order("large", 1)
+		f.advance(20 * time.Minute)
+		f.change("large", func(p *pool.Pool) { p.Target, p.Instances = 0, nil })
+		f.advance(10 * time.Minute)
+		f.expectAdded(f.autoscale(f.pending(8, "cpu", "1"), false, "small", "large"), sizes{"small": 4})
+	})
+	scenario(t, "a pod that the autoscaler ignores does not decide", func(f *fixture) {
+		setUp(f)
+		f.pending(1, "cpu", "6")
+		f.advance(time.Minute)
+		f.expectAdded(f.autoscale(f.pending(1, "cpu", "1"), false, "small", "large"), sizes{"small": 1})
+	})
+	scenario(t, "a pod that has since preempted others needs no node", func(f *fixture) {
+		setUp(f)
+		pod := f.pending(1, "cpu", "6")[0]
+		f.Put(ct.Node("nominee"))
+		pod.Status.NominatedNodeName = "nominee"
+		f.Put(pod)
+		f.expectAdded(f.autoscale([]*corev1.Pod{pod}, false, "small", "large"), sizes{})
 	})
 	scenario(t, "a pool that is not on offer is not waited for", func(f *fixture) {
 		setUp(f)

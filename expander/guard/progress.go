@@ -2,6 +2,7 @@ package guard
 
 import (
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
@@ -21,6 +22,8 @@ type poolProgress struct {
 	// waitingSince is the start of the present wait for a node, or zero.
 	waitingSince time.Time
 	stalled      bool
+	// lastOverdue is when the pool last had a node that had yet to start while it was stalled.
+	lastOverdue time.Time
 }
 
 func (all progressByPool) update(nodes *lifecycle.Snapshot, now time.Time) {
@@ -66,6 +69,9 @@ func (p *poolProgress) update(members []*lifecycle.Member, warmUp time.Duration,
 		p.waitingSince = oldest
 	}
 	p.stalled = p.stalled || !p.waitingSince.IsZero() && now.Sub(p.waitingSince) >= warmUp
+	if p.stalled && slices.ContainsFunc(members, func(m *lifecycle.Member) bool { return m.StartedAt.IsZero() }) {
+		p.lastOverdue = now
+	}
 }
 
 // earliest takes a zero time as none.

@@ -110,11 +110,15 @@ func (s *upcomingSet) holdFor(node *scheduling.Node, timerExpires time.Time) hol
 
 // addUpcomingNodes puts the upcoming nodes in the snapshot as they will be once ready.
 // It returns the starting ones first, as they will be ready sooner.
-func (e *evaluator) addUpcomingNodes() []*upcomingSet {
+//
+// An order in a multi-zone pool has no zone yet, and so takes no pod that needs one. A spread
+// needs some node in each zone, which the cloud's own balancing gives, so forSpread assumes that.
+func (e *evaluator) addUpcomingNodes(forSpread bool) []*upcomingSet {
 	var allStarting, allOrdered []*upcomingSet
 	for i, u := range e.upcoming {
 		starting, ordered := newUpcomingSet(u, FitsWarmingNode), newUpcomingSet(u, FitsComingNode)
 		daemonsByZone := map[string][]*scheduling.Pod{}
+		sizes := cloud.LiveByZone(u.pool.Instances)
 		for _, member := range u.members {
 			if node, registered := e.snapshot.NodeOf(member.ID); registered {
 				ready := u.onceReady(member, node.Node)
@@ -123,11 +127,16 @@ func (e *evaluator) addUpcomingNodes() []*upcomingSet {
 				continue
 			}
 			node := scheduling.NodeFromTemplate(u.whenReady, fmt.Sprintf("ordered-%d-%d", i, len(ordered.nodes)))
-			template.InZone(node, u.pool.Machine, member.Zone)
-			if _, known := daemonsByZone[member.Zone]; !known {
-				daemonsByZone[member.Zone] = e.snapshot.DaemonPods(node)
+			zone := member.Zone
+			if zone == "" && forSpread && isMultiZone(u.pool) {
+				zone = slices.MinFunc(u.pool.Machine.Zones, func(a, b string) int { return cmp.Compare(sizes[a], sizes[b]) })
+				sizes[zone]++
 			}
-			ordered.add(e.snapshot.AddNode(node, daemonsByZone[member.Zone], u.sample), member)
+			template.InZone(node, u.pool.Machine, zone)
+			if _, known := daemonsByZone[zone]; !known {
+				daemonsByZone[zone] = e.snapshot.DaemonPods(node)
+			}
+			ordered.add(e.snapshot.AddNode(node, daemonsByZone[zone], u.sample), member)
 		}
 		allStarting, allOrdered = append(allStarting, starting), append(allOrdered, ordered)
 	}

@@ -174,3 +174,25 @@ func TestChoice(t *testing.T) {
 		}
 	})
 }
+
+func TestASpreadOpensNoZoneWithoutNeed(t *testing.T) {
+	f := newFixture(t, append(zonalPools(4000), pool("d", "d", 4000, 30_000, 100))...)
+	pods := replicas("web", 24, 1000, 100, spreadOver(corev1.LabelTopologyZone))
+	for i, zone := range []string{"a", "b", "c"} {
+		f.Put(node("full-"+zone, zone, 4000, 30_000))
+		for _, pod := range pods[4*i:][:4] {
+			f.Put(ct.On("full-"+zone, pod))
+		}
+	}
+	f.pending(pods[12:]...)
+	f.expect(map[string]int{"a": 1, "b": 1, "c": 1}, 0)
+}
+
+func TestPodsOfManyOwnersThatCannotShareANodeGetSmallOnes(t *testing.T) {
+	f := newFixture(t, pool("small", "a", 1900, 8000, 1), pool("large", "a", 16_000, 64_000, 6))
+	for i, pod := range replicas("runner", 20, 1000, 100, apartFrom("runner", corev1.LabelHostname)) {
+		pod.Labels["job"] = fmt.Sprint(i)
+		f.pending(pod)
+	}
+	f.expect(map[string]int{"small": 20}, 0)
+}

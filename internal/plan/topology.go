@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -8,7 +9,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	fwk "k8s.io/kube-scheduler/framework"
+	schedutil "k8s.io/kubernetes/pkg/scheduler/util"
 
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
@@ -31,6 +34,9 @@ type domain struct {
 	example  *scheduling.Node
 	existing *scheduling.NodeSet
 	pods     int
+	// closed is set if the pod spreads and the domain has no node yet. A node there would
+	// lower the spread's minimum to zero, and so draw all the pods.
+	closed bool
 }
 
 func valuesOf(node *scheduling.Node, keys []string) string {
@@ -134,7 +140,11 @@ func (s *solver) domainsFor(m *model, b *batch, keys []string, fits []bool) []*d
 		}
 	}
 	bare := b.pod.WithRules(func(string) bool { return false })
+	spreads := slices.ContainsFunc(b.pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool {
+		return c.WhenUnsatisfiable == corev1.DoNotSchedule && isWiderThanHost(c.TopologyKey)
+	})
 	return slices.DeleteFunc(domains, func(d *domain) bool {
+		d.closed = spreads && !s.hasNodeFor(b.pod, d)
 		if d.example == nil {
 			d.example = s.snapshot.FindNode(bare, d.existing)
 		}
@@ -142,13 +152,26 @@ func (s *solver) domainsFor(m *model, b *batch, keys []string, fits []bool) []*d
 	})
 }
 
+// hasNodeFor reports whether a domain counts for a pod's spread.
+func (s *solver) hasNodeFor(pod *scheduling.Pod, d *domain) bool {
+	affinity := nodeaffinity.GetRequiredNodeAffinity(pod.Pod)
+	for node := range s.snapshot.Nodes() {
+		if valuesOf(node, d.keys) == d.values {
+			if matches, _ := affinity.Match(node.Node); matches {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // spreadOver places up to count copies of a pod, and returns how many. Each domain takes
-// as many as it can before the next is tried, so that no zone is opened without need.
+// as many as it can before the next is tried, and a closed one is opened only if none can.
 func (s *solver) spreadOver(domains []*domain, pod *scheduling.Pod, count int, unlimited map[*scheduling.Node]*scheduling.NodeSet) (placed int) {
-	for moved := true; moved; {
+	for moved := true; moved && placed < count; {
 		moved = false
 		for _, d := range domains {
-			for placed < count {
+			for !d.closed && placed < count {
 				if unlimited[d.example] == nil {
 					unlimited[d.example] = scheduling.NewNodeSet(s.addUnlimited(d.example, ""))
 				}
@@ -157,6 +180,9 @@ func (s *solver) spreadOver(domains []*domain, pod *scheduling.Pod, count int, u
 				}
 				d.pods, placed, moved = d.pods+1, placed+1, true
 			}
+		}
+		if i := slices.IndexFunc(domains, func(d *domain) bool { return d.closed }); !moved && i >= 0 {
+			domains[i].closed, moved = false, true
 		}
 	}
 	return placed
@@ -194,24 +220,22 @@ func hostSkew(pod *scheduling.Pod) int {
 }
 
 // findHostRules returns the rules of each batch. The pods of a StatefulSet are each
-// a batch of their own, so batches with the same controller share one limit.
+// a batch of their own, and so are those of many small Jobs, so batches with the same
+// hostRulesKey share one limit.
 func (s *solver) findHostRules(m *model, batches []*batch, fits map[*batch][]bool) map[*batch]hostRules {
 	rules := make(map[*batch]hostRules, len(batches))
 	var workloads [][]*batch
-	byOwner := map[types.UID]int{}
+	byKey := map[string]int{}
 	for _, b := range batches {
 		rules[b] = noHostRules
 		if !slices.ContainsFunc(b.pod.TopologyKeys(), isHostname) && !b.pod.HasHostPorts() && len(b.pod.Spec.Volumes) == 0 {
 			continue
 		}
-		owner := b.pod.UID
-		if controller := metav1.GetControllerOfNoCopy(b.pod.Pod); controller != nil {
-			owner = controller.UID
+		key := hostRulesKey(b.pod)
+		if _, known := byKey[key]; !known {
+			byKey[key], workloads = len(workloads), append(workloads, nil)
 		}
-		if _, known := byOwner[owner]; !known {
-			byOwner[owner], workloads = len(workloads), append(workloads, nil)
-		}
-		workloads[byOwner[owner]] = append(workloads[byOwner[owner]], b)
+		workloads[byKey[key]] = append(workloads[byKey[key]], b)
 	}
 	for i, workload := range workloads {
 		found := hostRules{workload: i + 1, perNode: s.podsPerNode(m, workload, fits), skew: hostSkew(workload[0].pod)}
@@ -223,6 +247,27 @@ func (s *solver) findHostRules(m *model, batches []*batch, fits map[*batch][]boo
 		}
 	}
 	return rules
+}
+
+// hostRulesKey is equal for pods that may keep each other off a node: they have the same
+// host ports and anti-affinity, or else the same controller.
+func hostRulesKey(pod *scheduling.Pod) string {
+	var key strings.Builder
+	for _, port := range schedutil.GetHostPorts(pod.Pod) {
+		fmt.Fprint(&key, port.Protocol, port.HostPort, ";")
+	}
+	for _, term := range fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity) {
+		if isHostname(term.TopologyKey) {
+			fmt.Fprint(&key, pod.Namespace, "/", term.String())
+		}
+	}
+	if key.Len() > 0 && hostSkew(pod) == 0 {
+		return key.String()
+	}
+	if controller := metav1.GetControllerOfNoCopy(pod.Pod); controller != nil {
+		return string(controller.UID)
+	}
+	return string(pod.UID)
 }
 
 // podsPerNode is how many of a workload's pods an unlimited node takes before the

@@ -162,6 +162,8 @@ func (c *Controller) plan(ctx context.Context) (planResult, error) {
 	needs, unreachable := withinReach(needs, raises)
 	// A pool may have grown during the planning. That must be noted before its raise is replaced.
 	raises = raises.observe(c.config.Pools.Snapshot(), c.pending(), time.Now()).with(needs)
+	// Growth meets a raise only while it is in force. A withdrawn one must not bar its pods.
+	raises = slices.DeleteFunc(raises, func(r Raise) bool { return !r.met() && c.isWithdrawn(r.Pool) })
 	if !raises.equal(stored) {
 		if err := c.config.Storage.Save(ctx, raises); err != nil {
 			return planResult{}, err
@@ -179,29 +181,35 @@ func (c *Controller) planFor(ctx context.Context, pods []*corev1.Pod) ([]Need, e
 	if err != nil || len(needs) == 0 {
 		return nil, err
 	}
-	limit, err := c.config.MaxNodesTotal(ctx)
-	if err != nil {
-		return nil, err
+	room, err := c.ClusterRoom(ctx)
+	if err != nil || room == nil {
+		return needs, err
 	}
-	return c.withinLimit(needs, limit), nil
+	for i := range needs {
+		// The pods that are left out must not count as served, so that they get a node once there is room.
+		need, nodes := &needs[i], min(needs[i].Nodes, *room)
+		if nodes < need.Nodes {
+			need.Pods = need.Pods[:max(1, len(need.Pods)*nodes/need.Nodes)]
+		}
+		need.Nodes, *room = nodes, *room-nodes
+	}
+	return slices.DeleteFunc(needs, func(n Need) bool { return n.Nodes == 0 }), nil
 }
 
-// withinLimit applies --max-nodes-total. When the autoscaler grows a pool to its minimum,
-// it compares that limit with the pool's size and not the cluster's (cluster-autoscaler,
-// core/scaleup/orchestrator/orchestrator.go, ScaleUpToNodeGroupMinSize).
-func (c *Controller) withinLimit(needs []Need, limit int) []Need {
-	if limit <= 0 {
-		return needs
+// ClusterRoom is how many nodes --max-nodes-total leaves, or nil if there is no limit. When
+// the autoscaler grows a pool to its minimum, it compares that limit with the pool's size and
+// not the cluster's (cluster-autoscaler, core/scaleup/orchestrator/orchestrator.go,
+// ScaleUpToNodeGroupMinSize).
+func (c *Controller) ClusterRoom(ctx context.Context) (*int, error) {
+	limit, err := c.config.MaxNodesTotal(ctx)
+	if err != nil || limit <= 0 {
+		return nil, err
 	}
 	room := limit - len(c.config.Cluster.Nodes())
 	for _, p := range c.config.Pools.Snapshot().Pools() {
 		room -= max(0, p.Target-len(policy.NodesOf(p, c.config.Cluster)))
 	}
-	for i := range needs {
-		needs[i].Nodes = min(needs[i].Nodes, max(0, room))
-		room -= needs[i].Nodes
-	}
-	return slices.DeleteFunc(needs, func(n Need) bool { return n.Nodes == 0 })
+	return new(max(0, room)), nil
 }
 
 func (c *Controller) pending() sets.Set[types.UID] {

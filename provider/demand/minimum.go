@@ -69,6 +69,13 @@ func (c *Controller) planHolds(now time.Time) bool {
 	})
 }
 
+func (c *Controller) isWithdrawn(poolID string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_, withdrawn := c.unmet[poolID]
+	return withdrawn
+}
+
 // announce reports what is new since the last loop.
 func (c *Controller) announce(m, earlier minimum) {
 	if earlier.Pool == nil || earlier.size() != m.size() {
