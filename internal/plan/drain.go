@@ -24,6 +24,9 @@ func PlaceEvicted(snapshot *scheduling.Snapshot, pods []*scheduling.Pod, nodes [
 	}
 	var withRoom []scored
 	return placeInTurn(pods, func(pod *scheduling.Pod) *scheduling.Node {
+		if snapshot.Expired() {
+			return nil
+		}
 		withRoom = withRoom[:0]
 		for _, n := range nodes {
 			if !n.LacksRoomFor(pod) {

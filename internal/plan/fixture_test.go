@@ -135,11 +135,10 @@ func unplaced(p plan.Plan) (count int) {
 	return count
 }
 
-func (f *fixture) expect(want map[string]int, wantUnplaced int) plan.Plan {
+func (f *fixture) expect(want map[string]int, wantUnplaced int) {
 	f.t.Helper()
 	p := f.solve()
 	if !maps.Equal(counts(p), want) || unplaced(p) != wantUnplaced {
 		f.t.Errorf("got %v and %d pods unplaced, want %v and %d", counts(p), unplaced(p), want, wantUnplaced)
 	}
-	return p
 }

@@ -271,7 +271,8 @@ func (request vector) times(free vector, limit int) int {
 	return limit
 }
 
-func (free vector) subtract(request vector, times int) {
+// takeFrom subtracts the request from free, several times.
+func (request vector) takeFrom(free vector, times int) {
 	for i, amount := range request {
 		free[i] -= amount * int64(times)
 	}

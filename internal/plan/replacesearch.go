@@ -144,8 +144,8 @@ func (r *ReplaceModel) cheapestFleet(limit float64) nodeCounts {
 
 // mayFit is a quick test of whether some new nodes have room for the pending pods.
 func (m *model) mayFit(add *selection, left *pending) bool {
-	free := append(m.scratch.free[:0], add.free...)
-	m.scratch.free = free
+	m.scratch.free = append(m.scratch.free[:0], add.free...)
+	free := m.scratch.free
 	for i := left.first; i < len(m.queue); i++ {
 		g, count := m.queue[i].podShape, left.counts[i]
 		if count == 0 {
@@ -160,7 +160,7 @@ func (m *model) mayFit(add *selection, left *pending) bool {
 		if room < count || g.request.times(free, count) < count {
 			return false
 		}
-		free.subtract(g.request, count)
+		g.request.takeFrom(free, count)
 	}
 	return true
 }

@@ -57,14 +57,14 @@ func (m *model) try(f nodeCounts, sc scenario) *pending {
 
 // arrivals lists the upcoming nodes and a fleet's, as planned. The result is valid until the next call.
 func (m *model) arrivals(f nodeCounts) []modelNode {
-	nodes := append(m.scratch.nodes[:0], m.upcoming...)
+	s := &m.scratch
+	s.nodes = append(s.nodes[:0], m.upcoming...)
 	for _, i := range m.pools {
 		for range f[i] {
-			nodes = append(nodes, modelNode{kind: i, free: m.kinds[i].free})
+			s.nodes = append(s.nodes, modelNode{kind: i, free: m.kinds[i].free})
 		}
 	}
-	m.scratch.nodes = nodes
-	return nodes
+	return s.nodes
 }
 
 // simulateAllAtOnce has all the nodes ready before the scheduler retries. It then puts
@@ -93,7 +93,7 @@ func (m *model) simulateAllAtOnce(nodes []modelNode) *pending {
 			if m.steps += len(nodes); best < 0 {
 				break
 			}
-			if s.allFree[best*width:].subtract(r.request, 1); r.workload != 0 {
+			if r.request.takeFrom(s.allFree[best*width:], 1); r.workload != 0 {
 				s.placed = append(s.placed, placed{r.workload, best})
 			}
 		}
@@ -214,7 +214,7 @@ func (m *model) fill(node modelNode, left *pending) []taken {
 		if count == 0 {
 			continue
 		}
-		s.free.subtract(g.request, count)
+		g.request.takeFrom(s.free, count)
 		s.onNode[g.index] += count
 		if s.taken = append(s.taken, taken{i, count}); m.smallest.times(s.free, 1) == 0 {
 			break

@@ -80,8 +80,8 @@ func (s *simulation) newSearch(w batch, o searchOptions, now time.Time) *search 
 	found := &search{}
 	var problem plan.ReplaceProblem
 	for _, node := range w.nodes {
-		if n, exists := s.byName[node.Name]; exists && !s.taken[node.Name] {
-			c := newCandidate(s.snapshot, node, n.live, now)
+		if n, exists := s.byName[node.Name]; exists && !s.taken[node.Name] && !s.snapshot.Expired() {
+			c := newCandidate(node, n.live, s.replacementsOf(n), now)
 			found.candidates, problem.Candidates = append(found.candidates, c), append(problem.Candidates, plan.Candidate{Node: n.live, Pods: c.pods})
 		}
 	}

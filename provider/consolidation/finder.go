@@ -36,6 +36,8 @@ type history struct {
 	searched time.Time
 	// worthwhileSince is zero unless the last search found a move that removes the node.
 	worthwhileSince time.Time
+	// unneeded is set if the last search expected the node to go without a replacement.
+	unneeded bool
 	// blocker is what the last check found, which holds until recheckAt.
 	blocker   error
 	recheckAt time.Time
@@ -85,41 +87,56 @@ func (f *Finder) Find(ctx context.Context, fleet Fleet, limit int, now time.Time
 	for _, m := range foreseen {
 		surplus += m.Saving
 		for _, n := range m.Remove {
-			if len(m.Add) == 0 && n.Pool.CannotShrink == nil {
-				result.Unneeded = append(result.Unneeded, n.Name)
-			}
+			f.nodes[n.Name].unneeded = len(m.Add) == 0
 		}
 	}
 
-	longest := untilNeededAgain(fleet, surplus, f.orders, now)
-	age := func(n *Node) time.Duration { return now.Sub(cmp.Or(f.nodes[n.Name].worthwhileSince, now)) }
-	due := func(n *Node) bool { return free(n) && n.Pool.CannotShrink == nil && age(n) >= n.Pool.After }
-	o := searchOptions{startsNow: true, savingDuration: func(n *Node) time.Duration {
-		return max(n.Pool.After/2, min(longest, expectedToLast(age(n), n.Pool.After)))
-	}}
-	var batches []batch
+	due := func(n *Node) bool { return free(n) && n.Pool.CannotShrink == nil && f.age(n, now) >= n.Pool.After }
+	for _, p := range fleet.Pools {
+		for _, n := range p.Nodes {
+			if f.nodes[n.Name].unneeded && free(n) && p.CannotShrink == nil {
+				if result.Unneeded = append(result.Unneeded, n.Name); !due(n) {
+					fleet.avoid = append(fleet.avoid, n.Name)
+				}
+			}
+		}
+	}
 	if limit > 0 && slices.ContainsFunc(fleet.Pools, func(p *Pool) bool { return slices.ContainsFunc(p.Nodes, due) }) {
-		batches, err = f.batches(ctx, fleet, due)
-	}
-	for i := 0; err == nil && i < min(len(batches), maxBatches) && len(result.Ready) < limit; i++ {
-		var proposals []proposal
-		var ready []Move
-		if proposals, err = f.propose(ctx, fleet, batches[i], o, now); err == nil {
-			ready, err = f.pick(ctx, fleet, proposals, limit-len(result.Ready), now)
-			result.Ready, fleet.InProgress = append(result.Ready, ready...), slices.Concat(fleet.InProgress, ready)
-		}
-	}
-	f.orders = slices.DeleteFunc(f.orders, func(o order) bool { return now.Sub(o.at) >= growthWindow*o.pool.After })
-	for _, m := range result.Ready {
-		for _, p := range m.Add {
-			f.orders = append(f.orders, order{p, now})
-		}
+		result.Ready, err = f.findReady(ctx, fleet, due, untilNeededAgain(fleet, surplus, f.orders, now), limit, now)
 	}
 	if len(result.Ready) == 0 && len(foreseen) > 0 {
 		f.describeNext(foreseen[0], &result)
 	}
 	result.Blocked = f.blocked(now)
 	return result, err
+}
+
+// age is how long a node has been worth replacing.
+func (f *Finder) age(n *Node, now time.Time) time.Duration {
+	return now.Sub(cmp.Or(f.nodes[n.Name].worthwhileSince, now))
+}
+
+// findReady searches the nodes that are due. No saving is expected to last beyond longest.
+func (f *Finder) findReady(ctx context.Context, fleet Fleet, due func(*Node) bool, longest time.Duration, limit int, now time.Time) (all []Move, err error) {
+	o := searchOptions{startsNow: true, savingDuration: func(n *Node) time.Duration {
+		return max(n.Pool.After/2, min(longest, expectedToLast(f.age(n, now), n.Pool.After)))
+	}}
+	batches, err := f.batches(ctx, fleet, due)
+	for i := 0; err == nil && i < min(len(batches), maxBatches) && len(all) < limit; i++ {
+		var proposals []proposal
+		var ready []Move
+		if proposals, err = f.propose(ctx, fleet, batches[i], o, now); err == nil {
+			ready, err = f.pick(ctx, fleet, proposals, limit-len(all), now)
+			all, fleet.InProgress = append(all, ready...), slices.Concat(fleet.InProgress, ready)
+		}
+	}
+	f.orders = slices.DeleteFunc(f.orders, func(o order) bool { return now.Sub(o.at) >= growthWindow*o.pool.After })
+	for _, m := range all {
+		for _, p := range m.Add {
+			f.orders = append(f.orders, order{p, now})
+		}
+	}
+	return all, err
 }
 
 // BackOff leaves alone the nodes of a move that failed, for twice as long each time. A
@@ -169,7 +186,7 @@ func (f *Finder) updateTimers(ctx context.Context, fleet Fleet, eligible func(*N
 		}
 		for _, n := range w.nodes {
 			h := f.nodes[n.Name]
-			if h.searched = now; slices.ContainsFunc(proposals, func(p proposal) bool { return slices.Contains(p.Remove, n) }) {
+			if h.searched, h.unneeded = now, false; slices.ContainsFunc(proposals, func(p proposal) bool { return slices.Contains(p.Remove, n) }) {
 				h.worthwhileSince = cmp.Or(h.worthwhileSince, now)
 			} else {
 				h.worthwhileSince = time.Time{}
@@ -181,7 +198,7 @@ func (f *Finder) updateTimers(ctx context.Context, fleet Fleet, eligible func(*N
 	for _, p := range fleet.Pools {
 		for _, n := range p.Nodes {
 			if p.MaxRemove <= 0 {
-				f.nodes[n.Name].worthwhileSince = time.Time{}
+				f.nodes[n.Name].worthwhileSince, f.nodes[n.Name].unneeded = time.Time{}, false
 			}
 		}
 	}
@@ -240,7 +257,7 @@ func (f *Finder) pick(ctx context.Context, fleet Fleet, proposals []proposal, li
 func (s *simulation) approveSome(proposals []proposal, limit int) (approved []Move) {
 	rejected := 0
 	for _, p := range proposals {
-		if len(approved) == limit || rejected == maxRejected {
+		if len(approved) == limit || rejected == maxRejected || s.snapshot.Expired() {
 			break
 		}
 		if !s.withinLimits(p.Move) {

@@ -54,7 +54,8 @@ func TestSpreadAndMetPreferencesSurvive(t *testing.T) {
 		removed int
 	}{
 		"no rule, in one zone":             {nil, "aaa", 2},
-		"no rule, in three zones":          {nil, "abc", 1},
+		"no rule, in three zones":          {nil, "abc", 0},
+		"no rule, with a zone to spare":    {nil, "aabc", 1},
 		"a required zone spread":           {spreadOver(corev1.LabelTopologyZone, corev1.DoNotSchedule), "abc", 0},
 		"a preferred zone spread":          {spreadOver(corev1.LabelTopologyZone, corev1.ScheduleAnyway), "abc", 0},
 		"a preferred host spread":          {spreadOver(corev1.LabelHostname, corev1.ScheduleAnyway), "aaa", 2},
@@ -125,7 +126,7 @@ func TestAJobsLostWorkCountsAgainstAMove(t *testing.T) {
 func TestASmallSavingWaitsLonger(t *testing.T) {
 	for wait, removed := range map[time.Duration]int{after: 0, 6 * after: 1} {
 		f := newFixture(t)
-		f.nodeWith("4x16-a", slices.Repeat([]workload{{"web", 900, 1000, nil}}, 4)...)
+		f.nodeWith("4x32-a", slices.Repeat([]workload{{"web", 900, 1000, nil}}, 4)...)
 		f.wantRemoved(wait, removed)
 	}
 }
@@ -163,6 +164,25 @@ func TestWhileLoadGrowsOnlyNearlyEmptyNodesGo(t *testing.T) {
 		if growing {
 			f.pool("8x32-b").Orders = []time.Time{f.now.Add(after)}
 		}
+		f.wantRemoved(after, removed)
+	}
+}
+
+func TestNoPodMovesToANodeThatIsAboutToBeDueItself(t *testing.T) {
+	f := newFixture(t)
+	f.nodeWith("4x16-a", workload{"web", 1500, 100, nil})
+	f.find(0, 1)
+	f.nodeWith("4x16-a")
+	if ready := f.find(after, 1).Ready; len(ready) != 1 || len(ready[0].Add) != 1 {
+		t.Errorf("got %v, want a smaller node and not the empty one", ready)
+	}
+}
+
+func TestTheClustersLimitHolds(t *testing.T) {
+	for limit, removed := range map[int]int{0: 0, 1: 1} {
+		f := newFixture(t)
+		f.nodeWith("8x64-a", workload{"web", 100, 100, nil})
+		f.fleet.MaxAdd = &limit
 		f.wantRemoved(after, removed)
 	}
 }

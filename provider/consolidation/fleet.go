@@ -27,6 +27,11 @@ type Fleet struct {
 	// SpanZones are the controllers that keep pods in several zones whatever happens to
 	// this fleet. It is for a forecast of a part of a cluster.
 	SpanZones map[types.UID]bool
+	// MaxAdd limits the new nodes of all pools together, unless it is nil.
+	MaxAdd *int
+
+	// avoid names nodes that must get no pods, because they are about to be due themselves.
+	avoid []string
 }
 
 // Pool is one pool at one moment.

@@ -124,7 +124,7 @@ func (f *Forecast) apply(s *simulation, m Move) Step {
 		f.launched++
 		p, node := n.Pool, scheduling.NodeFromTemplate(f.Launch(n.Pool), fmt.Sprint("forecast-", f.launched))
 		// The outcome's destinations share this Node, and so get the name too.
-		n.Node.Name, n.Node.Price = node.Name, p.Price
+		n.Name, n.Price = node.Name, p.Price
 		f.copy.addNode(node, s.daemonPods(p), p.CSINodeName)
 		p.Nodes, p.MaxRemove, p.MaxAdd = append(p.Nodes, n.Node), p.MaxRemove+1, p.MaxAdd-1
 	}

@@ -21,7 +21,7 @@ const (
 	maxDuration = 24
 	// evictionCost is what one eviction is taken to cost: as much as running an average
 	// pod for this many times consolidateAfter.
-	evictionCost = 1
+	evictionCost = 3
 	// priceDrift is allowed for even in a known price. Spot prices drift, and two pools must not keep trading pods.
 	priceDrift = 0.05
 )
@@ -75,8 +75,8 @@ type candidate struct {
 	lostWork float64
 }
 
-func newCandidate(snapshot *scheduling.Snapshot, node *Node, n *scheduling.Node, now time.Time) *candidate {
-	c := &candidate{Node: node, pods: replacementsOf(snapshot, n)}
+func newCandidate(node *Node, n *scheduling.Node, pods []*scheduling.Pod, now time.Time) *candidate {
+	c := &candidate{Node: node, pods: pods}
 	for _, pod := range c.pods {
 		share := func(name corev1.ResourceName) float64 {
 			return float64(pod.Request(name)) / float64(max(1, n.Allocatable(name)))

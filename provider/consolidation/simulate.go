@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
@@ -26,7 +25,9 @@ type simulation struct {
 	// spare and room are what the moves so far leave of each pool's, by ID.
 	spare, room map[string]int
 	daemons     map[*Pool][]*scheduling.Pod
-	added       int
+	replicas    replicasByZone
+	// added counts the simulated nodes, and committed those of moves.
+	added, committed int
 }
 
 // placedNode is a node with its counterpart in the snapshot.
@@ -40,7 +41,7 @@ func newSimulation(snapshot *scheduling.Snapshot, fleet Fleet) *simulation {
 	s := &simulation{
 		snapshot: snapshot, fleet: fleet, byName: map[string]placedNode{},
 		leaving: map[string]bool{}, receiving: map[string]bool{}, taken: map[string]bool{},
-		spare: map[string]int{}, room: map[string]int{}, daemons: map[*Pool][]*scheduling.Pod{},
+		spare: map[string]int{}, room: map[string]int{}, daemons: map[*Pool][]*scheduling.Pod{}, replicas: countReplicas(snapshot),
 	}
 	for _, p := range fleet.Pools {
 		s.spare[p.ID], s.room[p.ID] = p.MaxRemove, p.MaxAdd
@@ -55,6 +56,10 @@ func newSimulation(snapshot *scheduling.Snapshot, fleet Fleet) *simulation {
 		for _, n := range m.Remove {
 			s.leaving[n.Name], s.taken[n.Name] = true, true
 		}
+	}
+	maps.DeleteFunc(s.replicas, func(owner types.UID, _ map[string]int) bool { return fleet.SpanZones[owner] })
+	for _, name := range fleet.avoid {
+		s.leaving[name] = true
 	}
 	for _, n := range plan.PlaceCompeting(snapshot, scheduling.NewNodeSet(liveNodes(s.staying(nil))...)) {
 		s.taken[n.Name] = true
@@ -88,12 +93,12 @@ func (s *simulation) daemonPods(p *Pool) []*scheduling.Pod {
 
 // replacementsOf returns the pods that will replace a node's, in the order of their
 // eviction. They require whatever they prefer and have now.
-func replacementsOf(snapshot *scheduling.Snapshot, n *scheduling.Node) []*scheduling.Pod {
+func (s *simulation) replacementsOf(n placedNode) []*scheduling.Pod {
 	var pods []*scheduling.Pod
 	byClass := map[uint64]*scheduling.Pod{}
-	for _, pod := range plan.Recreated(slices.Collect(n.Pods())) {
+	for _, pod := range plan.Recreated(slices.Collect(n.live.Pods())) {
 		if byClass[pod.Class()] == nil {
-			byClass[pod.Class()] = snapshot.RequireMetPreferences(pod, n)
+			byClass[pod.Class()] = s.replicas.keepInZone(s.snapshot.RequireMetPreferences(pod, n.live), n.zone)
 		}
 		pods = append(pods, byClass[pod.Class()])
 	}
@@ -117,7 +122,7 @@ func (s *simulation) simulateMove(m Move) outcome {
 	var pods [][]*scheduling.Pod
 	for _, node := range m.Remove {
 		if n, exists := s.byName[node.Name]; exists {
-			old, pods = append(old, n), append(pods, replacementsOf(s.snapshot, n.live))
+			old, pods = append(old, n), append(pods, s.replacementsOf(n))
 		}
 	}
 	for _, p := range m.Add {
@@ -142,7 +147,12 @@ func (s *simulation) simulateMove(m Move) outcome {
 
 // commit simulates a move for good, so that later ones get only what it leaves.
 func (s *simulation) commit(m Move) {
+	if s.snapshot.Expired() {
+		return
+	}
 	o := s.simulateMove(m)
+	s.replicas.move(o, 1)
+	s.committed += len(m.Add)
 	for i, to := range o.to {
 		if to.Node != nil {
 			s.receiving[to.Name] = true
@@ -174,6 +184,9 @@ func (s *simulation) withinLimits(m Move) bool {
 			return false
 		}
 	}
+	if limit := s.fleet.MaxAdd; limit != nil && len(m.Add) > 0 && s.committed+len(m.Add) > *limit {
+		return false
+	}
 	return !slices.ContainsFunc(m.Add, func(p *Pool) bool { added[p]++; return added[p] > s.room[p.ID] })
 }
 
@@ -182,7 +195,7 @@ func (s *simulation) approve(m Move) (_ Move, approved bool) {
 	s.snapshot.Fork(func() {
 		o := s.simulateMove(m)
 		unused := func(n placedNode) bool { return !slices.Contains(o.to, n) }
-		if slices.Contains(o.to, placedNode{}) || slices.ContainsFunc(o.added, unused) || s.leavesOneZone(o) || takesHeadroom(o) {
+		if slices.Contains(o.to, placedNode{}) || slices.ContainsFunc(o.added, unused) || s.replicas.losesZone(o) || takesHeadroom(o) {
 			return
 		}
 		destinations := map[string]bool{}
@@ -192,48 +205,6 @@ func (s *simulation) approve(m Move) (_ Move, approved bool) {
 		m.Destinations, approved = slices.Sorted(maps.Keys(destinations)), true
 	})
 	return m, approved
-}
-
-// leavesOneZone reports whether a workload that runs in several zones would end up in
-// one. The scheduler spreads replicas over zones even if they do not ask for it.
-func (s *simulation) leavesOneZone(o outcome) bool {
-	// These are the workloads that have a pod that changes zone, with its old zone.
-	left := map[types.UID]string{}
-	for i, pod := range o.pods {
-		if owner := metav1.GetControllerOfNoCopy(pod.Pod); owner != nil && o.from[i].zone != o.to[i].zone && !s.fleet.SpanZones[owner.UID] {
-			left[owner.UID] = o.from[i].zone
-		}
-	}
-	if len(left) == 0 {
-		return false
-	}
-	before, after := map[types.UID]map[string]bool{}, map[types.UID]map[string]bool{}
-	note := func(zones map[types.UID]map[string]bool, pod *corev1.Pod, zone string) {
-		owner := metav1.GetControllerOfNoCopy(pod)
-		if owner == nil || left[owner.UID] == "" {
-			return
-		}
-		if zones[owner.UID] == nil {
-			zones[owner.UID] = map[string]bool{}
-		}
-		zones[owner.UID][zone] = true
-	}
-	for i, pod := range o.pods {
-		note(before, pod.Pod, o.from[i].zone)
-	}
-	for n := range s.snapshot.Nodes() {
-		for pod := range n.Pods() {
-			if note(after, pod, n.Labels[corev1.LabelTopologyZone]); pod.Spec.NodeName != "" {
-				note(before, pod, n.Labels[corev1.LabelTopologyZone])
-			}
-		}
-	}
-	for owner, zones := range before {
-		if len(zones) > 1 && len(after[owner]) == 1 {
-			return true
-		}
-	}
-	return false
 }
 
 // takesHeadroom reports whether pods from other pools would take one past its

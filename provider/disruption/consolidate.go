@@ -17,10 +17,10 @@ import (
 )
 
 const (
-	// launchBackoff is the autoscaler's first backoff from a pool whose launch failed
-	// (--initial-node-group-backoff-duration). It does not say when a later one ends, so
-	// the pool is asked again at this interval.
-	launchBackoff = 5 * time.Minute
+	// launchBackoff is how long a pool that launched no replacement is left alone. The
+	// autoscaler does not say when its own backoff ends. Each try restarts its unneeded timers,
+	// which run for ten minutes by default, so more frequent tries would stop its scale-down.
+	launchBackoff = 11 * time.Minute
 	// orderWithin spans several of the autoscaler's loops. It ignores the minimum of a pool
 	// that is in backoff, and then the move must not keep it from scaling down.
 	orderWithin = time.Minute
@@ -54,12 +54,17 @@ func (c *Controller) startConsolidations(now time.Time) {
 			continue
 		}
 		m := newMove(forCost, now)
-		m.plan = &planned
+		m.plan, m.awaited = &planned, map[string]int{}
 		for _, n := range planned.Remove {
 			m.nodes = append(m.nodes, oldNode{n.Name, n.ProviderID, n.Pool.ID})
 		}
 		for id, count := range planned.Adds() {
-			m.sizes[id] = c.requestedSize(id) + count
+			p, managed := c.Pools.Snapshot().Get(id)
+			if !managed {
+				continue // awaitReplacements undoes the move.
+			}
+			m.sizes[id] = c.requestedSize(p) + count
+			m.awaited[id] = m.sizes[id] - p.Target + c.healthAmong(c.Templates.Observe(now).Of(id), "").upcoming
 		}
 		c.begin(m)
 		for _, old := range m.nodes {
@@ -70,29 +75,26 @@ func (c *Controller) startConsolidations(now time.Time) {
 }
 
 // requestedSize is a pool's size once the autoscaler has placed the orders of all moves.
-func (c *Controller) requestedSize(poolID string) (size int) {
-	if p, managed := c.Pools.Snapshot().Get(poolID); managed {
-		size = p.Target
-	}
+func (c *Controller) requestedSize(p *pool.Pool) int {
+	size := p.Target
 	for _, m := range c.moves {
-		size = max(size, m.sizes[poolID])
+		size = max(size, m.sizes[p.ID])
 	}
 	return size
 }
 
 // missing counts the move's new nodes in a pool that have yet to be ready.
 func (m *move) missing(poolID string, members []*lifecycle.Member) int {
-	if m.plan == nil || m.step != waitingForRoom {
+	if m.plan == nil || m.step != waitingForRoom || m.sizes[poolID] == 0 && !slices.ContainsFunc(members, (*lifecycle.Member).Upcoming) {
 		return 0
 	}
-	missing := m.plan.Adds()[poolID]
+	missing := m.awaited[poolID]
 	for _, member := range members {
-		// A cloud gives launch times in whole seconds.
-		if member.Phase == lifecycle.Ready && !member.OrderedAt.Before(m.began.Truncate(time.Second)) {
+		if member.StartedAt.After(m.began) {
 			missing--
 		}
 	}
-	return max(0, missing)
+	return max(0, min(missing, m.plan.Adds()[poolID]))
 }
 
 // awaitReplacements is findRoom for consolidation, whose replacements were chosen beforehand.
@@ -107,16 +109,16 @@ func (c *Controller) awaitReplacements(ctx context.Context, m *move, p *pool.Poo
 		if !managed || !forCost.isOn(growing) {
 			return false, fmt.Errorf("pool %s no longer takes part in consolidation", id)
 		}
-		if growing.Target >= m.sizes[id] {
+		if size := m.sizes[id]; size > 0 && growing.Target >= size {
 			delete(m.sizes, id)
 		}
-		switch members := nodes.Of(id); {
+		switch {
 		case growing.FailedAt.After(m.began):
 			return false, launchError{fmt.Errorf("pool %s cannot launch a replacement", growing.Name), id}
 		case m.sizes[id] > 0 && now.Sub(m.began) > orderWithin:
 			return false, launchError{fmt.Errorf("the autoscaler has not ordered a replacement in pool %s: the pool is in its backoff, "+
 				"or it is at one of its limits, or it lacks --enforce-node-group-min-size", growing.Name), id}
-		case m.sizes[id] > 0 || m.missing(id, members) > 0 && slices.ContainsFunc(members, (*lifecycle.Member).Upcoming):
+		case m.missing(id, nodes.Of(id)) > 0:
 			waiting = fmt.Errorf("its replacement in pool %s is not ready", growing.Name)
 		}
 	}
@@ -138,10 +140,10 @@ func (c *Controller) taint(ctx context.Context, wanted func(name string) bool) e
 		if !wanted(node.Name) || cluster.HasTaintKey(node, cluster.ConsolidationTaint) || !cluster.IsUsable(node) {
 			continue
 		}
-		if err := c.setTaint(ctx, node); apierrors.IsConflict(err) {
-			return retryableError{err}
-		} else if err != nil && !apierrors.IsNotFound(err) {
+		if err := c.setTaint(ctx, node); apierrors.IsForbidden(err) {
 			return fmt.Errorf("tainting node %s: %w", node.Name, err)
+		} else if err != nil && !apierrors.IsNotFound(err) {
+			return retryableError{fmt.Errorf("tainting node %s: %w", node.Name, err)}
 		}
 	}
 	return nil
@@ -160,9 +162,12 @@ func (c *Controller) taintUnneeded(ctx context.Context) error {
 }
 
 func (c *Controller) backOffConsolidation(m *move, cause error, now time.Time) {
-	if failed, ok := errors.AsType[launchError](cause); ok {
+	failed, launch := errors.AsType[launchError](cause)
+	if launch {
 		c.search.growAfter[failed.pool] = now.Add(launchBackoff)
-	} else if m.plan != nil {
+	}
+	// Another pool may have launched its part in vain, and must not do so at every try.
+	if m.plan != nil && (!launch || len(m.plan.Adds()) > 1) {
 		c.search.failed = append(c.search.failed, m.plan.Remove...)
 	}
 }

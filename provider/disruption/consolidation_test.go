@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
 )
@@ -158,8 +159,44 @@ func TestWorkReturnsToSpotOnceItCanBeHad(t *testing.T) {
 			t.Fatalf("evictions %v without a replacement", f.evictions)
 		}
 		f.locked(func() { f.autoscaler.noMinSize = false })
-		f.advance(9 * time.Minute)
+		f.advance(15 * time.Minute)
 		f.wantSizes(map[string]int{poolID: 1})
+	})
+}
+
+func TestMovesIntoOnePoolWaitForEachOthersNodes(t *testing.T) {
+	priced(t, []group{{"regular", "a", 2, nodes(20)}, {poolID, "a", 2, nil}})(func(f *fixture) {
+		f.deploy("web", app{replicas: 20, cpu: "1900m"})
+		f.await("the orders", func() bool { return len(f.ordered) > 1 })
+		f.locked(func() { f.ordered[nodeName(1)] = time.Now().Add(time.Minute) })
+		f.advance(40 * time.Minute)
+		if f.wantSizes(map[string]int{poolID: 20}); f.hasEvent("ConsolidationUndone", "") {
+			t.Errorf("a move was undone: %q", f.api.events)
+		}
+	})
+}
+
+func TestASmallPodDoesNotOvertakeALargeOneThatIsSlowToReturn(t *testing.T) {
+	priced(t, []group{{"old", "a", 4, nodes(1)}, {"other", "a", 2, nil}}, "{match: other, min: 2, max: 2}", "{match: old, max: 1}")(func(f *fixture) {
+		f.deploy("db", app{replicas: 1, cpu: "1800m", stateful: true})
+		f.deploy("web", app{replicas: 1, cpu: "500m"})
+		f.await("the other nodes", func() bool { return len(f.Nodes()) == 3 })
+		f.locked(func() {
+			f.changeNode("other/2", func(node *corev1.Node) { node.Status.Allocatable[corev1.ResourceCPU] = resource.MustParse("600m") })
+		})
+		f.advance(20 * time.Minute)
+		f.wantSizes(map[string]int{"other": 2})
+	})
+}
+
+func TestAMoveStartsAfterTheLeaseHolderHasCrashed(t *testing.T) {
+	priced(t, []group{{"big", "a", 16, nodes(2)}, {"small", "a", 2, nil}}, "{match: small, max: 0}")(func(f *fixture) {
+		f.deploy("web", onePod)
+		f.await("the empty node to go", func() bool { return len(f.Nodes()) == 1 })
+		f.rules = append(f.rules, parseRules(t, "{match: small, max: 5}")...)
+		f.restart(0)
+		f.advance(15 * time.Minute)
+		f.wantSizes(map[string]int{"small": 1})
 	})
 }
 

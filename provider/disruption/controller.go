@@ -72,6 +72,8 @@ type Config struct {
 	Price     func(*pool.Pool, corev1.ResourceList) price.Price
 	Scheduler *scheduling.Scheduler
 	Client    kubernetes.Interface
+	// ClusterRoom, if set, is how many nodes the autoscaler's --max-nodes-total leaves, or nil for no limit.
+	ClusterRoom func(context.Context) (*int, error)
 	// Namespace holds the Lease, and Replica names its holder.
 	Namespace, Replica string
 	// LastRefresh is when the autoscaler last began a loop with this replica. A minimum
@@ -215,7 +217,7 @@ func (c *Controller) hasWork(snapshot *pool.Snapshot, now time.Time) bool {
 		return true
 	}
 	called := c.called(now)
-	if len(c.moves) > 0 || called && len(c.search.ready)+len(c.search.unneeded) > 0 {
+	if len(c.moves) > 0 || called && c.search.wantsLease {
 		return true
 	}
 	for _, s := range c.states {

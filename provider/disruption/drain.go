@@ -55,14 +55,15 @@ func (c *Controller) drain(ctx context.Context, m *move, p *pool.Pool, node *cor
 	if m.evictionsLeft == nil {
 		m.evictionsLeft = new(len(toEvict.evictable) + maxLatePods)
 	}
-	batch, err := c.nextEvictions(ctx, m, toEvict.evictable)
-	if errors.Is(err, errCacheBehind) || err == nil && len(batch) == 0 {
-		m.retryAt = now.Add(evictEvery) // The cache has yet to show the pods.
+	next, err := c.nextEvictions(ctx, m, toEvict.evictable, now)
+	if errors.Is(err, errCacheBehind) || err == nil && len(next.pods) == 0 {
+		m.retryAt = now.Add(2 * evictEvery)
 	}
-	if err != nil {
+	if err != nil || len(next.pods) == 0 {
 		return err
 	}
-	return c.evict(ctx, m, batch, now)
+	m.owned = next.owned
+	return c.evict(ctx, m, next.pods, now)
 }
 
 // saveRemovals stores that a removal is in progress, so that minInterval still applies

@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
@@ -82,7 +83,9 @@ type app struct {
 	// and frozen none.
 	startup          time.Duration
 	budgeted, frozen bool
-	adjust           func(*corev1.Pod)
+	// stateful replaces a pod only once it has gone, as a StatefulSet does.
+	stateful bool
+	adjust   func(*corev1.Pod)
 }
 
 // group is a pool in one zone. Its first nodes have the given ages, and are named ID/1, ID/2 and so on.
@@ -309,11 +312,16 @@ func (f *fixture) replicate() {
 		for _, surplus := range pods[min(len(pods), a.replicas):] {
 			f.terminate(surplus)
 		}
+		for _, pod := range f.pods {
+			if a.stateful && pod.Labels["app"] == name && pod.DeletionTimestamp != nil {
+				pods = append(pods, pod)
+			}
+		}
 		for range a.replicas - len(pods) {
 			f.serial++
 			pod := ct.Pod(fmt.Sprint(name, "-", f.serial), "cpu", a.cpu)
 			pod.Labels = map[string]string{"app": name}
-			pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: name, Controller: new(true)}}
+			pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: name, UID: types.UID(name), Controller: new(true)}}
 			if a.adjust != nil {
 				a.adjust(pod)
 			}

@@ -74,6 +74,8 @@ func (c *Controller) describePool(p *pool.Pool, members []*lifecycle.Member, now
 	trouble := cmp.Or(c.checkPool(p, health), mayBeUpgrading(p, health))
 	if rotation := c.rotationIn(p.ID); rotation != nil {
 		trouble = fmt.Errorf("node %s is being rotated", rotation.nodes[0].name)
+	} else if s := c.states[p.ID]; s != nil && now.Sub(s.deferredAt) < replanEvery {
+		trouble = errors.New("a node is about to be rotated")
 	}
 	described.CannotShrink = inPool(p, cmp.Or(trouble, c.Policy.MayRemove(p.ID, ""), checkWindowStaysOpen(p, now)))
 	described.CannotGrow = inPool(p, cmp.Or(trouble, c.checkLaunches(p, now)))
@@ -96,7 +98,7 @@ func checkWindowStaysOpen(p *pool.Pool, now time.Time) error {
 }
 
 func (c *Controller) checkLaunches(p *pool.Pool, now time.Time) error {
-	if now.Sub(p.FailedAt) < launchBackoff || now.Before(c.search.growAfter[p.ID]) {
+	if now.Sub(p.FailedAt) < pool.AutoscalerBackoff || now.Before(c.search.growAfter[p.ID]) {
 		return errors.New("a launch has just failed or was not made")
 	}
 	return nil

@@ -46,7 +46,7 @@ func (c *Controller) healthAmong(members []*lifecycle.Member, except string) poo
 			health.upcoming++
 		case m.Node == nil:
 			health.unhealthy = append(health.unhealthy, m.ID)
-		case cluster.IsLeaving(m.Node):
+		case cluster.IsReady(m.Node) && (cluster.IsScalingDown(m.Node) || cluster.IsRotating(m.Node)):
 			health.leaving = append(health.leaving, m.Node.Name)
 		case !cluster.IsUsable(m.Node):
 			health.unhealthy = append(health.unhealthy, m.Node.Name)

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/nodeweir/nodeweir/provider/consolidation"
 	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
@@ -44,6 +46,9 @@ type move struct {
 	nodes []oldNode
 	// sizes are what the autoscaler is asked to grow pools to, by ID.
 	sizes map[string]int
+	// awaited is how many nodes must start in each of those pools. Instances do not say whom
+	// they were ordered for, so it includes the earlier orders of others.
+	awaited map[string]int
 	// requested is when the move last changed what it asks of the autoscaler.
 	requested time.Time
 	progress
@@ -59,7 +64,9 @@ type progress struct {
 	waitingOn error
 	// evictionsLeft is nil until the drain has counted the node's pods.
 	evictionsLeft *int
-	deleteSent    time.Time
+	// owned is that of the last eviction.
+	owned      map[types.UID]int
+	deleteSent time.Time
 }
 
 func newMove(r *reason, now time.Time, nodes ...oldNode) *move {
@@ -72,6 +79,11 @@ func (m *move) enter(next step, now time.Time) { m.progress = progress{step: nex
 
 func (m *move) removes(node string) bool {
 	return slices.ContainsFunc(m.nodes, func(n oldNode) bool { return n.name == node })
+}
+
+// resizes reports whether the move removes or adds a node in a pool.
+func (m *move) resizes(poolID string) bool {
+	return slices.ContainsFunc(m.nodes, func(n oldNode) bool { return n.pool == poolID }) || m.plan != nil && m.plan.Adds()[poolID] > 0
 }
 
 // pools lists the pools in which the autoscaler must remove no node during the move.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
@@ -21,12 +22,15 @@ import (
 // simulationTimeout includes the wait for any verdicts, which come first.
 const simulationTimeout = 5 * time.Second
 
+// recreatedWithin is how long a controller may take to replace a pod that has gone. A Job
+// waits 10 s, and longer after each failure. A workload that has shrunk never replaces it.
+const recreatedWithin = 30 * time.Second
+
 var errNoFit = withFix(errors.New("fits no node that is staying"), "add a node that the pod fits, or relax its scheduling constraints")
 
 var errCacheBehind = errors.New("has pods that nodeweir's watch has yet to show")
 
-// drainSimulation is a snapshot in which other pods have taken their room on the nodes
-// that a move's pods may go to.
+// drainSimulation is a snapshot with the nodes that a move's pods may go to.
 type drainSimulation struct {
 	snapshot     *scheduling.Snapshot
 	destinations []*scheduling.Node
@@ -49,7 +53,6 @@ func (c *Controller) simulate(ctx context.Context, m *move, withReplacement bool
 			s.destinations = append(s.destinations, snapshot.AddNode(replacement, snapshot.DaemonPods(replacement), node.Name))
 		}
 		s.first = plan.Recreated(snapshot.RemoveWorkload(node))
-		plan.PlaceCompeting(snapshot, scheduling.NewNodeSet(s.destinations...))
 		// An expired snapshot finds no node, which says nothing of the pods.
 		if err := use(s); !snapshot.Expired() {
 			return err
@@ -60,6 +63,11 @@ func (c *Controller) simulate(ctx context.Context, m *move, withReplacement bool
 		return retryableError{fmt.Errorf("looking for room: %w", err)}
 	}
 	return err
+}
+
+// placeOthers gives room to pending pods and to those of other drains, and returns how many found some.
+func (s drainSimulation) placeOthers() int {
+	return len(plan.PlaceCompeting(s.snapshot, scheduling.NewNodeSet(s.destinations...)))
 }
 
 // place returns errNoFit unless the scheduler would find a node for each pod.
@@ -75,6 +83,7 @@ func (s drainSimulation) place(pods []*scheduling.Pod) ([]*scheduling.Node, erro
 // withReplacement asks whether ordering a copy of the first would help.
 func (c *Controller) checkPodsFit(ctx context.Context, m *move, withReplacement bool) error {
 	return c.simulate(ctx, m, withReplacement, func(s drainSimulation) error {
+		s.placeOthers()
 		_, err := s.place(s.first)
 		for _, old := range m.nodes[1:] {
 			if node, found := s.snapshot.Node(old.name); found && err == nil {
@@ -85,39 +94,72 @@ func (c *Controller) checkPodsFit(ctx context.Context, m *move, withReplacement 
 	})
 }
 
-// nextEvictions returns the pods to evict now, or errNoFit unless all of them have room.
+// eviction is a batch of pods to evict now.
+type eviction struct {
+	pods []*corev1.Pod
+	// owned counts the pods that their controllers had before, by UID.
+	owned map[types.UID]int
+	// destinations has the known pods of the nodes that they are expected on, by name.
+	destinations map[string]sets.Set[types.UID]
+}
+
+// nextEvictions returns the pods to evict now, which may be none, or errNoFit unless all
+// of the node's pods have room.
 //
 // The scheduler may put a small pod in the only gap that a large one fits. So the largest
 // go first, and pods go together only if their order cannot matter: they are equal, or one
-// node has room for all of them.
-func (c *Controller) nextEvictions(ctx context.Context, m *move, evictable []*corev1.Pod) (batch []*corev1.Pod, err error) {
-	live := func(pod *scheduling.Pod) int {
-		return slices.IndexFunc(evictable, func(e *corev1.Pod) bool { return e.Namespace == pod.Namespace && e.Name == pod.Name })
-	}
-	expected := map[string]sets.Set[types.UID]{}
+// node has room for all of them. A batch also waits for the last one's replacements to be
+// created, and for another drain whose pods would lose their room to it.
+func (c *Controller) nextEvictions(ctx context.Context, m *move, evictable []*corev1.Pod, now time.Time) (next eviction, err error) {
 	err = c.simulate(ctx, m, false, func(s drainSimulation) (err error) {
-		var placed []*scheduling.Node
-		s.snapshot.Fork(func() { placed, err = s.place(s.first) })
-		next := slices.IndexFunc(s.first, func(pod *scheduling.Pod) bool { return live(pod) >= 0 })
-		if batch = nil; err != nil || next < 0 {
-			return err
-		}
-		one, together := scheduling.NewNodeSet(placed[next]), true
-		for j, pod := range s.first[next:] {
-			together = together && s.snapshot.Schedule(pod, one) != nil
-			if i := live(pod); i >= 0 && (together || pod.Class() == s.first[next].Class() || len(batch) == 0) {
-				batch = append(batch, evictable[i])
-				if to := placed[next+j]; expected[to.Name] == nil {
-					expected[to.Name] = podUIDs(to)
-				}
+		next = eviction{}
+		for owner, count := range m.owned {
+			if s.snapshot.PodsOwnedBy(owner) < count && now.Sub(m.since) < recreatedWithin {
+				return nil
 			}
 		}
-		return nil
+		var batch []*scheduling.Pod
+		others := 0
+		s.snapshot.Fork(func() {
+			others = s.placeOthers()
+			next, batch, err = s.firstBatch(evictable)
+		})
+		if others > 0 {
+			if plan.PlaceEvicted(s.snapshot, batch, s.destinations); s.placeOthers() < others {
+				next = eviction{}
+			}
+		}
+		return err
 	})
 	if err != nil {
-		return nil, err
+		return eviction{}, err
 	}
-	return batch, c.checkNoOtherPods(ctx, expected)
+	return next, c.checkNoOtherPods(ctx, next.destinations)
+}
+
+// firstBatch also returns the replacements of the batch's pods.
+func (s drainSimulation) firstBatch(evictable []*corev1.Pod) (next eviction, batch []*scheduling.Pod, err error) {
+	var placed []*scheduling.Node
+	if s.snapshot.Fork(func() { placed, err = s.place(s.first) }); err != nil || len(placed) == 0 {
+		return eviction{}, nil, err
+	}
+	next = eviction{owned: map[types.UID]int{}, destinations: map[string]sets.Set[types.UID]{}}
+	one, together := scheduling.NewNodeSet(placed[0]), true
+	for j, pod := range s.first {
+		together = together && s.snapshot.Schedule(pod, one) != nil
+		i := slices.IndexFunc(evictable, func(e *corev1.Pod) bool { return e.Namespace == pod.Namespace && e.Name == pod.Name })
+		if i < 0 || !together && pod.Class() != s.first[0].Class() {
+			continue
+		}
+		next.pods, batch = append(next.pods, evictable[i]), append(batch, pod)
+		if owner := metav1.GetControllerOfNoCopy(pod.Pod); owner != nil {
+			next.owned[owner.UID] = s.snapshot.PodsOwnedBy(owner.UID)
+		}
+		if to := placed[j]; next.destinations[to.Name] == nil {
+			next.destinations[to.Name] = podUIDs(to)
+		}
+	}
+	return next, batch, nil
 }
 
 func podUIDs(node *scheduling.Node) sets.Set[types.UID] {

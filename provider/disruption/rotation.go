@@ -31,6 +31,8 @@ type poolState struct {
 	// blocked is what keeps the entire pool from rotating, or nil.
 	blocked      error
 	backoffUntil time.Time
+	// deferredAt is when a rotation last had to wait for another removal. No new move starts meanwhile.
+	deferredAt time.Time
 	// backoffs holds the nodes that were due but could not be rotated, by name.
 	backoffs   map[string]nodeBackoff
 	lastEvents map[string]recordedEvent
@@ -93,11 +95,12 @@ func (c *Controller) startRotation(ctx context.Context, s *poolState, now time.T
 func (c *Controller) tryStart(ctx context.Context, s *poolState, node *corev1.Node, now time.Time) {
 	p := s.pool
 	// Waiting for a backoff, a window, minInterval or another removal is normal, and needs no Event.
-	if now.Before(s.backoffUntil) || !s.starts.Has(now) || c.moveOf(node.Name) != nil || c.Policy.MayRemove(p.ID, node.Name) != nil {
+	if now.Before(s.backoffUntil) || !s.starts.Has(now) || c.Policy.MayRemove(p.ID, node.Name) != nil {
 		return
 	}
 	health := c.healthOf(p, node, now)
-	if len(health.leaving) > 0 {
+	if len(health.leaving) > 0 || slices.ContainsFunc(c.moves, func(m *move) bool { return m.resizes(p.ID) }) {
+		s.deferredAt = now
 		return
 	}
 	if s.blocked == nil {

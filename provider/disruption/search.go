@@ -3,6 +3,8 @@ package disruption
 import (
 	"context"
 	"errors"
+	"fmt"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -31,7 +33,9 @@ type search struct {
 	// ready are moves that were found at foundAt, and have yet to start.
 	ready   []consolidation.Move
 	foundAt time.Time
-	report  ConsolidationReport
+	// wantsLease is set if the last search found work. A Lease whose holder has crashed takes longer than startWithin to get.
+	wantsLease bool
+	report     ConsolidationReport
 	// unneeded names the nodes that are tainted ahead of their move.
 	unneeded []string
 	// failed are the nodes of undone moves that the finder has yet to hear of.
@@ -53,7 +57,7 @@ func (c *Controller) startSearch(ctx context.Context, pools *pool.Snapshot, now 
 		s.ready = nil
 	}
 	if !slices.ContainsFunc(pools.Pools(), forCost.isOn) || !c.called(now) {
-		s.ready, s.unneeded, s.report = nil, nil, ConsolidationReport{}
+		s.ready, s.unneeded, s.wantsLease, s.report = nil, nil, false, ConsolidationReport{}
 		return
 	}
 	if s.done != nil || len(s.ready) > 0 || now.Before(s.nextAt) || !c.Cluster.Synced() {
@@ -71,11 +75,28 @@ func (c *Controller) startSearch(ctx context.Context, pools *pool.Snapshot, now 
 	s.running.Go(func() { done <- c.find(ctx, fleet, limit, now) })
 }
 
-func (c *Controller) find(ctx context.Context, fleet consolidation.Fleet, limit int, now time.Time) searchResult {
+func (c *Controller) find(ctx context.Context, fleet consolidation.Fleet, limit int, now time.Time) (found searchResult) {
 	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
-	result, err := c.search.finder.Find(ctx, fleet, limit, now)
-	return searchResult{result, fleet, now, err}
+	found = searchResult{fleet: fleet, began: now}
+	// This process is the provider too, and must outlive a bug in the search.
+	defer func() {
+		if cause := recover(); cause != nil {
+			found.err = fmt.Errorf("panic: %v", cause)
+			c.Log.Error("the search for a move failed; please report this", "error", found.err, "stack", string(debug.Stack()))
+		}
+	}()
+	if found.fleet.MaxAdd, found.err = c.clusterRoom(ctx); found.err == nil {
+		found.Result, found.err = c.search.finder.Find(ctx, found.fleet, limit, now)
+	}
+	return found
+}
+
+func (c *Controller) clusterRoom(ctx context.Context) (*int, error) {
+	if c.ClusterRoom == nil {
+		return nil, nil
+	}
+	return c.ClusterRoom(ctx)
 }
 
 func (c *Controller) finishSearch(found searchResult) {
@@ -85,7 +106,7 @@ func (c *Controller) finishSearch(found searchResult) {
 	}
 	// Searches take at most half of one core.
 	s.done, s.nextAt = nil, now.Add(max(pause, now.Sub(found.began)))
-	if s.unneeded = found.Unneeded; found.err != nil {
+	if s.unneeded, s.wantsLease = found.Unneeded, len(found.Ready)+len(found.Unneeded) > 0; found.err != nil {
 		s.report.Next = "unknown, because the search for one failed: " + found.err.Error()
 		c.Log.Debug("the search for a move failed", "error", found.err)
 		return

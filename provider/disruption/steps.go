@@ -1,6 +1,7 @@
 package disruption
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -98,10 +99,17 @@ func (c *Controller) waitForRoom(ctx context.Context, m *move, p *pool.Pool, nod
 
 // checkRoom returns the reason why the move's nodes cannot be spared now, or nil.
 func (c *Controller) checkRoom(ctx context.Context, m *move, p *pool.Pool, node *corev1.Node, now time.Time) error {
-	if keep := c.Policy.Report(p).WithoutReplacement; c.healthOf(p, node, now).spare(p, keep) <= 0 {
-		return withFix(fmt.Errorf("the pool must keep %d usable nodes", keep), "check that the pool's new nodes become ready, or lower its minimum")
+	if err := c.checkMinimum(p, c.healthOf(p, node, now)); err != nil {
+		return err
 	}
 	return c.checkPodsFit(ctx, m, false)
+}
+
+func (c *Controller) checkMinimum(p *pool.Pool, health poolHealth) error {
+	if keep := c.Policy.Report(p).WithoutReplacement; health.spare(p, keep) <= 0 {
+		return withFix(fmt.Errorf("the pool must keep %d usable nodes", keep), "check that the pool's new nodes become ready, or lower its minimum")
+	}
+	return nil
 }
 
 // cordon first waits for the autoscaler to begin a loop after the move's last request.
@@ -138,13 +146,14 @@ func (c *Controller) cordon(ctx context.Context, m *move, p *pool.Pool, node *co
 	return nil
 }
 
-// confirmCordon waits until the cache shows the cordon. By then it also shows any taint
-// that the autoscaler put on another node earlier.
+// confirmCordon waits until the cache shows the cordon. By then it also shows any cordon
+// or taint that another move or the autoscaler put on another node earlier.
 func (c *Controller) confirmCordon(ctx context.Context, m *move, p *pool.Pool, node *corev1.Node, now time.Time) error {
 	if !cluster.IsRotating(node) {
 		return nil
 	}
-	if err := c.mayRemove(m, p, c.healthOf(p, node, now)); err != nil {
+	health := c.healthOf(p, node, now)
+	if err := cmp.Or(c.mayRemove(m, p, health), c.checkMinimum(p, health)); err != nil {
 		return err
 	}
 	m.enter(draining, now)
