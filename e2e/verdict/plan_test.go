@@ -54,13 +54,13 @@ func TestTheSchedulerFillsPlannedNodes(t *testing.T) {
 	for round := 1; len(cases) > 0; round++ {
 		var all sync.WaitGroup
 		for _, c := range cases {
-			nodes := c.plan(watched, scheduler)
+			nodes := c.plan(scheduler)
 			all.Go(func() { c.register(nodes) })
 		}
 		all.Wait()
 		late := 0
 		cases = slices.DeleteFunc(cases, func(c *planCase) bool {
-			left := c.awaitScheduler(watched, scheduler)
+			left := c.awaitScheduler(scheduler)
 			if late += left; left > 0 && c.workloads == 1 {
 				t.Errorf("%s: %d pods of its one workload are left", c.name, left)
 			}
@@ -114,8 +114,8 @@ func (c *planCase) build() {
 	})
 }
 
-// withProblem gives the case's pending pods and nodes, once the watches have caught up.
-func (c *planCase) withProblem(watched *cluster.Cluster, scheduler *scheduling.Scheduler, use func(*scheduling.Snapshot, plan.Problem)) {
+// withProblem gives the case's pending pods and nodes.
+func (c *planCase) withProblem(scheduler *scheduling.Scheduler, use func(*scheduling.Snapshot, plan.Problem)) {
 	require.NoError(c.t, scheduler.WithSnapshot(c.t.Context(), func(snapshot *scheduling.Snapshot) error {
 		problem := plan.Problem{Pools: c.pools}
 		for _, pod := range slices.SortedFunc(snapshot.Pending(), scheduling.QueueOrder) {
@@ -133,8 +133,8 @@ func (c *planCase) withProblem(watched *cluster.Cluster, scheduler *scheduling.S
 	}))
 }
 
-func (c *planCase) plan(watched *cluster.Cluster, scheduler *scheduling.Scheduler) (nodes []*corev1.Node) {
-	c.withProblem(watched, scheduler, func(snapshot *scheduling.Snapshot, problem plan.Problem) {
+func (c *planCase) plan(scheduler *scheduling.Scheduler) (nodes []*corev1.Node) {
+	c.withProblem(scheduler, func(snapshot *scheduling.Snapshot, problem plan.Problem) {
 		solved := plan.Solve(snapshot, problem)
 		if slices.Contains(solved.Placements, plan.Placement{}) {
 			c.t.Errorf("%s: the plan leaves a pod without a place", c.name)
@@ -161,9 +161,9 @@ func (c *planCase) register(nodes []*corev1.Node) {
 }
 
 // awaitScheduler waits until no pending pod fits a node, and returns how many are left.
-func (c *planCase) awaitScheduler(watched *cluster.Cluster, scheduler *scheduling.Scheduler) (left int) {
+func (c *planCase) awaitScheduler(scheduler *scheduling.Scheduler) (left int) {
 	require.Until(c.t, "the scheduler to fill the nodes of "+c.name, func() (done bool) {
-		c.withProblem(watched, scheduler, func(snapshot *scheduling.Snapshot, problem plan.Problem) {
+		c.withProblem(scheduler, func(snapshot *scheduling.Snapshot, problem plan.Problem) {
 			nodes := scheduling.NewNodeSet(problem.Ready.Nodes...)
 			left = len(problem.Pods)
 			done = nodes.Len() == c.nodes && !slices.ContainsFunc(problem.Pods, func(pod plan.Pod) bool { return snapshot.FindNode(pod.Pod, nodes) != nil })

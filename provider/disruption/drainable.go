@@ -72,8 +72,8 @@ func (c *Controller) checkDrainable(ctx context.Context, r *reason, node *corev1
 // listPodsToEvict reads a node's pods from the API server, because cached pods lack the
 // annotations and volumes that the drain rules read.
 func (c *Controller) listPodsToEvict(ctx context.Context, r *reason, node *corev1.Node, now time.Time) (podsToEvict, error) {
-	if toEvict := (podsToEvict{blocker: checkScaleDownEnabled(node)}); toEvict.blocker != nil {
-		return toEvict, nil
+	if err := checkScaleDownEnabled(node); err != nil {
+		return podsToEvict{blocker: err}, nil //nolint:nilerr // A blocker is a finding, and not a failure to read.
 	}
 	pods, err := c.listPodsOn(ctx, node.Name)
 	if err != nil {
