@@ -16,7 +16,7 @@ const likelyTypes = 10
 
 // billingOf takes the variants in the order of the group's overrides. The defaults
 // are those of the API's InstancesDistribution.
-func billingOf(asg astypes.AutoScalingGroup, variants []variant) cloud.Billing {
+func billingOf(asg astypes.AutoScalingGroup, settings launchSettings, variants []variant) cloud.Billing {
 	billing := cloud.Billing{OnDemandChoice: cloud.FirstType}
 	for _, v := range variants {
 		if t := v.billedType(); !slices.Contains(billing.Types, t) {
@@ -35,9 +35,9 @@ func billingOf(asg astypes.AutoScalingGroup, variants []variant) cloud.Billing {
 		if percent := shares.OnDemandPercentageAboveBaseCapacity; percent != nil {
 			billing.SpotShare = float64(100-*percent) / 100
 		}
-		if aws.ToString(shares.OnDemandAllocationStrategy) == "lowest-price" {
-			billing.OnDemandChoice = cloud.CheapestType
-		}
+	}
+	if settings.cheapestOnDemand {
+		billing.OnDemandChoice = cloud.CheapestType
 	}
 	return billing
 }

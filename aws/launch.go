@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
@@ -69,21 +70,46 @@ func (c *Cloud) Launch(ctx context.Context, g cloud.Group, r cloud.LaunchRequest
 	if err != nil {
 		return cloud.LaunchResult{}, c.launchCallError(g, err)
 	}
+	c.resized.store(g.ID, struct{}{})
 
-	result := launchResult(reply, r)
+	result, cause := launchResult(reply, r)
 	switch {
 	case len(result.Instances) > 0:
 	case len(reply.Errors) == 0:
 		// The call can time out while its fleet is still being created. The same token finds the result.
 		return cloud.LaunchResult{}, fmt.Errorf("%s: %w: the reply has neither instances nor errors", launchInstances.name, cloud.ErrRepeatable)
-	case !result.Failure.OutOfResources:
+	case cause == otherCause:
 		// The cause may be a permission that nodeweir's role lacks, and the group's own role has.
 		return cloud.LaunchResult{}, c.stopLaunching(g, fmt.Errorf("%s: %s: %s", launchInstances.name, result.Failure.Code, result.Failure.Message))
 	}
 	return result, nil
 }
 
-func launchResult(reply *autoscaling.LaunchInstancesOutput, r cloud.LaunchRequest) (result cloud.LaunchResult) {
+// failureCause is the kind of an error in a reply. Of several errors, the highest kind counts.
+type failureCause int
+
+const (
+	otherCause failureCause = iota
+	// zoneFailed leaves the group's other zones to try.
+	zoneFailed
+	fleetThrottled
+	outOfResources
+)
+
+func causeOf(failure cloud.LaunchError) failureCause {
+	switch {
+	case failure.OutOfResources:
+		return outOfResources
+	case failure.Code == "RequestLimitExceeded":
+		return fleetThrottled
+	// InvalidFleetConfiguration has other causes too, so only its message shows that the zone lacks the type.
+	case failure.Code == "InternalError", strings.Contains(failure.Message, "not supported in your requested Availability Zone"):
+		return zoneFailed
+	}
+	return otherCause
+}
+
+func launchResult(reply *autoscaling.LaunchInstancesOutput, r cloud.LaunchRequest) (result cloud.LaunchResult, cause failureCause) {
 	for _, launched := range reply.Instances {
 		zone := cmp.Or(aws.ToString(launched.AvailabilityZone), r.Zone)
 		for _, id := range launched.InstanceIds {
@@ -94,17 +120,18 @@ func launchResult(reply *autoscaling.LaunchInstancesOutput, r cloud.LaunchReques
 	}
 	// A mixed group has an error for each type that failed, even if another filled the request.
 	if len(result.Instances) >= r.Count {
-		return result
+		return result, cause
 	}
 	result.Failure = &cloud.LaunchError{Code: "LaunchFailed", Message: "AWS gave no reason"}
 	for _, failed := range reply.Errors {
 		code, message := aws.ToString(failed.ErrorCode), aws.ToString(failed.ErrorMessage)
-		result.Failure = &cloud.LaunchError{Code: code, Message: message, OutOfResources: classifyFailure(code + ": " + message).OutOfResources}
-		if result.Failure.OutOfResources {
-			break
+		failure := cloud.LaunchError{Code: code, Message: message, OutOfResources: classifyFailure(code + ": " + message).OutOfResources}
+		if causeOf(failure) >= cause {
+			result.Failure, cause = &failure, causeOf(failure)
 		}
 	}
-	return result
+	result.Throttled = cause == fleetThrottled
+	return result, cause
 }
 
 func (c *Cloud) launchCallError(g cloud.Group, err error) error {

@@ -51,6 +51,8 @@ type launchSettings struct {
 	spot      bool
 	// prioritized reports that AWS tries the overrides in their order.
 	prioritized bool
+	// cheapestOnDemand reports that AWS picks the cheapest override for an On-Demand instance.
+	cheapestOnDemand bool
 }
 
 func launchSettingsOf(asg astypes.AutoScalingGroup) launchSettings {
@@ -66,6 +68,7 @@ func launchSettingsOf(asg astypes.AutoScalingGroup) launchSettings {
 	shares := cmp.Or(policy.InstancesDistribution, &astypes.InstancesDistribution{})
 	settings.spot = shares.OnDemandPercentageAboveBaseCapacity != nil && *shares.OnDemandPercentageAboveBaseCapacity == 0
 	strategy := cmp.Or(aws.ToString(shares.OnDemandAllocationStrategy), "prioritized")
+	settings.cheapestOnDemand = strategy == "lowest-price"
 	if settings.spot {
 		strategy = aws.ToString(shares.SpotAllocationStrategy)
 	}

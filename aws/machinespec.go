@@ -40,7 +40,7 @@ func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, 
 	variants, err := c.catalog.variants(ctx, &common, g, settings, nodegroup)
 	var spec cloud.MachineSpec
 	if err == nil {
-		common.Billing = billingOf(asg, variants)
+		common.Billing = billingOf(asg, settings, variants)
 		spec = mixOf(variants, common, settings)
 	} else {
 		spec = withoutEC2(common, asg, nodegroup)

@@ -35,18 +35,30 @@ func awsOperationsIn(t *testing.T, file string) (operations []string) {
 // TestAWSPoliciesAllowExactlyWhatIsCalled checks actions only: the simulator
 // does not evaluate resources or conditions.
 func TestAWSPoliciesAllowExactlyWhatIsCalled(t *testing.T) {
-	for file, writes := range map[string]bool{"aws.json": true, "aws-read-only.json": false} {
+	for file, role := range map[string]struct {
+		addedTo          string
+		writes, launches bool
+	}{
+		"aws-read-only.json":        {},
+		"aws.json":                  {writes: true},
+		"aws-launch-instances.json": {addedTo: "aws.json", writes: true, launches: true},
+	} {
 		t.Run(file, func(t *testing.T) {
 			allowed := awsOperationsIn(t, file)
+			if role.addedTo != "" {
+				allowed = append(allowed, awsOperationsIn(t, role.addedTo)...)
+			}
 			inAWS(t, func(t *testing.T, a *awsAccount) {
 				a.machineOf(t, sim.Spec{Name: "managed", Managed: true}, awssim.Setup{Group: awsOverrides(awsRequirements(2, 0))})
 				a.machineOf(t, sim.Spec{Name: "old"}, awssim.Setup{Group: awsLaunchConfiguration("old")})
 				a.add(t, sim.Spec{Name: "spot", Spot: true})
 				a.prices(t)
 				g := a.addStalledGroup(t)
-				if writes {
+				if role.launches {
 					a.AllowLaunchInstances()
 					a.launch(t, a.add(t, sim.Spec{Name: "launching"}), "a", 1)
+				}
+				if role.writes {
 					require.NoError(t, a.Cancel(t.Context(), g, 1))
 					require.NoError(t, a.Delete(t.Context(), g, idsIn(g, cloud.Running)))
 				}
@@ -56,7 +68,7 @@ func TestAWSPoliciesAllowExactlyWhatIsCalled(t *testing.T) {
 				}
 				for _, operation := range allowed {
 					// LaunchInstances needs CreateFleet, which AWS calls.
-					if a.calls(operation) == 0 && operation != "CreateFleet" {
+					if a.calls(operation) == 0 && (!role.launches || operation != "CreateFleet") {
 						t.Errorf("%s is allowed but never called", operation)
 					}
 				}
@@ -66,7 +78,7 @@ func TestAWSPoliciesAllowExactlyWhatIsCalled(t *testing.T) {
 }
 
 func TestAWSPoliciesSuitEveryPartitionAndTagValue(t *testing.T) {
-	for _, file := range []string{"aws.json", "aws-read-only.json"} {
+	for _, file := range []string{"aws.json", "aws-read-only.json", "aws-launch-instances.json"} {
 		text, err := os.ReadFile("../../deploy/iam/" + file)
 		require.NoError(t, err)
 		var policy struct {
@@ -82,7 +94,8 @@ func TestAWSPoliciesSuitEveryPartitionAndTagValue(t *testing.T) {
 				t.Errorf("%s: %s names a partition", file, statement.Resource)
 			}
 			tagged := map[string]map[string]string{"Null": {"aws:ResourceTag/k8s.io/cluster-autoscaler/CLUSTER_NAME": "false"}}
-			if slices.Contains(statement.Action, "autoscaling:SetDesiredCapacity") && !reflect.DeepEqual(statement.Condition, tagged) {
+			resizes := slices.Contains(statement.Action, "autoscaling:SetDesiredCapacity") || slices.Contains(statement.Action, "autoscaling:LaunchInstances")
+			if resizes && !reflect.DeepEqual(statement.Condition, tagged) {
 				t.Errorf("%s: writes have the condition %v, want only that the cluster's tag exists", file, statement.Condition)
 			}
 		}
@@ -107,6 +120,14 @@ func TestAWSWarnsOfAGroupOutsideThePolicy(t *testing.T) {
 		require.NoError(t, a.Increase(t.Context(), g, 1))
 		if g = a.read(t, g.ID); len(g.Warnings) > 0 {
 			t.Errorf("the role may resize the group, yet: %q", g.Warnings)
+		}
+
+		a.AllowLaunchInstances()
+		g = a.addWith(t, sim.Spec{Name: "launching"}, retag(clusterTag+"-typo", "true"))
+		wantMention(t, `no tag "`+clusterTag+`"`, g.Warnings.Strings()...)
+		a.launch(t, g, "a", 1)
+		if g = a.read(t, g.ID); len(g.Warnings) > 0 {
+			t.Errorf("the role may launch in the group, yet: %q", g.Warnings)
 		}
 	})
 }

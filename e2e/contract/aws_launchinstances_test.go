@@ -70,9 +70,56 @@ func TestAWSLaunchMayBeRepeated(t *testing.T) {
 	}
 }
 
+func TestAWSLaunchOutlastsItsCall(t *testing.T) {
+	inAWS(t, func(t *testing.T, a *awsAccount) {
+		a.AllowLaunchInstances().SlowFleets(time.Minute)
+		g, request := a.add(t, awsTwoZones), awsLaunchRequest("b", 2)
+		for _, answer := range []string{"neither instances nor errors", "IdempotentCallInProgress"} {
+			_, err := a.Launch(t.Context(), g, request)
+			wantError(t, err, cloud.ErrRepeatable)
+			wantMention(t, answer, err.Error())
+			a.wantSize(t, g, 0, 0)
+		}
+		time.Sleep(2 * time.Minute)
+		result, err := a.Launch(t.Context(), g, request)
+		require.NoError(t, err)
+		if g = a.wantSize(t, g, 2, 2); len(result.Instances) != 2 || len(g.LaunchZones) != 2 {
+			t.Errorf("got %+v, and the group can launch in %v", result, g.LaunchZones)
+		}
+	})
+}
+
+func TestAWSLaunchesOnAfterAFailureOfOneCall(t *testing.T) {
+	for code, message := range map[string]string{
+		"InvalidFleetConfiguration": "Your requested instance type (m5.large) is not supported in your requested Availability Zone (b).",
+		"InternalError":             "An internal error has occurred.",
+		"RequestLimitExceeded":      "Request limit exceeded.",
+	} {
+		t.Run(code, func(t *testing.T) {
+			inAWS(t, func(t *testing.T, a *awsAccount) {
+				a.AllowLaunchInstances()
+				g := a.add(t, awsTwoZones)
+				a.update(g, func(group *sim.Group) { group.Failure = &sim.Failure{Code: code, Message: message} })
+				result := a.launch(t, g, "b", 1)
+				if result.Failure == nil || result.Failure.Code != code || result.Throttled != (code == "RequestLimitExceeded") {
+					t.Errorf("got %+v", result)
+				}
+				if g = a.wantSize(t, g, 0, 0); len(g.LaunchZones) != 2 {
+					t.Errorf("the group can launch in %v", g.LaunchZones)
+				}
+			})
+		})
+	}
+}
+
 func TestAWSStopsLaunchingQuietly(t *testing.T) {
 	for name, obstruct := range map[string]func(*awsAccount, cloud.Group){
 		"the action is denied": func(a *awsAccount, _ cloud.Group) { a.forbid("LaunchInstances") },
+		"the fleet is invalid in any zone": func(a *awsAccount, g cloud.Group) {
+			a.update(g, func(group *sim.Group) {
+				group.Failure = &sim.Failure{Code: "InvalidFleetConfiguration", Message: "The image does not suit the instance type."}
+			})
+		},
 		"the fleet is denied": func(a *awsAccount, g cloud.Group) {
 			a.update(g, func(group *sim.Group) {
 				group.Failure = &sim.Failure{Code: "UnauthorizedOperation", Message: "Not authorized."}

@@ -18,6 +18,9 @@ type LaunchResult struct {
 	Instances []Instance
 	// Failure is set if they are fewer than were asked for. The cloud does not retry the rest.
 	Failure *LaunchError
+	// Throttled reports that the Failure says nothing about the zone. The rest may be
+	// asked for again, with a new token.
+	Throttled bool
 }
 
 // LiveByZone counts the live instances in each zone.

@@ -84,7 +84,7 @@ func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
 	retrying, cancel := context.WithTimeout(r.wanted, writeTimeout)
 	defer cancel()
 	err := retry(retrying, func() error {
-		err := s.tryIncrease(ctx, e, r)
+		err := s.tryIncrease(ctx, e, r, true)
 		s.locked(func() { r.lastErr = err })
 		return err
 	})
@@ -115,10 +115,11 @@ func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
 	})
 }
 
-func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest) error {
+// tryIncrease reads the group, and then launches or raises the target.
+func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, mayLaunch bool) error {
 	var before, maybeAdded int
 	s.locked(func() { before, maybeAdded = e.group.Target, e.uncertainty(time.Now()).maybeAdded })
-	err := s.rereadIfPossible(r.wanted, e, r.delta)
+	read, err := s.rereadIfPossible(r.wanted, e, r.delta)
 	if err != nil {
 		return err
 	}
@@ -133,7 +134,11 @@ func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest) e
 				return
 			}
 		}
-		zones, err = e.launchZones(e.pool, time.Now()), s.beginIncrease(e, r)
+		// A launch adds to the real size, so only a read shows that it stays within the maximum.
+		if mayLaunch && read {
+			zones = e.launchZones(e.pool, time.Now())
+		}
+		err = s.beginIncrease(e, r, len(zones) == 0)
 	})
 	if err != nil || r.delta == 0 {
 		return err
@@ -145,7 +150,8 @@ func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest) e
 		return err
 	}
 	if len(r.zones) == 0 || len(zones) == 1 {
-		return s.sendIncrease(ctx, e, r)
+		// The launches took time, in which someone else may have raised the target.
+		return s.tryIncrease(ctx, e, r, false)
 	}
 	// The count was planned for zones that cannot be had. As after a trim, the autoscaler
 	// asks again, and the next plan knows that.
@@ -158,7 +164,7 @@ func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest) e
 }
 
 // beginIncrease checks an increase, and records it as in flight. It needs the Store's lock.
-func (s *Store) beginIncrease(e *entry, r *increaseRequest) error {
+func (s *Store) beginIncrease(e *entry, r *increaseRequest, absolute bool) error {
 	if err := r.wanted.Err(); err != nil {
 		return err
 	}
@@ -170,8 +176,10 @@ func (s *Store) beginIncrease(e *entry, r *increaseRequest) error {
 	if err := p.CheckIncrease(r.delta); err != nil {
 		return err
 	}
-	// An absolute size below that of an unconfirmed increase could terminate its instances.
-	r.delta = max(r.delta, min(e.uncertainty(time.Now()).maybeAdded, p.Max-p.Target))
+	if absolute {
+		// A size below that of an unconfirmed increase could terminate its instances.
+		r.delta = max(r.delta, min(e.uncertainty(time.Now()).maybeAdded, p.Max-p.Target))
+	}
 	e.setInFlight(r.delta)
 	r.sent, e.dirty = true, true
 	return nil

@@ -18,11 +18,32 @@ import (
 // into one zone and each a write of its own. The target rises only by the instances that
 // exist, so no order is left to be cancelled.
 
+// launchCall has the arguments of a call to Cloud.Launch, which a resend must repeat.
+type launchCall struct {
+	cloud.LaunchRequest
+	before cloud.Group
+}
+
+// instancesIn returns the instances of a later read that the launch may have started.
+func (l *launchCall) instancesIn(read cloud.Group) []cloud.Instance {
+	known := byID(l.before.Instances)
+	return slices.DeleteFunc(slices.Clone(read.Instances), func(instance cloud.Instance) bool {
+		_, old := known[instance.ID]
+		return old || !instance.State.Live() || instance.Zone != l.Zone
+	})
+}
+
+// fits reports whether the group stays within a maximum if the rest of the launch is added to a read.
+func (l *launchCall) fits(read cloud.Group, maximum int) bool {
+	return read.Target+l.Count-len(l.instancesIn(read)) <= maximum
+}
+
 // launchZones is empty if an increase must raise the target instead. It needs the Store's lock.
 func (e *entry) launchZones(p *Pool, now time.Time) []string {
-	// A launch would add to an unconfirmed increase, whereas Cloud.Increase replaces it.
-	// And the autoscaler undoes a partial increase of a zero-or-max pool only if it sees failed orders.
-	if len(e.group.LaunchZones) == 0 || e.uncertainty(now).maybeAdded > 0 || ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false) {
+	// A new launch would add to an unconfirmed increase. Unless a resend can settle that, Cloud.Increase must replace it.
+	mustReplace := e.uncertainty(now).maybeAdded > 0 && e.launchToResend(now) == nil
+	// The autoscaler undoes a partial increase of a zero-or-max pool only if it sees failed orders.
+	if len(e.group.LaunchZones) == 0 || mustReplace || ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false) {
 		return nil
 	}
 	return e.group.LaunchZones
@@ -33,23 +54,34 @@ func namedZones(zones []string, n int) []string {
 	return slices.DeleteFunc(slices.Clone(zones[:max(0, min(len(zones), n))]), func(zone string) bool { return zone == "" })
 }
 
-// launchAll launches until the request is filled, or no zone is left to try.
+// launchAll launches until the request is filled, or no zone is left to try. It starts with
+// an unconfirmed launch, whose instances may yet come on top of any other write.
 func (s *Store) launchAll(ctx context.Context, e *entry, r *increaseRequest, zones []string) error {
 	var soldOut error
 	for r.wanted.Err() == nil {
-		var g cloud.Group
-		s.locked(func() { g = e.group })
-		next := r.nextLaunch(zones, cloud.LiveByZone(g.Instances))
-		if next.Count == 0 {
-			if r.delta == 0 {
-				return nil
+		var next *launchCall
+		var fits bool
+		s.locked(func() {
+			if next = e.launchToResend(time.Now()); next == nil {
+				next = &launchCall{r.nextLaunch(zones, cloud.LiveByZone(e.group.Instances)), e.group}
 			}
+			fits = next.fits(e.group, e.pool.Max)
+		})
+		switch {
+		case r.delta == 0:
+			return nil
+		case next.Count == 0:
 			return cmp.Or(soldOut, ErrSoldOut)
+		case !fits:
+			return fmt.Errorf("%w: a launch of %d instances could pass the pool's maximum; raise its max to allow that", ErrOutOfBounds, next.Count)
 		}
-		result, err := s.sendLaunch(ctx, e, r, g, next)
+		result, err := s.sendLaunch(ctx, e, r, next)
 		s.update(func() { e.finishLaunch(r, next, result, err, time.Now()) })
 		if err != nil {
 			return err
+		}
+		if result.Throttled {
+			return fmt.Errorf("%w: %s: %s", cloud.ErrThrottled, result.Failure.Code, result.Failure.Message)
 		}
 		if failure := result.Failure; failure != nil {
 			soldOut = fmt.Errorf("%w: %s in %s: %s", ErrSoldOut, failure.Code, next.Zone, failure.Message)
@@ -88,28 +120,30 @@ func (r *increaseRequest) nextLaunch(zones []string, sizes map[string]int) cloud
 
 // sendLaunch resends with the same token after a lost reply. Only a reply can show that a
 // launch fell short, so a read settles it only if it has all of the instances.
-func (s *Store) sendLaunch(ctx context.Context, e *entry, r *increaseRequest, g cloud.Group, launch cloud.LaunchRequest) (result cloud.LaunchResult, err error) {
-	w := s.increaseWrite(e, r, g.Target+launch.Count, func(ctx context.Context) (err error) {
-		result, err = e.cloud().Launch(ctx, g, launch)
+func (s *Store) sendLaunch(ctx context.Context, e *entry, r *increaseRequest, launch *launchCall) (result cloud.LaunchResult, err error) {
+	w := s.increaseWrite(e, r, launch.before.Target+launch.Count, func(ctx context.Context) (err error) {
+		result, err = e.cloud().Launch(ctx, launch.before, launch.LaunchRequest)
 		return err
 	})
-	showsTarget, known := w.shownBy, byID(g.Instances)
+	showsTarget := w.shownBy
 	w.shownBy = func(read cloud.Group) bool {
-		result.Instances = slices.DeleteFunc(slices.Clone(read.Instances), func(instance cloud.Instance) bool {
-			_, old := known[instance.ID]
-			return old || !instance.State.Live() || instance.Zone != launch.Zone
-		})
+		result.Instances = launch.instancesIn(read)
 		return len(result.Instances) == launch.Count && showsTarget(read)
+	}
+	// If the first call never arrived, a resend is a new launch.
+	w.mayResend = func(read *cloud.Group) (may bool) {
+		s.locked(func() { may = r.wanted.Err() == nil && read != nil && launch.fits(*read, e.pool.Max) })
+		return may
 	}
 	err = s.send(ctx, e, w)
 	return result, err
 }
 
 // finishLaunch records the outcome of one launch, and leaves the rest of the request in flight.
-func (e *entry) finishLaunch(r *increaseRequest, launch cloud.LaunchRequest, result cloud.LaunchResult, err error, now time.Time) {
+func (e *entry) finishLaunch(r *increaseRequest, launch *launchCall, result cloud.LaunchResult, err error, now time.Time) {
 	e.dirty = true
 	if errors.Is(err, cloud.ErrOutcomeUnknown) {
-		e.addUnconfirmed(launch.Count, nil, now)
+		e.addUnconfirmedLaunch(launch, errors.Is(err, cloud.ErrRepeatable), now)
 	}
 	if errors.Is(err, cloud.ErrCannotLaunch) {
 		e.group.LaunchZones = nil
@@ -117,18 +151,30 @@ func (e *entry) finishLaunch(r *increaseRequest, launch cloud.LaunchRequest, res
 	if err != nil {
 		return
 	}
-	if result.Failure != nil {
-		r.soldOut.Insert(launch.Zone)
+	e.dropUnconfirmedLaunch(launch)
+	if !result.Throttled {
+		if result.Failure != nil {
+			r.soldOut.Insert(launch.Zone)
+		}
+		e.launches.recordZone(launch.Zone, result.Failure != nil, now)
 	}
-	e.launches.recordZone(launch.Zone, result.Failure != nil, now)
-	for range result.Instances {
+
+	// Reads may have shown some instances of a resent launch. Those are in the
+	// target already, and the caller has counted the ones that it could see.
+	var unseen []cloud.Instance
+	for _, instance := range result.Instances {
+		if h, seen := e.history[instance.ID]; !seen {
+			unseen = append(unseen, instance)
+		} else if h.appeared.Before(r.began) {
+			continue
+		}
+		r.delta, r.launched = max(0, r.delta-1), r.launched+1
 		if i := slices.Index(r.zones, launch.Zone); i >= 0 {
 			r.zones = slices.Delete(r.zones, i, i+1)
 		}
 	}
-	if n := len(result.Instances); n > 0 {
-		r.delta, r.launched = max(0, r.delta-n), r.launched+n
-		e.confirmLaunch(result.Instances, now)
-		e.setInFlight(r.delta)
+	if len(unseen) > 0 {
+		e.confirmLaunch(unseen, now)
 	}
+	e.setInFlight(r.delta)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -159,13 +160,94 @@ func TestFallbackFromLaunch(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			launching(t, nil, func(f *fixture) {
-				f.cloud.Intercept(cloudtest.On("Launch", test.intercept))
+				f.cloud.Intercept(cloudtest.On("Launch", func(ctx context.Context, call cloudtest.Call, apply func()) error {
+					f.edit(func(g *cloudtest.Group) { g.LaunchZones = nil })
+					return test.intercept(ctx, call, apply)
+				}))
 				f.must(f.increaseIn(3, test.zones...))
 				f.wantInCloud(test.want)
 				f.wantInSnapshot(test.want)
 				if p := f.pool("a"); p.ChoosesZones || len(p.Warnings) > 0 {
 					f.Errorf("chooses zones = %v, warnings %v", p.ChoosesZones, p.Warnings)
 				}
+			})
+		})
+	}
+}
+
+func TestFallbackFromLaunchReadsAgain(t *testing.T) {
+	launching(t, nil, func(f *fixture) {
+		f.cloud.Intercept(cloudtest.On("Launch", func(context.Context, cloudtest.Call, func()) error {
+			f.resize(5)
+			f.launch(5)
+			return cloud.ErrCannotLaunch
+		}))
+		f.must(f.increase(2))
+		f.wantInCloud(7)
+	})
+}
+
+func TestThrottledLaunchIsNoFailureOfItsZone(t *testing.T) {
+	launching(t, nil, func(f *fixture) {
+		f.edit(func(g *cloudtest.Group) { g.ThrottledLaunches = 1 })
+		f.must(f.increaseIn(1, "y"))
+		f.wantZones(byZone{"y": 1})
+	})
+}
+
+func TestLaunchIsNotResentPastTheMaximum(t *testing.T) {
+	launching(t, nil, func(f *fixture) {
+		f.cloud.Intercept(cloudtest.On("Launch", once(func(context.Context, cloudtest.Call, func()) error {
+			f.resize(499)
+			return cloud.ErrRepeatable
+		})))
+		f.must(f.increaseIn(2, "y", "y"))
+		time.Sleep(time.Minute)
+		f.wantInCloud(499)
+	})
+}
+
+// slowFleet keeps the first launch in progress for a time. Its repeats get no result until then.
+func slowFleet(d time.Duration) cloudtest.Interceptor {
+	var started, finished atomic.Bool
+	return cloudtest.On("Launch", func(_ context.Context, _ cloudtest.Call, apply func()) error {
+		if finished.Load() {
+			apply()
+			return nil
+		}
+		if !started.Swap(true) {
+			time.AfterFunc(d, func() {
+				apply()
+				finished.Store(true)
+			})
+		}
+		return cloud.ErrRepeatable
+	})
+}
+
+func TestUnconfirmedLaunchIsResentBeforeTheNextIncrease(t *testing.T) {
+	for name, test := range map[string]struct {
+		fleetTime time.Duration
+		stock     byZone
+		next      int
+		want      byZone
+	}{
+		"the same again":       {fleetTime: 3 * time.Minute, next: 2, want: byZone{"y": 2}},
+		"more":                 {fleetTime: 3 * time.Minute, next: 3, want: byZone{"x": 1, "y": 2}},
+		"it falls short":       {fleetTime: 3 * time.Minute, stock: byZone{"y": 1}, next: 2, want: byZone{"x": 1, "y": 1}},
+		"it fails":             {fleetTime: 3 * time.Minute, stock: byZone{"y": 0}, next: 1, want: byZone{"x": 1}},
+		"a part has shown":     {fleetTime: 125 * time.Second, stock: byZone{"y": 1}, next: 1, want: byZone{"x": 1, "y": 1}},
+		"it outlasts the next": {fleetTime: 5 * time.Minute, next: 2, want: byZone{"y": 2}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			launching(t, test.stock, func(f *fixture) {
+				f.cloud.Intercept(slowFleet(test.fleetTime))
+				f.must(f.increaseIn(2, "y", "y"))
+				time.Sleep(150 * time.Second)
+				f.must(f.increase(test.next))
+				time.Sleep(5 * time.Minute)
+				f.wantZones(test.want)
+				f.wantCalls("Increase", 0)
 			})
 		})
 	}

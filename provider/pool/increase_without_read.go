@@ -10,7 +10,7 @@ import (
 // rereadIfPossible is reread for an increase. It keeps the last known state if the
 // group cannot be read just now and an increase from that state is safe. Clouds
 // throttle reads first, and the built-in providers increase from their cache.
-func (s *Store) rereadIfPossible(ctx context.Context, e *entry, delta int) error {
+func (s *Store) rereadIfPossible(ctx context.Context, e *entry, delta int) (read bool, err error) {
 	optional := func() (may bool) {
 		s.locked(func() { may = s.mayIncreaseWithoutRead(e, e.group.Target+delta) })
 		return may
@@ -20,12 +20,12 @@ func (s *Store) rereadIfPossible(ctx context.Context, e *entry, delta int) error
 		reading, cancel = context.WithTimeout(ctx, optionalReadTimeout)
 	}
 	defer cancel()
-	err := s.reread(reading, e)
+	err = s.reread(reading, e)
 	if !isTransient(err) || ctx.Err() != nil || !optional() {
-		return err
+		return err == nil, err
 	}
 	s.log.Warn("cannot read pool; increasing it from its last known size", "pool", e.id, "error", err)
-	return nil
+	return false, nil
 }
 
 // mayIncreaseWithoutRead reports whether a pool may be raised to a target without
@@ -33,11 +33,12 @@ func (s *Store) rereadIfPossible(ctx context.Context, e *entry, delta int) error
 //
 // If someone else has increased the group since the last read, an absolute size can
 // terminate instances. So the target must have room for every Node that has joined
-// since and is in no pool's list, as if all of them were this group's.
+// since and is in no pool's list, as if all of them were this group's. An unconfirmed
+// launch must be resent first, and a launch needs a read.
 func (s *Store) mayIncreaseWithoutRead(e *entry, target int) bool {
 	now := time.Now()
 	outdated := now.Sub(e.readAt) > maxStateAge || e.readAt.Before(s.refreshedAt) || e.resyncDue(now) || e.writes.loweredSince(e.readAt)
-	if outdated || s.nodes == nil || !s.nodes.NodesSynced() {
+	if outdated || e.launchToResend(now) != nil || s.nodes == nil || !s.nodes.NodesSynced() {
 		return false
 	}
 	live := e.group.Live()

@@ -67,3 +67,34 @@ func TestIncreaseWaitsForAReadWhenTheLastMayMislead(t *testing.T) {
 		})
 	}
 }
+
+func TestNoLaunchWithoutARead(t *testing.T) {
+	start := func(f *fixture) {
+		f.withCluster()
+		f.setMinAndMax(0, 3)
+		f.cloud.Add("a", 0)
+		f.edit(func(g *cloudtest.Group) { g.LaunchZones = []string{"x"} })
+		f.start()
+	}
+	t.Run("the size is set instead", func(t *testing.T) {
+		inStyle(t, cloudtest.Counted, func(f *fixture) {
+			start(f)
+			f.failReads()
+			f.resize(2)
+			f.must(f.increase(3))
+			f.wantInCloud(3)
+		})
+	})
+	t.Run("unless it could add to an unconfirmed launch", func(t *testing.T) {
+		inStyle(t, cloudtest.Counted, func(f *fixture) {
+			start(f)
+			f.cloud.Intercept(slowFleet(3 * time.Minute))
+			f.must(f.increase(2))
+			time.Sleep(150 * time.Second)
+			f.failReads()
+			f.fails(f.increase(2), pool.ErrPostponed)
+			time.Sleep(time.Minute)
+			f.wantInCloud(2)
+		})
+	})
+}

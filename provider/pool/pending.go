@@ -23,7 +23,8 @@ import (
 //     believed state, and overrides reads that predate it.
 //   - Any other is unconfirmed. It is left out of the
 //     believed state, but it may have been applied, so it adds to the uncertainty:
-//     later writes must be safe whether or not it was.
+//     later writes must be safe whether or not it was. No write replaces a launch,
+//     so an unconfirmed one keeps its request, which the next increase resends first.
 //
 // Both kinds expire after maxReadLag. By then reads show what really happened.
 
@@ -49,6 +50,8 @@ type pendingWrite struct {
 	deleted []string
 	// launched are the instances that a confirmed write has launched.
 	launched []cloud.Instance
+	// resend is set for an unconfirmed launch that may be sent again.
+	resend *launchCall
 
 	// staleTargets are the targets that a read from before or during a confirmed
 	// write may show. Groups carry no version, so only its content reveals a stale read.
@@ -290,6 +293,34 @@ func (s *groupState) addLaunched(instances []cloud.Instance, now time.Time) {
 // addUnconfirmed records a write that may have moved the target by delta and deleted the instances.
 func (s *groupState) addUnconfirmed(delta int, deleted []string, now time.Time) {
 	s.writes = append(s.writes, pendingWrite{outcome: unconfirmed, at: now, from: s.group.Target, to: s.group.Target + delta, deleted: deleted})
+}
+
+// addUnconfirmedLaunch is addUnconfirmed for a launch.
+func (s *groupState) addUnconfirmedLaunch(launch *launchCall, repeatable bool, now time.Time) {
+	s.dropUnconfirmedLaunch(launch)
+	s.addUnconfirmed(launch.Count, nil, now)
+	if repeatable {
+		s.writes[len(s.writes)-1].resend = launch
+	}
+}
+
+// dropUnconfirmedLaunch forgets an earlier attempt at a launch.
+func (s *groupState) dropUnconfirmedLaunch(launch *launchCall) {
+	s.writes = s.writes.without(func(w pendingWrite) bool { return w.resend == launch })
+}
+
+// launchToResend returns the last unconfirmed increase, if that is a launch that can be sent again.
+func (s *groupState) launchToResend(now time.Time) *launchCall {
+	for _, w := range slices.Backward(s.writes) {
+		if w.outcome != unconfirmed || w.to <= w.from || w.expired(now) {
+			continue
+		}
+		if w.resend == nil || !slices.Contains(s.group.LaunchZones, w.resend.Zone) {
+			return nil
+		}
+		return w.resend
+	}
+	return nil
 }
 
 // dropReachedIncreases forgets the unconfirmed increases once the target is as

@@ -12,6 +12,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
@@ -46,9 +47,10 @@ type Cloud struct {
 	signer   Signer
 
 	launchAllowed atomic.Bool
-	// launchMu is taken before the fleet's lock. It guards launches, which is keyed by token.
-	launchMu sync.Mutex
-	launches map[string]launch
+	// launchMu is taken before the fleet's lock. It guards fleetTime, and launches, which is keyed by token.
+	launchMu  sync.Mutex
+	launches  map[string]launch
+	fleetTime time.Duration
 }
 
 var _ sim.Cloud = (*Cloud)(nil)

@@ -3,8 +3,10 @@ package awssim
 import (
 	"cmp"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
@@ -21,10 +23,18 @@ func (c *Cloud) AllowLaunchInstances() *Cloud {
 	return c
 }
 
+// SlowFleets makes each launch outlast its call, which then answers with neither instances nor errors.
+func (c *Cloud) SlowFleets(d time.Duration) {
+	c.launchMu.Lock()
+	defer c.launchMu.Unlock()
+	c.fleetTime = d
+}
+
 // launch is a call of LaunchInstances, which its token stands for from then on.
 type launch struct {
-	request launchRequest
-	result  launchResult
+	request    launchRequest
+	result     launchResult
+	inProgress bool
 }
 
 type launchRequest struct {
@@ -52,10 +62,29 @@ func (c *Cloud) launchInstances(q query) (any, *apiError) {
 		if earlier.request != r {
 			return nil, badRequest("IdempotentParameterMismatch", "The client token was used with other parameters.")
 		}
+		if earlier.inProgress {
+			return nil, &apiError{http.StatusInternalServerError, "IdempotentCallInProgress", "A call with this client token is in progress."}
+		}
 		return earlier.result, nil
 	}
+	if c.fleetTime == 0 {
+		return c.createFleet(token, r, q.effect)
+	}
+	c.launches[token] = launch{request: r, inProgress: true}
+	time.AfterFunc(c.fleetTime, func() {
+		c.launchMu.Lock()
+		defer c.launchMu.Unlock()
+		if _, apiErr := c.createFleet(token, r, q.effect); apiErr != nil {
+			delete(c.launches, token) // A repeat starts anew.
+		}
+	})
+	return launchResult{AutoScalingGroupName: &r.group, ClientToken: &token}, nil
+}
+
+// createFleet needs launchMu.
+func (c *Cloud) createFleet(token string, r launchRequest, effect sim.Effect) (launchResult, *apiError) {
 	result, zone := launchResult{AutoScalingGroupName: &r.group, ClientToken: &token}, strings.TrimPrefix(r.zone, Region)
-	_, apiErr := c.write(r.group, sim.Write{Effect: q.effect, Zone: zone}, func(group *sim.Group) *apiError {
+	_, apiErr := c.write(r.group, sim.Write{Effect: effect, Zone: zone}, func(group *sim.Group) *apiError {
 		switch asg := c.autoScalingGroup(*group); {
 		case asg.LaunchConfigurationName != nil, !slices.Contains(group.Spec.Zones, zone), group.Target()+r.count > group.Spec.Max:
 			return badRequest("ValidationError", "The group needs a launch template, the zone, and room below its maximum")
@@ -77,7 +106,7 @@ func (c *Cloud) launchInstances(q query) (any, *apiError) {
 		return nil
 	})
 	if apiErr == nil {
-		c.launches[token] = launch{r, result}
+		c.launches[token] = launch{request: r, result: result}
 	}
 	return result, apiErr
 }

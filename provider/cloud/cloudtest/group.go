@@ -17,6 +17,8 @@ type Group struct {
 	Terminated, TerminatedByCloud []string
 	// Stock, if it has a zone, is how many more instances Cloud.Launch can get there.
 	Stock map[string]int
+	// ThrottledLaunches is how many more launches are answered with a throttled result.
+	ThrottledLaunches int
 
 	style   Style
 	serial  int
@@ -51,6 +53,10 @@ func (g *Group) launchIn(r cloud.LaunchRequest) cloud.LaunchResult {
 	result, repeated := g.byToken[r.Token]
 	if repeated {
 		return result
+	}
+	if g.ThrottledLaunches > 0 {
+		g.ThrottledLaunches--
+		r.Count, result = 0, cloud.LaunchResult{Failure: &cloud.LaunchError{Code: "Throttled", Message: "too many calls"}, Throttled: true}
 	}
 	if stock, limited := g.Stock[r.Zone]; limited {
 		if stock < r.Count {
