@@ -21,7 +21,7 @@ const (
 	maxDuration = 24
 	// evictionCost is what one eviction is taken to cost: as much as running an average
 	// pod for this many times consolidateAfter.
-	evictionCost = 3
+	evictionCost = 4
 	// priceDrift is allowed for even in a known price. Spot prices drift, and two pools must not keep trading pods.
 	priceDrift = 0.05
 )

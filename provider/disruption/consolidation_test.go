@@ -184,7 +184,7 @@ func TestASmallPodDoesNotOvertakeALargeOneThatIsSlowToReturn(t *testing.T) {
 		f.locked(func() {
 			f.changeNode("other/2", func(node *corev1.Node) { node.Status.Allocatable[corev1.ResourceCPU] = resource.MustParse("600m") })
 		})
-		f.advance(20 * time.Minute)
+		f.advance(time.Hour)
 		f.wantSizes(map[string]int{"other": 2})
 	})
 }
