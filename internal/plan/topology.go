@@ -275,17 +275,21 @@ func hostRulesKey(pod *scheduling.Pod) string {
 func (s *solver) podsPerNode(m *model, workload []*batch, fits map[*batch][]bool) (limit int) {
 	first := workload[0]
 	// most is what the largest pool's resources allow. A limit above it makes no difference.
-	example, most, request := slices.Index(fits[first], true), 0, m.requestOf(first.pod)
-	for i, k := range m.kinds {
-		if fits[first][i] {
-			most = max(most, request.times(k.free, math.MaxInt))
+	most, users := 0, make([]int, len(m.kinds))
+	for _, b := range workload {
+		request := m.requestOf(b.pod)
+		for i, k := range m.kinds {
+			if fits[b][i] {
+				most, users[i] = max(most, request.times(k.free, math.MaxInt)), users[i]+len(b.unplaced)
+			}
 		}
 	}
-	if most < 2 || len(workload) == 1 && len(first.unplaced) == 1 {
+	if most < 2 || slices.Max(users) < 2 {
 		return math.MaxInt
 	}
 	limit = math.MaxInt
 	s.snapshot.Fork(func() {
+		example := slices.Index(users, slices.Max(users))
 		k, csiNodeName := m.kinds[example], ""
 		if k.id != "" {
 			csiNodeName = s.Pools[k.pool].CSINodeName
