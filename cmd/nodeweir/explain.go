@@ -160,7 +160,7 @@ func (x explainer) config() (explain.Config, error) {
 	}
 	if x.from.source.Given() {
 		defer showProgress(x.cmd, "reading the cloud")()
-		proposed, err := x.from.source.Load()
+		proposed, err := loadConfig(x.cmd, &x.from.source)
 		if err == nil {
 			config.Status, err = serve.Preview(x.cmd.Context(), proposed, preview, discardLog)
 		}

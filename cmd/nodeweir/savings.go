@@ -1,11 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodeweir/nodeweir/internal/app/report"
 	"github.com/nodeweir/nodeweir/internal/app/savings"
 	"github.com/nodeweir/nodeweir/internal/app/serve"
 	"github.com/nodeweir/nodeweir/internal/config"
@@ -46,17 +48,17 @@ With neither, pools are inferred from the nodes' labels and prices are estimates
 		}
 		in.Cluster, in.SearchTime = from.kube.contextName(), *searchTime
 		done := showProgress(cmd, "moving pods on a copy of the cluster")
-		report, err := savings.Analyze(cmd.Context(), in)
+		found, err := savings.Analyze(cmd.Context(), in)
 		done()
 		switch {
 		case err != nil:
 			return err
 		case output.value == "json":
-			return printJSON(cmd, report)
+			return printJSON(cmd, found)
 		case output.value == "html":
-			return report.WriteHTML(cmd.OutOrStdout())
+			return found.WriteHTML(cmd.OutOrStdout())
 		}
-		return report.WriteText(cmd.OutOrStdout())
+		return found.WriteText(cmd.OutOrStdout())
 	}
 	return cmd
 }
@@ -64,7 +66,7 @@ With neither, pools are inferred from the nodes' labels and prices are estimates
 func readForSavings(cmd *cobra.Command, from *statusSource) (in savings.Input, err error) {
 	var proposed config.Config
 	if from.source.Given() {
-		if proposed, err = from.source.Load(); err != nil {
+		if proposed, err = loadConfig(cmd, &from.source); err != nil {
 			return in, err
 		}
 	}
@@ -78,15 +80,20 @@ func readForSavings(cmd *cobra.Command, from *statusSource) (in savings.Input, e
 		return in, err
 	}
 
-	var current status.Status
-	if from.source.Given() {
+	var current, installed status.Status
+	if in.PoolFlags = from.source.Given(); in.PoolFlags {
 		defer showProgress(cmd, "reading the cloud")()
 		// A preview works without an installed nodeweir, so it is no error to find none.
 		namespace, _ := from.kube.find(cmd.Context(), client, contextNamespace)
+		if namespace != "" {
+			installed, _ = report.Load(cmd.Context(), client, namespace)
+		}
 		current, err = serve.Preview(cmd.Context(), proposed, &serve.PreviewCluster{Client: client, Cluster: listed, Namespace: namespace}, discardLog)
 	} else if current, err = from.installed(cmd); errors.Is(err, state.ErrNotInstalled) || errors.Is(err, state.ErrAbsent) && from.kube.namespace == "" {
 		err = nil
 	}
+	server := cmp.Or(installed.Server, current.Server)
+	in.IsProvider = server != nil && !server.ExpanderOnly
 	in.SetPools(current, err)
 	return in, cmd.Context().Err()
 }

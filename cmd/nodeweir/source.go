@@ -50,7 +50,7 @@ func (s *statusSource) status(cmd *cobra.Command) (status.Status, error) {
 	if !s.source.Given() && !s.noCluster {
 		return s.installed(cmd)
 	}
-	cfg, err := s.source.Load()
+	cfg, err := loadConfig(cmd, &s.source)
 	if err != nil {
 		return status.Status{}, err
 	}
@@ -107,4 +107,27 @@ func (s *statusSource) watchCluster(cmd *cobra.Command) (*serve.PreviewCluster, 
 	// A preview works without an installed nodeweir, so it is no error to find none.
 	namespace, _ := s.kube.find(cmd.Context(), client, contextNamespace)
 	return &serve.PreviewCluster{Client: client, Cluster: watched, Namespace: namespace}, nil
+}
+
+// loadConfig reads a config file or Helm values. It adds the values' poolFlags to the command's.
+func loadConfig(cmd *cobra.Command, source *config.Source) (config.Config, error) {
+	data, err := source.Read()
+	if err != nil {
+		return config.Config{}, err
+	}
+	values, err := config.ReadValues(source.File, data)
+	if err != nil {
+		return config.Config{}, err
+	}
+	source.ValuesKey = values.ConfigKey
+	if err := cmd.Flags().Parse(values.PoolFlags); err != nil {
+		return config.Config{}, fmt.Errorf("%s: poolFlags: %w", source.File, err)
+	}
+	cfg, err := source.Parse(data)
+	for _, rule := range cfg.Pools {
+		if values.ExpanderOnly && rule.IsSet() {
+			return cfg, fmt.Errorf("%s: the pools entry %q has a policy, which has no effect with expanderOnly: remove one or the other", source.File, rule.Match)
+		}
+	}
+	return cfg, err
 }

@@ -24,7 +24,7 @@ and the other keys are left to Helm.`,
 		Args: oneArg("FILE"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			source.File = args[0]
-			cfg, err := loadConfigOrValues(cmd, &source)
+			cfg, err := loadConfig(cmd, &source)
 			if err != nil {
 				return err
 			}
@@ -34,25 +34,4 @@ and the other keys are left to Helm.`,
 	}
 	addSelectionFlags(cmd.Flags(), &source)
 	return cmd
-}
-
-func loadConfigOrValues(cmd *cobra.Command, source *config.Source) (config.Config, error) {
-	data, err := source.Read()
-	if err != nil {
-		return config.Config{}, err
-	}
-	var values config.Values
-	if values, source.HelmValues, err = config.ReadValues(source.File, data); err != nil {
-		return config.Config{}, err
-	}
-	if err := cmd.Flags().Parse(values.PoolFlags); err != nil {
-		return config.Config{}, fmt.Errorf("%s: poolFlags: %w", source.File, err)
-	}
-	cfg, err := source.Parse(data)
-	for _, rule := range cfg.Pools {
-		if values.ExpanderOnly && rule.IsSet() {
-			return cfg, fmt.Errorf("%s: the pools entry %q has a policy, which has no effect with expanderOnly: remove one or the other", source.File, rule.Match)
-		}
-	}
-	return cfg, err
 }

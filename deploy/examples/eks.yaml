@@ -4,6 +4,10 @@
 poolFlags:
   - --node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/prod
 
+# Uncomment this to move pods to fewer or cheaper nodes. nodeweir savings shows what it would save.
+# config:
+#   pools: [{match: "*", consolidateAfter: 10m}]
+
 env:
   - {name: AWS_REGION, value: us-east-1}
 

@@ -8,6 +8,10 @@ poolFlags:
   - --nodes=1:10:https://www.googleapis.com/compute/v1/projects/acme/zones/us-central1-a/instanceGroups/a-nodes-prod-k8s-local
   - --nodes=1:10:https://www.googleapis.com/compute/v1/projects/acme/zones/us-central1-b/instanceGroups/b-nodes-prod-k8s-local
 
+# Uncomment this to move pods to fewer or cheaper nodes. nodeweir savings shows what it would save.
+# config:
+#   pools: [{match: "*", consolidateAfter: 10m}]
+
 autoscaler:
   balanceSimilarNodeGroups: true
 

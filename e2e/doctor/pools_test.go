@@ -290,7 +290,12 @@ func TestWithoutNodeweirTheRestIsChecked(t *testing.T) {
 		}}, create))(t)
 	}
 	r := run(t, nil, "doctor", "--kubeconfig", s.Kubeconfig)
-	require.NoError(t, require.Lacks(r.Stdout, "WASTES   StorageClass gp2", "used by StatefulSet default/by-default\n", "SKIPPED  cloud-rights, running, guard", "no nodeweir has run in this cluster"))
+	require.NoError(t, require.Lacks(r.Stdout, "WASTES   StorageClass gp2", "used by StatefulSet default/by-default\n", "SKIPPED  cloud-rights, running, guard", "no nodeweir has run in this cluster", "run nodeweir savings"))
+	require.Value(s.Client.CoreV1().Nodes().Create(s.ctx, &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: "idle"},
+		Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
+	}, create))(t)
+	require.NoError(t, require.Lacks(run(t, nil, "explain", "node/idle", "--kubeconfig", s.Kubeconfig).Stdout, "It is empty, and nothing was found that blocks its removal."))
 	if r.Code != 0 {
 		t.Errorf("%+v", r)
 	}

@@ -45,6 +45,12 @@ func TestSavings(t *testing.T) {
 	if r := report(reader, "--config", config); r.HourlyCost != 0.5 || r.Saving() != 0.3 || r.Estimated || len(r.Unread) > 0 {
 		t.Errorf("want $0.50 and a saving of $0.30 from the config's prices: %+v", r)
 	}
+	values := filepath.Join(t.TempDir(), "values.yaml")
+	require.NoError(t, os.WriteFile(values, []byte("replicas: 2\nconfig:\n  clouds: ["+env.Cloud.ConfigYAML()+"]\n  pools: [{match: '*', hourlyPrice: 1}]"), 0o600))
+	if r := report(reader, "--config", values); r.HourlyCost != 2 {
+		t.Errorf("want the prices of the Helm values: %+v", r)
+	}
+	require.NoError(t, require.Lacks(run(t, env.Cloud.Env(), "pools", "--no-cluster", "--config", values).Stdout, "$1.0000"))
 	// The labels do not show the empty pool, so only the empty system node is saved.
 	if r := report(reader); !r.Inferred || !r.Estimated || math.Abs(r.Saving()-0.096) > 0.005 || len(r.Unread) > 0 {
 		t.Errorf("want estimates for inferred pools: %+v", r)
@@ -56,9 +62,14 @@ func TestSavings(t *testing.T) {
 		t.Errorf("want the saving to wait for the budget: %+v", r)
 	}
 
-	says(s.kubeconfigWith("some", allow("list", "nodes pods")), "Consolidation would save", "Could not read poddisruptionbudgets, so the saving may be too high")
+	limited := s.kubeconfigWith("some", allow("get list", "nodes pods"))
+	says(limited, "Consolidation would save", "Warning: could not read ", "and configmaps: you lack the right to list them, so the saving may be too high", "first install")
+	if r := report(limited); len(r.Unread) != 1 {
+		t.Errorf("want one entry for all missing rights: %q", r.Unread)
+	}
+	require.NoError(t, require.Lacks(run(t, nil, "doctor", "--kubeconfig", limited).Stderr, "no check could run: you lack the right to list deployments, statefulsets"))
 	nodesOnly := s.kubeconfigWith("nodes", allow("list", "nodes"))
-	says(nodesOnly, "for 2 nodes", "Could not read pods")
+	says(nodesOnly, "for 2 nodes", "so there is no use and no saving to show")
 	if r := report(nodesOnly); r.HourlyCost == 0 || r.HourlySaving != nil {
 		t.Errorf("want a cost and no saving: %+v", r)
 	}

@@ -24,7 +24,7 @@ type file struct {
 	entries []cloudEntry
 }
 
-func parseFile(doc *document, data []byte, schemas CloudSchemas, helmValues bool) file {
+func parseFile(doc *document, data []byte, schemas CloudSchemas, valuesKey string) file {
 	f := file{Config: defaults()}
 	if len(data) > MaxFileSize {
 		doc.problems = ProblemsError{{Source: doc.name, Cause: "the file is larger than the limit of 1 MiB"}}
@@ -32,9 +32,11 @@ func parseFile(doc *document, data []byte, schemas CloudSchemas, helmValues bool
 	}
 	root, ok := doc.root(data)
 	required := []string{"apiVersion"}
-	if ok && helmValues {
+	if ok && valuesKey != "" {
+		root, ok = configOf(root, valuesKey)
+	}
+	if valuesKey == chartKey {
 		// The chart supplies apiVersion.
-		root, ok = configOf(root)
 		required = nil
 	}
 	if !ok {

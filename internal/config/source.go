@@ -15,8 +15,8 @@ type Source struct {
 	Clouds CloudSchemas
 
 	File string
-	// HelmValues is set if File is the chart's values, which have the config under a key.
-	HelmValues bool
+	// ValuesKey is set if File is Helm values, which have the config under this key.
+	ValuesKey string
 	// Nodes and Discovery are the values of --nodes and --node-group-auto-discovery.
 	Nodes, Discovery []string
 }
@@ -57,7 +57,12 @@ func (s Source) Parse(data []byte) (Config, error) {
 	doc := &document{name: s.File}
 	f := file{Config: defaults()}
 	if s.File != "" {
-		f = parseFile(doc, data, s.Clouds, s.HelmValues)
+		f = parseFile(doc, data, s.Clouds, s.ValuesKey)
+	}
+	if len(doc.problems) > 0 && s.ValuesKey == "" {
+		if values, _ := ReadValues(s.File, data); values.ConfigKey != "" {
+			return Config{}, ProblemsError{{Source: s.File, Cause: "these are Helm values: give a file with only what is under " + values.ConfigKey + ", and apiVersion: " + APIVersion}}
+		}
 	}
 	flagProblems := s.applyFlags(&f.Config)
 

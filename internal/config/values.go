@@ -2,43 +2,67 @@ package config
 
 import "slices"
 
-// Values are the parts of the Helm chart's values that reach nodeweir as flags.
+// The keys under which nodeweir's chart, and the sidecar for the upstream chart, have the config.
+const (
+	chartKey   = "config"
+	sidecarKey = "nodeweir"
+)
+
+// chartKeys are top-level keys by which the chart's values are recognized.
+var chartKeys = []string{chartKey, "poolFlags", "image", "expanderOnly", "autoscaler", "serviceAccount", "replicas", "env"}
+
+// Values are the parts of Helm values that reach nodeweir.
 type Values struct {
+	// ConfigKey is the key that has the config. It is empty for a file that is not Helm values.
+	ConfigKey    string
 	PoolFlags    []string
 	ExpanderOnly bool
 }
 
-// ReadValues reports whether data is the chart's values and not a config file. To parse the
-// config in them, set Source.HelmValues. The error is ProblemsError.
-func ReadValues(name string, data []byte) (values Values, isValues bool, _ error) {
+// ReadValues returns zero Values unless data is Helm values. To parse the config in them,
+// set Source.ValuesKey. The error is ProblemsError.
+func ReadValues(name string, data []byte) (values Values, _ error) {
+	if len(data) > MaxFileSize {
+		return values, nil
+	}
 	doc := &document{name: name}
 	root, ok := doc.root(data)
-	if !ok || len(data) > MaxFileSize {
-		return values, false, nil
+	if !ok {
+		return values, nil
 	}
 	entries, _ := root.entries()
+	has := func(names ...string) bool {
+		return slices.ContainsFunc(entries, func(e entry) bool { return slices.Contains(names, e.name) })
+	}
+	switch {
+	case has("apiVersion"), !has(sidecarKey) && !has(chartKeys...):
+		return values, nil
+	case has(sidecarKey):
+		values.ConfigKey = sidecarKey
+	default:
+		values.ConfigKey = chartKey
+	}
 	for _, e := range entries {
 		e.value.blank = e.value.null()
 		switch e.name {
-		case "apiVersion":
-			return Values{}, false, nil
+		case "clouds", "guard", "pools":
+			e.key.fail("these are Helm values, so move %s under %s", e.name, values.ConfigKey)
 		case "poolFlags":
 			values.PoolFlags = Scalars(e.value, Matching(`--(nodes=.+|node-group-auto-discovery=.+|regional)`, "--nodes=, --node-group-auto-discovery= or --regional"))
 		case "expanderOnly":
 			values.ExpanderOnly = Scalar(e.value, parseBool)
 		}
-		isValues = isValues || slices.Contains([]string{"config", "poolFlags", "image"}, e.name)
 	}
-	if isValues && len(doc.problems) > 0 {
-		return values, true, doc.problems
+	if len(doc.problems) > 0 {
+		return values, doc.problems
 	}
-	return values, isValues, nil
+	return values, nil
 }
 
-// configOf returns the config within the chart's values.
-func configOf(values Value) (config Value, found bool) {
+// configOf returns the config within Helm values.
+func configOf(values Value, key string) (config Value, found bool) {
 	entries, _ := values.entries()
-	i := slices.IndexFunc(entries, func(e entry) bool { return e.name == "config" && !e.value.null() })
+	i := slices.IndexFunc(entries, func(e entry) bool { return e.name == key && !e.value.null() })
 	if i < 0 {
 		return Value{}, false
 	}

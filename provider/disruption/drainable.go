@@ -37,13 +37,16 @@ const (
 // finishesSoon is how near a pod's deadline must be for consolidation to wait for it.
 const finishesSoon = time.Hour
 
+// systemPodTimeout is the age at which a system pod with no disruption budget may be evicted.
+const systemPodTimeout = time.Hour
+
 const budgetFix = "make the workload's other pods ready, or relax its PodDisruptionBudget"
 
 // drainRules are the autoscaler's own (cluster-autoscaler, simulator/drainability/rules)
 // with its default flags, because a provider is not told the real ones.
 var drainRules = rules.Default(options.NodeDeleteOptions{
 	SkipNodesWithSystemPods: true, SkipNodesWithLocalStorage: true, SkipNodesWithCustomControllerPods: true,
-	BspDisruptionTimeout: time.Hour,
+	BspDisruptionTimeout: systemPodTimeout,
 })
 
 // podsToEvict are the pods that must leave a node before it can be removed.
@@ -175,6 +178,9 @@ func (toEvict *podsToEvict) add(pod *corev1.Pod, status drainability.Status) {
 	case status.Outcome == drainability.SkipDrain, !blocked && podutil.IsDaemonSetPod(pod):
 	case pod.DeletionTimestamp != nil:
 		toEvict.terminating++
+	case blocked && status.BlockingReason == drain.UnmovableKubeSystemPod:
+		end := pod.CreationTimestamp.Add(systemPodTimeout).UTC().Format(time.RFC3339)
+		toEvict.blocker = withFix(fmt.Errorf("%w, and is not evicted until it is an hour old, at %s", status.Error, end), "wait, or give it a PodDisruptionBudget")
 	case blocked && status.BlockingReason != drain.NotEnoughPdb:
 		toEvict.blocker = withFix(status.Error, "move the pod, or annotate it "+drain.PodSafeToEvictKey+"=true")
 	case status.Outcome == drainability.WaitForCompletion:

@@ -8,12 +8,15 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/internal/status"
 )
 
@@ -48,7 +51,7 @@ var checks = []check{
 	{"template-drift", templateDrift},
 	{"immediate-binding", immediateBinding},
 	{"zonal-volumes", zonalVolumes},
-	{"pinned-nodes", pinnedNodes},
+	{pinnedCheck, pinnedNodes},
 	{"oversized-nodes", oversizedNodes},
 	{rebalanceCheck, conditionCheck(rebalanceCheck)},
 	{"hpa-requests", eachHPA(missingRequests)},
@@ -69,9 +72,26 @@ func Examine(ctx context.Context, config Config) (Report, error) {
 	}
 	report := s.report()
 	if len(report.Findings) == 0 && len(report.Skipped) == len(checks) {
-		return Report{}, fmt.Errorf("no check could run; check your permissions in the cluster: %s", report.Skipped[0].Reason)
+		return Report{}, fmt.Errorf("no check could run: %s", cmp.Or(s.missingRights(), report.Skipped[0].Reason))
 	}
 	return report, nil
+}
+
+// missingRights names the resources that the API server refused, if any.
+func (s *snapshot) missingRights() string {
+	var resources []string
+	for _, err := range []error{
+		s.nodes.err, s.pods.err, s.deployments.err, s.statefulSets.err, s.hpas.err, s.budgetsErr,
+		s.volumes.err, s.classes.err, s.csiDrivers.err, s.csiNodes.err, s.statusErr,
+	} {
+		if refusal, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsForbidden(err) && refusal.ErrStatus.Details != nil {
+			resources = append(resources, refusal.ErrStatus.Details.Kind)
+		}
+	}
+	if len(resources) == 0 {
+		return ""
+	}
+	return "you lack the right to list " + phrase.All(resources) + "; ask for it, or run nodeweir savings, which needs only nodes and pods"
 }
 
 func (s *snapshot) report() Report {

@@ -13,6 +13,8 @@ import (
 	"github.com/nodeweir/nodeweir/provider/price"
 )
 
+const pinnedCheck = "pinned-nodes"
+
 // An idleNode is used little enough for the autoscaler to remove it, and old enough that it could have.
 type idleNode struct {
 	nodecost.Node

@@ -126,6 +126,9 @@ func (r Report) WriteText(w io.Writer) error {
 		line("")
 	}
 	line("%s", r.summary())
+	if slices.ContainsFunc(r.Skipped, func(s Skipped) bool { return s.Check == pinnedCheck }) {
+		line("To find pinned and oversized nodes, run nodeweir savings, which needs nothing installed.")
+	}
 	_, err := io.WriteString(w, out.String())
 	return err
 }

@@ -155,8 +155,10 @@ func (e NodeExplanation) summarize(n nodecost.Node) string {
 		return "It is being removed."
 	case len(e.KeptBy) > 0:
 		return "It stays because " + e.KeptBy[0].Message + "."
+	case len(e.Unknown) > 0 && e.Use != nil && !slices.ContainsFunc(n.Pods, cluster.IsWorkloadPod):
+		return "It is empty, and nothing was found that blocks its removal."
 	case len(e.Unknown) > 0:
-		return "Nothing that could be read keeps it."
+		return "Nothing was found that blocks its removal, but not everything could be checked."
 	}
 	return fmt.Sprintf("Nothing keeps it. The autoscaler should remove it once it has been unneeded for %s.", phrase.Age(n.UnneededTime()))
 }

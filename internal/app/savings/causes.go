@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -83,8 +84,9 @@ var constraints = []constraint{
 func (t *trial) blameShape(step consolidation.Step) finding {
 	// A replacement that keeps this much of the capacity saves by its price, not by its size.
 	const sameSize = 0.9
-	var removed, added float64
+	var removed, added, cost float64
 	for _, n := range step.Remove {
+		cost += n.Price.Hourly
 		if old := t.nodes[n.Name]; old != nil {
 			removed += price.Estimate(old.Status.Capacity)
 		} else {
@@ -103,8 +105,12 @@ func (t *trial) blameShape(step consolidation.Step) finding {
 	case added >= sameSize*removed:
 		f.reason = ExpensivePools
 	}
-	for _, p := range t.poolsLeft(step) {
-		f.items = append(f.items, Item{Object: "Pool " + p.name})
+	for _, n := range step.Remove {
+		item := Item{Object: "Pool " + t.poolOf[n.Pool].name, HourlySaving: step.Saving * ratio(n.Price.Hourly, cost)}
+		if t.nodes[n.Name] != nil {
+			item.Nodes = 1
+		}
+		f.items = append(f.items, item)
 	}
 	return f
 }
@@ -140,7 +146,12 @@ func (t *trial) blameBlockers(step consolidation.Step) finding {
 	f := finding{reason: PinnedNodes, saving: step.Saving}
 	for _, n := range step.Remove {
 		for _, b := range t.Blockers[n.Name] {
-			f.items = append(f.items, Item{b.Object, b.Problem, b.Fix})
+			item := Item{Object: b.Object, Problem: b.Problem, Fix: b.Fix}
+			// A pod with no controller is its own workload, and is named once.
+			if rest, repeats := strings.CutPrefix(b.Problem, strings.ToLower(b.Object)+" "); repeats {
+				item.Problem = "it " + rest
+			}
+			f.items = append(f.items, item)
 		}
 	}
 	return f
@@ -211,7 +222,7 @@ func (t *trial) shrinkHPAs() bool {
 		if seen[workload]++; due() == before {
 			return pod
 		}
-		t.shrunk = append(t.shrunk, Item{hpa.Object, "it keeps " + hpa.Holds.String() + " beyond its load", hpa.Fix})
+		t.shrunk = append(t.shrunk, Item{Object: hpa.Object, Problem: "it keeps " + hpa.Holds.String() + " beyond its load", Fix: hpa.Fix})
 		return nil
 	})
 }

@@ -64,6 +64,8 @@ type node struct {
 	requested corev1.ResourceList
 	// ready is set if it has finished starting, and takes pods.
 	ready bool
+	// mayBeStarting is set if it is new and empty, and nodeweir has not said whether it has started.
+	mayBeStarting bool
 	// stuck is the startup taint that keeps it idle, if any.
 	stuck string
 }
@@ -137,8 +139,7 @@ func (f *fleet) addNode(p *pool, n *corev1.Node, instance status.Instance) {
 	case instance.Phase != "":
 		added.ready = instance.Phase == string(lifecycle.Ready)
 	default:
-		// A new, empty node may still lack something that the pending pods wait for.
-		added.ready = tainted < 0 && (!young || !idle || len(f.podsOn[""]) == 0)
+		added.ready, added.mayBeStarting = tainted < 0, young && idle
 	}
 }
 

@@ -13,18 +13,27 @@ import (
 
 	"github.com/nodeweir/nodeweir/internal/app/doctor"
 	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/provider/disruption"
 )
 
+const (
+	hpasOrTargets = "HPAs or their targets"
+	tooHigh       = "the saving may be too high"
+	volumesStay   = "no pod with a volume is moved"
+)
+
 // ifUnread says how the report errs without a resource.
 var ifUnread = map[string]string{
-	"pods":                   "so there is no use and no saving to show",
-	"poddisruptionbudgets":   "so the saving may be too high",
-	"daemonsets":             "so new nodes seem to have more room, and the saving may be too high",
-	"csinodes":               "so volume limits are left out, and the saving may be too high",
-	"persistentvolumeclaims": "so no pod with a volume is moved, and the saving may be too low",
-	"persistentvolumes":      "so no pod with a volume is moved, and the saving may be too low",
+	"pods":                   "there is no use and no saving to show",
+	"poddisruptionbudgets":   tooHigh,
+	"daemonsets":             tooHigh,
+	"csinodes":               tooHigh,
+	"persistentvolumeclaims": volumesStay,
+	"persistentvolumes":      volumesStay,
+	hpasOrTargets:            "replicas that HPAs keep are left out",
+	"configmaps":             "an installed nodeweir would not be seen",
 }
 
 // Read lists a cluster, and fills in all of an Input that comes from there. It fails only
@@ -57,11 +66,11 @@ func Read(ctx context.Context, client kubernetes.Interface, now time.Time) (Inpu
 		unread["poddisruptionbudgets"] = budgetsErr
 	}
 	for _, resource := range slices.Sorted(maps.Keys(unread)) {
-		in.noteUnread(resource, ifUnread[resource], unread[resource])
+		in.noteUnread(resource, unread[resource])
 	}
 	var err error
 	if in.Excess, err = pods.Excess(ctx, client, now); err != nil {
-		in.noteUnread("HPAs or their targets", "so replicas that they keep are left out", err)
+		in.noteUnread(hpasOrTargets, err)
 	}
 	return in, listed, ctx.Err()
 }
@@ -69,6 +78,8 @@ func Read(ctx context.Context, client kubernetes.Interface, now time.Time) (Inpu
 // SetPools takes the pools from a status, or notes the error that kept it from being read.
 func (in *Input) SetPools(current status.Status, err error) {
 	switch {
+	case apierrors.IsForbidden(err) && !in.PoolFlags:
+		in.noteUnread("configmaps", err)
 	case err != nil:
 		in.Unread = append(in.Unread, "the pools: "+err.Error())
 	case current.Server != nil && current.Stale(time.Now()):
@@ -84,13 +95,35 @@ func (in *Input) SetPools(current status.Status, err error) {
 	}
 }
 
-func (in *Input) noteUnread(what, effect string, err error) {
-	if effect != "" {
-		what += ", " + effect
-	}
-	cause := err.Error()
+func (in *Input) noteUnread(resource string, err error) {
 	if apierrors.IsForbidden(err) {
-		cause = "you lack the right to list them"
+		in.forbidden = append(in.forbidden, resource)
+	} else {
+		in.Unread = append(in.Unread, resource+effectsOf(resource)+": "+err.Error())
 	}
-	in.Unread = append(in.Unread, what+": "+cause)
+}
+
+// allUnread has one entry for all missing rights.
+func (in *Input) allUnread() []string {
+	unread := append([]string{}, in.Unread...)
+	if len(in.forbidden) > 0 {
+		unread = append(unread, phrase.All(in.forbidden)+": you lack the right to list them"+effectsOf(in.forbidden...))
+	}
+	return unread
+}
+
+func effectsOf(resources ...string) string {
+	if slices.Contains(resources, "pods") {
+		resources = []string{"pods"}
+	}
+	var effects []string
+	for _, resource := range resources {
+		if effect := ifUnread[resource]; effect != "" && !slices.Contains(effects, effect) {
+			effects = append(effects, effect)
+		}
+	}
+	if len(effects) == 0 {
+		return ""
+	}
+	return ", so " + phrase.All(effects)
 }

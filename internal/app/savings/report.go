@@ -42,6 +42,8 @@ type Report struct {
 
 	// poolNames are by ID.
 	poolNames map[string]string
+	// These are the Input's.
+	poolFlags, isProvider bool
 }
 
 // Pool is one row of the cost by pool.
@@ -90,6 +92,9 @@ type Item struct {
 	Object  string `json:"object"`
 	Problem string `json:"problem,omitempty"`
 	Fix     string `json:"fix,omitempty"`
+	// A pool that consolidation alone shrinks has the number of its present Nodes that go, and its part of the saving.
+	Nodes        int     `json:"nodes,omitempty"`
+	HourlySaving float64 `json:"hourlySaving,omitempty"`
 }
 
 // Risk is something that makes the autoscaler add too many nodes. It has no lasting cost.
@@ -103,8 +108,8 @@ type Risk struct {
 func (f *fleet) describe() Report {
 	r := Report{
 		Cluster: f.Cluster, Time: f.Now.UTC().Truncate(time.Second), Inferred: f.inferred,
-		Causes: []Cause{}, FurtherCauses: []Cause{}, Risks: f.risks(), Unread: append([]string{}, f.Unread...),
-		Saved: f.Saved, poolNames: map[string]string{},
+		Causes: []Cause{}, FurtherCauses: []Cause{}, Risks: f.risks(), Unread: f.allUnread(),
+		Saved: f.Saved, poolNames: map[string]string{}, poolFlags: f.PoolFlags, isProvider: f.IsProvider,
 	}
 	rows := map[string]int{}
 	for _, p := range f.pools {
@@ -186,15 +191,21 @@ func causesOf(findings []finding, scale float64) (causes []Cause) {
 	}
 	for reason, own := range byReason {
 		c := Cause{Reason: reason, Title: descriptions[reason].title, Fix: descriptions[reason].fix, Items: []Item{}}
-		weights := map[string]float64{}
+		weights, indexes := map[string]float64{}, map[string]int{}
 		for _, f := range own {
 			c.HourlySaving += f.saving
 			for _, item := range f.items {
-				if _, seen := weights[item.Object]; !seen {
-					c.Items = append(c.Items, item)
+				if i, seen := indexes[item.Object]; seen {
+					c.Items[i].Nodes += item.Nodes
+					c.Items[i].HourlySaving += item.HourlySaving
+				} else {
+					indexes[item.Object], c.Items = len(c.Items), append(c.Items, item)
 				}
-				weights[item.Object] += f.saving / float64(len(f.items))
+				weights[item.Object] += cmp.Or(item.HourlySaving, f.saving/float64(len(f.items)))
 			}
+		}
+		for i, item := range c.Items {
+			c.Items[i].Nodes, c.Items[i].HourlySaving = int(math.Round(float64(item.Nodes)*scale)), round(item.HourlySaving*scale)
 		}
 		slices.SortFunc(c.Items, func(a, b Item) int {
 			return cmp.Or(cmp.Compare(round(weights[b.Object]), round(weights[a.Object])), cmp.Compare(a.Object, b.Object))

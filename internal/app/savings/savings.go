@@ -27,6 +27,8 @@ type Input struct {
 	Objects cluster.Changes
 	// Pools are those that nodeweir manages, or would. Without any, pools are inferred from the nodes.
 	Pools []status.Pool
+	// PoolFlags is set if the user said where the pools are, and IsProvider if nodeweir is installed as the provider.
+	PoolFlags, IsProvider bool
 	// Saved is what an installed nodeweir has counted.
 	Saved status.Saved
 	// Blockers keep nodes from being drained, by node name.
@@ -35,6 +37,8 @@ type Input struct {
 	// Unread says what could not be read. If that includes the pods, PodsUnread is set.
 	Unread     []string
 	PodsUnread bool
+	// forbidden are the resources that the user may not list. Unread leaves them out.
+	forbidden []string
 	// SearchTime limits how long a large cluster is searched. Zero means no limit.
 	SearchTime time.Duration
 }
@@ -59,6 +63,9 @@ func Analyze(ctx context.Context, in Input) (Report, error) {
 	report := f.describe()
 	if in.PodsUnread {
 		return report, nil
+	}
+	if err := f.keepStartingNodes(ctx); err != nil {
+		return Report{}, err
 	}
 	result, err := f.forecast(ctx)
 	if err != nil {

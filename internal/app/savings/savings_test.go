@@ -2,6 +2,7 @@ package savings_test
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -20,6 +21,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/app/savings"
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/provider/disruption"
 )
 
 // fixture builds an Input. The nodes of pool p are p-0, p-1 and so on.
@@ -121,6 +123,8 @@ func ofType(name string) func(*corev1.Node) {
 	return func(n *corev1.Node) { n.Labels[corev1.LabelInstanceTypeStable] = name }
 }
 
+func justCreated(n *corev1.Node) { n.CreationTimestamp = metav1.Now() }
+
 type amounts = map[savings.Reason]float64
 
 func TestCauses(t *testing.T) {
@@ -142,7 +146,7 @@ func TestCauses(t *testing.T) {
 			f.pool("big", 16, 1, 0.8)
 			f.pool("small", 2, 0, 0.1)
 			f.run("web", "500m", nil, "big-0")
-		}, amounts{savings.OversizedNodes: 0.7}, nil, "Pool big"},
+		}, amounts{savings.OversizedNodes: 0.7}, nil, "Pool big: $511 from 1 node\n"},
 		{"a new node has less room because of a DaemonSet", func(f *fixture) {
 			f.pool("big", 16, 1, 0.8)
 			f.pool("small", 2, 0, 0.1)
@@ -197,6 +201,26 @@ func TestCauses(t *testing.T) {
 			f.pool("p", 2, 1, 0.1)
 			f.Put(ct.Pod("waiting", "cpu", "1"))
 		}, nil, nil, "would save nothing"},
+		{"a pending pod keeps no new node that it could not use", func(f *fixture) {
+			f.adjustNode = justCreated
+			f.pool("p", 2, 3, 0.1)
+			f.Put(ct.Pod("huge", "cpu", "40"), ct.Pod("training", "nvidia.com/gpu", "1"))
+		}, amounts{savings.EmptyNodes: 0.3}, nil, "Pool p: $219 from 3 nodes\n"},
+		{"a pending pod keeps only one of the new nodes that it fits", func(f *fixture) {
+			f.adjustNode = justCreated
+			f.pool("p", 2, 3, 0.1)
+			f.Put(ct.Pod("waiting", "cpu", "1"))
+		}, amounts{savings.EmptyNodes: 0.2}, nil, "67% less"},
+		{"a new node has yet to get the device that a pod waits for", func(f *fixture) {
+			f.adjustNode = justCreated
+			maps.Copy(f.pool("gpu", 2, 1, 0.5).Template.Status.Allocatable, ct.Resources("nvidia.com/gpu", "1"))
+			f.pool("p", 2, 1, 0.1)
+			f.Put(ct.Pod("training", "nvidia.com/gpu", "1"))
+		}, amounts{savings.EmptyNodes: 0.1}, nil, "Pool p: "},
+		{"a bare pod is named once", func(f *fixture) {
+			f.pool("p", 2, 1, 0.1)
+			f.Blockers = map[string][]savings.Blocker{"p-0": {{Object: "Pod shop/debug", Blocker: disruption.Blocker{Problem: "pod shop/debug has no controller"}}}}
+		}, nil, amounts{savings.PinnedNodes: 0.1}, "- Pod shop/debug: it has no controller\n"},
 		{"a node outside the pools", func(f *fixture) {
 			f.pool("p", 2, 0, 0.1)
 			f.Put(ct.Node("other"))
@@ -236,6 +260,56 @@ func TestInferredPoolsHaveEstimatedPricesAndGetASuggestedType(t *testing.T) {
 	for _, want := range []string{"~$", "are estimates", "inferred from the nodes' labels", "c5.large: add a pool like m5.4xlarge"} {
 		if text := textOf(t, r.WriteText); !strings.Contains(text, want) {
 			t.Errorf("the text does not say %q:\n%s", want, text)
+		}
+	}
+}
+
+func TestOnlyARequiredSpreadOverBothZonesAndNodesIsARisk(t *testing.T) {
+	var f fixture
+	f.pool("p", 2, 1, 0.1)
+	spread := func(app string, rules map[string]corev1.UnsatisfiableConstraintAction) {
+		f.run(app, "100m", func(pod *corev1.Pod) {
+			for key, action := range rules {
+				pod.Spec.TopologySpreadConstraints = append(pod.Spec.TopologySpreadConstraints,
+					corev1.TopologySpreadConstraint{MaxSkew: 1, TopologyKey: key, WhenUnsatisfiable: action, LabelSelector: selector(app)})
+			}
+		}, "p-0")
+	}
+	type rules = map[string]corev1.UnsatisfiableConstraintAction
+	spread("both", rules{corev1.LabelTopologyZone: corev1.DoNotSchedule, corev1.LabelHostname: corev1.DoNotSchedule})
+	spread("soft", rules{corev1.LabelTopologyZone: corev1.DoNotSchedule, corev1.LabelHostname: corev1.ScheduleAnyway})
+	spread("nodes", rules{corev1.LabelHostname: corev1.DoNotSchedule})
+	r := f.analyze(t)
+	if len(r.Risks) != 1 || r.Risks[0].Reason != savings.SpreadRules || !strings.HasSuffix(r.Risks[0].Problem, ": ReplicaSet default/both") {
+		t.Fatalf("got %+v", r.Risks)
+	}
+	if text := textOf(t, r.WriteText); !strings.Contains(text, r.Risks[0].Problem) {
+		t.Errorf("the text lacks the risk:\n%s", text)
+	}
+}
+
+func TestTheReportSaysHowToTurnConsolidationOn(t *testing.T) {
+	var f fixture
+	f.pool("p", 2, 1, 0.1)
+	for _, f.IsProvider = range []bool{false, true} {
+		r := f.analyze(t)
+		for _, text := range []string{textOf(t, r.WriteText), textOf(t, r.WriteHTML)} {
+			if !strings.Contains(text, "Helm values: config: {pools: [{match: ") || strings.Contains(text, "first install") == f.IsProvider {
+				t.Errorf("as the provider: %t:\n%s", f.IsProvider, text)
+			}
+		}
+	}
+}
+
+func TestAnUnreachableCloudIsAWarningUnderTheHeadline(t *testing.T) {
+	var f fixture
+	f.pool("p", 2, 1, 0.1)
+	f.Pools, f.PoolFlags = nil, true
+	f.SetPools(status.Status{}, errors.New("connection refused"))
+	r := f.analyze(t)
+	for _, text := range []string{textOf(t, r.WriteText), textOf(t, r.WriteHTML)} {
+		if top, _, _ := strings.Cut(text, "Consolidation would"); !strings.Contains(top, "Warning: could not read the pools: connection refused") || strings.Contains(text, "--config") {
+			t.Errorf("want the error at the top, and no advice to give --config:\n%s", text)
 		}
 	}
 }

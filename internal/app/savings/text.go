@@ -34,11 +34,17 @@ func (r Report) WriteText(w io.Writer) error {
 	} else if r.HourlySaving != nil {
 		t.line("As things are, consolidation would save nothing.")
 	}
+	if warning := r.Warning(); warning != "" {
+		t.line("%s", warning)
+	}
 	t.line("")
 	if err := t.pools(r.PoolsInUse()); err != nil {
 		return err
 	}
 	t.causes("Consolidation would save %s a month (%s an hour):", r.Saving(), r.Causes)
+	if setup := r.Setup(); setup != "" {
+		t.line("  %s", setup)
+	}
 	t.causes("With changes from you, it would save another %s a month (%s an hour):", r.FurtherHourlySaving, r.FurtherCauses)
 	if len(r.Risks) > 0 {
 		t.line("")
@@ -111,7 +117,14 @@ func (t *text) causes(heading string, total float64, causes []Cause) {
 }
 
 func (item Item) String() string {
-	details := slices.DeleteFunc([]string{item.Problem, item.Fix}, func(part string) bool { return part == "" })
+	var amount string
+	if item.HourlySaving > 0 {
+		amount = monthly(item.HourlySaving)
+	}
+	if item.Nodes > 0 {
+		amount += " from " + phrase.Count(item.Nodes, "node")
+	}
+	details := slices.DeleteFunc([]string{amount, item.Problem, item.Fix}, func(part string) bool { return part == "" })
 	if len(details) == 0 {
 		return item.Object
 	}

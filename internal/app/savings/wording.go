@@ -66,6 +66,26 @@ func (r Report) PoolsInUse() []Pool {
 	return slices.DeleteFunc(slices.Clone(r.Pools), func(p Pool) bool { return p.Nodes == 0 && (p.After == nil || p.After.Nodes == 0) })
 }
 
+// Warning says what could not be read, if anything.
+func (r Report) Warning() string {
+	if len(r.Unread) == 0 {
+		return ""
+	}
+	return "Warning: could not read " + strings.Join(r.Unread, ". Nor ")
+}
+
+// Setup says how to turn consolidation on, if that would save anything.
+func (r Report) Setup() string {
+	const values = `config: {pools: [{match: "*", consolidateAfter: 10m}]}`
+	switch {
+	case len(r.Causes) == 0:
+		return ""
+	case r.isProvider:
+		return "To set consolidateAfter, add this to nodeweir's Helm values: " + values
+	}
+	return "To set consolidateAfter, first install nodeweir as the autoscaler's provider (docs/install.md), with these Helm values: " + values
+}
+
 // Notes say how far the figures can be trusted.
 func (r Report) Notes() (notes []string) {
 	if r.Estimated {
@@ -73,15 +93,15 @@ func (r Report) Notes() (notes []string) {
 			"Cloud credentials with pool flags give list prices, and hourlyPrice in a config gives your own.")
 	}
 	if r.Inferred {
-		notes = append(notes, "Pools are inferred from the nodes' labels, so their minimums are taken to be zero, and empty pools are not seen. "+
-			"Give --node-group-auto-discovery, --nodes or --config to read them from the cloud.")
+		note := "Pools are inferred from the nodes' labels, so their minimums are taken to be zero, and empty pools are not seen."
+		if !r.poolFlags {
+			note += " Give --node-group-auto-discovery, --nodes or --config to read them from the cloud."
+		}
+		notes = append(notes, note)
 	}
 	if r.HourlySaving != nil && r.SearchedNodes < r.Nodes {
 		notes = append(notes, fmt.Sprintf("The savings are scaled up from a sample of %d of the %s. Give --search-time=0 to search them all.",
 			r.SearchedNodes, phrase.Count(r.Nodes, "node")))
-	}
-	for _, unread := range r.Unread {
-		notes = append(notes, "Could not read "+unread)
 	}
 	return notes
 }
