@@ -74,10 +74,10 @@ func spreadOver(key string) func(*corev1.Pod) {
 	}
 }
 
-func apartFrom(app, key string) func(*corev1.Pod) {
+func apartFrom(app string) func(*corev1.Pod) {
 	return func(pod *corev1.Pod) {
 		pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
-			RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{TopologyKey: key, LabelSelector: selecting(app)}},
+			RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{TopologyKey: corev1.LabelHostname, LabelSelector: selecting(app)}},
 		}}
 	}
 }

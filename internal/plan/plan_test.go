@@ -190,8 +190,8 @@ func TestASpreadOpensNoZoneWithoutNeed(t *testing.T) {
 
 func TestPodsOfManyOwnersThatCannotShareANodeGetSmallOnes(t *testing.T) {
 	f := newFixture(t, pool("small", "a", 1900, 8000, 1), pool("large", "a", 16_000, 64_000, 6))
-	f.pending(replicas("oversized", 1, 99_000, 100, apartFrom("runner", corev1.LabelHostname))...)
-	for i, pod := range replicas("runner", 20, 1000, 100, apartFrom("runner", corev1.LabelHostname)) {
+	f.pending(replicas("oversized", 1, 99_000, 100, apartFrom("runner"))...)
+	for i, pod := range replicas("runner", 20, 1000, 100, apartFrom("runner")) {
 		pod.Labels["job"] = fmt.Sprint(i)
 		f.pending(pod)
 	}
