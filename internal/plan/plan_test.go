@@ -79,7 +79,7 @@ func TestRulesAboutHosts(t *testing.T) {
 	pools := []plan.Pool{pool("large", "a", 8000, 30_000, 3), pool("small", "a", 2000, 8000, 1)}
 	t.Run("anti-affinity wants many small nodes", func(t *testing.T) {
 		f := newFixture(t, pools...)
-		f.pending(replicas("db", 8, 1000, 100, apartFrom("db", host))...)
+		f.pending(replicas("db", 8, 1000, 100, apartFrom("db"))...)
 		f.pending(replicas("web", 8, 1000, 100)...)
 		if p := f.solve(); len(p.NewNodes) != 8 || p.Count("small") != 8 || unplaced(p) > 0 {
 			t.Errorf("got %v and %d pods unplaced, want 8 small nodes", counts(p), unplaced(p))
@@ -95,7 +95,7 @@ func TestRulesAboutHosts(t *testing.T) {
 	t.Run("anti-affinity between workloads, which only the filters know of", func(t *testing.T) {
 		f := newFixture(t, pools...)
 		f.pending(replicas("x", 1, 100, 100)...)
-		f.pending(replicas("y", 1, 100, 100, apartFrom("x", host))...)
+		f.pending(replicas("y", 1, 100, 100, apartFrom("x"))...)
 		f.expect(want{"small": 2}, 0)
 	})
 }
