@@ -177,7 +177,8 @@ func TestMotoManagedMixedGroup(t *testing.T) {
 			Overrides:                   []astypes.LaunchTemplateOverrides{{InstanceType: new("m5.2xlarge")}, {InstanceType: new("m5.xlarge")}},
 		},
 	}})
-	if got.Type != "m5.xlarge" || !got.Mixed || !got.Spot || got.Labels["tier"] != "batch" || !slices.Contains(got.Taints, batchTaint) {
+	// The type is the one that AWS launches first, and the size is the least of all.
+	if got.Type != "m5.2xlarge" || got.Capacity.Cpu().Value() != 4 || !got.Mixed || !got.Spot || got.Labels["tier"] != "batch" || !slices.Contains(got.Taints, batchTaint) {
 		t.Errorf("got %+v", got)
 	}
 }

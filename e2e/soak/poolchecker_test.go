@@ -44,6 +44,8 @@ type poolChecker struct {
 	unanswered bool
 	// deleted are the instances that nodeweir has terminated since it last started.
 	deleted map[string]bool
+	// launched is when each instance of a synchronous launch began. nodeweir knows it before any read does.
+	launched map[string]time.Time
 	// drained reports whether nodeweir had drained an instance by the time of the write.
 	drained func(instance string) bool
 }
@@ -58,6 +60,14 @@ func (p *poolChecker) check(w sim.Write) error {
 	if w.Absolute {
 		// After an absolute write, the target size is what nodeweir believes it to be.
 		p.uncertainties = slices.DeleteFunc(p.uncertainties, func(u uncertainty) bool { return u.since.Before(w.Seen.AsOf()) })
+	}
+	for _, instance := range w.After.Instances {
+		if w.Zone != "" && w.Before.Find(instance.Name) == nil {
+			if p.launched == nil {
+				p.launched = map[string]time.Time{}
+			}
+			p.launched[instance.Name] = time.Now()
+		}
 	}
 	p.unanswered = w.Effect == sim.LoseReply && w.Rise() > 0
 	if w.Effect == sim.LoseReply && w.Hidden {
@@ -210,7 +220,8 @@ func (p *poolChecker) checkDeletion(w sim.Write, name string) error {
 // checkSecondDeletion checks the deletion of an instance that was already terminating. AWS lowers
 // the target size again, whereas Compute Engine ignores the deletion.
 func (p *poolChecker) checkSecondDeletion(w sim.Write, name string) error {
-	unaware := !p.deleted[name] && phase(w.Seen, name) != sim.Deleting
+	// A read from before an instance's launch lacks it, but does not show that it has left.
+	unaware := !p.deleted[name] && (phase(w.Seen, name) != sim.Deleting || w.Seen.Find(name) == nil && p.launched[name].After(w.Seen.AsOf()))
 	switch ignored := -w.Rise() < len(w.Named); {
 	case ignored:
 	case unaware && (p.requests.name(name) || p.drained(name)):
