@@ -76,6 +76,9 @@ type searchOptions struct {
 	startsNow bool
 }
 
+// steadyLoad finds the moves that would pay if the load stayed as it is.
+var steadyLoad = searchOptions{savingDuration: func(n *Node) time.Duration { return maxDuration * n.Pool.After }}
+
 func (s *simulation) newSearch(w batch, o searchOptions, now time.Time) *search {
 	found := &search{}
 	var problem plan.ReplaceProblem

@@ -3,7 +3,6 @@ package consolidation
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"time"
 
@@ -178,9 +177,8 @@ func (f *Finder) updateTimers(ctx context.Context, fleet Fleet, eligible func(*N
 		return f.nodes[slices.MinFunc(w.nodes, func(a, b *Node) int { return f.nodes[a.Name].searched.Compare(f.nodes[b.Name].searched) }).Name].searched
 	}
 	slices.SortStableFunc(batches, func(a, b batch) int { return searched(a).Compare(searched(b)) })
-	o := searchOptions{savingDuration: func(n *Node) time.Duration { return maxDuration * n.Pool.After }}
 	for _, w := range batches[:min(len(batches), maxBatches)] {
-		proposals, err := f.propose(ctx, fleet, w, o, now)
+		proposals, err := f.propose(ctx, fleet, w, steadyLoad, now)
 		if err != nil {
 			return nil, err
 		}
@@ -289,11 +287,11 @@ func (f *Finder) describeNext(next Move, result *Result) {
 func (f *Finder) blocked(now time.Time) map[string]error {
 	blocked := map[string]error{}
 	for name, h := range f.nodes {
-		blocked[name] = h.blocker
+		// A node that was searched but not checked again is no longer part of any move.
+		outdated := now.After(h.recheckAt) && !h.searched.Before(now)
+		if h.blocker != nil && !outdated {
+			blocked[name] = h.blocker
+		}
 	}
-	// A node that was not checked again is no longer part of any move.
-	maps.DeleteFunc(blocked, func(name string, blocker error) bool {
-		return blocker == nil || now.After(f.nodes[name].recheckAt) && !f.nodes[name].searched.Before(now)
-	})
 	return blocked
 }

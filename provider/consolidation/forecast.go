@@ -51,7 +51,6 @@ func NewForecast(ctx context.Context, objects cluster.Changes, fleet Fleet, laun
 
 // Run makes moves until none is worthwhile, and returns them. It removes only drainable nodes.
 func (f *Forecast) Run(ctx context.Context, drainable func(*Node) bool, now time.Time) (steps []Step, err error) {
-	o := searchOptions{savingDuration: func(n *Node) time.Duration { return maxDuration * n.Pool.After }}
 	for before := -1; before < len(steps); {
 		before = len(steps)
 		batches, err := f.finder.batches(ctx, f.Fleet, drainable)
@@ -59,7 +58,7 @@ func (f *Forecast) Run(ctx context.Context, drainable func(*Node) bool, now time
 			return nil, err
 		}
 		for _, b := range batches {
-			proposals, err := f.finder.propose(ctx, f.Fleet, b, o, now)
+			proposals, err := f.finder.propose(ctx, f.Fleet, b, steadyLoad, now)
 			if err != nil {
 				return nil, err
 			}
