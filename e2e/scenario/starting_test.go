@@ -211,7 +211,8 @@ func testNodesNeverReady(t *testing.T, variant Variant, broken kubelet.Behaviour
 		testenv.Pool{Spec: sim.Spec{Name: "broken", Max: 2}, Nodes: broken, Rule: "warmUp: " + warmUp.String()},
 		testenv.Pool{Spec: sim.Spec{Name: "healthy"}})
 	env.Deploy(onePodPerNode("web", 2))
-	beforeOrder := time.Now()
+	// The warm-up may count from a Node's creationTimestamp, which is rounded down to a second.
+	beforeOrder := time.Now().Truncate(time.Second)
 	env.StartAutoscaler()
 	env.Await("the first order", func() bool { return env.Added("broken") == 2 })
 	// Left alone, the autoscaler itself would wait a quarter of an hour for instances that never join.
