@@ -77,7 +77,7 @@ func stateOf(lifecycle astypes.LifecycleState) (state cloud.State, member bool) 
 	case "Pending":
 		return cloud.Starting, true
 	case "EnteringStandby", "Standby":
-		return cloud.Parked, true
+		return cloud.Standby, true
 	case "Terminating", "Terminated", "Detaching":
 		return cloud.Deleting, true
 	}

@@ -102,7 +102,7 @@ func state(member *compute.ManagedInstance) cloud.State {
 	case action == "DELETING", action == "ABANDONING", goal == "DELETED", goal == "ABANDONED":
 		return cloud.Deleting
 	case goal == "STOPPED", goal == "SUSPENDED":
-		return cloud.Parked
+		return cloud.Standby
 	case launchError(member) != nil:
 		// An instance that keeps failing appears and disappears as it is retried.
 		return cloud.Ordered

@@ -86,7 +86,7 @@ func TestNodeGroupForNode(t *testing.T) {
 		f.add("a", 2, config.Pool{})
 		f.add("a-7", 0, config.Pool{})
 		f.add("refused", 1, config.Pool{})
-		f.cloud.Edit("a", func(g *cloudtest.Group) { g.Instance("a/2").State, g.Target = cloud.Parked, 1 })
+		f.cloud.Edit("a", func(g *cloudtest.Group) { g.Instance("a/2").State, g.Target = cloud.Standby, 1 })
 		f.cloud.Edit("refused", func(g *cloudtest.Group) { g.Refusal = condition.New(condition.GroupUnsupported, "weights", "") })
 		f.start()
 		f.increase("a-7", 1)
@@ -117,13 +117,13 @@ func TestInstanceStates(t *testing.T) {
 	inVirtualTime(t, func(f *fixture) {
 		f.add("a", 4, config.Pool{})
 		f.cloud.Edit("a", func(g *cloudtest.Group) {
-			g.Instance("a/2").State, g.Instance("a/3").State, g.Instance("a/4").State, g.Target = cloud.Starting, cloud.Deleting, cloud.Parked, 3
+			g.Instance("a/2").State, g.Instance("a/3").State, g.Instance("a/4").State, g.Target = cloud.Starting, cloud.Deleting, cloud.Standby, 3
 		})
 		f.start()
 		want := []string{"instanceRunning", "instanceCreating", "instanceDeleting", "instanceCreating"}
 		got := f.instances("a")
 		if len(got) != len(want) {
-			f.Fatalf("instances = %v, want all but the parked one, and a placeholder", got)
+			f.Fatalf("instances = %v, want all but the one on standby, and a placeholder", got)
 		}
 		for i, instance := range got {
 			if instance.GetStatus().GetInstanceState().String() != want[i] {

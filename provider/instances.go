@@ -23,7 +23,7 @@ const (
 	maxErrorMessage  = 1024
 )
 
-// NodeGroupNodes lists a pool's instances and placeholders. It leaves out parked
+// NodeGroupNodes lists a pool's instances and placeholders. It leaves out standby
 // instances, which the autoscaler would delete because they have no Node
 // (cluster-autoscaler, core/static_autoscaler.go, removeOldUnregisteredNodes).
 func (s *Server) NodeGroupNodes(_ context.Context, request *externalgrpc.NodeGroupNodesRequest) (*externalgrpc.NodeGroupNodesResponse, error) {
@@ -37,7 +37,7 @@ func (s *Server) NodeGroupNodes(_ context.Context, request *externalgrpc.NodeGro
 	for _, instance := range p.Instances {
 		status := &externalgrpc.InstanceStatus{}
 		switch instance.State {
-		case cloud.Parked:
+		case cloud.Standby:
 			continue
 		case cloud.Running:
 			status.InstanceState = externalgrpc.InstanceStatus_instanceRunning

@@ -75,7 +75,7 @@ func (s *Server) NodeGroupDecreaseTargetSize(ctx context.Context, request *exter
 	if request.GetDelta() >= 0 {
 		return nil, status.Errorf(codes.InvalidArgument, "the delta of a decrease must be negative, not %d", request.GetDelta())
 	}
-	if err := s.pools.Decrease(ctx, request.GetId(), -int(request.GetDelta())); err != nil {
+	if err := s.pools.DecreaseTargetSize(ctx, request.GetId(), -int(request.GetDelta())); err != nil {
 		return nil, s.writeFailed("decrease", request.GetId(), err)
 	}
 	return &externalgrpc.NodeGroupDecreaseTargetSizeResponse{}, nil

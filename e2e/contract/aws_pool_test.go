@@ -118,7 +118,7 @@ func TestAWSPoolAtItsMinimumCannotRelaunch(t *testing.T) {
 		for range 12 {
 			time.Sleep(5 * time.Minute)
 			wantError(t, store.Delete(t.Context(), g.ID, store.ids(t, g.ID, cloud.Ordered)), pool.ErrOutOfBounds)
-			wantError(t, store.Decrease(t.Context(), g.ID, 1), pool.ErrOutOfBounds)
+			wantError(t, store.DecreaseTargetSize(t.Context(), g.ID, 1), pool.ErrOutOfBounds)
 			// With fewer instances than its target, the autoscaler would end each loop fixing the size.
 			if p := store.pool(t, g.ID); p.Target != 2 || len(p.Instances) != 2 {
 				t.Fatalf("the pool has target %d and instances %+v", p.Target, p.Instances)
@@ -180,15 +180,15 @@ func TestAWSPoolFollowsARollingUpgrade(t *testing.T) {
 }
 
 // kubernetes/autoscaler#6128
-func TestAWSPoolDecrease(t *testing.T) {
+func TestAWSPoolDecreaseTargetSize(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		short, full := a.addStalledGroup(t), a.add(t, sim.Spec{Name: "full", Size: 4})
 		store := a.runStore(t)
 
-		require.NoError(t, store.Decrease(t.Context(), short.ID, 2))
+		require.NoError(t, store.DecreaseTargetSize(t.Context(), short.ID, 2))
 		a.wantAfterScaleIn(t, short, 2)
 
-		wantError(t, store.Decrease(t.Context(), full.ID, 2), pool.ErrRefused)
+		wantError(t, store.DecreaseTargetSize(t.Context(), full.ID, 2), pool.ErrRefused)
 		a.wantAfterScaleIn(t, full, 4)
 		if listed := store.ids(t, full.ID, cloud.Running); len(listed) != 4 {
 			t.Errorf("listed %q, want all four", listed)

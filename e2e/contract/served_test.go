@@ -109,7 +109,7 @@ func (s *served) increase(delta int32) error {
 	return err
 }
 
-func (s *served) decrease(n int) error { return s.store.Decrease(s.call(), s.group.ID, n) }
+func (s *served) decrease(n int) error { return s.store.DecreaseTargetSize(s.call(), s.group.ID, n) }
 
 func (s *served) delete(ids ...string) error { return s.store.Delete(s.call(), s.group.ID, ids) }
 

@@ -45,7 +45,7 @@ var clauses = []struct {
 	{"cancels orders", true, cancelsOrders},
 	{"reports a stock-out until it ends", true, reportsStockOut},
 	{"deletes once", true, deletesOnce},
-	{"keeps parked machines out of the target", true, parksOutsideTarget},
+	{"keeps standby machines out of the target", true, keepsStandbyOutsideTarget},
 	{"a lost reply is never applied twice", true, survivesLostReply},
 	{"an unconfirmed increase and its repeat never add up", true, replacesUnconfirmedGrowth},
 	{"a forbidden write says so", true, reportsForbidden},
@@ -233,15 +233,15 @@ func deletesOnce(t *testing.T, s subject) {
 	}
 }
 
-func parksOutsideTarget(t *testing.T, s subject) {
+func keepsStandbyOutsideTarget(t *testing.T, s subject) {
 	g := s.add(t, sim.Spec{Size: 3})
-	s.update(g, func(group *sim.Group) { group.Instances[0].Phase = sim.Parked })
+	s.update(g, func(group *sim.Group) { group.Instances[0].Phase = sim.Standby })
 	g = s.wantSize(t, g, 2, 2)
-	parked := idsIn(g, cloud.Parked)
-	if len(parked) != 1 {
-		t.Fatalf("parked %v, want one", parked)
+	standby := idsIn(g, cloud.Standby)
+	if len(standby) != 1 {
+		t.Fatalf("standby %v, want one", standby)
 	}
-	require.NoError(t, s.Delete(t.Context(), g, parked))
+	require.NoError(t, s.Delete(t.Context(), g, standby))
 	if left := s.wantSize(t, g, 2, 2); len(left.Instances) != 2 {
 		t.Errorf("left %+v, want the two running instances", left.Instances)
 	}

@@ -15,8 +15,8 @@ const (
 	// Ordered is part of the target that has not launched yet. AWS does not list it.
 	Ordered Phase = "ordered"
 	Running Phase = "running"
-	// Parked is outside the target: on standby or suspended.
-	Parked Phase = "parked"
+	// Standby is outside the target. On GCE it is suspended.
+	Standby Phase = "standby"
 	// Deleting has left the target and is listed until the group's DeleteDelay ends.
 	Deleting Phase = "deleting"
 )
@@ -187,7 +187,7 @@ func (g *Group) terminate(name string) (leftTarget bool) {
 	if was == Ordered {
 		g.Abandon(name)
 	}
-	return was != Parked
+	return was != Standby
 }
 
 // Abandon takes the named instance out of the group at once.

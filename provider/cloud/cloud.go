@@ -141,8 +141,9 @@ const (
 	Starting State = "starting"
 	// Running is in service.
 	Running State = "running"
-	// Parked is on standby, stopped or suspended, and does not count towards the target.
-	Parked State = "parked"
+	// Standby is in AWS's Standby state, or stopped or suspended in GCE's standby pool. It does
+	// not count towards the target. Metrics and the status publish the value, so it must not change.
+	Standby State = "parked"
 	// Deleting is being deleted, and no longer counts towards the target.
 	Deleting State = "deleting"
 )

@@ -127,7 +127,7 @@ func (o *observer) observeAll(instances []cloud.Instance, last []*Member, resetH
 	}
 	members := make([]*Member, 0, len(instances))
 	for _, instance := range instances {
-		if instance.State == cloud.Parked {
+		if instance.State == cloud.Standby {
 			continue
 		}
 		node, _ := o.cluster.Node(instance.ID)

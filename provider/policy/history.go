@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"time"
+
+	"github.com/nodeweir/nodeweir/internal/times"
 )
 
 // Format is the version of the stored form of Removals.
@@ -51,7 +53,7 @@ func (h *history) setLoaded(stored Removals) {
 	h.loaded, h.saved = map[string]time.Time{}, stored
 	for id, removal := range stored {
 		if h.loaded[id] = removal.Ended; removal.UnderWay {
-			h.loaded[id] = latest(removal.Ended, h.started)
+			h.loaded[id] = times.Latest(removal.Ended, h.started)
 		}
 	}
 }
@@ -91,7 +93,7 @@ func (c *Controller) Save(ctx context.Context) error {
 	merged := maps.Clone(current)
 	for id, removal := range merged {
 		// Another replica may have seen a later removal.
-		merged[id] = Removal{latest(removal.Ended, stored[id].Ended), removal.UnderWay}
+		merged[id] = Removal{times.Latest(removal.Ended, stored[id].Ended), removal.UnderWay}
 	}
 	if err := c.storage.Save(ctx, merged); err != nil {
 		return fmt.Errorf("saving removals: %w", err)
@@ -111,7 +113,7 @@ func (c *Controller) currentRemovals() (current Removals, changed bool) {
 		if s.pool.Settings.Removals.MinInterval == 0 {
 			continue
 		}
-		removal, saved := Removal{latest(s.removals.last, c.history.lastRemoval(id)), len(s.removals.leaving) > 0}, c.history.saved[id]
+		removal, saved := Removal{times.Latest(s.removals.last, c.history.lastRemoval(id)), len(s.removals.leaving) > 0}, c.history.saved[id]
 		current[id] = removal
 		changed = changed || removal.UnderWay != saved.UnderWay || !removal.Ended.Equal(saved.Ended)
 	}

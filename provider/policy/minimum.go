@@ -6,6 +6,7 @@ import (
 
 	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/times"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -83,13 +84,13 @@ func (s *poolState) minimumUntil(now time.Time) (until time.Time) {
 		case n.at.Equal(s.measured):
 			return time.Time{}
 		default:
-			until = latest(until, n.at.Add(stabilizationWindow))
+			until = times.Latest(until, n.at.Add(stabilizationWindow))
 		}
 	}
 	for _, schedule := range s.pool.Settings.Schedules {
 		if schedule.Min >= nodes {
 			for open := range openings(schedule.Window, now, now) {
-				until = latest(until, open.end)
+				until = times.Latest(until, open.end)
 			}
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/times"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -62,7 +63,7 @@ func (c *Controller) notBefore(s *poolState) time.Time {
 	if interval == 0 {
 		return time.Time{}
 	}
-	return latest(s.removals.last, c.history.lastRemoval(s.pool.ID)).Add(interval)
+	return times.Latest(s.removals.last, c.history.lastRemoval(s.pool.ID)).Add(interval)
 }
 
 // timedError is a reason to remove no node that ends by itself.

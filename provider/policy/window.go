@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/times"
 )
 
 // maxClockShift is more than daylight saving moves any zone's clocks.
@@ -98,7 +99,7 @@ func NewCalendar(windows []config.Window, from, to time.Time, margin time.Durati
 	c := Calendar{always: len(windows) == 0}
 	for _, s := range all {
 		if last := len(c.spans) - 1; last >= 0 && !s.start.After(c.spans[last].end) {
-			c.spans[last].end = latest(c.spans[last].end, s.end)
+			c.spans[last].end = times.Latest(c.spans[last].end, s.end)
 		} else {
 			c.spans = append(c.spans, s)
 		}
@@ -115,7 +116,7 @@ func (c Calendar) Next(t time.Time) (time.Time, bool) {
 		return t, true
 	}
 	if i := c.endingAfter(t); i < len(c.spans) {
-		return latest(t, c.spans[i].start), true
+		return times.Latest(t, c.spans[i].start), true
 	}
 	return time.Time{}, false
 }
@@ -127,7 +128,7 @@ func (c Calendar) Previous(t time.Time) (time.Time, bool) {
 		return t, true
 	}
 	if i := c.endingAfter(t); i > 0 {
-		return latest(c.spans[i-1].start, c.spans[i-1].end.Add(-time.Minute)), true
+		return times.Latest(c.spans[i-1].start, c.spans[i-1].end.Add(-time.Minute)), true
 	}
 	return time.Time{}, false
 }
@@ -146,11 +147,4 @@ func (c Calendar) endingAfter(t time.Time) int {
 		return -1
 	})
 	return i
-}
-
-func latest(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }

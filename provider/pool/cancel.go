@@ -20,9 +20,9 @@ const (
 	maxCancelDenials = 4
 )
 
-// Decrease cancels at most n of a pool's orders. It never terminates an
-// instance, and fails if there is no order to cancel.
-func (s *Store) Decrease(ctx context.Context, id string, n int) error {
+// DecreaseTargetSize is the autoscaler's NodeGroup.DecreaseTargetSize: it cancels at most n of
+// a pool's orders. It never terminates an instance, and fails if there is no order to cancel.
+func (s *Store) DecreaseTargetSize(ctx context.Context, id string, n int) error {
 	if n <= 0 {
 		return fmt.Errorf("%w: the target must be lowered by at least 1, not %d", ErrInvalid, n)
 	}

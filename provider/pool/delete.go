@@ -151,7 +151,7 @@ func (s *Store) classify(e *entry, r *deleteRequest, u uncertainty) (live, order
 			return nil, nil, fmt.Errorf("%w: instance %.200q is not in pool %q", ErrInvalid, id, e.id)
 		case !h.departed.IsZero() || h.state == cloud.Deleting:
 			// There is nothing left to do.
-		case h.state == cloud.Parked:
+		case h.state == cloud.Standby:
 			return nil, nil, fmt.Errorf("%w: instance %q is on standby, stopped or suspended, and nodeweir never deletes those; resume it or delete it in the cloud", ErrRefused, id)
 		case h.state == cloud.Ordered:
 			orders = append(orders, id)

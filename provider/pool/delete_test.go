@@ -31,7 +31,7 @@ func TestBadDeleteChangesNothing(t *testing.T) {
 		f.setMinAndMax(2, 9)
 		f.cloud.Add("b", 1)
 		f.cloud.Add("a", 4)
-		f.edit(func(g *cloudtest.Group) { g.Instance("a/4").State, g.Target = cloud.Parked, 3 })
+		f.edit(func(g *cloudtest.Group) { g.Instance("a/4").State, g.Target = cloud.Standby, 3 })
 		f.start()
 		f.must(f.store.Increase(f.call(), "b", 1, nil))
 

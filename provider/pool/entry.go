@@ -35,7 +35,7 @@ type entry struct {
 	launches         launches
 	placeholders     placeholders
 	ownership        ownership
-	schedule         schedule
+	poll             pollState
 	increaseFailures increaseFailures
 	// deleteQueue holds the calls to Delete that are waiting for writeLock.
 	deleteQueue []*deleteRequest
@@ -59,7 +59,7 @@ type instanceHistory struct {
 }
 
 func newEntry(src *source, g cloud.Group) *entry {
-	e := &entry{id: g.ID, writeLock: make(chan struct{}, 1), history: map[string]*instanceHistory{}, schedule: newSchedule(), dirty: true}
+	e := &entry{id: g.ID, writeLock: make(chan struct{}, 1), history: map[string]*instanceHistory{}, poll: newPollState(), dirty: true}
 	e.group = g
 	e.source.Store(src)
 	return e
@@ -105,7 +105,7 @@ func (e *entry) confirmLaunch(instances []cloud.Instance, now time.Time) {
 func (e *entry) groupChanged(resized bool, now time.Time) {
 	launched, changed := e.updateHistory(now)
 	if !e.firstRead.IsZero() && (changed || resized) {
-		e.schedule.changedAt = now
+		e.poll.changedAt = now
 	}
 	e.launches.observe(e.group, launched, now)
 	e.ownership.markOurs(e.group, e.history)

@@ -81,7 +81,7 @@ func (f *fixture) call() context.Context {
 
 func (f *fixture) increase(delta int) error { return f.store.Increase(f.call(), "a", delta, nil) }
 
-func (f *fixture) decrease(n int) error { return f.store.Decrease(f.call(), "a", n) }
+func (f *fixture) decrease(n int) error { return f.store.DecreaseTargetSize(f.call(), "a", n) }
 
 func (f *fixture) delete(ids ...string) error { return f.store.Delete(f.call(), "a", ids) }
 

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/nodeweir/nodeweir/internal/times"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -37,9 +38,9 @@ func (l *launches) observe(g cloud.Group, launched bool, now time.Time) {
 	l.failure = nil
 	switch failure := g.LaunchError; {
 	case g.Unfulfilled() == 0:
-		l.ignoreUntil, l.cancelDenials, l.uncancellable = latest(l.ignoreUntil, now.Add(-clockSkew)), 0, false
+		l.ignoreUntil, l.cancelDenials, l.uncancellable = times.Latest(l.ignoreUntil, now.Add(-clockSkew)), 0, false
 		if failure != nil {
-			l.ignoreUntil = latest(l.ignoreUntil, failure.At)
+			l.ignoreUntil = times.Latest(l.ignoreUntil, failure.At)
 		}
 	case failure != nil && (failure.At.IsZero() || failure.At.After(l.ignoreUntil)):
 		l.failure = failure
@@ -78,11 +79,4 @@ func (l *launches) recordSoldOut(now time.Time) {
 func (l *launches) moreLikely(now time.Time) bool {
 	quiet := now.Sub(l.succeededAt)
 	return quiet < rereadInterval || l.failingSince.IsZero() && quiet < launchSpread
-}
-
-func latest(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }

@@ -64,7 +64,7 @@ func TestUnconfirmedWritesExpire(t *testing.T) {
 // decreases each take a pool of three instances and one order down by one.
 var decreases = map[string]func(f *fixture) error{
 	"Delete": func(f *fixture) error { return f.store.Delete(f.Context(), "a", []string{"a/1"}) },
-	"Cancel": func(f *fixture) error { return f.store.Decrease(f.Context(), "a", 1) },
+	"Cancel": func(f *fixture) error { return f.store.DecreaseTargetSize(f.Context(), "a", 1) },
 }
 
 func forEachDecrease(t *testing.T, test func(f *fixture, call string, lower func(*fixture) error)) {
@@ -134,7 +134,7 @@ func TestUnconfirmedDeleteKeepsTheOrdersThatTheMinimumNeeds(t *testing.T) {
 		f.cloud.Intercept(cloudtest.On("Delete", once(loseReply)))
 		f.fails(decreases["Delete"](f), cloud.ErrOutcomeUnknown)
 		if call == "Cancel" {
-			f.fails(f.store.Decrease(f.Context(), "a", 1), pool.ErrOutOfBounds)
+			f.fails(f.store.DecreaseTargetSize(f.Context(), "a", 1), pool.ErrOutOfBounds)
 		} else {
 			f.fails(f.delete(orders...), pool.ErrOutOfBounds)
 		}
@@ -147,8 +147,8 @@ func TestRepeatedCancellationIsNotCountedTwice(t *testing.T) {
 		f.resize(4)
 		f.start()
 		f.cloud.Intercept(cloudtest.On("Cancel", once(cloudtest.Refuse(cloud.ErrOutcomeUnknown))))
-		f.fails(f.store.Decrease(f.Context(), "a", 2), cloud.ErrOutcomeUnknown)
-		f.must(f.store.Decrease(f.Context(), "a", 2))
+		f.fails(f.store.DecreaseTargetSize(f.Context(), "a", 2), cloud.ErrOutcomeUnknown)
+		f.must(f.store.DecreaseTargetSize(f.Context(), "a", 2))
 		f.must(f.delete("a/1", "a/2"))
 		f.wantInCloud(0, "a/1", "a/2")
 	})

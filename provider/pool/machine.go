@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nodeweir/nodeweir/internal/times"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -27,7 +28,7 @@ func (s *Store) lookUpMachine(ctx context.Context, e *entry) {
 	}
 
 	s.locked(func() {
-		e.schedule.machineRevision, e.schedule.machineReadAt, e.dirty = g.MachineRevision, time.Now(), true
+		e.poll.machineRevision, e.poll.machineReadAt, e.dirty = g.MachineRevision, time.Now(), true
 		if err != nil {
 			e.lookupFailed(err, time.Now())
 			return
@@ -36,7 +37,7 @@ func (s *Store) lookUpMachine(ctx context.Context, e *entry) {
 			s.retryForbidden()
 		}
 		e.machine, e.partialMachine, e.machineFault = &machine, nil, nil
-		e.schedule.machineDue, e.schedule.machineBackoff = nextLookup(machine, time.Now()), newBackoff(maxMachineBackoff)
+		e.poll.machineDue, e.poll.machineBackoff = nextLookup(machine, time.Now()), newBackoff(maxMachineBackoff)
 	})
 }
 
@@ -47,8 +48,8 @@ func (s *Store) RefreshMachines() {
 	s.locked(func() {
 		now := time.Now()
 		for _, e := range s.entries {
-			if e.machine != nil && !e.machine.Expires.IsZero() && now.Sub(e.schedule.machineReadAt) >= waitingMachineInterval {
-				e.schedule.machineDue = now
+			if e.machine != nil && !e.machine.Expires.IsZero() && now.Sub(e.poll.machineReadAt) >= waitingMachineInterval {
+				e.poll.machineDue = now
 			}
 		}
 	})
@@ -56,11 +57,11 @@ func (s *Store) RefreshMachines() {
 
 func (e *entry) lookupFailed(err error, now time.Time) {
 	e.machineFault = fmt.Errorf("describing its machine: %w", err)
-	e.schedule.machineDue = now.Add(e.schedule.machineBackoff.Step())
+	e.poll.machineDue = now.Add(e.poll.machineBackoff.Step())
 	if partial, isPartial := errors.AsType[*cloud.PartialMachineError](err); isPartial && e.machine == nil {
 		e.partialMachine = &partial.Machine
 		if e.machineForbidden() {
-			e.schedule.machineDue = nextLookup(partial.Machine, now)
+			e.poll.machineDue = nextLookup(partial.Machine, now)
 		}
 	}
 }
@@ -76,7 +77,7 @@ func (e *entry) machineForbidden() bool {
 func (s *Store) retryForbidden() {
 	for _, e := range s.entries {
 		if e.machineForbidden() {
-			e.schedule.machineDue = time.Time{}
+			e.poll.machineDue = time.Time{}
 		}
 	}
 }
@@ -85,7 +86,7 @@ func nextLookup(m cloud.MachineSpec, now time.Time) time.Time {
 	if m.Expires.IsZero() {
 		return jittered(now, machineInterval)
 	}
-	return latest(m.Expires, now.Add(listInterval))
+	return times.Latest(m.Expires, now.Add(listInterval))
 }
 
 // setMachine falls back to a partial machine spec if the full one is forbidden,

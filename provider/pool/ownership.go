@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/nodeweir/nodeweir/internal/condition"
+	"github.com/nodeweir/nodeweir/internal/times"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
@@ -85,7 +86,7 @@ func (e *entry) otherClusterRefusal(names sets.Set[string], now time.Time) condi
 		if h.ours {
 			return condition.Condition{}
 		}
-		overdue = overdue || now.Sub(latest(h.appeared, e.firstRead)) >= joinTimeout
+		overdue = overdue || now.Sub(times.Latest(h.appeared, e.firstRead)) >= joinTimeout
 	}
 	if !overdue {
 		return condition.Condition{}

@@ -74,10 +74,10 @@ func (s *Store) startPolls(ctx context.Context, work *sync.WaitGroup, now time.T
 	}
 	for _, e := range s.entries {
 		read := e.readDue(now, max(fastInterval, spacing[e.source.Load()]))
-		if e.schedule.polling || !read && !e.machineDue(now) {
+		if e.poll.polling || !read && !e.machineDue(now) {
 			continue
 		}
-		e.schedule.polling = true
+		e.poll.polling = true
 		work.Go(func() {
 			slots := e.source.Load().readSlots
 			slots <- struct{}{}
@@ -86,7 +86,7 @@ func (s *Store) startPolls(ctx context.Context, work *sync.WaitGroup, now time.T
 				_ = s.poll(ctx, e) // The pool shows the fault.
 			}
 			s.lookUpMachine(ctx, e)
-			s.locked(func() { e.schedule.polling = false })
+			s.locked(func() { e.poll.polling = false })
 		})
 	}
 }
@@ -101,7 +101,7 @@ func (s *Store) poll(ctx context.Context, e *entry) error {
 		now := time.Now()
 		if err != nil {
 			e.readFault, e.dirty = err, true
-			e.schedule.retryDue = now.Add(e.schedule.readBackoff.Step())
+			e.poll.retryDue = now.Add(e.poll.readBackoff.Step())
 		} else if e.accepts(sequence) {
 			e.readSequence = sequence
 			e.observePolled(g, now)
@@ -124,8 +124,8 @@ func (e *entry) read(ctx context.Context) (cloud.Group, error) {
 func (e *entry) observePolled(g cloud.Group, now time.Time) {
 	e.observe(g, now)
 	e.readFault = nil
-	e.schedule.polledAt, e.schedule.retryDue, e.schedule.readBackoff = now, time.Time{}, newBackoff(listInterval)
-	if !e.schedule.resyncDue.IsZero() {
-		e.schedule.resyncDue = jittered(now, resyncInterval)
+	e.poll.polledAt, e.poll.retryDue, e.poll.readBackoff = now, time.Time{}, newBackoff(listInterval)
+	if !e.poll.resyncDue.IsZero() {
+		e.poll.resyncDue = jittered(now, resyncInterval)
 	}
 }

@@ -2,8 +2,8 @@
 // package that changes them.
 //
 // A Store polls the clouds (poll.go, discover.go) and publishes an immutable
-// Snapshot of Pools (publish.go). Increase, Decrease and Delete each take the
-// pool's write lock, read the group, check the change and send it (write.go).
+// Snapshot of Pools (publish.go). Increase, DecreaseTargetSize and Delete each
+// take the pool's write lock, read the group, check the change and send it (write.go).
 // pending.go explains how stale reads and lost replies are handled.
 //
 // An order is a part of a group's target for which no instance exists yet. A live

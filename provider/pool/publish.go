@@ -164,7 +164,7 @@ func (e *entry) listInstances(target int, now time.Time) []cloud.Instance {
 	}
 
 	created := now
-	if e.schedule.changedAt.IsZero() && e.writes.inFlightDelta() == 0 {
+	if e.poll.changedAt.IsZero() && e.writes.inFlightDelta() == 0 {
 		created = time.Time{} // The orders were in the first read.
 	}
 	e.placeholders.resize(e.id, orders, created)

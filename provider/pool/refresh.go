@@ -74,8 +74,8 @@ func (s *Store) refreshGroup(ctx context.Context, e *entry) error {
 		return nil
 	}
 	s.locked(func() {
-		e.schedule.readBackoff = newBackoff(listInterval)
-		e.schedule.retryDue = time.Now().Add(e.schedule.readBackoff.Step())
+		e.poll.readBackoff = newBackoff(listInterval)
+		e.poll.retryDue = time.Now().Add(e.poll.readBackoff.Step())
 	})
 	return fmt.Errorf("pool %q: %w", e.id, err)
 }

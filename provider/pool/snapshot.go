@@ -80,7 +80,7 @@ func (s *Snapshot) with(pools []*Pool) *Snapshot {
 		next.owners = make(map[string]string, len(s.owners))
 		for _, p := range next.offered {
 			for _, instance := range p.Instances {
-				if instance.State != cloud.Parked {
+				if instance.State != cloud.Standby {
 					next.owners[instance.ID] = p.ID
 				}
 			}
@@ -91,6 +91,6 @@ func (s *Snapshot) with(pools []*Pool) *Snapshot {
 
 func sameInstances(a, b *Pool) bool {
 	return a == b || a.ID == b.ID && slices.EqualFunc(a.Instances, b.Instances, func(x, y cloud.Instance) bool {
-		return x.ID == y.ID && (x.State == cloud.Parked) == (y.State == cloud.Parked)
+		return x.ID == y.ID && (x.State == cloud.Standby) == (y.State == cloud.Standby)
 	})
 }

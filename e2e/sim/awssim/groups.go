@@ -52,7 +52,7 @@ func (f filter) matches(tags []astypes.TagDescription) bool {
 
 var lifecycleStates = map[sim.Phase]astypes.LifecycleState{
 	sim.Running:  astypes.LifecycleStateInService,
-	sim.Parked:   astypes.LifecycleStateStandby,
+	sim.Standby:  astypes.LifecycleStateStandby,
 	sim.Deleting: astypes.LifecycleStateTerminatingWait,
 }
 

@@ -101,7 +101,7 @@ func busyCloud(t *testing.T) *Cloud {
 		c.AddCustomGroup(sim.Spec{Name: name, Zones: zones, Size: 3, Spot: true}, Group{AutoscalerMode: "OFF"})
 		c.Fleet().Update(name, func(g *sim.Group) {
 			g.Failure, g.DeleteDelay = &sim.Failure{}, 1<<60
-			g.Instances[0].Phase = sim.Parked
+			g.Instances[0].Phase = sim.Standby
 			g.Delete(g.Instances[1].Name)
 			g.Order("")
 		})

@@ -43,7 +43,7 @@ func (m mig) member(instance sim.Instance) *compute.ManagedInstance {
 	case sim.Running:
 	case sim.Ordered:
 		member.Id, member.CurrentAction, member.InstanceStatus = 0, "CREATING", ""
-	case sim.Parked:
+	case sim.Standby:
 		member.InstanceStatus, member.TargetStatus = "SUSPENDED", "SUSPENDED"
 	case sim.Deleting:
 		member.CurrentAction, member.InstanceStatus, member.TargetStatus, member.Version = "DELETING", "STOPPING", "DELETED", nil

@@ -5,10 +5,12 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/nodeweir/nodeweir/internal/times"
 )
 
-// schedule is when a pool is next read.
-type schedule struct {
+// pollState is when a pool was last read, and when it is next due.
+type pollState struct {
 	polling bool
 	// polledAt is when this group alone was last read, and changedAt when it last changed.
 	polledAt, changedAt time.Time
@@ -27,8 +29,8 @@ type schedule struct {
 	machineBackoff  wait.Backoff
 }
 
-func newSchedule() schedule {
-	return schedule{readBackoff: newBackoff(listInterval), machineBackoff: newBackoff(maxMachineBackoff)}
+func newPollState() pollState {
+	return pollState{readBackoff: newBackoff(listInterval), machineBackoff: newBackoff(maxMachineBackoff)}
 }
 
 // newBackoff returns waits that start at fastInterval and double up to longest.
@@ -36,7 +38,7 @@ func newBackoff(longest time.Duration) wait.Backoff {
 	return wait.Backoff{Duration: fastInterval, Factor: 2, Cap: longest, Steps: math.MaxInt32}
 }
 
-func (e *entry) pollSoon(now time.Time) { e.schedule.pollSoonUntil = now.Add(pollSoonFor) }
+func (e *entry) pollSoon(now time.Time) { e.poll.pollSoonUntil = now.Add(pollSoonFor) }
 
 // expectsChange reports whether the pool is expected to change by itself.
 func (e *entry) expectsChange() bool {
@@ -46,7 +48,7 @@ func (e *entry) expectsChange() bool {
 // readDue reports whether to read the pool now. fastest is the shortest
 // interval that its cloud can afford.
 func (e *entry) readDue(now time.Time, fastest time.Duration) bool {
-	s := &e.schedule
+	s := &e.poll
 	idle := now.Sub(s.polledAt)
 	switch {
 	case e.writing:
@@ -65,22 +67,22 @@ func (e *entry) readDue(now time.Time, fastest time.Duration) bool {
 
 // resyncDue reports whether a pool whose listing lacks instances needs a read.
 func (e *entry) resyncDue(now time.Time) bool {
-	return !e.schedule.resyncDue.IsZero() && !now.Before(e.schedule.resyncDue)
+	return !e.poll.resyncDue.IsZero() && !now.Before(e.poll.resyncDue)
 }
 
 // stalledInterval slows the reads of a pool that is expected to change and does
 // not: it is a tenth of the time since the last change.
 func (e *entry) stalledInterval(now time.Time) time.Duration {
-	return min(now.Sub(latest(e.schedule.changedAt, e.firstRead))/10, listInterval)
+	return min(now.Sub(times.Latest(e.poll.changedAt, e.firstRead))/10, listInterval)
 }
 
 // polledOften reports whether the pool is read more often than it is listed.
 func (e *entry) polledOften(now time.Time) bool {
-	return now.Before(e.schedule.pollSoonUntil) || e.expectsChange() && e.stalledInterval(now) < listInterval
+	return now.Before(e.poll.pollSoonUntil) || e.expectsChange() && e.stalledInterval(now) < listInterval
 }
 
 func (e *entry) machineDue(now time.Time) bool {
-	return e.group.Refusal.IsZero() && (e.group.MachineRevision != e.schedule.machineRevision || !now.Before(e.schedule.machineDue))
+	return e.group.Refusal.IsZero() && (e.group.MachineRevision != e.poll.machineRevision || !now.Before(e.poll.machineDue))
 }
 
 // jittered picks a time in the second half of an interval, so that pools that
