@@ -54,16 +54,16 @@ func (s *Server) NodeGroupForNode(_ context.Context, request *externalgrpc.NodeG
 		}
 		minimum = max(minimum, scaleDownMinimum)
 	}
-	if s.superseded(node) || s.guard != nil && s.guard.HoldsPodsFor(node.GetProviderID()) {
+	if s.instanceReregistered(node) || s.guard != nil && s.guard.HoldsPodsFor(node.GetProviderID()) {
 		minimum = max(minimum, p.Target)
 	}
 	return &externalgrpc.NodeGroupForNodeResponse{NodeGroup: s.nodeGroup(p, minimum)}, nil
 }
 
-// superseded reports whether the node's instance has registered again under another
+// instanceReregistered reports whether the node's instance has registered again under another
 // name. The autoscaler would find the old Node empty or unready, and terminate the
 // instance while the new Node runs pods.
-func (s *Server) superseded(node *externalgrpc.ExternalGrpcNode) bool {
+func (s *Server) instanceReregistered(node *externalgrpc.ExternalGrpcNode) bool {
 	current, registered := s.node(node.GetProviderID())
 	return registered && current.Name != node.GetName()
 }

@@ -64,7 +64,7 @@ func TestRiseInAPacedTargetWaitsForTheNextLoop(t *testing.T) {
 	})
 }
 
-func TestSupersededNodeIsNotRemoved(t *testing.T) {
+func TestOldNodeOfReregisteredInstanceIsNotRemoved(t *testing.T) {
 	inVirtualTime(t, func(f *fixture) {
 		nodes := &clustertest.Cluster{}
 		n := clustertest.Node("a/1")

@@ -20,9 +20,9 @@ type choice struct {
 	// pods are those that the pool's new nodes are planned for.
 	pods      []Pod
 	workloads []string
-	// fleet describes all of the plan's new nodes that can be ordered now.
-	fleet []string
-	total price.Price
+	// newNodes describes all of the plan's new nodes that can be ordered now.
+	newNodes []string
+	total    price.Price
 	// failing names the offered pools that were a last resort.
 	failing []string
 	options int
@@ -32,7 +32,7 @@ func (e *evaluator) newChoice(chosen *candidate, needs []optionNeed, s solution)
 	c := &choice{candidate: chosen, options: len(needs)}
 	for _, d := range needs {
 		if count := s.Count(d.Pool); count > 0 {
-			c.fleet = append(c.fleet, fmt.Sprintf("%s of %s", phrase.Count(count, "node"), d.name))
+			c.newNodes = append(c.newNodes, fmt.Sprintf("%s of %s", phrase.Count(count, "node"), d.name))
 			c.total = c.total.Plus(count, d.price)
 		} else if d.pool != nil && e.isFailing(d.pool) {
 			c.failing = append(c.failing, d.name)
@@ -67,7 +67,7 @@ func workloadsOf(pods []*scheduling.Pod) []string {
 
 func (c *choice) String() string {
 	text := fmt.Sprintf("Pool %s is chosen for %s. With %s on offer, the cheapest plan for the pending pods is %s, at %s",
-		c.name, phrase.List(c.workloads), phrase.Count(c.options, "pool"), phrase.List(c.fleet), c.total)
+		c.name, phrase.List(c.workloads), phrase.Count(c.options, "pool"), phrase.List(c.newNodes), c.total)
 	if len(c.failing) > 0 {
 		text += ". It avoids failing " + phrase.Named("pool", c.failing)
 	}

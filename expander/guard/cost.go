@@ -14,8 +14,8 @@ const (
 	// partlyUsedCost is what a node with many pods costs extra. It empties one pod at a
 	// time, and the autoscaler keeps it until half of it is idle. A node with one pod goes with that pod.
 	partlyUsedCost = 0.1
-	// lastNodeCost is the part of a node that is idle on average because a fleet can
-	// shrink only by whole nodes. It matters where one node is a large part of the fleet.
+	// lastNodeCost is the part of a node that is idle on average because a cluster can
+	// shrink only by whole nodes. It matters where one node is a large part of the cluster.
 	lastNodeCost = 0.5
 )
 
@@ -24,8 +24,8 @@ const (
 type costModel struct {
 	// podCPU and podMemory are the mean requests of the pending pods.
 	podCPU, podMemory float64
-	// fleetCPU is the CPU of the candidates' pools once those pods have nodes.
-	fleetCPU float64
+	// totalCPU is the CPU of the candidates' pools once those pods have nodes.
+	totalCPU float64
 }
 
 func newCostModel(candidates []*candidate, pods []*pendingPod) costModel {
@@ -34,11 +34,11 @@ func newCostModel(candidates []*candidate, pods []*pendingPod) costModel {
 		cpu, memory := p.Requests()
 		m.podCPU += float64(cpu) / float64(len(pods))
 		m.podMemory += float64(memory) / float64(len(pods))
-		m.fleetCPU += float64(cpu)
+		m.totalCPU += float64(cpu)
 	}
 	for _, c := range candidates {
 		cpu, _ := sizeOf(c.node)
-		m.fleetCPU += float64(c.target()) * cpu
+		m.totalCPU += float64(c.target()) * cpu
 	}
 	return m
 }
@@ -46,8 +46,8 @@ func newCostModel(candidates []*candidate, pods []*pendingPod) costModel {
 func (m costModel) overLife(c *candidate) float64 {
 	cpu, memory := sizeOf(c.node)
 	podShare := min(1, max(m.podCPU/cpu, m.podMemory/memory))
-	fleetShare := cpu / max(cpu, m.fleetCPU)
-	return max(c.price.Hourly, leastPrice) * (1 + (1-podShare)*(partlyUsedCost+lastNodeCost*fleetShare))
+	nodeShare := cpu / max(cpu, m.totalCPU)
+	return max(c.price.Hourly, leastPrice) * (1 + (1-podShare)*(partlyUsedCost+lastNodeCost*nodeShare))
 }
 
 // sizeOf is in the units of a pod's requests, and never zero.

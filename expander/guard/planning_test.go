@@ -235,7 +235,7 @@ func TestCheapest(t *testing.T) {
 		f.addPool("twin", "b", 8, 0.4)
 		f.expectAdded(f.autoscale(f.pending(32, "cpu", "1"), true, "large", "twin"), sizes{"large": 2, "twin": 2})
 	})
-	scenario(t, "at the same price for a CPU, a node that would be most of the fleet loses", func(f *fixture) {
+	scenario(t, "at the same price for a CPU, a node that would be most of the cluster loses", func(f *fixture) {
 		setUp(f)
 		f.addPool("large", "a", 8, 0.78)
 		f.expectAdded(f.autoscale(f.pending(8, "cpu", "1"), false, "large", "small"), sizes{"small": 4})

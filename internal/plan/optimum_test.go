@@ -56,19 +56,19 @@ func bestPacking(types []instanceType, sizes []size, counts [4]int, known map[[4
 	return best
 }
 
-// holds reports whether the scheduler places every pod on a fleet, in whichever order
-// its nodes arrive. Each node takes the first pods of the queue that fit.
-func holds(types []instanceType, sizes []size, fleet [maxTypes]int, left [4]int, known map[[2][maxTypes]int]bool) bool {
-	key := [2][maxTypes]int{fleet}
+// holds reports whether the scheduler places every pod on some new nodes, in whichever order
+// they arrive. Each node takes the first pods of the queue that fit.
+func holds(types []instanceType, sizes []size, nodes [maxTypes]int, left [4]int, known map[[2][maxTypes]int]bool) bool {
+	key := [2][maxTypes]int{nodes}
 	copy(key[1][:], left[:])
 	if left == ([4]int{}) || known[key] {
 		return true
 	}
 	for i, t := range types {
-		if fleet[i] == 0 {
+		if nodes[i] == 0 {
 			continue
 		}
-		rest, after, free := fleet, left, t.size
+		rest, after, free := nodes, left, t.size
 		rest[i]--
 		for j, pod := range sizes {
 			n := min(after[j], free.cpu/pod.cpu, free.memory/pod.memory)
@@ -78,27 +78,27 @@ func holds(types []instanceType, sizes []size, fleet [maxTypes]int, left [4]int,
 			return false
 		}
 	}
-	known[key] = fleet != [maxTypes]int{}
+	known[key] = nodes != [maxTypes]int{}
 	return known[key]
 }
 
 const maxTypes = 9
 
-// bestThatHolds is the cost of the cheapest fleet that holds, found by trying all that
+// bestThatHolds is the cost of the cheapest scale-up that holds, found by trying all that
 // cost less than a limit. It is the limit if none of them does.
 func bestThatHolds(types []instanceType, sizes []size, counts [4]int, limit float64) float64 {
-	var try func(i int, fleet [maxTypes]int, cost float64)
+	var try func(i int, nodes [maxTypes]int, cost float64)
 	known := map[[2][maxTypes]int]bool{}
-	try = func(i int, fleet [maxTypes]int, cost float64) {
+	try = func(i int, nodes [maxTypes]int, cost float64) {
 		if i == len(types) {
-			if holds(types, sizes, fleet, counts, known) {
+			if holds(types, sizes, nodes, counts, known) {
 				limit = cost
 			}
 			return
 		}
 		for ; cost < limit-1e-9; cost += types[i].price {
-			try(i+1, fleet, cost)
-			fleet[i]++
+			try(i+1, nodes, cost)
+			nodes[i]++
 		}
 	}
 	try(0, [maxTypes]int{}, 0)
@@ -134,7 +134,7 @@ func TestCostAgainstExactSolvers(t *testing.T) {
 		overPacking += excess / instances
 		overHolding += (p.Cost/bestThatHolds(types, sizes, counts, p.Cost) - 1) / instances
 	}
-	t.Logf("on average %.2f%% above the cheapest fleet that holds, and %.2f%% above the best packing", 100*overHolding, 100*overPacking)
+	t.Logf("on average %.2f%% above the cheapest scale-up that holds, and %.2f%% above the best packing", 100*overHolding, 100*overPacking)
 	if overHolding > 0.01 || overPacking > 0.05 {
 		t.Error("want at most 1% and 5%")
 	}

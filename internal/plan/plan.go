@@ -1,15 +1,15 @@
 // Package plan works out which nodes to add so that some pods can run, at the least cost.
 //
-// Running the scheduler's filters is too slow to compare thousands of fleets, and
+// Running the scheduler's filters is too slow to compare thousands of scale-ups, and
 // arithmetic alone knows too few of a pod's rules. So Solve does both:
 //
 //  1. It asks the filters which nodes each pod may use, in which zone it must run and
 //     how many of its replicas may share a node. That gives a model in plain numbers
 //     (model.go, topology.go).
-//  2. It searches that model for the cheapest fleet (search.go). The scheduler will not
-//     follow a plan, so a fleet is judged by simulating how the scheduler would fill it
-//     (simulate.go), and not by the best packing that exists.
-//  3. It adds all of the fleet's nodes to the snapshot, and the real filters place every
+//  2. It searches that model for the cheapest scale-up (search.go). The scheduler will not
+//     follow a plan, so a scale-up is judged by simulating how the scheduler would fill its
+//     nodes (simulate.go), and not by the best packing that exists.
+//  3. It adds all of its new nodes to the snapshot, and the real filters place every
 //     pod (place.go). Pods that they reject go through these steps again.
 package plan
 

@@ -93,14 +93,14 @@ func (r *ReplaceModel) replace(set candidateSet, toBeat float64) (Replacement, b
 		}
 	}
 
-	f := r.cheapestFleet((replacement.Gain - toBeat) * (1 - tolerance))
-	if f == nil {
+	counts := r.cheapestScaleUp((replacement.Gain - toBeat) * (1 - tolerance))
+	if counts == nil {
 		return Replacement{}, false
 	}
 	for _, i := range m.pools {
-		replacement.Add = append(replacement.Add, slices.Repeat([]int{m.kinds[i].pool}, f[i])...)
+		replacement.Add = append(replacement.Add, slices.Repeat([]int{m.kinds[i].pool}, counts[i])...)
 	}
-	replacement.Gain -= m.costOf(f)
+	replacement.Gain -= m.costOf(counts)
 	return replacement, true
 }
 
@@ -111,9 +111,9 @@ func (r *ReplaceModel) largestPod(candidate int) (value float64) {
 	return value
 }
 
-// cheapestFleet returns new nodes that cost less than a limit and leave no pod of the
+// cheapestScaleUp returns new nodes that cost less than a limit and leave no pod of the
 // queue without a place, or nil.
-func (r *ReplaceModel) cheapestFleet(limit float64) nodeCounts {
+func (r *ReplaceModel) cheapestScaleUp(limit float64) nodeCounts {
 	m := r.m
 	none := make(nodeCounts, len(m.kinds))
 	left := m.try(none, asPlanned)
@@ -130,14 +130,14 @@ func (r *ReplaceModel) cheapestFleet(limit float64) nodeCounts {
 		}
 		if m.mayFit(add, left) {
 			tried++
-			if f := add.addTo(slices.Clone(none), 1); m.try(f, asPlanned).done() {
-				return f
+			if counts := add.addTo(slices.Clone(none), 1); m.try(counts, asPlanned).done() {
+				return counts
 			}
 		}
 	}
 	// Splitting a large node may take more new ones than a selection has.
-	if f := m.complete(func(*nodeKind) bool { return false }); m.costOf(f) < limit && m.try(f, asPlanned).done() {
-		return f
+	if counts := m.complete(func(*nodeKind) bool { return false }); m.costOf(counts) < limit && m.try(counts, asPlanned).done() {
+		return counts
 	}
 	return nil
 }

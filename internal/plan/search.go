@@ -17,7 +17,7 @@ const (
 	tolerance = 1e-9
 )
 
-// score ranks fleets: the lower the better.
+// score ranks scale-ups: the lower the better.
 type score struct {
 	// unplaced is the pods that a pool could take, but that are left in the planned order.
 	unplaced int
@@ -31,7 +31,7 @@ func (a score) less(b score) bool {
 
 func byCost(a, b *nodeKind) int { return cmp.Compare(a.cost, b.cost) }
 
-// search returns the best fleet that it finds. It starts from a greedy mix of pools and
+// search returns the best scale-up that it finds. It starts from a greedy mix of pools and
 // from each pool alone, and then swaps a few nodes at a time.
 func (m *model) search() nodeCounts {
 	best := m.complete(func(*nodeKind) bool { return false })
@@ -44,9 +44,9 @@ func (m *model) search() nodeCounts {
 		if m.steps > searchSteps || slices.ContainsFunc(m.pools[:n], func(earlier int) bool { return size(m.kinds[earlier]) }) {
 			continue
 		}
-		f := m.complete(size)
-		if s := m.score(f, &bestScore); s.less(bestScore) {
-			best, bestScore = f, s
+		counts := m.complete(size)
+		if s := m.score(counts, &bestScore); s.less(bestScore) {
+			best, bestScore = counts, s
 		}
 	}
 	for bestScore.unplaced == 0 && m.improve(best, &bestScore) {
@@ -55,50 +55,50 @@ func (m *model) search() nodeCounts {
 	return best
 }
 
-// complete builds a fleet greedily, from the preferred pools wherever they take a pod.
+// complete builds a scale-up greedily, from the preferred pools wherever they take a pod.
 func (m *model) complete(preferred func(*nodeKind) bool) nodeCounts {
-	f := make(nodeCounts, len(m.kinds))
+	counts := make(nodeCounts, len(m.kinds))
 	// Nodes arrive in another order than they were chosen in, which may leave pods over.
 	for before := -1; ; {
-		left := m.try(f, asPlanned)
+		left := m.try(counts, asPlanned)
 		unplaced, _ := m.shortfall(left)
-		if unplaced == 0 || unplaced == before && m.steps > searchSteps || !m.extend(f, left, preferred) {
-			return f
+		if unplaced == 0 || unplaced == before && m.steps > searchSteps || !m.extend(counts, left, preferred) {
+			return counts
 		}
 		before = unplaced
 	}
 }
 
 // extend adds nodes for the pending pods, and reports whether it could add any.
-func (m *model) extend(f nodeCounts, left *pending, preferred func(*nodeKind) bool) (added bool) {
+func (m *model) extend(counts nodeCounts, left *pending, preferred func(*nodeKind) bool) (added bool) {
 	others := func(k *nodeKind) bool { return !preferred(k) }
 	for !left.done() {
-		i := m.bestValue(f, left, preferred)
+		i := m.bestValue(counts, left, preferred)
 		if i < 0 {
-			i = m.bestValue(f, left, others)
+			i = m.bestValue(counts, left, others)
 		}
 		if i < 0 {
 			break
 		}
 		// The same node stays the best while the pods that it takes last.
-		taken, repeats := m.fill(modelNode{kind: i, free: m.kinds[i].free}, left), m.kinds[i].max-f[i]
+		taken, repeats := m.fill(modelNode{kind: i, free: m.kinds[i].free}, left), m.kinds[i].max-counts[i]
 		for _, t := range taken {
 			repeats = min(repeats, left.counts[t.run]/t.count)
 		}
 		for range repeats {
 			left.remove(taken)
 		}
-		f[i], added = f[i]+repeats, true
+		counts[i], added = counts[i]+repeats, true
 	}
 	return added
 }
 
 // bestValue is the pool whose next node would take the most for its cost, or -1.
-func (m *model) bestValue(f nodeCounts, left *pending, allowed func(*nodeKind) bool) int {
+func (m *model) bestValue(counts nodeCounts, left *pending, allowed func(*nodeKind) bool) int {
 	best, bestRatio := -1, 0.0
 	for _, i := range m.pools {
 		k := m.kinds[i]
-		if f[i] >= k.max || !allowed(k) {
+		if counts[i] >= k.max || !allowed(k) {
 			continue
 		}
 		value := 0.0
@@ -112,9 +112,9 @@ func (m *model) bestValue(f nodeCounts, left *pending, allowed func(*nodeKind) b
 	return best
 }
 
-func (m *model) costOf(f nodeCounts) (cost float64) {
+func (m *model) costOf(counts nodeCounts) (cost float64) {
 	for _, i := range m.pools {
-		cost += float64(f[i]) * m.kinds[i].cost
+		cost += float64(counts[i]) * m.kinds[i].cost
 	}
 	return cost
 }
@@ -130,26 +130,26 @@ func (m *model) shortfall(left *pending) (pods int, cost float64) {
 	return pods, max(value, alone)
 }
 
-// score stops early once it is clear that the fleet does not beat toBeat, if given.
-func (m *model) score(f nodeCounts, toBeat *score) score {
-	unplaced, unavoidable := m.shortfall(m.try(f, asPlanned))
-	s := score{unplaced, m.costOf(f)}
+// score stops early once it is clear that the scale-up does not beat toBeat, if given.
+func (m *model) score(counts nodeCounts, toBeat *score) score {
+	unplaced, unavoidable := m.shortfall(m.try(counts, asPlanned))
+	s := score{unplaced, m.costOf(counts)}
 	for sc := asPlanned + 1; sc < scenarios && (toBeat == nil || s.less(*toBeat)); sc++ {
-		_, missing := m.shortfall(m.try(f, sc))
+		_, missing := m.shortfall(m.try(counts, sc))
 		s.cost += max(0, missing-unavoidable) / float64(scenarios-1)
 	}
 	return s
 }
 
 // improve makes the cheapest swap that gives a better score, and reports whether there was one.
-func (m *model) improve(f nodeCounts, best *score) bool {
-	for _, sw := range m.swaps(f, best.cost) {
+func (m *model) improve(counts nodeCounts, best *score) bool {
+	for _, sw := range m.swaps(counts, best.cost) {
 		if m.steps > searchSteps {
 			return false
 		}
-		next := sw.applyTo(slices.Clone(f))
+		next := sw.applyTo(slices.Clone(counts))
 		if s := m.score(next, best); s.less(*best) {
-			copy(f, next)
+			copy(counts, next)
 			*best = s
 			return true
 		}

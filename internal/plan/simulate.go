@@ -7,10 +7,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// nodeCounts is a fleet: the number of new nodes of each kind.
+// nodeCounts is a scale-up: the number of new nodes of each kind.
 type nodeCounts []int
 
-// A scenario is one way in which things may go once a fleet is ordered. Instances that
+// A scenario is one way in which things may go once new nodes are ordered. Instances that
 // are ordered together boot seconds apart and in no fixed order, and the scheduler's
 // queue changes as pods are retried and backed off.
 type scenario int
@@ -30,17 +30,17 @@ const (
 // maxAllAtOnce bounds pods times nodes for allAtOnce, which looks at every node for every pod.
 const maxAllAtOnce = 20_000
 
-// try returns the pods that a fleet leaves pending in a scenario.
-func (m *model) try(f nodeCounts, sc scenario) *pending {
+// try returns the pods that a scale-up leaves pending in a scenario.
+func (m *model) try(counts nodeCounts, sc scenario) *pending {
 	if sc == queueReversed || sc == bothReversed {
 		slices.Reverse(m.queue)
 		defer slices.Reverse(m.queue)
-		left := m.try(f, sc-queueReversed)
+		left := m.try(counts, sc-queueReversed)
 		slices.Reverse(left.counts)
 		left.first = 0
 		return left
 	}
-	nodes := m.arrivals(f)
+	nodes := m.arrivals(counts)
 	switch {
 	case m.atOnce:
 		return m.simulateAllAtOnce(nodes)
@@ -55,12 +55,12 @@ func (m *model) try(f nodeCounts, sc scenario) *pending {
 	return m.simulate(nodes, nil)
 }
 
-// arrivals lists the upcoming nodes and a fleet's, as planned. The result is valid until the next call.
-func (m *model) arrivals(f nodeCounts) []modelNode {
+// arrivals lists the upcoming nodes and the new ones, as planned. The result is valid until the next call.
+func (m *model) arrivals(counts nodeCounts) []modelNode {
 	s := &m.scratch
 	s.nodes = append(s.nodes[:0], m.upcoming...)
 	for _, i := range m.pools {
-		for range f[i] {
+		for range counts[i] {
 			s.nodes = append(s.nodes, modelNode{kind: i, free: m.kinds[i].free})
 		}
 	}

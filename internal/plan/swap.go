@@ -12,40 +12,42 @@ type selection struct {
 	free  vector
 }
 
-// swap removes some nodes from a fleet and adds others.
+// swap removes some nodes from a scale-up and adds others.
 type swap struct{ remove, add *selection }
 
 func (s swap) change() float64 { return s.add.cost - s.remove.cost }
 
-func (s swap) applyTo(f nodeCounts) nodeCounts { return s.add.addTo(s.remove.addTo(f, -1), 1) }
-
-func (s *selection) addTo(f nodeCounts, sign int) nodeCounts {
-	for _, i := range s.kinds {
-		f[i] += sign
-	}
-	return f
+func (s swap) applyTo(counts nodeCounts) nodeCounts {
+	return s.add.addTo(s.remove.addTo(counts, -1), 1)
 }
 
-// additions lists the choices of nodes that could join a fleet, the cheapest first.
-func (m *model) additions(f nodeCounts) []*selection {
+func (s *selection) addTo(counts nodeCounts, sign int) nodeCounts {
+	for _, i := range s.kinds {
+		counts[i] += sign
+	}
+	return counts
+}
+
+// additions lists the choices of nodes that could join a scale-up, the cheapest first.
+func (m *model) additions(counts nodeCounts) []*selection {
 	additions := m.selections(func(i int) int {
 		// Of pools that are equal in the model, one is enough.
-		if slices.ContainsFunc(m.pools[:slices.Index(m.pools, i)], func(j int) bool { return f[j]+maxSwap <= m.kinds[j].max && m.equal(i, j) }) {
+		if slices.ContainsFunc(m.pools[:slices.Index(m.pools, i)], func(j int) bool { return counts[j]+maxSwap <= m.kinds[j].max && m.equal(i, j) }) {
 			return 0
 		}
-		return m.kinds[i].max - f[i]
+		return m.kinds[i].max - counts[i]
 	})
 	slices.SortStableFunc(additions, func(a, b *selection) int { return cmp.Compare(a.cost, b.cost) })
 	return additions
 }
 
-// swaps lists the swaps that leave the fleet cheaper than a limit and with enough
+// swaps lists the swaps that leave the scale-up cheaper than a limit and with enough
 // resources in total, the cheapest first.
-func (m *model) swaps(f nodeCounts, limit float64) []swap {
-	spare, additions := m.spare(f), m.additions(f)
+func (m *model) swaps(counts nodeCounts, limit float64) []swap {
+	spare, additions := m.spare(counts), m.additions(counts)
 	var swaps []swap
-	for _, remove := range m.selections(func(i int) int { return f[i] }) {
-		affordable := limit*(1-tolerance) - m.costOf(f) + remove.cost
+	for _, remove := range m.selections(func(i int) int { return counts[i] }) {
+		affordable := limit*(1-tolerance) - m.costOf(counts) + remove.cost
 		for _, add := range additions {
 			if m.steps++; add.cost >= affordable || m.steps > searchSteps {
 				break
@@ -64,11 +66,11 @@ func (m *model) swaps(f nodeCounts, limit float64) []swap {
 	return swaps
 }
 
-// spare is what the fleet and the upcoming nodes have beyond the pods' requests.
-func (m *model) spare(f nodeCounts) vector {
+// spare is what the new and the upcoming nodes have beyond the pods' requests.
+func (m *model) spare(counts nodeCounts) vector {
 	spare := make(vector, len(m.resources))
 	for r := range spare {
-		for _, node := range m.arrivals(f) {
+		for _, node := range m.arrivals(counts) {
 			spare[r] += node.free[r]
 		}
 		for _, run := range m.queue {

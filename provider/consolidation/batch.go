@@ -93,7 +93,7 @@ func (s *simulation) newSearch(w batch, o searchOptions, now time.Time) *search 
 	for i, c := range found.candidates {
 		problem.Candidates[i].Gain, longest = found.payback.gain(c, o.savingDuration(c.Node)), max(longest, o.savingDuration(c.Node))
 	}
-	for _, p := range s.fleet.Pools {
+	for _, p := range s.state.Pools {
 		if p.Template != nil && s.room[p.ID] > 0 && longest > 0 && (p.CannotGrow == nil || !o.startsNow) {
 			found.pools = append(found.pools, p)
 			problem.Pools = append(problem.Pools, plan.Pool{

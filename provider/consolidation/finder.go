@@ -67,18 +67,18 @@ type Result struct {
 }
 
 // Find returns up to limit moves that are ready.
-func (f *Finder) Find(ctx context.Context, fleet Fleet, limit int, now time.Time) (result Result, err error) {
-	f.track(fleet)
+func (f *Finder) Find(ctx context.Context, state ClusterState, limit int, now time.Time) (result Result, err error) {
+	f.track(state)
 	free := func(n *Node) bool {
 		h := f.nodes[n.Name]
 		return !now.Before(h.retryAt) && (h.blocker == nil || !now.Before(h.recheckAt))
 	}
-	worthwhile, err := f.updateTimers(ctx, fleet, free, now)
+	worthwhile, err := f.updateTimers(ctx, state, free, now)
 	if err != nil {
 		return Result{}, err
 	}
 
-	foreseen, err := f.pick(ctx, fleet, worthwhile, maxUnneeded, now)
+	foreseen, err := f.pick(ctx, state, worthwhile, maxUnneeded, now)
 	if err != nil {
 		return Result{}, err
 	}
@@ -91,17 +91,17 @@ func (f *Finder) Find(ctx context.Context, fleet Fleet, limit int, now time.Time
 	}
 
 	due := func(n *Node) bool { return free(n) && n.Pool.CannotShrink == nil && f.age(n, now) >= n.Pool.After }
-	for _, p := range fleet.Pools {
+	for _, p := range state.Pools {
 		for _, n := range p.Nodes {
 			if f.nodes[n.Name].unneeded && free(n) && p.CannotShrink == nil {
 				if result.Unneeded = append(result.Unneeded, n.Name); !due(n) {
-					fleet.avoid = append(fleet.avoid, n.Name)
+					state.avoid = append(state.avoid, n.Name)
 				}
 			}
 		}
 	}
-	if limit > 0 && slices.ContainsFunc(fleet.Pools, func(p *Pool) bool { return slices.ContainsFunc(p.Nodes, due) }) {
-		result.Ready, err = f.findReady(ctx, fleet, due, untilNeededAgain(fleet, surplus, f.orders, now), limit, now)
+	if limit > 0 && slices.ContainsFunc(state.Pools, func(p *Pool) bool { return slices.ContainsFunc(p.Nodes, due) }) {
+		result.Ready, err = f.findReady(ctx, state, due, untilNeededAgain(state, surplus, f.orders, now), limit, now)
 	}
 	if len(result.Ready) == 0 && len(foreseen) > 0 {
 		f.describeNext(foreseen[0], &result)
@@ -116,17 +116,17 @@ func (f *Finder) age(n *Node, now time.Time) time.Duration {
 }
 
 // findReady searches the nodes that are due. No saving is expected to last beyond longest.
-func (f *Finder) findReady(ctx context.Context, fleet Fleet, due func(*Node) bool, longest time.Duration, limit int, now time.Time) (all []Move, err error) {
+func (f *Finder) findReady(ctx context.Context, state ClusterState, due func(*Node) bool, longest time.Duration, limit int, now time.Time) (all []Move, err error) {
 	o := searchOptions{startsNow: true, savingDuration: func(n *Node) time.Duration {
 		return max(n.Pool.After/2, min(longest, expectedToLast(f.age(n, now), n.Pool.After)))
 	}}
-	batches, err := f.batches(ctx, fleet, due)
+	batches, err := f.batches(ctx, state, due)
 	for i := 0; err == nil && i < min(len(batches), maxBatches) && len(all) < limit; i++ {
 		var proposals []proposal
 		var ready []Move
-		if proposals, err = f.propose(ctx, fleet, batches[i], o, now); err == nil {
-			ready, err = f.pick(ctx, fleet, proposals, limit-len(all), now)
-			all, fleet.InProgress = append(all, ready...), slices.Concat(fleet.InProgress, ready)
+		if proposals, err = f.propose(ctx, state, batches[i], o, now); err == nil {
+			ready, err = f.pick(ctx, state, proposals, limit-len(all), now)
+			all, state.InProgress = append(all, ready...), slices.Concat(state.InProgress, ready)
 		}
 	}
 	f.orders = slices.DeleteFunc(f.orders, func(o order) bool { return now.Sub(o.at) >= growthWindow*o.pool.After })
@@ -150,17 +150,17 @@ func (f *Finder) BackOff(nodes []*Node, now time.Time) {
 	}
 }
 
-func (f *Finder) track(fleet Fleet) {
+func (f *Finder) track(state ClusterState) {
 	nodes := make(map[string]*history, len(f.nodes))
 	keep := func(all []*Node) {
 		for _, n := range all {
 			nodes[n.Name] = cmp.Or(f.nodes[n.Name], &history{})
 		}
 	}
-	for _, p := range fleet.Pools {
+	for _, p := range state.Pools {
 		keep(p.Nodes)
 	}
-	for _, m := range fleet.InProgress {
+	for _, m := range state.InProgress {
 		keep(m.Remove)
 	}
 	f.nodes = nodes
@@ -168,8 +168,8 @@ func (f *Finder) track(fleet Fleet) {
 
 // updateTimers searches the batches that have waited longest for the moves that would pay
 // if the load stayed as it is. It returns those moves, the best first.
-func (f *Finder) updateTimers(ctx context.Context, fleet Fleet, eligible func(*Node) bool, now time.Time) (all []proposal, err error) {
-	batches, err := f.batches(ctx, fleet, eligible)
+func (f *Finder) updateTimers(ctx context.Context, state ClusterState, eligible func(*Node) bool, now time.Time) (all []proposal, err error) {
+	batches, err := f.batches(ctx, state, eligible)
 	if err != nil {
 		return nil, err
 	}
@@ -178,7 +178,7 @@ func (f *Finder) updateTimers(ctx context.Context, fleet Fleet, eligible func(*N
 	}
 	slices.SortStableFunc(batches, func(a, b batch) int { return searched(a).Compare(searched(b)) })
 	for _, w := range batches[:min(len(batches), maxBatches)] {
-		proposals, err := f.propose(ctx, fleet, w, steadyLoad, now)
+		proposals, err := f.propose(ctx, state, w, steadyLoad, now)
 		if err != nil {
 			return nil, err
 		}
@@ -193,7 +193,7 @@ func (f *Finder) updateTimers(ctx context.Context, fleet Fleet, eligible func(*N
 		all = append(all, proposals...)
 	}
 	// A pool at its minimum is in no batch. Its nodes' time starts when it has one to spare.
-	for _, p := range fleet.Pools {
+	for _, p := range state.Pools {
 		for _, n := range p.Nodes {
 			if p.MaxRemove <= 0 {
 				f.nodes[n.Name].worthwhileSince, f.nodes[n.Name].unneeded = time.Time{}, false
@@ -204,28 +204,28 @@ func (f *Finder) updateTimers(ctx context.Context, fleet Fleet, eligible func(*N
 	return all, nil
 }
 
-func (f *Finder) simulate(ctx context.Context, fleet Fleet, use func(*simulation)) error {
+func (f *Finder) simulate(ctx context.Context, state ClusterState, use func(*simulation)) error {
 	return f.scheduler.WithBackgroundSnapshot(ctx, func(snapshot *scheduling.Snapshot) error {
-		use(newSimulation(snapshot, fleet))
+		use(newSimulation(snapshot, state))
 		return nil
 	})
 }
 
-func (f *Finder) batches(ctx context.Context, fleet Fleet, eligible func(*Node) bool) (batches []batch, err error) {
-	err = f.simulate(ctx, fleet, func(s *simulation) { batches = s.batchesOf(eligible) })
+func (f *Finder) batches(ctx context.Context, state ClusterState, eligible func(*Node) bool) (batches []batch, err error) {
+	err = f.simulate(ctx, state, func(s *simulation) { batches = s.batchesOf(eligible) })
 	return batches, err
 }
 
-func (f *Finder) propose(ctx context.Context, fleet Fleet, w batch, o searchOptions, now time.Time) ([]proposal, error) {
+func (f *Finder) propose(ctx context.Context, state ClusterState, w batch, o searchOptions, now time.Time) ([]proposal, error) {
 	var prepared *search
-	if err := f.simulate(ctx, fleet, func(s *simulation) { prepared = s.newSearch(w, o, now) }); err != nil {
+	if err := f.simulate(ctx, state, func(s *simulation) { prepared = s.newSearch(w, o, now) }); err != nil {
 		return nil, err
 	}
 	return prepared.proposals(o), nil
 }
 
 // pick returns up to limit proposals that the filters approve together, and whose nodes can be drained.
-func (f *Finder) pick(ctx context.Context, fleet Fleet, proposals []proposal, limit int, now time.Time) (picked []Move, err error) {
+func (f *Finder) pick(ctx context.Context, state ClusterState, proposals []proposal, limit int, now time.Time) (picked []Move, err error) {
 	blocked := func(n *Node) bool {
 		h := f.nodes[n.Name]
 		if !now.Before(h.recheckAt) {
@@ -234,7 +234,7 @@ func (f *Finder) pick(ctx context.Context, fleet Fleet, proposals []proposal, li
 		return h.blocker != nil
 	}
 	for len(proposals) > 0 {
-		err = f.simulate(ctx, fleet, func(s *simulation) { picked = s.approveSome(proposals, limit) })
+		err = f.simulate(ctx, state, func(s *simulation) { picked = s.approveSome(proposals, limit) })
 		if err != nil {
 			return nil, err
 		}

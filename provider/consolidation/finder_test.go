@@ -14,7 +14,7 @@ import (
 )
 
 func (f *fixture) pool(id string) *consolidation.Pool {
-	return f.fleet.Pools[slices.IndexFunc(f.fleet.Pools, func(p *consolidation.Pool) bool { return p.ID == id })]
+	return f.state.Pools[slices.IndexFunc(f.state.Pools, func(p *consolidation.Pool) bool { return p.ID == id })]
 }
 
 // nodeWith adds a node to a pool, with one pod of each workload.
@@ -106,9 +106,9 @@ func TestAMoveInProgressKeepsItsRoom(t *testing.T) {
 		f.nodeWith("2x8-a", workload{name, 800, 100, nil})
 	}
 	f.find(0, 1)
-	f.fleet.InProgress = f.find(after, 1).Ready
-	if len(f.fleet.InProgress) != 1 {
-		t.Fatalf("got %v, want one move", f.fleet.InProgress)
+	f.state.InProgress = f.find(after, 1).Ready
+	if len(f.state.InProgress) != 1 {
+		t.Fatalf("got %v, want one move", f.state.InProgress)
 	}
 	f.wantRemoved(after, 0)
 }
@@ -182,7 +182,7 @@ func TestTheClustersLimitHolds(t *testing.T) {
 	for limit, removed := range map[int]int{0: 0, 1: 1} {
 		f := newFixture(t)
 		f.nodeWith("8x64-a", workload{"web", 100, 100, nil})
-		f.fleet.MaxAdd = &limit
+		f.state.MaxAdd = &limit
 		f.wantRemoved(after, removed)
 	}
 }

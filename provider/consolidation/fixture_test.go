@@ -25,7 +25,7 @@ type fixture struct {
 	t         testing.TB
 	scheduler *scheduling.Scheduler
 	finder    *consolidation.Finder
-	fleet     consolidation.Fleet
+	state     consolidation.ClusterState
 	now       time.Time
 	serial    int
 }
@@ -42,7 +42,7 @@ func newFixture(t testing.TB) *fixture {
 			id, node := fmt.Sprintf("%dx%d-%s", size[0], size[1], zone), ct.Node("")
 			node.Labels[corev1.LabelTopologyZone] = zone
 			node.Status.Allocatable = ct.Resources("cpu", fmt.Sprint(1000*size[0]-230, "m"), "memory", fmt.Sprint(970*size[1]-1000, "Mi"), "pods", "110")
-			f.fleet.Pools = append(f.fleet.Pools, &consolidation.Pool{
+			f.state.Pools = append(f.state.Pools, &consolidation.Pool{
 				ID: id, Name: id, After: after, MaxAdd: 1000, Template: node, BootTime: time.Minute,
 				Price: price.Price{Hourly: 0.034*float64(size[0]) + 0.0036*float64(size[1])},
 			})
@@ -98,7 +98,7 @@ func (f *fixture) populate(seed uint64, nodes int) {
 		}
 	}
 	for range nodes {
-		node := f.addNode(f.fleet.Pools[r.IntN(len(f.fleet.Pools))])
+		node := f.addNode(f.state.Pools[r.IntN(len(f.state.Pools))])
 		cpu, mib := node.Status.Allocatable.Cpu().MilliValue(), node.Status.Allocatable.Memory().Value()>>20
 		for range 1 + r.Int64N(cpu/700) {
 			if w := workloads[r.IntN(len(workloads))]; w.milliCPU <= cpu && w.mib <= mib {
@@ -113,7 +113,7 @@ func (f *fixture) populate(seed uint64, nodes int) {
 func (f *fixture) find(later time.Duration, limit int) consolidation.Result {
 	f.t.Helper()
 	f.now = f.now.Add(later)
-	result, err := f.finder.Find(f.t.Context(), f.fleet, limit, f.now)
+	result, err := f.finder.Find(f.t.Context(), f.state, limit, f.now)
 	if err != nil {
 		f.t.Fatal(err)
 	}

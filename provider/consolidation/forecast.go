@@ -20,8 +20,8 @@ import (
 // Forecast makes a Finder's moves on a private copy of a cluster, to learn where
 // consolidation would end if the load stayed as it is. It is not safe for concurrent use.
 type Forecast struct {
-	// Fleet changes with each move. The caller may change it between runs.
-	Fleet Fleet
+	// State changes with each move. The caller may change it between runs.
+	State ClusterState
 	// Launch returns what a pool's next node turns out to be, such as its template with a zone.
 	Launch func(*Pool) *corev1.Node
 
@@ -38,7 +38,7 @@ type Step struct {
 }
 
 // NewForecast starts from all the objects of a cluster, which it does not modify.
-func NewForecast(ctx context.Context, objects cluster.Changes, fleet Fleet, launch func(*Pool) *corev1.Node) (*Forecast, error) {
+func NewForecast(ctx context.Context, objects cluster.Changes, state ClusterState, launch func(*Pool) *corev1.Node) (*Forecast, error) {
 	c := &clusterCopy{pods: maps.Clone(objects.Pods), csiNodes: objects.CSINodes, changes: objects}
 	scheduler, err := scheduling.New(ctx, c)
 	if err != nil {
@@ -46,19 +46,19 @@ func NewForecast(ctx context.Context, objects cluster.Changes, fleet Fleet, laun
 	}
 	// Until the scheduler has taken them, the changes are the caller's maps.
 	err = scheduler.WithSnapshot(ctx, func(*scheduling.Snapshot) error { return nil })
-	return &Forecast{Fleet: fleet, Launch: launch, finder: NewFinder(scheduler, nil), copy: c}, err
+	return &Forecast{State: state, Launch: launch, finder: NewFinder(scheduler, nil), copy: c}, err
 }
 
 // Run makes moves until none is worthwhile, and returns them. It removes only drainable nodes.
 func (f *Forecast) Run(ctx context.Context, drainable func(*Node) bool, now time.Time) (steps []Step, err error) {
 	for before := -1; before < len(steps); {
 		before = len(steps)
-		batches, err := f.finder.batches(ctx, f.Fleet, drainable)
+		batches, err := f.finder.batches(ctx, f.State, drainable)
 		if err != nil {
 			return nil, err
 		}
 		for _, b := range batches {
-			proposals, err := f.finder.propose(ctx, f.Fleet, b, steadyLoad, now)
+			proposals, err := f.finder.propose(ctx, f.State, b, steadyLoad, now)
 			if err != nil {
 				return nil, err
 			}
@@ -75,7 +75,7 @@ func (f *Forecast) Run(ctx context.Context, drainable func(*Node) bool, now time
 // makeSome makes the proposed moves that could start together, one after the other.
 func (f *Forecast) makeSome(ctx context.Context, proposals []proposal) (steps []Step, err error) {
 	var approved []Move
-	if err := f.finder.simulate(ctx, f.Fleet, func(s *simulation) { approved = s.approveSome(proposals, len(proposals)) }); err != nil {
+	if err := f.finder.simulate(ctx, f.State, func(s *simulation) { approved = s.approveSome(proposals, len(proposals)) }); err != nil {
 		return nil, err
 	}
 	// A node that is tainted for a later move gets no pods from an earlier one.
@@ -84,7 +84,7 @@ func (f *Forecast) makeSome(ctx context.Context, proposals []proposal) (steps []
 		tainted = append(tainted, m.Remove...)
 	}
 	for _, m := range approved {
-		err = f.finder.simulate(ctx, f.Fleet, func(s *simulation) {
+		err = f.finder.simulate(ctx, f.State, func(s *simulation) {
 			for _, n := range tainted {
 				s.leaving[n.Name] = true
 			}
@@ -103,7 +103,7 @@ func (f *Forecast) makeSome(ctx context.Context, proposals []proposal) (steps []
 	return steps, nil
 }
 
-// apply changes the copy and the fleet as the move would change the cluster.
+// apply changes the copy and State as the move would change the cluster.
 func (f *Forecast) apply(s *simulation, m Move) Step {
 	step := Step{Move: m}
 	for _, node := range m.Remove {

@@ -36,14 +36,14 @@ const growthWindow = 2
 
 // untilNeededAgain is how long it would take growing load to use up the surplus, which is
 // in US dollars an hour. A saving cannot last longer. own has the recent moves' new nodes.
-func untilNeededAgain(fleet Fleet, surplus float64, own []order, now time.Time) time.Duration {
+func untilNeededAgain(state ClusterState, surplus float64, own []order, now time.Time) time.Duration {
 	perHour := 0.0
 	count := func(o order, sign float64) {
 		if window := growthWindow * o.pool.After; now.Sub(o.at) < window {
 			perHour += sign * o.pool.Price.Hourly / window.Hours()
 		}
 	}
-	for _, p := range fleet.Pools {
+	for _, p := range state.Pools {
 		for _, at := range p.Orders {
 			count(order{p, at}, 1)
 		}

@@ -16,7 +16,7 @@ import (
 // simulation is a snapshot in which pending pods and the moves in progress have taken their room.
 type simulation struct {
 	snapshot *scheduling.Snapshot
-	fleet    Fleet
+	state    ClusterState
 	nodes    []placedNode
 	byName   map[string]placedNode
 	// leaving are the nodes that a move removes, and receiving those that get its pods. taken
@@ -37,13 +37,13 @@ type placedNode struct {
 	zone string
 }
 
-func newSimulation(snapshot *scheduling.Snapshot, fleet Fleet) *simulation {
+func newSimulation(snapshot *scheduling.Snapshot, state ClusterState) *simulation {
 	s := &simulation{
-		snapshot: snapshot, fleet: fleet, byName: map[string]placedNode{},
+		snapshot: snapshot, state: state, byName: map[string]placedNode{},
 		leaving: map[string]bool{}, receiving: map[string]bool{}, taken: map[string]bool{},
 		spare: map[string]int{}, room: map[string]int{}, daemons: map[*Pool][]*scheduling.Pod{}, replicas: countReplicas(snapshot),
 	}
-	for _, p := range fleet.Pools {
+	for _, p := range state.Pools {
 		s.spare[p.ID], s.room[p.ID] = p.MaxRemove, p.MaxAdd
 		for _, node := range p.Nodes {
 			if live, exists := snapshot.Node(node.Name); exists && live.Usable() {
@@ -52,19 +52,19 @@ func newSimulation(snapshot *scheduling.Snapshot, fleet Fleet) *simulation {
 			}
 		}
 	}
-	for _, m := range fleet.InProgress {
+	for _, m := range state.InProgress {
 		for _, n := range m.Remove {
 			s.leaving[n.Name], s.taken[n.Name] = true, true
 		}
 	}
-	maps.DeleteFunc(s.replicas, func(owner types.UID, _ map[string]int) bool { return fleet.SpanZones[owner] })
-	for _, name := range fleet.avoid {
+	maps.DeleteFunc(s.replicas, func(owner types.UID, _ map[string]int) bool { return state.SpanZones[owner] })
+	for _, name := range state.avoid {
 		s.leaving[name] = true
 	}
 	for _, n := range plan.PlaceCompeting(snapshot, scheduling.NewNodeSet(liveNodes(s.staying(nil))...)) {
 		s.taken[n.Name] = true
 	}
-	for _, m := range fleet.InProgress {
+	for _, m := range state.InProgress {
 		s.commit(m)
 	}
 	maps.Copy(s.taken, s.receiving)
@@ -184,7 +184,7 @@ func (s *simulation) withinLimits(m Move) bool {
 			return false
 		}
 	}
-	if limit := s.fleet.MaxAdd; limit != nil && len(m.Add) > 0 && s.committed+len(m.Add) > *limit {
+	if limit := s.state.MaxAdd; limit != nil && len(m.Add) > 0 && s.committed+len(m.Add) > *limit {
 		return false
 	}
 	return !slices.ContainsFunc(m.Add, func(p *Pool) bool { added[p]++; return added[p] > s.room[p.ID] })

@@ -50,24 +50,24 @@ type launchError struct {
 
 func (c *Controller) startConsolidations(now time.Time) {
 	for _, planned := range c.search.ready {
-		if c.checkActive(now) != nil || slices.ContainsFunc(planned.Remove, func(n *consolidation.Node) bool { return c.moveOf(n.Name) != nil }) {
+		if c.checkActive(now) != nil || slices.ContainsFunc(planned.Remove, func(n *consolidation.Node) bool { return c.commandFor(n.Name) != nil }) {
 			continue
 		}
-		m := newMove(forCost, now)
-		m.plan, m.awaited = &planned, map[string]int{}
+		cmd := newCommand(forCost, now)
+		cmd.plan, cmd.awaited = &planned, map[string]int{}
 		for _, n := range planned.Remove {
-			m.nodes = append(m.nodes, oldNode{n.Name, n.ProviderID, n.Pool.ID})
+			cmd.nodes = append(cmd.nodes, oldNode{n.Name, n.ProviderID, n.Pool.ID})
 		}
 		for id, count := range planned.Adds() {
 			p, managed := c.Pools.Snapshot().Get(id)
 			if !managed {
 				continue // awaitReplacements undoes the move.
 			}
-			m.sizes[id] = c.requestedSize(p) + count
-			m.awaited[id] = m.sizes[id] - p.Target + c.healthAmong(c.Templates.Observe(now).Of(id), "").upcoming
+			cmd.sizes[id] = c.requestedSize(p) + count
+			cmd.awaited[id] = cmd.sizes[id] - p.Target + c.healthAmong(c.Templates.Observe(now).Of(id), "").upcoming
 		}
-		c.begin(m)
-		for _, old := range m.nodes {
+		c.begin(cmd)
+		for _, old := range cmd.nodes {
 			c.recordEvent(old, forCost.started, planned.String())
 		}
 	}
@@ -77,58 +77,58 @@ func (c *Controller) startConsolidations(now time.Time) {
 // requestedSize is a pool's size once the autoscaler has placed the orders of all moves.
 func (c *Controller) requestedSize(p *pool.Pool) int {
 	size := p.Target
-	for _, m := range c.moves {
-		size = max(size, m.sizes[p.ID])
+	for _, cmd := range c.commands {
+		size = max(size, cmd.sizes[p.ID])
 	}
 	return size
 }
 
 // missing counts the move's new nodes in a pool that have yet to be ready.
-func (m *move) missing(poolID string, members []*lifecycle.Member) int {
-	if m.plan == nil || m.step != waitingForRoom || m.sizes[poolID] == 0 && !slices.ContainsFunc(members, (*lifecycle.Member).Upcoming) {
+func (cmd *command) missing(poolID string, members []*lifecycle.Member) int {
+	if cmd.plan == nil || cmd.step != waitingForRoom || cmd.sizes[poolID] == 0 && !slices.ContainsFunc(members, (*lifecycle.Member).Upcoming) {
 		return 0
 	}
-	missing := m.awaited[poolID]
+	missing := cmd.awaited[poolID]
 	for _, member := range members {
-		if member.StartedAt.After(m.began) {
+		if member.StartedAt.After(cmd.began) {
 			missing--
 		}
 	}
-	return max(0, min(missing, m.plan.Adds()[poolID]))
+	return max(0, min(missing, cmd.plan.Adds()[poolID]))
 }
 
 // awaitReplacements is findRoom for consolidation, whose replacements were chosen beforehand.
-func (c *Controller) awaitReplacements(ctx context.Context, m *move, p *pool.Pool, node *corev1.Node, now time.Time) (found bool, err error) {
-	if err := c.taint(ctx, m.removes); err != nil {
+func (c *Controller) awaitReplacements(ctx context.Context, cmd *command, p *pool.Pool, node *corev1.Node, now time.Time) (found bool, err error) {
+	if err := c.taint(ctx, cmd.removes); err != nil {
 		return false, err
 	}
 	nodes := c.Templates.Observe(now)
 	var waiting error
-	for id := range m.plan.Adds() {
+	for id := range cmd.plan.Adds() {
 		growing, managed := nodes.Pools.Get(id)
 		if !managed || !forCost.isOn(growing) {
 			return false, fmt.Errorf("pool %s no longer takes part in consolidation", id)
 		}
-		if size := m.sizes[id]; size > 0 && growing.Target >= size {
-			delete(m.sizes, id)
+		if size := cmd.sizes[id]; size > 0 && growing.Target >= size {
+			delete(cmd.sizes, id)
 		}
 		switch {
-		case growing.FailedAt.After(m.began):
+		case growing.FailedAt.After(cmd.began):
 			return false, launchError{fmt.Errorf("pool %s cannot launch a replacement", growing.Name), id}
-		case m.sizes[id] > 0 && now.Sub(m.began) > orderWithin:
+		case cmd.sizes[id] > 0 && now.Sub(cmd.began) > orderWithin:
 			return false, launchError{fmt.Errorf("the autoscaler has not ordered a replacement in pool %s: the pool is in its backoff, "+
 				"or it is at one of its limits, or it lacks --enforce-node-group-min-size", growing.Name), id}
-		case m.missing(id, nodes.Of(id)) > 0:
+		case cmd.missing(id, nodes.Of(id)) > 0:
 			waiting = fmt.Errorf("its replacement in pool %s is not ready", growing.Name)
 		}
 	}
 	if waiting != nil {
 		return false, retryableError{waiting}
 	}
-	if err := c.checkRoom(ctx, m, p, node, now); err != nil {
+	if err := c.checkRoom(ctx, cmd, p, node, now); err != nil {
 		return false, err
 	}
-	for id, count := range m.plan.Adds() {
+	for id, count := range cmd.plan.Adds() {
 		c.metrics.consolidatedNodes.WithLabelValues(id, "added").Add(float64(count))
 	}
 	return true, nil
@@ -161,13 +161,13 @@ func (c *Controller) taintUnneeded(ctx context.Context) error {
 	return nil
 }
 
-func (c *Controller) backOffConsolidation(m *move, cause error, now time.Time) {
+func (c *Controller) backOffConsolidation(cmd *command, cause error, now time.Time) {
 	failed, launch := errors.AsType[launchError](cause)
 	if launch {
 		c.search.growAfter[failed.pool] = now.Add(launchBackoff)
 	}
 	// Another pool may have launched its part in vain, and must not do so at every try.
-	if m.plan != nil && (!launch || len(m.plan.Adds()) > 1) {
-		c.search.failed = append(c.search.failed, m.plan.Remove...)
+	if cmd.plan != nil && (!launch || len(cmd.plan.Adds()) > 1) {
+		c.search.failed = append(c.search.failed, cmd.plan.Remove...)
 	}
 }

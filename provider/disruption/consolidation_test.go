@@ -24,7 +24,7 @@ func priced(t *testing.T, groups []group, rules ...string) func(test func(*fixtu
 		all = append(all, fmt.Sprintf("{match: %s, hourlyPrice: %g}", g.id, perCPU*float64(g.cpus)))
 	}
 	return func(test func(*fixture)) {
-		fleetScenario(t, parseRules(t, strings.Join(append(all, rules...), ", ")), groups, func(f *fixture) {
+		scenarioWithGroups(t, parseRules(t, strings.Join(append(all, rules...), ", ")), groups, func(f *fixture) {
 			f.locked(func() { f.autoscaler.unneededFor = 100 * time.Hour })
 			test(f)
 		})
@@ -241,7 +241,7 @@ func TestWhatKeepsANode(t *testing.T) {
 func TestAnEstimatedSavingMustExceedItsError(t *testing.T) {
 	// A type that is not in the table of families may cost nearly twice its estimate, or a tenth.
 	for types, want := range map[[2]string]string{{"m5.4xlarge", "m5.large"}: "small", {"zz9.4xlarge", "zz8.large"}: "big"} {
-		fleetScenario(t, parseRules(t, `{match: "*", consolidateAfter: 10m}`), oversized, func(f *fixture) {
+		scenarioWithGroups(t, parseRules(t, `{match: "*", consolidateAfter: 10m}`), oversized, func(f *fixture) {
 			for i, g := range oversized {
 				f.cloud.Edit(g.id, func(g *cloudtest.Group) { g.Machine.Type = types[i] })
 			}

@@ -1,6 +1,6 @@
 // Package disruption replaces nodes that have reached maxNodeAge (rotation.go) or whose
-// pods could run on cheaper ones (consolidate.go). Both become a move, which takes the
-// same steps for either reason (move.go). No other part of nodeweir removes a node.
+// pods could run on cheaper ones (consolidate.go). Either is a move, and a command carries it
+// out in the same steps (command.go). No other part of nodeweir removes a node.
 //
 // The autoscaler still orders every node: a move asks for a replacement by raising the
 // pool's minimum. The state that must survive a crash is in the Node's annotations.
@@ -93,8 +93,8 @@ type Controller struct {
 	Config
 	metrics metrics
 
-	// moves are in progress, the oldest first.
-	moves []*move
+	// commands are in progress, the oldest first.
+	commands []*command
 	// states holds the pools that have a maxNodeAge, by ID.
 	states map[string]*poolState
 	search search
@@ -131,7 +131,7 @@ func (c *Controller) Run(ctx context.Context) {
 		c.setFault(c.tick(ctx, time.Now()))
 		c.publish(time.Now())
 		pause := tickEvery
-		if len(c.moves) > 0 || len(c.search.ready) > 0 {
+		if len(c.commands) > 0 || len(c.search.ready) > 0 {
 			pause = tickDuringMove
 		}
 		select {
@@ -173,8 +173,8 @@ func (c *Controller) tick(ctx context.Context, now time.Time) (fault error) {
 			c.startRotation(ctx, s, time.Now())
 		}
 		c.startConsolidations(time.Now())
-		for _, m := range slices.Clone(c.moves) {
-			c.advance(ctx, m, time.Now())
+		for _, cmd := range slices.Clone(c.commands) {
+			c.advance(ctx, cmd, time.Now())
 		}
 		fault = cmp.Or(c.restoreLeftovers(ctx, time.Now()), c.taintUnneeded(ctx))
 	})
@@ -217,7 +217,7 @@ func (c *Controller) hasWork(snapshot *pool.Snapshot, now time.Time) bool {
 		return true
 	}
 	called := c.called(now)
-	if len(c.moves) > 0 || called && c.search.wantsLease {
+	if len(c.commands) > 0 || called && c.search.wantsLease {
 		return true
 	}
 	for _, s := range c.states {
@@ -237,7 +237,7 @@ func (c *Controller) stopElection() {
 	for _, s := range c.states {
 		s.blocked = nil
 	}
-	c.moves = nil
+	c.commands = nil
 	c.sendRequests()
 	c.election.stop()
 	c.election, c.resumed = nil, false

@@ -137,7 +137,7 @@ func (c *Controller) leftovers(snapshot *pool.Snapshot, now time.Time) []*corev1
 			if unlisted[node.Name] = since; now.Sub(since) >= unlistedFor {
 				leftovers = append(leftovers, node)
 			}
-		} else if c.moveOf(node.Name) == nil && stateOf(p, node.Spec.ProviderID) != cloud.Deleting {
+		} else if c.commandFor(node.Name) == nil && stateOf(p, node.Spec.ProviderID) != cloud.Deleting {
 			leftovers = append(leftovers, node)
 		}
 	}
@@ -161,13 +161,13 @@ func (c *Controller) resume(snapshot *pool.Snapshot, now time.Time) {
 		if !listed || !cluster.IsRotating(node) || markAge(node, now) >= resumeWithin {
 			continue
 		}
-		m := newMove(forAge, now, oldNode{node.Name, node.Spec.ProviderID, p.ID})
+		cmd := newCommand(forAge, now, oldNode{node.Name, node.Spec.ProviderID, p.ID})
 		if cluster.HasTaintKey(node, cluster.ConsolidationTaint) {
-			m.reason = forCost
+			cmd.reason = forCost
 		}
-		if m.reason.isOn(p) && (m.reason == forCost || c.rotationIn(p.ID) == nil) {
-			m.enter(draining, now)
-			c.begin(m)
+		if cmd.reason.isOn(p) && (cmd.reason == forCost || c.rotationIn(p.ID) == nil) {
+			cmd.enter(draining, now)
+			c.begin(cmd)
 			c.Log.Info("resuming a drain", "pool", p.ID, "node", node.Name)
 		}
 	}

@@ -25,45 +25,45 @@ const maxLatePods = 3
 
 // drain runs one round of a drain. It checks everything again, and then evicts the pods
 // that their disruption budgets allow, or terminates the instance if none are left.
-func (c *Controller) drain(ctx context.Context, m *move, p *pool.Pool, node *corev1.Node, now time.Time) error {
+func (c *Controller) drain(ctx context.Context, cmd *command, p *pool.Pool, node *corev1.Node, now time.Time) error {
 	if !cluster.IsRotating(node) {
 		return errors.New("someone uncordoned it")
 	}
-	emptied := m.waitingOn == nil && !slices.ContainsFunc(c.Cluster.PodsOn(node.Name), cluster.IsWorkloadPod)
-	if now.Before(m.retryAt) && !emptied {
+	emptied := cmd.waitingOn == nil && !slices.ContainsFunc(c.Cluster.PodsOn(node.Name), cluster.IsWorkloadPod)
+	if now.Before(cmd.retryAt) && !emptied {
 		return nil
 	}
-	m.retryAt, m.waitingOn = now.Add(retryEvery), nil
+	cmd.retryAt, cmd.waitingOn = now.Add(retryEvery), nil
 
 	if err := c.saveRemovals(ctx, p); err != nil {
 		return retryableError{err}
 	}
-	toEvict, err := c.listPodsToEvict(ctx, m.reason, node, now)
+	toEvict, err := c.listPodsToEvict(ctx, cmd.reason, node, now)
 	switch {
 	case err != nil:
 		return retryableError{err}
 	case toEvict.blocker != nil:
 		return toEvict.blocker
 	case toEvict.terminating > 0:
-		m.since = now // The pods' grace periods limit this wait.
+		cmd.since = now // The pods' grace periods limit this wait.
 	case len(toEvict.evictable) == 0:
-		return c.terminateInstance(ctx, m, now)
+		return c.terminateInstance(ctx, cmd, now)
 	}
 	if len(toEvict.evictable) == 0 {
 		return nil
 	}
-	if m.evictionsLeft == nil {
-		m.evictionsLeft = new(len(toEvict.evictable) + maxLatePods)
+	if cmd.evictionsLeft == nil {
+		cmd.evictionsLeft = new(len(toEvict.evictable) + maxLatePods)
 	}
-	next, err := c.nextEvictions(ctx, m, toEvict.evictable, now)
+	next, err := c.nextEvictions(ctx, cmd, toEvict.evictable, now)
 	if errors.Is(err, errCacheBehind) || err == nil && len(next.pods) == 0 {
-		m.retryAt = now.Add(2 * evictEvery)
+		cmd.retryAt = now.Add(2 * evictEvery)
 	}
 	if err != nil || len(next.pods) == 0 {
 		return err
 	}
-	m.owned = next.owned
-	return c.evict(ctx, m, next.pods, now)
+	cmd.owned = next.owned
+	return c.evict(ctx, cmd, next.pods, now)
 }
 
 // saveRemovals stores that a removal is in progress, so that minInterval still applies
@@ -75,10 +75,10 @@ func (c *Controller) saveRemovals(ctx context.Context, p *pool.Pool) error {
 	return c.Policy.Save(ctx)
 }
 
-func (c *Controller) evict(ctx context.Context, m *move, pods []*corev1.Pod, now time.Time) error {
+func (c *Controller) evict(ctx context.Context, cmd *command, pods []*corev1.Pod, now time.Time) error {
 	var retryErr error
 	for _, pod := range pods {
-		if *m.evictionsLeft == 0 {
+		if *cmd.evictionsLeft == 0 {
 			return withFix(fmt.Errorf("pods such as %s/%s keep arriving in spite of the cordon", pod.Namespace, pod.Name),
 				"remove their toleration of node.kubernetes.io/unschedulable")
 		}
@@ -92,8 +92,8 @@ func (c *Controller) evict(ctx context.Context, m *move, pods []*corev1.Pod, now
 		})
 		switch {
 		case err == nil:
-			*m.evictionsLeft--
-			m.since, m.retryAt = now, now.Add(evictEvery)
+			*cmd.evictionsLeft--
+			cmd.since, cmd.retryAt = now, now.Add(evictEvery)
 		case apierrors.IsNotFound(err):
 		case apierrors.IsForbidden(err):
 			return fmt.Errorf("evicting pod %s/%s: %w", pod.Namespace, pod.Name, err)
@@ -106,22 +106,22 @@ func (c *Controller) evict(ctx context.Context, m *move, pods []*corev1.Pod, now
 	return retryErr
 }
 
-func (c *Controller) terminateInstance(ctx context.Context, m *move, now time.Time) error {
-	if now.Sub(m.since) > progressDeadline {
+func (c *Controller) terminateInstance(ctx context.Context, cmd *command, now time.Time) error {
+	if now.Sub(cmd.since) > progressDeadline {
 		// No more requests are sent, but the last one may still take effect.
 		return retryableError{withFix(errors.New("the cloud does not delete its instance"),
 			"check that nodeweir may terminate the instance, and that it is not protected")}
 	}
-	err := c.Pools.Delete(ctx, m.nodes[0].pool, []string{m.nodes[0].providerID})
+	err := c.Pools.Delete(ctx, cmd.nodes[0].pool, []string{cmd.nodes[0].providerID})
 	// The pool refuses a repeated delete while an earlier one may still take effect, so
 	// only a refusal of the first attempt is final.
-	if errors.Is(err, pool.ErrRefused) && m.deleteSent.IsZero() || errors.Is(err, pool.ErrOutOfBounds) {
+	if errors.Is(err, pool.ErrRefused) && cmd.deleteSent.IsZero() || errors.Is(err, pool.ErrOutOfBounds) {
 		return err
 	}
-	m.deleteSent, c.lastDelete = now, now
+	cmd.deleteSent, c.lastDelete = now, now
 	if err != nil {
 		return retryableError{err}
 	}
-	c.finishNode(m, now)
+	c.finishNode(cmd, now)
 	return nil
 }

@@ -106,10 +106,10 @@ func (g group) node(name string) *corev1.Node {
 // scenario runs a test with the one pool spot under a rule, such as "maxNodeAge: 1h".
 func scenario(t *testing.T, rule string, ages []time.Duration, test func(*fixture)) {
 	t.Helper()
-	fleetScenario(t, parseRule(t, rule), []group{{poolID, "a", 2, ages}}, test)
+	scenarioWithGroups(t, parseRule(t, rule), []group{{poolID, "a", 2, ages}}, test)
 }
 
-func fleetScenario(t *testing.T, rules config.PoolRules, groups []group, test func(*fixture)) {
+func scenarioWithGroups(t *testing.T, rules config.PoolRules, groups []group, test func(*fixture)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{

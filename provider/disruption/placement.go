@@ -39,15 +39,15 @@ type drainSimulation struct {
 }
 
 // simulate gives use a simulation. withReplacement adds a copy of the move's first node.
-func (c *Controller) simulate(ctx context.Context, m *move, withReplacement bool, use func(drainSimulation) error) error {
+func (c *Controller) simulate(ctx context.Context, cmd *command, withReplacement bool, use func(drainSimulation) error) error {
 	ctx, cancel := context.WithTimeout(ctx, simulationTimeout)
 	defer cancel()
 	err := c.Scheduler.WithBackgroundSnapshot(ctx, func(snapshot *scheduling.Snapshot) error {
-		node, found := snapshot.Node(m.nodes[0].name)
+		node, found := snapshot.Node(cmd.nodes[0].name)
 		if !found {
-			return fmt.Errorf("node %s has gone", m.nodes[0].name)
+			return fmt.Errorf("node %s has gone", cmd.nodes[0].name)
 		}
-		s := drainSimulation{snapshot: snapshot, destinations: c.destinations(snapshot, m)}
+		s := drainSimulation{snapshot: snapshot, destinations: c.destinations(snapshot, cmd)}
 		if withReplacement {
 			replacement := replacementFor(node.Node)
 			s.destinations = append(s.destinations, snapshot.AddNode(replacement, snapshot.DaemonPods(replacement), node.Name))
@@ -81,11 +81,11 @@ func (s drainSimulation) place(pods []*scheduling.Pod) ([]*scheduling.Node, erro
 
 // checkPodsFit returns errNoFit unless the pods of all of a move's nodes fit on others.
 // withReplacement asks whether ordering a copy of the first would help.
-func (c *Controller) checkPodsFit(ctx context.Context, m *move, withReplacement bool) error {
-	return c.simulate(ctx, m, withReplacement, func(s drainSimulation) error {
+func (c *Controller) checkPodsFit(ctx context.Context, cmd *command, withReplacement bool) error {
+	return c.simulate(ctx, cmd, withReplacement, func(s drainSimulation) error {
 		s.placeOthers()
 		_, err := s.place(s.first)
-		for _, old := range m.nodes[1:] {
+		for _, old := range cmd.nodes[1:] {
 			if node, found := s.snapshot.Node(old.name); found && err == nil {
 				_, err = s.place(plan.Recreated(s.snapshot.RemoveWorkload(node)))
 			}
@@ -110,11 +110,11 @@ type eviction struct {
 // go first, and pods go together only if their order cannot matter: they are equal, or one
 // node has room for all of them. A batch also waits for the last one's replacements to be
 // created, and for another drain whose pods would lose their room to it.
-func (c *Controller) nextEvictions(ctx context.Context, m *move, evictable []*corev1.Pod, now time.Time) (next eviction, err error) {
-	err = c.simulate(ctx, m, false, func(s drainSimulation) (err error) {
+func (c *Controller) nextEvictions(ctx context.Context, cmd *command, evictable []*corev1.Pod, now time.Time) (next eviction, err error) {
+	err = c.simulate(ctx, cmd, false, func(s drainSimulation) (err error) {
 		next = eviction{}
-		for owner, count := range m.owned {
-			if s.snapshot.PodsOwnedBy(owner) < count && now.Sub(m.since) < recreatedWithin {
+		for owner, count := range cmd.owned {
+			if s.snapshot.PodsOwnedBy(owner) < count && now.Sub(cmd.since) < recreatedWithin {
 				return nil
 			}
 		}
@@ -187,9 +187,9 @@ func (c *Controller) checkNoOtherPods(ctx context.Context, expected map[string]s
 
 // destinations returns the usable nodes that nothing is about to remove. Consolidation
 // counts only on the pools that ask for it.
-func (c *Controller) destinations(snapshot *scheduling.Snapshot, m *move) (nodes []*scheduling.Node) {
-	pools, protected, leaving := c.Pools.Snapshot(), m.pools(), map[string]bool{}
-	for _, other := range append([]*move{m}, c.moves...) {
+func (c *Controller) destinations(snapshot *scheduling.Snapshot, cmd *command) (nodes []*scheduling.Node) {
+	pools, protected, leaving := c.Pools.Snapshot(), cmd.pools(), map[string]bool{}
+	for _, other := range append([]*command{cmd}, c.commands...) {
 		for _, old := range other.nodes {
 			leaving[old.name] = true
 		}
@@ -199,7 +199,7 @@ func (c *Controller) destinations(snapshot *scheduling.Snapshot, m *move) (nodes
 		owner, managed := pools.ForInstance(node.Spec.ProviderID)
 		switch {
 		case !node.Usable() || leaving[node.Name] || terminating[node.Spec.ProviderID]:
-		case m.reason == forCost && (!managed || !forCost.isOn(owner)):
+		case cmd.reason == forCost && (!managed || !forCost.isOn(owner)):
 		case cluster.HasTaintKey(node.Node, cluster.DeletionCandidateTaint) && (!managed || !slices.Contains(protected, owner.ID)):
 		default:
 			nodes = append(nodes, node)

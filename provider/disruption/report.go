@@ -91,15 +91,15 @@ func (c *Controller) publish(now time.Time) {
 	c.reports.Store(&reports)
 
 	report := c.search.report
-	for _, m := range c.moves {
-		if m.reason == forCost {
-			report.Moves = append(report.Moves, m.describe()+"; "+m.activity())
+	for _, cmd := range c.commands {
+		if cmd.reason == forCost {
+			report.Moves = append(report.Moves, cmd.describe()+"; "+cmd.activity())
 		}
 	}
 	c.consolidation.Store(&report)
 }
 
-func describeSearch(result consolidation.Result, fleet consolidation.Fleet, now time.Time) (report ConsolidationReport) {
+func describeSearch(result consolidation.Result, state consolidation.ClusterState, now time.Time) (report ConsolidationReport) {
 	names := slices.Sorted(maps.Keys(result.Blocked))
 	for _, node := range names[:min(len(names), maxBlockedNodesShown)] {
 		cause := result.Blocked[node]
@@ -116,7 +116,7 @@ func describeSearch(result consolidation.Result, fleet consolidation.Fleet, now 
 		report.Next = result.Next.String() + ", once the saving has lasted long enough to pay for the move"
 	case len(names) > 0:
 		report.Next = "none, because " + phrase.Named("node", names) + " cannot be drained"
-	case !slices.ContainsFunc(fleet.Pools, func(p *consolidation.Pool) bool { return p.MaxRemove > 0 }):
+	case !slices.ContainsFunc(state.Pools, func(p *consolidation.Pool) bool { return p.MaxRemove > 0 }):
 		report.Next = "none, because no pool with consolidateAfter is above its minimum"
 	default:
 		report.Next = "none, because no cheaper nodes would hold the pods and save enough to pay for the move"
@@ -124,7 +124,7 @@ func describeSearch(result consolidation.Result, fleet consolidation.Fleet, now 
 	return report
 }
 
-func (s *poolState) report(rotation *move, pacedUntil, now time.Time) Report {
+func (s *poolState) report(rotation *command, pacedUntil, now time.Time) Report {
 	// A node in backoff delays no other, and has a warning of its own.
 	queue := *s.expiryPlan
 	queue.expiries = slices.DeleteFunc(slices.Clone(s.expiries), func(e expiry) bool { return s.backoffs[e.Node].cause != nil })

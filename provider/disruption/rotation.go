@@ -60,10 +60,10 @@ func (s *poolState) hasWork(now time.Time) bool {
 }
 
 // rotationIn returns the pool's rotation, or nil. A pool has one at a time.
-func (c *Controller) rotationIn(poolID string) *move {
-	for _, m := range c.moves {
-		if m.reason == forAge && m.nodes[0].pool == poolID {
-			return m
+func (c *Controller) rotationIn(poolID string) *command {
+	for _, cmd := range c.commands {
+		if cmd.reason == forAge && cmd.nodes[0].pool == poolID {
+			return cmd
 		}
 	}
 	return nil
@@ -99,7 +99,7 @@ func (c *Controller) tryStart(ctx context.Context, s *poolState, node *corev1.No
 		return
 	}
 	health := c.healthOf(p, node, now)
-	if len(health.leaving) > 0 || slices.ContainsFunc(c.moves, func(m *move) bool { return m.resizes(p.ID) }) {
+	if len(health.leaving) > 0 || slices.ContainsFunc(c.commands, func(cmd *command) bool { return cmd.resizes(p.ID) }) {
 		s.deferredAt = now
 		return
 	}
@@ -111,10 +111,10 @@ func (c *Controller) tryStart(ctx context.Context, s *poolState, node *corev1.No
 		return
 	}
 
-	m := newMove(forAge, now, oldNode{node.Name, node.Spec.ProviderID, p.ID})
+	cmd := newCommand(forAge, now, oldNode{node.Name, node.Spec.ProviderID, p.ID})
 	err := c.checkDrainable(ctx, forAge, node, now)
 	if err == nil {
-		_, err = c.findRoom(ctx, m, p, node, now)
+		_, err = c.findRoom(ctx, cmd, p, node, now)
 	}
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return
@@ -124,28 +124,28 @@ func (c *Controller) tryStart(ctx context.Context, s *poolState, node *corev1.No
 		c.recordBlocked(s, node, err, now)
 		return
 	}
-	c.begin(m)
+	c.begin(cmd)
 	delete(s.lastEvents, node.Name)
-	c.recordEvent(m.nodes[0], forAge.started, "it is due under maxNodeAge "+p.Settings.MaxNodeAge.String())
+	c.recordEvent(cmd.nodes[0], forAge.started, "it is due under maxNodeAge "+p.Settings.MaxNodeAge.String())
 }
 
 // findRoom reports whether the pool can spare the node. If it cannot, findRoom sets
-// m.sizes to order a replacement, unless one is already upcoming. It returns an error
+// cmd.sizes to order a replacement, unless one is already upcoming. It returns an error
 // if a replacement is impossible or would not help.
-func (c *Controller) findRoom(ctx context.Context, m *move, p *pool.Pool, node *corev1.Node, now time.Time) (found bool, err error) {
-	noRoom := c.checkRoom(ctx, m, p, node, now)
+func (c *Controller) findRoom(ctx context.Context, cmd *command, p *pool.Pool, node *corev1.Node, now time.Time) (found bool, err error) {
+	noRoom := c.checkRoom(ctx, cmd, p, node, now)
 	if _, unknown := errors.AsType[retryableError](noRoom); noRoom == nil || unknown {
 		return noRoom == nil, noRoom
 	}
 	health, report := c.healthOf(p, node, now), c.Policy.Report(p)
-	m.waitingOn = noRoom
-	if m.sizes[p.ID] > p.Target && report.Unmet {
-		m.waitingOn = withFix(errors.New("the autoscaler has not ordered the replacement"),
+	cmd.waitingOn = noRoom
+	if cmd.sizes[p.ID] > p.Target && report.Unmet {
+		cmd.waitingOn = withFix(errors.New("the autoscaler has not ordered the replacement"),
 			"check that it has --enforce-node-group-min-size, and room under its own limits")
 	}
 	// An upcoming or idle node may be the replacement from before a crash, or from the
 	// last attempt. Ordering another each time would keep growing the pool.
-	if m.sizes[p.ID] > 0 || health.upcoming > 0 {
+	if cmd.sizes[p.ID] > 0 || health.upcoming > 0 {
 		return false, nil
 	}
 	// Unhealthy instances still count towards the target size.
@@ -158,10 +158,10 @@ func (c *Controller) findRoom(ctx context.Context, m *move, p *pool.Pool, node *
 	if size > p.Max {
 		return false, withFix(fmt.Errorf("%w, and a replacement would take the pool past its maximum of %d", noRoom, p.Max), "raise the maximum")
 	}
-	if err := c.checkPodsFit(ctx, m, true); err != nil {
+	if err := c.checkPodsFit(ctx, cmd, true); err != nil {
 		return false, fmt.Errorf("even with a replacement, %w", err)
 	}
-	m.sizes[p.ID] = size
+	cmd.sizes[p.ID] = size
 	return false, nil
 }
 

@@ -46,7 +46,7 @@ type search struct {
 
 type searchResult struct {
 	consolidation.Result
-	fleet consolidation.Fleet
+	state consolidation.ClusterState
 	began time.Time
 	err   error
 }
@@ -63,22 +63,22 @@ func (c *Controller) startSearch(ctx context.Context, pools *pool.Snapshot, now 
 	if s.done != nil || len(s.ready) > 0 || now.Before(s.nextAt) || !c.Cluster.Synced() {
 		return
 	}
-	fleet, limit := c.fleet(now), maxMoves(pools)-len(c.moves)
+	state, limit := c.clusterState(now), maxMoves(pools)-len(c.commands)
 	if err := c.checkActive(now); err != nil {
-		for _, p := range fleet.Pools {
+		for _, p := range state.Pools {
 			p.CannotShrink = err
 		}
 	}
 	s.finder.BackOff(s.failed, now)
 	done := make(chan searchResult, 1)
 	s.failed, s.done = nil, done
-	s.running.Go(func() { done <- c.find(ctx, fleet, limit, now) })
+	s.running.Go(func() { done <- c.find(ctx, state, limit, now) })
 }
 
-func (c *Controller) find(ctx context.Context, fleet consolidation.Fleet, limit int, now time.Time) (found searchResult) {
+func (c *Controller) find(ctx context.Context, state consolidation.ClusterState, limit int, now time.Time) (found searchResult) {
 	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
-	found = searchResult{fleet: fleet, began: now}
+	found = searchResult{state: state, began: now}
 	// This process is the provider too, and must outlive a bug in the search.
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -86,8 +86,8 @@ func (c *Controller) find(ctx context.Context, fleet consolidation.Fleet, limit 
 			c.Log.Error("the search for a move failed; please report this", "error", found.err, "stack", string(debug.Stack()))
 		}
 	}()
-	if found.fleet.MaxAdd, found.err = c.clusterRoom(ctx); found.err == nil {
-		found.Result, found.err = c.search.finder.Find(ctx, found.fleet, limit, now)
+	if found.state.MaxAdd, found.err = c.clusterRoom(ctx); found.err == nil {
+		found.Result, found.err = c.search.finder.Find(ctx, found.state, limit, now)
 	}
 	return found
 }
@@ -101,7 +101,7 @@ func (c *Controller) clusterRoom(ctx context.Context) (*int, error) {
 
 func (c *Controller) finishSearch(found searchResult) {
 	s, now, pause := &c.search, time.Now(), longestSearchPause
-	for _, p := range found.fleet.Pools {
+	for _, p := range found.state.Pools {
 		pause = min(pause, max(leastSearchPause, p.After/10))
 	}
 	// Searches take at most half of one core.
@@ -111,19 +111,19 @@ func (c *Controller) finishSearch(found searchResult) {
 		c.Log.Debug("the search for a move failed", "error", found.err)
 		return
 	}
-	s.ready, s.foundAt, s.report = found.Ready, now, describeSearch(found.Result, found.fleet, now)
+	s.ready, s.foundAt, s.report = found.Ready, now, describeSearch(found.Result, found.state, now)
 }
 
 // PreviewConsolidation searches once for the next move, and changes nothing. It is for a
 // Controller that is not running.
 func (c *Controller) PreviewConsolidation(ctx context.Context) (ConsolidationReport, error) {
 	now := time.Now()
-	fleet := c.fleet(now)
-	if len(fleet.Pools) == 0 {
+	state := c.clusterState(now)
+	if len(state.Pools) == 0 {
 		return ConsolidationReport{}, nil
 	}
-	found := c.find(ctx, fleet, 0, now)
-	return describeSearch(found.Result, fleet, now), found.err
+	found := c.find(ctx, state, 0, now)
+	return describeSearch(found.Result, state, now), found.err
 }
 
 func (c *Controller) checkConsolidatable(ctx context.Context, n *consolidation.Node) error {

@@ -36,23 +36,23 @@ const (
 	draining       step = "being drained"
 )
 
-func (c *Controller) takeStep(ctx context.Context, m *move, p *pool.Pool, node *corev1.Node, now time.Time) error {
-	switch m.step {
+func (c *Controller) takeStep(ctx context.Context, cmd *command, p *pool.Pool, node *corev1.Node, now time.Time) error {
+	switch cmd.step {
 	case waitingForRoom:
-		return c.waitForRoom(ctx, m, p, node, now)
+		return c.waitForRoom(ctx, cmd, p, node, now)
 	case waitingForTurn:
-		return c.cordon(ctx, m, p, node, now)
+		return c.cordon(ctx, cmd, p, node, now)
 	case cordoning:
-		return c.confirmCordon(ctx, m, p, node, now)
+		return c.confirmCordon(ctx, cmd, p, node, now)
 	default:
-		return c.drain(ctx, m, p, node, now)
+		return c.drain(ctx, cmd, p, node, now)
 	}
 }
 
-func (c *Controller) deadlineOf(m *move) time.Duration {
+func (c *Controller) deadlineOf(cmd *command) time.Duration {
 	var warmUp time.Duration
-	for _, id := range m.pools() {
-		if p, managed := c.Pools.Snapshot().Get(id); managed && m.step == waitingForRoom {
+	for _, id := range cmd.pools() {
+		if p, managed := c.Pools.Snapshot().Get(id); managed && cmd.step == waitingForRoom {
 			warmUp = max(warmUp, lifecycle.WarmUp(p))
 		}
 	}
@@ -60,49 +60,49 @@ func (c *Controller) deadlineOf(m *move) time.Duration {
 }
 
 // mayRemove returns the reason why a node's drain may no longer begin, or nil.
-func (c *Controller) mayRemove(m *move, p *pool.Pool, health poolHealth) error {
-	if m.reason == forAge && len(health.leaving) > 0 {
+func (c *Controller) mayRemove(cmd *command, p *pool.Pool, health poolHealth) error {
+	if cmd.reason == forAge && len(health.leaving) > 0 {
 		return fmt.Errorf("node %s is being removed", health.leaving[0])
 	}
-	if err := c.Policy.MayRemove(p.ID, m.nodes[0].name); err != nil {
+	if err := c.Policy.MayRemove(p.ID, cmd.nodes[0].name); err != nil {
 		return err
 	}
 	return c.checkPool(p, health)
 }
 
 // waitForRoom keeps the replacements requested until the pods fit elsewhere.
-func (c *Controller) waitForRoom(ctx context.Context, m *move, p *pool.Pool, node *corev1.Node, now time.Time) error {
-	if now.Before(m.retryAt) {
+func (c *Controller) waitForRoom(ctx context.Context, cmd *command, p *pool.Pool, node *corev1.Node, now time.Time) error {
+	if now.Before(cmd.retryAt) {
 		return nil
 	}
-	if err := c.mayRemove(m, p, c.healthOf(p, node, now)); err != nil {
+	if err := c.mayRemove(cmd, p, c.healthOf(p, node, now)); err != nil {
 		return err
 	}
-	before := maps.Clone(m.sizes)
+	before := maps.Clone(cmd.sizes)
 	find, pause := c.findRoom, retryEvery
-	if m.reason == forCost {
+	if cmd.reason == forCost {
 		find, pause = c.awaitReplacements, evictEvery
 	}
-	found, err := find(ctx, m, p, node, now)
-	m.retryAt = now.Add(pause)
+	found, err := find(ctx, cmd, p, node, now)
+	cmd.retryAt = now.Add(pause)
 	if found {
 		// From here on the scale-down minimum protects the replacement. If the scale-up
 		// minimum stayed raised, the autoscaler would order another node once the old one had gone.
-		clear(m.sizes)
-		m.enter(waitingForTurn, now)
+		clear(cmd.sizes)
+		cmd.enter(waitingForTurn, now)
 	}
-	if !maps.Equal(before, m.sizes) {
-		c.request(m)
+	if !maps.Equal(before, cmd.sizes) {
+		c.request(cmd)
 	}
 	return err
 }
 
 // checkRoom returns the reason why the move's nodes cannot be spared now, or nil.
-func (c *Controller) checkRoom(ctx context.Context, m *move, p *pool.Pool, node *corev1.Node, now time.Time) error {
+func (c *Controller) checkRoom(ctx context.Context, cmd *command, p *pool.Pool, node *corev1.Node, now time.Time) error {
 	if err := c.checkMinimum(p, c.healthOf(p, node, now)); err != nil {
 		return err
 	}
-	return c.checkPodsFit(ctx, m, false)
+	return c.checkPodsFit(ctx, cmd, false)
 }
 
 func (c *Controller) checkMinimum(p *pool.Pool, health poolHealth) error {
@@ -114,25 +114,25 @@ func (c *Controller) checkMinimum(p *pool.Pool, health poolHealth) error {
 
 // cordon first waits for the autoscaler to begin a loop after the move's last request.
 // Until then it may be acting on the old scale-down minimum, or on the raised scale-up minimum.
-func (c *Controller) cordon(ctx context.Context, m *move, p *pool.Pool, node *corev1.Node, now time.Time) error {
-	if !c.LastRefresh().After(m.requested) || now.Before(m.retryAt) {
+func (c *Controller) cordon(ctx context.Context, cmd *command, p *pool.Pool, node *corev1.Node, now time.Time) error {
+	if !c.LastRefresh().After(cmd.requested) || now.Before(cmd.retryAt) {
 		return nil
 	}
-	if m.reason == forCost && c.drains() >= maxDrains(c.Pools.Snapshot()) {
-		m.since = now // The other moves' deadlines limit this wait.
+	if cmd.reason == forCost && c.drains() >= maxDrains(c.Pools.Snapshot()) {
+		cmd.since = now // The other moves' deadlines limit this wait.
 		return nil
 	}
-	if err := c.mayRemove(m, p, c.healthOf(p, node, now)); err != nil {
+	if err := c.mayRemove(cmd, p, c.healthOf(p, node, now)); err != nil {
 		return err
 	}
-	if err := c.checkDrainable(ctx, m.reason, node, now); err != nil {
-		m.retryAt = now.Add(retryEvery)
-		if m.reason == forCost && needsOperator(err) {
+	if err := c.checkDrainable(ctx, cmd.reason, node, now); err != nil {
+		cmd.retryAt = now.Add(retryEvery)
+		if cmd.reason == forCost && needsOperator(err) {
 			return err
 		}
 		return retryableError{err}
 	}
-	if err := c.checkRoom(ctx, m, p, node, now); err != nil {
+	if err := c.checkRoom(ctx, cmd, p, node, now); err != nil {
 		return err
 	}
 	err := c.setCordon(ctx, node)
@@ -142,28 +142,28 @@ func (c *Controller) cordon(ctx context.Context, m *move, p *pool.Pool, node *co
 	if err != nil {
 		return fmt.Errorf("cordoning it: %w", err)
 	}
-	m.enter(cordoning, now)
+	cmd.enter(cordoning, now)
 	return nil
 }
 
 // confirmCordon waits until the cache shows the cordon. By then it also shows any cordon
 // or taint that another move or the autoscaler put on another node earlier.
-func (c *Controller) confirmCordon(ctx context.Context, m *move, p *pool.Pool, node *corev1.Node, now time.Time) error {
+func (c *Controller) confirmCordon(ctx context.Context, cmd *command, p *pool.Pool, node *corev1.Node, now time.Time) error {
 	if !cluster.IsRotating(node) {
 		return nil
 	}
 	health := c.healthOf(p, node, now)
-	if err := cmp.Or(c.mayRemove(m, p, health), c.checkMinimum(p, health)); err != nil {
+	if err := cmp.Or(c.mayRemove(cmd, p, health), c.checkMinimum(p, health)); err != nil {
 		return err
 	}
-	m.enter(draining, now)
-	c.recordEvent(m.nodes[0], m.reason.draining, "its pods all have room elsewhere")
-	return c.drain(ctx, m, p, node, now)
+	cmd.enter(draining, now)
+	c.recordEvent(cmd.nodes[0], cmd.reason.draining, "its pods all have room elsewhere")
+	return c.drain(ctx, cmd, p, node, now)
 }
 
 func (c *Controller) drains() (count int) {
-	for _, m := range c.moves {
-		if m.step == cordoning || m.step == draining {
+	for _, cmd := range c.commands {
+		if cmd.step == cordoning || cmd.step == draining {
 			count++
 		}
 	}

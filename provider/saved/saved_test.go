@@ -15,13 +15,13 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// fleet has a pool "large" at $0.90 an hour, and a pool "small" at $0.30.
-type fleet struct {
+// fakePools has a pool "large" at $0.90 an hour, and a pool "small" at $0.30.
+type fakePools struct {
 	large, small int
 	unneeded     *time.Duration
 }
 
-func (f *fleet) Snapshot() *pool.Snapshot {
+func (f *fakePools) Snapshot() *pool.Snapshot {
 	of := func(id string, target int, hourly float64) *pool.Pool {
 		settings := config.Pool{HourlyPrice: &hourly, Autoscaler: config.AutoscalingOptions{ScaleDownUnneededTime: f.unneeded}}
 		return &pool.Pool{ID: id, Target: target, Machine: &cloud.MachineSpec{}, Settings: settings}
@@ -29,7 +29,7 @@ func (f *fleet) Snapshot() *pool.Snapshot {
 	return pool.NewSnapshot(of("large", f.large, 0.9), of("small", f.small, 0.3))
 }
 
-func newCounter(f *fleet) *Counter {
+func newCounter(f *fakePools) *Counter {
 	return New(Config{Pools: f, UnneededTime: func() (time.Duration, bool) { return 0, false }})
 }
 
@@ -42,7 +42,7 @@ func wantTotal(t *testing.T, c *Counter, want ...status.Saving) {
 
 func TestAnAvoidedNodeCountsForTenMinutesAtMost(t *testing.T) {
 	for unneeded, hours := range map[*time.Duration]float64{nil: 1, new(time.Minute): 0.1, new(2 * time.Hour): 1} {
-		c := newCounter(&fleet{unneeded: unneeded})
+		c := newCounter(&fakePools{unneeded: unneeded})
 		c.Avoided(status.Veto, 6, "large", "small", "unknown")
 		wantTotal(t, c, status.Saving{Pool: "small", Cause: status.Veto, NodeHours: hours, Dollars: 0.3 * hours})
 	}
@@ -52,19 +52,19 @@ func TestAMoveCountsWhileItsSavingLasts(t *testing.T) {
 	large := &consolidation.Node{Pool: &consolidation.Pool{ID: "large"}}
 	twoForOne := consolidation.Move{Remove: []*consolidation.Node{large, large}, Add: []*consolidation.Pool{{ID: "small"}}, Saving: 1.5}
 	for name, c := range map[string]struct {
-		// later is the fleet from the second hour on.
-		later fleet
+		// later has the sizes from the second hour on.
+		later fakePools
 		hours float64
 	}{
-		"nothing changes":          {fleet{large: 2, small: 1}, 24},
-		"a like move follows":      {fleet{large: 0, small: 2}, 24},
-		"the load goes":            {fleet{large: 2, small: 0}, 1},
-		"the nodes come back":      {fleet{large: 4, small: 1}, 1},
-		"the small pool grows too": {fleet{large: 2, small: 2}, 1 + 23*0.8},
+		"nothing changes":          {fakePools{large: 2, small: 1}, 24},
+		"a like move follows":      {fakePools{large: 0, small: 2}, 24},
+		"the load goes":            {fakePools{large: 2, small: 0}, 1},
+		"the nodes come back":      {fakePools{large: 4, small: 1}, 1},
+		"the small pool grows too": {fakePools{large: 2, small: 2}, 1 + 23*0.8},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				f := &fleet{large: 2, small: 1}
+				f := &fakePools{large: 2, small: 1}
 				counter := newCounter(f)
 				counter.Moved(twoForOne)
 				// The autoscaler might have removed this node too.

@@ -116,7 +116,7 @@ func (t *trial) blameShape(step consolidation.Step) finding {
 }
 
 func (t *trial) admitStuckNodes() (lifted bool) {
-	for _, p := range t.Fleet.Pools {
+	for _, p := range t.State.Pools {
 		for _, n := range t.poolOf[p].nodes {
 			if n.stuck != "" && t.nodes[n.Name] != nil {
 				n.addTo(p)
@@ -158,7 +158,7 @@ func (t *trial) blameBlockers(step consolidation.Step) finding {
 }
 
 func (t *trial) liftMinimums() (lifted bool) {
-	for _, p := range t.Fleet.Pools {
+	for _, p := range t.State.Pools {
 		lifted = lifted || p.MaxRemove < len(p.Nodes)
 		p.MaxRemove = len(p.Nodes)
 	}
@@ -181,7 +181,7 @@ func (t *trial) blameMinimums(step consolidation.Step) finding {
 }
 
 func (t *trial) liftMaximums() (lifted bool) {
-	for _, p := range t.Fleet.Pools {
+	for _, p := range t.State.Pools {
 		// A maximum of zero turns a pool off.
 		if p.MaxAdd <= 0 && t.poolOf[p].max > 0 && p.Template != nil {
 			p.MaxAdd, lifted = inferredMax, true
@@ -281,13 +281,13 @@ func (t *trial) blameHostRules(step consolidation.Step) finding {
 func (t *trial) addMachineTypes() (lifted bool) {
 	const mostPools = 3
 	cost := func(p *consolidation.Pool) float64 { return p.Price.Hourly * float64(len(p.Nodes)) }
-	pools := slices.DeleteFunc(slices.Clone(t.Fleet.Pools), func(p *consolidation.Pool) bool { return cost(p) == 0 || t.poolOf[p].template == nil })
+	pools := slices.DeleteFunc(slices.Clone(t.State.Pools), func(p *consolidation.Pool) bool { return cost(p) == 0 || t.poolOf[p].template == nil })
 	slices.SortStableFunc(pools, func(a, b *consolidation.Pool) int { return cmp.Compare(cost(b), cost(a)) })
 	for _, p := range pools[:min(len(pools), mostPools)] {
 		for _, other := range t.poolOf[p].otherTypes() {
 			if other.instanceType != other.like.instanceType {
 				described := other.forSearch(0, inferredMax)
-				t.poolOf[described], t.Fleet.Pools, lifted = other, append(t.Fleet.Pools, described), true
+				t.poolOf[described], t.State.Pools, lifted = other, append(t.State.Pools, described), true
 			}
 		}
 	}

@@ -24,17 +24,17 @@ type result struct {
 }
 
 // forecast searches as many shards as there is time for, and at least one.
-func (f *fleet) forecast(ctx context.Context) (result, error) {
+func (a *analysis) forecast(ctx context.Context) (result, error) {
 	total, began := result{growth: map[*pool]int{}}, time.Now()
 	var mu sync.Mutex
 	searching, ctx := errgroup.WithContext(ctx)
 	searching.SetLimit(runtime.GOMAXPROCS(0))
-	for i, s := range f.split() {
+	for i, s := range a.split() {
 		searching.Go(func() error {
-			if i > 0 && f.SearchTime > 0 && time.Since(began) > f.SearchTime {
+			if i > 0 && a.SearchTime > 0 && time.Since(began) > a.SearchTime {
 				return nil
 			}
-			found, err := f.forecastShard(ctx, s)
+			found, err := a.forecastShard(ctx, s)
 			mu.Lock()
 			defer mu.Unlock()
 			total.nodes, total.hourlyCost = total.nodes+len(s.nodes), total.hourlyCost+s.hourlyCost()
@@ -51,7 +51,7 @@ func (f *fleet) forecast(ctx context.Context) (result, error) {
 
 // trial is the forecast of one shard, whose constraints are lifted in turn.
 type trial struct {
-	*fleet
+	*analysis
 	*consolidation.Forecast
 	poolOf map[*consolidation.Pool]*pool
 	// nodes has the shard's real nodes, by name.
@@ -65,8 +65,8 @@ type trial struct {
 	spread    map[string]bool
 }
 
-func (f *fleet) forecastShard(ctx context.Context, s *shard) (result, error) {
-	t, err := f.newTrial(ctx, s)
+func (a *analysis) forecastShard(ctx context.Context, s *shard) (result, error) {
+	t, err := a.newTrial(ctx, s)
 	if err != nil {
 		return result{}, err
 	}
@@ -75,7 +75,7 @@ func (f *fleet) forecastShard(ctx context.Context, s *shard) (result, error) {
 		if !c.lift(t) {
 			continue
 		}
-		steps, err := t.Run(ctx, func(n *consolidation.Node) bool { return t.unblocked || len(f.Blockers[n.Name]) == 0 }, f.Now)
+		steps, err := t.Run(ctx, func(n *consolidation.Node) bool { return t.unblocked || len(a.Blockers[n.Name]) == 0 }, a.Now)
 		if err != nil {
 			return result{}, err
 		}
@@ -89,11 +89,11 @@ func (f *fleet) forecastShard(ctx context.Context, s *shard) (result, error) {
 	return found, nil
 }
 
-func (f *fleet) newTrial(ctx context.Context, s *shard) (t *trial, err error) {
-	t = &trial{fleet: f, poolOf: map[*consolidation.Pool]*pool{}, nodes: map[string]*node{}, spread: map[string]bool{}}
-	var searched consolidation.Fleet
+func (a *analysis) newTrial(ctx context.Context, s *shard) (t *trial, err error) {
+	t = &trial{analysis: a, poolOf: map[*consolidation.Pool]*pool{}, nodes: map[string]*node{}, spread: map[string]bool{}}
+	var searched consolidation.ClusterState
 	described := map[*pool]*consolidation.Pool{}
-	for _, p := range f.pools {
+	for _, p := range a.pools {
 		if p.fixed == "" {
 			described[p] = p.forSearch(s.maxRemove[p], s.maxAdd[p])
 			if _, grows := s.maxAdd[p]; !grows {
@@ -107,9 +107,9 @@ func (f *fleet) newTrial(ctx context.Context, s *shard) (t *trial, err error) {
 			n.addTo(described[n.pool])
 		}
 	}
-	searched.SpanZones = f.spanZonesOutside(t.nodes)
+	searched.SpanZones = a.spanZonesOutside(t.nodes)
 	launched := map[*consolidation.Pool]int{}
-	t.Forecast, err = consolidation.NewForecast(ctx, f.objectsOf(s), searched, func(p *consolidation.Pool) *corev1.Node {
+	t.Forecast, err = consolidation.NewForecast(ctx, a.objectsOf(s), searched, func(p *consolidation.Pool) *corev1.Node {
 		launched[p]++
 		return t.poolOf[p].launch(launched[p])
 	})

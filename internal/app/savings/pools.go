@@ -29,8 +29,8 @@ var poolLabels = []string{
 	"alpha.eksctl.io/nodegroup-name", "eks.amazonaws.com/nodegroup", "kops.k8s.io/instancegroup", "cloud.google.com/gke-nodepool", "karpenter.sh/nodepool",
 }
 
-// fleet is every node of the cluster, in pools.
-type fleet struct {
+// analysis is the Input, with every node of the cluster sorted into a pool.
+type analysis struct {
 	*Input
 	pools    []*pool
 	podsOn   map[string][]*corev1.Pod
@@ -70,13 +70,13 @@ type node struct {
 	stuck string
 }
 
-func newFleet(in *Input) *fleet {
-	f := &fleet{Input: in, podsOn: map[string][]*corev1.Pod{}, inferred: len(in.Pools) == 0, selected: sets.New(corev1.LabelTopologyZone)}
+func newAnalysis(in *Input) *analysis {
+	a := &analysis{Input: in, podsOn: map[string][]*corev1.Pod{}, inferred: len(in.Pools) == 0, selected: sets.New(corev1.LabelTopologyZone)}
 	for _, pod := range in.Objects.Pods {
-		f.podsOn[pod.Spec.NodeName] = append(f.podsOn[pod.Spec.NodeName], pod)
-		f.selected.Insert(cluster.SelectedLabels(pod)...)
+		a.podsOn[pod.Spec.NodeName] = append(a.podsOn[pod.Spec.NodeName], pod)
+		a.selected.Insert(cluster.SelectedLabels(pod)...)
 	}
-	f.selected.Delete(corev1.LabelHostname)
+	a.selected.Delete(corev1.LabelHostname)
 	others, byProviderID := map[string]*corev1.Node{}, cluster.NodesByProviderID{}
 	for _, n := range in.Objects.Nodes {
 		others[n.Name] = n
@@ -87,7 +87,7 @@ func newFleet(in *Input) *fleet {
 		for _, instance := range described.Instances {
 			if n, registered := byProviderID.Node(instance.ID); registered && others[n.Name] != nil {
 				delete(others, n.Name)
-				f.addNode(p, n, instance)
+				a.addNode(p, n, instance)
 			}
 		}
 		if described.Price == nil && len(p.nodes) > 0 {
@@ -95,10 +95,10 @@ func newFleet(in *Input) *fleet {
 		}
 		// Instances that have no node yet count towards the maximum too.
 		p.max -= max(0, described.Target-len(p.nodes))
-		f.pools = append(f.pools, p)
+		a.pools = append(a.pools, p)
 	}
-	f.infer(others)
-	return f
+	a.infer(others)
+	return a
 }
 
 func knownPool(described status.Pool) *pool {
@@ -124,15 +124,15 @@ func knownPool(described status.Pool) *pool {
 	return p
 }
 
-func (f *fleet) addNode(p *pool, n *corev1.Node, instance status.Instance) {
-	pods := f.podsOn[n.Name]
+func (a *analysis) addNode(p *pool, n *corev1.Node, instance status.Instance) {
+	pods := a.podsOn[n.Name]
 	added := &node{Node: n, pool: p, requested: cluster.Requests(pods)}
 	p.nodes = append(p.nodes, added)
 	if !cluster.IsUsable(n) {
 		return
 	}
-	idle, young := !slices.ContainsFunc(pods, cluster.IsWorkloadPod), f.Now.Sub(n.CreationTimestamp.Time) < startsWithin
-	tainted := slices.IndexFunc(n.Spec.Taints, func(t corev1.Taint) bool { return f.isStartupTaint(t) || cluster.HasTaint(instance.StuckTaints, t) })
+	idle, young := !slices.ContainsFunc(pods, cluster.IsWorkloadPod), a.Now.Sub(n.CreationTimestamp.Time) < startsWithin
+	tainted := slices.IndexFunc(n.Spec.Taints, func(t corev1.Taint) bool { return a.isStartupTaint(t) || cluster.HasTaint(instance.StuckTaints, t) })
 	switch {
 	case tainted >= 0 && idle && !young:
 		added.stuck = n.Spec.Taints[tainted].Key
@@ -144,24 +144,24 @@ func (f *fleet) addNode(p *pool, n *corev1.Node, instance status.Instance) {
 }
 
 // infer makes pools of the nodes that belong to none.
-func (f *fleet) infer(nodes map[string]*corev1.Node) {
+func (a *analysis) infer(nodes map[string]*corev1.Node) {
 	byID := map[string]*pool{}
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
 		n := nodes[name]
-		p := f.inferPool(n)
+		p := a.inferPool(n)
 		if byID[p.id] == nil {
-			byID[p.id], f.pools = p, append(f.pools, p)
+			byID[p.id], a.pools = p, append(a.pools, p)
 		}
-		f.addNode(byID[p.id], n, status.Instance{})
+		a.addNode(byID[p.id], n, status.Instance{})
 	}
 	for _, p := range byID {
 		if sample := p.newestReady(); sample != nil {
-			p.template = f.templateFrom(sample.Node)
+			p.template = a.templateFrom(sample.Node)
 		}
 	}
 }
 
-func (f *fleet) inferPool(n *corev1.Node) *pool {
+func (a *analysis) inferPool(n *corev1.Node) *pool {
 	p := &pool{instanceType: n.Labels[corev1.LabelInstanceTypeStable], spot: price.IsSpot(n), price: price.OfNode(n), max: inferredMax}
 	if p.instanceType == "" {
 		p.instanceType = fmt.Sprintf("%s CPUs, %.0f GiB", n.Status.Capacity.Cpu(), n.Status.Capacity.Memory().AsApproximateFloat64()/(1<<30))
@@ -176,23 +176,23 @@ func (f *fleet) inferPool(n *corev1.Node) *pool {
 		p.fixed = "control plane"
 	case n.Labels["eks.amazonaws.com/compute-type"] == "fargate":
 		p.fixed = "Fargate"
-	case !f.inferred:
+	case !a.inferred:
 		p.fixed = "not managed"
 	}
-	p.id = fmt.Sprint(p.name, p.instanceType, p.spot, p.fixed, f.traitsOf(n))
+	p.id = fmt.Sprint(p.name, p.instanceType, p.spot, p.fixed, a.traitsOf(n))
 	return p
 }
 
 // traitsOf is equal for nodes whose labels and taints let the same pods in.
-func (f *fleet) traitsOf(n *corev1.Node) string {
+func (a *analysis) traitsOf(n *corev1.Node) string {
 	labels := maps.Clone(n.Labels)
-	maps.DeleteFunc(labels, func(key, _ string) bool { return !f.selected.Has(key) })
-	return fmt.Sprint(labels, f.lastingTaints(n))
+	maps.DeleteFunc(labels, func(key, _ string) bool { return !a.selected.Has(key) })
+	return fmt.Sprint(labels, a.lastingTaints(n))
 }
 
-func (f *fleet) lastingTaints(n *corev1.Node) (taints []corev1.Taint) {
+func (a *analysis) lastingTaints(n *corev1.Node) (taints []corev1.Taint) {
 	for _, taint := range n.Spec.Taints {
-		if !cluster.IsTransientTaint(taint) && !f.isStartupTaint(taint) {
+		if !cluster.IsTransientTaint(taint) && !a.isStartupTaint(taint) {
 			taints = append(taints, corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: taint.Effect})
 		}
 	}
@@ -200,13 +200,13 @@ func (f *fleet) lastingTaints(n *corev1.Node) (taints []corev1.Taint) {
 }
 
 // templateFrom takes a pool's next node to be like one that it has.
-func (f *fleet) templateFrom(n *corev1.Node) *corev1.Node {
+func (a *analysis) templateFrom(n *corev1.Node) *corev1.Node {
 	template := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Labels: n.Labels},
-		Spec:       corev1.NodeSpec{Taints: f.lastingTaints(n)},
+		Spec:       corev1.NodeSpec{Taints: a.lastingTaints(n)},
 		Status:     *n.Status.DeepCopy(),
 	}
-	for name, requested := range cluster.StaticRequests(f.podsOn[n.Name]) {
+	for name, requested := range cluster.StaticRequests(a.podsOn[n.Name]) {
 		if left, has := template.Status.Allocatable[name]; has {
 			left.Sub(requested)
 			template.Status.Allocatable[name] = left

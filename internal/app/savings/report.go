@@ -105,14 +105,14 @@ type Risk struct {
 }
 
 // describe fills in all that needs no forecast.
-func (f *fleet) describe() Report {
+func (a *analysis) describe() Report {
 	r := Report{
-		Cluster: f.Cluster, Time: f.Now.UTC().Truncate(time.Second), Inferred: f.inferred,
-		Causes: []Cause{}, FurtherCauses: []Cause{}, Risks: f.risks(), Unread: f.allUnread(),
-		Saved: f.Saved, poolNames: map[string]string{}, poolFlags: f.PoolFlags, isProvider: f.IsProvider,
+		Cluster: a.Cluster, Time: a.Now.UTC().Truncate(time.Second), Inferred: a.inferred,
+		Causes: []Cause{}, FurtherCauses: []Cause{}, Risks: a.risks(), Unread: a.allUnread(),
+		Saved: a.Saved, poolNames: map[string]string{}, poolFlags: a.PoolFlags, isProvider: a.IsProvider,
 	}
 	rows := map[string]int{}
-	for _, p := range f.pools {
+	for _, p := range a.pools {
 		r.poolNames[p.id] = p.name
 		key := fmt.Sprint(p.name, "/", p.instanceType, p.spot, p.fixed)
 		if _, has := rows[key]; !has {
@@ -125,13 +125,13 @@ func (f *fleet) describe() Report {
 		size := row.size(nil)
 		row.Nodes, row.HourlyCost = size.Nodes, size.HourlyCost
 		row.Estimated = slices.ContainsFunc(row.members, func(p *pool) bool { return p.price.Estimated })
-		if !f.PodsUnread && row.Nodes > 0 {
+		if !a.PodsUnread && row.Nodes > 0 {
 			row.Requested = row.use()
 		}
 		r.Nodes, r.HourlyCost, r.Estimated = r.Nodes+row.Nodes, round(r.HourlyCost+row.HourlyCost), r.Estimated || row.Estimated
 	}
-	slices.SortStableFunc(r.Pools, func(a, b Pool) int {
-		return cmp.Or(cmp.Compare(b.HourlyCost, a.HourlyCost), cmp.Compare(a.Name, b.Name))
+	slices.SortStableFunc(r.Pools, func(x, y Pool) int {
+		return cmp.Or(cmp.Compare(y.HourlyCost, x.HourlyCost), cmp.Compare(x.Name, y.Name))
 	})
 	return r
 }

@@ -13,16 +13,16 @@ import (
 
 // risks finds what makes the autoscaler add too many nodes. Those cost money only until
 // they are removed, and any that are there now have been counted as empty or underused.
-func (f *fleet) risks() []Risk {
+func (a *analysis) risks() []Risk {
 	spread, taints := map[string]bool{}, map[string]bool{}
-	for _, pod := range f.Objects.Pods {
+	for _, pod := range a.Objects.Pods {
 		if spreadsOverNodesAndZones(pod) {
 			spread[doctor.Workload(pod)] = true
 		}
 	}
-	for _, n := range f.Objects.Nodes {
+	for _, n := range a.Objects.Nodes {
 		for _, taint := range n.Spec.Taints {
-			if f.isStartupTaint(taint) && !f.Excess.IsDeclared(taint) && !cluster.IsTransientTaint(taint) {
+			if a.isStartupTaint(taint) && !a.Excess.IsDeclared(taint) && !cluster.IsTransientTaint(taint) {
 				taints[taint.Key] = true
 			}
 		}

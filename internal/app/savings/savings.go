@@ -59,15 +59,15 @@ func Analyze(ctx context.Context, in Input) (Report, error) {
 	if len(in.Objects.Nodes) == 0 {
 		return Report{}, errors.New("the cluster has no nodes; check --kubeconfig and --context")
 	}
-	f := newFleet(&in)
-	report := f.describe()
+	a := newAnalysis(&in)
+	report := a.describe()
 	if in.PodsUnread {
 		return report, nil
 	}
-	if err := f.keepStartingNodes(ctx); err != nil {
+	if err := a.keepStartingNodes(ctx); err != nil {
 		return Report{}, err
 	}
-	result, err := f.forecast(ctx)
+	result, err := a.forecast(ctx)
 	if err != nil {
 		return Report{}, err
 	}

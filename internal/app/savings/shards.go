@@ -40,12 +40,12 @@ type shard struct {
 
 // split deals the nodes out so that the shards resemble each other, and so the cluster:
 // of any run of similar nodes, each shard gets one.
-func (f *fleet) split() []*shard {
+func (a *analysis) split() []*shard {
 	var nodes []*node
-	for _, p := range f.pools {
+	for _, p := range a.pools {
 		nodes = append(nodes, p.nodes...)
 	}
-	shards := make([]*shard, min(len(nodes), 1+max((len(nodes)-1)/maxShardNodes, (len(f.Objects.Pods)-len(f.podsOn[""]))/maxShardPods)))
+	shards := make([]*shard, min(len(nodes), 1+max((len(nodes)-1)/maxShardNodes, (len(a.Objects.Pods)-len(a.podsOn[""]))/maxShardPods)))
 	for i := range shards {
 		shards[i] = &shard{maxRemove: map[*pool]int{}, maxAdd: map[*pool]int{}}
 	}
@@ -53,16 +53,16 @@ func (f *fleet) split() []*shard {
 	for _, n := range nodes {
 		use[n] = n.use()
 	}
-	slices.SortFunc(nodes, func(a, b *node) int {
-		return cmp.Or(cmp.Compare(a.pool.price.Hourly, b.pool.price.Hourly), cmp.Compare(a.pool.id, b.pool.id), cmp.Compare(use[a], use[b]), cmp.Compare(a.Name, b.Name))
+	slices.SortFunc(nodes, func(x, y *node) int {
+		return cmp.Or(cmp.Compare(x.pool.price.Hourly, y.pool.price.Hourly), cmp.Compare(x.pool.id, y.pool.id), cmp.Compare(use[x], use[y]), cmp.Compare(x.Name, y.Name))
 	})
 
 	spare := map[*pool]int{}
 	random := rand.New(rand.NewPCG(0, 0))
-	for _, p := range f.pools {
+	for _, p := range a.pools {
 		spare[p] = len(slices.DeleteFunc(slices.Clone(p.nodes), func(n *node) bool { return !n.ready })) - p.min
 	}
-	for _, like := range f.interchangeable(len(shards) > 1) {
+	for _, like := range a.interchangeable(len(shards) > 1) {
 		room := 0
 		for _, p := range like {
 			room += max(0, p.max-len(p.nodes))
@@ -81,7 +81,7 @@ func (f *fleet) split() []*shard {
 			}
 		}
 	}
-	for i, pod := range f.podsOn[""] {
+	for i, pod := range a.podsOn[""] {
 		shards[i%len(shards)].pending = append(shards[i%len(shards)].pending, pod)
 	}
 	return shards
@@ -89,15 +89,15 @@ func (f *fleet) split() []*shard {
 
 // interchangeable groups the pools that can grow. With merge, those whose new nodes are
 // alike share a group. A shard needs only one of them, and each pool slows its search.
-func (f *fleet) interchangeable(merge bool) (groups [][]*pool) {
+func (a *analysis) interchangeable(merge bool) (groups [][]*pool) {
 	indexes := map[string]int{}
-	for _, p := range f.pools {
+	for _, p := range a.pools {
 		if p.template == nil || p.fixed != "" {
 			continue
 		}
 		key := p.id
 		if size := p.template.Status.Allocatable; merge {
-			key = fmt.Sprint(p.instanceType, p.price, p.zones, p.max > 0, size.Cpu(), size.Memory(), size.Pods(), len(size), f.traitsOf(p.template))
+			key = fmt.Sprint(p.instanceType, p.price, p.zones, p.max > 0, size.Cpu(), size.Memory(), size.Pods(), len(size), a.traitsOf(p.template))
 		}
 		if _, has := indexes[key]; !has {
 			indexes[key], groups = len(groups), append(groups, nil)
@@ -109,14 +109,14 @@ func (f *fleet) interchangeable(merge bool) (groups [][]*pool) {
 
 // spanZonesOutside finds the controllers whose pods in other shards are in several zones.
 // Consolidation never gathers a workload in one zone, and a shard's few replicas easily would be.
-func (f *fleet) spanZonesOutside(inside map[string]*node) map[types.UID]bool {
+func (a *analysis) spanZonesOutside(inside map[string]*node) map[types.UID]bool {
 	firstZone, span := map[types.UID]string{}, map[types.UID]bool{}
-	for _, n := range f.Objects.Nodes {
+	for _, n := range a.Objects.Nodes {
 		if inside[n.Name] != nil {
 			continue
 		}
 		zone := n.Labels[corev1.LabelTopologyZone]
-		for _, pod := range f.podsOn[n.Name] {
+		for _, pod := range a.podsOn[n.Name] {
 			if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
 				firstZone[owner.UID] = cmp.Or(firstZone[owner.UID], zone)
 				span[owner.UID] = span[owner.UID] || firstZone[owner.UID] != zone
@@ -134,12 +134,12 @@ func (s *shard) hourlyCost() (cost float64) {
 }
 
 // objectsOf is the cluster with only a shard's nodes and pods.
-func (f *fleet) objectsOf(s *shard) cluster.Changes {
-	objects := f.Objects
+func (a *analysis) objectsOf(s *shard) cluster.Changes {
+	objects := a.Objects
 	objects.Nodes, objects.Pods = map[cache.ObjectName]*corev1.Node{}, map[cache.ObjectName]*corev1.Pod{}
 	pods := slices.Clone(s.pending)
 	for _, n := range s.nodes {
-		objects.Nodes[cache.MetaObjectToName(n)], pods = n.Node, append(pods, f.podsOn[n.Name]...)
+		objects.Nodes[cache.MetaObjectToName(n)], pods = n.Node, append(pods, a.podsOn[n.Name]...)
 	}
 	for _, pod := range pods {
 		objects.Pods[cache.MetaObjectToName(pod)] = pod

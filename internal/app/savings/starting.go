@@ -14,12 +14,12 @@ import (
 // keepStartingNodes takes a new, empty node to be still starting if a pending pod could use
 // it once it has the labels and devices of its peers. A pod that can use a node as it is
 // needs no help: the forecast gives it room.
-func (f *fleet) keepStartingNodes(ctx context.Context) error {
-	if len(f.podsOn[""]) == 0 {
+func (a *analysis) keepStartingNodes(ctx context.Context) error {
+	if len(a.podsOn[""]) == 0 {
 		return nil
 	}
 	pending := map[uint64]*scheduling.Pod{}
-	for _, waiting := range f.podsOn[""] {
+	for _, waiting := range a.podsOn[""] {
 		pod := scheduling.NewPod(waiting)
 		pending[pod.Class()] = pod
 	}
@@ -28,12 +28,12 @@ func (f *fleet) keepStartingNodes(ctx context.Context) error {
 		return err
 	}
 	return scheduler.WithSnapshot(ctx, func(snapshot *scheduling.Snapshot) error {
-		for _, p := range f.pools {
+		for _, p := range a.pools {
 			for _, n := range p.nodes {
 				if !n.ready || !n.mayBeStarting {
 					continue
 				}
-				now, later := scheduling.NewEmptyNode(n.Node, nil), scheduling.NewEmptyNode(f.onceStarted(n), nil)
+				now, later := scheduling.NewEmptyNode(n.Node, nil), scheduling.NewEmptyNode(a.onceStarted(n), nil)
 				for _, pod := range pending {
 					n.ready = n.ready && (snapshot.CheckEmptyNode(pod, later) != nil || snapshot.CheckEmptyNode(pod, now) == nil)
 				}
@@ -45,10 +45,10 @@ func (f *fleet) keepStartingNodes(ctx context.Context) error {
 
 // onceStarted adds to a node the labels and devices that only others of its pool have so far.
 // A missing label puts a node in an inferred pool of its own, so pools are matched by name.
-func (f *fleet) onceStarted(n *node) *corev1.Node {
+func (a *analysis) onceStarted(n *node) *corev1.Node {
 	started := n.DeepCopy()
 	started.Labels = map[string]string{}
-	for _, p := range f.pools {
+	for _, p := range a.pools {
 		if p.name != n.pool.name || p.instanceType != n.pool.instanceType {
 			continue
 		}

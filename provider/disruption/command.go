@@ -36,8 +36,9 @@ func (r *reason) isOn(p *pool.Pool) bool {
 // oldNode is a node that a move removes.
 type oldNode struct{ name, providerID, pool string }
 
-// move drains and removes some nodes in turn, once their pods have room elsewhere.
-type move struct {
+// command carries out one move: it drains and removes some nodes in turn, once their pods
+// have room elsewhere. Karpenter's disruption controller has the same name for it.
+type command struct {
 	reason *reason
 	// plan is nil for a rotation, and for a drain that an earlier leader began.
 	plan  *consolidation.Move
@@ -69,73 +70,73 @@ type progress struct {
 	deleteSent time.Time
 }
 
-func newMove(r *reason, now time.Time, nodes ...oldNode) *move {
-	m := &move{reason: r, began: now, nodes: nodes, sizes: map[string]int{}}
-	m.enter(waitingForRoom, now)
-	return m
+func newCommand(r *reason, now time.Time, nodes ...oldNode) *command {
+	cmd := &command{reason: r, began: now, nodes: nodes, sizes: map[string]int{}}
+	cmd.enter(waitingForRoom, now)
+	return cmd
 }
 
-func (m *move) enter(next step, now time.Time) { m.progress = progress{step: next, since: now} }
+func (cmd *command) enter(next step, now time.Time) { cmd.progress = progress{step: next, since: now} }
 
-func (m *move) removes(node string) bool {
-	return slices.ContainsFunc(m.nodes, func(n oldNode) bool { return n.name == node })
+func (cmd *command) removes(node string) bool {
+	return slices.ContainsFunc(cmd.nodes, func(n oldNode) bool { return n.name == node })
 }
 
 // resizes reports whether the move removes or adds a node in a pool.
-func (m *move) resizes(poolID string) bool {
-	return slices.ContainsFunc(m.nodes, func(n oldNode) bool { return n.pool == poolID }) || m.plan != nil && m.plan.Adds()[poolID] > 0
+func (cmd *command) resizes(poolID string) bool {
+	return slices.ContainsFunc(cmd.nodes, func(n oldNode) bool { return n.pool == poolID }) || cmd.plan != nil && cmd.plan.Adds()[poolID] > 0
 }
 
 // pools lists the pools in which the autoscaler must remove no node during the move.
-func (m *move) pools() (ids []string) {
-	for _, n := range m.nodes {
+func (cmd *command) pools() (ids []string) {
+	for _, n := range cmd.nodes {
 		ids = append(ids, n.pool)
 	}
-	if m.plan != nil {
-		ids = append(ids, m.plan.Destinations...)
+	if cmd.plan != nil {
+		ids = append(ids, cmd.plan.Destinations...)
 	}
 	return ids
 }
 
-func (m *move) describe() string {
-	if m.plan == nil {
-		return "removing node " + m.nodes[0].name
+func (cmd *command) describe() string {
+	if cmd.plan == nil {
+		return "removing node " + cmd.nodes[0].name
 	}
-	return m.plan.String()
+	return cmd.plan.String()
 }
 
-func (m *move) activity() string {
-	activity := fmt.Sprintf("node %s is %s", m.nodes[0].name, m.step)
-	if m.waitingOn != nil {
-		activity += ": " + m.waitingOn.Error()
+func (cmd *command) activity() string {
+	activity := fmt.Sprintf("node %s is %s", cmd.nodes[0].name, cmd.step)
+	if cmd.waitingOn != nil {
+		activity += ": " + cmd.waitingOn.Error()
 	}
 	return activity
 }
 
-func (c *Controller) moveOf(node string) *move {
-	if i := slices.IndexFunc(c.moves, func(m *move) bool { return m.removes(node) }); i >= 0 {
-		return c.moves[i]
+func (c *Controller) commandFor(node string) *command {
+	if i := slices.IndexFunc(c.commands, func(cmd *command) bool { return cmd.removes(node) }); i >= 0 {
+		return c.commands[i]
 	}
 	return nil
 }
 
-func (c *Controller) begin(m *move) {
-	c.moves = append(c.moves, m)
-	c.request(m)
+func (c *Controller) begin(cmd *command) {
+	c.commands = append(c.commands, cmd)
+	c.request(cmd)
 }
 
 // request passes on a change in a move's sizes.
-func (c *Controller) request(m *move) {
+func (c *Controller) request(cmd *command) {
 	c.sendRequests()
-	m.requested = time.Now()
+	cmd.requested = time.Now()
 }
 
 func (c *Controller) sendRequests() {
 	requests := map[string]policy.Request{}
-	for _, m := range c.moves {
-		for _, id := range m.pools() {
-			if earlier, found := requests[id]; !found || m.sizes[id] > earlier.Size {
-				requests[id] = policy.Request{Size: m.sizes[id], Setting: m.reason.setting, Node: m.nodes[0].name}
+	for _, cmd := range c.commands {
+		for _, id := range cmd.pools() {
+			if earlier, found := requests[id]; !found || cmd.sizes[id] > earlier.Size {
+				requests[id] = policy.Request{Size: cmd.sizes[id], Setting: cmd.reason.setting, Node: cmd.nodes[0].name}
 			}
 		}
 	}
@@ -143,40 +144,40 @@ func (c *Controller) sendRequests() {
 }
 
 // end forgets a move. If a node of it is still cordoned or tainted, restoreLeftovers undoes that.
-func (c *Controller) end(m *move) {
-	c.moves = slices.DeleteFunc(c.moves, func(other *move) bool { return other == m })
+func (c *Controller) end(cmd *command) {
+	c.commands = slices.DeleteFunc(c.commands, func(other *command) bool { return other == cmd })
 	c.sendRequests()
 }
 
 // advance runs the current step of a move, and undoes the move if the step fails or
 // passes its deadline.
-func (c *Controller) advance(ctx context.Context, m *move, now time.Time) {
+func (c *Controller) advance(ctx context.Context, cmd *command, now time.Time) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	old := m.nodes[0]
+	old := cmd.nodes[0]
 	p, managed := c.Pools.Snapshot().Get(old.pool)
 	node, registered := c.Cluster.Node(old.providerID)
 	if !managed || !registered || !stateOf(p, old.providerID).Live() {
-		c.finishNode(m, now)
+		c.finishNode(cmd, now)
 		return
 	}
 
 	err := c.checkActive(now)
-	if !m.reason.isOn(p) {
-		err = errors.New(m.reason.setting + " was turned off")
+	if !cmd.reason.isOn(p) {
+		err = errors.New(cmd.reason.setting + " was turned off")
 	}
 	if err == nil {
-		err = c.takeStep(ctx, m, p, node, now)
+		err = c.takeStep(ctx, cmd, p, node, now)
 	}
 	if retryable, ok := errors.AsType[retryableError](err); ok {
-		m.waitingOn, err = retryable.error, nil
+		cmd.waitingOn, err = retryable.error, nil
 	}
-	if limit := c.deadlineOf(m); err == nil && now.Sub(m.since) > limit {
-		err = fmt.Errorf("no progress in %s while %s: %w", limit, m.step, cmp.Or(m.waitingOn, context.DeadlineExceeded))
+	if limit := c.deadlineOf(cmd); err == nil && now.Sub(cmd.since) > limit {
+		err = fmt.Errorf("no progress in %s while %s: %w", limit, cmd.step, cmp.Or(cmd.waitingOn, context.DeadlineExceeded))
 	}
 	// A node must not be uncordoned while its instance may be about to terminate.
-	if err != nil && now.Sub(m.deleteSent) > deleteMayApplyFor && !errors.Is(ctx.Err(), context.Canceled) {
-		c.undo(m, err, now)
+	if err != nil && now.Sub(cmd.deleteSent) > deleteMayApplyFor && !errors.Is(ctx.Err(), context.Canceled) {
+		c.undo(cmd, err, now)
 	}
 }
 
@@ -196,48 +197,48 @@ func (c *Controller) checkActive(now time.Time) error {
 }
 
 // finishNode goes on from a node whose instance is going, whoever terminated it.
-func (c *Controller) finishNode(m *move, now time.Time) {
-	old := m.nodes[0]
-	if !m.deleteSent.IsZero() {
-		c.recordEvent(old, m.reason.done, "it was drained, and its instance is being terminated")
-		if m.reason == forAge {
+func (c *Controller) finishNode(cmd *command, now time.Time) {
+	old := cmd.nodes[0]
+	if !cmd.deleteSent.IsZero() {
+		c.recordEvent(old, cmd.reason.done, "it was drained, and its instance is being terminated")
+		if cmd.reason == forAge {
 			c.metrics.rotations.WithLabelValues(old.pool, "rotated").Inc()
 		} else {
 			c.metrics.consolidatedNodes.WithLabelValues(old.pool, "removed").Inc()
 		}
 	}
-	if len(m.nodes) > 1 {
-		m.nodes = m.nodes[1:]
-		if m.step != waitingForRoom {
-			m.enter(waitingForTurn, now)
+	if len(cmd.nodes) > 1 {
+		cmd.nodes = cmd.nodes[1:]
+		if cmd.step != waitingForRoom {
+			cmd.enter(waitingForTurn, now)
 		}
 		c.sendRequests()
 		return
 	}
-	if m.plan != nil && m.step != waitingForRoom {
+	if cmd.plan != nil && cmd.step != waitingForRoom {
 		c.metrics.consolidations.WithLabelValues("done").Inc()
-		c.metrics.saving.Add(max(0, m.plan.Saving))
+		c.metrics.saving.Add(max(0, cmd.plan.Saving))
 		if c.OnMoved != nil {
-			c.OnMoved(*m.plan)
+			c.OnMoved(*cmd.plan)
 		}
 	}
-	c.end(m)
+	c.end(cmd)
 }
 
 // undo stops a move that cannot continue.
-func (c *Controller) undo(m *move, cause error, now time.Time) {
+func (c *Controller) undo(cmd *command, cause error, now time.Time) {
 	detail := cause.Error()
-	if m.reason == forAge {
-		c.metrics.rotations.WithLabelValues(m.nodes[0].pool, "undone").Inc()
-		if wait := c.backOffRotation(m.nodes[0], cause, now); wait > 0 {
+	if cmd.reason == forAge {
+		c.metrics.rotations.WithLabelValues(cmd.nodes[0].pool, "undone").Inc()
+		if wait := c.backOffRotation(cmd.nodes[0], cause, now); wait > 0 {
 			detail += fmt.Sprintf("; next try in %s at the earliest", wait)
 		}
 	} else {
 		c.metrics.consolidations.WithLabelValues("undone").Inc()
-		c.backOffConsolidation(m, cause, now)
+		c.backOffConsolidation(cmd, cause, now)
 	}
-	for _, old := range m.nodes {
-		c.recordEvent(old, m.reason.undone, detail)
+	for _, old := range cmd.nodes {
+		c.recordEvent(old, cmd.reason.undone, detail)
 	}
-	c.end(m)
+	c.end(cmd)
 }

@@ -19,13 +19,13 @@ import (
 	"github.com/nodeweir/nodeweir/provider/price"
 )
 
-// Fleet is the pools among which pods may move.
-type Fleet struct {
+// ClusterState is what a search starts from: the pools among which pods may move.
+type ClusterState struct {
 	Pools []*Pool
 	// InProgress are moves that have begun. They keep the room that they still need.
 	InProgress []Move
 	// SpanZones are the controllers that keep pods in several zones whatever happens to
-	// this fleet. It is for a forecast of a part of a cluster.
+	// these pools. It is for a forecast of a part of a cluster.
 	SpanZones map[types.UID]bool
 	// MaxAdd limits the new nodes of all pools together, unless it is nil.
 	MaxAdd *int

@@ -17,8 +17,8 @@ import (
 // defaultBootTime applies until a node has been seen to start.
 const defaultBootTime = 2 * time.Minute
 
-// fleet describes the pools that set consolidateAfter, for a search.
-func (c *Controller) fleet(now time.Time) (fleet consolidation.Fleet) {
+// clusterState describes the pools that set consolidateAfter, for a search.
+func (c *Controller) clusterState(now time.Time) (state consolidation.ClusterState) {
 	nodes := c.Templates.Observe(now)
 	pools := slices.DeleteFunc(slices.Clone(nodes.Pools.Pools()), func(p *pool.Pool) bool { return !forCost.isOn(p) })
 	var everyone []*lifecycle.Member
@@ -29,21 +29,21 @@ func (c *Controller) fleet(now time.Time) (fleet consolidation.Fleet) {
 	for _, p := range pools {
 		described := c.describePool(p, nodes.Of(p.ID), now)
 		described.BootTime = cmp.Or(bootTimeOf(nodes.Of(p.ID)), bootTime)
-		fleet.Pools = append(fleet.Pools, described)
+		state.Pools = append(state.Pools, described)
 	}
-	for _, m := range c.moves {
+	for _, cmd := range c.commands {
 		var rest consolidation.Move
-		for _, old := range m.nodes {
+		for _, old := range cmd.nodes {
 			rest.Remove = append(rest.Remove, &consolidation.Node{Name: old.name})
 		}
-		for _, p := range fleet.Pools {
+		for _, p := range state.Pools {
 			if p.Template != nil {
-				rest.Add = append(rest.Add, slices.Repeat([]*consolidation.Pool{p}, m.missing(p.ID, nodes.Of(p.ID)))...)
+				rest.Add = append(rest.Add, slices.Repeat([]*consolidation.Pool{p}, cmd.missing(p.ID, nodes.Of(p.ID)))...)
 			}
 		}
-		fleet.InProgress = append(fleet.InProgress, rest)
+		state.InProgress = append(state.InProgress, rest)
 	}
-	return fleet
+	return state
 }
 
 func (c *Controller) describePool(p *pool.Pool, members []*lifecycle.Member, now time.Time) *consolidation.Pool {
