@@ -184,8 +184,10 @@ func TestPermissionsAreGrantedOnlyAsNeeded(t *testing.T) {
 		require.NoError(t, err)
 		return review.Status.Allowed
 	}
+	// The authorizer watches the roles of a namespace apart from those of the cluster.
 	require.Until(t, "the bindings to take effect", func() bool {
-		return allowed("rotating", authorizationv1.ResourceAttributes{Verb: "create", Resource: "configmaps", Namespace: namespace})
+		return allowed("rotating", authorizationv1.ResourceAttributes{Verb: "create", Resource: "configmaps", Namespace: namespace}) &&
+			allowed("rotating", authorizationv1.ResourceAttributes{Verb: "list", Resource: "nodes"})
 	})
 	for _, undoing := range []authorizationv1.ResourceAttributes{
 		{Verb: "patch", Resource: "nodes"},

@@ -38,12 +38,8 @@ func TestListPricesAreServedAndOutliveACrash(t *testing.T) {
 		t.Errorf("after a restart, an hour costs %v", reply.GetPrice())
 	}
 
-	var table string
-	require.Until(t, "the new pool in the status", func() bool {
-		table = s.succeeds("pools", "-n", s.namespace)
-		return strings.Contains(table, "batch")
-	})
-	require.NoError(t, lacks(table, "m5.large on-demand $0.1250 computed ok", "m5.large spot $0.0365 (estimate) computed ok"))
+	s.awaitPools("m5.large on-demand $0.1250 computed ok", "m5.large spot $0.0365 (estimate) computed ok")
+	table := s.succeeds("pools", "-n", s.namespace)
 	if strings.Contains(table, "warning") || strings.Contains(table, "fault") {
 		t.Errorf("a missing permission for prices is reported as a problem:\n%s", table)
 	}

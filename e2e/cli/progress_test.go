@@ -1,6 +1,7 @@
 package cli_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"io"
@@ -9,15 +10,16 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"os"
 	"strings"
 	"testing"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
+	"github.com/nodeweir/nodeweir/e2e/testenv/nodeweir"
 	"github.com/nodeweir/nodeweir/e2e/testenv/process"
 	"github.com/nodeweir/nodeweir/internal/state"
 	"github.com/nodeweir/nodeweir/internal/status"
@@ -26,12 +28,20 @@ import (
 func TestASlowCloudShowsProgressApartFromTheOutput(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
-	s.cloud.Faults().Inject(sim.Fault{Times: 1, Delay: 3 * time.Second})
-	r := s.run("pools", "--config=config.yaml", "-o", "json", "-n", s.namespace)
-	require.NoError(t, lacks(r.Stderr, "reading the cloud..."))
+	release := s.blockCloud()
+	var stdout bytes.Buffer
+	stderr := require.Value(os.Create(s.path("log")))(t)
+	defer stderr.Close()
+	cmd := nodeweir.Command(t.Context(), s.dir, s.env, "pools", "--config=config.yaml", "-o", "json", "-n", s.namespace)
+	cmd.Stdout, cmd.Stderr = &stdout, stderr
+	require.NoError(t, cmd.Start())
+	require.Eventually(t, func() error { return lacks(s.log(), "reading the cloud...") })
+	release()
+	require.NoError(t, cmd.Wait())
+
 	var shown status.Status
-	if err := json.Unmarshal([]byte(r.Stdout), &shown); err != nil || len(shown.Pools) != 1 {
-		t.Errorf("got %+v, %v", r, err)
+	if err := json.Unmarshal(stdout.Bytes(), &shown); err != nil || len(shown.Pools) != 1 {
+		t.Errorf("got %s, %v", &stdout, err)
 	}
 	if made := require.Value(plane.Client.CoreV1().ConfigMaps(s.namespace).List(t.Context(), metav1.ListOptions{}))(t).Items; len(made) > 0 {
 		t.Errorf("a preview made %v", made)
@@ -63,13 +73,21 @@ func TestASlowClusterShowsProgress(t *testing.T) {
 func TestASlowStartSaysWhatItWaitsFor(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
-	kubeconfig, release := blocking(t, "/api/v1/pods")
-	s.cloud.Faults().Inject(sim.Fault{Times: 1, Delay: 3 * time.Second})
+	kubeconfig, releaseCluster := blocking(t, "/api/v1/pods")
+	releaseCloud := s.blockCloud()
 	s.launch(kubeconfig)
 	require.Eventually(t, func() error { return lacks(s.log(), `"still starting","waitingFor":"the cluster"`) })
-	release()
+	releaseCluster()
+	require.Eventually(t, func() error { return lacks(s.log(), `"still starting","waitingFor":"the pools"`) })
+	releaseCloud()
 	s.awaitLog("ready")
-	require.NoError(t, lacks(s.log(), `"still starting","waitingFor":"the pools"`))
+}
+
+// blockCloud holds up every call to the cloud until release.
+func (s *server) blockCloud() (release func()) {
+	blocked, release := context.WithCancel(s.t.Context())
+	s.cloud.Faults().Inject(sim.Fault{Before: func() { <-blocked.Done() }})
+	return release
 }
 
 // blocking returns a flag that leads to the API server, with the requests

@@ -117,7 +117,7 @@ func TestExplainTakesWorkloads(t *testing.T) {
 func TestExplainSaysThatAMinimumIsRaised(t *testing.T) {
 	i := install(t, testenv.Setup{Cloud: aws, Pools: []testenv.Pool{{Spec: sim.Spec{Name: "large", CPUs: 4}}}})
 	i.Create(testenv.Workload{Name: "big", CPU: "3"})
-	i.wantExplained("big", "pool large")
+	i.wantExplained("big", "The guard would choose pool large for it")
 	current := require.Value(report.Load(t.Context(), i.Client, metav1.NamespaceSystem))(t)
 	for p := range current.Pools {
 		current.Pools[p].Demand = []string{"the minimum is raised for big"}

@@ -50,7 +50,7 @@ func TestAnOversizedNodeIsReplacedWithinItsBudget(t *testing.T) {
 		move := "replacing node " + old.Name + " by 1 node of small, which moves 3 pods and saves $1.900 an hour"
 		wantUntouched := func() {
 			t.Helper()
-			if nodes := f.Nodes(poolName); f.Added() > 0 || len(nodes) != 1 || nodes[0].ResourceVersion != old.ResourceVersion || f.podsOn(old.Name, web.Name) != 3 {
+			if nodes := f.Nodes(poolName); f.Added() > 0 || len(nodes) != 1 || nodes[0].ResourceVersion != old.ResourceVersion || f.podsOn(old.Name, web) != 3 {
 				t.Fatalf("%d nodes were added, or the old one was changed:\n%s", f.Added(), f.pools())
 			}
 		}
@@ -80,7 +80,7 @@ func TestAnOversizedNodeIsReplacedWithinItsBudget(t *testing.T) {
 		f.setBudget(web, 2)
 		shown := f.awaitShown("would violate the pod's disruption budget", restarted)
 		t.Log("\n" + shown)
-		if !strings.Contains(shown, "move in progress: "+move) || len(f.Nodes(smallPool.Name)) != 1 || f.podsOn(old.Name, web.Name) != 2 {
+		if !strings.Contains(shown, "move in progress: "+move) || len(f.Nodes(smallPool.Name)) != 1 || f.podsOn(old.Name, web) != 2 {
 			t.Fatal("want the move shown, a small node, and two pods left on the old one")
 		}
 		bind()
@@ -92,7 +92,7 @@ func TestAnOversizedNodeIsReplacedWithinItsBudget(t *testing.T) {
 		shown = f.awaitShown("next move: none, because no cheaper nodes", restarted)
 		f.AwaitLoops(3)
 		nodes := f.Nodes(smallPool.Name)
-		if f.Added() != 1 || len(nodes) != 1 || slices.ContainsFunc(nodes, cluster.IsOutOfService) || f.podsOn(nodes[0].Name, web.Name) != 3 {
+		if f.Added() != 1 || len(nodes) != 1 || slices.ContainsFunc(nodes, cluster.IsOutOfService) || f.podsOn(nodes[0].Name, web) != 3 {
 			t.Errorf("added %d nodes, want one with all three pods:\n%s", f.Added(), shown)
 		}
 		if done, all := f.Metric("nodeweir_consolidations_total", "done"), f.Metric("nodeweir_consolidations_total"); done != 1 || all != 1 {
@@ -119,7 +119,7 @@ func TestADrainDoesNotCountOnRoomThatAStalledWatchShows(t *testing.T) {
 		restarted := time.Now()
 		f.restartWith(consolidating)
 		f.StartAutoscaler()
-		f.Await("an eviction", func() bool { return f.podsOn(old, web.Name) == 2 })
+		f.Await("an eviction", func() bool { return f.podsOn(old, web) == 2 })
 		f.setBudget(web, 3)
 		bind()
 		f.AwaitRunning()
@@ -138,7 +138,7 @@ func TestADrainDoesNotCountOnRoomThatAStalledWatchShows(t *testing.T) {
 			t.Fatalf("pod %s was unschedulable: %+v", pod.Name, pod.Status.Conditions)
 		}
 		f.awaitEvent("ConsolidationUndone", "fits no node")
-		if left := f.podsOn(old, web.Name); left != 2 {
+		if left := f.podsOn(old, web); left != 2 {
 			t.Errorf("%d pods are left on the old node, want 2", left)
 		}
 	}, smallPool)

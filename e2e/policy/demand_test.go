@@ -26,10 +26,7 @@ func TestAnOldNodeHidesALargerType(t *testing.T) {
 
 func TestAPassingTaintHidesAPool(t *testing.T) {
 	onBothClouds(t, testenv.Pool{Spec: sim.Spec{Size: 2}}, func(t *testing.T, f fixture) {
-		f.Await("the template to be saved", func() bool {
-			_, err := f.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(t.Context(), "nodeweir-templates", metav1.GetOptions{})
-			return err == nil
-		})
+		f.AwaitSavedTemplate(poolName)
 		for _, node := range f.Nodes(poolName) {
 			const notice = `{"spec": {"taints": [{"key": "example.com/spot-notice", "effect": "NoSchedule"}]}}`
 			_, err := f.Client.CoreV1().Nodes().Patch(t.Context(), node.Name, types.MergePatchType, []byte(notice), metav1.PatchOptions{})

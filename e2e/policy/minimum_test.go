@@ -28,7 +28,8 @@ func (f fixture) preview(policy string, args ...string) string {
 }
 
 func TestHeadroomIsPreviewedAndThenKept(t *testing.T) {
-	const schedule = `schedules: [{start: "0 0 * * *", duration: 24h, timeZone: Europe/Berlin, min: 3}]`
+	// The schedule always applies, even on the day that summer time ends.
+	const schedule = `schedules: [{start: "0 0 * * *", duration: 25h, timeZone: Europe/Berlin, min: 3}]`
 	small := kubelet.Behaviour{Allocatable: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1000m")}}
 	onBothClouds(t, testenv.Pool{Spec: sim.Spec{Size: 1}, Nodes: small}, func(t *testing.T, f fixture) {
 		f.DeployDaemonSet(testenv.Workload{Name: "agent", CPU: "450m"})

@@ -37,8 +37,15 @@ func (f fixture) setBudget(w testenv.Workload, minAvailable int32) {
 	})
 }
 
-func (f fixture) podsOn(node, workload string) int {
-	return len(slices.DeleteFunc(f.Pods(workload), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != node }))
+// podsOn counts a workload's pods that are on a node and have not been evicted. It asks the API
+// server, because the status may tell of an eviction before a cache shows it.
+func (f fixture) podsOn(node string, w testenv.Workload) int {
+	f.t.Helper()
+	pods, err := f.Client.CoreV1().Pods(testenv.Namespace).List(f.t.Context(), metav1.ListOptions{
+		FieldSelector: "spec.nodeName=" + node, LabelSelector: metav1.FormatLabelSelector(w.Selector()),
+	})
+	f.Must(err)
+	return len(slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil }))
 }
 
 func TestAnOldNodeIsReplacedWithinItsBudgetAcrossACrash(t *testing.T) {
@@ -68,7 +75,7 @@ func TestAnOldNodeIsReplacedWithinItsBudgetAcrossACrash(t *testing.T) {
 		f.awaitShown("would violate the pod's disruption budget", restarted)
 		nodes := f.Nodes(poolName)
 		old := slices.IndexFunc(nodes, cluster.IsRotating)
-		if old < 0 || len(nodes) != 3 || f.podsOn(nodes[old].Name, web.Name) != 1 {
+		if old < 0 || len(nodes) != 3 || f.podsOn(nodes[old].Name, web) != 1 {
 			t.Fatalf("want a replacement, and one pod left on a cordoned node:\n%s", f.pools())
 		}
 
@@ -80,7 +87,9 @@ func TestAnOldNodeIsReplacedWithinItsBudgetAcrossACrash(t *testing.T) {
 		f.AwaitRunning()
 		restarted = time.Now()
 		f.RestartNodeweir()
-		shown := f.awaitShown("minInterval runs until", restarted)
+		f.awaitShown("minInterval runs until", restarted)
+		// Another controller reports the expiries, and may start later.
+		shown := f.awaitShown("maxNodeAge cannot be kept", restarted)
 		t.Log("\n" + shown)
 		f.AwaitLoops(3)
 
@@ -88,8 +97,8 @@ func TestAnOldNodeIsReplacedWithinItsBudgetAcrossACrash(t *testing.T) {
 		if f.Added() != 1 || len(nodes) != 2 || slices.ContainsFunc(nodes, cluster.IsOutOfService) || len(f.Pods(web.Name)) != 4 {
 			t.Errorf("added %d nodes, want 1, and two open nodes with four pods:\n%s", f.Added(), shown)
 		}
-		if !strings.Contains(shown, "("+nodes[0].Name+")") || !strings.Contains(shown, "maxNodeAge cannot be kept") {
-			t.Errorf("want %s next to expire, and late:\n%s", nodes[0].Name, shown)
+		if !strings.Contains(shown, "("+nodes[0].Name+")") {
+			t.Errorf("want %s next to expire:\n%s", nodes[0].Name, shown)
 		}
 	})
 }

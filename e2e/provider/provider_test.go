@@ -122,7 +122,8 @@ func TestWritesOutliveTheirCaller(t *testing.T) {
 		}
 		hangUpDuring(func(ctx context.Context) error { return f.increase(ctx, 3) })
 		hangUpDuring(func(ctx context.Context) error { return f.delete(ctx, f.running()[0]) })
-		f.eventually("both writes to show", func() bool { return f.target() == 4 })
+		// The provider counts a write from the moment that it is sent.
+		f.eventually("both writes to show", func() bool { return f.target() == 4 && f.Fleet().Group(workers).Target() == 4 })
 		f.wantInCloud(4, 1)
 	})
 }

@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -14,6 +15,9 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/testenv"
 	"github.com/nodeweir/nodeweir/e2e/testenv/volumes"
+	"github.com/nodeweir/nodeweir/internal/app/report"
+	"github.com/nodeweir/nodeweir/internal/status"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
 )
 
 // These scenarios make the autoscaler's calls themselves. A running autoscaler sends such pods
@@ -110,7 +114,12 @@ func TestDraining(t *testing.T) {
 		_, err := env.Client.CoreV1().Nodes().Update(t.Context(), node, metav1.UpdateOptions{})
 		return err
 	}))
-	awaitInformers()
+	env.Await("nodeweir to see the taint", func() bool {
+		current, err := report.Load(t.Context(), env.Client, metav1.NamespaceSystem)
+		return err == nil && slices.ContainsFunc(current.Pools, func(p status.Pool) bool {
+			return p.Name == workers && len(p.Instances) == 1 && p.Instances[0].Phase == string(lifecycle.Leaving)
+		})
+	})
 	if !env.Propose(workers, 1, copied) {
 		t.Error("the copy of a pod on a draining node was refused a node")
 	}

@@ -102,6 +102,6 @@ func bindBetweenChecks(env *testenv.Environment, pool string, workloads ...strin
 	})
 }
 
-// awaitInformers gives a change time to reach the informers of the autoscaler and of nodeweir.
-// Neither reports when it has.
+// awaitInformers gives a change time to reach the informers of the scheduler, the autoscaler
+// and nodeweir. None reports when it has.
 func awaitInformers() { time.Sleep(2 * time.Second) }

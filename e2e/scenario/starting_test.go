@@ -77,6 +77,7 @@ func TestADrainingNodeIsNotWaitedFor(t *testing.T) {
 	taint := fmt.Sprintf(`{"spec": {"taints": [{"key": %q, "value": "%d", "effect": "NoSchedule"}]}}`, cluster.DeletionTaint, time.Now().Unix())
 	_, err := env.Client.CoreV1().Nodes().Patch(t.Context(), node.Name, types.MergePatchType, []byte(taint), metav1.PatchOptions{})
 	env.Must(err)
+	awaitInformers() // Or the scheduler could still put the first pod there.
 	for i, name := range []string{"first", "second"} {
 		env.Deploy(onePodPerNode(name, 1))
 		env.Await("a node for the "+name+" pod", func() bool { return env.Added() > i })

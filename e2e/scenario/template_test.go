@@ -33,10 +33,7 @@ func TestNeverFits(t *testing.T) {
 		}
 
 		// The learned template must outlive the probe node, and a restart of both processes.
-		env.Await("the learned template to be saved", func() bool {
-			_, err := env.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(t.Context(), "nodeweir-templates", metav1.GetOptions{})
-			return err == nil
-		})
+		env.AwaitSavedTemplate(workers)
 		env.DeleteNode(workers, env.Nodes(workers)[0])
 		env.StopAutoscaler()
 		env.Must(env.Nodeweir.Stop())

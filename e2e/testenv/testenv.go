@@ -12,6 +12,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/nodeweir/nodeweir/e2e/sim"
@@ -22,6 +23,8 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/testenv/process"
 	"github.com/nodeweir/nodeweir/e2e/testenv/volumes"
 	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/state"
+	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 // T is the part of testing.TB that an Environment needs. An Environment reports every failure with
@@ -235,6 +238,16 @@ func (e *Environment) Metric(name string, labelValues ...string) int {
 	sum, err := e.Nodeweir.Metric(e.t.Context(), name, labelValues...)
 	e.Must(err)
 	return int(sum)
+}
+
+// AwaitSavedTemplate waits until what nodeweir has learned from a pool's nodes would survive a restart.
+func (e *Environment) AwaitSavedTemplate(pool string) {
+	e.t.Helper()
+	saved := state.NewDocument[template.Records](e.Client, metav1.NamespaceSystem, state.Schema{Name: state.TemplatesName, Format: template.Format})
+	e.Await("the template of "+pool+" to be saved", func() bool {
+		records, err := saved.Load(e.t.Context())
+		return err == nil && len(records[e.ids[pool]].Allocatable) > 0
+	})
 }
 
 // RestartNodeweir kills nodeweir and starts it again.

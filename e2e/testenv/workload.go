@@ -3,7 +3,6 @@ package testenv
 import (
 	"cmp"
 	"fmt"
-	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -100,11 +99,14 @@ func (e *Environment) create(w Workload, replicas int32) error {
 	return err
 }
 
-// Scale sets the replicas of a ReplicaSet, and does not wait.
+// Scale sets the replicas of a workload, and does not wait.
 func (e *Environment) Scale(workload string, replicas int) {
 	e.t.Helper()
-	patch := fmt.Appendf(nil, `{"spec": {"replicas": %d}}`, replicas)
-	_, err := e.Client.AppsV1().ReplicaSets(Namespace).Patch(e.t.Context(), workload, types.MergePatchType, patch, metav1.PatchOptions{})
+	ctx, apps, patch := e.t.Context(), e.Client.AppsV1(), fmt.Appendf(nil, `{"spec": {"replicas": %d}}`, replicas)
+	_, err := apps.ReplicaSets(Namespace).Patch(ctx, workload, types.MergePatchType, patch, metav1.PatchOptions{})
+	if apierrors.IsNotFound(err) {
+		_, err = apps.StatefulSets(Namespace).Patch(ctx, workload, types.MergePatchType, patch, metav1.PatchOptions{})
+	}
 	e.Must(err)
 }
 
@@ -133,21 +135,12 @@ func (e *Environment) DeletePods(workload string) {
 	e.Must(e.Client.CoreV1().Pods(Namespace).DeleteCollection(e.t.Context(), *metav1.NewDeleteOptions(0), selector))
 }
 
-// Undeploy deletes a workload and its pods.
+// Undeploy scales a workload to zero, and waits until its pods are gone. If the workload were
+// deleted instead, its controller might replace a pod before it learned of that.
 func (e *Environment) Undeploy(workload string) {
 	e.t.Helper()
-	ctx, apps := e.t.Context(), e.Client.AppsV1()
-	err := apps.ReplicaSets(Namespace).Delete(ctx, workload, metav1.DeleteOptions{})
-	if apierrors.IsNotFound(err) {
-		err = apps.StatefulSets(Namespace).Delete(ctx, workload, metav1.DeleteOptions{})
-	}
-	e.Must(err)
-	// The controller may replace a pod before it learns that the set is gone.
-	e.Await("the pods to go", func() bool {
-		e.DeletePods(workload)
-		time.Sleep(200 * time.Millisecond)
-		return len(e.Pods(workload)) == 0
-	})
+	e.Scale(workload, 0)
+	e.Await("the pods to go", func() bool { return len(e.Pods(workload)) == 0 })
 }
 
 // BindVolume provisions the volume of a one-replica StatefulSet in a pool's zone, and
