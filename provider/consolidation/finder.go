@@ -6,14 +6,17 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nodeweir/nodeweir/internal/plan"
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
 
 const (
 	// maxBatches is how many batches one call searches. In a larger cluster they take turns.
 	maxBatches = 6
-	// maxRejected is how many of a batch's proposals may fail before it is given up.
-	maxRejected = 12
+	// maxRejected is how many proposals may fail before the rest are given up. It lets each
+	// node of a batch fail alone, and in maxRejectedWithOthers larger moves.
+	maxRejected           = (1 + maxRejectedWithOthers) * plan.MaxCandidates
+	maxRejectedWithOthers = 2
 	// maxUnneeded is how many moves one call looks ahead.
 	maxUnneeded = 32
 	// recheckAfter is the longest that a node which cannot be drained is left out.
@@ -252,20 +255,27 @@ func (f *Finder) pick(ctx context.Context, state ClusterState, proposals []propo
 	return nil, nil
 }
 
+// approveSome tries the proposals in turn. The best ones are often variants of one move, and
+// fail for the same node. They must not use up the tries, or no move would ever be found.
 func (s *simulation) approveSome(proposals []proposal, limit int) (approved []Move) {
-	rejected := 0
+	rejected, failures := 0, map[*Node]int{}
+	keepsFailing := func(n *Node) bool { return failures[n] >= maxRejectedWithOthers }
 	for _, p := range proposals {
 		if len(approved) == limit || rejected == maxRejected || s.snapshot.Expired() {
 			break
 		}
-		if !s.withinLimits(p.Move) {
+		if !s.withinLimits(p.Move) || len(p.Remove) > 1 && slices.ContainsFunc(p.Remove, keepsFailing) {
 			continue
 		}
-		if m, sound := s.approve(p.Move); sound {
+		m, atFault := s.approve(p.Move)
+		if len(atFault) == 0 {
 			approved = append(approved, m)
 			s.commit(m)
-		} else {
-			rejected++
+			continue
+		}
+		rejected++
+		for _, n := range atFault {
+			failures[n]++
 		}
 	}
 	return approved

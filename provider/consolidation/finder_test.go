@@ -1,6 +1,7 @@
 package consolidation_test
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -185,4 +186,19 @@ func TestTheClustersLimitHolds(t *testing.T) {
 		f.state.MaxAdd = &limit
 		f.wantRemoved(after, removed)
 	}
+}
+
+// The planner proposes hundreds of ways to merge the large nodes, and each would take the cheap pool past its target.
+func TestRejectedVariantsOfOneMoveDoNotHideAnother(t *testing.T) {
+	f := newFixture(t)
+	for _, p := range f.state.Pools {
+		p.MaxAdd = 0
+	}
+	cheap := f.pool("8x32-a")
+	cheap.MaxAdd, cheap.Price.Hourly, cheap.TargetUtilization = 100, 0.05, 0.25
+	for i := range 24 {
+		f.nodeWith("4x16-a", workload{fmt.Sprint("app-", i), 2000, 100, nil})
+	}
+	f.nodeWith("2x8-a")
+	f.wantRemoved(6*after, 1)
 }

@@ -88,9 +88,9 @@ func (f *Forecast) makeSome(ctx context.Context, proposals []proposal) (steps []
 			for _, n := range tainted {
 				s.leaving[n.Name] = true
 			}
-			if _, sound := s.approve(m); !sound {
+			if _, atFault := s.approve(m); len(atFault) > 0 {
 				clear(s.leaving)
-				if _, sound = s.approve(m); !sound {
+				if _, atFault = s.approve(m); len(atFault) > 0 {
 					return
 				}
 			}

@@ -190,21 +190,27 @@ func (s *simulation) withinLimits(m Move) bool {
 	return !slices.ContainsFunc(m.Add, func(p *Pool) bool { added[p]++; return added[p] > s.room[p.ID] })
 }
 
-// approve simulates a move, and completes its description if it is sound. The snapshot is left as it was.
-func (s *simulation) approve(m Move) (_ Move, approved bool) {
+// approve simulates a move, and completes its description if it is sound. If not, it returns
+// the node with a pod that has no place, or else all the move's. The snapshot is left as it was.
+func (s *simulation) approve(m Move) (_ Move, atFault []*Node) {
 	s.snapshot.Fork(func() {
 		o := s.simulateMove(m)
+		if i := slices.Index(o.to, placedNode{}); i >= 0 {
+			atFault = []*Node{o.from[i].Node}
+			return
+		}
 		unused := func(n placedNode) bool { return !slices.Contains(o.to, n) }
-		if slices.Contains(o.to, placedNode{}) || slices.ContainsFunc(o.added, unused) || s.replicas.losesZone(o) || takesHeadroom(o) {
+		if slices.ContainsFunc(o.added, unused) || s.replicas.losesZone(o) || takesHeadroom(o) {
+			atFault = m.Remove
 			return
 		}
 		destinations := map[string]bool{}
 		for _, to := range o.to {
 			destinations[to.Pool.ID] = true
 		}
-		m.Destinations, approved = slices.Sorted(maps.Keys(destinations)), true
+		m.Destinations = slices.Sorted(maps.Keys(destinations))
 	})
-	return m, approved
+	return m, atFault
 }
 
 // takesHeadroom reports whether pods from other pools would take one past its
