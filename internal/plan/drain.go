@@ -50,7 +50,8 @@ func PlaceEvicted(snapshot *scheduling.Snapshot, pods []*scheduling.Pod, nodes [
 }
 
 // Recreated returns the pods that controllers would create if a node's pods were evicted,
-// the largest first.
+// the largest first. Names break ties, and not classes, whose order differs between processes:
+// a forecast must drain a node as the server will.
 func Recreated(onNode []*corev1.Pod) []*scheduling.Pod {
 	var pods []*scheduling.Pod
 	for _, pod := range onNode {
@@ -60,7 +61,9 @@ func Recreated(onNode []*corev1.Pod) []*scheduling.Pod {
 			pods = append(pods, scheduling.NewPod(pod))
 		}
 	}
-	slices.SortFunc(pods, scheduling.LargestFirst)
+	slices.SortFunc(pods, func(a, b *scheduling.Pod) int {
+		return cmp.Or(cmp.Compare(b.Size(), a.Size()), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
 	return pods
 }
 

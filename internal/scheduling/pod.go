@@ -57,6 +57,13 @@ func classOf(pod *corev1.Pod) uint64 {
 // Requests are the pod's CPU, in thousandths, and its memory, in bytes.
 func (p *Pod) Requests() (milliCPU, memory int64) { return p.cpu, p.memory }
 
+// Size is the pod's CPU and memory as one number, in thousandths of a CPU.
+func (p *Pod) Size() int64 {
+	// General-purpose machines have 4 GiB for each CPU.
+	const bytesPerMilliCPU = 4 << 30 / 1000
+	return p.cpu + p.memory/bytesPerMilliCPU
+}
+
 // ResourceNames are the resources that the pod requests, including its place among a node's pods.
 func (p *Pod) ResourceNames() []corev1.ResourceName {
 	names := []corev1.ResourceName{corev1.ResourcePods, corev1.ResourceCPU, corev1.ResourceMemory}
@@ -104,9 +111,7 @@ func (p *Pod) InSchedulingQueue() bool {
 // LargestFirst orders pods as the autoscaler packs them. It keeps each class together, which
 // makes Schedule quick.
 func LargestFirst(a, b *Pod) int {
-	// General-purpose machines have 4 GiB for each CPU.
-	const bytesPerMilliCPU = 4 << 30 / 1000
-	if bySize := cmp.Compare(b.cpu+b.memory/bytesPerMilliCPU, a.cpu+a.memory/bytesPerMilliCPU); bySize != 0 {
+	if bySize := cmp.Compare(b.Size(), a.Size()); bySize != 0 {
 		return bySize
 	}
 	if a.class != b.class {

@@ -37,6 +37,8 @@ type Snapshot struct {
 	claimRefCounts map[string]int
 	daemonSets     map[cache.ObjectName]*appsv1.DaemonSet
 	daemons        podIndex[types.UID]
+	// byOwner indexes bound pods by their controller. It is nil until BoundPodsOf is called.
+	byOwner podIndex[types.UID]
 	// byLabel indexes bound pods by the label keys that selectors have asked for.
 	byLabel      map[string]podIndex[string]
 	antiAffinity antiAffinityIndex
@@ -110,6 +112,17 @@ func (snap *Snapshot) BoundPod(namespace, name string) (*corev1.Pod, bool) {
 
 // PodsOwnedBy counts the pending and running pods of a controller that are not being deleted.
 func (snap *Snapshot) PodsOwnedBy(controller types.UID) int { return snap.owned[controller] }
+
+// BoundPodsOf are a controller's pods that have a node in the cluster, whatever the caller has changed.
+func (snap *Snapshot) BoundPodsOf(controller types.UID) iter.Seq[*corev1.Pod] {
+	if snap.byOwner == nil {
+		snap.byOwner = podIndex[types.UID]{}
+		for _, pod := range snap.bound {
+			snap.indexByOwner(pod, true)
+		}
+	}
+	return maps.Keys(snap.byOwner[controller])
+}
 
 // Expired reports that the context has ended. Further work is wasted, since
 // Scheduler.WithSnapshot will return an error.

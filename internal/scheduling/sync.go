@@ -124,10 +124,17 @@ func (snap *Snapshot) count(pod *corev1.Pod, n *Node, sign int) {
 	if owner := cluster.DaemonSetOf(pod); owner != "" {
 		snap.daemons.set(owner, pod, sign > 0)
 	}
+	snap.indexByOwner(pod, sign > 0)
 	for key, index := range snap.byLabel {
 		if value, has := pod.Labels[key]; has {
 			index.set(value, pod, sign > 0)
 		}
+	}
+}
+
+func (snap *Snapshot) indexByOwner(pod *corev1.Pod, present bool) {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && snap.byOwner != nil {
+		snap.byOwner.set(owner.UID, pod, present)
 	}
 }
 

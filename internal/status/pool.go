@@ -46,6 +46,8 @@ type Pool struct {
 	DrainsNodes bool `json:"drainsNodes,omitempty"`
 	// Consolidates is set if the pool sets consolidateAfter.
 	Consolidates bool `json:"consolidates,omitempty"`
+	// TargetUtilization is the pool's setting, if it has one.
+	TargetUtilization float64 `json:"targetUtilization,omitempty"`
 	// Options are the autoscaler's per-group options that the config or the cloud sets.
 	Options map[string]string `json:"options,omitempty"`
 

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/provider/price"
@@ -24,9 +23,8 @@ type ClusterState struct {
 	Pools []*Pool
 	// InProgress are moves that have begun. They keep the room that they still need.
 	InProgress []Move
-	// SpanZones are the controllers that keep pods in several zones whatever happens to
-	// these pools. It is for a forecast of a part of a cluster.
-	SpanZones map[types.UID]bool
+	// ReplicasOutside is set if the snapshot has only a part of the cluster.
+	ReplicasOutside ReplicasByZone
 	// MaxAdd limits the new nodes of all pools together, unless it is nil.
 	MaxAdd *int
 
@@ -64,6 +62,16 @@ type Node struct {
 	Pool             *Pool
 	Price            price.Price
 }
+
+// MaxDrains is how many of some nodes are drained at once: a tenth, and at least one. Each
+// drain makes several calls to the API server a second, which is why there is a ceiling.
+func MaxDrains(nodes int) int {
+	const ceiling = 25
+	return min(max(1, nodes/10), ceiling)
+}
+
+// MaxMoves lets a few moves wait for their replacements while others drain.
+func MaxMoves(nodes int) int { return MaxDrains(nodes) + 3 }
 
 // Move replaces some nodes by cheaper ones, or by none.
 type Move struct {

@@ -46,6 +46,8 @@ type history struct {
 	// After a move that failed, the node is left alone until retryAt.
 	retryAt time.Time
 	backoff time.Duration
+	// excluded is set by a Forecast, which knows beforehand what cannot be drained.
+	excluded bool
 }
 
 // NewFinder returns a Finder. check says why a node cannot be drained now, if so.
@@ -74,7 +76,7 @@ func (f *Finder) Find(ctx context.Context, state ClusterState, limit int, now ti
 	f.track(state)
 	free := func(n *Node) bool {
 		h := f.nodes[n.Name]
-		return !now.Before(h.retryAt) && (h.blocker == nil || !now.Before(h.recheckAt))
+		return !h.excluded && !now.Before(h.retryAt) && (h.blocker == nil || !now.Before(h.recheckAt))
 	}
 	worthwhile, err := f.updateTimers(ctx, state, free, now)
 	if err != nil {

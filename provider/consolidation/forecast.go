@@ -10,12 +10,16 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/plan"
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
+
+// drainTime is how long a Forecast takes a drain to last.
+const drainTime = time.Minute
 
 // Forecast makes a Finder's moves on a private copy of a cluster, to learn where
 // consolidation would end if the load stayed as it is. It is not safe for concurrent use.
@@ -25,9 +29,9 @@ type Forecast struct {
 	// Launch returns what a pool's next node turns out to be, such as its template with a zone.
 	Launch func(*Pool) *corev1.Node
 
-	finder   *Finder
-	copy     *clusterCopy
-	launched int
+	scheduler *scheduling.Scheduler
+	copy      *clusterCopy
+	launched  int
 }
 
 // Step is a move that a Forecast has made.
@@ -39,68 +43,100 @@ type Step struct {
 
 // NewForecast starts from all the objects of a cluster, which it does not modify.
 func NewForecast(ctx context.Context, objects cluster.Changes, state ClusterState, launch func(*Pool) *corev1.Node) (*Forecast, error) {
-	c := &clusterCopy{pods: maps.Clone(objects.Pods), csiNodes: objects.CSINodes, changes: objects}
+	c := &clusterCopy{nodes: maps.Clone(objects.Nodes), pods: maps.Clone(objects.Pods), csiNodes: objects.CSINodes, changes: objects}
 	scheduler, err := scheduling.New(ctx, c)
 	if err != nil {
 		return nil, err
 	}
 	// Until the scheduler has taken them, the changes are the caller's maps.
 	err = scheduler.WithSnapshot(ctx, func(*scheduling.Snapshot) error { return nil })
-	return &Forecast{State: state, Launch: launch, finder: NewFinder(scheduler, nil), copy: c}, err
+	return &Forecast{State: state, Launch: launch, scheduler: scheduler, copy: c}, err
 }
 
-// Run makes moves until none is worthwhile, and returns them. It removes only drainable nodes.
+// Run drives a Finder as the controller does, until it has no move left, and returns the
+// moves. It removes only drainable nodes.
+//
+// The order of events matters. A move that disturbs few pods is ready sooner, and takes room
+// that a later one might have used. And each search between two drains may taint more nodes.
 func (f *Forecast) Run(ctx context.Context, drainable func(*Node) bool, now time.Time) (steps []Step, err error) {
-	for before := -1; before < len(steps); {
-		before = len(steps)
-		batches, err := f.finder.batches(ctx, f.State, drainable)
+	finder := NewFinder(f.scheduler, func(context.Context, *Node) error { return nil })
+	var after time.Duration
+	nodes := 0
+	for _, p := range f.State.Pools {
+		after, nodes = max(after, p.After), nodes+len(p.Nodes)
+		for _, n := range p.Nodes {
+			finder.nodes[n.Name] = &history{excluded: !drainable(n)}
+		}
+	}
+	// A move gains nothing by waiting beyond this, so one that is not ready by then never will be.
+	longestWait := (1 + maxDuration/durationFactor) * after
+	var started []Move
+	for lastMove := now; now.Sub(lastMove) <= longestWait; {
+		state := f.State
+		state.InProgress = started
+		found, err := finder.Find(ctx, state, MaxMoves(nodes)-len(started), now)
 		if err != nil {
 			return nil, err
 		}
-		for _, b := range batches {
-			proposals, err := f.finder.propose(ctx, f.State, b, steadyLoad, now)
-			if err != nil {
-				return nil, err
+		started = append(started, found.Ready...)
+		f.taint(found.Unneeded, started)
+		if len(started) == 0 {
+			if found.Next == nil {
+				break
 			}
-			made, err := f.makeSome(ctx, proposals)
-			if err != nil {
-				return nil, err
-			}
-			steps = append(steps, made...)
+			now = now.Add(after)
+			continue
 		}
+
+		// Moves that add no node drain first, since they have none to wait for.
+		slices.SortStableFunc(started, func(a, b Move) int { return min(1, len(a.Add)) - min(1, len(b.Add)) })
+		draining := min(len(started), MaxDrains(nodes))
+		made, err := f.drain(ctx, finder, started[:draining], now)
+		if err != nil {
+			return nil, err
+		}
+		if len(made) > 0 {
+			steps, lastMove = append(steps, made...), now
+		}
+		started, now = started[draining:], now.Add(drainTime)
 	}
 	return steps, nil
 }
 
-// makeSome makes the proposed moves that could start together, one after the other.
-func (f *Forecast) makeSome(ctx context.Context, proposals []proposal) (steps []Step, err error) {
-	var approved []Move
-	if err := f.finder.simulate(ctx, f.State, func(s *simulation) { approved = s.approveSome(proposals, len(proposals)) }); err != nil {
-		return nil, err
-	}
-	// A node that is tainted for a later move gets no pods from an earlier one.
-	var tainted []*Node
-	for _, m := range approved {
-		tainted = append(tainted, m.Remove...)
-	}
-	for _, m := range approved {
-		err = f.finder.simulate(ctx, f.State, func(s *simulation) {
-			for _, n := range tainted {
-				s.leaving[n.Name] = true
-			}
+// drain makes the moves in turn, and undoes any whose room has gone.
+func (f *Forecast) drain(ctx context.Context, finder *Finder, moves []Move, now time.Time) (steps []Step, err error) {
+	for _, m := range moves {
+		err := finder.simulate(ctx, f.State, func(s *simulation) {
 			if _, atFault := s.approve(m); len(atFault) > 0 {
-				clear(s.leaving)
-				if _, atFault = s.approve(m); len(atFault) > 0 {
-					return
-				}
+				finder.BackOff(m.Remove, now)
+			} else {
+				steps = append(steps, f.apply(s, m))
 			}
-			steps = append(steps, f.apply(s, m))
 		})
 		if err != nil {
 			return nil, err
 		}
 	}
 	return steps, nil
+}
+
+// taint leaves the consolidation taint on just the nodes that are about to go.
+func (f *Forecast) taint(unneeded []string, started []Move) {
+	going := sets.New(unneeded...)
+	for _, m := range started {
+		going.Insert(m.NodeNames()...)
+	}
+	for _, node := range f.copy.nodes {
+		if cluster.HasTaintKey(node, cluster.ConsolidationTaint) == going.Has(node.Name) {
+			continue
+		}
+		changed := *node
+		changed.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(t corev1.Taint) bool { return t.Key == cluster.ConsolidationTaint })
+		if going.Has(node.Name) {
+			changed.Spec.Taints = append(changed.Spec.Taints, corev1.Taint{Key: cluster.ConsolidationTaint, Effect: corev1.TaintEffectPreferNoSchedule})
+		}
+		f.copy.setNode(node.Name, &changed)
+	}
 }
 
 // apply changes the copy and State as the move would change the cluster.
@@ -148,6 +184,7 @@ func (f *Forecast) EditPods(edit func(*corev1.Pod) *corev1.Pod) (changed bool) {
 
 // clusterCopy is a scheduling.Source whose changes come from a Forecast.
 type clusterCopy struct {
+	nodes    map[cache.ObjectName]*corev1.Node
 	pods     map[cache.ObjectName]*corev1.Pod
 	csiNodes map[cache.ObjectName]*storagev1.CSINode
 	changes  cluster.Changes
@@ -159,6 +196,13 @@ func (c *clusterCopy) TakeChanges() cluster.Changes {
 		Pods: map[cache.ObjectName]*corev1.Pod{}, Nodes: map[cache.ObjectName]*corev1.Node{}, CSINodes: map[cache.ObjectName]*storagev1.CSINode{},
 	}
 	return changes
+}
+
+func (c *clusterCopy) setNode(name string, node *corev1.Node) {
+	key := cache.NewObjectName("", name)
+	if c.nodes[key], c.changes.Nodes[key] = node, node; node == nil {
+		delete(c.nodes, key)
+	}
 }
 
 func (c *clusterCopy) setPod(name cache.ObjectName, pod *corev1.Pod) {
@@ -174,7 +218,7 @@ func (c *clusterCopy) bind(pod *corev1.Pod, name, node string) {
 }
 
 func (c *clusterCopy) deleteNode(name string, pods []*corev1.Pod) {
-	c.changes.Nodes[cache.NewObjectName("", name)] = nil
+	c.setNode(name, nil)
 	for _, pod := range pods {
 		c.setPod(cache.MetaObjectToName(pod), nil)
 	}
@@ -183,14 +227,13 @@ func (c *clusterCopy) deleteNode(name string, pods []*corev1.Pod) {
 func (c *clusterCopy) addNode(node *corev1.Node, daemons []*scheduling.Pod, csiNodeName string) {
 	node.Spec.ProviderID = ""
 	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
-	name := cache.MetaObjectToName(node)
-	c.changes.Nodes[name] = node
+	c.setNode(node.Name, node)
 	for i, pod := range daemons {
 		c.bind(pod.Pod, fmt.Sprint(node.Name, "-", i), node.Name)
 	}
 	if like := c.csiNodes[cache.NewObjectName("", csiNodeName)]; like != nil {
 		csiNode := *like
 		csiNode.Name = node.Name
-		c.changes.CSINodes[name] = &csiNode
+		c.changes.CSINodes[cache.MetaObjectToName(node)] = &csiNode
 	}
 }

@@ -1,12 +1,12 @@
 package consolidation
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/plan"
@@ -25,7 +25,7 @@ type simulation struct {
 	// spare and room are what the moves so far leave of each pool's, by ID.
 	spare, room map[string]int
 	daemons     map[*Pool][]*scheduling.Pod
-	replicas    replicasByZone
+	replicas    replicas
 	// added counts the simulated nodes, and committed those of moves.
 	added, committed int
 }
@@ -41,7 +41,8 @@ func newSimulation(snapshot *scheduling.Snapshot, state ClusterState) *simulatio
 	s := &simulation{
 		snapshot: snapshot, state: state, byName: map[string]placedNode{},
 		leaving: map[string]bool{}, receiving: map[string]bool{}, taken: map[string]bool{},
-		spare: map[string]int{}, room: map[string]int{}, daemons: map[*Pool][]*scheduling.Pod{}, replicas: countReplicas(snapshot),
+		spare: map[string]int{}, room: map[string]int{}, daemons: map[*Pool][]*scheduling.Pod{},
+		replicas: replicas{snapshot, state.ReplicasOutside, ReplicasByZone{}},
 	}
 	for _, p := range state.Pools {
 		s.spare[p.ID], s.room[p.ID] = p.MaxRemove, p.MaxAdd
@@ -52,12 +53,13 @@ func newSimulation(snapshot *scheduling.Snapshot, state ClusterState) *simulatio
 			}
 		}
 	}
+	// The first of equally empty nodes gets a pod, so the order must be that of the drain's own checks.
+	slices.SortFunc(s.nodes, func(a, b placedNode) int { return cmp.Compare(a.Name, b.Name) })
 	for _, m := range state.InProgress {
 		for _, n := range m.Remove {
 			s.leaving[n.Name], s.taken[n.Name] = true, true
 		}
 	}
-	maps.DeleteFunc(s.replicas, func(owner types.UID, _ map[string]int) bool { return state.SpanZones[owner] })
 	for _, name := range state.avoid {
 		s.leaving[name] = true
 	}

@@ -1,18 +1,21 @@
 package consolidation
 
 import (
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
 
+	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
 
-// replicasByZone counts the running pods of each controller in each zone. The scheduler
+// ReplicasByZone counts the running pods of each controller in each zone. The scheduler
 // spreads replicas over zones even if they do not ask for it, and a move must keep that.
-type replicasByZone map[types.UID]map[string]int
+type ReplicasByZone map[types.UID]map[string]int
 
 // spreadOwner is the controller whose zones matter, or empty. Nothing spreads the pods of a Job.
 func spreadOwner(pod *corev1.Pod) types.UID {
@@ -22,53 +25,97 @@ func spreadOwner(pod *corev1.Pod) types.UID {
 	return ""
 }
 
-func countReplicas(snapshot *scheduling.Snapshot) replicasByZone {
-	counts := replicasByZone{}
-	for n := range snapshot.Nodes() {
-		if zone := n.Labels[corev1.LabelTopologyZone]; !snapshot.Expired() {
-			for pod := range n.Pods() {
-				if pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil {
-					counts.add(spreadOwner(pod), zone, 1)
-				}
-			}
+// ReplicasOutside counts the replicas that a part of a cluster may rely on, while the other
+// parts make moves too. Of a controller's pods in a zone, the part with the first by name
+// may rely on none. So one part keeps each zone, as a search of the whole cluster would.
+func ReplicasOutside(objects cluster.Changes, inside func(node string) bool) ReplicasByZone {
+	type group struct {
+		owner types.UID
+		zone  string
+	}
+	counts, first := ReplicasByZone{}, map[group]*corev1.Pod{}
+	for _, pod := range objects.Pods {
+		owner, zone := spreadOwner(pod), zoneOfReplica(pod, objects.Nodes[cache.NewObjectName("", pod.Spec.NodeName)])
+		if owner == "" || zone == "" {
+			continue
+		}
+		if g := (group{owner, zone}); first[g] == nil || pod.Name < first[g].Name {
+			first[g] = pod
+		}
+		if counts[owner] == nil {
+			counts[owner] = map[string]int{}
+		}
+		if !inside(pod.Spec.NodeName) {
+			counts[owner][zone]++
+		}
+	}
+	for g, pod := range first {
+		if inside(pod.Spec.NodeName) {
+			delete(counts[g.owner], g.zone)
 		}
 	}
 	return counts
 }
 
-func (r replicasByZone) add(owner types.UID, zone string, count int) {
-	if owner == "" || zone == "" {
+// zoneOfReplica is empty for a pod that counts in no zone. Its node may be nil.
+func zoneOfReplica(pod *corev1.Pod, node *corev1.Node) string {
+	if node == nil || pod.DeletionTimestamp != nil {
+		return ""
+	}
+	return node.Labels[corev1.LabelTopologyZone]
+}
+
+// replicas follows the zones of controllers through a simulation. It counts only those that it is asked about.
+type replicas struct {
+	snapshot         *scheduling.Snapshot
+	outside, counted ReplicasByZone
+}
+
+// zonesOf counts the replicas of a pod's controller. It is nil if their zones do not matter.
+func (r replicas) zonesOf(pod *scheduling.Pod) map[string]int {
+	owner := spreadOwner(pod.Pod)
+	if owner != "" && r.counted[owner] == nil {
+		zones := map[string]int{}
+		maps.Copy(zones, r.outside[owner])
+		for replica := range r.snapshot.BoundPodsOf(owner) {
+			if n, exists := r.snapshot.Node(replica.Spec.NodeName); exists {
+				addReplicas(zones, zoneOfReplica(replica, n.Node), 1)
+			}
+		}
+		r.counted[owner] = zones
+	}
+	return r.counted[owner]
+}
+
+func addReplicas(zones map[string]int, zone string, count int) {
+	if zones == nil || zone == "" {
 		return
 	}
-	if r[owner] == nil {
-		r[owner] = map[string]int{}
-	}
-	if r[owner][zone] += count; r[owner][zone] == 0 {
-		delete(r[owner], zone)
+	if zones[zone] += count; zones[zone] == 0 {
+		delete(zones, zone)
 	}
 }
 
 // move records an outcome, or takes it back if sign is -1.
-func (r replicasByZone) move(o outcome, sign int) {
+func (r replicas) move(o outcome, sign int) {
 	for i, pod := range o.pods {
-		if owner := spreadOwner(pod.Pod); r[owner] != nil {
-			r.add(owner, o.from[i].zone, -sign)
-			r.add(owner, o.to[i].zone, sign)
-		}
+		zones := r.zonesOf(pod)
+		addReplicas(zones, o.from[i].zone, -sign)
+		addReplicas(zones, o.to[i].zone, sign)
 	}
 }
 
 // losesZone reports whether a workload that runs in several zones would end up in fewer.
 // A new node whose zone is unknown counts for none.
-func (r replicasByZone) losesZone(o outcome) bool {
+func (r replicas) losesZone(o outcome) bool {
 	before := make([]int, len(o.pods))
 	for i, pod := range o.pods {
-		before[i] = len(r[spreadOwner(pod.Pod)])
+		before[i] = len(r.zonesOf(pod))
 	}
 	r.move(o, 1)
 	defer r.move(o, -1)
 	for i, pod := range o.pods {
-		if before[i] > 1 && len(r[spreadOwner(pod.Pod)]) < before[i] {
+		if before[i] > 1 && len(r.zonesOf(pod)) < before[i] {
 			return true
 		}
 	}
@@ -77,9 +124,9 @@ func (r replicasByZone) losesZone(o outcome) bool {
 
 // keepInZone requires a pod to stay in its zone if few of its workload's replicas are there,
 // so that the search does not propose moves that losesZone rejects.
-func (r replicasByZone) keepInZone(pod *scheduling.Pod, zone string) *scheduling.Pod {
+func (r replicas) keepInZone(pod *scheduling.Pod, zone string) *scheduling.Pod {
 	const few = 2
-	zones := r[spreadOwner(pod.Pod)]
+	zones := r.zonesOf(pod)
 	if len(zones) < 2 || zones[zone] == 0 || zones[zone] > few || slices.Contains(pod.TopologyKeys(), corev1.LabelTopologyZone) {
 		return pod
 	}

@@ -26,21 +26,15 @@ const (
 	orderWithin = time.Minute
 )
 
-// maxDrains is how many nodes consolidation drains at once: a tenth, and at least one. Each
-// drain makes several calls to the API server a second, which is why there is a ceiling.
-func maxDrains(pools *pool.Snapshot) int {
-	const ceiling = 25
-	nodes := 0
+// consolidatingNodes is the size of the pools that set consolidateAfter.
+func consolidatingNodes(pools *pool.Snapshot) (nodes int) {
 	for _, p := range pools.Pools() {
 		if forCost.isOn(p) {
 			nodes += p.Target
 		}
 	}
-	return min(max(1, nodes/10), ceiling)
+	return nodes
 }
-
-// maxMoves lets a few moves wait for their replacements while others drain.
-func maxMoves(pools *pool.Snapshot) int { return maxDrains(pools) + 3 }
 
 // launchError is a pool's failure to add a replacement. It is no fault of the nodes to be replaced.
 type launchError struct {

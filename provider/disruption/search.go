@@ -63,7 +63,7 @@ func (c *Controller) startSearch(ctx context.Context, pools *pool.Snapshot, now 
 	if s.done != nil || len(s.ready) > 0 || now.Before(s.nextAt) || !c.Cluster.Synced() {
 		return
 	}
-	state, limit := c.clusterState(now), maxMoves(pools)-len(c.commands)
+	state, limit := c.clusterState(now), consolidation.MaxMoves(consolidatingNodes(pools))-len(c.commands)
 	if err := c.checkActive(now); err != nil {
 		for _, p := range state.Pools {
 			p.CannotShrink = err

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/provider/consolidation"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
@@ -118,7 +119,7 @@ func (c *Controller) cordon(ctx context.Context, cmd *command, p *pool.Pool, nod
 	if !c.LastRefresh().After(cmd.requested) || now.Before(cmd.retryAt) {
 		return nil
 	}
-	if cmd.reason == forCost && c.drains() >= maxDrains(c.Pools.Snapshot()) {
+	if cmd.reason == forCost && c.drains() >= consolidation.MaxDrains(consolidatingNodes(c.Pools.Snapshot())) {
 		cmd.since = now // The other moves' deadlines limit this wait.
 		return nil
 	}

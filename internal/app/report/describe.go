@@ -56,6 +56,7 @@ func describePool(p *pool.Pool, members []*lifecycle.Member, templates *template
 		Consolidates: p.Settings.ConsolidateAfter > 0,
 		Options:      describeOptions(p.Options()),
 	}
+	described.TargetUtilization = p.Settings.TargetUtilization
 	if warning := templates.Warning(p); !warning.IsZero() {
 		described.Warnings = append(described.Warnings, warning)
 	}

@@ -107,7 +107,7 @@ func (a *analysis) newTrial(ctx context.Context, s *shard) (t *trial, err error)
 			n.addTo(described[n.pool])
 		}
 	}
-	searched.SpanZones = a.spanZonesOutside(t.nodes)
+	searched.ReplicasOutside = consolidation.ReplicasOutside(a.Objects, func(name string) bool { return t.nodes[name] != nil })
 	launched := map[*consolidation.Pool]int{}
 	t.Forecast, err = consolidation.NewForecast(ctx, a.objectsOf(s), searched, func(p *consolidation.Pool) *corev1.Node {
 		launched[p]++

@@ -50,7 +50,8 @@ type pool struct {
 	zones    []string
 	min, max int
 	// minSetBy names the setting behind min.
-	minSetBy string
+	minSetBy          string
+	targetUtilization float64
 	// fixed says why consolidation leaves the pool alone, if it does.
 	fixed string
 	// like is set for a pool that does not exist: the pool that it copies, with another instance type.
@@ -104,7 +105,7 @@ func newAnalysis(in *Input) *analysis {
 func knownPool(described status.Pool) *pool {
 	p := &pool{
 		id: described.ID, name: described.Name, instanceType: described.Type, spot: described.Spot,
-		template: described.Template, zones: described.Zones, min: described.Min, max: described.Max,
+		template: described.Template, zones: described.Zones, min: described.Min, max: described.Max, targetUtilization: described.TargetUtilization,
 	}
 	if policy := described.Policy; policy != nil && policy.Minimum > p.min {
 		p.min, p.minSetBy = policy.Minimum, policy.SetBy

@@ -163,6 +163,11 @@ func TestCauses(t *testing.T) {
 			f.pool("spot", 2, 0, 0.04).FailingSince = time.Now()
 			f.run("web", "1900m", nil, "dear-0")
 		}, nil, nil, "would save nothing"},
+		{"the cheaper pool would pass its targetUtilization", func(f *fixture) {
+			f.pool("dear", 2, 1, 0.1)
+			f.pool("spot", 2, 0, 0.04).TargetUtilization = 0.8
+			f.run("web", "1900m", nil, "dear-0")
+		}, nil, nil, "would save nothing"},
 		{"a minimum", func(f *fixture) {
 			f.pool("p", 2, 4, 0.1).Policy = &status.Policy{Minimum: 3, SetBy: "a schedule"}
 			f.run("web", "500m", nil, "p-0")
@@ -368,5 +373,19 @@ func TestShardsDoNotKeepApartWhatOtherShardsSpreadOverZones(t *testing.T) {
 	// The pods request 40% of the CPUs.
 	if report := f.analyze(t); report.Saving() < 0.5*report.HourlyCost || report.Saving() > 0.6*report.HourlyCost {
 		t.Errorf("a saving of %g in %g, want nearly 60%%", report.Saving(), report.HourlyCost)
+	}
+}
+
+// Each workload has a replica in each zone. Most shards have only one of the three.
+func TestShardsKeepEveryZoneOfAWorkload(t *testing.T) {
+	var f fixture
+	for zone, hourly := range map[string]float64{"a": 0.1, "b": 0.1, "c": 0.3} {
+		f.adjustNode = func(n *corev1.Node) { n.Labels[corev1.LabelTopologyZone] = zone }
+		for i, instance := range f.pool(zone, 2, 130, hourly).Instances {
+			f.run(fmt.Sprint("app", i), "1900m", nil, instance.ID)
+		}
+	}
+	if saving := f.analyze(t).Saving(); saving != 0 {
+		t.Errorf("a saving of %g, want none, since no workload may leave the dear zone", saving)
 	}
 }

@@ -9,8 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
@@ -107,25 +105,6 @@ func (a *analysis) interchangeable(merge bool) (groups [][]*pool) {
 	return groups
 }
 
-// spanZonesOutside finds the controllers whose pods in other shards are in several zones.
-// Consolidation never gathers a workload in one zone, and a shard's few replicas easily would be.
-func (a *analysis) spanZonesOutside(inside map[string]*node) map[types.UID]bool {
-	firstZone, span := map[types.UID]string{}, map[types.UID]bool{}
-	for _, n := range a.Objects.Nodes {
-		if inside[n.Name] != nil {
-			continue
-		}
-		zone := n.Labels[corev1.LabelTopologyZone]
-		for _, pod := range a.podsOn[n.Name] {
-			if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
-				firstZone[owner.UID] = cmp.Or(firstZone[owner.UID], zone)
-				span[owner.UID] = span[owner.UID] || firstZone[owner.UID] != zone
-			}
-		}
-	}
-	return span
-}
-
 func (s *shard) hourlyCost() (cost float64) {
 	for _, n := range s.nodes {
 		cost += n.pool.price.Hourly
@@ -150,7 +129,7 @@ func (a *analysis) objectsOf(s *shard) cluster.Changes {
 // forSearch describes a pool as the controller would, without its nodes.
 func (p *pool) forSearch(maxRemove, maxAdd int) *consolidation.Pool {
 	described := &consolidation.Pool{
-		ID: p.id, Name: p.name, After: consolidateAfter, BootTime: bootTime,
+		ID: p.id, Name: p.name, After: consolidateAfter, BootTime: bootTime, TargetUtilization: cmp.Or(p.like, p).targetUtilization,
 		MaxRemove: maxRemove, MaxAdd: maxAdd, Template: consolidation.WithoutUnknownZone(p.template, p.zones), Price: p.price,
 	}
 	if sample := cmp.Or(p.like, p).newestReady(); sample != nil {
