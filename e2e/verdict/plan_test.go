@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/nodeweir/nodeweir/e2e/require"
@@ -31,11 +32,8 @@ type planCase struct {
 	workloads, pods, nodes int
 }
 
-// The scheduler is told nothing of the plan: it gets the planned nodes, one at a time and
-// in a random order as from a cloud, and places the pods as it likes. With several
-// workloads it can strand a pod, which the next plan must then place.
-func TestTheSchedulerFillsPlannedNodes(t *testing.T) {
-	const seeds = 40
+// newPlanCases creates the pods of each seed, and returns once the planner can see them all.
+func newPlanCases(t *testing.T, seeds int) ([]*planCase, *scheduling.Scheduler) {
 	plane := controlplane.ForTest(t, controlplane.Scheduler)
 	watched := cluster.New(plane.Client, quiet)
 	scheduler := require.Value(scheduling.New(t.Context(), watched))(t)
@@ -47,6 +45,42 @@ func TestTheSchedulerFillsPlannedNodes(t *testing.T) {
 		cases[seed] = &planCase{t: t, client: plane.Client, name: fmt.Sprint("seed-", seed), random: rand.New(rand.NewPCG(uint64(seed), 5))}
 		cases[seed].build()
 	}
+	for _, pod := range require.Value(plane.Client.CoreV1().Pods("").List(t.Context(), metav1.ListOptions{}))(t).Items {
+		require.Until(t, "the watch to show "+pod.Name, func() bool { return watched.SawPodsUpTo(pod.ResourceVersion) })
+	}
+	return cases, scheduler
+}
+
+// Each node has a taint that only the pods planned for it tolerate. That keeps the scheduler
+// to the plan, and leaves it to judge every other rule: a spread counts tainted nodes too.
+func TestTheSchedulerPlacesEveryPodAsPlanned(t *testing.T) {
+	const plannedFor = "example.com/planned-for"
+	cases, scheduler := newPlanCases(t, 40)
+	for _, c := range cases {
+		nodes, nodeOf := c.plan(scheduler)
+		for _, node := range nodes {
+			node.Spec.Taints = []corev1.Taint{{Key: plannedFor, Value: node.Name, Effect: corev1.TaintEffectNoSchedule}}
+			require.Value(c.client.CoreV1().Nodes().Create(t.Context(), node, metav1.CreateOptions{}))(t)
+		}
+		for pod, node := range nodeOf {
+			patch := fmt.Appendf(nil, `[{"op": "add", "path": "/spec/tolerations", "value": [{"key": %q, "value": %q}]}]`, plannedFor, node)
+			require.Value(c.client.CoreV1().Pods(c.name).Patch(t.Context(), pod, types.JSONPatchType, patch, metav1.PatchOptions{}))(t)
+		}
+	}
+	for _, c := range cases {
+		require.Until(t, "the scheduler to bind every pod of "+c.name, func() bool {
+			bound := require.Value(c.client.CoreV1().Pods(c.name).List(t.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName!="}))(t)
+			return len(bound.Items) == c.pods
+		})
+	}
+}
+
+// In a cluster the scheduler is told nothing of the plan: it gets the planned nodes, one at a
+// time and in a random order as from a cloud, and places the pods as it likes. With several
+// workloads it can strand a pod, which the next plan must then place.
+func TestTheSchedulerFillsPlannedNodes(t *testing.T) {
+	const seeds = 40
+	cases, scheduler := newPlanCases(t, seeds)
 	pods := 0
 	for _, c := range cases {
 		pods += c.pods
@@ -54,7 +88,7 @@ func TestTheSchedulerFillsPlannedNodes(t *testing.T) {
 	for round := 1; len(cases) > 0; round++ {
 		var all sync.WaitGroup
 		for _, c := range cases {
-			nodes := c.plan(scheduler)
+			nodes, _ := c.plan(scheduler)
 			all.Go(func() { c.register(nodes) })
 		}
 		all.Wait()
@@ -133,7 +167,9 @@ func (c *planCase) withProblem(scheduler *scheduling.Scheduler, use func(*schedu
 	}))
 }
 
-func (c *planCase) plan(scheduler *scheduling.Scheduler) (nodes []*corev1.Node) {
+// plan returns the new nodes, and the name of each pod's node by the name of the pod.
+func (c *planCase) plan(scheduler *scheduling.Scheduler) (nodes []*corev1.Node, nodeOf map[string]string) {
+	nodeOf = map[string]string{}
 	c.withProblem(scheduler, func(snapshot *scheduling.Snapshot, problem plan.Problem) {
 		solved := plan.Solve(snapshot, problem)
 		if slices.Contains(solved.Placements, plan.Placement{}) {
@@ -145,9 +181,12 @@ func (c *planCase) plan(scheduler *scheduling.Scheduler) (nodes []*corev1.Node) 
 			node.UID, node.Name = "", fmt.Sprint(c.name, "-", c.nodes)
 			node.Spec.ProviderID, node.Labels[corev1.LabelHostname] = node.Name, node.Name
 			nodes = append(nodes, node)
+			for _, pod := range planned.Pods {
+				nodeOf[problem.Pods[pod].Name] = node.Name
+			}
 		}
 	})
-	return nodes
+	return nodes, nodeOf
 }
 
 func (c *planCase) register(nodes []*corev1.Node) {
