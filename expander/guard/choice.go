@@ -26,10 +26,12 @@ type choice struct {
 	// failing names the offered pools that were a last resort.
 	failing []string
 	options int
+	// enlarged is Plan.Enlarged.
+	enlarged bool
 }
 
 func (e *evaluator) newChoice(chosen *candidate, needs []optionNeed, s solution) *choice {
-	c := &choice{candidate: chosen, options: len(needs)}
+	c := &choice{candidate: chosen, options: len(needs), enlarged: s.Enlarged}
 	for _, d := range needs {
 		if count := s.Count(d.Pool); count > 0 {
 			c.newNodes = append(c.newNodes, fmt.Sprintf("%s of %s", phrase.Count(count, "node"), d.name))
@@ -68,6 +70,9 @@ func workloadsOf(pods []*scheduling.Pod) []string {
 func (c *choice) String() string {
 	text := fmt.Sprintf("Pool %s is chosen for %s. With %s on offer, the cheapest plan for the pending pods is %s, at %s",
 		c.name, phrase.List(c.workloads), phrase.Count(c.options, "pool"), phrase.List(c.newNodes), c.total)
+	if c.enlarged {
+		text += ". It leaves room for more pods, because the pools have been growing"
+	}
 	if len(c.failing) > 0 {
 		text += ". It avoids failing " + phrase.Named("pool", c.failing)
 	}

@@ -31,7 +31,8 @@ func (e *evaluator) solve(candidates []*candidate) solution {
 	slices.SortFunc(pods, func(a, b *pendingPod) int { return scheduling.QueueOrder(a.Pod, b.Pod) })
 	pods = append(pods, e.expectedPods(pods)...)
 
-	problem := plan.Problem{Pools: e.planPools(candidates, pods)}
+	plannable := e.plannable(candidates, pods)
+	problem := plan.Problem{Pools: e.planPools(plannable, pods), GrowthBudget: e.growthBudget(plannable, pods)}
 	for _, p := range pods {
 		problem.Pods = append(problem.Pods, plan.Pod{Pod: p.Pod, Optional: !p.triggersScaleUp})
 	}
@@ -61,11 +62,11 @@ func (e *evaluator) mayWaitFor(p *pendingPod, set *upcomingSet) bool {
 	return e.mayHold(p, set.timerKey(), set.warmUp) && (!p.leftPending || set.reason != FitsWarmingNode)
 }
 
-// planPools lists the pools for a plan, the smallest first so that equal pools grow evenly.
+// plannable lists the pools for a plan, the smallest first so that equal pools grow evenly.
 //
 // The autoscaler offers only the pools whose next node takes a pod now. A pod that
 // spreads over zones may need others later, so the plan has those too, as a last resort.
-func (e *evaluator) planPools(candidates []*candidate, pods []*pendingPod) []plan.Pool {
+func (e *evaluator) plannable(candidates []*candidate, pods []*pendingPod) []*candidate {
 	all := slices.DeleteFunc(slices.Clone(candidates), func(c *candidate) bool { return c.node == nil })
 	zonal := slices.ContainsFunc(pods, (*pendingPod).zonal)
 	for _, p := range e.pools.Pools() {
@@ -78,11 +79,14 @@ func (e *evaluator) planPools(candidates []*candidate, pods []*pendingPod) []pla
 	slices.SortStableFunc(all, func(a, b *candidate) int {
 		return cmp.Or(cmp.Compare(a.target(), b.target()), cmp.Compare(a.Pool, b.Pool))
 	})
+	return all
+}
 
-	costs := newCostModel(all, pods)
+func (e *evaluator) planPools(candidates []*candidate, pods []*pendingPod) []plan.Pool {
+	costs := newCostModel(candidates, pods)
 	zonesMatter := slices.ContainsFunc(pods, func(p *pendingPod) bool { return mayNeedZone(p.Pod) })
 	var pools []plan.Pool
-	for _, c := range all {
+	for _, c := range candidates {
 		cost := costs.overLife(c)
 		if !c.offered() {
 			cost *= notOfferedFactor

@@ -13,6 +13,8 @@ import (
 	"github.com/nodeweir/nodeweir/expander/guard"
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/internal/config"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -67,6 +69,28 @@ func (f *fixture) autoscale(pods []*corev1.Pod, balance bool, pools ...string) s
 	}
 	f.t.Fatalf("the guard never vetoed, and %v were added", added)
 	return nil
+}
+
+// preview plans as explain does, from what the status says of the pools.
+func (f *fixture) preview(pod *corev1.Pod, ids ...string) (preview guard.Preview) {
+	f.t.Helper()
+	var pools []guard.PreviewPool
+	for _, option := range f.request(1, nil, ids...).Options {
+		p := f.pool(option.Pool)
+		described := status.Pool{ID: p.ID, Name: p.Name, Target: p.Target, Max: p.Max, Template: option.Template, Price: &status.Price{Hourly: *p.Settings.HourlyPrice}}
+		for _, instance := range p.Instances {
+			described.Instances = append(described.Instances, status.Instance{ID: instance.ID, State: string(instance.State), Created: instance.Created})
+		}
+		pools = append(pools, guard.PreviewPool{Pool: described, CanGrow: true})
+	}
+	err := f.scheduler.WithSnapshot(f.t.Context(), func(snapshot *scheduling.Snapshot) error {
+		preview, _ = guard.PreviewPlan(snapshot, scheduling.NewPod(pod), pools, time.Now())
+		return nil
+	})
+	if err != nil {
+		f.t.Fatal(err)
+	}
+	return preview
 }
 
 func (f *fixture) expectAdded(got, want sizes) {
@@ -257,6 +281,48 @@ func TestCheapest(t *testing.T) {
 			f.t.Errorf("allowed %q", got)
 		}
 	})
+}
+
+func TestGrowingPoolsGetLargerNodes(t *testing.T) {
+	// grow adds small nodes, at $0.10 each, that other pods fill.
+	grow := func(f *fixture, count int) {
+		for _, node := range f.order("small", count) {
+			f.Put(node, ct.On(node.Name, ct.Pod("on-"+node.Name, "cpu", "1900m")))
+		}
+	}
+	for name, c := range map[string]struct {
+		old, recent int
+		since       time.Duration
+		want        string
+	}{
+		"a quiet cluster":              {old: 40, want: "small"},
+		"after a little growth":        {old: 40, recent: 2, since: time.Minute, want: "medium"},
+		"after more":                   {old: 40, recent: 8, since: time.Minute, want: "large"},
+		"a tenth of a small cluster":   {old: 7, recent: 8, since: time.Minute, want: "medium"},
+		"growth that has stopped":      {old: 40, recent: 8, since: 6 * time.Minute, want: "small"},
+		"the first nodes of its burst": {old: 40, recent: 8, since: 2 * time.Second, want: "small"},
+	} {
+		scenario(t, name, func(f *fixture) {
+			f.prefer(config.PreferCheapest)
+			f.addPool("small", "a", 2, 0.1)
+			f.addPool("medium", "a", 4, 0.18)
+			f.addPool("large", "a", 8, 0.34)
+			grow(f, c.old)
+			f.advance(10 * time.Minute)
+			grow(f, c.recent)
+			f.advance(c.since)
+			pods := f.pending(1, "cpu", "1")
+			if preview := f.preview(pods[0], "small", "medium", "large"); len(preview.Orders) != 1 || preview.Orders[0].Pool != c.want {
+				f.t.Errorf("the preview orders %+v", preview.Orders)
+			}
+			f.expectAdded(f.autoscale(pods, false, "small", "medium", "large"), sizes{c.want: 1})
+			if c.want == "small" {
+				f.expectEvents(0, "have been growing")
+			} else {
+				f.expectEvents(1, "NodePlanned", "have been growing")
+			}
+		})
+	}
 }
 
 func TestRefusedPoolsStayOutUntilOneGrows(t *testing.T) {

@@ -39,6 +39,8 @@ type Preview struct {
 	Unplaced int
 	// Failing names the pools that were a last resort.
 	Failing []string
+	// Enlarged is set if the plan leaves room for more pods, because the pools have been growing.
+	Enlarged bool
 }
 
 // Order is the new nodes that a plan has in one pool.
@@ -52,7 +54,7 @@ type Order struct {
 // returns false for a pod that the guard plans no node for. The snapshot is left as it was.
 func PreviewPlan(snapshot *scheduling.Snapshot, pod *scheduling.Pod, pools []PreviewPool, now time.Time) (preview Preview, planned bool) {
 	snapshot.Fork(func() {
-		e := &evaluator{snapshot: snapshot, now: now}
+		e := &evaluator{snapshot: snapshot, now: now, preferCheapest: true}
 		candidates := e.addPreviewPools(pools)
 		e.collectOthers()
 		i := slices.IndexFunc(e.queue, func(p *pendingPod) bool { return p.UID == pod.UID })
@@ -118,7 +120,7 @@ func (p PreviewPool) asPool() *pool.Pool {
 		result.Max = p.Target
 	}
 	for _, instance := range p.Instances {
-		result.Instances = append(result.Instances, cloud.Instance{ID: instance.ID, State: cloud.State(instance.State)})
+		result.Instances = append(result.Instances, cloud.Instance{ID: instance.ID, State: cloud.State(instance.State), Created: instance.Created})
 	}
 	if p.Template != nil {
 		for key, value := range p.Template.Labels {
@@ -131,7 +133,7 @@ func (p PreviewPool) asPool() *pool.Pool {
 }
 
 func (e *evaluator) previewOf(own *pendingPod, s solution, candidates []*candidate, pools []PreviewPool) Preview {
-	preview := Preview{Pool: -1}
+	preview := Preview{Pool: -1, Enlarged: s.Enlarged}
 	switch i := slices.Index(s.pods, own); {
 	case own.onReadyNode:
 		preview.Node = own.hold.subject

@@ -22,6 +22,8 @@ type fixture struct {
 	pods      []plan.Pod
 	pools     []plan.Pool
 	upcoming  []string
+
+	growthBudget float64
 }
 
 func newFixture(t testing.TB, pools ...plan.Pool) *fixture {
@@ -91,7 +93,7 @@ func (f *fixture) pending(pods ...*corev1.Pod) {
 func (f *fixture) withProblem(use func(*scheduling.Snapshot, plan.Problem)) {
 	f.t.Helper()
 	err := f.scheduler.WithSnapshot(f.t.Context(), func(snapshot *scheduling.Snapshot) error {
-		problem := plan.Problem{Pods: f.pods, Pools: slices.Clone(f.pools)}
+		problem := plan.Problem{Pods: f.pods, Pools: slices.Clone(f.pools), GrowthBudget: f.growthBudget}
 		for i, p := range problem.Pools {
 			problem.Pools[i].DaemonPods = snapshot.DaemonPods(p.Template)
 		}

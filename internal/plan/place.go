@@ -41,6 +41,8 @@ type solver struct {
 	added []addedNode
 	// names counts the nodes that were made from templates, which each need a name.
 	names int
+	// spent is the part of the GrowthBudget that is used.
+	spent float64
 }
 
 type addedNode struct {
@@ -112,7 +114,9 @@ func (s *solver) addNode(pool Pool) *scheduling.Node {
 // round plans the unplaced pods on the upcoming nodes and on new ones, and places them.
 func (s *solver) round(upcoming []Nodes) *model {
 	m, assigned := s.buildModel(upcoming)
-	nodes := m.arrivals(m.search())
+	counts := m.search()
+	s.spent += m.enlarge(counts, s.GrowthBudget-s.spent)
+	nodes := m.arrivals(counts)
 	inSnapshot := make([]*scheduling.Node, len(nodes))
 	for i, n := range nodes {
 		if inSnapshot[i] = n.node; n.node == nil {
@@ -222,7 +226,7 @@ func (s *solver) nodesFor(b *batch) []*scheduling.Node {
 
 // plan leaves out the new nodes that no required pod was placed on.
 func (s *solver) plan() Plan {
-	plan := Plan{Placements: make([]Placement, len(s.Pods))}
+	plan := Plan{Placements: make([]Placement, len(s.Pods)), Enlarged: s.spent > 0}
 	podsOn := map[*scheduling.Node][]int{}
 	for pod, node := range s.placed {
 		podsOn[node] = append(podsOn[node], pod)

@@ -9,6 +9,7 @@
 //  2. It searches that model for the cheapest scale-up (search.go). The scheduler will not
 //     follow a plan, so a scale-up is judged by simulating how the scheduler would fill its
 //     nodes (simulate.go), and not by the best packing that exists.
+//     While the cluster grows, it may then swap a few nodes for larger ones (enlarge.go).
 //  3. It adds all of its new nodes to the snapshot, and the real filters place every
 //     pod (place.go). Pods that they reject go through these steps again.
 package plan
@@ -32,6 +33,8 @@ type Problem struct {
 	Upcoming []Nodes
 	// Pools can add nodes. Of equally good pools, the earlier is used.
 	Pools []Pool
+	// GrowthBudget is how much cost the plan may add for larger nodes, which leave room for the next pods.
+	GrowthBudget float64
 }
 
 // Pod is a pod to place.
@@ -75,6 +78,8 @@ type Plan struct {
 	// Placements has one entry for each of Problem.Pods.
 	Placements []Placement
 	Cost       float64
+	// Enlarged is set if some of the GrowthBudget was spent.
+	Enlarged bool
 
 	// model is the first round's, and nil if no new node was considered.
 	model *model

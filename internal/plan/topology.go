@@ -210,6 +210,10 @@ type hostRules struct {
 
 var noHostRules = hostRules{perNode: math.MaxInt}
 
+func hasHostRules(pod *scheduling.Pod) bool {
+	return slices.ContainsFunc(pod.TopologyKeys(), isHostname) || pod.HasHostPorts()
+}
+
 func hostSkew(pod *scheduling.Pod) int {
 	for _, c := range pod.Spec.TopologySpreadConstraints {
 		if isHostname(c.TopologyKey) && c.WhenUnsatisfiable == corev1.DoNotSchedule {
@@ -228,7 +232,7 @@ func (s *solver) findHostRules(m *model, batches []*batch, fits map[*batch][]boo
 	byKey := map[string]int{}
 	for _, b := range batches {
 		rules[b] = noHostRules
-		if !slices.ContainsFunc(b.pod.TopologyKeys(), isHostname) && !b.pod.HasHostPorts() && len(b.pod.Spec.Volumes) == 0 {
+		if !hasHostRules(b.pod) && len(b.pod.Spec.Volumes) == 0 {
 			continue
 		}
 		key := hostRulesKey(b.pod)

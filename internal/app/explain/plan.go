@@ -101,6 +101,8 @@ func (e *Explanation) compare(best, without guard.Preview) string {
 	case saving < -noticeable:
 	case len(failing) > 0:
 		text += fmt.Sprintf(" But launches of %s have failed lately.", phrase.Named("pool", failing))
+	case saving > noticeable && best.Enlarged:
+		text += " That costs less now, but leaves less room for the next pods, and the pools have been growing."
 	case saving > noticeable:
 		text += " That costs less now, but such nodes leave more room idle when load falls."
 	}

@@ -1,0 +1,52 @@
+package plan
+
+import "slices"
+
+const (
+	// enlargeMargin is how much more a pod's share of a node may cost after a swap.
+	enlargeMargin = 0.05
+	// maxEnlargements is enough for a few sizes in each zone. Spare room is wanted
+	// in a few nodes, and every swap takes a simulation.
+	maxEnlargements = 12
+)
+
+// enlarge swaps new nodes for larger ones, the cheapest first, as far as a budget
+// allows. It returns the cost that it added.
+func (m *model) enlarge(counts nodeCounts, budget float64) (spent float64) {
+	// The model finds a limit for a host only if the pods at hand reach it.
+	if budget <= 0 || slices.ContainsFunc(m.pods, func(p Pod) bool { return hasHostRules(p.Pod) }) {
+		return 0
+	}
+	unplaced, _ := m.shortfall(m.try(counts, asPlanned))
+	pools := slices.SortedStableFunc(slices.Values(m.pools), func(a, b int) int { return byCost(m.kinds[a], m.kinds[b]) })
+	swaps := 0
+	for n, to := range pools {
+		for _, from := range pools[:n] {
+			extra := m.kinds[to].cost - m.kinds[from].cost
+			for swaps < maxEnlargements && counts[from] > 0 && counts[to] < m.kinds[to].max && spent+extra <= budget && m.holdsMore(to, from) {
+				next := slices.Clone(counts)
+				next[from], next[to] = next[from]-1, next[to]+1
+				// A larger node takes other pods from the queue, which can strand one.
+				if left, _ := m.shortfall(m.try(next, asPlanned)); left > unplaced {
+					break
+				}
+				copy(counts, next)
+				spent, swaps = spent+extra, swaps+1
+			}
+		}
+	}
+	return spent
+}
+
+// holdsMore reports whether one kind of node has room for more of each pod that another
+// takes, at about the same cost for a pod. More CPUs alone do not help pods that each need a GPU.
+func (m *model) holdsMore(larger, smaller int) bool {
+	l, s := m.kinds[larger], m.kinds[smaller]
+	return !slices.ContainsFunc(m.shapes, func(g *podShape) bool {
+		if !g.fits[smaller] {
+			return false
+		}
+		before, after := g.shareOf(s.free), g.shareOf(l.free)
+		return !g.fits[larger] || after >= before || l.cost*after > s.cost*before*(1+enlargeMargin)
+	})
+}
