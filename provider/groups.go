@@ -41,8 +41,9 @@ func (s *Server) NodeGroupForNode(_ context.Context, request *externalgrpc.NodeG
 	if node == nil {
 		return nil, status.Error(codes.InvalidArgument, "the request has no node")
 	}
-	p, found := poolOf(s.pools.Snapshot(), node)
-	if !found || s.loop.Load().reportsNoPool(node) {
+	pools := s.pools.Snapshot()
+	p, found := poolOf(pools, node)
+	if !found || s.loop.Load().reportsNoPool(node, pools) {
 		return &externalgrpc.NodeGroupForNodeResponse{}, nil
 	}
 

@@ -25,6 +25,8 @@ const (
 // NodeGroupForNode).
 type loop struct {
 	began time.Time
+	// pools are those that the nodes were classified from.
+	pools *pool.Snapshot
 	// upcoming holds the provider IDs of the ordered and starting instances. Their Nodes
 	// are reported as having no pool. The value is the placeholder ID to list instead of
 	// the instance, or empty if the instance has no Node yet.
@@ -69,9 +71,18 @@ func (l *loop) onGetOptions() bool {
 // reportsNoPool reports whether the node is a real one that is starting. The autoscaler also
 // asks about fake nodes for unregistered instances, which it names by their provider ID
 // (cluster-autoscaler, clusterstate/clusterstate.go, FakeNode).
-func (l *loop) reportsNoPool(node *externalgrpc.ExternalGrpcNode) bool {
-	_, starting := l.upcoming[node.GetProviderID()]
-	return starting && node.GetName() != node.GetProviderID()
+//
+// A Node can join before any read shows its instance. If a read does so during the loop, the
+// node is still the upcoming order that the loop began with. The autoscaler would otherwise
+// take it for ready, close its scale-up request, and stop counting the pool's upcoming nodes.
+func (l *loop) reportsNoPool(node *externalgrpc.ExternalGrpcNode, current *pool.Snapshot) bool {
+	id := node.GetProviderID()
+	_, starting := l.upcoming[id]
+	if p, listed := current.ForInstance(id); listed && l.upcomingCount[p.ID] > 0 {
+		_, wasListed := l.pools.ForInstance(id)
+		starting = starting || !wasListed
+	}
+	return starting && node.GetName() != id
 }
 
 // excludedCount counts the excluded instances that the pool's target size still includes.

@@ -46,6 +46,7 @@ const (
 // it in vain. Excluding it from the target size corrects that.
 func (s *Server) classifyNodes(l *loop, nodes *lifecycle.Snapshot) {
 	l.upcoming, l.upcomingCount, l.excluded = map[string]string{}, map[string]int{}, map[string]map[string]bool{}
+	l.pools = nodes.Pools
 	enforcing := s.guard == nil || s.guard.Enforcing()
 	for _, p := range nodes.Pools.Pools() {
 		limit := s.upcomingLimit(p)

@@ -76,6 +76,29 @@ func TestAStartingNodeIsUpcoming(t *testing.T) {
 			f.Error("an instance that has not joined is of no pool")
 		}
 	})
+	run(t, "once, if it joins before its pool is read", func(f *fixture) {
+		f.add("a", 0, config.Pool{})
+		f.startWithCluster()
+		f.refresh() // The first loop reads the cloud.
+		f.increase("a", 1)
+		f.cloud.Edit("a", func(g *cloudtest.Group) { g.Launch(1) })
+		n := ct.Node("a/1")
+		n.Spec.Taints = []corev1.Taint{startupTaint}
+		f.cluster.Put(n)
+		expect := func(when string) {
+			f.Helper()
+			f.expectUpcoming(when, n, true)
+			if target, listed := f.target("a"), f.instances("a"); target != 1 || len(listed) != 1 {
+				f.Errorf("%s: a target of %d, and the instances %v", when, target, listed)
+			}
+		}
+		f.refresh()
+		expect("before the read")
+		time.Sleep(5 * time.Second)
+		expect("after a read in the same loop")
+		f.refresh()
+		expect("in the next loop")
+	})
 	for name, c := range map[string]struct {
 		settings config.Pool
 		end      func(*fixture, *corev1.Node)
