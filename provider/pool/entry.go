@@ -112,7 +112,7 @@ func (e *entry) groupChanged(resized bool, now time.Time) {
 	e.dirty = true
 }
 
-// updateHistory reports whether any instance has become live, and whether any has changed state.
+// updateHistory reports whether any instance has become live, and whether any has changed state or vanished.
 func (e *entry) updateHistory(now time.Time) (launched, changed bool) {
 	// The next loop takes this back for each instance that is still listed.
 	for _, h := range e.history {
@@ -138,6 +138,7 @@ func (e *entry) updateHistory(now time.Time) (launched, changed bool) {
 		h.state, h.departed, h.justListed = instance.State, time.Time{}, !seen
 	}
 	for id, h := range e.history {
+		changed = changed || h.state.Live() && h.departed.Equal(now)
 		if !h.departed.IsZero() && now.Sub(h.departed) > departedTTL {
 			delete(e.history, id)
 		}

@@ -246,3 +246,15 @@ func TestCreatedIsZeroOnlyForWhatWasThereFromTheStart(t *testing.T) {
 		}
 	})
 }
+
+func TestAReplacementOrderIsDatedThoughTheLostInstanceWasNeverSeenLeaving(t *testing.T) {
+	inStyle(t, cloudtest.Counted, func(f *fixture) {
+		f.startWith(1)
+		lost := time.Now()
+		f.edit(func(g *cloudtest.Group) { g.Lose("a/1") })
+		time.Sleep(2 * time.Minute)
+		if order := f.pool("a").Instances[0]; order.State != cloud.Ordered || order.Created.Before(lost) {
+			f.Errorf("the pool has %+v, want an order from after %v", order, lost)
+		}
+	})
+}
