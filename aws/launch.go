@@ -3,6 +3,7 @@ package aws
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"net/http"
@@ -59,14 +60,7 @@ func (c *Cloud) Launch(ctx context.Context, g cloud.Group, r cloud.LaunchRequest
 	if r.Count > cloud.MaxLaunch || !slices.Contains(g.LaunchZones, r.Zone) {
 		return cloud.LaunchResult{}, fmt.Errorf("%w: cannot launch %d instances in zone %q", cloud.ErrRejected, r.Count, r.Zone)
 	}
-	// The SDK's retries would report only their last error, which can hide a lost reply.
-	reply, err := c.autoscaling.LaunchInstances(ctx, &autoscaling.LaunchInstancesInput{
-		AutoScalingGroupName: &g.ID,
-		AvailabilityZones:    []string{r.Zone},
-		ClientToken:          &r.Token,
-		RequestedCapacity:    aws.Int32(int32(r.Count)),
-		RetryStrategy:        astypes.RetryStrategyNone,
-	}, withoutRetries)
+	reply, err := c.launchInstances(ctx, g.ID, r)
 	if err != nil {
 		return cloud.LaunchResult{}, c.launchCallError(g, err)
 	}
@@ -83,6 +77,36 @@ func (c *Cloud) Launch(ctx context.Context, g cloud.Group, r cloud.LaunchRequest
 		return cloud.LaunchResult{}, c.stopLaunching(g, fmt.Errorf("%s: %s: %s", launchInstances.name, result.Failure.Code, result.Failure.Message))
 	}
 	return result, nil
+}
+
+// noSuchZone is in no group, and tells a reader of CloudTrail what the call was for.
+const noSuchZone = "nodeweir-permission-check"
+
+// CanLaunch asks for a launch that AWS must reject, since LaunchInstances has no dry run. The
+// zone must be one of the group's (LaunchInstancesInput.AvailabilityZones), and it is assumed
+// that only a caller with the permission gets as far as that ValidationError.
+func (c *Cloud) CanLaunch(ctx context.Context, id string) (bool, error) {
+	_, err := c.launchInstances(ctx, id, cloud.LaunchRequest{Token: rand.Text(), Zone: noSuchZone, Count: 1})
+	if response, coded := errors.AsType[smithy.APIError](err); err == nil || coded && response.ErrorCode() == "ValidationError" {
+		return true, nil
+	}
+	failure := readError(launchInstances.name, err)
+	refused := errors.Is(failure, cloud.ErrForbidden) || errors.Is(failure, cloud.ErrRejected) || isUnimplemented(err)
+	if refused && failedAction(launchInstances.name, err) == launchInstances.name {
+		return false, nil
+	}
+	return false, failure
+}
+
+func (c *Cloud) launchInstances(ctx context.Context, group string, r cloud.LaunchRequest) (*autoscaling.LaunchInstancesOutput, error) {
+	// The SDK's retries would report only their last error, which can hide a lost reply.
+	return c.autoscaling.LaunchInstances(ctx, &autoscaling.LaunchInstancesInput{
+		AutoScalingGroupName: &group,
+		AvailabilityZones:    []string{r.Zone},
+		ClientToken:          &r.Token,
+		RequestedCapacity:    aws.Int32(int32(r.Count)),
+		RetryStrategy:        astypes.RetryStrategyNone,
+	}, withoutRetries)
 }
 
 // failureCause is the kind of an error in a reply. Of several errors, the highest kind counts.

@@ -52,6 +52,9 @@ func (*Cloud) Launch(context.Context, cloud.Group, cloud.LaunchRequest) (cloud.L
 	return cloud.LaunchResult{}, cloud.ErrCannotLaunch
 }
 
+// CanLaunch is always false; see Launch.
+func (*Cloud) CanLaunch(context.Context, string) (bool, error) { return false, nil }
+
 // Delete fails for an instance that g does not list. It reports as gone any instance that
 // has started to leave the group since.
 func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string) error {

@@ -121,6 +121,7 @@ func (s *Server) Refresh(ctx context.Context, _ *externalgrpc.RefreshRequest) (*
 	}
 	s.loop.Store(l)
 	s.targetCaps.clear()
+	s.pools.CancelOverdueOrders()
 	s.metrics.lastRefresh.Set(float64(l.began.Unix()))
 	if s.guard != nil {
 		s.guard.StartLoop()

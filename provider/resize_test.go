@@ -158,3 +158,24 @@ func TestFailedLaunchThatRecoveredIsNotDeleted(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyALoopCancelsOverdueOrders(t *testing.T) {
+	inVirtualTime(t, func(f *fixture) {
+		f.add("a", 2, config.Pool{})
+		f.cloud.Edit("a", func(g *cloudtest.Group) {
+			g.LaunchZones = []string{"zone"}
+			g.Lose("a/1")
+		})
+		f.start()
+		f.must(f.server.NodeGroupDecreaseTargetSize(f.Context(), &externalgrpc.NodeGroupDecreaseTargetSizeRequest{Id: "a", Delta: -1}))
+		time.Sleep(2 * time.Hour)
+		if target := f.cloud.Actual("a").Target; target != 2 {
+			f.Fatalf("a replica that no autoscaler calls took the target to %d", target)
+		}
+		f.refresh()
+		time.Sleep(5 * time.Second)
+		if target := f.cloud.Actual("a").Target; target != 1 || f.target("a") != 1 {
+			f.Errorf("after a loop the target is %d, reported as %d; want 1", target, f.target("a"))
+		}
+	})
+}

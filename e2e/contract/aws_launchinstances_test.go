@@ -2,6 +2,7 @@ package contract
 
 import (
 	"crypto/rand"
+	"errors"
 	"slices"
 	"testing"
 	"time"
@@ -190,9 +191,69 @@ func TestAWSGroupsThatCanLaunch(t *testing.T) {
 	}
 }
 
+func TestAWSCanLaunchChangesNothing(t *testing.T) {
+	for effect, want := range map[sim.Effect]struct{ can, fails bool }{
+		sim.Proceed: {can: true}, sim.Forbid: {}, sim.Throttle: {fails: true}, sim.Fail: {fails: true}, sim.LoseReply: {fails: true},
+	} {
+		t.Run(string(effect), func(t *testing.T) {
+			inAWS(t, func(t *testing.T, a *awsAccount) {
+				a.AllowLaunchInstances()
+				g := a.add(t, sim.Spec{Size: 1})
+				a.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: effect})
+				if can, err := a.CanLaunch(t.Context(), g.ID); can != want.can || (err != nil) != want.fails || errors.Is(err, cloud.ErrOutcomeUnknown) {
+					t.Errorf("got %v and the error %v, want %+v", can, err, want)
+				}
+				a.wantSize(t, g, 1, 1)
+			})
+		})
+	}
+}
+
+// AWS replaces an instance, and capacity returns at the worst moment: just before any call
+// that lowers the size arrives.
+func TestAWSReplacementLaunchesAsItIsCancelled(t *testing.T) {
+	cancellations := map[string]func(*served) error{
+		"by a decrease": func(s *served) error { return s.decrease(1) },
+		"by a deletion": func(s *served) error { return s.delete(s.ids(cloud.Ordered)...) },
+	}
+	for name, cancel := range cancellations {
+		for role, want := range map[string]struct{ target, lost int }{"with LaunchInstances": {3, 0}, "without it": {2, 1}} {
+			t.Run(name+" "+role, func(t *testing.T) {
+				inAWS(t, func(t *testing.T, a *awsAccount) {
+					if want.lost == 0 {
+						a.AllowLaunchInstances()
+					}
+					s := serve(t, a.subject)
+					s.change(func(g *sim.Group) {
+						g.LaunchDelay, g.Failure = 0, &sim.Failure{}
+						g.Replace(g.Instances[0].Name)
+					})
+					time.Sleep(2 * time.Minute)
+					restock := func() { s.change(func(g *sim.Group) { g.Failure = nil }) }
+					a.Faults().Inject(sim.Fault{Match: sim.Operation("SetDesiredCapacity"), Before: restock})
+
+					require.NoError(t, cancel(s))
+					if target := s.pool().Target; target != 2 {
+						t.Errorf("after the cancellation the pool shows target %d, want 2", target)
+					}
+					restock()
+					time.Sleep(5 * time.Minute)
+					g := a.Fleet().Group(s.group.Name)
+					if len(g.TerminatedByCloud) != want.lost || g.Target() != want.target || s.pool().Target != want.target {
+						t.Errorf("AWS terminated %v and has target %d, and the pool shows %d; want %+v", g.TerminatedByCloud, g.Target(), s.pool().Target, want)
+					}
+				})
+			})
+		}
+	}
+}
+
 func TestAWSMotoLacksLaunchInstances(t *testing.T) {
 	m := startMoto(t)
 	g := m.add(t, sim.Spec{Name: "workers-" + m.run})
+	if require.Value(m.CanLaunch(t.Context(), g.ID))(t) {
+		t.Error("CanLaunch is true")
+	}
 	_, err := m.Launch(t.Context(), g, awsLaunchRequest("a", 1))
 	wantError(t, err, cloud.ErrCannotLaunch)
 	require.NoError(t, m.Increase(t.Context(), g, 1))

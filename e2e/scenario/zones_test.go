@@ -9,6 +9,8 @@ import (
 
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/testenv"
+	"github.com/nodeweir/nodeweir/e2e/testenv/kubelet"
+	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 	"github.com/nodeweir/nodeweir/provider/demand"
 )
 
@@ -110,5 +112,36 @@ func TestSoldOutIsKnownAtOnce(t *testing.T) {
 				t.Errorf("%s was tried %d times", pool, tries)
 			}
 		}
+	})
+}
+
+func TestSoldOutReplacementIsAbandoned(t *testing.T) {
+	runVariants(t, on(withLaunch), func(t *testing.T, variant Variant) {
+		env := variant.start(t, testenv.Pool{Spec: sim.Spec{Name: workers, Size: 1}}, xlarge)
+		// The failure is reported at once only while a pod is pending.
+		env.SetNodeBehaviour(xlarge.Name, notBooted)
+		fleet := env.Cloud.Fleet()
+		fleet.Update(workers, func(group *sim.Group) {
+			group.Failure = &sim.Failure{}
+			group.Replace(group.Instances[0].Name)
+		})
+		env.Await("the node to go", func() bool { return len(env.Nodes(workers)) == 0 })
+		env.Deploy(onePodPerNode("web", 1))
+		env.StartAutoscaler()
+		env.Await("an instance in the other pool", func() bool { return env.Added(xlarge.Name) > 0 })
+		env.Await("the autoscaler to cancel the order", func() bool {
+			// It caches a pool's instances for two real minutes, and so would miss the failure.
+			env.StopAutoscaler()
+			env.StartAutoscaler()
+			env.AwaitLoops(1)
+			reply, err := env.Provider().NodeGroupTargetSize(t.Context(), &externalgrpc.NodeGroupTargetSizeRequest{Id: env.ID(workers)})
+			return err == nil && reply.GetTargetSize() == 0
+		})
+		env.SetNodeBehaviour(xlarge.Name, kubelet.Behaviour{})
+		awaitSteadyState(env)
+		wantAdded(t, variant, env, 1)
+
+		fleet.Update(workers, func(group *sim.Group) { group.Failure = nil })
+		env.Await("the late instance to join", func() bool { return len(env.Nodes(workers)) == 1 })
 	})
 }

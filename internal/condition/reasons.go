@@ -48,6 +48,7 @@ const (
 	IncreaseFailed    Reason = "IncreaseFailed"
 	IncreaseForbidden Reason = "IncreaseForbidden"
 	ScaleUpBackoff    Reason = "ScaleUpBackoff"
+	OrdersAbandoned   Reason = "OrdersAbandoned"
 	BoundsNarrowed    Reason = "BoundsNarrowed"
 	NoMaximum         Reason = "NoMaximum"
 	NodeNeverUsable   Reason = "NodeNeverUsable"

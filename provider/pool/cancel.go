@@ -48,9 +48,12 @@ type cancelRequest struct {
 	wanted func() bool
 }
 
-// cancel lowers the target of a pool that has just been read. A cloud rejects
-// that if the group has changed since, so a rejection gets one more read and attempt.
+// cancel abandons the orders of a pool that has just been read, or else lowers its target. A cloud
+// rejects that if the group has changed since, so a rejection gets one more read and attempt.
 func (s *Store) cancel(ctx context.Context, e *entry, r cancelRequest) error {
+	if served, err := s.tryAbandon(ctx, e, r); served {
+		return err
+	}
 	err := s.tryCancel(ctx, e, r)
 	if errors.Is(err, cloud.ErrRejected) && s.reread(ctx, e) == nil {
 		return s.tryCancel(ctx, e, r)
@@ -151,11 +154,11 @@ func (e *entry) cancelRisk(now time.Time) string {
 
 // cancellable returns how many orders the request can cancel without passing the minimum.
 func (e *entry) cancellable(r cancelRequest, now time.Time) (int, error) {
-	n := min(r.limit, e.group.Unfulfilled())
+	n := min(r.limit, e.orders())
 	if r.placeholders != nil {
 		n = min(n, e.placeholders.count(r.placeholders))
 	} else if n == 0 {
-		return 0, fmt.Errorf("%w: pool %q has no orders to cancel, as all %d instances of its target exist; delete instances by name instead", ErrRefused, e.id, e.group.Target)
+		return 0, fmt.Errorf("%w: pool %q has no orders to cancel, as all %d instances of its target exist; delete instances by name instead", ErrRefused, e.id, e.target())
 	}
 	if n == 0 {
 		return 0, nil
@@ -172,10 +175,10 @@ func (e *entry) cancellable(r cancelRequest, now time.Time) (int, error) {
 }
 
 // aboveMinimum is how far the believed target may be lowered.
-func (e *entry) aboveMinimum() int { return max(0, e.group.Target-e.pool.Min) }
+func (e *entry) aboveMinimum() int { return max(0, e.target()-e.pool.Min) }
 
 func (e *entry) belowMinimumError(n int) error {
-	return fmt.Errorf("%w: pool %q has target %d and minimum %d, so it cannot shrink by %d; lower its min to allow that", ErrOutOfBounds, e.id, e.group.Target, e.pool.Min, n)
+	return fmt.Errorf("%w: pool %q has target %d and minimum %d, so it cannot shrink by %d; lower its min to allow that", ErrOutOfBounds, e.id, e.target(), e.pool.Min, n)
 }
 
 func (e *entry) maybeBelowMinimumError() error {
@@ -185,7 +188,7 @@ func (e *entry) maybeBelowMinimumError() error {
 
 // markUncancellableAtMinimum marks the pool if its minimum keeps orders from being cancelled.
 func (e *entry) markUncancellableAtMinimum() {
-	if e.aboveMinimum() == 0 && e.group.Unfulfilled() > 0 {
+	if e.aboveMinimum() == 0 && e.orders() > 0 {
 		e.launches.uncancellable, e.dirty = true, true
 	}
 }

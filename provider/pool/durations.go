@@ -29,6 +29,9 @@ const (
 	clockSkew = 2 * time.Second
 	// launchSpread is how long after one successful launch more are likely.
 	launchSpread = 30 * time.Second
+	// suspendedAfter is how long a group may fail to launch before AWS suspends its processes
+	// (https://docs.aws.amazon.com/autoscaling/ec2/userguide/as-suspend-resume-processes.html).
+	suspendedAfter = 24 * time.Hour
 )
 
 // Reads.
@@ -78,6 +81,9 @@ const (
 	relistAfter = autoscalerDeadline / 3
 	// maxStateAge is how old a pool's state may be for an increase without a read.
 	maxStateAge = 3 * time.Minute
+	// abandonFor is how long a group must fail to fill its orders before they are cancelled
+	// rather than abandoned. By then a launch during the write is unlikely.
+	abandonFor = time.Hour
 )
 
 // How long things are remembered.
@@ -109,6 +115,10 @@ const (
 	_ = uint64(maxStateAge - listInterval - builtinCacheAge)
 	// An instance that appears just after a listing is still judged before the autoscaler deletes it.
 	_ = uint64(autoscalerProvisionTime - joinTimeout - listInterval)
+	// The autoscaler gives up on an order while it can still be abandoned.
+	_ = uint64(abandonFor - autoscalerProvisionTime)
+	// Abandoned orders are cancelled before they get their group suspended.
+	_ = uint64(suspendedAfter - abandonFor)
 	// A deleted instance is known for as long as a stale read can list it.
 	_ = uint64(departedTTL - maxReadLag)
 )

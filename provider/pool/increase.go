@@ -172,13 +172,17 @@ func (s *Store) beginIncrease(e *entry, r *increaseRequest, absolute bool) error
 		return err
 	}
 	p := *e.pool
-	p.Target = e.group.Target // The published target includes any earlier attempt.
+	p.Target = e.target() // The published target includes any earlier attempt.
 	if err := p.CheckIncrease(r.delta); err != nil {
 		return err
 	}
+	if r.delta = e.fitIncrease(r.delta, time.Now()); r.delta == 0 {
+		e.setInFlight(0)
+		return nil
+	}
 	if absolute {
 		// A size below that of an unconfirmed increase could terminate its instances.
-		r.delta = max(r.delta, min(e.uncertainty(time.Now()).maybeAdded, p.Max-p.Target))
+		r.delta = max(r.delta, min(e.uncertainty(time.Now()).maybeAdded, p.Max-e.group.Target))
 	}
 	e.setInFlight(r.delta)
 	r.sent, e.dirty = true, true

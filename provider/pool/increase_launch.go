@@ -42,11 +42,16 @@ func (l *launchCall) fits(read cloud.Group, maximum int) bool {
 func (e *entry) launchZones(p *Pool, now time.Time) []string {
 	// A new launch would add to an unconfirmed increase. Unless a resend can settle that, Cloud.Increase must replace it.
 	mustReplace := e.uncertainty(now).maybeAdded > 0 && e.launchToResend(now) == nil
-	// The autoscaler undoes a partial increase of a zero-or-max pool only if it sees failed orders.
-	if len(e.group.LaunchZones) == 0 || mustReplace || ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false) {
+	if mustReplace || !e.suitsLaunch(p) {
 		return nil
 	}
 	return e.group.LaunchZones
+}
+
+// suitsLaunch reports whether nothing that is known of the group or its options rules out direct launches.
+func (e *entry) suitsLaunch(p *Pool) bool {
+	// The autoscaler undoes a partial increase of a zero-or-max pool only if it sees failed orders.
+	return len(e.group.LaunchZones) > 0 && !ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false)
 }
 
 // namedZones returns those of the first n zones that are not empty.
@@ -146,11 +151,12 @@ func (e *entry) finishLaunch(r *increaseRequest, launch *launchCall, result clou
 		e.addUnconfirmedLaunch(launch, errors.Is(err, cloud.ErrRepeatable), now)
 	}
 	if errors.Is(err, cloud.ErrCannotLaunch) {
-		e.group.LaunchZones = nil
+		e.group.LaunchZones, e.launches.direct = nil, new(false)
 	}
 	if err != nil {
 		return
 	}
+	e.launches.direct = new(true)
 	e.dropUnconfirmedLaunch(launch)
 	if !result.Throttled {
 		if result.Failure != nil {

@@ -21,6 +21,13 @@ type launches struct {
 	soldOutSince, soldOutAt time.Time
 	soldOutZones            map[string]time.Time
 
+	// direct reports whether the cloud permits direct launches. It is nil until a call has shown that.
+	direct *bool
+	// abandoned counts the group's orders that are left out of the Pool; see abandon.go.
+	abandoned int
+	// waitingSince is since when the group has had orders and no successful launch, or zero.
+	waitingSince time.Time
+
 	// cancelDenials counts the times that the cloud would not cancel the current orders.
 	cancelDenials int
 	uncancellable bool
@@ -35,6 +42,14 @@ func (l *launches) observe(g cloud.Group, launched bool, now time.Time) {
 		l.succeededAt, l.failingSince, l.soldOutSince = now, time.Time{}, time.Time{}
 	}
 
+	// A launch fills the orders that are still wanted first.
+	l.abandoned = min(l.abandoned, g.Unfulfilled())
+	if g.Unfulfilled() == 0 {
+		l.waitingSince = time.Time{}
+	} else if launched || l.waitingSince.IsZero() {
+		l.waitingSince = now
+	}
+
 	l.failure = nil
 	switch failure := g.LaunchError; {
 	case g.Unfulfilled() == 0:
@@ -42,6 +57,9 @@ func (l *launches) observe(g cloud.Group, launched bool, now time.Time) {
 		if failure != nil {
 			l.ignoreUntil = times.Latest(l.ignoreUntil, failure.At)
 		}
+	case g.Unfulfilled() == l.abandoned:
+		// The failure is not ignored for good: it applies again if an increase takes the orders back.
+		l.cancelDenials, l.uncancellable = 0, false
 	case failure != nil && (failure.At.IsZero() || failure.At.After(l.ignoreUntil)):
 		l.failure = failure
 	}
@@ -54,6 +72,11 @@ func (l *launches) observe(g cloud.Group, launched bool, now time.Time) {
 	if l.failingSince.IsZero() {
 		l.failingSince = now
 	}
+}
+
+// overdue reports whether the group has had orders and no successful launch for abandonFor.
+func (l *launches) overdue(now time.Time) bool {
+	return !l.waitingSince.IsZero() && now.Sub(l.waitingSince) >= abandonFor
 }
 
 // recordZone takes in the result of a synchronous launch.

@@ -92,6 +92,12 @@ func (c instrumentedCloud) Launch(ctx context.Context, g cloud.Group, r cloud.La
 	return result, c.metrics.observe("grow", began, err)
 }
 
+func (c instrumentedCloud) CanLaunch(ctx context.Context, id string) (bool, error) {
+	began := time.Now()
+	can, err := c.cloud.CanLaunch(ctx, id)
+	return can, c.metrics.observe("read", began, err)
+}
+
 func (c instrumentedCloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string) error {
 	return c.metrics.observe("delete", time.Now(), c.cloud.Delete(ctx, g, instanceIDs))
 }

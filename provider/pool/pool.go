@@ -26,7 +26,8 @@ type Pool struct {
 
 	// Min and Max are the configured bounds, narrowed to the cloud's own.
 	Min, Max int
-	Target   int
+	// Target is the group's, less any abandoned orders.
+	Target int
 	// Instances includes placeholders, in state Ordered, for the part of the
 	// target that the cloud does not list. An instance's Created is zero if it
 	// was in this process's first read of the group.

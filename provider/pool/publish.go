@@ -105,7 +105,7 @@ func (e *entry) buildPool(settings config.Pool, now time.Time) *Pool {
 	p := &Pool{
 		ID:            e.id,
 		Name:          e.group.Name,
-		Target:        e.group.Target + adding,
+		Target:        e.target() + adding,
 		Busy:          e.group.Busy || adding > 0 || e.group.Unfulfilled() > 0,
 		FailingSince:  e.launches.failingSince,
 		FailedAt:      e.launches.failedAt,
@@ -126,6 +126,9 @@ func (e *entry) buildPool(settings config.Pool, now time.Time) *Pool {
 	}
 	p.setMachine(e)
 	p.ChoosesZones = len(e.launchZones(p, now)) > 0
+	if e.launches.abandoned > 0 {
+		p.Warnings = append(p.Warnings, e.abandonedWarning())
+	}
 	if e.increaseFailures.err != nil {
 		p.Warnings = append(p.Warnings, callFailure(fmt.Errorf("the last increase failed: %w", e.increaseFailures.err),
 			condition.IncreaseFailed, condition.IncreaseForbidden, "fix the cause of that error; the next successful increase clears this warning"))

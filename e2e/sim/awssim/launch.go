@@ -55,6 +55,9 @@ func (c *Cloud) launchInstances(q query) (any, *apiError) {
 		return nil, badRequest("ValidationError", "Only a token, one zone, 1 to 100 instances and the retry strategy none are simulated")
 	}
 	r.zone = zones[0]
+	if group := c.fleet.Group(r.group); group.Spec.Name != "" && !slices.Contains(group.Spec.Zones, strings.TrimPrefix(r.zone, Region)) {
+		return nil, badRequest("ValidationError", "The zone %s is not one of the group's", r.zone)
+	}
 
 	c.launchMu.Lock()
 	defer c.launchMu.Unlock()
@@ -86,8 +89,8 @@ func (c *Cloud) createFleet(token string, r launchRequest, effect sim.Effect) (l
 	result, zone := launchResult{AutoScalingGroupName: &r.group, ClientToken: &token}, strings.TrimPrefix(r.zone, Region)
 	_, apiErr := c.write(r.group, sim.Write{Effect: effect, Zone: zone}, func(group *sim.Group) *apiError {
 		switch asg := c.autoScalingGroup(*group); {
-		case asg.LaunchConfigurationName != nil, !slices.Contains(group.Spec.Zones, zone), group.Target()+r.count > group.Spec.Max:
-			return badRequest("ValidationError", "The group needs a launch template, the zone, and room below its maximum")
+		case asg.LaunchConfigurationName != nil, group.Target()+r.count > group.Spec.Max:
+			return badRequest("ValidationError", "The group needs a launch template, and room below its maximum")
 		case asg.WarmPoolConfiguration != nil:
 			return badRequest("UnsupportedOperation", "Groups with warm pools are not supported")
 		}

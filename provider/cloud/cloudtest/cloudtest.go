@@ -154,6 +154,12 @@ func (c *Cloud) Launch(ctx context.Context, read cloud.Group, r cloud.LaunchRequ
 	return result, nil
 }
 
+// CanLaunch implements cloud.Cloud.
+func (c *Cloud) CanLaunch(ctx context.Context, id string) (can bool, err error) {
+	err = c.call(ctx, Call{"CanLaunch", id}, func(g *Group) { can = len(g.LaunchZones) > 0 })
+	return can, err
+}
+
 // Cancel implements cloud.Cloud.
 func (c *Cloud) Cancel(ctx context.Context, read cloud.Group, n int) error {
 	return c.call(ctx, Call{"Cancel", read.ID}, func(g *Group) {
