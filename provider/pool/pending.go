@@ -74,8 +74,8 @@ type believedState struct {
 	group cloud.Group
 	// stale reports that the last read lacked a confirmed write.
 	stale bool
-	// unlisted are the instances of group that the last read lacked, and that were
-	// kept because its target was stale. They may well have left the group.
+	// unlisted are the instances of group that the last read lacked, and that were kept
+	// because its target was stale or they had just launched. They may well have left the group.
 	unlisted sets.Set[string]
 	// readTarget is the target in the last read, believed or not.
 	readTarget int
@@ -104,7 +104,7 @@ func reconcile(read cloud.Group, previous believedState, writes pendingWrites, n
 	b := believedState{group: read, readTarget: read.Target, trustedTarget: previous.trustedTarget}
 	if read.Unfulfilled() > 0 {
 		// A read may show the target of a launch before it lists the instances.
-		read.Instances, _ = addMissing(slices.Clone(read.Instances), writes.justLaunched(now))
+		read.Instances, b.unlisted = addMissing(slices.Clone(read.Instances), writes.justLaunched(now))
 	}
 	b.group.Instances, b.stale = markDeleting(read.Instances, writes.deleted(confirmed))
 
@@ -117,7 +117,9 @@ func reconcile(read cloud.Group, previous believedState, writes pendingWrites, n
 		// Someone else may have restored a higher target. Live instances that fill
 		// it prove that, and a write from the lower figure would terminate them.
 		b.group.Target = max(b.trustedTarget, min(read.Target, b.group.Live()))
-		b.group.Instances, b.unlisted = addMissing(b.group.Instances, previous.group.Instances)
+		var kept sets.Set[string]
+		b.group.Instances, kept = addMissing(b.group.Instances, previous.group.Instances)
+		b.unlisted = b.unlisted.Union(kept)
 	}
 	if !b.stale {
 		b.trustedTarget = read.Target

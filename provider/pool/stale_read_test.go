@@ -149,6 +149,19 @@ func TestReadFromTheMiddleOfACancellationIsNotBuiltOn(t *testing.T) {
 	})
 }
 
+func TestStaleReadDoesNotShowTheDeletionOfAnInstanceLostAtLaunch(t *testing.T) {
+	launching(t, nil, func(f *fixture) {
+		f.must(f.increase(1))
+		f.edit(func(g *cloudtest.Group) { g.Lose("a/1") })
+		f.cloud.Freeze()
+		f.must(f.increase(2))
+		f.cloud.Intercept(cloudtest.On("Delete", cloudtest.Refuse(&cloud.PartialDeleteError{Gone: []string{"a/1"}, Err: cloud.ErrNotFound})))
+		f.must(f.delete("a/1"))
+		f.wantInCloud(3)
+		f.wantInSnapshot(3)
+	})
+}
+
 func TestSomeoneElsesUndoIsEventuallyBelieved(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
