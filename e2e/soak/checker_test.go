@@ -30,7 +30,7 @@ type checker struct {
 func newChecker(fleet *sim.Fleet, pools []sim.Spec, readCluster func() clusterState, fail func(error)) *checker {
 	c := &checker{fleet: fleet, readCluster: readCluster, fail: fail, pools: map[string]*poolChecker{}, counts: map[string]int{}}
 	for _, spec := range pools {
-		c.pools[spec.Name] = &poolChecker{bounds: spec, deleted: map[string]bool{}, count: func(what string, n int) {
+		c.pools[spec.Name] = &poolChecker{bounds: spec, deleted: map[string]bool{}, launched: map[string]time.Time{}, count: func(what string, n int) {
 			if n > 0 {
 				c.counts[what] += n
 				c.log("%s: counted as %q", spec.Name, what)
@@ -39,6 +39,13 @@ func newChecker(fleet *sim.Fleet, pools []sim.Spec, readCluster func() clusterSt
 	}
 	fleet.OnWrite(c.onWrite)
 	return c
+}
+
+// expectDirectLaunches is called before any write.
+func (c *checker) expectDirectLaunches() {
+	for _, p := range c.pools {
+		p.launchesDirectly = true
+	}
 }
 
 // on logs an event and applies it to a pool's checker. It fails the test on a violation.

@@ -15,6 +15,7 @@ var (
 	errOverGrown              = errors.New("the target rose by more than was asked for")
 	errOverShrunk             = errors.New("the target fell by more than was asked for")
 	errOutOfBounds            = errors.New("the target left its bounds")
+	errRiskyCancellation      = errors.New("the target was lowered to cancel an order, in a pool that launches directly")
 )
 
 // uncertaintyTTL is how long nodeweir may mistake a true target size for a stale one, after the
@@ -33,6 +34,8 @@ type uncertainty struct {
 // the read that it was based on.
 type poolChecker struct {
 	bounds sim.Spec
+	// launchesDirectly is set if the pool must abandon its orders, and so has no cancellation to lose an instance to.
+	launchesDirectly bool
 	// count records what nodeweir did, and each known race that was tolerated.
 	count func(what string, n int)
 
@@ -63,9 +66,6 @@ func (p *poolChecker) check(w sim.Write) error {
 	}
 	for _, instance := range w.After.Instances {
 		if w.Zone != "" && w.Before.Find(instance.Name) == nil {
-			if p.launched == nil {
-				p.launched = map[string]time.Time{}
-			}
 			p.launched[instance.Name] = time.Now()
 		}
 	}
@@ -108,6 +108,8 @@ func (p *poolChecker) checkBounds(w sim.Write) error {
 
 func (p *poolChecker) checkChange(w sim.Write) error {
 	switch {
+	case p.launchesDirectly && w.Absolute && w.Rise() < 0 && !p.mayBeIncrease():
+		return fmt.Errorf("%w, which terminated %d instances", errRiskyCancellation, instancesLost(w))
 	case w.Absolute && len(p.uncertainties) > 0:
 		return p.checkUncertainResize(w)
 	case w.Rise() > 0 && w.Zone != "" && len(p.bounds.Zones) > 1:
@@ -125,6 +127,12 @@ func (p *poolChecker) checkChange(w sim.Write) error {
 		errs = errors.Join(errs, p.checkDeletion(w, name))
 	}
 	return errs
+}
+
+// mayBeIncrease reports whether a write that lowered the target can be an increase from too low a
+// figure. If a cancellation is open too, only nodeweir's log can tell; see wantNoCancellation.
+func (p *poolChecker) mayBeIncrease() bool {
+	return len(p.uncertainties) > 0 && p.requests.largestIncrease() > 0
 }
 
 func (p *poolChecker) checkIncrease(w sim.Write) error {

@@ -34,8 +34,9 @@ func (c fakeNodeweir) setTarget(target int) {
 }
 
 // delete lowers the target even for an instance that is already terminating, as AWS may.
-func (c fakeNodeweir) delete(i int) {
-	name := c.instance(i)
+func (c fakeNodeweir) delete(i int) { c.deleteByName(c.instance(i)) }
+
+func (c fakeNodeweir) deleteByName(name string) {
 	c.fleet.Apply(shared, sim.Write{Named: []string{name}}, func(group *sim.Group) {
 		target := group.Target()
 		group.Delete(name)
@@ -61,6 +62,17 @@ func (c fakeNodeweir) cancelAsItLaunches() {
 	c.grow(1)
 	c.ask(request{cancel: 1})
 	c.launch(3)
+}
+
+// launchAndLose launches a fourth instance directly, and requests its deletion just as the cloud
+// begins to replace it. The caller makes the write.
+func (c fakeNodeweir) launchAndLose() {
+	answer := c.ask(request{add: 1})
+	c.fleet.Apply(shared, sim.Write{Zone: "a"}, func(group *sim.Group) { group.LaunchIn("a", 1) })
+	answer(codes.OK)
+	c.ask(c.name(3))
+	name := c.instance(3)
+	c.fleet.Update(shared, func(group *sim.Group) { group.Replace(name) })
 }
 
 // errKnownRace means that the checker found no violation, but tolerated a known race.
@@ -94,6 +106,37 @@ var checkerCases = []struct {
 		c.setTarget(3)
 	}, errOverShrunk},
 	{"decrementing twice", func(c fakeNodeweir) { c.grow(2); c.ask(c.name(0)); c.delete(0); c.delete(0) }, errOverShrunk},
+	{"deleting a launched instance that no read has shown, as it leaves", func(c fakeNodeweir) { c.launchAndLose(); c.delete(3) }, errKnownRace},
+	{"deleting a launched instance that a read has shown leaving", func(c fakeNodeweir) { c.launchAndLose(); c.read(); c.delete(3) }, errOverShrunk},
+	{"deleting a launched instance that a later read lacks", func(c fakeNodeweir) {
+		c.launchAndLose()
+		name := c.instance(3)
+		c.fleet.Update(shared, func(group *sim.Group) { group.Abandon(name) })
+		c.read()
+		c.deleteByName(name)
+	}, errOverShrunk},
+
+	{"cancelling where launches are direct", func(c fakeNodeweir) {
+		c.expectDirectLaunches()
+		c.grow(1)
+		c.ask(request{cancel: 1})
+		c.setTarget(3)
+	}, errRiskyCancellation},
+	{"cancelling as a direct pool's launch lands", func(c fakeNodeweir) { c.expectDirectLaunches(); c.cancelAsItLaunches(); c.setTarget(3) }, errRiskyCancellation},
+	{"cancelling a direct pool's order from someone else", func(c fakeNodeweir) {
+		c.expectDirectLaunches()
+		c.resize(1)
+		c.read()
+		c.ask(request{cancel: 1})
+		c.launch(3)
+		c.setTarget(3)
+	}, errRiskyCancellation},
+	{"overwriting someone's increase of a direct pool", func(c fakeNodeweir) {
+		c.expectDirectLaunches()
+		c.resize(2)
+		c.ask(request{add: 1})
+		c.setTarget(4)
+	}, errKnownRace},
 
 	{"increasing by too much", func(c fakeNodeweir) { c.ask(request{add: 1}); c.ask(request{add: 1}); c.setTarget(5) }, errOverGrown},
 	{"increasing twice", func(c fakeNodeweir) { c.ask(request{add: 2}); c.setTarget(4); c.setTarget(5) }, errOverGrown},

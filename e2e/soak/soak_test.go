@@ -1,11 +1,14 @@
 package soak
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"flag"
 	"fmt"
 	"hash/fnv"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -25,6 +28,8 @@ var (
 const (
 	// round is the time in which each fault is injected at least once.
 	round = 24 * time.Second
+
+	withLaunchInstances = "aws with LaunchInstances"
 
 	poolLabel = "pool"
 	// shared is the only pool that someone else resizes, so that the allowance
@@ -50,18 +55,21 @@ func TestSoak(t *testing.T) {
 	t.Logf("to repeat: make soak SEED=%d DURATION=%v", *seed, time.Duration(rounds)*round)
 
 	for name, cloud := range map[string]func() sim.Cloud{
-		"aws":                      func() sim.Cloud { return awssim.New() },
-		"aws with LaunchInstances": func() sim.Cloud { return awssim.New().AllowLaunchInstances() },
-		"gce":                      func() sim.Cloud { return gcesim.New() },
+		"aws":               func() sim.Cloud { return awssim.New() },
+		withLaunchInstances: func() sim.Cloud { return awssim.New().AllowLaunchInstances() },
+		"gce":               func() sim.Cloud { return gcesim.New() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := start(t, cloud)
+			r := start(t, cloud, name == withLaunchInstances)
 			fresh := r.resourceUsage()
 			r.runFaults(rounds)
 			if !t.Failed() {
 				r.wantRecovery()
 				r.wantNoLeak(fresh)
+			}
+			if name == withLaunchInstances {
+				r.wantNoCancellation()
 			}
 			t.Log(r.checker.summary())
 		})
@@ -86,7 +94,7 @@ type run struct {
 	cheap       int
 }
 
-func start(t *testing.T, cloud func() sim.Cloud) *run {
+func start(t *testing.T, cloud func() sim.Cloud, launchesDirectly bool) *run {
 	setup := testenv.Setup{Cloud: cloud}
 	for _, spec := range allPools {
 		if spec.Labels == nil {
@@ -105,6 +113,9 @@ func start(t *testing.T, cloud func() sim.Cloud) *run {
 	}
 
 	r.checker = newChecker(r.Cloud.Fleet(), allPools, r.readCluster, r.fail)
+	if launchesDirectly {
+		r.checker.expectDirectLaunches()
+	}
 	r.drains = newDrainChecker(r.checker)
 	r.SetObserver(r.observe)
 	t.Cleanup(func() {
@@ -156,6 +167,27 @@ func (r *run) resetBackoffs() {
 	r.autoscalerRestarts++
 	r.StopAutoscaler()
 	r.StartAutoscaler()
+}
+
+// wantNoCancellation finds in nodeweir's log any cancellation that the checker took for an increase.
+// An abandoned order makes no write, and so shows only there.
+func (r *run) wantNoCancellation() {
+	log, err := os.ReadFile(r.Nodeweir.Log())
+	r.Must(err)
+	counts := map[string]int{}
+	for line := range bytes.Lines(log) {
+		var entry struct {
+			Msg   string
+			Count int
+		}
+		if json.Unmarshal(line, &entry) == nil {
+			counts[entry.Msg] += entry.Count
+		}
+	}
+	r.t.Logf("orders abandoned: %d", counts["orders abandoned"])
+	if n := counts["orders cancelled"]; n > 0 {
+		r.t.Errorf("%v: the log has %d such orders", errRiskyCancellation, n)
+	}
 }
 
 // fail ends the run from any goroutine.
