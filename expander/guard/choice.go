@@ -68,11 +68,12 @@ func workloadsOf(pods []*scheduling.Pod) []string {
 }
 
 func (c *choice) String() string {
-	text := fmt.Sprintf("Pool %s is chosen for %s. With %s on offer, the cheapest plan for the pending pods is %s, at %s",
-		c.name, phrase.List(c.workloads), phrase.Count(c.options, "pool"), phrase.List(c.newNodes), c.total)
+	plan, why := "the cheapest plan", ""
 	if c.enlarged {
-		text += ". It leaves room for more pods, because the pools have been growing"
+		plan, why = "the plan", ". It leaves room for more pods, because the pools have been growing"
 	}
+	text := fmt.Sprintf("Pool %s is chosen for %s. With %s on offer, %s for the pending pods is %s, at %s%s",
+		c.name, phrase.List(c.workloads), phrase.Count(c.options, "pool"), plan, phrase.List(c.newNodes), c.total, why)
 	if len(c.failing) > 0 {
 		text += ". It avoids failing " + phrase.Named("pool", c.failing)
 	}

@@ -28,6 +28,8 @@ type evaluator struct {
 	upcoming  []*upcomingNodes
 	// preferCheapest is set if the guard picks among the options.
 	preferCheapest bool
+	// gained is sizeHistory.gained, and nil unless growth may buy larger nodes.
+	gained func(poolID string, from, until time.Time) int
 	// wanted is the result of Guard.wantedPods.
 	wanted map[types.UID]int
 

@@ -97,6 +97,7 @@ type Guard struct {
 	observing atomic.Bool
 
 	timers   *holdTimers
+	sizes    sizeHistory
 	trimmer  trimmer
 	reporter *reporter
 	bypasses bypassLog
@@ -125,6 +126,10 @@ func (g *Guard) mode() config.Mode {
 		return config.Disabled
 	}
 	return g.settings.Load().Mode
+}
+
+func (g *Guard) prefersCheapest() bool {
+	return g.settings.Load().Prefer == config.PreferCheapest && !g.config.ExpanderOnly
 }
 
 // Run calls Sync until the context ends.

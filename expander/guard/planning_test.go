@@ -78,10 +78,7 @@ func (f *fixture) preview(pod *corev1.Pod, ids ...string) (preview guard.Preview
 	for _, option := range f.request(1, nil, ids...).Options {
 		p := f.pool(option.Pool)
 		described := status.Pool{ID: p.ID, Name: p.Name, Target: p.Target, Max: p.Max, Template: option.Template, Price: &status.Price{Hourly: *p.Settings.HourlyPrice}}
-		for _, instance := range p.Instances {
-			described.Instances = append(described.Instances, status.Instance{ID: instance.ID, State: string(instance.State), Created: instance.Created})
-		}
-		pools = append(pools, guard.PreviewPool{Pool: described, CanGrow: true})
+		pools = append(pools, guard.PreviewPool{Pool: described, CanGrow: true, Gained: f.guard.Report().Gained[p.ID]})
 	}
 	err := f.scheduler.WithSnapshot(f.t.Context(), func(snapshot *scheduling.Snapshot) error {
 		preview, _ = guard.PreviewPlan(snapshot, scheduling.NewPod(pod), pools, time.Now())
@@ -284,35 +281,47 @@ func TestCheapest(t *testing.T) {
 }
 
 func TestGrowingPoolsGetLargerNodes(t *testing.T) {
-	// grow adds small nodes, at $0.10 each, that other pods fill.
-	grow := func(f *fixture, count int) {
-		for _, node := range f.order("small", count) {
+	// grow adds nodes that other pods fill.
+	grow := func(f *fixture, id string, count int) {
+		for _, node := range f.order(id, count) {
 			f.Put(node, ct.On(node.Name, ct.Pod("on-"+node.Name, "cpu", "1900m")))
 		}
 	}
+	by := func(count int) func(*fixture) { return func(f *fixture) { grow(f, "small", count) } }
 	for name, c := range map[string]struct {
-		old, recent int
-		since       time.Duration
-		want        string
+		old    int
+		change func(*fixture)
+		since  time.Duration
+		want   string
 	}{
-		"a quiet cluster":              {old: 40, want: "small"},
-		"after a little growth":        {old: 40, recent: 2, since: time.Minute, want: "medium"},
-		"after more":                   {old: 40, recent: 8, since: time.Minute, want: "large"},
-		"a tenth of a small cluster":   {old: 7, recent: 8, since: time.Minute, want: "medium"},
-		"growth that has stopped":      {old: 40, recent: 8, since: 6 * time.Minute, want: "small"},
-		"the first nodes of its burst": {old: 40, recent: 8, since: 2 * time.Second, want: "small"},
+		"a quiet cluster":              {40, by(0), time.Minute, "small"},
+		"after a little growth":        {40, by(2), time.Minute, "medium"},
+		"after more":                   {40, by(8), time.Minute, "large"},
+		"a tenth of a small cluster":   {7, by(8), time.Minute, "medium"},
+		"growth that has stopped":      {40, by(8), 6 * time.Minute, "small"},
+		"the first nodes of its burst": {40, by(8), 2 * time.Second, "small"},
+		"replacements": {40, func(f *fixture) {
+			grow(f, "small", 8)
+			f.advance(time.Minute)
+			f.change("small", func(p *pool.Pool) { p.Instances = p.Instances[8:] })
+		}, time.Minute, "small"},
+		"growth of a pool that the pod cannot use": {40, func(f *fixture) { grow(f, "tiny", 8) }, time.Minute, "small"},
 	} {
 		scenario(t, name, func(f *fixture) {
 			f.prefer(config.PreferCheapest)
+			f.addPool("tiny", "a", 1, 0.1)
+			f.change("tiny", func(p *pool.Pool) {
+				p.Machine.Allocatable = ct.Resources("cpu", "900m", "memory", "4Gi", "pods", "110")
+			})
 			f.addPool("small", "a", 2, 0.1)
 			f.addPool("medium", "a", 4, 0.18)
 			f.addPool("large", "a", 8, 0.34)
-			grow(f, c.old)
+			grow(f, "small", c.old)
 			f.advance(10 * time.Minute)
-			grow(f, c.recent)
+			c.change(f)
 			f.advance(c.since)
 			pods := f.pending(1, "cpu", "1")
-			if preview := f.preview(pods[0], "small", "medium", "large"); len(preview.Orders) != 1 || preview.Orders[0].Pool != c.want {
+			if preview := f.preview(pods[0], "tiny", "small", "medium", "large"); len(preview.Orders) != 1 || preview.Orders[0].Pool != c.want {
 				f.t.Errorf("the preview orders %+v", preview.Orders)
 			}
 			f.expectAdded(f.autoscale(pods, false, "small", "medium", "large"), sizes{c.want: 1})

@@ -21,6 +21,8 @@ type PreviewPool struct {
 	Upcoming []status.Instance
 	// SampleNode names a ready node of the pool, or is empty.
 	SampleNode string
+	// Gained is the pool's entry in Report.Gained.
+	Gained int
 }
 
 // Preview is a plan for all pending pods, and the place of one pod in it.
@@ -54,7 +56,7 @@ type Order struct {
 // returns false for a pod that the guard plans no node for. The snapshot is left as it was.
 func PreviewPlan(snapshot *scheduling.Snapshot, pod *scheduling.Pod, pools []PreviewPool, now time.Time) (preview Preview, planned bool) {
 	snapshot.Fork(func() {
-		e := &evaluator{snapshot: snapshot, now: now, preferCheapest: true}
+		e := &evaluator{snapshot: snapshot, now: now}
 		candidates := e.addPreviewPools(pools)
 		e.collectOthers()
 		i := slices.IndexFunc(e.queue, func(p *pendingPod) bool { return p.UID == pod.UID })
@@ -78,14 +80,16 @@ func PreviewPlan(snapshot *scheduling.Snapshot, pod *scheduling.Pod, pools []Pre
 // addPreviewPools gives the evaluator its pools and upcoming nodes, and returns the candidates.
 func (e *evaluator) addPreviewPools(pools []PreviewPool) (candidates []*candidate) {
 	var all []*pool.Pool
+	gained := map[string]int{}
+	e.gained = func(poolID string, _, _ time.Time) int { return gained[poolID] }
 	for _, previewed := range pools {
 		p := previewed.asPool()
-		all = append(all, p)
+		all, gained[p.ID] = append(all, p), previewed.Gained
 		if previewed.CanGrow {
 			node := scheduling.NodeFromTemplate(previewed.Template, candidateName)
 			candidates = append(candidates, &candidate{
 				Option: Option{Pool: p.ID, Nodes: p.Max - p.Target}, name: p.Name, pool: p, price: previewed.nodePrice(),
-				node: node, daemons: e.snapshot.DaemonPods(node), sample: previewed.SampleNode,
+				node: node, daemons: e.snapshot.DaemonPods(node), sample: previewed.SampleNode, emptyNodes: map[emptyNodeKey]scheduling.EmptyNode{},
 			})
 		}
 		if len(previewed.Upcoming) == 0 {
@@ -120,7 +124,7 @@ func (p PreviewPool) asPool() *pool.Pool {
 		result.Max = p.Target
 	}
 	for _, instance := range p.Instances {
-		result.Instances = append(result.Instances, cloud.Instance{ID: instance.ID, State: cloud.State(instance.State), Created: instance.Created})
+		result.Instances = append(result.Instances, cloud.Instance{ID: instance.ID, State: cloud.State(instance.State)})
 	}
 	if p.Template != nil {
 		for key, value := range p.Template.Labels {

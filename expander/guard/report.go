@@ -26,6 +26,8 @@ type Report struct {
 	LastVerdict time.Time
 	// Holds are the latest, newest first.
 	Holds []PodHold
+	// Gained is the recent change in each pool's instances, by its ID, if growth buys larger nodes.
+	Gained map[string]int
 }
 
 // PodHold is the last thing that the guard found about a pod.
@@ -49,6 +51,9 @@ func (g *Guard) Report() Report {
 	report := Report{Mode: settings.Mode, Prefer: settings.Prefer, Paused: g.config.Paused(), Warnings: g.bypasses.warnings(time.Now())}
 	if err := g.config.Cluster.Stale(); err != nil {
 		report.Stale = err.Error()
+	}
+	if g.prefersCheapest() {
+		report.Gained = g.sizes.recentGains(time.Now())
 	}
 	report.LastVerdict, report.Holds = g.reporter.recent()
 	return report

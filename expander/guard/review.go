@@ -96,14 +96,16 @@ func (g *Guard) evaluate(ctx context.Context, request Request, nodes *lifecycle.
 		return verdict{}, err
 	}
 	// Without a trim, the first pool of a mixed plan would grow by the autoscaler's whole count.
-	preferCheapest := g.settings.Load().Prefer == config.PreferCheapest && !g.config.ExpanderOnly
+	preferCheapest := g.prefersCheapest()
 	var wanted map[types.UID]int
 	if preferCheapest {
 		wanted = g.wantedPods(ctx, request)
 	}
 	var v verdict
 	err = g.withEvaluator(ctx, nodes, func(e *evaluator) {
-		e.preferCheapest, e.wanted = preferCheapest, wanted
+		if preferCheapest {
+			e.preferCheapest, e.wanted, e.gained = true, wanted, g.sizes.gained
+		}
 		// An unfinished verdict holds no pod, so it must use up no pod's time.
 		if v = e.evaluate(request, unbound); !e.snapshot.Expired() {
 			g.timers.commit(v.timers)
@@ -126,6 +128,7 @@ func (g *Guard) withEvaluator(ctx context.Context, nodes *lifecycle.Snapshot, us
 	}
 	return g.config.Scheduler.WithSnapshot(ctx, func(snapshot *scheduling.Snapshot) error {
 		now := time.Now()
+		g.sizes.update(nodes.Pools, now)
 		defer func() { g.awaited.Store(new(g.timers.awaitedInstances(now))) }()
 		if err := g.config.Cluster.Stale(); err != nil {
 			g.poolsWithAlternative.Store(new(sets.Set[string]))

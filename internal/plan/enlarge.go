@@ -3,8 +3,8 @@ package plan
 import "slices"
 
 const (
-	// enlargeMargin is how much more a pod's share of a node may cost after a swap.
-	enlargeMargin = 0.05
+	// enlargeMargin is how much more a node may cost for each pod that it holds, after a swap.
+	enlargeMargin = 0.1
 	// maxEnlargements is enough for a few sizes in each zone. Spare room is wanted
 	// in a few nodes, and every swap takes a simulation.
 	maxEnlargements = 12
@@ -31,6 +31,7 @@ func (m *model) enlarge(counts nodeCounts, budget float64) (spent float64) {
 					break
 				}
 				copy(counts, next)
+				m.kinds[to].enlarged = true
 				spent, swaps = spent+extra, swaps+1
 			}
 		}
@@ -46,7 +47,7 @@ func (m *model) holdsMore(larger, smaller int) bool {
 		if !g.fits[smaller] {
 			return false
 		}
-		before, after := g.shareOf(s.free), g.shareOf(l.free)
-		return !g.fits[larger] || after >= before || l.cost*after > s.cost*before*(1+enlargeMargin)
+		before, after := float64(g.request.times(s.free, g.perNode)), float64(g.request.times(l.free, g.perNode))
+		return !g.fits[larger] || after <= before || l.cost/after > s.cost/before*(1+enlargeMargin)
 	})
 }

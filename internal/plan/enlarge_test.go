@@ -32,6 +32,10 @@ func TestGrowthBudget(t *testing.T) {
 		"a pod that needs the small nodes' zone": {budget: 100, want: want{"small": 1},
 			prepare: func(f *fixture) { f.pools[0].Template.Labels[zone] = "b" },
 			rules:   []func(*corev1.Pod){func(pod *corev1.Pod) { pod.Spec.NodeSelector = map[string]string{zone: "b"} }}},
+		"a larger node that holds no more of these pods": {budget: 100, want: want{"small": 1},
+			prepare: func(f *fixture) {
+				f.pools = []plan.Pool{pool("small", "a", 1200, 8000, 1), pool("medium", "a", 1800, 12_000, 1.5)}
+			}},
 		"every size has one GPU": {budget: 100, want: want{"small": 1},
 			prepare: func(f *fixture) {
 				for _, p := range f.pools {

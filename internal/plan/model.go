@@ -50,6 +50,8 @@ type nodeKind struct {
 	id   string
 	cost float64
 	max  int
+	// enlarged is set if it has taken the place of a smaller node.
+	enlarged bool
 }
 
 // modelNode is one node of a simulation. node is nil for a new one.

@@ -47,7 +47,8 @@ type solver struct {
 
 type addedNode struct {
 	*scheduling.Node
-	pool int
+	pool     int
+	enlarged bool
 }
 
 // batch is pods that neither the scheduler's filters nor the problem's can tell apart.
@@ -122,7 +123,7 @@ func (s *solver) round(upcoming []Nodes) *model {
 		if inSnapshot[i] = n.node; n.node == nil {
 			pool := m.kinds[n.kind].pool
 			inSnapshot[i] = s.addNode(s.Pools[pool])
-			s.added = append(s.added, addedNode{inSnapshot[i], pool})
+			s.added = append(s.added, addedNode{inSnapshot[i], pool, m.kinds[n.kind].enlarged})
 			s.Pools[pool].Max--
 		}
 	}
@@ -226,7 +227,7 @@ func (s *solver) nodesFor(b *batch) []*scheduling.Node {
 
 // plan leaves out the new nodes that no required pod was placed on.
 func (s *solver) plan() Plan {
-	plan := Plan{Placements: make([]Placement, len(s.Pods)), Enlarged: s.spent > 0}
+	plan := Plan{Placements: make([]Placement, len(s.Pods))}
 	podsOn := map[*scheduling.Node][]int{}
 	for pod, node := range s.placed {
 		podsOn[node] = append(podsOn[node], pod)
@@ -237,6 +238,7 @@ func (s *solver) plan() Plan {
 		if slices.ContainsFunc(podsOn[n.Node], func(pod int) bool { return !s.Pods[pod].Optional }) {
 			node = &NewNode{Pool: s.Pools[n.pool].ID, Zone: n.Labels[corev1.LabelTopologyZone], Pods: podsOn[n.Node]}
 			plan.NewNodes, plan.Cost = append(plan.NewNodes, node), plan.Cost+s.Pools[n.pool].Cost
+			plan.Enlarged = plan.Enlarged || n.enlarged
 		}
 		for _, pod := range podsOn[n.Node] {
 			plan.Placements[pod] = Placement{New: node}

@@ -78,7 +78,7 @@ type Plan struct {
 	// Placements has one entry for each of Problem.Pods.
 	Placements []Placement
 	Cost       float64
-	// Enlarged is set if some of the GrowthBudget was spent.
+	// Enlarged is set if the GrowthBudget bought one of NewNodes.
 	Enlarged bool
 
 	// model is the first round's, and nil if no new node was considered.

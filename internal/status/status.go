@@ -67,6 +67,8 @@ type Guard struct {
 	LastVerdict time.Time `json:"lastVerdict,omitzero"`
 	// Holds are the most recent ones, newest first.
 	Holds []PodHold `json:"holds,omitempty"`
+	// Gained is the recent change in each pool's instances, by its ID, if growth buys larger nodes.
+	Gained map[string]int `json:"gained,omitempty"`
 }
 
 // PodHold is the guard's latest reason to keep a pod from causing a scale-up.

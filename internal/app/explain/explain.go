@@ -148,6 +148,9 @@ func (e *Explanation) runFilters(ctx context.Context, full *corev1.Pod, config C
 		var pools []guard.PreviewPool
 		for _, pool := range config.Status.Pools {
 			previewed := previewPool(snapshot, pool)
+			if server := config.Status.Server; server != nil {
+				previewed.Gained = server.Guard.Gained[pool.ID]
+			}
 			pools, e.Pools = append(pools, previewed), append(e.Pools, t.explainPool(previewed))
 		}
 		e.addPlan(snapshot, pod, pools, config)

@@ -143,7 +143,10 @@ func AddPolicy(p *status.Pool, minimums policy.Report, rotations disruption.Repo
 
 // DescribeGuard returns the status of the guard.
 func DescribeGuard(r guard.Report) status.Guard {
-	g := status.Guard{Mode: string(r.Mode), Prefer: string(r.Prefer), Paused: r.Paused, Stale: r.Stale, Conditions: status.Conditions{Warnings: r.Warnings}, LastVerdict: r.LastVerdict}
+	g := status.Guard{
+		Mode: string(r.Mode), Prefer: string(r.Prefer), Paused: r.Paused, Stale: r.Stale,
+		Conditions: status.Conditions{Warnings: r.Warnings}, LastVerdict: r.LastVerdict, Gained: r.Gained,
+	}
 	for _, h := range r.Holds {
 		g.Holds = append(g.Holds, status.PodHold{
 			Namespace: h.Namespace, Name: h.Name, UID: h.UID, Reason: string(h.Reason), Message: h.Message, Instance: h.Instance, At: h.At, Until: h.Until,
