@@ -24,7 +24,7 @@ func codeOf(err error) codes.Code {
 		return codes.InvalidArgument
 	case errors.Is(err, pool.ErrOutOfBounds):
 		return codes.OutOfRange
-	case errors.Is(err, pool.ErrRefused), errors.Is(err, cloud.ErrRejected):
+	case errors.Is(err, pool.ErrUnsafe), errors.Is(err, cloud.ErrRejected):
 		return codes.FailedPrecondition
 	case errors.Is(err, cloud.ErrForbidden):
 		return codes.PermissionDenied

@@ -69,7 +69,8 @@ func (s *Server) instanceReregistered(node *externalgrpc.ExternalGrpcNode) bool 
 	return registered && current.Name != node.GetName()
 }
 
-// NodeGroupTargetSize returns a pool's target size, including all pending writes.
+// NodeGroupTargetSize returns a pool's target size, including writes that reads may not show yet.
+// It leaves out a write whose outcome is unknown.
 func (s *Server) NodeGroupTargetSize(_ context.Context, request *externalgrpc.NodeGroupTargetSizeRequest) (*externalgrpc.NodeGroupTargetSizeResponse, error) {
 	p, err := s.pools.Find(request.GetId())
 	if err != nil {

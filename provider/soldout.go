@@ -7,7 +7,7 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// soldOutPause is how long a pool is shown as full after a synchronous launch fell short.
+// soldOutPause is how long a pool is shown as full after a direct launch fell short.
 //
 // An error would have the autoscaler wait for its scan interval before it tries another
 // pool, and then avoid this one for five minutes. After a success it loops again at once

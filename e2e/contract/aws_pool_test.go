@@ -139,7 +139,7 @@ func TestAWSPoolOfAnotherCluster(t *testing.T) {
 		store := a.runStore(t)
 		for range 2 {
 			err := store.Delete(t.Context(), theirs.ID, idsIn(theirs, cloud.Running))
-			wantError(t, err, pool.ErrRefused)
+			wantError(t, err, pool.ErrUnsafe)
 			wantMention(t, `"theirs" is not managed: it is tagged for cluster "staging"`, err.Error())
 			wantError(t, store.Delete(t.Context(), ours.ID, idsIn(theirs, cloud.Running)), pool.ErrInvalid)
 			time.Sleep(20 * time.Minute)
@@ -188,7 +188,7 @@ func TestAWSPoolDecreaseTargetSize(t *testing.T) {
 		require.NoError(t, store.DecreaseTargetSize(t.Context(), short.ID, 2))
 		a.wantAfterScaleIn(t, short, 2)
 
-		wantError(t, store.DecreaseTargetSize(t.Context(), full.ID, 2), pool.ErrRefused)
+		wantError(t, store.DecreaseTargetSize(t.Context(), full.ID, 2), pool.ErrUnsafe)
 		a.wantAfterScaleIn(t, full, 4)
 		if listed := store.ids(t, full.ID, cloud.Running); len(listed) != 4 {
 			t.Errorf("listed %q, want all four", listed)
@@ -328,6 +328,6 @@ func TestAWSPoolOfTheSameNameInAnotherAccountIsAnother(t *testing.T) {
 
 		// That the first account's group has Nodes here says nothing of this one.
 		require.NoError(t, store.Replace(t.Context(), []cloud.Cloud{other.subject.Cloud}, nil))
-		wantError(t, store.Delete(t.Context(), theirs.ID, idsIn(theirs, cloud.Running)), pool.ErrRefused)
+		wantError(t, store.Delete(t.Context(), theirs.ID, idsIn(theirs, cloud.Running)), pool.ErrUnsafe)
 	})
 }

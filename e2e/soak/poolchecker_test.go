@@ -47,7 +47,7 @@ type poolChecker struct {
 	unanswered bool
 	// deleted are the instances that nodeweir has terminated since it last started.
 	deleted map[string]bool
-	// launched is when each instance of a synchronous launch began. nodeweir knows it before any read does.
+	// launched is when each instance of a direct launch began. nodeweir knows it before any read does.
 	launched map[string]time.Time
 	// drained reports whether nodeweir had drained an instance by the time of the write.
 	drained func(instance string) bool

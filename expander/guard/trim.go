@@ -30,7 +30,8 @@ type trimmer struct {
 
 func (t *trimmer) startLoop() {
 	t.mu.Lock()
-	// While balancing finds only vetoed pools, each stays out until it reaches one that may grow.
+	// If this loop granted nothing, keep showing the earlier vetoed pools as full too, until
+	// balancing reaches one that may grow.
 	if len(t.vetoed) > 0 && t.granted == 0 {
 		t.vetoed = append(t.vetoed, t.vetoedLastLoop...)
 	}

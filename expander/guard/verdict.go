@@ -24,7 +24,7 @@ const (
 
 var reasons = []Reason{Gone, FitsExistingNode, VolumePending, FitsWarmingNode, FitsComingNode, AwaitingProbe, NeverFits}
 
-// hold is the finding that a pod needs no new node. The zero value is none.
+// hold is the reason that a pod must cause no scale-up, or for NeverFits none of one pool. The zero value is none.
 type hold struct {
 	reason Reason
 	// subject is the node or claim that the pod waits for. For NeverFits it is the
@@ -69,8 +69,8 @@ type verdict struct {
 	timers []timerUpdate
 }
 
-// optionResult is how many of an option's nodes are needed. None is a veto, and
-// fewer than the option has is a trim.
+// optionResult is how many of an option's nodes are needed. None is a veto, unless the
+// pool substitutes for another. Fewer than the option has is a trim.
 type optionResult struct {
 	Option
 	needed int

@@ -23,7 +23,7 @@ func (m *model) enlarge(counts nodeCounts, budget float64) (spent float64) {
 	for n, to := range pools {
 		for _, from := range pools[:n] {
 			extra := m.kinds[to].cost - m.kinds[from].cost
-			for swaps < maxEnlargements && counts[from] > 0 && counts[to] < m.kinds[to].max && spent+extra <= budget && m.holdsMore(to, from) {
+			for swaps < maxEnlargements && counts[from] > 0 && counts[to] < m.kinds[to].max && spent+extra <= budget && m.fitsMore(to, from) {
 				next := slices.Clone(counts)
 				next[from], next[to] = next[from]-1, next[to]+1
 				// A larger node takes other pods from the queue, which can strand one.
@@ -39,9 +39,9 @@ func (m *model) enlarge(counts nodeCounts, budget float64) (spent float64) {
 	return spent
 }
 
-// holdsMore reports whether one kind of node has room for more of each pod that another
+// fitsMore reports whether one kind of node has room for more of each pod that another
 // takes, at about the same cost for a pod. More CPUs alone do not help pods that each need a GPU.
-func (m *model) holdsMore(larger, smaller int) bool {
+func (m *model) fitsMore(larger, smaller int) bool {
 	l, s := m.kinds[larger], m.kinds[smaller]
 	return !slices.ContainsFunc(m.shapes, func(g *podShape) bool {
 		if !g.fits[smaller] {

@@ -83,32 +83,32 @@ type run struct {
 // nodes that some of them should go to. Those pods are not in the model.
 func (s *solver) buildModel(upcoming []Nodes) (*model, []*scheduling.Node) {
 	m := &model{pods: s.Pods}
-	batches := slices.DeleteFunc(slices.Clone(s.batches), func(b *batch) bool { return len(b.unplaced) == 0 })
-	examples := make([]*scheduling.Pod, len(batches))
-	for i, b := range batches {
-		examples[i] = b.pod
+	classes := slices.DeleteFunc(slices.Clone(s.classes), func(class *podClass) bool { return len(class.unplaced) == 0 })
+	examples := make([]*scheduling.Pod, len(classes))
+	for i, class := range classes {
+		examples[i] = class.pod
 	}
 	m.setResources(examples)
 
-	fits := map[*batch][]bool{}
+	fits := map[*podClass][]bool{}
 	s.snapshot.Fork(func() {
 		s.addKinds(m, upcoming)
-		for _, b := range batches {
-			fits[b] = s.kindsFor(m, b.pod.WithRules(func(string) bool { return false }), b.first)
+		for _, class := range classes {
+			fits[class] = s.kindsFor(m, class.pod.WithRules(func(string) bool { return false }), class.first)
 		}
 	})
 
-	domains, assigned := s.chooseDomains(m, batches, fits)
-	limits := s.findHostRules(m, batches, fits)
+	domains, assigned := s.chooseDomains(m, classes, fits)
+	limits := s.findHostRules(m, classes, fits)
 	shapeOf, byKey := make([]*podShape, len(s.Pods)), map[string]*podShape{}
-	for _, b := range batches {
-		for i, pod := range b.unplaced {
+	for _, class := range classes {
+		for i, pod := range class.unplaced {
 			switch {
 			case assigned[pod] != nil:
-			case i > 0 && shapeOf[b.unplaced[i-1]] != nil && domains[pod] == domains[b.unplaced[i-1]]:
-				shapeOf[pod] = shapeOf[b.unplaced[i-1]]
+			case i > 0 && shapeOf[class.unplaced[i-1]] != nil && domains[pod] == domains[class.unplaced[i-1]]:
+				shapeOf[pod] = shapeOf[class.unplaced[i-1]]
 			default:
-				shapeOf[pod] = m.shapeFor(byKey, m.requestOf(b.pod), domains[pod].narrow(m, fits[b]), limits[b])
+				shapeOf[pod] = m.shapeFor(byKey, m.requestOf(class.pod), domains[pod].narrow(m, fits[class]), limits[class])
 			}
 		}
 	}

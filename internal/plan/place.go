@@ -34,7 +34,7 @@ func placeInTurn(pods []*scheduling.Pod, schedule func(*scheduling.Pod) *schedul
 type solver struct {
 	snapshot *scheduling.Snapshot
 	Problem
-	batches []*batch
+	classes []*podClass
 	// placed has the node of each pod, or nil.
 	placed []*scheduling.Node
 	// added are the new nodes so far.
@@ -51,8 +51,8 @@ type addedNode struct {
 	enlarged bool
 }
 
-// batch is pods that neither the scheduler's filters nor the problem's can tell apart.
-type batch struct {
+// podClass is pods that neither the scheduler's filters nor the problem's can tell apart.
+type podClass struct {
 	pod *scheduling.Pod
 	// first is any of the pods, and unplaced those that have no node yet, as indexes.
 	first    int
@@ -66,7 +66,7 @@ func newSolver(snapshot *scheduling.Snapshot, problem Problem) *solver {
 		class    uint64
 		accepted string
 	}
-	byKey := map[key]*batch{}
+	byKey := map[key]*podClass{}
 	var accepted []byte
 	for i, pod := range s.Pods {
 		accepted = appendBool(accepted[:0], s.Ready.Accepts.accepts(i))
@@ -78,8 +78,8 @@ func newSolver(snapshot *scheduling.Snapshot, problem Problem) *solver {
 		}
 		k := key{pod.Class(), string(accepted)}
 		if byKey[k] == nil {
-			byKey[k] = &batch{pod: pod.Pod, first: i}
-			s.batches = append(s.batches, byKey[k])
+			byKey[k] = &podClass{pod: pod.Pod, first: i}
+			s.classes = append(s.classes, byKey[k])
 		}
 		byKey[k].unplaced = append(byKey[k].unplaced, i)
 	}
@@ -95,15 +95,15 @@ func appendBool(key []byte, b bool) []byte {
 
 func (s *solver) unplacedCount() int {
 	count := 0
-	for _, b := range s.batches {
-		count += len(b.unplaced)
+	for _, class := range s.classes {
+		count += len(class.unplaced)
 	}
 	return count
 }
 
 func (s *solver) needsNodes() bool {
-	return slices.ContainsFunc(s.batches, func(b *batch) bool {
-		return slices.ContainsFunc(b.unplaced, func(pod int) bool { return !s.Pods[pod].Optional })
+	return slices.ContainsFunc(s.classes, func(class *podClass) bool {
+		return slices.ContainsFunc(class.unplaced, func(pod int) bool { return !s.Pods[pod].Optional })
 	})
 }
 
@@ -134,19 +134,19 @@ func (s *solver) round(upcoming []Nodes) *model {
 }
 
 // placeAssigned has the filters place the pods on the nodes that the model chose for
-// them. Pods of one batch may swap nodes, so that a spread rule is met at every step.
+// them. Pods of one class may swap nodes, so that a spread rule is met at every step.
 func (s *solver) placeAssigned(assigned []*scheduling.Node) {
 	// A host spread goes first and may use any node, because a node that is full before
 	// it has its share of the replicas limits all the others.
-	for _, b := range s.batches {
-		if hostSkew(b.pod) > 0 {
-			s.placeBatch(b, s.nodesFor(b))
+	for _, class := range s.classes {
+		if hostSkew(class.pod) > 0 {
+			s.placeClass(class, s.nodesFor(class))
 		}
 	}
-	sets, room := make([]*scheduling.NodeSet, len(s.batches)), make([]map[*scheduling.Node]int, len(s.batches))
-	for i, b := range s.batches {
+	sets, room := make([]*scheduling.NodeSet, len(s.classes)), make([]map[*scheduling.Node]int, len(s.classes))
+	for i, class := range s.classes {
 		sets[i], room[i] = scheduling.NewNodeSet(), map[*scheduling.Node]int{}
-		for _, pod := range b.unplaced {
+		for _, pod := range class.unplaced {
 			if node := assigned[pod]; node != nil {
 				if room[i][node]++; room[i][node] == 1 {
 					sets[i].Add(node)
@@ -154,8 +154,8 @@ func (s *solver) placeAssigned(assigned []*scheduling.Node) {
 			}
 		}
 	}
-	s.untilNothingMoves(func(i int, b *batch) {
-		for node := s.placeOne(b, sets[i]); node != nil; node = s.placeOne(b, sets[i]) {
+	s.untilNothingMoves(func(i int, class *podClass) {
+		for node := s.placeOne(class, sets[i]); node != nil; node = s.placeOne(class, sets[i]) {
 			if room[i][node]--; room[i][node] == 0 {
 				sets[i].Remove(node)
 			}
@@ -165,60 +165,60 @@ func (s *solver) placeAssigned(assigned []*scheduling.Node) {
 
 // placeAnywhere puts the pods that are left on any node that takes them.
 func (s *solver) placeAnywhere() {
-	s.untilNothingMoves(func(_ int, b *batch) { s.placeBatch(b, s.nodesFor(b)) })
+	s.untilNothingMoves(func(_ int, class *podClass) { s.placeClass(class, s.nodesFor(class)) })
 }
 
-// untilNothingMoves calls place for each batch with unplaced pods, and again for those
+// untilNothingMoves calls place for each class with unplaced pods, and again for those
 // with topology rules for as long as that places any pod.
-func (s *solver) untilNothingMoves(place func(int, *batch)) {
+func (s *solver) untilNothingMoves(place func(int, *podClass)) {
 	for retry, moved := false, true; moved; retry = true {
 		before := s.unplacedCount()
-		for i, b := range s.batches {
-			if len(b.unplaced) > 0 && (!retry || b.pod.HasTopologyRules()) {
-				place(i, b)
+		for i, class := range s.classes {
+			if len(class.unplaced) > 0 && (!retry || class.pod.HasTopologyRules()) {
+				place(i, class)
 			}
 		}
 		moved = s.unplacedCount() < before
 	}
 }
 
-func (s *solver) placeBatch(b *batch, nodes []*scheduling.Node) {
-	for set := scheduling.NewNodeSet(nodes...); s.placeOne(b, set) != nil; {
+func (s *solver) placeClass(class *podClass, nodes []*scheduling.Node) {
+	for set := scheduling.NewNodeSet(nodes...); s.placeOne(class, set) != nil; {
 		continue
 	}
 }
 
-func (s *solver) placeOne(b *batch, nodes *scheduling.NodeSet) *scheduling.Node {
-	if len(b.unplaced) == 0 {
+func (s *solver) placeOne(class *podClass, nodes *scheduling.NodeSet) *scheduling.Node {
+	if len(class.unplaced) == 0 {
 		return nil
 	}
-	pod := b.unplaced[0]
+	pod := class.unplaced[0]
 	if s.placed[pod] = s.snapshot.Schedule(s.Pods[pod].Pod, nodes); s.placed[pod] != nil {
-		b.unplaced = b.unplaced[1:]
+		class.unplaced = class.unplaced[1:]
 	}
 	return s.placed[pod]
 }
 
-// nodesFor lists the nodes that the problem lets a batch use, and that have room for one of its pods.
-func (s *solver) nodesFor(b *batch) []*scheduling.Node {
+// nodesFor lists the nodes that the problem lets a class use, and that have room for one of its pods.
+func (s *solver) nodesFor(class *podClass) []*scheduling.Node {
 	var nodes []*scheduling.Node
 	add := func(more ...*scheduling.Node) {
 		for _, n := range more {
-			if !n.LacksRoomFor(b.pod) {
+			if !n.LacksRoomFor(class.pod) {
 				nodes = append(nodes, n)
 			}
 		}
 	}
-	if b.pod.HasTopologyRules() && s.Ready.Accepts.accepts(b.first) {
+	if class.pod.HasTopologyRules() && s.Ready.Accepts.accepts(class.first) {
 		add(s.Ready.Nodes...)
 	}
 	for _, upcoming := range s.Upcoming {
-		if upcoming.Accepts.accepts(b.first) {
+		if upcoming.Accepts.accepts(class.first) {
 			add(upcoming.Nodes...)
 		}
 	}
 	for _, n := range s.added {
-		if s.Pools[n.pool].Accepts.accepts(b.first) {
+		if s.Pools[n.pool].Accepts.accepts(class.first) {
 			add(n.Node)
 		}
 	}

@@ -67,35 +67,35 @@ func (d *domain) narrow(m *model, fits []bool) []bool {
 //
 // A spread is met by a set of nodes and not by each in turn: one more node in one zone
 // takes a single pod. So the pods are spread over one unlimited node in each domain.
-func (s *solver) chooseDomains(m *model, batches []*batch, fits map[*batch][]bool) ([]*domain, []*scheduling.Node) {
+func (s *solver) chooseDomains(m *model, classes []*podClass, fits map[*podClass][]bool) ([]*domain, []*scheduling.Node) {
 	chosen, assigned := make([]*domain, len(s.Pods)), make([]*scheduling.Node, len(s.Pods))
-	domains, zonalPods := map[*batch][]*domain{}, map[*batch]*scheduling.Pod{}
-	batches = slices.DeleteFunc(slices.Clone(batches), func(b *batch) bool {
-		return !slices.ContainsFunc(b.pod.TopologyKeys(), isWiderThanHost)
+	domains, zonalPods := map[*podClass][]*domain{}, map[*podClass]*scheduling.Pod{}
+	classes = slices.DeleteFunc(slices.Clone(classes), func(class *podClass) bool {
+		return !slices.ContainsFunc(class.pod.TopologyKeys(), isWiderThanHost)
 	})
-	for _, b := range batches {
-		zonalPods[b] = b.pod.WithRules(isWiderThanHost)
-		domains[b] = s.domainsFor(m, b, zonalPods[b].TopologyKeys(), fits[b])
+	for _, class := range classes {
+		zonalPods[class] = class.pod.WithRules(isWiderThanHost)
+		domains[class] = s.domainsFor(m, class, zonalPods[class].TopologyKeys(), fits[class])
 	}
 	s.snapshot.Fork(func() {
-		unlimited, left := map[*scheduling.Node]*scheduling.NodeSet{}, map[*batch]int{}
-		for _, b := range batches {
-			left[b] = len(b.unplaced)
+		unlimited, left := map[*scheduling.Node]*scheduling.NodeSet{}, map[*podClass]int{}
+		for _, class := range classes {
+			left[class] = len(class.unplaced)
 		}
 		for moved := true; moved; {
 			moved = false
-			for _, b := range batches {
-				placed := s.spreadOver(domains[b], zonalPods[b], left[b], unlimited)
-				left[b], moved = left[b]-placed, moved || placed > 0
+			for _, class := range classes {
+				placed := s.spreadOver(domains[class], zonalPods[class], left[class], unlimited)
+				left[class], moved = left[class]-placed, moved || placed > 0
 			}
 		}
 	})
 	s.snapshot.Fork(func() {
 		nowhere := &domain{}
-		for _, b := range batches {
+		for _, class := range classes {
 			// Under a spread over hosts, an empty upcoming node would hide all the room on ready nodes.
-			pods, hostPod := b.unplaced, b.pod.WithRules(func(key string) bool { return isHostname(key) && hostSkew(b.pod) == 0 })
-			for _, d := range domains[b] {
+			pods, hostPod := class.unplaced, class.pod.WithRules(func(key string) bool { return isHostname(key) && hostSkew(class.pod) == 0 })
+			for _, d := range domains[class] {
 				for _, pod := range pods[:d.pods] {
 					chosen[pod], assigned[pod] = d, s.snapshot.Schedule(hostPod, d.existing)
 				}
@@ -109,8 +109,8 @@ func (s *solver) chooseDomains(m *model, batches []*batch, fits map[*batch][]boo
 	return chosen, assigned
 }
 
-// domainsFor lists the domains that a batch could use, the cheapest first.
-func (s *solver) domainsFor(m *model, b *batch, keys []string, fits []bool) []*domain {
+// domainsFor lists the domains that a class could use, the cheapest first.
+func (s *solver) domainsFor(m *model, class *podClass, keys []string, fits []bool) []*domain {
 	var domains []*domain
 	byValues := map[string]*domain{}
 	domainOf := func(node *scheduling.Node) *domain {
@@ -134,17 +134,17 @@ func (s *solver) domainsFor(m *model, b *batch, keys []string, fits []bool) []*d
 	for _, n := range m.upcoming {
 		inModel[n.node] = true
 	}
-	for _, node := range s.nodesFor(b) {
+	for _, node := range s.nodesFor(class) {
 		if !inModel[node] {
 			domainOf(node).existing.Add(node)
 		}
 	}
-	bare := b.pod.WithRules(func(string) bool { return false })
-	spreads := slices.ContainsFunc(b.pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool {
+	bare := class.pod.WithRules(func(string) bool { return false })
+	spreads := slices.ContainsFunc(class.pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool {
 		return c.WhenUnsatisfiable == corev1.DoNotSchedule && isWiderThanHost(c.TopologyKey)
 	})
 	return slices.DeleteFunc(domains, func(d *domain) bool {
-		d.closed = spreads && !s.hasNodeFor(b.pod, d)
+		d.closed = spreads && !s.hasNodeFor(class.pod, d)
 		if d.example == nil {
 			d.example = s.snapshot.FindNode(bare, d.existing)
 		}
@@ -223,31 +223,31 @@ func hostSkew(pod *scheduling.Pod) int {
 	return 0
 }
 
-// findHostRules returns the rules of each batch. The pods of a StatefulSet are each
-// a batch of their own, and so are those of many small Jobs, so batches with the same
+// findHostRules returns the rules of each class. The pods of a StatefulSet are each
+// a class of their own, and so are those of many small Jobs, so classes with the same
 // hostRulesKey share one limit.
-func (s *solver) findHostRules(m *model, batches []*batch, fits map[*batch][]bool) map[*batch]hostRules {
-	rules := make(map[*batch]hostRules, len(batches))
-	var workloads [][]*batch
+func (s *solver) findHostRules(m *model, classes []*podClass, fits map[*podClass][]bool) map[*podClass]hostRules {
+	rules := make(map[*podClass]hostRules, len(classes))
+	var workloads [][]*podClass
 	byKey := map[string]int{}
-	for _, b := range batches {
-		rules[b] = noHostRules
-		if !hasHostRules(b.pod) && len(b.pod.Spec.Volumes) == 0 {
+	for _, class := range classes {
+		rules[class] = noHostRules
+		if !hasHostRules(class.pod) && len(class.pod.Spec.Volumes) == 0 {
 			continue
 		}
-		key := hostRulesKey(b.pod)
+		key := hostRulesKey(class.pod)
 		if _, known := byKey[key]; !known {
 			byKey[key], workloads = len(workloads), append(workloads, nil)
 		}
-		workloads[byKey[key]] = append(workloads[byKey[key]], b)
+		workloads[byKey[key]] = append(workloads[byKey[key]], class)
 	}
 	for i, workload := range workloads {
 		found := hostRules{workload: i + 1, perNode: s.podsPerNode(m, workload, fits), skew: hostSkew(workload[0].pod)}
 		if found.perNode == math.MaxInt && found.skew == 0 {
 			continue
 		}
-		for _, b := range workload {
-			rules[b] = found
+		for _, class := range workload {
+			rules[class] = found
 		}
 	}
 	return rules
@@ -276,15 +276,15 @@ func hostRulesKey(pod *scheduling.Pod) string {
 
 // podsPerNode is how many of a workload's pods an unlimited node takes before the
 // filters reject one.
-func (s *solver) podsPerNode(m *model, workload []*batch, fits map[*batch][]bool) (limit int) {
+func (s *solver) podsPerNode(m *model, workload []*podClass, fits map[*podClass][]bool) (limit int) {
 	first := workload[0]
 	// most is what the largest pool's resources allow. A limit above it makes no difference.
 	most, users := 0, make([]int, len(m.kinds))
-	for _, b := range workload {
-		request := m.requestOf(b.pod)
+	for _, class := range workload {
+		request := m.requestOf(class.pod)
 		for i, k := range m.kinds {
-			if fits[b][i] {
-				most, users[i] = max(most, request.times(k.free, math.MaxInt)), users[i]+len(b.unplaced)
+			if fits[class][i] {
+				most, users[i] = max(most, request.times(k.free, math.MaxInt)), users[i]+len(class.unplaced)
 			}
 		}
 	}
@@ -304,9 +304,9 @@ func (s *solver) podsPerNode(m *model, workload []*batch, fits map[*batch][]bool
 		if hostSkew(first.pod) > 0 {
 			nodes = scheduling.NewNodeSet(append(s.nodesFor(first), node)...)
 		}
-		for _, b := range workload {
-			pod := b.pod.WithRules(isHostname)
-			for i := 0; i < len(b.unplaced) && fits[b][example] && count < most; i++ {
+		for _, class := range workload {
+			pod := class.pod.WithRules(isHostname)
+			for i := 0; i < len(class.unplaced) && fits[class][example] && count < most; i++ {
 				switch s.snapshot.Schedule(pod, nodes) {
 				case node:
 					count++

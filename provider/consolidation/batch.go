@@ -39,7 +39,7 @@ func freeShare(n *scheduling.Node) float64 {
 func (s *simulation) batchesOf(eligible func(*Node) bool) []batch {
 	var nodes []placedNode
 	for _, n := range s.nodes {
-		if s.spare[n.Pool.ID] > 0 && !s.taken[n.Name] && eligible(n.Node) {
+		if s.removable[n.Pool.ID] > 0 && !s.taken[n.Name] && eligible(n.Node) {
 			nodes = append(nodes, n)
 		}
 	}
@@ -94,10 +94,10 @@ func (s *simulation) newSearch(w batch, o searchOptions, now time.Time) *search 
 		problem.Candidates[i].Gain, longest = found.payback.gain(c, o.savingDuration(c.Node)), max(longest, o.savingDuration(c.Node))
 	}
 	for _, p := range s.state.Pools {
-		if p.Template != nil && s.room[p.ID] > 0 && longest > 0 && (p.CannotGrow == nil || !o.startsNow) {
+		if p.Template != nil && s.addable[p.ID] > 0 && longest > 0 && (p.CannotGrow == nil || !o.startsNow) {
 			found.pools = append(found.pools, p)
 			problem.Pools = append(problem.Pools, plan.Pool{
-				ID: p.ID, Template: p.Template, DaemonPods: s.daemonPods(p), CSINodeName: p.CSINodeName, Cost: found.payback.cost(p, longest), Max: s.room[p.ID],
+				ID: p.ID, Template: p.Template, DaemonPods: s.daemonPods(p), CSINodeName: p.CSINodeName, Cost: found.payback.cost(p, longest), Max: s.addable[p.ID],
 			})
 		}
 	}

@@ -17,8 +17,8 @@ const (
 	// node of a batch fail alone, and in maxRejectedWithOthers larger moves.
 	maxRejected           = (1 + maxRejectedWithOthers) * plan.MaxCandidates
 	maxRejectedWithOthers = 2
-	// maxUnneeded is how many moves one call looks ahead.
-	maxUnneeded = 32
+	// maxLookahead is how many moves one call looks ahead.
+	maxLookahead = 32
 	// recheckAfter is the longest that a node which cannot be drained is left out.
 	recheckAfter = 2 * time.Minute
 )
@@ -83,7 +83,7 @@ func (f *Finder) Find(ctx context.Context, state ClusterState, limit int, now ti
 		return Result{}, err
 	}
 
-	foreseen, err := f.pick(ctx, state, worthwhile, maxUnneeded, now)
+	foreseen, err := f.pick(ctx, state, worthwhile, maxLookahead, now)
 	if err != nil {
 		return Result{}, err
 	}

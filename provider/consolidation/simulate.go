@@ -22,10 +22,10 @@ type simulation struct {
 	// leaving are the nodes that a move removes, and receiving those that get its pods. taken
 	// cannot be removed: they are leaving, or get pending pods or those of a move in progress.
 	leaving, receiving, taken map[string]bool
-	// spare and room are what the moves so far leave of each pool's, by ID.
-	spare, room map[string]int
-	daemons     map[*Pool][]*scheduling.Pod
-	replicas    replicas
+	// removable and addable are the nodes that each pool may still lose and gain, by ID.
+	removable, addable map[string]int
+	daemons            map[*Pool][]*scheduling.Pod
+	replicas           replicas
 	// added counts the simulated nodes, and committed those of moves.
 	added, committed int
 }
@@ -41,11 +41,11 @@ func newSimulation(snapshot *scheduling.Snapshot, state ClusterState) *simulatio
 	s := &simulation{
 		snapshot: snapshot, state: state, byName: map[string]placedNode{},
 		leaving: map[string]bool{}, receiving: map[string]bool{}, taken: map[string]bool{},
-		spare: map[string]int{}, room: map[string]int{}, daemons: map[*Pool][]*scheduling.Pod{},
+		removable: map[string]int{}, addable: map[string]int{}, daemons: map[*Pool][]*scheduling.Pod{},
 		replicas: replicas{snapshot, state.ReplicasOutside, ReplicasByZone{}},
 	}
 	for _, p := range state.Pools {
-		s.spare[p.ID], s.room[p.ID] = p.MaxRemove, p.MaxAdd
+		s.removable[p.ID], s.addable[p.ID] = p.MaxRemove, p.MaxAdd
 		for _, node := range p.Nodes {
 			if live, exists := snapshot.Node(node.Name); exists && live.Usable() {
 				n := placedNode{node, live, live.Labels[corev1.LabelTopologyZone]}
@@ -94,7 +94,7 @@ func (s *simulation) daemonPods(p *Pool) []*scheduling.Pod {
 }
 
 // replacementsOf returns the pods that will replace a node's, in the order of their
-// eviction. They require whatever they prefer and have now.
+// eviction. A preference that the present node meets becomes a requirement.
 func (s *simulation) replacementsOf(n placedNode) []*scheduling.Pod {
 	var pods []*scheduling.Pod
 	byClass := map[uint64]*scheduling.Pod{}
@@ -165,11 +165,11 @@ func (s *simulation) commit(m Move) {
 	for _, node := range m.Remove {
 		if n, exists := s.byName[node.Name]; exists {
 			s.leaving[n.Name], s.taken[n.Name] = true, true
-			s.spare[n.Pool.ID]--
+			s.removable[n.Pool.ID]--
 		}
 	}
 	for _, p := range m.Add {
-		s.room[p.ID]--
+		s.addable[p.ID]--
 	}
 }
 
@@ -182,14 +182,14 @@ func (s *simulation) withinLimits(m Move) bool {
 	for _, n := range m.Remove {
 		removed[n.Pool]++
 		_, exists := s.byName[n.Name]
-		if !exists || s.taken[n.Name] || s.receiving[n.Name] && len(m.Add) > 0 || removed[n.Pool] > s.spare[n.Pool.ID] {
+		if !exists || s.taken[n.Name] || s.receiving[n.Name] && len(m.Add) > 0 || removed[n.Pool] > s.removable[n.Pool.ID] {
 			return false
 		}
 	}
 	if limit := s.state.MaxAdd; limit != nil && len(m.Add) > 0 && s.committed+len(m.Add) > *limit {
 		return false
 	}
-	return !slices.ContainsFunc(m.Add, func(p *Pool) bool { added[p]++; return added[p] > s.room[p.ID] })
+	return !slices.ContainsFunc(m.Add, func(p *Pool) bool { added[p]++; return added[p] > s.addable[p.ID] })
 }
 
 // approve simulates a move, and completes its description if it is sound. If not, it returns

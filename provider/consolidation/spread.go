@@ -26,8 +26,8 @@ func spreadOwner(pod *corev1.Pod) types.UID {
 }
 
 // ReplicasOutside counts the replicas that a part of a cluster may rely on, while the other
-// parts make moves too. Of a controller's pods in a zone, the part with the first by name
-// may rely on none. So one part keeps each zone, as a search of the whole cluster would.
+// parts make moves too. The part that has a zone's first replica, by name, gets a count of
+// zero there. So it must keep a replica in that zone, as a search of the whole cluster would.
 func ReplicasOutside(objects cluster.Changes, inside func(node string) bool) ReplicasByZone {
 	type group struct {
 		owner types.UID

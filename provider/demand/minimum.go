@@ -36,7 +36,7 @@ func (c *Controller) StartLoop() {
 	now, last := time.Now(), c.inForce
 	maps.DeleteFunc(c.unmet, func(_ string, withdrawn time.Time) bool { return now.Sub(withdrawn) >= withdrawFor })
 	c.inForce = map[string]minimum{}
-	if !c.planHolds(now) {
+	if !c.planStillValid(now) {
 		return
 	}
 	for _, need := range c.planned {
@@ -56,9 +56,9 @@ func (c *Controller) StartLoop() {
 	}
 }
 
-// planHolds reports whether nothing that the plan rests on has changed. In particular, a
+// planStillValid reports whether nothing that the plan rests on has changed. In particular, a
 // minimum ends with the loop in which its pool grew.
-func (c *Controller) planHolds(now time.Time) bool {
+func (c *Controller) planStillValid(now time.Time) bool {
 	if len(c.planned) == 0 || now.Sub(c.plannedAt) > planLifetime || !c.config.Planner.Enforcing() {
 		return false
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// evictEvery gives the scheduler time to place one batch of pods before the next is evicted.
+// evictEvery gives the scheduler time to place one round of pods before the next is evicted.
 const evictEvery = 500 * time.Millisecond
 
 // maxLatePods is how many pods that arrive after the cordon are evicted too. Without a
@@ -115,7 +115,7 @@ func (c *Controller) terminateInstance(ctx context.Context, cmd *command, now ti
 	err := c.Pools.Delete(ctx, cmd.nodes[0].pool, []string{cmd.nodes[0].providerID})
 	// The pool refuses a repeated delete while an earlier one may still take effect, so
 	// only a refusal of the first attempt is final.
-	if errors.Is(err, pool.ErrRefused) && cmd.deleteSent.IsZero() || errors.Is(err, pool.ErrOutOfBounds) {
+	if errors.Is(err, pool.ErrUnsafe) && cmd.deleteSent.IsZero() || errors.Is(err, pool.ErrOutOfBounds) {
 		return err
 	}
 	cmd.deleteSent, c.lastDelete = now, now

@@ -94,7 +94,7 @@ func (c *Controller) checkPodsFit(ctx context.Context, cmd *command, withReplace
 	})
 }
 
-// eviction is a batch of pods to evict now.
+// eviction is one round of pods to evict now.
 type eviction struct {
 	pods []*corev1.Pod
 	// owned counts the pods that their controllers had before, by UID.
@@ -108,7 +108,7 @@ type eviction struct {
 //
 // The scheduler may put a small pod in the only gap that a large one fits. So the largest
 // go first, and pods go together only if their order cannot matter: they are equal, or one
-// node has room for all of them. A batch also waits for the last one's replacements to be
+// node has room for all of them. A round also waits for the last one's replacements to be
 // created, and for another drain whose pods would lose their room to it.
 func (c *Controller) nextEvictions(ctx context.Context, cmd *command, evictable []*corev1.Pod, now time.Time) (next eviction, err error) {
 	err = c.simulate(ctx, cmd, false, func(s drainSimulation) (err error) {
@@ -118,14 +118,14 @@ func (c *Controller) nextEvictions(ctx context.Context, cmd *command, evictable 
 				return nil
 			}
 		}
-		var batch []*scheduling.Pod
+		var replacements []*scheduling.Pod
 		others := 0
 		s.snapshot.Fork(func() {
 			others = s.placeOthers()
-			next, batch, err = s.firstBatch(evictable)
+			next, replacements, err = s.firstRound(evictable)
 		})
 		if others > 0 {
-			if plan.PlaceEvicted(s.snapshot, batch, s.destinations); s.placeOthers() < others {
+			if plan.PlaceEvicted(s.snapshot, replacements, s.destinations); s.placeOthers() < others {
 				next = eviction{}
 			}
 		}
@@ -137,8 +137,8 @@ func (c *Controller) nextEvictions(ctx context.Context, cmd *command, evictable 
 	return next, c.checkNoOtherPods(ctx, next.destinations)
 }
 
-// firstBatch also returns the replacements of the batch's pods.
-func (s drainSimulation) firstBatch(evictable []*corev1.Pod) (next eviction, batch []*scheduling.Pod, err error) {
+// firstRound also returns the replacements of the round's pods.
+func (s drainSimulation) firstRound(evictable []*corev1.Pod) (next eviction, replacements []*scheduling.Pod, err error) {
 	var placed []*scheduling.Node
 	if s.snapshot.Fork(func() { placed, err = s.place(s.first) }); err != nil || len(placed) == 0 {
 		return eviction{}, nil, err
@@ -151,7 +151,7 @@ func (s drainSimulation) firstBatch(evictable []*corev1.Pod) (next eviction, bat
 		if i < 0 || !together && pod.Class() != s.first[0].Class() {
 			continue
 		}
-		next.pods, batch = append(next.pods, evictable[i]), append(batch, pod)
+		next.pods, replacements = append(next.pods, evictable[i]), append(replacements, pod)
 		if owner := metav1.GetControllerOfNoCopy(pod.Pod); owner != nil {
 			next.owned[owner.UID] = s.snapshot.PodsOwnedBy(owner.UID)
 		}
@@ -159,7 +159,7 @@ func (s drainSimulation) firstBatch(evictable []*corev1.Pod) (next eviction, bat
 			next.destinations[to.Name] = podUIDs(to)
 		}
 	}
-	return next, batch, nil
+	return next, replacements, nil
 }
 
 func podUIDs(node *scheduling.Node) sets.Set[types.UID] {

@@ -50,7 +50,7 @@ func TestAbandonedOrdersLeaveThePoolButNotTheGroup(t *testing.T) {
 			f.Fatalf("%v are left of %v, and %d have failed", left, orders, f.failed())
 		}
 		f.must(f.decrease(5))
-		f.fails(f.decrease(1), pool.ErrRefused)
+		f.fails(f.decrease(1), pool.ErrUnsafe)
 
 		f.loopAfter(30 * time.Minute)
 		f.wantInSnapshot(2)

@@ -134,7 +134,7 @@ func (s *Store) waitForQuietPeriod(ctx context.Context, e *entry, r cancelReques
 		return n == 0 || risk == "", err
 	}
 	if wait.ExponentialBackoff(wait.Backoff{Duration: rereadInterval, Steps: quietPeriodChecks}, isQuiet) != nil && err == nil {
-		err = fmt.Errorf("%w: lowering the target of pool %q could terminate an instance, because %s; try again later", ErrRefused, e.id, risk)
+		err = fmt.Errorf("%w: lowering the target of pool %q could terminate an instance, because %s; try again later", ErrUnsafe, e.id, risk)
 	}
 	return g, n, err
 }
@@ -158,7 +158,7 @@ func (e *entry) cancellable(r cancelRequest, now time.Time) (int, error) {
 	if r.placeholders != nil {
 		n = min(n, e.placeholders.count(r.placeholders))
 	} else if n == 0 {
-		return 0, fmt.Errorf("%w: pool %q has no orders to cancel, as all %d instances of its target exist; delete instances by name instead", ErrRefused, e.id, e.target())
+		return 0, fmt.Errorf("%w: pool %q has no orders to cancel, as all %d instances of its target exist; delete instances by name instead", ErrUnsafe, e.id, e.target())
 	}
 	if n == 0 {
 		return 0, nil

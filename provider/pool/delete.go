@@ -152,16 +152,16 @@ func (s *Store) classify(e *entry, r *deleteRequest, u uncertainty) (live, order
 		case !h.departed.IsZero() || h.state == cloud.Deleting:
 			// There is nothing left to do.
 		case h.state == cloud.Standby:
-			return nil, nil, fmt.Errorf("%w: instance %q is on standby, stopped or suspended, and nodeweir never deletes those; resume it or delete it in the cloud", ErrRefused, id)
+			return nil, nil, fmt.Errorf("%w: instance %q is on standby, stopped or suspended, and nodeweir never deletes those; resume it or delete it in the cloud", ErrUnsafe, id)
 		case h.state == cloud.Ordered:
 			orders = append(orders, id)
 		case seen[id].State == cloud.Ordered:
 			// The caller meant to cancel an order, which has just been filled. The instance is kept.
 		case u.maybeTerminated.Has(id):
-			return nil, nil, fmt.Errorf("%w: an earlier request to delete instance %q is unconfirmed, and a repeat could lower the target twice; try again in %v", ErrRefused, id, maxReadLag)
+			return nil, nil, fmt.Errorf("%w: an earlier request to delete instance %q is unconfirmed, and a repeat could lower the target twice; try again in %v", ErrUnsafe, id, maxReadLag)
 		case !s.mayTerminate(e, id):
 			return nil, nil, fmt.Errorf("%w: instance %q may be another cluster's, because nodeweir did not order it and has seen no Node of pool %q here; narrow the selection, or delete the instance in the cloud",
-				ErrRefused, id, e.id)
+				ErrUnsafe, id, e.id)
 		default:
 			live = append(live, id)
 		}

@@ -40,7 +40,7 @@ func TestBadDeleteChangesNothing(t *testing.T) {
 		f.fails(f.delete(""), pool.ErrInvalid)
 		f.fails(f.delete(make([]string, pool.MaxSize+1)...), pool.ErrInvalid)
 		f.fails(f.delete("a/1", "a/2"), pool.ErrOutOfBounds)
-		f.fails(f.delete("a/4"), pool.ErrRefused)
+		f.fails(f.delete("a/4"), pool.ErrUnsafe)
 		f.must(f.delete())
 		f.wantCalls("Delete", 0)
 	})

@@ -169,7 +169,7 @@ func (s *Store) dropAbsent(src *source, l listing) {
 			e.listFault, e.dirty = fault, true
 		} else if !e.writing {
 			if s.nodes != nil {
-				s.lost[id] = e.group
+				s.deselected[id] = e.group
 			}
 			s.drop(id)
 		}

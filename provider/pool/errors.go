@@ -17,8 +17,8 @@ var (
 	ErrInvalid = errors.New("invalid request")
 	// ErrOutOfBounds means that the target would pass the minimum or the maximum.
 	ErrOutOfBounds = errors.New("out of bounds")
-	// ErrRefused means that the write would not be safe as things stand.
-	ErrRefused = errors.New("refused")
+	// ErrUnsafe means that the write would not be safe as things stand.
+	ErrUnsafe = errors.New("refused")
 	// ErrPostponed means that an increase could not be sent in time, because of a
 	// fault that is likely to be over sooner than the autoscaler's backoff.
 	ErrPostponed = errors.New("postponed")
@@ -29,7 +29,7 @@ var (
 // isTransient reports whether a failure may go away by itself. Anything but a
 // plain refusal may: a throttle, a 5xx, a timeout, a broken connection.
 func isTransient(err error) bool {
-	return err != nil && !isDenied(err) && !isAny(err, cloud.ErrNotFound, ErrUnknownPool, ErrInvalid, ErrOutOfBounds, ErrRefused, ErrSoldOut)
+	return err != nil && !isDenied(err) && !isAny(err, cloud.ErrNotFound, ErrUnknownPool, ErrInvalid, ErrOutOfBounds, ErrUnsafe, ErrSoldOut)
 }
 
 // isDenied reports whether the cloud refused a call, and would refuse it again.

@@ -43,7 +43,7 @@ func (s *Store) Increase(ctx context.Context, id string, delta int, hasAlternati
 
 	r := &increaseRequest{delta: delta, began: time.Now(), hasAlternative: hasAlternative, done: make(chan error, 1)}
 	r.zones, r.soldOut = namedZones(zones, delta), sets.New[string]()
-	r.wanted, r.abandon = context.WithCancel(s.running)
+	r.wanted, r.cancel = context.WithCancel(s.running)
 	s.startWrite(ctx, e, func(ctx context.Context) { s.runIncrease(ctx, e, r) })
 	select {
 	case err = <-r.done:
@@ -59,14 +59,14 @@ type increaseRequest struct {
 	hasAlternative func() bool
 	// wanted is cancelled once the caller has been told of a failure, so that the
 	// increase is not sent after that.
-	wanted  context.Context
-	abandon context.CancelFunc
+	wanted context.Context
+	cancel context.CancelFunc
 	// done receives the result, under the Store's lock.
 	done chan error
 
 	// The Store's lock guards the rest.
 
-	// delta is what is left to add, and launched what synchronous launches have added.
+	// delta is what is left to add, and launched what direct launches have added.
 	delta, launched int
 	// zones has an entry for each instance of delta that needs a zone, and soldOut the zones that have failed.
 	zones   []string
@@ -80,7 +80,7 @@ type increaseRequest struct {
 
 // runIncrease makes attempts at an increase, and records the outcome. It needs the write lock.
 func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
-	defer r.abandon()
+	defer r.cancel()
 	retrying, cancel := context.WithTimeout(r.wanted, writeTimeout)
 	defer cancel()
 	err := retry(retrying, func() error {

@@ -10,7 +10,7 @@ import (
 // failing, and not that one resend is slow.
 const persistentErrors = 3
 
-// withReplyMargin moves a deadline forward, so that the answer arrives before the caller gives up.
+// withReplyMargin makes a deadline earlier, so that the answer arrives before the caller gives up.
 func withReplyMargin(ctx context.Context) (context.Context, context.CancelFunc) {
 	deadline, bounded := ctx.Deadline()
 	if !bounded {
@@ -35,7 +35,7 @@ func (s *Store) answerAtDeadline(e *entry, r *increaseRequest, expired error) er
 	if r.launched > 0 || r.sent && !tryAnotherPool {
 		return nil
 	}
-	r.abandon()
+	r.cancel()
 	err := noAnswerYet(expired)
 	if r.lastErr != nil {
 		err = fmt.Errorf("increasing the target of pool %q failed until the deadline: %w", e.id, r.lastErr)

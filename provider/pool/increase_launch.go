@@ -14,7 +14,7 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// Where the cloud can launch synchronously, an increase is a series of launches, each
+// Where the cloud has direct launches, an increase is a series of launches, each
 // into one zone and each a write of its own. The target rises only by the instances that
 // exist, so no order is left to be cancelled.
 

@@ -79,7 +79,7 @@ func (l *launches) overdue(now time.Time) bool {
 	return !l.waitingSince.IsZero() && now.Sub(l.waitingSince) >= abandonFor
 }
 
-// recordZone takes in the result of a synchronous launch.
+// recordZone takes in the result of a direct launch.
 func (l *launches) recordZone(zone string, soldOut bool, now time.Time) {
 	zones := map[string]time.Time{}
 	maps.Copy(zones, l.soldOutZones)
@@ -89,7 +89,7 @@ func (l *launches) recordZone(zone string, soldOut bool, now time.Time) {
 	l.soldOutZones = zones
 }
 
-// recordSoldOut takes in an increase that synchronous launches could not fill.
+// recordSoldOut takes in an increase that direct launches could not fill.
 func (l *launches) recordSoldOut(now time.Time) {
 	if l.soldOutSince.IsZero() || now.Sub(l.soldOutAt) >= AutoscalerBackoff {
 		l.soldOutSince = now

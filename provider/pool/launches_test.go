@@ -32,7 +32,7 @@ func TestDecreaseGivesUpOnlyWhatIsUnfulfilled(t *testing.T) {
 		f.fails(f.decrease(0), pool.ErrInvalid)
 		f.must(f.decrease(3))
 		f.wantInSnapshot(2)
-		f.fails(f.decrease(1), pool.ErrRefused)
+		f.fails(f.decrease(1), pool.ErrUnsafe)
 		f.wantInCloud(2)
 	})
 }
@@ -42,7 +42,7 @@ func TestDecreaseFindsLaunchesThatWereNotYetPolled(t *testing.T) {
 		f.startWith(2)
 		f.must(f.increase(2))
 		f.launch(2)
-		f.fails(f.decrease(2), pool.ErrRefused)
+		f.fails(f.decrease(2), pool.ErrUnsafe)
 		f.wantInSnapshot(4)
 		f.wantInCloud(4)
 	})
@@ -53,7 +53,7 @@ func TestNoCancellingWhileLaunchesSucceed(t *testing.T) {
 		f.startWith(0)
 		f.must(f.increase(4))
 		f.launch(1)
-		f.fails(f.decrease(3), pool.ErrRefused)
+		f.fails(f.decrease(3), pool.ErrUnsafe)
 		f.wantCalls("Cancel", 0)
 
 		time.Sleep(30 * time.Second)
@@ -72,7 +72,7 @@ func TestNoCancellingWhileSomeLaunchesSucceed(t *testing.T) {
 			apply()
 			return nil
 		}))
-		f.fails(f.decrease(9), pool.ErrRefused)
+		f.fails(f.decrease(9), pool.ErrUnsafe)
 		f.wantCalls("Cancel", 0)
 	})
 }
@@ -83,7 +83,7 @@ func TestNoCancellingOnAStaleRead(t *testing.T) {
 		f.cloud.Freeze()
 		f.must(f.increase(2))
 		f.launch(2)
-		f.fails(f.decrease(2), pool.ErrRefused)
+		f.fails(f.decrease(2), pool.ErrUnsafe)
 		f.wantInCloud(4)
 	})
 }

@@ -22,7 +22,7 @@ func TestUnconfirmedIncreaseIsNotWrittenOver(t *testing.T) {
 		f.fails(f.store.Increase(f.Context(), "a", 5, nil), cloud.ErrOutcomeUnknown)
 		f.launch(6)
 
-		f.fails(f.decrease(1), pool.ErrRefused)
+		f.fails(f.decrease(1), pool.ErrUnsafe)
 		f.must(f.delete("a/1"))
 		f.must(f.increase(1))
 		f.wantInCloud(7, "a/1")
@@ -38,7 +38,7 @@ func TestUnconfirmedDeleteIsNotRepeated(t *testing.T) {
 		unfreeze := f.cloud.Freeze()
 		f.cloud.Intercept(cloudtest.On("Delete", loseReply))
 		f.fails(f.store.Delete(f.Context(), "a", []string{"a/1"}), cloud.ErrOutcomeUnknown)
-		f.fails(f.delete("a/1"), pool.ErrRefused)
+		f.fails(f.delete("a/1"), pool.ErrUnsafe)
 		unfreeze()
 		f.must(f.delete("a/1"))
 		f.wantInCloud(2, "a/1")

@@ -36,7 +36,7 @@ func TestGroupTaggedForAnotherClusterIsRefusedAtOnce(t *testing.T) {
 		f.cloud.Add("untagged", 0)
 		f.start()
 		f.wantRefusal(`tagged for cluster "staging"`)
-		f.fails(f.increase(1), pool.ErrRefused)
+		f.fails(f.increase(1), pool.ErrUnsafe)
 		if got := len(f.store.Snapshot().Pools()); got != 3 {
 			f.Errorf("%d pools are offered, want the other 3", got)
 		}
@@ -48,14 +48,14 @@ func TestGroupWithoutNodesIsRefusedBeforeTheAutoscalerDeletesThem(t *testing.T) 
 		nodes := f.withCluster()
 		f.startWith(2)
 		f.wantRefusal("")
-		f.fails(f.delete("a/1"), pool.ErrRefused)
+		f.fails(f.delete("a/1"), pool.ErrUnsafe)
 
 		time.Sleep(11 * time.Minute)
 		f.wantRefusal("another cluster's")
 		if _, found := f.store.Snapshot().ForInstance("a/1"); found {
 			f.Error("its instances still resolve")
 		}
-		f.fails(f.delete("a/1"), pool.ErrRefused)
+		f.fails(f.delete("a/1"), pool.ErrUnsafe)
 		f.wantInCloud(2)
 
 		nodes.Put(clustertest.Node("a/2"))
@@ -72,7 +72,7 @@ func TestIncreasingAnotherClustersGroupDoesNotMakeItOurs(t *testing.T) {
 		f.must(f.increase(1))
 		f.launch(1)
 		time.Sleep(16 * time.Minute)
-		f.fails(f.delete("a/1", "a/2", "a/3"), pool.ErrRefused)
+		f.fails(f.delete("a/1", "a/2", "a/3"), pool.ErrUnsafe)
 		f.must(f.delete("a/3"))
 		f.wantRefusal("another cluster's")
 		f.wantInCloud(2, "a/3")
@@ -102,7 +102,7 @@ func TestUnknownNodesNeitherRefuseNorPermit(t *testing.T) {
 		f.startWith(1)
 		time.Sleep(20 * time.Minute)
 		f.wantRefusal("")
-		f.fails(f.delete("a/1"), pool.ErrRefused)
+		f.fails(f.delete("a/1"), pool.ErrUnsafe)
 	})
 }
 
@@ -112,7 +112,7 @@ func TestRefusalFoundJustBeforeAWriteStopsIt(t *testing.T) {
 		f.edit(func(g *cloudtest.Group) {
 			g.Refusal = condition.New(condition.GroupUnsupported, "it has an autoscaler of its own", "")
 		})
-		f.fails(f.increase(1), pool.ErrRefused)
+		f.fails(f.increase(1), pool.ErrUnsafe)
 		f.wantRefusal("an autoscaler of its own")
 		f.wantInCloud(1)
 	})

@@ -23,8 +23,8 @@ import (
 //     believed state, and overrides reads that predate it.
 //   - Any other is unconfirmed. It is left out of the
 //     believed state, but it may have been applied, so it adds to the uncertainty:
-//     later writes must be safe whether or not it was. No write replaces a launch,
-//     so an unconfirmed one keeps its request, which the next increase resends first.
+//     later writes must be safe whether or not it was. Direct launches add up, so
+//     no write overwrites an unconfirmed one. The next increase resends it first.
 //
 // Both kinds expire after maxReadLag. By then reads show what really happened.
 

@@ -39,7 +39,7 @@ type Pool struct {
 	FailingSince time.Time
 	// FailedAt is when a launch was last seen failing. It stays set after the order is cancelled.
 	FailedAt time.Time
-	// SoldOutAt is when synchronous launches last left an increase unfilled, and SoldOutSince
+	// SoldOutAt is when direct launches last left an increase unfilled, and SoldOutSince
 	// when that began to happen. SoldOutZones has the time of each zone whose last launch failed.
 	SoldOutSince, SoldOutAt time.Time
 	SoldOutZones            map[string]time.Time

@@ -49,7 +49,7 @@ func (s *Store) publish() {
 }
 
 func (s *Store) selectionProblems() (faults, warnings condition.List) {
-	warnings, noGroup := s.lostGroupWarnings(), "no group is selected"
+	warnings, noGroup := s.deselectedWarnings(), "no group is selected"
 	for _, source := range s.sources {
 		if faults = append(faults, source.faults...); source.searched != "" {
 			noGroup += ": " + source.searched

@@ -62,8 +62,8 @@ type Store struct {
 	rules   config.PoolRules
 	prices  cloud.PriceList
 	entries map[string]*entry
-	// lost holds the groups that have left the listing, as they last were.
-	lost map[string]cloud.Group
+	// deselected holds the groups that have left the listing, as they last were.
+	deselected map[string]cloud.Group
 	// selectionChanged is set when the groups, the rules or a listing's faults change.
 	selectionChanged bool
 	// refreshedAt is when Refresh was last called. Another replica may have
@@ -78,7 +78,7 @@ func New(c Config) *Store {
 		log:     cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
 		calls:   newCallMetrics(c.Metrics),
 		rules:   c.Rules,
-		entries: map[string]*entry{}, lost: map[string]cloud.Group{},
+		entries: map[string]*entry{}, deselected: map[string]cloud.Group{},
 	}
 	s.running, s.stop = context.WithCancel(context.Background())
 	s.snapshot.Store(NewSnapshot())
@@ -108,7 +108,7 @@ func refusalOf(p *Pool) error {
 	if p.Refusal.IsZero() {
 		return nil
 	}
-	return fmt.Errorf("%w: pool %q is not managed: %s", ErrRefused, p.ID, p.Refusal)
+	return fmt.Errorf("%w: pool %q is not managed: %s", ErrUnsafe, p.ID, p.Refusal)
 }
 
 // Reconfigure replaces the pool rules, with effect from the next Snapshot.

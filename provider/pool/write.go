@@ -34,7 +34,7 @@ func (s *Store) findEntry(id string) (e *entry, err error) {
 
 // startWrite runs write in a goroutine once it has the pool's write lock, unless
 // the caller gives up first. The context of write is never cancelled, because
-// abandoning a call to the cloud would leave its outcome unknown.
+// interrupting a call to the cloud would leave its outcome unknown.
 func (s *Store) startWrite(caller context.Context, e *entry, write func(context.Context)) {
 	go func() {
 		select {

@@ -9,18 +9,18 @@ import (
 	"github.com/nodeweir/nodeweir/internal/phrase"
 )
 
-// lostGroupWarnings has a warning for each group that has left the listing, for as long as any
+// deselectedWarnings has a warning for each group that has left the listing, for as long as any
 // of its nodes is in the cluster. It needs the Store's lock.
-func (s *Store) lostGroupWarnings() (warnings condition.List) {
-	for _, id := range slices.Sorted(maps.Keys(s.lost)) {
-		g, nodes := s.lost[id], 0
+func (s *Store) deselectedWarnings() (warnings condition.List) {
+	for _, id := range slices.Sorted(maps.Keys(s.deselected)) {
+		g, nodes := s.deselected[id], 0
 		for _, instance := range g.Instances {
 			if _, joined := s.nodes.Node(instance.ID); joined {
 				nodes++
 			}
 		}
 		if _, back := s.entries[id]; back || nodes == 0 {
-			delete(s.lost, id)
+			delete(s.deselected, id)
 			continue
 		}
 		warnings = append(warnings, condition.New(condition.GroupLost,
