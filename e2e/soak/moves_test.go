@@ -15,6 +15,7 @@ import (
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/testenv"
 	"github.com/nodeweir/nodeweir/e2e/testenv/controlplane"
+	"github.com/nodeweir/nodeweir/internal/app/report"
 )
 
 const (
@@ -101,9 +102,18 @@ func (r *run) changeBurst(ctx context.Context, rounds int) {
 func (r *run) checkAtRest() error {
 	cheap, dear := movePools[r.cheap].Name, movePools[1-r.cheap].Name
 	if inCheap, inDear := r.Cloud.Fleet().Group(cheap).Target(), r.Cloud.Fleet().Group(dear).Target(); inCheap != 1 || inDear != 0 {
-		return fmt.Errorf("pool %s has %d nodes and pool %s has %d, want 1 and 0", cheap, inCheap, dear, inDear)
+		return fmt.Errorf("pool %s has %d nodes and pool %s has %d, want 1 and 0; %s", cheap, inCheap, dear, inDear, r.describeMoves())
 	}
 	return nil
+}
+
+// describeMoves is nodeweir's own account, which can name a backoff that its log no longer shows.
+func (r *run) describeMoves() string {
+	current, err := report.Load(r.ctx, r.Client, metav1.NamespaceSystem)
+	if err != nil {
+		return fmt.Sprintf("the status cannot be read: %v", err)
+	}
+	return fmt.Sprintf("the status has the moves %+v and the warnings %v", current.Consolidation, current.Warnings)
 }
 
 // wantMovesToRecover requires that the moves come to rest, and then that a new one works.
