@@ -189,6 +189,23 @@ func TestASmallPodDoesNotOvertakeALargeOneThatIsSlowToReturn(t *testing.T) {
 	})
 }
 
+// The new node has room for both pods of old/1. But if the small one came first, it would go
+// there and not to kept/1, and leave no room for the pod of old/2.
+func TestASmallPodDoesNotTakeTheRoomOfTheMovesNextNode(t *testing.T) {
+	groups := []group{{"old", "a", 3, nodes(2)}, {"kept", "a", 2, nodes(1)}, {poolID, "a", 4, nil}}
+	priced(t, groups, "{match: kept, min: 1, max: 1}")(func(f *fixture) {
+		for _, p := range []struct{ app, cpu, node string }{
+			{"a-small", "500m", "old/1"}, {"b-large", "2300m", "old/1"}, {"c-next", "1400m", "old/2"}, {"d-kept", "700m", "kept/1"},
+		} {
+			f.deploy(p.app, app{replicas: 1, cpu: p.cpu, adjust: func(pod *corev1.Pod) { pod.Spec.NodeName = p.node }})
+			f.locked(func() { f.apps[p.app].adjust = nil })
+		}
+		f.advance(16 * time.Minute)
+		f.wantEvent("ConsolidationStarted old/1", "replacing nodes old/1 and old/2 by 1 node of spot")
+		f.wantSizes(map[string]int{"kept": 1, poolID: 1})
+	})
+}
+
 func TestAMoveStartsAfterTheLeaseHolderHasCrashed(t *testing.T) {
 	priced(t, []group{{"big", "a", 16, nodes(2)}, {"small", "a", 2, nil}}, "{match: small, max: 0}")(func(f *fixture) {
 		f.deploy("web", onePod)

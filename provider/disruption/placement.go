@@ -70,6 +70,14 @@ func (s drainSimulation) placeOthers() int {
 	return len(plan.PlaceCompeting(s.snapshot, scheduling.NewNodeSet(s.destinations...)))
 }
 
+// removeWorkload empties a node, unless it has gone, and returns the replacements of its pods.
+func (s drainSimulation) removeWorkload(old oldNode) []*scheduling.Pod {
+	if node, found := s.snapshot.Node(old.name); found {
+		return plan.Recreated(s.snapshot.RemoveWorkload(node))
+	}
+	return nil
+}
+
 // place returns errNoFit unless the scheduler would find a node for each pod.
 func (s drainSimulation) place(pods []*scheduling.Pod) ([]*scheduling.Node, error) {
 	placed := plan.PlaceEvicted(s.snapshot, pods, s.destinations)
@@ -86,8 +94,8 @@ func (c *Controller) checkPodsFit(ctx context.Context, cmd *command, withReplace
 		s.placeOthers()
 		_, err := s.place(s.first)
 		for _, old := range cmd.nodes[1:] {
-			if node, found := s.snapshot.Node(old.name); found && err == nil {
-				_, err = s.place(plan.Recreated(s.snapshot.RemoveWorkload(node)))
+			if err == nil {
+				_, err = s.place(s.removeWorkload(old))
 			}
 		}
 		return err
@@ -108,8 +116,8 @@ type eviction struct {
 //
 // The scheduler may put a small pod in the only gap that a large one fits. So the largest
 // go first, and pods go together only if their order cannot matter: they are equal, or one
-// node has room for all of them. A round also waits for the last one's replacements to be
-// created, and for another drain whose pods would lose their room to it.
+// node has room for all of them and for those of the move's later nodes. A round also waits for
+// the last one's replacements to be created, and for another drain whose pods would lose their room to it.
 func (c *Controller) nextEvictions(ctx context.Context, cmd *command, evictable []*corev1.Pod, now time.Time) (next eviction, err error) {
 	err = c.simulate(ctx, cmd, false, func(s drainSimulation) (err error) {
 		next = eviction{}
@@ -122,7 +130,7 @@ func (c *Controller) nextEvictions(ctx context.Context, cmd *command, evictable 
 		others := 0
 		s.snapshot.Fork(func() {
 			others = s.placeOthers()
-			next, replacements, err = s.firstRound(evictable)
+			next, replacements, err = s.firstRound(evictable, cmd.nodes[1:])
 		})
 		if others > 0 {
 			if plan.PlaceEvicted(s.snapshot, replacements, s.destinations); s.placeOthers() < others {
@@ -138,13 +146,18 @@ func (c *Controller) nextEvictions(ctx context.Context, cmd *command, evictable 
 }
 
 // firstRound also returns the replacements of the round's pods.
-func (s drainSimulation) firstRound(evictable []*corev1.Pod) (next eviction, replacements []*scheduling.Pod, err error) {
+func (s drainSimulation) firstRound(evictable []*corev1.Pod, later []oldNode) (next eviction, replacements []*scheduling.Pod, err error) {
 	var placed []*scheduling.Node
 	if s.snapshot.Fork(func() { placed, err = s.place(s.first) }); err != nil || len(placed) == 0 {
 		return eviction{}, nil, err
 	}
 	next = eviction{owned: map[types.UID]int{}, destinations: map[string]sets.Set[types.UID]{}}
 	one, together := scheduling.NewNodeSet(placed[0]), true
+	for _, old := range later {
+		for _, pod := range s.removeWorkload(old) {
+			together = together && s.snapshot.Schedule(pod, one) != nil
+		}
+	}
 	for j, pod := range s.first {
 		together = together && s.snapshot.Schedule(pod, one) != nil
 		i := slices.IndexFunc(evictable, func(e *corev1.Pod) bool { return e.Namespace == pod.Namespace && e.Name == pod.Name })
