@@ -38,15 +38,19 @@ With neither, pools are inferred from the nodes' labels and prices are estimates
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	output := addOutput(flags, "text", "json", "html")
+	after := flags.Duration("consolidate-after", savings.DefaultConsolidateAfter, "the consolidateAfter to assume for pools that do not set it")
 	searchTime := flags.Duration("search-time", 4*time.Second, "in a large cluster, scale up from the nodes reached in this `time`; 0 searches them all")
 	from.kube.addWithNamespace(flags)
 	addPoolFlags(flags, &from.source)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *after <= 0 {
+			return errors.New("--consolidate-after must be positive, such as 10m")
+		}
 		in, err := readForSavings(cmd, &from)
 		if err != nil {
 			return err
 		}
-		in.Cluster, in.SearchTime = from.kube.contextName(), *searchTime
+		in.Cluster, in.ConsolidateAfter, in.SearchTime = from.kube.contextName(), *after, *searchTime
 		done := showProgress(cmd, "moving pods on a copy of the cluster")
 		found, err := savings.Analyze(cmd.Context(), in)
 		done()

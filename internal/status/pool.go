@@ -40,14 +40,17 @@ type Pool struct {
 	Price        *Price `json:"price,omitempty"`
 	// WarmUp is how long a node may take to become usable after it is ordered.
 	WarmUp metav1.Duration `json:"warmUp"`
+	// BootTime is how long that is expected to take. It is zero until a node has been seen to start.
+	BootTime metav1.Duration `json:"bootTime,omitzero"`
 	// RaisesMin is set if the pool's policy needs the autoscaler to enforce minimums.
 	RaisesMin bool `json:"raisesMin,omitempty"`
 	// DrainsNodes is set if the pool's policy has nodeweir itself drain nodes.
 	DrainsNodes bool `json:"drainsNodes,omitempty"`
 	// Consolidates is set if the pool sets consolidateAfter.
 	Consolidates bool `json:"consolidates,omitempty"`
-	// TargetUtilization is the pool's setting, if it has one.
-	TargetUtilization float64 `json:"targetUtilization,omitempty"`
+	// ConsolidateAfter and TargetUtilization are the pool's settings, if it has them.
+	ConsolidateAfter  metav1.Duration `json:"consolidateAfter,omitzero"`
+	TargetUtilization float64         `json:"targetUtilization,omitempty"`
 	// Options are the autoscaler's per-group options that the config or the cloud sets.
 	Options map[string]string `json:"options,omitempty"`
 

@@ -56,6 +56,9 @@ type Pool struct {
 	BootTime    time.Duration
 }
 
+// DefaultBootTime applies until a node has been seen to start.
+const DefaultBootTime = 2 * time.Minute
+
 // Node is a node of a pool.
 type Node struct {
 	Name, ProviderID string

@@ -14,21 +14,14 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// defaultBootTime applies until a node has been seen to start.
-const defaultBootTime = 2 * time.Minute
-
 // clusterState describes the pools that set consolidateAfter, for a search.
 func (c *Controller) clusterState(now time.Time) (state consolidation.ClusterState) {
 	nodes := c.Templates.Observe(now)
 	pools := slices.DeleteFunc(slices.Clone(nodes.Pools.Pools()), func(p *pool.Pool) bool { return !forCost.isOn(p) })
-	var everyone []*lifecycle.Member
-	for _, p := range pools {
-		everyone = append(everyone, nodes.Of(p.ID)...)
-	}
-	bootTime := cmp.Or(bootTimeOf(everyone), defaultBootTime)
+	bootTimes := nodes.BootTimes()
 	for _, p := range pools {
 		described := c.describePool(p, nodes.Of(p.ID), now)
-		described.BootTime = cmp.Or(bootTimeOf(nodes.Of(p.ID)), bootTime)
+		described.BootTime = cmp.Or(bootTimes[p.ID], consolidation.DefaultBootTime)
 		state.Pools = append(state.Pools, described)
 	}
 	for _, cmd := range c.commands {
@@ -102,18 +95,4 @@ func (c *Controller) checkLaunches(p *pool.Pool, now time.Time) error {
 		return errors.New("a launch has just failed or was not made")
 	}
 	return nil
-}
-
-// bootTimeOf is the median time from an order to a started node, or zero if none was seen.
-func bootTimeOf(members []*lifecycle.Member) time.Duration {
-	var times []time.Duration
-	for _, m := range members {
-		if m.SeenRegistering && !m.OrderedAt.IsZero() && m.StartedAt.After(m.OrderedAt) {
-			times = append(times, m.StartedAt.Sub(m.OrderedAt))
-		}
-	}
-	if slices.Sort(times); len(times) == 0 {
-		return 0
-	}
-	return times[len(times)/2]
 }

@@ -33,8 +33,11 @@ func DescribePools(snapshot *pool.Snapshot, templates *template.Store) status.St
 		Conditions: status.Conditions{Faults: slices.Clone(snapshot.Faults()), Warnings: slices.Clone(snapshot.Warnings())},
 	}
 	nodes := templates.Observe(s.Time)
+	bootTimes := nodes.BootTimes()
 	for _, p := range snapshot.All() {
-		s.Pools = append(s.Pools, describePool(p, nodes.Of(p.ID), templates))
+		described := describePool(p, nodes.Of(p.ID), templates)
+		described.BootTime.Duration = bootTimes[p.ID]
+		s.Pools = append(s.Pools, described)
 	}
 	return s
 }
@@ -56,7 +59,7 @@ func describePool(p *pool.Pool, members []*lifecycle.Member, templates *template
 		Consolidates: p.Settings.ConsolidateAfter > 0,
 		Options:      describeOptions(p.Options()),
 	}
-	described.TargetUtilization = p.Settings.TargetUtilization
+	described.ConsolidateAfter.Duration, described.TargetUtilization = p.Settings.ConsolidateAfter, p.Settings.TargetUtilization
 	if warning := templates.Warning(p); !warning.IsZero() {
 		described.Warnings = append(described.Warnings, warning)
 	}

@@ -286,7 +286,7 @@ func (t *trial) addMachineTypes() (lifted bool) {
 	for _, p := range pools[:min(len(pools), mostPools)] {
 		for _, other := range t.poolOf[p].otherTypes() {
 			if other.instanceType != other.like.instanceType {
-				described := other.forSearch(0, inferredMax)
+				described := t.forSearch(other, 0, inferredMax)
 				t.poolOf[described], t.State.Pools, lifted = other, append(t.State.Pools, described), true
 			}
 		}

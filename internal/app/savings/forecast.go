@@ -95,7 +95,7 @@ func (a *analysis) newTrial(ctx context.Context, s *shard) (t *trial, err error)
 	described := map[*pool]*consolidation.Pool{}
 	for _, p := range a.pools {
 		if p.fixed == "" {
-			described[p] = p.forSearch(s.maxRemove[p], s.maxAdd[p])
+			described[p] = a.forSearch(p, s.maxRemove[p], s.maxAdd[p])
 			if _, grows := s.maxAdd[p]; !grows {
 				described[p].Template = nil
 			}

@@ -52,6 +52,8 @@ type pool struct {
 	// minSetBy names the setting behind min.
 	minSetBy          string
 	targetUtilization float64
+	// consolidateAfter is zero if it is not set, and bootTime if it is not known.
+	consolidateAfter, bootTime time.Duration
 	// fixed says why consolidation leaves the pool alone, if it does.
 	fixed string
 	// like is set for a pool that does not exist: the pool that it copies, with another instance type.
@@ -106,6 +108,7 @@ func knownPool(described status.Pool) *pool {
 	p := &pool{
 		id: described.ID, name: described.Name, instanceType: described.Type, spot: described.Spot,
 		template: described.Template, zones: described.Zones, min: described.Min, max: described.Max, targetUtilization: described.TargetUtilization,
+		consolidateAfter: described.ConsolidateAfter.Duration, bootTime: described.BootTime.Duration,
 	}
 	if policy := described.Policy; policy != nil && policy.Minimum > p.min {
 		p.min, p.minSetBy = policy.Minimum, policy.SetBy

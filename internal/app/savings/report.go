@@ -44,6 +44,7 @@ type Report struct {
 	poolNames map[string]string
 	// These are the Input's.
 	poolFlags, isProvider bool
+	consolidateAfter      time.Duration
 }
 
 // Pool is one row of the cost by pool.
@@ -109,7 +110,7 @@ func (a *analysis) describe() Report {
 	r := Report{
 		Cluster: a.Cluster, Time: a.Now.UTC().Truncate(time.Second), Inferred: a.inferred,
 		Causes: []Cause{}, FurtherCauses: []Cause{}, Risks: a.risks(), Unread: a.allUnread(),
-		Saved: a.Saved, poolNames: map[string]string{}, poolFlags: a.PoolFlags, isProvider: a.IsProvider,
+		Saved: a.Saved, poolNames: map[string]string{}, poolFlags: a.PoolFlags, isProvider: a.IsProvider, consolidateAfter: a.ConsolidateAfter,
 	}
 	rows := map[string]int{}
 	for _, p := range a.pools {

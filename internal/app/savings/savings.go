@@ -7,6 +7,7 @@
 package savings
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -18,6 +19,9 @@ import (
 	"github.com/nodeweir/nodeweir/internal/status"
 	"github.com/nodeweir/nodeweir/provider/disruption"
 )
+
+// DefaultConsolidateAfter is the setting that a report suggests, unless it is asked about another.
+const DefaultConsolidateAfter = 10 * time.Minute
 
 // Input is all that a report is made from.
 type Input struct {
@@ -39,6 +43,8 @@ type Input struct {
 	PodsUnread bool
 	// forbidden are the resources that the user may not list. Unread leaves them out.
 	forbidden []string
+	// ConsolidateAfter is taken for the pools that do not set it. Zero means DefaultConsolidateAfter.
+	ConsolidateAfter time.Duration
 	// SearchTime limits how long a large cluster is searched. Zero means no limit.
 	SearchTime time.Duration
 }
@@ -59,6 +65,7 @@ func Analyze(ctx context.Context, in Input) (Report, error) {
 	if len(in.Objects.Nodes) == 0 {
 		return Report{}, errors.New("the cluster has no nodes; check --kubeconfig and --context")
 	}
+	in.ConsolidateAfter = cmp.Or(in.ConsolidateAfter, DefaultConsolidateAfter)
 	a := newAnalysis(&in)
 	report := a.describe()
 	if in.PodsUnread {

@@ -293,6 +293,41 @@ func TestOnlyARequiredSpreadOverBothZonesAndNodesIsARisk(t *testing.T) {
 	}
 }
 
+// The replacement is a third cheaper, and is paid for while it boots.
+func TestAMoveMustPayWithThePoolsOwnTimes(t *testing.T) {
+	for name, c := range map[string]struct {
+		assumed, set, boot time.Duration
+		want               float64
+	}{
+		"the defaults":                {want: 0.1},
+		"a short assumed wait":        {assumed: 10 * time.Second},
+		"a short wait that is set":    {assumed: time.Hour, set: 10 * time.Second},
+		"a short wait and quick boot": {set: 10 * time.Second, boot: 5 * time.Second, want: 0.1},
+	} {
+		var f fixture
+		f.pool("dear", 2, 1, 0.3)
+		f.pool("cheap", 2, 0, 0.2)
+		f.run("web", "500m", nil, "dear-0")
+		f.ConsolidateAfter = c.assumed
+		for i := range f.Pools {
+			f.Pools[i].ConsolidateAfter.Duration, f.Pools[i].BootTime.Duration = c.set, c.boot
+		}
+		if got := f.analyze(t).Saving(); !near(got, c.want) {
+			t.Errorf("%s: the saving is %g, want %g", name, got, c.want)
+		}
+	}
+}
+
+func TestTheReportSuggestsTheSettingThatItAssumed(t *testing.T) {
+	var f fixture
+	f.pool("p", 2, 1, 0.1)
+	for assumed, want := range map[time.Duration]string{0: "10m}", 30 * time.Second: "30s}", 20 * time.Minute: "20m}"} {
+		if f.ConsolidateAfter = assumed; !strings.Contains(f.analyze(t).Setup(), "consolidateAfter: "+want) {
+			t.Errorf("got %q, want %s", f.analyze(t).Setup(), want)
+		}
+	}
+}
+
 func TestTheReportSaysHowToTurnConsolidationOn(t *testing.T) {
 	var f fixture
 	f.pool("p", 2, 1, 0.1)

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
@@ -19,12 +18,6 @@ import (
 const (
 	maxShardNodes = 120
 	maxShardPods  = 2400
-)
-
-// The forecast takes every pool to have these. They change when a move starts, but hardly which moves pay.
-const (
-	consolidateAfter = 10 * time.Minute
-	bootTime         = 2 * time.Minute
 )
 
 // A shard is a part of the cluster that is forecast as if it were the whole.
@@ -127,12 +120,14 @@ func (a *analysis) objectsOf(s *shard) cluster.Changes {
 }
 
 // forSearch describes a pool as the controller would, without its nodes.
-func (p *pool) forSearch(maxRemove, maxAdd int) *consolidation.Pool {
+func (a *analysis) forSearch(p *pool, maxRemove, maxAdd int) *consolidation.Pool {
+	actual := cmp.Or(p.like, p)
 	described := &consolidation.Pool{
-		ID: p.id, Name: p.name, After: consolidateAfter, BootTime: bootTime, TargetUtilization: cmp.Or(p.like, p).targetUtilization,
+		ID: p.id, Name: p.name, After: cmp.Or(actual.consolidateAfter, a.ConsolidateAfter),
+		BootTime: cmp.Or(actual.bootTime, consolidation.DefaultBootTime), TargetUtilization: actual.targetUtilization,
 		MaxRemove: maxRemove, MaxAdd: maxAdd, Template: consolidation.WithoutUnknownZone(p.template, p.zones), Price: p.price,
 	}
-	if sample := cmp.Or(p.like, p).newestReady(); sample != nil {
+	if sample := actual.newestReady(); sample != nil {
 		described.CSINodeName = sample.Name
 	}
 	return described

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"k8s.io/utils/ptr"
 
@@ -76,7 +77,11 @@ func (r Report) Warning() string {
 
 // Setup says how to turn consolidation on, if that would save anything.
 func (r Report) Setup() string {
-	const values = `config: {pools: [{match: "*", consolidateAfter: 10m}]}`
+	after := r.consolidateAfter.String()
+	if r.consolidateAfter%time.Minute == 0 {
+		after = strings.TrimSuffix(after, "0s")
+	}
+	values := `config: {pools: [{match: "*", consolidateAfter: ` + after + `}]}`
 	switch {
 	case len(r.Causes) == 0:
 		return ""

@@ -1,0 +1,25 @@
+package lifecycle
+
+import (
+	"maps"
+	"testing"
+	"time"
+)
+
+func TestAPoolWithNoBootTimeGetsThatOfAllPools(t *testing.T) {
+	ordered := time.Now()
+	booted := func(seconds time.Duration, seen bool) *Member {
+		m := &Member{}
+		m.SeenRegistering, m.OrderedAt, m.StartedAt = seen, ordered, ordered.Add(seconds*time.Second)
+		return m
+	}
+	s := Snapshot{members: map[string][]*Member{
+		"quick":  {booted(20, true), booted(90, true), booted(30, true)},
+		"slow":   {booted(300, true), booted(300, true)},
+		"unseen": {booted(3600, false)},
+	}}
+	want := map[string]time.Duration{"quick": 30 * time.Second, "slow": 5 * time.Minute, "unseen": 90 * time.Second}
+	if got := s.BootTimes(); !maps.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
