@@ -13,7 +13,7 @@ HELM ?= helm
 ARCHITECTURES ?= amd64 arm64
 VERSION ?= $(shell sed -n 's/^appVersion: //p' deploy/chart/Chart.yaml)
 
-.PHONY: build test soak compare replay fuzz demo lint generate bench dist
+.PHONY: build test soak compare replay replay-savings fuzz demo lint generate bench dist
 
 build:
 	go build -o bin/nodeweir ./cmd/nodeweir
@@ -47,6 +47,13 @@ replay: AT_ONCE ?= 3
 replay: $(if $(findstring karpenter,$(SUBJECTS)),$(KARPENTER))
 	cd e2e && export KARPENTER='$(abspath $(KARPENTER))' KARPENTER_SOURCE='$(if $^,$(karpenter_source))' && \
 		$(call play,TestReplay,./replay) -subjects $(SUBJECTS)
+
+# Compares what `nodeweir savings` predicts with what consolidation achieves, on SEEDS days from SEED on.
+# With FROM, the logs of an earlier run, it starts from copies of that run's clusters.
+replay-savings: SEEDS ?= $(if $(filter 0,$(SEED)),8,1)
+replay-savings: AT_ONCE ?= 8
+replay-savings:
+	cd e2e && $(call play,TestSavings,./replay) -from '$(abspath $(FROM))'
 
 # Karpenter is built from its own module, so that none of ours depends on it.
 $(CURDIR)/bin/karpenter-%/kwok:

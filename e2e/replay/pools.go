@@ -2,6 +2,7 @@ package replay
 
 import (
 	"strings"
+	"time"
 
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	corev1 "k8s.io/api/core/v1"
@@ -46,9 +47,13 @@ func setUpPools(cloud *awssim.Cloud) []testenv.Pool {
 			}})
 			pools = append(pools, testenv.Pool{
 				Spec:  sim.Spec{Name: name, Max: maxPoolSize, Zones: []string{zone}, Labels: workerLabels, Resources: t.allocatable.list()},
-				Nodes: kubelet.Behaviour{Boot: bootTime, Labels: map[string]string{corev1.LabelInstanceTypeStable: t.name}},
+				Nodes: t.bootingIn(bootTime),
 			})
 		}
 	}
 	return pools
+}
+
+func (t instanceType) bootingIn(boot time.Duration) kubelet.Behaviour {
+	return kubelet.Behaviour{Boot: boot, Labels: map[string]string{corev1.LabelInstanceTypeStable: t.name}}
 }

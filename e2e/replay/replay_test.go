@@ -23,6 +23,14 @@ var (
 	subjectList = flag.String("subjects", "", "the subjects, separated by commas")
 )
 
+func chosenSeeds() []int64 {
+	seeds := []int64{cmp.Or(*firstSeed, 1+rand.Int64N(1e9))}
+	for len(seeds) < *seedCount {
+		seeds = append(seeds, seeds[0]+int64(len(seeds)))
+	}
+	return seeds
+}
+
 func TestReplay(t *testing.T) {
 	if *seedCount == 0 {
 		t.Skip("run make replay")
@@ -38,10 +46,7 @@ func TestReplay(t *testing.T) {
 		}
 	}
 
-	seeds := []int64{cmp.Or(*firstSeed, 1+rand.Int64N(1e9))}
-	for len(seeds) < *seedCount {
-		seeds = append(seeds, seeds[0]+int64(len(seeds)))
-	}
+	seeds := chosenSeeds()
 	dir := require.Value(os.MkdirTemp("", "replay"))(t) // The logs outlive the test.
 	fmt.Printf("SEED=%d SEEDS=%d. A day takes about 12 minutes, %d at a time. Logs are in %s.\n", seeds[0], len(seeds), *atOnce, dir)
 

@@ -48,6 +48,8 @@ type dayRun struct {
 	day      day
 	subject  subject
 	recorder *recorder
+	// dir has the run's files.
+	dir string
 }
 
 // playDay leaves a timeline and the subject's logs in dir. It calls ready once the
@@ -55,7 +57,8 @@ type dayRun struct {
 func playDay(ctx context.Context, d day, subjectName, dir string, ready func()) (result, error) {
 	var outcome result
 	err := testenv.Run(ctx, func(t testenv.T) {
-		run := setUp(t, d, subjectName, dir)
+		run := setUp(t, d, subjects[subjectName], dir)
+		run.startSubject()
 		run.deployServices()
 		ready()
 		outcome = run.execute()
@@ -63,9 +66,9 @@ func playDay(ctx context.Context, d day, subjectName, dir string, ready func()) 
 	return outcome, err
 }
 
-func setUp(t testenv.T, d day, subjectName, dir string) *dayRun {
+func setUp(t testenv.T, d day, newSubject func(*awssim.Cloud) subject, dir string) *dayRun {
 	aws := awssim.New()
-	run := &dayRun{ctx: t.Context(), day: d, subject: subjects[subjectName](aws)}
+	run := &dayRun{ctx: t.Context(), day: d, subject: newSubject(aws), dir: dir}
 	run.Environment = testenv.StartCluster(t, testenv.Setup{Cloud: run.subject.cloud, Pools: setUpPools(aws)})
 
 	run.Must(os.MkdirAll(dir, 0o700))
@@ -77,9 +80,10 @@ func setUp(t testenv.T, d day, subjectName, dir string) *dayRun {
 	run.DeployDaemonSet(daemonSet())
 
 	t.Cleanup(run.subject.kill)
-	run.Must(run.subject.start(run.ctx, run.ControlPlane, dir))
 	return run
 }
+
+func (run *dayRun) startSubject() { run.Must(run.subject.start(run.ctx, run.ControlPlane, run.dir)) }
 
 // deployServices returns once the subject has launched nodes for the pods that the day starts with.
 func (run *dayRun) deployServices() {
