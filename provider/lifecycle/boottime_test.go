@@ -8,9 +8,9 @@ import (
 
 func TestAPoolWithNoBootTimeGetsThatOfAllPools(t *testing.T) {
 	ordered := time.Now()
-	booted := func(seconds time.Duration, seen bool) *Member {
+	booted := func(seconds int, seen bool) *Member {
 		m := &Member{}
-		m.SeenRegistering, m.OrderedAt, m.StartedAt = seen, ordered, ordered.Add(seconds*time.Second)
+		m.SeenRegistering, m.OrderedAt, m.StartedAt = seen, ordered, ordered.Add(time.Duration(seconds)*time.Second)
 		return m
 	}
 	s := Snapshot{members: map[string][]*Member{
