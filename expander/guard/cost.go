@@ -11,12 +11,10 @@ const (
 	// leastPrice stands for a price of zero, so that fewer free nodes still beat more.
 	leastPrice = 1e-4
 
-	// partlyUsedCost is what a node with many pods costs extra. It empties one pod at a
-	// time, and the autoscaler keeps it until half of it is idle. A node with one pod goes with that pod.
-	partlyUsedCost = 0.1
-	// lastNodeCost is the part of a node that is idle on average because a cluster can
-	// shrink only by whole nodes. It matters where one node is a large part of the cluster.
-	lastNodeCost = 0.5
+	// strandedCost is the part of a node that is idle on average if it is the whole cluster,
+	// which can shrink only by whole nodes. It falls with the square of the node's share: a
+	// smaller node is also likelier to have its pods fit elsewhere when load falls.
+	strandedCost = 0.5
 )
 
 // costModel turns a node's hourly price into what it costs over its life, which
@@ -47,7 +45,8 @@ func (m costModel) overLife(c *candidate) float64 {
 	cpu, memory := sizeOf(c.node)
 	podShare := min(1, max(m.podCPU/cpu, m.podMemory/memory))
 	nodeShare := cpu / max(cpu, m.totalCPU)
-	return max(c.price.Hourly, leastPrice) * (1 + (1-podShare)*(partlyUsedCost+lastNodeCost*nodeShare))
+	// A node with one pod goes with that pod, and strands nothing.
+	return max(c.price.Hourly, leastPrice) * (1 + (1-podShare)*strandedCost*nodeShare*nodeShare)
 }
 
 // sizeOf is in the units of a pod's requests, and never zero.
