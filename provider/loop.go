@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
@@ -35,6 +37,8 @@ type loop struct {
 	upcomingCount map[string]int
 	// excluded holds, by pool ID, the instances that are left out of the pool's target size.
 	excluded map[string]map[string]bool
+	// lost holds the instances that the cloud still lists, although their Nodes have gone.
+	lost sets.Set[string]
 	// mayHaveBootingNodes reports that the autoscaler may consider some new node unready.
 	mayHaveBootingNodes bool
 
@@ -109,7 +113,8 @@ func (l *loop) excludedCount(p *pool.Pool) int {
 func (s *Server) LastRefresh() time.Time { return s.loop.Load().began }
 
 // Refresh begins a loop. Polling keeps the pools current, but a standby replica has not
-// seen the leader's last increases, so its first loop waits for a read of the cloud.
+// seen the leader's last increases, so its first loop waits for a read of the cloud. So does
+// a loop after a node is lost.
 // Refresh never fails, because an error would stop the autoscaler for every pool.
 func (s *Server) Refresh(ctx context.Context, _ *externalgrpc.RefreshRequest) (*externalgrpc.RefreshResponse, error) {
 	if last := s.LastRefresh(); last.IsZero() || min(time.Since(last), time.Since(time.Unix(0, s.lastCallAt.Load()))) >= newLeaderAfter {
@@ -117,7 +122,7 @@ func (s *Server) Refresh(ctx context.Context, _ *externalgrpc.RefreshRequest) (*
 	}
 	l := &loop{began: time.Now()}
 	if s.lifecycle != nil {
-		s.classifyNodes(l, s.lifecycle.Observe(l.began))
+		s.classifyNodes(l, s.readPoolsWithLostNodes(ctx, l))
 	}
 	s.loop.Store(l)
 	s.targetCaps.clear()

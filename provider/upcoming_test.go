@@ -2,6 +2,7 @@ package provider_test
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -32,6 +33,29 @@ func (f *fixture) expectUpcoming(when string, n *corev1.Node, want bool) {
 	f.Helper()
 	if hidden := f.groupFor(node(n.Spec.ProviderID)) == nil; hidden != want {
 		f.Errorf("%s: shown as of no pool: %t", when, hidden)
+	}
+}
+
+func TestTheReplacementOfALostNodeIsKnownInTheNextLoop(t *testing.T) {
+	for name, replacedAfter := range map[string]time.Duration{"replaced at once": 0, "replaced a little later": 10 * time.Second} {
+		run(t, name, func(f *fixture) {
+			f.add("a", 1, config.Pool{})
+			f.startWithCluster()
+			lost := ct.Node("a/1")
+			f.cluster.Put(lost)
+			f.refresh()
+
+			if f.cluster.Delete(lost); replacedAfter > 0 {
+				f.refresh()
+				time.Sleep(replacedAfter)
+			}
+			f.cloud.Edit("a", func(g *cloudtest.Group) { g.Lose("a/1"); g.Launch(1) })
+			time.Sleep(replacedAfter / 2)
+			f.refresh()
+			if listed := f.instances("a"); !slices.ContainsFunc(listed, func(i *externalgrpc.Instance) bool { return i.GetId() == "a/2" }) {
+				f.Errorf("the pool has %v, want the replacement a/2", listed)
+			}
+		})
 	}
 }
 

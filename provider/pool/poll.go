@@ -39,6 +39,19 @@ func (s *Store) PollSoon(id string) {
 	})
 }
 
+// PollNow is PollSoon for some pools, and also waits for one read of each.
+func (s *Store) PollNow(ctx context.Context, ids []string) error {
+	return inParallel(ids, func(id string) error {
+		e, err := s.findEntry(id)
+		if err != nil {
+			return err
+		}
+		// Afterwards, or Run would start a second read beside this one.
+		defer s.PollSoon(id)
+		return s.pollInSlot(ctx, e)
+	})
+}
+
 func (s *Store) startListings(ctx context.Context, work *sync.WaitGroup, now time.Time) {
 	for _, src := range s.sources {
 		if src.listing || now.Before(src.listDue) {

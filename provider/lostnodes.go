@@ -1,0 +1,39 @@
+package provider
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
+)
+
+// lostNodeReadTimeout is short, because the lost node's pods are waiting.
+const lostNodeReadTimeout = time.Second
+
+// readPoolsWithLostNodes reads each pool that has lost a Node since the last loop, and returns
+// the phases after that. A cloud replaces a lost instance by itself, which a quiet pool would
+// show only at its next listing. By then the lost node's pods would have caused a second node.
+func (s *Server) readPoolsWithLostNodes(ctx context.Context, l *loop) *lifecycle.Snapshot {
+	nodes, known, pools := s.lifecycle.Observe(l.began), s.loop.Load().lost, sets.New[string]()
+	l.lost = sets.New[string]()
+	for _, p := range nodes.Pools.Pools() {
+		for _, m := range nodes.Of(p.ID) {
+			if m.Node == nil && m.Initial != nil && m.State.Live() {
+				if l.lost.Insert(m.ID); !known.Has(m.ID) {
+					pools.Insert(p.ID)
+				}
+			}
+		}
+	}
+	if pools.Len() == 0 {
+		return nodes
+	}
+	ctx, cancel := context.WithTimeout(ctx, lostNodeReadTimeout)
+	defer cancel()
+	if err := s.pools.PollNow(ctx, sets.List(pools)); err != nil {
+		s.log.Warn("cannot read the pools that have lost nodes; using their last known state", "error", err)
+	}
+	return s.lifecycle.Observe(time.Now())
+}
