@@ -203,6 +203,7 @@ func (a cloudError) apply(run *caseRun) {
 	fault := sim.Fault{Match: sim.Reads, Effect: a.effect, Times: a.times}
 	if a.writes {
 		fault.Match = sim.Writes
+		run.recorder.noteWritesRefused(a.lasts)
 	}
 	if lift := run.Cloud.Faults().Inject(fault); a.times == 0 {
 		time.AfterFunc(a.lasts, lift)

@@ -39,6 +39,8 @@ type Pod struct {
 	Pending bool
 	// Instances is how many its team had, or had ordered, when it was first wanted.
 	Instances int
+	// WritesRefused is how long the cloud went on refusing all writes after that.
+	WritesRefused time.Duration
 }
 
 // Finding is a way in which nodeweir did worse than the baseline for a team.
@@ -88,9 +90,10 @@ func compareWaits(team Team, baseline, ours Result) (worst Finding, found bool) 
 		other := baseline.Pods[i]
 		allowedWait := other.Wait
 		// Instances that the baseline launched for no pod give it a head start that only more
-		// waste could match. So the pod may wait as long as a new instance takes to start.
+		// waste could match. So the pod may wait as long as a new instance takes to start,
+		// from when one can be ordered.
 		if other.Instances > pod.Instances {
-			allowedWait = max(allowedWait, team.startup())
+			allowedWait = max(allowedWait, pod.WritesRefused+team.startup())
 		}
 		if lost := pod.Wait - allowedWait; lost > most {
 			most, found = lost, true

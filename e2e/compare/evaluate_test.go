@@ -27,6 +27,13 @@ func onSpare(seconds int) Pod {
 	return pod
 }
 
+// throttled is a pod that was first wanted 30 s before the cloud took writes again.
+func throttled(seconds int) Pod {
+	pod := ran(seconds)
+	pod.WritesRefused = 30 * time.Second
+	return pod
+}
+
 func outcomeOf(launches int, pods ...Pod) Outcome {
 	return Outcome{Teams: map[string]Result{red.Name: {launches, pods}}}
 }
@@ -60,6 +67,9 @@ func TestEvaluate(t *testing.T) {
 
 		{"a spare instance against a new one", outcomeOf(6, onSpare(0)), outcomeOf(4, ran(95)), ""},
 		{"a spare instance against a late one", outcomeOf(6, onSpare(0)), outcomeOf(4, ran(120)), "waits"},
+		{"a spare instance against one ordered after a throttle", outcomeOf(6, onSpare(0)), outcomeOf(4, throttled(120)), ""},
+		{"a spare instance against one that is late even so", outcomeOf(6, onSpare(0)), outcomeOf(4, throttled(150)), "waits"},
+		{"a throttle on both sides", outcomeOf(4, throttled(110)), outcomeOf(4, throttled(145)), "waits"},
 		{"spare instances on both sides", outcomeOf(3, onSpare(0)), outcomeOf(3, onSpare(95)), "waits!"},
 
 		{"one more instance", outcomeOf(1, ran(30)), outcomeOf(2, ran(30)), "instances"},
@@ -121,13 +131,13 @@ func TestConfirm(t *testing.T) {
 
 func TestAPodWaitsWhileTooFewReplicasRun(t *testing.T) {
 	var web workloadWaits
-	web.scale("web", 2, 0)
+	web.scale("web", 2, Pod{})
 	web.elapse(10*time.Second, 0)
 	web.elapse(5*time.Second, 1)
 	web.elapse(time.Minute, 2)
-	web.scale("web", 0, 2)
+	web.scale("web", 0, Pod{Instances: 2})
 	web.elapse(time.Minute, 0)
-	web.scale("web", 3, 1)
+	web.scale("web", 3, Pod{Instances: 1})
 	web.elapse(20*time.Second, 2)
 	want := []Pod{
 		{Name: "web #1", Wait: 10 * time.Second},

@@ -27,6 +27,8 @@ type recorder struct {
 	// busy is when a step was last taken or a pod last waited.
 	began, sampled, busy time.Time
 	lag                  time.Duration
+	// writesResume is when the cloud stops refusing writes.
+	writesResume time.Time
 }
 
 // workloadWaits accumulates the waits of one workload's pods.
@@ -36,11 +38,12 @@ type workloadWaits struct {
 	pods     []Pod
 }
 
-// scale notes that the workload wants so many replicas, while its team has so many instances.
-func (t *workloadWaits) scale(name string, replicas, instances int) {
+// scale notes that the workload wants so many replicas. New pods start as copies of first.
+func (t *workloadWaits) scale(name string, replicas int, first Pod) {
 	t.replicas = replicas
 	for n := len(t.pods) + 1; n <= replicas; n++ {
-		t.pods = append(t.pods, Pod{Name: fmt.Sprintf("%s #%d", name, n), Instances: instances})
+		first.Name = fmt.Sprintf("%s #%d", name, n)
+		t.pods = append(t.pods, first)
 	}
 }
 
@@ -78,8 +81,14 @@ func (r *recorder) want(team Team, workload string, replicas int) (isNew bool) {
 	if isNew = r.workloads[workload] == nil; isNew {
 		r.workloads[workload] = &workloadWaits{team: team.Name}
 	}
-	r.workloads[workload].scale(workload, replicas, instances)
+	r.workloads[workload].scale(workload, replicas, Pod{Instances: instances, WritesRefused: max(0, time.Until(r.writesResume))})
 	return isNew
+}
+
+func (r *recorder) noteWritesRefused(lasts time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.writesResume = time.Now().Add(lasts)
 }
 
 // note puts a step on the timeline.
