@@ -102,7 +102,9 @@ func describeInstances(p *pool.Pool, members []*lifecycle.Member) []status.Insta
 	}
 	instances := make([]status.Instance, 0, len(p.Instances))
 	for _, i := range p.Instances {
-		instance := status.Instance{ID: i.ID, State: string(i.State), Zone: i.Zone, Type: i.Type, Created: i.Created}
+		instance := status.Instance{ID: i.ID, State: string(i.State), Zone: i.Zone, Type: i.Type}
+		// Fractions of a second do not compress, and the status must fit in a ConfigMap.
+		instance.Created = i.Created.Truncate(time.Second)
 		if m := byID[i.ID]; m != nil {
 			instance.Phase, instance.StuckTaints = string(m.Phase), m.StuckTaints
 		}
