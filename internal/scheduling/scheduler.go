@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
@@ -34,12 +35,15 @@ type Scheduler struct {
 	background *background
 }
 
+// initMetrics sets the global variables that every framework uses, so it must run only once.
+var initMetrics = sync.OnceFunc(metrics.InitMetrics)
+
 // New returns a Scheduler, which must be the source's only consumer.
 func New(ctx context.Context, source Source) (*Scheduler, error) {
 	// A framework's only background work is recording metrics, which nodeweir does not read.
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	metrics.InitMetrics()
+	initMetrics()
 	// The plugins read storage objects from this factory. It is never started, so they see
 	// only what WithSnapshot puts in its stores, and it needs no API server.
 	factory := informers.NewSharedInformerFactory(kubernetes.New(nil), 0)
