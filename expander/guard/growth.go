@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -58,12 +59,7 @@ func (h *sizeHistory) update(pools *pool.Snapshot, now time.Time) {
 	defer h.mu.Unlock()
 	next := make(map[string][]poolSize, len(h.byPool))
 	for _, p := range pools.Pools() {
-		sizes, current := h.byPool[p.ID], poolSize{since: now}
-		for _, instance := range p.Instances {
-			if instance.State.Live() {
-				current.instances++
-			}
-		}
+		sizes, current := h.byPool[p.ID], poolSize{now, cloud.Group{Instances: p.Instances}.Live()}
 		if len(sizes) == 0 || sizes[len(sizes)-1].instances != current.instances {
 			sizes = append(sizes, current)
 		}
