@@ -16,7 +16,7 @@ const lostNodeReadTimeout = time.Second
 // the phases after that. A cloud replaces a lost instance by itself, which a quiet pool would
 // show only at its next listing. By then the lost node's pods would have caused a second node.
 func (s *Server) readPoolsWithLostNodes(ctx context.Context, l *loop) *lifecycle.Snapshot {
-	nodes, known, pools := s.lifecycle.Observe(l.began), s.loop.Load().lost, sets.New[string]()
+	nodes, known, pools := s.lifecycle.NodePhases(l.began), s.loop.Load().lost, sets.New[string]()
 	l.lost = sets.New[string]()
 	for _, p := range nodes.Pools.Pools() {
 		for _, m := range nodes.Of(p.ID) {
@@ -35,5 +35,5 @@ func (s *Server) readPoolsWithLostNodes(ctx context.Context, l *loop) *lifecycle
 	if err := s.pools.PollNow(ctx, sets.List(pools)); err != nil {
 		s.log.Warn("cannot read the pools that have lost nodes; using their last known state", "error", err)
 	}
-	return s.lifecycle.Observe(time.Now())
+	return s.lifecycle.NodePhases(time.Now())
 }

@@ -74,7 +74,7 @@ func TestAnOldNodeIsReplacedWithinItsBudgetAcrossACrash(t *testing.T) {
 		f.restartWith(policy)
 		f.awaitShown("would violate the pod's disruption budget", restarted)
 		nodes := f.Nodes(poolName)
-		old := slices.IndexFunc(nodes, cluster.IsRotating)
+		old := slices.IndexFunc(nodes, cluster.IsDraining)
 		if old < 0 || len(nodes) != 3 || f.podsOn(nodes[old].Name, web) != 1 {
 			t.Fatalf("want a replacement, and one pod left on a cordoned node:\n%s", f.pools())
 		}

@@ -58,7 +58,7 @@ func (s clusterState) room(pod *corev1.Pod) (room int) {
 // drained reports whether nodeweir has cordoned an instance's node, and no pod is left on it.
 func (s clusterState) drained(instance string) bool {
 	return slices.ContainsFunc(s.nodes, func(node corev1.Node) bool {
-		return path.Base(node.Spec.ProviderID) == instance && cluster.IsRotating(&node) &&
+		return path.Base(node.Spec.ProviderID) == instance && cluster.IsDraining(&node) &&
 			!slices.ContainsFunc(s.pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName == node.Name })
 	})
 }
@@ -162,7 +162,7 @@ func (d *drainChecker) checkMoved(done int) error {
 
 func (d *drainChecker) checkNodesOpen() error {
 	for _, node := range d.readCluster().nodes {
-		if node.Spec.Unschedulable || node.Annotations[cluster.RotationAnnotation] != "" || cluster.HasTaintKey(&node, cluster.ConsolidationTaint) {
+		if node.Spec.Unschedulable || node.Annotations[cluster.DrainAnnotation] != "" || cluster.HasTaintKey(&node, cluster.ConsolidationTaint) {
 			return fmt.Errorf("%w: %s", errNodeClosed, node.Name)
 		}
 	}

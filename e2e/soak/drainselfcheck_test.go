@@ -58,7 +58,7 @@ func (f fakeDrain) addPods(count int, node string) {
 
 func (f fakeDrain) cordon(i int) {
 	f.state.nodes[i].Spec.Unschedulable = true
-	f.state.nodes[i].Annotations = map[string]string{cluster.RotationAnnotation: "2000-01-01T00:00:00Z"}
+	f.state.nodes[i].Annotations = map[string]string{cluster.DrainAnnotation: "2000-01-01T00:00:00Z"}
 }
 
 func (f fakeDrain) beginRound() {

@@ -31,7 +31,7 @@ func (e *evaluator) countNodes(candidates []*candidate, s solution) ([]optionRes
 	planned := e.plannedClasses(candidates, s)
 	needs := make([]optionNeed, len(candidates))
 	for i, c := range candidates {
-		if e.snapshot.Expired() {
+		if e.snapshot.Cancelled() {
 			return nil, nil
 		}
 		needs[i] = e.needOf(c, planned)

@@ -53,7 +53,7 @@ func (e *evaluator) evaluate(request Request, unbound claimSet) verdict {
 
 	candidates := make([]*candidate, len(request.Options))
 	for i, option := range request.Options {
-		if e.snapshot.Expired() {
+		if e.snapshot.Cancelled() {
 			return verdict{}
 		}
 		candidates[i] = e.newCandidate(option)

@@ -26,7 +26,7 @@ var deletionTaint = corev1.Taint{Key: cluster.DeletionTaint, Effect: corev1.Tain
 
 func rotating(node *corev1.Node) {
 	node.Spec.Unschedulable = true
-	metav1.SetMetaDataAnnotation(&node.ObjectMeta, cluster.RotationAnnotation, "2000-01-01T00:00:00Z")
+	metav1.SetMetaDataAnnotation(&node.ObjectMeta, cluster.DrainAnnotation, "2000-01-01T00:00:00Z")
 }
 
 func TestExistingRoom(t *testing.T) {

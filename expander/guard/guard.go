@@ -48,7 +48,7 @@ type Pools interface {
 
 // Templates describe the pools' nodes. *template.Store is one.
 type Templates interface {
-	Observe(now time.Time) *lifecycle.Snapshot
+	NodePhases(now time.Time) *lifecycle.Snapshot
 	ExpireSlowNodes(p *pool.Pool)
 	StartsSlowly(p *pool.Pool) bool
 	ProbeTemplate(p *pool.Pool) (node *corev1.Node, due bool)

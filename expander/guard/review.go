@@ -62,7 +62,7 @@ func (g *Guard) dryRun(ctx context.Context, request Request) {
 	if !g.observing.CompareAndSwap(false, true) {
 		return
 	}
-	nodes := g.config.Templates.Observe(time.Now())
+	nodes := g.config.Templates.NodePhases(time.Now())
 	g.reporter.endPurchase(nodes.Pools)
 	go func() {
 		defer g.observing.Store(false)
@@ -107,7 +107,7 @@ func (g *Guard) evaluate(ctx context.Context, request Request, nodes *lifecycle.
 			e.preferCheapest, e.wanted, e.gained = true, wanted, g.sizes.gained
 		}
 		// An unfinished verdict holds no pod, so it must use up no pod's time.
-		if v = e.evaluate(request, unbound); !e.snapshot.Expired() {
+		if v = e.evaluate(request, unbound); !e.snapshot.Cancelled() {
 			g.timers.commit(v.timers)
 		}
 	})
@@ -124,7 +124,7 @@ func (g *Guard) evaluate(ctx context.Context, request Request, nodes *lifecycle.
 func (g *Guard) withEvaluator(ctx context.Context, nodes *lifecycle.Snapshot, use func(*evaluator)) (err error) {
 	defer recoverAsError(&err)
 	if nodes == nil {
-		nodes = g.config.Templates.Observe(time.Now())
+		nodes = g.config.Templates.NodePhases(time.Now())
 	}
 	return g.config.Scheduler.WithSnapshot(ctx, func(snapshot *scheduling.Snapshot) error {
 		now := time.Now()

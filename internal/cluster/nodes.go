@@ -8,9 +8,9 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 )
 
-// RotationAnnotation marks a node that nodeweir has cordoned for a drain, and says
+// DrainAnnotation marks a node that nodeweir has cordoned for a drain, and says
 // since when. It is added and removed in the same write as the cordon.
-const RotationAnnotation = "nodeweir.io/rotating-since"
+const DrainAnnotation = "nodeweir.io/rotating-since"
 
 // IsReady reports whether the node's kubelet says that it can run pods.
 func IsReady(node *corev1.Node) bool {
@@ -21,7 +21,7 @@ func IsReady(node *corev1.Node) bool {
 
 // IsLeaving reports whether the node is being removed, so that its pods will soon need another.
 func IsLeaving(node *corev1.Node) bool {
-	return node.DeletionTimestamp != nil || IsScalingDown(node) || IsRotating(node)
+	return node.DeletionTimestamp != nil || IsScalingDown(node) || IsDraining(node)
 }
 
 // IsScalingDown reports whether the autoscaler is removing the node.
@@ -29,9 +29,9 @@ func IsScalingDown(node *corev1.Node) bool {
 	return HasTaintKey(node, DeletionTaint)
 }
 
-// IsRotating reports whether nodeweir is draining the node, for its age or its cost.
-func IsRotating(node *corev1.Node) bool {
-	return node.Spec.Unschedulable && node.Annotations[RotationAnnotation] != ""
+// IsDraining reports whether nodeweir is draining the node, for its age or its cost.
+func IsDraining(node *corev1.Node) bool {
+	return node.Spec.Unschedulable && node.Annotations[DrainAnnotation] != ""
 }
 
 // IsOutOfService reports whether the node is cordoned or being removed.

@@ -67,7 +67,7 @@ func (snap *Snapshot) FindNode(pod *Pod, nodes *NodeSet) *Node {
 		s.scans[nodes] = progress
 	}
 	now := scanVersion{snap.checkpoint(), nodes.Len()}
-	if progress.exhaustedAt == now || snap.Expired() {
+	if progress.exhaustedAt == now || snap.Cancelled() {
 		return nil
 	}
 

@@ -83,7 +83,7 @@ func (s *simulation) newSearch(w batch, o searchOptions, now time.Time) *search 
 	found := &search{}
 	var problem plan.ReplaceProblem
 	for _, node := range w.nodes {
-		if n, exists := s.byName[node.Name]; exists && !s.taken[node.Name] && !s.snapshot.Expired() {
+		if n, exists := s.byName[node.Name]; exists && !s.taken[node.Name] && !s.snapshot.Cancelled() {
 			c := newCandidate(node, n.live, s.replacementsOf(n), now)
 			found.candidates, problem.Candidates = append(found.candidates, c), append(problem.Candidates, plan.Candidate{Node: n.live, Pods: c.pods})
 		}

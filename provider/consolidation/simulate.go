@@ -149,7 +149,7 @@ func (s *simulation) simulateMove(m Move) outcome {
 
 // commit simulates a move for good, so that later ones get only what it leaves.
 func (s *simulation) commit(m Move) {
-	if s.snapshot.Expired() {
+	if s.snapshot.Cancelled() {
 		return
 	}
 	o := s.simulateMove(m)

@@ -106,11 +106,11 @@ func (f *fixture) patchNode(action clienttesting.PatchAction) (runtime.Object, e
 	if node.ResourceVersion != old.ResourceVersion {
 		return nil, apierrors.NewConflict(resource, node.Name, errors.New("it has changed"))
 	}
-	if cluster.IsRotating(node) && !cluster.IsRotating(old) {
+	if cluster.IsDraining(node) && !cluster.IsDraining(old) {
 		f.api.mark(node.Name)
 	}
 	f.putNode(node)
-	draining := slices.DeleteFunc(slices.Collect(maps.Values(f.nodes)), func(n *corev1.Node) bool { return !cluster.IsRotating(n) || len(f.PodsOn(n.Name)) == 0 })
+	draining := slices.DeleteFunc(slices.Collect(maps.Values(f.nodes)), func(n *corev1.Node) bool { return !cluster.IsDraining(n) || len(f.PodsOn(n.Name)) == 0 })
 	f.mostCordoned = max(f.mostCordoned, len(draining))
 	return node, nil
 }

@@ -16,7 +16,7 @@ import (
 
 // clusterState describes the pools that set consolidateAfter, for a search.
 func (c *Controller) clusterState(now time.Time) (state consolidation.ClusterState) {
-	nodes := c.Templates.Observe(now)
+	nodes := c.Templates.NodePhases(now)
 	pools := slices.DeleteFunc(slices.Clone(nodes.Pools.Pools()), func(p *pool.Pool) bool { return !forCost.isOn(p) })
 	bootTimes := nodes.BootTimes()
 	for _, p := range pools {

@@ -50,8 +50,8 @@ type command struct {
 	// awaited is how many nodes must start in each of those pools. Instances do not say whom
 	// they were ordered for, so it includes the earlier orders of others.
 	awaited map[string]int
-	// requested is when the move last changed what it asks of the autoscaler.
-	requested time.Time
+	// reservedAt is when the move last changed what it asks of the autoscaler.
+	reservedAt time.Time
 	progress
 }
 
@@ -122,31 +122,31 @@ func (c *Controller) commandFor(node string) *command {
 
 func (c *Controller) begin(cmd *command) {
 	c.commands = append(c.commands, cmd)
-	c.request(cmd)
+	c.reserve(cmd)
 }
 
-// request passes on a change in a move's sizes.
-func (c *Controller) request(cmd *command) {
-	c.sendRequests()
-	cmd.requested = time.Now()
+// reserve passes on a change in a move's sizes.
+func (c *Controller) reserve(cmd *command) {
+	c.sendReservations()
+	cmd.reservedAt = time.Now()
 }
 
-func (c *Controller) sendRequests() {
-	requests := map[string]policy.Request{}
+func (c *Controller) sendReservations() {
+	reservations := map[string]policy.Reservation{}
 	for _, cmd := range c.commands {
 		for _, id := range cmd.pools() {
-			if earlier, found := requests[id]; !found || cmd.sizes[id] > earlier.Size {
-				requests[id] = policy.Request{Size: cmd.sizes[id], Setting: cmd.reason.setting, Node: cmd.nodes[0].name}
+			if earlier, found := reservations[id]; !found || cmd.sizes[id] > earlier.Size {
+				reservations[id] = policy.Reservation{Size: cmd.sizes[id], Setting: cmd.reason.setting, Node: cmd.nodes[0].name}
 			}
 		}
 	}
-	c.Policy.SetRequests(requests)
+	c.Policy.SetReservations(reservations)
 }
 
 // end forgets a move. If a node of it is still cordoned or tainted, restoreLeftovers undoes that.
 func (c *Controller) end(cmd *command) {
 	c.commands = slices.DeleteFunc(c.commands, func(other *command) bool { return other == cmd })
-	c.sendRequests()
+	c.sendReservations()
 }
 
 // advance runs the current step of a move, and undoes the move if the step fails or
@@ -212,7 +212,7 @@ func (c *Controller) finishNode(cmd *command, now time.Time) {
 		if cmd.step != waitingForRoom {
 			cmd.enter(waitingForTurn, now)
 		}
-		c.sendRequests()
+		c.sendReservations()
 		return
 	}
 	if cmd.plan != nil && cmd.step != waitingForRoom {

@@ -58,7 +58,7 @@ func (c *Controller) startConsolidations(now time.Time) {
 				continue // awaitReplacements undoes the move.
 			}
 			cmd.sizes[id] = c.requestedSize(p) + count
-			cmd.awaited[id] = cmd.sizes[id] - p.Target + c.healthAmong(c.Templates.Observe(now).Of(id), "").upcoming
+			cmd.awaited[id] = cmd.sizes[id] - p.Target + c.healthAmong(c.Templates.NodePhases(now).Of(id), "").upcoming
 		}
 		c.begin(cmd)
 		for _, old := range cmd.nodes {
@@ -96,7 +96,7 @@ func (c *Controller) awaitReplacements(ctx context.Context, cmd *command, p *poo
 	if err := c.taint(ctx, cmd.removes); err != nil {
 		return false, err
 	}
-	nodes := c.Templates.Observe(now)
+	nodes := c.Templates.NodePhases(now)
 	var waiting error
 	for id := range cmd.plan.Adds() {
 		growing, managed := nodes.Pools.Get(id)

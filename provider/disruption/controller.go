@@ -56,7 +56,7 @@ type Cluster interface {
 // Templates reports the phase of each of the pools' nodes, and what their next ones will
 // be. *template.Store is one.
 type Templates interface {
-	Observe(now time.Time) *lifecycle.Snapshot
+	NodePhases(now time.Time) *lifecycle.Snapshot
 	TemplateWhenReady(p *pool.Pool) (*corev1.Node, error)
 	WorstCase(p *pool.Pool, expected *corev1.Node) *corev1.Node
 	SampleNodeName(p *pool.Pool) string
@@ -238,7 +238,7 @@ func (c *Controller) stopElection() {
 		s.blocked = nil
 	}
 	c.commands = nil
-	c.sendRequests()
+	c.sendReservations()
 	c.election.stop()
 	c.election, c.resumed = nil, false
 }

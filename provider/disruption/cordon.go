@@ -49,12 +49,12 @@ func (c *Controller) patch(ctx context.Context, node string, patch nodePatch) er
 	return err
 }
 
-// setCordon adds the cordon and RotationAnnotation in one write, so that after a crash
+// setCordon adds the cordon and DrainAnnotation in one write, so that after a crash
 // nodeweir's cordon can be told from anyone else's.
 func (c *Controller) setCordon(ctx context.Context, node *corev1.Node) error {
 	var patch nodePatch
 	patch.Metadata.ResourceVersion = node.ResourceVersion
-	patch.Metadata.Annotations = map[string]*string{cluster.RotationAnnotation: new(time.Now().UTC().Format(time.RFC3339))}
+	patch.Metadata.Annotations = map[string]*string{cluster.DrainAnnotation: new(time.Now().UTC().Format(time.RFC3339))}
 	patch.Spec.Unschedulable = new(true)
 	return c.patch(ctx, node.Name, patch)
 }
@@ -72,7 +72,7 @@ func (c *Controller) restore(ctx context.Context, node *corev1.Node) error {
 	var patch nodePatch
 	patch.Metadata.ResourceVersion = node.ResourceVersion
 	if isAnnotated(node) {
-		patch.Metadata.Annotations, patch.Spec.Unschedulable = map[string]*string{cluster.RotationAnnotation: nil}, new(false)
+		patch.Metadata.Annotations, patch.Spec.Unschedulable = map[string]*string{cluster.DrainAnnotation: nil}, new(false)
 	}
 	if cluster.HasTaintKey(node, cluster.ConsolidationTaint) {
 		patch.Spec.Taints = new(slices.DeleteFunc(slices.Clone(node.Spec.Taints), isConsolidationTaint))
@@ -81,7 +81,7 @@ func (c *Controller) restore(ctx context.Context, node *corev1.Node) error {
 }
 
 func isAnnotated(node *corev1.Node) bool {
-	return metav1.HasAnnotation(node.ObjectMeta, cluster.RotationAnnotation)
+	return metav1.HasAnnotation(node.ObjectMeta, cluster.DrainAnnotation)
 }
 
 func isConsolidationTaint(taint corev1.Taint) bool { return taint.Key == cluster.ConsolidationTaint }
@@ -109,7 +109,7 @@ func (c *Controller) annotateExpiries(ctx context.Context, plan *expiryPlan, now
 
 // markAge is how long ago nodeweir cordoned a node, or else tainted it. An unreadable time counts as very old.
 func markAge(node *corev1.Node, now time.Time) time.Duration {
-	since, _ := time.Parse(time.RFC3339, node.Annotations[cluster.RotationAnnotation])
+	since, _ := time.Parse(time.RFC3339, node.Annotations[cluster.DrainAnnotation])
 	if i := slices.IndexFunc(node.Spec.Taints, isConsolidationTaint); i >= 0 && !isAnnotated(node) && node.Spec.Taints[i].TimeAdded != nil {
 		since = node.Spec.Taints[i].TimeAdded.Time
 	}
@@ -158,7 +158,7 @@ func stateOf(p *pool.Pool, providerID string) cloud.State {
 func (c *Controller) resume(snapshot *pool.Snapshot, now time.Time) {
 	for _, node := range c.leftovers(snapshot, now) {
 		p, listed := snapshot.ForInstance(node.Spec.ProviderID)
-		if !listed || !cluster.IsRotating(node) || markAge(node, now) >= resumeWithin {
+		if !listed || !cluster.IsDraining(node) || markAge(node, now) >= resumeWithin {
 			continue
 		}
 		cmd := newCommand(forAge, now, oldNode{node.Name, node.Spec.ProviderID, p.ID})

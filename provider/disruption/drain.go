@@ -26,7 +26,7 @@ const maxLatePods = 3
 // drain runs one round of a drain. It checks everything again, and then evicts the pods
 // that their disruption budgets allow, or terminates the instance if none are left.
 func (c *Controller) drain(ctx context.Context, cmd *command, p *pool.Pool, node *corev1.Node, now time.Time) error {
-	if !cluster.IsRotating(node) {
+	if !cluster.IsDraining(node) {
 		return errors.New("someone uncordoned it")
 	}
 	emptied := cmd.waitingOn == nil && !slices.ContainsFunc(c.Cluster.PodsOn(node.Name), cluster.IsWorkloadPod)

@@ -379,7 +379,7 @@ func (f *fixture) target() int { return f.cloud.Actual(poolID).Target }
 func (f *fixture) cordoned() []string {
 	var names []string
 	for _, node := range f.Nodes() {
-		if _, marked := node.Annotations[cluster.RotationAnnotation]; marked || node.Spec.Unschedulable || cluster.HasTaintKey(node, cluster.ConsolidationTaint) {
+		if _, marked := node.Annotations[cluster.DrainAnnotation]; marked || node.Spec.Unschedulable || cluster.HasTaintKey(node, cluster.ConsolidationTaint) {
 			names = append(names, node.Name)
 		}
 	}

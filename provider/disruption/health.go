@@ -34,7 +34,7 @@ func (h poolHealth) spare(p *pool.Pool, keep int) int {
 }
 
 func (c *Controller) healthOf(p *pool.Pool, old *corev1.Node, now time.Time) poolHealth {
-	return c.healthAmong(c.Templates.Observe(now).Of(p.ID), old.Spec.ProviderID)
+	return c.healthAmong(c.Templates.NodePhases(now).Of(p.ID), old.Spec.ProviderID)
 }
 
 func (c *Controller) healthAmong(members []*lifecycle.Member, except string) poolHealth {
@@ -46,7 +46,7 @@ func (c *Controller) healthAmong(members []*lifecycle.Member, except string) poo
 			health.upcoming++
 		case m.Node == nil:
 			health.unhealthy = append(health.unhealthy, m.ID)
-		case cluster.IsReady(m.Node) && (cluster.IsScalingDown(m.Node) || cluster.IsRotating(m.Node)):
+		case cluster.IsReady(m.Node) && (cluster.IsScalingDown(m.Node) || cluster.IsDraining(m.Node)):
 			health.leaving = append(health.leaving, m.Node.Name)
 		case !cluster.IsUsable(m.Node):
 			health.unhealthy = append(health.unhealthy, m.Node.Name)

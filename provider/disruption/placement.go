@@ -53,8 +53,8 @@ func (c *Controller) simulate(ctx context.Context, cmd *command, withReplacement
 			s.destinations = append(s.destinations, snapshot.AddNode(replacement, snapshot.DaemonPods(replacement), node.Name))
 		}
 		s.first = plan.Recreated(snapshot.RemoveWorkload(node))
-		// An expired snapshot finds no node, which says nothing of the pods.
-		if err := use(s); !snapshot.Expired() {
+		// A cancelled snapshot finds no node, which says nothing of the pods.
+		if err := use(s); !snapshot.Cancelled() {
 			return err
 		}
 		return nil

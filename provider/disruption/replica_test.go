@@ -64,7 +64,7 @@ func (f *fixture) startReplica() *replica {
 	r.policy = policy.New(policy.Config{Pools: r.pools, Cluster: f, Storage: r})
 	r.provider = provider.NewServer(provider.Config{Pools: r.pools, Minimums: r.policy})
 	templates := template.New(template.Config{Pools: r.pools, Cluster: f})
-	templates.Observe(time.Now())
+	templates.NodePhases(time.Now())
 	r.controller = disruption.New(disruption.Config{
 		Pools: r.pools, Policy: r.policy, Cluster: f, Templates: templates, Price: price.Of, Scheduler: f.scheduler, Client: client, Events: r,
 		Namespace: "nodeweir", Replica: "host", LastRefresh: r.provider.LastRefresh,

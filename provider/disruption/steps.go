@@ -93,7 +93,7 @@ func (c *Controller) waitForRoom(ctx context.Context, cmd *command, p *pool.Pool
 		cmd.enter(waitingForTurn, now)
 	}
 	if !maps.Equal(before, cmd.sizes) {
-		c.request(cmd)
+		c.reserve(cmd)
 	}
 	return err
 }
@@ -113,10 +113,10 @@ func (c *Controller) checkMinimum(p *pool.Pool, health poolHealth) error {
 	return nil
 }
 
-// cordon first waits for the autoscaler to begin a loop after the move's last request.
+// cordon first waits for the autoscaler to begin a loop after the move's last reservation.
 // Until then it may be acting on the old scale-down minimum, or on the raised scale-up minimum.
 func (c *Controller) cordon(ctx context.Context, cmd *command, p *pool.Pool, node *corev1.Node, now time.Time) error {
-	if !c.LastRefresh().After(cmd.requested) || now.Before(cmd.retryAt) {
+	if !c.LastRefresh().After(cmd.reservedAt) || now.Before(cmd.retryAt) {
 		return nil
 	}
 	if cmd.reason == forCost && c.drains() >= consolidation.MaxDrains(consolidatingNodes(c.Pools.Snapshot())) {
@@ -150,7 +150,7 @@ func (c *Controller) cordon(ctx context.Context, cmd *command, p *pool.Pool, nod
 // confirmCordon waits until the cache shows the cordon. By then it also shows any cordon
 // or taint that another move or the autoscaler put on another node earlier.
 func (c *Controller) confirmCordon(ctx context.Context, cmd *command, p *pool.Pool, node *corev1.Node, now time.Time) error {
-	if !cluster.IsRotating(node) {
+	if !cluster.IsDraining(node) {
 		return nil
 	}
 	health := c.healthOf(p, node, now)

@@ -69,14 +69,14 @@ type poolState struct {
 	synced     bool
 	windowOpen bool
 
-	scheduled  Minimum
-	headroom   headroom
-	used       usages
-	measured   time.Time
-	removals   removalTracker
-	request    *Request
-	unmetSince time.Time
-	logged     Report
+	scheduled   Minimum
+	headroom    headroom
+	used        usages
+	measured    time.Time
+	removals    removalTracker
+	reservation *Reservation
+	unmetSince  time.Time
+	logged      Report
 }
 
 // New returns a Controller. Run keeps it current, and Save stores its removals.

@@ -35,7 +35,7 @@ func (s *poolState) withoutReplacement() Minimum {
 // inForce is the scale-up minimum that the autoscaler is given.
 func (s *poolState) inForce() Minimum {
 	m := s.withoutReplacement()
-	if r := s.request; r != nil {
+	if r := s.reservation; r != nil {
 		m = m.orHigher(Minimum{r.Size, r.Setting + " (replacing " + r.Node + ")"})
 	}
 	m.Nodes = min(m.Nodes, s.pool.Max)
@@ -75,7 +75,7 @@ func nextSchedule(p *pool.Pool, now time.Time) (next Opening) {
 // force ends. It is zero if min, the present load or a replacement asks for as much.
 func (s *poolState) minimumUntil(now time.Time) (until time.Time) {
 	nodes := s.inForce().Nodes
-	if nodes <= s.pool.Min || s.request != nil && s.request.Size >= nodes {
+	if nodes <= s.pool.Min || s.reservation != nil && s.reservation.Size >= nodes {
 		return time.Time{}
 	}
 	for size, n := range s.headroom.needs {

@@ -38,12 +38,12 @@ func (r *removalTracker) observe(p *pool.Pool, c Cluster, now time.Time) {
 	ready := make(map[string]bool, len(p.Instances))
 	r.leaving, r.draining = nil, ""
 	for _, node := range NodesOf(p, c) {
-		id, removing := node.Spec.ProviderID, cluster.IsScalingDown(node) || cluster.IsRotating(node)
+		id, removing := node.Spec.ProviderID, cluster.IsScalingDown(node) || cluster.IsDraining(node)
 		if cluster.IsReady(node) || removing && r.ready[id] {
 			ready[id] = removing
 		}
 		if ready[id] {
-			if r.leaving = append(r.leaving, node.Name); cluster.IsRotating(node) {
+			if r.leaving = append(r.leaving, node.Name); cluster.IsDraining(node) {
 				r.draining = node.Name
 			}
 		}
@@ -106,8 +106,8 @@ func (c *Controller) checkScaleDown(s *poolState, now time.Time) error {
 	switch {
 	case s.removals.draining != "":
 		return fmt.Errorf("node %s is being removed", s.removals.draining)
-	case s.request != nil:
-		return fmt.Errorf("node %s is being replaced", s.request.Node)
+	case s.reservation != nil:
+		return fmt.Errorf("node %s is being replaced", s.reservation.Node)
 	}
 	return c.checkRemoval(s, "", now)
 }

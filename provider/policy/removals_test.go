@@ -167,18 +167,18 @@ func TestUnchangedRemovalsAreNotSavedAgain(t *testing.T) {
 func TestAReplacementRaisesTheMinimumAndBlocksOtherRemovals(t *testing.T) {
 	withPolicy(t, "maxNodeAge: 24h", func(f *fixture) {
 		nodes := f.join(2)
-		f.controller.SetRequests(map[string]policy.Request{"a": {Size: 3, Setting: "maxNodeAge", Node: nodes[0].Name}})
+		f.controller.SetReservations(map[string]policy.Reservation{"a": {Size: 3, Setting: "maxNodeAge", Node: nodes[0].Name}})
 		f.wantMinimum(3, "maxNodeAge (replacing node-1)")
 		f.wantRemovable(nodes[1], 0)
 		if err := f.controller.MayRemove("a", nodes[0].Name); err != nil {
 			t.Errorf("the node being replaced: %v", err)
 		}
-		f.controller.SetRequests(nil)
+		f.controller.SetReservations(nil)
 		f.wantMinimum(0, "min")
 		f.wantRemovable(nodes[1], 2)
 
 		// Another replica has made no request here, and has only cordoned the node.
-		nodes[0].Spec.Unschedulable, nodes[0].Annotations = true, map[string]string{cluster.RotationAnnotation: "2000-01-01T00:00:00Z"}
+		nodes[0].Spec.Unschedulable, nodes[0].Annotations = true, map[string]string{cluster.DrainAnnotation: "2000-01-01T00:00:00Z"}
 		f.Put(nodes[0])
 		f.advance(0)
 		f.wantRemovable(nodes[1], 0)

@@ -103,7 +103,7 @@ func (s *Store) Run(ctx context.Context) {
 	var failedAt time.Time
 	savedAt := time.Now()
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		s.Observe(time.Now())
+		s.NodePhases(time.Now())
 		if time.Since(failedAt) < retrySaveAfter || !s.changed.Swap(false) && time.Since(savedAt) < resaveEvery {
 			return
 		}
@@ -116,8 +116,8 @@ func (s *Store) Run(ctx context.Context) {
 	}, learnEvery)
 }
 
-// Observe updates the life cycle of the pools' nodes, learns from them, and returns their phases.
-func (s *Store) Observe(now time.Time) *lifecycle.Snapshot {
+// NodePhases updates the life cycle of the pools' nodes, learns from them, and returns their phases.
+func (s *Store) NodePhases(now time.Time) *lifecycle.Snapshot {
 	if s.config.Cluster == nil {
 		return &lifecycle.Snapshot{Pools: pool.NewSnapshot()}
 	}

@@ -149,7 +149,7 @@ func replacement(n nodecost.Node, s status.Status) (lines []string) {
 
 func (e NodeExplanation) summarize(n nodecost.Node) string {
 	switch {
-	case cluster.IsRotating(n.Node):
+	case cluster.IsDraining(n.Node):
 		return "nodeweir is draining it."
 	case cluster.IsLeaving(n.Node):
 		return "It is being removed."

@@ -32,7 +32,7 @@ func DescribePools(snapshot *pool.Snapshot, templates *template.Store) status.St
 		Pools:      make([]status.Pool, 0, len(snapshot.All())),
 		Conditions: status.Conditions{Faults: slices.Clone(snapshot.Faults()), Warnings: slices.Clone(snapshot.Warnings())},
 	}
-	nodes := templates.Observe(s.Time)
+	nodes := templates.NodePhases(s.Time)
 	bootTimes := nodes.BootTimes()
 	for _, p := range snapshot.All() {
 		described := describePool(p, nodes.Of(p.ID), templates)

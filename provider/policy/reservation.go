@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// Request is what nodeweir's own removals ask of a pool: that the autoscaler removes none
+// Reservation is what nodeweir's own removals ask of a pool: that the autoscaler removes none
 // of its ready nodes, since pods are about to move there, and grows it to Size.
-type Request struct {
+type Reservation struct {
 	Size int
 	// Setting is the key of the config that Node is being replaced for.
 	Setting, Node string
@@ -26,16 +26,16 @@ func (c *Controller) MayRemove(poolID, node string) error {
 	return c.checkRemoval(c.observe(p, now), node, now)
 }
 
-// SetRequests replaces all earlier requests. The keys are pool IDs.
-func (c *Controller) SetRequests(requests map[string]Request) {
+// SetReservations replaces all earlier reservations. The keys are pool IDs.
+func (c *Controller) SetReservations(reservations map[string]Reservation) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, s := range c.states {
-		s.request = nil
+		s.reservation = nil
 	}
-	for id, request := range requests {
+	for id, reservation := range reservations {
 		if p, found := c.pools.Snapshot().Get(id); found {
-			c.current(p, time.Now()).request = &request
+			c.current(p, time.Now()).reservation = &reservation
 		}
 	}
 }
