@@ -47,7 +47,7 @@ func (c *Cloud) translate(asg astypes.AutoScalingGroup) cloud.Group {
 		// A retained instance stays until someone terminates it, perhaps for days:
 		// https://docs.aws.amazon.com/autoscaling/ec2/userguide/instance-lifecycle-policy.html
 		leaving := state == cloud.Deleting && instance.LifecycleState != astypes.LifecycleStateTerminatingRetained
-		group.Busy = group.Busy || leaving || state == cloud.Starting
+		group.Busy = group.Busy || leaving || state == cloud.Booting
 	}
 	group.Busy = group.Busy || group.Unfulfilled() > 0
 	return group
@@ -75,7 +75,7 @@ func stateOf(lifecycle astypes.LifecycleState) (state cloud.State, member bool) 
 	case "Warmed", "Detached":
 		return "", false
 	case "Pending":
-		return cloud.Starting, true
+		return cloud.Booting, true
 	case "EnteringStandby", "Standby":
 		return cloud.Standby, true
 	case "Terminating", "Terminated", "Detaching":

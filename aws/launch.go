@@ -138,7 +138,7 @@ func launchResult(reply *autoscaling.LaunchInstancesOutput, r cloud.LaunchReques
 		zone := cmp.Or(aws.ToString(launched.AvailabilityZone), r.Zone)
 		for _, id := range launched.InstanceIds {
 			result.Instances = append(result.Instances, cloud.Instance{
-				ID: providerID(astypes.Instance{AvailabilityZone: &zone, InstanceId: &id}), State: cloud.Starting, Zone: zone, Type: aws.ToString(launched.InstanceType),
+				ID: providerID(astypes.Instance{AvailabilityZone: &zone, InstanceId: &id}), State: cloud.Booting, Zone: zone, Type: aws.ToString(launched.InstanceType),
 			})
 		}
 	}

@@ -110,7 +110,7 @@ func state(member *compute.ManagedInstance) cloud.State {
 		// An instance under repair does not count as ordered: cancelling it would delete a node.
 		return cloud.Ordered
 	case creating(action), action == "STARTING", action == "RESUMING":
-		return cloud.Starting
+		return cloud.Booting
 	}
 	return cloud.Running
 }

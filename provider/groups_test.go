@@ -117,7 +117,7 @@ func TestInstanceStates(t *testing.T) {
 	inVirtualTime(t, func(f *fixture) {
 		f.add("a", 4, config.Pool{})
 		f.cloud.Edit("a", func(g *cloudtest.Group) {
-			g.Instance("a/2").State, g.Instance("a/3").State, g.Instance("a/4").State, g.Target = cloud.Starting, cloud.Deleting, cloud.Standby, 3
+			g.Instance("a/2").State, g.Instance("a/3").State, g.Instance("a/4").State, g.Target = cloud.Booting, cloud.Deleting, cloud.Standby, 3
 		})
 		f.start()
 		want := []string{"instanceRunning", "instanceCreating", "instanceDeleting", "instanceCreating"}

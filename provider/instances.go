@@ -43,7 +43,7 @@ func (s *Server) NodeGroupNodes(_ context.Context, request *externalgrpc.NodeGro
 			status.InstanceState = externalgrpc.InstanceStatus_instanceRunning
 		case cloud.Deleting:
 			status.InstanceState = externalgrpc.InstanceStatus_instanceDeleting
-		case cloud.Ordered, cloud.Starting:
+		case cloud.Ordered, cloud.Booting:
 			status.InstanceState = externalgrpc.InstanceStatus_instanceCreating
 			if report && instance.LaunchError != nil {
 				status.ErrorInfo = errorInfo(instance.LaunchError, reported < maxErrorMessages)

@@ -31,8 +31,8 @@ const (
 	unsyncedUpcomingLimit = time.Minute
 )
 
-// classifyNodes makes the autoscaler count exactly the ordered and starting nodes as
-// upcoming.
+// classifyNodes makes the autoscaler count exactly the unregistered and starting nodes
+// as upcoming.
 //
 // The autoscaler takes a pool's target size minus its ready nodes as upcoming, and
 // places pending pods on that many copies of the template (cluster-autoscaler,
@@ -87,8 +87,8 @@ func (s *Server) upcomingLimit(p *pool.Pool) time.Duration {
 // node that runs workload pods is not, because the autoscaler would count its empty copy
 // as free capacity.
 func isUpcoming(m *lifecycle.Member, now time.Time) bool {
-	justStarted := m.Phase == lifecycle.Ready && m.SeenRegistering && !m.Failed && now.Sub(m.StartedAt) < informerLag
-	return m.Phase == lifecycle.Ordered || m.Idle && (m.Phase == lifecycle.Starting || justStarted)
+	justStarted := m.Phase == lifecycle.Ready && m.SeenRegistering && !m.MissedDeadline && now.Sub(m.StartedAt) < informerLag
+	return m.Phase == lifecycle.Unregistered || m.Idle && (m.Phase == lifecycle.Starting || justStarted)
 }
 
 // autoscalerSeesUnready matches cluster-autoscaler's GetNodeReadiness

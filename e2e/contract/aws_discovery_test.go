@@ -194,8 +194,8 @@ func TestAWSLifecycleStates(t *testing.T) {
 		state cloud.State
 		busy  bool
 	}{
-		"Pending":                  {cloud.Starting, true},
-		"Pending:Wait":             {cloud.Starting, true},
+		"Pending":                  {cloud.Booting, true},
+		"Pending:Wait":             {cloud.Booting, true},
 		"InService":                {cloud.Running, false},
 		"ReplacingRootVolume:Wait": {cloud.Running, false},
 		"NotInventedYet":           {cloud.Running, false},

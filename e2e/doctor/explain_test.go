@@ -121,12 +121,12 @@ func TestExplainGivesTheGuardsView(t *testing.T) {
 	i.Await("a hold for the warming node", func() bool {
 		i.Propose("workers", 1, pod)
 		time.Sleep(100 * time.Millisecond)
-		return i.Metric("nodeweir_guard_held_pods_total", string(guard.FitsWarmingNode)) > 0
+		return i.Metric("nodeweir_guard_held_pods_total", string(guard.FitsStartingNode)) > 0
 	})
 	i.wantExplained("web", "The guard holds it. No node is added, because it will fit node "+i.Nodes("workers")[0].Name, "The hold ends in", "1 node on the way")
 
 	e := decode[explain.Explanation](t, i.run("explain", "-n", "default", "pod/"+pod.Name, "-o", "json"))
-	if !e.Guard.Holding || e.Guard.Reason != guard.FitsWarmingNode || e.FitsNow.Node != "" || e.Pools[0].Name != "workers" || !e.Pools[0].Fits || len(e.Unknown) > 0 {
+	if !e.Guard.Holding || e.Guard.Reason != guard.FitsStartingNode || e.FitsNow.Node != "" || e.Pools[0].Name != "workers" || !e.Pools[0].Fits || len(e.Unknown) > 0 {
 		t.Errorf("%+v", e)
 	}
 
@@ -155,7 +155,7 @@ func TestExplainGivesThePlan(t *testing.T) {
 		"large: 2 new nodes for ReplicaSet default/web.", "small: 1 new node for ReplicaSet default/report.", "The new nodes cost $0.700 an hour.",
 		"Without pool large, the plan would be 11 nodes of small, at $1.100 an hour.\n")
 	e := decode[explain.Explanation](t, i.run("explain", i.Pods("report")[0].Name, "-o", "json"))
-	if p := e.Plan; p == nil || p.Pool != "small" || !p.GuardChooses || len(p.Orders) != 2 || p.Price.Estimated {
+	if p := e.Plan; p == nil || p.Pool != "small" || !p.GuardChooses || len(p.Increases) != 2 || p.Price.Estimated {
 		t.Errorf("%+v", p)
 	}
 

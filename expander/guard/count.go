@@ -89,7 +89,7 @@ func (e *evaluator) plannedClasses(candidates []*candidate, s solution) sets.Set
 		offered.Insert(c.Pool)
 	}
 	for i, p := range s.pods {
-		onUpcoming := p.hold.reason == FitsComingNode || p.hold.reason == FitsWarmingNode
+		onUpcoming := p.hold.reason == FitsUnregisteredNode || p.hold.reason == FitsStartingNode
 		if node := s.Placements[i].New; onUpcoming && p.HasTopologyRules() || node != nil && offered.Has(node.Pool) {
 			classes.Insert(p.Class())
 		}

@@ -141,7 +141,7 @@ func (e *evaluator) heldForStartingNodes() map[Pod]hold {
 	e.solve(nil)
 	holds := map[Pod]hold{}
 	for _, p := range e.queue {
-		if p.triggersScaleUp && p.hold.reason == FitsWarmingNode {
+		if p.triggersScaleUp && p.hold.reason == FitsStartingNode {
 			holds[PodOf(p.Pod.Pod)] = p.hold
 		}
 	}

@@ -193,7 +193,7 @@ func differenceFromNext(p *pool.Pool, m *lifecycle.Member, next *corev1.Node) st
 	if !template.IsRepresentative(p, m) {
 		return "has an older launch configuration"
 	}
-	if m.Failed && m.SeenDuringWarmUp {
+	if m.MissedDeadline && m.SeenDuringWarmUp {
 		return ""
 	}
 	for _, taint := range m.Node.Spec.Taints {

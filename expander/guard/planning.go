@@ -59,7 +59,7 @@ func (e *evaluator) solve(candidates []*candidate) solution {
 
 func (e *evaluator) mayWaitFor(p *pendingPod, set *upcomingSet) bool {
 	// A pod that the scheduler keeps off ready nodes will do no better on starting ones.
-	return e.mayHold(p, set.timerKey(), set.warmUp) && (!p.leftPending || set.reason != FitsWarmingNode)
+	return e.mayHold(p, set.timerKey(), set.warmUp) && (!p.leftPending || set.reason != FitsStartingNode)
 }
 
 // plannable lists the pools for a plan, the smallest first so that equal pools grow evenly.

@@ -321,8 +321,8 @@ func TestGrowingPoolsGetLargerNodes(t *testing.T) {
 			c.change(f)
 			f.advance(c.since)
 			pods := f.pending(1, "cpu", "1")
-			if preview := f.preview(pods[0], "tiny", "small", "medium", "large"); len(preview.Orders) != 1 || preview.Orders[0].Pool != c.want {
-				f.t.Errorf("the preview orders %+v", preview.Orders)
+			if preview := f.preview(pods[0], "tiny", "small", "medium", "large"); len(preview.Increases) != 1 || preview.Increases[0].Pool != c.want {
+				f.t.Errorf("the preview orders %+v", preview.Increases)
 			}
 			f.expectAdded(f.autoscale(pods, false, "small", "medium", "large"), sizes{c.want: 1})
 			if c.want == "small" {

@@ -43,7 +43,7 @@ func (e *evaluator) checkPools() poolFindings {
 		overrides:            template.Overrides{Probing: sets.New[string](), DaemonSetRequests: map[string]corev1.ResourceList{}},
 	}
 	for _, p := range e.pools.Pools() {
-		if c.hasPhase(p, lifecycle.Ordered) && c.hasAlternative(p, func(*pool.Pool) bool { return true }) {
+		if c.hasPhase(p, lifecycle.Unregistered) && c.hasAlternative(p, func(*pool.Pool) bool { return true }) {
 			found.poolsWithAlternative.Insert(p.ID)
 		}
 		if c.betterServedElsewhere(p) {

@@ -34,9 +34,9 @@ type Preview struct {
 	// Pool is the index of the pool whose new or upcoming node the pod goes on, or -1.
 	Pool     int
 	Upcoming bool
-	// Orders are in the order of the pools.
-	Orders []Order
-	Price  price.Price
+	// Increases are sorted as the pools are.
+	Increases []PlannedIncrease
+	Price     price.Price
 	// Unplaced counts the pods that need a node and get none.
 	Unplaced int
 	// Failing names the pools that were a last resort.
@@ -45,8 +45,8 @@ type Preview struct {
 	Enlarged bool
 }
 
-// Order is the new nodes that a plan has in one pool.
-type Order struct {
+// PlannedIncrease is the new nodes that a plan has in one pool.
+type PlannedIncrease struct {
 	Pool      string   `json:"pool"`
 	Nodes     int      `json:"nodes"`
 	Workloads []string `json:"workloads"`
@@ -158,7 +158,7 @@ func (e *evaluator) previewOf(own *pendingPod, s solution, candidates []*candida
 	}
 	for _, c := range candidates {
 		if count := s.Count(c.Pool); count > 0 {
-			preview.Orders = append(preview.Orders, Order{c.name, count, workloadsOf(s.podsOn(c.Pool))})
+			preview.Increases = append(preview.Increases, PlannedIncrease{c.name, count, workloadsOf(s.podsOn(c.Pool))})
 			preview.Price = preview.Price.Plus(count, c.price)
 		}
 		if e.isFailing(c.pool) {

@@ -17,7 +17,7 @@ import (
 	"github.com/nodeweir/nodeweir/provider/template"
 )
 
-// upcomingNodes are the ordered and starting nodes of one pool that pods may be held for.
+// upcomingNodes are the unregistered and starting nodes of one pool that pods may be held for.
 type upcomingNodes struct {
 	pool   *pool.Pool
 	warmUp time.Duration
@@ -58,7 +58,7 @@ func findUpcoming(nodes *lifecycle.Snapshot, progress progressByPool, templates 
 	return all
 }
 
-// timerKey is the same for ordered, starting and probe nodes, so that one timer
+// timerKey is the same for unregistered, starting and probe nodes, so that one timer
 // bounds all of a pod's wait for a pool.
 func (u *upcomingNodes) timerKey() timerKey { return timerKey{pool: u.pool.ID} }
 
@@ -82,7 +82,7 @@ func (u *upcomingNodes) onceReady(member *lifecycle.Member, actual *corev1.Node)
 	return &node
 }
 
-// upcomingSet is either the starting or the ordered nodes of one pool, in the snapshot.
+// upcomingSet is either the starting or the unregistered nodes of one pool, in the snapshot.
 type upcomingSet struct {
 	*upcomingNodes
 	reason Reason
@@ -111,12 +111,13 @@ func (s *upcomingSet) holdFor(node *scheduling.Node, timerExpires time.Time) hol
 // addUpcomingNodes puts the upcoming nodes in the snapshot as they will be once ready.
 // It returns the starting ones first, as they will be ready sooner.
 //
-// An order in a multi-zone pool has no zone yet, and so takes no pod that needs one. A spread
-// needs some node in each zone, which the cloud's own balancing gives, so forSpread assumes that.
+// An order in a multi-zone pool has no zone yet, and so takes no pod that needs one. But a spread
+// needs only some node in each zone, and the cloud's zone balancing gives that. So if forSpread is
+// set, each order is taken to go to the emptiest zone.
 func (e *evaluator) addUpcomingNodes(forSpread bool) []*upcomingSet {
-	var allStarting, allOrdered []*upcomingSet
+	var allStarting, allUnregistered []*upcomingSet
 	for i, u := range e.upcoming {
-		starting, ordered := newUpcomingSet(u, FitsWarmingNode), newUpcomingSet(u, FitsComingNode)
+		starting, unregistered := newUpcomingSet(u, FitsStartingNode), newUpcomingSet(u, FitsUnregisteredNode)
 		daemonsByZone := map[string][]*scheduling.Pod{}
 		sizes := cloud.LiveByZone(u.pool.Instances)
 		for _, member := range u.members {
@@ -126,7 +127,7 @@ func (e *evaluator) addUpcomingNodes(forSpread bool) []*upcomingSet {
 				starting.add(node, member)
 				continue
 			}
-			node := scheduling.NodeFromTemplate(u.whenReady, fmt.Sprintf("ordered-%d-%d", i, len(ordered.nodes)))
+			node := scheduling.NodeFromTemplate(u.whenReady, fmt.Sprintf("ordered-%d-%d", i, len(unregistered.nodes)))
 			zone := member.Zone
 			if zone == "" && forSpread && isMultiZone(u.pool) {
 				zone = slices.MinFunc(u.pool.Machine.Zones, func(a, b string) int { return cmp.Compare(sizes[a], sizes[b]) })
@@ -136,9 +137,9 @@ func (e *evaluator) addUpcomingNodes(forSpread bool) []*upcomingSet {
 			if _, known := daemonsByZone[zone]; !known {
 				daemonsByZone[zone] = e.snapshot.DaemonPods(node)
 			}
-			ordered.add(e.snapshot.AddNode(node, daemonsByZone[zone], u.sample), member)
+			unregistered.add(e.snapshot.AddNode(node, daemonsByZone[zone], u.sample), member)
 		}
-		allStarting, allOrdered = append(allStarting, starting), append(allOrdered, ordered)
+		allStarting, allUnregistered = append(allStarting, starting), append(allUnregistered, unregistered)
 	}
-	return slices.DeleteFunc(append(allStarting, allOrdered...), func(s *upcomingSet) bool { return len(s.nodes) == 0 })
+	return slices.DeleteFunc(append(allStarting, allUnregistered...), func(s *upcomingSet) bool { return len(s.nodes) == 0 })
 }

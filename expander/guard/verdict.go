@@ -9,20 +9,19 @@ import (
 // Reason is why a pod needs no new node.
 type Reason string
 
-// The reasons, which are also those of the pods' Events.
+// The reasons. Their values appear in the pods' Events and in metrics, so they never change.
 const (
-	Gone             Reason = "Gone"
-	FitsExistingNode Reason = "FitsExistingNode"
-	VolumePending    Reason = "VolumePending"
-	// FitsWarmingNode is for a node in the phase Starting, and FitsComingNode for one in the phase Ordered.
-	FitsWarmingNode Reason = "FitsWarmingNode"
-	FitsComingNode  Reason = "FitsComingNode"
-	AwaitingProbe   Reason = "AwaitingProbe"
+	Gone                 Reason = "Gone"
+	FitsExistingNode     Reason = "FitsExistingNode"
+	VolumePending        Reason = "VolumePending"
+	FitsStartingNode     Reason = "FitsWarmingNode"
+	FitsUnregisteredNode Reason = "FitsComingNode"
+	AwaitingProbe        Reason = "AwaitingProbe"
 	// NeverFits concerns one pool only: a node from another may well help.
 	NeverFits Reason = "NeverFits"
 )
 
-var reasons = []Reason{Gone, FitsExistingNode, VolumePending, FitsWarmingNode, FitsComingNode, AwaitingProbe, NeverFits}
+var reasons = []Reason{Gone, FitsExistingNode, VolumePending, FitsStartingNode, FitsUnregisteredNode, AwaitingProbe, NeverFits}
 
 // hold is the reason that a pod must cause no scale-up, or for NeverFits none of one pool. The zero value is none.
 type hold struct {
@@ -43,9 +42,9 @@ func (h hold) String() string {
 		return "it fits node " + h.subject
 	case VolumePending:
 		return fmt.Sprintf("it waits for the volume of claim %s, which no new node can supply", h.subject)
-	case FitsWarmingNode:
+	case FitsStartingNode:
 		return fmt.Sprintf("it will fit node %s of pool %s once that has finished starting", h.subject, h.pool)
-	case FitsComingNode:
+	case FitsUnregisteredNode:
 		return fmt.Sprintf("it will fit a node that pool %s has already ordered", h.pool)
 	case AwaitingProbe:
 		return fmt.Sprintf("it may be too large for pool %s, and a first node is on its way to find out", h.pool)

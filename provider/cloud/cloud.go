@@ -140,8 +140,9 @@ type State string
 const (
 	// Ordered counts towards the target, but the cloud has not launched it yet.
 	Ordered State = "ordered"
-	// Starting has launched, but the cloud has not yet put it in service.
-	Starting State = "starting"
+	// Booting has launched, but the cloud has not yet put it in service. Metrics and the
+	// status publish the value, so it must not change.
+	Booting State = "starting"
 	// Running is in service.
 	Running State = "running"
 	// Standby is in AWS's Standby state, or stopped or suspended in GCE's standby pool. It does
@@ -152,7 +153,7 @@ const (
 )
 
 // Live reports whether the instance has launched and counts towards the target.
-func (s State) Live() bool { return s == Starting || s == Running }
+func (s State) Live() bool { return s == Booting || s == Running }
 
 // LaunchError is the cloud's reason for not launching an instance.
 type LaunchError struct {

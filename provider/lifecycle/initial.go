@@ -69,8 +69,8 @@ func (m *Member) mergeIntoInitial() {
 		return !cluster.HasTaint(m.Initial.Spec.Taints, taint) && (m.schedulable || !m.readyAt.IsZero() && !cluster.IsTransientTaint(taint))
 	})
 	for _, taint := range node.Spec.Taints {
-		if !m.schedulable && cluster.BlocksScheduling(taint) && !cluster.IsTransientTaint(taint) && !cluster.HasTaint(initial.Spec.Taints, taint) && !cluster.HasTaint(m.LateTaints, taint) {
-			m.LateTaints = append(slices.Clip(m.LateTaints), taint)
+		if !m.schedulable && cluster.BlocksScheduling(taint) && !cluster.IsTransientTaint(taint) && !cluster.HasTaint(initial.Spec.Taints, taint) && !cluster.HasTaint(m.TaintsGainedWhileStarting, taint) {
+			m.TaintsGainedWhileStarting = append(slices.Clip(m.TaintsGainedWhileStarting), taint)
 		}
 	}
 	for _, taint := range m.Initial.Spec.Taints {

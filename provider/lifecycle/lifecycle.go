@@ -1,8 +1,8 @@
 // Package lifecycle follows each instance of a pool from its order to its deletion.
 // It is the only place that decides whether a node has finished starting.
 //
-//	Ordered ─→ Starting ─→ Ready ⇄ Impaired
-//	   └──────────┴─ deadline ───────┘
+//	Unregistered ─→ Starting ─→ Ready ⇄ Impaired
+//	     └─────────────┴─ deadline ───────┘
 //
 // A node in any phase may become Leaving. A node is never Starting a second time.
 package lifecycle
@@ -24,8 +24,9 @@ type Phase string
 
 // The phases.
 const (
-	// Ordered means that the instance has no Node yet.
-	Ordered Phase = "ordered"
+	// Unregistered means that the pool's target includes the instance, but it has no Node yet. It
+	// may be an order, or may have launched. The status publishes the value, so it must not change.
+	Unregistered Phase = "ordered"
 	// Starting means that the Node has yet to become Ready, lose a startup taint, or gain
 	// a device, a CSI driver or a label that a pending pod selects.
 	Starting Phase = "starting"
@@ -48,8 +49,9 @@ type Member struct {
 	OrderedAt time.Time
 	// StartedAt is when the node was first seen to have finished starting, or zero.
 	StartedAt time.Time
-	// Failed is set if the deadline passed before StartedAt. It is never cleared.
-	Failed bool
+	// MissedDeadline is set if the Node was still starting at its deadline: warmUp after OrderedAt,
+	// or sooner by ExpireSlowNodes. It is never cleared.
+	MissedDeadline bool
 	// Slow is set if the node was still starting when the autoscaler alone would have
 	// given up on it. It is never cleared.
 	Slow bool
@@ -70,12 +72,11 @@ type Member struct {
 	PastWarmUp bool
 	// StartupTaints are the taints of Initial that the node must lose to finish starting.
 	StartupTaints []corev1.Taint
-	// StuckTaints are the startup taints that the node still had when it failed.
+	// StuckTaints are the startup taints that the node still had when it missed its deadline.
 	StuckTaints []corev1.Taint
-	// LateTaints were added after the node became Ready, but before it was ever
-	// schedulable. One node is not enough to tell whether every node of the pool gets
-	// them.
-	LateTaints []corev1.Taint
+	// TaintsGainedWhileStarting were added after the node became Ready, but before it was ever
+	// schedulable. One node is not enough to tell whether every node of the pool gets them.
+	TaintsGainedWhileStarting []corev1.Taint
 	// RemovedTaints are the taints that the node lost while starting.
 	RemovedTaints []corev1.Taint
 
@@ -86,7 +87,7 @@ type Member struct {
 }
 
 // Upcoming reports whether the instance is still expected to become usable.
-func (m *Member) Upcoming() bool { return m.Phase == Ordered || m.Phase == Starting }
+func (m *Member) Upcoming() bool { return m.Phase == Unregistered || m.Phase == Starting }
 
 // PermanentTaints returns the taints that the node started with and is not expected to lose.
 func (m *Member) PermanentTaints() []corev1.Taint {

@@ -87,7 +87,7 @@ func TestANodeStartsOnce(t *testing.T) {
 			f, pod := newFixture(t), ct.Pod("p")
 			pod.Spec.NodeSelector = map[string]string{"tier": "batch"}
 			f.Put(pod)
-			f.expect(0, "at first", lifecycle.Ordered)
+			f.expect(0, "at first", lifecycle.Unregistered)
 			f.put(c.damage)
 			f.expect(time.Second, "joined", lifecycle.Starting)
 			f.put()
@@ -114,7 +114,7 @@ func TestDeadline(t *testing.T) {
 	}
 	f.expect(warmUp, "still tainted", lifecycle.Impaired)
 	f.put()
-	if m := f.expect(time.Second, "repaired", lifecycle.Ready); !m.Failed || len(m.RemovedTaints) != 1 {
+	if m := f.expect(time.Second, "repaired", lifecycle.Ready); !m.MissedDeadline || len(m.RemovedTaints) != 1 {
 		t.Errorf("its history is lost: %+v", m)
 	}
 }
@@ -187,7 +187,7 @@ func TestACSIDriverIsAwaited(t *testing.T) {
 	older.Name, older.Spec.ProviderID = "older", "older"
 	f.pool.Instances = append(f.pool.Instances, cloud.Instance{ID: "older", State: cloud.Running})
 	f.Put(older, driverOn("older"))
-	f.expect(time.Second, "at first", lifecycle.Ordered)
+	f.expect(time.Second, "at first", lifecycle.Unregistered)
 	f.put()
 	f.expect(time.Second, "without the driver", lifecycle.Starting)
 	f.Put(driverOn("n"))

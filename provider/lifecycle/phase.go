@@ -38,10 +38,10 @@ func (o *observer) phaseOf(m *Member) Phase {
 	case m.State == cloud.Deleting || m.Node != nil && cluster.IsOutOfService(m.Node):
 		return Leaving
 	case m.Node == nil && m.Initial == nil && !o.overdue(m):
-		return Ordered
+		return Unregistered
 	case m.Node == nil:
 		return Impaired
-	case m.StartedAt.IsZero() && !m.Failed:
+	case m.StartedAt.IsZero() && !m.MissedDeadline:
 		return Starting
 	case m.StartedAt.IsZero() || o.degraded(m):
 		return Impaired
@@ -76,7 +76,7 @@ func (o *observer) trackStartup(m *Member) {
 		m.StartedAt, m.StartupTaints = o.now, nil
 		return
 	}
-	if m.Failed = m.Failed || o.overdue(m); m.Failed && len(m.StartupTaints) > 0 {
+	if m.MissedDeadline = m.MissedDeadline || o.overdue(m); m.MissedDeadline && len(m.StartupTaints) > 0 {
 		m.StuckTaints = m.StartupTaints
 	}
 	m.Slow = m.Slow || !m.readyAt.IsZero() && o.now.Sub(m.readyAt) >= slowAfter && !m.autoscalerKeepsWaiting(o.expected().Node)

@@ -79,7 +79,7 @@ func (t *Tracker) ExpireSlowNodes(poolID string) {
 	for i, m := range members {
 		if m.Phase == Starting && m.Slow {
 			members[i] = new(*m)
-			members[i].Failed = true
+			members[i].MissedDeadline = true
 		}
 	}
 	t.last = t.last.with(poolID, members)

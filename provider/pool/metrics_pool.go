@@ -59,7 +59,7 @@ func (c snapshotCollector) Collect(metrics chan<- prometheus.Metric) {
 		for _, gauge := range c.gauges {
 			metrics <- prometheus.MustNewConstMetric(gauge.desc, prometheus.GaugeValue, float64(gauge.value(p)), p.ID)
 		}
-		states := map[cloud.State]float64{cloud.Ordered: 0, cloud.Starting: 0, cloud.Running: 0, cloud.Standby: 0, cloud.Deleting: 0}
+		states := map[cloud.State]float64{cloud.Ordered: 0, cloud.Booting: 0, cloud.Running: 0, cloud.Standby: 0, cloud.Deleting: 0}
 		for _, instance := range p.Instances {
 			states[instance.State]++
 		}

@@ -149,7 +149,7 @@ func mostHave(samples []sampleNode, key, value string) bool {
 		current, has := sample.Node.Labels[key]
 		if had && initial == value || has && current == value {
 			have++
-		} else if had || sample.PastWarmUp || sample.Failed {
+		} else if had || sample.PastWarmUp || sample.MissedDeadline {
 			lack++
 		}
 	}
@@ -177,7 +177,7 @@ func removedTaints(p *pool.Pool, samples []sampleNode, last []corev1.Taint) []co
 	}
 	return slices.DeleteFunc(removed, func(taint corev1.Taint) bool {
 		return slices.ContainsFunc(samples, func(sample sampleNode) bool {
-			return sample.PastWarmUp && !sample.Failed && cluster.HasTaint(sample.Initial.Spec.Taints, taint)
+			return sample.PastWarmUp && !sample.MissedDeadline && cluster.HasTaint(sample.Initial.Spec.Taints, taint)
 		})
 	})
 }
@@ -186,7 +186,7 @@ func removedTaints(p *pool.Pool, samples []sampleNode, last []corev1.Taint) []co
 func (rec *Record) learnStartup(samples []sampleNode) {
 	for _, sample := range samples {
 		if started := !sample.StartedAt.IsZero(); sample.SeenRegistering && (started || sample.Slow) {
-			rec.Slow, rec.StartupObserved = sample.Slow, rec.StartupObserved || started && !sample.Failed
+			rec.Slow, rec.StartupObserved = sample.Slow, rec.StartupObserved || started && !sample.MissedDeadline
 			return
 		}
 	}

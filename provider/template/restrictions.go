@@ -72,11 +72,13 @@ func (rec *Record) learnRestrictions(p *pool.Pool, samples []sampleNode, now tim
 	rec.Restrictions, rec.Unconfirmed = rec.Restrictions.confirmedBy(samples), rec.Unconfirmed.confirmedBy(samples)
 	r := &rec.Restrictions
 	// A node that runs workload in spite of the restrictions postpones the next probe.
-	inUse := func(sample sampleNode) bool { return sample.hasWorkload && !sample.Failed && sample.isReady() }
+	inUse := func(sample sampleNode) bool { return sample.hasWorkload && !sample.MissedDeadline && sample.isReady() }
 	if !r.empty() && slices.ContainsFunc(orderedSince(samples, r.OrderedSince), inUse) {
 		r.LastSeen, r.NeverUsed = slices.MaxFunc([]time.Time{r.LastSeen, now.Truncate(lastSeenPrecision).UTC()}, time.Time.Compare), false
 	}
-	newest := slices.IndexFunc(samples, func(sample sampleNode) bool { return sample.trusted && (sample.Failed || !sample.StartedAt.IsZero()) })
+	newest := slices.IndexFunc(samples, func(sample sampleNode) bool {
+		return sample.trusted && (sample.MissedDeadline || !sample.StartedAt.IsZero())
+	})
 	if newest < 0 {
 		return
 	}
@@ -98,9 +100,9 @@ func (rec *Record) learnRestrictions(p *pool.Pool, samples []sampleNode, now tim
 func (rec *Record) addRestrictions(shown sets.Set[restriction], sample sampleNode, samples []sampleNode, now time.Time) {
 	r := &rec.Restrictions
 	certain := keep(shown, func(item restriction) bool {
-		return !item.mayBeNodeFault() && !cluster.HasTaint(sample.LateTaints, item.taint) && item.confirmedBy(samples)
+		return !item.mayBeNodeFault() && !cluster.HasTaint(sample.TaintsGainedWhileStarting, item.taint) && item.confirmedBy(samples)
 	})
-	failed := sample.Failed || sample.neverUsed()
+	failed := sample.MissedDeadline || sample.neverUsed()
 	if failed && !rec.Unconfirmed.empty() && sample.OrderedAt.After(rec.Unconfirmed.LastSeen) {
 		certain, r.OrderedSince = certain.Union(rec.Unconfirmed.items()), rec.Unconfirmed.OrderedSince
 		rec.Unconfirmed = Restrictions{}
@@ -141,12 +143,12 @@ type restriction struct {
 // missing label or device counts only once the node's warm-up is over or it has failed.
 func restrictionsOf(sample sampleNode, template *corev1.Node) sets.Set[restriction] {
 	shown := sets.New[restriction]()
-	for _, taint := range slices.Concat(sample.Initial.Spec.Taints, sample.LateTaints) {
+	for _, taint := range slices.Concat(sample.Initial.Spec.Taints, sample.TaintsGainedWhileStarting) {
 		if !cluster.HasExactTaint(template, taint) && (cluster.HasTaint(sample.StuckTaints, taint) || !cluster.IsTransientTaint(taint)) {
 			shown.Insert(restriction{taint: withoutTimeAdded(taint)})
 		}
 	}
-	if !sample.PastWarmUp && !sample.Failed {
+	if !sample.PastWarmUp && !sample.MissedDeadline {
 		return shown
 	}
 	for key := range template.Labels {
@@ -163,7 +165,7 @@ func restrictionsOf(sample sampleNode, template *corev1.Node) sets.Set[restricti
 // confirmedBy reports whether every sample node started with the restriction and still has it.
 func (item restriction) confirmedBy(samples []sampleNode) bool {
 	return !slices.ContainsFunc(samples, func(sample sampleNode) bool {
-		return !item.appliesTo(sample.Node) || !item.appliesTo(sample.Initial) && !cluster.HasTaint(sample.LateTaints, item.taint)
+		return !item.appliesTo(sample.Node) || !item.appliesTo(sample.Initial) && !cluster.HasTaint(sample.TaintsGainedWhileStarting, item.taint)
 	})
 }
 

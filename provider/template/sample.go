@@ -34,7 +34,7 @@ func (sample sampleNode) isReady() bool { return sample.Phase == lifecycle.Ready
 
 // neverUsed reports that the node did not start properly and runs no workload pod.
 func (sample sampleNode) neverUsed() bool {
-	return !sample.hasWorkload && (sample.Failed || len(sample.LateTaints) > 0)
+	return !sample.hasWorkload && (sample.MissedDeadline || len(sample.TaintsGainedWhileStarting) > 0)
 }
 
 // sampling is the sample nodes that one version of a pool had at some time.
@@ -87,7 +87,7 @@ func sampleNodes(p *pool.Pool, members []*lifecycle.Member, nodes Cluster, first
 	for _, m := range slices.SortedFunc(slices.Values(members), newestFirst) {
 		switch sample := (sampleNode{Member: m, trusted: m.SeenDuringWarmUp || firstRecord}); {
 		case !IsRepresentative(p, m):
-		case m.PastWarmUp || m.Failed:
+		case m.PastWarmUp || m.MissedDeadline:
 			pastWarmUp = append(pastWarmUp, sample)
 		default:
 			warming = append(warming, sample)

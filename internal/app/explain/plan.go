@@ -19,9 +19,9 @@ type Plan struct {
 	// Pool is the pool whose node the pod goes on: one on its way if Upcoming is set, or else a new one.
 	Pool     string `json:"pool,omitempty"`
 	Upcoming bool   `json:"upcoming,omitempty"`
-	// Orders are the new nodes for all pending pods, and Price is their sum.
-	Orders []guard.Order `json:"orders,omitempty"`
-	Price  price.Price   `json:"price,omitzero"`
+	// Increases are the new nodes for all pending pods, and Price is their sum.
+	Increases []guard.PlannedIncrease `json:"orders,omitempty"`
+	Price     price.Price             `json:"price,omitzero"`
 	// GuardChooses is set if the guard would choose Pool for the pod's new node.
 	GuardChooses bool `json:"guardChooses,omitempty"`
 	// Why says why Pool is the one, and who has the choice.
@@ -45,7 +45,7 @@ func (e *Explanation) addPlan(snapshot *scheduling.Snapshot, pod *scheduling.Pod
 	if preview.Node == "" && preview.Pool < 0 && !slices.ContainsFunc(e.Pools, func(p Pool) bool { return p.Fits }) {
 		return
 	}
-	e.Plan = &Plan{Node: preview.Node, Upcoming: preview.Upcoming, Orders: preview.Orders, Price: preview.Price}
+	e.Plan = &Plan{Node: preview.Node, Upcoming: preview.Upcoming, Increases: preview.Increases, Price: preview.Price}
 	if preview.Pool < 0 {
 		return
 	}
@@ -84,14 +84,14 @@ func (e *Explanation) compare(best, without guard.Preview) string {
 		return opening + ", it would get no node."
 	case without.Unplaced > best.Unplaced:
 		return fmt.Sprintf("%s, %s would get no node.", opening, phrase.Count(without.Unplaced-best.Unplaced, "other pod"))
-	case len(without.Orders) == 0:
+	case len(without.Increases) == 0:
 		return opening + ", it would take the room of another pod."
 	}
 	var orders, failing []string
-	for _, order := range without.Orders {
-		orders = append(orders, phrase.Count(order.Nodes, "node")+" of "+order.Pool)
-		if slices.Contains(best.Failing, order.Pool) {
-			failing = append(failing, order.Pool)
+	for _, increase := range without.Increases {
+		orders = append(orders, phrase.Count(increase.Nodes, "node")+" of "+increase.Pool)
+		if slices.Contains(best.Failing, increase.Pool) {
+			failing = append(failing, increase.Pool)
 		}
 	}
 	text := fmt.Sprintf("%s, the plan would be %s, at %s.", opening, phrase.List(orders), without.Price)

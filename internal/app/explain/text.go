@@ -114,10 +114,10 @@ func (p Plan) lines() []string {
 	default:
 		lines = append(lines, "It gets no node.")
 	}
-	for _, order := range p.Orders {
-		lines = append(lines, fmt.Sprintf("%s: %s for %s.", order.Pool, phrase.Count(order.Nodes, "new node"), phrase.List(order.Workloads)))
+	for _, increase := range p.Increases {
+		lines = append(lines, fmt.Sprintf("%s: %s for %s.", increase.Pool, phrase.Count(increase.Nodes, "new node"), phrase.List(increase.Workloads)))
 	}
-	if len(p.Orders) > 0 {
+	if len(p.Increases) > 0 {
 		lines = append(lines, fmt.Sprintf("The new nodes cost %s.", p.Price))
 	}
 	return append(lines, p.Why...)

@@ -107,7 +107,7 @@ func instanceCounts(p status.Pool) string {
 		counts[cloud.State(instance.State)]++
 	}
 	var parts []string
-	for _, state := range []cloud.State{cloud.Running, cloud.Starting, cloud.Ordered, cloud.Standby, cloud.Deleting} {
+	for _, state := range []cloud.State{cloud.Running, cloud.Booting, cloud.Ordered, cloud.Standby, cloud.Deleting} {
 		if counts[state] > 0 {
 			parts = append(parts, fmt.Sprintf("%d %s", counts[state], state))
 		}
