@@ -25,14 +25,14 @@ func TestNeverFits(t *testing.T) {
 		env := variant.start(t, testenv.Pool{Spec: sim.Spec{Name: workers}})
 		env.Deploy(tooLarge)
 		env.StartAutoscaler()
-		env.Await("a probe node", func() bool { return len(env.Nodes(workers)) > 0 })
+		env.Await("a trial node", func() bool { return len(env.Nodes(workers)) > 0 })
 		env.Elapse(time.Minute)
 		wantAdded(t, variant, env, 1)
 		if !variant.guarded() {
 			return
 		}
 
-		// The learned template must outlive the probe node, and a restart of both processes.
+		// The learned template must outlive the trial node, and a restart of both processes.
 		env.AwaitSavedTemplate(workers)
 		env.DeleteNode(workers, env.Nodes(workers)[0])
 		env.StopAutoscaler()
@@ -63,8 +63,8 @@ func TestNeverFitsBesideALargerPool(t *testing.T) {
 		env.Deploy(tooLarge)
 		env.StartAutoscaler()
 		awaitSteadyState(env)
-		if probes := env.Added(workers); probes > 1 {
-			t.Errorf("added %d nodes to the pool that no pod fits, want at most 1", probes)
+		if trials := env.Added(workers); trials > 1 {
+			t.Errorf("added %d nodes to the pool that no pod fits, want at most 1", trials)
 		}
 		wantAllUsed(t, env, xlarge.Name)
 	})

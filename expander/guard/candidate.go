@@ -32,11 +32,11 @@ type candidate struct {
 	sample string
 	// asNewestNode is node with the size and DaemonSet pods of the pool's newest, or nil.
 	asNewestNode *scheduling.EmptyNode
-	// worstCase is the least that node may turn out to be. It is nil unless one real
-	// node, a probe, would remove that uncertainty.
+	// worstCase is the least that node may turn out to be. It is nil unless one trial
+	// node would remove that uncertainty.
 	worstCase *corev1.Node
-	// probe is set while the pool has an upcoming node, which serves as the probe.
-	probe *upcomingNodes
+	// trialNodes are the pool's upcoming nodes, or nil. Any of them serves as the trial node.
+	trialNodes *upcomingNodes
 
 	emptyNodes map[emptyNodeKey]scheduling.EmptyNode
 }
@@ -68,7 +68,7 @@ func (e *evaluator) newCandidate(option Option) *candidate {
 		c.worstCase, c.asNewestNode = e.worstCase(p, c.node), e.asNewestNode(p, c.node)
 	}
 	if i := slices.IndexFunc(e.upcoming, func(u *upcomingNodes) bool { return u.pool == p }); i >= 0 {
-		c.probe = e.upcoming[i]
+		c.trialNodes = e.upcoming[i]
 	}
 	c.daemons = e.snapshot.DaemonPods(c.node)
 	c.price = price.Of(c.pool, c.node.Status.Capacity)
@@ -112,10 +112,10 @@ func (e *evaluator) asNewestNode(p *pool.Pool, corrected *corev1.Node) *scheduli
 	return new(actual.EmptyAs(&node))
 }
 
-// worstCase is nil for a pool whose nodes are overdue, since a probe would not arrive either.
+// worstCase is nil for a pool whose nodes are overdue, since a trial node would not arrive either.
 func (e *evaluator) worstCase(p *pool.Pool, corrected *corev1.Node) *corev1.Node {
 	worst := e.templates.WorstCase(p, corrected)
-	if worst == nil || e.progress[p.ID].stalled && !e.templates.IsProbing(p) {
+	if worst == nil || e.progress[p.ID].stalled && !e.templates.InTrial(p) {
 		return nil
 	}
 	return scheduling.NodeFromTemplate(worst, candidateName)
@@ -145,20 +145,20 @@ func (e *evaluator) trustsAutoscaler(p *pendingPod, c *candidate) bool {
 		c.asNewestNode != nil && e.snapshot.CheckEmptyNode(p.Pod, *c.asNewestNode) == nil
 }
 
-// needsProbe reports whether only a real node can tell if the pod fits the candidate.
-func (e *evaluator) needsProbe(p *pendingPod, c *candidate) bool {
+// needsTrialNode reports whether only a real node can tell if the pod fits the candidate.
+func (e *evaluator) needsTrialNode(p *pendingPod, c *candidate) bool {
 	return c.worstCase != nil && e.checkEmpty(p, c, c.worstCase) != nil && e.checkEmpty(p, c, c.node) == nil &&
-		(c.probe == nil && !p.neverHold || c.probe != nil && e.mayHold(p, c.probe.timerKey(), c.probe.warmUp))
+		(c.trialNodes == nil && !p.neverHold || c.trialNodes != nil && e.mayHold(p, c.trialNodes.timerKey(), c.trialNodes.warmUp))
 }
 
-// markAwaitingProbe marks the pods that depend on a probe which is already on its way.
-func (e *evaluator) markAwaitingProbe(c *candidate) {
-	if c.probe == nil || c.worstCase == nil {
+// markAwaitingTrialNode marks the pods that depend on a trial node which is already on its way.
+func (e *evaluator) markAwaitingTrialNode(c *candidate) {
+	if c.trialNodes == nil || c.worstCase == nil {
 		return
 	}
 	for _, i := range c.Pods {
-		if p := e.requested[i]; p.needsNode() && p.Pod != nil && p.awaitedProbe == nil && e.needsProbe(p, c) {
-			p.awaitedProbe = c
+		if p := e.requested[i]; p.needsNode() && p.Pod != nil && p.awaitedTrial == nil && e.needsTrialNode(p, c) {
+			p.awaitedTrial = c
 		}
 	}
 }

@@ -21,8 +21,8 @@ type optionNeed struct {
 	unplanned int
 	// usable is set if one of the option's pods could use a node that the plan has.
 	usable bool
-	// needsProbe is set if only a real node can tell whether one of its pods fits.
-	needsProbe bool
+	// needsTrialNode is set if only a real node can tell whether one of its pods fits.
+	needsTrialNode bool
 }
 
 // countNodes turns a plan into the number of nodes that each option may add. The
@@ -111,8 +111,8 @@ func (e *evaluator) needOf(c *candidate, planned sets.Set[uint64]) optionNeed {
 		switch rejection := e.checkEmpty(p, c, c.node); {
 		case rejection != nil && !e.trustsAutoscaler(p, c):
 			p.neverFits = cmp.Or(p.neverFits, hold{reason: NeverFits, subject: rejection.Error(), pool: c.name})
-		case e.needsProbe(p, c):
-			d.needsProbe = true
+		case e.needsTrialNode(p, c):
+			d.needsTrialNode = true
 		case rejection == nil && planned.Has(p.Class()):
 			d.usable = true
 		default:
@@ -129,12 +129,12 @@ func (e *evaluator) neededIfPicked(d optionNeed, s solution, zonal bool) int {
 	if len(s.NewNodes) > 0 {
 		needed = max(s.Count(d.Pool), s.Preferring(d.Pool))
 		// The plan picks one zone where a pod could go to several.
-		if d.usable && (!zonal || d.probe == nil) {
+		if d.usable && (!zonal || d.trialNodes == nil) {
 			needed = max(needed, 1)
 		}
 	}
 	needed += d.unplanned
-	if d.needsProbe && d.probe == nil {
+	if d.needsTrialNode && d.trialNodes == nil {
 		needed = max(needed, 1)
 	}
 	return needed

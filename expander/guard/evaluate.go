@@ -57,7 +57,7 @@ func (e *evaluator) evaluate(request Request, unbound claimSet) verdict {
 			return verdict{}
 		}
 		candidates[i] = e.newCandidate(option)
-		e.markAwaitingProbe(candidates[i])
+		e.markAwaitingTrialNode(candidates[i])
 	}
 	v := verdict{holds: make([]hold, len(e.requested)), timers: timers}
 	v.results, v.choice = e.countNodes(candidates, e.solve(candidates))

@@ -56,9 +56,9 @@ func (g *Guard) PlanHiddenPools(ctx context.Context, pods sets.Set[types.UID]) (
 				candidates = append(candidates, e.newCandidate(Option{Pool: p.ID, Nodes: p.Max - p.Target}))
 			}
 		}
-		s, probed := e.solve(candidates), sets.New[*pendingPod]()
+		s, givenTrial := e.solve(candidates), sets.New[*pendingPod]()
 		for _, c := range candidates {
-			if need := e.hiddenNeedOf(c, s, probed); need.Nodes > 0 {
+			if need := e.hiddenNeedOf(c, s, givenTrial); need.Nodes > 0 {
 				need.Cause = hidden.causes[c.Pool]
 				needs = append(needs, need)
 			}
@@ -67,8 +67,8 @@ func (g *Guard) PlanHiddenPools(ctx context.Context, pods sets.Set[types.UID]) (
 	return needs, err
 }
 
-// hiddenNeedOf is the plan's nodes in one pool, or else one probe node.
-func (e *evaluator) hiddenNeedOf(c *candidate, s solution, probed sets.Set[*pendingPod]) demand.Need {
+// hiddenNeedOf is the plan's nodes in one pool, or else one trial node.
+func (e *evaluator) hiddenNeedOf(c *candidate, s solution, givenTrial sets.Set[*pendingPod]) demand.Need {
 	need := demand.Need{Pool: c.pool, Nodes: min(s.Count(c.Pool), c.room()), Zones: e.plannedZones(c, s)}
 	var served []*scheduling.Pod
 	for i, p := range s.pods {
@@ -77,16 +77,16 @@ func (e *evaluator) hiddenNeedOf(c *candidate, s solution, probed sets.Set[*pend
 			continue
 		}
 		unplaced := node == nil && s.Placements[i].Existing == nil
-		isProbe := unplaced && c.probe == nil && !probed.Has(p) && e.needsProbe(p, c)
-		if isProbe {
-			probed.Insert(p)
+		isTrial := unplaced && c.trialNodes == nil && !givenTrial.Has(p) && e.needsTrialNode(p, c)
+		if isTrial {
+			givenTrial.Insert(p)
 		}
-		if isProbe && need.Nodes == 0 {
+		if isTrial && need.Nodes == 0 {
 			zones := e.neededZones(p.Pod, c.pool, c.node)
 			need.Zones = zones[:min(1, len(zones))]
 		}
-		// The other pods that await the probe are planned once it has shown its size.
-		if node != nil && node.Pool == c.Pool || isProbe && need.Nodes == 0 {
+		// The other pods that await the trial node are planned once it has shown its size.
+		if node != nil && node.Pool == c.Pool || isTrial && need.Nodes == 0 {
 			need.Nodes, need.Pods = max(1, need.Nodes), append(need.Pods, p.Pod.Pod)
 			served = append(served, p.Pod)
 		}

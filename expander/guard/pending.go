@@ -31,8 +31,8 @@ type pendingPod struct {
 	// leftPending is set if a ready node has room, but the scheduler has left the pod
 	// pending for longer than maxHold.
 	leftPending bool
-	// awaitedProbe is set if only a node that is already on its way can tell whether it fits.
-	awaitedProbe *candidate
+	// awaitedTrial is set if only a node that is already on its way can tell whether it fits.
+	awaitedTrial *candidate
 	hold         hold
 	// neverFits names the first pool that the autoscaler proposed for the pod in vain.
 	neverFits hold

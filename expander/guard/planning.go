@@ -49,9 +49,9 @@ func (e *evaluator) solve(candidates []*candidate) solution {
 	for i, p := range pods {
 		if set := setOf[s.Placements[i].Existing]; set != nil {
 			p.hold = set.holdFor(s.Placements[i].Existing, p.timers.run(set.timerKey(), set.warmUp, e.now))
-		} else if c := p.awaitedProbe; c != nil {
-			expires := p.timers.run(c.probe.timerKey(), c.probe.warmUp, e.now)
-			p.hold = hold{reason: AwaitingProbe, pool: c.name, until: earliest(expires, c.probe.deadline)}
+		} else if c := p.awaitedTrial; c != nil {
+			expires := p.timers.run(c.trialNodes.timerKey(), c.trialNodes.warmUp, e.now)
+			p.hold = hold{reason: AwaitingTrialNode, pool: c.name, until: earliest(expires, c.trialNodes.deadline)}
 		}
 	}
 	return s
@@ -106,7 +106,7 @@ func (e *evaluator) planPools(candidates []*candidate, pods []*pendingPod) []pla
 				ID: c.Pool, Template: node, DaemonPods: c.daemons, CSINodeName: c.sample, Cost: cost, Max: c.room(),
 				Accepts: func(i int) bool {
 					p := pods[i]
-					return !p.ignored && p.awaitedProbe == nil && (c.offered() || p.zonal()) && !e.needsProbe(p, c)
+					return !p.ignored && p.awaitedTrial == nil && (c.offered() || p.zonal()) && !e.needsTrialNode(p, c)
 				},
 			})
 		}

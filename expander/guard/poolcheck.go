@@ -40,7 +40,7 @@ func (e *evaluator) checkPools() poolFindings {
 	c.unserved = slices.DeleteFunc(slices.Clone(c.waiting), c.canBeServed)
 	found := poolFindings{
 		poolsWithAlternative: sets.New[string](),
-		overrides:            template.Overrides{Probing: sets.New[string](), DaemonSetRequests: map[string]corev1.ResourceList{}},
+		overrides:            template.Overrides{InTrial: sets.New[string](), DaemonSetRequests: map[string]corev1.ResourceList{}},
 	}
 	for _, p := range e.pools.Pools() {
 		if c.hasPhase(p, lifecycle.Unregistered) && c.hasAlternative(p, func(*pool.Pool) bool { return true }) {
@@ -52,8 +52,8 @@ func (e *evaluator) checkPools() poolFindings {
 		if len(c.unserved) == 0 {
 			continue
 		}
-		if node, due := e.templates.ProbeTemplate(p); due && c.wouldServe(p, node) {
-			found.overrides.Probing.Insert(p.ID)
+		if node, due := e.templates.TrialTemplate(p); due && c.wouldServe(p, node) {
+			found.overrides.InTrial.Insert(p.ID)
 		}
 		if requests := c.blockingDaemonRequests(p); requests != nil {
 			found.overrides.DaemonSetRequests[p.ID] = requests

@@ -58,7 +58,7 @@ func findUpcoming(nodes *lifecycle.Snapshot, progress progressByPool, templates 
 	return all
 }
 
-// timerKey is the same for unregistered, starting and probe nodes, so that one timer
+// timerKey is the same for unregistered, starting and trial nodes, so that one timer
 // bounds all of a pod's wait for a pool.
 func (u *upcomingNodes) timerKey() timerKey { return timerKey{pool: u.pool.ID} }
 

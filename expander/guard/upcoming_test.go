@@ -184,10 +184,10 @@ func TestCorrectedTemplates(t *testing.T) {
 		pods := f.pending(3, "memory", "7500Mi")
 		f.expect("at first", 1, "a", 3, pods...)
 		nodes := f.order("a", 1)
-		f.expect("probe on order", 0, "a", 2, pods[1:]...)
+		f.expect("trial node on order", 0, "a", 2, pods[1:]...)
 		f.expectEvents(2, "AwaitingProbe", "pool a")
 		f.register(nodes)
-		f.expect("probe just joined", 0, "a", 3, pods...)
+		f.expect("trial node just joined", 0, "a", 3, pods...)
 		f.advance(2 * time.Second)
 		f.expect("learned", 0, "a", 3, pods...)
 		f.expectEvents(3, "Warning NeverFits", "Insufficient memory")
@@ -207,14 +207,14 @@ func TestCorrectedTemplates(t *testing.T) {
 		f.change("a", func(p *pool.Pool) { p.Machine.LaunchConfig = "v2" })
 		f.expect("a new launch configuration", 1, "a", 3, pods...)
 	})
-	scenario(t, "a probe that fits the pods releases the rest", func(f *fixture) {
+	scenario(t, "a trial node that fits the pods releases the rest", func(f *fixture) {
 		pods := f.pending(3, "memory", "6800Mi")
 		f.expect("at first", 1, "a", 3, pods...)
 		f.register(f.order("a", 1))
 		f.advance(2 * time.Second)
 		f.expect("learned", 2, "a", 2, pods[1:]...)
 	})
-	scenario(t, "sure pods do not wait for a probe", func(f *fixture) {
+	scenario(t, "sure pods do not wait for a trial node", func(f *fixture) {
 		pods := append(f.pending(2, "memory", "7500Mi"), f.pending(3, "cpu", "1500m")...)
 		f.expect("mixed", 3, "a", 5, pods...)
 	})

@@ -16,12 +16,12 @@ const (
 	VolumePending        Reason = "VolumePending"
 	FitsStartingNode     Reason = "FitsWarmingNode"
 	FitsUnregisteredNode Reason = "FitsComingNode"
-	AwaitingProbe        Reason = "AwaitingProbe"
+	AwaitingTrialNode    Reason = "AwaitingProbe"
 	// NeverFits concerns one pool only: a node from another may well help.
 	NeverFits Reason = "NeverFits"
 )
 
-var reasons = []Reason{Gone, FitsExistingNode, VolumePending, FitsStartingNode, FitsUnregisteredNode, AwaitingProbe, NeverFits}
+var reasons = []Reason{Gone, FitsExistingNode, VolumePending, FitsStartingNode, FitsUnregisteredNode, AwaitingTrialNode, NeverFits}
 
 // hold is the reason that a pod must cause no scale-up, or for NeverFits none of one pool. The zero value is none.
 type hold struct {
@@ -46,7 +46,7 @@ func (h hold) String() string {
 		return fmt.Sprintf("it will fit node %s of pool %s once that has finished starting", h.subject, h.pool)
 	case FitsUnregisteredNode:
 		return fmt.Sprintf("it will fit a node that pool %s has already ordered", h.pool)
-	case AwaitingProbe:
+	case AwaitingTrialNode:
 		return fmt.Sprintf("it may be too large for pool %s, and a first node is on its way to find out", h.pool)
 	case NeverFits:
 		return fmt.Sprintf("it would not fit a real node of pool %s: %s", h.pool, h.subject)

@@ -53,13 +53,13 @@ func TestAHiddenPoolIsGrown(t *testing.T) {
 		f.expect("with a spot notice", 2)
 		f.expectReport("has gained the taint " + spotNotice.Key)
 	})
-	scenario(t, "by one probe node, if its size is uncertain", func(f *fixture) {
+	scenario(t, "by one trial node, if its size is uncertain", func(f *fixture) {
 		f.enlarge()
 		f.pools["a"].Machine.MinAllocatable = ct.Resources("cpu", "6")
 		f.declined(3, "7")
 		f.expect("at first", 2)
 		f.order("a", 1)
-		f.expect("while the probe is on its way", 0)
+		f.expect("while the trial node is on its way", 0)
 	})
 	scenario(t, "up to its maximum", func(f *fixture) {
 		f.enlarge()

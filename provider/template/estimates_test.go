@@ -14,17 +14,17 @@ import (
 	"github.com/nodeweir/nodeweir/provider/template"
 )
 
-func TestAnUnconfirmedTaintAllowsOneProbe(t *testing.T) {
+func TestAnUnconfirmedTaintAllowsOneTrial(t *testing.T) {
 	for name, kept := range map[string]bool{"permanent": true, "startup": false} {
 		t.Run(name, func(t *testing.T) {
 			f := newPlainFixture(t)
 			f.pool.Machine.DeclareUnconfirmedTaint("user data", dedicated)
 			if node := f.after(time.Second); len(node.Spec.Taints) != 1 {
-				t.Errorf("with no pod that needs a probe, got taints %v", node.Spec.Taints)
+				t.Errorf("with no pod that needs a trial, got taints %v", node.Spec.Taints)
 			}
-			f.store.SetOverrides(template.Overrides{Probing: sets.New(f.pool.ID)})
-			if node := f.after(time.Second); len(node.Spec.Taints) > 0 || !f.store.IsProbing(f.pool) {
-				t.Errorf("during the probe, got taints %v", node.Spec.Taints)
+			f.store.SetOverrides(template.Overrides{InTrial: sets.New(f.pool.ID)})
+			if node := f.after(time.Second); len(node.Spec.Taints) > 0 || !f.store.InTrial(f.pool) {
+				t.Errorf("during the trial, got taints %v", node.Spec.Taints)
 			}
 
 			f.add(1, true, tainted)
@@ -34,20 +34,20 @@ func TestAnUnconfirmedTaintAllowsOneProbe(t *testing.T) {
 			}
 			for _, wait := range []time.Duration{time.Second, time.Hour} {
 				node := f.after(wait)
-				if _, due := f.store.ProbeTemplate(f.pool); due || (len(node.Spec.Taints) > 0) != kept {
-					t.Errorf("%s after the probe, got taints %v, and another probe is due: %t", wait, node.Spec.Taints, due)
+				if _, due := f.store.TrialTemplate(f.pool); due || (len(node.Spec.Taints) > 0) != kept {
+					t.Errorf("%s after the trial, got taints %v, and another trial is due: %t", wait, node.Spec.Taints, due)
 				}
 			}
 		})
 	}
 }
 
-func TestADeclaredTaintAllowsNoProbe(t *testing.T) {
+func TestADeclaredTaintAllowsNoTrial(t *testing.T) {
 	f := newPlainFixture(t)
 	f.pool.Machine.DeclareUnconfirmedTaint("user data", dedicated)
 	f.pool.Machine.DeclareTaint("tag", dedicated.ToString())
-	if _, due := f.store.ProbeTemplate(f.pool); due {
-		t.Error("a probe is due")
+	if _, due := f.store.TrialTemplate(f.pool); due {
+		t.Error("a trial is due")
 	}
 }
 

@@ -32,16 +32,16 @@ func learn(p *pool.Pool, record Record, samples []sampleNode, now time.Time) Rec
 		record.learnStartup(samples)
 		record.learnRestrictions(p, samples, now)
 	}
-	record.ProbeDue = record.LaunchConfig != "" && now.Sub(record.LastSeen) >= maxProbeBackoff
-	record.Restrictions.ProbeDue = !record.Restrictions.empty() && !now.Before(record.Restrictions.nextProbeAt())
+	record.NoRecentNode = record.LaunchConfig != "" && now.Sub(record.LastSeen) >= maxTrialBackoff
+	record.Restrictions.TrialDue = !record.Restrictions.empty() && !now.Before(record.Restrictions.nextTrialAt())
 	return record
 }
 
 // migrateUndated upgrades a record that an earlier release stored without LastSeen. That
-// release left restrictions out of the template once a probe was due, and may have
+// release left restrictions out of the template once a trial was due, and may have
 // learned them from a node's later life, so they become unconfirmed.
 func (rec Record) migrateUndated(now time.Time) Record {
-	if rec.LastSeen = now.Truncate(time.Hour).UTC(); rec.Restrictions.ProbeDue {
+	if rec.LastSeen = now.Truncate(time.Hour).UTC(); rec.Restrictions.TrialDue {
 		rec.Restrictions, rec.Unconfirmed = Restrictions{}, rec.Restrictions
 	}
 	return rec

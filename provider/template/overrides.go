@@ -14,9 +14,9 @@ import (
 // The autoscaler never orders a node that it thinks no pod fits, so the guard sets
 // an override while a pending pod has no other pool to go to.
 type Overrides struct {
-	// Probing holds the IDs of the pools whose template is their ProbeTemplate.
-	// Only a new node, the probe node, can prove that what was learned is out of date.
-	Probing sets.Set[string]
+	// InTrial holds the IDs of the pools whose template is their TrialTemplate.
+	// Only a new node, the trial node, can prove that what was learned is out of date.
+	InTrial sets.Set[string]
 	// DaemonSetRequests holds, by pool ID, the argument of TemplateWithDaemonSetRoom
 	// for each pool whose template is enlarged in that way.
 	DaemonSetRequests map[string]corev1.ResourceList
@@ -35,22 +35,22 @@ func (s *Store) currentOverrides() Overrides {
 	return s.overrides
 }
 
-// ProbeTemplate reports whether something that was learned about the pool is old
-// enough to be checked with a probe node, or a taint is still unconfirmed. If so, it
+// TrialTemplate reports whether something that was learned about the pool is old
+// enough to be checked with a trial node, or a taint is still unconfirmed. If so, it
 // returns the template without it.
-func (s *Store) ProbeTemplate(p *pool.Pool) (node *corev1.Node, due bool) {
+func (s *Store) TrialTemplate(p *pool.Pool) (node *corev1.Node, due bool) {
 	record, _ := s.record(p)
-	if !record.anyProbeDue() {
+	if !record.anyTrialDue() {
 		return nil, false
 	}
-	node, err := build(p, record.forProbe(p.Machine))
+	node, err := build(p, record.forTrial(p.Machine))
 	return node, err == nil
 }
 
-// IsProbing reports whether a probe is due and Overrides.Probing names the pool.
-func (s *Store) IsProbing(p *pool.Pool) bool {
+// InTrial reports whether a trial is due and Overrides.InTrial names the pool.
+func (s *Store) InTrial(p *pool.Pool) bool {
 	record, _ := s.record(p)
-	return record.anyProbeDue() && s.currentOverrides().Probing.Has(p.ID)
+	return record.anyTrialDue() && s.currentOverrides().InTrial.Has(p.ID)
 }
 
 // TemplateWithDaemonSetRoom returns the pool's template, enlarged by the amount by
@@ -76,15 +76,15 @@ func (s *Store) TemplateWithDaemonSetRoom(p *pool.Pool, requests corev1.Resource
 // recordWithOverrides returns the pool's record with its overrides applied.
 func (s *Store) recordWithOverrides(p *pool.Pool) (_ Record, current bool) {
 	record, current := s.record(p)
-	if s.IsProbing(p) {
-		record = record.forProbe(p.Machine)
+	if s.InTrial(p) {
+		record = record.forTrial(p.Machine)
 	}
 	record, _ = record.withDaemonSetRoom(p.Machine, s.currentOverrides().DaemonSetRequests[p.ID])
 	return record, current
 }
 
-func (rec Record) anyProbeDue() bool {
-	return rec.ProbeDue || rec.Restrictions.ProbeDue || len(rec.UnconfirmedTaints) > 0
+func (rec Record) anyTrialDue() bool {
+	return rec.NoRecentNode || rec.Restrictions.TrialDue || len(rec.UnconfirmedTaints) > 0
 }
 
 func (rec Record) withDaemonSetRoom(m *cloud.MachineSpec, requests corev1.ResourceList) (_ Record, enlarged bool) {

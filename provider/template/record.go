@@ -45,10 +45,10 @@ type Record struct {
 	StartupObserved bool `json:"startSeen,omitempty"`
 	// Slow reports that the last such node took longer than the autoscaler alone would wait.
 	Slow bool `json:"slow,omitempty"`
-	// LastSeen is roughly when the pool last had a node. ProbeDue reports that this was so
-	// long ago that the learned size may be checked with a probe node.
-	LastSeen time.Time `json:"seen,omitzero"`
-	ProbeDue bool      `json:"lapsed,omitempty"`
+	// LastSeen is roughly when the pool last had a node. NoRecentNode reports that this was at least
+	// maxTrialBackoff ago. The learned size may then be checked with a trial node, and Slow is ignored.
+	LastSeen     time.Time `json:"seen,omitzero"`
+	NoRecentNode bool      `json:"lapsed,omitempty"`
 
 	Restrictions Restrictions `json:"restrictions,omitzero"`
 	// Unconfirmed restrictions take effect if the next order fails in the same way.
@@ -78,7 +78,7 @@ func (rec Record) applyTo(node *corev1.Node) {
 // configuration changes (cluster-autoscaler,
 // processors/nodeinfosprovider/mixed_nodeinfos_processor.go, nodeInfoCache), and most
 // changes are only a new image. So undeclared labels and devices are still expected
-// until a node shows otherwise, and taints until a pod needs a probe.
+// until a node shows otherwise, and taints until a pod needs a trial.
 func (rec Record) forMachine(m *cloud.MachineSpec) (_ Record, current bool) {
 	if rec.LaunchConfig == m.LaunchConfig {
 		return rec, true
@@ -92,7 +92,7 @@ func (rec Record) forMachine(m *cloud.MachineSpec) (_ Record, current bool) {
 		return metav1.HasLabel(computed.ObjectMeta, key) || cluster.IsZoneLabel(key) || strings.Contains(key, "beta.kubernetes.io/")
 	})
 	if rec.Restrictions.OrderedSince.IsZero() && len(rec.Restrictions.Taints) > 0 {
-		kept.Restrictions = Restrictions{Taints: rec.Restrictions.Taints, ProbeDue: true}
+		kept.Restrictions = Restrictions{Taints: rec.Restrictions.Taints, TrialDue: true}
 	}
 	return kept, false
 }
@@ -111,13 +111,13 @@ func (rec Record) withinMix(m *cloud.MachineSpec) Record {
 	return rec
 }
 
-// forProbe drops what is due for a probe, wherever the cloud's machine spec offers more.
-func (rec Record) forProbe(m *cloud.MachineSpec) Record {
-	if rec.Restrictions.ProbeDue {
+// forTrial drops what is due for a trial, wherever the cloud's machine spec offers more.
+func (rec Record) forTrial(m *cloud.MachineSpec) Record {
+	if rec.Restrictions.TrialDue {
 		rec.Restrictions = Restrictions{}
 	}
 	rec.RemovedTaints = slices.Concat(rec.RemovedTaints, rec.UnconfirmedTaints)
-	if rec.ProbeDue {
+	if rec.NoRecentNode {
 		rec.StaticPodRequests, rec.Allocatable = nil, maps.Clone(rec.Allocatable)
 		maps.DeleteFunc(rec.Allocatable, func(name corev1.ResourceName, learned resource.Quantity) bool {
 			return learned.Cmp(m.Allocatable[name]) < 0

@@ -16,10 +16,10 @@ import (
 )
 
 const (
-	// A restriction may be probed initialProbeBackoff after nodes last showed it. The
-	// backoff doubles with each probe node that confirms it.
-	initialProbeBackoff = 15 * time.Minute
-	maxProbeBackoff     = 24 * time.Hour
+	// A restriction may be tested with a trial node initialTrialBackoff after nodes last showed
+	// it. The backoff doubles with each trial node that has it too.
+	initialTrialBackoff = 15 * time.Minute
+	maxTrialBackoff     = 24 * time.Hour
 	// lastSeenPrecision keeps an unchanged restriction from being saved every second.
 	lastSeenPrecision = 5 * time.Minute
 	// sameOrderWithin is how far apart the instances of one increase may be created.
@@ -28,7 +28,7 @@ const (
 
 // Restrictions are the ways in which real nodes accept fewer pods than the cloud's
 // machine spec suggests. A wrong restriction would keep the pool from ever getting the
-// node that disproves it. So after a backoff, a pod that fits no other pool gets a probe
+// node that disproves it. So after a backoff, a pod that fits no other pool gets a trial
 // node.
 type Restrictions struct {
 	Taints           []corev1.Taint        `json:"taints,omitempty"`
@@ -38,17 +38,17 @@ type Restrictions struct {
 	LastSeen time.Time `json:"seen"`
 	// OrderedSince is set if they apply only to nodes that were ordered from then on.
 	OrderedSince time.Time `json:"since,omitzero"`
-	// FailedProbes counts the probe nodes that had them too.
-	FailedProbes int `json:"retries,omitempty"`
-	// ProbeDue reports that the backoff has ended.
-	ProbeDue bool `json:"lapsed,omitempty"`
+	// FailedTrials counts the trial nodes that had them too.
+	FailedTrials int `json:"retries,omitempty"`
+	// TrialDue reports that the backoff has ended.
+	TrialDue bool `json:"lapsed,omitempty"`
 	// NeverUsed reports that the node that showed them never ran a workload pod.
 	NeverUsed bool `json:"unused,omitempty"`
 }
 
-func (r Restrictions) nextProbeAt() time.Time {
+func (r Restrictions) nextTrialAt() time.Time {
 	const enoughDoublings = 7
-	return r.LastSeen.Add(min(initialProbeBackoff<<min(max(r.FailedProbes, 0), enoughDoublings), maxProbeBackoff))
+	return r.LastSeen.Add(min(initialTrialBackoff<<min(max(r.FailedTrials, 0), enoughDoublings), maxTrialBackoff))
 }
 
 func (r Restrictions) empty() bool {
@@ -71,7 +71,7 @@ func (r Restrictions) applyTo(node *corev1.Node) {
 func (rec *Record) learnRestrictions(p *pool.Pool, samples []sampleNode, now time.Time) {
 	rec.Restrictions, rec.Unconfirmed = rec.Restrictions.confirmedBy(samples), rec.Unconfirmed.confirmedBy(samples)
 	r := &rec.Restrictions
-	// A node that runs workload in spite of the restrictions postpones the next probe.
+	// A node that runs workload in spite of the restrictions postpones the next trial.
 	inUse := func(sample sampleNode) bool { return sample.hasWorkload && !sample.MissedDeadline && sample.isReady() }
 	if !r.empty() && slices.ContainsFunc(orderedSince(samples, r.OrderedSince), inUse) {
 		r.LastSeen, r.NeverUsed = slices.MaxFunc([]time.Time{r.LastSeen, now.Truncate(lastSeenPrecision).UTC()}, time.Time.Compare), false
@@ -84,9 +84,9 @@ func (rec *Record) learnRestrictions(p *pool.Pool, samples []sampleNode, now tim
 	}
 	sample := samples[newest]
 	shown := restrictionsOf(sample, rec.unrestricted(p))
-	// A node that was ordered after the backoff, and has a known restriction, is a failed probe.
-	if known := r.items(); known.Intersection(shown).Len() > 0 && !sample.OrderedAt.Before(r.nextProbeAt()) {
-		r.LastSeen, r.FailedProbes, r.NeverUsed = now.UTC(), r.FailedProbes+1, sample.neverUsed()
+	// A node that was ordered after the backoff, and has a known restriction, is a failed trial.
+	if known := r.items(); known.Intersection(shown).Len() > 0 && !sample.OrderedAt.Before(r.nextTrialAt()) {
+		r.LastSeen, r.FailedTrials, r.NeverUsed = now.UTC(), r.FailedTrials+1, sample.neverUsed()
 	}
 	rec.addRestrictions(shown, sample, samples, now)
 }

@@ -32,8 +32,8 @@ func (f *fixture) replaceNodes(adjust func(*corev1.Node, *cloud.Instance)) *core
 	return f.after(warmUp)
 }
 
-func (f *fixture) probeDue() bool {
-	_, due := f.store.ProbeTemplate(f.pool)
+func (f *fixture) trialDue() bool {
+	_, due := f.store.TrialTemplate(f.pool)
 	return due
 }
 
@@ -129,13 +129,13 @@ func TestATaintThatEveryNodeGetsWhileStarting(t *testing.T) {
 	}
 }
 
-func TestAnUndatedRestrictionThatWasDueForAProbeIsNotApplied(t *testing.T) {
+func TestAnUndatedRestrictionThatWasDueForATrialIsNotApplied(t *testing.T) {
 	f := newFixture(t)
 	f.stored = []byte(`{"p":{"launchConfig":"v1","capacity":{"memory":"7660Mi"},"allocatable":{"memory":"6950Mi"},
 		"restrictions":{"taints":[{"key":"interrupted","effect":"NoSchedule"}],"seen":"2026-12-01T00:00:00Z","lapsed":true}}}`)
 	f.restart()
-	if node := f.after(0); len(node.Spec.Taints) > 0 || memoryOf(node) != "6950Mi" || f.probeDue() {
-		t.Errorf("taints %v, memory %s, probe due %t", node.Spec.Taints, memoryOf(node), f.probeDue())
+	if node := f.after(0); len(node.Spec.Taints) > 0 || memoryOf(node) != "6950Mi" || f.trialDue() {
+		t.Errorf("taints %v, memory %s, trial due %t", node.Spec.Taints, memoryOf(node), f.trialDue())
 	}
 }
 
@@ -172,7 +172,7 @@ func TestNothingIsLearnedFromLaterLife(t *testing.T) {
 	}
 }
 
-func TestUnusableNodesAreProbedWithAGrowingBackoff(t *testing.T) {
+func TestUnusableNodesAreRetriedWithAGrowingBackoff(t *testing.T) {
 	f := newPlainFixture(t)
 	for _, backoff := range []time.Duration{15 * time.Minute, 30 * time.Minute, time.Hour} {
 		if node := f.replaceNodes(tainted); !cluster.HasExactTaint(node, dedicated) {
@@ -183,15 +183,15 @@ func TestUnusableNodesAreProbedWithAGrowingBackoff(t *testing.T) {
 		}
 		f.pool.Instances = nil
 		f.store.SetOverrides(template.Overrides{})
-		if f.after(backoff - time.Minute); f.probeDue() {
-			t.Errorf("a probe is due before %v", backoff)
+		if f.after(backoff - time.Minute); f.trialDue() {
+			t.Errorf("a trial is due before %v", backoff)
 		}
-		if node := f.after(2 * time.Minute); !f.probeDue() || !cluster.HasExactTaint(node, dedicated) {
-			t.Errorf("after %v a probe should be due, and wait for a pod that needs it", backoff)
+		if node := f.after(2 * time.Minute); !f.trialDue() || !cluster.HasExactTaint(node, dedicated) {
+			t.Errorf("after %v a trial should be due, and wait for a pod that needs it", backoff)
 		}
-		f.store.SetOverrides(template.Overrides{Probing: sets.New(f.pool.ID)})
+		f.store.SetOverrides(template.Overrides{InTrial: sets.New(f.pool.ID)})
 		if node := f.after(time.Second); len(node.Spec.Taints) > 0 {
-			t.Errorf("during a probe the template has %v", node.Spec.Taints)
+			t.Errorf("during a trial the template has %v", node.Spec.Taints)
 		}
 	}
 	f.store.SetOverrides(template.Overrides{})
@@ -234,11 +234,11 @@ func TestWhatTakesTwoFailedOrders(t *testing.T) {
 	}
 }
 
-func TestASizeIsProbedAfterADay(t *testing.T) {
+func TestASizeIsRetriedAfterADay(t *testing.T) {
 	f := newPlainFixture(t)
 	f.replaceNodes(func(node *corev1.Node, _ *cloud.Instance) { node.Labels["tier"] = "tagged" })
 	f.pool.Instances = nil
-	f.store.SetOverrides(template.Overrides{Probing: sets.New(f.pool.ID)})
+	f.store.SetOverrides(template.Overrides{InTrial: sets.New(f.pool.ID)})
 	if node := f.after(22 * time.Hour); memoryOf(node) != "6950Mi" {
 		t.Errorf("within a day: %s", memoryOf(node))
 	}
@@ -250,20 +250,20 @@ func TestASizeIsProbedAfterADay(t *testing.T) {
 	}
 }
 
-func TestANewLaunchConfigurationIsProbedAtOnce(t *testing.T) {
+func TestANewLaunchConfigurationIsRetriedAtOnce(t *testing.T) {
 	f := newPlainFixture(t)
 	f.replaceNodes(tainted)
 	f.pool.Instances, f.pool.Machine.LaunchConfig = nil, "v2"
-	if node := f.after(time.Second); !cluster.HasExactTaint(node, dedicated) || !f.probeDue() {
-		t.Errorf("taints %v, probe due %t", node.Spec.Taints, f.probeDue())
+	if node := f.after(time.Second); !cluster.HasExactTaint(node, dedicated) || !f.trialDue() {
+		t.Errorf("taints %v, trial due %t", node.Spec.Taints, f.trialDue())
 	}
-	f.store.SetOverrides(template.Overrides{Probing: sets.New(f.pool.ID)})
+	f.store.SetOverrides(template.Overrides{InTrial: sets.New(f.pool.ID)})
 	f.replaceNodes(func(node *corev1.Node, instance *cloud.Instance) {
 		tainted(node, instance)
 		instance.LaunchConfig = "v2"
 	})
-	if f.probeDue() || f.store.Warning(f.pool).String() == "" {
-		t.Errorf("after it has failed again: probe due %t, warning %q", f.probeDue(), f.store.Warning(f.pool).String())
+	if f.trialDue() || f.store.Warning(f.pool).String() == "" {
+		t.Errorf("after it has failed again: trial due %t, warning %q", f.trialDue(), f.store.Warning(f.pool).String())
 	}
 }
 

@@ -61,7 +61,7 @@ func (s *Store) SampleNodeName(p *pool.Pool) string {
 // autoscaler alone would wait. The Store forgets this after a day without nodes.
 func (s *Store) StartsSlowly(p *pool.Pool) bool {
 	record := s.records()[p.ID]
-	return record.Slow && !record.ProbeDue
+	return record.Slow && !record.NoRecentNode
 }
 
 // HasLearnedSize reports whether the template's size comes from real nodes of the

@@ -13,8 +13,8 @@ import (
 // expected to be. It is nil unless one real node would remove the uncertainty: the size is
 // only an estimate, or the pool's last nodes were unusable and it is being tried again.
 func (s *Store) WorstCase(p *pool.Pool, expected *corev1.Node) *corev1.Node {
-	if s.IsProbing(p) {
-		known, _ := s.TemplateWithoutOverrides(p) // A pool that is probed has a template.
+	if s.InTrial(p) {
+		known, _ := s.TemplateWithoutOverrides(p) // A pool in trial has a template.
 		return known
 	}
 	// Nothing is learned from an instance whose launch configuration is unknown.
