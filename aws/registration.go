@@ -54,7 +54,7 @@ func declareUserData(spec *cloud.MachineSpec, data userdata.UserData) {
 		if taint, err := config.ParseTaint(text); err != nil {
 			spec.WarnTemplate(fromUserData+": ignoring a taint that is not valid", "write KEY=VALUE:NoSchedule, since the kubelet may refuse to start")
 		} else if !startupTaintKey.MatchString(taint.Key) {
-			spec.DeclareUnconfirmedTaint(fromUserData, taint)
+			spec.DeclareUnverifiedTaint(fromUserData, taint)
 		}
 	}
 }

@@ -103,7 +103,7 @@ func declareTaintTag(spec *cloud.MachineSpec, source, key, value string) {
 	// The real taint may have a value, and then this one would hide the group from the pods
 	// that tolerate it.
 	if taint, err := config.ParseTaint(key + ":" + value); err == nil {
-		spec.DeclareUnconfirmedTaint(source, taint)
+		spec.DeclareUnverifiedTaint(source, taint)
 	} else {
 		spec.WarnTemplate(fmt.Sprintf("%s: ignoring %q, which is not VALUE:EFFECT", source, value), "write true:NoSchedule, or :NoSchedule for no value")
 	}

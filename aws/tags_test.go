@@ -51,7 +51,7 @@ var goodTags = func() map[[2]string]cloud.MachineSpec {
 		{p + "taint/example.com/gpu", "a: PREFER_NO_SCHEDULE"}: taint("a", corev1.TaintEffectPreferNoSchedule),
 
 		{p + "taints/example.com/gpu", "example.com/gpu=true:NoSchedule"}: taint("true", corev1.TaintEffectNoSchedule),
-		{p + "taint/example.com/gpu", "NoSchedule"}:                       {Taints: taint("", corev1.TaintEffectNoSchedule).Taints, UnconfirmedTaints: taint("", corev1.TaintEffectNoSchedule).Taints},
+		{p + "taint/example.com/gpu", "NoSchedule"}:                       {Taints: taint("", corev1.TaintEffectNoSchedule).Taints, UnverifiedTaints: taint("", corev1.TaintEffectNoSchedule).Taints},
 		{p + "labels/tier", `"batch"`}:                                    label("tier", "batch"),
 
 		{p + "resource/Memory", "8 GiB"}:                 amount("memory", "8Gi"),

@@ -54,8 +54,8 @@ type Templates interface {
 	TrialTemplate(p *pool.Pool) (node *corev1.Node, due bool)
 	InTrial(p *pool.Pool) bool
 	TemplateWithDaemonSetRoom(p *pool.Pool, daemons corev1.ResourceList) *corev1.Node
-	SetOverrides(overrides template.Overrides)
-	TemplateWithoutOverrides(p *pool.Pool) (*corev1.Node, error)
+	SetRelaxations(relaxations template.Relaxations)
+	TemplateWithoutRelaxations(p *pool.Pool) (*corev1.Node, error)
 
 	Template(p *pool.Pool) (*corev1.Node, error)
 	TemplateWhenReady(p *pool.Pool) (*corev1.Node, error)
@@ -149,7 +149,7 @@ func (g *Guard) Sync(ctx context.Context) {
 		for _, p := range found.tooSlow {
 			g.config.Templates.ExpireSlowNodes(p)
 		}
-		g.config.Templates.SetOverrides(found.overrides)
+		g.config.Templates.SetRelaxations(found.relaxations)
 		g.poolsWithAlternative.Store(&found.poolsWithAlternative)
 		if g.Enforcing() && !g.config.ExpanderOnly {
 			g.reporter.reportUnrequested(e.heldForStartingNodes())

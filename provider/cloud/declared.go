@@ -69,15 +69,15 @@ func (spec *MachineSpec) DeclareTaint(source, text string) {
 		return
 	}
 	replaced := func(other corev1.Taint) bool { return other.MatchTaint(&taint) }
-	spec.Taints, spec.UnconfirmedTaints = append(slices.DeleteFunc(spec.Taints, replaced), taint), slices.DeleteFunc(spec.UnconfirmedTaints, replaced)
+	spec.Taints, spec.UnverifiedTaints = append(slices.DeleteFunc(spec.Taints, replaced), taint), slices.DeleteFunc(spec.UnverifiedTaints, replaced)
 	put(&spec.Sources, TaintField(taint), source)
 }
 
-// DeclareUnconfirmedTaint is DeclareTaint for a taint that nodes may not keep, or may have
+// DeclareUnverifiedTaint is DeclareTaint for a taint that nodes may not keep, or may have
 // with another value. It gives way to any taint with the same key and effect.
-func (spec *MachineSpec) DeclareUnconfirmedTaint(source string, taint corev1.Taint) {
+func (spec *MachineSpec) DeclareUnverifiedTaint(source string, taint corev1.Taint) {
 	if !slices.ContainsFunc(spec.Taints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) }) {
-		spec.Taints, spec.UnconfirmedTaints = append(spec.Taints, taint), append(spec.UnconfirmedTaints, taint)
+		spec.Taints, spec.UnverifiedTaints = append(spec.Taints, taint), append(spec.UnverifiedTaints, taint)
 		put(&spec.Sources, TaintField(taint), source)
 	}
 }

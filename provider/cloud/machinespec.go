@@ -36,9 +36,9 @@ type MachineSpec struct {
 	// Labels add to those that follow from the fields above, and override them.
 	Labels map[string]string
 	Taints []corev1.Taint
-	// UnconfirmedTaints are those of Taints that only a real node can confirm. A taint in user
+	// UnverifiedTaints are those of Taints that only a real node can verify. A taint in user
 	// data, for example, may be a startup taint.
-	UnconfirmedTaints []corev1.Taint
+	UnverifiedTaints []corev1.Taint
 
 	// Capacity and Allocatable are upper bounds where they are estimates, because a template
 	// that is too small hides the group from pods that would fit it.

@@ -14,15 +14,15 @@ import (
 	"github.com/nodeweir/nodeweir/provider/template"
 )
 
-func TestAnUnconfirmedTaintAllowsOneTrial(t *testing.T) {
+func TestAnUnverifiedTaintAllowsOneTrial(t *testing.T) {
 	for name, kept := range map[string]bool{"permanent": true, "startup": false} {
 		t.Run(name, func(t *testing.T) {
 			f := newPlainFixture(t)
-			f.pool.Machine.DeclareUnconfirmedTaint("user data", dedicated)
+			f.pool.Machine.DeclareUnverifiedTaint("user data", dedicated)
 			if node := f.after(time.Second); len(node.Spec.Taints) != 1 {
 				t.Errorf("with no pod that needs a trial, got taints %v", node.Spec.Taints)
 			}
-			f.store.SetOverrides(template.Overrides{InTrial: sets.New(f.pool.ID)})
+			f.store.SetRelaxations(template.Relaxations{InTrial: sets.New(f.pool.ID)})
 			if node := f.after(time.Second); len(node.Spec.Taints) > 0 || !f.store.InTrial(f.pool) {
 				t.Errorf("during the trial, got taints %v", node.Spec.Taints)
 			}
@@ -44,7 +44,7 @@ func TestAnUnconfirmedTaintAllowsOneTrial(t *testing.T) {
 
 func TestADeclaredTaintAllowsNoTrial(t *testing.T) {
 	f := newPlainFixture(t)
-	f.pool.Machine.DeclareUnconfirmedTaint("user data", dedicated)
+	f.pool.Machine.DeclareUnverifiedTaint("user data", dedicated)
 	f.pool.Machine.DeclareTaint("tag", dedicated.ToString())
 	if _, due := f.store.TrialTemplate(f.pool); due {
 		t.Error("a trial is due")

@@ -39,10 +39,10 @@ func learn(p *pool.Pool, record Record, samples []sampleNode, now time.Time) Rec
 
 // migrateUndated upgrades a record that an earlier release stored without LastSeen. That
 // release left restrictions out of the template once a trial was due, and may have
-// learned them from a node's later life, so they become unconfirmed.
+// learned them from a node's later life, so they become suspected.
 func (rec Record) migrateUndated(now time.Time) Record {
 	if rec.LastSeen = now.Truncate(time.Hour).UTC(); rec.Restrictions.TrialDue {
-		rec.Restrictions, rec.Unconfirmed = Restrictions{}, rec.Restrictions
+		rec.Restrictions, rec.SuspectedRestrictions = Restrictions{}, rec.Restrictions
 	}
 	return rec
 }

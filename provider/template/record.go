@@ -51,10 +51,11 @@ type Record struct {
 	NoRecentNode bool      `json:"lapsed,omitempty"`
 
 	Restrictions Restrictions `json:"restrictions,omitzero"`
-	// Unconfirmed restrictions take effect if the next order fails in the same way.
-	Unconfirmed Restrictions `json:"suspected,omitzero"`
-	// UnconfirmedTaints are those of the machine spec that no node has confirmed yet.
-	UnconfirmedTaints []corev1.Taint `json:"-"`
+	// SuspectedRestrictions have been seen on one failed node, which may just have been broken. They
+	// become Restrictions if the next order fails in the same way.
+	SuspectedRestrictions Restrictions `json:"suspected,omitzero"`
+	// UnverifiedSpecTaints are those of the machine spec that no node has verified yet.
+	UnverifiedSpecTaints []corev1.Taint `json:"-"`
 	// MissingSince is when the pool was first not listed, or zero while it is.
 	MissingSince time.Time `json:"missingSince,omitzero"`
 }
@@ -116,7 +117,7 @@ func (rec Record) forTrial(m *cloud.MachineSpec) Record {
 	if rec.Restrictions.TrialDue {
 		rec.Restrictions = Restrictions{}
 	}
-	rec.RemovedTaints = slices.Concat(rec.RemovedTaints, rec.UnconfirmedTaints)
+	rec.RemovedTaints = slices.Concat(rec.RemovedTaints, rec.UnverifiedSpecTaints)
 	if rec.NoRecentNode {
 		rec.StaticPodRequests, rec.Allocatable = nil, maps.Clone(rec.Allocatable)
 		maps.DeleteFunc(rec.Allocatable, func(name corev1.ResourceName, learned resource.Quantity) bool {

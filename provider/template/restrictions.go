@@ -34,7 +34,7 @@ type Restrictions struct {
 	Taints           []corev1.Taint        `json:"taints,omitempty"`
 	MissingLabels    []string              `json:"missingLabels,omitempty"`
 	MissingResources []corev1.ResourceName `json:"missingResources,omitempty"`
-	// LastSeen is roughly when a node last confirmed them.
+	// LastSeen is roughly when a node last showed them.
 	LastSeen time.Time `json:"seen"`
 	// OrderedSince is set if they apply only to nodes that were ordered from then on.
 	OrderedSince time.Time `json:"since,omitzero"`
@@ -69,7 +69,7 @@ func (r Restrictions) applyTo(node *corev1.Node) {
 // learnRestrictions drops the restrictions that a sample node contradicts, and adds
 // those of the newest node that has finished starting or has failed to.
 func (rec *Record) learnRestrictions(p *pool.Pool, samples []sampleNode, now time.Time) {
-	rec.Restrictions, rec.Unconfirmed = rec.Restrictions.confirmedBy(samples), rec.Unconfirmed.confirmedBy(samples)
+	rec.Restrictions, rec.SuspectedRestrictions = rec.Restrictions.notContradictedBy(samples), rec.SuspectedRestrictions.notContradictedBy(samples)
 	r := &rec.Restrictions
 	// A node that runs workload in spite of the restrictions postpones the next trial.
 	inUse := func(sample sampleNode) bool { return sample.hasWorkload && !sample.MissedDeadline && sample.isReady() }
@@ -92,7 +92,7 @@ func (rec *Record) learnRestrictions(p *pool.Pool, samples []sampleNode, now tim
 }
 
 // addRestrictions applies the restrictions that the newest sample node shows, or keeps
-// them as unconfirmed if one node is not enough evidence.
+// them as suspected if one node is not enough evidence.
 //
 // The autoscaler alone trusts one node's taints and labels, but orders another node if
 // it considers that one unready. nodeweir does the same. It takes two failed orders in
@@ -100,36 +100,36 @@ func (rec *Record) learnRestrictions(p *pool.Pool, samples []sampleNode, now tim
 func (rec *Record) addRestrictions(shown sets.Set[restriction], sample sampleNode, samples []sampleNode, now time.Time) {
 	r := &rec.Restrictions
 	certain := keep(shown, func(item restriction) bool {
-		return !item.mayBeNodeFault() && !cluster.HasTaint(sample.TaintsGainedWhileStarting, item.taint) && item.confirmedBy(samples)
+		return !item.mayBeNodeFault() && !cluster.HasTaint(sample.TaintsGainedWhileStarting, item.taint) && item.notContradictedBy(samples)
 	})
 	failed := sample.MissedDeadline || sample.neverUsed()
-	if failed && !rec.Unconfirmed.empty() && sample.OrderedAt.After(rec.Unconfirmed.LastSeen) {
-		certain, r.OrderedSince = certain.Union(rec.Unconfirmed.items()), rec.Unconfirmed.OrderedSince
-		rec.Unconfirmed = Restrictions{}
+	if failed && !rec.SuspectedRestrictions.empty() && sample.OrderedAt.After(rec.SuspectedRestrictions.LastSeen) {
+		certain, r.OrderedSince = certain.Union(rec.SuspectedRestrictions.items()), rec.SuspectedRestrictions.OrderedSince
+		rec.SuspectedRestrictions = Restrictions{}
 	}
 	known := r.items()
-	unconfirmed := shown.Difference(known).Difference(certain)
+	suspected := shown.Difference(known).Difference(certain)
 	if !known.IsSuperset(certain) {
-		*r = Restrictions{LastSeen: now.UTC(), OrderedSince: r.OrderedSince, NeverUsed: sample.neverUsed() && len(unconfirmed) == 0}.with(known.Union(certain))
+		*r = Restrictions{LastSeen: now.UTC(), OrderedSince: r.OrderedSince, NeverUsed: sample.neverUsed() && len(suspected) == 0}.with(known.Union(certain))
 	}
-	if failed && rec.Unconfirmed.empty() {
-		rec.Unconfirmed = Restrictions{LastSeen: now.UTC(), OrderedSince: sample.OrderedAt.Add(-sameOrderWithin).UTC()}.with(unconfirmed).confirmedBy(samples)
+	if failed && rec.SuspectedRestrictions.empty() {
+		rec.SuspectedRestrictions = Restrictions{LastSeen: now.UTC(), OrderedSince: sample.OrderedAt.Add(-sameOrderWithin).UTC()}.with(suspected).notContradictedBy(samples)
 	}
 }
 
-// confirmedBy drops each restriction that any sample node contradicts.
-func (r Restrictions) confirmedBy(samples []sampleNode) Restrictions {
+// notContradictedBy returns the restrictions that no sample node contradicts.
+func (r Restrictions) notContradictedBy(samples []sampleNode) Restrictions {
 	if !r.OrderedSince.IsZero() {
 		// The restrictions may be taints that a node gains while starting, so a node that is
 		// still starting cannot contradict them.
 		samples = slices.DeleteFunc(orderedSince(samples, r.OrderedSince), func(sample sampleNode) bool { return sample.Phase == lifecycle.Starting })
 	}
 	known := r.items()
-	confirmed := keep(known, func(item restriction) bool { return item.confirmedBy(samples) })
-	if len(confirmed) < len(known) {
+	kept := keep(known, func(item restriction) bool { return item.notContradictedBy(samples) })
+	if len(kept) < len(known) {
 		r = Restrictions{LastSeen: r.LastSeen}
 	}
-	return r.with(confirmed)
+	return r.with(kept)
 }
 
 // restriction is one taint, or one label or device that is missing.
@@ -162,8 +162,8 @@ func restrictionsOf(sample sampleNode, template *corev1.Node) sets.Set[restricti
 	return shown
 }
 
-// confirmedBy reports whether every sample node started with the restriction and still has it.
-func (item restriction) confirmedBy(samples []sampleNode) bool {
+// notContradictedBy reports whether every sample node started with the restriction and still has it.
+func (item restriction) notContradictedBy(samples []sampleNode) bool {
 	return !slices.ContainsFunc(samples, func(sample sampleNode) bool {
 		return !item.appliesTo(sample.Node) || !item.appliesTo(sample.Initial) && !cluster.HasTaint(sample.TaintsGainedWhileStarting, item.taint)
 	})

@@ -67,11 +67,11 @@ type Store struct {
 	// changed is set while something that was learned is not saved.
 	changed atomic.Bool
 
-	mu        sync.RWMutex
-	learned   Records
-	samplings map[string]sampling
-	overrides Overrides
-	saveErr   error
+	mu          sync.RWMutex
+	learned     Records
+	samplings   map[string]sampling
+	relaxations Relaxations
+	saveErr     error
 }
 
 // New returns a Store that has learned nothing yet. With no Cluster it never does.
@@ -231,7 +231,7 @@ func (s *Store) record(p *pool.Pool) (Record, bool) {
 		record, current = record.forMachine(p.Machine)
 	}
 	if !current {
-		record.UnconfirmedTaints = slices.DeleteFunc(slices.Clone(p.Machine.UnconfirmedTaints), func(taint corev1.Taint) bool {
+		record.UnverifiedSpecTaints = slices.DeleteFunc(slices.Clone(p.Machine.UnverifiedTaints), func(taint corev1.Taint) bool {
 			return cluster.HasTaint(record.RemovedTaints, taint) || cluster.HasTaint(p.Settings.Template.Taints, taint)
 		})
 	}

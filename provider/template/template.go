@@ -13,16 +13,16 @@ import (
 )
 
 // Template returns the Node that the pool's next instance is expected to be, with
-// the pool's Overrides applied. The autoscaler is given this one. The caller may
+// the pool's Relaxations applied. The autoscaler is given this one. The caller may
 // change it.
 func (s *Store) Template(p *pool.Pool) (*corev1.Node, error) {
-	record, _ := s.recordWithOverrides(p)
+	record, _ := s.recordWithRelaxations(p)
 	return build(p, record)
 }
 
-// TemplateWithoutOverrides is like Template, but ignores the pool's Overrides, so
+// TemplateWithoutRelaxations is like Template, but ignores the pool's Relaxations, so
 // it reflects everything that was learned from real nodes.
-func (s *Store) TemplateWithoutOverrides(p *pool.Pool) (*corev1.Node, error) {
+func (s *Store) TemplateWithoutRelaxations(p *pool.Pool) (*corev1.Node, error) {
 	record, _ := s.record(p)
 	return build(p, record)
 }
@@ -86,7 +86,7 @@ func (s *Store) Correct(p *pool.Pool, node *corev1.Node) {
 	if p.Machine == nil {
 		return
 	}
-	record, known := s.recordWithOverrides(p)
+	record, known := s.recordWithRelaxations(p)
 	// A mixed pool may launch a type that is larger than the one learned.
 	if !p.Machine.Mixed && known {
 		record.resize(node)
@@ -97,10 +97,11 @@ func (s *Store) Correct(p *pool.Pool, node *corev1.Node) {
 		return
 	}
 	certain := record.Restrictions
-	// A copy of a real node or of nodeweir's template once had the learned taints. If it
-	// lacks them now, a flag such as --startup-taint told the autoscaler to remove them
-	// (cluster-autoscaler, utils/taints/taints.go, SanitizeTaints), so they are not put
-	// back. Taints that two orders in a row have kept are put back regardless.
+	// Do not add the learned taints to a template that the autoscaler copied from a real node or from
+	// nodeweir's learned template. The original had them, so if the copy does not, the operator has
+	// called them temporary with a flag such as --startup-taint (cluster-autoscaler,
+	// utils/taints/taints.go, SanitizeTaints). The exception is when OrderedSince is set: two orders
+	// in a row have then failed with the taints, so they are added whatever the flags say.
 	if certain.OrderedSince.IsZero() && (node.Spec.ProviderID != "" || node.Annotations[learnedAnnotation] != "") {
 		certain.Taints = nil
 	}

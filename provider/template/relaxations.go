@@ -10,10 +10,10 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// Overrides make the templates of some pools more optimistic than what was learned.
+// Relaxations make the templates of some pools more optimistic than what was learned.
 // The autoscaler never orders a node that it thinks no pod fits, so the guard sets
-// an override while a pending pod has no other pool to go to.
-type Overrides struct {
+// a relaxation while a pending pod has no other pool to go to.
+type Relaxations struct {
 	// InTrial holds the IDs of the pools whose template is their TrialTemplate.
 	// Only a new node, the trial node, can prove that what was learned is out of date.
 	InTrial sets.Set[string]
@@ -22,21 +22,21 @@ type Overrides struct {
 	DaemonSetRequests map[string]corev1.ResourceList
 }
 
-// SetOverrides replaces the overrides of all pools. The caller must not change them afterwards.
-func (s *Store) SetOverrides(overrides Overrides) {
+// SetRelaxations replaces the relaxations of all pools. The caller must not change them afterwards.
+func (s *Store) SetRelaxations(relaxations Relaxations) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.overrides = overrides
+	s.relaxations = relaxations
 }
 
-func (s *Store) currentOverrides() Overrides {
+func (s *Store) currentRelaxations() Relaxations {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.overrides
+	return s.relaxations
 }
 
 // TrialTemplate reports whether something that was learned about the pool is old
-// enough to be checked with a trial node, or a taint is still unconfirmed. If so, it
+// enough to be checked with a trial node, or a taint is still unverified. If so, it
 // returns the template without it.
 func (s *Store) TrialTemplate(p *pool.Pool) (node *corev1.Node, due bool) {
 	record, _ := s.record(p)
@@ -47,10 +47,10 @@ func (s *Store) TrialTemplate(p *pool.Pool) (node *corev1.Node, due bool) {
 	return node, err == nil
 }
 
-// InTrial reports whether a trial is due and Overrides.InTrial names the pool.
+// InTrial reports whether a trial is due and Relaxations.InTrial names the pool.
 func (s *Store) InTrial(p *pool.Pool) bool {
 	record, _ := s.record(p)
-	return record.anyTrialDue() && s.currentOverrides().InTrial.Has(p.ID)
+	return record.anyTrialDue() && s.currentRelaxations().InTrial.Has(p.ID)
 }
 
 // TemplateWithDaemonSetRoom returns the pool's template, enlarged by the amount by
@@ -73,18 +73,18 @@ func (s *Store) TemplateWithDaemonSetRoom(p *pool.Pool, requests corev1.Resource
 	return node
 }
 
-// recordWithOverrides returns the pool's record with its overrides applied.
-func (s *Store) recordWithOverrides(p *pool.Pool) (_ Record, current bool) {
+// recordWithRelaxations returns the pool's record with its relaxations applied.
+func (s *Store) recordWithRelaxations(p *pool.Pool) (_ Record, current bool) {
 	record, current := s.record(p)
 	if s.InTrial(p) {
 		record = record.forTrial(p.Machine)
 	}
-	record, _ = record.withDaemonSetRoom(p.Machine, s.currentOverrides().DaemonSetRequests[p.ID])
+	record, _ = record.withDaemonSetRoom(p.Machine, s.currentRelaxations().DaemonSetRequests[p.ID])
 	return record, current
 }
 
 func (rec Record) anyTrialDue() bool {
-	return rec.NoRecentNode || rec.Restrictions.TrialDue || len(rec.UnconfirmedTaints) > 0
+	return rec.NoRecentNode || rec.Restrictions.TrialDue || len(rec.UnverifiedSpecTaints) > 0
 }
 
 func (rec Record) withDaemonSetRoom(m *cloud.MachineSpec, requests corev1.ResourceList) (_ Record, enlarged bool) {
