@@ -3,7 +3,7 @@
 // The autoscaler predicts a pool's next node by copying one of its live nodes, and uses
 // nodeweir's template only if there is none (cluster-autoscaler,
 // processors/nodeinfosprovider/mixed_nodeinfos_processor.go, Process). If that node is
-// outdated, has gained a taint or is in another zone, the copy hides the pool from a pod that
+// outdated, has gained a taint or is in another zone, the autoscaler overlooks the pool for a pod that
 // a new node would take. This package then raises the pool's minimum until the autoscaler has grown it.
 package demand
 
@@ -32,11 +32,12 @@ const (
 	SyncEvery = 3 * time.Second
 	// planLifetime ends a plan that Sync has not renewed.
 	planLifetime = 5 * SyncEvery
-	// leaderWithin is how lately the autoscaler must have begun a loop. Only the leading one does.
-	leaderWithin = 2 * time.Minute
+	// calledWithin is how lately the autoscaler must have begun a loop with this replica for it to
+	// raise minimums. Only the leading autoscaler runs loops.
+	calledWithin = 2 * time.Minute
 )
 
-// Need is the new nodes that a hidden pool should get.
+// Need is the new nodes that an overlooked pool should get.
 type Need struct {
 	// Pool is the pool as it was planned with.
 	Pool  *pool.Pool
@@ -46,7 +47,7 @@ type Need struct {
 	// Pods are those that the nodes are for, and Workloads names their controllers.
 	Pods      []*corev1.Pod
 	Workloads []string
-	// Cause names a node that hides the pool, and how, such as "node a, which has the taint b".
+	// Cause names the node that misleads the autoscaler, and how, such as "node a, which has the taint b".
 	Cause string
 
 	// misses is as in Raise.
@@ -67,10 +68,10 @@ func (n Need) String() string {
 type Planner interface {
 	// Enforcing is false while nodeweir is observing, disabled or paused.
 	Enforcing() bool
-	// PodsOfHiddenPools returns the unschedulable pods that only a hidden pool could serve.
-	PodsOfHiddenPools(ctx context.Context) ([]*corev1.Pod, error)
-	// PlanHiddenPools plans nodes for some of those pods, after counting the upcoming nodes.
-	PlanHiddenPools(ctx context.Context, pods sets.Set[types.UID]) ([]Need, error)
+	// PodsOfOverlookedPools returns the unschedulable pods that only an overlooked pool could serve.
+	PodsOfOverlookedPools(ctx context.Context) ([]*corev1.Pod, error)
+	// PlanOverlookedPools plans nodes for some of those pods, after counting the upcoming nodes.
+	PlanOverlookedPools(ctx context.Context, pods sets.Set[types.UID]) ([]Need, error)
 }
 
 // Cluster gives the nodes and pods. *cluster.Cluster is one.
@@ -107,10 +108,10 @@ type Controller struct {
 	raises    Raises
 	planned   []Need
 	plannedAt time.Time
-	// inForce, unmet and unreachable are keyed by pool ID.
-	unreachable map[string]condition.Condition
-	inForce     map[string]minimum
-	unmet       map[string]time.Time
+	// inForce, unmet and zoneWarnings are keyed by pool ID.
+	zoneWarnings map[string]condition.Condition
+	inForce      map[string]minimum
+	unmet        map[string]time.Time
 }
 
 // New returns a Controller.
@@ -124,27 +125,29 @@ func (c *Controller) Sync(ctx context.Context) error {
 	result, err := c.plan(ctx)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.planned, c.unreachable, c.plannedAt = result.needs, result.unreachable, began
+	c.planned, c.zoneWarnings, c.plannedAt = result.needs, result.zoneWarnings, began
 	if err == nil {
 		c.raises = result.raises
 	}
 	return err
 }
 
-func (c *Controller) isLeader() bool { return time.Since(c.config.LastRefresh()) < leaderWithin }
+func (c *Controller) calledByAutoscaler() bool {
+	return time.Since(c.config.LastRefresh()) < calledWithin
+}
 
 type planResult struct {
-	needs       []Need
-	raises      Raises
-	unreachable map[string]condition.Condition
+	needs        []Need
+	raises       Raises
+	zoneWarnings map[string]condition.Condition
 }
 
 // plan stores each raise before it returns it, so that no restart can repeat one.
 func (c *Controller) plan(ctx context.Context) (planResult, error) {
-	if !c.isLeader() || !c.config.Planner.Enforcing() || !c.config.Cluster.Synced() {
+	if !c.calledByAutoscaler() || !c.config.Planner.Enforcing() || !c.config.Cluster.Synced() {
 		return planResult{}, nil
 	}
-	pods, err := c.config.Planner.PodsOfHiddenPools(ctx)
+	pods, err := c.config.Planner.PodsOfOverlookedPools(ctx)
 	if err != nil || len(pods)+len(c.raises) == 0 {
 		return planResult{}, err
 	}
@@ -159,17 +162,18 @@ func (c *Controller) plan(ctx context.Context) (planResult, error) {
 	if err != nil {
 		return planResult{}, err
 	}
-	needs, unreachable := withinReach(needs, raises)
+	needs, zoneWarnings := limitWrongZoneNodes(needs, raises)
 	// A pool may have grown during the planning. That must be noted before its raise is replaced.
 	raises = raises.observe(c.config.Pools.Snapshot(), c.pending(), time.Now()).with(needs)
-	// Growth meets a raise only while it is in force. A withdrawn one must not bar its pods.
+	// Forget a raise that was withdrawn before the pool grew. If the pool later grew for another reason,
+	// the raise would count as met and its pods as served, so they would never get their node.
 	raises = slices.DeleteFunc(raises, func(r Raise) bool { return !r.met() && c.isWithdrawn(r.Pool) })
 	if !raises.equal(stored) {
 		if err := c.config.Storage.Save(ctx, raises); err != nil {
 			return planResult{}, err
 		}
 	}
-	return planResult{needs, raises, unreachable}, nil
+	return planResult{needs, raises, zoneWarnings}, nil
 }
 
 func (c *Controller) planFor(ctx context.Context, pods []*corev1.Pod) ([]Need, error) {
@@ -177,7 +181,7 @@ func (c *Controller) planFor(ctx context.Context, pods []*corev1.Pod) ([]Need, e
 	if err != nil || len(declined) == 0 {
 		return nil, err
 	}
-	needs, err := c.config.Planner.PlanHiddenPools(ctx, declined)
+	needs, err := c.config.Planner.PlanOverlookedPools(ctx, declined)
 	if err != nil || len(needs) == 0 {
 		return nil, err
 	}

@@ -27,7 +27,7 @@ func (f *fixture) expectReport(parts ...string) {
 	}
 }
 
-func TestAHiddenPoolIsGrown(t *testing.T) {
+func TestAnOverlookedPoolIsGrown(t *testing.T) {
 	scenario(t, "by the plan's count, once", func(f *fixture) {
 		f.enlarge()
 		pods := f.declined(3, "3")
@@ -249,7 +249,7 @@ func TestAFailureRaisesNothing(t *testing.T) {
 		scenario(t, name, func(f *fixture) {
 			fail(f)
 			f.declined(1, "6")
-			f.expect("while no pool is hidden, there is no error", 0)
+			f.expect("while no pool is overlooked, there is no error", 0)
 			f.enlarge()
 			if err := f.sync(); !errors.Is(err, forbidden) {
 				f.t.Errorf("got %v", err)

@@ -103,7 +103,7 @@ var unmetWarning = condition.New(condition.MinimumUnmet,
 	"the autoscaler did not grow the pool when its minimum was raised for pending pods",
 	"check that the autoscaler has --enforce-node-group-min-size, and room under its own limits")
 
-// Report is what has been done about one pool's hidden demand.
+// Report is what has been done for the pods that the autoscaler overlooks one pool for.
 type Report struct {
 	// Raises describes the minimum in force, and the earlier ones whose pods are still pending.
 	Raises   []string
@@ -124,13 +124,13 @@ func (c *Controller) Report(poolID string) Report {
 			report.Raises = append(report.Raises, text)
 		}
 	}
-	if m, raised := c.inForce[poolID]; raised && c.isLeader() {
+	if m, raised := c.inForce[poolID]; raised && c.calledByAutoscaler() {
 		report.Raises = append(report.Raises, m.String())
 	}
 	if _, withdrawn := c.unmet[poolID]; withdrawn {
 		report.Warnings = condition.List{unmetWarning}
 	}
-	if warning, found := c.unreachable[poolID]; found {
+	if warning, found := c.zoneWarnings[poolID]; found {
 		report.Warnings = append(report.Warnings, warning)
 	}
 	return report

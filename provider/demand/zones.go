@@ -27,13 +27,13 @@ func (c *Controller) Zones(p *pool.Pool) []string {
 	return nil
 }
 
-// withinReach cuts each need down to the nodes that are worth ordering. It has a warning,
-// by pool ID, for each need that it drops.
-func withinReach(needs []Need, raises Raises) (kept []Need, warnings map[string]condition.Condition) {
+// limitWrongZoneNodes cuts each need down so that the cloud cannot put too many nodes in the wrong
+// zones. It returns a warning, by pool ID, for each need that it drops.
+func limitWrongZoneNodes(needs []Need, raises Raises) (kept []Need, warnings map[string]condition.Condition) {
 	warnings = map[string]condition.Condition{}
 	for _, need := range needs {
 		if !need.Pool.ChoosesZones && len(need.namedZones()) > 0 {
-			need.Nodes, need.misses = need.throughBalancing(len(need.Pool.Machine.Zones) - raises.misses(need))
+			need.Nodes, need.misses = need.nodesIfCloudPicksZones(len(need.Pool.Machine.Zones) - raises.misses(need))
 		}
 		if need.Nodes > 0 {
 			kept = append(kept, need)
@@ -48,22 +48,22 @@ func withinReach(needs []Need, raises Raises) (kept []Need, warnings map[string]
 
 func (n Need) namedZones() []string { return sets.List(sets.New(n.Zones...).Delete("")) }
 
-// throughBalancing returns how many nodes to order, and how many of them may miss the wanted
-// zones if the cloud breaks every tie the wrong way. That is at most the allowance.
-func (n Need) throughBalancing(allowance int) (nodes, misses int) {
+// nodesIfCloudPicksZones returns how many nodes to order, and how many of them may miss the
+// wanted zones if the cloud breaks every tie the wrong way. The allowance limits those misses.
+func (n Need) nodesIfCloudPicksZones(allowance int) (nodes, misses int) {
 	wanted, zones, sizes := map[string]int{}, n.Pool.Machine.Zones, cloud.LiveByZone(n.Pool.Instances)
 	for _, zone := range n.Zones {
 		wanted[zone]++
 	}
 	// The other zones must first catch up with a wanted one, and then a tie may still be lost.
-	inReach := func(zone string) bool {
+	attainable := func(zone string) bool {
 		behind := -wanted[""]
 		for _, other := range zones {
 			behind += max(0, sizes[zone]-sizes[other])
 		}
 		return behind < max(1, allowance)
 	}
-	if n.Pool.Unbalanced || !slices.ContainsFunc(n.namedZones(), inReach) {
+	if n.Pool.Unbalanced || !slices.ContainsFunc(n.namedZones(), attainable) {
 		return min(n.Nodes, wanted[""]), 0
 	}
 	for ; nodes < n.Nodes; nodes++ {

@@ -57,7 +57,7 @@ func TestAPodNeedsOneZone(t *testing.T) {
 		f.change("a", func(p *pool.Pool) { p.ChoosesZones = false })
 		f.expectInLoop("once the cloud has denied that", 0)
 	})
-	scenario(t, "that balancing reaches", func(f *fixture) {
+	scenario(t, "that zone balancing reaches", func(f *fixture) {
 		f.spanZones(cloudPicks)
 		f.fillZoneB(1)
 		f.declinedInZoneB()

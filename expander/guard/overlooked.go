@@ -20,19 +20,19 @@ import (
 	"github.com/nodeweir/nodeweir/provider/template"
 )
 
-// A pool is hidden from a pod if its next node would take the pod, but the autoscaler may
-// copy a live node that would not, or one in another zone. This file implements demand.Planner.
+// The autoscaler overlooks a pool for a pod if the pool's next node would take the pod, but the live
+// node that it copies as a template would not, or is in another zone. This file implements demand.Planner.
 const (
-	// hiddenTimeout and maxCopies bound the work, since a verdict may be waiting for the snapshot.
-	hiddenTimeout = 2 * time.Second
-	maxCopies     = 10
+	// overlookedTimeout and maxCopies bound the work, since a verdict may be waiting for the snapshot.
+	overlookedTimeout = 2 * time.Second
+	maxCopies         = 10
 )
 
-// PodsOfHiddenPools returns the unschedulable pods that only a hidden pool could serve.
-func (g *Guard) PodsOfHiddenPools(ctx context.Context) (pods []*corev1.Pod, err error) {
-	err = g.withHiddenPools(ctx, func(e *evaluator, hidden hiddenPools) {
+// PodsOfOverlookedPools returns the unschedulable pods that only an overlooked pool could serve.
+func (g *Guard) PodsOfOverlookedPools(ctx context.Context) (pods []*corev1.Pod, err error) {
+	err = g.withOverlookedPools(ctx, func(e *evaluator, overlooked overlookedPools) {
 		for pod := range e.snapshot.Pending() {
-			if hidden.classes.Has(pod.Class()) {
+			if overlooked.classes.Has(pod.Class()) {
 				pods = append(pods, pod.Pod)
 			}
 		}
@@ -40,26 +40,26 @@ func (g *Guard) PodsOfHiddenPools(ctx context.Context) (pods []*corev1.Pod, err 
 	return pods, err
 }
 
-// PlanHiddenPools plans new nodes in the hidden pools for some pods. Other pods compete
+// PlanOverlookedPools plans new nodes in the overlooked pools for some pods. Other pods compete
 // for the room, as in a verdict, but cause no node.
-func (g *Guard) PlanHiddenPools(ctx context.Context, pods sets.Set[types.UID]) (needs []demand.Need, err error) {
-	err = g.withHiddenPools(ctx, func(e *evaluator, hidden hiddenPools) {
+func (g *Guard) PlanOverlookedPools(ctx context.Context, pods sets.Set[types.UID]) (needs []demand.Need, err error) {
+	err = g.withOverlookedPools(ctx, func(e *evaluator, overlooked overlookedPools) {
 		e.collectOthers()
 		for _, p := range e.queue {
-			p.triggersScaleUp = p.triggersScaleUp && pods.Has(p.UID) && hidden.classes.Has(p.Class())
+			p.triggersScaleUp = p.triggersScaleUp && pods.Has(p.UID) && overlooked.classes.Has(p.Class())
 			e.checkClaims(p, nil)
 		}
 		e.placeOnReadyNodes()
 		var candidates []*candidate
 		for _, p := range e.pools.Pools() {
-			if hidden.causes[p.ID] != "" {
+			if overlooked.causes[p.ID] != "" {
 				candidates = append(candidates, e.newCandidate(Option{Pool: p.ID, Nodes: p.Max - p.Target}))
 			}
 		}
 		s, givenTrial := e.solve(candidates), sets.New[*pendingPod]()
 		for _, c := range candidates {
-			if need := e.hiddenNeedOf(c, s, givenTrial); need.Nodes > 0 {
-				need.Cause = hidden.causes[c.Pool]
+			if need := e.overlookedNeedOf(c, s, givenTrial); need.Nodes > 0 {
+				need.Cause = overlooked.causes[c.Pool]
 				needs = append(needs, need)
 			}
 		}
@@ -67,8 +67,8 @@ func (g *Guard) PlanHiddenPools(ctx context.Context, pods sets.Set[types.UID]) (
 	return needs, err
 }
 
-// hiddenNeedOf is the plan's nodes in one pool, or else one trial node.
-func (e *evaluator) hiddenNeedOf(c *candidate, s solution, givenTrial sets.Set[*pendingPod]) demand.Need {
+// overlookedNeedOf is the plan's nodes in one pool, or else one trial node.
+func (e *evaluator) overlookedNeedOf(c *candidate, s solution, givenTrial sets.Set[*pendingPod]) demand.Need {
 	need := demand.Need{Pool: c.pool, Nodes: min(s.Count(c.Pool), c.room()), Zones: e.plannedZones(c, s)}
 	var served []*scheduling.Pod
 	for i, p := range s.pods {
@@ -95,34 +95,34 @@ func (e *evaluator) hiddenNeedOf(c *candidate, s solution, givenTrial sets.Set[*
 	return need
 }
 
-type hiddenPools struct {
-	// classes are those of the pods that only hidden pools could serve.
+type overlookedPools struct {
+	// classes are those of the pods that only overlooked pools could serve.
 	classes sets.Set[uint64]
 	// causes has a demand.Need's Cause for each of those pools, by ID.
 	causes map[string]string
 }
 
-// withHiddenPools calls use only if there are any.
-func (g *Guard) withHiddenPools(ctx context.Context, use func(*evaluator, hiddenPools)) error {
-	ctx, cancel := context.WithTimeout(ctx, hiddenTimeout)
+// withOverlookedPools calls use only if there are any.
+func (g *Guard) withOverlookedPools(ctx context.Context, use func(*evaluator, overlookedPools)) error {
+	ctx, cancel := context.WithTimeout(ctx, overlookedTimeout)
 	defer cancel()
 	return g.withEvaluator(ctx, nil, func(e *evaluator) {
-		if hidden := e.findHiddenPools(); len(hidden.classes) > 0 {
-			use(e, hidden)
+		if overlooked := e.findOverlookedPools(); len(overlooked.classes) > 0 {
+			use(e, overlooked)
 		}
 	})
 }
 
-func (e *evaluator) findHiddenPools() hiddenPools {
-	hidden := hiddenPools{sets.New[uint64](), map[string]string{}}
+func (e *evaluator) findOverlookedPools() overlookedPools {
+	overlooked := overlookedPools{sets.New[uint64](), map[string]string{}}
 	c, copies := poolCheck{evaluator: e, nextNodes: map[string]*nextNode{}}, map[*pool.Pool][]nodeCopy{}
 	for _, pod := range slices.DeleteFunc(e.unschedulableClasses(), func(pod *scheduling.Pod) bool { return hasUnknownRules(pod.Pod) }) {
-		var hiding, visible []*pool.Pool
+		var growable, visible []*pool.Pool
 		causes, mayBeServed := map[*pool.Pool]string{}, false
 		for _, p := range e.pools.Pools() {
 			if zones := c.neededZonesOfNext(pod, p); zones != nil {
 				if mayBeServed = mayBeServed || e.awaitsZones(p); e.canGrow(p) && e.mayRaiseMinimum(p) {
-					hiding, causes[p] = append(hiding, p), "a node outside "+phrase.List(slices.Sorted(slices.Values(zones)))
+					growable, causes[p] = append(growable, p), "a node outside "+phrase.List(slices.Sorted(slices.Values(zones)))
 				}
 				continue
 			}
@@ -135,19 +135,19 @@ func (e *evaluator) findHiddenPools() hiddenPools {
 			if i := slices.IndexFunc(copies[p], func(n nodeCopy) bool { return e.snapshot.CheckEmptyNode(pod, n.empty) != nil }); i < 0 {
 				visible = append(visible, p)
 			} else if e.mayRaiseMinimum(p) {
-				hiding, causes[p] = append(hiding, p), copies[p][i].cause
+				growable, causes[p] = append(growable, p), copies[p][i].cause
 			}
 		}
 		// The autoscaler itself asks about a pod that fits a pool that it sees.
-		if len(hiding) == 0 || mayBeServed || slices.ContainsFunc(visible, func(p *pool.Pool) bool { return c.fitsInCluster(pod, p) }) {
+		if len(growable) == 0 || mayBeServed || slices.ContainsFunc(visible, func(p *pool.Pool) bool { return c.fitsInCluster(pod, p) }) {
 			continue
 		}
-		hidden.classes.Insert(pod.Class())
-		for _, p := range hiding {
-			hidden.causes[p.ID] = cmp.Or(hidden.causes[p.ID], causes[p])
+		overlooked.classes.Insert(pod.Class())
+		for _, p := range growable {
+			overlooked.causes[p.ID] = cmp.Or(overlooked.causes[p.ID], causes[p])
 		}
 	}
-	return hidden
+	return overlooked
 }
 
 func (c poolCheck) neededZonesOfNext(pod *scheduling.Pod, p *pool.Pool) []string {
