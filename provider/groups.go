@@ -70,7 +70,7 @@ func (s *Server) instanceReregistered(node *externalgrpc.ExternalGrpcNode) bool 
 }
 
 // NodeGroupTargetSize returns a pool's target size, including writes that reads may not show yet.
-// It leaves out a write whose outcome is unknown.
+// It leaves out unconfirmed writes.
 func (s *Server) NodeGroupTargetSize(_ context.Context, request *externalgrpc.NodeGroupTargetSizeRequest) (*externalgrpc.NodeGroupTargetSizeResponse, error) {
 	p, err := s.pools.Find(request.GetId())
 	if err != nil {

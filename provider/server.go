@@ -37,8 +37,8 @@ type Guard interface {
 	Trim(p *pool.Pool, delta int) int
 	// HoldsPodsFor reports whether a pod is being held for the node.
 	HoldsPodsFor(providerID string) bool
-	// VetoedLastLoop reports whether the guard vetoed the pool in the last loop, so that
-	// balancing should add no nodes to it in this one.
+	// VetoedLastLoop reports whether the autoscaler tried to grow the pool in the last loop although
+	// the guard had vetoed it. Balancing should then add no nodes to it in this one.
 	VetoedLastLoop(poolID string) bool
 	// Enforcing is false while the guard is observing, disabled or paused.
 	Enforcing() bool

@@ -27,9 +27,12 @@ func (r *reporter) countAvoided(cause status.SavingCause, nodes int, pools ...st
 	}
 }
 
-// surplus is at most a node for each held pod. The rest of a trim may be for pods that the
-// plan gives to another pool. The plan says nothing of what a pool that it passes over would
-// need, so that pool's surplus is at most the held pods' share of its nodes.
+// surplus is how many of the option's nodes are unneeded because pods are held. It is the nodes
+// that were trimmed, but at most one for each held pod: the others may have been trimmed because
+// the plan puts their pods in another pool, which saves no node.
+//
+// A passed-over pool can lose all its nodes that way. So its surplus is also limited by proportion:
+// if a third of its pods are held, to a third of its nodes.
 func (r optionResult) surplus(held int) int {
 	if r.passedOver {
 		held = min(held, r.Nodes*held/max(1, len(r.Pods)))
@@ -37,8 +40,11 @@ func (r optionResult) surplus(held int) int {
 	return min(r.Nodes-r.needed, held)
 }
 
-// countEnforced counts the least that a verdict saves, whichever option is chosen, less the
-// share of the pods that earlier verdicts have counted.
+// countEnforced counts the nodes that an enforced verdict has avoided. Which option the autoscaler
+// will pick is not known, so it takes the smallest surplus of those that were not passed over.
+//
+// The autoscaler asks about a held pod again in every loop, and each pod must count once. So if
+// only half of the held pods are new, only half of that surplus is counted.
 func (r *reporter) countEnforced(v verdict, held []*reportedPod, vetoOnly bool) {
 	cause := status.Trim
 	if v.outcome() == veto {

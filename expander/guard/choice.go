@@ -16,7 +16,7 @@ const NodePlanned = "NodePlanned"
 
 // choice is the pool that the guard picks, and why.
 type choice struct {
-	*candidate
+	*candidatePool
 	// pods are those that the pool's new nodes are planned for.
 	pods      []Pod
 	workloads []string
@@ -30,8 +30,8 @@ type choice struct {
 	enlarged bool
 }
 
-func (e *evaluator) newChoice(chosen *candidate, needs []optionNeed, s solution) *choice {
-	c := &choice{candidate: chosen, options: len(needs), enlarged: s.Enlarged}
+func (e *evaluator) newChoice(chosen *candidatePool, needs []optionNeed, s solution) *choice {
+	c := &choice{candidatePool: chosen, options: len(needs), enlarged: s.Enlarged}
 	for _, d := range needs {
 		if count := s.Count(d.Pool); count > 0 {
 			c.newNodes = append(c.newNodes, fmt.Sprintf("%s of %s", phrase.Count(count, "node"), d.name))

@@ -26,7 +26,7 @@ type costModel struct {
 	totalCPU float64
 }
 
-func newCostModel(candidates []*candidate, pods []*pendingPod) costModel {
+func newCostModel(candidates []*candidatePool, pods []*pendingPod) costModel {
 	var m costModel
 	for _, p := range pods {
 		cpu, memory := p.Requests()
@@ -41,7 +41,7 @@ func newCostModel(candidates []*candidate, pods []*pendingPod) costModel {
 	return m
 }
 
-func (m costModel) overLife(c *candidate) float64 {
+func (m costModel) overLife(c *candidatePool) float64 {
 	cpu, memory := sizeOf(c.node)
 	podShare := min(1, max(m.podCPU/cpu, m.podMemory/memory))
 	nodeShare := cpu / max(cpu, m.totalCPU)

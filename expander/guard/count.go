@@ -11,9 +11,9 @@ import (
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
 
-// optionNeed is how the pods that need a node relate to one candidate.
+// optionNeed is how the pods that need a node relate to one candidate pool.
 type optionNeed struct {
-	*candidate
+	*candidatePool
 	// uncountable is set if the guard cannot tell how much room one of the option's pods needs.
 	uncountable bool
 	// unplanned counts the option's pods that the plan has no place for, although nothing
@@ -27,7 +27,7 @@ type optionNeed struct {
 
 // countNodes turns a plan into the number of nodes that each option may add. The
 // choice is nil unless the guard also picks the option.
-func (e *evaluator) countNodes(candidates []*candidate, s solution) ([]optionResult, *choice) {
+func (e *evaluator) countNodes(candidates []*candidatePool, s solution) ([]optionResult, *choice) {
 	planned := e.plannedClasses(candidates, s)
 	needs := make([]optionNeed, len(candidates))
 	for i, c := range candidates {
@@ -40,19 +40,19 @@ func (e *evaluator) countNodes(candidates []*candidate, s solution) ([]optionRes
 	zonal := slices.ContainsFunc(s.pods, func(p *pendingPod) bool { return p.needsNode() && p.zonal() })
 	results := make([]optionResult, len(needs))
 	for i, d := range needs {
-		r := optionResult{Option: d.Option, perPool: zonal}
+		r := optionResult{Option: d.Option, notInterchangeable: zonal}
 		switch {
 		case d.uncountable:
 			r.needed = d.Nodes
 		case chosen == nil:
 			r.needed = min(d.Nodes, e.neededIfPicked(d, s, zonal))
 		default:
-			r.needed, r.passedOver = min(d.Nodes, s.Count(d.Pool)), d.candidate != chosen.candidate
+			r.needed, r.passedOver = min(d.Nodes, s.Count(d.Pool)), d.candidatePool != chosen.candidatePool
 			// Balancing may give a passed-over pool some of the chosen one's nodes.
-			r.perPool = zonal && (r.needed > 0 || !e.opensZone(d))
-			r.substitutes = r.passedOver && d.usable && !r.perPool
+			r.notInterchangeable = zonal && (r.needed > 0 || !e.opensZone(d))
+			r.substitutes = r.passedOver && d.usable && !r.notInterchangeable
 		}
-		r.zones = e.zonesOf(d.candidate, s, r.needed)
+		r.zones = e.zonesOf(d.candidatePool, s, r.needed)
 		results[i] = r
 	}
 	return results, chosen
@@ -83,7 +83,7 @@ func (e *evaluator) opensZone(d optionNeed) bool {
 // plannedClasses are the classes of pod that the plan places on an upcoming node or on
 // a new one that can be ordered now. Where it places only some pods of a class, a rule
 // or a limit stops the others.
-func (e *evaluator) plannedClasses(candidates []*candidate, s solution) sets.Set[uint64] {
+func (e *evaluator) plannedClasses(candidates []*candidatePool, s solution) sets.Set[uint64] {
 	offered, classes := sets.New[string](), sets.New[uint64]()
 	for _, c := range candidates {
 		offered.Insert(c.Pool)
@@ -97,8 +97,8 @@ func (e *evaluator) plannedClasses(candidates []*candidate, s solution) sets.Set
 	return classes
 }
 
-func (e *evaluator) needOf(c *candidate, planned sets.Set[uint64]) optionNeed {
-	d := optionNeed{candidate: c}
+func (e *evaluator) needOf(c *candidatePool, planned sets.Set[uint64]) optionNeed {
+	d := optionNeed{candidatePool: c}
 	for _, i := range c.Pods {
 		p := e.requested[i]
 		switch {
@@ -152,7 +152,7 @@ func (e *evaluator) choose(needs []optionNeed, s solution) *choice {
 	}
 	for _, node := range s.NewNodes {
 		if i := slices.IndexFunc(needs, func(d optionNeed) bool { return d.Pool == node.Pool }); i >= 0 {
-			return e.newChoice(needs[i].candidate, needs, s)
+			return e.newChoice(needs[i].candidatePool, needs, s)
 		}
 	}
 	return nil

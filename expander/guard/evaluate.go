@@ -51,12 +51,12 @@ func (e *evaluator) evaluate(request Request, unbound claimSet) verdict {
 	}
 	e.placeOnReadyNodes()
 
-	candidates := make([]*candidate, len(request.Options))
+	candidates := make([]*candidatePool, len(request.Options))
 	for i, option := range request.Options {
 		if e.snapshot.Cancelled() {
 			return verdict{}
 		}
-		candidates[i] = e.newCandidate(option)
+		candidates[i] = e.newCandidatePool(option)
 		e.markAwaitingTrialNode(candidates[i])
 	}
 	v := verdict{holds: make([]hold, len(e.requested)), timers: timers}

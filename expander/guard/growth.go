@@ -23,7 +23,7 @@ const (
 // growthBudget is how much the hourly price of the pods' pools has lately risen, within
 // maxGrowthShare. It ends before the pods came, so the steps of one plan are no evidence
 // for each other.
-func (e *evaluator) growthBudget(candidates []*candidate, pods []*pendingPod) float64 {
+func (e *evaluator) growthBudget(candidates []*candidatePool, pods []*pendingPod) float64 {
 	if e.gained == nil {
 		return 0
 	}

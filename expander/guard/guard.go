@@ -180,7 +180,8 @@ func (g *Guard) HasAlternative(poolID string) bool { return g.poolsWithAlternati
 // StartLoop marks the start of one of the autoscaler's loops, which ends the last verdict.
 func (g *Guard) StartLoop() { g.trimmer.startLoop() }
 
-// Trim returns how much of an increase above the pool's minimum is needed.
+// Trim returns how much of an increase the last verdict found to be needed. It takes the whole
+// delta and ignores the pool's minimum, which the caller must keep to.
 func (g *Guard) Trim(p *pool.Pool, delta int) int {
 	mode := g.mode()
 	if mode == config.Disabled {

@@ -50,10 +50,10 @@ func (g *Guard) PlanOverlookedPools(ctx context.Context, pods sets.Set[types.UID
 			e.checkClaims(p, nil)
 		}
 		e.placeOnReadyNodes()
-		var candidates []*candidate
+		var candidates []*candidatePool
 		for _, p := range e.pools.Pools() {
 			if overlooked.causes[p.ID] != "" {
-				candidates = append(candidates, e.newCandidate(Option{Pool: p.ID, Nodes: p.Max - p.Target}))
+				candidates = append(candidates, e.newCandidatePool(Option{Pool: p.ID, Nodes: p.Max - p.Target}))
 			}
 		}
 		s, givenTrial := e.solve(candidates), sets.New[*pendingPod]()
@@ -68,7 +68,7 @@ func (g *Guard) PlanOverlookedPools(ctx context.Context, pods sets.Set[types.UID
 }
 
 // overlookedNeedOf is the plan's nodes in one pool, or else one trial node.
-func (e *evaluator) overlookedNeedOf(c *candidate, s solution, givenTrial sets.Set[*pendingPod]) demand.Need {
+func (e *evaluator) overlookedNeedOf(c *candidatePool, s solution, givenTrial sets.Set[*pendingPod]) demand.Need {
 	need := demand.Need{Pool: c.pool, Nodes: min(s.Count(c.Pool), c.room()), Zones: e.plannedZones(c, s)}
 	var served []*scheduling.Pod
 	for i, p := range s.pods {
@@ -178,7 +178,7 @@ func (c poolCheck) misleadingCopies(p *pool.Pool) (copies []nodeCopy) {
 			continue
 		}
 		if difference := differenceFromNext(p, m, c.nextNodeOf(p).node); difference != "" {
-			node := scheduling.NodeFromTemplate(live.Node, candidateName)
+			node := scheduling.NodeFromTemplate(live.Node, nextNodeName)
 			node.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), cluster.IsTransientTaint)
 			if copies = append(copies, nodeCopy{live.EmptyAs(node), "node " + live.Name + ", which " + difference}); len(copies) == maxCopies {
 				break

@@ -32,7 +32,7 @@ type pendingPod struct {
 	// pending for longer than maxHold.
 	leftPending bool
 	// awaitedTrial is set if only a node that is already on its way can tell whether it fits.
-	awaitedTrial *candidate
+	awaitedTrial *candidatePool
 	hold         hold
 	// neverFits names the first pool that the autoscaler proposed for the pod in vain.
 	neverFits hold
@@ -116,9 +116,14 @@ func (e *evaluator) collectOthers() {
 	})
 }
 
-// markIgnored finds the pods that must not decide what is bought. The autoscaler may know
-// of a delay, or of a rule, that the filters here do not. It leaves some replicas of a
-// spread out of its request, and may not have seen a young pod yet, so those do count.
+// markIgnored marks the unschedulable pods that the autoscaler has left out of its request on
+// purpose, so that no new node is planned for them. It may know of a delay or a rule that the
+// guard does not.
+//
+// Two kinds of pod are missing for other reasons, and are not marked:
+//   - one of the same class as a pod in the request, since the autoscaler leaves out some
+//     replicas of a spread;
+//   - one under burstAge old, which the autoscaler may not have seen yet, unless it has unknown rules.
 func (e *evaluator) markIgnored() {
 	requested := map[uint64]bool{}
 	for _, p := range e.queue {
@@ -145,7 +150,7 @@ func (e *evaluator) placeOnOwnNode(pod *scheduling.Pod) bool {
 	return true
 }
 
-// collectEvicted adds the replacements for the pods of nodes that are being drained.
+// collectEvicted adds the pods that will be recreated when the draining nodes' pods are evicted.
 func (e *evaluator) collectEvicted() {
 	for node := range e.snapshot.Nodes() {
 		if node.Usable() || !cluster.IsLeaving(node.Node) {

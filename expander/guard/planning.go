@@ -21,7 +21,7 @@ type solution struct {
 
 // solve plans the pods that found no room on ready nodes, and holds those that the plan
 // puts on upcoming nodes. With no candidates it plans no new node.
-func (e *evaluator) solve(candidates []*candidate) solution {
+func (e *evaluator) solve(candidates []*candidatePool) solution {
 	pods := slices.DeleteFunc(slices.Clone(e.queue), func(p *pendingPod) bool {
 		return p.onReadyNode && !p.neverHold || p.hold.reason != "" || !p.triggersScaleUp && cluster.IsExpendable(p.Pod.Pod)
 	})
@@ -66,23 +66,23 @@ func (e *evaluator) mayWaitFor(p *pendingPod, set *upcomingSet) bool {
 //
 // The autoscaler offers only the pools whose next node takes a pod now. A pod that
 // spreads over zones may need others later, so the plan has those too, as a last resort.
-func (e *evaluator) plannable(candidates []*candidate, pods []*pendingPod) []*candidate {
-	all := slices.DeleteFunc(slices.Clone(candidates), func(c *candidate) bool { return c.node == nil })
+func (e *evaluator) plannable(candidates []*candidatePool, pods []*pendingPod) []*candidatePool {
+	all := slices.DeleteFunc(slices.Clone(candidates), func(c *candidatePool) bool { return c.node == nil })
 	zonal := slices.ContainsFunc(pods, (*pendingPod).zonal)
 	for _, p := range e.pools.Pools() {
-		if zonal && len(candidates) > 0 && e.canGrow(p) && !slices.ContainsFunc(candidates, func(c *candidate) bool { return c.pool == p }) {
-			if c := e.newCandidate(Option{Pool: p.ID}); c.node != nil {
+		if zonal && len(candidates) > 0 && e.canGrow(p) && !slices.ContainsFunc(candidates, func(c *candidatePool) bool { return c.pool == p }) {
+			if c := e.newCandidatePool(Option{Pool: p.ID}); c.node != nil {
 				all = append(all, c)
 			}
 		}
 	}
-	slices.SortStableFunc(all, func(a, b *candidate) int {
+	slices.SortStableFunc(all, func(a, b *candidatePool) int {
 		return cmp.Or(cmp.Compare(a.target(), b.target()), cmp.Compare(a.Pool, b.Pool))
 	})
 	return all
 }
 
-func (e *evaluator) planPools(candidates []*candidate, pods []*pendingPod) []plan.Pool {
+func (e *evaluator) planPools(candidates []*candidatePool, pods []*pendingPod) []plan.Pool {
 	costs := newCostModel(candidates, pods)
 	zonesMatter := slices.ContainsFunc(pods, func(p *pendingPod) bool { return mayNeedZone(p.Pod) })
 	var pools []plan.Pool

@@ -334,7 +334,7 @@ func TestGrowingPoolsGetLargerNodes(t *testing.T) {
 	}
 }
 
-func TestRefusedPoolsStayOutUntilOneGrows(t *testing.T) {
+func TestVetoedPoolsStayOutUntilOneGrows(t *testing.T) {
 	scenario(t, "two vetoed pools that balancing tries in turn", func(f *fixture) {
 		f.addPool("c", "a", 8, 1)
 		pods := f.pending(1, "cpu", "6")
@@ -346,10 +346,10 @@ func TestRefusedPoolsStayOutUntilOneGrows(t *testing.T) {
 			f.guard.StartLoop()
 		}
 		if !f.guard.VetoedLastLoop("a") || !f.guard.VetoedLastLoop("b") {
-			f.t.Error("balancing can go back to a refused pool")
+			f.t.Error("balancing can go back to a vetoed pool")
 		}
 		if f.guard.StartLoop(); f.guard.VetoedLastLoop("a") {
-			f.t.Error("a pool stays out after a loop that refused none")
+			f.t.Error("a pool stays out after a loop that vetoed none")
 		}
 	})
 }

@@ -205,7 +205,7 @@ func TestBalancingGivesNothingToAVetoedPool(t *testing.T) {
 	})
 }
 
-func TestADrainingPodDoesNotBlockItsReplacement(t *testing.T) {
+func TestADrainingPodDoesNotBlockTheRecreatedPod(t *testing.T) {
 	scenario(t, "anti-affinity within a zone", func(f *fixture) {
 		draining, leaving := ct.Node("draining"), ct.On("draining", ct.Pod("leaving", "cpu", "1500m"))
 		draining.Spec.Taints = []corev1.Taint{{Key: cluster.DeletionTaint, Effect: corev1.TaintEffectNoSchedule}}
@@ -214,7 +214,7 @@ func TestADrainingPodDoesNotBlockItsReplacement(t *testing.T) {
 			{TopologyKey: corev1.LabelTopologyZone, LabelSelector: &metav1.LabelSelector{MatchLabels: leaving.Labels}},
 		}}}
 		f.Put(draining, leaving)
-		f.expect("the one free node is the replacement's", 1, "a", 1, onePodFits(f))
+		f.expect("the one free node is the recreated pod's", 1, "a", 1, onePodFits(f))
 	})
 }
 

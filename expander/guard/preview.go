@@ -78,7 +78,7 @@ func PreviewPlan(snapshot *scheduling.Snapshot, pod *scheduling.Pod, pools []Pre
 }
 
 // addPreviewPools gives the evaluator its pools and upcoming nodes, and returns the candidates.
-func (e *evaluator) addPreviewPools(pools []PreviewPool) (candidates []*candidate) {
+func (e *evaluator) addPreviewPools(pools []PreviewPool) (candidates []*candidatePool) {
 	var all []*pool.Pool
 	gained := map[string]int{}
 	e.gained = func(poolID string, _, _ time.Time) int { return gained[poolID] }
@@ -86,8 +86,8 @@ func (e *evaluator) addPreviewPools(pools []PreviewPool) (candidates []*candidat
 		p := previewed.asPool()
 		all, gained[p.ID] = append(all, p), previewed.Gained
 		if previewed.CanGrow {
-			node := scheduling.NodeFromTemplate(previewed.Template, candidateName)
-			candidates = append(candidates, &candidate{
+			node := scheduling.NodeFromTemplate(previewed.Template, nextNodeName)
+			candidates = append(candidates, &candidatePool{
 				Option: Option{Pool: p.ID, Nodes: p.Max - p.Target}, name: p.Name, pool: p, price: previewed.nodePrice(),
 				node: node, daemons: e.snapshot.DaemonPods(node), sample: previewed.SampleNode, emptyNodes: map[emptyNodeKey]scheduling.EmptyNode{},
 			})
@@ -136,7 +136,7 @@ func (p PreviewPool) asPool() *pool.Pool {
 	return result
 }
 
-func (e *evaluator) previewOf(own *pendingPod, s solution, candidates []*candidate, pools []PreviewPool) Preview {
+func (e *evaluator) previewOf(own *pendingPod, s solution, candidates []*candidatePool, pools []PreviewPool) Preview {
 	preview := Preview{Pool: -1, Enlarged: s.Enlarged}
 	switch i := slices.Index(s.pods, own); {
 	case own.onReadyNode:

@@ -31,7 +31,7 @@ func TestEveryHoldEnds(t *testing.T) {
 			var pods []*corev1.Pod
 			for workload := range 1 + r.IntN(3) {
 				for _, pod := range ct.RandomPods(r, workload, 1+r.IntN(4)) {
-					// Each has requests of its own, so that a replacement's timers can be told apart.
+					// Each has requests of its own, so that a recreated pod's timers can be told apart.
 					pod.Spec.Containers[0].Resources.Requests["memory"] = ct.Resources("memory", fmt.Sprint(100+len(pods), "Mi"))["memory"]
 					pods = append(pods, pod)
 					f.Put(pod)

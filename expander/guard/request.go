@@ -57,8 +57,8 @@ func PodOf(pod *corev1.Pod) Pod {
 const maxOwnerBytes = 512
 
 // isSynthetic reports whether the autoscaler made a pod of a request up: as spare capacity, as
-// a pod that it expects, or as the replacement for one that it is about to evict. The cluster
-// cannot show that such a pod needs no node.
+// a pod that it expects, or as the recreated copy of one that it is about to evict. The
+// cluster cannot show that such a pod needs no node.
 func isSynthetic(pod *corev1.Pod) bool {
 	// The API server gives every pod a UUID and a version.
 	if _, err := strconv.ParseUint(pod.ResourceVersion, 10, 64); err != nil || uuid.Validate(string(pod.UID)) != nil {

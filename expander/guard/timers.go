@@ -12,7 +12,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
 
-// inheritWithin is how long the timers of a deleted pod are kept for its replacement.
+// inheritWithin is how long the timers of a deleted pod are kept for the recreated pod.
 const inheritWithin = time.Minute
 
 // holdTimers bound how long each pod is held. A verdict works on copies, and its
@@ -27,7 +27,7 @@ type holdTimers struct {
 	deleted map[inheritKey][]*podTimers
 }
 
-// inheritKey is what a pod shares with its replacement, whichever controller creates that.
+// inheritKey is what stays the same when a pod is recreated, whichever controller does that.
 type inheritKey struct {
 	namespace        string
 	milliCPU, memory int64

@@ -93,7 +93,7 @@ func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 		case own.vetoed():
 			t.vetoed = append(t.vetoed, poolID)
 			return 0, ""
-		case own.perPool:
+		case own.notInterchangeable:
 			t.granted, t.needed = t.granted+min(delta, own.needed), t.needed+float64(min(delta, own.needed))
 			return min(delta, own.needed), ""
 		}

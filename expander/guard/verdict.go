@@ -23,7 +23,10 @@ const (
 
 var reasons = []Reason{Gone, FitsExistingNode, VolumePending, FitsStartingNode, FitsUnregisteredNode, AwaitingTrialNode, NeverFits}
 
-// hold is the reason that a pod must cause no scale-up, or for NeverFits none of one pool. The zero value is none.
+// hold is why a pod must cause no scale-up for now. The zero value is none.
+//
+// Gone and NeverFits are reported like holds, and so share this type, but make no pod wait and have
+// no timer. A Gone pod is no longer pending, and NeverFits rules out only one pool.
 type hold struct {
 	reason Reason
 	// subject is the node or claim that the pod waits for. For NeverFits it is the
@@ -55,7 +58,7 @@ func (h hold) String() string {
 	return "it is no longer pending"
 }
 
-// verdict is the guard's answer to one request.
+// verdict is the guard's answer to one request, with a result for each of its options.
 type verdict struct {
 	// results has one entry for each of the request's options, and holds one for each of its pods.
 	results []optionResult
@@ -75,8 +78,8 @@ type optionResult struct {
 	needed int
 	// zones are as in Guard.Zones.
 	zones []string
-	// perPool is set if a node of another pool would not do as well, since zones matter.
-	perPool bool
+	// notInterchangeable is set if a node of another pool would not do as well, since zones matter.
+	notInterchangeable bool
 	// passedOver is set if the guard has picked another option. The pool may still grow
 	// in that one's place if substitutes is set.
 	passedOver, substitutes bool

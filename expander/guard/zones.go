@@ -30,7 +30,7 @@ func mayNeedZone(pod *scheduling.Pod) bool {
 func inEachZone(p *pool.Pool, like *corev1.Node) (nodes []*corev1.Node) {
 	sizes := cloud.LiveByZone(p.Instances)
 	for _, zone := range slices.SortedStableFunc(slices.Values(p.Machine.Zones), func(a, b string) int { return cmp.Compare(sizes[a], sizes[b]) }) {
-		node := scheduling.NodeFromTemplate(like, candidateName)
+		node := scheduling.NodeFromTemplate(like, nextNodeName)
 		template.InZone(node, p.Machine, zone)
 		nodes = append(nodes, node)
 	}
@@ -64,7 +64,7 @@ func (e *evaluator) fitsNewNode(pod *scheduling.Pod, like *corev1.Node, sample s
 
 // plannedZones has the zone of each of the plan's nodes in a multi-zone pool, or "" where any
 // would do. The nodes for the autoscaler's own pods come first, since it may ask for fewer.
-func (e *evaluator) plannedZones(c *candidate, s solution) []string {
+func (e *evaluator) plannedZones(c *candidatePool, s solution) []string {
 	if !isMultiZone(c.pool) {
 		return nil
 	}
@@ -88,7 +88,7 @@ func (e *evaluator) plannedZones(c *candidate, s solution) []string {
 
 // zonesOf is plannedZones for an option. Another expander may pick a pool that the plan has
 // no node in. Its pods are then known to fit only the zone of the autoscaler's template.
-func (e *evaluator) zonesOf(c *candidate, s solution, nodes int) []string {
+func (e *evaluator) zonesOf(c *candidatePool, s solution, nodes int) []string {
 	if nodes == 0 || c.node == nil {
 		return nil
 	}

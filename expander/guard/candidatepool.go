@@ -13,11 +13,11 @@ import (
 	"github.com/nodeweir/nodeweir/provider/template"
 )
 
-const candidateName = "candidate"
+const nextNodeName = "candidate"
 
-// candidate is a pool that could grow, with the node that it would really launch. Its
+// candidatePool is a pool that could grow, with the node that it would really launch. Its
 // Option has no nodes if the autoscaler does not offer the pool.
-type candidate struct {
+type candidatePool struct {
 	Option
 	name string
 	// pool is nil if nodeweir does not manage it.
@@ -46,8 +46,8 @@ type emptyNodeKey struct {
 	priority int32
 }
 
-func (e *evaluator) newCandidate(option Option) *candidate {
-	c := &candidate{Option: option, name: option.Pool, emptyNodes: map[emptyNodeKey]scheduling.EmptyNode{}}
+func (e *evaluator) newCandidatePool(option Option) *candidatePool {
+	c := &candidatePool{Option: option, name: option.Pool, emptyNodes: map[emptyNodeKey]scheduling.EmptyNode{}}
 	p, managed := e.pools.Get(option.Pool)
 	if managed {
 		c.pool, c.name = p, p.Name
@@ -61,7 +61,7 @@ func (e *evaluator) newCandidate(option Option) *candidate {
 		c.node = nil
 		return c
 	}
-	c.node = scheduling.NodeFromTemplate(c.node, candidateName)
+	c.node = scheduling.NodeFromTemplate(c.node, nextNodeName)
 	if managed {
 		c.sample = e.templates.SampleNodeName(p)
 		e.templates.Correct(p, c.node)
@@ -75,9 +75,9 @@ func (e *evaluator) newCandidate(option Option) *candidate {
 	return c
 }
 
-func (c *candidate) offered() bool { return c.Nodes > 0 }
+func (c *candidatePool) offered() bool { return c.Nodes > 0 }
 
-func (c *candidate) target() int {
+func (c *candidatePool) target() int {
 	if c.pool == nil {
 		return 0
 	}
@@ -85,7 +85,7 @@ func (c *candidate) target() int {
 }
 
 // room is how many nodes the pool may add. Where that is unknown or out of date, the autoscaler's count says.
-func (c *candidate) room() int {
+func (c *candidatePool) room() int {
 	if c.pool == nil || c.pool.Target >= c.pool.Max {
 		return c.Nodes
 	}
@@ -118,12 +118,12 @@ func (e *evaluator) worstCase(p *pool.Pool, corrected *corev1.Node) *corev1.Node
 	if worst == nil || e.progress[p.ID].stalled && !e.templates.InTrial(p) {
 		return nil
 	}
-	return scheduling.NodeFromTemplate(worst, candidateName)
+	return scheduling.NodeFromTemplate(worst, nextNodeName)
 }
 
 // checkEmpty says why the pod cannot fit the node, which is c.node or c.worstCase,
 // even when that runs only its DaemonSet pods.
-func (e *evaluator) checkEmpty(p *pendingPod, c *candidate, node *corev1.Node) error {
+func (e *evaluator) checkEmpty(p *pendingPod, c *candidatePool, node *corev1.Node) error {
 	key := emptyNodeKey{node, p.Priority()}
 	empty, cached := c.emptyNodes[key]
 	if !cached {
@@ -140,19 +140,19 @@ func (e *evaluator) checkEmpty(p *pendingPod, c *candidate, node *corev1.Node) e
 //   - the filters here reject even the uncorrected template, so the autoscaler knows
 //     more, such as a DeviceClass that supplies a resource; or
 //   - the pool's newest node could run the pod.
-func (e *evaluator) trustsAutoscaler(p *pendingPod, c *candidate) bool {
+func (e *evaluator) trustsAutoscaler(p *pendingPod, c *candidatePool) bool {
 	return cluster.OptsOutOfGuard(p.Pod.Pod) || c.Template != nil && e.snapshot.CheckEmptyNode(p.Pod, c.asSent) != nil ||
 		c.asNewestNode != nil && e.snapshot.CheckEmptyNode(p.Pod, *c.asNewestNode) == nil
 }
 
-// needsTrialNode reports whether only a real node can tell if the pod fits the candidate.
-func (e *evaluator) needsTrialNode(p *pendingPod, c *candidate) bool {
+// needsTrialNode reports whether only a real node can tell if the pod fits the candidate pool.
+func (e *evaluator) needsTrialNode(p *pendingPod, c *candidatePool) bool {
 	return c.worstCase != nil && e.checkEmpty(p, c, c.worstCase) != nil && e.checkEmpty(p, c, c.node) == nil &&
 		(c.trialNodes == nil && !p.neverHold || c.trialNodes != nil && e.mayHold(p, c.trialNodes.timerKey(), c.trialNodes.warmUp))
 }
 
 // markAwaitingTrialNode marks the pods that depend on a trial node which is already on its way.
-func (e *evaluator) markAwaitingTrialNode(c *candidate) {
+func (e *evaluator) markAwaitingTrialNode(c *candidatePool) {
 	if c.trialNodes == nil || c.worstCase == nil {
 		return
 	}
