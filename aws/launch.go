@@ -82,10 +82,10 @@ func (c *Cloud) Launch(ctx context.Context, g cloud.Group, r cloud.LaunchRequest
 // noSuchZone is in no group, and tells a reader of CloudTrail what the call was for.
 const noSuchZone = "nodeweir-permission-check"
 
-// CanLaunch asks for a launch that AWS must reject, since LaunchInstances has no dry run. The
+// CanLaunchDirectly asks for a launch that AWS must reject, since LaunchInstances has no dry run. The
 // zone must be one of the group's (LaunchInstancesInput.AvailabilityZones), and it is assumed
 // that only a caller with the permission gets as far as that ValidationError.
-func (c *Cloud) CanLaunch(ctx context.Context, id string) (bool, error) {
+func (c *Cloud) CanLaunchDirectly(ctx context.Context, id string) (bool, error) {
 	_, err := c.launchInstances(ctx, id, cloud.LaunchRequest{Token: rand.Text(), Zone: noSuchZone, Count: 1})
 	if response, coded := errors.AsType[smithy.APIError](err); err == nil || coded && response.ErrorCode() == "ValidationError" {
 		return true, nil
@@ -192,5 +192,5 @@ func (c *Cloud) stopLaunching(g cloud.Group, cause error) error {
 	if first := c.optional.deny(launchInstances, g.ID); first {
 		c.log.Info("LaunchInstances is not available", "pool", g.ID, "cause", cause, "effect", launchInstances.effect)
 	}
-	return fmt.Errorf("%w: %w", cloud.ErrCannotLaunch, cause)
+	return fmt.Errorf("%w: %w", cloud.ErrCannotLaunchDirectly, cause)
 }

@@ -49,11 +49,11 @@ func (c *Cloud) Increase(ctx context.Context, g cloud.Group, delta int) error {
 // Launch is never available. No method of regionInstanceGroupManagers takes a zone for a new
 // instance, and none waits for the instance to exist.
 func (*Cloud) Launch(context.Context, cloud.Group, cloud.LaunchRequest) (cloud.LaunchResult, error) {
-	return cloud.LaunchResult{}, cloud.ErrCannotLaunch
+	return cloud.LaunchResult{}, cloud.ErrCannotLaunchDirectly
 }
 
-// CanLaunch is always false; see Launch.
-func (*Cloud) CanLaunch(context.Context, string) (bool, error) { return false, nil }
+// CanLaunchDirectly is always false; see Launch.
+func (*Cloud) CanLaunchDirectly(context.Context, string) (bool, error) { return false, nil }
 
 // Delete fails for an instance that g does not list. It reports as gone any instance that
 // has started to leave the group since.

@@ -134,7 +134,7 @@ func TestAWSStopsLaunchingQuietly(t *testing.T) {
 				obstruct(a, g)
 				for range 2 {
 					_, err := a.Launch(t.Context(), g, awsLaunchRequest("b", 1))
-					wantError(t, err, cloud.ErrCannotLaunch)
+					wantError(t, err, cloud.ErrCannotLaunchDirectly)
 					if g = a.wantSize(t, g, 0, 0); len(g.LaunchZones) > 0 || len(g.Warnings) > 0 {
 						t.Fatalf("the group can launch in %v, and has the warnings %v", g.LaunchZones, g.Warnings)
 					}
@@ -149,7 +149,7 @@ func TestAWSStopsLaunchingQuietly(t *testing.T) {
 	}
 }
 
-func TestAWSGroupsThatCanLaunch(t *testing.T) {
+func TestAWSGroupsThatCanLaunchDirectly(t *testing.T) {
 	type group = astypes.AutoScalingGroup
 	shares := func(base, percent int32) func(*group) {
 		return func(asg *group) {
@@ -191,7 +191,7 @@ func TestAWSGroupsThatCanLaunch(t *testing.T) {
 	}
 }
 
-func TestAWSCanLaunchChangesNothing(t *testing.T) {
+func TestAWSCanLaunchDirectlyChangesNothing(t *testing.T) {
 	for effect, want := range map[sim.Effect]struct{ can, fails bool }{
 		sim.Proceed: {can: true}, sim.Forbid: {}, sim.Throttle: {fails: true}, sim.Fail: {fails: true}, sim.LoseReply: {fails: true},
 	} {
@@ -200,7 +200,7 @@ func TestAWSCanLaunchChangesNothing(t *testing.T) {
 				a.AllowLaunchInstances()
 				g := a.add(t, sim.Spec{Size: 1})
 				a.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: effect})
-				if can, err := a.CanLaunch(t.Context(), g.ID); can != want.can || (err != nil) != want.fails || errors.Is(err, cloud.ErrOutcomeUnknown) {
+				if can, err := a.CanLaunchDirectly(t.Context(), g.ID); can != want.can || (err != nil) != want.fails || errors.Is(err, cloud.ErrOutcomeUnknown) {
 					t.Errorf("got %v and the error %v, want %+v", can, err, want)
 				}
 				a.wantSize(t, g, 1, 1)
@@ -251,11 +251,11 @@ func TestAWSReplacementLaunchesAsItIsCancelled(t *testing.T) {
 func TestAWSMotoLacksLaunchInstances(t *testing.T) {
 	m := startMoto(t)
 	g := m.add(t, sim.Spec{Name: "workers-" + m.run})
-	if require.Value(m.CanLaunch(t.Context(), g.ID))(t) {
-		t.Error("CanLaunch is true")
+	if require.Value(m.CanLaunchDirectly(t.Context(), g.ID))(t) {
+		t.Error("CanLaunchDirectly is true")
 	}
 	_, err := m.Launch(t.Context(), g, awsLaunchRequest("a", 1))
-	wantError(t, err, cloud.ErrCannotLaunch)
+	wantError(t, err, cloud.ErrCannotLaunchDirectly)
 	require.NoError(t, m.Increase(t.Context(), g, 1))
 	m.wantSize(t, g, 1, 1)
 }

@@ -29,11 +29,11 @@ type Cloud interface {
 	// whose outcome was unknown, this one replaces it, so the two never add up.
 	Increase(ctx context.Context, g Group, delta int) error
 	// Launch starts instances in one of g.LaunchZones, and raises the target once for each.
-	// It adds to any earlier write. After ErrCannotLaunch, reads show no LaunchZones for a time.
+	// It adds to any earlier write. After ErrCannotLaunchDirectly, reads show no LaunchZones for a time.
 	Launch(ctx context.Context, g Group, r LaunchRequest) (LaunchResult, error)
-	// CanLaunch reports whether the caller may use Launch on a group that has LaunchZones.
+	// CanLaunchDirectly reports whether the caller may use Launch on a group that has LaunchZones.
 	// It changes nothing.
-	CanLaunch(ctx context.Context, id string) (bool, error)
+	CanLaunchDirectly(ctx context.Context, id string) (bool, error)
 	// Delete removes the named instances and lowers the target once for each.
 	// After an error, any number of them may have been removed; a
 	// PartialDeleteError names those that are known to be.

@@ -25,9 +25,9 @@ var (
 	// ErrRepeatable is an ErrOutcomeUnknown after which the call may be repeated with the
 	// same arguments. It takes effect only once.
 	ErrRepeatable = fmt.Errorf("%w", ErrOutcomeUnknown)
-	// ErrCannotLaunch means that Launch is not available for the group, though Increase may
+	// ErrCannotLaunchDirectly means that Launch is not available for the group, though Increase may
 	// be. Nothing changed, unless the error is also an ErrOutcomeUnknown.
-	ErrCannotLaunch = fmt.Errorf("%w", ErrRejected)
+	ErrCannotLaunchDirectly = fmt.Errorf("%w", ErrRejected)
 )
 
 // GrantPermission is the fix for ErrForbidden.

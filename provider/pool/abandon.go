@@ -29,7 +29,7 @@ func (s *Store) tryAbandon(ctx context.Context, e *entry, r cancelRequest) (serv
 		return err != nil, err
 	}
 	var n int
-	s.update(func() {
+	s.lockedAndPublish(func() {
 		now := time.Now()
 		if n, err = e.cancellable(r, now); n > 0 {
 			e.placeholders.remove(r.placeholders, n)
@@ -49,7 +49,7 @@ func (s *Store) shouldAbandon(ctx context.Context, e *entry) (bool, error) {
 	var eligible bool
 	var direct *bool
 	s.locked(func() {
-		eligible, direct = e.orders() > 0 && e.suitsLaunch(e.pool) && !e.launches.overdue(time.Now()), e.launches.direct
+		eligible, direct = e.orders() > 0 && e.mayLaunchDirectly(e.pool) && !e.launches.overdue(time.Now()), e.launches.direct
 	})
 	if !eligible {
 		return false, nil
@@ -59,7 +59,7 @@ func (s *Store) shouldAbandon(ctx context.Context, e *entry) (bool, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	can, err := e.cloud().CanLaunch(ctx, e.id)
+	can, err := e.cloud().CanLaunchDirectly(ctx, e.id)
 	if err != nil {
 		return false, fmt.Errorf("checking whether pool %q can launch directly: %w", e.id, err)
 	}

@@ -55,7 +55,7 @@ func TestAbandonedOrdersLeaveThePoolButNotTheGroup(t *testing.T) {
 		f.loopAfter(30 * time.Minute)
 		f.wantInSnapshot(2)
 		f.wantInCloud(4)
-		f.wantCalls("CanLaunch", 1)
+		f.wantCalls("CanLaunchDirectly", 1)
 		f.wantAbandonedWarning(true)
 		if since := f.pool("a").FailingSince; !since.IsZero() {
 			f.Errorf("the pool wants no instance, but is failing since %v", since)
@@ -114,7 +114,7 @@ func TestOrdersStayAbandonedDuringStaleReads(t *testing.T) {
 func TestAnIncreaseOfTheTargetKeepsAbandonedOrdersWithinTheMaximum(t *testing.T) {
 	replacing(t, func(f *fixture) {
 		f.must(f.decrease(2))
-		f.cloud.Intercept(cloudtest.On("Launch", cloudtest.Refuse(cloud.ErrCannotLaunch)))
+		f.cloud.Intercept(cloudtest.On("Launch", cloudtest.Refuse(cloud.ErrCannotLaunchDirectly)))
 		f.must(f.increase(2))
 		f.wantInSnapshot(3)
 		f.wantInCloud(5)
@@ -196,18 +196,18 @@ func TestAbandonedOrdersShowAgainAfterARestart(t *testing.T) {
 
 func TestOrdersAreCancelledWhereALaunchWasDenied(t *testing.T) {
 	replacing(t, func(f *fixture) {
-		f.cloud.Intercept(cloudtest.On("Launch", cloudtest.Refuse(cloud.ErrCannotLaunch)))
+		f.cloud.Intercept(cloudtest.On("Launch", cloudtest.Refuse(cloud.ErrCannotLaunchDirectly)))
 		f.must(f.increase(1))
 		time.Sleep(20 * time.Minute)
 		f.must(f.decrease(3))
 		f.wantInCloud(2)
-		f.wantCalls("CanLaunch", 0)
+		f.wantCalls("CanLaunchDirectly", 0)
 	})
 }
 
 func TestNoOrderIsCancelledUntilTheCloudSaysWhetherItCanLaunch(t *testing.T) {
 	replacing(t, func(f *fixture) {
-		f.cloud.Intercept(cloudtest.On("CanLaunch", cloudtest.Refuse(cloud.ErrThrottled)))
+		f.cloud.Intercept(cloudtest.On("CanLaunchDirectly", cloudtest.Refuse(cloud.ErrThrottled)))
 		if f.decrease(2) == nil {
 			f.Error("the cancellation succeeded")
 		}

@@ -67,7 +67,7 @@ func (s *Store) tryCancel(ctx context.Context, e *entry, r cancelRequest) error 
 		return err
 	}
 	cancelled, gone, err := s.sendCancel(ctx, e, g, n, r.wanted)
-	s.update(func() {
+	s.lockedAndPublish(func() {
 		now := time.Now()
 		if err != nil {
 			if !isNotApplied(err) {
@@ -126,7 +126,7 @@ func (s *Store) waitForQuietPeriod(ctx context.Context, e *entry, r cancelReques
 				return false, err
 			}
 		}
-		s.update(func() {
+		s.lockedAndPublish(func() {
 			now := time.Now()
 			g, risk = e.group, e.cancelRisk(now)
 			n, err = e.cancellable(r, now)

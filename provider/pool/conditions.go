@@ -8,7 +8,7 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// notYetRead keeps a group from being offered as empty.
+// notYetRead keeps a group from being shown to the autoscaler as empty.
 var notYetRead = condition.New(condition.NotYetRead, "its instances have not been read yet", "")
 
 const checkAccess = "nodeweir keeps trying; if this lasts, check its cloud credentials, region and network"

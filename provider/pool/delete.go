@@ -73,7 +73,7 @@ func (s *Store) deleteQueued(ctx context.Context, e *entry) {
 	}
 
 	b := deleteBatch{instances: sets.New[string](), placeholders: sets.New[string]()}
-	s.update(func() {
+	s.lockedAndPublish(func() {
 		u := e.uncertainty(time.Now())
 		for _, r := range queued {
 			if err := s.addToBatch(e, &b, r, u); err != nil {

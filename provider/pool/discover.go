@@ -65,7 +65,7 @@ func (s *Store) Replace(ctx context.Context, clouds []cloud.Cloud, rules config.
 	if err := errors.Join(append(listErrors(listings), checkCount(listings))...); err != nil {
 		return err
 	}
-	// The rules come first, or a new pool would be offered without its bounds.
+	// The rules come first, or a new pool would be published without its bounds.
 	s.Reconfigure(rules)
 	s.useSources(ctx, sources, listings)
 	return nil

@@ -88,7 +88,7 @@ func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
 		s.locked(func() { r.lastErr = err })
 		return err
 	})
-	s.update(func() {
+	s.lockedAndPublish(func() {
 		now := time.Now()
 		if err == nil || r.sent || isTransient(err) {
 			e.increaseFailures.record(err, r.began, now)
@@ -125,7 +125,7 @@ func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, m
 	}
 
 	var zones []string
-	s.update(func() {
+	s.lockedAndPublish(func() {
 		if maybeAdded > 0 && e.group.Target >= before+maybeAdded {
 			// An unconfirmed increase was applied after all. The caller was told that
 			// it had failed, and is asking for the same instances again.
@@ -146,7 +146,7 @@ func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, m
 	if len(zones) == 0 {
 		return s.sendIncrease(ctx, e, r)
 	}
-	if err = s.launchAll(ctx, e, r, zones); !errors.Is(err, cloud.ErrCannotLaunch) || r.wanted.Err() != nil {
+	if err = s.launchAll(ctx, e, r, zones); !errors.Is(err, cloud.ErrCannotLaunchDirectly) || r.wanted.Err() != nil {
 		return err
 	}
 	if len(r.zones) == 0 || len(zones) == 1 {

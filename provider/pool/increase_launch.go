@@ -42,14 +42,14 @@ func (l *launchCall) fits(read cloud.Group, maximum int) bool {
 func (e *entry) launchZones(p *Pool, now time.Time) []string {
 	// A new launch would add to an unconfirmed increase. Unless a resend can settle that, Cloud.Increase must replace it.
 	mustReplace := e.uncertainty(now).maybeAdded > 0 && e.launchToResend(now) == nil
-	if mustReplace || !e.suitsLaunch(p) {
+	if mustReplace || !e.mayLaunchDirectly(p) {
 		return nil
 	}
 	return e.group.LaunchZones
 }
 
-// suitsLaunch reports whether nothing that is known of the group or its options rules out direct launches.
-func (e *entry) suitsLaunch(p *Pool) bool {
+// mayLaunchDirectly reports whether nothing that is known of the group or its options rules out direct launches.
+func (e *entry) mayLaunchDirectly(p *Pool) bool {
 	// The autoscaler undoes a partial increase of a zero-or-max pool only if it sees failed orders.
 	return len(e.group.LaunchZones) > 0 && !ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false)
 }
@@ -81,7 +81,7 @@ func (s *Store) launchAll(ctx context.Context, e *entry, r *increaseRequest, zon
 			return fmt.Errorf("%w: a launch of %d instances could pass the pool's maximum; raise its max to allow that", ErrOutOfBounds, next.Count)
 		}
 		result, err := s.sendLaunch(ctx, e, r, next)
-		s.update(func() { e.finishLaunch(r, next, result, err, time.Now()) })
+		s.lockedAndPublish(func() { e.finishLaunch(r, next, result, err, time.Now()) })
 		if err != nil {
 			return err
 		}
@@ -150,7 +150,7 @@ func (e *entry) finishLaunch(r *increaseRequest, launch *launchCall, result clou
 	if errors.Is(err, cloud.ErrOutcomeUnknown) {
 		e.addUnconfirmedLaunch(launch, errors.Is(err, cloud.ErrRepeatable), now)
 	}
-	if errors.Is(err, cloud.ErrCannotLaunch) {
+	if errors.Is(err, cloud.ErrCannotLaunchDirectly) {
 		e.group.LaunchZones, e.launches.direct = nil, new(false)
 	}
 	if err != nil {

@@ -151,11 +151,11 @@ func TestFallbackFromLaunch(t *testing.T) {
 		zones     []string
 		want      int
 	}{
-		"any zone will do":      {cloudtest.Refuse(cloud.ErrCannotLaunch), nil, 3},
-		"zones were counted on": {cloudtest.Refuse(cloud.ErrCannotLaunch), []string{"y"}, 0},
+		"any zone will do":      {cloudtest.Refuse(cloud.ErrCannotLaunchDirectly), nil, 3},
+		"zones were counted on": {cloudtest.Refuse(cloud.ErrCannotLaunchDirectly), []string{"y"}, 0},
 		"it may have been applied": {func(_ context.Context, _ cloudtest.Call, apply func()) error {
 			apply()
-			return fmt.Errorf("%w: %w", cloud.ErrCannotLaunch, cloud.ErrOutcomeUnknown)
+			return fmt.Errorf("%w: %w", cloud.ErrCannotLaunchDirectly, cloud.ErrOutcomeUnknown)
 		}, nil, 3},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -180,7 +180,7 @@ func TestFallbackFromLaunchReadsAgain(t *testing.T) {
 		f.cloud.Intercept(cloudtest.On("Launch", func(context.Context, cloudtest.Call, func()) error {
 			f.resize(5)
 			f.launch(5)
-			return cloud.ErrCannotLaunch
+			return cloud.ErrCannotLaunchDirectly
 		}))
 		f.must(f.increase(2))
 		f.wantInCloud(7)

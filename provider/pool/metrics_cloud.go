@@ -86,15 +86,15 @@ func (c instrumentedCloud) Increase(ctx context.Context, g cloud.Group, delta in
 func (c instrumentedCloud) Launch(ctx context.Context, g cloud.Group, r cloud.LaunchRequest) (cloud.LaunchResult, error) {
 	began := time.Now()
 	result, err := c.cloud.Launch(ctx, g, r)
-	if errors.Is(err, cloud.ErrCannotLaunch) {
+	if errors.Is(err, cloud.ErrCannotLaunchDirectly) {
 		return result, err // That is no failure to grow: the Increase that follows is counted.
 	}
 	return result, c.metrics.observe("grow", began, err)
 }
 
-func (c instrumentedCloud) CanLaunch(ctx context.Context, id string) (bool, error) {
+func (c instrumentedCloud) CanLaunchDirectly(ctx context.Context, id string) (bool, error) {
 	began := time.Now()
-	can, err := c.cloud.CanLaunch(ctx, id)
+	can, err := c.cloud.CanLaunchDirectly(ctx, id)
 	return can, c.metrics.observe("read", began, err)
 }
 

@@ -17,12 +17,12 @@ func (f *fixture) withCluster() *clustertest.Cluster {
 	return nodes
 }
 
-// wantRefusal checks that pool "a" is refused for a reason, or with "" that it is offered.
+// wantRefusal checks that pool "a" is refused for a reason, or with "" that it is managed.
 func (f *fixture) wantRefusal(reason string) {
 	f.Helper()
-	_, offered := f.store.Snapshot().Get("a")
-	if got := f.pool("a").Refusal.String(); !strings.Contains(got, reason) || offered != (reason == "") {
-		f.Fatalf("refusal = %q and offered = %t, want %q", got, offered, reason)
+	_, managed := f.store.Snapshot().Get("a")
+	if got := f.pool("a").Refusal.String(); !strings.Contains(got, reason) || managed != (reason == "") {
+		f.Fatalf("refusal = %q and managed = %t, want %q", got, managed, reason)
 	}
 }
 
@@ -38,7 +38,7 @@ func TestGroupTaggedForAnotherClusterIsRefusedAtOnce(t *testing.T) {
 		f.wantRefusal(`tagged for cluster "staging"`)
 		f.fails(f.increase(1), pool.ErrUnsafe)
 		if got := len(f.store.Snapshot().Pools()); got != 3 {
-			f.Errorf("%d pools are offered, want the other 3", got)
+			f.Errorf("%d pools are managed, want the other 3", got)
 		}
 	})
 }

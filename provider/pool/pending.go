@@ -14,7 +14,7 @@ import (
 // increase from too low a figure terminates instances, and a repeated deletion
 // can lower the target twice. So each pool keeps a list of its pending writes,
 // much as a Kubernetes controller keeps expectations, and passes every read
-// through reconcile.
+// through correctRead.
 //
 // If the reply to a write is lost, Store.send reads the group until it shows the
 // write, and meanwhile resends the write if it cannot take effect twice. Then:
@@ -26,7 +26,8 @@ import (
 //     later writes must be safe whether or not it was. Direct launches add up, so
 //     no write overwrites an unconfirmed one. The next increase resends it first.
 //
-// Both kinds expire after maxReadLag. By then reads show what really happened.
+// Confirmed and unconfirmed writes both expire after maxReadLag. By then reads show
+// what really happened.
 
 // outcome is what is known of whether a write was applied.
 type outcome int
@@ -97,9 +98,9 @@ type uncertainty struct {
 	maybeCancelled int
 }
 
-// reconcile returns what to believe of a group after a read, and how far off
+// correctRead returns what to believe of a group after a read, and how far off
 // that may be. It is pure: it modifies no argument and does not read the clock.
-func reconcile(read cloud.Group, previous believedState, writes pendingWrites, now time.Time) (believedState, uncertainty) {
+func correctRead(read cloud.Group, previous believedState, writes pendingWrites, now time.Time) (believedState, uncertainty) {
 	writes = writes.without(func(w pendingWrite) bool { return w.expired(now) })
 	b := believedState{group: read, readTarget: read.Target, trustedTarget: previous.trustedTarget}
 	if read.Unfulfilled() > 0 {
@@ -171,8 +172,11 @@ func (ws pendingWrites) uncertaintyOf(g cloud.Group) uncertainty {
 }
 
 // showsIncrease reports whether a read proves that an increase with a lost reply
-// has raised the group to a target. A read from before an earlier write lowered
-// the target can be as high, so it must show that write, or instances that fill the target.
+// has raised the group to a target.
+//
+// A high enough target is not always proof. If a deletion took the group from 5 to 4, and the
+// increase is back to 5, a stale read from before the deletion says 5 too. So a read with such a
+// target counts only if it also shows that deletion, or has enough live instances to fill the target.
 func (ws pendingWrites) showsIncrease(read cloud.Group, target int, now time.Time) bool {
 	last := ws.lastConfirmed()
 	showsLastWrite := len(last.deleted) > 0 && len(last.deleted) == last.from-last.to && inTarget(read, last.deleted).Len() == 0
@@ -227,8 +231,8 @@ func (ws pendingWrites) without(drop func(pendingWrite) bool) pendingWrites {
 	return slices.DeleteFunc(slices.Clone(ws), drop)
 }
 
-// groupState is the believedState about one group and the writes that it rests on. Only
-// the methods below change either.
+// groupState is the believedState about one group and the writes that it rests on. Once the entry
+// is made, only the methods below change the writes, the target and the instances.
 type groupState struct {
 	believedState
 	writes pendingWrites
@@ -236,7 +240,7 @@ type groupState struct {
 
 // applyRead takes in a read of the group.
 func (s *groupState) applyRead(read cloud.Group, now time.Time) {
-	s.believedState, _ = reconcile(read, s.believedState, s.writes, now)
+	s.believedState, _ = correctRead(read, s.believedState, s.writes, now)
 	s.writes = s.writes.without(func(w pendingWrite) bool { return w.expired(now) })
 	for i, w := range s.writes {
 		if w.outcome == confirmed && w.visibleAt.IsZero() && !s.stale {
@@ -249,7 +253,7 @@ func (s *groupState) applyRead(read cloud.Group, now time.Time) {
 // uncertainty returns the uncertainty as it is now, since writes expire between reads.
 // The believed group stands in for a new read.
 func (s *groupState) uncertainty(now time.Time) uncertainty {
-	_, u := reconcile(s.group, s.believedState, s.writes, now)
+	_, u := correctRead(s.group, s.believedState, s.writes, now)
 	return u
 }
 

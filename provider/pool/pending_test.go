@@ -47,7 +47,7 @@ func replyLost(delta int, deleted ...string) event {
 
 // In each case the group first has target 3 and the instances a, b and c. Then the
 // events happen, some time passes, and the group is read.
-var reconcileCases = []struct {
+var correctReadCases = []struct {
 	name   string
 	events []event
 	after  time.Duration
@@ -202,8 +202,8 @@ var reconcileCases = []struct {
 	},
 }
 
-func TestReconcile(t *testing.T) {
-	for _, c := range reconcileCases {
+func TestCorrectRead(t *testing.T) {
+	for _, c := range correctReadCases {
 		t.Run(c.name, func(t *testing.T) {
 			var s groupState
 			for _, happen := range append([]event{wasRead(3, "a b c")}, c.events...) {
@@ -211,7 +211,7 @@ func TestReconcile(t *testing.T) {
 			}
 			now, instances, writes := start.Add(c.after), slices.Clone(c.read.Instances), slices.Clone(s.writes)
 
-			b, u := reconcile(c.read, s.believedState, s.writes, now)
+			b, u := correctRead(c.read, s.believedState, s.writes, now)
 			if !reflect.DeepEqual(b.group, c.want) {
 				t.Errorf("believed target %d with %v, want %d with %v", b.group.Target, b.group.Instances, c.want.Target, c.want.Instances)
 			}
@@ -223,11 +223,11 @@ func TestReconcile(t *testing.T) {
 				t.Errorf("uncertainty = %+v, want %+v", u, want)
 			}
 			if !slices.Equal(c.read.Instances, instances) || !reflect.DeepEqual(s.writes, writes) {
-				t.Error("reconcile modified its arguments")
+				t.Error("correctRead modified its arguments")
 			}
 
 			// groupState.uncertainty relies on this.
-			if again, u := reconcile(b.group, b, s.writes, now); !reflect.DeepEqual(again.group, b.group) || !reflect.DeepEqual(u, want) {
+			if again, u := correctRead(b.group, b, s.writes, now); !reflect.DeepEqual(again.group, b.group) || !reflect.DeepEqual(u, want) {
 				t.Errorf("the believedState, read again, gives %+v and %+v", again.group, u)
 			}
 		})

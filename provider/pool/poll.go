@@ -18,7 +18,7 @@ import (
 func (s *Store) Run(ctx context.Context) {
 	var work sync.WaitGroup
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		s.update(func() {
+		s.lockedAndPublish(func() {
 			now := time.Now()
 			s.startListings(ctx, &work, now)
 			s.startPolls(ctx, &work, now)

@@ -58,7 +58,7 @@ type Pool struct {
 	// declaredOptions are the group's own, which are known even without a Machine.
 	declaredOptions config.AutoscalingOptions
 
-	// Refusal says why the pool is not offered to the autoscaler.
+	// Refusal says why the pool is not managed, and so not shown to the autoscaler.
 	Refusal condition.Condition
 	// Faults are failures to read the pool. Its other fields are the last known.
 	Faults   condition.List

@@ -14,7 +14,7 @@ func (s *Store) Pricer(id string) (pricer cloud.Pricer) {
 
 // SetPrices replaces the list prices of all pools.
 func (s *Store) SetPrices(prices cloud.PriceList) {
-	s.update(func() {
+	s.lockedAndPublish(func() {
 		s.prices = prices
 		for _, e := range s.entries {
 			e.dirty = true

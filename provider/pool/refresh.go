@@ -27,7 +27,7 @@ func (s *Store) Refresh(ctx context.Context) error {
 func (s *Store) refreshListing(ctx context.Context, src *source) error {
 	err := retry(ctx, func() error {
 		l := s.list(ctx, src)
-		s.update(func() { s.applyListing(ctx, src, l) })
+		s.lockedAndPublish(func() { s.applyListing(ctx, src, l) })
 		failures := []error{l.err}
 		for _, scope := range slices.Sorted(maps.Keys(l.Failed)) {
 			failures = append(failures, l.fault(scope))

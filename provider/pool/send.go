@@ -26,7 +26,7 @@ func (s *Store) send(ctx context.Context, e *entry, w cloudWrite) error {
 	calling, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	err := w.call(calling)
-	if err == nil || isNotApplied(err) || errors.Is(err, cloud.ErrCannotLaunch) {
+	if err == nil || isNotApplied(err) || errors.Is(err, cloud.ErrCannotLaunchDirectly) {
 		return err
 	}
 	if !errors.Is(err, cloud.ErrOutcomeUnknown) {

@@ -11,7 +11,7 @@ import (
 // Snapshot is every pool at one moment. It is immutable, and so are the slices
 // and pools that it returns. A Pool's pointer changes only when the pool does.
 type Snapshot struct {
-	all, offered     []*Pool
+	all, managed     []*Pool
 	byID             map[string]*Pool
 	owners           map[string]string
 	faults, warnings condition.List
@@ -20,10 +20,10 @@ type Snapshot struct {
 // NewSnapshot indexes the pools.
 func NewSnapshot(pools ...*Pool) *Snapshot { return (&Snapshot{}).with(pools) }
 
-// Pools are the pools that the autoscaler may use, by ID.
-func (s *Snapshot) Pools() []*Pool { return s.offered }
+// Pools are the managed pools, which are all but the refused ones, sorted by ID.
+func (s *Snapshot) Pools() []*Pool { return s.managed }
 
-// All are the pools, refused ones too, by ID.
+// All are the pools, refused ones too, sorted by ID.
 func (s *Snapshot) All() []*Pool { return s.all }
 
 // Get finds one of Pools by ID.
@@ -49,7 +49,7 @@ func (s *Snapshot) ForInstance(providerID string) (*Pool, bool) {
 // Deleting returns the provider IDs of the instances of Pools that are being deleted.
 func (s *Snapshot) Deleting() map[string]bool {
 	deleting := map[string]bool{}
-	for _, p := range s.offered {
+	for _, p := range s.managed {
 		for _, instance := range p.Instances {
 			if instance.State == cloud.Deleting {
 				deleting[instance.ID] = true
@@ -72,13 +72,13 @@ func (s *Snapshot) with(pools []*Pool) *Snapshot {
 	slices.SortFunc(next.all, func(a, b *Pool) int { return cmp.Compare(a.ID, b.ID) })
 	for _, p := range next.all {
 		if p.Refusal.IsZero() {
-			next.offered = append(next.offered, p)
+			next.managed = append(next.managed, p)
 			next.byID[p.ID] = p
 		}
 	}
-	if !slices.EqualFunc(s.offered, next.offered, sameInstances) {
+	if !slices.EqualFunc(s.managed, next.managed, sameInstances) {
 		next.owners = make(map[string]string, len(s.owners))
-		for _, p := range next.offered {
+		for _, p := range next.managed {
 			for _, instance := range p.Instances {
 				if instance.State != cloud.Standby {
 					next.owners[instance.ID] = p.ID

@@ -95,7 +95,7 @@ func (s *Store) Snapshot() *Snapshot { return s.snapshot.Load() }
 // Find returns one of the pools that the autoscaler may use, or says why it is not one.
 func (s *Store) Find(id string) (*Pool, error) {
 	snapshot := s.Snapshot()
-	if p, offered := snapshot.Get(id); offered {
+	if p, managed := snapshot.Get(id); managed {
 		return p, nil
 	}
 	if i := slices.IndexFunc(snapshot.All(), func(p *Pool) bool { return p.ID == id }); i >= 0 {
@@ -113,7 +113,7 @@ func refusalOf(p *Pool) error {
 
 // Reconfigure replaces the pool rules, with effect from the next Snapshot.
 func (s *Store) Reconfigure(rules config.PoolRules) {
-	s.update(func() {
+	s.lockedAndPublish(func() {
 		s.rules, s.selectionChanged = rules, true
 		for _, e := range s.entries {
 			e.dirty = true
@@ -128,8 +128,8 @@ func (s *Store) locked(change func()) {
 	change()
 }
 
-// update runs change under the lock and publishes the result at once.
-func (s *Store) update(change func()) {
+// lockedAndPublish runs change under the lock and publishes the result at once.
+func (s *Store) lockedAndPublish(change func()) {
 	s.locked(func() {
 		change()
 		s.publish()

@@ -64,7 +64,7 @@ func (s *Store) terminate(ctx context.Context, e *entry, ids []string, wanted fu
 	}
 
 	gone := slices.DeleteFunc(slices.Clone(ids), t.remaining.Has)
-	s.update(func() { e.finishTermination(t, gone, err, time.Now()) })
+	s.lockedAndPublish(func() { e.finishTermination(t, gone, err, time.Now()) })
 	if len(gone) > 0 {
 		s.log.Info("instances deleted", "pool", e.id, "instances", gone, "target", t.before.group.Target-t.lowered)
 	}

@@ -25,7 +25,7 @@ func (s *Store) findEntry(id string) (e *entry, err error) {
 	if _, err := s.Find(id); err != nil {
 		return nil, err
 	}
-	s.update(func() { e = s.entries[id] })
+	s.lockedAndPublish(func() { e = s.entries[id] })
 	if e == nil {
 		return nil, notSelected(id)
 	}

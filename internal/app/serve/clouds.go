@@ -86,7 +86,7 @@ func (readOnlyCloud) Increase(context.Context, cloud.Group, int) error    { retu
 func (readOnlyCloud) Delete(context.Context, cloud.Group, []string) error { return errReadOnly }
 func (readOnlyCloud) Cancel(context.Context, cloud.Group, int) error      { return errReadOnly }
 
-func (readOnlyCloud) CanLaunch(context.Context, string) (bool, error) { return false, nil }
+func (readOnlyCloud) CanLaunchDirectly(context.Context, string) (bool, error) { return false, nil }
 
 func (readOnlyCloud) Launch(context.Context, cloud.Group, cloud.LaunchRequest) (cloud.LaunchResult, error) {
 	return cloud.LaunchResult{}, errReadOnly

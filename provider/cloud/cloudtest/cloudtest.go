@@ -154,9 +154,9 @@ func (c *Cloud) Launch(ctx context.Context, read cloud.Group, r cloud.LaunchRequ
 	return result, nil
 }
 
-// CanLaunch implements cloud.Cloud.
-func (c *Cloud) CanLaunch(ctx context.Context, id string) (can bool, err error) {
-	err = c.call(ctx, Call{"CanLaunch", id}, func(g *Group) { can = len(g.LaunchZones) > 0 })
+// CanLaunchDirectly implements cloud.Cloud.
+func (c *Cloud) CanLaunchDirectly(ctx context.Context, id string) (can bool, err error) {
+	err = c.call(ctx, Call{"CanLaunchDirectly", id}, func(g *Group) { can = len(g.LaunchZones) > 0 })
 	return can, err
 }
 
