@@ -91,8 +91,8 @@ func (c *Cloud) CanLaunchDirectly(ctx context.Context, id string) (bool, error) 
 		return true, nil
 	}
 	failure := readError(launchInstances.name, err)
-	refused := errors.Is(failure, cloud.ErrForbidden) || errors.Is(failure, cloud.ErrRejected) || isUnimplemented(err)
-	if refused && failedAction(launchInstances.name, err) == launchInstances.name {
+	denied := errors.Is(failure, cloud.ErrForbidden) || errors.Is(failure, cloud.ErrRejected) || isUnimplemented(err)
+	if denied && failedAction(launchInstances.name, err) == launchInstances.name {
 		return false, nil
 	}
 	return false, failure

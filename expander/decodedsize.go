@@ -66,7 +66,7 @@ func fieldLayoutOf(t reflect.Type) (f fieldLayout) {
 	return f
 }
 
-// measure estimates the memory that a message takes once decoded, and refuses
+// measure estimates the memory that a message takes once decoded, and rejects
 // one that would take too much.
 func (l layout) measure(encoded []byte) (int, error) {
 	overhead, err := l.overhead(encoded)

@@ -47,7 +47,7 @@ func (slowGuard) Review(context.Context, guard.Request) []string {
 	return nil
 }
 
-func TestCallsAreQueuedAndTheRestAreRefused(t *testing.T) {
+func TestCallsAreQueuedAndTheRestAreRejected(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const calls = maxCalls + 3
 		connection, began, outcomes := serveInMemory(t, slowGuard{}), time.Now(), make(chan codes.Code)

@@ -79,12 +79,12 @@ func (s *Server) Register(server *grpc.Server) {
 // handle replaces the generated handler, which would decode into the generated type.
 func (s *Server) handle(_ any, ctx context.Context, receive func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC fixes the order.
 	if err := s.queue.acquire(ctx); err != nil {
-		return nil, s.refuse(err)
+		return nil, s.reject(err)
 	}
 	defer s.queue.release()
 	in := decodeResult{ctx: ctx}
 	if err := receive(&in); err != nil {
-		return nil, s.refuse(err)
+		return nil, s.reject(err)
 	}
 	answer := func(ctx context.Context, _ any) (any, error) { return s.bestOptions(ctx, in) }
 	if intercept == nil {
@@ -98,9 +98,9 @@ func (s *Server) handle(_ any, ctx context.Context, receive func(any) error, int
 func (s *Server) bestOptions(ctx context.Context, in decodeResult) (*grpcplugin.BestOptionsResponse, error) {
 	switch {
 	case in.err != nil && ctx.Err() != nil:
-		return nil, s.refuse(status.FromContextError(ctx.Err()).Err())
+		return nil, s.reject(status.FromContextError(ctx.Err()).Err())
 	case in.err != nil:
-		return nil, s.refuse(status.Error(codes.InvalidArgument, in.err.Error()))
+		return nil, s.reject(status.Error(codes.InvalidArgument, in.err.Error()))
 	}
 	pools := s.guard.Review(ctx, in.request)
 	out := &grpcplugin.BestOptionsResponse{}
@@ -113,7 +113,7 @@ func (s *Server) bestOptions(ctx context.Context, in decodeResult) (*grpcplugin.
 	return out, nil
 }
 
-func (s *Server) refuse(err error) error {
+func (s *Server) reject(err error) error {
 	s.log.Warn("refusing an expander request; the autoscaler goes ahead unguarded", "error", status.Convert(err).Message())
 	return err
 }

@@ -165,7 +165,7 @@ func nested(content []byte, numbers ...protowire.Number) []byte {
 	return content
 }
 
-func TestSmallRequestsThatWouldDecodeToMuchAreRefused(t *testing.T) {
+func TestSmallRequestsThatWouldDecodeToMuchAreRejected(t *testing.T) {
 	empty := func(count int, number protowire.Number) []byte { return bytes.Repeat(nested(nil, number), count) }
 	const many, tooLarge = 600_000, "larger than 16 MiB once decoded"
 	for name, c := range map[string]struct {

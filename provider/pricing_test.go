@@ -67,7 +67,7 @@ func TestPoolWithNoTemplateIsPricedByItsNodes(t *testing.T) {
 		node := clustertest.Node("a/2")
 		node.Status.Capacity = f.cloud.Actual("a").Machine.Capacity
 		nodes.Put(node)
-		f.cloud.Intercept(cloudtest.On("Machine", cloudtest.Refuse(cloud.ErrForbidden)))
+		f.cloud.Intercept(cloudtest.On("Machine", cloudtest.FailWith(cloud.ErrForbidden)))
 		f.start()
 		if got := f.priceOf("a"); math.Abs(got-0.192) > 1e-9 {
 			f.Errorf("two hours of 2 CPUs and 8 GiB cost %v", got)

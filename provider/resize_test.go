@@ -109,7 +109,7 @@ func TestCloudErrorsKeepTheirMeaning(t *testing.T) {
 		run(t, err.Error(), func(f *fixture) {
 			f.add("a", 0, config.Pool{})
 			f.start()
-			f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(err)))
+			f.cloud.Intercept(cloudtest.On("Increase", cloudtest.FailWith(err)))
 			if got := code(f.server.NodeGroupIncreaseSize(f.Context(), &externalgrpc.NodeGroupIncreaseSizeRequest{Id: "a", Delta: 1})); got != want {
 				f.Errorf("code = %v, want %v", got, want)
 			}
@@ -130,7 +130,7 @@ func TestALastingFaultIsReportedWhereAnotherPoolCanServe(t *testing.T) {
 			f.config.HasAlternative = func(string) bool { return c.alternative }
 			f.add("a", 0, config.Pool{})
 			f.start()
-			f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(c.fault)))
+			f.cloud.Intercept(cloudtest.On("Increase", cloudtest.FailWith(c.fault)))
 			ctx, cancel := context.WithTimeout(f.Context(), 30*time.Second)
 			defer cancel()
 			if _, err := f.server.NodeGroupIncreaseSize(ctx, &externalgrpc.NodeGroupIncreaseSizeRequest{Id: "a", Delta: 1}); (err != nil) != c.reported {

@@ -21,7 +21,7 @@ func (s *Server) NodeGroupTemplateNodeInfo(_ context.Context, request *externalg
 		// The autoscaler turns only this code into ErrNotImplemented (cluster-autoscaler,
 		// cloudprovider/externalgrpc/externalgrpc_node_group.go, TemplateNodeInfo). Any other makes
 		// it log an error in each loop. Releases 1.30, 1.31.0 to 1.31.3, 1.32.0 to 1.32.2 and
-		// 1.33.0 also abandon the loop for all pools (MixedTemplateNodeInfoProvider.Process).
+		// 1.33.0 also abort the loop for all pools (MixedTemplateNodeInfoProvider.Process).
 		return nil, status.Errorf(codes.Unimplemented, "pool %q has no template: %v", p.ID, err)
 	}
 	encoded, err := node.Marshal()

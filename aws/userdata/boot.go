@@ -63,8 +63,9 @@ type boot struct {
 	unfollowed []string
 	// ranUnseen reports that a script ran whose text is not in the user data.
 	ranUnseen bool
-	// abandoned reports that the work ran out, and gaveUp that a script exited with an error.
-	abandoned, gaveUp bool
+	// overLimit reports that the user data needed too much work to follow, and gaveUp that a script
+	// exited with an error.
+	overLimit, gaveUp bool
 	depth             int
 }
 
@@ -125,7 +126,7 @@ func (r *reader) boot(doc *document, usual bool, exception choice) *boot {
 
 func (b *boot) finish() {
 	b.Flags = b.Flags.Merge(kubelet.ParseFlags(b.kubeletArgs))
-	if b.ranUnseen && b.family == UnknownFamily || b.abandoned {
+	if b.ranUnseen && b.family == UnknownFamily || b.overLimit {
 		b.Config = kubelet.Unread().Merge(b.Config)
 		if b.maybe("a disk is mounted out of sight") {
 			b.Storage = AnyDisk
@@ -152,9 +153,9 @@ func (b *boot) maybe(c choice) bool {
 // spend reports whether there was work left.
 func (b *boot) spend(work int) bool {
 	if b.work -= allowance(work); b.work <= 0 {
-		b.abandoned, b.incomplete = true, true
+		b.overLimit, b.incomplete = true, true
 	}
-	return !b.abandoned
+	return !b.overLimit
 }
 
 func (b *boot) fileNames() []string { return slices.Sorted(maps.Keys(b.files)) }

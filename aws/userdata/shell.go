@@ -126,7 +126,7 @@ func (s *shell) statements(list []*syntax.Stmt) (last status) {
 
 func (s *shell) statement(statement *syntax.Stmt) status {
 	if s.depth++; s.depth > maxDepth {
-		s.abandoned, s.incomplete = true, true
+		s.overLimit, s.incomplete = true, true
 	}
 	defer func() { s.depth-- }()
 	if statement == nil || !s.spend(stepCost) {

@@ -87,7 +87,7 @@ func parse(encoded string) UserData {
 	// A boot that was cut short shows too little, and one that starts no kubelet or fails is
 	// not the node that was meant.
 	for _, unwanted := range []func(*boot) bool{
-		func(b *boot) bool { return b.abandoned },
+		func(b *boot) bool { return b.overLimit },
 		func(b *boot) bool { return b.family == UnknownFamily },
 		func(b *boot) bool { return b.gaveUp },
 	} {

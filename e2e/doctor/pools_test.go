@@ -154,7 +154,7 @@ func TestWasteAmongNodesAndVolumes(t *testing.T) {
 	require.NoError(t, require.Lacks(r.Stdout+r.Stderr, "BLOCKS   node late", "9 findings: 2 blocking, 7 wasteful, 0 warnings.", "error: scaling is blocked by 2 findings\n"))
 }
 
-func TestACloudThatRefusesToGrowAPool(t *testing.T) {
+func TestACloudThatDeniesAnIncrease(t *testing.T) {
 	i := install(t, testenv.Setup{Cloud: aws, Pools: []testenv.Pool{{Spec: sim.Spec{Name: "workers"}}}})
 	i.Cloud.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: sim.Forbid})
 	_, err := i.Provider().NodeGroupIncreaseSize(t.Context(), &externalgrpc.NodeGroupIncreaseSizeRequest{Id: i.ID("workers"), Delta: 1})

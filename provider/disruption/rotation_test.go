@@ -430,7 +430,7 @@ func TestADrainThatCannotFinishIsUndoneAndRetried(t *testing.T) {
 			f.changeNode(nodeName(1), func(node *corev1.Node) { node.Spec.Unschedulable = false })
 		}, 2 * time.Second, "uncordoned"},
 		{"the cloud refuses", func(f *fixture, on bool) {
-			f.cloud.Intercept(map[bool]cloudtest.Interceptor{true: cloudtest.On("Delete", cloudtest.Refuse(cloud.ErrRejected))}[on])
+			f.cloud.Intercept(map[bool]cloudtest.Interceptor{true: cloudtest.On("Delete", cloudtest.FailWith(cloud.ErrRejected))}[on])
 		}, 17 * time.Minute, "does not delete"},
 	} {
 		t.Run(c.name, func(t *testing.T) {

@@ -114,7 +114,7 @@ func TestOrdersStayAbandonedDuringStaleReads(t *testing.T) {
 func TestAnIncreaseOfTheTargetKeepsAbandonedOrdersWithinTheMaximum(t *testing.T) {
 	replacing(t, func(f *fixture) {
 		f.must(f.decrease(2))
-		f.cloud.Intercept(cloudtest.On("Launch", cloudtest.Refuse(cloud.ErrCannotLaunchDirectly)))
+		f.cloud.Intercept(cloudtest.On("Launch", cloudtest.FailWith(cloud.ErrCannotLaunchDirectly)))
 		f.must(f.increase(2))
 		f.wantInSnapshot(3)
 		f.wantInCloud(5)
@@ -171,7 +171,7 @@ func TestAbandonedOrdersAreCancelledAfterAnHourWithoutALaunch(t *testing.T) {
 func TestAbandonedOrdersThatCannotBeCancelledShowAgain(t *testing.T) {
 	replacing(t, func(f *fixture) {
 		f.must(f.decrease(2))
-		f.cloud.Intercept(cloudtest.On("Cancel", cloudtest.Refuse(cloud.ErrForbidden)))
+		f.cloud.Intercept(cloudtest.On("Cancel", cloudtest.FailWith(cloud.ErrForbidden)))
 		f.loopAfter(time.Hour)
 		f.loopAfter(time.Hour)
 		f.wantInSnapshot(4)
@@ -196,7 +196,7 @@ func TestAbandonedOrdersShowAgainAfterARestart(t *testing.T) {
 
 func TestOrdersAreCancelledWhereALaunchWasDenied(t *testing.T) {
 	replacing(t, func(f *fixture) {
-		f.cloud.Intercept(cloudtest.On("Launch", cloudtest.Refuse(cloud.ErrCannotLaunchDirectly)))
+		f.cloud.Intercept(cloudtest.On("Launch", cloudtest.FailWith(cloud.ErrCannotLaunchDirectly)))
 		f.must(f.increase(1))
 		time.Sleep(20 * time.Minute)
 		f.must(f.decrease(3))
@@ -207,7 +207,7 @@ func TestOrdersAreCancelledWhereALaunchWasDenied(t *testing.T) {
 
 func TestNoOrderIsCancelledUntilTheCloudSaysWhetherItCanLaunch(t *testing.T) {
 	replacing(t, func(f *fixture) {
-		f.cloud.Intercept(cloudtest.On("CanLaunchDirectly", cloudtest.Refuse(cloud.ErrThrottled)))
+		f.cloud.Intercept(cloudtest.On("CanLaunchDirectly", cloudtest.FailWith(cloud.ErrThrottled)))
 		if f.decrease(2) == nil {
 			f.Error("the cancellation succeeded")
 		}

@@ -69,7 +69,7 @@ func TestConcurrentDeletesShareACall(t *testing.T) {
 		}
 		callers.Wait()
 
-		refused := 0
+		rejected := 0
 		for i, err := range results {
 			actual := f.cloud.Actual("a")
 			if terminated := actual.Instance(fmt.Sprintf("a/%d", i+1)).State == cloud.Deleting; terminated != (err == nil) {
@@ -77,11 +77,11 @@ func TestConcurrentDeletesShareACall(t *testing.T) {
 			}
 			if err != nil {
 				f.fails(err, pool.ErrOutOfBounds)
-				refused++
+				rejected++
 			}
 		}
-		if refused != 2 {
-			f.Errorf("%d deletes were refused, want the 2 below the minimum", refused)
+		if rejected != 2 {
+			f.Errorf("%d deletes were rejected, want the 2 below the minimum", rejected)
 		}
 		f.wantInSnapshot(2)
 	})

@@ -35,7 +35,7 @@ func TestLoadReadsGroupsConcurrently(t *testing.T) {
 func TestOutageKeepsTheLastKnownState(t *testing.T) {
 	outages := map[string]func(*cloudtest.Cloud){
 		"zone":  func(c *cloudtest.Cloud) { c.FailScopes(map[string]error{"zone": errOutage}) },
-		"cloud": func(c *cloudtest.Cloud) { c.Intercept(cloudtest.Refuse(errOutage)) },
+		"cloud": func(c *cloudtest.Cloud) { c.Intercept(cloudtest.FailWith(errOutage)) },
 	}
 	for name, begin := range outages {
 		t.Run(name, func(t *testing.T) {
@@ -68,7 +68,7 @@ func TestOutageKeepsTheLastKnownState(t *testing.T) {
 
 func TestUnreadGroupIsNotOfferedAsEmpty(t *testing.T) {
 	inStyle(t, cloudtest.Named, func(f *fixture) {
-		f.cloud.Intercept(cloudtest.On("Read", cloudtest.Refuse(errOutage)))
+		f.cloud.Intercept(cloudtest.On("Read", cloudtest.FailWith(errOutage)))
 		f.startWith(2)
 		f.wantRefusal("not been read")
 		f.cloud.Intercept(nil)
@@ -82,7 +82,7 @@ func TestLoadFailsOnlyIfEveryCloudDoes(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		down := cloudtest.New(cloudtest.Counted)
 		down.Add("late", 1)
-		down.Intercept(cloudtest.Refuse(errOutage))
+		down.Intercept(cloudtest.FailWith(errOutage))
 		f.fails(pool.New(pool.Config{Clouds: []cloud.Cloud{down}}).Load(f.Context()), errOutage)
 
 		f.config.Clouds = append(f.config.Clouds, down)
@@ -120,7 +120,7 @@ func TestReplace(t *testing.T) {
 		f.cloud.Freeze()
 		f.must(f.increase(1))
 
-		added.Intercept(once(cloudtest.Refuse(errOutage)))
+		added.Intercept(once(cloudtest.FailWith(errOutage)))
 		f.fails(f.store.Replace(f.Context(), []cloud.Cloud{added, f.cloud}, nil), errOutage)
 		f.pool("dropped")
 
@@ -163,7 +163,7 @@ func TestReplaceKeepsThePoolsOfAProjectThatCannotBeListed(t *testing.T) {
 func TestLoadingAgainMovesNoPoolToACloudThatIsDown(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		down := cloudtest.New(cloudtest.Counted)
-		down.Intercept(cloudtest.Refuse(errOutage))
+		down.Intercept(cloudtest.FailWith(errOutage))
 		f.config.Clouds = []cloud.Cloud{down, f.cloud}
 		f.startWith(1)
 		f.must(f.store.Load(f.Context()))

@@ -18,7 +18,7 @@ var (
 	// ErrOutOfBounds means that the target would pass the minimum or the maximum.
 	ErrOutOfBounds = errors.New("out of bounds")
 	// ErrUnsafe means that the write would not be safe as things stand.
-	ErrUnsafe = errors.New("refused")
+	ErrUnsafe = errors.New("unsafe")
 	// ErrPostponed means that an increase could not be sent in time, because of a
 	// fault that is likely to be over sooner than the autoscaler's backoff.
 	ErrPostponed = errors.New("postponed")
@@ -27,12 +27,12 @@ var (
 )
 
 // isTransient reports whether a failure may go away by itself. Anything but a
-// plain refusal may: a throttle, a 5xx, a timeout, a broken connection.
+// plain denial may: a throttle, a 5xx, a timeout, a broken connection.
 func isTransient(err error) bool {
 	return err != nil && !isDenied(err) && !isAny(err, cloud.ErrNotFound, ErrUnknownPool, ErrInvalid, ErrOutOfBounds, ErrUnsafe, ErrSoldOut)
 }
 
-// isDenied reports whether the cloud refused a call, and would refuse it again.
+// isDenied reports whether the cloud rejected or forbade a call, and would do so again.
 func isDenied(err error) bool { return isAny(err, cloud.ErrRejected, cloud.ErrForbidden) }
 
 // isNotApplied reports whether an error says for certain that a call changed nothing.

@@ -151,8 +151,8 @@ func TestFallbackFromLaunch(t *testing.T) {
 		zones     []string
 		want      int
 	}{
-		"any zone will do":      {cloudtest.Refuse(cloud.ErrCannotLaunchDirectly), nil, 3},
-		"zones were counted on": {cloudtest.Refuse(cloud.ErrCannotLaunchDirectly), []string{"y"}, 0},
+		"any zone will do":      {cloudtest.FailWith(cloud.ErrCannotLaunchDirectly), nil, 3},
+		"zones were counted on": {cloudtest.FailWith(cloud.ErrCannotLaunchDirectly), []string{"y"}, 0},
 		"it may have been applied": {func(_ context.Context, _ cloudtest.Call, apply func()) error {
 			apply()
 			return fmt.Errorf("%w: %w", cloud.ErrCannotLaunchDirectly, cloud.ErrOutcomeUnknown)

@@ -62,7 +62,7 @@ func TestIncreaseAddsToSomeoneElsesResize(t *testing.T) {
 func TestIncreaseNeedsAFreshReadWhereThereIsNoCluster(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(2)
-		f.cloud.Intercept(cloudtest.On("Read", cloudtest.Refuse(errOutage)))
+		f.cloud.Intercept(cloudtest.On("Read", cloudtest.FailWith(errOutage)))
 		f.fails(f.increase(1), errOutage)
 		f.wantCalls("Increase", 0)
 	})
@@ -107,7 +107,7 @@ func TestSlowPoolDelaysNoOther(t *testing.T) {
 func TestRejectedIncreaseLeavesNoTrace(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
-		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(cloud.ErrForbidden)))
+		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.FailWith(cloud.ErrForbidden)))
 		f.fails(f.increase(2), cloud.ErrForbidden)
 		f.wantCalls("Increase", 1)
 		f.wantInSnapshot(1)
@@ -120,11 +120,11 @@ func TestRejectedIncreaseLeavesNoTrace(t *testing.T) {
 func TestThrottledIncreaseIsTriedAgain(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
-		f.cloud.Intercept(cloudtest.On("Increase", once(cloudtest.Refuse(cloud.ErrThrottled))))
+		f.cloud.Intercept(cloudtest.On("Increase", once(cloudtest.FailWith(cloud.ErrThrottled))))
 		f.must(f.increase(2))
 		f.wantInCloud(3)
 
-		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(cloud.ErrThrottled)))
+		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.FailWith(cloud.ErrThrottled)))
 		f.fails(f.store.Increase(f.Context(), "a", 2, nil), cloud.ErrThrottled)
 		f.wantInSnapshot(3)
 	})
@@ -145,7 +145,7 @@ func TestLostReplyToIncreaseIsConfirmedByReading(t *testing.T) {
 func TestLostIncreaseIsNotRepeated(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
-		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
+		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.FailWith(cloud.ErrOutcomeUnknown)))
 		f.fails(f.store.Increase(f.Context(), "a", 2, nil), cloud.ErrOutcomeUnknown)
 		f.wantCalls("Increase", 1)
 		f.wantInSnapshot(1)
@@ -203,7 +203,7 @@ func TestIncreaseThatFailsAtShutdownIsNotResent(t *testing.T) {
 		f.cloud.Add("a", 0)
 		f.store = pool.New(f.config)
 		f.must(f.store.Load(f.Context()))
-		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(cloud.ErrThrottled)))
+		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.FailWith(cloud.ErrThrottled)))
 		f.must(f.increase(1))
 
 		stopped, stop := context.WithCancel(f.Context())

@@ -47,7 +47,7 @@ func TestIncreaseWaitsForAReadWhenTheLastMayMislead(t *testing.T) {
 			f.fails(f.store.Refresh(f.call()), errOutage)
 		},
 		"a deletion is unconfirmed": func(f *fixture, _ *clustertest.Cluster) {
-			f.cloud.Intercept(cloudtest.On("Delete", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
+			f.cloud.Intercept(cloudtest.On("Delete", cloudtest.FailWith(cloud.ErrOutcomeUnknown)))
 			f.fails(f.store.Delete(f.Context(), "a", []string{"a/1"}), cloud.ErrOutcomeUnknown)
 		},
 	} {

@@ -199,7 +199,7 @@ func TestOrdersThatTheCloudKeepsAreUncancellable(t *testing.T) {
 		inStyle(t, style, func(f *fixture) {
 			f.startWith(0)
 			f.failOrders(1)
-			f.cloud.Intercept(cloudtest.On(method, cloudtest.Refuse(cloud.ErrRejected)))
+			f.cloud.Intercept(cloudtest.On(method, cloudtest.FailWith(cloud.ErrRejected)))
 			for attempt := range 4 {
 				if attempt == 1 && f.pool("a").Uncancellable {
 					f.Fatal("one denial marks the pool uncancellable")
@@ -224,7 +224,7 @@ func TestThrottledCancellationsDoNotMakeOrdersUncancellable(t *testing.T) {
 		f.startWith(0)
 		f.failOrders(1)
 		// This is how a cancellation fails if its last check of the group is throttled.
-		f.cloud.Intercept(cloudtest.On("Cancel", cloudtest.Refuse(errors.Join(cloud.ErrNotApplied, cloud.ErrThrottled))))
+		f.cloud.Intercept(cloudtest.On("Cancel", cloudtest.FailWith(errors.Join(cloud.ErrNotApplied, cloud.ErrThrottled))))
 		f.fails(f.delete(f.ids(cloud.Ordered)...), cloud.ErrThrottled)
 		if f.pool("a").Uncancellable {
 			f.Error("the failure is hidden from the autoscaler, which will not ask again")

@@ -48,9 +48,9 @@ func TestUnconfirmedDeleteIsNotRepeated(t *testing.T) {
 func TestUnconfirmedWritesExpire(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(3)
-		f.cloud.Intercept(cloudtest.On("Delete", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
+		f.cloud.Intercept(cloudtest.On("Delete", cloudtest.FailWith(cloud.ErrOutcomeUnknown)))
 		f.fails(f.store.Delete(f.Context(), "a", []string{"a/1"}), cloud.ErrOutcomeUnknown)
-		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
+		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.FailWith(cloud.ErrOutcomeUnknown)))
 		f.fails(f.store.Increase(f.Context(), "a", 5, nil), cloud.ErrOutcomeUnknown)
 		f.cloud.Intercept(nil)
 
@@ -86,7 +86,7 @@ func TestStaleReadConfirmsNoIncrease(t *testing.T) {
 	forEachDecrease(t, func(f *fixture, _ string, lower func(*fixture) error) {
 		f.cloud.Freeze()
 		f.must(lower(f))
-		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.Refuse(cloud.ErrOutcomeUnknown)))
+		f.cloud.Intercept(cloudtest.On("Increase", cloudtest.FailWith(cloud.ErrOutcomeUnknown)))
 		f.fails(f.store.Increase(f.Context(), "a", 1, nil), cloud.ErrOutcomeUnknown)
 		f.wantInSnapshot(3)
 	})
@@ -146,7 +146,7 @@ func TestRepeatedCancellationIsNotCountedTwice(t *testing.T) {
 		f.cloud.Add("a", 2)
 		f.resize(4)
 		f.start()
-		f.cloud.Intercept(cloudtest.On("Cancel", once(cloudtest.Refuse(cloud.ErrOutcomeUnknown))))
+		f.cloud.Intercept(cloudtest.On("Cancel", once(cloudtest.FailWith(cloud.ErrOutcomeUnknown))))
 		f.fails(f.store.DecreaseTargetSize(f.Context(), "a", 2), cloud.ErrOutcomeUnknown)
 		f.must(f.store.DecreaseTargetSize(f.Context(), "a", 2))
 		f.must(f.delete("a/1", "a/2"))

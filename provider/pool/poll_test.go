@@ -138,7 +138,7 @@ func TestMachineFollowsTheGroup(t *testing.T) {
 			f.Fatalf("after the alias moved, the launch config is %q", got)
 		}
 
-		f.cloud.Intercept(cloudtest.On("Machine", cloudtest.Refuse(errOutage)))
+		f.cloud.Intercept(cloudtest.On("Machine", cloudtest.FailWith(errOutage)))
 		time.Sleep(21 * time.Minute)
 		if p := f.pool("a"); p.Machine == nil || len(p.Faults) != 1 {
 			f.Errorf("after a failed lookup: machine %v, faults %q", p.Machine, p.Faults)

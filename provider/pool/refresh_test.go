@@ -60,7 +60,7 @@ func TestRefreshOutlastsATransientFault(t *testing.T) {
 			inBothStyles(t, func(f *fixture) {
 				f.startWith(1)
 				f.resize(4)
-				f.cloud.Intercept(cloudtest.On(method, cloudtest.Refuse(cloud.ErrThrottled)))
+				f.cloud.Intercept(cloudtest.On(method, cloudtest.FailWith(cloud.ErrThrottled)))
 				time.AfterFunc(2*time.Second, func() { f.cloud.Intercept(nil) })
 				f.must(f.store.Refresh(f.call()))
 				f.wantInSnapshot(4)
@@ -75,7 +75,7 @@ func TestFailedRefreshIsRetriedSoon(t *testing.T) {
 			inStyle(t, cloudtest.Named, func(f *fixture) {
 				f.startWith(1)
 				f.resize(4)
-				f.cloud.Intercept(cloudtest.On(method, cloudtest.Refuse(errOutage)))
+				f.cloud.Intercept(cloudtest.On(method, cloudtest.FailWith(errOutage)))
 				f.fails(f.store.Refresh(f.call()), errOutage)
 				f.wantInSnapshot(1)
 				f.cloud.Intercept(nil)
@@ -99,7 +99,7 @@ func TestRefreshReadsPastAZoneThatIsDown(t *testing.T) {
 func TestRefreshDoesNotWaitOutADenial(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
-		f.cloud.Intercept(cloudtest.Refuse(cloud.ErrForbidden))
+		f.cloud.Intercept(cloudtest.FailWith(cloud.ErrForbidden))
 		f.fails(f.store.Refresh(f.Context()), cloud.ErrForbidden)
 		f.wantInSnapshot(1)
 	})

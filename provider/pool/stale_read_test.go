@@ -155,7 +155,7 @@ func TestStaleReadDoesNotShowTheDeletionOfAnInstanceLostAtLaunch(t *testing.T) {
 		f.edit(func(g *cloudtest.Group) { g.Lose("a/1") })
 		f.cloud.Freeze()
 		f.must(f.increase(2))
-		f.cloud.Intercept(cloudtest.On("Delete", cloudtest.Refuse(&cloud.PartialDeleteError{Gone: []string{"a/1"}, Err: cloud.ErrNotFound})))
+		f.cloud.Intercept(cloudtest.On("Delete", cloudtest.FailWith(&cloud.PartialDeleteError{Gone: []string{"a/1"}, Err: cloud.ErrNotFound})))
 		f.must(f.delete("a/1"))
 		f.wantInCloud(3)
 		f.wantInSnapshot(3)

@@ -77,15 +77,15 @@ func Examine(ctx context.Context, config Config) (Report, error) {
 	return report, nil
 }
 
-// missingRights names the resources that the API server refused, if any.
+// missingRights names the resources that the API server forbade, if any.
 func (s *snapshot) missingRights() string {
 	var resources []string
 	for _, err := range []error{
 		s.nodes.err, s.pods.err, s.deployments.err, s.statefulSets.err, s.hpas.err, s.budgetsErr,
 		s.volumes.err, s.classes.err, s.csiDrivers.err, s.csiNodes.err, s.statusErr,
 	} {
-		if refusal, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsForbidden(err) && refusal.ErrStatus.Details != nil {
-			resources = append(resources, refusal.ErrStatus.Details.Kind)
+		if denial, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsForbidden(err) && denial.ErrStatus.Details != nil {
+			resources = append(resources, denial.ErrStatus.Details.Kind)
 		}
 	}
 	if len(resources) == 0 {

@@ -226,8 +226,8 @@ func On(method string, intercept Interceptor) Interceptor {
 	}
 }
 
-// Refuse returns an Interceptor that fails a call with no effect.
-func Refuse(err error) Interceptor {
+// FailWith returns an Interceptor that fails a call with no effect.
+func FailWith(err error) Interceptor {
 	return func(context.Context, Call, func()) error { return err }
 }
 
