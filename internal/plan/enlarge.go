@@ -18,12 +18,12 @@ func (m *model) enlarge(counts nodeCounts, budget float64) (spent float64) {
 		return 0
 	}
 	unplaced, _ := m.shortfall(m.try(counts, asPlanned))
-	pools := slices.SortedStableFunc(slices.Values(m.pools), func(a, b int) int { return byCost(m.kinds[a], m.kinds[b]) })
+	pools := slices.SortedStableFunc(slices.Values(m.pools), func(a, b int) int { return byCost(m.nodeTypes[a], m.nodeTypes[b]) })
 	swaps := 0
 	for n, to := range pools {
 		for _, from := range pools[:n] {
-			extra := m.kinds[to].cost - m.kinds[from].cost
-			for swaps < maxEnlargements && counts[from] > 0 && counts[to] < m.kinds[to].max && spent+extra <= budget && m.fitsMore(to, from) {
+			extra := m.nodeTypes[to].cost - m.nodeTypes[from].cost
+			for swaps < maxEnlargements && counts[from] > 0 && counts[to] < m.nodeTypes[to].max && spent+extra <= budget && m.fitsMore(to, from) {
 				next := slices.Clone(counts)
 				next[from], next[to] = next[from]-1, next[to]+1
 				// A larger node takes other pods from the queue, which can strand one.
@@ -31,7 +31,7 @@ func (m *model) enlarge(counts nodeCounts, budget float64) (spent float64) {
 					break
 				}
 				copy(counts, next)
-				m.kinds[to].enlarged = true
+				m.nodeTypes[to].enlarged = true
 				spent, swaps = spent+extra, swaps+1
 			}
 		}
@@ -39,10 +39,10 @@ func (m *model) enlarge(counts nodeCounts, budget float64) (spent float64) {
 	return spent
 }
 
-// fitsMore reports whether one kind of node has room for more of each pod that another
+// fitsMore reports whether one node type has room for more of each pod that another
 // takes, at about the same cost for a pod. More CPUs alone do not help pods that each need a GPU.
 func (m *model) fitsMore(larger, smaller int) bool {
-	l, s := m.kinds[larger], m.kinds[smaller]
+	l, s := m.nodeTypes[larger], m.nodeTypes[smaller]
 	return !slices.ContainsFunc(m.shapes, func(g *podShape) bool {
 		if !g.fits[smaller] {
 			return false

@@ -15,12 +15,14 @@ import (
 type model struct {
 	pods      []Pod
 	resources []corev1.ResourceName
-	// kinds has one entry for each pool that can grow, and then those of the upcoming nodes.
-	kinds []*nodeKind
-	// pools are the indexes of the pools' kinds, in the planned order of arrival.
-	pools    []int
-	upcoming []modelNode
-	shapes   []*podShape
+	// nodeTypes has one entry for each pool that can grow, and then those of the fixed nodes.
+	nodeTypes []*nodeType
+	// pools are the indexes of the pools' node types, in the planned order of arrival.
+	pools []int
+	// fixedNodes are there whichever nodes are added: the upcoming nodes of a Problem, or the
+	// nodes of a ReplaceProblem that stay.
+	fixedNodes []modelNode
+	shapes     []*podShape
 	// queue is the pods in the scheduler's order.
 	queue []run
 	// smallest is the least that any pod requests of each resource.
@@ -35,13 +37,14 @@ type model struct {
 
 type vector []int64
 
-// nodeKind is nodes that the filters treat alike: a pool's new nodes, or upcoming nodes in one zone.
-type nodeKind struct {
+// nodeType is nodes that the filters treat alike: a pool's new nodes, or fixed nodes in one zone.
+type nodeType struct {
 	// example is one of the nodes. For a pool it is no longer in the snapshot.
 	example *scheduling.Node
-	alone   *scheduling.NodeSet
-	accepts Filter
-	free    vector
+	// exampleSet has only the example, for the filters.
+	exampleSet *scheduling.NodeSet
+	accepts    PodPredicate
+	free       vector
 	// cpu and memory are allocatable.
 	cpu, memory float64
 
@@ -56,21 +59,21 @@ type nodeKind struct {
 
 // modelNode is one node of a simulation. node is nil for a new one.
 type modelNode struct {
-	kind int
-	free vector
-	node *scheduling.Node
+	nodeType int
+	free     vector
+	node     *scheduling.Node
 }
 
 // podShape is pods that are equal in the model.
 type podShape struct {
 	index   int
 	request vector
-	// fits has an entry for each kind.
+	// fits has an entry for each node type.
 	fits []bool
 	hostRules
-	// value is the least that a pod's share of a node can cost, and alone the least that
-	// a node for one pod can cost. Both are zero if no pool can take the pods.
-	value, alone float64
+	// minShareCost is the least that a pod's share of a node can cost, and ownNodeCost the least
+	// that a node for one pod can cost. Both are zero if no pool can take the pods.
+	minShareCost, ownNodeCost float64
 }
 
 // run is consecutive pods of one shape, as indexes into Problem.Pods.
@@ -92,9 +95,9 @@ func (s *solver) buildModel(upcoming []Nodes) (*model, []*scheduling.Node) {
 
 	fits := map[*podClass][]bool{}
 	s.snapshot.Fork(func() {
-		s.addKinds(m, upcoming)
+		s.addNodeTypes(m, upcoming)
 		for _, class := range classes {
-			fits[class] = s.kindsFor(m, class.pod.WithRules(func(string) bool { return false }), class.first)
+			fits[class] = s.nodeTypesFor(m, class.pod.WithRules(func(string) bool { return false }), class.first)
 		}
 	})
 
@@ -126,30 +129,30 @@ func (m *model) setResources(pods []*scheduling.Pod) {
 	m.resources = slices.Compact(m.resources)
 }
 
-// kindsFor reports, by kind, whether a pod with an index in Problem.Pods may use it.
-func (s *solver) kindsFor(m *model, pod *scheduling.Pod, index int) []bool {
-	fits := make([]bool, len(m.kinds))
-	for i, k := range m.kinds {
-		fits[i] = k.accepts.accepts(index) && s.snapshot.FindNode(pod, k.alone) != nil
+// nodeTypesFor reports, by node type, whether a pod with an index in Problem.Pods may use it.
+func (s *solver) nodeTypesFor(m *model, pod *scheduling.Pod, index int) []bool {
+	fits := make([]bool, len(m.nodeTypes))
+	for i, nt := range m.nodeTypes {
+		fits[i] = nt.accepts.accepts(index) && s.snapshot.FindNode(pod, nt.exampleSet) != nil
 	}
 	return fits
 }
 
-func (m *model) addKind(example *scheduling.Node, accepts Filter) *nodeKind {
-	k := &nodeKind{
-		example: example, alone: scheduling.NewNodeSet(example), accepts: accepts, free: m.freeOn(example),
+func (m *model) addNodeType(example *scheduling.Node, accepts PodPredicate) *nodeType {
+	nt := &nodeType{
+		example: example, exampleSet: scheduling.NewNodeSet(example), accepts: accepts, free: m.freeOn(example),
 		cpu: float64(max(1, example.Allocatable(corev1.ResourceCPU))), memory: float64(max(1, example.Allocatable(corev1.ResourceMemory))),
 	}
-	m.kinds = append(m.kinds, k)
-	return k
+	m.nodeTypes = append(m.nodeTypes, nt)
+	return nt
 }
 
-func (s *solver) addKinds(m *model, upcoming []Nodes) {
+func (s *solver) addNodeTypes(m *model, upcoming []Nodes) {
 	for i, pool := range s.Pools {
 		if pool.Max > 0 {
-			m.pools = append(m.pools, len(m.kinds))
-			k := m.addKind(s.addNode(pool), pool.Accepts)
-			k.pool, k.id, k.cost, k.max = i, pool.ID, pool.Cost, pool.Max
+			m.pools = append(m.pools, len(m.nodeTypes))
+			nt := m.addNodeType(s.addNode(pool), pool.Accepts)
+			nt.pool, nt.id, nt.cost, nt.max = i, pool.ID, pool.Cost, pool.Max
 		}
 	}
 	for _, nodes := range upcoming {
@@ -157,10 +160,10 @@ func (s *solver) addKinds(m *model, upcoming []Nodes) {
 		for _, node := range nodes.Nodes {
 			zone := node.Labels[corev1.LabelTopologyZone]
 			if _, known := byZone[zone]; !known {
-				byZone[zone] = len(m.kinds)
-				m.addKind(node, nodes.Accepts)
+				byZone[zone] = len(m.nodeTypes)
+				m.addNodeType(node, nodes.Accepts)
 			}
-			m.upcoming = append(m.upcoming, modelNode{byZone[zone], m.freeOn(node), node})
+			m.fixedNodes = append(m.fixedNodes, modelNode{byZone[zone], m.freeOn(node), node})
 		}
 	}
 }
@@ -194,9 +197,9 @@ func (m *model) shapeFor(byKey map[string]*podShape, request vector, fits []bool
 	}
 	g := &podShape{index: len(m.shapes), request: request, fits: fits, hostRules: rules}
 	for _, i := range m.pools {
-		if k := m.kinds[i]; fits[i] {
-			value := k.cost * g.shareOf(k.free)
-			g.value, g.alone = min(cmp.Or(g.value, value), value), min(cmp.Or(g.alone, k.cost), k.cost)
+		if nt := m.nodeTypes[i]; fits[i] {
+			shareCost := nt.cost * g.shareOf(nt.free)
+			g.minShareCost, g.ownNodeCost = min(cmp.Or(g.minShareCost, shareCost), shareCost), min(cmp.Or(g.ownNodeCost, nt.cost), nt.cost)
 		}
 	}
 	byKey[string(key)], m.shapes = g, append(m.shapes, g)
@@ -246,7 +249,7 @@ func (m *model) setQueue(queue []run) {
 // pods can use. If such a node came last, its pods would already have taken room that
 // other pods need. Next come the dearer nodes, which leaves small ones for the remainder.
 func (m *model) orderPools() {
-	users := make([]int, len(m.kinds))
+	users := make([]int, len(m.nodeTypes))
 	for _, r := range m.queue {
 		for _, i := range m.pools {
 			if r.fits[i] {
@@ -256,7 +259,7 @@ func (m *model) orderPools() {
 	}
 	m.pools = slices.DeleteFunc(m.pools, func(i int) bool { return users[i] == 0 })
 	slices.SortStableFunc(m.pools, func(a, b int) int {
-		return cmp.Or(cmp.Compare(users[a], users[b]), cmp.Compare(m.kinds[b].cost, m.kinds[a].cost))
+		return cmp.Or(cmp.Compare(users[a], users[b]), cmp.Compare(m.nodeTypes[b].cost, m.nodeTypes[a].cost))
 	})
 }
 

@@ -51,7 +51,7 @@ type addedNode struct {
 	enlarged bool
 }
 
-// podClass is pods that neither the scheduler's filters nor the problem's can tell apart.
+// podClass is pods that neither the scheduler's filters nor the problem's predicates can tell apart.
 type podClass struct {
 	pod *scheduling.Pod
 	// first is any of the pods, and unplaced those that have no node yet, as indexes.
@@ -121,9 +121,9 @@ func (s *solver) round(upcoming []Nodes) *model {
 	inSnapshot := make([]*scheduling.Node, len(nodes))
 	for i, n := range nodes {
 		if inSnapshot[i] = n.node; n.node == nil {
-			pool := m.kinds[n.kind].pool
+			pool := m.nodeTypes[n.nodeType].pool
 			inSnapshot[i] = s.addNode(s.Pools[pool])
-			s.added = append(s.added, addedNode{inSnapshot[i], pool, m.kinds[n.kind].enlarged})
+			s.added = append(s.added, addedNode{inSnapshot[i], pool, m.nodeTypes[n.nodeType].enlarged})
 			s.Pools[pool].Max--
 		}
 	}

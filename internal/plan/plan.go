@@ -44,16 +44,16 @@ type Pod struct {
 	Optional bool
 }
 
-// Filter reports whether the pod with an index in Problem.Pods may use some nodes.
+// PodPredicate reports whether the pod with an index in Problem.Pods may use some nodes.
 // Nil accepts every pod. The scheduler's filters apply as well.
-type Filter func(pod int) bool
+type PodPredicate func(pod int) bool
 
-func (f Filter) accepts(pod int) bool { return f == nil || f(pod) }
+func (f PodPredicate) accepts(pod int) bool { return f == nil || f(pod) }
 
 // Nodes are nodes of the snapshot.
 type Nodes struct {
 	Nodes   []*scheduling.Node
-	Accepts Filter
+	Accepts PodPredicate
 }
 
 // Pool is a source of new nodes.
@@ -68,7 +68,7 @@ type Pool struct {
 	Cost float64
 	// Max is how many nodes the pool may add.
 	Max     int
-	Accepts Filter
+	Accepts PodPredicate
 }
 
 // Plan is Solve's answer.

@@ -65,14 +65,14 @@ func NewReplaceModel(snapshot *scheduling.Snapshot, problem ReplaceProblem) *Rep
 
 	fits := map[uint64][]bool{}
 	snapshot.Fork(func() {
-		s.addKinds(m, nodes)
+		s.addNodeTypes(m, nodes)
 		for _, pod := range pods {
 			if fits[pod.Class()] == nil {
-				fits[pod.Class()] = s.kindsFor(m, pod.WithRules(isHostname), 0)
+				fits[pod.Class()] = s.nodeTypesFor(m, pod.WithRules(isHostname), 0)
 			}
 		}
 	})
-	r.existing = m.upcoming
+	r.existing = m.fixedNodes
 
 	shapes := map[string]*podShape{}
 	for _, c := range problem.Candidates {
@@ -85,7 +85,7 @@ func NewReplaceModel(snapshot *scheduling.Snapshot, problem ReplaceProblem) *Rep
 	}
 	m.setQueue(slices.Concat(r.runs...))
 	m.orderPools()
-	r.additions = m.additions(make(nodeCounts, len(m.kinds)))
+	r.additions = m.additions(make(nodeCounts, len(m.nodeTypes)))
 	return r
 }
 
@@ -98,7 +98,7 @@ func hostRulesAfterDrain(pod *scheduling.Pod) hostRules {
 	return hostRules{workload: int(pod.Class()), perNode: max(1, hostSkew(pod))}
 }
 
-// domainsAfterDrain narrows the kinds that each of a candidate's pods fits to the zones,
+// domainsAfterDrain narrows the node types that each of a candidate's pods fits to the zones,
 // or other domains, that its rules allow once the candidate is drained. That need not be
 // the zone that it is in now, because a ReplicaSet ignores spread when it shrinks.
 func (s *solver) domainsAfterDrain(m *model, c Candidate, fits map[uint64][]bool) [][]bool {
@@ -121,10 +121,10 @@ func (s *solver) domainsAfterDrain(m *model, c Candidate, fits map[uint64][]bool
 				accepting = accepting[:1]
 				s.snapshot.Schedule(zonal, accepting[0].existing)
 			}
-			allowed[i] = make([]bool, len(m.kinds))
+			allowed[i] = make([]bool, len(m.nodeTypes))
 			for _, d := range accepting {
-				for k, fit := range d.narrow(m, fits[pod.Class()]) {
-					allowed[i][k] = allowed[i][k] || fit
+				for nt, fit := range d.narrow(m, fits[pod.Class()]) {
+					allowed[i][nt] = allowed[i][nt] || fit
 				}
 			}
 		}
@@ -138,14 +138,14 @@ func (s *solver) openDomains(m *model, own *scheduling.Node, keys []string, fits
 	open := func(example *scheduling.Node) {
 		values := valuesOf(example, keys)
 		if !slices.ContainsFunc(domains, func(d *domain) bool { return d.values == values }) &&
-			slices.ContainsFunc(m.upcoming, func(n modelNode) bool { return valuesOf(n.node, keys) == values }) {
+			slices.ContainsFunc(m.fixedNodes, func(n modelNode) bool { return valuesOf(n.node, keys) == values }) {
 			domains = append(domains, &domain{keys: keys, values: values, example: example, existing: scheduling.NewNodeSet(s.addUnlimited(example, ""))})
 		}
 	}
 	open(own)
-	for i, k := range m.kinds {
+	for i, nt := range m.nodeTypes {
 		if fits[i] {
-			open(k.example)
+			open(nt.example)
 		}
 	}
 	return domains

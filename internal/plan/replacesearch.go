@@ -70,7 +70,7 @@ func (r *ReplaceModel) waste(set candidateSet) (waste float64) {
 	for _, i := range set.indexes() {
 		waste += r.gains[i]
 		for _, run := range r.runs[i] {
-			waste -= run.value * float64(len(run.pods))
+			waste -= run.minShareCost * float64(len(run.pods))
 		}
 	}
 	return waste
@@ -86,10 +86,10 @@ func (r *ReplaceModel) replace(set candidateSet, toBeat float64) (Replacement, b
 		queue, replacement.Gain = append(queue, r.runs[i]...), replacement.Gain+r.gains[i]
 	}
 	m.setQueue(queue)
-	m.upcoming, m.steps = nil, 0
+	m.fixedNodes, m.steps = nil, 0
 	for i, n := range r.existing {
 		if (i >= len(r.gains) || set&(1<<i) == 0) && m.smallest.times(n.free, 1) > 0 {
-			m.upcoming = append(m.upcoming, n)
+			m.fixedNodes = append(m.fixedNodes, n)
 		}
 	}
 
@@ -98,24 +98,24 @@ func (r *ReplaceModel) replace(set candidateSet, toBeat float64) (Replacement, b
 		return Replacement{}, false
 	}
 	for _, i := range m.pools {
-		replacement.Add = append(replacement.Add, slices.Repeat([]int{m.kinds[i].pool}, counts[i])...)
+		replacement.Add = append(replacement.Add, slices.Repeat([]int{m.nodeTypes[i].pool}, counts[i])...)
 	}
 	replacement.Gain -= m.costOf(counts)
 	return replacement, true
 }
 
-func (r *ReplaceModel) largestPod(candidate int) (value float64) {
+func (r *ReplaceModel) largestPod(candidate int) (shareCost float64) {
 	for _, run := range r.runs[candidate] {
-		value = max(value, cmp.Or(run.value, math.Inf(1)))
+		shareCost = max(shareCost, cmp.Or(run.minShareCost, math.Inf(1)))
 	}
-	return value
+	return shareCost
 }
 
 // cheapestScaleUp returns new nodes that cost less than a limit and leave no pod of the
 // queue without a place, or nil.
 func (r *ReplaceModel) cheapestScaleUp(limit float64) nodeCounts {
 	m := r.m
-	none := make(nodeCounts, len(m.kinds))
+	none := make(nodeCounts, len(m.nodeTypes))
 	left := m.try(none, asPlanned)
 	switch _, least := m.shortfall(left); {
 	case least >= limit:
@@ -136,7 +136,7 @@ func (r *ReplaceModel) cheapestScaleUp(limit float64) nodeCounts {
 		}
 	}
 	// Splitting a large node may take more new ones than a selection has.
-	if counts := m.complete(func(*nodeKind) bool { return false }); m.costOf(counts) < limit && m.try(counts, asPlanned).done() {
+	if counts := m.greedyScaleUp(func(*nodeType) bool { return false }); m.costOf(counts) < limit && m.try(counts, asPlanned).done() {
 		return counts
 	}
 	return nil
@@ -152,9 +152,9 @@ func (m *model) mayFit(add *selection, left *pending) bool {
 			continue
 		}
 		room := 0
-		for _, k := range add.kinds {
-			if g.fits[k] {
-				room += g.request.times(m.kinds[k].free, min(count, g.perNode))
+		for _, nt := range add.nodeTypes {
+			if g.fits[nt] {
+				room += g.request.times(m.nodeTypes[nt].free, min(count, g.perNode))
 			}
 		}
 		if room < count || g.request.times(free, count) < count {

@@ -11,7 +11,7 @@ const (
 	// searchSteps bounds the search by its work and not by the clock, so that the same
 	// problem gets the same plan. It takes some 10 ms.
 	searchSteps = 2_000_000
-	// maxSwap is how many nodes one move may remove, and how many it may add.
+	// maxSwap is how many nodes one swap may remove, and how many it may add.
 	maxSwap = 3
 	// tolerance absorbs the rounding errors in sums of costs.
 	tolerance = 1e-9
@@ -29,22 +29,24 @@ func (a score) less(b score) bool {
 	return a.unplaced < b.unplaced || a.unplaced == b.unplaced && a.cost < b.cost*(1-tolerance)
 }
 
-func byCost(a, b *nodeKind) int { return cmp.Compare(a.cost, b.cost) }
+func byCost(a, b *nodeType) int { return cmp.Compare(a.cost, b.cost) }
 
 // search returns the best scale-up that it finds. It starts from a greedy mix of pools and
 // from each pool alone, and then swaps a few nodes at a time.
 func (m *model) search() nodeCounts {
-	best := m.complete(func(*nodeKind) bool { return false })
+	best := m.greedyScaleUp(func(*nodeType) bool { return false })
 	if m.costOf(best) == 0 {
 		return best
 	}
 	bestScore := m.score(best, nil)
 	for n, i := range m.pools {
-		size := func(k *nodeKind) bool { return k.cost == m.kinds[i].cost && slices.Equal(k.free, m.kinds[i].free) }
-		if m.steps > searchSteps || slices.ContainsFunc(m.pools[:n], func(earlier int) bool { return size(m.kinds[earlier]) }) {
+		size := func(nt *nodeType) bool {
+			return nt.cost == m.nodeTypes[i].cost && slices.Equal(nt.free, m.nodeTypes[i].free)
+		}
+		if m.steps > searchSteps || slices.ContainsFunc(m.pools[:n], func(earlier int) bool { return size(m.nodeTypes[earlier]) }) {
 			continue
 		}
-		counts := m.complete(size)
+		counts := m.greedyScaleUp(size)
 		if s := m.score(counts, &bestScore); s.less(bestScore) {
 			best, bestScore = counts, s
 		}
@@ -55,9 +57,9 @@ func (m *model) search() nodeCounts {
 	return best
 }
 
-// complete builds a scale-up greedily, from the preferred pools wherever they take a pod.
-func (m *model) complete(preferred func(*nodeKind) bool) nodeCounts {
-	counts := make(nodeCounts, len(m.kinds))
+// greedyScaleUp builds a scale-up greedily, from the preferred pools wherever they take a pod.
+func (m *model) greedyScaleUp(preferred func(*nodeType) bool) nodeCounts {
+	counts := make(nodeCounts, len(m.nodeTypes))
 	// Nodes arrive in another order than they were chosen in, which may leave pods over.
 	for before := -1; ; {
 		left := m.try(counts, asPlanned)
@@ -70,18 +72,18 @@ func (m *model) complete(preferred func(*nodeKind) bool) nodeCounts {
 }
 
 // extend adds nodes for the pending pods, and reports whether it could add any.
-func (m *model) extend(counts nodeCounts, left *pending, preferred func(*nodeKind) bool) (added bool) {
-	others := func(k *nodeKind) bool { return !preferred(k) }
+func (m *model) extend(counts nodeCounts, left *pending, preferred func(*nodeType) bool) (added bool) {
+	others := func(nt *nodeType) bool { return !preferred(nt) }
 	for !left.done() {
-		i := m.bestValue(counts, left, preferred)
+		i := m.bestPoolForCost(counts, left, preferred)
 		if i < 0 {
-			i = m.bestValue(counts, left, others)
+			i = m.bestPoolForCost(counts, left, others)
 		}
 		if i < 0 {
 			break
 		}
 		// The same node stays the best while the pods that it takes last.
-		taken, repeats := m.fill(modelNode{kind: i, free: m.kinds[i].free}, left), m.kinds[i].max-counts[i]
+		taken, repeats := m.fill(modelNode{nodeType: i, free: m.nodeTypes[i].free}, left), m.nodeTypes[i].max-counts[i]
 		for _, t := range taken {
 			repeats = min(repeats, left.counts[t.run]/t.count)
 		}
@@ -93,19 +95,19 @@ func (m *model) extend(counts nodeCounts, left *pending, preferred func(*nodeKin
 	return added
 }
 
-// bestValue is the pool whose next node would take the most for its cost, or -1.
-func (m *model) bestValue(counts nodeCounts, left *pending, allowed func(*nodeKind) bool) int {
+// bestPoolForCost is the pool whose next node would take the most for its cost, or -1.
+func (m *model) bestPoolForCost(counts nodeCounts, left *pending, allowed func(*nodeType) bool) int {
 	best, bestRatio := -1, 0.0
 	for _, i := range m.pools {
-		k := m.kinds[i]
-		if counts[i] >= k.max || !allowed(k) {
+		nt := m.nodeTypes[i]
+		if counts[i] >= nt.max || !allowed(nt) {
 			continue
 		}
-		value := 0.0
-		for _, t := range m.fill(modelNode{kind: i, free: k.free}, left) {
-			value += m.queue[t.run].value * float64(t.count)
+		shareCost := 0.0
+		for _, t := range m.fill(modelNode{nodeType: i, free: nt.free}, left) {
+			shareCost += m.queue[t.run].minShareCost * float64(t.count)
 		}
-		if ratio := value / k.cost; ratio > bestRatio*(1+tolerance) {
+		if ratio := shareCost / nt.cost; ratio > bestRatio*(1+tolerance) {
 			best, bestRatio = i, ratio
 		}
 	}
@@ -114,20 +116,20 @@ func (m *model) bestValue(counts nodeCounts, left *pending, allowed func(*nodeKi
 
 func (m *model) costOf(counts nodeCounts) (cost float64) {
 	for _, i := range m.pools {
-		cost += float64(counts[i]) * m.kinds[i].cost
+		cost += float64(counts[i]) * m.nodeTypes[i].cost
 	}
 	return cost
 }
 
 // shortfall counts the pending pods that a pool could take, and estimates what their nodes would cost.
 func (m *model) shortfall(left *pending) (pods int, cost float64) {
-	value, alone := 0.0, 0.0
+	shareCost, ownNodeCost := 0.0, 0.0
 	for i := left.first; i < len(m.queue); i++ {
-		if g, count := m.queue[i].podShape, left.counts[i]; count > 0 && g.value > 0 {
-			pods, value, alone = pods+count, value+g.value*float64(count), max(alone, g.alone)
+		if g, count := m.queue[i].podShape, left.counts[i]; count > 0 && g.minShareCost > 0 {
+			pods, shareCost, ownNodeCost = pods+count, shareCost+g.minShareCost*float64(count), max(ownNodeCost, g.ownNodeCost)
 		}
 	}
-	return pods, max(value, alone)
+	return pods, max(shareCost, ownNodeCost)
 }
 
 // score stops early once it is clear that the scale-up does not beat toBeat, if given.
@@ -159,10 +161,10 @@ func (m *model) improve(counts nodeCounts, best *score) bool {
 
 // countPreferring is Plan.Preferring.
 func (m *model) countPreferring(poolID string) int {
-	nodes := m.arrivals(m.complete(func(k *nodeKind) bool { return k.id == poolID }))
+	nodes := m.arrivals(m.greedyScaleUp(func(nt *nodeType) bool { return nt.id == poolID }))
 	needed := sets.New[int]()
 	m.simulate(nodes, func(node, pod int) {
-		if m.kinds[nodes[node].kind].id == poolID && !m.pods[pod].Optional {
+		if m.nodeTypes[nodes[node].nodeType].id == poolID && !m.pods[pod].Optional {
 			needed.Insert(node)
 		}
 	})

@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// nodeCounts is a scale-up: the number of new nodes of each kind.
+// nodeCounts is a scale-up: the number of new nodes of each node type.
 type nodeCounts []int
 
 // A scenario is one way in which things may go once new nodes are ordered. Instances that
@@ -16,7 +16,7 @@ type nodeCounts []int
 type scenario int
 
 const (
-	// asPlanned has the upcoming nodes arrive, and then the new ones in the order of model.pools.
+	// asPlanned has the fixed nodes arrive, and then the new ones in the order of model.pools.
 	asPlanned scenario = iota
 	nodesReversed
 	allAtOnce
@@ -55,13 +55,13 @@ func (m *model) try(counts nodeCounts, sc scenario) *pending {
 	return m.simulate(nodes, nil)
 }
 
-// arrivals lists the upcoming nodes and the new ones, as planned. The result is valid until the next call.
+// arrivals lists the fixed nodes and the new ones, as planned. The result is valid until the next call.
 func (m *model) arrivals(counts nodeCounts) []modelNode {
 	s := &m.scratch
-	s.nodes = append(s.nodes[:0], m.upcoming...)
+	s.nodes = append(s.nodes[:0], m.fixedNodes...)
 	for _, i := range m.pools {
 		for range counts[i] {
-			s.nodes = append(s.nodes, modelNode{kind: i, free: m.kinds[i].free})
+			s.nodes = append(s.nodes, modelNode{nodeType: i, free: m.nodeTypes[i].free})
 		}
 	}
 	return s.nodes
@@ -81,11 +81,11 @@ func (m *model) simulateAllAtOnce(nodes []modelNode) *pending {
 		for ; left.counts[i] > 0; left.counts[i]-- {
 			best, bestScore := -1, -1.0
 			for n, node := range nodes {
-				free, k := s.allFree[n*width:][:width], m.kinds[node.kind]
-				if !r.fits[node.kind] || r.request.times(free, 1) == 0 {
+				free, nt := s.allFree[n*width:][:width], m.nodeTypes[node.nodeType]
+				if !r.fits[node.nodeType] || r.request.times(free, 1) == 0 {
 					continue
 				}
-				score := float64(free[cpu]-r.request[cpu])/k.cpu + float64(free[memory]-r.request[memory])/k.memory
+				score := float64(free[cpu]-r.request[cpu])/nt.cpu + float64(free[memory]-r.request[memory])/nt.memory
 				if score > bestScore && (r.workload == 0 || count(s.placed, placed{r.workload, n}) < s.limits[r.index]) {
 					best, bestScore = n, score
 				}
@@ -187,7 +187,7 @@ func (m *model) setLimits(nodes []modelNode) {
 		limit := g.perNode
 		if g.skew > 0 {
 			for i, node := range nodes {
-				if g.fits[node.kind] && (i == 0 || node.kind != nodes[i-1].kind) {
+				if g.fits[node.nodeType] && (i == 0 || node.nodeType != nodes[i-1].nodeType) {
 					limit = min(limit, g.request.times(node.free, limit)+g.skew)
 				}
 			}
@@ -207,7 +207,7 @@ func (m *model) fill(node modelNode, left *pending) []taken {
 	i := left.first
 	for ; i < len(m.queue); i++ {
 		g := m.queue[i].podShape
-		if left.counts[i] == 0 || !g.fits[node.kind] {
+		if left.counts[i] == 0 || !g.fits[node.nodeType] {
 			continue
 		}
 		count := g.request.times(s.free, min(left.counts[i], s.limits[g.index]-s.onNode[g.index]))

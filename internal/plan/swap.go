@@ -5,11 +5,11 @@ import (
 	"slices"
 )
 
-// selection is a few nodes, as indexes of kinds, and their sums.
+// selection is a few nodes, as indexes of node types, and their sums.
 type selection struct {
-	kinds []int
-	cost  float64
-	free  vector
+	nodeTypes []int
+	cost      float64
+	free      vector
 }
 
 // swap removes some nodes from a scale-up and adds others.
@@ -22,7 +22,7 @@ func (s swap) applyTo(counts nodeCounts) nodeCounts {
 }
 
 func (s *selection) addTo(counts nodeCounts, sign int) nodeCounts {
-	for _, i := range s.kinds {
+	for _, i := range s.nodeTypes {
 		counts[i] += sign
 	}
 	return counts
@@ -32,10 +32,10 @@ func (s *selection) addTo(counts nodeCounts, sign int) nodeCounts {
 func (m *model) additions(counts nodeCounts) []*selection {
 	additions := m.selections(func(i int) int {
 		// Of pools that are equal in the model, one is enough.
-		if slices.ContainsFunc(m.pools[:slices.Index(m.pools, i)], func(j int) bool { return counts[j]+maxSwap <= m.kinds[j].max && m.equal(i, j) }) {
+		if slices.ContainsFunc(m.pools[:slices.Index(m.pools, i)], func(j int) bool { return counts[j]+maxSwap <= m.nodeTypes[j].max && m.equal(i, j) }) {
 			return 0
 		}
-		return m.kinds[i].max - counts[i]
+		return m.nodeTypes[i].max - counts[i]
 	})
 	slices.SortStableFunc(additions, func(a, b *selection) int { return cmp.Compare(a.cost, b.cost) })
 	return additions
@@ -56,7 +56,7 @@ func (m *model) swaps(counts nodeCounts, limit float64) []swap {
 			for r := range spare {
 				enough = enough && spare[r]-remove.free[r]+add.free[r] >= 0
 			}
-			if enough && !slices.ContainsFunc(add.kinds, func(i int) bool { return slices.Contains(remove.kinds, i) }) {
+			if enough && !slices.ContainsFunc(add.nodeTypes, func(i int) bool { return slices.Contains(remove.nodeTypes, i) }) {
 				swaps = append(swaps, swap{remove, add})
 			}
 		}
@@ -66,7 +66,7 @@ func (m *model) swaps(counts nodeCounts, limit float64) []swap {
 	return swaps
 }
 
-// spare is what the new and the upcoming nodes have beyond the pods' requests.
+// spare is what the new and the fixed nodes have beyond the pods' requests.
 func (m *model) spare(counts nodeCounts) vector {
 	spare := make(vector, len(m.resources))
 	for r := range spare {
@@ -74,7 +74,7 @@ func (m *model) spare(counts nodeCounts) vector {
 			spare[r] += node.free[r]
 		}
 		for _, run := range m.queue {
-			if run.value > 0 {
+			if run.minShareCost > 0 {
 				spare[r] -= run.request[r] * int64(len(run.pods))
 			}
 		}
@@ -83,7 +83,7 @@ func (m *model) spare(counts nodeCounts) vector {
 }
 
 func (m *model) equal(i, j int) bool {
-	a, b := m.kinds[i], m.kinds[j]
+	a, b := m.nodeTypes[i], m.nodeTypes[j]
 	return a.cost == b.cost && slices.Equal(a.free, b.free) && !slices.ContainsFunc(m.shapes, func(g *podShape) bool { return g.fits[i] != g.fits[j] })
 }
 
@@ -91,25 +91,25 @@ func (m *model) equal(i, j int) bool {
 const maxSelections = 3000
 
 // selections lists every choice of up to maxSwap nodes, the empty one included, that
-// has no more of a kind than is available.
-func (m *model) selections(available func(kind int) int) []*selection {
+// has no more of a node type than is available.
+func (m *model) selections(available func(nodeType int) int) []*selection {
 	limits := make([]int, len(m.pools))
 	for n, i := range m.pools {
 		limits[n] = available(i)
 	}
 	all := []*selection{{free: make(vector, len(m.resources))}}
-	for next := 0; next < len(all) && len(all[next].kinds) < maxSwap && len(all) < maxSelections; next++ {
+	for next := 0; next < len(all) && len(all[next].nodeTypes) < maxSwap && len(all) < maxSelections; next++ {
 		base := all[next]
 		for n, i := range m.pools {
-			// Kinds are added in ascending order, so that each choice is listed once.
-			if limits[n] == 0 || len(base.kinds) > 0 && i < base.kinds[len(base.kinds)-1] {
+			// Node types are added in ascending order, so that each choice is listed once.
+			if limits[n] == 0 || len(base.nodeTypes) > 0 && i < base.nodeTypes[len(base.nodeTypes)-1] {
 				continue
 			}
-			if first := slices.Index(base.kinds, i); first >= 0 && len(base.kinds)-first >= limits[n] {
+			if first := slices.Index(base.nodeTypes, i); first >= 0 && len(base.nodeTypes)-first >= limits[n] {
 				continue
 			}
-			s := &selection{append(slices.Clip(base.kinds), i), base.cost + m.kinds[i].cost, slices.Clone(base.free)}
-			for r, amount := range m.kinds[i].free {
+			s := &selection{append(slices.Clip(base.nodeTypes), i), base.cost + m.nodeTypes[i].cost, slices.Clone(base.free)}
+			for r, amount := range m.nodeTypes[i].free {
 				s.free[r] += amount
 			}
 			all = append(all, s)

@@ -50,14 +50,14 @@ func valuesOf(node *scheduling.Node, keys []string) string {
 	return strings.Join(values, "\n")
 }
 
-// narrow returns fits without the kinds outside the domain.
+// narrow returns fits without the node types outside the domain.
 func (d *domain) narrow(m *model, fits []bool) []bool {
 	if d == nil {
 		return fits
 	}
 	narrowed := make([]bool, len(fits))
-	for i, k := range m.kinds {
-		narrowed[i] = fits[i] && d.example != nil && valuesOf(k.example, d.keys) == d.values
+	for i, nt := range m.nodeTypes {
+		narrowed[i] = fits[i] && d.example != nil && valuesOf(nt.example, d.keys) == d.values
 	}
 	return narrowed
 }
@@ -122,16 +122,16 @@ func (s *solver) domainsFor(m *model, class *podClass, keys []string, fits []boo
 		return byValues[values]
 	}
 	// Upcoming nodes cost nothing, and so sort first.
-	kinds := slices.Clone(m.kinds)
-	kinds = slices.DeleteFunc(kinds, func(k *nodeKind) bool { return !fits[slices.Index(m.kinds, k)] })
-	slices.SortStableFunc(kinds, byCost)
-	for _, k := range kinds {
-		if d := domainOf(k.example); d.example == nil {
-			d.example = k.example
+	nodeTypes := slices.Clone(m.nodeTypes)
+	nodeTypes = slices.DeleteFunc(nodeTypes, func(nt *nodeType) bool { return !fits[slices.Index(m.nodeTypes, nt)] })
+	slices.SortStableFunc(nodeTypes, byCost)
+	for _, nt := range nodeTypes {
+		if d := domainOf(nt.example); d.example == nil {
+			d.example = nt.example
 		}
 	}
-	inModel := make(map[*scheduling.Node]bool, len(m.upcoming))
-	for _, n := range m.upcoming {
+	inModel := make(map[*scheduling.Node]bool, len(m.fixedNodes))
+	for _, n := range m.fixedNodes {
 		inModel[n.node] = true
 	}
 	for _, node := range s.nodesFor(class) {
@@ -279,12 +279,12 @@ func hostRulesKey(pod *scheduling.Pod) string {
 func (s *solver) podsPerNode(m *model, workload []*podClass, fits map[*podClass][]bool) (limit int) {
 	first := workload[0]
 	// most is what the largest pool's resources allow. A limit above it makes no difference.
-	most, users := 0, make([]int, len(m.kinds))
+	most, users := 0, make([]int, len(m.nodeTypes))
 	for _, class := range workload {
 		request := m.requestOf(class.pod)
-		for i, k := range m.kinds {
+		for i, nt := range m.nodeTypes {
 			if fits[class][i] {
-				most, users[i] = max(most, request.times(k.free, math.MaxInt)), users[i]+len(class.unplaced)
+				most, users[i] = max(most, request.times(nt.free, math.MaxInt)), users[i]+len(class.unplaced)
 			}
 		}
 	}
@@ -294,11 +294,11 @@ func (s *solver) podsPerNode(m *model, workload []*podClass, fits map[*podClass]
 	limit = math.MaxInt
 	s.snapshot.Fork(func() {
 		example := slices.Index(users, slices.Max(users))
-		k, csiNodeName := m.kinds[example], ""
-		if k.id != "" {
-			csiNodeName = s.Pools[k.pool].CSINodeName
+		nt, csiNodeName := m.nodeTypes[example], ""
+		if nt.id != "" {
+			csiNodeName = s.Pools[nt.pool].CSINodeName
 		}
-		node := s.addUnlimited(k.example, csiNodeName)
+		node := s.addUnlimited(nt.example, csiNodeName)
 		nodes, count := scheduling.NewNodeSet(node), 0
 		// Skew is measured from the emptiest host, so the others must fill up too.
 		if hostSkew(first.pod) > 0 {
