@@ -9,8 +9,11 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// Changes holds the objects that changed, by kind. A nil value stands for a deletion.
-type Changes struct {
+// Changes are the objects that have changed. A nil value stands for a deletion.
+type Changes = Objects
+
+// Objects are Kubernetes objects, by kind and name.
+type Objects struct {
 	Pods        map[cache.ObjectName]*corev1.Pod
 	Nodes       map[cache.ObjectName]*corev1.Node
 	Namespaces  map[cache.ObjectName]*corev1.Namespace

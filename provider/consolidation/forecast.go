@@ -42,7 +42,7 @@ type Step struct {
 }
 
 // NewForecast starts from all the objects of a cluster, which it does not modify.
-func NewForecast(ctx context.Context, objects cluster.Changes, state ClusterState, launch func(*Pool) *corev1.Node) (*Forecast, error) {
+func NewForecast(ctx context.Context, objects cluster.Objects, state ClusterState, launch func(*Pool) *corev1.Node) (*Forecast, error) {
 	c := &clusterCopy{nodes: maps.Clone(objects.Nodes), pods: maps.Clone(objects.Pods), csiNodes: objects.CSINodes, changes: objects}
 	scheduler, err := scheduling.New(ctx, c)
 	if err != nil {

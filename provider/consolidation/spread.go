@@ -28,7 +28,7 @@ func spreadOwner(pod *corev1.Pod) types.UID {
 // ReplicasOutside counts the replicas that a part of a cluster may rely on, while the other
 // parts make moves too. The part that has a zone's first replica, by name, gets a count of
 // zero there. So it must keep a replica in that zone, as a search of the whole cluster would.
-func ReplicasOutside(objects cluster.Changes, inside func(node string) bool) ReplicasByZone {
+func ReplicasOutside(objects cluster.Objects, inside func(node string) bool) ReplicasByZone {
 	type group struct {
 		owner types.UID
 		zone  string

@@ -24,7 +24,7 @@ func (f *fixture) predictSavings() savings.Report {
 	f.t.Helper()
 	described := report.DescribePools(f.main.pools.Snapshot(), f.main.controller.Templates.(*template.Store))
 	in := savings.Input{Now: time.Now(), Pools: described.Pools, Blockers: map[string][]savings.Blocker{}}
-	in.Objects = cluster.Changes{Nodes: map[cache.ObjectName]*corev1.Node{}, Pods: map[cache.ObjectName]*corev1.Pod{}}
+	in.Objects = cluster.Objects{Nodes: map[cache.ObjectName]*corev1.Node{}, Pods: map[cache.ObjectName]*corev1.Pod{}}
 	drain, err := disruption.NewDrainCheck(nil, in.Now)
 	if err != nil {
 		f.t.Fatal(err)

@@ -52,7 +52,7 @@ func (l *PodList) Excess(ctx context.Context, client kubernetes.Interface, now t
 		unread = cmp.Or(unread, err)
 		for _, f := range findings {
 			// Several findings may be about the same replicas.
-			if worst, found := excess.HPAs[targets[f.Object]]; f.Holds.Replicas > 0 && (!found || f.Holds.Replicas > worst.Holds.Replicas) {
+			if worst, found := excess.HPAs[targets[f.Object]]; f.ExcessReplicas.Replicas > 0 && (!found || f.ExcessReplicas.Replicas > worst.ExcessReplicas.Replicas) {
 				excess.HPAs[targets[f.Object]] = f
 			}
 		}

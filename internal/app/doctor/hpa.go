@@ -60,8 +60,8 @@ func eachHPA(test func(*hpa) *Finding) func(*snapshot) ([]Finding, error) {
 			}
 			if finding := test(h); finding != nil {
 				finding.Object = h.ref().String()
-				if finding.Holds == nil {
-					finding.Holds = h.excess(h.target.replicas - h.justified())
+				if finding.ExcessReplicas == nil {
+					finding.ExcessReplicas = h.excess(h.target.replicas - h.justified())
 				}
 				findings = append(findings, *finding)
 			}

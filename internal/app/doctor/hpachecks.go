@@ -171,9 +171,9 @@ func roundingBand(h *hpa) *Finding {
 	}
 	return &Finding{
 		Severity: Warning, Problem: fmt.Sprintf("%s, which rounds up to the %d replicas that it has", strings.Join(states, "; "), replicas),
-		Effect: "it cannot shrink until " + strings.Join(conditions, "; and "),
-		Fix:    strings.Join(fixes, " and ") + ", if the pods can run at that load; or use more and smaller replicas",
-		Holds:  h.excess(1),
+		Effect:         "it cannot shrink until " + strings.Join(conditions, "; and "),
+		Fix:            strings.Join(fixes, " and ") + ", if the pods can run at that load; or use more and smaller replicas",
+		ExcessReplicas: h.excess(1),
 	}
 }
 

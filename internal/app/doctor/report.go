@@ -46,8 +46,8 @@ type Finding struct {
 	Problem string           `json:"problem"`
 	Effect  string           `json:"effect"`
 	Fix     string           `json:"fix"`
-	// Holds is set on each finding about an HPA.
-	Holds *ExcessReplicas `json:"holds,omitempty"`
+	// ExcessReplicas is set on each finding about an HPA.
+	ExcessReplicas *ExcessReplicas `json:"holds,omitempty"`
 }
 
 // ExcessReplicas are the replicas that an HPA keeps beyond what the measured load
@@ -67,7 +67,7 @@ type Skipped struct {
 func worstFirst(a, b Finding) int {
 	return cmp.Or(
 		cmp.Compare(slices.Index(severities, a.Severity), slices.Index(severities, b.Severity)),
-		cmp.Compare(b.Holds.size(), a.Holds.size()))
+		cmp.Compare(b.ExcessReplicas.size(), a.ExcessReplicas.size()))
 }
 
 // size weighs memory against CPU as general-purpose machines do, at 4 GiB a CPU.
@@ -109,8 +109,8 @@ func (r Report) WriteText(w io.Writer) error {
 		line("%-8s %s (%s)", strings.ToUpper(string(f.Severity)), f.Object, f.Check)
 		line("  Found:  %s", f.Problem)
 		line("  Effect: %s", f.Effect)
-		if f.Holds != nil {
-			line("  Holds:  %s", f.Holds)
+		if f.ExcessReplicas != nil {
+			line("  Holds:  %s", f.ExcessReplicas)
 		}
 		line("  Fix:    %s", f.Fix)
 		line("")

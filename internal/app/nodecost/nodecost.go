@@ -135,14 +135,14 @@ func (n Node) Cheaper(pools []status.Pool) (cheapest *status.Pool) {
 		if requests == nil {
 			requests = cluster.Requests(n.Pods)
 		}
-		if holds(p.Template, requests) && !slices.ContainsFunc(n.Pods, func(pod *corev1.Pod) bool { return !n.mayMove(pod, p) }) {
+		if hasRoomFor(p.Template, requests) && !slices.ContainsFunc(n.Pods, func(pod *corev1.Pod) bool { return !n.mayMove(pod, p) }) {
 			cheapest, limit = p, p.Price.Hourly
 		}
 	}
 	return cheapest
 }
 
-func holds(template *corev1.Node, requests corev1.ResourceList) bool {
+func hasRoomFor(template *corev1.Node, requests corev1.ResourceList) bool {
 	for name, requested := range requests {
 		if requested.Cmp(template.Status.Allocatable[name]) > 0 {
 			return false

@@ -217,12 +217,14 @@ func (t *trial) shrinkHPAs() bool {
 		if !found {
 			return pod
 		}
-		due := func() int32 { return (seen[workload]*hpa.Holds.Replicas + replicas[workload]/2) / replicas[workload] }
+		due := func() int32 {
+			return (seen[workload]*hpa.ExcessReplicas.Replicas + replicas[workload]/2) / replicas[workload]
+		}
 		before := due()
 		if seen[workload]++; due() == before {
 			return pod
 		}
-		t.shrunk = append(t.shrunk, Item{Object: hpa.Object, Problem: "it keeps " + hpa.Holds.String() + " beyond its load", Fix: hpa.Fix})
+		t.shrunk = append(t.shrunk, Item{Object: hpa.Object, Problem: "it keeps " + hpa.ExcessReplicas.String() + " beyond its load", Fix: hpa.Fix})
 		return nil
 	})
 }

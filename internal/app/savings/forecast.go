@@ -94,7 +94,7 @@ func (a *analysis) newTrial(ctx context.Context, s *shard) (t *trial, err error)
 	var searched consolidation.ClusterState
 	described := map[*pool]*consolidation.Pool{}
 	for _, p := range a.pools {
-		if p.fixed == "" {
+		if p.excludedBecause == "" {
 			described[p] = a.forSearch(p, s.maxRemove[p], s.maxAdd[p])
 			if _, grows := s.maxAdd[p]; !grows {
 				described[p].Template = nil

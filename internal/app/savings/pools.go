@@ -54,8 +54,8 @@ type pool struct {
 	targetUtilization float64
 	// consolidateAfter is zero if it is not set, and bootTime if it is not known.
 	consolidateAfter, bootTime time.Duration
-	// fixed says why consolidation leaves the pool alone, if it does.
-	fixed string
+	// excludedBecause says why consolidation leaves the pool alone, if it does.
+	excludedBecause string
 	// like is set for a pool that does not exist: the pool that it copies, with another instance type.
 	like *pool
 }
@@ -121,9 +121,9 @@ func knownPool(described status.Pool) *pool {
 	}
 	switch {
 	case !described.Refusal.IsZero():
-		p.fixed = "refused"
+		p.excludedBecause = "refused"
 	case described.Options[status.ZeroOrMaxNodeScaling] == "true":
-		p.fixed = "zero-or-max"
+		p.excludedBecause = "zero-or-max"
 	}
 	return p
 }
@@ -177,13 +177,13 @@ func (a *analysis) inferPool(n *corev1.Node) *pool {
 	_, controlPlane := n.Labels["node-role.kubernetes.io/control-plane"]
 	switch {
 	case controlPlane:
-		p.fixed = "control plane"
+		p.excludedBecause = "control plane"
 	case n.Labels["eks.amazonaws.com/compute-type"] == "fargate":
-		p.fixed = "Fargate"
+		p.excludedBecause = "Fargate"
 	case !a.inferred:
-		p.fixed = "not managed"
+		p.excludedBecause = "not managed"
 	}
-	p.id = fmt.Sprint(p.name, p.instanceType, p.spot, p.fixed, a.traitsOf(n))
+	p.id = fmt.Sprint(p.name, p.instanceType, p.spot, p.excludedBecause, a.traitsOf(n))
 	return p
 }
 

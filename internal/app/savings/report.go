@@ -59,8 +59,8 @@ type Pool struct {
 	Requested *Use `json:"requested,omitempty"`
 	// After is the pool after consolidation. It is nil unless every node was searched.
 	After *Size `json:"after,omitempty"`
-	// Fixed says why consolidation leaves the pool alone, if it does.
-	Fixed string `json:"fixed,omitempty"`
+	// ExcludedBecause says why consolidation leaves the pool alone, if it does.
+	ExcludedBecause string `json:"fixed,omitempty"`
 
 	members []*pool
 }
@@ -115,9 +115,9 @@ func (a *analysis) describe() Report {
 	rows := map[string]int{}
 	for _, p := range a.pools {
 		r.poolNames[p.id] = p.name
-		key := fmt.Sprint(p.name, "/", p.instanceType, p.spot, p.fixed)
+		key := fmt.Sprint(p.name, "/", p.instanceType, p.spot, p.excludedBecause)
 		if _, has := rows[key]; !has {
-			rows[key], r.Pools = len(r.Pools), append(r.Pools, Pool{Name: p.name, Type: p.instanceType, Spot: p.spot, Fixed: p.fixed})
+			rows[key], r.Pools = len(r.Pools), append(r.Pools, Pool{Name: p.name, Type: p.instanceType, Spot: p.spot, ExcludedBecause: p.excludedBecause})
 		}
 		r.Pools[rows[key]].members = append(r.Pools[rows[key]].members, p)
 	}

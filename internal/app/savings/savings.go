@@ -28,7 +28,7 @@ type Input struct {
 	// Cluster is a name for the report's heading.
 	Cluster string
 	Now     time.Time
-	Objects cluster.Changes
+	Objects cluster.Objects
 	// Pools are those that nodeweir manages, or would. Without any, pools are inferred from the nodes.
 	Pools []status.Pool
 	// PoolFlags is set if the user said where the pools are, and IsProvider if nodeweir is installed as the provider.

@@ -186,7 +186,7 @@ func TestCauses(t *testing.T) {
 		{"an HPA", func(f *fixture) {
 			f.pool("p", 2, 3, 0.1)
 			f.run("web", "1900m", nil, "p-0", "p-1", "p-2")
-			f.Excess.HPAs = map[string]doctor.Finding{"ReplicaSet default/web": {Object: "the HPA", Holds: &doctor.ExcessReplicas{Replicas: 2}}}
+			f.Excess.HPAs = map[string]doctor.Finding{"ReplicaSet default/web": {Object: "the HPA", ExcessReplicas: &doctor.ExcessReplicas{Replicas: 2}}}
 		}, nil, amounts{savings.HPAs: 0.2}, "the HPA: it keeps 2 replicas"},
 		{"anti-affinity", func(f *fixture) {
 			f.pool("p", 2, 3, 0.1)

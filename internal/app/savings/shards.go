@@ -83,7 +83,7 @@ func (a *analysis) split() []*shard {
 func (a *analysis) interchangeable(merge bool) (groups [][]*pool) {
 	indexes := map[string]int{}
 	for _, p := range a.pools {
-		if p.template == nil || p.fixed != "" {
+		if p.template == nil || p.excludedBecause != "" {
 			continue
 		}
 		key := p.id
@@ -106,7 +106,7 @@ func (s *shard) hourlyCost() (cost float64) {
 }
 
 // objectsOf is the cluster with only a shard's nodes and pods.
-func (a *analysis) objectsOf(s *shard) cluster.Changes {
+func (a *analysis) objectsOf(s *shard) cluster.Objects {
 	objects := a.Objects
 	objects.Nodes, objects.Pods = map[cache.ObjectName]*corev1.Node{}, map[cache.ObjectName]*corev1.Pod{}
 	pods := slices.Clone(s.pending)

@@ -50,8 +50,8 @@ func (row Pool) Kind() string {
 	if row.Spot {
 		kind += " spot"
 	}
-	if row.Fixed != "" {
-		kind += " (" + row.Fixed + ")"
+	if row.ExcludedBecause != "" {
+		kind += " (" + row.ExcludedBecause + ")"
 	}
 	return strings.TrimSpace(kind)
 }
