@@ -59,16 +59,16 @@ type Member struct {
 	Idle bool
 
 	// Initial is the node as it started: it has the labels and resources that the node had
-	// at the end of its warm-up, and none of the taints that were added later. It is nil
-	// until there is a Node.
+	// when it had started and was PastWarmUp, and none of the taints that were added later. It is
+	// nil until there is a Node.
 	Initial *corev1.Node
-	// SeenDuringWarmUp reports that Initial was recorded during the node's warm-up.
-	// Otherwise Initial is a later state, without the taints that were evidently added
-	// later.
+	// SeenDuringWarmUp reports that Initial was recorded before the node was PastWarmUp.
+	// Otherwise Initial is a later state, without the taints that were evidently added later.
 	SeenDuringWarmUp bool
 	// SeenRegistering reports that the Tracker was already running when the node registered.
 	SeenRegistering bool
-	// PastWarmUp is set once the node is older than its pool's warmUp.
+	// PastWarmUp is set once the pool's warmUp has passed since the Node registered. That is later
+	// than the deadline, which counts from OrderedAt.
 	PastWarmUp bool
 	// StartupTaints are the taints of Initial that the node must lose to finish starting.
 	StartupTaints []corev1.Taint

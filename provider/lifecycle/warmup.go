@@ -20,7 +20,8 @@ const (
 	slowAfter = time.Minute + 10*time.Second
 )
 
-// WarmUp is how long after its order a node of the pool may take to be usable.
+// WarmUp is how long after its order a node of the pool may take to be usable. It is also how long
+// after a Node registers its new labels and devices are still learned; see Member.PastWarmUp.
 func WarmUp(p *pool.Pool) time.Duration {
 	if p.Settings.WarmUp > 0 {
 		return p.Settings.WarmUp

@@ -40,7 +40,7 @@ type Config struct {
 	Pools   Pools
 	Cluster Cluster
 	Storage Storage
-	// Demand is the size that a pool needs for pods that the autoscaler does not ask about. It must not block.
+	// Demand is the size that a pool needs for the pods that the autoscaler overlooks it for. It must not block.
 	Demand func(poolID string) int
 	Log    *slog.Logger
 }

@@ -32,7 +32,8 @@ func (s *poolState) withoutReplacement() Minimum {
 	return Minimum{s.pool.Min, "min"}.orHigher(s.scheduled).orHigher(s.headroom.minimum(s.pool.Settings.TargetUtilization))
 }
 
-// inForce is the scale-up minimum that the autoscaler is given.
+// inForce is the minimum that the pool's settings and its reservation ask for. The autoscaler is
+// given the higher of this and Config.Demand; see ScaleUpMinimum.
 func (s *poolState) inForce() Minimum {
 	m := s.withoutReplacement()
 	if r := s.reservation; r != nil {

@@ -13,8 +13,8 @@ import (
 
 // Report is the current state of one pool's policy.
 type Report struct {
-	// Minimum is the minimum in force. WithoutReplacement leaves out a rotation's
-	// replacement, so it is the size that must remain after the rotation.
+	// Minimum is the minimum in force, without Config.Demand. WithoutReplacement also leaves out the
+	// replacement nodes of a rotation or a consolidation, so it is the size that must remain after the move.
 	Minimum            Minimum
 	WithoutReplacement int
 	// MinimumUntil is the earliest time at which Minimum falls by itself, if it is due to.

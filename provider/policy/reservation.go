@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Reservation is what nodeweir's own removals ask of a pool: that the autoscaler removes none
+// Reservation is what a rotation or a consolidation asks of a pool: that the autoscaler removes none
 // of its ready nodes, since pods are about to move there, and grows it to Size.
 type Reservation struct {
 	Size int
