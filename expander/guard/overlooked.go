@@ -117,12 +117,12 @@ func (e *evaluator) findOverlookedPools() overlookedPools {
 	overlooked := overlookedPools{sets.New[uint64](), map[string]string{}}
 	c, copies := poolCheck{evaluator: e, nextNodes: map[string]*nextNode{}}, map[*pool.Pool][]nodeCopy{}
 	for _, pod := range slices.DeleteFunc(e.unschedulableClasses(), func(pod *scheduling.Pod) bool { return hasUnknownRules(pod.Pod) }) {
-		var growable, visible []*pool.Pool
+		var unseen, visible []*pool.Pool
 		causes, mayBeServed := map[*pool.Pool]string{}, false
 		for _, p := range e.pools.Pools() {
 			if zones := c.neededZonesOfNext(pod, p); zones != nil {
 				if mayBeServed = mayBeServed || e.awaitsZones(p); e.canGrow(p) && e.mayRaiseMinimum(p) {
-					growable, causes[p] = append(growable, p), "a node outside "+phrase.List(slices.Sorted(slices.Values(zones)))
+					unseen, causes[p] = append(unseen, p), "a node outside "+phrase.List(slices.Sorted(slices.Values(zones)))
 				}
 				continue
 			}
@@ -135,15 +135,15 @@ func (e *evaluator) findOverlookedPools() overlookedPools {
 			if i := slices.IndexFunc(copies[p], func(n nodeCopy) bool { return e.snapshot.CheckEmptyNode(pod, n.empty) != nil }); i < 0 {
 				visible = append(visible, p)
 			} else if e.mayRaiseMinimum(p) {
-				growable, causes[p] = append(growable, p), copies[p][i].cause
+				unseen, causes[p] = append(unseen, p), copies[p][i].cause
 			}
 		}
 		// The autoscaler itself asks about a pod that fits a pool that it sees.
-		if len(growable) == 0 || mayBeServed || slices.ContainsFunc(visible, func(p *pool.Pool) bool { return c.fitsInCluster(pod, p) }) {
+		if len(unseen) == 0 || mayBeServed || slices.ContainsFunc(visible, func(p *pool.Pool) bool { return c.fitsInCluster(pod, p) }) {
 			continue
 		}
 		overlooked.classes.Insert(pod.Class())
-		for _, p := range growable {
+		for _, p := range unseen {
 			overlooked.causes[p.ID] = cmp.Or(overlooked.causes[p.ID], causes[p])
 		}
 	}

@@ -17,10 +17,10 @@ const DeletionTaint = "ToBeDeletedByClusterAutoscaler"
 // effect is PreferNoSchedule, so that no pod lands there only to be evicted.
 const ConsolidationTaint = "nodeweir.io/consolidating"
 
-// IsTransientTaint reports whether a taint says nothing about the node's pool. Such a
-// taint mirrors a node condition or a scale-down, or has a prefix that marks it as
-// temporary (cluster-autoscaler, utils/taints/taints.go, StartupTaintPrefix and
-// StatusTaintPrefix).
+// IsTransientTaint reports whether a taint's key marks it as temporary, so that it says nothing
+// about the node's pool. Such a taint mirrors a node condition or a scale-down, or has one of the
+// prefixes for temporary taints (cluster-autoscaler, utils/taints/taints.go, StartupTaintPrefix
+// and StatusTaintPrefix).
 func IsTransientTaint(taint corev1.Taint) bool {
 	// These are listed by name, because operators put permanent taints of their own under
 	// node.kubernetes.io.

@@ -8,7 +8,8 @@ import (
 	"strings"
 )
 
-// Condition is one problem. The zero value is none.
+// Condition is one problem. Unlike a Kubernetes condition it has no status: it exists only while
+// it is true. The zero value is none.
 type Condition struct {
 	Reason Reason `json:"reason"`
 	// Message says what happened.

@@ -28,8 +28,9 @@ type Cloud interface {
 	// Increase raises the group's target by delta. If g does not show an earlier Increase
 	// whose outcome was unknown, this one replaces it, so the two never add up.
 	Increase(ctx context.Context, g Group, delta int) error
-	// Launch starts instances in one of g.LaunchZones, and raises the target once for each.
-	// It adds to any earlier write. After ErrCannotLaunchDirectly, reads show no LaunchZones for a time.
+	// Launch is a direct launch: it starts instances in one of g.LaunchZones, and raises the target
+	// once for each. It adds to any earlier write. After ErrCannotLaunchDirectly, reads show no
+	// LaunchZones for a time.
 	Launch(ctx context.Context, g Group, r LaunchRequest) (LaunchResult, error)
 	// CanLaunchDirectly reports whether the caller may use Launch on a group that has LaunchZones.
 	// It changes nothing.

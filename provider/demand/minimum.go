@@ -103,7 +103,7 @@ var unmetWarning = condition.New(condition.MinimumUnmet,
 	"the autoscaler did not grow the pool when its minimum was raised for pending pods",
 	"check that the autoscaler has --enforce-node-group-min-size, and room under its own limits")
 
-// Report is what has been done for the pods that the autoscaler overlooks one pool for.
+// Report is what has been done about one overlooked pool.
 type Report struct {
 	// Raises describes the minimum in force, and the earlier ones whose pods are still pending.
 	Raises   []string

@@ -58,8 +58,8 @@ type Member struct {
 	// Idle reports that the node runs no workload pod. It is updated only until StartedAt.
 	Idle bool
 
-	// Initial is the node as it started: it has the labels and resources that the node had
-	// when it had started and was PastWarmUp, and none of the taints that were added later. It is
+	// Initial is the node as it started: it has none of the taints that were added later, and its
+	// labels and resources are no longer updated once the node has started and is PastWarmUp. It is
 	// nil until there is a Node.
 	Initial *corev1.Node
 	// SeenDuringWarmUp reports that Initial was recorded before the node was PastWarmUp.

@@ -40,7 +40,8 @@ type Config struct {
 	Pools   Pools
 	Cluster Cluster
 	Storage Storage
-	// Demand is the size that a pool needs for the pods that the autoscaler overlooks it for. It must not block.
+	// Demand is the size that a pool needs for pending pods, if the autoscaler overlooks it (package
+	// demand). It must not block.
 	Demand func(poolID string) int
 	Log    *slog.Logger
 }

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// A restriction may be tested with a trial node initialTrialBackoff after nodes last showed
-	// it. The backoff doubles with each trial node that has it too.
+	// The backoff is the time from when nodes last showed a restriction until a trial node may
+	// test it. It doubles with each trial node that has the restriction too.
 	initialTrialBackoff = 15 * time.Minute
 	maxTrialBackoff     = 24 * time.Hour
 	// lastSeenPrecision keeps an unchanged restriction from being saved every second.
