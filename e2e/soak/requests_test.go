@@ -22,8 +22,8 @@ type request struct {
 	answered bool
 	// follows are the requests whose callers had stopped waiting before this one was made.
 	follows []*request
-	// refused is set once nodeweir has responded that it changed nothing.
-	refused bool
+	// rejected is set once nodeweir has responded that it changed nothing.
+	rejected bool
 }
 
 func (r *request) String() string {
@@ -45,7 +45,7 @@ type change struct{ candidates []*permit }
 // of their own.
 func (c *change) match(tried map[*permit]bool) bool {
 	for _, p := range c.candidates {
-		if tried[p] || p.of.refused {
+		if tried[p] || p.of.rejected {
 			continue
 		}
 		tried[p] = true
@@ -84,8 +84,8 @@ func (rs *requests) answer(r *request, code codes.Code, nearDeadline bool) bool 
 	*rs = rs.where(func(other *request) bool { return other != r && (!heldWriteLock || !slices.Contains(r.follows, other)) })
 
 	// A deletion can fail for its instances and still cancel its orders.
-	r.refused = code != codes.OK && len(r.named) == 0
-	return !r.refused || !slices.ContainsFunc(slices.Concat(r.permits, r.launches), func(p *permit) bool {
+	r.rejected = code != codes.OK && len(r.named) == 0
+	return !r.rejected || !slices.ContainsFunc(slices.Concat(r.permits, r.launches), func(p *permit) bool {
 		return p.covers != nil && !p.covers.match(map[*permit]bool{})
 	})
 }

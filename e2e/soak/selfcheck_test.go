@@ -140,7 +140,7 @@ var checkerCases = []struct {
 
 	{"increasing by too much", func(c fakeNodeweir) { c.ask(request{add: 1}); c.ask(request{add: 1}); c.setTarget(5) }, errOverGrown},
 	{"increasing twice", func(c fakeNodeweir) { c.ask(request{add: 2}); c.setTarget(4); c.setTarget(5) }, errOverGrown},
-	{"increasing for a request that is then refused", func(c fakeNodeweir) {
+	{"increasing for a request that is then rejected", func(c fakeNodeweir) {
 		defer c.ask(request{add: 1})(codes.OutOfRange)
 		c.setTarget(4)
 	}, errOverGrown},
