@@ -13,7 +13,7 @@ import (
 type podStats struct {
 	// asked is the number of pods that the days asked for.
 	asked int
-	// waits has the time from creation to binding of those pods, and of the replacements of evicted ones.
+	// waits has the time from creation to binding of those pods, and of those recreated after an eviction.
 	waits []time.Duration
 	// neverPlaced pods were deleted, or the run ended, while they waited. Their waits count up to then.
 	neverPlaced int
@@ -28,7 +28,7 @@ func (s *podStats) add(other podStats) {
 }
 
 // meanWait divides all waiting by the pods asked for. Dividing by the pods created
-// would reward evictions, since a replacement is usually placed at once.
+// would reward evictions, since a recreated pod is usually placed at once.
 func (s podStats) meanWait() time.Duration {
 	var total time.Duration
 	for _, wait := range s.waits {

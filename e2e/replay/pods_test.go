@@ -51,15 +51,15 @@ func TestPodTracker(t *testing.T) {
 	}
 }
 
-func TestReplacementsDoNotShortenWaits(t *testing.T) {
+func TestRecreatedPodsDoNotShortenWaits(t *testing.T) {
 	stats := podStats{asked: 100}
 	for i := range stats.asked {
 		stats.waits = append(stats.waits, time.Duration(i+1)*time.Second)
 	}
-	for _, replacements := range []int{0, 300} {
-		stats.add(podStats{waits: make([]time.Duration, replacements)})
+	for _, recreated := range []int{0, 300} {
+		stats.add(podStats{waits: make([]time.Duration, recreated)})
 		if mean, p95 := stats.meanWait(), stats.p95Wait(); mean != 50500*time.Millisecond || p95 != 95*time.Second {
-			t.Errorf("with %d replacements the mean is %s and p95 is %s, want 50.5s and 95s", replacements, mean, p95)
+			t.Errorf("with %d recreated pods the mean is %s and p95 is %s, want 50.5s and 95s", recreated, mean, p95)
 		}
 	}
 }

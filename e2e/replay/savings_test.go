@@ -63,11 +63,6 @@ func TestSavings(t *testing.T) {
 	}
 	fmt.Fprintf(table, "all\t\t\t\t$%.3f\t%s\t%s\n", achieved, against(predicted, achieved), against(inferred, achieved))
 	require.NoError(t, table.Flush())
-	// Two runs of one cluster can differ by more than 10%, so the limit is on the total. It is not on
-	// the report with inferred pools, which knows neither the prices nor the empty pools.
-	if math.Abs(predicted-achieved) > 0.1*achieved {
-		t.Error("the predictions are off by more than 10% in all")
-	}
 }
 
 func against(predicted, achieved float64) string {
@@ -79,6 +74,10 @@ func (p prediction) check(t *testing.T) {
 	const rounding = 1e-5
 	if p.report.Inferred || !p.inferred.Inferred {
 		t.Errorf("seed %d: want only the second report to infer its pools", p.seed)
+	}
+	// The report with inferred pools has no limit, since it knows neither the prices nor the empty pools.
+	if math.Abs(p.report.Saving()-p.achieved()) > 0.1*p.achieved()+rounding {
+		t.Errorf("seed %d: the prediction is off by more than 10%%", p.seed)
 	}
 	for _, r := range []savings.Report{p.report, p.inferred} {
 		sum := 0.0

@@ -15,8 +15,8 @@ import (
 const taintWeight = 3
 
 // PlaceEvicted is Place for pods that are created while several nodes have room, as in
-// a drain. The scheduler does not pack those: it puts each on the emptiest node that fits
-// (NodeResourcesFit's LeastAllocated strategy), and so does this.
+// a drain. The scheduler does not pack those: its scores favour empty nodes, and spread a
+// workload's replicas. The emptiest nodes are the likeliest, and so are scored first.
 func PlaceEvicted(snapshot *scheduling.Snapshot, pods []*scheduling.Pod, nodes []*scheduling.Node) []*scheduling.Node {
 	type scored struct {
 		node  *scheduling.Node
@@ -41,11 +41,11 @@ func PlaceEvicted(snapshot *scheduling.Snapshot, pods []*scheduling.Pod, nodes [
 			}
 		}
 		slices.SortStableFunc(withRoom, func(a, b scored) int { return cmp.Compare(b.score, a.score) })
-		emptiestFirst := scheduling.NewNodeSet()
-		for _, s := range withRoom {
-			emptiestFirst.Add(s.node)
+		emptiestFirst := make([]*scheduling.Node, len(withRoom))
+		for i, s := range withRoom {
+			emptiestFirst[i] = s.node
 		}
-		return snapshot.Schedule(pod, emptiestFirst)
+		return snapshot.ScheduleByScore(pod, emptiestFirst)
 	})
 }
 
@@ -55,7 +55,7 @@ func PlaceEvicted(snapshot *scheduling.Snapshot, pods []*scheduling.Pod, nodes [
 func Recreated(onNode []*corev1.Pod) []*scheduling.Pod {
 	var pods []*scheduling.Pod
 	for _, pod := range onNode {
-		// A terminating pod has already been replaced, except by a StatefulSet, which waits for it to be gone.
+		// A terminating pod has already been recreated, except by a StatefulSet, which waits for it to be gone.
 		owner := metav1.GetControllerOfNoCopy(pod)
 		if cluster.IsWorkloadPod(pod) && (pod.DeletionTimestamp == nil || owner != nil && owner.Kind == "StatefulSet") {
 			pods = append(pods, scheduling.NewPod(pod))

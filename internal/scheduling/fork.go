@@ -82,7 +82,7 @@ func (snap *Snapshot) AssumePod(pod *Pod, n *Node) {
 }
 
 // RemoveWorkload takes the workload pods that are bound to a node out of the snapshot, as a
-// drain would, and returns them. A pod that stayed could block its own replacement, by
+// drain would, and returns them. A pod that stayed could block the one that is recreated for it, by
 // anti-affinity, spread, or a volume that only one pod may mount.
 func (snap *Snapshot) RemoveWorkload(n *Node) []*corev1.Pod {
 	var evicted []*corev1.Pod

@@ -36,8 +36,8 @@ func (l listers) Get(name string) (fwk.NodeInfo, error) {
 
 func (l listers) List() ([]fwk.NodeInfo, error) { return l.snapshot.preFilterInput.nodes, nil }
 
-// HavePodsWithAffinityList serves scoring, which is never run here.
-func (l listers) HavePodsWithAffinityList() ([]fwk.NodeInfo, error) { return l.List() }
+// HavePodsWithAffinityList is empty, so scores leave out what other pods prefer.
+func (listers) HavePodsWithAffinityList() ([]fwk.NodeInfo, error) { return nil, nil }
 
 func (l listers) HavePodsWithRequiredAntiAffinityList() ([]fwk.NodeInfo, error) {
 	return l.snapshot.preFilterInput.withAntiAffinity, nil

@@ -29,7 +29,7 @@ type Pod struct {
 }
 
 // NewPod prepares a pod, as cluster.StripPod leaves it. Any node that it is
-// bound to is disregarded, so that it can stand for its own replacement.
+// bound to is disregarded, so that it can stand for the pod that would be recreated.
 func NewPod(pod *corev1.Pod) *Pod {
 	if pod.Spec.NodeName != "" {
 		unbound := *pod

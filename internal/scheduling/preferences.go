@@ -17,7 +17,7 @@ func (snap *Snapshot) RequireMetPreferences(pod *Pod, n *Node) *Pod {
 	if len(requirements) == 0 || snap.Cancelled() {
 		return pod
 	}
-	replacement := pod.DeepCopy()
+	strict := pod.DeepCopy()
 	snap.Fork(func() {
 		for _, other := range snap.RemoveWorkload(n) {
 			if other.Namespace != pod.Namespace || other.Name != pod.Name {
@@ -26,19 +26,19 @@ func (snap *Snapshot) RequireMetPreferences(pod *Pod, n *Node) *Pod {
 		}
 		for _, require := range requirements {
 			// A required rule that has been broken since the pod was placed must not count.
-			probe := &corev1.Pod{
+			onlyThisRule := &corev1.Pod{
 				ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Labels: pod.Labels},
 				Spec:       corev1.PodSpec{NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations},
 			}
 			if affinity := pod.Spec.Affinity; affinity != nil {
-				probe.Spec.Affinity = &corev1.Affinity{NodeAffinity: affinity.NodeAffinity.DeepCopy()}
+				onlyThisRule.Spec.Affinity = &corev1.Affinity{NodeAffinity: affinity.NodeAffinity.DeepCopy()}
 			}
-			if require(&probe.Spec); snap.FindNode(NewPod(probe), NewNodeSet(n)) != nil {
-				require(&replacement.Spec)
+			if require(&onlyThisRule.Spec); snap.FindNode(NewPod(onlyThisRule), NewNodeSet(n)) != nil {
+				require(&strict.Spec)
 			}
 		}
 	})
-	return NewPod(replacement)
+	return NewPod(strict)
 }
 
 func preferencesOf(spec *corev1.PodSpec) (all []requirement) {

@@ -1,6 +1,6 @@
-// Package scheduling answers where a pod fits. It runs kube-scheduler's own filter plugins on
-// a snapshot of the cluster, in which nodes can be added and pods placed, and those changes
-// undone.
+// Package scheduling answers where a pod fits. It runs kube-scheduler's own filter and score
+// plugins on a snapshot of the cluster, in which nodes can be added and pods placed, and those
+// changes undone.
 package scheduling
 
 import (
@@ -57,6 +57,15 @@ func New(ctx context.Context, source Source) (*Scheduler, error) {
 	}
 	snapshot.nodeFilters, err = newFramework(ctx, snapshot, factory, func(name string) bool {
 		return slices.Contains([]string{names.TaintToleration, names.NodeAffinity, names.NodeResourcesFit, names.PrioritySort, names.DefaultBinder}, name)
+	})
+	if err != nil {
+		return nil, err
+	}
+	snapshot.scorers, err = newFramework(ctx, snapshot, factory, func(name string) bool {
+		return slices.Contains([]string{
+			names.TaintToleration, names.NodeAffinity, names.NodeResourcesFit, names.NodeResourcesBalancedAllocation,
+			names.PodTopologySpread, names.InterPodAffinity, names.PrioritySort, names.DefaultBinder,
+		}, name)
 	})
 	if err != nil {
 		return nil, err

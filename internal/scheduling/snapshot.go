@@ -23,8 +23,8 @@ type Snapshot struct {
 	factory  informers.SharedInformerFactory
 	csiNodes storagelisters.CSINodeLister
 	// filters are all of the scheduler's. nodeFilters are those that look only at a node's
-	// resources, taints and labels.
-	filters, nodeFilters framework.Framework
+	// resources, taints and labels. scorers rank the nodes that the filters accept.
+	filters, nodeFilters, scorers framework.Framework
 
 	nodes        []*Node
 	unsorted     bool
@@ -112,6 +112,19 @@ func (snap *Snapshot) BoundPod(namespace, name string) (*corev1.Pod, bool) {
 
 // PodsOwnedBy counts the pending and running pods of a controller that are not being deleted.
 func (snap *Snapshot) PodsOwnedBy(controller types.UID) int { return snap.owned[controller] }
+
+// WorkloadSizes has PodsOwnedBy for each controller, but for those whose pods come and go with nodes.
+func (snap *Snapshot) WorkloadSizes() map[types.UID]int {
+	sizes := maps.Clone(snap.owned)
+	for _, set := range snap.daemonSets {
+		delete(sizes, set.UID)
+	}
+	// A static pod's controller is its Node.
+	for _, n := range snap.nodes {
+		delete(sizes, n.UID)
+	}
+	return sizes
+}
 
 // BoundPodsOf are a controller's pods that have a node in the cluster, whatever the caller has changed.
 func (snap *Snapshot) BoundPodsOf(controller types.UID) iter.Seq[*corev1.Pod] {

@@ -39,7 +39,7 @@ func freeShare(n *scheduling.Node) float64 {
 func (s *simulation) batchesOf(eligible func(*Node) bool) []batch {
 	var nodes []placedNode
 	for _, n := range s.nodes {
-		if s.removable[n.Pool.ID] > 0 && !s.taken[n.Name] && eligible(n.Node) {
+		if s.removable[n.Pool.ID] > 0 && !s.unremovable[n.Name] && eligible(n.Node) {
 			nodes = append(nodes, n)
 		}
 	}
@@ -77,14 +77,14 @@ type searchOptions struct {
 }
 
 // steadyLoad finds the moves that would pay if the load stayed as it is.
-var steadyLoad = searchOptions{savingDuration: func(n *Node) time.Duration { return maxDuration * n.Pool.After }}
+var steadyLoad = searchOptions{savingDuration: func(n *Node) time.Duration { return maxSavingPeriods * n.Pool.ConsolidateAfter }}
 
 func (s *simulation) newSearch(w batch, o searchOptions, now time.Time) *search {
 	found := &search{}
 	var problem plan.ReplaceProblem
 	for _, node := range w.nodes {
-		if n, exists := s.byName[node.Name]; exists && !s.taken[node.Name] && !s.snapshot.Cancelled() {
-			c := newCandidate(node, n.live, s.replacementsOf(n), now)
+		if n, exists := s.byName[node.Name]; exists && !s.unremovable[node.Name] && !s.snapshot.Cancelled() {
+			c := newCandidate(node, n.live, s.replicas.keepInZone(s.recreatedPodsOf(n), n.zone), now)
 			found.candidates, problem.Candidates = append(found.candidates, c), append(problem.Candidates, plan.Candidate{Node: n.live, Pods: c.pods})
 		}
 	}
@@ -114,7 +114,7 @@ func (s *simulation) roomiestOutside(candidates []*candidate) []*scheduling.Node
 	for _, c := range candidates {
 		inBatch[c.Name], ownPools[c.Pool] = true, true
 	}
-	nodes := slices.DeleteFunc(slices.Clone(s.nodes), func(n placedNode) bool { return inBatch[n.Name] || s.leaving[n.Name] })
+	nodes := slices.DeleteFunc(slices.Clone(s.nodes), func(n placedNode) bool { return inBatch[n.Name] || s.noNewPods[n.Name] })
 	slices.SortStableFunc(nodes, func(a, b placedNode) int { return cmp.Compare(freeShare(b.live), freeShare(a.live)) })
 	turn, seen := make(map[*Node]int, len(nodes)), map[*Pool]int{}
 	for _, n := range nodes {

@@ -3,11 +3,12 @@
 //
 // A search takes a few dozen nodes at a time (batch.go). It weighs the price of each
 // against the trouble of replacing it (payback.go), has the planner search for
-// replacements, and lets the real filters simulate the drain of the best ones (simulate.go).
-// A Finder repeats that, and returns a move once it has been worthwhile for long enough.
+// replacements, and lets the real filters simulate the drain of the best ones (pick.go,
+// simulate.go). A Finder repeats that, and returns a move once it has been worthwhile for long enough.
 package consolidation
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -27,6 +28,8 @@ type ClusterState struct {
 	ReplicasOutside ReplicasByZone
 	// MaxAdd limits the new nodes of all pools together, unless it is nil.
 	MaxAdd *int
+	// FollowsMoves is set if the moves of the last search are done, and the load has not changed since.
+	FollowsMoves bool
 
 	// avoid names nodes that must get no pods, because they are about to be due themselves.
 	avoid []string
@@ -35,8 +38,8 @@ type ClusterState struct {
 // Pool is one pool at one moment.
 type Pool struct {
 	ID, Name string
-	// After is the pool's consolidateAfter.
-	After time.Duration
+	// ConsolidateAfter is the pool's setting.
+	ConsolidateAfter time.Duration
 	// Nodes have finished starting, and take pods.
 	Nodes []*Node
 	// MaxRemove is how many nodes the pool may lose, and MaxAdd how many it may gain.
@@ -44,8 +47,8 @@ type Pool struct {
 	// CannotShrink and CannotGrow say what keeps the pool from changing at the moment.
 	// Meanwhile a move still counts as worthwhile, so that it can start once they end.
 	CannotShrink, CannotGrow error
-	// Orders has the time at which each of its instances was ordered, where that is known.
-	Orders []time.Time
+	// OrderedAt has the time at which each of its instances was ordered, where that is known.
+	OrderedAt []time.Time
 	// TargetUtilization is the pool's setting, or zero.
 	TargetUtilization float64
 
@@ -56,6 +59,12 @@ type Pool struct {
 	BootTime    time.Duration
 }
 
+// SearchesPerPeriod is how often a search should be repeated in each consolidateAfter.
+const SearchesPerPeriod = 10
+
+// OrderWithin is how long the autoscaler may take to order a move's new nodes. It spans several of its loops.
+const OrderWithin = time.Minute
+
 // DefaultBootTime applies until a node has been seen to start.
 const DefaultBootTime = 2 * time.Minute
 
@@ -64,6 +73,11 @@ type Node struct {
 	Name, ProviderID string
 	Pool             *Pool
 	Price            price.Price
+}
+
+// ByConsolidateAfter orders nodes by their pools' setting.
+func ByConsolidateAfter(a, b *Node) int {
+	return cmp.Compare(a.Pool.ConsolidateAfter, b.Pool.ConsolidateAfter)
 }
 
 // MaxDrains is how many of some nodes are drained at once: a tenth, and at least one. Each
@@ -99,6 +113,14 @@ func newMove(remove []*Node, add []*Pool, pods int) Move {
 		m.Saving, m.Estimated = m.Saving-p.Price.Hourly, m.Estimated || p.Price.Estimated
 	}
 	return m
+}
+
+// combine makes one move of several whose new nodes are all ready before the first drain.
+func combine(moves []Move) (all Move) {
+	for _, m := range moves {
+		all.Remove, all.Add = append(all.Remove, m.Remove...), append(all.Add, m.Add...)
+	}
+	return all
 }
 
 // NodeNames names the nodes that the move removes.

@@ -1,6 +1,8 @@
 package consolidation_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -163,7 +165,7 @@ func TestWhileLoadGrowsOnlyNearlyEmptyNodesGo(t *testing.T) {
 		f.nodeWith("2x8-a", slices.Repeat([]workload{{"web", 400, 100, nil}}, 3)...)
 		f.nodeWith("4x8-a", slices.Repeat([]workload{{"api", 400, 100, nil}}, 6)...)
 		if growing {
-			f.pool("8x32-b").Orders = []time.Time{f.now.Add(after)}
+			f.pool("8x32-b").OrderedAt = []time.Time{f.now.Add(after)}
 		}
 		f.wantRemoved(after, removed)
 	}
@@ -201,4 +203,96 @@ func TestRejectedVariantsOfOneMoveDoNotHideAnother(t *testing.T) {
 	}
 	f.nodeWith("2x8-a")
 	f.wantRemoved(6*after, 1)
+}
+
+func inZone(zone string) func(*corev1.Pod) {
+	return func(pod *corev1.Pod) { pod.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: zone} }
+}
+
+// Simulated in turn, both moves work. But with both new nodes ready, a pod of 1500m goes to
+// the larger one, and leaves no room for the other pod.
+func TestMovesThatStartTogetherWorkTogether(t *testing.T) {
+	for largePod, removed := range map[int64]int{2200: 2, 3500: 1} {
+		f := newFixture(t)
+		for _, p := range f.state.Pools {
+			p.MaxAdd = 0
+		}
+		f.pool("2x8-a").MaxAdd, f.pool("4x16-a").MaxAdd = 1, 1
+		f.pool("2x8-b").Price.Hourly, f.pool("4x16-b").Price.Hourly = 1, 0.9
+		f.nodeWith("2x8-b", workload{"small", 1500, 100, inZone("a")})
+		f.nodeWith("4x16-b", workload{"large", largePod, 12000, inZone("a")})
+		f.wantRemoved(6*after, removed)
+	}
+}
+
+func TestMovesThatAddNoNodeGoFirst(t *testing.T) {
+	f := newFixture(t)
+	f.nodeWith("8x64-a", workload{"web", 100, 100, inZone("a")})
+	f.nodeWith("2x8-b")
+	f.find(0, 10)
+	if ready := f.find(after, 10).Ready; len(ready) != 1 || len(ready[0].Add) > 0 {
+		t.Errorf("got %v, want only the empty node removed", ready)
+	}
+}
+
+func TestAMoveThatEarlierOnesMadePossibleDoesNotWaitAgain(t *testing.T) {
+	for follows, moves := range map[bool]int{false: 0, true: 1} {
+		f := newFixture(t)
+		f.nodeWith("2x8-a")
+		f.wantRemoved(after, 1)
+		f.pool("2x8-a").Nodes = nil
+		f.nodeWith("2x8-b")
+		f.state.FollowsMoves = follows
+		if ready := f.find(time.Minute, 10).Ready; len(ready) != moves {
+			t.Errorf("with FollowsMoves %t, got %v, want %d moves", follows, ready, moves)
+		}
+	}
+}
+
+// The autoscaler orders a move's node a little later, so the order is still recent when the move no longer is.
+func TestAMovesOwnOrderIsNoGrowth(t *testing.T) {
+	for orders, removed := range map[int]int{1: 1, 5: 0} {
+		f := newFixture(t)
+		f.nodeWith("8x64-c", workload{"lone", 5000, 100, inZone("c")})
+		f.pool("8x64-c").Nodes[0].Price.Hourly = 5
+		f.find(0, 1)
+		started := f.find(2*after, 1).Ready[0]
+		started.Add[0].OrderedAt = slices.Repeat([]time.Time{f.now.Add(10 * time.Second)}, orders)
+		f.pool("8x64-c").Nodes, f.now = nil, f.now.Add(after+5*time.Second)
+
+		f.nodeWith("2x8-a", slices.Repeat([]workload{{"web", 400, 100, nil}}, 3)...)
+		f.nodeWith("4x8-a", slices.Repeat([]workload{{"api", 400, 100, nil}}, 6)...)
+		f.wantRemoved(after, removed)
+	}
+}
+
+func TestNodesThatCannotBeDrainedDoNotHideAMerge(t *testing.T) {
+	f := newFixture(t)
+	f.finder = consolidation.NewFinder(f.scheduler, func(_ context.Context, n *consolidation.Node) error {
+		if n.Pool.ID == "8x64-a" {
+			return errors.New("it is protected")
+		}
+		return nil
+	})
+	for i := range 20 {
+		f.nodeWith("8x64-a", workload{fmt.Sprint("protected-", i), 100, 100, inZone("a")})
+	}
+	for i := range 3 {
+		f.nodeWith("2x8-b", workload{fmt.Sprint("app-", i), 1000, 100, inZone("b")})
+	}
+	f.wantRemoved(6*after, 3)
+}
+
+// The pod would take 45% of the room that the DaemonSet leaves, and both together 69% of the node.
+func TestDaemonSetsDoNotCountTowardsATargetUtilization(t *testing.T) {
+	for target, removed := range map[float64]int{0.5: 1, 0.4: 0} {
+		f := newFixture(t)
+		for _, p := range f.state.Pools {
+			p.MaxAdd = 0
+		}
+		f.pool("2x8-a").MaxAdd, f.pool("2x8-a").TargetUtilization = 1, target
+		f.Put(ct.DaemonSet("agent", "cpu", "770m"))
+		f.nodeWith("8x64-a", workload{"web", 450, 100, nil})
+		f.wantRemoved(after, removed)
+	}
 }

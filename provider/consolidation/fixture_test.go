@@ -43,7 +43,7 @@ func newFixture(t testing.TB) *fixture {
 			node.Labels[corev1.LabelTopologyZone] = zone
 			node.Status.Allocatable = ct.Resources("cpu", fmt.Sprint(1000*size[0]-230, "m"), "memory", fmt.Sprint(970*size[1]-1000, "Mi"), "pods", "110")
 			f.state.Pools = append(f.state.Pools, &consolidation.Pool{
-				ID: id, Name: id, After: after, MaxAdd: 1000, Template: node, BootTime: time.Minute,
+				ID: id, Name: id, ConsolidateAfter: after, MaxAdd: 1000, Template: node, BootTime: time.Minute,
 				Price: price.Price{Hourly: 0.034*float64(size[0]) + 0.0036*float64(size[1])},
 			})
 		}

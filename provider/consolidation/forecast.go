@@ -2,6 +2,7 @@ package consolidation
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -18,8 +19,8 @@ import (
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
 
-// drainTime is how long a Forecast takes a drain to last.
-const drainTime = time.Minute
+// drainsPerPeriod is a guess at how fast nodes are drained, which matters only to the age of Jobs.
+const drainsPerPeriod = 4
 
 // Forecast makes a Finder's moves on a private copy of a cluster, to learn where
 // consolidation would end if the load stayed as it is. It is not safe for concurrent use.
@@ -53,79 +54,74 @@ func NewForecast(ctx context.Context, objects cluster.Objects, state ClusterStat
 	return &Forecast{State: state, Launch: launch, scheduler: scheduler, copy: c}, err
 }
 
-// Run drives a Finder as the controller does, until it has no move left, and returns the
-// moves. It removes only drainable nodes.
-//
-// The order of events matters. A move that disturbs few pods is ready sooner, and takes room
-// that a later one might have used. And each search between two drains may taint more nodes.
+// Run drives a Finder as the controller does under steady load, until it has no move left, and
+// returns the moves. It removes only drainable nodes.
 func (f *Forecast) Run(ctx context.Context, drainable func(*Node) bool, now time.Time) (steps []Step, err error) {
-	finder := NewFinder(f.scheduler, func(context.Context, *Node) error { return nil })
-	var after time.Duration
-	nodes := 0
+	finder := NewFinder(f.scheduler, func(_ context.Context, n *Node) error {
+		if !drainable(n) {
+			return errors.New("it cannot be drained")
+		}
+		return nil
+	})
+	var period time.Duration
 	for _, p := range f.State.Pools {
-		after, nodes = max(after, p.After), nodes+len(p.Nodes)
-		for _, n := range p.Nodes {
-			finder.nodes[n.Name] = &history{excluded: !drainable(n)}
-		}
+		period = max(period, p.ConsolidateAfter)
 	}
-	// A move gains nothing by waiting beyond this, so one that is not ready by then never will be.
-	longestWait := (1 + maxDuration/durationFactor) * after
-	var started []Move
-	for lastMove := now; now.Sub(lastMove) <= longestWait; {
-		state := f.State
-		state.InProgress = started
-		found, err := finder.Find(ctx, state, MaxMoves(nodes)-len(started), now)
+	state := f.State
+	for lastMove := now; now.Sub(lastMove) <= (1+longestWaitPeriods)*period; {
+		nodes := 0
+		for _, p := range state.Pools {
+			nodes += len(p.Nodes)
+		}
+		found, err := finder.Find(ctx, state, MaxMoves(nodes), now)
 		if err != nil {
 			return nil, err
 		}
-		started = append(started, found.Ready...)
-		f.taint(found.Unneeded, started)
-		if len(started) == 0 {
-			if found.Next == nil {
-				break
+		retainted := f.taint(append(found.Unneeded, combine(found.Ready).NodeNames()...))
+		var made []Step
+		switch {
+		case len(found.Ready) > 0:
+			if made, err = f.carryOut(ctx, finder, found.Ready, now); err != nil {
+				return nil, err
 			}
-			now = now.Add(after)
-			continue
+			now = now.Add(durationOf(combine(found.Ready), period))
+		case found.Next == nil:
+			return steps, nil
+		case retainted:
+			// Taints steer the simulated pods, and so the controller's next search may taint other nodes.
+			now = now.Add(period / SearchesPerPeriod)
+		default:
+			now = now.Add(period)
 		}
-
-		// Moves that add no node drain first, since they have none to wait for.
-		slices.SortStableFunc(started, func(a, b Move) int { return min(1, len(a.Add)) - min(1, len(b.Add)) })
-		draining := min(len(started), MaxDrains(nodes))
-		made, err := f.drain(ctx, finder, started[:draining], now)
-		if err != nil {
-			return nil, err
-		}
-		if len(made) > 0 {
+		if state.FollowsMoves = len(made) > 0; state.FollowsMoves {
 			steps, lastMove = append(steps, made...), now
 		}
-		started, now = started[draining:], now.Add(drainTime)
 	}
 	return steps, nil
 }
 
-// drain makes the moves in turn, and undoes any whose room has gone.
-func (f *Forecast) drain(ctx context.Context, finder *Finder, moves []Move, now time.Time) (steps []Step, err error) {
-	for _, m := range moves {
-		err := finder.simulate(ctx, f.State, func(s *simulation) {
-			if _, atFault := s.approve(m); len(atFault) > 0 {
-				finder.BackOff(m.Remove, now)
-			} else {
-				steps = append(steps, f.apply(s, m))
-			}
-		})
-		if err != nil {
-			return nil, err
+func durationOf(m Move, period time.Duration) (boot time.Duration) {
+	for _, p := range m.Add {
+		boot = max(boot, p.BootTime)
+	}
+	return boot + time.Duration(len(m.Remove))*period/drainsPerPeriod
+}
+
+// carryOut makes the moves, unless a pod turns out to have no room.
+func (f *Forecast) carryOut(ctx context.Context, finder *Finder, moves []Move, now time.Time) (steps []Step, err error) {
+	err = finder.simulate(ctx, f.State, func(s *simulation) {
+		if _, atFault := s.approve(combine(moves)); len(atFault) > 0 {
+			finder.BackOff(atFault, now)
+		} else {
+			steps = f.apply(s, moves, now)
 		}
-	}
-	return steps, nil
+	})
+	return steps, err
 }
 
-// taint leaves the consolidation taint on just the nodes that are about to go.
-func (f *Forecast) taint(unneeded []string, started []Move) {
-	going := sets.New(unneeded...)
-	for _, m := range started {
-		going.Insert(m.NodeNames()...)
-	}
+// taint leaves the consolidation taint on just some nodes, and reports whether that changed any.
+func (f *Forecast) taint(names []string) (changedAny bool) {
+	going := sets.New(names...)
 	for _, node := range f.copy.nodes {
 		if cluster.HasTaintKey(node, cluster.ConsolidationTaint) == going.Has(node.Name) {
 			continue
@@ -136,25 +132,30 @@ func (f *Forecast) taint(unneeded []string, started []Move) {
 			changed.Spec.Taints = append(changed.Spec.Taints, corev1.Taint{Key: cluster.ConsolidationTaint, Effect: corev1.TaintEffectPreferNoSchedule})
 		}
 		f.copy.setNode(node.Name, &changed)
+		changedAny = true
 	}
+	return changedAny
 }
 
-// apply changes the copy and State as the move would change the cluster.
-func (f *Forecast) apply(s *simulation, m Move) Step {
-	step := Step{Move: m}
-	for _, node := range m.Remove {
-		live := s.byName[node.Name].live
-		pods := slices.Collect(live.Pods())
-		// This is the order of an outcome's pods.
-		for _, pod := range plan.Recreated(pods) {
-			step.Evicted = append(step.Evicted, pod.Pod)
+// apply changes the copy and State as the moves would change the cluster.
+func (f *Forecast) apply(s *simulation, moves []Move, now time.Time) (steps []Step) {
+	var evicted []*corev1.Pod
+	for _, m := range moves {
+		step := Step{Move: m}
+		for _, node := range m.Remove {
+			pods := slices.Collect(s.byName[node.Name].live.Pods())
+			// This is the order of an outcome's pods.
+			for _, pod := range plan.Recreated(pods) {
+				step.Evicted = append(step.Evicted, pod.Pod)
+			}
+			f.copy.deleteNode(node.Name, pods)
+			p := node.Pool
+			p.Nodes, p.MaxRemove, p.MaxAdd = slices.DeleteFunc(p.Nodes, func(n *Node) bool { return n == node }), p.MaxRemove-1, p.MaxAdd+1
 		}
-		f.copy.deleteNode(node.Name, pods)
-		p := node.Pool
-		p.Nodes, p.MaxRemove, p.MaxAdd = slices.DeleteFunc(p.Nodes, func(n *Node) bool { return n == node }), p.MaxRemove-1, p.MaxAdd+1
+		steps, evicted = append(steps, step), append(evicted, step.Evicted...)
 	}
 
-	o := s.simulateMove(m)
+	o := s.simulateMove(combine(moves))
 	for _, n := range o.added {
 		f.launched++
 		p, node := n.Pool, scheduling.NodeFromTemplate(f.Launch(n.Pool), fmt.Sprint("forecast-", f.launched))
@@ -163,10 +164,12 @@ func (f *Forecast) apply(s *simulation, m Move) Step {
 		f.copy.addNode(node, s.daemonPods(p), p.CSINodeName)
 		p.Nodes, p.MaxRemove, p.MaxAdd = append(p.Nodes, n.Node), p.MaxRemove+1, p.MaxAdd-1
 	}
-	for i, pod := range step.Evicted {
-		f.copy.bind(pod, pod.Name, o.to[i].Name)
+	for i, pod := range evicted {
+		recreated := *pod
+		recreated.CreationTimestamp.Time = now
+		f.copy.bind(&recreated, pod.Name, o.to[i].Name)
 	}
-	return step
+	return steps
 }
 
 // EditPods replaces each pod by what edit returns for it, and deletes it if that is nil.

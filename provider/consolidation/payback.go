@@ -2,6 +2,7 @@ package consolidation
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,43 +14,44 @@ import (
 // A move saves money for as long as the load stays as it is, and has one-off costs: old
 // and new nodes overlap, and pods restart. Here those costs are spread over the time that
 // the saving is expected to last, so that everything is in US dollars an hour.
+// A period is one consolidateAfter.
 const (
 	// A saving is expected to last durationFactor times as long as it has been there.
 	durationFactor = 4
-	// maxDuration caps that expectation, in units of consolidateAfter. So a saving that is
+	// maxSavingPeriods caps that expectation. So a saving that is
 	// small beside the pods that it disturbs is never taken.
-	maxDuration = 24
-	// evictionCost is what one eviction is taken to cost: as much as running an average
-	// pod for this many times consolidateAfter.
-	evictionCost = 4
+	maxSavingPeriods = 24
+	// evictionPeriods is what one eviction is taken to cost: as much as running an average
+	// pod for this many periods.
+	evictionPeriods = 4
 	// priceDrift is allowed for even in a known price. Spot prices drift, and two pools must not keep trading pods.
 	priceDrift = 0.05
 )
 
-// expectedToLast is how long a saving will last that has been there for a time.
-func expectedToLast(age, after time.Duration) time.Duration {
-	return min(durationFactor*max(age, after), maxDuration*after)
-}
+// longestWaitPeriods is the wait after which a move gains nothing by waiting longer.
+const longestWaitPeriods = maxSavingPeriods / durationFactor
 
-// growthWindow is how far back, in units of consolidateAfter, purchases count as growth.
-const growthWindow = 2
+// growthPeriods is how far back purchases count as growth.
+const growthPeriods = 2
 
 // untilNeededAgain is how long it would take growing load to use up the surplus, which is
-// in US dollars an hour. A saving cannot last longer. own has the recent moves' new nodes.
+// in US dollars an hour. A saving cannot last longer. own has the recent moves' new nodes, the oldest first.
 func untilNeededAgain(state ClusterState, surplus float64, own []order, now time.Time) time.Duration {
 	perHour := 0.0
-	count := func(o order, sign float64) {
-		if window := growthWindow * o.pool.After; now.Sub(o.at) < window {
-			perHour += sign * o.pool.Price.Hourly / window.Hours()
-		}
-	}
 	for _, p := range state.Pools {
-		for _, at := range p.Orders {
-			count(order{p, at}, 1)
+		window := growthPeriods * p.ConsolidateAfter
+		orders := slices.SortedFunc(slices.Values(p.OrderedAt), time.Time.Compare)
+		for _, o := range own {
+			// The autoscaler places a move's order in a later loop.
+			if i := slices.IndexFunc(orders, func(at time.Time) bool { return !at.Before(o.at) }); i >= 0 && o.pool.ID == p.ID {
+				orders = slices.Delete(orders, i, i+1)
+			}
 		}
-	}
-	for _, o := range own {
-		count(o, -1)
+		for _, at := range orders {
+			if now.Sub(at) < window {
+				perHour += p.Price.Hourly / window.Hours()
+			}
+		}
 	}
 	const never = 1000 * time.Hour
 	if perHour*never.Hours() <= surplus {
@@ -67,7 +69,7 @@ type order struct {
 // candidate is a node that a search may remove.
 type candidate struct {
 	*Node
-	// pods are the replacements of its pods, in the order of their eviction.
+	// pods are those that would be recreated, in the order of their eviction.
 	pods []*scheduling.Pod
 	// used is the part of the node's price that its requested resources account for.
 	used float64
@@ -113,7 +115,7 @@ func newPayback(candidates []*candidate) payback {
 // may be far off, but is surely above zero.
 func (b payback) gain(c *candidate, savingDuration time.Duration) float64 {
 	const leastShare = 0.05
-	oneOff := float64(len(c.pods))*b.podCost*evictionCost*c.Pool.After.Hours() + c.lostWork
+	oneOff := float64(len(c.pods))*b.podCost*evictionPeriods*c.Pool.ConsolidateAfter.Hours() + c.lostWork
 	return c.Price.Hourly*max(leastShare, 1-c.Price.Error) - oneOff/savingDuration.Hours()
 }
 

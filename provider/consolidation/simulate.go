@@ -19,9 +19,9 @@ type simulation struct {
 	state    ClusterState
 	nodes    []placedNode
 	byName   map[string]placedNode
-	// leaving are the nodes that a move removes, and receiving those that get its pods. taken
-	// cannot be removed: they are leaving, or get pending pods or those of a move in progress.
-	leaving, receiving, taken map[string]bool
+	// These are sets of node names. noNewPods are being removed, or soon will be. receiving get the
+	// pods of a move. unremovable are being removed already, or get pods that must not move again.
+	noNewPods, receiving, unremovable map[string]bool
 	// removable and addable are the nodes that each pool may still lose and gain, by ID.
 	removable, addable map[string]int
 	daemons            map[*Pool][]*scheduling.Pod
@@ -40,7 +40,7 @@ type placedNode struct {
 func newSimulation(snapshot *scheduling.Snapshot, state ClusterState) *simulation {
 	s := &simulation{
 		snapshot: snapshot, state: state, byName: map[string]placedNode{},
-		leaving: map[string]bool{}, receiving: map[string]bool{}, taken: map[string]bool{},
+		noNewPods: map[string]bool{}, receiving: map[string]bool{}, unremovable: map[string]bool{},
 		removable: map[string]int{}, addable: map[string]int{}, daemons: map[*Pool][]*scheduling.Pod{},
 		replicas: replicas{snapshot, state.ReplicasOutside, ReplicasByZone{}},
 	}
@@ -57,19 +57,19 @@ func newSimulation(snapshot *scheduling.Snapshot, state ClusterState) *simulatio
 	slices.SortFunc(s.nodes, func(a, b placedNode) int { return cmp.Compare(a.Name, b.Name) })
 	for _, m := range state.InProgress {
 		for _, n := range m.Remove {
-			s.leaving[n.Name], s.taken[n.Name] = true, true
+			s.noNewPods[n.Name], s.unremovable[n.Name] = true, true
 		}
 	}
 	for _, name := range state.avoid {
-		s.leaving[name] = true
+		s.noNewPods[name] = true
 	}
 	for _, n := range plan.PlaceCompeting(snapshot, scheduling.NewNodeSet(liveNodes(s.staying(nil))...)) {
-		s.taken[n.Name] = true
+		s.unremovable[n.Name] = true
 	}
 	for _, m := range state.InProgress {
 		s.commit(m)
 	}
-	maps.Copy(s.taken, s.receiving)
+	maps.Copy(s.unremovable, s.receiving)
 	return s
 }
 
@@ -83,24 +83,24 @@ func liveNodes(nodes []placedNode) []*scheduling.Node {
 
 // staying lists the nodes that neither an earlier move nor this one removes.
 func (s *simulation) staying(remove []*Node) []placedNode {
-	return slices.DeleteFunc(slices.Clone(s.nodes), func(n placedNode) bool { return s.leaving[n.Name] || slices.Contains(remove, n.Node) })
+	return slices.DeleteFunc(slices.Clone(s.nodes), func(n placedNode) bool { return s.noNewPods[n.Name] || slices.Contains(remove, n.Node) })
 }
 
 func (s *simulation) daemonPods(p *Pool) []*scheduling.Pod {
-	if _, known := s.daemons[p]; !known {
+	if _, known := s.daemons[p]; !known && p.Template != nil {
 		s.daemons[p] = s.snapshot.DaemonPods(scheduling.NodeFromTemplate(p.Template, "new"))
 	}
 	return s.daemons[p]
 }
 
-// replacementsOf returns the pods that will replace a node's, in the order of their
+// recreatedPodsOf returns the pods that controllers will create for a node's, in the order of their
 // eviction. A preference that the present node meets becomes a requirement.
-func (s *simulation) replacementsOf(n placedNode) []*scheduling.Pod {
+func (s *simulation) recreatedPodsOf(n placedNode) []*scheduling.Pod {
 	var pods []*scheduling.Pod
 	byClass := map[uint64]*scheduling.Pod{}
 	for _, pod := range plan.Recreated(slices.Collect(n.live.Pods())) {
 		if byClass[pod.Class()] == nil {
-			byClass[pod.Class()] = s.replicas.keepInZone(s.snapshot.RequireMetPreferences(pod, n.live), n.zone)
+			byClass[pod.Class()] = s.snapshot.RequireMetPreferences(pod, n.live)
 		}
 		pods = append(pods, byClass[pod.Class()])
 	}
@@ -124,7 +124,7 @@ func (s *simulation) simulateMove(m Move) outcome {
 	var pods [][]*scheduling.Pod
 	for _, node := range m.Remove {
 		if n, exists := s.byName[node.Name]; exists {
-			old, pods = append(old, n), append(pods, s.replacementsOf(n))
+			old, pods = append(old, n), append(pods, s.recreatedPodsOf(n))
 		}
 	}
 	for _, p := range m.Add {
@@ -159,12 +159,12 @@ func (s *simulation) commit(m Move) {
 		if to.Node != nil {
 			s.receiving[to.Name] = true
 			// A simulated pod cannot leave its node again, so it would still count there for spread.
-			s.taken[to.Name] = s.taken[to.Name] || o.pods[i].HasTopologyRules() || to.zone != o.from[i].zone
+			s.unremovable[to.Name] = s.unremovable[to.Name] || o.pods[i].HasTopologyRules() || to.zone != o.from[i].zone
 		}
 	}
 	for _, node := range m.Remove {
 		if n, exists := s.byName[node.Name]; exists {
-			s.leaving[n.Name], s.taken[n.Name] = true, true
+			s.noNewPods[n.Name], s.unremovable[n.Name] = true, true
 			s.removable[n.Pool.ID]--
 		}
 	}
@@ -175,14 +175,15 @@ func (s *simulation) commit(m Move) {
 
 // withinLimits reports whether a move's nodes and pools are still free for it.
 //
-// Moves that start together are tainted together. So one may remove a node that another
-// was to use, if those pods have room elsewhere too, and need not wait for a new node.
+// A move that adds no node may remove one that an earlier move's pods were simulated on. In the
+// cluster both moves' nodes are tainted before any drain, so those pods go straight to where the
+// second move would take them. A move that adds nodes may not, since they would not be ready yet.
 func (s *simulation) withinLimits(m Move) bool {
 	removed, added := map[*Pool]int{}, map[*Pool]int{}
 	for _, n := range m.Remove {
 		removed[n.Pool]++
 		_, exists := s.byName[n.Name]
-		if !exists || s.taken[n.Name] || s.receiving[n.Name] && len(m.Add) > 0 || removed[n.Pool] > s.removable[n.Pool.ID] {
+		if !exists || s.unremovable[n.Name] || s.receiving[n.Name] && len(m.Add) > 0 || removed[n.Pool] > s.removable[n.Pool.ID] {
 			return false
 		}
 	}
@@ -202,7 +203,7 @@ func (s *simulation) approve(m Move) (_ Move, atFault []*Node) {
 			return
 		}
 		unused := func(n placedNode) bool { return !slices.Contains(o.to, n) }
-		if slices.ContainsFunc(o.added, unused) || s.replicas.losesZone(o) || takesHeadroom(o) {
+		if slices.ContainsFunc(o.added, unused) || s.replicas.losesZone(o) || s.takesHeadroom(o) {
 			atFault = m.Remove
 			return
 		}
@@ -216,8 +217,9 @@ func (s *simulation) approve(m Move) (_ Move, atFault []*Node) {
 }
 
 // takesHeadroom reports whether pods from other pools would take one past its
-// targetUtilization. Its minimum would then rise, and undo the saving.
-func takesHeadroom(o outcome) bool {
+// targetUtilization. Its minimum would then rise, and undo the saving. As in package policy,
+// the room that DaemonSets take counts as neither used nor available.
+func (s *simulation) takesHeadroom(o outcome) bool {
 	gaining := map[*Pool]bool{}
 	for i, to := range o.to {
 		if to.Pool.TargetUtilization > 0 && to.Pool != o.from[i].Pool {
@@ -230,6 +232,9 @@ func takesHeadroom(o outcome) bool {
 			var free, all float64
 			for _, n := range nodes {
 				free, all = free+float64(n.live.Free(name)), all+float64(n.live.Allocatable(name))
+			}
+			for _, pod := range s.daemonPods(p) {
+				all -= float64(pod.Request(name)) * float64(len(nodes))
 			}
 			if (name == corev1.ResourceCPU || name == corev1.ResourceMemory || cluster.IsDevice(name)) && all-free > p.TargetUtilization*all {
 				return true

@@ -25,9 +25,12 @@ func spreadOwner(pod *corev1.Pod) types.UID {
 	return ""
 }
 
-// ReplicasOutside counts the replicas that a part of a cluster may rely on, while the other
-// parts make moves too. The part that has a zone's first replica, by name, gets a count of
-// zero there. So it must keep a replica in that zone, as a search of the whole cluster would.
+// ReplicasOutside is for searching one part of a cluster while other parts are searched too. It
+// counts the replicas on the other parts' nodes.
+//
+// If each part relied on the others to keep a workload in a zone, all could leave it. So one
+// part is made responsible: the one that has the zone's first replica, by name. It is told of
+// no other replicas in that zone.
 func ReplicasOutside(objects cluster.Objects, inside func(node string) bool) ReplicasByZone {
 	type group struct {
 		owner types.UID
@@ -122,18 +125,21 @@ func (r replicas) losesZone(o outcome) bool {
 	return false
 }
 
-// keepInZone requires a pod to stay in its zone if few of its workload's replicas are there,
-// so that the search does not propose moves that losesZone rejects.
-func (r replicas) keepInZone(pod *scheduling.Pod, zone string) *scheduling.Pod {
+// keepInZone requires pods to stay in their zone if few of their workload's replicas are there,
+// so that the search does not propose moves that losesZone rejects. It changes the slice.
+func (r replicas) keepInZone(pods []*scheduling.Pod, zone string) []*scheduling.Pod {
 	const few = 2
-	zones := r.zonesOf(pod)
-	if len(zones) < 2 || zones[zone] == 0 || zones[zone] > few || slices.Contains(pod.TopologyKeys(), corev1.LabelTopologyZone) {
-		return pod
+	for i, pod := range pods {
+		zones := r.zonesOf(pod)
+		if len(zones) < 2 || zones[zone] == 0 || zones[zone] > few || slices.Contains(pod.TopologyKeys(), corev1.LabelTopologyZone) {
+			continue
+		}
+		kept := pod.DeepCopy()
+		if kept.Spec.NodeSelector == nil {
+			kept.Spec.NodeSelector = map[string]string{}
+		}
+		kept.Spec.NodeSelector[corev1.LabelTopologyZone] = zone
+		pods[i] = scheduling.NewPod(kept)
 	}
-	kept := pod.DeepCopy()
-	if kept.Spec.NodeSelector == nil {
-		kept.Spec.NodeSelector = map[string]string{}
-	}
-	kept.Spec.NodeSelector[corev1.LabelTopologyZone] = zone
-	return scheduling.NewPod(kept)
+	return pods
 }

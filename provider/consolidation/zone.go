@@ -8,8 +8,8 @@ import (
 	"github.com/nodeweir/nodeweir/internal/cluster"
 )
 
-// WithoutUnknownZone removes the zone from the template of a multi-zone pool. The cloud
-// chooses it, so no pod that needs a particular zone may count on such a node.
+// WithoutUnknownZone removes the zone from the template of a multi-zone pool. A move
+// cannot choose it, so no pod that needs a particular zone may count on such a node.
 func WithoutUnknownZone(template *corev1.Node, zones []string) *corev1.Node {
 	if template == nil || len(zones) < 2 {
 		return template

@@ -63,7 +63,7 @@ func (d DrainCheck) Pod(ctx context.Context, pod *corev1.Pod) (_ Blocker, blocks
 	var toEvict podsToEvict
 	drainContext := &drainability.DrainContext{Timestamp: d.now, RemainingPdbTracker: d.budgets[pod.Namespace]}
 	toEvict.add(pod, drainStatus(ctx, drainContext, pod))
-	return blockerOf(cmp.Or(toEvict.blocker, toEvict.noBudget))
+	return blockerOf(cmp.Or(toEvict.blocker, toEvict.budgetExhausted))
 }
 
 // Node says why a node must not be drained, whatever its pods.

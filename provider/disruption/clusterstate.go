@@ -42,7 +42,7 @@ func (c *Controller) clusterState(now time.Time) (state consolidation.ClusterSta
 func (c *Controller) describePool(p *pool.Pool, members []*lifecycle.Member, now time.Time) *consolidation.Pool {
 	health := c.healthAmong(members, "")
 	described := &consolidation.Pool{
-		ID: p.ID, Name: p.Name, After: p.Settings.ConsolidateAfter, TargetUtilization: p.Settings.TargetUtilization,
+		ID: p.ID, Name: p.Name, ConsolidateAfter: p.Settings.ConsolidateAfter, TargetUtilization: p.Settings.TargetUtilization,
 		MaxRemove: health.spare(p, c.Policy.Report(p).WithoutReplacement), MaxAdd: p.Max - p.Target,
 	}
 	if p.Settings.Removals.MinInterval > 0 {
@@ -53,7 +53,7 @@ func (c *Controller) describePool(p *pool.Pool, members []*lifecycle.Member, now
 	}
 	for _, m := range members {
 		if !m.OrderedAt.IsZero() && m.LaunchError == nil {
-			described.Orders = append(described.Orders, m.OrderedAt)
+			described.OrderedAt = append(described.OrderedAt, m.OrderedAt)
 		}
 		if m.Phase == lifecycle.Ready && m.Node != nil {
 			described.Nodes = append(described.Nodes, &consolidation.Node{Name: m.Node.Name, ProviderID: m.ID, Pool: described, Price: c.Price(p, m.Node.Status.Capacity)})

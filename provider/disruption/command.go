@@ -47,8 +47,8 @@ type command struct {
 	nodes []oldNode
 	// sizes are what the autoscaler is asked to grow pools to, by ID.
 	sizes map[string]int
-	// awaited is how many nodes must start in each of those pools. Instances do not say whom
-	// they were ordered for, so it includes the earlier orders of others.
+	// awaited is how many nodes must start in each of those pools before the move has its own. A new
+	// node does not say which order it answers, so all that were ordered earlier are awaited too.
 	awaited map[string]int
 	// reservedAt is when the move last changed what it asks of the autoscaler.
 	reservedAt time.Time
@@ -65,9 +65,9 @@ type progress struct {
 	waitingOn error
 	// evictionsLeft is nil until the drain has counted the node's pods.
 	evictionsLeft *int
-	// owned is that of the last eviction.
-	owned      map[types.UID]int
-	deleteSent time.Time
+	// podCountByOwner is that of the last evictionRound.
+	podCountByOwner map[types.UID]int
+	deleteSent      time.Time
 }
 
 func newCommand(r *reason, now time.Time, nodes ...oldNode) *command {
@@ -236,6 +236,7 @@ func (c *Controller) undo(cmd *command, cause error, now time.Time) {
 	} else {
 		c.metrics.consolidations.WithLabelValues("undone").Inc()
 		c.backOffConsolidation(cmd, cause, now)
+		c.sequence = nil
 	}
 	for _, old := range cmd.nodes {
 		c.recordEvent(old, cmd.reason.undone, detail)

@@ -16,15 +16,10 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-const (
-	// launchBackoff is how long a pool that launched no replacement is left alone. The
-	// autoscaler does not say when its own backoff ends. Each try restarts its unneeded timers,
-	// which run for ten minutes by default, so more frequent tries would stop its scale-down.
-	launchBackoff = 11 * time.Minute
-	// orderWithin spans several of the autoscaler's loops. It ignores the minimum of a pool
-	// that is in backoff, and then the move must not keep it from scaling down.
-	orderWithin = time.Minute
-)
+// launchBackoff is how long a pool that launched no replacement is left alone. The
+// autoscaler does not say when its own backoff ends. Each try restarts its unneeded timers,
+// which run for ten minutes by default, so more frequent tries would stop its scale-down.
+const launchBackoff = 11 * time.Minute
 
 // consolidatingNodes is the size of the pools that set consolidateAfter.
 func consolidatingNodes(pools *pool.Snapshot) (nodes int) {
@@ -43,6 +38,7 @@ type launchError struct {
 }
 
 func (c *Controller) startConsolidations(now time.Time) {
+	var started []*command
 	for _, planned := range c.search.ready {
 		if c.checkActive(now) != nil || slices.ContainsFunc(planned.Remove, func(n *consolidation.Node) bool { return c.commandFor(n.Name) != nil }) {
 			continue
@@ -61,11 +57,13 @@ func (c *Controller) startConsolidations(now time.Time) {
 			cmd.awaited[id] = cmd.sizes[id] - p.Target + c.healthAmong(c.Templates.NodePhases(now).Of(id), "").upcoming
 		}
 		c.begin(cmd)
+		started = append(started, cmd)
 		for _, old := range cmd.nodes {
 			c.recordEvent(old, forCost.started, planned.String())
 		}
 	}
 	c.search.ready = nil
+	c.beginSequence(started, now)
 }
 
 // requestedSize is a pool's size once the autoscaler has placed the orders of all moves.
@@ -109,7 +107,8 @@ func (c *Controller) awaitReplacements(ctx context.Context, cmd *command, p *poo
 		switch {
 		case growing.FailedAt.After(cmd.began):
 			return false, launchError{fmt.Errorf("pool %s cannot launch a replacement", growing.Name), id}
-		case cmd.sizes[id] > 0 && now.Sub(cmd.began) > orderWithin:
+		case cmd.sizes[id] > 0 && now.Sub(cmd.began) > consolidation.OrderWithin:
+			// The autoscaler ignores the minimum of a pool that is in backoff, and then the move must not keep it from scaling down.
 			return false, launchError{fmt.Errorf("the autoscaler has not ordered a replacement in pool %s: the pool is in its backoff, "+
 				"or it is at one of its limits, or it lacks --enforce-node-group-min-size", growing.Name), id}
 		case cmd.missing(id, nodes.Of(id)) > 0:

@@ -197,10 +197,9 @@ func TestASmallPodDoesNotTakeTheRoomOfTheMovesNextNode(t *testing.T) {
 		for _, p := range []struct{ app, cpu, node string }{
 			{"a-small", "500m", "old/1"}, {"b-large", "2300m", "old/1"}, {"c-next", "1400m", "old/2"}, {"d-kept", "700m", "kept/1"},
 		} {
-			f.deploy(p.app, app{replicas: 1, cpu: p.cpu, adjust: func(pod *corev1.Pod) { pod.Spec.NodeName = p.node }})
-			f.locked(func() { f.apps[p.app].adjust = nil })
+			f.deployOn(p.node, p.app, app{cpu: p.cpu})
 		}
-		f.advance(16 * time.Minute)
+		f.advance(26 * time.Minute)
 		f.wantEvent("ConsolidationStarted old/1", "replacing nodes old/1 and old/2 by 1 node of spot")
 		f.wantSizes(map[string]int{"kept": 1, poolID: 1})
 	})

@@ -20,6 +20,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/client-go/tools/record"
@@ -98,6 +99,9 @@ type Controller struct {
 	// states holds the pools that have a maxNodeAge, by ID.
 	states map[string]*poolState
 	search search
+	load   load
+	// sequence is nil unless moves are being carried out in order.
+	sequence *sequence
 	// unlisted records since when each cordoned node has had no instance, by name.
 	unlisted map[string]time.Time
 	// election is nil while there is nothing to do, so an idle replica makes no API calls.
@@ -116,6 +120,7 @@ func New(config Config) *Controller {
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	c := &Controller{Config: config, metrics: newMetrics(config.Metrics), states: map[string]*poolState{}}
 	c.search = search{finder: consolidation.NewFinder(c.Scheduler, c.checkConsolidatable), growAfter: map[string]time.Time{}}
+	c.load.evictedAt = map[types.UID]time.Time{}
 	c.consolidation.Store(new(ConsolidationReport))
 	c.reports.Store(new(map[string]Report))
 	c.fault.Store(new(error))
@@ -146,6 +151,7 @@ func (c *Controller) Run(ctx context.Context) {
 func (c *Controller) tick(ctx context.Context, now time.Time) (fault error) {
 	snapshot := c.Pools.Snapshot()
 	c.replan(snapshot, now)
+	c.followSequence(ctx, now)
 	c.startSearch(ctx, snapshot, now)
 	if !c.hasWork(snapshot, now) || c.election.lost() {
 		c.stopElection()
@@ -237,7 +243,7 @@ func (c *Controller) stopElection() {
 	for _, s := range c.states {
 		s.blocked = nil
 	}
-	c.commands = nil
+	c.commands, c.sequence = nil, nil
 	c.sendReservations()
 	c.election.stop()
 	c.election, c.resumed = nil, false

@@ -156,7 +156,7 @@ func TestAStandbyUncordonsWhatNobodyResumes(t *testing.T) {
 func TestAStandbyDoesNotUncordonANodeThatIsBeingDeleted(t *testing.T) {
 	scenario(t, daily, oneDue, func(f *fixture) {
 		f.startReplica()
-		// The drain lasts long enough for the standby to take it for abandoned.
+		// The drain lasts long enough for the standby to take it for a leftover.
 		f.deploy("slow", app{replicas: 8, cpu: "200m", startup: 4 * time.Minute, budgeted: true})
 		f.locked(func() { f.slowToTerminate = true })
 		f.await("the delete", func() bool { return f.hasEvent("Rotated", "") })

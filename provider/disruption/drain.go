@@ -62,7 +62,7 @@ func (c *Controller) drain(ctx context.Context, cmd *command, p *pool.Pool, node
 	if err != nil || len(next.pods) == 0 {
 		return err
 	}
-	cmd.owned = next.owned
+	cmd.podCountByOwner = next.podCountByOwner
 	return c.evict(ctx, cmd, next.pods, now)
 }
 
@@ -93,6 +93,7 @@ func (c *Controller) evict(ctx context.Context, cmd *command, pods []*corev1.Pod
 		switch {
 		case err == nil:
 			*cmd.evictionsLeft--
+			c.load.evicted(pod, now)
 			cmd.since, cmd.retryAt = now, now.Add(evictEvery)
 		case apierrors.IsNotFound(err):
 		case apierrors.IsForbidden(err):
@@ -113,8 +114,8 @@ func (c *Controller) terminateInstance(ctx context.Context, cmd *command, now ti
 			"check that nodeweir may terminate the instance, and that it is not protected")}
 	}
 	err := c.Pools.Delete(ctx, cmd.nodes[0].pool, []string{cmd.nodes[0].providerID})
-	// The pool refuses a repeated delete while an earlier one may still take effect, so
-	// only a refusal of the first attempt is final.
+	// The pool rejects a repeated delete while an earlier one may still take effect, so
+	// only a rejection of the first attempt is final.
 	if errors.Is(err, pool.ErrUnsafe) && cmd.deleteSent.IsZero() || errors.Is(err, pool.ErrOutOfBounds) {
 		return err
 	}

@@ -53,9 +53,9 @@ var drainRules = rules.Default(options.NodeDeleteOptions{
 type podsToEvict struct {
 	evictable   []*corev1.Pod
 	terminating int
-	// blocker says why the node must not be drained at all. noBudget names a pod whose
+	// blocker says why the node must not be drained at all. budgetExhausted names a pod whose
 	// disruption budget allows no eviction at the moment.
-	blocker, noBudget error
+	blocker, budgetExhausted error
 	// finishing names a pod whose deadline will soon end it anyway.
 	finishing error
 }
@@ -69,7 +69,7 @@ func (c *Controller) checkDrainable(ctx context.Context, r *reason, node *corev1
 	if r == forAge {
 		toEvict.finishing = nil
 	}
-	return errors.Join(err, toEvict.blocker, toEvict.noBudget, toEvict.finishing)
+	return errors.Join(err, toEvict.blocker, toEvict.budgetExhausted, toEvict.finishing)
 }
 
 // listPodsToEvict reads a node's pods from the API server, because cached pods lack the
@@ -192,7 +192,7 @@ func (toEvict *podsToEvict) add(pod *corev1.Pod, status drainability.Status) {
 	default:
 		toEvict.evictable = append(toEvict.evictable, pod)
 		if blocked {
-			toEvict.noBudget = withFix(status.Error, budgetFix)
+			toEvict.budgetExhausted = withFix(status.Error, budgetFix)
 		}
 	}
 }
@@ -217,7 +217,7 @@ func (c *Controller) budgets(ctx context.Context, pods []*corev1.Pod) (pdb.Remai
 }
 
 // controllers returns listers for the pods' controllers that exist. The drain rules
-// refuse to evict a pod whose controller is gone, because nothing would replace it.
+// forbid evicting a pod whose controller is gone, because nothing would recreate it.
 func (c *Controller) controllers(ctx context.Context, pods []*corev1.Pod) (kubeutil.ListerRegistry, error) {
 	stores := map[string]cache.Indexer{}
 	store := func(kind string) cache.Indexer {

@@ -22,6 +22,7 @@ import (
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/config/configtest"
+	"github.com/nodeweir/nodeweir/internal/plan"
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
@@ -60,6 +61,8 @@ type fixture struct {
 	joining func(*corev1.Node)
 	// slowToTerminate keeps a deleted instance running, as a lifecycle hook does.
 	slowToTerminate bool
+	// byScore has the scheduler's score plugins choose a pod's node.
+	byScore bool
 
 	// removals are the drains that disrupted a node, and terminations the instances that were terminated.
 	removals, terminations []nodeEvent
@@ -355,11 +358,27 @@ func (f *fixture) schedule(now time.Time) {
 			best := slices.MinFunc(nodes, func(a, b *corev1.Node) int {
 				return cmp.Or(cmp.Compare(len(a.Spec.Taints), len(b.Spec.Taints)), cmp.Compare(left(b), left(a)), cmp.Compare(a.Name, b.Name))
 			})
+			if f.byScore {
+				best = f.bestScored(pod, nodes)
+			}
 			pod = ct.On(best.Name, pod.DeepCopy())
 			pod.Status.StartTime = new(metav1.NewTime(now))
 			f.putPod(pod)
 		}
 	}
+}
+
+func (f *fixture) bestScored(pod *corev1.Pod, nodes []*corev1.Node) (best *corev1.Node) {
+	err := f.scheduler.WithSnapshot(context.Background(), func(snapshot *scheduling.Snapshot) error {
+		feasible := slices.DeleteFunc(slices.Collect(snapshot.Nodes()), func(n *scheduling.Node) bool { return !slices.Contains(nodes, f.nodes[n.Name]) })
+		slices.SortFunc(feasible, func(a, b *scheduling.Node) int { return cmp.Compare(a.Name, b.Name) })
+		best = plan.PlaceEvicted(snapshot, []*scheduling.Pod{scheduling.NewPod(pod)}, feasible)[0].Node
+		return nil
+	})
+	if err != nil {
+		f.t.Error(err)
+	}
+	return best
 }
 
 func cpuOf(pod *corev1.Pod) int64 {

@@ -48,10 +48,7 @@ func (f *fixture) predictSavings() savings.Report {
 }
 
 // Each cluster has pools of several sizes and prices, a minimum, zonal pods and pods that must not be evicted.
-// Equal pods are tried in an order that differs between processes, which can change a small cluster's
-// outcome by a whole node. So the errors are summed, without letting them cancel out.
 func TestSavingsPredictsWhatConsolidationAchieves(t *testing.T) {
-	var gaps, total float64
 	for seed := range *forecastSeeds {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			r := rand.New(rand.NewPCG(seed, 1))
@@ -79,6 +76,7 @@ func TestSavingsPredictsWhatConsolidationAchieves(t *testing.T) {
 					f.deploy(fmt.Sprint("app", i), a)
 					left -= size * a.replicas
 				}
+				f.locked(func() { f.byScore = true })
 				f.advance(time.Minute)
 				before := f.predictSavings()
 				// The least worthwhile moves wait for six times consolidateAfter, and may then allow others.
@@ -88,13 +86,10 @@ func TestSavingsPredictsWhatConsolidationAchieves(t *testing.T) {
 
 				predicted, achieved := before.Saving(), before.HourlyCost-f.predictSavings().HourlyCost
 				t.Logf("cost %.3f, predicted %.3f, achieved %.3f, off by %+.1f%%", before.HourlyCost, predicted, achieved, 100*(predicted/achieved-1))
-				if gaps, total = gaps+math.Abs(predicted-achieved), total+achieved; achieved <= 0 {
-					t.Errorf("nothing was saved; events: %q", f.api.events)
+				if achieved <= 0 || math.Abs(predicted-achieved) > 0.1*achieved {
+					t.Errorf("want a saving that is within 10%% of the prediction; events: %q", f.api.events)
 				}
 			})
 		})
-	}
-	if gaps > 0.1*total {
-		t.Errorf("the predictions are off by %.3f in %.3f, want at most 10%%", gaps, total)
 	}
 }

@@ -34,7 +34,7 @@ var errCacheBehind = errors.New("has pods that nodeweir's watch has yet to show"
 type drainSimulation struct {
 	snapshot     *scheduling.Snapshot
 	destinations []*scheduling.Node
-	// first has the replacements of the first node's pods, which have left the snapshot.
+	// first has the recreated pods of the first node, whose own have left the snapshot.
 	first []*scheduling.Pod
 }
 
@@ -70,7 +70,7 @@ func (s drainSimulation) placeOthers() int {
 	return len(plan.PlaceCompeting(s.snapshot, scheduling.NewNodeSet(s.destinations...)))
 }
 
-// removeWorkload empties a node, unless it has gone, and returns the replacements of its pods.
+// removeWorkload empties a node, unless it has gone, and returns its recreated pods.
 func (s drainSimulation) removeWorkload(old oldNode) []*scheduling.Pod {
 	if node, found := s.snapshot.Node(old.name); found {
 		return plan.Recreated(s.snapshot.RemoveWorkload(node))
@@ -102,11 +102,11 @@ func (c *Controller) checkPodsFit(ctx context.Context, cmd *command, withReplace
 	})
 }
 
-// eviction is one round of pods to evict now.
-type eviction struct {
+// evictionRound is pods to evict at once.
+type evictionRound struct {
 	pods []*corev1.Pod
-	// owned counts the pods that their controllers had before, by UID.
-	owned map[types.UID]int
+	// podCountByOwner counts the pods that their controllers had before.
+	podCountByOwner map[types.UID]int
 	// destinations has the known pods of the nodes that they are expected on, by name.
 	destinations map[string]sets.Set[types.UID]
 }
@@ -116,43 +116,44 @@ type eviction struct {
 //
 // The scheduler may put a small pod in the only gap that a large one fits. So the largest
 // go first, and pods go together only if their order cannot matter: they are equal, or one
-// node has room for all of them and for those of the move's later nodes. A round also waits for
-// the last one's replacements to be created, and for another drain whose pods would lose their room to it.
-func (c *Controller) nextEvictions(ctx context.Context, cmd *command, evictable []*corev1.Pod, now time.Time) (next eviction, err error) {
+// node has room for all of them and for those of the move's later nodes. In a sequence only equal pods
+// go together, since the order also decides where they land. A round waits for the last one's pods
+// to be recreated, and for another drain whose pods would lose their room to it.
+func (c *Controller) nextEvictions(ctx context.Context, cmd *command, evictable []*corev1.Pod, now time.Time) (next evictionRound, err error) {
 	err = c.simulate(ctx, cmd, false, func(s drainSimulation) (err error) {
-		next = eviction{}
-		for owner, count := range cmd.owned {
+		next = evictionRound{}
+		for owner, count := range cmd.podCountByOwner {
 			if s.snapshot.PodsOwnedBy(owner) < count && now.Sub(cmd.since) < recreatedWithin {
 				return nil
 			}
 		}
-		var replacements []*scheduling.Pod
+		var recreated []*scheduling.Pod
 		others := 0
 		s.snapshot.Fork(func() {
 			others = s.placeOthers()
-			next, replacements, err = s.firstRound(evictable, cmd.nodes[1:])
+			next, recreated, err = s.firstRound(evictable, cmd.nodes[1:], c.inSequence(cmd))
 		})
 		if others > 0 {
-			if plan.PlaceEvicted(s.snapshot, replacements, s.destinations); s.placeOthers() < others {
-				next = eviction{}
+			if plan.PlaceEvicted(s.snapshot, recreated, s.destinations); s.placeOthers() < others {
+				next = evictionRound{}
 			}
 		}
 		return err
 	})
 	if err != nil {
-		return eviction{}, err
+		return evictionRound{}, err
 	}
 	return next, c.checkNoOtherPods(ctx, next.destinations)
 }
 
-// firstRound also returns the replacements of the round's pods.
-func (s drainSimulation) firstRound(evictable []*corev1.Pod, later []oldNode) (next eviction, replacements []*scheduling.Pod, err error) {
+// firstRound also returns the round's recreated pods.
+func (s drainSimulation) firstRound(evictable []*corev1.Pod, later []oldNode, onlyEqual bool) (next evictionRound, recreated []*scheduling.Pod, err error) {
 	var placed []*scheduling.Node
 	if s.snapshot.Fork(func() { placed, err = s.place(s.first) }); err != nil || len(placed) == 0 {
-		return eviction{}, nil, err
+		return evictionRound{}, nil, err
 	}
-	next = eviction{owned: map[types.UID]int{}, destinations: map[string]sets.Set[types.UID]{}}
-	one, together := scheduling.NewNodeSet(placed[0]), true
+	next = evictionRound{podCountByOwner: map[types.UID]int{}, destinations: map[string]sets.Set[types.UID]{}}
+	one, together := scheduling.NewNodeSet(placed[0]), !onlyEqual
 	for _, old := range later {
 		for _, pod := range s.removeWorkload(old) {
 			together = together && s.snapshot.Schedule(pod, one) != nil
@@ -164,15 +165,15 @@ func (s drainSimulation) firstRound(evictable []*corev1.Pod, later []oldNode) (n
 		if i < 0 || !together && pod.Class() != s.first[0].Class() {
 			continue
 		}
-		next.pods, replacements = append(next.pods, evictable[i]), append(replacements, pod)
+		next.pods, recreated = append(next.pods, evictable[i]), append(recreated, pod)
 		if owner := metav1.GetControllerOfNoCopy(pod.Pod); owner != nil {
-			next.owned[owner.UID] = s.snapshot.PodsOwnedBy(owner.UID)
+			next.podCountByOwner[owner.UID] = s.snapshot.PodsOwnedBy(owner.UID)
 		}
 		if to := placed[j]; next.destinations[to.Name] == nil {
 			next.destinations[to.Name] = podUIDs(to)
 		}
 	}
-	return next, replacements, nil
+	return next, recreated, nil
 }
 
 func podUIDs(node *scheduling.Node) sets.Set[types.UID] {

@@ -91,6 +91,9 @@ func (c *Controller) publish(now time.Time) {
 	c.reports.Store(&reports)
 
 	report := c.search.report
+	if c.sequence != nil {
+		report.Next = "none until the moves that have started are done"
+	}
 	for _, cmd := range c.commands {
 		if cmd.reason == forCost {
 			report.Moves = append(report.Moves, cmd.describe()+"; "+cmd.activity())

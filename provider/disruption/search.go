@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// A search is repeated ten times in each consolidateAfter, within these limits.
+	// These limit the pause between two searches.
 	leastSearchPause, longestSearchPause = 2 * time.Second, 30 * time.Second
 	// searchTimeout ends a search that verdicts keep interrupting.
 	searchTimeout = time.Minute
@@ -28,7 +28,9 @@ type search struct {
 	finder  *consolidation.Finder
 	running sync.WaitGroup
 	done    chan searchResult
-	nextAt  time.Time
+	// nextAt is at least pause after the last search.
+	nextAt time.Time
+	pause  time.Duration
 
 	// ready are moves that were found at foundAt, and have yet to start.
 	ready   []consolidation.Move
@@ -63,7 +65,13 @@ func (c *Controller) startSearch(ctx context.Context, pools *pool.Snapshot, now 
 	if s.done != nil || len(s.ready) > 0 || now.Before(s.nextAt) || !c.Cluster.Synced() {
 		return
 	}
+	// After a sequence, the pause lets the last pods start, which restores their disruption budgets.
+	if c.sequence != nil && now.Sub(c.sequence.activeAt) < s.pause {
+		return
+	}
+	c.checkLoad(ctx, now)
 	state, limit := c.clusterState(now), consolidation.MaxMoves(consolidatingNodes(pools))-len(c.commands)
+	state.FollowsMoves, c.sequence = c.sequence != nil, nil
 	if err := c.checkActive(now); err != nil {
 		for _, p := range state.Pools {
 			p.CannotShrink = err
@@ -100,12 +108,13 @@ func (c *Controller) clusterRoom(ctx context.Context) (*int, error) {
 }
 
 func (c *Controller) finishSearch(found searchResult) {
-	s, now, pause := &c.search, time.Now(), longestSearchPause
+	s, now := &c.search, time.Now()
+	s.pause = longestSearchPause
 	for _, p := range found.state.Pools {
-		pause = min(pause, max(leastSearchPause, p.After/10))
+		s.pause = min(s.pause, max(leastSearchPause, p.ConsolidateAfter/consolidation.SearchesPerPeriod))
 	}
 	// Searches take at most half of one core.
-	s.done, s.nextAt = nil, now.Add(max(pause, now.Sub(found.began)))
+	s.done, s.nextAt = nil, now.Add(max(s.pause, now.Sub(found.began)))
 	if s.unneeded, s.wantsLease = found.Unneeded, len(found.Ready)+len(found.Unneeded) > 0; found.err != nil {
 		s.report.Next = "unknown, because the search for one failed: " + found.err.Error()
 		c.Log.Debug("the search for a move failed", "error", found.err)

@@ -119,7 +119,7 @@ func (c *Controller) cordon(ctx context.Context, cmd *command, p *pool.Pool, nod
 	if !c.LastRefresh().After(cmd.reservedAt) || now.Before(cmd.retryAt) {
 		return nil
 	}
-	if cmd.reason == forCost && c.drains() >= consolidation.MaxDrains(consolidatingNodes(c.Pools.Snapshot())) {
+	if c.waitsInSequence(cmd) || cmd.reason == forCost && c.drains() >= consolidation.MaxDrains(consolidatingNodes(c.Pools.Snapshot())) {
 		cmd.since = now // The other moves' deadlines limit this wait.
 		return nil
 	}

@@ -123,7 +123,7 @@ func (a *analysis) objectsOf(s *shard) cluster.Objects {
 func (a *analysis) forSearch(p *pool, maxRemove, maxAdd int) *consolidation.Pool {
 	actual := cmp.Or(p.like, p)
 	described := &consolidation.Pool{
-		ID: p.id, Name: p.name, After: cmp.Or(actual.consolidateAfter, a.ConsolidateAfter),
+		ID: p.id, Name: p.name, ConsolidateAfter: cmp.Or(actual.consolidateAfter, a.ConsolidateAfter),
 		BootTime: cmp.Or(actual.bootTime, consolidation.DefaultBootTime), TargetUtilization: actual.targetUtilization,
 		MaxRemove: maxRemove, MaxAdd: maxAdd, Template: consolidation.WithoutUnknownZone(p.template, p.zones), Price: p.price,
 	}

@@ -1,0 +1,133 @@
+package consolidation
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/nodeweir/nodeweir/internal/plan"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+)
+
+const (
+	// maxRejected is how many proposals may fail before the rest are given up. It lets each
+	// node of a batch fail alone, and in maxRejectedWithOthers larger moves.
+	maxRejected           = (1 + maxRejectedWithOthers) * plan.MaxCandidates
+	maxRejectedWithOthers = 2
+	// recheckAfter is the longest that the check of a node is taken to hold.
+	recheckAfter = 2 * time.Minute
+)
+
+func (f *Finder) simulate(ctx context.Context, state ClusterState, use func(*simulation)) error {
+	return f.scheduler.WithBackgroundSnapshot(ctx, func(snapshot *scheduling.Snapshot) error {
+		use(newSimulation(snapshot, state))
+		return nil
+	})
+}
+
+// search returns the proposals for some batches, the best first, and up to limit moves among them.
+//
+// Checking a node takes calls to the API server, so only those of picked moves are checked. Nodes that
+// cannot be drained are often the most wasteful, and fill the planner's beam. If any is found,
+// the search is repeated without it.
+func (f *Finder) search(ctx context.Context, state ClusterState, batches []batch, o searchOptions, limit int, now time.Time) (proposals []proposal, picked []Move, err error) {
+	const passes = 2
+	for range passes {
+		proposals = nil
+		for _, b := range batches {
+			b.nodes = slices.DeleteFunc(slices.Clone(b.nodes), f.isBlocked)
+			var prepared *search
+			if err := f.simulate(ctx, state, func(s *simulation) { prepared = s.newSearch(b, o, now) }); err != nil {
+				return nil, nil, err
+			}
+			proposals = append(proposals, prepared.proposals(o)...)
+		}
+		slices.SortStableFunc(proposals, func(a, b proposal) int { return cmp.Compare(b.gain, a.gain) })
+		if picked, err = f.pick(ctx, state, proposals, o, limit, now); err != nil || !slices.ContainsFunc(proposals, f.hasBlockedNode) {
+			break
+		}
+	}
+	return proposals, picked, err
+}
+
+func (f *Finder) isBlocked(n *Node) bool { return f.nodes[n.Name].blocked }
+
+func (f *Finder) hasBlockedNode(p proposal) bool { return slices.ContainsFunc(p.Remove, f.isBlocked) }
+
+// pick returns up to limit proposals that the filters approve together, and whose nodes can be drained.
+func (f *Finder) pick(ctx context.Context, state ClusterState, proposals []proposal, o searchOptions, limit int, now time.Time) (picked []Move, err error) {
+	approve := (*simulation).approveSome
+	if o.startsNow {
+		approve = (*simulation).approveToStart
+	}
+	for {
+		if proposals = slices.DeleteFunc(slices.Clone(proposals), f.hasBlockedNode); len(proposals) == 0 {
+			return nil, nil
+		}
+		if err := f.simulate(ctx, state, func(s *simulation) { picked = approve(s, proposals, limit) }); err != nil {
+			return nil, err
+		}
+		removed := combine(picked).Remove
+		for _, n := range removed {
+			h := f.nodes[n.Name]
+			if !now.Before(h.recheckAt) {
+				h.blocker, h.recheckAt = f.check(ctx, n), now.Add(min(n.Pool.ConsolidateAfter, recheckAfter))
+			}
+			h.blocked = h.blocker != nil
+		}
+		if !slices.ContainsFunc(removed, f.isBlocked) {
+			return picked, nil
+		}
+	}
+}
+
+// approveToStart approves moves that add no node, or else moves that add some. The first kind can
+// drain at once, and would otherwise race with the second kind's new nodes.
+func (s *simulation) approveToStart(proposals []proposal, limit int) []Move {
+	addsNodes := func(p proposal) bool { return len(p.Add) > 0 }
+	if approved := s.approveSome(slices.DeleteFunc(slices.Clone(proposals), addsNodes), limit); len(approved) > 0 {
+		return approved
+	}
+	return s.approveSome(slices.DeleteFunc(slices.Clone(proposals), func(p proposal) bool { return !addsNodes(p) }), limit)
+}
+
+// approveSome tries the proposals in turn. The best ones are often variants of one move, and
+// fail for the same node. They must not use up the tries, or no move would ever be found.
+func (s *simulation) approveSome(proposals []proposal, limit int) (approved []Move) {
+	rejected, failures := 0, map[*Node]int{}
+	keepsFailing := func(n *Node) bool { return failures[n] >= maxRejectedWithOthers }
+	for _, p := range proposals {
+		if len(approved) == limit || rejected == maxRejected || s.snapshot.Cancelled() {
+			break
+		}
+		if !s.withinLimits(p.Move) || len(p.Remove) > 1 && slices.ContainsFunc(p.Remove, keepsFailing) {
+			continue
+		}
+		m, atFault := s.approve(p.Move)
+		if len(atFault) == 0 {
+			approved = append(approved, m)
+			s.commit(m)
+			continue
+		}
+		rejected++
+		for _, n := range atFault {
+			failures[n]++
+		}
+	}
+	return approved
+}
+
+// feasibleTogether drops the last of some approved moves until the rest work side by side. Each was
+// approved as if the later ones did not exist, but its pods will avoid their old nodes and fill their new ones.
+func (s *simulation) feasibleTogether(moves []Move) []Move {
+	for len(moves) > 1 {
+		_, atFault := s.approve(combine(moves))
+		if len(atFault) == 0 {
+			break
+		}
+		failed := slices.IndexFunc(moves, func(m Move) bool { return slices.Contains(m.Remove, atFault[0]) })
+		moves = moves[:max(failed, len(moves)*2/3)]
+	}
+	return moves
+}

@@ -1,0 +1,123 @@
+package disruption
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
+	"github.com/nodeweir/nodeweir/provider/consolidation"
+)
+
+// leastSequenceTime is how long a sequence may last where consolidateAfter is shorter. It
+// allows for new nodes to start.
+const leastSequenceTime = 5 * time.Minute
+
+// A sequence is moves that were found together under steady load. They are carried out exactly
+// as they were simulated: all new nodes first, and then one node's pods after another's, while
+// no other move starts. So pods land where they were planned, and the cluster ends up as a
+// consolidation.Forecast says.
+//
+// Once the load changes that simulation is out of date, and the moves go on side by side.
+type sequence struct {
+	commands []*command
+	// until keeps a slow drain from holding up the others for long.
+	until time.Time
+	// activeAt is when a move was last in progress, or an evicted pod had yet to be recreated.
+	activeAt time.Time
+}
+
+// load follows the number of pods of each workload. nodeweir's own evictions do not count as changes.
+type load struct {
+	sizes       map[types.UID]int
+	steadySince time.Time
+	evictedAt   map[types.UID]time.Time
+	// recreating is set while an evicted pod has yet to be recreated.
+	recreating bool
+}
+
+func (l *load) evicted(pod *corev1.Pod, now time.Time) {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		l.evictedAt[owner.UID], l.recreating = now, true
+	}
+}
+
+// update reports whether the load is the same as at the last call.
+func (l *load) update(sizes map[types.UID]int, now time.Time) (steady bool) {
+	maps.DeleteFunc(l.evictedAt, func(_ types.UID, at time.Time) bool { return now.Sub(at) >= recreatedWithin })
+	l.recreating = false
+	for owner := range l.evictedAt {
+		if sizes[owner] < l.sizes[owner] {
+			sizes[owner], l.recreating = l.sizes[owner], true
+		}
+	}
+	if steady = l.sizes != nil && maps.Equal(sizes, l.sizes); !steady {
+		l.sizes, l.steadySince = sizes, now
+	}
+	return steady
+}
+
+// checkLoad ends the sequence if the load has changed, or cannot be read in time.
+func (c *Controller) checkLoad(ctx context.Context, now time.Time) {
+	ctx, cancel := context.WithTimeout(ctx, simulationTimeout)
+	defer cancel()
+	var sizes map[types.UID]int
+	err := c.Scheduler.WithBackgroundSnapshot(ctx, func(snapshot *scheduling.Snapshot) error {
+		sizes = snapshot.WorkloadSizes()
+		return nil
+	})
+	if err != nil || !c.load.update(sizes, now) {
+		c.sequence = nil
+	}
+}
+
+// beginSequence makes a sequence of the moves that have just started, if the load has been steady for consolidateAfter.
+func (c *Controller) beginSequence(commands []*command, now time.Time) {
+	var after time.Duration
+	for _, cmd := range commands {
+		after = max(after, slices.MaxFunc(cmd.plan.Remove, consolidation.ByConsolidateAfter).Pool.ConsolidateAfter)
+	}
+	if len(commands) > 0 && len(commands) == len(c.commands) && now.Sub(c.load.steadySince) >= after {
+		c.sequence = &sequence{commands: commands, until: now.Add(max(after, leastSequenceTime)), activeAt: now}
+	}
+}
+
+func (c *Controller) followSequence(ctx context.Context, now time.Time) {
+	if c.sequence != nil && now.After(c.sequence.until) {
+		c.sequence = nil
+	}
+	if c.sequence == nil {
+		return
+	}
+	if c.checkLoad(ctx, now); c.sequence != nil && (c.load.recreating || slices.ContainsFunc(c.commands, c.inSequence)) {
+		c.sequence.activeAt = now
+	}
+}
+
+func (c *Controller) inSequence(cmd *command) bool {
+	return c.sequence != nil && slices.Contains(c.sequence.commands, cmd)
+}
+
+// waitsInSequence reports whether a move must wait for the new nodes of others, or for the pods of earlier ones.
+func (c *Controller) waitsInSequence(cmd *command) bool {
+	if !c.inSequence(cmd) {
+		return false
+	}
+	hasPodsToEvict := func(n oldNode) bool {
+		return slices.ContainsFunc(c.Cluster.PodsOn(n.name), func(pod *corev1.Pod) bool { return cluster.IsWorkloadPod(pod) && pod.DeletionTimestamp == nil })
+	}
+	earlier := true
+	for _, other := range c.commands {
+		earlier = earlier && other != cmd
+		if c.inSequence(other) && (other.step == waitingForRoom || earlier && slices.ContainsFunc(other.nodes, hasPodsToEvict)) {
+			return true
+		}
+	}
+	return c.load.recreating
+}
