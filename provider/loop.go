@@ -48,7 +48,7 @@ type loop struct {
 }
 
 // These are the steps of a loop that can be told apart by their calls. The autoscaler
-// reads every pool's target size, then counts ready nodes and asks for options with each
+// reads every pool's target size, then counts ready nodes and calls NodeGroupGetOptions for each
 // (cluster-autoscaler, clusterstate/clusterstate.go, UpdateNodes). It reads target sizes
 // again before it scales up or down.
 const (

@@ -69,9 +69,9 @@ func (r *reporter) countEnforced(v verdict, held []*reportedPod, vetoOnly bool) 
 	r.countAvoided(cause, int(math.Round(float64(saved*uncounted)/float64(len(held)))), pools...)
 }
 
-// purchase follows what the autoscaler buys after a verdict that was only observed. Nothing
+// observedScaleUp follows what the autoscaler buys after a verdict that was only observed. Nothing
 // stops it from buying for the same pods again, and its own limits may stop it from buying at all.
-type purchase struct {
+type observedScaleUp struct {
 	at      time.Time
 	results []optionResult
 	held    int
@@ -80,8 +80,8 @@ type purchase struct {
 	bought  int
 }
 
-func newPurchase(v verdict, held int, before *pool.Snapshot) *purchase {
-	p := &purchase{at: time.Now(), results: v.results, held: held, targets: map[string]int{}}
+func newObservedScaleUp(v verdict, held int, before *pool.Snapshot) *observedScaleUp {
+	p := &observedScaleUp{at: time.Now(), results: v.results, held: held, targets: map[string]int{}}
 	for _, result := range v.results {
 		if option, managed := before.Get(result.Pool); managed {
 			p.targets[result.Pool] = option.Target
@@ -90,21 +90,21 @@ func newPurchase(v verdict, held int, before *pool.Snapshot) *purchase {
 	return p
 }
 
-// endPurchase is called with each new request, whose own verdict accounts for what is bought next.
-func (r *reporter) endPurchase(pools *pool.Snapshot) {
-	r.observePurchase(pools)
+// endObservedScaleUp is called with each new request, whose own verdict accounts for what is bought next.
+func (r *reporter) endObservedScaleUp(pools *pool.Snapshot) {
+	r.countExcessNodes(pools)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.purchase = nil
+	r.observed = nil
 }
 
-// observePurchase counts the nodes beyond the need that the last verdict's pools have gained.
-func (r *reporter) observePurchase(pools *pool.Snapshot) {
+// countExcessNodes counts the nodes beyond the need that the last verdict's pools have gained.
+func (r *reporter) countExcessNodes(pools *pool.Snapshot) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	p := r.purchase
+	p := r.observed
 	if p == nil || time.Since(p.at) > purchaseShowsWithin {
-		r.purchase = nil
+		r.observed = nil
 		return
 	}
 	for _, result := range p.results {

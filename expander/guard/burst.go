@@ -27,9 +27,9 @@ type Owners interface {
 	WantedPods(ctx context.Context, namespace string, owner metav1.OwnerReference) (int, error)
 }
 
-// wantedPods returns, by the UID of each young pod's controller, how many pods that
+// desiredPodsByOwner returns, by the UID of each young pod's controller, how many pods that
 // wants. A controller that cannot be read is left out.
-func (g *Guard) wantedPods(ctx context.Context, request Request) map[types.UID]int {
+func (g *Guard) desiredPodsByOwner(ctx context.Context, request Request) map[types.UID]int {
 	owners := map[types.UID]Pod{}
 	for _, pod := range request.Pods {
 		if pod.owner.UID != "" && !pod.synthetic && time.Since(pod.created) < burstAge && len(owners) < maxOwners {
@@ -40,7 +40,7 @@ func (g *Guard) wantedPods(ctx context.Context, request Request) map[types.UID]i
 	defer cancel()
 	var mu sync.Mutex
 	var reads sync.WaitGroup
-	wanted := map[types.UID]int{}
+	desired := map[types.UID]int{}
 	for uid, pod := range owners {
 		reads.Go(func() {
 			count, err := g.config.Owners.WantedPods(ctx, pod.Namespace, pod.owner)
@@ -50,11 +50,11 @@ func (g *Guard) wantedPods(ctx context.Context, request Request) map[types.UID]i
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			wanted[uid] = count
+			desired[uid] = count
 		})
 	}
 	reads.Wait()
-	return wanted
+	return desired
 }
 
 // expectedPods has a copy of a pending pod for each that its controller is yet to create.
@@ -67,7 +67,7 @@ func (e *evaluator) expectedPods(unplaced []*pendingPod) (expected []*pendingPod
 			continue
 		}
 		done[owner.UID] = true
-		for range min(e.wanted[owner.UID]-e.snapshot.PodsOwnedBy(owner.UID), maxExpected) {
+		for range min(e.desiredPods[owner.UID]-e.snapshot.PodsOwnedBy(owner.UID), maxExpected) {
 			expected = append(expected, &pendingPod{Pod: p.Pod})
 		}
 	}

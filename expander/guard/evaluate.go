@@ -28,10 +28,10 @@ type evaluator struct {
 	upcoming  []*upcomingNodes
 	// preferCheapest is set if the guard picks among the options.
 	preferCheapest bool
-	// gained is sizeHistory.gained, and nil unless growth may buy larger nodes.
-	gained func(poolID string, from, until time.Time) int
-	// wanted is the result of Guard.wantedPods.
-	wanted map[types.UID]int
+	// instancesGained is how much a pool grew between two times. It is nil unless growth may buy larger nodes.
+	instancesGained func(poolID string, from, until time.Time) int
+	// desiredPods is how many pods the pending pods' controllers are to have, by UID.
+	desiredPods map[types.UID]int
 
 	// requested has one entry for each pod of the request.
 	requested []*pendingPod

@@ -24,7 +24,7 @@ const (
 // maxGrowthShare. It ends before the pods came, so the steps of one plan are no evidence
 // for each other.
 func (e *evaluator) growthBudget(candidates []*candidatePool, pods []*pendingPod) float64 {
-	if e.gained == nil {
+	if e.instancesGained == nil {
 		return 0
 	}
 	needing := slices.DeleteFunc(slices.Clone(pods), func(p *pendingPod) bool { return !p.needsNode() || p.ignored })
@@ -34,7 +34,7 @@ func (e *evaluator) growthBudget(candidates []*candidatePool, pods []*pendingPod
 	}
 	var total, rise float64
 	for _, c := range candidates {
-		gained := e.gained(c.Pool, e.now.Add(-growthWindow), until)
+		gained := e.instancesGained(c.Pool, e.now.Add(-growthWindow), until)
 		if (gained != 0 || c.target() > 0) && slices.ContainsFunc(needing, func(p *pendingPod) bool { return e.checkEmpty(p, c, c.node) == nil }) {
 			total, rise = total+float64(c.target())*c.price.Hourly, rise+float64(gained)*c.price.Hourly
 		}

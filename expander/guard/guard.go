@@ -54,8 +54,8 @@ type Templates interface {
 	TrialTemplate(p *pool.Pool) (node *corev1.Node, due bool)
 	InTrial(p *pool.Pool) bool
 	TemplateWithDaemonSetRoom(p *pool.Pool, daemons corev1.ResourceList) *corev1.Node
-	SetRelaxations(relaxations template.Relaxations)
-	TemplateWithoutRelaxations(p *pool.Pool) (*corev1.Node, error)
+	SetOptimisticAssumptions(assumptions template.OptimisticAssumptions)
+	TemplateWithoutAssumptions(p *pool.Pool) (*corev1.Node, error)
 
 	Template(p *pool.Pool) (*corev1.Node, error)
 	TemplateWhenReady(p *pool.Pool) (*corev1.Node, error)
@@ -128,6 +128,8 @@ func (g *Guard) mode() config.Mode {
 	return g.settings.Load().Mode
 }
 
+// prefersCheapest is false for an expander alone, which cannot trim. The first pool of a plan
+// over several would grow by the autoscaler's whole count.
 func (g *Guard) prefersCheapest() bool {
 	return g.settings.Load().Prefer == config.PreferCheapest && !g.config.ExpanderOnly
 }
@@ -140,7 +142,7 @@ func (g *Guard) Run(ctx context.Context) { wait.UntilWithContext(ctx, g.Sync, sy
 // cluster, which the first verdict should not have to do.
 func (g *Guard) Sync(ctx context.Context) {
 	err := g.withEvaluator(ctx, nil, func(e *evaluator) {
-		g.reporter.observePurchase(e.pools)
+		g.reporter.countExcessNodes(e.pools)
 		if e.now.Sub(g.lastPoolCheck) < checkPoolsEvery {
 			return
 		}
@@ -149,7 +151,7 @@ func (g *Guard) Sync(ctx context.Context) {
 		for _, p := range found.tooSlow {
 			g.config.Templates.ExpireSlowNodes(p)
 		}
-		g.config.Templates.SetRelaxations(found.relaxations)
+		g.config.Templates.SetOptimisticAssumptions(found.assumptions)
 		g.poolsWithAlternative.Store(&found.poolsWithAlternative)
 		if g.Enforcing() && !g.config.ExpanderOnly {
 			g.reporter.reportUnrequested(e.heldForStartingNodes())
@@ -180,8 +182,8 @@ func (g *Guard) HasAlternative(poolID string) bool { return g.poolsWithAlternati
 // StartLoop marks the start of one of the autoscaler's loops, which ends the last verdict.
 func (g *Guard) StartLoop() { g.trimmer.startLoop() }
 
-// Trim returns how much of an increase the last verdict found to be needed. It takes the whole
-// delta and ignores the pool's minimum, which the caller must keep to.
+// Trim returns how much of an increase the last verdict found to be needed. Pass it the autoscaler's
+// full delta. The result may leave the pool below its minimum, which the caller must enforce.
 func (g *Guard) Trim(p *pool.Pool, delta int) int {
 	mode := g.mode()
 	if mode == config.Disabled {

@@ -31,8 +31,8 @@ type poolFindings struct {
 	poolsWithAlternative sets.Set[string]
 	// tooSlow are the pools whose starting nodes should no longer be waited for.
 	tooSlow []*pool.Pool
-	// relaxations let the autoscaler try a pool again for a pod that fits no other.
-	relaxations template.Relaxations
+	// assumptions let the autoscaler try a pool again for a pod that fits no other.
+	assumptions template.OptimisticAssumptions
 }
 
 func (e *evaluator) checkPools() poolFindings {
@@ -40,7 +40,7 @@ func (e *evaluator) checkPools() poolFindings {
 	c.unserved = slices.DeleteFunc(slices.Clone(c.waiting), c.canBeServed)
 	found := poolFindings{
 		poolsWithAlternative: sets.New[string](),
-		relaxations:          template.Relaxations{InTrial: sets.New[string](), DaemonSetRequests: map[string]corev1.ResourceList{}},
+		assumptions:          template.OptimisticAssumptions{InTrial: sets.New[string](), DaemonSetRequests: map[string]corev1.ResourceList{}},
 	}
 	for _, p := range e.pools.Pools() {
 		if c.hasPhase(p, lifecycle.Unregistered) && c.hasAlternative(p, func(*pool.Pool) bool { return true }) {
@@ -53,10 +53,10 @@ func (e *evaluator) checkPools() poolFindings {
 			continue
 		}
 		if node, due := e.templates.TrialTemplate(p); due && c.wouldServe(p, node) {
-			found.relaxations.InTrial.Insert(p.ID)
+			found.assumptions.InTrial.Insert(p.ID)
 		}
 		if requests := c.blockingDaemonRequests(p); requests != nil {
-			found.relaxations.DaemonSetRequests[p.ID] = requests
+			found.assumptions.DaemonSetRequests[p.ID] = requests
 		}
 	}
 	return found
@@ -147,7 +147,7 @@ func (c poolCheck) fits(pod *scheduling.Pod, p *pool.Pool) bool {
 func (c poolCheck) nextNodeOf(p *pool.Pool) *nextNode {
 	if _, done := c.nextNodes[p.ID]; !done {
 		c.nextNodes[p.ID] = nil
-		if node, err := c.templates.TemplateWithoutRelaxations(p); err == nil {
+		if node, err := c.templates.TemplateWithoutAssumptions(p); err == nil {
 			daemons := c.snapshot.DaemonPods(node)
 			pods := make([]*corev1.Pod, len(daemons))
 			for i, daemon := range daemons {

@@ -81,7 +81,7 @@ func PreviewPlan(snapshot *scheduling.Snapshot, pod *scheduling.Pod, pools []Pre
 func (e *evaluator) addPreviewPools(pools []PreviewPool) (candidates []*candidatePool) {
 	var all []*pool.Pool
 	gained := map[string]int{}
-	e.gained = func(poolID string, _, _ time.Time) int { return gained[poolID] }
+	e.instancesGained = func(poolID string, _, _ time.Time) int { return gained[poolID] }
 	for _, previewed := range pools {
 		p := previewed.asPool()
 		all, gained[p.ID] = append(all, p), previewed.Gained

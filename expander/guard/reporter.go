@@ -41,8 +41,8 @@ type reporter struct {
 	mu          sync.Mutex
 	pods        map[types.UID]*reportedPod
 	lastVerdict time.Time
-	// purchase is nil unless the last verdict was only observed.
-	purchase *purchase
+	// observed is nil unless the last verdict was only observed.
+	observed *observedScaleUp
 }
 
 type reportedPod struct {
@@ -93,7 +93,7 @@ func (r *reporter) reportVerdict(request Request, v verdict, mode config.Mode, n
 		r.metrics.expired.WithLabelValues(string(reason)).Inc()
 	}
 	if mode == config.Observe {
-		r.purchase = newPurchase(v, len(held), nodes.Pools)
+		r.observed = newObservedScaleUp(v, len(held), nodes.Pools)
 	} else {
 		r.countEnforced(v, held, vetoOnly)
 	}

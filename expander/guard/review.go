@@ -63,7 +63,7 @@ func (g *Guard) dryRun(ctx context.Context, request Request) {
 		return
 	}
 	nodes := g.config.Templates.NodePhases(time.Now())
-	g.reporter.endPurchase(nodes.Pools)
+	g.reporter.endObservedScaleUp(nodes.Pools)
 	go func() {
 		defer g.observing.Store(false)
 		g.evaluateAndReport(context.WithoutCancel(ctx), request, config.Observe, nodes)
@@ -95,16 +95,15 @@ func (g *Guard) evaluate(ctx context.Context, request Request, nodes *lifecycle.
 	if err != nil {
 		return verdict{}, err
 	}
-	// Without a trim, the first pool of a mixed plan would grow by the autoscaler's whole count.
 	preferCheapest := g.prefersCheapest()
-	var wanted map[types.UID]int
+	var desired map[types.UID]int
 	if preferCheapest {
-		wanted = g.wantedPods(ctx, request)
+		desired = g.desiredPodsByOwner(ctx, request)
 	}
 	var v verdict
 	err = g.withEvaluator(ctx, nodes, func(e *evaluator) {
 		if preferCheapest {
-			e.preferCheapest, e.wanted, e.gained = true, wanted, g.sizes.gained
+			e.preferCheapest, e.desiredPods, e.instancesGained = true, desired, g.sizes.gained
 		}
 		// An unfinished verdict holds no pod, so it must use up no pod's time.
 		if v = e.evaluate(request, unbound); !e.snapshot.Cancelled() {

@@ -84,7 +84,7 @@ func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 	if len(t.results) == 0 {
 		return delta, ""
 	}
-	source, found := t.likeliestSource(poolID)
+	source, found := t.leastTrimmedOption(poolID)
 	if !found {
 		return delta, vetoIgnored
 	}
@@ -104,9 +104,9 @@ func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 	return grant, ""
 }
 
-// likeliestSource picks, of the options that an increase may stem from, the one
+// leastTrimmedOption picks, of the options that an increase may stem from, the one
 // that needs the largest share of its nodes.
-func (t *trimmer) likeliestSource(poolID string) (optionResult, bool) {
+func (t *trimmer) leastTrimmedOption(poolID string) (optionResult, bool) {
 	sources := slices.DeleteFunc(slices.Clone(t.results), func(r optionResult) bool { return !r.allowed() })
 	if len(sources) == 0 {
 		return optionResult{}, false

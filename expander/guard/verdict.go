@@ -60,7 +60,7 @@ func (h hold) String() string {
 
 // verdict is the guard's answer to one request, with a result for each of its options.
 type verdict struct {
-	// results has one entry for each of the request's options, and holds one for each of its pods.
+	// results is indexed like the request's options, and holds like its pods.
 	results []optionResult
 	holds   []hold
 	// choice is nil unless the guard has picked one option.
@@ -71,8 +71,8 @@ type verdict struct {
 	timers []timerUpdate
 }
 
-// optionResult is how many of an option's nodes are needed. None is a veto, unless the
-// pool substitutes for another. Fewer than the option has is a trim.
+// optionResult is how many of an option's nodes are needed. Zero is a veto, unless
+// substitutes is set. Any other number below the option's own is a trim.
 type optionResult struct {
 	Option
 	needed int

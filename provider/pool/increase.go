@@ -43,7 +43,7 @@ func (s *Store) Increase(ctx context.Context, id string, delta int, hasAlternati
 
 	r := &increaseRequest{delta: delta, began: time.Now(), hasAlternative: hasAlternative, done: make(chan error, 1)}
 	r.zones, r.soldOut = namedZones(zones, delta), sets.New[string]()
-	r.wanted, r.cancel = context.WithCancel(s.running)
+	r.sendCtx, r.cancel = context.WithCancel(s.running)
 	s.startWrite(ctx, e, func(ctx context.Context) { s.runIncrease(ctx, e, r) })
 	select {
 	case err = <-r.done:
@@ -57,10 +57,10 @@ func (s *Store) Increase(ctx context.Context, id string, delta int, hasAlternati
 type increaseRequest struct {
 	began          time.Time
 	hasAlternative func() bool
-	// wanted is cancelled once the caller has been told of a failure, so that the
+	// sendCtx is cancelled once the caller has been told of a failure, so that the
 	// increase is not sent after that.
-	wanted context.Context
-	cancel context.CancelFunc
+	sendCtx context.Context
+	cancel  context.CancelFunc
 	// done receives the result, under the Store's lock.
 	done chan error
 
@@ -81,7 +81,7 @@ type increaseRequest struct {
 // runIncrease makes attempts at an increase, and records the outcome. It needs the write lock.
 func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
 	defer r.cancel()
-	retrying, cancel := context.WithTimeout(r.wanted, writeTimeout)
+	retrying, cancel := context.WithTimeout(r.sendCtx, writeTimeout)
 	defer cancel()
 	err := retry(retrying, func() error {
 		err := s.tryIncrease(ctx, e, r, true)
@@ -119,7 +119,7 @@ func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
 func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, mayLaunch bool) error {
 	var before, maybeAdded int
 	s.locked(func() { before, maybeAdded = e.group.Target, e.uncertainty(time.Now()).maybeAdded })
-	read, err := s.rereadIfPossible(r.wanted, e, r.delta)
+	read, err := s.rereadIfPossible(r.sendCtx, e, r.delta)
 	if err != nil {
 		return err
 	}
@@ -146,7 +146,7 @@ func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, m
 	if len(zones) == 0 {
 		return s.sendIncrease(ctx, e, r)
 	}
-	if err = s.launchAll(ctx, e, r, zones); !errors.Is(err, cloud.ErrCannotLaunchDirectly) || r.wanted.Err() != nil {
+	if err = s.launchAll(ctx, e, r, zones); !errors.Is(err, cloud.ErrCannotLaunchDirectly) || r.sendCtx.Err() != nil {
 		return err
 	}
 	if len(r.zones) == 0 || len(zones) == 1 {
@@ -165,7 +165,7 @@ func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, m
 
 // beginIncrease checks an increase, and records it as in flight. It needs the Store's lock.
 func (s *Store) beginIncrease(e *entry, r *increaseRequest, absolute bool) error {
-	if err := r.wanted.Err(); err != nil {
+	if err := r.sendCtx.Err(); err != nil {
 		return err
 	}
 	if err := s.checkWritable(e); err != nil {
@@ -224,7 +224,7 @@ func (s *Store) increaseWrite(e *entry, r *increaseRequest, target int, call fun
 			return shown
 		},
 		mayResend: func(read *cloud.Group) (may bool) {
-			s.locked(func() { may = r.wanted.Err() == nil && (read != nil || s.mayIncreaseWithoutRead(e, target)) })
+			s.locked(func() { may = r.sendCtx.Err() == nil && (read != nil || s.mayIncreaseWithoutRead(e, target)) })
 			return may
 		},
 	}

@@ -63,7 +63,7 @@ func namedZones(zones []string, n int) []string {
 // an unconfirmed launch, whose instances may yet come on top of any other write.
 func (s *Store) launchAll(ctx context.Context, e *entry, r *increaseRequest, zones []string) error {
 	var soldOut error
-	for r.wanted.Err() == nil {
+	for r.sendCtx.Err() == nil {
 		var next *launchCall
 		var fits bool
 		s.locked(func() {
@@ -92,7 +92,7 @@ func (s *Store) launchAll(ctx context.Context, e *entry, r *increaseRequest, zon
 			soldOut = fmt.Errorf("%w: %s in %s: %s", ErrSoldOut, failure.Code, next.Zone, failure.Message)
 		}
 	}
-	return r.wanted.Err()
+	return r.sendCtx.Err()
 }
 
 // nextLaunch takes the zones that were asked for first. It spreads the other instances as
@@ -137,7 +137,7 @@ func (s *Store) sendLaunch(ctx context.Context, e *entry, r *increaseRequest, la
 	}
 	// If the first call never arrived, a resend is a new launch.
 	w.mayResend = func(read *cloud.Group) (may bool) {
-		s.locked(func() { may = r.wanted.Err() == nil && read != nil && launch.fits(*read, e.pool.Max) })
+		s.locked(func() { may = r.sendCtx.Err() == nil && read != nil && launch.fits(*read, e.pool.Max) })
 		return may
 	}
 	err = s.send(ctx, e, w)

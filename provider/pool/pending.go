@@ -23,8 +23,9 @@ import (
 //     believed state, and overrides reads that predate it.
 //   - Any other is unconfirmed. It is left out of the
 //     believed state, but it may have been applied, so it adds to the uncertainty:
-//     later writes must be safe whether or not it was. Direct launches add up, so
-//     no write overwrites an unconfirmed one. The next increase resends it first.
+//     later writes must be safe whether or not it was. Another direct launch would
+//     add to an unconfirmed one, so the next increase resends that with its token. If it
+//     cannot, it sets an absolute size that covers it.
 //
 // Confirmed and unconfirmed writes both expire after maxReadLag. By then reads show
 // what really happened.

@@ -22,7 +22,7 @@ func TestAnUnverifiedTaintAllowsOneTrial(t *testing.T) {
 			if node := f.after(time.Second); len(node.Spec.Taints) != 1 {
 				t.Errorf("with no pod that needs a trial, got taints %v", node.Spec.Taints)
 			}
-			f.store.SetRelaxations(template.Relaxations{InTrial: sets.New(f.pool.ID)})
+			f.store.SetOptimisticAssumptions(template.OptimisticAssumptions{InTrial: sets.New(f.pool.ID)})
 			if node := f.after(time.Second); len(node.Spec.Taints) > 0 || !f.store.InTrial(f.pool) {
 				t.Errorf("during the trial, got taints %v", node.Spec.Taints)
 			}

@@ -21,7 +21,7 @@ const (
 
 // Sources says where each resource, label and taint of the pool's template came from.
 func (s *Store) Sources(p *pool.Pool, template *corev1.Node) []status.TemplateValue {
-	record, _ := s.recordWithRelaxations(p)
+	record, _ := s.recordWithAssumptions(p)
 	declared := p.Settings.Template
 	var values []status.TemplateValue
 	add := func(field cloud.Field, configured, learned bool) *status.TemplateValue {

@@ -70,7 +70,7 @@ type Store struct {
 	mu          sync.RWMutex
 	learned     Records
 	samplings   map[string]sampling
-	relaxations Relaxations
+	assumptions OptimisticAssumptions
 	saveErr     error
 }
 

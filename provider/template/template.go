@@ -13,16 +13,16 @@ import (
 )
 
 // Template returns the Node that the pool's next instance is expected to be, with
-// the pool's Relaxations applied. The autoscaler is given this one. The caller may
+// the pool's OptimisticAssumptions applied. The autoscaler is given this one. The caller may
 // change it.
 func (s *Store) Template(p *pool.Pool) (*corev1.Node, error) {
-	record, _ := s.recordWithRelaxations(p)
+	record, _ := s.recordWithAssumptions(p)
 	return build(p, record)
 }
 
-// TemplateWithoutRelaxations is like Template, but ignores the pool's Relaxations, so
+// TemplateWithoutAssumptions is like Template, but ignores the pool's OptimisticAssumptions, so
 // it reflects everything that was learned from real nodes.
-func (s *Store) TemplateWithoutRelaxations(p *pool.Pool) (*corev1.Node, error) {
+func (s *Store) TemplateWithoutAssumptions(p *pool.Pool) (*corev1.Node, error) {
 	record, _ := s.record(p)
 	return build(p, record)
 }
@@ -86,7 +86,7 @@ func (s *Store) Correct(p *pool.Pool, node *corev1.Node) {
 	if p.Machine == nil {
 		return
 	}
-	record, known := s.recordWithRelaxations(p)
+	record, known := s.recordWithAssumptions(p)
 	// A mixed pool may launch a type that is larger than the one learned.
 	if !p.Machine.Mixed && known {
 		record.resize(node)

@@ -14,7 +14,7 @@ import (
 // only an estimate, or the pool's last nodes were unusable and it is being tried again.
 func (s *Store) WorstCase(p *pool.Pool, expected *corev1.Node) *corev1.Node {
 	if s.InTrial(p) {
-		known, _ := s.TemplateWithoutRelaxations(p) // A pool in trial has a template.
+		known, _ := s.TemplateWithoutAssumptions(p) // A pool in trial has a template.
 		return known
 	}
 	// Nothing is learned from an instance whose launch configuration is unknown.

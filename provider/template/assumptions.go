@@ -10,10 +10,10 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// Relaxations make the templates of some pools more optimistic than what was learned.
+// OptimisticAssumptions make the templates of some pools more optimistic than what was learned.
 // The autoscaler never orders a node that it thinks no pod fits, so the guard sets
-// a relaxation while a pending pod has no other pool to go to.
-type Relaxations struct {
+// these while a pending pod has no other pool to go to.
+type OptimisticAssumptions struct {
 	// InTrial holds the IDs of the pools whose template is their TrialTemplate.
 	// Only a new node, the trial node, can prove that what was learned is out of date.
 	InTrial sets.Set[string]
@@ -22,17 +22,17 @@ type Relaxations struct {
 	DaemonSetRequests map[string]corev1.ResourceList
 }
 
-// SetRelaxations replaces the relaxations of all pools. The caller must not change them afterwards.
-func (s *Store) SetRelaxations(relaxations Relaxations) {
+// SetOptimisticAssumptions replaces the assumptions of all pools. The caller must not change them afterwards.
+func (s *Store) SetOptimisticAssumptions(assumptions OptimisticAssumptions) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.relaxations = relaxations
+	s.assumptions = assumptions
 }
 
-func (s *Store) currentRelaxations() Relaxations {
+func (s *Store) currentAssumptions() OptimisticAssumptions {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.relaxations
+	return s.assumptions
 }
 
 // TrialTemplate reports whether something that was learned about the pool is old
@@ -47,10 +47,10 @@ func (s *Store) TrialTemplate(p *pool.Pool) (node *corev1.Node, due bool) {
 	return node, err == nil
 }
 
-// InTrial reports whether a trial is due and Relaxations.InTrial names the pool.
+// InTrial reports whether a trial is due and OptimisticAssumptions.InTrial names the pool.
 func (s *Store) InTrial(p *pool.Pool) bool {
 	record, _ := s.record(p)
-	return record.anyTrialDue() && s.currentRelaxations().InTrial.Has(p.ID)
+	return record.anyTrialDue() && s.currentAssumptions().InTrial.Has(p.ID)
 }
 
 // TemplateWithDaemonSetRoom returns the pool's template, enlarged by the amount by
@@ -73,13 +73,13 @@ func (s *Store) TemplateWithDaemonSetRoom(p *pool.Pool, requests corev1.Resource
 	return node
 }
 
-// recordWithRelaxations returns the pool's record with its relaxations applied.
-func (s *Store) recordWithRelaxations(p *pool.Pool) (_ Record, current bool) {
+// recordWithAssumptions returns the pool's record with its assumptions applied.
+func (s *Store) recordWithAssumptions(p *pool.Pool) (_ Record, current bool) {
 	record, current := s.record(p)
 	if s.InTrial(p) {
 		record = record.forTrial(p.Machine)
 	}
-	record, _ = record.withDaemonSetRoom(p.Machine, s.currentRelaxations().DaemonSetRequests[p.ID])
+	record, _ = record.withDaemonSetRoom(p.Machine, s.currentAssumptions().DaemonSetRequests[p.ID])
 	return record, current
 }
 
