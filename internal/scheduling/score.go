@@ -13,9 +13,14 @@ import (
 	"github.com/nodeweir/nodeweir/internal/cluster"
 )
 
-// maxScored is how many nodes are compared for one pod. In a large cluster the scheduler
-// compares only a sample too (percentageOfNodesToScore).
-const maxScored = 48
+const (
+	// maxScored is how many nodes are compared for one pod. In a large cluster the scheduler
+	// compares only a sample too (percentageOfNodesToScore).
+	maxScored = 48
+	// maxSpreadReplicas is the largest workload whose spread is scored. The score is relative to the
+	// replicas in the fullest zone, so in a larger one it hardly differs between nodes.
+	maxSpreadReplicas = 300
+)
 
 // ScheduleByScore places the pod on the one of some nodes that the scheduler's filters accept and
 // its default scores prefer, and returns that node, or nil. The likeliest nodes should come first.
@@ -51,7 +56,7 @@ func (snap *Snapshot) ScheduleByScore(pod *Pod, nodes []*Node) *Node {
 	return best
 }
 
-// othersWithRoom returns usable nodes that make some others up to maxScored.
+// othersWithRoom returns usable nodes besides the given ones, until there are maxScored in all.
 func (snap *Snapshot) othersWithRoom(pod *Pod, nodes []*Node) (others []*Node) {
 	if len(nodes) >= maxScored {
 		return nil
@@ -94,7 +99,7 @@ func (snap *Snapshot) score(pod *Pod, nodes []*Node) []int64 {
 // are left out of the scores, since finding those pods would mean reading the whole cluster.
 func (snap *Snapshot) replicasOf(pod *Pod) (nodes []fwk.NodeInfo) {
 	owner := metav1.GetControllerOfNoCopy(pod.Pod)
-	if owner == nil {
+	if owner == nil || snap.owned[owner.UID] > maxSpreadReplicas {
 		return nil
 	}
 	for replica := range snap.BoundPodsOf(owner.UID) {
@@ -116,7 +121,7 @@ func (snap *Snapshot) replicasOf(pod *Pod) (nodes []fwk.NodeInfo) {
 // replicas share stand for those. Others differ, such as the zone that the API server adds at binding.
 func serviceFor(pod *Pod, replicas []fwk.NodeInfo) *corev1.Service {
 	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: "replicas"}}
-	if owner := metav1.GetControllerOfNoCopy(pod.Pod); owner != nil && slices.Contains([]string{"ReplicaSet", "StatefulSet", "ReplicationController"}, owner.Kind) {
+	if owner := metav1.GetControllerOfNoCopy(pod.Pod); len(replicas) > 0 && slices.Contains([]string{"ReplicaSet", "StatefulSet", "ReplicationController"}, owner.Kind) {
 		service.Spec.Selector = maps.Clone(pod.Labels)
 		maps.DeleteFunc(service.Spec.Selector, func(key, value string) bool {
 			return slices.ContainsFunc(replicas, func(n fwk.NodeInfo) bool { return n.GetPods()[0].GetPod().Labels[key] != value })

@@ -32,7 +32,8 @@ type Snapshot struct {
 	byProviderID cluster.NodesByProviderID
 	bound        map[cache.ObjectName]*corev1.Pod
 	pending      map[cache.ObjectName]*Pod
-	// owned counts the unfinished pods of each controller that are not being deleted.
+	// owned counts the unfinished pods of each controller that are not being deleted. Pods
+	// without a controller are under the empty UID.
 	owned          map[types.UID]int
 	claimRefCounts map[string]int
 	daemonSets     map[cache.ObjectName]*appsv1.DaemonSet
@@ -114,6 +115,7 @@ func (snap *Snapshot) BoundPod(namespace, name string) (*corev1.Pod, bool) {
 func (snap *Snapshot) PodsOwnedBy(controller types.UID) int { return snap.owned[controller] }
 
 // WorkloadSizes has PodsOwnedBy for each controller, but for those whose pods come and go with nodes.
+// Pods without a controller count as one workload.
 func (snap *Snapshot) WorkloadSizes() map[types.UID]int {
 	sizes := maps.Clone(snap.owned)
 	for _, set := range snap.daemonSets {
@@ -121,7 +123,9 @@ func (snap *Snapshot) WorkloadSizes() map[types.UID]int {
 	}
 	// A static pod's controller is its Node.
 	for _, n := range snap.nodes {
-		delete(sizes, n.UID)
+		if n.UID != "" {
+			delete(sizes, n.UID)
+		}
 	}
 	return sizes
 }

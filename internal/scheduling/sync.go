@@ -139,10 +139,12 @@ func (snap *Snapshot) indexByOwner(pod *corev1.Pod, present bool) {
 }
 
 func (snap *Snapshot) countOwned(pod *corev1.Pod, sign int) {
-	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && pod.DeletionTimestamp == nil {
-		if snap.owned[owner.UID] += sign; snap.owned[owner.UID] == 0 {
-			delete(snap.owned, owner.UID)
-		}
+	if pod.DeletionTimestamp != nil {
+		return
+	}
+	owner := valueOf(metav1.GetControllerOfNoCopy(pod)).UID
+	if snap.owned[owner] += sign; snap.owned[owner] == 0 {
+		delete(snap.owned, owner)
 	}
 }
 

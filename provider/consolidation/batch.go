@@ -74,6 +74,8 @@ type searchOptions struct {
 	savingDuration func(*Node) time.Duration
 	// startsNow leaves out the pools that cannot grow at the moment.
 	startsNow bool
+	// asSequence picks moves that can be carried out in a fixed order.
+	asSequence bool
 }
 
 // steadyLoad finds the moves that would pay if the load stayed as it is.

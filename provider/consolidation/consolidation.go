@@ -8,7 +8,6 @@
 package consolidation
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -28,8 +27,10 @@ type ClusterState struct {
 	ReplicasOutside ReplicasByZone
 	// MaxAdd limits the new nodes of all pools together, unless it is nil.
 	MaxAdd *int
-	// FollowsMoves is set if the moves of the last search are done, and the load has not changed since.
-	FollowsMoves bool
+	// SteadySince is when a workload last changed its number of pods.
+	SteadySince time.Time
+	// FollowsSequence is set if the last search returned a sequence, which has been carried out since.
+	FollowsSequence bool
 
 	// avoid names nodes that must get no pods, because they are about to be due themselves.
 	avoid []string
@@ -73,11 +74,6 @@ type Node struct {
 	Name, ProviderID string
 	Pool             *Pool
 	Price            price.Price
-}
-
-// ByConsolidateAfter orders nodes by their pools' setting.
-func ByConsolidateAfter(a, b *Node) int {
-	return cmp.Compare(a.Pool.ConsolidateAfter, b.Pool.ConsolidateAfter)
 }
 
 // MaxDrains is how many of some nodes are drained at once: a tenth, and at least one. Each

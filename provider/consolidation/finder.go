@@ -24,12 +24,14 @@ type Finder struct {
 	nodes     map[string]*history
 	// orders are the new nodes of recent moves.
 	orders []order
-	// startedSince is since when the last moves that were ready had been worthwhile.
-	startedSince time.Time
+	// started combines the last moves that were ready. Their wait began at startedWaiting.
+	started        Move
+	startedWaiting time.Time
 }
 
 // history is what earlier searches found out about a node.
 type history struct {
+	// searched is zero until the node has been in a batch, and while its pool is at its minimum.
 	searched time.Time
 	// worthwhileSince is zero unless the last search found a move that removes the node.
 	worthwhileSince time.Time
@@ -54,6 +56,9 @@ func NewFinder(scheduler *scheduling.Scheduler, check func(context.Context, *Nod
 type Result struct {
 	// Ready are moves that may start now, in the order of their drains. Each leaves room for the others.
 	Ready []Move
+	// IsSequence is set if the load is steady and no move is in progress. Ready should then be carried out
+	// in order, after all of its new nodes have started, and before the next search.
+	IsSequence bool
 	// Next is the best move that is not ready, if there is one and none is ready. It may
 	// start at NotBefore, unless WaitingOn says what else it waits for.
 	Next      *Move
@@ -94,12 +99,14 @@ func (f *Finder) Find(ctx context.Context, state ClusterState, limit int, now ti
 			}
 		}
 	}
+	result.IsSequence = len(state.InProgress) == 0 && slices.ContainsFunc(state.Pools, func(p *Pool) bool { return now.Sub(state.SteadySince) >= p.ConsolidateAfter })
+	var ready []Move
 	if limit > 0 && slices.ContainsFunc(state.Pools, func(p *Pool) bool { return slices.ContainsFunc(p.Nodes, due) }) {
-		result.Ready, err = f.findReady(ctx, state, due, untilNeededAgain(state, surplus, f.orders, now), limit, now)
+		ready, err = f.findReady(ctx, state, due, result.IsSequence, untilNeededAgain(state, surplus, f.orders, now), limit, now)
 	}
-	if len(result.Ready) > 1 {
+	if result.Ready = ready; len(ready) > 1 {
 		state.avoid = result.Unneeded
-		err = f.simulate(ctx, state, func(s *simulation) { result.Ready = s.feasibleTogether(result.Ready) })
+		err = f.simulate(ctx, state, func(s *simulation) { result.Ready = s.feasibleTogether(ready) })
 	}
 	if err != nil {
 		return Result{}, err
@@ -118,7 +125,7 @@ func (f *Finder) periodsWaited(n *Node, now time.Time) int {
 }
 
 // findReady searches the nodes that are due. No saving is expected to last beyond longest.
-func (f *Finder) findReady(ctx context.Context, state ClusterState, due func(*Node) bool, longest time.Duration, limit int, now time.Time) (ready []Move, err error) {
+func (f *Finder) findReady(ctx context.Context, state ClusterState, due func(*Node) bool, asSequence bool, longest time.Duration, limit int, now time.Time) (ready []Move, err error) {
 	batches, err := f.batches(ctx, state, due)
 	batches = batches[:min(len(batches), maxBatches)]
 	waited := 1
@@ -127,13 +134,13 @@ func (f *Finder) findReady(ctx context.Context, state ClusterState, due func(*No
 			waited = max(waited, f.periodsWaited(n, now))
 		}
 	}
-	// Moves that pay back sooner go first. Waiting sees to that, except for moves that earlier ones have only now made possible.
+	// Moves that pay back sooner go first. They are due sooner too, except after a sequence, when all may be due at once.
 	periods := waited
-	if state.FollowsMoves {
+	if state.FollowsSequence {
 		periods = 1
 	}
 	for ; err == nil && len(ready) == 0 && periods <= waited; periods++ {
-		o := searchOptions{startsNow: true, savingDuration: func(n *Node) time.Duration {
+		o := searchOptions{startsNow: true, asSequence: asSequence, savingDuration: func(n *Node) time.Duration {
 			period := n.Pool.ConsolidateAfter
 			return max(period/2, min(longest, durationFactor*time.Duration(min(periods, f.periodsWaited(n, now)))*period))
 		}}
@@ -148,10 +155,22 @@ func (f *Finder) recordStarted(started Move, now time.Time) {
 		f.orders = append(f.orders, order{p, now})
 	}
 	for i, n := range started.Remove {
-		if since := f.nodes[n.Name].worthwhileSince; i == 0 || since.After(f.startedSince) {
-			f.startedSince = since
+		if since := f.nodes[n.Name].worthwhileSince; i == 0 || since.After(f.startedWaiting) {
+			f.started, f.startedWaiting = started, since
 		}
 	}
+}
+
+// waitBegins is when the wait begins of a node that is now found to be worth replacing.
+//
+// After a sequence the load is the same as during that sequence's wait, so the node need not wait again.
+// It must if something else has made it removable, such as the end of a minimum. That is assumed of
+// a node that no search has seen, unless the sequence has added to its pool.
+func (f *Finder) waitBegins(n *Node, state ClusterState, now time.Time) time.Time {
+	if !state.FollowsSequence || f.nodes[n.Name].searched.IsZero() && f.started.Adds()[n.Pool.ID] == 0 {
+		return now
+	}
+	return slices.MaxFunc([]time.Time{f.startedWaiting, state.SteadySince}, time.Time.Compare)
 }
 
 // BackOff leaves alone the nodes of a move that failed, for twice as long each time. A
@@ -194,27 +213,22 @@ func (f *Finder) updateTimers(ctx context.Context, state ClusterState, eligible 
 	}
 	slices.SortStableFunc(batches, func(a, b batch) int { return searched(a).Compare(searched(b)) })
 	batches = batches[:min(len(batches), maxBatches)]
-	var nodes []*Node
+	since := map[*Node]time.Time{}
 	for _, b := range batches {
-		nodes = append(nodes, b.nodes...)
-	}
-	for _, n := range nodes {
-		f.nodes[n.Name].blocked = false
+		for _, n := range b.nodes {
+			since[n] = f.waitBegins(n, state, now)
+			// The turn counts even if the search fails, or other batches might never get theirs.
+			f.nodes[n.Name].searched, f.nodes[n.Name].blocked = now, false
+		}
 	}
 	proposals, foreseen, err := f.search(ctx, state, batches, steadyLoad, maxLookahead, now)
 	if err != nil {
 		return nil, err
 	}
-
-	// A move that only earlier moves have made possible is for a surplus that is as old as theirs.
-	since := now
-	if state.FollowsMoves {
-		since = f.startedSince
-	}
-	for _, n := range nodes {
+	for n := range since {
 		h := f.nodes[n.Name]
-		if h.searched, h.unneeded = now, false; h.blocked || slices.ContainsFunc(proposals, func(p proposal) bool { return slices.Contains(p.Remove, n) }) {
-			h.worthwhileSince = cmp.Or(h.worthwhileSince, since)
+		if h.unneeded = false; h.blocked || slices.ContainsFunc(proposals, func(p proposal) bool { return slices.Contains(p.Remove, n) }) {
+			h.worthwhileSince = cmp.Or(h.worthwhileSince, since[n])
 		} else {
 			h.worthwhileSince = time.Time{}
 		}
@@ -223,7 +237,7 @@ func (f *Finder) updateTimers(ctx context.Context, state ClusterState, eligible 
 	for _, p := range state.Pools {
 		for _, n := range p.Nodes {
 			if h := f.nodes[n.Name]; p.MaxRemove <= 0 {
-				h.worthwhileSince, h.unneeded, h.blocked = time.Time{}, false, false
+				h.searched, h.worthwhileSince, h.unneeded, h.blocked = time.Time{}, time.Time{}, false, false
 			}
 		}
 	}

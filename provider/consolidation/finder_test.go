@@ -225,27 +225,48 @@ func TestMovesThatStartTogetherWorkTogether(t *testing.T) {
 	}
 }
 
-func TestMovesThatAddNoNodeGoFirst(t *testing.T) {
-	f := newFixture(t)
-	f.nodeWith("8x64-a", workload{"web", 100, 100, inZone("a")})
-	f.nodeWith("2x8-b")
-	f.find(0, 10)
-	if ready := f.find(after, 10).Ready; len(ready) != 1 || len(ready[0].Add) > 0 {
-		t.Errorf("got %v, want only the empty node removed", ready)
+func TestOnlyUnderSteadyLoadMovesThatAddNoNodeGoFirst(t *testing.T) {
+	for steadyFor, moves := range map[time.Duration]int{after: 1, time.Minute: 2} {
+		f := newFixture(t)
+		f.nodeWith("8x64-a", workload{"web", 100, 100, inZone("a")})
+		f.nodeWith("2x8-b")
+		f.find(0, 10)
+		f.state.SteadySince = f.now.Add(after - steadyFor)
+		if ready := f.find(after, 10).Ready; len(ready) != moves || len(ready[moves-1].Add) > 0 {
+			t.Errorf("after %s of steady load, got %v, want %d moves that end with the empty node", steadyFor, ready, moves)
+		}
 	}
 }
 
-func TestAMoveThatEarlierOnesMadePossibleDoesNotWaitAgain(t *testing.T) {
-	for follows, moves := range map[bool]int{false: 0, true: 1} {
-		f := newFixture(t)
-		f.nodeWith("2x8-a")
-		f.wantRemoved(after, 1)
-		f.pool("2x8-a").Nodes = nil
-		f.nodeWith("2x8-b")
-		f.state.FollowsMoves = follows
-		if ready := f.find(time.Minute, 10).Ready; len(ready) != moves {
-			t.Errorf("with FollowsMoves %t, got %v, want %d moves", follows, ready, moves)
-		}
+func TestAMoveThatASequenceMadePossibleDoesNotWaitAgain(t *testing.T) {
+	for name, c := range map[string]struct {
+		before, later func(*fixture)
+		moves         int
+	}{
+		"after a sequence":          {moves: 1},
+		"after no sequence":         {later: func(f *fixture) { f.state.FollowsSequence = false }},
+		"after the load has fallen": {later: func(f *fixture) { f.state.SteadySince = f.now.Add(-after / 2) }},
+		"after a minimum has ended": {before: func(f *fixture) { f.pool("2x8-b").MaxRemove = 0 }, later: func(f *fixture) { f.pool("2x8-b").MaxRemove = 1 }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			f.nodeWith("2x8-a")
+			f.nodeWith("2x8-b", workload{"web", 1500, 100, inZone("b")})
+			if c.before != nil {
+				c.before(f)
+			}
+			f.wantRemoved(after, 1)
+
+			// The price stands for whatever a sequence changes about a node that stays.
+			f.pool("2x8-a").Nodes, f.pool("2x8-b").Nodes[0].Price.Hourly = nil, 10
+			f.nodeWith("2x8-c") // No sequence added this one.
+			if f.state.FollowsSequence = true; c.later != nil {
+				c.later(f)
+			}
+			if ready := f.find(time.Minute, 10).Ready; len(ready) != c.moves || len(ready) > 0 && ready[0].Pods == 0 {
+				t.Errorf("got %v, want %d moves", ready, c.moves)
+			}
+		})
 	}
 }
 

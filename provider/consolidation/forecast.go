@@ -93,7 +93,7 @@ func (f *Forecast) Run(ctx context.Context, drainable func(*Node) bool, now time
 		default:
 			now = now.Add(period)
 		}
-		if state.FollowsMoves = len(made) > 0; state.FollowsMoves {
+		if state.FollowsSequence = len(made) > 0; state.FollowsSequence {
 			steps, lastMove = append(steps, made...), now
 		}
 	}
@@ -156,6 +156,9 @@ func (f *Forecast) apply(s *simulation, moves []Move, now time.Time) (steps []St
 	}
 
 	o := s.simulateMove(combine(moves))
+	if s.snapshot.Cancelled() {
+		return nil
+	}
 	for _, n := range o.added {
 		f.launched++
 		p, node := n.Pool, scheduling.NodeFromTemplate(f.Launch(n.Pool), fmt.Sprint("forecast-", f.launched))

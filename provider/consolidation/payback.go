@@ -43,7 +43,7 @@ func untilNeededAgain(state ClusterState, surplus float64, own []order, now time
 		orders := slices.SortedFunc(slices.Values(p.OrderedAt), time.Time.Compare)
 		for _, o := range own {
 			// The autoscaler places a move's order in a later loop.
-			if i := slices.IndexFunc(orders, func(at time.Time) bool { return !at.Before(o.at) }); i >= 0 && o.pool.ID == p.ID {
+			if i := slices.IndexFunc(orders, func(at time.Time) bool { return !at.Before(o.at) && at.Sub(o.at) <= OrderWithin }); i >= 0 && o.pool.ID == p.ID {
 				orders = slices.Delete(orders, i, i+1)
 			}
 		}

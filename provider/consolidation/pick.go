@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/nodeweir/nodeweir/internal/plan"
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
@@ -32,8 +34,8 @@ func (f *Finder) simulate(ctx context.Context, state ClusterState, use func(*sim
 // cannot be drained are often the most wasteful, and fill the planner's beam. If any is found,
 // the search is repeated without it.
 func (f *Finder) search(ctx context.Context, state ClusterState, batches []batch, o searchOptions, limit int, now time.Time) (proposals []proposal, picked []Move, err error) {
-	const passes = 2
-	for range passes {
+	const maxPasses = 4
+	for range maxPasses {
 		proposals = nil
 		for _, b := range batches {
 			b.nodes = slices.DeleteFunc(slices.Clone(b.nodes), f.isBlocked)
@@ -58,8 +60,8 @@ func (f *Finder) hasBlockedNode(p proposal) bool { return slices.ContainsFunc(p.
 // pick returns up to limit proposals that the filters approve together, and whose nodes can be drained.
 func (f *Finder) pick(ctx context.Context, state ClusterState, proposals []proposal, o searchOptions, limit int, now time.Time) (picked []Move, err error) {
 	approve := (*simulation).approveSome
-	if o.startsNow {
-		approve = (*simulation).approveToStart
+	if o.asSequence {
+		approve = (*simulation).approveSequence
 	}
 	for {
 		if proposals = slices.DeleteFunc(slices.Clone(proposals), f.hasBlockedNode); len(proposals) == 0 {
@@ -82,9 +84,9 @@ func (f *Finder) pick(ctx context.Context, state ClusterState, proposals []propo
 	}
 }
 
-// approveToStart approves moves that add no node, or else moves that add some. The first kind can
+// approveSequence approves moves that add no node, or else moves that add some. The first kind can
 // drain at once, and would otherwise race with the second kind's new nodes.
-func (s *simulation) approveToStart(proposals []proposal, limit int) []Move {
+func (s *simulation) approveSequence(proposals []proposal, limit int) []Move {
 	addsNodes := func(p proposal) bool { return len(p.Add) > 0 }
 	if approved := s.approveSome(slices.DeleteFunc(slices.Clone(proposals), addsNodes), limit); len(approved) > 0 {
 		return approved
@@ -122,8 +124,11 @@ func (s *simulation) approveSome(proposals []proposal, limit int) (approved []Mo
 // approved as if the later ones did not exist, but its pods will avoid their old nodes and fill their new ones.
 func (s *simulation) feasibleTogether(moves []Move) []Move {
 	for len(moves) > 1 {
-		_, atFault := s.approve(combine(moves))
+		all, atFault := s.approve(combine(moves))
 		if len(atFault) == 0 {
+			for i := range moves {
+				moves[i].Destinations = sets.List(sets.New(slices.Concat(moves[i].Destinations, all.Destinations)...))
+			}
 			break
 		}
 		failed := slices.IndexFunc(moves, func(m Move) bool { return slices.Contains(m.Remove, atFault[0]) })

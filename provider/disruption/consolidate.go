@@ -62,8 +62,9 @@ func (c *Controller) startConsolidations(now time.Time) {
 			c.recordEvent(old, forCost.started, planned.String())
 		}
 	}
-	c.search.ready = nil
-	c.beginSequence(started, now)
+	if c.search.ready = nil; c.search.isSequence && len(started) > 0 {
+		c.sequence = newSequence(started, now)
+	}
 }
 
 // requestedSize is a pool's size once the autoscaler has placed the orders of all moves.

@@ -34,7 +34,7 @@ var errCacheBehind = errors.New("has pods that nodeweir's watch has yet to show"
 type drainSimulation struct {
 	snapshot     *scheduling.Snapshot
 	destinations []*scheduling.Node
-	// first has the recreated pods of the first node, whose own have left the snapshot.
+	// first has the pods that would be recreated for the first node's. Those have been taken out of the snapshot.
 	first []*scheduling.Pod
 }
 

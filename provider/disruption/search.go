@@ -33,8 +33,9 @@ type search struct {
 	pause  time.Duration
 
 	// ready are moves that were found at foundAt, and have yet to start.
-	ready   []consolidation.Move
-	foundAt time.Time
+	ready      []consolidation.Move
+	isSequence bool
+	foundAt    time.Time
 	// wantsLease is set if the last search found work. A Lease whose holder has crashed takes longer than startWithin to get.
 	wantsLease bool
 	report     ConsolidationReport
@@ -71,7 +72,7 @@ func (c *Controller) startSearch(ctx context.Context, pools *pool.Snapshot, now 
 	}
 	c.checkLoad(ctx, now)
 	state, limit := c.clusterState(now), consolidation.MaxMoves(consolidatingNodes(pools))-len(c.commands)
-	state.FollowsMoves, c.sequence = c.sequence != nil, nil
+	state.SteadySince, state.FollowsSequence, c.sequence = c.load.steadySince, c.sequence != nil, nil
 	if err := c.checkActive(now); err != nil {
 		for _, p := range state.Pools {
 			p.CannotShrink = err
@@ -120,7 +121,7 @@ func (c *Controller) finishSearch(found searchResult) {
 		c.Log.Debug("the search for a move failed", "error", found.err)
 		return
 	}
-	s.ready, s.foundAt, s.report = found.Ready, now, describeSearch(found.Result, found.state, now)
+	s.ready, s.isSequence, s.foundAt, s.report = found.Ready, found.IsSequence, now, describeSearch(found.Result, found.state, now)
 }
 
 // PreviewConsolidation searches once for the next move, and changes nothing. It is for a

@@ -12,17 +12,16 @@ import (
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/scheduling"
-	"github.com/nodeweir/nodeweir/provider/consolidation"
 )
 
 // leastSequenceTime is how long a sequence may last where consolidateAfter is shorter. It
 // allows for new nodes to start.
 const leastSequenceTime = 5 * time.Minute
 
-// A sequence is moves that were found together under steady load. They are carried out exactly
-// as they were simulated: all new nodes first, and then one node's pods after another's, while
-// no other move starts. So pods land where they were planned, and the cluster ends up as a
-// consolidation.Forecast says.
+// A sequence is moves that were found together under steady load. They are carried out in the order
+// in which they were simulated: all new nodes first, and then one node's pods after another's, while
+// no other consolidation starts. So pods land where they were expected, and the cluster ends up
+// as a consolidation.Forecast says.
 //
 // Once the load changes that simulation is out of date, and the moves go on side by side.
 type sequence struct {
@@ -77,15 +76,10 @@ func (c *Controller) checkLoad(ctx context.Context, now time.Time) {
 	}
 }
 
-// beginSequence makes a sequence of the moves that have just started, if the load has been steady for consolidateAfter.
-func (c *Controller) beginSequence(commands []*command, now time.Time) {
-	var after time.Duration
-	for _, cmd := range commands {
-		after = max(after, slices.MaxFunc(cmd.plan.Remove, consolidation.ByConsolidateAfter).Pool.ConsolidateAfter)
-	}
-	if len(commands) > 0 && len(commands) == len(c.commands) && now.Sub(c.load.steadySince) >= after {
-		c.sequence = &sequence{commands: commands, until: now.Add(max(after, leastSequenceTime)), activeAt: now}
-	}
+// newSequence makes a sequence of some moves that have just started.
+func newSequence(commands []*command, now time.Time) *sequence {
+	limit := max(commands[0].plan.Remove[0].Pool.ConsolidateAfter, leastSequenceTime)
+	return &sequence{commands: commands, until: now.Add(limit), activeAt: now}
 }
 
 func (c *Controller) followSequence(ctx context.Context, now time.Time) {
