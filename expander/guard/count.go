@@ -37,19 +37,19 @@ func (e *evaluator) countNodes(candidates []*candidatePool, s solution) ([]optio
 		needs[i] = e.needOf(c, planned)
 	}
 	chosen := e.choose(needs, s)
-	zonal := slices.ContainsFunc(s.pods, func(p *pendingPod) bool { return p.needsNode() && p.zonal() })
+	multiNodeTopology := slices.ContainsFunc(s.pods, func(p *pendingPod) bool { return p.needsNode() && p.hasMultiNodeTopology() })
 	results := make([]optionResult, len(needs))
 	for i, d := range needs {
-		r := optionResult{Option: d.Option, notInterchangeable: zonal}
+		r := optionResult{Option: d.Option, notInterchangeable: multiNodeTopology}
 		switch {
 		case d.uncountable:
 			r.needed = d.Nodes
 		case chosen == nil:
-			r.needed = min(d.Nodes, e.neededIfPicked(d, s, zonal))
+			r.needed = min(d.Nodes, e.neededIfPicked(d, s, multiNodeTopology))
 		default:
 			r.needed, r.passedOver = min(d.Nodes, s.Count(d.Pool)), d.candidatePool != chosen.candidatePool
 			// Balancing may give a passed-over pool some of the chosen one's nodes.
-			r.notInterchangeable = zonal && (r.needed > 0 || !e.opensZone(d))
+			r.notInterchangeable = multiNodeTopology && (r.needed > 0 || !e.opensZone(d))
 			r.substitutes = r.passedOver && d.usable && !r.notInterchangeable
 		}
 		r.zones = e.zonesOf(d.candidatePool, s, r.needed)
@@ -66,7 +66,7 @@ func (e *evaluator) opensZone(d optionNeed) bool {
 		return false
 	}
 	i := slices.IndexFunc(d.Pods, func(i int) bool {
-		return e.requested[i].needsNode() && e.requested[i].Pod != nil && e.requested[i].zonal()
+		return e.requested[i].needsNode() && e.requested[i].Pod != nil && e.requested[i].hasMultiNodeTopology()
 	})
 	if i < 0 {
 		return false
@@ -81,8 +81,8 @@ func (e *evaluator) opensZone(d optionNeed) bool {
 }
 
 // plannedClasses are the classes of pod that the plan places on an upcoming node or on
-// a new one that can be ordered now. Where it places only some pods of a class, a rule
-// or a limit stops the others.
+// a new one that can be ordered now. If it places only some pods of a class, a topology
+// rule or a pool's maximum blocks the rest, so they get no extra node.
 func (e *evaluator) plannedClasses(candidates []*candidatePool, s solution) sets.Set[uint64] {
 	offered, classes := sets.New[string](), sets.New[uint64]()
 	for _, c := range candidates {
@@ -124,12 +124,12 @@ func (e *evaluator) needOf(c *candidatePool, planned sets.Set[uint64]) optionNee
 
 // neededIfPicked is an option's count when another expander makes the choice. The
 // plan's own mix of pools then says little, so the option is counted as the first choice.
-func (e *evaluator) neededIfPicked(d optionNeed, s solution, zonal bool) int {
+func (e *evaluator) neededIfPicked(d optionNeed, s solution, multiNodeTopology bool) int {
 	needed := 0
 	if len(s.NewNodes) > 0 {
 		needed = max(s.Count(d.Pool), s.Preferring(d.Pool))
 		// The plan picks one zone where a pod could go to several.
-		if d.usable && (!zonal || d.trialNodes == nil) {
+		if d.usable && (!multiNodeTopology || d.trialNodes == nil) {
 			needed = max(needed, 1)
 		}
 	}

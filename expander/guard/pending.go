@@ -42,8 +42,9 @@ func (p *pendingPod) requested() bool { return p.timers != nil }
 
 func (p *pendingPod) needsNode() bool { return p.triggersScaleUp && p.hold.reason == "" }
 
-// zonal reports whether the pod has a topology rule about more than single hosts.
-func (p *pendingPod) zonal() bool {
+// hasMultiNodeTopology reports whether the pod has a required spread or affinity whose domains
+// hold several nodes, as zones do.
+func (p *pendingPod) hasMultiNodeTopology() bool {
 	return slices.ContainsFunc(p.TopologyKeys(), func(key string) bool { return key != corev1.LabelHostname })
 }
 

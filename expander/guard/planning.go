@@ -38,7 +38,7 @@ func (e *evaluator) solve(candidates []*candidatePool) solution {
 	}
 	problem.Ready = plan.Nodes{Nodes: e.ready, Accepts: func(i int) bool { return e.mayHold(pods[i], readyTimerKey, e.maxHold) }}
 	setOf := map[*scheduling.Node]*upcomingSet{}
-	for _, set := range e.addUpcomingNodes(slices.ContainsFunc(pods, (*pendingPod).zonal)) {
+	for _, set := range e.addUpcomingNodes(slices.ContainsFunc(pods, (*pendingPod).hasMultiNodeTopology)) {
 		problem.Upcoming = append(problem.Upcoming, plan.Nodes{Nodes: set.nodes, Accepts: func(i int) bool { return e.mayWaitFor(pods[i], set) }})
 		for _, node := range set.nodes {
 			setOf[node] = set
@@ -68,9 +68,9 @@ func (e *evaluator) mayWaitFor(p *pendingPod, set *upcomingSet) bool {
 // spreads over zones may need others later, so the plan has those too, as a last resort.
 func (e *evaluator) plannable(candidates []*candidatePool, pods []*pendingPod) []*candidatePool {
 	all := slices.DeleteFunc(slices.Clone(candidates), func(c *candidatePool) bool { return c.node == nil })
-	zonal := slices.ContainsFunc(pods, (*pendingPod).zonal)
+	multiNodeTopology := slices.ContainsFunc(pods, (*pendingPod).hasMultiNodeTopology)
 	for _, p := range e.pools.Pools() {
-		if zonal && len(candidates) > 0 && e.canGrow(p) && !slices.ContainsFunc(candidates, func(c *candidatePool) bool { return c.pool == p }) {
+		if multiNodeTopology && len(candidates) > 0 && e.canGrow(p) && !slices.ContainsFunc(candidates, func(c *candidatePool) bool { return c.pool == p }) {
 			if c := e.newCandidatePool(Option{Pool: p.ID}); c.node != nil {
 				all = append(all, c)
 			}
@@ -106,7 +106,7 @@ func (e *evaluator) planPools(candidates []*candidatePool, pods []*pendingPod) [
 				ID: c.Pool, Template: node, DaemonPods: c.daemons, CSINodeName: c.sample, Cost: cost, Max: c.room(),
 				Accepts: func(i int) bool {
 					p := pods[i]
-					return !p.ignored && p.awaitedTrial == nil && (c.offered() || p.zonal()) && !e.needsTrialNode(p, c)
+					return !p.ignored && p.awaitedTrial == nil && (c.offered() || p.hasMultiNodeTopology()) && !e.needsTrialNode(p, c)
 				},
 			})
 		}

@@ -74,7 +74,9 @@ func (e *evaluator) plannedZones(c *candidatePool, s solution) []string {
 			continue
 		}
 		zone := ""
-		if slices.ContainsFunc(node.Pods, func(i int) bool { return s.pods[i].zonal() || e.neededZones(s.pods[i].Pod, c.pool, c.node) != nil }) {
+		if slices.ContainsFunc(node.Pods, func(i int) bool {
+			return s.pods[i].hasMultiNodeTopology() || e.neededZones(s.pods[i].Pod, c.pool, c.node) != nil
+		}) {
 			zone = node.Zone
 		}
 		if slices.ContainsFunc(node.Pods, func(i int) bool { return s.pods[i].requested() }) {
@@ -97,7 +99,7 @@ func (e *evaluator) zonesOf(c *candidatePool, s solution, nodes int) []string {
 	}
 	var zones []string
 	for _, i := range c.Pods {
-		if p := e.requested[i]; len(zones) < nodes && p.needsNode() && p.Pod != nil && !p.zonal() && e.neededZones(p.Pod, c.pool, c.node) != nil {
+		if p := e.requested[i]; len(zones) < nodes && p.needsNode() && p.Pod != nil && !p.hasMultiNodeTopology() && e.neededZones(p.Pod, c.pool, c.node) != nil {
 			zones = append(zones, c.node.Labels[corev1.LabelTopologyZone])
 		}
 	}

@@ -94,8 +94,8 @@ func (e *entry) confirmWrite(delta int, deleted []string, now time.Time, interim
 	e.groupChanged(delta != 0, now)
 }
 
-// confirmLaunch is confirmWrite for a launch.
-func (e *entry) confirmLaunch(instances []cloud.Instance, now time.Time) {
+// confirmDirectLaunch is confirmWrite for a direct launch.
+func (e *entry) confirmDirectLaunch(instances []cloud.Instance, now time.Time) {
 	e.addLaunched(instances, now)
 	e.ownership.ordered += len(instances)
 	e.groupChanged(true, now)

@@ -22,7 +22,8 @@ func (p *Pool) CheckIncrease(delta int) error {
 	return nil
 }
 
-// Increase raises a pool's target by delta. The next Snapshot shows it.
+// Increase raises a pool's target by delta, or by more if that is needed to cover an
+// unconfirmed increase. The next Snapshot shows it.
 //
 // Transient faults are retried until ctx is about to expire. An increase that
 // has been sent by then succeeds, and goes on in the background; should it fail
@@ -127,8 +128,8 @@ func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, m
 	var zones []string
 	s.lockedAndPublish(func() {
 		if maybeAdded > 0 && e.group.Target >= before+maybeAdded {
-			// An unconfirmed increase was applied after all. The caller was told that
-			// it had failed, and is asking for the same instances again.
+			// An unconfirmed increase was applied after all. The caller saw an error, or
+			// saw the target drop back, and is asking for the same instances again.
 			if r.delta = max(0, r.delta-maybeAdded); r.delta == 0 {
 				e.setInFlight(0)
 				return
@@ -164,7 +165,7 @@ func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, m
 }
 
 // beginIncrease checks an increase, and records it as in flight. It needs the Store's lock.
-func (s *Store) beginIncrease(e *entry, r *increaseRequest, absolute bool) error {
+func (s *Store) beginIncrease(e *entry, r *increaseRequest, raisesTarget bool) error {
 	if err := r.sendCtx.Err(); err != nil {
 		return err
 	}
@@ -180,7 +181,7 @@ func (s *Store) beginIncrease(e *entry, r *increaseRequest, absolute bool) error
 		e.setInFlight(0)
 		return nil
 	}
-	if absolute {
+	if raisesTarget {
 		// A size below that of an unconfirmed increase could terminate its instances.
 		r.delta = max(r.delta, min(e.uncertainty(time.Now()).maybeAdded, p.Max-e.group.Target))
 	}

@@ -18,14 +18,14 @@ import (
 // into one zone and each a write of its own. The target rises only by the instances that
 // exist, so no order is left to be cancelled.
 
-// launchCall has the arguments of a call to Cloud.Launch, which a resend must repeat.
-type launchCall struct {
+// directLaunch has the arguments of a call to Cloud.Launch, which a resend must repeat.
+type directLaunch struct {
 	cloud.LaunchRequest
 	before cloud.Group
 }
 
 // instancesIn returns the instances of a later read that the launch may have started.
-func (l *launchCall) instancesIn(read cloud.Group) []cloud.Instance {
+func (l *directLaunch) instancesIn(read cloud.Group) []cloud.Instance {
 	known := byID(l.before.Instances)
 	return slices.DeleteFunc(slices.Clone(read.Instances), func(instance cloud.Instance) bool {
 		_, old := known[instance.ID]
@@ -34,14 +34,14 @@ func (l *launchCall) instancesIn(read cloud.Group) []cloud.Instance {
 }
 
 // fits reports whether the group stays within a maximum if the rest of the launch is added to a read.
-func (l *launchCall) fits(read cloud.Group, maximum int) bool {
+func (l *directLaunch) fits(read cloud.Group, maximum int) bool {
 	return read.Target+l.Count-len(l.instancesIn(read)) <= maximum
 }
 
 // launchZones is empty if an increase must raise the target instead. It needs the Store's lock.
 func (e *entry) launchZones(p *Pool, now time.Time) []string {
 	// A new launch would add to an unconfirmed increase. Unless a resend can settle that, Cloud.Increase must replace it.
-	mustReplace := e.uncertainty(now).maybeAdded > 0 && e.launchToResend(now) == nil
+	mustReplace := e.uncertainty(now).maybeAdded > 0 && e.directLaunchToResend(now) == nil
 	if mustReplace || !e.mayLaunchDirectly(p) {
 		return nil
 	}
@@ -64,11 +64,11 @@ func namedZones(zones []string, n int) []string {
 func (s *Store) launchAll(ctx context.Context, e *entry, r *increaseRequest, zones []string) error {
 	var soldOut error
 	for r.sendCtx.Err() == nil {
-		var next *launchCall
+		var next *directLaunch
 		var fits bool
 		s.locked(func() {
-			if next = e.launchToResend(time.Now()); next == nil {
-				next = &launchCall{r.nextLaunch(zones, cloud.LiveByZone(e.group.Instances)), e.group}
+			if next = e.directLaunchToResend(time.Now()); next == nil {
+				next = &directLaunch{r.nextLaunch(zones, cloud.LiveByZone(e.group.Instances)), e.group}
 			}
 			fits = next.fits(e.group, e.pool.Max)
 		})
@@ -125,7 +125,7 @@ func (r *increaseRequest) nextLaunch(zones []string, sizes map[string]int) cloud
 
 // sendLaunch resends with the same token after a lost reply. Only a reply can show that a
 // launch fell short, so a read settles it only if it has all of the instances.
-func (s *Store) sendLaunch(ctx context.Context, e *entry, r *increaseRequest, launch *launchCall) (result cloud.LaunchResult, err error) {
+func (s *Store) sendLaunch(ctx context.Context, e *entry, r *increaseRequest, launch *directLaunch) (result cloud.LaunchResult, err error) {
 	w := s.increaseWrite(e, r, launch.before.Target+launch.Count, func(ctx context.Context) (err error) {
 		result, err = e.cloud().Launch(ctx, launch.before, launch.LaunchRequest)
 		return err
@@ -145,10 +145,10 @@ func (s *Store) sendLaunch(ctx context.Context, e *entry, r *increaseRequest, la
 }
 
 // finishLaunch records the outcome of one launch, and leaves the rest of the request in flight.
-func (e *entry) finishLaunch(r *increaseRequest, launch *launchCall, result cloud.LaunchResult, err error, now time.Time) {
+func (e *entry) finishLaunch(r *increaseRequest, launch *directLaunch, result cloud.LaunchResult, err error, now time.Time) {
 	e.dirty = true
 	if errors.Is(err, cloud.ErrOutcomeUnknown) {
-		e.addUnconfirmedLaunch(launch, errors.Is(err, cloud.ErrRepeatable), now)
+		e.addUnconfirmedDirectLaunch(launch, errors.Is(err, cloud.ErrRepeatable), now)
 	}
 	if errors.Is(err, cloud.ErrCannotLaunchDirectly) {
 		e.group.LaunchZones, e.launches.direct = nil, new(false)
@@ -157,7 +157,7 @@ func (e *entry) finishLaunch(r *increaseRequest, launch *launchCall, result clou
 		return
 	}
 	e.launches.direct = new(true)
-	e.dropUnconfirmedLaunch(launch)
+	e.dropUnconfirmedDirectLaunch(launch)
 	if !result.Throttled {
 		if result.Failure != nil {
 			r.soldOut.Insert(launch.Zone)
@@ -180,7 +180,7 @@ func (e *entry) finishLaunch(r *increaseRequest, launch *launchCall, result clou
 		}
 	}
 	if len(unseen) > 0 {
-		e.confirmLaunch(unseen, now)
+		e.confirmDirectLaunch(unseen, now)
 	}
 	e.setInFlight(r.delta)
 }

@@ -38,7 +38,7 @@ func (s *Store) rereadIfPossible(ctx context.Context, e *entry, delta int) (read
 func (s *Store) mayIncreaseWithoutRead(e *entry, target int) bool {
 	now := time.Now()
 	outdated := now.Sub(e.readAt) > maxStateAge || e.readAt.Before(s.refreshedAt) || e.resyncDue(now) || e.writes.loweredSince(e.readAt)
-	if outdated || e.launchToResend(now) != nil || s.nodes == nil || !s.nodes.NodesSynced() {
+	if outdated || e.directLaunchToResend(now) != nil || s.nodes == nil || !s.nodes.NodesSynced() {
 		return false
 	}
 	live := e.group.Live()

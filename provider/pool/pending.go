@@ -13,8 +13,8 @@ import (
 // Either could make the next write harmful: AWS takes an absolute size, so an
 // increase from too low a figure terminates instances, and a repeated deletion
 // can lower the target twice. So each pool keeps a list of its pending writes,
-// much as a Kubernetes controller keeps expectations, and passes every read
-// through correctRead.
+// much as a Kubernetes controller keeps expectations, and passes a read
+// through correctRead before it updates the believed state.
 //
 // If the reply to a write is lost, Store.send reads the group until it shows the
 // write, and meanwhile resends the write if it cannot take effect twice. Then:
@@ -52,8 +52,8 @@ type pendingWrite struct {
 	deleted []string
 	// launched are the instances that a confirmed write has launched.
 	launched []cloud.Instance
-	// resend is set for an unconfirmed launch that may be sent again.
-	resend *launchCall
+	// resend is set for an unconfirmed direct launch that may be sent again.
+	resend *directLaunch
 
 	// staleTargets are the targets that a read from before or during a confirmed
 	// write may show. Groups carry no version, so only its content reveals a stale read.
@@ -270,8 +270,8 @@ func (s *groupState) setInFlight(delta int) {
 // instances. interim are any other targets that it may have set on the way.
 func (s *groupState) addConfirmed(delta int, deleted []string, now time.Time, interim ...int) {
 	w := pendingWrite{outcome: confirmed, at: now, from: s.group.Target, to: s.group.Target + delta, deleted: deleted}
-	// The last read's target may have been taken for stale, and yet have been
-	// someone else's write. If so, that is the target which this write replaced.
+	// The last read's target counts even if it was judged stale. Someone else may really
+	// have set it, and then lagging reads may still show it.
 	w.staleTargets = append([]int{w.from, s.readTarget}, interim...)
 	for i := range deleted {
 		// A cloud may delete them one by one, and a read may show any step.
@@ -284,7 +284,7 @@ func (s *groupState) addConfirmed(delta int, deleted []string, now time.Time, in
 	s.dropReachedIncreases(now)
 }
 
-// addLaunched records a write that launched the instances, and raised the target once for each.
+// addLaunched records a direct launch, which started the instances and raised the target once for each.
 func (s *groupState) addLaunched(instances []cloud.Instance, now time.Time) {
 	// A read may show any step, as with a deletion.
 	var interim []int
@@ -302,22 +302,22 @@ func (s *groupState) addUnconfirmed(delta int, deleted []string, now time.Time) 
 	s.writes = append(s.writes, pendingWrite{outcome: unconfirmed, at: now, from: s.group.Target, to: s.group.Target + delta, deleted: deleted})
 }
 
-// addUnconfirmedLaunch is addUnconfirmed for a launch.
-func (s *groupState) addUnconfirmedLaunch(launch *launchCall, repeatable bool, now time.Time) {
-	s.dropUnconfirmedLaunch(launch)
+// addUnconfirmedDirectLaunch is addUnconfirmed for a direct launch.
+func (s *groupState) addUnconfirmedDirectLaunch(launch *directLaunch, repeatable bool, now time.Time) {
+	s.dropUnconfirmedDirectLaunch(launch)
 	s.addUnconfirmed(launch.Count, nil, now)
 	if repeatable {
 		s.writes[len(s.writes)-1].resend = launch
 	}
 }
 
-// dropUnconfirmedLaunch forgets an earlier attempt at a launch.
-func (s *groupState) dropUnconfirmedLaunch(launch *launchCall) {
+// dropUnconfirmedDirectLaunch forgets an earlier attempt at a launch.
+func (s *groupState) dropUnconfirmedDirectLaunch(launch *directLaunch) {
 	s.writes = s.writes.without(func(w pendingWrite) bool { return w.resend == launch })
 }
 
-// launchToResend returns the last unconfirmed increase, if that is a launch that can be sent again.
-func (s *groupState) launchToResend(now time.Time) *launchCall {
+// directLaunchToResend returns the last unconfirmed increase, if that is a direct launch that can be sent again.
+func (s *groupState) directLaunchToResend(now time.Time) *directLaunch {
 	for _, w := range slices.Backward(s.writes) {
 		if w.outcome != unconfirmed || w.to <= w.from || w.expired(now) {
 			continue

@@ -36,13 +36,13 @@ func (s *Store) send(ctx context.Context, e *entry, w cloudWrite) error {
 	return confirmOrResend(ctx, e, w, err)
 }
 
-// confirmOrResend reads the group until it shows a write that failed with unknown, and
+// confirmOrResend reads the group until it shows a write whose outcome is unknown, and
 // resends the write if the cloud says that it cannot take effect twice. It gives
 // up when a read still lacks the write readConvergence after it was last sent.
-func confirmOrResend(ctx context.Context, e *entry, w cloudWrite, unknown error) error {
+func confirmOrResend(ctx context.Context, e *entry, w cloudWrite, firstErr error) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	repeatable, sentAt, applied := errors.Is(unknown, cloud.ErrRepeatable), time.Now(), false
+	repeatable, sentAt, applied := errors.Is(firstErr, cloud.ErrRepeatable), time.Now(), false
 	finished := cloud.Retry(ctx, func() bool {
 		overdue := time.Since(sentAt) > readConvergence
 		read, err := e.read(ctx)
@@ -69,7 +69,7 @@ func confirmOrResend(ctx context.Context, e *entry, w cloudWrite, unknown error)
 	case applied:
 		return nil
 	case finished:
-		return fmt.Errorf("the group does not show the change, though it may still appear within %v: %w", maxReadLag, unknown)
+		return fmt.Errorf("the group does not show the change, though it may still appear within %v: %w", maxReadLag, firstErr)
 	}
-	return fmt.Errorf("the change was not confirmed within %v, though it may have been applied: %w", writeTimeout, unknown)
+	return fmt.Errorf("the change was not confirmed within %v, though it may have been applied: %w", writeTimeout, firstErr)
 }
