@@ -157,7 +157,7 @@ func (e *evaluator) markAwaitingTrialNode(c *candidatePool) {
 		return
 	}
 	for _, i := range c.Pods {
-		if p := e.requested[i]; p.needsNode() && p.Pod != nil && p.awaitedTrial == nil && e.needsTrialNode(p, c) {
+		if p := e.requestPods[i]; p.needsNode() && p.Pod != nil && p.awaitedTrial == nil && e.needsTrialNode(p, c) {
 			p.awaitedTrial = c
 		}
 	}

@@ -56,8 +56,8 @@ func (g *Guard) catchUp(ctx context.Context, request Request) (claimSet, error) 
 func (g *Guard) claimsOf(ctx context.Context, pods []Pod) (all []types.NamespacedName, unbound claimSet, err error) {
 	unbound = claimSet{}
 	err = g.config.Scheduler.WithSnapshot(ctx, func(snapshot *scheduling.Snapshot) error {
-		for _, requested := range pods {
-			pod, pending := snapshot.PendingPod(requested.Namespace, requested.Name)
+		for _, asked := range pods {
+			pod, pending := snapshot.PendingPod(asked.Namespace, asked.Name)
 			if !pending {
 				continue
 			}

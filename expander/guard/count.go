@@ -16,9 +16,9 @@ type optionNeed struct {
 	*candidatePool
 	// uncountable is set if the guard cannot tell how much room one of the option's pods needs.
 	uncountable bool
-	// unplanned counts the option's pods that the plan has no place for, although nothing
-	// rules the pool out for them. The autoscaler found a way, so each may have a node.
-	unplanned int
+	// podsOfUnplacedClasses counts the option's pods of whose class the plan places none, although
+	// nothing rules the pool out for them. The autoscaler found a way, so each may have a node.
+	podsOfUnplacedClasses int
 	// usable is set if one of the option's pods could use a node that the plan has.
 	usable bool
 	// needsTrialNode is set if only a real node can tell whether one of its pods fits.
@@ -28,7 +28,7 @@ type optionNeed struct {
 // countNodes turns a plan into the number of nodes that each option may add. The
 // choice is nil unless the guard also picks the option.
 func (e *evaluator) countNodes(candidates []*candidatePool, s solution) ([]optionResult, *choice) {
-	planned := e.plannedClasses(candidates, s)
+	planned := e.placedClasses(candidates, s)
 	needs := make([]optionNeed, len(candidates))
 	for i, c := range candidates {
 		if e.snapshot.Cancelled() {
@@ -50,7 +50,7 @@ func (e *evaluator) countNodes(candidates []*candidatePool, s solution) ([]optio
 			r.needed, r.passedOver = min(d.Nodes, s.Count(d.Pool)), d.candidatePool != chosen.candidatePool
 			// Balancing may give a passed-over pool some of the chosen one's nodes.
 			r.notInterchangeable = multiNodeTopology && (r.needed > 0 || !e.opensZone(d))
-			r.substitutes = r.passedOver && d.usable && !r.notInterchangeable
+			r.mayGetBalancedShare = r.passedOver && d.usable && !r.notInterchangeable
 		}
 		r.zones = e.zonesOf(d.candidatePool, s, r.needed)
 		results[i] = r
@@ -66,12 +66,12 @@ func (e *evaluator) opensZone(d optionNeed) bool {
 		return false
 	}
 	i := slices.IndexFunc(d.Pods, func(i int) bool {
-		return e.requested[i].needsNode() && e.requested[i].Pod != nil && e.requested[i].hasMultiNodeTopology()
+		return e.requestPods[i].needsNode() && e.requestPods[i].Pod != nil && e.requestPods[i].hasMultiNodeTopology()
 	})
 	if i < 0 {
 		return false
 	}
-	pod, zone := e.requested[d.Pods[i]].Pod, d.node.Labels[corev1.LabelTopologyZone]
+	pod, zone := e.requestPods[d.Pods[i]].Pod, d.node.Labels[corev1.LabelTopologyZone]
 	for node := range e.snapshot.Nodes() {
 		if node.Labels[corev1.LabelTopologyZone] == zone && e.snapshot.CheckEmptyNode(pod, scheduling.NewEmptyNode(node.Node, nil)) == nil {
 			return false
@@ -80,10 +80,10 @@ func (e *evaluator) opensZone(d optionNeed) bool {
 	return true
 }
 
-// plannedClasses are the classes of pod that the plan places on an upcoming node or on
+// placedClasses are the classes of pod that the plan places on an upcoming node or on
 // a new one that can be ordered now. If it places only some pods of a class, a topology
 // rule or a pool's maximum blocks the rest, so they get no extra node.
-func (e *evaluator) plannedClasses(candidates []*candidatePool, s solution) sets.Set[uint64] {
+func (e *evaluator) placedClasses(candidates []*candidatePool, s solution) sets.Set[uint64] {
 	offered, classes := sets.New[string](), sets.New[uint64]()
 	for _, c := range candidates {
 		offered.Insert(c.Pool)
@@ -100,7 +100,7 @@ func (e *evaluator) plannedClasses(candidates []*candidatePool, s solution) sets
 func (e *evaluator) needOf(c *candidatePool, planned sets.Set[uint64]) optionNeed {
 	d := optionNeed{candidatePool: c}
 	for _, i := range c.Pods {
-		p := e.requested[i]
+		p := e.requestPods[i]
 		switch {
 		case !p.needsNode():
 			continue
@@ -116,7 +116,7 @@ func (e *evaluator) needOf(c *candidatePool, planned sets.Set[uint64]) optionNee
 		case rejection == nil && planned.Has(p.Class()):
 			d.usable = true
 		default:
-			d.unplanned++
+			d.podsOfUnplacedClasses++
 		}
 	}
 	return d
@@ -133,7 +133,7 @@ func (e *evaluator) neededIfPicked(d optionNeed, s solution, multiNodeTopology b
 			needed = max(needed, 1)
 		}
 	}
-	needed += d.unplanned
+	needed += d.podsOfUnplacedClasses
 	if d.needsTrialNode && d.trialNodes == nil {
 		needed = max(needed, 1)
 	}

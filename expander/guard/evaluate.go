@@ -33,8 +33,8 @@ type evaluator struct {
 	// desiredPods is how many pods the pending pods' controllers are to have, by UID.
 	desiredPods map[types.UID]int
 
-	// requested has one entry for each pod of the request.
-	requested []*pendingPod
+	// requestPods has one entry for each pod of the request.
+	requestPods []*pendingPod
 	// queue has every pod that needs a place, in the order in which they get one.
 	queue []*pendingPod
 	// ready are the nodes that take pods and are staying.
@@ -59,9 +59,9 @@ func (e *evaluator) evaluate(request Request, unbound claimSet) verdict {
 		candidates[i] = e.newCandidatePool(option)
 		e.markAwaitingTrialNode(candidates[i])
 	}
-	v := verdict{holds: make([]hold, len(e.requested)), timers: timers}
+	v := verdict{holds: make([]hold, len(e.requestPods)), timers: timers}
 	v.results, v.choice = e.countNodes(candidates, e.solve(candidates))
-	for i, p := range e.requested {
+	for i, p := range e.requestPods {
 		v.holds[i] = cmp.Or(p.hold, p.neverFits)
 		if expired := p.timers.setHold(p.hold, e.now); expired != "" {
 			v.expired = append(v.expired, expired)
@@ -76,14 +76,14 @@ func (e *evaluator) checkClaims(p *pendingPod, unbound claimSet) {
 	key, unreliable := timerKey{reason: VolumePending}, false
 	for _, name := range cluster.ClaimNames(p.Pod.Pod) {
 		state := e.snapshot.Claim(p.Namespace, name)
-		confirmed := !p.requested() || unbound.Has(types.NamespacedName{Namespace: p.Namespace, Name: name})
+		confirmed := !p.inRequest() || unbound.Has(types.NamespacedName{Namespace: p.Namespace, Name: name})
 		if awaitsVolume(state) && confirmed && e.mayHold(p, key, e.maxHold) {
 			p.hold = hold{reason: VolumePending, subject: name, until: p.timers.run(key, e.maxHold, e.now)}
 			return
 		}
 		unreliable = unreliable || state != scheduling.ClaimBound && state != scheduling.ClaimWaitsForConsumer
 	}
-	p.neverHold = p.neverHold || unreliable && p.requested()
+	p.neverHold = p.neverHold || unreliable && p.inRequest()
 }
 
 func (e *evaluator) mayHold(p *pendingPod, key timerKey, limit time.Duration) bool {

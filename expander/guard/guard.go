@@ -175,8 +175,8 @@ func (g *Guard) Enforcing() bool { return g.mode() == config.Enforce }
 // pool although it was vetoed. This loop should give them to the other pools.
 func (g *Guard) VetoedLastLoop(poolID string) bool { return g.trimmer.wasVetoedLastLoop(poolID) }
 
-// HasAlternative reports whether a pod that fits an order of the pool could be
-// served by another pool.
+// HasAlternative reports whether the pool has an unregistered node, and a pending pod
+// that fits the pool could also run in another.
 func (g *Guard) HasAlternative(poolID string) bool { return g.poolsWithAlternative.Load().Has(poolID) }
 
 // StartLoop marks the start of one of the autoscaler's loops, which ends the last verdict.

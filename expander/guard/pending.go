@@ -38,7 +38,7 @@ type pendingPod struct {
 	neverFits hold
 }
 
-func (p *pendingPod) requested() bool { return p.timers != nil }
+func (p *pendingPod) inRequest() bool { return p.timers != nil }
 
 func (p *pendingPod) needsNode() bool { return p.triggersScaleUp && p.hold.reason == "" }
 
@@ -62,7 +62,7 @@ func (e *evaluator) collectRequested(pods []Pod) []timerUpdate {
 		} else if p.Pod != nil {
 			byPod[p.Pod], found, e.queue = p, append(found, p.Pod), append(e.queue, p)
 		}
-		e.requested = append(e.requested, p)
+		e.requestPods = append(e.requestPods, p)
 	}
 	updates := e.timers.copyFor(found)
 	for i, pod := range found {
@@ -72,15 +72,15 @@ func (e *evaluator) collectRequested(pods []Pod) []timerUpdate {
 }
 
 // lookUp finds a pod of the request in the snapshot, which has caught up with the request.
-func (e *evaluator) lookUp(requested Pod) *pendingPod {
-	if requested.synthetic {
+func (e *evaluator) lookUp(asked Pod) *pendingPod {
+	if asked.synthetic {
 		return &pendingPod{triggersScaleUp: true}
 	}
-	if pod, pending := e.snapshot.PendingPod(requested.Namespace, requested.Name); pending && pod.UID == requested.UID && pod.DeletionTimestamp == nil {
+	if pod, pending := e.snapshot.PendingPod(asked.Namespace, asked.Name); pending && pod.UID == asked.UID && pod.DeletionTimestamp == nil {
 		unknownRules := hasUnknownRules(pod.Pod)
 		return &pendingPod{Pod: pod, triggersScaleUp: true, unknownRules: unknownRules, neverHold: unknownRules || cluster.OptsOutOfGuard(pod.Pod)}
 	}
-	if pod, bound := e.snapshot.BoundPod(requested.Namespace, requested.Name); bound && pod.UID == requested.UID {
+	if pod, bound := e.snapshot.BoundPod(asked.Namespace, asked.Name); bound && pod.UID == asked.UID {
 		if node, exists := e.snapshot.Node(pod.Spec.NodeName); !exists || cluster.IsLeaving(node.Node) {
 			return &pendingPod{triggersScaleUp: true}
 		}
@@ -107,8 +107,8 @@ func (e *evaluator) collectOthers() {
 		if byPriority := cmp.Compare(b.Priority(), a.Priority()); byPriority != 0 {
 			return byPriority
 		}
-		if a.requested() != b.requested() {
-			if b.requested() {
+		if a.inRequest() != b.inRequest() {
+			if b.inRequest() {
 				return -1
 			}
 			return 1
@@ -126,12 +126,12 @@ func (e *evaluator) collectOthers() {
 //     replicas of a spread;
 //   - one under burstAge old, which the autoscaler may not have seen yet, unless it has unknown rules.
 func (e *evaluator) markIgnored() {
-	requested := map[uint64]bool{}
+	classInRequest := map[uint64]bool{}
 	for _, p := range e.queue {
-		requested[p.Class()] = requested[p.Class()] || p.requested()
+		classInRequest[p.Class()] = classInRequest[p.Class()] || p.inRequest()
 	}
 	for _, p := range e.queue {
-		p.ignored = p.triggersScaleUp && !requested[p.Class()] && (e.now.Sub(p.CreationTimestamp.Time) > burstAge || hasUnknownRules(p.Pod.Pod))
+		p.ignored = p.triggersScaleUp && !classInRequest[p.Class()] && (e.now.Sub(p.CreationTimestamp.Time) > burstAge || hasUnknownRules(p.Pod.Pod))
 	}
 }
 

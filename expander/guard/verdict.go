@@ -72,7 +72,7 @@ type verdict struct {
 }
 
 // optionResult is how many of an option's nodes are needed. Zero is a veto, unless
-// substitutes is set. Any other number below the option's own is a trim.
+// mayGetBalancedShare is set. Any other number below the option's own is a trim.
 type optionResult struct {
 	Option
 	needed int
@@ -80,12 +80,14 @@ type optionResult struct {
 	zones []string
 	// notInterchangeable is set if a node of another pool would not do as well, since zones matter.
 	notInterchangeable bool
-	// passedOver is set if the guard has picked another option. The pool may still grow
-	// in that one's place if substitutes is set.
-	passedOver, substitutes bool
+	// passedOver is set if the guard has picked another option.
+	passedOver bool
+	// mayGetBalancedShare is set if a pool that is passed over suits the same pods. The autoscaler's
+	// balancing may then give it some of the picked option's nodes, so needing none is no veto.
+	mayGetBalancedShare bool
 }
 
-func (r optionResult) vetoed() bool { return r.needed == 0 && r.Nodes > 0 && !r.substitutes }
+func (r optionResult) vetoed() bool { return r.needed == 0 && r.Nodes > 0 && !r.mayGetBalancedShare }
 
 // allowed reports whether the autoscaler may pick the option.
 func (r optionResult) allowed() bool { return !r.vetoed() && !r.passedOver }

@@ -68,7 +68,7 @@ func (e *evaluator) plannedZones(c *candidatePool, s solution) []string {
 	if !isMultiZone(c.pool) {
 		return nil
 	}
-	var requested, others []string
+	var forRequest, others []string
 	for _, node := range s.NewNodes {
 		if node.Pool != c.Pool {
 			continue
@@ -79,13 +79,13 @@ func (e *evaluator) plannedZones(c *candidatePool, s solution) []string {
 		}) {
 			zone = node.Zone
 		}
-		if slices.ContainsFunc(node.Pods, func(i int) bool { return s.pods[i].requested() }) {
-			requested = append(requested, zone)
+		if slices.ContainsFunc(node.Pods, func(i int) bool { return s.pods[i].inRequest() }) {
+			forRequest = append(forRequest, zone)
 		} else {
 			others = append(others, zone)
 		}
 	}
-	return append(requested, others...)
+	return append(forRequest, others...)
 }
 
 // zonesOf is plannedZones for an option. Another expander may pick a pool that the plan has
@@ -99,7 +99,7 @@ func (e *evaluator) zonesOf(c *candidatePool, s solution, nodes int) []string {
 	}
 	var zones []string
 	for _, i := range c.Pods {
-		if p := e.requested[i]; len(zones) < nodes && p.needsNode() && p.Pod != nil && !p.hasMultiNodeTopology() && e.neededZones(p.Pod, c.pool, c.node) != nil {
+		if p := e.requestPods[i]; len(zones) < nodes && p.needsNode() && p.Pod != nil && !p.hasMultiNodeTopology() && e.neededZones(p.Pod, c.pool, c.node) != nil {
 			zones = append(zones, c.node.Labels[corev1.LabelTopologyZone])
 		}
 	}

@@ -68,7 +68,7 @@ func Recreated(onNode []*corev1.Pod) []*scheduling.Pod {
 }
 
 // PlaceCompeting places the pods that get free room before those of a new drain: pending
-// ones, and those of nodes that are being drained. It returns the nodes that took any.
+// ones, and those of nodes that are being drained. It returns the node of each pod that found one.
 func PlaceCompeting(snapshot *scheduling.Snapshot, nodes *scheduling.NodeSet) (used []*scheduling.Node) {
 	var competing []*scheduling.Pod
 	for node := range snapshot.Nodes() {

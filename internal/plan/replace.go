@@ -27,8 +27,8 @@ type Candidate struct {
 	Gain float64
 }
 
-// Replacement is a set of nodes to remove and a cheaper set to add.
-type Replacement struct {
+// Proposal is a set of nodes to remove and a cheaper set to add.
+type Proposal struct {
 	// Remove has indexes into ReplaceProblem.Candidates, in the order of their drains.
 	Remove []int
 	// Add has an index into ReplaceProblem.Pools for each new node.

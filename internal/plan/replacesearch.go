@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// maxRemoved is how many nodes one replacement may remove.
+	// maxRemoved is how many nodes one proposal may remove.
 	maxRemoved = 4
 	// beamWidth is how many sets of one size are grown by another node.
 	beamWidth = 12
@@ -26,17 +26,17 @@ func (set candidateSet) indexes() (all []int) {
 	return all
 }
 
-// Search returns the replacements that gain anything, the best first. They may overlap,
+// Search returns the proposals that gain anything, the best first. They may overlap,
 // and the filters have yet to approve them.
 //
 // Three nodes may be worth replacing although no two of them are. So this is a beam
 // search, which also grows sets that gain nothing yet if they hold much unused room.
-func (r *ReplaceModel) Search() []Replacement {
+func (r *ReplaceModel) Search() []Proposal {
 	type rated struct {
 		set     candidateSet
 		promise float64
 	}
-	var found []Replacement
+	var found []Proposal
 	// best is the most that a set gains, whole or in parts.
 	best, beam := map[candidateSet]float64{}, []rated{{}}
 	for range maxRemoved {
@@ -51,9 +51,9 @@ func (r *ReplaceModel) Search() []Replacement {
 				for _, j := range set.indexes() {
 					inParts = max(inParts, best[set&^(1<<j)]+best[1<<j])
 				}
-				replacement, possible := r.replace(set, inParts)
+				proposal, possible := r.replace(set, inParts)
 				if best[set] = inParts; possible {
-					found, best[set] = append(found, replacement), replacement.Gain
+					found, best[set] = append(found, proposal), proposal.Gain
 				}
 				grown = append(grown, rated{set, best[set] - inParts + r.waste(set)})
 			}
@@ -61,7 +61,7 @@ func (r *ReplaceModel) Search() []Replacement {
 		slices.SortStableFunc(grown, func(a, b rated) int { return cmp.Compare(b.promise, a.promise) })
 		beam = grown[:min(len(grown), beamWidth)]
 	}
-	slices.SortStableFunc(found, func(a, b Replacement) int { return cmp.Compare(b.Gain, a.Gain) })
+	slices.SortStableFunc(found, func(a, b Proposal) int { return cmp.Compare(b.Gain, a.Gain) })
 	return found
 }
 
@@ -77,13 +77,13 @@ func (r *ReplaceModel) waste(set candidateSet) (waste float64) {
 }
 
 // replace finds the cheapest new nodes for a set's pods, and reports whether that gains more than toBeat.
-func (r *ReplaceModel) replace(set candidateSet, toBeat float64) (Replacement, bool) {
-	m, replacement := r.m, Replacement{Remove: set.indexes()}
+func (r *ReplaceModel) replace(set candidateSet, toBeat float64) (Proposal, bool) {
+	m, proposal := r.m, Proposal{Remove: set.indexes()}
 	// The scheduler does not pack, so the pods that are hardest to place go first.
-	slices.SortStableFunc(replacement.Remove, func(a, b int) int { return cmp.Compare(r.largestPod(b), r.largestPod(a)) })
+	slices.SortStableFunc(proposal.Remove, func(a, b int) int { return cmp.Compare(r.largestPod(b), r.largestPod(a)) })
 	var queue []run
-	for _, i := range replacement.Remove {
-		queue, replacement.Gain = append(queue, r.runs[i]...), replacement.Gain+r.gains[i]
+	for _, i := range proposal.Remove {
+		queue, proposal.Gain = append(queue, r.runs[i]...), proposal.Gain+r.gains[i]
 	}
 	m.setQueue(queue)
 	m.fixedNodes, m.steps = nil, 0
@@ -93,15 +93,15 @@ func (r *ReplaceModel) replace(set candidateSet, toBeat float64) (Replacement, b
 		}
 	}
 
-	counts := r.cheapestScaleUp((replacement.Gain - toBeat) * (1 - tolerance))
+	counts := r.cheapestScaleUp((proposal.Gain - toBeat) * (1 - tolerance))
 	if counts == nil {
-		return Replacement{}, false
+		return Proposal{}, false
 	}
 	for _, i := range m.pools {
-		replacement.Add = append(replacement.Add, slices.Repeat([]int{m.nodeTypes[i].pool}, counts[i])...)
+		proposal.Add = append(proposal.Add, slices.Repeat([]int{m.nodeTypes[i].pool}, counts[i])...)
 	}
-	replacement.Gain -= m.costOf(counts)
-	return replacement, true
+	proposal.Gain -= m.costOf(counts)
+	return proposal, true
 }
 
 func (r *ReplaceModel) largestPod(candidate int) (shareCost float64) {

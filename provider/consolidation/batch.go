@@ -43,7 +43,7 @@ func (s *simulation) batchesOf(eligible func(*Node) bool) []batch {
 			nodes = append(nodes, n)
 		}
 	}
-	idle := func(n placedNode) float64 { return n.Price.Hourly * freeShare(n.live) }
+	idle := func(n placedNode) float64 { return n.Price.Hourly * freeShare(n.inSnapshot) }
 	slices.SortFunc(nodes, func(a, b placedNode) int {
 		return cmp.Or(cmp.Compare(a.zone, b.zone), cmp.Compare(idle(b), idle(a)), cmp.Compare(a.Name, b.Name))
 	})
@@ -54,7 +54,7 @@ func (s *simulation) batchesOf(eligible func(*Node) bool) []batch {
 		}
 		w := &batches[len(batches)-1]
 		w.nodes, w.idle = append(w.nodes, n.Node), w.idle+idle(n)
-		w.pods += int(n.live.Status.Allocatable.Pods().Value() - n.live.Free(corev1.ResourcePods))
+		w.pods += int(n.inSnapshot.Status.Allocatable.Pods().Value() - n.inSnapshot.Free(corev1.ResourcePods))
 	}
 	slices.SortStableFunc(batches, func(a, b batch) int { return cmp.Compare(b.idle, a.idle) })
 	return batches
@@ -78,16 +78,16 @@ type searchOptions struct {
 	asSequence bool
 }
 
-// steadyLoad finds the moves that would pay if the load stayed as it is.
-var steadyLoad = searchOptions{savingDuration: func(n *Node) time.Duration { return maxSavingPeriods * n.Pool.ConsolidateAfter }}
+// longestWait finds the moves that would pay after the longest wait.
+var longestWait = searchOptions{savingDuration: func(n *Node) time.Duration { return maxSavingPeriods * n.Pool.ConsolidateAfter }}
 
 func (s *simulation) newSearch(w batch, o searchOptions, now time.Time) *search {
 	found := &search{}
 	var problem plan.ReplaceProblem
 	for _, node := range w.nodes {
 		if n, exists := s.byName[node.Name]; exists && !s.unremovable[node.Name] && !s.snapshot.Cancelled() {
-			c := newCandidate(node, n.live, s.replicas.keepInZone(s.recreatedPodsOf(n), n.zone), now)
-			found.candidates, problem.Candidates = append(found.candidates, c), append(problem.Candidates, plan.Candidate{Node: n.live, Pods: c.pods})
+			c := newCandidate(node, n.inSnapshot, s.replicas.keepInZone(s.recreatedPodsOf(n), n.zone), now)
+			found.candidates, problem.Candidates = append(found.candidates, c), append(problem.Candidates, plan.Candidate{Node: n.inSnapshot, Pods: c.pods})
 		}
 	}
 	found.payback = newPayback(found.candidates)
@@ -117,7 +117,7 @@ func (s *simulation) roomiestOutside(candidates []*candidate) []*scheduling.Node
 		inBatch[c.Name], ownPools[c.Pool] = true, true
 	}
 	nodes := slices.DeleteFunc(slices.Clone(s.nodes), func(n placedNode) bool { return inBatch[n.Name] || s.noNewPods[n.Name] })
-	slices.SortStableFunc(nodes, func(a, b placedNode) int { return cmp.Compare(freeShare(b.live), freeShare(a.live)) })
+	slices.SortStableFunc(nodes, func(a, b placedNode) int { return cmp.Compare(freeShare(b.inSnapshot), freeShare(a.inSnapshot)) })
 	turn, seen := make(map[*Node]int, len(nodes)), map[*Pool]int{}
 	for _, n := range nodes {
 		if turn[n.Node] = seen[n.Pool]; ownPools[n.Pool] {
@@ -128,7 +128,7 @@ func (s *simulation) roomiestOutside(candidates []*candidate) []*scheduling.Node
 	slices.SortStableFunc(nodes, func(a, b placedNode) int { return cmp.Compare(turn[a.Node], turn[b.Node]) })
 	others := make([]*scheduling.Node, min(len(nodes), maxOthers))
 	for i := range others {
-		others[i] = nodes[i].live
+		others[i] = nodes[i].inSnapshot
 	}
 	return others
 }
@@ -140,21 +140,21 @@ type proposal struct {
 	gain float64
 }
 
-// proposals runs the search, which needs no snapshot. A move is judged by its node whose
-// saving is the least established.
+// proposals runs the search, which needs no snapshot. A move uses the shortest
+// savingDuration of its nodes.
 func (s *search) proposals(o searchOptions) (all []proposal) {
-	for _, replacement := range s.model.Search() {
+	for _, found := range s.model.Search() {
 		var remove []*Node
 		var add []*Pool
 		pods := 0
-		savingDuration, gain := o.savingDuration(s.candidates[replacement.Remove[0]].Node), 0.0
-		for _, i := range replacement.Remove {
+		savingDuration, gain := o.savingDuration(s.candidates[found.Remove[0]].Node), 0.0
+		for _, i := range found.Remove {
 			remove, savingDuration = append(remove, s.candidates[i].Node), min(savingDuration, o.savingDuration(s.candidates[i].Node))
 		}
-		for _, i := range replacement.Remove {
+		for _, i := range found.Remove {
 			gain, pods = gain+s.payback.gain(s.candidates[i], savingDuration), pods+len(s.candidates[i].pods)
 		}
-		for _, i := range replacement.Add {
+		for _, i := range found.Add {
 			add, gain = append(add, s.pools[i]), gain-s.payback.cost(s.pools[i], savingDuration)
 		}
 		if gain > 0 {

@@ -35,7 +35,7 @@ type history struct {
 	searched time.Time
 	// worthwhileSince is zero unless the last search found a move that removes the node.
 	worthwhileSince time.Time
-	// unneeded is set if the last search expected the node to go without a replacement.
+	// unneeded is set if the last search expected the node to go without a found.
 	unneeded bool
 	// blocked is set if the last search would have removed the node, but for its blocker.
 	blocked bool
@@ -74,25 +74,25 @@ type Result struct {
 // Find returns up to limit moves that are ready.
 func (f *Finder) Find(ctx context.Context, state ClusterState, limit int, now time.Time) (result Result, err error) {
 	f.track(state)
-	free := func(n *Node) bool { return !now.Before(f.nodes[n.Name].retryAt) }
-	foreseen, err := f.updateTimers(ctx, state, free, now)
+	notBackedOff := func(n *Node) bool { return !now.Before(f.nodes[n.Name].retryAt) }
+	foreseen, err := f.updateTimers(ctx, state, notBackedOff, now)
 	if err != nil {
 		return Result{}, err
 	}
-	surplus := 0.0
+	totalSaving := 0.0
 	for _, m := range foreseen {
-		surplus += m.Saving
+		totalSaving += m.Saving
 		for _, n := range m.Remove {
 			f.nodes[n.Name].unneeded = len(m.Add) == 0
 		}
 	}
 
 	due := func(n *Node) bool {
-		return free(n) && !f.isBlocked(n) && n.Pool.CannotShrink == nil && f.periodsWaited(n, now) > 0
+		return notBackedOff(n) && !f.isBlocked(n) && n.Pool.CannotShrink == nil && f.periodsWaited(n, now) > 0
 	}
 	for _, p := range state.Pools {
 		for _, n := range p.Nodes {
-			if f.nodes[n.Name].unneeded && free(n) && p.CannotShrink == nil {
+			if f.nodes[n.Name].unneeded && notBackedOff(n) && p.CannotShrink == nil {
 				if result.Unneeded = append(result.Unneeded, n.Name); !due(n) {
 					state.avoid = append(state.avoid, n.Name)
 				}
@@ -102,7 +102,7 @@ func (f *Finder) Find(ctx context.Context, state ClusterState, limit int, now ti
 	result.IsSequence = len(state.InProgress) == 0 && slices.ContainsFunc(state.Pools, func(p *Pool) bool { return now.Sub(state.SteadySince) >= p.ConsolidateAfter })
 	var ready []Move
 	if limit > 0 && slices.ContainsFunc(state.Pools, func(p *Pool) bool { return slices.ContainsFunc(p.Nodes, due) }) {
-		ready, err = f.findReady(ctx, state, due, result.IsSequence, untilNeededAgain(state, surplus, f.orders, now), limit, now)
+		ready, err = f.findReady(ctx, state, due, result.IsSequence, untilNeededAgain(state, totalSaving, f.orders, now), limit, now)
 	}
 	if result.Ready = ready; len(ready) > 1 {
 		state.avoid = result.Unneeded
@@ -124,7 +124,8 @@ func (f *Finder) periodsWaited(n *Node, now time.Time) int {
 	return min(int(now.Sub(cmp.Or(f.nodes[n.Name].worthwhileSince, now))/n.Pool.ConsolidateAfter), longestWaitPeriods)
 }
 
-// findReady searches the nodes that are due. No saving is expected to last beyond longest.
+// findReady searches the nodes that are due. A saving is expected to last no longer than longest,
+// but at least half a period, so that nearly empty nodes still go.
 func (f *Finder) findReady(ctx context.Context, state ClusterState, due func(*Node) bool, asSequence bool, longest time.Duration, limit int, now time.Time) (ready []Move, err error) {
 	batches, err := f.batches(ctx, state, due)
 	batches = batches[:min(len(batches), maxBatches)]
@@ -134,7 +135,7 @@ func (f *Finder) findReady(ctx context.Context, state ClusterState, due func(*No
 			waited = max(waited, f.periodsWaited(n, now))
 		}
 	}
-	// Moves that pay back sooner go first. They are due sooner too, except after a sequence, when all may be due at once.
+	// After a sequence many nodes are due at once. So the shortest wait is tried first, which favours the moves that pay back soonest.
 	periods := waited
 	if state.FollowsSequence {
 		periods = 1
@@ -163,9 +164,9 @@ func (f *Finder) recordStarted(started Move, now time.Time) {
 
 // waitBegins is when the wait begins of a node that is now found to be worth replacing.
 //
-// After a sequence the load is the same as during that sequence's wait, so the node need not wait again.
-// It must if something else has made it removable, such as the end of a minimum. That is assumed of
-// a node that no search has seen, unless the sequence has added to its pool.
+// A node that a sequence has made removable inherits that sequence's timer, since the load is the same. A node that
+// was never searched may have become removable for another reason, such as the end of a minimum. It
+// starts its own timer, unless the sequence added to its pool.
 func (f *Finder) waitBegins(n *Node, state ClusterState, now time.Time) time.Time {
 	if !state.FollowsSequence || f.nodes[n.Name].searched.IsZero() && f.started.Adds()[n.Pool.ID] == 0 {
 		return now
@@ -221,7 +222,7 @@ func (f *Finder) updateTimers(ctx context.Context, state ClusterState, eligible 
 			f.nodes[n.Name].searched, f.nodes[n.Name].blocked = now, false
 		}
 	}
-	proposals, foreseen, err := f.search(ctx, state, batches, steadyLoad, maxLookahead, now)
+	proposals, foreseen, err := f.search(ctx, state, batches, longestWait, maxLookahead, now)
 	if err != nil {
 		return nil, err
 	}

@@ -143,7 +143,7 @@ func (f *Forecast) apply(s *simulation, moves []Move, now time.Time) (steps []St
 	for _, m := range moves {
 		step := Step{Move: m}
 		for _, node := range m.Remove {
-			pods := slices.Collect(s.byName[node.Name].live.Pods())
+			pods := slices.Collect(s.byName[node.Name].inSnapshot.Pods())
 			// This is the order of an outcome's pods.
 			for _, pod := range plan.Recreated(pods) {
 				step.Evicted = append(step.Evicted, pod.Pod)

@@ -34,9 +34,9 @@ const longestWaitPeriods = maxSavingPeriods / durationFactor
 // growthPeriods is how far back purchases count as growth.
 const growthPeriods = 2
 
-// untilNeededAgain is how long it would take growing load to use up the surplus, which is
-// in US dollars an hour. A saving cannot last longer. own has the recent moves' new nodes, the oldest first.
-func untilNeededAgain(state ClusterState, surplus float64, own []order, now time.Time) time.Duration {
+// untilNeededAgain is how long it would take growing load to buy nodes that cost as much as all moves
+// save, in US dollars an hour. own has the recent moves' new nodes, the oldest first.
+func untilNeededAgain(state ClusterState, totalSaving float64, own []order, now time.Time) time.Duration {
 	perHour := 0.0
 	for _, p := range state.Pools {
 		window := growthPeriods * p.ConsolidateAfter
@@ -54,10 +54,10 @@ func untilNeededAgain(state ClusterState, surplus float64, own []order, now time
 		}
 	}
 	const never = 1000 * time.Hour
-	if perHour*never.Hours() <= surplus {
+	if perHour*never.Hours() <= totalSaving {
 		return never
 	}
-	return time.Duration(surplus / perHour * float64(time.Hour))
+	return time.Duration(totalSaving / perHour * float64(time.Hour))
 }
 
 // order is the purchase of one node.

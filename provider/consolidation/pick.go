@@ -120,7 +120,7 @@ func (s *simulation) approveSome(proposals []proposal, limit int) (approved []Mo
 	return approved
 }
 
-// feasibleTogether drops the last of some approved moves until the rest work side by side. Each was
+// feasibleTogether drops moves from the end of the list until the rest work together. Each was
 // approved as if the later ones did not exist, but its pods will avoid their old nodes and fill their new ones.
 func (s *simulation) feasibleTogether(moves []Move) []Move {
 	for len(moves) > 1 {

@@ -33,8 +33,8 @@ type simulation struct {
 // placedNode is a node with its counterpart in the snapshot.
 type placedNode struct {
 	*Node
-	live *scheduling.Node
-	zone string
+	inSnapshot *scheduling.Node
+	zone       string
 }
 
 func newSimulation(snapshot *scheduling.Snapshot, state ClusterState) *simulation {
@@ -47,8 +47,8 @@ func newSimulation(snapshot *scheduling.Snapshot, state ClusterState) *simulatio
 	for _, p := range state.Pools {
 		s.removable[p.ID], s.addable[p.ID] = p.MaxRemove, p.MaxAdd
 		for _, node := range p.Nodes {
-			if live, exists := snapshot.Node(node.Name); exists && live.Usable() {
-				n := placedNode{node, live, live.Labels[corev1.LabelTopologyZone]}
+			if inSnapshot, exists := snapshot.Node(node.Name); exists && inSnapshot.Usable() {
+				n := placedNode{node, inSnapshot, inSnapshot.Labels[corev1.LabelTopologyZone]}
 				s.nodes, s.byName[n.Name] = append(s.nodes, n), n
 			}
 		}
@@ -63,7 +63,7 @@ func newSimulation(snapshot *scheduling.Snapshot, state ClusterState) *simulatio
 	for _, name := range state.avoid {
 		s.noNewPods[name] = true
 	}
-	for _, n := range plan.PlaceCompeting(snapshot, scheduling.NewNodeSet(liveNodes(s.staying(nil))...)) {
+	for _, n := range plan.PlaceCompeting(snapshot, scheduling.NewNodeSet(snapshotNodes(s.staying(nil))...)) {
 		s.unremovable[n.Name] = true
 	}
 	for _, m := range state.InProgress {
@@ -73,12 +73,12 @@ func newSimulation(snapshot *scheduling.Snapshot, state ClusterState) *simulatio
 	return s
 }
 
-func liveNodes(nodes []placedNode) []*scheduling.Node {
-	live := make([]*scheduling.Node, len(nodes))
+func snapshotNodes(nodes []placedNode) []*scheduling.Node {
+	inSnapshot := make([]*scheduling.Node, len(nodes))
 	for i, n := range nodes {
-		live[i] = n.live
+		inSnapshot[i] = n.inSnapshot
 	}
-	return live
+	return inSnapshot
 }
 
 // staying lists the nodes that neither an earlier move nor this one removes.
@@ -98,9 +98,9 @@ func (s *simulation) daemonPods(p *Pool) []*scheduling.Pod {
 func (s *simulation) recreatedPodsOf(n placedNode) []*scheduling.Pod {
 	var pods []*scheduling.Pod
 	byClass := map[uint64]*scheduling.Pod{}
-	for _, pod := range plan.Recreated(slices.Collect(n.live.Pods())) {
+	for _, pod := range plan.Recreated(slices.Collect(n.inSnapshot.Pods())) {
 		if byClass[pod.Class()] == nil {
-			byClass[pod.Class()] = s.snapshot.RequireMetPreferences(pod, n.live)
+			byClass[pod.Class()] = s.snapshot.RequireMetPreferences(pod, n.inSnapshot)
 		}
 		pods = append(pods, byClass[pod.Class()])
 	}
@@ -129,17 +129,17 @@ func (s *simulation) simulateMove(m Move) outcome {
 	}
 	for _, p := range m.Add {
 		s.added++
-		live := s.snapshot.AddNode(scheduling.NodeFromTemplate(p.Template, fmt.Sprint("replacement-", s.added)), s.daemonPods(p), p.CSINodeName)
-		o.added = append(o.added, placedNode{&Node{Name: live.Name, Pool: p}, live, live.Labels[corev1.LabelTopologyZone]})
+		inSnapshot := s.snapshot.AddNode(scheduling.NodeFromTemplate(p.Template, fmt.Sprint("replacement-", s.added)), s.daemonPods(p), p.CSINodeName)
+		o.added = append(o.added, placedNode{&Node{Name: inSnapshot.Name, Pool: p}, inSnapshot, inSnapshot.Labels[corev1.LabelTopologyZone]})
 	}
 	o.staying = append(o.staying, o.added...)
-	destinations := liveNodes(o.staying)
+	destinations := snapshotNodes(o.staying)
 	for i, n := range old {
-		s.snapshot.RemoveWorkload(n.live)
-		for j, live := range plan.PlaceEvicted(s.snapshot, pods[i], destinations) {
+		s.snapshot.RemoveWorkload(n.inSnapshot)
+		for j, inSnapshot := range plan.PlaceEvicted(s.snapshot, pods[i], destinations) {
 			var to placedNode
-			if live != nil {
-				to = o.staying[slices.Index(destinations, live)]
+			if inSnapshot != nil {
+				to = o.staying[slices.Index(destinations, inSnapshot)]
 			}
 			o.pods, o.from, o.to = append(o.pods, pods[i][j]), append(o.from, n), append(o.to, to)
 		}
@@ -228,10 +228,10 @@ func (s *simulation) takesHeadroom(o outcome) bool {
 	}
 	for p := range gaining {
 		nodes := slices.DeleteFunc(slices.Clone(o.staying), func(n placedNode) bool { return n.Pool != p })
-		for name := range nodes[0].live.Status.Allocatable {
+		for name := range nodes[0].inSnapshot.Status.Allocatable {
 			var free, all float64
 			for _, n := range nodes {
-				free, all = free+float64(n.live.Free(name)), all+float64(n.live.Allocatable(name))
+				free, all = free+float64(n.inSnapshot.Free(name)), all+float64(n.inSnapshot.Allocatable(name))
 			}
 			for _, pod := range s.daemonPods(p) {
 				all -= float64(pod.Request(name)) * float64(len(nodes))

@@ -40,9 +40,9 @@ type oldNode struct{ name, providerID, pool string }
 // have room elsewhere. Karpenter's disruption controller has the same name for it.
 type command struct {
 	reason *reason
-	// plan is nil for a rotation, and for a drain that an earlier leader began.
-	plan  *consolidation.Move
-	began time.Time
+	// consolidation is nil for a rotation, and for a drain that an earlier leader began.
+	consolidation *consolidation.Move
+	began         time.Time
 	// nodes are those that are left. The step concerns the first.
 	nodes []oldNode
 	// sizes are what the autoscaler is asked to grow pools to, by ID.
@@ -84,7 +84,7 @@ func (cmd *command) removes(node string) bool {
 
 // resizes reports whether the move removes or adds a node in a pool.
 func (cmd *command) resizes(poolID string) bool {
-	return slices.ContainsFunc(cmd.nodes, func(n oldNode) bool { return n.pool == poolID }) || cmd.plan != nil && cmd.plan.Adds()[poolID] > 0
+	return slices.ContainsFunc(cmd.nodes, func(n oldNode) bool { return n.pool == poolID }) || cmd.consolidation != nil && cmd.consolidation.Adds()[poolID] > 0
 }
 
 // pools lists the pools in which the autoscaler must remove no node during the move.
@@ -92,17 +92,17 @@ func (cmd *command) pools() (ids []string) {
 	for _, n := range cmd.nodes {
 		ids = append(ids, n.pool)
 	}
-	if cmd.plan != nil {
-		ids = append(ids, cmd.plan.Destinations...)
+	if cmd.consolidation != nil {
+		ids = append(ids, cmd.consolidation.Destinations...)
 	}
 	return ids
 }
 
 func (cmd *command) describe() string {
-	if cmd.plan == nil {
+	if cmd.consolidation == nil {
 		return "removing node " + cmd.nodes[0].name
 	}
-	return cmd.plan.String()
+	return cmd.consolidation.String()
 }
 
 func (cmd *command) activity() string {
@@ -215,11 +215,11 @@ func (c *Controller) finishNode(cmd *command, now time.Time) {
 		c.sendReservations()
 		return
 	}
-	if cmd.plan != nil && cmd.step != waitingForRoom {
+	if cmd.consolidation != nil && cmd.step != waitingForRoom {
 		c.metrics.consolidations.WithLabelValues("done").Inc()
-		c.metrics.saving.Add(max(0, cmd.plan.Saving))
+		c.metrics.saving.Add(max(0, cmd.consolidation.Saving))
 		if c.OnMoved != nil {
-			c.OnMoved(*cmd.plan)
+			c.OnMoved(*cmd.consolidation)
 		}
 	}
 	c.end(cmd)

@@ -44,7 +44,7 @@ func (c *Controller) startConsolidations(now time.Time) {
 			continue
 		}
 		cmd := newCommand(forCost, now)
-		cmd.plan, cmd.awaited = &planned, map[string]int{}
+		cmd.consolidation, cmd.awaited = &planned, map[string]int{}
 		for _, n := range planned.Remove {
 			cmd.nodes = append(cmd.nodes, oldNode{n.Name, n.ProviderID, n.Pool.ID})
 		}
@@ -78,7 +78,7 @@ func (c *Controller) requestedSize(p *pool.Pool) int {
 
 // missing counts the move's new nodes in a pool that have yet to be ready.
 func (cmd *command) missing(poolID string, members []*lifecycle.Member) int {
-	if cmd.plan == nil || cmd.step != waitingForRoom || cmd.sizes[poolID] == 0 && !slices.ContainsFunc(members, (*lifecycle.Member).Upcoming) {
+	if cmd.consolidation == nil || cmd.step != waitingForRoom || cmd.sizes[poolID] == 0 && !slices.ContainsFunc(members, (*lifecycle.Member).Upcoming) {
 		return 0
 	}
 	missing := cmd.awaited[poolID]
@@ -87,7 +87,7 @@ func (cmd *command) missing(poolID string, members []*lifecycle.Member) int {
 			missing--
 		}
 	}
-	return max(0, min(missing, cmd.plan.Adds()[poolID]))
+	return max(0, min(missing, cmd.consolidation.Adds()[poolID]))
 }
 
 // awaitReplacements is findRoom for consolidation, whose replacements were chosen beforehand.
@@ -97,7 +97,7 @@ func (c *Controller) awaitReplacements(ctx context.Context, cmd *command, p *poo
 	}
 	nodes := c.Templates.NodePhases(now)
 	var waiting error
-	for id := range cmd.plan.Adds() {
+	for id := range cmd.consolidation.Adds() {
 		growing, managed := nodes.Pools.Get(id)
 		if !managed || !forCost.isOn(growing) {
 			return false, fmt.Errorf("pool %s no longer takes part in consolidation", id)
@@ -122,7 +122,7 @@ func (c *Controller) awaitReplacements(ctx context.Context, cmd *command, p *poo
 	if err := c.checkRoom(ctx, cmd, p, node, now); err != nil {
 		return false, err
 	}
-	for id, count := range cmd.plan.Adds() {
+	for id, count := range cmd.consolidation.Adds() {
 		c.metrics.consolidatedNodes.WithLabelValues(id, "added").Add(float64(count))
 	}
 	return true, nil
@@ -161,7 +161,7 @@ func (c *Controller) backOffConsolidation(cmd *command, cause error, now time.Ti
 		c.search.growAfter[failed.pool] = now.Add(launchBackoff)
 	}
 	// Another pool may have launched its part in vain, and must not do so at every try.
-	if cmd.plan != nil && (!launch || len(cmd.plan.Adds()) > 1) {
-		c.search.failed = append(c.search.failed, cmd.plan.Remove...)
+	if cmd.consolidation != nil && (!launch || len(cmd.consolidation.Adds()) > 1) {
+		c.search.failed = append(c.search.failed, cmd.consolidation.Remove...)
 	}
 }

@@ -23,8 +23,8 @@ const evictEvery = 500 * time.Millisecond
 // limit, a pod that tolerates the cordon could return and be evicted forever.
 const maxLatePods = 3
 
-// drain runs one round of a drain. It checks everything again, and then evicts the pods
-// that their disruption budgets allow, or terminates the instance if none are left.
+// drain runs one round of a drain. It checks the cordon, the drain rules and the room again, and
+// then evicts the pods that their disruption budgets allow, or terminates the instance if none are left.
 func (c *Controller) drain(ctx context.Context, cmd *command, p *pool.Pool, node *corev1.Node, now time.Time) error {
 	if !cluster.IsDraining(node) {
 		return errors.New("someone uncordoned it")

@@ -34,8 +34,9 @@ func fixFor(err error) string {
 	return "nodeweir will try again; if this persists, check its log"
 }
 
-// needsOperator reports whether an error will last until someone acts. A disruption budget recovers by itself.
-func needsOperator(err error) bool {
+// isLastingBlocker reports whether an error is a known obstacle to a drain, other than a disruption
+// budget. A budget soon recovers by itself.
+func isLastingBlocker(err error) bool {
 	fixable, ok := errors.AsType[fixableError](err)
 	return ok && fixable.fix != budgetFix
 }

@@ -31,7 +31,8 @@ type poolState struct {
 	// blocked is what keeps the entire pool from rotating, or nil.
 	blocked      error
 	backoffUntil time.Time
-	// deferredAt is when a rotation last had to wait for another removal. No new move starts meanwhile.
+	// deferredAt is when a rotation last had to wait for another removal. For replanEvery after
+	// that, no consolidation starts to resize the pool.
 	deferredAt time.Time
 	// backoffs holds the nodes that were due but could not be rotated, by name.
 	backoffs   map[string]nodeBackoff

@@ -78,7 +78,7 @@ func (c *Controller) checkLoad(ctx context.Context, now time.Time) {
 
 // newSequence makes a sequence of some moves that have just started.
 func newSequence(commands []*command, now time.Time) *sequence {
-	limit := max(commands[0].plan.Remove[0].Pool.ConsolidateAfter, leastSequenceTime)
+	limit := max(commands[0].consolidation.Remove[0].Pool.ConsolidateAfter, leastSequenceTime)
 	return &sequence{commands: commands, until: now.Add(limit), activeAt: now}
 }
 

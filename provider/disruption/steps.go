@@ -128,7 +128,7 @@ func (c *Controller) cordon(ctx context.Context, cmd *command, p *pool.Pool, nod
 	}
 	if err := c.checkDrainable(ctx, cmd.reason, node, now); err != nil {
 		cmd.retryAt = now.Add(retryEvery)
-		if cmd.reason == forCost && needsOperator(err) {
+		if cmd.reason == forCost && isLastingBlocker(err) {
 			return err
 		}
 		return retryableError{err}

@@ -112,12 +112,12 @@ func (s *Store) addToBatch(e *entry, b *deleteBatch, r *deleteRequest, u uncerta
 	if err := r.caller.Err(); err != nil {
 		return err
 	}
-	live, orders, err := s.classify(e, r, u)
+	live, listedOrders, err := s.classify(e, r, u)
 	if err != nil {
 		return err
 	}
-	// What the batch has already takes no more room when it is named again.
-	room := e.aboveMinimum() - b.instances.Len() + sets.New(slices.Concat(live, orders)...).Intersection(b.instances).Len()
+	// Instances that are already in the batch are not counted twice against the minimum.
+	room := e.aboveMinimum() - b.instances.Len() + sets.New(slices.Concat(live, listedOrders)...).Intersection(b.instances).Len()
 	if len(live) > room {
 		return e.belowMinimumError(b.instances.Len() + len(live))
 	}
@@ -127,10 +127,10 @@ func (s *Store) addToBatch(e *entry, b *deleteBatch, r *deleteRequest, u uncerta
 	}
 	// The autoscaler asks for all failed orders at once, whatever the minimum
 	// (deleteCreatedNodesWithErrors in core/static_autoscaler.go), so as many are deleted as it allows.
-	r.instances = slices.Concat(live, orders[:min(len(orders), room-len(live))])
-	if len(orders) > 0 && len(r.instances) == 0 {
+	r.instances = slices.Concat(live, listedOrders[:min(len(listedOrders), room-len(live))])
+	if len(listedOrders) > 0 && len(r.instances) == 0 {
 		e.markUncancellableAtMinimum()
-		return e.belowMinimumError(len(orders))
+		return e.belowMinimumError(len(listedOrders))
 	}
 
 	b.instances.Insert(r.instances...)
@@ -139,8 +139,9 @@ func (s *Store) addToBatch(e *entry, b *deleteBatch, r *deleteRequest, u uncerta
 	return nil
 }
 
-// classify picks out the live instances and the orders that a request names, and sets its placeholders.
-func (s *Store) classify(e *entry, r *deleteRequest, u uncertainty) (live, orders []string, err error) {
+// classify picks out the live instances that a request names, and the orders that the cloud lists.
+// Those that it does not list become the request's placeholders.
+func (s *Store) classify(e *entry, r *deleteRequest, u uncertainty) (live, listedOrders []string, err error) {
 	seen := byID(r.seen.Instances)
 	for _, id := range r.ids {
 		h, known := e.history[id]
@@ -154,7 +155,7 @@ func (s *Store) classify(e *entry, r *deleteRequest, u uncertainty) (live, order
 		case h.state == cloud.Standby:
 			return nil, nil, fmt.Errorf("%w: instance %q is on standby, stopped or suspended, and nodeweir never deletes those; resume it or delete it in the cloud", ErrUnsafe, id)
 		case h.state == cloud.Ordered:
-			orders = append(orders, id)
+			listedOrders = append(listedOrders, id)
 		case seen[id].State == cloud.Ordered:
 			// The caller meant to cancel an order, which has just been filled. The instance is kept.
 		case u.maybeTerminated.Has(id):
@@ -166,5 +167,5 @@ func (s *Store) classify(e *entry, r *deleteRequest, u uncertainty) (live, order
 			live = append(live, id)
 		}
 	}
-	return live, orders, nil
+	return live, listedOrders, nil
 }

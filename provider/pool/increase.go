@@ -28,11 +28,11 @@ func (p *Pool) CheckIncrease(delta int) error {
 // Transient faults are retried until ctx is about to expire. An increase that
 // has been sent by then succeeds, and goes on in the background; should it fail
 // after all, the target drops back. One that has not fails with ErrPostponed.
-// See answerAtDeadline for the exceptions, one of which applies only if
-// hasAlternative, which may be nil, reports that another pool could serve.
+// answerAtDeadline has the exceptions. hasAlternative, which may be nil, tells it whether
+// another pool could run the pods.
 //
-// zones are those of the first new instances, where the pool ChoosesZones. An empty
-// one is any zone. Such a pool may grow by less than delta, or fail with ErrSoldOut.
+// If the pool ChoosesZones, zones[i] is the zone of the i-th new instance. A missing or empty
+// entry means any zone. Such a pool may grow by less than delta, or fail with ErrSoldOut.
 func (s *Store) Increase(ctx context.Context, id string, delta int, hasAlternative func() bool, zones ...string) error {
 	e, err := s.findEntry(id)
 	if err != nil {
@@ -116,8 +116,8 @@ func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
 	})
 }
 
-// tryIncrease reads the group, and then launches or raises the target.
-func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, mayLaunch bool) error {
+// tryIncrease reads the group, and then makes direct launches or raises the target.
+func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, tryDirect bool) error {
 	var before, maybeAdded int
 	s.locked(func() { before, maybeAdded = e.group.Target, e.uncertainty(time.Now()).maybeAdded })
 	read, err := s.rereadIfPossible(r.sendCtx, e, r.delta)
@@ -136,7 +136,7 @@ func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, m
 			}
 		}
 		// A launch adds to the real size, so only a read shows that it stays within the maximum.
-		if mayLaunch && read {
+		if tryDirect && read {
 			zones = e.launchZones(e.pool, time.Now())
 		}
 		err = s.beginIncrease(e, r, len(zones) == 0)

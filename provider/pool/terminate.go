@@ -114,7 +114,7 @@ func (t *termination) applyReply(err error) {
 func (t *termination) applyRead(read cloud.Group) bool {
 	counted := inTarget(read, t.ids)
 	maps.DeleteFunc(t.remaining, func(id string, _ sets.Empty) bool { return !counted.Has(id) })
-	// A read that lacks only what the last one lacked may be just as stale, and so may its target.
+	// Trust this read's target only if an instance has newly gone. Otherwise it may be as stale as the last.
 	if slices.ContainsFunc(t.ids, func(id string) bool { return !counted.Has(id) && !t.before.unlisted.Has(id) }) {
 		t.lowered = max(t.lowered, min(t.before.group.Target-read.Target, len(t.ids)-t.remaining.Len()))
 	}
