@@ -35,8 +35,8 @@ type candidatePool struct {
 	// worstCase is the least that node may turn out to be. It is nil unless one trial
 	// node would remove that uncertainty.
 	worstCase *corev1.Node
-	// trialNodes are the pool's upcoming nodes, or nil. Any of them serves as the trial node.
-	trialNodes *upcomingNodes
+	// upcoming is nil unless the pool has upcoming nodes. If a trial node is needed, any of them serves.
+	upcoming *upcomingNodes
 
 	emptyNodes map[emptyNodeKey]scheduling.EmptyNode
 }
@@ -68,7 +68,7 @@ func (e *evaluator) newCandidatePool(option Option) *candidatePool {
 		c.worstCase, c.asNewestNode = e.worstCase(p, c.node), e.asNewestNode(p, c.node)
 	}
 	if i := slices.IndexFunc(e.upcoming, func(u *upcomingNodes) bool { return u.pool == p }); i >= 0 {
-		c.trialNodes = e.upcoming[i]
+		c.upcoming = e.upcoming[i]
 	}
 	c.daemons = e.snapshot.DaemonPods(c.node)
 	c.price = price.Of(c.pool, c.node.Status.Capacity)
@@ -115,7 +115,7 @@ func (e *evaluator) asNewestNode(p *pool.Pool, corrected *corev1.Node) *scheduli
 // worstCase is nil for a pool whose nodes are overdue, since a trial node would not arrive either.
 func (e *evaluator) worstCase(p *pool.Pool, corrected *corev1.Node) *corev1.Node {
 	worst := e.templates.WorstCase(p, corrected)
-	if worst == nil || e.progress[p.ID].stalled && !e.templates.InTrial(p) {
+	if worst == nil || e.progress[p.ID].stalled && !e.templates.UsesTrialTemplate(p) {
 		return nil
 	}
 	return scheduling.NodeFromTemplate(worst, nextNodeName)
@@ -148,12 +148,12 @@ func (e *evaluator) trustsAutoscaler(p *pendingPod, c *candidatePool) bool {
 // needsTrialNode reports whether only a real node can tell if the pod fits the candidate pool.
 func (e *evaluator) needsTrialNode(p *pendingPod, c *candidatePool) bool {
 	return c.worstCase != nil && e.checkEmpty(p, c, c.worstCase) != nil && e.checkEmpty(p, c, c.node) == nil &&
-		(c.trialNodes == nil && !p.neverHold || c.trialNodes != nil && e.mayHold(p, c.trialNodes.timerKey(), c.trialNodes.warmUp))
+		(c.upcoming == nil && !p.neverHold || c.upcoming != nil && e.mayHold(p, c.upcoming.timerKey(), c.upcoming.warmUp))
 }
 
 // markAwaitingTrialNode marks the pods that depend on a trial node which is already on its way.
 func (e *evaluator) markAwaitingTrialNode(c *candidatePool) {
-	if c.trialNodes == nil || c.worstCase == nil {
+	if c.upcoming == nil || c.worstCase == nil {
 		return
 	}
 	for _, i := range c.Pods {

@@ -19,8 +19,9 @@ type optionNeed struct {
 	// podsOfUnplacedClasses counts the option's pods of whose class the plan places none, although
 	// nothing rules the pool out for them. The autoscaler found a way, so each may have a node.
 	podsOfUnplacedClasses int
-	// usable is set if one of the option's pods could use a node that the plan has.
-	usable bool
+	// fitsPlacedPod is set if an empty node of the pool fits one of the option's pods, and the plan
+	// places that pod's class somewhere, in this pool or another.
+	fitsPlacedPod bool
 	// needsTrialNode is set if only a real node can tell whether one of its pods fits.
 	needsTrialNode bool
 }
@@ -50,7 +51,7 @@ func (e *evaluator) countNodes(candidates []*candidatePool, s solution) ([]optio
 			r.needed, r.passedOver = min(d.Nodes, s.Count(d.Pool)), d.candidatePool != chosen.candidatePool
 			// Balancing may give a passed-over pool some of the chosen one's nodes.
 			r.notInterchangeable = multiNodeTopology && (r.needed > 0 || !e.opensZone(d))
-			r.mayGetBalancedShare = r.passedOver && d.usable && !r.notInterchangeable
+			r.mayGetBalancedShare = r.passedOver && d.fitsPlacedPod && !r.notInterchangeable
 		}
 		r.zones = e.zonesOf(d.candidatePool, s, r.needed)
 		results[i] = r
@@ -62,7 +63,7 @@ func (e *evaluator) countNodes(candidates []*candidatePool, s solution) ([]optio
 // does not count such a zone, so the plan leaves it out. But an operator who balances pools
 // wants the pods there too, and the autoscaler alone would put them there.
 func (e *evaluator) opensZone(d optionNeed) bool {
-	if !d.usable || d.target() > 0 {
+	if !d.fitsPlacedPod || d.target() > 0 {
 		return false
 	}
 	i := slices.IndexFunc(d.Pods, func(i int) bool {
@@ -97,7 +98,7 @@ func (e *evaluator) placedClasses(candidates []*candidatePool, s solution) sets.
 	return classes
 }
 
-func (e *evaluator) needOf(c *candidatePool, planned sets.Set[uint64]) optionNeed {
+func (e *evaluator) needOf(c *candidatePool, placed sets.Set[uint64]) optionNeed {
 	d := optionNeed{candidatePool: c}
 	for _, i := range c.Pods {
 		p := e.requestPods[i]
@@ -113,8 +114,8 @@ func (e *evaluator) needOf(c *candidatePool, planned sets.Set[uint64]) optionNee
 			p.neverFits = cmp.Or(p.neverFits, hold{reason: NeverFits, subject: rejection.Error(), pool: c.name})
 		case e.needsTrialNode(p, c):
 			d.needsTrialNode = true
-		case rejection == nil && planned.Has(p.Class()):
-			d.usable = true
+		case rejection == nil && placed.Has(p.Class()):
+			d.fitsPlacedPod = true
 		default:
 			d.podsOfUnplacedClasses++
 		}
@@ -129,12 +130,12 @@ func (e *evaluator) neededIfPicked(d optionNeed, s solution, multiNodeTopology b
 	if len(s.NewNodes) > 0 {
 		needed = max(s.Count(d.Pool), s.Preferring(d.Pool))
 		// The plan picks one zone where a pod could go to several.
-		if d.usable && (!multiNodeTopology || d.trialNodes == nil) {
+		if d.fitsPlacedPod && (!multiNodeTopology || d.upcoming == nil) {
 			needed = max(needed, 1)
 		}
 	}
 	needed += d.podsOfUnplacedClasses
-	if d.needsTrialNode && d.trialNodes == nil {
+	if d.needsTrialNode && d.upcoming == nil {
 		needed = max(needed, 1)
 	}
 	return needed

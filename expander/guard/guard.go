@@ -46,13 +46,13 @@ type Pools interface {
 	PollSoon(id string)
 }
 
-// Templates describe the pools' nodes. *template.Store is one.
+// Templates describe the pools' nodes. *template.Store is one, and documents the methods.
 type Templates interface {
 	NodePhases(now time.Time) *lifecycle.Snapshot
 	ExpireSlowNodes(p *pool.Pool)
 	StartsSlowly(p *pool.Pool) bool
 	TrialTemplate(p *pool.Pool) (node *corev1.Node, due bool)
-	InTrial(p *pool.Pool) bool
+	UsesTrialTemplate(p *pool.Pool) bool
 	TemplateWithDaemonSetRoom(p *pool.Pool, daemons corev1.ResourceList) *corev1.Node
 	SetOptimisticAssumptions(assumptions template.OptimisticAssumptions)
 	TemplateWithoutAssumptions(p *pool.Pool) (*corev1.Node, error)

@@ -77,7 +77,7 @@ func (e *evaluator) overlookedNeedOf(c *candidatePool, s solution, givenTrial se
 			continue
 		}
 		unplaced := node == nil && s.Placements[i].Existing == nil
-		isTrial := unplaced && c.trialNodes == nil && !givenTrial.Has(p) && e.needsTrialNode(p, c)
+		isTrial := unplaced && c.upcoming == nil && !givenTrial.Has(p) && e.needsTrialNode(p, c)
 		if isTrial {
 			givenTrial.Insert(p)
 		}

@@ -50,8 +50,8 @@ func (e *evaluator) solve(candidates []*candidatePool) solution {
 		if set := setOf[s.Placements[i].Existing]; set != nil {
 			p.hold = set.holdFor(s.Placements[i].Existing, p.timers.run(set.timerKey(), set.warmUp, e.now))
 		} else if c := p.awaitedTrial; c != nil {
-			expires := p.timers.run(c.trialNodes.timerKey(), c.trialNodes.warmUp, e.now)
-			p.hold = hold{reason: AwaitingTrialNode, pool: c.name, until: earliest(expires, c.trialNodes.deadline)}
+			expires := p.timers.run(c.upcoming.timerKey(), c.upcoming.warmUp, e.now)
+			p.hold = hold{reason: AwaitingTrialNode, pool: c.name, until: earliest(expires, c.upcoming.deadline)}
 		}
 	}
 	return s

@@ -40,7 +40,7 @@ func (e *evaluator) checkPools() poolFindings {
 	c.unserved = slices.DeleteFunc(slices.Clone(c.waiting), c.canBeServed)
 	found := poolFindings{
 		poolsWithAlternative: sets.New[string](),
-		assumptions:          template.OptimisticAssumptions{InTrial: sets.New[string](), DaemonSetRequests: map[string]corev1.ResourceList{}},
+		assumptions:          template.OptimisticAssumptions{UsesTrialTemplate: sets.New[string](), DaemonSetRequests: map[string]corev1.ResourceList{}},
 	}
 	for _, p := range e.pools.Pools() {
 		if c.hasPhase(p, lifecycle.Unregistered) && c.hasAlternative(p, func(*pool.Pool) bool { return true }) {
@@ -53,7 +53,7 @@ func (e *evaluator) checkPools() poolFindings {
 			continue
 		}
 		if node, due := e.templates.TrialTemplate(p); due && c.wouldServe(p, node) {
-			found.assumptions.InTrial.Insert(p.ID)
+			found.assumptions.UsesTrialTemplate.Insert(p.ID)
 		}
 		if requests := c.blockingDaemonRequests(p); requests != nil {
 			found.assumptions.DaemonSetRequests[p.ID] = requests

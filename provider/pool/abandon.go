@@ -75,7 +75,8 @@ func (e *entry) addAbandoned(n int, now time.Time) {
 
 // fitIncrease returns how much of an increase to send, where abandoned orders take up room below
 // the maximum. New launches come first, since the cloud may not retry an old order soon. The
-// autoscaler asks for the rest again, and with no room left it gets the orders back.
+// autoscaler asks for the rest again. If there is no room, nothing is sent, and delta abandoned
+// orders count as orders again.
 func (e *entry) fitIncrease(delta int, now time.Time) int {
 	if room := e.pool.Max - e.group.Target; room > 0 {
 		return min(delta, room)

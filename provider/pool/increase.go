@@ -43,7 +43,7 @@ func (s *Store) Increase(ctx context.Context, id string, delta int, hasAlternati
 	defer time.AfterFunc(relistAfter, func() { s.listSoon(e) }).Stop()
 
 	r := &increaseRequest{delta: delta, began: time.Now(), hasAlternative: hasAlternative, done: make(chan error, 1)}
-	r.zones, r.soldOut = namedZones(zones, delta), sets.New[string]()
+	r.wantedZones, r.soldOut = namedZones(zones, delta), sets.New[string]()
 	r.sendCtx, r.cancel = context.WithCancel(s.running)
 	s.startWrite(ctx, e, func(ctx context.Context) { s.runIncrease(ctx, e, r) })
 	select {
@@ -69,10 +69,10 @@ type increaseRequest struct {
 
 	// delta is what is left to add, and launched what direct launches have added.
 	delta, launched int
-	// zones has an entry for each instance of delta that needs a zone, and soldOut the zones that have failed.
-	zones   []string
-	soldOut sets.Set[string]
-	sent    bool
+	// wantedZones has an entry for each instance of delta that needs a zone, and soldOut the zones that have failed.
+	wantedZones []string
+	soldOut     sets.Set[string]
+	sent        bool
 	// lastErr is the failure of the latest attempt.
 	lastErr error
 	// serverErrors counts the consecutive calls that failed, other than by throttling.
@@ -125,7 +125,7 @@ func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, t
 		return err
 	}
 
-	var zones []string
+	var launchableZones []string
 	s.lockedAndPublish(func() {
 		if maybeAdded > 0 && e.group.Target >= before+maybeAdded {
 			// An unconfirmed increase was applied after all. The caller saw an error, or
@@ -135,23 +135,23 @@ func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, t
 				return
 			}
 		}
-		// A launch adds to the real size, so only a read shows that it stays within the maximum.
+		// A direct launch adds to the real size, so only a read shows that it stays within the maximum.
 		if tryDirect && read {
-			zones = e.launchZones(e.pool, time.Now())
+			launchableZones = e.launchZones(e.pool, time.Now())
 		}
-		err = s.beginIncrease(e, r, len(zones) == 0)
+		err = s.beginIncrease(e, r, len(launchableZones) == 0)
 	})
 	if err != nil || r.delta == 0 {
 		return err
 	}
-	if len(zones) == 0 {
+	if len(launchableZones) == 0 {
 		return s.sendIncrease(ctx, e, r)
 	}
-	if err = s.launchAll(ctx, e, r, zones); !errors.Is(err, cloud.ErrCannotLaunchDirectly) || r.sendCtx.Err() != nil {
+	if err = s.launchAll(ctx, e, r, launchableZones); !errors.Is(err, cloud.ErrCannotLaunchDirectly) || r.sendCtx.Err() != nil {
 		return err
 	}
-	if len(r.zones) == 0 || len(zones) == 1 {
-		// The launches took time, in which someone else may have raised the target.
+	if len(r.wantedZones) == 0 || len(launchableZones) == 1 {
+		// The direct launches took time, in which someone else may have raised the target.
 		return s.tryIncrease(ctx, e, r, false)
 	}
 	// The count was planned for zones that cannot be had. As after a trim, the autoscaler

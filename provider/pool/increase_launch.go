@@ -101,7 +101,7 @@ func (r *increaseRequest) nextLaunch(zones []string, sizes map[string]int) cloud
 	open := slices.DeleteFunc(slices.Clone(zones), r.soldOut.Has)
 	var planned []string
 	anywhere := r.delta
-	for _, zone := range r.zones[:min(len(r.zones), r.delta)] {
+	for _, zone := range r.wantedZones[:min(len(r.wantedZones), r.delta)] {
 		if slices.Contains(zones, zone) {
 			anywhere--
 		}
@@ -175,8 +175,8 @@ func (e *entry) finishLaunch(r *increaseRequest, launch *directLaunch, result cl
 			continue
 		}
 		r.delta, r.launched = max(0, r.delta-1), r.launched+1
-		if i := slices.Index(r.zones, launch.Zone); i >= 0 {
-			r.zones = slices.Delete(r.zones, i, i+1)
+		if i := slices.Index(r.wantedZones, launch.Zone); i >= 0 {
+			r.wantedZones = slices.Delete(r.wantedZones, i, i+1)
 		}
 	}
 	if len(unseen) > 0 {

@@ -38,8 +38,8 @@ func (s *Store) send(ctx context.Context, e *entry, w cloudWrite) error {
 
 // confirmOrResend reads the group until it shows a write whose outcome is unknown, and
 // resends the write if the cloud says that it cannot take effect twice. It gives
-// up after writeTimeout. If it cannot resend, it does so as soon as a read still lacks the
-// write readConvergence after it was last sent.
+// up after writeTimeout. If it cannot resend, it gives up sooner: when a read that began
+// more than readConvergence after the last send still lacks the write.
 func confirmOrResend(ctx context.Context, e *entry, w cloudWrite, firstErr error) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()

@@ -22,8 +22,8 @@ func TestAnUnverifiedTaintAllowsOneTrial(t *testing.T) {
 			if node := f.after(time.Second); len(node.Spec.Taints) != 1 {
 				t.Errorf("with no pod that needs a trial, got taints %v", node.Spec.Taints)
 			}
-			f.store.SetOptimisticAssumptions(template.OptimisticAssumptions{InTrial: sets.New(f.pool.ID)})
-			if node := f.after(time.Second); len(node.Spec.Taints) > 0 || !f.store.InTrial(f.pool) {
+			f.store.SetOptimisticAssumptions(template.OptimisticAssumptions{UsesTrialTemplate: sets.New(f.pool.ID)})
+			if node := f.after(time.Second); len(node.Spec.Taints) > 0 || !f.store.UsesTrialTemplate(f.pool) {
 				t.Errorf("during the trial, got taints %v", node.Spec.Taints)
 			}
 
