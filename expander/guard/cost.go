@@ -41,7 +41,7 @@ func newCostModel(candidates []*candidatePool, pods []*pendingPod) costModel {
 	return m
 }
 
-func (m costModel) overLife(c *candidatePool) float64 {
+func (m costModel) adjustedHourlyCost(c *candidatePool) float64 {
 	cpu, memory := sizeOf(c.node)
 	podShare := min(1, max(m.podCPU/cpu, m.podMemory/memory))
 	nodeShare := cpu / max(cpu, m.totalCPU)

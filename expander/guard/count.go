@@ -16,8 +16,8 @@ type optionNeed struct {
 	*candidatePool
 	// uncountable is set if the guard cannot tell how much room one of the option's pods needs.
 	uncountable bool
-	// podsOfUnplacedClasses counts the option's pods of whose class the plan places none, although
-	// nothing rules the pool out for them. The autoscaler found a way, so each may have a node.
+	// podsOfUnplacedClasses counts the option's pods for which the plan places no pod of the same class,
+	// although nothing rules this pool out. The guard trusts the autoscaler, and allows one node for each.
 	podsOfUnplacedClasses int
 	// fitsPlacedPod is set if an empty node of the pool fits one of the option's pods, and the plan
 	// places that pod's class somewhere, in this pool or another.
@@ -50,7 +50,7 @@ func (e *evaluator) countNodes(candidates []*candidatePool, s solution) ([]optio
 		default:
 			r.needed, r.passedOver = min(d.Nodes, s.Count(d.Pool)), d.candidatePool != chosen.candidatePool
 			// Balancing may give a passed-over pool some of the chosen one's nodes.
-			r.notInterchangeable = multiNodeTopology && (r.needed > 0 || !e.opensZone(d))
+			r.notInterchangeable = multiNodeTopology && (r.needed > 0 || !e.isInUnusedZone(d))
 			r.mayGetBalancedShare = r.passedOver && d.fitsPlacedPod && !r.notInterchangeable
 		}
 		r.zones = e.zonesOf(d.candidatePool, s, r.needed)
@@ -59,10 +59,10 @@ func (e *evaluator) countNodes(candidates []*candidatePool, s solution) ([]optio
 	return results, chosen
 }
 
-// opensZone reports whether the pool is in a zone that has no node for its pods yet. A spread
+// isInUnusedZone reports whether the pool is in a zone that has no node for its pods yet. A spread
 // does not count such a zone, so the plan leaves it out. But an operator who balances pools
 // wants the pods there too, and the autoscaler alone would put them there.
-func (e *evaluator) opensZone(d optionNeed) bool {
+func (e *evaluator) isInUnusedZone(d optionNeed) bool {
 	if !d.fitsPlacedPod || d.target() > 0 {
 		return false
 	}

@@ -1,8 +1,8 @@
 // Package guard decides, just before the autoscaler grows a pool, how many of the
 // new nodes are needed. Whenever it cannot tell, it fails open and allows them all.
 //
-// Review evaluates a request (evaluate.go) and vetoes the options that no pod needs.
-// It plans nodes for the other pods (planning.go), and may pick the cheapest option (count.go).
+// Review holds the pods that need no node (evaluate.go), and plans nodes for the rest (planning.go).
+// It vetoes the options that the plan does not need, and may pick the cheapest one (count.go).
 // Trim then cuts the increase that follows down to the verdict's count (trim.go).
 package guard
 

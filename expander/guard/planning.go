@@ -87,7 +87,7 @@ func (e *evaluator) planPools(candidates []*candidatePool, pods []*pendingPod) [
 	zonesMatter := slices.ContainsFunc(pods, func(p *pendingPod) bool { return mayNeedZone(p.Pod) })
 	var pools []plan.Pool
 	for _, c := range candidates {
-		cost := costs.overLife(c)
+		cost := costs.adjustedHourlyCost(c)
 		if !c.offered() {
 			cost *= notOfferedFactor
 		} else if c.pool != nil && e.isFailing(c.pool) {

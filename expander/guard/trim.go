@@ -30,8 +30,8 @@ type trimmer struct {
 
 func (t *trimmer) startLoop() {
 	t.mu.Lock()
-	// If this loop granted nothing, keep showing the earlier vetoed pools as full too, until
-	// balancing reaches one that may grow.
+	// If the loop that has just ended tried to grow only vetoed pools, the earlier vetoed pools stay
+	// marked as full too. Balancing then reaches a pool that may grow.
 	if len(t.vetoed) > 0 && t.granted == 0 {
 		t.vetoed = append(t.vetoed, t.vetoedLastLoop...)
 	}
@@ -98,14 +98,14 @@ func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 			return min(delta, own.needed), ""
 		}
 	}
-	t.needed += float64(delta) * source.neededShare()
+	t.needed += float64(delta) * source.neededFraction()
 	grant := min(delta, roundUp(t.needed)-t.granted)
 	t.granted += grant
 	return grant, ""
 }
 
 // leastTrimmedOption picks, of the options that an increase may stem from, the one
-// that needs the largest share of its nodes.
+// that needs the largest fraction of its nodes.
 func (t *trimmer) leastTrimmedOption(poolID string) (optionResult, bool) {
 	sources := slices.DeleteFunc(slices.Clone(t.results), func(r optionResult) bool { return !r.allowed() })
 	if len(sources) == 0 {
@@ -116,7 +116,7 @@ func (t *trimmer) leastTrimmedOption(poolID string) (optionResult, bool) {
 		ownPods := sets.New(own.Pods...)
 		sources = slices.DeleteFunc(sources, func(r optionResult) bool { return !sameSize(r, own) || !ownPods.HasAll(r.Pods...) })
 	}
-	return slices.MaxFunc(sources, func(a, b optionResult) int { return cmp.Compare(a.neededShare(), b.neededShare()) }), true
+	return slices.MaxFunc(sources, func(a, b optionResult) int { return cmp.Compare(a.neededFraction(), b.neededFraction()) }), true
 }
 
 // sameSize is the first test of pools that the autoscaler balances (IsCloudProviderNodeInfoSimilar).
@@ -124,7 +124,7 @@ func sameSize(a, b optionResult) bool {
 	return a.Template == nil || b.Template == nil || a.Template.Status.Capacity.Cpu().Equal(*b.Template.Status.Capacity.Cpu())
 }
 
-func (r optionResult) neededShare() float64 {
+func (r optionResult) neededFraction() float64 {
 	if r.needed >= r.Nodes {
 		return 1
 	}

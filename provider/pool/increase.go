@@ -26,7 +26,7 @@ func (p *Pool) CheckIncrease(delta int) error {
 // unconfirmed increase. The next Snapshot shows it.
 //
 // Transient faults are retried until ctx is about to expire. An increase that
-// has been sent by then succeeds, and goes on in the background; should it fail
+// has been attempted by then succeeds, and goes on in the background; should it fail
 // after all, the target drops back. One that has not fails with ErrPostponed.
 // answerAtDeadline has the exceptions. hasAlternative, which may be nil, tells it whether
 // another pool could run the pods.
@@ -72,7 +72,8 @@ type increaseRequest struct {
 	// wantedZones has an entry for each instance of delta that needs a zone, and soldOut the zones that have failed.
 	wantedZones []string
 	soldOut     sets.Set[string]
-	sent        bool
+	// attempted is set just before the first call, even if the cloud then throttles it.
+	attempted bool
 	// lastErr is the failure of the latest attempt.
 	lastErr error
 	// serverErrors counts the consecutive calls that failed, other than by throttling.
@@ -91,11 +92,11 @@ func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
 	})
 	s.lockedAndPublish(func() {
 		now := time.Now()
-		if err == nil || r.sent || isTransient(err) {
+		if err == nil || r.attempted || isTransient(err) {
 			e.increaseFailures.record(err, r.began, now)
 			e.dirty = true
 		}
-		if r.sent {
+		if r.attempted {
 			e.finishIncrease(err, now)
 		}
 		switch {
@@ -106,7 +107,7 @@ func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
 			// After an error, the autoscaler would not count on the instances that it did get.
 			s.log.Warn("target increased in part", "pool", e.id, "by", r.launched, "missing", r.delta, "error", err)
 			err = nil
-		case r.sent:
+		case r.attempted:
 			err = fmt.Errorf("increasing the target of pool %q by %d: %w", e.id, r.delta, err)
 			s.log.Warn("increase failed", "pool", e.id, "error", err)
 		}
@@ -186,7 +187,7 @@ func (s *Store) beginIncrease(e *entry, r *increaseRequest, raisesTarget bool) e
 		r.delta = max(r.delta, min(e.uncertainty(time.Now()).maybeAdded, p.Max-e.group.Target))
 	}
 	e.setInFlight(r.delta)
-	r.sent, e.dirty = true, true
+	r.attempted, e.dirty = true, true
 	return nil
 }
 

@@ -32,7 +32,7 @@ func (s *Store) answerAtDeadline(e *entry, r *increaseRequest, expired error) er
 	}
 	tryAnotherPool := e.increaseFailures.persistent(time.Now()) || s.outageIsPartial(e) ||
 		r.serverErrors >= persistentErrors && r.hasAlternative != nil && r.hasAlternative()
-	if r.launched > 0 || r.sent && !tryAnotherPool {
+	if r.launched > 0 || r.attempted && !tryAnotherPool {
 		return nil
 	}
 	r.cancel()

@@ -80,8 +80,8 @@ func (e *entry) finishTermination(t termination, gone []string, err error, now t
 		e.confirmWrite(-t.lowered, gone, now)
 	}
 	if n := len(gone) - t.lowered; n > 0 {
-		// The believed target now has an order in place of each of these, which
-		// is real only if the cloud replaced the instance.
+		// These instances are gone, but the target has not been seen to fall. Either the
+		// cloud is replacing them or the read is stale, so the decrease is unconfirmed.
 		e.addUnconfirmed(-n, nil, now)
 	}
 	if err != nil && !isNotApplied(err) {
