@@ -37,9 +37,9 @@ type Guard interface {
 	Trim(p *pool.Pool, delta int) int
 	// HoldsPodsFor reports whether a pod is being held for the node.
 	HoldsPodsFor(providerID string) bool
-	// VetoedLastLoop reports whether the autoscaler tried to grow the pool in the last loop although
+	// AskedDespiteVeto reports whether the autoscaler tried to grow the pool in the last loop although
 	// the guard had vetoed it. Balancing should then add no nodes to it in this one.
-	VetoedLastLoop(poolID string) bool
+	AskedDespiteVeto(poolID string) bool
 	// Enforcing is false while the guard is observing, disabled or paused.
 	Enforcing() bool
 }

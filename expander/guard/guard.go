@@ -171,9 +171,9 @@ func (g *Guard) HoldsPodsFor(providerID string) bool {
 // Enforcing reports that the guard is not observing, disabled or paused.
 func (g *Guard) Enforcing() bool { return g.mode() == config.Enforce }
 
-// VetoedLastLoop reports whether the autoscaler's last loop balanced nodes onto the
+// AskedDespiteVeto reports whether the autoscaler's last loop balanced nodes onto the
 // pool although it was vetoed. This loop should give them to the other pools.
-func (g *Guard) VetoedLastLoop(poolID string) bool { return g.trimmer.wasVetoedLastLoop(poolID) }
+func (g *Guard) AskedDespiteVeto(poolID string) bool { return g.trimmer.wasAskedDespiteVeto(poolID) }
 
 // HasAlternative reports whether the pool has an unregistered node, and a pending pod
 // that fits the pool could also run in another.

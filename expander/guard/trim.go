@@ -24,26 +24,26 @@ type trimmer struct {
 	// needed is the needed part of the increases so far, and granted is that rounded up.
 	needed  float64
 	granted int
-	// vetoed and vetoedLastLoop are the pools that the autoscaler tried to grow in spite of a veto.
-	vetoed, vetoedLastLoop []string
+	// These are the pools that the autoscaler tried to grow in spite of a veto.
+	askedDespiteVeto, askedDespiteVetoLastLoop []string
 }
 
 func (t *trimmer) startLoop() {
 	t.mu.Lock()
-	// If the loop that has just ended tried to grow only vetoed pools, the earlier vetoed pools stay
-	// marked as full too. Balancing then reaches a pool that may grow.
-	if len(t.vetoed) > 0 && t.granted == 0 {
-		t.vetoed = append(t.vetoed, t.vetoedLastLoop...)
+	// If every increase in the last loop went to a vetoed pool, the earlier ones stay marked too.
+	// Otherwise balancing could alternate between vetoed pools for ever.
+	if len(t.askedDespiteVeto) > 0 && t.granted == 0 {
+		t.askedDespiteVeto = append(t.askedDespiteVeto, t.askedDespiteVetoLastLoop...)
 	}
-	t.vetoed, t.vetoedLastLoop = nil, t.vetoed
+	t.askedDespiteVeto, t.askedDespiteVetoLastLoop = nil, t.askedDespiteVeto
 	t.mu.Unlock()
 	t.reset(false)
 }
 
-func (t *trimmer) wasVetoedLastLoop(poolID string) bool {
+func (t *trimmer) wasAskedDespiteVeto(poolID string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.Contains(t.vetoedLastLoop, poolID)
+	return slices.Contains(t.askedDespiteVetoLastLoop, poolID)
 }
 
 // startRequest forgets the last verdict, and returns the generation of the next.
@@ -91,7 +91,7 @@ func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 	if i := slices.IndexFunc(t.results, func(r optionResult) bool { return r.Pool == poolID }); i >= 0 {
 		switch own := t.results[i]; {
 		case own.vetoed():
-			t.vetoed = append(t.vetoed, poolID)
+			t.askedDespiteVeto = append(t.askedDespiteVeto, poolID)
 			return 0, ""
 		case own.notInterchangeable:
 			t.granted, t.needed = t.granted+min(delta, own.needed), t.needed+float64(min(delta, own.needed))

@@ -87,6 +87,7 @@ type optionResult struct {
 	mayGetBalancedShare bool
 }
 
+// vetoed is also true of an option that is passed over, if it needs no node and may get no share.
 func (r optionResult) vetoed() bool { return r.needed == 0 && r.Nodes > 0 && !r.mayGetBalancedShare }
 
 // allowed reports whether the autoscaler may pick the option.

@@ -23,8 +23,8 @@ const (
 const (
 	// maxReadLag is how long a write may take to show in reads.
 	maxReadLag = 2 * time.Minute
-	// readConvergence is how long after one read shows a write another may still lack it.
-	readConvergence = 10 * time.Second
+	// usualReadLag is how far reads usually lag. So once one read shows a write, later ones may still lack it for as long.
+	usualReadLag = 10 * time.Second
 	// clockSkew is how far a cloud's clock may trail ours.
 	clockSkew = 2 * time.Second
 	// launchSpread is how long after one successful launch more are likely.
@@ -103,11 +103,11 @@ const (
 // Each line fails to compile if its difference is negative.
 const (
 	// Showing a write may only shorten the time for which it overrides reads.
-	_ = uint64(maxReadLag - readConvergence)
+	_ = uint64(maxReadLag - usualReadLag)
 	// Reads have time to decide a write whose reply was lost.
-	_ = uint64(writeTimeout - readConvergence - readTimeout)
+	_ = uint64(writeTimeout - usualReadLag - readTimeout)
 	// Fast polling after a failed write outlasts the replicas that lag.
-	_ = uint64(pollSoonFor - readConvergence - fastInterval)
+	_ = uint64(pollSoonFor - usualReadLag - fastInterval)
 	// An increase that gives up on its read is sent before it counts as slow.
 	_ = uint64(relistAfter - optionalReadTimeout)
 	// A pool that was due for a listing can be increased without a read for at

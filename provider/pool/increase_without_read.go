@@ -43,7 +43,7 @@ func (s *Store) mayIncreaseWithoutRead(e *entry, target int) bool {
 	}
 	live := e.group.Live()
 	for _, node := range s.nodes.Nodes() {
-		if node.CreationTimestamp.After(e.readAt.Add(-readConvergence)) && !s.seenLaunched(node.Spec.ProviderID) {
+		if node.CreationTimestamp.After(e.readAt.Add(-usualReadLag)) && !s.seenLaunched(node.Spec.ProviderID) {
 			live++
 		}
 	}

@@ -113,7 +113,7 @@ func correctRead(read cloud.Group, previous believedState, writes pendingWrites,
 	// Just after an increase, any lower target is suspect: it may be one that
 	// someone else set just before the increase, and that no read had shown.
 	last := writes.lastConfirmed()
-	justRaised := last.to > last.from && now.Sub(last.at) < readConvergence
+	justRaised := last.to > last.from && now.Sub(last.at) < usualReadLag
 	if writes.staleTargets(now).Has(read.Target) || justRaised && read.Target < b.trustedTarget {
 		b.stale = true
 		// Someone else may have restored a higher target. Live instances that fill
@@ -137,7 +137,7 @@ func (ws pendingWrites) staleTargets(now time.Time) sets.Set[int] {
 			continue
 		}
 		// Soon after one of the cloud's replicas shows a write, they all do.
-		if w.visibleAt.IsZero() || now.Sub(w.visibleAt) <= readConvergence {
+		if w.visibleAt.IsZero() || now.Sub(w.visibleAt) <= usualReadLag {
 			targets.Insert(w.staleTargets...)
 		}
 		targets.Delete(w.to)
@@ -221,7 +221,7 @@ func (ws pendingWrites) deleted(o outcome) sets.Set[string] {
 
 func (ws pendingWrites) justLaunched(now time.Time) (instances []cloud.Instance) {
 	for _, w := range ws {
-		if now.Sub(w.at) < readConvergence {
+		if now.Sub(w.at) < usualReadLag {
 			instances = append(instances, w.launched...)
 		}
 	}

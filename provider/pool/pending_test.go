@@ -98,12 +98,12 @@ var correctReadCases = []struct {
 	},
 	{
 		name:   "a lagging replica does not undo what another has shown",
-		events: []event{applied(+2), wasRead(5, "a b c d")}, after: readConvergence,
+		events: []event{applied(+2), wasRead(5, "a b c d")}, after: usualReadLag,
 		read: group(3, "a b c"), want: group(5, "a b c d"), stale: true, unlisted: []string{"d"},
 	},
 	{
 		name:   "soon after a read has shown the write, no replica lags",
-		events: []event{applied(+2), wasRead(5, "a b c d")}, after: readConvergence + time.Second,
+		events: []event{applied(+2), wasRead(5, "a b c d")}, after: usualReadLag + time.Second,
 		read: group(3, "a b c"), want: group(3, "a b c"),
 	},
 	{
@@ -135,12 +135,12 @@ var correctReadCases = []struct {
 	},
 	{
 		name:   "just after an increase, any lower target is stale",
-		events: []event{applied(+2)}, after: readConvergence - time.Second,
+		events: []event{applied(+2)}, after: usualReadLag - time.Second,
 		read: group(4, "a b c"), want: group(5, "a b c"), stale: true,
 	},
 	{
 		name:   "a little later, that lower target is believed",
-		events: []event{applied(+2)}, after: readConvergence,
+		events: []event{applied(+2)}, after: usualReadLag,
 		read: group(4, "a b c"), want: group(4, "a b c"),
 	},
 	{

@@ -39,13 +39,13 @@ func (s *Store) send(ctx context.Context, e *entry, w cloudWrite) error {
 // confirmOrResend reads the group until it shows a write whose outcome is unknown, and
 // resends the write if the cloud says that it cannot take effect twice. It gives
 // up after writeTimeout. If it cannot resend, it gives up sooner: when a read that began
-// more than readConvergence after the last send still lacks the write.
+// more than usualReadLag after the last send still lacks the write.
 func confirmOrResend(ctx context.Context, e *entry, w cloudWrite, firstErr error) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	repeatable, sentAt, applied := errors.Is(firstErr, cloud.ErrRepeatable), time.Now(), false
-	finished := cloud.Retry(ctx, func() bool {
-		overdue := time.Since(sentAt) > readConvergence
+	stoppedBeforeTimeout := cloud.Retry(ctx, func() bool {
+		overdue := time.Since(sentAt) > usualReadLag
 		read, err := e.read(ctx)
 		if applied = err == nil && w.shownBy(read); applied {
 			return true
@@ -69,7 +69,7 @@ func confirmOrResend(ctx context.Context, e *entry, w cloudWrite, firstErr error
 	switch {
 	case applied:
 		return nil
-	case finished:
+	case stoppedBeforeTimeout:
 		return fmt.Errorf("the group does not show the change, though it may still appear within %v: %w", maxReadLag, firstErr)
 	}
 	return fmt.Errorf("the change was not confirmed within %v, though it may have been applied: %w", writeTimeout, firstErr)
