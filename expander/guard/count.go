@@ -16,7 +16,7 @@ type optionNeed struct {
 	*candidatePool
 	// uncountable is set if the guard cannot tell how much room one of the option's pods needs.
 	uncountable bool
-	// podsOfUnplacedClasses counts the option's pods for which the plan places no pod of the same class,
+	// podsOfUnplacedClasses counts the option's pods whose whole class the plan leaves unplaced,
 	// although nothing rules this pool out. The guard trusts the autoscaler, and allows one node for each.
 	podsOfUnplacedClasses int
 	// fitsPlacedPod is set if an empty node of the pool fits one of the option's pods, and the plan
@@ -40,20 +40,20 @@ func (e *evaluator) countNodes(candidates []*candidatePool, s solution) ([]optio
 	chosen := e.choose(needs, s)
 	multiNodeTopology := slices.ContainsFunc(s.pods, func(p *pendingPod) bool { return p.needsNode() && p.hasMultiNodeTopology() })
 	results := make([]optionResult, len(needs))
-	for i, d := range needs {
-		r := optionResult{Option: d.Option, notInterchangeable: multiNodeTopology}
+	for i, need := range needs {
+		r := optionResult{Option: need.Option, notInterchangeable: multiNodeTopology}
 		switch {
-		case d.uncountable:
-			r.needed = d.Nodes
+		case need.uncountable:
+			r.needed = need.Nodes
 		case chosen == nil:
-			r.needed = min(d.Nodes, e.neededIfPicked(d, s, multiNodeTopology))
+			r.needed = min(need.Nodes, e.neededIfPicked(need, s, multiNodeTopology))
 		default:
-			r.needed, r.passedOver = min(d.Nodes, s.Count(d.Pool)), d.candidatePool != chosen.candidatePool
+			r.needed, r.passedOver = min(need.Nodes, s.Count(need.Pool)), need.candidatePool != chosen.candidatePool
 			// Balancing may give a passed-over pool some of the chosen one's nodes.
-			r.notInterchangeable = multiNodeTopology && (r.needed > 0 || !e.isInUnusedZone(d))
-			r.mayGetBalancedShare = r.passedOver && d.fitsPlacedPod && !r.notInterchangeable
+			r.notInterchangeable = multiNodeTopology && (r.needed > 0 || !e.isInUnusedZone(need))
+			r.mayGetBalancedShare = r.passedOver && need.fitsPlacedPod && !r.notInterchangeable
 		}
-		r.zones = e.zonesOf(d.candidatePool, s, r.needed)
+		r.zones = e.zonesOf(need.candidatePool, s, r.needed)
 		results[i] = r
 	}
 	return results, chosen
@@ -62,17 +62,17 @@ func (e *evaluator) countNodes(candidates []*candidatePool, s solution) ([]optio
 // isInUnusedZone reports whether the pool is in a zone that has no node for its pods yet. A spread
 // does not count such a zone, so the plan leaves it out. But an operator who balances pools
 // wants the pods there too, and the autoscaler alone would put them there.
-func (e *evaluator) isInUnusedZone(d optionNeed) bool {
-	if !d.fitsPlacedPod || d.target() > 0 {
+func (e *evaluator) isInUnusedZone(need optionNeed) bool {
+	if !need.fitsPlacedPod || need.target() > 0 {
 		return false
 	}
-	i := slices.IndexFunc(d.Pods, func(i int) bool {
+	i := slices.IndexFunc(need.Pods, func(i int) bool {
 		return e.requestPods[i].needsNode() && e.requestPods[i].Pod != nil && e.requestPods[i].hasMultiNodeTopology()
 	})
 	if i < 0 {
 		return false
 	}
-	pod, zone := e.requestPods[d.Pods[i]].Pod, d.node.Labels[corev1.LabelTopologyZone]
+	pod, zone := e.requestPods[need.Pods[i]].Pod, need.node.Labels[corev1.LabelTopologyZone]
 	for node := range e.snapshot.Nodes() {
 		if node.Labels[corev1.LabelTopologyZone] == zone && e.snapshot.CheckEmptyNode(pod, scheduling.NewEmptyNode(node.Node, nil)) == nil {
 			return false
@@ -99,43 +99,43 @@ func (e *evaluator) placedClasses(candidates []*candidatePool, s solution) sets.
 }
 
 func (e *evaluator) needOf(c *candidatePool, placed sets.Set[uint64]) optionNeed {
-	d := optionNeed{candidatePool: c}
+	need := optionNeed{candidatePool: c}
 	for _, i := range c.Pods {
 		p := e.requestPods[i]
 		switch {
 		case !p.needsNode():
 			continue
 		case p.uncountable() || c.node == nil:
-			d.uncountable = true
+			need.uncountable = true
 			continue
 		}
 		switch rejection := e.checkEmpty(p, c, c.node); {
 		case rejection != nil && !e.trustsAutoscaler(p, c):
 			p.neverFits = cmp.Or(p.neverFits, hold{reason: NeverFits, subject: rejection.Error(), pool: c.name})
 		case e.needsTrialNode(p, c):
-			d.needsTrialNode = true
+			need.needsTrialNode = true
 		case rejection == nil && placed.Has(p.Class()):
-			d.fitsPlacedPod = true
+			need.fitsPlacedPod = true
 		default:
-			d.podsOfUnplacedClasses++
+			need.podsOfUnplacedClasses++
 		}
 	}
-	return d
+	return need
 }
 
 // neededIfPicked is an option's count when another expander makes the choice. The
 // plan's own mix of pools then says little, so the option is counted as the first choice.
-func (e *evaluator) neededIfPicked(d optionNeed, s solution, multiNodeTopology bool) int {
+func (e *evaluator) neededIfPicked(need optionNeed, s solution, multiNodeTopology bool) int {
 	needed := 0
 	if len(s.NewNodes) > 0 {
-		needed = max(s.Count(d.Pool), s.Preferring(d.Pool))
+		needed = max(s.Count(need.Pool), s.Preferring(need.Pool))
 		// The plan picks one zone where a pod could go to several.
-		if d.fitsPlacedPod && (!multiNodeTopology || d.upcoming == nil) {
+		if need.fitsPlacedPod && (!multiNodeTopology || need.upcoming == nil) {
 			needed = max(needed, 1)
 		}
 	}
-	needed += d.podsOfUnplacedClasses
-	if d.needsTrialNode && d.upcoming == nil {
+	needed += need.podsOfUnplacedClasses
+	if need.needsTrialNode && need.upcoming == nil {
 		needed = max(needed, 1)
 	}
 	return needed
@@ -145,14 +145,14 @@ func (e *evaluator) neededIfPicked(d optionNeed, s solution, multiNodeTopology b
 // loops again right after an increase, and the next verdict picks the step after.
 func (e *evaluator) choose(needs []optionNeed, s solution) *choice {
 	// A zero-or-max pool cannot add just the planned number.
-	unplannable := func(d optionNeed) bool {
-		return d.uncountable || d.pool != nil && ptr.Deref(d.pool.Options().ZeroOrMaxNodeScaling, false)
+	unplannable := func(need optionNeed) bool {
+		return need.uncountable || need.pool != nil && ptr.Deref(need.pool.Options().ZeroOrMaxNodeScaling, false)
 	}
 	if !e.preferCheapest || slices.ContainsFunc(needs, unplannable) {
 		return nil
 	}
 	for _, node := range s.NewNodes {
-		if i := slices.IndexFunc(needs, func(d optionNeed) bool { return d.Pool == node.Pool }); i >= 0 {
+		if i := slices.IndexFunc(needs, func(need optionNeed) bool { return need.Pool == node.Pool }); i >= 0 {
 			return e.newChoice(needs[i].candidatePool, needs, s)
 		}
 	}

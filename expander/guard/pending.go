@@ -19,7 +19,7 @@ type pendingPod struct {
 	timers *podTimers
 	// triggersScaleUp is set if the pod is a reason to add a node when it finds no room.
 	triggersScaleUp bool
-	// neverHold is set if it is such a reason even when it finds room.
+	// neverHold is set if the pod may cause a scale-up even when the guard finds room for it.
 	neverHold bool
 	// unknownRules is set if the filters here do not decide where it goes.
 	unknownRules bool

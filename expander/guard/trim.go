@@ -90,7 +90,7 @@ func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 	}
 	if i := slices.IndexFunc(t.results, func(r optionResult) bool { return r.Pool == poolID }); i >= 0 {
 		switch own := t.results[i]; {
-		case own.vetoed():
+		case own.mustNotGrow():
 			t.askedDespiteVeto = append(t.askedDespiteVeto, poolID)
 			return 0, ""
 		case own.notInterchangeable:

@@ -87,11 +87,13 @@ type optionResult struct {
 	mayGetBalancedShare bool
 }
 
-// vetoed is also true of an option that is passed over, if it needs no node and may get no share.
-func (r optionResult) vetoed() bool { return r.needed == 0 && r.Nodes > 0 && !r.mayGetBalancedShare }
+// mustNotGrow is true of a vetoed option, and of one that is passed over and may get no share.
+func (r optionResult) mustNotGrow() bool {
+	return r.needed == 0 && r.Nodes > 0 && !r.mayGetBalancedShare
+}
 
 // allowed reports whether the autoscaler may pick the option.
-func (r optionResult) allowed() bool { return !r.vetoed() && !r.passedOver }
+func (r optionResult) allowed() bool { return !r.mustNotGrow() && !r.passedOver }
 
 // outcome sums a verdict up for logs and metrics.
 type outcome string

@@ -25,9 +25,9 @@ func (p *Pool) CheckIncrease(delta int) error {
 // Increase raises a pool's target by delta, or by more if that is needed to cover an
 // unconfirmed increase. The next Snapshot shows it.
 //
-// Transient faults are retried until ctx is about to expire. An increase that
-// has been attempted by then succeeds, and goes on in the background; should it fail
-// after all, the target drops back. One that has not fails with ErrPostponed.
+// Transient faults are retried until ctx is about to expire. Then Increase returns nil if a call
+// has been attempted, and keeps trying in the background. If that fails, the target drops back.
+// If no call was attempted, it returns ErrPostponed.
 // answerAtDeadline has the exceptions. hasAlternative, which may be nil, tells it whether
 // another pool could run the pods.
 //
