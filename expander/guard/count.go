@@ -81,9 +81,9 @@ func (e *evaluator) isInUnusedZone(need optionNeed) bool {
 	return true
 }
 
-// placedClasses are the classes of pod that the plan places on an upcoming node or on
-// a new one that can be ordered now. If it places only some pods of a class, a topology
-// rule or a pool's maximum blocks the rest, so they get no extra node.
+// placedClasses are the classes of pod that the plan places on a new node of an offered pool. If
+// it places only some pods of such a class, a topology rule or a pool's maximum blocks the rest, so
+// they get no extra node. A place on an upcoming node shows that only for pods with topology rules.
 func (e *evaluator) placedClasses(candidates []*candidatePool, s solution) sets.Set[uint64] {
 	offered, classes := sets.New[string](), sets.New[uint64]()
 	for _, c := range candidates {
@@ -129,7 +129,8 @@ func (e *evaluator) neededIfPicked(need optionNeed, s solution, multiNodeTopolog
 	needed := 0
 	if len(s.NewNodes) > 0 {
 		needed = max(s.Count(need.Pool), s.Preferring(need.Pool))
-		// The plan picks one zone where a pod could go to several.
+		// The plan may have used another pool where this one fits too, so one node is allowed.
+		// Not if zones matter and this pool has a node on its way, since that may be all that its zone may get.
 		if need.fitsPlacedPod && (!multiNodeTopology || need.upcoming == nil) {
 			needed = max(needed, 1)
 		}

@@ -172,7 +172,8 @@ func (g *Guard) HoldsPodsFor(providerID string) bool {
 func (g *Guard) Enforcing() bool { return g.mode() == config.Enforce }
 
 // AskedDespiteVeto reports whether the autoscaler's last loop balanced nodes onto the
-// pool although it was vetoed. This loop should give them to the other pools.
+// pool although it was vetoed, or passed over with no share.
+// This loop should give them to the other pools.
 func (g *Guard) AskedDespiteVeto(poolID string) bool { return g.trimmer.wasAskedDespiteVeto(poolID) }
 
 // HasAlternative reports whether the pool has an unregistered node, and a pending pod

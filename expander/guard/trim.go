@@ -24,7 +24,7 @@ type trimmer struct {
 	// needed is the needed part of the increases so far, and granted is that rounded up.
 	needed  float64
 	granted int
-	// These are the pools that the autoscaler tried to grow in spite of a veto.
+	// These are the pools that the autoscaler tried to grow although they mustNotGrow.
 	askedDespiteVeto, askedDespiteVetoLastLoop []string
 }
 

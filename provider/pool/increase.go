@@ -117,7 +117,7 @@ func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
 	})
 }
 
-// tryIncrease reads the group, and then makes direct launches or raises the target.
+// tryIncrease reads the group, and then makes direct launches or sets its size.
 func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, tryDirect bool) error {
 	var before, maybeAdded int
 	s.locked(func() { before, maybeAdded = e.group.Target, e.uncertainty(time.Now()).maybeAdded })
@@ -166,7 +166,7 @@ func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, t
 }
 
 // beginIncrease checks an increase, and records it as in flight. It needs the Store's lock.
-func (s *Store) beginIncrease(e *entry, r *increaseRequest, raisesTarget bool) error {
+func (s *Store) beginIncrease(e *entry, r *increaseRequest, setsSize bool) error {
 	if err := r.sendCtx.Err(); err != nil {
 		return err
 	}
@@ -182,7 +182,7 @@ func (s *Store) beginIncrease(e *entry, r *increaseRequest, raisesTarget bool) e
 		e.setInFlight(0)
 		return nil
 	}
-	if raisesTarget {
+	if setsSize {
 		// A size below that of an unconfirmed increase could terminate its instances.
 		r.delta = max(r.delta, min(e.uncertainty(time.Now()).maybeAdded, p.Max-e.group.Target))
 	}
@@ -191,7 +191,7 @@ func (s *Store) beginIncrease(e *entry, r *increaseRequest, raisesTarget bool) e
 	return nil
 }
 
-// sendIncrease raises the target by what is left of the request, and records the outcome.
+// sendIncrease sets a size that adds what is left of the request, and records the outcome.
 func (s *Store) sendIncrease(ctx context.Context, e *entry, r *increaseRequest) error {
 	var g cloud.Group
 	s.locked(func() { g = e.group })

@@ -38,7 +38,7 @@ func (l *directLaunch) fits(read cloud.Group, maximum int) bool {
 	return read.Target+l.Count-len(l.instancesIn(read)) <= maximum
 }
 
-// launchZones is empty if an increase must raise the target instead. It needs the Store's lock.
+// launchZones is empty if an increase must set the size instead of making direct launches. It needs the Store's lock.
 func (e *entry) launchZones(p *Pool, now time.Time) []string {
 	// A new launch would add to an unconfirmed increase. Unless a resend can settle that, Cloud.Increase must replace it.
 	mustReplace := e.uncertainty(now).maybeAdded > 0 && e.directLaunchToResend(now) == nil
