@@ -14,7 +14,8 @@ import (
 // optionNeed is how the pods that need a node relate to one candidate pool.
 type optionNeed struct {
 	*candidatePool
-	// uncountable is set if the guard cannot tell how much room one of the option's pods needs.
+	// uncountable is set if the guard cannot tell how much room one of the option's pods needs, or
+	// knows nothing of the pool's nodes.
 	uncountable bool
 	// podsOfUnplacedClasses counts the option's pods whose whole class the plan leaves unplaced,
 	// although nothing rules this pool out. The guard trusts the autoscaler, and allows one node for each.
@@ -83,7 +84,7 @@ func (e *evaluator) isInUnusedZone(need optionNeed) bool {
 
 // placedClasses are the classes of pod that the plan places on a new node of an offered pool. If
 // it places only some pods of such a class, a topology rule or a pool's maximum blocks the rest, so
-// they get no extra node. A place on an upcoming node shows that only for pods with topology rules.
+// they get no extra node. A class with topology rules also counts if one of its pods is on an upcoming node.
 func (e *evaluator) placedClasses(candidates []*candidatePool, s solution) sets.Set[uint64] {
 	offered, classes := sets.New[string](), sets.New[uint64]()
 	for _, c := range candidates {
@@ -128,7 +129,7 @@ func (e *evaluator) needOf(c *candidatePool, placed sets.Set[uint64]) optionNeed
 func (e *evaluator) neededIfPicked(need optionNeed, s solution, multiNodeTopology bool) int {
 	needed := 0
 	if len(s.NewNodes) > 0 {
-		needed = max(s.Count(need.Pool), s.Preferring(need.Pool))
+		needed = max(s.Count(need.Pool), s.CountIfPreferred(need.Pool))
 		// The plan may have used another pool where this one fits too, so one node is allowed.
 		// Not if zones matter and this pool has a node on its way, since that may be all that its zone may get.
 		if need.fitsPlacedPod && (!multiNodeTopology || need.upcoming == nil) {

@@ -119,5 +119,5 @@ func (e *evaluator) planPools(candidates []*candidatePool, pods []*pendingPod) [
 func (e *evaluator) isFailing(p *pool.Pool) bool {
 	const stalledFor = time.Hour
 	progress := e.progress[p.ID]
-	return e.launchesFail(p) || progress != nil && progress.stalled && e.now.Sub(progress.lastOverdue) < stalledFor
+	return e.launchesFail(p) || progress != nil && progress.noNodeWithinWarmUp && e.now.Sub(progress.lastLateNodeAt) < stalledFor
 }

@@ -21,9 +21,10 @@ type poolProgress struct {
 	lastReady time.Time
 	// waitingSince is the start of the present wait for a node, or zero.
 	waitingSince time.Time
-	stalled      bool
-	// lastOverdue is when the pool last had a node that had yet to start while it was stalled.
-	lastOverdue time.Time
+	// noNodeWithinWarmUp is set once that wait has lasted for warmUp. The pool is then stalled.
+	noNodeWithinWarmUp bool
+	// lastLateNodeAt is when the pool last had a node that had yet to start while it was stalled.
+	lastLateNodeAt time.Time
 }
 
 func (all progressByPool) update(nodes *lifecycle.Snapshot, now time.Time) {
@@ -46,7 +47,7 @@ func (p *poolProgress) update(members []*lifecycle.Member, warmUp time.Duration,
 	progressed := false
 	for _, m := range members {
 		if m.StartedAt.After(p.lastReady) {
-			p.lastReady, p.stalled, progressed = m.StartedAt, false, true
+			p.lastReady, p.noNodeWithinWarmUp, progressed = m.StartedAt, false, true
 		}
 	}
 	start := p.waitingSince
@@ -68,9 +69,9 @@ func (p *poolProgress) update(members []*lifecycle.Member, warmUp time.Duration,
 	case p.waitingSince.IsZero():
 		p.waitingSince = oldest
 	}
-	p.stalled = p.stalled || !p.waitingSince.IsZero() && now.Sub(p.waitingSince) >= warmUp
-	if p.stalled && slices.ContainsFunc(members, func(m *lifecycle.Member) bool { return m.StartedAt.IsZero() }) {
-		p.lastOverdue = now
+	p.noNodeWithinWarmUp = p.noNodeWithinWarmUp || !p.waitingSince.IsZero() && now.Sub(p.waitingSince) >= warmUp
+	if p.noNodeWithinWarmUp && slices.ContainsFunc(members, func(m *lifecycle.Member) bool { return m.StartedAt.IsZero() }) {
+		p.lastLateNodeAt = now
 	}
 }
 

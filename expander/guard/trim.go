@@ -114,13 +114,13 @@ func (t *trimmer) leastTrimmedOption(poolID string) (optionResult, bool) {
 	if i := slices.IndexFunc(sources, func(r optionResult) bool { return r.Pool == poolID }); i >= 0 {
 		own := sources[i]
 		ownPods := sets.New(own.Pods...)
-		sources = slices.DeleteFunc(sources, func(r optionResult) bool { return !sameSize(r, own) || !ownPods.HasAll(r.Pods...) })
+		sources = slices.DeleteFunc(sources, func(r optionResult) bool { return !sameCPUCapacity(r, own) || !ownPods.HasAll(r.Pods...) })
 	}
 	return slices.MaxFunc(sources, func(a, b optionResult) int { return cmp.Compare(a.neededFraction(), b.neededFraction()) }), true
 }
 
-// sameSize is the first test of pools that the autoscaler balances (IsCloudProviderNodeInfoSimilar).
-func sameSize(a, b optionResult) bool {
+// sameCPUCapacity is the first test of pools that the autoscaler balances (IsCloudProviderNodeInfoSimilar).
+func sameCPUCapacity(a, b optionResult) bool {
 	return a.Template == nil || b.Template == nil || a.Template.Status.Capacity.Cpu().Equal(*b.Template.Status.Capacity.Cpu())
 }
 

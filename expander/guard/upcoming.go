@@ -34,7 +34,7 @@ type upcomingNodes struct {
 func findUpcoming(nodes *lifecycle.Snapshot, progress progressByPool, templates Templates) []*upcomingNodes {
 	var all []*upcomingNodes
 	for _, p := range nodes.Pools.Pools() {
-		if p.Machine == nil || progress[p.ID].stalled {
+		if p.Machine == nil || progress[p.ID].noNodeWithinWarmUp {
 			continue
 		}
 		u := &upcomingNodes{pool: p, warmUp: lifecycle.WarmUp(p)}

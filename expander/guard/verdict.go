@@ -71,8 +71,8 @@ type verdict struct {
 	timers []timerUpdate
 }
 
-// optionResult is how many of an option's nodes are needed. Zero is a veto, unless
-// mayGetBalancedShare is set. Any other number below the option's own is a trim.
+// optionResult is how many of an option's nodes are needed. Unless the option is passed over,
+// zero is a veto, and any other number below the option's own is a trim.
 type optionResult struct {
 	Option
 	needed int

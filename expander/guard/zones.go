@@ -110,7 +110,7 @@ func (e *evaluator) zonesOf(c *candidatePool, s solution, nodes int) []string {
 // the cloud picks the zones, that lasts until the Node has joined and shows its labels.
 func (e *evaluator) awaitsZones(p *pool.Pool) bool {
 	return slices.ContainsFunc(e.nodes.Of(p.ID), func(m *lifecycle.Member) bool {
-		return m.Upcoming() && m.Node == nil && (m.Zone == "" || !p.ChoosesZones)
+		return m.Upcoming() && m.Node == nil && (m.Zone == "" || !p.AcceptsZones)
 	})
 }
 

@@ -148,12 +148,12 @@ func (p Plan) Count(poolID string) int {
 	return count
 }
 
-// Preferring estimates how many nodes of a pool are needed if it is used wherever it can
+// CountIfPreferred estimates how many nodes of a pool are needed if it is used wherever it can
 // be. It is for a caller that does not get to choose the pool. The filters have not
 // checked this count.
-func (p Plan) Preferring(poolID string) int {
+func (p Plan) CountIfPreferred(poolID string) int {
 	if p.model == nil {
 		return 0
 	}
-	return p.model.countPreferring(poolID)
+	return p.model.countIfPreferred(poolID)
 }

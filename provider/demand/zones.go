@@ -32,7 +32,7 @@ func (c *Controller) Zones(p *pool.Pool) []string {
 func limitWrongZoneNodes(needs []Need, raises Raises) (kept []Need, warnings map[string]condition.Condition) {
 	warnings = map[string]condition.Condition{}
 	for _, need := range needs {
-		if !need.Pool.ChoosesZones && len(need.namedZones()) > 0 {
+		if !need.Pool.AcceptsZones && len(need.namedZones()) > 0 {
 			need.Nodes, need.misses = need.nodesIfCloudPicksZones(len(need.Pool.Machine.Zones) - raises.misses(need))
 		}
 		if need.Nodes > 0 {

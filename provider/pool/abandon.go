@@ -44,7 +44,7 @@ func (s *Store) tryAbandon(ctx context.Context, e *entry, r cancelRequest) (serv
 }
 
 // shouldAbandon asks the cloud whether the pool can launch directly, unless that is known.
-// LaunchZones alone do not tell, since a group has them until a launch is denied.
+// LaunchZones alone do not tell, since a group has them until a direct launch is denied.
 func (s *Store) shouldAbandon(ctx context.Context, e *entry) (bool, error) {
 	var eligible bool
 	var direct *bool
@@ -74,7 +74,7 @@ func (e *entry) addAbandoned(n int, now time.Time) {
 }
 
 // fitIncrease returns how much of an increase to send, where abandoned orders take up room below
-// the maximum. New launches come first, since the cloud may not retry an old order soon. The
+// the maximum. New direct launches come first, since the cloud may not retry an old order soon. The
 // autoscaler asks for the rest again. If there is no room, nothing is sent, and delta abandoned
 // orders count as orders again.
 func (e *entry) fitIncrease(delta int, now time.Time) int {

@@ -22,8 +22,8 @@ func (p *Pool) CheckIncrease(delta int) error {
 	return nil
 }
 
-// Increase raises a pool's target by delta, or by more if that is needed to cover an
-// unconfirmed increase. The next Snapshot shows it.
+// Increase raises a pool's target by delta. It adds more if that is needed to cover an unconfirmed
+// increase, and less if that one turns out to have been applied. The next Snapshot shows it.
 //
 // Transient faults are retried until ctx is about to expire. Then Increase returns nil if a call
 // has been attempted, and keeps trying in the background. If that fails, the target drops back.
@@ -31,7 +31,7 @@ func (p *Pool) CheckIncrease(delta int) error {
 // answerAtDeadline has the exceptions. hasAlternative, which may be nil, tells it whether
 // another pool could run the pods.
 //
-// If the pool ChoosesZones, zones[i] is the zone of the i-th new instance. A missing or empty
+// If the pool AcceptsZones, zones[i] is the zone of the i-th new instance. A missing or empty
 // entry means any zone. Such a pool may grow by less than delta, or fail with ErrSoldOut.
 func (s *Store) Increase(ctx context.Context, id string, delta int, hasAlternative func() bool, zones ...string) error {
 	e, err := s.findEntry(id)

@@ -24,7 +24,7 @@ type directLaunch struct {
 	before cloud.Group
 }
 
-// instancesIn returns the instances of a later read that the launch may have started.
+// instancesIn returns the instances of a later read that the direct launch may have started.
 func (l *directLaunch) instancesIn(read cloud.Group) []cloud.Instance {
 	known := byID(l.before.Instances)
 	return slices.DeleteFunc(slices.Clone(read.Instances), func(instance cloud.Instance) bool {
@@ -33,14 +33,14 @@ func (l *directLaunch) instancesIn(read cloud.Group) []cloud.Instance {
 	})
 }
 
-// fits reports whether the group stays within a maximum if the rest of the launch is added to a read.
+// fits reports whether the group stays within a maximum if the rest of the direct launch is added to a read.
 func (l *directLaunch) fits(read cloud.Group, maximum int) bool {
 	return read.Target+l.Count-len(l.instancesIn(read)) <= maximum
 }
 
 // launchZones is empty if an increase must set the size instead of making direct launches. It needs the Store's lock.
 func (e *entry) launchZones(p *Pool, now time.Time) []string {
-	// A new launch would add to an unconfirmed increase. Unless a resend can settle that, Cloud.Increase must replace it.
+	// A new direct launch would add to an unconfirmed increase. Unless a resend can settle that, Cloud.Increase must replace it.
 	mustReplace := e.uncertainty(now).maybeAdded > 0 && e.directLaunchToResend(now) == nil
 	if mustReplace || !e.mayLaunchDirectly(p) {
 		return nil
@@ -59,8 +59,8 @@ func namedZones(zones []string, n int) []string {
 	return slices.DeleteFunc(slices.Clone(zones[:max(0, min(len(zones), n))]), func(zone string) bool { return zone == "" })
 }
 
-// launchAll launches until the request is filled, or no zone is left to try. It starts with
-// an unconfirmed launch, whose instances may yet come on top of any other write.
+// launchAll makes direct launches until the request is filled, or no zone is left to try. It starts with
+// an unconfirmed one, whose instances may yet come on top of any other write.
 func (s *Store) launchAll(ctx context.Context, e *entry, r *increaseRequest, zones []string) error {
 	var soldOut error
 	for r.sendCtx.Err() == nil {
@@ -135,7 +135,7 @@ func (s *Store) sendLaunch(ctx context.Context, e *entry, r *increaseRequest, la
 		result.Instances = launch.instancesIn(read)
 		return len(result.Instances) == launch.Count && showsTarget(read)
 	}
-	// If the first call never arrived, a resend is a new launch.
+	// If the first call never arrived, a resend is a new direct launch.
 	w.mayResend = func(read *cloud.Group) (may bool) {
 		s.locked(func() { may = r.sendCtx.Err() == nil && read != nil && launch.fits(*read, e.pool.Max) })
 		return may
@@ -144,7 +144,7 @@ func (s *Store) sendLaunch(ctx context.Context, e *entry, r *increaseRequest, la
 	return result, err
 }
 
-// finishLaunch records the outcome of one launch, and leaves the rest of the request in flight.
+// finishLaunch records the outcome of one direct launch, and leaves the rest of the request in flight.
 func (e *entry) finishLaunch(r *increaseRequest, launch *directLaunch, result cloud.LaunchResult, err error, now time.Time) {
 	e.dirty = true
 	if errors.Is(err, cloud.ErrOutcomeUnknown) {
@@ -165,7 +165,7 @@ func (e *entry) finishLaunch(r *increaseRequest, launch *directLaunch, result cl
 		e.launches.recordZone(launch.Zone, result.Failure != nil, now)
 	}
 
-	// Reads may have shown some instances of a resent launch. Those are in the
+	// Reads may have shown some instances of a resent direct launch. Those are in the
 	// target already, and the caller has counted the ones that it could see.
 	var unseen []cloud.Instance
 	for _, instance := range result.Instances {

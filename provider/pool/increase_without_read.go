@@ -34,7 +34,7 @@ func (s *Store) rereadIfPossible(ctx context.Context, e *entry, delta int) (read
 // If someone else has increased the group since the last read, an absolute size can
 // terminate instances. So the target must have room for every Node that has joined
 // since and is in no pool's list, as if all of them were this group's. An unconfirmed
-// launch must be resent first, and a launch needs a read.
+// direct launch must be resent first, and that needs a read.
 func (s *Store) mayIncreaseWithoutRead(e *entry, target int) bool {
 	now := time.Now()
 	outdated := now.Sub(e.readAt) > maxStateAge || e.readAt.Before(s.refreshedAt) || e.resyncDue(now) || e.writes.loweredSince(e.readAt)

@@ -105,7 +105,7 @@ func correctRead(read cloud.Group, previous believedState, writes pendingWrites,
 	writes = writes.without(func(w pendingWrite) bool { return w.expired(now) })
 	b := believedState{group: read, readTarget: read.Target, trustedTarget: previous.trustedTarget}
 	if read.Unfulfilled() > 0 {
-		// A read may show the target of a launch before it lists the instances.
+		// A read may show the target of a direct launch before it lists the instances.
 		read.Instances, b.unlisted = addMissing(slices.Clone(read.Instances), writes.justLaunched(now))
 	}
 	b.group.Instances, b.stale = markDeleting(read.Instances, writes.deleted(confirmed))

@@ -43,9 +43,9 @@ type Pool struct {
 	// when that began to happen. SoldOutZones has the time of each zone whose last launch failed.
 	SoldOutSince, SoldOutAt time.Time
 	SoldOutZones            map[string]time.Time
-	// ChoosesZones reports that an increase can name zones. Otherwise the cloud picks them: the
+	// AcceptsZones reports that an increase can name zones. Otherwise the cloud picks them: the
 	// emptiest first, unless Unbalanced is set.
-	ChoosesZones, Unbalanced bool
+	AcceptsZones, Unbalanced bool
 	// Uncancellable reports that the pool's orders could not be cancelled,
 	// usually because the pool is at its minimum.
 	Uncancellable bool

@@ -125,7 +125,7 @@ func (e *entry) buildPool(settings config.Pool, now time.Time) *Pool {
 		p.Instances = e.listInstances(p.Target, now)
 	}
 	p.setMachine(e)
-	p.ChoosesZones = len(e.launchZones(p, now)) > 0
+	p.AcceptsZones = len(e.launchZones(p, now)) > 0
 	if e.launches.abandoned > 0 {
 		p.Warnings = append(p.Warnings, e.abandonedWarning())
 	}

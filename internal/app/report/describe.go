@@ -49,7 +49,7 @@ func describePool(p *pool.Pool, members []*lifecycle.Member, templates *template
 		// The lists are copied because callers append to them, and a snapshot is shared.
 		Conditions:   status.Conditions{Refusal: p.Refusal, Faults: slices.Clone(p.Faults), Warnings: slices.Clone(p.Warnings)},
 		FailingSince: p.FailingSince,
-		ChoosesZones: p.ChoosesZones,
+		AcceptsZones: p.AcceptsZones,
 		// It advances with every read of a failing pool, which must not each cause a write.
 		FailedAt:     p.FailedAt.Truncate(time.Minute),
 		Price:        describePrice(p),
