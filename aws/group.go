@@ -49,7 +49,7 @@ func (c *Cloud) translate(asg astypes.AutoScalingGroup) cloud.Group {
 		leaving := state == cloud.Deleting && instance.LifecycleState != astypes.LifecycleStateTerminatingRetained
 		group.Busy = group.Busy || leaving || state == cloud.Booting
 	}
-	group.Busy = group.Busy || group.Unfulfilled() > 0
+	group.Busy = group.Busy || group.Orders() > 0
 	return group
 }
 

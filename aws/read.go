@@ -62,7 +62,7 @@ func (c *Cloud) Read(ctx context.Context, id string) (cloud.Group, error) {
 		return cloud.Group{}, err
 	}
 	group := c.translate(asg)
-	if group.Unfulfilled() > 0 && group.Refusal.IsZero() {
+	if group.Orders() > 0 && group.Refusal.IsZero() {
 		// A failure here must not fail the read: every write starts with a read, and no
 		// write needs to know why launches fail.
 		if group.LaunchError, err = c.launchError(ctx, asg); err != nil {

@@ -52,7 +52,7 @@ func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
 		return fmt.Errorf("%w: could not confirm the group's size: %w", cloud.ErrNotApplied, err)
 	}
 	now := c.translate(asg)
-	if now.Target != g.Target || now.Unfulfilled() < n {
+	if now.Target != g.Target || now.Orders() < n {
 		return fmt.Errorf("%w: the group changed meanwhile, and has %d of %d instances", cloud.ErrRejected, now.Live(), now.Target)
 	}
 

@@ -38,19 +38,19 @@ const (
 	podMetadata, podStatus, statusCondition = 1, 3, 2
 )
 
-// delimited is the wire type of strings, bytes and nested messages.
-const delimited = protowire.BytesType
+// lengthDelimited is the wire type of strings, bytes and nested messages.
+const lengthDelimited = protowire.BytesType
 
 // Decode reads a BestOptionsRequest from any release of the autoscaler. It decodes each
 // distinct pod once, and only its metadata and conditions, which are a small part of it.
 func Decode(ctx context.Context, data mem.BufferSlice) (guard.Request, error) {
-	d := &decoder{fieldReader: fieldReader{ctx: ctx, in: data.Reader()}, seed: maphash.MakeSeed(), indexes: map[uint64]int{}, templates: map[string][]byte{}}
+	d := &decoder{fieldReader: fieldReader{ctx: ctx, in: data.Reader()}, seed: maphash.MakeSeed(), podIndexByHash: map[uint64]int{}, templates: map[string][]byte{}}
 	defer d.in.Close()
 	err := d.forEachField(d.in.Remaining(), func(f field) error {
 		switch {
-		case f.is(requestOption, delimited):
+		case f.is(requestOption, lengthDelimited):
 			return d.option(f)
-		case f.is(requestTemplate, delimited), f.is(requestOldTemplate, delimited):
+		case f.is(requestTemplate, lengthDelimited), f.is(requestOldTemplate, lengthDelimited):
 			return d.template(f)
 		}
 		return nil
@@ -63,13 +63,13 @@ func Decode(ctx context.Context, data mem.BufferSlice) (guard.Request, error) {
 
 type decoder struct {
 	fieldReader
-	request   guard.Request
-	templates map[string][]byte
-	retained  int
+	request       guard.Request
+	templates     map[string][]byte
+	retainedBytes int
 
 	// indexes finds a pod in the request by the hash of its bytes.
-	seed    maphash.Seed
-	indexes map[uint64]int
+	seed           maphash.Seed
+	podIndexByHash map[uint64]int
 	// lastOption has, for each pod, the number of the last option that listed it. That keeps
 	// a pod from being listed twice when a release sends it in both the old field and the new.
 	lastOption []int
@@ -78,7 +78,7 @@ type decoder struct {
 
 // retain counts bytes against maxRetainedBytes.
 func (d *decoder) retain(bytes int) error {
-	if d.retained += bytes; d.retained > maxRetainedBytes {
+	if d.retainedBytes += bytes; d.retainedBytes > maxRetainedBytes {
 		return fmt.Errorf("more than %d MiB of templates, names and lists of pods", maxRetainedBytes>>20)
 	}
 	return nil
@@ -99,7 +99,7 @@ func (d *decoder) option(message field) error {
 	var option guard.Option
 	err := d.forEachField(message.length, func(f field) error {
 		switch {
-		case f.is(optionPool, delimited):
+		case f.is(optionPool, lengthDelimited):
 			pool, err := d.readAndRetain(f)
 			option.Pool = string(pool)
 			return err
@@ -107,7 +107,7 @@ func (d *decoder) option(message field) error {
 			if option.Nodes = int(int32(f.value)); option.Nodes < 0 {
 				return fmt.Errorf("it asks for %d nodes", option.Nodes)
 			}
-		case f.is(optionPod, delimited), f.is(optionOldPod, delimited):
+		case f.is(optionPod, lengthDelimited), f.is(optionOldPod, lengthDelimited):
 			pod, err := d.pod(f)
 			if err != nil {
 				return fmt.Errorf("pod %d: %w", len(option.Pods)+1, err)
@@ -131,9 +131,9 @@ func (d *decoder) option(message field) error {
 func (d *decoder) pod(message field) (int, error) {
 	d.scratch = d.scratch[:0]
 	err := d.forEachField(message.length, func(f field) (err error) {
-		if f.is(podMetadata, delimited) {
+		if f.is(podMetadata, lengthDelimited) {
 			err = d.copyField(f)
-		} else if f.is(podStatus, delimited) {
+		} else if f.is(podStatus, lengthDelimited) {
 			err = d.forEachField(f.length, d.copyCondition)
 		}
 		return err
@@ -142,7 +142,7 @@ func (d *decoder) pod(message field) (int, error) {
 		return 0, err
 	}
 	hash := maphash.Bytes(d.seed, d.scratch)
-	if index, known := d.indexes[hash]; known {
+	if index, known := d.podIndexByHash[hash]; known {
 		return index, nil
 	}
 
@@ -161,7 +161,7 @@ func (d *decoder) pod(message field) (int, error) {
 		return 0, fmt.Errorf("not a Pod: %w", err)
 	}
 	pod := guard.PodOf(&decoded)
-	d.indexes[hash], d.request.Pods, d.lastOption = index, append(d.request.Pods, pod), append(d.lastOption, 0)
+	d.podIndexByHash[hash], d.request.Pods, d.lastOption = index, append(d.request.Pods, pod), append(d.lastOption, 0)
 	return index, d.retain(len(pod.Namespace) + len(pod.Name) + len(pod.UID) + len(pod.ResourceVersion))
 }
 
@@ -173,11 +173,11 @@ func (d *decoder) copyField(f field) (err error) {
 // copyCondition copies one condition, wrapped in a status field of its own. Unmarshal
 // merges those fields into one status.
 func (d *decoder) copyCondition(f field) error {
-	if !f.is(statusCondition, delimited) {
+	if !f.is(statusCondition, lengthDelimited) {
 		return nil
 	}
 	size := protowire.SizeTag(statusCondition) + protowire.SizeBytes(f.length)
-	d.scratch = protowire.AppendVarint(protowire.AppendTag(d.scratch, podStatus, delimited), uint64(size))
+	d.scratch = protowire.AppendVarint(protowire.AppendTag(d.scratch, podStatus, lengthDelimited), uint64(size))
 	return d.copyField(f)
 }
 
@@ -186,9 +186,9 @@ func (d *decoder) copyCondition(f field) error {
 func (d *decoder) template(entry field) error {
 	var pool, node []byte
 	err := d.forEachField(entry.length, func(f field) (err error) {
-		if f.is(entryKey, delimited) {
+		if f.is(entryKey, lengthDelimited) {
 			pool, err = d.readAndRetain(f)
-		} else if f.is(entryValue, delimited) && d.templates[string(pool)] == nil {
+		} else if f.is(entryValue, lengthDelimited) && d.templates[string(pool)] == nil {
 			node, err = d.readAndRetain(f)
 		}
 		return err

@@ -23,10 +23,10 @@ type layout map[protowire.Number]fieldLayout
 type fieldLayout struct {
 	// bytes is what each occurrence allocates, apart from its content.
 	bytes int
-	// delimited is set if the field must have that wire type. Unmarshal does not check it inside a map entry.
-	delimited bool
-	message   layout
-	quantity  bool
+	// lengthDelimited is set if the field must have that wire type. Unmarshal does not check it inside a map entry.
+	lengthDelimited bool
+	message         layout
+	quantity        bool
 }
 
 var podLayout, nodeLayout = layoutOf(reflect.TypeFor[corev1.Pod]()), layoutOf(reflect.TypeFor[corev1.Node]())
@@ -48,11 +48,11 @@ func fieldLayoutOf(t reflect.Type) (f fieldLayout) {
 	const growthFactor = 2
 	switch kind := t.Kind(); {
 	case t == reflect.TypeFor[resource.Quantity]():
-		f.delimited, f.quantity = true, true
+		f.lengthDelimited, f.quantity = true, true
 	case kind == reflect.String:
-		f.delimited = true
+		f.lengthDelimited = true
 	case kind == reflect.Struct:
-		f.delimited, f.message = true, layoutOf(t)
+		f.lengthDelimited, f.message = true, layoutOf(t)
 	case kind == reflect.Pointer:
 		f = fieldLayoutOf(t.Elem())
 		f.bytes += int(t.Elem().Size())
@@ -60,7 +60,7 @@ func fieldLayoutOf(t reflect.Type) (f fieldLayout) {
 		f = fieldLayoutOf(t.Elem())
 		f.bytes += growthFactor * int(t.Elem().Size())
 	case kind == reflect.Map:
-		f.delimited, f.message = true, layout{entryKey: fieldLayoutOf(t.Key()), entryValue: fieldLayoutOf(t.Elem())}
+		f.lengthDelimited, f.message = true, layout{entryKey: fieldLayoutOf(t.Key()), entryValue: fieldLayoutOf(t.Elem())}
 		f.bytes = growthFactor * int(t.Key().Size()+t.Elem().Size())
 	}
 	return f
@@ -93,10 +93,10 @@ func (l layout) overhead(encoded []byte) (bytes int, err error) {
 		}
 		f, value := l[number], encoded[tagLength:][:valueLength]
 		bytes, encoded = bytes+f.bytes, encoded[tagLength+valueLength:]
-		if !f.delimited {
+		if !f.lengthDelimited {
 			continue
 		}
-		if kind != delimited {
+		if kind != lengthDelimited {
 			return 0, errNotProtobuf
 		}
 		content, _ := protowire.ConsumeBytes(value)

@@ -27,16 +27,16 @@ func withCallTimeout(ctx context.Context, _ *tap.Info) (context.Context, error) 
 // A queue lets one request at a time into memory. gRPC does not tell a request's
 // size before buffering it, so any request may be the largest allowed. The
 // autoscaler makes one call at a time, and so does not wait.
-type queue struct{ calls, running chan struct{} }
+type queue struct{ admitted, running chan struct{} }
 
 func newQueue() queue {
-	return queue{calls: make(chan struct{}, maxCalls), running: make(chan struct{}, 1)}
+	return queue{admitted: make(chan struct{}, maxCalls), running: make(chan struct{}, 1)}
 }
 
 // acquire waits for the calls that came earlier. If it succeeds, the caller must call release.
 func (q queue) acquire(ctx context.Context) error {
 	select {
-	case q.calls <- struct{}{}:
+	case q.admitted <- struct{}{}:
 	default:
 		return status.Errorf(codes.ResourceExhausted, "%d other calls are under way", maxCalls)
 	}
@@ -44,12 +44,12 @@ func (q queue) acquire(ctx context.Context) error {
 	case q.running <- struct{}{}:
 		return nil
 	case <-ctx.Done():
-		<-q.calls
+		<-q.admitted
 		return status.Error(codes.ResourceExhausted, "its time ran out behind other calls")
 	}
 }
 
 func (q queue) release() {
 	<-q.running
-	<-q.calls
+	<-q.admitted
 }

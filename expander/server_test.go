@@ -160,7 +160,7 @@ func TestRequestsPastTheLimits(t *testing.T) {
 // nested wraps content in a field for each number, the outermost first.
 func nested(content []byte, numbers ...protowire.Number) []byte {
 	for _, number := range slices.Backward(numbers) {
-		content = protowire.AppendBytes(protowire.AppendTag(nil, number, delimited), content)
+		content = protowire.AppendBytes(protowire.AppendTag(nil, number, lengthDelimited), content)
 	}
 	return content
 }

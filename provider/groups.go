@@ -78,7 +78,7 @@ func (s *Server) NodeGroupTargetSize(_ context.Context, request *externalgrpc.No
 	}
 	l := s.loop.Load()
 	l.onTargetSize()
-	return &externalgrpc.NodeGroupTargetSizeResponse{TargetSize: size(max(0, s.targetCaps.apply(p.ID, p.Target)-l.excludedCount(p)))}, nil
+	return &externalgrpc.NodeGroupTargetSizeResponse{TargetSize: toInt32(max(0, s.targetCaps.apply(p.ID, p.Target)-l.excludedCount(p)))}, nil
 }
 
 // scaleUpMinimum is the size that the autoscaler should grow the pool to. It is kept
@@ -98,16 +98,16 @@ func (s *Server) nodeGroup(p *pool.Pool, minimum int) *externalgrpc.NodeGroup {
 	// Balancing runs after the expander and ignores its veto, but skips a pool that is at
 	// its maximum (cluster-autoscaler, processors/nodegroupset/balancing_processor.go,
 	// BalanceScaleUpBetweenGroups).
-	if s.guard != nil && s.guard.AskedDespiteVeto(p.ID) {
+	if s.guard != nil && s.guard.IncreaseDropped(p.ID) {
 		maximum = min(maximum, max(p.Target, minimum))
 	}
 	if pausedAsSoldOut(p) {
 		minimum, maximum = min(minimum, p.Target), min(maximum, p.Target)
 	}
-	return &externalgrpc.NodeGroup{Id: p.ID, MinSize: size(minimum - excluded), MaxSize: size(max(0, maximum-excluded)), Debug: p.Name}
+	return &externalgrpc.NodeGroup{Id: p.ID, MinSize: toInt32(minimum - excluded), MaxSize: toInt32(max(0, maximum-excluded)), Debug: p.Name}
 }
 
-func size(n int) int32 { return int32(min(n, pool.MaxSize)) }
+func toInt32(n int) int32 { return int32(min(n, pool.MaxSize)) }
 
 // poolOf finds the pool of a real node, of an instance that is not yet one, or
 // of a node that the autoscaler made from a template.

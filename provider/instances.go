@@ -12,15 +12,15 @@ import (
 
 // These are the autoscaler's values of cloudprovider.InstanceErrorClass.
 const (
-	classOutOfResources = 1
-	classOther          = 99
+	errorClassOutOfResources = 1
+	errorClassOther          = 99
 )
 
 // Only the first errors of a reply carry the cloud's message, and it is truncated,
 // because the autoscaler's gRPC client accepts no reply over 4 MiB.
 const (
-	maxErrorMessages = 100
-	maxErrorMessage  = 1024
+	maxErrorMessages     = 100
+	maxErrorMessageBytes = 1024
 )
 
 // NodeGroupNodes lists a pool's instances and placeholders. It leaves out standby
@@ -32,7 +32,7 @@ func (s *Server) NodeGroupNodes(_ context.Context, request *externalgrpc.NodeGro
 		return nil, statusOf(err)
 	}
 	l := s.loop.Load()
-	report, reported := s.reportsLaunchErrors(p, time.Now()), 0
+	reportErrors, errorCount := s.reportsLaunchErrors(p, time.Now()), 0
 	instances := make([]*externalgrpc.Instance, 0, len(p.Instances))
 	for _, instance := range p.Instances {
 		status := &externalgrpc.InstanceStatus{}
@@ -45,9 +45,9 @@ func (s *Server) NodeGroupNodes(_ context.Context, request *externalgrpc.NodeGro
 			status.InstanceState = externalgrpc.InstanceStatus_instanceDeleting
 		case cloud.Ordered, cloud.Booting:
 			status.InstanceState = externalgrpc.InstanceStatus_instanceCreating
-			if report && instance.LaunchError != nil {
-				status.ErrorInfo = errorInfo(instance.LaunchError, reported < maxErrorMessages)
-				reported++
+			if reportErrors && instance.LaunchError != nil {
+				status.ErrorInfo = errorInfo(instance.LaunchError, errorCount < maxErrorMessages)
+				errorCount++
 			}
 		}
 		id := instance.ID
@@ -62,12 +62,12 @@ func (s *Server) NodeGroupNodes(_ context.Context, request *externalgrpc.NodeGro
 func errorInfo(failure *cloud.LaunchError, withMessage bool) *externalgrpc.InstanceErrorInfo {
 	// The autoscaler drops an error that has no code (cluster-autoscaler,
 	// cloudprovider/externalgrpc/externalgrpc_node_group.go, Nodes).
-	info := &externalgrpc.InstanceErrorInfo{ErrorCode: cmp.Or(failure.Code, "OTHER"), InstanceErrorClass: classOther}
+	info := &externalgrpc.InstanceErrorInfo{ErrorCode: cmp.Or(failure.Code, "OTHER"), InstanceErrorClass: errorClassOther}
 	if failure.OutOfResources {
-		info.InstanceErrorClass = classOutOfResources
+		info.InstanceErrorClass = errorClassOutOfResources
 	}
 	if withMessage {
-		info.ErrorMessage = strings.ToValidUTF8(failure.Message[:min(len(failure.Message), maxErrorMessage)], "")
+		info.ErrorMessage = strings.ToValidUTF8(failure.Message[:min(len(failure.Message), maxErrorMessageBytes)], "")
 	}
 	return info
 }

@@ -35,10 +35,10 @@ type loop struct {
 	upcoming map[string]string
 	// upcomingCount counts the entries of upcoming, by pool ID.
 	upcomingCount map[string]int
-	// excluded holds, by pool ID, the instances that are left out of the pool's target size.
-	excluded map[string]map[string]bool
-	// lost holds the instances that the cloud still lists, although their Nodes have gone.
-	lost sets.Set[string]
+	// excludedFromTarget holds, by pool ID, the instances that are left out of the pool's target size.
+	excludedFromTarget map[string]map[string]bool
+	// lostNodes holds the instances that the cloud still lists, although their Nodes have gone.
+	lostNodes sets.Set[string]
 	// mayHaveBootingNodes reports that the autoscaler may consider some new node unready.
 	mayHaveBootingNodes bool
 
@@ -91,7 +91,7 @@ func (l *loop) reportsNoPool(node *externalgrpc.ExternalGrpcNode, current *pool.
 
 // excludedCount counts the excluded instances that the pool's target size still includes.
 func (l *loop) excludedCount(p *pool.Pool) int {
-	excluded := l.excluded[p.ID]
+	excluded := l.excludedFromTarget[p.ID]
 	if len(excluded) == 0 {
 		return 0
 	}
@@ -126,7 +126,7 @@ func (s *Server) Refresh(ctx context.Context, _ *externalgrpc.RefreshRequest) (*
 	}
 	s.loop.Store(l)
 	s.targetCaps.clear()
-	s.pools.CancelOverdueOrders()
+	s.pools.CancelExpiredAbandonedOrders()
 	s.metrics.lastRefresh.Set(float64(l.began.Unix()))
 	if s.guard != nil {
 		s.guard.StartLoop()

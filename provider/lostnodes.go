@@ -16,12 +16,12 @@ const lostNodeReadTimeout = time.Second
 // the phases after that. A cloud replaces a lost instance by itself, which a quiet pool would
 // show only at its next listing. By then the lost node's pods would have caused a second node.
 func (s *Server) readPoolsWithLostNodes(ctx context.Context, l *loop) *lifecycle.Snapshot {
-	nodes, known, pools := s.lifecycle.NodePhases(l.began), s.loop.Load().lost, sets.New[string]()
-	l.lost = sets.New[string]()
+	nodes, alreadyLost, pools := s.lifecycle.NodePhases(l.began), s.loop.Load().lostNodes, sets.New[string]()
+	l.lostNodes = sets.New[string]()
 	for _, p := range nodes.Pools.Pools() {
 		for _, m := range nodes.Of(p.ID) {
 			if m.Node == nil && m.Initial != nil && m.State.Live() {
-				if l.lost.Insert(m.ID); !known.Has(m.ID) {
+				if l.lostNodes.Insert(m.ID); !alreadyLost.Has(m.ID) {
 					pools.Insert(p.ID)
 				}
 			}

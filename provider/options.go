@@ -28,7 +28,7 @@ func (s *Server) NodeGroupGetOptions(_ context.Context, request *externalgrpc.No
 		return nil, statusOf(err)
 	}
 	options, defaults := p.Options(), request.GetDefaults()
-	if provisionTime, _ := durations(nil, defaults.GetMaxNodeProvisionDuration(), defaults.GetMaxNodeProvisionTime()); provisionTime.AsDuration() > 0 {
+	if provisionTime, _ := durationFields(nil, defaults.GetMaxNodeProvisionDuration(), defaults.GetMaxNodeProvisionTime()); provisionTime.AsDuration() > 0 {
 		s.provisionTime.Store(int64(provisionTime.AsDuration()))
 	}
 	l := s.loop.Load()
@@ -39,7 +39,7 @@ func (s *Server) NodeGroupGetOptions(_ context.Context, request *externalgrpc.No
 	if defaults == nil {
 		return nil, status.Error(codes.InvalidArgument, "the request has no defaults, and a reply must set every option")
 	}
-	if from135 := defaults.GetScaleDownUnneededTime() == nil; from135 && countingNodes && l.mayHaveBootingNodes {
+	if is135OrLater := defaults.GetScaleDownUnneededTime() == nil; is135OrLater && countingNodes && l.mayHaveBootingNodes {
 		return &externalgrpc.NodeGroupAutoscalingOptionsResponse{}, nil
 	}
 	return &externalgrpc.NodeGroupAutoscalingOptionsResponse{NodeGroupAutoscalingOptions: mergeOptions(options, defaults)}, nil
@@ -54,13 +54,13 @@ func mergeOptions(o config.AutoscalingOptions, defaults *externalgrpc.NodeGroupA
 		ZeroOrMaxNodeScaling:             *cmp.Or(o.ZeroOrMaxNodeScaling, &defaults.ZeroOrMaxNodeScaling),
 		IgnoreDaemonSetsUtilization:      *cmp.Or(o.IgnoreDaemonSetsUtilization, &defaults.IgnoreDaemonSetsUtilization),
 	}
-	reply.ScaleDownUnneededDuration, reply.ScaleDownUnneededTime = durations(o.ScaleDownUnneededTime, defaults.GetScaleDownUnneededDuration(), defaults.GetScaleDownUnneededTime())
-	reply.ScaleDownUnreadyDuration, reply.ScaleDownUnreadyTime = durations(o.ScaleDownUnreadyTime, defaults.GetScaleDownUnreadyDuration(), defaults.GetScaleDownUnreadyTime())
-	reply.MaxNodeProvisionDuration, reply.MaxNodeProvisionTime = durations(o.MaxNodeProvisionTime, defaults.GetMaxNodeProvisionDuration(), defaults.GetMaxNodeProvisionTime())
+	reply.ScaleDownUnneededDuration, reply.ScaleDownUnneededTime = durationFields(o.ScaleDownUnneededTime, defaults.GetScaleDownUnneededDuration(), defaults.GetScaleDownUnneededTime())
+	reply.ScaleDownUnreadyDuration, reply.ScaleDownUnreadyTime = durationFields(o.ScaleDownUnreadyTime, defaults.GetScaleDownUnreadyDuration(), defaults.GetScaleDownUnreadyTime())
+	reply.MaxNodeProvisionDuration, reply.MaxNodeProvisionTime = durationFields(o.MaxNodeProvisionTime, defaults.GetMaxNodeProvisionDuration(), defaults.GetMaxNodeProvisionTime())
 	return reply
 }
 
-func durations(own *time.Duration, newDefault *durationpb.Duration, oldDefault *externalgrpc.MetaDuration) (*durationpb.Duration, *externalgrpc.MetaDuration) {
+func durationFields(own *time.Duration, newDefault *durationpb.Duration, oldDefault *externalgrpc.MetaDuration) (*durationpb.Duration, *externalgrpc.MetaDuration) {
 	d := time.Duration(oldDefault.GetNanoseconds())
 	if own != nil {
 		d = *own

@@ -41,8 +41,8 @@ func (s *Server) increase(ctx context.Context, id string, delta int) error {
 	if delta = s.trim(p, delta); delta == 0 {
 		return nil
 	}
-	err = s.pools.Increase(ctx, id, delta, func() bool { return s.hasAlternative(id) }, s.zones(p)...)
-	if s.hidesSoldOut(id, err) {
+	err = s.pools.Increase(ctx, id, delta, func() bool { return s.hasAlternative(id) }, s.wantedZones(p)...)
+	if s.reportsSoldOutAsSuccess(id, err) {
 		return nil
 	}
 	if errors.Is(err, pool.ErrPostponed) {
@@ -56,16 +56,16 @@ func (s *Server) increase(ctx context.Context, id string, delta int) error {
 // trim returns the part of an increase that is still needed.
 func (s *Server) trim(p *pool.Pool, delta int) int {
 	// Nodes that bring the pool up to its minimum are not for pending pods, so they are never trimmed.
-	belowMinimum := max(0, s.scaleUpMinimum(p)-p.Target)
+	neededForMinimum := max(0, s.scaleUpMinimum(p)-p.Target)
 	needed := delta
 	if s.firstIncreases.record(p.ID) {
 		needed -= s.loop.Load().upcomingCount[p.ID]
 	}
-	if s.guard == nil || belowMinimum >= delta || ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false) {
+	if s.guard == nil || neededForMinimum >= delta || ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false) {
 		return delta
 	}
 	needed = min(needed, s.guard.Trim(p, delta))
-	return max(needed, belowMinimum)
+	return max(needed, neededForMinimum)
 }
 
 // NodeGroupDecreaseTargetSize cancels orders that have no instance yet. The autoscaler
@@ -110,6 +110,6 @@ func (s *Server) NodeGroupDeleteNodes(ctx context.Context, request *externalgrpc
 }
 
 func (s *Server) writeFailed(write, poolID string, err error) error {
-	s.log.Warn("cannot change the pool's size", "write", write, "pool", poolID[:min(len(poolID), maxErrorMessage)], "error", err)
+	s.log.Warn("cannot change the pool's size", "write", write, "pool", poolID[:min(len(poolID), maxErrorMessageBytes)], "error", err)
 	return statusOf(err)
 }

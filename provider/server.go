@@ -37,9 +37,9 @@ type Guard interface {
 	Trim(p *pool.Pool, delta int) int
 	// HoldsPodsFor reports whether a pod is being held for the node.
 	HoldsPodsFor(providerID string) bool
-	// AskedDespiteVeto reports whether the autoscaler tried to grow the pool in the last loop although
+	// IncreaseDropped reports whether the autoscaler tried to grow the pool in the last loop although
 	// the guard had vetoed it. Balancing should then add no nodes to it in this one.
-	AskedDespiteVeto(poolID string) bool
+	IncreaseDropped(poolID string) bool
 	// Enforcing is false while the guard is observing, disabled or paused.
 	Enforcing() bool
 }
@@ -88,7 +88,7 @@ type Server struct {
 	nodes          pool.Nodes
 	onLoop         func()
 	hasAlternative func(poolID string) bool
-	zones          func(p *pool.Pool) []string
+	wantedZones    func(p *pool.Pool) []string
 	accelerators   []cloud.Accelerators
 	log            *slog.Logger
 	metrics        metrics
@@ -114,7 +114,7 @@ func NewServer(c Config) *Server {
 		nodes:          c.Nodes,
 		onLoop:         c.OnLoop,
 		hasAlternative: c.HasAlternative,
-		zones:          c.Zones,
+		wantedZones:    c.Zones,
 		accelerators:   c.Accelerators,
 		log:            cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
 		metrics:        newMetrics(c.Metrics),
@@ -122,8 +122,8 @@ func NewServer(c Config) *Server {
 	if s.hasAlternative == nil {
 		s.hasAlternative = func(string) bool { return false }
 	}
-	if s.zones == nil {
-		s.zones = func(*pool.Pool) []string { return nil }
+	if s.wantedZones == nil {
+		s.wantedZones = func(*pool.Pool) []string { return nil }
 	}
 	s.loop.Store(&loop{})
 	s.provisionTime.Store(int64(defaultProvisionTime))

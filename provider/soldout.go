@@ -16,9 +16,9 @@ const soldOutPause = 15 * time.Second
 
 func pausedAsSoldOut(p *pool.Pool) bool { return time.Since(p.SoldOutAt) < soldOutPause }
 
-// hidesSoldOut reports whether an increase that found no capacity is answered with success.
+// reportsSoldOutAsSuccess reports whether an increase that found no capacity is answered with success.
 // That ends after launchErrorDelay, since each success also postpones scale-down.
-func (s *Server) hidesSoldOut(id string, err error) bool {
+func (s *Server) reportsSoldOutAsSuccess(id string, err error) bool {
 	p, found := s.pools.Snapshot().Get(id)
 	return found && errors.Is(err, pool.ErrSoldOut) && p.SoldOutAt.Sub(p.SoldOutSince) < launchErrorDelay
 }

@@ -45,7 +45,7 @@ const (
 // A node that is being drained, or is new and has broken, is counted, so pods wait for
 // it in vain. Excluding it from the target size corrects that.
 func (s *Server) classifyNodes(l *loop, nodes *lifecycle.Snapshot) {
-	l.upcoming, l.upcomingCount, l.excluded = map[string]string{}, map[string]int{}, map[string]map[string]bool{}
+	l.upcoming, l.upcomingCount, l.excludedFromTarget = map[string]string{}, map[string]int{}, map[string]map[string]bool{}
 	l.pools = nodes.Pools
 	enforcing := s.guard == nil || s.guard.Enforcing()
 	for _, p := range nodes.Pools.Pools() {
@@ -63,10 +63,10 @@ func (s *Server) classifyNodes(l *loop, nodes *lifecycle.Snapshot) {
 				}
 			case m.Node == nil || ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false):
 			case cluster.IsScalingDown(m.Node), isNew && !m.StartedAt.IsZero() && autoscalerSeesUnready(m.Node):
-				if l.excluded[p.ID] == nil {
-					l.excluded[p.ID] = map[string]bool{}
+				if l.excludedFromTarget[p.ID] == nil {
+					l.excludedFromTarget[p.ID] = map[string]bool{}
 				}
-				l.excluded[p.ID][m.ID] = true
+				l.excludedFromTarget[p.ID][m.ID] = true
 			}
 		}
 	}
@@ -88,7 +88,7 @@ func (s *Server) upcomingLimit(p *pool.Pool) time.Duration {
 // as free capacity.
 func isUpcoming(m *lifecycle.Member, now time.Time) bool {
 	justStarted := m.Phase == lifecycle.Ready && m.SeenRegistering && !m.MissedDeadline && now.Sub(m.StartedAt) < informerLag
-	return m.Phase == lifecycle.Unregistered || m.Idle && (m.Phase == lifecycle.Starting || justStarted)
+	return m.Phase == lifecycle.Unregistered || m.NoWorkloadPods && (m.Phase == lifecycle.Starting || justStarted)
 }
 
 // autoscalerSeesUnready matches cluster-autoscaler's GetNodeReadiness

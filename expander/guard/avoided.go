@@ -9,8 +9,8 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// purchaseShowsWithin is how long an increase that went to another provider may take to be read.
-const purchaseShowsWithin = 2 * time.Minute
+// increaseShowsWithin is how long an increase that went to another provider may take to be read.
+const increaseShowsWithin = 2 * time.Minute
 
 // countAvoided counts nodes that were not needed, of any one of the pools.
 func (r *reporter) countAvoided(cause status.SavingCause, nodes int, pools ...string) {
@@ -27,17 +27,17 @@ func (r *reporter) countAvoided(cause status.SavingCause, nodes int, pools ...st
 	}
 }
 
-// surplus is how many of the option's nodes are unneeded because pods are held. It is the nodes
+// unneededNodes is how many of the option's nodes are unneeded because pods are held. It is the nodes
 // that were trimmed, but at most one for each held pod: the others may have been trimmed because
 // the plan puts their pods in another pool, which saves no node.
 //
 // A passed-over pool can lose all its nodes that way. So its surplus is also limited by proportion:
 // if a third of its pods are held, to a third of its nodes.
-func (r optionResult) surplus(held int) int {
+func (r optionResult) unneededNodes(heldPods int) int {
 	if r.passedOver {
-		held = min(held, r.Nodes*held/max(1, len(r.Pods)))
+		heldPods = min(heldPods, r.Nodes*heldPods/max(1, len(r.Pods)))
 	}
-	return min(r.Nodes-r.needed, held)
+	return min(r.Nodes-r.neededNodes, heldPods)
 }
 
 // countEnforced counts the nodes that an enforced verdict has avoided. Which option the autoscaler
@@ -50,44 +50,44 @@ func (r *reporter) countEnforced(v verdict, held []*reportedPod, vetoOnly bool) 
 	if v.outcome() == veto {
 		cause = status.Veto
 	}
-	saved, pools := len(held), []string(nil)
+	avoided, pools := len(held), []string(nil)
 	for _, result := range v.results {
 		if !result.passedOver {
-			saved, pools = min(saved, result.surplus(len(held))), append(pools, result.Pool)
+			avoided, pools = min(avoided, result.unneededNodes(len(held))), append(pools, result.Pool)
 		}
 	}
-	if saved <= 0 || len(pools) == 0 || vetoOnly && cause != status.Veto {
+	if avoided <= 0 || len(pools) == 0 || vetoOnly && cause != status.Veto {
 		return
 	}
 	uncounted := 0
 	for _, entry := range held {
-		if !entry.counted {
-			entry.counted = true
+		if !entry.countedAsAvoided {
+			entry.countedAsAvoided = true
 			uncounted++
 		}
 	}
-	r.countAvoided(cause, int(math.Round(float64(saved*uncounted)/float64(len(held)))), pools...)
+	r.countAvoided(cause, int(math.Round(float64(avoided*uncounted)/float64(len(held)))), pools...)
 }
 
 // observedScaleUp follows what the autoscaler buys after a verdict that was only observed. Nothing
 // stops it from buying for the same pods again, and its own limits may stop it from buying at all.
 type observedScaleUp struct {
-	at      time.Time
-	results []optionResult
-	held    int
+	at       time.Time
+	results  []optionResult
+	heldPods int
 	// targets has each option's pool as it was last seen.
 	targets map[string]int
-	bought  int
+	added   int
 }
 
-func newObservedScaleUp(v verdict, held int, before *pool.Snapshot) *observedScaleUp {
-	p := &observedScaleUp{at: time.Now(), results: v.results, held: held, targets: map[string]int{}}
+func newObservedScaleUp(v verdict, heldPods int, before *pool.Snapshot) *observedScaleUp {
+	scaleUp := &observedScaleUp{at: time.Now(), results: v.results, heldPods: heldPods, targets: map[string]int{}}
 	for _, result := range v.results {
-		if option, managed := before.Get(result.Pool); managed {
-			p.targets[result.Pool] = option.Target
+		if current, managed := before.Get(result.Pool); managed {
+			scaleUp.targets[result.Pool] = current.Target
 		}
 	}
-	return p
+	return scaleUp
 }
 
 // endObservedScaleUp is called with each new request, whose own verdict accounts for what is bought next.
@@ -102,21 +102,21 @@ func (r *reporter) endObservedScaleUp(pools *pool.Snapshot) {
 func (r *reporter) countExcessNodes(pools *pool.Snapshot) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	p := r.observed
-	if p == nil || time.Since(p.at) > purchaseShowsWithin {
+	scaleUp := r.observed
+	if scaleUp == nil || time.Since(scaleUp.at) > increaseShowsWithin {
 		r.observed = nil
 		return
 	}
-	for _, result := range p.results {
-		now, managed := pools.Get(result.Pool)
-		last, seen := p.targets[result.Pool]
-		if !managed || !seen || now.Target <= last {
+	for _, result := range scaleUp.results {
+		current, managed := pools.Get(result.Pool)
+		lastTarget, seen := scaleUp.targets[result.Pool]
+		if !managed || !seen || current.Target <= lastTarget {
 			continue
 		}
 		// Balancing spreads one option's nodes over several pools.
-		before := p.bought
-		p.targets[result.Pool], p.bought = now.Target, p.bought+now.Target-last
-		needed := result.Nodes - result.surplus(p.held)
-		r.countAvoided(status.Observed, min(p.bought, result.Nodes)-max(before, needed), result.Pool)
+		addedBefore := scaleUp.added
+		scaleUp.targets[result.Pool], scaleUp.added = current.Target, scaleUp.added+current.Target-lastTarget
+		needed := result.Nodes - result.unneededNodes(scaleUp.heldPods)
+		r.countAvoided(status.Observed, min(scaleUp.added, result.Nodes)-max(addedBefore, needed), result.Pool)
 	}
 }

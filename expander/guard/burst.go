@@ -18,8 +18,8 @@ const (
 	// maxOwners and ownerTimeout keep the reads from delaying the verdict.
 	maxOwners    = 16
 	ownerTimeout = 100 * time.Millisecond
-	// maxExpected pods of one controller are enough to choose a size of node.
-	maxExpected = 200
+	// maxFuturePods pods of one controller are enough to choose a size of node.
+	maxFuturePods = 200
 )
 
 // Owners reads the controllers of pods. cluster.Owners is one.
@@ -57,8 +57,8 @@ func (g *Guard) desiredPodsByOwner(ctx context.Context, request Request) map[typ
 	return desired
 }
 
-// expectedPods has a copy of a pending pod for each that its controller is yet to create.
-func (e *evaluator) expectedPods(unplaced []*pendingPod) (expected []*pendingPod) {
+// futurePods has a copy of a pending pod for each that its controller is yet to create.
+func (e *evaluator) futurePods(unplaced []*pendingPod) (future []*pendingPod) {
 	done := map[types.UID]bool{}
 	for _, p := range unplaced {
 		owner := metav1.GetControllerOfNoCopy(p.Pod.Pod)
@@ -67,9 +67,9 @@ func (e *evaluator) expectedPods(unplaced []*pendingPod) (expected []*pendingPod
 			continue
 		}
 		done[owner.UID] = true
-		for range min(e.desiredPods[owner.UID]-e.snapshot.PodsOwnedBy(owner.UID), maxExpected) {
-			expected = append(expected, &pendingPod{Pod: p.Pod})
+		for range min(e.desiredPods[owner.UID]-e.snapshot.PodsOwnedBy(owner.UID), maxFuturePods) {
+			future = append(future, &pendingPod{Pod: p.Pod})
 		}
 	}
-	return expected
+	return future
 }

@@ -23,18 +23,18 @@ type candidatePool struct {
 	// pool is nil if nodeweir does not manage it.
 	pool  *pool.Pool
 	price price.Price
-	// asSent is the option's template, uncorrected and without pods.
-	asSent scheduling.EmptyNode
-	// node is the corrected template. It is nil if nothing is known of the pool's nodes.
-	node    *corev1.Node
-	daemons []*scheduling.Pod
-	// sample names a real node of the pool, or is empty.
-	sample string
-	// asNewestNode is node with the size and DaemonSet pods of the pool's newest, or nil.
-	asNewestNode *scheduling.EmptyNode
-	// worstCase is the least that node may turn out to be. It is nil unless one trial
+	// autoscalerTemplate is the option's template, uncorrected and without pods.
+	autoscalerTemplate scheduling.EmptyNode
+	// nextNode is the corrected template. It is nil if nothing is known of the pool's nodes.
+	nextNode   *corev1.Node
+	daemonPods []*scheduling.Pod
+	// sampleNodeName names a real node of the pool, or is empty.
+	sampleNodeName string
+	// likeNewestNode is node with the size and DaemonSet pods of the pool's newest, or nil.
+	likeNewestNode *scheduling.EmptyNode
+	// worstCaseNode is the least that node may turn out to be. It is nil unless one trial
 	// node would remove that uncertainty.
-	worstCase *corev1.Node
+	worstCaseNode *corev1.Node
 	// upcoming is nil unless the pool has upcoming nodes. If a trial node is needed, any of them serves.
 	upcoming *upcomingNodes
 
@@ -53,25 +53,25 @@ func (e *evaluator) newCandidatePool(option Option) *candidatePool {
 		c.pool, c.name = p, p.Name
 	}
 	if option.Template != nil {
-		c.node, c.asSent = option.Template.DeepCopy(), scheduling.NewEmptyNode(option.Template, nil)
+		c.nextNode, c.autoscalerTemplate = option.Template.DeepCopy(), scheduling.NewEmptyNode(option.Template, nil)
 	} else if managed {
-		c.node, _ = e.templates.Template(p)
+		c.nextNode, _ = e.templates.Template(p)
 	}
-	if c.node == nil || len(c.node.Status.Allocatable) == 0 {
-		c.node = nil
+	if c.nextNode == nil || len(c.nextNode.Status.Allocatable) == 0 {
+		c.nextNode = nil
 		return c
 	}
-	c.node = scheduling.NodeFromTemplate(c.node, nextNodeName)
+	c.nextNode = scheduling.NodeFromTemplate(c.nextNode, nextNodeName)
 	if managed {
-		c.sample = e.templates.SampleNodeName(p)
-		e.templates.Correct(p, c.node)
-		c.worstCase, c.asNewestNode = e.worstCase(p, c.node), e.asNewestNode(p, c.node)
+		c.sampleNodeName = e.templates.SampleNodeName(p)
+		e.templates.Correct(p, c.nextNode)
+		c.worstCaseNode, c.likeNewestNode = e.worstCaseNode(p, c.nextNode), e.likeNewestNode(p, c.nextNode)
 	}
 	if i := slices.IndexFunc(e.upcoming, func(u *upcomingNodes) bool { return u.pool == p }); i >= 0 {
 		c.upcoming = e.upcoming[i]
 	}
-	c.daemons = e.snapshot.DaemonPods(c.node)
-	c.price = price.Of(c.pool, c.node.Status.Capacity)
+	c.daemonPods = e.snapshot.DaemonPods(c.nextNode)
+	c.price = price.Of(c.pool, c.nextNode.Status.Capacity)
 	return c
 }
 
@@ -84,18 +84,18 @@ func (c *candidatePool) target() int {
 	return c.pool.Target
 }
 
-// room is how many nodes the pool may add. Where that is unknown or out of date, the autoscaler's count says.
-func (c *candidatePool) room() int {
+// maxNewNodes is how many nodes the pool may add. Where that is unknown or out of date, the autoscaler's count says.
+func (c *candidatePool) maxNewNodes() int {
 	if c.pool == nil || c.pool.Target >= c.pool.Max {
 		return c.Nodes
 	}
 	return c.pool.Max - c.pool.Target
 }
 
-// asNewestNode may have fewer DaemonSet pods than should run. A DaemonSet that is
+// likeNewestNode may have fewer DaemonSet pods than should run. A DaemonSet that is
 // added to full nodes stays pending there, and on a new node it can lose the race
 // for room to the pod that was waiting.
-func (e *evaluator) asNewestNode(p *pool.Pool, corrected *corev1.Node) *scheduling.EmptyNode {
+func (e *evaluator) likeNewestNode(p *pool.Pool, corrected *corev1.Node) *scheduling.EmptyNode {
 	newest := lifecycle.NewestReady(e.nodes.Of(p.ID), func(m *lifecycle.Member) bool { return template.IsRepresentative(p, m) })
 	if newest == nil {
 		return nil
@@ -112,8 +112,8 @@ func (e *evaluator) asNewestNode(p *pool.Pool, corrected *corev1.Node) *scheduli
 	return new(actual.EmptyAs(&node))
 }
 
-// worstCase is nil for a pool whose new nodes are past their warmUp, since a trial node would not arrive either.
-func (e *evaluator) worstCase(p *pool.Pool, corrected *corev1.Node) *corev1.Node {
+// worstCaseNode is nil for a pool whose new nodes are past their warmUp, since a trial node would not arrive either.
+func (e *evaluator) worstCaseNode(p *pool.Pool, corrected *corev1.Node) *corev1.Node {
 	worst := e.templates.WorstCase(p, corrected)
 	if worst == nil || e.progress[p.ID].noNodeWithinWarmUp && !e.templates.UsesTrialTemplate(p) {
 		return nil
@@ -121,44 +121,44 @@ func (e *evaluator) worstCase(p *pool.Pool, corrected *corev1.Node) *corev1.Node
 	return scheduling.NodeFromTemplate(worst, nextNodeName)
 }
 
-// checkEmpty says why the pod cannot fit the node, which is c.node or c.worstCase,
+// checkEmptyNode says why the pod cannot fit the node, which is c.node or c.worstCaseNode,
 // even when that runs only its DaemonSet pods.
-func (e *evaluator) checkEmpty(p *pendingPod, c *candidatePool, node *corev1.Node) error {
+func (e *evaluator) checkEmptyNode(p *pendingPod, c *candidatePool, node *corev1.Node) error {
 	key := emptyNodeKey{node, p.Priority()}
 	empty, cached := c.emptyNodes[key]
 	if !cached {
 		// The pod would preempt DaemonSet pods of a lower priority.
-		empty = scheduling.NewEmptyNode(node, slices.DeleteFunc(slices.Clone(c.daemons), func(daemon *scheduling.Pod) bool { return daemon.Priority() < key.priority }))
+		empty = scheduling.NewEmptyNode(node, slices.DeleteFunc(slices.Clone(c.daemonPods), func(daemon *scheduling.Pod) bool { return daemon.Priority() < key.priority }))
 		c.emptyNodes[key] = empty
 	}
 	return e.snapshot.CheckEmptyNode(p.Pod, empty)
 }
 
 // trustsAutoscaler reports whether one of the option's own pods counts as fitting,
-// whatever checkEmpty says. That is so if:
+// whatever checkEmptyNode says. That is so if:
 //   - the pod has opted out of the guard;
 //   - the filters here reject even the uncorrected template, so the autoscaler knows
 //     more, such as a DeviceClass that supplies a resource; or
 //   - the pool's newest node could run the pod.
 func (e *evaluator) trustsAutoscaler(p *pendingPod, c *candidatePool) bool {
-	return cluster.OptsOutOfGuard(p.Pod.Pod) || c.Template != nil && e.snapshot.CheckEmptyNode(p.Pod, c.asSent) != nil ||
-		c.asNewestNode != nil && e.snapshot.CheckEmptyNode(p.Pod, *c.asNewestNode) == nil
+	return cluster.OptsOutOfGuard(p.Pod.Pod) || c.Template != nil && e.snapshot.CheckEmptyNode(p.Pod, c.autoscalerTemplate) != nil ||
+		c.likeNewestNode != nil && e.snapshot.CheckEmptyNode(p.Pod, *c.likeNewestNode) == nil
 }
 
 // needsTrialNode reports whether only a real node can tell if the pod fits the candidate pool.
 func (e *evaluator) needsTrialNode(p *pendingPod, c *candidatePool) bool {
-	return c.worstCase != nil && e.checkEmpty(p, c, c.worstCase) != nil && e.checkEmpty(p, c, c.node) == nil &&
+	return c.worstCaseNode != nil && e.checkEmptyNode(p, c, c.worstCaseNode) != nil && e.checkEmptyNode(p, c, c.nextNode) == nil &&
 		(c.upcoming == nil && !p.neverHold || c.upcoming != nil && e.mayHold(p, c.upcoming.timerKey(), c.upcoming.warmUp))
 }
 
 // markAwaitingTrialNode marks the pods that depend on a trial node which is already on its way.
 func (e *evaluator) markAwaitingTrialNode(c *candidatePool) {
-	if c.upcoming == nil || c.worstCase == nil {
+	if c.upcoming == nil || c.worstCaseNode == nil {
 		return
 	}
 	for _, i := range c.Pods {
-		if p := e.requestPods[i]; p.needsNode() && p.Pod != nil && p.awaitedTrial == nil && e.needsTrialNode(p, c) {
-			p.awaitedTrial = c
+		if p := e.requestPods[i]; p.needsNode() && p.Pod != nil && p.trialNodePool == nil && e.needsTrialNode(p, c) {
+			p.trialNodePool = c
 		}
 	}
 }

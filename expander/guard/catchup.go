@@ -19,9 +19,9 @@ import (
 
 const (
 	// Watches normally trail the autoscaler's by a few milliseconds at most.
-	catchUpWithin = 1500 * time.Millisecond
-	catchUpPoll   = 2 * time.Millisecond
-	liveReads     = 8
+	catchUpTimeout       = 1500 * time.Millisecond
+	catchUpPoll          = 2 * time.Millisecond
+	concurrentClaimReads = 8
 )
 
 type claimSet = sets.Set[types.NamespacedName]
@@ -33,22 +33,22 @@ func (g *Guard) catchUp(ctx context.Context, request Request) (claimSet, error) 
 	if err := g.config.Cluster.Stale(); err != nil {
 		return nil, fmt.Errorf("%w: %w", errStale, err)
 	}
-	within, cancel := context.WithTimeout(ctx, catchUpWithin)
+	catchUpCtx, cancel := context.WithTimeout(ctx, catchUpTimeout)
 	defer cancel()
 
 	pods := slices.DeleteFunc(slices.Clone(request.Pods), func(pod Pod) bool { return pod.synthetic })
-	if err := await(within, pods, func(pod Pod) bool { return g.config.Cluster.SawPodsUpTo(pod.ResourceVersion) }); err != nil {
+	if err := waitForAll(catchUpCtx, pods, func(pod Pod) bool { return g.config.Cluster.SawPodsUpTo(pod.ResourceVersion) }); err != nil {
 		return nil, fmt.Errorf("%w: the autoscaler has seen newer pods", errStale)
 	}
 	claims, unbound, err := g.claimsOf(ctx, pods)
 	if err != nil {
 		return nil, err
 	}
-	if err := g.confirm(within, unbound); err != nil {
+	if err := g.catchUpWithClaims(catchUpCtx, unbound); err != nil {
 		return nil, fmt.Errorf("%w: confirming that a claim is unbound: %w", errStale, err)
 	}
 	// If a volume never arrives, its pod fits no node and so is not held.
-	_ = await(within, claims, g.hasVolumeIfBound)
+	_ = waitForAll(catchUpCtx, claims, g.hasVolumeIfBound)
 	return unbound, nil
 }
 
@@ -56,8 +56,8 @@ func (g *Guard) catchUp(ctx context.Context, request Request) (claimSet, error) 
 func (g *Guard) claimsOf(ctx context.Context, pods []Pod) (all []types.NamespacedName, unbound claimSet, err error) {
 	unbound = claimSet{}
 	err = g.config.Scheduler.WithSnapshot(ctx, func(snapshot *scheduling.Snapshot) error {
-		for _, asked := range pods {
-			pod, pending := snapshot.PendingPod(asked.Namespace, asked.Name)
+		for _, requestPod := range pods {
+			pod, pending := snapshot.PendingPod(requestPod.Namespace, requestPod.Name)
 			if !pending {
 				continue
 			}
@@ -78,9 +78,9 @@ func awaitsVolume(state scheduling.ClaimState) bool {
 	return state == scheduling.ClaimBinding || state == scheduling.ClaimProvisioning
 }
 
-func (g *Guard) confirm(ctx context.Context, claims claimSet) error {
+func (g *Guard) catchUpWithClaims(ctx context.Context, claims claimSet) error {
 	reads, ctx := errgroup.WithContext(ctx)
-	reads.SetLimit(liveReads)
+	reads.SetLimit(concurrentClaimReads)
 	for claim := range claims {
 		reads.Go(func() error {
 			live, err := g.config.Claims.PersistentVolumeClaims(claim.Namespace).Get(ctx, claim.Name, metav1.GetOptions{})
@@ -89,7 +89,7 @@ func (g *Guard) confirm(ctx context.Context, claims claimSet) error {
 			} else if err != nil {
 				return err
 			}
-			return await(ctx, []string{live.ResourceVersion}, g.config.Cluster.SawClaimsUpTo)
+			return waitForAll(ctx, []string{live.ResourceVersion}, g.config.Cluster.SawClaimsUpTo)
 		})
 	}
 	return reads.Wait()
@@ -104,7 +104,7 @@ func (g *Guard) hasVolumeIfBound(name types.NamespacedName) bool {
 	return found
 }
 
-func await[T any](ctx context.Context, items []T, arrived func(T) bool) error {
+func waitForAll[T any](ctx context.Context, items []T, arrived func(T) bool) error {
 	return wait.PollUntilContextCancel(ctx, catchUpPoll, true, func(context.Context) (bool, error) {
 		for len(items) > 0 && arrived(items[0]) {
 			items = items[1:]

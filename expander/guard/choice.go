@@ -21,23 +21,23 @@ type choice struct {
 	pods      []Pod
 	workloads []string
 	// newNodes describes all of the plan's new nodes that can be ordered now.
-	newNodes []string
-	total    price.Price
-	// failing names the offered pools that were a last resort.
-	failing []string
-	options int
-	// enlarged is Plan.Enlarged.
-	enlarged bool
+	newNodes   []string
+	totalPrice price.Price
+	// failingPools names the offered pools that were a last resort.
+	failingPools []string
+	optionCount  int
+	// hasLargerNodes is Plan.Enlarged.
+	hasLargerNodes bool
 }
 
-func (e *evaluator) newChoice(chosen *candidatePool, needs []optionNeed, s solution) *choice {
-	c := &choice{candidatePool: chosen, options: len(needs), enlarged: s.Enlarged}
-	for _, d := range needs {
-		if count := s.Count(d.Pool); count > 0 {
-			c.newNodes = append(c.newNodes, fmt.Sprintf("%s of %s", phrase.Count(count, "node"), d.name))
-			c.total = c.total.Plus(count, d.price)
-		} else if d.pool != nil && e.isFailing(d.pool) {
-			c.failing = append(c.failing, d.name)
+func (e *evaluator) newChoice(chosen *candidatePool, needs []optionNeed, s podPlan) *choice {
+	c := &choice{candidatePool: chosen, optionCount: len(needs), hasLargerNodes: s.Enlarged}
+	for _, need := range needs {
+		if count := s.Count(need.Pool); count > 0 {
+			c.newNodes = append(c.newNodes, fmt.Sprintf("%s of %s", phrase.Count(count, "node"), need.name))
+			c.totalPrice = c.totalPrice.Plus(count, need.price)
+		} else if need.pool != nil && e.isFailing(need.pool) {
+			c.failingPools = append(c.failingPools, need.name)
 		}
 	}
 	pods := s.podsOn(chosen.Pool)
@@ -49,9 +49,9 @@ func (e *evaluator) newChoice(chosen *candidatePool, needs []optionNeed, s solut
 }
 
 // podsOn lists the pods that a pool's new nodes are planned for.
-func (s solution) podsOn(poolID string) (pods []*scheduling.Pod) {
+func (s podPlan) podsOn(poolID string) (pods []*scheduling.Pod) {
 	for i, p := range s.pods {
-		if node := s.Placements[i].New; node != nil && node.Pool == poolID && p.triggersScaleUp {
+		if node := s.Placements[i].New; node != nil && node.Pool == poolID && p.mayTriggerScaleUp {
 			pods = append(pods, p.Pod)
 		}
 	}
@@ -69,13 +69,13 @@ func workloadsOf(pods []*scheduling.Pod) []string {
 
 func (c *choice) String() string {
 	plan, why := "the cheapest plan", ""
-	if c.enlarged {
+	if c.hasLargerNodes {
 		plan, why = "the plan", ". It leaves room for more pods, because the pools have been growing"
 	}
 	text := fmt.Sprintf("Pool %s is chosen for %s. With %s on offer, %s for the pending pods is %s, at %s%s",
-		c.name, phrase.List(c.workloads), phrase.Count(c.options, "pool"), plan, phrase.List(c.newNodes), c.total, why)
-	if len(c.failing) > 0 {
-		text += ". It avoids failing " + phrase.Named("pool", c.failing)
+		c.name, phrase.List(c.workloads), phrase.Count(c.optionCount, "pool"), plan, phrase.List(c.newNodes), c.totalPrice, why)
+	if len(c.failingPools) > 0 {
+		text += ". It avoids failing " + phrase.Named("pool", c.failingPools)
 	}
 	return text
 }

@@ -8,13 +8,13 @@ const (
 	// These make a pool a last resort, and keep the order of prices among such pools.
 	failingFactor    = 1e2
 	notOfferedFactor = 1e4
-	// leastPrice stands for a price of zero, so that fewer free nodes still beat more.
-	leastPrice = 1e-4
+	// minPrice stands for a price of zero, so that fewer free nodes still beat more.
+	minPrice = 1e-4
 
-	// strandedCost is the part of a node that is idle on average if it is the whole cluster,
+	// idleCostFactor is the part of a node that is idle on average if it is the whole cluster,
 	// which can shrink only by whole nodes. It falls with the square of the node's share: a
 	// smaller node is also likelier to have its pods fit elsewhere when load falls.
-	strandedCost = 0.5
+	idleCostFactor = 0.5
 )
 
 // costModel turns a node's hourly price into what it costs over its life, which
@@ -35,18 +35,18 @@ func newCostModel(candidates []*candidatePool, pods []*pendingPod) costModel {
 		m.totalCPU += float64(cpu)
 	}
 	for _, c := range candidates {
-		cpu, _ := sizeOf(c.node)
+		cpu, _ := sizeOf(c.nextNode)
 		m.totalCPU += float64(c.target()) * cpu
 	}
 	return m
 }
 
 func (m costModel) adjustedHourlyCost(c *candidatePool) float64 {
-	cpu, memory := sizeOf(c.node)
-	podShare := min(1, max(m.podCPU/cpu, m.podMemory/memory))
-	nodeShare := cpu / max(cpu, m.totalCPU)
+	cpu, memory := sizeOf(c.nextNode)
+	podFractionOfNode := min(1, max(m.podCPU/cpu, m.podMemory/memory))
+	nodeFractionOfPools := cpu / max(cpu, m.totalCPU)
 	// A node with one pod goes with that pod, and strands nothing.
-	return max(c.price.Hourly, leastPrice) * (1 + (1-podShare)*strandedCost*nodeShare*nodeShare)
+	return max(c.price.Hourly, minPrice) * (1 + (1-podFractionOfNode)*idleCostFactor*nodeFractionOfPools*nodeFractionOfPools)
 }
 
 // sizeOf is in the units of a pod's requests, and never zero.

@@ -14,9 +14,9 @@ import (
 // optionNeed is how the pods that need a node relate to one candidate pool.
 type optionNeed struct {
 	*candidatePool
-	// uncountable is set if the guard cannot tell how much room one of the option's pods needs, or
+	// needUnknown is set if the guard cannot tell how much room one of the option's pods needs, or
 	// knows nothing of the pool's nodes.
-	uncountable bool
+	needUnknown bool
 	// podsOfUnplacedClasses counts the option's pods whose whole class the plan leaves unplaced,
 	// although nothing rules this pool out. The guard trusts the autoscaler, and allows one node for each.
 	podsOfUnplacedClasses int
@@ -29,32 +29,32 @@ type optionNeed struct {
 
 // countNodes turns a plan into the number of nodes that each option may add. The
 // choice is nil unless the guard also picks the option.
-func (e *evaluator) countNodes(candidates []*candidatePool, s solution) ([]optionResult, *choice) {
-	planned := e.placedClasses(candidates, s)
+func (e *evaluator) countNodes(candidates []*candidatePool, s podPlan) ([]optionResult, *choice) {
+	placedClasses := e.placedClasses(candidates, s)
 	needs := make([]optionNeed, len(candidates))
 	for i, c := range candidates {
 		if e.snapshot.Cancelled() {
 			return nil, nil
 		}
-		needs[i] = e.needOf(c, planned)
+		needs[i] = e.needOf(c, placedClasses)
 	}
 	chosen := e.choose(needs, s)
 	multiNodeTopology := slices.ContainsFunc(s.pods, func(p *pendingPod) bool { return p.needsNode() && p.hasMultiNodeTopology() })
 	results := make([]optionResult, len(needs))
 	for i, need := range needs {
-		r := optionResult{Option: need.Option, notInterchangeable: multiNodeTopology}
+		r := optionResult{Option: need.Option, capAtOwnNeed: multiNodeTopology}
 		switch {
-		case need.uncountable:
-			r.needed = need.Nodes
+		case need.needUnknown:
+			r.neededNodes = need.Nodes
 		case chosen == nil:
-			r.needed = min(need.Nodes, e.neededIfPicked(need, s, multiNodeTopology))
+			r.neededNodes = min(need.Nodes, e.neededIfChosen(need, s, multiNodeTopology))
 		default:
-			r.needed, r.passedOver = min(need.Nodes, s.Count(need.Pool)), need.candidatePool != chosen.candidatePool
+			r.neededNodes, r.passedOver = min(need.Nodes, s.Count(need.Pool)), need.candidatePool != chosen.candidatePool
 			// Balancing may give a passed-over pool some of the chosen one's nodes.
-			r.notInterchangeable = multiNodeTopology && (r.needed > 0 || !e.isInUnusedZone(need))
-			r.mayGetBalancedShare = r.passedOver && need.fitsPlacedPod && !r.notInterchangeable
+			r.capAtOwnNeed = multiNodeTopology && (r.neededNodes > 0 || !e.isInUnusedZone(need))
+			r.mayGetBalancedNodes = r.passedOver && need.fitsPlacedPod && !r.capAtOwnNeed
 		}
-		r.zones = e.zonesOf(need.candidatePool, s, r.needed)
+		r.zones = e.zonesForOption(need.candidatePool, s, r.neededNodes)
 		results[i] = r
 	}
 	return results, chosen
@@ -73,7 +73,7 @@ func (e *evaluator) isInUnusedZone(need optionNeed) bool {
 	if i < 0 {
 		return false
 	}
-	pod, zone := e.requestPods[need.Pods[i]].Pod, need.node.Labels[corev1.LabelTopologyZone]
+	pod, zone := e.requestPods[need.Pods[i]].Pod, need.nextNode.Labels[corev1.LabelTopologyZone]
 	for node := range e.snapshot.Nodes() {
 		if node.Labels[corev1.LabelTopologyZone] == zone && e.snapshot.CheckEmptyNode(pod, scheduling.NewEmptyNode(node.Node, nil)) == nil {
 			return false
@@ -85,7 +85,7 @@ func (e *evaluator) isInUnusedZone(need optionNeed) bool {
 // placedClasses are the classes of pod that the plan places on a new node of an offered pool. If
 // it places only some pods of such a class, a topology rule or a pool's maximum blocks the rest, so
 // they get no extra node. A class with topology rules also counts if one of its pods is on an upcoming node.
-func (e *evaluator) placedClasses(candidates []*candidatePool, s solution) sets.Set[uint64] {
+func (e *evaluator) placedClasses(candidates []*candidatePool, s podPlan) sets.Set[uint64] {
 	offered, classes := sets.New[string](), sets.New[uint64]()
 	for _, c := range candidates {
 		offered.Insert(c.Pool)
@@ -106,11 +106,11 @@ func (e *evaluator) needOf(c *candidatePool, placed sets.Set[uint64]) optionNeed
 		switch {
 		case !p.needsNode():
 			continue
-		case p.uncountable() || c.node == nil:
-			need.uncountable = true
+		case p.needUnknown() || c.nextNode == nil:
+			need.needUnknown = true
 			continue
 		}
-		switch rejection := e.checkEmpty(p, c, c.node); {
+		switch rejection := e.checkEmptyNode(p, c, c.nextNode); {
 		case rejection != nil && !e.trustsAutoscaler(p, c):
 			p.neverFits = cmp.Or(p.neverFits, hold{reason: NeverFits, subject: rejection.Error(), pool: c.name})
 		case e.needsTrialNode(p, c):
@@ -124,9 +124,9 @@ func (e *evaluator) needOf(c *candidatePool, placed sets.Set[uint64]) optionNeed
 	return need
 }
 
-// neededIfPicked is an option's count when another expander makes the choice. The
+// neededIfChosen is an option's count when another expander makes the choice. The
 // plan's own mix of pools then says little, so the option is counted as the first choice.
-func (e *evaluator) neededIfPicked(need optionNeed, s solution, multiNodeTopology bool) int {
+func (e *evaluator) neededIfChosen(need optionNeed, s podPlan, multiNodeTopology bool) int {
 	needed := 0
 	if len(s.NewNodes) > 0 {
 		needed = max(s.Count(need.Pool), s.CountIfPreferred(need.Pool))
@@ -145,10 +145,10 @@ func (e *evaluator) neededIfPicked(need optionNeed, s solution, multiNodeTopolog
 
 // choose picks the option that carries out the next step of the plan. The autoscaler
 // loops again right after an increase, and the next verdict picks the step after.
-func (e *evaluator) choose(needs []optionNeed, s solution) *choice {
+func (e *evaluator) choose(needs []optionNeed, s podPlan) *choice {
 	// A zero-or-max pool cannot add just the planned number.
 	unplannable := func(need optionNeed) bool {
-		return need.uncountable || need.pool != nil && ptr.Deref(need.pool.Options().ZeroOrMaxNodeScaling, false)
+		return need.needUnknown || need.pool != nil && ptr.Deref(need.pool.Options().ZeroOrMaxNodeScaling, false)
 	}
 	if !e.preferCheapest || slices.ContainsFunc(needs, unplannable) {
 		return nil

@@ -37,17 +37,17 @@ type evaluator struct {
 	requestPods []*pendingPod
 	// queue has every pod that needs a place, in the order in which they get one.
 	queue []*pendingPod
-	// ready are the nodes that take pods and are staying.
-	ready []*scheduling.Node
+	// readyNodes are the nodes that take pods and are staying.
+	readyNodes []*scheduling.Node
 }
 
 // evaluate holds each pod that needs no new node, and plans nodes for the others.
 func (e *evaluator) evaluate(request Request, unbound claimSet) verdict {
-	timers := e.collectRequested(request.Pods)
-	e.collectOthers()
-	e.markIgnored()
+	timers := e.collectRequestPods(request.Pods)
+	e.collectOtherPods()
+	e.markIgnoredByAutoscaler()
 	for _, p := range e.queue {
-		e.checkClaims(p, unbound)
+		e.holdIfVolumePending(p, unbound)
 	}
 	e.placeOnReadyNodes()
 
@@ -70,61 +70,61 @@ func (e *evaluator) evaluate(request Request, unbound claimSet) verdict {
 	return v
 }
 
-// checkClaims holds a pod whose volume is being provisioned or bound. A pod whose
+// holdIfVolumePending holds a pod whose volume is being provisioned or bound. A pod whose
 // volumes the filters cannot reliably check is never held.
-func (e *evaluator) checkClaims(p *pendingPod, unbound claimSet) {
-	key, unreliable := timerKey{reason: VolumePending}, false
+func (e *evaluator) holdIfVolumePending(p *pendingPod, unbound claimSet) {
+	key, uncheckable := timerKey{reason: VolumePending}, false
 	for _, name := range cluster.ClaimNames(p.Pod.Pod) {
 		state := e.snapshot.Claim(p.Namespace, name)
-		confirmed := !p.inRequest() || unbound.Has(types.NamespacedName{Namespace: p.Namespace, Name: name})
-		if awaitsVolume(state) && confirmed && e.mayHold(p, key, e.maxHold) {
-			p.hold = hold{reason: VolumePending, subject: name, until: p.timers.run(key, e.maxHold, e.now)}
+		confirmedUnbound := !p.inRequest() || unbound.Has(types.NamespacedName{Namespace: p.Namespace, Name: name})
+		if awaitsVolume(state) && confirmedUnbound && e.mayHold(p, key, e.maxHold) {
+			p.hold = hold{reason: VolumePending, subject: name, expiresAt: p.timers.startOrContinue(key, e.maxHold, e.now)}
 			return
 		}
-		unreliable = unreliable || state != scheduling.ClaimBound && state != scheduling.ClaimWaitsForConsumer
+		uncheckable = uncheckable || state != scheduling.ClaimBound && state != scheduling.ClaimWaitsForConsumer
 	}
-	p.neverHold = p.neverHold || unreliable && p.inRequest()
+	p.neverHold = p.neverHold || uncheckable && p.inRequest()
 }
 
 func (e *evaluator) mayHold(p *pendingPod, key timerKey, limit time.Duration) bool {
 	return !p.neverHold && !p.timers.expired(key, limit, e.now)
 }
 
-var readyTimerKey = timerKey{reason: FitsExistingNode}
+var readyNodeTimerKey = timerKey{reason: FitsExistingNode}
 
 func (e *evaluator) placeOnReadyNodes() {
 	deleting := e.pools.Deleting()
 	for node := range e.snapshot.Nodes() {
 		if node.Usable() && !deleting[node.Spec.ProviderID] {
-			e.ready = append(e.ready, node)
+			e.readyNodes = append(e.readyNodes, node)
 		}
 	}
-	nodes := scheduling.NewNodeSet(e.ready...)
+	nodes := scheduling.NewNodeSet(e.readyNodes...)
 	var tried []*pendingPod
 	var pods []*scheduling.Pod
 	for _, p := range e.queue {
-		nominee, nominated := e.snapshot.Node(p.Status.NominatedNodeName)
+		nominatedNode, nominated := e.snapshot.Node(p.Status.NominatedNodeName)
 		switch {
-		case nominated && p.hold.reason == "" && e.mayHold(p, readyTimerKey, e.maxHold):
+		case nominated && p.hold.reason == "" && e.mayHold(p, readyNodeTimerKey, e.maxHold):
 			// The autoscaler listed the pod before the scheduler made room for it by preemption.
-			e.snapshot.AssumePod(p.Pod, nominee)
+			e.snapshot.AssumePod(p.Pod, nominatedNode)
 			p.onReadyNode = true
-			p.hold = hold{reason: FitsExistingNode, subject: nominee.Name, instance: nominee.Spec.ProviderID, until: p.timers.run(readyTimerKey, e.maxHold, e.now)}
+			p.hold = hold{reason: FitsExistingNode, subject: nominatedNode.Name, providerID: nominatedNode.Spec.ProviderID, expiresAt: p.timers.startOrContinue(readyNodeTimerKey, e.maxHold, e.now)}
 		case p.hold.reason == VolumePending:
 			// The scheduler has already reserved room on the node that its volume is for.
 			e.snapshot.Schedule(p.Pod, nodes)
-		case !p.timers.expired(readyTimerKey, e.maxHold, e.now):
+		case !p.timers.expired(readyNodeTimerKey, e.maxHold, e.now):
 			tried, pods = append(tried, p), append(pods, p.Pod)
 		}
 	}
 	for i, node := range plan.Place(e.snapshot, pods, nodes) {
 		p := tried[i]
 		if p.onReadyNode = node != nil; p.onReadyNode && !p.neverHold {
-			p.hold = hold{reason: FitsExistingNode, subject: node.Name, instance: node.Spec.ProviderID, until: p.timers.run(readyTimerKey, e.maxHold, e.now)}
+			p.hold = hold{reason: FitsExistingNode, subject: node.Name, providerID: node.Spec.ProviderID, expiresAt: p.timers.startOrContinue(readyNodeTimerKey, e.maxHold, e.now)}
 		}
 	}
 	for _, p := range e.queue {
-		p.leftPending = p.timers.expired(readyTimerKey, e.maxHold, e.now) && e.snapshot.FindNode(p.Pod, nodes) != nil
+		p.pendingDespiteRoom = p.timers.expired(readyNodeTimerKey, e.maxHold, e.now) && e.snapshot.FindNode(p.Pod, nodes) != nil
 	}
 }
 
@@ -132,16 +132,16 @@ func (e *evaluator) placeOnReadyNodes() {
 // shows such a node as upcoming, so the autoscaler never asks about them.
 func (e *evaluator) heldForStartingNodes() map[Pod]hold {
 	if !slices.ContainsFunc(e.upcoming, func(u *upcomingNodes) bool {
-		return slices.ContainsFunc(u.members, func(m *lifecycle.Member) bool { return m.Phase == lifecycle.Starting && m.Idle })
+		return slices.ContainsFunc(u.members, func(m *lifecycle.Member) bool { return m.Phase == lifecycle.Starting && m.NoWorkloadPods })
 	}) {
 		return nil
 	}
-	e.collectOthers()
+	e.collectOtherPods()
 	e.placeOnReadyNodes()
 	e.solve(nil)
 	holds := map[Pod]hold{}
 	for _, p := range e.queue {
-		if p.triggersScaleUp && p.hold.reason == FitsStartingNode {
+		if p.mayTriggerScaleUp && p.hold.reason == FitsStartingNode {
 			holds[PodOf(p.Pod.Pod)] = p.hold
 		}
 	}

@@ -16,30 +16,30 @@ import (
 const (
 	// growthWindow is a few boot times.
 	growthWindow = 5 * time.Minute
-	// maxGrowthShare of the pools' cost bounds what one order loses if the load stops rising.
-	maxGrowthShare = 0.1
+	// maxGrowthFraction of the pools' cost bounds what one order loses if the load stops rising.
+	maxGrowthFraction = 0.1
 )
 
 // growthBudget is how much the hourly price of the pods' pools has lately risen, within
-// maxGrowthShare. It ends before the pods came, so the steps of one plan are no evidence
+// maxGrowthFraction. It ends before the pods came, so the steps of one plan are no evidence
 // for each other.
 func (e *evaluator) growthBudget(candidates []*candidatePool, pods []*pendingPod) float64 {
 	if e.instancesGained == nil {
 		return 0
 	}
-	needing := slices.DeleteFunc(slices.Clone(pods), func(p *pendingPod) bool { return !p.needsNode() || p.ignored })
+	needingNodes := slices.DeleteFunc(slices.Clone(pods), func(p *pendingPod) bool { return !p.needsNode() || p.ignoredByAutoscaler })
 	until := e.now
-	for _, p := range needing {
+	for _, p := range needingNodes {
 		until = earliest(until, p.CreationTimestamp.Add(-burstAge))
 	}
-	var total, rise float64
+	var totalPrice, priceRise float64
 	for _, c := range candidates {
 		gained := e.instancesGained(c.Pool, e.now.Add(-growthWindow), until)
-		if (gained != 0 || c.target() > 0) && slices.ContainsFunc(needing, func(p *pendingPod) bool { return e.checkEmpty(p, c, c.node) == nil }) {
-			total, rise = total+float64(c.target())*c.price.Hourly, rise+float64(gained)*c.price.Hourly
+		if (gained != 0 || c.target() > 0) && slices.ContainsFunc(needingNodes, func(p *pendingPod) bool { return e.checkEmptyNode(p, c, c.nextNode) == nil }) {
+			totalPrice, priceRise = totalPrice+float64(c.target())*c.price.Hourly, priceRise+float64(gained)*c.price.Hourly
 		}
 	}
-	return min(rise, total*maxGrowthShare)
+	return min(priceRise, totalPrice*maxGrowthFraction)
 }
 
 // sizeHistory remembers each pool's number of instances for growthWindow. Counting new
@@ -72,7 +72,7 @@ func (h *sizeHistory) update(pools *pool.Snapshot, now time.Time) {
 func (h *sizeHistory) gained(poolID string, from, until time.Time) int {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return change(h.byPool[poolID], from, until)
+	return sizeChange(h.byPool[poolID], from, until)
 }
 
 // recentGains has each pool whose size has changed in the last growthWindow.
@@ -81,13 +81,13 @@ func (h *sizeHistory) recentGains(now time.Time) map[string]int {
 	defer h.mu.Unlock()
 	gains := map[string]int{}
 	for id, sizes := range h.byPool {
-		gains[id] = change(sizes, now.Add(-growthWindow), now.Add(-burstAge))
+		gains[id] = sizeChange(sizes, now.Add(-growthWindow), now.Add(-burstAge))
 	}
 	maps.DeleteFunc(gains, func(_ string, gained int) bool { return gained == 0 })
 	return gains
 }
 
-func change(sizes []poolSize, from, until time.Time) int {
+func sizeChange(sizes []poolSize, from, until time.Time) int {
 	if len(sizes) == 0 || until.Before(from) {
 		return 0
 	}

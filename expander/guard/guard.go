@@ -93,16 +93,16 @@ type Guard struct {
 	// These are used only inside Scheduler.WithSnapshot, which runs one caller at a time.
 	progress      progressByPool
 	lastPoolCheck time.Time
-	// observing is set while a request that has already been answered is evaluated.
-	observing atomic.Bool
+	// dryRunActive is set while a request that has already been answered is evaluated.
+	dryRunActive atomic.Bool
 
-	timers   *holdTimers
-	sizes    sizeHistory
-	trimmer  trimmer
-	reporter *reporter
-	bypasses bypassLog
-	// awaited has the provider IDs of the nodes that pods are held for. It is read for every node in every loop.
-	awaited atomic.Pointer[map[string]bool]
+	timers      *holdTimers
+	sizeHistory sizeHistory
+	trimmer     trimmer
+	reporter    *reporter
+	bypasses    bypassLog
+	// instancesWithHeldPods has the provider IDs of the nodes that pods are held for. It is read for every node in every loop.
+	instancesWithHeldPods atomic.Pointer[map[string]bool]
 	// poolsWithAlternative is that of the latest poolFindings.
 	poolsWithAlternative atomic.Pointer[sets.Set[string]]
 }
@@ -111,7 +111,7 @@ type Guard struct {
 func New(config Config) *Guard {
 	g := &Guard{config: config, metrics: newMetrics(config.Metrics), progress: progressByPool{}, timers: newHoldTimers()}
 	g.reporter = newReporter(config, g.metrics)
-	g.awaited.Store(new(map[string]bool))
+	g.instancesWithHeldPods.Store(new(map[string]bool))
 	g.poolsWithAlternative.Store(new(sets.Set[string]))
 	g.Reconfigure(config.Settings)
 	config.Cluster.OnPodBound(g.timers.podBound)
@@ -148,13 +148,13 @@ func (g *Guard) Sync(ctx context.Context) {
 		}
 		g.lastPoolCheck = e.now
 		found := e.checkPools()
-		for _, p := range found.tooSlow {
+		for _, p := range found.slowPools {
 			g.config.Templates.ExpireSlowNodes(p)
 		}
 		g.config.Templates.SetOptimisticAssumptions(found.assumptions)
 		g.poolsWithAlternative.Store(&found.poolsWithAlternative)
 		if g.Enforcing() && !g.config.ExpanderOnly {
-			g.reporter.reportUnrequested(e.heldForStartingNodes())
+			g.reporter.reportHoldsOutsideRequest(e.heldForStartingNodes())
 		}
 	})
 	if err != nil && !errors.Is(err, errStale) && ctx.Err() == nil {
@@ -165,16 +165,16 @@ func (g *Guard) Sync(ctx context.Context) {
 
 // HoldsPodsFor reports whether a pod is being held for the node, which must then stay.
 func (g *Guard) HoldsPodsFor(providerID string) bool {
-	return (*g.awaited.Load())[providerID] && g.Enforcing()
+	return (*g.instancesWithHeldPods.Load())[providerID] && g.Enforcing()
 }
 
 // Enforcing reports that the guard is not observing, disabled or paused.
 func (g *Guard) Enforcing() bool { return g.mode() == config.Enforce }
 
-// AskedDespiteVeto reports whether the autoscaler's last loop balanced nodes onto the
+// IncreaseDropped reports whether the autoscaler's last loop balanced nodes onto the
 // pool although it was vetoed, or passed over with no share.
 // This loop should give them to the other pools.
-func (g *Guard) AskedDespiteVeto(poolID string) bool { return g.trimmer.wasAskedDespiteVeto(poolID) }
+func (g *Guard) IncreaseDropped(poolID string) bool { return g.trimmer.wasIncreaseDropped(poolID) }
 
 // HasAlternative reports whether the pool has an unregistered node, and a pending pod
 // that fits the pool could also run in another.

@@ -23,9 +23,9 @@ import (
 // The autoscaler overlooks a pool for a pod if the pool's next node would take the pod, but the live
 // node that it copies as a template would not, or is in another zone. This file implements demand.Planner.
 const (
-	// overlookedTimeout and maxCopies bound the work, since a verdict may be waiting for the snapshot.
+	// overlookedTimeout and maxNodeCopies bound the work, since a verdict may be waiting for the snapshot.
 	overlookedTimeout = 2 * time.Second
-	maxCopies         = 10
+	maxNodeCopies     = 10
 )
 
 // PodsOfOverlookedPools returns the unschedulable pods that only an overlooked pool could serve.
@@ -44,10 +44,10 @@ func (g *Guard) PodsOfOverlookedPools(ctx context.Context) (pods []*corev1.Pod, 
 // for the room, as in a verdict, but cause no node.
 func (g *Guard) PlanOverlookedPools(ctx context.Context, pods sets.Set[types.UID]) (needs []demand.Need, err error) {
 	err = g.withOverlookedPools(ctx, func(e *evaluator, overlooked overlookedPools) {
-		e.collectOthers()
+		e.collectOtherPods()
 		for _, p := range e.queue {
-			p.triggersScaleUp = p.triggersScaleUp && pods.Has(p.UID) && overlooked.classes.Has(p.Class())
-			e.checkClaims(p, nil)
+			p.mayTriggerScaleUp = p.mayTriggerScaleUp && pods.Has(p.UID) && overlooked.classes.Has(p.Class())
+			e.holdIfVolumePending(p, nil)
 		}
 		e.placeOnReadyNodes()
 		var candidates []*candidatePool
@@ -68,8 +68,8 @@ func (g *Guard) PlanOverlookedPools(ctx context.Context, pods sets.Set[types.UID
 }
 
 // overlookedNeedOf is the plan's nodes in one pool, or else one trial node.
-func (e *evaluator) overlookedNeedOf(c *candidatePool, s solution, givenTrial sets.Set[*pendingPod]) demand.Need {
-	need := demand.Need{Pool: c.pool, Nodes: min(s.Count(c.Pool), c.room()), Zones: e.plannedZones(c, s)}
+func (e *evaluator) overlookedNeedOf(c *candidatePool, s podPlan, givenTrial sets.Set[*pendingPod]) demand.Need {
+	need := demand.Need{Pool: c.pool, Nodes: min(s.Count(c.Pool), c.maxNewNodes()), Zones: e.plannedZones(c, s)}
 	var served []*scheduling.Pod
 	for i, p := range s.pods {
 		node := s.Placements[i].New
@@ -82,7 +82,7 @@ func (e *evaluator) overlookedNeedOf(c *candidatePool, s solution, givenTrial se
 			givenTrial.Insert(p)
 		}
 		if isTrial && need.Nodes == 0 {
-			zones := e.neededZones(p.Pod, c.pool, c.node)
+			zones := e.onlyZonesThatFit(p.Pod, c.pool, c.nextNode)
 			need.Zones = zones[:min(1, len(zones))]
 		}
 		// The other pods that await the trial node are planned once it has shown its size.
@@ -117,44 +117,44 @@ func (e *evaluator) findOverlookedPools() overlookedPools {
 	overlooked := overlookedPools{sets.New[uint64](), map[string]string{}}
 	c, copies := poolCheck{evaluator: e, nextNodes: map[string]*nextNode{}}, map[*pool.Pool][]nodeCopy{}
 	for _, pod := range slices.DeleteFunc(e.unschedulableClasses(), func(pod *scheduling.Pod) bool { return hasUnknownRules(pod.Pod) }) {
-		var unseen, visible []*pool.Pool
-		causes, mayBeServed := map[*pool.Pool]string{}, false
+		var overlookedForPod, offeredForPod []*pool.Pool
+		causes, mayFitUpcomingNode := map[*pool.Pool]string{}, false
 		for _, p := range e.pools.Pools() {
-			if zones := c.neededZonesOfNext(pod, p); zones != nil {
-				if mayBeServed = mayBeServed || e.awaitsZones(p); e.canGrow(p) && e.mayRaiseMinimum(p) {
-					unseen, causes[p] = append(unseen, p), "a node outside "+phrase.List(slices.Sorted(slices.Values(zones)))
+			if zones := c.onlyZonesThatFitNextNode(pod, p); zones != nil {
+				if mayFitUpcomingNode = mayFitUpcomingNode || e.hasUpcomingNodeInUnknownZone(p); e.canGrow(p) && e.mayRaiseMinimum(p) {
+					overlookedForPod, causes[p] = append(overlookedForPod, p), "a node outside "+phrase.List(slices.Sorted(slices.Values(zones)))
 				}
 				continue
 			}
-			if !e.canGrow(p) || !c.fits(pod, p) {
+			if !e.canGrow(p) || !c.fitsNextNode(pod, p) {
 				continue
 			}
 			if _, known := copies[p]; !known {
 				copies[p] = c.misleadingCopies(p)
 			}
 			if i := slices.IndexFunc(copies[p], func(n nodeCopy) bool { return e.snapshot.CheckEmptyNode(pod, n.empty) != nil }); i < 0 {
-				visible = append(visible, p)
+				offeredForPod = append(offeredForPod, p)
 			} else if e.mayRaiseMinimum(p) {
-				unseen, causes[p] = append(unseen, p), copies[p][i].cause
+				overlookedForPod, causes[p] = append(overlookedForPod, p), copies[p][i].cause
 			}
 		}
 		// The autoscaler itself asks about a pod that fits a pool that it sees.
-		if len(unseen) == 0 || mayBeServed || slices.ContainsFunc(visible, func(p *pool.Pool) bool { return c.fitsInCluster(pod, p) }) {
+		if len(overlookedForPod) == 0 || mayFitUpcomingNode || slices.ContainsFunc(offeredForPod, func(p *pool.Pool) bool { return c.fitsInCluster(pod, p) }) {
 			continue
 		}
 		overlooked.classes.Insert(pod.Class())
-		for _, p := range unseen {
+		for _, p := range overlookedForPod {
 			overlooked.causes[p.ID] = cmp.Or(overlooked.causes[p.ID], causes[p])
 		}
 	}
 	return overlooked
 }
 
-func (c poolCheck) neededZonesOfNext(pod *scheduling.Pod, p *pool.Pool) []string {
+func (c poolCheck) onlyZonesThatFitNextNode(pod *scheduling.Pod, p *pool.Pool) []string {
 	if !isMultiZone(p) || c.nextNodeOf(p) == nil {
 		return nil
 	}
-	return c.neededZones(pod, p, c.nextNodeOf(p).node)
+	return c.onlyZonesThatFit(pod, p, c.nextNodeOf(p).node)
 }
 
 // mayRaiseMinimum leaves out a pool whose upcoming nodes are not counted on, as they would be ordered twice.
@@ -173,14 +173,14 @@ type nodeCopy struct {
 // simulator/node_info_utils.go, SanitizedTemplateNodeInfoFromNodeInfo).
 func (c poolCheck) misleadingCopies(p *pool.Pool) (copies []nodeCopy) {
 	for _, m := range c.nodes.Of(p.ID) {
-		live, registered := c.snapshot.NodeOf(m.ID)
-		if !registered || m.Node == nil || m.Upcoming() || !live.Usable() {
+		actual, registered := c.snapshot.NodeOf(m.ID)
+		if !registered || m.Node == nil || m.Upcoming() || !actual.Usable() {
 			continue
 		}
 		if difference := differenceFromNext(p, m, c.nextNodeOf(p).node); difference != "" {
-			node := scheduling.NodeFromTemplate(live.Node, nextNodeName)
+			node := scheduling.NodeFromTemplate(actual.Node, nextNodeName)
 			node.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), cluster.IsTransientTaint)
-			if copies = append(copies, nodeCopy{live.EmptyAs(node), "node " + live.Name + ", which " + difference}); len(copies) == maxCopies {
+			if copies = append(copies, nodeCopy{actual.EmptyAs(node), "node " + actual.Name + ", which " + difference}); len(copies) == maxNodeCopies {
 				break
 			}
 		}

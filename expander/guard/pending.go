@@ -17,30 +17,30 @@ type pendingPod struct {
 	*scheduling.Pod
 	// timers is set only for the pods of the request.
 	timers *podTimers
-	// triggersScaleUp is set if the pod is a reason to add a node when it finds no room.
-	triggersScaleUp bool
+	// mayTriggerScaleUp is set if the pod is a reason to add a node when it finds no room.
+	mayTriggerScaleUp bool
 	// neverHold is set if the pod may cause a scale-up even when the guard finds room for it.
 	neverHold bool
-	// unknownRules is set if the filters here do not decide where it goes.
-	unknownRules bool
+	// hasUnknownRules is set if the filters here do not decide where it goes.
+	hasUnknownRules bool
 
-	// ignored is set if the autoscaler has seen the pod and asks for no node for it.
-	ignored bool
+	// ignoredByAutoscaler is set if the autoscaler has seen the pod and asks for no node for it.
+	ignoredByAutoscaler bool
 
 	onReadyNode bool
-	// leftPending is set if a ready node has room, but the scheduler has left the pod
+	// pendingDespiteRoom is set if a ready node has room, but the scheduler has left the pod
 	// pending for longer than maxHold.
-	leftPending bool
-	// awaitedTrial is set if only a node that is already on its way can tell whether it fits.
-	awaitedTrial *candidatePool
-	hold         hold
+	pendingDespiteRoom bool
+	// trialNodePool is set if only a node that is already on its way can tell whether it fits.
+	trialNodePool *candidatePool
+	hold          hold
 	// neverFits names the first pool that the autoscaler proposed for the pod in vain.
 	neverFits hold
 }
 
 func (p *pendingPod) inRequest() bool { return p.timers != nil }
 
-func (p *pendingPod) needsNode() bool { return p.triggersScaleUp && p.hold.reason == "" }
+func (p *pendingPod) needsNode() bool { return p.mayTriggerScaleUp && p.hold.reason == "" }
 
 // hasMultiNodeTopology reports whether the pod has a required spread or affinity whose domains
 // hold several nodes, as zones do.
@@ -48,11 +48,11 @@ func (p *pendingPod) hasMultiNodeTopology() bool {
 	return slices.ContainsFunc(p.TopologyKeys(), func(key string) bool { return key != corev1.LabelHostname })
 }
 
-// uncountable reports that the guard cannot tell how much room the pod needs.
-func (p *pendingPod) uncountable() bool { return p.needsNode() && (p.Pod == nil || p.unknownRules) }
+// needUnknown reports that the guard cannot tell how much room the pod needs.
+func (p *pendingPod) needUnknown() bool { return p.needsNode() && (p.Pod == nil || p.hasUnknownRules) }
 
-// collectRequested looks the request's pods up, and returns copies of their timers.
-func (e *evaluator) collectRequested(pods []Pod) []timerUpdate {
+// collectRequestPods looks the request's pods up, and returns copies of their timers.
+func (e *evaluator) collectRequestPods(pods []Pod) []timerUpdate {
 	byPod := make(map[*scheduling.Pod]*pendingPod, len(pods))
 	var found []*scheduling.Pod
 	for _, pod := range pods {
@@ -72,36 +72,36 @@ func (e *evaluator) collectRequested(pods []Pod) []timerUpdate {
 }
 
 // lookUp finds a pod of the request in the snapshot, which has caught up with the request.
-func (e *evaluator) lookUp(asked Pod) *pendingPod {
-	if asked.synthetic {
-		return &pendingPod{triggersScaleUp: true}
+func (e *evaluator) lookUp(requestPod Pod) *pendingPod {
+	if requestPod.synthetic {
+		return &pendingPod{mayTriggerScaleUp: true}
 	}
-	if pod, pending := e.snapshot.PendingPod(asked.Namespace, asked.Name); pending && pod.UID == asked.UID && pod.DeletionTimestamp == nil {
+	if pod, pending := e.snapshot.PendingPod(requestPod.Namespace, requestPod.Name); pending && pod.UID == requestPod.UID && pod.DeletionTimestamp == nil {
 		unknownRules := hasUnknownRules(pod.Pod)
-		return &pendingPod{Pod: pod, triggersScaleUp: true, unknownRules: unknownRules, neverHold: unknownRules || cluster.OptsOutOfGuard(pod.Pod)}
+		return &pendingPod{Pod: pod, mayTriggerScaleUp: true, hasUnknownRules: unknownRules, neverHold: unknownRules || cluster.OptsOutOfGuard(pod.Pod)}
 	}
-	if pod, bound := e.snapshot.BoundPod(asked.Namespace, asked.Name); bound && pod.UID == asked.UID {
+	if pod, bound := e.snapshot.BoundPod(requestPod.Namespace, requestPod.Name); bound && pod.UID == requestPod.UID {
 		if node, exists := e.snapshot.Node(pod.Spec.NodeName); !exists || cluster.IsLeaving(node.Node) {
-			return &pendingPod{triggersScaleUp: true}
+			return &pendingPod{mayTriggerScaleUp: true}
 		}
 	}
 	return &pendingPod{hold: hold{reason: Gone}}
 }
 
-// collectOthers adds the pods that compete with the request's for room. The
+// collectOtherPods adds the pods that compete with the request's for room. The
 // autoscaler leaves a pod out of its request once it has found room for it
 // (filterOutSchedulablePodListProcessor), so that room must not be given out twice.
-func (e *evaluator) collectOthers() {
+func (e *evaluator) collectOtherPods() {
 	queued := make(map[*scheduling.Pod]bool, len(e.queue))
 	for _, p := range e.queue {
 		queued[p.Pod] = true
 	}
 	for pod := range e.snapshot.Pending() {
-		if !queued[pod] && pod.InSchedulingQueue() && !e.placeOnOwnNode(pod) {
-			e.queue = append(e.queue, &pendingPod{Pod: pod, triggersScaleUp: isUnschedulable(pod.Pod) && !cluster.IsExpendable(pod.Pod)})
+		if !queued[pod] && pod.InSchedulingQueue() && !e.placeIfNominatedOrDaemon(pod) {
+			e.queue = append(e.queue, &pendingPod{Pod: pod, mayTriggerScaleUp: isUnschedulable(pod.Pod) && !cluster.IsExpendable(pod.Pod)})
 		}
 	}
-	e.collectEvicted()
+	e.collectPodsOfDrainingNodes()
 
 	slices.SortFunc(e.queue, func(a, b *pendingPod) int {
 		if byPriority := cmp.Compare(b.Priority(), a.Priority()); byPriority != 0 {
@@ -117,7 +117,7 @@ func (e *evaluator) collectOthers() {
 	})
 }
 
-// markIgnored marks the unschedulable pods that the autoscaler has left out of its request on
+// markIgnoredByAutoscaler marks the unschedulable pods that the autoscaler has left out of its request on
 // purpose, so that no new node is planned for them. It may know of a delay or a rule that the
 // guard does not.
 //
@@ -125,18 +125,18 @@ func (e *evaluator) collectOthers() {
 //   - one of the same class as a pod in the request, since the autoscaler leaves out some
 //     replicas of a spread;
 //   - one under burstAge old, which the autoscaler may not have seen yet, unless it has unknown rules.
-func (e *evaluator) markIgnored() {
+func (e *evaluator) markIgnoredByAutoscaler() {
 	classInRequest := map[uint64]bool{}
 	for _, p := range e.queue {
 		classInRequest[p.Class()] = classInRequest[p.Class()] || p.inRequest()
 	}
 	for _, p := range e.queue {
-		p.ignored = p.triggersScaleUp && !classInRequest[p.Class()] && (e.now.Sub(p.CreationTimestamp.Time) > burstAge || hasUnknownRules(p.Pod.Pod))
+		p.ignoredByAutoscaler = p.mayTriggerScaleUp && !classInRequest[p.Class()] && (e.now.Sub(p.CreationTimestamp.Time) > burstAge || hasUnknownRules(p.Pod.Pod))
 	}
 }
 
-// placeOnOwnNode handles a nominated pod or a DaemonSet pod, and reports whether it is one.
-func (e *evaluator) placeOnOwnNode(pod *scheduling.Pod) bool {
+// placeIfNominatedOrDaemon handles a nominated pod or a DaemonSet pod, and reports whether it is one.
+func (e *evaluator) placeIfNominatedOrDaemon(pod *scheduling.Pod) bool {
 	if node, nominated := e.snapshot.Node(pod.Status.NominatedNodeName); nominated {
 		e.snapshot.AssumePod(pod, node)
 		return true
@@ -151,8 +151,8 @@ func (e *evaluator) placeOnOwnNode(pod *scheduling.Pod) bool {
 	return true
 }
 
-// collectEvicted adds the pods that will be recreated when the draining nodes' pods are evicted.
-func (e *evaluator) collectEvicted() {
+// collectPodsOfDrainingNodes adds the pods that will be recreated when the draining nodes' pods are evicted.
+func (e *evaluator) collectPodsOfDrainingNodes() {
 	for node := range e.snapshot.Nodes() {
 		if node.Usable() || !cluster.IsLeaving(node.Node) {
 			continue

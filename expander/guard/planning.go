@@ -13,31 +13,31 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// solution is a plan, with the pods that its indexes refer to.
-type solution struct {
+// podPlan is a plan, with the pods that its indexes refer to.
+type podPlan struct {
 	plan.Plan
 	pods []*pendingPod
 }
 
 // solve plans the pods that found no room on ready nodes, and holds those that the plan
 // puts on upcoming nodes. With no candidates it plans no new node.
-func (e *evaluator) solve(candidates []*candidatePool) solution {
+func (e *evaluator) solve(candidates []*candidatePool) podPlan {
 	pods := slices.DeleteFunc(slices.Clone(e.queue), func(p *pendingPod) bool {
-		return p.onReadyNode && !p.neverHold || p.hold.reason != "" || !p.triggersScaleUp && cluster.IsExpendable(p.Pod.Pod)
+		return p.onReadyNode && !p.neverHold || p.hold.reason != "" || !p.mayTriggerScaleUp && cluster.IsExpendable(p.Pod.Pod)
 	})
 	if !slices.ContainsFunc(pods, (*pendingPod).needsNode) {
-		return solution{}
+		return podPlan{}
 	}
 	slices.SortFunc(pods, func(a, b *pendingPod) int { return scheduling.QueueOrder(a.Pod, b.Pod) })
-	pods = append(pods, e.expectedPods(pods)...)
+	pods = append(pods, e.futurePods(pods)...)
 
-	plannable := e.plannable(candidates, pods)
-	problem := plan.Problem{Pools: e.planPools(plannable, pods), GrowthBudget: e.growthBudget(plannable, pods)}
+	plannable := e.poolsToPlan(candidates, pods)
+	problem := plan.Problem{Pools: e.toPlanPools(plannable, pods), GrowthBudget: e.growthBudget(plannable, pods)}
 	for _, p := range pods {
-		problem.Pods = append(problem.Pods, plan.Pod{Pod: p.Pod, Optional: !p.triggersScaleUp})
+		problem.Pods = append(problem.Pods, plan.Pod{Pod: p.Pod, Optional: !p.mayTriggerScaleUp})
 	}
-	problem.Ready = plan.Nodes{Nodes: e.ready, Accepts: func(i int) bool { return e.mayHold(pods[i], readyTimerKey, e.maxHold) }}
-	setOf := map[*scheduling.Node]*upcomingSet{}
+	problem.Ready = plan.Nodes{Nodes: e.readyNodes, Accepts: func(i int) bool { return e.mayHold(pods[i], readyNodeTimerKey, e.maxHold) }}
+	setOf := map[*scheduling.Node]*upcomingInPhase{}
 	for _, set := range e.addUpcomingNodes(slices.ContainsFunc(pods, (*pendingPod).hasMultiNodeTopology)) {
 		problem.Upcoming = append(problem.Upcoming, plan.Nodes{Nodes: set.nodes, Accepts: func(i int) bool { return e.mayWaitFor(pods[i], set) }})
 		for _, node := range set.nodes {
@@ -45,33 +45,33 @@ func (e *evaluator) solve(candidates []*candidatePool) solution {
 		}
 	}
 
-	s := solution{plan.Solve(e.snapshot, problem), pods}
+	s := podPlan{plan.Solve(e.snapshot, problem), pods}
 	for i, p := range pods {
 		if set := setOf[s.Placements[i].Existing]; set != nil {
-			p.hold = set.holdFor(s.Placements[i].Existing, p.timers.run(set.timerKey(), set.warmUp, e.now))
-		} else if c := p.awaitedTrial; c != nil {
-			expires := p.timers.run(c.upcoming.timerKey(), c.upcoming.warmUp, e.now)
-			p.hold = hold{reason: AwaitingTrialNode, pool: c.name, until: earliest(expires, c.upcoming.deadline)}
+			p.hold = set.holdFor(s.Placements[i].Existing, p.timers.startOrContinue(set.timerKey(), set.warmUp, e.now))
+		} else if c := p.trialNodePool; c != nil {
+			expires := p.timers.startOrContinue(c.upcoming.timerKey(), c.upcoming.warmUp, e.now)
+			p.hold = hold{reason: AwaitingTrialNode, pool: c.name, expiresAt: earliest(expires, c.upcoming.deadline)}
 		}
 	}
 	return s
 }
 
-func (e *evaluator) mayWaitFor(p *pendingPod, set *upcomingSet) bool {
+func (e *evaluator) mayWaitFor(p *pendingPod, set *upcomingInPhase) bool {
 	// A pod that the scheduler keeps off ready nodes will do no better on starting ones.
-	return e.mayHold(p, set.timerKey(), set.warmUp) && (!p.leftPending || set.reason != FitsStartingNode)
+	return e.mayHold(p, set.timerKey(), set.warmUp) && (!p.pendingDespiteRoom || set.reason != FitsStartingNode)
 }
 
-// plannable lists the pools for a plan, the smallest first so that equal pools grow evenly.
+// poolsToPlan lists the pools for a plan, the smallest first so that equal pools grow evenly.
 //
 // The autoscaler offers only the pools whose next node takes a pod now. A pod that
 // spreads over zones may need others later, so the plan has those too, as a last resort.
-func (e *evaluator) plannable(candidates []*candidatePool, pods []*pendingPod) []*candidatePool {
-	all := slices.DeleteFunc(slices.Clone(candidates), func(c *candidatePool) bool { return c.node == nil })
+func (e *evaluator) poolsToPlan(candidates []*candidatePool, pods []*pendingPod) []*candidatePool {
+	all := slices.DeleteFunc(slices.Clone(candidates), func(c *candidatePool) bool { return c.nextNode == nil })
 	multiNodeTopology := slices.ContainsFunc(pods, (*pendingPod).hasMultiNodeTopology)
 	for _, p := range e.pools.Pools() {
 		if multiNodeTopology && len(candidates) > 0 && e.canGrow(p) && !slices.ContainsFunc(candidates, func(c *candidatePool) bool { return c.pool == p }) {
-			if c := e.newCandidatePool(Option{Pool: p.ID}); c.node != nil {
+			if c := e.newCandidatePool(Option{Pool: p.ID}); c.nextNode != nil {
 				all = append(all, c)
 			}
 		}
@@ -82,7 +82,7 @@ func (e *evaluator) plannable(candidates []*candidatePool, pods []*pendingPod) [
 	return all
 }
 
-func (e *evaluator) planPools(candidates []*candidatePool, pods []*pendingPod) []plan.Pool {
+func (e *evaluator) toPlanPools(candidates []*candidatePool, pods []*pendingPod) []plan.Pool {
 	costs := newCostModel(candidates, pods)
 	zonesMatter := slices.ContainsFunc(pods, func(p *pendingPod) bool { return mayNeedZone(p.Pod) })
 	var pools []plan.Pool
@@ -93,9 +93,9 @@ func (e *evaluator) planPools(candidates []*candidatePool, pods []*pendingPod) [
 		} else if c.pool != nil && e.isFailing(c.pool) {
 			cost *= failingFactor
 		}
-		nodes := []*corev1.Node{c.node}
+		nodes := []*corev1.Node{c.nextNode}
 		if zonesMatter && isMultiZone(c.pool) {
-			nodes = inEachZone(c.pool, c.node)
+			nodes = inEachZone(c.pool, c.nextNode)
 		}
 		for _, node := range nodes {
 			cost := cost
@@ -103,10 +103,10 @@ func (e *evaluator) planPools(candidates []*candidatePool, pods []*pendingPod) [
 				cost *= failingFactor
 			}
 			pools = append(pools, plan.Pool{
-				ID: c.Pool, Template: node, DaemonPods: c.daemons, CSINodeName: c.sample, Cost: cost, Max: c.room(),
+				ID: c.Pool, Template: node, DaemonPods: c.daemonPods, CSINodeName: c.sampleNodeName, Cost: cost, Max: c.maxNewNodes(),
 				Accepts: func(i int) bool {
 					p := pods[i]
-					return !p.ignored && p.awaitedTrial == nil && (c.offered() || p.hasMultiNodeTopology()) && !e.needsTrialNode(p, c)
+					return !p.ignoredByAutoscaler && p.trialNodePool == nil && (c.offered() || p.hasMultiNodeTopology()) && !e.needsTrialNode(p, c)
 				},
 			})
 		}
@@ -117,7 +117,7 @@ func (e *evaluator) planPools(candidates []*candidatePool, pods []*pendingPod) [
 // isFailing reports whether the pool's launches have lately failed, or its nodes never started.
 // That outlasts the autoscaler's backoff, or a broken pool would be chosen first after each one.
 func (e *evaluator) isFailing(p *pool.Pool) bool {
-	const stalledFor = time.Hour
+	const failingFor = time.Hour
 	progress := e.progress[p.ID]
-	return e.launchesFail(p) || progress != nil && progress.noNodeWithinWarmUp && e.now.Sub(progress.lastLateNodeAt) < stalledFor
+	return e.launchesFail(p) || progress != nil && progress.noNodeWithinWarmUp && e.now.Sub(progress.lastLateNodeAt) < failingFor
 }

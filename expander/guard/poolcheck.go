@@ -29,15 +29,15 @@ const (
 type poolFindings struct {
 	// poolsWithAlternative has the IDs of the pools with an order that another pool could fill.
 	poolsWithAlternative sets.Set[string]
-	// tooSlow are the pools whose starting nodes should no longer be waited for.
-	tooSlow []*pool.Pool
+	// slowPools are the pools whose starting nodes should no longer be waited for.
+	slowPools []*pool.Pool
 	// assumptions let the autoscaler try a pool again for a pod that fits no other.
 	assumptions template.OptimisticAssumptions
 }
 
 func (e *evaluator) checkPools() poolFindings {
-	c := poolCheck{evaluator: e, waiting: e.unschedulableClasses(), nextNodes: map[string]*nextNode{}}
-	c.unserved = slices.DeleteFunc(slices.Clone(c.waiting), c.canBeServed)
+	c := poolCheck{evaluator: e, unschedulable: e.unschedulableClasses(), nextNodes: map[string]*nextNode{}}
+	c.fitNoPool = slices.DeleteFunc(slices.Clone(c.unschedulable), c.fitsSomePool)
 	found := poolFindings{
 		poolsWithAlternative: sets.New[string](),
 		assumptions:          template.OptimisticAssumptions{UsesTrialTemplate: sets.New[string](), DaemonSetRequests: map[string]corev1.ResourceList{}},
@@ -46,13 +46,13 @@ func (e *evaluator) checkPools() poolFindings {
 		if c.hasPhase(p, lifecycle.Unregistered) && c.hasAlternative(p, func(*pool.Pool) bool { return true }) {
 			found.poolsWithAlternative.Insert(p.ID)
 		}
-		if c.betterServedElsewhere(p) {
-			found.tooSlow = append(found.tooSlow, p)
+		if c.hasFasterAlternative(p) {
+			found.slowPools = append(found.slowPools, p)
 		}
-		if len(c.unserved) == 0 {
+		if len(c.fitNoPool) == 0 {
 			continue
 		}
-		if node, due := e.templates.TrialTemplate(p); due && c.wouldServe(p, node) {
+		if node, due := e.templates.TrialTemplate(p); due && c.wouldFitUnplaceablePod(p, node) {
 			found.assumptions.UsesTrialTemplate.Insert(p.ID)
 		}
 		if requests := c.blockingDaemonRequests(p); requests != nil {
@@ -64,9 +64,9 @@ func (e *evaluator) checkPools() poolFindings {
 
 type poolCheck struct {
 	*evaluator
-	// unserved are those of the waiting pods that no pool can serve.
-	waiting, unserved []*scheduling.Pod
-	nextNodes         map[string]*nextNode
+	// fitNoPool are those of the waiting pods that no pool can serve.
+	unschedulable, fitNoPool []*scheduling.Pod
+	nextNodes                map[string]*nextNode
 }
 
 // nextNode is the node that a pool would launch, going by all that has been learned.
@@ -76,19 +76,19 @@ type nextNode struct {
 	empty          scheduling.EmptyNode
 }
 
-// betterServedElsewhere reports whether a pod waits for a slow node of the pool,
+// hasFasterAlternative reports whether a pod waits for a slow node of the pool,
 // when the autoscaler alone would by now have tried another that may be quicker.
 // An operator who sets warmUp has said how long to wait.
-func (c poolCheck) betterServedElsewhere(p *pool.Pool) bool {
+func (c poolCheck) hasFasterAlternative(p *pool.Pool) bool {
 	return p.Settings.WarmUp == 0 && c.hasSlowNode(p) &&
 		c.hasAlternative(p, func(other *pool.Pool) bool { return !c.templates.StartsSlowly(other) && !c.hasSlowNode(other) })
 }
 
 // hasAlternative reports whether a waiting pod that fits the pool could get a node from another.
 func (c poolCheck) hasAlternative(p *pool.Pool, acceptable func(*pool.Pool) bool) bool {
-	return slices.ContainsFunc(c.waiting, func(pod *scheduling.Pod) bool {
-		return c.fits(pod, p) && slices.ContainsFunc(c.pools.Pools(), func(other *pool.Pool) bool {
-			return other != p && c.canGrow(other) && c.fits(pod, other) && acceptable(other) && c.fitsInCluster(pod, other)
+	return slices.ContainsFunc(c.unschedulable, func(pod *scheduling.Pod) bool {
+		return c.fitsNextNode(pod, p) && slices.ContainsFunc(c.pools.Pools(), func(other *pool.Pool) bool {
+			return other != p && c.canGrow(other) && c.fitsNextNode(pod, other) && acceptable(other) && c.fitsInCluster(pod, other)
 		})
 	})
 }
@@ -105,22 +105,24 @@ func (c poolCheck) blockingDaemonRequests(p *pool.Pool) corev1.ResourceList {
 	if next == nil {
 		return nil
 	}
-	if node := c.templates.TemplateWithDaemonSetRoom(p, next.daemonRequests); node == nil || !c.wouldServe(p, node) {
+	if node := c.templates.TemplateWithDaemonSetRoom(p, next.daemonRequests); node == nil || !c.wouldFitUnplaceablePod(p, node) {
 		return nil
 	}
 	return next.daemonRequests
 }
 
-// wouldServe reports whether a pod that no pool can serve would fit this one, if its
+// wouldFitUnplaceablePod reports whether a pod that no pool can serve would fit this one, if its
 // next node turned out like the given one.
-func (c poolCheck) wouldServe(p *pool.Pool, node *corev1.Node) bool {
+func (c poolCheck) wouldFitUnplaceablePod(p *pool.Pool, node *corev1.Node) bool {
 	empty := scheduling.NewEmptyNode(node, c.snapshot.DaemonPods(node))
-	return slices.ContainsFunc(c.unserved, func(pod *scheduling.Pod) bool { return c.snapshot.CheckEmptyNode(pod, empty) == nil && !c.fits(pod, p) })
+	return slices.ContainsFunc(c.fitNoPool, func(pod *scheduling.Pod) bool {
+		return c.snapshot.CheckEmptyNode(pod, empty) == nil && !c.fitsNextNode(pod, p)
+	})
 }
 
-func (c poolCheck) canBeServed(pod *scheduling.Pod) bool {
-	return slices.ContainsFunc(c.upcoming, func(u *upcomingNodes) bool { return c.fits(pod, u.pool) }) ||
-		slices.ContainsFunc(c.pools.Pools(), func(p *pool.Pool) bool { return c.canGrow(p) && c.fits(pod, p) })
+func (c poolCheck) fitsSomePool(pod *scheduling.Pod) bool {
+	return slices.ContainsFunc(c.upcoming, func(u *upcomingNodes) bool { return c.fitsNextNode(pod, u.pool) }) ||
+		slices.ContainsFunc(c.pools.Pools(), func(p *pool.Pool) bool { return c.canGrow(p) && c.fitsNextNode(pod, p) })
 }
 
 // canGrow leaves out a pool that the autoscaler has backed off after a failed launch.
@@ -138,7 +140,7 @@ func (c poolCheck) hasSlowNode(p *pool.Pool) bool {
 	return slices.ContainsFunc(c.nodes.Of(p.ID), func(m *lifecycle.Member) bool { return m.Phase == lifecycle.Starting && m.Slow })
 }
 
-func (c poolCheck) fits(pod *scheduling.Pod, p *pool.Pool) bool {
+func (c poolCheck) fitsNextNode(pod *scheduling.Pod, p *pool.Pool) bool {
 	next := c.nextNodeOf(p)
 	return next != nil && c.snapshot.CheckEmptyNode(pod, next.empty) == nil
 }

@@ -58,21 +58,21 @@ func PreviewPlan(snapshot *scheduling.Snapshot, pod *scheduling.Pod, pools []Pre
 	snapshot.Fork(func() {
 		e := &evaluator{snapshot: snapshot, now: now}
 		candidates := e.addPreviewPools(pools)
-		e.collectOthers()
+		e.collectOtherPods()
 		i := slices.IndexFunc(e.queue, func(p *pendingPod) bool { return p.UID == pod.UID })
 		if i < 0 || hasUnknownRules(pod.Pod) || cluster.IsExpendable(pod.Pod) {
 			return
 		}
-		own := e.queue[i]
-		own.triggersScaleUp = true // Even if the scheduler has yet to try it.
+		previewed := e.queue[i]
+		previewed.mayTriggerScaleUp = true // Even if the scheduler has yet to try it.
 		for _, p := range e.queue {
-			e.checkClaims(p, nil)
+			e.holdIfVolumePending(p, nil)
 		}
-		if own.hold.reason == VolumePending {
+		if previewed.hold.reason == VolumePending {
 			return
 		}
 		e.placeOnReadyNodes()
-		preview, planned = e.previewOf(own, e.solve(candidates), candidates, pools), true
+		preview, planned = e.previewOf(previewed, e.solve(candidates), candidates, pools), true
 	})
 	return preview, planned
 }
@@ -89,14 +89,14 @@ func (e *evaluator) addPreviewPools(pools []PreviewPool) (candidates []*candidat
 			node := scheduling.NodeFromTemplate(previewed.Template, nextNodeName)
 			candidates = append(candidates, &candidatePool{
 				Option: Option{Pool: p.ID, Nodes: p.Max - p.Target}, name: p.Name, pool: p, price: previewed.nodePrice(),
-				node: node, daemons: e.snapshot.DaemonPods(node), sample: previewed.SampleNode, emptyNodes: map[emptyNodeKey]scheduling.EmptyNode{},
+				nextNode: node, daemonPods: e.snapshot.DaemonPods(node), sampleNodeName: previewed.SampleNode, emptyNodes: map[emptyNodeKey]scheduling.EmptyNode{},
 			})
 		}
 		if len(previewed.Upcoming) == 0 {
 			continue
 		}
-		u := &upcomingNodes{pool: p, whenReady: previewed.Template.DeepCopy(), sample: previewed.SampleNode}
-		u.whenReady.Spec.Taints = slices.DeleteFunc(u.whenReady.Spec.Taints, cluster.IsTransientTaint)
+		u := &upcomingNodes{pool: p, readyTemplate: previewed.Template.DeepCopy(), sampleNodeName: previewed.SampleNode}
+		u.readyTemplate.Spec.Taints = slices.DeleteFunc(u.readyTemplate.Spec.Taints, cluster.IsTransientTaint)
 		for _, instance := range previewed.Upcoming {
 			u.members = append(u.members, &lifecycle.Member{Instance: cloud.Instance{ID: instance.ID, Zone: instance.Zone}})
 		}
@@ -136,15 +136,15 @@ func (p PreviewPool) asPool() *pool.Pool {
 	return result
 }
 
-func (e *evaluator) previewOf(own *pendingPod, s solution, candidates []*candidatePool, pools []PreviewPool) Preview {
+func (e *evaluator) previewOf(previewed *pendingPod, s podPlan, candidates []*candidatePool, pools []PreviewPool) Preview {
 	preview := Preview{Pool: -1, Enlarged: s.Enlarged}
-	switch i := slices.Index(s.pods, own); {
-	case own.onReadyNode:
-		preview.Node = own.hold.subject
-	case own.hold.reason != "":
+	switch i := slices.Index(s.pods, previewed); {
+	case previewed.onReadyNode:
+		preview.Node = previewed.hold.subject
+	case previewed.hold.reason != "":
 		preview.Upcoming = true
 		preview.Pool = slices.IndexFunc(pools, func(p PreviewPool) bool {
-			return slices.ContainsFunc(p.Upcoming, func(instance status.Instance) bool { return instance.ID == own.hold.instance })
+			return slices.ContainsFunc(p.Upcoming, func(instance status.Instance) bool { return instance.ID == previewed.hold.providerID })
 		})
 	case s.Placements[i].New != nil:
 		preview.Pool = slices.IndexFunc(pools, func(p PreviewPool) bool { return p.ID == s.Placements[i].New.Pool })
@@ -152,7 +152,7 @@ func (e *evaluator) previewOf(own *pendingPod, s solution, candidates []*candida
 		preview.Node, preview.AfterOthers = s.Placements[i].Existing.Name, true
 	}
 	for i, p := range s.pods {
-		if placement := s.Placements[i]; p.triggersScaleUp && placement.New == nil && placement.Existing == nil {
+		if placement := s.Placements[i]; p.mayTriggerScaleUp && placement.New == nil && placement.Existing == nil {
 			preview.Unplaced++
 		}
 	}

@@ -17,8 +17,8 @@ type progressByPool map[string]*poolProgress
 // until one does. The deadline is the pool's and not an instance's, so that a cloud
 // that keeps replacing a broken instance cannot keep pods waiting.
 type poolProgress struct {
-	// lastReady is when a node last finished starting.
-	lastReady time.Time
+	// lastStartedAt is when a node last finished starting.
+	lastStartedAt time.Time
 	// waitingSince is the start of the present wait for a node, or zero.
 	waitingSince time.Time
 	// noNodeWithinWarmUp is set once that wait has lasted for warmUp. The pool is then stalled.
@@ -46,8 +46,8 @@ func (all progressByPool) update(nodes *lifecycle.Snapshot, now time.Time) {
 func (p *poolProgress) update(members []*lifecycle.Member, warmUp time.Duration, now time.Time) {
 	progressed := false
 	for _, m := range members {
-		if m.StartedAt.After(p.lastReady) {
-			p.lastReady, p.noNodeWithinWarmUp, progressed = m.StartedAt, false, true
+		if m.StartedAt.After(p.lastStartedAt) {
+			p.lastStartedAt, p.noNodeWithinWarmUp, progressed = m.StartedAt, false, true
 		}
 	}
 	start := p.waitingSince

@@ -53,7 +53,7 @@ func (g *Guard) Report() Report {
 		report.Stale = err.Error()
 	}
 	if g.prefersCheapest() {
-		report.Gained = g.sizes.recentGains(time.Now())
+		report.Gained = g.sizeHistory.recentGains(time.Now())
 	}
 	report.LastVerdict, report.Holds = g.reporter.recent()
 	return report
@@ -64,7 +64,7 @@ func (r *reporter) recent() (lastVerdict time.Time, holds []PodHold) {
 	defer r.mu.Unlock()
 	for uid, entry := range r.pods {
 		if h := entry.hold; h.reason != "" && h.reason != Gone {
-			holds = append(holds, PodHold{entry.pod.Namespace, entry.pod.Name, uid, h.reason, h.String(), h.instance, entry.at, h.until})
+			holds = append(holds, PodHold{entry.pod.Namespace, entry.pod.Name, uid, h.reason, h.String(), h.providerID, entry.at, h.expiresAt})
 		}
 	}
 	slices.SortFunc(holds, func(a, b PodHold) int { return cmp.Or(b.At.Compare(a.At), cmp.Compare(a.UID, b.UID)) })

@@ -49,8 +49,8 @@ type reportedPod struct {
 	pod  types.NamespacedName
 	hold hold
 	at   time.Time
-	// counted is set once the pod has been counted in the metric of nodes avoided.
-	counted bool
+	// countedAsAvoided is set once the pod has been counted in the metric of nodes avoided.
+	countedAsAvoided bool
 	// chosenPool is that of the last NodePlanned Event.
 	chosenPool string
 }
@@ -103,7 +103,7 @@ func (r *reporter) reportVerdict(request Request, v verdict, mode config.Mode, n
 	var options []string
 	for _, result := range v.results {
 		if !result.passedOver {
-			options = append(options, fmt.Sprintf("%s: %d of %d", result.Pool, result.needed, result.Nodes))
+			options = append(options, fmt.Sprintf("%s: %d of %d", result.Pool, result.neededNodes, result.Nodes))
 		}
 	}
 	if v.choice != nil {
@@ -113,19 +113,19 @@ func (r *reporter) reportVerdict(request Request, v verdict, mode config.Mode, n
 		"pods", len(request.Pods), "held", byReason, "expired", len(v.expired), "seconds", took.Seconds())
 }
 
-// reportUnrequested reports the holds of pods that were in no request. Without nodeweir, each
+// reportHoldsOutsideRequest reports the holds of pods that were in no request. Without nodeweir, each
 // node that they wait for would have been ordered again.
-func (r *reporter) reportUnrequested(holds map[Pod]hold) {
+func (r *reporter) reportHoldsOutsideRequest(holds map[Pod]hold) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	avoided := sets.New[string]()
 	for pod, h := range holds {
-		if entry := r.reportHold(pod, h, config.Enforce); !entry.counted {
-			entry.counted = true
-			if !avoided.Has(h.instance) {
+		if entry := r.reportHold(pod, h, config.Enforce); !entry.countedAsAvoided {
+			entry.countedAsAvoided = true
+			if !avoided.Has(h.providerID) {
 				r.countAvoided(status.Veto, 1, h.pool)
 			}
-			avoided.Insert(h.instance)
+			avoided.Insert(h.providerID)
 		}
 	}
 }

@@ -59,13 +59,13 @@ func (g *Guard) Review(ctx context.Context, request Request) []string {
 // dryRun evaluates a request without keeping the autoscaler waiting. The pools are
 // taken as they are now, before the increase that is about to follow.
 func (g *Guard) dryRun(ctx context.Context, request Request) {
-	if !g.observing.CompareAndSwap(false, true) {
+	if !g.dryRunActive.CompareAndSwap(false, true) {
 		return
 	}
 	nodes := g.config.Templates.NodePhases(time.Now())
 	g.reporter.endObservedScaleUp(nodes.Pools)
 	go func() {
-		defer g.observing.Store(false)
+		defer g.dryRunActive.Store(false)
 		g.evaluateAndReport(context.WithoutCancel(ctx), request, config.Observe, nodes)
 	}()
 }
@@ -85,8 +85,8 @@ func (g *Guard) evaluateAndReport(ctx context.Context, request Request, mode con
 func (g *Guard) evaluate(ctx context.Context, request Request, nodes *lifecycle.Snapshot) (_ verdict, err error) {
 	defer recoverAsError(&err)
 	deadline := time.Now().Add(verdictTimeout)
-	if callers, has := ctx.Deadline(); has && callers.Add(-replyMargin).Before(deadline) {
-		deadline = callers.Add(-replyMargin)
+	if callerDeadline, has := ctx.Deadline(); has && callerDeadline.Add(-replyMargin).Before(deadline) {
+		deadline = callerDeadline.Add(-replyMargin)
 	}
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
@@ -103,7 +103,7 @@ func (g *Guard) evaluate(ctx context.Context, request Request, nodes *lifecycle.
 	var v verdict
 	err = g.withEvaluator(ctx, nodes, func(e *evaluator) {
 		if preferCheapest {
-			e.preferCheapest, e.desiredPods, e.instancesGained = true, desired, g.sizes.gained
+			e.preferCheapest, e.desiredPods, e.instancesGained = true, desired, g.sizeHistory.gained
 		}
 		// An unfinished verdict holds no pod, so it must use up no pod's time.
 		if v = e.evaluate(request, unbound); !e.snapshot.Cancelled() {
@@ -127,8 +127,8 @@ func (g *Guard) withEvaluator(ctx context.Context, nodes *lifecycle.Snapshot, us
 	}
 	return g.config.Scheduler.WithSnapshot(ctx, func(snapshot *scheduling.Snapshot) error {
 		now := time.Now()
-		g.sizes.update(nodes.Pools, now)
-		defer func() { g.awaited.Store(new(g.timers.awaitedInstances(now))) }()
+		g.sizeHistory.update(nodes.Pools, now)
+		defer func() { g.instancesWithHeldPods.Store(new(g.timers.instancesWithHeldPods(now))) }()
 		if err := g.config.Cluster.Stale(); err != nil {
 			g.poolsWithAlternative.Store(new(sets.Set[string]))
 			return fmt.Errorf("%w: %w", errStale, err)

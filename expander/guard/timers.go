@@ -24,11 +24,11 @@ const inheritWithin = time.Minute
 type holdTimers struct {
 	mu      sync.Mutex
 	pending map[types.UID]*podTimers
-	deleted map[inheritKey][]*podTimers
+	deleted map[recreatedPodKey][]*podTimers
 }
 
-// inheritKey is what stays the same when a pod is recreated, whichever controller does that.
-type inheritKey struct {
+// recreatedPodKey is what stays the same when a pod is recreated, whichever controller does that.
+type recreatedPodKey struct {
 	namespace        string
 	milliCPU, memory int64
 }
@@ -36,7 +36,7 @@ type inheritKey struct {
 // podTimers are the timers of one pod. Nil stands for a pod that the autoscaler has
 // not asked about, whose holds need no bound.
 type podTimers struct {
-	inheritKey
+	recreatedPodKey
 	name      string
 	running   map[timerKey]timer
 	lastHold  hold
@@ -55,12 +55,12 @@ type timer struct{ started, lastHeld time.Time }
 type timerUpdate struct {
 	uid    types.UID
 	timers *podTimers
-	// from is what was copied: the pod's own timers, a deleted pod's, or nil.
-	from *podTimers
+	// original is what was copied: the pod's own timers, a deleted pod's, or nil.
+	original *podTimers
 }
 
 func newHoldTimers() *holdTimers {
-	return &holdTimers{pending: map[types.UID]*podTimers{}, deleted: map[inheritKey][]*podTimers{}}
+	return &holdTimers{pending: map[types.UID]*podTimers{}, deleted: map[recreatedPodKey][]*podTimers{}}
 }
 
 // copyFor returns a copy of the timers of each pod, and changes nothing.
@@ -68,9 +68,9 @@ func (h *holdTimers) copyFor(pods []*scheduling.Pod) []timerUpdate {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	updates := make([]timerUpdate, len(pods))
-	inheritable := map[inheritKey][]*podTimers{}
+	inheritable := map[recreatedPodKey][]*podTimers{}
 	for i, pod := range pods {
-		key := inheritKey{namespace: pod.Namespace}
+		key := recreatedPodKey{namespace: pod.Namespace}
 		key.milliCPU, key.memory = pod.Requests()
 		from := h.pending[pod.UID]
 		if _, listed := inheritable[key]; !listed {
@@ -81,7 +81,7 @@ func (h *holdTimers) copyFor(pods []*scheduling.Pod) []timerUpdate {
 			from = left[j]
 			inheritable[key] = slices.Delete(left, j, j+1)
 		}
-		timers := &podTimers{inheritKey: key, name: pod.Name}
+		timers := &podTimers{recreatedPodKey: key, name: pod.Name}
 		if from != nil {
 			timers.running, timers.lastHold = maps.Clone(from.running), from.lastHold
 		}
@@ -96,9 +96,9 @@ func (h *holdTimers) commit(updates []timerUpdate) {
 	defer h.mu.Unlock()
 	for _, u := range updates {
 		switch {
-		case u.from == nil:
-		case !u.from.deletedAt.IsZero():
-			h.deleted[u.from.inheritKey] = slices.DeleteFunc(h.deleted[u.from.inheritKey], func(t *podTimers) bool { return t == u.from })
+		case u.original == nil:
+		case !u.original.deletedAt.IsZero():
+			h.deleted[u.original.recreatedPodKey] = slices.DeleteFunc(h.deleted[u.original.recreatedPodKey], func(t *podTimers) bool { return t == u.original })
 		case h.pending[u.uid] == nil:
 			continue // The pod got a node during the verdict.
 		}
@@ -123,23 +123,23 @@ func (h *holdTimers) prune(snapshot *scheduling.Snapshot, now time.Time) {
 		delete(h.pending, uid)
 		if pod, bound := snapshot.BoundPod(t.namespace, t.name); len(t.running) > 0 && (!bound || pod.UID != uid) {
 			t.deletedAt = now
-			h.deleted[t.inheritKey] = append(h.deleted[t.inheritKey], t)
+			h.deleted[t.recreatedPodKey] = append(h.deleted[t.recreatedPodKey], t)
 		}
 	}
 	for key, all := range h.deleted {
 		h.deleted[key] = slices.DeleteFunc(all, func(t *podTimers) bool { return now.Sub(t.deletedAt) > inheritWithin })
 	}
-	maps.DeleteFunc(h.deleted, func(_ inheritKey, all []*podTimers) bool { return len(all) == 0 })
+	maps.DeleteFunc(h.deleted, func(_ recreatedPodKey, all []*podTimers) bool { return len(all) == 0 })
 }
 
-// awaitedInstances are the provider IDs of the nodes that pods are being held for.
-func (h *holdTimers) awaitedInstances(now time.Time) map[string]bool {
+// instancesWithHeldPods are the provider IDs of the nodes that pods are being held for.
+func (h *holdTimers) instancesWithHeldPods(now time.Time) map[string]bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	instances := map[string]bool{}
 	for _, t := range h.pending {
-		if t.lastHold.instance != "" && now.Before(t.lastHold.until) {
-			instances[t.lastHold.instance] = true
+		if t.lastHold.providerID != "" && now.Before(t.lastHold.expiresAt) {
+			instances[t.lastHold.providerID] = true
 		}
 	}
 	return instances
@@ -161,8 +161,8 @@ func (t *podTimers) expired(key timerKey, limit time.Duration, now time.Time) bo
 	return running && now.Sub(current.started) >= limit
 }
 
-// run records that the pod is held now, and returns when the hold expires.
-func (t *podTimers) run(key timerKey, limit time.Duration, now time.Time) time.Time {
+// startOrContinue records that the pod is held now, and returns when the hold expires.
+func (t *podTimers) startOrContinue(key timerKey, limit time.Duration, now time.Time) time.Time {
 	if t == nil {
 		return time.Time{}
 	}
@@ -183,7 +183,7 @@ func (t *podTimers) setHold(h hold, now time.Time) (expired Reason) {
 	if t == nil {
 		return ""
 	}
-	if h.reason == "" && !now.Before(t.lastHold.until) {
+	if h.reason == "" && !now.Before(t.lastHold.expiresAt) {
 		expired = t.lastHold.reason
 	}
 	t.lastHold = h

@@ -18,42 +18,42 @@ import (
 type trimmer struct {
 	mu sync.Mutex
 	// generation changes with each loop and request, so that a late verdict is not used.
-	generation int
-	consulted  bool
-	results    []optionResult
-	// needed is the needed part of the increases so far, and granted is that rounded up.
-	needed  float64
-	granted int
+	generation     int
+	expanderCalled bool
+	results        []optionResult
+	// neededSoFar is the needed part of the increases so far, and granted is that rounded up.
+	neededSoFar  float64
+	grantedSoFar int
 	// These are the pools that the autoscaler tried to grow although they mustNotGrow.
-	askedDespiteVeto, askedDespiteVetoLastLoop []string
+	droppedThisLoop, droppedLastLoop []string
 }
 
 func (t *trimmer) startLoop() {
 	t.mu.Lock()
 	// If every increase in the last loop went to a vetoed pool, the earlier ones stay marked too.
 	// Otherwise balancing could alternate between vetoed pools for ever.
-	if len(t.askedDespiteVeto) > 0 && t.granted == 0 {
-		t.askedDespiteVeto = append(t.askedDespiteVeto, t.askedDespiteVetoLastLoop...)
+	if len(t.droppedThisLoop) > 0 && t.grantedSoFar == 0 {
+		t.droppedThisLoop = append(t.droppedThisLoop, t.droppedLastLoop...)
 	}
-	t.askedDespiteVeto, t.askedDespiteVetoLastLoop = nil, t.askedDespiteVeto
+	t.droppedThisLoop, t.droppedLastLoop = nil, t.droppedThisLoop
 	t.mu.Unlock()
 	t.reset(false)
 }
 
-func (t *trimmer) wasAskedDespiteVeto(poolID string) bool {
+func (t *trimmer) wasIncreaseDropped(poolID string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.Contains(t.askedDespiteVetoLastLoop, poolID)
+	return slices.Contains(t.droppedLastLoop, poolID)
 }
 
 // startRequest forgets the last verdict, and returns the generation of the next.
 func (t *trimmer) startRequest() int { return t.reset(true) }
 
-func (t *trimmer) reset(consulted bool) int {
+func (t *trimmer) reset(expanderCalled bool) int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.generation++
-	t.consulted, t.results, t.needed, t.granted = consulted, nil, 0, 0
+	t.expanderCalled, t.results, t.neededSoFar, t.grantedSoFar = expanderCalled, nil, 0, 0
 	return t.generation
 }
 
@@ -78,45 +78,45 @@ func (t *trimmer) zones(poolID string) []string {
 func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !t.consulted {
+	if !t.expanderCalled {
 		return delta, notConsulted
 	}
 	if len(t.results) == 0 {
 		return delta, ""
 	}
-	source, found := t.leastTrimmedOption(poolID)
+	leastTrimmed, found := t.leastTrimmedOption(poolID)
 	if !found {
 		return delta, vetoIgnored
 	}
 	if i := slices.IndexFunc(t.results, func(r optionResult) bool { return r.Pool == poolID }); i >= 0 {
-		switch own := t.results[i]; {
-		case own.mustNotGrow():
-			t.askedDespiteVeto = append(t.askedDespiteVeto, poolID)
+		switch poolResult := t.results[i]; {
+		case poolResult.mustNotGrow():
+			t.droppedThisLoop = append(t.droppedThisLoop, poolID)
 			return 0, ""
-		case own.notInterchangeable:
-			t.granted, t.needed = t.granted+min(delta, own.needed), t.needed+float64(min(delta, own.needed))
-			return min(delta, own.needed), ""
+		case poolResult.capAtOwnNeed:
+			t.grantedSoFar, t.neededSoFar = t.grantedSoFar+min(delta, poolResult.neededNodes), t.neededSoFar+float64(min(delta, poolResult.neededNodes))
+			return min(delta, poolResult.neededNodes), ""
 		}
 	}
-	t.needed += float64(delta) * source.neededFraction()
-	grant := min(delta, roundUp(t.needed)-t.granted)
-	t.granted += grant
+	t.neededSoFar += float64(delta) * leastTrimmed.neededFraction()
+	grant := min(delta, roundUp(t.neededSoFar)-t.grantedSoFar)
+	t.grantedSoFar += grant
 	return grant, ""
 }
 
 // leastTrimmedOption picks, of the options that an increase may stem from, the one
 // that needs the largest fraction of its nodes.
 func (t *trimmer) leastTrimmedOption(poolID string) (optionResult, bool) {
-	sources := slices.DeleteFunc(slices.Clone(t.results), func(r optionResult) bool { return !r.allowed() })
-	if len(sources) == 0 {
+	possible := slices.DeleteFunc(slices.Clone(t.results), func(r optionResult) bool { return !r.allowed() })
+	if len(possible) == 0 {
 		return optionResult{}, false
 	}
-	if i := slices.IndexFunc(sources, func(r optionResult) bool { return r.Pool == poolID }); i >= 0 {
-		own := sources[i]
-		ownPods := sets.New(own.Pods...)
-		sources = slices.DeleteFunc(sources, func(r optionResult) bool { return !sameCPUCapacity(r, own) || !ownPods.HasAll(r.Pods...) })
+	if i := slices.IndexFunc(possible, func(r optionResult) bool { return r.Pool == poolID }); i >= 0 {
+		poolResult := possible[i]
+		poolPods := sets.New(poolResult.Pods...)
+		possible = slices.DeleteFunc(possible, func(r optionResult) bool { return !sameCPUCapacity(r, poolResult) || !poolPods.HasAll(r.Pods...) })
 	}
-	return slices.MaxFunc(sources, func(a, b optionResult) int { return cmp.Compare(a.neededFraction(), b.neededFraction()) }), true
+	return slices.MaxFunc(possible, func(a, b optionResult) int { return cmp.Compare(a.neededFraction(), b.neededFraction()) }), true
 }
 
 // sameCPUCapacity is the first test of pools that the autoscaler balances (IsCloudProviderNodeInfoSimilar).
@@ -125,10 +125,10 @@ func sameCPUCapacity(a, b optionResult) bool {
 }
 
 func (r optionResult) neededFraction() float64 {
-	if r.needed >= r.Nodes {
+	if r.neededNodes >= r.Nodes {
 		return 1
 	}
-	return float64(r.needed) / float64(r.Nodes)
+	return float64(r.neededNodes) / float64(r.Nodes)
 }
 
 // roundUp ignores the rounding error of a sum of fractions.

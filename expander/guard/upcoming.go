@@ -23,11 +23,11 @@ type upcomingNodes struct {
 	warmUp time.Duration
 	// deadline is when the pool stalls unless a node becomes ready first, or zero.
 	deadline time.Time
-	// whenReady is what each of them is expected to become.
-	whenReady *corev1.Node
-	// sample names a real node of the pool, or is empty.
-	sample  string
-	members []*lifecycle.Member
+	// readyTemplate is what each of them is expected to become.
+	readyTemplate *corev1.Node
+	// sampleNodeName names a real node of the pool, or is empty.
+	sampleNodeName string
+	members        []*lifecycle.Member
 }
 
 // findUpcoming puts the pools that ordered first at the front.
@@ -50,8 +50,8 @@ func findUpcoming(nodes *lifecycle.Snapshot, progress progressByPool, templates 
 		if since := progress[p.ID].waitingSince; !since.IsZero() {
 			u.deadline = since.Add(u.warmUp)
 		}
-		u.whenReady, _ = templates.TemplateWhenReady(p) // It fails only without p.Machine.
-		u.sample = templates.SampleNodeName(p)
+		u.readyTemplate, _ = templates.TemplateWhenReady(p) // It fails only without p.Machine.
+		u.sampleNodeName = templates.SampleNodeName(p)
 		all = append(all, u)
 	}
 	slices.SortStableFunc(all, func(a, b *upcomingNodes) int { return a.members[0].OrderedAt.Compare(b.members[0].OrderedAt) })
@@ -62,10 +62,10 @@ func findUpcoming(nodes *lifecycle.Snapshot, progress progressByPool, templates 
 // bounds all of a pod's wait for a pool.
 func (u *upcomingNodes) timerKey() timerKey { return timerKey{pool: u.pool.ID} }
 
-// onceReady is a starting node with the labels and devices that it still lacks, and
+// nodeOnceReady is a starting node with the labels and devices that it still lacks, and
 // without its startup taints.
-func (u *upcomingNodes) onceReady(member *lifecycle.Member, actual *corev1.Node) *corev1.Node {
-	expected := scheduling.NodeFromTemplate(u.whenReady, "")
+func (u *upcomingNodes) nodeOnceReady(member *lifecycle.Member, actual *corev1.Node) *corev1.Node {
+	expected := scheduling.NodeFromTemplate(u.readyTemplate, "")
 	template.InZone(expected, u.pool.Machine, cmp.Or(actual.Labels[corev1.LabelTopologyZone], member.Zone))
 
 	node := *actual
@@ -82,29 +82,29 @@ func (u *upcomingNodes) onceReady(member *lifecycle.Member, actual *corev1.Node)
 	return &node
 }
 
-// upcomingSet is either the starting or the unregistered nodes of one pool, in the snapshot.
-type upcomingSet struct {
+// upcomingInPhase is either the starting or the unregistered nodes of one pool, in the snapshot.
+type upcomingInPhase struct {
 	*upcomingNodes
-	reason Reason
-	nodes  []*scheduling.Node
-	byNode map[*scheduling.Node]*lifecycle.Member
+	reason   Reason
+	nodes    []*scheduling.Node
+	memberOf map[*scheduling.Node]*lifecycle.Member
 }
 
-func newUpcomingSet(u *upcomingNodes, reason Reason) *upcomingSet {
-	return &upcomingSet{u, reason, nil, map[*scheduling.Node]*lifecycle.Member{}}
+func newUpcomingInPhase(u *upcomingNodes, reason Reason) *upcomingInPhase {
+	return &upcomingInPhase{u, reason, nil, map[*scheduling.Node]*lifecycle.Member{}}
 }
 
-func (s *upcomingSet) add(node *scheduling.Node, member *lifecycle.Member) {
+func (s *upcomingInPhase) add(node *scheduling.Node, member *lifecycle.Member) {
 	s.nodes = append(s.nodes, node)
-	s.byNode[node] = member
+	s.memberOf[node] = member
 }
 
 // holdFor expires with the first of the pod's timer, the pool's deadline and the node's warm-up.
-func (s *upcomingSet) holdFor(node *scheduling.Node, timerExpires time.Time) hold {
-	member := s.byNode[node]
+func (s *upcomingInPhase) holdFor(node *scheduling.Node, timerExpires time.Time) hold {
+	member := s.memberOf[node]
 	return hold{
-		reason: s.reason, subject: node.Name, pool: s.pool.Name, instance: member.ID,
-		until: earliest(earliest(timerExpires, s.deadline), member.OrderedAt.Add(s.warmUp)),
+		reason: s.reason, subject: node.Name, pool: s.pool.Name, providerID: member.ID,
+		expiresAt: earliest(earliest(timerExpires, s.deadline), member.OrderedAt.Add(s.warmUp)),
 	}
 }
 
@@ -114,32 +114,32 @@ func (s *upcomingSet) holdFor(node *scheduling.Node, timerExpires time.Time) hol
 // An order in a multi-zone pool has no zone yet, and so takes no pod that needs one. But a spread
 // needs only some node in each zone, and the cloud's zone balancing gives that. So if forSpread is
 // set, each order is taken to go to the emptiest zone.
-func (e *evaluator) addUpcomingNodes(forSpread bool) []*upcomingSet {
-	var allStarting, allUnregistered []*upcomingSet
+func (e *evaluator) addUpcomingNodes(forSpread bool) []*upcomingInPhase {
+	var allStarting, allUnregistered []*upcomingInPhase
 	for i, u := range e.upcoming {
-		starting, unregistered := newUpcomingSet(u, FitsStartingNode), newUpcomingSet(u, FitsUnregisteredNode)
+		starting, unregistered := newUpcomingInPhase(u, FitsStartingNode), newUpcomingInPhase(u, FitsUnregisteredNode)
 		daemonsByZone := map[string][]*scheduling.Pod{}
-		sizes := cloud.LiveByZone(u.pool.Instances)
+		liveByZone := cloud.LiveByZone(u.pool.Instances)
 		for _, member := range u.members {
 			if node, registered := e.snapshot.NodeOf(member.ID); registered {
-				ready := u.onceReady(member, node.Node)
-				e.snapshot.UpdateNode(node, ready, e.snapshot.MissingDaemonPods(node, ready), u.sample)
+				ready := u.nodeOnceReady(member, node.Node)
+				e.snapshot.UpdateNode(node, ready, e.snapshot.MissingDaemonPods(node, ready), u.sampleNodeName)
 				starting.add(node, member)
 				continue
 			}
-			node := scheduling.NodeFromTemplate(u.whenReady, fmt.Sprintf("ordered-%d-%d", i, len(unregistered.nodes)))
+			node := scheduling.NodeFromTemplate(u.readyTemplate, fmt.Sprintf("ordered-%d-%d", i, len(unregistered.nodes)))
 			zone := member.Zone
 			if zone == "" && forSpread && isMultiZone(u.pool) {
-				zone = slices.MinFunc(u.pool.Machine.Zones, func(a, b string) int { return cmp.Compare(sizes[a], sizes[b]) })
-				sizes[zone]++
+				zone = slices.MinFunc(u.pool.Machine.Zones, func(a, b string) int { return cmp.Compare(liveByZone[a], liveByZone[b]) })
+				liveByZone[zone]++
 			}
 			template.InZone(node, u.pool.Machine, zone)
 			if _, known := daemonsByZone[zone]; !known {
 				daemonsByZone[zone] = e.snapshot.DaemonPods(node)
 			}
-			unregistered.add(e.snapshot.AddNode(node, daemonsByZone[zone], u.sample), member)
+			unregistered.add(e.snapshot.AddNode(node, daemonsByZone[zone], u.sampleNodeName), member)
 		}
 		allStarting, allUnregistered = append(allStarting, starting), append(allUnregistered, unregistered)
 	}
-	return slices.DeleteFunc(append(allStarting, allUnregistered...), func(s *upcomingSet) bool { return len(s.nodes) == 0 })
+	return slices.DeleteFunc(append(allStarting, allUnregistered...), func(s *upcomingInPhase) bool { return len(s.nodes) == 0 })
 }

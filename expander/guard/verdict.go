@@ -33,10 +33,10 @@ type hold struct {
 	// scheduler's reason for rejecting the pool's node.
 	subject string
 	pool    string
-	// instance is the provider ID of the node that the pod is expected on.
-	instance string
-	// until is when the hold expires. It is zero for Gone and NeverFits.
-	until time.Time
+	// providerID is the provider ID of the node that the pod is expected on.
+	providerID string
+	// expiresAt is when the hold expires. It is zero for Gone and NeverFits.
+	expiresAt time.Time
 }
 
 func (h hold) String() string {
@@ -75,21 +75,21 @@ type verdict struct {
 // zero is a veto, and any other number below the option's own is a trim.
 type optionResult struct {
 	Option
-	needed int
+	neededNodes int
 	// zones are as in Guard.Zones.
 	zones []string
-	// notInterchangeable is set if a node of another pool would not do as well, since zones matter.
-	notInterchangeable bool
+	// capAtOwnNeed is set if a node of another pool would not do as well, since zones matter.
+	capAtOwnNeed bool
 	// passedOver is set if the guard has picked another option.
 	passedOver bool
-	// mayGetBalancedShare is set if a pool that is passed over suits the same pods. The autoscaler's
+	// mayGetBalancedNodes is set if a pool that is passed over suits the same pods. The autoscaler's
 	// balancing may then give it some of the picked option's nodes, so needing none is no veto.
-	mayGetBalancedShare bool
+	mayGetBalancedNodes bool
 }
 
 // mustNotGrow is true of a vetoed option, and of one that is passed over and may get no share.
 func (r optionResult) mustNotGrow() bool {
-	return r.needed == 0 && r.Nodes > 0 && !r.mayGetBalancedShare
+	return r.neededNodes == 0 && r.Nodes > 0 && !r.mayGetBalancedNodes
 }
 
 // allowed reports whether the autoscaler may pick the option.
@@ -110,7 +110,7 @@ func (v verdict) outcome() outcome {
 		return veto
 	}
 	for _, r := range v.results {
-		if r.needed < r.Nodes && r.allowed() {
+		if r.neededNodes < r.Nodes && r.allowed() {
 			result = trim
 		}
 	}

@@ -28,8 +28,8 @@ func mayNeedZone(pod *scheduling.Pod) bool {
 // inEachZone copies a node of a multi-zone pool for each zone. The emptiest comes first,
 // since a plan prefers the earlier of equal nodes, and so does the cloud.
 func inEachZone(p *pool.Pool, like *corev1.Node) (nodes []*corev1.Node) {
-	sizes := cloud.LiveByZone(p.Instances)
-	for _, zone := range slices.SortedStableFunc(slices.Values(p.Machine.Zones), func(a, b string) int { return cmp.Compare(sizes[a], sizes[b]) }) {
+	liveByZone := cloud.LiveByZone(p.Instances)
+	for _, zone := range slices.SortedStableFunc(slices.Values(p.Machine.Zones), func(a, b string) int { return cmp.Compare(liveByZone[a], liveByZone[b]) }) {
 		node := scheduling.NodeFromTemplate(like, nextNodeName)
 		template.InZone(node, p.Machine, zone)
 		nodes = append(nodes, node)
@@ -37,8 +37,8 @@ func inEachZone(p *pool.Pool, like *corev1.Node) (nodes []*corev1.Node) {
 	return nodes
 }
 
-// neededZones are the zones of a pool in which a new node would take the pod, unless all would.
-func (e *evaluator) neededZones(pod *scheduling.Pod, p *pool.Pool, like *corev1.Node) (zones []string) {
+// onlyZonesThatFit are the zones of a pool in which a new node would take the pod, unless all would.
+func (e *evaluator) onlyZonesThatFit(pod *scheduling.Pod, p *pool.Pool, like *corev1.Node) (zones []string) {
 	if !isMultiZone(p) || !mayNeedZone(pod) {
 		return nil
 	}
@@ -54,9 +54,9 @@ func (e *evaluator) neededZones(pod *scheduling.Pod, p *pool.Pool, like *corev1.
 }
 
 // fitsNewNode runs all filters, including those that look at volumes and at other pods.
-func (e *evaluator) fitsNewNode(pod *scheduling.Pod, like *corev1.Node, sample string) (fits bool) {
+func (e *evaluator) fitsNewNode(pod *scheduling.Pod, like *corev1.Node, sampleNodeName string) (fits bool) {
 	e.snapshot.Fork(func() {
-		node := e.snapshot.AddNode(scheduling.NodeFromTemplate(like, "alternative"), nil, sample)
+		node := e.snapshot.AddNode(scheduling.NodeFromTemplate(like, "alternative"), nil, sampleNodeName)
 		fits = e.snapshot.FindNode(pod, scheduling.NewNodeSet(node)) != nil
 	})
 	return fits
@@ -64,7 +64,7 @@ func (e *evaluator) fitsNewNode(pod *scheduling.Pod, like *corev1.Node, sample s
 
 // plannedZones has the zone of each of the plan's nodes in a multi-zone pool, or "" where any
 // would do. The nodes for the autoscaler's own pods come first, since it may ask for fewer.
-func (e *evaluator) plannedZones(c *candidatePool, s solution) []string {
+func (e *evaluator) plannedZones(c *candidatePool, s podPlan) []string {
 	if !isMultiZone(c.pool) {
 		return nil
 	}
@@ -75,7 +75,7 @@ func (e *evaluator) plannedZones(c *candidatePool, s solution) []string {
 		}
 		zone := ""
 		if slices.ContainsFunc(node.Pods, func(i int) bool {
-			return s.pods[i].hasMultiNodeTopology() || e.neededZones(s.pods[i].Pod, c.pool, c.node) != nil
+			return s.pods[i].hasMultiNodeTopology() || e.onlyZonesThatFit(s.pods[i].Pod, c.pool, c.nextNode) != nil
 		}) {
 			zone = node.Zone
 		}
@@ -88,10 +88,10 @@ func (e *evaluator) plannedZones(c *candidatePool, s solution) []string {
 	return append(forRequest, others...)
 }
 
-// zonesOf is plannedZones for an option. Another expander may pick a pool that the plan has
+// zonesForOption is plannedZones for an option. Another expander may pick a pool that the plan has
 // no node in. Its pods are then known to fit only the zone of the autoscaler's template.
-func (e *evaluator) zonesOf(c *candidatePool, s solution, nodes int) []string {
-	if nodes == 0 || c.node == nil {
+func (e *evaluator) zonesForOption(c *candidatePool, s podPlan, nodes int) []string {
+	if nodes == 0 || c.nextNode == nil {
 		return nil
 	}
 	if s.Count(c.Pool) > 0 {
@@ -99,16 +99,16 @@ func (e *evaluator) zonesOf(c *candidatePool, s solution, nodes int) []string {
 	}
 	var zones []string
 	for _, i := range c.Pods {
-		if p := e.requestPods[i]; len(zones) < nodes && p.needsNode() && p.Pod != nil && !p.hasMultiNodeTopology() && e.neededZones(p.Pod, c.pool, c.node) != nil {
-			zones = append(zones, c.node.Labels[corev1.LabelTopologyZone])
+		if p := e.requestPods[i]; len(zones) < nodes && p.needsNode() && p.Pod != nil && !p.hasMultiNodeTopology() && e.onlyZonesThatFit(p.Pod, c.pool, c.nextNode) != nil {
+			zones = append(zones, c.nextNode.Labels[corev1.LabelTopologyZone])
 		}
 	}
 	return zones
 }
 
-// awaitsZones reports whether a node is on its way that may turn out to be in any zone. If
+// hasUpcomingNodeInUnknownZone reports whether a node is on its way that may turn out to be in any zone. If
 // the cloud picks the zones, that lasts until the Node has joined and shows its labels.
-func (e *evaluator) awaitsZones(p *pool.Pool) bool {
+func (e *evaluator) hasUpcomingNodeInUnknownZone(p *pool.Pool) bool {
 	return slices.ContainsFunc(e.nodes.Of(p.ID), func(m *lifecycle.Member) bool {
 		return m.Upcoming() && m.Node == nil && (m.Zone == "" || !p.AcceptsZones)
 	})

@@ -14,7 +14,7 @@ func (g Group) CheckIncrease(delta int) error {
 
 // CheckCancel reports what is wrong with cancelling n launches.
 func (g Group) CheckCancel(n int) error {
-	if outstanding := g.Unfulfilled(); n < 1 || n > outstanding {
+	if outstanding := g.Orders(); n < 1 || n > outstanding {
 		return fmt.Errorf("%w: cannot cancel %d launches when %d are outstanding", ErrRejected, n, outstanding)
 	}
 	return nil

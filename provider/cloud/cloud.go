@@ -39,7 +39,7 @@ type Cloud interface {
 	// After an error, any number of them may have been removed; a
 	// PartialDeleteError names those that are known to be.
 	Delete(ctx context.Context, g Group, instanceIDs []string) error
-	// Cancel lowers the target by n, which is at most g.Unfulfilled(), without causing the
+	// Cancel lowers the target by n, which is at most g.Orders(), without causing the
 	// cloud to terminate a live instance. A cloud that deletes ordered instances by name may
 	// fail with a PartialDeleteError.
 	Cancel(ctx context.Context, g Group, n int) error
@@ -115,8 +115,8 @@ func (g Group) Live() int {
 	return live
 }
 
-// Unfulfilled is the part of the target for which no live instance exists.
-func (g Group) Unfulfilled() int { return max(0, g.Target-g.Live()) }
+// Orders is the part of the target for which no live instance exists.
+func (g Group) Orders() int { return max(0, g.Target-g.Live()) }
 
 // Instance is one member of a group.
 type Instance struct {

@@ -19,11 +19,11 @@ func (o *observer) updateInitial(m *Member) {
 	switch {
 	case m.Initial == nil:
 		// The API server truncates creation timestamps to the second.
-		m.SeenDuringWarmUp, m.SeenRegistering = inWarmUp, !o.syncedAt.IsZero() && node.CreationTimestamp.After(o.syncedAt.Add(-time.Second)) && !o.newPool
+		m.SeenDuringWarmUp, m.SeenRegistering = inWarmUp, !o.syncedAt.IsZero() && node.CreationTimestamp.After(o.syncedAt.Add(-time.Second)) && !o.firstObservation
 		m.Initial = node
 		if len(node.Spec.Taints) > 0 {
 			pods := o.cluster.PodsOn(node.Name)
-			m.setTaints(slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint corev1.Taint) bool { return o.addedLater(taint, m, pods) }))
+			m.setInitialTaints(slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint corev1.Taint) bool { return o.addedLater(taint, m, pods) }))
 		}
 	case inWarmUp || m.StartedAt.IsZero():
 		m.mergeIntoInitial()
@@ -66,10 +66,10 @@ func (m *Member) mergeIntoInitial() {
 	// A new taint counts as initial while the node is not yet Ready, because controllers
 	// add theirs as it registers. A transient taint counts until the node is schedulable.
 	initial.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint corev1.Taint) bool {
-		return !cluster.HasTaint(m.Initial.Spec.Taints, taint) && (m.schedulable || !m.readyAt.IsZero() && !cluster.IsTransientTaint(taint))
+		return !cluster.HasTaint(m.Initial.Spec.Taints, taint) && (m.wasSchedulable || !m.readyAt.IsZero() && !cluster.IsTransientTaint(taint))
 	})
 	for _, taint := range node.Spec.Taints {
-		if !m.schedulable && cluster.BlocksScheduling(taint) && !cluster.IsTransientTaint(taint) && !cluster.HasTaint(initial.Spec.Taints, taint) && !cluster.HasTaint(m.TaintsGainedWhileStarting, taint) {
+		if !m.wasSchedulable && cluster.BlocksScheduling(taint) && !cluster.IsTransientTaint(taint) && !cluster.HasTaint(initial.Spec.Taints, taint) && !cluster.HasTaint(m.TaintsGainedWhileStarting, taint) {
 			m.TaintsGainedWhileStarting = append(slices.Clip(m.TaintsGainedWhileStarting), taint)
 		}
 	}
@@ -81,7 +81,7 @@ func (m *Member) mergeIntoInitial() {
 	m.Initial = &initial
 }
 
-func (m *Member) setTaints(taints []corev1.Taint) {
+func (m *Member) setInitialTaints(taints []corev1.Taint) {
 	m.Initial = new(*m.Initial)
 	m.Initial.Spec.Taints = taints
 }

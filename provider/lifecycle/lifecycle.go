@@ -55,8 +55,8 @@ type Member struct {
 	// Slow is set if the node was still starting when the autoscaler alone would have
 	// given up on it. It is never cleared.
 	Slow bool
-	// Idle reports that the node runs no workload pod. It is updated only until StartedAt.
-	Idle bool
+	// NoWorkloadPods reports that the node runs no workload pod. It is updated only until StartedAt.
+	NoWorkloadPods bool
 
 	// Initial is the node as it started: it has none of the taints that were added later, and its
 	// labels and resources are no longer updated once the node has started and is PastWarmUp. It is
@@ -82,8 +82,8 @@ type Member struct {
 
 	// readyAt is when the node was first seen with its Ready condition.
 	readyAt time.Time
-	// schedulable is set once the node has been Ready with no startup taint. It is never cleared.
-	schedulable bool
+	// wasSchedulable is set once the node has been Ready with no startup taint. It is never cleared.
+	wasSchedulable bool
 }
 
 // Upcoming reports whether the instance is still expected to become usable.

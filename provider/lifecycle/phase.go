@@ -14,7 +14,7 @@ import (
 // observe returns an updated copy of a member.
 func (o *observer) observe(m Member, instance cloud.Instance, node *corev1.Node) *Member {
 	m.Instance, m.Node = instance, node
-	if m.OrderedAt = cmp.Or(m.OrderedAt, instance.Created); node == nil && m.OrderedAt.IsZero() && o.newPool {
+	if m.OrderedAt = cmp.Or(m.OrderedAt, instance.Created); node == nil && m.OrderedAt.IsZero() && o.firstObservation {
 		// The instance existed before nodeweir started, and the cloud gives no creation time.
 		m.OrderedAt = o.now
 	}
@@ -31,13 +31,13 @@ func (o *observer) observe(m Member, instance cloud.Instance, node *corev1.Node)
 	return &m
 }
 
-func (o *observer) overdue(m *Member) bool { return o.now.Sub(m.OrderedAt) >= o.warmUp }
+func (o *observer) pastDeadline(m *Member) bool { return o.now.Sub(m.OrderedAt) >= o.warmUp }
 
 func (o *observer) phaseOf(m *Member) Phase {
 	switch {
 	case m.State == cloud.Deleting || m.Node != nil && cluster.IsOutOfService(m.Node):
 		return Leaving
-	case m.Node == nil && m.Initial == nil && !o.overdue(m):
+	case m.Node == nil && m.Initial == nil && !o.pastDeadline(m):
 		return Unregistered
 	case m.Node == nil:
 		return Impaired
@@ -51,7 +51,7 @@ func (o *observer) phaseOf(m *Member) Phase {
 
 // degraded reports whether a node has become unready, or gained a taint, since it started.
 func (o *observer) degraded(m *Member) bool {
-	return m.schedulable && !cluster.IsReady(m.Node) || slices.ContainsFunc(m.Node.Spec.Taints, func(taint corev1.Taint) bool {
+	return m.wasSchedulable && !cluster.IsReady(m.Node) || slices.ContainsFunc(m.Node.Spec.Taints, func(taint corev1.Taint) bool {
 		return restrictsPods(taint) && !cluster.HasTaint(m.Initial.Spec.Taints, taint) && !cluster.HasTaint(o.expected().Node.Spec.Taints, taint)
 	})
 }
@@ -59,24 +59,24 @@ func (o *observer) degraded(m *Member) bool {
 // trackStartup decides whether a node has finished starting, or has failed to.
 func (o *observer) trackStartup(m *Member) {
 	pods := o.cluster.PodsOn(m.Node.Name)
-	m.Idle = !slices.ContainsFunc(pods, cluster.IsWorkloadPod)
+	m.NoWorkloadPods = !slices.ContainsFunc(pods, cluster.IsWorkloadPod)
 	m.StartupTaints = slices.DeleteFunc(slices.Clone(m.Initial.Spec.Taints), func(taint corev1.Taint) bool { return o.isPermanent(taint, pods) })
 
 	if o.degraded(m) {
 		// The node broke while starting, so what it still lacks says nothing about its pool.
-		m.setTaints(m.PermanentTaints())
-		m.StartedAt, m.StartupTaints, m.schedulable = o.now, nil, true
+		m.setInitialTaints(m.PermanentTaints())
+		m.StartedAt, m.StartupTaints, m.wasSchedulable = o.now, nil, true
 		return
 	}
 	if cluster.IsOutOfService(m.Node) {
 		return
 	}
-	m.schedulable = m.schedulable || cluster.IsReady(m.Node) && len(m.StartupTaints) == 0
-	if m.schedulable && !o.isIncomplete(m) {
+	m.wasSchedulable = m.wasSchedulable || cluster.IsReady(m.Node) && len(m.StartupTaints) == 0
+	if m.wasSchedulable && !o.isIncomplete(m) {
 		m.StartedAt, m.StartupTaints = o.now, nil
 		return
 	}
-	if m.MissedDeadline = m.MissedDeadline || o.overdue(m); m.MissedDeadline && len(m.StartupTaints) > 0 {
+	if m.MissedDeadline = m.MissedDeadline || o.pastDeadline(m); m.MissedDeadline && len(m.StartupTaints) > 0 {
 		m.StuckTaints = m.StartupTaints
 	}
 	m.Slow = m.Slow || !m.readyAt.IsZero() && o.now.Sub(m.readyAt) >= slowAfter && !m.autoscalerKeepsWaiting(o.expected().Node)
@@ -92,7 +92,7 @@ func (o *observer) isPermanent(taint corev1.Taint, pods []*corev1.Pod) bool {
 	case cluster.IsTransientTaint(taint) || cluster.HasTaint(expected.StartupTaints, taint):
 		return false
 	}
-	return o.pendingConstraints().tolerated.Has(taint.Key) || constraintsOf(pods).tolerated.Has(taint.Key)
+	return o.pendingConstraints().toleratedTaints.Has(taint.Key) || constraintsOf(pods).toleratedTaints.Has(taint.Key)
 }
 
 // isIncomplete reports whether a schedulable node still lacks a label, device or CSI
@@ -105,7 +105,7 @@ func (o *observer) isIncomplete(m *Member) bool {
 			return true
 		}
 	}
-	return len(cluster.MissingDevices(m.Initial, expected)) > 0 || !o.overdue(m) && slices.ContainsFunc(o.drivers(), func(driver string) bool {
+	return len(cluster.MissingDevices(m.Initial, expected)) > 0 || !o.pastDeadline(m) && slices.ContainsFunc(o.expectedCSIDrivers(), func(driver string) bool {
 		return !slices.Contains(o.cluster.CSIDrivers(m.Node.Name), driver)
 	})
 }

@@ -33,8 +33,8 @@ type Expectation struct {
 
 // Tracker keeps the members' histories. It is not safe for concurrent use.
 type Tracker struct {
-	cluster Cluster
-	expect  func(*pool.Pool) Expectation
+	cluster       Cluster
+	expectationOf func(*pool.Pool) Expectation
 
 	last *Snapshot
 	// syncedAt is when the cluster's caches were first synced, or zero.
@@ -43,7 +43,7 @@ type Tracker struct {
 
 // NewTracker returns a Tracker that has seen nothing yet.
 func NewTracker(cluster Cluster, expect func(*pool.Pool) Expectation) *Tracker {
-	return &Tracker{cluster: cluster, expect: expect, last: &Snapshot{}}
+	return &Tracker{cluster: cluster, expectationOf: expect, last: &Snapshot{}}
 }
 
 // Observe updates every member from the current state of the cluster.
@@ -63,9 +63,9 @@ func (t *Tracker) Observe(pools *pool.Snapshot, now time.Time) *Snapshot {
 			continue
 		}
 		o := &observer{
-			cluster: t.cluster, now: now, syncedAt: t.syncedAt, warmUp: WarmUp(p), newPool: !tracked, pendingConstraints: pendingConstraints,
-			expected: sync.OnceValue(func() Expectation { return t.expect(p) }),
-			drivers:  sync.OnceValue(func() []string { return t.expectedCSIDrivers(last) }),
+			cluster: t.cluster, now: now, syncedAt: t.syncedAt, warmUp: WarmUp(p), firstObservation: !tracked, pendingConstraints: pendingConstraints,
+			expected:           sync.OnceValue(func() Expectation { return t.expectationOf(p) }),
+			expectedCSIDrivers: sync.OnceValue(func() []string { return t.expectedCSIDrivers(last) }),
 		}
 		next.members[p.ID] = o.observeAll(p.Instances, last, wasUnsynced)
 	}
@@ -110,14 +110,14 @@ func (t *Tracker) expectedCSIDrivers(members []*Member) []string {
 
 // observer holds the inputs for one update of one pool.
 type observer struct {
-	cluster       Cluster
-	now, syncedAt time.Time
-	warmUp        time.Duration
-	newPool       bool
+	cluster          Cluster
+	now, syncedAt    time.Time
+	warmUp           time.Duration
+	firstObservation bool
 
 	pendingConstraints func() podConstraints
 	expected           func() Expectation
-	drivers            func() []string
+	expectedCSIDrivers func() []string
 }
 
 func (o *observer) observeAll(instances []cloud.Instance, last []*Member, resetHistory bool) []*Member {

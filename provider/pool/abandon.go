@@ -17,21 +17,21 @@ import (
 //
 // Nothing is stored. After a restart the orders show again, and the autoscaler cancels them again.
 
-// target is the group's target without the abandoned orders.
-func (e *entry) target() int { return e.group.Target - e.launches.abandoned }
+// targetWithoutAbandoned is the group's target without the abandoned orders.
+func (e *entry) targetWithoutAbandoned() int { return e.group.Target - e.launches.abandonedOrders }
 
-// orders counts those that have not been abandoned.
-func (e *entry) orders() int { return e.group.Unfulfilled() - e.launches.abandoned }
+// ordersWithoutAbandoned counts those that have not been abandoned.
+func (e *entry) ordersWithoutAbandoned() int { return e.group.Orders() - e.launches.abandonedOrders }
 
 // tryAbandon serves a cancellation without a write, if the pool is one that does so. It needs the write lock.
-func (s *Store) tryAbandon(ctx context.Context, e *entry, r cancelRequest) (served bool, err error) {
+func (s *Store) tryAbandon(ctx context.Context, e *entry, r cancelRequest) (handled bool, err error) {
 	if should, err := s.shouldAbandon(ctx, e); !should {
 		return err != nil, err
 	}
 	var n int
 	s.lockedAndPublish(func() {
 		now := time.Now()
-		if n, err = e.cancellable(r, now); n > 0 {
+		if n, err = e.cancellableOrders(r, now); n > 0 {
 			e.placeholders.remove(r.placeholders, n)
 			e.addAbandoned(n, now)
 			e.markUncancellableAtMinimum()
@@ -47,15 +47,15 @@ func (s *Store) tryAbandon(ctx context.Context, e *entry, r cancelRequest) (serv
 // LaunchZones alone do not tell, since a group has them until a direct launch is denied.
 func (s *Store) shouldAbandon(ctx context.Context, e *entry) (bool, error) {
 	var eligible bool
-	var direct *bool
+	var directAllowed *bool
 	s.locked(func() {
-		eligible, direct = e.orders() > 0 && e.mayLaunchDirectly(e.pool) && !e.launches.overdue(time.Now()), e.launches.direct
+		eligible, directAllowed = e.ordersWithoutAbandoned() > 0 && e.mayLaunchDirectly(e.published) && !e.launches.abandonExpired(time.Now()), e.launches.directAllowed
 	})
 	if !eligible {
 		return false, nil
 	}
-	if direct != nil {
-		return *direct, nil
+	if directAllowed != nil {
+		return *directAllowed, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
@@ -63,44 +63,44 @@ func (s *Store) shouldAbandon(ctx context.Context, e *entry) (bool, error) {
 	if err != nil {
 		return false, fmt.Errorf("checking whether pool %q can launch directly: %w", e.id, err)
 	}
-	s.locked(func() { e.launches.direct = &can })
+	s.locked(func() { e.launches.directAllowed = &can })
 	return can, nil
 }
 
 // addAbandoned abandons n orders, or takes them back if n is negative.
 func (e *entry) addAbandoned(n int, now time.Time) {
-	e.launches.abandoned += n
+	e.launches.abandonedOrders += n
 	e.groupChanged(true, now)
 }
 
-// fitIncrease returns how much of an increase to send, where abandoned orders take up room below
+// capIncreaseOrReuseAbandoned returns how much of an increase to send, where abandoned orders take up room below
 // the maximum. New direct launches come first, since the cloud may not retry an old order soon. The
 // autoscaler asks for the rest again. If there is no room, nothing is sent, and delta abandoned
 // orders count as orders again.
-func (e *entry) fitIncrease(delta int, now time.Time) int {
-	if room := e.pool.Max - e.group.Target; room > 0 {
+func (e *entry) capIncreaseOrReuseAbandoned(delta int, now time.Time) int {
+	if room := e.published.Max - e.group.Target; room > 0 {
 		return min(delta, room)
 	}
 	e.addAbandoned(-delta, now)
 	return 0
 }
 
-// CancelOverdueOrders starts to lower the target of each group whose abandoned orders are overdue.
+// CancelExpiredAbandonedOrders starts to lower the target of each group whose abandoned orders are overdue.
 // If that fails they are left in the Pool, for the autoscaler to cancel.
 //
 // Only the replica that the autoscaler is calling may do so. A former leader still has its
 // abandoned orders, and its write could cross one of the new leader's.
-func (s *Store) CancelOverdueOrders() {
+func (s *Store) CancelExpiredAbandonedOrders() {
 	s.locked(func() {
 		now := time.Now()
 		for _, e := range s.entries {
-			n := e.launches.abandoned
-			if n == 0 || !e.launches.overdue(now) {
+			n := e.launches.abandonedOrders
+			if n == 0 || !e.launches.abandonExpired(now) {
 				continue
 			}
 			e.addAbandoned(-n, now)
 			go func() {
-				if err := s.DecreaseTargetSize(s.running, e.id, n); err != nil {
+				if err := s.DecreaseTargetSize(s.runCtx, e.id, n); err != nil {
 					s.log.Warn("cannot cancel abandoned orders; showing them to the autoscaler again", "pool", e.id, "error", err)
 				}
 			}()
@@ -110,6 +110,6 @@ func (s *Store) CancelOverdueOrders() {
 
 func (e *entry) abandonedWarning() condition.Condition {
 	return condition.New(condition.OrdersAbandoned,
-		fmt.Sprintf("its group is still trying to launch %s that the autoscaler no longer wants, because lowering its size could terminate a node", phrase.Count(e.launches.abandoned, "instance")),
-		fmt.Sprintf("wait: the autoscaler removes any spare node, and nodeweir lowers the size after %.0f minutes without a launch", abandonFor.Minutes()))
+		fmt.Sprintf("its group is still trying to launch %s that the autoscaler no longer wants, because lowering its size could terminate a node", phrase.Count(e.launches.abandonedOrders, "instance")),
+		fmt.Sprintf("wait: the autoscaler removes any spare node, and nodeweir lowers the size after %.0f minutes without a launch", abandonTimeout.Minutes()))
 }

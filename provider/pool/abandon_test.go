@@ -38,7 +38,7 @@ func (f *fixture) wantAbandonedWarning(want bool) {
 // loopAfter waits, and then does what the start of one of the autoscaler's loops does.
 func (f *fixture) loopAfter(d time.Duration) {
 	time.Sleep(d)
-	f.store.CancelOverdueOrders()
+	f.store.CancelExpiredAbandonedOrders()
 	time.Sleep(5 * time.Second)
 }
 

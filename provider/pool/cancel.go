@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// quietPeriodChecks is how many reads a cancellation looks at before it gives up waiting for a quiet period.
-	quietPeriodChecks = 4
+	// cancelSafetyChecks is how many reads a cancellation looks at before it gives up waiting for a quiet period.
+	cancelSafetyChecks = 4
 	// maxCancelDenials is how often the cloud may deny a cancellation before the orders count as uncancellable.
 	maxCancelDenials = 4
 )
@@ -28,10 +28,10 @@ func (s *Store) DecreaseTargetSize(ctx context.Context, id string, n int) error 
 	}
 	return s.retryWrite(ctx, id, func(e *entry) error {
 		done := make(chan error, 1)
-		s.startWrite(ctx, e, func(detached context.Context) {
+		s.startWrite(ctx, e, func(writeCtx context.Context) {
 			err := s.reread(ctx, e)
 			if err == nil {
-				err = s.cancel(detached, e, cancelRequest{limit: n, wanted: func() bool { return ctx.Err() == nil }})
+				err = s.cancel(writeCtx, e, cancelRequest{limit: n, callerWaiting: func() bool { return ctx.Err() == nil }})
 			}
 			done <- err
 		})
@@ -44,14 +44,14 @@ type cancelRequest struct {
 	limit int
 	// placeholders, if not nil, are the only orders to cancel. It is no error if they have been filled.
 	placeholders sets.Set[string]
-	// wanted reports whether the caller is still waiting.
-	wanted func() bool
+	// callerWaiting reports whether the caller is still waiting.
+	callerWaiting func() bool
 }
 
 // cancel abandons the orders of a pool that has just been read, or else lowers its target. A cloud
 // rejects that if the group has changed since, so a rejection gets one more read and attempt.
 func (s *Store) cancel(ctx context.Context, e *entry, r cancelRequest) error {
-	if served, err := s.tryAbandon(ctx, e, r); served {
+	if handled, err := s.tryAbandon(ctx, e, r); handled {
 		return err
 	}
 	err := s.tryCancel(ctx, e, r)
@@ -62,11 +62,11 @@ func (s *Store) cancel(ctx context.Context, e *entry, r cancelRequest) error {
 }
 
 func (s *Store) tryCancel(ctx context.Context, e *entry, r cancelRequest) error {
-	g, n, err := s.waitForQuietPeriod(ctx, e, r)
+	g, n, err := s.waitUntilSafeToCancel(ctx, e, r)
 	if n == 0 || err != nil {
 		return err
 	}
-	cancelled, gone, err := s.sendCancel(ctx, e, g, n, r.wanted)
+	cancelled, removedOrders, err := s.sendCancel(ctx, e, g, n, r.callerWaiting)
 	s.lockedAndPublish(func() {
 		now := time.Now()
 		if err != nil {
@@ -79,7 +79,7 @@ func (s *Store) tryCancel(ctx context.Context, e *entry, r cancelRequest) error 
 		}
 		e.placeholders.remove(r.placeholders, cancelled)
 		// The cloud may have lowered the target by all of n, and then raised it again to keep a late launch.
-		e.confirmWrite(-cancelled, gone, now, g.Target-n)
+		e.confirmWrite(-cancelled, removedOrders, now, g.Target-n)
 		e.markUncancellableAtMinimum()
 	})
 	if err != nil {
@@ -90,14 +90,14 @@ func (s *Store) tryCancel(ctx context.Context, e *entry, r cancelRequest) error 
 }
 
 // sendCancel returns how far the target fell, and the orders that are known by name to have gone.
-func (s *Store) sendCancel(ctx context.Context, e *entry, g cloud.Group, n int, wanted func() bool) (cancelled int, gone []string, err error) {
+func (s *Store) sendCancel(ctx context.Context, e *entry, g cloud.Group, n int, callerWaiting func() bool) (cancelled int, removedOrders []string, err error) {
 	err = s.send(ctx, e, cloudWrite{
 		call: func(ctx context.Context) error {
 			err := e.cloud().Cancel(ctx, g, n)
 			cancelled = n
 			if partial, isPartial := errors.AsType[*cloud.PartialDeleteError](err); isPartial && errors.Is(err, cloud.ErrNotFound) {
 				// Some of the orders had left already.
-				cancelled, gone = len(partial.Deleted), slices.Concat(partial.Deleted, partial.Gone)
+				cancelled, removedOrders = len(partial.Deleted), slices.Concat(partial.Deleted, partial.Gone)
 				return nil
 			}
 			return err
@@ -105,21 +105,21 @@ func (s *Store) sendCancel(ctx context.Context, e *entry, g cloud.Group, n int, 
 		shownBy: func(read cloud.Group) bool {
 			// An order that was filled meanwhile has kept its place in the target.
 			cancelled = min(n, max(0, g.Target-read.Target))
-			return cancelled > 0 || read.Unfulfilled() == 0
+			return cancelled > 0 || read.Orders() == 0
 		},
 		mayResend: func(read *cloud.Group) bool {
-			return wanted() && read != nil && read.Target == g.Target && read.Live() <= g.Live()
+			return callerWaiting() && read != nil && read.Target == g.Target && read.Live() <= g.Live()
 		},
 	})
-	return cancelled, gone, err
+	return cancelled, removedOrders, err
 }
 
-// waitForQuietPeriod returns the group and how many orders to cancel, once no
+// waitUntilSafeToCancel returns the group and how many orders to cancel, once no
 // launch is likely to succeed before the write. One that did would leave more live
 // instances than the new target, and the cloud would terminate one of its own choosing.
-func (s *Store) waitForQuietPeriod(ctx context.Context, e *entry, r cancelRequest) (g cloud.Group, n int, err error) {
+func (s *Store) waitUntilSafeToCancel(ctx context.Context, e *entry, r cancelRequest) (g cloud.Group, n int, err error) {
 	var risk string
-	isQuiet := func() (bool, error) {
+	isSafe := func() (bool, error) {
 		// The first check uses the caller's read.
 		if risk != "" {
 			if err = s.reread(ctx, e); err != nil {
@@ -129,11 +129,11 @@ func (s *Store) waitForQuietPeriod(ctx context.Context, e *entry, r cancelReques
 		s.lockedAndPublish(func() {
 			now := time.Now()
 			g, risk = e.group, e.cancelRisk(now)
-			n, err = e.cancellable(r, now)
+			n, err = e.cancellableOrders(r, now)
 		})
 		return n == 0 || risk == "", err
 	}
-	if wait.ExponentialBackoff(wait.Backoff{Duration: rereadInterval, Steps: quietPeriodChecks}, isQuiet) != nil && err == nil {
+	if wait.ExponentialBackoff(wait.Backoff{Duration: rereadInterval, Steps: cancelSafetyChecks}, isSafe) != nil && err == nil {
 		err = fmt.Errorf("%w: lowering the target of pool %q could terminate an instance, because %s; try again later", ErrUnsafe, e.id, risk)
 	}
 	return g, n, err
@@ -142,23 +142,23 @@ func (s *Store) waitForQuietPeriod(ctx context.Context, e *entry, r cancelReques
 // cancelRisk says why the group may have more live instances than it is believed to, or is empty.
 func (e *entry) cancelRisk(now time.Time) string {
 	switch {
-	case e.stale:
+	case e.lastReadStale:
 		return "the cloud's reads do not show an earlier write yet"
 	case e.uncertainty(now).maybeAdded > 0:
 		return "an unconfirmed increase may have been applied"
-	case e.launches.moreLikely(now):
+	case e.launches.anotherLaunchLikely(now):
 		return "launches are succeeding"
 	}
 	return ""
 }
 
-// cancellable returns how many orders the request can cancel without passing the minimum.
-func (e *entry) cancellable(r cancelRequest, now time.Time) (int, error) {
-	n := min(r.limit, e.orders())
+// cancellableOrders returns how many orders the request can cancel without passing the minimum.
+func (e *entry) cancellableOrders(r cancelRequest, now time.Time) (int, error) {
+	n := min(r.limit, e.ordersWithoutAbandoned())
 	if r.placeholders != nil {
 		n = min(n, e.placeholders.count(r.placeholders))
 	} else if n == 0 {
-		return 0, fmt.Errorf("%w: pool %q has no orders to cancel, as all %d instances of its target exist; delete instances by name instead", ErrUnsafe, e.id, e.target())
+		return 0, fmt.Errorf("%w: pool %q has no orders to cancel, as all %d instances of its target exist; delete instances by name instead", ErrUnsafe, e.id, e.targetWithoutAbandoned())
 	}
 	if n == 0 {
 		return 0, nil
@@ -167,28 +167,28 @@ func (e *entry) cancellable(r cancelRequest, now time.Time) (int, error) {
 		e.markUncancellableAtMinimum()
 		return 0, e.belowMinimumError(n)
 	}
-	room := e.aboveMinimum() - e.uncertainty(now).maybeTerminated.Len()
-	if room <= 0 {
+	removable := e.aboveMinimum() - e.uncertainty(now).maybeTerminated.Len()
+	if removable <= 0 {
 		return 0, e.maybeBelowMinimumError()
 	}
-	return min(n, room), nil
+	return min(n, removable), nil
 }
 
 // aboveMinimum is how far the believed target may be lowered.
-func (e *entry) aboveMinimum() int { return max(0, e.target()-e.pool.Min) }
+func (e *entry) aboveMinimum() int { return max(0, e.targetWithoutAbandoned()-e.published.Min) }
 
 func (e *entry) belowMinimumError(n int) error {
-	return fmt.Errorf("%w: pool %q has target %d and minimum %d, so it cannot shrink by %d; lower its min to allow that", ErrOutOfBounds, e.id, e.target(), e.pool.Min, n)
+	return fmt.Errorf("%w: pool %q has target %d and minimum %d, so it cannot shrink by %d; lower its min to allow that", ErrOutOfBounds, e.id, e.targetWithoutAbandoned(), e.published.Min, n)
 }
 
 func (e *entry) maybeBelowMinimumError() error {
 	return fmt.Errorf("%w: pool %q could fall below its minimum of %d, because an earlier request to shrink it is unconfirmed and may have been applied; try again in %v",
-		ErrOutOfBounds, e.id, e.pool.Min, maxReadLag)
+		ErrOutOfBounds, e.id, e.published.Min, maxReadLag)
 }
 
 // markUncancellableAtMinimum marks the pool if its minimum keeps orders from being cancelled.
 func (e *entry) markUncancellableAtMinimum() {
-	if e.aboveMinimum() == 0 && e.orders() > 0 {
+	if e.aboveMinimum() == 0 && e.ordersWithoutAbandoned() > 0 {
 		e.launches.uncancellable, e.dirty = true, true
 	}
 }

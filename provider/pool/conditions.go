@@ -49,7 +49,7 @@ func (e *entry) refusal() condition.Condition {
 		return e.group.Refusal
 	case e.group.Target > MaxSize:
 		return condition.New(condition.GroupUnsupported, fmt.Sprintf("its target of %d is over the limit of %d instances a pool", e.group.Target, MaxSize), "split the group")
-	case e.firstRead.IsZero():
+	case e.firstReadAt.IsZero():
 		return notYetRead
 	}
 	return e.ownership.refusal

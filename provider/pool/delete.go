@@ -13,11 +13,11 @@ import (
 
 // deleteRequest is one call to Delete.
 type deleteRequest struct {
-	caller context.Context
-	ids    []string
-	// seen is the pool as the caller could know it.
-	seen *Pool
-	done chan error
+	callerCtx context.Context
+	ids       []string
+	// poolAtCall is the pool as the caller could know it.
+	poolAtCall *Pool
+	done       chan error
 
 	// instances and placeholders are the part of ids that is to be deleted. They
 	// are set when the request joins a batch.
@@ -31,11 +31,11 @@ type deleteBatch struct {
 	instances, placeholders sets.Set[string]
 }
 
-// wanted reports whether all the callers are still waiting. When a call fails, the
+// callersWaiting reports whether all the callers are still waiting. When a call fails, the
 // autoscaler puts the node back in service, so it must not be deleted after that
 // (CleanUpAndRecordErrorForFailedScaleDownEvent in core/scaledown/actuation/delete_in_batch.go).
-func (b deleteBatch) wanted() bool {
-	return !slices.ContainsFunc(b.requests, func(r *deleteRequest) bool { return r.caller.Err() != nil })
+func (b deleteBatch) callersWaiting() bool {
+	return !slices.ContainsFunc(b.requests, func(r *deleteRequest) bool { return r.callerCtx.Err() != nil })
 }
 
 // Delete terminates the named instances, cancels the named placeholders, and lowers
@@ -46,12 +46,12 @@ func (s *Store) Delete(ctx context.Context, id string, instanceIDs []string) err
 		return fmt.Errorf("%w: %d instances are more than the %d that a pool can have", ErrInvalid, len(instanceIDs), MaxSize)
 	}
 	ids := sets.List(sets.New(instanceIDs...))
-	seen, err := s.Find(id)
+	poolAtCall, err := s.Find(id)
 	if err != nil || len(ids) == 0 {
 		return err
 	}
 	return s.retryWrite(ctx, id, func(e *entry) error {
-		r := &deleteRequest{caller: ctx, ids: ids, seen: seen, done: make(chan error, 1)}
+		r := &deleteRequest{callerCtx: ctx, ids: ids, poolAtCall: poolAtCall, done: make(chan error, 1)}
 		s.locked(func() { e.deleteQueue = append(e.deleteQueue, r) })
 		s.startWrite(ctx, e, func(ctx context.Context) { s.deleteQueued(ctx, e) })
 		return waitForResult(ctx, r.done)
@@ -74,14 +74,14 @@ func (s *Store) deleteQueued(ctx context.Context, e *entry) {
 
 	b := deleteBatch{instances: sets.New[string](), placeholders: sets.New[string]()}
 	s.lockedAndPublish(func() {
-		u := e.uncertainty(time.Now())
+		uncertain := e.uncertainty(time.Now())
 		for _, r := range queued {
-			if err := s.addToBatch(e, &b, r, u); err != nil {
+			if err := s.addToBatch(e, &b, r, uncertain); err != nil {
 				r.done <- err
 			}
 		}
 	})
-	remaining, terminateErr := s.terminate(ctx, e, sets.List(b.instances), b.wanted)
+	remaining, terminateErr := s.terminate(ctx, e, sets.List(b.instances), b.callersWaiting)
 	cancelErr := s.cancelPlaceholders(ctx, e, b)
 	for _, r := range b.requests {
 		switch {
@@ -104,30 +104,30 @@ func (s *Store) cancelPlaceholders(ctx context.Context, e *entry, b deleteBatch)
 			return err
 		}
 	}
-	return s.cancel(ctx, e, cancelRequest{limit: b.placeholders.Len(), placeholders: b.placeholders, wanted: b.wanted})
+	return s.cancel(ctx, e, cancelRequest{limit: b.placeholders.Len(), placeholders: b.placeholders, callerWaiting: b.callersWaiting})
 }
 
 // addToBatch adds a request to the batch, or says why not. It needs the Store's lock.
-func (s *Store) addToBatch(e *entry, b *deleteBatch, r *deleteRequest, u uncertainty) error {
-	if err := r.caller.Err(); err != nil {
+func (s *Store) addToBatch(e *entry, b *deleteBatch, r *deleteRequest, uncertain uncertainty) error {
+	if err := r.callerCtx.Err(); err != nil {
 		return err
 	}
-	live, listedOrders, err := s.classify(e, r, u)
+	live, listedOrders, err := s.classifyInstances(e, r, uncertain)
 	if err != nil {
 		return err
 	}
 	// Instances that are already in the batch are not counted twice against the minimum.
-	room := e.aboveMinimum() - b.instances.Len() + sets.New(slices.Concat(live, listedOrders)...).Intersection(b.instances).Len()
-	if len(live) > room {
+	removable := e.aboveMinimum() - b.instances.Len() + sets.New(slices.Concat(live, listedOrders)...).Intersection(b.instances).Len()
+	if len(live) > removable {
 		return e.belowMinimumError(b.instances.Len() + len(live))
 	}
-	room = max(0, room-u.maybeTerminated.Len())
-	if len(live) > max(0, room-u.maybeCancelled) {
+	removable = max(0, removable-uncertain.maybeTerminated.Len())
+	if len(live) > max(0, removable-uncertain.maybeCancelled) {
 		return e.maybeBelowMinimumError()
 	}
 	// The autoscaler asks for all failed orders at once, whatever the minimum
 	// (deleteCreatedNodesWithErrors in core/static_autoscaler.go), so as many are deleted as it allows.
-	r.instances = slices.Concat(live, listedOrders[:min(len(listedOrders), room-len(live))])
+	r.instances = slices.Concat(live, listedOrders[:min(len(listedOrders), removable-len(live))])
 	if len(listedOrders) > 0 && len(r.instances) == 0 {
 		e.markUncancellableAtMinimum()
 		return e.belowMinimumError(len(listedOrders))
@@ -139,10 +139,10 @@ func (s *Store) addToBatch(e *entry, b *deleteBatch, r *deleteRequest, u uncerta
 	return nil
 }
 
-// classify picks out the live instances that a request names, and the orders that the cloud lists.
+// classifyInstances picks out the live instances that a request names, and the orders that the cloud lists.
 // Those that it does not list become the request's placeholders.
-func (s *Store) classify(e *entry, r *deleteRequest, u uncertainty) (live, listedOrders []string, err error) {
-	seen := byID(r.seen.Instances)
+func (s *Store) classifyInstances(e *entry, r *deleteRequest, uncertain uncertainty) (live, listedOrders []string, err error) {
+	instancesAtCall := byID(r.poolAtCall.Instances)
 	for _, id := range r.ids {
 		h, known := e.history[id]
 		switch poolID, _ := placeholderPool(id); {
@@ -150,15 +150,15 @@ func (s *Store) classify(e *entry, r *deleteRequest, u uncertainty) (live, liste
 			r.placeholders = append(r.placeholders, id)
 		case !known:
 			return nil, nil, fmt.Errorf("%w: instance %.200q is not in pool %q", ErrInvalid, id, e.id)
-		case !h.departed.IsZero() || h.state == cloud.Deleting:
+		case !h.departedAt.IsZero() || h.state == cloud.Deleting:
 			// There is nothing left to do.
 		case h.state == cloud.Standby:
 			return nil, nil, fmt.Errorf("%w: instance %q is on standby, stopped or suspended, and nodeweir never deletes those; resume it or delete it in the cloud", ErrUnsafe, id)
 		case h.state == cloud.Ordered:
 			listedOrders = append(listedOrders, id)
-		case seen[id].State == cloud.Ordered:
+		case instancesAtCall[id].State == cloud.Ordered:
 			// The caller meant to cancel an order, which has just been filled. The instance is kept.
-		case u.maybeTerminated.Has(id):
+		case uncertain.maybeTerminated.Has(id):
 			return nil, nil, fmt.Errorf("%w: an earlier request to delete instance %q is unconfirmed, and a repeat could lower the target twice; try again in %v", ErrUnsafe, id, maxReadLag)
 		case !s.mayTerminate(e, id):
 			return nil, nil, fmt.Errorf("%w: instance %q may be another cluster's, because nodeweir did not order it and has seen no Node of pool %q here; narrow the selection, or delete the instance in the cloud",

@@ -19,7 +19,7 @@ func (s *Store) deselectedWarnings() (warnings condition.List) {
 				nodes++
 			}
 		}
-		if _, back := s.entries[id]; back || nodes == 0 {
+		if _, selectedAgain := s.entries[id]; selectedAgain || nodes == 0 {
 			delete(s.deselected, id)
 			continue
 		}

@@ -22,8 +22,8 @@ const concurrentReads = 64
 // ErrTooManyPools means that the selection is over MaxPools.
 var ErrTooManyPools = fmt.Errorf("more than %d groups are selected: narrow the selection", MaxPools)
 
-// source is one cloud and the state of its discovery.
-type source struct {
+// cloudSource is one cloud and the state of its discovery.
+type cloudSource struct {
 	cloud cloud.Cloud
 	// pricer is nil if the cloud is not one.
 	pricer cloud.Pricer
@@ -34,17 +34,17 @@ type source struct {
 	readSequence uint64
 	faults       condition.List
 	// searched is the Searched of the newest listing.
-	searched string
-	listing  bool
-	listDue  time.Time
-	backoff  wait.Backoff
+	searched       string
+	listInProgress bool
+	nextListAt     time.Time
+	backoff        wait.Backoff
 }
 
 // Load discovers the pools and reads each once. It fails only if no cloud can
 // be listed or the selection is too large; anything less is a fault in the
 // Snapshot, and Run tries again. It may be called again.
 func (s *Store) Load(ctx context.Context) error {
-	var sources []*source
+	var sources []*cloudSource
 	s.locked(func() { sources = s.sources })
 	listings := s.listAll(ctx, sources)
 	if err := checkCount(listings); err != nil {
@@ -71,27 +71,27 @@ func (s *Store) Replace(ctx context.Context, clouds []cloud.Cloud, rules config.
 	return nil
 }
 
-func (s *Store) newSources(clouds []cloud.Cloud) []*source {
-	sources := make([]*source, len(clouds))
+func (s *Store) newSources(clouds []cloud.Cloud) []*cloudSource {
+	sources := make([]*cloudSource, len(clouds))
 	for i, c := range clouds {
-		sources[i] = &source{cloud: instrumentedCloud{c, s.calls}, readSlots: make(chan struct{}, concurrentReads), backoff: newBackoff(listInterval)}
+		sources[i] = &cloudSource{cloud: instrumentedCloud{c, s.callMetrics}, readSlots: make(chan struct{}, concurrentReads), backoff: newBackoff(listInterval)}
 		sources[i].pricer, _ = c.(cloud.Pricer)
 	}
 	return sources
 }
 
 // useSources switches the Store to the sources, and reads what their listings lack.
-func (s *Store) useSources(ctx context.Context, sources []*source, listings []listing) {
+func (s *Store) useSources(ctx context.Context, sources []*cloudSource, listings []listing) {
 	var work sync.WaitGroup
 	s.locked(func() {
 		now := time.Now()
 		s.sources = sources
 		for id, e := range s.entries {
-			if slices.Contains(sources, e.source.Load()) {
+			if slices.Contains(sources, e.cloudSource.Load()) {
 				continue
 			}
 			if i := slices.IndexFunc(listings, func(l listing) bool { return l.mayContain(e.group) }); i >= 0 {
-				e.source.Store(sources[i])
+				e.cloudSource.Store(sources[i])
 			} else {
 				s.drop(id)
 			}
@@ -106,7 +106,7 @@ func (s *Store) useSources(ctx context.Context, sources []*source, listings []li
 	s.locked(s.publish)
 }
 
-func (s *Store) listAll(ctx context.Context, sources []*source) []listing {
+func (s *Store) listAll(ctx context.Context, sources []*cloudSource) []listing {
 	var work sync.WaitGroup
 	listings := make([]listing, len(sources))
 	for i, src := range sources {
@@ -117,7 +117,7 @@ func (s *Store) listAll(ctx context.Context, sources []*source) []listing {
 }
 
 // discover takes in a listing, unless a newer one has been taken in already. It needs the Store's lock.
-func (s *Store) discover(src *source, l listing, now time.Time) {
+func (s *Store) discover(src *cloudSource, l listing, now time.Time) {
 	if l.sequence < src.readSequence {
 		return
 	}
@@ -125,9 +125,9 @@ func (s *Store) discover(src *source, l listing, now time.Time) {
 		src.readSequence = l.sequence
 	}
 	src.searched = l.Searched
-	src.faults, src.listDue, s.selectionChanged = nil, now.Add(listInterval), true
+	src.faults, src.nextListAt, s.selectionChanged = nil, now.Add(listInterval), true
 	if l.err != nil || len(l.Failed) > 0 {
-		src.listDue = now.Add(src.backoff.Step())
+		src.nextListAt = now.Add(src.backoff.Step())
 	} else {
 		src.backoff = newBackoff(listInterval)
 	}
@@ -148,9 +148,9 @@ func (s *Store) discover(src *source, l listing, now time.Time) {
 		case e.group.Scope != g.Scope:
 			src.faults = append(src.faults, condition.New(condition.DuplicateGroupID,
 				fmt.Sprintf("group %q in %s is not managed: one in %s has the same ID", g.ID, g.Scope, e.group.Scope), "rename one of them, or select only one"))
-		case e.source.Load() == src && e.accepts(l.sequence):
+		case e.cloudSource.Load() == src && e.isNewerRead(l.sequence):
 			e.observeListed(g, l.sequence, now)
-		case e.source.Load() == src && e.listFault != nil:
+		case e.cloudSource.Load() == src && e.listFault != nil:
 			e.listFault, e.dirty = nil, true
 		}
 	}
@@ -160,9 +160,9 @@ func (s *Store) discover(src *source, l listing, now time.Time) {
 }
 
 // dropAbsent forgets the groups that are gone, and keeps those whose scope could not be listed.
-func (s *Store) dropAbsent(src *source, l listing) {
+func (s *Store) dropAbsent(src *cloudSource, l listing) {
 	for id, e := range s.entries {
-		if e.source.Load() != src || l.contains(e.group) {
+		if e.cloudSource.Load() != src || l.contains(e.group) {
 			continue
 		}
 		if fault := l.fault(e.group.Scope); fault != nil {

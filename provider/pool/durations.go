@@ -27,8 +27,8 @@ const (
 	usualReadLag = 10 * time.Second
 	// clockSkew is how far a cloud's clock may trail ours.
 	clockSkew = 2 * time.Second
-	// launchSpread is how long after one successful launch more are likely.
-	launchSpread = 30 * time.Second
+	// launchBurstWindow is how long after one successful launch more are likely.
+	launchBurstWindow = 30 * time.Second
 	// suspendedAfter is how long a group may fail to launch before AWS suspends its processes
 	// (https://docs.aws.amazon.com/autoscaling/ec2/userguide/as-suspend-resume-processes.html).
 	suspendedAfter = 24 * time.Hour
@@ -43,12 +43,12 @@ const (
 	listInterval = time.Minute * 4 / 3
 	// readTimeout bounds one listing or read, with its pages and retries.
 	readTimeout = 30 * time.Second
-	// fastInterval is how often a pool that is changing is read.
-	fastInterval = 2 * time.Second
-	// readSpacing stretches fastInterval when many pools of a cloud are changing,
+	// fastPollInterval is how often a pool that is changing is read.
+	fastPollInterval = 2 * time.Second
+	// minReadSpacing stretches fastPollInterval when many pools of a cloud are changing,
 	// so that together they stay under five reads a second.
-	readSpacing = time.Second / 5
-	// pollSoonFor is how long a pool is read every fastInterval after PollSoon or a failed write.
+	minReadSpacing = time.Second / 5
+	// pollSoonFor is how long a pool is read every fastPollInterval after PollSoon or a failed write.
 	pollSoonFor = 30 * time.Second
 	// resyncInterval is how often a quiet group is read where listings lack
 	// instances: the cloud can replace one between two listings and leave no trace.
@@ -56,9 +56,9 @@ const (
 	// machineInterval is how often an unchanged group's machine spec is looked up,
 	// unless the cloud says when it expires.
 	machineInterval = 2 * time.Hour
-	// waitingMachineInterval is how often RefreshMachines looks one up. The built-in provider
+	// pendingPodMachineInterval is how often RefreshMachines looks one up. The built-in provider
 	// reads each EKS node group every 6 minutes, whether or not a pod is waiting.
-	waitingMachineInterval = 3 * time.Minute
+	pendingPodMachineInterval = 3 * time.Minute
 	// maxMachineBackoff is the longest wait after a lookup has failed.
 	maxMachineBackoff = 5 * time.Minute
 )
@@ -81,9 +81,9 @@ const (
 	relistAfter = autoscalerDeadline / 3
 	// maxStateAge is how old a pool's state may be for an increase without a read.
 	maxStateAge = 3 * time.Minute
-	// abandonFor is how long a group must fail to fill its orders before they are cancelled
+	// abandonTimeout is how long a group must fail to fill its orders before they are cancelled
 	// rather than abandoned. By then a launch during the write is unlikely.
-	abandonFor = time.Hour
+	abandonTimeout = time.Hour
 )
 
 // How long things are remembered.
@@ -107,7 +107,7 @@ const (
 	// Reads have time to decide a write whose reply was lost.
 	_ = uint64(writeTimeout - usualReadLag - readTimeout)
 	// Fast polling after a failed write outlasts the replicas that lag.
-	_ = uint64(pollSoonFor - usualReadLag - fastInterval)
+	_ = uint64(pollSoonFor - usualReadLag - fastPollInterval)
 	// An increase that gives up on its read is sent before it counts as slow.
 	_ = uint64(relistAfter - optionalReadTimeout)
 	// A pool that was due for a listing can be increased without a read for at
@@ -116,9 +116,9 @@ const (
 	// An instance that appears just after a listing is still judged before the autoscaler deletes it.
 	_ = uint64(autoscalerProvisionTime - joinTimeout - listInterval)
 	// The autoscaler gives up on an order while it can still be abandoned.
-	_ = uint64(abandonFor - autoscalerProvisionTime)
+	_ = uint64(abandonTimeout - autoscalerProvisionTime)
 	// Abandoned orders are cancelled before they get their group suspended.
-	_ = uint64(suspendedAfter - abandonFor)
+	_ = uint64(suspendedAfter - abandonTimeout)
 	// A deleted instance is known for as long as a stale read can list it.
 	_ = uint64(departedTTL - maxReadLag)
 )

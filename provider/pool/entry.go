@@ -11,8 +11,8 @@ import (
 // but id, source and writeLock.
 type entry struct {
 	id string
-	// source changes only when the clouds are replaced.
-	source atomic.Pointer[source]
+	// cloudSource changes only when the clouds are replaced.
+	cloudSource atomic.Pointer[cloudSource]
 	// writeLock is held for the whole of a write. It is a channel so that a caller can stop waiting.
 	writeLock chan struct{}
 	// writing is set while a write holds writeLock.
@@ -21,8 +21,8 @@ type entry struct {
 	groupState
 	// readSequence is the Store's sequence number when the last accepted read
 	// began, or when the last write finished.
-	readSequence      uint64
-	firstRead, readAt time.Time
+	readSequence        uint64
+	firstReadAt, readAt time.Time
 	// history is keyed by instance ID.
 	history map[string]*instanceHistory
 
@@ -32,7 +32,7 @@ type entry struct {
 
 	listFault, readFault, machineFault error
 
-	launches         launches
+	launches         launchState
 	placeholders     placeholders
 	ownership        ownership
 	poll             pollState
@@ -40,36 +40,36 @@ type entry struct {
 	// deleteQueue holds the calls to Delete that are waiting for writeLock.
 	deleteQueue []*deleteRequest
 
-	// pool is what was last published, and dirty reports that it is out of date.
-	pool  *Pool
-	dirty bool
+	// published is what was last published, and dirty reports that it is out of date.
+	published *Pool
+	dirty     bool
 }
 
 // instanceHistory is what no single read says about an instance.
 type instanceHistory struct {
 	state cloud.State
-	// appeared is zero for an instance that was in the first read.
-	appeared time.Time
-	// departed is zero while the group lists the instance.
-	departed time.Time
-	// justListed reports that the latest read was the first to list the instance.
-	justListed bool
-	// ours reports that the instance fills an order of this process.
-	ours bool
+	// appearedAt is zero for an instance that was in the first read.
+	appearedAt time.Time
+	// departedAt is zero while the group lists the instance.
+	departedAt time.Time
+	// newInLastRead reports that the latest read was the first to list the instance.
+	newInLastRead bool
+	// orderedByUs reports that the instance fills an order of this process.
+	orderedByUs bool
 }
 
-func newEntry(src *source, g cloud.Group) *entry {
+func newEntry(src *cloudSource, g cloud.Group) *entry {
 	e := &entry{id: g.ID, writeLock: make(chan struct{}, 1), history: map[string]*instanceHistory{}, poll: newPollState(), dirty: true}
 	e.group = g
-	e.source.Store(src)
+	e.cloudSource.Store(src)
 	return e
 }
 
-func (e *entry) cloud() cloud.Cloud { return e.source.Load().cloud }
+func (e *entry) cloud() cloud.Cloud { return e.cloudSource.Load().cloud }
 
-// accepts reports whether a read that began at a sequence number is newer than
+// isNewerRead reports whether a read that began at a sequence number is newer than
 // what the entry has. One that overlaps a write is not: it may show either side of it.
-func (e *entry) accepts(sequence uint64) bool { return !e.writing && sequence > e.readSequence }
+func (e *entry) isNewerRead(sequence uint64) bool { return !e.writing && sequence > e.readSequence }
 
 // observe takes in a group that was read with its instances.
 func (e *entry) observe(read cloud.Group, now time.Time) {
@@ -81,34 +81,34 @@ func (e *entry) observe(read cloud.Group, now time.Time) {
 	e.applyRead(read, now)
 	e.groupChanged(e.group.Target != before, now)
 	e.readAt, e.listFault = now, nil
-	if e.firstRead.IsZero() {
-		e.firstRead = now
+	if e.firstReadAt.IsZero() {
+		e.firstReadAt = now
 	}
 }
 
 // confirmWrite takes in a write that is known to have been applied. Its
 // arguments are those of addConfirmed.
-func (e *entry) confirmWrite(delta int, deleted []string, now time.Time, interim ...int) {
-	e.addConfirmed(delta, deleted, now, interim...)
-	e.ownership.ordered = max(0, e.ownership.ordered+delta)
+func (e *entry) confirmWrite(delta int, deleted []string, now time.Time, interimTargets ...int) {
+	e.addConfirmed(delta, deleted, now, interimTargets...)
+	e.ownership.orderedByUs = max(0, e.ownership.orderedByUs+delta)
 	e.groupChanged(delta != 0, now)
 }
 
 // confirmDirectLaunch is confirmWrite for a direct launch.
 func (e *entry) confirmDirectLaunch(instances []cloud.Instance, now time.Time) {
-	e.addLaunched(instances, now)
-	e.ownership.ordered += len(instances)
+	e.addConfirmedDirectLaunch(instances, now)
+	e.ownership.orderedByUs += len(instances)
 	e.groupChanged(true, now)
 }
 
 // groupChanged updates all that follows from the believed group, after a read or a write.
 func (e *entry) groupChanged(resized bool, now time.Time) {
 	launched, changed := e.updateHistory(now)
-	if !e.firstRead.IsZero() && (changed || resized) {
+	if !e.firstReadAt.IsZero() && (changed || resized) {
 		e.poll.changedAt = now
 	}
 	e.launches.observe(e.group, launched, now)
-	e.ownership.markOurs(e.group, e.history)
+	e.ownership.markOrderedByUs(e.group, e.history)
 	e.dirty = true
 }
 
@@ -116,8 +116,8 @@ func (e *entry) groupChanged(resized bool, now time.Time) {
 func (e *entry) updateHistory(now time.Time) (launched, changed bool) {
 	// The next loop takes this back for each instance that is still listed.
 	for _, h := range e.history {
-		if h.departed.IsZero() {
-			h.departed = now
+		if h.departedAt.IsZero() {
+			h.departedAt = now
 		}
 	}
 	for _, instance := range e.group.Instances {
@@ -128,18 +128,18 @@ func (e *entry) updateHistory(now time.Time) (launched, changed bool) {
 		}
 		// GCE recreates a lost instance under its old name.
 		recreated := h.state.Live() && instance.State == cloud.Ordered
-		if !e.firstRead.IsZero() {
+		if !e.firstReadAt.IsZero() {
 			if !seen || recreated {
-				h.appeared = now
+				h.appearedAt = now
 			}
 			launched = launched || instance.State.Live() && !h.state.Live()
 		}
 		changed = changed || h.state != instance.State
-		h.state, h.departed, h.justListed = instance.State, time.Time{}, !seen
+		h.state, h.departedAt, h.newInLastRead = instance.State, time.Time{}, !seen
 	}
 	for id, h := range e.history {
-		changed = changed || h.state.Live() && h.departed.Equal(now)
-		if !h.departed.IsZero() && now.Sub(h.departed) > departedTTL {
+		changed = changed || h.state.Live() && h.departedAt.Equal(now)
+		if !h.departedAt.IsZero() && now.Sub(h.departedAt) > departedTTL {
 			delete(e.history, id)
 		}
 	}

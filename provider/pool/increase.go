@@ -42,9 +42,9 @@ func (s *Store) Increase(ctx context.Context, id string, delta int, hasAlternati
 	defer cancel()
 	defer time.AfterFunc(relistAfter, func() { s.listSoon(e) }).Stop()
 
-	r := &increaseRequest{delta: delta, began: time.Now(), hasAlternative: hasAlternative, done: make(chan error, 1)}
-	r.wantedZones, r.soldOut = namedZones(zones, delta), sets.New[string]()
-	r.sendCtx, r.cancel = context.WithCancel(s.running)
+	r := &increaseRequest{remaining: delta, began: time.Now(), hasAlternative: hasAlternative, done: make(chan error, 1)}
+	r.wantedZones, r.soldOutZones = namedZones(zones, delta), sets.New[string]()
+	r.sendCtx, r.stopSending = context.WithCancel(s.runCtx)
 	s.startWrite(ctx, e, func(ctx context.Context) { s.runIncrease(ctx, e, r) })
 	select {
 	case err = <-r.done:
@@ -60,18 +60,18 @@ type increaseRequest struct {
 	hasAlternative func() bool
 	// sendCtx is cancelled once the caller has been told of a failure, so that the
 	// increase is not sent after that.
-	sendCtx context.Context
-	cancel  context.CancelFunc
+	sendCtx     context.Context
+	stopSending context.CancelFunc
 	// done receives the result, under the Store's lock.
 	done chan error
 
 	// The Store's lock guards the rest.
 
-	// delta is what is left to add, and launched what direct launches have added.
-	delta, launched int
-	// wantedZones has an entry for each instance of delta that needs a zone, and soldOut the zones that have failed.
-	wantedZones []string
-	soldOut     sets.Set[string]
+	// remaining is what is left to add, and launched what direct launches have added.
+	remaining, launchedDirectly int
+	// wantedZones has an entry for each instance of delta that needs a zone, and soldOutZones the zones that have failed.
+	wantedZones  []string
+	soldOutZones sets.Set[string]
 	// attempted is set just before the first call, even if the cloud then throttles it.
 	attempted bool
 	// lastErr is the failure of the latest attempt.
@@ -82,10 +82,10 @@ type increaseRequest struct {
 
 // runIncrease makes attempts at an increase, and records the outcome. It needs the write lock.
 func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
-	defer r.cancel()
-	retrying, cancel := context.WithTimeout(r.sendCtx, writeTimeout)
+	defer r.stopSending()
+	retryCtx, cancel := context.WithTimeout(r.sendCtx, writeTimeout)
 	defer cancel()
-	err := retry(retrying, func() error {
+	err := retry(retryCtx, func() error {
 		err := s.tryIncrease(ctx, e, r, true)
 		s.locked(func() { r.lastErr = err })
 		return err
@@ -100,15 +100,15 @@ func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
 			e.finishIncrease(err, now)
 		}
 		switch {
-		case err == nil && r.launched+r.delta == 0:
+		case err == nil && r.launchedDirectly+r.remaining == 0:
 		case err == nil:
-			s.log.Info("target increased", "pool", e.id, "by", r.launched+r.delta, "target", e.group.Target)
-		case r.launched > 0:
+			s.log.Info("target increased", "pool", e.id, "by", r.launchedDirectly+r.remaining, "target", e.group.Target)
+		case r.launchedDirectly > 0:
 			// After an error, the autoscaler would not count on the instances that it did get.
-			s.log.Warn("target increased in part", "pool", e.id, "by", r.launched, "missing", r.delta, "error", err)
+			s.log.Warn("target increased in part", "pool", e.id, "by", r.launchedDirectly, "missing", r.remaining, "error", err)
 			err = nil
 		case r.attempted:
-			err = fmt.Errorf("increasing the target of pool %q by %d: %w", e.id, r.delta, err)
+			err = fmt.Errorf("increasing the target of pool %q by %d: %w", e.id, r.remaining, err)
 			s.log.Warn("increase failed", "pool", e.id, "error", err)
 		}
 		// The caller may read the pool as soon as it has its answer.
@@ -119,89 +119,89 @@ func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
 
 // tryIncrease reads the group, and then makes direct launches or sets its size.
 func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, tryDirect bool) error {
-	var before, maybeAdded int
-	s.locked(func() { before, maybeAdded = e.group.Target, e.uncertainty(time.Now()).maybeAdded })
-	read, err := s.rereadIfPossible(r.sendCtx, e, r.delta)
+	var targetBeforeRead, maybeAdded int
+	s.locked(func() { targetBeforeRead, maybeAdded = e.group.Target, e.uncertainty(time.Now()).maybeAdded })
+	freshRead, err := s.rereadIfPossible(r.sendCtx, e, r.remaining)
 	if err != nil {
 		return err
 	}
 
-	var launchableZones []string
+	var directZones []string
 	s.lockedAndPublish(func() {
-		if maybeAdded > 0 && e.group.Target >= before+maybeAdded {
+		if maybeAdded > 0 && e.group.Target >= targetBeforeRead+maybeAdded {
 			// An unconfirmed increase was applied after all. The caller saw an error, or
 			// saw the target drop back, and is asking for the same instances again.
-			if r.delta = max(0, r.delta-maybeAdded); r.delta == 0 {
+			if r.remaining = max(0, r.remaining-maybeAdded); r.remaining == 0 {
 				e.setInFlight(0)
 				return
 			}
 		}
 		// A direct launch adds to the real size, so only a read shows that it stays within the maximum.
-		if tryDirect && read {
-			launchableZones = e.launchZones(e.pool, time.Now())
+		if tryDirect && freshRead {
+			directZones = e.directLaunchZones(e.published, time.Now())
 		}
-		err = s.beginIncrease(e, r, len(launchableZones) == 0)
+		err = s.beginIncrease(e, r, len(directZones) == 0)
 	})
-	if err != nil || r.delta == 0 {
+	if err != nil || r.remaining == 0 {
 		return err
 	}
-	if len(launchableZones) == 0 {
-		return s.sendIncrease(ctx, e, r)
+	if len(directZones) == 0 {
+		return s.sendNewTarget(ctx, e, r)
 	}
-	if err = s.launchAll(ctx, e, r, launchableZones); !errors.Is(err, cloud.ErrCannotLaunchDirectly) || r.sendCtx.Err() != nil {
+	if err = s.launchDirectly(ctx, e, r, directZones); !errors.Is(err, cloud.ErrCannotLaunchDirectly) || r.sendCtx.Err() != nil {
 		return err
 	}
-	if len(r.wantedZones) == 0 || len(launchableZones) == 1 {
+	if len(r.wantedZones) == 0 || len(directZones) == 1 {
 		// The direct launches took time, in which someone else may have raised the target.
 		return s.tryIncrease(ctx, e, r, false)
 	}
 	// The count was planned for zones that cannot be had. As after a trim, the autoscaler
 	// asks again, and the next plan knows that.
 	s.locked(func() {
-		e.placeholders.removeNewest(r.delta)
+		e.placeholders.removeNewest(r.remaining)
 		e.setInFlight(0)
-		r.delta = 0
+		r.remaining = 0
 	})
 	return nil
 }
 
 // beginIncrease checks an increase, and records it as in flight. It needs the Store's lock.
-func (s *Store) beginIncrease(e *entry, r *increaseRequest, setsSize bool) error {
+func (s *Store) beginIncrease(e *entry, r *increaseRequest, setsTarget bool) error {
 	if err := r.sendCtx.Err(); err != nil {
 		return err
 	}
 	if err := s.checkWritable(e); err != nil {
 		return err
 	}
-	p := *e.pool
-	p.Target = e.target() // The published target includes any earlier attempt.
-	if err := p.CheckIncrease(r.delta); err != nil {
+	p := *e.published
+	p.Target = e.targetWithoutAbandoned() // The published target includes any earlier attempt.
+	if err := p.CheckIncrease(r.remaining); err != nil {
 		return err
 	}
-	if r.delta = e.fitIncrease(r.delta, time.Now()); r.delta == 0 {
+	if r.remaining = e.capIncreaseOrReuseAbandoned(r.remaining, time.Now()); r.remaining == 0 {
 		e.setInFlight(0)
 		return nil
 	}
-	if setsSize {
+	if setsTarget {
 		// A size below that of an unconfirmed increase could terminate its instances.
-		r.delta = max(r.delta, min(e.uncertainty(time.Now()).maybeAdded, p.Max-e.group.Target))
+		r.remaining = max(r.remaining, min(e.uncertainty(time.Now()).maybeAdded, p.Max-e.group.Target))
 	}
-	e.setInFlight(r.delta)
+	e.setInFlight(r.remaining)
 	r.attempted, e.dirty = true, true
 	return nil
 }
 
-// sendIncrease sets a size that adds what is left of the request, and records the outcome.
-func (s *Store) sendIncrease(ctx context.Context, e *entry, r *increaseRequest) error {
+// sendNewTarget sets a size that adds what is left of the request, and records the outcome.
+func (s *Store) sendNewTarget(ctx context.Context, e *entry, r *increaseRequest) error {
 	var g cloud.Group
 	s.locked(func() { g = e.group })
-	err := s.send(ctx, e, s.increaseWrite(e, r, g.Target+r.delta, func(ctx context.Context) error { return e.cloud().Increase(ctx, g, r.delta) }))
+	err := s.send(ctx, e, s.increaseWrite(e, r, g.Target+r.remaining, func(ctx context.Context) error { return e.cloud().Increase(ctx, g, r.remaining) }))
 	s.locked(func() {
 		if err == nil {
 			e.setInFlight(0)
-			e.confirmWrite(r.delta, nil, time.Now())
+			e.confirmWrite(r.remaining, nil, time.Now())
 		} else if errors.Is(err, cloud.ErrOutcomeUnknown) {
-			e.addUnconfirmed(r.delta, nil, time.Now())
+			e.addUnconfirmed(r.remaining, nil, time.Now())
 		}
 	})
 	return err

@@ -6,9 +6,9 @@ import (
 	"time"
 )
 
-// persistentErrors is how many server errors in a row show that a group keeps
+// persistentErrorCount is how many server errors in a row show that a group keeps
 // failing, and not that one resend is slow.
-const persistentErrors = 3
+const persistentErrorCount = 3
 
 // withReplyMargin makes a deadline earlier, so that the answer arrives before the caller gives up.
 func withReplyMargin(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -24,19 +24,19 @@ func withReplyMargin(ctx context.Context) (context.Context, context.CancelFunc) 
 // Throttling and server errors usually hit a whole account and are soon over, so
 // an error would only add the autoscaler's backoff to the wait, or have it buy
 // the same nodes twice. It gets an error only if another pool is likely to do better.
-func (s *Store) answerAtDeadline(e *entry, r *increaseRequest, expired error) error {
+func (s *Store) answerAtDeadline(e *entry, r *increaseRequest, ctxErr error) error {
 	select {
 	case err := <-r.done:
 		return err
 	default:
 	}
 	tryAnotherPool := e.increaseFailures.persistent(time.Now()) || s.outageIsPartial(e) ||
-		r.serverErrors >= persistentErrors && r.hasAlternative != nil && r.hasAlternative()
-	if r.launched > 0 || r.attempted && !tryAnotherPool {
+		r.serverErrors >= persistentErrorCount && r.hasAlternative != nil && r.hasAlternative()
+	if r.launchedDirectly > 0 || r.attempted && !tryAnotherPool {
 		return nil
 	}
-	r.cancel()
-	err := noAnswerYet(expired)
+	r.stopSending()
+	err := noAnswerYet(ctxErr)
 	if r.lastErr != nil {
 		err = fmt.Errorf("increasing the target of pool %q failed until the deadline: %w", e.id, r.lastErr)
 	}
@@ -62,7 +62,7 @@ func (s *Store) outageIsPartial(e *entry) bool {
 
 // listSoon has Run list the pool's cloud next.
 func (s *Store) listSoon(e *entry) {
-	s.locked(func() { e.source.Load().listDue = time.Now() })
+	s.locked(func() { e.cloudSource.Load().nextListAt = time.Now() })
 }
 
 // increaseFailures describes a pool's consecutive failed increases. The zero value is none.

@@ -10,18 +10,18 @@ import (
 // rereadIfPossible is reread for an increase. It keeps the last known state if the
 // group cannot be read just now and an increase from that state is safe. Clouds
 // throttle reads first, and the built-in providers increase from their cache.
-func (s *Store) rereadIfPossible(ctx context.Context, e *entry, delta int) (read bool, err error) {
-	optional := func() (may bool) {
+func (s *Store) rereadIfPossible(ctx context.Context, e *entry, delta int) (freshRead bool, err error) {
+	readIsOptional := func() (may bool) {
 		s.locked(func() { may = s.mayIncreaseWithoutRead(e, e.group.Target+delta) })
 		return may
 	}
-	reading, cancel := ctx, func() {}
-	if optional() {
-		reading, cancel = context.WithTimeout(ctx, optionalReadTimeout)
+	readCtx, cancel := ctx, func() {}
+	if readIsOptional() {
+		readCtx, cancel = context.WithTimeout(ctx, optionalReadTimeout)
 	}
 	defer cancel()
-	err = s.reread(reading, e)
-	if !isTransient(err) || ctx.Err() != nil || !optional() {
+	err = s.reread(readCtx, e)
+	if !isTransient(err) || ctx.Err() != nil || !readIsOptional() {
 		return err == nil, err
 	}
 	s.log.Warn("cannot read pool; increasing it from its last known size", "pool", e.id, "error", err)
@@ -37,7 +37,7 @@ func (s *Store) rereadIfPossible(ctx context.Context, e *entry, delta int) (read
 // direct launch must be resent first, and that needs a read.
 func (s *Store) mayIncreaseWithoutRead(e *entry, target int) bool {
 	now := time.Now()
-	outdated := now.Sub(e.readAt) > maxStateAge || e.readAt.Before(s.refreshedAt) || e.resyncDue(now) || e.writes.loweredSince(e.readAt)
+	outdated := now.Sub(e.readAt) > maxStateAge || e.readAt.Before(s.refreshedAt) || e.resyncDue(now) || e.writes.maybeLoweredSince(e.readAt)
 	if outdated || e.directLaunchToResend(now) != nil || s.nodes == nil || !s.nodes.NodesSynced() {
 		return false
 	}

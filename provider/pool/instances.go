@@ -11,8 +11,8 @@ import (
 // countsInTarget reports whether an instance in the state is part of the target.
 func countsInTarget(state cloud.State) bool { return state == cloud.Ordered || state.Live() }
 
-// inTarget returns those of the IDs that still count towards the group's target.
-func inTarget(g cloud.Group, ids []string) sets.Set[string] {
+// idsInTarget returns those of the IDs that still count towards the group's target.
+func idsInTarget(g cloud.Group, ids []string) sets.Set[string] {
 	listed, counted := byID(g.Instances), sets.New[string]()
 	for _, id := range ids {
 		if countsInTarget(listed[id].State) {

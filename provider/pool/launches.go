@@ -8,12 +8,12 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// launches tracks whether the cloud is filling a group's orders.
-type launches struct {
+// launchState tracks whether the cloud is filling a group's orders.
+type launchState struct {
 	// failure is the group's LaunchError, if it concerns the current orders.
 	failure *cloud.LaunchError
-	// ignoreUntil is the time up to which launch errors concern earlier orders.
-	ignoreUntil time.Time
+	// ignoreErrorsUntil is the time up to which launch errors concern earlier orders.
+	ignoreErrorsUntil time.Time
 
 	succeededAt, failingSince, failedAt time.Time
 
@@ -21,10 +21,10 @@ type launches struct {
 	soldOutSince, soldOutAt time.Time
 	soldOutZones            map[string]time.Time
 
-	// direct reports whether the cloud permits direct launches. It is nil until a call has shown that.
-	direct *bool
-	// abandoned counts the group's orders that are left out of the Pool; see abandon.go.
-	abandoned int
+	// directAllowed reports whether the cloud permits direct launches. It is nil until a call has shown that.
+	directAllowed *bool
+	// abandonedOrders counts the group's orders that are left out of the Pool; see abandon.go.
+	abandonedOrders int
 	// waitingSince is since when the group has had orders and no successful launch, or zero.
 	waitingSince time.Time
 
@@ -34,17 +34,17 @@ type launches struct {
 }
 
 // observe takes in the believed group. launched reports that an instance has just become live.
-func (l *launches) observe(g cloud.Group, launched bool, now time.Time) {
-	if l.ignoreUntil.IsZero() {
-		l.ignoreUntil = now.Add(-launchErrorMaxAge)
+func (l *launchState) observe(g cloud.Group, launched bool, now time.Time) {
+	if l.ignoreErrorsUntil.IsZero() {
+		l.ignoreErrorsUntil = now.Add(-launchErrorMaxAge)
 	}
 	if launched {
 		l.succeededAt, l.failingSince, l.soldOutSince = now, time.Time{}, time.Time{}
 	}
 
 	// A launch fills the orders that are still wanted first.
-	l.abandoned = min(l.abandoned, g.Unfulfilled())
-	if g.Unfulfilled() == 0 {
+	l.abandonedOrders = min(l.abandonedOrders, g.Orders())
+	if g.Orders() == 0 {
 		l.waitingSince = time.Time{}
 	} else if launched || l.waitingSince.IsZero() {
 		l.waitingSince = now
@@ -52,15 +52,15 @@ func (l *launches) observe(g cloud.Group, launched bool, now time.Time) {
 
 	l.failure = nil
 	switch failure := g.LaunchError; {
-	case g.Unfulfilled() == 0:
-		l.ignoreUntil, l.cancelDenials, l.uncancellable = times.Latest(l.ignoreUntil, now.Add(-clockSkew)), 0, false
+	case g.Orders() == 0:
+		l.ignoreErrorsUntil, l.cancelDenials, l.uncancellable = times.Latest(l.ignoreErrorsUntil, now.Add(-clockSkew)), 0, false
 		if failure != nil {
-			l.ignoreUntil = times.Latest(l.ignoreUntil, failure.At)
+			l.ignoreErrorsUntil = times.Latest(l.ignoreErrorsUntil, failure.At)
 		}
-	case g.Unfulfilled() == l.abandoned:
+	case g.Orders() == l.abandonedOrders:
 		// The failure is not ignored for good: it applies again if an increase takes the orders back.
 		l.cancelDenials, l.uncancellable = 0, false
-	case failure != nil && (failure.At.IsZero() || failure.At.After(l.ignoreUntil)):
+	case failure != nil && (failure.At.IsZero() || failure.At.After(l.ignoreErrorsUntil)):
 		l.failure = failure
 	}
 
@@ -74,13 +74,13 @@ func (l *launches) observe(g cloud.Group, launched bool, now time.Time) {
 	}
 }
 
-// overdue reports whether the group has had orders and no successful launch for abandonFor.
-func (l *launches) overdue(now time.Time) bool {
-	return !l.waitingSince.IsZero() && now.Sub(l.waitingSince) >= abandonFor
+// abandonExpired reports whether the group has had orders and no successful launch for abandonTimeout.
+func (l *launchState) abandonExpired(now time.Time) bool {
+	return !l.waitingSince.IsZero() && now.Sub(l.waitingSince) >= abandonTimeout
 }
 
-// recordZone takes in the result of a direct launch.
-func (l *launches) recordZone(zone string, soldOut bool, now time.Time) {
+// recordDirectLaunch takes in the result of a direct launch.
+func (l *launchState) recordDirectLaunch(zone string, soldOut bool, now time.Time) {
 	zones := map[string]time.Time{}
 	maps.Copy(zones, l.soldOutZones)
 	if delete(zones, zone); soldOut {
@@ -90,16 +90,16 @@ func (l *launches) recordZone(zone string, soldOut bool, now time.Time) {
 }
 
 // recordSoldOut takes in an increase that direct launches could not fill.
-func (l *launches) recordSoldOut(now time.Time) {
+func (l *launchState) recordSoldOut(now time.Time) {
 	if l.soldOutSince.IsZero() || now.Sub(l.soldOutAt) >= AutoscalerBackoff {
 		l.soldOutSince = now
 	}
 	l.soldOutAt, l.failedAt = now, now
 }
 
-// moreLikely reports whether another launch may succeed at any moment: the last
+// anotherLaunchLikely reports whether another launch may succeed at any moment: the last
 // read showed one, or a recent read did and none has failed since.
-func (l *launches) moreLikely(now time.Time) bool {
-	quiet := now.Sub(l.succeededAt)
-	return quiet < rereadInterval || l.failingSince.IsZero() && quiet < launchSpread
+func (l *launchState) anotherLaunchLikely(now time.Time) bool {
+	sinceLastLaunch := now.Sub(l.succeededAt)
+	return sinceLastLaunch < rereadInterval || l.failingSince.IsZero() && sinceLastLaunch < launchBurstWindow
 }

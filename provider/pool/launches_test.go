@@ -24,7 +24,7 @@ func (f *fixture) failOrders(n int) {
 	}
 }
 
-func TestDecreaseGivesUpOnlyWhatIsUnfulfilled(t *testing.T) {
+func TestDecreaseGivesUpOnlyOrders(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.cloud.Add("a", 2)
 		f.resize(4)

@@ -20,7 +20,7 @@ type listing struct {
 	sequence uint64
 }
 
-func (s *Store) list(ctx context.Context, src *source) listing {
+func (s *Store) list(ctx context.Context, src *cloudSource) listing {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	l := listing{sequence: s.sequence.Add(1), scopes: map[string]string{}}
@@ -77,18 +77,18 @@ func (e *entry) observeListed(g cloud.Group, sequence uint64, now time.Time) {
 	if g.HasInstances {
 		// A listing cannot say whether the last failure still stands.
 		g.LaunchesUnread = true
-		e.readSequence, e.poll.summary, e.poll.resyncDue = sequence, listingSummary{}, time.Time{}
+		e.readSequence, e.poll.summary, e.poll.nextResyncAt = sequence, listingSummary{}, time.Time{}
 		e.observe(g, now)
 		if !e.expectsChange() {
-			e.readFault, e.poll.retryDue = nil, time.Time{}
+			e.readFault, e.poll.nextRetryAt = nil, time.Time{}
 		}
 		return
 	}
 
 	summary := summarize(g)
-	if summary != e.poll.summary || e.firstRead.IsZero() || g.Target != e.group.Target {
+	if summary != e.poll.summary || e.firstReadAt.IsZero() || g.Target != e.group.Target {
 		// A read that began before the listing may lack the change.
-		e.readSequence, e.poll.summary, e.poll.resyncDue = sequence, summary, now
+		e.readSequence, e.poll.summary, e.poll.nextResyncAt = sequence, summary, now
 	} else if e.readFault == nil {
 		e.readAt = now
 	}

@@ -20,9 +20,9 @@ func (s *Store) lookUpMachine(ctx context.Context, e *entry) {
 	if !due {
 		return
 	}
-	call, cancel := context.WithTimeout(ctx, readTimeout)
+	callCtx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	machine, err := e.cloud().Machine(call, g)
+	machine, err := e.cloud().Machine(callCtx, g)
 	if ctx.Err() != nil {
 		return
 	}
@@ -37,7 +37,7 @@ func (s *Store) lookUpMachine(ctx context.Context, e *entry) {
 			s.retryForbidden()
 		}
 		e.machine, e.partialMachine, e.machineFault = &machine, nil, nil
-		e.poll.machineDue, e.poll.machineBackoff = nextLookup(machine, time.Now()), newBackoff(maxMachineBackoff)
+		e.poll.nextMachineLookupAt, e.poll.machineBackoff = nextLookup(machine, time.Now()), newBackoff(maxMachineBackoff)
 	})
 }
 
@@ -48,8 +48,8 @@ func (s *Store) RefreshMachines() {
 	s.locked(func() {
 		now := time.Now()
 		for _, e := range s.entries {
-			if e.machine != nil && !e.machine.Expires.IsZero() && now.Sub(e.poll.machineReadAt) >= waitingMachineInterval {
-				e.poll.machineDue = now
+			if e.machine != nil && !e.machine.Expires.IsZero() && now.Sub(e.poll.machineReadAt) >= pendingPodMachineInterval {
+				e.poll.nextMachineLookupAt = now
 			}
 		}
 	})
@@ -57,11 +57,11 @@ func (s *Store) RefreshMachines() {
 
 func (e *entry) lookupFailed(err error, now time.Time) {
 	e.machineFault = fmt.Errorf("describing its machine: %w", err)
-	e.poll.machineDue = now.Add(e.poll.machineBackoff.Step())
+	e.poll.nextMachineLookupAt = now.Add(e.poll.machineBackoff.Step())
 	if partial, isPartial := errors.AsType[*cloud.PartialMachineError](err); isPartial && e.machine == nil {
 		e.partialMachine = &partial.Machine
 		if e.machineForbidden() {
-			e.poll.machineDue = nextLookup(partial.Machine, now)
+			e.poll.nextMachineLookupAt = nextLookup(partial.Machine, now)
 		}
 	}
 }
@@ -77,7 +77,7 @@ func (e *entry) machineForbidden() bool {
 func (s *Store) retryForbidden() {
 	for _, e := range s.entries {
 		if e.machineForbidden() {
-			e.poll.machineDue = time.Time{}
+			e.poll.nextMachineLookupAt = time.Time{}
 		}
 	}
 }

@@ -16,27 +16,27 @@ import (
 // because the autoscaler deletes every instance that it cannot find as a Node
 // (removeOldUnregisteredNodes in core/static_autoscaler.go).
 type ownership struct {
-	// proven is set permanently once one of the group's instances is a Node here.
-	proven bool
-	// ordered is the part of the target that this process added.
-	ordered int
+	// hasHadNode is set permanently once one of the group's instances is a Node here.
+	hasHadNode bool
+	// orderedByUs is the part of the target that this process added.
+	orderedByUs int
 	// refusal says why the group is taken for another cluster's.
 	refusal condition.Condition
 }
 
-// markOurs marks new instances as ours for as long as orders of ours are unfilled,
+// markOrderedByUs marks new instances as ours for as long as orders of ours are unfilled,
 // which also covers the cloud's replacements for them.
-func (o *ownership) markOurs(g cloud.Group, history map[string]*instanceHistory) {
-	o.ordered = min(o.ordered, g.Target)
-	unfilled := o.ordered
+func (o *ownership) markOrderedByUs(g cloud.Group, history map[string]*instanceHistory) {
+	o.orderedByUs = min(o.orderedByUs, g.Target)
+	unfilled := o.orderedByUs
 	for _, instance := range g.Instances {
-		if history[instance.ID].ours && countsInTarget(instance.State) {
+		if history[instance.ID].orderedByUs && countsInTarget(instance.State) {
 			unfilled--
 		}
 	}
 	for _, instance := range g.Instances {
-		if h := history[instance.ID]; unfilled > 0 && !h.ours && h.justListed && countsInTarget(instance.State) {
-			h.ours = true
+		if h := history[instance.ID]; unfilled > 0 && !h.orderedByUs && h.newInLastRead && countsInTarget(instance.State) {
+			h.orderedByUs = true
 			unfilled--
 		}
 	}
@@ -48,18 +48,18 @@ func (s *Store) checkOwnership(now time.Time) {
 	if s.nodes == nil || !s.nodes.NodesSynced() {
 		return
 	}
-	names := sets.New[string]()
+	clusterNames := sets.New[string]()
 	for _, e := range s.entries {
-		e.ownership.proven = e.ownership.proven || slices.ContainsFunc(e.group.Instances, func(instance cloud.Instance) bool {
+		e.ownership.hasHadNode = e.ownership.hasHadNode || slices.ContainsFunc(e.group.Instances, func(instance cloud.Instance) bool {
 			_, joined := s.nodes.Node(instance.ID)
 			return joined
 		})
-		if e.ownership.proven {
-			names.Insert(e.group.Clusters...)
+		if e.ownership.hasHadNode {
+			clusterNames.Insert(e.group.Clusters...)
 		}
 	}
 	for _, e := range s.entries {
-		if refusal := e.otherClusterRefusal(names, now); refusal != e.ownership.refusal {
+		if refusal := e.otherClusterRefusal(clusterNames, now); refusal != e.ownership.refusal {
 			e.ownership.refusal, e.dirty = refusal, true
 		}
 	}
@@ -67,28 +67,28 @@ func (s *Store) checkOwnership(now time.Time) {
 
 // otherClusterRefusal says why the group seems to be another cluster's, or is zero.
 // names are this cluster's names.
-func (e *entry) otherClusterRefusal(names sets.Set[string], now time.Time) condition.Condition {
-	if e.ownership.proven {
+func (e *entry) otherClusterRefusal(clusterNames sets.Set[string], now time.Time) condition.Condition {
+	if e.ownership.hasHadNode {
 		return condition.Condition{}
 	}
 	tags := e.group.Clusters
-	if len(names) > 0 && len(tags) > 0 && !names.HasAny(tags...) {
+	if len(clusterNames) > 0 && len(tags) > 0 && !clusterNames.HasAny(tags...) {
 		return condition.New(condition.OtherCluster, fmt.Sprintf("it is tagged for cluster %q, but the groups that have Nodes here are tagged for %q",
-			tags[0], sets.List(names)[0]), "narrow the selection, or correct the tag")
+			tags[0], sets.List(clusterNames)[0]), "narrow the selection, or correct the tag")
 	}
 
-	overdue := false
+	pastJoinTimeout := false
 	for _, instance := range e.group.Instances {
 		h := e.history[instance.ID]
 		if h == nil || !instance.State.Live() {
 			continue
 		}
-		if h.ours {
+		if h.orderedByUs {
 			return condition.Condition{}
 		}
-		overdue = overdue || now.Sub(times.Latest(h.appeared, e.firstRead)) >= joinTimeout
+		pastJoinTimeout = pastJoinTimeout || now.Sub(times.Latest(h.appearedAt, e.firstReadAt)) >= joinTimeout
 	}
-	if !overdue {
+	if !pastJoinTimeout {
 		return condition.Condition{}
 	}
 	return condition.New(condition.OtherCluster,
@@ -100,5 +100,5 @@ func (e *entry) otherClusterRefusal(names sets.Set[string], now time.Time) condi
 // refused only after joinTimeout, which starts again at a restart, so this check
 // protects its instances in the meantime.
 func (s *Store) mayTerminate(e *entry, instanceID string) bool {
-	return s.nodes == nil || e.ownership.proven || e.history[instanceID].ours
+	return s.nodes == nil || e.ownership.hasHadNode || e.history[instanceID].orderedByUs
 }

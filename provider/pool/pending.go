@@ -44,16 +44,16 @@ const (
 // pendingWrite is a change to a group that reads may not show yet.
 type pendingWrite struct {
 	outcome outcome
-	// at is when the write finished.
-	at time.Time
-	// from and to are the target before and after the write.
-	from, to int
+	// finishedAt is when the write finished.
+	finishedAt time.Time
+	// fromTarget and to are the target before and after the write.
+	fromTarget, toTarget int
 	// deleted are the instances that the write deletes by name.
 	deleted []string
 	// launched are the instances that a confirmed write has launched.
 	launched []cloud.Instance
-	// resend is set for an unconfirmed direct launch that may be sent again.
-	resend *directLaunch
+	// resendableLaunch is set for an unconfirmed direct launch that may be sent again.
+	resendableLaunch *directLaunch
 
 	// staleTargets are the targets that a read from before or during a confirmed
 	// write may show. Groups carry no version, so only its content reveals a stale read.
@@ -63,7 +63,7 @@ type pendingWrite struct {
 }
 
 func (w pendingWrite) expired(now time.Time) bool {
-	return w.outcome != inFlight && now.Sub(w.at) > maxReadLag
+	return w.outcome != inFlight && now.Sub(w.finishedAt) > maxReadLag
 }
 
 // pendingWrites are a pool's pending writes, oldest first.
@@ -74,13 +74,13 @@ type believedState struct {
 	// group is the last read, with the confirmed writes applied. Its Instances are
 	// replaced and never modified, so a copy of it may be used without the Store's lock.
 	group cloud.Group
-	// stale reports that the last read lacked a confirmed write.
-	stale bool
-	// unlisted are the instances of group that the last read lacked, and that were kept
+	// lastReadStale reports that the last read lacked a confirmed write.
+	lastReadStale bool
+	// missingFromRead are the instances of group that the last read lacked, and that were kept
 	// because its target was stale or they had just launched. They may well have left the group.
-	unlisted sets.Set[string]
-	// readTarget is the target in the last read, believed or not.
-	readTarget int
+	missingFromRead sets.Set[string]
+	// lastReadTarget is the target in the last read, believed or not.
+	lastReadTarget int
 	// trustedTarget is the target from the last confirmed write or the last read
 	// that was not stale, whichever came later.
 	trustedTarget int
@@ -103,30 +103,30 @@ type uncertainty struct {
 // that may be. It is pure: it modifies no argument and does not read the clock.
 func correctRead(read cloud.Group, previous believedState, writes pendingWrites, now time.Time) (believedState, uncertainty) {
 	writes = writes.without(func(w pendingWrite) bool { return w.expired(now) })
-	b := believedState{group: read, readTarget: read.Target, trustedTarget: previous.trustedTarget}
-	if read.Unfulfilled() > 0 {
+	believed := believedState{group: read, lastReadTarget: read.Target, trustedTarget: previous.trustedTarget}
+	if read.Orders() > 0 {
 		// A read may show the target of a direct launch before it lists the instances.
-		read.Instances, b.unlisted = addMissing(slices.Clone(read.Instances), writes.justLaunched(now))
+		read.Instances, believed.missingFromRead = addMissing(slices.Clone(read.Instances), writes.justLaunched(now))
 	}
-	b.group.Instances, b.stale = markDeleting(read.Instances, writes.deleted(confirmed))
+	believed.group.Instances, believed.lastReadStale = markDeleting(read.Instances, writes.deleted(confirmed))
 
 	// Just after an increase, any lower target is suspect: it may be one that
 	// someone else set just before the increase, and that no read had shown.
 	last := writes.lastConfirmed()
-	justRaised := last.to > last.from && now.Sub(last.at) < usualReadLag
-	if writes.staleTargets(now).Has(read.Target) || justRaised && read.Target < b.trustedTarget {
-		b.stale = true
+	justRaised := last.toTarget > last.fromTarget && now.Sub(last.finishedAt) < usualReadLag
+	if writes.staleTargets(now).Has(read.Target) || justRaised && read.Target < believed.trustedTarget {
+		believed.lastReadStale = true
 		// Someone else may have restored a higher target. Live instances that fill
 		// it prove that, and a write from the lower figure would terminate them.
-		b.group.Target = max(b.trustedTarget, min(read.Target, b.group.Live()))
+		believed.group.Target = max(believed.trustedTarget, min(read.Target, believed.group.Live()))
 		var kept sets.Set[string]
-		b.group.Instances, kept = addMissing(b.group.Instances, previous.group.Instances)
-		b.unlisted = b.unlisted.Union(kept)
+		believed.group.Instances, kept = addMissing(believed.group.Instances, previous.group.Instances)
+		believed.missingFromRead = believed.missingFromRead.Union(kept)
 	}
-	if !b.stale {
-		b.trustedTarget = read.Target
+	if !believed.lastReadStale {
+		believed.trustedTarget = read.Target
 	}
-	return b, writes.uncertaintyOf(b.group)
+	return believed, writes.uncertaintyOf(believed.group)
 }
 
 // staleTargets returns the targets that mark a read as older than a confirmed write.
@@ -140,23 +140,23 @@ func (ws pendingWrites) staleTargets(now time.Time) sets.Set[int] {
 		if w.visibleAt.IsZero() || now.Sub(w.visibleAt) <= usualReadLag {
 			targets.Insert(w.staleTargets...)
 		}
-		targets.Delete(w.to)
+		targets.Delete(w.toTarget)
 	}
 	return targets
 }
 
 // uncertaintyOf adds up what the unconfirmed writes would do to a believed group.
 func (ws pendingWrites) uncertaintyOf(g cloud.Group) uncertainty {
-	var highest, cancelled int
+	var highestTarget, cancelled int
 	for _, w := range ws {
 		switch {
-		case w.outcome == unconfirmed && w.to > w.from:
-			highest = max(highest, w.to)
+		case w.outcome == unconfirmed && w.toTarget > w.fromTarget:
+			highestTarget = max(highestTarget, w.toTarget)
 		case w.outcome == unconfirmed && len(w.deleted) == 0:
-			cancelled += w.from - w.to
-		case w.outcome == confirmed && w.to < w.from:
+			cancelled += w.fromTarget - w.toTarget
+		case w.outcome == confirmed && w.toTarget < w.fromTarget:
 			// This lowered the target whether or not an earlier increase was applied.
-			highest -= w.from - w.to
+			highestTarget -= w.fromTarget - w.toTarget
 		}
 	}
 	deleted, terminated := ws.deleted(unconfirmed), sets.New[string]()
@@ -169,7 +169,7 @@ func (ws pendingWrites) uncertaintyOf(g cloud.Group) uncertainty {
 			cancelled++
 		}
 	}
-	return uncertainty{maybeAdded: max(0, highest-g.Target), maybeTerminated: terminated, maybeCancelled: min(cancelled, g.Unfulfilled())}
+	return uncertainty{maybeAdded: max(0, highestTarget-g.Target), maybeTerminated: terminated, maybeCancelled: min(cancelled, g.Orders())}
 }
 
 // showsIncrease reports whether a read proves that an increase with a lost reply
@@ -180,21 +180,23 @@ func (ws pendingWrites) uncertaintyOf(g cloud.Group) uncertainty {
 // target counts only if it also shows that deletion, or has enough live instances to fill the target.
 func (ws pendingWrites) showsIncrease(read cloud.Group, target int, now time.Time) bool {
 	last := ws.lastConfirmed()
-	showsLastWrite := len(last.deleted) > 0 && len(last.deleted) == last.from-last.to && inTarget(read, last.deleted).Len() == 0
+	showsLastWrite := len(last.deleted) > 0 && len(last.deleted) == last.fromTarget-last.toTarget && idsInTarget(read, last.deleted).Len() == 0
 	mayBeStale := ws.staleTargets(now).Has(read.Target) && !showsLastWrite
 	read.Instances, _ = markDeleting(read.Instances, ws.deleted(confirmed))
 	return read.Target >= target && (!mayBeStale || read.Live() >= target)
 }
 
-// loweredSince reports whether an unconfirmed write may have lowered the target since a time.
-func (ws pendingWrites) loweredSince(t time.Time) bool {
-	return slices.ContainsFunc(ws, func(w pendingWrite) bool { return w.outcome == unconfirmed && w.to < w.from && !w.at.Before(t) })
+// maybeLoweredSince reports whether an unconfirmed write may have lowered the target since a time.
+func (ws pendingWrites) maybeLoweredSince(t time.Time) bool {
+	return slices.ContainsFunc(ws, func(w pendingWrite) bool {
+		return w.outcome == unconfirmed && w.toTarget < w.fromTarget && !w.finishedAt.Before(t)
+	})
 }
 
 // inFlightDelta is the size of the increase that is being sent, or zero.
 func (ws pendingWrites) inFlightDelta() int {
 	if i := slices.IndexFunc(ws, func(w pendingWrite) bool { return w.outcome == inFlight }); i >= 0 {
-		return ws[i].to - ws[i].from
+		return ws[i].toTarget - ws[i].fromTarget
 	}
 	return 0
 }
@@ -221,7 +223,7 @@ func (ws pendingWrites) deleted(o outcome) sets.Set[string] {
 
 func (ws pendingWrites) justLaunched(now time.Time) (instances []cloud.Instance) {
 	for _, w := range ws {
-		if now.Sub(w.at) < usualReadLag {
+		if now.Sub(w.finishedAt) < usualReadLag {
 			instances = append(instances, w.launched...)
 		}
 	}
@@ -244,7 +246,7 @@ func (s *groupState) applyRead(read cloud.Group, now time.Time) {
 	s.believedState, _ = correctRead(read, s.believedState, s.writes, now)
 	s.writes = s.writes.without(func(w pendingWrite) bool { return w.expired(now) })
 	for i, w := range s.writes {
-		if w.outcome == confirmed && w.visibleAt.IsZero() && !s.stale {
+		if w.outcome == confirmed && w.visibleAt.IsZero() && !s.lastReadStale {
 			s.writes[i].visibleAt = now
 		}
 	}
@@ -262,70 +264,70 @@ func (s *groupState) uncertainty(now time.Time) uncertainty {
 func (s *groupState) setInFlight(delta int) {
 	s.writes = s.writes.without(func(w pendingWrite) bool { return w.outcome == inFlight })
 	if delta > 0 {
-		s.writes = append(s.writes, pendingWrite{outcome: inFlight, from: s.group.Target, to: s.group.Target + delta})
+		s.writes = append(s.writes, pendingWrite{outcome: inFlight, fromTarget: s.group.Target, toTarget: s.group.Target + delta})
 	}
 }
 
 // addConfirmed records a write that moved the target by delta and deleted the
 // instances. interim are any other targets that it may have set on the way.
-func (s *groupState) addConfirmed(delta int, deleted []string, now time.Time, interim ...int) {
-	w := pendingWrite{outcome: confirmed, at: now, from: s.group.Target, to: s.group.Target + delta, deleted: deleted}
+func (s *groupState) addConfirmed(delta int, deleted []string, now time.Time, interimTargets ...int) {
+	w := pendingWrite{outcome: confirmed, finishedAt: now, fromTarget: s.group.Target, toTarget: s.group.Target + delta, deleted: deleted}
 	// The last read's target counts even if it was judged stale. Someone else may really
 	// have set it, and then lagging reads may still show it.
-	w.staleTargets = append([]int{w.from, s.readTarget}, interim...)
+	w.staleTargets = append([]int{w.fromTarget, s.lastReadTarget}, interimTargets...)
 	for i := range deleted {
 		// A cloud may delete them one by one, and a read may show any step.
-		w.staleTargets = append(w.staleTargets, max(w.from-i, w.to))
+		w.staleTargets = append(w.staleTargets, max(w.fromTarget-i, w.toTarget))
 	}
 	s.writes = append(s.writes, w)
 
-	s.group.Target, s.trustedTarget, s.group.Busy = w.to, w.to, true
+	s.group.Target, s.trustedTarget, s.group.Busy = w.toTarget, w.toTarget, true
 	s.group.Instances, _ = markDeleting(s.group.Instances, sets.New(deleted...))
 	s.dropReachedIncreases(now)
 }
 
-// addLaunched records a direct launch, which started the instances and raised the target once for each.
-func (s *groupState) addLaunched(instances []cloud.Instance, now time.Time) {
+// addConfirmedDirectLaunch records a direct launch, which started the instances and raised the target once for each.
+func (s *groupState) addConfirmedDirectLaunch(instances []cloud.Instance, now time.Time) {
 	// A read may show any step, as with a deletion.
-	var interim []int
+	var interimTargets []int
 	for i := range instances {
-		interim = append(interim, s.group.Target+i)
+		interimTargets = append(interimTargets, s.group.Target+i)
 	}
 	s.setInFlight(0)
-	s.addConfirmed(len(instances), nil, now, interim...)
+	s.addConfirmed(len(instances), nil, now, interimTargets...)
 	s.writes[len(s.writes)-1].launched = instances
 	s.group.Instances, _ = addMissing(s.group.Instances, instances)
 }
 
 // addUnconfirmed records a write that may have moved the target by delta and deleted the instances.
 func (s *groupState) addUnconfirmed(delta int, deleted []string, now time.Time) {
-	s.writes = append(s.writes, pendingWrite{outcome: unconfirmed, at: now, from: s.group.Target, to: s.group.Target + delta, deleted: deleted})
+	s.writes = append(s.writes, pendingWrite{outcome: unconfirmed, finishedAt: now, fromTarget: s.group.Target, toTarget: s.group.Target + delta, deleted: deleted})
 }
 
 // addUnconfirmedDirectLaunch is addUnconfirmed for a direct launch.
-func (s *groupState) addUnconfirmedDirectLaunch(launch *directLaunch, repeatable bool, now time.Time) {
+func (s *groupState) addUnconfirmedDirectLaunch(launch *directLaunch, safeToResend bool, now time.Time) {
 	s.dropUnconfirmedDirectLaunch(launch)
 	s.addUnconfirmed(launch.Count, nil, now)
-	if repeatable {
-		s.writes[len(s.writes)-1].resend = launch
+	if safeToResend {
+		s.writes[len(s.writes)-1].resendableLaunch = launch
 	}
 }
 
 // dropUnconfirmedDirectLaunch forgets an earlier attempt at a launch.
 func (s *groupState) dropUnconfirmedDirectLaunch(launch *directLaunch) {
-	s.writes = s.writes.without(func(w pendingWrite) bool { return w.resend == launch })
+	s.writes = s.writes.without(func(w pendingWrite) bool { return w.resendableLaunch == launch })
 }
 
 // directLaunchToResend returns the last unconfirmed increase, if that is a direct launch that can be sent again.
 func (s *groupState) directLaunchToResend(now time.Time) *directLaunch {
 	for _, w := range slices.Backward(s.writes) {
-		if w.outcome != unconfirmed || w.to <= w.from || w.expired(now) {
+		if w.outcome != unconfirmed || w.toTarget <= w.fromTarget || w.expired(now) {
 			continue
 		}
-		if w.resend == nil || !slices.Contains(s.group.LaunchZones, w.resend.Zone) {
+		if w.resendableLaunch == nil || !slices.Contains(s.group.LaunchZones, w.resendableLaunch.Zone) {
 			return nil
 		}
-		return w.resend
+		return w.resendableLaunch
 	}
 	return nil
 }
@@ -333,7 +335,7 @@ func (s *groupState) directLaunchToResend(now time.Time) *directLaunch {
 // dropReachedIncreases forgets the unconfirmed increases once the target is as
 // high as they would have left it, since it no longer matters whether they were applied.
 func (s *groupState) dropReachedIncreases(now time.Time) {
-	isIncrease := func(w pendingWrite) bool { return w.outcome == unconfirmed && w.to > w.from }
+	isIncrease := func(w pendingWrite) bool { return w.outcome == unconfirmed && w.toTarget > w.fromTarget }
 	if slices.ContainsFunc(s.writes, isIncrease) && s.uncertainty(now).maybeAdded == 0 {
 		s.writes = s.writes.without(isIncrease)
 	}

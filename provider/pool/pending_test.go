@@ -215,8 +215,8 @@ func TestCorrectRead(t *testing.T) {
 			if !reflect.DeepEqual(b.group, c.want) {
 				t.Errorf("believed target %d with %v, want %d with %v", b.group.Target, b.group.Instances, c.want.Target, c.want.Instances)
 			}
-			if b.stale != c.stale || !b.unlisted.Equal(sets.New(c.unlisted...)) {
-				t.Errorf("stale = %t and unlisted = %v, want %t and %v", b.stale, b.unlisted, c.stale, c.unlisted)
+			if b.lastReadStale != c.stale || !b.missingFromRead.Equal(sets.New(c.unlisted...)) {
+				t.Errorf("stale = %t and unlisted = %v, want %t and %v", b.lastReadStale, b.missingFromRead, c.stale, c.unlisted)
 			}
 			want := uncertainty{maybeAdded: c.maybeAdded, maybeTerminated: sets.New(c.maybeTerminated...), maybeCancelled: c.maybeCancelled}
 			if !reflect.DeepEqual(u, want) {

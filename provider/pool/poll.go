@@ -48,20 +48,20 @@ func (s *Store) PollNow(ctx context.Context, ids []string) error {
 		}
 		// Afterwards, or Run would start a second read beside this one.
 		defer s.PollSoon(id)
-		return s.pollInSlot(ctx, e)
+		return s.pollWithinLimit(ctx, e)
 	})
 }
 
 func (s *Store) startListings(ctx context.Context, work *sync.WaitGroup, now time.Time) {
 	for _, src := range s.sources {
-		if src.listing || now.Before(src.listDue) {
+		if src.listInProgress || now.Before(src.nextListAt) {
 			continue
 		}
-		src.listing = true
+		src.listInProgress = true
 		work.Go(func() {
 			l := s.list(ctx, src)
 			s.locked(func() {
-				src.listing = false
+				src.listInProgress = false
 				s.applyListing(ctx, src, l)
 			})
 		})
@@ -70,7 +70,7 @@ func (s *Store) startListings(ctx context.Context, work *sync.WaitGroup, now tim
 
 // applyListing ignores a listing that ctx cut short, and one of a cloud that has
 // since been replaced. It needs the Store's lock.
-func (s *Store) applyListing(ctx context.Context, src *source, l listing) {
+func (s *Store) applyListing(ctx context.Context, src *cloudSource, l listing) {
 	if ctx.Err() == nil && slices.Contains(s.sources, src) {
 		s.discover(src, l, time.Now())
 	}
@@ -79,23 +79,23 @@ func (s *Store) applyListing(ctx context.Context, src *source, l listing) {
 // startPolls gives each pool that is due a goroutine of its own, so that one
 // that hangs delays no other.
 func (s *Store) startPolls(ctx context.Context, work *sync.WaitGroup, now time.Time) {
-	spacing := map[*source]time.Duration{}
+	spacing := map[*cloudSource]time.Duration{}
 	for _, e := range s.entries {
 		if e.polledOften(now) {
-			spacing[e.source.Load()] += readSpacing
+			spacing[e.cloudSource.Load()] += minReadSpacing
 		}
 	}
 	for _, e := range s.entries {
-		read := e.readDue(now, max(fastInterval, spacing[e.source.Load()]))
-		if e.poll.polling || !read && !e.machineDue(now) {
+		readDue := e.readDue(now, max(fastPollInterval, spacing[e.cloudSource.Load()]))
+		if e.poll.polling || !readDue && !e.machineDue(now) {
 			continue
 		}
 		e.poll.polling = true
 		work.Go(func() {
-			slots := e.source.Load().readSlots
+			slots := e.cloudSource.Load().readSlots
 			slots <- struct{}{}
 			defer func() { <-slots }()
-			if read {
+			if readDue {
 				_ = s.poll(ctx, e) // The pool shows the fault.
 			}
 			s.lookUpMachine(ctx, e)
@@ -106,7 +106,7 @@ func (s *Store) startPolls(ctx context.Context, work *sync.WaitGroup, now time.T
 
 func (s *Store) poll(ctx context.Context, e *entry) error {
 	sequence := s.sequence.Add(1)
-	g, err := e.read(ctx)
+	g, err := e.readGroup(ctx)
 	if ctx.Err() != nil {
 		return cmp.Or(err, ctx.Err())
 	}
@@ -114,8 +114,8 @@ func (s *Store) poll(ctx context.Context, e *entry) error {
 		now := time.Now()
 		if err != nil {
 			e.readFault, e.dirty = err, true
-			e.poll.retryDue = now.Add(e.poll.readBackoff.Step())
-		} else if e.accepts(sequence) {
+			e.poll.nextRetryAt = now.Add(e.poll.readBackoff.Step())
+		} else if e.isNewerRead(sequence) {
 			e.readSequence = sequence
 			e.observePolled(g, now)
 		}
@@ -123,7 +123,7 @@ func (s *Store) poll(ctx context.Context, e *entry) error {
 	return err
 }
 
-func (e *entry) read(ctx context.Context) (cloud.Group, error) {
+func (e *entry) readGroup(ctx context.Context) (cloud.Group, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	g, err := e.cloud().Read(ctx, e.id)
@@ -137,8 +137,8 @@ func (e *entry) read(ctx context.Context) (cloud.Group, error) {
 func (e *entry) observePolled(g cloud.Group, now time.Time) {
 	e.observe(g, now)
 	e.readFault = nil
-	e.poll.polledAt, e.poll.retryDue, e.poll.readBackoff = now, time.Time{}, newBackoff(listInterval)
-	if !e.poll.resyncDue.IsZero() {
-		e.poll.resyncDue = jittered(now, resyncInterval)
+	e.poll.polledAt, e.poll.nextRetryAt, e.poll.readBackoff = now, time.Time{}, newBackoff(listInterval)
+	if !e.poll.nextResyncAt.IsZero() {
+		e.poll.nextResyncAt = jittered(now, resyncInterval)
 	}
 }

@@ -17,72 +17,72 @@ type pollState struct {
 	pollSoonUntil       time.Time
 
 	summary listingSummary
-	// resyncDue is zero if listings include instances.
-	resyncDue time.Time
-	// retryDue is set while reads fail.
-	retryDue    time.Time
+	// nextResyncAt is zero if listings include instances.
+	nextResyncAt time.Time
+	// nextRetryAt is set while reads fail.
+	nextRetryAt time.Time
 	readBackoff wait.Backoff
 
-	machineRevision string
-	machineReadAt   time.Time
-	machineDue      time.Time
-	machineBackoff  wait.Backoff
+	machineRevision     string
+	machineReadAt       time.Time
+	nextMachineLookupAt time.Time
+	machineBackoff      wait.Backoff
 }
 
 func newPollState() pollState {
 	return pollState{readBackoff: newBackoff(listInterval), machineBackoff: newBackoff(maxMachineBackoff)}
 }
 
-// newBackoff returns waits that start at fastInterval and double up to longest.
+// newBackoff returns waits that start at fastPollInterval and double up to longest.
 func newBackoff(longest time.Duration) wait.Backoff {
-	return wait.Backoff{Duration: fastInterval, Factor: 2, Cap: longest, Steps: math.MaxInt32}
+	return wait.Backoff{Duration: fastPollInterval, Factor: 2, Cap: longest, Steps: math.MaxInt32}
 }
 
 func (e *entry) pollSoon(now time.Time) { e.poll.pollSoonUntil = now.Add(pollSoonFor) }
 
 // expectsChange reports whether the pool is expected to change by itself.
 func (e *entry) expectsChange() bool {
-	return e.refusal().IsZero() && (e.group.Busy || e.group.Unfulfilled() > 0 || e.stale)
+	return e.refusal().IsZero() && (e.group.Busy || e.group.Orders() > 0 || e.lastReadStale)
 }
 
 // readDue reports whether to read the pool now. fastest is the shortest
 // interval that its cloud can afford.
-func (e *entry) readDue(now time.Time, fastest time.Duration) bool {
-	s := &e.poll
-	idle := now.Sub(s.polledAt)
+func (e *entry) readDue(now time.Time, minInterval time.Duration) bool {
+	poll := &e.poll
+	sinceLastPoll := now.Sub(poll.polledAt)
 	switch {
 	case e.writing:
 		return false
-	case !s.retryDue.IsZero():
-		return !now.Before(s.retryDue)
+	case !poll.nextRetryAt.IsZero():
+		return !now.Before(poll.nextRetryAt)
 	case e.resyncDue(now):
 		return true
-	case now.Before(s.pollSoonUntil):
-		return idle >= fastest
+	case now.Before(poll.pollSoonUntil):
+		return sinceLastPoll >= minInterval
 	case e.expectsChange():
-		return idle >= max(fastest, e.stalledInterval(now))
+		return sinceLastPoll >= max(minInterval, e.slowedPollInterval(now))
 	}
 	return false
 }
 
-// resyncDue reports whether a pool whose listing lacks instances needs a read.
+// nextResyncAt reports whether a pool whose listing lacks instances needs a read.
 func (e *entry) resyncDue(now time.Time) bool {
-	return !e.poll.resyncDue.IsZero() && !now.Before(e.poll.resyncDue)
+	return !e.poll.nextResyncAt.IsZero() && !now.Before(e.poll.nextResyncAt)
 }
 
-// stalledInterval slows the reads of a pool that is expected to change and does
+// slowedPollInterval slows the reads of a pool that is expected to change and does
 // not: it is a tenth of the time since the last change.
-func (e *entry) stalledInterval(now time.Time) time.Duration {
-	return min(now.Sub(times.Latest(e.poll.changedAt, e.firstRead))/10, listInterval)
+func (e *entry) slowedPollInterval(now time.Time) time.Duration {
+	return min(now.Sub(times.Latest(e.poll.changedAt, e.firstReadAt))/10, listInterval)
 }
 
 // polledOften reports whether the pool is read more often than it is listed.
 func (e *entry) polledOften(now time.Time) bool {
-	return now.Before(e.poll.pollSoonUntil) || e.expectsChange() && e.stalledInterval(now) < listInterval
+	return now.Before(e.poll.pollSoonUntil) || e.expectsChange() && e.slowedPollInterval(now) < listInterval
 }
 
 func (e *entry) machineDue(now time.Time) bool {
-	return e.group.Refusal.IsZero() && (e.group.MachineRevision != e.poll.machineRevision || !now.Before(e.poll.machineDue))
+	return e.group.Refusal.IsZero() && (e.group.MachineRevision != e.poll.machineRevision || !now.Before(e.poll.nextMachineLookupAt))
 }
 
 // jittered picks a time in the second half of an interval, so that pools that

@@ -24,8 +24,8 @@ func (s *Store) publish() {
 		if e.dirty {
 			next := e.buildPool(s.rules.For(e.group.Ref()), now)
 			next.Prices = s.prices
-			s.logChanges(e.pool, next)
-			e.pool, e.dirty, changed = next, false, true
+			s.logChanges(e.published, next)
+			e.published, e.dirty, changed = next, false, true
 		}
 	}
 	if !changed {
@@ -34,7 +34,7 @@ func (s *Store) publish() {
 
 	pools := make([]*Pool, 0, len(s.entries))
 	for _, e := range s.entries {
-		pools = append(pools, e.pool)
+		pools = append(pools, e.published)
 	}
 	previous := s.Snapshot()
 	next := previous.with(pools)
@@ -105,8 +105,8 @@ func (e *entry) buildPool(settings config.Pool, now time.Time) *Pool {
 	p := &Pool{
 		ID:            e.id,
 		Name:          e.group.Name,
-		Target:        e.target() + adding,
-		Busy:          e.group.Busy || adding > 0 || e.group.Unfulfilled() > 0,
+		Target:        e.targetWithoutAbandoned() + adding,
+		Busy:          e.group.Busy || adding > 0 || e.group.Orders() > 0,
 		FailingSince:  e.launches.failingSince,
 		FailedAt:      e.launches.failedAt,
 		SoldOutSince:  e.launches.soldOutSince,
@@ -121,12 +121,12 @@ func (e *entry) buildPool(settings config.Pool, now time.Time) *Pool {
 		ReadAt:        e.readAt,
 	}
 	p.setMinAndMax(e.group)
-	if !e.firstRead.IsZero() {
+	if !e.firstReadAt.IsZero() {
 		p.Instances = e.listInstances(p.Target, now)
 	}
 	p.setMachine(e)
-	p.AcceptsZones = len(e.launchZones(p, now)) > 0
-	if e.launches.abandoned > 0 {
+	p.AcceptsZones = len(e.directLaunchZones(p, now)) > 0
+	if e.launches.abandonedOrders > 0 {
 		p.Warnings = append(p.Warnings, e.abandonedWarning())
 	}
 	if e.increaseFailures.err != nil {
@@ -162,7 +162,7 @@ func (e *entry) listInstances(target int, now time.Time) []cloud.Instance {
 			}
 			orders--
 		}
-		instance.Created = e.history[instance.ID].appeared
+		instance.Created = e.history[instance.ID].appearedAt
 		instances = append(instances, instance)
 	}
 

@@ -16,15 +16,15 @@ import (
 // It retries transient faults until ctx is done. What it could not read keeps its
 // last known state, and Run tries it again within seconds.
 func (s *Store) Refresh(ctx context.Context) error {
-	var sources []*source
+	var sources []*cloudSource
 	s.locked(func() { sources, s.refreshedAt = s.sources, time.Now() })
-	return inParallel(sources, func(src *source) error {
+	return inParallel(sources, func(src *cloudSource) error {
 		err := s.refreshListing(ctx, src)
 		return errors.Join(err, inParallel(s.needingResync(src), func(e *entry) error { return s.refreshGroup(ctx, e) }))
 	})
 }
 
-func (s *Store) refreshListing(ctx context.Context, src *source) error {
+func (s *Store) refreshListing(ctx context.Context, src *cloudSource) error {
 	err := retry(ctx, func() error {
 		l := s.list(ctx, src)
 		s.lockedAndPublish(func() { s.applyListing(ctx, src, l) })
@@ -34,25 +34,25 @@ func (s *Store) refreshListing(ctx context.Context, src *source) error {
 		}
 		// One zone that is down must not delay the groups of the others.
 		if l.err == nil && len(l.Failed) > 0 {
-			_ = inParallel(s.needingResync(src), func(e *entry) error { return s.pollInSlot(ctx, e) })
+			_ = inParallel(s.needingResync(src), func(e *entry) error { return s.pollWithinLimit(ctx, e) })
 		}
 		return errors.Join(failures...)
 	})
 	if err != nil {
 		s.locked(func() {
 			src.backoff = newBackoff(listInterval)
-			src.listDue = time.Now().Add(src.backoff.Step())
+			src.nextListAt = time.Now().Add(src.backoff.Step())
 		})
 	}
 	return err
 }
 
 // needingResync returns the pools of a cloud whose instances are older than their listing.
-func (s *Store) needingResync(src *source) (entries []*entry) {
+func (s *Store) needingResync(src *cloudSource) (entries []*entry) {
 	s.locked(func() {
 		now := time.Now()
 		for _, e := range s.entries {
-			if e.source.Load() == src && e.resyncDue(now) {
+			if e.cloudSource.Load() == src && e.resyncDue(now) {
 				entries = append(entries, e)
 			}
 		}
@@ -62,7 +62,7 @@ func (s *Store) needingResync(src *source) (entries []*entry) {
 
 func (s *Store) refreshGroup(ctx context.Context, e *entry) error {
 	err := retry(ctx, func() error {
-		err := s.pollInSlot(ctx, e)
+		err := s.pollWithinLimit(ctx, e)
 		s.locked(func() {
 			if err == nil && e.resyncDue(time.Now()) {
 				err = errors.New("the group changed while it was read")
@@ -75,14 +75,14 @@ func (s *Store) refreshGroup(ctx context.Context, e *entry) error {
 	}
 	s.locked(func() {
 		e.poll.readBackoff = newBackoff(listInterval)
-		e.poll.retryDue = time.Now().Add(e.poll.readBackoff.Step())
+		e.poll.nextRetryAt = time.Now().Add(e.poll.readBackoff.Step())
 	})
 	return fmt.Errorf("pool %q: %w", e.id, err)
 }
 
-// pollInSlot reads a pool as soon as its cloud has a slot free, and publishes it.
-func (s *Store) pollInSlot(ctx context.Context, e *entry) error {
-	slots := e.source.Load().readSlots
+// pollWithinLimit reads a pool as soon as its cloud has a slot free, and publishes it.
+func (s *Store) pollWithinLimit(ctx context.Context, e *entry) error {
+	slots := e.cloudSource.Load().readSlots
 	select {
 	case slots <- struct{}{}:
 		defer func() { <-slots }()

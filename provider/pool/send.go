@@ -23,9 +23,9 @@ type cloudWrite struct {
 // wraps cloud.ErrOutcomeUnknown if it is unconfirmed, and any other error if it
 // was not applied. The caller records the outcome; see pending.go.
 func (s *Store) send(ctx context.Context, e *entry, w cloudWrite) error {
-	calling, cancel := context.WithTimeout(ctx, writeTimeout)
+	callCtx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	err := w.call(calling)
+	err := w.call(callCtx)
 	if err == nil || isNotApplied(err) || errors.Is(err, cloud.ErrCannotLaunchDirectly) {
 		return err
 	}
@@ -43,16 +43,16 @@ func (s *Store) send(ctx context.Context, e *entry, w cloudWrite) error {
 func confirmOrResend(ctx context.Context, e *entry, w cloudWrite, firstErr error) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	repeatable, sentAt, applied := errors.Is(firstErr, cloud.ErrRepeatable), time.Now(), false
+	safeToResend, failedAt, applied := errors.Is(firstErr, cloud.ErrRepeatable), time.Now(), false
 	stoppedBeforeTimeout := cloud.Retry(ctx, func() bool {
-		overdue := time.Since(sentAt) > usualReadLag
-		read, err := e.read(ctx)
+		pastReadLag := time.Since(failedAt) > usualReadLag
+		read, err := e.readGroup(ctx)
 		if applied = err == nil && w.shownBy(read); applied {
 			return true
 		}
-		resend := repeatable && (err == nil && read.Refusal.IsZero() && w.mayResend(&read) || isTransient(err) && w.mayResend(nil))
+		resend := safeToResend && (err == nil && read.Refusal.IsZero() && w.mayResend(&read) || isTransient(err) && w.mayResend(nil))
 		if !resend {
-			return err == nil && overdue
+			return err == nil && pastReadLag
 		}
 
 		switch err := w.call(ctx); {
@@ -60,9 +60,9 @@ func confirmOrResend(ctx context.Context, e *entry, w cloudWrite, firstErr error
 			applied = true
 		case isNotApplied(err):
 			// That this call changed nothing says nothing about the calls before it.
-			repeatable = isTransient(err)
+			safeToResend = isTransient(err)
 		default:
-			repeatable, sentAt = errors.Is(err, cloud.ErrRepeatable), time.Now()
+			safeToResend, failedAt = errors.Is(err, cloud.ErrRepeatable), time.Now()
 		}
 		return applied
 	})

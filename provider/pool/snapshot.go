@@ -13,7 +13,7 @@ import (
 type Snapshot struct {
 	all, managed     []*Pool
 	byID             map[string]*Pool
-	owners           map[string]string
+	poolIDByInstance map[string]string
 	faults, warnings condition.List
 }
 
@@ -36,7 +36,7 @@ func (s *Snapshot) Get(id string) (*Pool, bool) {
 // The autoscaler caches placeholders, so those that no longer exist are found too.
 // An instance on standby, stopped or suspended is outside the target, and so in no pool.
 func (s *Snapshot) ForInstance(providerID string) (*Pool, bool) {
-	id, found := s.owners[providerID]
+	id, found := s.poolIDByInstance[providerID]
 	if !found {
 		id, found = placeholderPool(providerID)
 	}
@@ -68,7 +68,7 @@ func (s *Snapshot) Warnings() condition.List { return s.warnings }
 // with returns the successor of s. Most changes move no instance in or out of a
 // pool, so the index of instances, by far the largest part, is usually shared.
 func (s *Snapshot) with(pools []*Pool) *Snapshot {
-	next := &Snapshot{all: slices.Clone(pools), byID: make(map[string]*Pool, len(pools)), owners: s.owners}
+	next := &Snapshot{all: slices.Clone(pools), byID: make(map[string]*Pool, len(pools)), poolIDByInstance: s.poolIDByInstance}
 	slices.SortFunc(next.all, func(a, b *Pool) int { return cmp.Compare(a.ID, b.ID) })
 	for _, p := range next.all {
 		if p.Refusal.IsZero() {
@@ -77,11 +77,11 @@ func (s *Snapshot) with(pools []*Pool) *Snapshot {
 		}
 	}
 	if !slices.EqualFunc(s.managed, next.managed, sameInstances) {
-		next.owners = make(map[string]string, len(s.owners))
+		next.poolIDByInstance = make(map[string]string, len(s.poolIDByInstance))
 		for _, p := range next.managed {
 			for _, instance := range p.Instances {
 				if instance.State != cloud.Standby {
-					next.owners[instance.ID] = p.ID
+					next.poolIDByInstance[instance.ID] = p.ID
 				}
 			}
 		}

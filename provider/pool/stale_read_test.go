@@ -226,7 +226,7 @@ func (w *randomWalk) step() {
 			w.target, w.terminated = w.target-1, append(w.terminated, id)
 		}
 	case 2:
-		if orders := w.cloud.Actual("a").Unfulfilled(); w.store.DecreaseTargetSize(w.Context(), "a", n) == nil {
+		if orders := w.cloud.Actual("a").Orders(); w.store.DecreaseTargetSize(w.Context(), "a", n) == nil {
 			w.target -= min(n, orders)
 		}
 	case 3:

@@ -45,20 +45,20 @@ type Config struct {
 
 // Store keeps a Snapshot of the pools current, and makes every write to them.
 type Store struct {
-	nodes    Nodes
-	log      *slog.Logger
-	calls    callMetrics
-	snapshot atomic.Pointer[Snapshot]
+	nodes       Nodes
+	log         *slog.Logger
+	callMetrics callMetrics
+	snapshot    atomic.Pointer[Snapshot]
 	// sequence numbers reads and writes, since two of them can have the same time.
 	sequence atomic.Uint64
-	// running is cancelled when Run stops, and bounds the increases that outlive their callers.
-	running context.Context
-	stop    context.CancelFunc
+	// runCtx is cancelled when Run stops, and bounds the increases that outlive their callers.
+	runCtx context.Context
+	stop   context.CancelFunc
 
 	// mu guards the fields below and those of every source and entry. It is
 	// never held across a call to a cloud, and readers of the Snapshot never take it.
 	mu      sync.Mutex
-	sources []*source
+	sources []*cloudSource
 	rules   config.PoolRules
 	prices  cloud.PriceList
 	entries map[string]*entry
@@ -74,13 +74,13 @@ type Store struct {
 // New returns an empty Store. Load fills it and Run keeps it current.
 func New(c Config) *Store {
 	s := &Store{
-		nodes:   c.Nodes,
-		log:     cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
-		calls:   newCallMetrics(c.Metrics),
-		rules:   c.Rules,
-		entries: map[string]*entry{}, deselected: map[string]cloud.Group{},
+		nodes:       c.Nodes,
+		log:         cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
+		callMetrics: newCallMetrics(c.Metrics),
+		rules:       c.Rules,
+		entries:     map[string]*entry{}, deselected: map[string]cloud.Group{},
 	}
-	s.running, s.stop = context.WithCancel(context.Background())
+	s.runCtx, s.stop = context.WithCancel(context.Background())
 	s.snapshot.Store(NewSnapshot())
 	s.sources = s.newSources(c.Clouds)
 	if c.Metrics != nil {

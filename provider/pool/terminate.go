@@ -25,22 +25,22 @@ type termination struct {
 
 	// remaining are the instances that are not known to have gone.
 	remaining sets.Set[string]
-	// unacknowledged are those that no reply has reported as deleted.
-	unacknowledged sets.Set[string]
-	// lowered is how far the target is known to have fallen.
-	lowered int
+	// notReportedDeleted are those that no reply has reported as deleted.
+	notReportedDeleted sets.Set[string]
+	// targetLoweredBy is how far the target is known to have fallen.
+	targetLoweredBy int
 }
 
 // terminate deletes instances of a pool that has just been read. With an error it
 // returns those that may remain. It needs the write lock.
-func (s *Store) terminate(ctx context.Context, e *entry, ids []string, wanted func() bool) (remaining sets.Set[string], err error) {
+func (s *Store) terminate(ctx context.Context, e *entry, ids []string, callersWaiting func() bool) (remaining sets.Set[string], err error) {
 	if len(ids) == 0 {
 		return nil, nil
 	}
 	t := termination{ids: ids}
 	s.locked(func() { t.before = e.believedState })
-	t.remaining = inTarget(t.before.group, ids)
-	t.unacknowledged = t.remaining.Clone()
+	t.remaining = idsInTarget(t.before.group, ids)
+	t.notReportedDeleted = t.remaining.Clone()
 
 	err = s.send(ctx, e, cloudWrite{
 		call: func(ctx context.Context) error {
@@ -50,12 +50,12 @@ func (s *Store) terminate(ctx context.Context, e *entry, ids []string, wanted fu
 		},
 		shownBy: t.applyRead,
 		mayResend: func(read *cloud.Group) bool {
-			return t.remaining.Len() > 0 && wanted() && read != nil && !t.orderFilled(*read)
+			return t.remaining.Len() > 0 && callersWaiting() && read != nil && !t.orderFilled(*read)
 		},
 	})
 	if err != nil {
 		// Even a call that failed may have deleted some of the instances.
-		if read, err := e.read(ctx); err == nil {
+		if read, err := e.readGroup(ctx); err == nil {
 			t.applyRead(read)
 		}
 	}
@@ -63,10 +63,10 @@ func (s *Store) terminate(ctx context.Context, e *entry, ids []string, wanted fu
 		err = nil
 	}
 
-	gone := slices.DeleteFunc(slices.Clone(ids), t.remaining.Has)
-	s.lockedAndPublish(func() { e.finishTermination(t, gone, err, time.Now()) })
-	if len(gone) > 0 {
-		s.log.Info("instances deleted", "pool", e.id, "instances", gone, "target", t.before.group.Target-t.lowered)
+	removed := slices.DeleteFunc(slices.Clone(ids), t.remaining.Has)
+	s.lockedAndPublish(func() { e.finishTermination(t, removed, err, time.Now()) })
+	if len(removed) > 0 {
+		s.log.Info("instances deleted", "pool", e.id, "instances", removed, "target", t.before.group.Target-t.targetLoweredBy)
 	}
 	if err != nil {
 		return t.remaining, fmt.Errorf("deleting %d instances of pool %q: %w", len(ids), e.id, err)
@@ -75,11 +75,11 @@ func (s *Store) terminate(ctx context.Context, e *entry, ids []string, wanted fu
 }
 
 // finishTermination records the outcome, which can differ from one instance to the next.
-func (e *entry) finishTermination(t termination, gone []string, err error, now time.Time) {
-	if len(gone) > 0 {
-		e.confirmWrite(-t.lowered, gone, now)
+func (e *entry) finishTermination(t termination, removed []string, err error, now time.Time) {
+	if len(removed) > 0 {
+		e.confirmWrite(-t.targetLoweredBy, removed, now)
 	}
-	if n := len(gone) - t.lowered; n > 0 {
+	if n := len(removed) - t.targetLoweredBy; n > 0 {
 		// These instances are gone, but the target has not been seen to fall. Either the
 		// cloud is replacing them or the read is stale, so the decrease is unconfirmed.
 		e.addUnconfirmed(-n, nil, now)
@@ -98,27 +98,27 @@ func (e *entry) finishTermination(t termination, gone []string, err error, now t
 
 // applyReply takes in the result of a call to Delete.
 func (t *termination) applyReply(err error) {
-	var deleted, gone []string
+	var deleted, alreadyGone []string
 	if partial, isPartial := errors.AsType[*cloud.PartialDeleteError](err); isPartial {
-		deleted, gone = partial.Deleted, partial.Gone
+		deleted, alreadyGone = partial.Deleted, partial.Gone
 	} else if err == nil {
 		deleted = t.remaining.UnsortedList()
 	}
-	t.unacknowledged.Delete(deleted...)
-	t.remaining.Delete(deleted...).Delete(gone...)
-	t.lowered += len(deleted)
+	t.notReportedDeleted.Delete(deleted...)
+	t.remaining.Delete(deleted...).Delete(alreadyGone...)
+	t.targetLoweredBy += len(deleted)
 }
 
 // applyRead takes in a later read, and reports whether every instance is now
 // either missing from it or acknowledged as deleted.
 func (t *termination) applyRead(read cloud.Group) bool {
-	counted := inTarget(read, t.ids)
-	maps.DeleteFunc(t.remaining, func(id string, _ sets.Empty) bool { return !counted.Has(id) })
+	stillInTarget := idsInTarget(read, t.ids)
+	maps.DeleteFunc(t.remaining, func(id string, _ sets.Empty) bool { return !stillInTarget.Has(id) })
 	// Trust this read's target only if an instance has newly gone. Otherwise it may be as stale as the last.
-	if slices.ContainsFunc(t.ids, func(id string) bool { return !counted.Has(id) && !t.before.unlisted.Has(id) }) {
-		t.lowered = max(t.lowered, min(t.before.group.Target-read.Target, len(t.ids)-t.remaining.Len()))
+	if slices.ContainsFunc(t.ids, func(id string) bool { return !stillInTarget.Has(id) && !t.before.missingFromRead.Has(id) }) {
+		t.targetLoweredBy = max(t.targetLoweredBy, min(t.before.group.Target-read.Target, len(t.ids)-t.remaining.Len()))
 	}
-	return counted.Intersection(t.unacknowledged).Len() == 0
+	return stillInTarget.Intersection(t.notReportedDeleted).Len() == 0
 }
 
 // orderFilled reports whether an order that is to be deleted has since become a live instance.

@@ -15,9 +15,9 @@ func (s *Store) retryWrite(ctx context.Context, id string, attempt func(*entry) 
 	if err != nil {
 		return err
 	}
-	retrying, cancel := context.WithTimeout(ctx, writeTimeout)
+	retryCtx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	return retry(retrying, func() error { return attempt(e) })
+	return retry(retryCtx, func() error { return attempt(e) })
 }
 
 // findEntry is Find for a write.
@@ -35,17 +35,17 @@ func (s *Store) findEntry(id string) (e *entry, err error) {
 // startWrite runs write in a goroutine once it has the pool's write lock, unless
 // the caller gives up first. The context of write is never cancelled, because
 // interrupting a call to the cloud would leave its outcome unknown.
-func (s *Store) startWrite(caller context.Context, e *entry, write func(context.Context)) {
+func (s *Store) startWrite(callerCtx context.Context, e *entry, write func(context.Context)) {
 	go func() {
 		select {
 		case e.writeLock <- struct{}{}:
 			defer func() { <-e.writeLock }()
-		case <-caller.Done():
+		case <-callerCtx.Done():
 			return
 		}
 		s.locked(func() { e.writing = true })
 		defer s.locked(func() { e.writing, e.readSequence = false, s.sequence.Add(1) })
-		write(context.WithoutCancel(caller))
+		write(context.WithoutCancel(callerCtx))
 	}()
 }
 
@@ -58,8 +58,8 @@ func waitForResult(ctx context.Context, done <-chan error) error {
 	}
 }
 
-func noAnswerYet(expired error) error {
-	return fmt.Errorf("the cloud has not answered in time; if the request was sent, it may still take effect: %w", expired)
+func noAnswerYet(ctxErr error) error {
+	return fmt.Errorf("the cloud has not answered in time; if the request was sent, it may still take effect: %w", ctxErr)
 }
 
 func notSelected(id string) error {
@@ -69,7 +69,7 @@ func notSelected(id string) error {
 // reread brings the pool up to date just before a write, since AWS takes
 // absolute sizes and has no conditional write.
 func (s *Store) reread(ctx context.Context, e *entry) error {
-	g, err := e.read(ctx)
+	g, err := e.readGroup(ctx)
 	if err != nil {
 		return err
 	}
@@ -86,7 +86,7 @@ func (s *Store) checkWritable(e *entry) error {
 	if s.entries[e.id] != e {
 		return notSelected(e.id)
 	}
-	return refusalOf(e.pool)
+	return refusalOf(e.published)
 }
 
 // waitForWrites gives the writes that are under way shutdownGrace to finish.

@@ -164,7 +164,7 @@ func (c *Cloud) CanLaunchDirectly(ctx context.Context, id string) (can bool, err
 func (c *Cloud) Cancel(ctx context.Context, read cloud.Group, n int) error {
 	return c.call(ctx, Call{"Cancel", read.ID}, func(g *Group) {
 		if c.style == Named {
-			read.Target, n = g.Target, min(n, g.Unfulfilled())
+			read.Target, n = g.Target, min(n, g.Orders())
 		}
 		g.Resize(read.Target - n)
 	})

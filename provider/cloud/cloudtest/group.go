@@ -43,7 +43,7 @@ func (g *Group) Resize(target int) {
 
 // Launch fills up to n orders.
 func (g *Group) Launch(n int) {
-	for range min(n, g.Unfulfilled()) {
+	for range min(n, g.Orders()) {
 		instance := &g.Instances[g.first(cloud.Ordered)]
 		instance.State, instance.LaunchError, g.LaunchError = cloud.Running, nil, nil
 	}
