@@ -67,7 +67,7 @@ type decoder struct {
 	templates     map[string][]byte
 	retainedBytes int
 
-	// indexes finds a pod in the request by the hash of its bytes.
+	// podIndexByHash finds a pod in the request by the hash of its bytes.
 	seed           maphash.Seed
 	podIndexByHash map[uint64]int
 	// lastOption has, for each pod, the number of the last option that listed it. That keeps

@@ -1,6 +1,7 @@
 // Package expander serves the autoscaler's gRPC expander protocol with the
-// guard's verdicts. The protocol cannot authenticate callers, so a request can do
-// no more than remove options from its own answer and trim the next increases.
+// guard's verdicts. The protocol cannot authenticate callers, so a request can never
+// add nodes. It can remove options from its own answer, start holds, keep the nodes of
+// held pods from scale-down, and trim the next increases and choose their zones.
 package expander
 
 import (

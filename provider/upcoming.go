@@ -31,8 +31,8 @@ const (
 	unsyncedUpcomingLimit = time.Minute
 )
 
-// classifyNodes makes the autoscaler count exactly the unregistered and starting nodes
-// as upcoming.
+// classifyNodes corrects which nodes the autoscaler counts as upcoming. isUpcoming and
+// upcomingLimit say which should be.
 //
 // The autoscaler takes a pool's target size minus its ready nodes as upcoming, and
 // places pending pods on that many copies of the template (cluster-autoscaler,

@@ -18,7 +18,7 @@ const (
 	// maxOwners and ownerTimeout keep the reads from delaying the verdict.
 	maxOwners    = 16
 	ownerTimeout = 100 * time.Millisecond
-	// maxFuturePods pods of one controller are enough to choose a size of node.
+	// maxFuturePods bounds the copies for one controller. It is enough to choose a size of node.
 	maxFuturePods = 200
 )
 

@@ -30,9 +30,9 @@ type candidatePool struct {
 	daemonPods []*scheduling.Pod
 	// sampleNodeName names a real node of the pool, or is empty.
 	sampleNodeName string
-	// likeNewestNode is node with the size and DaemonSet pods of the pool's newest, or nil.
+	// likeNewestNode is nextNode with the size and DaemonSet pods of the pool's newest, or nil.
 	likeNewestNode *scheduling.EmptyNode
-	// worstCaseNode is the least that node may turn out to be. It is nil unless one trial
+	// worstCaseNode is the least that nextNode may turn out to be. It is nil unless one trial
 	// node would remove that uncertainty.
 	worstCaseNode *corev1.Node
 	// upcoming is nil unless the pool has upcoming nodes. If a trial node is needed, any of them serves.
@@ -121,7 +121,7 @@ func (e *evaluator) worstCaseNode(p *pool.Pool, corrected *corev1.Node) *corev1.
 	return scheduling.NodeFromTemplate(worst, nextNodeName)
 }
 
-// checkEmptyNode says why the pod cannot fit the node, which is c.node or c.worstCaseNode,
+// checkEmptyNode says why the pod cannot fit the node, which is c.nextNode or c.worstCaseNode,
 // even when that runs only its DaemonSet pods.
 func (e *evaluator) checkEmptyNode(p *pendingPod, c *candidatePool, node *corev1.Node) error {
 	key := emptyNodeKey{node, p.Priority()}

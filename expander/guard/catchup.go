@@ -26,9 +26,9 @@ const (
 
 type claimSet = sets.Set[types.NamespacedName]
 
-// catchUp waits until the watches have delivered all that the autoscaler must have seen to
-// make the request. It returns the claims that are unbound or unknown in the snapshot, once a
-// live read has confirmed that the snapshot is current.
+// catchUp waits until the watches have delivered the request's pods, their claims and
+// their volumes. It does not wait for Nodes. It returns the claims that are unbound or unknown
+// in the snapshot, once a read from the API server has confirmed that the snapshot is current.
 func (g *Guard) catchUp(ctx context.Context, request Request) (claimSet, error) {
 	if err := g.config.Cluster.Stale(); err != nil {
 		return nil, fmt.Errorf("%w: %w", errStale, err)
@@ -78,6 +78,7 @@ func awaitsVolume(state scheduling.ClaimState) bool {
 	return state == scheduling.ClaimBinding || state == scheduling.ClaimProvisioning
 }
 
+// catchUpWithClaims reads each claim from the API server, and waits until the watch has reached that version.
 func (g *Guard) catchUpWithClaims(ctx context.Context, claims claimSet) error {
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(concurrentClaimReads)
@@ -105,7 +106,7 @@ func (g *Guard) hasVolumeIfBound(name types.NamespacedName) bool {
 }
 
 func waitForAll[T any](ctx context.Context, items []T, arrived func(T) bool) error {
-	return wait.PollUntilContextCancel(ctx, catchUpPoll, true, func(context.Context) (bool, error) {
+	return wait.PollUntilContextCancel(ctx, catchUpPoll, true /* immediate */, func(context.Context) (bool, error) {
 		for len(items) > 0 && arrived(items[0]) {
 			items = items[1:]
 		}

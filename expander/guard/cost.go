@@ -12,13 +12,13 @@ const (
 	minPrice = 1e-4
 
 	// idleCostFactor is the part of a node that is idle on average if it is the whole cluster,
-	// which can shrink only by whole nodes. It falls with the square of the node's share: a
+	// which can shrink only by whole nodes. It falls with the square of the node's fraction of it: a
 	// smaller node is also likelier to have its pods fit elsewhere when load falls.
 	idleCostFactor = 0.5
 )
 
 // costModel turns a node's hourly price into what it costs over its life, which
-// includes the room that it will strand when load falls.
+// includes the room that it will leave idle when load falls.
 type costModel struct {
 	// podCPU and podMemory are the mean requests of the pending pods.
 	podCPU, podMemory float64
@@ -45,7 +45,7 @@ func (m costModel) adjustedHourlyCost(c *candidatePool) float64 {
 	cpu, memory := sizeOf(c.nextNode)
 	podFractionOfNode := min(1, max(m.podCPU/cpu, m.podMemory/memory))
 	nodeFractionOfPools := cpu / max(cpu, m.totalCPU)
-	// A node with one pod goes with that pod, and strands nothing.
+	// A node with one pod goes with that pod, and leaves nothing idle.
 	return max(c.price.Hourly, minPrice) * (1 + (1-podFractionOfNode)*idleCostFactor*nodeFractionOfPools*nodeFractionOfPools)
 }
 

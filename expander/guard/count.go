@@ -50,7 +50,8 @@ func (e *evaluator) countNodes(candidates []*candidatePool, s podPlan) ([]option
 			r.neededNodes = min(need.Nodes, e.neededIfChosen(need, s, multiNodeTopology))
 		default:
 			r.neededNodes, r.passedOver = min(need.Nodes, s.Count(need.Pool)), need.candidatePool != chosen.candidatePool
-			// Balancing may give a passed-over pool some of the chosen one's nodes.
+			// Balancing may give a passed-over pool some of the chosen one's nodes. Where zones matter,
+			// it keeps them only if the plan uses it too, or if its zone has no node for the pods yet.
 			r.capAtOwnNeed = multiNodeTopology && (r.neededNodes > 0 || !e.isInUnusedZone(need))
 			r.mayGetBalancedNodes = r.passedOver && need.fitsPlacedPod && !r.capAtOwnNeed
 		}

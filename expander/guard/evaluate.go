@@ -109,7 +109,7 @@ func (e *evaluator) placeOnReadyNodes() {
 			// The autoscaler listed the pod before the scheduler made room for it by preemption.
 			e.snapshot.AssumePod(p.Pod, nominatedNode)
 			p.onReadyNode = true
-			p.hold = hold{reason: FitsExistingNode, subject: nominatedNode.Name, providerID: nominatedNode.Spec.ProviderID, expiresAt: p.timers.startOrContinue(readyNodeTimerKey, e.maxHold, e.now)}
+			e.holdForReadyNode(p, nominatedNode)
 		case p.hold.reason == VolumePending:
 			// The scheduler has already reserved room on the node that its volume is for.
 			e.snapshot.Schedule(p.Pod, nodes)
@@ -120,12 +120,17 @@ func (e *evaluator) placeOnReadyNodes() {
 	for i, node := range plan.Place(e.snapshot, pods, nodes) {
 		p := tried[i]
 		if p.onReadyNode = node != nil; p.onReadyNode && !p.neverHold {
-			p.hold = hold{reason: FitsExistingNode, subject: node.Name, providerID: node.Spec.ProviderID, expiresAt: p.timers.startOrContinue(readyNodeTimerKey, e.maxHold, e.now)}
+			e.holdForReadyNode(p, node)
 		}
 	}
 	for _, p := range e.queue {
 		p.pendingDespiteRoom = p.timers.expired(readyNodeTimerKey, e.maxHold, e.now) && e.snapshot.FindNode(p.Pod, nodes) != nil
 	}
+}
+
+func (e *evaluator) holdForReadyNode(p *pendingPod, node *scheduling.Node) {
+	expiresAt := p.timers.startOrContinue(readyNodeTimerKey, e.maxHold, e.now)
+	p.hold = hold{reason: FitsExistingNode, subject: node.Name, providerID: node.Spec.ProviderID, expiresAt: expiresAt}
 }
 
 // heldForStartingNodes finds the pods that wait for a starting node. The provider

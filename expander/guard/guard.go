@@ -101,7 +101,8 @@ type Guard struct {
 	trimmer     trimmer
 	reporter    *reporter
 	bypasses    bypassLog
-	// instancesWithHeldPods has the provider IDs of the nodes that pods are held for. It is read for every node in every loop.
+	// instancesWithHeldPods has the provider IDs of the nodes that pods are held for.
+	// It is read for every node in every loop.
 	instancesWithHeldPods atomic.Pointer[map[string]bool]
 	// poolsWithAlternative is that of the latest poolFindings.
 	poolsWithAlternative atomic.Pointer[sets.Set[string]]
@@ -171,9 +172,8 @@ func (g *Guard) HoldsPodsFor(providerID string) bool {
 // Enforcing reports that the guard is not observing, disabled or paused.
 func (g *Guard) Enforcing() bool { return g.mode() == config.Enforce }
 
-// IncreaseDropped reports whether the autoscaler's last loop balanced nodes onto the
-// pool although it was vetoed, or passed over with no share.
-// This loop should give them to the other pools.
+// IncreaseDropped reports whether the autoscaler's last loop balanced nodes onto the pool, and Trim
+// dropped them all because the pool mustNotGrow. This loop should give them to the other pools.
 func (g *Guard) IncreaseDropped(poolID string) bool { return g.trimmer.wasIncreaseDropped(poolID) }
 
 // HasAlternative reports whether the pool has an unregistered node, and a pending pod

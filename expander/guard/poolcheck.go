@@ -64,7 +64,7 @@ func (e *evaluator) checkPools() poolFindings {
 
 type poolCheck struct {
 	*evaluator
-	// fitNoPool are those of the waiting pods that no pool can serve.
+	// fitNoPool are those of the unschedulable pods that no upcoming or new node would fit.
 	unschedulable, fitNoPool []*scheduling.Pod
 	nextNodes                map[string]*nextNode
 }
@@ -84,7 +84,7 @@ func (c poolCheck) hasFasterAlternative(p *pool.Pool) bool {
 		c.hasAlternative(p, func(other *pool.Pool) bool { return !c.templates.StartsSlowly(other) && !c.hasSlowNode(other) })
 }
 
-// hasAlternative reports whether a waiting pod that fits the pool could get a node from another.
+// hasAlternative reports whether an unschedulable pod that fits the pool could get a node from another.
 func (c poolCheck) hasAlternative(p *pool.Pool, acceptable func(*pool.Pool) bool) bool {
 	return slices.ContainsFunc(c.unschedulable, func(pod *scheduling.Pod) bool {
 		return c.fitsNextNode(pod, p) && slices.ContainsFunc(c.pools.Pools(), func(other *pool.Pool) bool {
@@ -111,7 +111,7 @@ func (c poolCheck) blockingDaemonRequests(p *pool.Pool) corev1.ResourceList {
 	return next.daemonRequests
 }
 
-// wouldFitUnplaceablePod reports whether a pod that no pool can serve would fit this one, if its
+// wouldFitUnplaceablePod reports whether a pod of fitNoPool would fit this pool, if its
 // next node turned out like the given one.
 func (c poolCheck) wouldFitUnplaceablePod(p *pool.Pool, node *corev1.Node) bool {
 	empty := scheduling.NewEmptyNode(node, c.snapshot.DaemonPods(node))

@@ -13,7 +13,7 @@ type progressByPool map[string]*poolProgress
 
 // poolProgress tells whether a pool's orders turn into ready nodes, much as a
 // Deployment's progress deadline does. A pool that has had an upcoming node for
-// longer than its warmUp, with none becoming ready, is stalled: no pod is held for it
+// longer than its warmUp, with none becoming ready, has missed its deadline: no pod is held for it
 // until one does. The deadline is the pool's and not an instance's, so that a cloud
 // that keeps replacing a broken instance cannot keep pods waiting.
 type poolProgress struct {
@@ -21,9 +21,9 @@ type poolProgress struct {
 	lastStartedAt time.Time
 	// waitingSince is the start of the present wait for a node, or zero.
 	waitingSince time.Time
-	// noNodeWithinWarmUp is set once that wait has lasted for warmUp. The pool is then stalled.
+	// noNodeWithinWarmUp is set once that wait has lasted for warmUp.
 	noNodeWithinWarmUp bool
-	// lastLateNodeAt is when the pool last had a node that had yet to start while it was stalled.
+	// lastLateNodeAt is when the pool last had a node that had yet to start while noNodeWithinWarmUp was set.
 	lastLateNodeAt time.Time
 }
 
@@ -54,7 +54,7 @@ func (p *poolProgress) update(members []*lifecycle.Member, warmUp time.Duration,
 	if progressed || start.IsZero() {
 		start = now
 	}
-	// An instance that was already overdue when the wait began does not count.
+	// An instance that was already past its warmUp when the wait began does not count.
 	var oldest time.Time
 	for _, m := range members {
 		if m.StartedAt.IsZero() && m.Phase != lifecycle.Leaving && m.LaunchError == nil && start.Sub(m.OrderedAt) < warmUp {

@@ -21,7 +21,7 @@ type trimmer struct {
 	generation     int
 	expanderCalled bool
 	results        []optionResult
-	// neededSoFar is the needed part of the increases so far, and granted is that rounded up.
+	// neededSoFar is the needed part of the increases so far, and grantedSoFar is that rounded up.
 	neededSoFar  float64
 	grantedSoFar int
 	// These are the pools that the autoscaler tried to grow although they mustNotGrow.
@@ -30,14 +30,14 @@ type trimmer struct {
 
 func (t *trimmer) startLoop() {
 	t.mu.Lock()
-	// If every increase in the last loop went to a vetoed pool, the earlier ones stay marked too.
+	// If the loop that has ended was granted no node, the pools dropped before it stay marked too.
 	// Otherwise balancing could alternate between vetoed pools for ever.
 	if len(t.droppedThisLoop) > 0 && t.grantedSoFar == 0 {
 		t.droppedThisLoop = append(t.droppedThisLoop, t.droppedLastLoop...)
 	}
 	t.droppedThisLoop, t.droppedLastLoop = nil, t.droppedThisLoop
 	t.mu.Unlock()
-	t.reset(false)
+	t.reset(false /* expanderCalled */)
 }
 
 func (t *trimmer) wasIncreaseDropped(poolID string) bool {
@@ -47,7 +47,7 @@ func (t *trimmer) wasIncreaseDropped(poolID string) bool {
 }
 
 // startRequest forgets the last verdict, and returns the generation of the next.
-func (t *trimmer) startRequest() int { return t.reset(true) }
+func (t *trimmer) startRequest() int { return t.reset(true /* expanderCalled */) }
 
 func (t *trimmer) reset(expanderCalled bool) int {
 	t.mu.Lock()
@@ -98,6 +98,7 @@ func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 			return min(delta, poolResult.neededNodes), ""
 		}
 	}
+	// The sum is rounded, not each increase, so that a split among pools adds no node.
 	t.neededSoFar += float64(delta) * leastTrimmed.neededFraction()
 	grant := min(delta, roundUp(t.neededSoFar)-t.grantedSoFar)
 	t.grantedSoFar += grant

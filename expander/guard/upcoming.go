@@ -21,7 +21,7 @@ import (
 type upcomingNodes struct {
 	pool   *pool.Pool
 	warmUp time.Duration
-	// deadline is when the pool stalls unless a node becomes ready first, or zero.
+	// deadline is when pods stop being held for the pool unless a node becomes ready first, or zero.
 	deadline time.Time
 	// readyTemplate is what each of them is expected to become.
 	readyTemplate *corev1.Node

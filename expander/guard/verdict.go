@@ -25,7 +25,7 @@ var reasons = []Reason{Gone, FitsExistingNode, VolumePending, FitsStartingNode, 
 
 // hold is why a pod must cause no scale-up for now. The zero value is none.
 //
-// Gone and NeverFits are reported like holds, and so share this type, but make no pod wait and have
+// Gone and NeverFits are reported like holds, and so have this type too, but make no pod wait and have
 // no timer. A Gone pod is no longer pending, and NeverFits rules out only one pool.
 type hold struct {
 	reason Reason
@@ -33,7 +33,7 @@ type hold struct {
 	// scheduler's reason for rejecting the pool's node.
 	subject string
 	pool    string
-	// providerID is the provider ID of the node that the pod is expected on.
+	// providerID is that of the node that the pod is expected on.
 	providerID string
 	// expiresAt is when the hold expires. It is zero for Gone and NeverFits.
 	expiresAt time.Time
@@ -78,7 +78,8 @@ type optionResult struct {
 	neededNodes int
 	// zones are as in Guard.Zones.
 	zones []string
-	// capAtOwnNeed is set if a node of another pool would not do as well, since zones matter.
+	// capAtOwnNeed limits the pool's increase to neededNodes. It is set if zones matter, so that
+	// a node of one pool cannot stand in for a node of another.
 	capAtOwnNeed bool
 	// passedOver is set if the guard has picked another option.
 	passedOver bool
@@ -87,7 +88,7 @@ type optionResult struct {
 	mayGetBalancedNodes bool
 }
 
-// mustNotGrow is true of a vetoed option, and of one that is passed over and may get no share.
+// mustNotGrow is true of a vetoed option, and of one that is passed over and may get no nodes from balancing.
 func (r optionResult) mustNotGrow() bool {
 	return r.neededNodes == 0 && r.Nodes > 0 && !r.mayGetBalancedNodes
 }

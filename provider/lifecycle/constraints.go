@@ -9,7 +9,7 @@ import (
 
 // podConstraints is what some workload pods ask of a node.
 type podConstraints struct {
-	// toleratedTaints holds the taint keys that the pods tolerate by name, and selected the
+	// toleratedTaints holds the taint keys that the pods tolerate by name, and selectedLabels the
 	// label keys that they select or spread over.
 	toleratedTaints, selectedLabels sets.Set[string]
 	// hasClaims is set if a pod has a PersistentVolumeClaim, whose volume may select a zone.

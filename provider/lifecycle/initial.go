@@ -41,7 +41,7 @@ func (o *observer) addedLater(taint corev1.Taint, m *Member, pods []*corev1.Pod)
 		return true
 	}
 	if cluster.BlocksScheduling(taint) && slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
-		return !cluster.IsMirrorPod(pod) && !corev1helpers.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &taint, true)
+		return !cluster.IsMirrorPod(pod) && !corev1helpers.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &taint, true /* enableComparisonOperators */)
 	}) {
 		return !cluster.HasTaint(o.expected().Node.Spec.Taints, taint)
 	}

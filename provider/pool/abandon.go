@@ -23,7 +23,7 @@ func (e *entry) targetWithoutAbandoned() int { return e.group.Target - e.launche
 // ordersWithoutAbandoned counts those that have not been abandoned.
 func (e *entry) ordersWithoutAbandoned() int { return e.group.Orders() - e.launches.abandonedOrders }
 
-// tryAbandon serves a cancellation without a write, if the pool is one that does so. It needs the write lock.
+// tryAbandon handles a cancellation without a write, if the pool is one that does so. It needs the write lock.
 func (s *Store) tryAbandon(ctx context.Context, e *entry, r cancelRequest) (handled bool, err error) {
 	if should, err := s.shouldAbandon(ctx, e); !should {
 		return err != nil, err
@@ -70,13 +70,13 @@ func (s *Store) shouldAbandon(ctx context.Context, e *entry) (bool, error) {
 // addAbandoned abandons n orders, or takes them back if n is negative.
 func (e *entry) addAbandoned(n int, now time.Time) {
 	e.launches.abandonedOrders += n
-	e.groupChanged(true, now)
+	e.groupChanged(true /* resized */, now)
 }
 
-// capIncreaseOrReuseAbandoned returns how much of an increase to send, where abandoned orders take up room below
-// the maximum. New direct launches come first, since the cloud may not retry an old order soon. The
-// autoscaler asks for the rest again. If there is no room, nothing is sent, and delta abandoned
-// orders count as orders again.
+// capIncreaseOrReuseAbandoned returns how much of an increase to send. Abandoned orders take up
+// room below the maximum, so that may be less than delta, and the autoscaler asks for the rest again.
+// Only if there is no room at all do delta abandoned orders count as orders again, with nothing sent:
+// a new direct launch is better, since the cloud may not retry an old order soon.
 func (e *entry) capIncreaseOrReuseAbandoned(delta int, now time.Time) int {
 	if room := e.published.Max - e.group.Target; room > 0 {
 		return min(delta, room)
@@ -85,7 +85,8 @@ func (e *entry) capIncreaseOrReuseAbandoned(delta int, now time.Time) int {
 	return 0
 }
 
-// CancelExpiredAbandonedOrders starts to lower the target of each group whose abandoned orders are overdue.
+// CancelExpiredAbandonedOrders starts to lower the target of each group that has abandoned orders,
+// and has launched nothing for abandonTimeout.
 // If that fails they are left in the Pool, for the autoscaler to cancel.
 //
 // Only the replica that the autoscaler is calling may do so. A former leader still has its

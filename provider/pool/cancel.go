@@ -14,14 +14,14 @@ import (
 )
 
 const (
-	// cancelSafetyChecks is how many reads a cancellation looks at before it gives up waiting for a quiet period.
+	// cancelSafetyChecks is how many reads a cancellation looks at before it gives up as unsafe.
 	cancelSafetyChecks = 4
 	// maxCancelDenials is how often the cloud may deny a cancellation before the orders count as uncancellable.
 	maxCancelDenials = 4
 )
 
 // DecreaseTargetSize is the autoscaler's NodeGroup.DecreaseTargetSize: it cancels at most n of
-// a pool's orders. It never terminates an instance, and fails if there is no order to cancel.
+// a pool's orders. It deletes no instance itself, and fails if there is no order to cancel.
 func (s *Store) DecreaseTargetSize(ctx context.Context, id string, n int) error {
 	if n <= 0 {
 		return fmt.Errorf("%w: the target must be lowered by at least 1, not %d", ErrInvalid, n)
@@ -71,7 +71,7 @@ func (s *Store) tryCancel(ctx context.Context, e *entry, r cancelRequest) error 
 		now := time.Now()
 		if err != nil {
 			if !isNotApplied(err) {
-				e.addUnconfirmed(-n, nil, now)
+				e.addUnconfirmed(-n, nil /* deleted */, now)
 			}
 			e.countCancelDenial(err)
 			e.pollSoon(now)
@@ -89,7 +89,7 @@ func (s *Store) tryCancel(ctx context.Context, e *entry, r cancelRequest) error 
 	return nil
 }
 
-// sendCancel returns how far the target fell, and the orders that are known by name to have gone.
+// sendCancel returns how far the target fell, and the orders that are known by name to have left the group.
 func (s *Store) sendCancel(ctx context.Context, e *entry, g cloud.Group, n int, callerWaiting func() bool) (cancelled int, removedOrders []string, err error) {
 	err = s.send(ctx, e, cloudWrite{
 		call: func(ctx context.Context) error {

@@ -68,7 +68,7 @@ const (
 	// writeTimeout bounds one call that changes a group, and then again the reads
 	// and resends that follow a lost reply.
 	writeTimeout = 2 * time.Minute
-	// rereadInterval is the pause between the reads of a cancellation that waits for a quiet period.
+	// rereadInterval is the pause between the reads of a cancellation that waits until it is safe.
 	rereadInterval = time.Second
 	// shutdownGrace is how long Run waits for the writes that are under way.
 	shutdownGrace = 10 * time.Second

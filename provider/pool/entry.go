@@ -8,7 +8,7 @@ import (
 )
 
 // entry is the mutable state behind one Pool. The Store's lock guards all of it
-// but id, source and writeLock.
+// but id, cloudSource and writeLock.
 type entry struct {
 	id string
 	// cloudSource changes only when the clouds are replaced.
@@ -40,7 +40,7 @@ type entry struct {
 	// deleteQueue holds the calls to Delete that are waiting for writeLock.
 	deleteQueue []*deleteRequest
 
-	// published is what was last published, and dirty reports that it is out of date.
+	// published is the Pool in the latest Snapshot, and dirty reports that it is out of date.
 	published *Pool
 	dirty     bool
 }
@@ -98,7 +98,7 @@ func (e *entry) confirmWrite(delta int, deleted []string, now time.Time, interim
 func (e *entry) confirmDirectLaunch(instances []cloud.Instance, now time.Time) {
 	e.addConfirmedDirectLaunch(instances, now)
 	e.ownership.orderedByUs += len(instances)
-	e.groupChanged(true, now)
+	e.groupChanged(true /* resized */, now)
 }
 
 // groupChanged updates all that follows from the believed group, after a read or a write.

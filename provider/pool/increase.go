@@ -67,9 +67,9 @@ type increaseRequest struct {
 
 	// The Store's lock guards the rest.
 
-	// remaining is what is left to add, and launched what direct launches have added.
+	// remaining is what is left to add, and launchedDirectly what direct launches have added.
 	remaining, launchedDirectly int
-	// wantedZones has an entry for each instance of delta that needs a zone, and soldOutZones the zones that have failed.
+	// wantedZones has an entry for each remaining instance that needs a zone, and soldOutZones the zones that have failed.
 	wantedZones  []string
 	soldOutZones sets.Set[string]
 	// attempted is set just before the first call, even if the cloud then throttles it.
@@ -86,7 +86,7 @@ func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
 	retryCtx, cancel := context.WithTimeout(r.sendCtx, writeTimeout)
 	defer cancel()
 	err := retry(retryCtx, func() error {
-		err := s.tryIncrease(ctx, e, r, true)
+		err := s.tryIncrease(ctx, e, r, true /* tryDirect */)
 		s.locked(func() { r.lastErr = err })
 		return err
 	})
@@ -117,7 +117,7 @@ func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
 	})
 }
 
-// tryIncrease reads the group, and then makes direct launches or sets its size.
+// tryIncrease reads the group, and then makes direct launches or sets its target.
 func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, tryDirect bool) error {
 	var targetBeforeRead, maybeAdded int
 	s.locked(func() { targetBeforeRead, maybeAdded = e.group.Target, e.uncertainty(time.Now()).maybeAdded })
@@ -153,7 +153,7 @@ func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, t
 	}
 	if len(r.wantedZones) == 0 || len(directZones) == 1 {
 		// The direct launches took time, in which someone else may have raised the target.
-		return s.tryIncrease(ctx, e, r, false)
+		return s.tryIncrease(ctx, e, r, false /* tryDirect */)
 	}
 	// The count was planned for zones that cannot be had. As after a trim, the autoscaler
 	// asks again, and the next plan knows that.
@@ -191,7 +191,7 @@ func (s *Store) beginIncrease(e *entry, r *increaseRequest, setsTarget bool) err
 	return nil
 }
 
-// sendNewTarget sets a size that adds what is left of the request, and records the outcome.
+// sendNewTarget sets a target that adds what is left of the request, and records the outcome.
 func (s *Store) sendNewTarget(ctx context.Context, e *entry, r *increaseRequest) error {
 	var g cloud.Group
 	s.locked(func() { g = e.group })
@@ -199,9 +199,9 @@ func (s *Store) sendNewTarget(ctx context.Context, e *entry, r *increaseRequest)
 	s.locked(func() {
 		if err == nil {
 			e.setInFlight(0)
-			e.confirmWrite(r.remaining, nil, time.Now())
+			e.confirmWrite(r.remaining, nil /* deleted */, time.Now())
 		} else if errors.Is(err, cloud.ErrOutcomeUnknown) {
-			e.addUnconfirmed(r.remaining, nil, time.Now())
+			e.addUnconfirmed(r.remaining, nil /* deleted */, time.Now())
 		}
 	})
 	return err

@@ -14,7 +14,7 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// Where the cloud has direct launches, an increase is a series of launches, each
+// Where the cloud has direct launches, an increase is a series of them, each
 // into one zone and each a write of its own. The target rises only by the instances that
 // exist, so no order is left to be cancelled.
 
@@ -38,7 +38,7 @@ func (l *directLaunch) staysWithinMax(read cloud.Group, maximum int) bool {
 	return read.Target+l.Count-len(l.instancesIn(read)) <= maximum
 }
 
-// directLaunchZones is empty if an increase must set the size instead of making direct launches. It needs the Store's lock.
+// directLaunchZones is empty if an increase must set the target instead of making direct launches. It needs the Store's lock.
 func (e *entry) directLaunchZones(p *Pool, now time.Time) []string {
 	// A new direct launch would add to an unconfirmed increase. Unless a resend can settle that, Cloud.Increase must replace it.
 	mustSetTarget := e.uncertainty(now).maybeAdded > 0 && e.directLaunchToResend(now) == nil
@@ -124,7 +124,7 @@ func (r *increaseRequest) nextDirectLaunch(directZones []string, liveByZone map[
 }
 
 // sendDirectLaunch resends with the same token after a lost reply. Only a reply can show that a
-// launch fell short, so a read settles it only if it has all of the instances.
+// direct launch fell short, so a read settles it only if it has all of the instances.
 func (s *Store) sendDirectLaunch(ctx context.Context, e *entry, r *increaseRequest, launch *directLaunch) (result cloud.LaunchResult, err error) {
 	w := s.increaseWrite(e, r, launch.groupBefore.Target+launch.Count, func(ctx context.Context) (err error) {
 		result, err = e.cloud().Launch(ctx, launch.groupBefore, launch.LaunchRequest)

@@ -46,11 +46,11 @@ type pendingWrite struct {
 	outcome outcome
 	// finishedAt is when the write finished.
 	finishedAt time.Time
-	// fromTarget and to are the target before and after the write.
+	// fromTarget and toTarget are the target before and after the write.
 	fromTarget, toTarget int
 	// deleted are the instances that the write deletes by name.
 	deleted []string
-	// launched are the instances that a confirmed write has launched.
+	// launched are the instances that a confirmed direct launch has started.
 	launched []cloud.Instance
 	// resendableLaunch is set for an unconfirmed direct launch that may be sent again.
 	resendableLaunch *directLaunch
@@ -92,10 +92,10 @@ type uncertainty struct {
 	// this much, and no order is cancelled while it is above zero.
 	maybeAdded int
 	// maybeTerminated are live instances that may each have lowered the target.
-	// They are not deleted again, and count as gone when the minimum is checked.
+	// They are not deleted again, and count as deleted when the minimum is checked.
 	maybeTerminated sets.Set[string]
 	// maybeCancelled is how many orders may have left the target. They count as
-	// gone when a live instance is to be deleted, but may be cancelled again.
+	// cancelled when a live instance is to be deleted, but may be cancelled again.
 	maybeCancelled int
 }
 
@@ -116,9 +116,11 @@ func correctRead(read cloud.Group, previous believedState, writes pendingWrites,
 	justRaised := last.toTarget > last.fromTarget && now.Sub(last.finishedAt) < usualReadLag
 	if writes.staleTargets(now).Has(read.Target) || justRaised && read.Target < believed.trustedTarget {
 		believed.lastReadStale = true
-		// Someone else may have restored a higher target. Live instances that fill
-		// it prove that, and a write from the lower figure would terminate them.
-		believed.group.Target = max(believed.trustedTarget, min(read.Target, believed.group.Live()))
+		// A stale target is ignored, except as far as live instances fill it. Say nodeweir lowered
+		// the target from 5 to 4, and a read has 5 with five live instances that it did not delete.
+		// Then someone has raised it again, and a write that started from 4 could terminate one.
+		filledTarget := min(read.Target, believed.group.Live())
+		believed.group.Target = max(believed.trustedTarget, filledTarget)
 		var kept sets.Set[string]
 		believed.group.Instances, kept = addMissing(believed.group.Instances, previous.group.Instances)
 		believed.missingFromRead = believed.missingFromRead.Union(kept)
@@ -269,7 +271,7 @@ func (s *groupState) setInFlight(delta int) {
 }
 
 // addConfirmed records a write that moved the target by delta and deleted the
-// instances. interim are any other targets that it may have set on the way.
+// instances. interimTargets are any other targets that it may have set on the way.
 func (s *groupState) addConfirmed(delta int, deleted []string, now time.Time, interimTargets ...int) {
 	w := pendingWrite{outcome: confirmed, finishedAt: now, fromTarget: s.group.Target, toTarget: s.group.Target + delta, deleted: deleted}
 	// The last read's target counts even if it was judged stale. Someone else may really
@@ -294,7 +296,7 @@ func (s *groupState) addConfirmedDirectLaunch(instances []cloud.Instance, now ti
 		interimTargets = append(interimTargets, s.group.Target+i)
 	}
 	s.setInFlight(0)
-	s.addConfirmed(len(instances), nil, now, interimTargets...)
+	s.addConfirmed(len(instances), nil /* deleted */, now, interimTargets...)
 	s.writes[len(s.writes)-1].launched = instances
 	s.group.Instances, _ = addMissing(s.group.Instances, instances)
 }
@@ -307,13 +309,13 @@ func (s *groupState) addUnconfirmed(delta int, deleted []string, now time.Time) 
 // addUnconfirmedDirectLaunch is addUnconfirmed for a direct launch.
 func (s *groupState) addUnconfirmedDirectLaunch(launch *directLaunch, safeToResend bool, now time.Time) {
 	s.dropUnconfirmedDirectLaunch(launch)
-	s.addUnconfirmed(launch.Count, nil, now)
+	s.addUnconfirmed(launch.Count, nil /* deleted */, now)
 	if safeToResend {
 		s.writes[len(s.writes)-1].resendableLaunch = launch
 	}
 }
 
-// dropUnconfirmedDirectLaunch forgets an earlier attempt at a launch.
+// dropUnconfirmedDirectLaunch forgets an earlier attempt at a direct launch.
 func (s *groupState) dropUnconfirmedDirectLaunch(launch *directLaunch) {
 	s.writes = s.writes.without(func(w pendingWrite) bool { return w.resendableLaunch == launch })
 }

@@ -45,7 +45,7 @@ func (e *entry) expectsChange() bool {
 	return e.refusal().IsZero() && (e.group.Busy || e.group.Orders() > 0 || e.lastReadStale)
 }
 
-// readDue reports whether to read the pool now. fastest is the shortest
+// readDue reports whether to read the pool now. minInterval is the shortest
 // interval that its cloud can afford.
 func (e *entry) readDue(now time.Time, minInterval time.Duration) bool {
 	poll := &e.poll
@@ -65,7 +65,7 @@ func (e *entry) readDue(now time.Time, minInterval time.Duration) bool {
 	return false
 }
 
-// nextResyncAt reports whether a pool whose listing lacks instances needs a read.
+// resyncDue reports whether a pool whose listing lacks instances needs a read.
 func (e *entry) resyncDue(now time.Time) bool {
 	return !e.poll.nextResyncAt.IsZero() && !now.Before(e.poll.nextResyncAt)
 }

@@ -26,7 +26,7 @@ type Pool struct {
 
 	// Min and Max are the configured bounds, narrowed to the cloud's own.
 	Min, Max int
-	// Target is the group's, less any abandoned orders.
+	// Target is the group's, less any abandoned orders, plus an increase that is still being sent.
 	Target int
 	// Instances includes placeholders, in state Ordered, for the part of the
 	// target that the cloud does not list. An instance's Created is zero if it

@@ -39,10 +39,11 @@ func (s *Store) send(ctx context.Context, e *entry, w cloudWrite) error {
 // confirmOrResend reads the group until it shows a write whose outcome is unknown, and
 // resends the write if the cloud says that it cannot take effect twice. It gives
 // up after writeTimeout. If it cannot resend, it gives up sooner: when a read that began
-// more than usualReadLag after the last send still lacks the write.
+// more than usualReadLag after failedAt still lacks the write.
 func confirmOrResend(ctx context.Context, e *entry, w cloudWrite, firstErr error) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
+	// failedAt is when the last call with an unknown outcome returned.
 	safeToResend, failedAt, applied := errors.Is(firstErr, cloud.ErrRepeatable), time.Now(), false
 	stoppedBeforeTimeout := cloud.Retry(ctx, func() bool {
 		pastReadLag := time.Since(failedAt) > usualReadLag

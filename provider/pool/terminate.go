@@ -15,7 +15,7 @@ import (
 
 // termination tracks what has become of the instances of one batch.
 //
-// That an instance has gone does not mean that the target has fallen: while reads
+// That an instance has left the group does not mean that the target has fallen: while reads
 // lagged, the cloud may have replaced it, or an earlier cancellation removed it.
 // Counting those would let a later increase pass the maximum.
 type termination struct {
@@ -23,7 +23,7 @@ type termination struct {
 	// before is the believedState that the batch was checked against.
 	before believedState
 
-	// remaining are the instances that are not known to have gone.
+	// remaining are the instances that are not known to have left the group.
 	remaining sets.Set[string]
 	// notReportedDeleted are those that no reply has reported as deleted.
 	notReportedDeleted sets.Set[string]
@@ -75,14 +75,15 @@ func (s *Store) terminate(ctx context.Context, e *entry, ids []string, callersWa
 }
 
 // finishTermination records the outcome, which can differ from one instance to the next.
+// removed are the instances that have left the group, whether or not this batch deleted them.
 func (e *entry) finishTermination(t termination, removed []string, err error, now time.Time) {
 	if len(removed) > 0 {
 		e.confirmWrite(-t.targetLoweredBy, removed, now)
 	}
 	if n := len(removed) - t.targetLoweredBy; n > 0 {
-		// These instances are gone, but the target has not been seen to fall. Either the
+		// These instances have left, but the target has not been seen to fall. Either the
 		// cloud is replacing them or the read is stale, so the decrease is unconfirmed.
-		e.addUnconfirmed(-n, nil, now)
+		e.addUnconfirmed(-n, nil /* deleted */, now)
 	}
 	if err != nil && !isNotApplied(err) {
 		e.addUnconfirmed(-t.remaining.Len(), sets.List(t.remaining), now)
@@ -110,11 +111,11 @@ func (t *termination) applyReply(err error) {
 }
 
 // applyRead takes in a later read, and reports whether every instance is now
-// either missing from it or acknowledged as deleted.
+// either missing from it or reported as deleted.
 func (t *termination) applyRead(read cloud.Group) bool {
 	stillInTarget := idsInTarget(read, t.ids)
 	maps.DeleteFunc(t.remaining, func(id string, _ sets.Empty) bool { return !stillInTarget.Has(id) })
-	// Trust this read's target only if an instance has newly gone. Otherwise it may be as stale as the last.
+	// Trust this read's target only if an instance has newly left. Otherwise it may be as stale as the last.
 	if slices.ContainsFunc(t.ids, func(id string) bool { return !stillInTarget.Has(id) && !t.before.missingFromRead.Has(id) }) {
 		t.targetLoweredBy = max(t.targetLoweredBy, min(t.before.group.Target-read.Target, len(t.ids)-t.remaining.Len()))
 	}
