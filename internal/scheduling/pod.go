@@ -31,6 +31,7 @@ type Pod struct {
 // NewPod prepares a pod, as cluster.StripPod leaves it. Any node that it is
 // bound to is disregarded, so that it can stand for the pod that would be recreated.
 func NewPod(pod *corev1.Pod) *Pod {
+	class := classOf(pod)
 	if pod.Spec.NodeName != "" {
 		unbound := *pod
 		unbound.Spec.NodeName, unbound.Status = "", corev1.PodStatus{}
@@ -40,13 +41,19 @@ func NewPod(pod *corev1.Pod) *Pod {
 	info, _ := framework.NewPodInfo(pod)
 	requests := info.CalculateResource().Resource
 	return &Pod{
-		Pod: pod, info: info, class: classOf(pod), requests: requests, cpu: requests.GetMilliCPU(), memory: requests.GetMemory(),
+		Pod: pod, info: info, class: class, requests: requests, cpu: requests.GetMilliCPU(), memory: requests.GetMemory(),
 		priority: corev1helpers.PodPriority(pod), rules: rulesOf(pod), antiAffinity: antiAffinitySelectors(pod),
 	}
 }
 
 func classOf(pod *corev1.Pod) uint64 {
 	traits := corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Labels: pod.Labels}, Spec: pod.Spec}
+	if pod.Spec.NodeName != "" {
+		// Binding copies these from the node (the PodTopologyLabels admission plugin), so a recreated pod will not have the same.
+		traits.Spec.NodeName, traits.Labels = "", maps.Clone(pod.Labels)
+		delete(traits.Labels, corev1.LabelTopologyZone)
+		delete(traits.Labels, corev1.LabelTopologyRegion)
+	}
 	if slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Ephemeral != nil }) {
 		traits.Name = pod.Name // It names the claim.
 	}
