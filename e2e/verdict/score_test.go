@@ -18,7 +18,6 @@ import (
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
 
-// The scheduler breaks ties at random, so a few pods may land elsewhere.
 func TestTheSchedulerChoosesTheNodeThatADrainExpects(t *testing.T) {
 	const nodes, pods = 9, 100
 	plane := controlplane.ForTest(t, controlplane.Scheduler)
@@ -40,33 +39,44 @@ func TestTheSchedulerChoosesTheNodeThatADrainExpects(t *testing.T) {
 	}
 	require.Until(t, "the watch to show the nodes", func() bool { return watched.Synced() && len(watched.Nodes()) == nodes })
 
-	asExpected, client := 0, plane.Client.CoreV1().Pods(metav1.NamespaceDefault)
+	tied, client := 0, plane.Client.CoreV1().Pods(metav1.NamespaceDefault)
 	for i := range pods {
 		set := sets[r.IntN(len(sets))]
 		pod := &corev1.Pod{ObjectMeta: set.Spec.Template.ObjectMeta, Spec: set.Spec.Template.Spec}
 		pod.Namespace, pod.Name = set.Namespace, fmt.Sprint("pod-", i)
 		pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("ReplicaSet"))}
-		var expected string
-		require.NoError(t, scheduler.WithSnapshot(t.Context(), func(snapshot *scheduling.Snapshot) error {
-			// A drain knows only the evicted pod, which was given its zone as a label when it was bound.
-			evicted := pod.DeepCopy()
-			evicted.Labels[corev1.LabelTopologyZone] = fmt.Sprint("zone-", i%3)
-			expected = plan.PlaceEvicted(snapshot, []*scheduling.Pod{scheduling.NewPod(evicted)}, slices.Collect(snapshot.Nodes()))[0].Name
-			return nil
-		}))
+		// A drain knows only the evicted pod, which was given its zone as a label when it was bound.
+		evicted := pod.DeepCopy()
+		evicted.Labels[corev1.LabelTopologyZone] = fmt.Sprint("zone-", i%3)
+		expected := bestNodes(t, scheduler, evicted)
 
 		require.Value(client.Create(t.Context(), pod, metav1.CreateOptions{}))(t)
 		require.Until(t, "the watch to show the node of "+pod.Name, func() bool {
 			pod = require.Value(client.Get(t.Context(), pod.Name, metav1.GetOptions{}))(t)
 			return pod.Spec.NodeName != "" && watched.SawPodsUpTo(pod.ResourceVersion)
 		})
-		if pod.Spec.NodeName == expected {
-			asExpected++
+		if !slices.Contains(expected, pod.Spec.NodeName) {
+			t.Errorf("%s of %s is on %s, want one of %v", pod.Name, set.Name, pod.Spec.NodeName, expected)
+		}
+		if len(expected) > 1 {
+			tied++
 		}
 	}
-	if t.Logf("%d of %d pods landed where they were expected", asExpected, pods); asExpected < pods*85/100 {
-		t.Error("want at least 85%")
+	if t.Logf("%d of %d pods had a tie", tied, pods); tied > pods/2 {
+		t.Error("too many nodes tie to show anything")
 	}
+}
+
+// bestNodes names the nodes that tie for the best score.
+func bestNodes(t *testing.T, scheduler *scheduling.Scheduler, pod *corev1.Pod) (names []string) {
+	for i, tied := 0, 1; i < tied; i++ {
+		require.NoError(t, scheduler.WithSnapshot(t.Context(), func(snapshot *scheduling.Snapshot) error {
+			snapshot.BreakTiesWith(func(nodes int) int { tied = nodes; return i })
+			names = append(names, plan.PlaceEvicted(snapshot, []*scheduling.Pod{scheduling.NewPod(pod)}, slices.Collect(snapshot.Nodes()))[0].Name)
+			return nil
+		}))
+	}
+	return names
 }
 
 // randomReplicaSet has the scheduler's default spread, a spread of its own, or a preferred anti-affinity.

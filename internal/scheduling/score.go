@@ -49,11 +49,32 @@ func (snap *Snapshot) ScheduleByScore(pod *Pod, nodes []*Node) *Node {
 			}
 		}
 		if scores := snap.score(pod, feasible); scores != nil {
-			best = feasible[slices.Index(scores, slices.Max(scores[:choices]))]
+			best = feasible[snap.highest(scores[:choices])]
 		}
 	}
 	snap.AssumePod(pod, best)
 	return best
+}
+
+// A TieBreaker chooses one of several nodes with the same score, by its index. The scheduler does so at random.
+type TieBreaker func(nodes int) int
+
+// BreakTiesWith applies to ScheduleByScore until this use of the snapshot ends. With nil, the first node wins.
+func (snap *Snapshot) BreakTiesWith(choose TieBreaker) { snap.tieBreaker = choose }
+
+// highest returns the index of the best score.
+func (snap *Snapshot) highest(scores []int64) int {
+	var tied []int
+	top := slices.Max(scores)
+	for i, score := range scores {
+		if score == top {
+			tied = append(tied, i)
+		}
+	}
+	if len(tied) == 1 || snap.tieBreaker == nil {
+		return tied[0]
+	}
+	return tied[snap.tieBreaker(len(tied))]
 }
 
 // othersWithRoom returns usable nodes besides the given ones, until there are maxScored in all.

@@ -66,6 +66,7 @@ type session struct {
 	emptyNodeStates, independentStates map[uint64]preFilterResult
 	// daemonPods caches the pod that each DaemonSet would start.
 	daemonPods map[types.UID]*Pod
+	tieBreaker TieBreaker
 }
 
 func newSnapshot(factory informers.SharedInformerFactory) *Snapshot {

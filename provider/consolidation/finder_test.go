@@ -317,3 +317,18 @@ func TestDaemonSetsDoNotCountTowardsATargetUtilization(t *testing.T) {
 		f.wantRemoved(after, removed)
 	}
 }
+
+// The first pod scores the same on both nodes, and only one of them has the second pod's zone.
+func TestAMoveMustNotDependOnHowATieIsBroken(t *testing.T) {
+	for secondPod, removed := range map[int64]int{200: 1, 900: 0} {
+		f := newFixture(t)
+		for _, p := range f.state.Pools {
+			p.MaxAdd = 0
+		}
+		f.nodeWith("4x16-c", workload{"first", 1500, 100, nil}, workload{"second", secondPod, 100, inZone("b")})
+		f.nodeWith("2x8-a")
+		f.nodeWith("2x8-b")
+		f.pool("2x8-a").MaxRemove, f.pool("2x8-b").MaxRemove = 0, 0
+		f.wantRemoved(6*after, removed)
+	}
+}

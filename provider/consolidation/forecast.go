@@ -29,6 +29,8 @@ type Forecast struct {
 	State ClusterState
 	// Launch returns what a pool's next node turns out to be, such as its template with a zone.
 	Launch func(*Pool) *corev1.Node
+	// TieBreaker, if set, stands for the scheduler's random choice among nodes with the same score.
+	TieBreaker scheduling.TieBreaker
 
 	scheduler *scheduling.Scheduler
 	copy      *clusterCopy
@@ -107,16 +109,31 @@ func durationOf(m Move, period time.Duration) (boot time.Duration) {
 	return boot + time.Duration(len(m.Remove))*period/drainsPerPeriod
 }
 
-// carryOut makes the moves, unless a pod turns out to have no room.
+// carryOut makes the moves, unless a pod turns out to have no room. A controller would find that
+// out halfway, and go on from there. Here the moves are tried again, since ties may then be broken differently.
 func (f *Forecast) carryOut(ctx context.Context, finder *Finder, moves []Move, now time.Time) (steps []Step, err error) {
-	err = finder.simulate(ctx, f.State, func(s *simulation) {
-		if _, atFault := s.approve(combine(moves)); len(atFault) > 0 {
-			finder.BackOff(atFault, now)
-		} else {
-			steps = f.apply(s, moves, now)
+	const tries = 3
+	var atFault []*Node
+	for range tries {
+		err = finder.simulate(ctx, f.State, func(s *simulation) {
+			podsOn := map[*Node][]*corev1.Pod{}
+			for _, n := range combine(moves).Remove {
+				podsOn[n] = slices.Collect(s.byName[n.Name].inSnapshot.Pods())
+			}
+			s.snapshot.BreakTiesWith(f.TieBreaker)
+			o := s.simulateMove(combine(moves))
+			if i := slices.Index(o.to, placedNode{}); i >= 0 {
+				atFault = []*Node{o.from[i].Node}
+			} else if !s.snapshot.Cancelled() {
+				steps = f.apply(s, moves, podsOn, o, now)
+			}
+		})
+		if err != nil || steps != nil {
+			return steps, err
 		}
-	})
-	return steps, err
+	}
+	finder.BackOff(atFault, now)
+	return nil, nil
 }
 
 // taint leaves the consolidation taint on just some nodes, and reports whether that changed any.
@@ -137,28 +154,23 @@ func (f *Forecast) taint(names []string) (changedAny bool) {
 	return changedAny
 }
 
-// apply changes the copy and State as the moves would change the cluster.
-func (f *Forecast) apply(s *simulation, moves []Move, now time.Time) (steps []Step) {
+// apply changes the copy and State as the moves would change the cluster. podsOn has the old nodes' pods.
+func (f *Forecast) apply(s *simulation, moves []Move, podsOn map[*Node][]*corev1.Pod, o outcome, now time.Time) (steps []Step) {
 	var evicted []*corev1.Pod
 	for _, m := range moves {
 		step := Step{Move: m}
 		for _, node := range m.Remove {
-			pods := slices.Collect(s.byName[node.Name].inSnapshot.Pods())
 			// This is the order of an outcome's pods.
-			for _, pod := range plan.Recreated(pods) {
+			for _, pod := range plan.Recreated(podsOn[node]) {
 				step.Evicted = append(step.Evicted, pod.Pod)
 			}
-			f.copy.deleteNode(node.Name, pods)
+			f.copy.deleteNode(node.Name, podsOn[node])
 			p := node.Pool
 			p.Nodes, p.MaxRemove, p.MaxAdd = slices.DeleteFunc(p.Nodes, func(n *Node) bool { return n == node }), p.MaxRemove-1, p.MaxAdd+1
 		}
 		steps, evicted = append(steps, step), append(evicted, step.Evicted...)
 	}
 
-	o := s.simulateMove(combine(moves))
-	if s.snapshot.Cancelled() {
-		return nil
-	}
 	for _, n := range o.added {
 		f.launched++
 		p, node := n.Pool, scheduling.NodeFromTemplate(f.Launch(n.Pool), fmt.Sprint("forecast-", f.launched))

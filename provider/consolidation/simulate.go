@@ -195,7 +195,21 @@ func (s *simulation) withinLimits(m Move) bool {
 
 // approve simulates a move, and completes its description if it is sound. If not, it returns
 // the node with a pod that has no place, or else all the move's. The snapshot is left as it was.
+//
+// The scheduler breaks ties at random. A move that works only if they fall one way might be undone
+// after some of its evictions, so it must work the opposite way too.
 func (s *simulation) approve(m Move) (_ Move, atFault []*Node) {
+	tied := false
+	m, atFault = s.approveWith(m, func(int) int { tied = true; return 0 })
+	if tied && len(atFault) == 0 {
+		_, atFault = s.approveWith(m, func(nodes int) int { return nodes - 1 })
+	}
+	return m, atFault
+}
+
+func (s *simulation) approveWith(m Move, tieBreaker scheduling.TieBreaker) (_ Move, atFault []*Node) {
+	s.snapshot.BreakTiesWith(tieBreaker)
+	defer s.snapshot.BreakTiesWith(nil)
 	s.snapshot.Fork(func() {
 		o := s.simulateMove(m)
 		if i := slices.Index(o.to, placedNode{}); i >= 0 {

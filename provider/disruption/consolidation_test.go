@@ -195,10 +195,11 @@ func TestASmallPodDoesNotTakeTheRoomOfTheMovesNextNode(t *testing.T) {
 	groups := []group{{"old", "a", 3, nodes(2)}, {"kept", "a", 2, nodes(1)}, {poolID, "a", 4, nil}}
 	priced(t, groups, "{match: kept, min: 1, max: 1}")(func(f *fixture) {
 		for _, p := range []struct{ app, cpu, node string }{
-			{"a-small", "500m", "old/1"}, {"b-large", "2300m", "old/1"}, {"c-next", "1400m", "old/2"}, {"d-kept", "700m", "kept/1"},
+			{"a-small", "500m", "old/1"}, {"b-large", "2300m", "old/1"}, {"c-next", "1400m", "old/2"}, {"d-kept", "600m", "kept/1"},
 		} {
 			f.deployOn(p.node, p.app, app{cpu: p.cpu})
 		}
+		f.keepLoadChanging("kept/1")
 		f.advance(26 * time.Minute)
 		f.wantEvent("ConsolidationStarted old/1", "replacing nodes old/1 and old/2 by 1 node of spot")
 		f.wantSizes(map[string]int{"kept": 1, poolID: 1})

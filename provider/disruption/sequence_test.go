@@ -17,6 +17,12 @@ func (f *fixture) deployOn(node, name string, a app) {
 	f.locked(func() { f.apps[name].adjust = nil })
 }
 
+// keepLoadChanging has a tiny pod come and go on a node, so that no moves form a sequence.
+func (f *fixture) keepLoadChanging(node string) {
+	f.deploy("tiny", app{cpu: "1m", adjust: func(pod *corev1.Pod) { pod.Spec.NodeName = node }})
+	f.every(3*time.Minute, func(context.Context) { f.locked(func() { f.apps["tiny"].replicas = 1 - f.apps["tiny"].replicas }) })
+}
+
 // withTwoDrains has enough nodes for two drains at once, and two nodes that can go.
 func withTwoDrains(t *testing.T, test func(*fixture)) {
 	t.Helper()
@@ -38,9 +44,8 @@ func (f *fixture) drainsOverlapped() bool {
 func TestUnderSteadyLoadDrainsTakeTurns(t *testing.T) {
 	for _, steady := range []bool{true, false} {
 		withTwoDrains(t, func(f *fixture) {
-			f.deployOn("kept/1", "busy", app{cpu: "1m"})
 			if !steady {
-				f.every(3*time.Minute, func(context.Context) { f.locked(func() { f.apps["busy"].replicas = 1 - f.apps["busy"].replicas }) })
+				f.keepLoadChanging("kept/1")
 			}
 			f.advance(90 * time.Minute)
 			if f.wantSizes(map[string]int{"kept": 20}); f.drainsOverlapped() == steady {

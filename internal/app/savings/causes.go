@@ -71,7 +71,6 @@ type constraint struct {
 // constraints are lifted in this order, the easiest first, and stay lifted. So a saving
 // that needs two changes counts for the later one.
 var constraints = []constraint{
-	{func(*trial) bool { return true }, (*trial).blameShape},
 	{(*trial).admitStuckNodes, (*trial).blameTaints},
 	{(*trial).unblock, (*trial).blameBlockers},
 	{(*trial).liftMinimums, (*trial).blameMinimums},

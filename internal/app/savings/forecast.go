@@ -1,7 +1,9 @@
 package savings
 
 import (
+	"cmp"
 	"context"
+	"math/rand/v2"
 	"runtime"
 	"slices"
 	"sync"
@@ -66,27 +68,62 @@ type trial struct {
 }
 
 func (a *analysis) forecastShard(ctx context.Context, s *shard) (result, error) {
-	t, err := a.newTrial(ctx, s)
+	t, steps, err := a.medianTrial(ctx, s)
 	if err != nil {
 		return result{}, err
 	}
 	found := result{growth: map[*pool]int{}}
-	for i, c := range constraints {
+	for _, step := range steps {
+		found.findings = append(found.findings, t.blameShape(step))
+		t.count(step, found.growth)
+	}
+	for _, c := range constraints {
 		if !c.lift(t) {
 			continue
 		}
-		steps, err := t.Run(ctx, func(n *consolidation.Node) bool { return t.unblocked || len(a.Blockers[n.Name]) == 0 }, a.Now)
-		if err != nil {
+		if steps, err = t.run(ctx); err != nil {
 			return result{}, err
 		}
 		for _, step := range steps {
 			found.findings = append(found.findings, c.blame(t, step))
-			if i == 0 {
-				t.count(step, found.growth)
-			}
 		}
 	}
 	return found, nil
+}
+
+// medianTrial lets consolidation run with no constraint lifted. The scheduler breaks ties at random,
+// which can decide a whole move. In a small cluster that matters, so it is the median of several runs.
+func (a *analysis) medianTrial(ctx context.Context, s *shard) (*trial, []consolidation.Step, error) {
+	const smallCluster, runsIfSmall = 60, 5
+	type outcome struct {
+		*trial
+		steps  []consolidation.Step
+		saving float64
+	}
+	outcomes := make([]outcome, 1)
+	if len(a.Objects.Nodes) <= smallCluster {
+		outcomes = make([]outcome, runsIfSmall)
+	}
+	for i := range outcomes {
+		o, err := &outcomes[i], error(nil)
+		if o.trial, err = a.newTrial(ctx, s); err != nil {
+			return nil, nil, err
+		}
+		o.TieBreaker = rand.New(rand.NewPCG(uint64(i), 0)).IntN
+		if o.steps, err = o.run(ctx); err != nil {
+			return nil, nil, err
+		}
+		for _, step := range o.steps {
+			o.saving += step.Saving
+		}
+	}
+	slices.SortStableFunc(outcomes, func(x, y outcome) int { return cmp.Compare(x.saving, y.saving) })
+	median := outcomes[len(outcomes)/2]
+	return median.trial, median.steps, nil
+}
+
+func (t *trial) run(ctx context.Context) ([]consolidation.Step, error) {
+	return t.Run(ctx, func(n *consolidation.Node) bool { return t.unblocked || len(t.Blockers[n.Name]) == 0 }, t.Now)
 }
 
 func (a *analysis) newTrial(ctx context.Context, s *shard) (t *trial, err error) {
