@@ -29,7 +29,7 @@ type loop struct {
 	began time.Time
 	// pools are those that the nodes were classified from.
 	pools *pool.Snapshot
-	// upcoming holds the provider IDs of the unregistered and starting instances. Their Nodes
+	// upcoming holds the provider IDs of the instances that isUpcoming accepts in this loop. Their Nodes
 	// are reported as having no pool. The value is the placeholder ID to list instead of
 	// the instance, or empty if the instance has no Node yet.
 	upcoming map[string]string

@@ -115,7 +115,7 @@ func (e *evaluator) likeNewestNode(p *pool.Pool, corrected *corev1.Node) *schedu
 // worstCaseNode is nil for a pool whose new nodes are past their warmUp, since a trial node would not arrive either.
 func (e *evaluator) worstCaseNode(p *pool.Pool, corrected *corev1.Node) *corev1.Node {
 	worst := e.templates.WorstCase(p, corrected)
-	if worst == nil || e.progress[p.ID].noNodeWithinWarmUp && !e.templates.UsesTrialTemplate(p) {
+	if worst == nil || e.startups[p.ID].noNodeWithinWarmUp && !e.templates.UsesTrialTemplate(p) {
 		return nil
 	}
 	return scheduling.NodeFromTemplate(worst, nextNodeName)

@@ -24,7 +24,7 @@ type evaluator struct {
 	pools     *pool.Snapshot
 	nodes     *lifecycle.Snapshot
 	templates Templates
-	progress  progressByPool
+	startups  startupHistories
 	upcoming  []*upcomingNodes
 	// preferCheapest is set if the guard picks among the options.
 	preferCheapest bool

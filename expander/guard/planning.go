@@ -118,6 +118,6 @@ func (e *evaluator) toPlanPools(candidates []*candidatePool, pods []*pendingPod)
 // That outlasts the autoscaler's backoff, or a broken pool would be chosen first after each one.
 func (e *evaluator) isFailing(p *pool.Pool) bool {
 	const failingFor = time.Hour
-	progress := e.progress[p.ID]
-	return e.launchesFail(p) || progress != nil && progress.noNodeWithinWarmUp && e.now.Sub(progress.lastLateNodeAt) < failingFor
+	history := e.startups[p.ID]
+	return e.launchesFail(p) || history != nil && history.noNodeWithinWarmUp && e.now.Sub(history.lastLateNodeAt) < failingFor
 }

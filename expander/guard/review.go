@@ -134,11 +134,11 @@ func (g *Guard) withEvaluator(ctx context.Context, nodes *lifecycle.Snapshot, us
 			return fmt.Errorf("%w: %w", errStale, err)
 		}
 		g.timers.prune(snapshot, now)
-		g.progress.update(nodes, now)
+		g.startups.update(nodes, now)
 		use(&evaluator{
 			snapshot: snapshot, now: now, maxHold: g.settings.Load().MaxHold, timers: g.timers,
-			pools: nodes.Pools, nodes: nodes, templates: g.config.Templates, progress: g.progress,
-			upcoming: findUpcoming(nodes, g.progress, g.config.Templates),
+			pools: nodes.Pools, nodes: nodes, templates: g.config.Templates, startups: g.startups,
+			upcoming: findUpcoming(nodes, g.startups, g.config.Templates),
 		})
 		return nil
 	})

@@ -30,7 +30,7 @@ type trimmer struct {
 
 func (t *trimmer) startLoop() {
 	t.mu.Lock()
-	// If the loop that has ended was granted no node, the pools dropped before it stay marked too.
+	// If the last loop dropped an increase and granted no node, the pools marked earlier stay marked.
 	// Otherwise balancing could alternate between vetoed pools for ever.
 	if len(t.droppedThisLoop) > 0 && t.grantedSoFar == 0 {
 		t.droppedThisLoop = append(t.droppedThisLoop, t.droppedLastLoop...)

@@ -31,10 +31,10 @@ type upcomingNodes struct {
 }
 
 // findUpcoming puts the pools that ordered first at the front.
-func findUpcoming(nodes *lifecycle.Snapshot, progress progressByPool, templates Templates) []*upcomingNodes {
+func findUpcoming(nodes *lifecycle.Snapshot, startups startupHistories, templates Templates) []*upcomingNodes {
 	var all []*upcomingNodes
 	for _, p := range nodes.Pools.Pools() {
-		if p.Machine == nil || progress[p.ID].noNodeWithinWarmUp {
+		if p.Machine == nil || startups[p.ID].noNodeWithinWarmUp {
 			continue
 		}
 		u := &upcomingNodes{pool: p, warmUp: lifecycle.WarmUp(p)}
@@ -47,7 +47,7 @@ func findUpcoming(nodes *lifecycle.Snapshot, progress progressByPool, templates 
 		if len(u.members) == 0 {
 			continue
 		}
-		if since := progress[p.ID].waitingSince; !since.IsZero() {
+		if since := startups[p.ID].waitingSince; !since.IsZero() {
 			u.deadline = since.Add(u.warmUp)
 		}
 		u.readyTemplate, _ = templates.TemplateWhenReady(p) // It fails only without p.Machine.

@@ -60,7 +60,7 @@ func (h hold) String() string {
 
 // verdict is the guard's answer to one request, with a result for each of its options.
 type verdict struct {
-	// results is indexed like the request's options, and holds like its pods.
+	// results[i] is for Request.Options[i], and holds[i] is for Request.Pods[i].
 	results []optionResult
 	holds   []hold
 	// choice is nil unless the guard has picked one option.

@@ -102,7 +102,7 @@ const (
 
 // Each line fails to compile if its difference is negative.
 const (
-	// Showing a write may only shorten the time for which it overrides reads.
+	// Otherwise seeing a write in a read would prolong the time for which it overrides reads.
 	_ = uint64(maxReadLag - usualReadLag)
 	// Reads have time to decide a write whose reply was lost.
 	_ = uint64(writeTimeout - usualReadLag - readTimeout)

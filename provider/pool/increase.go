@@ -67,7 +67,8 @@ type increaseRequest struct {
 
 	// The Store's lock guards the rest.
 
-	// remaining is what is left to add, and launchedDirectly what direct launches have added.
+	// launchedDirectly is what direct launches have added, and remaining is the rest. Setting
+	// the target does not reduce it.
 	remaining, launchedDirectly int
 	// wantedZones has an entry for each remaining instance that needs a zone, and soldOutZones the zones that have failed.
 	wantedZones  []string

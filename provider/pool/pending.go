@@ -88,14 +88,14 @@ type believedState struct {
 
 // uncertainty bounds how far unconfirmed writes may have moved the real target from the believed one.
 type uncertainty struct {
-	// maybeAdded is how much higher the target may be. An increase adds at least
-	// this much, and no order is cancelled while it is above zero.
+	// maybeAdded is how much higher the target may be. The next increase that sets the target adds
+	// at least this much, up to the maximum. No order is cancelled while it is above zero.
 	maybeAdded int
 	// maybeTerminated are live instances that may each have lowered the target.
 	// They are not deleted again, and count as deleted when the minimum is checked.
 	maybeTerminated sets.Set[string]
-	// maybeCancelled is how many orders may have left the target. They count as
-	// cancelled when a live instance is to be deleted, but may be cancelled again.
+	// maybeCancelled is how many orders may have left the target. The check of the minimum
+	// before a deletion assumes that they have. A later cancellation may still include them.
 	maybeCancelled int
 }
 

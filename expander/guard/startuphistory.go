@@ -8,15 +8,15 @@ import (
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
 )
 
-// progressByPool is keyed by pool ID.
-type progressByPool map[string]*poolProgress
+// startupHistories is keyed by pool ID.
+type startupHistories map[string]*startupHistory
 
-// poolProgress tells whether a pool's orders turn into ready nodes, much as a
+// startupHistory tells whether a pool's orders turn into ready nodes, much as a
 // Deployment's progress deadline does. A pool that has had an upcoming node for
 // longer than its warmUp, with none becoming ready, has missed its deadline: no pod is held for it
 // until one does. The deadline is the pool's and not an instance's, so that a cloud
 // that keeps replacing a broken instance cannot keep pods waiting.
-type poolProgress struct {
+type startupHistory struct {
 	// lastStartedAt is when a node last finished starting.
 	lastStartedAt time.Time
 	// waitingSince is the start of the present wait for a node, or zero.
@@ -27,8 +27,8 @@ type poolProgress struct {
 	lastLateNodeAt time.Time
 }
 
-func (all progressByPool) update(nodes *lifecycle.Snapshot, now time.Time) {
-	maps.DeleteFunc(all, func(id string, _ *poolProgress) bool {
+func (all startupHistories) update(nodes *lifecycle.Snapshot, now time.Time) {
+	maps.DeleteFunc(all, func(id string, _ *startupHistory) bool {
 		_, exists := nodes.Pools.Get(id)
 		return !exists
 	})
@@ -37,21 +37,21 @@ func (all progressByPool) update(nodes *lifecycle.Snapshot, now time.Time) {
 			continue
 		}
 		if all[p.ID] == nil {
-			all[p.ID] = &poolProgress{}
+			all[p.ID] = &startupHistory{}
 		}
 		all[p.ID].update(nodes.Of(p.ID), lifecycle.WarmUp(p), now)
 	}
 }
 
-func (p *poolProgress) update(members []*lifecycle.Member, warmUp time.Duration, now time.Time) {
-	progressed := false
+func (p *startupHistory) update(members []*lifecycle.Member, warmUp time.Duration, now time.Time) {
+	nodeStarted := false
 	for _, m := range members {
 		if m.StartedAt.After(p.lastStartedAt) {
-			p.lastStartedAt, p.noNodeWithinWarmUp, progressed = m.StartedAt, false, true
+			p.lastStartedAt, p.noNodeWithinWarmUp, nodeStarted = m.StartedAt, false, true
 		}
 	}
 	start := p.waitingSince
-	if progressed || start.IsZero() {
+	if nodeStarted || start.IsZero() {
 		start = now
 	}
 	// An instance that was already past its warmUp when the wait began does not count.
@@ -64,7 +64,7 @@ func (p *poolProgress) update(members []*lifecycle.Member, warmUp time.Duration,
 	switch {
 	case oldest.IsZero():
 		p.waitingSince = time.Time{}
-	case progressed:
+	case nodeStarted:
 		p.waitingSince = now
 	case p.waitingSince.IsZero():
 		p.waitingSince = oldest
