@@ -92,7 +92,8 @@ func (c *candidatePool) maxNewNodes() int {
 	return c.pool.Max - c.pool.Target
 }
 
-// likeNewestNode may have fewer DaemonSet pods than should run. A DaemonSet that is
+// likeNewestNode returns an empty node with the allocatable and the running DaemonSet pods of the
+// pool's newest ready node. Those may be fewer than should run: a DaemonSet that is
 // added to full nodes stays pending there, and on a new node it can lose the race
 // for room to the pod that was waiting.
 func (e *evaluator) likeNewestNode(p *pool.Pool, corrected *corev1.Node) *scheduling.EmptyNode {

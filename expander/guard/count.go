@@ -132,7 +132,7 @@ func (e *evaluator) neededIfChosen(need optionNeed, s podPlan, multiNodeTopology
 	if len(s.NewNodes) > 0 {
 		needed = max(s.Count(need.Pool), s.CountIfPreferred(need.Pool))
 		// The plan may have used another pool where this one fits too, so one node is allowed.
-		// Not if zones matter and this pool has a node on its way, since that may be all that its zone may get.
+		// But not if zones matter and the pool has an upcoming node: the spread may allow no further node in that zone.
 		if need.fitsPlacedPod && (!multiNodeTopology || need.upcoming == nil) {
 			needed = max(needed, 1)
 		}

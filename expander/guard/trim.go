@@ -30,7 +30,7 @@ type trimmer struct {
 
 func (t *trimmer) startLoop() {
 	t.mu.Lock()
-	// If the last loop dropped an increase and granted no node, the pools marked earlier stay marked.
+	// If the last loop dropped an increase and granted no node, the pools that were dropped before it stay in the list.
 	// Otherwise balancing could alternate between vetoed pools for ever.
 	if len(t.droppedThisLoop) > 0 && t.grantedSoFar == 0 {
 		t.droppedThisLoop = append(t.droppedThisLoop, t.droppedLastLoop...)

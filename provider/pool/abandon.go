@@ -75,8 +75,8 @@ func (e *entry) addAbandoned(n int, now time.Time) {
 
 // capIncreaseOrReuseAbandoned returns how much of an increase to send. Abandoned orders take up
 // room below the maximum, so that may be less than delta, and the autoscaler asks for the rest again.
-// Only if there is no room at all do delta abandoned orders count as orders again, with nothing sent:
-// a new direct launch is better, since the cloud may not retry an old order soon.
+// If there is no room, it sends nothing, and makes delta abandoned orders count as orders again.
+// That is a last resort, since the cloud may not retry an old order soon.
 func (e *entry) capIncreaseOrReuseAbandoned(delta int, now time.Time) int {
 	if room := e.published.Max - e.group.Target; room > 0 {
 		return min(delta, room)

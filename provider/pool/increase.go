@@ -67,8 +67,7 @@ type increaseRequest struct {
 
 	// The Store's lock guards the rest.
 
-	// launchedDirectly is what direct launches have added, and remaining is the rest. Setting
-	// the target does not reduce it.
+	// The request starts as remaining. Only direct launches move instances from that to launchedDirectly.
 	remaining, launchedDirectly int
 	// wantedZones has an entry for each remaining instance that needs a zone, and soldOutZones the zones that have failed.
 	wantedZones  []string
