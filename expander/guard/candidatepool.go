@@ -23,9 +23,10 @@ type candidatePool struct {
 	// pool is nil if nodeweir does not manage it.
 	pool  *pool.Pool
 	price price.Price
-	// autoscalerTemplate is the option's template, uncorrected and without pods.
+	// autoscalerTemplate is the option's template as the autoscaler sent it, without pods.
 	autoscalerTemplate scheduling.EmptyNode
-	// nextNode is the corrected template. It is nil if nothing is known of the pool's nodes.
+	// nextNode is that template with what nodeweir has learned applied (Templates.Correct).
+	// It is nil if nothing is known of the pool's nodes.
 	nextNode   *corev1.Node
 	daemonPods []*scheduling.Pod
 	// sampleNodeName names a real node of the pool, or is empty.
@@ -96,7 +97,7 @@ func (c *candidatePool) maxNewNodes() int {
 // pool's newest ready node. Those may be fewer than should run: a DaemonSet that is
 // added to full nodes stays pending there, and on a new node it can lose the race
 // for room to the pod that was waiting.
-func (e *evaluator) likeNewestNode(p *pool.Pool, corrected *corev1.Node) *scheduling.EmptyNode {
+func (e *evaluator) likeNewestNode(p *pool.Pool, nextNode *corev1.Node) *scheduling.EmptyNode {
 	newest := lifecycle.NewestReady(e.nodes.Of(p.ID), func(m *lifecycle.Member) bool { return template.IsRepresentative(p, m) })
 	if newest == nil {
 		return nil
@@ -105,17 +106,17 @@ func (e *evaluator) likeNewestNode(p *pool.Pool, corrected *corev1.Node) *schedu
 	if !exists {
 		return nil
 	}
-	node := *corrected
+	node := *nextNode
 	node.Status.Allocatable = corev1.ResourceList{}
-	for name := range corrected.Status.Allocatable {
+	for name := range nextNode.Status.Allocatable {
 		node.Status.Allocatable[name] = actual.Status.Allocatable[name]
 	}
 	return new(actual.EmptyAs(&node))
 }
 
 // worstCaseNode is nil for a pool whose new nodes are past their warmUp, since a trial node would not arrive either.
-func (e *evaluator) worstCaseNode(p *pool.Pool, corrected *corev1.Node) *corev1.Node {
-	worst := e.templates.WorstCase(p, corrected)
+func (e *evaluator) worstCaseNode(p *pool.Pool, nextNode *corev1.Node) *corev1.Node {
+	worst := e.templates.WorstCase(p, nextNode)
 	if worst == nil || e.startups[p.ID].noNodeWithinWarmUp && !e.templates.UsesTrialTemplate(p) {
 		return nil
 	}
@@ -138,7 +139,7 @@ func (e *evaluator) checkEmptyNode(p *pendingPod, c *candidatePool, node *corev1
 // trustsAutoscaler reports whether one of the option's own pods counts as fitting,
 // whatever checkEmptyNode says. That is so if:
 //   - the pod has opted out of the guard;
-//   - the filters here reject even the uncorrected template, so the autoscaler knows
+//   - the filters here reject even the autoscaler's own template, so the autoscaler knows
 //     more, such as a DeviceClass that supplies a resource; or
 //   - the pool's newest node could run the pod.
 func (e *evaluator) trustsAutoscaler(p *pendingPod, c *candidatePool) bool {

@@ -145,8 +145,8 @@ func (h *holdTimers) instancesWithHeldPods(now time.Time) map[string]bool {
 	return instances
 }
 
-// current returns the timer for a key, if one is running. A pool's timer stops once
-// the pod has not been held for that pool for as long as the limit: the pod has
+// current returns the timer for a key, if one is running. A pool's timer is reset when more
+// than limit has passed since the pod was last held for that pool: the pod has
 // had its chance of other pools, so it may wait for this one again.
 func (t *podTimers) current(key timerKey, limit time.Duration, now time.Time) (timer, bool) {
 	current, running := t.running[key]

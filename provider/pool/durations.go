@@ -66,7 +66,7 @@ const (
 // Writes.
 const (
 	// writeTimeout bounds one call that changes a group, and then again the reads
-	// and resends that follow a lost reply.
+	// and resends that follow a lost reply. It also limits how long failed attempts are retried.
 	writeTimeout = 2 * time.Minute
 	// rereadInterval is the pause between the reads of a cancellation that waits until it is safe.
 	rereadInterval = time.Second

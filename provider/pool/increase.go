@@ -42,7 +42,7 @@ func (s *Store) Increase(ctx context.Context, id string, delta int, hasAlternati
 	defer cancel()
 	defer time.AfterFunc(relistAfter, func() { s.listSoon(e) }).Stop()
 
-	r := &increaseRequest{remaining: delta, began: time.Now(), hasAlternative: hasAlternative, done: make(chan error, 1)}
+	r := &increaseRequest{delta: delta, began: time.Now(), hasAlternative: hasAlternative, done: make(chan error, 1)}
 	r.wantedZones, r.soldOutZones = namedZones(zones, delta), sets.New[string]()
 	r.sendCtx, r.stopSending = context.WithCancel(s.runCtx)
 	s.startWrite(ctx, e, func(ctx context.Context) { s.runIncrease(ctx, e, r) })
@@ -67,8 +67,9 @@ type increaseRequest struct {
 
 	// The Store's lock guards the rest.
 
-	// The request starts as remaining. Only direct launches move instances from that to launchedDirectly.
-	remaining, launchedDirectly int
+	// launchedDirectly is what direct launches have added, and delta is the rest of the request.
+	// delta is adjusted for unconfirmed increases and for the maximum, and stays once the target is set.
+	delta, launchedDirectly int
 	// wantedZones has an entry for each remaining instance that needs a zone, and soldOutZones the zones that have failed.
 	wantedZones  []string
 	soldOutZones sets.Set[string]
@@ -100,15 +101,15 @@ func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
 			e.finishIncrease(err, now)
 		}
 		switch {
-		case err == nil && r.launchedDirectly+r.remaining == 0:
+		case err == nil && r.launchedDirectly+r.delta == 0:
 		case err == nil:
-			s.log.Info("target increased", "pool", e.id, "by", r.launchedDirectly+r.remaining, "target", e.group.Target)
+			s.log.Info("target increased", "pool", e.id, "by", r.launchedDirectly+r.delta, "target", e.group.Target)
 		case r.launchedDirectly > 0:
 			// After an error, the autoscaler would not count on the instances that it did get.
-			s.log.Warn("target increased in part", "pool", e.id, "by", r.launchedDirectly, "missing", r.remaining, "error", err)
+			s.log.Warn("target increased in part", "pool", e.id, "by", r.launchedDirectly, "missing", r.delta, "error", err)
 			err = nil
 		case r.attempted:
-			err = fmt.Errorf("increasing the target of pool %q by %d: %w", e.id, r.remaining, err)
+			err = fmt.Errorf("increasing the target of pool %q by %d: %w", e.id, r.delta, err)
 			s.log.Warn("increase failed", "pool", e.id, "error", err)
 		}
 		// The caller may read the pool as soon as it has its answer.
@@ -121,7 +122,7 @@ func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
 func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, tryDirect bool) error {
 	var targetBeforeRead, maybeAdded int
 	s.locked(func() { targetBeforeRead, maybeAdded = e.group.Target, e.uncertainty(time.Now()).maybeAdded })
-	freshRead, err := s.rereadIfPossible(r.sendCtx, e, r.remaining)
+	freshRead, err := s.rereadIfPossible(r.sendCtx, e, r.delta)
 	if err != nil {
 		return err
 	}
@@ -131,7 +132,7 @@ func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, t
 		if maybeAdded > 0 && e.group.Target >= targetBeforeRead+maybeAdded {
 			// An unconfirmed increase was applied after all. The caller saw an error, or
 			// saw the target drop back, and is asking for the same instances again.
-			if r.remaining = max(0, r.remaining-maybeAdded); r.remaining == 0 {
+			if r.delta = max(0, r.delta-maybeAdded); r.delta == 0 {
 				e.setInFlight(0)
 				return
 			}
@@ -142,7 +143,7 @@ func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, t
 		}
 		err = s.beginIncrease(e, r, len(directZones) == 0)
 	})
-	if err != nil || r.remaining == 0 {
+	if err != nil || r.delta == 0 {
 		return err
 	}
 	if len(directZones) == 0 {
@@ -158,9 +159,9 @@ func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, t
 	// The count was planned for zones that cannot be had. As after a trim, the autoscaler
 	// asks again, and the next plan knows that.
 	s.locked(func() {
-		e.placeholders.removeNewest(r.remaining)
+		e.placeholders.removeNewest(r.delta)
 		e.setInFlight(0)
-		r.remaining = 0
+		r.delta = 0
 	})
 	return nil
 }
@@ -175,18 +176,18 @@ func (s *Store) beginIncrease(e *entry, r *increaseRequest, setsTarget bool) err
 	}
 	p := *e.published
 	p.Target = e.targetWithoutAbandoned() // The published target includes any earlier attempt.
-	if err := p.CheckIncrease(r.remaining); err != nil {
+	if err := p.CheckIncrease(r.delta); err != nil {
 		return err
 	}
-	if r.remaining = e.capIncreaseOrReuseAbandoned(r.remaining, time.Now()); r.remaining == 0 {
+	if r.delta = e.capIncreaseOrReuseAbandoned(r.delta, time.Now()); r.delta == 0 {
 		e.setInFlight(0)
 		return nil
 	}
 	if setsTarget {
 		// A size below that of an unconfirmed increase could terminate its instances.
-		r.remaining = max(r.remaining, min(e.uncertainty(time.Now()).maybeAdded, p.Max-e.group.Target))
+		r.delta = max(r.delta, min(e.uncertainty(time.Now()).maybeAdded, p.Max-e.group.Target))
 	}
-	e.setInFlight(r.remaining)
+	e.setInFlight(r.delta)
 	r.attempted, e.dirty = true, true
 	return nil
 }
@@ -195,13 +196,13 @@ func (s *Store) beginIncrease(e *entry, r *increaseRequest, setsTarget bool) err
 func (s *Store) sendNewTarget(ctx context.Context, e *entry, r *increaseRequest) error {
 	var g cloud.Group
 	s.locked(func() { g = e.group })
-	err := s.send(ctx, e, s.increaseWrite(e, r, g.Target+r.remaining, func(ctx context.Context) error { return e.cloud().Increase(ctx, g, r.remaining) }))
+	err := s.send(ctx, e, s.increaseWrite(e, r, g.Target+r.delta, func(ctx context.Context) error { return e.cloud().Increase(ctx, g, r.delta) }))
 	s.locked(func() {
 		if err == nil {
 			e.setInFlight(0)
-			e.confirmWrite(r.remaining, nil /* deleted */, time.Now())
+			e.confirmWrite(r.delta, nil /* deleted */, time.Now())
 		} else if errors.Is(err, cloud.ErrOutcomeUnknown) {
-			e.addUnconfirmed(r.remaining, nil /* deleted */, time.Now())
+			e.addUnconfirmed(r.delta, nil /* deleted */, time.Now())
 		}
 	})
 	return err

@@ -73,7 +73,7 @@ func (s *Store) launchDirectly(ctx context.Context, e *entry, r *increaseRequest
 			withinMax = next.staysWithinMax(e.group, e.published.Max)
 		})
 		switch {
-		case r.remaining == 0:
+		case r.delta == 0:
 			return nil
 		case next.Count == 0:
 			return cmp.Or(soldOutErr, ErrSoldOut)
@@ -100,8 +100,8 @@ func (s *Store) launchDirectly(ctx context.Context, e *entry, r *increaseRequest
 func (r *increaseRequest) nextDirectLaunch(directZones []string, liveByZone map[string]int) cloud.LaunchRequest {
 	availableZones := slices.DeleteFunc(slices.Clone(directZones), r.soldOutZones.Has)
 	var planned []string
-	inAnyZone := r.remaining
-	for _, zone := range r.wantedZones[:min(len(r.wantedZones), r.remaining)] {
+	inAnyZone := r.delta
+	for _, zone := range r.wantedZones[:min(len(r.wantedZones), r.delta)] {
 		if slices.Contains(directZones, zone) {
 			inAnyZone--
 		}
@@ -174,7 +174,7 @@ func (e *entry) finishDirectLaunch(r *increaseRequest, launch *directLaunch, res
 		} else if h.appearedAt.Before(r.began) {
 			continue
 		}
-		r.remaining, r.launchedDirectly = max(0, r.remaining-1), r.launchedDirectly+1
+		r.delta, r.launchedDirectly = max(0, r.delta-1), r.launchedDirectly+1
 		if i := slices.Index(r.wantedZones, launch.Zone); i >= 0 {
 			r.wantedZones = slices.Delete(r.wantedZones, i, i+1)
 		}
@@ -182,5 +182,5 @@ func (e *entry) finishDirectLaunch(r *increaseRequest, launch *directLaunch, res
 	if len(unseen) > 0 {
 		e.confirmDirectLaunch(unseen, now)
 	}
-	e.setInFlight(r.remaining)
+	e.setInFlight(r.delta)
 }
