@@ -1,6 +1,6 @@
 // Package expander serves the autoscaler's gRPC expander protocol with the
-// guard's verdicts. The protocol cannot authenticate callers, so a request can never
-// add nodes. It can remove options from its own answer, start holds, keep the nodes of
+// guard's verdicts. Because the protocol cannot authenticate callers, the service is designed
+// so that no request can add nodes. One can remove options from its own answer, start holds, keep the nodes of
 // held pods from scale-down, and trim the next increases and choose their zones.
 package expander
 

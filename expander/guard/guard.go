@@ -172,9 +172,10 @@ func (g *Guard) HoldsPodsFor(providerID string) bool {
 // Enforcing reports that the guard is not observing, disabled or paused.
 func (g *Guard) Enforcing() bool { return g.mode() == config.Enforce }
 
-// IncreaseDropped reports whether the autoscaler's last loop balanced nodes onto the pool, and Trim
-// dropped them all because the pool mustNotGrow. This loop should give them to the other pools.
-func (g *Guard) IncreaseDropped(poolID string) bool { return g.trimmer.wasIncreaseDropped(poolID) }
+// IncreaseDenied reports whether Trim cut an increase of the pool to zero because the pool mustNotGrow:
+// in the last loop, or in an unbroken run of loops that denied an increase and granted no node. This loop
+// should give those nodes to the other pools.
+func (g *Guard) IncreaseDenied(poolID string) bool { return g.trimmer.wasIncreaseDenied(poolID) }
 
 // HasAlternative reports whether the pool has an unregistered node, and a pending pod
 // that fits the pool could also run in another.

@@ -25,25 +25,25 @@ type trimmer struct {
 	neededSoFar  float64
 	grantedSoFar int
 	// These are the pools that the autoscaler tried to grow although they mustNotGrow.
-	droppedThisLoop, droppedLastLoop []string
+	deniedThisLoop, deniedLastLoop []string
 }
 
 func (t *trimmer) startLoop() {
 	t.mu.Lock()
-	// If the last loop dropped an increase and granted no node, the pools that were dropped before it stay in the list.
+	// If the last loop denied an increase and granted no node, the pools that were denied before it stay in the list.
 	// Otherwise balancing could alternate between vetoed pools for ever.
-	if len(t.droppedThisLoop) > 0 && t.grantedSoFar == 0 {
-		t.droppedThisLoop = append(t.droppedThisLoop, t.droppedLastLoop...)
+	if len(t.deniedThisLoop) > 0 && t.grantedSoFar == 0 {
+		t.deniedThisLoop = append(t.deniedThisLoop, t.deniedLastLoop...)
 	}
-	t.droppedThisLoop, t.droppedLastLoop = nil, t.droppedThisLoop
+	t.deniedThisLoop, t.deniedLastLoop = nil, t.deniedThisLoop
 	t.mu.Unlock()
 	t.reset(false /* expanderCalled */)
 }
 
-func (t *trimmer) wasIncreaseDropped(poolID string) bool {
+func (t *trimmer) wasIncreaseDenied(poolID string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.Contains(t.droppedLastLoop, poolID)
+	return slices.Contains(t.deniedLastLoop, poolID)
 }
 
 // startRequest forgets the last verdict, and returns the generation of the next.
@@ -91,7 +91,7 @@ func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 	if i := slices.IndexFunc(t.results, func(r optionResult) bool { return r.Pool == poolID }); i >= 0 {
 		switch poolResult := t.results[i]; {
 		case poolResult.mustNotGrow():
-			t.droppedThisLoop = append(t.droppedThisLoop, poolID)
+			t.deniedThisLoop = append(t.deniedThisLoop, poolID)
 			return 0, ""
 		case poolResult.capAtOwnNeed:
 			t.grantedSoFar, t.neededSoFar = t.grantedSoFar+min(delta, poolResult.neededNodes), t.neededSoFar+float64(min(delta, poolResult.neededNodes))
@@ -106,7 +106,8 @@ func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 }
 
 // leastTrimmedOption picks, of the options that an increase may stem from, the one
-// that needs the largest fraction of its nodes.
+// that needs the largest fraction of its nodes. If the pool's own option is allowed, those are the
+// allowed ones that the autoscaler might balance with it. Otherwise they are all the allowed ones.
 func (t *trimmer) leastTrimmedOption(poolID string) (optionResult, bool) {
 	possible := slices.DeleteFunc(slices.Clone(t.results), func(r optionResult) bool { return !r.allowed() })
 	if len(possible) == 0 {

@@ -88,7 +88,7 @@ type optionResult struct {
 	mayGetBalancedNodes bool
 }
 
-// mustNotGrow is true of a vetoed option, and of one that is passed over and may get no nodes from balancing.
+// mustNotGrow is true of a vetoed option, and of a passed-over one that balancing is not allowed to give nodes to.
 func (r optionResult) mustNotGrow() bool {
 	return r.neededNodes == 0 && r.Nodes > 0 && !r.mayGetBalancedNodes
 }

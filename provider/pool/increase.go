@@ -68,7 +68,8 @@ type increaseRequest struct {
 	// The Store's lock guards the rest.
 
 	// launchedDirectly is what direct launches have added, and delta is the rest of the request.
-	// delta is adjusted for unconfirmed increases and for the maximum, and stays once the target is set.
+	// delta is adjusted for unconfirmed increases and for the maximum. Setting the target does not
+	// count it down, so it is then the amount that was added.
 	delta, launchedDirectly int
 	// wantedZones has an entry for each remaining instance that needs a zone, and soldOutZones the zones that have failed.
 	wantedZones  []string
@@ -174,9 +175,11 @@ func (s *Store) beginIncrease(e *entry, r *increaseRequest, setsTarget bool) err
 	if err := s.checkWritable(e); err != nil {
 		return err
 	}
-	p := *e.published
-	p.Target = e.targetWithoutAbandoned() // The published target includes any earlier attempt.
-	if err := p.CheckIncrease(r.delta); err != nil {
+	// The autoscaler's view of the pool, less any earlier attempt of this request. Unlike the
+	// cloud's own target, which is e.group.Target, it leaves out abandoned orders.
+	shown := *e.published
+	shown.Target = e.targetWithoutAbandoned()
+	if err := shown.CheckIncrease(r.delta); err != nil {
 		return err
 	}
 	if r.delta = e.capIncreaseOrReuseAbandoned(r.delta, time.Now()); r.delta == 0 {
@@ -185,7 +188,7 @@ func (s *Store) beginIncrease(e *entry, r *increaseRequest, setsTarget bool) err
 	}
 	if setsTarget {
 		// A size below that of an unconfirmed increase could terminate its instances.
-		r.delta = max(r.delta, min(e.uncertainty(time.Now()).maybeAdded, p.Max-e.group.Target))
+		r.delta = max(r.delta, min(e.uncertainty(time.Now()).maybeAdded, shown.Max-e.group.Target))
 	}
 	e.setInFlight(r.delta)
 	r.attempted, e.dirty = true, true
