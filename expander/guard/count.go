@@ -47,7 +47,7 @@ func (e *evaluator) countNodes(candidates []*candidatePool, s podPlan) ([]option
 		case need.needUnknown:
 			r.neededNodes = need.Nodes
 		case chosen == nil:
-			r.neededNodes = min(need.Nodes, e.neededIfChosen(need, s, multiNodeTopology))
+			r.neededNodes = min(need.Nodes, e.neededAsFirstChoice(need, s, multiNodeTopology))
 		default:
 			r.neededNodes, r.passedOver = min(need.Nodes, s.Count(need.Pool)), need.candidatePool != chosen.candidatePool
 			// Balancing may give a passed-over pool some of the chosen one's nodes. Where zones matter,
@@ -125,9 +125,9 @@ func (e *evaluator) needOf(c *candidatePool, placed sets.Set[uint64]) optionNeed
 	return need
 }
 
-// neededIfChosen is an option's count when another expander makes the choice. The
+// neededAsFirstChoice is an option's count when another expander makes the choice. The
 // plan's own mix of pools then says little, so the option is counted as the first choice.
-func (e *evaluator) neededIfChosen(need optionNeed, s podPlan, multiNodeTopology bool) int {
+func (e *evaluator) neededAsFirstChoice(need optionNeed, s podPlan, multiNodeTopology bool) int {
 	needed := 0
 	if len(s.NewNodes) > 0 {
 		needed = max(s.Count(need.Pool), s.CountIfPreferred(need.Pool))

@@ -104,7 +104,7 @@ type Guard struct {
 	// instancesWithHeldPods has the provider IDs of the nodes that pods are held for.
 	// It is read for every node in every loop.
 	instancesWithHeldPods atomic.Pointer[map[string]bool]
-	// poolsWithAlternative is that of the latest poolFindings.
+	// poolsWithAlternative has the pools for which HasAlternative is true, as of the last checkPools.
 	poolsWithAlternative atomic.Pointer[sets.Set[string]]
 }
 
@@ -172,10 +172,9 @@ func (g *Guard) HoldsPodsFor(providerID string) bool {
 // Enforcing reports that the guard is not observing, disabled or paused.
 func (g *Guard) Enforcing() bool { return g.mode() == config.Enforce }
 
-// IncreaseDenied reports whether Trim cut an increase of the pool to zero because the pool mustNotGrow:
-// in the last loop, or in an unbroken run of loops that denied an increase and granted no node. This loop
-// should give those nodes to the other pools.
-func (g *Guard) IncreaseDenied(poolID string) bool { return g.trimmer.wasIncreaseDenied(poolID) }
+// TrimmedToZero reports whether the last loop tried to grow the pool and got nothing, because the pool
+// mustNotGrow. This loop should give those nodes to the other pools. trimmer.startLoop says when that lasts longer.
+func (g *Guard) TrimmedToZero(poolID string) bool { return g.trimmer.wasTrimmedToZero(poolID) }
 
 // HasAlternative reports whether the pool has an unregistered node, and a pending pod
 // that fits the pool could also run in another.

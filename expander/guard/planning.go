@@ -62,7 +62,7 @@ func (e *evaluator) mayWaitFor(p *pendingPod, set *upcomingInPhase) bool {
 	return e.mayHold(p, set.timerKey(), set.warmUp) && (!p.pendingDespiteRoom || set.reason != FitsStartingNode)
 }
 
-// poolsToPlan lists the pools for a plan, the smallest first so that equal pools grow evenly.
+// poolsToPlan lists the pools for a plan, the lowest target first so that equal pools grow evenly.
 //
 // The autoscaler offers only the pools whose next node takes a pod now. A pod that
 // spreads over zones may need others later, so the plan has those too, as a last resort.

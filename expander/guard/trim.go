@@ -25,25 +25,25 @@ type trimmer struct {
 	neededSoFar  float64
 	grantedSoFar int
 	// These are the pools that the autoscaler tried to grow although they mustNotGrow.
-	deniedThisLoop, deniedLastLoop []string
+	trimmedToZeroThisLoop, trimmedToZeroLastLoop []string
 }
 
 func (t *trimmer) startLoop() {
 	t.mu.Lock()
-	// If the last loop denied an increase and granted no node, the pools that were denied before it stay in the list.
+	// If every increase of the last loop was trimmed to zero, the pools from before it stay in the list.
 	// Otherwise balancing could alternate between vetoed pools for ever.
-	if len(t.deniedThisLoop) > 0 && t.grantedSoFar == 0 {
-		t.deniedThisLoop = append(t.deniedThisLoop, t.deniedLastLoop...)
+	if len(t.trimmedToZeroThisLoop) > 0 && t.grantedSoFar == 0 {
+		t.trimmedToZeroThisLoop = append(t.trimmedToZeroThisLoop, t.trimmedToZeroLastLoop...)
 	}
-	t.deniedThisLoop, t.deniedLastLoop = nil, t.deniedThisLoop
+	t.trimmedToZeroThisLoop, t.trimmedToZeroLastLoop = nil, t.trimmedToZeroThisLoop
 	t.mu.Unlock()
 	t.reset(false /* expanderCalled */)
 }
 
-func (t *trimmer) wasIncreaseDenied(poolID string) bool {
+func (t *trimmer) wasTrimmedToZero(poolID string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.Contains(t.deniedLastLoop, poolID)
+	return slices.Contains(t.trimmedToZeroLastLoop, poolID)
 }
 
 // startRequest forgets the last verdict, and returns the generation of the next.
@@ -91,7 +91,7 @@ func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 	if i := slices.IndexFunc(t.results, func(r optionResult) bool { return r.Pool == poolID }); i >= 0 {
 		switch poolResult := t.results[i]; {
 		case poolResult.mustNotGrow():
-			t.deniedThisLoop = append(t.deniedThisLoop, poolID)
+			t.trimmedToZeroThisLoop = append(t.trimmedToZeroThisLoop, poolID)
 			return 0, ""
 		case poolResult.capAtOwnNeed:
 			t.grantedSoFar, t.neededSoFar = t.grantedSoFar+min(delta, poolResult.neededNodes), t.neededSoFar+float64(min(delta, poolResult.neededNodes))

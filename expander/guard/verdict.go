@@ -50,7 +50,7 @@ func (h hold) String() string {
 	case FitsUnregisteredNode:
 		return fmt.Sprintf("it will fit a node that pool %s has already ordered", h.pool)
 	case AwaitingTrialNode:
-		return fmt.Sprintf("it may be too large for pool %s, and a first node is on its way to find out", h.pool)
+		return fmt.Sprintf("it may not fit the nodes of pool %s, and a trial node is on its way to find out", h.pool)
 	case NeverFits:
 		return fmt.Sprintf("it would not fit a real node of pool %s: %s", h.pool, h.subject)
 	case Gone:

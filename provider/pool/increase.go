@@ -67,9 +67,8 @@ type increaseRequest struct {
 
 	// The Store's lock guards the rest.
 
-	// launchedDirectly is what direct launches have added, and delta is the rest of the request.
-	// delta is adjusted for unconfirmed increases and for the maximum. Setting the target does not
-	// count it down, so it is then the amount that was added.
+	// delta is the size of the increase, adjusted for unconfirmed increases and for the maximum. Direct
+	// launches move instances from delta to launchedDirectly. After success, their sum is what was added.
 	delta, launchedDirectly int
 	// wantedZones has an entry for each remaining instance that needs a zone, and soldOutZones the zones that have failed.
 	wantedZones  []string

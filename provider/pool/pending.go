@@ -89,7 +89,8 @@ type believedState struct {
 // uncertainty bounds how far unconfirmed writes may have moved the real target from the believed one.
 type uncertainty struct {
 	// maybeAdded is how much higher the target may be. The next increase that sets the target adds
-	// at least this much, up to the maximum. No order is cancelled while it is above zero.
+	// at least this much, up to the maximum. While it is above zero, an order is cancelled only
+	// if it can be deleted by name.
 	maybeAdded int
 	// maybeTerminated are live instances that may each have lowered the target.
 	// They are not deleted again, and count as deleted when the minimum is checked.
@@ -236,7 +237,7 @@ func (ws pendingWrites) without(drop func(pendingWrite) bool) pendingWrites {
 	return slices.DeleteFunc(slices.Clone(ws), drop)
 }
 
-// groupState is the believedState about one group and the writes that it rests on. Once the entry
+// groupState is a group's believed state and its pending writes. Once the entry
 // is made, only the methods below change the writes, the target and the instances.
 type groupState struct {
 	believedState
