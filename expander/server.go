@@ -1,6 +1,6 @@
 // Package expander serves the autoscaler's gRPC expander protocol with the
 // guard's verdicts. Because the protocol cannot authenticate callers, the service is designed
-// so that no request can add nodes. One can remove options from its own answer, start holds, keep the nodes of
+// so that no request can add nodes. At worst, a request can remove options from its own answer, start holds, keep the nodes of
 // held pods from scale-down, and trim the next increases and choose their zones.
 package expander
 

@@ -47,10 +47,10 @@ func (e *evaluator) countNodes(candidates []*candidatePool, s podPlan) ([]option
 		case need.needUnknown:
 			r.neededNodes = need.Nodes
 		case chosen == nil:
-			r.neededNodes = min(need.Nodes, e.neededAsFirstChoice(need, s, multiNodeTopology))
+			r.neededNodes = min(need.Nodes, e.neededIfPreferred(need, s, multiNodeTopology))
 		default:
 			r.neededNodes, r.passedOver = min(need.Nodes, s.Count(need.Pool)), need.candidatePool != chosen.candidatePool
-			// Balancing may give a passed-over pool some of the chosen one's nodes. Where zones matter,
+			// Balancing may give a passed-over pool some of the chosen one's nodes. With a required zone spread or affinity,
 			// it keeps them only if the plan uses it too, or if its zone has no node for the pods yet.
 			r.capAtOwnNeed = multiNodeTopology && (r.neededNodes > 0 || !e.isInUnusedZone(need))
 			r.mayGetBalancedNodes = r.passedOver && need.fitsPlacedPod && !r.capAtOwnNeed
@@ -125,14 +125,15 @@ func (e *evaluator) needOf(c *candidatePool, placed sets.Set[uint64]) optionNeed
 	return need
 }
 
-// neededAsFirstChoice is an option's count when another expander makes the choice. The
-// plan's own mix of pools then says little, so the option is counted as the first choice.
-func (e *evaluator) neededAsFirstChoice(need optionNeed, s podPlan, multiNodeTopology bool) int {
+// neededIfPreferred is an option's count when another expander makes the choice. The
+// plan's own mix of pools then says little, so it is counted as if the plan used this pool before any other.
+func (e *evaluator) neededIfPreferred(need optionNeed, s podPlan, multiNodeTopology bool) int {
 	needed := 0
 	if len(s.NewNodes) > 0 {
 		needed = max(s.Count(need.Pool), s.CountIfPreferred(need.Pool))
 		// The plan may have used another pool where this one fits too, so one node is allowed.
-		// But not if zones matter and the pool has an upcoming node: the spread may allow no further node in that zone.
+		// But not if it has an upcoming node and a pod has a required zone spread or affinity, which
+		// may allow no further node in that zone.
 		if need.fitsPlacedPod && (!multiNodeTopology || need.upcoming == nil) {
 			needed = max(needed, 1)
 		}

@@ -84,7 +84,7 @@ func (e *evaluator) poolsToPlan(candidates []*candidatePool, pods []*pendingPod)
 
 func (e *evaluator) toPlanPools(candidates []*candidatePool, pods []*pendingPod) []plan.Pool {
 	costs := newCostModel(candidates, pods)
-	zonesMatter := slices.ContainsFunc(pods, func(p *pendingPod) bool { return mayNeedZone(p.Pod) })
+	anyPodMayNeedZone := slices.ContainsFunc(pods, func(p *pendingPod) bool { return mayNeedZone(p.Pod) })
 	var pools []plan.Pool
 	for _, c := range candidates {
 		cost := costs.adjustedHourlyCost(c)
@@ -94,7 +94,7 @@ func (e *evaluator) toPlanPools(candidates []*candidatePool, pods []*pendingPod)
 			cost *= failingFactor
 		}
 		nodes := []*corev1.Node{c.nextNode}
-		if zonesMatter && isMultiZone(c.pool) {
+		if anyPodMayNeedZone && isMultiZone(c.pool) {
 			nodes = inEachZone(c.pool, c.nextNode)
 		}
 		for _, node := range nodes {

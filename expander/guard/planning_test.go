@@ -44,7 +44,7 @@ func (f *fixture) autoscale(pods []*corev1.Pod, balance bool, pools ...string) s
 	added := sizes{}
 	for range 20 {
 		f.guard.StartLoop()
-		open := slices.DeleteFunc(slices.Clone(pools), f.guard.TrimmedToZero)
+		open := slices.DeleteFunc(slices.Clone(pools), f.guard.GrowthBlocked)
 		if len(open) == 0 {
 			continue
 		}
@@ -345,10 +345,10 @@ func TestVetoedPoolsStayOutUntilOneGrows(t *testing.T) {
 			f.guard.Trim(f.pool(id), 1)
 			f.guard.StartLoop()
 		}
-		if !f.guard.TrimmedToZero("a") || !f.guard.TrimmedToZero("b") {
+		if !f.guard.GrowthBlocked("a") || !f.guard.GrowthBlocked("b") {
 			f.t.Error("balancing can go back to a vetoed pool")
 		}
-		if f.guard.StartLoop(); f.guard.TrimmedToZero("a") {
+		if f.guard.StartLoop(); f.guard.GrowthBlocked("a") {
 			f.t.Error("a pool stays out after a loop that vetoed none")
 		}
 	})

@@ -25,25 +25,25 @@ type trimmer struct {
 	neededSoFar  float64
 	grantedSoFar int
 	// These are the pools that the autoscaler tried to grow although they mustNotGrow.
-	trimmedToZeroThisLoop, trimmedToZeroLastLoop []string
+	blockedThisLoop, blockedLastLoop []string
 }
 
 func (t *trimmer) startLoop() {
 	t.mu.Lock()
-	// If every increase of the last loop was trimmed to zero, the pools from before it stay in the list.
+	// If the loop that is ending got no node because its pools were blocked, the earlier blocked pools are kept too.
 	// Otherwise balancing could alternate between vetoed pools for ever.
-	if len(t.trimmedToZeroThisLoop) > 0 && t.grantedSoFar == 0 {
-		t.trimmedToZeroThisLoop = append(t.trimmedToZeroThisLoop, t.trimmedToZeroLastLoop...)
+	if len(t.blockedThisLoop) > 0 && t.grantedSoFar == 0 {
+		t.blockedThisLoop = append(t.blockedThisLoop, t.blockedLastLoop...)
 	}
-	t.trimmedToZeroThisLoop, t.trimmedToZeroLastLoop = nil, t.trimmedToZeroThisLoop
+	t.blockedThisLoop, t.blockedLastLoop = nil, t.blockedThisLoop
 	t.mu.Unlock()
 	t.reset(false /* expanderCalled */)
 }
 
-func (t *trimmer) wasTrimmedToZero(poolID string) bool {
+func (t *trimmer) wasGrowthBlocked(poolID string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.Contains(t.trimmedToZeroLastLoop, poolID)
+	return slices.Contains(t.blockedLastLoop, poolID)
 }
 
 // startRequest forgets the last verdict, and returns the generation of the next.
@@ -91,7 +91,7 @@ func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 	if i := slices.IndexFunc(t.results, func(r optionResult) bool { return r.Pool == poolID }); i >= 0 {
 		switch poolResult := t.results[i]; {
 		case poolResult.mustNotGrow():
-			t.trimmedToZeroThisLoop = append(t.trimmedToZeroThisLoop, poolID)
+			t.blockedThisLoop = append(t.blockedThisLoop, poolID)
 			return 0, ""
 		case poolResult.capAtOwnNeed:
 			t.grantedSoFar, t.neededSoFar = t.grantedSoFar+min(delta, poolResult.neededNodes), t.neededSoFar+float64(min(delta, poolResult.neededNodes))

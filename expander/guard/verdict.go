@@ -78,7 +78,8 @@ type optionResult struct {
 	neededNodes int
 	// zones are as in Guard.Zones.
 	zones []string
-	// capAtOwnNeed limits the pool's increase to neededNodes. It is set if zones matter, so that
+	// capAtOwnNeed limits the pool's increase to neededNodes. It is set if a pod has a required
+	// zone spread or affinity, so that
 	// a node of one pool cannot stand in for a node of another.
 	capAtOwnNeed bool
 	// passedOver is set if the guard has picked another option.

@@ -59,8 +59,8 @@ func namedZones(zones []string, n int) []string {
 	return slices.DeleteFunc(slices.Clone(zones[:max(0, min(len(zones), n))]), func(zone string) bool { return zone == "" })
 }
 
-// launchDirectly makes direct launches until the request is filled, or no zone is left to try. It starts with
-// an unconfirmed one, whose instances may yet come on top of any other write.
+// launchDirectly makes direct launches until the request is filled, or no zone is left to try. It first
+// resends any unconfirmed one, whose instances would otherwise be added to the new ones.
 func (s *Store) launchDirectly(ctx context.Context, e *entry, r *increaseRequest, directZones []string) error {
 	var soldOutErr error
 	for r.sendCtx.Err() == nil {
@@ -135,7 +135,7 @@ func (s *Store) sendDirectLaunch(ctx context.Context, e *entry, r *increaseReque
 		result.Instances = launch.instancesIn(read)
 		return len(result.Instances) == launch.Count && showsTarget(read)
 	}
-	// If the first call never arrived, a resend is a new direct launch.
+	// If the first call never arrived, a resend is a new direct launch, so it needs a read that shows room.
 	w.mayResend = func(read *cloud.Group) (may bool) {
 		s.locked(func() { may = r.sendCtx.Err() == nil && read != nil && launch.staysWithinMax(*read, e.published.Max) })
 		return may

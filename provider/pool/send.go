@@ -26,7 +26,7 @@ func (s *Store) send(ctx context.Context, e *entry, w cloudWrite) error {
 	callCtx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	err := w.call(callCtx)
-	// If direct launches turn out to be unavailable, the caller records any unknown outcome as unconfirmed.
+	// ErrCannotLaunchDirectly is not followed up here. If its outcome is unknown too, the caller records that.
 	if err == nil || isNotApplied(err) || errors.Is(err, cloud.ErrCannotLaunchDirectly) {
 		return err
 	}
