@@ -101,11 +101,11 @@ func (d *decoder) option(message field) error {
 		switch {
 		case f.is(optionPool, lengthDelimited):
 			pool, err := d.readAndRetain(f)
-			option.Pool = string(pool)
+			option.PoolID = string(pool)
 			return err
 		case f.is(optionNodes, protowire.VarintType):
-			if option.Nodes = int(int32(f.value)); option.Nodes < 0 {
-				return fmt.Errorf("it asks for %d nodes", option.Nodes)
+			if option.RequestedNodes = int(int32(f.value)); option.RequestedNodes < 0 {
+				return fmt.Errorf("it asks for %d nodes", option.RequestedNodes)
 			}
 		case f.is(optionPod, lengthDelimited), f.is(optionOldPod, lengthDelimited):
 			pod, err := d.pod(f)
@@ -121,7 +121,7 @@ func (d *decoder) option(message field) error {
 		return nil
 	})
 	if err != nil {
-		return fmt.Errorf("option %q: %w", option.Pool, err)
+		return fmt.Errorf("option %q: %w", option.PoolID, err)
 	}
 	d.request.Options = append(d.request.Options, option)
 	return nil
@@ -205,13 +205,13 @@ func (d *decoder) template(entry field) error {
 
 func (d *decoder) attachTemplates() error {
 	for i, option := range d.request.Options {
-		encoded, sent := d.templates[option.Pool]
+		encoded, sent := d.templates[option.PoolID]
 		if !sent {
 			continue
 		}
 		node, err := d.node(encoded)
 		if err != nil {
-			return fmt.Errorf("the template of %q: %w", option.Pool, err)
+			return fmt.Errorf("the template of %q: %w", option.PoolID, err)
 		}
 		d.request.Options[i].Template = node
 	}

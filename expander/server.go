@@ -1,7 +1,8 @@
 // Package expander serves the autoscaler's gRPC expander protocol with the
 // guard's verdicts. Because the protocol cannot authenticate callers, the service is designed
 // so that no request can add nodes. At worst, a request can remove options from its own answer, start holds, keep the nodes of
-// held pods from scale-down, and trim the next increases and choose their zones.
+// held pods from scale-down, and replace the last verdict, which trims the next increases and
+// chooses their zones.
 package expander
 
 import (
@@ -106,9 +107,9 @@ func (s *Server) bestOptions(ctx context.Context, in decodeResult) (*grpcplugin.
 	pools := s.guard.Review(ctx, in.request)
 	out := &grpcplugin.BestOptionsResponse{}
 	for _, option := range in.request.Options {
-		if slices.Contains(pools, option.Pool) {
+		if slices.Contains(pools, option.PoolID) {
 			// The autoscaler reads back nothing but the ID.
-			out.Options = append(out.Options, &grpcplugin.Option{NodeGroupId: option.Pool})
+			out.Options = append(out.Options, &grpcplugin.Option{NodeGroupId: option.PoolID})
 		}
 	}
 	return out, nil

@@ -95,7 +95,7 @@ func TestEveryReleasesFields(t *testing.T) {
 		if len(got.Pods) != 2 || got.Pods[1].Name != "y" || !slices.Equal(a.Pods, []int{0, 1}) || !slices.Equal(b.Pods, []int{1}) {
 			t.Errorf("%s: %d pods, as %v and %v; want each once", name, len(got.Pods), a.Pods, b.Pods)
 		}
-		if a.Nodes != 2 || a.Template.Name != "template" || b.Template != nil {
+		if a.RequestedNodes != 2 || a.Template.Name != "template" || b.Template != nil {
 			t.Errorf("%s: got %+v and %+v", name, a, b)
 		}
 	}
@@ -250,7 +250,7 @@ func FuzzDecode(f *testing.F) {
 				}
 				want.Insert(guard.PodOf(&pod))
 			}
-			if option.Pool != sent.GetNodeGroupId() || option.Nodes != int(sent.GetNodeCount()) || !got.Equal(want) {
+			if option.PoolID != sent.GetNodeGroupId() || option.RequestedNodes != int(sent.GetNodeCount()) || !got.Equal(want) {
 				t.Fatalf("got %+v with %v from %v", option, got, sent)
 			}
 		}

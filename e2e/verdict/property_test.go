@@ -147,7 +147,7 @@ func (c *testCase) ask(view *cluster.Cluster, scheduler *scheduling.Scheduler) [
 		Cluster:  view, Scheduler: scheduler, Claims: c.client.CoreV1(), Pools: c, Templates: template.New(template.Config{Pools: c, Cluster: view}),
 		Paused: func() bool { return false }, Events: &record.FakeRecorder{}, Log: quiet,
 	})
-	request := guard.Request{Options: []guard.Option{{Pool: c.name, Nodes: len(c.pending)}}}
+	request := guard.Request{Options: []guard.Option{{PoolID: c.name, RequestedNodes: len(c.pending)}}}
 	for i, pod := range c.pending {
 		request.Pods, request.Options[0].Pods = append(request.Pods, guard.PodOf(pod)), append(request.Options[0].Pods, i)
 	}

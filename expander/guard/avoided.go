@@ -35,9 +35,9 @@ func (r *reporter) countAvoided(cause status.SavingCause, nodes int, pools ...st
 // if a third of its pods are held, to a third of its nodes.
 func (r optionResult) unneededNodes(heldPods int) int {
 	if r.passedOver {
-		heldPods = min(heldPods, r.Nodes*heldPods/max(1, len(r.Pods)))
+		heldPods = min(heldPods, r.RequestedNodes*heldPods/max(1, len(r.Pods)))
 	}
-	return min(r.Nodes-r.neededNodes, heldPods)
+	return min(r.RequestedNodes-r.neededNodes, heldPods)
 }
 
 // countEnforced counts the nodes that an enforced verdict has avoided. Which option the autoscaler
@@ -53,7 +53,7 @@ func (r *reporter) countEnforced(v verdict, held []*reportedPod, vetoOnly bool) 
 	avoided, pools := len(held), []string(nil)
 	for _, result := range v.results {
 		if !result.passedOver {
-			avoided, pools = min(avoided, result.unneededNodes(len(held))), append(pools, result.Pool)
+			avoided, pools = min(avoided, result.unneededNodes(len(held))), append(pools, result.PoolID)
 		}
 	}
 	if avoided <= 0 || len(pools) == 0 || vetoOnly && cause != status.Veto {
@@ -83,8 +83,8 @@ type observedScaleUp struct {
 func newObservedScaleUp(v verdict, heldPods int, before *pool.Snapshot) *observedScaleUp {
 	scaleUp := &observedScaleUp{at: time.Now(), results: v.results, heldPods: heldPods, targets: map[string]int{}}
 	for _, result := range v.results {
-		if current, managed := before.Get(result.Pool); managed {
-			scaleUp.targets[result.Pool] = current.Target
+		if current, managed := before.Get(result.PoolID); managed {
+			scaleUp.targets[result.PoolID] = current.Target
 		}
 	}
 	return scaleUp
@@ -108,15 +108,15 @@ func (r *reporter) countExcessNodes(pools *pool.Snapshot) {
 		return
 	}
 	for _, result := range scaleUp.results {
-		current, managed := pools.Get(result.Pool)
-		lastTarget, seen := scaleUp.targets[result.Pool]
+		current, managed := pools.Get(result.PoolID)
+		lastTarget, seen := scaleUp.targets[result.PoolID]
 		if !managed || !seen || current.Target <= lastTarget {
 			continue
 		}
 		// Balancing spreads one option's nodes over several pools.
 		addedBefore := scaleUp.added
-		scaleUp.targets[result.Pool], scaleUp.added = current.Target, scaleUp.added+current.Target-lastTarget
-		needed := result.Nodes - result.unneededNodes(scaleUp.heldPods)
-		r.countAvoided(status.Observed, min(scaleUp.added, result.Nodes)-max(addedBefore, needed), result.Pool)
+		scaleUp.targets[result.PoolID], scaleUp.added = current.Target, scaleUp.added+current.Target-lastTarget
+		needed := result.RequestedNodes - result.unneededNodes(scaleUp.heldPods)
+		r.countAvoided(status.Observed, min(scaleUp.added, result.RequestedNodes)-max(addedBefore, needed), result.PoolID)
 	}
 }

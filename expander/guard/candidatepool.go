@@ -48,8 +48,8 @@ type emptyNodeKey struct {
 }
 
 func (e *evaluator) newCandidatePool(option Option) *candidatePool {
-	c := &candidatePool{Option: option, name: option.Pool, emptyNodes: map[emptyNodeKey]scheduling.EmptyNode{}}
-	p, managed := e.pools.Get(option.Pool)
+	c := &candidatePool{Option: option, name: option.PoolID, emptyNodes: map[emptyNodeKey]scheduling.EmptyNode{}}
+	p, managed := e.pools.Get(option.PoolID)
 	if managed {
 		c.pool, c.name = p, p.Name
 	}
@@ -76,7 +76,7 @@ func (e *evaluator) newCandidatePool(option Option) *candidatePool {
 	return c
 }
 
-func (c *candidatePool) offered() bool { return c.Nodes > 0 }
+func (c *candidatePool) offered() bool { return c.RequestedNodes > 0 }
 
 func (c *candidatePool) target() int {
 	if c.pool == nil {
@@ -88,7 +88,7 @@ func (c *candidatePool) target() int {
 // maxNewNodes is how many nodes the pool may add. Where that is unknown or out of date, the autoscaler's count says.
 func (c *candidatePool) maxNewNodes() int {
 	if c.pool == nil || c.pool.Target >= c.pool.Max {
-		return c.Nodes
+		return c.RequestedNodes
 	}
 	return c.pool.Max - c.pool.Target
 }

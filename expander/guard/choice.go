@@ -33,14 +33,14 @@ type choice struct {
 func (e *evaluator) newChoice(chosen *candidatePool, needs []optionNeed, s podPlan) *choice {
 	c := &choice{candidatePool: chosen, optionCount: len(needs), hasLargerNodes: s.Enlarged}
 	for _, need := range needs {
-		if count := s.Count(need.Pool); count > 0 {
+		if count := s.Count(need.PoolID); count > 0 {
 			c.newNodes = append(c.newNodes, fmt.Sprintf("%s of %s", phrase.Count(count, "node"), need.name))
 			c.totalPrice = c.totalPrice.Plus(count, need.price)
 		} else if need.pool != nil && e.isFailing(need.pool) {
 			c.failingPools = append(c.failingPools, need.name)
 		}
 	}
-	pods := s.podsOn(chosen.Pool)
+	pods := s.podsOn(chosen.PoolID)
 	for _, pod := range pods {
 		c.pods = append(c.pods, PodOf(pod.Pod))
 	}

@@ -45,11 +45,11 @@ func (e *evaluator) countNodes(candidates []*candidatePool, s podPlan) ([]option
 		r := optionResult{Option: need.Option, capAtOwnNeed: multiNodeTopology}
 		switch {
 		case need.needUnknown:
-			r.neededNodes = need.Nodes
+			r.neededNodes = need.RequestedNodes
 		case chosen == nil:
-			r.neededNodes = min(need.Nodes, e.neededIfPreferred(need, s, multiNodeTopology))
+			r.neededNodes = min(need.RequestedNodes, e.neededIfPreferred(need, s, multiNodeTopology))
 		default:
-			r.neededNodes, r.passedOver = min(need.Nodes, s.Count(need.Pool)), need.candidatePool != chosen.candidatePool
+			r.neededNodes, r.passedOver = min(need.RequestedNodes, s.Count(need.PoolID)), need.candidatePool != chosen.candidatePool
 			// Balancing may give a passed-over pool some of the chosen one's nodes. With a required zone spread or affinity,
 			// it keeps them only if the plan uses it too, or if its zone has no node for the pods yet.
 			r.capAtOwnNeed = multiNodeTopology && (r.neededNodes > 0 || !e.isInUnusedZone(need))
@@ -89,7 +89,7 @@ func (e *evaluator) isInUnusedZone(need optionNeed) bool {
 func (e *evaluator) placedClasses(candidates []*candidatePool, s podPlan) sets.Set[uint64] {
 	offered, classes := sets.New[string](), sets.New[uint64]()
 	for _, c := range candidates {
-		offered.Insert(c.Pool)
+		offered.Insert(c.PoolID)
 	}
 	for i, p := range s.pods {
 		onUpcoming := p.hold.reason == FitsUnregisteredNode || p.hold.reason == FitsStartingNode
@@ -130,7 +130,7 @@ func (e *evaluator) needOf(c *candidatePool, placed sets.Set[uint64]) optionNeed
 func (e *evaluator) neededIfPreferred(need optionNeed, s podPlan, multiNodeTopology bool) int {
 	needed := 0
 	if len(s.NewNodes) > 0 {
-		needed = max(s.Count(need.Pool), s.CountIfPreferred(need.Pool))
+		needed = max(s.Count(need.PoolID), s.CountIfPreferred(need.PoolID))
 		// The plan may have used another pool where this one fits too, so one node is allowed.
 		// But not if it has an upcoming node and a pod has a required zone spread or affinity, which
 		// may allow no further node in that zone.
@@ -156,7 +156,7 @@ func (e *evaluator) choose(needs []optionNeed, s podPlan) *choice {
 		return nil
 	}
 	for _, node := range s.NewNodes {
-		if i := slices.IndexFunc(needs, func(need optionNeed) bool { return need.Pool == node.Pool }); i >= 0 {
+		if i := slices.IndexFunc(needs, func(need optionNeed) bool { return need.PoolID == node.Pool }); i >= 0 {
 			return e.newChoice(needs[i].candidatePool, needs, s)
 		}
 	}

@@ -34,7 +34,7 @@ func (e *evaluator) growthBudget(candidates []*candidatePool, pods []*pendingPod
 	}
 	var totalPrice, priceRise float64
 	for _, c := range candidates {
-		gained := e.instancesGained(c.Pool, e.now.Add(-growthWindow), until)
+		gained := e.instancesGained(c.PoolID, e.now.Add(-growthWindow), until)
 		if (gained != 0 || c.target() > 0) && slices.ContainsFunc(needingNodes, func(p *pendingPod) bool { return e.checkEmptyNode(p, c, c.nextNode) == nil }) {
 			totalPrice, priceRise = totalPrice+float64(c.target())*c.price.Hourly, priceRise+float64(gained)*c.price.Hourly
 		}

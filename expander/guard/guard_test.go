@@ -69,7 +69,7 @@ func TestModes(t *testing.T) {
 		f.restartWith(func(c *guard.Config) { c.ExpanderOnly = true })
 		pods := append(f.pending(1, "cpu", "1500m"), onePodFits(f))
 		request := f.request(2, pods, "a")
-		request.Options = append(request.Options, guard.Option{Pool: "unknown", Nodes: 2, Pods: []int{0, 1}})
+		request.Options = append(request.Options, guard.Option{PoolID: "unknown", RequestedNodes: 2, Pods: []int{0, 1}})
 		if got := f.guard.Review(f.t.Context(), request); len(got) != 2 || !slices.Contains(f.polled, "a") {
 			f.t.Errorf("allowed %q, and polled %q", got, f.polled)
 		}

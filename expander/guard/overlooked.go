@@ -53,13 +53,13 @@ func (g *Guard) PlanOverlookedPools(ctx context.Context, pods sets.Set[types.UID
 		var candidates []*candidatePool
 		for _, p := range e.pools.Pools() {
 			if overlooked.causes[p.ID] != "" {
-				candidates = append(candidates, e.newCandidatePool(Option{Pool: p.ID, Nodes: p.Max - p.Target}))
+				candidates = append(candidates, e.newCandidatePool(Option{PoolID: p.ID, RequestedNodes: p.Max - p.Target}))
 			}
 		}
 		s, givenTrial := e.solve(candidates), sets.New[*pendingPod]()
 		for _, c := range candidates {
 			if need := e.overlookedNeedOf(c, s, givenTrial); need.Nodes > 0 {
-				need.Cause = overlooked.causes[c.Pool]
+				need.Cause = overlooked.causes[c.PoolID]
 				needs = append(needs, need)
 			}
 		}
@@ -69,7 +69,7 @@ func (g *Guard) PlanOverlookedPools(ctx context.Context, pods sets.Set[types.UID
 
 // overlookedNeedOf is the plan's nodes in one pool, or else one trial node.
 func (e *evaluator) overlookedNeedOf(c *candidatePool, s podPlan, givenTrial sets.Set[*pendingPod]) demand.Need {
-	need := demand.Need{Pool: c.pool, Nodes: min(s.Count(c.Pool), c.maxNewNodes()), Zones: e.plannedZones(c, s)}
+	need := demand.Need{Pool: c.pool, Nodes: min(s.Count(c.PoolID), c.maxNewNodes()), Zones: e.plannedZones(c, s)}
 	var served []*scheduling.Pod
 	for i, p := range s.pods {
 		node := s.Placements[i].New
@@ -86,7 +86,7 @@ func (e *evaluator) overlookedNeedOf(c *candidatePool, s podPlan, givenTrial set
 			need.Zones = zones[:min(1, len(zones))]
 		}
 		// The other pods that await the trial node are planned once it has shown its size.
-		if node != nil && node.Pool == c.Pool || isTrial && need.Nodes == 0 {
+		if node != nil && node.Pool == c.PoolID || isTrial && need.Nodes == 0 {
 			need.Nodes, need.Pods = max(1, need.Nodes), append(need.Pods, p.Pod.Pod)
 			served = append(served, p.Pod)
 		}

@@ -71,13 +71,13 @@ func (e *evaluator) poolsToPlan(candidates []*candidatePool, pods []*pendingPod)
 	multiNodeTopology := slices.ContainsFunc(pods, (*pendingPod).hasMultiNodeTopology)
 	for _, p := range e.pools.Pools() {
 		if multiNodeTopology && len(candidates) > 0 && e.canGrow(p) && !slices.ContainsFunc(candidates, func(c *candidatePool) bool { return c.pool == p }) {
-			if c := e.newCandidatePool(Option{Pool: p.ID}); c.nextNode != nil {
+			if c := e.newCandidatePool(Option{PoolID: p.ID}); c.nextNode != nil {
 				all = append(all, c)
 			}
 		}
 	}
 	slices.SortStableFunc(all, func(a, b *candidatePool) int {
-		return cmp.Or(cmp.Compare(a.target(), b.target()), cmp.Compare(a.Pool, b.Pool))
+		return cmp.Or(cmp.Compare(a.target(), b.target()), cmp.Compare(a.PoolID, b.PoolID))
 	})
 	return all
 }
@@ -103,7 +103,7 @@ func (e *evaluator) toPlanPools(candidates []*candidatePool, pods []*pendingPod)
 				cost *= failingFactor
 			}
 			pools = append(pools, plan.Pool{
-				ID: c.Pool, Template: node, DaemonPods: c.daemonPods, CSINodeName: c.sampleNodeName, Cost: cost, Max: c.maxNewNodes(),
+				ID: c.PoolID, Template: node, DaemonPods: c.daemonPods, CSINodeName: c.sampleNodeName, Cost: cost, Max: c.maxNewNodes(),
 				Accepts: func(i int) bool {
 					p := pods[i]
 					return !p.ignoredByAutoscaler && p.trialNodePool == nil && (c.offered() || p.hasMultiNodeTopology()) && !e.needsTrialNode(p, c)

@@ -88,7 +88,7 @@ func (e *evaluator) addPreviewPools(pools []PreviewPool) (candidates []*candidat
 		if previewed.CanGrow {
 			node := scheduling.NodeFromTemplate(previewed.Template, nextNodeName)
 			candidates = append(candidates, &candidatePool{
-				Option: Option{Pool: p.ID, Nodes: p.Max - p.Target}, name: p.Name, pool: p, price: previewed.nodePrice(),
+				Option: Option{PoolID: p.ID, RequestedNodes: p.Max - p.Target}, name: p.Name, pool: p, price: previewed.nodePrice(),
 				nextNode: node, daemonPods: e.snapshot.DaemonPods(node), sampleNodeName: previewed.SampleNode, emptyNodes: map[emptyNodeKey]scheduling.EmptyNode{},
 			})
 		}
@@ -157,8 +157,8 @@ func (e *evaluator) previewOf(previewed *pendingPod, s podPlan, candidates []*ca
 		}
 	}
 	for _, c := range candidates {
-		if count := s.Count(c.Pool); count > 0 {
-			preview.Increases = append(preview.Increases, PlannedIncrease{c.name, count, workloadsOf(s.podsOn(c.Pool))})
+		if count := s.Count(c.PoolID); count > 0 {
+			preview.Increases = append(preview.Increases, PlannedIncrease{c.name, count, workloadsOf(s.podsOn(c.PoolID))})
 			preview.Price = preview.Price.Plus(count, c.price)
 		}
 		if e.isFailing(c.pool) {

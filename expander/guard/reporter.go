@@ -103,7 +103,7 @@ func (r *reporter) reportVerdict(request Request, v verdict, mode config.Mode, n
 	var options []string
 	for _, result := range v.results {
 		if !result.passedOver {
-			options = append(options, fmt.Sprintf("%s: %d of %d", result.Pool, result.neededNodes, result.Nodes))
+			options = append(options, fmt.Sprintf("%s: %d of %d", result.PoolID, result.neededNodes, result.RequestedNodes))
 		}
 	}
 	if v.choice != nil {
@@ -154,13 +154,13 @@ func (r *reporter) reportHold(pod Pod, h hold, mode config.Mode) *reportedPod {
 // reportChoice records an Event on each pod when a pool is first chosen for it.
 func (r *reporter) reportChoice(c *choice, mode config.Mode) {
 	message := c.String()
-	r.log.Info("pool chosen", "pool", c.Pool, "mode", mode, "why", message)
+	r.log.Info("pool chosen", "pool", c.PoolID, "mode", mode, "why", message)
 	if mode == config.Observe {
 		message = "Observing only. When enforcing: " + message
 	}
 	for _, pod := range c.pods {
-		if entry := r.entryFor(pod); entry.chosenPool != c.Pool {
-			entry.chosenPool = c.Pool
+		if entry := r.entryFor(pod); entry.chosenPool != c.PoolID {
+			entry.chosenPool = c.PoolID
 			r.events.Event(referenceTo(pod), corev1.EventTypeNormal, NodePlanned, message)
 		}
 	}

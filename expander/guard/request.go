@@ -21,8 +21,8 @@ type Request struct {
 
 // Option is one way to grow the cluster.
 type Option struct {
-	Pool  string
-	Nodes int
+	PoolID         string
+	RequestedNodes int
 	// Pods are those that the new nodes are for, as indexes into Request.Pods.
 	Pods []int
 	// Template is the autoscaler's idea of a new node of the pool, or nil.

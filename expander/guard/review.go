@@ -47,10 +47,10 @@ func (g *Guard) Review(ctx context.Context, request Request) []string {
 		if v.results != nil && !v.results[i].allowed() {
 			continue
 		}
-		pools = append(pools, option.Pool)
+		pools = append(pools, option.PoolID)
 		if g.config.ExpanderOnly {
 			// The increase goes to another provider, and the next verdict must count it.
-			g.config.Pools.PollSoon(option.Pool)
+			g.config.Pools.PollSoon(option.PoolID)
 		}
 	}
 	return pools

@@ -68,7 +68,7 @@ func (t *trimmer) setResults(generation int, results []optionResult) {
 func (t *trimmer) zones(poolID string) []string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if i := slices.IndexFunc(t.results, func(r optionResult) bool { return r.Pool == poolID }); i >= 0 {
+	if i := slices.IndexFunc(t.results, func(r optionResult) bool { return r.PoolID == poolID }); i >= 0 {
 		return t.results[i].zones
 	}
 	return nil
@@ -88,7 +88,7 @@ func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 	if !found {
 		return delta, vetoIgnored
 	}
-	if i := slices.IndexFunc(t.results, func(r optionResult) bool { return r.Pool == poolID }); i >= 0 {
+	if i := slices.IndexFunc(t.results, func(r optionResult) bool { return r.PoolID == poolID }); i >= 0 {
 		switch poolResult := t.results[i]; {
 		case poolResult.mustNotGrow():
 			t.blockedThisLoop = append(t.blockedThisLoop, poolID)
@@ -105,15 +105,14 @@ func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 	return grant, ""
 }
 
-// leastTrimmedOption picks, of the options that an increase may stem from, the one
-// that needs the largest fraction of its nodes. If the pool's own option is allowed, those are the
-// allowed ones that the autoscaler might balance with it. Otherwise they are all the allowed ones.
+// leastTrimmedOption returns the allowed option that needs the largest fraction of its nodes. If this
+// pool's own option is allowed, only the options that could be balanced with it are considered.
 func (t *trimmer) leastTrimmedOption(poolID string) (optionResult, bool) {
 	possible := slices.DeleteFunc(slices.Clone(t.results), func(r optionResult) bool { return !r.allowed() })
 	if len(possible) == 0 {
 		return optionResult{}, false
 	}
-	if i := slices.IndexFunc(possible, func(r optionResult) bool { return r.Pool == poolID }); i >= 0 {
+	if i := slices.IndexFunc(possible, func(r optionResult) bool { return r.PoolID == poolID }); i >= 0 {
 		poolResult := possible[i]
 		poolPods := sets.New(poolResult.Pods...)
 		possible = slices.DeleteFunc(possible, func(r optionResult) bool { return !sameCPUCapacity(r, poolResult) || !poolPods.HasAll(r.Pods...) })
@@ -127,10 +126,10 @@ func sameCPUCapacity(a, b optionResult) bool {
 }
 
 func (r optionResult) neededFraction() float64 {
-	if r.neededNodes >= r.Nodes {
+	if r.neededNodes >= r.RequestedNodes {
 		return 1
 	}
-	return float64(r.neededNodes) / float64(r.Nodes)
+	return float64(r.neededNodes) / float64(r.RequestedNodes)
 }
 
 // roundUp ignores the rounding error of a sum of fractions.

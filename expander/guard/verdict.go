@@ -91,7 +91,7 @@ type optionResult struct {
 
 // mustNotGrow is true of a vetoed option, and of a passed-over one that balancing is not allowed to give nodes to.
 func (r optionResult) mustNotGrow() bool {
-	return r.neededNodes == 0 && r.Nodes > 0 && !r.mayGetBalancedNodes
+	return r.neededNodes == 0 && r.RequestedNodes > 0 && !r.mayGetBalancedNodes
 }
 
 // allowed reports whether the autoscaler may pick the option.
@@ -112,7 +112,7 @@ func (v verdict) outcome() outcome {
 		return veto
 	}
 	for _, r := range v.results {
-		if r.neededNodes < r.Nodes && r.allowed() {
+		if r.neededNodes < r.RequestedNodes && r.allowed() {
 			result = trim
 		}
 	}

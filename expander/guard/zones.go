@@ -70,7 +70,7 @@ func (e *evaluator) plannedZones(c *candidatePool, s podPlan) []string {
 	}
 	var forRequest, others []string
 	for _, node := range s.NewNodes {
-		if node.Pool != c.Pool {
+		if node.Pool != c.PoolID {
 			continue
 		}
 		zone := ""
@@ -94,7 +94,7 @@ func (e *evaluator) zonesForOption(c *candidatePool, s podPlan, nodes int) []str
 	if nodes == 0 || c.nextNode == nil {
 		return nil
 	}
-	if s.Count(c.Pool) > 0 {
+	if s.Count(c.PoolID) > 0 {
 		return e.plannedZones(c, s)
 	}
 	var zones []string
