@@ -39,20 +39,20 @@ func (e *evaluator) countNodes(candidates []*candidatePool, s podPlan) ([]option
 		needs[i] = e.needOf(c, placedClasses)
 	}
 	chosen := e.choose(needs, s)
-	multiNodeTopology := slices.ContainsFunc(s.pods, func(p *pendingPod) bool { return p.needsNode() && p.hasMultiNodeTopology() })
+	zoneLikeRule := slices.ContainsFunc(s.pods, func(p *pendingPod) bool { return p.needsNode() && p.hasZoneLikeRule() })
 	results := make([]optionResult, len(needs))
 	for i, need := range needs {
-		r := optionResult{Option: need.Option, capAtOwnNeed: multiNodeTopology}
+		r := optionResult{Option: need.Option, capAtOwnNeed: zoneLikeRule}
 		switch {
 		case need.needUnknown:
 			r.neededNodes = need.RequestedNodes
 		case chosen == nil:
-			r.neededNodes = min(need.RequestedNodes, e.neededIfPreferred(need, s, multiNodeTopology))
+			r.neededNodes = min(need.RequestedNodes, e.neededIfPreferred(need, s, zoneLikeRule))
 		default:
 			r.neededNodes, r.passedOver = min(need.RequestedNodes, s.Count(need.PoolID)), need.candidatePool != chosen.candidatePool
 			// Balancing may give a passed-over pool some of the chosen one's nodes. With a required zone spread or affinity,
 			// it keeps them only if the plan uses it too, or if its zone has no node for the pods yet.
-			r.capAtOwnNeed = multiNodeTopology && (r.neededNodes > 0 || !e.isInUnusedZone(need))
+			r.capAtOwnNeed = zoneLikeRule && (r.neededNodes > 0 || !e.isInUnusedZone(need))
 			r.mayGetBalancedNodes = r.passedOver && need.fitsPlacedPod && !r.capAtOwnNeed
 		}
 		r.zones = e.zonesForOption(need.candidatePool, s, r.neededNodes)
@@ -69,7 +69,7 @@ func (e *evaluator) isInUnusedZone(need optionNeed) bool {
 		return false
 	}
 	i := slices.IndexFunc(need.Pods, func(i int) bool {
-		return e.requestPods[i].needsNode() && e.requestPods[i].Pod != nil && e.requestPods[i].hasMultiNodeTopology()
+		return e.requestPods[i].needsNode() && e.requestPods[i].Pod != nil && e.requestPods[i].hasZoneLikeRule()
 	})
 	if i < 0 {
 		return false
@@ -127,14 +127,14 @@ func (e *evaluator) needOf(c *candidatePool, placed sets.Set[uint64]) optionNeed
 
 // neededIfPreferred is an option's count when another expander makes the choice. The
 // plan's own mix of pools then says little, so it is counted as if the plan used this pool before any other.
-func (e *evaluator) neededIfPreferred(need optionNeed, s podPlan, multiNodeTopology bool) int {
+func (e *evaluator) neededIfPreferred(need optionNeed, s podPlan, zoneLikeRule bool) int {
 	needed := 0
 	if len(s.NewNodes) > 0 {
 		needed = max(s.Count(need.PoolID), s.CountIfPreferred(need.PoolID))
 		// The plan may have used another pool where this one fits too, so one node is allowed.
 		// But not if it has an upcoming node and a pod has a required zone spread or affinity, which
 		// may allow no further node in that zone.
-		if need.fitsPlacedPod && (!multiNodeTopology || need.upcoming == nil) {
+		if need.fitsPlacedPod && (!zoneLikeRule || need.upcoming == nil) {
 			needed = max(needed, 1)
 		}
 	}

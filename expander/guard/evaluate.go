@@ -76,8 +76,8 @@ func (e *evaluator) holdIfVolumePending(p *pendingPod, unbound claimSet) {
 	key, uncheckable := timerKey{reason: VolumePending}, false
 	for _, name := range cluster.ClaimNames(p.Pod.Pod) {
 		state := e.snapshot.Claim(p.Namespace, name)
-		confirmedUnbound := !p.inRequest() || unbound.Has(types.NamespacedName{Namespace: p.Namespace, Name: name})
-		if awaitsVolume(state) && confirmedUnbound && e.mayHold(p, key, e.maxHold) {
+		claimChecked := !p.inRequest() || unbound.Has(types.NamespacedName{Namespace: p.Namespace, Name: name})
+		if awaitsVolume(state) && claimChecked && e.mayHold(p, key, e.maxHold) {
 			p.hold = hold{reason: VolumePending, subject: name, expiresAt: p.timers.startOrContinue(key, e.maxHold, e.now)}
 			return
 		}

@@ -51,8 +51,8 @@ type Templates interface {
 	NodePhases(now time.Time) *lifecycle.Snapshot
 	ExpireSlowNodes(p *pool.Pool)
 	StartsSlowly(p *pool.Pool) bool
-	TrialTemplate(p *pool.Pool) (node *corev1.Node, due bool)
-	UsesTrialTemplate(p *pool.Pool) bool
+	OptimisticTemplate(p *pool.Pool) (node *corev1.Node, due bool)
+	UsesOptimisticTemplate(p *pool.Pool) bool
 	TemplateWithDaemonSetRoom(p *pool.Pool, daemons corev1.ResourceList) *corev1.Node
 	SetOptimisticAssumptions(assumptions template.OptimisticAssumptions)
 	TemplateWithoutAssumptions(p *pool.Pool) (*corev1.Node, error)

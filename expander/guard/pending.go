@@ -42,9 +42,9 @@ func (p *pendingPod) inRequest() bool { return p.timers != nil }
 
 func (p *pendingPod) needsNode() bool { return p.mayTriggerScaleUp && p.hold.reason == "" }
 
-// hasMultiNodeTopology reports whether the pod has a required spread or affinity whose domains
+// hasZoneLikeRule reports whether the pod has a required spread or affinity whose domains
 // hold several nodes, as zones do.
-func (p *pendingPod) hasMultiNodeTopology() bool {
+func (p *pendingPod) hasZoneLikeRule() bool {
 	return slices.ContainsFunc(p.TopologyKeys(), func(key string) bool { return key != corev1.LabelHostname })
 }
 

@@ -38,7 +38,7 @@ func (e *evaluator) solve(candidates []*candidatePool) podPlan {
 	}
 	problem.Ready = plan.Nodes{Nodes: e.readyNodes, Accepts: func(i int) bool { return e.mayHold(pods[i], readyNodeTimerKey, e.maxHold) }}
 	setOf := map[*scheduling.Node]*upcomingInPhase{}
-	for _, set := range e.addUpcomingNodes(slices.ContainsFunc(pods, (*pendingPod).hasMultiNodeTopology)) {
+	for _, set := range e.addUpcomingNodes(slices.ContainsFunc(pods, (*pendingPod).hasZoneLikeRule)) {
 		problem.Upcoming = append(problem.Upcoming, plan.Nodes{Nodes: set.nodes, Accepts: func(i int) bool { return e.mayWaitFor(pods[i], set) }})
 		for _, node := range set.nodes {
 			setOf[node] = set
@@ -68,9 +68,9 @@ func (e *evaluator) mayWaitFor(p *pendingPod, set *upcomingInPhase) bool {
 // spreads over zones may need others later, so the plan has those too, as a last resort.
 func (e *evaluator) poolsToPlan(candidates []*candidatePool, pods []*pendingPod) []*candidatePool {
 	all := slices.DeleteFunc(slices.Clone(candidates), func(c *candidatePool) bool { return c.nextNode == nil })
-	multiNodeTopology := slices.ContainsFunc(pods, (*pendingPod).hasMultiNodeTopology)
+	zoneLikeRule := slices.ContainsFunc(pods, (*pendingPod).hasZoneLikeRule)
 	for _, p := range e.pools.Pools() {
-		if multiNodeTopology && len(candidates) > 0 && e.canGrow(p) && !slices.ContainsFunc(candidates, func(c *candidatePool) bool { return c.pool == p }) {
+		if zoneLikeRule && len(candidates) > 0 && e.canGrow(p) && !slices.ContainsFunc(candidates, func(c *candidatePool) bool { return c.pool == p }) {
 			if c := e.newCandidatePool(Option{PoolID: p.ID}); c.nextNode != nil {
 				all = append(all, c)
 			}
@@ -106,7 +106,7 @@ func (e *evaluator) toPlanPools(candidates []*candidatePool, pods []*pendingPod)
 				ID: c.PoolID, Template: node, DaemonPods: c.daemonPods, CSINodeName: c.sampleNodeName, Cost: cost, Max: c.maxNewNodes(),
 				Accepts: func(i int) bool {
 					p := pods[i]
-					return !p.ignoredByAutoscaler && p.trialNodePool == nil && (c.offered() || p.hasMultiNodeTopology()) && !e.needsTrialNode(p, c)
+					return !p.ignoredByAutoscaler && p.trialNodePool == nil && (c.offered() || p.hasZoneLikeRule()) && !e.needsTrialNode(p, c)
 				},
 			})
 		}

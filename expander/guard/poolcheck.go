@@ -40,7 +40,7 @@ func (e *evaluator) checkPools() poolFindings {
 	c.fitNoPool = slices.DeleteFunc(slices.Clone(c.unschedulable), c.fitsSomePool)
 	found := poolFindings{
 		poolsWithAlternative: sets.New[string](),
-		assumptions:          template.OptimisticAssumptions{UsesTrialTemplate: sets.New[string](), DaemonSetRequests: map[string]corev1.ResourceList{}},
+		assumptions:          template.OptimisticAssumptions{UsesOptimisticTemplate: sets.New[string](), DaemonSetRequests: map[string]corev1.ResourceList{}},
 	}
 	for _, p := range e.pools.Pools() {
 		if c.hasPhase(p, lifecycle.Unregistered) && c.hasAlternative(p, func(*pool.Pool) bool { return true }) {
@@ -52,8 +52,8 @@ func (e *evaluator) checkPools() poolFindings {
 		if len(c.fitNoPool) == 0 {
 			continue
 		}
-		if node, due := e.templates.TrialTemplate(p); due && c.wouldFitUnplaceablePod(p, node) {
-			found.assumptions.UsesTrialTemplate.Insert(p.ID)
+		if node, due := e.templates.OptimisticTemplate(p); due && c.wouldFitUnplaceablePod(p, node) {
+			found.assumptions.UsesOptimisticTemplate.Insert(p.ID)
 		}
 		if requests := c.blockingDaemonRequests(p); requests != nil {
 			found.assumptions.DaemonSetRequests[p.ID] = requests
@@ -98,8 +98,8 @@ func (c poolCheck) fitsInCluster(pod *scheduling.Pod, p *pool.Pool) bool {
 	return c.fitsNewNode(pod, c.nextNodeOf(p).node, c.templates.SampleNodeName(p))
 }
 
-// blockingDaemonRequests is what DaemonSet pods would request on the pool's next node,
-// if a pod would fit only beside the smaller set that ran on its last. Else it is nil.
+// blockingDaemonRequests returns the DaemonSet requests of the pool's next node, if a pod fits only
+// beside the fewer DaemonSet pods that the pool's previous node ran. Otherwise it returns nil.
 func (c poolCheck) blockingDaemonRequests(p *pool.Pool) corev1.ResourceList {
 	next := c.nextNodeOf(p)
 	if next == nil {

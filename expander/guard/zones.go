@@ -75,7 +75,7 @@ func (e *evaluator) plannedZones(c *candidatePool, s podPlan) []string {
 		}
 		zone := ""
 		if slices.ContainsFunc(node.Pods, func(i int) bool {
-			return s.pods[i].hasMultiNodeTopology() || e.onlyZonesThatFit(s.pods[i].Pod, c.pool, c.nextNode) != nil
+			return s.pods[i].hasZoneLikeRule() || e.onlyZonesThatFit(s.pods[i].Pod, c.pool, c.nextNode) != nil
 		}) {
 			zone = node.Zone
 		}
@@ -99,7 +99,7 @@ func (e *evaluator) zonesForOption(c *candidatePool, s podPlan, nodes int) []str
 	}
 	var zones []string
 	for _, i := range c.Pods {
-		if p := e.requestPods[i]; len(zones) < nodes && p.needsNode() && p.Pod != nil && !p.hasMultiNodeTopology() && e.onlyZonesThatFit(p.Pod, c.pool, c.nextNode) != nil {
+		if p := e.requestPods[i]; len(zones) < nodes && p.needsNode() && p.Pod != nil && !p.hasZoneLikeRule() && e.onlyZonesThatFit(p.Pod, c.pool, c.nextNode) != nil {
 			zones = append(zones, c.nextNode.Labels[corev1.LabelTopologyZone])
 		}
 	}

@@ -75,7 +75,7 @@ func (e *entry) addAbandoned(n int, now time.Time) {
 
 // capIncreaseOrReuseAbandoned returns how much of an increase to send. Abandoned orders take up
 // room below the maximum, so that may be less than delta, and the autoscaler asks for the rest again.
-// If there is no room, it sends nothing, and makes delta abandoned orders count as orders again.
+// If there is no room, it sends nothing, and meets the increase by reviving that many abandoned orders.
 // That is a last resort, since the cloud may not retry an old order soon.
 func (e *entry) capIncreaseOrReuseAbandoned(delta int, now time.Time) int {
 	if room := e.published.Max - e.group.Target; room > 0 {

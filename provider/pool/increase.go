@@ -174,8 +174,8 @@ func (s *Store) beginIncrease(e *entry, r *increaseRequest, setsTarget bool) err
 	if err := s.checkWritable(e); err != nil {
 		return err
 	}
-	// The autoscaler's view of the pool, less any earlier attempt of this request. Unlike the
-	// cloud's own target, which is e.group.Target, it leaves out abandoned orders.
+	// The maximum is checked against the target without abandoned orders, which e.group.Target
+	// includes, and without this request's in-flight amount, which a retry would count twice.
 	shown := *e.published
 	shown.Target = e.targetWithoutAbandoned()
 	if err := shown.CheckIncrease(r.delta); err != nil {

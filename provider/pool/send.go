@@ -21,8 +21,8 @@ type cloudWrite struct {
 
 // send makes a write. It returns nil if the write is confirmed, an error that
 // wraps cloud.ErrOutcomeUnknown if it is unconfirmed, and any other error if it
-// was not applied. A cloud.PartialDeleteError says that only of the instances that it does
-// not list. The caller records the outcome; see pending.go.
+// was not applied. With a cloud.PartialDeleteError, the listed instances are deleted or gone, and
+// its Err gives the outcome for the rest. The caller records the outcome; see pending.go.
 func (s *Store) send(ctx context.Context, e *entry, w cloudWrite) error {
 	callCtx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()

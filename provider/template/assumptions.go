@@ -14,9 +14,9 @@ import (
 // The autoscaler never orders a node that it thinks no pod fits, so the guard sets
 // these while a pending pod has no other pool to go to.
 type OptimisticAssumptions struct {
-	// UsesTrialTemplate holds the IDs of the pools whose template is their TrialTemplate.
+	// UsesOptimisticTemplate holds the IDs of the pools whose template is their OptimisticTemplate.
 	// Only a new node, the trial node, can prove that what was learned is out of date.
-	UsesTrialTemplate sets.Set[string]
+	UsesOptimisticTemplate sets.Set[string]
 	// DaemonSetRequests holds, by pool ID, the argument of TemplateWithDaemonSetRoom
 	// for each pool whose template is enlarged in that way.
 	DaemonSetRequests map[string]corev1.ResourceList
@@ -35,10 +35,10 @@ func (s *Store) currentAssumptions() OptimisticAssumptions {
 	return s.assumptions
 }
 
-// TrialTemplate reports whether something that was learned about the pool is old
+// OptimisticTemplate reports whether something that was learned about the pool is old
 // enough to be checked with a trial node, or a taint is still unverified. If so, it
 // returns the template without it.
-func (s *Store) TrialTemplate(p *pool.Pool) (node *corev1.Node, due bool) {
+func (s *Store) OptimisticTemplate(p *pool.Pool) (node *corev1.Node, due bool) {
 	record, _ := s.record(p)
 	if !record.anyTrialDue() {
 		return nil, false
@@ -47,10 +47,10 @@ func (s *Store) TrialTemplate(p *pool.Pool) (node *corev1.Node, due bool) {
 	return node, err == nil
 }
 
-// UsesTrialTemplate reports whether a trial is due and OptimisticAssumptions.UsesTrialTemplate names the pool.
-func (s *Store) UsesTrialTemplate(p *pool.Pool) bool {
+// UsesOptimisticTemplate reports whether a trial is due and OptimisticAssumptions.UsesOptimisticTemplate names the pool.
+func (s *Store) UsesOptimisticTemplate(p *pool.Pool) bool {
 	record, _ := s.record(p)
-	return record.anyTrialDue() && s.currentAssumptions().UsesTrialTemplate.Has(p.ID)
+	return record.anyTrialDue() && s.currentAssumptions().UsesOptimisticTemplate.Has(p.ID)
 }
 
 // TemplateWithDaemonSetRoom returns the pool's template, enlarged by the amount by
@@ -76,7 +76,7 @@ func (s *Store) TemplateWithDaemonSetRoom(p *pool.Pool, requests corev1.Resource
 // recordWithAssumptions returns the pool's record with its assumptions applied.
 func (s *Store) recordWithAssumptions(p *pool.Pool) (_ Record, current bool) {
 	record, current := s.record(p)
-	if s.UsesTrialTemplate(p) {
+	if s.UsesOptimisticTemplate(p) {
 		record = record.forTrial(p.Machine)
 	}
 	record, _ = record.withDaemonSetRoom(p.Machine, s.currentAssumptions().DaemonSetRequests[p.ID])

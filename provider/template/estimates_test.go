@@ -22,8 +22,8 @@ func TestAnUnverifiedTaintAllowsOneTrial(t *testing.T) {
 			if node := f.after(time.Second); len(node.Spec.Taints) != 1 {
 				t.Errorf("with no pod that needs a trial, got taints %v", node.Spec.Taints)
 			}
-			f.store.SetOptimisticAssumptions(template.OptimisticAssumptions{UsesTrialTemplate: sets.New(f.pool.ID)})
-			if node := f.after(time.Second); len(node.Spec.Taints) > 0 || !f.store.UsesTrialTemplate(f.pool) {
+			f.store.SetOptimisticAssumptions(template.OptimisticAssumptions{UsesOptimisticTemplate: sets.New(f.pool.ID)})
+			if node := f.after(time.Second); len(node.Spec.Taints) > 0 || !f.store.UsesOptimisticTemplate(f.pool) {
 				t.Errorf("during the trial, got taints %v", node.Spec.Taints)
 			}
 
@@ -34,7 +34,7 @@ func TestAnUnverifiedTaintAllowsOneTrial(t *testing.T) {
 			}
 			for _, wait := range []time.Duration{time.Second, time.Hour} {
 				node := f.after(wait)
-				if _, due := f.store.TrialTemplate(f.pool); due || (len(node.Spec.Taints) > 0) != kept {
+				if _, due := f.store.OptimisticTemplate(f.pool); due || (len(node.Spec.Taints) > 0) != kept {
 					t.Errorf("%s after the trial, got taints %v, and another trial is due: %t", wait, node.Spec.Taints, due)
 				}
 			}
@@ -46,7 +46,7 @@ func TestADeclaredTaintAllowsNoTrial(t *testing.T) {
 	f := newPlainFixture(t)
 	f.pool.Machine.DeclareUnverifiedTaint("user data", dedicated)
 	f.pool.Machine.DeclareTaint("tag", dedicated.ToString())
-	if _, due := f.store.TrialTemplate(f.pool); due {
+	if _, due := f.store.OptimisticTemplate(f.pool); due {
 		t.Error("a trial is due")
 	}
 }

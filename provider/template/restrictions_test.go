@@ -33,7 +33,7 @@ func (f *fixture) replaceNodes(adjust func(*corev1.Node, *cloud.Instance)) *core
 }
 
 func (f *fixture) trialDue() bool {
-	_, due := f.store.TrialTemplate(f.pool)
+	_, due := f.store.OptimisticTemplate(f.pool)
 	return due
 }
 
@@ -189,7 +189,7 @@ func TestUnusableNodesAreRetriedWithAGrowingBackoff(t *testing.T) {
 		if node := f.after(2 * time.Minute); !f.trialDue() || !cluster.HasExactTaint(node, dedicated) {
 			t.Errorf("after %v a trial should be due, and wait for a pod that needs it", backoff)
 		}
-		f.store.SetOptimisticAssumptions(template.OptimisticAssumptions{UsesTrialTemplate: sets.New(f.pool.ID)})
+		f.store.SetOptimisticAssumptions(template.OptimisticAssumptions{UsesOptimisticTemplate: sets.New(f.pool.ID)})
 		if node := f.after(time.Second); len(node.Spec.Taints) > 0 {
 			t.Errorf("during a trial the template has %v", node.Spec.Taints)
 		}
@@ -238,7 +238,7 @@ func TestASizeIsRetriedAfterADay(t *testing.T) {
 	f := newPlainFixture(t)
 	f.replaceNodes(func(node *corev1.Node, _ *cloud.Instance) { node.Labels["tier"] = "tagged" })
 	f.pool.Instances = nil
-	f.store.SetOptimisticAssumptions(template.OptimisticAssumptions{UsesTrialTemplate: sets.New(f.pool.ID)})
+	f.store.SetOptimisticAssumptions(template.OptimisticAssumptions{UsesOptimisticTemplate: sets.New(f.pool.ID)})
 	if node := f.after(22 * time.Hour); memoryOf(node) != "6950Mi" {
 		t.Errorf("within a day: %s", memoryOf(node))
 	}
@@ -257,7 +257,7 @@ func TestANewLaunchConfigurationIsRetriedAtOnce(t *testing.T) {
 	if node := f.after(time.Second); !cluster.HasExactTaint(node, dedicated) || !f.trialDue() {
 		t.Errorf("taints %v, trial due %t", node.Spec.Taints, f.trialDue())
 	}
-	f.store.SetOptimisticAssumptions(template.OptimisticAssumptions{UsesTrialTemplate: sets.New(f.pool.ID)})
+	f.store.SetOptimisticAssumptions(template.OptimisticAssumptions{UsesOptimisticTemplate: sets.New(f.pool.ID)})
 	f.replaceNodes(func(node *corev1.Node, instance *cloud.Instance) {
 		tainted(node, instance)
 		instance.LaunchConfig = "v2"

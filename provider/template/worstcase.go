@@ -13,7 +13,7 @@ import (
 // expected to be. It is nil unless one real node would remove the uncertainty: the size is
 // only an estimate, or the pool's last nodes were unusable and it is being tried again.
 func (s *Store) WorstCase(p *pool.Pool, expected *corev1.Node) *corev1.Node {
-	if s.UsesTrialTemplate(p) {
+	if s.UsesOptimisticTemplate(p) {
 		known, _ := s.TemplateWithoutAssumptions(p) // A pool in trial has a template.
 		return known
 	}
