@@ -47,7 +47,7 @@ func (e *evaluator) countNodes(candidates []*candidatePool, s podPlan) ([]option
 		case need.needUnknown:
 			r.neededNodes = need.RequestedNodes
 		case chosen == nil:
-			r.neededNodes = min(need.RequestedNodes, e.neededIfPreferred(need, s, zoneLikeRule))
+			r.neededNodes = min(need.RequestedNodes, e.neededIfUsedFirst(need, s, zoneLikeRule))
 		default:
 			r.neededNodes, r.passedOver = min(need.RequestedNodes, s.Count(need.PoolID)), need.candidatePool != chosen.candidatePool
 			// Balancing may give a passed-over pool some of the chosen one's nodes. With a required zone spread or affinity,
@@ -83,9 +83,9 @@ func (e *evaluator) isInUnusedZone(need optionNeed) bool {
 	return true
 }
 
-// placedClasses are the classes of pod that the plan places on a new node of an offered pool. If
-// it places only some pods of such a class, a topology rule or a pool's maximum blocks the rest, so
-// they get no extra node. A class with topology rules also counts if one of its pods is on an upcoming node.
+// placedClasses returns the classes with a pod that is planned on a new node of an offered pool or, if
+// they have topology rules, on an upcoming node. Their unplaced pods get no extra node, because a
+// topology rule or a pool's maximum blocks them.
 func (e *evaluator) placedClasses(candidates []*candidatePool, s podPlan) sets.Set[uint64] {
 	offered, classes := sets.New[string](), sets.New[uint64]()
 	for _, c := range candidates {
@@ -125,12 +125,12 @@ func (e *evaluator) needOf(c *candidatePool, placed sets.Set[uint64]) optionNeed
 	return need
 }
 
-// neededIfPreferred is an option's count when another expander makes the choice. The
+// neededIfUsedFirst is an option's count when another expander makes the choice. The
 // plan's own mix of pools then says little, so it is counted as if the plan used this pool before any other.
-func (e *evaluator) neededIfPreferred(need optionNeed, s podPlan, zoneLikeRule bool) int {
+func (e *evaluator) neededIfUsedFirst(need optionNeed, s podPlan, zoneLikeRule bool) int {
 	needed := 0
 	if len(s.NewNodes) > 0 {
-		needed = max(s.Count(need.PoolID), s.CountIfPreferred(need.PoolID))
+		needed = max(s.Count(need.PoolID), s.CountIfUsedFirst(need.PoolID))
 		// The plan may have used another pool where this one fits too, so one node is allowed.
 		// But not if it has an upcoming node and a pod has a required zone spread or affinity, which
 		// may allow no further node in that zone.

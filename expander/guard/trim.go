@@ -14,7 +14,7 @@ import (
 // An expander can drop options but not change their size, so a trim has to wait for
 // NodeGroupIncreaseSize. That call names neither pods nor an option. The autoscaler
 // picks one of the options that were left, and may split its nodes among similar
-// pools, even vetoed ones (ScaleUpOrchestrator.balanceScaleUps).
+// pools, even dropped ones (ScaleUpOrchestrator.balanceScaleUps).
 type trimmer struct {
 	mu sync.Mutex
 	// generation changes with each loop and request, so that a late verdict is not used.
@@ -31,7 +31,7 @@ type trimmer struct {
 func (t *trimmer) startLoop() {
 	t.mu.Lock()
 	// If the loop that is ending got no node because its pools were blocked, the earlier blocked pools are kept too.
-	// Otherwise balancing could alternate between vetoed pools for ever.
+	// Otherwise balancing could alternate between blocked pools for ever.
 	if len(t.blockedThisLoop) > 0 && t.grantedSoFar == 0 {
 		t.blockedThisLoop = append(t.blockedThisLoop, t.blockedLastLoop...)
 	}

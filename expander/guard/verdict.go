@@ -85,7 +85,7 @@ type optionResult struct {
 	// passedOver is set if the guard has picked another option.
 	passedOver bool
 	// mayGetBalancedNodes is set if a pool that is passed over suits the same pods. The autoscaler's
-	// balancing may then give it some of the picked option's nodes, so needing none is no veto.
+	// balancing may then give it some of the picked option's nodes, even if the plan needs none of its own.
 	mayGetBalancedNodes bool
 }
 

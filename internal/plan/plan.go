@@ -148,12 +148,12 @@ func (p Plan) Count(poolID string) int {
 	return count
 }
 
-// CountIfPreferred estimates how many nodes of a pool are needed if it is used wherever it can
+// CountIfUsedFirst estimates how many nodes of a pool are needed if it is used wherever it can
 // be. It is for a caller that does not get to choose the pool. The filters have not
 // checked this count.
-func (p Plan) CountIfPreferred(poolID string) int {
+func (p Plan) CountIfUsedFirst(poolID string) int {
 	if p.model == nil {
 		return 0
 	}
-	return p.model.countIfPreferred(poolID)
+	return p.model.countIfUsedFirst(poolID)
 }

@@ -159,8 +159,8 @@ func (m *model) improve(counts nodeCounts, best *score) bool {
 	return false
 }
 
-// countIfPreferred is Plan.CountIfPreferred.
-func (m *model) countIfPreferred(poolID string) int {
+// countIfUsedFirst is Plan.CountIfUsedFirst.
+func (m *model) countIfUsedFirst(poolID string) int {
 	nodes := m.arrivals(m.greedyScaleUp(func(nt *nodeType) bool { return nt.id == poolID }))
 	needed := sets.New[int]()
 	m.simulate(nodes, func(node, pod int) {

@@ -156,8 +156,8 @@ func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, t
 		// The direct launches took time, in which someone else may have raised the target.
 		return s.tryIncrease(ctx, e, r, false /* tryDirect */)
 	}
-	// The count was planned for zones that cannot be had. As after a trim, the autoscaler
-	// asks again, and the next plan knows that.
+	// The plan chose zones, but only a direct launch can name one. So the rest is dropped, as in a
+	// trim. The autoscaler asks again, and the next plan will not rely on direct launches.
 	s.locked(func() {
 		e.placeholders.removeNewest(r.delta)
 		e.setInFlight(0)
