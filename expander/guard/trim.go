@@ -14,7 +14,7 @@ import (
 // An expander can drop options but not change their size, so a trim has to wait for
 // NodeGroupIncreaseSize. That call names neither pods nor an option. The autoscaler
 // picks one of the options that were left, and may split its nodes among similar
-// pools, even dropped ones (ScaleUpOrchestrator.balanceScaleUps).
+// pools, even those whose option was dropped (ScaleUpOrchestrator.balanceScaleUps).
 type trimmer struct {
 	mu sync.Mutex
 	// generation changes with each loop and request, so that a late verdict is not used.

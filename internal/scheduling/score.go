@@ -28,6 +28,9 @@ func (snap *Snapshot) ScheduleByScore(pod *Pod, nodes []*Node) *Node {
 	if snap.Cancelled() {
 		return nil
 	}
+	if snap.skipsScores {
+		return snap.Schedule(pod, NewNodeSet(nodes...))
+	}
 	state := snap.prepare(pod, &search{rules: pod.rules})
 	fits := func(n *Node) bool { return !n.LacksRoomFor(pod) && state.filter(snap.ctx, pod, n.info).IsSuccess() }
 	first := slices.IndexFunc(nodes, fits)
@@ -61,6 +64,10 @@ type TieBreaker func(nodes int) int
 
 // BreakTiesWith applies to ScheduleByScore until this use of the snapshot ends. With nil, the first node wins.
 func (snap *Snapshot) BreakTiesWith(choose TieBreaker) { snap.tieBreaker = choose }
+
+// SkipScores makes ScheduleByScore take the first node that fits, until this use of the snapshot ends.
+// That is several times faster.
+func (snap *Snapshot) SkipScores() { snap.skipsScores = true }
 
 // highest returns the index of the best score.
 func (snap *Snapshot) highest(scores []int64) int {

@@ -66,7 +66,9 @@ type session struct {
 	emptyNodeStates, independentStates map[uint64]preFilterResult
 	// daemonPods caches the pod that each DaemonSet would start.
 	daemonPods map[types.UID]*Pod
-	tieBreaker TieBreaker
+	// These are the settings of ScheduleByScore.
+	tieBreaker  TieBreaker
+	skipsScores bool
 }
 
 func newSnapshot(factory informers.SharedInformerFactory) *Snapshot {

@@ -27,6 +27,8 @@ type ClusterState struct {
 	ReplicasOutside ReplicasByZone
 	// MaxAdd limits the new nodes of all pools together, unless it is nil.
 	MaxAdd *int
+	// SkipScores puts each pod on the emptiest node that fits. It is for estimates, which need not be exact.
+	SkipScores bool
 	// SteadySince is when a workload last changed its number of pods.
 	SteadySince time.Time
 	// FollowsSequence is set if the last search returned a sequence, which has been carried out since.

@@ -44,6 +44,9 @@ func newSimulation(snapshot *scheduling.Snapshot, state ClusterState) *simulatio
 		removable: map[string]int{}, addable: map[string]int{}, daemons: map[*Pool][]*scheduling.Pod{},
 		replicas: replicas{snapshot, state.ReplicasOutside, ReplicasByZone{}},
 	}
+	if state.SkipScores {
+		snapshot.SkipScores()
+	}
 	for _, p := range state.Pools {
 		s.removable[p.ID], s.addable[p.ID] = p.MaxRemove, p.MaxAdd
 		for _, node := range p.Nodes {

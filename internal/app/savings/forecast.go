@@ -77,6 +77,8 @@ func (a *analysis) forecastShard(ctx context.Context, s *shard) (result, error) 
 		found.findings = append(found.findings, t.blameShape(step))
 		t.count(step, found.growth)
 	}
+	// What follows depends on changes that the user has yet to choose, so it is an estimate anyway.
+	t.State.SkipScores = true
 	for _, c := range constraints {
 		if !c.lift(t) {
 			continue
@@ -94,14 +96,14 @@ func (a *analysis) forecastShard(ctx context.Context, s *shard) (result, error) 
 // medianTrial lets consolidation run with no constraint lifted. The scheduler breaks ties at random,
 // which can decide a whole move. In a small cluster that matters, so it is the median of several runs.
 func (a *analysis) medianTrial(ctx context.Context, s *shard) (*trial, []consolidation.Step, error) {
-	const smallCluster, runsIfSmall = 60, 5
+	const smallClusterPods, runsIfSmall = 500, 5
 	type outcome struct {
 		*trial
 		steps  []consolidation.Step
 		saving float64
 	}
 	outcomes := make([]outcome, 1)
-	if len(a.Objects.Nodes) <= smallCluster {
+	if len(a.Objects.Pods) <= smallClusterPods {
 		outcomes = make([]outcome, runsIfSmall)
 	}
 	for i := range outcomes {
@@ -145,6 +147,8 @@ func (a *analysis) newTrial(ctx context.Context, s *shard) (t *trial, err error)
 		}
 	}
 	searched.ReplicasOutside = consolidation.ReplicasOutside(a.Objects, func(name string) bool { return t.nodes[name] != nil })
+	// A shard of a larger cluster lacks most of the nodes that the scheduler would compare.
+	searched.SkipScores = len(s.nodes) < len(a.Objects.Nodes)
 	launched := map[*consolidation.Pool]int{}
 	t.Forecast, err = consolidation.NewForecast(ctx, a.objectsOf(s), searched, func(p *consolidation.Pool) *corev1.Node {
 		launched[p]++
