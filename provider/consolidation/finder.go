@@ -35,7 +35,7 @@ type history struct {
 	searched time.Time
 	// worthwhileSince is zero unless the last search found a move that removes the node.
 	worthwhileSince time.Time
-	// unneeded is set if the last search expected the node to go without a found.
+	// unneeded is set if the last search expected the node to go without a replacement.
 	unneeded bool
 	// blocked is set if the last search would have removed the node, but for its blocker.
 	blocked bool

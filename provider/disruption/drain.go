@@ -93,7 +93,9 @@ func (c *Controller) evict(ctx context.Context, cmd *command, pods []*corev1.Pod
 		switch {
 		case err == nil:
 			*cmd.evictionsLeft--
-			c.load.evicted(pod, now)
+			if cmd.reason == forCost {
+				c.load.evicted(pod, now)
+			}
 			cmd.since, cmd.retryAt = now, now.Add(evictEvery)
 		case apierrors.IsNotFound(err):
 		case apierrors.IsForbidden(err):

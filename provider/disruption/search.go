@@ -60,7 +60,7 @@ func (c *Controller) startSearch(ctx context.Context, pools *pool.Snapshot, now 
 		s.ready = nil
 	}
 	if !slices.ContainsFunc(pools.Pools(), forCost.isOn) || !c.called(now) {
-		s.ready, s.unneeded, s.wantsLease, s.report = nil, nil, false, ConsolidationReport{}
+		s.ready, s.unneeded, s.wantsLease, s.report, c.sequence = nil, nil, false, ConsolidationReport{}, nil
 		return
 	}
 	if s.done != nil || len(s.ready) > 0 || now.Before(s.nextAt) || !c.Cluster.Synced() {

@@ -32,7 +32,7 @@ type sequence struct {
 	activeAt time.Time
 }
 
-// load follows the number of pods of each workload. nodeweir's own evictions do not count as changes.
+// load follows the number of pods of each workload. Consolidation's own evictions do not count as changes.
 type load struct {
 	sizes       map[types.UID]int
 	steadySince time.Time
