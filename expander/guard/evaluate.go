@@ -42,12 +42,12 @@ type evaluator struct {
 }
 
 // evaluate holds each pod that needs no new node, and plans nodes for the others.
-func (e *evaluator) evaluate(request Request, unbound claimSet) verdict {
+func (e *evaluator) evaluate(request Request, checkedClaims claimSet) verdict {
 	timers := e.collectRequestPods(request.Pods)
 	e.collectOtherPods()
 	e.markIgnoredByAutoscaler()
 	for _, p := range e.queue {
-		e.holdIfVolumePending(p, unbound)
+		e.holdIfVolumePending(p, checkedClaims)
 	}
 	e.placeOnReadyNodes()
 
@@ -70,13 +70,13 @@ func (e *evaluator) evaluate(request Request, unbound claimSet) verdict {
 	return v
 }
 
-// holdIfVolumePending holds a pod whose volume is being provisioned or bound. A pod whose
-// volumes the filters cannot reliably check is never held.
-func (e *evaluator) holdIfVolumePending(p *pendingPod, unbound claimSet) {
+// holdIfVolumePending holds a pod whose volume is being provisioned or bound. Otherwise, a pod
+// whose volumes the filters cannot reliably check is never held.
+func (e *evaluator) holdIfVolumePending(p *pendingPod, checkedClaims claimSet) {
 	key, uncheckable := timerKey{reason: VolumePending}, false
 	for _, name := range cluster.ClaimNames(p.Pod.Pod) {
 		state := e.snapshot.Claim(p.Namespace, name)
-		claimChecked := !p.inRequest() || unbound.Has(types.NamespacedName{Namespace: p.Namespace, Name: name})
+		claimChecked := !p.inRequest() || checkedClaims.Has(types.NamespacedName{Namespace: p.Namespace, Name: name})
 		if awaitsVolume(state) && claimChecked && e.mayHold(p, key, e.maxHold) {
 			p.hold = hold{reason: VolumePending, subject: name, expiresAt: p.timers.startOrContinue(key, e.maxHold, e.now)}
 			return

@@ -114,8 +114,8 @@ func (e *evaluator) toPlanPools(candidates []*candidatePool, pods []*pendingPod)
 	return pools
 }
 
-// isFailing reports whether the pool's launches have lately failed, or its nodes never started.
-// That outlasts the autoscaler's backoff, or a broken pool would be chosen first after each one.
+// isFailing reports whether the pool's launches have lately failed, or its nodes never started. The
+// latter counts for an hour, or a broken pool would be chosen first after each of the autoscaler's backoffs.
 func (e *evaluator) isFailing(p *pool.Pool) bool {
 	const failingFor = time.Hour
 	history := e.startups[p.ID]

@@ -91,7 +91,7 @@ func (g *Guard) evaluate(ctx context.Context, request Request, nodes *lifecycle.
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 
-	unbound, err := g.catchUp(ctx, request)
+	checkedClaims, err := g.catchUp(ctx, request)
 	if err != nil {
 		return verdict{}, err
 	}
@@ -106,7 +106,7 @@ func (g *Guard) evaluate(ctx context.Context, request Request, nodes *lifecycle.
 			e.preferCheapest, e.desiredPods, e.instancesGained = true, desired, g.sizeHistory.gained
 		}
 		// An unfinished verdict holds no pod, so it must use up no pod's time.
-		if v = e.evaluate(request, unbound); !e.snapshot.Cancelled() {
+		if v = e.evaluate(request, checkedClaims); !e.snapshot.Cancelled() {
 			g.timers.commit(v.timers)
 		}
 	})

@@ -189,7 +189,7 @@ func (e *entry) maybeBelowMinimumError() error {
 // markUncancellableAtMinimum marks the pool if its minimum keeps orders from being cancelled.
 func (e *entry) markUncancellableAtMinimum() {
 	if e.aboveMinimum() == 0 && e.ordersWithoutAbandoned() > 0 {
-		e.launches.uncancellable, e.dirty = true, true
+		e.launches.ordersUncancellable, e.dirty = true, true
 	}
 }
 
@@ -199,6 +199,6 @@ func (e *entry) countCancelDenial(err error) {
 		return
 	}
 	if e.launches.cancelDenials++; e.launches.cancelDenials >= maxCancelDenials {
-		e.launches.uncancellable, e.dirty = true, true
+		e.launches.ordersUncancellable, e.dirty = true, true
 	}
 }

@@ -240,7 +240,7 @@ func (e *entry) finishIncrease(err error, now time.Time) {
 	delta := e.writes.inFlightDelta()
 	e.setInFlight(0)
 	if err == nil {
-		e.launches.uncancellable = false
+		e.launches.ordersUncancellable = false
 		return
 	}
 	if errors.Is(err, ErrSoldOut) {

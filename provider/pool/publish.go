@@ -113,7 +113,7 @@ func (e *entry) buildPool(settings config.Pool, now time.Time) *Pool {
 		SoldOutAt:     e.launches.soldOutAt,
 		SoldOutZones:  e.launches.soldOutZones,
 		Unbalanced:    e.group.Unbalanced,
-		Uncancellable: e.launches.uncancellable,
+		Uncancellable: e.launches.ordersUncancellable,
 		Settings:      settings,
 		Refusal:       e.refusal(),
 		Faults:        e.faults(),

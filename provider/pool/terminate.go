@@ -17,7 +17,7 @@ import (
 //
 // That an instance has left the group does not mean that the target has fallen: while reads
 // lagged, the cloud may have replaced it, or an earlier cancellation removed it.
-// Counting those would let a later increase pass the maximum.
+// If the believed target were lowered for such an instance, a later increase could pass the maximum.
 type termination struct {
 	ids []string
 	// before is the believedState that the batch was checked against.
