@@ -53,10 +53,10 @@ func writeError(action string, err error) error {
 	return fmt.Errorf("%s: %w: %w", action, cloud.ErrOutcomeUnknown, err)
 }
 
-// repeatableError marks an unknown outcome as that of a write that is safe to repeat.
-type repeatableError struct{ error }
+// safeToResendError marks an unknown outcome as that of a write that is safe to repeat.
+type safeToResendError struct{ error }
 
-func (e repeatableError) Unwrap() []error { return []error{cloud.ErrRepeatable, e.error} }
+func (e safeToResendError) Unwrap() []error { return []error{cloud.ErrSafeToResend, e.error} }
 
 // errorKind returns the cloud package's error for a response which says that nothing was
 // done, and nil for any other.

@@ -71,7 +71,7 @@ func (c *Cloud) Launch(ctx context.Context, g cloud.Group, r cloud.LaunchRequest
 	case len(result.Instances) > 0:
 	case len(reply.Errors) == 0:
 		// The call can time out while its fleet is still being created. The same token finds the result.
-		return cloud.LaunchResult{}, fmt.Errorf("%s: %w: the reply has neither instances nor errors", launchInstances.name, cloud.ErrRepeatable)
+		return cloud.LaunchResult{}, fmt.Errorf("%s: %w: the reply has neither instances nor errors", launchInstances.name, cloud.ErrSafeToResend)
 	case cause == otherCause:
 		// The cause may be a permission that nodeweir's role lacks, and the group's own role has.
 		return cloud.LaunchResult{}, c.stopLaunching(g, fmt.Errorf("%s: %s: %s", launchInstances.name, result.Failure.Code, result.Failure.Message))
@@ -160,14 +160,14 @@ func launchResult(reply *autoscaling.LaunchInstancesOutput, r cloud.LaunchReques
 
 func (c *Cloud) launchCallError(g cloud.Group, err error) error {
 	if _, inProgress := errors.AsType[*astypes.IdempotentCallInProgressFault](err); inProgress {
-		return fmt.Errorf("%s: %w: %w", launchInstances.name, cloud.ErrRepeatable, err)
+		return fmt.Errorf("%s: %w: %w", launchInstances.name, cloud.ErrSafeToResend, err)
 	}
 	failure := writeError(launchInstances.name, err)
 	switch unknown := errors.Is(failure, cloud.ErrOutcomeUnknown); {
 	case unknown && isUnimplemented(err):
 		return c.stopLaunching(g, failure)
 	case unknown:
-		return repeatableError{failure}
+		return safeToResendError{failure}
 	case errors.Is(failure, cloud.ErrThrottled), failedAction(launchInstances.name, err) != launchInstances.name:
 		return failure
 	}

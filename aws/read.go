@@ -67,7 +67,7 @@ func (c *Cloud) Read(ctx context.Context, id string) (cloud.Group, error) {
 		// write needs to know why launches fail.
 		if group.LaunchError, err = c.launchError(ctx, asg); err != nil {
 			c.log.Debug("could not read scaling activities", "pool", id, "error", err)
-			group.LaunchesUnread = true
+			group.LaunchErrorUnknown = true
 			group.Warnings = append(group.Warnings, condition.New(condition.LaunchErrorsUnknown,
 				"its scaling activities cannot be read just now, so a failed launch may be noticed late",
 				"if this lasts, run nodeweir with --log-level=debug to see AWS's error"))

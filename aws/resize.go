@@ -73,7 +73,7 @@ func (c *Cloud) resize(ctx context.Context, g cloud.Group, target int) (int, err
 	sent := c.setDesiredCapacity(ctx, g.ID, target, withoutRetries)
 	if errors.Is(sent, cloud.ErrOutcomeUnknown) {
 		// Setting the same size twice has the same effect as setting it once.
-		sent = repeatableError{sent}
+		sent = safeToResendError{sent}
 	} else if sent != nil {
 		return 0, sent
 	}

@@ -80,7 +80,7 @@ func (c *Cloud) terminate(ctx context.Context, group string, instance cloud.Inst
 		return false, fmt.Errorf("%s: %w: %w", action, cloud.ErrNotApplied, cause)
 	case terminating:
 		// The other instances of the call have not been tried.
-		return true, repeatableError{err}
+		return true, safeToResendError{err}
 	default:
 		return false, err
 	}

@@ -95,8 +95,8 @@ func (s *Server) handle(_ any, ctx context.Context, receive func(any) error, int
 	return intercept(ctx, in, &grpc.UnaryServerInfo{FullMethod: grpcplugin.Expander_BestOptions_FullMethodName}, answer)
 }
 
-// bestOptions answers with the options that are still needed. To the autoscaler
-// an empty answer is a veto, and an error allows every option.
+// bestOptions answers with the options that are still needed. If every option is vetoed, the
+// answer is empty and the autoscaler does not scale up. After an error it keeps every option.
 func (s *Server) bestOptions(ctx context.Context, in decodeResult) (*grpcplugin.BestOptionsResponse, error) {
 	switch {
 	case in.err != nil && ctx.Err() != nil:

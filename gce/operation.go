@@ -45,7 +45,7 @@ func (c *Cloud) run(ctx context.Context, group ref, change mutation) (*compute.O
 	})
 	switch {
 	case err != nil && mayHaveApplied:
-		return nil, withKind(cloud.ErrRepeatable, "request "+requestID, err)
+		return nil, withKind(cloud.ErrSafeToResend, "request "+requestID, err)
 	case err != nil:
 		return nil, classify(err)
 	}
@@ -71,7 +71,7 @@ func (c *Cloud) waitForOperation(ctx context.Context, group ref, operation *comp
 		return operation.Status == "DONE"
 	})
 	if operation.Status != "DONE" {
-		return nil, withKind(cloud.ErrRepeatable, "waiting for operation "+name.name, cmp.Or(err, ctx.Err()))
+		return nil, withKind(cloud.ErrSafeToResend, "waiting for operation "+name.name, cmp.Or(err, ctx.Err()))
 	}
 	for _, warning := range operation.Warnings {
 		c.log.InfoContext(ctx, "operation finished with a warning", "pool", group.name, "operation", operation.Name, "code", warning.Code, "warning", warning.Message)
@@ -100,7 +100,7 @@ func operationError(operation *compute.Operation) error {
 		kind = cloud.ErrForbidden
 	case status >= http.StatusInternalServerError:
 		// A repeat is a new operation, but for the same names or size.
-		kind = cloud.ErrRepeatable
+		kind = cloud.ErrSafeToResend
 	}
 	return fmt.Errorf("%w: operation %s: %s", kind, operation.Name, strings.Join(messages, "; "))
 }

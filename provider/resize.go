@@ -57,14 +57,15 @@ func (s *Server) increase(ctx context.Context, id string, delta int) error {
 func (s *Server) trim(p *pool.Pool, delta int) int {
 	// Nodes that bring the pool up to its minimum are not for pending pods, so they are never trimmed.
 	neededForMinimum := max(0, s.scaleUpMinimum(p)-p.Target)
-	needed := delta
-	if s.firstIncreases.record(p.ID) {
-		needed -= s.loop.Load().upcomingCount[p.ID]
-	}
+	firstSinceAutoscalerStart := s.firstIncreases.record(p.ID)
 	if s.guard == nil || neededForMinimum >= delta || ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false) {
 		return delta
 	}
-	needed = min(needed, s.guard.Trim(p, delta))
+	needed := s.guard.Trim(p, delta)
+	if firstSinceAutoscalerStart {
+		// The autoscaler has forgotten the nodes that it ordered before it restarted.
+		needed = min(needed, delta-s.loop.Load().upcomingCount[p.ID])
+	}
 	return max(needed, neededForMinimum)
 }
 

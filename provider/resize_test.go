@@ -122,8 +122,8 @@ func TestALastingFaultIsReportedWhereAnotherPoolCanServe(t *testing.T) {
 		fault                 error
 		alternative, reported bool
 	}{
-		"server errors":                {cloud.ErrRepeatable, true, true},
-		"server errors, no other pool": {cloud.ErrRepeatable, false, false},
+		"server errors":                {cloud.ErrSafeToResend, true, true},
+		"server errors, no other pool": {cloud.ErrSafeToResend, false, false},
 		"throttling, which hits all":   {cloud.ErrThrottled, true, false},
 	} {
 		run(t, name, func(f *fixture) {

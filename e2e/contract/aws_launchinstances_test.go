@@ -51,7 +51,7 @@ func TestAWSLaunchesInAZoneAndLeavesNoOrder(t *testing.T) {
 }
 
 func TestAWSLaunchMayBeRepeated(t *testing.T) {
-	for effect, want := range map[sim.Effect]error{sim.LoseReply: cloud.ErrRepeatable, sim.Fail: cloud.ErrRepeatable, sim.Throttle: cloud.ErrThrottled} {
+	for effect, want := range map[sim.Effect]error{sim.LoseReply: cloud.ErrSafeToResend, sim.Fail: cloud.ErrSafeToResend, sim.Throttle: cloud.ErrThrottled} {
 		t.Run(string(effect), func(t *testing.T) {
 			inAWS(t, func(t *testing.T, a *awsAccount) {
 				a.AllowLaunchInstances()
@@ -77,7 +77,7 @@ func TestAWSLaunchOutlastsItsCall(t *testing.T) {
 		g, request := a.add(t, awsTwoZones), awsLaunchRequest("b", 2)
 		for _, answer := range []string{"neither instances nor errors", "IdempotentCallInProgress"} {
 			_, err := a.Launch(t.Context(), g, request)
-			wantError(t, err, cloud.ErrRepeatable)
+			wantError(t, err, cloud.ErrSafeToResend)
 			wantMention(t, answer, err.Error())
 			a.wantSize(t, g, 0, 0)
 		}

@@ -25,7 +25,7 @@ type candidatePool struct {
 	price price.Price
 	// autoscalerTemplate is the option's template as the autoscaler sent it, without pods.
 	autoscalerTemplate scheduling.EmptyNode
-	// nextNode is that template with what nodeweir has learned applied (Templates.Correct).
+	// nextNode is that template with what nodeweir has learned applied.
 	// It is nil if nothing is known of the pool's nodes.
 	nextNode   *corev1.Node
 	daemonPods []*scheduling.Pod
@@ -65,7 +65,7 @@ func (e *evaluator) newCandidatePool(option Option) *candidatePool {
 	c.nextNode = scheduling.NodeFromTemplate(c.nextNode, nextNodeName)
 	if managed {
 		c.sampleNodeName = e.templates.SampleNodeName(p)
-		e.templates.Correct(p, c.nextNode)
+		e.templates.ApplyLearned(p, c.nextNode)
 		c.worstCaseNode, c.likeNewestNode = e.worstCaseNode(p, c.nextNode), e.likeNewestNode(p, c.nextNode)
 	}
 	if i := slices.IndexFunc(e.upcoming, func(u *upcomingNodes) bool { return u.pool == p }); i >= 0 {

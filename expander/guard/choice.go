@@ -30,17 +30,17 @@ type choice struct {
 	hasLargerNodes bool
 }
 
-func (e *evaluator) newChoice(chosen *candidatePool, needs []optionNeed, s podPlan) *choice {
-	c := &choice{candidatePool: chosen, optionCount: len(needs), hasLargerNodes: s.Enlarged}
+func (e *evaluator) newChoice(chosen *candidatePool, needs []optionNeed, solution podPlan) *choice {
+	c := &choice{candidatePool: chosen, optionCount: len(needs), hasLargerNodes: solution.Enlarged}
 	for _, need := range needs {
-		if count := s.Count(need.PoolID); count > 0 {
+		if count := solution.Count(need.PoolID); count > 0 {
 			c.newNodes = append(c.newNodes, fmt.Sprintf("%s of %s", phrase.Count(count, "node"), need.name))
 			c.totalPrice = c.totalPrice.Plus(count, need.price)
 		} else if need.pool != nil && e.isFailing(need.pool) {
 			c.failingPools = append(c.failingPools, need.name)
 		}
 	}
-	pods := s.podsOn(chosen.PoolID)
+	pods := podsPlannedOn(solution, chosen.PoolID)
 	for _, pod := range pods {
 		c.pods = append(c.pods, PodOf(pod.Pod))
 	}
@@ -48,10 +48,10 @@ func (e *evaluator) newChoice(chosen *candidatePool, needs []optionNeed, s podPl
 	return c
 }
 
-// podsOn lists the pods that a pool's new nodes are planned for.
-func (s podPlan) podsOn(poolID string) (pods []*scheduling.Pod) {
-	for i, p := range s.pods {
-		if node := s.Placements[i].New; node != nil && node.Pool == poolID && p.mayTriggerScaleUp {
+// podsPlannedOn lists the pods that a pool's new nodes are planned for.
+func podsPlannedOn(solution podPlan, poolID string) (pods []*scheduling.Pod) {
+	for i, p := range solution.pods {
+		if node := solution.Placements[i].New; node != nil && node.Pool == poolID && p.mayTriggerScaleUp {
 			pods = append(pods, p.Pod)
 		}
 	}

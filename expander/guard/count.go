@@ -17,29 +17,29 @@ type optionNeed struct {
 	// needUnknown is set if the guard cannot tell how much room one of the option's pods needs, or
 	// knows nothing of the pool's nodes.
 	needUnknown bool
-	// podsOfUnplacedClasses counts the option's pods whose whole class the plan leaves unplaced,
+	// podsOfUnplannedClasses counts the option's pods whose class is not among the plannedClasses,
 	// although nothing rules this pool out. The guard trusts the autoscaler, and allows one node for each.
-	podsOfUnplacedClasses int
-	// fitsPlacedPod is set if an empty node of the pool fits one of the option's pods, and the plan
-	// places that pod's class somewhere, in this pool or another.
-	fitsPlacedPod bool
+	podsOfUnplannedClasses int
+	// fitsPlannedClass is set if an empty node of the pool fits one of the option's pods, and that
+	// pod's class is among the plannedClasses.
+	fitsPlannedClass bool
 	// needsTrialNode is set if only a real node can tell whether one of its pods fits.
 	needsTrialNode bool
 }
 
 // countNodes turns a plan into the number of nodes that each option may add. The
 // choice is nil unless the guard also picks the option.
-func (e *evaluator) countNodes(candidates []*candidatePool, s podPlan) ([]optionResult, *choice) {
-	placedClasses := e.placedClasses(candidates, s)
+func (e *evaluator) countNodes(candidates []*candidatePool, solution podPlan) ([]optionResult, *choice) {
+	plannedClasses := e.plannedClasses(candidates, solution)
 	needs := make([]optionNeed, len(candidates))
 	for i, c := range candidates {
 		if e.snapshot.Cancelled() {
 			return nil, nil
 		}
-		needs[i] = e.needOf(c, placedClasses)
+		needs[i] = e.needOf(c, plannedClasses)
 	}
-	chosen := e.choose(needs, s)
-	zoneLikeRule := slices.ContainsFunc(s.pods, func(p *pendingPod) bool { return p.needsNode() && p.hasZoneLikeRule() })
+	chosen := e.choose(needs, solution)
+	zoneLikeRule := slices.ContainsFunc(solution.pods, func(p *pendingPod) bool { return p.needsNode() && p.hasZoneLikeRule() })
 	results := make([]optionResult, len(needs))
 	for i, need := range needs {
 		r := optionResult{Option: need.Option, capAtOwnNeed: zoneLikeRule}
@@ -47,25 +47,37 @@ func (e *evaluator) countNodes(candidates []*candidatePool, s podPlan) ([]option
 		case need.needUnknown:
 			r.neededNodes = need.RequestedNodes
 		case chosen == nil:
-			r.neededNodes = min(need.RequestedNodes, e.neededIfUsedFirst(need, s, zoneLikeRule))
+			r.neededNodes = min(need.RequestedNodes, e.neededIfUsedFirst(need, solution, zoneLikeRule))
 		default:
-			r.neededNodes, r.passedOver = min(need.RequestedNodes, s.Count(need.PoolID)), need.candidatePool != chosen.candidatePool
-			// Balancing may give a passed-over pool some of the chosen one's nodes. With a required zone spread or affinity,
-			// it keeps them only if the plan uses it too, or if its zone has no node for the pods yet.
-			r.capAtOwnNeed = zoneLikeRule && (r.neededNodes > 0 || !e.isInUnusedZone(need))
-			r.mayGetBalancedNodes = r.passedOver && need.fitsPlacedPod && !r.capAtOwnNeed
+			r.neededNodes = min(need.RequestedNodes, solution.Count(need.PoolID))
+			r.passedOver = need.candidatePool != chosen.candidatePool
 		}
-		r.zones = e.zonesForOption(need.candidatePool, s, r.neededNodes)
+		if r.passedOver && e.mayGetBalancedNodes(need, r.neededNodes, zoneLikeRule) {
+			r.mayGetBalancedNodes, r.capAtOwnNeed = true, false
+		}
+		r.zones = e.zonesForOption(need.candidatePool, solution, r.neededNodes)
 		results[i] = r
 	}
 	return results, chosen
+}
+
+// mayGetBalancedNodes reports whether a passed-over pool's nodes can stand in for those of the chosen pool.
+func (e *evaluator) mayGetBalancedNodes(need optionNeed, neededNodes int, zoneLikeRule bool) bool {
+	if !need.fitsPlannedClass {
+		return false
+	}
+	if !zoneLikeRule {
+		return true
+	}
+	// The zone matters, so a pool gets only its own planned nodes. The exception is a zone that the plan could not consider.
+	return neededNodes == 0 && e.isInUnusedZone(need)
 }
 
 // isInUnusedZone reports whether the pool is in a zone that has no node for its pods yet. A spread
 // does not count such a zone, so the plan leaves it out. But an operator who balances pools
 // wants the pods there too, and the autoscaler alone would put them there.
 func (e *evaluator) isInUnusedZone(need optionNeed) bool {
-	if !need.fitsPlacedPod || need.target() > 0 {
+	if need.target() > 0 {
 		return false
 	}
 	i := slices.IndexFunc(need.Pods, func(i int) bool {
@@ -83,24 +95,24 @@ func (e *evaluator) isInUnusedZone(need optionNeed) bool {
 	return true
 }
 
-// placedClasses returns the classes with a pod that is planned on a new node of an offered pool or, if
+// plannedClasses returns the classes with a pod that is planned on a new node of an offered pool or, if
 // they have topology rules, on an upcoming node. Their unplaced pods get no extra node, because a
 // topology rule or a pool's maximum blocks them.
-func (e *evaluator) placedClasses(candidates []*candidatePool, s podPlan) sets.Set[uint64] {
+func (e *evaluator) plannedClasses(candidates []*candidatePool, solution podPlan) sets.Set[uint64] {
 	offered, classes := sets.New[string](), sets.New[uint64]()
 	for _, c := range candidates {
 		offered.Insert(c.PoolID)
 	}
-	for i, p := range s.pods {
+	for i, p := range solution.pods {
 		onUpcoming := p.hold.reason == FitsUnregisteredNode || p.hold.reason == FitsStartingNode
-		if node := s.Placements[i].New; onUpcoming && p.HasTopologyRules() || node != nil && offered.Has(node.Pool) {
+		if node := solution.Placements[i].New; onUpcoming && p.HasTopologyRules() || node != nil && offered.Has(node.Pool) {
 			classes.Insert(p.Class())
 		}
 	}
 	return classes
 }
 
-func (e *evaluator) needOf(c *candidatePool, placed sets.Set[uint64]) optionNeed {
+func (e *evaluator) needOf(c *candidatePool, plannedClasses sets.Set[uint64]) optionNeed {
 	need := optionNeed{candidatePool: c}
 	for _, i := range c.Pods {
 		p := e.requestPods[i]
@@ -116,10 +128,10 @@ func (e *evaluator) needOf(c *candidatePool, placed sets.Set[uint64]) optionNeed
 			p.neverFits = cmp.Or(p.neverFits, hold{reason: NeverFits, subject: rejection.Error(), pool: c.name})
 		case e.needsTrialNode(p, c):
 			need.needsTrialNode = true
-		case rejection == nil && placed.Has(p.Class()):
-			need.fitsPlacedPod = true
+		case rejection == nil && plannedClasses.Has(p.Class()):
+			need.fitsPlannedClass = true
 		default:
-			need.podsOfUnplacedClasses++
+			need.podsOfUnplannedClasses++
 		}
 	}
 	return need
@@ -127,18 +139,18 @@ func (e *evaluator) needOf(c *candidatePool, placed sets.Set[uint64]) optionNeed
 
 // neededIfUsedFirst is an option's count when another expander makes the choice. The
 // plan's own mix of pools then says little, so it is counted as if the plan used this pool before any other.
-func (e *evaluator) neededIfUsedFirst(need optionNeed, s podPlan, zoneLikeRule bool) int {
+func (e *evaluator) neededIfUsedFirst(need optionNeed, solution podPlan, zoneLikeRule bool) int {
 	needed := 0
-	if len(s.NewNodes) > 0 {
-		needed = max(s.Count(need.PoolID), s.CountIfUsedFirst(need.PoolID))
+	if len(solution.NewNodes) > 0 {
+		needed = max(solution.Count(need.PoolID), solution.CountIfUsedFirst(need.PoolID))
 		// The plan may have used another pool where this one fits too, so one node is allowed.
 		// But not if it has an upcoming node and a pod has a required zone spread or affinity, which
 		// may allow no further node in that zone.
-		if need.fitsPlacedPod && (!zoneLikeRule || need.upcoming == nil) {
+		if need.fitsPlannedClass && (!zoneLikeRule || need.upcoming == nil) {
 			needed = max(needed, 1)
 		}
 	}
-	needed += need.podsOfUnplacedClasses
+	needed += need.podsOfUnplannedClasses
 	if need.needsTrialNode && need.upcoming == nil {
 		needed = max(needed, 1)
 	}
@@ -147,7 +159,7 @@ func (e *evaluator) neededIfUsedFirst(need optionNeed, s podPlan, zoneLikeRule b
 
 // choose picks the option that carries out the next step of the plan. The autoscaler
 // loops again right after an increase, and the next verdict picks the step after.
-func (e *evaluator) choose(needs []optionNeed, s podPlan) *choice {
+func (e *evaluator) choose(needs []optionNeed, solution podPlan) *choice {
 	// A zero-or-max pool cannot add just the planned number.
 	unplannable := func(need optionNeed) bool {
 		return need.needUnknown || need.pool != nil && ptr.Deref(need.pool.Options().ZeroOrMaxNodeScaling, false)
@@ -155,9 +167,9 @@ func (e *evaluator) choose(needs []optionNeed, s podPlan) *choice {
 	if !e.preferCheapest || slices.ContainsFunc(needs, unplannable) {
 		return nil
 	}
-	for _, node := range s.NewNodes {
+	for _, node := range solution.NewNodes {
 		if i := slices.IndexFunc(needs, func(need optionNeed) bool { return need.PoolID == node.Pool }); i >= 0 {
-			return e.newChoice(needs[i].candidatePool, needs, s)
+			return e.newChoice(needs[i].candidatePool, needs, solution)
 		}
 	}
 	return nil

@@ -2,8 +2,8 @@
 // new nodes are needed. Whenever it cannot tell, it fails open and allows them all.
 //
 // Review holds the pods that need no node (evaluate.go), and plans nodes for the rest (planning.go).
-// It vetoes the options that the plan does not need, and may pick the cheapest one (count.go).
-// Trim then cuts the increase that follows down to the verdict's count (trim.go).
+// It vetoes the options that the plan does not need, and may pick the plan's next pool (count.go).
+// Trim then keeps only the needed part of the increase that follows (trim.go).
 package guard
 
 import (
@@ -51,7 +51,7 @@ type Templates interface {
 	NodePhases(now time.Time) *lifecycle.Snapshot
 	ExpireSlowNodes(p *pool.Pool)
 	StartsSlowly(p *pool.Pool) bool
-	OptimisticTemplate(p *pool.Pool) (node *corev1.Node, due bool)
+	OptimisticTemplate(p *pool.Pool) (node *corev1.Node, trialDue bool)
 	UsesOptimisticTemplate(p *pool.Pool) bool
 	TemplateWithDaemonSetRoom(p *pool.Pool, daemons corev1.ResourceList) *corev1.Node
 	SetOptimisticAssumptions(assumptions template.OptimisticAssumptions)
@@ -61,7 +61,7 @@ type Templates interface {
 	TemplateWhenReady(p *pool.Pool) (*corev1.Node, error)
 	SampleNodeName(p *pool.Pool) string
 	WorstCase(p *pool.Pool, expected *corev1.Node) *corev1.Node
-	Correct(p *pool.Pool, node *corev1.Node)
+	ApplyLearned(p *pool.Pool, node *corev1.Node)
 }
 
 // Config is what a Guard needs.

@@ -79,7 +79,7 @@ func TestModes(t *testing.T) {
 
 type brokenTemplates struct{ guard.Templates }
 
-func (brokenTemplates) Correct(*pool.Pool, *corev1.Node) { panic("a bug") }
+func (brokenTemplates) ApplyLearned(*pool.Pool, *corev1.Node) { panic("a bug") }
 
 type brokenCluster struct{ guard.Cluster }
 
@@ -164,7 +164,7 @@ func TestFailsOpen(t *testing.T) {
 
 type slowTemplates struct{ guard.Templates }
 
-func (slowTemplates) Correct(*pool.Pool, *corev1.Node) { time.Sleep(300 * time.Millisecond) }
+func (slowTemplates) ApplyLearned(*pool.Pool, *corev1.Node) { time.Sleep(300 * time.Millisecond) }
 
 func TestTrim(t *testing.T) {
 	// sixOf leaves two of six pods needing a node.

@@ -68,15 +68,15 @@ func (g *Guard) PlanOverlookedPools(ctx context.Context, pods sets.Set[types.UID
 }
 
 // overlookedNeedOf is the plan's nodes in one pool, or else one trial node.
-func (e *evaluator) overlookedNeedOf(c *candidatePool, s podPlan, givenTrial sets.Set[*pendingPod]) demand.Need {
-	need := demand.Need{Pool: c.pool, Nodes: min(s.Count(c.PoolID), c.maxNewNodes()), Zones: e.plannedZones(c, s)}
+func (e *evaluator) overlookedNeedOf(c *candidatePool, solution podPlan, givenTrial sets.Set[*pendingPod]) demand.Need {
+	need := demand.Need{Pool: c.pool, Nodes: min(solution.Count(c.PoolID), c.maxNewNodes()), Zones: e.plannedZones(c, solution)}
 	var served []*scheduling.Pod
-	for i, p := range s.pods {
-		node := s.Placements[i].New
+	for i, p := range solution.pods {
+		node := solution.Placements[i].New
 		if !p.needsNode() {
 			continue
 		}
-		unplaced := node == nil && s.Placements[i].Existing == nil
+		unplaced := node == nil && solution.Placements[i].Existing == nil
 		isTrial := unplaced && c.upcoming == nil && !givenTrial.Has(p) && e.needsTrialNode(p, c)
 		if isTrial {
 			givenTrial.Insert(p)

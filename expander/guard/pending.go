@@ -107,6 +107,7 @@ func (e *evaluator) collectOtherPods() {
 		if byPriority := cmp.Compare(b.Priority(), a.Priority()); byPriority != 0 {
 			return byPriority
 		}
+		// The autoscaler has already given room to the pods that it left out, so those come first.
 		if a.inRequest() != b.inRequest() {
 			if b.inRequest() {
 				return -1

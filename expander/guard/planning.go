@@ -34,7 +34,7 @@ func (e *evaluator) solve(candidates []*candidatePool) podPlan {
 	plannable := e.poolsToPlan(candidates, pods)
 	problem := plan.Problem{Pools: e.toPlanPools(plannable, pods), GrowthBudget: e.growthBudget(plannable, pods)}
 	for _, p := range pods {
-		problem.Pods = append(problem.Pods, plan.Pod{Pod: p.Pod, Optional: !p.mayTriggerScaleUp})
+		problem.Pods = append(problem.Pods, plan.Pod{Pod: p.Pod, NeverTriggersScaleUp: !p.mayTriggerScaleUp})
 	}
 	problem.Ready = plan.Nodes{Nodes: e.readyNodes, Accepts: func(i int) bool { return e.mayHold(pods[i], readyNodeTimerKey, e.maxHold) }}
 	setOf := map[*scheduling.Node]*upcomingInPhase{}
@@ -45,16 +45,16 @@ func (e *evaluator) solve(candidates []*candidatePool) podPlan {
 		}
 	}
 
-	s := podPlan{plan.Solve(e.snapshot, problem), pods}
+	solution := podPlan{plan.Solve(e.snapshot, problem), pods}
 	for i, p := range pods {
-		if set := setOf[s.Placements[i].Existing]; set != nil {
-			p.hold = set.holdFor(s.Placements[i].Existing, p.timers.startOrContinue(set.timerKey(), set.warmUp, e.now))
+		if set := setOf[solution.Placements[i].Existing]; set != nil {
+			p.hold = set.holdFor(solution.Placements[i].Existing, p.timers.startOrContinue(set.timerKey(), set.warmUp, e.now))
 		} else if c := p.trialNodePool; c != nil {
 			expires := p.timers.startOrContinue(c.upcoming.timerKey(), c.upcoming.warmUp, e.now)
 			p.hold = hold{reason: AwaitingTrialNode, pool: c.name, expiresAt: earliest(expires, c.upcoming.deadline)}
 		}
 	}
-	return s
+	return solution
 }
 
 func (e *evaluator) mayWaitFor(p *pendingPod, set *upcomingInPhase) bool {

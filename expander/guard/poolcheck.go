@@ -52,7 +52,7 @@ func (e *evaluator) checkPools() poolFindings {
 		if len(c.fitNoPool) == 0 {
 			continue
 		}
-		if node, due := e.templates.OptimisticTemplate(p); due && c.wouldFitUnplaceablePod(p, node) {
+		if node, trialDue := e.templates.OptimisticTemplate(p); trialDue && c.wouldFitUnplaceablePod(p, node) {
 			found.assumptions.UsesOptimisticTemplate.Insert(p.ID)
 		}
 		if requests := c.blockingDaemonRequests(p); requests != nil {

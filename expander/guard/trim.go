@@ -30,12 +30,14 @@ type trimmer struct {
 
 func (t *trimmer) startLoop() {
 	t.mu.Lock()
-	// If the loop that is ending got no node because its pools were blocked, the earlier blocked pools are kept too.
-	// Otherwise balancing could alternate between blocked pools for ever.
 	if len(t.blockedThisLoop) > 0 && t.grantedSoFar == 0 {
-		t.blockedThisLoop = append(t.blockedThisLoop, t.blockedLastLoop...)
+		// The loop that is ending got no node, so the pools that were blocked before it stay blocked.
+		// Otherwise balancing could alternate between blocked pools for ever.
+		t.blockedLastLoop = append(t.blockedLastLoop, t.blockedThisLoop...)
+	} else {
+		t.blockedLastLoop = t.blockedThisLoop
 	}
-	t.blockedThisLoop, t.blockedLastLoop = nil, t.blockedThisLoop
+	t.blockedThisLoop = nil
 	t.mu.Unlock()
 	t.reset(false /* expanderCalled */)
 }
@@ -94,8 +96,10 @@ func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 			t.blockedThisLoop = append(t.blockedThisLoop, poolID)
 			return 0, ""
 		case poolResult.capAtOwnNeed:
-			t.grantedSoFar, t.neededSoFar = t.grantedSoFar+min(delta, poolResult.neededNodes), t.neededSoFar+float64(min(delta, poolResult.neededNodes))
-			return min(delta, poolResult.neededNodes), ""
+			grant := min(delta, poolResult.neededNodes)
+			t.neededSoFar += float64(grant)
+			t.grantedSoFar += grant
+			return grant, ""
 		}
 	}
 	// The sum is rounded, not each increase, so that a split among pools adds no node.
@@ -113,16 +117,18 @@ func (t *trimmer) leastTrimmedOption(poolID string) (optionResult, bool) {
 		return optionResult{}, false
 	}
 	if i := slices.IndexFunc(possible, func(r optionResult) bool { return r.PoolID == poolID }); i >= 0 {
-		poolResult := possible[i]
-		poolPods := sets.New(poolResult.Pods...)
-		possible = slices.DeleteFunc(possible, func(r optionResult) bool { return !sameCPUCapacity(r, poolResult) || !poolPods.HasAll(r.Pods...) })
+		own := possible[i]
+		possible = slices.DeleteFunc(possible, func(r optionResult) bool { return !r.mayBeBalancedTo(own) })
 	}
 	return slices.MaxFunc(possible, func(a, b optionResult) int { return cmp.Compare(a.neededFraction(), b.neededFraction()) }), true
 }
 
-// sameCPUCapacity is the first test of pools that the autoscaler balances (IsCloudProviderNodeInfoSimilar).
-func sameCPUCapacity(a, b optionResult) bool {
-	return a.Template == nil || b.Template == nil || a.Template.Status.Capacity.Cpu().Equal(*b.Template.Status.Capacity.Cpu())
+// mayBeBalancedTo reports whether the autoscaler could give some of this option's nodes to another
+// option's pool. That pool must have the same CPU capacity (IsCloudProviderNodeInfoSimilar), and fit
+// all of this option's pods (ScaleUpOrchestrator.ComputeSimilarNodeGroups).
+func (r optionResult) mayBeBalancedTo(other optionResult) bool {
+	sameCPU := r.Template == nil || other.Template == nil || r.Template.Status.Capacity.Cpu().Equal(*other.Template.Status.Capacity.Cpu())
+	return sameCPU && sets.New(other.Pods...).HasAll(r.Pods...)
 }
 
 func (r optionResult) neededFraction() float64 {

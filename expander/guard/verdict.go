@@ -79,8 +79,7 @@ type optionResult struct {
 	// zones are as in Guard.Zones.
 	zones []string
 	// capAtOwnNeed limits the pool's increase to neededNodes. It is set if a pod has a required
-	// zone spread or affinity, so that
-	// a node of one pool cannot stand in for a node of another.
+	// zone spread or affinity, so that a node of one pool cannot stand in for a node of another.
 	capAtOwnNeed bool
 	// passedOver is set if the guard has picked another option.
 	passedOver bool

@@ -64,22 +64,22 @@ func (e *evaluator) fitsNewNode(pod *scheduling.Pod, like *corev1.Node, sampleNo
 
 // plannedZones has the zone of each of the plan's nodes in a multi-zone pool, or "" where any
 // would do. The nodes for the autoscaler's own pods come first, since it may ask for fewer.
-func (e *evaluator) plannedZones(c *candidatePool, s podPlan) []string {
+func (e *evaluator) plannedZones(c *candidatePool, solution podPlan) []string {
 	if !isMultiZone(c.pool) {
 		return nil
 	}
 	var forRequest, others []string
-	for _, node := range s.NewNodes {
+	for _, node := range solution.NewNodes {
 		if node.Pool != c.PoolID {
 			continue
 		}
 		zone := ""
 		if slices.ContainsFunc(node.Pods, func(i int) bool {
-			return s.pods[i].hasZoneLikeRule() || e.onlyZonesThatFit(s.pods[i].Pod, c.pool, c.nextNode) != nil
+			return solution.pods[i].hasZoneLikeRule() || e.onlyZonesThatFit(solution.pods[i].Pod, c.pool, c.nextNode) != nil
 		}) {
 			zone = node.Zone
 		}
-		if slices.ContainsFunc(node.Pods, func(i int) bool { return s.pods[i].inRequest() }) {
+		if slices.ContainsFunc(node.Pods, func(i int) bool { return solution.pods[i].inRequest() }) {
 			forRequest = append(forRequest, zone)
 		} else {
 			others = append(others, zone)
@@ -90,12 +90,12 @@ func (e *evaluator) plannedZones(c *candidatePool, s podPlan) []string {
 
 // zonesForOption is plannedZones for an option. Another expander may pick a pool that the plan has
 // no node in. Its pods are then known to fit only the zone of the autoscaler's template.
-func (e *evaluator) zonesForOption(c *candidatePool, s podPlan, nodes int) []string {
+func (e *evaluator) zonesForOption(c *candidatePool, solution podPlan, nodes int) []string {
 	if nodes == 0 || c.nextNode == nil {
 		return nil
 	}
-	if s.Count(c.PoolID) > 0 {
-		return e.plannedZones(c, s)
+	if solution.Count(c.PoolID) > 0 {
+		return e.plannedZones(c, solution)
 	}
 	var zones []string
 	for _, i := range c.Pods {

@@ -103,7 +103,7 @@ func (s *solver) unplacedCount() int {
 
 func (s *solver) needsNodes() bool {
 	return slices.ContainsFunc(s.classes, func(class *podClass) bool {
-		return slices.ContainsFunc(class.unplaced, func(pod int) bool { return !s.Pods[pod].Optional })
+		return slices.ContainsFunc(class.unplaced, func(pod int) bool { return !s.Pods[pod].NeverTriggersScaleUp })
 	})
 }
 
@@ -235,7 +235,7 @@ func (s *solver) plan() Plan {
 	}
 	for _, n := range s.added {
 		var node *NewNode
-		if slices.ContainsFunc(podsOn[n.Node], func(pod int) bool { return !s.Pods[pod].Optional }) {
+		if slices.ContainsFunc(podsOn[n.Node], func(pod int) bool { return !s.Pods[pod].NeverTriggersScaleUp }) {
 			node = &NewNode{Pool: s.Pools[n.pool].ID, Zone: n.Labels[corev1.LabelTopologyZone], Pods: podsOn[n.Node]}
 			plan.NewNodes, plan.Cost = append(plan.NewNodes, node), plan.Cost+s.Pools[n.pool].Cost
 			plan.Enlarged = plan.Enlarged || n.enlarged

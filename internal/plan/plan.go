@@ -40,8 +40,8 @@ type Problem struct {
 // Pod is a pod to place.
 type Pod struct {
 	*scheduling.Pod
-	// Optional pods are planned for, but a node that only they would use is left out.
-	Optional bool
+	// NeverTriggersScaleUp is set if the pod takes room in the plan, but is no reason to add a node.
+	NeverTriggersScaleUp bool
 }
 
 // PodPredicate reports whether the pod with an index in Problem.Pods may use some nodes.

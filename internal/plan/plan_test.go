@@ -154,7 +154,7 @@ func TestChoice(t *testing.T) {
 		f := newFixture(t, pool("small", "a", 2000, 8000, 1), pool("large", "a", 8000, 30_000, 3))
 		f.pending(replicas("web", 24, 1000, 100)...)
 		for i := range f.pods[1:] {
-			f.pods[1+i].Optional = true
+			f.pods[1+i].NeverTriggersScaleUp = true
 		}
 		f.expect(want{"large": 1}, 16)
 	})

@@ -164,7 +164,7 @@ func (m *model) countIfUsedFirst(poolID string) int {
 	nodes := m.arrivals(m.greedyScaleUp(func(nt *nodeType) bool { return nt.id == poolID }))
 	needed := sets.New[int]()
 	m.simulate(nodes, func(node, pod int) {
-		if m.nodeTypes[nodes[node].nodeType].id == poolID && !m.pods[pod].Optional {
+		if m.nodeTypes[nodes[node].nodeType].id == poolID && !m.pods[pod].NeverTriggersScaleUp {
 			needed.Insert(node)
 		}
 	})

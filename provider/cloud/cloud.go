@@ -87,8 +87,8 @@ type Group struct {
 	// LaunchError is the latest failure of a launch that left no instance
 	// behind, unless a launch has succeeded since. Only Read sets it.
 	LaunchError *LaunchError
-	// LaunchesUnread reports that Read could not find out whether launches are failing.
-	LaunchesUnread bool
+	// LaunchErrorUnknown reports that Read could not find out whether launches are failing.
+	LaunchErrorUnknown bool
 
 	// MachineRevision changes with any field of the group that Cloud.Machine reads. It does
 	// not change when an alias such as $Latest moves; see MachineSpec.Expires.

@@ -6,7 +6,8 @@ import (
 )
 
 // A Cloud wraps each failure in one of these errors, which decide what the caller may do
-// next. A read may also fail with an error that is none of them.
+// next. A read may also fail with an error that is none of them. A write's error may wrap
+// ErrOutcomeUnknown as well as another. Then something may have changed, whatever the other says.
 var (
 	// ErrRejected means that the cloud rejected the request and changed nothing.
 	ErrRejected = errors.New("rejected by the cloud")
@@ -22,9 +23,9 @@ var (
 	// ErrOutcomeUnknown means that a write may or may not have been applied. The caller must
 	// read the group to find out, and must not simply repeat the write.
 	ErrOutcomeUnknown = errors.New("outcome unknown")
-	// ErrRepeatable is an ErrOutcomeUnknown after which the call may be repeated with the
+	// ErrSafeToResend is an ErrOutcomeUnknown after which the call may be repeated with the
 	// same arguments. It takes effect only once.
-	ErrRepeatable = fmt.Errorf("%w", ErrOutcomeUnknown)
+	ErrSafeToResend = fmt.Errorf("%w", ErrOutcomeUnknown)
 	// ErrCannotLaunchDirectly means that Launch is not available for the group, though Increase may
 	// be. Nothing changed, unless the error is also an ErrOutcomeUnknown.
 	ErrCannotLaunchDirectly = fmt.Errorf("%w", ErrRejected)

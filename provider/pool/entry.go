@@ -74,7 +74,7 @@ func (e *entry) isNewerRead(sequence uint64) bool { return !e.writing && sequenc
 // observe takes in a group that was read with its instances.
 func (e *entry) observe(read cloud.Group, now time.Time) {
 	// The last launch error stands until a read says otherwise or a launch succeeds.
-	if read.LaunchesUnread && read.Live() <= e.group.Live() {
+	if read.LaunchErrorUnknown && read.Live() <= e.group.Live() {
 		read.LaunchError = e.group.LaunchError
 	}
 	before := e.group.Target
@@ -90,14 +90,14 @@ func (e *entry) observe(read cloud.Group, now time.Time) {
 // arguments are those of addConfirmed.
 func (e *entry) confirmWrite(delta int, deleted []string, now time.Time, interimTargets ...int) {
 	e.addConfirmed(delta, deleted, now, interimTargets...)
-	e.ownership.orderedByUs = max(0, e.ownership.orderedByUs+delta)
+	e.ownership.addedToTarget = max(0, e.ownership.addedToTarget+delta)
 	e.groupChanged(delta != 0, now)
 }
 
 // confirmDirectLaunch is confirmWrite for a direct launch.
 func (e *entry) confirmDirectLaunch(instances []cloud.Instance, now time.Time) {
 	e.addConfirmedDirectLaunch(instances, now)
-	e.ownership.orderedByUs += len(instances)
+	e.ownership.addedToTarget += len(instances)
 	e.groupChanged(true /* resized */, now)
 }
 

@@ -25,11 +25,10 @@ func (p *Pool) CheckIncrease(delta int) error {
 // Increase raises a pool's target by delta. It adds more if that is needed to cover an unconfirmed
 // increase, and less if that one turns out to have been applied. The next Snapshot shows it.
 //
-// Transient faults are retried until ctx is about to expire. Then Increase returns nil if a call
-// has been attempted, and keeps trying in the background. If that fails, the target drops back.
-// If no call was attempted, it returns ErrPostponed.
-// answerAtDeadline has the exceptions. hasAlternative, which may be nil, tells it whether
-// another pool could run the pods.
+// Transient faults are retried until ctx is about to expire. Then Increase returns nil if a write
+// has been sent, and keeps trying in the background. If that fails, the target drops back.
+// If none was sent, it returns ErrPostponed. answerAtDeadline has the exceptions. hasAlternative,
+// which may be nil, tells it whether another pool could run the pods.
 //
 // If the pool AcceptsZones, zones[i] is the zone of the i-th new instance. A missing or empty
 // entry means any zone. Such a pool may grow by less than delta, or fail with ErrSoldOut.
@@ -73,8 +72,8 @@ type increaseRequest struct {
 	// wantedZones has an entry for each remaining instance that needs a zone, and soldOutZones the zones that have failed.
 	wantedZones  []string
 	soldOutZones sets.Set[string]
-	// attempted is set just before the first call, even if the cloud then throttles it.
-	attempted bool
+	// sent is set just before the first write is sent, even if the cloud then throttles it.
+	sent bool
 	// lastErr is the failure of the latest attempt.
 	lastErr error
 	// serverErrors counts the consecutive calls that failed, other than by throttling.
@@ -93,11 +92,11 @@ func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
 	})
 	s.lockedAndPublish(func() {
 		now := time.Now()
-		if err == nil || r.attempted || isTransient(err) {
+		if err == nil || r.sent || isTransient(err) {
 			e.increaseFailures.record(err, r.began, now)
 			e.dirty = true
 		}
-		if r.attempted {
+		if r.sent {
 			e.finishIncrease(err, now)
 		}
 		switch {
@@ -108,7 +107,7 @@ func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
 			// After an error, the autoscaler would not count on the instances that it did get.
 			s.log.Warn("target increased in part", "pool", e.id, "by", r.launchedDirectly, "missing", r.delta, "error", err)
 			err = nil
-		case r.attempted:
+		case r.sent:
 			err = fmt.Errorf("increasing the target of pool %q by %d: %w", e.id, r.delta, err)
 			s.log.Warn("increase failed", "pool", e.id, "error", err)
 		}
@@ -176,9 +175,9 @@ func (s *Store) beginIncrease(e *entry, r *increaseRequest, setsTarget bool) err
 	}
 	// The maximum is checked against the target without abandoned orders, which e.group.Target
 	// includes, and without this request's in-flight amount, which a retry would count twice.
-	shown := *e.published
-	shown.Target = e.targetWithoutAbandoned()
-	if err := shown.CheckIncrease(r.delta); err != nil {
+	p := *e.published
+	p.Target = e.targetWithoutAbandoned()
+	if err := p.CheckIncrease(r.delta); err != nil {
 		return err
 	}
 	if r.delta = e.capIncreaseOrReuseAbandoned(r.delta, time.Now()); r.delta == 0 {
@@ -187,10 +186,10 @@ func (s *Store) beginIncrease(e *entry, r *increaseRequest, setsTarget bool) err
 	}
 	if setsTarget {
 		// A size below that of an unconfirmed increase could terminate its instances.
-		r.delta = max(r.delta, min(e.uncertainty(time.Now()).maybeAdded, shown.Max-e.group.Target))
+		r.delta = max(r.delta, min(e.uncertainty(time.Now()).maybeAdded, p.Max-e.group.Target))
 	}
 	e.setInFlight(r.delta)
-	r.attempted, e.dirty = true, true
+	r.sent, e.dirty = true, true
 	return nil
 }
 

@@ -33,7 +33,7 @@ func (s *Store) answerAtDeadline(e *entry, r *increaseRequest, ctxErr error) err
 	}
 	tryAnotherPool := e.increaseFailures.persistent(time.Now()) || s.outageIsPartial(e) ||
 		r.serverErrors >= persistentErrorCount && r.hasAlternative != nil && r.hasAlternative()
-	if r.launchedDirectly > 0 || r.attempted && !tryAnotherPool {
+	if r.launchedDirectly > 0 || r.sent && !tryAnotherPool {
 		return nil
 	}
 	r.stopSending()

@@ -148,7 +148,7 @@ func (s *Store) sendDirectLaunch(ctx context.Context, e *entry, r *increaseReque
 func (e *entry) finishDirectLaunch(r *increaseRequest, launch *directLaunch, result cloud.LaunchResult, err error, now time.Time) {
 	e.dirty = true
 	if errors.Is(err, cloud.ErrOutcomeUnknown) {
-		e.addUnconfirmedDirectLaunch(launch, errors.Is(err, cloud.ErrRepeatable), now)
+		e.addUnconfirmedDirectLaunch(launch, errors.Is(err, cloud.ErrSafeToResend), now)
 	}
 	if errors.Is(err, cloud.ErrCannotLaunchDirectly) {
 		e.group.LaunchZones, e.launches.directAllowed = nil, new(false)
@@ -165,13 +165,16 @@ func (e *entry) finishDirectLaunch(r *increaseRequest, launch *directLaunch, res
 		e.launches.recordDirectLaunch(launch.Zone, result.Failure != nil, now)
 	}
 
-	// Reads may have shown some instances of a resent direct launch. Those are in the
-	// target already, and the caller has counted the ones that it could see.
+	// Reads may have shown some instances of a resent direct launch. Only the unseen ones
+	// are still missing from the believed target.
 	var unseen []cloud.Instance
 	for _, instance := range result.Instances {
-		if h, seen := e.history[instance.ID]; !seen {
+		h, seen := e.history[instance.ID]
+		if !seen {
 			unseen = append(unseen, instance)
-		} else if h.appearedAt.Before(r.began) {
+		}
+		if seen && h.appearedAt.Before(r.began) {
+			// The caller knew of this instance when it asked for more, so it fills none of the request.
 			continue
 		}
 		r.delta, r.launchedDirectly = max(0, r.delta-1), r.launchedDirectly+1

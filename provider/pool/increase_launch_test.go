@@ -75,7 +75,7 @@ func TestLaunchZones(t *testing.T) {
 
 func loseLaunchReply(_ context.Context, _ cloudtest.Call, apply func()) error {
 	apply()
-	return cloud.ErrRepeatable
+	return cloud.ErrSafeToResend
 }
 
 func TestLaunchWithLostReply(t *testing.T) {
@@ -199,7 +199,7 @@ func TestLaunchIsNotResentPastTheMaximum(t *testing.T) {
 	launching(t, nil, func(f *fixture) {
 		f.cloud.Intercept(cloudtest.On("Launch", once(func(context.Context, cloudtest.Call, func()) error {
 			f.resize(499)
-			return cloud.ErrRepeatable
+			return cloud.ErrSafeToResend
 		})))
 		f.must(f.increaseIn(2, "y", "y"))
 		time.Sleep(time.Minute)
@@ -221,7 +221,7 @@ func slowFleet(d time.Duration) cloudtest.Interceptor {
 				finished.Store(true)
 			})
 		}
-		return cloud.ErrRepeatable
+		return cloud.ErrSafeToResend
 	})
 }
 

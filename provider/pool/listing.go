@@ -76,7 +76,7 @@ func checkCount(listings []listing) error {
 func (e *entry) observeListed(g cloud.Group, sequence uint64, now time.Time) {
 	if g.HasInstances {
 		// A listing cannot say whether the last failure still stands.
-		g.LaunchesUnread = true
+		g.LaunchErrorUnknown = true
 		e.readSequence, e.poll.summary, e.poll.nextResyncAt = sequence, listingSummary{}, time.Time{}
 		e.observe(g, now)
 		if !e.expectsChange() {

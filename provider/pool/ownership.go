@@ -18,8 +18,8 @@ import (
 type ownership struct {
 	// hasHadNode is set permanently once one of the group's instances is a Node here.
 	hasHadNode bool
-	// orderedByUs is the part of the target that this process added.
-	orderedByUs int
+	// addedToTarget is the part of the target that this process added.
+	addedToTarget int
 	// refusal says why the group is taken for another cluster's.
 	refusal condition.Condition
 }
@@ -27,8 +27,8 @@ type ownership struct {
 // markOrderedByUs marks new instances as ours for as long as orders of ours are unfilled,
 // which also covers the cloud's replacements for them.
 func (o *ownership) markOrderedByUs(g cloud.Group, history map[string]*instanceHistory) {
-	o.orderedByUs = min(o.orderedByUs, g.Target)
-	unfilled := o.orderedByUs
+	o.addedToTarget = min(o.addedToTarget, g.Target)
+	unfilled := o.addedToTarget
 	for _, instance := range g.Instances {
 		if history[instance.ID].orderedByUs && countsInTarget(instance.State) {
 			unfilled--

@@ -183,7 +183,9 @@ func (ws pendingWrites) uncertaintyOf(g cloud.Group) uncertainty {
 // target counts only if it also shows that deletion, or has enough live instances to fill the target.
 func (ws pendingWrites) showsIncrease(read cloud.Group, target int, now time.Time) bool {
 	last := ws.lastConfirmed()
-	showsLastWrite := len(last.deleted) > 0 && len(last.deleted) == last.fromTarget-last.toTarget && idsInTarget(read, last.deleted).Len() == 0
+	// A read proves that it is newer than a write only if the write deleted named instances and did nothing else.
+	onlyDeleted := len(last.deleted) > 0 && len(last.deleted) == last.fromTarget-last.toTarget
+	showsLastWrite := onlyDeleted && idsInTarget(read, last.deleted).Len() == 0
 	mayBeStale := ws.staleTargets(now).Has(read.Target) && !showsLastWrite
 	read.Instances, _ = markDeleting(read.Instances, ws.deleted(confirmed))
 	return read.Target >= target && (!mayBeStale || read.Live() >= target)

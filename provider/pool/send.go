@@ -19,6 +19,14 @@ type cloudWrite struct {
 	mayResend func(read *cloud.Group) bool
 }
 
+// mayResendAfter is mayResend after an attempt to read the group.
+func (w cloudWrite) mayResendAfter(read cloud.Group, readErr error) bool {
+	if readErr != nil {
+		return isTransient(readErr) && w.mayResend(nil)
+	}
+	return read.Refusal.IsZero() && w.mayResend(&read)
+}
+
 // send makes a write. It returns nil if the write is confirmed, an error that
 // wraps cloud.ErrOutcomeUnknown if it is unconfirmed, and any other error if it
 // was not applied. With a cloud.PartialDeleteError, the listed instances are deleted or gone, and
@@ -27,8 +35,12 @@ func (s *Store) send(ctx context.Context, e *entry, w cloudWrite) error {
 	callCtx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	err := w.call(callCtx)
-	// ErrCannotLaunchDirectly is not followed up here. If its outcome is unknown too, the caller records that.
-	if err == nil || isNotApplied(err) || errors.Is(err, cloud.ErrCannotLaunchDirectly) {
+	if err == nil || isNotApplied(err) {
+		return err
+	}
+	if errors.Is(err, cloud.ErrCannotLaunchDirectly) {
+		// The outcome is unknown too, but a resend would fail in the same way. The caller sets the
+		// target instead, to a size that covers this direct launch.
 		return err
 	}
 	if !errors.Is(err, cloud.ErrOutcomeUnknown) {
@@ -46,16 +58,18 @@ func confirmOrResend(ctx context.Context, e *entry, w cloudWrite, firstErr error
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	// failedAt is when the last call with an unknown outcome returned.
-	safeToResend, failedAt, applied := errors.Is(firstErr, cloud.ErrRepeatable), time.Now(), false
-	stoppedBeforeTimeout := cloud.Retry(ctx, func() bool {
+	failedAt := time.Now()
+	safeToResend, applied := errors.Is(firstErr, cloud.ErrSafeToResend), false
+	stoppedBeforeTimeout := cloud.Retry(ctx, func() (stop bool) {
 		pastReadLag := time.Since(failedAt) > usualReadLag
-		read, err := e.readGroup(ctx)
-		if applied = err == nil && w.shownBy(read); applied {
+		read, readErr := e.readGroup(ctx)
+		if readErr == nil && w.shownBy(read) {
+			applied = true
 			return true
 		}
-		resend := safeToResend && (err == nil && read.Refusal.IsZero() && w.mayResend(&read) || isTransient(err) && w.mayResend(nil))
-		if !resend {
-			return err == nil && pastReadLag
+		if !safeToResend || !w.mayResendAfter(read, readErr) {
+			giveUp := readErr == nil && pastReadLag
+			return giveUp
 		}
 
 		switch err := w.call(ctx); {
@@ -65,7 +79,7 @@ func confirmOrResend(ctx context.Context, e *entry, w cloudWrite, firstErr error
 			// That this call changed nothing says nothing about the calls before it.
 			safeToResend = isTransient(err)
 		default:
-			safeToResend, failedAt = errors.Is(err, cloud.ErrRepeatable), time.Now()
+			safeToResend, failedAt = errors.Is(err, cloud.ErrSafeToResend), time.Now()
 		}
 		return applied
 	})

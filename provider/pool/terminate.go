@@ -81,8 +81,9 @@ func (e *entry) finishTermination(t termination, removed []string, err error, no
 		e.confirmWrite(-t.targetLoweredBy, removed, now)
 	}
 	if n := len(removed) - t.targetLoweredBy; n > 0 {
-		// These instances have left, but the target has not been seen to fall. Either the
-		// cloud is replacing them or the read is stale, so the decrease is unconfirmed.
+		// These instances have left, but the target has not been seen to fall: either the cloud is
+		// replacing them or the read is stale. So their places are now orders that may or may not
+		// have left the target, just as after a cancellation whose reply was lost.
 		e.addUnconfirmed(-n, nil /* deleted */, now)
 	}
 	if err != nil && !isNotApplied(err) {

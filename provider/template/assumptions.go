@@ -38,7 +38,7 @@ func (s *Store) currentAssumptions() OptimisticAssumptions {
 // OptimisticTemplate reports whether something that was learned about the pool is old
 // enough to be checked with a trial node, or a taint is still unverified. If so, it
 // returns the template without it.
-func (s *Store) OptimisticTemplate(p *pool.Pool) (node *corev1.Node, due bool) {
+func (s *Store) OptimisticTemplate(p *pool.Pool) (node *corev1.Node, trialDue bool) {
 	record, _ := s.record(p)
 	if !record.anyTrialDue() {
 		return nil, false

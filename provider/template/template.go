@@ -79,10 +79,10 @@ func (s *Store) TemplateSource(p *pool.Pool) string {
 	return "computed"
 }
 
-// Correct fixes a template that came from the autoscaler, where it is known to be wrong.
+// ApplyLearned changes a template that came from the autoscaler, where it is known to be wrong.
 // It leaves alone whatever is uncertain, and the config takes precedence over what was
 // learned.
-func (s *Store) Correct(p *pool.Pool, node *corev1.Node) {
+func (s *Store) ApplyLearned(p *pool.Pool, node *corev1.Node) {
 	if p.Machine == nil {
 		return
 	}

@@ -226,7 +226,7 @@ func TestCorrect(t *testing.T) {
 		"a real node, without its status taint":    {ct.Node("real"), 0},
 		"our own template, without the same taint": {ours, 0},
 	} {
-		if f.store.Correct(f.pool, c.node); len(c.node.Spec.Taints) != c.taints || memoryOf(c.node) != "6950Mi" || cluster.HasResource(c.node, fpga) {
+		if f.store.ApplyLearned(f.pool, c.node); len(c.node.Spec.Taints) != c.taints || memoryOf(c.node) != "6950Mi" || cluster.HasResource(c.node, fpga) {
 			t.Errorf("%s: got %v, %v", name, c.node.Spec.Taints, c.node.Status.Allocatable)
 		}
 	}
