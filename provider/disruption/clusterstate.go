@@ -20,7 +20,7 @@ func (c *Controller) clusterState(now time.Time) (state consolidation.ClusterSta
 	pools := slices.DeleteFunc(slices.Clone(nodes.Pools.Pools()), func(p *pool.Pool) bool { return !forCost.isOn(p) })
 	bootTimes := nodes.BootTimes()
 	for _, p := range pools {
-		described := c.describePool(p, nodes.Of(p.ID), now)
+		described := c.describePool(p, nodes, now)
 		described.BootTime = cmp.Or(bootTimes[p.ID], consolidation.DefaultBootTime)
 		state.Pools = append(state.Pools, described)
 	}
@@ -39,11 +39,11 @@ func (c *Controller) clusterState(now time.Time) (state consolidation.ClusterSta
 	return state
 }
 
-func (c *Controller) describePool(p *pool.Pool, members []*lifecycle.Member, now time.Time) *consolidation.Pool {
-	health := c.healthAmong(members, "")
+func (c *Controller) describePool(p *pool.Pool, nodes *lifecycle.Snapshot, now time.Time) *consolidation.Pool {
+	health := c.healthIn(nodes, p.ID, "")
 	described := &consolidation.Pool{
 		ID: p.ID, Name: p.Name, ConsolidateAfter: p.Settings.ConsolidateAfter, TargetUtilization: p.Settings.TargetUtilization,
-		MaxRemove: health.spare(p, c.Policy.Report(p).WithoutReplacement), MaxAdd: p.Max - p.Target,
+		MaxRemove: health.spare(c.Policy.Report(p).WithoutReplacement), MaxAdd: p.Max - p.Target,
 	}
 	if p.Settings.Removals.MinInterval > 0 {
 		described.MaxRemove = min(described.MaxRemove, 1)
@@ -51,7 +51,7 @@ func (c *Controller) describePool(p *pool.Pool, members []*lifecycle.Member, now
 	if policy.IsZeroOrMax(p) {
 		described.MaxRemove, described.MaxAdd = 0, 0
 	}
-	for _, m := range members {
+	for _, m := range nodes.Of(p.ID) {
 		if !m.OrderedAt.IsZero() && m.LaunchError == nil {
 			described.OrderedAt = append(described.OrderedAt, m.OrderedAt)
 		}

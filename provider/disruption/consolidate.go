@@ -48,13 +48,14 @@ func (c *Controller) startConsolidations(now time.Time) {
 		for _, n := range planned.Remove {
 			cmd.nodes = append(cmd.nodes, oldNode{n.Name, n.ProviderID, n.Pool.ID})
 		}
+		nodes := c.Templates.NodePhases(now)
 		for id, count := range planned.Adds() {
-			p, managed := c.Pools.Snapshot().Get(id)
+			p, managed := nodes.Pools.Get(id)
 			if !managed {
 				continue // awaitReplacements undoes the move.
 			}
 			cmd.sizes[id] = c.requestedSize(p) + count
-			cmd.awaited[id] = cmd.sizes[id] - p.Target + c.healthAmong(c.Templates.NodePhases(now).Of(id), "").upcoming
+			cmd.awaited[id] = cmd.sizes[id] - p.Target + c.healthIn(nodes, id, "").upcoming
 		}
 		c.begin(cmd)
 		started = append(started, cmd)

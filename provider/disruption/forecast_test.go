@@ -15,14 +15,13 @@ import (
 	"github.com/nodeweir/nodeweir/internal/app/savings"
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/provider/disruption"
-	"github.com/nodeweir/nodeweir/provider/template"
 )
 
 var forecastSeeds = flag.Uint64("forecast-seeds", 4, "how many clusters TestSavingsPredictsWhatConsolidationAchieves tries")
 
 func (f *fixture) predictSavings() savings.Report {
 	f.t.Helper()
-	described := report.DescribePools(f.main.pools.Snapshot(), f.main.controller.Templates.(*template.Store))
+	described := report.DescribePools(f.main.pools.Snapshot(), f.main.templates)
 	in := savings.Input{Now: time.Now(), Pools: described.Pools, Blockers: map[string][]savings.Blocker{}}
 	in.Objects = cluster.Objects{Nodes: map[cache.ObjectName]*corev1.Node{}, Pods: map[cache.ObjectName]*corev1.Pod{}}
 	drain, err := disruption.NewDrainCheck(nil, in.Now)

@@ -20,6 +20,9 @@ const eksUpgradeTaint = "eks.amazonaws.com/nodegroup"
 
 // poolHealth is the state of a pool's instances, other than the one to be removed.
 type poolHealth struct {
+	// target is the pool's, from the same snapshot as the counts. With an older one, a scale-up
+	// in between would seem to have taken usable nodes away, and a deletion to have added one.
+	target int
 	// upcoming counts the ordered and starting nodes, and idle the usable ones with no workload.
 	upcoming, idle int
 	// unhealthy names those that did not register in time, are unready, or were cordoned by someone else.
@@ -29,17 +32,20 @@ type poolHealth struct {
 }
 
 // spare is how many nodes the pool has beyond those that it must keep usable, the one to be removed included.
-func (h poolHealth) spare(p *pool.Pool, keep int) int {
-	return p.Target - h.upcoming - len(h.unhealthy) - len(h.leaving) - keep
+func (h poolHealth) spare(keep int) int {
+	return h.target - h.upcoming - len(h.unhealthy) - len(h.leaving) - keep
 }
 
 func (c *Controller) healthOf(p *pool.Pool, old *corev1.Node, now time.Time) poolHealth {
-	return c.healthAmong(c.Templates.NodePhases(now).Of(p.ID), old.Spec.ProviderID)
+	return c.healthIn(c.Templates.NodePhases(now), p.ID, old.Spec.ProviderID)
 }
 
-func (c *Controller) healthAmong(members []*lifecycle.Member, except string) poolHealth {
+func (c *Controller) healthIn(nodes *lifecycle.Snapshot, poolID, except string) poolHealth {
 	var health poolHealth
-	for _, m := range members {
+	if p, managed := nodes.Pools.Get(poolID); managed {
+		health.target = p.Target
+	}
+	for _, m := range nodes.Of(poolID) {
 		switch {
 		case m.ID == except || m.State == cloud.Deleting:
 		case m.Upcoming():
@@ -76,8 +82,8 @@ func (c *Controller) checkPool(p *pool.Pool, health poolHealth) error {
 		return withFix(errors.New("the pool's launches are failing"), "see nodeweir pools for the cloud's error")
 	case c.upgrading(p):
 		return withFix(errors.New("the pool is being upgraded"), "finish the upgrade")
-	case len(health.unhealthy)*oneIn > p.Target:
-		return withFix(fmt.Errorf("the pool is unhealthy: %d of %d instances, such as %s, are unready, cordoned or have not registered", len(health.unhealthy), p.Target, health.unhealthy[0]),
+	case len(health.unhealthy)*oneIn > health.target:
+		return withFix(fmt.Errorf("the pool is unhealthy: %d of %d instances, such as %s, are unready, cordoned or have not registered", len(health.unhealthy), health.target, health.unhealthy[0]),
 			"repair, uncordon or remove them")
 	}
 	return nil

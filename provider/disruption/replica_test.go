@@ -23,6 +23,7 @@ import (
 	"github.com/nodeweir/nodeweir/provider"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/disruption"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
 	"github.com/nodeweir/nodeweir/provider/price"
@@ -34,6 +35,7 @@ type replica struct {
 	record.EventRecorder
 	fixture    *fixture
 	pools      *pool.Store
+	templates  *template.Store
 	policy     *policy.Controller
 	controller *disruption.Controller
 	provider   *provider.Server
@@ -63,10 +65,10 @@ func (f *fixture) startReplica() *replica {
 	}
 	r.policy = policy.New(policy.Config{Pools: r.pools, Cluster: f, Storage: r})
 	r.provider = provider.NewServer(provider.Config{Pools: r.pools, Minimums: r.policy})
-	templates := template.New(template.Config{Pools: r.pools, Cluster: f})
-	templates.NodePhases(time.Now())
+	r.templates = template.New(template.Config{Pools: r.pools, Cluster: f})
+	r.templates.NodePhases(time.Now())
 	r.controller = disruption.New(disruption.Config{
-		Pools: r.pools, Policy: r.policy, Cluster: f, Templates: templates, Price: price.Of, Scheduler: f.scheduler, Client: client, Events: r,
+		Pools: r.pools, Policy: r.policy, Cluster: f, Templates: hookedTemplates{r.templates, f}, Price: price.Of, Scheduler: f.scheduler, Client: client, Events: r,
 		Namespace: "nodeweir", Replica: "host", LastRefresh: r.provider.LastRefresh,
 		Paused: func() (on, known bool) {
 			f.locked(func() { on = f.api.paused })
@@ -85,6 +87,21 @@ func (f *fixture) startReplica() *replica {
 	})
 	synctest.Wait()
 	return r
+}
+
+// hookedTemplates calls the fixture's beforeNodePhases.
+type hookedTemplates struct {
+	*template.Store
+	fixture *fixture
+}
+
+func (h hookedTemplates) NodePhases(now time.Time) *lifecycle.Snapshot {
+	var hook func()
+	h.fixture.locked(func() { hook = h.fixture.beforeNodePhases })
+	if hook != nil {
+		hook()
+	}
+	return h.Store.NodePhases(now)
 }
 
 func (r *replica) call(name string, effect func()) (err error) {

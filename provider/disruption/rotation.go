@@ -140,7 +140,7 @@ func (c *Controller) findRoom(ctx context.Context, cmd *command, p *pool.Pool, n
 	}
 	health, report := c.healthOf(p, node, now), c.Policy.Report(p)
 	cmd.waitingOn = noRoom
-	if cmd.sizes[p.ID] > p.Target && report.Unmet {
+	if cmd.sizes[p.ID] > health.target && report.Unmet {
 		cmd.waitingOn = withFix(errors.New("the autoscaler has not ordered the replacement"),
 			"check that it has --enforce-node-group-min-size, and room under its own limits")
 	}
@@ -151,11 +151,11 @@ func (c *Controller) findRoom(ctx context.Context, cmd *command, p *pool.Pool, n
 	}
 	// Unhealthy instances still count towards the target size.
 	least := report.WithoutReplacement + len(health.unhealthy)
-	if health.idle > 0 && p.Target > least {
+	if health.idle > 0 && health.target > least {
 		return false, withFix(fmt.Errorf("%w, and no replacement is ordered while the pool has an idle node", noRoom),
 			"check why the pods do not fit the idle node, or wait for the autoscaler to remove it")
 	}
-	size := max(p.Target, least) + 1
+	size := max(health.target, least) + 1
 	if size > p.Max {
 		return false, withFix(fmt.Errorf("%w, and a replacement would take the pool past its maximum of %d", noRoom, p.Max), "raise the maximum")
 	}

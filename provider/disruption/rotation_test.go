@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -130,6 +131,23 @@ func TestAMinimumThatRisesAtTheLastMomentIsKept(t *testing.T) {
 		f.wantEvent("RotationUndone spot/1", "must keep 2 usable nodes")
 		if len(f.api.marked) > 0 {
 			t.Errorf("marked %v", f.api.marked)
+		}
+	})
+}
+
+func TestAScaleUpDuringACheckDoesNotUndoAMove(t *testing.T) {
+	scenario(t, daily, oneDue, func(f *fixture) {
+		f.await("room", f.aboutToCordon)
+		grow := sync.OnceFunc(func() {
+			if err := f.main.pools.Increase(f.t.Context(), poolID, 2, nil); err != nil {
+				f.t.Error(err)
+			}
+		})
+		f.locked(func() { f.beforeNodePhases = grow })
+		f.advance(time.Minute)
+		f.wantEvent("Rotated spot/1", "")
+		if f.target() != 3 {
+			t.Errorf("target %d, want 3: %q", f.target(), f.api.events)
 		}
 	})
 }

@@ -107,7 +107,7 @@ func (c *Controller) checkRoom(ctx context.Context, cmd *command, p *pool.Pool, 
 }
 
 func (c *Controller) checkMinimum(p *pool.Pool, health poolHealth) error {
-	if keep := c.Policy.Report(p).WithoutReplacement; health.spare(p, keep) <= 0 {
+	if keep := c.Policy.Report(p).WithoutReplacement; health.spare(keep) <= 0 {
 		return withFix(fmt.Errorf("the pool must keep %d usable nodes", keep), "check that the pool's new nodes become ready, or lower its minimum")
 	}
 	return nil
