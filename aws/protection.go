@@ -49,9 +49,9 @@ func (p *protection) lock(ctx context.Context) bool {
 
 func (p *protection) unlock() { <-p.mutex }
 
-// protect protects the group's running instances for protectFor. It only logs a failure,
+// protectFromScaleIn protects the group's running instances for protectFor. It only logs a failure,
 // since the cancellation goes ahead either way.
-func (c *Cloud) protect(ctx context.Context, asg astypes.AutoScalingGroup) {
+func (c *Cloud) protectFromScaleIn(ctx context.Context, asg astypes.AutoScalingGroup) {
 	if !c.protection.lock(ctx) {
 		return
 	}

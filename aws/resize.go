@@ -45,19 +45,19 @@ func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", cloud.ErrNotApplied, err)
 	}
-	c.protect(ctx, asg)
+	c.protectFromScaleIn(ctx, asg)
 
 	// Protecting took several calls, so the caller's read may be out of date.
 	if asg, err = c.describe(ctx, g.ID); err != nil {
 		return fmt.Errorf("%w: could not confirm the group's size: %w", cloud.ErrNotApplied, err)
 	}
-	now := c.translate(asg)
-	if now.Target != g.Target || now.Orders() < n {
-		return fmt.Errorf("%w: the group changed meanwhile, and has %d of %d instances", cloud.ErrRejected, now.Live(), now.Target)
+	current := c.translate(asg)
+	if current.Target != g.Target || current.Orders() < n {
+		return fmt.Errorf("%w: the group changed meanwhile, and has %d of %d instances", cloud.ErrRejected, current.Live(), current.Target)
 	}
 
-	target, err := c.resize(ctx, now, now.Target-n)
-	if err == nil && target != now.Target-n {
+	target, err := c.resize(ctx, current, current.Target-n)
+	if err == nil && target != current.Target-n {
 		return fmt.Errorf("%w: an instance launched during the cancellation, so the target is %d", cloud.ErrOutcomeUnknown, target)
 	}
 	return err
@@ -70,34 +70,34 @@ func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
 // choosing the instances by its termination policy. To prevent that, resize reads the group
 // again and raises the target to cover them.
 func (c *Cloud) resize(ctx context.Context, g cloud.Group, target int) (int, error) {
-	sent := c.setDesiredCapacity(ctx, g.ID, target, withoutRetries)
-	if errors.Is(sent, cloud.ErrOutcomeUnknown) {
+	writeErr := c.setDesiredCapacity(ctx, g.ID, target, withoutRetries)
+	if errors.Is(writeErr, cloud.ErrOutcomeUnknown) {
 		// Setting the same size twice has the same effect as setting it once.
-		sent = safeToResendError{sent}
-	} else if sent != nil {
-		return 0, sent
+		writeErr = safeToResendError{writeErr}
+	} else if writeErr != nil {
+		return 0, writeErr
 	}
 
-	checking, cancel := context.WithTimeout(ctx, resizeCheckTimeout)
+	checkCtx, cancel := context.WithTimeout(ctx, resizeCheckTimeout)
 	defer cancel()
-	asg, err := c.describe(checking, g.ID)
+	asg, err := c.describe(checkCtx, g.ID)
 	if err != nil {
 		c.log.Warn("could not check whether instances launched during a resize", "pool", g.ID, "error", err)
-		return target, sent
+		return target, writeErr
 	}
 	after := c.translate(asg)
 	// Any other target is a stale read, or someone else's later write, which must not be undone.
 	if after.Target != target || after.Live() <= max(target, g.Live()) {
-		return target, sent
+		return target, writeErr
 	}
 
-	covering := min(after.Live(), after.Max)
-	c.log.Warn("instances launched during a resize; raising the target to keep them", "pool", g.ID, "written", target, "target", covering)
-	if err := c.setDesiredCapacity(ctx, g.ID, covering, withShortBackoff); err != nil {
+	raisedTarget := min(after.Live(), after.Max)
+	c.log.Warn("instances launched during a resize; raising the target to keep them", "pool", g.ID, "written", target, "target", raisedTarget)
+	if err := c.setDesiredCapacity(ctx, g.ID, raisedTarget, withShortBackoff); err != nil {
 		// Only the text of the cause is kept, since its kind would claim that nothing changed.
 		return 0, fmt.Errorf("%w: the target of %d is below the %d live instances: %s", cloud.ErrOutcomeUnknown, target, after.Live(), err.Error())
 	}
-	return covering, nil
+	return raisedTarget, nil
 }
 
 func (c *Cloud) setDesiredCapacity(ctx context.Context, name string, target int, retries func(*autoscaling.Options)) error {

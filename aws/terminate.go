@@ -61,25 +61,25 @@ func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string)
 // left the group all the same.
 func (c *Cloud) terminate(ctx context.Context, group string, instance cloud.Instance) (gone bool, err error) {
 	id := instanceID(instance.ID)
-	_, cause := c.autoscaling.TerminateInstanceInAutoScalingGroup(ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{
+	_, callErr := c.autoscaling.TerminateInstanceInAutoScalingGroup(ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{
 		InstanceId: &id,
 		// An instance on standby no longer counts towards the desired capacity.
 		ShouldDecrementDesiredCapacity: aws.Bool(instance.State.Live()),
 	}, withoutRetries)
-	if cause == nil {
+	if callErr == nil {
 		return false, nil
 	}
 	const action = "autoscaling:TerminateInstanceInAutoScalingGroup"
-	err = writeError(action, cause)
+	err = writeError(action, callErr)
 	// A request that timed out may still be on its way.
-	if !errors.Is(err, cloud.ErrOutcomeUnknown) || errors.Is(cause, context.DeadlineExceeded) {
+	if !errors.Is(err, cloud.ErrOutcomeUnknown) || errors.Is(callErr, context.DeadlineExceeded) {
 		return errors.Is(err, cloud.ErrNotFound), err
 	}
 	switch c.checkTermination(ctx, group, id) {
 	case inService:
-		return false, fmt.Errorf("%s: %w: %w", action, cloud.ErrNotApplied, cause)
+		return false, fmt.Errorf("%s: %w: %w", action, cloud.ErrNotApplied, callErr)
 	case terminating:
-		// The other instances of the call have not been tried.
+		// This instance is reported as gone, so a resend has only the others, which have not been tried.
 		return true, safeToResendError{err}
 	default:
 		return false, err

@@ -16,13 +16,13 @@ import (
 // apply sends the changes in order, and waits for each until it finishes or ctx is done. It
 // returns the warnings of their operations.
 func (c *Cloud) apply(ctx context.Context, group ref, changes ...mutation) (warnings []*compute.OperationWarnings, err error) {
-	for done, change := range changes {
+	for applied, change := range changes {
 		operation, err := c.run(ctx, group, change)
 		if err == nil {
 			err = operationError(operation)
 		}
-		if err != nil && done > 0 {
-			return nil, withKind(cloud.ErrOutcomeUnknown, fmt.Sprintf("%d of %d requests were applied", done, len(changes)), err)
+		if err != nil && applied > 0 {
+			return nil, withKind(cloud.ErrOutcomeUnknown, fmt.Sprintf("%d of %d requests were applied", applied, len(changes)), err)
 		}
 		if err != nil {
 			return nil, err

@@ -29,7 +29,7 @@ type loop struct {
 	began time.Time
 	// pools are those that the nodes were classified from.
 	pools *pool.Snapshot
-	// upcoming holds the provider IDs of the instances that isUpcoming accepts in this loop. Their Nodes
+	// upcoming holds the provider IDs of the instances that showAsUpcoming accepts in this loop. Their Nodes
 	// are reported as having no pool. The value is the placeholder ID to list instead of
 	// the instance, or empty if the instance has no Node yet.
 	upcoming map[string]string
@@ -39,8 +39,8 @@ type loop struct {
 	excludedFromTarget map[string]map[string]bool
 	// lostNodes holds the instances that the cloud still lists, although their Nodes have gone.
 	lostNodes sets.Set[string]
-	// mayHaveBootingNodes reports that the autoscaler may consider some new node unready.
-	mayHaveBootingNodes bool
+	// mayHaveUnreadyNewNodes reports that the autoscaler may consider some new node unready.
+	mayHaveUnreadyNewNodes bool
 
 	step atomic.Int32
 	// excludedCounts caches excludedCount, by *pool.Pool.
@@ -112,13 +112,14 @@ func (l *loop) excludedCount(p *pool.Pool) int {
 // leading autoscaler runs loops.
 func (s *Server) LastRefresh() time.Time { return s.loop.Load().began }
 
-// Refresh begins a loop. Polling keeps the pools current, but a standby replica has not
+// Refresh begins a loop. Polling keeps the pools current, but a replica that was not the leader has not
 // seen the leader's last increases, so its first loop waits for a read of the cloud. So does
 // a loop after a node is lost.
+//
 // Refresh never fails, because an error would stop the autoscaler for every pool.
 func (s *Server) Refresh(ctx context.Context, _ *externalgrpc.RefreshRequest) (*externalgrpc.RefreshResponse, error) {
 	if last := s.LastRefresh(); last.IsZero() || min(time.Since(last), time.Since(time.Unix(0, s.lastCallAt.Load()))) >= newLeaderAfter {
-		s.refreshPools(ctx)
+		s.readAllPools(ctx)
 	}
 	l := &loop{began: time.Now()}
 	if s.lifecycle != nil {
@@ -137,14 +138,14 @@ func (s *Server) Refresh(ctx context.Context, _ *externalgrpc.RefreshRequest) (*
 	return &externalgrpc.RefreshResponse{}, nil
 }
 
-func (s *Server) refreshPools(ctx context.Context) {
+func (s *Server) readAllPools(ctx context.Context) {
 	timeout := newLeaderReadTimeout
 	if deadline, bounded := ctx.Deadline(); bounded {
 		timeout = min(timeout, time.Until(deadline)*2/3)
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	if err := s.pools.Refresh(ctx); err != nil {
+	if err := s.pools.ReadAll(ctx); err != nil {
 		s.log.Warn("cannot read the pools from the cloud; using their last known state until a read succeeds", "error", err)
 	}
 }

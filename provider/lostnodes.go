@@ -16,10 +16,10 @@ const lostNodeReadTimeout = time.Second
 // the phases after that. A cloud replaces a lost instance by itself, which a quiet pool would
 // show only at its next listing. By then the lost node's pods would have caused a second node.
 func (s *Server) readPoolsWithLostNodes(ctx context.Context, l *loop) *lifecycle.Snapshot {
-	nodes, alreadyLost, pools := s.lifecycle.NodePhases(l.began), s.loop.Load().lostNodes, sets.New[string]()
+	phases, alreadyLost, pools := s.lifecycle.NodePhases(l.began), s.loop.Load().lostNodes, sets.New[string]()
 	l.lostNodes = sets.New[string]()
-	for _, p := range nodes.Pools.Pools() {
-		for _, m := range nodes.Of(p.ID) {
+	for _, p := range phases.Pools.Pools() {
+		for _, m := range phases.Of(p.ID) {
 			if m.Node == nil && m.Initial != nil && m.State.Live() {
 				if l.lostNodes.Insert(m.ID); !alreadyLost.Has(m.ID) {
 					pools.Insert(p.ID)
@@ -28,7 +28,7 @@ func (s *Server) readPoolsWithLostNodes(ctx context.Context, l *loop) *lifecycle
 		}
 	}
 	if pools.Len() == 0 {
-		return nodes
+		return phases
 	}
 	ctx, cancel := context.WithTimeout(ctx, lostNodeReadTimeout)
 	defer cancel()

@@ -39,7 +39,7 @@ func (s *Server) NodeGroupGetOptions(_ context.Context, request *externalgrpc.No
 	if defaults == nil {
 		return nil, status.Error(codes.InvalidArgument, "the request has no defaults, and a reply must set every option")
 	}
-	if is135OrLater := defaults.GetScaleDownUnneededTime() == nil; is135OrLater && countingNodes && l.mayHaveBootingNodes {
+	if is135OrLater := defaults.GetScaleDownUnneededTime() == nil; is135OrLater && countingNodes && l.mayHaveUnreadyNewNodes {
 		return &externalgrpc.NodeGroupAutoscalingOptionsResponse{}, nil
 	}
 	return &externalgrpc.NodeGroupAutoscalingOptionsResponse{NodeGroupAutoscalingOptions: mergeOptions(options, defaults)}, nil

@@ -31,7 +31,7 @@ const (
 	unsyncedUpcomingLimit = time.Minute
 )
 
-// classifyNodes corrects which nodes the autoscaler counts as upcoming. isUpcoming and
+// classifyNodes corrects which nodes the autoscaler counts as upcoming. showAsUpcoming and
 // upcomingLimit say which should be.
 //
 // The autoscaler takes a pool's target size minus its ready nodes as upcoming, and
@@ -44,18 +44,18 @@ const (
 //
 // A node that is being drained, or is new and has broken, is counted, so pods wait for
 // it in vain. Excluding it from the target size corrects that.
-func (s *Server) classifyNodes(l *loop, nodes *lifecycle.Snapshot) {
+func (s *Server) classifyNodes(l *loop, phases *lifecycle.Snapshot) {
 	l.upcoming, l.upcomingCount, l.excludedFromTarget = map[string]string{}, map[string]int{}, map[string]map[string]bool{}
-	l.pools = nodes.Pools
+	l.pools = phases.Pools
 	enforcing := s.guard == nil || s.guard.Enforcing()
-	for _, p := range nodes.Pools.Pools() {
+	for _, p := range phases.Pools.Pools() {
 		limit := s.upcomingLimit(p)
-		for _, m := range nodes.Of(p.ID) {
+		for _, m := range phases.Of(p.ID) {
 			isNew := m.Node != nil && l.began.Sub(m.Node.CreationTimestamp.Time) < maxNodeStartupTime
 			// Any taint might be named by the autoscaler's --startup-taint, which nodeweir cannot see.
-			l.mayHaveBootingNodes = l.mayHaveBootingNodes || isNew && (m.Phase != lifecycle.Ready || slices.ContainsFunc(m.Node.Spec.Taints, cluster.BlocksScheduling))
+			l.mayHaveUnreadyNewNodes = l.mayHaveUnreadyNewNodes || isNew && (m.Phase != lifecycle.Ready || slices.ContainsFunc(m.Node.Spec.Taints, cluster.BlocksScheduling))
 			switch {
-			case enforcing && l.began.Sub(m.OrderedAt) < limit && isUpcoming(m, l.began):
+			case enforcing && l.began.Sub(m.OrderedAt) < limit && showAsUpcoming(m, l.began):
 				l.upcoming[m.ID] = ""
 				l.upcomingCount[p.ID]++
 				if m.Node != nil {
@@ -83,10 +83,10 @@ func (s *Server) upcomingLimit(p *pool.Pool) time.Duration {
 	return limit
 }
 
-// isUpcoming reports whether a loop that begins now should count a member as upcoming. A
+// showAsUpcoming reports whether a loop that begins now should count a member as upcoming. A
 // node that runs workload pods is not, because the autoscaler would count its empty copy
 // as free capacity.
-func isUpcoming(m *lifecycle.Member, now time.Time) bool {
+func showAsUpcoming(m *lifecycle.Member, now time.Time) bool {
 	justStarted := m.Phase == lifecycle.Ready && m.SeenRegistering && !m.MissedDeadline && now.Sub(m.StartedAt) < informerLag
 	return m.Phase == lifecycle.Unregistered || m.NoWorkloadPods && (m.Phase == lifecycle.Starting || justStarted)
 }

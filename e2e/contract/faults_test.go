@@ -165,7 +165,7 @@ func TestLastingFaultIsReportedInTheEnd(t *testing.T) {
 func TestZoneThatIsDownIsReportedAtTheFirstDeadline(t *testing.T) {
 	serveGCE(t, func(s *served) {
 		s.addGroup(sim.Spec{Name: "elsewhere", Zones: []string{"b"}})
-		require.NoError(s.T, s.store.Refresh(s.Context()))
+		require.NoError(s.T, s.store.ReadAll(s.Context()))
 		project := s.sim.(*gcesim.Cloud)
 		project.Behave(gcesim.Behaviour{Unreachable: []string{gcesim.Zone}})
 		if s.increase(1) == nil {

@@ -103,8 +103,8 @@ func (run *dayRun) awaitRest(quiet time.Duration) fleetSize {
 		for _, requested := range byNode {
 			running = running.plus(requested)
 		}
-		if now := (state{run.fleetSize(), run.recorder.launches(), run.recorder.tracker.seen()}); now != last || running != run.day.demandAt(leadUp) {
-			last, changed = now, time.Now()
+		if current := (state{run.fleetSize(), run.recorder.launches(), run.recorder.tracker.seen()}); current != last || running != run.day.demandAt(leadUp) {
+			last, changed = current, time.Now()
 		}
 	}
 	return last.size

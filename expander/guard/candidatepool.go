@@ -85,7 +85,8 @@ func (c *candidatePool) target() int {
 	return c.pool.Target
 }
 
-// maxNewNodes is how many nodes the pool may add. Where that is unknown or out of date, the autoscaler's count says.
+// maxNewNodes is how many nodes the pool may add. It is the autoscaler's count if nodeweir does not manage
+// the pool, or sees it as full although the autoscaler has offered it.
 func (c *candidatePool) maxNewNodes() int {
 	if c.pool == nil || c.pool.Target >= c.pool.Max {
 		return c.RequestedNodes
@@ -98,7 +99,7 @@ func (c *candidatePool) maxNewNodes() int {
 // added to full nodes stays pending there, and on a new node it can lose the race
 // for room to the pod that was waiting.
 func (e *evaluator) likeNewestNode(p *pool.Pool, nextNode *corev1.Node) *scheduling.EmptyNode {
-	newest := lifecycle.NewestReady(e.nodes.Of(p.ID), func(m *lifecycle.Member) bool { return template.IsRepresentative(p, m) })
+	newest := lifecycle.NewestReady(e.phases.Of(p.ID), func(m *lifecycle.Member) bool { return template.IsRepresentative(p, m) })
 	if newest == nil {
 		return nil
 	}

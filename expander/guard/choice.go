@@ -30,17 +30,17 @@ type choice struct {
 	hasLargerNodes bool
 }
 
-func (e *evaluator) newChoice(chosen *candidatePool, needs []optionNeed, solution podPlan) *choice {
-	c := &choice{candidatePool: chosen, optionCount: len(needs), hasLargerNodes: solution.Enlarged}
+func (e *evaluator) newChoice(chosen *candidatePool, needs []optionNeed, podPlan planWithPods) *choice {
+	c := &choice{candidatePool: chosen, optionCount: len(needs), hasLargerNodes: podPlan.Enlarged}
 	for _, need := range needs {
-		if count := solution.Count(need.PoolID); count > 0 {
+		if count := podPlan.Count(need.PoolID); count > 0 {
 			c.newNodes = append(c.newNodes, fmt.Sprintf("%s of %s", phrase.Count(count, "node"), need.name))
 			c.totalPrice = c.totalPrice.Plus(count, need.price)
 		} else if need.pool != nil && e.isFailing(need.pool) {
 			c.failingPools = append(c.failingPools, need.name)
 		}
 	}
-	pods := podsPlannedOn(solution, chosen.PoolID)
+	pods := podsPlannedOn(podPlan, chosen.PoolID)
 	for _, pod := range pods {
 		c.pods = append(c.pods, PodOf(pod.Pod))
 	}
@@ -49,9 +49,9 @@ func (e *evaluator) newChoice(chosen *candidatePool, needs []optionNeed, solutio
 }
 
 // podsPlannedOn lists the pods that a pool's new nodes are planned for.
-func podsPlannedOn(solution podPlan, poolID string) (pods []*scheduling.Pod) {
-	for i, p := range solution.pods {
-		if node := solution.Placements[i].New; node != nil && node.Pool == poolID && p.mayTriggerScaleUp {
+func podsPlannedOn(podPlan planWithPods, poolID string) (pods []*scheduling.Pod) {
+	for i, p := range podPlan.pods {
+		if node := podPlan.Placements[i].New; node != nil && node.Pool == poolID && p.mayTriggerScaleUp {
 			pods = append(pods, p.Pod)
 		}
 	}

@@ -29,8 +29,8 @@ type optionNeed struct {
 
 // countNodes turns a plan into the number of nodes that each option may add. The
 // choice is nil unless the guard also picks the option.
-func (e *evaluator) countNodes(candidates []*candidatePool, solution podPlan) ([]optionResult, *choice) {
-	plannedClasses := e.plannedClasses(candidates, solution)
+func (e *evaluator) countNodes(candidates []*candidatePool, podPlan planWithPods) ([]optionResult, *choice) {
+	plannedClasses := e.plannedClasses(candidates, podPlan)
 	needs := make([]optionNeed, len(candidates))
 	for i, c := range candidates {
 		if e.snapshot.Cancelled() {
@@ -38,8 +38,8 @@ func (e *evaluator) countNodes(candidates []*candidatePool, solution podPlan) ([
 		}
 		needs[i] = e.needOf(c, plannedClasses)
 	}
-	chosen := e.choose(needs, solution)
-	zoneLikeRule := slices.ContainsFunc(solution.pods, func(p *pendingPod) bool { return p.needsNode() && p.hasZoneLikeRule() })
+	chosen := e.choose(needs, podPlan)
+	zoneLikeRule := slices.ContainsFunc(podPlan.pods, func(p *pendingPod) bool { return p.needsNode() && p.hasZoneLikeRule() })
 	results := make([]optionResult, len(needs))
 	for i, need := range needs {
 		r := optionResult{Option: need.Option, capAtOwnNeed: zoneLikeRule}
@@ -47,15 +47,15 @@ func (e *evaluator) countNodes(candidates []*candidatePool, solution podPlan) ([
 		case need.needUnknown:
 			r.neededNodes = need.RequestedNodes
 		case chosen == nil:
-			r.neededNodes = min(need.RequestedNodes, e.neededIfUsedFirst(need, solution, zoneLikeRule))
+			r.neededNodes = min(need.RequestedNodes, e.neededIfUsedFirst(need, podPlan, zoneLikeRule))
 		default:
-			r.neededNodes = min(need.RequestedNodes, solution.Count(need.PoolID))
+			r.neededNodes = min(need.RequestedNodes, podPlan.Count(need.PoolID))
 			r.passedOver = need.candidatePool != chosen.candidatePool
 		}
 		if r.passedOver && e.mayGetBalancedNodes(need, r.neededNodes, zoneLikeRule) {
 			r.mayGetBalancedNodes, r.capAtOwnNeed = true, false
 		}
-		r.zones = e.zonesForOption(need.candidatePool, solution, r.neededNodes)
+		r.zones = e.zonesForOption(need.candidatePool, podPlan, r.neededNodes)
 		results[i] = r
 	}
 	return results, chosen
@@ -69,7 +69,7 @@ func (e *evaluator) mayGetBalancedNodes(need optionNeed, neededNodes int, zoneLi
 	if !zoneLikeRule {
 		return true
 	}
-	// The zone matters, so a pool gets only its own planned nodes. The exception is a zone that the plan could not consider.
+	// The zone matters, so the pool stays capped at its own need, unless the plan could not consider its zone.
 	return neededNodes == 0 && e.isInUnusedZone(need)
 }
 
@@ -95,17 +95,20 @@ func (e *evaluator) isInUnusedZone(need optionNeed) bool {
 	return true
 }
 
-// plannedClasses returns the classes with a pod that is planned on a new node of an offered pool or, if
-// they have topology rules, on an upcoming node. Their unplaced pods get no extra node, because a
-// topology rule or a pool's maximum blocks them.
-func (e *evaluator) plannedClasses(candidates []*candidatePool, solution podPlan) sets.Set[uint64] {
+// plannedClasses returns the classes that the plan has placed at least one pod of:
+//   - on a new node of an offered pool; or
+//   - on an upcoming node, if the pod has topology rules.
+//
+// If another pod of such a class is left unplaced, a topology rule or a pool's maximum is in its way,
+// and an extra node would not help it.
+func (e *evaluator) plannedClasses(candidates []*candidatePool, podPlan planWithPods) sets.Set[uint64] {
 	offered, classes := sets.New[string](), sets.New[uint64]()
 	for _, c := range candidates {
 		offered.Insert(c.PoolID)
 	}
-	for i, p := range solution.pods {
+	for i, p := range podPlan.pods {
 		onUpcoming := p.hold.reason == FitsUnregisteredNode || p.hold.reason == FitsStartingNode
-		if node := solution.Placements[i].New; onUpcoming && p.HasTopologyRules() || node != nil && offered.Has(node.Pool) {
+		if node := podPlan.Placements[i].New; onUpcoming && p.HasTopologyRules() || node != nil && offered.Has(node.Pool) {
 			classes.Insert(p.Class())
 		}
 	}
@@ -139,10 +142,10 @@ func (e *evaluator) needOf(c *candidatePool, plannedClasses sets.Set[uint64]) op
 
 // neededIfUsedFirst is an option's count when another expander makes the choice. The
 // plan's own mix of pools then says little, so it is counted as if the plan used this pool before any other.
-func (e *evaluator) neededIfUsedFirst(need optionNeed, solution podPlan, zoneLikeRule bool) int {
+func (e *evaluator) neededIfUsedFirst(need optionNeed, podPlan planWithPods, zoneLikeRule bool) int {
 	needed := 0
-	if len(solution.NewNodes) > 0 {
-		needed = max(solution.Count(need.PoolID), solution.CountIfUsedFirst(need.PoolID))
+	if len(podPlan.NewNodes) > 0 {
+		needed = max(podPlan.Count(need.PoolID), podPlan.CountIfUsedFirst(need.PoolID))
 		// The plan may have used another pool where this one fits too, so one node is allowed.
 		// But not if it has an upcoming node and a pod has a required zone spread or affinity, which
 		// may allow no further node in that zone.
@@ -159,7 +162,7 @@ func (e *evaluator) neededIfUsedFirst(need optionNeed, solution podPlan, zoneLik
 
 // choose picks the option that carries out the next step of the plan. The autoscaler
 // loops again right after an increase, and the next verdict picks the step after.
-func (e *evaluator) choose(needs []optionNeed, solution podPlan) *choice {
+func (e *evaluator) choose(needs []optionNeed, podPlan planWithPods) *choice {
 	// A zero-or-max pool cannot add just the planned number.
 	unplannable := func(need optionNeed) bool {
 		return need.needUnknown || need.pool != nil && ptr.Deref(need.pool.Options().ZeroOrMaxNodeScaling, false)
@@ -167,9 +170,9 @@ func (e *evaluator) choose(needs []optionNeed, solution podPlan) *choice {
 	if !e.preferCheapest || slices.ContainsFunc(needs, unplannable) {
 		return nil
 	}
-	for _, node := range solution.NewNodes {
+	for _, node := range podPlan.NewNodes {
 		if i := slices.IndexFunc(needs, func(need optionNeed) bool { return need.PoolID == node.Pool }); i >= 0 {
-			return e.newChoice(needs[i].candidatePool, needs, solution)
+			return e.newChoice(needs[i].candidatePool, needs, podPlan)
 		}
 	}
 	return nil

@@ -22,7 +22,7 @@ type evaluator struct {
 	maxHold   time.Duration
 	timers    *holdTimers
 	pools     *pool.Snapshot
-	nodes     *lifecycle.Snapshot
+	phases    *lifecycle.Snapshot
 	templates Templates
 	startups  startupHistories
 	upcoming  []*upcomingNodes

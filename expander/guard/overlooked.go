@@ -68,15 +68,15 @@ func (g *Guard) PlanOverlookedPools(ctx context.Context, pods sets.Set[types.UID
 }
 
 // overlookedNeedOf is the plan's nodes in one pool, or else one trial node.
-func (e *evaluator) overlookedNeedOf(c *candidatePool, solution podPlan, givenTrial sets.Set[*pendingPod]) demand.Need {
-	need := demand.Need{Pool: c.pool, Nodes: min(solution.Count(c.PoolID), c.maxNewNodes()), Zones: e.plannedZones(c, solution)}
+func (e *evaluator) overlookedNeedOf(c *candidatePool, podPlan planWithPods, givenTrial sets.Set[*pendingPod]) demand.Need {
+	need := demand.Need{Pool: c.pool, Nodes: min(podPlan.Count(c.PoolID), c.maxNewNodes()), Zones: e.plannedZones(c, podPlan)}
 	var served []*scheduling.Pod
-	for i, p := range solution.pods {
-		node := solution.Placements[i].New
+	for i, p := range podPlan.pods {
+		node := podPlan.Placements[i].New
 		if !p.needsNode() {
 			continue
 		}
-		unplaced := node == nil && solution.Placements[i].Existing == nil
+		unplaced := node == nil && podPlan.Placements[i].ReadyOrUpcoming == nil
 		isTrial := unplaced && c.upcoming == nil && !givenTrial.Has(p) && e.needsTrialNode(p, c)
 		if isTrial {
 			givenTrial.Insert(p)
@@ -172,7 +172,7 @@ type nodeCopy struct {
 // autoscaler takes any ready node, and drops its transient taints (cluster-autoscaler,
 // simulator/node_info_utils.go, SanitizedTemplateNodeInfoFromNodeInfo).
 func (c poolCheck) misleadingCopies(p *pool.Pool) (copies []nodeCopy) {
-	for _, m := range c.nodes.Of(p.ID) {
+	for _, m := range c.phases.Of(p.ID) {
 		actual, registered := c.snapshot.NodeOf(m.ID)
 		if !registered || m.Node == nil || m.Upcoming() || !actual.Usable() {
 			continue

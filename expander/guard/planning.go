@@ -13,20 +13,20 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// podPlan is a plan, with the pods that its indexes refer to.
-type podPlan struct {
+// planWithPods is a plan, with the pods that its indexes refer to.
+type planWithPods struct {
 	plan.Plan
 	pods []*pendingPod
 }
 
 // solve plans the pods that found no room on ready nodes, and holds those that the plan
 // puts on upcoming nodes. With no candidates it plans no new node.
-func (e *evaluator) solve(candidates []*candidatePool) podPlan {
+func (e *evaluator) solve(candidates []*candidatePool) planWithPods {
 	pods := slices.DeleteFunc(slices.Clone(e.queue), func(p *pendingPod) bool {
 		return p.onReadyNode && !p.neverHold || p.hold.reason != "" || !p.mayTriggerScaleUp && cluster.IsExpendable(p.Pod.Pod)
 	})
 	if !slices.ContainsFunc(pods, (*pendingPod).needsNode) {
-		return podPlan{}
+		return planWithPods{}
 	}
 	slices.SortFunc(pods, func(a, b *pendingPod) int { return scheduling.QueueOrder(a.Pod, b.Pod) })
 	pods = append(pods, e.futurePods(pods)...)
@@ -37,29 +37,29 @@ func (e *evaluator) solve(candidates []*candidatePool) podPlan {
 		problem.Pods = append(problem.Pods, plan.Pod{Pod: p.Pod, NeverTriggersScaleUp: !p.mayTriggerScaleUp})
 	}
 	problem.Ready = plan.Nodes{Nodes: e.readyNodes, Accepts: func(i int) bool { return e.mayHold(pods[i], readyNodeTimerKey, e.maxHold) }}
-	setOf := map[*scheduling.Node]*upcomingInPhase{}
-	for _, set := range e.addUpcomingNodes(slices.ContainsFunc(pods, (*pendingPod).hasZoneLikeRule)) {
-		problem.Upcoming = append(problem.Upcoming, plan.Nodes{Nodes: set.nodes, Accepts: func(i int) bool { return e.mayWaitFor(pods[i], set) }})
-		for _, node := range set.nodes {
-			setOf[node] = set
+	upcomingOf := map[*scheduling.Node]*upcomingInPhase{}
+	for _, upcoming := range e.addUpcomingNodes(slices.ContainsFunc(pods, (*pendingPod).hasZoneLikeRule)) {
+		problem.Upcoming = append(problem.Upcoming, plan.Nodes{Nodes: upcoming.nodes, Accepts: func(i int) bool { return e.mayWaitFor(pods[i], upcoming) }})
+		for _, node := range upcoming.nodes {
+			upcomingOf[node] = upcoming
 		}
 	}
 
-	solution := podPlan{plan.Solve(e.snapshot, problem), pods}
+	podPlan := planWithPods{plan.Solve(e.snapshot, problem), pods}
 	for i, p := range pods {
-		if set := setOf[solution.Placements[i].Existing]; set != nil {
-			p.hold = set.holdFor(solution.Placements[i].Existing, p.timers.startOrContinue(set.timerKey(), set.warmUp, e.now))
+		if upcoming := upcomingOf[podPlan.Placements[i].ReadyOrUpcoming]; upcoming != nil {
+			p.hold = upcoming.holdFor(podPlan.Placements[i].ReadyOrUpcoming, p.timers.startOrContinue(upcoming.timerKey(), upcoming.warmUp, e.now))
 		} else if c := p.trialNodePool; c != nil {
 			expires := p.timers.startOrContinue(c.upcoming.timerKey(), c.upcoming.warmUp, e.now)
 			p.hold = hold{reason: AwaitingTrialNode, pool: c.name, expiresAt: earliest(expires, c.upcoming.deadline)}
 		}
 	}
-	return solution
+	return podPlan
 }
 
-func (e *evaluator) mayWaitFor(p *pendingPod, set *upcomingInPhase) bool {
+func (e *evaluator) mayWaitFor(p *pendingPod, upcoming *upcomingInPhase) bool {
 	// A pod that the scheduler keeps off ready nodes will do no better on starting ones.
-	return e.mayHold(p, set.timerKey(), set.warmUp) && (!p.pendingDespiteRoom || set.reason != FitsStartingNode)
+	return e.mayHold(p, upcoming.timerKey(), upcoming.warmUp) && (!p.pendingDespiteRoom || upcoming.reason != FitsStartingNode)
 }
 
 // poolsToPlan lists the pools for a plan, the lowest target first so that equal pools grow evenly.

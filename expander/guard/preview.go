@@ -136,9 +136,9 @@ func (p PreviewPool) asPool() *pool.Pool {
 	return result
 }
 
-func (e *evaluator) previewOf(previewed *pendingPod, solution podPlan, candidates []*candidatePool, pools []PreviewPool) Preview {
-	preview := Preview{Pool: -1, Enlarged: solution.Enlarged}
-	switch i := slices.Index(solution.pods, previewed); {
+func (e *evaluator) previewOf(previewed *pendingPod, podPlan planWithPods, candidates []*candidatePool, pools []PreviewPool) Preview {
+	preview := Preview{Pool: -1, Enlarged: podPlan.Enlarged}
+	switch i := slices.Index(podPlan.pods, previewed); {
 	case previewed.onReadyNode:
 		preview.Node = previewed.hold.subject
 	case previewed.hold.reason != "":
@@ -146,19 +146,19 @@ func (e *evaluator) previewOf(previewed *pendingPod, solution podPlan, candidate
 		preview.Pool = slices.IndexFunc(pools, func(p PreviewPool) bool {
 			return slices.ContainsFunc(p.Upcoming, func(instance status.Instance) bool { return instance.ID == previewed.hold.providerID })
 		})
-	case solution.Placements[i].New != nil:
-		preview.Pool = slices.IndexFunc(pools, func(p PreviewPool) bool { return p.ID == solution.Placements[i].New.Pool })
-	case solution.Placements[i].Existing != nil:
-		preview.Node, preview.AfterOthers = solution.Placements[i].Existing.Name, true
+	case podPlan.Placements[i].New != nil:
+		preview.Pool = slices.IndexFunc(pools, func(p PreviewPool) bool { return p.ID == podPlan.Placements[i].New.Pool })
+	case podPlan.Placements[i].ReadyOrUpcoming != nil:
+		preview.Node, preview.AfterOthers = podPlan.Placements[i].ReadyOrUpcoming.Name, true
 	}
-	for i, p := range solution.pods {
-		if placement := solution.Placements[i]; p.mayTriggerScaleUp && placement.New == nil && placement.Existing == nil {
+	for i, p := range podPlan.pods {
+		if placement := podPlan.Placements[i]; p.mayTriggerScaleUp && placement.New == nil && placement.ReadyOrUpcoming == nil {
 			preview.Unplaced++
 		}
 	}
 	for _, c := range candidates {
-		if count := solution.Count(c.PoolID); count > 0 {
-			preview.Increases = append(preview.Increases, PlannedIncrease{c.name, count, workloadsOf(podsPlannedOn(solution, c.PoolID))})
+		if count := podPlan.Count(c.PoolID); count > 0 {
+			preview.Increases = append(preview.Increases, PlannedIncrease{c.name, count, workloadsOf(podsPlannedOn(podPlan, c.PoolID))})
 			preview.Price = preview.Price.Plus(count, c.price)
 		}
 		if e.isFailing(c.pool) {

@@ -74,7 +74,7 @@ func (r *reporter) reportFailOpen(err error) {
 }
 
 // reportVerdict needs nodes only in observe mode, as they were before the autoscaler acted.
-func (r *reporter) reportVerdict(request Request, v verdict, mode config.Mode, nodes *lifecycle.Snapshot, vetoOnly bool, took time.Duration) {
+func (r *reporter) reportVerdict(request Request, v verdict, mode config.Mode, phases *lifecycle.Snapshot, vetoOnly bool, took time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.lastVerdict = time.Now()
@@ -93,7 +93,7 @@ func (r *reporter) reportVerdict(request Request, v verdict, mode config.Mode, n
 		r.metrics.expired.WithLabelValues(string(reason)).Inc()
 	}
 	if mode == config.Observe {
-		r.observed = newObservedScaleUp(v, len(held), nodes.Pools)
+		r.observed = newObservedScaleUp(v, len(held), phases.Pools)
 	} else {
 		r.countEnforced(v, held, vetoOnly)
 	}

@@ -62,27 +62,27 @@ func (g *Guard) dryRun(ctx context.Context, request Request) {
 	if !g.dryRunActive.CompareAndSwap(false, true) {
 		return
 	}
-	nodes := g.config.Templates.NodePhases(time.Now())
-	g.reporter.endObservedScaleUp(nodes.Pools)
+	phases := g.config.Templates.NodePhases(time.Now())
+	g.reporter.endObservedScaleUp(phases.Pools)
 	go func() {
 		defer g.dryRunActive.Store(false)
-		g.evaluateAndReport(context.WithoutCancel(ctx), request, config.Observe, nodes)
+		g.evaluateAndReport(context.WithoutCancel(ctx), request, config.Observe, phases)
 	}()
 }
 
 // evaluateAndReport returns a verdict with no results if the guard fails open.
-func (g *Guard) evaluateAndReport(ctx context.Context, request Request, mode config.Mode, nodes *lifecycle.Snapshot) verdict {
+func (g *Guard) evaluateAndReport(ctx context.Context, request Request, mode config.Mode, phases *lifecycle.Snapshot) verdict {
 	started := time.Now()
-	v, err := g.evaluate(ctx, request, nodes)
+	v, err := g.evaluate(ctx, request, phases)
 	if err != nil {
 		g.reporter.reportFailOpen(err)
 	} else {
-		g.reporter.reportVerdict(request, v, mode, nodes, g.config.ExpanderOnly, time.Since(started))
+		g.reporter.reportVerdict(request, v, mode, phases, g.config.ExpanderOnly, time.Since(started))
 	}
 	return v
 }
 
-func (g *Guard) evaluate(ctx context.Context, request Request, nodes *lifecycle.Snapshot) (_ verdict, err error) {
+func (g *Guard) evaluate(ctx context.Context, request Request, phases *lifecycle.Snapshot) (_ verdict, err error) {
 	defer recoverAsError(&err)
 	deadline := time.Now().Add(verdictTimeout)
 	if callerDeadline, has := ctx.Deadline(); has && callerDeadline.Add(-replyMargin).Before(deadline) {
@@ -101,7 +101,7 @@ func (g *Guard) evaluate(ctx context.Context, request Request, nodes *lifecycle.
 		desired = g.desiredPodsByOwner(ctx, request)
 	}
 	var v verdict
-	err = g.withEvaluator(ctx, nodes, func(e *evaluator) {
+	err = g.withEvaluator(ctx, phases, func(e *evaluator) {
 		if preferCheapest {
 			e.preferCheapest, e.desiredPods, e.instancesGained = true, desired, g.sizeHistory.gained
 		}
@@ -118,27 +118,27 @@ func (g *Guard) evaluate(ctx context.Context, request Request, nodes *lifecycle.
 
 // withEvaluator calls use with an evaluator on a fresh snapshot.
 //
-// If nodes is nil, their phases are read first, before the snapshot. In the other
+// If phases is nil, they are read first, before the snapshot. In the other
 // order, a node that became ready in between would count as neither starting nor ready.
-func (g *Guard) withEvaluator(ctx context.Context, nodes *lifecycle.Snapshot, use func(*evaluator)) (err error) {
+func (g *Guard) withEvaluator(ctx context.Context, phases *lifecycle.Snapshot, use func(*evaluator)) (err error) {
 	defer recoverAsError(&err)
-	if nodes == nil {
-		nodes = g.config.Templates.NodePhases(time.Now())
+	if phases == nil {
+		phases = g.config.Templates.NodePhases(time.Now())
 	}
 	return g.config.Scheduler.WithSnapshot(ctx, func(snapshot *scheduling.Snapshot) error {
 		now := time.Now()
-		g.sizeHistory.update(nodes.Pools, now)
+		g.sizeHistory.update(phases.Pools, now)
 		defer func() { g.instancesWithHeldPods.Store(new(g.timers.instancesWithHeldPods(now))) }()
 		if err := g.config.Cluster.Stale(); err != nil {
 			g.poolsWithAlternative.Store(new(sets.Set[string]))
 			return fmt.Errorf("%w: %w", errStale, err)
 		}
 		g.timers.prune(snapshot, now)
-		g.startups.update(nodes, now)
+		g.startups.update(phases, now)
 		use(&evaluator{
 			snapshot: snapshot, now: now, maxHold: g.settings.Load().MaxHold, timers: g.timers,
-			pools: nodes.Pools, nodes: nodes, templates: g.config.Templates, startups: g.startups,
-			upcoming: findUpcoming(nodes, g.startups, g.config.Templates),
+			pools: phases.Pools, phases: phases, templates: g.config.Templates, startups: g.startups,
+			upcoming: findUpcoming(phases, g.startups, g.config.Templates),
 		})
 		return nil
 	})

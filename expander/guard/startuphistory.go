@@ -27,19 +27,19 @@ type startupHistory struct {
 	lastLateNodeAt time.Time
 }
 
-func (all startupHistories) update(nodes *lifecycle.Snapshot, now time.Time) {
+func (all startupHistories) update(phases *lifecycle.Snapshot, now time.Time) {
 	maps.DeleteFunc(all, func(id string, _ *startupHistory) bool {
-		_, exists := nodes.Pools.Get(id)
+		_, exists := phases.Pools.Get(id)
 		return !exists
 	})
-	for _, p := range nodes.Pools.Pools() {
+	for _, p := range phases.Pools.Pools() {
 		if p.Machine == nil {
 			continue
 		}
 		if all[p.ID] == nil {
 			all[p.ID] = &startupHistory{}
 		}
-		all[p.ID].update(nodes.Of(p.ID), lifecycle.WarmUp(p), now)
+		all[p.ID].update(phases.Of(p.ID), lifecycle.WarmUp(p), now)
 	}
 }
 

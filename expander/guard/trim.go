@@ -24,28 +24,28 @@ type trimmer struct {
 	// neededSoFar is the needed part of the increases so far, and grantedSoFar is that rounded up.
 	neededSoFar  float64
 	grantedSoFar int
-	// These are the pools that the autoscaler tried to grow although they mustNotGrow.
-	blockedThisLoop, blockedLastLoop []string
+	// These are the pools that the autoscaler tried to grow, and that were granted nothing because of mustNotGrow.
+	deniedThisLoop, deniedLastLoop []string
 }
 
 func (t *trimmer) startLoop() {
 	t.mu.Lock()
-	if len(t.blockedThisLoop) > 0 && t.grantedSoFar == 0 {
-		// The loop that is ending got no node, so the pools that were blocked before it stay blocked.
-		// Otherwise balancing could alternate between blocked pools for ever.
-		t.blockedLastLoop = append(t.blockedLastLoop, t.blockedThisLoop...)
+	if len(t.deniedThisLoop) > 0 && t.grantedSoFar == 0 {
+		// The loop that is ending got no node, so the pools that were denied before it stay on the list.
+		// Otherwise balancing could alternate between denied pools for ever.
+		t.deniedLastLoop = append(t.deniedLastLoop, t.deniedThisLoop...)
 	} else {
-		t.blockedLastLoop = t.blockedThisLoop
+		t.deniedLastLoop = t.deniedThisLoop
 	}
-	t.blockedThisLoop = nil
+	t.deniedThisLoop = nil
 	t.mu.Unlock()
 	t.reset(false /* expanderCalled */)
 }
 
-func (t *trimmer) wasGrowthBlocked(poolID string) bool {
+func (t *trimmer) wasDenied(poolID string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.Contains(t.blockedLastLoop, poolID)
+	return slices.Contains(t.deniedLastLoop, poolID)
 }
 
 // startRequest forgets the last verdict, and returns the generation of the next.
@@ -93,7 +93,7 @@ func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 	if i := slices.IndexFunc(t.results, func(r optionResult) bool { return r.PoolID == poolID }); i >= 0 {
 		switch poolResult := t.results[i]; {
 		case poolResult.mustNotGrow():
-			t.blockedThisLoop = append(t.blockedThisLoop, poolID)
+			t.deniedThisLoop = append(t.deniedThisLoop, poolID)
 			return 0, ""
 		case poolResult.capAtOwnNeed:
 			grant := min(delta, poolResult.neededNodes)

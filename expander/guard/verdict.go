@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Reason is why a pod needs no new node.
+// Reason is why no node is added for a pod.
 type Reason string
 
 // The reasons. Their values appear in the pods' Events and in metrics, so they never change.

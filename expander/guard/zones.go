@@ -27,10 +27,10 @@ func mayNeedZone(pod *scheduling.Pod) bool {
 
 // inEachZone copies a node of a multi-zone pool for each zone. The emptiest comes first,
 // since a plan prefers the earlier of equal nodes, and so does the cloud.
-func inEachZone(p *pool.Pool, like *corev1.Node) (nodes []*corev1.Node) {
+func inEachZone(p *pool.Pool, nextNode *corev1.Node) (nodes []*corev1.Node) {
 	liveByZone := cloud.LiveByZone(p.Instances)
 	for _, zone := range slices.SortedStableFunc(slices.Values(p.Machine.Zones), func(a, b string) int { return cmp.Compare(liveByZone[a], liveByZone[b]) }) {
-		node := scheduling.NodeFromTemplate(like, nextNodeName)
+		node := scheduling.NodeFromTemplate(nextNode, nextNodeName)
 		template.InZone(node, p.Machine, zone)
 		nodes = append(nodes, node)
 	}
@@ -38,11 +38,11 @@ func inEachZone(p *pool.Pool, like *corev1.Node) (nodes []*corev1.Node) {
 }
 
 // onlyZonesThatFit are the zones of a pool in which a new node would take the pod, unless all would.
-func (e *evaluator) onlyZonesThatFit(pod *scheduling.Pod, p *pool.Pool, like *corev1.Node) (zones []string) {
+func (e *evaluator) onlyZonesThatFit(pod *scheduling.Pod, p *pool.Pool, nextNode *corev1.Node) (zones []string) {
 	if !isMultiZone(p) || !mayNeedZone(pod) {
 		return nil
 	}
-	for _, node := range inEachZone(p, like) {
+	for _, node := range inEachZone(p, nextNode) {
 		if e.fitsNewNode(pod, node, "") {
 			zones = append(zones, node.Labels[corev1.LabelTopologyZone])
 		}
@@ -54,9 +54,9 @@ func (e *evaluator) onlyZonesThatFit(pod *scheduling.Pod, p *pool.Pool, like *co
 }
 
 // fitsNewNode runs all filters, including those that look at volumes and at other pods.
-func (e *evaluator) fitsNewNode(pod *scheduling.Pod, like *corev1.Node, sampleNodeName string) (fits bool) {
+func (e *evaluator) fitsNewNode(pod *scheduling.Pod, nextNode *corev1.Node, sampleNodeName string) (fits bool) {
 	e.snapshot.Fork(func() {
-		node := e.snapshot.AddNode(scheduling.NodeFromTemplate(like, "alternative"), nil, sampleNodeName)
+		node := e.snapshot.AddNode(scheduling.NodeFromTemplate(nextNode, "alternative"), nil, sampleNodeName)
 		fits = e.snapshot.FindNode(pod, scheduling.NewNodeSet(node)) != nil
 	})
 	return fits
@@ -64,22 +64,22 @@ func (e *evaluator) fitsNewNode(pod *scheduling.Pod, like *corev1.Node, sampleNo
 
 // plannedZones has the zone of each of the plan's nodes in a multi-zone pool, or "" where any
 // would do. The nodes for the autoscaler's own pods come first, since it may ask for fewer.
-func (e *evaluator) plannedZones(c *candidatePool, solution podPlan) []string {
+func (e *evaluator) plannedZones(c *candidatePool, podPlan planWithPods) []string {
 	if !isMultiZone(c.pool) {
 		return nil
 	}
 	var forRequest, others []string
-	for _, node := range solution.NewNodes {
+	for _, node := range podPlan.NewNodes {
 		if node.Pool != c.PoolID {
 			continue
 		}
 		zone := ""
 		if slices.ContainsFunc(node.Pods, func(i int) bool {
-			return solution.pods[i].hasZoneLikeRule() || e.onlyZonesThatFit(solution.pods[i].Pod, c.pool, c.nextNode) != nil
+			return podPlan.pods[i].hasZoneLikeRule() || e.onlyZonesThatFit(podPlan.pods[i].Pod, c.pool, c.nextNode) != nil
 		}) {
 			zone = node.Zone
 		}
-		if slices.ContainsFunc(node.Pods, func(i int) bool { return solution.pods[i].inRequest() }) {
+		if slices.ContainsFunc(node.Pods, func(i int) bool { return podPlan.pods[i].inRequest() }) {
 			forRequest = append(forRequest, zone)
 		} else {
 			others = append(others, zone)
@@ -90,12 +90,12 @@ func (e *evaluator) plannedZones(c *candidatePool, solution podPlan) []string {
 
 // zonesForOption is plannedZones for an option. Another expander may pick a pool that the plan has
 // no node in. Its pods are then known to fit only the zone of the autoscaler's template.
-func (e *evaluator) zonesForOption(c *candidatePool, solution podPlan, nodes int) []string {
+func (e *evaluator) zonesForOption(c *candidatePool, podPlan planWithPods, nodes int) []string {
 	if nodes == 0 || c.nextNode == nil {
 		return nil
 	}
-	if solution.Count(c.PoolID) > 0 {
-		return e.plannedZones(c, solution)
+	if podPlan.Count(c.PoolID) > 0 {
+		return e.plannedZones(c, podPlan)
 	}
 	var zones []string
 	for _, i := range c.Pods {
@@ -109,7 +109,7 @@ func (e *evaluator) zonesForOption(c *candidatePool, solution podPlan, nodes int
 // hasUpcomingNodeInUnknownZone reports whether a node is on its way that may turn out to be in any zone. If
 // the cloud picks the zones, that lasts until the Node has joined and shows its labels.
 func (e *evaluator) hasUpcomingNodeInUnknownZone(p *pool.Pool) bool {
-	return slices.ContainsFunc(e.nodes.Of(p.ID), func(m *lifecycle.Member) bool {
+	return slices.ContainsFunc(e.phases.Of(p.ID), func(m *lifecycle.Member) bool {
 		return m.Upcoming() && m.Node == nil && (m.Zone == "" || !p.AcceptsZones)
 	})
 }

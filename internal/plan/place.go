@@ -231,7 +231,7 @@ func (s *solver) plan() Plan {
 	podsOn := map[*scheduling.Node][]int{}
 	for pod, node := range s.placed {
 		podsOn[node] = append(podsOn[node], pod)
-		plan.Placements[pod].Existing = node
+		plan.Placements[pod].ReadyOrUpcoming = node
 	}
 	for _, n := range s.added {
 		var node *NewNode

@@ -96,9 +96,8 @@ type NewNode struct {
 
 // Placement is where one pod goes. The zero value is nowhere.
 type Placement struct {
-	// Existing is a ready or an upcoming node.
-	Existing *scheduling.Node
-	New      *NewNode
+	ReadyOrUpcoming *scheduling.Node
+	New             *NewNode
 }
 
 // Solve plans the problem's pods, and leaves the snapshot as it found it. The same

@@ -61,7 +61,7 @@ func TestPlansAreValidAndRepeatable(t *testing.T) {
 func addPlannedNodes(snapshot *scheduling.Snapshot, problem plan.Problem, p plan.Plan) []*scheduling.Node {
 	nodeOf := make([]*scheduling.Node, len(problem.Pods))
 	for i, placement := range p.Placements {
-		nodeOf[i] = placement.Existing
+		nodeOf[i] = placement.ReadyOrUpcoming
 	}
 	for i, n := range p.NewNodes {
 		pool := problem.Pools[slices.IndexFunc(problem.Pools, func(pool plan.Pool) bool { return pool.ID == n.Pool })]

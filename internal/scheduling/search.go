@@ -66,8 +66,8 @@ func (snap *Snapshot) FindNode(pod *Pod, nodes *NodeSet) *Node {
 		progress = &scan{next: nodes.next}
 		s.scans[nodes] = progress
 	}
-	now := scanVersion{snap.checkpoint(), nodes.Len()}
-	if progress.exhaustedAt == now || snap.Cancelled() {
+	current := scanVersion{snap.checkpoint(), nodes.Len()}
+	if progress.exhaustedAt == current || snap.Cancelled() {
 		return nil
 	}
 
@@ -77,7 +77,7 @@ func (snap *Snapshot) FindNode(pod *Pod, nodes *NodeSet) *Node {
 		n = snap.find(pod, nodes, progress)
 	}
 	if n == nil {
-		progress.exhaustedAt = now
+		progress.exhaustedAt = current
 	}
 	return n
 }

@@ -1,6 +1,7 @@
-// Package cloud is the interface between nodeweir and a cloud. An implementation only
-// translates. Polling, the ordering of writes and every safety rule are in the packages that
-// call it, so that they apply to all clouds alike.
+// Package cloud is the interface between nodeweir and a cloud. Polling, the ordering of writes
+// and the handling of stale reads and lost replies are in package pool, so that they apply to all
+// clouds alike. An implementation translates each call, and works around the hazards of its own
+// API so that the call means what Cloud says. That may take more than one write.
 package cloud
 
 import (
@@ -26,7 +27,8 @@ type Cloud interface {
 	// valid until it expires or the group's MachineRevision changes.
 	Machine(ctx context.Context, g Group) (MachineSpec, error)
 	// Increase raises the group's target by delta. If g does not show an earlier Increase
-	// whose outcome was unknown, this one replaces it, so the two never add up.
+	// whose outcome was unknown, this one replaces it, so the two never add up. An API that takes
+	// an absolute size may end higher, to keep instances that launched during the call.
 	Increase(ctx context.Context, g Group, delta int) error
 	// Launch is a direct launch: it starts instances in one of g.LaunchZones, and raises the target
 	// once for each. It adds to any earlier write. After ErrCannotLaunchDirectly, reads show no
@@ -39,9 +41,9 @@ type Cloud interface {
 	// After an error, any number of them may have been removed; a
 	// PartialDeleteError names those that are known to be.
 	Delete(ctx context.Context, g Group, instanceIDs []string) error
-	// Cancel lowers the target by n, which is at most g.Orders(), without causing the
-	// cloud to terminate a live instance. A cloud that deletes ordered instances by name may
-	// fail with a PartialDeleteError.
+	// Cancel lowers the target by n, which is at most g.Orders(). It does all that the API allows
+	// to keep the cloud from terminating an instance that launches meanwhile. A cloud that deletes
+	// ordered instances by name may fail with a PartialDeleteError.
 	Cancel(ctx context.Context, g Group, n int) error
 }
 

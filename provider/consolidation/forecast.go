@@ -249,8 +249,8 @@ func (c *clusterCopy) addNode(node *corev1.Node, daemons []*scheduling.Pod, csiN
 	for i, pod := range daemons {
 		c.bind(pod.Pod, fmt.Sprint(node.Name, "-", i), node.Name)
 	}
-	if like := c.csiNodes[cache.NewObjectName("", csiNodeName)]; like != nil {
-		csiNode := *like
+	if sample := c.csiNodes[cache.NewObjectName("", csiNodeName)]; sample != nil {
+		csiNode := *sample
 		csiNode.Name = node.Name
 		c.changes.CSINodes[cache.MetaObjectToName(node)] = &csiNode
 	}

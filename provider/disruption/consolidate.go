@@ -48,14 +48,14 @@ func (c *Controller) startConsolidations(now time.Time) {
 		for _, n := range planned.Remove {
 			cmd.nodes = append(cmd.nodes, oldNode{n.Name, n.ProviderID, n.Pool.ID})
 		}
-		nodes := c.Templates.NodePhases(now)
+		phases := c.Templates.NodePhases(now)
 		for id, count := range planned.Adds() {
-			p, managed := nodes.Pools.Get(id)
+			p, managed := phases.Pools.Get(id)
 			if !managed {
 				continue // awaitReplacements undoes the move.
 			}
 			cmd.sizes[id] = c.requestedSize(p) + count
-			cmd.awaited[id] = cmd.sizes[id] - p.Target + c.healthIn(nodes, id, "").upcoming
+			cmd.awaited[id] = cmd.sizes[id] - p.Target + c.healthIn(phases, id, "").upcoming
 		}
 		c.begin(cmd)
 		started = append(started, cmd)
@@ -96,10 +96,10 @@ func (c *Controller) awaitReplacements(ctx context.Context, cmd *command, p *poo
 	if err := c.taint(ctx, cmd.removes); err != nil {
 		return false, err
 	}
-	nodes := c.Templates.NodePhases(now)
+	phases := c.Templates.NodePhases(now)
 	var waiting error
 	for id := range cmd.consolidation.Adds() {
-		growing, managed := nodes.Pools.Get(id)
+		growing, managed := phases.Pools.Get(id)
 		if !managed || !forCost.isOn(growing) {
 			return false, fmt.Errorf("pool %s no longer takes part in consolidation", id)
 		}
@@ -113,7 +113,7 @@ func (c *Controller) awaitReplacements(ctx context.Context, cmd *command, p *poo
 			// The autoscaler ignores the minimum of a pool that is in backoff, and then the move must not keep it from scaling down.
 			return false, launchError{fmt.Errorf("the autoscaler has not ordered a replacement in pool %s: the pool is in its backoff, "+
 				"or it is at one of its limits, or it lacks --enforce-node-group-min-size", growing.Name), id}
-		case cmd.missing(id, nodes.Of(id)) > 0:
+		case cmd.missing(id, phases.Of(id)) > 0:
 			waiting = fmt.Errorf("its replacement in pool %s is not ready", growing.Name)
 		}
 	}

@@ -40,12 +40,12 @@ func (c *Controller) healthOf(p *pool.Pool, old *corev1.Node, now time.Time) poo
 	return c.healthIn(c.Templates.NodePhases(now), p.ID, old.Spec.ProviderID)
 }
 
-func (c *Controller) healthIn(nodes *lifecycle.Snapshot, poolID, except string) poolHealth {
+func (c *Controller) healthIn(phases *lifecycle.Snapshot, poolID, except string) poolHealth {
 	var health poolHealth
-	if p, managed := nodes.Pools.Get(poolID); managed {
+	if p, managed := phases.Pools.Get(poolID); managed {
 		health.target = p.Target
 	}
-	for _, m := range nodes.Of(poolID) {
+	for _, m := range phases.Of(poolID) {
 		switch {
 		case m.ID == except || m.State == cloud.Deleting:
 		case m.Upcoming():

@@ -122,6 +122,7 @@ func (s *Store) addToBatch(e *entry, b *deleteBatch, r *deleteRequest, uncertain
 		return e.belowMinimumError(b.instances.Len() + len(live))
 	}
 	removable = max(0, removable-uncertain.maybeTerminated.Len())
+	// The listed orders may be the very ones that were cancelled, so maybeCancelled limits only live instances.
 	if len(live) > max(0, removable-uncertain.maybeCancelled) {
 		return e.maybeBelowMinimumError()
 	}

@@ -106,7 +106,7 @@ const (
 	_ = uint64(maxReadLag - usualReadLag)
 	// Reads have time to decide a write whose reply was lost.
 	_ = uint64(writeTimeout - usualReadLag - readTimeout)
-	// Fast polling after a failed write outlasts the replicas that lag.
+	// Fast polling after a failed write outlasts the usual lag of reads.
 	_ = uint64(pollSoonFor - usualReadLag - fastPollInterval)
 	// An increase that gives up on its read is sent before it counts as slow.
 	_ = uint64(relistAfter - optionalReadTimeout)

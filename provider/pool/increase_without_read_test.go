@@ -44,7 +44,7 @@ func TestIncreaseWaitsForAReadWhenTheLastMayMislead(t *testing.T) {
 		},
 		"another replica has led since": func(f *fixture, _ *clustertest.Cluster) {
 			f.failReads()
-			f.fails(f.store.Refresh(f.call()), errOutage)
+			f.fails(f.store.ReadAll(f.call()), errOutage)
 		},
 		"a deletion is unconfirmed": func(f *fixture, _ *clustertest.Cluster) {
 			f.cloud.Intercept(cloudtest.On("Delete", cloudtest.FailWith(cloud.ErrOutcomeUnknown)))

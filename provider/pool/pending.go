@@ -81,9 +81,9 @@ type believedState struct {
 	missingFromRead sets.Set[string]
 	// lastReadTarget is the target in the last read, believed or not.
 	lastReadTarget int
-	// trustedTarget is the target from the last confirmed write or the last read
+	// lastFreshTarget is the target from the last confirmed write or the last read
 	// that was not stale, whichever came later.
-	trustedTarget int
+	lastFreshTarget int
 }
 
 // uncertainty bounds how far unconfirmed writes may have moved the real target from the believed one.
@@ -104,7 +104,7 @@ type uncertainty struct {
 // that may be. It is pure: it modifies no argument and does not read the clock.
 func correctRead(read cloud.Group, previous believedState, writes pendingWrites, now time.Time) (believedState, uncertainty) {
 	writes = writes.without(func(w pendingWrite) bool { return w.expired(now) })
-	believed := believedState{group: read, lastReadTarget: read.Target, trustedTarget: previous.trustedTarget}
+	believed := believedState{group: read, lastReadTarget: read.Target, lastFreshTarget: previous.lastFreshTarget}
 	if read.Orders() > 0 {
 		// A read may show the target of a direct launch before it lists the instances.
 		read.Instances, believed.missingFromRead = addMissing(slices.Clone(read.Instances), writes.justLaunched(now))
@@ -115,19 +115,19 @@ func correctRead(read cloud.Group, previous believedState, writes pendingWrites,
 	// someone else set just before the increase, and that no read had shown.
 	last := writes.lastConfirmed()
 	justRaised := last.toTarget > last.fromTarget && now.Sub(last.finishedAt) < usualReadLag
-	if writes.staleTargets(now).Has(read.Target) || justRaised && read.Target < believed.trustedTarget {
+	if writes.staleTargets(now).Has(read.Target) || justRaised && read.Target < believed.lastFreshTarget {
 		believed.lastReadStale = true
 		// A stale target is ignored, except as far as live instances fill it. Say nodeweir lowered
 		// the target from 5 to 4, and a read has 5 with five live instances that it did not delete.
 		// Then someone has raised it again, and a write that started from 4 could terminate one.
 		filledTarget := min(read.Target, believed.group.Live())
-		believed.group.Target = max(believed.trustedTarget, filledTarget)
+		believed.group.Target = max(believed.lastFreshTarget, filledTarget)
 		var kept sets.Set[string]
 		believed.group.Instances, kept = addMissing(believed.group.Instances, previous.group.Instances)
 		believed.missingFromRead = believed.missingFromRead.Union(kept)
 	}
 	if !believed.lastReadStale {
-		believed.trustedTarget = read.Target
+		believed.lastFreshTarget = read.Target
 	}
 	return believed, writes.uncertaintyOf(believed.group)
 }
@@ -139,7 +139,7 @@ func (ws pendingWrites) staleTargets(now time.Time) sets.Set[int] {
 		if w.outcome != confirmed || w.expired(now) {
 			continue
 		}
-		// Soon after one of the cloud's replicas shows a write, they all do.
+		// Soon after one read shows a write, all reads do.
 		if w.visibleAt.IsZero() || now.Sub(w.visibleAt) <= usualReadLag {
 			targets.Insert(w.staleTargets...)
 		}
@@ -182,13 +182,20 @@ func (ws pendingWrites) uncertaintyOf(g cloud.Group) uncertainty {
 // increase is back to 5, a stale read from before the deletion says 5 too. So a read with such a
 // target counts only if it also shows that deletion, or has enough live instances to fill the target.
 func (ws pendingWrites) showsIncrease(read cloud.Group, target int, now time.Time) bool {
-	last := ws.lastConfirmed()
-	// A read proves that it is newer than a write only if the write deleted named instances and did nothing else.
-	onlyDeleted := len(last.deleted) > 0 && len(last.deleted) == last.fromTarget-last.toTarget
-	showsLastWrite := onlyDeleted && idsInTarget(read, last.deleted).Len() == 0
-	mayBeStale := ws.staleTargets(now).Has(read.Target) && !showsLastWrite
+	if read.Target < target {
+		return false
+	}
+	if !ws.staleTargets(now).Has(read.Target) || ws.lastConfirmed().isDeletionShownBy(read) {
+		return true
+	}
 	read.Instances, _ = markDeleting(read.Instances, ws.deleted(confirmed))
-	return read.Target >= target && (!mayBeStale || read.Live() >= target)
+	return read.Live() >= target
+}
+
+// isDeletionShownBy reports whether the write did nothing but delete named instances, and the read shows them all gone.
+func (w pendingWrite) isDeletionShownBy(read cloud.Group) bool {
+	onlyDeleted := len(w.deleted) > 0 && len(w.deleted) == w.fromTarget-w.toTarget
+	return onlyDeleted && idsInTarget(read, w.deleted).Len() == 0
 }
 
 // maybeLoweredSince reports whether an unconfirmed write may have lowered the target since a time.
@@ -286,7 +293,7 @@ func (s *groupState) addConfirmed(delta int, deleted []string, now time.Time, in
 	}
 	s.writes = append(s.writes, w)
 
-	s.group.Target, s.trustedTarget, s.group.Busy = w.toTarget, w.toTarget, true
+	s.group.Target, s.lastFreshTarget, s.group.Busy = w.toTarget, w.toTarget, true
 	s.group.Instances, _ = markDeleting(s.group.Instances, sets.New(deleted...))
 	s.dropReachedIncreases(now)
 }

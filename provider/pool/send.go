@@ -39,8 +39,8 @@ func (s *Store) send(ctx context.Context, e *entry, w cloudWrite) error {
 		return err
 	}
 	if errors.Is(err, cloud.ErrCannotLaunchDirectly) {
-		// The outcome is unknown too, but a resend would fail in the same way. The caller sets the
-		// target instead, to a size that covers this direct launch.
+		// A plain rejection has returned above, so this error also wraps ErrOutcomeUnknown. A resend would
+		// fail in the same way. The caller sets the target instead, to a size that covers this direct launch.
 		return err
 	}
 	if !errors.Is(err, cloud.ErrOutcomeUnknown) {

@@ -111,14 +111,16 @@ func (t *termination) applyReply(err error) {
 	t.targetLoweredBy += len(deleted)
 }
 
-// applyRead takes in a later read, and reports whether every instance is now
-// either missing from it or reported as deleted.
+// applyRead takes in a later read, and reports whether it shows the deletion: every instance
+// has left the read's target, unless a reply has already reported it as deleted.
 func (t *termination) applyRead(read cloud.Group) bool {
 	stillInTarget := idsInTarget(read, t.ids)
 	maps.DeleteFunc(t.remaining, func(id string, _ sets.Empty) bool { return !stillInTarget.Has(id) })
 	// Trust this read's target only if an instance has newly left. Otherwise it may be as stale as the last.
 	if slices.ContainsFunc(t.ids, func(id string) bool { return !stillInTarget.Has(id) && !t.before.missingFromRead.Has(id) }) {
-		t.targetLoweredBy = max(t.targetLoweredBy, min(t.before.group.Target-read.Target, len(t.ids)-t.remaining.Len()))
+		// Each instance that has left accounts for at most one of the fall. The rest is someone else's.
+		fall, left := t.before.group.Target-read.Target, len(t.ids)-t.remaining.Len()
+		t.targetLoweredBy = max(t.targetLoweredBy, min(fall, left))
 	}
 	return stillInTarget.Intersection(t.notReportedDeleted).Len() == 0
 }

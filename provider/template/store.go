@@ -139,12 +139,12 @@ func (s *Store) ExpireSlowNodes(p *pool.Pool) {
 }
 
 // learn updates every pool's record from its nodes, and drops the records of pools that are long gone.
-func (s *Store) learn(nodes *lifecycle.Snapshot, now time.Time) {
+func (s *Store) learn(phases *lifecycle.Snapshot, now time.Time) {
 	last := s.records()
 	learned, samplings := make(Records, len(last)), make(map[string]sampling, len(last))
 	changed := false
 	for id, record := range last {
-		if p, listed := nodes.Pools.Get(id); listed && p.Machine != nil {
+		if p, listed := phases.Pools.Get(id); listed && p.Machine != nil {
 			continue
 		}
 		if record.MissingSince.IsZero() {
@@ -154,12 +154,12 @@ func (s *Store) learn(nodes *lifecycle.Snapshot, now time.Time) {
 			learned[id] = record
 		}
 	}
-	for _, p := range nodes.Pools.Pools() {
+	for _, p := range phases.Pools.Pools() {
 		if p.Machine == nil {
 			continue
 		}
 		record, sampled := last[p.ID], s.lastSampling(p)
-		if members := nodes.Of(p.ID); !sampled.isFresh(p, members, now) {
+		if members := phases.Of(p.ID); !sampled.isFresh(p, members, now) {
 			record, sampled = s.learnPool(p, record, members, now)
 			changed = changed || !recordEquality.DeepEqual(record, last[p.ID])
 			s.logBackoff(p, last[p.ID].Restrictions, record.Restrictions)

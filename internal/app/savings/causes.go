@@ -286,7 +286,7 @@ func (t *trial) addMachineTypes() (lifted bool) {
 	slices.SortStableFunc(pools, func(a, b *consolidation.Pool) int { return cmp.Compare(cost(b), cost(a)) })
 	for _, p := range pools[:min(len(pools), mostPools)] {
 		for _, other := range t.poolOf[p].otherTypes() {
-			if other.instanceType != other.like.instanceType {
+			if other.instanceType != other.copiedFrom.instanceType {
 				described := t.forSearch(other, 0, inferredMax)
 				t.poolOf[described], t.State.Pools, lifted = other, append(t.State.Pools, described), true
 			}
@@ -298,8 +298,8 @@ func (t *trial) addMachineTypes() (lifted bool) {
 func (t *trial) blameMachineTypes(step consolidation.Step) finding {
 	f := finding{reason: MachineTypes, saving: step.Saving}
 	for _, added := range step.Add {
-		if p := t.poolOf[added]; p.like != nil {
-			f.items = append(f.items, Item{Object: p.instanceType, Fix: fmt.Sprintf("add a pool like %s with this type, at about $%.3f a node-hour", p.like.name, p.price.Hourly)})
+		if p := t.poolOf[added]; p.copiedFrom != nil {
+			f.items = append(f.items, Item{Object: p.instanceType, Fix: fmt.Sprintf("add a pool like %s with this type, at about $%.3f a node-hour", p.copiedFrom.name, p.price.Hourly)})
 		}
 	}
 	return f

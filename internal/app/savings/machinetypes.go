@@ -54,7 +54,7 @@ func (p *pool) otherTypes() (pools []*pool) {
 		}
 		scale := price.OfNode(template).Hourly / price.OfNode(p.template).Hourly
 		pools = append(pools, &pool{
-			id: p.id + "/" + t.name, name: t.name, instanceType: t.name, spot: p.spot, template: template, zones: p.zones, like: p,
+			id: p.id + "/" + t.name, name: t.name, instanceType: t.name, spot: p.spot, template: template, zones: p.zones, copiedFrom: p,
 			price: price.Price{Hourly: p.price.Hourly * scale, Estimated: true, Error: max(p.price.Error, scalingError)},
 		})
 	}

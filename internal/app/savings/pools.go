@@ -56,8 +56,8 @@ type pool struct {
 	consolidateAfter, bootTime time.Duration
 	// excludedBecause says why consolidation leaves the pool alone, if it does.
 	excludedBecause string
-	// like is set for a pool that does not exist: the pool that it copies, with another instance type.
-	like *pool
+	// copiedFrom is set for a pool that does not exist: the pool that it copies, with another instance type.
+	copiedFrom *pool
 }
 
 type node struct {

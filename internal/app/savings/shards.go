@@ -53,13 +53,13 @@ func (a *analysis) split() []*shard {
 	for _, p := range a.pools {
 		spare[p] = len(slices.DeleteFunc(slices.Clone(p.nodes), func(n *node) bool { return !n.ready })) - p.min
 	}
-	for _, like := range a.interchangeable(len(shards) > 1) {
+	for _, alike := range a.interchangeable(len(shards) > 1) {
 		room := 0
-		for _, p := range like {
+		for _, p := range alike {
 			room += max(0, p.max-len(p.nodes))
 		}
 		for i, s := range random.Perm(len(shards)) {
-			shards[s].maxAdd[like[i%len(like)]] = (room + i) / len(shards)
+			shards[s].maxAdd[alike[i%len(alike)]] = (room + i) / len(shards)
 		}
 	}
 	for run := range slices.Chunk(nodes, len(shards)) {
@@ -121,7 +121,7 @@ func (a *analysis) objectsOf(s *shard) cluster.Objects {
 
 // forSearch describes a pool as the controller would, without its nodes.
 func (a *analysis) forSearch(p *pool, maxRemove, maxAdd int) *consolidation.Pool {
-	actual := cmp.Or(p.like, p)
+	actual := cmp.Or(p.copiedFrom, p)
 	described := &consolidation.Pool{
 		ID: p.id, Name: p.name, ConsolidateAfter: cmp.Or(actual.consolidateAfter, a.ConsolidateAfter),
 		BootTime: cmp.Or(actual.bootTime, consolidation.DefaultBootTime), TargetUtilization: actual.targetUtilization,

@@ -33,9 +33,9 @@ func (a *analysis) keepStartingNodes(ctx context.Context) error {
 				if !n.ready || !n.mayBeStarting {
 					continue
 				}
-				now, later := scheduling.NewEmptyNode(n.Node, nil), scheduling.NewEmptyNode(a.onceStarted(n), nil)
+				asItIs, onceStarted := scheduling.NewEmptyNode(n.Node, nil), scheduling.NewEmptyNode(a.onceStarted(n), nil)
 				for _, pod := range pending {
-					n.ready = n.ready && (snapshot.CheckEmptyNode(pod, later) != nil || snapshot.CheckEmptyNode(pod, now) == nil)
+					n.ready = n.ready && (snapshot.CheckEmptyNode(pod, onceStarted) != nil || snapshot.CheckEmptyNode(pod, asItIs) == nil)
 				}
 			}
 		}

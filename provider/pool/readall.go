@@ -10,21 +10,21 @@ import (
 	"time"
 )
 
-// Refresh lists every cloud now, reads the groups that the listings show to
+// ReadAll lists every cloud now, reads the groups that the listings show to
 // have changed, and publishes the result. It may be called while Run is running.
 //
 // It retries transient faults until ctx is done. What it could not read keeps its
 // last known state, and Run tries it again within seconds.
-func (s *Store) Refresh(ctx context.Context) error {
+func (s *Store) ReadAll(ctx context.Context) error {
 	var sources []*cloudSource
-	s.locked(func() { sources, s.refreshedAt = s.sources, time.Now() })
+	s.locked(func() { sources, s.readAllAt = s.sources, time.Now() })
 	return inParallel(sources, func(src *cloudSource) error {
-		err := s.refreshListing(ctx, src)
-		return errors.Join(err, inParallel(s.needingResync(src), func(e *entry) error { return s.refreshGroup(ctx, e) }))
+		err := s.listWithRetries(ctx, src)
+		return errors.Join(err, inParallel(s.needingResync(src), func(e *entry) error { return s.resyncWithRetries(ctx, e) }))
 	})
 }
 
-func (s *Store) refreshListing(ctx context.Context, src *cloudSource) error {
+func (s *Store) listWithRetries(ctx context.Context, src *cloudSource) error {
 	err := retry(ctx, func() error {
 		l := s.list(ctx, src)
 		s.lockedAndPublish(func() { s.applyListing(ctx, src, l) })
@@ -60,7 +60,7 @@ func (s *Store) needingResync(src *cloudSource) (entries []*entry) {
 	return entries
 }
 
-func (s *Store) refreshGroup(ctx context.Context, e *entry) error {
+func (s *Store) resyncWithRetries(ctx context.Context, e *entry) error {
 	err := retry(ctx, func() error {
 		err := s.pollWithinLimit(ctx, e)
 		s.locked(func() {

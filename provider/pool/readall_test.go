@@ -10,7 +10,7 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud/cloudtest"
 )
 
-func TestRefreshShowsAnotherReplicasOrder(t *testing.T) {
+func TestReadAllShowsAnotherReplicasOrder(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.cloud.Add("quiet", 1)
 		f.startWith(1)
@@ -18,7 +18,7 @@ func TestRefreshShowsAnotherReplicasOrder(t *testing.T) {
 		synctest.Wait() // Run wakes at this very instant, and would read the group too.
 		f.resize(4)
 		reads := f.cloud.Calls("Read")
-		f.must(f.store.Refresh(f.call()))
+		f.must(f.store.ReadAll(f.call()))
 		f.wantInSnapshot(4)
 		if more := f.cloud.Calls("Read") - reads; more > 1 {
 			f.Errorf("%d groups were read, though one has changed", more)
@@ -43,7 +43,7 @@ func TestOlderAnswersDoNotUndoARefresh(t *testing.T) {
 
 				f.resize(4)
 				f.cloud.Add("new", 0)
-				f.must(f.store.Refresh(f.call()))
+				f.must(f.store.ReadAll(f.call()))
 				for range 40 {
 					f.wantInSnapshot(4)
 					f.pool("new")
@@ -54,7 +54,7 @@ func TestOlderAnswersDoNotUndoARefresh(t *testing.T) {
 	}
 }
 
-func TestRefreshOutlastsATransientFault(t *testing.T) {
+func TestReadAllOutlastsATransientFault(t *testing.T) {
 	for _, method := range []string{"List", "Read"} {
 		t.Run(method, func(t *testing.T) {
 			inBothStyles(t, func(f *fixture) {
@@ -62,7 +62,7 @@ func TestRefreshOutlastsATransientFault(t *testing.T) {
 				f.resize(4)
 				f.cloud.Intercept(cloudtest.On(method, cloudtest.FailWith(cloud.ErrThrottled)))
 				time.AfterFunc(2*time.Second, func() { f.cloud.Intercept(nil) })
-				f.must(f.store.Refresh(f.call()))
+				f.must(f.store.ReadAll(f.call()))
 				f.wantInSnapshot(4)
 			})
 		})
@@ -76,7 +76,7 @@ func TestFailedRefreshIsRetriedSoon(t *testing.T) {
 				f.startWith(1)
 				f.resize(4)
 				f.cloud.Intercept(cloudtest.On(method, cloudtest.FailWith(errOutage)))
-				f.fails(f.store.Refresh(f.call()), errOutage)
+				f.fails(f.store.ReadAll(f.call()), errOutage)
 				f.wantInSnapshot(1)
 				f.cloud.Intercept(nil)
 				time.Sleep(3 * time.Second)
@@ -86,21 +86,21 @@ func TestFailedRefreshIsRetriedSoon(t *testing.T) {
 	}
 }
 
-func TestRefreshReadsPastAZoneThatIsDown(t *testing.T) {
+func TestReadAllReadsPastAZoneThatIsDown(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
 		f.resize(4)
 		f.cloud.FailScopes(map[string]error{"elsewhere": errOutage})
-		f.fails(f.store.Refresh(f.call()), errOutage)
+		f.fails(f.store.ReadAll(f.call()), errOutage)
 		f.wantInSnapshot(4)
 	})
 }
 
-func TestRefreshDoesNotWaitOutADenial(t *testing.T) {
+func TestReadAllDoesNotWaitOutADenial(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
 		f.cloud.Intercept(cloudtest.FailWith(cloud.ErrForbidden))
-		f.fails(f.store.Refresh(f.Context()), cloud.ErrForbidden)
+		f.fails(f.store.ReadAll(f.Context()), cloud.ErrForbidden)
 		f.wantInSnapshot(1)
 	})
 }
