@@ -61,7 +61,7 @@ func (s *Server) trim(p *pool.Pool, delta int) int {
 	if s.guard == nil || neededForMinimum >= delta || ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false) {
 		return delta
 	}
-	needed := s.guard.Trim(p, delta)
+	needed := min(delta, s.guard.Trim(p, delta))
 	if firstSinceAutoscalerStart {
 		// The autoscaler has forgotten the nodes that it ordered before it restarted.
 		needed = min(needed, delta-s.loop.Load().upcomingCount[p.ID])
