@@ -18,19 +18,19 @@ import (
 func (c *Cloud) translate(asg astypes.AutoScalingGroup) cloud.Group {
 	name, tags, settings := aws.ToString(asg.AutoScalingGroupName), tagsOf(asg), launchSettingsOf(asg)
 	group := cloud.Group{
-		ID:              name,
-		Name:            name,
-		Alias:           tags[nodegroupTag],
-		Scope:           c.scope(asg),
-		Clusters:        clustersOf(tags),
-		Min:             int(aws.ToInt32(asg.MinSize)),
-		Max:             int(aws.ToInt32(asg.MaxSize)),
-		Target:          int(aws.ToInt32(asg.DesiredCapacity)),
-		LaunchZones:     c.launchZones(asg),
-		HasInstances:    true,
-		MachineRevision: machineRevision(asg),
-		Refusal:         refusal(asg),
-		Warnings:        append(warnings(asg), c.policyWarnings(asg)...),
+		ID:                name,
+		Name:              name,
+		Alias:             tags[nodegroupTag],
+		Scope:             c.scope(asg),
+		Clusters:          clustersOf(tags),
+		Min:               int(aws.ToInt32(asg.MinSize)),
+		Max:               int(aws.ToInt32(asg.MaxSize)),
+		Target:            int(aws.ToInt32(asg.DesiredCapacity)),
+		DirectLaunchZones: c.launchZones(asg),
+		HasInstances:      true,
+		MachineRevision:   machineRevision(asg),
+		Refusal:           refusal(asg),
+		Warnings:          append(warnings(asg), c.policyWarnings(asg)...),
 	}
 	for _, instance := range asg.Instances {
 		state, member := stateOf(instance.LifecycleState)

@@ -57,7 +57,7 @@ func (c *Cloud) Launch(ctx context.Context, g cloud.Group, r cloud.LaunchRequest
 	if err := g.CheckIncrease(r.Count); err != nil {
 		return cloud.LaunchResult{}, err
 	}
-	if r.Count > cloud.MaxLaunch || !slices.Contains(g.LaunchZones, r.Zone) {
+	if r.Count > cloud.MaxLaunch || !slices.Contains(g.DirectLaunchZones, r.Zone) {
 		return cloud.LaunchResult{}, fmt.Errorf("%w: cannot launch %d instances in zone %q", cloud.ErrRejected, r.Count, r.Zone)
 	}
 	reply, err := c.launchInstances(ctx, g.ID, r)
@@ -186,7 +186,7 @@ func isUnimplemented(err error) bool {
 		response.HTTPStatusCode() == http.StatusInternalServerError && (!hasCode || coded.ErrorCode() == "UnknownError")
 }
 
-// stopLaunching empties the group's LaunchZones for retryDeniedAfter. It is no warning,
+// stopLaunching empties the group's DirectLaunchZones for retryDeniedAfter. It is no warning,
 // since most policies lack the permission and work well without it.
 func (c *Cloud) stopLaunching(g cloud.Group, cause error) error {
 	if first := c.optional.deny(launchInstances, g.ID); first {

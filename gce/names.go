@@ -71,8 +71,8 @@ func (n *namer) markUnconfirmed(g cloud.Group, names []string) {
 	n.unconfirmed[g.ID] = unconfirmedNames{names: names, until: time.Now().Add(reuseFor), groupState: groupStateOf(g)}
 }
 
-// confirm records whether any of a group's unconfirmed names is among those that exist.
-func (n *namer) confirm(groupID string, existing []string) {
+// markSeen records whether any of a group's unconfirmed names is among those that exist.
+func (n *namer) markSeen(groupID string, existing []string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if earlier := n.unconfirmed[groupID]; slices.ContainsFunc(earlier.names, func(name string) bool { return slices.Contains(existing, name) }) {

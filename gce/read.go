@@ -45,7 +45,7 @@ func (c *Cloud) Read(ctx context.Context, id string) (cloud.Group, error) {
 		}
 		g.Instances = append(g.Instances, m.instance(name, member))
 	}
-	c.namer.confirm(g.ID, names)
+	c.namer.markSeen(g.ID, names)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

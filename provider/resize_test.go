@@ -163,7 +163,7 @@ func TestOnlyALoopCancelsOverdueOrders(t *testing.T) {
 	inVirtualTime(t, func(f *fixture) {
 		f.add("a", 2, config.Pool{})
 		f.cloud.Edit("a", func(g *cloudtest.Group) {
-			g.LaunchZones = []string{"zone"}
+			g.DirectLaunchZones = []string{"zone"}
 			g.Lose("a/1")
 		})
 		f.start()

@@ -37,10 +37,10 @@ type Guard interface {
 	Trim(p *pool.Pool, delta int) int
 	// HoldsPodsFor reports whether a pod is being held for the node.
 	HoldsPodsFor(providerID string) bool
-	// IncreaseDenied reports whether the autoscaler tried to grow the pool in the last loop and got
+	// GrantedNothing reports whether the autoscaler tried to grow the pool in the last loop and got
 	// nothing, because the guard had vetoed it or passed it over. Balancing should then add no
 	// nodes to it in this one.
-	IncreaseDenied(poolID string) bool
+	GrantedNothing(poolID string) bool
 	// Enforcing is false while the guard is observing, disabled or paused.
 	Enforcing() bool
 }

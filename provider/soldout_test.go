@@ -14,7 +14,7 @@ import (
 func TestASoldOutPoolLooksFullAndLaterFails(t *testing.T) {
 	inVirtualTime(t, func(f *fixture) {
 		f.add("a", 1, config.Pool{Min: new(2)})
-		f.cloud.Edit("a", func(g *cloudtest.Group) { g.LaunchZones, g.Stock = []string{"zone"}, map[string]int{"zone": 0} })
+		f.cloud.Edit("a", func(g *cloudtest.Group) { g.DirectLaunchZones, g.Stock = []string{"zone"}, map[string]int{"zone": 0} })
 		f.start()
 		wantBounds := func(minimum, maximum int32) {
 			f.Helper()

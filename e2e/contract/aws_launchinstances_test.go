@@ -63,8 +63,8 @@ func TestAWSLaunchMayBeRepeated(t *testing.T) {
 
 				result, err := a.Launch(t.Context(), g, request)
 				require.NoError(t, err)
-				if g = a.wantSize(t, g, 2, 2); len(result.Instances) != 2 || len(g.LaunchZones) != 2 {
-					t.Errorf("got %+v, and the group can launch in %v", result, g.LaunchZones)
+				if g = a.wantSize(t, g, 2, 2); len(result.Instances) != 2 || len(g.DirectLaunchZones) != 2 {
+					t.Errorf("got %+v, and the group can launch in %v", result, g.DirectLaunchZones)
 				}
 			})
 		})
@@ -84,8 +84,8 @@ func TestAWSLaunchOutlastsItsCall(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 		result, err := a.Launch(t.Context(), g, request)
 		require.NoError(t, err)
-		if g = a.wantSize(t, g, 2, 2); len(result.Instances) != 2 || len(g.LaunchZones) != 2 {
-			t.Errorf("got %+v, and the group can launch in %v", result, g.LaunchZones)
+		if g = a.wantSize(t, g, 2, 2); len(result.Instances) != 2 || len(g.DirectLaunchZones) != 2 {
+			t.Errorf("got %+v, and the group can launch in %v", result, g.DirectLaunchZones)
 		}
 	})
 }
@@ -105,8 +105,8 @@ func TestAWSLaunchesOnAfterAFailureOfOneCall(t *testing.T) {
 				if result.Failure == nil || result.Failure.Code != code || result.Throttled != (code == "RequestLimitExceeded") {
 					t.Errorf("got %+v", result)
 				}
-				if g = a.wantSize(t, g, 0, 0); len(g.LaunchZones) != 2 {
-					t.Errorf("the group can launch in %v", g.LaunchZones)
+				if g = a.wantSize(t, g, 0, 0); len(g.DirectLaunchZones) != 2 {
+					t.Errorf("the group can launch in %v", g.DirectLaunchZones)
 				}
 			})
 		})
@@ -135,8 +135,8 @@ func TestAWSStopsLaunchingQuietly(t *testing.T) {
 				for range 2 {
 					_, err := a.Launch(t.Context(), g, awsLaunchRequest("b", 1))
 					wantError(t, err, cloud.ErrCannotLaunchDirectly)
-					if g = a.wantSize(t, g, 0, 0); len(g.LaunchZones) > 0 || len(g.Warnings) > 0 {
-						t.Fatalf("the group can launch in %v, and has the warnings %v", g.LaunchZones, g.Warnings)
+					if g = a.wantSize(t, g, 0, 0); len(g.DirectLaunchZones) > 0 || len(g.Warnings) > 0 {
+						t.Fatalf("the group can launch in %v, and has the warnings %v", g.DirectLaunchZones, g.Warnings)
 					}
 					time.Sleep(15 * time.Minute)
 					g = a.read(t, g.ID)
@@ -183,8 +183,8 @@ func TestAWSGroupsThatCanLaunchDirectly(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inAWS(t, func(t *testing.T, a *awsAccount) {
 				a.AllowLaunchInstances()
-				if g := a.addWith(t, awsTwoZones, awssim.Setup{Group: test.edit}); len(g.LaunchZones) != test.zones {
-					t.Errorf("the group can launch in %v, want %d zones", g.LaunchZones, test.zones)
+				if g := a.addWith(t, awsTwoZones, awssim.Setup{Group: test.edit}); len(g.DirectLaunchZones) != test.zones {
+					t.Errorf("the group can launch in %v, want %d zones", g.DirectLaunchZones, test.zones)
 				}
 			})
 		})

@@ -98,8 +98,8 @@ func TestGCERegionalGroupIsManagedUnlessItRedistributes(t *testing.T) {
 func TestGCEBalancesZonesByItsShape(t *testing.T) {
 	for shape, unbalanced := range map[string]bool{"EVEN": false, "BALANCED": false, "ANY": true, "ANY_SINGLE_ZONE": true} {
 		s := startGCE(t).with(managed(func(m *compute.InstanceGroupManager) { m.DistributionPolicy.TargetShape = shape }))
-		if g := s.add(t, sim.Spec{Zones: twoZones}); g.Unbalanced != unbalanced || len(g.LaunchZones) > 0 {
-			t.Errorf("%s: unbalanced = %v, and it can launch in %v", shape, g.Unbalanced, g.LaunchZones)
+		if g := s.add(t, sim.Spec{Zones: twoZones}); g.Unbalanced != unbalanced || len(g.DirectLaunchZones) > 0 {
+			t.Errorf("%s: unbalanced = %v, and it can launch in %v", shape, g.Unbalanced, g.DirectLaunchZones)
 		}
 	}
 }

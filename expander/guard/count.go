@@ -33,7 +33,7 @@ func (e *evaluator) countNodes(candidates []*candidatePool, podPlan planWithPods
 	plannedClasses := e.plannedClasses(candidates, podPlan)
 	needs := make([]optionNeed, len(candidates))
 	for i, c := range candidates {
-		if e.snapshot.Cancelled() {
+		if e.snapshot.ContextDone() {
 			return nil, nil
 		}
 		needs[i] = e.needOf(c, plannedClasses)
@@ -69,7 +69,7 @@ func (e *evaluator) mayGetBalancedNodes(need optionNeed, neededNodes int, zoneLi
 	if !zoneLikeRule {
 		return true
 	}
-	// The zone matters, so the pool stays capped at its own need, unless the plan could not consider its zone.
+	// When zones matter, only a pool in a zone that the plan could not consider may.
 	return neededNodes == 0 && e.isInUnusedZone(need)
 }
 
@@ -80,13 +80,13 @@ func (e *evaluator) isInUnusedZone(need optionNeed) bool {
 	if need.target() > 0 {
 		return false
 	}
-	i := slices.IndexFunc(need.Pods, func(i int) bool {
+	first := slices.IndexFunc(need.Pods, func(i int) bool {
 		return e.requestPods[i].needsNode() && e.requestPods[i].Pod != nil && e.requestPods[i].hasZoneLikeRule()
 	})
-	if i < 0 {
+	if first < 0 {
 		return false
 	}
-	pod, zone := e.requestPods[need.Pods[i]].Pod, need.nextNode.Labels[corev1.LabelTopologyZone]
+	pod, zone := e.requestPods[need.Pods[first]].Pod, need.nextNode.Labels[corev1.LabelTopologyZone]
 	for node := range e.snapshot.Nodes() {
 		if node.Labels[corev1.LabelTopologyZone] == zone && e.snapshot.CheckEmptyNode(pod, scheduling.NewEmptyNode(node.Node, nil)) == nil {
 			return false
@@ -146,10 +146,10 @@ func (e *evaluator) neededIfUsedFirst(need optionNeed, podPlan planWithPods, zon
 	needed := 0
 	if len(podPlan.NewNodes) > 0 {
 		needed = max(podPlan.Count(need.PoolID), podPlan.CountIfUsedFirst(need.PoolID))
+		// A required zone spread or affinity may allow no node in this pool's zone beyond its upcoming one.
+		zoneMayBeFull := zoneLikeRule && need.upcoming != nil
 		// The plan may have used another pool where this one fits too, so one node is allowed.
-		// But not if it has an upcoming node and a pod has a required zone spread or affinity, which
-		// may allow no further node in that zone.
-		if need.fitsPlannedClass && (!zoneLikeRule || need.upcoming == nil) {
+		if need.fitsPlannedClass && !zoneMayBeFull {
 			needed = max(needed, 1)
 		}
 	}

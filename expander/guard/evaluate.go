@@ -42,18 +42,18 @@ type evaluator struct {
 }
 
 // evaluate holds each pod that needs no new node, and plans nodes for the others.
-func (e *evaluator) evaluate(request Request, checkedClaims claimSet) verdict {
+func (e *evaluator) evaluate(request Request, rereadClaims claimSet) verdict {
 	timers := e.collectRequestPods(request.Pods)
 	e.collectOtherPods()
 	e.markIgnoredByAutoscaler()
 	for _, p := range e.queue {
-		e.holdIfVolumePending(p, checkedClaims)
+		e.holdIfVolumePending(p, rereadClaims)
 	}
 	e.placeOnReadyNodes()
 
 	candidates := make([]*candidatePool, len(request.Options))
 	for i, option := range request.Options {
-		if e.snapshot.Cancelled() {
+		if e.snapshot.ContextDone() {
 			return verdict{}
 		}
 		candidates[i] = e.newCandidatePool(option)
@@ -72,18 +72,18 @@ func (e *evaluator) evaluate(request Request, checkedClaims claimSet) verdict {
 
 // holdIfVolumePending holds a pod whose volume is being provisioned or bound. Otherwise, a pod
 // whose volumes the filters cannot reliably check is never held.
-func (e *evaluator) holdIfVolumePending(p *pendingPod, checkedClaims claimSet) {
-	key, uncheckable := timerKey{reason: VolumePending}, false
+func (e *evaluator) holdIfVolumePending(p *pendingPod, rereadClaims claimSet) {
+	key, filtersCannotJudge := timerKey{reason: VolumePending}, false
 	for _, name := range cluster.ClaimNames(p.Pod.Pod) {
 		state := e.snapshot.Claim(p.Namespace, name)
-		claimChecked := !p.inRequest() || checkedClaims.Has(types.NamespacedName{Namespace: p.Namespace, Name: name})
-		if awaitsVolume(state) && claimChecked && e.mayHold(p, key, e.maxHold) {
+		stateIsCurrent := !p.inRequest() || rereadClaims.Has(types.NamespacedName{Namespace: p.Namespace, Name: name})
+		if awaitsVolume(state) && stateIsCurrent && e.mayHold(p, key, e.maxHold) {
 			p.hold = hold{reason: VolumePending, subject: name, expiresAt: p.timers.startOrContinue(key, e.maxHold, e.now)}
 			return
 		}
-		uncheckable = uncheckable || state != scheduling.ClaimBound && state != scheduling.ClaimWaitsForConsumer
+		filtersCannotJudge = filtersCannotJudge || state != scheduling.ClaimBound && state != scheduling.ClaimWaitsForConsumer
 	}
-	p.neverHold = p.neverHold || uncheckable && p.inRequest()
+	p.neverHold = p.neverHold || filtersCannotJudge && p.inRequest()
 }
 
 func (e *evaluator) mayHold(p *pendingPod, key timerKey, limit time.Duration) bool {

@@ -172,9 +172,9 @@ func (g *Guard) HoldsPodsFor(providerID string) bool {
 // Enforcing reports that the guard is not observing, disabled or paused.
 func (g *Guard) Enforcing() bool { return g.mode() == config.Enforce }
 
-// IncreaseDenied reports whether the last loop tried to grow a vetoed or passed-over pool, and got nothing.
-// This loop should give those nodes to the other pools. It stays true while loop after loop is denied all its nodes.
-func (g *Guard) IncreaseDenied(poolID string) bool { return g.trimmer.wasDenied(poolID) }
+// GrantedNothing reports whether the last loop tried to grow a vetoed or passed-over pool, and got nothing.
+// This loop should give those nodes to the other pools. If it asks only for more such pools, both are remembered.
+func (g *Guard) GrantedNothing(poolID string) bool { return g.trimmer.grantedNothing(poolID) }
 
 // HasAlternative reports whether the pool has an unregistered node, and a pending pod
 // that fits the pool could also run in another.

@@ -23,7 +23,10 @@ type planWithPods struct {
 // puts on upcoming nodes. With no candidates it plans no new node.
 func (e *evaluator) solve(candidates []*candidatePool) planWithPods {
 	pods := slices.DeleteFunc(slices.Clone(e.queue), func(p *pendingPod) bool {
-		return p.onReadyNode && !p.neverHold || p.hold.reason != "" || !p.mayTriggerScaleUp && cluster.IsExpendable(p.Pod.Pod)
+		isHeld := p.hold.reason != ""
+		hasPlace := p.onReadyNode && !p.neverHold
+		isExpendable := !p.mayTriggerScaleUp && cluster.IsExpendable(p.Pod.Pod)
+		return isHeld || hasPlace || isExpendable
 	})
 	if !slices.ContainsFunc(pods, (*pendingPod).needsNode) {
 		return planWithPods{}

@@ -91,7 +91,7 @@ func (g *Guard) evaluate(ctx context.Context, request Request, phases *lifecycle
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 
-	checkedClaims, err := g.catchUp(ctx, request)
+	rereadClaims, err := g.catchUp(ctx, request)
 	if err != nil {
 		return verdict{}, err
 	}
@@ -106,7 +106,7 @@ func (g *Guard) evaluate(ctx context.Context, request Request, phases *lifecycle
 			e.preferCheapest, e.desiredPods, e.instancesGained = true, desired, g.sizeHistory.gained
 		}
 		// An unfinished verdict holds no pod, so it must use up no pod's time.
-		if v = e.evaluate(request, checkedClaims); !e.snapshot.Cancelled() {
+		if v = e.evaluate(request, rereadClaims); !e.snapshot.ContextDone() {
 			g.timers.commit(v.timers)
 		}
 	})

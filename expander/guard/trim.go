@@ -25,27 +25,27 @@ type trimmer struct {
 	neededSoFar  float64
 	grantedSoFar int
 	// These are the pools that the autoscaler tried to grow, and that were granted nothing because of mustNotGrow.
-	deniedThisLoop, deniedLastLoop []string
+	grantedNothingThisLoop, grantedNothingLastLoop []string
 }
 
 func (t *trimmer) startLoop() {
 	t.mu.Lock()
-	if len(t.deniedThisLoop) > 0 && t.grantedSoFar == 0 {
-		// The loop that is ending got no node, so the pools that were denied before it stay on the list.
-		// Otherwise balancing could alternate between denied pools for ever.
-		t.deniedLastLoop = append(t.deniedLastLoop, t.deniedThisLoop...)
+	if len(t.grantedNothingThisLoop) > 0 && t.grantedSoFar == 0 {
+		// The loop that is ending got no node, so the earlier loops' pools stay on the list.
+		// Otherwise balancing could alternate between such pools for ever.
+		t.grantedNothingLastLoop = append(t.grantedNothingLastLoop, t.grantedNothingThisLoop...)
 	} else {
-		t.deniedLastLoop = t.deniedThisLoop
+		t.grantedNothingLastLoop = t.grantedNothingThisLoop
 	}
-	t.deniedThisLoop = nil
+	t.grantedNothingThisLoop = nil
 	t.mu.Unlock()
 	t.reset(false /* expanderCalled */)
 }
 
-func (t *trimmer) wasDenied(poolID string) bool {
+func (t *trimmer) grantedNothing(poolID string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.Contains(t.deniedLastLoop, poolID)
+	return slices.Contains(t.grantedNothingLastLoop, poolID)
 }
 
 // startRequest forgets the last verdict, and returns the generation of the next.
@@ -93,7 +93,7 @@ func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 	if i := slices.IndexFunc(t.results, func(r optionResult) bool { return r.PoolID == poolID }); i >= 0 {
 		switch poolResult := t.results[i]; {
 		case poolResult.mustNotGrow():
-			t.deniedThisLoop = append(t.deniedThisLoop, poolID)
+			t.grantedNothingThisLoop = append(t.grantedNothingThisLoop, poolID)
 			return 0, ""
 		case poolResult.capAtOwnNeed:
 			grant := min(delta, poolResult.neededNodes)

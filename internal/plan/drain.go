@@ -24,7 +24,7 @@ func PlaceEvicted(snapshot *scheduling.Snapshot, pods []*scheduling.Pod, nodes [
 	}
 	var withRoom []scored
 	return placeInTurn(pods, func(pod *scheduling.Pod) *scheduling.Node {
-		if snapshot.Cancelled() {
+		if snapshot.ContextDone() {
 			return nil
 		}
 		withRoom = withRoom[:0]

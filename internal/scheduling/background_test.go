@@ -12,7 +12,7 @@ func TestBackgroundWorkGivesWayAndIsRepeated(t *testing.T) {
 		go func() {
 			done <- f.scheduler.WithBackgroundSnapshot(t.Context(), func(snap *Snapshot) error {
 				attempts++
-				for end := time.Now().Add(time.Minute); !snap.Cancelled() && time.Now().Before(end); {
+				for end := time.Now().Add(time.Minute); !snap.ContextDone() && time.Now().Before(end); {
 					time.Sleep(time.Millisecond)
 				}
 				return nil

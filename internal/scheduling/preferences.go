@@ -14,7 +14,7 @@ type requirement func(*corev1.PodSpec)
 // and spread over zones that is satisfied there turned into a required one.
 func (snap *Snapshot) RequireMetPreferences(pod *Pod, n *Node) *Pod {
 	requirements := preferencesOf(&pod.Spec)
-	if len(requirements) == 0 || snap.Cancelled() {
+	if len(requirements) == 0 || snap.ContextDone() {
 		return pod
 	}
 	strict := pod.DeepCopy()

@@ -25,7 +25,7 @@ const (
 // ScheduleByScore places the pod on the one of some nodes that the scheduler's filters accept and
 // its default scores prefer, and returns that node, or nil. The likeliest nodes should come first.
 func (snap *Snapshot) ScheduleByScore(pod *Pod, nodes []*Node) *Node {
-	if snap.Cancelled() {
+	if snap.ContextDone() {
 		return nil
 	}
 	if snap.skipsScores {

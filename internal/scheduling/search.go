@@ -67,7 +67,7 @@ func (snap *Snapshot) FindNode(pod *Pod, nodes *NodeSet) *Node {
 		s.scans[nodes] = progress
 	}
 	current := scanVersion{snap.checkpoint(), nodes.Len()}
-	if progress.exhaustedAt == current || snap.Cancelled() {
+	if progress.exhaustedAt == current || snap.ContextDone() {
 		return nil
 	}
 

@@ -144,9 +144,9 @@ func (snap *Snapshot) BoundPodsOf(controller types.UID) iter.Seq[*corev1.Pod] {
 	return maps.Keys(snap.byOwner[controller])
 }
 
-// Cancelled reports that the context has ended. Further work is wasted, since
+// ContextDone reports that the context has ended. Further work is wasted, since
 // Scheduler.WithSnapshot will return an error.
-func (snap *Snapshot) Cancelled() bool { return snap.ctx.Err() != nil }
+func (snap *Snapshot) ContextDone() bool { return snap.ctx.Err() != nil }
 
 // begin starts a session, and returns the function that ends it.
 func (snap *Snapshot) begin(ctx context.Context) (end func()) {

@@ -23,8 +23,8 @@ var (
 	// ErrOutcomeUnknown means that a write may or may not have been applied. The caller must
 	// read the group to find out, and must not simply repeat the write.
 	ErrOutcomeUnknown = errors.New("outcome unknown")
-	// ErrSafeToResend is an ErrOutcomeUnknown after which the call may be repeated with the
-	// same arguments. It takes effect only once.
+	// ErrSafeToResend is an ErrOutcomeUnknown after which the call may be repeated, and takes effect
+	// only once. The repeat has the same arguments, less any instances that a PartialDeleteError names.
 	ErrSafeToResend = fmt.Errorf("%w", ErrOutcomeUnknown)
 	// ErrCannotLaunchDirectly means that Launch is not available for the group, though Increase may
 	// be. Nothing changed, unless the error is also an ErrOutcomeUnknown.

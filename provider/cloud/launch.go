@@ -7,7 +7,7 @@ const MaxLaunch = 100
 type LaunchRequest struct {
 	// Token makes the request idempotent: a repeat gets the first result, and launches nothing.
 	Token string
-	// Zone is one of the group's LaunchZones.
+	// Zone is one of the group's DirectLaunchZones.
 	Zone  string
 	Count int
 }

@@ -85,7 +85,7 @@ func (s *simulation) newSearch(w batch, o searchOptions, now time.Time) *search 
 	found := &search{}
 	var problem plan.ReplaceProblem
 	for _, node := range w.nodes {
-		if n, exists := s.byName[node.Name]; exists && !s.unremovable[node.Name] && !s.snapshot.Cancelled() {
+		if n, exists := s.byName[node.Name]; exists && !s.unremovable[node.Name] && !s.snapshot.ContextDone() {
 			c := newCandidate(node, n.inSnapshot, s.replicas.keepInZone(s.recreatedPodsOf(n), n.zone), now)
 			found.candidates, problem.Candidates = append(found.candidates, c), append(problem.Candidates, plan.Candidate{Node: n.inSnapshot, Pods: c.pods})
 		}

@@ -124,7 +124,7 @@ func (f *Forecast) carryOut(ctx context.Context, finder *Finder, moves []Move, n
 			o := s.simulateMove(combine(moves))
 			if i := slices.Index(o.to, placedNode{}); i >= 0 {
 				atFault = []*Node{o.from[i].Node}
-			} else if !s.snapshot.Cancelled() {
+			} else if !s.snapshot.ContextDone() {
 				steps = f.apply(s, moves, podsOn, o, now)
 			}
 		})

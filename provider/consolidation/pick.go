@@ -100,7 +100,7 @@ func (s *simulation) approveSome(proposals []proposal, limit int) (approved []Mo
 	rejected, failures := 0, map[*Node]int{}
 	keepsFailing := func(n *Node) bool { return failures[n] >= maxRejectedWithOthers }
 	for _, p := range proposals {
-		if len(approved) == limit || rejected == maxRejected || s.snapshot.Cancelled() {
+		if len(approved) == limit || rejected == maxRejected || s.snapshot.ContextDone() {
 			break
 		}
 		if !s.withinLimits(p.Move) || len(p.Remove) > 1 && slices.ContainsFunc(p.Remove, keepsFailing) {

@@ -152,7 +152,7 @@ func (s *simulation) simulateMove(m Move) outcome {
 
 // commit simulates a move for good, so that later ones get only what it leaves.
 func (s *simulation) commit(m Move) {
-	if s.snapshot.Cancelled() {
+	if s.snapshot.ContextDone() {
 		return
 	}
 	o := s.simulateMove(m)

@@ -54,7 +54,7 @@ func (c *Controller) simulate(ctx context.Context, cmd *command, withReplacement
 		}
 		s.first = plan.Recreated(snapshot.RemoveWorkload(node))
 		// A cancelled snapshot finds no node, which says nothing of the pods.
-		if err := use(s); !snapshot.Cancelled() {
+		if err := use(s); !snapshot.ContextDone() {
 			return err
 		}
 		return nil

@@ -44,7 +44,7 @@ func (s *Store) tryAbandon(ctx context.Context, e *entry, r cancelRequest) (hand
 }
 
 // shouldAbandon asks the cloud whether the pool can launch directly, unless that is known.
-// LaunchZones alone do not tell, since a group has them until a direct launch is denied.
+// DirectLaunchZones alone do not tell, since a group has them until a direct launch is denied.
 func (s *Store) shouldAbandon(ctx context.Context, e *entry) (bool, error) {
 	var eligible bool
 	var directAllowed *bool

@@ -17,7 +17,7 @@ func replacing(t *testing.T, test func(*fixture)) {
 	inStyle(t, cloudtest.Counted, func(f *fixture) {
 		f.cloud.Add("a", 4)
 		f.edit(func(g *cloudtest.Group) {
-			g.LaunchZones, g.Max = []string{"x"}, 5
+			g.DirectLaunchZones, g.Max = []string{"x"}, 5
 			g.Lose("a/1")
 			g.Lose("a/2")
 		})

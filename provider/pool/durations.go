@@ -38,9 +38,9 @@ const (
 const (
 	// publishInterval is how often Run publishes what it has read and starts the reads that are due.
 	publishInterval = 250 * time.Millisecond
-	// listInterval spends three quarters of a budget of one call a minute on
-	// listings, and leaves the rest for looking up machine specs.
-	listInterval = time.Minute * 4 / 3
+	// listInterval is over a minute so that listings and lookups of machine specs together
+	// come to about one call a minute in a quiet cluster.
+	listInterval = 80 * time.Second
 	// readTimeout bounds one listing or read, with its pages and retries.
 	readTimeout = 30 * time.Second
 	// fastPollInterval is how often a pool that is changing is read.

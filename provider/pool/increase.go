@@ -76,8 +76,8 @@ type increaseRequest struct {
 	sent bool
 	// lastErr is the failure of the latest attempt.
 	lastErr error
-	// serverErrors counts the consecutive calls that failed, other than by throttling.
-	serverErrors int
+	// failedCalls counts the consecutive calls that failed, other than by throttling.
+	failedCalls int
 }
 
 // runIncrease makes attempts at an increase, and records the outcome. It needs the write lock.
@@ -121,7 +121,7 @@ func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
 func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, tryDirect bool) error {
 	var targetBeforeRead, maybeAdded int
 	s.locked(func() { targetBeforeRead, maybeAdded = e.group.Target, e.uncertainty(time.Now()).maybeAdded })
-	freshRead, err := s.rereadIfPossible(r.sendCtx, e, r.delta)
+	readSucceeded, err := s.rereadIfPossible(r.sendCtx, e, r.delta)
 	if err != nil {
 		return err
 	}
@@ -137,7 +137,7 @@ func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, t
 			}
 		}
 		// A direct launch adds to the real size, so only a read shows that it stays within the maximum.
-		if tryDirect && freshRead {
+		if tryDirect && readSucceeded {
 			directZones = e.directLaunchZones(e.published, time.Now())
 		}
 		err = s.beginIncrease(e, r, len(directZones) == 0)
@@ -151,8 +151,8 @@ func (s *Store) tryIncrease(ctx context.Context, e *entry, r *increaseRequest, t
 	if err = s.launchDirectly(ctx, e, r, directZones); !errors.Is(err, cloud.ErrCannotLaunchDirectly) || r.sendCtx.Err() != nil {
 		return err
 	}
-	if len(r.wantedZones) == 0 || len(directZones) == 1 {
-		// The direct launches took time, in which someone else may have raised the target.
+	if cloudMayPickZones := len(r.wantedZones) == 0 || len(directZones) == 1; cloudMayPickZones {
+		// Set the target instead, from a new read: someone else may have raised it during the direct launches.
 		return s.tryIncrease(ctx, e, r, false /* tryDirect */)
 	}
 	// The plan chose zones, but only a direct launch can name one. So the rest is dropped, as in a
@@ -216,9 +216,9 @@ func (s *Store) increaseWrite(e *entry, r *increaseRequest, target int, call fun
 			err := call(ctx)
 			s.locked(func() {
 				if err == nil || errors.Is(err, cloud.ErrThrottled) {
-					r.serverErrors = 0
+					r.failedCalls = 0
 				} else {
-					r.serverErrors, r.lastErr = r.serverErrors+1, err
+					r.failedCalls, r.lastErr = r.failedCalls+1, err
 				}
 			})
 			return err

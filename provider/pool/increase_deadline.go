@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// persistentErrorCount is how many server errors in a row show that a group keeps
+// persistentErrorCount is how many failed calls in a row show that a group keeps
 // failing, and not that one resend is slow.
 const persistentErrorCount = 3
 
@@ -32,7 +32,7 @@ func (s *Store) answerAtDeadline(e *entry, r *increaseRequest, ctxErr error) err
 	default:
 	}
 	tryAnotherPool := e.increaseFailures.persistent(time.Now()) || s.outageIsPartial(e) ||
-		r.serverErrors >= persistentErrorCount && r.hasAlternative != nil && r.hasAlternative()
+		r.failedCalls >= persistentErrorCount && r.hasAlternative != nil && r.hasAlternative()
 	if r.launchedDirectly > 0 || r.sent && !tryAnotherPool {
 		return nil
 	}

@@ -45,13 +45,13 @@ func (e *entry) directLaunchZones(p *Pool, now time.Time) []string {
 	if mustSetTarget || !e.mayLaunchDirectly(p) {
 		return nil
 	}
-	return e.group.LaunchZones
+	return e.group.DirectLaunchZones
 }
 
 // mayLaunchDirectly reports whether nothing that is known of the group or its options rules out direct launches.
 func (e *entry) mayLaunchDirectly(p *Pool) bool {
 	// The autoscaler undoes a partial increase of a zero-or-max pool only if it sees failed orders.
-	return len(e.group.LaunchZones) > 0 && !ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false)
+	return len(e.group.DirectLaunchZones) > 0 && !ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false)
 }
 
 // namedZones returns those of the first n zones that are not empty.
@@ -151,7 +151,7 @@ func (e *entry) finishDirectLaunch(r *increaseRequest, launch *directLaunch, res
 		e.addUnconfirmedDirectLaunch(launch, errors.Is(err, cloud.ErrSafeToResend), now)
 	}
 	if errors.Is(err, cloud.ErrCannotLaunchDirectly) {
-		e.group.LaunchZones, e.launches.directAllowed = nil, new(false)
+		e.group.DirectLaunchZones, e.launches.directAllowed = nil, new(false)
 	}
 	if err != nil {
 		return

@@ -20,7 +20,7 @@ func launching(t *testing.T, stock byZone, test func(*fixture)) {
 	t.Helper()
 	inStyle(t, cloudtest.Counted, func(f *fixture) {
 		f.cloud.Add("a", 0)
-		f.edit(func(g *cloudtest.Group) { g.LaunchZones, g.Stock, g.Max = []string{"x", "y", "z"}, stock, 500 })
+		f.edit(func(g *cloudtest.Group) { g.DirectLaunchZones, g.Stock, g.Max = []string{"x", "y", "z"}, stock, 500 })
 		f.start()
 		test(f)
 	})
@@ -161,7 +161,7 @@ func TestFallbackFromLaunch(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			launching(t, nil, func(f *fixture) {
 				f.cloud.Intercept(cloudtest.On("Launch", func(ctx context.Context, call cloudtest.Call, apply func()) error {
-					f.edit(func(g *cloudtest.Group) { g.LaunchZones = nil })
+					f.edit(func(g *cloudtest.Group) { g.DirectLaunchZones = nil })
 					return test.intercept(ctx, call, apply)
 				}))
 				f.must(f.increaseIn(3, test.zones...))

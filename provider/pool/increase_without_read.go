@@ -10,7 +10,7 @@ import (
 // rereadIfPossible is reread for an increase. It keeps the last known state if the
 // group cannot be read just now and an increase from that state is safe. Clouds
 // throttle reads first, and the built-in providers increase from their cache.
-func (s *Store) rereadIfPossible(ctx context.Context, e *entry, delta int) (freshRead bool, err error) {
+func (s *Store) rereadIfPossible(ctx context.Context, e *entry, delta int) (readSucceeded bool, err error) {
 	readIsOptional := func() (may bool) {
 		s.locked(func() { may = s.mayIncreaseWithoutRead(e, e.group.Target+delta) })
 		return may

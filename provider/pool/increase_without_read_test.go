@@ -73,7 +73,7 @@ func TestNoLaunchWithoutARead(t *testing.T) {
 		f.withCluster()
 		f.setMinAndMax(0, 3)
 		f.cloud.Add("a", 0)
-		f.edit(func(g *cloudtest.Group) { g.LaunchZones = []string{"x"} })
+		f.edit(func(g *cloudtest.Group) { g.DirectLaunchZones = []string{"x"} })
 		f.start()
 	}
 	t.Run("the size is set instead", func(t *testing.T) {

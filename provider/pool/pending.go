@@ -62,6 +62,13 @@ type pendingWrite struct {
 	visibleAt time.Time
 }
 
+func (w pendingWrite) raisesTarget() bool { return w.toTarget > w.fromTarget }
+
+func (w pendingWrite) lowersTarget() bool { return w.toTarget < w.fromTarget }
+
+// isCancellation reports whether the write lowers the target without naming an instance.
+func (w pendingWrite) isCancellation() bool { return w.lowersTarget() && len(w.deleted) == 0 }
+
 func (w pendingWrite) expired(now time.Time) bool {
 	return w.outcome != inFlight && now.Sub(w.finishedAt) > maxReadLag
 }
@@ -107,14 +114,14 @@ func correctRead(read cloud.Group, previous believedState, writes pendingWrites,
 	believed := believedState{group: read, lastReadTarget: read.Target, lastFreshTarget: previous.lastFreshTarget}
 	if read.Orders() > 0 {
 		// A read may show the target of a direct launch before it lists the instances.
-		read.Instances, believed.missingFromRead = addMissing(slices.Clone(read.Instances), writes.justLaunched(now))
+		read.Instances, believed.missingFromRead = addMissing(slices.Clone(read.Instances), writes.justLaunchedDirectly(now))
 	}
 	believed.group.Instances, believed.lastReadStale = markDeleting(read.Instances, writes.deleted(confirmed))
 
 	// Just after an increase, any lower target is suspect: it may be one that
 	// someone else set just before the increase, and that no read had shown.
 	last := writes.lastConfirmed()
-	justRaised := last.toTarget > last.fromTarget && now.Sub(last.finishedAt) < usualReadLag
+	justRaised := last.raisesTarget() && now.Sub(last.finishedAt) < usualReadLag
 	if writes.staleTargets(now).Has(read.Target) || justRaised && read.Target < believed.lastFreshTarget {
 		believed.lastReadStale = true
 		// A stale target is ignored, except as far as live instances fill it. Say nodeweir lowered
@@ -150,14 +157,15 @@ func (ws pendingWrites) staleTargets(now time.Time) sets.Set[int] {
 
 // uncertaintyOf adds up what the unconfirmed writes would do to a believed group.
 func (ws pendingWrites) uncertaintyOf(g cloud.Group) uncertainty {
+	// highestTarget is what the target would be by now, had the unconfirmed increases been applied.
 	var highestTarget, cancelled int
 	for _, w := range ws {
 		switch {
-		case w.outcome == unconfirmed && w.toTarget > w.fromTarget:
+		case w.outcome == unconfirmed && w.raisesTarget():
 			highestTarget = max(highestTarget, w.toTarget)
-		case w.outcome == unconfirmed && len(w.deleted) == 0:
+		case w.outcome == unconfirmed && w.isCancellation():
 			cancelled += w.fromTarget - w.toTarget
-		case w.outcome == confirmed && w.toTarget < w.fromTarget:
+		case w.outcome == confirmed && w.lowersTarget():
 			// This lowered the target whether or not an earlier increase was applied.
 			highestTarget -= w.fromTarget - w.toTarget
 		}
@@ -201,7 +209,7 @@ func (w pendingWrite) isDeletionShownBy(read cloud.Group) bool {
 // maybeLoweredSince reports whether an unconfirmed write may have lowered the target since a time.
 func (ws pendingWrites) maybeLoweredSince(t time.Time) bool {
 	return slices.ContainsFunc(ws, func(w pendingWrite) bool {
-		return w.outcome == unconfirmed && w.toTarget < w.fromTarget && !w.finishedAt.Before(t)
+		return w.outcome == unconfirmed && w.lowersTarget() && !w.finishedAt.Before(t)
 	})
 }
 
@@ -233,7 +241,7 @@ func (ws pendingWrites) deleted(o outcome) sets.Set[string] {
 	return ids
 }
 
-func (ws pendingWrites) justLaunched(now time.Time) (instances []cloud.Instance) {
+func (ws pendingWrites) justLaunchedDirectly(now time.Time) (instances []cloud.Instance) {
 	for _, w := range ws {
 		if now.Sub(w.finishedAt) < usualReadLag {
 			instances = append(instances, w.launched...)
@@ -333,10 +341,10 @@ func (s *groupState) dropUnconfirmedDirectLaunch(launch *directLaunch) {
 // directLaunchToResend returns the last unconfirmed increase, if that is a direct launch that can be sent again.
 func (s *groupState) directLaunchToResend(now time.Time) *directLaunch {
 	for _, w := range slices.Backward(s.writes) {
-		if w.outcome != unconfirmed || w.toTarget <= w.fromTarget || w.expired(now) {
+		if w.outcome != unconfirmed || !w.raisesTarget() || w.expired(now) {
 			continue
 		}
-		if w.resendableLaunch == nil || !slices.Contains(s.group.LaunchZones, w.resendableLaunch.Zone) {
+		if w.resendableLaunch == nil || !slices.Contains(s.group.DirectLaunchZones, w.resendableLaunch.Zone) {
 			return nil
 		}
 		return w.resendableLaunch
@@ -347,7 +355,7 @@ func (s *groupState) directLaunchToResend(now time.Time) *directLaunch {
 // dropReachedIncreases forgets the unconfirmed increases once the target is as
 // high as they would have left it, since it no longer matters whether they were applied.
 func (s *groupState) dropReachedIncreases(now time.Time) {
-	isIncrease := func(w pendingWrite) bool { return w.outcome == unconfirmed && w.toTarget > w.fromTarget }
+	isIncrease := func(w pendingWrite) bool { return w.outcome == unconfirmed && w.raisesTarget() }
 	if slices.ContainsFunc(s.writes, isIncrease) && s.uncertainty(now).maybeAdded == 0 {
 		s.writes = s.writes.without(isIncrease)
 	}

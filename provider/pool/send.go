@@ -12,7 +12,8 @@ import (
 // cloudWrite is one call that changes a group, and how to follow it up if its reply is lost.
 type cloudWrite struct {
 	call func(context.Context) error
-	// shownBy reports whether a read shows the change.
+	// shownBy reports whether a read shows the change. Since there is no reply, it may also
+	// record what the read says of the result, such as which instances were launched.
 	shownBy func(read cloud.Group) bool
 	// mayResend reports whether the change is still wanted and safe, after a read
 	// that does not show it. read is nil if the group could not be read.
@@ -40,7 +41,7 @@ func (s *Store) send(ctx context.Context, e *entry, w cloudWrite) error {
 	}
 	if errors.Is(err, cloud.ErrCannotLaunchDirectly) {
 		// A plain rejection has returned above, so this error also wraps ErrOutcomeUnknown. A resend would
-		// fail in the same way. The caller sets the target instead, to a size that covers this direct launch.
+		// fail in the same way, so the caller records the direct launch as unconfirmed.
 		return err
 	}
 	if !errors.Is(err, cloud.ErrOutcomeUnknown) {

@@ -116,13 +116,19 @@ func (t *termination) applyReply(err error) {
 func (t *termination) applyRead(read cloud.Group) bool {
 	stillInTarget := idsInTarget(read, t.ids)
 	maps.DeleteFunc(t.remaining, func(id string, _ sets.Empty) bool { return !stillInTarget.Has(id) })
-	// Trust this read's target only if an instance has newly left. Otherwise it may be as stale as the last.
-	if slices.ContainsFunc(t.ids, func(id string) bool { return !stillInTarget.Has(id) && !t.before.missingFromRead.Has(id) }) {
-		// Each instance that has left accounts for at most one of the fall. The rest is someone else's.
-		fall, left := t.before.group.Target-read.Target, len(t.ids)-t.remaining.Len()
-		t.targetLoweredBy = max(t.targetLoweredBy, min(fall, left))
-	}
+	t.noteLowerTarget(read, stillInTarget)
 	return stillInTarget.Intersection(t.notReportedDeleted).Len() == 0
+}
+
+// noteLowerTarget updates targetLoweredBy from a later read.
+func (t *termination) noteLowerTarget(read cloud.Group, stillInTarget sets.Set[string]) {
+	newlyDeparted := func(id string) bool { return !stillInTarget.Has(id) && !t.before.missingFromRead.Has(id) }
+	if !slices.ContainsFunc(t.ids, newlyDeparted) {
+		return // The read may be as stale as the one before the batch.
+	}
+	// If the target fell by more than the number that departed, someone else lowered it too.
+	departed := len(t.ids) - t.remaining.Len()
+	t.targetLoweredBy = max(t.targetLoweredBy, min(t.before.group.Target-read.Target, departed))
 }
 
 // orderFilled reports whether an order that is to be deleted has since become a live instance.

@@ -156,7 +156,7 @@ func (c *Cloud) Launch(ctx context.Context, read cloud.Group, r cloud.LaunchRequ
 
 // CanLaunchDirectly implements cloud.Cloud.
 func (c *Cloud) CanLaunchDirectly(ctx context.Context, id string) (can bool, err error) {
-	err = c.call(ctx, Call{"CanLaunchDirectly", id}, func(g *Group) { can = len(g.LaunchZones) > 0 })
+	err = c.call(ctx, Call{"CanLaunchDirectly", id}, func(g *Group) { can = len(g.DirectLaunchZones) > 0 })
 	return can, err
 }
 
