@@ -35,8 +35,8 @@ func (c *Cloud) Increase(ctx context.Context, g cloud.Group, delta int) error {
 }
 
 // Cancel lowers the desired capacity by n. It is rejected if an instance launches or someone
-// else resizes the group first. If an instance launches during the write, the group keeps it
-// and the outcome is reported as unknown.
+// else resizes the group first. If an instance launches during the write, Cancel tries to raise
+// the target again before AWS terminates one, and reports the outcome as unknown.
 func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int) error {
 	if err := g.CheckCancel(n); err != nil {
 		return err

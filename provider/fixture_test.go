@@ -149,7 +149,7 @@ type guard struct {
 }
 
 func (g *guard) Enforcing() bool                     { return !g.off }
-func (g *guard) GrantedNothing(poolID string) bool   { return poolID == g.vetoed }
+func (g *guard) ReportAsFull(poolID string) bool     { return poolID == g.vetoed }
 func (g *guard) StartLoop()                          { g.refreshes++ }
 func (g *guard) HoldsPodsFor(providerID string) bool { return providerID == g.holdsFor }
 

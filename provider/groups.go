@@ -98,7 +98,7 @@ func (s *Server) nodeGroup(p *pool.Pool, minimum int) *externalgrpc.NodeGroup {
 	// Balancing runs after the expander and ignores its veto, but skips a pool that is at
 	// its maximum (cluster-autoscaler, processors/nodegroupset/balancing_processor.go,
 	// BalanceScaleUpBetweenGroups).
-	if s.guard != nil && s.guard.GrantedNothing(p.ID) {
+	if s.guard != nil && s.guard.ReportAsFull(p.ID) {
 		maximum = min(maximum, max(p.Target, minimum))
 	}
 	if pausedAsSoldOut(p) {

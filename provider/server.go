@@ -37,10 +37,9 @@ type Guard interface {
 	Trim(p *pool.Pool, delta int) int
 	// HoldsPodsFor reports whether a pod is being held for the node.
 	HoldsPodsFor(providerID string) bool
-	// GrantedNothing reports whether the autoscaler tried to grow the pool in the last loop and got
-	// nothing, because the guard had vetoed it or passed it over. Balancing should then add no
-	// nodes to it in this one.
-	GrantedNothing(poolID string) bool
+	// ReportAsFull is true of a pool that must be shown as at its maximum in this loop, so that
+	// balancing gives it no nodes.
+	ReportAsFull(poolID string) bool
 	// Enforcing is false while the guard is observing, disabled or paused.
 	Enforcing() bool
 }

@@ -150,8 +150,15 @@ func (e *evaluator) trustsAutoscaler(p *pendingPod, c *candidatePool) bool {
 
 // needsTrialNode reports whether only a real node can tell if the pod fits the candidate pool.
 func (e *evaluator) needsTrialNode(p *pendingPod, c *candidatePool) bool {
-	return c.worstCaseNode != nil && e.checkEmptyNode(p, c, c.worstCaseNode) != nil && e.checkEmptyNode(p, c, c.nextNode) == nil &&
-		(c.upcoming == nil && !p.neverHold || c.upcoming != nil && e.mayHold(p, c.upcoming.timerKey(), c.upcoming.warmUp))
+	fitIsUncertain := c.worstCaseNode != nil && e.checkEmptyNode(p, c, c.worstCaseNode) != nil && e.checkEmptyNode(p, c, c.nextNode) == nil
+	if !fitIsUncertain {
+		return false
+	}
+	// A trial is of use only if the pod may be held until it ends.
+	if c.upcoming == nil {
+		return !p.neverHold
+	}
+	return e.mayHold(p, c.upcoming.timerKey(), c.upcoming.warmUp)
 }
 
 // markAwaitingTrialNode marks the pods that depend on a trial node which is already on its way.

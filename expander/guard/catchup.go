@@ -75,7 +75,7 @@ func (g *Guard) claimsOf(ctx context.Context, pods []Pod) (all []types.Namespace
 }
 
 func awaitsVolume(state scheduling.ClaimState) bool {
-	return state == scheduling.ClaimBinding || state == scheduling.ClaimProvisioning
+	return state == scheduling.ClaimUnboundImmediate || state == scheduling.ClaimProvisioning
 }
 
 // catchUpWithClaims reads each claim from the API server, and waits until the watch has reached that version.

@@ -52,8 +52,8 @@ func (e *evaluator) countNodes(candidates []*candidatePool, podPlan planWithPods
 			r.neededNodes = min(need.RequestedNodes, podPlan.Count(need.PoolID))
 			r.passedOver = need.candidatePool != chosen.candidatePool
 		}
-		if r.passedOver && e.mayGetBalancedNodes(need, r.neededNodes, zoneLikeRule) {
-			r.mayGetBalancedNodes, r.capAtOwnNeed = true, false
+		if r.passedOver && e.canReplaceChosen(need, r.neededNodes, zoneLikeRule) {
+			r.canReplaceChosen, r.capAtOwnNeed = true, false
 		}
 		r.zones = e.zonesForOption(need.candidatePool, podPlan, r.neededNodes)
 		results[i] = r
@@ -61,8 +61,8 @@ func (e *evaluator) countNodes(candidates []*candidatePool, podPlan planWithPods
 	return results, chosen
 }
 
-// mayGetBalancedNodes reports whether a passed-over pool's nodes can stand in for those of the chosen pool.
-func (e *evaluator) mayGetBalancedNodes(need optionNeed, neededNodes int, zoneLikeRule bool) bool {
+// canReplaceChosen reports whether a passed-over pool's nodes can stand in for those of the chosen pool.
+func (e *evaluator) canReplaceChosen(need optionNeed, neededNodes int, zoneLikeRule bool) bool {
 	if !need.fitsPlannedClass {
 		return false
 	}
@@ -99,8 +99,9 @@ func (e *evaluator) isInUnusedZone(need optionNeed) bool {
 //   - on a new node of an offered pool; or
 //   - on an upcoming node, if the pod has topology rules.
 //
-// If another pod of such a class is left unplaced, a topology rule or a pool's maximum is in its way,
-// and an extra node would not help it.
+// It tells two kinds of unplaced pod apart. If the plan has placed others of the pod's class, it knows how to,
+// and stopped at a topology rule or a pool's maximum: an extra node would not help. If it has placed none,
+// the autoscaler may know something that the plan does not, so the pod gets a node.
 func (e *evaluator) plannedClasses(candidates []*candidatePool, podPlan planWithPods) sets.Set[uint64] {
 	offered, classes := sets.New[string](), sets.New[uint64]()
 	for _, c := range candidates {
@@ -160,8 +161,8 @@ func (e *evaluator) neededIfUsedFirst(need optionNeed, podPlan planWithPods, zon
 	return needed
 }
 
-// choose picks the option that carries out the next step of the plan. The autoscaler
-// loops again right after an increase, and the next verdict picks the step after.
+// choose picks the pool of the first planned node that is on offer. The autoscaler loops
+// again right after an increase, and the next verdict picks a pool for the remaining pods.
 func (e *evaluator) choose(needs []optionNeed, podPlan planWithPods) *choice {
 	// A zero-or-max pool cannot add just the planned number.
 	unplannable := func(need optionNeed) bool {

@@ -42,12 +42,12 @@ type evaluator struct {
 }
 
 // evaluate holds each pod that needs no new node, and plans nodes for the others.
-func (e *evaluator) evaluate(request Request, rereadClaims claimSet) verdict {
+func (e *evaluator) evaluate(request Request, freshlyReadClaims claimSet) verdict {
 	timers := e.collectRequestPods(request.Pods)
 	e.collectOtherPods()
 	e.markIgnoredByAutoscaler()
 	for _, p := range e.queue {
-		e.holdIfVolumePending(p, rereadClaims)
+		e.holdIfVolumePending(p, freshlyReadClaims)
 	}
 	e.placeOnReadyNodes()
 
@@ -72,18 +72,18 @@ func (e *evaluator) evaluate(request Request, rereadClaims claimSet) verdict {
 
 // holdIfVolumePending holds a pod whose volume is being provisioned or bound. Otherwise, a pod
 // whose volumes the filters cannot reliably check is never held.
-func (e *evaluator) holdIfVolumePending(p *pendingPod, rereadClaims claimSet) {
+func (e *evaluator) holdIfVolumePending(p *pendingPod, freshlyReadClaims claimSet) {
 	key, filtersCannotJudge := timerKey{reason: VolumePending}, false
 	for _, name := range cluster.ClaimNames(p.Pod.Pod) {
 		state := e.snapshot.Claim(p.Namespace, name)
-		stateIsCurrent := !p.inRequest() || rereadClaims.Has(types.NamespacedName{Namespace: p.Namespace, Name: name})
+		stateIsCurrent := !p.pendingInRequest() || freshlyReadClaims.Has(types.NamespacedName{Namespace: p.Namespace, Name: name})
 		if awaitsVolume(state) && stateIsCurrent && e.mayHold(p, key, e.maxHold) {
 			p.hold = hold{reason: VolumePending, subject: name, expiresAt: p.timers.startOrContinue(key, e.maxHold, e.now)}
 			return
 		}
 		filtersCannotJudge = filtersCannotJudge || state != scheduling.ClaimBound && state != scheduling.ClaimWaitsForConsumer
 	}
-	p.neverHold = p.neverHold || filtersCannotJudge && p.inRequest()
+	p.neverHold = p.neverHold || filtersCannotJudge && p.pendingInRequest()
 }
 
 func (e *evaluator) mayHold(p *pendingPod, key timerKey, limit time.Duration) bool {

@@ -2,7 +2,7 @@
 // new nodes are needed. Whenever it cannot tell, it fails open and allows them all.
 //
 // Review holds the pods that need no node (evaluate.go), and plans nodes for the rest (planning.go).
-// It vetoes the options that the plan does not need, and may pick the plan's next pool (count.go).
+// It vetoes the options that the plan does not need, and may pick one of the plan's pools (count.go).
 // Trim then keeps only the needed part of the increase that follows (trim.go).
 package guard
 
@@ -172,9 +172,9 @@ func (g *Guard) HoldsPodsFor(providerID string) bool {
 // Enforcing reports that the guard is not observing, disabled or paused.
 func (g *Guard) Enforcing() bool { return g.mode() == config.Enforce }
 
-// GrantedNothing reports whether the last loop tried to grow a vetoed or passed-over pool, and got nothing.
-// This loop should give those nodes to the other pools. If it asks only for more such pools, both are remembered.
-func (g *Guard) GrantedNothing(poolID string) bool { return g.trimmer.grantedNothing(poolID) }
+// ReportAsFull is true of a vetoed or passed-over pool that the autoscaler has just tried to grow.
+// Its balancing skips a pool that is at its maximum, and so gives those nodes to the others.
+func (g *Guard) ReportAsFull(poolID string) bool { return g.trimmer.reportAsFull(poolID) }
 
 // HasAlternative reports whether the pool has an unregistered node, and a pending pod
 // that fits the pool could also run in another.

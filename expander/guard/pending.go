@@ -38,7 +38,7 @@ type pendingPod struct {
 	neverFits hold
 }
 
-func (p *pendingPod) inRequest() bool { return p.timers != nil }
+func (p *pendingPod) pendingInRequest() bool { return p.timers != nil }
 
 func (p *pendingPod) needsNode() bool { return p.mayTriggerScaleUp && p.hold.reason == "" }
 
@@ -108,8 +108,8 @@ func (e *evaluator) collectOtherPods() {
 			return byPriority
 		}
 		// The autoscaler has already given room to the pods that it left out, so those come first.
-		if a.inRequest() != b.inRequest() {
-			if b.inRequest() {
+		if a.pendingInRequest() != b.pendingInRequest() {
+			if b.pendingInRequest() {
 				return -1
 			}
 			return 1
@@ -129,7 +129,7 @@ func (e *evaluator) collectOtherPods() {
 func (e *evaluator) markIgnoredByAutoscaler() {
 	classInRequest := map[uint64]bool{}
 	for _, p := range e.queue {
-		classInRequest[p.Class()] = classInRequest[p.Class()] || p.inRequest()
+		classInRequest[p.Class()] = classInRequest[p.Class()] || p.pendingInRequest()
 	}
 	for _, p := range e.queue {
 		p.ignoredByAutoscaler = p.mayTriggerScaleUp && !classInRequest[p.Class()] && (e.now.Sub(p.CreationTimestamp.Time) > burstAge || hasUnknownRules(p.Pod.Pod))

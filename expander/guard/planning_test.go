@@ -44,7 +44,7 @@ func (f *fixture) autoscale(pods []*corev1.Pod, balance bool, pools ...string) s
 	added := sizes{}
 	for range 20 {
 		f.guard.StartLoop()
-		open := slices.DeleteFunc(slices.Clone(pools), f.guard.GrantedNothing)
+		open := slices.DeleteFunc(slices.Clone(pools), f.guard.ReportAsFull)
 		if len(open) == 0 {
 			continue
 		}
@@ -345,10 +345,10 @@ func TestVetoedPoolsStayOutUntilOneGrows(t *testing.T) {
 			f.guard.Trim(f.pool(id), 1)
 			f.guard.StartLoop()
 		}
-		if !f.guard.GrantedNothing("a") || !f.guard.GrantedNothing("b") {
+		if !f.guard.ReportAsFull("a") || !f.guard.ReportAsFull("b") {
 			f.t.Error("balancing can go back to a vetoed pool")
 		}
-		if f.guard.StartLoop(); f.guard.GrantedNothing("a") {
+		if f.guard.StartLoop(); f.guard.ReportAsFull("a") {
 			f.t.Error("a pool stays out after a loop that vetoed none")
 		}
 	})

@@ -198,8 +198,8 @@ func TestBalancingGivesNothingToAVetoedPool(t *testing.T) {
 			f.t.Errorf("granted %d and %d, want 0 and 1", a, b)
 		}
 		for _, want := range []bool{true, false} {
-			if f.guard.StartLoop(); f.guard.GrantedNothing("a") != want || f.guard.GrantedNothing("b") {
-				f.t.Errorf("a is ruled out: %t, want %t", f.guard.GrantedNothing("a"), want)
+			if f.guard.StartLoop(); f.guard.ReportAsFull("a") != want || f.guard.ReportAsFull("b") {
+				f.t.Errorf("a is ruled out: %t, want %t", f.guard.ReportAsFull("a"), want)
 			}
 		}
 	})

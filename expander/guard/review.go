@@ -30,7 +30,7 @@ var (
 
 // Review returns the pools of the options that the autoscaler may choose from.
 func (g *Guard) Review(ctx context.Context, request Request) []string {
-	defer g.config.Scheduler.PauseBackground()()
+	defer g.config.Scheduler.PauseBackgroundSnapshots()()
 	generation := g.trimmer.startRequest()
 	var v verdict
 	switch mode := g.mode(); mode {
@@ -44,7 +44,7 @@ func (g *Guard) Review(ctx context.Context, request Request) []string {
 
 	var pools []string
 	for i, option := range request.Options {
-		if v.results != nil && !v.results[i].allowed() {
+		if v.results != nil && !v.results[i].inReply() {
 			continue
 		}
 		pools = append(pools, option.PoolID)
@@ -91,7 +91,7 @@ func (g *Guard) evaluate(ctx context.Context, request Request, phases *lifecycle
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 
-	rereadClaims, err := g.catchUp(ctx, request)
+	freshlyReadClaims, err := g.catchUp(ctx, request)
 	if err != nil {
 		return verdict{}, err
 	}
@@ -106,7 +106,7 @@ func (g *Guard) evaluate(ctx context.Context, request Request, phases *lifecycle
 			e.preferCheapest, e.desiredPods, e.instancesGained = true, desired, g.sizeHistory.gained
 		}
 		// An unfinished verdict holds no pod, so it must use up no pod's time.
-		if v = e.evaluate(request, rereadClaims); !e.snapshot.ContextDone() {
+		if v = e.evaluate(request, freshlyReadClaims); !e.snapshot.ContextDone() {
 			g.timers.commit(v.timers)
 		}
 	})

@@ -24,8 +24,9 @@ type trimmer struct {
 	// neededSoFar is the needed part of the increases so far, and grantedSoFar is that rounded up.
 	neededSoFar  float64
 	grantedSoFar int
-	// These are the pools that the autoscaler tried to grow, and that were granted nothing because of mustNotGrow.
-	grantedNothingThisLoop, grantedNothingLastLoop []string
+	// grantedNothingThisLoop has the pools that the autoscaler has tried to grow in spite of mustNotGrow.
+	// The next loop takes them over as toReportAsFull.
+	grantedNothingThisLoop, toReportAsFull []string
 }
 
 func (t *trimmer) startLoop() {
@@ -33,19 +34,19 @@ func (t *trimmer) startLoop() {
 	if len(t.grantedNothingThisLoop) > 0 && t.grantedSoFar == 0 {
 		// The loop that is ending got no node, so the earlier loops' pools stay on the list.
 		// Otherwise balancing could alternate between such pools for ever.
-		t.grantedNothingLastLoop = append(t.grantedNothingLastLoop, t.grantedNothingThisLoop...)
+		t.toReportAsFull = append(t.toReportAsFull, t.grantedNothingThisLoop...)
 	} else {
-		t.grantedNothingLastLoop = t.grantedNothingThisLoop
+		t.toReportAsFull = t.grantedNothingThisLoop
 	}
 	t.grantedNothingThisLoop = nil
 	t.mu.Unlock()
 	t.reset(false /* expanderCalled */)
 }
 
-func (t *trimmer) grantedNothing(poolID string) bool {
+func (t *trimmer) reportAsFull(poolID string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.Contains(t.grantedNothingLastLoop, poolID)
+	return slices.Contains(t.toReportAsFull, poolID)
 }
 
 // startRequest forgets the last verdict, and returns the generation of the next.
@@ -109,10 +110,10 @@ func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 	return grant, ""
 }
 
-// leastTrimmedOption returns the allowed option that needs the largest fraction of its nodes. If this
-// pool's own option is allowed, only the options that could be balanced with it are considered.
+// leastTrimmedOption returns the option in the reply that needs the largest fraction of its nodes. If this
+// pool's own option is in the reply, only the options that could be balanced with it are considered.
 func (t *trimmer) leastTrimmedOption(poolID string) (optionResult, bool) {
-	possible := slices.DeleteFunc(slices.Clone(t.results), func(r optionResult) bool { return !r.allowed() })
+	possible := slices.DeleteFunc(slices.Clone(t.results), func(r optionResult) bool { return !r.inReply() })
 	if len(possible) == 0 {
 		return optionResult{}, false
 	}

@@ -83,18 +83,18 @@ type optionResult struct {
 	capAtOwnNeed bool
 	// passedOver is set if the guard has picked another option.
 	passedOver bool
-	// mayGetBalancedNodes is set if a pool that is passed over suits the same pods. The autoscaler's
+	// canReplaceChosen is set if a pool that is passed over suits the same pods. The autoscaler's
 	// balancing may then give it some of the picked option's nodes, even if the plan needs none of its own.
-	mayGetBalancedNodes bool
+	canReplaceChosen bool
 }
 
-// mustNotGrow is true of a vetoed option, and of a passed-over one that balancing is not allowed to give nodes to.
+// mustNotGrow is true of a vetoed option, and of a passed-over one that is no use to the plan.
 func (r optionResult) mustNotGrow() bool {
-	return r.neededNodes == 0 && r.RequestedNodes > 0 && !r.mayGetBalancedNodes
+	return r.neededNodes == 0 && r.RequestedNodes > 0 && !r.canReplaceChosen
 }
 
-// allowed reports whether the autoscaler may pick the option.
-func (r optionResult) allowed() bool { return !r.mustNotGrow() && !r.passedOver }
+// inReply reports whether the option is left for the autoscaler to pick, trimmed or not.
+func (r optionResult) inReply() bool { return !r.mustNotGrow() && !r.passedOver }
 
 // outcome sums a verdict up for logs and metrics.
 type outcome string
@@ -107,11 +107,11 @@ const (
 
 func (v verdict) outcome() outcome {
 	result := allow
-	if len(v.results) > 0 && !slices.ContainsFunc(v.results, optionResult.allowed) {
+	if len(v.results) > 0 && !slices.ContainsFunc(v.results, optionResult.inReply) {
 		return veto
 	}
 	for _, r := range v.results {
-		if r.neededNodes < r.RequestedNodes && r.allowed() {
+		if r.neededNodes < r.RequestedNodes && r.inReply() {
 			result = trim
 		}
 	}

@@ -79,7 +79,7 @@ func (e *evaluator) plannedZones(c *candidatePool, podPlan planWithPods) []strin
 		}) {
 			zone = node.Zone
 		}
-		if slices.ContainsFunc(node.Pods, func(i int) bool { return podPlan.pods[i].inRequest() }) {
+		if slices.ContainsFunc(node.Pods, func(i int) bool { return podPlan.pods[i].pendingInRequest() }) {
 			forRequest = append(forRequest, zone)
 		} else {
 			others = append(others, zone)

@@ -8,7 +8,7 @@ import (
 
 var errInterrupted = errors.New("interrupted for more urgent work")
 
-// background is the state of the work that gives way to PauseBackground.
+// background is the state of the work that gives way to PauseBackgroundSnapshots.
 type background struct {
 	mu     sync.Mutex
 	pauses int
@@ -29,8 +29,8 @@ func (b *background) resume() {
 	close(b.resumed)
 }
 
-// PauseBackground interrupts WithBackgroundSnapshot, and holds it back until resume is called.
-func (s *Scheduler) PauseBackground() (resume func()) {
+// PauseBackgroundSnapshots interrupts WithBackgroundSnapshot, and holds it back until resume is called.
+func (s *Scheduler) PauseBackgroundSnapshots() (resume func()) {
 	b := s.background
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -47,7 +47,7 @@ func (s *Scheduler) PauseBackground() (resume func()) {
 	}
 }
 
-// WithBackgroundSnapshot is WithSnapshot for work that can wait. If PauseBackground
+// WithBackgroundSnapshot is WithSnapshot for work that can wait. If PauseBackgroundSnapshots
 // interrupts use, it is called again later, so it must be safe to repeat.
 func (s *Scheduler) WithBackgroundSnapshot(ctx context.Context, use func(*Snapshot) error) error {
 	for {

@@ -20,7 +20,7 @@ func TestBackgroundWorkGivesWayAndIsRepeated(t *testing.T) {
 		}()
 		time.Sleep(time.Second)
 
-		asked, resume := time.Now(), f.scheduler.PauseBackground()
+		asked, resume := time.Now(), f.scheduler.PauseBackgroundSnapshots()
 		f.snapshot(func(*Snapshot) {})
 		time.Sleep(time.Second)
 		f.snapshot(func(*Snapshot) {})

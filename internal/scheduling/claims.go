@@ -17,8 +17,8 @@ const (
 	ClaimBound ClaimState = iota
 	// ClaimUnknown is absent, being deleted, or of a class that is absent.
 	ClaimUnknown
-	// ClaimBinding gets a volume without regard to any node.
-	ClaimBinding
+	// ClaimUnboundImmediate gets a volume without regard to any node.
+	ClaimUnboundImmediate
 	// ClaimProvisioning is getting a volume for a node that takes pods and is staying.
 	ClaimProvisioning
 	// ClaimWaitsForConsumer gets a new volume once its pod has a node.
@@ -44,14 +44,14 @@ func (snap *Snapshot) Claim(namespace, name string) ClaimState {
 	}
 	className := volume.GetPersistentVolumeClaimClass(claim)
 	if className == "" || claim.Spec.VolumeName != "" {
-		return ClaimBinding
+		return ClaimUnboundImmediate
 	}
 	class, err := snap.factory.Storage().V1().StorageClasses().Lister().Get(className)
 	if err != nil {
 		return ClaimUnknown
 	}
 	if ptr.Deref(class.VolumeBindingMode, storagev1.VolumeBindingImmediate) == storagev1.VolumeBindingImmediate {
-		return ClaimBinding
+		return ClaimUnboundImmediate
 	}
 	if selected, chosen := claim.Annotations[volume.AnnSelectedNode]; chosen {
 		if n, found := snap.Node(selected); found && n.usable {

@@ -16,8 +16,8 @@ import (
 const (
 	// cancelSafetyChecks is how many reads a cancellation looks at before it gives up as unsafe.
 	cancelSafetyChecks = 4
-	// maxCancelDenials is how often the cloud may deny a cancellation before the orders count as uncancellable.
-	maxCancelDenials = 4
+	// maxCancelRejections is how often the cloud may reject or forbid a cancellation before the orders count as uncancellable.
+	maxCancelRejections = 4
 )
 
 // DecreaseTargetSize is the autoscaler's NodeGroup.DecreaseTargetSize: it cancels at most n of
@@ -73,7 +73,7 @@ func (s *Store) tryCancel(ctx context.Context, e *entry, r cancelRequest) error 
 			if !isNotApplied(err) {
 				e.addUnconfirmed(-n, nil /* deleted */, now)
 			}
-			e.countCancelDenial(err)
+			e.countCancelRejection(err)
 			e.pollSoon(now)
 			return
 		}
@@ -193,12 +193,12 @@ func (e *entry) markUncancellableAtMinimum() {
 	}
 }
 
-// countCancelDenial marks the pool once the cloud has denied too many cancellations.
-func (e *entry) countCancelDenial(err error) {
-	if !isDenied(err) {
+// countCancelRejection marks the pool once the cloud has rejected or forbidden too many cancellations.
+func (e *entry) countCancelRejection(err error) {
+	if !isRejectedOrForbidden(err) {
 		return
 	}
-	if e.launches.cancelDenials++; e.launches.cancelDenials >= maxCancelDenials {
+	if e.launches.cancelRejections++; e.launches.cancelRejections >= maxCancelRejections {
 		e.launches.ordersUncancellable, e.dirty = true, true
 	}
 }

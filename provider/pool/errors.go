@@ -27,17 +27,17 @@ var (
 )
 
 // isTransient reports whether a failure may go away by itself. Anything but a
-// plain denial may: a throttle, a 5xx, a timeout, a broken connection.
+// rejection or a missing permission may: a throttle, a 5xx, a timeout, a broken connection.
 func isTransient(err error) bool {
-	return err != nil && !isDenied(err) && !isAny(err, cloud.ErrNotFound, ErrUnknownPool, ErrInvalid, ErrOutOfBounds, ErrUnsafe, ErrSoldOut)
+	return err != nil && !isRejectedOrForbidden(err) && !isAny(err, cloud.ErrNotFound, ErrUnknownPool, ErrInvalid, ErrOutOfBounds, ErrUnsafe, ErrSoldOut)
 }
 
-// isDenied reports whether the cloud rejected or forbade a call, and would do so again.
-func isDenied(err error) bool { return isAny(err, cloud.ErrRejected, cloud.ErrForbidden) }
+// isRejectedOrForbidden reports whether the call failed in a way that repeating it unchanged cannot mend.
+func isRejectedOrForbidden(err error) bool { return isAny(err, cloud.ErrRejected, cloud.ErrForbidden) }
 
 // isNotApplied reports whether an error says for certain that a call changed nothing.
 func isNotApplied(err error) bool {
-	return !errors.Is(err, cloud.ErrOutcomeUnknown) && (isDenied(err) || isAny(err, cloud.ErrNotFound, cloud.ErrThrottled, cloud.ErrNotApplied))
+	return !errors.Is(err, cloud.ErrOutcomeUnknown) && (isRejectedOrForbidden(err) || isAny(err, cloud.ErrNotFound, cloud.ErrThrottled, cloud.ErrNotApplied))
 }
 
 func isAny(err error, kinds ...error) bool {

@@ -8,14 +8,14 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// countsInTarget reports whether an instance in the state is part of the target.
-func countsInTarget(state cloud.State) bool { return state == cloud.Ordered || state.Live() }
+// countsTowardsTarget reports whether an instance in the state is part of the target.
+func countsTowardsTarget(state cloud.State) bool { return state == cloud.Ordered || state.Live() }
 
-// idsInTarget returns those of the IDs that still count towards the group's target.
-func idsInTarget(g cloud.Group, ids []string) sets.Set[string] {
+// idsCountingTowardsTarget returns those of the IDs that still count towards the group's target.
+func idsCountingTowardsTarget(g cloud.Group, ids []string) sets.Set[string] {
 	listed, counted := byID(g.Instances), sets.New[string]()
 	for _, id := range ids {
-		if countsInTarget(listed[id].State) {
+		if countsTowardsTarget(listed[id].State) {
 			counted.Insert(id)
 		}
 	}

@@ -28,8 +28,8 @@ type launchState struct {
 	// waitingSince is since when the group has had orders and no successful launch, or zero.
 	waitingSince time.Time
 
-	// cancelDenials counts the times that the cloud would not cancel the current orders.
-	cancelDenials       int
+	// cancelRejections counts the times that the cloud would not cancel the current orders.
+	cancelRejections    int
 	ordersUncancellable bool
 }
 
@@ -53,13 +53,13 @@ func (l *launchState) observe(g cloud.Group, launched bool, now time.Time) {
 	l.failure = nil
 	switch failure := g.LaunchError; {
 	case g.Orders() == 0:
-		l.ignoreErrorsUntil, l.cancelDenials, l.ordersUncancellable = times.Latest(l.ignoreErrorsUntil, now.Add(-clockSkew)), 0, false
+		l.ignoreErrorsUntil, l.cancelRejections, l.ordersUncancellable = times.Latest(l.ignoreErrorsUntil, now.Add(-clockSkew)), 0, false
 		if failure != nil {
 			l.ignoreErrorsUntil = times.Latest(l.ignoreErrorsUntil, failure.At)
 		}
 	case g.Orders() == l.abandonedOrders:
 		// The failure is not ignored for good: it applies again if an increase takes the orders back.
-		l.cancelDenials, l.ordersUncancellable = 0, false
+		l.cancelRejections, l.ordersUncancellable = 0, false
 	case failure != nil && (failure.At.IsZero() || failure.At.After(l.ignoreErrorsUntil)):
 		l.failure = failure
 	}

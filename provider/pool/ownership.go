@@ -30,12 +30,12 @@ func (o *ownership) markOrderedByUs(g cloud.Group, history map[string]*instanceH
 	o.addedToTarget = min(o.addedToTarget, g.Target)
 	unfilled := o.addedToTarget
 	for _, instance := range g.Instances {
-		if history[instance.ID].orderedByUs && countsInTarget(instance.State) {
+		if history[instance.ID].orderedByUs && countsTowardsTarget(instance.State) {
 			unfilled--
 		}
 	}
 	for _, instance := range g.Instances {
-		if h := history[instance.ID]; unfilled > 0 && !h.orderedByUs && h.newInLastRead && countsInTarget(instance.State) {
+		if h := history[instance.ID]; unfilled > 0 && !h.orderedByUs && h.newInLastRead && countsTowardsTarget(instance.State) {
 			h.orderedByUs = true
 			unfilled--
 		}

@@ -116,6 +116,7 @@ func correctRead(read cloud.Group, previous believedState, writes pendingWrites,
 		// A read may show the target of a direct launch before it lists the instances.
 		read.Instances, believed.missingFromRead = addMissing(slices.Clone(read.Instances), writes.justLaunchedDirectly(now))
 	}
+	// A read that still has a deleted instance in service is stale.
 	believed.group.Instances, believed.lastReadStale = markDeleting(read.Instances, writes.deleted(confirmed))
 
 	// Just after an increase, any lower target is suspect: it may be one that
@@ -203,7 +204,7 @@ func (ws pendingWrites) showsIncrease(read cloud.Group, target int, now time.Tim
 // isDeletionShownBy reports whether the write did nothing but delete named instances, and the read shows them all gone.
 func (w pendingWrite) isDeletionShownBy(read cloud.Group) bool {
 	onlyDeleted := len(w.deleted) > 0 && len(w.deleted) == w.fromTarget-w.toTarget
-	return onlyDeleted && idsInTarget(read, w.deleted).Len() == 0
+	return onlyDeleted && idsCountingTowardsTarget(read, w.deleted).Len() == 0
 }
 
 // maybeLoweredSince reports whether an unconfirmed write may have lowered the target since a time.

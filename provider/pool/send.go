@@ -40,8 +40,8 @@ func (s *Store) send(ctx context.Context, e *entry, w cloudWrite) error {
 		return err
 	}
 	if errors.Is(err, cloud.ErrCannotLaunchDirectly) {
-		// A plain rejection has returned above, so this error also wraps ErrOutcomeUnknown. A resend would
-		// fail in the same way, so the caller records the direct launch as unconfirmed.
+		// The endpoint answered as if it had no such call, but with a status that does not rule out a launch.
+		// A resend would get the same answer, so the caller records the direct launch as unconfirmed.
 		return err
 	}
 	if !errors.Is(err, cloud.ErrOutcomeUnknown) {

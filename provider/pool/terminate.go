@@ -25,8 +25,9 @@ type termination struct {
 
 	// remaining are the instances that are not known to have left the group.
 	remaining sets.Set[string]
-	// notReportedDeleted are those that no reply has reported as deleted.
-	notReportedDeleted sets.Set[string]
+	// needReadToConfirm are those that no reply has reported as deleted. Unlike remaining, it keeps
+	// the instances that a reply called already gone, since those may not have lowered the target.
+	needReadToConfirm sets.Set[string]
 	// targetLoweredBy is how far the target is known to have fallen.
 	targetLoweredBy int
 }
@@ -39,16 +40,16 @@ func (s *Store) terminate(ctx context.Context, e *entry, ids []string, callersWa
 	}
 	t := termination{ids: ids}
 	s.locked(func() { t.before = e.believedState })
-	t.remaining = idsInTarget(t.before.group, ids)
-	t.notReportedDeleted = t.remaining.Clone()
+	t.remaining = idsCountingTowardsTarget(t.before.group, ids)
+	t.needReadToConfirm = t.remaining.Clone()
 
 	err = s.send(ctx, e, cloudWrite{
 		call: func(ctx context.Context) error {
 			err := e.cloud().Delete(ctx, t.before.group, sets.List(t.remaining))
-			t.applyReply(err)
+			t.noteReply(err)
 			return err
 		},
-		shownBy: t.applyRead,
+		shownBy: t.noteRead,
 		mayResend: func(read *cloud.Group) bool {
 			return t.remaining.Len() > 0 && callersWaiting() && read != nil && !t.orderFilled(*read)
 		},
@@ -56,7 +57,7 @@ func (s *Store) terminate(ctx context.Context, e *entry, ids []string, callersWa
 	if err != nil {
 		// Even a call that failed may have deleted some of the instances.
 		if read, err := e.readGroup(ctx); err == nil {
-			t.applyRead(read)
+			t.noteRead(read)
 		}
 	}
 	if t.remaining.Len() == 0 {
@@ -94,35 +95,35 @@ func (e *entry) finishTermination(t termination, removed []string, err error, no
 	listed := byID(t.before.group.Instances)
 	if slices.ContainsFunc(t.ids, func(id string) bool { return listed[id].State == cloud.Ordered }) {
 		e.markUncancellableAtMinimum()
-		e.countCancelDenial(err)
+		e.countCancelRejection(err)
 	}
 }
 
-// applyReply takes in the result of a call to Delete.
-func (t *termination) applyReply(err error) {
+// noteReply takes in the result of a call to Delete.
+func (t *termination) noteReply(err error) {
 	var deleted, alreadyGone []string
 	if partial, isPartial := errors.AsType[*cloud.PartialDeleteError](err); isPartial {
 		deleted, alreadyGone = partial.Deleted, partial.Gone
 	} else if err == nil {
 		deleted = t.remaining.UnsortedList()
 	}
-	t.notReportedDeleted.Delete(deleted...)
+	t.needReadToConfirm.Delete(deleted...)
 	t.remaining.Delete(deleted...).Delete(alreadyGone...)
 	t.targetLoweredBy += len(deleted)
 }
 
-// applyRead takes in a later read, and reports whether it shows the deletion: every instance
-// has left the read's target, unless a reply has already reported it as deleted.
-func (t *termination) applyRead(read cloud.Group) bool {
-	stillInTarget := idsInTarget(read, t.ids)
-	maps.DeleteFunc(t.remaining, func(id string, _ sets.Empty) bool { return !stillInTarget.Has(id) })
-	t.noteLowerTarget(read, stillInTarget)
-	return stillInTarget.Intersection(t.notReportedDeleted).Len() == 0
+// noteRead takes in a later read, and reports whether the whole deletion is now confirmed. A reply
+// has confirmed some instances. The read confirms the others if none still counts towards the target.
+func (t *termination) noteRead(read cloud.Group) bool {
+	stillCounting := idsCountingTowardsTarget(read, t.ids)
+	maps.DeleteFunc(t.remaining, func(id string, _ sets.Empty) bool { return !stillCounting.Has(id) })
+	t.noteLowerTarget(read, stillCounting)
+	return stillCounting.Intersection(t.needReadToConfirm).Len() == 0
 }
 
 // noteLowerTarget updates targetLoweredBy from a later read.
-func (t *termination) noteLowerTarget(read cloud.Group, stillInTarget sets.Set[string]) {
-	newlyDeparted := func(id string) bool { return !stillInTarget.Has(id) && !t.before.missingFromRead.Has(id) }
+func (t *termination) noteLowerTarget(read cloud.Group, stillCounting sets.Set[string]) {
+	newlyDeparted := func(id string) bool { return !stillCounting.Has(id) && !t.before.missingFromRead.Has(id) }
 	if !slices.ContainsFunc(t.ids, newlyDeparted) {
 		return // The read may be as stale as the one before the batch.
 	}

@@ -35,11 +35,11 @@ func explainClaim(snapshot *scheduling.Snapshot, c *cluster.Cluster, namespace, 
 		return Claim{name, "is being deleted", true}
 	case state == scheduling.ClaimUnknown:
 		return Claim{name, fmt.Sprintf("asks for StorageClass %s, which does not exist", class), true}
-	case state == scheduling.ClaimBinding && claim.Spec.VolumeName != "":
+	case state == scheduling.ClaimUnboundImmediate && claim.Spec.VolumeName != "":
 		return Claim{name, "is not yet bound to volume " + claim.Spec.VolumeName, true}
-	case state == scheduling.ClaimBinding && class == "":
+	case state == scheduling.ClaimUnboundImmediate && class == "":
 		return Claim{name, "has no StorageClass, and waits for a matching volume", true}
-	case state == scheduling.ClaimBinding:
+	case state == scheduling.ClaimUnboundImmediate:
 		return Claim{name, fmt.Sprintf("waits for a volume of StorageClass %s, which binds before the pod has a node", class), true}
 	case state == scheduling.ClaimProvisioning:
 		return Claim{name, "is getting a volume for node " + claim.Annotations[volume.AnnSelectedNode], true}
