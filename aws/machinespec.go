@@ -20,8 +20,8 @@ const (
 	zoneIDLabel  = "topology.k8s.aws/zone-id"
 )
 
-// Machine describes a node that has the least of each resource, among those that the group may launch.
-func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, error) {
+// MachineSpec describes a node that has the least of each resource, among those that the group may launch.
+func (c *Cloud) MachineSpec(ctx context.Context, g cloud.Group) (cloud.MachineSpec, error) {
 	asg, err := c.lookUp(ctx, g)
 	if err != nil {
 		return cloud.MachineSpec{}, err
@@ -63,7 +63,7 @@ func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, 
 		spec.Expires = c.catalog.aliases.expiry()
 	}
 	if err != nil {
-		return cloud.MachineSpec{}, &cloud.PartialMachineError{Machine: spec, Err: err}
+		return cloud.MachineSpec{}, &cloud.PartialMachineError{MachineSpec: spec, Err: err}
 	}
 	return spec, nil
 }

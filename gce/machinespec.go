@@ -33,9 +33,9 @@ type launchSpec struct {
 	metadata     map[string]string
 }
 
-// Machine describes a node that has the least of each resource, among the VMs that the
+// MachineSpec describes a node that has the least of each resource, among the VMs that the
 // group's versions and flexibility policy may create.
-func (c *Cloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, error) {
+func (c *Cloud) MachineSpec(ctx context.Context, g cloud.Group) (cloud.MachineSpec, error) {
 	m, err := c.lookUp(ctx, g)
 	if err != nil {
 		return cloud.MachineSpec{}, err

@@ -152,7 +152,7 @@ func TestTemplateFillsOldAndNewFields(t *testing.T) {
 func TestMissingTemplateDoesNotEndTheLoop(t *testing.T) {
 	inVirtualTime(t, func(f *fixture) {
 		f.add("a", 1, config.Pool{})
-		f.cloud.Intercept(cloudtest.On("Machine", cloudtest.FailWith(cloud.ErrForbidden)))
+		f.cloud.Intercept(cloudtest.On("MachineSpec", cloudtest.FailWith(cloud.ErrForbidden)))
 		f.start()
 		if got := code(f.server.NodeGroupTemplateNodeInfo(f.Context(), &externalgrpc.NodeGroupTemplateNodeInfoRequest{Id: "a"})); got != codes.Unimplemented {
 			f.Errorf("code = %v, want Unimplemented", got)

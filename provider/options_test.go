@@ -48,7 +48,7 @@ func TestOptionsAreConfigOverTagsOverDefaults(t *testing.T) {
 			f.add("plain", 1, config.Pool{})
 			f.add("a", 0, config.Pool{Autoscaler: config.AutoscalingOptions{ScaleDownUnneededTime: new(time.Minute), IgnoreDaemonSetsUtilization: new(false)}})
 			f.cloud.Edit("a", func(g *cloudtest.Group) {
-				g.Machine.Options = config.AutoscalingOptions{ScaleDownUnneededTime: new(time.Hour), ScaleDownUtilizationThreshold: new(0.7)}
+				g.MachineSpec.Options = config.AutoscalingOptions{ScaleDownUnneededTime: new(time.Hour), ScaleDownUtilizationThreshold: new(0.7)}
 			})
 			f.start()
 			if got := f.options("a", sent); !proto.Equal(got, want) {

@@ -37,7 +37,7 @@ func (s *Server) PricingNodePrice(_ context.Context, request *externalgrpc.Prici
 	if err != nil && p.Settings.HourlyPrice == nil {
 		return nil, status.Errorf(codes.Unavailable, "pool %q has no hourlyPrice, and no template or node to estimate from: %v", p.ID, err)
 	}
-	if p.Machine == nil && p.Settings.HourlyPrice == nil {
+	if p.MachineSpec == nil && p.Settings.HourlyPrice == nil {
 		return &externalgrpc.PricingNodePriceResponse{Price: price.OfNode(node).Hourly * hours}, nil
 	}
 	capacity := cmp.Or(node, &corev1.Node{}).Status.Capacity

@@ -42,7 +42,7 @@ func TestNodePrices(t *testing.T) {
 		f.add("memory", 0, more(corev1.ResourceMemory, "16Gi"))
 		f.add("cpu", 0, more(corev1.ResourceCPU, "8"))
 		f.add("gpu", 0, more("nvidia.com/gpu", "1"))
-		f.cloud.Edit("spot", func(g *cloudtest.Group) { g.Machine.Spot = true })
+		f.cloud.Edit("spot", func(g *cloudtest.Group) { g.MachineSpec.Spot = true })
 		f.start()
 
 		if got := f.priceOf("stated"); got != 0.14 {
@@ -65,9 +65,9 @@ func TestPoolWithNoTemplateIsPricedByItsNodes(t *testing.T) {
 		f.config.Nodes = nodes
 		f.add("a", 2, config.Pool{})
 		node := clustertest.Node("a/2")
-		node.Status.Capacity = f.cloud.Actual("a").Machine.Capacity
+		node.Status.Capacity = f.cloud.Actual("a").MachineSpec.Capacity
 		nodes.Put(node)
-		f.cloud.Intercept(cloudtest.On("Machine", cloudtest.FailWith(cloud.ErrForbidden)))
+		f.cloud.Intercept(cloudtest.On("MachineSpec", cloudtest.FailWith(cloud.ErrForbidden)))
 		f.start()
 		if got := f.priceOf("a"); math.Abs(got-0.192) > 1e-9 {
 			f.Errorf("two hours of 2 CPUs and 8 GiB cost %v", got)

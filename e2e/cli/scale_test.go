@@ -28,7 +28,7 @@ func TestTheStatusOfALargeClusterFitsAndIsWrittenOnlyWhenItChanges(t *testing.T)
 	pools := make([]*pool.Pool, pool.MaxPools)
 	for i := range pools {
 		name := "eks-" + rand.Text()
-		pools[i] = &pool.Pool{ID: name, Name: name, Max: 20, Target: 5, Machine: &cloud.MachineSpec{
+		pools[i] = &pool.Pool{ID: name, Name: name, Max: 20, Target: 5, MachineSpec: &cloud.MachineSpec{
 			Type: "m5.large", Arch: "amd64", OS: "linux", Region: "us-east-1", Zones: []string{"us-east-1a"},
 			Labels: map[string]string{"team": rand.Text(), "pool": name}, Capacity: size, Allocatable: size,
 		}}

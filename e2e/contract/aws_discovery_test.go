@@ -130,7 +130,7 @@ func TestAWSReadsOutlastThrottling(t *testing.T) {
 		a.Faults().Inject(sim.Fault{Effect: sim.Throttle})
 		_, err := a.List(t.Context())
 		wantError(t, err, cloud.ErrThrottled)
-		_, err = a.Machine(t.Context(), g)
+		_, err = a.MachineSpec(t.Context(), g)
 		wantError(t, err, cloud.ErrThrottled)
 	})
 }

@@ -36,7 +36,7 @@ func TestAWSPoolFollowsAnAliasWhenAnInstanceShowsItMoved(t *testing.T) {
 			a.update(g, func(group *sim.Group) { group.Version++ })
 			require.NoError(t, store.Increase(t.Context(), g.ID, 1, nil))
 			time.Sleep(10 * time.Second)
-			if got := store.pool(t, g.ID).Machine.Type; got != "m5.xlarge" {
+			if got := store.pool(t, g.ID).MachineSpec.Type; got != "m5.xlarge" {
 				t.Errorf("the machine of %s is still %s", g.Name, got)
 			}
 		}
@@ -78,10 +78,10 @@ func TestAWSPoolKeepsItsTagsWithNoEC2Permission(t *testing.T) {
 				t.Errorf("%s has unneeded time %v, want its tag's", g.ID, got)
 			}
 		}
-		if m := store.pool(t, sizeless.ID).Machine; m != nil {
+		if m := store.pool(t, sizeless.ID).MachineSpec; m != nil {
 			t.Errorf("a machine of no size is offered: %+v", m)
 		}
-		m := store.pool(t, sized.ID).Machine
+		m := store.pool(t, sized.ID).MachineSpec
 		if m == nil {
 			t.Fatal("the tags give a size, yet there is no machine")
 		}
@@ -93,7 +93,7 @@ func TestAWSPoolKeepsItsTagsWithNoEC2Permission(t *testing.T) {
 		removeFault()
 		time.Sleep(5*time.Minute + 5*time.Second)
 		for _, p := range store.Snapshot().Pools() {
-			if p.Machine == nil || len(p.Faults) > 0 {
+			if p.MachineSpec == nil || len(p.Faults) > 0 {
 				t.Errorf("the policy was corrected, yet %s has faults %q", p.ID, p.Faults)
 			}
 		}
@@ -113,7 +113,7 @@ func TestAWSPoolsRereadTheirNodeGroupsOneAtATime(t *testing.T) {
 			want := fmt.Sprint(tier.Add(1))
 			for refresh := 1; refresh <= 3; refresh++ {
 				time.Sleep(5*time.Minute + time.Second)
-				stale := slices.DeleteFunc(slices.Clone(store.Snapshot().Pools()), func(p *pool.Pool) bool { return p.Machine.Labels["tier"] == want })
+				stale := slices.DeleteFunc(slices.Clone(store.Snapshot().Pools()), func(p *pool.Pool) bool { return p.MachineSpec.Labels["tier"] == want })
 				if len(stale) != 3-refresh {
 					t.Fatalf("%d pools lack the new label after %d refreshes", len(stale), refresh)
 				}
@@ -128,7 +128,7 @@ func TestAWSPoolFollowsAnAliasThatNoInstanceShows(t *testing.T) {
 		store := a.runStore(t)
 		a.update(g, func(group *sim.Group) { group.Version++ })
 		time.Sleep(20*time.Minute + time.Second)
-		if got := store.pool(t, g.ID).Machine.Type; got != "m5.xlarge" {
+		if got := store.pool(t, g.ID).MachineSpec.Type; got != "m5.xlarge" {
 			t.Errorf("the machine is still %s", got)
 		}
 	})
@@ -154,7 +154,7 @@ func TestAWSFiftyQuietGroups(t *testing.T) {
 					a.SetUp(a.AddGroup(sim.Spec{Name: fmt.Sprint("group-", i), Size: 1, Max: 5, Managed: tc.managed}), tc.setup)
 				}
 				store := a.runStore(t)
-				if p := store.pool(t, "group-49"); p.Machine == nil && !tc.noEC2 {
+				if p := store.pool(t, "group-49"); p.MachineSpec == nil && !tc.noEC2 {
 					t.Fatalf("no machine: %q", p.Faults)
 				}
 				atStart := a.Faults().Calls(nil)
@@ -186,7 +186,7 @@ func TestAWSPoolsRereadTheirNodeGroupsWhileAPodWaits(t *testing.T) {
 			time.Sleep(10 * time.Second)
 		}
 		for _, p := range store.Snapshot().Pools() {
-			if p.Machine.Labels["tier"] != "1" {
+			if p.MachineSpec.Labels["tier"] != "1" {
 				t.Errorf("%s lacks the edit after 200 seconds", p.ID)
 			}
 		}
@@ -231,7 +231,7 @@ func TestAWSPoolGoesByItsTagsWithNoRouteToEKS(t *testing.T) {
 					t.Errorf("the start took %s", took)
 				}
 				for _, p := range store.Snapshot().Pools() {
-					if p.Machine == nil || p.Machine.Labels["tier"] != "batch" || p.Options().ScaleDownUnneededTime == nil || !p.Warnings.Has(condition.EKSUnreachable) {
+					if p.MachineSpec == nil || p.MachineSpec.Labels["tier"] != "batch" || p.Options().ScaleDownUnneededTime == nil || !p.Warnings.Has(condition.EKSUnreachable) {
 						t.Fatalf("got %+v", p)
 					}
 				}
@@ -243,8 +243,8 @@ func TestAWSPoolGoesByItsTagsWithNoRouteToEKS(t *testing.T) {
 					store.RefreshMachines()
 					time.Sleep(10 * time.Second)
 					for _, p := range store.Snapshot().Pools() {
-						if len(p.Machine.Taints) != 1 || p.Warnings.Has(condition.EKSUnreachable) != warned {
-							t.Fatalf("got taints %v and warnings %q", p.Machine.Taints, p.Warnings)
+						if len(p.MachineSpec.Taints) != 1 || p.Warnings.Has(condition.EKSUnreachable) != warned {
+							t.Fatalf("got taints %v and warnings %q", p.MachineSpec.Taints, p.Warnings)
 						}
 					}
 				}

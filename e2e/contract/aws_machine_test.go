@@ -153,7 +153,7 @@ func TestAWSMachineErrorsNameTheCause(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			inAWS(t, func(t *testing.T, a *awsAccount) {
-				_, err := a.Machine(t.Context(), a.addWith(t, sim.Spec{}, setup))
+				_, err := a.MachineSpec(t.Context(), a.addWith(t, sim.Spec{}, setup))
 				wantMention(t, want, fmt.Sprint(err))
 				a.machine(t, a.add(t, sim.Spec{Name: "sound"}))
 			})
@@ -311,7 +311,7 @@ func TestAWSUnreadableNodeGroup(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		g := a.add(t, sim.Spec{Managed: true, Taints: []corev1.Taint{batchTaint}})
 		removeFault := a.Faults().Inject(sim.Fault{Match: sim.Operation("DescribeNodegroup"), Effect: sim.Fail})
-		if m, err := a.Machine(t.Context(), g); err == nil {
+		if m, err := a.MachineSpec(t.Context(), g); err == nil {
 			t.Errorf("an outage of EKS gave a machine with taints %v", m.Taints)
 		}
 		removeFault()

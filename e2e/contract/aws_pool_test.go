@@ -163,8 +163,8 @@ func TestAWSPoolFollowsARollingUpgrade(t *testing.T) {
 			t.Errorf("the pool has target %d and maximum %d, want 4 and 4", p.Target, p.Max)
 		}
 		for _, instance := range p.Instances {
-			if old := slices.Contains(idsIn(g, cloud.Running), instance.ID); old == (instance.LaunchConfig == p.Machine.LaunchConfig) {
-				t.Errorf("%s (old: %t) is from %q, and the machine from %q", instance.ID, old, instance.LaunchConfig, p.Machine.LaunchConfig)
+			if old := slices.Contains(idsIn(g, cloud.Running), instance.ID); old == (instance.LaunchConfig == p.MachineSpec.LaunchConfig) {
+				t.Errorf("%s (old: %t) is from %q, and the machine from %q", instance.ID, old, instance.LaunchConfig, p.MachineSpec.LaunchConfig)
 			}
 		}
 

@@ -129,7 +129,7 @@ func TestGCEReadsEachTemplateAndTypeOnce(t *testing.T) {
 	first, second := s.add(t, sim.Spec{Name: "first"}), s.add(t, sim.Spec{Name: "second"})
 
 	s.sim.Faults().Inject(sim.Fault{Times: 1, Effect: sim.Forbid})
-	if _, err := s.Machine(t.Context(), first); err == nil || !strings.Contains(err.Error(), "shared") {
+	if _, err := s.MachineSpec(t.Context(), first); err == nil || !strings.Contains(err.Error(), "shared") {
 		t.Errorf("got %v, want an error that names the template", err)
 	}
 	for range 2 {

@@ -277,7 +277,7 @@ func BenchmarkGCELoad500Groups(b *testing.B) {
 		err := store.Load(b.Context())
 		ready := 0
 		for _, p := range store.Snapshot().Pools() {
-			if p.Machine != nil && len(p.Instances) == 10 {
+			if p.MachineSpec != nil && len(p.Instances) == 10 {
 				ready++
 			}
 		}

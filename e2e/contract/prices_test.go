@@ -24,7 +24,7 @@ func (s subject) prices(t *testing.T) map[string]price.Price {
 		if len(p.Faults) > 0 {
 			t.Errorf("%s has faults: %v", p.Name, p.Faults)
 		}
-		prices[p.Name] = price.Of(p, cmp.Or(p.Machine, &cloud.MachineSpec{}).Capacity)
+		prices[p.Name] = price.Of(p, cmp.Or(p.MachineSpec, &cloud.MachineSpec{}).Capacity)
 	}
 	return prices
 }

@@ -49,9 +49,9 @@ func (s subject) list(t *testing.T) []cloud.Group {
 
 func (s subject) machine(t *testing.T, g cloud.Group) cloud.MachineSpec {
 	t.Helper()
-	m, err := s.Machine(t.Context(), g)
+	m, err := s.MachineSpec(t.Context(), g)
 	if err != nil {
-		t.Fatalf("Machine(%q): %v", g.ID, err)
+		t.Fatalf("MachineSpec(%q): %v", g.ID, err)
 	}
 	return m
 }

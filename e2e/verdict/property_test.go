@@ -102,7 +102,7 @@ func (c *testCase) build(r *rand.Rand) {
 	set.Spec.Template.Labels, set.Spec.Template.Spec.NodeSelector = set.Spec.Selector.MatchLabels, map[string]string{"pool": c.name}
 	require.Value(c.client.AppsV1().DaemonSets(c.name).Create(c.t.Context(), set, metav1.CreateOptions{}))(c.t)
 
-	c.pool = &pool.Pool{ID: c.name, Name: c.name, Settings: config.Pool{WarmUp: time.Hour}, Machine: &cloud.MachineSpec{
+	c.pool = &pool.Pool{ID: c.name, Name: c.name, Settings: config.Pool{WarmUp: time.Hour}, MachineSpec: &cloud.MachineSpec{
 		LaunchConfig: "v1", Zones: []string{"a"}, Labels: map[string]string{caseLabel: c.name, "pool": c.name}, Allocatable: ct.Node("").Status.Allocatable,
 	}}
 	for i := range r.IntN(5) {

@@ -208,7 +208,7 @@ func TestVolumes(t *testing.T) {
 	})
 	scenario(t, "room in the wrong zone", func(f *fixture) {
 		claim, pod := ct.Claim("data", immediate), ct.Mounting(ct.Pod("p"), "data")
-		f.change("b", func(p *pool.Pool) { p.Machine.Zones = []string{"b"} })
+		f.change("b", func(p *pool.Pool) { p.MachineSpec.Zones = []string{"b"} })
 		f.Put(ct.Node("n"), ct.Bind(claim, "b"), claim, pod)
 		f.expect("bound in b", 1, "b", 1, pod)
 	})

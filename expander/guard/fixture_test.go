@@ -66,7 +66,7 @@ func scenario(t *testing.T, name string, test func(*fixture)) {
 				t.Fatal(err)
 			}
 			for _, id := range []string{"a", "b"} {
-				f.pools[id] = &pool.Pool{ID: id, Name: id, Max: 100, Machine: machine()}
+				f.pools[id] = &pool.Pool{ID: id, Name: id, Max: 100, MachineSpec: machine()}
 			}
 			f.restart()
 			defer func() { f.stop() }()
@@ -156,8 +156,8 @@ func (f *fixture) pool(id string) *pool.Pool {
 func (f *fixture) change(id string, change func(*pool.Pool)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	p, m := *f.pools[id], *f.pools[id].Machine
-	p.Instances, p.Machine = slices.Clone(p.Instances), &m
+	p, m := *f.pools[id], *f.pools[id].MachineSpec
+	p.Instances, p.MachineSpec = slices.Clone(p.Instances), &m
 	change(&p)
 	p.Target = len(p.Instances)
 	f.pools[id] = &p
@@ -170,7 +170,7 @@ func (f *fixture) order(id string, count int) []*corev1.Node {
 		for range count {
 			f.serial++
 			node := ct.Node(fmt.Sprint(id, "-", f.serial))
-			p.Instances = append(p.Instances, cloud.Instance{ID: node.Name, State: cloud.Running, LaunchConfig: p.Machine.LaunchConfig, Created: time.Now()})
+			p.Instances = append(p.Instances, cloud.Instance{ID: node.Name, State: cloud.Running, LaunchConfig: p.MachineSpec.LaunchConfig, Created: time.Now()})
 			nodes = append(nodes, node)
 		}
 	})

@@ -32,7 +32,7 @@ func (f *fixture) addPool(id, zone string, cpus int, hourlyPrice float64) {
 	spec.Capacity = spec.Allocatable
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.pools[id] = &pool.Pool{ID: id, Name: id, Max: 100, Machine: spec, Settings: config.Pool{HourlyPrice: &hourlyPrice}}
+	f.pools[id] = &pool.Pool{ID: id, Name: id, Max: 100, MachineSpec: spec, Settings: config.Pool{HourlyPrice: &hourlyPrice}}
 }
 
 // autoscale runs loops of an autoscaler that asks each pool for far too many nodes, until
@@ -60,7 +60,7 @@ func (f *fixture) autoscale(pods []*corev1.Pod, balance bool, pools ...string) s
 				f.order(id, granted)
 				f.change(id, func(p *pool.Pool) {
 					for i := range p.Instances {
-						p.Instances[i].Zone = p.Machine.Zones[0]
+						p.Instances[i].Zone = p.MachineSpec.Zones[0]
 					}
 				})
 				added[id] += granted
@@ -116,7 +116,7 @@ func spreadPods(f *fixture) []*corev1.Pod {
 	for i, zone := range []string{"a", "b", "c"} {
 		f.addPool(zone, zone, 8, 1)
 		node := ct.Node("ready-" + zone)
-		node.Labels[corev1.LabelTopologyZone], node.Status.Allocatable = zone, f.pool(zone).Machine.Allocatable
+		node.Labels[corev1.LabelTopologyZone], node.Status.Allocatable = zone, f.pool(zone).MachineSpec.Allocatable
 		f.Put(node)
 		for _, pod := range pods[8*i:][:8] {
 			f.Put(ct.On(node.Name, pod))
@@ -161,7 +161,7 @@ func TestSpreadIsTrimmedToThePlan(t *testing.T) {
 		f.prefer(config.PreferCheapest)
 		pods := spreadPods(f)
 		first := f.order("a", 1)[0]
-		first.Labels[corev1.LabelTopologyZone], first.Status.Allocatable = "a", f.pool("a").Machine.Allocatable
+		first.Labels[corev1.LabelTopologyZone], first.Status.Allocatable = "a", f.pool("a").MachineSpec.Allocatable
 		f.Put(first)
 		f.Put(ct.On(first.Name, pods[0]))
 		f.advance(2 * time.Second)
@@ -172,7 +172,7 @@ func TestSpreadIsTrimmedToThePlan(t *testing.T) {
 		f.prefer(config.PreferCheapest)
 		pods := spreadPods(f)
 		for _, id := range []string{"a", "b", "c"} {
-			f.change(id, func(p *pool.Pool) { p.Machine.Zones = []string{"a", "b", "c"} })
+			f.change(id, func(p *pool.Pool) { p.MachineSpec.Zones = []string{"a", "b", "c"} })
 		}
 		f.order("a", 6)
 		f.change("a", func(p *pool.Pool) {
@@ -186,7 +186,7 @@ func TestSpreadIsTrimmedToThePlan(t *testing.T) {
 		pods := spreadPods(f)
 		f.fill("b")
 		f.fill("c")
-		f.change("a", func(p *pool.Pool) { p.Machine.Zones = []string{"a", "b", "c"} })
+		f.change("a", func(p *pool.Pool) { p.MachineSpec.Zones = []string{"a", "b", "c"} })
 		f.expect("all three", 6, "a", 60, pods...)
 	})
 }
@@ -273,7 +273,7 @@ func TestCheapest(t *testing.T) {
 	}
 	scenario(t, "a zero-or-max pool leaves the choice to the next expander", func(f *fixture) {
 		setUp(f)
-		f.change("large", func(p *pool.Pool) { p.Machine.Options = config.AutoscalingOptions{ZeroOrMaxNodeScaling: new(true)} })
+		f.change("large", func(p *pool.Pool) { p.MachineSpec.Options = config.AutoscalingOptions{ZeroOrMaxNodeScaling: new(true)} })
 		if got := f.guard.Review(f.t.Context(), f.request(60, f.pending(8, "cpu", "1"), "small", "large")); len(got) != 2 {
 			f.t.Errorf("allowed %q", got)
 		}
@@ -311,7 +311,7 @@ func TestGrowingPoolsGetLargerNodes(t *testing.T) {
 			f.prefer(config.PreferCheapest)
 			f.addPool("tiny", "a", 1, 0.1)
 			f.change("tiny", func(p *pool.Pool) {
-				p.Machine.Allocatable = ct.Resources("cpu", "900m", "memory", "4Gi", "pods", "110")
+				p.MachineSpec.Allocatable = ct.Resources("cpu", "900m", "memory", "4Gi", "pods", "110")
 			})
 			f.addPool("small", "a", 2, 0.1)
 			f.addPool("medium", "a", 4, 0.18)

@@ -157,19 +157,19 @@ func TestAnAlternativeIsAPoolThatAWaitingPodCouldUse(t *testing.T) {
 		want    bool
 	}{
 		"an equal pool":        {other(func(*pool.Pool) {}), true},
-		"smaller, but not too": {other(func(p *pool.Pool) { p.Machine.Allocatable = ct.Resources("cpu", "1", "pods", "9") }), true},
-		"too small":            {other(func(p *pool.Pool) { p.Machine.Allocatable = ct.Resources("cpu", "100m", "pods", "9") }), false},
-		"with a taint":         {other(func(p *pool.Pool) { p.Machine.Taints = []corev1.Taint{startupTaint} }), false},
+		"smaller, but not too": {other(func(p *pool.Pool) { p.MachineSpec.Allocatable = ct.Resources("cpu", "1", "pods", "9") }), true},
+		"too small":            {other(func(p *pool.Pool) { p.MachineSpec.Allocatable = ct.Resources("cpu", "100m", "pods", "9") }), false},
+		"with a taint":         {other(func(p *pool.Pool) { p.MachineSpec.Taints = []corev1.Taint{startupTaint} }), false},
 		"full":                 {other(func(p *pool.Pool) { p.Max = 0 }), false},
 		"backed off":           {other(func(p *pool.Pool) { p.FailedAt = time.Now().Add(-time.Minute) }), false},
 		"while it cannot see":  {func(f *fixture, _ *corev1.Pod) { f.Break(errors.New("forbidden")) }, false},
 		"that it does not select": {func(f *fixture, pod *corev1.Pod) {
-			f.change("a", func(p *pool.Pool) { p.Machine.Labels = map[string]string{"team": "a"} })
+			f.change("a", func(p *pool.Pool) { p.MachineSpec.Labels = map[string]string{"team": "a"} })
 			pod.Spec.NodeSelector = map[string]string{"team": "a"}
 		}, false},
 		"in another zone than its volume": {func(f *fixture, pod *corev1.Pod) {
 			claim := ct.Claim("data", immediate)
-			f.change("b", func(p *pool.Pool) { p.Machine.Zones = []string{"b"} })
+			f.change("b", func(p *pool.Pool) { p.MachineSpec.Zones = []string{"b"} })
 			f.Put(ct.Bind(claim, "a"), claim, ct.Mounting(pod, "data"))
 		}, false},
 	} {
@@ -187,7 +187,7 @@ func TestAnAlternativeIsAPoolThatAWaitingPodCouldUse(t *testing.T) {
 
 func TestBalancingGivesNothingToAVetoedPool(t *testing.T) {
 	scenario(t, "and is kept from it for one loop", func(f *fixture) {
-		f.change("b", func(p *pool.Pool) { p.Machine.MinAllocatable = nil })
+		f.change("b", func(p *pool.Pool) { p.MachineSpec.MinAllocatable = nil })
 		nodes := f.order("a", 1)
 		f.register(nodes)
 		f.Put(ct.On(nodes[0].Name, ct.Pod("workload", "cpu", "1900m")))

@@ -118,7 +118,7 @@ func (p PreviewPool) nodePrice() price.Price {
 func (p PreviewPool) asPool() *pool.Pool {
 	result := &pool.Pool{
 		ID: p.ID, Name: p.Name, Target: p.Target, Max: p.Max, FailingSince: p.FailingSince, FailedAt: p.FailedAt,
-		Machine: &cloud.MachineSpec{Type: p.Type, Zones: p.Zones, Spot: p.Spot},
+		MachineSpec: &cloud.MachineSpec{Type: p.Type, Zones: p.Zones, Spot: p.Spot},
 	}
 	if !p.CanGrow {
 		result.Max = p.Target
@@ -129,7 +129,7 @@ func (p PreviewPool) asPool() *pool.Pool {
 	if p.Template != nil {
 		for key, value := range p.Template.Labels {
 			if slices.Contains(p.Zones, value) {
-				result.Machine.ZoneLabels = append(result.Machine.ZoneLabels, key)
+				result.MachineSpec.ZoneLabels = append(result.MachineSpec.ZoneLabels, key)
 			}
 		}
 	}

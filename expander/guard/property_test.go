@@ -24,7 +24,7 @@ func TestEveryHoldEnds(t *testing.T) {
 		scenario(t, fmt.Sprint("seed ", seed), func(f *fixture) {
 			r := rand.New(rand.NewPCG(seed, 2))
 			f.change("a", func(p *pool.Pool) { p.Settings.WarmUp = shortWarmUp })
-			f.change("b", func(p *pool.Pool) { p.Machine.MinAllocatable = nil })
+			f.change("b", func(p *pool.Pool) { p.MachineSpec.MinAllocatable = nil })
 			for i := range r.IntN(3) {
 				f.Put(ct.RandomNode(r, fmt.Sprint("node-", i)))
 			}

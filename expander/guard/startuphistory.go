@@ -33,7 +33,7 @@ func (all startupHistories) update(phases *lifecycle.Snapshot, now time.Time) {
 		return !exists
 	})
 	for _, p := range phases.Pools.Pools() {
-		if p.Machine == nil {
+		if p.MachineSpec == nil {
 			continue
 		}
 		if all[p.ID] == nil {

@@ -34,7 +34,7 @@ type upcomingNodes struct {
 func findUpcoming(phases *lifecycle.Snapshot, startups startupHistories, templates Templates) []*upcomingNodes {
 	var all []*upcomingNodes
 	for _, p := range phases.Pools.Pools() {
-		if p.Machine == nil || startups[p.ID].noNodeWithinWarmUp {
+		if p.MachineSpec == nil || startups[p.ID].noNodeWithinWarmUp {
 			continue
 		}
 		u := &upcomingNodes{pool: p, warmUp: lifecycle.WarmUp(p)}
@@ -50,7 +50,7 @@ func findUpcoming(phases *lifecycle.Snapshot, startups startupHistories, templat
 		if since := startups[p.ID].waitingSince; !since.IsZero() {
 			u.deadline = since.Add(u.warmUp)
 		}
-		u.readyTemplate, _ = templates.TemplateWhenReady(p) // It fails only without p.Machine.
+		u.readyTemplate, _ = templates.TemplateWhenReady(p) // It fails only without p.MachineSpec.
 		u.sampleNodeName = templates.SampleNodeName(p)
 		all = append(all, u)
 	}
@@ -66,7 +66,7 @@ func (u *upcomingNodes) timerKey() timerKey { return timerKey{pool: u.pool.ID} }
 // without its startup taints.
 func (u *upcomingNodes) nodeOnceReady(member *lifecycle.Member, actual *corev1.Node) *corev1.Node {
 	expected := scheduling.NodeFromTemplate(u.readyTemplate, "")
-	template.InZone(expected, u.pool.Machine, cmp.Or(actual.Labels[corev1.LabelTopologyZone], member.Zone))
+	template.InZone(expected, u.pool.MachineSpec, cmp.Or(actual.Labels[corev1.LabelTopologyZone], member.Zone))
 
 	node := *actual
 	node.Labels = expected.Labels
@@ -130,10 +130,10 @@ func (e *evaluator) addUpcomingNodes(forSpread bool) []*upcomingInPhase {
 			node := scheduling.NodeFromTemplate(u.readyTemplate, fmt.Sprintf("ordered-%d-%d", i, len(unregistered.nodes)))
 			zone := member.Zone
 			if zone == "" && forSpread && isMultiZone(u.pool) {
-				zone = slices.MinFunc(u.pool.Machine.Zones, func(a, b string) int { return cmp.Compare(liveByZone[a], liveByZone[b]) })
+				zone = slices.MinFunc(u.pool.MachineSpec.Zones, func(a, b string) int { return cmp.Compare(liveByZone[a], liveByZone[b]) })
 				liveByZone[zone]++
 			}
-			template.InZone(node, u.pool.Machine, zone)
+			template.InZone(node, u.pool.MachineSpec, zone)
 			if _, known := daemonsByZone[zone]; !known {
 				daemonsByZone[zone] = e.snapshot.DaemonPods(node)
 			}

@@ -93,7 +93,7 @@ func TestWhatUpcomingNodesCannotBeCountedOnFor(t *testing.T) {
 	})
 	scenario(t, "to lose a declared taint that is named like a node condition", func(f *fixture) {
 		spot := corev1.Taint{Key: "node.kubernetes.io/lifecycle", Value: "spot", Effect: corev1.TaintEffectNoSchedule}
-		f.change("a", func(p *pool.Pool) { p.Machine.Taints = []corev1.Taint{spot} })
+		f.change("a", func(p *pool.Pool) { p.MachineSpec.Taints = []corev1.Taint{spot} })
 		nodes, pods := f.order("a", 1), f.pending(1)
 		f.expect("coming", 1, "b", 1, pods...)
 		f.register(nodes, spot)
@@ -113,7 +113,7 @@ func TestWhatUpcomingNodesCannotBeCountedOnFor(t *testing.T) {
 		pod := ct.Pod("p")
 		pod.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: "a"}
 		f.Put(pod)
-		f.change("a", func(p *pool.Pool) { p.Machine.Zones = []string{"a", "b"} })
+		f.change("a", func(p *pool.Pool) { p.MachineSpec.Zones = []string{"a", "b"} })
 		f.order("a", 1)
 		for zone, want := range map[string]int{"": 1, "b": 1, "a": 0} {
 			f.change("a", func(p *pool.Pool) { p.Instances[0].Zone = zone })
@@ -199,12 +199,12 @@ func TestCorrectedTemplates(t *testing.T) {
 		f.expect("empty again, after a restart", 0, "a", 3, pods...)
 
 		f.change("b", func(p *pool.Pool) {
-			p.Machine.Allocatable, p.Machine.MinAllocatable = ct.Resources("memory", "15Gi", "pods", "58"), nil
+			p.MachineSpec.Allocatable, p.MachineSpec.MinAllocatable = ct.Resources("memory", "15Gi", "pods", "58"), nil
 		})
 		if got := f.guard.Review(f.t.Context(), f.request(2, pods, "a", "b")); len(got) != 1 || got[0] != "b" {
 			f.t.Errorf("with a larger pool on offer: got %q", got)
 		}
-		f.change("a", func(p *pool.Pool) { p.Machine.LaunchConfig = "v2" })
+		f.change("a", func(p *pool.Pool) { p.MachineSpec.LaunchConfig = "v2" })
 		f.expect("a new launch configuration", 1, "a", 3, pods...)
 	})
 	scenario(t, "a trial node that fits the pods releases the rest", func(f *fixture) {
@@ -221,7 +221,7 @@ func TestCorrectedTemplates(t *testing.T) {
 	scenario(t, "a DaemonSet that has grown", func(f *fixture) {
 		set := ct.DaemonSet("agent", "memory", "200Mi")
 		f.change("a", func(p *pool.Pool) {
-			p.Machine.Allocatable, p.Machine.MinAllocatable = ct.Node("").Status.Allocatable, nil
+			p.MachineSpec.Allocatable, p.MachineSpec.MinAllocatable = ct.Node("").Status.Allocatable, nil
 		})
 		pod := f.pending(1, "memory", "6700Mi")[0]
 		f.Put(set)
@@ -249,8 +249,8 @@ func TestCorrectedTemplates(t *testing.T) {
 			f.t.Errorf("before the change: allowed %q", got)
 		}
 		f.change("a", func(p *pool.Pool) {
-			p.Machine.LaunchConfig, p.Machine.Type, p.Machine.MinAllocatable = "v2", "m5.xlarge", nil
-			p.Machine.Allocatable = ct.Resources("cpu", "3920m", "memory", "15Gi", "pods", "110")
+			p.MachineSpec.LaunchConfig, p.MachineSpec.Type, p.MachineSpec.MinAllocatable = "v2", "m5.xlarge", nil
+			p.MachineSpec.Allocatable = ct.Resources("cpu", "3920m", "memory", "15Gi", "pods", "110")
 		})
 		if got := f.guard.Review(f.t.Context(), request); len(got) != 1 {
 			f.t.Error("the pool is still ruled out")

@@ -17,7 +17,9 @@ import (
 // The autoscaler knows a multi-zone pool by one template, in one zone. The guard plans each
 // of its zones as a pool, and tells the provider which zones the new nodes are for.
 
-func isMultiZone(p *pool.Pool) bool { return p != nil && p.Machine != nil && len(p.Machine.Zones) > 1 }
+func isMultiZone(p *pool.Pool) bool {
+	return p != nil && p.MachineSpec != nil && len(p.MachineSpec.Zones) > 1
+}
 
 // mayNeedZone is a quick test that leaves out the pods to which all zones are alike.
 func mayNeedZone(pod *scheduling.Pod) bool {
@@ -29,9 +31,9 @@ func mayNeedZone(pod *scheduling.Pod) bool {
 // since a plan prefers the earlier of equal nodes, and so does the cloud.
 func inEachZone(p *pool.Pool, nextNode *corev1.Node) (nodes []*corev1.Node) {
 	liveByZone := cloud.LiveByZone(p.Instances)
-	for _, zone := range slices.SortedStableFunc(slices.Values(p.Machine.Zones), func(a, b string) int { return cmp.Compare(liveByZone[a], liveByZone[b]) }) {
+	for _, zone := range slices.SortedStableFunc(slices.Values(p.MachineSpec.Zones), func(a, b string) int { return cmp.Compare(liveByZone[a], liveByZone[b]) }) {
 		node := scheduling.NodeFromTemplate(nextNode, nextNodeName)
-		template.InZone(node, p.Machine, zone)
+		template.InZone(node, p.MachineSpec, zone)
 		nodes = append(nodes, node)
 	}
 	return nodes
@@ -47,7 +49,7 @@ func (e *evaluator) onlyZonesThatFit(pod *scheduling.Pod, p *pool.Pool, nextNode
 			zones = append(zones, node.Labels[corev1.LabelTopologyZone])
 		}
 	}
-	if len(zones) == len(p.Machine.Zones) {
+	if len(zones) == len(p.MachineSpec.Zones) {
 		return nil
 	}
 	return zones

@@ -23,9 +23,9 @@ type Cloud interface {
 	List(ctx context.Context) (Listing, error)
 	// Read reads one listed group again, with its instances and launch errors.
 	Read(ctx context.Context, id string) (Group, error)
-	// Machine describes the node that a new instance of the group would be. The result is
+	// MachineSpec describes the node that a new instance of the group would be. The result is
 	// valid until it expires or the group's MachineRevision changes.
-	Machine(ctx context.Context, g Group) (MachineSpec, error)
+	MachineSpec(ctx context.Context, g Group) (MachineSpec, error)
 	// Increase raises the group's target by delta. If g does not show an earlier Increase
 	// whose outcome was unknown, this one replaces it, so the two never add up. An API that takes
 	// an absolute size may end higher, to keep instances that launched during the call.
@@ -92,7 +92,7 @@ type Group struct {
 	// LaunchErrorUnknown reports that Read could not find out whether launches are failing.
 	LaunchErrorUnknown bool
 
-	// MachineRevision changes with any field of the group that Cloud.Machine reads. It does
+	// MachineRevision changes with any field of the group that Cloud.MachineSpec reads. It does
 	// not change when an alias such as $Latest moves; see MachineSpec.Expires.
 	MachineRevision string
 

@@ -51,12 +51,12 @@ func (e *PartialDeleteError) Error() string { return e.Err.Error() }
 
 func (e *PartialDeleteError) Unwrap() error { return e.Err }
 
-// PartialMachineError is how Cloud.Machine fails when it knows only what the group itself
+// PartialMachineError is how Cloud.MachineSpec fails when it knows only what the group itself
 // declares, such as options, labels and taints.
 type PartialMachineError struct {
-	// Machine has CPU and memory only if they are declared.
-	Machine MachineSpec
-	Err     error
+	// MachineSpec has CPU and memory only if they are declared.
+	MachineSpec MachineSpec
+	Err         error
 }
 
 func (e *PartialMachineError) Error() string { return e.Err.Error() }

@@ -55,7 +55,7 @@ func TestAnOverlookedPoolIsGrown(t *testing.T) {
 	})
 	scenario(t, "by one trial node, if its size is uncertain", func(f *fixture) {
 		f.enlarge()
-		f.pools["a"].Machine.MinAllocatable = ct.Resources("cpu", "6")
+		f.pools["a"].MachineSpec.MinAllocatable = ct.Resources("cpu", "6")
 		f.declined(3, "7")
 		f.expect("at first", 2)
 		f.order("a", 1)
@@ -68,7 +68,7 @@ func TestAnOverlookedPoolIsGrown(t *testing.T) {
 	})
 	scenario(t, "up to the cluster's limit", func(f *fixture) {
 		f.enlarge()
-		f.pools["b"] = &pool.Pool{ID: "b", Name: "b", Max: 10, Machine: machine("v1", "2")}
+		f.pools["b"] = &pool.Pool{ID: "b", Name: "b", Max: 10, MachineSpec: machine("v1", "2")}
 		f.order("b", 2)
 		f.Put(ct.Node("in-no-pool"))
 		f.declined(5, "7")
@@ -110,7 +110,7 @@ func TestNoMinimumIsRaised(t *testing.T) {
 		"it is nominated to a node": changePod(func(pod *corev1.Pod) { pod.Status.NominatedNodeName = "node-1" }),
 		"it fits a ready node":      func(f *fixture, _ *corev1.Pod) { f.Put(f.order("a", 1)[0]) },
 		"it fits a pool that is known": func(f *fixture, _ *corev1.Pod) {
-			f.pools["b"] = &pool.Pool{ID: "b", Max: 1, Machine: machine("v1", "8")}
+			f.pools["b"] = &pool.Pool{ID: "b", Max: 1, MachineSpec: machine("v1", "8")}
 		},
 
 		"the pool is full":       changePool(func(p *pool.Pool) { p.Max = 1 }),

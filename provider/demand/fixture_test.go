@@ -61,7 +61,7 @@ func scenario(t *testing.T, name string, test func(*fixture)) {
 			if f.scheduler, err = scheduling.New(t.Context(), f); err != nil {
 				t.Fatal(err)
 			}
-			f.pools["a"] = &pool.Pool{ID: "a", Name: "a", Max: 10, Machine: machine("v1", "2")}
+			f.pools["a"] = &pool.Pool{ID: "a", Name: "a", Max: 10, MachineSpec: machine("v1", "2")}
 			f.templates = template.New(template.Config{Pools: f, Cluster: f, Log: slog.New(slog.DiscardHandler)})
 			f.old = f.order("a", 1)[0]
 			f.Put(f.old)
@@ -110,7 +110,7 @@ func (f *fixture) change(id string, change func(*pool.Pool)) {
 }
 
 // enlarge gives pool "a" a launch configuration with 8 CPUs.
-func (f *fixture) enlarge() { f.change("a", func(p *pool.Pool) { p.Machine = machine("v2", "8") }) }
+func (f *fixture) enlarge() { f.change("a", func(p *pool.Pool) { p.MachineSpec = machine("v2", "8") }) }
 
 // order adds instances to a pool, and returns the nodes that they would register.
 func (f *fixture) order(id string, count int) (nodes []*corev1.Node) {
@@ -118,8 +118,8 @@ func (f *fixture) order(id string, count int) (nodes []*corev1.Node) {
 		for range count {
 			f.serial++
 			node := ct.Node(fmt.Sprint("node-", f.serial))
-			node.Status.Allocatable = p.Machine.Allocatable
-			p.Instances = append(p.Instances, cloud.Instance{ID: node.Name, State: cloud.Running, LaunchConfig: p.Machine.LaunchConfig, Created: time.Now()})
+			node.Status.Allocatable = p.MachineSpec.Allocatable
+			p.Instances = append(p.Instances, cloud.Instance{ID: node.Name, State: cloud.Running, LaunchConfig: p.MachineSpec.LaunchConfig, Created: time.Now()})
 			nodes = append(nodes, node)
 		}
 	})

@@ -33,7 +33,7 @@ func limitWrongZoneNodes(needs []Need, raises Raises) (kept []Need, warnings map
 	warnings = map[string]condition.Condition{}
 	for _, need := range needs {
 		if !need.Pool.AcceptsZones && len(need.namedZones()) > 0 {
-			need.Nodes, need.misses = need.nodesIfCloudPicksZones(len(need.Pool.Machine.Zones) - raises.misses(need))
+			need.Nodes, need.misses = need.nodesIfCloudPicksZones(len(need.Pool.MachineSpec.Zones) - raises.misses(need))
 		}
 		if need.Nodes > 0 {
 			kept = append(kept, need)
@@ -51,7 +51,7 @@ func (n Need) namedZones() []string { return sets.List(sets.New(n.Zones...).Dele
 // nodesIfCloudPicksZones returns how many nodes to order, and how many of them may miss the
 // wanted zones if the cloud breaks every tie the wrong way. The allowance limits those misses.
 func (n Need) nodesIfCloudPicksZones(allowance int) (nodes, misses int) {
-	wanted, zones, sizes := map[string]int{}, n.Pool.Machine.Zones, cloud.LiveByZone(n.Pool.Instances)
+	wanted, zones, sizes := map[string]int{}, n.Pool.MachineSpec.Zones, cloud.LiveByZone(n.Pool.Instances)
 	for _, zone := range n.Zones {
 		wanted[zone]++
 	}

@@ -13,7 +13,7 @@ import (
 // spanZones gives pool "a" the zones a and b. Its old node is in a.
 func (f *fixture) spanZones(change func(*pool.Pool)) {
 	f.change("a", func(p *pool.Pool) {
-		p.Machine.Zones, p.Instances[0].Zone = []string{"a", "b"}, "a"
+		p.MachineSpec.Zones, p.Instances[0].Zone = []string{"a", "b"}, "a"
 		change(p)
 	})
 }

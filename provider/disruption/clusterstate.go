@@ -61,7 +61,7 @@ func (c *Controller) describePool(p *pool.Pool, phases *lifecycle.Snapshot, now 
 	}
 	if template, err := c.Templates.TemplateWhenReady(p); err == nil {
 		described.Price, described.CSINodeName = c.Price(p, template.Status.Capacity), c.Templates.SampleNodeName(p)
-		described.Template = consolidation.WithoutUnknownZone(cmp.Or(c.Templates.WorstCase(p, template), template), cmp.Or(p.Machine, &cloud.MachineSpec{}).Zones)
+		described.Template = consolidation.WithoutUnknownZone(cmp.Or(c.Templates.WorstCase(p, template), template), cmp.Or(p.MachineSpec, &cloud.MachineSpec{}).Zones)
 	}
 
 	trouble := cmp.Or(c.checkPool(p, health), mayBeUpgrading(p, health))

@@ -260,7 +260,7 @@ func TestAnEstimatedSavingMustExceedItsError(t *testing.T) {
 	for types, want := range map[[2]string]string{{"m5.4xlarge", "m5.large"}: "small", {"zz9.4xlarge", "zz8.large"}: "big"} {
 		scenarioWithGroups(t, parseRules(t, `{match: "*", consolidateAfter: 10m}`), oversized, func(f *fixture) {
 			for i, g := range oversized {
-				f.cloud.Edit(g.id, func(g *cloudtest.Group) { g.Machine.Type = types[i] })
+				f.cloud.Edit(g.id, func(g *cloudtest.Group) { g.MachineSpec.Type = types[i] })
 			}
 			f.restart(0)
 			f.deploy("web", onePod)

@@ -130,7 +130,7 @@ func scenarioWithGroups(t *testing.T, rules config.PoolRules, groups []group, te
 			f.cloud.Add(g.id, len(g.ages))
 			f.cloud.Edit(g.id, func(added *cloudtest.Group) {
 				status := g.node("").Status
-				added.Machine.Zones, added.Machine.Capacity, added.Machine.Allocatable = []string{g.zone}, status.Capacity, status.Allocatable
+				added.MachineSpec.Zones, added.MachineSpec.Capacity, added.MachineSpec.Allocatable = []string{g.zone}, status.Capacity, status.Allocatable
 			})
 			for i, age := range g.ages {
 				node := g.node(fmt.Sprint(g.id, "/", i+1))
@@ -262,7 +262,7 @@ func (f *fixture) launch(of group) {
 				g.FailOrders()
 			case instance.State == cloud.Ordered:
 				g.Launch(1)
-				g.Instance(instance.ID).LaunchConfig, f.ordered[instance.ID] = g.Machine.LaunchConfig, time.Now()
+				g.Instance(instance.ID).LaunchConfig, f.ordered[instance.ID] = g.MachineSpec.LaunchConfig, time.Now()
 			case instance.State == cloud.Deleting && !f.slowToTerminate:
 				g.Drop(instance.ID)
 				f.deleteNode(node)

@@ -124,5 +124,5 @@ func mayBeUpgrading(p *pool.Pool, health poolHealth) error {
 }
 
 func isOutdated(p *pool.Pool, instance cloud.Instance) bool {
-	return p.Machine != nil && instance.LaunchConfig != "" && instance.LaunchConfig != p.Machine.LaunchConfig
+	return p.MachineSpec != nil && instance.LaunchConfig != "" && instance.LaunchConfig != p.MachineSpec.LaunchConfig
 }

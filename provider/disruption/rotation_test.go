@@ -384,7 +384,7 @@ func TestAPodIsNotKeptOutByItself(t *testing.T) {
 func TestRotationWaitsAndSaysWhy(t *testing.T) {
 	upgraded := func(f *fixture) {
 		f.cloud.Edit(poolID, func(g *cloudtest.Group) {
-			g.Machine.LaunchConfig, g.MachineRevision = "v2", "v2"
+			g.MachineSpec.LaunchConfig, g.MachineRevision = "v2", "v2"
 			g.Instances[0].LaunchConfig, g.Instances[1].LaunchConfig = "v1", "v2"
 		})
 		f.restart(0)

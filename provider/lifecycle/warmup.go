@@ -26,7 +26,7 @@ func WarmUp(p *pool.Pool) time.Duration {
 	if p.Settings.WarmUp > 0 {
 		return p.Settings.WarmUp
 	}
-	if p.Machine != nil && hasDevice(p.Machine.Allocatable) || hasDevice(p.Settings.Template.Allocatable) {
+	if p.MachineSpec != nil && hasDevice(p.MachineSpec.Allocatable) || hasDevice(p.Settings.Template.Allocatable) {
 		return defaultAcceleratorWarmUp
 	}
 	return defaultWarmUp

@@ -22,7 +22,7 @@ func (s *Store) lookUpMachine(ctx context.Context, e *entry) {
 	}
 	callCtx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	machine, err := e.cloud().Machine(callCtx, g)
+	machine, err := e.cloud().MachineSpec(callCtx, g)
 	if ctx.Err() != nil {
 		return
 	}
@@ -59,9 +59,9 @@ func (e *entry) lookupFailed(err error, now time.Time) {
 	e.machineFault = fmt.Errorf("describing its machine: %w", err)
 	e.poll.nextMachineLookupAt = now.Add(e.poll.machineBackoff.Step())
 	if partial, isPartial := errors.AsType[*cloud.PartialMachineError](err); isPartial && e.machine == nil {
-		e.partialMachine = &partial.Machine
+		e.partialMachine = &partial.MachineSpec
 		if e.machineForbidden() {
-			e.poll.nextMachineLookupAt = nextLookup(partial.Machine, now)
+			e.poll.nextMachineLookupAt = nextLookup(partial.MachineSpec, now)
 		}
 	}
 }
@@ -95,6 +95,6 @@ func (p *Pool) setMachine(e *entry) {
 	known := cmp.Or(e.machine, e.partialMachine, &cloud.MachineSpec{})
 	p.Warnings, p.declaredOptions = append(p.Warnings, known.Warnings...), known.Options
 	if e.machine != nil || e.machineForbidden() && !known.Capacity.Cpu().IsZero() && !known.Capacity.Memory().IsZero() {
-		p.Machine = known
+		p.MachineSpec = known
 	}
 }

@@ -73,9 +73,9 @@ func (c instrumentedCloud) Read(ctx context.Context, id string) (cloud.Group, er
 	return g, c.metrics.observe("read", began, err)
 }
 
-func (c instrumentedCloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, error) {
+func (c instrumentedCloud) MachineSpec(ctx context.Context, g cloud.Group) (cloud.MachineSpec, error) {
 	began := time.Now()
-	machine, err := c.cloud.Machine(ctx, g)
+	machine, err := c.cloud.MachineSpec(ctx, g)
 	return machine, c.metrics.observe("machine", began, err)
 }
 

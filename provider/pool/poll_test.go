@@ -31,7 +31,7 @@ func TestQuietPoolsCostOnlyTheListing(t *testing.T) {
 		time.Sleep(10*time.Minute + 30*time.Second)
 		f.wantCalls("List", 8)
 		f.wantCalls("Read", reads)
-		f.wantCalls("Machine", 50)
+		f.wantCalls("MachineSpec", 50)
 		if age := time.Since(f.pool("g0").ReadAt); age > 80*time.Second {
 			f.Errorf("ReadAt is %v old", age)
 		}
@@ -84,7 +84,7 @@ func TestOutsideChangeShowsWithTheNextListing(t *testing.T) {
 		if _, found := snapshot.Get("gone"); found {
 			f.Error("a deleted group is still offered")
 		}
-		if p, found := snapshot.ForInstance("new/2"); !found || p.Machine == nil {
+		if p, found := snapshot.ForInstance("new/2"); !found || p.MachineSpec == nil {
 			f.Error("a new group is not offered with its machine")
 		}
 	})
@@ -125,23 +125,23 @@ func TestMachineFollowsTheGroup(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(1)
 		f.edit(func(g *cloudtest.Group) {
-			g.MachineRevision, g.Machine.LaunchConfig = "2", "2"
-			g.Machine.Expires = time.Now().Add(20 * time.Minute)
+			g.MachineRevision, g.MachineSpec.LaunchConfig = "2", "2"
+			g.MachineSpec.Expires = time.Now().Add(20 * time.Minute)
 		})
 		time.Sleep(82 * time.Second)
-		if got := f.pool("a").Machine.LaunchConfig; got != "2" {
+		if got := f.pool("a").MachineSpec.LaunchConfig; got != "2" {
 			f.Fatalf("after a change to the group, the launch config is %q", got)
 		}
-		f.edit(func(g *cloudtest.Group) { g.Machine.LaunchConfig = "3" })
+		f.edit(func(g *cloudtest.Group) { g.MachineSpec.LaunchConfig = "3" })
 		time.Sleep(21 * time.Minute)
-		if got := f.pool("a").Machine.LaunchConfig; got != "3" {
+		if got := f.pool("a").MachineSpec.LaunchConfig; got != "3" {
 			f.Fatalf("after the alias moved, the launch config is %q", got)
 		}
 
-		f.cloud.Intercept(cloudtest.On("Machine", cloudtest.FailWith(errOutage)))
+		f.cloud.Intercept(cloudtest.On("MachineSpec", cloudtest.FailWith(errOutage)))
 		time.Sleep(21 * time.Minute)
-		if p := f.pool("a"); p.Machine == nil || len(p.Faults) != 1 {
-			f.Errorf("after a failed lookup: machine %v, faults %q", p.Machine, p.Faults)
+		if p := f.pool("a"); p.MachineSpec == nil || len(p.Faults) != 1 {
+			f.Errorf("after a failed lookup: machine %v, faults %q", p.MachineSpec, p.Faults)
 		}
 	})
 }

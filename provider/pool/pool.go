@@ -50,12 +50,12 @@ type Pool struct {
 	// usually because the pool is at its minimum.
 	Uncancellable bool
 
-	// Machine is nil until it has been read once; Faults then says why.
-	Machine  *cloud.MachineSpec
-	Settings config.Pool
+	// MachineSpec is nil until it has been read once; Faults then says why.
+	MachineSpec *cloud.MachineSpec
+	Settings    config.Pool
 	// Prices are shared by all pools. Package price reads them.
 	Prices cloud.PriceList
-	// declaredOptions are the group's own, which are known even without a Machine.
+	// declaredOptions are the group's own, which are known even without a MachineSpec.
 	declaredOptions config.AutoscalingOptions
 
 	// Refusal says why the pool is not managed, and so not shown to the autoscaler.
@@ -69,8 +69,8 @@ type Pool struct {
 
 // Options are the autoscaler's per-group options. The config overrides the cloud's tags.
 func (p *Pool) Options() config.AutoscalingOptions {
-	if p.Machine == nil {
+	if p.MachineSpec == nil {
 		return p.Settings.Autoscaler.Over(p.declaredOptions)
 	}
-	return p.Settings.Autoscaler.Over(p.Machine.Options)
+	return p.Settings.Autoscaler.Over(p.MachineSpec.Options)
 }

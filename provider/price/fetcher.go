@@ -155,7 +155,7 @@ func (f *Fetcher) wanted() map[source]sets.Set[cloud.Product] {
 	wanted := map[source]sets.Set[cloud.Product]{}
 	for _, p := range f.pools.Snapshot().Pools() {
 		pricer := f.pools.Pricer(p.ID)
-		if pricer == nil || p.Machine == nil || p.Settings.HourlyPrice != nil {
+		if pricer == nil || p.MachineSpec == nil || p.Settings.HourlyPrice != nil {
 			continue
 		}
 		share := SpotShare(p)
@@ -167,7 +167,7 @@ func (f *Fetcher) wanted() map[source]sets.Set[cloud.Product] {
 			if wanted[from] == nil {
 				wanted[from] = sets.New[cloud.Product]()
 			}
-			wanted[from].Insert(products(p.Machine, spot)...)
+			wanted[from].Insert(products(p.MachineSpec, spot)...)
 		}
 	}
 	return wanted

@@ -90,7 +90,7 @@ func (f *fixture) Write(line []byte) (n int, err error) {
 func (f *fixture) add(id, instanceType string, spot bool) {
 	f.Add(id, 0)
 	f.Edit(id, func(g *cloudtest.Group) {
-		g.Machine.Spot, g.Machine.Billing.Types = spot, []cloud.InstanceType{{Name: instanceType, CPUs: 2, GiB: 8}}
+		g.MachineSpec.Spot, g.MachineSpec.Billing.Types = spot, []cloud.InstanceType{{Name: instanceType, CPUs: 2, GiB: 8}}
 	})
 }
 
@@ -216,7 +216,7 @@ func TestPricesWorkWithoutStorage(t *testing.T) {
 
 func TestAMixOfListedAndEstimatedPricesHasTheErrorOfItsEstimatedPart(t *testing.T) {
 	inVirtualTime(t, func(f *fixture) {
-		f.Edit("on-demand", func(g *cloudtest.Group) { g.Machine.Billing.SpotShare = 0.5 })
+		f.Edit("on-demand", func(g *cloudtest.Group) { g.MachineSpec.Billing.SpotShare = 0.5 })
 		f.fail[false] = cloud.ErrForbidden
 		f.start()
 		f.want("on-demand", (0.5+0.096)/2, true)

@@ -47,21 +47,21 @@ func Of(p *pool.Pool, capacity corev1.ResourceList) Price {
 	switch {
 	case p != nil && p.Settings.HourlyPrice != nil:
 		return Price{Hourly: *p.Settings.HourlyPrice}
-	case p == nil || p.Machine == nil:
+	case p == nil || p.MachineSpec == nil:
 		return estimate(withSize("", capacity), false)
-	case len(p.Machine.Billing.Types) == 0:
-		return estimate(withSize(p.Machine.Type, capacity), p.Machine.Spot)
+	case len(p.MachineSpec.Billing.Types) == 0:
+		return estimate(withSize(p.MachineSpec.Type, capacity), p.MachineSpec.Spot)
 	}
 	share := SpotShare(p)
 	return ofTypes(p, true).times(share).Plus(1, ofTypes(p, false).times(1-share))
 }
 
-// SpotShare is the chance that the next instance of the pool, which has a Machine, is a spot instance.
+// SpotShare is the chance that the next instance of the pool, which has a MachineSpec, is a spot instance.
 func SpotShare(p *pool.Pool) float64 {
-	switch billing := p.Machine.Billing; {
+	switch billing := p.MachineSpec.Billing; {
 	case p.Target < billing.OnDemandBase:
 		return 0
-	case p.Machine.Spot:
+	case p.MachineSpec.Spot:
 		return 1
 	default:
 		return billing.SpotShare
@@ -84,8 +84,8 @@ func products(m *cloud.MachineSpec, spot bool) []cloud.Product {
 // cloud most likely does not sell it in the pool's zones.
 func ofTypes(p *pool.Pool, spot bool) Price {
 	var prices, estimates []Price
-	for _, product := range products(p.Machine, spot) {
-		if price, listed := inZones(p.Prices[product], p.Machine.Zones); listed {
+	for _, product := range products(p.MachineSpec, spot) {
+		if price, listed := inZones(p.Prices[product], p.MachineSpec.Zones); listed {
 			prices = append(prices, price)
 		} else {
 			estimates = append(estimates, estimate(product.Type, spot))
@@ -94,7 +94,7 @@ func ofTypes(p *pool.Pool, spot bool) Price {
 	if len(prices) == 0 {
 		prices = estimates
 	}
-	if !spot && p.Machine.Billing.OnDemandChoice == cloud.CheapestType {
+	if !spot && p.MachineSpec.Billing.OnDemandChoice == cloud.CheapestType {
 		return slices.MinFunc(prices, func(a, b Price) int { return cmp.Compare(a.Hourly, b.Hourly) })
 	}
 	return mean(prices)

@@ -69,10 +69,10 @@ func (c *Counter) add(s status.Saving) {
 
 // priceOf is zero for a pool of which too little is known.
 func priceOf(p *pool.Pool) price.Price {
-	if p.Machine == nil {
+	if p.MachineSpec == nil {
 		return price.Price{}
 	}
-	return price.Of(p, p.Machine.Capacity)
+	return price.Of(p, p.MachineSpec.Capacity)
 }
 
 // Avoided counts nodes that were not needed, in the cheapest of the pools that they might have come from.

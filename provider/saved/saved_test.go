@@ -24,7 +24,7 @@ type fakePools struct {
 func (f *fakePools) Snapshot() *pool.Snapshot {
 	of := func(id string, target int, hourly float64) *pool.Pool {
 		settings := config.Pool{HourlyPrice: &hourly, Autoscaler: config.AutoscalingOptions{ScaleDownUnneededTime: f.unneeded}}
-		return &pool.Pool{ID: id, Target: target, Machine: &cloud.MachineSpec{}, Settings: settings}
+		return &pool.Pool{ID: id, Target: target, MachineSpec: &cloud.MachineSpec{}, Settings: settings}
 	}
 	return pool.NewSnapshot(of("large", f.large, 0.9), of("small", f.small, 0.3))
 }

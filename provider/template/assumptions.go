@@ -43,7 +43,7 @@ func (s *Store) OptimisticTemplate(p *pool.Pool) (node *corev1.Node, trialDue bo
 	if !record.anyTrialDue() {
 		return nil, false
 	}
-	node, err := build(p, record.forTrial(p.Machine))
+	node, err := build(p, record.forTrial(p.MachineSpec))
 	return node, err == nil
 }
 
@@ -65,7 +65,7 @@ func (s *Store) UsesOptimisticTemplate(p *pool.Pool) bool {
 // first because it is already pending. Enlarging the template keeps this working.
 func (s *Store) TemplateWithDaemonSetRoom(p *pool.Pool, requests corev1.ResourceList) *corev1.Node {
 	record, _ := s.record(p)
-	record, enlarged := record.withDaemonSetRoom(p.Machine, requests)
+	record, enlarged := record.withDaemonSetRoom(p.MachineSpec, requests)
 	if !enlarged {
 		return nil
 	}
@@ -77,9 +77,9 @@ func (s *Store) TemplateWithDaemonSetRoom(p *pool.Pool, requests corev1.Resource
 func (s *Store) recordWithAssumptions(p *pool.Pool) (_ Record, current bool) {
 	record, current := s.record(p)
 	if s.UsesOptimisticTemplate(p) {
-		record = record.forTrial(p.Machine)
+		record = record.forTrial(p.MachineSpec)
 	}
-	record, _ = record.withDaemonSetRoom(p.Machine, s.currentAssumptions().DaemonSetRequests[p.ID])
+	record, _ = record.withDaemonSetRoom(p.MachineSpec, s.currentAssumptions().DaemonSetRequests[p.ID])
 	return record, current
 }
 

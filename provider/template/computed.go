@@ -22,21 +22,21 @@ const name = "template"
 
 // build starts from the cloud's machine spec, then applies what was learned, then the config.
 func build(p *pool.Pool, learned Record) (*corev1.Node, error) {
-	if p.Machine == nil {
+	if p.MachineSpec == nil {
 		return nil, fmt.Errorf("pool %q has no template, because its instance type and launch configuration are not known: %s", p.Name, strings.Join(p.Faults.Strings(), "; "))
 	}
-	node := fromMachine(p.Machine)
+	node := fromMachine(p.MachineSpec)
 	learned.applyTo(node)
 
 	declared := p.Settings.Template
 	maps.Copy(node.Labels, declared.Labels)
 	addTaints(node, declared.Taints)
 	// As with a tag, huge pages come off the memory while that is only an estimate.
-	_, estimated := p.Machine.MinAllocatable[corev1.ResourceMemory]
+	_, estimated := p.MachineSpec.MinAllocatable[corev1.ResourceMemory]
 	_, configured := declared.Allocatable[corev1.ResourceMemory]
 	for resource, quantity := range declared.Allocatable {
 		if cloud.IsHugePages(resource) && estimated && !configured && learned.Allocatable.Memory().IsZero() {
-			before := p.Machine.LeastAllocatable(resource)
+			before := p.MachineSpec.LeastAllocatable(resource)
 			node.Status.Allocatable[corev1.ResourceMemory] = cloud.Bytes(node.Status.Allocatable.Memory().Value() + before.Value() - quantity.Value())
 		}
 		node.Status.Allocatable[resource] = quantity

@@ -18,7 +18,7 @@ func TestAnUnverifiedTaintAllowsOneTrial(t *testing.T) {
 	for name, kept := range map[string]bool{"permanent": true, "startup": false} {
 		t.Run(name, func(t *testing.T) {
 			f := newPlainFixture(t)
-			f.pool.Machine.DeclareUnverifiedTaint("user data", dedicated)
+			f.pool.MachineSpec.DeclareUnverifiedTaint("user data", dedicated)
 			if node := f.after(time.Second); len(node.Spec.Taints) != 1 {
 				t.Errorf("with no pod that needs a trial, got taints %v", node.Spec.Taints)
 			}
@@ -44,8 +44,8 @@ func TestAnUnverifiedTaintAllowsOneTrial(t *testing.T) {
 
 func TestADeclaredTaintAllowsNoTrial(t *testing.T) {
 	f := newPlainFixture(t)
-	f.pool.Machine.DeclareUnverifiedTaint("user data", dedicated)
-	f.pool.Machine.DeclareTaint("tag", dedicated.ToString())
+	f.pool.MachineSpec.DeclareUnverifiedTaint("user data", dedicated)
+	f.pool.MachineSpec.DeclareTaint("tag", dedicated.ToString())
 	if _, due := f.store.OptimisticTemplate(f.pool); due {
 		t.Error("a trial is due")
 	}
@@ -53,7 +53,7 @@ func TestADeclaredTaintAllowsNoTrial(t *testing.T) {
 
 func TestOneNodeSettlesADeviceThatMayBeShared(t *testing.T) {
 	f := newFixture(t)
-	f.pool.Machine.SetResource("label", gpu, cloud.Count(8), cloud.Count(1), cloud.Count(8))
+	f.pool.MachineSpec.SetResource("label", gpu, cloud.Count(8), cloud.Count(1), cloud.Count(8))
 	f.add(1, false, func(node *corev1.Node, _ *cloud.Instance) { node.Status.Allocatable[gpu] = cloud.Count(4) })
 	if got := f.after(time.Second).Status.Allocatable[gpu]; got.Value() != 4 {
 		t.Errorf("got %s GPUs", &got)
@@ -62,7 +62,7 @@ func TestOneNodeSettlesADeviceThatMayBeShared(t *testing.T) {
 
 func TestAMixedPoolLearnsNoMoreThanItsOtherTypesHave(t *testing.T) {
 	f := newPlainFixture(t)
-	f.pool.Machine.Mixed, f.pool.Machine.LimitedByOtherTypes = true, []corev1.ResourceName{corev1.ResourceMemory}
+	f.pool.MachineSpec.Mixed, f.pool.MachineSpec.LimitedByOtherTypes = true, []corev1.ResourceName{corev1.ResourceMemory}
 	f.add(1, false, func(node *corev1.Node, _ *cloud.Instance) {
 		node.Labels[corev1.LabelInstanceTypeStable], node.Status.Allocatable = "small", ct.Resources("cpu", "1900m", "memory", "15Gi")
 	})
@@ -73,8 +73,8 @@ func TestAMixedPoolLearnsNoMoreThanItsOtherTypesHave(t *testing.T) {
 
 func TestSources(t *testing.T) {
 	f := newPlainFixture(t)
-	f.pool.Machine.SetResource("instance type", corev1.ResourceMemory, cloud.Bytes(8<<30), cloud.Bytes(6<<30), cloud.Bytes(7<<30))
-	f.pool.Machine.DeclareLabel("user data", "team", "a")
+	f.pool.MachineSpec.SetResource("instance type", corev1.ResourceMemory, cloud.Bytes(8<<30), cloud.Bytes(6<<30), cloud.Bytes(7<<30))
+	f.pool.MachineSpec.DeclareLabel("user data", "team", "a")
 	f.pool.Settings.Template.Allocatable = ct.Resources("hugepages-2Mi", "512Mi")
 	want := func(values ...status.TemplateValue) {
 		t.Helper()

@@ -24,8 +24,8 @@ func learn(p *pool.Pool, record Record, samples []sampleNode, now time.Time) Rec
 		record = record.migrateUndated(now)
 	}
 	if len(samples) > 0 {
-		record, _ = record.forMachine(p.Machine)
-		record.LaunchConfig, record.Type, record.LastSeen = p.Machine.LaunchConfig, p.Machine.Type, now.Truncate(time.Hour).UTC()
+		record, _ = record.forMachine(p.MachineSpec)
+		record.LaunchConfig, record.Type, record.LastSeen = p.MachineSpec.LaunchConfig, p.MachineSpec.Type, now.Truncate(time.Hour).UTC()
 		record.learnSizes(p, samples)
 		record.Labels = commonLabels(p, samples, record.Labels)
 		record.RemovedTaints = removedTaints(p, samples, record.RemovedTaints)
@@ -57,10 +57,10 @@ func (rec *Record) learnSizes(p *pool.Pool, samples []sampleNode) {
 	if typed := slices.DeleteFunc(slices.Clone(samples), func(sample sampleNode) bool { return !ofTemplateType(p, sample.Member) }); len(typed) > 0 {
 		samples, rec.StaticPodRequests = typed, medianStaticPodRequests(typed)
 	} else {
-		learnable = func(list corev1.ResourceList) corev1.ResourceList { return undeclaredDevices(list, p.Machine) }
+		learnable = func(list corev1.ResourceList) corev1.ResourceList { return undeclaredDevices(list, p.MachineSpec) }
 	}
-	rec.Capacity = medianSizes(samples, rec.Capacity, p.Machine, func(n *corev1.Node) corev1.ResourceList { return learnable(n.Status.Capacity) })
-	rec.Allocatable = medianSizes(samples, rec.Allocatable, p.Machine, func(n *corev1.Node) corev1.ResourceList { return learnable(n.Status.Allocatable) })
+	rec.Capacity = medianSizes(samples, rec.Capacity, p.MachineSpec, func(n *corev1.Node) corev1.ResourceList { return learnable(n.Status.Capacity) })
+	rec.Allocatable = medianSizes(samples, rec.Allocatable, p.MachineSpec, func(n *corev1.Node) corev1.ResourceList { return learnable(n.Status.Allocatable) })
 }
 
 func undeclaredDevices(list corev1.ResourceList, m *cloud.MachineSpec) corev1.ResourceList {
@@ -132,9 +132,9 @@ func commonLabels(p *pool.Pool, samples []sampleNode, last map[string]string) ma
 	maps.DeleteFunc(labels, func(key, value string) bool {
 		// A label that the cloud declares is not recorded, because the declaration may
 		// change while the pool is empty.
-		declared, has := p.Machine.Labels[key]
-		nodeSpecific := key == corev1.LabelHostname || len(p.Machine.Zones) > 1 && cluster.IsZoneLabel(key) ||
-			p.Machine.Mixed && (key == corev1.LabelInstanceTypeStable || key == corev1.LabelInstanceType)
+		declared, has := p.MachineSpec.Labels[key]
+		nodeSpecific := key == corev1.LabelHostname || len(p.MachineSpec.Zones) > 1 && cluster.IsZoneLabel(key) ||
+			p.MachineSpec.Mixed && (key == corev1.LabelInstanceTypeStable || key == corev1.LabelInstanceType)
 		return has && declared == value || nodeSpecific || decided && !mostHave(samples, key, value)
 	})
 	return labels
@@ -169,7 +169,7 @@ func removedTaints(p *pool.Pool, samples []sampleNode, last []corev1.Taint) []co
 		for _, taint := range sample.RemovedTaints {
 			add(taint)
 		}
-		for _, taint := range p.Machine.Taints {
+		for _, taint := range p.MachineSpec.Taints {
 			if sample.trusted && sample.PastWarmUp && !cluster.HasTaint(sample.Initial.Spec.Taints, taint) {
 				add(taint)
 			}

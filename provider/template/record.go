@@ -130,7 +130,7 @@ func (rec Record) forTrial(m *cloud.MachineSpec) Record {
 // unrestricted returns the template with everything that was learned except the restrictions.
 func (rec Record) unrestricted(p *pool.Pool) *corev1.Node {
 	rec.Restrictions = Restrictions{}
-	node := fromMachine(p.Machine)
+	node := fromMachine(p.MachineSpec)
 	rec.applyTo(node)
 	return node
 }

@@ -19,7 +19,7 @@ const warmUp = 5 * time.Minute
 // newPlainFixture has a pool with no device, which the Store is already tracking.
 func newPlainFixture(t *testing.T) *fixture {
 	f := newFixture(t)
-	f.pool.Machine.Allocatable = ct.Resources("cpu", "2", "memory", "7800Mi", "pods", "110")
+	f.pool.MachineSpec.Allocatable = ct.Resources("cpu", "2", "memory", "7800Mi", "pods", "110")
 	f.after(0)
 	return f
 }
@@ -59,7 +59,7 @@ func TestOneNodeIsEnoughToLearnFrom(t *testing.T) {
 
 func TestAllButSizeIsLearnedFromAnyTypeOfAMixedPool(t *testing.T) {
 	f := newPlainFixture(t)
-	f.pool.Machine.Mixed = true
+	f.pool.MachineSpec.Mixed = true
 	f.add(1, false, func(node *corev1.Node, _ *cloud.Instance) {
 		node.Labels["disk"], node.Labels[corev1.LabelInstanceTypeStable] = "nvme", "large"
 		node.Status.Allocatable[fpga] = ct.Resources(fpga, "1")[fpga]
@@ -77,7 +77,7 @@ func TestAllButSizeIsLearnedFromAnyTypeOfAMixedPool(t *testing.T) {
 		t.Error("room is still made for one that it runs")
 	}
 
-	f.pool.Instances, f.pool.Machine.LaunchConfig = nil, "v2"
+	f.pool.Instances, f.pool.MachineSpec.LaunchConfig = nil, "v2"
 	if node := f.after(time.Second); !cluster.HasResource(node, fpga) {
 		t.Errorf("its device is lost: %v", node.Status.Allocatable)
 	}
@@ -86,7 +86,7 @@ func TestAllButSizeIsLearnedFromAnyTypeOfAMixedPool(t *testing.T) {
 func TestUndeclaredLabelsAreLearnedFromOutdatedNodes(t *testing.T) {
 	for _, launchConfig := range []string{"v0", ""} {
 		f := newPlainFixture(t)
-		f.pool.Machine.Taints = []corev1.Taint{dedicated}
+		f.pool.MachineSpec.Taints = []corev1.Taint{dedicated}
 		f.add(1, false, func(node *corev1.Node, instance *cloud.Instance) {
 			node.Labels["disk"], node.Labels["tier"], instance.LaunchConfig = "nvme", "old", launchConfig
 		})
@@ -209,7 +209,9 @@ func TestWhatTakesTwoFailedOrders(t *testing.T) {
 		restricted func(*corev1.Node) bool
 	}{
 		"a missing GPU": {
-			func(f *fixture) { f.pool.Settings.WarmUp, f.pool.Machine.Allocatable = warmUp, ct.Resources(gpu, "1") }, nil,
+			func(f *fixture) {
+				f.pool.Settings.WarmUp, f.pool.MachineSpec.Allocatable = warmUp, ct.Resources(gpu, "1")
+			}, nil,
 			func(node *corev1.Node) bool { return !cluster.HasResource(node, gpu) },
 		},
 		"a taint that should be transient": {
@@ -253,7 +255,7 @@ func TestASizeIsRetriedAfterADay(t *testing.T) {
 func TestANewLaunchConfigurationIsRetriedAtOnce(t *testing.T) {
 	f := newPlainFixture(t)
 	f.replaceNodes(tainted)
-	f.pool.Instances, f.pool.Machine.LaunchConfig = nil, "v2"
+	f.pool.Instances, f.pool.MachineSpec.LaunchConfig = nil, "v2"
 	if node := f.after(time.Second); !cluster.HasExactTaint(node, dedicated) || !f.trialDue() {
 		t.Errorf("taints %v, trial due %t", node.Spec.Taints, f.trialDue())
 	}

@@ -55,14 +55,14 @@ func (sampled sampling) isFresh(p *pool.Pool, members []*lifecycle.Member, now t
 // IsRepresentative reports whether a member has a usable Node, and was launched as the
 // pool's next instance may be.
 func IsRepresentative(p *pool.Pool, m *lifecycle.Member) bool {
-	return p.Machine != nil && m.Node != nil && m.State.Live() && cluster.IsUsable(m.Node) &&
-		cmp.Or(m.LaunchConfig, unknownLaunchConfig) == p.Machine.LaunchConfig && (p.Machine.Mixed || m.Type == "" || m.Type == p.Machine.Type)
+	return p.MachineSpec != nil && m.Node != nil && m.State.Live() && cluster.IsUsable(m.Node) &&
+		cmp.Or(m.LaunchConfig, unknownLaunchConfig) == p.MachineSpec.LaunchConfig && (p.MachineSpec.Mixed || m.Type == "" || m.Type == p.MachineSpec.Type)
 }
 
 // ofTemplateType reports whether a representative member has the instance type that the
 // template describes. In a mixed pool, only the node's label may tell its type.
 func ofTemplateType(p *pool.Pool, m *lifecycle.Member) bool {
-	return !p.Machine.Mixed || m.Node.Labels[corev1.LabelInstanceTypeStable] == p.Machine.Type
+	return !p.MachineSpec.Mixed || m.Node.Labels[corev1.LabelInstanceTypeStable] == p.MachineSpec.Type
 }
 
 // asLaunched returns the pool as it was when its newest usable node was launched, as far
@@ -70,13 +70,13 @@ func ofTemplateType(p *pool.Pool, m *lifecycle.Member) bool {
 // configuration, or if there is none.
 func asLaunched(p *pool.Pool, members []*lifecycle.Member) *pool.Pool {
 	usable := slices.DeleteFunc(slices.Clone(members), func(m *lifecycle.Member) bool { return m.Node == nil || !cluster.IsUsable(m.Node) })
-	if len(usable) == 0 || slices.ContainsFunc(usable, func(m *lifecycle.Member) bool { return m.LaunchConfig == p.Machine.LaunchConfig }) {
+	if len(usable) == 0 || slices.ContainsFunc(usable, func(m *lifecycle.Member) bool { return m.LaunchConfig == p.MachineSpec.LaunchConfig }) {
 		return p
 	}
-	newest, outdated, machine := slices.MinFunc(usable, newestFirst), *p, *p.Machine
+	newest, outdated, machine := slices.MinFunc(usable, newestFirst), *p, *p.MachineSpec
 	machine.LaunchConfig, machine.Type = cmp.Or(newest.LaunchConfig, unknownLaunchConfig), cmp.Or(newest.Type, machine.Type)
 	machine.Labels, machine.Taints, machine.Allocatable, machine.MinAllocatable = nil, nil, nil, nil
-	outdated.Machine = &machine
+	outdated.MachineSpec = &machine
 	return &outdated
 }
 

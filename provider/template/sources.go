@@ -25,7 +25,7 @@ func (s *Store) Sources(p *pool.Pool, template *corev1.Node) []status.TemplateVa
 	declared := p.Settings.Template
 	var values []status.TemplateValue
 	add := func(field cloud.Field, configured, learned bool) *status.TemplateValue {
-		value := status.TemplateValue{Field: string(field), Source: cmp.Or(p.Machine.Sources[field], fromCloud)}
+		value := status.TemplateValue{Field: string(field), Source: cmp.Or(p.MachineSpec.Sources[field], fromCloud)}
 		if configured {
 			value.Source = fromConfig
 		} else if learned {
@@ -40,7 +40,7 @@ func (s *Store) Sources(p *pool.Pool, template *corev1.Node) []status.TemplateVa
 		_, learned := record.Allocatable[name]
 		value, most := add(cloud.ResourceField(name), configured, learned), template.Status.Allocatable[name]
 		value.Amount = most.String()
-		if least := p.Machine.LeastAllocatable(name); !configured && !learned && least.Cmp(most) < 0 {
+		if least := p.MachineSpec.LeastAllocatable(name); !configured && !learned && least.Cmp(most) < 0 {
 			value.Least = least.String()
 		}
 	}

@@ -144,7 +144,7 @@ func (s *Store) learn(phases *lifecycle.Snapshot, now time.Time) {
 	learned, samplings := make(Records, len(last)), make(map[string]sampling, len(last))
 	changed := false
 	for id, record := range last {
-		if p, listed := phases.Pools.Get(id); listed && p.Machine != nil {
+		if p, listed := phases.Pools.Get(id); listed && p.MachineSpec != nil {
 			continue
 		}
 		if record.MissingSince.IsZero() {
@@ -155,7 +155,7 @@ func (s *Store) learn(phases *lifecycle.Snapshot, now time.Time) {
 		}
 	}
 	for _, p := range phases.Pools.Pools() {
-		if p.Machine == nil {
+		if p.MachineSpec == nil {
 			continue
 		}
 		record, sampled := last[p.ID], s.lastSampling(p)
@@ -177,11 +177,11 @@ func (s *Store) learn(phases *lifecycle.Snapshot, now time.Time) {
 
 func (s *Store) learnPool(p *pool.Pool, record Record, members []*lifecycle.Member, now time.Time) (Record, sampling) {
 	launched := p
-	if record.LaunchConfig != p.Machine.LaunchConfig {
+	if record.LaunchConfig != p.MachineSpec.LaunchConfig {
 		// Outdated nodes still show what a new launch configuration is likely to keep.
 		launched = asLaunched(p, members)
 	}
-	firstRecord := record.LaunchConfig != launched.Machine.LaunchConfig || record.Type == ""
+	firstRecord := record.LaunchConfig != launched.MachineSpec.LaunchConfig || record.Type == ""
 	samples := sampleNodes(launched, members, s.config.Cluster, firstRecord)
 	sampled := sampling{pool: p, members: members, at: now}
 	if launched == p {
@@ -223,17 +223,17 @@ func (s *Store) lastSampling(p *pool.Pool) sampling {
 // record returns what applies of the pool's record, and reports whether it was learned
 // from the current launch configuration.
 func (s *Store) record(p *pool.Pool) (Record, bool) {
-	if p.Machine == nil {
+	if p.MachineSpec == nil {
 		return Record{}, false
 	}
 	record, current := s.records()[p.ID]
 	if current {
-		record, current = record.forMachine(p.Machine)
+		record, current = record.forMachine(p.MachineSpec)
 	}
 	if !current {
-		record.UnverifiedSpecTaints = slices.DeleteFunc(slices.Clone(p.Machine.UnverifiedTaints), func(taint corev1.Taint) bool {
+		record.UnverifiedSpecTaints = slices.DeleteFunc(slices.Clone(p.MachineSpec.UnverifiedTaints), func(taint corev1.Taint) bool {
 			return cluster.HasTaint(record.RemovedTaints, taint) || cluster.HasTaint(p.Settings.Template.Taints, taint)
 		})
 	}
-	return record.withinMix(p.Machine), current
+	return record.withinMix(p.MachineSpec), current
 }

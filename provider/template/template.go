@@ -83,15 +83,15 @@ func (s *Store) TemplateSource(p *pool.Pool) string {
 // It leaves alone whatever is uncertain, and the config takes precedence over what was
 // learned.
 func (s *Store) ApplyLearned(p *pool.Pool, node *corev1.Node) {
-	if p.Machine == nil {
+	if p.MachineSpec == nil {
 		return
 	}
 	record, known := s.recordWithAssumptions(p)
 	// A mixed pool may launch a type that is larger than the one learned.
-	if !p.Machine.Mixed && known {
+	if !p.MachineSpec.Mixed && known {
 		record.resize(node)
-	} else if !p.Machine.Mixed {
-		growToCurrentType(p.Machine, node)
+	} else if !p.MachineSpec.Mixed {
+		growToCurrentType(p.MachineSpec, node)
 	}
 	if !known {
 		return
@@ -107,7 +107,7 @@ func (s *Store) ApplyLearned(p *pool.Pool, node *corev1.Node) {
 	}
 	certain.applyTo(node)
 	maps.Copy(node.Labels, p.Settings.Template.Labels)
-	if !p.Machine.Mixed {
+	if !p.MachineSpec.Mixed {
 		maps.Copy(node.Status.Allocatable, p.Settings.Template.Allocatable)
 	}
 }

@@ -43,7 +43,7 @@ type fixture struct {
 }
 
 func newFixture(t *testing.T) *fixture {
-	f := &fixture{Cluster: &ct.Cluster{}, t: t, now: time.Now(), stored: []byte("{}"), pool: &pool.Pool{ID: "p", Name: "p", Machine: &cloud.MachineSpec{
+	f := &fixture{Cluster: &ct.Cluster{}, t: t, now: time.Now(), stored: []byte("{}"), pool: &pool.Pool{ID: "p", Name: "p", MachineSpec: &cloud.MachineSpec{
 		LaunchConfig: "v1", Type: "small", Arch: "arm64", OS: "linux", Region: "r", Zones: []string{"a"}, ZoneLabels: []string{"disk.example.com/zone"},
 		Labels:      map[string]string{"tier": "tagged"},
 		Capacity:    ct.Resources("cpu", "2", "memory", "8000Mi", "pods", "110", gpu, "1"),
@@ -64,7 +64,7 @@ func (f *fixture) restart() {
 func (f *fixture) Snapshot() *pool.Snapshot {
 	if !reflect.DeepEqual(f.shown, f.pool) {
 		f.shown = new(*f.pool)
-		f.shown.Machine = new(*f.pool.Machine)
+		f.shown.MachineSpec = new(*f.pool.MachineSpec)
 	}
 	return pool.NewSnapshot(f.shown)
 }
@@ -132,7 +132,7 @@ func tainted(node *corev1.Node, _ *cloud.Instance) { node.Spec.Taints = []corev1
 
 func TestComputed(t *testing.T) {
 	f := newFixture(t)
-	f.pool.Machine.Taints = []corev1.Taint{{Key: dedicated.Key, Value: "tagged", Effect: dedicated.Effect}}
+	f.pool.MachineSpec.Taints = []corev1.Taint{{Key: dedicated.Key, Value: "tagged", Effect: dedicated.Effect}}
 	f.pool.Settings.Template.Labels = map[string]string{"tier": "configured"}
 	f.pool.Settings.Template.Taints = []corev1.Taint{dedicated}
 	f.pool.Settings.Template.Allocatable = ct.Resources(gpu, "4")
@@ -145,11 +145,11 @@ func TestComputed(t *testing.T) {
 	if !slices.Equal(node.Spec.Taints, []corev1.Taint{dedicated}) || node.Status.Capacity.Name(gpu, "").Value() != 4 {
 		t.Errorf("the config does not win: %v, %v", node.Spec.Taints, node.Status.Capacity)
 	}
-	if f.pool.Machine.Labels["tier"] != "tagged" || f.pool.Machine.Taints[0].Value != "tagged" {
+	if f.pool.MachineSpec.Labels["tier"] != "tagged" || f.pool.MachineSpec.Taints[0].Value != "tagged" {
 		t.Error("the pool was modified")
 	}
 
-	f.pool.Machine, f.pool.Faults = nil, condition.List{condition.New(condition.ReadFailed, "no such launch template", "")}
+	f.pool.MachineSpec, f.pool.Faults = nil, condition.List{condition.New(condition.ReadFailed, "no such launch template", "")}
 	if _, err := template.New(template.Config{}).Template(f.pool); err == nil || !strings.Contains(err.Error(), "no such launch template") {
 		t.Errorf("without a machine: %v", err)
 	}
@@ -184,7 +184,7 @@ func TestASingleNodeLowersNoKnownSize(t *testing.T) {
 	}
 
 	f = newFixture(t)
-	f.pool.Machine.Allocatable = ct.Resources(gpu, "8")
+	f.pool.MachineSpec.Allocatable = ct.Resources(gpu, "8")
 	for _, want := range []int64{8, 7} {
 		f.add(1, false, func(node *corev1.Node, _ *cloud.Instance) { node.Status.Allocatable[gpu] = ct.Resources(gpu, "7")[gpu] })
 		f.after(0)
@@ -213,7 +213,7 @@ func TestNodesThatAreNotSampled(t *testing.T) {
 
 func TestCorrect(t *testing.T) {
 	f := newFixture(t)
-	f.pool.Machine.Allocatable = ct.Resources("memory", "7800Mi", fpga, "1")
+	f.pool.MachineSpec.Allocatable = ct.Resources("memory", "7800Mi", fpga, "1")
 	f.add(2, false, tainted)
 	ours := f.after(time.Hour)
 	ours.Spec.Taints = nil
@@ -234,7 +234,7 @@ func TestCorrect(t *testing.T) {
 
 func TestWhatNodesAdd(t *testing.T) {
 	f := newFixture(t)
-	f.pool.Machine.Zones, f.pool.Machine.Taints = []string{"b", "a"}, []corev1.Taint{dedicated}
+	f.pool.MachineSpec.Zones, f.pool.MachineSpec.Taints = []string{"b", "a"}, []corev1.Taint{dedicated}
 	f.add(2, false, func(node *corev1.Node, _ *cloud.Instance) {
 		node.Labels["agent"] = "ready"
 		proxy := ct.On(node.Name, ct.Pod("proxy-"+node.Name, "cpu", "100m"))
@@ -248,7 +248,7 @@ func TestWhatNodesAdd(t *testing.T) {
 	if node.Labels["agent"] != "ready" || node.Labels[corev1.LabelTopologyZone] != "b" || len(node.Spec.Taints) > 0 {
 		t.Errorf("want the shared label, the pool's first zone and the declared taint removed: %v, %v", node.Labels, node.Spec.Taints)
 	}
-	f.pool.Machine.LaunchConfig = "v2"
+	f.pool.MachineSpec.LaunchConfig = "v2"
 	if node := f.after(0); node.Labels["agent"] != "ready" || memoryOf(node) != "7800Mi" {
 		t.Errorf("a new launch configuration should keep the label, and not the size: %v", node)
 	}
@@ -265,7 +265,7 @@ func TestAnEmptyPoolFollowsItsDeclaredLabels(t *testing.T) {
 	f.after(time.Hour)
 	f.pool.Instances = nil
 	for _, declared := range []map[string]string{{"tier": "retagged"}, nil} {
-		f.pool.Machine.Labels = declared
+		f.pool.MachineSpec.Labels = declared
 		if got := f.after(time.Second).Labels["tier"]; got != declared["tier"] {
 			t.Errorf("the cloud declares %v, and the template has %q", declared, got)
 		}
@@ -291,7 +291,7 @@ func TestSaveAndLoad(t *testing.T) {
 		if run(9 * time.Minute); f.saves != 1 {
 			t.Errorf("an unchanging pool was saved %d times", f.saves)
 		}
-		f.pool.Machine.LaunchConfig, f.saves = "v2", 0
+		f.pool.MachineSpec.LaunchConfig, f.saves = "v2", 0
 		f.add(1, false, func(_ *corev1.Node, instance *cloud.Instance) { instance.LaunchConfig = "v2" })
 		f.store.NodePhases(time.Now())
 		if run(time.Second / 2); f.saves != 1 {
@@ -313,7 +313,7 @@ func TestReadsFormat1(t *testing.T) {
 		"labels":{"agent":"ready"},"liftedTaints":[{"key":"starting","effect":"NoSchedule"}],
 		"restrictions":{"taints":[{"key":"dedicated","value":"batch","effect":"NoSchedule"}],"missingLabels":["tier"],
 		"missingResources":["example.com/gpu"],"seen":"2027-01-01T00:00:00Z"}}}`)
-	f.pool.Machine.Taints = []corev1.Taint{{Key: "starting", Effect: corev1.TaintEffectNoSchedule}}
+	f.pool.MachineSpec.Taints = []corev1.Taint{{Key: "starting", Effect: corev1.TaintEffectNoSchedule}}
 	f.restart()
 	node := f.after(0)
 	if memoryOf(node) != "6900Mi" || node.Labels["agent"] != "ready" || node.Labels["tier"] != "" ||

@@ -21,11 +21,11 @@ func (s *Store) WorstCase(p *pool.Pool, expected *corev1.Node) *corev1.Node {
 	unknownConfig := func(instance cloud.Instance) bool {
 		return instance.State == cloud.Running && instance.LaunchConfig == ""
 	}
-	if p.Machine == nil || p.Machine.Mixed || s.HasLearnedSize(p) || slices.ContainsFunc(p.Instances, unknownConfig) {
+	if p.MachineSpec == nil || p.MachineSpec.Mixed || s.HasLearnedSize(p) || slices.ContainsFunc(p.Instances, unknownConfig) {
 		return nil
 	}
 	smallest := expected.DeepCopy()
-	for name, least := range p.Machine.MinAllocatable {
+	for name, least := range p.MachineSpec.MinAllocatable {
 		if _, declared := p.Settings.Template.Allocatable[name]; !declared && least.Cmp(expected.Status.Allocatable[name]) < 0 {
 			smallest.Status.Allocatable[name] = least
 		}

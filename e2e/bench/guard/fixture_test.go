@@ -65,7 +65,7 @@ func newFixture(b *testing.B, nodes int) *fixture {
 	pools := make([]*pool.Pool, options)
 	for i := range pools {
 		node := large.Node(i)
-		pools[i] = &pool.Pool{ID: fmt.Sprint("pool-", i), Max: pool.MaxSize, Machine: &cloud.MachineSpec{
+		pools[i] = &pool.Pool{ID: fmt.Sprint("pool-", i), Max: pool.MaxSize, MachineSpec: &cloud.MachineSpec{
 			LaunchConfig: "v1", OS: "linux", Zones: []string{node.Labels[corev1.LabelTopologyZone]}, Allocatable: node.Status.Allocatable,
 		}}
 		pools[i].Settings.HourlyPrice = new(0.7 + 0.1*f.random.Float64())

@@ -63,11 +63,11 @@ func describePool(p *pool.Pool, members []*lifecycle.Member, templates *template
 	if warning := templates.Warning(p); !warning.IsZero() {
 		described.Warnings = append(described.Warnings, warning)
 	}
-	if p.Machine == nil {
+	if p.MachineSpec == nil {
 		return described
 	}
 	described.CapacityType = capacityType(price.SpotShare(p))
-	described.Type, described.Zones, described.Spot = p.Machine.Type, p.Machine.Zones, p.Machine.Spot
+	described.Type, described.Zones, described.Spot = p.MachineSpec.Type, p.MachineSpec.Zones, p.MachineSpec.Spot
 	if node, err := templates.Template(p); err != nil {
 		described.Faults = append(described.Faults, condition.New(condition.TemplateFailed, "no template: "+err.Error(),
 			"check the group's launch template or instance template, and the pool's template in the config"))
@@ -78,10 +78,10 @@ func describePool(p *pool.Pool, members []*lifecycle.Member, templates *template
 }
 
 func describePrice(p *pool.Pool) *status.Price {
-	if p.Machine == nil && p.Settings.HourlyPrice == nil {
+	if p.MachineSpec == nil && p.Settings.HourlyPrice == nil {
 		return nil
 	}
-	exact := price.Of(p, cmp.Or(p.Machine, &cloud.MachineSpec{}).Capacity)
+	exact := price.Of(p, cmp.Or(p.MachineSpec, &cloud.MachineSpec{}).Capacity)
 	return &status.Price{Hourly: math.Round(exact.Hourly*1e6) / 1e6, Estimated: exact.Estimated, Error: math.Round(exact.Error*100) / 100}
 }
 
@@ -108,7 +108,7 @@ func describeInstances(p *pool.Pool, members []*lifecycle.Member) []status.Insta
 		if m := byID[i.ID]; m != nil {
 			instance.Phase, instance.StuckTaints = string(m.Phase), m.StuckTaints
 		}
-		instance.Outdated = p.Machine != nil && i.LaunchConfig != p.Machine.LaunchConfig
+		instance.Outdated = p.MachineSpec != nil && i.LaunchConfig != p.MachineSpec.LaunchConfig
 		if i.LaunchError != nil {
 			instance.LaunchError = i.LaunchError.Code + ": " + i.LaunchError.Message
 		}

@@ -71,8 +71,8 @@ func (c readOnlyCloud) Read(ctx context.Context, id string) (cloud.Group, error)
 	return c.reader.Read(ctx, id)
 }
 
-func (c readOnlyCloud) Machine(ctx context.Context, g cloud.Group) (cloud.MachineSpec, error) {
-	return c.reader.Machine(ctx, g)
+func (c readOnlyCloud) MachineSpec(ctx context.Context, g cloud.Group) (cloud.MachineSpec, error) {
+	return c.reader.MachineSpec(ctx, g)
 }
 
 func (c readOnlyCloud) Prices(ctx context.Context, products []cloud.Product) (cloud.PriceList, error) {

@@ -56,10 +56,10 @@ func New(style Style) *Cloud {
 func (c *Cloud) Add(id string, size int) {
 	capacity := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2"), corev1.ResourceMemory: resource.MustParse("8Gi")}
 	g := &Group{
-		Group:   cloud.Group{ID: id, Name: id, Scope: "zone", Max: 100},
-		Machine: cloud.MachineSpec{Arch: "amd64", OS: "linux", Zones: []string{"zone"}, Capacity: capacity, Allocatable: capacity.DeepCopy()},
-		style:   c.style,
-		byToken: map[string]cloud.LaunchResult{},
+		Group:       cloud.Group{ID: id, Name: id, Scope: "zone", Max: 100},
+		MachineSpec: cloud.MachineSpec{Arch: "amd64", OS: "linux", Zones: []string{"zone"}, Capacity: capacity, Allocatable: capacity.DeepCopy()},
+		style:       c.style,
+		byToken:     map[string]cloud.LaunchResult{},
 	}
 	g.Resize(size)
 	g.Launch(size)
@@ -129,9 +129,9 @@ func (c *Cloud) Read(ctx context.Context, id string) (read cloud.Group, err erro
 	return read, err
 }
 
-// Machine implements cloud.Cloud.
-func (c *Cloud) Machine(ctx context.Context, read cloud.Group) (machine cloud.MachineSpec, err error) {
-	err = c.call(ctx, Call{"Machine", read.ID}, func(g *Group) { machine = g.Machine })
+// MachineSpec implements cloud.Cloud.
+func (c *Cloud) MachineSpec(ctx context.Context, read cloud.Group) (machine cloud.MachineSpec, err error) {
+	err = c.call(ctx, Call{"MachineSpec", read.ID}, func(g *Group) { machine = g.MachineSpec })
 	return machine, err
 }
 

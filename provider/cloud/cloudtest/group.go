@@ -11,7 +11,7 @@ import (
 // Group is the real state of a group. Its Instances include orders in either style.
 type Group struct {
 	cloud.Group
-	Machine cloud.MachineSpec
+	MachineSpec cloud.MachineSpec
 	// Terminated are the instances that were deleted by name, and TerminatedByCloud those that
 	// the cloud chose to terminate because the target was lowered.
 	Terminated, TerminatedByCloud []string
