@@ -52,17 +52,17 @@ func controlsZones(asg astypes.AutoScalingGroup) bool {
 		(!suspended(asg, "AZRebalance") || shifts || strategy != "" && strategy != astypes.CapacityDistributionStrategyBalancedBestEffort)
 }
 
-// Launch calls LaunchInstances, which leaves the desired capacity alone if it fails.
-func (c *Cloud) Launch(ctx context.Context, g cloud.Group, r cloud.LaunchRequest) (cloud.LaunchResult, error) {
+// LaunchDirectly calls LaunchInstances, which leaves the desired capacity alone if it fails.
+func (c *Cloud) LaunchDirectly(ctx context.Context, g cloud.Group, r cloud.DirectLaunchRequest) (cloud.DirectLaunchResult, error) {
 	if err := g.CheckIncrease(r.Count); err != nil {
-		return cloud.LaunchResult{}, err
+		return cloud.DirectLaunchResult{}, err
 	}
-	if r.Count > cloud.MaxLaunch || !slices.Contains(g.DirectLaunchZones, r.Zone) {
-		return cloud.LaunchResult{}, fmt.Errorf("%w: cannot launch %d instances in zone %q", cloud.ErrRejected, r.Count, r.Zone)
+	if r.Count > cloud.MaxDirectLaunch || !slices.Contains(g.DirectLaunchZones, r.Zone) {
+		return cloud.DirectLaunchResult{}, fmt.Errorf("%w: cannot launch %d instances in zone %q", cloud.ErrRejected, r.Count, r.Zone)
 	}
 	reply, err := c.launchInstances(ctx, g.ID, r)
 	if err != nil {
-		return cloud.LaunchResult{}, c.launchCallError(g, err)
+		return cloud.DirectLaunchResult{}, c.launchCallError(g, err)
 	}
 	c.resized.store(g.ID, struct{}{})
 
@@ -71,10 +71,10 @@ func (c *Cloud) Launch(ctx context.Context, g cloud.Group, r cloud.LaunchRequest
 	case len(result.Instances) > 0:
 	case len(reply.Errors) == 0:
 		// The call can time out while its fleet is still being created. The same token finds the result.
-		return cloud.LaunchResult{}, fmt.Errorf("%s: %w: the reply has neither instances nor errors", launchInstances.name, cloud.ErrSafeToResend)
+		return cloud.DirectLaunchResult{}, fmt.Errorf("%s: %w: the reply has neither instances nor errors", launchInstances.name, cloud.ErrSafeToResend)
 	case cause == otherCause:
 		// The cause may be a permission that nodeweir's role lacks, and the group's own role has.
-		return cloud.LaunchResult{}, c.stopLaunching(g, fmt.Errorf("%s: %s: %s", launchInstances.name, result.Failure.Code, result.Failure.Message))
+		return cloud.DirectLaunchResult{}, c.stopLaunching(g, fmt.Errorf("%s: %s: %s", launchInstances.name, result.Failure.Code, result.Failure.Message))
 	}
 	return result, nil
 }
@@ -86,7 +86,7 @@ const noSuchZone = "nodeweir-permission-check"
 // zone must be one of the group's (LaunchInstancesInput.AvailabilityZones), and it is assumed
 // that only a caller with the permission gets as far as that ValidationError.
 func (c *Cloud) CanLaunchDirectly(ctx context.Context, id string) (bool, error) {
-	_, err := c.launchInstances(ctx, id, cloud.LaunchRequest{Token: rand.Text(), Zone: noSuchZone, Count: 1})
+	_, err := c.launchInstances(ctx, id, cloud.DirectLaunchRequest{Token: rand.Text(), Zone: noSuchZone, Count: 1})
 	if response, coded := errors.AsType[smithy.APIError](err); err == nil || coded && response.ErrorCode() == "ValidationError" {
 		return true, nil
 	}
@@ -98,7 +98,7 @@ func (c *Cloud) CanLaunchDirectly(ctx context.Context, id string) (bool, error) 
 	return false, failure
 }
 
-func (c *Cloud) launchInstances(ctx context.Context, group string, r cloud.LaunchRequest) (*autoscaling.LaunchInstancesOutput, error) {
+func (c *Cloud) launchInstances(ctx context.Context, group string, r cloud.DirectLaunchRequest) (*autoscaling.LaunchInstancesOutput, error) {
 	// The SDK's retries would report only their last error, which can hide a lost reply.
 	return c.autoscaling.LaunchInstances(ctx, &autoscaling.LaunchInstancesInput{
 		AutoScalingGroupName: &group,
@@ -133,7 +133,7 @@ func causeOf(failure cloud.LaunchError) failureCause {
 	return otherCause
 }
 
-func launchResult(reply *autoscaling.LaunchInstancesOutput, r cloud.LaunchRequest) (result cloud.LaunchResult, cause failureCause) {
+func launchResult(reply *autoscaling.LaunchInstancesOutput, r cloud.DirectLaunchRequest) (result cloud.DirectLaunchResult, cause failureCause) {
 	for _, launched := range reply.Instances {
 		zone := cmp.Or(aws.ToString(launched.AvailabilityZone), r.Zone)
 		for _, id := range launched.InstanceIds {

@@ -213,7 +213,7 @@ func (d *decoder) attachTemplates() error {
 		if err != nil {
 			return fmt.Errorf("the template of %q: %w", option.PoolID, err)
 		}
-		d.request.Options[i].Template = node
+		d.request.Options[i].AutoscalerTemplate = node
 	}
 	return nil
 }

@@ -95,7 +95,7 @@ func TestEveryReleasesFields(t *testing.T) {
 		if len(got.Pods) != 2 || got.Pods[1].Name != "y" || !slices.Equal(a.Pods, []int{0, 1}) || !slices.Equal(b.Pods, []int{1}) {
 			t.Errorf("%s: %d pods, as %v and %v; want each once", name, len(got.Pods), a.Pods, b.Pods)
 		}
-		if a.RequestedNodes != 2 || a.Template.Name != "template" || b.Template != nil {
+		if a.RequestedNodes != 2 || a.AutoscalerTemplate.Name != "template" || b.AutoscalerTemplate != nil {
 			t.Errorf("%s: got %+v and %+v", name, a, b)
 		}
 	}

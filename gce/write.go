@@ -46,13 +46,13 @@ func (c *Cloud) Increase(ctx context.Context, g cloud.Group, delta int) error {
 	return err
 }
 
-// Launch is never available. No method of regionInstanceGroupManagers takes a zone for a new
+// LaunchDirectly is never available. No method of regionInstanceGroupManagers takes a zone for a new
 // instance, and none waits for the instance to exist.
-func (*Cloud) Launch(context.Context, cloud.Group, cloud.LaunchRequest) (cloud.LaunchResult, error) {
-	return cloud.LaunchResult{}, cloud.ErrCannotLaunchDirectly
+func (*Cloud) LaunchDirectly(context.Context, cloud.Group, cloud.DirectLaunchRequest) (cloud.DirectLaunchResult, error) {
+	return cloud.DirectLaunchResult{}, cloud.ErrCannotLaunchDirectly
 }
 
-// CanLaunchDirectly is always false; see Launch.
+// CanLaunchDirectly is always false; see LaunchDirectly.
 func (*Cloud) CanLaunchDirectly(context.Context, string) (bool, error) { return false, nil }
 
 // Delete fails for an instance that g does not list. It reports as gone any instance that

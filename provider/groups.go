@@ -78,7 +78,7 @@ func (s *Server) NodeGroupTargetSize(_ context.Context, request *externalgrpc.No
 	}
 	l := s.loop.Load()
 	l.onTargetSize()
-	return &externalgrpc.NodeGroupTargetSizeResponse{TargetSize: toInt32(max(0, s.targetCaps.apply(p.ID, p.Target)-l.excludedCount(p)))}, nil
+	return &externalgrpc.NodeGroupTargetSizeResponse{TargetSize: toInt32(max(0, s.targetCaps.apply(p.ID, p.Target)-l.hiddenFromTargetCount(p)))}, nil
 }
 
 // scaleUpMinimum is the size that the autoscaler should grow the pool to. It is kept
@@ -90,11 +90,11 @@ func (s *Server) scaleUpMinimum(p *pool.Pool) int {
 	return min(max(s.minimums.ScaleUpMinimum(p), p.Min), p.Max)
 }
 
-// nodeGroup describes a pool. It lowers the bounds by as many nodes as are excluded from
+// nodeGroup describes a pool. It lowers the bounds by as many nodes as are hidden from
 // the target size, so that the distance to each bound stays correct. The minimum may
 // therefore be negative.
 func (s *Server) nodeGroup(p *pool.Pool, minimum int) *externalgrpc.NodeGroup {
-	maximum, excluded := p.Max, s.loop.Load().excludedCount(p)
+	maximum, hidden := p.Max, s.loop.Load().hiddenFromTargetCount(p)
 	// Balancing runs after the expander and ignores its veto, but skips a pool that is at
 	// its maximum (cluster-autoscaler, processors/nodegroupset/balancing_processor.go,
 	// BalanceScaleUpBetweenGroups).
@@ -104,7 +104,7 @@ func (s *Server) nodeGroup(p *pool.Pool, minimum int) *externalgrpc.NodeGroup {
 	if pausedAsSoldOut(p) {
 		minimum, maximum = min(minimum, p.Target), min(maximum, p.Target)
 	}
-	return &externalgrpc.NodeGroup{Id: p.ID, MinSize: toInt32(minimum - excluded), MaxSize: toInt32(max(0, maximum-excluded)), Debug: p.Name}
+	return &externalgrpc.NodeGroup{Id: p.ID, MinSize: toInt32(minimum - hidden), MaxSize: toInt32(max(0, maximum-hidden)), Debug: p.Name}
 }
 
 func toInt32(n int) int32 { return int32(min(n, pool.MaxSize)) }

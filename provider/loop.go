@@ -35,16 +35,16 @@ type loop struct {
 	upcoming map[string]string
 	// upcomingCount counts the entries of upcoming, by pool ID.
 	upcomingCount map[string]int
-	// excludedFromTarget holds, by pool ID, the instances that are left out of the pool's target size.
-	excludedFromTarget map[string]map[string]bool
+	// hiddenFromTarget holds, by pool ID, the instances that are left out of the target size that is reported.
+	hiddenFromTarget map[string]map[string]bool
 	// lostNodes holds the instances that the cloud still lists, although their Nodes have gone.
 	lostNodes sets.Set[string]
 	// mayHaveUnreadyNewNodes reports that the autoscaler may consider some new node unready.
 	mayHaveUnreadyNewNodes bool
 
 	step atomic.Int32
-	// excludedCounts caches excludedCount, by *pool.Pool.
-	excludedCounts sync.Map
+	// hiddenFromTargetCounts caches hiddenFromTargetCount, by *pool.Pool.
+	hiddenFromTargetCounts sync.Map
 }
 
 // These are the steps of a loop that can be told apart by their calls. The autoscaler
@@ -89,22 +89,22 @@ func (l *loop) reportsNoPool(node *externalgrpc.ExternalGrpcNode, current *pool.
 	return starting && node.GetName() != id
 }
 
-// excludedCount counts the excluded instances that the pool's target size still includes.
-func (l *loop) excludedCount(p *pool.Pool) int {
-	excluded := l.excludedFromTarget[p.ID]
-	if len(excluded) == 0 {
+// hiddenFromTargetCount is how much to take off the pool's real target. An instance that has left it since the loop began is not counted.
+func (l *loop) hiddenFromTargetCount(p *pool.Pool) int {
+	hidden := l.hiddenFromTarget[p.ID]
+	if len(hidden) == 0 {
 		return 0
 	}
-	if count, known := l.excludedCounts.Load(p); known {
+	if count, known := l.hiddenFromTargetCounts.Load(p); known {
 		return count.(int)
 	}
 	count := 0
 	for _, instance := range p.Instances {
-		if excluded[instance.ID] && instance.State.Live() {
+		if hidden[instance.ID] && instance.State.Live() {
 			count++
 		}
 	}
-	l.excludedCounts.Store(p, count)
+	l.hiddenFromTargetCounts.Store(p, count)
 	return count
 }
 

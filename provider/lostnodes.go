@@ -19,7 +19,7 @@ func (s *Server) readPoolsWithLostNodes(ctx context.Context, l *loop) *lifecycle
 	phases, alreadyLost, pools := s.lifecycle.NodePhases(l.began), s.loop.Load().lostNodes, sets.New[string]()
 	l.lostNodes = sets.New[string]()
 	for _, p := range phases.Pools.Pools() {
-		for _, m := range phases.Of(p.ID) {
+		for _, m := range phases.MembersOf(p.ID) {
 			if m.Node == nil && m.Initial != nil && m.State.Live() {
 				if l.lostNodes.Insert(m.ID); !alreadyLost.Has(m.ID) {
 					pools.Insert(p.ID)

@@ -43,14 +43,14 @@ const (
 // keeps it from being copied as the template.
 //
 // A node that is being drained, or is new and has broken, is counted, so pods wait for
-// it in vain. Excluding it from the target size corrects that.
+// it in vain. Hiding it from the target size corrects that.
 func (s *Server) classifyNodes(l *loop, phases *lifecycle.Snapshot) {
-	l.upcoming, l.upcomingCount, l.excludedFromTarget = map[string]string{}, map[string]int{}, map[string]map[string]bool{}
+	l.upcoming, l.upcomingCount, l.hiddenFromTarget = map[string]string{}, map[string]int{}, map[string]map[string]bool{}
 	l.pools = phases.Pools
 	enforcing := s.guard == nil || s.guard.Enforcing()
 	for _, p := range phases.Pools.Pools() {
 		limit := s.upcomingLimit(p)
-		for _, m := range phases.Of(p.ID) {
+		for _, m := range phases.MembersOf(p.ID) {
 			isNew := m.Node != nil && l.began.Sub(m.Node.CreationTimestamp.Time) < maxNodeStartupTime
 			// Any taint might be named by the autoscaler's --startup-taint, which nodeweir cannot see.
 			l.mayHaveUnreadyNewNodes = l.mayHaveUnreadyNewNodes || isNew && (m.Phase != lifecycle.Ready || slices.ContainsFunc(m.Node.Spec.Taints, cluster.BlocksScheduling))
@@ -63,10 +63,10 @@ func (s *Server) classifyNodes(l *loop, phases *lifecycle.Snapshot) {
 				}
 			case m.Node == nil || ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false):
 			case cluster.IsScalingDown(m.Node), isNew && !m.StartedAt.IsZero() && autoscalerSeesUnready(m.Node):
-				if l.excludedFromTarget[p.ID] == nil {
-					l.excludedFromTarget[p.ID] = map[string]bool{}
+				if l.hiddenFromTarget[p.ID] == nil {
+					l.hiddenFromTarget[p.ID] = map[string]bool{}
 				}
-				l.excludedFromTarget[p.ID][m.ID] = true
+				l.hiddenFromTarget[p.ID][m.ID] = true
 			}
 		}
 	}

@@ -17,13 +17,13 @@ import (
 
 var awsTwoZones = sim.Spec{Zones: []string{"a", "b"}}
 
-func awsLaunchRequest(zone string, count int) cloud.LaunchRequest {
-	return cloud.LaunchRequest{Token: rand.Text(), Zone: awssim.Region + zone, Count: count}
+func awsLaunchRequest(zone string, count int) cloud.DirectLaunchRequest {
+	return cloud.DirectLaunchRequest{Token: rand.Text(), Zone: awssim.Region + zone, Count: count}
 }
 
-func (a *awsAccount) launch(t *testing.T, g cloud.Group, zone string, count int) cloud.LaunchResult {
+func (a *awsAccount) launch(t *testing.T, g cloud.Group, zone string, count int) cloud.DirectLaunchResult {
 	t.Helper()
-	result, err := a.Launch(t.Context(), g, awsLaunchRequest(zone, count))
+	result, err := a.LaunchDirectly(t.Context(), g, awsLaunchRequest(zone, count))
 	require.NoError(t, err)
 	return result
 }
@@ -57,11 +57,11 @@ func TestAWSLaunchMayBeRepeated(t *testing.T) {
 				a.AllowLaunchInstances()
 				g, request := a.add(t, awsTwoZones), awsLaunchRequest("b", 2)
 				a.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1, Effect: effect})
-				_, err := a.Launch(t.Context(), g, request)
+				_, err := a.LaunchDirectly(t.Context(), g, request)
 				wantError(t, err, want)
 				wantOnly(t, err, want)
 
-				result, err := a.Launch(t.Context(), g, request)
+				result, err := a.LaunchDirectly(t.Context(), g, request)
 				require.NoError(t, err)
 				if g = a.wantSize(t, g, 2, 2); len(result.Instances) != 2 || len(g.DirectLaunchZones) != 2 {
 					t.Errorf("got %+v, and the group can launch in %v", result, g.DirectLaunchZones)
@@ -76,13 +76,13 @@ func TestAWSLaunchOutlastsItsCall(t *testing.T) {
 		a.AllowLaunchInstances().SlowFleets(time.Minute)
 		g, request := a.add(t, awsTwoZones), awsLaunchRequest("b", 2)
 		for _, answer := range []string{"neither instances nor errors", "IdempotentCallInProgress"} {
-			_, err := a.Launch(t.Context(), g, request)
+			_, err := a.LaunchDirectly(t.Context(), g, request)
 			wantError(t, err, cloud.ErrSafeToResend)
 			wantMention(t, answer, err.Error())
 			a.wantSize(t, g, 0, 0)
 		}
 		time.Sleep(2 * time.Minute)
-		result, err := a.Launch(t.Context(), g, request)
+		result, err := a.LaunchDirectly(t.Context(), g, request)
 		require.NoError(t, err)
 		if g = a.wantSize(t, g, 2, 2); len(result.Instances) != 2 || len(g.DirectLaunchZones) != 2 {
 			t.Errorf("got %+v, and the group can launch in %v", result, g.DirectLaunchZones)
@@ -133,7 +133,7 @@ func TestAWSStopsLaunchingQuietly(t *testing.T) {
 				g := a.add(t, awsTwoZones)
 				obstruct(a, g)
 				for range 2 {
-					_, err := a.Launch(t.Context(), g, awsLaunchRequest("b", 1))
+					_, err := a.LaunchDirectly(t.Context(), g, awsLaunchRequest("b", 1))
 					wantError(t, err, cloud.ErrCannotLaunchDirectly)
 					if g = a.wantSize(t, g, 0, 0); len(g.DirectLaunchZones) > 0 || len(g.Warnings) > 0 {
 						t.Fatalf("the group can launch in %v, and has the warnings %v", g.DirectLaunchZones, g.Warnings)
@@ -254,7 +254,7 @@ func TestAWSMotoLacksLaunchInstances(t *testing.T) {
 	if require.Value(m.CanLaunchDirectly(t.Context(), g.ID))(t) {
 		t.Error("CanLaunchDirectly is true")
 	}
-	_, err := m.Launch(t.Context(), g, awsLaunchRequest("a", 1))
+	_, err := m.LaunchDirectly(t.Context(), g, awsLaunchRequest("a", 1))
 	wantError(t, err, cloud.ErrCannotLaunchDirectly)
 	require.NoError(t, m.Increase(t.Context(), g, 1))
 	m.wantSize(t, g, 1, 1)

@@ -23,8 +23,8 @@ type candidatePool struct {
 	// pool is nil if nodeweir does not manage it.
 	pool  *pool.Pool
 	price price.Price
-	// autoscalerTemplate is the option's template as the autoscaler sent it, without pods.
-	autoscalerTemplate scheduling.EmptyNode
+	// emptyAutoscalerNode is AutoscalerTemplate as a node without pods.
+	emptyAutoscalerNode scheduling.EmptyNode
 	// nextNode is that template with what nodeweir has learned applied.
 	// It is nil if nothing is known of the pool's nodes.
 	nextNode   *corev1.Node
@@ -53,8 +53,8 @@ func (e *evaluator) newCandidatePool(option Option) *candidatePool {
 	if managed {
 		c.pool, c.name = p, p.Name
 	}
-	if option.Template != nil {
-		c.nextNode, c.autoscalerTemplate = option.Template.DeepCopy(), scheduling.NewEmptyNode(option.Template, nil)
+	if option.AutoscalerTemplate != nil {
+		c.nextNode, c.emptyAutoscalerNode = option.AutoscalerTemplate.DeepCopy(), scheduling.NewEmptyNode(option.AutoscalerTemplate, nil)
 	} else if managed {
 		c.nextNode, _ = e.templates.Template(p)
 	}
@@ -99,7 +99,7 @@ func (c *candidatePool) maxNewNodes() int {
 // added to full nodes stays pending there, and on a new node it can lose the race
 // for room to the pod that was waiting.
 func (e *evaluator) likeNewestNode(p *pool.Pool, nextNode *corev1.Node) *scheduling.EmptyNode {
-	newest := lifecycle.NewestReady(e.phases.Of(p.ID), func(m *lifecycle.Member) bool { return template.IsRepresentative(p, m) })
+	newest := lifecycle.NewestReady(e.phases.MembersOf(p.ID), func(m *lifecycle.Member) bool { return template.IsRepresentative(p, m) })
 	if newest == nil {
 		return nil
 	}
@@ -144,7 +144,7 @@ func (e *evaluator) checkEmptyNode(p *pendingPod, c *candidatePool, node *corev1
 //     more, such as a DeviceClass that supplies a resource; or
 //   - the pool's newest node could run the pod.
 func (e *evaluator) trustsAutoscaler(p *pendingPod, c *candidatePool) bool {
-	return cluster.OptsOutOfGuard(p.Pod.Pod) || c.Template != nil && e.snapshot.CheckEmptyNode(p.Pod, c.autoscalerTemplate) != nil ||
+	return cluster.OptsOutOfGuard(p.Pod.Pod) || c.AutoscalerTemplate != nil && e.snapshot.CheckEmptyNode(p.Pod, c.emptyAutoscalerNode) != nil ||
 		c.likeNewestNode != nil && e.snapshot.CheckEmptyNode(p.Pod, *c.likeNewestNode) == nil
 }
 

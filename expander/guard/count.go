@@ -69,12 +69,12 @@ func (e *evaluator) canReplaceChosen(need optionNeed, neededNodes int, zoneLikeR
 	if !zoneLikeRule {
 		return true
 	}
-	// When zones matter, only a pool in a zone that the plan could not consider may.
+	// When zones matter, only a pool in a zone that has no node yet may.
 	return neededNodes == 0 && e.isInUnusedZone(need)
 }
 
 // isInUnusedZone reports whether the pool is in a zone that has no node for its pods yet. A spread
-// does not count such a zone, so the plan leaves it out. But an operator who balances pools
+// does not count such a zone, so the plan uses it only as a last resort. But an operator who balances pools
 // wants the pods there too, and the autoscaler alone would put them there.
 func (e *evaluator) isInUnusedZone(need optionNeed) bool {
 	if need.target() > 0 {
@@ -97,7 +97,8 @@ func (e *evaluator) isInUnusedZone(need optionNeed) bool {
 
 // plannedClasses returns the classes that the plan has placed at least one pod of:
 //   - on a new node of an offered pool; or
-//   - on an upcoming node, if the pod has topology rules.
+//   - on an upcoming node, if the pod has topology rules. Without those, a pod on an upcoming node
+//     says nothing of why the plan gave the others no new one.
 //
 // It tells two kinds of unplaced pod apart. If the plan has placed others of the pod's class, it knows how to,
 // and stopped at a topology rule or a pool's maximum: an extra node would not help. If it has placed none,
@@ -109,7 +110,8 @@ func (e *evaluator) plannedClasses(candidates []*candidatePool, podPlan planWith
 	}
 	for i, p := range podPlan.pods {
 		onUpcoming := p.hold.reason == FitsUnregisteredNode || p.hold.reason == FitsStartingNode
-		if node := podPlan.Placements[i].New; onUpcoming && p.HasTopologyRules() || node != nil && offered.Has(node.Pool) {
+		onOffered := podPlan.Placements[i].New != nil && offered.Has(podPlan.Placements[i].New.Pool)
+		if onOffered || (onUpcoming && p.HasTopologyRules()) {
 			classes.Insert(p.Class())
 		}
 	}
@@ -142,7 +144,7 @@ func (e *evaluator) needOf(c *candidatePool, plannedClasses sets.Set[uint64]) op
 }
 
 // neededIfUsedFirst is an option's count when another expander makes the choice. The
-// plan's own mix of pools then says little, so it is counted as if the plan used this pool before any other.
+// plan's own mix of pools then says little, so it is counted as if this pool took every pod that it can.
 func (e *evaluator) neededIfUsedFirst(need optionNeed, podPlan planWithPods, zoneLikeRule bool) int {
 	needed := 0
 	if len(podPlan.NewNodes) > 0 {

@@ -213,7 +213,7 @@ func (f *fixture) request(nodes int, pods []*corev1.Pod, pools ...string) guard.
 		if err != nil {
 			f.t.Fatal(err)
 		}
-		request.Options = append(request.Options, guard.Option{PoolID: id, RequestedNodes: nodes, Pods: indexes, Template: node})
+		request.Options = append(request.Options, guard.Option{PoolID: id, RequestedNodes: nodes, Pods: indexes, AutoscalerTemplate: node})
 	}
 	return request
 }

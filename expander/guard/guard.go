@@ -49,7 +49,7 @@ type Pools interface {
 // Templates describe the pools' nodes. *template.Store is one, and documents the methods.
 type Templates interface {
 	NodePhases(now time.Time) *lifecycle.Snapshot
-	ExpireSlowNodes(p *pool.Pool)
+	StopWaitingForSlowNodes(p *pool.Pool)
 	StartsSlowly(p *pool.Pool) bool
 	OptimisticTemplate(p *pool.Pool) (node *corev1.Node, trialDue bool)
 	UsesOptimisticTemplate(p *pool.Pool) bool
@@ -150,7 +150,7 @@ func (g *Guard) Sync(ctx context.Context) {
 		g.lastPoolCheck = e.now
 		found := e.checkPools()
 		for _, p := range found.slowPools {
-			g.config.Templates.ExpireSlowNodes(p)
+			g.config.Templates.StopWaitingForSlowNodes(p)
 		}
 		g.config.Templates.SetOptimisticAssumptions(found.assumptions)
 		g.poolsWithAlternative.Store(&found.poolsWithAlternative)

@@ -77,7 +77,7 @@ func (f *fixture) preview(pod *corev1.Pod, ids ...string) (preview guard.Preview
 	var pools []guard.PreviewPool
 	for _, option := range f.request(1, nil, ids...).Options {
 		p := f.pool(option.PoolID)
-		described := status.Pool{ID: p.ID, Name: p.Name, Target: p.Target, Max: p.Max, Template: option.Template, Price: &status.Price{Hourly: *p.Settings.HourlyPrice}}
+		described := status.Pool{ID: p.ID, Name: p.Name, Target: p.Target, Max: p.Max, Template: option.AutoscalerTemplate, Price: &status.Price{Hourly: *p.Settings.HourlyPrice}}
 		pools = append(pools, guard.PreviewPool{Pool: described, CanGrow: true, Gained: f.guard.Report().Gained[p.ID]})
 	}
 	err := f.scheduler.WithSnapshot(f.t.Context(), func(snapshot *scheduling.Snapshot) error {

@@ -25,8 +25,8 @@ type Option struct {
 	RequestedNodes int
 	// Pods are those that the new nodes are for, as indexes into Request.Pods.
 	Pods []int
-	// Template is the autoscaler's idea of a new node of the pool, or nil.
-	Template *corev1.Node
+	// AutoscalerTemplate is the autoscaler's idea of a new node of the pool, or nil.
+	AutoscalerTemplate *corev1.Node
 }
 
 // Pod identifies a pod of a request. The guard evaluates the cluster's copy of it.

@@ -39,7 +39,7 @@ func (all startupHistories) update(phases *lifecycle.Snapshot, now time.Time) {
 		if all[p.ID] == nil {
 			all[p.ID] = &startupHistory{}
 		}
-		all[p.ID].update(phases.Of(p.ID), lifecycle.WarmUp(p), now)
+		all[p.ID].update(phases.MembersOf(p.ID), lifecycle.WarmUp(p), now)
 	}
 }
 

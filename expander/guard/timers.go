@@ -19,7 +19,7 @@ const inheritWithin = time.Minute
 // caller commits them.
 //
 // Recreating a pod does not restart its hold. If a held pod is deleted and one with
-// the same requests appears in its namespace within a minute, the new pod inherits
+// the same CPU and memory requests appears in its namespace within a minute, the new pod inherits
 // the time already spent. The timers of a pod that gets a node are dropped.
 type holdTimers struct {
 	mu      sync.Mutex

@@ -128,7 +128,7 @@ func (t *trimmer) leastTrimmedOption(poolID string) (optionResult, bool) {
 // option's pool. That pool must have the same CPU capacity (IsCloudProviderNodeInfoSimilar), and fit
 // all of this option's pods (ScaleUpOrchestrator.ComputeSimilarNodeGroups).
 func (r optionResult) mayBeBalancedTo(other optionResult) bool {
-	sameCPU := r.Template == nil || other.Template == nil || r.Template.Status.Capacity.Cpu().Equal(*other.Template.Status.Capacity.Cpu())
+	sameCPU := r.AutoscalerTemplate == nil || other.AutoscalerTemplate == nil || r.AutoscalerTemplate.Status.Capacity.Cpu().Equal(*other.AutoscalerTemplate.Status.Capacity.Cpu())
 	return sameCPU && sets.New(other.Pods...).HasAll(r.Pods...)
 }
 

@@ -38,7 +38,7 @@ func findUpcoming(phases *lifecycle.Snapshot, startups startupHistories, templat
 			continue
 		}
 		u := &upcomingNodes{pool: p, warmUp: lifecycle.WarmUp(p)}
-		for _, m := range phases.Of(p.ID) {
+		for _, m := range phases.MembersOf(p.ID) {
 			mayNeverCome := m.LaunchError != nil || m.Node == nil && (len(p.Faults) > 0 || m.State == cloud.Ordered && !p.FailingSince.IsZero())
 			if m.Upcoming() && !mayNeverCome {
 				u.members = append(u.members, m)

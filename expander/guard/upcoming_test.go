@@ -243,8 +243,8 @@ func TestCorrectedTemplates(t *testing.T) {
 		set := ct.DaemonSet("agent", "memory", "200Mi")
 		f.Put(set, ct.OwnedBy(set, ct.On("elsewhere", ct.Pod("agent-1", "memory", "300Mi"))))
 		request := f.request(1, f.pending(1, "memory", "6700Mi"), "a")
-		request.Options[0].Template = ct.Node("old")
-		request.Options[0].Template.Labels[corev1.LabelInstanceTypeStable] = "m5.large"
+		request.Options[0].AutoscalerTemplate = ct.Node("old")
+		request.Options[0].AutoscalerTemplate.Labels[corev1.LabelInstanceTypeStable] = "m5.large"
 		if got := f.guard.Review(f.t.Context(), request); len(got) != 0 {
 			f.t.Errorf("before the change: allowed %q", got)
 		}

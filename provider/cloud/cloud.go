@@ -30,11 +30,11 @@ type Cloud interface {
 	// whose outcome was unknown, this one replaces it, so the two never add up. An API that takes
 	// an absolute size may end higher, to keep instances that launched during the call.
 	Increase(ctx context.Context, g Group, delta int) error
-	// Launch is a direct launch: it starts instances in one of g.DirectLaunchZones, and raises the target
+	// LaunchDirectly is a direct launch: it starts instances in one of g.DirectLaunchZones, and raises the target
 	// once for each. It adds to any earlier write. After ErrCannotLaunchDirectly, reads show no
 	// DirectLaunchZones for a time.
-	Launch(ctx context.Context, g Group, r LaunchRequest) (LaunchResult, error)
-	// CanLaunchDirectly reports whether the caller may use Launch on a group that has DirectLaunchZones.
+	LaunchDirectly(ctx context.Context, g Group, r DirectLaunchRequest) (DirectLaunchResult, error)
+	// CanLaunchDirectly reports whether the caller may use LaunchDirectly on a group that has DirectLaunchZones.
 	// It changes nothing.
 	CanLaunchDirectly(ctx context.Context, id string) (bool, error)
 	// Delete removes the named instances and lowers the target once for each.
@@ -74,7 +74,7 @@ type Group struct {
 	Min, Max int
 	// Target is the target size: the number of instances that the cloud is trying to keep.
 	Target int
-	// DirectLaunchZones are the zones that Launch can be asked for. A group that has none grows
+	// DirectLaunchZones are the zones that LaunchDirectly can be asked for. A group that has none grows
 	// only by Increase, which adds to its emptiest zone unless Unbalanced is set.
 	DirectLaunchZones []string
 	Unbalanced        bool

@@ -26,7 +26,7 @@ var (
 	// ErrSafeToResend is an ErrOutcomeUnknown after which the call may be repeated, and takes effect
 	// only once. The repeat has the same arguments, less any instances that a PartialDeleteError names.
 	ErrSafeToResend = fmt.Errorf("%w", ErrOutcomeUnknown)
-	// ErrCannotLaunchDirectly means that Launch is not available for the group, though Increase may
+	// ErrCannotLaunchDirectly means that LaunchDirectly is not available for the group, though Increase may
 	// be. Nothing changed, unless the error is also an ErrOutcomeUnknown.
 	ErrCannotLaunchDirectly = fmt.Errorf("%w", ErrRejected)
 )

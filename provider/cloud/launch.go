@@ -1,10 +1,10 @@
 package cloud
 
-// MaxLaunch is the most instances that one LaunchRequest may ask for.
-const MaxLaunch = 100
+// MaxDirectLaunch is the most instances that one DirectLaunchRequest may ask for.
+const MaxDirectLaunch = 100
 
-// LaunchRequest asks for instances in one zone.
-type LaunchRequest struct {
+// DirectLaunchRequest asks for instances in one zone.
+type DirectLaunchRequest struct {
 	// Token makes the request idempotent: a repeat gets the first result, and launches nothing.
 	Token string
 	// Zone is one of the group's DirectLaunchZones.
@@ -12,8 +12,8 @@ type LaunchRequest struct {
 	Count int
 }
 
-// LaunchResult is the cloud's answer to a LaunchRequest.
-type LaunchResult struct {
+// DirectLaunchResult is the cloud's answer to a DirectLaunchRequest.
+type DirectLaunchResult struct {
 	// Instances have each raised the target by one.
 	Instances []Instance
 	// Failure is set if they are fewer than were asked for. The cloud does not retry the rest.

@@ -31,7 +31,7 @@ func (c *Controller) clusterState(now time.Time) (state consolidation.ClusterSta
 		}
 		for _, p := range state.Pools {
 			if p.Template != nil {
-				rest.Add = append(rest.Add, slices.Repeat([]*consolidation.Pool{p}, cmd.missing(p.ID, phases.Of(p.ID)))...)
+				rest.Add = append(rest.Add, slices.Repeat([]*consolidation.Pool{p}, cmd.missing(p.ID, phases.MembersOf(p.ID)))...)
 			}
 		}
 		state.InProgress = append(state.InProgress, rest)
@@ -51,7 +51,7 @@ func (c *Controller) describePool(p *pool.Pool, phases *lifecycle.Snapshot, now 
 	if policy.IsZeroOrMax(p) {
 		described.MaxRemove, described.MaxAdd = 0, 0
 	}
-	for _, m := range phases.Of(p.ID) {
+	for _, m := range phases.MembersOf(p.ID) {
 		if !m.OrderedAt.IsZero() && m.LaunchError == nil {
 			described.OrderedAt = append(described.OrderedAt, m.OrderedAt)
 		}

@@ -113,7 +113,7 @@ func (c *Controller) awaitReplacements(ctx context.Context, cmd *command, p *poo
 			// The autoscaler ignores the minimum of a pool that is in backoff, and then the move must not keep it from scaling down.
 			return false, launchError{fmt.Errorf("the autoscaler has not ordered a replacement in pool %s: the pool is in its backoff, "+
 				"or it is at one of its limits, or it lacks --enforce-node-group-min-size", growing.Name), id}
-		case cmd.missing(id, phases.Of(id)) > 0:
+		case cmd.missing(id, phases.MembersOf(id)) > 0:
 			waiting = fmt.Errorf("its replacement in pool %s is not ready", growing.Name)
 		}
 	}

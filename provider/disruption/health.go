@@ -45,7 +45,7 @@ func (c *Controller) healthIn(phases *lifecycle.Snapshot, poolID, except string)
 	if p, managed := phases.Pools.Get(poolID); managed {
 		health.target = p.Target
 	}
-	for _, m := range phases.Of(poolID) {
+	for _, m := range phases.MembersOf(poolID) {
 		switch {
 		case m.ID == except || m.State == cloud.Deleting:
 		case m.Upcoming():

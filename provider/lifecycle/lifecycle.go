@@ -50,7 +50,7 @@ type Member struct {
 	// StartedAt is when the node was first seen to have finished starting, or zero.
 	StartedAt time.Time
 	// MissedDeadline is set if the Node was still starting at its deadline: warmUp after OrderedAt,
-	// or sooner by ExpireSlowNodes. It is never cleared.
+	// or sooner by StopWaitingForSlowNodes. It is never cleared.
 	MissedDeadline bool
 	// Slow is set if the node was still starting when the autoscaler alone would have
 	// given up on it. It is never cleared.
@@ -116,8 +116,8 @@ type Snapshot struct {
 	members map[string][]*Member
 }
 
-// Of lists a pool's members. A member's pointer changes only when it or its Node may have.
-func (s *Snapshot) Of(poolID string) []*Member { return s.members[poolID] }
+// MembersOf lists a pool's members. A member's pointer changes only when it or its Node may have.
+func (s *Snapshot) MembersOf(poolID string) []*Member { return s.members[poolID] }
 
 func (s *Snapshot) with(poolID string, members []*Member) *Snapshot {
 	next := &Snapshot{Pools: s.Pools, members: maps.Clone(s.members)}

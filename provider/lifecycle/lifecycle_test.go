@@ -51,7 +51,7 @@ func (f *fixture) restart() {
 func (f *fixture) expect(after time.Duration, when string, want lifecycle.Phase) *lifecycle.Member {
 	f.t.Helper()
 	f.now = f.now.Add(after)
-	m := f.tracker.Observe(pool.NewSnapshot(new(f.pool)), f.now).Of("p")[0]
+	m := f.tracker.Observe(pool.NewSnapshot(new(f.pool)), f.now).MembersOf("p")[0]
 	if m.Phase != want {
 		f.t.Errorf("%s: %s, want %s", when, m.Phase, want)
 	}

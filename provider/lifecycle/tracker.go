@@ -73,8 +73,8 @@ func (t *Tracker) Observe(pools *pool.Snapshot, now time.Time) *Snapshot {
 	return next
 }
 
-// ExpireSlowNodes brings the deadline of a pool's slow nodes forward to now.
-func (t *Tracker) ExpireSlowNodes(poolID string) {
+// StopWaitingForSlowNodes brings the deadline of a pool's slow nodes forward to now.
+func (t *Tracker) StopWaitingForSlowNodes(poolID string) {
 	members := slices.Clone(t.last.members[poolID])
 	for i, m := range members {
 		if m.Phase == Starting && m.Slow {

@@ -114,7 +114,7 @@ func TestOrdersStayAbandonedDuringStaleReads(t *testing.T) {
 func TestAnIncreaseOfTheTargetKeepsAbandonedOrdersWithinTheMaximum(t *testing.T) {
 	replacing(t, func(f *fixture) {
 		f.must(f.decrease(2))
-		f.cloud.Intercept(cloudtest.On("Launch", cloudtest.FailWith(cloud.ErrCannotLaunchDirectly)))
+		f.cloud.Intercept(cloudtest.On("LaunchDirectly", cloudtest.FailWith(cloud.ErrCannotLaunchDirectly)))
 		f.must(f.increase(2))
 		f.wantInSnapshot(3)
 		f.wantInCloud(5)
@@ -146,7 +146,7 @@ func TestAbandonedOrdersCountTowardsTheMaximum(t *testing.T) {
 		f.must(f.increase(2))
 		f.wantInSnapshot(5)
 		f.wantInCloud(5)
-		f.wantCalls("Launch", 1)
+		f.wantCalls("LaunchDirectly", 1)
 		// Without the failure, the autoscaler would wait for these orders, and try no other pool.
 		if f.failed() != 2 {
 			f.Errorf("%d orders have failed, want both that were taken back", f.failed())
@@ -196,7 +196,7 @@ func TestAbandonedOrdersShowAgainAfterARestart(t *testing.T) {
 
 func TestOrdersAreCancelledWhereALaunchWasDenied(t *testing.T) {
 	replacing(t, func(f *fixture) {
-		f.cloud.Intercept(cloudtest.On("Launch", cloudtest.FailWith(cloud.ErrCannotLaunchDirectly)))
+		f.cloud.Intercept(cloudtest.On("LaunchDirectly", cloudtest.FailWith(cloud.ErrCannotLaunchDirectly)))
 		f.must(f.increase(1))
 		time.Sleep(20 * time.Minute)
 		f.must(f.decrease(3))

@@ -112,26 +112,26 @@ func (s *Store) addToBatch(e *entry, b *deleteBatch, r *deleteRequest, uncertain
 	if err := r.callerCtx.Err(); err != nil {
 		return err
 	}
-	live, namedOrders, err := s.classifyInstances(e, r, uncertain)
+	live, ordersWithInstanceName, err := s.classifyInstances(e, r, uncertain)
 	if err != nil {
 		return err
 	}
-	// Instances that are already in the batch are not counted twice against the minimum.
-	removable := e.aboveMinimum() - b.instances.Len() + sets.New(slices.Concat(live, namedOrders)...).Intersection(b.instances).Len()
+	othersInBatch := b.instances.Difference(sets.New(slices.Concat(live, ordersWithInstanceName)...)).Len()
+	removable := e.aboveMinimum() - othersInBatch
 	if len(live) > removable {
 		return e.belowMinimumError(b.instances.Len() + len(live))
 	}
 	removable = max(0, removable-uncertain.maybeTerminated.Len())
-	// The named orders may be the very ones that were cancelled, so maybeCancelled limits only live instances.
+	// The request's orders may be the very ones that were cancelled, so maybeCancelled limits only live instances.
 	if len(live) > max(0, removable-uncertain.maybeCancelled) {
 		return e.maybeBelowMinimumError()
 	}
 	// The autoscaler asks for all failed orders at once, whatever the minimum
 	// (deleteCreatedNodesWithErrors in core/static_autoscaler.go), so as many are deleted as it allows.
-	r.instances = slices.Concat(live, namedOrders[:min(len(namedOrders), removable-len(live))])
-	if len(namedOrders) > 0 && len(r.instances) == 0 {
+	r.instances = slices.Concat(live, ordersWithInstanceName[:min(len(ordersWithInstanceName), removable-len(live))])
+	if len(ordersWithInstanceName) > 0 && len(r.instances) == 0 {
 		e.markUncancellableAtMinimum()
-		return e.belowMinimumError(len(namedOrders))
+		return e.belowMinimumError(len(ordersWithInstanceName))
 	}
 
 	b.instances.Insert(r.instances...)
@@ -142,7 +142,7 @@ func (s *Store) addToBatch(e *entry, b *deleteBatch, r *deleteRequest, uncertain
 
 // classifyInstances picks out the live instances that a request names, and the orders that have an
 // instance name, as on GCE. The other orders become the request's placeholders.
-func (s *Store) classifyInstances(e *entry, r *deleteRequest, uncertain uncertainty) (live, namedOrders []string, err error) {
+func (s *Store) classifyInstances(e *entry, r *deleteRequest, uncertain uncertainty) (live, ordersWithInstanceName []string, err error) {
 	instancesAtCall := byID(r.poolAtCall.Instances)
 	for _, id := range r.ids {
 		h, known := e.history[id]
@@ -156,7 +156,7 @@ func (s *Store) classifyInstances(e *entry, r *deleteRequest, uncertain uncertai
 		case h.state == cloud.Standby:
 			return nil, nil, fmt.Errorf("%w: instance %q is on standby, stopped or suspended, and nodeweir never deletes those; resume it or delete it in the cloud", ErrUnsafe, id)
 		case h.state == cloud.Ordered:
-			namedOrders = append(namedOrders, id)
+			ordersWithInstanceName = append(ordersWithInstanceName, id)
 		case instancesAtCall[id].State == cloud.Ordered:
 			// The caller meant to cancel an order, which has just been filled. The instance is kept.
 		case uncertain.maybeTerminated.Has(id):
@@ -168,5 +168,5 @@ func (s *Store) classifyInstances(e *entry, r *deleteRequest, uncertain uncertai
 			live = append(live, id)
 		}
 	}
-	return live, namedOrders, nil
+	return live, ordersWithInstanceName, nil
 }

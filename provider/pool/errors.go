@@ -26,8 +26,8 @@ var (
 	ErrSoldOut = errors.New("out of capacity")
 )
 
-// isTransient reports whether a failure may go away by itself. Anything but a
-// rejection or a missing permission may: a throttle, a 5xx, a timeout, a broken connection.
+// isTransient reports whether repeating the call at once may succeed, as after
+// a throttle, a 5xx, a timeout, a broken connection.
 func isTransient(err error) bool {
 	return err != nil && !isRejectedOrForbidden(err) && !isAny(err, cloud.ErrNotFound, ErrUnknownPool, ErrInvalid, ErrOutOfBounds, ErrUnsafe, ErrSoldOut)
 }

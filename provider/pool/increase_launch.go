@@ -18,9 +18,9 @@ import (
 // into one zone and each a write of its own. The target rises only by the instances that
 // exist, so no order is left to be cancelled.
 
-// directLaunch has the arguments of a call to Cloud.Launch, which a resend must repeat.
+// directLaunch has the arguments of a call to Cloud.LaunchDirectly, which a resend must repeat.
 type directLaunch struct {
-	cloud.LaunchRequest
+	cloud.DirectLaunchRequest
 	groupBefore cloud.Group
 }
 
@@ -97,7 +97,7 @@ func (s *Store) launchDirectly(ctx context.Context, e *entry, r *increaseRequest
 
 // nextDirectLaunch takes the zones that were asked for first. It spreads the other instances as
 // the group itself would: each goes to the emptiest zone that has not just failed.
-func (r *increaseRequest) nextDirectLaunch(directZones []string, liveByZone map[string]int) cloud.LaunchRequest {
+func (r *increaseRequest) nextDirectLaunch(directZones []string, liveByZone map[string]int) cloud.DirectLaunchRequest {
 	availableZones := slices.DeleteFunc(slices.Clone(directZones), r.soldOutZones.Has)
 	var planned []string
 	inAnyZone := r.delta
@@ -116,18 +116,18 @@ func (r *increaseRequest) nextDirectLaunch(directZones []string, liveByZone map[
 		liveByZone[zone]++
 	}
 	if len(planned) == 0 {
-		return cloud.LaunchRequest{}
+		return cloud.DirectLaunchRequest{}
 	}
 	first := planned[0]
 	inFirst := slices.DeleteFunc(planned, func(zone string) bool { return zone != first })
-	return cloud.LaunchRequest{Token: uuid.NewString(), Zone: first, Count: min(len(inFirst), cloud.MaxLaunch)}
+	return cloud.DirectLaunchRequest{Token: uuid.NewString(), Zone: first, Count: min(len(inFirst), cloud.MaxDirectLaunch)}
 }
 
 // sendDirectLaunch resends with the same token after a lost reply. Only a reply can show that a
 // direct launch fell short, so a read settles it only if it has all of the instances.
-func (s *Store) sendDirectLaunch(ctx context.Context, e *entry, r *increaseRequest, launch *directLaunch) (result cloud.LaunchResult, err error) {
+func (s *Store) sendDirectLaunch(ctx context.Context, e *entry, r *increaseRequest, launch *directLaunch) (result cloud.DirectLaunchResult, err error) {
 	w := s.increaseWrite(e, r, launch.groupBefore.Target+launch.Count, func(ctx context.Context) (err error) {
-		result, err = e.cloud().Launch(ctx, launch.groupBefore, launch.LaunchRequest)
+		result, err = e.cloud().LaunchDirectly(ctx, launch.groupBefore, launch.DirectLaunchRequest)
 		return err
 	})
 	showsTarget := w.shownBy
@@ -145,7 +145,7 @@ func (s *Store) sendDirectLaunch(ctx context.Context, e *entry, r *increaseReque
 }
 
 // finishDirectLaunch records the outcome of one direct launch, and leaves the rest of the request in flight.
-func (e *entry) finishDirectLaunch(r *increaseRequest, launch *directLaunch, result cloud.LaunchResult, err error, now time.Time) {
+func (e *entry) finishDirectLaunch(r *increaseRequest, launch *directLaunch, result cloud.DirectLaunchResult, err error, now time.Time) {
 	e.dirty = true
 	if errors.Is(err, cloud.ErrOutcomeUnknown) {
 		e.addUnconfirmedDirectLaunch(launch, errors.Is(err, cloud.ErrSafeToResend), now)

@@ -93,11 +93,11 @@ func TestLaunchWithLostReply(t *testing.T) {
 				if test.stale {
 					f.cloud.Freeze()
 				}
-				f.cloud.Intercept(cloudtest.On("Launch", once(loseLaunchReply)))
+				f.cloud.Intercept(cloudtest.On("LaunchDirectly", once(loseLaunchReply)))
 				f.must(f.increaseIn(2, "y", "y"))
 				time.Sleep(time.Minute)
 				f.wantZones(byZone{"y": test.want})
-				f.wantCalls("Launch", test.calls)
+				f.wantCalls("LaunchDirectly", test.calls)
 			})
 		})
 	}
@@ -105,8 +105,8 @@ func TestLaunchWithLostReply(t *testing.T) {
 
 func TestThrottlingDoesNotRepeatEarlierLaunches(t *testing.T) {
 	launching(t, nil, func(f *fixture) {
-		f.cloud.Intercept(cloudtest.On("Launch", func(_ context.Context, _ cloudtest.Call, apply func()) error {
-			if f.cloud.Calls("Launch") == 2 {
+		f.cloud.Intercept(cloudtest.On("LaunchDirectly", func(_ context.Context, _ cloudtest.Call, apply func()) error {
+			if f.cloud.Calls("LaunchDirectly") == 2 {
 				return cloud.ErrThrottled
 			}
 			apply()
@@ -120,13 +120,13 @@ func TestThrottlingDoesNotRepeatEarlierLaunches(t *testing.T) {
 func TestAnIncreaseReplacesAnUnconfirmedLaunch(t *testing.T) {
 	launching(t, nil, func(f *fixture) {
 		f.cloud.Freeze()
-		f.cloud.Intercept(cloudtest.On("Launch", loseReply))
+		f.cloud.Intercept(cloudtest.On("LaunchDirectly", loseReply))
 		f.must(f.increaseIn(2, "y", "y"))
 		time.Sleep(20 * time.Second)
 		f.wantInSnapshot(0)
 		f.must(f.increase(1))
 		f.wantInCloud(2)
-		f.wantCalls("Launch", 1)
+		f.wantCalls("LaunchDirectly", 1)
 	})
 }
 
@@ -160,7 +160,7 @@ func TestFallbackFromLaunch(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			launching(t, nil, func(f *fixture) {
-				f.cloud.Intercept(cloudtest.On("Launch", func(ctx context.Context, call cloudtest.Call, apply func()) error {
+				f.cloud.Intercept(cloudtest.On("LaunchDirectly", func(ctx context.Context, call cloudtest.Call, apply func()) error {
 					f.edit(func(g *cloudtest.Group) { g.DirectLaunchZones = nil })
 					return test.intercept(ctx, call, apply)
 				}))
@@ -177,7 +177,7 @@ func TestFallbackFromLaunch(t *testing.T) {
 
 func TestFallbackFromLaunchReadsAgain(t *testing.T) {
 	launching(t, nil, func(f *fixture) {
-		f.cloud.Intercept(cloudtest.On("Launch", func(context.Context, cloudtest.Call, func()) error {
+		f.cloud.Intercept(cloudtest.On("LaunchDirectly", func(context.Context, cloudtest.Call, func()) error {
 			f.resize(5)
 			f.launch(5)
 			return cloud.ErrCannotLaunchDirectly
@@ -197,7 +197,7 @@ func TestThrottledLaunchIsNoFailureOfItsZone(t *testing.T) {
 
 func TestLaunchIsNotResentPastTheMaximum(t *testing.T) {
 	launching(t, nil, func(f *fixture) {
-		f.cloud.Intercept(cloudtest.On("Launch", once(func(context.Context, cloudtest.Call, func()) error {
+		f.cloud.Intercept(cloudtest.On("LaunchDirectly", once(func(context.Context, cloudtest.Call, func()) error {
 			f.resize(499)
 			return cloud.ErrSafeToResend
 		})))
@@ -210,7 +210,7 @@ func TestLaunchIsNotResentPastTheMaximum(t *testing.T) {
 // slowFleet keeps the first launch in progress for a time. Its repeats get no result until then.
 func slowFleet(d time.Duration) cloudtest.Interceptor {
 	var started, finished atomic.Bool
-	return cloudtest.On("Launch", func(_ context.Context, _ cloudtest.Call, apply func()) error {
+	return cloudtest.On("LaunchDirectly", func(_ context.Context, _ cloudtest.Call, apply func()) error {
 		if finished.Load() {
 			apply()
 			return nil

@@ -83,9 +83,9 @@ func (c instrumentedCloud) Increase(ctx context.Context, g cloud.Group, delta in
 	return c.metrics.observe("grow", time.Now(), c.cloud.Increase(ctx, g, delta))
 }
 
-func (c instrumentedCloud) Launch(ctx context.Context, g cloud.Group, r cloud.LaunchRequest) (cloud.LaunchResult, error) {
+func (c instrumentedCloud) LaunchDirectly(ctx context.Context, g cloud.Group, r cloud.DirectLaunchRequest) (cloud.DirectLaunchResult, error) {
 	began := time.Now()
-	result, err := c.cloud.Launch(ctx, g, r)
+	result, err := c.cloud.LaunchDirectly(ctx, g, r)
 	if errors.Is(err, cloud.ErrCannotLaunchDirectly) {
 		return result, err // That is no failure to grow: the Increase that follows is counted.
 	}

@@ -107,10 +107,10 @@ type uncertainty struct {
 	maybeCancelled int
 }
 
-// correctRead returns what to believe of a group after a read, and how far off
-// that may be. It is pure: it modifies no argument and does not read the clock.
-func correctRead(read cloud.Group, previous believedState, writes pendingWrites, now time.Time) (believedState, uncertainty) {
-	writes = writes.without(func(w pendingWrite) bool { return w.expired(now) })
+// correctRead returns what to believe of a group after a read. It is pure: it modifies no
+// argument and does not read the clock.
+func correctRead(read cloud.Group, previous believedState, writes pendingWrites, now time.Time) believedState {
+	writes = writes.unexpired(now)
 	believed := believedState{group: read, lastReadTarget: read.Target, lastFreshTarget: previous.lastFreshTarget}
 	if read.Orders() > 0 {
 		// A read may show the target of a direct launch before it lists the instances.
@@ -137,7 +137,7 @@ func correctRead(read cloud.Group, previous believedState, writes pendingWrites,
 	if !believed.lastReadStale {
 		believed.lastFreshTarget = read.Target
 	}
-	return believed, writes.uncertaintyOf(believed.group)
+	return believed
 }
 
 // staleTargets returns the targets that mark a read as older than a confirmed write.
@@ -251,6 +251,10 @@ func (ws pendingWrites) justLaunchedDirectly(now time.Time) (instances []cloud.I
 	return instances
 }
 
+func (ws pendingWrites) unexpired(now time.Time) pendingWrites {
+	return ws.without(func(w pendingWrite) bool { return w.expired(now) })
+}
+
 func (ws pendingWrites) without(drop func(pendingWrite) bool) pendingWrites {
 	return slices.DeleteFunc(slices.Clone(ws), drop)
 }
@@ -264,8 +268,8 @@ type groupState struct {
 
 // applyRead takes in a read of the group.
 func (s *groupState) applyRead(read cloud.Group, now time.Time) {
-	s.believedState, _ = correctRead(read, s.believedState, s.writes, now)
-	s.writes = s.writes.without(func(w pendingWrite) bool { return w.expired(now) })
+	s.believedState = correctRead(read, s.believedState, s.writes, now)
+	s.writes = s.writes.unexpired(now)
 	for i, w := range s.writes {
 		if w.outcome == confirmed && w.visibleAt.IsZero() && !s.lastReadStale {
 			s.writes[i].visibleAt = now
@@ -275,10 +279,8 @@ func (s *groupState) applyRead(read cloud.Group, now time.Time) {
 }
 
 // uncertainty returns the uncertainty as it is now, since writes expire between reads.
-// The believed group stands in for a new read.
 func (s *groupState) uncertainty(now time.Time) uncertainty {
-	_, u := correctRead(s.group, s.believedState, s.writes, now)
-	return u
+	return s.writes.unexpired(now).uncertaintyOf(s.group)
 }
 
 // setInFlight records the size of the increase that is being sent. Zero means none.

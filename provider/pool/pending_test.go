@@ -211,7 +211,8 @@ func TestCorrectRead(t *testing.T) {
 			}
 			now, instances, writes := start.Add(c.after), slices.Clone(c.read.Instances), slices.Clone(s.writes)
 
-			b, u := correctRead(c.read, s.believedState, s.writes, now)
+			b := correctRead(c.read, s.believedState, s.writes, now)
+			u := (&groupState{b, s.writes}).uncertainty(now)
 			if !reflect.DeepEqual(b.group, c.want) {
 				t.Errorf("believed target %d with %v, want %d with %v", b.group.Target, b.group.Instances, c.want.Target, c.want.Instances)
 			}
@@ -227,7 +228,8 @@ func TestCorrectRead(t *testing.T) {
 			}
 
 			// groupState.uncertainty relies on this.
-			if again, u := correctRead(b.group, b, s.writes, now); !reflect.DeepEqual(again.group, b.group) || !reflect.DeepEqual(u, want) {
+			again := correctRead(b.group, b, s.writes, now)
+			if u := (&groupState{again, s.writes}).uncertainty(now); !reflect.DeepEqual(again.group, b.group) || !reflect.DeepEqual(u, want) {
 				t.Errorf("the believedState, read again, gives %+v and %+v", again.group, u)
 			}
 		})

@@ -18,7 +18,7 @@ const unboundedMax = 1000
 // publish replaces the Snapshot if anything has changed. It needs the Store's lock.
 func (s *Store) publish() {
 	now := time.Now()
-	s.checkOwnership(now)
+	s.refuseOtherClusters(now)
 	changed := s.selectionChanged
 	for _, e := range s.entries {
 		if e.dirty {

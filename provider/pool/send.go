@@ -39,7 +39,7 @@ func (s *Store) send(ctx context.Context, e *entry, w cloudWrite) error {
 	if err == nil || isNotApplied(err) {
 		return err
 	}
-	if errors.Is(err, cloud.ErrCannotLaunchDirectly) {
+	if errors.Is(err, cloud.ErrCannotLaunchDirectly) && errors.Is(err, cloud.ErrOutcomeUnknown) {
 		// The endpoint answered as if it had no such call, but with a status that does not rule out a launch.
 		// A resend would get the same answer, so the caller records the direct launch as unconfirmed.
 		return err

@@ -130,12 +130,12 @@ func (s *Store) NodePhases(now time.Time) *lifecycle.Snapshot {
 	return nodes
 }
 
-// ExpireSlowNodes stops waiting for the pool's slow nodes. What they lack is then
+// StopWaitingForSlowNodes stops waiting for the pool's slow nodes. What they lack is then
 // learned as a restriction, until one of them disproves it.
-func (s *Store) ExpireSlowNodes(p *pool.Pool) {
+func (s *Store) StopWaitingForSlowNodes(p *pool.Pool) {
 	s.observing.Lock()
 	defer s.observing.Unlock()
-	s.tracker.ExpireSlowNodes(p.ID)
+	s.tracker.StopWaitingForSlowNodes(p.ID)
 }
 
 // learn updates every pool's record from its nodes, and drops the records of pools that are long gone.
@@ -159,7 +159,7 @@ func (s *Store) learn(phases *lifecycle.Snapshot, now time.Time) {
 			continue
 		}
 		record, sampled := last[p.ID], s.lastSampling(p)
-		if members := phases.Of(p.ID); !sampled.isFresh(p, members, now) {
+		if members := phases.MembersOf(p.ID); !sampled.isFresh(p, members, now) {
 			record, sampled = s.learnPool(p, record, members, now)
 			changed = changed || !recordEquality.DeepEqual(record, last[p.ID])
 			s.logBackoff(p, last[p.ID].Restrictions, record.Restrictions)

@@ -35,7 +35,7 @@ func DescribePools(snapshot *pool.Snapshot, templates *template.Store) status.St
 	phases := templates.NodePhases(s.Time)
 	bootTimes := phases.BootTimes()
 	for _, p := range snapshot.All() {
-		described := describePool(p, phases.Of(p.ID), templates)
+		described := describePool(p, phases.MembersOf(p.ID), templates)
 		described.BootTime.Duration = bootTimes[p.ID]
 		s.Pools = append(s.Pools, described)
 	}

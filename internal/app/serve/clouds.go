@@ -88,6 +88,6 @@ func (readOnlyCloud) Cancel(context.Context, cloud.Group, int) error      { retu
 
 func (readOnlyCloud) CanLaunchDirectly(context.Context, string) (bool, error) { return false, nil }
 
-func (readOnlyCloud) Launch(context.Context, cloud.Group, cloud.LaunchRequest) (cloud.LaunchResult, error) {
-	return cloud.LaunchResult{}, errReadOnly
+func (readOnlyCloud) LaunchDirectly(context.Context, cloud.Group, cloud.DirectLaunchRequest) (cloud.DirectLaunchResult, error) {
+	return cloud.DirectLaunchResult{}, errReadOnly
 }

@@ -59,7 +59,7 @@ func (c *Cloud) Add(id string, size int) {
 		Group:       cloud.Group{ID: id, Name: id, Scope: "zone", Max: 100},
 		MachineSpec: cloud.MachineSpec{Arch: "amd64", OS: "linux", Zones: []string{"zone"}, Capacity: capacity, Allocatable: capacity.DeepCopy()},
 		style:       c.style,
-		byToken:     map[string]cloud.LaunchResult{},
+		byToken:     map[string]cloud.DirectLaunchResult{},
 	}
 	g.Resize(size)
 	g.Launch(size)
@@ -145,11 +145,11 @@ func (c *Cloud) Increase(ctx context.Context, read cloud.Group, delta int) error
 	})
 }
 
-// Launch implements cloud.Cloud.
-func (c *Cloud) Launch(ctx context.Context, read cloud.Group, r cloud.LaunchRequest) (cloud.LaunchResult, error) {
-	var result cloud.LaunchResult
-	if err := c.call(ctx, Call{"Launch", read.ID}, func(g *Group) { result = g.launchIn(r) }); err != nil {
-		return cloud.LaunchResult{}, err
+// LaunchDirectly implements cloud.Cloud.
+func (c *Cloud) LaunchDirectly(ctx context.Context, read cloud.Group, r cloud.DirectLaunchRequest) (cloud.DirectLaunchResult, error) {
+	var result cloud.DirectLaunchResult
+	if err := c.call(ctx, Call{"LaunchDirectly", read.ID}, func(g *Group) { result = g.launchIn(r) }); err != nil {
+		return cloud.DirectLaunchResult{}, err
 	}
 	return result, nil
 }

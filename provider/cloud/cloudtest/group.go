@@ -15,14 +15,14 @@ type Group struct {
 	// Terminated are the instances that were deleted by name, and TerminatedByCloud those that
 	// the cloud chose to terminate because the target was lowered.
 	Terminated, TerminatedByCloud []string
-	// Stock, if it has a zone, is how many more instances Cloud.Launch can get there.
+	// Stock, if it has a zone, is how many more instances Cloud.LaunchDirectly can get there.
 	Stock map[string]int
 	// ThrottledLaunches is how many more launches are answered with a throttled result.
 	ThrottledLaunches int
 
 	style   Style
 	serial  int
-	byToken map[string]cloud.LaunchResult
+	byToken map[string]cloud.DirectLaunchResult
 }
 
 // Resize sets the target. Going down, it drops orders and then terminates instances.
@@ -49,14 +49,14 @@ func (g *Group) Launch(n int) {
 	}
 }
 
-func (g *Group) launchIn(r cloud.LaunchRequest) cloud.LaunchResult {
+func (g *Group) launchIn(r cloud.DirectLaunchRequest) cloud.DirectLaunchResult {
 	result, repeated := g.byToken[r.Token]
 	if repeated {
 		return result
 	}
 	if g.ThrottledLaunches > 0 {
 		g.ThrottledLaunches--
-		r.Count, result = 0, cloud.LaunchResult{Failure: &cloud.LaunchError{Code: "Throttled", Message: "too many calls"}, Throttled: true}
+		r.Count, result = 0, cloud.DirectLaunchResult{Failure: &cloud.LaunchError{Code: "Throttled", Message: "too many calls"}, Throttled: true}
 	}
 	if stock, limited := g.Stock[r.Zone]; limited {
 		if stock < r.Count {
