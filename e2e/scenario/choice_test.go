@@ -170,7 +170,9 @@ func TestTwoCloudsAtOnce(t *testing.T) {
 	env.Await("an order in each cloud", func() bool { return env.Added() == 1 && other.Fleet().Group("overflow").Added == 2 })
 	env.StopAutoscaler()
 	env.StartAutoscaler()
-	wantReason(guardedAWS.Variant, env, "FitsComingNode")
+	if autoscalerForgetsOrders(t) {
+		wantReason(guardedAWS.Variant, env, "FitsComingNode")
+	}
 	env.AwaitLoops(2)
 	if added := other.Fleet().Group("spare").Added; added > 0 {
 		t.Errorf("added %d spare nodes for pods whose nodes are coming", added)

@@ -73,6 +73,23 @@ func defaultVariant(t *testing.T) Variant {
 	return guardedAWS.Variant
 }
 
+func autoscalerForgetsOrders(t *testing.T) bool {
+	t.Helper()
+	forgets, err := autoscaler.ForgetsOrders()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return forgets
+}
+
+// skipUnlessOrdersAreForgotten is for a scenario that restarts the autoscaler to make it ask again.
+func skipUnlessOrdersAreForgotten(t *testing.T) {
+	t.Helper()
+	if !autoscalerForgetsOrders(t) {
+		t.Skip("before 1.36, a restarted autoscaler still waits for the nodes that it has ordered")
+	}
+}
+
 // wantAdded requires exactly the needed nodes with the guard on, and more with it off.
 func wantAdded(t *testing.T, variant Variant, env *testenv.Environment, needed int, pools ...string) {
 	t.Helper()

@@ -143,6 +143,9 @@ func TestRestartDuringBoot(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			runVariants(t, c.variants, func(t *testing.T, variant Variant) {
+				if !variant.guarded() {
+					skipUnlessOrdersAreForgotten(t)
+				}
 				env := variant.start(t, testenv.Pool{Spec: sim.Spec{Name: workers}, Nodes: notBooted})
 				env.Deploy(onePodPerNode("web", 3))
 				env.StartAutoscaler()
@@ -159,6 +162,9 @@ func TestRestartDuringBoot(t *testing.T) {
 
 func TestRestartWithASecondProfile(t *testing.T) {
 	runVariants(t, on(guardedAWS, unguardedAWS), func(t *testing.T, variant Variant) {
+		if !variant.guarded() {
+			skipUnlessOrdersAreForgotten(t)
+		}
 		env := variant.start(t, testenv.Pool{Spec: sim.Spec{Name: workers}, Nodes: notBooted})
 		env.Deploy(withSecondProfile(onePodPerNode("web", 3)))
 		env.StartAutoscaler()
@@ -195,6 +201,7 @@ func TestNodesNeverReady(t *testing.T) {
 		})
 	})
 	t.Run("never joins and is replaced", func(t *testing.T) {
+		skipUnlessOrdersAreForgotten(t)
 		runVariants(t, on(guardedAWS, guardedGCE), func(t *testing.T, variant Variant) {
 			testNodesNeverReady(t, variant, notBooted, func(env *testenv.Environment) {
 				env.Cloud.Fleet().Update("broken", func(group *sim.Group) { group.Replace(group.Instances[0].Name) })

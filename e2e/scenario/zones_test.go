@@ -128,7 +128,9 @@ func TestSoldOutReplacementIsAbandoned(t *testing.T) {
 		env.Await("the node to go", func() bool { return len(env.Nodes(workers)) == 0 })
 		env.Deploy(onePodPerNode("web", 1))
 		env.StartAutoscaler()
-		env.Await("an instance in the other pool", func() bool { return env.Added(xlarge.Name) > 0 })
+		if autoscalerForgetsOrders(t) {
+			env.Await("an instance in the other pool", func() bool { return env.Added(xlarge.Name) > 0 })
+		}
 		env.Await("the autoscaler to cancel the order", func() bool {
 			// It caches a pool's instances for two real minutes, and so would miss the failure.
 			env.StopAutoscaler()
