@@ -63,7 +63,7 @@ func (c *catalog) rates(ctx context.Context) (_ skuRates, expires time.Time, _ e
 	}
 	rates := skuRates{}
 	for token, more := "", true; more; more = token != "" {
-		page, err := retry(ctx, func(ctx context.Context) (*cloudbilling.ListSkusResponse, error) {
+		page, err := retry(ctx, retryReadsFor, func(ctx context.Context) (*cloudbilling.ListSkusResponse, error) {
 			return c.skus.List(computeService).CurrencyCode("USD").Fields(skuFields).PageToken(token).Context(ctx).Do()
 		})
 		if err != nil {

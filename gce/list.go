@@ -65,7 +65,7 @@ func (s selection) describeSearch(others []string) string {
 
 func (c *Cloud) listProject(ctx context.Context, project string) projectListing {
 	listed := projectListing{project: project, unreachable: map[location]error{}}
-	pages, err := retry(ctx, func(ctx context.Context) ([]*compute.InstanceGroupManagerAggregatedList, error) {
+	pages, err := retry(ctx, retryReadsFor, func(ctx context.Context) ([]*compute.InstanceGroupManagerAggregatedList, error) {
 		return c.api.listGroups(ctx, project)
 	})
 	if err != nil {

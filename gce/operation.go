@@ -38,7 +38,7 @@ func (c *Cloud) apply(ctx context.Context, group ref, changes ...mutation) (warn
 func (c *Cloud) run(ctx context.Context, group ref, change mutation) (*compute.Operation, error) {
 	requestID := c.requestIDs.idFor(group, change)
 	mayHaveApplied := false
-	operation, err := retry(ctx, func(ctx context.Context) (*compute.Operation, error) {
+	operation, err := retry(ctx, retryWritesFor, func(ctx context.Context) (*compute.Operation, error) {
 		operation, err := change.send(ctx, requestID)
 		mayHaveApplied = mayHaveApplied || err != nil && errorKind(err) == nil
 		return operation, err

@@ -16,12 +16,20 @@ import (
 const (
 	attempts    = 4
 	callTimeout = 30 * time.Second
+	// retryReadsFor leaves time for every attempt.
+	retryReadsFor = attempts * callTimeout
+	// retryWritesFor covers only quick failures. After a slow one, an order that was to be
+	// cancelled may be a running instance, so the caller must read the group before it resends.
+	retryWritesFor = 3 * time.Second
 )
 
 // retry repeats a call after a transient error, which the generated client never does.
-func retry[T any](ctx context.Context, call func(context.Context) (T, error)) (result T, err error) {
+// Once retryFor has passed it starts no other attempt, but lets the current one finish.
+func retry[T any](ctx context.Context, retryFor time.Duration, call func(context.Context) (T, error)) (result T, err error) {
+	retryCtx, cancel := context.WithTimeout(ctx, retryFor)
+	defer cancel()
 	attempt := 0
-	cloud.Retry(ctx, func() bool {
+	cloud.Retry(retryCtx, func() bool {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		result, err = call(ctx)
@@ -33,7 +41,7 @@ func retry[T any](ctx context.Context, call func(context.Context) (T, error)) (r
 
 // fetch reads one resource, with retries.
 func fetch[T any](ctx context.Context, get func(context.Context, ref) (T, error), r ref) (T, error) {
-	result, err := retry(ctx, func(ctx context.Context) (T, error) { return get(ctx, r) })
+	result, err := retry(ctx, retryReadsFor, func(ctx context.Context) (T, error) { return get(ctx, r) })
 	return result, classify(err)
 }
 

@@ -1,6 +1,7 @@
 package contract
 
 import (
+	"context"
 	"path"
 	"testing"
 	"time"
@@ -205,15 +206,37 @@ func TestDeleteIsNotResentAfterItsCallerLeft(t *testing.T) {
 	}
 }
 
-func TestCancellationIsNotResentOnceALaunchHasLanded(t *testing.T) {
+func TestDeleteThatHangsIsNotResentAfterItsCallerLeft(t *testing.T) {
 	serveEachCloud(t, func(s *served) {
-		require.NoError(s.T, s.increase(2))
-		time.Sleep(time.Minute)
-		s.during(10*time.Second, sim.Fault{Match: sim.Writes, Effect: sim.Fail})
-		time.AfterFunc(5*time.Second, func() { s.change(func(g *sim.Group) { g.Launch(g.Instances[3].Name) }) })
-		wantError(s.T, s.decrease(1), cloud.ErrOutcomeUnknown)
-		s.staysAt(5)
+		s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1, Delay: autoscalerDeadline + time.Second, Effect: sim.Fail})
+		wantError(s.T, s.delete(s.group.Instances[0].ID), context.DeadlineExceeded)
+		s.staysAt(3)
 	})
+}
+
+// AWS takes one request for each instance. The third would be sent ten seconds after the deadline.
+func TestSlowDeleteStopsWhenItsCallerLeaves(t *testing.T) {
+	serveAWS(t, func(s *served) {
+		s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Delay: 20 * time.Second})
+		wantError(s.T, s.delete(s.ids(cloud.Running)...), context.DeadlineExceeded)
+		time.Sleep(time.Minute)
+		s.staysAt(1)
+	})
+}
+
+func TestCancellationIsNotResentOnceALaunchHasLanded(t *testing.T) {
+	for name, delay := range map[string]time.Duration{"fails at once": 0, "hangs": 15 * time.Second} {
+		t.Run(name, func(t *testing.T) {
+			serveEachCloud(t, func(s *served) {
+				require.NoError(s.T, s.increase(2))
+				time.Sleep(time.Minute)
+				s.during(10*time.Second, sim.Fault{Match: sim.Writes, Delay: delay, Effect: sim.Fail})
+				time.AfterFunc(5*time.Second, func() { s.change(func(g *sim.Group) { g.Launch(g.Instances[3].Name) }) })
+				wantError(s.T, s.decrease(1), cloud.ErrOutcomeUnknown)
+				s.staysAt(5)
+			})
+		})
+	}
 }
 
 func TestDeletingAReplacedInstanceMakesNoRoom(t *testing.T) {

@@ -39,7 +39,7 @@ type Cloud interface {
 	CanLaunchDirectly(ctx context.Context, id string) (bool, error)
 	// Delete removes the named instances and lowers the target once for each.
 	// After an error, any number of them may have been removed; a
-	// PartialDeleteError names those that are known to be.
+	// PartialDeleteError names those that are known to be. Once ctx is done, it sends no more requests.
 	Delete(ctx context.Context, g Group, instanceIDs []string) error
 	// Cancel lowers the target by n, which is at most g.Orders(). It does all that the API allows
 	// to keep the cloud from terminating an instance that launches meanwhile. A cloud that deletes
