@@ -51,8 +51,8 @@ type Cloud struct {
 	// nodegroups has EKS's last answers, which stand in for it until retryEKSAt.
 	nodegroups cache[string, ekstypes.Nodegroup]
 	retryEKSAt atomic.Pointer[time.Time]
-	// resized has the groups that this process has resized.
-	resized cache[string, struct{}]
+	// writePermitted has the groups that this process has resized, which proves that its role may.
+	writePermitted cache[string, struct{}]
 
 	mu sync.Mutex
 	// described is each group as AWS last reported it, for the details that a

@@ -15,7 +15,7 @@ import (
 // policyWarnings says if deploy/iam/aws.json would deny writes to a group, which AWS shows only
 // at the first scale-up. The warning ends when a write proves that the role has another policy.
 func (c *Cloud) policyWarnings(asg astypes.AutoScalingGroup) condition.List {
-	if _, written := c.resized.load(aws.ToString(asg.AutoScalingGroupName)); written {
+	if _, permitted := c.writePermitted.load(aws.ToString(asg.AutoScalingGroupName)); permitted {
 		return nil
 	}
 	tags := tagsOf(asg)

@@ -64,7 +64,7 @@ func (c *Cloud) LaunchDirectly(ctx context.Context, g cloud.Group, r cloud.Direc
 	if err != nil {
 		return cloud.DirectLaunchResult{}, c.launchCallError(g, err)
 	}
-	c.resized.store(g.ID, struct{}{})
+	c.writePermitted.store(g.ID, struct{}{})
 
 	result, cause := launchResult(reply, r)
 	switch {
@@ -74,7 +74,7 @@ func (c *Cloud) LaunchDirectly(ctx context.Context, g cloud.Group, r cloud.Direc
 		return cloud.DirectLaunchResult{}, fmt.Errorf("%s: %w: the reply has neither instances nor errors", launchInstances.name, cloud.ErrSafeToResend)
 	case cause == otherCause:
 		// The cause may be a permission that nodeweir's role lacks, and the group's own role has.
-		return cloud.DirectLaunchResult{}, c.stopLaunching(g, fmt.Errorf("%s: %s: %s", launchInstances.name, result.Failure.Code, result.Failure.Message))
+		return cloud.DirectLaunchResult{}, c.disableDirectLaunch(g, fmt.Errorf("%s: %s: %s", launchInstances.name, result.Failure.Code, result.Failure.Message))
 	}
 	return result, nil
 }
@@ -165,13 +165,13 @@ func (c *Cloud) launchCallError(g cloud.Group, err error) error {
 	failure := writeError(launchInstances.name, err)
 	switch unknown := errors.Is(failure, cloud.ErrOutcomeUnknown); {
 	case unknown && isUnimplemented(err):
-		return c.stopLaunching(g, failure)
+		return c.disableDirectLaunch(g, failure)
 	case unknown:
 		return safeToResendError{failure}
 	case errors.Is(failure, cloud.ErrThrottled), failedAction(launchInstances.name, err) != launchInstances.name:
 		return failure
 	}
-	return c.stopLaunching(g, failure)
+	return c.disableDirectLaunch(g, failure)
 }
 
 // isUnimplemented recognises how emulators of AWS answer an action that they lack: with
@@ -186,9 +186,9 @@ func isUnimplemented(err error) bool {
 		response.HTTPStatusCode() == http.StatusInternalServerError && (!hasCode || coded.ErrorCode() == "UnknownError")
 }
 
-// stopLaunching empties the group's DirectLaunchZones for retryDeniedAfter. It is no warning,
+// disableDirectLaunch empties the group's DirectLaunchZones for retryDeniedAfter. It is no warning,
 // since most policies lack the permission and work well without it.
-func (c *Cloud) stopLaunching(g cloud.Group, cause error) error {
+func (c *Cloud) disableDirectLaunch(g cloud.Group, cause error) error {
 	if first := c.optional.deny(launchInstances, g.ID); first {
 		c.log.Info("LaunchInstances is not available", "pool", g.ID, "cause", cause, "effect", launchInstances.effect)
 	}

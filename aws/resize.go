@@ -112,6 +112,6 @@ func (c *Cloud) setDesiredCapacity(ctx context.Context, name string, target int,
 	if err != nil {
 		return writeError("autoscaling:SetDesiredCapacity", err)
 	}
-	c.resized.store(name, struct{}{})
+	c.writePermitted.store(name, struct{}{})
 	return nil
 }

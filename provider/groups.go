@@ -77,7 +77,7 @@ func (s *Server) NodeGroupTargetSize(_ context.Context, request *externalgrpc.No
 		return nil, statusOf(err)
 	}
 	l := s.loop.Load()
-	l.onTargetSize()
+	l.noteTargetSizeCall()
 	return &externalgrpc.NodeGroupTargetSizeResponse{TargetSize: toInt32(max(0, s.targetCaps.apply(p.ID, p.Target)-l.hiddenFromTargetCount(p)))}, nil
 }
 

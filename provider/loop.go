@@ -58,16 +58,16 @@ const (
 	stepScaling
 )
 
-// onTargetSize advances the step after a NodeGroupTargetSize call.
-func (l *loop) onTargetSize() {
+// noteTargetSizeCall advances the step after a NodeGroupTargetSize call.
+func (l *loop) noteTargetSizeCall() {
 	if !l.step.CompareAndSwap(stepBegun, stepReadingTargets) {
 		l.step.CompareAndSwap(stepCountingNodes, stepScaling)
 	}
 }
 
-// onGetOptions advances the step after a NodeGroupGetOptions call, and reports whether
+// noteGetOptionsCall advances the step after a NodeGroupGetOptions call, and reports whether
 // the loop may still be counting nodes.
-func (l *loop) onGetOptions() bool {
+func (l *loop) noteGetOptionsCall() bool {
 	l.step.CompareAndSwap(stepReadingTargets, stepCountingNodes)
 	return l.step.Load() != stepScaling
 }

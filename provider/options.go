@@ -32,7 +32,7 @@ func (s *Server) NodeGroupGetOptions(_ context.Context, request *externalgrpc.No
 		s.provisionTime.Store(int64(provisionTime.AsDuration()))
 	}
 	l := s.loop.Load()
-	countingNodes := l.onGetOptions()
+	countingNodes := l.noteGetOptionsCall()
 	if options == (config.AutoscalingOptions{}) {
 		return &externalgrpc.NodeGroupAutoscalingOptionsResponse{}, nil
 	}

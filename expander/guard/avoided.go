@@ -45,7 +45,7 @@ func (r optionResult) unneededNodes(heldPods int) int {
 //
 // The autoscaler asks about a held pod again in every loop, and each pod must count once. So if
 // only half of the held pods are new, only half of that surplus is counted.
-func (r *reporter) countEnforced(v verdict, held []*reportedPod, vetoOnly bool) {
+func (r *reporter) countEnforced(v verdict, held []*reportedPod, expanderOnly bool) {
 	cause := status.Trim
 	if v.outcome() == veto {
 		cause = status.Veto
@@ -56,7 +56,7 @@ func (r *reporter) countEnforced(v verdict, held []*reportedPod, vetoOnly bool) 
 			avoided, pools = min(avoided, result.unneededNodes(len(held))), append(pools, result.PoolID)
 		}
 	}
-	if avoided <= 0 || len(pools) == 0 || vetoOnly && cause != status.Veto {
+	if avoided <= 0 || len(pools) == 0 || expanderOnly && cause != status.Veto {
 		return
 	}
 	uncounted := 0

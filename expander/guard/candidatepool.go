@@ -29,8 +29,8 @@ type candidatePool struct {
 	// It is nil if nothing is known of the pool's nodes.
 	nextNode   *corev1.Node
 	daemonPods []*scheduling.Pod
-	// sampleNodeName names a real node of the pool, or is empty.
-	sampleNodeName string
+	// csiNodeName names a real node whose CSI drivers a new one will have, or is empty.
+	csiNodeName string
 	// likeNewestNode is nextNode with the size and DaemonSet pods of the pool's newest, or nil.
 	likeNewestNode *scheduling.EmptyNode
 	// worstCaseNode is the least that nextNode may turn out to be. It is nil unless one trial
@@ -64,7 +64,7 @@ func (e *evaluator) newCandidatePool(option Option) *candidatePool {
 	}
 	c.nextNode = scheduling.NodeFromTemplate(c.nextNode, nextNodeName)
 	if managed {
-		c.sampleNodeName = e.templates.SampleNodeName(p)
+		c.csiNodeName = e.templates.SampleNodeName(p)
 		e.templates.ApplyLearned(p, c.nextNode)
 		c.worstCaseNode, c.likeNewestNode = e.worstCaseNode(p, c.nextNode), e.likeNewestNode(p, c.nextNode)
 	}

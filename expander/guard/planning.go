@@ -106,7 +106,7 @@ func (e *evaluator) toPlanPools(candidates []*candidatePool, pods []*pendingPod)
 				cost *= failingFactor
 			}
 			pools = append(pools, plan.Pool{
-				ID: c.PoolID, Template: node, DaemonPods: c.daemonPods, CSINodeName: c.sampleNodeName, Cost: cost, Max: c.maxNewNodes(),
+				ID: c.PoolID, Template: node, DaemonPods: c.daemonPods, CSINodeName: c.csiNodeName, Cost: cost, Max: c.maxNewNodes(),
 				Accepts: func(i int) bool {
 					p := pods[i]
 					return !p.ignoredByAutoscaler && p.trialNodePool == nil && (c.offered() || p.hasZoneLikeRule()) && !e.needsTrialNode(p, c)

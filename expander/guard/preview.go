@@ -19,8 +19,8 @@ type PreviewPool struct {
 	status.Pool
 	CanGrow  bool
 	Upcoming []status.Instance
-	// SampleNode names a ready node of the pool, or is empty.
-	SampleNode string
+	// CSINodeName names a ready node whose CSI drivers a new one will have, or is empty.
+	CSINodeName string
 	// Gained is the pool's entry in Report.Gained.
 	Gained int
 }
@@ -89,13 +89,13 @@ func (e *evaluator) addPreviewPools(pools []PreviewPool) (candidates []*candidat
 			node := scheduling.NodeFromTemplate(previewed.Template, nextNodeName)
 			candidates = append(candidates, &candidatePool{
 				Option: Option{PoolID: p.ID, RequestedNodes: p.Max - p.Target}, name: p.Name, pool: p, price: previewed.nodePrice(),
-				nextNode: node, daemonPods: e.snapshot.DaemonPods(node), sampleNodeName: previewed.SampleNode, emptyNodes: map[emptyNodeKey]scheduling.EmptyNode{},
+				nextNode: node, daemonPods: e.snapshot.DaemonPods(node), csiNodeName: previewed.CSINodeName, emptyNodes: map[emptyNodeKey]scheduling.EmptyNode{},
 			})
 		}
 		if len(previewed.Upcoming) == 0 {
 			continue
 		}
-		u := &upcomingNodes{pool: p, readyTemplate: previewed.Template.DeepCopy(), sampleNodeName: previewed.SampleNode}
+		u := &upcomingNodes{pool: p, readyTemplate: previewed.Template.DeepCopy(), csiNodeName: previewed.CSINodeName}
 		u.readyTemplate.Spec.Taints = slices.DeleteFunc(u.readyTemplate.Spec.Taints, cluster.IsTransientTaint)
 		for _, instance := range previewed.Upcoming {
 			u.members = append(u.members, &lifecycle.Member{Instance: cloud.Instance{ID: instance.ID, Zone: instance.Zone}})

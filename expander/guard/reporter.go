@@ -73,8 +73,8 @@ func (r *reporter) reportFailOpen(err error) {
 	r.log.Warn("no verdict: allowing every option", "cause", cause, "error", err)
 }
 
-// reportVerdict needs nodes only in observe mode, as they were before the autoscaler acted.
-func (r *reporter) reportVerdict(request Request, v verdict, mode config.Mode, phases *lifecycle.Snapshot, vetoOnly bool, took time.Duration) {
+// reportVerdict uses phases only in observe mode, for the pools as they were before the autoscaler acted.
+func (r *reporter) reportVerdict(request Request, v verdict, mode config.Mode, phases *lifecycle.Snapshot, expanderOnly bool, took time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.lastVerdict = time.Now()
@@ -95,7 +95,7 @@ func (r *reporter) reportVerdict(request Request, v verdict, mode config.Mode, p
 	if mode == config.Observe {
 		r.observed = newObservedScaleUp(v, len(held), phases.Pools)
 	} else {
-		r.countEnforced(v, held, vetoOnly)
+		r.countEnforced(v, held, expanderOnly)
 	}
 	r.metrics.verdicts.WithLabelValues(string(v.outcome())).Inc()
 	r.metrics.duration.Observe(took.Seconds())

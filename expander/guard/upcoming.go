@@ -25,9 +25,9 @@ type upcomingNodes struct {
 	deadline time.Time
 	// readyTemplate is what each of them is expected to become.
 	readyTemplate *corev1.Node
-	// sampleNodeName names a real node of the pool, or is empty.
-	sampleNodeName string
-	members        []*lifecycle.Member
+	// csiNodeName names a real node whose CSI drivers a new one will have, or is empty.
+	csiNodeName string
+	members     []*lifecycle.Member
 }
 
 // findUpcoming puts the pools that ordered first at the front.
@@ -51,7 +51,7 @@ func findUpcoming(phases *lifecycle.Snapshot, startups startupHistories, templat
 			u.deadline = since.Add(u.warmUp)
 		}
 		u.readyTemplate, _ = templates.TemplateWhenReady(p) // It fails only without p.MachineSpec.
-		u.sampleNodeName = templates.SampleNodeName(p)
+		u.csiNodeName = templates.SampleNodeName(p)
 		all = append(all, u)
 	}
 	slices.SortStableFunc(all, func(a, b *upcomingNodes) int { return a.members[0].OrderedAt.Compare(b.members[0].OrderedAt) })
@@ -123,7 +123,7 @@ func (e *evaluator) addUpcomingNodes(forSpread bool) []*upcomingInPhase {
 		for _, member := range u.members {
 			if node, registered := e.snapshot.NodeOf(member.ID); registered {
 				ready := u.nodeOnceReady(member, node.Node)
-				e.snapshot.UpdateNode(node, ready, e.snapshot.MissingDaemonPods(node, ready), u.sampleNodeName)
+				e.snapshot.UpdateNode(node, ready, e.snapshot.MissingDaemonPods(node, ready), u.csiNodeName)
 				starting.add(node, member)
 				continue
 			}
@@ -137,7 +137,7 @@ func (e *evaluator) addUpcomingNodes(forSpread bool) []*upcomingInPhase {
 			if _, known := daemonsByZone[zone]; !known {
 				daemonsByZone[zone] = e.snapshot.DaemonPods(node)
 			}
-			unregistered.add(e.snapshot.AddNode(node, daemonsByZone[zone], u.sampleNodeName), member)
+			unregistered.add(e.snapshot.AddNode(node, daemonsByZone[zone], u.csiNodeName), member)
 		}
 		allStarting, allUnregistered = append(allStarting, starting), append(allUnregistered, unregistered)
 	}

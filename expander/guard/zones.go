@@ -56,9 +56,9 @@ func (e *evaluator) onlyZonesThatFit(pod *scheduling.Pod, p *pool.Pool, nextNode
 }
 
 // fitsNewNode runs all filters, including those that look at volumes and at other pods.
-func (e *evaluator) fitsNewNode(pod *scheduling.Pod, nextNode *corev1.Node, sampleNodeName string) (fits bool) {
+func (e *evaluator) fitsNewNode(pod *scheduling.Pod, nextNode *corev1.Node, csiNodeName string) (fits bool) {
 	e.snapshot.Fork(func() {
-		node := e.snapshot.AddNode(scheduling.NodeFromTemplate(nextNode, "alternative"), nil, sampleNodeName)
+		node := e.snapshot.AddNode(scheduling.NodeFromTemplate(nextNode, "alternative"), nil, csiNodeName)
 		fits = e.snapshot.FindNode(pod, scheduling.NewNodeSet(node)) != nil
 	})
 	return fits

@@ -101,8 +101,8 @@ type Placement struct {
 }
 
 // Solve plans the problem's pods, and leaves the snapshot as it found it. The same
-// input gives the same plan. If the snapshot expires, the plan is valid but may leave
-// pods without a place.
+// input gives the same plan. If the snapshot's context ends, the plan is valid but may
+// leave pods without a place.
 func Solve(snapshot *scheduling.Snapshot, problem Problem) Plan {
 	if len(problem.Pods) == 0 {
 		return Plan{}

@@ -52,5 +52,5 @@ func (e *entry) refusal() condition.Condition {
 	case e.firstReadAt.IsZero():
 		return notYetRead
 	}
-	return e.clusterEvidence.refusal
+	return e.ownership.refusal
 }

@@ -34,7 +34,7 @@ type entry struct {
 
 	launches         launchState
 	placeholders     placeholders
-	clusterEvidence  clusterEvidence
+	ownership        ownership
 	poll             pollState
 	increaseFailures increaseFailures
 	// deleteQueue holds the calls to Delete that are waiting for writeLock.
@@ -90,14 +90,14 @@ func (e *entry) observe(read cloud.Group, now time.Time) {
 // arguments are those of addConfirmed.
 func (e *entry) confirmWrite(delta int, deleted []string, now time.Time, interimTargets ...int) {
 	e.addConfirmed(delta, deleted, now, interimTargets...)
-	e.clusterEvidence.addedToTarget = max(0, e.clusterEvidence.addedToTarget+delta)
+	e.ownership.addedToTarget = max(0, e.ownership.addedToTarget+delta)
 	e.groupChanged(delta != 0, now)
 }
 
 // confirmDirectLaunch is confirmWrite for a direct launch.
 func (e *entry) confirmDirectLaunch(instances []cloud.Instance, now time.Time) {
 	e.addConfirmedDirectLaunch(instances, now)
-	e.clusterEvidence.addedToTarget += len(instances)
+	e.ownership.addedToTarget += len(instances)
 	e.groupChanged(true /* resized */, now)
 }
 
@@ -108,7 +108,7 @@ func (e *entry) groupChanged(resized bool, now time.Time) {
 		e.poll.changedAt = now
 	}
 	e.launches.observe(e.group, launched, now)
-	e.clusterEvidence.markOrderedByUs(e.group, e.history)
+	e.ownership.markOrderedByUs(e.group, e.history)
 	e.dirty = true
 }
 

@@ -70,7 +70,7 @@ func previewPool(snapshot *scheduling.Snapshot, pool status.Pool) guard.PreviewP
 		case phase == lifecycle.Starting, !registered && phase != lifecycle.Impaired:
 			previewed.Upcoming = append(previewed.Upcoming, instance)
 		case registered && node.Usable():
-			previewed.SampleNode = node.Name
+			previewed.CSINodeName = node.Name
 		}
 	}
 	return previewed
@@ -82,9 +82,9 @@ func (t templateCheck) explainPool(pool guard.PreviewPool) Pool {
 		return explained
 	}
 	explained.Estimate = !pool.Learned()
-	explained.Rejections = t.rejections(pool.Template, pool.SampleNode)
+	explained.Rejections = t.rejections(pool.Template, pool.CSINodeName)
 	if explained.Fits = len(explained.Rejections) == 0; !explained.Fits {
-		explained.Rejections = append(explained.Rejections, t.otherZones(pool.Pool, pool.SampleNode)...)
+		explained.Rejections = append(explained.Rejections, t.otherZones(pool.Pool, pool.CSINodeName)...)
 	}
 	return explained
 }
