@@ -55,7 +55,7 @@ func classify(err error) error {
 
 func isTransient(err error) bool {
 	kind := errorKind(err)
-	return kind == nil || errors.Is(kind, cloud.ErrThrottled)
+	return kind == nil && !errors.Is(err, cloud.ErrNotApplied) || errors.Is(kind, cloud.ErrThrottled)
 }
 
 // errorKind returns the cloud package's error for a response which says that nothing was

@@ -59,8 +59,8 @@ func TestAWSPoliciesAllowExactlyWhatIsCalled(t *testing.T) {
 					a.launch(t, a.add(t, sim.Spec{Name: "launching"}), "a", 1)
 				}
 				if role.writes {
-					require.NoError(t, a.Cancel(t.Context(), g, 1))
-					require.NoError(t, a.Delete(t.Context(), g, idsIn(g, cloud.Running)))
+					require.NoError(t, a.Cancel(t.Context(), g, 1, nil))
+					require.NoError(t, a.Delete(t.Context(), g, idsIn(g, cloud.Running), nil))
 				}
 
 				if others := a.Faults().Calls(nil) - a.calls(allowed...); others > 0 {

@@ -354,7 +354,7 @@ func TestAWSReportsAMissingPermissionOnce(t *testing.T) {
 		for range 20 {
 			m = a.machine(t, g)
 			require.NoError(t, a.Increase(t.Context(), a.read(t, g.ID), 1))
-			require.NoError(t, a.Cancel(t.Context(), a.read(t, g.ID), 1))
+			require.NoError(t, a.Cancel(t.Context(), a.read(t, g.ID), 1, nil))
 			time.Sleep(time.Minute)
 		}
 		for _, operation := range optional {

@@ -80,7 +80,7 @@ func (a *awsAccount) cancelBesideTheirs(t *testing.T, p *awsProcess) (g cloud.Gr
 	g = a.addStalledGroup(t)
 	a.update(g, func(group *sim.Group) { group.Instances[0].Protected = true })
 	theirs = a.protected(g)
-	require.NoError(t, p.Cancel(t.Context(), require.Value(p.Read(t.Context(), g.ID))(t), 2))
+	require.NoError(t, p.Cancel(t.Context(), require.Value(p.Read(t.Context(), g.ID))(t), 2, nil))
 	a.wantProtected(t, g, theirs[0], a.Fleet().Group(g.Name).Instances[1].Name)
 	return g, theirs
 }
@@ -156,7 +156,7 @@ func TestAWSProtectionThatIsDeniedLeavesNoRecord(t *testing.T) {
 		store := newClusterStore(nil)
 		p, g := a.startProcess(t, a.Selection(), store), a.addStalledGroup(t)
 		a.forbid(awsProtect)
-		require.NoError(t, p.Cancel(t.Context(), g, 2))
+		require.NoError(t, p.Cancel(t.Context(), g, 2, nil))
 		if len(store.texts) > 0 {
 			t.Errorf("recorded %v", store.texts)
 		}
@@ -190,11 +190,11 @@ func TestAWSCheckOfATerminationLeavesProtectionAsItWas(t *testing.T) {
 		theirs := a.protected(g)
 		a.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: sim.Fail})
 		for _, instance := range g.Instances {
-			wantError(t, a.Delete(t.Context(), g, []string{instance.ID}), cloud.ErrNotApplied)
+			wantError(t, a.Delete(t.Context(), g, []string{instance.ID}, nil), cloud.ErrNotApplied)
 		}
 		a.wantProtected(t, g, theirs...)
 
 		a.forbid(awsProtect)
-		wantError(t, a.Delete(t.Context(), g, []string{g.Instances[0].ID}), cloud.ErrOutcomeUnknown)
+		wantError(t, a.Delete(t.Context(), g, []string{g.Instances[0].ID}, nil), cloud.ErrOutcomeUnknown)
 	})
 }

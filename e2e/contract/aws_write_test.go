@@ -78,7 +78,7 @@ func TestAWSNeverRetriesATermination(t *testing.T) {
 	t.Run("nodeweir", func(t *testing.T) {
 		inAWS(t, func(t *testing.T, a *awsAccount) {
 			g := loseOneReply(t, a)
-			wantError(t, a.Delete(t.Context(), g, []string{g.Instances[0].ID}), cloud.ErrOutcomeUnknown)
+			wantError(t, a.Delete(t.Context(), g, []string{g.Instances[0].ID}, nil), cloud.ErrOutcomeUnknown)
 			a.wantAfterScaleIn(t, g, 2)
 		})
 	})
@@ -103,12 +103,12 @@ func TestAWSMakesEachWriteOnce(t *testing.T) {
 			inAWS(t, func(t *testing.T, a *awsAccount) {
 				g := a.addStalledGroup(t)
 				a.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: effect})
-				wantError(t, a.Cancel(t.Context(), g, 1), want)
+				wantError(t, a.Cancel(t.Context(), g, 1, nil), want)
 				wantError(t, a.Increase(t.Context(), g, 1), want)
 				if effect == sim.Fail {
 					want = cloud.ErrNotApplied // AWS still takes a write for the instance.
 				}
-				wantError(t, a.Delete(t.Context(), g, idsIn(g, cloud.Running)), want)
+				wantError(t, a.Delete(t.Context(), g, idsIn(g, cloud.Running), nil), want)
 				if writes := a.Faults().Calls(sim.Writes); writes != 3 {
 					t.Errorf("three writes took %d calls", writes)
 				}
@@ -123,7 +123,7 @@ func TestAWSKeepsToTheGroupsBounds(t *testing.T) {
 		for _, delta := range []int{0, -1, 2, 1 << 40} {
 			wantError(t, a.Increase(t.Context(), g, delta), cloud.ErrRejected)
 		}
-		err := a.Delete(t.Context(), g, idsIn(g, cloud.Running))
+		err := a.Delete(t.Context(), g, idsIn(g, cloud.Running), nil)
 		wantError(t, err, cloud.ErrRejected)
 		wantMention(t, "desiredSize equals minSize", err.Error())
 		a.wantAfterScaleIn(t, g, 2)
@@ -136,8 +136,8 @@ func TestAWSCancelRacesWithALaunch(t *testing.T) {
 		inAWS(t, func(t *testing.T, a *awsAccount) {
 			g := a.addStalledGroup(t)
 			a.before(awsProtect, func() { a.land(g) })
-			wantError(t, a.Cancel(t.Context(), g, 2), cloud.ErrRejected)
-			require.NoError(t, a.Cancel(t.Context(), a.wantSize(t, g, 4, 3), 1))
+			wantError(t, a.Cancel(t.Context(), g, 2, nil), cloud.ErrRejected)
+			require.NoError(t, a.Cancel(t.Context(), a.wantSize(t, g, 4, 3), 1, nil))
 			a.wantAfterScaleIn(t, g, 3)
 		})
 	})
@@ -146,7 +146,7 @@ func TestAWSCancelRacesWithALaunch(t *testing.T) {
 			g := a.addStalledGroup(t)
 			a.forbid(awsProtect)
 			a.before(awsResize, func() { a.land(g) })
-			wantError(t, a.Cancel(t.Context(), g, 2), cloud.ErrOutcomeUnknown)
+			wantError(t, a.Cancel(t.Context(), g, 2, nil), cloud.ErrOutcomeUnknown)
 			a.wantAfterScaleIn(t, g, 3)
 		})
 	})
@@ -163,7 +163,7 @@ func TestAWSCancelRacesWithALaunch(t *testing.T) {
 	t.Run("it lands after the write, and only it can be terminated", func(t *testing.T) {
 		inAWS(t, func(t *testing.T, a *awsAccount) {
 			g := a.addStalledGroup(t)
-			require.NoError(t, a.Cancel(t.Context(), g, 2))
+			require.NoError(t, a.Cancel(t.Context(), g, 2, nil))
 			a.land(g)
 			a.list(t)
 			a.wantAfterScaleIn(t, g, 2, "i-late")
@@ -174,7 +174,7 @@ func TestAWSCancelRacesWithALaunch(t *testing.T) {
 			g := a.addStalledGroup(t)
 			oldest := a.Fleet().Group(g.Name).Instances[0].Name
 			a.forbid(awsProtect)
-			require.NoError(t, a.Cancel(t.Context(), g, 2))
+			require.NoError(t, a.Cancel(t.Context(), g, 2, nil))
 			a.land(g)
 			a.wantAfterScaleIn(t, g, 2, oldest)
 		})
@@ -194,7 +194,7 @@ func TestAWSRacesWithSomeoneElsesResize(t *testing.T) {
 		inAWS(t, func(t *testing.T, a *awsAccount) {
 			g := a.addStalledGroup(t)
 			a.before(awsProtect, raise(a, g, time.Hour))
-			wantError(t, a.Cancel(t.Context(), g, 2), cloud.ErrRejected)
+			wantError(t, a.Cancel(t.Context(), g, 2, nil), cloud.ErrRejected)
 			a.wantAfterScaleIn(t, g, 8)
 		})
 	})
@@ -202,7 +202,7 @@ func TestAWSRacesWithSomeoneElsesResize(t *testing.T) {
 		inAWS(t, func(t *testing.T, a *awsAccount) {
 			g := a.addStalledGroup(t)
 			a.before(awsResize, raise(a, g, 0))
-			wantError(t, a.Cancel(t.Context(), g, 2), cloud.ErrOutcomeUnknown)
+			wantError(t, a.Cancel(t.Context(), g, 2, nil), cloud.ErrOutcomeUnknown)
 			a.wantAfterScaleIn(t, g, 8)
 		})
 	})
@@ -228,7 +228,7 @@ func TestAWSStaleReadDoesNotRestoreADeletedSize(t *testing.T) {
 	inAWS(t, func(t *testing.T, a *awsAccount) {
 		g := a.add(t, sim.Spec{Size: 5})
 		a.Fleet().Freeze()
-		require.NoError(t, a.Delete(t.Context(), g, idsIn(g, cloud.Running)[1:]))
+		require.NoError(t, a.Delete(t.Context(), g, idsIn(g, cloud.Running)[1:], nil))
 		g.Target, g.Instances = 1, g.Instances[:1]
 		require.NoError(t, a.Increase(t.Context(), g, 1))
 		a.wantAfterScaleIn(t, g, 2)
@@ -244,13 +244,13 @@ func TestAWSRemovesOnlyItsOwnProtection(t *testing.T) {
 		})
 		theirs := a.protected(g)
 		for range 2 {
-			require.NoError(t, a.Cancel(t.Context(), a.read(t, g.ID), 1))
+			require.NoError(t, a.Cancel(t.Context(), a.read(t, g.ID), 1, nil))
 		}
 		if protected := len(a.protected(g)); protected != 120 {
 			t.Fatalf("%d of 120 instances are protected", protected)
 		}
 		// Protection must not get in the way of a named deletion, nor the reverse.
-		require.NoError(t, a.Delete(t.Context(), a.read(t, g.ID), []string{g.Instances[5].ID}))
+		require.NoError(t, a.Delete(t.Context(), a.read(t, g.ID), []string{g.Instances[5].ID}, nil))
 
 		a.Faults().Inject(sim.Fault{Match: sim.Operation(awsProtect), Times: 3, Effect: sim.Throttle})
 		for range 2 {

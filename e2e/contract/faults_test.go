@@ -3,8 +3,11 @@ package contract
 import (
 	"context"
 	"path"
+	"sync"
 	"testing"
 	"time"
+
+	"google.golang.org/api/compute/v1"
 
 	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
@@ -221,6 +224,57 @@ func TestSlowDeleteStopsWhenItsCallerLeaves(t *testing.T) {
 		wantError(s.T, s.delete(s.ids(cloud.Running)...), context.DeadlineExceeded)
 		time.Sleep(time.Minute)
 		s.staysAt(1)
+	})
+}
+
+// Both wait for a slow increase, and so form one batch.
+func TestDeleteSucceedsAlthoughAnotherCallerOfItsBatchLeaves(t *testing.T) {
+	serveEachCloud(t, func(s *served) {
+		s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1, Delay: 28 * time.Second})
+		s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1, Delay: 15 * time.Second})
+		ids := s.ids(cloud.Running)
+		var others sync.WaitGroup
+		defer others.Wait()
+		others.Go(func() { _ = s.increase(1) })
+		time.Sleep(time.Second)
+		others.Go(func() { _ = s.delete(ids[0]) })
+		time.Sleep(25 * time.Second)
+		s.sim.Fleet().Freeze()
+		require.NoError(s.T, s.delete(ids[1]))
+		s.wantTarget(2)
+	})
+}
+
+// One request cannot name both a queued instance and one that has a URL.
+func TestGCESlowCancellationStopsWhenItsCallerLeaves(t *testing.T) {
+	serveGCE(t, func(s *served) {
+		require.NoError(s.T, s.increase(2))
+		queued := s.sim.Fleet().Group(s.group.Name).Instances[4].Name
+		s.sim.(*gcesim.Cloud).Customize(s.group.Name, gcesim.Group{Member: func(member *compute.ManagedInstance) {
+			if member.Name == queued {
+				member.Instance = ""
+			}
+		}})
+		time.Sleep(time.Minute)
+		s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1, Delay: autoscalerDeadline + time.Second})
+		wantError(s.T, s.decrease(2), context.DeadlineExceeded)
+		time.Sleep(time.Minute)
+		s.staysAt(4)
+	})
+}
+
+func TestGCECancellationIsNotResentOnceALaunchHasTakenThePlaceOfALostInstance(t *testing.T) {
+	serveGCE(t, func(s *served) {
+		require.NoError(s.T, s.increase(1))
+		time.Sleep(time.Minute)
+		s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Times: 1, Delay: 10 * time.Second, Effect: sim.Fail, Before: func() {
+			s.change(func(g *sim.Group) {
+				g.Launch(g.Instances[3].Name)
+				g.Failure, g.Instances[0].Phase = &sim.Failure{}, sim.Ordered
+			})
+		}})
+		wantError(s.T, s.decrease(1), cloud.ErrOutcomeUnknown)
+		s.staysAt(4)
 	})
 }
 

@@ -57,7 +57,7 @@ func TestGCERolesGrantWhatIsUsedAndNoMore(t *testing.T) {
 
 	for _, g := range groups {
 		require.NoError(t, s.Increase(t.Context(), g, 1))
-		require.NoError(t, s.Delete(t.Context(), g, idsIn(g, cloud.Running)))
+		require.NoError(t, s.Delete(t.Context(), g, idsIn(g, cloud.Running), nil))
 	}
 	s.wantExactlyTheRole(t, "gce-role.yaml")
 }

@@ -55,7 +55,7 @@ func TestGCEGrowsAsTheGroupAllows(t *testing.T) {
 				g := s.add(t, sim.Spec{Size: 1, Zones: zones})
 				require.NoError(t, s.Increase(t.Context(), g, 2))
 				g = s.wantSize(t, g, 3, 3)
-				require.NoError(t, s.Delete(t.Context(), g, idsIn(g, cloud.Running)[1:]))
+				require.NoError(t, s.Delete(t.Context(), g, idsIn(g, cloud.Running)[1:], nil))
 				s.wantSize(t, g, 1, 1)
 				s.wantWrites(t, test.want, "deleteInstances")
 			})
@@ -78,7 +78,7 @@ func TestGCEBatchesAndLimits(t *testing.T) {
 
 	require.NoError(t, s.Increase(t.Context(), g, 1001))
 	g = s.wantSize(t, g, 1001, 1001)
-	require.NoError(t, s.Delete(t.Context(), g, idsIn(g, cloud.Running)))
+	require.NoError(t, s.Delete(t.Context(), g, idsIn(g, cloud.Running), nil))
 	g = s.wantSize(t, g, 0, 0)
 	s.wantWrites(t, "createInstances", "createInstances", "deleteInstances", "deleteInstances")
 
@@ -179,7 +179,7 @@ func TestGCEDeletesTwoOfWhichOneIsAlreadyDeleting(t *testing.T) {
 		group.DeleteDelay = time.Hour
 		group.Delete(path.Base(ids[0]))
 	})
-	partial, _ := errors.AsType[*cloud.PartialDeleteError](s.Delete(t.Context(), g, ids))
+	partial, _ := errors.AsType[*cloud.PartialDeleteError](s.Delete(t.Context(), g, ids, nil))
 	if partial == nil || !slices.Equal(partial.Gone, ids[:1]) || !slices.Equal(partial.Deleted, ids[1:]) {
 		t.Errorf("got %#v, want the first gone and the second deleted", partial)
 	}
@@ -195,7 +195,7 @@ func TestGCECancelsFailingOrdersFirst(t *testing.T) {
 		group.Order("failed")
 		group.Find("failed").Failure = &sim.Failure{}
 	})
-	require.NoError(t, s.Cancel(t.Context(), s.read(t, g.ID), 1))
+	require.NoError(t, s.Cancel(t.Context(), s.read(t, g.ID), 1, nil))
 	if left := idsIn(s.wantSize(t, g, 2, 1), cloud.Ordered); path.Base(left[0]) != "pending" {
 		t.Errorf("left %v", left)
 	}
@@ -211,7 +211,7 @@ func TestGCECancelNeverLetsTheCloudPickAnInstance(t *testing.T) {
 	})
 	s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Before: func() { s.update(g, func(group *sim.Group) { group.Launch("late") }) }})
 
-	require.NoError(t, s.Cancel(t.Context(), s.read(t, g.ID), 1))
+	require.NoError(t, s.Cancel(t.Context(), s.read(t, g.ID), 1, nil))
 	if left := idsIn(s.wantSize(t, g, 2, 2), cloud.Running); !slices.Equal(left, old) {
 		t.Errorf("left %v, want %v", left, old)
 	}
@@ -231,7 +231,7 @@ func TestGCEDeletesQueuedInstancesByName(t *testing.T) {
 	g = s.wantSize(t, g, 3, 2)
 	s.list(t)
 
-	require.NoError(t, s.Delete(t.Context(), g, append(idsIn(g, cloud.Ordered), idsIn(g, cloud.Running)[0])))
+	require.NoError(t, s.Delete(t.Context(), g, append(idsIn(g, cloud.Ordered), idsIn(g, cloud.Running)[0]), nil))
 	s.wantSize(t, g, 1, 1)
 }
 
@@ -248,10 +248,10 @@ func TestGCERegionalOrdersWithNoZoneYet(t *testing.T) {
 	}
 
 	empty := outOfCapacity(sim.Spec{Name: "empty", Zones: twoZones})
-	require.NoError(t, s.Cancel(t.Context(), empty, 2))
+	require.NoError(t, s.Cancel(t.Context(), empty, 2, nil))
 	s.wantSize(t, empty, 0, 0)
 
 	inUse := outOfCapacity(sim.Spec{Name: "in-use", Zones: twoZones, Size: 1})
-	wantOnly(t, s.Cancel(t.Context(), inUse, 2), cloud.ErrRejected)
+	wantOnly(t, s.Cancel(t.Context(), inUse, 2, nil), cloud.ErrRejected)
 	s.wantSize(t, inUse, 3, 1)
 }

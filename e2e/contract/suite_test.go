@@ -84,7 +84,7 @@ func growsFromZero(t *testing.T, s subject) {
 func deletesOnlyTheNamed(t *testing.T, s subject) {
 	g := s.add(t, sim.Spec{Size: 4})
 	ids := idsIn(g, cloud.Running)
-	require.NoError(t, s.Delete(t.Context(), g, []string{ids[1], ids[3]}))
+	require.NoError(t, s.Delete(t.Context(), g, []string{ids[1], ids[3]}, nil))
 	if left, want := idsIn(s.wantSize(t, g, 2, 2), cloud.Running), []string{ids[0], ids[2]}; !slices.Equal(left, want) {
 		t.Errorf("left %v, want %v", left, want)
 	}
@@ -92,7 +92,7 @@ func deletesOnlyTheNamed(t *testing.T, s subject) {
 
 func leavesOtherGroupsAlone(t *testing.T, s subject) {
 	g, other := s.add(t, sim.Spec{Size: 1}), s.add(t, sim.Spec{Name: "other", Size: 1})
-	if err := s.Delete(t.Context(), g, idsIn(other, cloud.Running)); err == nil {
+	if err := s.Delete(t.Context(), g, idsIn(other, cloud.Running), nil); err == nil {
 		t.Error("Delete took another group's instance")
 	}
 	s.wantSize(t, g, 1, 1)
@@ -101,7 +101,7 @@ func leavesOtherGroupsAlone(t *testing.T, s subject) {
 
 func cancelsNothingThatRuns(t *testing.T, s subject) {
 	g := s.add(t, sim.Spec{Size: 2})
-	wantError(t, s.Cancel(t.Context(), g, 1), cloud.ErrRejected)
+	wantError(t, s.Cancel(t.Context(), g, 1, nil), cloud.ErrRejected)
 	s.wantSize(t, g, 2, 2)
 }
 
@@ -193,7 +193,7 @@ func cancelsOrders(t *testing.T, s subject) {
 	if g = s.wantSize(t, g, 5, 2); !g.Busy || g.LaunchError != nil {
 		t.Errorf("with launches outstanding, Busy is %t and LaunchError %v", g.Busy, g.LaunchError)
 	}
-	require.NoError(t, s.Cancel(t.Context(), g, 2))
+	require.NoError(t, s.Cancel(t.Context(), g, 2, nil))
 	s.wantSize(t, g, 3, 2)
 }
 
@@ -225,7 +225,7 @@ func deletesOnce(t *testing.T, s subject) {
 	s.update(g, func(group *sim.Group) { group.DeleteDelay = time.Hour })
 	toDelete := idsIn(g, cloud.Running)[:1]
 	for range 3 {
-		require.NoError(t, s.Delete(t.Context(), g, toDelete))
+		require.NoError(t, s.Delete(t.Context(), g, toDelete, nil))
 		g = s.wantSize(t, g, 2, 2)
 	}
 	if deleting := idsIn(g, cloud.Deleting); !slices.Equal(deleting, toDelete) {
@@ -241,7 +241,7 @@ func keepsStandbyOutsideTarget(t *testing.T, s subject) {
 	if len(standby) != 1 {
 		t.Fatalf("standby %v, want one", standby)
 	}
-	require.NoError(t, s.Delete(t.Context(), g, standby))
+	require.NoError(t, s.Delete(t.Context(), g, standby, nil))
 	if left := s.wantSize(t, g, 2, 2); len(left.Instances) != 2 {
 		t.Errorf("left %+v, want the two running instances", left.Instances)
 	}
@@ -261,7 +261,7 @@ func survivesLostReply(t *testing.T, s subject) {
 
 	unanswered(func() error { return s.Increase(t.Context(), g, 2) })
 	g = s.wantSize(t, g, 5, 5)
-	unanswered(func() error { return s.Delete(t.Context(), g, idsIn(g, cloud.Running)[:1]) })
+	unanswered(func() error { return s.Delete(t.Context(), g, idsIn(g, cloud.Running)[:1], nil) })
 	s.wantSize(t, g, 4, 4)
 }
 
@@ -287,7 +287,7 @@ func reportsForbidden(t *testing.T, s subject) {
 	g := s.add(t, sim.Spec{Size: 1})
 	s.sim.Faults().Inject(sim.Fault{Match: sim.Writes, Effect: sim.Forbid})
 	wantError(t, s.Increase(t.Context(), g, 1), cloud.ErrForbidden)
-	wantError(t, s.Delete(t.Context(), g, idsIn(g, cloud.Running)), cloud.ErrForbidden)
+	wantError(t, s.Delete(t.Context(), g, idsIn(g, cloud.Running), nil), cloud.ErrForbidden)
 	s.wantSize(t, g, 1, 1)
 }
 

@@ -6,6 +6,7 @@ package cloud
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/nodeweir/nodeweir/internal/condition"
@@ -39,12 +40,25 @@ type Cloud interface {
 	CanLaunchDirectly(ctx context.Context, id string) (bool, error)
 	// Delete removes the named instances and lowers the target once for each.
 	// After an error, any number of them may have been removed; a
-	// PartialDeleteError names those that are known to be. Once ctx is done, it sends no more requests.
-	Delete(ctx context.Context, g Group, instanceIDs []string) error
+	// PartialDeleteError names those that are known to be.
+	Delete(ctx context.Context, g Group, instanceIDs []string, wanted StillWanted) error
 	// Cancel lowers the target by n, which is at most g.Orders(). It does all that the API allows
 	// to keep the cloud from terminating an instance that launches meanwhile. A cloud that deletes
 	// ordered instances by name may fail with a PartialDeleteError.
-	Cancel(ctx context.Context, g Group, n int) error
+	Cancel(ctx context.Context, g Group, n int, wanted StillWanted) error
+}
+
+// StillWanted reports whether the caller is still waiting for a write. One call may take several requests, so a
+// Cloud checks before each one that shrinks the group. Cancelling the context would not do, since that
+// also loses the outcome of a request that has been sent. A nil StillWanted is always true.
+type StillWanted func() bool
+
+// Check returns an ErrNotApplied if the write is no longer wanted.
+func (wanted StillWanted) Check() error {
+	if wanted == nil || wanted() {
+		return nil
+	}
+	return fmt.Errorf("%w: the caller has given up", ErrNotApplied)
 }
 
 // Listing is the result of a discovery that may have failed in part.

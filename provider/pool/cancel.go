@@ -93,7 +93,7 @@ func (s *Store) tryCancel(ctx context.Context, e *entry, r cancelRequest) error 
 func (s *Store) sendCancel(ctx context.Context, e *entry, g cloud.Group, n int, callerWaiting func() bool) (cancelled int, removedOrders []string, err error) {
 	err = s.send(ctx, e, cloudWrite{
 		call: func(ctx context.Context) error {
-			err := e.cloud().Cancel(ctx, g, n)
+			err := e.cloud().Cancel(ctx, g, n, callerWaiting)
 			cancelled = n
 			if partial, isPartial := errors.AsType[*cloud.PartialDeleteError](err); isPartial && errors.Is(err, cloud.ErrNotFound) {
 				// Some of the orders had left already.
@@ -108,10 +108,18 @@ func (s *Store) sendCancel(ctx context.Context, e *entry, g cloud.Group, n int, 
 			return cancelled > 0 || read.Orders() == 0
 		},
 		mayResend: func(read *cloud.Group) bool {
-			return callerWaiting() && read != nil && read.Target == g.Target && read.Live() <= g.Live()
+			return callerWaiting() && read != nil && read.Target == g.Target && !anyLaunched(g, *read)
 		},
 	})
 	return cancelled, removedOrders, err
+}
+
+// anyLaunched compares instances rather than their number, since another may have been lost meanwhile.
+func anyLaunched(before, after cloud.Group) bool {
+	earlier := byID(before.Instances)
+	return slices.ContainsFunc(after.Instances, func(instance cloud.Instance) bool {
+		return instance.State.Live() && !earlier[instance.ID].State.Live()
+	})
 }
 
 // waitUntilSafeToCancel returns the group and how many orders to cancel, once no

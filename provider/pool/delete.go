@@ -38,16 +38,6 @@ func (b deleteBatch) callersWaiting() bool {
 	return !slices.ContainsFunc(b.requests, func(r *deleteRequest) bool { return r.callerCtx.Err() != nil })
 }
 
-// whileCallersWait returns a context that ends when any of the callers stops waiting.
-func (b deleteBatch) whileCallersWait(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	for _, r := range b.requests {
-		stop := context.AfterFunc(r.callerCtx, cancel)
-		context.AfterFunc(ctx, func() { stop() })
-	}
-	return ctx, cancel
-}
-
 // Delete terminates the named instances, cancels the named placeholders, and lowers
 // the target once for each. What is already being deleted, or gone, counts as done. If
 // any is not the pool's, or live instances would take it below its minimum, nothing changes.
@@ -91,7 +81,7 @@ func (s *Store) deleteQueued(ctx context.Context, e *entry) {
 			}
 		}
 	})
-	remaining, terminateErr := s.terminate(ctx, e, b)
+	remaining, terminateErr := s.terminate(ctx, e, sets.List(b.instances), b.callersWaiting)
 	cancelErr := s.cancelPlaceholders(ctx, e, b)
 	for _, r := range b.requests {
 		switch {

@@ -147,12 +147,7 @@ func TestOrderThatIsFilledWhileItsDeleteIsThrottledIsKept(t *testing.T) {
 func TestDeleteIsNotSentAfterItsCallerLeft(t *testing.T) {
 	inBothStyles(t, func(f *fixture) {
 		f.startWith(3)
-		f.cloud.Intercept(cloudtest.On("Delete", once(func(_ context.Context, _ cloudtest.Call, apply func()) error {
-			// A request that has reached the cloud takes effect even if its caller leaves.
-			time.Sleep(20 * time.Second)
-			apply()
-			return nil
-		})))
+		f.cloud.Intercept(cloudtest.On("Delete", once(cloudtest.Delay(20*time.Second))))
 		f.fails(f.delete("a/1"), context.DeadlineExceeded)
 		f.fails(f.delete("a/2"), context.DeadlineExceeded)
 		time.Sleep(time.Minute)

@@ -34,8 +34,7 @@ type termination struct {
 
 // terminate deletes instances of a pool that has just been read. With an error it
 // returns those that may remain. It needs the write lock.
-func (s *Store) terminate(ctx context.Context, e *entry, b deleteBatch) (remaining sets.Set[string], err error) {
-	ids := sets.List(b.instances)
+func (s *Store) terminate(ctx context.Context, e *entry, ids []string, callersWaiting func() bool) (remaining sets.Set[string], err error) {
 	if len(ids) == 0 {
 		return nil, nil
 	}
@@ -46,17 +45,13 @@ func (s *Store) terminate(ctx context.Context, e *entry, b deleteBatch) (remaini
 
 	err = s.send(ctx, e, cloudWrite{
 		call: func(ctx context.Context) error {
-			// One call may make several requests, and none may start once a node is back in service.
-			// The request that this interrupts is settled by reads, like one whose reply is lost.
-			ctx, cancel := b.whileCallersWait(ctx)
-			defer cancel()
-			err := e.cloud().Delete(ctx, t.before.group, sets.List(t.remaining))
+			err := e.cloud().Delete(ctx, t.before.group, sets.List(t.remaining), callersWaiting)
 			t.noteReply(err)
 			return err
 		},
 		shownBy: t.noteRead,
 		mayResend: func(read *cloud.Group) bool {
-			return t.remaining.Len() > 0 && b.callersWaiting() && read != nil && !t.orderFilled(*read)
+			return t.remaining.Len() > 0 && callersWaiting() && read != nil && !t.orderFilled(*read)
 		},
 	})
 	if err != nil {

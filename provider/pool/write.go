@@ -33,8 +33,8 @@ func (s *Store) findEntry(id string) (e *entry, err error) {
 }
 
 // startWrite runs write in a goroutine once it has the pool's write lock, unless
-// the caller gives up first. The context of write outlives the caller's, because
-// interrupting a call to the cloud leaves its outcome unknown.
+// the caller gives up first. The context of write is never cancelled, because
+// interrupting a call to the cloud would leave its outcome unknown.
 func (s *Store) startWrite(callerCtx context.Context, e *entry, write func(context.Context)) {
 	go func() {
 		select {

@@ -82,9 +82,13 @@ func (c readOnlyCloud) Prices(ctx context.Context, products []cloud.Product) (cl
 	return nil, errors.ErrUnsupported
 }
 
-func (readOnlyCloud) Increase(context.Context, cloud.Group, int) error    { return errReadOnly }
-func (readOnlyCloud) Delete(context.Context, cloud.Group, []string) error { return errReadOnly }
-func (readOnlyCloud) Cancel(context.Context, cloud.Group, int) error      { return errReadOnly }
+func (readOnlyCloud) Increase(context.Context, cloud.Group, int) error { return errReadOnly }
+func (readOnlyCloud) Delete(context.Context, cloud.Group, []string, cloud.StillWanted) error {
+	return errReadOnly
+}
+func (readOnlyCloud) Cancel(context.Context, cloud.Group, int, cloud.StillWanted) error {
+	return errReadOnly
+}
 
 func (readOnlyCloud) CanLaunchDirectly(context.Context, string) (bool, error) { return false, nil }
 

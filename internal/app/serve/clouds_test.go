@@ -34,7 +34,7 @@ func TestAReadOnlyCloudSendsNoWrite(t *testing.T) {
 			t.Fatal(err)
 		}
 		c, g := clouds[0], cloud.Group{ID: "a", Name: "a", Max: 5, Target: 2}
-		for _, err := range []error{c.Increase(t.Context(), g, 1), c.Cancel(t.Context(), g, 1), c.Delete(t.Context(), g, []string{"aws:///us-east-1a/i-1"})} {
+		for _, err := range []error{c.Increase(t.Context(), g, 1), c.Cancel(t.Context(), g, 1, nil), c.Delete(t.Context(), g, []string{"aws:///us-east-1a/i-1"}, nil)} {
 			if errors.Is(err, errReadOnly) != (mode == readOnly) {
 				t.Errorf("read-only %v: got %v", mode, err)
 			}

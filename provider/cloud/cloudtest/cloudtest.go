@@ -161,7 +161,10 @@ func (c *Cloud) CanLaunchDirectly(ctx context.Context, id string) (can bool, err
 }
 
 // Cancel implements cloud.Cloud.
-func (c *Cloud) Cancel(ctx context.Context, read cloud.Group, n int) error {
+func (c *Cloud) Cancel(ctx context.Context, read cloud.Group, n int, wanted cloud.StillWanted) error {
+	if err := wanted.Check(); err != nil {
+		return err
+	}
 	return c.call(ctx, Call{"Cancel", read.ID}, func(g *Group) {
 		if c.style == Named {
 			read.Target, n = g.Target, min(n, g.Orders())
@@ -172,7 +175,10 @@ func (c *Cloud) Cancel(ctx context.Context, read cloud.Group, n int) error {
 
 // Delete implements cloud.Cloud. A repeat lowers the target again, which is the
 // worst that a cloud might do.
-func (c *Cloud) Delete(ctx context.Context, read cloud.Group, instanceIDs []string) error {
+func (c *Cloud) Delete(ctx context.Context, read cloud.Group, instanceIDs []string, wanted cloud.StillWanted) error {
+	if err := wanted.Check(); err != nil {
+		return err
+	}
 	return c.call(ctx, Call{"Delete", read.ID}, func(g *Group) {
 		for _, id := range instanceIDs {
 			g.Delete(id)
