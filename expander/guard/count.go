@@ -17,9 +17,9 @@ type optionNeed struct {
 	// needUnknown is set if the guard cannot tell how much room one of the option's pods needs, or
 	// knows nothing of the pool's nodes.
 	needUnknown bool
-	// podsOfUnplannedClasses counts the option's pods whose class is not among the plannedClasses,
-	// although nothing rules this pool out. The guard trusts the autoscaler, and allows one node for each.
-	podsOfUnplannedClasses int
+	// podsTrustedToAutoscaler counts the option's pods whose class is not among the plannedClasses,
+	// although nothing rules this pool out. The guard allows one node for each.
+	podsTrustedToAutoscaler int
 	// fitsPlannedClass is set if an empty node of the pool fits one of the option's pods, and that
 	// pod's class is among the plannedClasses.
 	fitsPlannedClass bool
@@ -137,7 +137,7 @@ func (e *evaluator) needOf(c *candidatePool, plannedClasses sets.Set[uint64]) op
 		case rejection == nil && plannedClasses.Has(p.Class()):
 			need.fitsPlannedClass = true
 		default:
-			need.podsOfUnplannedClasses++
+			need.podsTrustedToAutoscaler++
 		}
 	}
 	return need
@@ -156,7 +156,7 @@ func (e *evaluator) neededIfUsedFirst(need optionNeed, podPlan planWithPods, zon
 			needed = max(needed, 1)
 		}
 	}
-	needed += need.podsOfUnplannedClasses
+	needed += need.podsTrustedToAutoscaler
 	if need.needsTrialNode && need.upcoming == nil {
 		needed = max(needed, 1)
 	}

@@ -172,7 +172,8 @@ func (g *Guard) HoldsPodsFor(providerID string) bool {
 // Enforcing reports that the guard is not observing, disabled or paused.
 func (g *Guard) Enforcing() bool { return g.mode() == config.Enforce }
 
-// ReportAsFull is true of a vetoed or passed-over pool that the autoscaler has just tried to grow.
+// ReportAsFull is true of a pool that the autoscaler has just tried to grow, and that was granted no node
+// because it mustNotGrow.
 // Its balancing skips a pool that is at its maximum, and so gives those nodes to the others.
 func (g *Guard) ReportAsFull(poolID string) bool { return g.trimmer.reportAsFull(poolID) }
 

@@ -15,7 +15,7 @@ import (
 type pendingPod struct {
 	// Pod is nil for a pod of the request that is not pending in the snapshot.
 	*scheduling.Pod
-	// timers is set only for the pods of the request.
+	// timers is set only for the request's pods that are still pending in the snapshot.
 	timers *podTimers
 	// mayTriggerScaleUp is set if the pod is a reason to add a node when it finds no room.
 	mayTriggerScaleUp bool

@@ -37,8 +37,8 @@ func (e *entry) faults() condition.List {
 	if e.readFault != nil {
 		faults = append(faults, callFailure(e.readFault, condition.ReadFailed, condition.ReadForbidden, checkAccess))
 	}
-	if e.machineFault != nil {
-		faults = append(faults, callFailure(e.machineFault, condition.TemplateFailed, condition.TemplateForbidden, "check the group's launch template or instance template; nodeweir keeps trying"))
+	if e.machineSpecFault != nil {
+		faults = append(faults, callFailure(e.machineSpecFault, condition.TemplateFailed, condition.TemplateForbidden, "check the group's launch template or instance template; nodeweir keeps trying"))
 	}
 	return faults
 }
@@ -52,5 +52,5 @@ func (e *entry) refusal() condition.Condition {
 	case e.firstReadAt.IsZero():
 		return notYetRead
 	}
-	return e.ownership.refusal
+	return e.clusterOwnership.refusal
 }

@@ -26,15 +26,15 @@ type entry struct {
 	// history is keyed by instance ID.
 	history map[string]*instanceHistory
 
-	machine *cloud.MachineSpec
-	// partialMachine is what is known of the machine spec until a lookup succeeds.
-	partialMachine *cloud.MachineSpec
+	machineSpec *cloud.MachineSpec
+	// partialMachineSpec is what is known of the machine spec until a lookup succeeds.
+	partialMachineSpec *cloud.MachineSpec
 
-	listFault, readFault, machineFault error
+	listFault, readFault, machineSpecFault error
 
 	launches         launchState
 	placeholders     placeholders
-	ownership        ownership
+	clusterOwnership clusterOwnership
 	poll             pollState
 	increaseFailures increaseFailures
 	// deleteQueue holds the calls to Delete that are waiting for writeLock.
@@ -90,14 +90,14 @@ func (e *entry) observe(read cloud.Group, now time.Time) {
 // arguments are those of addConfirmed.
 func (e *entry) confirmWrite(delta int, deleted []string, now time.Time, interimTargets ...int) {
 	e.addConfirmed(delta, deleted, now, interimTargets...)
-	e.ownership.addedToTarget = max(0, e.ownership.addedToTarget+delta)
+	e.clusterOwnership.addedToTarget = max(0, e.clusterOwnership.addedToTarget+delta)
 	e.groupChanged(delta != 0, now)
 }
 
 // confirmDirectLaunch is confirmWrite for a direct launch.
 func (e *entry) confirmDirectLaunch(instances []cloud.Instance, now time.Time) {
 	e.addConfirmedDirectLaunch(instances, now)
-	e.ownership.addedToTarget += len(instances)
+	e.clusterOwnership.addedToTarget += len(instances)
 	e.groupChanged(true /* resized */, now)
 }
 
@@ -108,7 +108,7 @@ func (e *entry) groupChanged(resized bool, now time.Time) {
 		e.poll.changedAt = now
 	}
 	e.launches.observe(e.group, launched, now)
-	e.ownership.markOrderedByUs(e.group, e.history)
+	e.clusterOwnership.markOrderedByUs(e.group, e.history)
 	e.dirty = true
 }
 

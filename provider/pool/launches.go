@@ -29,7 +29,8 @@ type launchState struct {
 	waitingSince time.Time
 
 	// cancelRejections counts the times that the cloud would not cancel the current orders.
-	cancelRejections    int
+	cancelRejections int
+	// ordersUncancellable is set once the pool's minimum, or repeated rejections, have blocked their cancellation.
 	ordersUncancellable bool
 }
 

@@ -36,7 +36,7 @@ func (s *Store) lookUpMachine(ctx context.Context, e *entry) {
 		if e.machineForbidden() {
 			s.retryForbidden()
 		}
-		e.machine, e.partialMachine, e.machineFault = &machine, nil, nil
+		e.machineSpec, e.partialMachineSpec, e.machineSpecFault = &machine, nil, nil
 		e.poll.nextMachineLookupAt, e.poll.machineBackoff = nextLookup(machine, time.Now()), newBackoff(maxMachineBackoff)
 	})
 }
@@ -48,7 +48,7 @@ func (s *Store) RefreshMachines() {
 	s.locked(func() {
 		now := time.Now()
 		for _, e := range s.entries {
-			if e.machine != nil && !e.machine.Expires.IsZero() && now.Sub(e.poll.machineReadAt) >= pendingPodMachineInterval {
+			if e.machineSpec != nil && !e.machineSpec.Expires.IsZero() && now.Sub(e.poll.machineReadAt) >= pendingPodMachineInterval {
 				e.poll.nextMachineLookupAt = now
 			}
 		}
@@ -56,10 +56,10 @@ func (s *Store) RefreshMachines() {
 }
 
 func (e *entry) lookupFailed(err error, now time.Time) {
-	e.machineFault = fmt.Errorf("describing its machine: %w", err)
+	e.machineSpecFault = fmt.Errorf("describing its machine: %w", err)
 	e.poll.nextMachineLookupAt = now.Add(e.poll.machineBackoff.Step())
-	if partial, isPartial := errors.AsType[*cloud.PartialMachineError](err); isPartial && e.machine == nil {
-		e.partialMachine = &partial.MachineSpec
+	if partial, isPartial := errors.AsType[*cloud.PartialMachineError](err); isPartial && e.machineSpec == nil {
+		e.partialMachineSpec = &partial.MachineSpec
 		if e.machineForbidden() {
 			e.poll.nextMachineLookupAt = nextLookup(partial.MachineSpec, now)
 		}
@@ -69,7 +69,7 @@ func (e *entry) lookupFailed(err error, now time.Time) {
 // machineForbidden reports whether the pool has never been allowed to see all
 // of its machine spec. The operator may well have withheld the permission on purpose.
 func (e *entry) machineForbidden() bool {
-	return e.partialMachine != nil && errors.Is(e.machineFault, cloud.ErrForbidden)
+	return e.partialMachineSpec != nil && errors.Is(e.machineSpecFault, cloud.ErrForbidden)
 }
 
 // retryForbidden repeats every lookup that was forbidden. One pool has just been
@@ -92,9 +92,9 @@ func nextLookup(m cloud.MachineSpec, now time.Time) time.Time {
 // setMachine falls back to a partial machine spec if the full one is forbidden,
 // provided that it has CPU and memory.
 func (p *Pool) setMachine(e *entry) {
-	known := cmp.Or(e.machine, e.partialMachine, &cloud.MachineSpec{})
+	known := cmp.Or(e.machineSpec, e.partialMachineSpec, &cloud.MachineSpec{})
 	p.Warnings, p.declaredOptions = append(p.Warnings, known.Warnings...), known.Options
-	if e.machine != nil || e.machineForbidden() && !known.Capacity.Cpu().IsZero() && !known.Capacity.Memory().IsZero() {
+	if e.machineSpec != nil || e.machineForbidden() && !known.Capacity.Cpu().IsZero() && !known.Capacity.Memory().IsZero() {
 		p.MachineSpec = known
 	}
 }

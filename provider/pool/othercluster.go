@@ -12,10 +12,10 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// ownership is the evidence that a group serves this cluster. It matters
+// clusterOwnership is the evidence that a group serves this cluster. It matters
 // because the autoscaler deletes every instance that it cannot find as a Node
 // (removeOldUnregisteredNodes in core/static_autoscaler.go).
-type ownership struct {
+type clusterOwnership struct {
 	// hasHadNode is set permanently once one of the group's instances is a Node here.
 	hasHadNode bool
 	// addedToTarget is the part of the target that this process added.
@@ -26,7 +26,7 @@ type ownership struct {
 
 // markOrderedByUs marks new instances as ours for as long as orders of ours are unfilled,
 // which also covers the cloud's replacements for them.
-func (o *ownership) markOrderedByUs(g cloud.Group, history map[string]*instanceHistory) {
+func (o *clusterOwnership) markOrderedByUs(g cloud.Group, history map[string]*instanceHistory) {
 	o.addedToTarget = min(o.addedToTarget, g.Target)
 	unfilled := o.addedToTarget
 	for _, instance := range g.Instances {
@@ -50,17 +50,17 @@ func (s *Store) refuseOtherClusters(now time.Time) {
 	}
 	clusterNames := sets.New[string]()
 	for _, e := range s.entries {
-		e.ownership.hasHadNode = e.ownership.hasHadNode || slices.ContainsFunc(e.group.Instances, func(instance cloud.Instance) bool {
+		e.clusterOwnership.hasHadNode = e.clusterOwnership.hasHadNode || slices.ContainsFunc(e.group.Instances, func(instance cloud.Instance) bool {
 			_, joined := s.nodes.Node(instance.ID)
 			return joined
 		})
-		if e.ownership.hasHadNode {
+		if e.clusterOwnership.hasHadNode {
 			clusterNames.Insert(e.group.Clusters...)
 		}
 	}
 	for _, e := range s.entries {
-		if refusal := e.otherClusterRefusal(clusterNames, now); refusal != e.ownership.refusal {
-			e.ownership.refusal, e.dirty = refusal, true
+		if refusal := e.otherClusterRefusal(clusterNames, now); refusal != e.clusterOwnership.refusal {
+			e.clusterOwnership.refusal, e.dirty = refusal, true
 		}
 	}
 }
@@ -68,7 +68,7 @@ func (s *Store) refuseOtherClusters(now time.Time) {
 // otherClusterRefusal says why the group seems to be another cluster's, or is zero.
 // names are this cluster's names.
 func (e *entry) otherClusterRefusal(clusterNames sets.Set[string], now time.Time) condition.Condition {
-	if e.ownership.hasHadNode {
+	if e.clusterOwnership.hasHadNode {
 		return condition.Condition{}
 	}
 	tags := e.group.Clusters
@@ -100,5 +100,5 @@ func (e *entry) otherClusterRefusal(clusterNames sets.Set[string], now time.Time
 // refused only after joinTimeout, which starts again at a restart, so this check
 // protects its instances in the meantime.
 func (s *Store) mayTerminate(e *entry, instanceID string) bool {
-	return s.nodes == nil || e.ownership.hasHadNode || e.history[instanceID].orderedByUs
+	return s.nodes == nil || e.clusterOwnership.hasHadNode || e.history[instanceID].orderedByUs
 }
