@@ -37,7 +37,7 @@ func (c *Cloud) Increase(ctx context.Context, g cloud.Group, delta int) error {
 // Cancel lowers the desired capacity by n. It is rejected if an instance launches or someone
 // else resizes the group first. If an instance launches during the write, Cancel tries to raise
 // the target again before AWS terminates one, and reports the outcome as unknown.
-func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int, wanted cloud.StillWanted) error {
+func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int, callerWaiting cloud.CallerWaiting) error {
 	if err := g.CheckCancel(n); err != nil {
 		return err
 	}
@@ -55,7 +55,7 @@ func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int, wanted cloud.S
 	if current.Target != g.Target || current.Orders() < n {
 		return fmt.Errorf("%w: the group changed meanwhile, and has %d of %d instances", cloud.ErrRejected, current.Live(), current.Target)
 	}
-	if err := wanted.Check(); err != nil {
+	if err := callerWaiting.Check(); err != nil {
 		return err
 	}
 

@@ -26,7 +26,7 @@ const (
 
 // Delete terminates the instances one by one, skipping those that are already terminating.
 // It stops at the first failure, except for an instance that is not found.
-func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string, wanted cloud.StillWanted) error {
+func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string, callerWaiting cloud.CallerWaiting) error {
 	// TerminateInstanceInAutoScalingGroup is given no group name, so it would terminate an
 	// instance of any group.
 	named, err := g.InstancesByID(instanceIDs)
@@ -38,7 +38,7 @@ func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string,
 		if instance.State == cloud.Deleting {
 			continue
 		}
-		if err := wanted.Check(); err != nil {
+		if err := callerWaiting.Check(); err != nil {
 			partial.Err = err
 			break
 		}

@@ -15,9 +15,9 @@ import (
 
 // apply sends the changes in order, and waits for each until it finishes or ctx is done. It
 // returns the warnings of their operations.
-func (c *Cloud) apply(ctx context.Context, group ref, wanted cloud.StillWanted, changes ...mutation) (warnings []*compute.OperationWarnings, err error) {
+func (c *Cloud) apply(ctx context.Context, group ref, callerWaiting cloud.CallerWaiting, changes ...mutation) (warnings []*compute.OperationWarnings, err error) {
 	for applied, change := range changes {
-		operation, err := c.run(ctx, group, wanted, change)
+		operation, err := c.run(ctx, group, callerWaiting, change)
 		if err == nil {
 			err = operationError(operation)
 		}
@@ -35,11 +35,11 @@ func (c *Cloud) apply(ctx context.Context, group ref, wanted cloud.StillWanted, 
 // run sends a change and returns its finished operation. Every attempt has the same request
 // ID, so that a repeat after a lost response returns the first operation instead of starting
 // another.
-func (c *Cloud) run(ctx context.Context, group ref, wanted cloud.StillWanted, change mutation) (*compute.Operation, error) {
+func (c *Cloud) run(ctx context.Context, group ref, callerWaiting cloud.CallerWaiting, change mutation) (*compute.Operation, error) {
 	requestID := c.requestIDs.idFor(group, change)
 	mayHaveApplied := false
 	operation, err := retry(ctx, retryWritesFor, func(ctx context.Context) (*compute.Operation, error) {
-		if err := wanted.Check(); err != nil {
+		if err := callerWaiting.Check(); err != nil {
 			return nil, err
 		}
 		operation, err := change.send(ctx, requestID)

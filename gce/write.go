@@ -30,7 +30,7 @@ func (c *Cloud) Increase(ctx context.Context, g cloud.Group, delta int) error {
 		return err
 	}
 	if !m.canCreateInstances() {
-		_, err := c.apply(ctx, m.ref, nil /* wanted */, c.api.resize(m.ref, g.Target, g.Target+delta))
+		_, err := c.apply(ctx, m.ref, nil /* callerWaiting */, c.api.resize(m.ref, g.Target, g.Target+delta))
 		return err
 	}
 	names := c.namer.names(g, m.manager.BaseInstanceName, delta)
@@ -38,7 +38,7 @@ func (c *Cloud) Increase(ctx context.Context, g cloud.Group, delta int) error {
 	for batch := range slices.Chunk(names, batchSize) {
 		changes = append(changes, c.api.createInstances(m.ref, batch))
 	}
-	if _, err = c.apply(ctx, m.ref, nil /* wanted */, changes...); err == nil {
+	if _, err = c.apply(ctx, m.ref, nil /* callerWaiting */, changes...); err == nil {
 		c.namer.forget(g.ID)
 	} else if errors.Is(err, cloud.ErrOutcomeUnknown) {
 		c.namer.markUnconfirmed(g, names)
@@ -57,7 +57,7 @@ func (*Cloud) CanLaunchDirectly(context.Context, string) (bool, error) { return 
 
 // Delete fails for an instance that g does not list. It reports as gone any instance that
 // has started to leave the group since.
-func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string, wanted cloud.StillWanted) error {
+func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string, callerWaiting cloud.CallerWaiting) error {
 	members, err := g.InstancesByID(instanceIDs)
 	if err != nil {
 		return err
@@ -86,7 +86,7 @@ func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string,
 			changes = append(changes, c.api.deleteInstances(m.ref, batch))
 		}
 	}
-	warnings, err := c.apply(ctx, m.ref, wanted, changes...)
+	warnings, err := c.apply(ctx, m.ref, callerWaiting, changes...)
 	if err != nil {
 		return err
 	}
@@ -125,7 +125,7 @@ func skippedError(members []cloud.Instance, warnings []*compute.OperationWarning
 // Cancel deletes ordered instances by name, failing ones first. instanceGroupManagers.resize
 // chooses arbitrarily which instances to delete, so it is used only if the group has none
 // that is live.
-func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int, wanted cloud.StillWanted) error {
+func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int, callerWaiting cloud.CallerWaiting) error {
 	if err := g.CheckCancel(n); err != nil {
 		return err
 	}
@@ -141,7 +141,7 @@ func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int, wanted cloud.S
 	}
 	ordered := slices.Concat(failing, waiting)
 	if len(ordered) >= n {
-		return c.Delete(ctx, g, ordered[:n], wanted)
+		return c.Delete(ctx, g, ordered[:n], callerWaiting)
 	}
 	if !g.HasInstances || g.Live() > 0 {
 		return fmt.Errorf("%w: only %d of the %d instances to cancel in %s can be named yet, and a resize could delete a running instance", cloud.ErrRejected, len(ordered), n, g.Name)
@@ -150,7 +150,7 @@ func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int, wanted cloud.S
 	if err != nil {
 		return err
 	}
-	_, err = c.apply(ctx, m.ref, wanted, c.api.resize(m.ref, g.Target, g.Target-n))
+	_, err = c.apply(ctx, m.ref, callerWaiting, c.api.resize(m.ref, g.Target, g.Target-n))
 	return err
 }
 

@@ -13,8 +13,8 @@ import (
 // about the first at once. A node chosen for that pod alone would be too small, so
 // the plan also has the pods that the controller is yet to create.
 const (
-	// burstAge is how young a pod must be for more like it to be expected.
-	burstAge = 5 * time.Second
+	// youngPodAge is the age below which more pods like it are expected, and the autoscaler may not have seen it.
+	youngPodAge = 5 * time.Second
 	// maxOwners and ownerTimeout keep the reads from delaying the verdict.
 	maxOwners    = 16
 	ownerTimeout = 100 * time.Millisecond
@@ -32,7 +32,7 @@ type Owners interface {
 func (g *Guard) desiredPodsByOwner(ctx context.Context, request Request) map[types.UID]int {
 	owners := map[types.UID]Pod{}
 	for _, pod := range request.Pods {
-		if pod.owner.UID != "" && !pod.synthetic && time.Since(pod.created) < burstAge && len(owners) < maxOwners {
+		if pod.owner.UID != "" && !pod.synthetic && time.Since(pod.created) < youngPodAge && len(owners) < maxOwners {
 			owners[pod.owner.UID] = pod
 		}
 	}
@@ -62,7 +62,8 @@ func (e *evaluator) futurePods(unplaced []*pendingPod) (future []*pendingPod) {
 	done := map[types.UID]bool{}
 	for _, p := range unplaced {
 		owner := metav1.GetControllerOfNoCopy(p.Pod.Pod)
-		// The filters cannot place a copy of a pod with a claim: it would be another claim.
+		// The filters cannot place a copy of a pod with a claim: it would be another claim. Any other
+		// volume that affects scheduling is treated alike, and the snapshot keeps no others.
 		if owner == nil || done[owner.UID] || len(p.Spec.Volumes) > 0 || !p.needsNode() {
 			continue
 		}

@@ -118,7 +118,7 @@ func (e *evaluator) likeNewestNode(p *pool.Pool, nextNode *corev1.Node) *schedul
 // worstCaseNode is nil for a pool whose new nodes are past their warmUp, since a trial node would not arrive either.
 func (e *evaluator) worstCaseNode(p *pool.Pool, nextNode *corev1.Node) *corev1.Node {
 	worst := e.templates.WorstCase(p, nextNode)
-	if worst == nil || e.startups[p.ID].noNodeWithinWarmUp && !e.templates.UsesOptimisticTemplate(p) {
+	if worst == nil || e.startupHistories[p.ID].noNodeWithinWarmUp && !e.templates.UsesOptimisticTemplate(p) {
 		return nil
 	}
 	return scheduling.NodeFromTemplate(worst, nextNodeName)

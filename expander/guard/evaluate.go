@@ -17,15 +17,15 @@ import (
 // evaluator computes one verdict from one snapshot, at one time. It changes nothing
 // but the snapshot, which is reverted afterwards.
 type evaluator struct {
-	snapshot  *scheduling.Snapshot
-	now       time.Time
-	maxHold   time.Duration
-	timers    *holdTimers
-	pools     *pool.Snapshot
-	phases    *lifecycle.Snapshot
-	templates Templates
-	startups  startupHistories
-	upcoming  []*upcomingNodes
+	snapshot         *scheduling.Snapshot
+	now              time.Time
+	maxHold          time.Duration
+	timers           *holdTimers
+	pools            *pool.Snapshot
+	phases           *lifecycle.Snapshot
+	templates        Templates
+	startupHistories startupHistories
+	upcoming         []*upcomingNodes
 	// preferCheapest is set if the guard picks among the options.
 	preferCheapest bool
 	// instancesGained is how much a pool grew between two times. It is nil unless growth may buy larger nodes.

@@ -30,7 +30,7 @@ func (e *evaluator) growthBudget(candidates []*candidatePool, pods []*pendingPod
 	needingNodes := slices.DeleteFunc(slices.Clone(pods), func(p *pendingPod) bool { return !p.needsNode() || p.ignoredByAutoscaler })
 	until := e.now
 	for _, p := range needingNodes {
-		until = earliest(until, p.CreationTimestamp.Add(-burstAge))
+		until = earliest(until, p.CreationTimestamp.Add(-youngPodAge))
 	}
 	var totalPrice, priceRise float64
 	for _, c := range candidates {
@@ -81,7 +81,7 @@ func (h *sizeHistory) recentGains(now time.Time) map[string]int {
 	defer h.mu.Unlock()
 	gains := map[string]int{}
 	for id, sizes := range h.byPool {
-		gains[id] = sizeChange(sizes, now.Add(-growthWindow), now.Add(-burstAge))
+		gains[id] = sizeChange(sizes, now.Add(-growthWindow), now.Add(-youngPodAge))
 	}
 	maps.DeleteFunc(gains, func(_ string, gained int) bool { return gained == 0 })
 	return gains

@@ -91,8 +91,8 @@ type Guard struct {
 	metrics  *metrics
 
 	// These are used only inside Scheduler.WithSnapshot, which runs one caller at a time.
-	startups      startupHistories
-	lastPoolCheck time.Time
+	startupHistories startupHistories
+	lastPoolCheck    time.Time
 	// dryRunActive is set while a request that has already been answered is evaluated.
 	dryRunActive atomic.Bool
 
@@ -110,7 +110,7 @@ type Guard struct {
 
 // New returns a Guard, whose Run must be called too.
 func New(config Config) *Guard {
-	g := &Guard{config: config, metrics: newMetrics(config.Metrics), startups: startupHistories{}, timers: newHoldTimers()}
+	g := &Guard{config: config, metrics: newMetrics(config.Metrics), startupHistories: startupHistories{}, timers: newHoldTimers()}
 	g.reporter = newReporter(config, g.metrics)
 	g.instancesWithHeldPods.Store(new(map[string]bool))
 	g.poolsWithAlternative.Store(new(sets.Set[string]))

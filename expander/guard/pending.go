@@ -125,14 +125,14 @@ func (e *evaluator) collectOtherPods() {
 // Two kinds of pod are missing for other reasons, and are not marked:
 //   - one of the same class as a pod in the request, since the autoscaler leaves out some
 //     replicas of a spread;
-//   - one under burstAge old, which the autoscaler may not have seen yet, unless it has unknown rules.
+//   - one under youngPodAge old, which the autoscaler may not have seen yet, unless it has unknown rules.
 func (e *evaluator) markIgnoredByAutoscaler() {
 	classInRequest := map[uint64]bool{}
 	for _, p := range e.queue {
 		classInRequest[p.Class()] = classInRequest[p.Class()] || p.pendingInRequest()
 	}
 	for _, p := range e.queue {
-		p.ignoredByAutoscaler = p.mayTriggerScaleUp && !classInRequest[p.Class()] && (e.now.Sub(p.CreationTimestamp.Time) > burstAge || hasUnknownRules(p.Pod.Pod))
+		p.ignoredByAutoscaler = p.mayTriggerScaleUp && !classInRequest[p.Class()] && (e.now.Sub(p.CreationTimestamp.Time) > youngPodAge || hasUnknownRules(p.Pod.Pod))
 	}
 }
 

@@ -121,6 +121,6 @@ func (e *evaluator) toPlanPools(candidates []*candidatePool, pods []*pendingPod)
 // latter counts for an hour, or a broken pool would be chosen first after each of the autoscaler's backoffs.
 func (e *evaluator) isFailing(p *pool.Pool) bool {
 	const failingFor = time.Hour
-	history := e.startups[p.ID]
+	history := e.startupHistories[p.ID]
 	return e.launchesFail(p) || history != nil && history.noNodeWithinWarmUp && e.now.Sub(history.lastLateNodeAt) < failingFor
 }

@@ -30,6 +30,7 @@ var (
 
 // Review returns the pools of the options that the autoscaler may choose from.
 func (g *Guard) Review(ctx context.Context, request Request) []string {
+	// Consolidation and rotation simulate on the same snapshot, and must give way to a verdict.
 	defer g.config.Scheduler.PauseBackgroundSnapshots()()
 	generation := g.trimmer.startRequest()
 	var v verdict
@@ -134,11 +135,11 @@ func (g *Guard) withEvaluator(ctx context.Context, phases *lifecycle.Snapshot, u
 			return fmt.Errorf("%w: %w", errStale, err)
 		}
 		g.timers.prune(snapshot, now)
-		g.startups.update(phases, now)
+		g.startupHistories.update(phases, now)
 		use(&evaluator{
 			snapshot: snapshot, now: now, maxHold: g.settings.Load().MaxHold, timers: g.timers,
-			pools: phases.Pools, phases: phases, templates: g.config.Templates, startups: g.startups,
-			upcoming: findUpcoming(phases, g.startups, g.config.Templates),
+			pools: phases.Pools, phases: phases, templates: g.config.Templates, startupHistories: g.startupHistories,
+			upcoming: findUpcoming(phases, g.startupHistories, g.config.Templates),
 		})
 		return nil
 	})

@@ -31,10 +31,10 @@ type upcomingNodes struct {
 }
 
 // findUpcoming puts the pools that ordered first at the front.
-func findUpcoming(phases *lifecycle.Snapshot, startups startupHistories, templates Templates) []*upcomingNodes {
+func findUpcoming(phases *lifecycle.Snapshot, startupHistories startupHistories, templates Templates) []*upcomingNodes {
 	var all []*upcomingNodes
 	for _, p := range phases.Pools.Pools() {
-		if p.MachineSpec == nil || startups[p.ID].noNodeWithinWarmUp {
+		if p.MachineSpec == nil || startupHistories[p.ID].noNodeWithinWarmUp {
 			continue
 		}
 		u := &upcomingNodes{pool: p, warmUp: lifecycle.WarmUp(p)}
@@ -47,7 +47,7 @@ func findUpcoming(phases *lifecycle.Snapshot, startups startupHistories, templat
 		if len(u.members) == 0 {
 			continue
 		}
-		if since := startups[p.ID].waitingSince; !since.IsZero() {
+		if since := startupHistories[p.ID].waitingSince; !since.IsZero() {
 			u.deadline = since.Add(u.warmUp)
 		}
 		u.readyTemplate, _ = templates.TemplateWhenReady(p) // It fails only without p.MachineSpec.

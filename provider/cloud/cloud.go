@@ -41,21 +41,21 @@ type Cloud interface {
 	// Delete removes the named instances and lowers the target once for each.
 	// After an error, any number of them may have been removed; a
 	// PartialDeleteError names those that are known to be.
-	Delete(ctx context.Context, g Group, instanceIDs []string, wanted StillWanted) error
+	Delete(ctx context.Context, g Group, instanceIDs []string, callerWaiting CallerWaiting) error
 	// Cancel lowers the target by n, which is at most g.Orders(). It does all that the API allows
 	// to keep the cloud from terminating an instance that launches meanwhile. A cloud that deletes
 	// ordered instances by name may fail with a PartialDeleteError.
-	Cancel(ctx context.Context, g Group, n int, wanted StillWanted) error
+	Cancel(ctx context.Context, g Group, n int, callerWaiting CallerWaiting) error
 }
 
-// StillWanted reports whether the caller is still waiting for a write. One call may take several requests, so a
+// CallerWaiting reports whether the caller is still waiting for a write. One call may take several requests, so a
 // Cloud checks before each one that shrinks the group. Cancelling the context would not do, since that
-// also loses the outcome of a request that has been sent. A nil StillWanted is always true.
-type StillWanted func() bool
+// also loses the outcome of a request that has been sent. A nil CallerWaiting is always true.
+type CallerWaiting func() bool
 
-// Check returns an ErrNotApplied if the write is no longer wanted.
-func (wanted StillWanted) Check() error {
-	if wanted == nil || wanted() {
+// Check returns an ErrNotApplied if the caller has given up.
+func (waiting CallerWaiting) Check() error {
+	if waiting == nil || waiting() {
 		return nil
 	}
 	return fmt.Errorf("%w: the caller has given up", ErrNotApplied)

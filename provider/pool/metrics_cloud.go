@@ -98,10 +98,10 @@ func (c instrumentedCloud) CanLaunchDirectly(ctx context.Context, id string) (bo
 	return can, c.metrics.observe("read", began, err)
 }
 
-func (c instrumentedCloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string, wanted cloud.StillWanted) error {
-	return c.metrics.observe("delete", time.Now(), c.cloud.Delete(ctx, g, instanceIDs, wanted))
+func (c instrumentedCloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string, callerWaiting cloud.CallerWaiting) error {
+	return c.metrics.observe("delete", time.Now(), c.cloud.Delete(ctx, g, instanceIDs, callerWaiting))
 }
 
-func (c instrumentedCloud) Cancel(ctx context.Context, g cloud.Group, n int, wanted cloud.StillWanted) error {
-	return c.metrics.observe("cancel", time.Now(), c.cloud.Cancel(ctx, g, n, wanted))
+func (c instrumentedCloud) Cancel(ctx context.Context, g cloud.Group, n int, callerWaiting cloud.CallerWaiting) error {
+	return c.metrics.observe("cancel", time.Now(), c.cloud.Cancel(ctx, g, n, callerWaiting))
 }

@@ -17,7 +17,7 @@ import (
 // last known state, and Run tries it again within seconds.
 func (s *Store) ReadAll(ctx context.Context) error {
 	var sources []*cloudSource
-	s.locked(func() { sources, s.readAllAt = s.sources, time.Now() })
+	s.locked(func() { sources, s.distrustReadsBefore = s.sources, time.Now() })
 	return inParallel(sources, func(src *cloudSource) error {
 		err := s.listWithRetries(ctx, src)
 		return errors.Join(err, inParallel(s.needingResync(src), func(e *entry) error { return s.resyncWithRetries(ctx, e) }))

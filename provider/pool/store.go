@@ -66,9 +66,9 @@ type Store struct {
 	deselected map[string]cloud.Group
 	// selectionChanged is set when the groups, the rules or a listing's faults change.
 	selectionChanged bool
-	// readAllAt is when ReadAll was last called. Another replica may have
+	// distrustReadsBefore is when ReadAll was last called. Another replica may have
 	// written before that, so an increase does not rely on an earlier read.
-	readAllAt time.Time
+	distrustReadsBefore time.Time
 }
 
 // New returns an empty Store. Load fills it and Run keeps it current.

@@ -83,10 +83,10 @@ func (c readOnlyCloud) Prices(ctx context.Context, products []cloud.Product) (cl
 }
 
 func (readOnlyCloud) Increase(context.Context, cloud.Group, int) error { return errReadOnly }
-func (readOnlyCloud) Delete(context.Context, cloud.Group, []string, cloud.StillWanted) error {
+func (readOnlyCloud) Delete(context.Context, cloud.Group, []string, cloud.CallerWaiting) error {
 	return errReadOnly
 }
-func (readOnlyCloud) Cancel(context.Context, cloud.Group, int, cloud.StillWanted) error {
+func (readOnlyCloud) Cancel(context.Context, cloud.Group, int, cloud.CallerWaiting) error {
 	return errReadOnly
 }
 

@@ -161,8 +161,8 @@ func (c *Cloud) CanLaunchDirectly(ctx context.Context, id string) (can bool, err
 }
 
 // Cancel implements cloud.Cloud.
-func (c *Cloud) Cancel(ctx context.Context, read cloud.Group, n int, wanted cloud.StillWanted) error {
-	if err := wanted.Check(); err != nil {
+func (c *Cloud) Cancel(ctx context.Context, read cloud.Group, n int, callerWaiting cloud.CallerWaiting) error {
+	if err := callerWaiting.Check(); err != nil {
 		return err
 	}
 	return c.call(ctx, Call{"Cancel", read.ID}, func(g *Group) {
@@ -175,8 +175,8 @@ func (c *Cloud) Cancel(ctx context.Context, read cloud.Group, n int, wanted clou
 
 // Delete implements cloud.Cloud. A repeat lowers the target again, which is the
 // worst that a cloud might do.
-func (c *Cloud) Delete(ctx context.Context, read cloud.Group, instanceIDs []string, wanted cloud.StillWanted) error {
-	if err := wanted.Check(); err != nil {
+func (c *Cloud) Delete(ctx context.Context, read cloud.Group, instanceIDs []string, callerWaiting cloud.CallerWaiting) error {
+	if err := callerWaiting.Check(); err != nil {
 		return err
 	}
 	return c.call(ctx, Call{"Delete", read.ID}, func(g *Group) {
