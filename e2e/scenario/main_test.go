@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/nodeweir/nodeweir/e2e/require"
 	"github.com/nodeweir/nodeweir/e2e/sim"
 	"github.com/nodeweir/nodeweir/e2e/sim/awssim"
 	"github.com/nodeweir/nodeweir/e2e/sim/gcesim"
@@ -75,11 +76,7 @@ func defaultVariant(t *testing.T) Variant {
 
 func autoscalerForgetsOrders(t *testing.T) bool {
 	t.Helper()
-	forgets, err := autoscaler.ForgetsOrders()
-	if err != nil {
-		t.Fatal(err)
-	}
-	return forgets
+	return require.Value(autoscaler.ForgetsOrders())(t)
 }
 
 // skipUnlessOrdersAreForgotten is for a scenario that restarts the autoscaler to make it ask again.

@@ -10,15 +10,9 @@ package autoscaler
 
 import (
 	"context"
-	"debug/buildinfo"
-	"fmt"
 	"os"
 	"os/exec"
-	"runtime/debug"
-	"slices"
 	"time"
-
-	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/nodeweir/nodeweir/e2e/testenv/chart"
 	"github.com/nodeweir/nodeweir/e2e/testenv/process"
@@ -29,24 +23,6 @@ const embeddedVersion = "1.37"
 
 // Released is the path of the released binary to run, or empty for the embedded autoscaler.
 func Released() string { return os.Getenv("CLUSTER_AUTOSCALER") }
-
-// ForgetsOrders reports whether the autoscaler stops counting unregistered nodes as upcoming when it
-// restarts, as it does from 1.36. A release is built with the client-go of its own minor version.
-func ForgetsOrders() (bool, error) {
-	if Released() == "" {
-		return true, nil
-	}
-	build, err := buildinfo.ReadFile(Released())
-	if err != nil {
-		return false, err
-	}
-	i := slices.IndexFunc(build.Deps, func(module *debug.Module) bool { return module.Path == "k8s.io/client-go" })
-	if i < 0 {
-		return false, fmt.Errorf("%s is not Cluster Autoscaler: it was built without client-go", Released())
-	}
-	clientGo, err := version.ParseGeneric(build.Deps[i].Version)
-	return err == nil && clientGo.Minor() >= 36, err
-}
 
 // Describe says which autoscaler Start runs.
 func Describe() string {

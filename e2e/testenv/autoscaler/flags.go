@@ -40,6 +40,16 @@ var minor = sync.OnceValues(func() (string, error) {
 	return "", fmt.Errorf("%s does not say which Kubernetes it was built from", Released())
 })
 
+// ForgetsOrders reports whether the autoscaler stops counting unregistered nodes as upcoming when it
+// restarts, as it does from 1.36.
+func ForgetsOrders() (bool, error) {
+	release, err := minor()
+	if err != nil {
+		return false, err
+	}
+	return version.MustParseGeneric(release).AtLeast(version.MajorMinor(1, 36)), nil
+}
+
 // ConnectionFlags point the autoscaler at nodeweir's expander, and at its provider if CloudConfig
 // is set.
 func (e Endpoints) ConnectionFlags() []string {
