@@ -108,18 +108,10 @@ func (s *Store) sendCancel(ctx context.Context, e *entry, g cloud.Group, n int, 
 			return cancelled > 0 || read.Orders() == 0
 		},
 		mayResend: func(read *cloud.Group) bool {
-			return callerWaiting() && read != nil && read.Target == g.Target && !anyLaunched(g, *read)
+			return callerWaiting() && read != nil && read.Target == g.Target && idsLaunchedBetween(g, *read).Len() == 0
 		},
 	})
 	return cancelled, removedOrders, err
-}
-
-// anyLaunched compares instances rather than their number, since another may have been lost meanwhile.
-func anyLaunched(before, after cloud.Group) bool {
-	earlier := byID(before.Instances)
-	return slices.ContainsFunc(after.Instances, func(instance cloud.Instance) bool {
-		return instance.State.Live() && !earlier[instance.ID].State.Live()
-	})
 }
 
 // waitUntilSafeToCancel returns the group and how many orders to cancel, once no

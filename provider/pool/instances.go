@@ -22,6 +22,18 @@ func idsCountingTowardsTarget(g cloud.Group, ids []string) sets.Set[string] {
 	return counted
 }
 
+// idsLaunchedBetween returns the instances that are live in the later group, and were not in the earlier one.
+// The number of live instances would not tell, since another may have been lost meanwhile.
+func idsLaunchedBetween(earlier, later cloud.Group) sets.Set[string] {
+	before, launched := byID(earlier.Instances), sets.New[string]()
+	for _, instance := range later.Instances {
+		if instance.State.Live() && !before[instance.ID].State.Live() {
+			launched.Insert(instance.ID)
+		}
+	}
+	return launched
+}
+
 // markDeleting returns a copy of the instances in which those with the IDs are Deleting.
 func markDeleting(instances []cloud.Instance, ids sets.Set[string]) (marked []cloud.Instance, changed bool) {
 	marked = slices.Clone(instances)

@@ -51,7 +51,8 @@ func (s *Store) terminate(ctx context.Context, e *entry, ids []string, callersWa
 		},
 		shownBy: t.noteRead,
 		mayResend: func(read *cloud.Group) bool {
-			return t.remaining.Len() > 0 && callersWaiting() && read != nil && !t.orderFilled(*read)
+			// An order that was to be deleted is kept once it has become a live instance.
+			return t.remaining.Len() > 0 && callersWaiting() && read != nil && idsLaunchedBetween(t.before.group, *read).Intersection(t.remaining).Len() == 0
 		},
 	})
 	if err != nil {
@@ -130,12 +131,4 @@ func (t *termination) noteLowerTarget(read cloud.Group, stillCounting sets.Set[s
 	// If the target fell by more than the number that departed, someone else lowered it too.
 	departed := len(t.ids) - t.remaining.Len()
 	t.targetLoweredBy = max(t.targetLoweredBy, min(t.before.group.Target-read.Target, departed))
-}
-
-// orderFilled reports whether an order that is to be deleted has since become a live instance.
-func (t *termination) orderFilled(read cloud.Group) bool {
-	before := byID(t.before.group.Instances)
-	return slices.ContainsFunc(read.Instances, func(instance cloud.Instance) bool {
-		return t.remaining.Has(instance.ID) && instance.State.Live() && before[instance.ID].State == cloud.Ordered
-	})
 }
