@@ -118,8 +118,8 @@ func (t *trimmer) leastTrimmedOption(poolID string) (optionResult, bool) {
 		return optionResult{}, false
 	}
 	if i := slices.IndexFunc(possible, func(r optionResult) bool { return r.PoolID == poolID }); i >= 0 {
-		own := possible[i]
-		possible = slices.DeleteFunc(possible, func(r optionResult) bool { return !r.mayBeBalancedTo(own) })
+		own, ownPods := possible[i], sets.New(possible[i].Pods...)
+		possible = slices.DeleteFunc(possible, func(r optionResult) bool { return !r.mayBeBalancedTo(own, ownPods) })
 	}
 	return slices.MaxFunc(possible, func(a, b optionResult) int { return cmp.Compare(a.neededFraction(), b.neededFraction()) }), true
 }
@@ -127,9 +127,9 @@ func (t *trimmer) leastTrimmedOption(poolID string) (optionResult, bool) {
 // mayBeBalancedTo reports whether the autoscaler could give some of this option's nodes to another
 // option's pool. That pool must have the same CPU capacity (IsCloudProviderNodeInfoSimilar), and fit
 // all of this option's pods (ScaleUpOrchestrator.ComputeSimilarNodeGroups).
-func (r optionResult) mayBeBalancedTo(other optionResult) bool {
+func (r optionResult) mayBeBalancedTo(other optionResult, otherPods sets.Set[int]) bool {
 	sameCPU := r.AutoscalerTemplate == nil || other.AutoscalerTemplate == nil || r.AutoscalerTemplate.Status.Capacity.Cpu().Equal(*other.AutoscalerTemplate.Status.Capacity.Cpu())
-	return sameCPU && sets.New(other.Pods...).HasAll(r.Pods...)
+	return sameCPU && otherPods.HasAll(r.Pods...)
 }
 
 func (r optionResult) neededFraction() float64 {
