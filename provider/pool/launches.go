@@ -28,7 +28,7 @@ type launchState struct {
 	// waitingSince is since when the group has had orders and no successful launch, or zero.
 	waitingSince time.Time
 
-	// cancelRejections counts the times that the cloud would not cancel the current orders.
+	// cancelRejections counts the times that the cloud would not cancel the current orders, since the last launch.
 	cancelRejections int
 	// ordersUncancellable is set once the pool's minimum, or repeated rejections, have blocked their cancellation.
 	ordersUncancellable bool
@@ -41,6 +41,8 @@ func (l *launchState) observe(g cloud.Group, launched bool, now time.Time) {
 	}
 	if launched {
 		l.succeededAt, l.failingSince, l.soldOutSince = now, time.Time{}, time.Time{}
+		// A cancellation is also rejected when a launch comes first, and the next one may succeed.
+		l.cancelRejections = 0
 	}
 
 	// A launch fills the orders that are still wanted first.

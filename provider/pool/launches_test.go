@@ -219,6 +219,28 @@ func TestOrdersThatTheCloudKeepsAreUncancellable(t *testing.T) {
 	}
 }
 
+func TestCancellationsThatLoseToALaunchDoNotMakeOrdersUncancellable(t *testing.T) {
+	inStyle(t, cloudtest.Counted, func(f *fixture) {
+		f.startWith(0)
+		f.failOrders(5)
+		f.cloud.Intercept(cloudtest.On("Cancel", func(context.Context, cloudtest.Call, func()) error {
+			f.launch(1)
+			return cloud.ErrRejected
+		}))
+		for f.cloud.Calls("Cancel") < 4 {
+			f.runOutOfCapacity()
+			time.Sleep(time.Minute)
+			if f.decrease(len(f.ids(cloud.Ordered))) == nil {
+				f.Fatal("the cancellation succeeded")
+			}
+		}
+		f.wantInSnapshot(5)
+		if f.pool("a").Uncancellable {
+			f.Error("the last order's failure is hidden from the autoscaler")
+		}
+	})
+}
+
 func TestThrottledCancellationsDoNotMakeOrdersUncancellable(t *testing.T) {
 	inStyle(t, cloudtest.Counted, func(f *fixture) {
 		f.startWith(0)
