@@ -44,10 +44,10 @@ func readError(action string, err error) error {
 	return fmt.Errorf("%s: %w", action, err)
 }
 
-// writeError is readError for a write, which may have been applied unless AWS rejected it.
+// writeError is readError for a write, which may have been applied unless it was not sent or AWS rejected it.
 func writeError(action string, err error) error {
 	var response smithy.APIError
-	if errors.As(err, &response) && errorKind(response, err) != nil {
+	if errors.Is(err, cloud.ErrNotApplied) || errors.As(err, &response) && errorKind(response, err) != nil {
 		return readError(action, err)
 	}
 	return fmt.Errorf("%s: %w: %w", action, cloud.ErrOutcomeUnknown, err)

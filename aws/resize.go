@@ -30,7 +30,7 @@ func (c *Cloud) Increase(ctx context.Context, g cloud.Group, delta int) error {
 	if suspended(asg, "Launch") {
 		return fmt.Errorf("%w: %s; resume that process", cloud.ErrRejected, launchSuspended)
 	}
-	_, err = c.resize(ctx, g, g.Target+delta)
+	_, err = c.resize(ctx, g, g.Target+delta, nil /* callerWaiting */)
 	return err
 }
 
@@ -55,11 +55,8 @@ func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int, callerWaiting 
 	if current.Target != g.Target || current.Orders() < n {
 		return fmt.Errorf("%w: the group changed meanwhile, and has %d of %d instances", cloud.ErrRejected, current.Live(), current.Target)
 	}
-	if err := callerWaiting.Check(); err != nil {
-		return err
-	}
 
-	target, err := c.resize(ctx, current, current.Target-n)
+	target, err := c.resize(ctx, current, current.Target-n, callerWaiting)
 	if err == nil && target != current.Target-n {
 		return fmt.Errorf("%w: an instance launched during the cancellation, so the target is %d", cloud.ErrOutcomeUnknown, target)
 	}
@@ -72,8 +69,8 @@ func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int, callerWaiting 
 // from a late launch or from someone else's increase. AWS would then terminate the surplus,
 // choosing the instances by its termination policy. To prevent that, resize reads the group
 // again and raises the target to cover them.
-func (c *Cloud) resize(ctx context.Context, g cloud.Group, target int) (int, error) {
-	writeErr := c.setDesiredCapacity(ctx, g.ID, target, withoutRetries)
+func (c *Cloud) resize(ctx context.Context, g cloud.Group, target int, callerWaiting cloud.CallerWaiting) (int, error) {
+	writeErr := c.setDesiredCapacity(ctx, g.ID, target, withoutRetries, onlyWhile(callerWaiting))
 	if errors.Is(writeErr, cloud.ErrOutcomeUnknown) {
 		// Setting the same size twice has the same effect as setting it once.
 		writeErr = safeToResendError{writeErr}
@@ -103,7 +100,7 @@ func (c *Cloud) resize(ctx context.Context, g cloud.Group, target int) (int, err
 	return raisedTarget, nil
 }
 
-func (c *Cloud) setDesiredCapacity(ctx context.Context, name string, target int, retries func(*autoscaling.Options)) error {
+func (c *Cloud) setDesiredCapacity(ctx context.Context, name string, target int, options ...func(*autoscaling.Options)) error {
 	if target < 0 || target > math.MaxInt32 {
 		return fmt.Errorf("%w: %d is not a valid size for a group", cloud.ErrRejected, target)
 	}
@@ -111,7 +108,7 @@ func (c *Cloud) setDesiredCapacity(ctx context.Context, name string, target int,
 		AutoScalingGroupName: &name,
 		DesiredCapacity:      aws.Int32(int32(target)),
 		HonorCooldown:        aws.Bool(false),
-	}, retries)
+	}, options...)
 	if err != nil {
 		return writeError("autoscaling:SetDesiredCapacity", err)
 	}

@@ -38,11 +38,7 @@ func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string,
 		if instance.State == cloud.Deleting {
 			continue
 		}
-		if err := callerWaiting.Check(); err != nil {
-			partial.Err = err
-			break
-		}
-		gone, err := c.terminate(ctx, g.ID, instance)
+		gone, err := c.terminate(ctx, g.ID, instance, callerWaiting)
 		if err == nil {
 			partial.Deleted = append(partial.Deleted, instance.ID)
 			continue
@@ -63,13 +59,13 @@ func (c *Cloud) Delete(ctx context.Context, g cloud.Group, instanceIDs []string,
 
 // terminate terminates one instance. With an error, gone reports whether the instance has
 // left the group all the same.
-func (c *Cloud) terminate(ctx context.Context, group string, instance cloud.Instance) (gone bool, err error) {
+func (c *Cloud) terminate(ctx context.Context, group string, instance cloud.Instance, callerWaiting cloud.CallerWaiting) (gone bool, err error) {
 	id := instanceID(instance.ID)
 	_, callErr := c.autoscaling.TerminateInstanceInAutoScalingGroup(ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{
 		InstanceId: &id,
 		// An instance on standby no longer counts towards the desired capacity.
 		ShouldDecrementDesiredCapacity: aws.Bool(instance.State.Live()),
-	}, withoutRetries)
+	}, withoutRetries, onlyWhile(callerWaiting))
 	if callErr == nil {
 		return false, nil
 	}

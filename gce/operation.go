@@ -39,6 +39,8 @@ func (c *Cloud) run(ctx context.Context, group ref, callerWaiting cloud.CallerWa
 	requestID := c.requestIDs.idFor(group, change)
 	mayHaveApplied := false
 	operation, err := retry(ctx, retryWritesFor, func(ctx context.Context) (*compute.Operation, error) {
+		// Renewing the token does not delay the request, because the client does that in the background,
+		// minutes before it expires (cloud.google.com/go/auth, cachedTokenProvider).
 		if err := callerWaiting.Check(); err != nil {
 			return nil, err
 		}

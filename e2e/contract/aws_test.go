@@ -48,9 +48,9 @@ func inAWS(t *testing.T, test func(*testing.T, *awsAccount)) {
 }
 
 // connect starts the aws package afresh, as a restart does.
-func (a *awsAccount) connect(t *testing.T, selection aws.Config) {
+func (a *awsAccount) connect(t *testing.T, selection aws.Config, options ...func(*sdkconfig.LoadOptions) error) {
 	t.Helper()
-	c, err := aws.New(t.Context(), selection, slog.New(slog.NewTextHandler(a.logs, nil)), sdkconfig.WithHTTPClient(a.Cloud))
+	c, err := aws.New(t.Context(), selection, slog.New(slog.NewTextHandler(a.logs, nil)), append(options, sdkconfig.WithHTTPClient(a.Cloud))...)
 	require.NoError(t, err)
 	a.subject.Cloud = c
 }

@@ -7,6 +7,9 @@ import (
 	"testing"
 	"time"
 
+	awssdk "github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/middleware"
+	sdkconfig "github.com/aws/aws-sdk-go-v2/config"
 	"google.golang.org/api/compute/v1"
 
 	"github.com/nodeweir/nodeweir/e2e/require"
@@ -225,6 +228,33 @@ func TestSlowDeleteStopsWhenItsCallerLeaves(t *testing.T) {
 		time.Sleep(time.Minute)
 		s.staysAt(1)
 	})
+}
+
+// The SDK renews its credentials inside a call, just before it sends the request.
+func TestAWSDoesNotShrinkAGroupIfItsCallerLeftWhileCredentialsWereRenewed(t *testing.T) {
+	for action, shrink := range map[string]func(*served) error{
+		"TerminateInstanceInAutoScalingGroup": func(s *served) error { return s.delete(s.group.Instances[0].ID) },
+		"SetDesiredCapacity":                  func(s *served) error { return s.decrease(1) },
+	} {
+		t.Run(action, func(t *testing.T) {
+			inAWS(t, func(t *testing.T, a *awsAccount) {
+				a.connect(t, a.Selection(), sdkconfig.WithCredentialsProvider(awssdk.CredentialsProviderFunc(func(ctx context.Context) (awssdk.Credentials, error) {
+					if middleware.GetOperationName(ctx) == action {
+						time.Sleep(autoscalerDeadline + time.Second)
+					}
+					return awssdk.Credentials{AccessKeyID: "dummy", SecretAccessKey: "dummy", CanExpire: true, Expires: time.Now()}, nil
+				})))
+				// Otherwise the order would be abandoned, with no request.
+				a.forbid("LaunchInstances")
+				s := serve(t, a.subject)
+				s.change(func(g *sim.Group) { g.Resize(4) })
+				time.Sleep(2 * time.Minute)
+
+				wantError(t, shrink(s), context.DeadlineExceeded)
+				s.staysAt(4)
+			})
+		})
+	}
 }
 
 // Both wait for a slow increase, and so form one batch.
