@@ -77,6 +77,7 @@ func (c *Cloud) terminate(ctx context.Context, group string, instance cloud.Inst
 	}
 	switch c.checkTermination(ctx, group, id) {
 	case inService:
+		// The instance is still running, so the request had no effect.
 		return false, fmt.Errorf("%s: %w: %w", action, cloud.ErrNotApplied, callErr)
 	case terminating:
 		// This instance is reported as gone, so a resend has only the others, which have not been tried.

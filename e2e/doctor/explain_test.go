@@ -121,12 +121,12 @@ func TestExplainGivesTheGuardsView(t *testing.T) {
 	i.Await("a hold for the warming node", func() bool {
 		i.Propose("workers", 1, pod)
 		time.Sleep(100 * time.Millisecond)
-		return i.Metric("nodeweir_guard_held_pods_total", string(guard.FitsStartingNode)) > 0
+		return i.Metric("nodeweir_guard_held_pods_total", string(guard.FitsWarmingNode)) > 0
 	})
 	i.wantExplained("web", "The guard holds it. No node is added, because it will fit node "+i.Nodes("workers")[0].Name, "The hold ends in", "1 node on the way")
 
 	e := decode[explain.Explanation](t, i.run("explain", "-n", "default", "pod/"+pod.Name, "-o", "json"))
-	if !e.Guard.Holding || e.Guard.Reason != guard.FitsStartingNode || e.FitsNow.Node != "" || e.Pools[0].Name != "workers" || !e.Pools[0].Fits || len(e.Unknown) > 0 {
+	if !e.Guard.Holding || e.Guard.Reason != guard.FitsWarmingNode || e.FitsNow.Node != "" || e.Pools[0].Name != "workers" || !e.Pools[0].Fits || len(e.Unknown) > 0 {
 		t.Errorf("%+v", e)
 	}
 

@@ -85,7 +85,7 @@ func TestTheSchedulerBearsVerdictsOut(t *testing.T) {
 		notHeld += c.schedule(false)
 	}
 	t.Logf("held %v; %d pods needed a node", reasons, notHeld)
-	if min(reasons[guard.FitsExistingNode], reasons[guard.FitsStartingNode], reasons[guard.FitsUnregisteredNode], notHeld) < 20 {
+	if min(reasons[guard.FitsExistingNode], reasons[guard.FitsWarmingNode], reasons[guard.FitsComingNode], notHeld) < 20 {
 		t.Error("the random cases cover some outcome fewer than 20 times")
 	}
 }

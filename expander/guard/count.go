@@ -17,8 +17,9 @@ type optionNeed struct {
 	// needUnknown is set if the guard cannot tell how much room one of the option's pods needs, or
 	// knows nothing of the pool's nodes.
 	needUnknown bool
-	// podsTrustedToAutoscaler counts the option's pods whose class is not among the plannedClasses,
-	// although nothing rules this pool out. The guard allows one node for each.
+	// podsTrustedToAutoscaler counts the option's pods for which the guard takes the autoscaler's word that
+	// the pool helps, and allows one node each. Either their class is not among the plannedClasses,
+	// or the filters reject them on an empty node and trustsAutoscaler overrides that.
 	podsTrustedToAutoscaler int
 	// fitsPlannedClass is set if an empty node of the pool fits one of the option's pods, and that
 	// pod's class is among the plannedClasses.
@@ -39,20 +40,20 @@ func (e *evaluator) countNodes(candidates []*candidatePool, podPlan planWithPods
 		needs[i] = e.needOf(c, plannedClasses)
 	}
 	chosen := e.choose(needs, podPlan)
-	zoneLikeRule := slices.ContainsFunc(podPlan.pods, func(p *pendingPod) bool { return p.needsNode() && p.hasZoneLikeRule() })
+	zonesMatter := slices.ContainsFunc(podPlan.pods, func(p *pendingPod) bool { return p.needsNode() && p.hasZoneTopologyRule() })
 	results := make([]optionResult, len(needs))
 	for i, need := range needs {
-		r := optionResult{Option: need.Option, capAtOwnNeed: zoneLikeRule}
+		r := optionResult{Option: need.Option, capAtOwnNeed: zonesMatter}
 		switch {
 		case need.needUnknown:
 			r.neededNodes = need.RequestedNodes
 		case chosen == nil:
-			r.neededNodes = min(need.RequestedNodes, e.neededIfUsedFirst(need, podPlan, zoneLikeRule))
+			r.neededNodes = min(need.RequestedNodes, e.neededIfUsedFirst(need, podPlan, zonesMatter))
 		default:
 			r.neededNodes = min(need.RequestedNodes, podPlan.Count(need.PoolID))
 			r.passedOver = need.candidatePool != chosen.candidatePool
 		}
-		if r.passedOver && e.canReplaceChosen(need, r.neededNodes, zoneLikeRule) {
+		if r.passedOver && e.canReplaceChosen(need, r.neededNodes, zonesMatter) {
 			r.canReplaceChosen, r.capAtOwnNeed = true, false
 		}
 		r.zones = e.zonesForOption(need.candidatePool, podPlan, r.neededNodes)
@@ -62,11 +63,11 @@ func (e *evaluator) countNodes(candidates []*candidatePool, podPlan planWithPods
 }
 
 // canReplaceChosen reports whether a passed-over pool's nodes can stand in for those of the chosen pool.
-func (e *evaluator) canReplaceChosen(need optionNeed, neededNodes int, zoneLikeRule bool) bool {
+func (e *evaluator) canReplaceChosen(need optionNeed, neededNodes int, zonesMatter bool) bool {
 	if !need.fitsPlannedClass {
 		return false
 	}
-	if !zoneLikeRule {
+	if !zonesMatter {
 		return true
 	}
 	// When zones matter, only a pool in a zone that has no node yet may.
@@ -81,7 +82,7 @@ func (e *evaluator) isInUnusedZone(need optionNeed) bool {
 		return false
 	}
 	first := slices.IndexFunc(need.Pods, func(i int) bool {
-		return e.requestPods[i].needsNode() && e.requestPods[i].Pod != nil && e.requestPods[i].hasZoneLikeRule()
+		return e.requestPods[i].needsNode() && e.requestPods[i].Pod != nil && e.requestPods[i].hasZoneTopologyRule()
 	})
 	if first < 0 {
 		return false
@@ -109,7 +110,7 @@ func (e *evaluator) plannedClasses(candidates []*candidatePool, podPlan planWith
 		offered.Insert(c.PoolID)
 	}
 	for i, p := range podPlan.pods {
-		onUpcoming := p.hold.reason == FitsUnregisteredNode || p.hold.reason == FitsStartingNode
+		onUpcoming := p.hold.reason == FitsComingNode || p.hold.reason == FitsWarmingNode
 		onOffered := podPlan.Placements[i].New != nil && offered.Has(podPlan.Placements[i].New.Pool)
 		if onOffered || (onUpcoming && p.HasTopologyRules()) {
 			classes.Insert(p.Class())
@@ -145,12 +146,12 @@ func (e *evaluator) needOf(c *candidatePool, plannedClasses sets.Set[uint64]) op
 
 // neededIfUsedFirst is an option's count when another expander makes the choice. The
 // plan's own mix of pools then says little, so it is counted as if this pool took every pod that it can.
-func (e *evaluator) neededIfUsedFirst(need optionNeed, podPlan planWithPods, zoneLikeRule bool) int {
+func (e *evaluator) neededIfUsedFirst(need optionNeed, podPlan planWithPods, zonesMatter bool) int {
 	needed := 0
 	if len(podPlan.NewNodes) > 0 {
 		needed = max(podPlan.Count(need.PoolID), podPlan.CountIfUsedFirst(need.PoolID))
 		// A required zone spread or affinity may allow no node in this pool's zone beyond its upcoming one.
-		zoneMayBeFull := zoneLikeRule && need.upcoming != nil
+		zoneMayBeFull := zonesMatter && need.upcoming != nil
 		// The plan may have used another pool where this one fits too, so one node is allowed.
 		if need.fitsPlannedClass && !zoneMayBeFull {
 			needed = max(needed, 1)

@@ -73,7 +73,7 @@ func (e *evaluator) evaluate(request Request, freshlyReadClaims claimSet) verdic
 // holdIfVolumePending holds a pod whose volume is being provisioned or bound. Otherwise, a pod
 // whose volumes the filters cannot reliably check is never held.
 func (e *evaluator) holdIfVolumePending(p *pendingPod, freshlyReadClaims claimSet) {
-	key, filtersCannotJudge := timerKey{reason: VolumePending}, false
+	key, filtersCannotCheck := timerKey{reason: VolumePending}, false
 	for _, name := range cluster.ClaimNames(p.Pod.Pod) {
 		state := e.snapshot.Claim(p.Namespace, name)
 		stateIsCurrent := !p.pendingInRequest() || freshlyReadClaims.Has(types.NamespacedName{Namespace: p.Namespace, Name: name})
@@ -81,9 +81,9 @@ func (e *evaluator) holdIfVolumePending(p *pendingPod, freshlyReadClaims claimSe
 			p.hold = hold{reason: VolumePending, subject: name, expiresAt: p.timers.startOrContinue(key, e.maxHold, e.now)}
 			return
 		}
-		filtersCannotJudge = filtersCannotJudge || state != scheduling.ClaimBound && state != scheduling.ClaimWaitsForConsumer
+		filtersCannotCheck = filtersCannotCheck || state != scheduling.ClaimBound && state != scheduling.ClaimWaitsForConsumer
 	}
-	p.neverHold = p.neverHold || filtersCannotJudge && p.pendingInRequest()
+	p.neverHold = p.neverHold || filtersCannotCheck && p.pendingInRequest()
 }
 
 func (e *evaluator) mayHold(p *pendingPod, key timerKey, limit time.Duration) bool {
@@ -146,7 +146,7 @@ func (e *evaluator) heldForStartingNodes() map[Pod]hold {
 	e.solve(nil)
 	holds := map[Pod]hold{}
 	for _, p := range e.queue {
-		if p.mayTriggerScaleUp && p.hold.reason == FitsStartingNode {
+		if p.mayTriggerScaleUp && p.hold.reason == FitsWarmingNode {
 			holds[PodOf(p.Pod.Pod)] = p.hold
 		}
 	}

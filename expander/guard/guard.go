@@ -174,7 +174,7 @@ func (g *Guard) Enforcing() bool { return g.mode() == config.Enforce }
 
 // ReportAsFull is true of a pool that the autoscaler has just tried to grow, and that was granted no node
 // because it mustNotGrow.
-// Its balancing skips a pool that is at its maximum, and so gives those nodes to the others.
+// The autoscaler's balancing skips a pool that is at its maximum, and so gives those nodes to the others.
 func (g *Guard) ReportAsFull(poolID string) bool { return g.trimmer.reportAsFull(poolID) }
 
 // HasAlternative reports whether the pool has an unregistered node, and a pending pod

@@ -245,7 +245,7 @@ func TestReportsEachHoldOnce(t *testing.T) {
 		f.expectMetric("verdicts_total", "veto", 5)
 		f.expectMetric("held_pods_total", "FitsWarmingNode", 3)
 		f.expectMetric("nodes_avoided_total", "enforce", 3)
-		if holds := f.guard.Report().Holds; len(holds) != 3 || holds[0].Reason != guard.FitsStartingNode || !holds[0].Until.After(time.Now()) {
+		if holds := f.guard.Report().Holds; len(holds) != 3 || holds[0].Reason != guard.FitsWarmingNode || !holds[0].Until.After(time.Now()) {
 			f.t.Errorf("the report has %+v", holds)
 		}
 		if f.advance(time.Hour); len(f.guard.Report().Holds) > 0 {

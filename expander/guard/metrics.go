@@ -22,7 +22,7 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 		avoided: counters(factory, "nodes_avoided_total", "Nodes that were not bought (enforce) or were bought in vain (observe).",
 			"mode", config.Enforce, config.Observe),
 		expired: counters(factory, "expired_holds_total", "Holds that expired with the pod still pending.",
-			"reason", FitsExistingNode, VolumePending, FitsStartingNode, FitsUnregisteredNode, AwaitingTrialNode),
+			"reason", FitsExistingNode, VolumePending, FitsWarmingNode, FitsComingNode, AwaitingProbe),
 		failOpen: counters(factory, "fail_open_total", "Requests that were allowed because the guard could not evaluate them.",
 			"cause", causeStale, causeTimeout, causePanic, causeError),
 		bypassed: counters(factory, "bypassed_total", "Increases above a pool's minimum that got past the guard.",

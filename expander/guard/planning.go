@@ -41,7 +41,7 @@ func (e *evaluator) solve(candidates []*candidatePool) planWithPods {
 	}
 	problem.Ready = plan.Nodes{Nodes: e.readyNodes, Accepts: func(i int) bool { return e.mayHold(pods[i], readyNodeTimerKey, e.maxHold) }}
 	upcomingOf := map[*scheduling.Node]*upcomingInPhase{}
-	for _, upcoming := range e.addUpcomingNodes(slices.ContainsFunc(pods, (*pendingPod).hasZoneLikeRule)) {
+	for _, upcoming := range e.addUpcomingNodes(slices.ContainsFunc(pods, (*pendingPod).hasZoneTopologyRule)) {
 		problem.Upcoming = append(problem.Upcoming, plan.Nodes{Nodes: upcoming.nodes, Accepts: func(i int) bool { return e.mayWaitFor(pods[i], upcoming) }})
 		for _, node := range upcoming.nodes {
 			upcomingOf[node] = upcoming
@@ -54,7 +54,7 @@ func (e *evaluator) solve(candidates []*candidatePool) planWithPods {
 			p.hold = upcoming.holdFor(podPlan.Placements[i].ReadyOrUpcoming, p.timers.startOrContinue(upcoming.timerKey(), upcoming.warmUp, e.now))
 		} else if c := p.trialNodePool; c != nil {
 			expires := p.timers.startOrContinue(c.upcoming.timerKey(), c.upcoming.warmUp, e.now)
-			p.hold = hold{reason: AwaitingTrialNode, pool: c.name, expiresAt: earliest(expires, c.upcoming.deadline)}
+			p.hold = hold{reason: AwaitingProbe, pool: c.name, expiresAt: earliest(expires, c.upcoming.deadline)}
 		}
 	}
 	return podPlan
@@ -62,7 +62,7 @@ func (e *evaluator) solve(candidates []*candidatePool) planWithPods {
 
 func (e *evaluator) mayWaitFor(p *pendingPod, upcoming *upcomingInPhase) bool {
 	// A pod that the scheduler keeps off ready nodes will do no better on starting ones.
-	return e.mayHold(p, upcoming.timerKey(), upcoming.warmUp) && (!p.pendingDespiteRoom || upcoming.reason != FitsStartingNode)
+	return e.mayHold(p, upcoming.timerKey(), upcoming.warmUp) && (!p.pendingDespiteRoom || upcoming.reason != FitsWarmingNode)
 }
 
 // poolsToPlan lists the pools for a plan, the lowest target first so that equal pools grow evenly.
@@ -71,9 +71,9 @@ func (e *evaluator) mayWaitFor(p *pendingPod, upcoming *upcomingInPhase) bool {
 // spreads over zones may need others later, so the plan has those too, as a last resort.
 func (e *evaluator) poolsToPlan(candidates []*candidatePool, pods []*pendingPod) []*candidatePool {
 	all := slices.DeleteFunc(slices.Clone(candidates), func(c *candidatePool) bool { return c.nextNode == nil })
-	zoneLikeRule := slices.ContainsFunc(pods, (*pendingPod).hasZoneLikeRule)
+	zonesMatter := slices.ContainsFunc(pods, (*pendingPod).hasZoneTopologyRule)
 	for _, p := range e.pools.Pools() {
-		if zoneLikeRule && len(candidates) > 0 && e.canGrow(p) && !slices.ContainsFunc(candidates, func(c *candidatePool) bool { return c.pool == p }) {
+		if zonesMatter && len(candidates) > 0 && e.canGrow(p) && !slices.ContainsFunc(candidates, func(c *candidatePool) bool { return c.pool == p }) {
 			if c := e.newCandidatePool(Option{PoolID: p.ID}); c.nextNode != nil {
 				all = append(all, c)
 			}
@@ -109,7 +109,7 @@ func (e *evaluator) toPlanPools(candidates []*candidatePool, pods []*pendingPod)
 				ID: c.PoolID, Template: node, DaemonPods: c.daemonPods, CSINodeName: c.csiNodeName, Cost: cost, Max: c.maxNewNodes(),
 				Accepts: func(i int) bool {
 					p := pods[i]
-					return !p.ignoredByAutoscaler && p.trialNodePool == nil && (c.offered() || p.hasZoneLikeRule()) && !e.needsTrialNode(p, c)
+					return !p.ignoredByAutoscaler && p.trialNodePool == nil && (c.offered() || p.hasZoneTopologyRule()) && !e.needsTrialNode(p, c)
 				},
 			})
 		}

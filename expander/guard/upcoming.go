@@ -117,7 +117,7 @@ func (s *upcomingInPhase) holdFor(node *scheduling.Node, timerExpires time.Time)
 func (e *evaluator) addUpcomingNodes(forSpread bool) []*upcomingInPhase {
 	var allStarting, allUnregistered []*upcomingInPhase
 	for i, u := range e.upcoming {
-		starting, unregistered := newUpcomingInPhase(u, FitsStartingNode), newUpcomingInPhase(u, FitsUnregisteredNode)
+		starting, unregistered := newUpcomingInPhase(u, FitsWarmingNode), newUpcomingInPhase(u, FitsComingNode)
 		daemonsByZone := map[string][]*scheduling.Pod{}
 		liveByZone := cloud.LiveByZone(u.pool.Instances)
 		for _, member := range u.members {

@@ -11,17 +11,21 @@ type Reason string
 
 // The reasons. Their values appear in the pods' Events and in metrics, so they never change.
 const (
-	Gone                 Reason = "Gone"
-	FitsExistingNode     Reason = "FitsExistingNode"
-	VolumePending        Reason = "VolumePending"
-	FitsStartingNode     Reason = "FitsWarmingNode"
-	FitsUnregisteredNode Reason = "FitsComingNode"
-	AwaitingTrialNode    Reason = "AwaitingProbe"
+	// Gone is a pod that has been scheduled or deleted since the autoscaler listed it.
+	Gone             Reason = "Gone"
+	FitsExistingNode Reason = "FitsExistingNode"
+	VolumePending    Reason = "VolumePending"
+	// FitsWarmingNode is a pod that waits for a node in the phase lifecycle.Starting.
+	FitsWarmingNode Reason = "FitsWarmingNode"
+	// FitsComingNode is a pod that waits for a node in the phase lifecycle.Unregistered.
+	FitsComingNode Reason = "FitsComingNode"
+	// AwaitingProbe is a pod that waits for a trial node. It has nothing to do with a container's probes.
+	AwaitingProbe Reason = "AwaitingProbe"
 	// NeverFits concerns one pool only: a node from another may well help.
 	NeverFits Reason = "NeverFits"
 )
 
-var reasons = []Reason{Gone, FitsExistingNode, VolumePending, FitsStartingNode, FitsUnregisteredNode, AwaitingTrialNode, NeverFits}
+var reasons = []Reason{Gone, FitsExistingNode, VolumePending, FitsWarmingNode, FitsComingNode, AwaitingProbe, NeverFits}
 
 // hold is why a pod must cause no scale-up for now. The zero value is none.
 //
@@ -45,11 +49,11 @@ func (h hold) String() string {
 		return "it fits node " + h.subject
 	case VolumePending:
 		return fmt.Sprintf("it waits for the volume of claim %s, which no new node can supply", h.subject)
-	case FitsStartingNode:
+	case FitsWarmingNode:
 		return fmt.Sprintf("it will fit node %s of pool %s once that has finished starting", h.subject, h.pool)
-	case FitsUnregisteredNode:
+	case FitsComingNode:
 		return fmt.Sprintf("it will fit a node that pool %s has already ordered", h.pool)
-	case AwaitingTrialNode:
+	case AwaitingProbe:
 		return fmt.Sprintf("it may not fit the nodes of pool %s, and a trial node is on its way to find out", h.pool)
 	case NeverFits:
 		return fmt.Sprintf("it would not fit a real node of pool %s: %s", h.pool, h.subject)

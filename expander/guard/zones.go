@@ -77,7 +77,7 @@ func (e *evaluator) plannedZones(c *candidatePool, podPlan planWithPods) []strin
 		}
 		zone := ""
 		if slices.ContainsFunc(node.Pods, func(i int) bool {
-			return podPlan.pods[i].hasZoneLikeRule() || e.onlyZonesThatFit(podPlan.pods[i].Pod, c.pool, c.nextNode) != nil
+			return podPlan.pods[i].hasZoneTopologyRule() || e.onlyZonesThatFit(podPlan.pods[i].Pod, c.pool, c.nextNode) != nil
 		}) {
 			zone = node.Zone
 		}
@@ -101,7 +101,7 @@ func (e *evaluator) zonesForOption(c *candidatePool, podPlan planWithPods, nodes
 	}
 	var zones []string
 	for _, i := range c.Pods {
-		if p := e.requestPods[i]; len(zones) < nodes && p.needsNode() && p.Pod != nil && !p.hasZoneLikeRule() && e.onlyZonesThatFit(p.Pod, c.pool, c.nextNode) != nil {
+		if p := e.requestPods[i]; len(zones) < nodes && p.needsNode() && p.Pod != nil && !p.hasZoneTopologyRule() && e.onlyZonesThatFit(p.Pod, c.pool, c.nextNode) != nil {
 			zones = append(zones, c.nextNode.Labels[corev1.LabelTopologyZone])
 		}
 	}

@@ -23,7 +23,7 @@ func PlaceEvicted(snapshot *scheduling.Snapshot, pods []*scheduling.Pod, nodes [
 		score float64
 	}
 	var withRoom []scored
-	return placeInTurn(pods, func(pod *scheduling.Pod) *scheduling.Node {
+	return placeWithRetries(pods, func(pod *scheduling.Pod) *scheduling.Node {
 		if snapshot.ContextDone() {
 			return nil
 		}
@@ -49,10 +49,10 @@ func PlaceEvicted(snapshot *scheduling.Snapshot, pods []*scheduling.Pod, nodes [
 	})
 }
 
-// Recreated returns the pods that controllers would create if a node's pods were evicted,
+// RecreatedPods returns the pods that controllers would create if a node's pods were evicted,
 // the largest first. Names break ties, and not classes, whose order differs between processes:
 // a forecast must drain a node as the server will.
-func Recreated(onNode []*corev1.Pod) []*scheduling.Pod {
+func RecreatedPods(onNode []*corev1.Pod) []*scheduling.Pod {
 	var pods []*scheduling.Pod
 	for _, pod := range onNode {
 		// A terminating pod has already been recreated, except by a StatefulSet, which waits for it to be gone.
@@ -73,13 +73,13 @@ func PlaceCompeting(snapshot *scheduling.Snapshot, nodes *scheduling.NodeSet) (u
 	var competing []*scheduling.Pod
 	for node := range snapshot.Nodes() {
 		if cluster.IsLeaving(node.Node) {
-			competing = append(competing, Recreated(snapshot.RemoveWorkload(node))...)
+			competing = append(competing, RecreatedPods(snapshot.RemoveWorkload(node))...)
 		}
 	}
 	for pod := range snapshot.Pending() {
-		if nominee, nominated := snapshot.Node(pod.Status.NominatedNodeName); nominated {
-			snapshot.AssumePod(pod, nominee)
-			used = append(used, nominee)
+		if nominatedNode, nominated := snapshot.Node(pod.Status.NominatedNodeName); nominated {
+			snapshot.AssumePod(pod, nominatedNode)
+			used = append(used, nominatedNode)
 		} else if pod.InSchedulingQueue() && !cluster.IsExpendable(pod.Pod) {
 			competing = append(competing, pod)
 		}

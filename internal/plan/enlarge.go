@@ -17,7 +17,7 @@ func (m *model) enlarge(counts nodeCounts, budget float64) (spent float64) {
 	if budget <= 0 || slices.ContainsFunc(m.pods, func(p Pod) bool { return hasHostRules(p.Pod) }) {
 		return 0
 	}
-	unplaced, _ := m.shortfall(m.try(counts, asPlanned))
+	unplaced, _ := m.unplacedPodsAndCost(m.simulateScenario(counts, asPlanned))
 	pools := slices.SortedStableFunc(slices.Values(m.pools), func(a, b int) int { return byCost(m.nodeTypes[a], m.nodeTypes[b]) })
 	swaps := 0
 	for n, to := range pools {
@@ -27,7 +27,7 @@ func (m *model) enlarge(counts nodeCounts, budget float64) (spent float64) {
 				next := slices.Clone(counts)
 				next[from], next[to] = next[from]-1, next[to]+1
 				// A larger node takes other pods from the queue, which can strand one.
-				if left, _ := m.shortfall(m.try(next, asPlanned)); left > unplaced {
+				if left, _ := m.unplacedPodsAndCost(m.simulateScenario(next, asPlanned)); left > unplaced {
 					break
 				}
 				copy(counts, next)
@@ -43,11 +43,11 @@ func (m *model) enlarge(counts nodeCounts, budget float64) (spent float64) {
 // takes, at about the same cost for a pod. More CPUs alone do not help pods that each need a GPU.
 func (m *model) fitsMore(larger, smaller int) bool {
 	l, s := m.nodeTypes[larger], m.nodeTypes[smaller]
-	return !slices.ContainsFunc(m.shapes, func(g *podShape) bool {
-		if !g.fits[smaller] {
+	return !slices.ContainsFunc(m.shapes, func(shape *podShape) bool {
+		if !shape.fits[smaller] {
 			return false
 		}
-		before, after := float64(g.request.times(s.free, g.perNode)), float64(g.request.times(l.free, g.perNode))
-		return !g.fits[larger] || after <= before || l.cost/after > s.cost/before*(1+enlargeMargin)
+		before, after := float64(shape.request.timesFitting(s.free, shape.perNode)), float64(shape.request.timesFitting(l.free, shape.perNode))
+		return !shape.fits[larger] || after <= before || l.cost/after > s.cost/before*(1+enlargeMargin)
 	})
 }

@@ -24,11 +24,11 @@ type model struct {
 	fixedNodes []modelNode
 	shapes     []*podShape
 	// queue is the pods in the scheduler's order.
-	queue []run
-	// smallest is the least that any pod requests of each resource.
-	smallest vector
-	// atOnce is set if the pods are created only when all nodes are ready, as in a drain.
-	atOnce bool
+	queue []podRun
+	// smallestRequest is the least that any pod requests of each resource.
+	smallestRequest vector
+	// podsCreatedLast is set if the pods are created only when all nodes are ready, as in a drain.
+	podsCreatedLast bool
 
 	// steps counts the work of simulations, which bounds the search.
 	steps   int
@@ -76,8 +76,8 @@ type podShape struct {
 	minShareCost, ownNodeCost float64
 }
 
-// run is consecutive pods of one shape, as indexes into Problem.Pods.
-type run struct {
+// podRun is consecutive pods of one shape, as indexes into Problem.Pods.
+type podRun struct {
 	*podShape
 	pods []int
 }
@@ -192,24 +192,24 @@ func (m *model) shapeFor(byKey map[string]*podShape, request vector, fits []bool
 	for _, fit := range fits {
 		key = appendBool(key, fit)
 	}
-	if g := byKey[string(key)]; g != nil {
-		return g
+	if shape := byKey[string(key)]; shape != nil {
+		return shape
 	}
-	g := &podShape{index: len(m.shapes), request: request, fits: fits, hostRules: rules}
+	shape := &podShape{index: len(m.shapes), request: request, fits: fits, hostRules: rules}
 	for _, i := range m.pools {
 		if nt := m.nodeTypes[i]; fits[i] {
-			shareCost := nt.cost * g.shareOf(nt.free)
-			g.minShareCost, g.ownNodeCost = min(cmp.Or(g.minShareCost, shareCost), shareCost), min(cmp.Or(g.ownNodeCost, nt.cost), nt.cost)
+			shareCost := nt.cost * shape.shareOf(nt.free)
+			shape.minShareCost, shape.ownNodeCost = min(cmp.Or(shape.minShareCost, shareCost), shareCost), min(cmp.Or(shape.ownNodeCost, nt.cost), nt.cost)
 		}
 	}
-	byKey[string(key)], m.shapes = g, append(m.shapes, g)
-	return g
+	byKey[string(key)], m.shapes = shape, append(m.shapes, shape)
+	return shape
 }
 
 // shareOf is the largest part of any of a node's resources that one pod takes.
-func (g *podShape) shareOf(free vector) float64 {
-	share := 1 / float64(g.perNode)
-	for i, amount := range g.request {
+func (shape *podShape) shareOf(free vector) float64 {
+	share := 1 / float64(shape.perNode)
+	for i, amount := range shape.request {
 		if amount > 0 {
 			share = max(share, float64(amount)/float64(free[i]))
 		}
@@ -219,52 +219,52 @@ func (g *podShape) shareOf(free vector) float64 {
 
 // fillQueue leaves out the pods that no node can take.
 func (m *model) fillQueue(shapeOf []*podShape) {
-	var queue []run
-	for pod, g := range shapeOf {
-		if g != nil && slices.Contains(g.fits, true) {
-			queue = appendPod(queue, g, pod)
+	var queue []podRun
+	for pod, shape := range shapeOf {
+		if shape != nil && slices.Contains(shape.fits, true) {
+			queue = appendPod(queue, shape, pod)
 		}
 	}
 	m.setQueue(queue)
 }
 
-func appendPod(queue []run, g *podShape, pod int) []run {
-	if last := len(queue) - 1; last >= 0 && queue[last].podShape == g {
+func appendPod(queue []podRun, shape *podShape, pod int) []podRun {
+	if last := len(queue) - 1; last >= 0 && queue[last].podShape == shape {
 		queue[last].pods = append(queue[last].pods, pod)
 		return queue
 	}
-	return append(queue, run{g, []int{pod}})
+	return append(queue, podRun{shape, []int{pod}})
 }
 
-func (m *model) setQueue(queue []run) {
-	m.queue, m.smallest = queue, slices.Repeat(vector{math.MaxInt64}, len(m.resources))
+func (m *model) setQueue(queue []podRun) {
+	m.queue, m.smallestRequest = queue, slices.Repeat(vector{math.MaxInt64}, len(m.resources))
 	for _, r := range queue {
 		for i, amount := range r.request {
-			m.smallest[i] = min(m.smallest[i], amount)
+			m.smallestRequest[i] = min(m.smallestRequest[i], amount)
 		}
 	}
 }
 
 // orderPools drops the pools that take no pod, and puts first those that the fewest
 // pods can use. If such a node came last, its pods would already have taken room that
-// other pods need. Next come the dearer nodes, which leaves small ones for the remainder.
+// other pods need. Next come the more expensive nodes, which leaves small ones for the remainder.
 func (m *model) orderPools() {
-	users := make([]int, len(m.nodeTypes))
+	fittingPods := make([]int, len(m.nodeTypes))
 	for _, r := range m.queue {
 		for _, i := range m.pools {
 			if r.fits[i] {
-				users[i] += len(r.pods)
+				fittingPods[i] += len(r.pods)
 			}
 		}
 	}
-	m.pools = slices.DeleteFunc(m.pools, func(i int) bool { return users[i] == 0 })
+	m.pools = slices.DeleteFunc(m.pools, func(i int) bool { return fittingPods[i] == 0 })
 	slices.SortStableFunc(m.pools, func(a, b int) int {
-		return cmp.Or(cmp.Compare(users[a], users[b]), cmp.Compare(m.nodeTypes[b].cost, m.nodeTypes[a].cost))
+		return cmp.Or(cmp.Compare(fittingPods[a], fittingPods[b]), cmp.Compare(m.nodeTypes[b].cost, m.nodeTypes[a].cost))
 	})
 }
 
-// times is how often the request fits in free, up to limit.
-func (request vector) times(free vector, limit int) int {
+// timesFitting is how often the request fits in free, up to limit.
+func (request vector) timesFitting(free vector, limit int) int {
 	for i, amount := range request {
 		if amount > free[i] {
 			return 0
@@ -276,8 +276,8 @@ func (request vector) times(free vector, limit int) int {
 	return limit
 }
 
-// takeFrom subtracts the request from free, several times.
-func (request vector) takeFrom(free vector, times int) {
+// subtractFrom subtracts the request from free, several times.
+func (request vector) subtractFrom(free vector, times int) {
 	for i, amount := range request {
 		free[i] -= amount * int64(times)
 	}

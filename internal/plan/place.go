@@ -13,17 +13,17 @@ import (
 // stay in the snapshot. As the scheduler does, it tries a rejected pod again once
 // others are placed, since that can satisfy a spread rule or an affinity.
 func Place(snapshot *scheduling.Snapshot, pods []*scheduling.Pod, nodes *scheduling.NodeSet) []*scheduling.Node {
-	return placeInTurn(pods, func(pod *scheduling.Pod) *scheduling.Node { return snapshot.Schedule(pod, nodes) })
+	return placeWithRetries(pods, func(pod *scheduling.Pod) *scheduling.Node { return snapshot.Schedule(pod, nodes) })
 }
 
-func placeInTurn(pods []*scheduling.Pod, schedule func(*scheduling.Pod) *scheduling.Node) []*scheduling.Node {
+func placeWithRetries(pods []*scheduling.Pod, schedule func(*scheduling.Pod) *scheduling.Node) []*scheduling.Node {
 	placed := make([]*scheduling.Node, len(pods))
-	for retry, moved := false, true; moved; retry = true {
-		moved = false
+	for retry, placedAny := false, true; placedAny; retry = true {
+		placedAny = false
 		for i, pod := range pods {
 			if placed[i] == nil && (!retry || pod.HasTopologyRules()) {
 				placed[i] = schedule(pod)
-				moved = moved || placed[i] != nil
+				placedAny = placedAny || placed[i] != nil
 			}
 		}
 	}
@@ -39,10 +39,10 @@ type solver struct {
 	placed []*scheduling.Node
 	// added are the new nodes so far.
 	added []addedNode
-	// names counts the nodes that were made from templates, which each need a name.
-	names int
-	// spent is the part of the GrowthBudget that is used.
-	spent float64
+	// nodesNamed counts the nodes that were made from templates, which each need a name.
+	nodesNamed int
+	// growthBudgetSpent is the part of the GrowthBudget that is used.
+	growthBudgetSpent float64
 }
 
 type addedNode struct {
@@ -108,16 +108,16 @@ func (s *solver) needsNodes() bool {
 }
 
 func (s *solver) addNode(pool Pool) *scheduling.Node {
-	s.names++
-	return s.snapshot.AddNode(scheduling.NodeFromTemplate(pool.Template, fmt.Sprint("planned-", s.names)), pool.DaemonPods, pool.CSINodeName)
+	s.nodesNamed++
+	return s.snapshot.AddNode(scheduling.NodeFromTemplate(pool.Template, fmt.Sprint("planned-", s.nodesNamed)), pool.DaemonPods, pool.CSINodeName)
 }
 
-// round plans the unplaced pods on the upcoming nodes and on new ones, and places them.
-func (s *solver) round(upcoming []Nodes) *model {
+// planRound plans the unplaced pods on the upcoming nodes and on new ones, and places them.
+func (s *solver) planRound(upcoming []Nodes) *model {
 	m, assigned := s.buildModel(upcoming)
 	counts := m.search()
-	s.spent += m.enlarge(counts, s.GrowthBudget-s.spent)
-	nodes := m.arrivals(counts)
+	s.growthBudgetSpent += m.enlarge(counts, s.GrowthBudget-s.growthBudgetSpent)
+	nodes := m.nodesInArrivalOrder(counts)
 	inSnapshot := make([]*scheduling.Node, len(nodes))
 	for i, n := range nodes {
 		if inSnapshot[i] = n.node; n.node == nil {
@@ -127,7 +127,7 @@ func (s *solver) round(upcoming []Nodes) *model {
 			s.Pools[pool].Max--
 		}
 	}
-	m.simulate(nodes, func(node, pod int) { assigned[pod] = inSnapshot[node] })
+	m.simulateOneByOne(nodes, func(node, pod int) { assigned[pod] = inSnapshot[node] })
 	s.placeAssigned(assigned)
 	s.placeAnywhere()
 	return m
@@ -154,7 +154,7 @@ func (s *solver) placeAssigned(assigned []*scheduling.Node) {
 			}
 		}
 	}
-	s.untilNothingMoves(func(i int, class *podClass) {
+	s.repeatWhilePodsArePlaced(func(i int, class *podClass) {
 		for node := s.placeOne(class, sets[i]); node != nil; node = s.placeOne(class, sets[i]) {
 			if room[i][node]--; room[i][node] == 0 {
 				sets[i].Remove(node)
@@ -165,20 +165,20 @@ func (s *solver) placeAssigned(assigned []*scheduling.Node) {
 
 // placeAnywhere puts the pods that are left on any node that takes them.
 func (s *solver) placeAnywhere() {
-	s.untilNothingMoves(func(_ int, class *podClass) { s.placeClass(class, s.nodesFor(class)) })
+	s.repeatWhilePodsArePlaced(func(_ int, class *podClass) { s.placeClass(class, s.nodesFor(class)) })
 }
 
-// untilNothingMoves calls place for each class with unplaced pods, and again for those
+// repeatWhilePodsArePlaced calls place for each class with unplaced pods, and again for those
 // with topology rules for as long as that places any pod.
-func (s *solver) untilNothingMoves(place func(int, *podClass)) {
-	for retry, moved := false, true; moved; retry = true {
+func (s *solver) repeatWhilePodsArePlaced(place func(int, *podClass)) {
+	for retry, placedAny := false, true; placedAny; retry = true {
 		before := s.unplacedCount()
 		for i, class := range s.classes {
 			if len(class.unplaced) > 0 && (!retry || class.pod.HasTopologyRules()) {
 				place(i, class)
 			}
 		}
-		moved = s.unplacedCount() < before
+		placedAny = s.unplacedCount() < before
 	}
 }
 

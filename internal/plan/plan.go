@@ -124,11 +124,11 @@ func Solve(snapshot *scheduling.Snapshot, problem Problem) Plan {
 	}
 	snapshot.Fork(func() {
 		s := newSolver(snapshot, problem)
-		first := s.round(problem.Upcoming)
+		first := s.planRound(problem.Upcoming)
 		// A later round has only nodes to offer that the filters have not yet been tried on.
 		for left := len(problem.Pods); s.needsNodes() && s.unplacedCount() < left; {
 			left = s.unplacedCount()
-			s.round(nil)
+			s.planRound(nil)
 		}
 		plan = s.plan()
 		plan.model = first

@@ -42,16 +42,16 @@ type ReplaceModel struct {
 	m *model
 	// existing has the candidates, and then the other nodes. runs and gains are by candidate.
 	existing []modelNode
-	runs     [][]run
+	runs     [][]podRun
 	gains    []float64
 	// additions are the choices of a few new nodes, the cheapest first.
-	additions []*selection
+	additions []*nodeCombination
 }
 
 // NewReplaceModel asks the filters where each candidate's pods may go. It leaves the
 // snapshot as it found it.
 func NewReplaceModel(snapshot *scheduling.Snapshot, problem ReplaceProblem) *ReplaceModel {
-	r, s := &ReplaceModel{m: &model{atOnce: true}}, &solver{snapshot: snapshot, Problem: Problem{Pools: problem.Pools}}
+	r, s := &ReplaceModel{m: &model{podsCreatedLast: true}}, &solver{snapshot: snapshot, Problem: Problem{Pools: problem.Pools}}
 	var pods []*scheduling.Pod
 	var nodes []Nodes
 	for _, c := range problem.Candidates {
@@ -77,7 +77,7 @@ func NewReplaceModel(snapshot *scheduling.Snapshot, problem ReplaceProblem) *Rep
 	shapes := map[string]*podShape{}
 	for _, c := range problem.Candidates {
 		allowed := s.domainsAfterDrain(m, c, fits)
-		var runs []run
+		var runs []podRun
 		for i, pod := range c.Pods {
 			runs = appendPod(runs, m.shapeFor(shapes, m.requestOf(pod), allowed[i], hostRulesAfterDrain(pod)), i)
 		}
@@ -113,7 +113,7 @@ func (s *solver) domainsAfterDrain(m *model, c Candidate, fits map[uint64][]bool
 			}
 			if i == 0 || c.Pods[i-1].Class() != pod.Class() {
 				zonal = pod.WithRules(isWiderThanHost)
-				domains = s.openDomains(m, c.Node, zonal.TopologyKeys(), allowed[i])
+				domains = s.addUnlimitedInEachDomain(m, c.Node, zonal.TopologyKeys(), allowed[i])
 			}
 			accepting := slices.DeleteFunc(slices.Clone(domains), func(d *domain) bool { return s.snapshot.FindNode(zonal, d.existing) == nil })
 			// Only the last replica keeps its choice, since each one's domain decides the next one's.
@@ -132,20 +132,20 @@ func (s *solver) domainsAfterDrain(m *model, c Candidate, fits map[uint64][]bool
 	return allowed
 }
 
-// openDomains adds an unlimited node to each domain that a pod may use and that already
+// addUnlimitedInEachDomain adds an unlimited node to each domain that a pod may use and that already
 // has a node, starting with the pod's own.
-func (s *solver) openDomains(m *model, own *scheduling.Node, keys []string, fits []bool) (domains []*domain) {
-	open := func(example *scheduling.Node) {
-		values := valuesOf(example, keys)
+func (s *solver) addUnlimitedInEachDomain(m *model, own *scheduling.Node, keys []string, fits []bool) (domains []*domain) {
+	addDomainOf := func(example *scheduling.Node) {
+		values := labelValues(example, keys)
 		if !slices.ContainsFunc(domains, func(d *domain) bool { return d.values == values }) &&
-			slices.ContainsFunc(m.fixedNodes, func(n modelNode) bool { return valuesOf(n.node, keys) == values }) {
+			slices.ContainsFunc(m.fixedNodes, func(n modelNode) bool { return labelValues(n.node, keys) == values }) {
 			domains = append(domains, &domain{keys: keys, values: values, example: example, existing: scheduling.NewNodeSet(s.addUnlimited(example, ""))})
 		}
 	}
-	open(own)
+	addDomainOf(own)
 	for i, nt := range m.nodeTypes {
 		if fits[i] {
-			open(nt.example)
+			addDomainOf(nt.example)
 		}
 	}
 	return domains

@@ -32,15 +32,15 @@ func (set candidateSet) indexes() (all []int) {
 // Three nodes may be worth replacing although no two of them are. So this is a beam
 // search, which also grows sets that gain nothing yet if they hold much unused room.
 func (r *ReplaceModel) Search() []Proposal {
-	type rated struct {
-		set     candidateSet
-		promise float64
+	type scoredSet struct {
+		set           candidateSet
+		potentialGain float64
 	}
 	var found []Proposal
 	// best is the most that a set gains, whole or in parts.
-	best, beam := map[candidateSet]float64{}, []rated{{}}
+	best, beam := map[candidateSet]float64{}, []scoredSet{{}}
 	for range maxRemoved {
-		var grown []rated
+		var grown []scoredSet
 		for _, base := range beam {
 			for i := range r.gains {
 				set := base.set | 1<<i
@@ -55,40 +55,40 @@ func (r *ReplaceModel) Search() []Proposal {
 				if best[set] = inParts; possible {
 					found, best[set] = append(found, proposal), proposal.Gain
 				}
-				grown = append(grown, rated{set, best[set] - inParts + r.waste(set)})
+				grown = append(grown, scoredSet{set, best[set] - inParts + r.gainIfPackedPerfectly(set)})
 			}
 		}
-		slices.SortStableFunc(grown, func(a, b rated) int { return cmp.Compare(b.promise, a.promise) })
+		slices.SortStableFunc(grown, func(a, b scoredSet) int { return cmp.Compare(b.potentialGain, a.potentialGain) })
 		beam = grown[:min(len(grown), beamWidth)]
 	}
 	slices.SortStableFunc(found, func(a, b Proposal) int { return cmp.Compare(b.Gain, a.Gain) })
 	return found
 }
 
-// waste is what a set would gain if its pods could be packed without a gap.
-func (r *ReplaceModel) waste(set candidateSet) (waste float64) {
+// gainIfPackedPerfectly is what a set would gain if its pods could be packed without a gap.
+func (r *ReplaceModel) gainIfPackedPerfectly(set candidateSet) (gain float64) {
 	for _, i := range set.indexes() {
-		waste += r.gains[i]
+		gain += r.gains[i]
 		for _, run := range r.runs[i] {
-			waste -= run.minShareCost * float64(len(run.pods))
+			gain -= run.minShareCost * float64(len(run.pods))
 		}
 	}
-	return waste
+	return gain
 }
 
 // replace finds the cheapest new nodes for a set's pods, and reports whether that gains more than toBeat.
 func (r *ReplaceModel) replace(set candidateSet, toBeat float64) (Proposal, bool) {
 	m, proposal := r.m, Proposal{Remove: set.indexes()}
 	// The scheduler does not pack, so the pods that are hardest to place go first.
-	slices.SortStableFunc(proposal.Remove, func(a, b int) int { return cmp.Compare(r.largestPod(b), r.largestPod(a)) })
-	var queue []run
+	slices.SortStableFunc(proposal.Remove, func(a, b int) int { return cmp.Compare(r.largestPodCost(b), r.largestPodCost(a)) })
+	var queue []podRun
 	for _, i := range proposal.Remove {
 		queue, proposal.Gain = append(queue, r.runs[i]...), proposal.Gain+r.gains[i]
 	}
 	m.setQueue(queue)
 	m.fixedNodes, m.steps = nil, 0
 	for i, n := range r.existing {
-		if (i >= len(r.gains) || set&(1<<i) == 0) && m.smallest.times(n.free, 1) > 0 {
+		if (i >= len(r.gains) || set&(1<<i) == 0) && m.smallestRequest.timesFitting(n.free, 1) > 0 {
 			m.fixedNodes = append(m.fixedNodes, n)
 		}
 	}
@@ -104,7 +104,7 @@ func (r *ReplaceModel) replace(set candidateSet, toBeat float64) (Proposal, bool
 	return proposal, true
 }
 
-func (r *ReplaceModel) largestPod(candidate int) (shareCost float64) {
+func (r *ReplaceModel) largestPodCost(candidate int) (shareCost float64) {
 	for _, run := range r.runs[candidate] {
 		shareCost = max(shareCost, cmp.Or(run.minShareCost, math.Inf(1)))
 	}
@@ -116,8 +116,8 @@ func (r *ReplaceModel) largestPod(candidate int) (shareCost float64) {
 func (r *ReplaceModel) cheapestScaleUp(limit float64) nodeCounts {
 	m := r.m
 	none := make(nodeCounts, len(m.nodeTypes))
-	left := m.try(none, asPlanned)
-	switch _, least := m.shortfall(left); {
+	left := m.simulateScenario(none, asPlanned)
+	switch _, least := m.unplacedPodsAndCost(left); {
 	case least >= limit:
 		return nil
 	case left.done():
@@ -130,37 +130,37 @@ func (r *ReplaceModel) cheapestScaleUp(limit float64) nodeCounts {
 		}
 		if m.mayFit(add, left) {
 			tried++
-			if counts := add.addTo(slices.Clone(none), 1); m.try(counts, asPlanned).done() {
+			if counts := add.addTo(slices.Clone(none), 1); m.simulateScenario(counts, asPlanned).done() {
 				return counts
 			}
 		}
 	}
-	// Splitting a large node may take more new ones than a selection has.
-	if counts := m.greedyScaleUp(func(*nodeType) bool { return false }); m.costOf(counts) < limit && m.try(counts, asPlanned).done() {
+	// Splitting a large node may take more new ones than a nodeCombination has.
+	if counts := m.greedyScaleUp(func(*nodeType) bool { return false }); m.costOf(counts) < limit && m.simulateScenario(counts, asPlanned).done() {
 		return counts
 	}
 	return nil
 }
 
 // mayFit is a quick test of whether some new nodes have room for the pending pods.
-func (m *model) mayFit(add *selection, left *pending) bool {
+func (m *model) mayFit(add *nodeCombination, left *pendingCounts) bool {
 	m.scratch.free = append(m.scratch.free[:0], add.free...)
 	free := m.scratch.free
 	for i := left.first; i < len(m.queue); i++ {
-		g, count := m.queue[i].podShape, left.counts[i]
+		shape, count := m.queue[i].podShape, left.counts[i]
 		if count == 0 {
 			continue
 		}
 		room := 0
 		for _, nt := range add.nodeTypes {
-			if g.fits[nt] {
-				room += g.request.times(m.nodeTypes[nt].free, min(count, g.perNode))
+			if shape.fits[nt] {
+				room += shape.request.timesFitting(m.nodeTypes[nt].free, min(count, shape.perNode))
 			}
 		}
-		if room < count || g.request.times(free, count) < count {
+		if room < count || shape.request.timesFitting(free, count) < count {
 			return false
 		}
-		g.request.takeFrom(free, count)
+		shape.request.subtractFrom(free, count)
 	}
 	return true
 }

@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// searchSteps bounds the search by its work and not by the clock, so that the same
+	// maxSearchSteps bounds the search by its work and not by the clock, so that the same
 	// problem gets the same plan. It takes some 10 ms.
-	searchSteps = 2_000_000
+	maxSearchSteps = 2_000_000
 	// maxSwap is how many nodes one swap may remove, and how many it may add.
 	maxSwap = 3
 	// tolerance absorbs the rounding errors in sums of costs.
@@ -40,18 +40,18 @@ func (m *model) search() nodeCounts {
 	}
 	bestScore := m.score(best, nil)
 	for n, i := range m.pools {
-		size := func(nt *nodeType) bool {
+		sameSize := func(nt *nodeType) bool {
 			return nt.cost == m.nodeTypes[i].cost && slices.Equal(nt.free, m.nodeTypes[i].free)
 		}
-		if m.steps > searchSteps || slices.ContainsFunc(m.pools[:n], func(earlier int) bool { return size(m.nodeTypes[earlier]) }) {
+		if m.steps > maxSearchSteps || slices.ContainsFunc(m.pools[:n], func(earlier int) bool { return sameSize(m.nodeTypes[earlier]) }) {
 			continue
 		}
-		counts := m.greedyScaleUp(size)
+		counts := m.greedyScaleUp(sameSize)
 		if s := m.score(counts, &bestScore); s.less(bestScore) {
 			best, bestScore = counts, s
 		}
 	}
-	for bestScore.unplaced == 0 && m.improve(best, &bestScore) {
+	for bestScore.unplaced == 0 && m.applyBetterSwap(best, &bestScore) {
 		continue
 	}
 	return best
@@ -62,17 +62,17 @@ func (m *model) greedyScaleUp(preferred func(*nodeType) bool) nodeCounts {
 	counts := make(nodeCounts, len(m.nodeTypes))
 	// Nodes arrive in another order than they were chosen in, which may leave pods over.
 	for before := -1; ; {
-		left := m.try(counts, asPlanned)
-		unplaced, _ := m.shortfall(left)
-		if unplaced == 0 || unplaced == before && m.steps > searchSteps || !m.extend(counts, left, preferred) {
+		left := m.simulateScenario(counts, asPlanned)
+		unplaced, _ := m.unplacedPodsAndCost(left)
+		if unplaced == 0 || unplaced == before && m.steps > maxSearchSteps || !m.addNodesFor(counts, left, preferred) {
 			return counts
 		}
 		before = unplaced
 	}
 }
 
-// extend adds nodes for the pending pods, and reports whether it could add any.
-func (m *model) extend(counts nodeCounts, left *pending, preferred func(*nodeType) bool) (added bool) {
+// addNodesFor adds nodes for the pending pods, and reports whether it could add any.
+func (m *model) addNodesFor(counts nodeCounts, left *pendingCounts, preferred func(*nodeType) bool) (added bool) {
 	others := func(nt *nodeType) bool { return !preferred(nt) }
 	for !left.done() {
 		i := m.bestPoolForCost(counts, left, preferred)
@@ -83,7 +83,7 @@ func (m *model) extend(counts nodeCounts, left *pending, preferred func(*nodeTyp
 			break
 		}
 		// The same node stays the best while the pods that it takes last.
-		taken, repeats := m.fill(modelNode{nodeType: i, free: m.nodeTypes[i].free}, left), m.nodeTypes[i].max-counts[i]
+		taken, repeats := m.podsThatFit(modelNode{nodeType: i, free: m.nodeTypes[i].free}, left), m.nodeTypes[i].max-counts[i]
 		for _, t := range taken {
 			repeats = min(repeats, left.counts[t.run]/t.count)
 		}
@@ -96,7 +96,7 @@ func (m *model) extend(counts nodeCounts, left *pending, preferred func(*nodeTyp
 }
 
 // bestPoolForCost is the pool whose next node would take the most for its cost, or -1.
-func (m *model) bestPoolForCost(counts nodeCounts, left *pending, allowed func(*nodeType) bool) int {
+func (m *model) bestPoolForCost(counts nodeCounts, left *pendingCounts, allowed func(*nodeType) bool) int {
 	best, bestRatio := -1, 0.0
 	for _, i := range m.pools {
 		nt := m.nodeTypes[i]
@@ -104,7 +104,7 @@ func (m *model) bestPoolForCost(counts nodeCounts, left *pending, allowed func(*
 			continue
 		}
 		shareCost := 0.0
-		for _, t := range m.fill(modelNode{nodeType: i, free: nt.free}, left) {
+		for _, t := range m.podsThatFit(modelNode{nodeType: i, free: nt.free}, left) {
 			shareCost += m.queue[t.run].minShareCost * float64(t.count)
 		}
 		if ratio := shareCost / nt.cost; ratio > bestRatio*(1+tolerance) {
@@ -121,12 +121,12 @@ func (m *model) costOf(counts nodeCounts) (cost float64) {
 	return cost
 }
 
-// shortfall counts the pending pods that a pool could take, and estimates what their nodes would cost.
-func (m *model) shortfall(left *pending) (pods int, cost float64) {
+// unplacedPodsAndCost counts the pending pods that a pool could take, and estimates what their nodes would cost.
+func (m *model) unplacedPodsAndCost(left *pendingCounts) (pods int, cost float64) {
 	shareCost, ownNodeCost := 0.0, 0.0
 	for i := left.first; i < len(m.queue); i++ {
-		if g, count := m.queue[i].podShape, left.counts[i]; count > 0 && g.minShareCost > 0 {
-			pods, shareCost, ownNodeCost = pods+count, shareCost+g.minShareCost*float64(count), max(ownNodeCost, g.ownNodeCost)
+		if shape, count := m.queue[i].podShape, left.counts[i]; count > 0 && shape.minShareCost > 0 {
+			pods, shareCost, ownNodeCost = pods+count, shareCost+shape.minShareCost*float64(count), max(ownNodeCost, shape.ownNodeCost)
 		}
 	}
 	return pods, max(shareCost, ownNodeCost)
@@ -134,19 +134,19 @@ func (m *model) shortfall(left *pending) (pods int, cost float64) {
 
 // score stops early once it is clear that the scale-up does not beat toBeat, if given.
 func (m *model) score(counts nodeCounts, toBeat *score) score {
-	unplaced, unavoidable := m.shortfall(m.try(counts, asPlanned))
+	unplaced, unavoidable := m.unplacedPodsAndCost(m.simulateScenario(counts, asPlanned))
 	s := score{unplaced, m.costOf(counts)}
-	for sc := asPlanned + 1; sc < scenarios && (toBeat == nil || s.less(*toBeat)); sc++ {
-		_, missing := m.shortfall(m.try(counts, sc))
-		s.cost += max(0, missing-unavoidable) / float64(scenarios-1)
+	for sc := asPlanned + 1; sc < scenarioCount && (toBeat == nil || s.less(*toBeat)); sc++ {
+		_, missing := m.unplacedPodsAndCost(m.simulateScenario(counts, sc))
+		s.cost += max(0, missing-unavoidable) / float64(scenarioCount-1)
 	}
 	return s
 }
 
-// improve makes the cheapest swap that gives a better score, and reports whether there was one.
-func (m *model) improve(counts nodeCounts, best *score) bool {
+// applyBetterSwap makes the cheapest swap that gives a better score, and reports whether there was one.
+func (m *model) applyBetterSwap(counts nodeCounts, best *score) bool {
 	for _, sw := range m.swaps(counts, best.cost) {
-		if m.steps > searchSteps {
+		if m.steps > maxSearchSteps {
 			return false
 		}
 		next := sw.applyTo(slices.Clone(counts))
@@ -161,9 +161,9 @@ func (m *model) improve(counts nodeCounts, best *score) bool {
 
 // countIfUsedFirst is Plan.CountIfUsedFirst.
 func (m *model) countIfUsedFirst(poolID string) int {
-	nodes := m.arrivals(m.greedyScaleUp(func(nt *nodeType) bool { return nt.id == poolID }))
+	nodes := m.nodesInArrivalOrder(m.greedyScaleUp(func(nt *nodeType) bool { return nt.id == poolID }))
 	needed := sets.New[int]()
-	m.simulate(nodes, func(node, pod int) {
+	m.simulateOneByOne(nodes, func(node, pod int) {
 		if m.nodeTypes[nodes[node].nodeType].id == poolID && !m.pods[pod].NeverTriggersScaleUp {
 			needed.Insert(node)
 		}

@@ -23,40 +23,40 @@ const (
 	// queueReversed and bothReversed are the first two with the pods in reverse.
 	queueReversed
 	bothReversed
-	// The others shuffle the nodes.
-	scenarios = bothReversed + 3
+	// The last two scenarios have no name. They shuffle the nodes.
+	scenarioCount = bothReversed + 3
 )
 
-// maxAllAtOnce bounds pods times nodes for allAtOnce, which looks at every node for every pod.
-const maxAllAtOnce = 20_000
+// maxAllAtOnceSteps bounds pods times nodes for allAtOnce, which looks at every node for every pod.
+const maxAllAtOnceSteps = 20_000
 
-// try returns the pods that a scale-up leaves pending in a scenario.
-func (m *model) try(counts nodeCounts, sc scenario) *pending {
+// simulateScenario returns the pods that a scale-up leaves pending in a scenario.
+func (m *model) simulateScenario(counts nodeCounts, sc scenario) *pendingCounts {
 	if sc == queueReversed || sc == bothReversed {
 		slices.Reverse(m.queue)
 		defer slices.Reverse(m.queue)
-		left := m.try(counts, sc-queueReversed)
+		left := m.simulateScenario(counts, sc-queueReversed)
 		slices.Reverse(left.counts)
 		left.first = 0
 		return left
 	}
-	nodes := m.arrivals(counts)
+	nodes := m.nodesInArrivalOrder(counts)
 	switch {
-	case m.atOnce:
+	case m.podsCreatedLast:
 		return m.simulateAllAtOnce(nodes)
 	case sc == asPlanned:
 	case sc == nodesReversed:
 		slices.Reverse(nodes)
-	case sc == allAtOnce && len(nodes)*len(m.pods) <= maxAllAtOnce:
+	case sc == allAtOnce && len(nodes)*len(m.pods) <= maxAllAtOnceSteps:
 		return m.simulateAllAtOnce(nodes)
 	default:
 		rand.New(rand.NewPCG(uint64(sc), 0)).Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
 	}
-	return m.simulate(nodes, nil)
+	return m.simulateOneByOne(nodes, nil)
 }
 
-// arrivals lists the fixed nodes and the new ones, as planned. The result is valid until the next call.
-func (m *model) arrivals(counts nodeCounts) []modelNode {
+// nodesInArrivalOrder lists the fixed nodes and the new ones, as planned. The result is valid until the next call.
+func (m *model) nodesInArrivalOrder(counts nodeCounts) []modelNode {
 	s := &m.scratch
 	s.nodes = append(s.nodes[:0], m.fixedNodes...)
 	for _, i := range m.pools {
@@ -69,8 +69,8 @@ func (m *model) arrivals(counts nodeCounts) []modelNode {
 
 // simulateAllAtOnce has all the nodes ready before the scheduler retries. It then puts
 // each pod on the emptiest node that fits (NodeResourcesFit's LeastAllocated strategy).
-func (m *model) simulateAllAtOnce(nodes []modelNode) *pending {
-	m.setLimits(nodes)
+func (m *model) simulateAllAtOnce(nodes []modelNode) *pendingCounts {
+	m.setPerNodeLimits(nodes)
 	left, s, width := m.allPending(), &m.scratch, len(m.resources)
 	s.allFree, s.placed = s.allFree[:0], s.placed[:0]
 	for _, node := range nodes {
@@ -82,19 +82,19 @@ func (m *model) simulateAllAtOnce(nodes []modelNode) *pending {
 			best, bestScore := -1, -1.0
 			for n, node := range nodes {
 				free, nt := s.allFree[n*width:][:width], m.nodeTypes[node.nodeType]
-				if !r.fits[node.nodeType] || r.request.times(free, 1) == 0 {
+				if !r.fits[node.nodeType] || r.request.timesFitting(free, 1) == 0 {
 					continue
 				}
 				score := float64(free[cpu]-r.request[cpu])/nt.cpu + float64(free[memory]-r.request[memory])/nt.memory
-				if score > bestScore && (r.workload == 0 || count(s.placed, placed{r.workload, n}) < s.limits[r.index]) {
+				if score > bestScore && (r.workload == 0 || countEqual(s.placed, placement{r.workload, n}) < s.limits[r.index]) {
 					best, bestScore = n, score
 				}
 			}
 			if m.steps += len(nodes); best < 0 {
 				break
 			}
-			if r.request.takeFrom(s.allFree[best*width:], 1); r.workload != 0 {
-				s.placed = append(s.placed, placed{r.workload, best})
+			if r.request.subtractFrom(s.allFree[best*width:], 1); r.workload != 0 {
+				s.placed = append(s.placed, placement{r.workload, best})
 			}
 		}
 	}
@@ -102,10 +102,10 @@ func (m *model) simulateAllAtOnce(nodes []modelNode) *pending {
 	return left
 }
 
-// placed is a pod of a workload with host rules, on the node with an index.
-type placed struct{ workload, node int }
+// placement is a pod of a workload with host rules, on the node with an index.
+type placement struct{ workload, node int }
 
-func count(all []placed, wanted placed) (n int) {
+func countEqual(all []placement, wanted placement) (n int) {
 	for _, p := range all {
 		if p == wanted {
 			n++
@@ -120,32 +120,32 @@ type scratch struct {
 	free  vector
 	// onNode and limits are by shape.
 	onNode, limits []int
-	taken          []taken
+	taken          []podsOfRun
 	// allFree has the free resources of each node in turn.
 	allFree vector
-	placed  []placed
+	placed  []placement
 }
 
-// taken is pods of one run that a node takes.
-type taken struct{ run, count int }
+// podsOfRun is pods of one run that a node takes.
+type podsOfRun struct{ run, count int }
 
-// pending counts the pods that are left of each run. All runs before first are empty.
-type pending struct {
+// pendingCounts counts the pods that are left of each run. All runs before first are empty.
+type pendingCounts struct {
 	counts []int
 	first  int
 }
 
-func (m *model) allPending() *pending {
-	p := &pending{counts: make([]int, len(m.queue))}
+func (m *model) allPending() *pendingCounts {
+	p := &pendingCounts{counts: make([]int, len(m.queue))}
 	for i, r := range m.queue {
 		p.counts[i] = len(r.pods)
 	}
 	return p
 }
 
-func (p *pending) done() bool { return p.first == len(p.counts) }
+func (p *pendingCounts) done() bool { return p.first == len(p.counts) }
 
-func (p *pending) remove(all []taken) {
+func (p *pendingCounts) remove(all []podsOfRun) {
 	for _, t := range all {
 		p.counts[t.run] -= t.count
 	}
@@ -154,19 +154,19 @@ func (p *pending) remove(all []taken) {
 	}
 }
 
-// simulate returns the pods that are left once the nodes have arrived one by one.
+// simulateOneByOne returns the pods that are left once the nodes have arrived one by one.
 // It tells assign, if given, the index of each pod's node.
 //
 // When a node becomes ready, the scheduler retries the pending pods in the order of its
 // queue, and that node is the only one with room. So each takes the first pods that fit.
-func (m *model) simulate(nodes []modelNode, assign func(node, pod int)) *pending {
-	m.setLimits(nodes)
+func (m *model) simulateOneByOne(nodes []modelNode, assign func(node, pod int)) *pendingCounts {
+	m.setPerNodeLimits(nodes)
 	left := m.allPending()
 	for i, node := range nodes {
 		if left.done() {
 			break
 		}
-		taken := m.fill(node, left)
+		taken := m.podsThatFit(node, left)
 		for _, t := range taken {
 			if pods := m.queue[t.run].pods; assign != nil {
 				for _, pod := range pods[len(pods)-left.counts[t.run]:][:t.count] {
@@ -179,16 +179,16 @@ func (m *model) simulate(nodes []modelNode, assign func(node, pod int)) *pending
 	return left
 }
 
-// setLimits finds how many pods of each shape a node may take. Under a spread over
+// setPerNodeLimits finds how many pods of each shape a node may take. Under a spread over
 // hosts, the smallest node limits the others.
-func (m *model) setLimits(nodes []modelNode) {
+func (m *model) setPerNodeLimits(nodes []modelNode) {
 	m.scratch.limits = m.scratch.limits[:0]
-	for _, g := range m.shapes {
-		limit := g.perNode
-		if g.skew > 0 {
+	for _, shape := range m.shapes {
+		limit := shape.perNode
+		if shape.skew > 0 {
 			for i, node := range nodes {
-				if g.fits[node.nodeType] && (i == 0 || node.nodeType != nodes[i-1].nodeType) {
-					limit = min(limit, g.request.times(node.free, limit)+g.skew)
+				if shape.fits[node.nodeType] && (i == 0 || node.nodeType != nodes[i-1].nodeType) {
+					limit = min(limit, shape.request.timesFitting(node.free, limit)+shape.skew)
 				}
 			}
 			m.steps += len(nodes)
@@ -197,8 +197,8 @@ func (m *model) setLimits(nodes []modelNode) {
 	}
 }
 
-// fill returns the pods that one node would take. The result is valid until the next call.
-func (m *model) fill(node modelNode, left *pending) []taken {
+// podsThatFit returns the pods that one node would take. The result is valid until the next call.
+func (m *model) podsThatFit(node modelNode, left *pendingCounts) []podsOfRun {
 	s := &m.scratch
 	s.free, s.taken = append(s.free[:0], node.free...), s.taken[:0]
 	if s.onNode == nil {
@@ -206,17 +206,17 @@ func (m *model) fill(node modelNode, left *pending) []taken {
 	}
 	i := left.first
 	for ; i < len(m.queue); i++ {
-		g := m.queue[i].podShape
-		if left.counts[i] == 0 || !g.fits[node.nodeType] {
+		shape := m.queue[i].podShape
+		if left.counts[i] == 0 || !shape.fits[node.nodeType] {
 			continue
 		}
-		count := g.request.times(s.free, min(left.counts[i], s.limits[g.index]-s.onNode[g.index]))
+		count := shape.request.timesFitting(s.free, min(left.counts[i], s.limits[shape.index]-s.onNode[shape.index]))
 		if count == 0 {
 			continue
 		}
-		g.request.takeFrom(s.free, count)
-		s.onNode[g.index] += count
-		if s.taken = append(s.taken, taken{i, count}); m.smallest.times(s.free, 1) == 0 {
+		shape.request.subtractFrom(s.free, count)
+		s.onNode[shape.index] += count
+		if s.taken = append(s.taken, podsOfRun{i, count}); m.smallestRequest.timesFitting(s.free, 1) == 0 {
 			break
 		}
 	}

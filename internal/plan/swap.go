@@ -5,23 +5,23 @@ import (
 	"slices"
 )
 
-// selection is a few nodes, as indexes of node types, and their sums.
-type selection struct {
+// nodeCombination is a few nodes, as indexes of node types, and their sums.
+type nodeCombination struct {
 	nodeTypes []int
 	cost      float64
 	free      vector
 }
 
 // swap removes some nodes from a scale-up and adds others.
-type swap struct{ remove, add *selection }
+type swap struct{ remove, add *nodeCombination }
 
-func (s swap) change() float64 { return s.add.cost - s.remove.cost }
+func (s swap) costChange() float64 { return s.add.cost - s.remove.cost }
 
 func (s swap) applyTo(counts nodeCounts) nodeCounts {
 	return s.add.addTo(s.remove.addTo(counts, -1), 1)
 }
 
-func (s *selection) addTo(counts nodeCounts, sign int) nodeCounts {
+func (s *nodeCombination) addTo(counts nodeCounts, sign int) nodeCounts {
 	for _, i := range s.nodeTypes {
 		counts[i] += sign
 	}
@@ -29,15 +29,15 @@ func (s *selection) addTo(counts nodeCounts, sign int) nodeCounts {
 }
 
 // additions lists the choices of nodes that could join a scale-up, the cheapest first.
-func (m *model) additions(counts nodeCounts) []*selection {
-	additions := m.selections(func(i int) int {
+func (m *model) additions(counts nodeCounts) []*nodeCombination {
+	additions := m.combinations(func(i int) int {
 		// Of pools that are equal in the model, one is enough.
-		if slices.ContainsFunc(m.pools[:slices.Index(m.pools, i)], func(j int) bool { return counts[j]+maxSwap <= m.nodeTypes[j].max && m.equal(i, j) }) {
+		if slices.ContainsFunc(m.pools[:slices.Index(m.pools, i)], func(j int) bool { return counts[j]+maxSwap <= m.nodeTypes[j].max && m.equivalent(i, j) }) {
 			return 0
 		}
 		return m.nodeTypes[i].max - counts[i]
 	})
-	slices.SortStableFunc(additions, func(a, b *selection) int { return cmp.Compare(a.cost, b.cost) })
+	slices.SortStableFunc(additions, func(a, b *nodeCombination) int { return cmp.Compare(a.cost, b.cost) })
 	return additions
 }
 
@@ -46,10 +46,10 @@ func (m *model) additions(counts nodeCounts) []*selection {
 func (m *model) swaps(counts nodeCounts, limit float64) []swap {
 	spare, additions := m.spare(counts), m.additions(counts)
 	var swaps []swap
-	for _, remove := range m.selections(func(i int) int { return counts[i] }) {
+	for _, remove := range m.combinations(func(i int) int { return counts[i] }) {
 		affordable := limit*(1-tolerance) - m.costOf(counts) + remove.cost
 		for _, add := range additions {
-			if m.steps++; add.cost >= affordable || m.steps > searchSteps {
+			if m.steps++; add.cost >= affordable || m.steps > maxSearchSteps {
 				break
 			}
 			enough := true
@@ -61,7 +61,7 @@ func (m *model) swaps(counts nodeCounts, limit float64) []swap {
 			}
 		}
 	}
-	slices.SortStableFunc(swaps, func(a, b swap) int { return cmp.Compare(a.change(), b.change()) })
+	slices.SortStableFunc(swaps, func(a, b swap) int { return cmp.Compare(a.costChange(), b.costChange()) })
 	m.steps += 10 * len(swaps)
 	return swaps
 }
@@ -70,7 +70,7 @@ func (m *model) swaps(counts nodeCounts, limit float64) []swap {
 func (m *model) spare(counts nodeCounts) vector {
 	spare := make(vector, len(m.resources))
 	for r := range spare {
-		for _, node := range m.arrivals(counts) {
+		for _, node := range m.nodesInArrivalOrder(counts) {
 			spare[r] += node.free[r]
 		}
 		for _, run := range m.queue {
@@ -82,23 +82,23 @@ func (m *model) spare(counts nodeCounts) vector {
 	return spare
 }
 
-func (m *model) equal(i, j int) bool {
+func (m *model) equivalent(i, j int) bool {
 	a, b := m.nodeTypes[i], m.nodeTypes[j]
-	return a.cost == b.cost && slices.Equal(a.free, b.free) && !slices.ContainsFunc(m.shapes, func(g *podShape) bool { return g.fits[i] != g.fits[j] })
+	return a.cost == b.cost && slices.Equal(a.free, b.free) && !slices.ContainsFunc(m.shapes, func(shape *podShape) bool { return shape.fits[i] != shape.fits[j] })
 }
 
-// maxSelections keeps selections to fewer nodes when there are many pools.
-const maxSelections = 3000
+// maxCombinations bounds the list of combinations. With many pools, they then have fewer nodes.
+const maxCombinations = 3000
 
-// selections lists every choice of up to maxSwap nodes, the empty one included, that
+// combinations lists every choice of up to maxSwap nodes, the empty one included, that
 // has no more of a node type than is available.
-func (m *model) selections(available func(nodeType int) int) []*selection {
+func (m *model) combinations(available func(nodeType int) int) []*nodeCombination {
 	limits := make([]int, len(m.pools))
 	for n, i := range m.pools {
 		limits[n] = available(i)
 	}
-	all := []*selection{{free: make(vector, len(m.resources))}}
-	for next := 0; next < len(all) && len(all[next].nodeTypes) < maxSwap && len(all) < maxSelections; next++ {
+	all := []*nodeCombination{{free: make(vector, len(m.resources))}}
+	for next := 0; next < len(all) && len(all[next].nodeTypes) < maxSwap && len(all) < maxCombinations; next++ {
 		base := all[next]
 		for n, i := range m.pools {
 			// Node types are added in ascending order, so that each choice is listed once.
@@ -108,7 +108,7 @@ func (m *model) selections(available func(nodeType int) int) []*selection {
 			if first := slices.Index(base.nodeTypes, i); first >= 0 && len(base.nodeTypes)-first >= limits[n] {
 				continue
 			}
-			s := &selection{append(slices.Clip(base.nodeTypes), i), base.cost + m.nodeTypes[i].cost, slices.Clone(base.free)}
+			s := &nodeCombination{append(slices.Clip(base.nodeTypes), i), base.cost + m.nodeTypes[i].cost, slices.Clone(base.free)}
 			for r, amount := range m.nodeTypes[i].free {
 				s.free[r] += amount
 			}

@@ -34,12 +34,12 @@ type domain struct {
 	example  *scheduling.Node
 	existing *scheduling.NodeSet
 	pods     int
-	// closed is set if the pod spreads and the domain has no node yet. A node there would
+	// lastResort is set if the pod spreads and the domain has no node yet. A node there would
 	// lower the spread's minimum to zero, and so draw all the pods.
-	closed bool
+	lastResort bool
 }
 
-func valuesOf(node *scheduling.Node, keys []string) string {
+func labelValues(node *scheduling.Node, keys []string) string {
 	if len(keys) == 1 {
 		return node.Labels[keys[0]]
 	}
@@ -57,7 +57,7 @@ func (d *domain) narrow(m *model, fits []bool) []bool {
 	}
 	narrowed := make([]bool, len(fits))
 	for i, nt := range m.nodeTypes {
-		narrowed[i] = fits[i] && d.example != nil && valuesOf(nt.example, d.keys) == d.values
+		narrowed[i] = fits[i] && d.example != nil && labelValues(nt.example, d.keys) == d.values
 	}
 	return narrowed
 }
@@ -82,11 +82,11 @@ func (s *solver) chooseDomains(m *model, classes []*podClass, fits map[*podClass
 		for _, class := range classes {
 			left[class] = len(class.unplaced)
 		}
-		for moved := true; moved; {
-			moved = false
+		for progressed := true; progressed; {
+			progressed = false
 			for _, class := range classes {
 				placed := s.spreadOver(domains[class], zonalPods[class], left[class], unlimited)
-				left[class], moved = left[class]-placed, moved || placed > 0
+				left[class], progressed = left[class]-placed, progressed || placed > 0
 			}
 		}
 	})
@@ -114,7 +114,7 @@ func (s *solver) domainsFor(m *model, class *podClass, keys []string, fits []boo
 	var domains []*domain
 	byValues := map[string]*domain{}
 	domainOf := func(node *scheduling.Node) *domain {
-		values := valuesOf(node, keys)
+		values := labelValues(node, keys)
 		if byValues[values] == nil {
 			byValues[values] = &domain{keys: keys, values: values, existing: scheduling.NewNodeSet()}
 			domains = append(domains, byValues[values])
@@ -139,14 +139,14 @@ func (s *solver) domainsFor(m *model, class *podClass, keys []string, fits []boo
 			domainOf(node).existing.Add(node)
 		}
 	}
-	bare := class.pod.WithRules(func(string) bool { return false })
+	withoutTopologyRules := class.pod.WithRules(func(string) bool { return false })
 	spreads := slices.ContainsFunc(class.pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool {
 		return c.WhenUnsatisfiable == corev1.DoNotSchedule && isWiderThanHost(c.TopologyKey)
 	})
 	return slices.DeleteFunc(domains, func(d *domain) bool {
-		d.closed = spreads && !s.hasNodeFor(class.pod, d)
+		d.lastResort = spreads && !s.hasNodeFor(class.pod, d)
 		if d.example == nil {
-			d.example = s.snapshot.FindNode(bare, d.existing)
+			d.example = s.snapshot.FindNode(withoutTopologyRules, d.existing)
 		}
 		return d.example == nil
 	})
@@ -156,7 +156,7 @@ func (s *solver) domainsFor(m *model, class *podClass, keys []string, fits []boo
 func (s *solver) hasNodeFor(pod *scheduling.Pod, d *domain) bool {
 	affinity := nodeaffinity.GetRequiredNodeAffinity(pod.Pod)
 	for node := range s.snapshot.Nodes() {
-		if valuesOf(node, d.keys) == d.values {
+		if labelValues(node, d.keys) == d.values {
 			if matches, _ := affinity.Match(node.Node); matches {
 				return true
 			}
@@ -166,23 +166,23 @@ func (s *solver) hasNodeFor(pod *scheduling.Pod, d *domain) bool {
 }
 
 // spreadOver places up to count copies of a pod, and returns how many. Each domain takes
-// as many as it can before the next is tried, and a closed one is opened only if none can.
+// as many as it can before the next is tried, and one marked lastResort is used only if no other can.
 func (s *solver) spreadOver(domains []*domain, pod *scheduling.Pod, count int, unlimited map[*scheduling.Node]*scheduling.NodeSet) (placed int) {
-	for moved := true; moved && placed < count; {
-		moved = false
+	for progressed := true; progressed && placed < count; {
+		progressed = false
 		for _, d := range domains {
-			for !d.closed && placed < count {
+			for !d.lastResort && placed < count {
 				if unlimited[d.example] == nil {
 					unlimited[d.example] = scheduling.NewNodeSet(s.addUnlimited(d.example, ""))
 				}
 				if s.snapshot.Schedule(pod, unlimited[d.example]) == nil {
 					break
 				}
-				d.pods, placed, moved = d.pods+1, placed+1, true
+				d.pods, placed, progressed = d.pods+1, placed+1, true
 			}
 		}
-		if i := slices.IndexFunc(domains, func(d *domain) bool { return d.closed }); !moved && i >= 0 {
-			domains[i].closed, moved = false, true
+		if i := slices.IndexFunc(domains, func(d *domain) bool { return d.lastResort }); !progressed && i >= 0 {
+			domains[i].lastResort, progressed = false, true
 		}
 	}
 	return placed
@@ -278,22 +278,22 @@ func hostRulesKey(pod *scheduling.Pod) string {
 // filters reject one.
 func (s *solver) podsPerNode(m *model, workload []*podClass, fits map[*podClass][]bool) (limit int) {
 	first := workload[0]
-	// most is what the largest pool's resources allow. A limit above it makes no difference.
-	most, users := 0, make([]int, len(m.nodeTypes))
+	// maxByResources is what the largest pool's resources allow. A limit above it makes no difference.
+	maxByResources, fittingPods := 0, make([]int, len(m.nodeTypes))
 	for _, class := range workload {
 		request := m.requestOf(class.pod)
 		for i, nt := range m.nodeTypes {
 			if fits[class][i] {
-				most, users[i] = max(most, request.times(nt.free, math.MaxInt)), users[i]+len(class.unplaced)
+				maxByResources, fittingPods[i] = max(maxByResources, request.timesFitting(nt.free, math.MaxInt)), fittingPods[i]+len(class.unplaced)
 			}
 		}
 	}
-	if most < 2 || slices.Max(users) < 2 {
+	if maxByResources < 2 || slices.Max(fittingPods) < 2 {
 		return math.MaxInt
 	}
 	limit = math.MaxInt
 	s.snapshot.Fork(func() {
-		example := slices.Index(users, slices.Max(users))
+		example := slices.Index(fittingPods, slices.Max(fittingPods))
 		nt, csiNodeName := m.nodeTypes[example], ""
 		if nt.id != "" {
 			csiNodeName = s.Pools[nt.pool].CSINodeName
@@ -306,7 +306,7 @@ func (s *solver) podsPerNode(m *model, workload []*podClass, fits map[*podClass]
 		}
 		for _, class := range workload {
 			pod := class.pod.WithRules(isHostname)
-			for i := 0; i < len(class.unplaced) && fits[class][example] && count < most; i++ {
+			for i := 0; i < len(class.unplaced) && fits[class][example] && count < maxByResources; i++ {
 				switch s.snapshot.Schedule(pod, nodes) {
 				case node:
 					count++

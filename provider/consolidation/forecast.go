@@ -161,7 +161,7 @@ func (f *Forecast) apply(s *simulation, moves []Move, podsOn map[*Node][]*corev1
 		step := Step{Move: m}
 		for _, node := range m.Remove {
 			// This is the order of an outcome's pods.
-			for _, pod := range plan.Recreated(podsOn[node]) {
+			for _, pod := range plan.RecreatedPods(podsOn[node]) {
 				step.Evicted = append(step.Evicted, pod.Pod)
 			}
 			f.copy.deleteNode(node.Name, podsOn[node])

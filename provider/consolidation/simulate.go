@@ -101,7 +101,7 @@ func (s *simulation) daemonPods(p *Pool) []*scheduling.Pod {
 func (s *simulation) recreatedPodsOf(n placedNode) []*scheduling.Pod {
 	var pods []*scheduling.Pod
 	byClass := map[uint64]*scheduling.Pod{}
-	for _, pod := range plan.Recreated(slices.Collect(n.inSnapshot.Pods())) {
+	for _, pod := range plan.RecreatedPods(slices.Collect(n.inSnapshot.Pods())) {
 		if byClass[pod.Class()] == nil {
 			byClass[pod.Class()] = s.snapshot.RequireMetPreferences(pod, n.inSnapshot)
 		}

@@ -32,9 +32,9 @@ const (
 	SyncEvery = 3 * time.Second
 	// planLifetime ends a plan that Sync has not renewed.
 	planLifetime = 5 * SyncEvery
-	// calledWithin is how lately the autoscaler must have begun a loop with this replica for it to
-	// raise minimums. Only the leading autoscaler runs loops.
-	calledWithin = 2 * time.Minute
+	// maxTimeSinceLoop is how long after the autoscaler's last loop with this replica it still
+	// raises minimums. Only the leading autoscaler runs loops.
+	maxTimeSinceLoop = 2 * time.Minute
 )
 
 // Need is the new nodes that an overlooked pool should get.
@@ -50,8 +50,8 @@ type Need struct {
 	// Cause names the node that misleads the autoscaler, and how, such as "node a, which has the taint b".
 	Cause string
 
-	// misses is as in Raise.
-	misses int
+	// wrongZoneNodes is as in Raise.
+	wrongZoneNodes int
 }
 
 func (n Need) size() int { return n.Pool.Target + n.Nodes }
@@ -100,23 +100,23 @@ type Config struct {
 // Controller decides which minimums to raise. Only Sync may block, and only one
 // goroutine may call it.
 type Controller struct {
-	config   Config
-	declined declinedPods
+	config     Config
+	noScaleUps noScaleUpEvents
 
 	mu sync.Mutex
 	// raises is the stored list, as Sync last left it.
 	raises    Raises
 	planned   []Need
 	plannedAt time.Time
-	// inForce, unmet and zoneWarnings are keyed by pool ID.
+	// inForce, withdrawnAt and zoneWarnings are keyed by pool ID.
 	zoneWarnings map[string]condition.Condition
 	inForce      map[string]minimum
-	unmet        map[string]time.Time
+	withdrawnAt  map[string]time.Time
 }
 
 // New returns a Controller.
 func New(config Config) *Controller {
-	return &Controller{config: config, declined: declinedPods{config.AutoscalerEvents, map[string]listing{}}, unmet: map[string]time.Time{}}
+	return &Controller{config: config, noScaleUps: noScaleUpEvents{config.AutoscalerEvents, map[string]namespaceEvents{}}, withdrawnAt: map[string]time.Time{}}
 }
 
 // Sync plans the minimums for the autoscaler's next loop. After an error it raises none.
@@ -133,7 +133,7 @@ func (c *Controller) Sync(ctx context.Context) error {
 }
 
 func (c *Controller) calledByAutoscaler() bool {
-	return time.Since(c.config.LastRefresh()) < calledWithin
+	return time.Since(c.config.LastRefresh()) < maxTimeSinceLoop
 }
 
 type planResult struct {
@@ -157,8 +157,8 @@ func (c *Controller) plan(ctx context.Context) (planResult, error) {
 		return planResult{}, err
 	}
 	raises := stored.observe(c.config.Pools.Snapshot(), c.pending(), time.Now())
-	served := raises.served()
-	needs, err := c.planFor(ctx, slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return served.Has(pod.UID) }))
+	alreadyOrderedFor := raises.podsWithNodesOrdered()
+	needs, err := c.planFor(ctx, slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return alreadyOrderedFor.Has(pod.UID) }))
 	if err != nil {
 		return planResult{}, err
 	}
@@ -166,7 +166,7 @@ func (c *Controller) plan(ctx context.Context) (planResult, error) {
 	// A pool may have grown during the planning. That must be noted before its raise is replaced.
 	raises = raises.observe(c.config.Pools.Snapshot(), c.pending(), time.Now()).with(needs)
 	// Forget a raise that was withdrawn before the pool grew. If the pool later grew for another reason,
-	// the raise would count as met and its pods as served, so they would never get their node.
+	// the raise would count as met, so its pods would never get their node.
 	raises = slices.DeleteFunc(raises, func(r Raise) bool { return !r.met() && c.isWithdrawn(r.Pool) })
 	if !raises.equal(stored) {
 		if err := c.config.Storage.Save(ctx, raises); err != nil {
@@ -177,20 +177,20 @@ func (c *Controller) plan(ctx context.Context) (planResult, error) {
 }
 
 func (c *Controller) planFor(ctx context.Context, pods []*corev1.Pod) ([]Need, error) {
-	declined, err := c.declined.among(ctx, pods)
-	if err != nil || len(declined) == 0 {
+	givenUpOn, err := c.noScaleUps.podsWithEvent(ctx, pods)
+	if err != nil || len(givenUpOn) == 0 {
 		return nil, err
 	}
-	needs, err := c.config.Planner.PlanOverlookedPools(ctx, declined)
+	needs, err := c.config.Planner.PlanOverlookedPools(ctx, givenUpOn)
 	if err != nil || len(needs) == 0 {
 		return nil, err
 	}
-	room, err := c.ClusterRoom(ctx)
+	room, err := c.NodesLeftUnderMaxTotal(ctx)
 	if err != nil || room == nil {
 		return needs, err
 	}
 	for i := range needs {
-		// The pods that are left out must not count as served, so that they get a node once there is room.
+		// The pods whose nodes are cut must not be recorded in the raise, so that they get a node once there is room.
 		need, nodes := &needs[i], min(needs[i].Nodes, *room)
 		if nodes < need.Nodes {
 			need.Pods = need.Pods[:max(1, len(need.Pods)*nodes/need.Nodes)]
@@ -200,11 +200,11 @@ func (c *Controller) planFor(ctx context.Context, pods []*corev1.Pod) ([]Need, e
 	return slices.DeleteFunc(needs, func(n Need) bool { return n.Nodes == 0 }), nil
 }
 
-// ClusterRoom is how many nodes --max-nodes-total leaves, or nil if there is no limit. When
+// NodesLeftUnderMaxTotal is how many nodes --max-nodes-total leaves, or nil if there is no limit. When
 // the autoscaler grows a pool to its minimum, it compares that limit with the pool's size and
 // not the cluster's (cluster-autoscaler, core/scaleup/orchestrator/orchestrator.go,
 // ScaleUpToNodeGroupMinSize).
-func (c *Controller) ClusterRoom(ctx context.Context) (*int, error) {
+func (c *Controller) NodesLeftUnderMaxTotal(ctx context.Context) (*int, error) {
 	limit, err := c.config.MaxNodesTotal(ctx)
 	if err != nil || limit <= 0 {
 		return nil, err

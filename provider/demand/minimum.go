@@ -34,7 +34,7 @@ func (c *Controller) StartLoop() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now, last := time.Now(), c.inForce
-	maps.DeleteFunc(c.unmet, func(_ string, withdrawn time.Time) bool { return now.Sub(withdrawn) >= withdrawFor })
+	maps.DeleteFunc(c.withdrawnAt, func(_ string, withdrawn time.Time) bool { return now.Sub(withdrawn) >= withdrawFor })
 	c.inForce = map[string]minimum{}
 	if !c.planStillValid(now) {
 		return
@@ -46,12 +46,12 @@ func (c *Controller) StartLoop() {
 			m.since = earlier.since
 		}
 		if now.Sub(m.since) >= withdrawAfter {
-			c.unmet[id] = now
+			c.withdrawnAt[id] = now
 			c.config.Log.Warn("raised minimum withdrawn", "pool", id, "reason", unmetWarning.String())
 		}
-		if _, withdrawn := c.unmet[id]; !withdrawn {
+		if _, withdrawn := c.withdrawnAt[id]; !withdrawn {
 			c.inForce[id] = m
-			c.announce(m, earlier)
+			c.reportChanges(m, earlier)
 		}
 	}
 }
@@ -72,18 +72,18 @@ func (c *Controller) planStillValid(now time.Time) bool {
 func (c *Controller) isWithdrawn(poolID string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	_, withdrawn := c.unmet[poolID]
+	_, withdrawn := c.withdrawnAt[poolID]
 	return withdrawn
 }
 
-// announce reports what is new since the last loop.
-func (c *Controller) announce(m, earlier minimum) {
+// reportChanges reports what is new since the last loop.
+func (c *Controller) reportChanges(m, earlier minimum) {
 	if earlier.Pool == nil || earlier.size() != m.size() {
 		c.config.Log.Info("minimum raised", "pool", m.Pool.ID, "minimum", m.size(), "why", m.String())
 	}
-	told := uidsOf(earlier.Pods)
+	alreadyReported := uidsOf(earlier.Pods)
 	for _, pod := range m.Pods {
-		if !told.Has(pod.UID) {
+		if !alreadyReported.Has(pod.UID) {
 			c.config.Events.Eventf(pod, corev1.EventTypeNormal, MinimumRaised, "In pool %s, %s", m.Pool.Name, m)
 		}
 	}
@@ -118,7 +118,7 @@ func (c *Controller) Report(poolID string) Report {
 	for _, r := range c.raises {
 		if r.Pool == poolID && r.met() {
 			text := fmt.Sprintf("the minimum was raised to %d %s. The pool grew at %s", r.Size, r.Why, r.MetAt.Format(time.RFC3339))
-			if r.Misses == 0 {
+			if r.WrongZoneNodes == 0 {
 				text += ", and is not grown again for the same pods"
 			}
 			report.Raises = append(report.Raises, text)
@@ -127,7 +127,7 @@ func (c *Controller) Report(poolID string) Report {
 	if m, raised := c.inForce[poolID]; raised && c.calledByAutoscaler() {
 		report.Raises = append(report.Raises, m.String())
 	}
-	if _, withdrawn := c.unmet[poolID]; withdrawn {
+	if _, withdrawn := c.withdrawnAt[poolID]; withdrawn {
 		report.Warnings = condition.List{unmetWarning}
 	}
 	if warning, found := c.zoneWarnings[poolID]; found {

@@ -29,9 +29,9 @@ type Raise struct {
 	Size int         `json:"size"`
 	Pods []types.UID `json:"pods"`
 	Why  string      `json:"why"`
-	// Misses is how many of the nodes the cloud may put in the wrong zone. If there are any,
+	// WrongZoneNodes is how many of the nodes the cloud may put in the wrong zone. If there are any,
 	// the pods may get more.
-	Misses int `json:"misses,omitempty"`
+	WrongZoneNodes int `json:"misses,omitempty"`
 	// MetAt is when the pool's target was first seen at Size, or zero.
 	MetAt time.Time `json:"metAt,omitzero"`
 }
@@ -67,7 +67,7 @@ func (all Raises) observe(pools *pool.Snapshot, pending sets.Set[types.UID], now
 func (all Raises) with(needs []Need) Raises {
 	all = slices.Clone(all)
 	for _, need := range needs {
-		r := Raise{Pool: need.Pool.ID, Size: need.size(), Pods: sets.List(uidsOf(need.Pods)), Why: need.why(), Misses: need.misses}
+		r := Raise{Pool: need.Pool.ID, Size: need.size(), Pods: sets.List(uidsOf(need.Pods)), Why: need.why(), WrongZoneNodes: need.wrongZoneNodes}
 		if i := slices.IndexFunc(all, func(old Raise) bool { return old.Pool == r.Pool && !old.met() }); i >= 0 {
 			all[i] = r
 		} else {
@@ -77,23 +77,23 @@ func (all Raises) with(needs []Need) Raises {
 	return all
 }
 
-// served are the pods that nodes have been ordered for.
-func (all Raises) served() sets.Set[types.UID] {
+// podsWithNodesOrdered are the pods that nodes have been ordered for.
+func (all Raises) podsWithNodesOrdered() sets.Set[types.UID] {
 	pods := sets.New[types.UID]()
 	for _, r := range all {
-		if r.met() && r.Misses == 0 {
+		if r.met() && r.WrongZoneNodes == 0 {
 			pods.Insert(r.Pods...)
 		}
 	}
 	return pods
 }
 
-// misses counts the nodes that may have gone to the wrong zone for any of a need's pods.
-func (all Raises) misses(need Need) (n int) {
+// wrongZoneNodes counts the nodes that may have gone to the wrong zone for any of a need's pods.
+func (all Raises) wrongZoneNodes(need Need) (n int) {
 	pods := uidsOf(need.Pods)
 	for _, r := range all {
 		if r.met() && r.Pool == need.Pool.ID && pods.HasAny(r.Pods...) {
-			n += r.Misses
+			n += r.WrongZoneNodes
 		}
 	}
 	return n
@@ -101,6 +101,6 @@ func (all Raises) misses(need Need) (n int) {
 
 func (all Raises) equal(other Raises) bool {
 	return slices.EqualFunc(all, other, func(a, b Raise) bool {
-		return a.Pool == b.Pool && a.Size == b.Size && a.Why == b.Why && a.Misses == b.Misses && a.MetAt.Equal(b.MetAt) && slices.Equal(a.Pods, b.Pods)
+		return a.Pool == b.Pool && a.Size == b.Size && a.Why == b.Why && a.WrongZoneNodes == b.WrongZoneNodes && a.MetAt.Equal(b.MetAt) && slices.Equal(a.Pods, b.Pods)
 	})
 }

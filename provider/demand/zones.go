@@ -33,7 +33,7 @@ func limitWrongZoneNodes(needs []Need, raises Raises) (kept []Need, warnings map
 	warnings = map[string]condition.Condition{}
 	for _, need := range needs {
 		if !need.Pool.AcceptsZones && len(need.namedZones()) > 0 {
-			need.Nodes, need.misses = need.nodesIfCloudPicksZones(len(need.Pool.MachineSpec.Zones) - raises.misses(need))
+			need.Nodes, need.wrongZoneNodes = need.nodesIfCloudPicksZones(len(need.Pool.MachineSpec.Zones) - raises.wrongZoneNodes(need))
 		}
 		if need.Nodes > 0 {
 			kept = append(kept, need)
@@ -48,22 +48,22 @@ func limitWrongZoneNodes(needs []Need, raises Raises) (kept []Need, warnings map
 
 func (n Need) namedZones() []string { return sets.List(sets.New(n.Zones...).Delete("")) }
 
-// nodesIfCloudPicksZones returns how many nodes to order, and how many of them may miss the
-// wanted zones if the cloud breaks every tie the wrong way. The allowance limits those misses.
-func (n Need) nodesIfCloudPicksZones(allowance int) (nodes, misses int) {
+// nodesIfCloudPicksZones returns how many nodes to order, and how many of them land outside the
+// wanted zones if the cloud breaks every tie the wrong way.
+func (n Need) nodesIfCloudPicksZones(maxWrongZoneNodes int) (nodes, wrongZoneNodes int) {
 	wanted, zones, sizes := map[string]int{}, n.Pool.MachineSpec.Zones, cloud.LiveByZone(n.Pool.Instances)
 	for _, zone := range n.Zones {
 		wanted[zone]++
 	}
 	// The other zones must first catch up with a wanted one, and then a tie may still be lost.
-	attainable := func(zone string) bool {
-		behind := -wanted[""]
+	reachable := func(zone string) bool {
+		neededElsewhereFirst := -wanted[""]
 		for _, other := range zones {
-			behind += max(0, sizes[zone]-sizes[other])
+			neededElsewhereFirst += max(0, sizes[zone]-sizes[other])
 		}
-		return behind < max(1, allowance)
+		return neededElsewhereFirst < max(1, maxWrongZoneNodes)
 	}
-	if n.Pool.Unbalanced || !slices.ContainsFunc(n.namedZones(), attainable) {
+	if n.Pool.Unbalanced || !slices.ContainsFunc(n.namedZones(), reachable) {
 		return min(n.Nodes, wanted[""]), 0
 	}
 	for ; nodes < n.Nodes; nodes++ {
@@ -75,12 +75,12 @@ func (n Need) nodesIfCloudPicksZones(allowance int) (nodes, misses int) {
 			wanted[zone]--
 		case wanted[""] > 0:
 			wanted[""]--
-		case misses < allowance:
-			misses++
+		case wrongZoneNodes < maxWrongZoneNodes:
+			wrongZoneNodes++
 		default:
-			// Some pods are left without a node, so they must not count as served.
-			return nodes, max(1, misses)
+			// Some pods are left without a node, and only a raise with wrong-zone nodes lets its pods get more.
+			return nodes, max(1, wrongZoneNodes)
 		}
 	}
-	return nodes, misses
+	return nodes, wrongZoneNodes
 }

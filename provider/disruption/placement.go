@@ -52,7 +52,7 @@ func (c *Controller) simulate(ctx context.Context, cmd *command, withReplacement
 			replacement := replacementFor(node.Node)
 			s.destinations = append(s.destinations, snapshot.AddNode(replacement, snapshot.DaemonPods(replacement), node.Name))
 		}
-		s.first = plan.Recreated(snapshot.RemoveWorkload(node))
+		s.first = plan.RecreatedPods(snapshot.RemoveWorkload(node))
 		// A cancelled snapshot finds no node, which says nothing of the pods.
 		if err := use(s); !snapshot.ContextDone() {
 			return err
@@ -73,7 +73,7 @@ func (s drainSimulation) placeOthers() int {
 // removeWorkload empties a node, unless it has gone, and returns its recreated pods.
 func (s drainSimulation) removeWorkload(old oldNode) []*scheduling.Pod {
 	if node, found := s.snapshot.Node(old.name); found {
-		return plan.Recreated(s.snapshot.RemoveWorkload(node))
+		return plan.RecreatedPods(s.snapshot.RemoveWorkload(node))
 	}
 	return nil
 }

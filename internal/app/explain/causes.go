@@ -129,7 +129,7 @@ func roomCauses(ctx context.Context, c *cluster.Cluster, name string) (causes []
 			}
 		}
 		// The autoscaler removes a node in spite of expendable pods.
-		pods := slices.DeleteFunc(plan.Recreated(snapshot.RemoveWorkload(node)), func(pod *scheduling.Pod) bool { return cluster.IsExpendable(pod.Pod) })
+		pods := slices.DeleteFunc(plan.RecreatedPods(snapshot.RemoveWorkload(node)), func(pod *scheduling.Pod) bool { return cluster.IsExpendable(pod.Pod) })
 		var left []string
 		for i, placed := range plan.Place(snapshot, pods, others) {
 			if placed == nil {

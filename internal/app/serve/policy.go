@@ -17,7 +17,7 @@ func (s *server) assemblePolicy(scheduler *scheduling.Scheduler, events record.E
 	s.policy = policy.New(policy.Config{Pools: s.pools, Cluster: s.cluster, Storage: newRemovalStorage(s.client, s.namespace), Demand: s.demand.Minimum, Log: s.Log})
 	s.disruption = disruption.New(disruption.Config{
 		Pools: s.pools, Policy: s.policy, Cluster: s.cluster, Templates: s.templates, Price: price.Of, Scheduler: scheduler,
-		Client: s.client, Namespace: s.namespace, Replica: s.replica, OnMoved: s.saved.Moved, ClusterRoom: s.demand.ClusterRoom,
+		Client: s.client, Namespace: s.namespace, Replica: s.replica, OnMoved: s.saved.Moved, ClusterRoom: s.demand.NodesLeftUnderMaxTotal,
 		LastRefresh: func() time.Time { return s.provider.LastRefresh() },
 		Paused:      func() (on, known bool) { return s.pause.Paused(), !s.tasks.isFailing(pauseTask) },
 		Events:      events, Log: s.Log, Metrics: s.metrics,

@@ -18,7 +18,7 @@ import (
 // (cluster-autoscaler, processors/status/eventing_scale_up_processor.go, Process). It has by
 // then left out the pods that are expendable, delayed or of a scheduler that it ignores, by
 // flags that nodeweir cannot see.
-const declinedSelector = "source=cluster-autoscaler,reason=NotTriggerScaleUp,involvedObject.kind=Pod"
+const noScaleUpSelector = "source=cluster-autoscaler,reason=NotTriggerScaleUp,involvedObject.kind=Pod"
 
 // atLimit matches that Event's words for --max-nodes-total, and for a limit on cores,
 // memory or GPUs before and from 1.35 (core/scaleup/orchestrator/skippedreasons.go).
@@ -29,35 +29,35 @@ const (
 	// minutes (utils/kubernetes/factory.go, defaultQPS).
 	eventLifetime = 11 * time.Minute
 	// Listing Events is costly for the API server. So it is repeated only at relistEvery,
-	// unless a pod is younger than youngPod and its first Event is still to come.
+	// unless a pod is younger than youngPodAge and its first Event is still to come.
 	relistEvery = 30 * time.Second
-	youngPod    = time.Minute
+	youngPodAge = time.Minute
 )
 
-// declinedPods finds the pods that the autoscaler wants to help, and has found no pool for.
-type declinedPods struct {
+// noScaleUpEvents finds the pods that the autoscaler wants to help, and has found no pool for.
+type noScaleUpEvents struct {
 	events      corev1client.EventsGetter
-	byNamespace map[string]listing
+	byNamespace map[string]namespaceEvents
 }
 
-// listing has the newest Event of each pod in one namespace.
-type listing struct {
+// namespaceEvents has the newest Event of each pod in one namespace.
+type namespaceEvents struct {
 	at    time.Time
-	byPod map[types.UID]decline
+	byPod map[types.UID]noScaleUpEvent
 }
 
-type decline struct {
+type noScaleUpEvent struct {
 	at      time.Time
 	atLimit bool
 }
 
-func (d *declinedPods) among(ctx context.Context, pods []*corev1.Pod) (sets.Set[types.UID], error) {
+func (d *noScaleUpEvents) podsWithEvent(ctx context.Context, pods []*corev1.Pod) (sets.Set[types.UID], error) {
 	now := time.Now()
-	maps.DeleteFunc(d.byNamespace, func(_ string, l listing) bool { return now.Sub(l.at) >= relistEvery })
-	declined := sets.New[types.UID]()
+	maps.DeleteFunc(d.byNamespace, func(_ string, l namespaceEvents) bool { return now.Sub(l.at) >= relistEvery })
+	withEvent := sets.New[types.UID]()
 	for _, pod := range pods {
 		l, listed := d.byNamespace[pod.Namespace]
-		if _, has := l.byPod[pod.UID]; !listed || !has && l.at.Before(now) && now.Sub(pod.CreationTimestamp.Time) < youngPod {
+		if _, has := l.byPod[pod.UID]; !listed || !has && l.at.Before(now) && now.Sub(pod.CreationTimestamp.Time) < youngPodAge {
 			var err error
 			if l, err = d.list(ctx, pod.Namespace, now); err != nil {
 				return nil, err
@@ -65,21 +65,21 @@ func (d *declinedPods) among(ctx context.Context, pods []*corev1.Pod) (sets.Set[
 			d.byNamespace[pod.Namespace] = l
 		}
 		if newest := l.byPod[pod.UID]; now.Sub(newest.at) < eventLifetime && !newest.atLimit {
-			declined.Insert(pod.UID)
+			withEvent.Insert(pod.UID)
 		}
 	}
-	return declined, nil
+	return withEvent, nil
 }
 
-func (d *declinedPods) list(ctx context.Context, namespace string, now time.Time) (listing, error) {
-	events, err := d.events.Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: declinedSelector})
+func (d *noScaleUpEvents) list(ctx context.Context, namespace string, now time.Time) (namespaceEvents, error) {
+	events, err := d.events.Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: noScaleUpSelector})
 	if err != nil {
-		return listing{}, fmt.Errorf("list the autoscaler's Events: %w", err)
+		return namespaceEvents{}, fmt.Errorf("list the autoscaler's Events: %w", err)
 	}
-	l := listing{now, map[types.UID]decline{}}
+	l := namespaceEvents{now, map[types.UID]noScaleUpEvent{}}
 	for i := range events.Items {
 		if event := &events.Items[i]; event.LastTimestamp.After(l.byPod[event.InvolvedObject.UID].at) {
-			l.byPod[event.InvolvedObject.UID] = decline{event.LastTimestamp.Time, atLimit.MatchString(event.Message)}
+			l.byPod[event.InvolvedObject.UID] = noScaleUpEvent{event.LastTimestamp.Time, atLimit.MatchString(event.Message)}
 		}
 	}
 	return l, nil
