@@ -28,13 +28,13 @@ type aliasResolver struct {
 	mu       sync.Mutex
 	listedAt time.Time
 	// templates is keyed by the launch template's ID.
-	templates map[string]aliasTargets
+	templates map[string]aliasVersions
 	served    map[aliasLookup]bool
 	// revisions has each group's MachineRevision when it last asked.
 	revisions cache[string, string]
 }
 
-type aliasTargets struct{ latest, byDefault int64 }
+type aliasVersions struct{ latest, byDefault int64 }
 
 type aliasLookup struct {
 	group string
@@ -70,11 +70,11 @@ func (a *aliasResolver) expiry() time.Time {
 	return a.listedAt.Add(aliasLifetime)
 }
 
-// listAliases names no template, which makes DescribeLaunchTemplateVersions return the
-// latest and default versions of all. It returns nothing if that fails. Each template is
+// listAliases returns the latest and default versions of every launch template, which
+// DescribeLaunchTemplateVersions gives if no template is named. It returns nil if that fails. Each template is
 // then read by itself, so that the error reaches the group concerned.
-func listAliases(ctx context.Context, client *ec2.Client) map[string]aliasTargets {
-	templates := map[string]aliasTargets{}
+func listAliases(ctx context.Context, client *ec2.Client) map[string]aliasVersions {
+	templates := map[string]aliasVersions{}
 	pages := ec2.NewDescribeLaunchTemplateVersionsPaginator(client, &ec2.DescribeLaunchTemplateVersionsInput{
 		Versions:   []string{latestVersion, defaultVersion},
 		MaxResults: aws.Int32(versionsPerCall),

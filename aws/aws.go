@@ -41,13 +41,13 @@ type Cloud struct {
 	region    string
 	log       *slog.Logger
 
-	autoscaling *autoscaling.Client
-	eks         *eks.Client
-	pricing     *pricing.Client
-	catalog     *catalog
-	optional    *optionalActions
-	protection  protection
-	refreshes   refreshSchedule
+	autoscaling   *autoscaling.Client
+	eks           *eks.Client
+	pricing       *pricing.Client
+	catalog       *catalog
+	optional      *optionalActions
+	protection    protection
+	specRefreshes refreshSchedule
 	// nodegroups has EKS's last answers, which stand in for it until retryEKSAt.
 	nodegroups cache[string, ekstypes.Nodegroup]
 	retryEKSAt atomic.Pointer[time.Time]

@@ -10,9 +10,9 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// likelyTypes is how many of the types that meet a group's instance requirements count
+// maxPricedTypes is how many of the types that meet a group's instance requirements count
 // towards its price. Hundreds may meet them, and Auto Scaling favours the cheap ones.
-const likelyTypes = 10
+const maxPricedTypes = 10
 
 // billingOf takes the variants in the order of the group's overrides. The defaults
 // are those of the API's InstancesDistribution.
@@ -27,12 +27,12 @@ func billingOf(asg astypes.AutoScalingGroup, settings launchSettings, variants [
 		slices.SortFunc(billing.Types, func(a, b cloud.InstanceType) int {
 			return cmp.Or(cmp.Compare(a.Accelerators, b.Accelerators), cmp.Compare(a.CPUs, b.CPUs), cmp.Compare(a.GiB, b.GiB), cmp.Compare(a.Name, b.Name))
 		})
-		billing.Types, billing.OnDemandChoice = billing.Types[:min(len(billing.Types), likelyTypes)], cloud.CheapestType
+		billing.Types, billing.OnDemandChoice = billing.Types[:min(len(billing.Types), maxPricedTypes)], cloud.CheapestType
 	}
 	if policy := asg.MixedInstancesPolicy; policy != nil && policy.InstancesDistribution != nil {
-		shares := policy.InstancesDistribution
-		billing.OnDemandBase = int(aws.ToInt32(shares.OnDemandBaseCapacity))
-		if percent := shares.OnDemandPercentageAboveBaseCapacity; percent != nil {
+		distribution := policy.InstancesDistribution
+		billing.OnDemandBase = int(aws.ToInt32(distribution.OnDemandBaseCapacity))
+		if percent := distribution.OnDemandPercentageAboveBaseCapacity; percent != nil {
 			billing.SpotShare = float64(100-*percent) / 100
 		}
 	}
@@ -44,9 +44,9 @@ func billingOf(asg astypes.AutoScalingGroup, settings launchSettings, variants [
 
 func (v variant) billedType() cloud.InstanceType {
 	t := cloud.InstanceType{
-		Name: string(v.info.InstanceType),
-		CPUs: float64(aws.ToInt32(v.info.VCpuInfo.DefaultVCpus)),
-		GiB:  float64(aws.ToInt64(v.info.MemoryInfo.SizeInMiB)) / 1024,
+		Name: string(v.typeInfo.InstanceType),
+		CPUs: float64(aws.ToInt32(v.typeInfo.VCpuInfo.DefaultVCpus)),
+		GiB:  float64(aws.ToInt64(v.typeInfo.MemoryInfo.SizeInMiB)) / 1024,
 	}
 	for name, count := range v.acceleratorDevices() {
 		if name != "aws.amazon.com/neuroncore" {

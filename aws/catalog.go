@@ -114,7 +114,7 @@ func (c *catalog) matchingTypes(ctx context.Context, requirements string, arch e
 // adds a warning to spec, since the group may be able to launch all the same.
 func (c *catalog) image(ctx context.Context, spec *cloud.MachineSpec, id string) (ec2types.Image, error) {
 	if !strings.HasPrefix(id, "ami-") {
-		// The path of an SSM parameter says as much as an image's name.
+		// The ID is the path of an SSM parameter, which shows the family and architecture as an image's name does.
 		return ec2types.Image{Name: &id}, nil
 	}
 	if image, known := c.images.load(id); known {

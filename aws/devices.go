@@ -18,16 +18,16 @@ var gpuResources = map[string]corev1.ResourceName{"nvidia": cloud.NvidiaGPU, "am
 // acceleratorDevices counts GPUs and Neuron devices by resource name.
 func (v variant) acceleratorDevices() map[corev1.ResourceName]int64 {
 	devices := map[corev1.ResourceName]int64{}
-	if v.info.GpuInfo != nil {
-		for _, gpu := range v.info.GpuInfo.Gpus {
+	if v.typeInfo.GpuInfo != nil {
+		for _, gpu := range v.typeInfo.GpuInfo.Gpus {
 			if name, known := gpuResources[strings.ToLower(aws.ToString(gpu.Manufacturer))]; known {
 				// A fraction of a GPU has a count of zero, and is one device.
 				devices[name] += int64(cmp.Or(aws.ToInt32(gpu.Count), aws.ToInt32(gpu.LogicalGpuCount)))
 			}
 		}
 	}
-	if v.info.NeuronInfo != nil {
-		for _, neuron := range v.info.NeuronInfo.NeuronDevices {
+	if v.typeInfo.NeuronInfo != nil {
+		for _, neuron := range v.typeInfo.NeuronInfo.NeuronDevices {
 			count := int64(aws.ToInt32(neuron.Count))
 			devices["aws.amazon.com/neuron"] += count
 			if neuron.CoreInfo != nil {
@@ -38,14 +38,14 @@ func (v variant) acceleratorDevices() map[corev1.ResourceName]int64 {
 	return devices
 }
 
-func (v variant) accelerators() (total int64) {
+func (v variant) acceleratorCount() (total int64) {
 	for _, count := range v.acceleratorDevices() {
 		total += count
 	}
 	return total
 }
 
-func (n node) setDevices(spec *cloud.MachineSpec) {
+func (n possibleNode) setDevices(spec *cloud.MachineSpec) {
 	set := func(source string, name corev1.ResourceName, least, most int64) {
 		if most > 0 {
 			spec.SetResource(source, name, cloud.Count(most), cloud.Count(least), cloud.Count(most))
@@ -71,7 +71,7 @@ func (n node) setDevices(spec *cloud.MachineSpec) {
 		// on in a ConfigMap: https://docs.aws.amazon.com/eks/latest/userguide/cni-increase-ip-addresses-procedure.html
 		_, addresses := n.interfaces()
 		each := int64(16)
-		if n.info.Hypervisor == ec2types.InstanceTypeHypervisorXen {
+		if n.typeInfo.Hypervisor == ec2types.InstanceTypeHypervisorXen {
 			each = 1
 		}
 		set("network interface, with or without prefix delegation", "vpc.amazonaws.com/PrivateIPv4Address", addresses-1, (addresses-1)*each)

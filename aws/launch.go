@@ -25,10 +25,10 @@ import (
 
 var launchInstances = optionalAction{"autoscaling:LaunchInstances", "groups grow by SetDesiredCapacity, and AWS chooses the zones"}
 
-// launchZones is empty for a group that must grow by its desired capacity.
-func (c *Cloud) launchZones(asg astypes.AutoScalingGroup) []string {
+// directLaunchZones is empty for a group that must grow by its desired capacity.
+func (c *Cloud) directLaunchZones(asg astypes.AutoScalingGroup) []string {
 	supported := launchSettingsOf(asg).ref.Configuration == "" && asg.WarmPoolConfiguration == nil && !mixesSpotAndOnDemand(asg)
-	if !supported || suspended(asg, "Launch") || controlsZones(asg) || c.optional.denied(launchInstances, aws.ToString(asg.AutoScalingGroupName)) {
+	if !supported || suspended(asg, "Launch") || managesZoneBalance(asg) || c.optional.denied(launchInstances, aws.ToString(asg.AutoScalingGroupName)) {
 		return nil
 	}
 	return zonesOf(asg)
@@ -38,14 +38,14 @@ func mixesSpotAndOnDemand(asg astypes.AutoScalingGroup) bool {
 	if asg.MixedInstancesPolicy == nil || asg.MixedInstancesPolicy.InstancesDistribution == nil {
 		return false
 	}
-	shares := asg.MixedInstancesPolicy.InstancesDistribution
-	onDemand := aws.ToInt32(cmp.Or(shares.OnDemandPercentageAboveBaseCapacity, aws.Int32(100)))
-	return onDemand < 100 && (onDemand > 0 || aws.ToInt32(shares.OnDemandBaseCapacity) > 0)
+	distribution := asg.MixedInstancesPolicy.InstancesDistribution
+	onDemand := aws.ToInt32(cmp.Or(distribution.OnDemandPercentageAboveBaseCapacity, aws.Int32(100)))
+	return onDemand < 100 && (onDemand > 0 || aws.ToInt32(distribution.OnDemandBaseCapacity) > 0)
 }
 
-// controlsZones reports whether a chosen zone would work against the group's own settings.
-// AZRebalance would answer it by launching in another zone, and terminating a node.
-func controlsZones(asg astypes.AutoScalingGroup) bool {
+// managesZoneBalance reports whether the group's settings would conflict with a launch in a zone that
+// nodeweir chooses. AZRebalance, for example, would then launch in another zone and terminate a node.
+func managesZoneBalance(asg astypes.AutoScalingGroup) bool {
 	strategy := cmp.Or(asg.AvailabilityZoneDistribution, &astypes.AvailabilityZoneDistribution{}).CapacityDistributionStrategy
 	shifts := asg.AvailabilityZoneImpairmentPolicy != nil && aws.ToBool(asg.AvailabilityZoneImpairmentPolicy.ZonalShiftEnabled)
 	return len(asg.AvailabilityZones) > 1 &&
@@ -73,13 +73,13 @@ func (c *Cloud) LaunchDirectly(ctx context.Context, g cloud.Group, r cloud.Direc
 		// The call can time out while its fleet is still being created. The same token finds the result.
 		return cloud.DirectLaunchResult{}, fmt.Errorf("%s: %w: the reply has neither instances nor errors", launchInstances.name, cloud.ErrSafeToResend)
 	case cause == otherCause:
-		// The cause may be a permission that nodeweir's role lacks, and the group's own role has.
+		// nodeweir's role may lack a permission that the group's own role has, so Increase may still work.
 		return cloud.DirectLaunchResult{}, c.disableDirectLaunch(g, fmt.Errorf("%s: %s: %s", launchInstances.name, result.Failure.Code, result.Failure.Message))
 	}
 	return result, nil
 }
 
-// noSuchZone is in no group, and tells a reader of CloudTrail what the call was for.
+// noSuchZone is a zone that no group has. Its name tells a reader of CloudTrail what the call was for.
 const noSuchZone = "nodeweir-permission-check"
 
 // CanLaunchDirectly asks for a launch that AWS must reject, since LaunchInstances has no dry run. The
@@ -175,7 +175,7 @@ func (c *Cloud) launchCallError(g cloud.Group, err error) error {
 }
 
 // isUnimplemented recognises how emulators of AWS answer an action that they lack: with
-// status 501, or with a 500 that has no error code, as AWS's own always has.
+// status 501, or with a 500 that has no error code. A 500 from AWS itself always has one.
 func isUnimplemented(err error) bool {
 	response, answered := errors.AsType[*smithyhttp.ResponseError](err)
 	if !answered {
@@ -186,11 +186,11 @@ func isUnimplemented(err error) bool {
 		response.HTTPStatusCode() == http.StatusInternalServerError && (!hasCode || coded.ErrorCode() == "UnknownError")
 }
 
-// disableDirectLaunch empties the group's DirectLaunchZones for retryDeniedAfter. It is no warning,
+// disableDirectLaunch empties the group's DirectLaunchZones for retryDeniedAfter. It raises no warning,
 // since most policies lack the permission and work well without it.
 func (c *Cloud) disableDirectLaunch(g cloud.Group, cause error) error {
 	if first := c.optional.deny(launchInstances, g.ID); first {
-		c.log.Info("LaunchInstances is not available", "pool", g.ID, "cause", cause, "effect", launchInstances.effect)
+		c.log.Info("LaunchInstances is not available", "pool", g.ID, "cause", cause, "effect", launchInstances.ifDenied)
 	}
 	return fmt.Errorf("%w: %w", cloud.ErrCannotLaunchDirectly, cause)
 }

@@ -65,12 +65,12 @@ func launchSettingsOf(asg astypes.AutoScalingGroup) launchSettings {
 		overrides: policy.LaunchTemplate.Overrides,
 	}
 	// InstancesDistribution has the defaults.
-	shares := cmp.Or(policy.InstancesDistribution, &astypes.InstancesDistribution{})
-	settings.spot = shares.OnDemandPercentageAboveBaseCapacity != nil && *shares.OnDemandPercentageAboveBaseCapacity == 0
-	strategy := cmp.Or(aws.ToString(shares.OnDemandAllocationStrategy), "prioritized")
+	distribution := cmp.Or(policy.InstancesDistribution, &astypes.InstancesDistribution{})
+	settings.spot = distribution.OnDemandPercentageAboveBaseCapacity != nil && *distribution.OnDemandPercentageAboveBaseCapacity == 0
+	strategy := cmp.Or(aws.ToString(distribution.OnDemandAllocationStrategy), "prioritized")
 	settings.cheapestOnDemand = strategy == "lowest-price"
 	if settings.spot {
-		strategy = aws.ToString(shares.SpotAllocationStrategy)
+		strategy = aws.ToString(distribution.SpotAllocationStrategy)
 	}
 	settings.prioritized = strings.HasSuffix(strategy, "prioritized") && len(settings.overrides) > 0 && settings.overrides[0].InstanceType != nil
 	return settings

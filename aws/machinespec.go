@@ -43,14 +43,14 @@ func (c *Cloud) MachineSpec(ctx context.Context, g cloud.Group) (cloud.MachineSp
 		common.Billing = billingOf(asg, settings, variants)
 		spec = mixOf(variants, common, settings)
 	} else {
-		spec = withoutEC2(common, asg, nodegroup)
+		spec = partialMachineSpec(common, asg, nodegroup)
 	}
 	if len(asg.AvailabilityZoneIds) == 1 {
 		spec.Labels[zoneIDLabel] = asg.AvailabilityZoneIds[0]
 	}
 	declareTags(&spec, tags)
 	declareNodegroup(&spec, nodegroup)
-	spec.ReadGPUSharingLabels()
+	spec.ApplyGPUSharingLabels()
 	declareResourceTags(&spec, "tag", tags)
 	declareResourceTags(&spec, "node group tag", nodegroup.Tags)
 
@@ -58,12 +58,12 @@ func (c *Cloud) MachineSpec(ctx context.Context, g cloud.Group) (cloud.MachineSp
 	case !retryAt.IsZero():
 		spec.Expires = retryAt
 	case nodegroup.NodegroupName != nil, errors.Is(err, cloud.ErrForbidden):
-		spec.Expires = c.refreshes.next(g.ID)
+		spec.Expires = c.specRefreshes.next(g.ID)
 	case settings.usesAlias():
 		spec.Expires = c.catalog.aliases.expiry()
 	}
 	if err != nil {
-		return cloud.MachineSpec{}, &cloud.PartialMachineError{MachineSpec: spec, Err: err}
+		return cloud.MachineSpec{}, &cloud.PartialMachineSpecError{MachineSpec: spec, Err: err}
 	}
 	return spec, nil
 }
@@ -73,12 +73,12 @@ func mixOf(variants []variant, common cloud.MachineSpec, settings launchSettings
 		// Among types with the same CPUs and memory, the one with the fewest accelerators and
 		// then the fewest pods counts as the smallest.
 		slices.SortStableFunc(variants, func(a, b variant) int {
-			return cmp.Or(cmp.Compare(a.accelerators(), b.accelerators()), cmp.Compare(a.eniPods(), b.eniPods()))
+			return cmp.Or(cmp.Compare(a.acceleratorCount(), b.acceleratorCount()), cmp.Compare(a.eniPodLimit(), b.eniPodLimit()))
 		})
 	}
 	specs := make([]cloud.MachineSpec, len(variants))
 	for i, v := range variants {
-		specs[i] = v.describe(common, settings)
+		specs[i] = v.baseMachineSpec(common, settings)
 		declareUserData(&specs[i], v.launchSpec.userData)
 		v.setResources(&specs[i])
 	}
@@ -88,11 +88,11 @@ func mixOf(variants []variant, common cloud.MachineSpec, settings launchSettings
 	return cloud.Mix(cloud.Smallest(specs), specs)
 }
 
-// describe fills in what kind of machine this variant is.
-func (v variant) describe(spec cloud.MachineSpec, settings launchSettings) cloud.MachineSpec {
+// baseMachineSpec fills in what kind of machine this variant is.
+func (v variant) baseMachineSpec(spec cloud.MachineSpec, settings launchSettings) cloud.MachineSpec {
 	spec.Warnings = slices.Clone(spec.Warnings)
 	spec.LaunchConfig = settings.launchConfig(v.launchSpec.ref)
-	spec.Type, spec.Arch, spec.OS, spec.Labels = string(v.info.InstanceType), v.arch(), "linux", map[string]string{}
+	spec.Type, spec.Arch, spec.OS, spec.Labels = string(v.typeInfo.InstanceType), v.arch(), "linux", map[string]string{}
 	spec.Spot = settings.spot || v.launchSpec.spot || v.nodegroup.CapacityType == ekstypes.CapacityTypesSpot
 	if v.family() == userdata.Windows {
 		spec.OS = "windows"

@@ -64,8 +64,8 @@ func (c *Cloud) nodegroup(ctx context.Context, spec *cloud.MachineSpec, tags map
 		spec.WarnTemplate(fmt.Sprintf("the group's tags name node group %q of cluster %q, which EKS does not know", name, cluster),
 			"correct the tags "+clusterTag+" and "+nodegroupTag+", or remove them if the group is self-managed")
 	case answered, errors.Is(err, cloud.ErrThrottled), errors.Is(err, cloud.ErrRejected), errors.Is(err, cloud.ErrForbidden), err != nil && ctx.Err() != nil:
-		// This will pass, and a template without the group's taints would cause scale-ups for
-		// pods that cannot run there.
+		// The error should be temporary, so fail instead of returning a template without the group's
+		// taints. That would cause scale-ups for pods that cannot run there.
 		return ekstypes.Nodegroup{}, time.Time{}, err
 	case err != nil:
 		c.log.Debug("the EKS API gave no answer", "error", err)
@@ -88,12 +88,12 @@ func declareNodegroup(spec *cloud.MachineSpec, nodegroup ekstypes.Nodegroup) {
 	if nodegroup.DiskSize != nil {
 		labels["diskSize"] = strconv.Itoa(int(*nodegroup.DiskSize))
 	}
-	for key, value := range cloud.InOrder(labels) {
+	for key, value := range cloud.SortedByKey(labels) {
 		if value != "" && cloud.CheckLabel(key, value) == nil {
 			spec.DeclareLabel(fromNodegroup, key, value)
 		}
 	}
-	for key, value := range cloud.InOrder(nodegroup.Labels) {
+	for key, value := range cloud.SortedByKey(nodegroup.Labels) {
 		spec.DeclareLabel(fromNodegroup, key, value)
 	}
 	for _, taint := range nodegroup.Taints {

@@ -14,8 +14,8 @@ import (
 
 // optionalAction is an IAM action that nodeweir can do without.
 type optionalAction struct {
-	name   string
-	effect string
+	name     string
+	ifDenied string
 }
 
 var (
@@ -26,7 +26,7 @@ var (
 )
 
 func (a optionalAction) warn(spec *cloud.MachineSpec) {
-	spec.Warn(condition.New(condition.OptionalPermissionMissing, fmt.Sprintf("%s is not permitted, so %s", a.name, a.effect), cloud.GrantPermission))
+	spec.Warn(condition.New(condition.OptionalPermissionMissing, fmt.Sprintf("%s is not permitted, so %s", a.name, a.ifDenied), cloud.GrantPermissionFix))
 }
 
 // retryDeniedAfter lets a corrected IAM policy take effect without a restart, yet keeps
@@ -36,8 +36,8 @@ const retryDeniedAfter = 15 * time.Minute
 // anyResource is for the actions that an IAM policy cannot limit to some resources.
 const anyResource = "*"
 
-// request is an action on a resource. A policy may allow it on one and not on another.
-type request struct {
+// actionOnResource is an action on a resource. A policy may allow it on one and not on another.
+type actionOnResource struct {
 	action   optionalAction
 	resource string
 }
@@ -47,20 +47,20 @@ type optionalActions struct {
 	log *slog.Logger
 
 	mu       sync.Mutex
-	deniedAt map[request]time.Time
+	deniedAt map[actionOnResource]time.Time
 	reported map[optionalAction]bool
 }
 
 func newOptionalActions(log *slog.Logger) *optionalActions {
-	return &optionalActions{log: log, deniedAt: map[request]time.Time{}, reported: map[optionalAction]bool{}}
+	return &optionalActions{log: log, deniedAt: map[actionOnResource]time.Time{}, reported: map[optionalAction]bool{}}
 }
 
 // denied reports whether the request was denied within retryDeniedAfter.
 func (o *optionalActions) denied(action optionalAction, resource string) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	maps.DeleteFunc(o.deniedAt, func(_ request, at time.Time) bool { return time.Since(at) >= retryDeniedAfter })
-	_, denied := o.deniedAt[request{action, resource}]
+	maps.DeleteFunc(o.deniedAt, func(_ actionOnResource, at time.Time) bool { return time.Since(at) >= retryDeniedAfter })
+	_, denied := o.deniedAt[actionOnResource{action, resource}]
 	return denied
 }
 
@@ -78,7 +78,7 @@ func (o *optionalActions) try(action optionalAction, resource string, call func(
 	}
 
 	if first := o.deny(action, resource); first {
-		o.log.Warn("an optional permission is missing", "action", action.name, "resource", resource, "effect", action.effect)
+		o.log.Warn("an optional permission is missing", "action", action.name, "resource", resource, "effect", action.ifDenied)
 	}
 	return false, nil
 }
@@ -88,6 +88,6 @@ func (o *optionalActions) deny(action optionalAction, resource string) (first bo
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	first = !o.reported[action]
-	o.deniedAt[request{action, resource}], o.reported[action] = time.Now(), true
+	o.deniedAt[actionOnResource{action, resource}], o.reported[action] = time.Now(), true
 	return first
 }

@@ -10,7 +10,7 @@ import (
 // interfaces returns how many network interfaces the default network card takes, and how many
 // addresses each has. The first address belongs to the interface itself.
 func (v variant) interfaces() (count, addressesEach int64) {
-	network := v.info.NetworkInfo
+	network := v.typeInfo.NetworkInfo
 	if network == nil {
 		return 0, 1
 	}
@@ -23,8 +23,8 @@ func (v variant) interfaces() (count, addressesEach int64) {
 	return int64(aws.ToInt32(interfaces)), max(1, int64(aws.ToInt32(network.Ipv4AddressesPerInterface)))
 }
 
-// eniPods is how many pods the VPC CNI has addresses for, plus two on the host's network.
-func (v variant) eniPods() int64 {
+// eniPodLimit is how many pods the VPC CNI has addresses for, plus two on the host's network.
+func (v variant) eniPodLimit() int64 {
 	count, addresses := v.interfaces()
 	if count == 0 {
 		return kubelet.DefaultMaxPods
@@ -32,9 +32,9 @@ func (v variant) eniPods() int64 {
 	return count*(addresses-1) + 2
 }
 
-// imagePods returns bounds on the pod limit that one of EKS's Linux images works out.
-func (n node) imagePods() (least, most int64) {
-	eni := n.eniPods()
+// imagePodLimit returns bounds on the pod limit that one of EKS's Linux images works out.
+func (n possibleNode) imagePodLimit() (least, most int64) {
+	eni := n.eniPodLimit()
 	if n.MaxPodsExpression == nil {
 		return eni, eni
 	}
@@ -42,11 +42,11 @@ func (n node) imagePods() (least, most int64) {
 	if limit, known := n.MaxPodsExpression.MaxPods(count, addresses, eni); known {
 		return limit, limit
 	}
-	return kubelet.Settings{MaxPods: kubelet.Unknown}.Pods(n.vCPUs(), eni, eni, n.ignore)
+	return kubelet.Settings{MaxPods: kubelet.Unknown}.PodLimit(n.vCPUs(), eni, eni, n.onInvalid)
 }
 
-func (n node) pods() (least, most int64, source string) {
-	least, most = n.imagePods()
+func (n possibleNode) podLimit() (least, most int64, source string) {
+	least, most = n.imagePodLimit()
 	source = "network interfaces"
 	switch family := n.family(); {
 	case n.MaxPodsExpression != nil:
@@ -57,10 +57,10 @@ func (n node) pods() (least, most int64, source string) {
 		// EKS may cap a managed group's limit.
 		least = min(least, kubelet.DefaultMaxPods)
 	}
-	settings := n.kubelet(kubelet.Settings{})
+	settings := n.kubeletSettings(kubelet.Settings{})
 	if settings.MaxPods != "" || settings.PodsPerCore != "" {
 		source = fromUserData
 	}
-	least, most = settings.Pods(n.vCPUs(), least, most, n.ignore)
+	least, most = settings.PodLimit(n.vCPUs(), least, most, n.onInvalid)
 	return least, most, source
 }

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// protectFor is longer than a launch takes that was in flight when it was cancelled.
+	// protectFor is long enough for a launch that was already in flight to finish after it is cancelled.
 	protectFor = 30 * time.Second
 	// forgetRecordAfter is when to give up on protection that cannot be removed, as when its
 	// group is gone.
@@ -137,11 +137,11 @@ func (c *Cloud) removeExpiredProtection(ctx context.Context) {
 				continue
 			}
 			removed, err := c.unprotect(ctx, key, record)
-			expired := !removed && time.Since(record.Until) > forgetRecordAfter
-			if err != nil || expired {
-				c.log.Warn("could not remove scale-in protection", "pool", record.Group, "instances", record.InstanceIDs, "willRetry", !expired, "error", err)
+			giveUp := !removed && time.Since(record.Until) > forgetRecordAfter
+			if err != nil || giveUp {
+				c.log.Warn("could not remove scale-in protection", "pool", record.Group, "instances", record.InstanceIDs, "willRetry", !giveUp, "error", err)
 			}
-			if removed || expired {
+			if removed || giveUp {
 				// Another replica may have renewed it meanwhile.
 				c.deleteRecord(ctx, store, key, func(now protectionRecord) bool { return now.Until.Equal(record.Until) })
 			}

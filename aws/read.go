@@ -40,12 +40,12 @@ func (c *Cloud) List(ctx context.Context) (cloud.Listing, error) {
 	}
 	for _, name := range c.namesMissingFrom(found) {
 		listing.Groups = append(listing.Groups, cloud.Group{
-			ID: name, Name: name, Scope: c.scope(astypes.AutoScalingGroup{}), HasInstances: true,
+			ID: name, Name: name, Scope: c.scope(astypes.AutoScalingGroup{}), InstancesListed: true,
 			Refusal: condition.New(condition.GroupNotFound, "there is no Auto Scaling group of this name in "+c.region, "check the name, the region and the account"),
 		})
 	}
 	if len(listing.Groups) == 0 {
-		listing.Searched = c.describeSearch(ctx)
+		listing.SearchSummary = c.describeSearch(ctx)
 	}
 	c.removeExpiredProtection(ctx)
 

@@ -15,13 +15,13 @@ const fromUserData = "user data"
 var (
 	// No pod selects these labels, and they would keep the autoscaler from balancing empty
 	// groups that are otherwise alike.
-	eksRecordLabels = []string{"eks.amazonaws.com/nodegroup-image", "eks.amazonaws.com/sourceLaunchTemplateId", "eks.amazonaws.com/sourceLaunchTemplateVersion"}
+	eksProvenanceLabels = []string{"eks.amazonaws.com/nodegroup-image", "eks.amazonaws.com/sourceLaunchTemplateId", "eks.amazonaws.com/sourceLaunchTemplateVersion"}
 	// startupTaintKey matches keys such as node.cilium.io/agent-not-ready.
 	startupTaintKey = regexp.MustCompile(`(?i)not-?ready|startup|uninitialized|unregistered|-taint\.cluster-autoscaler`)
 )
 
-// declareUserData applies the labels and taints that the kubelet registers with in every
-// outcome. Its warnings quote none of the user data.
+// declareUserData applies the kubelet's labels and taints that are the same in every outcome
+// of the user data. Its warnings quote none of the user data.
 func declareUserData(spec *cloud.MachineSpec, data userdata.UserData) {
 	if data.Incomplete {
 		spec.WarnTemplate("a part of the user data is malformed or too complex to read, so the template is less exact",
@@ -32,12 +32,12 @@ func declareUserData(spec *cloud.MachineSpec, data userdata.UserData) {
 		all = append(all, outcome.Config.Override(outcome.Flags))
 	}
 
-	for key, value := range cloud.InOrder(all[0].Labels) {
+	for key, value := range cloud.SortedByKey(all[0].Labels) {
 		differs := func(s kubelet.Settings) bool {
 			other, has := s.Labels[key]
 			return !has || other != value
 		}
-		if kubelet.IsUnknown(key+value) || cloud.IsMachineLabel(key) || slices.Contains(eksRecordLabels, key) || slices.ContainsFunc(all, differs) {
+		if kubelet.IsUnknown(key+value) || cloud.IsMachineLabel(key) || slices.Contains(eksProvenanceLabels, key) || slices.ContainsFunc(all, differs) {
 			continue
 		}
 		if cloud.CheckLabel(key, value) != nil {

@@ -19,20 +19,20 @@ const (
 	mebibyte = 1 << 20
 	gibibyte = 1 << 30
 
-	// defaultVolume is the size in GiB of the pod volume in EKS's Linux images.
-	defaultVolume = 20
+	// defaultVolumeGiB is the size in GiB of the pod volume in EKS's Linux images.
+	defaultVolumeGiB = 20
 )
 
-// setResources gives spec a range for each resource that covers all that the user data and the
-// image may make of the instance.
+// setResources gives spec a range for each resource. The range covers every outcome of the user
+// data, and every kubelet configuration that the image may write.
 func (v variant) setResources(spec *cloud.MachineSpec) {
 	// The error would quote the user data.
-	ignore := func(setting string, _ error) {
+	onInvalid := func(setting string, _ error) {
 		spec.WarnTemplate(fmt.Sprintf("%s: ignoring %s, which is not valid", fromUserData, setting), "correct it, since the kubelet may refuse to start")
 	}
 	var all *cloud.MachineSpec
 	for _, outcome := range v.launchSpec.userData.Outcomes {
-		n := node{variant: v, Outcome: outcome, ignore: ignore}
+		n := possibleNode{variant: v, Outcome: outcome, onInvalid: onInvalid}
 		for _, defaults := range n.imageDefaults() {
 			if one := n.resources(defaults); all == nil {
 				all = &one
@@ -46,57 +46,57 @@ func (v variant) setResources(spec *cloud.MachineSpec) {
 	}
 }
 
-// node is a variant with one outcome of its user data.
-type node struct {
+// possibleNode is a variant with one outcome of its user data.
+type possibleNode struct {
 	variant
 	userdata.Outcome
-	ignore kubelet.Ignore
+	onInvalid kubelet.InvalidSettingFunc
 }
 
-func (n node) kubelet(defaults kubelet.Settings) kubelet.Settings {
+func (n possibleNode) kubeletSettings(defaults kubelet.Settings) kubelet.Settings {
 	return defaults.Merge(n.Config).Override(n.Flags)
 }
 
-// imageDefaults returns the ends of the range of kubelet configurations that the image may
-// write. EKS's images reserve memory for each pod (awslabs/amazon-eks-ami,
+// imageDefaults returns the two kubelet configurations that reserve the least and the most, of those
+// that the image may write. EKS's images reserve memory for each pod (awslabs/amazon-eks-ami,
 // nodeadm/internal/kubelet/config.go).
-func (n node) imageDefaults() []kubelet.Settings {
-	cpu := kubelet.TieredCPU(n.vCPUs())
+func (n possibleNode) imageDefaults() []kubelet.Settings {
+	cpu := kubelet.TieredCPUReservation(n.vCPUs())
 	reservingFor := func(pods int64) kubelet.Settings {
 		return kubelet.Settings{KubeReserved: map[string]string{"cpu": cpu.String(), "memory": fmt.Sprintf("%dMi", 255+11*pods), "ephemeral-storage": "1Gi"}}
 	}
 	switch n.family() {
 	case userdata.AmazonLinux:
 		// maxPods does not change the reservation, but maxPodsExpression does.
-		least, most := n.imagePods()
+		least, most := n.imagePodLimit()
 		thresholds := kubelet.Settings{EvictionHard: kubelet.DefaultEvictionHard()}
 		return []kubelet.Settings{reservingFor(least).Merge(thresholds), reservingFor(most).Merge(thresholds)}
 	case userdata.Bottlerocket:
-		// It goes by maxPods (bottlerocket-os/bottlerocket#4472).
-		least, most, _ := n.pods()
+		// Bottlerocket's reservation does depend on maxPods (bottlerocket-os/bottlerocket#4472).
+		least, most, _ := n.podLimit()
 		return []kubelet.Settings{reservingFor(least), reservingFor(most)}
 	default:
-		return []kubelet.Settings{{}, reservingFor(n.eniPods())}
+		return []kubelet.Settings{{}, reservingFor(n.eniPodLimit())}
 	}
 }
 
-func (n node) resources(defaults kubelet.Settings) (spec cloud.MachineSpec) {
-	fewestPods, mostPods, source := n.pods()
+func (n possibleNode) resources(defaults kubelet.Settings) (spec cloud.MachineSpec) {
+	fewestPods, mostPods, source := n.podLimit()
 	spec.SetResource(source, corev1.ResourcePods, cloud.Count(mostPods), cloud.Count(fewestPods), cloud.Count(mostPods))
 	n.setDevices(&spec)
 
-	settings := n.kubelet(defaults)
+	settings := n.kubeletSettings(defaults)
 	leastMemory, mostMemory := n.memory()
 	fewestHuge, mostHuge := n.setHugePages(&spec, mostMemory)
 	leastDisk, mostDisk, disk := n.disk()
-	capacity := sizes(n.vCPUs(), mostMemory, mostDisk)
-	withheld, _ := settings.Withheld(capacity, n.ignore)
-	most := cloud.Subtract(capacity, withheld, sizes(0, fewestHuge, 0))
+	capacity := resourceList(n.vCPUs(), mostMemory, mostDisk)
+	withheld, _ := settings.Withheld(capacity, n.onInvalid)
+	most := cloud.Subtract(capacity, withheld, resourceList(0, fewestHuge, 0))
 
-	smallest := sizes(n.vCPUs(), leastMemory, leastDisk)
-	_, withheld = settings.Withheld(smallest, n.ignore)
+	smallest := resourceList(n.vCPUs(), leastMemory, leastDisk)
+	_, withheld = settings.Withheld(smallest, n.onInvalid)
 	// Partitions and the file system take up to 3% of a disk.
-	least := cloud.Subtract(smallest, withheld, sizes(0, mostHuge, leastDisk/100*3))
+	least := cloud.Subtract(smallest, withheld, resourceList(0, mostHuge, leastDisk/100*3))
 
 	reservation := n.reservationSource()
 	spec.SetResource("instance type"+reservation, corev1.ResourceCPU, *capacity.Cpu(), *least.Cpu(), *most.Cpu())
@@ -108,7 +108,7 @@ func (n node) resources(defaults kubelet.Settings) (spec cloud.MachineSpec) {
 	return spec
 }
 
-func sizes(cpus, memory, disk int64) corev1.ResourceList {
+func resourceList(cpus, memory, disk int64) corev1.ResourceList {
 	return corev1.ResourceList{corev1.ResourceCPU: cloud.Count(cpus), corev1.ResourceMemory: cloud.Bytes(memory), corev1.ResourceEphemeralStorage: cloud.Bytes(disk)}
 }
 
@@ -116,8 +116,8 @@ func wholeMi(size *resource.Quantity) resource.Quantity {
 	return cloud.Bytes(size.Value() / mebibyte * mebibyte)
 }
 
-func (n node) reservationSource() string {
-	switch s := n.kubelet(kubelet.Settings{}); {
+func (n possibleNode) reservationSource() string {
+	switch s := n.kubeletSettings(kubelet.Settings{}); {
 	case len(s.KubeReserved)+len(s.SystemReserved)+len(s.EvictionHard)+len(s.ReservedCPUs) > 0:
 		return ", less the reservations of " + fromUserData
 	case n.family() == userdata.AmazonLinux, n.family() == userdata.Bottlerocket:
@@ -127,23 +127,23 @@ func (n node) reservationSource() string {
 }
 
 func (v variant) vCPUs() int64 {
-	return cmp.Or(v.launchSpec.vCPUs, int64(aws.ToInt32(v.info.VCpuInfo.DefaultVCpus)))
+	return cmp.Or(v.launchSpec.vCPUs, int64(aws.ToInt32(v.typeInfo.VCpuInfo.DefaultVCpus)))
 }
 
 // memory returns bounds on the memory that the kernel will report, which no API gives. The
 // kernel's page structures take 1.5% on any machine. Observed Nitro nodes report 2.7% to
 // 9.6% less than the nominal amount, and the smallest types lose the most.
 func (v variant) memory() (least, most int64) {
-	nominal := aws.ToInt64(v.info.MemoryInfo.SizeInMiB) * mebibyte
+	nominal := aws.ToInt64(v.typeInfo.MemoryInfo.SizeInMiB) * mebibyte
 	most = nominal - nominal*15/1000
-	if v.info.Hypervisor == ec2types.InstanceTypeHypervisorNitro {
+	if v.typeInfo.Hypervisor == ec2types.InstanceTypeHypervisorNitro {
 		most = nominal - nominal*25/1000
 	}
 	return nominal - nominal*75/1000 - 64*mebibyte, most
 }
 
-// setHugePages returns bounds on the bytes that they take of the memory.
-func (n node) setHugePages(spec *cloud.MachineSpec, memory int64) (least, most int64) {
+// setHugePages adds the huge pages to spec, and returns bounds on the bytes of memory that they take.
+func (n possibleNode) setHugePages(spec *cloud.MachineSpec, memory int64) (least, most int64) {
 	for size, text := range n.HugePages {
 		fewestPages, mostPages := int64(0), memory/size
 		if count, err := strconv.ParseUint(text, 10, 32); err == nil {
@@ -160,27 +160,27 @@ func (n node) setHugePages(spec *cloud.MachineSpec, memory int64) (least, most i
 }
 
 // disk returns bounds on the size in bytes of the disk with the kubelet's directory.
-func (n node) disk() (least, most int64, source string) {
-	var store int64
-	if info := n.info.InstanceStorageInfo; info != nil {
-		store = aws.ToInt64(info.TotalSizeInGB) * 1e9
+func (n possibleNode) disk() (least, most int64, source string) {
+	var instanceStoreBytes int64
+	if info := n.typeInfo.InstanceStorageInfo; info != nil {
+		instanceStoreBytes = aws.ToInt64(info.TotalSizeInGB) * 1e9
 	}
-	if n.Storage == userdata.InstanceStore && store > 0 {
-		return store, store, "instance store"
+	if n.Storage == userdata.InstanceStore && instanceStoreBytes > 0 {
+		return instanceStoreBytes, instanceStoreBytes, "instance store"
 	}
-	least, most = n.imageVolume(), n.imageVolume()
+	least, most = n.podVolumeBytes(), n.podVolumeBytes()
 	if n.Storage != userdata.AnyDisk {
 		return least, most, "EBS volume"
 	}
 	for _, giB := range n.launchSpec.volumes {
 		least, most = min(least, cmp.Or(giB*gibibyte, least)), max(most, giB*gibibyte)
 	}
-	return min(least, cmp.Or(store, least)), max(most, store), "any disk that " + fromUserData + " may mount"
+	return min(least, cmp.Or(instanceStoreBytes, least)), max(most, instanceStoreBytes), "any disk that " + fromUserData + " may mount"
 }
 
-func (v variant) imageVolume() int64 {
+func (v variant) podVolumeBytes() int64 {
 	var mapped, inImage int64
-	for _, device := range v.podDevices() {
+	for _, device := range v.podVolumeDeviceNames() {
 		mapped = cmp.Or(mapped, v.launchSpec.volumes[device])
 		for _, mapping := range v.image.BlockDeviceMappings {
 			if aws.ToString(mapping.DeviceName) == device && mapping.Ebs != nil {
@@ -188,11 +188,11 @@ func (v variant) imageVolume() int64 {
 			}
 		}
 	}
-	return cmp.Or(mapped, int64(aws.ToInt32(v.nodegroup.DiskSize)), inImage, defaultVolume) * gibibyte
+	return cmp.Or(mapped, int64(aws.ToInt32(v.nodegroup.DiskSize)), inImage, defaultVolumeGiB) * gibibyte
 }
 
-// podDevices are the device names that the volume for pod storage may have.
-func (v variant) podDevices() []string {
+// podVolumeDeviceNames are the device names that the volume for pod storage may have.
+func (v variant) podVolumeDeviceNames() []string {
 	switch {
 	case v.family() == userdata.Bottlerocket:
 		return []string{"/dev/xvdb"}

@@ -53,7 +53,7 @@ func clusterInTag(key string) (name string, found bool) {
 
 // declareTags applies the node-template tags, except those for resources.
 func declareTags(spec *cloud.MachineSpec, tags map[string]string) {
-	for key, value := range cloud.InOrder(tags) {
+	for key, value := range cloud.SortedByKey(tags) {
 		// The built-in provider makes labels of these too (extractLabelsFromAsg in
 		// cloudprovider/aws/aws_manager.go). Nobody wrote them as labels, so an invalid one
 		// gets no warning.
@@ -61,7 +61,7 @@ func declareTags(spec *cloud.MachineSpec, tags map[string]string) {
 			spec.DeclareLabel(fmt.Sprintf("tag %q", key), name, value)
 		}
 	}
-	for key, value := range cloud.InOrder(tags) {
+	for key, value := range cloud.SortedByKey(tags) {
 		kind, name, found := splitTemplateTag(key)
 		switch source := fmt.Sprintf("tag %q", key); {
 		case !found, kind == "resource":
@@ -79,7 +79,7 @@ func declareTags(spec *cloud.MachineSpec, tags map[string]string) {
 }
 
 func declareResourceTags(spec *cloud.MachineSpec, source string, tags map[string]string) {
-	for key, value := range cloud.InOrder(tags) {
+	for key, value := range cloud.SortedByKey(tags) {
 		if kind, name, _ := splitTemplateTag(key); kind == "resource" {
 			spec.DeclareResource(fmt.Sprintf("%s %q", source, key), name, kubelet.Trim(value))
 		}
@@ -100,8 +100,8 @@ func declareTaintTag(spec *cloud.MachineSpec, source, key, value string) {
 		spec.DeclareTaint(source, key+"="+strings.TrimPrefix(strings.TrimPrefix(value, key+"="), "="))
 		return
 	}
-	// The real taint may have a value, and then this one would hide the group from the pods
-	// that tolerate it.
+	// The tag gives only an effect, so the taint is unverified. If the real taint has a value, this
+	// one would hide the group from the pods that tolerate only that value.
 	if taint, err := config.ParseTaint(key + ":" + value); err == nil {
 		spec.DeclareUnverifiedTaint(source, taint)
 	} else {

@@ -23,7 +23,7 @@ type variant struct {
 	launchSpec launchSpec
 	image      ec2types.Image
 	nodegroup  ekstypes.Nodegroup
-	info       ec2types.InstanceTypeInfo
+	typeInfo   ec2types.InstanceTypeInfo
 }
 
 // variants returns all that a group may launch, which is at least one. It adds warnings to spec.
@@ -33,7 +33,7 @@ func (c *catalog) variants(ctx context.Context, spec *cloud.MachineSpec, group c
 		overrides = []astypes.LaunchTemplateOverrides{{}}
 	}
 	launchSpecs := map[launchRef]launchSpec{}
-	var unmatched string
+	var noTypeMessage string
 	for _, override := range overrides {
 		ref := settings.ref
 		if override.LaunchTemplateSpecification != nil {
@@ -55,13 +55,13 @@ func (c *catalog) variants(ctx context.Context, spec *cloud.MachineSpec, group c
 		}
 		if len(typed) == 0 {
 			var fix string
-			unmatched, fix = base.whyNoType()
-			spec.WarnTemplate(unmatched, fix)
+			noTypeMessage, fix = base.whyNoType()
+			spec.WarnTemplate(noTypeMessage, fix)
 		}
 		variants = append(variants, typed...)
 	}
 	if len(variants) == 0 {
-		return nil, errors.New(unmatched)
+		return nil, errors.New(noTypeMessage)
 	}
 	return variants, nil
 }
@@ -85,7 +85,7 @@ func (c *catalog) withTypes(ctx context.Context, base variant) (variants []varia
 		}
 	}
 	infos, err := c.instanceTypes(ctx, names)
-	for _, base.info = range infos {
+	for _, base.typeInfo = range infos {
 		variants = append(variants, base)
 	}
 	return variants, err
@@ -119,7 +119,7 @@ func (v variant) imageArch() ec2types.ArchitectureType {
 
 // arch is spelled as in the kubernetes.io/arch label.
 func (v variant) arch() string {
-	if processor := v.info.ProcessorInfo; processor != nil && slices.Contains(processor.SupportedArchitectures, ec2types.ArchitectureTypeArm64) {
+	if processor := v.typeInfo.ProcessorInfo; processor != nil && slices.Contains(processor.SupportedArchitectures, ec2types.ArchitectureTypeArm64) {
 		return "arm64"
 	}
 	return "amd64"

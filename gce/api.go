@@ -77,7 +77,7 @@ func (a api) getGroup(ctx context.Context, r ref) (*compute.InstanceGroupManager
 	return a.InstanceGroupManagers.Get(r.project, string(r.location), r.name).Context(ctx).Do()
 }
 
-func (a api) listMembers(ctx context.Context, r ref) ([]*compute.ManagedInstance, error) {
+func (a api) listManagedInstances(ctx context.Context, r ref) ([]*compute.ManagedInstance, error) {
 	var members []*compute.ManagedInstance
 	if r.location.isRegion() {
 		err := a.RegionInstanceGroupManagers.ListManagedInstances(r.project, string(r.location), r.name).

@@ -7,19 +7,19 @@ import (
 )
 
 // billedType has all of the type's CPUs, since those that the template hides are billed too.
-func (l launchSpec) billedType() cloud.InstanceType {
-	ssds, gibsEach := l.localSSDs()
+func (v variant) billedType() cloud.InstanceType {
+	ssds, gibsEach := v.localSSDs()
 	t := cloud.InstanceType{
-		Name:         l.machineType.Name,
-		CPUs:         float64(l.machineType.GuestCpus),
-		GiB:          float64(l.machineType.MemoryMb) / 1024,
-		Accelerators: float64(gpus(l.machineType, l.template.GuestAccelerators)),
+		Name:         v.machineType.Name,
+		CPUs:         float64(v.machineType.GuestCpus),
+		GiB:          float64(v.machineType.MemoryMb) / 1024,
+		Accelerators: float64(gpus(v.machineType, v.template.GuestAccelerators)),
 		LocalSSDGiB:  float64(ssds * gibsEach),
 	}
-	for _, builtIn := range l.machineType.Accelerators {
+	for _, builtIn := range v.machineType.Accelerators {
 		t.AcceleratorModel = builtIn.GuestAcceleratorType
 	}
-	for _, attached := range l.template.GuestAccelerators {
+	for _, attached := range v.template.GuestAccelerators {
 		t.AcceleratorModel = path.Base(attached.AcceleratorType)
 	}
 	return t

@@ -35,7 +35,7 @@ func (c *cache[T]) get(ctx context.Context, get func(context.Context, ref) (T, e
 	return entry()
 }
 
-func (c *cache[T]) keep(refs map[ref]bool) {
+func (c *cache[T]) keepOnly(refs map[ref]bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	maps.DeleteFunc(c.entries, func(r ref, _ func() (T, error)) bool { return !refs[r] })

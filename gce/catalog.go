@@ -19,8 +19,8 @@ const (
 	skuFields  = "nextPageToken,skus(description,serviceRegions,category/usageType,pricingInfo/pricingExpression(usageUnit,tieredRates/unitPrice))"
 )
 
-// catalog reads and caches Compute Engine's prices in the Cloud Billing Catalog.
-type catalog struct {
+// priceCatalog reads and caches Compute Engine's prices in the Cloud Billing Catalog.
+type priceCatalog struct {
 	skus *cloudbilling.ServicesSkusService
 
 	// lock is held while the catalog is read. It is a channel so that a caller can stop waiting.
@@ -37,9 +37,9 @@ type sku struct {
 // skuRates are US dollars an hour for one unit.
 type skuRates map[sku]float64
 
-// connectCatalog asks the host of the endpoint, if there is one, so that an installation
-// that is kept from Google's public endpoints stays so.
-func connectCatalog(ctx context.Context, endpoint string, overrides []option.ClientOption) (*catalog, error) {
+// connectPriceCatalog uses the host of the configured endpoint, if there is one, so that an
+// installation that avoids Google's public endpoints does not call them for prices.
+func connectPriceCatalog(ctx context.Context, endpoint string, overrides []option.ClientOption) (*priceCatalog, error) {
 	options, err := clientOptions(cloudbilling.CloudBillingReadonlyScope, endpoint, "/")
 	if err != nil {
 		return nil, err
@@ -48,10 +48,10 @@ func connectCatalog(ctx context.Context, endpoint string, overrides []option.Cli
 	if err != nil {
 		return nil, fmt.Errorf("preparing the client of the Cloud Billing Catalog: %w", err)
 	}
-	return &catalog{skus: service.Services.Skus, lock: make(chan struct{}, 1)}, nil
+	return &priceCatalog{skus: service.Services.Skus, lock: make(chan struct{}, 1)}, nil
 }
 
-func (c *catalog) rates(ctx context.Context) (_ skuRates, expires time.Time, _ error) {
+func (c *priceCatalog) rates(ctx context.Context) (_ skuRates, expires time.Time, _ error) {
 	select {
 	case c.lock <- struct{}{}:
 		defer func() { <-c.lock }()
@@ -78,7 +78,7 @@ func (c *catalog) rates(ctx context.Context) (_ skuRates, expires time.Time, _ e
 	return c.cached, c.expires, nil
 }
 
-// hoursIn has the units that the parts of an instance are priced in.
+// hoursIn has the number of hours in each usage unit that the parts of an instance are priced in.
 var hoursIn = map[string]float64{"h": 1, "GiBy.h": 1, "GBy.h": 1, "GiBy.mo": 730}
 
 func (r skuRates) add(listed *cloudbilling.Sku) {

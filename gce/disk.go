@@ -19,9 +19,9 @@ const (
 
 // ephemeralStorage estimates the size in bytes of the filesystem that the kubelet measures,
 // which is zero if there is none. guessed reports that no disk size is known.
-func (l launchSpec) ephemeralStorage(os osFamily, env kubeEnv) (bytes int64, guessed bool) {
+func (v variant) ephemeralStorage(os osFamily, env kubeEnv) (bytes int64, guessed bool) {
 	if count := env.count("ephemeral_storage_local_ssd_count"); count > 0 {
-		attached, gibs := l.localSSDs()
+		attached, gibs := v.localSSDs()
 		if count > attached {
 			env.spec.WarnTemplate(fmt.Sprintf("%s: ephemeral_storage_local_ssd_count is %d, but %d local SSDs are attached", kubeEnvKey, count, attached),
 				"lower the count, or attach more local SSDs in the instance template")
@@ -33,7 +33,7 @@ func (l launchSpec) ephemeralStorage(os osFamily, env kubeEnv) (bytes int64, gue
 	if strings.EqualFold(env.vars["block_eph_storage_boot_disk"], "true") {
 		return 0, false
 	}
-	if gibs := diskGiB(l.bootDisk()); gibs > 0 {
+	if gibs := diskGiB(v.bootDisk()); gibs > 0 {
 		return bootFilesystem(os, gibs*gib), false
 	}
 	gibs := int64(linuxImageGiB)
@@ -64,20 +64,20 @@ func localSSDFilesystem(disks int64) int64 {
 	return disks - disks/64
 }
 
-func (l launchSpec) bootDisk() *compute.AttachedDisk {
-	if i := slices.IndexFunc(l.disks, func(disk *compute.AttachedDisk) bool { return disk.Boot }); i >= 0 {
-		return l.disks[i]
+func (v variant) bootDisk() *compute.AttachedDisk {
+	if i := slices.IndexFunc(v.disks, func(disk *compute.AttachedDisk) bool { return disk.Boot }); i >= 0 {
+		return v.disks[i]
 	}
 	return &compute.AttachedDisk{}
 }
 
-func (l launchSpec) localSSDs() (count, gibsEach int64) {
-	for _, disk := range l.disks {
+func (v variant) localSSDs() (count, gibsEach int64) {
+	for _, disk := range v.disks {
 		if disk.Type == "SCRATCH" {
 			count, gibsEach = count+1, diskGiB(disk)
 		}
 	}
-	if bundled := l.machineType.BundledLocalSsds; bundled != nil {
+	if bundled := v.machineType.BundledLocalSsds; bundled != nil {
 		count = max(count, bundled.PartitionCount)
 	}
 	return count, cmp.Or(gibsEach, localSSDGiB)

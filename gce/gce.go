@@ -20,10 +20,10 @@ import (
 
 // Cloud is the selected managed instance groups of one or more projects.
 type Cloud struct {
-	api       api
-	catalog   *catalog
-	selection selection
-	log       *slog.Logger
+	api          api
+	priceCatalog *priceCatalog
+	selection    selection
+	log          *slog.Logger
 
 	templates    cache[*compute.InstanceProperties]
 	machineTypes cache[*compute.MachineType]
@@ -50,11 +50,11 @@ func New(ctx context.Context, cfg Config, log *slog.Logger, options ...option.Cl
 	if err != nil {
 		return nil, fmt.Errorf("gce: %w", err)
 	}
-	catalog, err := connectCatalog(ctx, cfg.Endpoint, options)
+	catalog, err := connectPriceCatalog(ctx, cfg.Endpoint, options)
 	if err != nil {
 		return nil, fmt.Errorf("gce: %w", err)
 	}
-	return &Cloud{api: api, catalog: catalog, selection: selection, log: log, seen: map[string]*mig{}}, nil
+	return &Cloud{api: api, priceCatalog: catalog, selection: selection, log: log, seen: map[string]*mig{}}, nil
 }
 
 // lookUp returns the API's description of g. It reads the group again if a slow listing has

@@ -33,8 +33,8 @@ type kubeEnv struct {
 	// env is kube-env itself and vars its AUTOSCALER_ENV_VARS, by lower-case key.
 	env, vars  map[string]string
 	kubeLabels string
-	// own are the kubelet's flags and configuration.
-	own kubelet.Settings
+	// flagsAndConfig is the kubelet's configuration, overridden by its flags.
+	flagsAndConfig kubelet.Settings
 	// spec receives the warnings.
 	spec *cloud.MachineSpec
 }
@@ -50,8 +50,8 @@ func parseKubeEnv(metadata map[string]string, spec *cloud.MachineSpec) kubeEnv {
 	for _, entry := range e.entries(strings.TrimPrefix(metadata[kubeEnvKey], "\ufeff")) {
 		e.env[strings.ToLower(entry.key)] = entry.value
 	}
-	e.own = config.Override(kubelet.ParseFlags(e.env["kubelet_args"] + " " + e.env["kubelet_test_args"]))
-	for _, item := range kubelet.List(e.env["autoscaler_env_vars"], ";") {
+	e.flagsAndConfig = config.Override(kubelet.ParseFlags(e.env["kubelet_args"] + " " + e.env["kubelet_test_args"]))
+	for _, item := range kubelet.SplitList(e.env["autoscaler_env_vars"], ";") {
 		key, value, found := strings.Cut(item, "=")
 		key = strings.ToLower(kubelet.Trim(key))
 		if _, repeated := e.vars[key]; !found || repeated {
@@ -86,15 +86,16 @@ func (e kubeEnv) entries(text string) []pair {
 	return entries
 }
 
-// kubelet returns the kubelet's settings. An entry of AUTOSCALER_ENV_VARS comes first, even an
-// empty one, then the older variables of kube-env, and then the kubelet's own.
-func (e kubeEnv) kubelet() kubelet.Settings {
-	s := e.own
+// kubeletSettings returns the kubelet's settings. An entry of AUTOSCALER_ENV_VARS takes
+// precedence, even if it is empty. Next come the older variables of kube-env, and then the kubelet's
+// flags and configuration. For max pods, the flags and configuration take precedence.
+func (e kubeEnv) kubeletSettings() kubelet.Settings {
+	s := e.flagsAndConfig
 	if labels, set := e.variable("node_labels", e.env["node_labels"], e.kubeLabels); set {
 		s.Labels = kubelet.Pairs(labels)
 	}
 	if taints, set := e.variable("node_taints", e.env["node_taints"]); set {
-		s.Taints = kubelet.List(taints, ",")
+		s.Taints = kubelet.SplitList(taints, ",")
 	}
 	if reserved, set := e.variable("kube_reserved"); set {
 		s.KubeReserved = kubelet.Pairs(reserved)
@@ -110,10 +111,10 @@ func (e kubeEnv) kubelet() kubelet.Settings {
 	return s
 }
 
-// resources lets those given as labels win.
+// resources returns the declared resources. One in a label overrides one in extended_resources.
 func (e kubeEnv) resources() map[string]string {
 	resources := kubelet.Pairs(e.vars["extended_resources"])
-	for key, value := range e.kubelet().Labels {
+	for key, value := range e.kubeletSettings().Labels {
 		if name, found := strings.CutPrefix(key, resourceLabelPrefix); found {
 			resources[name] = value
 		}
@@ -143,9 +144,9 @@ func (e kubeEnv) oneOf(key string, values ...string) string {
 func (e kubeEnv) count(key string) int64 {
 	n, err := kubelet.ParseCount(e.vars[key])
 	if err != nil {
-		e.ignore(key, err)
+		e.warnInvalid(key, err)
 	}
 	return n
 }
 
-func (e kubeEnv) ignore(setting string, err error) { e.spec.WarnInvalid(kubeEnvKey, setting, err) }
+func (e kubeEnv) warnInvalid(setting string, err error) { e.spec.WarnInvalid(kubeEnvKey, setting, err) }

@@ -40,8 +40,8 @@ var failureKinds = []failureKind{
 	{regexp.MustCompile(`automatic reservations .* fully consumed`), "AUTOMATIC_RESERVATIONS_NO_CAPACITY", false},
 }
 
-// launchError returns why the member cannot be created, or nil. The last known
-// kind of error gives the code.
+// launchError returns why the member cannot be created, or nil. The code is that of
+// the last error that matches one of failureKinds.
 func launchError(member *compute.ManagedInstance) *cloud.LaunchError {
 	// lastAttempt can still show an error after a retry has succeeded, and the autoscaler
 	// deletes any instance that is reported with one (deleteCreatedNodesWithErrors in

@@ -38,7 +38,7 @@ func (c *Cloud) List(ctx context.Context) (cloud.Listing, error) {
 			listing.Groups = append(listing.Groups, m.group())
 		}
 		listing.Groups = append(listing.Groups, listed.missing(c.selection)...)
-		maps.Copy(listing.Failed, c.record(listed))
+		maps.Copy(listing.Failed, c.updateSeen(listed))
 		if listed.failed != nil {
 			failures = append(failures, listed.failed)
 		}
@@ -48,19 +48,20 @@ func (c *Cloud) List(ctx context.Context) (cloud.Listing, error) {
 	}
 	slices.SortFunc(listing.Groups, func(a, b cloud.Group) int { return strings.Compare(a.ID, b.ID) })
 	if len(listing.Groups) == 0 {
-		listing.Searched = c.selection.describeSearch(listings[0].others)
+		listing.SearchSummary = c.selection.describeSearch(listings[0].unselected)
 	}
 	c.forgetUnusedTemplates()
 	return listing, nil
 }
 
-// describeSearch says which prefixes found nothing. A name or a URL is listed even if it is missing.
-func (s selection) describeSearch(others []string) string {
+// describeSearch says which prefixes found nothing. It leaves out names and URLs, since a
+// missing one is listed as a refused group.
+func (s selection) describeSearch(unselected []string) string {
 	searched := fmt.Sprintf("no group of project %s in %s has a name that starts with %s", s.project, s.locations, strings.Join(s.prefixes, " or "))
-	if slices.Sort(others); len(others) == 0 {
+	if slices.Sort(unselected); len(unselected) == 0 {
 		return searched + ", and the project has no group at all"
 	}
-	return searched + "; the project has " + phrase.Named("group", others)
+	return searched + "; the project has " + phrase.Named("group", unselected)
 }
 
 func (c *Cloud) listProject(ctx context.Context, project string) projectListing {
@@ -82,7 +83,7 @@ func (c *Cloud) listProject(ctx context.Context, project string) projectListing 
 				if r := (ref{project, location(path.Base(scope)), manager.Name}); c.selection.selects(r) {
 					selected[r] = newMIG(r, manager)
 				} else {
-					listed.others = append(listed.others, r.name+" in "+string(r.location))
+					listed.unselected = append(listed.unselected, r.name+" in "+string(r.location))
 				}
 			}
 		}
@@ -101,9 +102,9 @@ func (c *Cloud) listProject(ctx context.Context, project string) projectListing 
 	return listed
 }
 
-// record caches the groups that were listed, drops those that are certainly gone, and
+// updateSeen caches the groups that were listed, drops those that are certainly gone, and
 // returns the scopes that failed.
-func (c *Cloud) record(listed projectListing) map[string]error {
+func (c *Cloud) updateSeen(listed projectListing) map[string]error {
 	failed := map[string]error{}
 	if listed.incomplete != nil {
 		failed[listed.scope()] = listed.incomplete
@@ -146,5 +147,5 @@ func (c *Cloud) forgetUnusedTemplates() {
 		}
 	}
 	c.mu.Unlock()
-	c.templates.keep(used)
+	c.templates.keepOnly(used)
 }

@@ -16,8 +16,8 @@ import (
 type projectListing struct {
 	project string
 	groups  []*mig
-	// others names the groups that are not selected, with their locations.
-	others []string
+	// unselected names the groups that are not selected, with their locations.
+	unselected []string
 	// unreachable has the locations that did not answer.
 	unreachable map[location]error
 	// incomplete is set if groups may be missing anywhere.
@@ -62,7 +62,7 @@ func (l *projectListing) missing(selected selection) []cloud.Group {
 	var groups []cloud.Group
 	add := func(id, name, scope, where string) {
 		groups = append(groups, cloud.Group{
-			ID: id, Name: name, Scope: scope, HasInstances: true,
+			ID: id, Name: name, Scope: scope, InstancesListed: true,
 			Refusal: condition.New(condition.GroupNotFound, fmt.Sprintf("there is no managed instance group of this name in %s of project %s", where, l.project), "check the name, the location and the project"),
 		})
 	}

@@ -24,8 +24,8 @@ const (
 	preemptibleLabel = "cloud.google.com/gke-preemptible"
 )
 
-// launchSpec is one kind of instance that a group may create: an instance template with a machine type.
-type launchSpec struct {
+// variant is one kind of instance that a group may create: an instance template with a machine type.
+type variant struct {
 	launchConfig string
 	template     *compute.InstanceProperties
 	machineType  *compute.MachineType
@@ -46,13 +46,13 @@ func (c *Cloud) MachineSpec(ctx context.Context, g cloud.Group) (cloud.MachineSp
 	var specs []cloud.MachineSpec
 	var billing cloud.Billing
 	for _, url := range m.templates() {
-		launchSpecs, err := c.launchSpecs(ctx, m, url)
+		variants, err := c.variants(ctx, m, url)
 		if err != nil {
 			return cloud.MachineSpec{}, err
 		}
-		for _, l := range launchSpecs {
-			specs = append(specs, l.machineSpec())
-			billing.Types = append(billing.Types, l.billedType())
+		for _, v := range variants {
+			specs = append(specs, v.machineSpec())
+			billing.Types = append(billing.Types, v.billedType())
 		}
 	}
 	spec := cloud.Mix(cloud.Smallest(specs), specs)
@@ -60,8 +60,8 @@ func (c *Cloud) MachineSpec(ctx context.Context, g cloud.Group) (cloud.MachineSp
 	return spec, nil
 }
 
-// launchSpecs returns those of one instance template. Without an error, there is at least one.
-func (c *Cloud) launchSpecs(ctx context.Context, m *mig, templateURL string) ([]launchSpec, error) {
+// variants returns the variants of one instance template. Without an error, there is at least one.
+func (c *Cloud) variants(ctx context.Context, m *mig, templateURL string) ([]variant, error) {
 	name, ok := parseRef(templateURL, instanceTemplates)
 	if !ok {
 		return nil, fmt.Errorf("%q is not the URL of an instance template", templateURL)
@@ -80,7 +80,7 @@ func (c *Cloud) launchSpecs(ctx context.Context, m *mig, templateURL string) ([]
 	if len(types) == 0 {
 		types = []flexibleType{{machineType: path.Base(template.MachineType)}}
 	}
-	var launchSpecs []launchSpec
+	var variants []variant
 	var notOffered error
 	for _, flexible := range types {
 		machineType, err := c.machineType(ctx, m, flexible.machineType)
@@ -91,16 +91,16 @@ func (c *Cloud) launchSpecs(ctx context.Context, m *mig, templateURL string) ([]
 		if err != nil {
 			return nil, err
 		}
-		l := launchSpec{launchConfig: m.launchConfig(templateURL), template: template, machineType: machineType, disks: template.Disks, metadata: metadata}
+		v := variant{launchConfig: m.launchConfig(templateURL), template: template, machineType: machineType, disks: template.Disks, metadata: metadata}
 		if len(flexible.disks) > 0 {
-			l.disks = flexible.disks
+			v.disks = flexible.disks
 		}
-		launchSpecs = append(launchSpecs, l)
+		variants = append(variants, v)
 	}
-	if len(launchSpecs) == 0 {
+	if len(variants) == 0 {
 		return nil, notOffered
 	}
-	return launchSpecs, nil
+	return variants, nil
 }
 
 // readTemplate drops the metadata that says nothing of the node: startup
@@ -110,26 +110,26 @@ func (c *Cloud) readTemplate(ctx context.Context, name ref) (*compute.InstancePr
 	if err != nil {
 		return nil, err
 	}
-	ensure(&template.Properties)
+	allocateIfNil(&template.Properties)
 	properties := template.Properties
-	ensure(&properties.Metadata)
-	ensure(&properties.Scheduling)
+	allocateIfNil(&properties.Metadata)
+	allocateIfNil(&properties.Scheduling)
 	properties.Metadata.Items = slices.DeleteFunc(properties.Metadata.Items, func(item *compute.MetadataItems) bool {
 		return item.Value == nil || !slices.Contains(nodeMetadata, item.Key)
 	})
 	return properties, nil
 }
 
-func (l launchSpec) cpus() int64 {
-	return visibleCPUs(l.machineType, l.template.AdvancedMachineFeatures)
+func (v variant) cpus() int64 {
+	return visibleCPUs(v.machineType, v.template.AdvancedMachineFeatures)
 }
 
-func (l launchSpec) machineSpec() cloud.MachineSpec {
-	spec := cloud.MachineSpec{LaunchConfig: l.launchConfig, Type: l.machineType.Name, ZoneLabels: []string{zoneLabel}}
-	env := parseKubeEnv(l.metadata, &spec)
+func (v variant) machineSpec() cloud.MachineSpec {
+	spec := cloud.MachineSpec{LaunchConfig: v.launchConfig, Type: v.machineType.Name, ZoneLabels: []string{zoneLabel}}
+	env := parseKubeEnv(v.metadata, &spec)
 
-	settings := env.kubelet()
-	for key, value := range cloud.InOrder(settings.Labels) {
+	settings := env.kubeletSettings()
+	for key, value := range cloud.SortedByKey(settings.Labels) {
 		if !cloud.IsMachineLabel(key) && key != zoneLabel {
 			spec.DeclareLabel(kubeEnvKey, key, value)
 		}
@@ -137,24 +137,24 @@ func (l launchSpec) machineSpec() cloud.MachineSpec {
 	for _, taint := range settings.Taints {
 		spec.DeclareTaint(kubeEnvKey, taint)
 	}
-	for name, value := range cloud.InOrder(kubelet.Pairs(env.vars["autoscaling_options"])) {
+	for name, value := range cloud.SortedByKey(kubelet.Pairs(env.vars["autoscaling_options"])) {
 		spec.DeclareOption(kubeEnvKey, name, value)
 	}
 
-	scheduling := l.template.Scheduling
+	scheduling := v.template.Scheduling
 	spec.Spot = scheduling.Preemptible || scheduling.ProvisioningModel == "SPOT" ||
 		spec.Labels[spotLabel] == "true" || spec.Labels[preemptibleLabel] == "true"
 	// The machine type comes first, because kOps writes arch=amd64 for every machine
 	// (pkg/model/gcemodel/autoscalinggroup.go in kubernetes/kops).
-	spec.Arch = cmp.Or(architecture(l.machineType), env.oneOf("arch", "amd64", "arm64"), "amd64")
-	os := l.osFamily(env)
+	spec.Arch = cmp.Or(architecture(v.machineType), env.oneOf("arch", "amd64", "arm64"), "amd64")
+	os := v.osFamily(env)
 	spec.OS = "linux"
 	if os == windows {
 		spec.OS = "windows"
 	}
 
-	l.setResources(&spec, os, env)
-	for name, amount := range cloud.InOrder(env.resources()) {
+	v.setResources(&spec, os, env)
+	for name, amount := range cloud.SortedByKey(env.resources()) {
 		spec.DeclareResource(kubeEnvKey, name, amount)
 	}
 	return spec
@@ -170,10 +170,10 @@ const (
 )
 
 // osFamily goes by kube-env, else by the name of the boot image.
-func (l launchSpec) osFamily(env kubeEnv) osFamily {
+func (v variant) osFamily(env kubeEnv) osFamily {
 	declared := env.oneOf("os", "linux", "windows")
 	distribution := strings.ToLower(env.vars["os_distribution"])
-	image := diskImage(l.bootDisk())
+	image := diskImage(v.bootDisk())
 	switch {
 	case declared == "windows", declared == "" && strings.Contains(cmp.Or(distribution, image), "windows"):
 		return windows

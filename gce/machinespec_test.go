@@ -13,8 +13,8 @@ import (
 )
 
 // standard is an e2-standard-4 with 100 GB of Container-Optimized OS and no metadata.
-func standard() launchSpec {
-	return launchSpec{
+func standard() variant {
+	return variant{
 		template:    &compute.InstanceProperties{Scheduling: &compute.Scheduling{}},
 		machineType: &compute.MachineType{Name: "e2-standard-4", GuestCpus: 4, MemoryMb: 16384},
 		disks:       []*compute.AttachedDisk{bootDisk(100, "projects/cos-cloud/global/images/family/cos-stable")},
@@ -26,9 +26,9 @@ func bootDisk(gibs int64, image string) *compute.AttachedDisk {
 	return &compute.AttachedDisk{Boot: true, InitializeParams: &compute.AttachedDiskInitializeParams{DiskSizeGb: gibs, SourceImage: image}}
 }
 
-func (l launchSpec) withVars(vars string) launchSpec {
-	l.metadata[kubeEnvKey] = "AUTOSCALER_ENV_VARS: " + vars
-	return l
+func (v variant) withVars(vars string) variant {
+	v.metadata[kubeEnvKey] = "AUTOSCALER_ENV_VARS: " + vars
+	return v
 }
 
 func wantAmount(t *testing.T, list corev1.ResourceList, name corev1.ResourceName, want string) {
@@ -210,7 +210,7 @@ func TestSpot(t *testing.T) {
 	spot, preemptible := standard(), standard()
 	spot.template.Scheduling.ProvisioningModel = "SPOT"
 	preemptible.template.Scheduling.Preemptible = true
-	for i, l := range []launchSpec{spot, preemptible, standard().withVars("node_labels=" + spotLabel + "=true")} {
+	for i, l := range []variant{spot, preemptible, standard().withVars("node_labels=" + spotLabel + "=true")} {
 		if !l.machineSpec().Spot {
 			t.Errorf("launch spec %d is not spot", i)
 		}

@@ -26,20 +26,20 @@ type mig struct {
 
 // newMIG fills in the parts of the resource that the API may leave out.
 func newMIG(r ref, manager *compute.InstanceGroupManager) *mig {
-	ensure(&manager.AllInstancesConfig)
-	ensure(&manager.AllInstancesConfig.Properties)
-	ensure(&manager.CurrentActions)
-	ensure(&manager.DistributionPolicy)
-	ensure(&manager.InstanceFlexibilityPolicy)
-	ensure(&manager.StandbyPolicy)
-	ensure(&manager.Status)
-	ensure(&manager.Status.AllInstancesConfig)
-	ensure(&manager.TargetSizePolicy)
-	ensure(&manager.UpdatePolicy)
+	allocateIfNil(&manager.AllInstancesConfig)
+	allocateIfNil(&manager.AllInstancesConfig.Properties)
+	allocateIfNil(&manager.CurrentActions)
+	allocateIfNil(&manager.DistributionPolicy)
+	allocateIfNil(&manager.InstanceFlexibilityPolicy)
+	allocateIfNil(&manager.StandbyPolicy)
+	allocateIfNil(&manager.Status)
+	allocateIfNil(&manager.Status.AllInstancesConfig)
+	allocateIfNil(&manager.TargetSizePolicy)
+	allocateIfNil(&manager.UpdatePolicy)
 	return &mig{ref: r, manager: manager}
 }
 
-func ensure[T any](field **T) {
+func allocateIfNil[T any](field **T) {
 	if *field == nil {
 		*field = new(T)
 	}
@@ -52,7 +52,7 @@ func (m *mig) group() cloud.Group {
 		Name:            m.name,
 		Alias:           m.String(),
 		Scope:           m.scope(),
-		Max:             m.limit(),
+		Max:             m.maxSize(),
 		Target:          int(manager.TargetSize),
 		Unbalanced:      strings.HasPrefix(manager.DistributionPolicy.TargetShape, "ANY"), // Or ANY_SINGLE_ZONE.
 		Busy:            !manager.Status.IsStable,
@@ -61,7 +61,7 @@ func (m *mig) group() cloud.Group {
 		Refusal:         m.refusal(),
 	}
 	// The listing already shows that a group is empty, which saves a call.
-	g.HasInstances = manager.Status.IsStable && manager.TargetSize+manager.TargetStoppedSize+manager.TargetSuspendedSize+manager.CurrentActions.None == 0
+	g.InstancesListed = manager.Status.IsStable && manager.TargetSize+manager.TargetStoppedSize+manager.TargetSuspendedSize+manager.CurrentActions.None == 0
 	if len(m.templates()) > 1 {
 		g.Warnings = append(g.Warnings, condition.New(condition.CanaryVersion,
 			"a canary version may receive new instances, so the pool's template is the smallest of the versions", "finish or roll back the update, so that the group has one version"))
@@ -84,9 +84,9 @@ func (m *mig) machineRevision() string {
 	return cloud.Fingerprint(slices.Concat(m.templates(), m.zones(), m.overrides())...)
 }
 
-// limit is the most instances that Compute Engine allows in the group. See
+// maxSize is the most instances that Compute Engine allows in the group. See
 // https://cloud.google.com/compute/docs/instance-groups/add-remove-vms-in-mig
-func (m *mig) limit() int {
+func (m *mig) maxSize() int {
 	limit := 1000
 	if m.location.isRegion() {
 		limit *= 2
@@ -123,8 +123,8 @@ func (m *mig) templates() []string {
 			canaries = append(canaries, version.InstanceTemplate)
 		case size.Calculated > 0:
 			// The version with no targetSize gets the remaining instances (the versions
-			// field of instanceGroupManagers). The Go client shows a canary of size zero in
-			// the same way, but only the former can have instances.
+			// field of instanceGroupManagers). In the Go client, a canary of size zero also seems
+			// to have no targetSize. It cannot have instances, so a version that has some is the main one.
 			unsized = slices.Insert(unsized, 0, version.InstanceTemplate)
 		default:
 			unsized = append(unsized, version.InstanceTemplate)

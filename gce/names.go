@@ -13,8 +13,8 @@ import (
 )
 
 // reuseFor is how long instance names and request IDs are reused. It is longer than reads
-// can be stale. It has a limit because a name may belong to an instance that left the group
-// without being seen.
+// can be stale. They are not reused for ever, because an instance may have been created with the
+// name and have left the group before any read showed it.
 const reuseFor = 5 * time.Minute
 
 // namer names new instances. After a createInstances whose outcome is unknown, it gives the

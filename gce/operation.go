@@ -22,7 +22,7 @@ func (c *Cloud) apply(ctx context.Context, group ref, callerWaiting cloud.Caller
 			err = operationError(operation)
 		}
 		if err != nil && applied > 0 {
-			return nil, withKind(cloud.ErrOutcomeUnknown, fmt.Sprintf("%d of %d requests were applied", applied, len(changes)), err)
+			return nil, replaceKind(cloud.ErrOutcomeUnknown, fmt.Sprintf("%d of %d requests were applied", applied, len(changes)), err)
 		}
 		if err != nil {
 			return nil, err
@@ -50,7 +50,7 @@ func (c *Cloud) run(ctx context.Context, group ref, callerWaiting cloud.CallerWa
 	})
 	switch {
 	case err != nil && mayHaveApplied:
-		return nil, withKind(cloud.ErrSafeToResend, "request "+requestID, err)
+		return nil, replaceKind(cloud.ErrSafeToResend, "request "+requestID, err)
 	case err != nil:
 		return nil, classify(err)
 	}
@@ -76,7 +76,7 @@ func (c *Cloud) waitForOperation(ctx context.Context, group ref, operation *comp
 		return operation.Status == "DONE"
 	})
 	if operation.Status != "DONE" {
-		return nil, withKind(cloud.ErrSafeToResend, "waiting for operation "+name.name, cmp.Or(err, ctx.Err()))
+		return nil, replaceKind(cloud.ErrSafeToResend, "waiting for operation "+name.name, cmp.Or(err, ctx.Err()))
 	}
 	for _, warning := range operation.Warnings {
 		c.log.InfoContext(ctx, "operation finished with a warning", "pool", group.name, "operation", operation.Name, "code", warning.Code, "warning", warning.Message)
@@ -110,8 +110,8 @@ func operationError(operation *compute.Operation) error {
 	return fmt.Errorf("%w: operation %s: %s", kind, operation.Name, strings.Join(messages, "; "))
 }
 
-// withKind returns an error of the given kind. It keeps only the text of cause, whose own
+// replaceKind returns an error of the given kind. It keeps only the text of cause, whose own
 // kind may claim that nothing changed.
-func withKind(kind error, what string, cause error) error {
+func replaceKind(kind error, what string, cause error) error {
 	return fmt.Errorf("%w: %s: %w", kind, what, errors.New(cause.Error()))
 }

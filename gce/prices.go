@@ -13,7 +13,7 @@ var _ cloud.Pricer = (*Cloud)(nil)
 
 // Prices implements cloud.Pricer. Compute Engine bills each part of an instance as a SKU of its own.
 func (c *Cloud) Prices(ctx context.Context, products []cloud.Product) (cloud.PriceList, error) {
-	rates, expires, err := c.catalog.rates(ctx)
+	rates, expires, err := c.priceCatalog.rates(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("reading the Cloud Billing Catalog: %w", err)
 	}
@@ -39,7 +39,8 @@ func (r skuRates) priceOf(product cloud.Product) (hourly float64) {
 	return hourly
 }
 
-// part is an amount of the first of some SKUs that the catalog has. See skuName for their names.
+// part is one billed part of an instance, such as its cores. It is priced by the first of skus that
+// the catalog has. See skuName for their names.
 type part struct {
 	amount float64
 	skus   []string

@@ -19,13 +19,13 @@ func (c *Cloud) Read(ctx context.Context, id string) (cloud.Group, error) {
 	if err != nil {
 		return cloud.Group{}, err
 	}
-	members, err := fetch(ctx, c.api.listMembers, m.ref)
+	members, err := fetch(ctx, c.api.listManagedInstances, m.ref)
 	if err != nil {
 		return cloud.Group{}, fmt.Errorf("listing the instances of %s: %w", m.name, err)
 	}
 
 	g := m.group()
-	g.HasInstances = true
+	g.InstancesListed = true
 	m.queued = map[string]bool{}
 	var names []string
 	for _, member := range members {
@@ -97,11 +97,11 @@ func (m *mig) hasCurrentOverrides(machineType string) bool {
 }
 
 func state(member *compute.ManagedInstance) cloud.State {
-	action, status, goal := member.CurrentAction, member.InstanceStatus, member.TargetStatus
+	action, status, targetStatus := member.CurrentAction, member.InstanceStatus, member.TargetStatus
 	switch {
-	case action == "DELETING", action == "ABANDONING", goal == "DELETED", goal == "ABANDONED":
+	case action == "DELETING", action == "ABANDONING", targetStatus == "DELETED", targetStatus == "ABANDONED":
 		return cloud.Deleting
-	case goal == "STOPPED", goal == "SUSPENDED":
+	case targetStatus == "STOPPED", targetStatus == "SUSPENDED":
 		return cloud.Standby
 	case launchError(member) != nil:
 		// An instance that keeps failing appears and disappears as it is retried.

@@ -11,11 +11,11 @@ import (
 // finish, so that a caller who repeats the change repeats the request. The zero value is
 // ready.
 type requestIDs struct {
-	mu   sync.Mutex
-	open map[ref]openRequest
+	mu         sync.Mutex
+	unfinished map[ref]unfinishedRequest
 }
 
-type openRequest struct {
+type unfinishedRequest struct {
 	id, change string
 	until      time.Time
 }
@@ -23,18 +23,18 @@ type openRequest struct {
 func (r *requestIDs) idFor(group ref, change mutation) string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if last := r.open[group]; last.change == change.key && time.Now().Before(last.until) {
+	if last := r.unfinished[group]; last.change == change.key && time.Now().Before(last.until) {
 		return last.id
 	}
-	if r.open == nil {
-		r.open = map[ref]openRequest{}
+	if r.unfinished == nil {
+		r.unfinished = map[ref]unfinishedRequest{}
 	}
-	r.open[group] = openRequest{uuid.NewString(), change.key, time.Now().Add(reuseFor)}
-	return r.open[group].id
+	r.unfinished[group] = unfinishedRequest{uuid.NewString(), change.key, time.Now().Add(reuseFor)}
+	return r.unfinished[group].id
 }
 
 func (r *requestIDs) finish(group ref) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.open, group)
+	delete(r.unfinished, group)
 }

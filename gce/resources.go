@@ -16,10 +16,10 @@ const (
 )
 
 // setResources fills in the capacity, the allocatable and the minimum allocatable.
-func (l launchSpec) setResources(spec *cloud.MachineSpec, os osFamily, env kubeEnv) {
-	ram, settings := l.machineType.MemoryMb*mib, env.kubelet()
-	storage, guessed := l.ephemeralStorage(os, env)
-	capacity := corev1.ResourceList{corev1.ResourceCPU: cloud.Count(l.cpus()), corev1.ResourceMemory: cloud.Bytes(memoryCapacity(os, ram))}
+func (v variant) setResources(spec *cloud.MachineSpec, os osFamily, env kubeEnv) {
+	ram, settings := v.machineType.MemoryMb*mib, env.kubeletSettings()
+	storage, guessed := v.ephemeralStorage(os, env)
+	capacity := corev1.ResourceList{corev1.ResourceCPU: cloud.Count(v.cpus()), corev1.ResourceMemory: cloud.Bytes(memoryCapacity(os, ram))}
 	if storage > 0 {
 		capacity[corev1.ResourceEphemeralStorage] = cloud.Bytes(storage)
 	}
@@ -29,20 +29,20 @@ func (l launchSpec) setResources(spec *cloud.MachineSpec, os osFamily, env kubeE
 		uncertainty[corev1.ResourceEphemeralStorage] = cloud.Bytes(storage)
 	}
 	// The kubelet may have a reservation that the metadata does not show.
-	unstated := l.gkeReserved(storage)
+	possibleReserved := v.gkeReserved(storage)
 	for name, amount := range settings.KubeReserved {
 		if _, err := cloud.ParseQuantity(amount); err == nil {
-			delete(unstated, corev1.ResourceName(strings.ToLower(name)))
+			delete(possibleReserved, corev1.ResourceName(strings.ToLower(name)))
 		}
 	}
-	leastWithheld, mostWithheld := settings.Withheld(capacity, env.ignore)
-	least, most := cloud.Subtract(capacity, mostWithheld, uncertainty, unstated), cloud.Subtract(capacity, leastWithheld)
+	leastWithheld, mostWithheld := settings.Withheld(capacity, env.warnInvalid)
+	least, most := cloud.Subtract(capacity, mostWithheld, uncertainty, possibleReserved), cloud.Subtract(capacity, leastWithheld)
 	for name := range capacity {
 		source := "machine type"
 		if name == corev1.ResourceEphemeralStorage {
 			source = "disks"
 		}
-		if _, open := unstated[name]; open {
+		if _, unknown := possibleReserved[name]; unknown {
 			source += "; the kubelet's reservation is unknown"
 		} else {
 			source += ", less the reservation in the metadata"
@@ -54,13 +54,13 @@ func (l launchSpec) setResources(spec *cloud.MachineSpec, os osFamily, env kubeE
 	if settings.MaxPods == "" && settings.PodsPerCore == "" {
 		source = "the kubelet's default"
 	}
-	fewestPods, mostPods := settings.Pods(l.cpus(), kubelet.DefaultMaxPods, kubelet.DefaultMaxPods, env.ignore)
+	fewestPods, mostPods := settings.PodLimit(v.cpus(), kubelet.DefaultMaxPods, kubelet.DefaultMaxPods, env.warnInvalid)
 	spec.SetResource(source, corev1.ResourcePods, cloud.Count(mostPods), cloud.Count(fewestPods), cloud.Count(mostPods))
-	l.setGPUs(spec)
+	v.setGPUs(spec)
 }
 
-func (l launchSpec) setGPUs(spec *cloud.MachineSpec) {
-	n, source := gpus(l.machineType, l.template.GuestAccelerators), "machine type and accelerators"
+func (v variant) setGPUs(spec *cloud.MachineSpec) {
+	n, source := gpus(v.machineType, v.template.GuestAccelerators), "machine type and accelerators"
 	// A DRA driver publishes GPUs as devices, not as a resource of the node.
 	if n == 0 || spec.Labels[draLabel] == "true" {
 		return
@@ -69,7 +69,7 @@ func (l launchSpec) setGPUs(spec *cloud.MachineSpec) {
 		n, source = n*shares, source+", times label "+gpuSharesLabel
 	}
 	spec.SetResource(source, cloud.NvidiaGPU, cloud.Count(n), cloud.Count(n), cloud.Count(n))
-	spec.ReadGPUSharingLabels()
+	spec.ApplyGPUSharingLabels()
 }
 
 // memoryCapacity subtracts what Linux keeps for itself: 64 bytes for each 4 KiB page, the
@@ -88,15 +88,15 @@ func memoryCapacity(os osFamily, ram int64) int64 {
 
 // gkeReserved is GKE's kube-reserved, which is the largest in common use and is often
 // copied: https://cloud.google.com/kubernetes-engine/docs/concepts/plan-node-sizes
-func (l launchSpec) gkeReserved(storage int64) corev1.ResourceList {
+func (v variant) gkeReserved(storage int64) corev1.ResourceList {
 	var memory int64
-	left := l.machineType.MemoryMb * mib
+	left := v.machineType.MemoryMb * mib
 	for _, tier := range []struct{ size, percent int64 }{{4 * gib, 25}, {4 * gib, 20}, {8 * gib, 10}, {112 * gib, 6}, {left, 2}} {
 		memory += min(left, tier.size) * tier.percent / 100
 		left -= min(left, tier.size)
 	}
-	cpu := kubelet.TieredCPU(l.cpus())
-	if l.machineType.IsSharedCpu {
+	cpu := kubelet.TieredCPUReservation(v.cpus())
+	if v.machineType.IsSharedCpu {
 		cpu = resource.MustParse("1060m")
 	}
 	return corev1.ResourceList{

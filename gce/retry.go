@@ -14,10 +14,10 @@ import (
 )
 
 const (
-	attempts    = 4
+	maxAttempts = 4
 	callTimeout = 30 * time.Second
 	// retryReadsFor leaves time for every attempt.
-	retryReadsFor = attempts * callTimeout
+	retryReadsFor = maxAttempts * callTimeout
 	// retryWritesFor covers only quick failures. After a slow one, an order that was to be
 	// cancelled may be a running instance, so the caller must read the group before it resends.
 	retryWritesFor = 3 * time.Second
@@ -34,7 +34,7 @@ func retry[T any](ctx context.Context, retryFor time.Duration, call func(context
 		defer cancel()
 		result, err = call(ctx)
 		attempt++
-		return err == nil || !isTransient(err) || attempt == attempts
+		return err == nil || !isTransient(err) || attempt == maxAttempts
 	})
 	return result, err
 }

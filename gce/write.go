@@ -19,8 +19,8 @@ const batchSize = 1000
 
 var instanceName = regexp.MustCompile(`[a-z][-a-z0-9]*`)
 
-// Increase prefers createInstances, which is relative and so cannot undo another
-// writer's change, to resize, which is absolute.
+// Increase uses createInstances where it can, since that is relative and cannot undo another
+// writer's change. Otherwise it uses resize, which is absolute.
 func (c *Cloud) Increase(ctx context.Context, g cloud.Group, delta int) error {
 	if err := g.CheckIncrease(delta); err != nil {
 		return err
@@ -143,7 +143,7 @@ func (c *Cloud) Cancel(ctx context.Context, g cloud.Group, n int, callerWaiting 
 	if len(ordered) >= n {
 		return c.Delete(ctx, g, ordered[:n], callerWaiting)
 	}
-	if !g.HasInstances || g.Live() > 0 {
+	if !g.InstancesListed || g.Live() > 0 {
 		return fmt.Errorf("%w: only %d of the %d instances to cancel in %s can be named yet, and a resize could delete a running instance", cloud.ErrRejected, len(ordered), n, g.Name)
 	}
 	m, err := c.lookUpToWrite(ctx, g)

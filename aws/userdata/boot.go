@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// maxWork bounds all the boots of one document together. A byte of text costs 1.
+	// maxWork bounds the work of all the boots of one document together. A byte of text costs 1.
 	maxWork = 16 << 20
 	// stepCost is the cost of a command or of a variable's value, apart from its text.
 	stepCost = 100
@@ -20,20 +20,20 @@ const (
 	maxChoices = 48
 )
 
-// reader is what the boots of one document share.
-type reader struct {
-	// searchable is the text that may still be searched for mentions, which is slow.
-	work, searchable allowance
-	incomplete       bool
-	// These keep what is costly to work out, by its text.
+// simulator runs the boots of one document, and has the budgets and caches that they share.
+type simulator struct {
+	// searchBudget is how many more bytes may be searched for mentions, which is slow.
+	workBudget, searchBudget budget
+	incomplete               bool
+	// These cache costly results. The key is the source text.
 	mentioned   map[string][]func(*boot)
 	scripts     map[string]*syntax.File
 	expressions map[string]*Expression
 }
 
-func newReader() *reader {
-	return &reader{
-		work: maxWork, searchable: 2 * maxUnpacked,
+func newSimulator() *simulator {
+	return &simulator{
+		workBudget: maxWork, searchBudget: 2 * maxUnpacked,
 		mentioned: map[string][]func(*boot){}, scripts: map[string]*syntax.File{}, expressions: map[string]*Expression{},
 	}
 }
@@ -42,47 +42,48 @@ func newReader() *reader {
 // It is a node of a syntax tree, or a text.
 type choice any
 
-// boot is an imagined first boot of an instance. It follows the user data on a model of the
-// instance's files, and decides each choice one way.
+// boot is a simulated first boot of an instance. It applies the user data to a model of the
+// instance's files, and gives each choice one answer.
 type boot struct {
-	*reader
+	*simulator
 	Outcome
 	// family is set once something has started a kubelet.
 	family Family
 
-	// Each choice is decided as usual, except for one.
-	usual     bool
-	exception choice
-	choices   []choice
+	// Every choice gets defaultAnswer, except flipped, which gets the opposite. choices are those met so far.
+	defaultAnswer bool
+	flipped       choice
+	choices       []choice
 
 	files map[string]*file
 	// kubeletArgs is the kubelet's command line.
 	kubeletArgs string
 	nodeConfigs []nodeConfig
-	// unfollowed is the text of commands and files whose effect is not modelled.
-	unfollowed []string
-	// ranUnseen reports that a script ran whose text is not in the user data.
-	ranUnseen bool
-	// overLimit reports that the user data needed too much work to follow, and gaveUp that a script
-	// exited with an error.
-	overLimit, gaveUp bool
-	depth             int
+	// unmodelled is the text of commands and files whose effect is not modelled. It is searched for mentions.
+	unmodelled []string
+	// ranUnknownScript reports that a script ran whose text is not in the user data.
+	ranUnknownScript bool
+	// overLimit reports that the user data needed too much work to simulate.
+	// exitedWithError reports that a script ran exit with a status other than 0.
+	overLimit, exitedWithError bool
+	depth                      int
 }
 
 type file struct {
 	content string
-	// followed reports that the file's effect is modelled, and named that a command named it.
-	followed, named bool
+	// modelled reports that the file's effect is modelled, so it is not searched for mentions.
+	// passedToCommand reports that it was an argument of a command that is not modelled.
+	modelled, passedToCommand bool
 }
 
-// explore boots with every choice decided one way, then the other, and then with each choice as
-// the one exception. That finds the ends of a range without trying every combination.
-func (r *reader) explore(doc *document) []*boot {
-	boots := []*boot{r.boot(doc, true, nil), r.boot(doc, false, nil)}
+// explore boots once with every choice true and once with every choice false. It then repeats each of
+// those with one choice flipped at a time. That finds the ends of a range without trying every combination.
+func (s *simulator) explore(doc *document) []*boot {
+	boots := []*boot{s.boot(doc, true, nil), s.boot(doc, false, nil)}
 	for _, base := range boots[:2] {
-		for _, exception := range base.choices {
-			if r.work > 0 {
-				boots = append(boots, r.boot(doc, base.usual, exception))
+		for _, flipped := range base.choices {
+			if s.workBudget > 0 {
+				boots = append(boots, s.boot(doc, base.defaultAnswer, flipped))
 			}
 		}
 	}
@@ -90,10 +91,10 @@ func (r *reader) explore(doc *document) []*boot {
 }
 
 // boot keeps cloud-init's order, in which runcmd follows the scripts.
-func (r *reader) boot(doc *document, usual bool, exception choice) *boot {
+func (s *simulator) boot(doc *document, defaultAnswer bool, flipped choice) *boot {
 	b := &boot{
-		reader: r, usual: usual, exception: exception, files: map[string]*file{},
-		nodeConfigs: slices.Clone(doc.nodeConfigs), unfollowed: slices.Clone(doc.malformed), ranUnseen: doc.includes || doc.incomplete,
+		simulator: s, defaultAnswer: defaultAnswer, flipped: flipped, files: map[string]*file{},
+		nodeConfigs: slices.Clone(doc.nodeConfigs), unmodelled: slices.Clone(doc.malformed), ranUnknownScript: doc.includes || doc.incomplete,
 	}
 	for _, text := range doc.boothooks {
 		b.runScript(text)
@@ -126,18 +127,18 @@ func (r *reader) boot(doc *document, usual bool, exception choice) *boot {
 
 func (b *boot) finish() {
 	b.Flags = b.Flags.Merge(kubelet.ParseFlags(b.kubeletArgs))
-	if b.ranUnseen && b.family == UnknownFamily || b.overLimit {
-		b.Config = kubelet.Unread().Merge(b.Config)
+	if b.ranUnknownScript && b.family == UnknownFamily || b.overLimit {
+		b.Config = kubelet.UnknownSettings().Merge(b.Config)
 		if b.maybe("a disk is mounted out of sight") {
 			b.Storage = AnyDisk
 		}
 	}
 	for _, name := range b.fileNames() {
-		if f := b.files[name]; !f.followed {
-			b.unfollowed = append(b.unfollowed, f.content)
+		if f := b.files[name]; !f.modelled {
+			b.unmodelled = append(b.unmodelled, f.content)
 		}
 	}
-	for _, text := range b.unfollowed {
+	for _, text := range b.unmodelled {
 		b.applyMentions(text)
 	}
 }
@@ -147,12 +148,12 @@ func (b *boot) maybe(c choice) bool {
 	if len(b.choices) < maxChoices && !slices.Contains(b.choices, c) {
 		b.choices = append(b.choices, c)
 	}
-	return b.usual != (c == b.exception)
+	return b.defaultAnswer != (c == b.flipped)
 }
 
-// spend reports whether there was work left.
+// spend takes work from the budget, and reports whether the boot is still within its limits.
 func (b *boot) spend(work int) bool {
-	if b.work -= allowance(work); b.work <= 0 {
+	if b.workBudget -= budget(work); b.workBudget <= 0 {
 		b.overLimit, b.incomplete = true, true
 	}
 	return !b.overLimit
@@ -162,28 +163,28 @@ func (b *boot) fileNames() []string { return slices.Sorted(maps.Keys(b.files)) }
 
 func (b *boot) runFiles(wanted func(name string, f *file) bool) {
 	for _, name := range b.fileNames() {
-		if f := b.files[name]; !f.followed && wanted(name, f) {
-			f.followed = true
+		if f := b.files[name]; !f.modelled && wanted(name, f) {
+			f.modelled = true
 			b.runScript(f.content)
 		}
 	}
 }
 
-// follow returns a file's content, and takes its effect as modelled.
-func (b *boot) follow(name string) (content string, exists bool) {
+// readAsModelled returns a file's content, and marks the file as modelled.
+func (b *boot) readAsModelled(name string) (content string, exists bool) {
 	f, exists := b.files[name]
 	if !exists {
 		return "", false
 	}
-	f.followed = true
+	f.modelled = true
 	return f.content, true
 }
 
-// followDirectory follows the files of a directory, in the order of their names.
-func (b *boot) followDirectory(directory string) (contents []string) {
+// readDirAsModelled calls readAsModelled for each file of a directory, in the order of their names.
+func (b *boot) readDirAsModelled(directory string) (contents []string) {
 	for _, name := range b.fileNames() {
 		if path.Dir(name) == directory {
-			content, _ := b.follow(name)
+			content, _ := b.readAsModelled(name)
 			contents = append(contents, content)
 		}
 	}

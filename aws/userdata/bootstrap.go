@@ -8,7 +8,7 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud/kubelet"
 )
 
-// bootstrap follows /etc/eks/bootstrap.sh of Amazon Linux 2 and of Ubuntu's EKS images
+// bootstrap simulates /etc/eks/bootstrap.sh of Amazon Linux 2 and of Ubuntu's EKS images
 // (awslabs/amazon-eks-ami, templates/al2/runtime). Each option falls back on a variable of the
 // environment, and the last of a repeated option counts.
 func (s *shell) bootstrap(args []string) {
@@ -26,7 +26,7 @@ func (s *shell) bootstrap(args []string) {
 	extra := option("--kubelet-extra-args", "KUBELET_EXTRA_ARGS")
 	if s.family == AmazonLinux {
 		// The kubelet is running, and takes a second set of options only if it is restarted.
-		s.unfollowed = append(s.unfollowed, extra)
+		s.unmodelled = append(s.unmodelled, extra)
 		return
 	}
 	s.family = AmazonLinux
@@ -57,7 +57,7 @@ func (b *boot) addKubeletArgs(args ...string) {
 	}
 }
 
-// setUpLocalDisks follows the image's setup-local-disks, which nodeadm also calls. RAID 10 needs
+// setUpLocalDisks simulates the image's setup-local-disks, which nodeadm also calls. RAID 10 needs
 // four disks and keeps half of their size, and "mount" leaves the kubelet where it is.
 func (b *boot) setUpLocalDisks(strategy string) {
 	switch {

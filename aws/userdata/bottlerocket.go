@@ -108,8 +108,8 @@ func (b *boot) applyBottlerocket(settings bottlerocketSettings) {
 	if k.MaxPods > 0 {
 		config.MaxPods = fmt.Sprint(k.MaxPods)
 	}
-	for key, taints := range cloud.InOrder(k.Taints.values()) {
-		for _, taint := range kubelet.List(taints, ",") {
+	for key, taints := range cloud.SortedByKey(k.Taints.values()) {
+		for _, taint := range kubelet.SplitList(taints, ",") {
 			config.Taints = append(config.Taints, key+"="+taint)
 		}
 	}
@@ -139,14 +139,14 @@ func (b *boot) applyBottlerocketBootstrap(settings bottlerocketSettings) {
 			if entry.Mode != "off" && binds {
 				b.Storage = InstanceStore
 			}
-			b.unfollowed = append(b.unfollowed, line)
+			b.unmodelled = append(b.unmodelled, line)
 		}
 	}
 	// A bootstrap container may do anything. The usual job is to set up the instance store.
 	for _, name := range slices.Sorted(maps.Keys(settings.BootstrapContainers)) {
 		if container := settings.BootstrapContainers[name]; container.Mode != "off" {
 			text, _ := fromBase64(container.UserData)
-			b.unfollowed = append(b.unfollowed, text)
+			b.unmodelled = append(b.unmodelled, text)
 			if b.Storage == ImageVolume {
 				b.Storage = AnyDisk
 			}

@@ -62,7 +62,7 @@ func (b *boot) applyCloudConfig(config cloudConfig) {
 			content = decoded
 		}
 		if isGzip(content) {
-			content, _ = b.work.gunzip(content)
+			content, _ = b.workBudget.gunzip(content)
 		}
 		b.write(path.Clean(f.Path), content, f.Append)
 	}
@@ -76,7 +76,7 @@ func (b *boot) applyCloudConfig(config cloudConfig) {
 // overrideBootstrapCommand may not.
 func (b *boot) applyEksctlConfig() {
 	const name = "/etc/eksctl/kubelet-extra.json"
-	if content, exists := b.follow(name); exists && (b.files[name].named || b.maybe(name)) {
+	if content, exists := b.readAsModelled(name); exists && (b.files[name].passedToCommand || b.maybe(name)) {
 		b.mergeKubeletConfig(content)
 	}
 }
@@ -84,7 +84,7 @@ func (b *boot) applyEksctlConfig() {
 func (b *boot) mergeKubeletConfig(text string) {
 	config, err := kubelet.ParseConfig(text)
 	if err != nil {
-		b.unfollowed = append(b.unfollowed, text)
+		b.unmodelled = append(b.unmodelled, text)
 	}
 	b.Config = b.Config.Merge(config)
 }

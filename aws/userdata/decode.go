@@ -30,11 +30,11 @@ type document struct {
 	includes   bool
 	incomplete bool
 
-	room allowance
+	unpackBudget budget
 }
 
 func decode(encoded string) *document {
-	doc := &document{room: maxUnpacked}
+	doc := &document{unpackBudget: maxUnpacked}
 	doc.add("", encoded, 0)
 	return doc
 }
@@ -51,7 +51,7 @@ func (d *document) add(mediaType, content string, layers int) {
 		return
 	}
 	if isGzip(content) {
-		unpacked, whole := d.room.gunzip(content)
+		unpacked, whole := d.unpackBudget.gunzip(content)
 		d.incomplete = d.incomplete || !whole
 		d.add(mediaType, unpacked, layers+1)
 		return
@@ -63,7 +63,7 @@ func (d *document) add(mediaType, content string, layers int) {
 }
 
 func (d *document) addText(mediaType, text string) {
-	// cloud-init fills in a Jinja template on the node. What is not a placeholder still counts.
+	// cloud-init renders a Jinja template on the node. The text outside its expressions can still be read.
 	if first, rest, _ := strings.Cut(text, "\n"); strings.HasPrefix(first, "## template:") {
 		text = rest
 	}
@@ -108,17 +108,17 @@ func fromBase64(text string) (string, bool) {
 
 func isGzip(content string) bool { return strings.HasPrefix(content, "\x1f\x8b") }
 
-// allowance is a number of bytes that may still be produced.
-type allowance int
+// budget is how much more may be unpacked, searched or simulated, counted in bytes.
+type budget int
 
 // gunzip returns as much as it can read and afford, and reports whether that is all.
-func (a *allowance) gunzip(packed string) (text string, whole bool) {
+func (a *budget) gunzip(packed string) (text string, whole bool) {
 	reader, err := gzip.NewReader(strings.NewReader(packed))
 	if err != nil {
 		return "", false
 	}
 	var unpacked bytes.Buffer
 	_, err = io.CopyN(&unpacked, reader, int64(min(*a, maxUnpacked)))
-	*a -= allowance(unpacked.Len())
+	*a -= budget(unpacked.Len())
 	return unpacked.String(), errors.Is(err, io.EOF)
 }

@@ -43,7 +43,7 @@ func (b *boot) setKernelFile(name, content string) bool {
 // setKernelParameters takes the values of hugepagesz and hugepages, which may be lists.
 func (b *boot) setKernelParameters(sizes, counts string) {
 	sizeList := strings.Split(sizes, ",")
-	for i, count := range kubelet.List(counts, ",") {
+	for i, count := range kubelet.SplitList(counts, ",") {
 		if i < len(sizeList) {
 			b.setHugePages(pageSizes[strings.TrimSuffix(strings.ToUpper(sizeList[i]), "B")], count)
 		}
@@ -56,19 +56,19 @@ func (b *boot) setSysctl(assignment string) {
 	}
 }
 
-// sysctl follows the command, which takes assignments, or loads files of them.
+// sysctl simulates the command, which takes assignments, or loads files of them.
 func (s *shell) sysctl(args []string) {
 	var files []string
 	for _, arg := range args {
 		s.setSysctl(arg)
 		switch arg {
 		case "--system":
-			files = append(files, s.followDirectory("/etc/sysctl.d")...)
+			files = append(files, s.readDirAsModelled("/etc/sysctl.d")...)
 			fallthrough
 		case "-p", "--load":
 			arg = "/etc/sysctl.conf"
 		}
-		if content, exists := s.follow(s.path(arg)); exists {
+		if content, exists := s.readAsModelled(s.path(arg)); exists {
 			files = append(files, content)
 		}
 	}

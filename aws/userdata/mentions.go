@@ -62,11 +62,11 @@ var (
 func (b *boot) applyMentions(text string) {
 	found, searched := b.mentioned[text]
 	if !searched {
-		if allowance(len(text)) > b.searchable {
+		if budget(len(text)) > b.searchBudget {
 			b.incomplete = true
 			return
 		}
-		b.searchable -= allowance(len(text))
+		b.searchBudget -= budget(len(text))
 		found = findMentions(text)
 		b.mentioned[text] = found
 	}
@@ -86,8 +86,8 @@ func findMentions(text string) (found []func(*boot)) {
 			})
 		}
 	}
-	// A label has no range, and offering it is the larger end. The flags add up, so it also
-	// displaces nothing.
+	// A mentioned label is assumed to be set, since that lets more pods fit the template. Label flags
+	// are merged, so it replaces no other label.
 	for _, match := range mentionedLabels.FindAllStringSubmatch(text, maxChoices) {
 		labels := kubelet.Settings{Labels: kubelet.Pairs(strings.ReplaceAll(match[1], "$", kubelet.Unknown))}
 		found = append(found, func(b *boot) { b.Flags = labels.Override(b.Flags) })
@@ -96,7 +96,7 @@ func findMentions(text string) (found []func(*boot)) {
 	for _, match := range mentionedTaints.FindAllStringSubmatch(text, maxChoices) {
 		found = append(found, func(b *boot) {
 			if b.family == UnknownFamily {
-				b.Flags.Taints = append(b.Flags.Taints, kubelet.List(match[1], ",")...)
+				b.Flags.Taints = append(b.Flags.Taints, kubelet.SplitList(match[1], ",")...)
 			}
 		})
 	}

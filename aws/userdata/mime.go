@@ -33,7 +33,8 @@ func (d *document) addMIME(content string, layers int) bool {
 	return true
 }
 
-// addEntity leaves base64 to add, since nodeadm decodes it with or without a header that says so.
+// addEntity leaves the decoding of base64 to d.add, since nodeadm decodes it whether or not a header
+// declares it.
 func (d *document) addEntity(contentType string, body io.Reader, layers int) {
 	content, _ := io.ReadAll(body) // A missing last boundary is common, and loses nothing.
 	mediaType, parameters, _ := mime.ParseMediaType(bareBoundary.ReplaceAllString(contentType, `boundary="$1"`))

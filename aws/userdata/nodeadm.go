@@ -47,30 +47,30 @@ func parseNodeConfigs(text string) (configs []nodeConfig, valid bool) {
 	}
 }
 
-// nodeadm follows `nodeadm init --config-source file://PATH`.
+// nodeadm simulates `nodeadm init --config-source file://PATH`.
 func (b *boot) nodeadm(args []string) {
 	for _, arg := range args {
 		if _, name, found := strings.Cut(arg, "file://"); found {
-			if content, exists := b.follow(name); exists {
+			if content, exists := b.readAsModelled(name); exists {
 				b.addNodeConfigs(content)
 			} else {
-				b.ranUnseen = true
+				b.ranUnknownScript = true
 			}
 		}
 	}
 }
 
 func (b *boot) addNodeConfigs(text string) {
-	doc := &document{room: maxUnpacked}
+	doc := &document{unpackBudget: maxUnpacked}
 	doc.add("", text, 0)
-	b.spend(maxUnpacked - int(doc.room))
-	b.nodeConfigs, b.unfollowed = append(b.nodeConfigs, doc.nodeConfigs...), append(b.unfollowed, doc.malformed...)
+	b.spend(maxUnpacked - int(doc.unpackBudget))
+	b.nodeConfigs, b.unmodelled = append(b.nodeConfigs, doc.nodeConfigs...), append(b.unmodelled, doc.malformed...)
 }
 
 // applyNodeConfigs merges as nodeadm/internal/api/merge.go does: flags are appended, the
 // kubelet's configuration is merged key by key, and otherwise the last value wins.
 func (b *boot) applyNodeConfigs() {
-	for _, text := range b.followDirectory("/etc/eks/nodeadm.d") {
+	for _, text := range b.readDirAsModelled("/etc/eks/nodeadm.d") {
 		b.addNodeConfigs(text)
 	}
 	var strategy, expression string
@@ -81,7 +81,7 @@ func (b *boot) applyNodeConfigs() {
 		strategy = cmp.Or(config.Spec.Instance.LocalStorage.Strategy, strategy)
 		expression = cmp.Or(config.Spec.Kubelet.MaxPodsExpression, expression)
 	}
-	for _, text := range b.followDirectory("/etc/kubernetes/kubelet/config.json.d") {
+	for _, text := range b.readDirAsModelled("/etc/kubernetes/kubelet/config.json.d") {
 		b.mergeKubeletConfig(text)
 	}
 	b.setUpLocalDisks(strategy)
@@ -116,11 +116,11 @@ func compile(text string) *Expression {
 }
 
 // MaxPods evaluates the expression for an instance type, given the limit without it.
-func (e *Expression) MaxPods(interfaces, addressesEach, standard int64) (limit int64, known bool) {
+func (e *Expression) MaxPods(interfaces, addressesEach, defaultLimit int64) (limit int64, known bool) {
 	if e.program == nil {
 		return 0, false
 	}
-	result, _, err := e.program.Eval(map[string]any{"default_enis": interfaces, "ips_per_eni": addressesEach, "max_pods": standard})
+	result, _, err := e.program.Eval(map[string]any{"default_enis": interfaces, "ips_per_eni": addressesEach, "max_pods": defaultLimit})
 	if err != nil {
 		return 0, false
 	}

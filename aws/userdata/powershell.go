@@ -39,7 +39,7 @@ func (b *boot) applyPowerShell(text string) {
 		}
 	}
 	if !found {
-		b.unfollowed = append(b.unfollowed, text)
+		b.unmodelled = append(b.unmodelled, text)
 	}
 }
 

@@ -24,14 +24,14 @@ type shell struct {
 	args      []string
 	directory string
 	exportAll bool
-	// varsUnseen reports that text which is not in the user data may have set variables.
-	varsUnseen bool
+	// mayHaveUnknownVars reports that text which is not in the user data may have set variables.
+	mayHaveUnknownVars bool
 	// readUnknown is set when an expansion reads a variable whose value is unknown.
 	readUnknown bool
 
-	stdin   string
-	stdout  *strings.Builder
-	leaving leaving
+	stdin       string
+	stdout      *strings.Builder
+	pendingJump jump
 }
 
 // status is a command's exit status.
@@ -50,15 +50,15 @@ func statusOf(success bool) status {
 	return failed
 }
 
-// leaving is how far a statement has jumped out.
-type leaving int
+// jump is a continue, break, return or exit that is in progress. A higher value jumps further out.
+type jump int
 
 const (
-	staying leaving = iota
-	leavingIteration
-	leavingLoop
-	leavingFunction
-	leavingScript
+	noJump jump = iota
+	jumpContinue
+	jumpBreak
+	jumpReturn
+	jumpExit
 )
 
 func (b *boot) runScript(text string) {
@@ -74,28 +74,28 @@ func (s *shell) subshell() *shell {
 	return &sub
 }
 
-// child follows a script as a new process, which inherits only the exported variables.
-func (s *shell) child(text string, args []string) {
+// runChild simulates a script as a new process, which inherits only the exported variables.
+func (s *shell) runChild(text string, args []string) {
 	child := s.subshell()
 	maps.DeleteFunc(child.vars, func(_ string, v expand.Variable) bool { return !v.Exported })
 	child.args, child.functions, child.exportAll = args, map[string]*syntax.Stmt{}, false
 	child.source(text)
 }
 
-// source follows a script in this shell.
+// source simulates a script in this shell.
 func (s *shell) source(text string) {
 	if strings.Trim(text, kubelet.Unknown+" \n") == "" && kubelet.IsUnknown(text) {
-		s.ranUnseen, s.varsUnseen = true, true
+		s.ranUnknownScript, s.mayHaveUnknownVars = true, true
 		return
 	}
 	script := s.parse(text)
 	if script == nil {
-		s.unfollowed, s.ranUnseen = append(s.unfollowed, text), true
+		s.unmodelled, s.ranUnknownScript = append(s.unmodelled, text), true
 		return
 	}
 	s.statements(script.Stmts)
-	if s.leaving == leavingFunction {
-		s.leaving = staying
+	if s.pendingJump == jumpReturn {
+		s.pendingJump = noJump
 	}
 }
 
@@ -117,7 +117,7 @@ func (s *shell) parse(text string) *syntax.File {
 
 func (s *shell) statements(list []*syntax.Stmt) (last status) {
 	for _, statement := range list {
-		if s.leaving == staying {
+		if s.pendingJump == noJump {
 			last = s.statement(statement)
 		}
 	}
@@ -141,8 +141,8 @@ func (s *shell) statement(statement *syntax.Stmt) status {
 	return result
 }
 
-// holds decides a condition.
-func (s *shell) holds(result status, condition syntax.Node) bool {
+// isTrue reports whether a condition succeeded. An undecided one becomes a choice.
+func (s *shell) isTrue(result status, condition syntax.Node) bool {
 	return result == succeeded || result == undecided && s.maybe(condition)
 }
 
@@ -166,7 +166,7 @@ func (s *shell) command(command syntax.Command) status {
 		return s.binary(c)
 	case *syntax.IfClause:
 		for ; c != nil; c = c.Else {
-			if s.holds(s.statements(c.Cond), c) {
+			if s.isTrue(s.statements(c.Cond), c) {
 				return s.statements(c.Then)
 			}
 		}
@@ -190,8 +190,8 @@ func (s *shell) command(command syntax.Command) status {
 
 func (s *shell) binary(c *syntax.BinaryCmd) status {
 	if c.Op == syntax.AndStmt || c.Op == syntax.OrStmt {
-		first := s.holds(s.statement(c.X), c)
-		if first == (c.Op == syntax.AndStmt) && s.leaving == staying {
+		first := s.isTrue(s.statement(c.X), c)
+		if first == (c.Op == syntax.AndStmt) && s.pendingJump == noJump {
 			return s.statement(c.Y)
 		}
 		return statusOf(first)
@@ -215,12 +215,12 @@ func (s *shell) print(text string) {
 	}
 }
 
-// iterate follows a loop's body once, and reports whether the loop goes on.
+// iterate simulates a loop's body once, and reports whether the loop goes on.
 func (s *shell) iterate(body []*syntax.Stmt) bool {
 	s.statements(body)
-	goesOn := s.leaving <= leavingIteration
-	if s.leaving <= leavingLoop {
-		s.leaving = staying
+	goesOn := s.pendingJump <= jumpContinue
+	if s.pendingJump <= jumpBreak {
+		s.pendingJump = noJump
 	}
 	return goesOn && s.spend(stepCost)
 }
@@ -251,7 +251,7 @@ func (s *shell) forLoop(c *syntax.ForClause) {
 func (s *shell) caseClause(c *syntax.CaseClause) {
 	subject := s.literal(c.Word)
 	for _, item := range c.Items {
-		if slices.ContainsFunc(item.Patterns, func(pattern *syntax.Word) bool { return s.holds(match(subject, s.literal(pattern)), item) }) {
+		if slices.ContainsFunc(item.Patterns, func(pattern *syntax.Word) bool { return s.isTrue(match(subject, s.literal(pattern)), item) }) {
 			s.statements(item.Stmts)
 			return
 		}

@@ -31,7 +31,7 @@ func (s *shell) call(c *syntax.CallExpr) status {
 	return s.run(args)
 }
 
-// run follows a simple command.
+// run simulates a simple command.
 func (s *shell) run(args []string) status {
 	if body, defined := s.functions[args[0]]; defined {
 		return s.callFunction(body, args[1:])
@@ -42,13 +42,13 @@ func (s *shell) run(args []string) status {
 			return succeeded
 		}
 	}
-	if result, followed := s.builtin(args[0], args[1:]); followed {
+	if result, isBuiltin := s.builtin(args[0], args[1:]); isBuiltin {
 		return result
 	}
 	if s.textCommand(path.Base(args[0]), args[1:]) || s.nodeCommand(path.Base(args[0]), args[1:]) {
 		return succeeded
 	}
-	s.program(args)
+	s.runProgram(args)
 	return undecided
 }
 
@@ -56,8 +56,8 @@ func (s *shell) callFunction(body *syntax.Stmt, args []string) status {
 	callerArgs := s.args
 	s.args = args
 	result := s.statement(body)
-	if s.args = callerArgs; s.leaving == leavingFunction {
-		s.leaving = staying
+	if s.args = callerArgs; s.pendingJump == jumpReturn {
+		s.pendingJump = noJump
 	}
 	return result
 }
@@ -85,8 +85,8 @@ func (s *shell) unwrap(args []string) []string {
 	return nil
 }
 
-// builtin follows the commands that act on the shell itself.
-func (s *shell) builtin(name string, args []string) (result status, followed bool) {
+// builtin simulates the commands that act on the shell itself.
+func (s *shell) builtin(name string, args []string) (result status, isBuiltin bool) {
 	switch name {
 	case "true", ":":
 	case "false":
@@ -96,14 +96,14 @@ func (s *shell) builtin(name string, args []string) (result status, followed boo
 	case "[":
 		return s.testArgs(args[:max(0, len(args)-1)]...), true
 	case "continue":
-		s.leaving = leavingIteration
+		s.pendingJump = jumpContinue
 	case "break":
-		s.leaving = leavingLoop
+		s.pendingJump = jumpBreak
 	case "return":
-		s.leaving = leavingFunction
+		s.pendingJump = jumpReturn
 		return match(strings.Join(args, ""), "0"), true
 	case "exit":
-		s.leaving, s.gaveUp = leavingScript, s.gaveUp || len(args) > 0 && args[0] != "0"
+		s.pendingJump, s.exitedWithError = jumpExit, s.exitedWithError || len(args) > 0 && args[0] != "0"
 	case "shift":
 		count, _ := kubelet.ParseCount(strings.Join(args, ""))
 		s.args = s.args[min(max(int(count), 1), len(s.args)):]
@@ -120,27 +120,27 @@ func (s *shell) builtin(name string, args []string) (result status, followed boo
 			s.setString(variable, kubelet.Unknown)
 		}
 		if s.spend(len(s.stdin)) {
-			s.unfollowed = append(s.unfollowed, s.stdin)
+			s.unmodelled = append(s.unmodelled, s.stdin)
 		}
 		return undecided, true
 	case "eval":
 		s.source(strings.Join(args, " "))
 	case "source", ".":
-		s.source(s.scriptIn(strings.Join(args[:min(1, len(args))], "")))
+		s.source(s.readScript(strings.Join(args[:min(1, len(args))], "")))
 	default:
 		return undecided, false
 	}
 	return succeeded, true
 }
 
-func (s *shell) scriptIn(name string) string {
-	if content, exists := s.follow(s.path(name)); exists && s.spend(len(content)) {
+func (s *shell) readScript(name string) string {
+	if content, exists := s.readAsModelled(s.path(name)); exists && s.spend(len(content)) {
 		return content
 	}
 	return kubelet.Unknown
 }
 
-// textCommand follows the commands with which scripts write files, and reports whether this is one.
+// textCommand simulates the commands with which scripts write files, and reports whether this is one.
 func (s *shell) textCommand(name string, args []string) bool {
 	options, operands := splitOptions(args)
 	switch {
@@ -160,7 +160,7 @@ func (s *shell) textCommand(name string, args []string) bool {
 		}
 		s.print(s.stdin)
 	case (name == "cp" || name == "mv") && len(operands) == 2 && s.files[s.path(operands[0])] != nil:
-		s.write(s.path(operands[1]), s.scriptIn(operands[0]), false)
+		s.write(s.path(operands[1]), s.readScript(operands[0]), false)
 	case name == "base64" && len(operands) == 0 && len(options) > 0 && s.spend(len(s.stdin)):
 		decoded, valid := fromBase64(s.stdin)
 		if !valid {
@@ -168,7 +168,7 @@ func (s *shell) textCommand(name string, args []string) bool {
 		}
 		s.print(decoded)
 	case (name == "gzip" || name == "gunzip" || name == "zcat") && isGzip(s.stdin):
-		text, _ := s.work.gunzip(s.stdin)
+		text, _ := s.workBudget.gunzip(s.stdin)
 		s.print(text)
 	default:
 		return false
@@ -215,7 +215,7 @@ func splitOptions(args []string) (options, operands []string) {
 	return options, operands
 }
 
-// nodeCommand follows the commands that set up a node, and reports whether this is one.
+// nodeCommand simulates the commands that set up a node, and reports whether this is one.
 func (s *shell) nodeCommand(name string, args []string) bool {
 	switch name {
 	case "nodeadm":
@@ -237,17 +237,17 @@ func (s *shell) nodeCommand(name string, args []string) bool {
 	return true
 }
 
-// program follows a script, or notes a command whose effect is not modelled.
-func (s *shell) program(args []string) {
+// runProgram simulates a script, or notes a command whose effect is not modelled.
+func (s *shell) runProgram(args []string) {
 	if slices.Contains([]string{"sh", "bash", "dash"}, path.Base(args[0])) {
 		first := 1 + slices.IndexFunc(args[1:], func(arg string) bool { return !strings.HasPrefix(arg, "-") && arg != "pipefail" })
 		switch {
 		case first == 0 || args[first-1] == "-" || args[first-1] == "--" || args[first-1] == "-s":
-			s.unfollowed = append(s.unfollowed, strings.Join(args, " "))
-			s.child(s.stdin, nil)
+			s.unmodelled = append(s.unmodelled, strings.Join(args, " "))
+			s.runChild(s.stdin, nil)
 			return
 		case first > 1 && strings.HasSuffix(args[first-1], "c"):
-			s.child(args[first], args[min(first+2, len(args)):])
+			s.runChild(args[first], args[min(first+2, len(args)):])
 			return
 		}
 		args = append([]string{s.path(args[first])}, args[first+1:]...)
@@ -257,16 +257,16 @@ func (s *shell) program(args []string) {
 	case name == "/etc/eks/bootstrap.sh":
 		s.bootstrap(args[1:])
 	case s.files[name] != nil && strings.Contains(args[0], "/"):
-		s.child(s.scriptIn(name), args[1:])
+		s.runChild(s.readScript(name), args[1:])
 	default:
-		s.ranUnseen = s.ranUnseen || strings.HasSuffix(name, ".sh") || strings.HasPrefix(args[0], "./")
+		s.ranUnknownScript = s.ranUnknownScript || strings.HasSuffix(name, ".sh") || strings.HasPrefix(args[0], "./")
 		for _, arg := range args {
 			if f, exists := s.files[s.path(arg)]; exists {
-				f.named = true
+				f.passedToCommand = true
 			}
 		}
 		if s.spend(len(s.stdin)) && !slices.Contains(readOnly, path.Base(name)) {
-			s.unfollowed = append(s.unfollowed, strings.Join(args, " "), s.stdin)
+			s.unmodelled = append(s.unmodelled, strings.Join(args, " "), s.stdin)
 		}
 		s.print(kubelet.Unknown)
 	}

@@ -27,7 +27,7 @@ func (s *shell) test(expression syntax.TestExpr) status {
 		return s.test(e.X).negated()
 	case *syntax.BinaryTest:
 		if e.Op == syntax.AndTest || e.Op == syntax.OrTest {
-			if first := s.holds(s.test(e.X), e); first != (e.Op == syntax.AndTest) {
+			if first := s.isTrue(s.test(e.X), e); first != (e.Op == syntax.AndTest) {
 				return statusOf(first)
 			}
 			return s.test(e.Y)

@@ -28,7 +28,7 @@ func (e environment) Get(name string) expand.Variable {
 			v = stringVariable(e.args[position-1])
 		}
 	// An answer for "HOME USER" also keeps package expand from looking up this machine's users.
-	case e.varsUnseen, strings.HasPrefix(name, "HOME"), slices.Contains([]string{"?", "$", "!", "0", "RANDOM", "HOSTNAME", "UID", "EUID", "PWD"}, name):
+	case e.mayHaveUnknownVars, strings.HasPrefix(name, "HOME"), slices.Contains([]string{"?", "$", "!", "0", "RANDOM", "HOSTNAME", "UID", "EUID", "PWD"}, name):
 		v = stringVariable(kubelet.Unknown)
 	}
 	text := v.Str + strings.Join(v.List, " ")
@@ -69,14 +69,14 @@ func (s *shell) expansion() *expand.Config {
 	}
 }
 
-// withoutGuesses replaces each calculation on an unknown value, such as $((MEMORY / 2)) or
-// ${ZONE%?}, with an unknown value. Package expand would calculate with the placeholder.
-func (s *shell) withoutGuesses(parts []syntax.WordPart) []syntax.WordPart {
+// maskUnknownCalculations replaces each calculation on an unknown value, such as $((MEMORY / 2)) or
+// ${ZONE%?}, with an unknown value. Package expand would otherwise calculate with the text of kubelet.Unknown.
+func (s *shell) maskUnknownCalculations(parts []syntax.WordPart) []syntax.WordPart {
 	parts = slices.Clone(parts)
 	for i, part := range parts {
 		switch p := part.(type) {
 		case *syntax.DblQuoted:
-			parts[i] = &syntax.DblQuoted{Parts: s.withoutGuesses(p.Parts)}
+			parts[i] = &syntax.DblQuoted{Parts: s.maskUnknownCalculations(p.Parts)}
 			continue
 		case *syntax.ParamExp:
 			if !p.Length && p.Slice == nil && p.Repl == nil && p.Index == nil && (p.Exp == nil || p.Exp.Op <= syntax.AssignUnsetOrNull) || p.Index != nil && isAllElements(p.Index) && !p.Length {
@@ -103,7 +103,7 @@ func isAllElements(index syntax.ArithmExpr) bool {
 
 func (s *shell) fields(words ...*syntax.Word) (fields []string) {
 	for _, word := range words {
-		for field, err := range expand.FieldsSeq(s.expansion(), &syntax.Word{Parts: s.withoutGuesses(word.Parts)}) {
+		for field, err := range expand.FieldsSeq(s.expansion(), &syntax.Word{Parts: s.maskUnknownCalculations(word.Parts)}) {
 			if err != nil || !s.spend(stepCost+len(field)) {
 				fields = append(fields, kubelet.Unknown)
 				break
@@ -120,7 +120,7 @@ func (s *shell) expandWith(expander func(*expand.Config, *syntax.Word) (string, 
 	if word == nil {
 		return ""
 	}
-	text, err := expander(s.expansion(), &syntax.Word{Parts: s.withoutGuesses(word.Parts)})
+	text, err := expander(s.expansion(), &syntax.Word{Parts: s.maskUnknownCalculations(word.Parts)})
 	if err != nil || !s.spend(len(text)) {
 		return kubelet.Unknown
 	}
@@ -169,13 +169,13 @@ func (s *shell) assign(a *syntax.Assign) {
 	}
 }
 
-// declare follows export, local and the like. A local variable outlives its function here.
+// declare simulates export, local and the like. A local variable outlives its function here.
 func (s *shell) declare(c *syntax.DeclClause) {
 	exports := c.Variant.Value == "export"
 	for _, a := range c.Args {
 		if a.Name == nil {
 			word := s.literal(a.Value)
-			exports, s.varsUnseen = exports || word == "-x", s.varsUnseen || kubelet.IsUnknown(word)
+			exports, s.mayHaveUnknownVars = exports || word == "-x", s.mayHaveUnknownVars || kubelet.IsUnknown(word)
 			continue
 		}
 		if s.assign(a); exports {

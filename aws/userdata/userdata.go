@@ -1,8 +1,8 @@
-// Package userdata works out what an instance's user data makes of its node, without running
+// Package userdata works out how an instance's user data configures its node, without running
 // any of it.
 //
 // A script may do different things on different instances, or something that cannot be
-// followed. The result is therefore a list of outcomes, one of which is the real node.
+// simulated. The result is therefore a list of outcomes, which are meant to bound the real node.
 //
 // User data holds secrets. Parse returns no errors, logs nothing, and keeps only the settings
 // that it looks for.
@@ -75,28 +75,28 @@ func Parse(encoded string) (data UserData) {
 	// One group's user data must not stop all scaling through a bug in a parser.
 	defer func() {
 		if recover() != nil {
-			data = UserData{Outcomes: []Outcome{{Config: kubelet.Unread(), Storage: AnyDisk}}, Incomplete: true}
+			data = UserData{Outcomes: []Outcome{{Config: kubelet.UnknownSettings(), Storage: AnyDisk}}, Incomplete: true}
 		}
 	}()
 	return parse(encoded)
 }
 
 func parse(encoded string) UserData {
-	doc, r := decode(encoded), newReader()
-	boots := r.explore(doc)
+	doc, sim := decode(encoded), newSimulator()
+	boots := sim.explore(doc)
 	// A boot that was cut short shows too little, and one that starts no kubelet or fails is
 	// not the node that was meant.
 	for _, unwanted := range []func(*boot) bool{
 		func(b *boot) bool { return b.overLimit },
 		func(b *boot) bool { return b.family == UnknownFamily },
-		func(b *boot) bool { return b.gaveUp },
+		func(b *boot) bool { return b.exitedWithError },
 	} {
 		if rest := slices.DeleteFunc(slices.Clone(boots), unwanted); len(rest) > 0 {
 			boots = rest
 		}
 	}
 
-	data := UserData{Family: boots[0].family, Incomplete: doc.incomplete || r.incomplete}
+	data := UserData{Family: boots[0].family, Incomplete: doc.incomplete || sim.incomplete}
 	for _, b := range boots {
 		if !slices.ContainsFunc(data.Outcomes, func(other Outcome) bool { return reflect.DeepEqual(other, b.Outcome) }) {
 			data.Outcomes = append(data.Outcomes, b.Outcome)

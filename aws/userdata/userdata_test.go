@@ -46,7 +46,7 @@ func summary(data UserData) string {
 		}
 		add("pods", s.MaxPods, s.MaxPods != "")
 		for name, values := range map[string]map[string]string{"label": s.Labels, "kube": s.KubeReserved, "system": s.SystemReserved, "evict": s.EvictionHard} {
-			for key, value := range cloud.InOrder(values) {
+			for key, value := range cloud.SortedByKey(values) {
 				add(name, key+"="+value, true)
 			}
 		}

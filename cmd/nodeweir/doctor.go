@@ -38,7 +38,7 @@ installed nodeweir's. With neither, run the checks that need only the cluster.`,
 	cmd.Flags().SortFlags = false
 	output := addOutput(cmd.Flags(), "text", "json")
 	from.kube.addWithNamespace(cmd.Flags())
-	addPoolFlags(cmd.Flags(), &from.source)
+	addPoolFlags(cmd.Flags(), &from.poolFlags)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		report, err := examine(cmd, &from)
 		if err != nil {
@@ -64,7 +64,7 @@ func examine(cmd *cobra.Command, from *statusSource) (doctor.Report, error) {
 	}
 	config := doctor.Config{Client: client}
 	// Whoever gives pool flags wants those pools checked, so failing to read them is an error.
-	if config.Status, config.StatusErr = from.status(cmd); config.StatusErr != nil && from.source.Given() {
+	if config.Status, config.StatusErr = from.status(cmd); config.StatusErr != nil && from.poolFlags.Given() {
 		return doctor.Report{}, config.StatusErr
 	}
 	config.Now = time.Now()

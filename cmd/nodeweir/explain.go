@@ -55,7 +55,7 @@ would manage.`,
 	output := addOutput(flags, "text", "json")
 	from.kube.add(flags)
 	flags.StringVar(&from.kube.namespace, "nodeweir-namespace", "", "nodeweir's `namespace` (default: wherever it is found)")
-	addPoolFlags(flags, &from.source)
+	addPoolFlags(flags, &from.poolFlags)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		client, contextNamespace, err := from.kube.connect()
 		if err != nil {
@@ -89,23 +89,23 @@ func (x explainer) explain(arg, namespace, contextNamespace string) (explanation
 	kind, isKind := explain.ParseKind(prefix)
 	switch {
 	case !qualified:
-		return x.object(explain.PodKind, cmp.Or(namespace, contextNamespace), prefix)
+		return x.explainObject(explain.PodKind, cmp.Or(namespace, contextNamespace), prefix)
 	case !isKind && namespace != "" && namespace != prefix:
 		return nil, fmt.Errorf("%q is not a pod in namespace %q: write NAME, KIND/NAME or NAMESPACE/NAME", arg, namespace)
 	case !isKind:
-		return x.object(explain.PodKind, prefix, name)
+		return x.explainObject(explain.PodKind, prefix, name)
 	}
-	explained, err := x.object(kind, cmp.Or(namespace, contextNamespace), name)
+	explained, err := x.explainObject(kind, cmp.Or(namespace, contextNamespace), name)
 	// A namespace may have the name of a kind, such as jobs.
 	if (apierrors.IsNotFound(err) || apierrors.IsForbidden(err)) && cmp.Or(namespace, prefix) == prefix {
-		if pod, podErr := x.object(explain.PodKind, prefix, name); podErr == nil {
+		if pod, podErr := x.explainObject(explain.PodKind, prefix, name); podErr == nil {
 			return pod, nil
 		}
 	}
 	return explained, err
 }
 
-func (x explainer) object(kind explain.Kind, namespace, name string) (explanation, error) {
+func (x explainer) explainObject(kind explain.Kind, namespace, name string) (explanation, error) {
 	ctx, cancel := context.WithTimeout(x.cmd.Context(), requestTimeout)
 	defer cancel()
 	done := showProgress(x.cmd, "reading the "+strings.ToLower(string(kind)))
@@ -131,7 +131,7 @@ func (x explainer) object(kind explain.Kind, namespace, name string) (explanatio
 }
 
 func (x explainer) node(node *corev1.Node) (explain.NodeExplanation, error) {
-	config, err := x.config()
+	config, err := x.readClusterAndPools()
 	if err != nil {
 		return explain.NodeExplanation{}, err
 	}
@@ -143,7 +143,7 @@ func (x explainer) pod(pod *corev1.Pod) (explain.Explanation, error) {
 	if explained, done := explain.NotWaiting(pod); done {
 		return explained, nil
 	}
-	config, err := x.config()
+	config, err := x.readClusterAndPools()
 	if err != nil {
 		return explain.Explanation{}, err
 	}
@@ -151,16 +151,16 @@ func (x explainer) pod(pod *corev1.Pod) (explain.Explanation, error) {
 	return explain.Pending(x.cmd.Context(), pod, config)
 }
 
-// config reads the cluster and the pools.
-func (x explainer) config() (explain.Config, error) {
+// readClusterAndPools reads the cluster and the pools.
+func (x explainer) readClusterAndPools() (explain.Config, error) {
 	config := explain.Config{Client: x.client}
 	preview, err := x.from.watchCluster(x.cmd)
 	if config.ClusterErr = err; err == nil {
 		config.Cluster = preview.Cluster
 	}
-	if x.from.source.Given() {
+	if x.from.poolFlags.Given() {
 		defer showProgress(x.cmd, "reading the cloud")()
-		proposed, err := loadConfig(x.cmd, &x.from.source)
+		proposed, err := loadConfig(x.cmd, &x.from.poolFlags)
 		if err == nil {
 			config.Status, err = serve.Preview(x.cmd.Context(), proposed, preview, discardLog)
 		}
@@ -168,7 +168,7 @@ func (x explainer) config() (explain.Config, error) {
 			return config, err
 		}
 	} else {
-		config.Status, config.StatusErr = x.from.installed(x.cmd)
+		config.Status, config.StatusErr = x.from.installedStatus(x.cmd)
 	}
 	config.Now = time.Now()
 	return config, nil

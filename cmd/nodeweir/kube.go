@@ -77,16 +77,16 @@ func (k *kubeFlags) connect() (client kubernetes.Interface, namespace string, er
 	return client, namespace, err
 }
 
-// locate connects, and finds the namespace of the installed nodeweir.
-func (k *kubeFlags) locate(ctx context.Context) (client kubernetes.Interface, namespace string, err error) {
+// connectToInstalled connects, and finds the namespace of the installed nodeweir.
+func (k *kubeFlags) connectToInstalled(ctx context.Context) (client kubernetes.Interface, namespace string, err error) {
 	if client, namespace, err = k.connect(); err != nil {
 		return nil, "", err
 	}
-	namespace, err = k.find(ctx, client, namespace)
+	namespace, err = k.findNamespace(ctx, client, namespace)
 	return client, namespace, err
 }
 
-func (k *kubeFlags) find(ctx context.Context, client kubernetes.Interface, contextNamespace string) (string, error) {
+func (k *kubeFlags) findNamespace(ctx context.Context, client kubernetes.Interface, contextNamespace string) (string, error) {
 	if k.namespace != "" {
 		return k.namespace, nil
 	}

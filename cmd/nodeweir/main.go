@@ -41,14 +41,14 @@ func run() int {
 	root.SetOut(phrase.EscapingWriter{To: os.Stdout})
 	root.SetErr(phrase.EscapingWriter{To: os.Stderr})
 	// Cobra has checked the flags and arguments by the time that it calls this.
-	var accepted bool
-	root.PersistentPreRun = func(*cobra.Command, []string) { accepted = true }
+	var argsValid bool
+	root.PersistentPreRun = func(*cobra.Command, []string) { argsValid = true }
 
 	cmd, err := root.ExecuteContextC(ctx)
 	switch {
 	case err == nil:
 		return 0
-	case !accepted:
+	case !argsValid:
 		root.PrintErrf("error: %s\nRun '%s --help' for usage.\n", phrase.Safe(err.Error()), cmd.CommandPath())
 		return exitUsage
 	case ctx.Err() != nil && errors.Is(err, context.Canceled):

@@ -56,5 +56,5 @@ func (c *choice) Set(text string) error {
 	return nil
 }
 
-// discardLog is the logger of every command but serve. Those report problems in their output.
+// discardLog is the logger of every command except serve. Those commands report problems in their output.
 var discardLog = slog.New(slog.DiscardHandler)

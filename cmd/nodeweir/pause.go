@@ -11,7 +11,7 @@ import (
 )
 
 func newPause() *cobra.Command {
-	return pauseSwitch(true, "paused: every scale-up is allowed and no node is replaced", &cobra.Command{
+	return newPauseOrResume(true, "paused: every scale-up is allowed and no node is replaced", &cobra.Command{
 		Use:   "pause",
 		Short: "Allow every scale-up and stop replacing nodes, at once",
 		Long: `Allow every scale-up and stop rotation and consolidation, until you run resume.
@@ -21,12 +21,12 @@ Pools are still served. The pause survives restarts and upgrades.`,
 }
 
 func newResume() *cobra.Command {
-	return pauseSwitch(false, "resumed", &cobra.Command{Use: "resume", Short: "End a pause", Example: "  nodeweir resume"})
+	return newPauseOrResume(false, "resumed", &cobra.Command{Use: "resume", Short: "End a pause", Example: "  nodeweir resume"})
 }
 
-// pauseSwitch makes cmd pause or resume. The command waits for nodeweir to confirm,
+// newPauseOrResume makes cmd pause or resume. The command waits for nodeweir to confirm,
 // so that a pause in the wrong namespace does not look like one that worked.
-func pauseSwitch(paused bool, confirmation string, cmd *cobra.Command) *cobra.Command {
+func newPauseOrResume(paused bool, confirmation string, cmd *cobra.Command) *cobra.Command {
 	var kube kubeFlags
 	kube.addWithNamespace(cmd.Flags())
 	cmd.Args = cobra.NoArgs
@@ -35,7 +35,7 @@ func pauseSwitch(paused bool, confirmation string, cmd *cobra.Command) *cobra.Co
 		ctx, cancel := context.WithTimeout(cmd.Context(), requestTimeout)
 		defer cancel()
 
-		client, namespace, err := kube.locate(ctx)
+		client, namespace, err := kube.connectToInstalled(ctx)
 		if err != nil {
 			return err
 		}

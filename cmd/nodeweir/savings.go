@@ -38,19 +38,19 @@ With neither, pools are inferred from the nodes' labels and prices are estimates
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	output := addOutput(flags, "text", "json", "html")
-	after := flags.Duration("consolidate-after", savings.DefaultConsolidateAfter, "the consolidateAfter to assume for pools that do not set it")
+	consolidateAfter := flags.Duration("consolidate-after", savings.DefaultConsolidateAfter, "the consolidateAfter to assume for pools that do not set it")
 	searchTime := flags.Duration("search-time", 4*time.Second, "in a large cluster, scale up from the nodes reached in this `time`; 0 searches them all")
 	from.kube.addWithNamespace(flags)
-	addPoolFlags(flags, &from.source)
+	addPoolFlags(flags, &from.poolFlags)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if *after <= 0 {
+		if *consolidateAfter <= 0 {
 			return errors.New("--consolidate-after must be positive, such as 10m")
 		}
 		in, err := readForSavings(cmd, &from)
 		if err != nil {
 			return err
 		}
-		in.Cluster, in.ConsolidateAfter, in.SearchTime = from.kube.contextName(), *after, *searchTime
+		in.Cluster, in.ConsolidateAfter, in.SearchTime = from.kube.contextName(), *consolidateAfter, *searchTime
 		done := showProgress(cmd, "moving pods on a copy of the cluster")
 		found, err := savings.Analyze(cmd.Context(), in)
 		done()
@@ -69,8 +69,8 @@ With neither, pools are inferred from the nodes' labels and prices are estimates
 
 func readForSavings(cmd *cobra.Command, from *statusSource) (in savings.Input, err error) {
 	var proposed config.Config
-	if from.source.Given() {
-		if proposed, err = loadConfig(cmd, &from.source); err != nil {
+	if from.poolFlags.Given() {
+		if proposed, err = loadConfig(cmd, &from.poolFlags); err != nil {
 			return in, err
 		}
 	}
@@ -85,15 +85,15 @@ func readForSavings(cmd *cobra.Command, from *statusSource) (in savings.Input, e
 	}
 
 	var current, installed status.Status
-	if in.PoolFlags = from.source.Given(); in.PoolFlags {
+	if in.PoolFlags = from.poolFlags.Given(); in.PoolFlags {
 		defer showProgress(cmd, "reading the cloud")()
 		// A preview works without an installed nodeweir, so it is no error to find none.
-		namespace, _ := from.kube.find(cmd.Context(), client, contextNamespace)
+		namespace, _ := from.kube.findNamespace(cmd.Context(), client, contextNamespace)
 		if namespace != "" {
 			installed, _ = report.Load(cmd.Context(), client, namespace)
 		}
 		current, err = serve.Preview(cmd.Context(), proposed, &serve.PreviewCluster{Client: client, Cluster: listed, Namespace: namespace}, discardLog)
-	} else if current, err = from.installed(cmd); errors.Is(err, state.ErrNotInstalled) || errors.Is(err, state.ErrAbsent) && from.kube.namespace == "" {
+	} else if current, err = from.installedStatus(cmd); errors.Is(err, state.ErrNotInstalled) || errors.Is(err, state.ErrAbsent) && from.kube.namespace == "" {
 		err = nil
 	}
 	server := cmp.Or(installed.Server, current.Server)

@@ -21,8 +21,8 @@ import (
 // A statusSource gives a command its status. That is the installed nodeweir's or,
 // given pool flags, a preview of what those flags would manage.
 type statusSource struct {
-	kube   kubeFlags
-	source config.Source
+	kube      kubeFlags
+	poolFlags config.Source
 	// noCluster works from the cloud alone.
 	noCluster bool
 }
@@ -37,20 +37,20 @@ func addSelectionFlags(flags *pflag.FlagSet, source *config.Source) {
 	source.AddFlags(flags)
 }
 
-// addFlags is for commands that can do without a cluster.
+// addFlags adds the kubeconfig flags, the pool flags and --no-cluster. It is for commands that can work without a cluster.
 func (s *statusSource) addFlags(cmd *cobra.Command) {
 	cmd.Flags().SortFlags = false
 	s.kube.addWithNamespace(cmd.Flags())
-	addPoolFlags(cmd.Flags(), &s.source)
+	addPoolFlags(cmd.Flags(), &s.poolFlags)
 	cmd.Flags().BoolVar(&s.noCluster, "no-cluster", false, "with pool flags, work from the cloud alone")
 }
 
 // status reads the published status, or computes a preview.
 func (s *statusSource) status(cmd *cobra.Command) (status.Status, error) {
-	if !s.source.Given() && !s.noCluster {
-		return s.installed(cmd)
+	if !s.poolFlags.Given() && !s.noCluster {
+		return s.installedStatus(cmd)
 	}
-	cfg, err := loadConfig(cmd, &s.source)
+	cfg, err := loadConfig(cmd, &s.poolFlags)
 	if err != nil {
 		return status.Status{}, err
 	}
@@ -71,13 +71,13 @@ func (s *statusSource) status(cmd *cobra.Command) (status.Status, error) {
 	return serve.Preview(cmd.Context(), cfg, preview, discardLog)
 }
 
-func (s *statusSource) installed(cmd *cobra.Command) (status.Status, error) {
+func (s *statusSource) installedStatus(cmd *cobra.Command) (status.Status, error) {
 	defer showProgress(cmd, "reading nodeweir's status")()
 	ctx, cancel := context.WithTimeout(cmd.Context(), requestTimeout)
 	defer cancel()
 
 	var current status.Status
-	client, namespace, err := s.kube.locate(ctx)
+	client, namespace, err := s.kube.connectToInstalled(ctx)
 	if err == nil {
 		current, err = report.Load(ctx, client, namespace)
 	}
@@ -105,7 +105,7 @@ func (s *statusSource) watchCluster(cmd *cobra.Command) (*serve.PreviewCluster, 
 		return nil, err
 	}
 	// A preview works without an installed nodeweir, so it is no error to find none.
-	namespace, _ := s.kube.find(cmd.Context(), client, contextNamespace)
+	namespace, _ := s.kube.findNamespace(cmd.Context(), client, contextNamespace)
 	return &serve.PreviewCluster{Client: client, Cluster: watched, Namespace: namespace}, nil
 }
 
@@ -115,7 +115,7 @@ func loadConfig(cmd *cobra.Command, source *config.Source) (config.Config, error
 	if err != nil {
 		return config.Config{}, err
 	}
-	values, err := config.ReadValues(source.File, data)
+	values, err := config.ReadHelmValues(source.File, data)
 	if err != nil {
 		return config.Config{}, err
 	}

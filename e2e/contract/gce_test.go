@@ -120,7 +120,7 @@ func TestGCESelection(t *testing.T) {
 	}
 
 	empty := require.Value(s.selecting(t, gce.Config{NamePrefixes: []string{"typo"}}).List(t.Context()))(t)
-	require.NoError(t, require.Lacks(empty.Searched, "project acme", "starts with typo", "prod-b in us-central1-b"))
+	require.NoError(t, require.Lacks(empty.SearchSummary, "project acme", "starts with typo", "prod-b in us-central1-b"))
 
 	narrow := s.selecting(t, gce.Config{NamePrefixes: prod})
 	wantError(t, narrow.Increase(t.Context(), s.read(t, staging), 1), cloud.ErrNotFound)

@@ -68,7 +68,7 @@ func listsAndReads(t *testing.T, s subject) {
 			t.Errorf("listed %+v, want a quiet group of %d with a scope", listed, size)
 		}
 		read := s.wantSize(t, listed, size, size)
-		if !read.HasInstances || read.MachineRevision != listed.MachineRevision || read.Scope != listed.Scope {
+		if !read.InstancesListed || read.MachineRevision != listed.MachineRevision || read.Scope != listed.Scope {
 			t.Errorf("read %+v, which disagrees with the listing's %+v", read, listed)
 		}
 	}

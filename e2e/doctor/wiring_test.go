@@ -89,7 +89,7 @@ func TestWiring(t *testing.T) {
 	beside := func(flags string) pods { return append(one(wired), s.builtInPod("a-second", flags)) }
 	expanderOnly := func(s *status.Status) { s.Server.ExpanderOnly, s.Server.LastCall = true, time.Time{} }
 	denied := func(s *status.Status) {
-		s.Faults = condition.List{condition.New(condition.ListForbidden, "listing groups: autoscaling:DescribeAutoScalingGroups: "+cloud.ErrForbidden.Error(), cloud.GrantPermission)}
+		s.Faults = condition.List{condition.New(condition.ListForbidden, "listing groups: autoscaling:DescribeAutoScalingGroups: "+cloud.ErrForbidden.Error(), cloud.GrantPermissionFix)}
 		s.Pools[0].Faults, s.Pools[1].Faults = s.Faults, s.Faults
 	}
 	flags := func(severity doctor.Severity, parts ...string) []want {

@@ -92,7 +92,7 @@ func TestAnOversizedNodeIsReplacedWithinItsBudget(t *testing.T) {
 		shown = f.awaitShown("next move: none, because no cheaper nodes", restarted)
 		f.AwaitLoops(3)
 		nodes := f.Nodes(smallPool.Name)
-		if f.Added() != 1 || len(nodes) != 1 || slices.ContainsFunc(nodes, cluster.IsOutOfService) || f.podsOn(nodes[0].Name, web) != 3 {
+		if f.Added() != 1 || len(nodes) != 1 || slices.ContainsFunc(nodes, cluster.IsCordonedOrBeingRemoved) || f.podsOn(nodes[0].Name, web) != 3 {
 			t.Errorf("added %d nodes, want one with all three pods:\n%s", f.Added(), shown)
 		}
 		if done, all := f.Metric("nodeweir_consolidations_total", "done"), f.Metric("nodeweir_consolidations_total"); done != 1 || all != 1 {

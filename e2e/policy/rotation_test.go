@@ -63,7 +63,7 @@ func TestAnOldNodeIsReplacedWithinItsBudgetAcrossACrash(t *testing.T) {
 		f.restartWith(policy)
 		f.StartAutoscaler()
 		f.awaitEvent("RotationBlocked", "allows no eviction of pod")
-		if f.Added() > 0 || slices.ContainsFunc(f.Nodes(), cluster.IsOutOfService) {
+		if f.Added() > 0 || slices.ContainsFunc(f.Nodes(), cluster.IsCordonedOrBeingRemoved) {
 			t.Fatalf("%d nodes were added, or one was cordoned", f.Added())
 		}
 
@@ -94,7 +94,7 @@ func TestAnOldNodeIsReplacedWithinItsBudgetAcrossACrash(t *testing.T) {
 		f.AwaitLoops(3)
 
 		nodes = f.Nodes(poolName)
-		if f.Added() != 1 || len(nodes) != 2 || slices.ContainsFunc(nodes, cluster.IsOutOfService) || len(f.Pods(web.Name)) != 4 {
+		if f.Added() != 1 || len(nodes) != 2 || slices.ContainsFunc(nodes, cluster.IsCordonedOrBeingRemoved) || len(f.Pods(web.Name)) != 4 {
 			t.Errorf("added %d nodes, want 1, and two open nodes with four pods:\n%s", f.Added(), shown)
 		}
 		if !strings.Contains(shown, "("+nodes[0].Name+")") {

@@ -68,7 +68,7 @@ func (e *evaluator) futurePods(unplaced []*pendingPod) (future []*pendingPod) {
 			continue
 		}
 		done[owner.UID] = true
-		for range min(e.desiredPods[owner.UID]-e.snapshot.PodsOwnedBy(owner.UID), maxFuturePods) {
+		for range min(e.desiredPods[owner.UID]-e.snapshot.CountPodsOwnedBy(owner.UID), maxFuturePods) {
 			future = append(future, &pendingPod{Pod: p.Pod})
 		}
 	}

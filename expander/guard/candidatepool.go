@@ -103,7 +103,7 @@ func (e *evaluator) likeNewestNode(p *pool.Pool, nextNode *corev1.Node) *schedul
 	if newest == nil {
 		return nil
 	}
-	actual, exists := e.snapshot.NodeOf(newest.ID)
+	actual, exists := e.snapshot.NodeByProviderID(newest.ID)
 	if !exists {
 		return nil
 	}
@@ -112,7 +112,7 @@ func (e *evaluator) likeNewestNode(p *pool.Pool, nextNode *corev1.Node) *schedul
 	for name := range nextNode.Status.Allocatable {
 		node.Status.Allocatable[name] = actual.Status.Allocatable[name]
 	}
-	return new(actual.EmptyAs(&node))
+	return new(actual.EmptyCopy(&node))
 }
 
 // worstCaseNode is nil for a pool whose new nodes are past their warmUp, since a trial node would not arrive either.

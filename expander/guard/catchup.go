@@ -64,7 +64,7 @@ func (g *Guard) claimsOf(ctx context.Context, pods []Pod) (all []types.Namespace
 			for _, name := range cluster.ClaimNames(pod.Pod) {
 				claim := types.NamespacedName{Namespace: pod.Namespace, Name: name}
 				all = append(all, claim)
-				if state := snapshot.Claim(pod.Namespace, name); awaitsVolume(state) || state == scheduling.ClaimUnknown {
+				if state := snapshot.ClaimStateOf(pod.Namespace, name); awaitsVolume(state) || state == scheduling.ClaimUnknown {
 					unbound.Insert(claim)
 				}
 			}

@@ -75,7 +75,7 @@ func (e *evaluator) evaluate(request Request, freshlyReadClaims claimSet) verdic
 func (e *evaluator) holdIfVolumePending(p *pendingPod, freshlyReadClaims claimSet) {
 	key, filtersCannotCheck := timerKey{reason: VolumePending}, false
 	for _, name := range cluster.ClaimNames(p.Pod.Pod) {
-		state := e.snapshot.Claim(p.Namespace, name)
+		state := e.snapshot.ClaimStateOf(p.Namespace, name)
 		stateIsCurrent := !p.pendingInRequest() || freshlyReadClaims.Has(types.NamespacedName{Namespace: p.Namespace, Name: name})
 		if awaitsVolume(state) && stateIsCurrent && e.mayHold(p, key, e.maxHold) {
 			p.hold = hold{reason: VolumePending, subject: name, expiresAt: p.timers.startOrContinue(key, e.maxHold, e.now)}

@@ -173,14 +173,14 @@ type nodeCopy struct {
 // simulator/node_info_utils.go, SanitizedTemplateNodeInfoFromNodeInfo).
 func (c poolCheck) misleadingCopies(p *pool.Pool) (copies []nodeCopy) {
 	for _, m := range c.phases.MembersOf(p.ID) {
-		actual, registered := c.snapshot.NodeOf(m.ID)
+		actual, registered := c.snapshot.NodeByProviderID(m.ID)
 		if !registered || m.Node == nil || m.Upcoming() || !actual.Usable() {
 			continue
 		}
 		if difference := differenceFromNext(p, m, c.nextNodeOf(p).node); difference != "" {
 			node := scheduling.NodeFromTemplate(actual.Node, nextNodeName)
 			node.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), cluster.IsTransientTaint)
-			if copies = append(copies, nodeCopy{actual.EmptyAs(node), "node " + actual.Name + ", which " + difference}); len(copies) == maxNodeCopies {
+			if copies = append(copies, nodeCopy{actual.EmptyCopy(node), "node " + actual.Name + ", which " + difference}); len(copies) == maxNodeCopies {
 				break
 			}
 		}

@@ -81,7 +81,7 @@ func (e *evaluator) lookUp(requestPod Pod) *pendingPod {
 		return &pendingPod{Pod: pod, mayTriggerScaleUp: true, hasUnknownRules: unknownRules, neverHold: unknownRules || cluster.OptsOutOfGuard(pod.Pod)}
 	}
 	if pod, bound := e.snapshot.BoundPod(requestPod.Namespace, requestPod.Name); bound && pod.UID == requestPod.UID {
-		if node, exists := e.snapshot.Node(pod.Spec.NodeName); !exists || cluster.IsLeaving(node.Node) {
+		if node, exists := e.snapshot.Node(pod.Spec.NodeName); !exists || cluster.IsBeingRemoved(node.Node) {
 			return &pendingPod{mayTriggerScaleUp: true}
 		}
 	}
@@ -155,7 +155,7 @@ func (e *evaluator) placeIfNominatedOrDaemon(pod *scheduling.Pod) bool {
 // collectPodsOfDrainingNodes adds the pods that will be recreated when the draining nodes' pods are evicted.
 func (e *evaluator) collectPodsOfDrainingNodes() {
 	for node := range e.snapshot.Nodes() {
-		if node.Usable() || !cluster.IsLeaving(node.Node) {
+		if node.Usable() || !cluster.IsBeingRemoved(node.Node) {
 			continue
 		}
 		for _, pod := range e.snapshot.RemoveWorkload(node) {

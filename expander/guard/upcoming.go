@@ -121,7 +121,7 @@ func (e *evaluator) addUpcomingNodes(forSpread bool) []*upcomingInPhase {
 		daemonsByZone := map[string][]*scheduling.Pod{}
 		liveByZone := cloud.LiveByZone(u.pool.Instances)
 		for _, member := range u.members {
-			if node, registered := e.snapshot.NodeOf(member.ID); registered {
+			if node, registered := e.snapshot.NodeByProviderID(member.ID); registered {
 				ready := u.nodeOnceReady(member, node.Node)
 				e.snapshot.UpdateNode(node, ready, e.snapshot.MissingDaemonPods(node, ready), u.csiNodeName)
 				starting.add(node, member)

@@ -24,7 +24,7 @@ func isMultiZone(p *pool.Pool) bool {
 // mayNeedZone is a quick test that leaves out the pods to which all zones are alike.
 func mayNeedZone(pod *scheduling.Pod) bool {
 	return slices.ContainsFunc(pod.TopologyKeys(), func(key string) bool { return key != corev1.LabelHostname }) ||
-		len(cluster.ClaimNames(pod.Pod)) > 0 || slices.ContainsFunc(cluster.SelectedLabels(pod.Pod), cluster.IsZoneLabel)
+		len(cluster.ClaimNames(pod.Pod)) > 0 || slices.ContainsFunc(cluster.SelectedLabelKeys(pod.Pod), cluster.IsZoneLabel)
 }
 
 // inEachZone copies a node of a multi-zone pool for each zone. The emptiest comes first,

@@ -68,7 +68,7 @@ func Open(config Config) (*Store, error) {
 // Refresh renews what is due and reads the directory again. It reports whether
 // the server's certificate changed. After an error the last good one stays.
 func (s *Store) Refresh() (changed bool, err error) {
-	if !s.Supplied() {
+	if !s.ExternallyManaged() {
 		if err := s.renew(); err != nil {
 			return false, fmt.Errorf("renew certificates in %s: %w", s.config.Dir, err)
 		}
@@ -81,8 +81,8 @@ func (s *Store) Refresh() (changed bool, err error) {
 	return last == nil || !last.server.Leaf.Equal(next.server.Leaf), nil
 }
 
-// Supplied reports whether something other than nodeweir manages the certificates.
-func (s *Store) Supplied() bool { return !s.has(rootKey) }
+// ExternallyManaged reports whether something other than nodeweir manages the certificates.
+func (s *Store) ExternallyManaged() bool { return !s.has(rootKey) }
 
 // Expiry is when the certificate being served expires.
 func (s *Store) Expiry() time.Time { return s.current.Load().server.Leaf.NotAfter }
@@ -108,22 +108,22 @@ func (s *Store) tlsConfig(clientAuth tls.ClientAuthType) *tls.Config {
 	}
 }
 
-// load verifies the certificate as the autoscaler will. If that fails there, the
-// autoscaler carries on without the expander, which is easy to miss. See
+// load verifies the certificate as the autoscaler will. An autoscaler that rejects the
+// certificate carries on without the expander, which is easy to miss. See
 // BestOptions in its expander/grpcplugin/grpc_client.go.
 func (s *Store) load() (*identity, error) {
 	roots, err := certutil.NewPool(s.path(RootCert))
 	if err != nil {
 		return nil, err
 	}
-	server, err := s.verified(ServerCert, serverKey, roots, x509.ExtKeyUsageServerAuth, s.config.Hosts)
+	server, err := s.loadAndVerify(ServerCert, serverKey, roots, x509.ExtKeyUsageServerAuth, s.config.Hosts)
 	if err != nil {
 		return nil, err
 	}
 	return &identity{server: server, roots: roots}, nil
 }
 
-func (s *Store) verified(certFile, keyFile string, roots *x509.CertPool, usage x509.ExtKeyUsage, hosts []string) (tls.Certificate, error) {
+func (s *Store) loadAndVerify(certFile, keyFile string, roots *x509.CertPool, usage x509.ExtKeyUsage, hosts []string) (tls.Certificate, error) {
 	pair, err := tls.LoadX509KeyPair(s.path(certFile), s.path(keyFile))
 	if err != nil {
 		return pair, fmt.Errorf("%s and %s: %w", certFile, keyFile, err)

@@ -22,7 +22,7 @@ type cloudConfig struct {
 
 // WriteCloudConfig writes the file that points the autoscaler to the provider at address.
 func (s *Store) WriteCloudConfig(address string) error {
-	// A cloud may take longer over a write than the default of 5 s. Reads never wait.
+	// A write to the cloud may take longer than the autoscaler's default timeout of 5 s. Reads never wait.
 	config := cloudConfig{Address: address, Timeout: "30s"}
 	if s.config.Client {
 		dir, err := filepath.Abs(s.config.Dir)
@@ -40,10 +40,10 @@ func (s *Store) WriteCloudConfig(address string) error {
 	return writeAtomically(s.path(CloudConfig), data, 0o644)
 }
 
-// RemoveCloudConfig removes the file, whose presence means that the provider
-// is ready. Beside supplied certificates it may be supplied too, so it stays.
+// RemoveCloudConfig removes the file, whose presence means that the provider is ready. If the
+// certificates are externally managed, the file may be too, so it is left in place.
 func (s *Store) RemoveCloudConfig() error {
-	if s.Supplied() || !s.has(CloudConfig) {
+	if s.ExternallyManaged() || !s.has(CloudConfig) {
 		return nil
 	}
 	return os.Remove(s.path(CloudConfig))

@@ -54,7 +54,7 @@ func (s *Store) renew() error {
 	roots := x509.NewCertPool()
 	roots.AddCert(root.Leaf)
 
-	server, err := s.verified(ServerCert, serverKey, roots, x509.ExtKeyUsageServerAuth, s.config.Hosts)
+	server, err := s.loadAndVerify(ServerCert, serverKey, roots, x509.ExtKeyUsageServerAuth, s.config.Hosts)
 	if err != nil || time.Until(server.Leaf.NotAfter) < renewBefore {
 		if err := s.issue(ServerCert, serverKey, 0o600, &root, serverTemplate(s.config.Hosts)); err != nil {
 			return err
@@ -63,7 +63,7 @@ func (s *Store) renew() error {
 	if !s.config.Client {
 		return nil
 	}
-	if _, err := s.verified(ClientCert, ClientKey, roots, x509.ExtKeyUsageClientAuth, nil); err == nil {
+	if _, err := s.loadAndVerify(ClientCert, ClientKey, roots, x509.ExtKeyUsageClientAuth, nil); err == nil {
 		return nil
 	}
 	// The autoscaler may run as another user of the same group.

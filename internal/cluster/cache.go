@@ -39,8 +39,8 @@ type resourceCache[T object] struct {
 	selector string
 	example  T
 	log      *slog.Logger
-	// strip removes unused fields from an object, in place. index is called for each
-	// change, with nil for an object that is new or deleted. Both are optional.
+	// strip removes unused fields from an object, in place. index is called for each change: old
+	// is nil for a new object, and current is nil for a deleted one. Both functions are optional.
 	strip func(T)
 	index func(old, current T)
 

@@ -14,17 +14,17 @@ type Changes = Objects
 
 // Objects are Kubernetes objects, by kind and name.
 type Objects struct {
-	Pods        map[cache.ObjectName]*corev1.Pod
-	Nodes       map[cache.ObjectName]*corev1.Node
-	Namespaces  map[cache.ObjectName]*corev1.Namespace
-	DaemonSets  map[cache.ObjectName]*appsv1.DaemonSet
-	Claims      map[cache.ObjectName]*corev1.PersistentVolumeClaim
-	Volumes     map[cache.ObjectName]*corev1.PersistentVolume
-	Classes     map[cache.ObjectName]*storagev1.StorageClass
-	CSINodes    map[cache.ObjectName]*storagev1.CSINode
-	Drivers     map[cache.ObjectName]*storagev1.CSIDriver
-	Capacities  map[cache.ObjectName]*storagev1.CSIStorageCapacity
-	Attachments map[cache.ObjectName]*storagev1.VolumeAttachment
+	Pods           map[cache.ObjectName]*corev1.Pod
+	Nodes          map[cache.ObjectName]*corev1.Node
+	Namespaces     map[cache.ObjectName]*corev1.Namespace
+	DaemonSets     map[cache.ObjectName]*appsv1.DaemonSet
+	Claims         map[cache.ObjectName]*corev1.PersistentVolumeClaim
+	Volumes        map[cache.ObjectName]*corev1.PersistentVolume
+	StorageClasses map[cache.ObjectName]*storagev1.StorageClass
+	CSINodes       map[cache.ObjectName]*storagev1.CSINode
+	Drivers        map[cache.ObjectName]*storagev1.CSIDriver
+	Capacities     map[cache.ObjectName]*storagev1.CSIStorageCapacity
+	Attachments    map[cache.ObjectName]*storagev1.VolumeAttachment
 }
 
 // TakeChanges returns a consistent set of the changes since the last call. The first
@@ -35,7 +35,7 @@ func (c *Cluster) TakeChanges() Changes {
 	defer c.mu.Unlock()
 	return Changes{
 		Pods: c.pods.takeChanges(), Nodes: c.nodes.takeChanges(), Namespaces: c.namespaces.takeChanges(), DaemonSets: c.daemonSets.takeChanges(),
-		Claims: c.claims.takeChanges(), Volumes: c.volumes.takeChanges(), Classes: c.classes.takeChanges(),
+		Claims: c.claims.takeChanges(), Volumes: c.volumes.takeChanges(), StorageClasses: c.classes.takeChanges(),
 		CSINodes: c.csiNodes.takeChanges(), Drivers: c.drivers.takeChanges(),
 		Capacities: c.capacities.takeChanges(), Attachments: c.attachments.takeChanges(),
 	}

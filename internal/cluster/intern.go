@@ -24,7 +24,7 @@ type podInterner struct {
 func (r *podInterner) strip(pod *corev1.Pod) {
 	StripPod(pod)
 	var common corev1.Pod
-	share(&common, pod)
+	shareFields(&common, pod)
 	encoded, _ := common.Marshal() // Marshal sorts map keys, and cannot fail.
 
 	r.mu.Lock()
@@ -35,19 +35,19 @@ func (r *podInterner) strip(pod *corev1.Pod) {
 			r.canonical = map[string]*corev1.Pod{}
 		}
 		shared = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels}}
-		share(shared, pod)
+		shareFields(shared, pod)
 		r.canonical[string(encoded)] = shared
 	}
-	share(pod, shared)
+	shareFields(pod, shared)
 	// Labels differ among the pods of a StatefulSet or an indexed Job.
 	if maps.Equal(pod.Labels, shared.Labels) {
 		pod.Labels = shared.Labels
 	}
 }
 
-// share makes one pod use another's fields. It leaves out volumes and affinity, which
+// shareFields makes one pod use another's fields. It leaves out volumes and affinity, which
 // differ between some replicas.
-func share(to, from *corev1.Pod) {
+func shareFields(to, from *corev1.Pod) {
 	to.Namespace, to.OwnerReferences = from.Namespace, from.OwnerReferences
 	to.Spec.InitContainers, to.Spec.Containers = from.Spec.InitContainers, from.Spec.Containers
 	to.Spec.NodeSelector, to.Spec.Tolerations = from.Spec.NodeSelector, from.Spec.Tolerations

@@ -11,7 +11,7 @@ import (
 // name leaves its old Node behind for a while, so one ID may have several.
 type NodesByProviderID map[string][]*corev1.Node
 
-// Replace updates the index. old is nil for a new node, and current for a deleted one.
+// Replace updates the index. old is nil for a new node, and current is nil for a deleted one.
 func (m NodesByProviderID) Replace(old, current *corev1.Node) {
 	if old != nil {
 		id := old.Spec.ProviderID

@@ -19,8 +19,8 @@ func IsReady(node *corev1.Node) bool {
 	})
 }
 
-// IsLeaving reports whether the node is being removed, so that its pods will soon need another.
-func IsLeaving(node *corev1.Node) bool {
+// IsBeingRemoved reports whether the node is being removed, so that its pods will soon need another.
+func IsBeingRemoved(node *corev1.Node) bool {
 	return node.DeletionTimestamp != nil || IsScalingDown(node) || IsDraining(node)
 }
 
@@ -34,11 +34,13 @@ func IsDraining(node *corev1.Node) bool {
 	return node.Spec.Unschedulable && node.Annotations[DrainAnnotation] != ""
 }
 
-// IsOutOfService reports whether the node is cordoned or being removed.
-func IsOutOfService(node *corev1.Node) bool { return node.Spec.Unschedulable || IsLeaving(node) }
+// IsCordonedOrBeingRemoved reports whether the node is cordoned or being removed.
+func IsCordonedOrBeingRemoved(node *corev1.Node) bool {
+	return node.Spec.Unschedulable || IsBeingRemoved(node)
+}
 
 // IsUsable reports whether the node is Ready, and neither cordoned nor being removed.
-func IsUsable(node *corev1.Node) bool { return IsReady(node) && !IsOutOfService(node) }
+func IsUsable(node *corev1.Node) bool { return IsReady(node) && !IsCordonedOrBeingRemoved(node) }
 
 // IsDevice reports whether a resource is an extended one, which a device plugin adds
 // after the node has registered.

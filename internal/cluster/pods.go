@@ -105,8 +105,8 @@ func requestsOf(pods []*corev1.Pod, counted func(*corev1.Pod) bool) corev1.Resou
 	return total
 }
 
-// SelectedLabels returns the label keys in the pod's node selector and required node affinity.
-func SelectedLabels(pod *corev1.Pod) []string {
+// SelectedLabelKeys returns the label keys in the pod's node selector and required node affinity.
+func SelectedLabelKeys(pod *corev1.Pod) []string {
 	keys := slices.Collect(maps.Keys(pod.Spec.NodeSelector))
 	if a := pod.Spec.Affinity; a != nil && a.NodeAffinity != nil && a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
 		for _, term := range a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {

@@ -58,7 +58,7 @@ func parseFile(doc *document, data []byte, schemas CloudSchemas, valuesKey strin
 		f.Clouds = append(f.Clouds, entry.sections...)
 	}
 
-	if doc.exhausted() {
+	if doc.tooManyValues() {
 		doc.problems = ProblemsError{{Source: doc.name, Cause: fmt.Sprintf("the file has more than %d values, counting those that aliases repeat", maxValues)}}
 	}
 	return f

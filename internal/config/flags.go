@@ -148,8 +148,8 @@ func (f *poolFlags) addName(name string) (func(GroupRef) bool, error) {
 	return func(g GroupRef) bool { return g.Name == name }, nil
 }
 
-// defaultParser returns the parser that gets the bare names. It is that of the
-// first cloud which the file or another flag mentions, or else of the first cloud.
+// defaultParser returns the parser that gets the bare names. It picks the first cloud that the
+// file or another flag mentions. If none is mentioned, it picks the first supported cloud.
 func (f *poolFlags) defaultParser(sections []Cloud) FlagParser {
 	for i, parser := range f.parsers {
 		if parser.Used() || len(sectionsOf(sections, f.schemas[i].Key)) > 0 {

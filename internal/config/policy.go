@@ -58,18 +58,18 @@ type policyOff struct {
 
 func (p Policy) over(base Policy, off policyOff) Policy {
 	return Policy{
-		TargetUtilization: unless(off.targetUtilization, cmp.Or(p.TargetUtilization, base.TargetUtilization)),
+		TargetUtilization: zeroIf(off.targetUtilization, cmp.Or(p.TargetUtilization, base.TargetUtilization)),
 		Schedules:         listOver(p.Schedules, base.Schedules),
-		MaxNodeAge:        unless(off.maxNodeAge, cmp.Or(p.MaxNodeAge, base.MaxNodeAge)),
-		ConsolidateAfter:  unless(off.consolidateAfter, cmp.Or(p.ConsolidateAfter, base.ConsolidateAfter)),
+		MaxNodeAge:        zeroIf(off.maxNodeAge, cmp.Or(p.MaxNodeAge, base.MaxNodeAge)),
+		ConsolidateAfter:  zeroIf(off.consolidateAfter, cmp.Or(p.ConsolidateAfter, base.ConsolidateAfter)),
 		Removals: Removals{
-			MinInterval: unless(off.minInterval, cmp.Or(p.Removals.MinInterval, base.Removals.MinInterval)),
+			MinInterval: zeroIf(off.minInterval, cmp.Or(p.Removals.MinInterval, base.Removals.MinInterval)),
 			Windows:     listOver(p.Removals.Windows, base.Removals.Windows),
 		},
 	}
 }
 
-func unless[T float64 | time.Duration](off bool, value T) T {
+func zeroIf[T float64 | time.Duration](off bool, value T) T {
 	if off {
 		return 0
 	}

@@ -29,8 +29,8 @@ type PoolRule struct {
 	selects func(GroupRef) bool
 }
 
-// FlagRule returns the rule that a pool flag makes: it gives bounds to the groups
-// that selects reports. The pattern stands for the rule in messages.
+// FlagRule returns the rule for a pool flag. It gives the bounds to each group for which selects
+// returns true. The pattern identifies the rule in messages.
 func FlagRule(pattern string, bounds Pool, selects func(GroupRef) bool) PoolRule {
 	return PoolRule{Match: pattern, Pool: bounds, selects: selects}
 }

@@ -39,8 +39,8 @@ func orOff[T any](off *bool, parse func(string) (T, error)) func(string) (T, err
 	}
 }
 
-// Matching returns a parser for text that matches pattern. Its error says that the text is
-// not what expected describes.
+// Matching returns a parser that accepts only text that matches pattern. Its error reads
+// "<text> is not <expected>".
 func Matching(pattern, expected string) func(string) (string, error) {
 	form := regexp.MustCompile("^(?:" + pattern + ")$")
 	return func(text string) (string, error) {

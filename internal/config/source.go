@@ -60,14 +60,14 @@ func (s Source) Parse(data []byte) (Config, error) {
 		f = parseFile(doc, data, s.Clouds, s.ValuesKey)
 	}
 	if len(doc.problems) > 0 && s.ValuesKey == "" {
-		if values, _ := ReadValues(s.File, data); values.ConfigKey != "" {
+		if values, _ := ReadHelmValues(s.File, data); values.ConfigKey != "" {
 			return Config{}, ProblemsError{{Source: s.File, Cause: "these are Helm values: give a file with only what is under " + values.ConfigKey + ", and apiVersion: " + APIVersion}}
 		}
 	}
 	flagProblems := s.applyFlags(&f.Config)
 
 	// A mistake elsewhere is the likelier reason why nothing is selected.
-	if len(flagProblems) == 0 && !doc.exhausted() {
+	if len(flagProblems) == 0 && !doc.tooManyValues() {
 		for _, entry := range f.entries {
 			s.Clouds.checkSelection(entry)
 		}

@@ -2,26 +2,27 @@ package config
 
 import "slices"
 
-// The keys under which nodeweir's chart, and the sidecar for the upstream chart, have the config.
+// The Helm values keys that hold the config: chartKey in nodeweir's own chart, and sidecarKey when
+// nodeweir is a sidecar in the upstream chart.
 const (
 	chartKey   = "config"
 	sidecarKey = "nodeweir"
 )
 
-// chartKeys are top-level keys by which the chart's values are recognized.
-var chartKeys = []string{chartKey, "poolFlags", "image", "expanderOnly", "autoscaler", "serviceAccount", "replicas", "env"}
+// chartTopLevelKeys are top-level keys by which the chart's values are recognized.
+var chartTopLevelKeys = []string{chartKey, "poolFlags", "image", "expanderOnly", "autoscaler", "serviceAccount", "replicas", "env"}
 
-// Values are the parts of Helm values that reach nodeweir.
-type Values struct {
+// HelmValues are the parts of Helm values that reach nodeweir.
+type HelmValues struct {
 	// ConfigKey is the key that has the config. It is empty for a file that is not Helm values.
 	ConfigKey    string
 	PoolFlags    []string
 	ExpanderOnly bool
 }
 
-// ReadValues returns zero Values unless data is Helm values. To parse the config in them,
+// ReadHelmValues returns zero HelmValues unless data is Helm values. To parse the config in them,
 // set Source.ValuesKey. The error is ProblemsError.
-func ReadValues(name string, data []byte) (values Values, _ error) {
+func ReadHelmValues(name string, data []byte) (values HelmValues, _ error) {
 	if len(data) > MaxFileSize {
 		return values, nil
 	}
@@ -35,7 +36,7 @@ func ReadValues(name string, data []byte) (values Values, _ error) {
 		return slices.ContainsFunc(entries, func(e entry) bool { return slices.Contains(names, e.name) })
 	}
 	switch {
-	case has("apiVersion"), !has(sidecarKey) && !has(chartKeys...):
+	case has("apiVersion"), !has(sidecarKey) && !has(chartTopLevelKeys...):
 		return values, nil
 	case has(sidecarKey):
 		values.ConfigKey = sidecarKey

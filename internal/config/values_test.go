@@ -11,7 +11,7 @@ import (
 
 func TestAMisplacedSectionOfHelmValues(t *testing.T) {
 	for _, key := range []string{"pools", "guard", "clouds"} {
-		_, err := config.ReadValues("values.yaml", []byte(key+": []\nreplicas: 2"))
+		_, err := config.ReadHelmValues("values.yaml", []byte(key+": []\nreplicas: 2"))
 		if want := "values.yaml:1: " + key + ": these are Helm values, so move " + key + " under config"; err == nil || err.Error() != want {
 			t.Errorf("got %v, want %s", err, want)
 		}
@@ -27,7 +27,7 @@ func TestTheUpstreamChartsValuesAreReadOrNamed(t *testing.T) {
 	if _, err := source.Parse(data); err == nil || strings.Contains(err.Error(), "\n") || !strings.Contains(err.Error(), "these are Helm values") {
 		t.Errorf("as a config file: %v", err)
 	}
-	values, err := config.ReadValues(source.File, data)
+	values, err := config.ReadHelmValues(source.File, data)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// maxValues bounds the work that aliases can make of a small file.
+	// maxValues limits how many values are read, since YAML aliases can expand a small file enormously.
 	maxValues = 200_000
 	// bytesPerValue makes a long text count as several values.
 	bytesPerValue = 64
@@ -29,8 +29,8 @@ type document struct {
 	visited  int
 }
 
-// A Value is one YAML node of a config file, with the path that leads to it. The functions
-// that read one record its problems and carry on, so that all of a file's problems are
+// A Value is one YAML node of a config file, with the path that leads to it. A function that
+// reads a Value records any problem and carries on, so that all of a file's problems are
 // reported at once.
 type Value struct {
 	doc  *document
@@ -98,9 +98,9 @@ func (v Value) fail(format string, args ...any) {
 
 func (v Value) null() bool { return v.node.Kind == yaml.ScalarNode && v.node.ShortTag() == "!!null" }
 
-// is checks the kind of v, and counts v towards maxValues.
-func (v Value) is(kind yaml.Kind, expected string) bool {
-	if v.doc.visited += 1 + len(v.node.Content) + len(v.node.Value)/bytesPerValue; v.doc.exhausted() {
+// expectKind checks the kind of v, and counts v towards maxValues.
+func (v Value) expectKind(kind yaml.Kind, expected string) bool {
+	if v.doc.visited += 1 + len(v.node.Content) + len(v.node.Value)/bytesPerValue; v.doc.tooManyValues() {
 		return false
 	}
 	if v.blank {
@@ -118,7 +118,7 @@ func (v Value) is(kind yaml.Kind, expected string) bool {
 	return true
 }
 
-func (d *document) exhausted() bool { return d.visited > maxValues }
+func (d *document) tooManyValues() bool { return d.visited > maxValues }
 
 func (v Value) describe() string {
 	switch {
@@ -134,7 +134,7 @@ func (v Value) describe() string {
 
 // text returns a scalar as it was typed, so that a label value of 1.10 or no is not changed.
 func (v Value) text() (string, bool) {
-	if !v.is(yaml.ScalarNode, "a single value") {
+	if !v.expectKind(yaml.ScalarNode, "a single value") {
 		return "", false
 	}
 	if v.null() {
@@ -165,7 +165,7 @@ func Scalar[T any](v Value, parse func(string) (T, error)) T {
 
 // list reads each item of v. An empty list gives an empty slice, not nil.
 func list[T any](v Value, read func(Value) T) []T {
-	if !v.is(yaml.SequenceNode, "a list, such as [a, b]") {
+	if !v.expectKind(yaml.SequenceNode, "a list, such as [a, b]") {
 		return nil
 	}
 	items := make([]T, 0, len(v.node.Content))
@@ -208,7 +208,7 @@ type entry struct {
 // entries lists a mapping's own entries, then those merged in with << that it
 // does not override.
 func (v Value) entries() ([]entry, bool) {
-	if !v.is(yaml.MappingNode, "keys and values, such as {key: value}") {
+	if !v.expectKind(yaml.MappingNode, "keys and values, such as {key: value}") {
 		return nil, false
 	}
 	var entries, merged []entry

@@ -72,7 +72,7 @@ func RecreatedPods(onNode []*corev1.Pod) []*scheduling.Pod {
 func PlaceCompeting(snapshot *scheduling.Snapshot, nodes *scheduling.NodeSet) (used []*scheduling.Node) {
 	var competing []*scheduling.Pod
 	for node := range snapshot.Nodes() {
-		if cluster.IsLeaving(node.Node) {
+		if cluster.IsBeingRemoved(node.Node) {
 			competing = append(competing, RecreatedPods(snapshot.RemoveWorkload(node))...)
 		}
 	}

@@ -47,8 +47,8 @@ func (s *Scheduler) PauseBackgroundSnapshots() (resume func()) {
 	}
 }
 
-// WithBackgroundSnapshot is WithSnapshot for work that can wait. If PauseBackgroundSnapshots
-// interrupts use, it is called again later, so it must be safe to repeat.
+// WithBackgroundSnapshot is WithSnapshot for work that can wait. PauseBackgroundSnapshots may
+// interrupt the function use, which is then called again later, so it must be safe to repeat.
 func (s *Scheduler) WithBackgroundSnapshot(ctx context.Context, use func(*Snapshot) error) error {
 	for {
 		b := s.background

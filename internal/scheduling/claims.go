@@ -23,8 +23,9 @@ const (
 	ClaimProvisioning
 	// ClaimWaitsForConsumer gets a new volume once its pod has a node.
 	ClaimWaitsForConsumer
-	// ClaimWaitsForCapacity also waits for its pod to have a node, but draws on a limited
-	// supply that Schedule does not use up.
+	// ClaimWaitsForCapacity also waits for its pod to have a node, but needs a pre-provisioned
+	// volume or limited CSI storage capacity, which Schedule does not subtract as it places pods.
+	// A claim whose selected node is gone or unusable has this state too.
 	ClaimWaitsForCapacity
 )
 
@@ -33,8 +34,8 @@ func IsClaimBound(claim *corev1.PersistentVolumeClaim) bool {
 	return claim.Spec.VolumeName != "" && metav1.HasAnnotation(claim.ObjectMeta, volume.AnnBindCompleted)
 }
 
-// Claim says where a claim stands.
-func (snap *Snapshot) Claim(namespace, name string) ClaimState {
+// ClaimStateOf says where a claim stands.
+func (snap *Snapshot) ClaimStateOf(namespace, name string) ClaimState {
 	claim, err := snap.factory.Core().V1().PersistentVolumeClaims().Lister().PersistentVolumeClaims(namespace).Get(name)
 	if err != nil || claim.DeletionTimestamp != nil {
 		return ClaimUnknown

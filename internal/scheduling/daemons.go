@@ -24,7 +24,8 @@ func (snap *Snapshot) DaemonPods(node *corev1.Node) []*Pod {
 	return snap.daemonPodsFor(NewEmptyNode(node, nil).info)
 }
 
-// MissingDaemonPods are those that n would gain by becoming the given node.
+// MissingDaemonPods returns the DaemonSet pods that n lacks, and would get if its Node object
+// were replaced by node.
 func (snap *Snapshot) MissingDaemonPods(n *Node, node *corev1.Node) []*Pod {
 	info := n.info.SnapshotConcrete()
 	info.SetNode(node)
@@ -39,7 +40,7 @@ func (snap *Snapshot) daemonPodsFor(info *framework.NodeInfo) []*Pod {
 	}
 	var pods []*Pod
 	for _, set := range snap.daemonSets {
-		failsEverywhere := set.Status.DesiredNumberScheduled > 0 && len(snap.daemons[set.UID]) == 0
+		failsEverywhere := set.Status.DesiredNumberScheduled > 0 && len(snap.byDaemonSet[set.UID]) == 0
 		if present[set.UID] || set.DeletionTimestamp != nil || failsEverywhere {
 			continue
 		}
@@ -65,7 +66,7 @@ func (snap *Snapshot) daemonPod(set *appsv1.DaemonSet) *Pod {
 	}
 	var newest *corev1.Pod
 	generation := set.Annotations[appsv1.DeprecatedTemplateGeneration]
-	for pod := range snap.daemons[set.UID] {
+	for pod := range snap.byDaemonSet[set.UID] {
 		if newest != nil && !newest.CreationTimestamp.Before(&pod.CreationTimestamp) {
 			continue
 		}
@@ -74,7 +75,7 @@ func (snap *Snapshot) daemonPod(set *appsv1.DaemonSet) *Pod {
 		}
 	}
 	if newest == nil {
-		newest = declaredPod(set)
+		newest = podFromTemplate(set)
 	}
 	// A real pod's affinity ties it to its own node.
 	anywhere := *newest
@@ -83,7 +84,7 @@ func (snap *Snapshot) daemonPod(set *appsv1.DaemonSet) *Pod {
 	return snap.daemonPods[set.UID]
 }
 
-func declaredPod(set *appsv1.DaemonSet) *corev1.Pod {
+func podFromTemplate(set *appsv1.DaemonSet) *corev1.Pod {
 	pod := daemon.NewPod(set.DeepCopy(), "")
 	// The API server defaults a missing request to the limit in pods, but not in templates.
 	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {

@@ -24,8 +24,8 @@ func NewEmptyNode(node *corev1.Node, pods []*Pod) EmptyNode {
 	return EmptyNode{info, map[uint64]error{}}
 }
 
-// EmptyAs returns the given node with this one's DaemonSet and static pods on it.
-func (n *Node) EmptyAs(node *corev1.Node) EmptyNode {
+// EmptyCopy returns an EmptyNode that has node as its Node object, and n's DaemonSet and static pods.
+func (n *Node) EmptyCopy(node *corev1.Node) EmptyNode {
 	empty := NewEmptyNode(node, nil)
 	for _, pod := range n.info.Pods {
 		if !cluster.IsWorkloadPod(pod.GetPod()) {

@@ -34,10 +34,10 @@ func (p preFilterResult) filter(ctx context.Context, pod *Pod, node *framework.N
 // CheckPredicates returns the scheduler's reason for rejecting the node, or nil. It takes none
 // of Schedule's shortcuts.
 func (snap *Snapshot) CheckPredicates(pod *Pod, n *Node) error {
-	return statusError(snap.prepareOnAll(pod).filter(snap.ctx, pod, n.info))
+	return statusError(snap.preFilterOnAllNodes(pod).filter(snap.ctx, pod, n.info))
 }
 
-func (snap *Snapshot) prepareOnAll(pod *Pod) preFilterResult {
+func (snap *Snapshot) preFilterOnAllNodes(pod *Pod) preFilterResult {
 	all := make([]fwk.NodeInfo, len(snap.nodes))
 	for i, n := range snap.nodes {
 		all[i] = n.info

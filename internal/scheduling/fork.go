@@ -24,7 +24,7 @@ func (snap *Snapshot) checkpoint() checkpoint {
 
 // Fork calls try, and then undoes all that it changed. Forks may nest.
 func (snap *Snapshot) Fork(try func()) {
-	snap.fork++
+	snap.forkID++
 	defer snap.revert(snap.checkpoint())
 	try()
 }
@@ -41,7 +41,7 @@ func (snap *Snapshot) revert(to checkpoint) {
 	}
 	snap.nodes = slices.Delete(snap.nodes, to.nodes, len(snap.nodes))
 	snap.assumed, snap.undo = snap.assumed[:to.assumed], snap.undo[:to.undo]
-	snap.fork++
+	snap.forkID++
 	snap.search, snap.groupsByFields = nil, nil
 }
 
@@ -49,7 +49,7 @@ func (snap *Snapshot) revert(to checkpoint) {
 // the CSI drivers of the real node csiNodeName, if any. Added nodes may share a name as long
 // as no pod's rules tell hosts apart.
 func (snap *Snapshot) AddNode(node *corev1.Node, pods []*Pod, csiNodeName string) *Node {
-	n := &Node{info: framework.NewNodeInfo(), csiNodeName: csiNodeName, fork: snap.fork}
+	n := &Node{info: framework.NewNodeInfo(), csiNodeName: csiNodeName, forkID: snap.forkID}
 	n.info.SetNode(node)
 	n.info.Pods = slices.Grow(n.info.Pods, len(pods)+1)
 	n.refresh()
@@ -109,12 +109,12 @@ func (snap *Snapshot) RemoveWorkload(n *Node) []*corev1.Pod {
 
 // copyOnWrite lets the current fork change a node, by saving it for revert.
 func (snap *Snapshot) copyOnWrite(n *Node) {
-	if n.fork == snap.fork {
+	if n.forkID == snap.forkID {
 		return
 	}
 	before := *n
 	snap.undo = append(snap.undo, func() { *n = before })
-	n.info, n.fork = n.info.SnapshotConcrete(), snap.fork
+	n.info, n.forkID = n.info.SnapshotConcrete(), snap.forkID
 }
 
 func (snap *Snapshot) place(n *Node, pods ...*Pod) {

@@ -36,7 +36,7 @@ func (l listers) Get(name string) (fwk.NodeInfo, error) {
 
 func (l listers) List() ([]fwk.NodeInfo, error) { return l.snapshot.preFilterInput.nodes, nil }
 
-// HavePodsWithAffinityList is empty, so scores leave out what other pods prefer.
+// HavePodsWithAffinityList returns nothing, so scores ignore the affinity terms of other pods.
 func (listers) HavePodsWithAffinityList() ([]fwk.NodeInfo, error) { return nil, nil }
 
 func (l listers) HavePodsWithRequiredAntiAffinityList() ([]fwk.NodeInfo, error) {

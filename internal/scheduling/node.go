@@ -19,9 +19,9 @@ type Node struct {
 	csiNodeName string
 	// workloadRemoved is set by RemoveWorkload.
 	workloadRemoved bool
-	// fork is the value of Snapshot.fork under which info may be changed in place.
-	fork int
-	rank uint64
+	// forkID is the value of Snapshot.forkID under which info may be changed in place.
+	forkID  int
+	sortKey uint64
 
 	// These follow from info. They are kept here because searches read them
 	// for every node, and following pointers is most of a search's time.
@@ -53,8 +53,8 @@ func (n *Node) updateFreeResources() {
 	n.freePods = int64(n.info.Allocatable.AllowedPodNumber - len(n.info.Pods))
 }
 
-// LacksRoomFor rejects a full node without running the filters. No pod is placed on its word
-// alone.
+// LacksRoomFor reports whether the node has too little CPU, memory or pod capacity left. It is a
+// quick check that skips the filters, so false does not mean that the pod fits.
 func (n *Node) LacksRoomFor(pod *Pod) bool {
 	return n.freePods < 1 || pod.cpu > 0 && pod.cpu > n.freeCPU || pod.memory > 0 && pod.memory > n.freeMemory
 }
@@ -84,16 +84,16 @@ func (n *Node) Pods() iter.Seq[*corev1.Pod] {
 	}
 }
 
-func byRank(a, b *Node) int { return cmp.Compare(a.rank, b.rank) }
+func bySortKey(a, b *Node) int { return cmp.Compare(a.sortKey, b.sortKey) }
 
 // NodeSet is a set of nodes to look for room on. The zero value is empty.
 type NodeSet struct {
 	nodes []*Node
-	// next follows the node where a pod was last placed. The next class starts there, so that
-	// the same full nodes do not reject every pod. The autoscaler does the same (lastIndex in
+	// next is the index after the node where a pod was last placed. The next class starts there, so
+	// that the same full nodes do not reject every pod. The autoscaler does the same (lastIndex in
 	// simulator/clustersnapshot).
 	next int
-	// removed nodes keep their index, which searches remember.
+	// removed marks nodes instead of deleting them, because searches refer to nodes by index.
 	removed map[*Node]bool
 }
 

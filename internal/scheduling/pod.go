@@ -49,7 +49,8 @@ func NewPod(pod *corev1.Pod) *Pod {
 func classOf(pod *corev1.Pod) uint64 {
 	traits := corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Labels: pod.Labels}, Spec: pod.Spec}
 	if pod.Spec.NodeName != "" {
-		// Binding copies these from the node (the PodTopologyLabels admission plugin), so a recreated pod will not have the same.
+		// Binding copies the node's zone and region labels to the pod (the PodTopologyLabels admission
+		// plugin), so a recreated pod may get other values.
 		traits.Spec.NodeName, traits.Labels = "", maps.Clone(pod.Labels)
 		delete(traits.Labels, corev1.LabelTopologyZone)
 		delete(traits.Labels, corev1.LabelTopologyRegion)

@@ -7,11 +7,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// A requirement turns one of a pod's preferences into a rule that the filters enforce.
-type requirement func(*corev1.PodSpec)
+// A requireFunc adds one of a pod's preferences to a spec, as a rule that the filters enforce.
+type requireFunc func(*corev1.PodSpec)
 
-// RequireMetPreferences returns a pod that runs on a node, with each preferred affinity
-// and spread over zones that is satisfied there turned into a required one.
+// RequireMetPreferences takes a pod that runs on n. It returns a version in which each preferred
+// affinity and spread over zones that is satisfied on n is required.
 func (snap *Snapshot) RequireMetPreferences(pod *Pod, n *Node) *Pod {
 	requirements := preferencesOf(&pod.Spec)
 	if len(requirements) == 0 || snap.ContextDone() {
@@ -41,9 +41,10 @@ func (snap *Snapshot) RequireMetPreferences(pod *Pod, n *Node) *Pod {
 	return NewPod(strict)
 }
 
-func preferencesOf(spec *corev1.PodSpec) (all []requirement) {
+func preferencesOf(spec *corev1.PodSpec) (all []requireFunc) {
 	for _, constraint := range spec.TopologySpreadConstraints {
-		// A spread over hosts is met by however many hosts there are. Required, it would keep them all.
+		// A preferred spread over hosts is satisfied with any number of hosts. Requiring it would
+		// keep every one of them from being removed.
 		if constraint.WhenUnsatisfiable == corev1.ScheduleAnyway && constraint.TopologyKey != corev1.LabelHostname {
 			constraint.WhenUnsatisfiable = corev1.DoNotSchedule
 			all = append(all, func(s *corev1.PodSpec) {
@@ -72,7 +73,8 @@ func preferencesOf(spec *corev1.PodSpec) (all []requirement) {
 	return all
 }
 
-// addToEachTerm requires a term in each of a selector's, since a node needs to match only one of those.
+// addToEachTerm adds a term's requirements to every term of the selector, because a node needs to
+// match only one of the selector's terms.
 func addToEachTerm(selector *corev1.NodeSelector, term corev1.NodeSelectorTerm) {
 	if len(selector.NodeSelectorTerms) == 0 {
 		selector.NodeSelectorTerms = make([]corev1.NodeSelectorTerm, 1)

@@ -59,7 +59,7 @@ func TestAnInstanceWithTwoNodes(t *testing.T) {
 	for _, change := range []func(){func() { b.Put(live) }, func() { b.Put(stale) }, func() { b.Put(stale) }, func() { b.Delete(stale) }} {
 		change()
 		b.snapshot(func(snap *Snapshot) {
-			if n, found := snap.NodeOf(live.Spec.ProviderID); !found || n.Name != live.Name {
+			if n, found := snap.NodeByProviderID(live.Spec.ProviderID); !found || n.Name != live.Name {
 				t.Errorf("got %v, want the newer node", n)
 			}
 		})

@@ -22,8 +22,9 @@ const (
 	maxSpreadReplicas = 300
 )
 
-// ScheduleByScore places the pod on the one of some nodes that the scheduler's filters accept and
-// its default scores prefer, and returns that node, or nil. The likeliest nodes should come first.
+// ScheduleByScore places the pod on the given node that passes the scheduler's filters and has the
+// best default score. It returns that node, or nil. Only maxScored nodes are compared, so the
+// likeliest should come first.
 func (snap *Snapshot) ScheduleByScore(pod *Pod, nodes []*Node) *Node {
 	if snap.ContextDone() {
 		return nil
@@ -31,7 +32,7 @@ func (snap *Snapshot) ScheduleByScore(pod *Pod, nodes []*Node) *Node {
 	if snap.skipsScores {
 		return snap.Schedule(pod, NewNodeSet(nodes...))
 	}
-	state := snap.prepare(pod, &search{rules: pod.rules})
+	state := snap.preFilterOnRelevantNodes(pod, &search{rules: pod.rules})
 	fits := func(n *Node) bool { return !n.LacksRoomFor(pod) && state.filter(snap.ctx, pod, n.info).IsSuccess() }
 	first := slices.IndexFunc(nodes, fits)
 	if first < 0 {
@@ -123,11 +124,12 @@ func (snap *Snapshot) score(pod *Pod, nodes []*Node) []int64 {
 	return totals
 }
 
-// replicasOf has a node for each pod of the pod's controller. Preferences about other pods
-// are left out of the scores, since finding those pods would mean reading the whole cluster.
+// replicasOf returns one entry for each placed pod of the pod's controller: its node, with only
+// that pod on it. Preferences about other pods are left out of the scores, since finding those
+// pods would mean reading the whole cluster.
 func (snap *Snapshot) replicasOf(pod *Pod) (nodes []fwk.NodeInfo) {
 	owner := metav1.GetControllerOfNoCopy(pod.Pod)
-	if owner == nil || snap.owned[owner.UID] > maxSpreadReplicas {
+	if owner == nil || snap.podCountByOwner[owner.UID] > maxSpreadReplicas {
 		return nil
 	}
 	for replica := range snap.BoundPodsOf(owner.UID) {
@@ -143,10 +145,11 @@ func (snap *Snapshot) replicasOf(pod *Pod) (nodes []fwk.NodeInfo) {
 	return nodes
 }
 
-// serviceFor selects the pods that the scheduler would spread a pod among by default. It takes them
-// from the selectors of the pod's Services and controller (DefaultSelector in
-// pkg/scheduler/framework/plugins/helper), which nodeweir does not watch. So the labels that all
-// replicas share stand for those. Others differ, such as the zone that the API server adds at binding.
+// serviceFor makes up a Service that selects the pod's replicas, so that the scheduler's default
+// spread applies. The scheduler builds that spread's selector from the pod's Services and controller
+// (DefaultSelector in pkg/scheduler/framework/plugins/helper), which nodeweir does not watch. So
+// this one uses the labels that all replicas share. That leaves out labels such as the zone, which
+// the API server adds at binding.
 func serviceFor(pod *Pod, replicas []fwk.NodeInfo) *corev1.Service {
 	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: "replicas"}}
 	if owner := metav1.GetControllerOfNoCopy(pod.Pod); len(replicas) > 0 && slices.Contains([]string{"ReplicaSet", "StatefulSet", "ReplicationController"}, owner.Kind) {

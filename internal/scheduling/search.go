@@ -105,7 +105,7 @@ func (snap *Snapshot) find(pod *Pod, nodes *NodeSet, progress *scan) *Node {
 			continue
 		}
 		if s.state == nil {
-			s.state = new(snap.prepare(pod, s))
+			s.state = new(snap.preFilterOnRelevantNodes(pod, s))
 		}
 		if !s.state.status.IsSuccess() {
 			return nil
@@ -120,8 +120,8 @@ func (snap *Snapshot) find(pod *Pod, nodes *NodeSet, progress *scan) *Node {
 	return nil
 }
 
-// prepare runs PreFilter on as little of the cluster as gives the same answers.
-func (snap *Snapshot) prepare(pod *Pod, s *search) preFilterResult {
+// preFilterOnRelevantNodes runs PreFilter on as little of the cluster as gives the same answers.
+func (snap *Snapshot) preFilterOnRelevantNodes(pod *Pod, s *search) preFilterResult {
 	input := preFilterInput{withAntiAffinity: snap.antiAffinity.nodesMatching(pod)}
 	if s.rules.hasTopology() {
 		if s.topology == nil {

@@ -205,7 +205,7 @@ func (d *comparison) check(pod *Pod, nodes *NodeSet) {
 		d.scheduled++
 		return
 	}
-	fresh := d.oracle.prepareOnAll(pod)
+	fresh := d.oracle.preFilterOnAllNodes(pod)
 	for n := range d.oracle.Nodes() {
 		if fresh.filter(d.t.Context(), pod, n.info).IsSuccess() {
 			d.t.Fatalf("seed %d: %s found no room, but fits %s", d.seed, pod.Name, n.Name)

@@ -15,12 +15,12 @@ import (
 // signatureFields are what a pod's rules can see of a node, besides its taints and whether it
 // has a hostname: some labels, and perhaps its name.
 type signatureFields struct {
-	keys []string
-	name bool
+	keys         []string
+	includesName bool
 }
 
 func signatureFieldsOf(pod *corev1.Pod, topologyKeys []string) signatureFields {
-	keys := append(cluster.SelectedLabels(pod), topologyKeys...)
+	keys := append(cluster.SelectedLabelKeys(pod), topologyKeys...)
 	slices.Sort(keys)
 	return signatureFields{slices.Compact(keys), selectsByName(pod)}
 }
@@ -50,7 +50,7 @@ func (l signatureFields) signature(n *Node) uint64 {
 	}
 	_, hasHostname := n.Labels[corev1.LabelHostname]
 	maphash.WriteComparable(&hash, hasHostname)
-	if l.name {
+	if l.includesName {
 		maphash.WriteComparable(&hash, n.Name)
 	}
 	return hash.Sum64()
@@ -64,22 +64,23 @@ type signatureGroups struct {
 	grouped int
 }
 
-// groupsFor disregards the hostnames that a pod spreads over, or every node would stand alone.
+// groupsFor returns the nodes, grouped by the labels that the pod's rules read. It leaves out the
+// hostname as a topology key, since that would put every node in a group of its own.
 func (snap *Snapshot) groupsFor(pod *Pod) *signatureGroups {
-	l := signatureFieldsOf(pod.Pod, slices.DeleteFunc(slices.Clone(pod.rules.topologyKeys), func(key string) bool { return key == corev1.LabelHostname }))
-	key := fmt.Sprint(l)
+	fields := signatureFieldsOf(pod.Pod, slices.DeleteFunc(slices.Clone(pod.rules.topologyKeys), func(key string) bool { return key == corev1.LabelHostname }))
+	key := fmt.Sprint(fields)
 	if snap.groupsByFields == nil {
 		snap.groupsByFields = map[string]*signatureGroups{}
 	}
 	if snap.groupsByFields[key] == nil {
-		snap.groupsByFields[key] = &signatureGroups{signatureFields: l, bySignature: map[uint64][]*Node{}}
+		snap.groupsByFields[key] = &signatureGroups{signatureFields: fields, bySignature: map[uint64][]*Node{}}
 	}
 	return snap.groupsByFields[key]
 }
 
-// domains returns nodes, without their pods, that cover all the domains of a spread. Skew is
-// measured from the emptiest domain, so of hosts with one signature a single one with no
-// matching pod is enough.
+// domains returns enough nodes, without their pods, to represent every domain of a spread. Skew is
+// measured from the emptiest domain. So for each signature, it stops at the first host that has
+// no matching pod.
 func (g *signatureGroups) domains(nodes []*Node, occupiedHosts sets.Set[string]) []fwk.NodeInfo {
 	for _, n := range nodes[g.grouped:] {
 		signature := g.signature(n)

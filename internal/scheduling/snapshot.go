@@ -32,12 +32,12 @@ type Snapshot struct {
 	byProviderID cluster.NodesByProviderID
 	bound        map[cache.ObjectName]*corev1.Pod
 	pending      map[cache.ObjectName]*Pod
-	// owned counts the unfinished pods of each controller that are not being deleted. Pods
+	// podCountByOwner counts the unfinished pods of each controller that are not being deleted. Pods
 	// without a controller are under the empty UID.
-	owned          map[types.UID]int
-	claimRefCounts map[string]int
-	daemonSets     map[cache.ObjectName]*appsv1.DaemonSet
-	daemons        podIndex[types.UID]
+	podCountByOwner map[types.UID]int
+	claimRefCounts  map[string]int
+	daemonSets      map[cache.ObjectName]*appsv1.DaemonSet
+	byDaemonSet     podIndex[types.UID]
 	// byOwner indexes bound pods by their controller. It is nil until BoundPodsOf is called.
 	byOwner podIndex[types.UID]
 	// byLabel indexes bound pods by the label keys that selectors have asked for.
@@ -51,11 +51,11 @@ type Snapshot struct {
 type session struct {
 	ctx context.Context
 
-	// fork changes whenever a Fork starts or ends. A node that was last copied under another
+	// forkID changes whenever a Fork starts or ends. A node that was last copied under another
 	// value must be copied before it is changed.
-	fork    int
+	forkID  int
 	assumed []assumedPod
-	// undo restores real nodes, last first.
+	// undo holds the functions that restore changed nodes and claim counts. They run last first.
 	undo []func()
 
 	search         *search
@@ -77,7 +77,7 @@ func newSnapshot(factory informers.SharedInformerFactory) *Snapshot {
 		daemonSets: map[cache.ObjectName]*appsv1.DaemonSet{}, antiAffinity: antiAffinityIndex{},
 		byName: map[string]*Node{}, byProviderID: cluster.NodesByProviderID{},
 		bound: map[cache.ObjectName]*corev1.Pod{}, pending: map[cache.ObjectName]*Pod{},
-		owned: map[types.UID]int{}, claimRefCounts: map[string]int{}, daemons: podIndex[types.UID]{}, byLabel: map[string]podIndex[string]{},
+		podCountByOwner: map[types.UID]int{}, claimRefCounts: map[string]int{}, byDaemonSet: podIndex[types.UID]{}, byLabel: map[string]podIndex[string]{},
 	}
 }
 
@@ -90,8 +90,8 @@ func (snap *Snapshot) Node(name string) (*Node, bool) {
 	return n, n != nil && n.Node != nil
 }
 
-// NodeOf finds a real node by its provider ID.
-func (snap *Snapshot) NodeOf(providerID string) (*Node, bool) {
+// NodeByProviderID finds a real node by its provider ID.
+func (snap *Snapshot) NodeByProviderID(providerID string) (*Node, bool) {
 	node, found := snap.byProviderID.Node(providerID)
 	if !found {
 		return nil, false
@@ -114,13 +114,16 @@ func (snap *Snapshot) BoundPod(namespace, name string) (*corev1.Pod, bool) {
 	return pod, found
 }
 
-// PodsOwnedBy counts the pending and running pods of a controller that are not being deleted.
-func (snap *Snapshot) PodsOwnedBy(controller types.UID) int { return snap.owned[controller] }
+// CountPodsOwnedBy counts the pending and running pods of a controller that are not being deleted.
+func (snap *Snapshot) CountPodsOwnedBy(controller types.UID) int {
+	return snap.podCountByOwner[controller]
+}
 
-// WorkloadSizes has PodsOwnedBy for each controller, but for those whose pods come and go with nodes.
+// WorkloadSizes returns CountPodsOwnedBy for each controller, except those of DaemonSet and static
+// pods, which come and go with nodes.
 // Pods without a controller count as one workload.
 func (snap *Snapshot) WorkloadSizes() map[types.UID]int {
-	sizes := maps.Clone(snap.owned)
+	sizes := maps.Clone(snap.podCountByOwner)
 	for _, set := range snap.daemonSets {
 		delete(sizes, set.UID)
 	}
@@ -133,7 +136,8 @@ func (snap *Snapshot) WorkloadSizes() map[types.UID]int {
 	return sizes
 }
 
-// BoundPodsOf are a controller's pods that have a node in the cluster, whatever the caller has changed.
+// BoundPodsOf returns a controller's pods that are bound in the real cluster. It ignores the
+// caller's changes to the snapshot.
 func (snap *Snapshot) BoundPodsOf(controller types.UID) iter.Seq[*corev1.Pod] {
 	if snap.byOwner == nil {
 		snap.byOwner = podIndex[types.UID]{}
@@ -150,7 +154,7 @@ func (snap *Snapshot) ContextDone() bool { return snap.ctx.Err() != nil }
 
 // begin starts a session, and returns the function that ends it.
 func (snap *Snapshot) begin(ctx context.Context) (end func()) {
-	snap.session = session{ctx: ctx, fork: 1, emptyNodeStates: map[uint64]preFilterResult{}, independentStates: map[uint64]preFilterResult{}, daemonPods: map[types.UID]*Pod{}}
+	snap.session = session{ctx: ctx, forkID: 1, emptyNodeStates: map[uint64]preFilterResult{}, independentStates: map[uint64]preFilterResult{}, daemonPods: map[types.UID]*Pod{}}
 	start := snap.checkpoint()
 	return func() {
 		snap.revert(start)

@@ -37,7 +37,7 @@ func (snap *Snapshot) apply(changes cluster.Changes) error {
 		applyToStore(core.Namespaces().Informer().GetStore(), changes.Namespaces),
 		applyToStore(core.PersistentVolumeClaims().Informer().GetStore(), changes.Claims),
 		applyToStore(core.PersistentVolumes().Informer().GetStore(), changes.Volumes),
-		applyToStore(storage.StorageClasses().Informer().GetStore(), changes.Classes),
+		applyToStore(storage.StorageClasses().Informer().GetStore(), changes.StorageClasses),
 		applyToStore(storage.CSINodes().Informer().GetStore(), changes.CSINodes),
 		applyToStore(storage.CSIDrivers().Informer().GetStore(), changes.Drivers),
 		applyToStore(storage.CSIStorageCapacities().Informer().GetStore(), changes.Capacities),
@@ -83,7 +83,7 @@ func (snap *Snapshot) applyPod(name cache.ObjectName, pod *corev1.Pod) error {
 		delete(snap.bound, name)
 		n := snap.nodeEntry(old.Spec.NodeName)
 		err = n.info.RemovePod(klog.Background(), old)
-		snap.count(old, n, -1)
+		snap.indexBoundPod(old, n, -1)
 		snap.refreshOrDelete(old.Spec.NodeName, n)
 	}
 	switch {
@@ -95,7 +95,7 @@ func (snap *Snapshot) applyPod(name cache.ObjectName, pod *corev1.Pod) error {
 		snap.bound[name] = pod
 		n := snap.nodeEntry(pod.Spec.NodeName)
 		n.info.AddPod(pod)
-		snap.count(pod, n, 1)
+		snap.indexBoundPod(pod, n, 1)
 		snap.refreshOrDelete(pod.Spec.NodeName, n)
 	}
 	return err
@@ -116,13 +116,13 @@ func (snap *Snapshot) refreshOrDelete(name string, n *Node) {
 	}
 }
 
-// count adds a bound pod to the indexes, or takes it out.
-func (snap *Snapshot) count(pod *corev1.Pod, n *Node, sign int) {
+// indexBoundPod adds a bound pod to the indexes, or takes it out.
+func (snap *Snapshot) indexBoundPod(pod *corev1.Pod, n *Node, sign int) {
 	snap.countOwned(pod, sign)
 	snap.countClaims(pod, sign)
 	snap.antiAffinity.count(n, antiAffinitySelectors(pod), sign)
 	if owner := cluster.DaemonSetOf(pod); owner != "" {
-		snap.daemons.set(owner, pod, sign > 0)
+		snap.byDaemonSet.set(owner, pod, sign > 0)
 	}
 	snap.indexByOwner(pod, sign > 0)
 	for key, index := range snap.byLabel {
@@ -143,8 +143,8 @@ func (snap *Snapshot) countOwned(pod *corev1.Pod, sign int) {
 		return
 	}
 	owner := valueOf(metav1.GetControllerOfNoCopy(pod)).UID
-	if snap.owned[owner] += sign; snap.owned[owner] == 0 {
-		delete(snap.owned, owner)
+	if snap.podCountByOwner[owner] += sign; snap.podCountByOwner[owner] == 0 {
+		delete(snap.podCountByOwner, owner)
 	}
 }
 
@@ -163,11 +163,11 @@ func (snap *Snapshot) sortNodes() {
 	snap.nodes = snap.nodes[:0]
 	for name, n := range snap.byName {
 		if n.Node != nil {
-			n.rank = maphash.String(seed, name)
+			n.sortKey = maphash.String(seed, name)
 			snap.nodes = append(snap.nodes, n)
 		}
 	}
-	slices.SortFunc(snap.nodes, byRank)
+	slices.SortFunc(snap.nodes, bySortKey)
 	snap.unsorted = false
 }
 

@@ -24,16 +24,16 @@ const maxIndexedKeys = 8
 type topologyInput struct {
 	snapshot *Snapshot
 	fields   signatureFields
-	// requiredLabels are nil if every pod may count.
-	requiredLabels []label
+	// anyOfLabels are nil if every pod may count.
+	anyOfLabels []label
 	// groups is set for a pod that spreads, to which empty domains matter too.
 	groups *signatureGroups
 
 	nodes         []fwk.NodeInfo
 	bySignature   map[uint64]*nodeWithPods
 	occupiedHosts sets.Set[string]
-	// assumed is how many of the snapshot's assumed pods have been added.
-	assumed int
+	// assumedCount is how many of the snapshot's assumed pods have been added.
+	assumedCount int
 }
 
 // nodeWithPods is a node whose list of pods has been replaced.
@@ -46,19 +46,19 @@ func (s *nodeWithPods) GetPods() []fwk.PodInfo { return s.pods }
 
 func (snap *Snapshot) newTopologyInput(pod *Pod) *topologyInput {
 	p := &topologyInput{
-		snapshot: snap, fields: signatureFieldsOf(pod.Pod, pod.rules.topologyKeys), requiredLabels: snap.requiredLabels(pod.rules),
+		snapshot: snap, fields: signatureFieldsOf(pod.Pod, pod.rules.topologyKeys), anyOfLabels: snap.anyOfLabels(pod.rules),
 		bySignature: map[uint64]*nodeWithPods{}, occupiedHosts: sets.New[string](),
 	}
 	if pod.rules.hasSpread {
 		p.groups = snap.groupsFor(pod)
 	}
-	if p.requiredLabels == nil {
+	if p.anyOfLabels == nil {
 		for _, n := range snap.nodes {
 			p.add(n, n.info.Pods...)
 		}
-		p.assumed = len(snap.assumed)
+		p.assumedCount = len(snap.assumed)
 	}
-	for bound := range snap.boundWith(p.requiredLabels) {
+	for bound := range snap.boundPodsWithAnyOf(p.anyOfLabels) {
 		if n, found := snap.Node(bound.Spec.NodeName); found && (!n.workloadRemoved || !cluster.IsWorkloadPod(bound)) {
 			p.add(n, &framework.PodInfo{Pod: bound})
 		}
@@ -79,22 +79,22 @@ func (p *topologyInput) add(n *Node, pods ...fwk.PodInfo) {
 
 // list first adds the pods that were assumed since the last call.
 func (p *topologyInput) list() []fwk.NodeInfo {
-	for _, assumed := range p.snapshot.assumed[p.assumed:] {
-		if p.requiredLabels == nil || slices.ContainsFunc(p.requiredLabels, func(l label) bool { return assumed.pod.Labels[l.key] == l.value }) {
+	for _, assumed := range p.snapshot.assumed[p.assumedCount:] {
+		if p.anyOfLabels == nil || slices.ContainsFunc(p.anyOfLabels, func(l label) bool { return assumed.pod.Labels[l.key] == l.value }) {
 			p.add(assumed.node, assumed.pod.info)
 		}
 	}
-	p.assumed = len(p.snapshot.assumed)
+	p.assumedCount = len(p.snapshot.assumed)
 	if p.groups == nil {
 		return p.nodes
 	}
 	return append(p.groups.domains(p.snapshot.nodes, p.occupiedHosts), p.nodes...)
 }
 
-// requiredLabels are labels of which a pod must have one to match any of the rules'
-// selectors. They are nil if a selector demands no label that is indexed.
-func (snap *Snapshot) requiredLabels(r podRules) []label {
-	requiredLabels := []label{}
+// anyOfLabels returns labels such that a pod with none of them matches none of the rules'
+// selectors. It returns nil if some selector requires no label that can be indexed.
+func (snap *Snapshot) anyOfLabels(r podRules) []label {
+	anyOf := []label{}
 	for _, selector := range r.selectors {
 		if selector == nil {
 			continue
@@ -108,18 +108,18 @@ func (snap *Snapshot) requiredLabels(r podRules) []label {
 				required[requirement.Key] = requirement.Values
 			}
 		}
-		key, indexed := snap.indexOneOf(slices.Sorted(maps.Keys(required)))
+		key, indexed := snap.ensureLabelIndex(slices.Sorted(maps.Keys(required)))
 		if !indexed {
 			return nil
 		}
 		for _, value := range required[key] {
-			requiredLabels = append(requiredLabels, label{key, value})
+			anyOf = append(anyOf, label{key, value})
 		}
 	}
-	return requiredLabels
+	return anyOf
 }
 
-func (snap *Snapshot) boundWith(labels []label) map[*corev1.Pod]struct{} {
+func (snap *Snapshot) boundPodsWithAnyOf(labels []label) map[*corev1.Pod]struct{} {
 	pods := map[*corev1.Pod]struct{}{}
 	for _, l := range labels {
 		maps.Copy(pods, snap.byLabel[l.key][l.value])
@@ -127,8 +127,9 @@ func (snap *Snapshot) boundWith(labels []label) map[*corev1.Pod]struct{} {
 	return pods
 }
 
-// indexOneOf picks a label key that has an index, or gives one its first.
-func (snap *Snapshot) indexOneOf(keys []string) (string, bool) {
+// ensureLabelIndex returns one of the label keys that has an index. If none has, it builds an
+// index for the first. It reports false if there are no keys, or maxIndexedKeys is reached.
+func (snap *Snapshot) ensureLabelIndex(keys []string) (string, bool) {
 	if i := slices.IndexFunc(keys, func(key string) bool { return snap.byLabel[key] != nil }); i >= 0 {
 		return keys[i], true
 	}

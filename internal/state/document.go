@@ -143,7 +143,7 @@ func (d *Document[T]) withContent(c *corev1.ConfigMap, content []byte) *corev1.C
 }
 
 func (d *Document[T]) decode(stored *corev1.ConfigMap) (value T, err error) {
-	// An operator may create it empty, so as not to grant the permission to create.
+	// An operator may create the ConfigMap empty, so that nodeweir needs no permission to create it.
 	if len(stored.Data)+len(stored.BinaryData) == 0 {
 		return value, ErrAbsent
 	}

@@ -11,8 +11,8 @@ import (
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 )
 
-// Pause is the switch that allows every scale-up and replaces no node. It
-// is on for as long as its ConfigMap exists, so kubectl is enough to set it.
+// Pause is the switch that pauses nodeweir: the guard allows every scale-up, and no node is
+// replaced. It is on for as long as its ConfigMap exists, so kubectl is enough to set it.
 type Pause struct {
 	configMaps typedcorev1.ConfigMapInterface
 	namespace  string

@@ -40,24 +40,24 @@ type Tracker struct {
 	pools func() []*pool.Pool
 
 	mu     sync.Mutex
-	byPool map[string]*period
+	byPool map[string]*poolBackoff
 }
 
-// period is a pool's latest backoff. It is kept after its end, because it sets the length of the next.
-type period struct {
+// poolBackoff is a pool's latest backoff. It is kept after its end, because it sets the length of the next.
+type poolBackoff struct {
 	active bool
-	// listedSince is when the status began to list the backoff. That stays the same if a
-	// try fails within one loop, so one listing may span several periods.
+	// listedSince is when the status began to list the pool as in backoff. That stays the same if the next
+	// scale-up fails within one loop, so it may be earlier than start, which is this backoff's.
 	listedSince, start time.Time
 	length             time.Duration
 	cause              string
 }
 
-func (p *period) end() time.Time { return p.start.Add(p.length) }
+func (p *poolBackoff) end() time.Time { return p.start.Add(p.length) }
 
-// restart repeats the autoscaler's arithmetic (utils/backoff/exponential_backoff.go, Backoff),
+// startNext repeats the autoscaler's arithmetic (utils/backoff/exponential_backoff.go, Backoff),
 // because its status does not say when a backoff ends.
-func (p *period) restart(at time.Time, d Durations) {
+func (p *poolBackoff) startNext(at time.Time, d Durations) {
 	if p.length == 0 || at.Sub(p.start) > d.Reset {
 		p.length = d.Initial
 	} else {
@@ -68,24 +68,24 @@ func (p *period) restart(at time.Time, d Durations) {
 
 // New returns a Tracker that knows of no backoff.
 func New(pools func() []*pool.Pool) *Tracker {
-	return &Tracker{pools: pools, byPool: map[string]*period{}}
+	return &Tracker{pools: pools, byPool: map[string]*poolBackoff{}}
 }
 
 // Observe takes in the text of the autoscaler's status, which is empty if there is none.
 func (t *Tracker) Observe(text string, d Durations, now time.Time) error {
 	listed, written, err := parse(text, now)
 	pools := t.pools()
-	byPool := map[string]api.NodeGroupScaleUpCondition{}
+	inBackoff := map[string]api.NodeGroupScaleUpCondition{}
 	for _, group := range listed {
 		if id, found := poolID(pools, group.Name); found {
-			byPool[id] = group.ScaleUp
+			inBackoff[id] = group.ScaleUp
 		}
 	}
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	maps.DeleteFunc(t.byPool, func(id string, p *period) bool {
-		if _, stays := byPool[id]; stays {
+	maps.DeleteFunc(t.byPool, func(id string, p *poolBackoff) bool {
+		if _, stays := inBackoff[id]; stays {
 			return false
 		}
 		// A backoff that ends early shows that the autoscaler has restarted, and forgotten it.
@@ -93,26 +93,26 @@ func (t *Tracker) Observe(text string, d Durations, now time.Time) error {
 		p.active = false
 		return early || now.Sub(p.start) > d.Reset
 	})
-	for id, scaleUp := range byPool {
+	for id, scaleUp := range inBackoff {
 		if t.byPool[id] == nil {
-			t.byPool[id] = &period{}
+			t.byPool[id] = &poolBackoff{}
 		}
 		t.byPool[id].observe(scaleUp, written, d)
 	}
 	return err
 }
 
-func (p *period) observe(scaleUp api.NodeGroupScaleUpCondition, written time.Time, d Durations) {
+func (p *poolBackoff) observe(scaleUp api.NodeGroupScaleUpCondition, written time.Time, d Durations) {
 	// The autoscaler gives no times for a group that has no instance.
 	if since := scaleUp.LastTransitionTime.Time; !p.active || since.After(p.listedSince) {
 		if since.IsZero() {
 			since = written
 		}
 		p.active, p.listedSince = true, since
-		p.restart(since, d)
+		p.startNext(since, d)
 	}
 	for p.length > 0 && written.After(p.end().Add(slack)) {
-		p.restart(p.end(), d)
+		p.startNext(p.end(), d)
 	}
 	p.cause = strings.Trim(scaleUp.BackoffInfo.ErrorCode+": "+scaleUp.BackoffInfo.ErrorMessage, ": ")
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/config"
 )
 
-// byteUnit matches a size whose unit Kubernetes would reject, though it is plain: 8GB, 8gi or 8GiB.
+// byteUnit matches a size whose meaning is clear but whose unit Kubernetes would reject: 8GB, 8gi or 8GiB.
 var byteUnit = regexp.MustCompile(`(?i)^([\d.]+)([kmgt])(i?)b?$`)
 
 // ParseQuantity reads an amount that is not negative.
@@ -67,15 +67,15 @@ var plausibleAmounts = map[corev1.ResourceName][2]resource.Quantity{
 // without its unit, or millicores without their m.
 func (spec *MachineSpec) checkPlausible(name corev1.ResourceName, amount resource.Quantity) error {
 	// In a mixed group the declaration may be that of a much larger type.
-	const mostTimesTheMachine = 16
+	const maxCapacityMultiple = 16
 	bounds, standard := plausibleAmounts[name]
 	if !standard {
 		bounds[1] = resource.MustParse("4Pi")
 	}
-	if has, known := spec.Capacity[name]; known && (name == corev1.ResourceCPU || name == corev1.ResourceMemory) {
-		has = has.DeepCopy()
-		has.Mul(mostTimesTheMachine)
-		bounds[1] = smaller(bounds[1], has)
+	if capacity, known := spec.Capacity[name]; known && (name == corev1.ResourceCPU || name == corev1.ResourceMemory) {
+		capacity = capacity.DeepCopy()
+		capacity.Mul(maxCapacityMultiple)
+		bounds[1] = smaller(bounds[1], capacity)
 	} else if memory, known := spec.Capacity[corev1.ResourceMemory]; known && IsHugePages(name) {
 		bounds[1] = memory
 	}

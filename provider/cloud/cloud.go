@@ -67,8 +67,8 @@ type Listing struct {
 	// Failed has the scopes that could not be listed. A group that is absent from one of
 	// them, or from a scope beneath it, may still exist.
 	Failed map[string]error
-	// Searched is set if there are no Groups. It says what was looked for, and what is there instead.
-	Searched string
+	// SearchSummary is set if there are no Groups. It says what was looked for, and what is there instead.
+	SearchSummary string
 }
 
 // Group is an Auto Scaling group or a managed instance group.
@@ -76,7 +76,8 @@ type Group struct {
 	// ID is the one that the autoscaler's built-in provider uses.
 	ID   string
 	Name string
-	// Alias is a second name that config may match: the EKS node group's.
+	// Alias is a second name that config may match: the EKS node group's on AWS, and
+	// PROJECT/LOCATION/NAME on GCE.
 	Alias string
 	// Scope is a path for the part of the cloud, such as a zone, whose listing succeeds or
 	// fails as a whole.
@@ -93,10 +94,11 @@ type Group struct {
 	DirectLaunchZones []string
 	Unbalanced        bool
 
-	// Instances is complete when HasInstances is set, as Read always does.
-	Instances    []Instance
-	HasInstances bool
-	// Revision changes when a listing that has no instances suggests that they have changed.
+	// Instances is complete only if InstancesListed is set. Read always sets it.
+	Instances       []Instance
+	InstancesListed bool
+	// Revision is for listings that leave out the instances. It changes when the group's other
+	// fields suggest that its instances have changed.
 	Revision string
 	// Busy reports that the cloud is adding, removing or replacing instances.
 	Busy bool

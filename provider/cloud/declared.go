@@ -98,8 +98,8 @@ func (spec *MachineSpec) DeclareResource(source, spelledName, amount string) {
 		spec.WarnInvalid(source, entry, err)
 		return
 	}
-	// The kubelet takes huge pages off the allocatable memory. Memory that is no longer an
-	// estimate was declared, and stands.
+	// The kubelet subtracts huge pages from the allocatable memory, so an estimate of that is
+	// corrected. Memory that the operator declared is exact, and is left as it is.
 	if least, estimated := spec.MinAllocatable[corev1.ResourceMemory]; estimated && IsHugePages(name) {
 		fewest, most := spec.LeastAllocatable(name), spec.Allocatable[name]
 		spec.SetResource(spec.Sources[ResourceField(corev1.ResourceMemory)]+", less the huge pages of "+source, corev1.ResourceMemory, *spec.Capacity.Memory(),
@@ -124,8 +124,8 @@ func IsMachineLabel(key string) bool {
 	return false
 }
 
-// InOrder yields declarations by key, so that their warnings come in the same order each time.
-func InOrder(declarations map[string]string) iter.Seq2[string, string] {
+// SortedByKey yields declarations by key, so that their warnings come in the same order each time.
+func SortedByKey(declarations map[string]string) iter.Seq2[string, string] {
 	return func(yield func(key, value string) bool) {
 		for _, key := range slices.Sorted(maps.Keys(declarations)) {
 			if !yield(key, declarations[key]) {

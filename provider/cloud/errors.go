@@ -31,16 +31,16 @@ var (
 	ErrCannotLaunchDirectly = fmt.Errorf("%w", ErrRejected)
 )
 
-// GrantPermission is the fix for ErrForbidden.
-const GrantPermission = "grant that permission to nodeweir's cloud identity (deploy/iam has complete policies)"
+// GrantPermissionFix is the fix for ErrForbidden.
+const GrantPermissionFix = "grant that permission to nodeweir's cloud identity (deploy/iam has complete policies)"
 
 // PartialDeleteError is how Delete fails when it knows what became of some of the
 // instances. A read may not show that yet, and they must not be deleted twice.
 type PartialDeleteError struct {
 	// Deleted are the instances that were deleted. Each has lowered the target.
 	Deleted []string
-	// Gone are the instances that had already left the group. One that the cloud replaced
-	// has not lowered the target, so only a read shows whether they did.
+	// Gone are the instances that had already left the group. Only a read shows whether they
+	// lowered the target, since an instance that the cloud replaced does not.
 	Gone []string
 	// Err is the failure of the rest, or ErrNotFound if there is no rest. Only
 	// the rest may be sent again.
@@ -51,14 +51,14 @@ func (e *PartialDeleteError) Error() string { return e.Err.Error() }
 
 func (e *PartialDeleteError) Unwrap() error { return e.Err }
 
-// PartialMachineError is how Cloud.MachineSpec fails when it knows only what the group itself
+// PartialMachineSpecError is how Cloud.MachineSpec fails when it knows only what the group itself
 // declares, such as options, labels and taints.
-type PartialMachineError struct {
+type PartialMachineSpecError struct {
 	// MachineSpec has CPU and memory only if they are declared.
 	MachineSpec MachineSpec
 	Err         error
 }
 
-func (e *PartialMachineError) Error() string { return e.Err.Error() }
+func (e *PartialMachineSpecError) Error() string { return e.Err.Error() }
 
-func (e *PartialMachineError) Unwrap() error { return e.Err }
+func (e *PartialMachineSpecError) Unwrap() error { return e.Err }

@@ -13,8 +13,8 @@ func Smallest(specs []MachineSpec) MachineSpec {
 	})
 }
 
-// Mix returns the spec for a group that may launch any of the given ones. It is the one that
-// the group is expected to launch, with the least that any of them has of each resource.
+// Mix returns the spec for a group that may launch any of specs. The result is a copy of
+// expected, with each resource lowered to the least that any of specs has.
 func Mix(expected MachineSpec, specs []MachineSpec) MachineSpec {
 	mix := expected
 	mix.Capacity, mix.Allocatable, mix.MinAllocatable = mix.Capacity.DeepCopy(), mix.Allocatable.DeepCopy(), mix.MinAllocatable.DeepCopy()

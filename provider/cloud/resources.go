@@ -30,8 +30,8 @@ func (spec *MachineSpec) LeastAllocatable(name corev1.ResourceName) resource.Qua
 	return spec.Allocatable[name]
 }
 
-// Widen makes the resources of the spec cover those of another, which the same instance
-// may turn out to have.
+// Widen extends the range of each resource to include its range in other. It is for an
+// instance that may turn out to match either spec.
 func (spec *MachineSpec) Widen(other MachineSpec) {
 	for name := range spec.Allocatable {
 		if _, has := other.Allocatable[name]; !has {
@@ -48,8 +48,8 @@ func (spec *MachineSpec) Widen(other MachineSpec) {
 	}
 }
 
-// mostGPUShares is assumed of a GPU that is shared in an unknown way. Multi-Instance GPU
-// makes up to 7 of one, and time-slicing is usually set to 2, 4 or 8.
+// mostGPUShares is the most devices that one GPU is assumed to become when it is shared in an unknown
+// way. Multi-Instance GPU splits a GPU into up to 7, and time-slicing is usually set to 2, 4 or 8.
 const mostGPUShares = 8
 
 // AllowForSharedGPUs widens the number of NVIDIA GPUs, since the device plugin may offer each several times.
@@ -60,9 +60,9 @@ func (spec *MachineSpec) AllowForSharedGPUs(source string) {
 	}
 }
 
-// ReadGPUSharingLabels calls AllowForSharedGPUs if a label selects a configuration of NVIDIA's
-// device plugin or MIG manager. That configuration is in a ConfigMap, out of a cloud's sight.
-func (spec *MachineSpec) ReadGPUSharingLabels() {
+// ApplyGPUSharingLabels calls AllowForSharedGPUs if a label selects a configuration of NVIDIA's
+// device plugin or MIG manager. That configuration is in a ConfigMap, which a Cloud cannot read.
+func (spec *MachineSpec) ApplyGPUSharingLabels() {
 	for _, key := range []string{"nvidia.com/device-plugin.config", "nvidia.com/mig.config"} {
 		if value := spec.Labels[key]; value != "" && value != "all-disabled" {
 			spec.AllowForSharedGPUs(fmt.Sprintf("label %s, which may share GPUs", key))

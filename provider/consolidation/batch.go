@@ -22,8 +22,8 @@ const (
 type batch struct {
 	nodes []*Node
 	pods  int
-	// idle is the part of their prices that no pod requests.
-	idle float64
+	// idleCost is the part of their prices that no pod requests.
+	idleCost float64
 }
 
 // freeShare is the part of a node that is free in both CPU and memory.
@@ -37,14 +37,14 @@ func freeShare(n *scheduling.Node) float64 {
 // batchesOf divides the nodes that could be removed, the most idle batch first. Nodes of
 // one zone come together, since volumes and spread rules keep most pods in theirs.
 func (s *simulation) batchesOf(eligible func(*Node) bool) []batch {
-	var nodes []placedNode
+	var nodes []simNode
 	for _, n := range s.nodes {
-		if s.removable[n.Pool.ID] > 0 && !s.unremovable[n.Name] && eligible(n.Node) {
+		if s.removalsLeft[n.Pool.ID] > 0 && !s.unremovable[n.Name] && eligible(n.Node) {
 			nodes = append(nodes, n)
 		}
 	}
-	idle := func(n placedNode) float64 { return n.Price.Hourly * freeShare(n.inSnapshot) }
-	slices.SortFunc(nodes, func(a, b placedNode) int {
+	idle := func(n simNode) float64 { return n.Price.Hourly * freeShare(n.inSnapshot) }
+	slices.SortFunc(nodes, func(a, b simNode) int {
 		return cmp.Or(cmp.Compare(a.zone, b.zone), cmp.Compare(idle(b), idle(a)), cmp.Compare(a.Name, b.Name))
 	})
 	var batches []batch
@@ -52,16 +52,16 @@ func (s *simulation) batchesOf(eligible func(*Node) bool) []batch {
 		if len(batches) == 0 || len(batches[len(batches)-1].nodes) == plan.MaxCandidates || batches[len(batches)-1].pods >= maxBatchPods {
 			batches = append(batches, batch{})
 		}
-		w := &batches[len(batches)-1]
-		w.nodes, w.idle = append(w.nodes, n.Node), w.idle+idle(n)
-		w.pods += int(n.inSnapshot.Status.Allocatable.Pods().Value() - n.inSnapshot.Free(corev1.ResourcePods))
+		b := &batches[len(batches)-1]
+		b.nodes, b.idleCost = append(b.nodes, n.Node), b.idleCost+idle(n)
+		b.pods += int(n.inSnapshot.Status.Allocatable.Pods().Value() - n.inSnapshot.Free(corev1.ResourcePods))
 	}
-	slices.SortStableFunc(batches, func(a, b batch) int { return cmp.Compare(b.idle, a.idle) })
+	slices.SortStableFunc(batches, func(a, b batch) int { return cmp.Compare(b.idleCost, a.idleCost) })
 	return batches
 }
 
-// search is one batch as the planner sees it.
-type search struct {
+// batchSearch is one batch as the planner sees it.
+type batchSearch struct {
 	candidates []*candidate
 	pools      []*Pool
 	payback    payback
@@ -78,54 +78,55 @@ type searchOptions struct {
 	asSequence bool
 }
 
-// longestWait finds the moves that would pay after the longest wait.
-var longestWait = searchOptions{savingDuration: func(n *Node) time.Duration { return maxSavingPeriods * n.Pool.ConsolidateAfter }}
+// longestWaitOptions finds the moves that would pay after the longest wait.
+var longestWaitOptions = searchOptions{savingDuration: func(n *Node) time.Duration { return maxSavingPeriods * n.Pool.ConsolidateAfter }}
 
-func (s *simulation) newSearch(w batch, o searchOptions, now time.Time) *search {
-	found := &search{}
+func (s *simulation) newSearch(b batch, o searchOptions, now time.Time) *batchSearch {
+	prepared := &batchSearch{}
 	var problem plan.ReplaceProblem
-	for _, node := range w.nodes {
+	for _, node := range b.nodes {
 		if n, exists := s.byName[node.Name]; exists && !s.unremovable[node.Name] && !s.snapshot.ContextDone() {
 			c := newCandidate(node, n.inSnapshot, s.replicas.keepInZone(s.recreatedPodsOf(n), n.zone), now)
-			found.candidates, problem.Candidates = append(found.candidates, c), append(problem.Candidates, plan.Candidate{Node: n.inSnapshot, Pods: c.pods})
+			prepared.candidates, problem.Candidates = append(prepared.candidates, c), append(problem.Candidates, plan.Candidate{Node: n.inSnapshot, Pods: c.pods})
 		}
 	}
-	found.payback = newPayback(found.candidates)
+	prepared.payback = newPayback(prepared.candidates)
 	var longest time.Duration
-	for i, c := range found.candidates {
-		problem.Candidates[i].Gain, longest = found.payback.gain(c, o.savingDuration(c.Node)), max(longest, o.savingDuration(c.Node))
+	for i, c := range prepared.candidates {
+		problem.Candidates[i].Gain, longest = prepared.payback.gain(c, o.savingDuration(c.Node)), max(longest, o.savingDuration(c.Node))
 	}
 	for _, p := range s.state.Pools {
-		if p.Template != nil && s.addable[p.ID] > 0 && longest > 0 && (p.CannotGrow == nil || !o.startsNow) {
-			found.pools = append(found.pools, p)
+		if p.Template != nil && s.addsLeft[p.ID] > 0 && longest > 0 && (p.CannotGrow == nil || !o.startsNow) {
+			prepared.pools = append(prepared.pools, p)
 			problem.Pools = append(problem.Pools, plan.Pool{
-				ID: p.ID, Template: p.Template, DaemonPods: s.daemonPods(p), CSINodeName: p.CSINodeName, Cost: found.payback.cost(p, longest), Max: s.addable[p.ID],
+				ID: p.ID, Template: p.Template, DaemonPods: s.daemonPods(p), CSINodeName: p.CSINodeName, Cost: prepared.payback.cost(p, longest), Max: s.addsLeft[p.ID],
 			})
 		}
 	}
-	problem.Others = s.roomiestOutside(found.candidates)
-	found.model = plan.NewReplaceModel(s.snapshot, problem)
-	return found
+	problem.Others = s.roomiestOutside(prepared.candidates)
+	prepared.model = plan.NewReplaceModel(s.snapshot, problem)
+	return prepared
 }
 
-// roomiestOutside takes nodes from each pool in turn, since a pod may be able to use only
-// some pools. It takes more from the candidates' own.
+// roomiestOutside returns the emptiest nodes outside a batch, as destinations for its pods. It takes them
+// round-robin from the pools, since a pod may be able to use only some pools. The candidates' own
+// pools give ownPoolWeight nodes in each round.
 func (s *simulation) roomiestOutside(candidates []*candidate) []*scheduling.Node {
-	const ownPoolShare = 4
+	const ownPoolWeight = 4
 	inBatch, ownPools := map[string]bool{}, map[*Pool]bool{}
 	for _, c := range candidates {
 		inBatch[c.Name], ownPools[c.Pool] = true, true
 	}
-	nodes := slices.DeleteFunc(slices.Clone(s.nodes), func(n placedNode) bool { return inBatch[n.Name] || s.noNewPods[n.Name] })
-	slices.SortStableFunc(nodes, func(a, b placedNode) int { return cmp.Compare(freeShare(b.inSnapshot), freeShare(a.inSnapshot)) })
-	turn, seen := make(map[*Node]int, len(nodes)), map[*Pool]int{}
+	nodes := slices.DeleteFunc(slices.Clone(s.nodes), func(n simNode) bool { return inBatch[n.Name] || s.noNewPods[n.Name] })
+	slices.SortStableFunc(nodes, func(a, b simNode) int { return cmp.Compare(freeShare(b.inSnapshot), freeShare(a.inSnapshot)) })
+	round, seen := make(map[*Node]int, len(nodes)), map[*Pool]int{}
 	for _, n := range nodes {
-		if turn[n.Node] = seen[n.Pool]; ownPools[n.Pool] {
-			turn[n.Node] /= ownPoolShare
+		if round[n.Node] = seen[n.Pool]; ownPools[n.Pool] {
+			round[n.Node] /= ownPoolWeight
 		}
 		seen[n.Pool]++
 	}
-	slices.SortStableFunc(nodes, func(a, b placedNode) int { return cmp.Compare(turn[a.Node], turn[b.Node]) })
+	slices.SortStableFunc(nodes, func(a, b simNode) int { return cmp.Compare(round[a.Node], round[b.Node]) })
 	others := make([]*scheduling.Node, min(len(nodes), maxOthers))
 	for i := range others {
 		others[i] = nodes[i].inSnapshot
@@ -142,7 +143,7 @@ type proposal struct {
 
 // proposals runs the search, which needs no snapshot. A move uses the shortest
 // savingDuration of its nodes.
-func (s *search) proposals(o searchOptions) (all []proposal) {
+func (s *batchSearch) proposals(o searchOptions) (all []proposal) {
 	for _, found := range s.model.Search() {
 		var remove []*Node
 		var add []*Pool

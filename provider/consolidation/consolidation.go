@@ -34,7 +34,7 @@ type ClusterState struct {
 	// FollowsSequence is set if the last search returned a sequence, which has been carried out since.
 	FollowsSequence bool
 
-	// avoid names nodes that must get no pods, because they are about to be due themselves.
+	// avoid names nodes that must get no pods, because they will soon be removed themselves.
 	avoid []string
 }
 
@@ -78,8 +78,8 @@ type Node struct {
 	Price            price.Price
 }
 
-// MaxDrains is how many of some nodes are drained at once: a tenth, and at least one. Each
-// drain makes several calls to the API server a second, which is why there is a ceiling.
+// MaxDrains is how many nodes may be drained at once: a tenth of the given number, and at least one.
+// It has a ceiling because each drain makes several calls to the API server a second.
 func MaxDrains(nodes int) int {
 	const ceiling = 25
 	return min(max(1, nodes/10), ceiling)
@@ -97,7 +97,7 @@ type Move struct {
 	Destinations []string
 	// Pods is how many are evicted.
 	Pods int
-	// Saving is in US dollars an hour. Estimated is set if any of its prices is.
+	// Saving is in US dollars an hour. Estimated is set if any price behind it is an estimate.
 	Saving    float64
 	Estimated bool
 }
@@ -130,8 +130,8 @@ func (m Move) NodeNames() []string {
 	return names
 }
 
-// Adds counts the move's new nodes, by pool ID.
-func (m Move) Adds() map[string]int {
+// AddsByPool counts the move's new nodes, by pool ID.
+func (m Move) AddsByPool() map[string]int {
 	counts := map[string]int{}
 	for _, p := range m.Add {
 		counts[p.ID]++
@@ -146,7 +146,7 @@ func (m Move) String() string {
 		var added []string
 		for i, p := range m.Add {
 			if !slices.Contains(m.Add[:i], p) {
-				added = append(added, phrase.Count(m.Adds()[p.ID], "node")+" of "+p.Name)
+				added = append(added, phrase.Count(m.AddsByPool()[p.ID], "node")+" of "+p.Name)
 			}
 		}
 		action = "replacing " + phrase.Named("node", m.NodeNames()) + " by " + phrase.List(added)

@@ -19,20 +19,21 @@ const (
 // Finder finds moves, and remembers since when each node has been worth replacing. It is
 // not safe for concurrent use.
 type Finder struct {
-	scheduler *scheduling.Scheduler
-	check     func(context.Context, *Node) error
-	nodes     map[string]*history
+	scheduler      *scheduling.Scheduler
+	checkDrainable func(context.Context, *Node) error
+	nodes          map[string]*history
 	// orders are the new nodes of recent moves.
 	orders []order
-	// started combines the last moves that were ready. Their wait began at startedWaiting.
-	started        Move
-	startedWaiting time.Time
+	// lastStarted combines the last moves that were ready. lastWorthwhileSince is the latest
+	// worthwhileSince among their nodes.
+	lastStarted         Move
+	lastWorthwhileSince time.Time
 }
 
 // history is what earlier searches found out about a node.
 type history struct {
-	// searched is zero until the node has been in a batch, and while its pool is at its minimum.
-	searched time.Time
+	// searchedAt is zero until the node has been in a batch, and while its pool is at its minimum.
+	searchedAt time.Time
 	// worthwhileSince is zero unless the last search found a move that removes the node.
 	worthwhileSince time.Time
 	// unneeded is set if the last search expected the node to go without a replacement.
@@ -47,9 +48,9 @@ type history struct {
 	backoff time.Duration
 }
 
-// NewFinder returns a Finder. check says why a node cannot be drained now, if so.
-func NewFinder(scheduler *scheduling.Scheduler, check func(context.Context, *Node) error) *Finder {
-	return &Finder{scheduler: scheduler, check: check, nodes: map[string]*history{}}
+// NewFinder returns a Finder. checkDrainable returns the reason why a node cannot be drained now, or nil.
+func NewFinder(scheduler *scheduling.Scheduler, checkDrainable func(context.Context, *Node) error) *Finder {
+	return &Finder{scheduler: scheduler, checkDrainable: checkDrainable, nodes: map[string]*history{}}
 }
 
 // Result is what a Finder found.
@@ -73,14 +74,14 @@ type Result struct {
 
 // Find returns up to limit moves that are ready.
 func (f *Finder) Find(ctx context.Context, state ClusterState, limit int, now time.Time) (result Result, err error) {
-	f.track(state)
+	f.syncNodes(state)
 	notBackedOff := func(n *Node) bool { return !now.Before(f.nodes[n.Name].retryAt) }
-	foreseen, err := f.updateTimers(ctx, state, notBackedOff, now)
+	worthwhileMoves, err := f.updateTimers(ctx, state, notBackedOff, now)
 	if err != nil {
 		return Result{}, err
 	}
 	totalSaving := 0.0
-	for _, m := range foreseen {
+	for _, m := range worthwhileMoves {
 		totalSaving += m.Saving
 		for _, n := range m.Remove {
 			f.nodes[n.Name].unneeded = len(m.Add) == 0
@@ -106,27 +107,28 @@ func (f *Finder) Find(ctx context.Context, state ClusterState, limit int, now ti
 	}
 	if result.Ready = ready; len(ready) > 1 {
 		state.avoid = result.Unneeded
-		err = f.simulate(ctx, state, func(s *simulation) { result.Ready = s.feasibleTogether(ready) })
+		err = f.withSimulation(ctx, state, func(s *simulation) { result.Ready = s.feasibleTogether(ready) })
 	}
 	if err != nil {
 		return Result{}, err
 	}
 	f.recordStarted(combine(result.Ready), now)
-	if len(result.Ready) == 0 && len(foreseen) > 0 {
-		f.describeNext(foreseen[0], &result)
+	if len(result.Ready) == 0 && len(worthwhileMoves) > 0 {
+		f.describeNext(worthwhileMoves[0], &result)
 	}
 	result.Blocked = f.blocked()
 	return result, nil
 }
 
-// periodsWaited is for how many whole periods a node has been worth replacing, as far as that matters.
+// periodsWaited is for how many whole periods a node has been worth replacing, up to longestWaitPeriods.
 func (f *Finder) periodsWaited(n *Node, now time.Time) int {
 	return min(int(now.Sub(cmp.Or(f.nodes[n.Name].worthwhileSince, now))/n.Pool.ConsolidateAfter), longestWaitPeriods)
 }
 
-// findReady searches the nodes that are due. A saving is expected to last no longer than longest,
-// but at least half a period, so that nearly empty nodes still go.
-func (f *Finder) findReady(ctx context.Context, state ClusterState, due func(*Node) bool, asSequence bool, longest time.Duration, limit int, now time.Time) (ready []Move, err error) {
+// findReady searches the nodes that are due: those that have waited a period, and may be removed now.
+// It expects a saving to last at most maxSavingDuration, but at least half a period, so that nearly
+// empty nodes are still removed.
+func (f *Finder) findReady(ctx context.Context, state ClusterState, due func(*Node) bool, asSequence bool, maxSavingDuration time.Duration, limit int, now time.Time) (ready []Move, err error) {
 	batches, err := f.batches(ctx, state, due)
 	batches = batches[:min(len(batches), maxBatches)]
 	waited := 1
@@ -143,7 +145,7 @@ func (f *Finder) findReady(ctx context.Context, state ClusterState, due func(*No
 	for ; err == nil && len(ready) == 0 && periods <= waited; periods++ {
 		o := searchOptions{startsNow: true, asSequence: asSequence, savingDuration: func(n *Node) time.Duration {
 			period := n.Pool.ConsolidateAfter
-			return max(period/2, min(longest, durationFactor*time.Duration(min(periods, f.periodsWaited(n, now)))*period))
+			return max(period/2, min(maxSavingDuration, durationFactor*time.Duration(min(periods, f.periodsWaited(n, now)))*period))
 		}}
 		_, ready, err = f.search(ctx, state, batches, o, limit, now)
 	}
@@ -156,22 +158,22 @@ func (f *Finder) recordStarted(started Move, now time.Time) {
 		f.orders = append(f.orders, order{p, now})
 	}
 	for i, n := range started.Remove {
-		if since := f.nodes[n.Name].worthwhileSince; i == 0 || since.After(f.startedWaiting) {
-			f.started, f.startedWaiting = started, since
+		if since := f.nodes[n.Name].worthwhileSince; i == 0 || since.After(f.lastWorthwhileSince) {
+			f.lastStarted, f.lastWorthwhileSince = started, since
 		}
 	}
 }
 
-// waitBegins is when the wait begins of a node that is now found to be worth replacing.
+// timerStart is the worthwhileSince to give a node that is now found to be worth replacing.
 //
 // A node that a sequence has made removable inherits that sequence's timer, since the load is the same. A node that
 // was never searched may have become removable for another reason, such as the end of a minimum. It
 // starts its own timer, unless the sequence added to its pool.
-func (f *Finder) waitBegins(n *Node, state ClusterState, now time.Time) time.Time {
-	if !state.FollowsSequence || f.nodes[n.Name].searched.IsZero() && f.started.Adds()[n.Pool.ID] == 0 {
+func (f *Finder) timerStart(n *Node, state ClusterState, now time.Time) time.Time {
+	if !state.FollowsSequence || f.nodes[n.Name].searchedAt.IsZero() && f.lastStarted.AddsByPool()[n.Pool.ID] == 0 {
 		return now
 	}
-	return slices.MaxFunc([]time.Time{f.startedWaiting, state.SteadySince}, time.Time.Compare)
+	return slices.MaxFunc([]time.Time{f.lastWorthwhileSince, state.SteadySince}, time.Time.Compare)
 }
 
 // BackOff leaves alone the nodes of a move that failed, for twice as long each time. A
@@ -186,7 +188,7 @@ func (f *Finder) BackOff(nodes []*Node, now time.Time) {
 	}
 }
 
-func (f *Finder) track(state ClusterState) {
+func (f *Finder) syncNodes(state ClusterState) {
 	nodes := make(map[string]*history, len(f.nodes))
 	keep := func(all []*Node) {
 		for _, n := range all {
@@ -202,27 +204,28 @@ func (f *Finder) track(state ClusterState) {
 	f.nodes = nodes
 }
 
-// updateTimers searches the batches that have waited longest for the moves that would pay
-// if the load stayed as it is. It returns those that could all be made, the best first.
+// updateTimers starts or clears the timers of the nodes in the batches that were searched least recently.
+// A timer runs while the node is in a move that would pay if the load stayed as it is. It returns
+// such moves that could all be made together, the best first.
 func (f *Finder) updateTimers(ctx context.Context, state ClusterState, eligible func(*Node) bool, now time.Time) ([]Move, error) {
 	batches, err := f.batches(ctx, state, eligible)
 	if err != nil {
 		return nil, err
 	}
 	searched := func(b batch) time.Time {
-		return f.nodes[slices.MinFunc(b.nodes, func(a, b *Node) int { return f.nodes[a.Name].searched.Compare(f.nodes[b.Name].searched) }).Name].searched
+		return f.nodes[slices.MinFunc(b.nodes, func(a, b *Node) int { return f.nodes[a.Name].searchedAt.Compare(f.nodes[b.Name].searchedAt) }).Name].searchedAt
 	}
 	slices.SortStableFunc(batches, func(a, b batch) int { return searched(a).Compare(searched(b)) })
 	batches = batches[:min(len(batches), maxBatches)]
 	since := map[*Node]time.Time{}
 	for _, b := range batches {
 		for _, n := range b.nodes {
-			since[n] = f.waitBegins(n, state, now)
-			// The turn counts even if the search fails, or other batches might never get theirs.
-			f.nodes[n.Name].searched, f.nodes[n.Name].blocked = now, false
+			since[n] = f.timerStart(n, state, now)
+			// The batch counts as searched even if the search fails, or other batches might never be searched.
+			f.nodes[n.Name].searchedAt, f.nodes[n.Name].blocked = now, false
 		}
 	}
-	proposals, foreseen, err := f.search(ctx, state, batches, longestWait, maxLookahead, now)
+	proposals, worthwhileMoves, err := f.search(ctx, state, batches, longestWaitOptions, maxLookahead, now)
 	if err != nil {
 		return nil, err
 	}
@@ -234,19 +237,19 @@ func (f *Finder) updateTimers(ctx context.Context, state ClusterState, eligible 
 			h.worthwhileSince = time.Time{}
 		}
 	}
-	// A pool at its minimum is in no batch. Its nodes' time starts when it has one to spare.
+	// A pool at its minimum is in no batch. Its nodes' timers start only once it has a node to spare.
 	for _, p := range state.Pools {
 		for _, n := range p.Nodes {
 			if h := f.nodes[n.Name]; p.MaxRemove <= 0 {
-				h.searched, h.worthwhileSince, h.unneeded, h.blocked = time.Time{}, time.Time{}, false, false
+				h.searchedAt, h.worthwhileSince, h.unneeded, h.blocked = time.Time{}, time.Time{}, false, false
 			}
 		}
 	}
-	return foreseen, nil
+	return worthwhileMoves, nil
 }
 
 func (f *Finder) batches(ctx context.Context, state ClusterState, eligible func(*Node) bool) (batches []batch, err error) {
-	err = f.simulate(ctx, state, func(s *simulation) { batches = s.batchesOf(eligible) })
+	err = f.withSimulation(ctx, state, func(s *simulation) { batches = s.batchesOf(eligible) })
 	return batches, err
 }
 

@@ -51,7 +51,8 @@ func NewForecast(ctx context.Context, objects cluster.Objects, state ClusterStat
 	if err != nil {
 		return nil, err
 	}
-	// Until the scheduler has taken them, the changes are the caller's maps.
+	// The first changes are the caller's own maps. Taking a snapshot consumes them, so that later changes
+	// go into new maps.
 	err = scheduler.WithSnapshot(ctx, func(*scheduling.Snapshot) error { return nil })
 	return &Forecast{State: state, Launch: launch, scheduler: scheduler, copy: c}, err
 }
@@ -115,14 +116,14 @@ func (f *Forecast) carryOut(ctx context.Context, finder *Finder, moves []Move, n
 	const tries = 3
 	var atFault []*Node
 	for range tries {
-		err = finder.simulate(ctx, f.State, func(s *simulation) {
+		err = finder.withSimulation(ctx, f.State, func(s *simulation) {
 			podsOn := map[*Node][]*corev1.Pod{}
 			for _, n := range combine(moves).Remove {
 				podsOn[n] = slices.Collect(s.byName[n.Name].inSnapshot.Pods())
 			}
 			s.snapshot.BreakTiesWith(f.TieBreaker)
 			o := s.simulateMove(combine(moves))
-			if i := slices.Index(o.to, placedNode{}); i >= 0 {
+			if i := slices.Index(o.to, simNode{}); i >= 0 {
 				atFault = []*Node{o.from[i].Node}
 			} else if !s.snapshot.ContextDone() {
 				steps = f.apply(s, moves, podsOn, o, now)
@@ -136,7 +137,8 @@ func (f *Forecast) carryOut(ctx context.Context, finder *Finder, moves []Move, n
 	return nil, nil
 }
 
-// taint leaves the consolidation taint on just some nodes, and reports whether that changed any.
+// taint puts the consolidation taint on the named nodes and removes it from all others. It reports
+// whether any node changed.
 func (f *Forecast) taint(names []string) (changedAny bool) {
 	going := sets.New(names...)
 	for _, node := range f.copy.nodes {

@@ -13,15 +13,15 @@ import (
 )
 
 const (
-	// maxRejected is how many proposals may fail before the rest are given up. It lets each
-	// node of a batch fail alone, and in maxRejectedWithOthers larger moves.
-	maxRejected           = (1 + maxRejectedWithOthers) * plan.MaxCandidates
-	maxRejectedWithOthers = 2
-	// recheckAfter is the longest that the check of a node is taken to hold.
+	// maxRejected is how many proposals may fail before the rest are given up. It lets each node of a
+	// batch fail once alone, and maxMultiNodeFailures times in moves of several nodes.
+	maxRejected          = (1 + maxMultiNodeFailures) * plan.MaxCandidates
+	maxMultiNodeFailures = 2
+	// recheckAfter is the longest that the result of checkDrainable is cached.
 	recheckAfter = 2 * time.Minute
 )
 
-func (f *Finder) simulate(ctx context.Context, state ClusterState, use func(*simulation)) error {
+func (f *Finder) withSimulation(ctx context.Context, state ClusterState, use func(*simulation)) error {
 	return f.scheduler.WithBackgroundSnapshot(ctx, func(snapshot *scheduling.Snapshot) error {
 		use(newSimulation(snapshot, state))
 		return nil
@@ -30,17 +30,17 @@ func (f *Finder) simulate(ctx context.Context, state ClusterState, use func(*sim
 
 // search returns the proposals for some batches, the best first, and up to limit moves among them.
 //
-// Checking a node takes calls to the API server, so only those of picked moves are checked. Nodes that
-// cannot be drained are often the most wasteful, and fill the planner's beam. If any is found,
-// the search is repeated without it.
+// Checking whether a node can be drained takes calls to the API server, so only the nodes of picked moves
+// are checked. Nodes that cannot be drained are often the most wasteful, and crowd others out of the
+// planner's beam search. If any is found, the search is repeated without it.
 func (f *Finder) search(ctx context.Context, state ClusterState, batches []batch, o searchOptions, limit int, now time.Time) (proposals []proposal, picked []Move, err error) {
 	const maxPasses = 4
 	for range maxPasses {
 		proposals = nil
 		for _, b := range batches {
 			b.nodes = slices.DeleteFunc(slices.Clone(b.nodes), f.isBlocked)
-			var prepared *search
-			if err := f.simulate(ctx, state, func(s *simulation) { prepared = s.newSearch(b, o, now) }); err != nil {
+			var prepared *batchSearch
+			if err := f.withSimulation(ctx, state, func(s *simulation) { prepared = s.newSearch(b, o, now) }); err != nil {
 				return nil, nil, err
 			}
 			proposals = append(proposals, prepared.proposals(o)...)
@@ -67,14 +67,14 @@ func (f *Finder) pick(ctx context.Context, state ClusterState, proposals []propo
 		if proposals = slices.DeleteFunc(slices.Clone(proposals), f.hasBlockedNode); len(proposals) == 0 {
 			return nil, nil
 		}
-		if err := f.simulate(ctx, state, func(s *simulation) { picked = approve(s, proposals, limit) }); err != nil {
+		if err := f.withSimulation(ctx, state, func(s *simulation) { picked = approve(s, proposals, limit) }); err != nil {
 			return nil, err
 		}
 		removed := combine(picked).Remove
 		for _, n := range removed {
 			h := f.nodes[n.Name]
 			if !now.Before(h.recheckAt) {
-				h.blocker, h.recheckAt = f.check(ctx, n), now.Add(min(n.Pool.ConsolidateAfter, recheckAfter))
+				h.blocker, h.recheckAt = f.checkDrainable(ctx, n), now.Add(min(n.Pool.ConsolidateAfter, recheckAfter))
 			}
 			h.blocked = h.blocker != nil
 		}
@@ -94,11 +94,12 @@ func (s *simulation) approveSequence(proposals []proposal, limit int) []Move {
 	return s.approveSome(slices.DeleteFunc(slices.Clone(proposals), func(p proposal) bool { return !addsNodes(p) }), limit)
 }
 
-// approveSome tries the proposals in turn. The best ones are often variants of one move, and
-// fail for the same node. They must not use up the tries, or no move would ever be found.
+// approveSome tries the proposals in turn. The best ones are often variants of one move, and fail for
+// the same node. So a node that keeps failing is then tried only alone. Otherwise those variants
+// would use up maxRejected, and no move would ever be found.
 func (s *simulation) approveSome(proposals []proposal, limit int) (approved []Move) {
 	rejected, failures := 0, map[*Node]int{}
-	keepsFailing := func(n *Node) bool { return failures[n] >= maxRejectedWithOthers }
+	keepsFailing := func(n *Node) bool { return failures[n] >= maxMultiNodeFailures }
 	for _, p := range proposals {
 		if len(approved) == limit || rejected == maxRejected || s.snapshot.ContextDone() {
 			break

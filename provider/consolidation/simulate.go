@@ -17,21 +17,22 @@ import (
 type simulation struct {
 	snapshot *scheduling.Snapshot
 	state    ClusterState
-	nodes    []placedNode
-	byName   map[string]placedNode
+	nodes    []simNode
+	byName   map[string]simNode
 	// These are sets of node names. noNewPods are being removed, or soon will be. receiving get the
 	// pods of a move. unremovable are being removed already, or get pods that must not move again.
 	noNewPods, receiving, unremovable map[string]bool
-	// removable and addable are the nodes that each pool may still lose and gain, by ID.
-	removable, addable map[string]int
-	daemons            map[*Pool][]*scheduling.Pod
-	replicas           replicas
-	// added counts the simulated nodes, and committed those of moves.
-	added, committed int
+	// removalsLeft and addsLeft are how many nodes each pool may still lose and gain, by ID.
+	removalsLeft, addsLeft map[string]int
+	daemons                map[*Pool][]*scheduling.Pod
+	replicas               replicaTracker
+	// added counts every new node that was simulated, to give each a unique name. committedAdds counts
+	// only those of committed moves.
+	added, committedAdds int
 }
 
-// placedNode is a node with its counterpart in the snapshot.
-type placedNode struct {
+// simNode is a node with its counterpart in the snapshot.
+type simNode struct {
 	*Node
 	inSnapshot *scheduling.Node
 	zone       string
@@ -39,25 +40,26 @@ type placedNode struct {
 
 func newSimulation(snapshot *scheduling.Snapshot, state ClusterState) *simulation {
 	s := &simulation{
-		snapshot: snapshot, state: state, byName: map[string]placedNode{},
+		snapshot: snapshot, state: state, byName: map[string]simNode{},
 		noNewPods: map[string]bool{}, receiving: map[string]bool{}, unremovable: map[string]bool{},
-		removable: map[string]int{}, addable: map[string]int{}, daemons: map[*Pool][]*scheduling.Pod{},
-		replicas: replicas{snapshot, state.ReplicasOutside, ReplicasByZone{}},
+		removalsLeft: map[string]int{}, addsLeft: map[string]int{}, daemons: map[*Pool][]*scheduling.Pod{},
+		replicas: replicaTracker{snapshot, state.ReplicasOutside, ReplicasByZone{}},
 	}
 	if state.SkipScores {
 		snapshot.SkipScores()
 	}
 	for _, p := range state.Pools {
-		s.removable[p.ID], s.addable[p.ID] = p.MaxRemove, p.MaxAdd
+		s.removalsLeft[p.ID], s.addsLeft[p.ID] = p.MaxRemove, p.MaxAdd
 		for _, node := range p.Nodes {
 			if inSnapshot, exists := snapshot.Node(node.Name); exists && inSnapshot.Usable() {
-				n := placedNode{node, inSnapshot, inSnapshot.Labels[corev1.LabelTopologyZone]}
+				n := simNode{node, inSnapshot, inSnapshot.Labels[corev1.LabelTopologyZone]}
 				s.nodes, s.byName[n.Name] = append(s.nodes, n), n
 			}
 		}
 	}
-	// The first of equally empty nodes gets a pod, so the order must be that of the drain's own checks.
-	slices.SortFunc(s.nodes, func(a, b placedNode) int { return cmp.Compare(a.Name, b.Name) })
+	// Among equally empty nodes the first gets the pod. So sort by name, as package disruption does when it
+	// checks a drain.
+	slices.SortFunc(s.nodes, func(a, b simNode) int { return cmp.Compare(a.Name, b.Name) })
 	for _, m := range state.InProgress {
 		for _, n := range m.Remove {
 			s.noNewPods[n.Name], s.unremovable[n.Name] = true, true
@@ -76,7 +78,7 @@ func newSimulation(snapshot *scheduling.Snapshot, state ClusterState) *simulatio
 	return s
 }
 
-func snapshotNodes(nodes []placedNode) []*scheduling.Node {
+func snapshotNodes(nodes []simNode) []*scheduling.Node {
 	inSnapshot := make([]*scheduling.Node, len(nodes))
 	for i, n := range nodes {
 		inSnapshot[i] = n.inSnapshot
@@ -85,8 +87,8 @@ func snapshotNodes(nodes []placedNode) []*scheduling.Node {
 }
 
 // staying lists the nodes that neither an earlier move nor this one removes.
-func (s *simulation) staying(remove []*Node) []placedNode {
-	return slices.DeleteFunc(slices.Clone(s.nodes), func(n placedNode) bool { return s.noNewPods[n.Name] || slices.Contains(remove, n.Node) })
+func (s *simulation) staying(remove []*Node) []simNode {
+	return slices.DeleteFunc(slices.Clone(s.nodes), func(n simNode) bool { return s.noNewPods[n.Name] || slices.Contains(remove, n.Node) })
 }
 
 func (s *simulation) daemonPods(p *Pool) []*scheduling.Pod {
@@ -96,9 +98,9 @@ func (s *simulation) daemonPods(p *Pool) []*scheduling.Pod {
 	return s.daemons[p]
 }
 
-// recreatedPodsOf returns the pods that controllers will create for a node's, in the order of their
-// eviction. A preference that the present node meets becomes a requirement.
-func (s *simulation) recreatedPodsOf(n placedNode) []*scheduling.Pod {
+// recreatedPodsOf returns the pods that controllers will create once a node's pods are evicted, in the
+// order of eviction. A preference that the present node meets becomes a requirement.
+func (s *simulation) recreatedPodsOf(n simNode) []*scheduling.Pod {
 	var pods []*scheduling.Pod
 	byClass := map[uint64]*scheduling.Pod{}
 	for _, pod := range plan.RecreatedPods(slices.Collect(n.inSnapshot.Pods())) {
@@ -110,20 +112,20 @@ func (s *simulation) recreatedPodsOf(n placedNode) []*scheduling.Pod {
 	return pods
 }
 
-// outcome is what a move's drains come to.
+// outcome is where a move's pods end up in a simulation.
 type outcome struct {
 	// from and to have the old and the new node of each pod. A pod with no place has no new node.
 	pods     []*scheduling.Pod
-	from, to []placedNode
-	staying  []placedNode
-	added    []placedNode
+	from, to []simNode
+	staying  []simNode
+	added    []simNode
 }
 
 // simulateMove adds a move's new nodes to the snapshot and drains its old ones in turn. Those stay
 // in the snapshot, as they do in the cluster, so that they still count as topology domains.
 func (s *simulation) simulateMove(m Move) outcome {
 	o := outcome{staying: s.staying(m.Remove)}
-	var old []placedNode
+	var old []simNode
 	var pods [][]*scheduling.Pod
 	for _, node := range m.Remove {
 		if n, exists := s.byName[node.Name]; exists {
@@ -133,14 +135,14 @@ func (s *simulation) simulateMove(m Move) outcome {
 	for _, p := range m.Add {
 		s.added++
 		inSnapshot := s.snapshot.AddNode(scheduling.NodeFromTemplate(p.Template, fmt.Sprint("replacement-", s.added)), s.daemonPods(p), p.CSINodeName)
-		o.added = append(o.added, placedNode{&Node{Name: inSnapshot.Name, Pool: p}, inSnapshot, inSnapshot.Labels[corev1.LabelTopologyZone]})
+		o.added = append(o.added, simNode{&Node{Name: inSnapshot.Name, Pool: p}, inSnapshot, inSnapshot.Labels[corev1.LabelTopologyZone]})
 	}
 	o.staying = append(o.staying, o.added...)
 	destinations := snapshotNodes(o.staying)
 	for i, n := range old {
 		s.snapshot.RemoveWorkload(n.inSnapshot)
 		for j, inSnapshot := range plan.PlaceEvicted(s.snapshot, pods[i], destinations) {
-			var to placedNode
+			var to simNode
 			if inSnapshot != nil {
 				to = o.staying[slices.Index(destinations, inSnapshot)]
 			}
@@ -156,8 +158,8 @@ func (s *simulation) commit(m Move) {
 		return
 	}
 	o := s.simulateMove(m)
-	s.replicas.move(o, 1)
-	s.committed += len(m.Add)
+	s.replicas.apply(o, 1)
+	s.committedAdds += len(m.Add)
 	for i, to := range o.to {
 		if to.Node != nil {
 			s.receiving[to.Name] = true
@@ -168,36 +170,37 @@ func (s *simulation) commit(m Move) {
 	for _, node := range m.Remove {
 		if n, exists := s.byName[node.Name]; exists {
 			s.noNewPods[n.Name], s.unremovable[n.Name] = true, true
-			s.removable[n.Pool.ID]--
+			s.removalsLeft[n.Pool.ID]--
 		}
 	}
 	for _, p := range m.Add {
-		s.addable[p.ID]--
+		s.addsLeft[p.ID]--
 	}
 }
 
-// withinLimits reports whether a move's nodes and pools are still free for it.
+// withinLimits reports whether a move's nodes may still be removed, and its pools have the limits to spare.
 //
-// A move that adds no node may remove one that an earlier move's pods were simulated on. In the
-// cluster both moves' nodes are tainted before any drain, so those pods go straight to where the
-// second move would take them. A move that adds nodes may not, since they would not be ready yet.
+// A node that gets an earlier move's pods in the simulation may be removed only by a move that adds no
+// node. In the cluster both moves' nodes are tainted before any drain, so those pods go straight to where
+// the second move would take them. If that were a new node, it would not be ready yet.
 func (s *simulation) withinLimits(m Move) bool {
 	removed, added := map[*Pool]int{}, map[*Pool]int{}
 	for _, n := range m.Remove {
 		removed[n.Pool]++
 		_, exists := s.byName[n.Name]
-		if !exists || s.unremovable[n.Name] || s.receiving[n.Name] && len(m.Add) > 0 || removed[n.Pool] > s.removable[n.Pool.ID] {
+		if !exists || s.unremovable[n.Name] || s.receiving[n.Name] && len(m.Add) > 0 || removed[n.Pool] > s.removalsLeft[n.Pool.ID] {
 			return false
 		}
 	}
-	if limit := s.state.MaxAdd; limit != nil && len(m.Add) > 0 && s.committed+len(m.Add) > *limit {
+	if limit := s.state.MaxAdd; limit != nil && len(m.Add) > 0 && s.committedAdds+len(m.Add) > *limit {
 		return false
 	}
-	return !slices.ContainsFunc(m.Add, func(p *Pool) bool { added[p]++; return added[p] > s.addable[p.ID] })
+	return !slices.ContainsFunc(m.Add, func(p *Pool) bool { added[p]++; return added[p] > s.addsLeft[p.ID] })
 }
 
-// approve simulates a move, and completes its description if it is sound. If not, it returns
-// the node with a pod that has no place, or else all the move's. The snapshot is left as it was.
+// approve simulates a move, and returns it with its Destinations if it works. Otherwise atFault has the
+// node whose pod has no place, or all of the move's nodes if it fails for another reason. The snapshot
+// is left as it was.
 //
 // The scheduler breaks ties at random. A move that works only if they fall one way might be undone
 // after some of its evictions, so it must work the opposite way too.
@@ -215,12 +218,12 @@ func (s *simulation) approveWith(m Move, tieBreaker scheduling.TieBreaker) (_ Mo
 	defer s.snapshot.BreakTiesWith(nil)
 	s.snapshot.Fork(func() {
 		o := s.simulateMove(m)
-		if i := slices.Index(o.to, placedNode{}); i >= 0 {
+		if i := slices.Index(o.to, simNode{}); i >= 0 {
 			atFault = []*Node{o.from[i].Node}
 			return
 		}
-		unused := func(n placedNode) bool { return !slices.Contains(o.to, n) }
-		if slices.ContainsFunc(o.added, unused) || s.replicas.losesZone(o) || s.takesHeadroom(o) {
+		unused := func(n simNode) bool { return !slices.Contains(o.to, n) }
+		if slices.ContainsFunc(o.added, unused) || s.replicas.losesZone(o) || s.exceedsTargetUtilization(o) {
 			atFault = m.Remove
 			return
 		}
@@ -233,10 +236,10 @@ func (s *simulation) approveWith(m Move, tieBreaker scheduling.TieBreaker) (_ Mo
 	return m, atFault
 }
 
-// takesHeadroom reports whether pods from other pools would take one past its
+// exceedsTargetUtilization reports whether pods from other pools would take one past its
 // targetUtilization. Its minimum would then rise, and undo the saving. As in package policy,
 // the room that DaemonSets take counts as neither used nor available.
-func (s *simulation) takesHeadroom(o outcome) bool {
+func (s *simulation) exceedsTargetUtilization(o outcome) bool {
 	gaining := map[*Pool]bool{}
 	for i, to := range o.to {
 		if to.Pool.TargetUtilization > 0 && to.Pool != o.from[i].Pool {
@@ -244,7 +247,7 @@ func (s *simulation) takesHeadroom(o outcome) bool {
 		}
 	}
 	for p := range gaining {
-		nodes := slices.DeleteFunc(slices.Clone(o.staying), func(n placedNode) bool { return n.Pool != p })
+		nodes := slices.DeleteFunc(slices.Clone(o.staying), func(n simNode) bool { return n.Pool != p })
 		for name := range nodes[0].inSnapshot.Status.Allocatable {
 			var free, all float64
 			for _, n := range nodes {

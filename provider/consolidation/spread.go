@@ -68,14 +68,14 @@ func zoneOfReplica(pod *corev1.Pod, node *corev1.Node) string {
 	return node.Labels[corev1.LabelTopologyZone]
 }
 
-// replicas follows the zones of controllers through a simulation. It counts only those that it is asked about.
-type replicas struct {
+// replicaTracker follows the zones of controllers through a simulation. It counts only those that it is asked about.
+type replicaTracker struct {
 	snapshot         *scheduling.Snapshot
 	outside, counted ReplicasByZone
 }
 
 // zonesOf counts the replicas of a pod's controller. It is nil if their zones do not matter.
-func (r replicas) zonesOf(pod *scheduling.Pod) map[string]int {
+func (r replicaTracker) zonesOf(pod *scheduling.Pod) map[string]int {
 	owner := spreadOwner(pod.Pod)
 	if owner != "" && r.counted[owner] == nil {
 		zones := map[string]int{}
@@ -99,8 +99,8 @@ func addReplicas(zones map[string]int, zone string, count int) {
 	}
 }
 
-// move records an outcome, or takes it back if sign is -1.
-func (r replicas) move(o outcome, sign int) {
+// apply moves an outcome's pods between the zones' counts. A sign of -1 undoes that.
+func (r replicaTracker) apply(o outcome, sign int) {
 	for i, pod := range o.pods {
 		zones := r.zonesOf(pod)
 		addReplicas(zones, o.from[i].zone, -sign)
@@ -110,13 +110,13 @@ func (r replicas) move(o outcome, sign int) {
 
 // losesZone reports whether a workload that runs in several zones would end up in fewer.
 // A new node whose zone is unknown counts for none.
-func (r replicas) losesZone(o outcome) bool {
+func (r replicaTracker) losesZone(o outcome) bool {
 	before := make([]int, len(o.pods))
 	for i, pod := range o.pods {
 		before[i] = len(r.zonesOf(pod))
 	}
-	r.move(o, 1)
-	defer r.move(o, -1)
+	r.apply(o, 1)
+	defer r.apply(o, -1)
 	for i, pod := range o.pods {
 		if before[i] > 1 && len(r.zonesOf(pod)) < before[i] {
 			return true
@@ -127,7 +127,7 @@ func (r replicas) losesZone(o outcome) bool {
 
 // keepInZone requires pods to stay in their zone if few of their workload's replicas are there,
 // so that the search does not propose moves that losesZone rejects. It changes the slice.
-func (r replicas) keepInZone(pods []*scheduling.Pod, zone string) []*scheduling.Pod {
+func (r replicaTracker) keepInZone(pods []*scheduling.Pod, zone string) []*scheduling.Pod {
 	const few = 2
 	for i, pod := range pods {
 		zones := r.zonesOf(pod)

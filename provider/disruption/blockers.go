@@ -57,7 +57,7 @@ func ReadDrainCheck(ctx context.Context, client kubernetes.Interface, now time.T
 
 // Pod says why a pod blocks the drain of its node. It needs the full pod from the API server, not the cache's.
 func (d DrainCheck) Pod(ctx context.Context, pod *corev1.Pod) (_ Blocker, blocks bool) {
-	if !isLive(pod) {
+	if !isNonTerminal(pod) {
 		return Blocker{}, false
 	}
 	var toEvict podsToEvict

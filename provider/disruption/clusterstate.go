@@ -17,7 +17,7 @@ import (
 // clusterState describes the pools that set consolidateAfter, for a search.
 func (c *Controller) clusterState(now time.Time) (state consolidation.ClusterState) {
 	phases := c.Templates.NodePhases(now)
-	pools := slices.DeleteFunc(slices.Clone(phases.Pools.Pools()), func(p *pool.Pool) bool { return !forCost.isOn(p) })
+	pools := slices.DeleteFunc(slices.Clone(phases.Pools.Pools()), func(p *pool.Pool) bool { return !forCost.enabledIn(p) })
 	bootTimes := phases.BootTimes()
 	for _, p := range pools {
 		described := c.describePool(p, phases, now)
@@ -31,7 +31,7 @@ func (c *Controller) clusterState(now time.Time) (state consolidation.ClusterSta
 		}
 		for _, p := range state.Pools {
 			if p.Template != nil {
-				rest.Add = append(rest.Add, slices.Repeat([]*consolidation.Pool{p}, cmd.missing(p.ID, phases.MembersOf(p.ID)))...)
+				rest.Add = append(rest.Add, slices.Repeat([]*consolidation.Pool{p}, cmd.missingReplacements(p.ID, phases.MembersOf(p.ID)))...)
 			}
 		}
 		state.InProgress = append(state.InProgress, rest)
@@ -43,7 +43,7 @@ func (c *Controller) describePool(p *pool.Pool, phases *lifecycle.Snapshot, now 
 	health := c.healthIn(phases, p.ID, "")
 	described := &consolidation.Pool{
 		ID: p.ID, Name: p.Name, ConsolidateAfter: p.Settings.ConsolidateAfter, TargetUtilization: p.Settings.TargetUtilization,
-		MaxRemove: health.spare(c.Policy.Report(p).WithoutReplacement), MaxAdd: p.Max - p.Target,
+		MaxRemove: health.spare(c.Policy.Report(p).BaseMinimum), MaxAdd: p.Max - p.Target,
 	}
 	if p.Settings.Removals.MinInterval > 0 {
 		described.MaxRemove = min(described.MaxRemove, 1)
@@ -67,15 +67,15 @@ func (c *Controller) describePool(p *pool.Pool, phases *lifecycle.Snapshot, now 
 	trouble := cmp.Or(c.checkPool(p, health), mayBeUpgrading(p, health))
 	if rotation := c.rotationIn(p.ID); rotation != nil {
 		trouble = fmt.Errorf("node %s is being rotated", rotation.nodes[0].name)
-	} else if s := c.states[p.ID]; s != nil && now.Sub(s.deferredAt) < replanEvery {
+	} else if s := c.rotationStates[p.ID]; s != nil && now.Sub(s.deferredAt) < replanEvery {
 		trouble = errors.New("a node is about to be rotated")
 	}
-	described.CannotShrink = inPool(p, cmp.Or(trouble, c.Policy.MayRemove(p.ID, ""), checkWindowStaysOpen(p, now)))
-	described.CannotGrow = inPool(p, cmp.Or(trouble, c.checkLaunches(p, now)))
+	described.CannotShrink = withPoolName(p, cmp.Or(trouble, c.Policy.MayRemove(p.ID, ""), checkWindowStaysOpen(p, now)))
+	described.CannotGrow = withPoolName(p, cmp.Or(trouble, c.checkLaunches(p, now)))
 	return described
 }
 
-func inPool(p *pool.Pool, err error) error {
+func withPoolName(p *pool.Pool, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -91,7 +91,7 @@ func checkWindowStaysOpen(p *pool.Pool, now time.Time) error {
 }
 
 func (c *Controller) checkLaunches(p *pool.Pool, now time.Time) error {
-	if now.Sub(p.FailedAt) < pool.AutoscalerBackoff || now.Before(c.search.growAfter[p.ID]) {
+	if now.Sub(p.FailedAt) < pool.AutoscalerBackoff || now.Before(c.search.launchBackoffUntil[p.ID]) {
 		return errors.New("a launch has just failed or was not made")
 	}
 	return nil

@@ -26,7 +26,7 @@ var (
 	forCost = &reason{"consolidateAfter", "ConsolidationStarted", "ConsolidationDraining", "Consolidated", "ConsolidationUndone"}
 )
 
-func (r *reason) isOn(p *pool.Pool) bool {
+func (r *reason) enabledIn(p *pool.Pool) bool {
 	if r == forAge {
 		return p.Settings.MaxNodeAge > 0
 	}
@@ -45,10 +45,10 @@ type command struct {
 	began         time.Time
 	// nodes are those that are left. The step concerns the first.
 	nodes []oldNode
-	// sizes are what the autoscaler is asked to grow pools to, by ID.
-	sizes map[string]int
-	// awaited is how many nodes must start in each of those pools before the move has its own. A new
-	// node does not say which order it answers, so all that were ordered earlier are awaited too.
+	// requestedSizes are what the autoscaler is asked to grow pools to, by ID.
+	requestedSizes map[string]int
+	// awaited is how many nodes must start in each of those pools before the move's replacements count as
+	// ready. A new node cannot be matched to its order, so nodes that were ordered earlier are awaited too.
 	awaited map[string]int
 	// reservedAt is when the move last changed what it asks of the autoscaler.
 	reservedAt time.Time
@@ -65,13 +65,13 @@ type progress struct {
 	waitingOn error
 	// evictionsLeft is nil until the drain has counted the node's pods.
 	evictionsLeft *int
-	// podCountByOwner is that of the last evictionRound.
+	// podCountByOwner is copied from the last evictionRound, so that the next can wait for its pods to be recreated.
 	podCountByOwner map[types.UID]int
 	deleteSent      time.Time
 }
 
 func newCommand(r *reason, now time.Time, nodes ...oldNode) *command {
-	cmd := &command{reason: r, began: now, nodes: nodes, sizes: map[string]int{}}
+	cmd := &command{reason: r, began: now, nodes: nodes, requestedSizes: map[string]int{}}
 	cmd.enter(waitingForRoom, now)
 	return cmd
 }
@@ -84,11 +84,11 @@ func (cmd *command) removes(node string) bool {
 
 // resizes reports whether the move removes or adds a node in a pool.
 func (cmd *command) resizes(poolID string) bool {
-	return slices.ContainsFunc(cmd.nodes, func(n oldNode) bool { return n.pool == poolID }) || cmd.consolidation != nil && cmd.consolidation.Adds()[poolID] > 0
+	return slices.ContainsFunc(cmd.nodes, func(n oldNode) bool { return n.pool == poolID }) || cmd.consolidation != nil && cmd.consolidation.AddsByPool()[poolID] > 0
 }
 
-// pools lists the pools in which the autoscaler must remove no node during the move.
-func (cmd *command) pools() (ids []string) {
+// reservedPools lists the pools in which the autoscaler must remove no node during the move.
+func (cmd *command) reservedPools() (ids []string) {
 	for _, n := range cmd.nodes {
 		ids = append(ids, n.pool)
 	}
@@ -122,11 +122,11 @@ func (c *Controller) commandFor(node string) *command {
 
 func (c *Controller) begin(cmd *command) {
 	c.commands = append(c.commands, cmd)
-	c.reserve(cmd)
+	c.updateReservation(cmd)
 }
 
-// reserve passes on a change in a move's sizes.
-func (c *Controller) reserve(cmd *command) {
+// updateReservation tells package policy of a change in a move's requestedSizes.
+func (c *Controller) updateReservation(cmd *command) {
 	c.sendReservations()
 	cmd.reservedAt = time.Now()
 }
@@ -134,9 +134,9 @@ func (c *Controller) reserve(cmd *command) {
 func (c *Controller) sendReservations() {
 	reservations := map[string]policy.Reservation{}
 	for _, cmd := range c.commands {
-		for _, id := range cmd.pools() {
-			if earlier, found := reservations[id]; !found || cmd.sizes[id] > earlier.Size {
-				reservations[id] = policy.Reservation{Size: cmd.sizes[id], Setting: cmd.reason.setting, Node: cmd.nodes[0].name}
+		for _, id := range cmd.reservedPools() {
+			if earlier, found := reservations[id]; !found || cmd.requestedSizes[id] > earlier.Size {
+				reservations[id] = policy.Reservation{Size: cmd.requestedSizes[id], Setting: cmd.reason.setting, Node: cmd.nodes[0].name}
 			}
 		}
 	}
@@ -162,8 +162,8 @@ func (c *Controller) advance(ctx context.Context, cmd *command, now time.Time) {
 		return
 	}
 
-	err := c.checkActive(now)
-	if !cmd.reason.isOn(p) {
+	err := c.checkMayDisrupt(now)
+	if !cmd.reason.enabledIn(p) {
 		err = errors.New(cmd.reason.setting + " was turned off")
 	}
 	if err == nil {
@@ -172,7 +172,7 @@ func (c *Controller) advance(ctx context.Context, cmd *command, now time.Time) {
 	if retryable, ok := errors.AsType[retryableError](err); ok {
 		cmd.waitingOn, err = retryable.error, nil
 	}
-	if limit := c.deadlineOf(cmd); err == nil && now.Sub(cmd.since) > limit {
+	if limit := c.progressDeadlineOf(cmd); err == nil && now.Sub(cmd.since) > limit {
 		err = fmt.Errorf("no progress in %s while %s: %w", limit, cmd.step, cmp.Or(cmd.waitingOn, context.DeadlineExceeded))
 	}
 	// A node must not be uncordoned while its instance may be about to terminate.
@@ -181,12 +181,12 @@ func (c *Controller) advance(ctx context.Context, cmd *command, now time.Time) {
 	}
 }
 
-// checkActive returns the reason why no node may be replaced now, or nil.
-func (c *Controller) checkActive(now time.Time) error {
+// checkMayDisrupt returns the reason why no node may be replaced now, or nil.
+func (c *Controller) checkMayDisrupt(now time.Time) error {
 	switch paused, known := c.Paused(); {
 	case paused:
 		return withFix(errors.New("nodeweir is paused"), "run nodeweir resume")
-	case !c.called(now):
+	case !c.calledByAutoscaler(now):
 		return withFix(errors.New("the autoscaler is not calling this replica"), "check that the autoscaler is running and can reach nodeweir")
 	case !c.Cluster.Synced():
 		return retryableError{withFix(errors.New("the cluster cannot be watched"), "run nodeweir doctor to check nodeweir's access to the API server")}
@@ -196,7 +196,8 @@ func (c *Controller) checkActive(now time.Time) error {
 	return nil
 }
 
-// finishNode goes on from a node whose instance is going, whoever terminated it.
+// finishNode moves on to the command's next node, or ends the command. It is called once the first node
+// is gone or terminating, whoever terminated it.
 func (c *Controller) finishNode(cmd *command, now time.Time) {
 	old := cmd.nodes[0]
 	if !cmd.deleteSent.IsZero() {

@@ -24,7 +24,7 @@ const launchBackoff = 11 * time.Minute
 // consolidatingNodes is the size of the pools that set consolidateAfter.
 func consolidatingNodes(pools *pool.Snapshot) (nodes int) {
 	for _, p := range pools.Pools() {
-		if forCost.isOn(p) {
+		if forCost.enabledIn(p) {
 			nodes += p.Target
 		}
 	}
@@ -40,7 +40,7 @@ type launchError struct {
 func (c *Controller) startConsolidations(now time.Time) {
 	var started []*command
 	for _, planned := range c.search.ready {
-		if c.checkActive(now) != nil || slices.ContainsFunc(planned.Remove, func(n *consolidation.Node) bool { return c.commandFor(n.Name) != nil }) {
+		if c.checkMayDisrupt(now) != nil || slices.ContainsFunc(planned.Remove, func(n *consolidation.Node) bool { return c.commandFor(n.Name) != nil }) {
 			continue
 		}
 		cmd := newCommand(forCost, now)
@@ -49,13 +49,13 @@ func (c *Controller) startConsolidations(now time.Time) {
 			cmd.nodes = append(cmd.nodes, oldNode{n.Name, n.ProviderID, n.Pool.ID})
 		}
 		phases := c.Templates.NodePhases(now)
-		for id, count := range planned.Adds() {
+		for id, count := range planned.AddsByPool() {
 			p, managed := phases.Pools.Get(id)
 			if !managed {
 				continue // awaitReplacements undoes the move.
 			}
-			cmd.sizes[id] = c.requestedSize(p) + count
-			cmd.awaited[id] = cmd.sizes[id] - p.Target + c.healthIn(phases, id, "").upcoming
+			cmd.requestedSizes[id] = c.requestedSize(p) + count
+			cmd.awaited[id] = cmd.requestedSizes[id] - p.Target + c.healthIn(phases, id, "").upcoming
 		}
 		c.begin(cmd)
 		started = append(started, cmd)
@@ -72,14 +72,14 @@ func (c *Controller) startConsolidations(now time.Time) {
 func (c *Controller) requestedSize(p *pool.Pool) int {
 	size := p.Target
 	for _, cmd := range c.commands {
-		size = max(size, cmd.sizes[p.ID])
+		size = max(size, cmd.requestedSizes[p.ID])
 	}
 	return size
 }
 
-// missing counts the move's new nodes in a pool that have yet to be ready.
-func (cmd *command) missing(poolID string, members []*lifecycle.Member) int {
-	if cmd.consolidation == nil || cmd.step != waitingForRoom || cmd.sizes[poolID] == 0 && !slices.ContainsFunc(members, (*lifecycle.Member).Upcoming) {
+// missingReplacements counts the move's new nodes in a pool that have yet to be ready.
+func (cmd *command) missingReplacements(poolID string, members []*lifecycle.Member) int {
+	if cmd.consolidation == nil || cmd.step != waitingForRoom || cmd.requestedSizes[poolID] == 0 && !slices.ContainsFunc(members, (*lifecycle.Member).Upcoming) {
 		return 0
 	}
 	missing := cmd.awaited[poolID]
@@ -88,7 +88,7 @@ func (cmd *command) missing(poolID string, members []*lifecycle.Member) int {
 			missing--
 		}
 	}
-	return max(0, min(missing, cmd.consolidation.Adds()[poolID]))
+	return max(0, min(missing, cmd.consolidation.AddsByPool()[poolID]))
 }
 
 // awaitReplacements is findRoom for consolidation, whose replacements were chosen beforehand.
@@ -98,22 +98,23 @@ func (c *Controller) awaitReplacements(ctx context.Context, cmd *command, p *poo
 	}
 	phases := c.Templates.NodePhases(now)
 	var waiting error
-	for id := range cmd.consolidation.Adds() {
+	for id := range cmd.consolidation.AddsByPool() {
 		growing, managed := phases.Pools.Get(id)
-		if !managed || !forCost.isOn(growing) {
+		if !managed || !forCost.enabledIn(growing) {
 			return false, fmt.Errorf("pool %s no longer takes part in consolidation", id)
 		}
-		if size := cmd.sizes[id]; size > 0 && growing.Target >= size {
-			delete(cmd.sizes, id)
+		if size := cmd.requestedSizes[id]; size > 0 && growing.Target >= size {
+			delete(cmd.requestedSizes, id)
 		}
 		switch {
 		case growing.FailedAt.After(cmd.began):
 			return false, launchError{fmt.Errorf("pool %s cannot launch a replacement", growing.Name), id}
-		case cmd.sizes[id] > 0 && now.Sub(cmd.began) > consolidation.OrderWithin:
-			// The autoscaler ignores the minimum of a pool that is in backoff, and then the move must not keep it from scaling down.
+		case cmd.requestedSizes[id] > 0 && now.Sub(cmd.began) > consolidation.OrderWithin:
+			// The autoscaler ignores the minimum of a pool that is in backoff. Give up, because the move's reservation
+			// blocks scale-down for as long as it waits.
 			return false, launchError{fmt.Errorf("the autoscaler has not ordered a replacement in pool %s: the pool is in its backoff, "+
 				"or it is at one of its limits, or it lacks --enforce-node-group-min-size", growing.Name), id}
-		case cmd.missing(id, phases.MembersOf(id)) > 0:
+		case cmd.missingReplacements(id, phases.MembersOf(id)) > 0:
 			waiting = fmt.Errorf("its replacement in pool %s is not ready", growing.Name)
 		}
 	}
@@ -123,7 +124,7 @@ func (c *Controller) awaitReplacements(ctx context.Context, cmd *command, p *poo
 	if err := c.checkRoom(ctx, cmd, p, node, now); err != nil {
 		return false, err
 	}
-	for id, count := range cmd.consolidation.Adds() {
+	for id, count := range cmd.consolidation.AddsByPool() {
 		c.metrics.consolidatedNodes.WithLabelValues(id, "added").Add(float64(count))
 	}
 	return true, nil
@@ -159,10 +160,11 @@ func (c *Controller) taintUnneeded(ctx context.Context) error {
 func (c *Controller) backOffConsolidation(cmd *command, cause error, now time.Time) {
 	failed, launch := errors.AsType[launchError](cause)
 	if launch {
-		c.search.growAfter[failed.pool] = now.Add(launchBackoff)
+		c.search.launchBackoffUntil[failed.pool] = now.Add(launchBackoff)
 	}
-	// Another pool may have launched its part in vain, and must not do so at every try.
-	if cmd.consolidation != nil && (!launch || len(cmd.consolidation.Adds()) > 1) {
-		c.search.failed = append(c.search.failed, cmd.consolidation.Remove...)
+	// A failed launch is no fault of the old nodes. They back off all the same if the move adds to several
+	// pools, or the other pools would launch nodes in vain at every try.
+	if cmd.consolidation != nil && (!launch || len(cmd.consolidation.AddsByPool()) > 1) {
+		c.search.nodesToBackOff = append(c.search.nodesToBackOff, cmd.consolidation.Remove...)
 	}
 }

@@ -1,6 +1,6 @@
 // Package disruption replaces nodes that have reached maxNodeAge (rotation.go) or whose
 // pods could run on cheaper ones (consolidate.go). Either is a move, and a command carries it
-// out in the same steps (command.go). No other part of nodeweir removes a node.
+// out in the same steps (command.go). No other part of nodeweir decides to remove a node.
 //
 // The autoscaler still orders every node: a move asks for a replacement by raising the
 // pool's minimum. The state that must survive a crash is in the Node's annotations.
@@ -43,8 +43,8 @@ const (
 	// calledWithin is how recently the autoscaler must have begun a loop for this replica
 	// to act. It allows for a long scan interval or a slow loop.
 	calledWithin = 2 * time.Minute
-	// listedWithin is how long another replica may take to see a change in a pool.
-	listedWithin = 2 * time.Minute
+	// maxReplicaLag is how long another replica may take to see a change in a pool.
+	maxReplicaLag = 2 * time.Minute
 )
 
 // Cluster is what a Controller watches. *cluster.Cluster is one.
@@ -96,14 +96,14 @@ type Controller struct {
 
 	// commands are in progress, the oldest first.
 	commands []*command
-	// states holds the pools that have a maxNodeAge, by ID.
-	states map[string]*poolState
-	search search
-	load   load
+	// rotationStates holds the pools that have a maxNodeAge, by ID.
+	rotationStates map[string]*rotationState
+	search         search
+	load           loadTracker
 	// sequence is nil unless moves are being carried out in order.
 	sequence *sequence
-	// unlisted records since when each cordoned node has had no instance, by name.
-	unlisted map[string]time.Time
+	// unlistedSince records since when each cordoned node has had no instance, by name.
+	unlistedSince map[string]time.Time
 	// election is nil while there is nothing to do, so an idle replica makes no API calls.
 	election *leaderElection
 	resumed  bool
@@ -118,8 +118,8 @@ type Controller struct {
 // New returns a Controller that does nothing until Run.
 func New(config Config) *Controller {
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
-	c := &Controller{Config: config, metrics: newMetrics(config.Metrics), states: map[string]*poolState{}}
-	c.search = search{finder: consolidation.NewFinder(c.Scheduler, c.checkConsolidatable), growAfter: map[string]time.Time{}}
+	c := &Controller{Config: config, metrics: newMetrics(config.Metrics), rotationStates: map[string]*rotationState{}}
+	c.search = search{finder: consolidation.NewFinder(c.Scheduler, c.checkConsolidatable), launchBackoffUntil: map[string]time.Time{}}
 	c.load.evictedAt = map[types.UID]time.Time{}
 	c.consolidation.Store(new(ConsolidationReport))
 	c.reports.Store(new(map[string]Report))
@@ -150,8 +150,8 @@ func (c *Controller) Run(ctx context.Context) {
 
 func (c *Controller) tick(ctx context.Context, now time.Time) (fault error) {
 	snapshot := c.Pools.Snapshot()
-	c.replan(snapshot, now)
-	c.followSequence(ctx, now)
+	c.updateExpiryPlans(snapshot, now)
+	c.updateSequence(ctx, now)
 	c.startSearch(ctx, snapshot, now)
 	if !c.hasWork(snapshot, now) || c.election.lost() {
 		c.stopElection()
@@ -165,7 +165,7 @@ func (c *Controller) tick(ctx context.Context, now time.Time) (fault error) {
 		})
 	}
 	if !c.election.won() {
-		if c.called(now) && now.Sub(c.election.since) > calledWithin+leaseDuration {
+		if c.calledByAutoscaler(now) && now.Sub(c.election.since) > calledWithin+leaseDuration {
 			return fmt.Errorf("cannot acquire Lease %s/%s: check whether another replica holds it, and that nodeweir may create, get and update it", c.Namespace, LeaseName)
 		}
 		return nil
@@ -175,7 +175,7 @@ func (c *Controller) tick(ctx context.Context, now time.Time) (fault error) {
 			c.resume(snapshot, now)
 			c.resumed = true
 		}
-		for _, s := range c.states {
+		for _, s := range c.rotationStates {
 			c.startRotation(ctx, s, time.Now())
 		}
 		c.startConsolidations(time.Now())
@@ -187,52 +187,54 @@ func (c *Controller) tick(ctx context.Context, now time.Time) (fault error) {
 	return fault
 }
 
-func (c *Controller) replan(snapshot *pool.Snapshot, now time.Time) {
-	for id := range c.states {
+func (c *Controller) updateExpiryPlans(snapshot *pool.Snapshot, now time.Time) {
+	for id := range c.rotationStates {
 		if p, managed := snapshot.Get(id); !managed || p.Settings.MaxNodeAge == 0 {
 			c.metrics.overdue.DeleteLabelValues(id)
-			delete(c.states, id)
+			delete(c.rotationStates, id)
 		}
 	}
 	// A pool's counters start at zero, because Prometheus sees no increase in a series that appears at 1.
 	for _, p := range snapshot.Pools() {
-		if forCost.isOn(p) {
+		if forCost.enabledIn(p) {
 			c.metrics.consolidatedNodes.WithLabelValues(p.ID, "added")
 			c.metrics.consolidatedNodes.WithLabelValues(p.ID, "removed")
 		}
-		s := c.states[p.ID]
+		s := c.rotationStates[p.ID]
 		if s == nil && p.Settings.MaxNodeAge > 0 {
-			s = &poolState{expiryPlan: &expiryPlan{}, backoffs: map[string]nodeBackoff{}, lastEvents: map[string]recordedEvent{}}
-			c.states[p.ID] = s
+			s = &rotationState{expiryPlan: &expiryPlan{}, backoffs: map[string]nodeBackoff{}, lastEvents: map[string]recordedEvent{}}
+			c.rotationStates[p.ID] = s
 			c.metrics.rotations.WithLabelValues(p.ID, "rotated")
 			c.metrics.rotations.WithLabelValues(p.ID, "undone")
 		}
 		if s != nil && (s.pool != p || now.Sub(s.createdAt) >= replanEvery) {
-			s.replan(newExpiryPlan(p, policy.NodesOf(p, c.Cluster), now))
+			s.setPlan(newExpiryPlan(p, policy.NodesOf(p, c.Cluster), now))
 		}
 	}
 }
 
-func (c *Controller) called(now time.Time) bool { return now.Sub(c.LastRefresh()) < calledWithin }
+func (c *Controller) calledByAutoscaler(now time.Time) bool {
+	return now.Sub(c.LastRefresh()) < calledWithin
+}
 
 // hasWork reports whether this replica should hold the Lease. A replica that the
 // autoscaler does not call needs it only to remove cordons that no other replica will.
 func (c *Controller) hasWork(snapshot *pool.Snapshot, now time.Time) bool {
-	// The next leader would uncordon a terminating node until it has seen the delete.
-	if c.election.won() && now.Sub(c.lastDelete) < listedWithin {
+	// Keep the Lease after a delete. A new leader that had not seen it yet would uncordon the terminating node.
+	if c.election.won() && now.Sub(c.lastDelete) < maxReplicaLag {
 		return true
 	}
-	called := c.called(now)
+	called := c.calledByAutoscaler(now)
 	if len(c.commands) > 0 || called && c.search.wantsLease {
 		return true
 	}
-	for _, s := range c.states {
+	for _, s := range c.rotationStates {
 		if called && s.hasWork(now) {
 			return true
 		}
 	}
 	return slices.ContainsFunc(c.leftovers(snapshot, now), func(node *corev1.Node) bool {
-		return called || c.election.won() || markAge(node, now) >= resumeWithin
+		return called || c.election.won() || cordonOrTaintAge(node, now) >= resumeWithin
 	})
 }
 
@@ -240,7 +242,7 @@ func (c *Controller) stopElection() {
 	if c.election == nil {
 		return
 	}
-	for _, s := range c.states {
+	for _, s := range c.rotationStates {
 		s.blocked = nil
 	}
 	c.commands, c.sequence = nil, nil

@@ -21,9 +21,9 @@ const (
 	// resumeWithin is how old a drain may be for the next leader to continue it. An older
 	// one is undone, since its window may have closed long ago.
 	resumeWithin = 10 * time.Minute
-	// unlistedFor is how long a cordoned Node may exist after its instance is no longer
+	// unlistedGracePeriod is how long a cordoned Node may exist after its instance is no longer
 	// listed. After that it is assumed to be running in a pool that is no longer managed.
-	unlistedFor = 5 * time.Minute
+	unlistedGracePeriod = 5 * time.Minute
 	// maxAnnotationsPerTick spreads out the writes when a large pool first gets a maxNodeAge.
 	maxAnnotationsPerTick = 20
 )
@@ -71,7 +71,7 @@ func (c *Controller) setTaint(ctx context.Context, node *corev1.Node) error {
 func (c *Controller) restore(ctx context.Context, node *corev1.Node) error {
 	var patch nodePatch
 	patch.Metadata.ResourceVersion = node.ResourceVersion
-	if isAnnotated(node) {
+	if hasDrainAnnotation(node) {
 		patch.Metadata.Annotations, patch.Spec.Unschedulable = map[string]*string{cluster.DrainAnnotation: nil}, new(false)
 	}
 	if cluster.HasTaintKey(node, cluster.ConsolidationTaint) {
@@ -80,7 +80,7 @@ func (c *Controller) restore(ctx context.Context, node *corev1.Node) error {
 	return c.patch(ctx, node.Name, patch)
 }
 
-func isAnnotated(node *corev1.Node) bool {
+func hasDrainAnnotation(node *corev1.Node) bool {
 	return metav1.HasAnnotation(node.ObjectMeta, cluster.DrainAnnotation)
 }
 
@@ -102,46 +102,46 @@ func (c *Controller) annotateExpiries(ctx context.Context, plan *expiryPlan, now
 		if err := c.patch(ctx, e.Node, patch); err != nil && !apierrors.IsNotFound(err) {
 			return fmt.Errorf("annotating the expiry of node %s: %w", e.Node, err)
 		}
-		e.annotated, e.outdated, remaining = at != nil, false, remaining-1
+		e.annotated, e.staleAnnotation, remaining = at != nil, false, remaining-1
 	}
 	return nil
 }
 
-// markAge is how long ago nodeweir cordoned a node, or else tainted it. An unreadable time counts as very old.
-func markAge(node *corev1.Node, now time.Time) time.Duration {
+// cordonOrTaintAge is how long ago nodeweir cordoned a node, or else tainted it. An unreadable time counts as very old.
+func cordonOrTaintAge(node *corev1.Node, now time.Time) time.Duration {
 	since, _ := time.Parse(time.RFC3339, node.Annotations[cluster.DrainAnnotation])
-	if i := slices.IndexFunc(node.Spec.Taints, isConsolidationTaint); i >= 0 && !isAnnotated(node) && node.Spec.Taints[i].TimeAdded != nil {
+	if i := slices.IndexFunc(node.Spec.Taints, isConsolidationTaint); i >= 0 && !hasDrainAnnotation(node) && node.Spec.Taints[i].TimeAdded != nil {
 		since = node.Spec.Taints[i].TimeAdded.Time
 	}
 	return now.Sub(since)
 }
 
-// leftovers returns the nodes that nodeweir has cordoned or tainted, but that belong to no
-// move of this replica, are not expected to, and are not being terminated.
+// leftovers returns the nodes that nodeweir has cordoned or tainted, but that belong to no move of this
+// replica. It leaves out those that are being terminated, or are tainted ahead of their move.
 func (c *Controller) leftovers(snapshot *pool.Snapshot, now time.Time) []*corev1.Node {
 	var leftovers []*corev1.Node
 	unlisted := map[string]time.Time{}
 	for _, node := range c.Cluster.Nodes() {
-		if !isAnnotated(node) && !cluster.HasTaintKey(node, cluster.ConsolidationTaint) {
+		if !hasDrainAnnotation(node) && !cluster.HasTaintKey(node, cluster.ConsolidationTaint) {
 			continue
 		}
-		if !isAnnotated(node) && slices.Contains(c.search.unneeded, node.Name) {
+		if !hasDrainAnnotation(node) && slices.Contains(c.search.unneeded, node.Name) {
 			continue
 		}
 		p, listed := snapshot.ForInstance(node.Spec.ProviderID)
 		if !listed {
-			since, known := c.unlisted[node.Name]
+			since, known := c.unlistedSince[node.Name]
 			if !known {
 				since = now
 			}
-			if unlisted[node.Name] = since; now.Sub(since) >= unlistedFor {
+			if unlisted[node.Name] = since; now.Sub(since) >= unlistedGracePeriod {
 				leftovers = append(leftovers, node)
 			}
 		} else if c.commandFor(node.Name) == nil && stateOf(p, node.Spec.ProviderID) != cloud.Deleting {
 			leftovers = append(leftovers, node)
 		}
 	}
-	c.unlisted = unlisted
+	c.unlistedSince = unlisted
 	return leftovers
 }
 
@@ -158,14 +158,14 @@ func stateOf(p *pool.Pool, providerID string) cloud.State {
 func (c *Controller) resume(snapshot *pool.Snapshot, now time.Time) {
 	for _, node := range c.leftovers(snapshot, now) {
 		p, listed := snapshot.ForInstance(node.Spec.ProviderID)
-		if !listed || !cluster.IsDraining(node) || markAge(node, now) >= resumeWithin {
+		if !listed || !cluster.IsDraining(node) || cordonOrTaintAge(node, now) >= resumeWithin {
 			continue
 		}
 		cmd := newCommand(forAge, now, oldNode{node.Name, node.Spec.ProviderID, p.ID})
 		if cluster.HasTaintKey(node, cluster.ConsolidationTaint) {
 			cmd.reason = forCost
 		}
-		if cmd.reason.isOn(p) && (cmd.reason == forCost || c.rotationIn(p.ID) == nil) {
+		if cmd.reason.enabledIn(p) && (cmd.reason == forCost || c.rotationIn(p.ID) == nil) {
 			cmd.enter(draining, now)
 			c.begin(cmd)
 			c.Log.Info("resuming a drain", "pool", p.ID, "node", node.Name)

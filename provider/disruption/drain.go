@@ -82,7 +82,7 @@ func (c *Controller) evict(ctx context.Context, cmd *command, pods []*corev1.Pod
 			return withFix(fmt.Errorf("pods such as %s/%s keep arriving in spite of the cordon", pod.Namespace, pod.Name),
 				"remove their toleration of node.kubernetes.io/unschedulable")
 		}
-		if err := c.checkActive(now); err != nil {
+		if err := c.checkMayDisrupt(now); err != nil {
 			return err
 		}
 		err := c.Client.CoreV1().Pods(pod.Namespace).EvictV1(ctx, &policyv1.Eviction{
@@ -94,7 +94,7 @@ func (c *Controller) evict(ctx context.Context, cmd *command, pods []*corev1.Pod
 		case err == nil:
 			*cmd.evictionsLeft--
 			if cmd.reason == forCost {
-				c.load.evicted(pod, now)
+				c.load.recordEviction(pod, now)
 			}
 			cmd.since, cmd.retryAt = now, now.Add(evictEvery)
 		case apierrors.IsNotFound(err):

@@ -84,15 +84,15 @@ func (c *Controller) listPodsToEvict(ctx context.Context, r *reason, node *corev
 	}
 	var live []*corev1.Pod
 	for i := range pods {
-		if pod := &pods[i]; isLive(pod) {
+		if pod := &pods[i]; isNonTerminal(pod) {
 			live = append(live, pod)
 		}
 	}
 	drainContext := &drainability.DrainContext{Timestamp: now}
-	if drainContext.RemainingPdbTracker, err = c.budgets(ctx, live); err != nil {
+	if drainContext.RemainingPdbTracker, err = c.pdbTracker(ctx, live); err != nil {
 		return podsToEvict{}, fmt.Errorf("listing disruption budgets: %w", err)
 	}
-	if drainContext.Listers, err = c.controllers(ctx, live); err != nil {
+	if drainContext.Listers, err = c.ownerListers(ctx, live); err != nil {
 		return podsToEvict{}, fmt.Errorf("reading its pods' controllers: %w", err)
 	}
 	var toEvict podsToEvict
@@ -149,11 +149,11 @@ func checkScaleDownEnabled(node *corev1.Node) error {
 	return nil
 }
 
-func isLive(pod *corev1.Pod) bool {
+func isNonTerminal(pod *corev1.Pod) bool {
 	return !drain.IsPodTerminal(pod) && pod.Status.Phase != corev1.PodSucceeded
 }
 
-// deadlineOf is when activeDeadlineSeconds ends a pod or its Job, whichever is first, or zero.
+// progressDeadlineOf is when activeDeadlineSeconds ends a pod or its Job, whichever is first, or zero.
 func deadlineOf(pod *corev1.Pod, listers kubeutil.ListerRegistry) (end time.Time) {
 	consider := func(start *metav1.Time, seconds *int64) {
 		if start == nil || seconds == nil {
@@ -197,7 +197,7 @@ func (toEvict *podsToEvict) add(pod *corev1.Pod, status drainability.Status) {
 	}
 }
 
-func (c *Controller) budgets(ctx context.Context, pods []*corev1.Pod) (pdb.RemainingPdbTracker, error) {
+func (c *Controller) pdbTracker(ctx context.Context, pods []*corev1.Pod) (pdb.RemainingPdbTracker, error) {
 	namespaces := sets.New[string]()
 	for _, pod := range pods {
 		namespaces.Insert(pod.Namespace)
@@ -216,9 +216,9 @@ func (c *Controller) budgets(ctx context.Context, pods []*corev1.Pod) (pdb.Remai
 	return tracker, tracker.SetPdbs(budgets)
 }
 
-// controllers returns listers for the pods' controllers that exist. The drain rules
+// ownerListers returns listers for the pods' controllers that exist. The drain rules
 // forbid evicting a pod whose controller is gone, because nothing would recreate it.
-func (c *Controller) controllers(ctx context.Context, pods []*corev1.Pod) (kubeutil.ListerRegistry, error) {
+func (c *Controller) ownerListers(ctx context.Context, pods []*corev1.Pod) (kubeutil.ListerRegistry, error) {
 	stores := map[string]cache.Indexer{}
 	store := func(kind string) cache.Indexer {
 		if stores[kind] == nil {
@@ -237,7 +237,7 @@ func (c *Controller) controllers(ctx context.Context, pods []*corev1.Pod) (kubeu
 			continue
 		}
 		asked.Insert(key)
-		controller, err := c.controller(ctx, owner.Kind, pod.Namespace, owner.Name)
+		controller, err := c.getOwner(ctx, owner.Kind, pod.Namespace, owner.Name)
 		if err == nil && controller != nil {
 			err = store(owner.Kind).Add(controller)
 		}
@@ -251,9 +251,9 @@ func (c *Controller) controllers(ctx context.Context, pods []*corev1.Pod) (kubeu
 		appslisters.NewStatefulSetLister(store("StatefulSet"))), nil
 }
 
-// controller reads a pod's controller. It returns nil for a DaemonSet that is gone, and
+// getOwner reads a pod's controller. It returns nil for a DaemonSet that is gone, and
 // for a kind that the drain rules do not look up.
-func (c *Controller) controller(ctx context.Context, kind, namespace, name string) (metav1.Object, error) {
+func (c *Controller) getOwner(ctx context.Context, kind, namespace, name string) (metav1.Object, error) {
 	switch apps, get := c.Client.AppsV1(), (metav1.GetOptions{}); kind {
 	case "DaemonSet":
 		for _, set := range c.Cluster.DaemonSets() {

@@ -24,14 +24,14 @@ type Expiry struct {
 	At   time.Time `json:"at"`
 }
 
-// expiry is an Expiry within the range that maxNodeAge allows.
-type expiry struct {
+// plannedExpiry is an Expiry with the range that maxNodeAge allows for it.
+type plannedExpiry struct {
 	Expiry
 	providerID         string
 	earliest, deadline time.Time
 	annotated          bool
-	// outdated is set if the node has an annotation that the current maxNodeAge rules out.
-	outdated bool
+	// staleAnnotation is set if the node has an annotation that the current maxNodeAge rules out.
+	staleAnnotation bool
 }
 
 // expiryPlan holds the expiries of one pool's nodes.
@@ -39,9 +39,9 @@ type expiryPlan struct {
 	pool      *pool.Pool
 	createdAt time.Time
 	// expiries are in order, the soonest first.
-	expiries []expiry
-	// starts are the times at which a window stays open long enough for a replacement to start.
-	starts policy.Calendar
+	expiries []plannedExpiry
+	// startWindows are the times at which a window stays open long enough for a replacement to start.
+	startWindows policy.Calendar
 	// pace is roughly the shortest time from one rotation to the next.
 	pace time.Duration
 }
@@ -50,41 +50,41 @@ func newExpiryPlan(p *pool.Pool, nodes []*corev1.Node, now time.Time) *expiryPla
 	age, warmUp := p.Settings.MaxNodeAge, lifecycle.WarmUp(p)
 	plan := &expiryPlan{
 		pool: p, createdAt: now, pace: p.Settings.Removals.MinInterval + warmUp,
-		starts: policy.NewCalendar(p.Settings.Removals.Windows, now.Add(-age), now.Add(age), 2*warmUp),
+		startWindows: policy.NewCalendar(p.Settings.Removals.Windows, now.Add(-age), now.Add(age), 2*warmUp),
 	}
 	nodes = slices.SortedFunc(slices.Values(nodes), func(a, b *corev1.Node) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	})
 	for _, node := range nodes {
 		created := node.CreationTimestamp.UTC()
-		plan.expiries = append(plan.expiries, expiry{Expiry: Expiry{Node: node.Name}, providerID: node.Spec.ProviderID, earliest: created.Add(age / 2), deadline: created.Add(age)})
+		plan.expiries = append(plan.expiries, plannedExpiry{Expiry: Expiry{Node: node.Name}, providerID: node.Spec.ProviderID, earliest: created.Add(age / 2), deadline: created.Add(age)})
 	}
 
 	// The last twelfth of maxNodeAge is reserved for the rotation itself and for retries.
-	reserve := age / 12
-	gap := (age/2 - reserve) / time.Duration(max(1, len(nodes)))
+	margin := age / 12
+	gap := (age/2 - margin) / time.Duration(max(1, len(nodes)))
 	// Windows leave less time to spread over, so the gap narrows until all fit.
-	for !plan.spread(reserve, max(gap, plan.pace)) && gap > plan.pace {
+	for !plan.spread(margin, max(gap, plan.pace)) && gap > plan.pace {
 		gap = gap * 3 / 4
 	}
 	for i, node := range nodes {
 		plan.expiries[i].useAnnotation(node.Annotations[ExpiryAnnotation])
 	}
-	slices.SortStableFunc(plan.expiries, func(a, b expiry) int { return a.At.Compare(b.At) })
+	slices.SortStableFunc(plan.expiries, func(a, b plannedExpiry) int { return a.At.Compare(b.At) })
 	return plan
 }
 
 // spread gives each node, youngest first, the latest start that is at least gap before
 // the next younger node's. It reports whether every start fell within its node's range.
-func (plan *expiryPlan) spread(reserve, gap time.Duration) (fitted bool) {
+func (plan *expiryPlan) spread(margin, gap time.Duration) (fitted bool) {
 	fitted = true
 	for i := len(plan.expiries) - 1; i >= 0; i-- {
 		e := &plan.expiries[i]
-		wanted := e.deadline.Add(-reserve)
+		wanted := e.deadline.Add(-margin)
 		if i+1 < len(plan.expiries) {
 			wanted = slices.MinFunc([]time.Time{wanted, plan.expiries[i+1].At.Add(-gap)}, time.Time.Compare)
 		}
-		at, found := plan.starts.Previous(wanted)
+		at, found := plan.startWindows.Previous(wanted)
 		if !found || at.Before(e.earliest) {
 			at, fitted = e.earliest, false
 		}
@@ -95,22 +95,22 @@ func (plan *expiryPlan) spread(reserve, gap time.Duration) (fitted bool) {
 }
 
 // useAnnotation takes the expiry from a node's annotation, unless the current maxNodeAge rules it out.
-func (e *expiry) useAnnotation(annotation string) {
+func (e *plannedExpiry) useAnnotation(annotation string) {
 	if at, err := time.Parse(time.RFC3339, annotation); err == nil && !at.Before(e.earliest) && !at.After(e.deadline) {
 		e.At, e.annotated = at.UTC(), true
 	}
-	e.outdated = annotation != "" && !e.annotated
+	e.staleAnnotation = annotation != "" && !e.annotated
 }
 
-func (plan *expiryPlan) due(now time.Time) []expiry {
-	if i := slices.IndexFunc(plan.expiries, func(e expiry) bool { return e.At.After(now) }); i >= 0 {
+func (plan *expiryPlan) due(now time.Time) []plannedExpiry {
+	if i := slices.IndexFunc(plan.expiries, func(e plannedExpiry) bool { return e.At.After(now) }); i >= 0 {
 		return plan.expiries[:i]
 	}
 	return plan.expiries
 }
 
-func (e expiry) needsAnnotation(now time.Time) bool {
-	return e.outdated || !e.annotated && !now.Before(e.earliest)
+func (e plannedExpiry) needsAnnotation(now time.Time) bool {
+	return e.staleAnnotation || !e.annotated && !now.Before(e.earliest)
 }
 
 // overdue counts the nodes that are older than maxNodeAge.
@@ -129,7 +129,7 @@ func (plan *expiryPlan) overdue(now time.Time) int {
 func (plan *expiryPlan) late(notBefore time.Time) int {
 	count := 0
 	for _, e := range plan.expiries {
-		start, found := plan.starts.Next(slices.MaxFunc([]time.Time{notBefore, e.At}, time.Time.Compare))
+		start, found := plan.startWindows.Next(slices.MaxFunc([]time.Time{notBefore, e.At}, time.Time.Compare))
 		if !found || start.After(e.deadline) {
 			count++
 		}
@@ -141,12 +141,12 @@ func (plan *expiryPlan) late(notBefore time.Time) int {
 }
 
 // report returns the part of a Report that follows from the plan alone.
-func (plan *expiryPlan) report(pacedUntil, now time.Time) Report {
+func (plan *expiryPlan) report(minIntervalUntil, now time.Time) Report {
 	var r Report
 	if len(plan.expiries) > 0 {
 		r.NextExpiry = plan.expiries[0].Expiry
 	}
-	late := plan.late(slices.MaxFunc([]time.Time{pacedUntil, now}, time.Time.Compare))
+	late := plan.late(slices.MaxFunc([]time.Time{minIntervalUntil, now}, time.Time.Compare))
 	if late == 0 {
 		return r
 	}
@@ -158,9 +158,9 @@ func (plan *expiryPlan) report(pacedUntil, now time.Time) Report {
 	return r
 }
 
-// Forecast returns the Report of a pool with a maxNodeAge, as far as it is known without
+// PreviewRotation returns the Report of a pool with a maxNodeAge, as far as it is known without
 // a running Controller.
-func Forecast(p *pool.Pool, c policy.Cluster, pacedUntil time.Time) Report {
+func PreviewRotation(p *pool.Pool, c policy.Cluster, minIntervalUntil time.Time) Report {
 	now := time.Now()
-	return newExpiryPlan(p, policy.NodesOf(p, c), now).report(pacedUntil, now)
+	return newExpiryPlan(p, policy.NodesOf(p, c), now).report(minIntervalUntil, now)
 }

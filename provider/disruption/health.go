@@ -31,7 +31,7 @@ type poolHealth struct {
 	leaving []string
 }
 
-// spare is how many nodes the pool has beyond those that it must keep usable, the one to be removed included.
+// spare is how many usable nodes the pool has above keep. The node to be removed counts as usable.
 func (h poolHealth) spare(keep int) int {
 	return h.target - h.upcoming - len(h.unhealthy) - len(h.leaving) - keep
 }
@@ -98,7 +98,7 @@ func (c *Controller) upgrading(p *pool.Pool) bool {
 	for _, instance := range p.Instances {
 		node, registered := c.Cluster.Node(instance.ID)
 		switch {
-		case !registered || !instance.State.Live() || !cluster.IsReady(node) || cluster.IsLeaving(node):
+		case !registered || !instance.State.Live() || !cluster.IsReady(node) || cluster.IsBeingRemoved(node):
 		case cluster.HasTaintKey(node, eksUpgradeTaint):
 			return true
 		case isOutdated(p, instance):

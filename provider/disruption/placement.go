@@ -19,7 +19,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
 
-// simulationTimeout includes the wait for any verdicts, which come first.
+// simulationTimeout includes any wait for the guard, whose verdicts have priority for the snapshot.
 const simulationTimeout = 5 * time.Second
 
 // recreatedWithin is how long a controller may take to replace a pod that has gone. A Job
@@ -34,12 +34,13 @@ var errCacheBehind = errors.New("has pods that nodeweir's watch has yet to show"
 type drainSimulation struct {
 	snapshot     *scheduling.Snapshot
 	destinations []*scheduling.Node
-	// first has the pods that would be recreated for the first node's. Those have been taken out of the snapshot.
-	first []*scheduling.Pod
+	// firstNodePods are the recreated pods of the move's first node. Its present pods have been taken out
+	// of the snapshot.
+	firstNodePods []*scheduling.Pod
 }
 
-// simulate gives use a simulation. withReplacement adds a copy of the move's first node.
-func (c *Controller) simulate(ctx context.Context, cmd *command, withReplacement bool, use func(drainSimulation) error) error {
+// withSimulation gives use a simulation. withReplacement adds a copy of the move's first node.
+func (c *Controller) withSimulation(ctx context.Context, cmd *command, withReplacement bool, use func(drainSimulation) error) error {
 	ctx, cancel := context.WithTimeout(ctx, simulationTimeout)
 	defer cancel()
 	err := c.Scheduler.WithBackgroundSnapshot(ctx, func(snapshot *scheduling.Snapshot) error {
@@ -52,7 +53,7 @@ func (c *Controller) simulate(ctx context.Context, cmd *command, withReplacement
 			replacement := replacementFor(node.Node)
 			s.destinations = append(s.destinations, snapshot.AddNode(replacement, snapshot.DaemonPods(replacement), node.Name))
 		}
-		s.first = plan.RecreatedPods(snapshot.RemoveWorkload(node))
+		s.firstNodePods = plan.RecreatedPods(snapshot.RemoveWorkload(node))
 		// A cancelled snapshot finds no node, which says nothing of the pods.
 		if err := use(s); !snapshot.ContextDone() {
 			return err
@@ -65,8 +66,8 @@ func (c *Controller) simulate(ctx context.Context, cmd *command, withReplacement
 	return err
 }
 
-// placeOthers gives room to pending pods and to those of other drains, and returns how many found some.
-func (s drainSimulation) placeOthers() int {
+// placeCompeting gives room to pending pods and to those of other drains, and returns how many found some.
+func (s drainSimulation) placeCompeting() int {
 	return len(plan.PlaceCompeting(s.snapshot, scheduling.NewNodeSet(s.destinations...)))
 }
 
@@ -90,9 +91,9 @@ func (s drainSimulation) place(pods []*scheduling.Pod) ([]*scheduling.Node, erro
 // checkPodsFit returns errNoFit unless the pods of all of a move's nodes fit on others.
 // withReplacement asks whether ordering a copy of the first would help.
 func (c *Controller) checkPodsFit(ctx context.Context, cmd *command, withReplacement bool) error {
-	return c.simulate(ctx, cmd, withReplacement, func(s drainSimulation) error {
-		s.placeOthers()
-		_, err := s.place(s.first)
+	return c.withSimulation(ctx, cmd, withReplacement, func(s drainSimulation) error {
+		s.placeCompeting()
+		_, err := s.place(s.firstNodePods)
 		for _, old := range cmd.nodes[1:] {
 			if err == nil {
 				_, err = s.place(s.removeWorkload(old))
@@ -105,36 +106,38 @@ func (c *Controller) checkPodsFit(ctx context.Context, cmd *command, withReplace
 // evictionRound is pods to evict at once.
 type evictionRound struct {
 	pods []*corev1.Pod
-	// podCountByOwner counts the pods that their controllers had before.
+	// podCountByOwner is how many pods each of their controllers had before the evictions.
 	podCountByOwner map[types.UID]int
-	// destinations has the known pods of the nodes that they are expected on, by name.
-	destinations map[string]sets.Set[types.UID]
+	// knownPodsByNode has, for each node that they are expected to land on, the pods that the snapshot shows there.
+	knownPodsByNode map[string]sets.Set[types.UID]
 }
 
 // nextEvictions returns the pods to evict now, which may be none, or errNoFit unless all
 // of the node's pods have room.
 //
-// The scheduler may put a small pod in the only gap that a large one fits. So the largest
-// go first, and pods go together only if their order cannot matter: they are equal, or one
-// node has room for all of them and for those of the move's later nodes. In a sequence only equal pods
-// go together, since the order also decides where they land. A round waits for the last one's pods
-// to be recreated, and for another drain whose pods would lose their room to it.
+// The scheduler may put a small pod in the only gap that a large one fits. So the largest go first, and
+// pods go together only if their order cannot matter: they are of one class, or one node has room for
+// all of them and for the pods of the move's later nodes. In a sequence only pods of one class go
+// together, since the order also decides where they land.
+//
+// No pod is evicted while the last round's pods have yet to be recreated, or if this round would take
+// room that pending pods or the pods of another drain need.
 func (c *Controller) nextEvictions(ctx context.Context, cmd *command, evictable []*corev1.Pod, now time.Time) (next evictionRound, err error) {
-	err = c.simulate(ctx, cmd, false, func(s drainSimulation) (err error) {
+	err = c.withSimulation(ctx, cmd, false, func(s drainSimulation) (err error) {
 		next = evictionRound{}
 		for owner, count := range cmd.podCountByOwner {
-			if s.snapshot.PodsOwnedBy(owner) < count && now.Sub(cmd.since) < recreatedWithin {
+			if s.snapshot.CountPodsOwnedBy(owner) < count && now.Sub(cmd.since) < recreatedWithin {
 				return nil
 			}
 		}
 		var recreated []*scheduling.Pod
-		others := 0
+		competingPlaced := 0
 		s.snapshot.Fork(func() {
-			others = s.placeOthers()
-			next, recreated, err = s.firstRound(evictable, cmd.nodes[1:], c.inSequence(cmd))
+			competingPlaced = s.placeCompeting()
+			next, recreated, err = s.nextRound(evictable, cmd.nodes[1:], c.inSequence(cmd))
 		})
-		if others > 0 {
-			if plan.PlaceEvicted(s.snapshot, recreated, s.destinations); s.placeOthers() < others {
+		if competingPlaced > 0 {
+			if plan.PlaceEvicted(s.snapshot, recreated, s.destinations); s.placeCompeting() < competingPlaced {
 				next = evictionRound{}
 			}
 		}
@@ -143,34 +146,35 @@ func (c *Controller) nextEvictions(ctx context.Context, cmd *command, evictable 
 	if err != nil {
 		return evictionRound{}, err
 	}
-	return next, c.checkNoOtherPods(ctx, next.destinations)
+	return next, c.checkNoUnknownPods(ctx, next.knownPodsByNode)
 }
 
-// firstRound also returns the round's recreated pods.
-func (s drainSimulation) firstRound(evictable []*corev1.Pod, later []oldNode, onlyEqual bool) (next evictionRound, recreated []*scheduling.Pod, err error) {
+// nextRound chooses the pods to evict together, by the rules of nextEvictions. It also returns the pods
+// that will be recreated for them.
+func (s drainSimulation) nextRound(evictable []*corev1.Pod, later []oldNode, onlyEqual bool) (next evictionRound, recreated []*scheduling.Pod, err error) {
 	var placed []*scheduling.Node
-	if s.snapshot.Fork(func() { placed, err = s.place(s.first) }); err != nil || len(placed) == 0 {
+	if s.snapshot.Fork(func() { placed, err = s.place(s.firstNodePods) }); err != nil || len(placed) == 0 {
 		return evictionRound{}, nil, err
 	}
-	next = evictionRound{podCountByOwner: map[types.UID]int{}, destinations: map[string]sets.Set[types.UID]{}}
-	one, together := scheduling.NewNodeSet(placed[0]), !onlyEqual
+	next = evictionRound{podCountByOwner: map[types.UID]int{}, knownPodsByNode: map[string]sets.Set[types.UID]{}}
+	oneNode, allFitOneNode := scheduling.NewNodeSet(placed[0]), !onlyEqual
 	for _, old := range later {
 		for _, pod := range s.removeWorkload(old) {
-			together = together && s.snapshot.Schedule(pod, one) != nil
+			allFitOneNode = allFitOneNode && s.snapshot.Schedule(pod, oneNode) != nil
 		}
 	}
-	for j, pod := range s.first {
-		together = together && s.snapshot.Schedule(pod, one) != nil
+	for j, pod := range s.firstNodePods {
+		allFitOneNode = allFitOneNode && s.snapshot.Schedule(pod, oneNode) != nil
 		i := slices.IndexFunc(evictable, func(e *corev1.Pod) bool { return e.Namespace == pod.Namespace && e.Name == pod.Name })
-		if i < 0 || !together && pod.Class() != s.first[0].Class() {
+		if i < 0 || !allFitOneNode && pod.Class() != s.firstNodePods[0].Class() {
 			continue
 		}
 		next.pods, recreated = append(next.pods, evictable[i]), append(recreated, pod)
 		if owner := metav1.GetControllerOfNoCopy(pod.Pod); owner != nil {
-			next.podCountByOwner[owner.UID] = s.snapshot.PodsOwnedBy(owner.UID)
+			next.podCountByOwner[owner.UID] = s.snapshot.CountPodsOwnedBy(owner.UID)
 		}
-		if to := placed[j]; next.destinations[to.Name] == nil {
-			next.destinations[to.Name] = podUIDs(to)
+		if to := placed[j]; next.knownPodsByNode[to.Name] == nil {
+			next.knownPodsByNode[to.Name] = podUIDs(to)
 		}
 	}
 	return next, recreated, nil
@@ -184,9 +188,9 @@ func podUIDs(node *scheduling.Node) sets.Set[types.UID] {
 	return uids
 }
 
-// checkNoOtherPods asks the API server whether some nodes have pods that a simulation did
+// checkNoUnknownPods asks the API server whether some nodes have pods that a simulation did
 // not know of. A watch can stall without failing, and then shows room that has been taken.
-func (c *Controller) checkNoOtherPods(ctx context.Context, expected map[string]sets.Set[types.UID]) error {
+func (c *Controller) checkNoUnknownPods(ctx context.Context, expected map[string]sets.Set[types.UID]) error {
 	for node, known := range expected {
 		pods, err := c.listPodsOn(ctx, node)
 		if err != nil {
@@ -202,7 +206,7 @@ func (c *Controller) checkNoOtherPods(ctx context.Context, expected map[string]s
 // destinations returns the usable nodes that nothing is about to remove. Consolidation
 // counts only on the pools that ask for it.
 func (c *Controller) destinations(snapshot *scheduling.Snapshot, cmd *command) (nodes []*scheduling.Node) {
-	pools, protected, leaving := c.Pools.Snapshot(), cmd.pools(), map[string]bool{}
+	pools, protected, leaving := c.Pools.Snapshot(), cmd.reservedPools(), map[string]bool{}
 	for _, other := range append([]*command{cmd}, c.commands...) {
 		for _, old := range other.nodes {
 			leaving[old.name] = true
@@ -213,7 +217,7 @@ func (c *Controller) destinations(snapshot *scheduling.Snapshot, cmd *command) (
 		owner, managed := pools.ForInstance(node.Spec.ProviderID)
 		switch {
 		case !node.Usable() || leaving[node.Name] || terminating[node.Spec.ProviderID]:
-		case cmd.reason == forCost && (!managed || !forCost.isOn(owner)):
+		case cmd.reason == forCost && (!managed || !forCost.enabledIn(owner)):
 		case cluster.HasTaintKey(node.Node, cluster.DeletionCandidateTaint) && (!managed || !slices.Contains(protected, owner.ID)):
 		default:
 			nodes = append(nodes, node)

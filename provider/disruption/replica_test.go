@@ -222,7 +222,7 @@ func (f *fixture) scaleDown(id string, target int, minimums map[string]int) (toD
 		node := f.nodes[name]
 		switch {
 		case path.Dir(name) != id:
-		case node == nil || cluster.IsOutOfService(node) || len(f.PodsOn(name)) > 0 || target <= minimums[name]:
+		case node == nil || cluster.IsCordonedOrBeingRemoved(node) || len(f.PodsOn(name)) > 0 || target <= minimums[name]:
 			delete(a.unneeded, name)
 		case a.unneeded[name].IsZero() && a.unneededFor > 0:
 			a.unneeded[name] = time.Now()

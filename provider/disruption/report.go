@@ -65,7 +65,7 @@ func (c *Controller) recordEvent(old oldNode, reason, detail string) {
 }
 
 // recordBlocked records an Event, unless the same one was recorded recently.
-func (c *Controller) recordBlocked(s *poolState, node *corev1.Node, cause error, now time.Time) {
+func (c *Controller) recordBlocked(s *rotationState, node *corev1.Node, cause error, now time.Time) {
 	detail := cause.Error() + "; " + fixFor(cause)
 	if last := s.lastEvents[node.Name]; last.detail != detail || now.Sub(last.at) >= repeatEventAfter {
 		s.lastEvents[node.Name] = recordedEvent{detail, now}
@@ -83,9 +83,9 @@ func (c *Controller) Report(p *pool.Pool) Report { return (*c.reports.Load())[p.
 func (c *Controller) Fault() error { return *c.fault.Load() }
 
 func (c *Controller) publish(now time.Time) {
-	reports := make(map[string]Report, len(c.states))
-	for id, s := range c.states {
-		reports[id] = s.report(c.rotationIn(id), c.Policy.Report(s.pool).PacedUntil, now)
+	reports := make(map[string]Report, len(c.rotationStates))
+	for id, s := range c.rotationStates {
+		reports[id] = s.report(c.rotationIn(id), c.Policy.Report(s.pool).MinIntervalUntil, now)
 		c.metrics.overdue.WithLabelValues(id).Set(float64(s.overdue(now)))
 	}
 	c.reports.Store(&reports)
@@ -127,11 +127,11 @@ func describeSearch(result consolidation.Result, state consolidation.ClusterStat
 	return report
 }
 
-func (s *poolState) report(rotation *command, pacedUntil, now time.Time) Report {
+func (s *rotationState) report(rotation *command, minIntervalUntil, now time.Time) Report {
 	// A node in backoff delays no other, and has a warning of its own.
 	queue := *s.expiryPlan
-	queue.expiries = slices.DeleteFunc(slices.Clone(s.expiries), func(e expiry) bool { return s.backoffs[e.Node].cause != nil })
-	report := queue.report(pacedUntil, now)
+	queue.expiries = slices.DeleteFunc(slices.Clone(s.expiries), func(e plannedExpiry) bool { return s.backoffs[e.Node].cause != nil })
+	report := queue.report(minIntervalUntil, now)
 	if len(s.expiries) > 0 {
 		report.NextExpiry = s.expiries[0].Expiry
 	}

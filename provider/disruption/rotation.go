@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// recheckAfter is how long to wait before checking a node that cannot be drained again.
+	// recheckAfter is how soon a node that cannot be drained is checked again.
 	recheckAfter = 2 * time.Minute
 	// poolBackoff is how long a pool starts no rotation after one was undone. A rotation
 	// restarts the autoscaler's unneeded timers, which run for ten minutes by default, so
@@ -25,8 +25,8 @@ const (
 	maxNodeBackoff = 2 * time.Hour
 )
 
-// poolState is the state of rotation in one pool.
-type poolState struct {
+// rotationState is the state of rotation in one pool.
+type rotationState struct {
 	*expiryPlan
 	// blocked is what keeps the entire pool from rotating, or nil.
 	blocked      error
@@ -46,18 +46,18 @@ type nodeBackoff struct {
 	wait time.Duration
 }
 
-func (s *poolState) replan(plan *expiryPlan) {
+func (s *rotationState) setPlan(plan *expiryPlan) {
 	s.expiryPlan = plan
 	// A node is no longer due once it has gone, or maxNodeAge has been raised.
 	gone := func(node string) bool {
-		return !slices.ContainsFunc(plan.due(plan.createdAt), func(e expiry) bool { return e.Node == node })
+		return !slices.ContainsFunc(plan.due(plan.createdAt), func(e plannedExpiry) bool { return e.Node == node })
 	}
 	maps.DeleteFunc(s.backoffs, func(node string, _ nodeBackoff) bool { return gone(node) })
 	maps.DeleteFunc(s.lastEvents, func(node string, _ recordedEvent) bool { return gone(node) })
 }
 
-func (s *poolState) hasWork(now time.Time) bool {
-	return len(s.due(now)) > 0 || slices.ContainsFunc(s.expiries, func(e expiry) bool { return e.needsAnnotation(now) })
+func (s *rotationState) hasWork(now time.Time) bool {
+	return len(s.due(now)) > 0 || slices.ContainsFunc(s.expiries, func(e plannedExpiry) bool { return e.needsAnnotation(now) })
 }
 
 // rotationIn returns the pool's rotation, or nil. A pool has one at a time.
@@ -71,13 +71,13 @@ func (c *Controller) rotationIn(poolID string) *command {
 }
 
 // startRotation starts a rotation if one of the pool's nodes is due.
-func (c *Controller) startRotation(ctx context.Context, s *poolState, now time.Time) {
+func (c *Controller) startRotation(ctx context.Context, s *rotationState, now time.Time) {
 	if c.rotationIn(s.pool.ID) != nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	if s.blocked = c.checkActive(now); s.blocked == nil {
+	if s.blocked = c.checkMayDisrupt(now); s.blocked == nil {
 		s.blocked = c.annotateExpiries(ctx, s.expiryPlan, now)
 	}
 	due := s.due(now)
@@ -86,17 +86,17 @@ func (c *Controller) startRotation(ctx context.Context, s *poolState, now time.T
 	}
 	// The node that has waited longest for a check comes first, so that stuck nodes do not
 	// starve the others.
-	next := slices.MinFunc(due, func(a, b expiry) int { return s.backoffs[a.Node].retryAt.Compare(s.backoffs[b.Node].retryAt) })
+	next := slices.MinFunc(due, func(a, b plannedExpiry) int { return s.backoffs[a.Node].retryAt.Compare(s.backoffs[b.Node].retryAt) })
 	if node, registered := c.Cluster.Node(next.providerID); registered && !now.Before(s.backoffs[next.Node].retryAt) {
 		c.tryStart(ctx, s, node, now)
 	}
 }
 
 // tryStart starts the rotation of a node that is due, unless something blocks it.
-func (c *Controller) tryStart(ctx context.Context, s *poolState, node *corev1.Node, now time.Time) {
+func (c *Controller) tryStart(ctx context.Context, s *rotationState, node *corev1.Node, now time.Time) {
 	p := s.pool
 	// Waiting for a backoff, a window, minInterval or another removal is normal, and needs no Event.
-	if now.Before(s.backoffUntil) || !s.starts.Has(now) || c.Policy.MayRemove(p.ID, node.Name) != nil {
+	if now.Before(s.backoffUntil) || !s.startWindows.Has(now) || c.Policy.MayRemove(p.ID, node.Name) != nil {
 		return
 	}
 	health := c.healthOf(p, node, now)
@@ -131,7 +131,7 @@ func (c *Controller) tryStart(ctx context.Context, s *poolState, node *corev1.No
 }
 
 // findRoom reports whether the pool can spare the node. If it cannot, findRoom sets
-// cmd.sizes to order a replacement, unless one is already upcoming. It returns an error
+// cmd.requestedSizes to order a replacement, unless one is already upcoming. It returns an error
 // if a replacement is impossible or would not help.
 func (c *Controller) findRoom(ctx context.Context, cmd *command, p *pool.Pool, node *corev1.Node, now time.Time) (found bool, err error) {
 	noRoom := c.checkRoom(ctx, cmd, p, node, now)
@@ -140,17 +140,17 @@ func (c *Controller) findRoom(ctx context.Context, cmd *command, p *pool.Pool, n
 	}
 	health, report := c.healthOf(p, node, now), c.Policy.Report(p)
 	cmd.waitingOn = noRoom
-	if cmd.sizes[p.ID] > health.target && report.Unmet {
+	if cmd.requestedSizes[p.ID] > health.target && report.Unmet {
 		cmd.waitingOn = withFix(errors.New("the autoscaler has not ordered the replacement"),
 			"check that it has --enforce-node-group-min-size, and room under its own limits")
 	}
 	// An upcoming or idle node may be the replacement from before a crash, or from the
 	// last attempt. Ordering another each time would keep growing the pool.
-	if cmd.sizes[p.ID] > 0 || health.upcoming > 0 {
+	if cmd.requestedSizes[p.ID] > 0 || health.upcoming > 0 {
 		return false, nil
 	}
 	// Unhealthy instances still count towards the target size.
-	least := report.WithoutReplacement + len(health.unhealthy)
+	least := report.BaseMinimum + len(health.unhealthy)
 	if health.idle > 0 && health.target > least {
 		return false, withFix(fmt.Errorf("%w, and no replacement is ordered while the pool has an idle node", noRoom),
 			"check why the pods do not fit the idle node, or wait for the autoscaler to remove it")
@@ -162,13 +162,13 @@ func (c *Controller) findRoom(ctx context.Context, cmd *command, p *pool.Pool, n
 	if err := c.checkPodsFit(ctx, cmd, true); err != nil {
 		return false, fmt.Errorf("even with a replacement, %w", err)
 	}
-	cmd.sizes[p.ID] = size
+	cmd.requestedSizes[p.ID] = size
 	return false, nil
 }
 
 // backOffRotation delays a node whose rotation was undone, and its pool. It returns the node's delay.
 func (c *Controller) backOffRotation(old oldNode, cause error, now time.Time) time.Duration {
-	s := c.states[old.pool]
+	s := c.rotationStates[old.pool]
 	if s == nil {
 		return 0
 	}

@@ -532,7 +532,7 @@ func TestNothingIsEvictedWhileTheCacheIsStale(t *testing.T) {
 		f.awaitEviction()
 		f.Break(context.DeadlineExceeded)
 		f.advance(5 * time.Minute)
-		if node, _ := f.Node(nodeName(1)); len(f.evictions) != 1 || !cluster.IsLeaving(node) {
+		if node, _ := f.Node(nodeName(1)); len(f.evictions) != 1 || !cluster.IsBeingRemoved(node) {
 			t.Errorf("%d evictions and cordons %v, want the drain to stand still", len(f.evictions), f.cordoned())
 		}
 		f.Break(nil)

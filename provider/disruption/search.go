@@ -16,7 +16,7 @@ import (
 const (
 	// These limit the pause between two searches.
 	leastSearchPause, longestSearchPause = 2 * time.Second, 30 * time.Second
-	// searchTimeout ends a search that verdicts keep interrupting.
+	// searchTimeout ends a search that the guard keeps interrupting. Its verdicts have priority for the snapshot.
 	searchTimeout = time.Minute
 	// startWithin is how long a move that was found may wait for the Lease.
 	startWithin = 5 * time.Second
@@ -36,15 +36,16 @@ type search struct {
 	ready      []consolidation.Move
 	isSequence bool
 	foundAt    time.Time
-	// wantsLease is set if the last search found work. A Lease whose holder has crashed takes longer than startWithin to get.
+	// wantsLease is set if the last search found work. It stays set after ready has expired, because taking
+	// over the Lease from a crashed holder takes longer than startWithin.
 	wantsLease bool
 	report     ConsolidationReport
 	// unneeded names the nodes that are tainted ahead of their move.
 	unneeded []string
-	// failed are the nodes of undone moves that the finder has yet to hear of.
-	failed []*consolidation.Node
-	// growAfter is when a pool that launched no replacement may be asked again, by ID.
-	growAfter map[string]time.Time
+	// nodesToBackOff are the nodes of undone moves that the finder has yet to hear of.
+	nodesToBackOff []*consolidation.Node
+	// launchBackoffUntil is when a pool that launched no replacement may be asked again, by ID.
+	launchBackoffUntil map[string]time.Time
 }
 
 type searchResult struct {
@@ -59,7 +60,7 @@ func (c *Controller) startSearch(ctx context.Context, pools *pool.Snapshot, now 
 	if now.Sub(s.foundAt) > startWithin {
 		s.ready = nil
 	}
-	if !slices.ContainsFunc(pools.Pools(), forCost.isOn) || !c.called(now) {
+	if !slices.ContainsFunc(pools.Pools(), forCost.enabledIn) || !c.calledByAutoscaler(now) {
 		s.ready, s.unneeded, s.wantsLease, s.report, c.sequence = nil, nil, false, ConsolidationReport{}, nil
 		return
 	}
@@ -73,14 +74,14 @@ func (c *Controller) startSearch(ctx context.Context, pools *pool.Snapshot, now 
 	c.checkLoad(ctx, now)
 	state, limit := c.clusterState(now), consolidation.MaxMoves(consolidatingNodes(pools))-len(c.commands)
 	state.SteadySince, state.FollowsSequence, c.sequence = c.load.steadySince, c.sequence != nil, nil
-	if err := c.checkActive(now); err != nil {
+	if err := c.checkMayDisrupt(now); err != nil {
 		for _, p := range state.Pools {
 			p.CannotShrink = err
 		}
 	}
-	s.finder.BackOff(s.failed, now)
+	s.finder.BackOff(s.nodesToBackOff, now)
 	done := make(chan searchResult, 1)
-	s.failed, s.done = nil, done
+	s.nodesToBackOff, s.done = nil, done
 	s.running.Go(func() { done <- c.find(ctx, state, limit, now) })
 }
 

@@ -14,9 +14,9 @@ import (
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
 
-// leastSequenceTime is how long a sequence may last where consolidateAfter is shorter. It
+// minSequenceTimeout is a sequence's time limit where consolidateAfter is shorter. It
 // allows for new nodes to start.
-const leastSequenceTime = 5 * time.Minute
+const minSequenceTimeout = 5 * time.Minute
 
 // A sequence is moves that were found together under steady load. They are carried out in the order
 // in which they were simulated: all new nodes first, and then one node's pods after another's, while
@@ -32,32 +32,32 @@ type sequence struct {
 	activeAt time.Time
 }
 
-// load follows the number of pods of each workload. Consolidation's own evictions do not count as changes.
-type load struct {
-	sizes       map[types.UID]int
+// loadTracker follows the number of pods of each workload. Consolidation's own evictions do not count as changes.
+type loadTracker struct {
+	podCounts   map[types.UID]int
 	steadySince time.Time
 	evictedAt   map[types.UID]time.Time
 	// recreating is set while an evicted pod has yet to be recreated.
 	recreating bool
 }
 
-func (l *load) evicted(pod *corev1.Pod, now time.Time) {
+func (l *loadTracker) recordEviction(pod *corev1.Pod, now time.Time) {
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
 		l.evictedAt[owner.UID], l.recreating = now, true
 	}
 }
 
 // update reports whether the load is the same as at the last call.
-func (l *load) update(sizes map[types.UID]int, now time.Time) (steady bool) {
+func (l *loadTracker) update(sizes map[types.UID]int, now time.Time) (steady bool) {
 	maps.DeleteFunc(l.evictedAt, func(_ types.UID, at time.Time) bool { return now.Sub(at) >= recreatedWithin })
 	l.recreating = false
 	for owner := range l.evictedAt {
-		if sizes[owner] < l.sizes[owner] {
-			sizes[owner], l.recreating = l.sizes[owner], true
+		if sizes[owner] < l.podCounts[owner] {
+			sizes[owner], l.recreating = l.podCounts[owner], true
 		}
 	}
-	if steady = l.sizes != nil && maps.Equal(sizes, l.sizes); !steady {
-		l.sizes, l.steadySince = sizes, now
+	if steady = l.podCounts != nil && maps.Equal(sizes, l.podCounts); !steady {
+		l.podCounts, l.steadySince = sizes, now
 	}
 	return steady
 }
@@ -78,11 +78,11 @@ func (c *Controller) checkLoad(ctx context.Context, now time.Time) {
 
 // newSequence makes a sequence of some moves that have just started.
 func newSequence(commands []*command, now time.Time) *sequence {
-	limit := max(commands[0].consolidation.Remove[0].Pool.ConsolidateAfter, leastSequenceTime)
+	limit := max(commands[0].consolidation.Remove[0].Pool.ConsolidateAfter, minSequenceTimeout)
 	return &sequence{commands: commands, until: now.Add(limit), activeAt: now}
 }
 
-func (c *Controller) followSequence(ctx context.Context, now time.Time) {
+func (c *Controller) updateSequence(ctx context.Context, now time.Time) {
 	if c.sequence != nil && now.After(c.sequence.until) {
 		c.sequence = nil
 	}

@@ -50,9 +50,9 @@ func (c *Controller) takeStep(ctx context.Context, cmd *command, p *pool.Pool, n
 	}
 }
 
-func (c *Controller) deadlineOf(cmd *command) time.Duration {
+func (c *Controller) progressDeadlineOf(cmd *command) time.Duration {
 	var warmUp time.Duration
-	for _, id := range cmd.pools() {
+	for _, id := range cmd.reservedPools() {
 		if p, managed := c.Pools.Snapshot().Get(id); managed && cmd.step == waitingForRoom {
 			warmUp = max(warmUp, lifecycle.WarmUp(p))
 		}
@@ -79,7 +79,7 @@ func (c *Controller) waitForRoom(ctx context.Context, cmd *command, p *pool.Pool
 	if err := c.mayRemove(cmd, p, c.healthOf(p, node, now)); err != nil {
 		return err
 	}
-	before := maps.Clone(cmd.sizes)
+	before := maps.Clone(cmd.requestedSizes)
 	find, pause := c.findRoom, retryEvery
 	if cmd.reason == forCost {
 		find, pause = c.awaitReplacements, evictEvery
@@ -89,11 +89,11 @@ func (c *Controller) waitForRoom(ctx context.Context, cmd *command, p *pool.Pool
 	if found {
 		// From here on the scale-down minimum protects the replacement. If the scale-up
 		// minimum stayed raised, the autoscaler would order another node once the old one had gone.
-		clear(cmd.sizes)
+		clear(cmd.requestedSizes)
 		cmd.enter(waitingForTurn, now)
 	}
-	if !maps.Equal(before, cmd.sizes) {
-		c.reserve(cmd)
+	if !maps.Equal(before, cmd.requestedSizes) {
+		c.updateReservation(cmd)
 	}
 	return err
 }
@@ -107,7 +107,7 @@ func (c *Controller) checkRoom(ctx context.Context, cmd *command, p *pool.Pool, 
 }
 
 func (c *Controller) checkMinimum(p *pool.Pool, health poolHealth) error {
-	if keep := c.Policy.Report(p).WithoutReplacement; health.spare(keep) <= 0 {
+	if keep := c.Policy.Report(p).BaseMinimum; health.spare(keep) <= 0 {
 		return withFix(fmt.Errorf("the pool must keep %d usable nodes", keep), "check that the pool's new nodes become ready, or lower its minimum")
 	}
 	return nil
@@ -119,7 +119,7 @@ func (c *Controller) cordon(ctx context.Context, cmd *command, p *pool.Pool, nod
 	if !c.LastRefresh().After(cmd.reservedAt) || now.Before(cmd.retryAt) {
 		return nil
 	}
-	if c.waitsInSequence(cmd) || cmd.reason == forCost && c.drains() >= consolidation.MaxDrains(consolidatingNodes(c.Pools.Snapshot())) {
+	if c.waitsInSequence(cmd) || cmd.reason == forCost && c.drainsInProgress() >= consolidation.MaxDrains(consolidatingNodes(c.Pools.Snapshot())) {
 		cmd.since = now // The other moves' deadlines limit this wait.
 		return nil
 	}
@@ -162,7 +162,7 @@ func (c *Controller) confirmCordon(ctx context.Context, cmd *command, p *pool.Po
 	return c.drain(ctx, cmd, p, node, now)
 }
 
-func (c *Controller) drains() (count int) {
+func (c *Controller) drainsInProgress() (count int) {
 	for _, cmd := range c.commands {
 		if cmd.step == cordoning || cmd.step == draining {
 			count++

@@ -25,7 +25,7 @@ func constraintsOf(pods []*corev1.Pod) podConstraints {
 		for _, toleration := range pod.Spec.Tolerations {
 			c.toleratedTaints.Insert(toleration.Key)
 		}
-		c.selectedLabels.Insert(cluster.SelectedLabels(pod)...)
+		c.selectedLabels.Insert(cluster.SelectedLabelKeys(pod)...)
 		for _, spread := range pod.Spec.TopologySpreadConstraints {
 			c.selectedLabels.Insert(spread.TopologyKey)
 		}

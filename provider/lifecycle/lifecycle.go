@@ -47,7 +47,8 @@ type Member struct {
 
 	// OrderedAt is zero if the instance's age is unknown.
 	OrderedAt time.Time
-	// StartedAt is when the node was first seen to have finished starting, or zero.
+	// StartedAt is when the node was first seen to have finished starting, or to have broken while
+	// starting. It is zero until then.
 	StartedAt time.Time
 	// MissedDeadline is set if the Node was still starting at its deadline: warmUp after OrderedAt,
 	// or sooner by StopWaitingForSlowNodes. It is never cleared.
@@ -116,7 +117,8 @@ type Snapshot struct {
 	members map[string][]*Member
 }
 
-// MembersOf lists a pool's members. A member's pointer changes only when it or its Node may have.
+// MembersOf lists a pool's members. A member keeps its pointer from one snapshot to the next
+// unless it or its Node may have changed.
 func (s *Snapshot) MembersOf(poolID string) []*Member { return s.members[poolID] }
 
 func (s *Snapshot) with(poolID string, members []*Member) *Snapshot {

@@ -35,7 +35,7 @@ func (o *observer) pastDeadline(m *Member) bool { return o.now.Sub(m.OrderedAt) 
 
 func (o *observer) phaseOf(m *Member) Phase {
 	switch {
-	case m.State == cloud.Deleting || m.Node != nil && cluster.IsOutOfService(m.Node):
+	case m.State == cloud.Deleting || m.Node != nil && cluster.IsCordonedOrBeingRemoved(m.Node):
 		return Leaving
 	case m.Node == nil && m.Initial == nil && !o.pastDeadline(m):
 		return Unregistered
@@ -68,7 +68,7 @@ func (o *observer) trackStartup(m *Member) {
 		m.StartedAt, m.StartupTaints, m.wasSchedulable = o.now, nil, true
 		return
 	}
-	if cluster.IsOutOfService(m.Node) {
+	if cluster.IsCordonedOrBeingRemoved(m.Node) {
 		return
 	}
 	m.wasSchedulable = m.wasSchedulable || cluster.IsReady(m.Node) && len(m.StartupTaints) == 0

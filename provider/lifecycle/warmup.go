@@ -13,15 +13,16 @@ const (
 	defaultWarmUp            = 5 * time.Minute
 	defaultAcceleratorWarmUp = 15 * time.Minute
 
-	// slowAfter is how long after a node becomes Ready the autoscaler alone gives up on
-	// it. After a minute the node becomes its pool's template, including its taints
+	// slowAfter is how long the autoscaler alone waits for a Ready node to become usable. After a
+	// minute it takes the node, with its taints, as the pool's template
 	// (cluster-autoscaler, processors/nodeinfosprovider/mixed_nodeinfos_processor.go,
-	// isNodeGoodTemplateCandidate), and the next loop turns to other pools.
+	// isNodeGoodTemplateCandidate), and its next loop turns to other pools.
 	slowAfter = time.Minute + 10*time.Second
 )
 
-// WarmUp is how long after its order a node of the pool may take to be usable. It is also how long
-// after a Node registers its new labels and devices are still learned; see Member.PastWarmUp.
+// WarmUp is how long a node of the pool may take from its order until it is usable. The same
+// duration, counted from the Node's registration, limits how long new labels and devices are
+// learned; see Member.PastWarmUp.
 func WarmUp(p *pool.Pool) time.Duration {
 	if p.Settings.WarmUp > 0 {
 		return p.Settings.WarmUp

@@ -73,7 +73,7 @@ type poolState struct {
 	scheduled   Minimum
 	headroom    headroom
 	used        usages
-	measured    time.Time
+	measuredAt  time.Time
 	removals    removalTracker
 	reservation *Reservation
 	unmetSince  time.Time
@@ -154,13 +154,13 @@ func (c *Controller) update(p *pool.Pool, now time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.observe(c.newest(p), now)
-	if target := p.Settings.TargetUtilization; target > 0 && s.synced && now.Sub(s.measured) >= measureEvery {
+	if target := p.Settings.TargetUtilization; target > 0 && s.synced && now.Sub(s.measuredAt) >= measureEvery {
 		last := s.used
 		c.mu.Unlock()
 		used := measure(p, c.cluster, last)
 		nodes, resource := nodesNeeded(target, used)
 		c.mu.Lock()
-		s.used, s.measured = used, now
+		s.used, s.measuredAt = used, now
 		s.headroom.record(target, nodes, need{resource, now})
 	}
 	s.trackUnmet(now)

@@ -20,8 +20,8 @@ const (
 	// falls, as in the HorizontalPodAutoscaler. Unlike a tolerance, it prevents flapping
 	// and still lets the minimum fall all the way.
 	stabilizationWindow = 10 * time.Minute
-	// rounding keeps a load of exactly the target from reading as just over it.
-	rounding = 1e-9
+	// epsilon keeps a load of exactly the target from reading as just over it.
+	epsilon = 1e-9
 )
 
 // headroom holds the sizes that a pool has recently needed to stay within its targetUtilization.
@@ -56,8 +56,8 @@ func (h *headroom) minimum(target float64) Minimum {
 	return Minimum{nodes, fmt.Sprintf("targetUtilization %g (%s)", target, h.needs[nodes].resource)}
 }
 
-// load is one resource, summed over the nodes that offer it and run workload.
-type load struct {
+// resourceTotals is one resource, summed over the nodes that offer it and run workload.
+type resourceTotals struct {
 	requested, available float64
 	nodes                int
 }
@@ -66,29 +66,29 @@ type load struct {
 // resource that decides it. Only nodes with workload are measured, so a node that was
 // added for headroom, or still lacks its devices and DaemonSet pods, cannot change the
 // result.
-func nodesNeeded(target float64, used usages) (nodes int, decider corev1.ResourceName) {
-	loads := map[corev1.ResourceName]load{}
+func nodesNeeded(target float64, used usages) (nodes int, bottleneck corev1.ResourceName) {
+	loads := map[corev1.ResourceName]resourceTotals{}
 	for _, u := range used {
 		if u.workload == nil {
 			continue
 		}
 		for name, allocatable := range u.node.Status.Allocatable {
-			if available := allocatable.AsApproximateFloat64() - u.overhead[name]; available > 0 && measured(name) {
+			if available := allocatable.AsApproximateFloat64() - u.overhead[name]; available > 0 && isMeasuredResource(name) {
 				l := loads[name]
-				loads[name] = load{l.requested + min(u.workload[name], available), l.available + available, l.nodes + 1}
+				loads[name] = resourceTotals{l.requested + min(u.workload[name], available), l.available + available, l.nodes + 1}
 			}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(loads)) {
 		l := loads[name]
 		usable := target * l.available / float64(l.nodes)
-		if needed := int(min(math.Ceil(l.requested/usable-rounding), pool.MaxSize)); needed > nodes {
-			nodes, decider = needed, name
+		if needed := int(min(math.Ceil(l.requested/usable-epsilon), pool.MaxSize)); needed > nodes {
+			nodes, bottleneck = needed, name
 		}
 	}
-	return nodes, decider
+	return nodes, bottleneck
 }
 
-func measured(name corev1.ResourceName) bool {
+func isMeasuredResource(name corev1.ResourceName) bool {
 	return name == corev1.ResourceCPU || name == corev1.ResourceMemory || corehelper.IsExtendedResourceName(name)
 }

@@ -113,7 +113,7 @@ func (c *Controller) currentRemovals() (current Removals, changed bool) {
 		if s.pool.Settings.Removals.MinInterval == 0 {
 			continue
 		}
-		removal, saved := Removal{times.Latest(s.removals.last, c.history.lastRemoval(id)), len(s.removals.leaving) > 0}, c.history.saved[id]
+		removal, saved := Removal{times.Latest(s.removals.lastEndedAt, c.history.lastRemoval(id)), len(s.removals.leaving) > 0}, c.history.saved[id]
 		current[id] = removal
 		changed = changed || removal.UnderWay != saved.UnderWay || !removal.Ended.Equal(saved.Ended)
 	}

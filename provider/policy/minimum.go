@@ -26,16 +26,16 @@ func (m Minimum) orHigher(other Minimum) Minimum {
 	return m
 }
 
-// withoutReplacement is the minimum that applies whether or not a node is being
+// baseMinimum is the minimum that applies whether or not a node is being
 // replaced. It may be above the pool's maximum.
-func (s *poolState) withoutReplacement() Minimum {
+func (s *poolState) baseMinimum() Minimum {
 	return Minimum{s.pool.Min, "min"}.orHigher(s.scheduled).orHigher(s.headroom.minimum(s.pool.Settings.TargetUtilization))
 }
 
 // inForce is the minimum that the pool's settings and its reservation ask for. The autoscaler is
 // given the higher of this and Config.Demand; see ScaleUpMinimum.
 func (s *poolState) inForce() Minimum {
-	m := s.withoutReplacement()
+	m := s.baseMinimum()
 	if r := s.reservation; r != nil {
 		m = m.orHigher(Minimum{r.Size, r.Setting + " (replacing " + r.Node + ")"})
 	}
@@ -72,8 +72,8 @@ func nextSchedule(p *pool.Pool, now time.Time) (next Opening) {
 	return next
 }
 
-// minimumUntil is when the last of the schedules and past loads that ask for the minimum in
-// force ends. It is zero if min, the present load or a replacement asks for as much.
+// minimumUntil is when the minimum in force will fall by itself: when the last schedule or stabilization
+// window that keeps it up ends. It is zero if min, the present load or a reservation asks for as much.
 func (s *poolState) minimumUntil(now time.Time) (until time.Time) {
 	nodes := s.inForce().Nodes
 	if nodes <= s.pool.Min || s.reservation != nil && s.reservation.Size >= nodes {
@@ -82,7 +82,7 @@ func (s *poolState) minimumUntil(now time.Time) (until time.Time) {
 	for size, n := range s.headroom.needs {
 		switch {
 		case size < nodes || s.headroom.target != s.pool.Settings.TargetUtilization:
-		case n.at.Equal(s.measured):
+		case n.at.Equal(s.measuredAt):
 			return time.Time{}
 		default:
 			until = times.Latest(until, n.at.Add(stabilizationWindow))
@@ -123,9 +123,10 @@ func (s *poolState) unmet(now time.Time) condition.Condition {
 	return condition.New(condition.MinimumUnmet, message, "check that the autoscaler has --enforce-node-group-min-size, and room under its own limits")
 }
 
-// aboveMax also warns of a schedule that is not open, while there is time to correct it.
+// aboveMax warns of a minimum above the pool's maximum. It includes schedules that are not open now, so
+// that they can be corrected in time.
 func (s *poolState) aboveMax() condition.Condition {
-	m := s.withoutReplacement()
+	m := s.baseMinimum()
 	for _, schedule := range s.pool.Settings.Schedules {
 		m = m.orHigher(minimumOf(schedule))
 	}

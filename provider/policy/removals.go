@@ -18,16 +18,16 @@ const loopMargin = 30 * time.Second
 
 // removalTracker notices the nodes that are removed from one pool.
 type removalTracker struct {
-	// ready holds the instances that had a Ready Node when last observed, and whether that
-	// Node was being removed.
-	ready  map[string]bool
-	target int
+	// removingByInstance has a key for each instance that had a Ready Node when last observed. The value
+	// says whether that Node was being removed.
+	removingByInstance map[string]bool
+	target             int
 	// leaving names the nodes that are being removed now.
 	leaving []string
 	// draining names one of them that a replica of nodeweir is draining, if any.
 	draining string
-	// last is when a removal last ended, whether or not it succeeded.
-	last time.Time
+	// lastEndedAt is when a removal last ended, whether or not it succeeded.
+	lastEndedAt time.Time
 }
 
 // observe notices a removal by the autoscaler's taint or nodeweir's cordon, or else by
@@ -35,38 +35,38 @@ type removalTracker struct {
 // reclaimed, or that had failed, does not count: that could block a spot pool's removals
 // forever.
 func (r *removalTracker) observe(p *pool.Pool, c Cluster, now time.Time) {
-	ready := make(map[string]bool, len(p.Instances))
+	removingByInstance := make(map[string]bool, len(p.Instances))
 	r.leaving, r.draining = nil, ""
 	for _, node := range NodesOf(p, c) {
 		id, removing := node.Spec.ProviderID, cluster.IsScalingDown(node) || cluster.IsDraining(node)
-		if cluster.IsReady(node) || removing && r.ready[id] {
-			ready[id] = removing
+		if cluster.IsReady(node) || removing && r.removingByInstance[id] {
+			removingByInstance[id] = removing
 		}
-		if ready[id] {
+		if removingByInstance[id] {
 			if r.leaving = append(r.leaving, node.Name); cluster.IsDraining(node) {
 				r.draining = node.Name
 			}
 		}
 	}
-	for id, wasRemoving := range r.ready {
-		removing, stays := ready[id]
+	for id, wasRemoving := range r.removingByInstance {
+		removing, stays := removingByInstance[id]
 		if wasRemoving && !removing || !stays && p.Target < r.target {
-			r.last = now
+			r.lastEndedAt = now
 		}
 	}
-	r.ready, r.target = ready, p.Target
+	r.removingByInstance, r.target = removingByInstance, p.Target
 }
 
-// notBefore is when minInterval next lets a removal start.
-func (c *Controller) notBefore(s *poolState) time.Time {
+// minIntervalUntil is when minInterval next lets a removal start.
+func (c *Controller) minIntervalUntil(s *poolState) time.Time {
 	interval := s.pool.Settings.Removals.MinInterval
 	if interval == 0 {
 		return time.Time{}
 	}
-	return times.Latest(s.removals.last, c.history.lastRemoval(s.pool.ID)).Add(interval)
+	return times.Latest(s.removals.lastEndedAt, c.history.lastRemoval(s.pool.ID)).Add(interval)
 }
 
-// timedError is a reason to remove no node that ends by itself.
+// timedError is a reason to remove no node until a known time.
 type timedError struct {
 	reason string
 	until  time.Time
@@ -86,7 +86,7 @@ func (c *Controller) checkRemoval(s *poolState, node string, now time.Time) erro
 			return fmt.Errorf("node %s is being removed", leaving)
 		}
 	}
-	if next := c.notBefore(s); now.Before(next) {
+	if next := c.minIntervalUntil(s); now.Before(next) {
 		return timedError{"minInterval runs", next}
 	}
 	if !s.windowOpen {

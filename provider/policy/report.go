@@ -13,10 +13,10 @@ import (
 
 // Report is the current state of one pool's policy.
 type Report struct {
-	// Minimum is the minimum in force, without Config.Demand. WithoutReplacement also leaves out the
+	// Minimum is the minimum in force, without Config.Demand. BaseMinimum also leaves out the
 	// replacement nodes of a rotation or a consolidation, so it is the size that must remain after the move.
-	Minimum            Minimum
-	WithoutReplacement int
+	Minimum     Minimum
+	BaseMinimum int
 	// MinimumUntil is the earliest time at which Minimum falls by itself, if it is due to.
 	MinimumUntil time.Time
 	NextSchedule Opening
@@ -24,11 +24,11 @@ type Report struct {
 	Unmet bool
 	// RemovalsBlocked says why no ready node may be removed now, if so.
 	RemovalsBlocked string
-	// RemovalsBlockedUntil is set if that is minInterval or a closed window.
+	// RemovalsBlockedUntil is set only if the reason is minInterval or a closed window.
 	RemovalsBlockedUntil time.Time
-	// PacedUntil is when minInterval next lets a removal start.
-	PacedUntil time.Time
-	Warnings   condition.List
+	// MinIntervalUntil is when minInterval next lets a removal start.
+	MinIntervalUntil time.Time
+	Warnings         condition.List
 }
 
 // Report describes a pool to which policy Applies.
@@ -42,7 +42,7 @@ func (c *Controller) Report(p *pool.Pool) Report {
 func (c *Controller) report(s *poolState, now time.Time) Report {
 	unmet := s.unmet(now)
 	r := Report{
-		Minimum: s.inForce(), WithoutReplacement: min(s.withoutReplacement().Nodes, s.pool.Max), Unmet: !unmet.IsZero(), PacedUntil: c.notBefore(s),
+		Minimum: s.inForce(), BaseMinimum: min(s.baseMinimum().Nodes, s.pool.Max), Unmet: !unmet.IsZero(), MinIntervalUntil: c.minIntervalUntil(s),
 		Warnings: slices.DeleteFunc(condition.List{unmet, s.aboveMax()}, condition.Condition.IsZero),
 	}
 	r.MinimumUntil, r.NextSchedule = s.minimumUntil(now), nextSchedule(s.pool, now)

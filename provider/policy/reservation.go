@@ -9,7 +9,7 @@ import (
 // of its ready nodes, since pods are about to move there, and grows it to Size.
 type Reservation struct {
 	Size int
-	// Setting is the key of the config that Node is being replaced for.
+	// Node is the node that is being replaced. Setting is the config key that asks for it, such as maxNodeAge.
 	Setting, Node string
 }
 

@@ -17,7 +17,7 @@ const checkAccess = "nodeweir keeps trying; if this lasts, check its cloud crede
 // has a reason and a fix of its own.
 func callFailure(err error, failed, forbidden condition.Reason, fix string) condition.Condition {
 	if errors.Is(err, cloud.ErrForbidden) {
-		return condition.New(forbidden, err.Error(), cloud.GrantPermission)
+		return condition.New(forbidden, err.Error(), cloud.GrantPermissionFix)
 	}
 	return condition.New(failed, err.Error(), fix)
 }

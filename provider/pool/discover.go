@@ -33,7 +33,7 @@ type cloudSource struct {
 	// readSequence is the Store's sequence number when the newest accepted listing began.
 	readSequence uint64
 	faults       condition.List
-	// searched is the Searched of the newest listing.
+	// searched is the SearchSummary of the newest listing.
 	searched       string
 	listInProgress bool
 	nextListAt     time.Time
@@ -124,7 +124,7 @@ func (s *Store) discover(src *cloudSource, l listing, now time.Time) {
 	if l.err == nil {
 		src.readSequence = l.sequence
 	}
-	src.searched = l.Searched
+	src.searched = l.SearchSummary
 	src.faults, src.nextListAt, s.selectionChanged = nil, now.Add(listInterval), true
 	if l.err != nil || len(l.Failed) > 0 {
 		src.nextListAt = now.Add(src.backoff.Step())

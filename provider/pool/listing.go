@@ -74,7 +74,7 @@ func checkCount(listings []listing) error {
 // observeListed takes in a group from a listing. One without instances changes
 // nothing by itself, so that a target is never paired with older instances.
 func (e *entry) observeListed(g cloud.Group, sequence uint64, now time.Time) {
-	if g.HasInstances {
+	if g.InstancesListed {
 		// A listing cannot say whether the last failure still stands.
 		g.LaunchErrorUnknown = true
 		e.readSequence, e.poll.summary, e.poll.nextResyncAt = sequence, listingSummary{}, time.Time{}

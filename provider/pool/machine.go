@@ -58,7 +58,7 @@ func (s *Store) RefreshMachines() {
 func (e *entry) lookupFailed(err error, now time.Time) {
 	e.machineSpecFault = fmt.Errorf("describing its machine: %w", err)
 	e.poll.nextMachineLookupAt = now.Add(e.poll.machineBackoff.Step())
-	if partial, isPartial := errors.AsType[*cloud.PartialMachineError](err); isPartial && e.machineSpec == nil {
+	if partial, isPartial := errors.AsType[*cloud.PartialMachineSpecError](err); isPartial && e.machineSpec == nil {
 		e.partialMachineSpec = &partial.MachineSpec
 		if e.machineForbidden() {
 			e.poll.nextMachineLookupAt = nextLookup(partial.MachineSpec, now)

@@ -10,20 +10,21 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// rates are hourly on-demand prices in US dollars, and the error of a price made from them.
+// rates are hourly on-demand prices in US dollars. error is the fraction by which a price that
+// is computed from them may be off.
 type rates struct {
 	perCPU, perGiB, perAccelerator float64
 	error                          float64
 }
 
-// general is for a family that families.csv lacks. It is close to the general-purpose
+// generalPurposeRates is for a family that families.csv lacks. It is close to the general-purpose
 // instances of either cloud.
-var general = rates{perCPU: 0.032, perGiB: 0.004, perAccelerator: 0.70, error: 0.9}
+var generalPurposeRates = rates{perCPU: 0.032, perGiB: 0.004, perAccelerator: 0.70, error: 0.9}
 
-// TestEstimatesKeepTheirError checks these, and general.error, against real prices.
+// TestEstimatesKeepTheirError checks these, and generalPurposeRates.error, against real prices.
 const (
-	// spotShare is the part of the on-demand price that a spot instance costs.
-	spotShare = 0.38
+	// spotPriceRatio is the part of the on-demand price that a spot instance costs.
+	spotPriceRatio = 0.38
 	// spotError adds to the error of the on-demand price.
 	spotError = 0.5
 	// unknownAcceleratorError is so large because the dearest GPU costs thirty times the cheapest.
@@ -67,32 +68,35 @@ func familyOf(instanceType string) string {
 	return "gce/" + series
 }
 
-func (r rates) of(t cloud.InstanceType) float64 {
+func (r rates) hourlyPrice(t cloud.InstanceType) float64 {
 	return r.perCPU*t.CPUs + r.perGiB*t.GiB + r.perAccelerator*t.Accelerators
 }
 
 func estimate(t cloud.InstanceType, spot bool) Price {
 	r, known := families[familyOf(t.Name)]
 	if !known {
-		r = general
+		r = generalPurposeRates
 	}
-	// The family does not say what is attached to an N1, and a node whose GPUs are
-	// published through DRA does not say how many it has.
+	// The GPUs' price is a guess if the family and the node disagree on whether there are any. The N1
+	// family does not say which GPUs are attached, and a node whose GPUs are published through DRA
+	// does not say how many it has.
 	if priced := known && r.perAccelerator > 0; priced != (t.Accelerators > 0) {
-		r.perAccelerator, r.error = general.perAccelerator, unknownAcceleratorError
+		r.perAccelerator, r.error = generalPurposeRates.perAccelerator, unknownAcceleratorError
 	}
 	if spot {
-		return Price{Hourly: r.of(t) * spotShare, Estimated: true, Error: r.error + spotError}
+		return Price{Hourly: r.hourlyPrice(t) * spotPriceRatio, Estimated: true, Error: r.error + spotError}
 	}
-	return Price{Hourly: r.of(t), Estimated: true, Error: r.error}
+	return Price{Hourly: r.hourlyPrice(t), Estimated: true, Error: r.error}
 }
 
 // Estimate is the hourly on-demand price of a general-purpose instance with exactly these resources.
-func Estimate(resources corev1.ResourceList) float64 { return general.of(withSize("", resources)) }
+func Estimate(resources corev1.ResourceList) float64 {
+	return generalPurposeRates.hourlyPrice(instanceTypeOf("", resources))
+}
 
 // OfNode estimates a node's price from its labels and capacity alone.
 func OfNode(node *corev1.Node) Price {
-	return estimate(withSize(node.Labels[corev1.LabelInstanceTypeStable], node.Status.Capacity), IsSpot(node))
+	return estimate(instanceTypeOf(node.Labels[corev1.LabelInstanceTypeStable], node.Status.Capacity), IsSpot(node))
 }
 
 // spotLabels are how EKS, Karpenter, eksctl, kOps and GKE mark a spot node.
@@ -115,7 +119,7 @@ func IsSpot(node *corev1.Node) bool {
 	return false
 }
 
-func withSize(name string, resources corev1.ResourceList) cloud.InstanceType {
+func instanceTypeOf(name string, resources corev1.ResourceList) cloud.InstanceType {
 	t := cloud.InstanceType{Name: name, CPUs: resources.Cpu().AsApproximateFloat64(), GiB: resources.Memory().AsApproximateFloat64() / (1 << 30)}
 	for _, accelerator := range []corev1.ResourceName{"nvidia.com/gpu", "amd.com/gpu", "habana.ai/gaudi", "aws.amazon.com/neuron"} {
 		count := resources[accelerator]

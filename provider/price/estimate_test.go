@@ -49,11 +49,11 @@ func fit(family []listed) rates {
 		var wanted, got float64
 		for _, l := range family {
 			wanted += amount(l) / l.onDemand
-			got += amount(l) / l.onDemand * r.of(l.InstanceType) / l.onDemand
+			got += amount(l) / l.onDemand * r.hourlyPrice(l.InstanceType) / l.onDemand
 		}
 		return wanted / max(got, math.SmallestNonzeroFloat64)
 	}
-	r := general
+	r := generalPurposeRates
 	for range 300 {
 		r.perCPU *= step(r, func(l listed) float64 { return l.CPUs })
 		r.perGiB *= step(r, func(l listed) float64 { return l.GiB })
@@ -65,7 +65,7 @@ func fit(family []listed) rates {
 		r.error = 0.15
 	}
 	for _, l := range family {
-		r.error = max(r.error, math.Abs(l.onDemand/r.of(l.InstanceType)-1)+0.01)
+		r.error = max(r.error, math.Abs(l.onDemand/r.hourlyPrice(l.InstanceType)-1)+0.01)
 	}
 	return r
 }

@@ -24,10 +24,10 @@ const (
 	checkInterval  = 5 * time.Second
 	fetchTimeout   = 2 * time.Minute
 	storageTimeout = 5 * time.Second
-	// The delay after a failure doubles from firstRetry to lastRetry. A denial gets lastRetry at once:
-	// it is probably meant, and each one is an entry in the account's audit log.
-	firstRetry = time.Minute
-	lastRetry  = 6 * time.Hour
+	// The delay after a failure doubles from minRetryDelay to maxRetryDelay. A permission error gets
+	// maxRetryDelay at once: it is probably intentional, and each one adds to the account's audit log.
+	minRetryDelay = time.Minute
+	maxRetryDelay = 6 * time.Hour
 	// maxStaleness is how long past its expiry a quote is still better than an estimate.
 	maxStaleness = 7 * 24 * time.Hour
 )
@@ -54,8 +54,8 @@ type Pools interface {
 	SetPrices(prices cloud.PriceList)
 }
 
-// Fetcher gives the pools the list prices of their instance types. No failure of its is a
-// fault, since the estimate takes over. Call its methods one at a time.
+// Fetcher gives the pools the list prices of their instance types. A failed fetch is not reported
+// as a fault, because estimates are used instead. Call its methods one at a time.
 type Fetcher struct {
 	pools   Pools
 	log     *slog.Logger
@@ -66,8 +66,8 @@ type Fetcher struct {
 	prices cloud.PriceList
 }
 
-// source is where some prices come from. A cloud may serve spot and on-demand prices
-// from different APIs, of which only one can be used.
+// source is where some prices come from. Spot and on-demand prices are separate sources, because
+// a cloud may serve them from different APIs, and one may fail while the other works.
 type source struct {
 	pricer cloud.Pricer
 	spot   bool
@@ -101,16 +101,16 @@ func (f *Fetcher) Load(ctx context.Context, storage Storage) {
 
 // Run keeps the prices current, and stores them, until ctx ends.
 func (f *Fetcher) Run(ctx context.Context, storage Storage) {
-	saving := true
+	lastSaveSucceeded := true
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if !f.Fetch(ctx) {
 			return
 		}
 		err := f.save(ctx, storage)
-		if err != nil && saving && ctx.Err() == nil {
+		if err != nil && lastSaveSucceeded && ctx.Err() == nil {
 			f.log.Info("prices cannot be stored, so a restart fetches them again", "reason", err.Error())
 		}
-		saving = err == nil
+		lastSaveSucceeded = err == nil
 	}, checkInterval)
 }
 
@@ -124,8 +124,8 @@ func (f *Fetcher) save(ctx context.Context, storage Storage) error {
 	return storage.Save(ctx, records)
 }
 
-// Fetch asks each source of which a price is missing or has expired. It asks for all of
-// that source's prices, so that they expire together. It reports whether any arrived.
+// Fetch calls each source that has a missing or expired price. It asks for all of that
+// source's prices, so that they expire together. It reports whether any arrived.
 func (f *Fetcher) Fetch(ctx context.Context) bool {
 	f.publish(nil)
 	now, known := time.Now(), f.prices
@@ -190,9 +190,9 @@ func (f *Fetcher) fetchFrom(ctx context.Context, from source, products []cloud.P
 	if r.delay == 0 && ctx.Err() == nil {
 		log.Info("list prices are unavailable, so earlier or estimated ones are used", "reason", err.Error())
 	}
-	r.delay = min(max(2*r.delay, firstRetry), lastRetry)
+	r.delay = min(max(2*r.delay, minRetryDelay), maxRetryDelay)
 	if errors.Is(err, cloud.ErrForbidden) {
-		r.delay = lastRetry
+		r.delay = maxRetryDelay
 	}
 	r.at = time.Now().Add(r.delay)
 	return false

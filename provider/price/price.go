@@ -19,12 +19,13 @@ type Price struct {
 	Hourly float64 `json:"hourly"`
 	// Estimated is set if the price was worked out from the node's type and size.
 	Estimated bool `json:"estimated,omitempty"`
-	// Error is the part of Hourly by which an estimate may be off, either way. It may exceed 1.
-	// It leaves out that a whole region may be dearer, which changes no comparison.
+	// Error is the fraction of Hourly by which an estimate may be off, either way. It may exceed 1.
+	// It ignores price differences between regions, since they affect the compared prices alike.
 	Error float64 `json:"-"`
 }
 
-// Plus adds some nodes that each have the other price. Each part keeps its own error.
+// Plus returns p plus the price of some nodes that cost each apiece. The sum's Error is the
+// average of the two, weighted by cost.
 func (p Price) Plus(nodes int, each Price) Price {
 	added := float64(nodes) * each.Hourly
 	sum := Price{Hourly: p.Hourly + added, Estimated: p.Estimated || each.Estimated}
@@ -48,9 +49,9 @@ func Of(p *pool.Pool, capacity corev1.ResourceList) Price {
 	case p != nil && p.Settings.HourlyPrice != nil:
 		return Price{Hourly: *p.Settings.HourlyPrice}
 	case p == nil || p.MachineSpec == nil:
-		return estimate(withSize("", capacity), false)
+		return estimate(instanceTypeOf("", capacity), false)
 	case len(p.MachineSpec.Billing.Types) == 0:
-		return estimate(withSize(p.MachineSpec.Type, capacity), p.MachineSpec.Spot)
+		return estimate(instanceTypeOf(p.MachineSpec.Type, capacity), p.MachineSpec.Spot)
 	}
 	share := SpotShare(p)
 	return ofTypes(p, true).times(share).Plus(1, ofTypes(p, false).times(1-share))
@@ -80,12 +81,13 @@ func products(m *cloud.MachineSpec, spot bool) []cloud.Product {
 	return all
 }
 
-// ofTypes leaves out a type that has no list price while another has one: the
-// cloud most likely does not sell it in the pool's zones.
+// ofTypes returns the mean spot or on-demand price of the pool's instance types, or the lowest
+// on-demand price if the group launches its cheapest type. If only some types have a list price,
+// it leaves out the others: the cloud most likely does not sell them in the pool's zones.
 func ofTypes(p *pool.Pool, spot bool) Price {
 	var prices, estimates []Price
 	for _, product := range products(p.MachineSpec, spot) {
-		if price, listed := inZones(p.Prices[product], p.MachineSpec.Zones); listed {
+		if price, listed := meanOverZones(p.Prices[product], p.MachineSpec.Zones); listed {
 			prices = append(prices, price)
 		} else {
 			estimates = append(estimates, estimate(product.Type, spot))
@@ -104,8 +106,8 @@ func ofTypes(p *pool.Pool, spot bool) Price {
 // answer with a token price, which would make a pool look free.
 const leastListPrice = 0.0001
 
-// inZones returns the mean, because a group spreads its instances evenly over its zones.
-func inZones(quote cloud.Quote, zones []string) (_ Price, listed bool) {
+// meanOverZones returns the mean, because a group spreads its instances evenly over its zones.
+func meanOverZones(quote cloud.Quote, zones []string) (_ Price, listed bool) {
 	var prices []Price
 	for _, zone := range zones {
 		if hourly := cmp.Or(quote.ByZone[zone], quote.Hourly); hourly >= leastListPrice {

@@ -19,10 +19,10 @@ import (
 )
 
 const (
-	// maxNodeLife is the autoscaler's default --scale-down-unneeded-time. A node that
-	// it buys in vain runs for that long, and for its start and its drain.
-	maxNodeLife = 10 * time.Minute
-	// maxMoveLife ends the credit for a move, since the load may be another one by then.
+	// maxAvoidedNodeLife is the autoscaler's default --scale-down-unneeded-time. A node that it orders
+	// needlessly runs for at least that long, plus its start and its drain.
+	maxAvoidedNodeLife = 10 * time.Minute
+	// maxMoveLife is how long a move's saving is counted, since the load may have changed by then.
 	maxMoveLife = 24 * time.Hour
 	accrueEvery = time.Minute
 )
@@ -46,8 +46,8 @@ type Counter struct {
 // move is a finished move of consolidation that is still saving money.
 type move struct {
 	consolidation.Move
-	ended, counted time.Time
-	// targets has the size of each pool that it concerns, as it ended.
+	ended, accruedUntil time.Time
+	// targets has the target, when the move ended, of each pool that it added to or removed from.
 	targets map[string]int
 }
 
@@ -87,11 +87,11 @@ func (c *Counter) Avoided(cause status.SavingCause, nodes int, poolIDs ...string
 		return
 	}
 	p := slices.MinFunc(pools, func(a, b *pool.Pool) int { return cmp.Compare(priceOf(a).Hourly, priceOf(b).Hourly) })
-	life := maxNodeLife
+	life := maxAvoidedNodeLife
 	if given, known := c.config.UnneededTime(); known {
 		life = given
 	}
-	hours := float64(nodes) * min(ptr.Deref(p.Options().ScaleDownUnneededTime, life), maxNodeLife).Hours()
+	hours := float64(nodes) * min(ptr.Deref(p.Options().ScaleDownUnneededTime, life), maxAvoidedNodeLife).Hours()
 	each := priceOf(p)
 
 	c.mu.Lock()
@@ -105,7 +105,7 @@ func (c *Counter) Moved(done consolidation.Move) {
 	if len(done.Add) == 0 || done.Saving <= 0 {
 		return
 	}
-	m := &move{Move: done, ended: time.Now(), counted: time.Now(), targets: map[string]int{}}
+	m := &move{Move: done, ended: time.Now(), accruedUntil: time.Now(), targets: map[string]int{}}
 	for _, p := range c.config.Pools.Snapshot().Pools() {
 		if m.addsTo(p.ID) || slices.ContainsFunc(done.Remove, func(n *consolidation.Node) bool { return n.Pool.ID == p.ID }) {
 			m.targets[p.ID] = p.Target
@@ -132,8 +132,8 @@ func (c *Counter) accrue() {
 		if hourly <= 0 || now.Sub(m.ended) > maxMoveLife {
 			return true
 		}
-		hours := now.Sub(m.counted).Hours()
-		m.counted = now
+		hours := now.Sub(m.accruedUntil).Hours()
+		m.accruedUntil = now
 		c.add(status.Saving{
 			Pool: m.Remove[0].Pool.ID, Cause: status.Consolidating, Dollars: hours * hourly, Estimated: m.Estimated,
 			NodeHours: hours * float64(max(0, len(m.Remove)-len(m.Add))) * hourly / m.Saving,
@@ -144,7 +144,7 @@ func (c *Counter) accrue() {
 
 // hourlySaving is what is left of a move's saving. The nodes that its pools have gained since
 // are taken off, because the removed nodes might have held their pods. It is zero once a pool
-// that got the pods has shrunk, because the removed nodes might then have gone too.
+// that the move added to has shrunk, because the removed nodes might then have gone too.
 func (m *move) hourlySaving(snapshot *pool.Snapshot) float64 {
 	growth := 0.0
 	for id, target := range m.targets {

@@ -35,9 +35,9 @@ func (s *Store) currentAssumptions() OptimisticAssumptions {
 	return s.assumptions
 }
 
-// OptimisticTemplate reports whether something that was learned about the pool is old
-// enough to be checked with a trial node, or a taint is still unverified. If so, it
-// returns the template without it.
+// OptimisticTemplate returns the pool's template without whatever a trial node is due to check:
+// learned values that are old enough, and unverified taints. It returns nil and false if no
+// trial is due.
 func (s *Store) OptimisticTemplate(p *pool.Pool) (node *corev1.Node, trialDue bool) {
 	record, _ := s.record(p)
 	if !record.anyTrialDue() {

@@ -17,8 +17,8 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// name is the same for every template, because the autoscaler renames each copy that it makes.
-const name = "template"
+// templateNodeName is the same for every template, because the autoscaler renames each copy that it makes.
+const templateNodeName = "template"
 
 // build starts from the cloud's machine spec, then applies what was learned, then the config.
 func build(p *pool.Pool, learned Record) (*corev1.Node, error) {
@@ -31,7 +31,8 @@ func build(p *pool.Pool, learned Record) (*corev1.Node, error) {
 	declared := p.Settings.Template
 	maps.Copy(node.Labels, declared.Labels)
 	addTaints(node, declared.Taints)
-	// As with a tag, huge pages come off the memory while that is only an estimate.
+	// Huge pages in the config are subtracted from the memory, as those in a tag are, but only
+	// while the memory is an estimate.
 	_, estimated := p.MachineSpec.MinAllocatable[corev1.ResourceMemory]
 	_, configured := declared.Allocatable[corev1.ResourceMemory]
 	for resource, quantity := range declared.Allocatable {
@@ -49,8 +50,8 @@ func build(p *pool.Pool, learned Record) (*corev1.Node, error) {
 
 func fromMachine(m *cloud.MachineSpec) *corev1.Node {
 	node := &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{
-			corev1.LabelHostname:           name,
+		ObjectMeta: metav1.ObjectMeta{Name: templateNodeName, Labels: map[string]string{
+			corev1.LabelHostname:           templateNodeName,
 			corev1.LabelArchStable:         m.Arch,
 			corev1.LabelOSStable:           m.OS,
 			corev1.LabelInstanceTypeStable: m.Type,

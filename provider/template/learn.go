@@ -75,9 +75,9 @@ func undeclaredDevices(list corev1.ResourceList, m *cloud.MachineSpec) corev1.Re
 // medianSizes returns the median of each resource that most sample nodes started with. A
 // device that new nodes lack may only be late, so it keeps its last value.
 //
-// A template that is too small hides its pool from the pods whose node would correct it.
-// So a single node lowers neither a learned size nor the number of devices that the
-// cloud is sure of: it may be unusual, or have a broken GPU.
+// A template that is too small keeps its pool from being offered for larger pods, so no new node
+// would correct it. A single node may be unusual, or have a broken GPU. So on its own it lowers
+// neither a learned size nor the number of devices that the cloud is sure of.
 func medianSizes(samples []sampleNode, last corev1.ResourceList, m *cloud.MachineSpec, resourcesOf func(*corev1.Node) corev1.ResourceList) corev1.ResourceList {
 	seen, fromTrusted := map[corev1.ResourceName][]resource.Quantity{}, map[corev1.ResourceName]bool{}
 	for _, sample := range samples {
@@ -128,14 +128,14 @@ func commonLabels(p *pool.Pool, samples []sampleNode, last map[string]string) ma
 			}
 		}
 	}
-	decided := slices.ContainsFunc(samples, func(sample sampleNode) bool { return sample.trusted })
+	anyTrusted := slices.ContainsFunc(samples, func(sample sampleNode) bool { return sample.trusted })
 	maps.DeleteFunc(labels, func(key, value string) bool {
 		// A label that the cloud declares is not recorded, because the declaration may
 		// change while the pool is empty.
 		declared, has := p.MachineSpec.Labels[key]
 		nodeSpecific := key == corev1.LabelHostname || len(p.MachineSpec.Zones) > 1 && cluster.IsZoneLabel(key) ||
 			p.MachineSpec.Mixed && (key == corev1.LabelInstanceTypeStable || key == corev1.LabelInstanceType)
-		return has && declared == value || nodeSpecific || decided && !mostHave(samples, key, value)
+		return has && declared == value || nodeSpecific || anyTrusted && !mostHave(samples, key, value)
 	})
 	return labels
 }

@@ -39,11 +39,13 @@ type Record struct {
 	// DaemonSetRequests is the total of the DaemonSet pods on the newest Ready node, or nil.
 	DaemonSetRequests *corev1.ResourceList `json:"daemons,omitempty"`
 	Labels            map[string]string    `json:"labels,omitempty"`
-	// RemovedTaints are the taints that nodes lose as they start, whether or not the cloud declares them.
+	// RemovedTaints are the taints that nodes lose as they start, whether or not the cloud declares
+	// them, and those that the cloud declares but nodes never have.
 	RemovedTaints []corev1.Taint `json:"liftedTaints,omitempty"`
 	// StartupObserved reports that a node was observed through its entire start.
 	StartupObserved bool `json:"startSeen,omitempty"`
-	// Slow reports that the last such node took longer than the autoscaler alone would wait.
+	// Slow reports that the last node whose start was observed took longer than the autoscaler
+	// alone would wait.
 	Slow bool `json:"slow,omitempty"`
 	// LastSeen is roughly when the pool last had a node. NoRecentNode reports that this was at least
 	// maxTrialBackoff ago. The learned size may then be checked with a trial node, and Slow is ignored.
@@ -56,14 +58,15 @@ type Record struct {
 	SuspectedRestrictions Restrictions `json:"suspected,omitzero"`
 	// UnverifiedSpecTaints are those of the machine spec that no node has verified yet.
 	UnverifiedSpecTaints []corev1.Taint `json:"-"`
-	// MissingSince is when the pool was first not listed, or zero while it is.
+	// MissingSince is when the pool left the listing or lost its machine spec. It is zero while the
+	// pool has both.
 	MissingSince time.Time `json:"missingSince,omitzero"`
 }
 
 func (rec Record) applyTo(node *corev1.Node) {
 	maps.Copy(node.Labels, rec.Labels)
 	maps.Copy(node.Status.Capacity, rec.Capacity)
-	rec.resize(node)
+	rec.applyAllocatable(node)
 	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return cluster.HasTaint(rec.RemovedTaints, taint) })
 	rec.Restrictions.applyTo(node)
 	if rec.LaunchConfig != "" {
@@ -98,8 +101,9 @@ func (rec Record) forMachine(m *cloud.MachineSpec) (_ Record, current bool) {
 	return kept, false
 }
 
-// withinMix lowers what was learned from one type of a mixed pool to what another type has.
-func (rec Record) withinMix(m *cloud.MachineSpec) Record {
+// cappedByOtherTypes drops a size that was learned from one type of a mixed pool if another of
+// its types has less. The machine spec's smaller size then applies.
+func (rec Record) cappedByOtherTypes(m *cloud.MachineSpec) Record {
 	if len(m.LimitedByOtherTypes) > 0 {
 		rec.Capacity, rec.Allocatable = maps.Clone(rec.Capacity), maps.Clone(rec.Allocatable)
 	}
@@ -112,7 +116,8 @@ func (rec Record) withinMix(m *cloud.MachineSpec) Record {
 	return rec
 }
 
-// forTrial drops what is due for a trial, wherever the cloud's machine spec offers more.
+// forTrial returns the record without what a trial node is due to check: restrictions, unverified
+// taints, and old learned sizes that are smaller than the machine spec's.
 func (rec Record) forTrial(m *cloud.MachineSpec) Record {
 	if rec.Restrictions.TrialDue {
 		rec.Restrictions = Restrictions{}
@@ -127,15 +132,15 @@ func (rec Record) forTrial(m *cloud.MachineSpec) Record {
 	return rec
 }
 
-// unrestricted returns the template with everything that was learned except the restrictions.
-func (rec Record) unrestricted(p *pool.Pool) *corev1.Node {
+// templateWithoutRestrictions returns the template with everything that was learned except the restrictions.
+func (rec Record) templateWithoutRestrictions(p *pool.Pool) *corev1.Node {
 	rec.Restrictions = Restrictions{}
 	node := fromMachine(p.MachineSpec)
 	rec.applyTo(node)
 	return node
 }
 
-func (rec Record) resize(node *corev1.Node) {
+func (rec Record) applyAllocatable(node *corev1.Node) {
 	for name, quantity := range rec.Allocatable {
 		left := quantity.DeepCopy()
 		left.Sub(rec.StaticPodRequests[name])

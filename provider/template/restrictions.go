@@ -83,7 +83,7 @@ func (rec *Record) learnRestrictions(p *pool.Pool, samples []sampleNode, now tim
 		return
 	}
 	sample := samples[newest]
-	shown := restrictionsOf(sample, rec.unrestricted(p))
+	shown := restrictionsOf(sample, rec.templateWithoutRestrictions(p))
 	// A node that was ordered after the backoff, and has a known restriction, is a failed trial.
 	if known := r.items(); known.Intersection(shown).Len() > 0 && !sample.OrderedAt.Before(r.nextTrialAt()) {
 		r.LastSeen, r.FailedTrials, r.NeverUsed = now.UTC(), r.FailedTrials+1, sample.neverUsed()
@@ -94,12 +94,12 @@ func (rec *Record) learnRestrictions(p *pool.Pool, samples []sampleNode, now tim
 // addRestrictions applies the restrictions that the newest sample node shows, or keeps
 // them as suspected if one node is not enough evidence.
 //
-// The autoscaler alone trusts one node's taints and labels, but orders another node if
-// it considers that one unready. nodeweir does the same. It takes two failed orders in
-// a row to outweigh older nodes that are healthy.
+// The autoscaler alone trusts the taints and labels of a single node, unless it considers that
+// node unready, in which case it orders another. nodeweir does the same. If older nodes are
+// healthy, a restriction applies only after two orders in a row have failed.
 func (rec *Record) addRestrictions(shown sets.Set[restriction], sample sampleNode, samples []sampleNode, now time.Time) {
 	r := &rec.Restrictions
-	certain := keep(shown, func(item restriction) bool {
+	certain := filterRestrictions(shown, func(item restriction) bool {
 		return !item.mayBeNodeFault() && !cluster.HasTaint(sample.TaintsGainedWhileStarting, item.taint) && item.notContradictedBy(samples)
 	})
 	failed := sample.MissedDeadline || sample.neverUsed()
@@ -110,10 +110,10 @@ func (rec *Record) addRestrictions(shown sets.Set[restriction], sample sampleNod
 	known := r.items()
 	suspected := shown.Difference(known).Difference(certain)
 	if !known.IsSuperset(certain) {
-		*r = Restrictions{LastSeen: now.UTC(), OrderedSince: r.OrderedSince, NeverUsed: sample.neverUsed() && len(suspected) == 0}.with(known.Union(certain))
+		*r = Restrictions{LastSeen: now.UTC(), OrderedSince: r.OrderedSince, NeverUsed: sample.neverUsed() && len(suspected) == 0}.withItems(known.Union(certain))
 	}
 	if failed && rec.SuspectedRestrictions.empty() {
-		rec.SuspectedRestrictions = Restrictions{LastSeen: now.UTC(), OrderedSince: sample.OrderedAt.Add(-sameOrderWithin).UTC()}.with(suspected).notContradictedBy(samples)
+		rec.SuspectedRestrictions = Restrictions{LastSeen: now.UTC(), OrderedSince: sample.OrderedAt.Add(-sameOrderWithin).UTC()}.withItems(suspected).notContradictedBy(samples)
 	}
 }
 
@@ -125,11 +125,11 @@ func (r Restrictions) notContradictedBy(samples []sampleNode) Restrictions {
 		samples = slices.DeleteFunc(orderedSince(samples, r.OrderedSince), func(sample sampleNode) bool { return sample.Phase == lifecycle.Starting })
 	}
 	known := r.items()
-	kept := keep(known, func(item restriction) bool { return item.notContradictedBy(samples) })
+	kept := filterRestrictions(known, func(item restriction) bool { return item.notContradictedBy(samples) })
 	if len(kept) < len(known) {
 		r = Restrictions{LastSeen: r.LastSeen}
 	}
-	return r.with(kept)
+	return r.withItems(kept)
 }
 
 // restriction is one taint, or one label or device that is missing.
@@ -198,8 +198,8 @@ func (r Restrictions) items() sets.Set[restriction] {
 	return items
 }
 
-// with replaces the items, in an order that does not change from save to save.
-func (r Restrictions) with(items sets.Set[restriction]) Restrictions {
+// withItems replaces the items, in an order that does not change from save to save.
+func (r Restrictions) withItems(items sets.Set[restriction]) Restrictions {
 	if len(items) == 0 {
 		return Restrictions{}
 	}
@@ -220,7 +220,7 @@ func (r Restrictions) with(items sets.Set[restriction]) Restrictions {
 	return r
 }
 
-func keep(items sets.Set[restriction], wanted func(restriction) bool) sets.Set[restriction] {
+func filterRestrictions(items sets.Set[restriction], wanted func(restriction) bool) sets.Set[restriction] {
 	kept := items.Clone()
 	maps.DeleteFunc(kept, func(item restriction, _ sets.Empty) bool { return !wanted(item) })
 	return kept

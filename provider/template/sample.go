@@ -37,7 +37,8 @@ func (sample sampleNode) neverUsed() bool {
 	return !sample.hasWorkload && (sample.MissedDeadline || len(sample.TaintsGainedWhileStarting) > 0)
 }
 
-// sampling is the sample nodes that one version of a pool had at some time.
+// sampling caches a pool's sample nodes, with the pool and members that they were picked from,
+// and when.
 type sampling struct {
 	pool        *pool.Pool
 	members     []*lifecycle.Member
@@ -65,9 +66,10 @@ func ofTemplateType(p *pool.Pool, m *lifecycle.Member) bool {
 	return !p.MachineSpec.Mixed || m.Node.Labels[corev1.LabelInstanceTypeStable] == p.MachineSpec.Type
 }
 
-// asLaunched returns the pool as it was when its newest usable node was launched, as far
-// as that node shows. It returns the pool itself if a usable node has the current launch
-// configuration, or if there is none.
+// asLaunched returns a copy of the pool with the launch configuration and instance type of its
+// newest usable node, and without the current spec's labels, taints and allocatable resources.
+// It returns the pool itself if a usable node has the current launch configuration, or if no
+// node is usable.
 func asLaunched(p *pool.Pool, members []*lifecycle.Member) *pool.Pool {
 	usable := slices.DeleteFunc(slices.Clone(members), func(m *lifecycle.Member) bool { return m.Node == nil || !cluster.IsUsable(m.Node) })
 	if len(usable) == 0 || slices.ContainsFunc(usable, func(m *lifecycle.Member) bool { return m.LaunchConfig == p.MachineSpec.LaunchConfig }) {

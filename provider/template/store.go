@@ -61,11 +61,11 @@ type Config struct {
 type Store struct {
 	config Config
 
-	// observing is locked for all of Observe, and protects tracker.
-	observing sync.Mutex
+	// trackerMu is locked for all of NodePhases, and protects tracker.
+	trackerMu sync.Mutex
 	tracker   *lifecycle.Tracker
-	// changed is set while something that was learned is not saved.
-	changed atomic.Bool
+	// unsaved is set while something that was learned is not saved.
+	unsaved atomic.Bool
 
 	mu          sync.RWMutex
 	learned     Records
@@ -88,8 +88,8 @@ func (s *Store) Load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.observing.Lock()
-	defer s.observing.Unlock()
+	s.trackerMu.Lock()
+	defer s.trackerMu.Unlock()
 	// The tracker's history was built without these records, so it starts again.
 	s.tracker = lifecycle.NewTracker(s.config.Cluster, s.expectation)
 	s.mu.Lock()
@@ -104,14 +104,14 @@ func (s *Store) Run(ctx context.Context) {
 	savedAt := time.Now()
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		s.NodePhases(time.Now())
-		if time.Since(failedAt) < retrySaveAfter || !s.changed.Swap(false) && time.Since(savedAt) < resaveEvery {
+		if time.Since(failedAt) < retrySaveAfter || !s.unsaved.Swap(false) && time.Since(savedAt) < resaveEvery {
 			return
 		}
 		if s.save(ctx) {
 			savedAt = time.Now()
 		} else {
 			failedAt = time.Now()
-			s.changed.Store(true)
+			s.unsaved.Store(true)
 		}
 	}, learnEvery)
 }
@@ -121,8 +121,8 @@ func (s *Store) NodePhases(now time.Time) *lifecycle.Snapshot {
 	if s.config.Cluster == nil {
 		return &lifecycle.Snapshot{Pools: pool.NewSnapshot()}
 	}
-	s.observing.Lock()
-	defer s.observing.Unlock()
+	s.trackerMu.Lock()
+	defer s.trackerMu.Unlock()
 	nodes := s.tracker.Observe(s.config.Pools.Snapshot(), now)
 	if s.config.Cluster.Synced() {
 		s.learn(nodes, now)
@@ -133,8 +133,8 @@ func (s *Store) NodePhases(now time.Time) *lifecycle.Snapshot {
 // StopWaitingForSlowNodes stops waiting for the pool's slow nodes. What they lack is then
 // learned as a restriction, until one of them disproves it.
 func (s *Store) StopWaitingForSlowNodes(p *pool.Pool) {
-	s.observing.Lock()
-	defer s.observing.Unlock()
+	s.trackerMu.Lock()
+	defer s.trackerMu.Unlock()
 	s.tracker.StopWaitingForSlowNodes(p.ID)
 }
 
@@ -171,7 +171,7 @@ func (s *Store) learn(phases *lifecycle.Snapshot, now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.learned, s.samplings = learned, samplings; changed {
-		s.changed.Store(true)
+		s.unsaved.Store(true)
 	}
 }
 
@@ -235,5 +235,5 @@ func (s *Store) record(p *pool.Pool) (Record, bool) {
 			return cluster.HasTaint(record.RemovedTaints, taint) || cluster.HasTaint(p.Settings.Template.Taints, taint)
 		})
 	}
-	return record.withinMix(p.MachineSpec), current
+	return record.cappedByOtherTypes(p.MachineSpec), current
 }

@@ -67,8 +67,8 @@ func (s *Store) StartsSlowly(p *pool.Pool) bool {
 // HasLearnedSize reports whether the template's size comes from real nodes of the
 // pool's current launch configuration. Otherwise the size is an estimate.
 func (s *Store) HasLearnedSize(p *pool.Pool) bool {
-	record, known := s.record(p)
-	return known && !record.Allocatable.Memory().IsZero()
+	record, current := s.record(p)
+	return current && !record.Allocatable.Memory().IsZero()
 }
 
 // TemplateSource is "learned" if HasLearnedSize is true, and "computed" otherwise.
@@ -86,26 +86,26 @@ func (s *Store) ApplyLearned(p *pool.Pool, node *corev1.Node) {
 	if p.MachineSpec == nil {
 		return
 	}
-	record, known := s.recordWithAssumptions(p)
+	record, current := s.recordWithAssumptions(p)
 	// A mixed pool may launch a type that is larger than the one learned.
-	if !p.MachineSpec.Mixed && known {
-		record.resize(node)
+	if !p.MachineSpec.Mixed && current {
+		record.applyAllocatable(node)
 	} else if !p.MachineSpec.Mixed {
 		growToCurrentType(p.MachineSpec, node)
 	}
-	if !known {
+	if !current {
 		return
 	}
-	certain := record.Restrictions
+	restrictions := record.Restrictions
 	// Do not add the learned taints to a template that the autoscaler copied from a real node or from
 	// nodeweir's learned template. The original had them, so if the copy does not, the operator has
 	// called them temporary with a flag such as --startup-taint (cluster-autoscaler,
 	// utils/taints/taints.go, SanitizeTaints). The exception is when OrderedSince is set: two orders
 	// in a row have then failed with the taints, so they are added whatever the flags say.
-	if certain.OrderedSince.IsZero() && (node.Spec.ProviderID != "" || node.Annotations[learnedAnnotation] != "") {
-		certain.Taints = nil
+	if restrictions.OrderedSince.IsZero() && (node.Spec.ProviderID != "" || node.Annotations[learnedAnnotation] != "") {
+		restrictions.Taints = nil
 	}
-	certain.applyTo(node)
+	restrictions.applyTo(node)
 	maps.Copy(node.Labels, p.Settings.Template.Labels)
 	if !p.MachineSpec.Mixed {
 		maps.Copy(node.Status.Allocatable, p.Settings.Template.Allocatable)

@@ -9,9 +9,9 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// WorstCase is the least that a pool's next node may turn out to be, given what it is
-// expected to be. It is nil unless one real node would remove the uncertainty: the size is
-// only an estimate, or the pool's last nodes were unusable and it is being tried again.
+// WorstCase returns the smallest or most restricted node that the pool may launch in place of the
+// expected one. It returns nil unless one real node would settle the question, which is so in two
+// cases: the size is only an estimate, or the pool is using its OptimisticTemplate for a trial.
 func (s *Store) WorstCase(p *pool.Pool, expected *corev1.Node) *corev1.Node {
 	if s.UsesOptimisticTemplate(p) {
 		known, _ := s.TemplateWithoutAssumptions(p) // A pool in trial has a template.

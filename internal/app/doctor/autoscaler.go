@@ -18,9 +18,9 @@ const (
 	firstHonoringVeto = 32
 	// firstWithFrequentLoops is the first that has --frequent-loops-enabled on by default.
 	firstWithFrequentLoops = 35
-	// maxTemplateCache is the longest time for which the autoscaler should use its
+	// maxTemplateCacheExpiry is the longest time for which the autoscaler should use its
 	// copy of a deleted node in place of nodeweir's template.
-	maxTemplateCache = time.Hour
+	maxTemplateCacheExpiry = time.Hour
 )
 
 // builtInBalancingExceptions are the labels that the autoscaler ignores when
@@ -72,7 +72,7 @@ func autoscalerFlags(s *snapshot) ([]Finding, error) {
 	}
 	if ca.provider() == externalProvider {
 		rules = append(rules, minSizeFlag, localDelayFlag, waitFlags, longCacheFlag, balancingFlags, selectionFlags)
-	} else if ca.provider() != unknown && ca.nodeweirScore() > 0 && !s.isProvider() {
+	} else if ca.provider() != unknownValue && ca.nodeweirScore() > 0 && !s.isProvider() {
 		rules = append(rules, shortCacheFlag)
 	}
 	var findings []Finding
@@ -82,7 +82,7 @@ func autoscalerFlags(s *snapshot) ([]Finding, error) {
 			findings = append(findings, *finding)
 		}
 	}
-	if ca.provider() == unknown || ca.flags.text("expander", "") == unknown {
+	if ca.provider() == unknownValue || ca.flags.valueOr("expander", "") == unknownValue {
 		err = fmt.Errorf("%s takes its --cloud-provider or --expander from a variable whose value is not in the pod", ca.workload)
 	}
 	return findings, err
@@ -96,13 +96,13 @@ func providerFlag(s *snapshot, ca *component) *Finding {
 			Effect: "no provider answers, so no pool grows or shrinks",
 			Fix:    "remove --expander-only from nodeweir, or give the autoscaler its built-in provider back",
 		}
-	case provider == externalProvider && ca.flags.text("cloud-config", "") == "":
+	case provider == externalProvider && ca.flags.valueOr("cloud-config", "") == "":
 		return &Finding{
 			Severity: Blocks, Problem: "it has --cloud-provider=externalgrpc and no --cloud-config",
 			Effect: "it exits at start",
 			Fix:    "set --cloud-config to the cloud-config.yaml in nodeweir's --tls-dir",
 		}
-	case provider != externalProvider && provider != unknown && s.isProvider():
+	case provider != externalProvider && provider != unknownValue && s.isProvider():
 		return &Finding{
 			Severity: Wastes, Problem: fmt.Sprintf("it uses its built-in %s provider, although nodeweir serves one", provider),
 			Effect: "no increase is trimmed, and nodeweir's bounds and pool policies do nothing",
@@ -118,19 +118,19 @@ func expanderFlags(s *snapshot, ca *component) *Finding {
 	others := slices.DeleteFunc(slices.Clone(chain), func(name string) bool { return name == "grpc" })
 	guardFirst := "set --expander=" + phrase.ShellWord("grpc,"+strings.Join(others, ","))
 	switch {
-	case position >= 0 && ca.flags.text("grpc-expander-cert", "") == "":
+	case position >= 0 && ca.flags.valueOr("grpc-expander-cert", "") == "":
 		return &Finding{
 			Severity: Blocks, Problem: "it has the grpc expander and no --grpc-expander-cert",
 			Effect: "it exits at start", Fix: "set --grpc-expander-cert to the ca.crt in nodeweir's --tls-dir",
 		}
-	case chain[0] == unknown, s.status.Server != nil && config.Mode(s.status.Server.Guard.Mode) == config.Disabled:
+	case chain[0] == unknownValue, s.status.Server != nil && config.Mode(s.status.Server.Guard.Mode) == config.Disabled:
 		return nil
 	case position < 0:
 		return &Finding{
 			Severity: Wastes, Problem: "grpc is not among its expanders",
 			Effect: "the guard is never asked", Fix: guardFirst + " with --grpc-expander-url and --grpc-expander-cert",
 		}
-	case ca.flags.text("grpc-expander-url", "") == "":
+	case ca.flags.valueOr("grpc-expander-url", "") == "":
 		return &Finding{
 			Severity: Wastes, Problem: "it has the grpc expander and no --grpc-expander-url",
 			Effect: "the guard is never asked", Fix: "set --grpc-expander-url to nodeweir's --expander-address",
@@ -150,7 +150,7 @@ func expanderFlags(s *snapshot, ca *component) *Finding {
 }
 
 func scaleDownFlag(_ *snapshot, ca *component) *Finding {
-	if !ca.flags.is("scale-down-enabled", false) {
+	if !ca.flags.isSetTo("scale-down-enabled", false) {
 		return nil
 	}
 	return &Finding{Severity: Wastes, Problem: "it has --scale-down-enabled=false", Effect: "no node is ever removed", Fix: "remove the flag"}
@@ -169,7 +169,7 @@ func minSizeFlag(s *snapshot, ca *component) *Finding {
 	const flag = "enforce-node-group-min-size"
 	pools := s.poolsThatRaiseMin()
 	switch {
-	case ca.flags.is(flag, true), ca.flags.text(flag, "") == unknown, len(pools) == 0 && !s.isEnforcingProvider():
+	case ca.flags.isSetTo(flag, true), ca.flags.valueOr(flag, "") == unknownValue, len(pools) == 0 && !s.isEnforcingProvider():
 		return nil
 	case len(pools) == 0:
 		return &Finding{
@@ -186,7 +186,7 @@ func minSizeFlag(s *snapshot, ca *component) *Finding {
 func localDelayFlag(s *snapshot, ca *component) *Finding {
 	const flag = "scale-down-delay-type-local"
 	pools := s.poolsThatRaiseMin()
-	if len(pools) == 0 || len(s.status.Pools) == 1 || ca.flags.is(flag, true) || ca.flags.text(flag, "") == unknown {
+	if len(pools) == 0 || len(s.status.Pools) == 1 || ca.flags.isSetTo(flag, true) || ca.flags.valueOr(flag, "") == unknownValue {
 		return nil
 	}
 	return &Finding{
@@ -199,12 +199,12 @@ func localDelayFlag(s *snapshot, ca *component) *Finding {
 func waitFlags(s *snapshot, ca *component) *Finding {
 	var missing, effects []string
 	// The autoscaler exits if the name is not among --allowed-scheduler-names.
-	if ca.flags.text("bypassed-scheduler-names", "") == "" && len(ca.flags["allowed-scheduler-names"]) == 0 {
+	if ca.flags.valueOr("bypassed-scheduler-names", "") == "" && len(ca.flags["allowed-scheduler-names"]) == 0 {
 		missing, effects = append(missing, "--bypassed-scheduler-names=default-scheduler"), append(effects, "for new pods to be 2 s old, or 30 s with a GPU")
 	}
 	const frequent = "frequent-loops-enabled"
 	release, err := ca.release()
-	if ca.flags.is(frequent, false) || len(ca.flags[frequent]) == 0 && err == nil && release.Minor() < firstWithFrequentLoops {
+	if ca.flags.isSetTo(frequent, false) || len(ca.flags[frequent]) == 0 && err == nil && release.Minor() < firstWithFrequentLoops {
 		missing, effects = append(missing, "--"+frequent+"=true"), append(effects, "for its scan interval before each pool that it grows")
 	}
 	if len(ca.flags["kube-client-qps"]) == 0 {
@@ -224,26 +224,26 @@ func (s *snapshot) isEnforcingProvider() bool {
 }
 
 func longCacheFlag(_ *snapshot, ca *component) *Finding {
-	expiry, err := ca.templateCache()
-	if err != nil || expiry <= maxTemplateCache {
+	expiry, err := ca.templateCacheExpiry()
+	if err != nil || expiry <= maxTemplateCacheExpiry {
 		return nil
 	}
 	return &Finding{
-		Severity: Warning, Problem: fmt.Sprintf("its --%s is %s", cacheFlag, phrase.Age(expiry)),
+		Severity: Warning, Problem: fmt.Sprintf("its --%s is %s", cacheExpiryFlag, phrase.Age(expiry)),
 		Effect: "for that long it uses an empty pool's last node as the template, in place of nodeweir's",
-		Fix:    "set --" + cacheFlag + "=1m",
+		Fix:    "set --" + cacheExpiryFlag + "=1m",
 	}
 }
 
 // shortCacheFlag checks an autoscaler with a built-in provider. That provider does
 // not learn from real nodes, so it depends on the autoscaler's cache of them.
 func shortCacheFlag(_ *snapshot, ca *component) *Finding {
-	expiry, err := ca.templateCache()
-	if err != nil || expiry > maxTemplateCache {
+	expiry, err := ca.templateCacheExpiry()
+	if err != nil || expiry > maxTemplateCacheExpiry {
 		return nil
 	}
 	return &Finding{
-		Severity: Warning, Problem: fmt.Sprintf("its --%s is %s, although nodeweir is not its provider", cacheFlag, phrase.Age(expiry)),
+		Severity: Warning, Problem: fmt.Sprintf("its --%s is %s, although nodeweir is not its provider", cacheExpiryFlag, phrase.Age(expiry)),
 		Effect: "it soon forgets an empty pool's nodes, and no longer grows the pool for a label or a resource that the cloud does not declare",
 		Fix:    "remove the flag until it has --cloud-provider=externalgrpc",
 	}
@@ -251,7 +251,7 @@ func shortCacheFlag(_ *snapshot, ca *component) *Finding {
 
 func balancingFlags(s *snapshot, ca *component) *Finding {
 	ignored := ca.flags["balancing-ignore-label"]
-	if !ca.flags.is("balance-similar-node-groups", true) || len(ca.flags["balancing-label"]) > 0 || slices.Contains(ignored, unknown) {
+	if !ca.flags.isSetTo("balance-similar-node-groups", true) || len(ca.flags["balancing-label"]) > 0 || slices.Contains(ignored, unknownValue) {
 		return nil
 	}
 	var labels, fix []string

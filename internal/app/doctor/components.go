@@ -35,13 +35,13 @@ type component struct {
 	hasSidecar bool
 	tag        string
 	flags      flags
-	// account is empty if the component does not act as its pod's ServiceAccount.
-	account string
-	created int64
+	// serviceAccount is empty if the component does not act as its pod's ServiceAccount.
+	serviceAccount string
+	created        int64
 
-	// running counts its pods that run, and notRunning says why another does not.
-	running    int
-	notRunning string
+	// runningReplicas counts its running pods. notRunningReason says why its newest pod is not running, or is empty.
+	runningReplicas  int
+	notRunningReason string
 
 	// denied are the permissions that it needs and lacks.
 	denied listResult[permission]
@@ -53,21 +53,21 @@ func componentsIn(workload ref, pod *corev1.Pod) []*component {
 	var components []*component
 	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
 		for i := range containers {
-			if p := componentIn(&containers[i]); p != nil {
-				p.workload, p.created = workload, pod.CreationTimestamp.Unix()
-				if _, elsewhere := p.flags["kubeconfig"]; !elsewhere && !cluster.IsMirrorPod(pod) {
-					p.account = cmp.Or(pod.Spec.ServiceAccountName, "default")
+			if c := componentIn(&containers[i]); c != nil {
+				c.workload, c.created = workload, pod.CreationTimestamp.Unix()
+				if _, elsewhere := c.flags["kubeconfig"]; !elsewhere && !cluster.IsMirrorPod(pod) {
+					c.serviceAccount = cmp.Or(pod.Spec.ServiceAccountName, "default")
 				}
-				if p.notRunning = whyNotRunning(pod, containers[i].Name); p.notRunning == "" {
-					p.running = 1
+				if c.notRunningReason = whyNotRunning(pod, containers[i].Name); c.notRunningReason == "" {
+					c.runningReplicas = 1
 				}
-				components = append(components, p)
+				components = append(components, c)
 			}
 		}
 	}
-	sidecar := slices.ContainsFunc(components, func(p *component) bool { return !p.isAutoscaler })
-	for _, p := range components {
-		p.hasSidecar = sidecar
+	sidecar := slices.ContainsFunc(components, func(c *component) bool { return !c.isAutoscaler })
+	for _, c := range components {
+		c.hasSidecar = sidecar
 	}
 	return components
 }
@@ -120,29 +120,29 @@ func (s *snapshot) findComponents() {
 		if ptr.Deref(d.Spec.Replicas, 1) == 0 {
 			continue
 		}
-		for _, p := range componentsIn(ref{"Deployment", d.Namespace, d.Name}, &corev1.Pod{Spec: d.Spec.Template.Spec}) {
-			p.notRunning = "it has no pod"
-			found[key{p.workload, p.isAutoscaler}] = p
+		for _, c := range componentsIn(ref{"Deployment", d.Namespace, d.Name}, &corev1.Pod{Spec: d.Spec.Template.Spec}) {
+			c.notRunningReason = "it has no pod"
+			found[key{c.workload, c.isAutoscaler}] = c
 		}
 	}
 	for _, pod := range s.pods.items {
-		for _, p := range pod.components {
-			k := key{p.workload, p.isAutoscaler}
+		for _, c := range pod.components {
+			k := key{c.workload, c.isAutoscaler}
 			if other := found[k]; other != nil {
-				if other.created > p.created {
-					p, other = other, p
+				if other.created > c.created {
+					c, other = other, c
 				}
-				p.running += other.running
+				c.runningReplicas += other.runningReplicas
 			}
-			found[k] = p
+			found[k] = c
 		}
 	}
 
-	for _, p := range found {
-		if !p.isAutoscaler {
-			s.nodeweirs = append(s.nodeweirs, p)
-		} else if slices.Contains([]string{"aws", "gce", externalProvider, unknown}, p.provider()) {
-			s.autoscalers = append(s.autoscalers, p)
+	for _, c := range found {
+		if !c.isAutoscaler {
+			s.nodeweirs = append(s.nodeweirs, c)
+		} else if slices.Contains([]string{"aws", "gce", externalProvider, unknownValue}, c.provider()) {
+			s.autoscalers = append(s.autoscalers, c)
 		}
 	}
 	slices.SortFunc(s.nodeweirs, highestScoreFirst)
@@ -154,11 +154,11 @@ func highestScoreFirst(a, b *component) int {
 }
 
 // nodeweirScore ranks how certain it is that an autoscaler is meant to use nodeweir.
-func (p *component) nodeweirScore() int {
+func (c *component) nodeweirScore() int {
 	switch {
-	case p.hasSidecar:
+	case c.hasSidecar:
 		return 2
-	case p.provider() == externalProvider, slices.Contains(p.expanders(), "grpc"):
+	case c.provider() == externalProvider, slices.Contains(c.expanders(), "grpc"):
 		return 1
 	}
 	return 0
@@ -167,11 +167,11 @@ func (p *component) nodeweirScore() int {
 func (s *snapshot) inspectComponents(ctx context.Context, client kubernetes.Interface) {
 	var requests errgroup.Group
 	requests.SetLimit(concurrentRequests)
-	for _, p := range slices.Concat(s.autoscalers, s.nodeweirs) {
+	for _, c := range slices.Concat(s.autoscalers, s.nodeweirs) {
 		requests.Go(func() error {
-			p.denied = deniedPermissions(ctx, client, p, p.neededPermissions(s.status.Pools))
-			if p.isAutoscaler && len(s.autoscalers) > 1 {
-				p.groups = groupsOf(ctx, client, p)
+			c.denied = deniedPermissions(ctx, client, c, c.neededPermissions(s.status.Pools))
+			if c.isAutoscaler && len(s.autoscalers) > 1 {
+				c.groups = groupsOf(ctx, client, c)
 			}
 			return nil
 		})
@@ -199,10 +199,10 @@ func (s *snapshot) autoscalerRelease() (*component, *version.Version, error) {
 	return ca, release, err
 }
 
-func (p *component) release() (*version.Version, error) {
-	release, err := version.ParseGeneric(p.tag)
+func (c *component) release() (*version.Version, error) {
+	release, err := version.ParseGeneric(c.tag)
 	if err != nil || release.Major() != 1 {
-		return nil, fmt.Errorf("the image tag %q of %s is not a release number, so its version is unknown", p.tag, p.workload)
+		return nil, fmt.Errorf("the image tag %q of %s is not a release number, so its version is unknown", c.tag, c.workload)
 	}
 	return release, nil
 }

@@ -46,7 +46,7 @@ func conditionCheck(check string) func(*snapshot) ([]Finding, error) {
 			findings = append(findings, s.findingOf(p, phrase.Named("pool", pools)))
 		}
 		for _, p := range slices.Concat(classify(s.status.Faults, otherFault), classify(s.status.Warnings, otherWarning)) {
-			// A failed listing is also a fault of each pool that it used to include.
+			// When a listing fails, each pool from that listing has the same fault, so it is already reported above.
 			if p.check == check && !poolsByProblem.Has(p) {
 				findings = append(findings, s.findingOf(p, s.serverName()))
 			}

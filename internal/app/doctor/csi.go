@@ -33,7 +33,7 @@ func csiAwareness(s *snapshot) ([]Finding, error) {
 	if ca.flags.enabled(csiAwareFlag, byDefault) {
 		withoutCSINode, nodesErr = s.nodesWithoutCSINode(ca)
 	}
-	if gates := ca.featureGates(); ca.provider() == externalProvider && gates[unknown] == nil && gates.enabled(csiDriverGate, byDefault) {
+	if gates := ca.featureGates(); ca.provider() == externalProvider && gates[unknownValue] == nil && gates.enabled(csiDriverGate, byDefault) {
 		requiredDrivers, driversErr = s.requiredCSIDrivers(ca)
 	}
 	return append(withoutCSINode, requiredDrivers...), cmp.Or(nodesErr, driversErr)

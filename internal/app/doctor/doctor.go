@@ -43,7 +43,7 @@ var checks = []check{
 	{"autoscaler-flags", autoscalerFlags},
 	{"autoscaler-version", autoscalerVersion},
 	{"autoscaler-csi", csiAwareness},
-	{"running", running},
+	{"running", componentsRunning},
 	{"guard", guardState},
 	{poolsCheck, conditionCheck(poolsCheck)},
 	{"unmatched-nodes", unmatchedNodes},
@@ -55,12 +55,12 @@ var checks = []check{
 	{"oversized-nodes", oversizedNodes},
 	{rebalanceCheck, conditionCheck(rebalanceCheck)},
 	{"hpa-requests", eachHPA(missingRequests)},
-	{"hpa-overlap", eachHPA(overlap)},
+	{"hpa-overlap", eachHPA(overlappingSelector)},
 	{"hpa-finished-pods", eachHPA(finishedPods)},
 	{"hpa-replicas-owner", eachHPA(contestedReplicas)},
 	{"hpa-unready-pods", eachHPA(unjustifiedReplicas)},
-	{"hpa-inactive", eachHPA(inactive)},
-	{"hpa-rounding", eachHPA(roundingBand)},
+	{"hpa-inactive", eachHPA(inactiveHPA)},
+	{"hpa-rounding", eachHPA(keptByRounding)},
 }
 
 // Examine runs every check. It fails only if the cluster cannot be reached, or
@@ -72,17 +72,17 @@ func Examine(ctx context.Context, config Config) (Report, error) {
 	}
 	report := s.report()
 	if len(report.Findings) == 0 && len(report.Skipped) == len(checks) {
-		return Report{}, fmt.Errorf("no check could run: %s", cmp.Or(s.missingRights(), report.Skipped[0].Reason))
+		return Report{}, fmt.Errorf("no check could run: %s", cmp.Or(s.describeForbidden(), report.Skipped[0].Reason))
 	}
 	return report, nil
 }
 
-// missingRights names the resources that the API server forbade, if any.
-func (s *snapshot) missingRights() string {
+// describeForbidden names the resources that the API server forbade, if any.
+func (s *snapshot) describeForbidden() string {
 	var resources []string
 	for _, err := range []error{
 		s.nodes.err, s.pods.err, s.deployments.err, s.statefulSets.err, s.hpas.err, s.budgetsErr,
-		s.volumes.err, s.classes.err, s.csiDrivers.err, s.csiNodes.err, s.statusErr,
+		s.volumes.err, s.storageClasses.err, s.csiDrivers.err, s.csiNodes.err, s.statusErr,
 	} {
 		if denial, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsForbidden(err) && denial.ErrStatus.Details != nil {
 			resources = append(resources, denial.ErrStatus.Details.Kind)

@@ -25,8 +25,9 @@ func Workload(pod *corev1.Pod) string { return workloadOf(pod).String() }
 type Excess struct {
 	// HPAs has the findings about HPAs that keep replicas, by the Workload that they scale.
 	HPAs map[string]Finding
-	// IsStartupTaint recognizes a taint that a node should lose. IsDeclared reports that the autoscaler knows it.
-	IsStartupTaint, IsDeclared func(corev1.Taint) bool
+	// IsStartupTaint reports whether a node should lose the taint once it has started.
+	// IsDeclaredStartupTaint reports whether the autoscaler also treats it as a startup taint.
+	IsStartupTaint, IsDeclaredStartupTaint func(corev1.Taint) bool
 }
 
 // Excess runs the checks of HPAs. The error says what they could not read.
@@ -42,7 +43,7 @@ func (l *PodList) Excess(ctx context.Context, client kubernetes.Interface, now t
 	for _, h := range s.hpas.items {
 		targets[h.ref().String()] = h.target.ref.String()
 	}
-	excess := Excess{HPAs: map[string]Finding{}, IsStartupTaint: s.isStartupTaint, IsDeclared: s.isDeclaredStartupTaint}
+	excess := Excess{HPAs: map[string]Finding{}, IsStartupTaint: s.isStartupTaint, IsDeclaredStartupTaint: s.isDeclaredStartupTaint}
 	var unread error
 	for _, c := range checks {
 		if !strings.HasPrefix(c.name, "hpa-") {

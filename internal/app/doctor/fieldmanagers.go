@@ -20,8 +20,8 @@ type ownedFields struct {
 	} `json:"f:spec"`
 }
 
-// otherSetters are the field managers that set the target's replicas beside the HPA.
-func (h *hpa) otherSetters() []string {
+// otherReplicaManagers are the field managers that set the target's replicas beside the HPA.
+func (h *hpa) otherReplicaManagers() []string {
 	var lastApplied struct{ Spec struct{ Replicas *int32 } }
 	manifestHasReplicas := json.Unmarshal([]byte(h.target.meta.Annotations[corev1.LastAppliedConfigAnnotation]), &lastApplied) == nil &&
 		lastApplied.Spec.Replicas != nil
@@ -34,7 +34,7 @@ func (h *hpa) otherSetters() []string {
 		}
 		// A client-side apply sets the field again even after the HPA has taken it over.
 		_, appliesManifest := owned.Metadata.Annotations["f:"+corev1.LastAppliedConfigAnnotation]
-		if manifestHasReplicas && appliesManifest || owned.Spec.Replicas != nil && h.setsAgain(entry, owned) {
+		if manifestHasReplicas && appliesManifest || owned.Spec.Replicas != nil && h.competesForReplicas(entry, owned) {
 			managers = append(managers, entry.Manager)
 		}
 	}
@@ -42,15 +42,15 @@ func (h *hpa) otherSetters() []string {
 	return slices.Compact(managers)
 }
 
-// setsAgain distinguishes a manager that competes for the replicas from one that owns
+// competesForReplicas distinguishes a manager that competes for the replicas from one that owns
 // them only because it created the target, before the HPA had to act.
-func (h *hpa) setsAgain(entry metav1.ManagedFieldsEntry, owned ownedFields) bool {
+func (h *hpa) competesForReplicas(entry metav1.ManagedFieldsEntry, owned ownedFields) bool {
 	// The HPA takes the field whenever it scales, so any other owner has written since.
 	scaled := h.Status.LastScaleTime != nil && !h.Status.LastScaleTime.Before(&h.target.meta.CreationTimestamp)
 	switch {
 	case entry.Subresource == "scale":
 		// The HPA's own controller, such as KEDA, scales to and from zero by itself.
-		return scaled && !h.isController(entry.Manager) && metav1.GetControllerOfNoCopy(h) == nil
+		return scaled && !h.isHPAController(entry.Manager) && metav1.GetControllerOfNoCopy(h) == nil
 	case entry.Operation == metav1.ManagedFieldsOperationApply:
 		return true
 	}
@@ -58,9 +58,9 @@ func (h *hpa) setsAgain(entry metav1.ManagedFieldsEntry, owned ownedFields) bool
 	return scaled || !creator && entry.Time != nil && !entry.Time.Before(&h.CreationTimestamp)
 }
 
-// isController recognizes the HPA controller by its writes to the HPA's status,
+// isHPAController recognizes the HPA controller by its writes to the HPA's status,
 // whatever binary it is built into.
-func (h *hpa) isController(manager string) bool {
+func (h *hpa) isHPAController(manager string) bool {
 	return manager == "kube-controller-manager" || slices.ContainsFunc(h.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
 		return entry.Subresource == "status" && entry.Manager == manager
 	})

@@ -10,8 +10,8 @@ import (
 	"k8s.io/kubernetes/third_party/forked/golang/expansion"
 )
 
-// unknown stands for a value that comes from a Secret, a ConfigMap or a shell.
-const unknown = "$"
+// unknownValue stands for a value that comes from a Secret, a ConfigMap or a shell.
+const unknownValue = "$"
 
 // flags holds the values given to each of a component's flags. pflag cannot parse
 // them, because it would need the definition of every flag of every release.
@@ -37,14 +37,14 @@ func parseFlags(words []string) flags {
 		if !strings.HasPrefix(word, "-") {
 			continue
 		}
-		name, value, registered := strings.Cut(strings.TrimLeft(word, "-"), "=")
-		if !registered {
+		name, value, hasValue := strings.Cut(strings.TrimLeft(word, "-"), "=")
+		if !hasValue {
 			if value = "true"; i+1 < len(words) && !strings.HasPrefix(words[i+1], "-") {
 				value = words[i+1]
 			}
 		}
 		if strings.Contains(value, "$") {
-			value = unknown
+			value = unknownValue
 		}
 		name = strings.ReplaceAll(name, "_", "-")
 		parsed[name] = append(parsed[name], value)
@@ -52,54 +52,54 @@ func parseFlags(words []string) flags {
 	return parsed
 }
 
-// text is the flag's last value, or fallback if it was not given.
-func (f flags) text(name, fallback string) string {
+// valueOr is the flag's last value, or fallback if it was not given.
+func (f flags) valueOr(name, fallback string) string {
 	if values := f[name]; len(values) > 0 {
 		return values[len(values)-1]
 	}
 	return fallback
 }
 
-// is reports whether a boolean flag was explicitly set to the wanted value.
-func (f flags) is(name string, wanted bool) bool {
-	value, err := strconv.ParseBool(f.text(name, ""))
+// isSetTo reports whether a boolean flag was explicitly set to the wanted value.
+func (f flags) isSetTo(name string, wanted bool) bool {
+	value, err := strconv.ParseBool(f.valueOr(name, ""))
 	return err == nil && value == wanted
 }
 
 // enabled reports whether a boolean flag is on. An unknown value counts as off,
 // so that it causes no finding.
 func (f flags) enabled(name string, byDefault bool) bool {
-	return f.is(name, true) || byDefault && len(f[name]) == 0
+	return f.isSetTo(name, true) || byDefault && len(f[name]) == 0
 }
 
 // The methods below read an autoscaler's flags, with its own defaults.
 
-func (p *component) provider() string { return p.flags.text("cloud-provider", "gce") }
+func (c *component) provider() string { return c.flags.valueOr("cloud-provider", "gce") }
 
-func (p *component) expanders() []string {
-	return strings.Split(p.flags.text("expander", "least-waste"), ",")
+func (c *component) expanders() []string {
+	return strings.Split(c.flags.valueOr("expander", "least-waste"), ",")
 }
 
 // featureGates holds each gate as if it were a flag.
-func (p *component) featureGates() flags {
+func (c *component) featureGates() flags {
 	gates := flags{}
-	for gate := range strings.SplitSeq(strings.Join(p.flags["feature-gates"], ","), ",") {
+	for gate := range strings.SplitSeq(strings.Join(c.flags["feature-gates"], ","), ",") {
 		name, value, _ := strings.Cut(gate, "=")
 		gates[name] = append(gates[name], value)
 	}
 	return gates
 }
 
-const cacheFlag = "node-info-cache-expire-time"
+const cacheExpiryFlag = "node-info-cache-expire-time"
 
-func (p *component) templateCache() (time.Duration, error) {
-	return time.ParseDuration(p.flags.text(cacheFlag, "87600h"))
+func (c *component) templateCacheExpiry() (time.Duration, error) {
+	return time.ParseDuration(c.flags.valueOr(cacheExpiryFlag, "87600h"))
 }
 
-func (p *component) statusMap() ref {
-	return ref{"ConfigMap", p.flags.text("namespace", "kube-system"), p.flags.text("status-config-map-name", "cluster-autoscaler-status")}
+func (c *component) statusConfigMap() ref {
+	return ref{"ConfigMap", c.flags.valueOr("namespace", "kube-system"), c.flags.valueOr("status-config-map-name", "cluster-autoscaler-status")}
 }
 
-func (p *component) lease() (lease ref, elects bool) {
-	return ref{"Lease", p.statusMap().namespace, p.flags.text("leader-elect-resource-name", "cluster-autoscaler")}, !p.flags.is("leader-elect", false)
+func (c *component) lease() (lease ref, elects bool) {
+	return ref{"Lease", c.statusConfigMap().namespace, c.flags.valueOr("leader-elect-resource-name", "cluster-autoscaler")}, !c.flags.isSetTo("leader-elect", false)
 }

@@ -26,13 +26,13 @@ import (
 type hpa struct {
 	*autoscalingv2.HorizontalPodAutoscaler
 	now time.Time
-	// err is why the target could not be read. One that does not exist is no error.
+	// err is why the target could not be read. It is nil if the target does not exist.
 	err    error
 	target target
-	// selected are the pods that the target's selector matches, and own those
-	// of them that are the target's and have not terminated.
-	selected *selection
-	own      []*pod
+	// selected are the pods that the target's selector matches. ownPods are the selected pods
+	// that belong to the target, and are neither finished nor terminating.
+	selected *matchedPods
+	ownPods  []*pod
 	metrics  []metric
 }
 
@@ -61,7 +61,7 @@ func eachHPA(test func(*hpa) *Finding) func(*snapshot) ([]Finding, error) {
 			if finding := test(h); finding != nil {
 				finding.Object = h.ref().String()
 				if finding.ExcessReplicas == nil {
-					finding.ExcessReplicas = h.excess(h.target.replicas - h.justified())
+					finding.ExcessReplicas = h.excess(h.target.replicas - h.justifiedReplicas())
 				}
 				findings = append(findings, *finding)
 			}
@@ -102,8 +102,8 @@ func (s *snapshot) resolveHPAs(ctx context.Context, client kubernetes.Interface)
 	index := newPodIndex(s.pods.items)
 	for _, h := range s.hpas.items {
 		if h.target.replicas > 0 {
-			h.selected = index.selection(h.Namespace, h.target.selector)
-			h.own, h.metrics = h.selected.of(h.target.ref), metricsOf(h.HorizontalPodAutoscaler)
+			h.selected = index.match(h.Namespace, h.target.selector)
+			h.ownPods, h.metrics = h.selected.podsOf(h.target.ref), metricsOf(h.HorizontalPodAutoscaler)
 		}
 	}
 }
@@ -170,26 +170,26 @@ func (h *hpa) ref() ref { return ref{"HorizontalPodAutoscaler", h.Namespace, h.N
 
 func (h *hpa) minReplicas() int32 { return ptr.Deref(h.Spec.MinReplicas, 1) }
 
-// justified returns how many replicas the metrics call for, counting only the
+// justifiedReplicas returns how many replicas the metrics call for, counting only the
 // target's own running pods. With no measured metric, it returns the minimum.
-func (h *hpa) justified() int32 {
+func (h *hpa) justifiedReplicas() int32 {
 	replicas := h.minReplicas()
-	for _, r := range h.metrics {
-		if r.known {
-			replicas = max(replicas, r.proposal(h.measured(r)))
+	for _, m := range h.metrics {
+		if m.known {
+			replicas = max(replicas, m.proposal(h.measuredPods(m)))
 		}
 	}
 	return replicas
 }
 
-// measured returns how many of the target's pods a metric is averaged over.
-func (h *hpa) measured(r metric) int32 {
-	if r.over == allReplicas {
+// measuredPods returns how many of the target's pods a metric is averaged over.
+func (h *hpa) measuredPods(m metric) int32 {
+	if m.multipliedBy == allReplicas {
 		return h.target.replicas
 	}
 	var pods int32
-	for _, p := range h.own {
-		if p.ready || r.over == runningPods && p.Status.Phase == corev1.PodRunning {
+	for _, p := range h.ownPods {
+		if p.ready || m.multipliedBy == runningPods && p.Status.Phase == corev1.PodRunning {
 			pods++
 		}
 	}
@@ -199,15 +199,15 @@ func (h *hpa) measured(r metric) int32 {
 // excess describes a number of replicas, each with the average requests of the target's pods.
 func (h *hpa) excess(replicas int32) *ExcessReplicas {
 	excess := &ExcessReplicas{Replicas: max(replicas, 0)}
-	if len(h.own) == 0 {
+	if len(h.ownPods) == 0 {
 		return excess
 	}
-	for _, p := range h.own {
+	for _, p := range h.ownPods {
 		requests := resourcehelper.PodRequests(p.Pod, resourcehelper.PodResourcesOptions{})
 		excess.MilliCPU += requests.Cpu().MilliValue()
 		excess.MemoryBytes += requests.Memory().Value()
 	}
-	share := float64(excess.Replicas) / float64(len(h.own))
+	share := float64(excess.Replicas) / float64(len(h.ownPods))
 	excess.MilliCPU, excess.MemoryBytes = int64(math.Round(float64(excess.MilliCPU)*share)), int64(math.Round(float64(excess.MemoryBytes)*share))
 	return excess
 }

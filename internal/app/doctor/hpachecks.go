@@ -17,20 +17,20 @@ import (
 const (
 	// defaultTolerance is kube-controller-manager's. No API shows whether it was changed.
 	defaultTolerance = 0.1
-	// startTime is how long a pod may be unready as part of a rollout or a scale-up.
-	startTime = 5 * time.Minute
+	// maxStartupTime is how long a pod may be unready as part of a rollout or a scale-up.
+	maxStartupTime = 5 * time.Minute
 
 	ambiguousSelector = "AmbiguousSelector"
 )
 
 func missingRequests(h *hpa) *Finding {
-	for _, r := range h.metrics {
-		if r.request == nil {
+	for _, m := range h.metrics {
+		if m.request == nil {
 			continue
 		}
-		if lack := h.selected.describeMissing(*r.request); lack != "" {
+		if lack := h.selected.describeMissing(*m.request); lack != "" {
 			return &Finding{
-				Severity: Wastes, Problem: fmt.Sprintf("its target for %s is a share of the pods' requests, but %s", r.name, lack),
+				Severity: Wastes, Problem: fmt.Sprintf("its target for %s is a share of the pods' requests, but %s", m.name, lack),
 				Effect: fmt.Sprintf("one such pod fails the metric, and the HPA never shrinks from %s while one fails", phrase.Count(h.target.replicas, "replica")),
 				Fix:    "give the container a request; or use a ContainerResource metric to leave a sidecar out, or an AverageValue target",
 			}
@@ -39,15 +39,15 @@ func missingRequests(h *hpa) *Finding {
 	return nil
 }
 
-func overlap(h *hpa) *Finding {
-	count := len(h.selected.live) - len(h.own)
+func overlappingSelector(h *hpa) *Finding {
+	count := len(h.selected.live) - len(h.ownPods)
 	if count == 0 {
 		return nil
 	}
 	effect := "it counts them as its target's, and multiplies its ratio by too many pods: it can grow while under its target"
 	if failure := h.failure(); failure != nil && failure.Reason == ambiguousSelector {
 		effect = "another HPA selects the same pods, so both have stopped scaling"
-	} else if !slices.ContainsFunc(h.metrics, func(r metric) bool { return r.over != allReplicas }) {
+	} else if !slices.ContainsFunc(h.metrics, func(m metric) bool { return m.multipliedBy != allReplicas }) {
 		return nil
 	}
 	var workloads, pods []string
@@ -70,7 +70,7 @@ func overlap(h *hpa) *Finding {
 
 func finishedPods(h *hpa) *Finding {
 	finished := h.selected.succeeded
-	if len(finished) == 0 || !slices.ContainsFunc(h.metrics, func(r metric) bool { return r.fromPods }) {
+	if len(finished) == 0 || !slices.ContainsFunc(h.metrics, func(m metric) bool { return m.perPod }) {
 		return nil
 	}
 	return &Finding{
@@ -92,7 +92,7 @@ func firstNames(pods []*pod) []string {
 }
 
 func contestedReplicas(h *hpa) *Finding {
-	setters := h.otherSetters()
+	setters := h.otherReplicaManagers()
 	if len(setters) == 0 {
 		return nil
 	}
@@ -108,18 +108,18 @@ func contestedReplicas(h *hpa) *Finding {
 // unjustifiedReplicas finds an HPA that keeps more replicas than its ready pods
 // need. It ignores a recent rollout, unless most of the replicas are unready.
 func unjustifiedReplicas(h *hpa) *Finding {
-	justified := h.justified()
+	justified := h.justifiedReplicas()
 	if justified >= h.target.replicas || !h.fullyMeasured() {
 		return nil
 	}
-	unready := slices.DeleteFunc(slices.Clone(h.own), func(p *pod) bool { return p.ready })
-	lasting := slices.ContainsFunc(unready, func(p *pod) bool { return h.now.Sub(p.CreationTimestamp.Time) > startTime })
-	if !lasting && 2*len(unready) <= len(h.own) {
+	unready := slices.DeleteFunc(slices.Clone(h.ownPods), func(p *pod) bool { return p.ready })
+	lasting := slices.ContainsFunc(unready, func(p *pod) bool { return h.now.Sub(p.CreationTimestamp.Time) > maxStartupTime })
+	if !lasting && 2*len(unready) <= len(h.ownPods) {
 		return nil
 	}
 	states := make([]string, len(h.metrics))
-	for i, r := range h.metrics {
-		states[i] = r.String()
+	for i, m := range h.metrics {
+		states[i] = m.String()
 	}
 	return &Finding{
 		Severity: Wastes,
@@ -131,10 +131,10 @@ func unjustifiedReplicas(h *hpa) *Finding {
 	}
 }
 
-// inactive reports a failure of the HPA controller that no other check explains.
-func inactive(h *hpa) *Finding {
+// inactiveHPA reports a failure of the HPA controller that no other check explains.
+func inactiveHPA(h *hpa) *Finding {
 	failure := h.failure()
-	if failure == nil || h.target.replicas <= h.minReplicas() || missingRequests(h) != nil || failure.Reason == ambiguousSelector && overlap(h) != nil {
+	if failure == nil || h.target.replicas <= h.minReplicas() || missingRequests(h) != nil || failure.Reason == ambiguousSelector && overlappingSelector(h) != nil {
 		return nil
 	}
 	return &Finding{
@@ -144,27 +144,27 @@ func inactive(h *hpa) *Finding {
 	}
 }
 
-// roundingBand finds an HPA that is under its target by more than the tolerance,
-// and stays only because its proposal is rounded up to the count that it has.
-func roundingBand(h *hpa) *Finding {
+// keptByRounding finds an HPA whose metrics are under their targets by more than the tolerance,
+// but that does not shrink, because the desired replicas round up to the current count.
+func keptByRounding(h *hpa) *Finding {
 	replicas, tolerance := h.target.replicas, h.downTolerance()
 	// With other pods in the count, the thresholds would be wrong.
-	clean := len(h.own) == int(replicas) && len(h.selected.live) == len(h.own) && len(h.selected.succeeded) == 0
-	if !clean || !h.fullyMeasured() || replicas <= max(h.minReplicas(), 1) || h.scaleDownDisabled() {
+	onlyOwnPods := len(h.ownPods) == int(replicas) && len(h.selected.live) == len(h.ownPods) && len(h.selected.succeeded) == 0
+	if !onlyOwnPods || !h.fullyMeasured() || replicas <= max(h.minReplicas(), 1) || h.scaleDownDisabled() {
 		return nil
 	}
 	var states, conditions, fixes []string
-	for _, r := range h.metrics {
-		if r.ratio() >= 1-tolerance || h.measured(r) != replicas {
+	for _, m := range h.metrics {
+		if m.ratio() >= 1-tolerance || h.measuredPods(m) != replicas {
 			return nil
 		}
-		if r.shrinks(replicas, tolerance) {
+		if m.shrinks(replicas, tolerance) {
 			continue
 		}
-		current, target := r.thresholds(replicas, tolerance)
-		states = append(states, r.String())
-		conditions = append(conditions, fmt.Sprintf("%s is %s or less, or the target is %s or more", r.name, r.show(current, math.Floor), r.show(target, math.Ceil)))
-		fixes = append(fixes, fmt.Sprintf("raise the target for %s to %s", r.name, r.show(target, math.Ceil)))
+		current, target := m.thresholds(replicas, tolerance)
+		states = append(states, m.String())
+		conditions = append(conditions, fmt.Sprintf("%s is %s or less, or the target is %s or more", m.name, m.formatValue(current, math.Floor), m.formatValue(target, math.Ceil)))
+		fixes = append(fixes, fmt.Sprintf("raise the target for %s to %s", m.name, m.formatValue(target, math.Ceil)))
 	}
 	if len(states) == 0 {
 		return nil
@@ -188,7 +188,7 @@ func (h *hpa) failure() *autoscalingv2.HorizontalPodAutoscalerCondition {
 }
 
 func (h *hpa) fullyMeasured() bool {
-	return len(h.metrics) > 0 && h.failure() == nil && !slices.ContainsFunc(h.metrics, func(r metric) bool { return !r.known })
+	return len(h.metrics) > 0 && h.failure() == nil && !slices.ContainsFunc(h.metrics, func(m metric) bool { return !m.known })
 }
 
 func (h *hpa) scaleDownRules() autoscalingv2.HPAScalingRules {

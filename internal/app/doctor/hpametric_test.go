@@ -32,7 +32,7 @@ func TestThresholdsAreTheEdgesOfTheBand(t *testing.T) {
 func TestThresholdsInBytesAreRoundedToTheirSafeSide(t *testing.T) {
 	r := metric{}.withValues(new(resource.MustParse("1000Mi")), new(resource.MustParse("701Mi")))
 	use, target := r.thresholds(3, defaultTolerance)
-	if use, target := r.show(use, math.Floor), r.show(target, math.Ceil); use != "666Mi" || target != "1052Mi" {
+	if use, target := r.formatValue(use, math.Floor), r.formatValue(target, math.Ceil); use != "666Mi" || target != "1052Mi" {
 		t.Errorf("got %s and %s, want 666Mi and 1052Mi", use, target)
 	}
 }

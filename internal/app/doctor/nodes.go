@@ -18,8 +18,8 @@ import (
 const (
 	// listingLag is how long a new instance may be missing from the status.
 	listingLag = 3 * time.Minute
-	// keepAnnotation marks a node that is meant to stay.
-	keepAnnotation = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+	// scaleDownDisabledAnnotation marks a node that is meant to stay.
+	scaleDownDisabledAnnotation = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 
 	// See removeOldUnregisteredNodes in the autoscaler's core/static_autoscaler.go.
 	deletesUnregistered = "the autoscaler deletes an instance that it cannot match to a Node after 15 minutes"
@@ -115,16 +115,16 @@ func (s *snapshot) olderThan(node *corev1.Node, age time.Duration) bool {
 }
 
 func (s *snapshot) unmanaged(unmatched []*corev1.Node) []Finding {
-	// While pools are missing, their nodes only repeat another finding.
+	// While pools are missing, their nodes look unmanaged, and another finding already reports the cause.
 	if len(s.status.Pools) == 0 || len(s.status.Faults) > 0 {
 		return nil
 	}
 	var names []string
 	for _, node := range unmatched {
 		scheme, _, _ := strings.Cut(node.Spec.ProviderID, "://")
-		others := slices.ContainsFunc(externallyManagedLabels, func(label string) bool { return metav1.HasLabel(node.ObjectMeta, label) })
-		if (scheme == "aws" || scheme == "gce") && !others && node.Annotations[keepAnnotation] != "true" &&
-			!cluster.IsLeaving(node) && s.olderThan(node, listingLag) {
+		externallyManaged := slices.ContainsFunc(externallyManagedLabels, func(label string) bool { return metav1.HasLabel(node.ObjectMeta, label) })
+		if (scheme == "aws" || scheme == "gce") && !externallyManaged && node.Annotations[scaleDownDisabledAnnotation] != "true" &&
+			!cluster.IsBeingRemoved(node) && s.olderThan(node, listingLag) {
 			names = append(names, node.Name)
 		}
 	}
@@ -136,6 +136,6 @@ func (s *snapshot) unmanaged(unmatched []*corev1.Node) []Finding {
 		Problem: "no pool has an instance for " + phrase.Count(len(names), "node"),
 		Effect:  "the autoscaler never removes such a node, however idle",
 		Fix: "add the group to nodeweir's selection; if the instance has left its group, drain and delete it; " +
-			"if it is meant to stay, annotate the node " + keepAnnotation + "=true",
+			"if it is meant to stay, annotate the node " + scaleDownDisabledAnnotation + "=true",
 	}}
 }

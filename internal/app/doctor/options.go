@@ -15,7 +15,7 @@ const firstWithAllOptions = 33
 
 // unsupportedOptions finds the options that do not reach an autoscaler before firstWithAllOptions.
 func (s *snapshot) unsupportedOptions(ca *component) []Finding {
-	ignoresDaemonSets := ca.flags.is("ignore-daemonsets-utilization", true)
+	ignoresDaemonSets := ca.flags.isSetTo("ignore-daemonsets-utilization", true)
 	var zeroOrMax, daemonSets []string
 	for _, pool := range s.status.Pools {
 		if pool.Options[status.ZeroOrMaxNodeScaling] == "true" {

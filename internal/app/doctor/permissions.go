@@ -20,8 +20,8 @@ import (
 	"github.com/nodeweir/nodeweir/provider/disruption"
 )
 
-// firstWatchingDevices is the autoscaler's first minor release that cannot start without resource.k8s.io.
-const firstWatchingDevices = 35
+// firstRequiringDRA is the autoscaler's first minor release that cannot start without resource.k8s.io.
+const firstRequiringDRA = 35
 
 // An impact is how bad a problem is, and what it causes.
 type impact struct {
@@ -36,12 +36,12 @@ type permission struct {
 	impact          impact
 }
 
-// without returns the permissions whose absence has this impact.
-func (l impact) without(verbs string, in ref, resources ...string) []permission {
+// ifDenied returns a permission for each verb on each resource. Each has this impact if it is denied.
+func (i impact) ifDenied(verbs string, in ref, resources ...string) []permission {
 	var permissions []permission
 	for _, resource := range resources {
 		for verb := range strings.FieldsSeq(verbs) {
-			permissions = append(permissions, permission{verb, resource, in.namespace, in.name, l})
+			permissions = append(permissions, permission{verb, resource, in.namespace, in.name, i})
 		}
 	}
 	return permissions
@@ -57,13 +57,13 @@ var schedulerInputs = []string{
 	"csistoragecapacities.storage.k8s.io", "volumeattachments.storage.k8s.io",
 }
 
-func (p *component) neededPermissions(pools []status.Pool) []permission {
-	if !p.isAutoscaler {
-		namespace := p.flags.text("namespace", p.flags.text("n", unknown))
-		if namespace == unknown {
-			namespace = p.workload.namespace
+func (c *component) neededPermissions(pools []status.Pool) []permission {
+	if !c.isAutoscaler {
+		namespace := c.flags.valueOr("namespace", c.flags.valueOr("n", unknownValue))
+		if namespace == unknownValue {
+			namespace = c.workload.namespace
 		}
-		if len(p.flags["expander-only"]) > 0 && !p.flags.is("expander-only", false) {
+		if len(c.flags["expander-only"]) > 0 && !c.flags.isSetTo("expander-only", false) {
 			return nodeweirPermissions(namespace)
 		}
 		permissions := slices.Concat(nodeweirPermissions(namespace), providerPermissions(namespace))
@@ -74,18 +74,18 @@ func (p *component) neededPermissions(pools []status.Pool) []permission {
 	}
 	neverStarts := impact{Blocks, "the autoscaler never gets to its first loop"}
 	permissions := slices.Concat(
-		neverStarts.without("list watch", clusterWide, schedulerInputs...),
-		neverStarts.without("list watch", clusterWide,
+		neverStarts.ifDenied("list watch", clusterWide, schedulerInputs...),
+		neverStarts.ifDenied("list watch", clusterWide,
 			"services", "replicationcontrollers", "replicasets.apps", "statefulsets.apps", "jobs.batch", "poddisruptionbudgets.policy"),
-		impact{Blocks, "the autoscaler cannot taint a node, so it removes none"}.without("update", clusterWide, "nodes"),
-		impact{Blocks, "the autoscaler cannot drain a node, so it removes only empty ones"}.without("create", clusterWide, "pods/eviction"),
+		impact{Blocks, "the autoscaler cannot taint a node, so it removes none"}.ifDenied("update", clusterWide, "nodes"),
+		impact{Blocks, "the autoscaler cannot drain a node, so it removes only empty ones"}.ifDenied("create", clusterWide, "pods/eviction"),
 	)
-	if release, err := p.release(); err == nil && release.Minor() >= firstWatchingDevices {
-		permissions = append(permissions, neverStarts.without("list watch", clusterWide,
+	if release, err := c.release(); err == nil && release.Minor() >= firstRequiringDRA {
+		permissions = append(permissions, neverStarts.ifDenied("list watch", clusterWide,
 			"resourceslices.resource.k8s.io", "resourceclaims.resource.k8s.io", "deviceclasses.resource.k8s.io")...)
 	}
-	if lease, elects := p.lease(); elects {
-		permissions = append(permissions, neverStarts.without("get update", lease, "leases.coordination.k8s.io")...)
+	if lease, elects := c.lease(); elects {
+		permissions = append(permissions, neverStarts.ifDenied("get update", lease, "leases.coordination.k8s.io")...)
 	}
 	return permissions
 }
@@ -93,21 +93,21 @@ func (p *component) neededPermissions(pools []status.Pool) []permission {
 func nodeweirPermissions(namespace string) []permission {
 	named := func(name string) ref { return ref{namespace: namespace, name: name} }
 	return slices.Concat(
-		impact{Wastes, "the guard allows every scale-up"}.without("list watch", clusterWide, schedulerInputs...),
-		impact{Warning, "pods get no Event when the guard holds them"}.without("create patch", clusterWide, "events"),
-		impact{Warning, "nodeweir cannot make the ConfigMaps for its status and templates"}.without("create", named(""), "configmaps"),
-		impact{Warning, "learned templates are lost at each restart"}.without("get update", named(state.TemplatesName), "configmaps"),
-		impact{Warning, "nodeweir's commands cannot see its state"}.without("get update", named(state.StatusName), "configmaps"),
-		impact{Warning, "nodeweir pause has no effect"}.without("get", named(state.PauseName), "configmaps"),
+		impact{Wastes, "the guard allows every scale-up"}.ifDenied("list watch", clusterWide, schedulerInputs...),
+		impact{Warning, "pods get no Event when the guard holds them"}.ifDenied("create patch", clusterWide, "events"),
+		impact{Warning, "nodeweir cannot make the ConfigMaps for its status and templates"}.ifDenied("create", named(""), "configmaps"),
+		impact{Warning, "learned templates are lost at each restart"}.ifDenied("get update", named(state.TemplatesName), "configmaps"),
+		impact{Warning, "nodeweir's commands cannot see its state"}.ifDenied("get update", named(state.StatusName), "configmaps"),
+		impact{Warning, "nodeweir pause has no effect"}.ifDenied("get", named(state.PauseName), "configmaps"),
 	)
 }
 
 func providerPermissions(namespace string) []permission {
 	noDemand := impact{Warning, "no node is added for a pod that fits only a pool that the autoscaler misjudges"}
 	return slices.Concat(
-		noDemand.without("list", clusterWide, "events"),
-		noDemand.without("get", ref{namespace: namespace}, "pods"),
-		noDemand.without("get update", ref{namespace: namespace, name: state.DemandName}, "configmaps"),
+		noDemand.ifDenied("list", clusterWide, "events"),
+		noDemand.ifDenied("get", ref{namespace: namespace}, "pods"),
+		noDemand.ifDenied("get update", ref{namespace: namespace, name: state.DemandName}, "configmaps"),
 	)
 }
 
@@ -116,30 +116,30 @@ func drainPermissions(namespace string) []permission {
 	const leases = "leases.coordination.k8s.io"
 	noDrain := impact{Wastes, "maxNodeAge and consolidateAfter replace no node"}
 	return slices.Concat(
-		noDrain.without("create", ref{namespace: namespace}, leases),
-		noDrain.without("get update", ref{namespace: namespace, name: disruption.LeaseName}, leases),
-		noDrain.without("patch", clusterWide, "nodes"),
-		noDrain.without("create", clusterWide, "pods/eviction"),
-		noDrain.without("list", clusterWide, "poddisruptionbudgets.policy"),
-		impact{Wastes, "maxNodeAge and consolidateAfter replace no node that runs a pod of theirs"}.without("get", clusterWide,
+		noDrain.ifDenied("create", ref{namespace: namespace}, leases),
+		noDrain.ifDenied("get update", ref{namespace: namespace, name: disruption.LeaseName}, leases),
+		noDrain.ifDenied("patch", clusterWide, "nodes"),
+		noDrain.ifDenied("create", clusterWide, "pods/eviction"),
+		noDrain.ifDenied("list", clusterWide, "poddisruptionbudgets.policy"),
+		impact{Wastes, "maxNodeAge and consolidateAfter replace no node that runs a pod of theirs"}.ifDenied("get", clusterWide,
 			"replicasets.apps", "statefulsets.apps", "jobs.batch", "replicationcontrollers"),
 	)
 }
 
 // deniedPermissions asks the API server with SubjectAccessReviews, which store nothing.
-func deniedPermissions(ctx context.Context, client kubernetes.Interface, p *component, needed []permission) listResult[permission] {
-	if p.account == "" {
-		return listResult[permission]{err: fmt.Errorf("%s uses a kubeconfig and not its ServiceAccount, so its permissions are unknown", p.workload)}
+func deniedPermissions(ctx context.Context, client kubernetes.Interface, c *component, needed []permission) listResult[permission] {
+	if c.serviceAccount == "" {
+		return listResult[permission]{err: fmt.Errorf("%s uses a kubeconfig and not its ServiceAccount, so its permissions are unknown", c.workload)}
 	}
-	permissions := slices.DeleteFunc(needed, func(r permission) bool { return r.namespace == unknown || r.name == unknown })
+	permissions := slices.DeleteFunc(needed, func(perm permission) bool { return perm.namespace == unknownValue || perm.name == unknownValue })
 	allowed := make([]bool, len(permissions))
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	requests, ctx := errgroup.WithContext(ctx)
 	requests.SetLimit(concurrentRequests)
-	for i, r := range permissions {
+	for i, perm := range permissions {
 		requests.Go(func() error {
-			review, err := client.AuthorizationV1().SubjectAccessReviews().Create(ctx, r.review(p), metav1.CreateOptions{})
+			review, err := client.AuthorizationV1().SubjectAccessReviews().Create(ctx, perm.review(c), metav1.CreateOptions{})
 			allowed[i] = err == nil && review.Status.Allowed
 			return err
 		})
@@ -148,34 +148,34 @@ func deniedPermissions(ctx context.Context, client kubernetes.Interface, p *comp
 		return listResult[permission]{err: fmt.Errorf("cannot review the permissions of ServiceAccounts: %w", err)}
 	}
 	var denied listResult[permission]
-	for i, r := range permissions {
+	for i, perm := range permissions {
 		if !allowed[i] {
-			denied.items = append(denied.items, r)
+			denied.items = append(denied.items, perm)
 		}
 	}
 	return denied
 }
 
-func (r permission) review(p *component) *authorizationv1.SubjectAccessReview {
-	resource, subresource, _ := strings.Cut(r.resource, "/")
+func (perm permission) review(c *component) *authorizationv1.SubjectAccessReview {
+	resource, subresource, _ := strings.Cut(perm.resource, "/")
 	resource, group, _ := strings.Cut(resource, ".")
 	return &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
-		User:   serviceaccount.MakeUsername(p.workload.namespace, p.account),
-		Groups: append(serviceaccount.MakeGroupNames(p.workload.namespace), user.AllAuthenticated),
+		User:   serviceaccount.MakeUsername(c.workload.namespace, c.serviceAccount),
+		Groups: append(serviceaccount.MakeGroupNames(c.workload.namespace), user.AllAuthenticated),
 		ResourceAttributes: &authorizationv1.ResourceAttributes{
-			Verb: r.verb, Group: group, Resource: resource, Subresource: subresource, Namespace: r.namespace, Name: r.name,
+			Verb: perm.verb, Group: group, Resource: resource, Subresource: subresource, Namespace: perm.namespace, Name: perm.name,
 		},
 	}}
 }
 
-func (r permission) object() string {
+func (perm permission) object() string {
 	switch {
-	case r.name != "":
-		return fmt.Sprintf("%s named %s in namespace %s", r.resource, r.name, r.namespace)
-	case r.namespace != "":
-		return fmt.Sprintf("%s in namespace %s", r.resource, r.namespace)
+	case perm.name != "":
+		return fmt.Sprintf("%s named %s in namespace %s", perm.resource, perm.name, perm.namespace)
+	case perm.namespace != "":
+		return fmt.Sprintf("%s in namespace %s", perm.resource, perm.namespace)
 	}
-	return r.resource
+	return perm.resource
 }
 
 func kubernetesPermissions(s *snapshot) ([]Finding, error) {
@@ -185,15 +185,15 @@ func kubernetesPermissions(s *snapshot) ([]Finding, error) {
 		components = append([]*component{ca}, components...)
 	}
 	var findings []Finding
-	for _, p := range components {
-		err = cmp.Or(err, p.denied.err)
-		findings = append(findings, p.permissionFindings()...)
+	for _, c := range components {
+		err = cmp.Or(err, c.denied.err)
+		findings = append(findings, c.permissionFindings()...)
 	}
 	return findings, err
 }
 
 // permissionFindings returns a finding for each impact and set of denied verbs.
-func (p *component) permissionFindings() []Finding {
+func (c *component) permissionFindings() []Finding {
 	type object struct {
 		impact impact
 		name   string
@@ -203,8 +203,8 @@ func (p *component) permissionFindings() []Finding {
 		text   string
 	}
 	var verbsByObject phrase.Grouping[object]
-	for _, r := range p.denied.items {
-		verbsByObject.Add(object{r.impact, r.object()}, r.verb)
+	for _, perm := range c.denied.items {
+		verbsByObject.Add(object{perm.impact, perm.object()}, perm.verb)
 	}
 	var objectsByVerbs phrase.Grouping[verbs]
 	for o, denied := range verbsByObject.All() {
@@ -213,9 +213,9 @@ func (p *component) permissionFindings() []Finding {
 	var findings []Finding
 	for v, objects := range objectsByVerbs.All() {
 		findings = append(findings, Finding{
-			Severity: v.impact.severity, Object: ref{"ServiceAccount", p.workload.namespace, p.account}.String(),
+			Severity: v.impact.severity, Object: ref{"ServiceAccount", c.workload.namespace, c.serviceAccount}.String(),
 			Problem: fmt.Sprintf("it may not %s %s", v.text, strings.Join(objects, ", ")),
-			Effect:  v.impact.effect, Fix: fmt.Sprintf("grant that in a role that is bound to it; %s runs as it", p.workload),
+			Effect:  v.impact.effect, Fix: fmt.Sprintf("grant that in a role that is bound to it; %s runs as it", c.workload),
 		})
 	}
 	return findings

@@ -13,11 +13,11 @@ import (
 	"github.com/nodeweir/nodeweir/internal/phrase"
 )
 
-// A podIndex matches selectors without a pass over the pods for each: it tries
-// only those that have a selector's rarest label, and each selector only once.
+// A podIndex matches selectors without scanning every pod for each one. It tests only
+// the pods that have the selector's rarest label, and caches the result for each selector.
 type podIndex struct {
 	byLabel    map[indexKey][]*pod
-	selections map[[2]string]*selection
+	bySelector map[[2]string]*matchedPods
 }
 
 // An indexKey is a label in a namespace. With anyValue it matches every value of
@@ -28,7 +28,7 @@ type indexKey struct {
 }
 
 func newPodIndex(pods []*pod) *podIndex {
-	index := &podIndex{byLabel: map[indexKey][]*pod{}, selections: map[[2]string]*selection{}}
+	index := &podIndex{byLabel: map[indexKey][]*pod{}, bySelector: map[[2]string]*matchedPods{}}
 	add := func(under indexKey, p *pod) { index.byLabel[under] = append(index.byLabel[under], p) }
 	for _, p := range pods {
 		add(indexKey{namespace: p.Namespace}, p)
@@ -40,18 +40,18 @@ func newPodIndex(pods []*pod) *podIndex {
 	return index
 }
 
-func (index *podIndex) selection(namespace string, selector labels.Selector) *selection {
+func (index *podIndex) match(namespace string, selector labels.Selector) *matchedPods {
 	key := [2]string{namespace, selector.String()}
-	if index.selections[key] == nil {
-		matched := &selection{byWorkload: map[ref][]*pod{}, missing: map[requestKey]string{}}
+	if index.bySelector[key] == nil {
+		matched := &matchedPods{byWorkload: map[ref][]*pod{}, missing: map[requestKey]string{}}
 		for _, p := range index.candidates(namespace, selector) {
 			if selector.Matches(labels.Set(p.Labels)) {
 				matched.add(p)
 			}
 		}
-		index.selections[key] = matched
+		index.bySelector[key] = matched
 	}
-	return index.selections[key]
+	return index.bySelector[key]
 }
 
 func (index *podIndex) candidates(namespace string, selector labels.Selector) []*pod {
@@ -87,19 +87,20 @@ func total(lists [][]*pod) int {
 	return sum
 }
 
-// A selection is the pods that a selector matches, as the HPA controller sorts them.
-type selection struct {
+// matchedPods are the pods that a selector matches, grouped by how the HPA controller treats them.
+type matchedPods struct {
 	// all includes failed and terminating pods, whose usage the controller drops.
 	all       []*pod
 	succeeded []*pod
-	// live are the rest. workloads are the keys of byWorkload, in the pods' order.
+	// live are the pods that are neither finished nor terminating. workloads are the keys of
+	// byWorkload, in the pods' order.
 	live       []*pod
 	workloads  []ref
 	byWorkload map[ref][]*pod
 	missing    map[requestKey]string
 }
 
-func (s *selection) add(p *pod) {
+func (s *matchedPods) add(p *pod) {
 	s.all = append(s.all, p)
 	switch {
 	case p.DeletionTimestamp != nil, p.Status.Phase == corev1.PodFailed:
@@ -113,16 +114,16 @@ func (s *selection) add(p *pod) {
 	}
 }
 
-// of returns a target's live pods. A custom kind may own its pods through any
-// other, so it gets all but those that no controller or a Job has made.
-func (s *selection) of(target ref) []*pod {
+// podsOf returns a target's live pods. A custom kind may own its pods indirectly, through any other
+// kind. So if it owns none directly, it gets every matched pod except bare pods and the pods of Jobs.
+func (s *matchedPods) podsOf(target ref) []*pod {
 	if builtIn(target) || s.byWorkload[target] != nil {
 		return s.byWorkload[target]
 	}
 	return slices.DeleteFunc(slices.Clone(s.live), func(p *pod) bool { return !s.belongs(p.workload, target) })
 }
 
-func (s *selection) belongs(workload, target ref) bool {
+func (s *matchedPods) belongs(workload, target ref) bool {
 	if builtIn(target) || s.byWorkload[target] != nil {
 		return workload == target
 	}
@@ -140,23 +141,23 @@ type requestKey struct {
 
 // describeMissing describes a pod that lacks the request, or returns "". One such
 // pod is enough to fail the metric.
-func (s *selection) describeMissing(n requestKey) string {
-	if _, known := s.missing[n]; !known {
-		s.missing[n] = ""
+func (s *matchedPods) describeMissing(key requestKey) string {
+	if _, known := s.missing[key]; !known {
+		s.missing[key] = ""
 		for _, p := range s.all {
-			if fault := n.missingIn(p); fault != "" {
-				s.missing[n] = fmt.Sprintf("pod %s %s", p.Name, fault)
+			if fault := key.missingIn(p); fault != "" {
+				s.missing[key] = fmt.Sprintf("pod %s %s", p.Name, fault)
 				break
 			}
 		}
 	}
-	return s.missing[n]
+	return s.missing[key]
 }
 
-func (n requestKey) missingIn(p *pod) string {
-	if n.container == "" && resourcehelper.IsPodLevelRequestsSet(p.Pod) {
-		if _, has := resourcehelper.PodRequests(p.Pod, resourcehelper.PodResourcesOptions{})[n.resource]; !has {
-			return fmt.Sprintf("requests no %s", n.resource)
+func (k requestKey) missingIn(p *pod) string {
+	if k.container == "" && resourcehelper.IsPodLevelRequestsSet(p.Pod) {
+		if _, has := resourcehelper.PodRequests(p.Pod, resourcehelper.PodResourcesOptions{})[k.resource]; !has {
+			return fmt.Sprintf("requests no %s", k.resource)
 		}
 		return ""
 	}
@@ -164,19 +165,19 @@ func (n requestKey) missingIn(p *pod) string {
 	found := false
 	var without []string
 	for _, c := range slices.Concat(p.Spec.Containers, sidecars) {
-		if n.container != "" && n.container != c.Name {
+		if k.container != "" && k.container != c.Name {
 			continue
 		}
 		found = true
-		if _, has := c.Resources.Requests[n.resource]; !has {
+		if _, has := c.Resources.Requests[k.resource]; !has {
 			without = append(without, c.Name)
 		}
 	}
 	switch {
 	case !found:
-		return "has no container " + n.container
+		return "has no container " + k.container
 	case len(without) > 0:
-		return fmt.Sprintf("requests no %s for %s", n.resource, phrase.Named("container", without))
+		return fmt.Sprintf("requests no %s for %s", k.resource, phrase.Named("container", without))
 	}
 	return ""
 }

@@ -38,7 +38,7 @@ func TestTheIndexAgreesWithAPassOverEveryPod(t *testing.T) {
 				want.Insert(p)
 			}
 		}
-		if got := index.selection("x", selector).all; len(got) != want.Len() || !want.HasAll(got...) {
+		if got := index.match("x", selector).all; len(got) != want.Len() || !want.HasAll(got...) {
 			t.Fatalf("%s matches %d pods, and the index found %d", selector, want.Len(), len(got))
 		}
 	}

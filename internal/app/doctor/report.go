@@ -67,26 +67,26 @@ type Skipped struct {
 func worstFirst(a, b Finding) int {
 	return cmp.Or(
 		cmp.Compare(slices.Index(severities, a.Severity), slices.Index(severities, b.Severity)),
-		cmp.Compare(b.ExcessReplicas.size(), a.ExcessReplicas.size()))
+		cmp.Compare(b.ExcessReplicas.weight(), a.ExcessReplicas.weight()))
 }
 
-// size weighs memory against CPU as general-purpose machines do, at 4 GiB a CPU.
-// Findings that are not about an HPA concern entire nodes, and come first.
-func (h *ExcessReplicas) size() int64 {
+// weight orders findings by their excess requests. It counts 4 GiB of memory as one CPU, as in general-purpose
+// machines. A finding that is not about an HPA concerns entire nodes, so it has the highest weight.
+func (e *ExcessReplicas) weight() int64 {
 	const bytesPerMilliCPU, wholeNodes = 4 << 30 / 1000, 1 << 62
-	if h == nil {
+	if e == nil {
 		return wholeNodes
 	}
-	return h.MilliCPU + h.MemoryBytes/bytesPerMilliCPU
+	return e.MilliCPU + e.MemoryBytes/bytesPerMilliCPU
 }
 
-func (h *ExcessReplicas) String() string {
-	if h.Replicas == 0 {
+func (e *ExcessReplicas) String() string {
+	if e.Replicas == 0 {
 		return "no extra replica at present"
 	}
-	return fmt.Sprintf("%s, requesting %s CPU and %s of memory", phrase.Count(h.Replicas, "replica"),
-		resource.NewMilliQuantity(h.MilliCPU, resource.DecimalSI),
-		phrase.Amount(corev1.ResourceMemory, *resource.NewQuantity(h.MemoryBytes, resource.BinarySI)))
+	return fmt.Sprintf("%s, requesting %s CPU and %s of memory", phrase.Count(e.Replicas, "replica"),
+		resource.NewMilliQuantity(e.MilliCPU, resource.DecimalSI),
+		phrase.Amount(corev1.ResourceMemory, *resource.NewQuantity(e.MemoryBytes, resource.BinarySI)))
 }
 
 // Count returns the number of findings of a severity.

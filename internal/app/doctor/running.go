@@ -17,19 +17,19 @@ const maxCallGap = 5 * time.Minute
 
 var errPreview = errors.New("pool flags were given, so no installed nodeweir was asked")
 
-// running checks that the autoscaler and nodeweir both run, and that the autoscaler calls nodeweir.
-func running(s *snapshot) ([]Finding, error) {
+// componentsRunning checks that the autoscaler and nodeweir both run, and that the autoscaler calls nodeweir.
+func componentsRunning(s *snapshot) ([]Finding, error) {
 	var findings []Finding
 	ca, err := s.autoscaler()
-	if ca != nil && ca.running == 0 {
-		findings = append(findings, ca.stopped(impact{Blocks, "no pool grows or shrinks"}))
+	if ca != nil && ca.runningReplicas == 0 {
+		findings = append(findings, ca.notRunningFinding(impact{Blocks, "no pool grows or shrinks"}))
 	}
 	if errors.Is(err, errNoAutoscaler) {
 		err = nil
 	}
-	for _, p := range s.nodeweirs {
-		if p.running == 0 && err == nil {
-			findings = append(findings, p.stopped(withoutNodeweir(ca != nil && ca.provider() != externalProvider)))
+	for _, c := range s.nodeweirs {
+		if c.runningReplicas == 0 && err == nil {
+			findings = append(findings, c.notRunningFinding(impactOfNodeweirOutage(ca != nil && ca.provider() != externalProvider)))
 		}
 	}
 	if len(findings) > 0 || s.status.Server == nil {
@@ -42,36 +42,36 @@ func running(s *snapshot) ([]Finding, error) {
 	return findings, err
 }
 
-func withoutNodeweir(expanderOnly bool) impact {
+func impactOfNodeweirOutage(expanderOnly bool) impact {
 	if expanderOnly {
 		return impact{Wastes, "every scale-up goes ahead unguarded"}
 	}
 	return impact{Blocks, "the autoscaler has no provider, so no pool grows or shrinks"}
 }
 
-func (p *component) stopped(l impact) Finding {
+func (c *component) notRunningFinding(outage impact) Finding {
 	name := "nodeweir"
-	if p.isAutoscaler {
+	if c.isAutoscaler {
 		name = "Cluster Autoscaler"
 	}
 	return Finding{
-		Severity: l.severity, Object: p.workload.String(), Problem: fmt.Sprintf("%s is not running: %s", name, p.notRunning), Effect: l.effect,
-		Fix: fmt.Sprintf("see its log, if it has one, and: kubectl -n %s describe pod %s", p.workload.namespace, p.workload.name),
+		Severity: outage.severity, Object: c.workload.String(), Problem: fmt.Sprintf("%s is not running: %s", name, c.notRunningReason), Effect: outage.effect,
+		Fix: fmt.Sprintf("see its log, if it has one, and: kubectl -n %s describe pod %s", c.workload.namespace, c.workload.name),
 	}
 }
 
 func (s *snapshot) unresponsive() *Finding {
 	server := s.status.Server
-	l := withoutNodeweir(server.ExpanderOnly)
+	outage := impactOfNodeweirOutage(server.ExpanderOnly)
 	sinceCall := s.status.Time.Sub(slices.MaxFunc([]time.Time{server.LastCall, server.Started}, time.Time.Compare))
 	switch {
 	case s.status.Stale(s.now):
 		return &Finding{
-			Severity: l.severity, Problem: fmt.Sprintf("it last reported %s ago", phrase.Age(s.now.Sub(s.status.Time))),
-			Effect: "if it has stopped, " + l.effect, Fix: "see its pod and its log; if it was uninstalled, delete its ConfigMap nodeweir-status",
+			Severity: outage.severity, Problem: fmt.Sprintf("it last reported %s ago", phrase.Age(s.now.Sub(s.status.Time))),
+			Effect: "if it has stopped, " + outage.effect, Fix: "see its pod and its log; if it was uninstalled, delete its ConfigMap nodeweir-status",
 		}
 	case !server.Ready:
-		return &Finding{Severity: l.severity, Problem: "it is not ready", Effect: l.effect, Fix: "fix the other findings, and see its log"}
+		return &Finding{Severity: outage.severity, Problem: "it is not ready", Effect: outage.effect, Fix: "fix the other findings, and see its log"}
 	case server.LastCall.IsZero() && s.pods.err == nil && len(s.autoscalers) == 0 && !server.ExpanderOnly:
 		return &Finding{
 			Severity: Blocks, Problem: "no Cluster Autoscaler runs in this cluster, and none has called from elsewhere",

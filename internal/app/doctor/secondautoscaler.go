@@ -23,10 +23,10 @@ func secondAutoscaler(s *snapshot) ([]Finding, error) {
 		return nil, err
 	}
 	var findings []Finding
-	if _, elects := own.lease(); !elects && own.running > 1 {
+	if _, elects := own.lease(); !elects && own.runningReplicas > 1 {
 		findings = append(findings, Finding{
 			Severity: Blocks, Object: own.workload.String(),
-			Problem: fmt.Sprintf("%d of its pods run with --leader-elect=false", own.running),
+			Problem: fmt.Sprintf("%d of its pods run with --leader-elect=false", own.runningReplicas),
 			Effect:  conflictEffect, Fix: "remove the flag, or run one replica",
 		})
 	}
@@ -66,9 +66,9 @@ func (s *snapshot) sharedPools(own, other *component) (shared []string, known bo
 	if s.statusErr != nil {
 		return nil, false
 	}
-	names, prefixes, known := other.selection()
+	names, prefixes, known := other.selectedGroups()
 	// A ConfigMap that both write shows only the groups of whichever wrote last.
-	if !known && other.groups.err == nil && other.statusMap() != own.statusMap() {
+	if !known && other.groups.err == nil && other.statusConfigMap() != own.statusConfigMap() {
 		names, known = append(names, other.groups.items...), true
 	}
 	selected := sets.New(names...)
@@ -81,18 +81,18 @@ func (s *snapshot) sharedPools(own, other *component) (shared []string, known bo
 	return shared, known
 }
 
-// selection returns the groups that an autoscaler's flags select. The answer is
+// selectedGroups returns the groups that an autoscaler's flags select. The answer is
 // complete unless it selects by tag or has an external provider.
-func (p *component) selection() (names, prefixes []string, complete bool) {
-	complete = p.provider() != externalProvider && p.provider() != unknown
-	for _, spec := range p.flags["nodes"] {
+func (c *component) selectedGroups() (names, prefixes []string, complete bool) {
+	complete = c.provider() != externalProvider && c.provider() != unknownValue
+	for _, spec := range c.flags["nodes"] {
 		if parts := strings.SplitN(spec, ":", 3); len(parts) == 3 {
 			names = append(names, path.Base(parts[2]))
 		} else {
 			complete = false
 		}
 	}
-	for _, spec := range p.flags["node-group-auto-discovery"] {
+	for _, spec := range c.flags["node-group-auto-discovery"] {
 		_, rest, byPrefix := strings.Cut(spec, "namePrefix=")
 		if prefix, _, _ := strings.Cut(rest, ","); byPrefix {
 			prefixes = append(prefixes, prefix)
@@ -105,7 +105,7 @@ func (p *component) selection() (names, prefixes []string, complete bool) {
 func groupsOf(ctx context.Context, client kubernetes.Interface, ca *component) listResult[string] {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	name := ca.statusMap()
+	name := ca.statusConfigMap()
 	configMap, err := client.CoreV1().ConfigMaps(name.namespace).Get(ctx, name.name, metav1.GetOptions{})
 	if err != nil {
 		return listResult[string]{err: err}

@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	// requestTimeout bounds each request, so that a kind which hangs is skipped.
+	// requestTimeout bounds each request, so that a list that hangs only skips the checks that need it.
 	requestTimeout = 30 * time.Second
 	// concurrentRequests bounds the reads that are made an object at a time.
 	concurrentRequests = 16
@@ -37,19 +37,19 @@ type snapshot struct {
 	statusErr     error
 	budgetsErr    error
 
-	pods         listResult[*pod]
-	nodes        listResult[*corev1.Node]
-	volumes      listResult[*corev1.PersistentVolume]
-	classes      listResult[*storagev1.StorageClass]
-	csiDrivers   listResult[*storagev1.CSIDriver]
-	csiNodes     listResult[string]
-	deployments  listResult[*appsv1.Deployment]
-	statefulSets listResult[*appsv1.StatefulSet]
-	hpas         listResult[*hpa]
+	pods           listResult[*pod]
+	nodes          listResult[*corev1.Node]
+	volumes        listResult[*corev1.PersistentVolume]
+	storageClasses listResult[*storagev1.StorageClass]
+	csiDrivers     listResult[*storagev1.CSIDriver]
+	csiNodes       listResult[string]
+	deployments    listResult[*appsv1.Deployment]
+	statefulSets   listResult[*appsv1.StatefulSet]
+	hpas           listResult[*hpa]
 
 	// autoscalers starts with the one that uses nodeweir, if there is one.
 	autoscalers, nodeweirs []*component
-	// members are the nodes of each pool, by its ID, and poolOf the reverse, by node name.
+	// members has each pool's nodes, by pool ID. poolOf has each node's pool, by node name.
 	members map[string][]member
 	poolOf  map[string]*status.Pool
 	podsOn  map[string][]*corev1.Pod
@@ -95,7 +95,7 @@ func (s *snapshot) listAll(ctx context.Context, client kubernetes.Interface) {
 	lists.Go(func() { s.nodes = list(ctx, "nodes", core.Nodes().List, stripNode) })
 	lists.Go(func() { s.volumes = list(ctx, "persistentvolumes", core.PersistentVolumes().List, stripVolume) })
 	lists.Go(func() {
-		s.classes = list(ctx, "storageclasses", client.StorageV1().StorageClasses().List, unchanged[*storagev1.StorageClass])
+		s.storageClasses = list(ctx, "storageclasses", client.StorageV1().StorageClasses().List, unchanged[*storagev1.StorageClass])
 	})
 	lists.Go(func() {
 		s.csiDrivers = list(ctx, "csidrivers", client.StorageV1().CSIDrivers().List, unchanged[*storagev1.CSIDriver])

@@ -14,10 +14,10 @@ import (
 	"github.com/nodeweir/nodeweir/internal/status"
 )
 
-// copiedAfter is how long a node is Ready before the autoscaler may copy it,
+// templateCandidateAge is how long a node is Ready before the autoscaler may copy it,
 // with its taints, as its pool's template. See isNodeGoodTemplateCandidate in the
 // autoscaler's processors/nodeinfosprovider.
-const copiedAfter = time.Minute
+const templateCandidateAge = time.Minute
 
 // stuckTaints finds nodes that are kept idle by a taint that is not in their pool's template.
 func stuckTaints(s *snapshot) ([]Finding, error) {
@@ -31,7 +31,7 @@ func stuckTaints(s *snapshot) ([]Finding, error) {
 			for _, taint := range s.unexpectedTaints(pool, node) {
 				if s.olderThan(node.Node, pool.WarmUp.Duration) {
 					stuck.Add(taint.ToString(), node.Name)
-				} else if s.olderThan(node.Node, copiedAfter) && blocksPods(taint) && !s.isDeclaredStartupTaint(taint) {
+				} else if s.olderThan(node.Node, templateCandidateAge) && blocksPods(taint) && !s.isDeclaredStartupTaint(taint) {
 					slow.Add(taint.Key, node.Name)
 				}
 			}
@@ -59,7 +59,7 @@ func stuckTaints(s *snapshot) ([]Finding, error) {
 
 // unexpectedTaints returns the taints that an idle node should have lost, or never had.
 func (s *snapshot) unexpectedTaints(pool status.Pool, node member) []corev1.Taint {
-	if cluster.IsOutOfService(node.Node) || s.runsWorkloads(node.Node) {
+	if cluster.IsCordonedOrBeingRemoved(node.Node) || s.runsWorkloads(node.Node) {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint corev1.Taint) bool {

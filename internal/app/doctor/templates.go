@@ -45,7 +45,8 @@ func templateDrift(s *snapshot) ([]Finding, error) {
 
 // startedNodes returns the nodes that the pool's next node should resemble once it has started.
 func (s *snapshot) startedNodes(pool status.Pool) []*corev1.Node {
-	// A preview that could not watch the cluster has learned nothing, unlike the nodeweir that it stands for.
+	// A preview that could not watch the cluster has learned nothing from the nodes. An installed nodeweir
+	// would have, so differences in the preview's template are not reported.
 	if pool.Template == nil || s.status.Server == nil && !pool.Learned() {
 		return nil
 	}
@@ -59,8 +60,8 @@ func (s *snapshot) startedNodes(pool status.Pool) []*corev1.Node {
 	return nodes
 }
 
-// sizeDrift lets a template lie between a node's allocatable and what its static
-// pods leave, because learned templates have those deducted.
+// sizeDrift accepts any amount in the template from a node's allocatable down to what is left after
+// its static pods' requests, because learned templates have those requests subtracted.
 func (s *snapshot) sizeDrift(template *corev1.Node, nodes []*corev1.Node) []string {
 	static := make([]corev1.ResourceList, len(nodes))
 	for i, node := range nodes {
@@ -89,7 +90,7 @@ func (s *snapshot) selectedLabels() sets.Set[string] {
 	keys := sets.New[string]()
 	for _, p := range s.pods.items {
 		if !p.finished() {
-			keys.Insert(cluster.SelectedLabels(p.Pod)...)
+			keys.Insert(cluster.SelectedLabelKeys(p.Pod)...)
 		}
 	}
 	return keys.Delete(corev1.LabelHostname)
@@ -123,7 +124,7 @@ func (s *snapshot) taintDrift(template *corev1.Node, nodes []*corev1.Node) []str
 			differences = append(differences, fmt.Sprintf("taint %s is in the template and not on the nodes", taint.ToString()))
 		}
 	}
-	// On idle nodes, such a taint is one that never cleared.
+	// If no node runs a workload, an extra taint is one that was never removed, which stuckTaints reports.
 	if !slices.ContainsFunc(nodes, s.runsWorkloads) {
 		return differences
 	}

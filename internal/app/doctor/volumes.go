@@ -17,14 +17,14 @@ import (
 )
 
 func immediateBinding(s *snapshot) ([]Finding, error) {
-	if err := cmp.Or(s.classes.err, s.statefulSets.err); err != nil {
+	if err := cmp.Or(s.storageClasses.err, s.statefulSets.err); err != nil {
 		return nil, err
 	}
 	immediate := map[string]bool{}
-	for _, class := range s.classes.items {
+	for _, class := range s.storageClasses.items {
 		immediate[class.Name] = ptr.Deref(class.VolumeBindingMode, storagev1.VolumeBindingImmediate) == storagev1.VolumeBindingImmediate
 	}
-	fallback := defaultClass(s.classes.items)
+	fallback := defaultClass(s.storageClasses.items)
 
 	var users phrase.Grouping[string]
 	for _, set := range s.statefulSets.items {

@@ -25,7 +25,7 @@ type Cause struct {
 	// Message completes the sentence "It stays because".
 	Message string `json:"message"`
 	Fix     string `json:"fix"`
-	// Until is the earliest time at which it ends by itself, if it does.
+	// Until is the earliest time at which the cause ends by itself. It is zero if there is none.
 	Until time.Time `json:"until,omitzero"`
 }
 
@@ -44,7 +44,7 @@ const (
 	Timer       CauseReason = "Timer"
 )
 
-// defaultDelayAfterAdd is that of the autoscaler's --scale-down-delay-after-add.
+// defaultDelayAfterAdd is the default of the autoscaler's --scale-down-delay-after-add.
 const defaultDelayAfterAdd = 10 * time.Minute
 
 func poolCauses(n nodecost.Node, c Config) []Cause {
@@ -100,7 +100,7 @@ func minimumCauses(n nodecost.Node, now time.Time) (causes []Cause) {
 	return causes
 }
 
-func useCauses(n nodecost.Node) []Cause {
+func utilizationCauses(n nodecost.Node) []Cause {
 	use := n.Utilization()
 	if use.Low() || len(n.Pods) == 0 {
 		return nil
@@ -130,15 +130,15 @@ func roomCauses(ctx context.Context, c *cluster.Cluster, name string) (causes []
 		}
 		// The autoscaler removes a node in spite of expendable pods.
 		pods := slices.DeleteFunc(plan.RecreatedPods(snapshot.RemoveWorkload(node)), func(pod *scheduling.Pod) bool { return cluster.IsExpendable(pod.Pod) })
-		var left []string
+		var unplaced []string
 		for i, placed := range plan.Place(snapshot, pods, others) {
 			if placed == nil {
-				left = append(left, pods[i].Namespace+"/"+pods[i].Name)
+				unplaced = append(unplaced, pods[i].Namespace+"/"+pods[i].Name)
 			}
 		}
-		if len(left) > 0 {
+		if len(unplaced) > 0 {
 			causes = []Cause{{
-				Reason: NoRoom, Message: "no other node would take " + phrase.Named("pod", left),
+				Reason: NoRoom, Message: "no other node would take " + phrase.Named("pod", unplaced),
 				Fix: "lower the requests, or relax the selectors, affinities and spread rules that keep pods from other nodes",
 			}}
 		}
@@ -154,7 +154,7 @@ func timerCauses(n nodecost.Node, c Config) (causes []Cause) {
 			Fix: "wait, or change the pool's removals",
 		})
 	}
-	if until := delayAfterAdd(n, c.Status); until.After(c.Now) {
+	if until := endOfDelayAfterAdd(n, c.Status); until.After(c.Now) {
 		causes = append(causes, Cause{
 			Reason: Timer, Message: "the autoscaler removes no node so soon after a scale-up, until about " + phrase.Deadline(until, c.Now), Until: until,
 			Fix: "wait, or lower the autoscaler's --scale-down-delay-after-add",
@@ -173,8 +173,9 @@ func timerCauses(n nodecost.Node, c Config) (causes []Cause) {
 	return causes
 }
 
-// delayAfterAdd takes the newest instance for the last scale-up.
-func delayAfterAdd(n nodecost.Node, s status.Status) time.Time {
+// endOfDelayAfterAdd returns when --scale-down-delay-after-add ends. It assumes that the last
+// scale-up happened when the newest instance was created.
+func endOfDelayAfterAdd(n nodecost.Node, s status.Status) time.Time {
 	if n.Pool == nil || s.Server == nil {
 		return time.Time{}
 	}

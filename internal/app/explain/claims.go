@@ -27,7 +27,7 @@ func explainClaim(snapshot *scheduling.Snapshot, c *cluster.Cluster, namespace, 
 		return Claim{name, "does not exist", true}
 	}
 	class := volume.GetPersistentVolumeClaimClass(claim)
-	switch state := snapshot.Claim(namespace, name); {
+	switch state := snapshot.ClaimStateOf(namespace, name); {
 	case state == scheduling.ClaimBound:
 		bound, _ := c.Volume(claim.Spec.VolumeName)
 		return Claim{name, "is bound to volume " + claim.Spec.VolumeName + describeAffinity(bound), false}

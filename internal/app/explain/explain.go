@@ -80,14 +80,14 @@ func NotWaiting(pod *corev1.Pod) (Explanation, bool) {
 	case pod.Spec.NodeName == "":
 		return Explanation{}, false
 	case pod.Status.Phase == corev1.PodPending:
-		e.Summary = fmt.Sprintf("It has node %s, and waits for %s. A new node would not help.", pod.Spec.NodeName, awaited(pod))
+		e.Summary = fmt.Sprintf("It has node %s, and waits for %s. A new node would not help.", pod.Spec.NodeName, waitingFor(pod))
 	default:
 		e.Summary = fmt.Sprintf("It runs on node %s.", pod.Spec.NodeName)
 	}
 	return e, true
 }
 
-func awaited(pod *corev1.Pod) string {
+func waitingFor(pod *corev1.Pod) string {
 	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		if waiting := container.State.Waiting; waiting != nil {
 			return fmt.Sprintf("container %s (%s)", container.Name, waiting.Reason)
@@ -107,10 +107,10 @@ func Pending(ctx context.Context, pod *corev1.Pod, config Config) (Explanation, 
 		e.Unknown = append(e.Unknown, "its Events: "+err.Error())
 	}
 	if event, found := events["cluster-autoscaler"]; found {
-		e.Autoscaler = quote(event, config.Now)
+		e.Autoscaler = describeEvent(event, config.Now)
 	}
 	if event, found := events[guard.NodePlanned]; found {
-		e.Chosen = quote(event, config.Now)
+		e.Chosen = describeEvent(event, config.Now)
 	}
 	e.Guard = explainGuard(pod, config, events)
 
@@ -179,8 +179,8 @@ func placeAlone(snapshot *scheduling.Snapshot, pod *scheduling.Pod, nodes *sched
 	return node
 }
 
-// lastEvents returns the pod's latest Event from each component. The guard's choices of a pool
-// are kept apart from its holds, under their reason.
+// lastEvents returns the pod's latest Event from each component, by the component's name. The guard's
+// NodePlanned Events are keyed by that reason instead, so that they do not hide its Events about holds.
 func lastEvents(ctx context.Context, client kubernetes.Interface, pod *corev1.Pod) (map[string]corev1.Event, error) {
 	ctx, cancel := context.WithTimeout(ctx, eventsTimeout)
 	defer cancel()
@@ -202,6 +202,6 @@ func lastEvents(ctx context.Context, client kubernetes.Interface, pod *corev1.Po
 	return last, nil
 }
 
-func quote(event corev1.Event, now time.Time) string {
+func describeEvent(event corev1.Event, now time.Time) string {
 	return fmt.Sprintf("%s (%s ago)", event.Message, phrase.Age(now.Sub(event.LastTimestamp.Time)))
 }

@@ -18,7 +18,7 @@ import (
 type Guard struct {
 	// Holding is set while the guard keeps a node from being added for the pod.
 	Holding bool `json:"holding"`
-	// Reason is that of the last verdict, if it found any.
+	// Reason is why the last verdict held the pod. It is empty if there was no reason to.
 	Reason guard.Reason `json:"reason,omitempty"`
 	// Until is when the hold expires.
 	Until   time.Time `json:"until,omitzero"`
@@ -28,7 +28,7 @@ type Guard struct {
 // explainGuard returns nil if there is neither a status nor an Event from the guard.
 func explainGuard(pod *corev1.Pod, c Config, events map[string]corev1.Event) *Guard {
 	event, hasEvent := events["nodeweir"]
-	fromEvent := &Guard{Reason: guard.Reason(event.Reason), Message: "Its last Event says: " + quote(event, c.Now)}
+	fromEvent := &Guard{Reason: guard.Reason(event.Reason), Message: "Its last Event says: " + describeEvent(event, c.Now)}
 	if c.Status.Server == nil {
 		if hasEvent {
 			return fromEvent

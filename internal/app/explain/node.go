@@ -46,7 +46,7 @@ type Use struct {
 	WorkloadPods int `json:"workloadPods"`
 }
 
-// Node explains a node. It leaves out what it may not read.
+// Node explains a node. Whatever cannot be read is left out, and noted in Unknown.
 func Node(ctx context.Context, node *corev1.Node, c Config) (NodeExplanation, error) {
 	n := nodecost.Node{Node: node, Pool: poolOf(node, c.Status.Pools), Server: c.Status.Server}
 	e := NodeExplanation{Name: node.Name, Type: node.Labels[corev1.LabelInstanceTypeStable], Price: n.Price(), KeptBy: []Cause{}}
@@ -74,9 +74,9 @@ func Node(ctx context.Context, node *corev1.Node, c Config) (NodeExplanation, er
 		return NodeExplanation{}, err
 	}
 
-	e.KeptBy = append(e.KeptBy, slices.Concat(poolCauses(n, c), drainCauses(ctx, n, drain), minimumCauses(n, c.Now), useCauses(n), noRoom)...)
+	e.KeptBy = append(e.KeptBy, slices.Concat(poolCauses(n, c), drainCauses(ctx, n, drain), minimumCauses(n, c.Now), utilizationCauses(n), noRoom)...)
 	e.KeptBy = append(e.KeptBy, timerCauses(n, c)...)
-	e.Replacement = replacement(n, c.Status)
+	e.Replacement = describeReplacement(n, c.Status)
 	e.Summary = e.summarize(n)
 	return e, ctx.Err()
 }
@@ -116,12 +116,12 @@ func listPods(ctx context.Context, c Config, namespace string, options metav1.Li
 	return pods, nil
 }
 
-func replacement(n nodecost.Node, s status.Status) (lines []string) {
+func describeReplacement(n nodecost.Node, s status.Status) (lines []string) {
 	if n.Pool == nil {
 		return nil
 	}
 	if slices.ContainsFunc(n.Pods, cluster.IsWorkloadPod) {
-		if cheaper := n.Cheaper(s.Pools); cheaper != nil {
+		if cheaper := n.CheaperPool(s.Pools); cheaper != nil {
 			line := fmt.Sprintf("One node of pool %s would hold its pods, for %s.", cheaper.Name, price.Price(*cheaper.Price))
 			if !n.Pool.Consolidates || !cheaper.Consolidates {
 				line += " Set consolidateAfter on both pools to have nodeweir move them."
@@ -151,7 +151,7 @@ func (e NodeExplanation) summarize(n nodecost.Node) string {
 	switch {
 	case cluster.IsDraining(n.Node):
 		return "nodeweir is draining it."
-	case cluster.IsLeaving(n.Node):
+	case cluster.IsBeingRemoved(n.Node):
 		return "It is being removed."
 	case len(e.KeptBy) > 0:
 		return "It stays because " + e.KeptBy[0].Message + "."

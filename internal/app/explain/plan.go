@@ -27,11 +27,11 @@ type Plan struct {
 	// Why says why Pool is the one, and who has the choice.
 	Why []string `json:"why,omitempty"`
 
-	// awaited is Pool's entry if Upcoming is set.
-	awaited Pool
+	// upcomingPool is the explanation of the pool that Pool names. It is set only if Upcoming is.
+	upcomingPool Pool
 }
 
-// addPlan needs e.Pools to be in the order of pools.
+// addPlan plans the pod together with the other pending pods. e.Pools must be in the same order as pools.
 func (e *Explanation) addPlan(snapshot *scheduling.Snapshot, pod *scheduling.Pod, pools []guard.PreviewPool, c Config) {
 	preview, planned := guard.PreviewPlan(snapshot, pod, pools, c.Now)
 	if !planned {
@@ -50,22 +50,22 @@ func (e *Explanation) addPlan(snapshot *scheduling.Snapshot, pod *scheduling.Pod
 		return
 	}
 
-	// A topology rule may reject the pod alone, and accept it once others are placed. Any
-	// other pod that the template rejects is never offered a new node of the pool.
-	own := &e.Pools[preview.Pool]
-	if !own.Fits && !preview.Upcoming && !pod.HasTopologyRules() {
+	// A topology rule may reject the pod alone, and accept it once others are placed. If the template
+	// rejects a pod that has no such rule, the autoscaler never offers that pool for it, so the plan is dropped.
+	plannedPool := &e.Pools[preview.Pool]
+	if !plannedPool.Fits && !preview.Upcoming && !pod.HasTopologyRules() {
 		e.Plan = nil
 		return
 	}
-	own.Fits, own.Rejections, e.Plan.Pool = true, nil, own.Name
+	plannedPool.Fits, plannedPool.Rejections, e.Plan.Pool = true, nil, plannedPool.Name
 	if preview.Upcoming {
-		e.Plan.awaited = *own
+		e.Plan.upcomingPool = *plannedPool
 		return
 	}
 	others := slices.Clone(pools)
 	others[preview.Pool].CanGrow = false
 	without, _ := guard.PreviewPlan(snapshot, pod, others, c.Now)
-	e.Plan.Why = []string{e.compare(preview, without)}
+	e.Plan.Why = []string{e.describeAlternative(preview, without)}
 	if c.Status.Server == nil {
 		return
 	}
@@ -76,8 +76,8 @@ func (e *Explanation) addPlan(snapshot *scheduling.Snapshot, pod *scheduling.Pod
 	}
 }
 
-// compare says what the plan would be without the pod's pool.
-func (e *Explanation) compare(best, without guard.Preview) string {
+// describeAlternative says what the plan would be without the pod's pool.
+func (e *Explanation) describeAlternative(best, without guard.Preview) string {
 	opening := "Without pool " + e.Plan.Pool
 	switch {
 	case without.Pool < 0 && without.Node == "":
@@ -109,7 +109,7 @@ func (e *Explanation) compare(best, without guard.Preview) string {
 	return text
 }
 
-// whyGuardDoesNotChoose returns "" if it does.
+// whyGuardDoesNotChoose returns why the choice of a pool is left to the autoscaler, or "" if the guard chooses.
 func (e *Explanation) whyGuardDoesNotChoose(pools []guard.PreviewPool, c Config) string {
 	switch server := c.Status.Server; {
 	case c.Status.Stale(c.Now), server.Guard.Paused, server.Guard.Stale != "", config.Mode(server.Guard.Mode) != config.Enforce:

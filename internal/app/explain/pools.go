@@ -54,8 +54,8 @@ func (p Pool) rank() int {
 type templateCheck struct {
 	snapshot *scheduling.Snapshot
 	pod      *scheduling.Pod
-	// byZone caches why a pod with topology spread or inter-pod affinity is rejected.
-	byZone map[string]error
+	// rejectionByZone caches why a pod with topology spread or inter-pod affinity is rejected.
+	rejectionByZone map[string]error
 }
 
 func previewPool(snapshot *scheduling.Snapshot, pool status.Pool) guard.PreviewPool {
@@ -64,7 +64,7 @@ func previewPool(snapshot *scheduling.Snapshot, pool status.Pool) guard.PreviewP
 		return previewed
 	}
 	for _, instance := range pool.Instances {
-		node, registered := snapshot.NodeOf(instance.ID)
+		node, registered := snapshot.NodeByProviderID(instance.ID)
 		switch state, phase := cloud.State(instance.State), lifecycle.Phase(instance.Phase); {
 		case instance.LaunchError != "", state != cloud.Ordered && !state.Live():
 		case phase == lifecycle.Starting, !registered && phase != lifecycle.Impaired:
@@ -84,7 +84,7 @@ func (t templateCheck) explainPool(pool guard.PreviewPool) Pool {
 	explained.Estimate = !pool.Learned()
 	explained.Rejections = t.rejections(pool.Template, pool.CSINodeName)
 	if explained.Fits = len(explained.Rejections) == 0; !explained.Fits {
-		explained.Rejections = append(explained.Rejections, t.otherZones(pool.Pool, pool.CSINodeName)...)
+		explained.Rejections = append(explained.Rejections, t.describeFitInOtherZone(pool.Pool, pool.CSINodeName)...)
 	}
 	return explained
 }
@@ -110,13 +110,13 @@ func obstacle(pool status.Pool) string {
 // rejections returns nothing if the pod fits a new node. The scheduler's filters
 // decide that. They stop at the first failure and give no amounts, so the
 // details are computed here.
-func (t templateCheck) rejections(template *corev1.Node, sibling string) []string {
+func (t templateCheck) rejections(template *corev1.Node, csiNodeName string) []string {
 	node := scheduling.NodeFromTemplate(template, "new")
 	daemons := t.snapshot.DaemonPods(node)
 
 	rejection := t.snapshot.CheckEmptyNode(t.pod, scheduling.NewEmptyNode(node, daemons))
 	if rejection == nil {
-		t.snapshot.Fork(func() { rejection = t.rejectionInCluster(t.snapshot.AddNode(node, daemons, sibling)) })
+		t.snapshot.Fork(func() { rejection = t.rejectionInCluster(t.snapshot.AddNode(node, daemons, csiNodeName)) })
 	} else if details := slices.Concat(taintRejections(t.pod, node), labelRejections(t.pod, node), resourceRejections(t.pod, node, daemons)); len(details) > 0 {
 		return details
 	}
@@ -137,15 +137,15 @@ func (t templateCheck) rejectionInCluster(node *scheduling.Node) error {
 		return nil
 	}
 	zone := node.Labels[corev1.LabelTopologyZone]
-	if t.byZone[zone] == nil {
-		t.byZone[zone] = t.snapshot.CheckPredicates(t.pod, node)
+	if t.rejectionByZone[zone] == nil {
+		t.rejectionByZone[zone] = t.snapshot.CheckPredicates(t.pod, node)
 	}
-	return t.byZone[zone]
+	return t.rejectionByZone[zone]
 }
 
-// otherZones reports when the pod would fit a multi-zone pool, but not in the one
+// describeFitInOtherZone reports when the pod would fit a multi-zone pool, but not in the one
 // zone that its template names.
-func (t templateCheck) otherZones(pool status.Pool, sibling string) []string {
+func (t templateCheck) describeFitInOtherZone(pool status.Pool, csiNodeName string) []string {
 	for _, zone := range pool.Zones[min(1, len(pool.Zones)):] {
 		moved := pool.Template.DeepCopy()
 		for key, value := range moved.Labels {
@@ -153,7 +153,7 @@ func (t templateCheck) otherZones(pool status.Pool, sibling string) []string {
 				moved.Labels[key] = zone
 			}
 		}
-		if len(t.rejections(moved, sibling)) == 0 {
+		if len(t.rejections(moved, csiNodeName)) == 0 {
 			return []string{fmt.Sprintf("it would fit in %s, but the template stands for %s; nodeweir raises the minimum for such a pod, if a new node can be had there", zone, pool.Zones[0])}
 		}
 	}
@@ -171,7 +171,7 @@ func taintRejections(pod *scheduling.Pod, node *corev1.Node) []string {
 }
 
 func labelRejections(pod *scheduling.Pod, node *corev1.Node) []string {
-	keys := sets.List(sets.New(cluster.SelectedLabels(pod.Pod)...))
+	keys := sets.List(sets.New(cluster.SelectedLabelKeys(pod.Pod)...))
 	if matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod.Pod).Match(node); matches || len(keys) == 0 {
 		return nil
 	}
@@ -189,8 +189,8 @@ func labelRejections(pod *scheduling.Pod, node *corev1.Node) []string {
 	return []string{"its node selector or affinity rules out a node with " + phrase.All(labels)}
 }
 
-// describeSelection gives a pod's node selector and required node affinity as they were typed.
-func describeSelection(pod *corev1.Pod) string {
+// describeNodeSelector gives a pod's node selector and required node affinity as they were typed.
+func describeNodeSelector(pod *corev1.Pod) string {
 	var parts []string
 	for _, key := range sets.List(sets.KeySet(pod.Spec.NodeSelector)) {
 		parts = append(parts, key+"="+pod.Spec.NodeSelector[key])

@@ -43,55 +43,55 @@ func (e *Explanation) summarize(pod *corev1.Pod) string {
 		return fmt.Sprintf("It fits no node now, and by default the autoscaler adds none for a priority as low as its %d.", *pod.Spec.Priority)
 	}
 	if e.FitsNow.Taken {
-		return "Other pending pods need the room that it fits" + e.outlook(pod)
+		return "Other pending pods need the room that it fits" + e.describeNodeSource(pod)
 	}
-	return "It fits no node now" + e.outlook(pod)
+	return "It fits no node now" + e.describeNodeSource(pod)
 }
 
-// outlook ends a sentence with where the pod's node will come from.
-func (e *Explanation) outlook(pod *corev1.Pod) string {
+// describeNodeSource ends a sentence with where the pod's node will come from.
+func (e *Explanation) describeNodeSource(pod *corev1.Pod) string {
 	if len(e.Pools) == 0 {
 		return "."
 	}
-	var fitting, growing []string
+	var fitting, growable []string
 	for _, pool := range e.Pools {
 		if pool.Fits {
 			fitting = append(fitting, pool.Name)
 		}
 		if pool.Fits && pool.Obstacle == "" {
-			growing = append(growing, pool.Name)
+			growable = append(growable, pool.Name)
 		}
 	}
-	// Without a plan, nothing says that other pods will fill the upcoming nodes.
-	awaited := e.Pools[0]
+	// Without a plan, assume that the pod gets an upcoming node of the best pool, since no other pod is known to need it.
+	upcomingPool := e.Pools[0]
 	if e.Plan != nil {
-		awaited = e.Plan.awaited
+		upcomingPool = e.Plan.upcomingPool
 	}
 	raised := slices.IndexFunc(e.Pools, func(p Pool) bool { return p.Fits && p.Obstacle == "" && len(p.Demand) > 0 })
 	switch p := e.Plan; {
 	case p != nil && p.Node != "":
 		return fmt.Sprintf(". It will fit node %s once other pending pods are placed.", p.Node)
-	case awaited.Fits && awaited.Upcoming > 0:
-		return fmt.Sprintf(". It would fit pool %s, which has %s on the way.", awaited.Name, phrase.Count(awaited.Upcoming, "node"))
+	case upcomingPool.Fits && upcomingPool.Upcoming > 0:
+		return fmt.Sprintf(". It would fit pool %s, which has %s on the way.", upcomingPool.Name, phrase.Count(upcomingPool.Upcoming, "node"))
 	case raised >= 0:
 		return fmt.Sprintf(". It would fit pool %s, whose minimum nodeweir has raised for pending pods.", e.Pools[raised].Name)
 	case p != nil && p.Pool != "" && p.GuardChooses:
 		return fmt.Sprintf(". The guard would choose pool %s for it, so it waits for the autoscaler to order a node.", p.Pool)
 	case len(fitting) == 0:
-		return ", and no pool can add one that it would fit" + e.mismatch(pod) + "."
-	case p != nil && p.Pool == "" && len(growing) > 0:
-		return fmt.Sprintf(". It would fit a new node of %s, but the plan for all pending pods has no room left for it there.", phrase.Named("pool", growing))
-	case len(growing) > 0:
-		return fmt.Sprintf(". It would fit a new node of %s, so it waits for the autoscaler to order one.", phrase.Named("pool", growing))
+		return ", and no pool can add one that it would fit" + e.describeNearestPool(pod) + "."
+	case p != nil && p.Pool == "" && len(growable) > 0:
+		return fmt.Sprintf(". It would fit a new node of %s, but the plan for all pending pods has no room left for it there.", phrase.Named("pool", growable))
+	case len(growable) > 0:
+		return fmt.Sprintf(". It would fit a new node of %s, so it waits for the autoscaler to order one.", phrase.Named("pool", growable))
 	case len(fitting) == 1:
 		return fmt.Sprintf(". It would fit only pool %s, but %s.", e.Pools[0].Name, e.Pools[0].Obstacle)
 	}
 	return fmt.Sprintf(". It would fit only %s, and none of them can grow.", phrase.Named("pool", fitting))
 }
 
-// mismatch says why the pool that comes nearest does not fit. It narrows the pools by their
-// labels, then by their taints, and takes the largest that is left.
-func (e *Explanation) mismatch(full *corev1.Pod) string {
+// describeNearestPool says why the pool that comes nearest does not fit. It narrows the pools by their
+// labels, then by their taints. Of those left, it takes the one with the fewest rejections, and then the largest.
+func (e *Explanation) describeNearestPool(full *corev1.Pod) string {
 	pod := &scheduling.Pod{Pod: full}
 	without := func(pools []Pool, rejections func(*scheduling.Pod, *corev1.Node) []string) []Pool {
 		return slices.DeleteFunc(slices.Clone(pools), func(p Pool) bool { return len(rejections(pod, p.template)) > 0 })
@@ -102,7 +102,7 @@ func (e *Explanation) mismatch(full *corev1.Pod) string {
 	case len(known) == 0:
 		return ""
 	case len(selected) == 0:
-		return ": it asks for a node with " + describeSelection(full) + ", which no pool has"
+		return ": it asks for a node with " + describeNodeSelector(full) + ", which no pool has"
 	}
 	if tolerated := without(selected, taintRejections); len(tolerated) > 0 {
 		selected = tolerated

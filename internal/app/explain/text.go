@@ -127,7 +127,7 @@ func (p Plan) lines() []string {
 func poolLines(pools []Pool) []string {
 	var byAnswer phrase.Grouping[string]
 	for _, pool := range pools {
-		byAnswer.Add(pool.answer(), pool.Name)
+		byAnswer.Add(pool.describeFit(), pool.Name)
 	}
 	var lines []string
 	for answer, names := range byAnswer.All() {
@@ -136,7 +136,7 @@ func poolLines(pools []Pool) []string {
 	return lines
 }
 
-func (p Pool) answer() string {
+func (p Pool) describeFit() string {
 	switch {
 	case len(p.Rejections) > 0:
 		return "no: " + strings.Join(p.Rejections, "; ")

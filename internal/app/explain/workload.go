@@ -73,7 +73,7 @@ type Workload struct {
 // GetWorkload reads a workload from the API server.
 func GetWorkload(ctx context.Context, client kubernetes.Interface, kind Kind, namespace, name string) (Workload, error) {
 	w, apps, get := Workload{Kind: kind, Namespace: namespace, Name: name}, client.AppsV1(), metav1.GetOptions{}
-	// A typed client returns an empty object with an error.
+	// A typed client returns an empty object, not nil, with an error. So reading its fields before the check is safe.
 	switch kind {
 	case deployment:
 		o, err := apps.Deployments(namespace).Get(ctx, name, get)
@@ -113,7 +113,7 @@ func GetWorkload(ctx context.Context, client kubernetes.Interface, kind Kind, na
 	return w, fmt.Errorf("a %s is not a workload", kind)
 }
 
-// owns tells a workload's pods from those of another with an overlapping selector.
+// owns reports whether the pod belongs to this workload, and not to another with an overlapping selector.
 func (w Workload) owns(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	if kind, name := cluster.WorkloadOf(pod); owner == nil || w.Kind == deployment {

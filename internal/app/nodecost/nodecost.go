@@ -121,9 +121,9 @@ func (n Node) AtMinimum() bool {
 	return p != nil && (p.Target <= p.Min || p.Policy != nil && p.Target <= p.Policy.Minimum)
 }
 
-// Cheaper returns the cheapest pool of which one node would hold all of this node's pods, for
-// at most about half of its price. That margin is wider than the usual error of an estimate.
-func (n Node) Cheaper(pools []status.Pool) (cheapest *status.Pool) {
+// CheaperPool returns the cheapest pool whose new node would fit all of this node's pods, for at most about
+// half of this node's price, or nil. That margin is wider than the usual error of an estimated price.
+func (n Node) CheaperPool(pools []status.Pool) (cheapest *status.Pool) {
 	limit := 0.55 * n.Price().Hourly
 	var requests corev1.ResourceList
 	for i := range pools {
@@ -151,8 +151,9 @@ func hasRoomFor(template *corev1.Node, requests corev1.ResourceList) bool {
 	return true
 }
 
-// mayMove errs towards no. Pods that all move to one node in the same zone keep their volumes and
-// their places in every spread and affinity, so those rules need no filter.
+// mayMove reports whether the pod could run on a new node of the pool, and says no when in doubt. If all the
+// pods move to one node in the same zone, their volumes, topology spread and pod affinity are unaffected,
+// so those rules need no filter.
 func (n Node) mayMove(pod *corev1.Pod, to *status.Pool) bool {
 	if !cluster.IsWorkloadPod(pod) {
 		return true

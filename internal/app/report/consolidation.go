@@ -24,7 +24,7 @@ func writeConsolidation(w io.Writer, c *status.Consolidation) {
 		return
 	}
 	fmt.Fprintln(w)
-	for _, line := range append(labelled("move in progress", c.InProgress), "next move: "+c.Next) {
+	for _, line := range append(withPrefix("move in progress", c.InProgress), "next move: "+c.Next) {
 		fmt.Fprintln(w, phrase.Printable(line))
 	}
 }

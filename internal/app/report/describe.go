@@ -50,7 +50,7 @@ func describePool(p *pool.Pool, members []*lifecycle.Member, templates *template
 		Conditions:   status.Conditions{Refusal: p.Refusal, Faults: slices.Clone(p.Faults), Warnings: slices.Clone(p.Warnings)},
 		FailingSince: p.FailingSince,
 		AcceptsZones: p.AcceptsZones,
-		// It advances with every read of a failing pool, which must not each cause a write.
+		// FailedAt advances with every read of a failing pool. It is truncated so that each read does not rewrite the ConfigMap.
 		FailedAt:     p.FailedAt.Truncate(time.Minute),
 		Price:        describePrice(p),
 		WarmUp:       metav1.Duration{Duration: lifecycle.WarmUp(p)},

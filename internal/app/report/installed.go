@@ -12,10 +12,10 @@ import (
 	"github.com/nodeweir/nodeweir/internal/status"
 )
 
-// schema is still format 1, although conditions have gained types since. The
-// typed ones are an added field, which a release without them ignores. A higher
-// number would keep the first release from publishing during a rolling upgrade
-// and after a rollback, because it never overwrites a newer format.
+// schema is still format 1, although typed conditions were added later. They are in
+// a new field, which older releases ignore. The first release never overwrites a newer
+// format, so a higher number would keep it from publishing during a rolling upgrade
+// and after a rollback.
 var schema = state.Schema{Name: state.StatusName, Format: 1, Derived: true}
 
 // Load reads what the nodeweir in a namespace last published.
@@ -25,7 +25,7 @@ func Load(ctx context.Context, client kubernetes.Interface, namespace string) (s
 
 // AwaitPaused waits until the nodeweir in a namespace reports the given pause state.
 func AwaitPaused(ctx context.Context, client kubernetes.Interface, namespace string, paused bool) error {
-	unconfirmed := errors.New("nodeweir has not reported the change; see its log")
+	timeoutErr := errors.New("nodeweir has not reported the change; see its log")
 	err := wait.PollUntilContextCancel(ctx, 250*time.Millisecond, true, func(ctx context.Context) (bool, error) {
 		s, err := Load(ctx, client, namespace)
 		switch {
@@ -33,7 +33,7 @@ func AwaitPaused(ctx context.Context, client kubernetes.Interface, namespace str
 			return false, errors.New("no nodeweir is reporting there; check the namespace, and that its pod is running")
 		case errors.Is(err, state.ErrNewerFormat):
 			// After a rollback, the running release rewrites the status once it sees the change.
-			unconfirmed = err
+			timeoutErr = err
 			return false, nil
 		case err != nil:
 			return false, err
@@ -41,7 +41,7 @@ func AwaitPaused(ctx context.Context, client kubernetes.Interface, namespace str
 		return s.Server.Guard.Paused == paused, nil
 	})
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) && err != nil {
-		return unconfirmed
+		return timeoutErr
 	}
 	return err
 }

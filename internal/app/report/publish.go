@@ -12,7 +12,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/status"
 )
 
-var replaceable = []error{state.ErrAbsent, state.ErrDamaged, state.ErrNewerFormat, state.ErrMigration}
+var overwritableErrors = []error{state.ErrAbsent, state.ErrDamaged, state.ErrNewerFormat, state.ErrMigration}
 
 // Publisher writes one replica's status. It is not safe for concurrent use.
 type Publisher struct {
@@ -33,9 +33,10 @@ func (p *Publisher) Publish(ctx context.Context, s status.Status) error {
 	if !needsPublishing(s, p.last) {
 		return nil
 	}
-	// A stored one that makes no sense is replaced. One that is out of reach has savings to carry on.
+	// A stored status that is absent or cannot be decoded is overwritten. After any other error it is left
+	// alone, because it may have savings that must be carried over.
 	stored, err := p.document.Load(ctx)
-	if err != nil && !slices.ContainsFunc(replaceable, func(kind error) bool { return errors.Is(err, kind) }) {
+	if err != nil && !slices.ContainsFunc(overwritableErrors, func(kind error) bool { return errors.Is(err, kind) }) {
 		return err
 	}
 	if err != nil || !takesPrecedence(stored, s) {
@@ -67,14 +68,14 @@ func needsPublishing(s, last status.Status) bool {
 	return !reflect.DeepEqual(s, last)
 }
 
-// takesPrecedence reports whether s is another replica's status, which other must not replace.
-func takesPrecedence(s, other status.Status) bool {
-	if s.Server == nil || s.Server.Replica == other.Server.Replica || s.Stale(other.Time) {
+// takesPrecedence reports whether stored is another replica's status that own must not overwrite.
+func takesPrecedence(stored, own status.Status) bool {
+	if stored.Server == nil || stored.Server.Replica == own.Server.Replica || stored.Stale(own.Time) {
 		return false
 	}
-	if !s.Server.LastCall.Equal(other.Server.LastCall) {
-		return s.Server.LastCall.After(other.Server.LastCall)
+	if !stored.Server.LastCall.Equal(own.Server.LastCall) {
+		return stored.Server.LastCall.After(own.Server.LastCall)
 	}
 	// Neither replica has been called. The newer one is the one that a rollout will keep.
-	return s.Server.Started.After(other.Server.Started)
+	return stored.Server.Started.After(own.Server.Started)
 }

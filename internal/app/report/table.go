@@ -18,7 +18,7 @@ import (
 // WriteTable prints a row for each pool, and then every condition.
 func WriteTable(w io.Writer, s status.Status) error {
 	var out strings.Builder
-	notes := slices.Concat(labelled("fault", s.Faults.Strings()), labelled("warning", s.Warnings.Strings()))
+	notes := slices.Concat(withPrefix("fault", s.Faults.Strings()), withPrefix("warning", s.Warnings.Strings()))
 	if s.Server != nil {
 		fmt.Fprintf(&out, "%s\n\n", phrase.Printable(serverSummary(s.Server)))
 		notes = append(notes, guardNotes(s.Server.Guard)...)
@@ -41,7 +41,7 @@ func WriteTable(w io.Writer, s status.Status) error {
 		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%s\t%s\t%s\t%s\t%s\t%s\n", phrase.Printable(name), p.Min, p.Max, p.Target,
 			instanceCounts(p), phrase.Printable(cmp.Or(p.Type, "-")), phrase.Printable(cmp.Or(p.CapacityType, "-")), hourlyPrice(p.Price),
 			cmp.Or(p.TemplateSource, "-"), poolState(p))
-		notes = append(notes, labelled(name, append(poolNotes(p), minimumNotes(p.Policy, time.Now())...))...)
+		notes = append(notes, withPrefix(name, append(poolNotes(p), minimumNotes(p.Policy, time.Now())...))...)
 	}
 	if len(s.Pools) == 0 {
 		out.WriteString("No pools.\n")
@@ -94,7 +94,7 @@ func serverSummary(s *status.Server) string {
 }
 
 func guardNotes(g status.Guard) []string {
-	notes := labelled("warning", g.Warnings.Strings())
+	notes := withPrefix("warning", g.Warnings.Strings())
 	if g.Stale != "" {
 		notes = append(notes, "fault: the guard cannot see the cluster, so it allows every scale-up: "+g.Stale)
 	}
@@ -148,7 +148,7 @@ func poolNotes(p status.Pool) []string {
 	if !p.FailingSince.IsZero() {
 		failing += " since " + p.FailingSince.UTC().Format(time.RFC3339)
 	}
-	return slices.Concat(labelled("refused", refusal), labelled("fault", p.Faults.Strings()), labelled(failing, launchErrors(p)), labelled("warning", p.Warnings.Strings()), p.Demand)
+	return slices.Concat(withPrefix("refused", refusal), withPrefix("fault", p.Faults.Strings()), withPrefix(failing, launchErrors(p)), withPrefix("warning", p.Warnings.Strings()), p.Demand)
 }
 
 // minimumNotes say when a policy's minimum changes next.
@@ -182,7 +182,7 @@ func launchErrors(p status.Pool) []string {
 	return lines
 }
 
-func labelled(label string, texts []string) []string {
+func withPrefix(label string, texts []string) []string {
 	lines := make([]string, len(texts))
 	for i, text := range texts {
 		lines[i] = label + ": " + text

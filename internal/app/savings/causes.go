@@ -34,16 +34,16 @@ const (
 	MachineTypes  Reason = "MachineTypes"
 )
 
-const turnOn = "set consolidateAfter on the pools"
+const setConsolidateAfter = "set consolidateAfter on the pools"
 
 var descriptions = map[Reason]struct {
 	title, fix string
 	further    bool
 }{
-	EmptyNodes:     {"Empty nodes", turnOn + ", or find out why the autoscaler's scale-down leaves them", false},
-	UnderusedNodes: {"Nodes whose pods fit on the others", turnOn + ", and nodeweir drains and removes them", false},
-	OversizedNodes: {"Oversized nodes", turnOn + ", and nodeweir replaces them with smaller or fewer ones", false},
-	ExpensivePools: {"Pools that cost more than another that would do", turnOn + ", and drop a pool that this leaves empty", false},
+	EmptyNodes:     {"Empty nodes", setConsolidateAfter + ", or find out why the autoscaler's scale-down leaves them", false},
+	UnderusedNodes: {"Nodes whose pods fit on the others", setConsolidateAfter + ", and nodeweir drains and removes them", false},
+	OversizedNodes: {"Oversized nodes", setConsolidateAfter + ", and nodeweir replaces them with smaller or fewer ones", false},
+	ExpensivePools: {"Pools that cost more than another that would do", setConsolidateAfter + ", and drop a pool that this leaves empty", false},
 	StartupTaints:  {"Nodes that a startup taint keeps idle", "repair whatever should remove the taint, usually a DaemonSet, and delete the nodes", true},
 	PinnedNodes:    {"Nodes that cannot be drained", "let the pods be evicted, or gather them in a small pool of their own", true},
 	Minimums:       {"Pool minimums", "lower the minimums, unless the spare nodes are meant for bursts", true},
@@ -53,8 +53,8 @@ var descriptions = map[Reason]struct {
 	MachineTypes:   {"Machine types worth adding", "add the pools, after checking that your zones offer the types", true},
 }
 
-// finding is the saving of one move, with its cause and the objects behind that.
-type finding struct {
+// moveSaving is the saving of one move, with its cause and the objects responsible for that cause.
+type moveSaving struct {
 	reason Reason
 	saving float64
 	items  []Item
@@ -63,30 +63,30 @@ type finding struct {
 // A constraint keeps consolidation from going further.
 type constraint struct {
 	// lift removes it, and reports whether it applied at all.
-	lift func(*trial) bool
-	// blame describes a move that lifting it has made possible.
-	blame func(*trial, consolidation.Step) finding
+	lift func(*shardForecast) bool
+	// attribute describes a move that lifting it has made possible.
+	attribute func(*shardForecast, consolidation.Step) moveSaving
 }
 
 // constraints are lifted in this order, the easiest first, and stay lifted. So a saving
 // that needs two changes counts for the later one.
 var constraints = []constraint{
-	{(*trial).admitStuckNodes, (*trial).blameTaints},
-	{(*trial).unblock, (*trial).blameBlockers},
-	{(*trial).liftMinimums, (*trial).blameMinimums},
-	{(*trial).liftMaximums, (*trial).blameMaximums},
-	{(*trial).shrinkHPAs, (*trial).blameHPAs},
-	{(*trial).dropHostRules, (*trial).blameHostRules},
-	{(*trial).addMachineTypes, (*trial).blameMachineTypes},
+	{(*shardForecast).includeStuckNodes, (*shardForecast).attributeToTaints},
+	{(*shardForecast).ignoreDrainBlockers, (*shardForecast).attributeToDrainBlockers},
+	{(*shardForecast).liftMinimums, (*shardForecast).attributeToMinimums},
+	{(*shardForecast).liftMaximums, (*shardForecast).attributeToMaximums},
+	{(*shardForecast).shrinkHPAs, (*shardForecast).attributeToHPAs},
+	{(*shardForecast).dropHostnameRules, (*shardForecast).attributeToHostnameRules},
+	{(*shardForecast).addMachineTypes, (*shardForecast).attributeToMachineTypes},
 }
 
-func (t *trial) blameShape(step consolidation.Step) finding {
-	// A replacement that keeps this much of the capacity saves by its price, not by its size.
+func (sf *shardForecast) classifyMove(step consolidation.Step) moveSaving {
+	// If the new nodes have at least this share of the old capacity, the saving comes from a lower price, not a smaller size.
 	const sameSize = 0.9
 	var removed, added, cost float64
 	for _, n := range step.Remove {
 		cost += n.Price.Hourly
-		if old := t.nodes[n.Name]; old != nil {
+		if old := sf.nodes[n.Name]; old != nil {
 			removed += price.Estimate(old.Status.Capacity)
 		} else {
 			removed += price.Estimate(n.Pool.Template.Status.Capacity)
@@ -95,7 +95,7 @@ func (t *trial) blameShape(step consolidation.Step) finding {
 	for _, p := range step.Add {
 		added += price.Estimate(p.Template.Status.Capacity)
 	}
-	f := finding{reason: OversizedNodes, saving: step.Saving}
+	f := moveSaving{reason: OversizedNodes, saving: step.Saving}
 	switch {
 	case len(step.Evicted) == 0:
 		f.reason = EmptyNodes
@@ -105,8 +105,8 @@ func (t *trial) blameShape(step consolidation.Step) finding {
 		f.reason = ExpensivePools
 	}
 	for _, n := range step.Remove {
-		item := Item{Object: "Pool " + t.poolOf[n.Pool].name, HourlySaving: step.Saving * ratio(n.Price.Hourly, cost)}
-		if t.nodes[n.Name] != nil {
+		item := Item{Object: "Pool " + sf.poolOf[n.Pool].name, HourlySaving: step.Saving * ratio(n.Price.Hourly, cost)}
+		if sf.nodes[n.Name] != nil {
 			item.Nodes = 1
 		}
 		f.items = append(f.items, item)
@@ -114,10 +114,10 @@ func (t *trial) blameShape(step consolidation.Step) finding {
 	return f
 }
 
-func (t *trial) admitStuckNodes() (lifted bool) {
-	for _, p := range t.State.Pools {
-		for _, n := range t.poolOf[p].nodes {
-			if n.stuck != "" && t.nodes[n.Name] != nil {
+func (sf *shardForecast) includeStuckNodes() (lifted bool) {
+	for _, p := range sf.State.Pools {
+		for _, n := range sf.poolOf[p].nodes {
+			if n.stuckTaint != "" && sf.nodes[n.Name] != nil {
 				n.addTo(p)
 				p.MaxRemove, lifted = p.MaxRemove+1, true
 			}
@@ -126,27 +126,27 @@ func (t *trial) admitStuckNodes() (lifted bool) {
 	return lifted
 }
 
-func (t *trial) blameTaints(step consolidation.Step) finding {
-	f := finding{reason: StartupTaints, saving: step.Saving}
+func (sf *shardForecast) attributeToTaints(step consolidation.Step) moveSaving {
+	f := moveSaving{reason: StartupTaints, saving: step.Saving}
 	for _, removed := range step.Remove {
-		if n := t.nodes[removed.Name]; n != nil && n.stuck != "" {
-			f.items = append(f.items, Item{Object: "Pool " + n.pool.name, Problem: "its nodes still have the taint " + n.stuck})
+		if n := sf.nodes[removed.Name]; n != nil && n.stuckTaint != "" {
+			f.items = append(f.items, Item{Object: "Pool " + n.pool.name, Problem: "its nodes still have the taint " + n.stuckTaint})
 		}
 	}
 	return f
 }
 
-func (t *trial) unblock() bool {
-	t.unblocked = true
-	return slices.ContainsFunc(slices.Collect(maps.Keys(t.nodes)), func(name string) bool { return len(t.Blockers[name]) > 0 })
+func (sf *shardForecast) ignoreDrainBlockers() bool {
+	sf.drainBlockersIgnored = true
+	return slices.ContainsFunc(slices.Collect(maps.Keys(sf.nodes)), func(name string) bool { return len(sf.Blockers[name]) > 0 })
 }
 
-func (t *trial) blameBlockers(step consolidation.Step) finding {
-	f := finding{reason: PinnedNodes, saving: step.Saving}
+func (sf *shardForecast) attributeToDrainBlockers(step consolidation.Step) moveSaving {
+	f := moveSaving{reason: PinnedNodes, saving: step.Saving}
 	for _, n := range step.Remove {
-		for _, b := range t.Blockers[n.Name] {
+		for _, b := range sf.Blockers[n.Name] {
 			item := Item{Object: b.Object, Problem: b.Problem, Fix: b.Fix}
-			// A pod with no controller is its own workload, and is named once.
+			// A pod with no controller is its own workload. Say "it", so that the pod's name is not printed twice.
 			if rest, repeats := strings.CutPrefix(b.Problem, strings.ToLower(b.Object)+" "); repeats {
 				item.Problem = "it " + rest
 			}
@@ -156,17 +156,17 @@ func (t *trial) blameBlockers(step consolidation.Step) finding {
 	return f
 }
 
-func (t *trial) liftMinimums() (lifted bool) {
-	for _, p := range t.State.Pools {
+func (sf *shardForecast) liftMinimums() (lifted bool) {
+	for _, p := range sf.State.Pools {
 		lifted = lifted || p.MaxRemove < len(p.Nodes)
 		p.MaxRemove = len(p.Nodes)
 	}
 	return lifted
 }
 
-func (t *trial) blameMinimums(step consolidation.Step) finding {
-	f := finding{reason: Minimums, saving: step.Saving}
-	for _, p := range t.poolsLeft(step) {
+func (sf *shardForecast) attributeToMinimums(step consolidation.Step) moveSaving {
+	f := moveSaving{reason: Minimums, saving: step.Saving}
+	for _, p := range sf.poolsLosingNodes(step) {
 		if p.min == 0 {
 			continue
 		}
@@ -179,72 +179,72 @@ func (t *trial) blameMinimums(step consolidation.Step) finding {
 	return f
 }
 
-func (t *trial) liftMaximums() (lifted bool) {
-	for _, p := range t.State.Pools {
+func (sf *shardForecast) liftMaximums() (lifted bool) {
+	for _, p := range sf.State.Pools {
 		// A maximum of zero turns a pool off.
-		if p.MaxAdd <= 0 && t.poolOf[p].max > 0 && p.Template != nil {
-			p.MaxAdd, lifted = inferredMax, true
-			t.atMaximum = append(t.atMaximum, p)
+		if p.MaxAdd <= 0 && sf.poolOf[p].max > 0 && p.Template != nil {
+			p.MaxAdd, lifted = unlimitedMax, true
+			sf.atMaximum = append(sf.atMaximum, p)
 		}
 	}
 	return lifted
 }
 
-func (t *trial) blameMaximums(step consolidation.Step) finding {
-	f := finding{reason: Maximums, saving: step.Saving}
+func (sf *shardForecast) attributeToMaximums(step consolidation.Step) moveSaving {
+	f := moveSaving{reason: Maximums, saving: step.Saving}
 	for _, p := range step.Add {
-		if slices.Contains(t.atMaximum, p) {
-			f.items = append(f.items, Item{Object: "Pool " + p.Name, Problem: "it may have at most " + phrase.Count(t.poolOf[p].max, "node")})
+		if slices.Contains(sf.atMaximum, p) {
+			f.items = append(f.items, Item{Object: "Pool " + p.Name, Problem: "it may have at most " + phrase.Count(sf.poolOf[p].max, "node")})
 		}
 	}
 	return f
 }
 
-// shrinkHPAs deletes the same share of a workload's pods in every shard.
-func (t *trial) shrinkHPAs() bool {
-	if len(t.Excess.HPAs) == 0 {
+// shrinkHPAs deletes the excess replicas that HPAs keep. Every shard deletes the same share of a workload's pods.
+func (sf *shardForecast) shrinkHPAs() bool {
+	if len(sf.Excess.HPAs) == 0 {
 		return false
 	}
 	replicas := map[string]int32{}
-	for _, pod := range t.Objects.Pods {
+	for _, pod := range sf.Objects.Pods {
 		replicas[doctor.Workload(pod)]++
 	}
 	seen := map[string]int32{}
-	return t.EditPods(func(pod *corev1.Pod) *corev1.Pod {
+	return sf.EditPods(func(pod *corev1.Pod) *corev1.Pod {
 		workload := doctor.Workload(pod)
-		hpa, found := t.Excess.HPAs[workload]
+		hpa, found := sf.Excess.HPAs[workload]
 		if !found {
 			return pod
 		}
-		due := func() int32 {
+		deletionsSoFar := func() int32 {
 			return (seen[workload]*hpa.ExcessReplicas.Replicas + replicas[workload]/2) / replicas[workload]
 		}
-		before := due()
-		if seen[workload]++; due() == before {
+		before := deletionsSoFar()
+		if seen[workload]++; deletionsSoFar() == before {
 			return pod
 		}
-		t.shrunk = append(t.shrunk, Item{Object: hpa.Object, Problem: "it keeps " + hpa.ExcessReplicas.String() + " beyond its load", Fix: hpa.Fix})
+		sf.shrunkHPAs = append(sf.shrunkHPAs, Item{Object: hpa.Object, Problem: "it keeps " + hpa.ExcessReplicas.String() + " beyond its load", Fix: hpa.Fix})
 		return nil
 	})
 }
 
-// blameHPAs names every HPA, since the replicas of any may have made the room.
-func (t *trial) blameHPAs(step consolidation.Step) finding {
-	return finding{reason: HPAs, saving: step.Saving, items: t.shrunk}
+// attributeToHPAs names every HPA, since the replicas of any may have made the room.
+func (sf *shardForecast) attributeToHPAs(step consolidation.Step) moveSaving {
+	return moveSaving{reason: HPAs, saving: step.Saving, items: sf.shrunkHPAs}
 }
 
-func (t *trial) dropHostRules() bool {
-	return t.EditPods(func(pod *corev1.Pod) *corev1.Pod {
-		relaxed := withoutHostRules(pod)
+func (sf *shardForecast) dropHostnameRules() bool {
+	return sf.EditPods(func(pod *corev1.Pod) *corev1.Pod {
+		relaxed := withoutHostnameRules(pod)
 		if relaxed != pod {
-			t.spread[doctor.Workload(pod)] = true
+			sf.relaxedWorkloads[doctor.Workload(pod)] = true
 		}
 		return relaxed
 	})
 }
 
-// withoutHostRules returns the pod itself if it has no spread or anti-affinity over nodes.
-func withoutHostRules(pod *corev1.Pod) *corev1.Pod {
+// withoutHostnameRules returns the pod itself if it has no spread or anti-affinity over nodes.
+func withoutHostnameRules(pod *corev1.Pod) *corev1.Pod {
 	if len(pod.Spec.TopologySpreadConstraints) == 0 && (pod.Spec.Affinity == nil || pod.Spec.Affinity.PodAntiAffinity == nil) {
 		return pod
 	}
@@ -268,10 +268,10 @@ func withoutHostRules(pod *corev1.Pod) *corev1.Pod {
 	return relaxed
 }
 
-func (t *trial) blameHostRules(step consolidation.Step) finding {
-	f := finding{reason: SpreadRules, saving: step.Saving}
+func (sf *shardForecast) attributeToHostnameRules(step consolidation.Step) moveSaving {
+	f := moveSaving{reason: SpreadRules, saving: step.Saving}
 	for _, pod := range step.Evicted {
-		if workload := doctor.Workload(pod); t.spread[workload] {
+		if workload := doctor.Workload(pod); sf.relaxedWorkloads[workload] {
 			f.items = append(f.items, Item{Object: workload})
 		}
 	}
@@ -279,26 +279,26 @@ func (t *trial) blameHostRules(step consolidation.Step) finding {
 }
 
 // addMachineTypes offers other instance types beside the pools that still cost the most.
-func (t *trial) addMachineTypes() (lifted bool) {
+func (sf *shardForecast) addMachineTypes() (lifted bool) {
 	const mostPools = 3
 	cost := func(p *consolidation.Pool) float64 { return p.Price.Hourly * float64(len(p.Nodes)) }
-	pools := slices.DeleteFunc(slices.Clone(t.State.Pools), func(p *consolidation.Pool) bool { return cost(p) == 0 || t.poolOf[p].template == nil })
+	pools := slices.DeleteFunc(slices.Clone(sf.State.Pools), func(p *consolidation.Pool) bool { return cost(p) == 0 || sf.poolOf[p].template == nil })
 	slices.SortStableFunc(pools, func(a, b *consolidation.Pool) int { return cmp.Compare(cost(b), cost(a)) })
 	for _, p := range pools[:min(len(pools), mostPools)] {
-		for _, other := range t.poolOf[p].otherTypes() {
+		for _, other := range sf.poolOf[p].otherTypes() {
 			if other.instanceType != other.copiedFrom.instanceType {
-				described := t.forSearch(other, 0, inferredMax)
-				t.poolOf[described], t.State.Pools, lifted = other, append(t.State.Pools, described), true
+				described := sf.toConsolidationPool(other, 0, unlimitedMax)
+				sf.poolOf[described], sf.State.Pools, lifted = other, append(sf.State.Pools, described), true
 			}
 		}
 	}
 	return lifted
 }
 
-func (t *trial) blameMachineTypes(step consolidation.Step) finding {
-	f := finding{reason: MachineTypes, saving: step.Saving}
+func (sf *shardForecast) attributeToMachineTypes(step consolidation.Step) moveSaving {
+	f := moveSaving{reason: MachineTypes, saving: step.Saving}
 	for _, added := range step.Add {
-		if p := t.poolOf[added]; p.copiedFrom != nil {
+		if p := sf.poolOf[added]; p.copiedFrom != nil {
 			f.items = append(f.items, Item{Object: p.instanceType, Fix: fmt.Sprintf("add a pool like %s with this type, at about $%.3f a node-hour", p.copiedFrom.name, p.price.Hourly)})
 		}
 	}

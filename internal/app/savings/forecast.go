@@ -18,9 +18,9 @@ import (
 // result is what the forecasts of some shards have found.
 type result struct {
 	// nodes and hourlyCost are those of the shards before any move.
-	nodes      int
-	hourlyCost float64
-	findings   []finding
+	nodes       int
+	hourlyCost  float64
+	moveSavings []moveSaving
 	// growth is how many nodes consolidation alone adds to each pool, or takes from it.
 	growth map[*pool]int
 }
@@ -40,7 +40,7 @@ func (a *analysis) forecast(ctx context.Context) (result, error) {
 			mu.Lock()
 			defer mu.Unlock()
 			total.nodes, total.hourlyCost = total.nodes+len(s.nodes), total.hourlyCost+s.hourlyCost()
-			total.findings = append(total.findings, found.findings...)
+			total.moveSavings = append(total.moveSavings, found.moveSavings...)
 			for p, nodes := range found.growth {
 				total.growth[p] += nodes
 			}
@@ -51,54 +51,54 @@ func (a *analysis) forecast(ctx context.Context) (result, error) {
 	return total, err
 }
 
-// trial is the forecast of one shard, whose constraints are lifted in turn.
-type trial struct {
+// shardForecast is the forecast of one shard, whose constraints are lifted in turn.
+type shardForecast struct {
 	*analysis
 	*consolidation.Forecast
 	poolOf map[*consolidation.Pool]*pool
 	// nodes has the shard's real nodes, by name.
 	nodes map[string]*node
-	// unblocked is set once every node may be drained.
-	unblocked bool
-	// These are the pools whose maximum was lifted, an HPA for each replica that was
-	// deleted, and the workloads that lost their rules about nodes.
-	atMaximum []*consolidation.Pool
-	shrunk    []Item
-	spread    map[string]bool
+	// drainBlockersIgnored is set once every node may be drained.
+	drainBlockersIgnored bool
+	// atMaximum has the pools whose maximum was lifted. shrunkHPAs names an HPA once for each replica that
+	// was deleted. relaxedWorkloads has the workloads whose hostname spread or anti-affinity was dropped.
+	atMaximum        []*consolidation.Pool
+	shrunkHPAs       []Item
+	relaxedWorkloads map[string]bool
 }
 
 func (a *analysis) forecastShard(ctx context.Context, s *shard) (result, error) {
-	t, steps, err := a.medianTrial(ctx, s)
+	sf, steps, err := a.medianShardForecast(ctx, s)
 	if err != nil {
 		return result{}, err
 	}
 	found := result{growth: map[*pool]int{}}
 	for _, step := range steps {
-		found.findings = append(found.findings, t.blameShape(step))
-		t.count(step, found.growth)
+		found.moveSavings = append(found.moveSavings, sf.classifyMove(step))
+		sf.addGrowth(step, found.growth)
 	}
 	// What follows depends on changes that the user has yet to choose, so it is an estimate anyway.
-	t.State.SkipScores = true
+	sf.State.SkipScores = true
 	for _, c := range constraints {
-		if !c.lift(t) {
+		if !c.lift(sf) {
 			continue
 		}
-		if steps, err = t.run(ctx); err != nil {
+		if steps, err = sf.run(ctx); err != nil {
 			return result{}, err
 		}
 		for _, step := range steps {
-			found.findings = append(found.findings, c.blame(t, step))
+			found.moveSavings = append(found.moveSavings, c.attribute(sf, step))
 		}
 	}
 	return found, nil
 }
 
-// medianTrial lets consolidation run with no constraint lifted. The scheduler breaks ties at random,
-// which can decide a whole move. In a small cluster that matters, so it is the median of several runs.
-func (a *analysis) medianTrial(ctx context.Context, s *shard) (*trial, []consolidation.Step, error) {
+// medianShardForecast lets consolidation run with no constraint lifted. The scheduler breaks ties at random, which
+// can decide a whole move. That matters in a small cluster, so there it returns the run with the median saving of several.
+func (a *analysis) medianShardForecast(ctx context.Context, s *shard) (*shardForecast, []consolidation.Step, error) {
 	const smallClusterPods, runsIfSmall = 500, 5
 	type outcome struct {
-		*trial
+		*shardForecast
 		steps  []consolidation.Step
 		saving float64
 	}
@@ -108,7 +108,7 @@ func (a *analysis) medianTrial(ctx context.Context, s *shard) (*trial, []consoli
 	}
 	for i := range outcomes {
 		o, err := &outcomes[i], error(nil)
-		if o.trial, err = a.newTrial(ctx, s); err != nil {
+		if o.shardForecast, err = a.newShardForecast(ctx, s); err != nil {
 			return nil, nil, err
 		}
 		o.TieBreaker = rand.New(rand.NewPCG(uint64(i), 0)).IntN
@@ -121,59 +121,59 @@ func (a *analysis) medianTrial(ctx context.Context, s *shard) (*trial, []consoli
 	}
 	slices.SortStableFunc(outcomes, func(x, y outcome) int { return cmp.Compare(x.saving, y.saving) })
 	median := outcomes[len(outcomes)/2]
-	return median.trial, median.steps, nil
+	return median.shardForecast, median.steps, nil
 }
 
-func (t *trial) run(ctx context.Context) ([]consolidation.Step, error) {
-	return t.Run(ctx, func(n *consolidation.Node) bool { return t.unblocked || len(t.Blockers[n.Name]) == 0 }, t.Now)
+func (sf *shardForecast) run(ctx context.Context) ([]consolidation.Step, error) {
+	return sf.Run(ctx, func(n *consolidation.Node) bool { return sf.drainBlockersIgnored || len(sf.Blockers[n.Name]) == 0 }, sf.Now)
 }
 
-func (a *analysis) newTrial(ctx context.Context, s *shard) (t *trial, err error) {
-	t = &trial{analysis: a, poolOf: map[*consolidation.Pool]*pool{}, nodes: map[string]*node{}, spread: map[string]bool{}}
-	var searched consolidation.ClusterState
+func (a *analysis) newShardForecast(ctx context.Context, s *shard) (sf *shardForecast, err error) {
+	sf = &shardForecast{analysis: a, poolOf: map[*consolidation.Pool]*pool{}, nodes: map[string]*node{}, relaxedWorkloads: map[string]bool{}}
+	var state consolidation.ClusterState
 	described := map[*pool]*consolidation.Pool{}
 	for _, p := range a.pools {
 		if p.excludedBecause == "" {
-			described[p] = a.forSearch(p, s.maxRemove[p], s.maxAdd[p])
+			described[p] = a.toConsolidationPool(p, s.maxRemove[p], s.maxAdd[p])
 			if _, grows := s.maxAdd[p]; !grows {
 				described[p].Template = nil
 			}
-			t.poolOf[described[p]], searched.Pools = p, append(searched.Pools, described[p])
+			sf.poolOf[described[p]], state.Pools = p, append(state.Pools, described[p])
 		}
 	}
 	for _, n := range s.nodes {
-		if t.nodes[n.Name] = n; n.ready && described[n.pool] != nil {
+		if sf.nodes[n.Name] = n; n.ready && described[n.pool] != nil {
 			n.addTo(described[n.pool])
 		}
 	}
-	searched.ReplicasOutside = consolidation.ReplicasOutside(a.Objects, func(name string) bool { return t.nodes[name] != nil })
+	state.ReplicasOutside = consolidation.ReplicasOutside(a.Objects, func(name string) bool { return sf.nodes[name] != nil })
 	// A shard of a larger cluster lacks most of the nodes that the scheduler would compare.
-	searched.SkipScores = len(s.nodes) < len(a.Objects.Nodes)
+	state.SkipScores = len(s.nodes) < len(a.Objects.Nodes)
 	launched := map[*consolidation.Pool]int{}
-	t.Forecast, err = consolidation.NewForecast(ctx, a.objectsOf(s), searched, func(p *consolidation.Pool) *corev1.Node {
+	sf.Forecast, err = consolidation.NewForecast(ctx, a.objectsOf(s), state, func(p *consolidation.Pool) *corev1.Node {
 		launched[p]++
-		return t.poolOf[p].launch(launched[p])
+		return sf.poolOf[p].launch(launched[p])
 	})
-	return t, err
+	return sf, err
 }
 
 func (n *node) addTo(p *consolidation.Pool) {
 	p.Nodes = append(p.Nodes, &consolidation.Node{Name: n.Name, Pool: p, Price: p.Price})
 }
 
-func (t *trial) count(step consolidation.Step, growth map[*pool]int) {
+func (sf *shardForecast) addGrowth(step consolidation.Step, growth map[*pool]int) {
 	for _, n := range step.Remove {
-		growth[t.poolOf[n.Pool]]--
+		growth[sf.poolOf[n.Pool]]--
 	}
 	for _, p := range step.Add {
-		growth[t.poolOf[p]]++
+		growth[sf.poolOf[p]]++
 	}
 }
 
-// poolsLeft lists the pools that lose a node in a step.
-func (t *trial) poolsLeft(step consolidation.Step) (pools []*pool) {
+// poolsLosingNodes lists the pools that lose a node in a step.
+func (sf *shardForecast) poolsLosingNodes(step consolidation.Step) (pools []*pool) {
 	for _, n := range step.Remove {
-		if p := t.poolOf[n.Pool]; !slices.Contains(pools, p) {
+		if p := sf.poolOf[n.Pool]; !slices.Contains(pools, p) {
 			pools = append(pools, p)
 		}
 	}

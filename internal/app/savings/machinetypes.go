@@ -24,8 +24,8 @@ var (
 	gceFamily = regexp.MustCompile(`^(e2|n2|n2d)-(?:highcpu|standard|highmem)-`)
 )
 
-// relatives are the types of 2 to 16 CPUs that have the same generation and processor as the given one.
-func relatives(instanceType string) (types []machineType) {
+// relatedTypes are the types of 2 to 16 CPUs that have the same generation and processor as the given one.
+func relatedTypes(instanceType string) (types []machineType) {
 	aws, gce := awsFamily.FindStringSubmatch(instanceType), gceFamily.FindStringSubmatch(instanceType)
 	// The limits on pods are those of the VPC CNI without prefix delegation.
 	for _, size := range []machineType{{"large", 2, 0, 29}, {"xlarge", 4, 0, 58}, {"2xlarge", 8, 0, 58}, {"4xlarge", 16, 0, 234}} {
@@ -47,7 +47,7 @@ func relatives(instanceType string) (types []machineType) {
 // scaled from its own, so that its region and its discount carry over.
 func (p *pool) otherTypes() (pools []*pool) {
 	const scalingError = 0.1
-	for _, t := range relatives(p.instanceType) {
+	for _, t := range relatedTypes(p.instanceType) {
 		template := t.resize(p.template)
 		if template.Status.Allocatable.Memory().Sign() <= 0 {
 			continue
@@ -61,7 +61,8 @@ func (p *pool) otherTypes() (pools []*pool) {
 	return pools
 }
 
-// resize errs on the small side: a smaller node reserves as much as the old one, and a larger one the same share.
+// resize returns a copy of old with this type's size. It errs towards less allocatable: a smaller node
+// reserves the same amount as the old one, and a larger node reserves the same share.
 func (t machineType) resize(old *corev1.Node) *corev1.Node {
 	// The kernel and the hypervisor take up to this much of the nominal memory.
 	const usableMemory = 0.93

@@ -18,10 +18,10 @@ import (
 )
 
 const (
-	// inferredMax stands for the maximum of a pool whose bounds are unknown.
-	inferredMax = 10000
-	// startsWithin is how long a node may be tainted or empty because it is new.
-	startsWithin = 10 * time.Minute
+	// unlimitedMax is the maximum of a pool whose real maximum is unknown, or has been lifted.
+	unlimitedMax = 10000
+	// maxStartupTime is how long a node may be tainted or empty because it is new.
+	maxStartupTime = 10 * time.Minute
 )
 
 // poolLabels are how eksctl, EKS, kOps, GKE and Karpenter name a node's pool.
@@ -35,11 +35,12 @@ type analysis struct {
 	pools    []*pool
 	podsOn   map[string][]*corev1.Pod
 	inferred bool
-	// selected are the node labels that matter to pods, unlike an instance's ID, say.
-	selected sets.Set[string]
+	// selectedLabels are the zone and the node labels that some pod selects by. Other labels, such as an
+	// instance's ID, do not matter to pods.
+	selectedLabels sets.Set[string]
 }
 
-// pool is nodes of one kind. Inferred pools that differ only in their zone, labels or taints have the same name.
+// A pool is a set of nodes of one kind. Inferred pools that differ only in their zone, labels or taints have the same name.
 type pool struct {
 	id, name, instanceType string
 	spot                   bool
@@ -63,33 +64,33 @@ type pool struct {
 type node struct {
 	*corev1.Node
 	pool *pool
-	// requested is by all of its pods.
+	// requested is the sum of its pods' requests.
 	requested corev1.ResourceList
 	// ready is set if it has finished starting, and takes pods.
 	ready bool
 	// mayBeStarting is set if it is new and empty, and nodeweir has not said whether it has started.
 	mayBeStarting bool
-	// stuck is the startup taint that keeps it idle, if any.
-	stuck string
+	// stuckTaint is the startup taint that keeps it idle, if any.
+	stuckTaint string
 }
 
 func newAnalysis(in *Input) *analysis {
-	a := &analysis{Input: in, podsOn: map[string][]*corev1.Pod{}, inferred: len(in.Pools) == 0, selected: sets.New(corev1.LabelTopologyZone)}
+	a := &analysis{Input: in, podsOn: map[string][]*corev1.Pod{}, inferred: len(in.Pools) == 0, selectedLabels: sets.New(corev1.LabelTopologyZone)}
 	for _, pod := range in.Objects.Pods {
 		a.podsOn[pod.Spec.NodeName] = append(a.podsOn[pod.Spec.NodeName], pod)
-		a.selected.Insert(cluster.SelectedLabels(pod)...)
+		a.selectedLabels.Insert(cluster.SelectedLabelKeys(pod)...)
 	}
-	a.selected.Delete(corev1.LabelHostname)
-	others, byProviderID := map[string]*corev1.Node{}, cluster.NodesByProviderID{}
+	a.selectedLabels.Delete(corev1.LabelHostname)
+	withoutPool, byProviderID := map[string]*corev1.Node{}, cluster.NodesByProviderID{}
 	for _, n := range in.Objects.Nodes {
-		others[n.Name] = n
+		withoutPool[n.Name] = n
 		byProviderID.Replace(nil, n)
 	}
 	for _, described := range in.Pools {
 		p := knownPool(described)
 		for _, instance := range described.Instances {
-			if n, registered := byProviderID.Node(instance.ID); registered && others[n.Name] != nil {
-				delete(others, n.Name)
+			if n, registered := byProviderID.Node(instance.ID); registered && withoutPool[n.Name] != nil {
+				delete(withoutPool, n.Name)
 				a.addNode(p, n, instance)
 			}
 		}
@@ -100,7 +101,7 @@ func newAnalysis(in *Input) *analysis {
 		p.max -= max(0, described.Target-len(p.nodes))
 		a.pools = append(a.pools, p)
 	}
-	a.infer(others)
+	a.inferPools(withoutPool)
 	return a
 }
 
@@ -135,20 +136,20 @@ func (a *analysis) addNode(p *pool, n *corev1.Node, instance status.Instance) {
 	if !cluster.IsUsable(n) {
 		return
 	}
-	idle, young := !slices.ContainsFunc(pods, cluster.IsWorkloadPod), a.Now.Sub(n.CreationTimestamp.Time) < startsWithin
-	tainted := slices.IndexFunc(n.Spec.Taints, func(t corev1.Taint) bool { return a.isStartupTaint(t) || cluster.HasTaint(instance.StuckTaints, t) })
+	idle, young := !slices.ContainsFunc(pods, cluster.IsWorkloadPod), a.Now.Sub(n.CreationTimestamp.Time) < maxStartupTime
+	taintIndex := slices.IndexFunc(n.Spec.Taints, func(t corev1.Taint) bool { return a.isStartupTaint(t) || cluster.HasTaint(instance.StuckTaints, t) })
 	switch {
-	case tainted >= 0 && idle && !young:
-		added.stuck = n.Spec.Taints[tainted].Key
+	case taintIndex >= 0 && idle && !young:
+		added.stuckTaint = n.Spec.Taints[taintIndex].Key
 	case instance.Phase != "":
 		added.ready = instance.Phase == string(lifecycle.Ready)
 	default:
-		added.ready, added.mayBeStarting = tainted < 0, young && idle
+		added.ready, added.mayBeStarting = taintIndex < 0, young && idle
 	}
 }
 
-// infer makes pools of the nodes that belong to none.
-func (a *analysis) infer(nodes map[string]*corev1.Node) {
+// inferPools makes pools of the nodes that belong to none.
+func (a *analysis) inferPools(nodes map[string]*corev1.Node) {
 	byID := map[string]*pool{}
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
 		n := nodes[name]
@@ -166,7 +167,7 @@ func (a *analysis) infer(nodes map[string]*corev1.Node) {
 }
 
 func (a *analysis) inferPool(n *corev1.Node) *pool {
-	p := &pool{instanceType: n.Labels[corev1.LabelInstanceTypeStable], spot: price.IsSpot(n), price: price.OfNode(n), max: inferredMax}
+	p := &pool{instanceType: n.Labels[corev1.LabelInstanceTypeStable], spot: price.IsSpot(n), price: price.OfNode(n), max: unlimitedMax}
 	if p.instanceType == "" {
 		p.instanceType = fmt.Sprintf("%s CPUs, %.0f GiB", n.Status.Capacity.Cpu(), n.Status.Capacity.Memory().AsApproximateFloat64()/(1<<30))
 	}
@@ -183,14 +184,14 @@ func (a *analysis) inferPool(n *corev1.Node) *pool {
 	case !a.inferred:
 		p.excludedBecause = "not managed"
 	}
-	p.id = fmt.Sprint(p.name, p.instanceType, p.spot, p.excludedBecause, a.traitsOf(n))
+	p.id = fmt.Sprint(p.name, p.instanceType, p.spot, p.excludedBecause, a.schedulingKey(n))
 	return p
 }
 
-// traitsOf is equal for nodes whose labels and taints let the same pods in.
-func (a *analysis) traitsOf(n *corev1.Node) string {
+// schedulingKey is equal for nodes whose labels and taints let the same pods in.
+func (a *analysis) schedulingKey(n *corev1.Node) string {
 	labels := maps.Clone(n.Labels)
-	maps.DeleteFunc(labels, func(key, _ string) bool { return !a.selected.Has(key) })
+	maps.DeleteFunc(labels, func(key, _ string) bool { return !a.selectedLabels.Has(key) })
 	return fmt.Sprint(labels, a.lastingTaints(n))
 }
 
@@ -203,7 +204,7 @@ func (a *analysis) lastingTaints(n *corev1.Node) (taints []corev1.Taint) {
 	return taints
 }
 
-// templateFrom takes a pool's next node to be like one that it has.
+// templateFrom makes a template from an existing node, on the assumption that the next node will be like it.
 func (a *analysis) templateFrom(n *corev1.Node) *corev1.Node {
 	template := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Labels: n.Labels},
@@ -228,8 +229,8 @@ func (p *pool) newestReady() (newest *node) {
 	return newest
 }
 
-// use is the larger of the shares of CPU and memory that the node's pods request.
-func (n *node) use() float64 {
+// utilization is the larger of the shares of CPU and memory that the node's pods request.
+func (n *node) utilization() float64 {
 	return max(share(n.requested, n.Status.Allocatable, corev1.ResourceCPU), share(n.requested, n.Status.Allocatable, corev1.ResourceMemory))
 }
 

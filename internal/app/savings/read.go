@@ -24,7 +24,7 @@ const (
 	volumesStay   = "no pod with a volume is moved"
 )
 
-// ifUnread says how the report errs without a resource.
+// ifUnread says, for each resource, how the report is affected if it cannot be read.
 var ifUnread = map[string]string{
 	"pods":                   "there is no use and no saving to show",
 	"poddisruptionbudgets":   tooHigh,
@@ -36,8 +36,8 @@ var ifUnread = map[string]string{
 	"configmaps":             "an installed nodeweir would not be seen",
 }
 
-// Read lists a cluster, and fills in all of an Input that comes from there. It fails only
-// if the nodes cannot be read. The Cluster is for previewing pools.
+// Read lists a cluster, and fills in the fields of an Input that come from the cluster. It fails only
+// if the nodes cannot be read. The Cluster that it returns is for previewing pools.
 func Read(ctx context.Context, client kubernetes.Interface, now time.Time) (Input, *cluster.Cluster, error) {
 	in := Input{Now: now, Blockers: map[string][]Blocker{}}
 	if err := client.CoreV1().RESTClient().Get().AbsPath("/version").Timeout(10 * time.Second).Do(ctx).Error(); err != nil {
@@ -103,7 +103,7 @@ func (in *Input) noteUnread(resource string, err error) {
 	}
 }
 
-// allUnread has one entry for all missing rights.
+// allUnread returns Unread, plus one entry that names every resource that the user may not list.
 func (in *Input) allUnread() []string {
 	unread := append([]string{}, in.Unread...)
 	if len(in.forbidden) > 0 {

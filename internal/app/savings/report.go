@@ -30,7 +30,7 @@ type Report struct {
 	FurtherCauses       []Cause `json:"furtherCauses"`
 	Risks               []Risk  `json:"risks"`
 	Pools               []Pool  `json:"pools"`
-	// Estimated is set if any pool's price is. Inferred is set if the pools come from the nodes' labels.
+	// Estimated is set if any pool's price is an estimate. Inferred is set if the pools come from the nodes' labels.
 	Estimated bool `json:"estimated"`
 	Inferred  bool `json:"inferred"`
 	// SearchedNodes is less than Nodes if the savings are scaled up from a sample.
@@ -42,7 +42,7 @@ type Report struct {
 
 	// poolNames are by ID.
 	poolNames map[string]string
-	// These are the Input's.
+	// These are copied from the Input.
 	poolFlags, isProvider bool
 	consolidateAfter      time.Duration
 }
@@ -62,7 +62,7 @@ type Pool struct {
 	// ExcludedBecause says why consolidation leaves the pool alone, if it does.
 	ExcludedBecause string `json:"fixed,omitempty"`
 
-	members []*pool
+	pools []*pool
 }
 
 // Use has shares between 0 and 1.
@@ -93,7 +93,8 @@ type Item struct {
 	Object  string `json:"object"`
 	Problem string `json:"problem,omitempty"`
 	Fix     string `json:"fix,omitempty"`
-	// A pool that consolidation alone shrinks has the number of its present Nodes that go, and its part of the saving.
+	// Nodes and HourlySaving are set only for a pool that consolidation alone shrinks. Nodes counts
+	// its existing nodes that are removed, and HourlySaving is its part of the saving.
 	Nodes        int     `json:"nodes,omitempty"`
 	HourlySaving float64 `json:"hourlySaving,omitempty"`
 }
@@ -119,13 +120,13 @@ func (a *analysis) describe() Report {
 		if _, has := rows[key]; !has {
 			rows[key], r.Pools = len(r.Pools), append(r.Pools, Pool{Name: p.name, Type: p.instanceType, Spot: p.spot, ExcludedBecause: p.excludedBecause})
 		}
-		r.Pools[rows[key]].members = append(r.Pools[rows[key]].members, p)
+		r.Pools[rows[key]].pools = append(r.Pools[rows[key]].pools, p)
 	}
 	for i := range r.Pools {
 		row := &r.Pools[i]
 		size := row.size(nil)
 		row.Nodes, row.HourlyCost = size.Nodes, size.HourlyCost
-		row.Estimated = slices.ContainsFunc(row.members, func(p *pool) bool { return p.price.Estimated })
+		row.Estimated = slices.ContainsFunc(row.pools, func(p *pool) bool { return p.price.Estimated })
 		if !a.PodsUnread && row.Nodes > 0 {
 			row.Requested = row.use()
 		}
@@ -138,7 +139,7 @@ func (a *analysis) describe() Report {
 }
 
 func (row Pool) size(growth map[*pool]int) (size Size) {
-	for _, p := range row.members {
+	for _, p := range row.pools {
 		nodes := len(p.nodes) + growth[p]
 		size.Nodes, size.HourlyCost = size.Nodes+nodes, round(size.HourlyCost+float64(nodes)*p.price.Hourly)
 	}
@@ -154,7 +155,7 @@ func (row Pool) use() *Use {
 			total[name] = sum
 		}
 	}
-	for _, p := range row.members {
+	for _, p := range row.pools {
 		for _, n := range p.nodes {
 			add(requested, n.requested)
 			add(allocatable, n.Status.Allocatable)
@@ -163,8 +164,8 @@ func (row Pool) use() *Use {
 	return &Use{CPU: round(share(requested, allocatable, corev1.ResourceCPU)), Memory: round(share(requested, allocatable, corev1.ResourceMemory))}
 }
 
-// add fills in what the forecast has found.
-func (r *Report) add(found result) {
+// addForecast fills in what the forecast has found.
+func (r *Report) addForecast(found result) {
 	scale := 1.0
 	if r.SearchedNodes = found.nodes; found.nodes == r.Nodes {
 		for i := range r.Pools {
@@ -175,7 +176,7 @@ func (r *Report) add(found result) {
 	}
 
 	r.HourlySaving = new(0.0)
-	for _, c := range causesOf(found.findings, scale) {
+	for _, c := range causesOf(found.moveSavings, scale) {
 		if descriptions[c.Reason].further {
 			r.FurtherCauses, r.FurtherHourlySaving = append(r.FurtherCauses, c), round(r.FurtherHourlySaving+c.HourlySaving)
 		} else {
@@ -185,9 +186,9 @@ func (r *Report) add(found result) {
 }
 
 // causesOf sums findings by their reason, the largest first.
-func causesOf(findings []finding, scale float64) (causes []Cause) {
-	byReason := map[Reason][]finding{}
-	for _, f := range findings {
+func causesOf(moveSavings []moveSaving, scale float64) (causes []Cause) {
+	byReason := map[Reason][]moveSaving{}
+	for _, f := range moveSavings {
 		byReason[f.reason] = append(byReason[f.reason], f)
 	}
 	for reason, own := range byReason {

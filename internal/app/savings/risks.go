@@ -22,7 +22,7 @@ func (a *analysis) risks() []Risk {
 	}
 	for _, n := range a.Objects.Nodes {
 		for _, taint := range n.Spec.Taints {
-			if a.isStartupTaint(taint) && !a.Excess.IsDeclared(taint) && !cluster.IsTransientTaint(taint) {
+			if a.isStartupTaint(taint) && !a.Excess.IsDeclaredStartupTaint(taint) && !cluster.IsTransientTaint(taint) {
 				taints[taint.Key] = true
 			}
 		}

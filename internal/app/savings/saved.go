@@ -19,7 +19,7 @@ var savingCauses = map[status.SavingCause]string{
 	status.Veto: "vetoed scale-ups", status.Trim: "trimmed scale-ups", status.Consolidating: "consolidation", status.Observed: "nodes that no pod needed",
 }
 
-// Histories has what nodeweir has saved, and apart from that what it would have while it only observed.
+// Histories lists what nodeweir has saved and, separately, what the guard would have saved while it only observed.
 func (r Report) Histories() (histories []History) {
 	entries := slices.Clone(r.Saved.Entries)
 	slices.SortStableFunc(entries, func(a, b status.Saving) int { return cmp.Compare(b.Dollars, a.Dollars) })

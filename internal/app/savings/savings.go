@@ -71,13 +71,13 @@ func Analyze(ctx context.Context, in Input) (Report, error) {
 	if in.PodsUnread {
 		return report, nil
 	}
-	if err := a.keepStartingNodes(ctx); err != nil {
+	if err := a.markStartingNodes(ctx); err != nil {
 		return Report{}, err
 	}
 	result, err := a.forecast(ctx)
 	if err != nil {
 		return Report{}, err
 	}
-	report.add(result)
+	report.addForecast(result)
 	return report, nil
 }

@@ -200,7 +200,7 @@ func TestCauses(t *testing.T) {
 			}
 			f.pool("p", 2, 2, 0.1)
 			f.run("web", "1", nil, "p-0")
-			f.Excess.IsStartupTaint, f.Excess.IsDeclared = func(corev1.Taint) bool { return true }, func(corev1.Taint) bool { return false }
+			f.Excess.IsStartupTaint, f.Excess.IsDeclaredStartupTaint = func(corev1.Taint) bool { return true }, func(corev1.Taint) bool { return false }
 		}, nil, amounts{savings.StartupTaints: 0.1}, "--startup-taint=agent"},
 		{"a node that a pending pod needs", func(f *fixture) {
 			f.pool("p", 2, 1, 0.1)

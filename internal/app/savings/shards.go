@@ -25,12 +25,12 @@ type shard struct {
 	nodes   []*node
 	pending []*corev1.Pod
 	// maxRemove and maxAdd are the shard's part of what each pool's bounds allow. A pool
-	// that maxAdd lacks does not grow in this shard.
+	// that is not in maxAdd does not grow in this shard.
 	maxRemove, maxAdd map[*pool]int
 }
 
-// split deals the nodes out so that the shards resemble each other, and so the cluster:
-// of any run of similar nodes, each shard gets one.
+// split divides the nodes into shards that resemble each other, and therefore the whole cluster.
+// It sorts similar nodes next to each other, and gives each shard one from every chunk.
 func (a *analysis) split() []*shard {
 	var nodes []*node
 	for _, p := range a.pools {
@@ -42,18 +42,18 @@ func (a *analysis) split() []*shard {
 	}
 	use := make(map[*node]float64, len(nodes))
 	for _, n := range nodes {
-		use[n] = n.use()
+		use[n] = n.utilization()
 	}
 	slices.SortFunc(nodes, func(x, y *node) int {
 		return cmp.Or(cmp.Compare(x.pool.price.Hourly, y.pool.price.Hourly), cmp.Compare(x.pool.id, y.pool.id), cmp.Compare(use[x], use[y]), cmp.Compare(x.Name, y.Name))
 	})
 
-	spare := map[*pool]int{}
+	aboveMin := map[*pool]int{}
 	random := rand.New(rand.NewPCG(0, 0))
 	for _, p := range a.pools {
-		spare[p] = len(slices.DeleteFunc(slices.Clone(p.nodes), func(n *node) bool { return !n.ready })) - p.min
+		aboveMin[p] = len(slices.DeleteFunc(slices.Clone(p.nodes), func(n *node) bool { return !n.ready })) - p.min
 	}
-	for _, alike := range a.interchangeable(len(shards) > 1) {
+	for _, alike := range a.interchangeablePools(len(shards) > 1) {
 		room := 0
 		for _, p := range alike {
 			room += max(0, p.max-len(p.nodes))
@@ -62,12 +62,12 @@ func (a *analysis) split() []*shard {
 			shards[s].maxAdd[alike[i%len(alike)]] = (room + i) / len(shards)
 		}
 	}
-	for run := range slices.Chunk(nodes, len(shards)) {
-		for i, s := range random.Perm(len(shards))[:len(run)] {
-			n := run[i]
+	for similar := range slices.Chunk(nodes, len(shards)) {
+		for i, s := range random.Perm(len(shards))[:len(similar)] {
+			n := similar[i]
 			shards[s].nodes = append(shards[s].nodes, n)
-			if n.ready && spare[n.pool] > 0 {
-				spare[n.pool]--
+			if n.ready && aboveMin[n.pool] > 0 {
+				aboveMin[n.pool]--
 				shards[s].maxRemove[n.pool]++
 			}
 		}
@@ -78,9 +78,9 @@ func (a *analysis) split() []*shard {
 	return shards
 }
 
-// interchangeable groups the pools that can grow. With merge, those whose new nodes are
-// alike share a group. A shard needs only one of them, and each pool slows its search.
-func (a *analysis) interchangeable(merge bool) (groups [][]*pool) {
+// interchangeablePools returns the pools that can grow, in sets. With merge, pools whose new nodes are alike
+// share a set. A shard needs only one pool of each set, and every extra pool slows its search.
+func (a *analysis) interchangeablePools(merge bool) (groups [][]*pool) {
 	indexes := map[string]int{}
 	for _, p := range a.pools {
 		if p.template == nil || p.excludedBecause != "" {
@@ -88,7 +88,7 @@ func (a *analysis) interchangeable(merge bool) (groups [][]*pool) {
 		}
 		key := p.id
 		if size := p.template.Status.Allocatable; merge {
-			key = fmt.Sprint(p.instanceType, p.price, p.zones, p.max > 0, size.Cpu(), size.Memory(), size.Pods(), len(size), a.traitsOf(p.template))
+			key = fmt.Sprint(p.instanceType, p.price, p.zones, p.max > 0, size.Cpu(), size.Memory(), size.Pods(), len(size), a.schedulingKey(p.template))
 		}
 		if _, has := indexes[key]; !has {
 			indexes[key], groups = len(groups), append(groups, nil)
@@ -119,8 +119,8 @@ func (a *analysis) objectsOf(s *shard) cluster.Objects {
 	return objects
 }
 
-// forSearch describes a pool as the controller would, without its nodes.
-func (a *analysis) forSearch(p *pool, maxRemove, maxAdd int) *consolidation.Pool {
+// toConsolidationPool describes a pool as the controller would, without its nodes.
+func (a *analysis) toConsolidationPool(p *pool, maxRemove, maxAdd int) *consolidation.Pool {
 	actual := cmp.Or(p.copiedFrom, p)
 	described := &consolidation.Pool{
 		ID: p.id, Name: p.name, ConsolidateAfter: cmp.Or(actual.consolidateAfter, a.ConsolidateAfter),

@@ -11,10 +11,10 @@ import (
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
 
-// keepStartingNodes takes a new, empty node to be still starting if a pending pod could use
-// it once it has the labels and devices of its peers. A pod that can use a node as it is
-// needs no help: the forecast gives it room.
-func (a *analysis) keepStartingNodes(ctx context.Context) error {
+// markStartingNodes marks a new, empty node as not ready if a pending pod would fit it only once
+// it has the labels and devices of its peers. That keeps the forecast from removing it. If the pod
+// already fits the node, no mark is needed, because the forecast gives pending pods their room.
+func (a *analysis) markStartingNodes(ctx context.Context) error {
 	if len(a.podsOn[""]) == 0 {
 		return nil
 	}

@@ -19,7 +19,7 @@ var scaleDownFlags = map[string]string{
 	"ignore-daemonsets-utilization":        status.IgnoreDaemonSetsUtilization,
 }
 
-// autoscalerOptions takes nil until the pod has been read.
+// autoscalerOptions returns the autoscaler's scale-down flags. pod is nil until it has been read.
 func autoscalerOptions(pod *corev1.Pod) map[string]string {
 	if pod == nil {
 		return nil

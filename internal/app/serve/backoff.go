@@ -21,7 +21,7 @@ const autoscalerStatusName = "cluster-autoscaler-status"
 func (s *server) backoffTask() task {
 	run := func(ctx context.Context) error {
 		if s.pod.Load() == nil {
-			pod, err := s.ownPod(ctx)
+			pod, err := s.readOwnPod(ctx)
 			if err != nil {
 				return err
 			}

@@ -47,8 +47,8 @@ func openCloudsWith(ctx context.Context, sections []config.Cloud, mode access, s
 	return opened, nil
 }
 
-// accelerators returns those of every supported cloud, starting with that of the
-// first section. The autoscaler asks only once, and a reload may add a cloud later.
+// accelerators returns the accelerators of every supported cloud, with the first configured cloud first.
+// It includes them all because the autoscaler asks only once, and a reload may add a cloud later.
 func accelerators(sections []config.Cloud) []cloud.Accelerators {
 	all := []cloud.Accelerators{clouds.DriverFor(sections[0]).Accelerators}
 	for _, driver := range clouds.Drivers() {
@@ -61,8 +61,8 @@ func accelerators(sections []config.Cloud) []cloud.Accelerators {
 
 var errReadOnly = fmt.Errorf("%w: this nodeweir only reads the cloud", cloud.ErrForbidden)
 
-// readOnlyCloud does not embed its Cloud, so that a method added to that
-// interface cannot pass through unseen.
+// readOnlyCloud does not embed its Cloud, so that a write method added to that
+// interface later is a compile error here, and is not forwarded unnoticed.
 type readOnlyCloud struct{ reader cloud.Cloud }
 
 func (c readOnlyCloud) List(ctx context.Context) (cloud.Listing, error) { return c.reader.List(ctx) }

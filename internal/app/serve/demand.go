@@ -26,8 +26,9 @@ func (s *server) assembleDemand(events record.EventRecorder) {
 	})
 }
 
-// zones puts a raised minimum's zones first, because any increase of its pool meets it.
-func (s *server) zones(p *pool.Pool) []string {
+// zonesForIncrease returns the zones wanted for a pool's new nodes. Those of a raised minimum come
+// before the guard's, because any increase of the pool counts towards that minimum.
+func (s *server) zonesForIncrease(p *pool.Pool) []string {
 	return slices.Concat(s.demand.Zones(p), s.guard.Zones(p.ID))
 }
 
@@ -48,7 +49,7 @@ func (s *server) describeDemand(current *status.Status) {
 }
 
 func (s *server) maxNodesTotal(ctx context.Context) (int, error) {
-	pod, err := s.ownPod(ctx)
+	pod, err := s.readOwnPod(ctx)
 	if err != nil {
 		return 0, err
 	}

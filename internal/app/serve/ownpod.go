@@ -13,9 +13,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// ownPod is where the flags of an autoscaler beside nodeweir can be read, since the protocol
-// carries none. It is empty if nodeweir runs outside a pod.
-func (s *server) ownPod(ctx context.Context) (*corev1.Pod, error) {
+// readOwnPod reads nodeweir's own pod, to find the flags of an autoscaler in the same pod, since the
+// protocol carries none. It returns an empty Pod if nodeweir runs outside a pod.
+func (s *server) readOwnPod(ctx context.Context) (*corev1.Pod, error) {
 	pod, err := s.client.CoreV1().Pods(s.namespace).Get(ctx, s.replica, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return &corev1.Pod{}, nil

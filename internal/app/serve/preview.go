@@ -30,7 +30,7 @@ const checkReadAccess = "check that you may get that ConfigMap"
 // PreviewCluster is the cluster that a preview reads, in addition to the clouds.
 type PreviewCluster struct {
 	Client kubernetes.Interface
-	// Cluster is kept up to date by WatchCluster.
+	// Cluster comes from WatchCluster, or from a single listing.
 	Cluster *cluster.Cluster
 	// Namespace holds an installed nodeweir's learned templates, if it is set.
 	Namespace string
@@ -54,29 +54,29 @@ func WatchCluster(ctx context.Context, client kubernetes.Interface, log *slog.Lo
 
 // Preview returns the status that a nodeweir with this config would start with. It
 // changes nothing. Without a cluster, no template is learned from real nodes.
-func Preview(ctx context.Context, cfg config.Config, with *PreviewCluster, log *slog.Logger) (status.Status, error) {
+func Preview(ctx context.Context, cfg config.Config, previewCluster *PreviewCluster, log *slog.Logger) (status.Status, error) {
 	clouds, err := openClouds(ctx, cfg.Clouds, readOnly, log)
 	if err != nil {
 		return status.Status{}, err
 	}
 	poolConfig := pool.Config{Clouds: clouds, Rules: cfg.Pools, Log: log}
-	if with != nil {
-		poolConfig.Nodes = with.Cluster
+	if previewCluster != nil {
+		poolConfig.Nodes = previewCluster.Cluster
 	}
 	pools := pool.New(poolConfig)
 	if err := pools.Load(ctx); err != nil {
 		return status.Status{}, err
 	}
-	previewPrices(ctx, pools, with, log)
-	if with == nil {
+	previewPrices(ctx, pools, previewCluster, log)
+	if previewCluster == nil {
 		described := report.DescribePools(pools.Snapshot(), template.New(template.Config{}))
 		previewPolicy(ctx, &described, pools, nil)
 		return described, nil
 	}
 
-	templates := newTemplates(pools, with.Cluster, with.Client, with.Namespace, log)
+	templates := newTemplates(pools, previewCluster.Cluster, previewCluster.Client, previewCluster.Namespace, log)
 	var warnings condition.List
-	if with.Namespace != "" {
+	if previewCluster.Namespace != "" {
 		if err := templates.Load(ctx); err != nil && !errors.Is(err, state.ErrAbsent) {
 			warnings = append(warnings, condition.New(condition.PreviewIncomplete,
 				"the templates that the installed nodeweir has learned are left out: "+err.Error(), checkReadAccess))
@@ -84,34 +84,34 @@ func Preview(ctx context.Context, cfg config.Config, with *PreviewCluster, log *
 	}
 	described := report.DescribePools(pools.Snapshot(), templates)
 	described.Warnings = append(described.Warnings, warnings...)
-	minimums := previewPolicy(ctx, &described, pools, with)
-	if with.Scheduler != nil && consolidates(pools.Snapshot()) {
+	policyController := previewPolicy(ctx, &described, pools, previewCluster)
+	if previewCluster.Scheduler != nil && anyPoolConsolidates(pools.Snapshot()) {
 		previewConsolidation(ctx, &described, disruption.Config{
-			Pools: pools, Policy: minimums, Cluster: with.Cluster, Templates: templates, Price: price.Of, Scheduler: with.Scheduler, Client: with.Client, Log: log,
+			Pools: pools, Policy: policyController, Cluster: previewCluster.Cluster, Templates: templates, Price: price.Of, Scheduler: previewCluster.Scheduler, Client: previewCluster.Client, Log: log,
 		})
 	}
 	return described, nil
 }
 
 // previewPolicy adds what the pools' policies would do now. It writes nothing.
-func previewPolicy(ctx context.Context, preview *status.Status, pools *pool.Store, with *PreviewCluster) *policy.Controller {
+func previewPolicy(ctx context.Context, preview *status.Status, pools *pool.Store, previewCluster *PreviewCluster) *policy.Controller {
 	c := policy.Config{Pools: pools, Cluster: emptyCluster{}, Storage: emptyStorage{}}
-	if with != nil {
-		c.Cluster = with.Cluster
+	if previewCluster != nil {
+		c.Cluster = previewCluster.Cluster
 	}
-	if with != nil && with.Namespace != "" {
-		c.Storage = newRemovalStorage(with.Client, with.Namespace)
+	if previewCluster != nil && previewCluster.Namespace != "" {
+		c.Storage = newRemovalStorage(previewCluster.Client, previewCluster.Namespace)
 	}
 	controller := policy.New(c)
 	loadErr := controller.Load(ctx)
 	controller.Update()
-	forEachPolicy(preview, pools.Snapshot(), func(described *status.Pool, p *pool.Pool) {
+	forEachPoolWithPolicy(preview, pools.Snapshot(), func(described *status.Pool, p *pool.Pool) {
 		minimums, rotations := controller.Report(p), disruption.Report{}
 		if p.Settings.MaxNodeAge > 0 {
-			rotations = disruption.Forecast(p, c.Cluster, minimums.PacedUntil)
+			rotations = disruption.PreviewRotation(p, c.Cluster, minimums.MinIntervalUntil)
 		}
 		report.AddPolicy(described, minimums, rotations)
-		if with == nil && (p.Settings.TargetUtilization > 0 || p.Settings.Disrupts()) {
+		if previewCluster == nil && (p.Settings.TargetUtilization > 0 || p.Settings.Disrupts()) {
 			described.Warnings = append(described.Warnings, condition.New(condition.PreviewIncomplete,
 				"targetUtilization, maxNodeAge and consolidateAfter cannot be previewed without a cluster", "run the command with access to the cluster"))
 		}

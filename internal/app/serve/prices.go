@@ -20,10 +20,10 @@ func (s *server) startPrices(ctx context.Context, run func(func(context.Context)
 }
 
 // previewPrices takes the prices that an installed nodeweir has, and asks the clouds for the rest.
-func previewPrices(ctx context.Context, pools *pool.Store, with *PreviewCluster, log *slog.Logger) {
+func previewPrices(ctx context.Context, pools *pool.Store, previewCluster *PreviewCluster, log *slog.Logger) {
 	fetcher := price.NewFetcher(pools, log)
-	if with != nil && with.Namespace != "" {
-		fetcher.Load(ctx, newPriceStorage(with.Client, with.Namespace))
+	if previewCluster != nil && previewCluster.Namespace != "" {
+		fetcher.Load(ctx, newPriceStorage(previewCluster.Client, previewCluster.Namespace))
 	}
 	ctx, cancel := context.WithTimeout(ctx, previewPriceTimeout)
 	defer cancel()

@@ -100,19 +100,19 @@ func (s *server) replaceClouds(ctx context.Context, next config.Config) error {
 	if err != nil {
 		return err
 	}
-	s.discovering.Lock()
-	defer s.discovering.Unlock()
+	s.discoveryMu.Lock()
+	defer s.discoveryMu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, taskTimeout)
 	defer cancel()
 
 	// A mistyped tag is valid, but it selects nothing and would stop all scaling.
-	if len(s.pools.Snapshot().All()) > 0 && selectNothing(ctx, clouds) {
+	if len(s.pools.Snapshot().All()) > 0 && selectsNoGroup(ctx, clouds) {
 		return errors.New("clouds: would select no group at all: check the region or project, and the tags or names")
 	}
 	return s.pools.Replace(ctx, clouds, next.Pools)
 }
 
-func selectNothing(ctx context.Context, clouds []cloud.Cloud) bool {
+func selectsNoGroup(ctx context.Context, clouds []cloud.Cloud) bool {
 	return !slices.ContainsFunc(clouds, func(c cloud.Cloud) bool {
 		listing, err := c.List(ctx)
 		return err != nil || len(listing.Failed)+len(listing.Groups) > 0

@@ -43,15 +43,15 @@ const maxEventBytes = 1024
 
 type safeRecorder struct{ to record.EventRecorder }
 
-func (r safeRecorder) Event(object runtime.Object, kind, reason, message string) {
-	r.Eventf(object, kind, reason, "%s", message)
+func (r safeRecorder) Event(object runtime.Object, eventType, reason, message string) {
+	r.Eventf(object, eventType, reason, "%s", message)
 }
 
-func (r safeRecorder) Eventf(object runtime.Object, kind, reason, format string, args ...any) {
-	r.AnnotatedEventf(object, nil, kind, reason, format, args...)
+func (r safeRecorder) Eventf(object runtime.Object, eventType, reason, format string, args ...any) {
+	r.AnnotatedEventf(object, nil, eventType, reason, format, args...)
 }
 
-func (r safeRecorder) AnnotatedEventf(object runtime.Object, annotations map[string]string, kind, reason, format string, args ...any) {
+func (r safeRecorder) AnnotatedEventf(object runtime.Object, annotations map[string]string, eventType, reason, format string, args ...any) {
 	message := phrase.Shorten(phrase.Printable(fmt.Sprintf(format, args...)), maxEventBytes)
-	r.to.AnnotatedEventf(object, annotations, kind, reason, "%s", message)
+	r.to.AnnotatedEventf(object, annotations, eventType, reason, "%s", message)
 }

@@ -82,8 +82,8 @@ type server struct {
 	disruption *disruption.Controller
 	demand     *demand.Controller
 
-	// discovering keeps the first discovery from undoing a reload's.
-	discovering sync.Mutex
+	// discoveryMu keeps the discovery at startup from overwriting the pools that a config reload has found.
+	discoveryMu sync.Mutex
 	ready       atomic.Bool
 	// cloudConfigReady is set after ready, once the cloud config is written.
 	// The autoscaler starts when /readyz passes, and exits without that file.
@@ -188,7 +188,7 @@ func (s *server) assemble(ctx context.Context, cfg config.Config) error {
 	s.gpuLabel = gpus[0].Label
 	s.provider = provider.NewServer(provider.Config{
 		Pools: s.pools, Templates: s.templates, Lifecycle: s.templates, Guard: s.guard, Minimums: s.policy, Nodes: s.cluster,
-		OnLoop: s.demand.StartLoop, Zones: s.zones, HasAlternative: s.guard.HasAlternative, Accelerators: gpus, Log: s.Log, Metrics: s.metrics,
+		OnLoop: s.demand.StartLoop, Zones: s.zonesForIncrease, HasAlternative: s.guard.HasAlternative, Accelerators: gpus, Log: s.Log, Metrics: s.metrics,
 	})
 	s.registerMetrics()
 	return nil
@@ -203,7 +203,7 @@ func newTemplates(pools *pool.Store, c *cluster.Cluster, client kubernetes.Inter
 func (s *server) stayReady(ctx context.Context, l listeners) error {
 	s.ready.Store(true)
 	if l.provider != nil {
-		if err := s.certs.WriteCloudConfig(s.ProviderAddress.dialTarget(l.provider, s.TLSHosts)); err != nil && !s.certs.Supplied() {
+		if err := s.certs.WriteCloudConfig(s.ProviderAddress.dialTarget(l.provider, s.TLSHosts)); err != nil && !s.certs.ExternallyManaged() {
 			return fmt.Errorf("write %s: %w", certs.CloudConfig, err)
 		} else if err != nil {
 			s.Log.Info("the certificates' directory is read-only, so the autoscaler needs a cloud config of its own", "error", err.Error())

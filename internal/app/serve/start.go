@@ -56,7 +56,7 @@ func (s *server) start(ctx, componentsCtx context.Context) bool {
 	}
 	run(s.pools.Run)
 	s.startPrices(ctx, run)
-	run(func(ctx context.Context) { wait.UntilWithContext(ctx, s.refreshMachines, 10*time.Second) })
+	run(func(ctx context.Context) { wait.UntilWithContext(ctx, s.refreshMachineSpecs, 10*time.Second) })
 	if !s.await(ctx, "the learned templates", startupTask("templates", s.loadTemplates, checkConfigMap(state.TemplatesName))) {
 		return false
 	}
@@ -113,8 +113,8 @@ func (s *server) awaitCluster(ctx context.Context) {
 }
 
 func (s *server) discover(ctx context.Context) error {
-	s.discovering.Lock()
-	defer s.discovering.Unlock()
+	s.discoveryMu.Lock()
+	defer s.discoveryMu.Unlock()
 	if err := s.pools.Load(ctx); err != nil || len(s.pools.Snapshot().All()) > 0 {
 		return err
 	}
@@ -154,8 +154,8 @@ func (s *server) readPause(ctx context.Context) error {
 	return err
 }
 
-// refreshMachines keeps templates fresher while a pod waits for a node.
-func (s *server) refreshMachines(context.Context) {
+// refreshMachineSpecs has the machine specs looked up more often while a pod waits for a node.
+func (s *server) refreshMachineSpecs(context.Context) {
 	waiting := func(pod *corev1.Pod) bool {
 		return time.Since(pod.CreationTimestamp.Time) > 5*time.Second && len(pod.Spec.SchedulingGates) == 0 && cluster.IsWorkloadPod(pod) && !cluster.IsExpendable(pod)
 	}

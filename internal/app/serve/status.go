@@ -36,7 +36,7 @@ func (s *server) status() status.Status {
 }
 
 func (s *server) describePolicy(current *status.Status) {
-	forEachPolicy(current, s.pools.Snapshot(), func(described *status.Pool, p *pool.Pool) {
+	forEachPoolWithPolicy(current, s.pools.Snapshot(), func(described *status.Pool, p *pool.Pool) {
 		if s.ExpanderOnly {
 			described.Warnings = append(described.Warnings, condition.New(condition.PolicyIgnored,
 				"its policy has no effect under --expander-only", "remove the policy, or make nodeweir the autoscaler's provider"))
@@ -44,7 +44,7 @@ func (s *server) describePolicy(current *status.Status) {
 			report.AddPolicy(described, s.policy.Report(p), s.disruption.Report(p))
 		}
 	})
-	if !s.ExpanderOnly && consolidates(s.pools.Snapshot()) {
+	if !s.ExpanderOnly && anyPoolConsolidates(s.pools.Snapshot()) {
 		report.AddConsolidation(current, s.disruption.Consolidation())
 	}
 	if err := s.disruption.Fault(); err != nil {
@@ -53,11 +53,11 @@ func (s *server) describePolicy(current *status.Status) {
 	}
 }
 
-func consolidates(snapshot *pool.Snapshot) bool {
+func anyPoolConsolidates(snapshot *pool.Snapshot) bool {
 	return slices.ContainsFunc(snapshot.Pools(), func(p *pool.Pool) bool { return p.Settings.ConsolidateAfter > 0 })
 }
 
-func forEachPolicy(s *status.Status, snapshot *pool.Snapshot, do func(*status.Pool, *pool.Pool)) {
+func forEachPoolWithPolicy(s *status.Status, snapshot *pool.Snapshot, do func(*status.Pool, *pool.Pool)) {
 	for i := range s.Pools {
 		if p, found := snapshot.Get(s.Pools[i].ID); found && policy.Applies(p) {
 			do(&s.Pools[i], p)

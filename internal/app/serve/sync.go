@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// syncTimeoutPerNode allows for a cluster's pods, which take far longer to list
-// than its nodes. It is about five times what they take on two cores.
+// syncTimeoutPerNode extends the timeout for each node, because a cluster's pods take far longer to
+// list than its nodes. It is about five times as long as one node's pods take to list on two cores.
 const syncTimeoutPerNode = 20 * time.Millisecond
 
 // A clusterCache is a view of the cluster that may still be syncing.

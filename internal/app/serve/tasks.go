@@ -41,12 +41,12 @@ type taskRunner struct {
 	log     *slog.Logger
 	failing *prometheus.GaugeVec
 
-	mu     sync.Mutex
-	byTask map[string]condition.Condition
+	mu          sync.Mutex
+	faultByTask map[string]condition.Condition
 }
 
 func newTaskRunner(log *slog.Logger, metrics prometheus.Registerer) *taskRunner {
-	return &taskRunner{log: log, byTask: map[string]condition.Condition{}, failing: promauto.With(metrics).NewGaugeVec(prometheus.GaugeOpts{
+	return &taskRunner{log: log, faultByTask: map[string]condition.Condition{}, failing: promauto.With(metrics).NewGaugeVec(prometheus.GaugeOpts{
 		Name: "nodeweir_task_failing",
 		Help: "1 while a background task fails: discovery, templates, config, certificates, pause, removals, demand, backoff or status.",
 	}, []string{"task"})}
@@ -63,8 +63,8 @@ func (r *taskRunner) retry(ctx context.Context, t task) bool {
 	return backoff.DelayFunc().Until(ctx, true, true, func(ctx context.Context) (bool, error) { return r.runOnce(ctx, t), nil }) == nil
 }
 
-// runOnce reports whether the task succeeded. It logs a failure when it begins,
-// changes and ends, and not on every run.
+// runOnce reports whether the task succeeded. It logs only when the task starts to fail,
+// fails with another error, or recovers.
 func (r *taskRunner) runOnce(ctx context.Context, t task) bool {
 	bounded, cancel := context.WithTimeout(ctx, taskTimeout)
 	defer cancel()
@@ -75,18 +75,18 @@ func (r *taskRunner) runOnce(ctx context.Context, t task) bool {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	last, wasFailing := r.byTask[t.name]
+	last, wasFailing := r.faultByTask[t.name]
 	if err == nil {
 		if wasFailing {
 			r.log.Info("task works again", "task", t.name)
 		}
-		delete(r.byTask, t.name)
+		delete(r.faultByTask, t.name)
 		r.failing.WithLabelValues(t.name).Set(0)
 		return true
 	}
 	if fault := condition.New(cmp.Or(t.reason, condition.TaskFailed), t.effect+": "+err.Error(), t.fix); fault != last {
 		r.log.Error("task failed", "task", t.name, "effect", t.effect, "error", err.Error(), "fix", t.fix)
-		r.byTask[t.name] = fault
+		r.faultByTask[t.name] = fault
 	}
 	r.failing.WithLabelValues(t.name).Set(1)
 	return false
@@ -95,12 +95,12 @@ func (r *taskRunner) runOnce(ctx context.Context, t task) bool {
 func (r *taskRunner) isFailing(name string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return !r.byTask[name].IsZero()
+	return !r.faultByTask[name].IsZero()
 }
 
 // faults returns a condition for each failing task, in a stable order.
 func (r *taskRunner) faults() condition.List {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.SortedFunc(maps.Values(r.byTask), func(a, b condition.Condition) int { return cmp.Compare(a.Message, b.Message) })
+	return slices.SortedFunc(maps.Values(r.faultByTask), func(a, b condition.Condition) int { return cmp.Compare(a.Message, b.Message) })
 }

@@ -75,7 +75,7 @@ func (c *Cluster) store(obj metav1.Object, gone bool) {
 	case *appsv1.DaemonSet:
 		set(obj.DeepCopy(), gone, &c.changes.DaemonSets)
 	case *storagev1.StorageClass:
-		set(obj.DeepCopy(), gone, &c.changes.Classes)
+		set(obj.DeepCopy(), gone, &c.changes.StorageClasses)
 	case *storagev1.CSINode:
 		set(obj.DeepCopy(), gone, &c.csiNodes, &c.changes.CSINodes)
 	default:

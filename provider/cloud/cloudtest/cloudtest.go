@@ -109,7 +109,7 @@ func (c *Cloud) List(ctx context.Context) (listing cloud.Listing, err error) {
 			g := visible[id]
 			g.LaunchError = nil
 			if c.style == Named {
-				g.Instances, g.HasInstances = nil, false
+				g.Instances, g.InstancesListed = nil, false
 			}
 			if c.failedScopes[g.Scope] == nil {
 				listing.Groups = append(listing.Groups, g)

@@ -125,7 +125,7 @@ func (g *Group) first(state cloud.State) int {
 // view is the group as a read reports it.
 func (g *Group) view() cloud.Group {
 	view := g.Group
-	view.Instances, view.HasInstances = slices.Clone(g.Instances), true
+	view.Instances, view.InstancesListed = slices.Clone(g.Instances), true
 	view.Busy = g.first(cloud.Ordered) >= 0
 	view.Revision = strconv.Itoa(g.Live())
 	if g.style == Counted {

@@ -30,21 +30,21 @@ func DefaultEvictionHard() map[string]string {
 	return map[string]string{memorySignal: "100Mi", diskSignal: "10%"}
 }
 
-// TieredCPU is what both EKS and GKE reserve on a node: 6% of the first core,
+// TieredCPUReservation is what both EKS and GKE reserve on a node: 6% of the first core,
 // 1% of the second, 0.5% of the next two and 0.25% of the rest.
-func TieredCPU(cores int64) resource.Quantity {
+func TieredCPUReservation(cores int64) resource.Quantity {
 	millis := 60*min(cores, 1) + 10*min(max(cores-1, 0), 1) + 5*min(max(cores-2, 0), 2) + 25*max(cores-4, 0)/10
 	return *resource.NewMilliQuantity(millis, resource.DecimalSI)
 }
 
-// Ignore is told of a setting that is left out because it is invalid. The name of the
-// setting is never the user's text, but the error quotes its value.
-type Ignore func(setting string, err error)
+// InvalidSettingFunc is called for each setting that is ignored because it is invalid. The
+// setting's name never contains the user's text, so it is safe to show. The error quotes the value.
+type InvalidSettingFunc func(setting string, err error)
 
-// Pods returns bounds on the pod limit, given those that apply without maxPods.
-func (s Settings) Pods(cpus, least, most int64, ignore Ignore) (int64, int64) {
-	// No kubelet starts with an invalid limit, so it is a placeholder that something replaces.
-	if limit, known := count("max pods", s.MaxPods, ignore); !known {
+// PodLimit returns bounds on the pod limit. least and most are the bounds if maxPods is not set.
+func (s Settings) PodLimit(cpus, least, most int64, onInvalid InvalidSettingFunc) (int64, int64) {
+	// No kubelet starts with an invalid limit, so assume that something on the node replaces the value.
+	if limit, known := count("max pods", s.MaxPods, onInvalid); !known {
 		// AWS's max-pods-calculator.sh gives up to 110, or 250 above 30 CPUs.
 		least, most = min(least, DefaultMaxPods), max(most, DefaultMaxPods)
 		if cpus > 30 {
@@ -53,7 +53,7 @@ func (s Settings) Pods(cpus, least, most int64, ignore Ignore) (int64, int64) {
 	} else if limit > 0 {
 		least, most = limit, limit
 	}
-	if each, known := count("pods per core", s.PodsPerCore, ignore); !known {
+	if each, known := count("pods per core", s.PodsPerCore, onInvalid); !known {
 		least = min(least, cpus)
 	} else if each > 0 {
 		least, most = min(least, cpus*each), min(most, cpus*each)
@@ -61,15 +61,15 @@ func (s Settings) Pods(cpus, least, most int64, ignore Ignore) (int64, int64) {
 	return least, most
 }
 
-func count(setting, text string, ignore Ignore) (n int64, known bool) {
+func count(setting, text string, onInvalid InvalidSettingFunc) (n int64, known bool) {
 	n, err := ParseCount(text)
 	if err != nil && !IsUnknown(text) {
-		ignore(setting, err)
+		onInvalid(setting, err)
 	}
 	return n, err == nil
 }
 
-// ParseCount reads a small whole number. It gives zero for an empty text, and with an error.
+// ParseCount reads a small whole number. An empty text is zero. The number is also zero if there is an error.
 func ParseCount(text string) (int64, error) {
 	n, err := strconv.ParseUint(cmp.Or(Trim(text), "0"), 10, 16)
 	if err != nil {
@@ -80,13 +80,13 @@ func ParseCount(text string) (int64, error) {
 
 // Withheld returns bounds on the CPU, memory and storage that reservations and hard eviction
 // keep from pods.
-func (s Settings) Withheld(capacity corev1.ResourceList, ignore Ignore) (least, most corev1.ResourceList) {
+func (s Settings) Withheld(capacity corev1.ResourceList, onInvalid InvalidSettingFunc) (least, most corev1.ResourceList) {
 	least, most = corev1.ResourceList{}, corev1.ResourceList{}
 	for _, r := range []struct {
 		name   corev1.ResourceName
 		signal string
 	}{{corev1.ResourceCPU, ""}, {corev1.ResourceMemory, memorySignal}, {corev1.ResourceEphemeralStorage, diskSignal}} {
-		w := withholding{capacity: capacity[r.name], ignore: ignore}
+		w := withholding{capacity: capacity[r.name], onInvalid: onInvalid}
 		if r.name == corev1.ResourceCPU && s.ReservedCPUs != "" {
 			w.add("the reserved CPUs", s.ReservedCPUs, parseCPUSet)
 		} else {
@@ -104,9 +104,9 @@ func (s Settings) Withheld(capacity corev1.ResourceList, ignore Ignore) (least, 
 
 // withholding adds up what is kept of one resource.
 type withholding struct {
-	capacity, known resource.Quantity
-	unknown         bool
-	ignore          Ignore
+	capacity, knownAmount resource.Quantity
+	unknown               bool
+	onInvalid             InvalidSettingFunc
 }
 
 // add reports whether the text was valid.
@@ -117,13 +117,13 @@ func (w *withholding) add(setting, text string, parse func(string) (resource.Qua
 	}
 	amount, err := parse(text)
 	if err != nil {
-		w.ignore(setting, err)
+		w.onInvalid(setting, err)
 		return false
 	}
 	if amount.Cmp(w.capacity) > 0 {
 		amount = w.capacity
 	}
-	w.known.Add(amount)
+	w.knownAmount.Add(amount)
 	return true
 }
 
@@ -146,16 +146,16 @@ func (w *withholding) parseThreshold(text string) (resource.Quantity, error) {
 	return cloud.Bytes(int64(share * float64(w.capacity.Value()))), err
 }
 
-// bounds allows a quarter of the capacity for what is unknown. That is the most that GKE's
-// rules, the largest in common use, reserve of memory.
+// bounds assumes that the unknown settings withhold up to a quarter of the capacity. GKE's
+// reservations are the largest in common use, and take up to that share of the memory.
 func (w *withholding) bounds() (least, most resource.Quantity) {
-	most = w.known.DeepCopy()
+	most = w.knownAmount.DeepCopy()
 	if w.unknown && w.capacity.Format == resource.BinarySI {
 		most.Add(cloud.Bytes(w.capacity.Value() / 4))
 	} else if w.unknown {
 		most.Add(*resource.NewMilliQuantity(w.capacity.MilliValue()/4, resource.DecimalSI))
 	}
-	return w.known, most
+	return w.knownAmount, most
 }
 
 // lookUp ignores letter case. A key that is unknown may be the one that is wanted.
@@ -173,7 +173,7 @@ func lookUp(values map[string]string, wanted string) (value string) {
 
 func parseCPUSet(text string) (resource.Quantity, error) {
 	invalid := config.ValueError{Message: fmt.Sprintf("%q is not a set of CPUs", text), Fix: "write 0-1 or 0,4"}
-	// cpuset.Parse makes a list of every CPU in a range.
+	// cpuset.Parse makes a list of every CPU in a range, so a huge range is rejected first.
 	numbers := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == '-' })
 	if len(numbers) > 256 || slices.ContainsFunc(numbers, func(number string) bool { return len(number) > 3 }) {
 		return resource.Quantity{}, invalid

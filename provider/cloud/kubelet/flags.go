@@ -5,14 +5,14 @@ import (
 	"strings"
 )
 
-// ParseFlags reads a kubelet's command line. Of a flag that is given twice, labels,
-// reservations and thresholds add up, and otherwise the last one counts.
+// ParseFlags reads a kubelet's command line. If a flag for labels, reservations or thresholds is
+// repeated, its values are merged. For any other flag, the last value wins.
 func ParseFlags(commandLine string) Settings {
 	var s Settings
-	args := List(strings.Join(strings.Fields(commandLine), "\n"), "\n")
+	args := SplitList(strings.Join(strings.Fields(commandLine), "\n"), "\n")
 	for i := 0; i < len(args); i++ {
 		if strings.HasPrefix(args[i], Unknown) {
-			s = s.Merge(Unread())
+			s = s.Merge(UnknownSettings())
 			continue
 		}
 		name, value, joined := strings.Cut(args[i], "=")
@@ -30,9 +30,9 @@ func flag(name, value string) (s Settings) {
 	case "--node-labels":
 		s.Labels = Pairs(value)
 	case "--register-with-taints":
-		s.Taints = append([]string{}, List(value, ",")...)
+		s.Taints = append([]string{}, SplitList(value, ",")...)
 	case "--max-pods":
-		// No kubelet starts with an empty limit, so a variable was set out of sight.
+		// No kubelet starts with an empty limit, so the value must come from a variable that is set elsewhere.
 		s.MaxPods = cmp.Or(value, Unknown)
 	case "--pods-per-core":
 		s.PodsPerCore = value
@@ -51,15 +51,15 @@ func flag(name, value string) (s Settings) {
 // Pairs reads KEY=VALUE,KEY=VALUE, or a threshold's KEY<VALUE. A key alone has an empty value.
 func Pairs(list string) map[string]string {
 	pairs := map[string]string{}
-	for _, item := range List(list, ",") {
+	for _, item := range SplitList(list, ",") {
 		key, value, _ := strings.Cut(strings.Replace(item, "<", "=", 1), "=")
 		pairs[Trim(key)] = Trim(value)
 	}
 	return pairs
 }
 
-// List splits a list, trims its items and drops the empty ones.
-func List(list, separator string) []string {
+// SplitList splits a list, trims its items and drops the empty ones.
+func SplitList(list, separator string) []string {
 	var items []string
 	for item := range strings.SplitSeq(list, separator) {
 		if item = Trim(item); item != "" {

@@ -62,7 +62,7 @@ func TestPods(t *testing.T) {
 	for flags, want := range map[string][2]int64{
 		"": {58, 58}, "--max-pods=0": {58, 58}, "--max-pods=200": {200, 200}, "--max-pods=": {58, 110}, "--max-pods=" + Unknown: {58, 110}, "--pods-per-core=10": {40, 40},
 	} {
-		if least, most := ParseFlags(flags).Pods(4, 58, 58, func(_ string, err error) { t.Error(err) }); [2]int64{least, most} != want {
+		if least, most := ParseFlags(flags).PodLimit(4, 58, 58, func(_ string, err error) { t.Error(err) }); [2]int64{least, most} != want {
 			t.Errorf("%q gave %d to %d, want %v", flags, least, most, want)
 		}
 	}
@@ -70,14 +70,14 @@ func TestPods(t *testing.T) {
 
 func TestAnInvalidPodLimitIsUnknown(t *testing.T) {
 	var ignored string
-	if least, most := ParseFlags("--max-pods=LIMIT").Pods(4, 58, 58, func(setting string, _ error) { ignored = setting }); least != 58 || most != 110 || ignored != "max pods" {
+	if least, most := ParseFlags("--max-pods=LIMIT").PodLimit(4, 58, 58, func(setting string, _ error) { ignored = setting }); least != 58 || most != 110 || ignored != "max pods" {
 		t.Errorf("got %d to %d, ignoring %q", least, most, ignored)
 	}
 }
 
 func TestTieredCPU(t *testing.T) {
 	for cores, want := range map[int64]int64{1: 940, 2: 1930, 4: 3920, 8: 7910, 16: 15890, 64: 63770} {
-		if reserved := TieredCPU(cores); 1000*cores-reserved.MilliValue() != want {
+		if reserved := TieredCPUReservation(cores); 1000*cores-reserved.MilliValue() != want {
 			t.Errorf("%d cores reserve %v, want %dm left", cores, &reserved, want)
 		}
 	}
@@ -94,7 +94,7 @@ func FuzzSettings(f *testing.F) {
 				t.Errorf("%s is withheld from %v to %v", name, least, most)
 			}
 		}
-		if fewest, limit := s.Pods(4, 17, 110, ignore); fewest < 1 || fewest > limit {
+		if fewest, limit := s.PodLimit(4, 17, 110, ignore); fewest < 1 || fewest > limit {
 			t.Errorf("%d to %d pods", fewest, limit)
 		}
 	})

@@ -37,8 +37,8 @@ type Settings struct {
 	EvictionHard   map[string]string `yaml:"evictionHard"`
 }
 
-// Unread are the settings of a kubelet that is configured in a way that cannot be read.
-func Unread() Settings {
+// UnknownSettings are the settings of a kubelet that is configured in a way that cannot be read.
+func UnknownSettings() Settings {
 	return Settings{MaxPods: Unknown, KubeReserved: Pairs(Unknown), EvictionHard: Pairs(Unknown)}
 }
 

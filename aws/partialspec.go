@@ -17,17 +17,17 @@ import (
 // graviton matches the names of Arm instance types: a1, or a g after the generation.
 var graviton = regexp.MustCompile(`^(a1\.|[a-z]+\d+g)`)
 
-// withoutEC2 fills in what the group itself shows, for when its launch spec or its instance
+// partialMachineSpec fills in what the group itself shows, for when its launch spec or its instance
 // types cannot be read. CPU and memory can then only come from tags.
-func withoutEC2(spec cloud.MachineSpec, asg astypes.AutoScalingGroup, nodegroup ekstypes.Nodegroup) cloud.MachineSpec {
+func partialMachineSpec(spec cloud.MachineSpec, asg astypes.AutoScalingGroup, nodegroup ekstypes.Nodegroup) cloud.MachineSpec {
 	settings := launchSettingsOf(asg)
 	v := variant{launchSpec: launchSpec{ref: settings.ref}, nodegroup: nodegroup}
-	v.info.InstanceType = ec2types.InstanceType(likelyType(asg))
+	v.typeInfo.InstanceType = ec2types.InstanceType(likelyType(asg))
 	if versions := settings.instanceVersions(asg.Instances); len(versions) == 1 {
 		v.launchSpec.ref.Version = cmp.Or(versions[0], settings.ref.Version)
 	}
 
-	spec = v.describe(spec, settings)
+	spec = v.baseMachineSpec(spec, settings)
 	if graviton.MatchString(spec.Type) || v.imageArch() == ec2types.ArchitectureTypeArm64 {
 		spec.Arch = "arm64"
 	}

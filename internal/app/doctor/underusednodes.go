@@ -15,15 +15,16 @@ import (
 
 const pinnedCheck = "pinned-nodes"
 
-// An idleNode is used little enough for the autoscaler to remove it, and old enough that it could have.
-type idleNode struct {
+// An underusedNode is below the autoscaler's utilization threshold, and is old enough that the autoscaler
+// has had time to remove it.
+type underusedNode struct {
 	nodecost.Node
 	// pinnedBy is the first pod that blocks its drain, or nil.
 	pinnedBy *pod
 }
 
-// idleNodes leaves out the nodes that are meant to stay: by an annotation, or by their pool's minimum.
-func (s *snapshot) idleNodes() (idle []idleNode, _ error) {
+// underusedNodes leaves out the nodes that are meant to stay: by an annotation, or by their pool's minimum.
+func (s *snapshot) underusedNodes() (underused []underusedNode, _ error) {
 	if err := cmp.Or(s.poolsAndNodesErr(), s.pods.err); err != nil {
 		return nil, err
 	}
@@ -35,15 +36,15 @@ func (s *snapshot) idleNodes() (idle []idleNode, _ error) {
 	}
 	for _, node := range s.nodes.items {
 		n := nodecost.Node{Node: node, Pods: s.podsOn[node.Name], Pool: s.poolOf[node.Name], Server: s.status.Server}
-		if n.Pool != nil && !n.Pool.Refused() && !n.AtMinimum() && cluster.IsUsable(node) && node.Annotations[keepAnnotation] != "true" &&
+		if n.Pool != nil && !n.Pool.Refused() && !n.AtMinimum() && cluster.IsUsable(node) && node.Annotations[scaleDownDisabledAnnotation] != "true" &&
 			s.olderThan(node, 2*n.UnneededTime()) && n.Utilization().Low() {
-			idle = append(idle, idleNode{n, pinnedBy[node.Name]})
+			underused = append(underused, underusedNode{n, pinnedBy[node.Name]})
 		}
 	}
-	return idle, s.budgetsErr
+	return underused, s.budgetsErr
 }
 
-func namesAndPrice(nodes []idleNode) (names []string, sum price.Price) {
+func namesAndPrice(nodes []underusedNode) (names []string, sum price.Price) {
 	for _, n := range nodes {
 		names, sum = append(names, n.Name), sum.Plus(1, n.Price())
 	}
@@ -52,10 +53,10 @@ func namesAndPrice(nodes []idleNode) (names []string, sum price.Price) {
 
 // pinnedNodes has one finding for each workload.
 func pinnedNodes(s *snapshot) (findings []Finding, _ error) {
-	idle, err := s.idleNodes()
-	byWorkload := map[string][]idleNode{}
-	for _, n := range idle {
-		// The chart pins a lone autoscaler on purpose.
+	underused, err := s.underusedNodes()
+	byWorkload := map[string][]underusedNode{}
+	for _, n := range underused {
+		// The chart sets safe-to-evict to false on a single-replica autoscaler on purpose, so that is no finding.
 		if p := n.pinnedBy; p != nil && len(p.components) == 0 {
 			byWorkload[p.workload.String()] = append(byWorkload[p.workload.String()], n)
 		}
@@ -74,24 +75,24 @@ func pinnedNodes(s *snapshot) (findings []Finding, _ error) {
 
 // oversizedNodes has one finding for each pair of a pool and a cheaper one.
 func oversizedNodes(s *snapshot) (findings []Finding, _ error) {
-	idle, err := s.idleNodes()
-	byMove := map[[2]string][]idleNode{}
+	underused, err := s.underusedNodes()
+	byPoolPair := map[[2]string][]underusedNode{}
 	prices := map[string]price.Price{}
-	for _, n := range idle {
+	for _, n := range underused {
 		if n.pinnedBy != nil || cluster.HasTaintKey(n.Node.Node, cluster.DeletionCandidateTaint) || !slices.ContainsFunc(n.Pods, cluster.IsWorkloadPod) {
 			continue
 		}
-		if to := n.Cheaper(s.status.Pools); to != nil && (!n.Pool.Consolidates || !to.Consolidates) {
-			move := [2]string{n.Pool.Name, to.Name}
-			byMove[move], prices[to.Name] = append(byMove[move], n), price.Price(*to.Price)
+		if to := n.CheaperPool(s.status.Pools); to != nil && (!n.Pool.Consolidates || !to.Consolidates) {
+			pair := [2]string{n.Pool.Name, to.Name}
+			byPoolPair[pair], prices[to.Name] = append(byPoolPair[pair], n), price.Price(*to.Price)
 		}
 	}
-	for _, move := range slices.SortedFunc(maps.Keys(byMove), func(a, b [2]string) int { return slices.Compare(a[:], b[:]) }) {
-		names, cost := namesAndPrice(byMove[move])
+	for _, pair := range slices.SortedFunc(maps.Keys(byPoolPair), func(a, b [2]string) int { return slices.Compare(a[:], b[:]) }) {
+		names, cost := namesAndPrice(byPoolPair[pair])
 		findings = append(findings, Finding{
 			Severity: Wastes, Object: phrase.Named("node", names),
-			Problem: fmt.Sprintf("the pods of each such node of pool %s would fit one node of pool %s", move[0], move[1]),
-			Effect:  fmt.Sprintf("the cost is %s in place of %s, and the autoscaler never swaps a node for a smaller one", cost, price.Price{}.Plus(len(names), prices[move[1]])),
+			Problem: fmt.Sprintf("the pods of each such node of pool %s would fit one node of pool %s", pair[0], pair[1]),
+			Effect:  fmt.Sprintf("the cost is %s in place of %s, and the autoscaler never swaps a node for a smaller one", cost, price.Price{}.Plus(len(names), prices[pair[1]])),
 			Fix:     "set consolidateAfter on both pools",
 		})
 	}
