@@ -32,6 +32,8 @@ type shell struct {
 	stdin       string
 	stdout      *strings.Builder
 	pendingJump jump
+	// lastStatus is that of the last statement.
+	lastStatus status
 }
 
 // status is a command's exit status.
@@ -136,8 +138,9 @@ func (s *shell) statement(statement *syntax.Stmt) status {
 	result := s.command(statement.Cmd)
 	finish()
 	if statement.Negated {
-		return result.negated()
+		result = result.negated()
 	}
+	s.lastStatus = result
 	return result
 }
 

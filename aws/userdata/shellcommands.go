@@ -101,7 +101,10 @@ func (s *shell) builtin(name string, args []string) (result status, isBuiltin bo
 		s.pendingJump = jumpBreak
 	case "return":
 		s.pendingJump = jumpReturn
-		return match(strings.Join(args, ""), "0"), true
+		if len(args) == 0 {
+			return s.lastStatus, true
+		}
+		return match(args[0], "0"), true
 	case "exit":
 		s.pendingJump, s.exitedWithError = jumpExit, s.exitedWithError || len(args) > 0 && args[0] != "0"
 	case "shift":
@@ -110,7 +113,7 @@ func (s *shell) builtin(name string, args []string) (result status, isBuiltin bo
 	case "cd":
 		s.directory = s.path(strings.Join(args, ""))
 	case "set":
-		s.exportAll = (s.exportAll || slices.Contains(args, "-a") || slices.Contains(args, "allexport")) && !slices.Contains(args, "+a") && !slices.Contains(args, "+o")
+		s.setOptions(args)
 	case "unset":
 		for _, variable := range args {
 			s.vars[variable] = expand.Variable{}
@@ -138,6 +141,30 @@ func (s *shell) readScript(name string) string {
 		return content
 	}
 	return kubelet.Unknown
+}
+
+// setOptions simulates the command set: its option allexport, and its assignment of positional parameters.
+func (s *shell) setOptions(args []string) {
+	for len(args) > 0 {
+		word, on := args[0], strings.HasPrefix(args[0], "-")
+		switch {
+		case word == "--":
+			s.args = args[1:]
+			return
+		case !on && !strings.HasPrefix(word, "+"):
+			s.args = args
+			return
+		case strings.Contains(word, "a"):
+			s.exportAll = on
+		}
+		// The option o takes the next word as the name of an option.
+		if args = args[1:]; strings.Contains(word, "o") && len(args) > 0 {
+			if args[0] == "allexport" {
+				s.exportAll = on
+			}
+			args = args[1:]
+		}
+	}
 }
 
 // textCommand simulates the commands with which scripts write files, and reports whether this is one.

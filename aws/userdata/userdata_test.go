@@ -127,6 +127,11 @@ var cases = map[string]struct{ text, want string }{
 	"an option beats its variable": {bash + "export KUBELET_EXTRA_ARGS=--max-pods=1\n" + bootstrap + " --kubelet-extra-args --max-pods=2", "Amazon Linux (pods:2)"},
 	"a function and a log": {bash + "exec > >(tee /var/log/boot.log | logger -t boot) 2>&1\njoin() { local n=$1; " + bootstrap + ` --kubelet-extra-args "--max-pods=$((n * 2))"; }` + "\njoin 20 2>&1 | tee -a /tmp/log",
 		"Amazon Linux (pods:40)"},
+	"a bare return has the last status": {bash + "yes() { true; return; }\nno() { ! true; return; }\nyes && A=--max-pods=7\nno && A=--max-pods=8\n" + bootstrap + " --kubelet-extra-args $A",
+		"Amazon Linux (pods:7)"},
+	"allexport among other options": {bash + "set -eao pipefail\nset +o xtrace\nUSE_MAX_PODS=false\nset +xa\nLOCAL_DISKS=raid0\n" + bootstrap, "Amazon Linux (pods:110)"},
+	"allexport by name":             {bash + "set -o allexport +o xtrace\nUSE_MAX_PODS=false\nset +o allexport\nLOCAL_DISKS=raid0\n" + bootstrap, "Amazon Linux (pods:110)"},
+	"arguments from set":            {bash + "set -- --use-max-pods false\nset -u\n" + bootstrap + ` "$@"`, "Amazon Linux (pods:110)"},
 	"a computed limit": {bash + "N=$(/etc/eks/max-pods-calculator.sh --instance-type-from-imds)\n" + bootstrap + ` --kubelet-extra-args "--node-labels=a=b --max-pods=$((N - 2))"`,
 		"Amazon Linux (label:a=b pods:?)"},
 	"a condition that only the node can decide": {bash + `A=--node-labels=team=x
