@@ -14,7 +14,7 @@ func (s *Snapshot) BootTimes() map[string]time.Duration {
 	for id, members := range s.members {
 		var times []time.Duration
 		for _, m := range members {
-			if m.SeenRegistering && !m.OrderedAt.IsZero() && m.StartedAt.After(m.OrderedAt) {
+			if m.SeenRegistering && !m.BrokeWhileStarting && !m.OrderedAt.IsZero() && m.StartedAt.After(m.OrderedAt) {
 				times = append(times, m.StartedAt.Sub(m.OrderedAt).Round(time.Second))
 			}
 		}

@@ -50,6 +50,9 @@ type Member struct {
 	// StartedAt is when the node was first seen to have finished starting, or to have broken while
 	// starting. It is zero until then.
 	StartedAt time.Time
+	// BrokeWhileStarting is set if the node turned unready or gained a taint before it had finished
+	// starting. It is never cleared.
+	BrokeWhileStarting bool
 	// MissedDeadline is set if the Node was still starting at its deadline: warmUp after OrderedAt,
 	// or sooner by StopWaitingForSlowNodes. It is never cleared.
 	MissedDeadline bool

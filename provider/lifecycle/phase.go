@@ -65,7 +65,7 @@ func (o *observer) trackStartup(m *Member) {
 	if o.degraded(m) {
 		// The node broke while starting, so what it still lacks says nothing about its pool.
 		m.setInitialTaints(m.PermanentTaints())
-		m.StartedAt, m.StartupTaints, m.wasSchedulable = o.now, nil, true
+		m.StartedAt, m.BrokeWhileStarting, m.StartupTaints, m.wasSchedulable = o.now, true, nil, true
 		return
 	}
 	if cluster.IsCordonedOrBeingRemoved(m.Node) {

@@ -185,7 +185,7 @@ func removedTaints(p *pool.Pool, samples []sampleNode, last []corev1.Taint) []co
 // learnStartup learns from the newest node whose start was observed from the beginning.
 func (rec *Record) learnStartup(samples []sampleNode) {
 	for _, sample := range samples {
-		if started := !sample.StartedAt.IsZero(); sample.SeenRegistering && (started || sample.Slow) {
+		if started := !sample.StartedAt.IsZero() && !sample.BrokeWhileStarting; sample.SeenRegistering && (started || sample.Slow) {
 			rec.Slow, rec.StartupObserved = sample.Slow, rec.StartupObserved || started && !sample.MissedDeadline
 			return
 		}

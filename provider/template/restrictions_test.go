@@ -11,6 +11,7 @@ import (
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/provider/cloud"
+	"github.com/nodeweir/nodeweir/provider/lifecycle"
 	"github.com/nodeweir/nodeweir/provider/template"
 )
 
@@ -126,6 +127,25 @@ func TestATaintThatEveryNodeGetsWhileStarting(t *testing.T) {
 		if cluster.HasExactTaint(node, dedicated) != want || len(node.Spec.Taints) > 1 || (f.store.Warning(f.pool).String() != "") != want {
 			t.Errorf("after %d orders: taints %v, warning %q", order+1, node.Spec.Taints, f.store.Warning(f.pool).String())
 		}
+	}
+}
+
+func TestANodeThatBreaksWhileStartingDoesNotHideAStartupTaint(t *testing.T) {
+	f := newPlainFixture(t)
+	starting := func(node *corev1.Node, _ *cloud.Instance) {
+		node.Spec.Taints = []corev1.Taint{{Key: "starting", Effect: corev1.TaintEffectNoSchedule}}
+	}
+	f.add(1, true, starting)
+	f.after(time.Second)
+	f.edit(func(node *corev1.Node) { node.Spec.Taints = append(node.Spec.Taints, dedicated) })
+	f.after(time.Second)
+
+	f.pool.Instances, f.stored = nil, f.store.Stored()
+	f.add(1, true, starting)
+	f.now = f.now.Add(10 * time.Second)
+	f.restart()
+	if got := f.store.NodePhases(f.now).MembersOf("p")[0].Phase; got != lifecycle.Starting {
+		t.Errorf("after a restart the next node is %s, so no pod waits for it", got)
 	}
 }
 
