@@ -19,6 +19,8 @@ import (
 const autoscalerStatusName = "cluster-autoscaler-status"
 
 func (s *server) backoffTask() task {
+	// lastRead stands in for a read that fails, until the Tracker finds it stale.
+	var lastRead string
 	run := func(ctx context.Context) error {
 		if s.pod.Load() == nil {
 			pod, err := s.readOwnPod(ctx)
@@ -29,7 +31,10 @@ func (s *server) backoffTask() task {
 		}
 		pod := s.pod.Load()
 		text, err := s.autoscalerStatus(ctx, cmp.Or(flagOf(pod, "status-config-map-name"), autoscalerStatusName))
-		return cmp.Or(err, s.backoffs.Observe(text, backoffDurations(pod), time.Now()))
+		if err == nil {
+			lastRead = text
+		}
+		return cmp.Or(err, s.backoffs.Observe(lastRead, backoffDurations(pod), time.Now()))
 	}
 	return task{
 		name: "backoff", interval: 5 * time.Second, run: run,
