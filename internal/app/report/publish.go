@@ -76,6 +76,9 @@ func takesPrecedence(stored, own status.Status) bool {
 	if !stored.Server.LastCall.Equal(own.Server.LastCall) {
 		return stored.Server.LastCall.After(own.Server.LastCall)
 	}
-	// Neither replica has been called. The newer one is the one that a rollout will keep.
+	// Neither replica has been called. A rollout keeps the newer one, but only once that is ready.
+	if stored.Server.Ready != own.Server.Ready {
+		return stored.Server.Ready
+	}
 	return stored.Server.Started.After(own.Server.Started)
 }

@@ -27,3 +27,24 @@ func TestSavingsAreCarriedOnAndCountedOnce(t *testing.T) {
 		}
 	}
 }
+
+// A new replica compares its pools with the stored ones before it turns ready.
+func TestAReplicaThatWasNeverCalledKeepsTheStatusUntilANewerOneIsReady(t *testing.T) {
+	client, now := fake.NewClientset(), time.Now()
+	old := status.Server{Replica: "old", Started: now.Add(-time.Hour), Ready: true}
+	for _, step := range []struct {
+		server status.Server
+		want   string
+	}{
+		{old, "old"},
+		{status.Server{Replica: "new", Started: now}, "old"},
+		{status.Server{Replica: "new", Started: now, Ready: true}, "new"},
+		{old, "new"},
+	} {
+		err := NewPublisher(client, "ns").Publish(t.Context(), status.Status{Time: now, Server: &step.server})
+		stored, loadErr := Load(t.Context(), client, "ns")
+		if err != nil || loadErr != nil || stored.Server.Replica != step.want {
+			t.Fatalf("after %+v: stored %+v, want %s; errors: %v, %v", step.server, stored.Server, step.want, err, loadErr)
+		}
+	}
+}
