@@ -50,6 +50,8 @@ type pool struct {
 	template *corev1.Node
 	zones    []string
 	min, max int
+	// unregistered counts the instances that have no Node yet. They count towards max too.
+	unregistered int
 	// minSetBy names the setting behind min.
 	minSetBy          string
 	targetUtilization float64
@@ -97,8 +99,7 @@ func newAnalysis(in *Input) *analysis {
 		if described.Price == nil && len(p.nodes) > 0 {
 			p.price = price.OfNode(p.nodes[0].Node)
 		}
-		// Instances that have no node yet count towards the maximum too.
-		p.max -= max(0, described.Target-len(p.nodes))
+		p.unregistered = max(0, described.Target-len(p.nodes))
 		a.pools = append(a.pools, p)
 	}
 	a.inferPools(withoutPool)

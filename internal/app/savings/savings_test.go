@@ -177,6 +177,12 @@ func TestCauses(t *testing.T) {
 			f.pool("spot", 2, 0, 0.04).Max = 1
 			f.run("web", "1900m", nil, "dear-0", "dear-1")
 		}, amounts{savings.ExpensivePools: 0.06}, amounts{savings.Maximums: 0.06}, "Pool spot: it may have at most 1 node"},
+		{"a maximum that an order has reached", func(f *fixture) {
+			f.pool("dear", 2, 1, 0.1)
+			spot := f.pool("spot", 2, 0, 0.04)
+			spot.Max, spot.Target = 1, 1
+			f.run("web", "1900m", nil, "dear-0")
+		}, nil, amounts{savings.Maximums: 0.06}, "Pool spot: it may have at most 1 node"},
 		{"a pinned node that a minimum would keep anyway counts once", func(f *fixture) {
 			f.pool("p", 2, 3, 0.1).Min = 2
 			f.run("web", "100m", nil, "p-0", "p-1", "p-2")

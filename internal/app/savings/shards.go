@@ -56,7 +56,7 @@ func (a *analysis) split() []*shard {
 	for _, alike := range a.interchangeablePools(len(shards) > 1) {
 		room := 0
 		for _, p := range alike {
-			room += max(0, p.max-len(p.nodes))
+			room += max(0, p.max-len(p.nodes)-p.unregistered)
 		}
 		for i, s := range random.Perm(len(shards)) {
 			shards[s].maxAdd[alike[i%len(alike)]] = (room + i) / len(shards)
