@@ -60,10 +60,16 @@ func New(ctx context.Context, cfg Config, log *slog.Logger, options ...option.Cl
 // lookUp returns the API's description of g. It reads the group again if a slow listing has
 // replaced the cached description with an older one.
 func (c *Cloud) lookUp(ctx context.Context, g cloud.Group) (*mig, error) {
-	if m := c.lastSeen(g.ID); m != nil && m.machineRevision() == g.MachineRevision {
-		return m, nil
+	last := c.lastSeen(g.ID)
+	if last != nil && last.machineRevision() == g.MachineRevision {
+		return last, nil
 	}
-	return c.read(ctx, g.ID)
+	m, err := c.read(ctx, g.ID)
+	if err == nil && last != nil {
+		// Only Read lists the instances.
+		m.queued = last.queued
+	}
+	return m, err
 }
 
 // lookUpToWrite is lookUp before a write. Its error says that the write was not applied.

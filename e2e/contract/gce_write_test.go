@@ -235,6 +235,19 @@ func TestGCEDeletesQueuedInstancesByName(t *testing.T) {
 	s.wantSize(t, g, 1, 1)
 }
 
+func TestGCEDeletesQueuedInstancesByNameAfterTheirGroupHasChanged(t *testing.T) {
+	s := startGCE(t).with(queuedOrders)
+	g := s.add(t, sim.Spec{Size: 2})
+	s.update(g, func(group *sim.Group) { group.LaunchDelay = time.Hour })
+	require.NoError(t, s.Increase(t.Context(), g, 1))
+	g = s.wantSize(t, g, 3, 2)
+	s.update(g, func(group *sim.Group) { group.Version++ })
+	s.list(t)
+
+	require.NoError(t, s.Delete(t.Context(), g, idsIn(g, cloud.Ordered), nil))
+	s.wantSize(t, g, 2, 2)
+}
+
 func TestGCERegionalOrdersWithNoZoneYet(t *testing.T) {
 	s := startGCE(t).with(queuedOrders)
 	outOfCapacity := func(spec sim.Spec) cloud.Group {
