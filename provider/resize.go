@@ -63,8 +63,8 @@ func (s *Server) trim(p *pool.Pool, delta int) int {
 	}
 	needed := min(delta, s.guard.Trim(p, delta))
 	if firstSinceAutoscalerStart {
-		// The autoscaler has forgotten the nodes that it ordered before it restarted.
-		// classifyNodes counts none as upcoming unless the guard is enforcing.
+		// The autoscaler has forgotten the nodes that it ordered before it restarted. This subtracts
+		// nothing if the guard is not enforcing, since classifyNodes then leaves upcomingCount empty.
 		needed = min(needed, delta-s.loop.Load().upcomingCount[p.ID])
 	}
 	return max(needed, neededForMinimum)

@@ -182,7 +182,7 @@ func TestAWSPoolsRereadTheirNodeGroupsWhileAPodWaits(t *testing.T) {
 		tier.Add(1)
 		before := a.calls("DescribeNodegroup")
 		for range 20 {
-			store.RefreshMachines()
+			store.RefreshMachineSpecs()
 			time.Sleep(10 * time.Second)
 		}
 		for _, p := range store.Snapshot().Pools() {
@@ -240,7 +240,7 @@ func TestAWSPoolGoesByItsTagsWithNoRouteToEKS(t *testing.T) {
 				for _, warned := range []bool{false, true} {
 					vpc.routed.Store(!warned)
 					time.Sleep(4 * time.Minute)
-					store.RefreshMachines()
+					store.RefreshMachineSpecs()
 					time.Sleep(10 * time.Second)
 					for _, p := range store.Snapshot().Pools() {
 						if len(p.MachineSpec.Taints) != 1 || p.Warnings.Has(condition.EKSUnreachable) != warned {

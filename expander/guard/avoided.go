@@ -12,7 +12,8 @@ import (
 // increaseShowsWithin is how long an increase that went to another provider may take to be read.
 const increaseShowsWithin = 2 * time.Minute
 
-// countAvoided counts nodes that were not needed, of any one of the pools.
+// countAvoided counts nodes that were not needed. They would have come from one of the pools,
+// but it may not be known which.
 func (r *reporter) countAvoided(cause status.SavingCause, nodes int, pools ...string) {
 	if nodes <= 0 {
 		return
@@ -40,12 +41,12 @@ func (r optionResult) unneededNodes(heldPods int) int {
 	return min(r.RequestedNodes-r.neededNodes, heldPods)
 }
 
-// countEnforced counts the nodes that an enforced verdict has avoided. Which option the autoscaler
+// countAvoidedByVerdict counts the nodes that an enforced verdict has avoided. Which option the autoscaler
 // will pick is not known, so it takes the smallest surplus of those that were not passed over.
 //
 // The autoscaler asks about a held pod again in every loop, and each pod must count once. So if
 // only half of the held pods are new, only half of that surplus is counted.
-func (r *reporter) countEnforced(v verdict, held []*reportedPod, expanderOnly bool) {
+func (r *reporter) countAvoidedByVerdict(v verdict, held []*reportedPod, expanderOnly bool) {
 	cause := status.Trim
 	if v.outcome() == veto {
 		cause = status.Veto
@@ -75,7 +76,7 @@ type observedScaleUp struct {
 	at       time.Time
 	results  []optionResult
 	heldPods int
-	// targets has each option's pool as it was last seen.
+	// targets has the last seen target of each option's pool, by pool ID.
 	targets map[string]int
 	added   int
 }
@@ -98,7 +99,8 @@ func (r *reporter) endObservedScaleUp(pools *pool.Snapshot) {
 	r.observed = nil
 }
 
-// countExcessNodes counts the nodes beyond the need that the last verdict's pools have gained.
+// countExcessNodes counts the nodes that the autoscaler has added since the last observed verdict,
+// beyond those that the verdict found to be needed.
 func (r *reporter) countExcessNodes(pools *pool.Snapshot) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

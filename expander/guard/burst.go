@@ -13,7 +13,7 @@ import (
 // about the first at once. A node chosen for that pod alone would be too small, so
 // the plan also has the pods that the controller is yet to create.
 const (
-	// youngPodAge is the age below which more pods like it are expected, and the autoscaler may not have seen it.
+	// A pod under youngPodAge old may be followed by more like it, and the autoscaler may not have seen it yet.
 	youngPodAge = 5 * time.Second
 	// maxOwners and ownerTimeout keep the reads from delaying the verdict.
 	maxOwners    = 16
@@ -27,8 +27,8 @@ type Owners interface {
 	WantedPods(ctx context.Context, namespace string, owner metav1.OwnerReference) (int, error)
 }
 
-// desiredPodsByOwner returns, by the UID of each young pod's controller, how many pods that
-// wants. A controller that cannot be read is left out.
+// desiredPodsByOwner returns how many pods each young pod's controller wants, by the
+// controller's UID. A controller that cannot be read is left out.
 func (g *Guard) desiredPodsByOwner(ctx context.Context, request Request) map[types.UID]int {
 	owners := map[types.UID]Pod{}
 	for _, pod := range request.Pods {
@@ -62,8 +62,8 @@ func (e *evaluator) futurePods(unplaced []*pendingPod) (future []*pendingPod) {
 	done := map[types.UID]bool{}
 	for _, p := range unplaced {
 		owner := metav1.GetControllerOfNoCopy(p.Pod.Pod)
-		// The filters cannot place a copy of a pod with a claim: it would be another claim. Any other
-		// volume that affects scheduling is treated alike, and the snapshot keeps no others.
+		// A pod with a claim cannot be copied, since the real next pod would have a claim of its own. The
+		// snapshot keeps only the volumes that affect scheduling, so a pod with any volume is skipped.
 		if owner == nil || done[owner.UID] || len(p.Spec.Volumes) > 0 || !p.needsNode() {
 			continue
 		}

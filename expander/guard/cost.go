@@ -11,9 +11,9 @@ const (
 	// minPrice stands for a price of zero, so that fewer free nodes still beat more.
 	minPrice = 1e-4
 
-	// idleCostFactor is the part of a node that is idle on average if it is the whole cluster,
-	// which can shrink only by whole nodes. It falls with the square of the node's fraction of it: a
-	// smaller node is also likelier to have its pods fit elsewhere when load falls.
+	// A cluster can shrink only by whole nodes. idleCostFactor is the fraction of a node that is idle
+	// on average if that node is the whole cluster. For a smaller node, it is multiplied by the square of
+	// the node's fraction of the cluster, since its pods are also likelier to fit elsewhere when load falls.
 	idleCostFactor = 0.5
 )
 
@@ -45,7 +45,7 @@ func (m costModel) adjustedHourlyCost(c *candidatePool) float64 {
 	cpu, memory := sizeOf(c.nextNode)
 	podFractionOfNode := min(1, max(m.podCPU/cpu, m.podMemory/memory))
 	nodeFractionOfPools := cpu / max(cpu, m.totalCPU)
-	// A node with one pod goes with that pod, and leaves nothing idle.
+	// A node that one pod fills is removed when that pod ends, and so is never left idle.
 	return max(c.price.Hourly, minPrice) * (1 + (1-podFractionOfNode)*idleCostFactor*nodeFractionOfPools*nodeFractionOfPools)
 }
 

@@ -98,8 +98,8 @@ func (e *evaluator) isInUnusedZone(need optionNeed) bool {
 
 // plannedClasses returns the classes that the plan has placed at least one pod of:
 //   - on a new node of an offered pool; or
-//   - on an upcoming node, if the pod has topology rules. Without those, a pod on an upcoming node
-//     says nothing of why the plan gave the others no new one.
+//   - on an upcoming node, if the pod has topology rules. Without such rules, placing one pod
+//     there does not explain why the rest of its class got no new node.
 //
 // It tells two kinds of unplaced pod apart. If the plan has placed others of the pod's class, it knows how to,
 // and stopped at a topology rule or a pool's maximum: an extra node would not help. If it has placed none,

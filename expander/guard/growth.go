@@ -10,9 +10,9 @@ import (
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
-// When load rises in steps, a node that is just large enough leaves each step to wait for a
-// boot, and the cluster with many small nodes. So recent growth is taken to continue, and
-// buys larger nodes. It buys no more nodes, and a quiet cluster gets the cheapest.
+// If load rises in steps and each new node is just large enough, every step waits for a boot, and
+// the cluster ends up with many small nodes. So the guard assumes that recent growth will continue,
+// and plans larger nodes, but no more of them. A cluster that is not growing gets the cheapest.
 const (
 	// growthWindow is a few boot times.
 	growthWindow = 5 * time.Minute
@@ -21,8 +21,8 @@ const (
 )
 
 // growthBudget is how much the hourly price of the pods' pools has lately risen, within
-// maxGrowthFraction. It ends before the pods came, so the steps of one plan are no evidence
-// for each other.
+// maxGrowthFraction. Only growth from before the pods were created counts, or the first nodes that
+// are ordered for them would justify larger ones for the rest.
 func (e *evaluator) growthBudget(candidates []*candidatePool, pods []*pendingPod) float64 {
 	if e.instancesGained == nil {
 		return 0

@@ -76,7 +76,8 @@ type Config struct {
 	Templates Templates
 	Paused    func() bool
 	Events    record.EventRecorder
-	// OnAvoided, if set, is told of nodes that were not needed, of any one of the pools. It must not block.
+	// OnAvoided, if set, is told of nodes that were not needed. They would have come from one of
+	// the pools, but it may not be known which. It must not block.
 	OnAvoided func(cause status.SavingCause, nodes int, pools ...string)
 	// ExpanderOnly says that increases go to another provider, and so cannot be trimmed.
 	ExpanderOnly bool
@@ -129,8 +130,8 @@ func (g *Guard) mode() config.Mode {
 	return g.settings.Load().Mode
 }
 
-// prefersCheapest is false for an expander alone, which cannot trim. The first pool of a plan
-// over several would grow by the autoscaler's whole count.
+// prefersCheapest is false with ExpanderOnly, since increases cannot then be trimmed. If a plan used
+// several pools, the first would grow by the autoscaler's whole count.
 func (g *Guard) prefersCheapest() bool {
 	return g.settings.Load().Prefer == config.PreferCheapest && !g.config.ExpanderOnly
 }

@@ -56,9 +56,9 @@ func (g *Guard) PlanOverlookedPools(ctx context.Context, pods sets.Set[types.UID
 				candidates = append(candidates, e.newCandidatePool(Option{PoolID: p.ID, RequestedNodes: p.Max - p.Target}))
 			}
 		}
-		s, givenTrial := e.solve(candidates), sets.New[*pendingPod]()
+		podPlan, givenTrial := e.solve(candidates), sets.New[*pendingPod]()
 		for _, c := range candidates {
-			if need := e.overlookedNeedOf(c, s, givenTrial); need.Nodes > 0 {
+			if need := e.overlookedNeedOf(c, podPlan, givenTrial); need.Nodes > 0 {
 				need.Cause = overlooked.causes[c.PoolID]
 				needs = append(needs, need)
 			}
@@ -82,7 +82,7 @@ func (e *evaluator) overlookedNeedOf(c *candidatePool, podPlan planWithPods, giv
 			givenTrial.Insert(p)
 		}
 		if isTrial && need.Nodes == 0 {
-			zones := e.onlyZonesThatFit(p.Pod, c.pool, c.nextNode)
+			zones := e.zoneRestriction(p.Pod, c.pool, c.nextNode)
 			need.Zones = zones[:min(1, len(zones))]
 		}
 		// The other pods that await the trial node are planned once it has shown its size.
@@ -117,10 +117,10 @@ func (e *evaluator) findOverlookedPools() overlookedPools {
 	overlooked := overlookedPools{sets.New[uint64](), map[string]string{}}
 	c, copies := poolCheck{evaluator: e, nextNodes: map[string]*nextNode{}}, map[*pool.Pool][]nodeCopy{}
 	for _, pod := range slices.DeleteFunc(e.unschedulableClasses(), func(pod *scheduling.Pod) bool { return hasUnknownRules(pod.Pod) }) {
-		var overlookedForPod, offeredForPod []*pool.Pool
+		var overlookedForPod, visibleForPod []*pool.Pool
 		causes, mayFitUpcomingNode := map[*pool.Pool]string{}, false
 		for _, p := range e.pools.Pools() {
-			if zones := c.onlyZonesThatFitNextNode(pod, p); zones != nil {
+			if zones := c.zoneRestrictionOnNextNode(pod, p); zones != nil {
 				if mayFitUpcomingNode = mayFitUpcomingNode || e.hasUpcomingNodeInUnknownZone(p); e.canGrow(p) && e.mayRaiseMinimum(p) {
 					overlookedForPod, causes[p] = append(overlookedForPod, p), "a node outside "+phrase.List(slices.Sorted(slices.Values(zones)))
 				}
@@ -133,13 +133,13 @@ func (e *evaluator) findOverlookedPools() overlookedPools {
 				copies[p] = c.misleadingCopies(p)
 			}
 			if i := slices.IndexFunc(copies[p], func(n nodeCopy) bool { return e.snapshot.CheckEmptyNode(pod, n.empty) != nil }); i < 0 {
-				offeredForPod = append(offeredForPod, p)
+				visibleForPod = append(visibleForPod, p)
 			} else if e.mayRaiseMinimum(p) {
 				overlookedForPod, causes[p] = append(overlookedForPod, p), copies[p][i].cause
 			}
 		}
 		// The autoscaler itself asks about a pod that fits a pool that it sees.
-		if len(overlookedForPod) == 0 || mayFitUpcomingNode || slices.ContainsFunc(offeredForPod, func(p *pool.Pool) bool { return c.fitsInCluster(pod, p) }) {
+		if len(overlookedForPod) == 0 || mayFitUpcomingNode || slices.ContainsFunc(visibleForPod, func(p *pool.Pool) bool { return c.fitsInCluster(pod, p) }) {
 			continue
 		}
 		overlooked.classes.Insert(pod.Class())
@@ -150,14 +150,15 @@ func (e *evaluator) findOverlookedPools() overlookedPools {
 	return overlooked
 }
 
-func (c poolCheck) onlyZonesThatFitNextNode(pod *scheduling.Pod, p *pool.Pool) []string {
+func (c poolCheck) zoneRestrictionOnNextNode(pod *scheduling.Pod, p *pool.Pool) []string {
 	if !isMultiZone(p) || c.nextNodeOf(p) == nil {
 		return nil
 	}
-	return c.onlyZonesThatFit(pod, p, c.nextNodeOf(p).node)
+	return c.zoneRestriction(pod, p, c.nextNodeOf(p).node)
 }
 
-// mayRaiseMinimum leaves out a pool whose upcoming nodes are not counted on, as they would be ordered twice.
+// mayRaiseMinimum is false for a pool that has a fault or is failing: plans may ignore its upcoming
+// nodes, and would order them again. It is also false for a zero-or-max pool.
 func (e *evaluator) mayRaiseMinimum(p *pool.Pool) bool {
 	return len(p.Faults) == 0 && !e.isFailing(p) && !policy.IsZeroOrMax(p)
 }
@@ -188,7 +189,8 @@ func (c poolCheck) misleadingCopies(p *pool.Pool) (copies []nodeCopy) {
 	return copies
 }
 
-// differenceFromNext is empty for a node that was seen failing to start, since the next may fail alike.
+// differenceFromNext says how a live node differs from the pool's next one, or is empty. It ignores the
+// taints of a node that was seen failing to start, since the next may fail in the same way.
 func differenceFromNext(p *pool.Pool, m *lifecycle.Member, next *corev1.Node) string {
 	if !template.IsRepresentative(p, m) {
 		return "has an older launch configuration"

@@ -31,7 +31,7 @@ type pendingPod struct {
 	// pendingDespiteRoom is set if a ready node has room, but the scheduler has left the pod
 	// pending for longer than maxHold.
 	pendingDespiteRoom bool
-	// trialNodePool is set if only a node that is already on its way can tell whether it fits.
+	// trialNodePool is the pool whose trial node the pod waits for, or nil. That node is already on its way.
 	trialNodePool *candidatePool
 	hold          hold
 	// neverFits names the first pool that the autoscaler proposed for the pod in vain.

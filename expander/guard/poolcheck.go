@@ -37,7 +37,7 @@ type poolFindings struct {
 
 func (e *evaluator) checkPools() poolFindings {
 	c := poolCheck{evaluator: e, unschedulable: e.unschedulableClasses(), nextNodes: map[string]*nextNode{}}
-	c.fitNoPool = slices.DeleteFunc(slices.Clone(c.unschedulable), c.fitsSomePool)
+	c.unplaceable = slices.DeleteFunc(slices.Clone(c.unschedulable), c.fitsSomePool)
 	found := poolFindings{
 		poolsWithAlternative: sets.New[string](),
 		assumptions:          template.OptimisticAssumptions{UsesOptimisticTemplate: sets.New[string](), DaemonSetRequests: map[string]corev1.ResourceList{}},
@@ -49,7 +49,7 @@ func (e *evaluator) checkPools() poolFindings {
 		if c.hasFasterAlternative(p) {
 			found.slowPools = append(found.slowPools, p)
 		}
-		if len(c.fitNoPool) == 0 {
+		if len(c.unplaceable) == 0 {
 			continue
 		}
 		if node, trialDue := e.templates.OptimisticTemplate(p); trialDue && c.wouldFitUnplaceablePod(p, node) {
@@ -64,9 +64,9 @@ func (e *evaluator) checkPools() poolFindings {
 
 type poolCheck struct {
 	*evaluator
-	// fitNoPool are those of the unschedulable pods that no upcoming or new node would fit.
-	unschedulable, fitNoPool []*scheduling.Pod
-	nextNodes                map[string]*nextNode
+	// unplaceable are those of the unschedulable pods that no upcoming or new node would fit.
+	unschedulable, unplaceable []*scheduling.Pod
+	nextNodes                  map[string]*nextNode
 }
 
 // nextNode is the node that a pool would launch, going by all that has been learned.
@@ -76,9 +76,9 @@ type nextNode struct {
 	empty          scheduling.EmptyNode
 }
 
-// hasFasterAlternative reports whether a pod waits for a slow node of the pool,
-// when the autoscaler alone would by now have tried another that may be quicker.
-// An operator who sets warmUp has said how long to wait.
+// hasFasterAlternative reports whether a pod waits for a slow node of the pool, although another
+// pool may be quicker. The autoscaler alone would have tried that pool by now. It is false if the
+// pool sets warmUp, since the operator has then said how long to wait.
 func (c poolCheck) hasFasterAlternative(p *pool.Pool) bool {
 	return p.Settings.WarmUp == 0 && c.hasSlowNode(p) &&
 		c.hasAlternative(p, func(other *pool.Pool) bool { return !c.templates.StartsSlowly(other) && !c.hasSlowNode(other) })
@@ -111,11 +111,11 @@ func (c poolCheck) blockingDaemonRequests(p *pool.Pool) corev1.ResourceList {
 	return next.daemonRequests
 }
 
-// wouldFitUnplaceablePod reports whether a pod of fitNoPool would fit this pool, if its
+// wouldFitUnplaceablePod reports whether an unplaceable pod would fit this pool, if its
 // next node turned out like the given one.
 func (c poolCheck) wouldFitUnplaceablePod(p *pool.Pool, node *corev1.Node) bool {
 	empty := scheduling.NewEmptyNode(node, c.snapshot.DaemonPods(node))
-	return slices.ContainsFunc(c.fitNoPool, func(pod *scheduling.Pod) bool {
+	return slices.ContainsFunc(c.unplaceable, func(pod *scheduling.Pod) bool {
 		return c.snapshot.CheckEmptyNode(pod, empty) == nil && !c.fitsNextNode(pod, p)
 	})
 }

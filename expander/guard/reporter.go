@@ -95,7 +95,7 @@ func (r *reporter) reportVerdict(request Request, v verdict, mode config.Mode, p
 	if mode == config.Observe {
 		r.observed = newObservedScaleUp(v, len(held), phases.Pools)
 	} else {
-		r.countEnforced(v, held, expanderOnly)
+		r.countAvoidedByVerdict(v, held, expanderOnly)
 	}
 	r.metrics.verdicts.WithLabelValues(string(v.outcome())).Inc()
 	r.metrics.duration.Observe(took.Seconds())

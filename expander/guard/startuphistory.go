@@ -23,7 +23,7 @@ type startupHistory struct {
 	waitingSince time.Time
 	// noNodeWithinWarmUp is set once that wait has lasted for warmUp.
 	noNodeWithinWarmUp bool
-	// lastLateNodeAt is when the pool last had a node that had yet to start while noNodeWithinWarmUp was set.
+	// lastLateNodeAt is the last time that noNodeWithinWarmUp was set and some node had not finished starting.
 	lastLateNodeAt time.Time
 }
 
@@ -43,14 +43,14 @@ func (all startupHistories) update(phases *lifecycle.Snapshot, now time.Time) {
 	}
 }
 
-func (p *startupHistory) update(members []*lifecycle.Member, warmUp time.Duration, now time.Time) {
+func (h *startupHistory) update(members []*lifecycle.Member, warmUp time.Duration, now time.Time) {
 	nodeStarted := false
 	for _, m := range members {
-		if m.StartedAt.After(p.lastStartedAt) {
-			p.lastStartedAt, p.noNodeWithinWarmUp, nodeStarted = m.StartedAt, false, true
+		if m.StartedAt.After(h.lastStartedAt) {
+			h.lastStartedAt, h.noNodeWithinWarmUp, nodeStarted = m.StartedAt, false, true
 		}
 	}
-	start := p.waitingSince
+	start := h.waitingSince
 	if nodeStarted || start.IsZero() {
 		start = now
 	}
@@ -63,15 +63,15 @@ func (p *startupHistory) update(members []*lifecycle.Member, warmUp time.Duratio
 	}
 	switch {
 	case oldest.IsZero():
-		p.waitingSince = time.Time{}
+		h.waitingSince = time.Time{}
 	case nodeStarted:
-		p.waitingSince = now
-	case p.waitingSince.IsZero():
-		p.waitingSince = oldest
+		h.waitingSince = now
+	case h.waitingSince.IsZero():
+		h.waitingSince = oldest
 	}
-	p.noNodeWithinWarmUp = p.noNodeWithinWarmUp || !p.waitingSince.IsZero() && now.Sub(p.waitingSince) >= warmUp
-	if p.noNodeWithinWarmUp && slices.ContainsFunc(members, func(m *lifecycle.Member) bool { return m.StartedAt.IsZero() }) {
-		p.lastLateNodeAt = now
+	h.noNodeWithinWarmUp = h.noNodeWithinWarmUp || !h.waitingSince.IsZero() && now.Sub(h.waitingSince) >= warmUp
+	if h.noNodeWithinWarmUp && slices.ContainsFunc(members, func(m *lifecycle.Member) bool { return m.StartedAt.IsZero() }) {
+		h.lastLateNodeAt = now
 	}
 }
 

@@ -25,7 +25,7 @@ type trimmer struct {
 	neededSoFar  float64
 	grantedSoFar int
 	// grantedNothingThisLoop has the pools that the autoscaler has tried to grow in spite of mustNotGrow.
-	// The next loop takes them over as toReportAsFull.
+	// startLoop moves them to toReportAsFull, which lasts for the next loop.
 	grantedNothingThisLoop, toReportAsFull []string
 }
 

@@ -39,8 +39,9 @@ func inEachZone(p *pool.Pool, nextNode *corev1.Node) (nodes []*corev1.Node) {
 	return nodes
 }
 
-// onlyZonesThatFit are the zones of a pool in which a new node would take the pod, unless all would.
-func (e *evaluator) onlyZonesThatFit(pod *scheduling.Pod, p *pool.Pool, nextNode *corev1.Node) (zones []string) {
+// zoneRestriction returns the zones of a pool in which a new node would take the pod. It is nil
+// if the zone makes no difference: either every zone would do, or none would.
+func (e *evaluator) zoneRestriction(pod *scheduling.Pod, p *pool.Pool, nextNode *corev1.Node) (zones []string) {
 	if !isMultiZone(p) || !mayNeedZone(pod) {
 		return nil
 	}
@@ -77,7 +78,7 @@ func (e *evaluator) plannedZones(c *candidatePool, podPlan planWithPods) []strin
 		}
 		zone := ""
 		if slices.ContainsFunc(node.Pods, func(i int) bool {
-			return podPlan.pods[i].hasZoneTopologyRule() || e.onlyZonesThatFit(podPlan.pods[i].Pod, c.pool, c.nextNode) != nil
+			return podPlan.pods[i].hasZoneTopologyRule() || e.zoneRestriction(podPlan.pods[i].Pod, c.pool, c.nextNode) != nil
 		}) {
 			zone = node.Zone
 		}
@@ -101,7 +102,7 @@ func (e *evaluator) zonesForOption(c *candidatePool, podPlan planWithPods, nodes
 	}
 	var zones []string
 	for _, i := range c.Pods {
-		if p := e.requestPods[i]; len(zones) < nodes && p.needsNode() && p.Pod != nil && !p.hasZoneTopologyRule() && e.onlyZonesThatFit(p.Pod, c.pool, c.nextNode) != nil {
+		if p := e.requestPods[i]; len(zones) < nodes && p.needsNode() && p.Pod != nil && !p.hasZoneTopologyRule() && e.zoneRestriction(p.Pod, c.pool, c.nextNode) != nil {
 			zones = append(zones, c.nextNode.Labels[corev1.LabelTopologyZone])
 		}
 	}

@@ -13,7 +13,8 @@ const (
 // enlarge swaps new nodes for larger ones, the cheapest first, as far as a budget
 // allows. It returns the cost that it added.
 func (m *model) enlarge(counts nodeCounts, budget float64) (spent float64) {
-	// The model finds a limit for a host only if the pods at hand reach it.
+	// Pods with host rules may be unable to use a larger node. The model cannot tell, since it
+	// finds a limit of pods per node only if the pending pods reach that limit.
 	if budget <= 0 || slices.ContainsFunc(m.pods, func(p Pod) bool { return hasHostRules(p.Pod) }) {
 		return 0
 	}

@@ -82,8 +82,8 @@ type podRun struct {
 	pods []int
 }
 
-// buildModel describes the unplaced pods. It also returns, by pod, the ready or earlier
-// nodes that some of them should go to. Those pods are not in the model.
+// buildModel describes the unplaced pods. Some may have room on a ready node, or on one from an
+// earlier round. Those are left out of the model, and their nodes are returned by pod index.
 func (s *solver) buildModel(upcoming []Nodes) (*model, []*scheduling.Node) {
 	m := &model{pods: s.Pods}
 	classes := slices.DeleteFunc(slices.Clone(s.classes), func(class *podClass) bool { return len(class.unplaced) == 0 })
@@ -102,7 +102,7 @@ func (s *solver) buildModel(upcoming []Nodes) (*model, []*scheduling.Node) {
 	})
 
 	domains, assigned := s.chooseDomains(m, classes, fits)
-	limits := s.findHostRules(m, classes, fits)
+	rulesByClass := s.findHostRules(m, classes, fits)
 	shapeOf, byKey := make([]*podShape, len(s.Pods)), map[string]*podShape{}
 	for _, class := range classes {
 		for i, pod := range class.unplaced {
@@ -111,7 +111,7 @@ func (s *solver) buildModel(upcoming []Nodes) (*model, []*scheduling.Node) {
 			case i > 0 && shapeOf[class.unplaced[i-1]] != nil && domains[pod] == domains[class.unplaced[i-1]]:
 				shapeOf[pod] = shapeOf[class.unplaced[i-1]]
 			default:
-				shapeOf[pod] = m.shapeFor(byKey, m.requestOf(class.pod), domains[pod].narrow(m, fits[class]), limits[class])
+				shapeOf[pod] = m.shapeFor(byKey, m.requestOf(class.pod), domains[pod].narrow(m, fits[class]), rulesByClass[class])
 			}
 		}
 	}

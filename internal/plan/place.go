@@ -54,7 +54,7 @@ type addedNode struct {
 // podClass is pods that neither the scheduler's filters nor the problem's predicates can tell apart.
 type podClass struct {
 	pod *scheduling.Pod
-	// first is any of the pods, and unplaced those that have no node yet, as indexes.
+	// first is the class's first pod, and unplaced are those that have no node yet. Both index Problem.Pods.
 	first    int
 	unplaced []int
 }
@@ -143,21 +143,21 @@ func (s *solver) placeAssigned(assigned []*scheduling.Node) {
 			s.placeClass(class, s.nodesFor(class))
 		}
 	}
-	sets, room := make([]*scheduling.NodeSet, len(s.classes)), make([]map[*scheduling.Node]int, len(s.classes))
+	assignedNodes, slotsLeft := make([]*scheduling.NodeSet, len(s.classes)), make([]map[*scheduling.Node]int, len(s.classes))
 	for i, class := range s.classes {
-		sets[i], room[i] = scheduling.NewNodeSet(), map[*scheduling.Node]int{}
+		assignedNodes[i], slotsLeft[i] = scheduling.NewNodeSet(), map[*scheduling.Node]int{}
 		for _, pod := range class.unplaced {
 			if node := assigned[pod]; node != nil {
-				if room[i][node]++; room[i][node] == 1 {
-					sets[i].Add(node)
+				if slotsLeft[i][node]++; slotsLeft[i][node] == 1 {
+					assignedNodes[i].Add(node)
 				}
 			}
 		}
 	}
 	s.repeatWhilePodsArePlaced(func(i int, class *podClass) {
-		for node := s.placeOne(class, sets[i]); node != nil; node = s.placeOne(class, sets[i]) {
-			if room[i][node]--; room[i][node] == 0 {
-				sets[i].Remove(node)
+		for node := s.placeOne(class, assignedNodes[i]); node != nil; node = s.placeOne(class, assignedNodes[i]) {
+			if slotsLeft[i][node]--; slotsLeft[i][node] == 0 {
+				assignedNodes[i].Remove(node)
 			}
 		}
 	})
@@ -225,7 +225,7 @@ func (s *solver) nodesFor(class *podClass) []*scheduling.Node {
 	return nodes
 }
 
-// plan leaves out the new nodes that no required pod was placed on.
+// plan leaves out each new node that has no pod, or only pods with NeverTriggersScaleUp.
 func (s *solver) plan() Plan {
 	plan := Plan{Placements: make([]Placement, len(s.Pods))}
 	podsOn := map[*scheduling.Node][]int{}

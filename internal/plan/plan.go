@@ -73,7 +73,7 @@ type Pool struct {
 
 // Plan is Solve's answer.
 type Plan struct {
-	// NewNodes are in the order in which they are best ordered.
+	// NewNodes are sorted with the node that is best launched first at the front.
 	NewNodes []*NewNode
 	// Placements has one entry for each of Problem.Pods.
 	Placements []Placement
@@ -125,7 +125,7 @@ func Solve(snapshot *scheduling.Snapshot, problem Problem) Plan {
 	snapshot.Fork(func() {
 		s := newSolver(snapshot, problem)
 		first := s.planRound(problem.Upcoming)
-		// A later round has only nodes to offer that the filters have not yet been tried on.
+		// Later rounds plan only new nodes, since the filters have already tried the upcoming ones.
 		for left := len(problem.Pods); s.needsNodes() && s.unplacedCount() < left; {
 			left = s.unplacedCount()
 			s.planRound(nil)

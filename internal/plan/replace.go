@@ -89,8 +89,8 @@ func NewReplaceModel(snapshot *scheduling.Snapshot, problem ReplaceProblem) *Rep
 	return r
 }
 
-// hostRulesAfterDrain errs on the strict side. A drained node has no replicas, and so
-// limits every other host to the skew.
+// hostRulesAfterDrain errs on the strict side. A drained node has no replicas, so a spread over
+// hosts allows at most maxSkew of them on any other node.
 func hostRulesAfterDrain(pod *scheduling.Pod) hostRules {
 	if !slices.ContainsFunc(pod.TopologyKeys(), isHostname) && !pod.HasHostPorts() {
 		return noHostRules

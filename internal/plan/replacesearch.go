@@ -37,7 +37,7 @@ func (r *ReplaceModel) Search() []Proposal {
 		potentialGain float64
 	}
 	var found []Proposal
-	// best is the most that a set gains, whole or in parts.
+	// best is the most that a set gains, as one proposal or as several smaller ones.
 	best, beam := map[candidateSet]float64{}, []scoredSet{{}}
 	for range maxRemoved {
 		var grown []scoredSet
@@ -51,8 +51,8 @@ func (r *ReplaceModel) Search() []Proposal {
 				for _, j := range set.indexes() {
 					inParts = max(inParts, best[set&^(1<<j)]+best[1<<j])
 				}
-				proposal, possible := r.replace(set, inParts)
-				if best[set] = inParts; possible {
+				proposal, gainsMore := r.replace(set, inParts)
+				if best[set] = inParts; gainsMore {
 					found, best[set] = append(found, proposal), proposal.Gain
 				}
 				grown = append(grown, scoredSet{set, best[set] - inParts + r.gainIfPackedPerfectly(set)})

@@ -19,7 +19,7 @@ const (
 
 // score ranks scale-ups: the lower the better.
 type score struct {
-	// unplaced is the pods that a pool could take, but that are left in the planned order.
+	// unplaced counts the pods that a pool could take, but that stay pending in the scenario asPlanned.
 	unplaced int
 	// cost includes the expected cost of the nodes that other scenarios would turn out to need.
 	cost float64
@@ -60,7 +60,7 @@ func (m *model) search() nodeCounts {
 // greedyScaleUp builds a scale-up greedily, from the preferred pools wherever they take a pod.
 func (m *model) greedyScaleUp(preferred func(*nodeType) bool) nodeCounts {
 	counts := make(nodeCounts, len(m.nodeTypes))
-	// Nodes arrive in another order than they were chosen in, which may leave pods over.
+	// Nodes do not arrive in the order in which they were chosen. That may leave pods pending, so repeat.
 	for before := -1; ; {
 		left := m.simulateScenario(counts, asPlanned)
 		unplaced, _ := m.unplacedPodsAndCost(left)
@@ -75,14 +75,14 @@ func (m *model) greedyScaleUp(preferred func(*nodeType) bool) nodeCounts {
 func (m *model) addNodesFor(counts nodeCounts, left *pendingCounts, preferred func(*nodeType) bool) (added bool) {
 	others := func(nt *nodeType) bool { return !preferred(nt) }
 	for !left.done() {
-		i := m.bestPoolForCost(counts, left, preferred)
+		i := m.mostCostEffectivePool(counts, left, preferred)
 		if i < 0 {
-			i = m.bestPoolForCost(counts, left, others)
+			i = m.mostCostEffectivePool(counts, left, others)
 		}
 		if i < 0 {
 			break
 		}
-		// The same node stays the best while the pods that it takes last.
+		// The same node type stays the best until the pods that it takes run out, so add it that many times.
 		taken, repeats := m.podsThatFit(modelNode{nodeType: i, free: m.nodeTypes[i].free}, left), m.nodeTypes[i].max-counts[i]
 		for _, t := range taken {
 			repeats = min(repeats, left.counts[t.run]/t.count)
@@ -95,8 +95,8 @@ func (m *model) addNodesFor(counts nodeCounts, left *pendingCounts, preferred fu
 	return added
 }
 
-// bestPoolForCost is the pool whose next node would take the most for its cost, or -1.
-func (m *model) bestPoolForCost(counts nodeCounts, left *pendingCounts, allowed func(*nodeType) bool) int {
+// mostCostEffectivePool is the pool whose next node would take the most for its cost, or -1.
+func (m *model) mostCostEffectivePool(counts nodeCounts, left *pendingCounts, allowed func(*nodeType) bool) int {
 	best, bestRatio := -1, 0.0
 	for _, i := range m.pools {
 		nt := m.nodeTypes[i]

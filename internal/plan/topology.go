@@ -33,7 +33,7 @@ type domain struct {
 	// room that are not in the model.
 	example  *scheduling.Node
 	existing *scheduling.NodeSet
-	pods     int
+	podCount int
 	// lastResort is set if the pod spreads and the domain has no node yet. A node there would
 	// lower the spread's minimum to zero, and so draw all the pods.
 	lastResort bool
@@ -94,12 +94,12 @@ func (s *solver) chooseDomains(m *model, classes []*podClass, fits map[*podClass
 		nowhere := &domain{}
 		for _, class := range classes {
 			// Under a spread over hosts, an empty upcoming node would hide all the room on ready nodes.
-			pods, hostPod := class.unplaced, class.pod.WithRules(func(key string) bool { return isHostname(key) && hostSkew(class.pod) == 0 })
+			pods, withHostRules := class.unplaced, class.pod.WithRules(func(key string) bool { return isHostname(key) && hostSkew(class.pod) == 0 })
 			for _, d := range domains[class] {
-				for _, pod := range pods[:d.pods] {
-					chosen[pod], assigned[pod] = d, s.snapshot.Schedule(hostPod, d.existing)
+				for _, pod := range pods[:d.podCount] {
+					chosen[pod], assigned[pod] = d, s.snapshot.Schedule(withHostRules, d.existing)
 				}
-				pods = pods[d.pods:]
+				pods = pods[d.podCount:]
 			}
 			for _, pod := range pods {
 				chosen[pod] = nowhere
@@ -178,7 +178,7 @@ func (s *solver) spreadOver(domains []*domain, pod *scheduling.Pod, count int, u
 				if s.snapshot.Schedule(pod, unlimited[d.example]) == nil {
 					break
 				}
-				d.pods, placed, progressed = d.pods+1, placed+1, true
+				d.podCount, placed, progressed = d.podCount+1, placed+1, true
 			}
 		}
 		if i := slices.IndexFunc(domains, func(d *domain) bool { return d.lastResort }); !progressed && i >= 0 {

@@ -89,7 +89,7 @@ type Price struct {
 	// Hourly is in US dollars.
 	Hourly    float64 `json:"hourly"`
 	Estimated bool    `json:"estimated"`
-	// Error is the part of Hourly by which an estimate may be off.
+	// Error is the fraction of Hourly by which an estimate may be off.
 	Error float64 `json:"error,omitempty"`
 }
 

@@ -29,8 +29,8 @@ type Status struct {
 	Conditions `json:"conditions,omitzero"`
 }
 
-// Consolidation describes the moves to cheaper nodes. A node that cannot be drained for
-// one is among the status's warnings.
+// Consolidation describes the moves to cheaper nodes. If a move is blocked because a node
+// cannot be drained, that is among the status's warnings.
 type Consolidation struct {
 	InProgress []string `json:"inProgress,omitempty"`
 	// Next describes the next move, or says why there is none.

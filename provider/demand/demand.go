@@ -47,7 +47,7 @@ type Need struct {
 	// Pods are those that the nodes are for, and Workloads names their controllers.
 	Pods      []*corev1.Pod
 	Workloads []string
-	// Cause names the node that misleads the autoscaler, and how, such as "node a, which has the taint b".
+	// Cause names the node that misleads the autoscaler, and how, such as "node a, which has gained the taint b".
 	Cause string
 
 	// wrongZoneNodes is as in Raise.
@@ -177,7 +177,7 @@ func (c *Controller) plan(ctx context.Context) (planResult, error) {
 }
 
 func (c *Controller) planFor(ctx context.Context, pods []*corev1.Pod) ([]Need, error) {
-	givenUpOn, err := c.noScaleUps.podsWithEvent(ctx, pods)
+	givenUpOn, err := c.noScaleUps.podsWithNoPool(ctx, pods)
 	if err != nil || len(givenUpOn) == 0 {
 		return nil, err
 	}

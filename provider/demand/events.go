@@ -20,9 +20,9 @@ import (
 // flags that nodeweir cannot see.
 const noScaleUpSelector = "source=cluster-autoscaler,reason=NotTriggerScaleUp,involvedObject.kind=Pod"
 
-// atLimit matches that Event's words for --max-nodes-total, and for a limit on cores,
+// limitMessage matches that Event's words for --max-nodes-total, and for a limit on cores,
 // memory or GPUs before and from 1.35 (core/scaleup/orchestrator/skippedreasons.go).
-var atLimit = regexp.MustCompile(`max total nodes in cluster reached|max cluster .* limit reached|exceeded quota`)
+var limitMessage = regexp.MustCompile(`max total nodes in cluster reached|max cluster .* limit reached|exceeded quota`)
 
 const (
 	// eventLifetime allows for one missed Event. The autoscaler repeats it every five
@@ -51,7 +51,7 @@ type noScaleUpEvent struct {
 	atLimit bool
 }
 
-func (d *noScaleUpEvents) podsWithEvent(ctx context.Context, pods []*corev1.Pod) (sets.Set[types.UID], error) {
+func (d *noScaleUpEvents) podsWithNoPool(ctx context.Context, pods []*corev1.Pod) (sets.Set[types.UID], error) {
 	now := time.Now()
 	maps.DeleteFunc(d.byNamespace, func(_ string, l namespaceEvents) bool { return now.Sub(l.at) >= relistEvery })
 	withEvent := sets.New[types.UID]()
@@ -79,7 +79,7 @@ func (d *noScaleUpEvents) list(ctx context.Context, namespace string, now time.T
 	l := namespaceEvents{now, map[types.UID]noScaleUpEvent{}}
 	for i := range events.Items {
 		if event := &events.Items[i]; event.LastTimestamp.After(l.byPod[event.InvolvedObject.UID].at) {
-			l.byPod[event.InvolvedObject.UID] = noScaleUpEvent{event.LastTimestamp.Time, atLimit.MatchString(event.Message)}
+			l.byPod[event.InvolvedObject.UID] = noScaleUpEvent{event.LastTimestamp.Time, limitMessage.MatchString(event.Message)}
 		}
 	}
 	return l, nil

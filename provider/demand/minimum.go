@@ -14,8 +14,8 @@ import (
 // MinimumRaised is the reason of the Event on a pod that a minimum is raised for.
 const MinimumRaised = "MinimumRaised"
 
-// A raised minimum also stops scale-down in its pool. So one that the autoscaler does not
-// meet is withdrawn, for longer than a node must be unneeded before it is removed.
+// A raised minimum also stops scale-down in its pool. So if the autoscaler has not met it after
+// withdrawAfter, it is withdrawn. withdrawFor is longer than a node must be unneeded before it is removed.
 const (
 	withdrawAfter = 2 * time.Minute
 	withdrawFor   = 30 * time.Minute

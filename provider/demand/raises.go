@@ -23,7 +23,7 @@ type Storage interface {
 }
 
 // Raise records that a pool's minimum was raised for some pods. It is kept while any of
-// them is pending, so that a pod that its node did not help gets no other.
+// them is pending, so that a pod gets no second node if the first did not help it.
 type Raise struct {
 	Pool string      `json:"pool"`
 	Size int         `json:"size"`
@@ -38,8 +38,8 @@ type Raise struct {
 
 func (r Raise) met() bool { return !r.MetAt.IsZero() }
 
-// launchFailed reports that the nodes never came, which says nothing about the pods. A
-// pool is not raised soon after a failure, so one from just before MetAt is this raise's.
+// launchFailed reports that the raise's nodes failed to launch, so its pods may get others. A failure
+// from just before MetAt counts too: no minimum is raised soon after a failure, so it is this raise's.
 func (r Raise) launchFailed(p *pool.Pool) bool {
 	return r.met() && p.FailedAt.After(r.MetAt.Add(-time.Minute)) && p.FailedAt.Before(r.MetAt.Add(lifecycle.WarmUp(p)))
 }
@@ -77,7 +77,8 @@ func (all Raises) with(needs []Need) Raises {
 	return all
 }
 
-// podsWithNodesOrdered are the pods that nodes have been ordered for.
+// podsWithNodesOrdered are the pods that get no further node. It leaves out those of a raise
+// whose nodes may have gone to the wrong zone.
 func (all Raises) podsWithNodesOrdered() sets.Set[types.UID] {
 	pods := sets.New[types.UID]()
 	for _, r := range all {

@@ -14,8 +14,8 @@ import (
 )
 
 // Where an increase cannot name a zone, the cloud puts each new node in the group's emptiest
-// zone. A node for one zone may then take some in others first. Those are limited to as many
-// as the pool has zones, for as long as the pods are pending.
+// zone. To get a node in one zone, nodeweir may then have to order nodes that land in others first.
+// While the pods are pending, it orders at most as many of those as the pool has zones.
 
 // Zones returns the zone that the minimum in force wants for each new node. An empty one is any zone.
 func (c *Controller) Zones(p *pool.Pool) []string {
@@ -78,7 +78,8 @@ func (n Need) nodesIfCloudPicksZones(maxWrongZoneNodes int) (nodes, wrongZoneNod
 		case wrongZoneNodes < maxWrongZoneNodes:
 			wrongZoneNodes++
 		default:
-			// Some pods are left without a node, and only a raise with wrong-zone nodes lets its pods get more.
+			// Some pods are left without a node. Report at least one wrong-zone node, or the raise
+			// would keep them from getting one later.
 			return nodes, max(1, wrongZoneNodes)
 		}
 	}

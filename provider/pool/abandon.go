@@ -43,8 +43,9 @@ func (s *Store) tryAbandon(ctx context.Context, e *entry, r cancelRequest) (hand
 	return true, err
 }
 
-// shouldAbandon asks the cloud whether the pool can launch directly, unless that is known.
-// DirectLaunchZones alone do not tell, since a group has them until a direct launch is denied.
+// shouldAbandon reports whether the pool abandons its orders, as it does until abandonTimeout if it
+// can launch directly. Unless that is known, it asks the cloud. DirectLaunchZones alone do not tell,
+// since a group has them until a direct launch is denied.
 func (s *Store) shouldAbandon(ctx context.Context, e *entry) (bool, error) {
 	var eligible bool
 	var directAllowed *bool

@@ -163,19 +163,19 @@ func (e *entry) cancellableOrders(r cancelRequest, now time.Time) (int, error) {
 	if n == 0 {
 		return 0, nil
 	}
-	if e.aboveMinimum() == 0 {
+	if e.countAboveMinimum() == 0 {
 		e.markUncancellableAtMinimum()
 		return 0, e.belowMinimumError(n)
 	}
-	removable := e.aboveMinimum() - e.uncertainty(now).maybeTerminated.Len()
+	removable := e.countAboveMinimum() - e.uncertainty(now).maybeTerminated.Len()
 	if removable <= 0 {
 		return 0, e.maybeBelowMinimumError()
 	}
 	return min(n, removable), nil
 }
 
-// aboveMinimum is how far the believed target may be lowered.
-func (e *entry) aboveMinimum() int { return max(0, e.targetWithoutAbandoned()-e.published.Min) }
+// countAboveMinimum is how far the believed target may be lowered.
+func (e *entry) countAboveMinimum() int { return max(0, e.targetWithoutAbandoned()-e.published.Min) }
 
 func (e *entry) belowMinimumError(n int) error {
 	return fmt.Errorf("%w: pool %q has target %d and minimum %d, so it cannot shrink by %d; lower its min to allow that", ErrOutOfBounds, e.id, e.targetWithoutAbandoned(), e.published.Min, n)
@@ -188,7 +188,7 @@ func (e *entry) maybeBelowMinimumError() error {
 
 // markUncancellableAtMinimum marks the pool if its minimum keeps orders from being cancelled.
 func (e *entry) markUncancellableAtMinimum() {
-	if e.aboveMinimum() == 0 && e.ordersWithoutAbandoned() > 0 {
+	if e.countAboveMinimum() == 0 && e.ordersWithoutAbandoned() > 0 {
 		e.launches.ordersUncancellable, e.dirty = true, true
 	}
 }

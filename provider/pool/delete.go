@@ -117,7 +117,7 @@ func (s *Store) addToBatch(e *entry, b *deleteBatch, r *deleteRequest, uncertain
 		return err
 	}
 	othersInBatch := b.instances.Difference(sets.New(slices.Concat(live, ordersWithInstanceName)...)).Len()
-	removable := e.aboveMinimum() - othersInBatch
+	removable := e.countAboveMinimum() - othersInBatch
 	if len(live) > removable {
 		return e.belowMinimumError(b.instances.Len() + len(live))
 	}

@@ -33,8 +33,8 @@ type cloudSource struct {
 	// readSequence is the Store's sequence number when the newest accepted listing began.
 	readSequence uint64
 	faults       condition.List
-	// searched is the SearchSummary of the newest listing.
-	searched       string
+	// searchSummary is the SearchSummary of the newest listing.
+	searchSummary  string
 	listInProgress bool
 	nextListAt     time.Time
 	backoff        wait.Backoff
@@ -47,7 +47,7 @@ func (s *Store) Load(ctx context.Context) error {
 	var sources []*cloudSource
 	s.locked(func() { sources = s.sources })
 	listings := s.listAll(ctx, sources)
-	if err := checkCount(listings); err != nil {
+	if err := checkMaxPools(listings); err != nil {
 		return err
 	}
 	s.useSources(ctx, sources, listings)
@@ -62,7 +62,7 @@ func (s *Store) Load(ctx context.Context) error {
 func (s *Store) Replace(ctx context.Context, clouds []cloud.Cloud, rules config.PoolRules) error {
 	sources := s.newSources(clouds)
 	listings := s.listAll(ctx, sources)
-	if err := errors.Join(append(listErrors(listings), checkCount(listings))...); err != nil {
+	if err := errors.Join(append(listErrors(listings), checkMaxPools(listings))...); err != nil {
 		return err
 	}
 	// The rules come first, or a new pool would be published without its bounds.
@@ -124,7 +124,7 @@ func (s *Store) discover(src *cloudSource, l listing, now time.Time) {
 	if l.err == nil {
 		src.readSequence = l.sequence
 	}
-	src.searched = l.SearchSummary
+	src.searchSummary = l.SearchSummary
 	src.faults, src.nextListAt, s.selectionChanged = nil, now.Add(listInterval), true
 	if l.err != nil || len(l.Failed) > 0 {
 		src.nextListAt = now.Add(src.backoff.Step())

@@ -53,20 +53,20 @@ const (
 	// resyncInterval is how often a quiet group is read where listings lack
 	// instances: the cloud can replace one between two listings and leave no trace.
 	resyncInterval = 30 * time.Minute
-	// machineInterval is how often an unchanged group's machine spec is looked up,
+	// machineSpecInterval is how often an unchanged group's machine spec is looked up,
 	// unless the cloud says when it expires.
-	machineInterval = 2 * time.Hour
-	// pendingPodMachineInterval is how often RefreshMachines looks one up. The built-in provider
+	machineSpecInterval = 2 * time.Hour
+	// pendingPodMachineSpecInterval is how often RefreshMachineSpecs looks one up. The built-in provider
 	// reads each EKS node group every 6 minutes, whether or not a pod is waiting.
-	pendingPodMachineInterval = 3 * time.Minute
+	pendingPodMachineSpecInterval = 3 * time.Minute
 	// maxMachineBackoff is the longest wait after a lookup has failed.
 	maxMachineBackoff = 5 * time.Minute
 )
 
 // Writes.
 const (
-	// writeTimeout bounds one call that changes a group, and then again the reads
-	// and resends that follow a lost reply. It also limits how long failed attempts are retried.
+	// writeTimeout bounds three things, each separately: one call that changes a group, the reads
+	// and resends that follow a lost reply, and the retries of failed attempts.
 	writeTimeout = 2 * time.Minute
 	// rereadInterval is the pause between the reads of a cancellation that waits until it is safe.
 	rereadInterval = time.Second

@@ -114,7 +114,7 @@ func (e *entry) groupChanged(resized bool, now time.Time) {
 
 // updateHistory reports whether any instance has become live, and whether any has changed state or vanished.
 func (e *entry) updateHistory(now time.Time) (launched, changed bool) {
-	// The loop below takes this back for each instance that is still listed.
+	// Mark every instance as departed. The next loop clears the mark of those that are still listed.
 	for _, h := range e.history {
 		if h.departedAt.IsZero() {
 			h.departedAt = now

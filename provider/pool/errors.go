@@ -32,7 +32,7 @@ func isTransient(err error) bool {
 	return err != nil && !isRejectedOrForbidden(err) && !isAny(err, cloud.ErrNotFound, ErrUnknownPool, ErrInvalid, ErrOutOfBounds, ErrUnsafe, ErrSoldOut)
 }
 
-// isRejectedOrForbidden reports whether the call failed in a way that repeating it unchanged cannot mend.
+// isRejectedOrForbidden reports whether the call would fail again if it were repeated unchanged.
 func isRejectedOrForbidden(err error) bool { return isAny(err, cloud.ErrRejected, cloud.ErrForbidden) }
 
 // isNotApplied reports whether an error says for certain that a call changed nothing.

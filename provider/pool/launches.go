@@ -25,7 +25,8 @@ type launchState struct {
 	directAllowed *bool
 	// abandonedOrders counts the group's orders that are left out of the Pool; see abandon.go.
 	abandonedOrders int
-	// waitingSince is since when the group has had orders and no successful launch, or zero.
+	// waitingSince is when the group began to wait for a launch, or zero if it has no orders.
+	// Each successful launch restarts it.
 	waitingSince time.Time
 
 	// cancelRejections counts the times that the cloud would not cancel the current orders, since the last launch.

@@ -60,7 +60,7 @@ func listErrors(listings []listing) []error {
 	return failures
 }
 
-func checkCount(listings []listing) error {
+func checkMaxPools(listings []listing) error {
 	count := 0
 	for _, l := range listings {
 		count += len(l.Groups)
@@ -71,8 +71,8 @@ func checkCount(listings []listing) error {
 	return nil
 }
 
-// observeListed takes in a group from a listing. One without instances changes
-// nothing by itself, so that a target is never paired with older instances.
+// observeListed takes in a group from a listing. If the listing has no instances, a change
+// only schedules a read, so that a new target is never paired with older instances.
 func (e *entry) observeListed(g cloud.Group, sequence uint64, now time.Time) {
 	if g.InstancesListed {
 		// A listing cannot say whether the last failure still stands.

@@ -42,8 +42,8 @@ func (o *clusterOwnership) markOrderedByUs(g cloud.Group, history map[string]*in
 	}
 }
 
-// refuseOtherClusters refuses the groups that are evidently another cluster's. This
-// cluster's names are those on the groups that have Nodes here. It needs the Store's lock.
+// refuseOtherClusters refuses the groups that are evidently another cluster's. It learns this
+// cluster's names from the tags of the groups that have Nodes here. It needs the Store's lock.
 func (s *Store) refuseOtherClusters(now time.Time) {
 	if s.nodes == nil || !s.nodes.NodesSynced() {
 		return
@@ -66,7 +66,7 @@ func (s *Store) refuseOtherClusters(now time.Time) {
 }
 
 // otherClusterRefusal says why the group seems to be another cluster's, or is zero.
-// names are this cluster's names.
+// clusterNames are this cluster's names.
 func (e *entry) otherClusterRefusal(clusterNames sets.Set[string], now time.Time) condition.Condition {
 	if e.clusterOwnership.hasHadNode {
 		return condition.Condition{}

@@ -46,9 +46,9 @@ func (s *Store) PollNow(ctx context.Context, ids []string) error {
 		if err != nil {
 			return err
 		}
-		// Afterwards, or Run would start a second read beside this one.
+		// PollSoon is deferred, or Run would start a second read during this one.
 		defer s.PollSoon(id)
-		return s.pollWithinLimit(ctx, e)
+		return s.pollWhenSlotFree(ctx, e)
 	})
 }
 
@@ -87,7 +87,7 @@ func (s *Store) startPolls(ctx context.Context, work *sync.WaitGroup, now time.T
 	}
 	for _, e := range s.entries {
 		readDue := e.readDue(now, max(fastPollInterval, spacing[e.cloudSource.Load()]))
-		if e.poll.polling || !readDue && !e.machineDue(now) {
+		if e.poll.polling || !readDue && !e.machineSpecDue(now) {
 			continue
 		}
 		e.poll.polling = true
@@ -98,7 +98,7 @@ func (s *Store) startPolls(ctx context.Context, work *sync.WaitGroup, now time.T
 			if readDue {
 				_ = s.poll(ctx, e) // The pool shows the fault.
 			}
-			s.lookUpMachine(ctx, e)
+			s.lookUpMachineSpec(ctx, e)
 			s.locked(func() { e.poll.polling = false })
 		})
 	}

@@ -81,7 +81,7 @@ func (e *entry) polledOften(now time.Time) bool {
 	return now.Before(e.poll.pollSoonUntil) || e.expectsChange() && e.slowedPollInterval(now) < listInterval
 }
 
-func (e *entry) machineDue(now time.Time) bool {
+func (e *entry) machineSpecDue(now time.Time) bool {
 	return e.group.Refusal.IsZero() && (e.group.MachineRevision != e.poll.machineRevision || !now.Before(e.poll.nextMachineLookupAt))
 }
 

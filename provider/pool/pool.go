@@ -40,7 +40,7 @@ type Pool struct {
 	// FailedAt is when a launch was last seen failing. It stays set after the order is cancelled.
 	FailedAt time.Time
 	// SoldOutAt is when direct launches last left an increase unfilled, and SoldOutSince
-	// when that began to happen. SoldOutZones has the time of each zone whose last launch failed.
+	// when that began to happen. SoldOutZones has the zones whose last direct launch failed, with its time.
 	SoldOutSince, SoldOutAt time.Time
 	SoldOutZones            map[string]time.Time
 	// AcceptsZones reports that an increase can name zones. Otherwise the cloud picks them: the
@@ -50,7 +50,7 @@ type Pool struct {
 	// usually because the pool is at its minimum.
 	Uncancellable bool
 
-	// MachineSpec is nil until it has been read once; Faults then says why.
+	// MachineSpec is nil until it has been looked up. If the lookup fails, Faults says why.
 	MachineSpec *cloud.MachineSpec
 	Settings    config.Pool
 	// Prices are shared by all pools. Package price reads them.

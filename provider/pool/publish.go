@@ -51,8 +51,8 @@ func (s *Store) publish() {
 func (s *Store) selectionProblems() (faults, warnings condition.List) {
 	warnings, noGroup := s.deselectedWarnings(), "no group is selected"
 	for _, source := range s.sources {
-		if faults = append(faults, source.faults...); source.searched != "" {
-			noGroup += ": " + source.searched
+		if faults = append(faults, source.faults...); source.searchSummary != "" {
+			noGroup += ": " + source.searchSummary
 		}
 	}
 	groups := make([]config.GroupRef, 0, len(s.entries))
@@ -124,7 +124,7 @@ func (e *entry) buildPool(settings config.Pool, now time.Time) *Pool {
 	if !e.firstReadAt.IsZero() {
 		p.Instances = e.listInstances(p.Target, now)
 	}
-	p.setMachine(e)
+	p.setMachineSpec(e)
 	p.AcceptsZones = len(e.directLaunchZones(p, now)) > 0
 	if e.launches.abandonedOrders > 0 {
 		p.Warnings = append(p.Warnings, e.abandonedWarning())

@@ -34,7 +34,7 @@ func (s *Store) listWithRetries(ctx context.Context, src *cloudSource) error {
 		}
 		// One zone that is down must not delay the groups of the others.
 		if l.err == nil && len(l.Failed) > 0 {
-			_ = inParallel(s.needingResync(src), func(e *entry) error { return s.pollWithinLimit(ctx, e) })
+			_ = inParallel(s.needingResync(src), func(e *entry) error { return s.pollWhenSlotFree(ctx, e) })
 		}
 		return errors.Join(failures...)
 	})
@@ -62,7 +62,7 @@ func (s *Store) needingResync(src *cloudSource) (entries []*entry) {
 
 func (s *Store) resyncWithRetries(ctx context.Context, e *entry) error {
 	err := retry(ctx, func() error {
-		err := s.pollWithinLimit(ctx, e)
+		err := s.pollWhenSlotFree(ctx, e)
 		s.locked(func() {
 			if err == nil && e.resyncDue(time.Now()) {
 				err = errors.New("the group changed while it was read")
@@ -80,8 +80,8 @@ func (s *Store) resyncWithRetries(ctx context.Context, e *entry) error {
 	return fmt.Errorf("pool %q: %w", e.id, err)
 }
 
-// pollWithinLimit reads a pool as soon as its cloud has a slot free, and publishes it.
-func (s *Store) pollWithinLimit(ctx context.Context, e *entry) error {
+// pollWhenSlotFree reads a pool as soon as its cloud has a slot free, and publishes it.
+func (s *Store) pollWhenSlotFree(ctx context.Context, e *entry) error {
 	slots := e.cloudSource.Load().readSlots
 	select {
 	case slots <- struct{}{}:

@@ -49,7 +49,7 @@ type Store struct {
 	log         *slog.Logger
 	callMetrics callMetrics
 	snapshot    atomic.Pointer[Snapshot]
-	// sequence numbers reads and writes, since two of them can have the same time.
+	// sequence is a counter that orders reads and writes, since two of them can have the same timestamp.
 	sequence atomic.Uint64
 	// runCtx is cancelled when Run stops, and bounds the increases that outlive their callers.
 	runCtx context.Context

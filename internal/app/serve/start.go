@@ -160,7 +160,7 @@ func (s *server) refreshMachineSpecs(context.Context) {
 		return time.Since(pod.CreationTimestamp.Time) > 5*time.Second && len(pod.Spec.SchedulingGates) == 0 && cluster.IsWorkloadPod(pod) && !cluster.IsExpendable(pod)
 	}
 	if slices.ContainsFunc(s.cluster.PendingPods(), waiting) {
-		s.pools.RefreshMachines()
+		s.pools.RefreshMachineSpecs()
 	}
 }
 

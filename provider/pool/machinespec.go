@@ -11,12 +11,12 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// lookUpMachine looks up the pool's machine spec if that is due. A failure leaves the
+// lookUpMachineSpec looks up the pool's machine spec if that is due. A failure leaves the
 // last known one in place.
-func (s *Store) lookUpMachine(ctx context.Context, e *entry) {
+func (s *Store) lookUpMachineSpec(ctx context.Context, e *entry) {
 	var g cloud.Group
 	var due bool
-	s.locked(func() { g, due = e.group, e.machineDue(time.Now()) })
+	s.locked(func() { g, due = e.group, e.machineSpecDue(time.Now()) })
 	if !due {
 		return
 	}
@@ -33,7 +33,7 @@ func (s *Store) lookUpMachine(ctx context.Context, e *entry) {
 			e.lookupFailed(err, time.Now())
 			return
 		}
-		if e.machineForbidden() {
+		if e.machineSpecForbidden() {
 			s.retryForbidden()
 		}
 		e.machineSpec, e.partialMachineSpec, e.machineSpecFault = &machine, nil, nil
@@ -41,14 +41,14 @@ func (s *Store) lookUpMachine(ctx context.Context, e *entry) {
 	})
 }
 
-// RefreshMachines looks up again each machine spec that can change while its group does not,
+// RefreshMachineSpecs looks up again each machine spec that can change while its group does not,
 // unless it is recent. It is for when a pod is waiting, perhaps for an edit that only such a
 // lookup would show.
-func (s *Store) RefreshMachines() {
+func (s *Store) RefreshMachineSpecs() {
 	s.locked(func() {
 		now := time.Now()
 		for _, e := range s.entries {
-			if e.machineSpec != nil && !e.machineSpec.Expires.IsZero() && now.Sub(e.poll.machineReadAt) >= pendingPodMachineInterval {
+			if e.machineSpec != nil && !e.machineSpec.Expires.IsZero() && now.Sub(e.poll.machineReadAt) >= pendingPodMachineSpecInterval {
 				e.poll.nextMachineLookupAt = now
 			}
 		}
@@ -60,15 +60,15 @@ func (e *entry) lookupFailed(err error, now time.Time) {
 	e.poll.nextMachineLookupAt = now.Add(e.poll.machineBackoff.Step())
 	if partial, isPartial := errors.AsType[*cloud.PartialMachineSpecError](err); isPartial && e.machineSpec == nil {
 		e.partialMachineSpec = &partial.MachineSpec
-		if e.machineForbidden() {
+		if e.machineSpecForbidden() {
 			e.poll.nextMachineLookupAt = nextLookup(partial.MachineSpec, now)
 		}
 	}
 }
 
-// machineForbidden reports whether the pool has never been allowed to see all
+// machineSpecForbidden reports whether the pool has never been allowed to see all
 // of its machine spec. The operator may well have withheld the permission on purpose.
-func (e *entry) machineForbidden() bool {
+func (e *entry) machineSpecForbidden() bool {
 	return e.partialMachineSpec != nil && errors.Is(e.machineSpecFault, cloud.ErrForbidden)
 }
 
@@ -76,7 +76,7 @@ func (e *entry) machineForbidden() bool {
 // granted the permission, so the others probably have too.
 func (s *Store) retryForbidden() {
 	for _, e := range s.entries {
-		if e.machineForbidden() {
+		if e.machineSpecForbidden() {
 			e.poll.nextMachineLookupAt = time.Time{}
 		}
 	}
@@ -84,17 +84,17 @@ func (s *Store) retryForbidden() {
 
 func nextLookup(m cloud.MachineSpec, now time.Time) time.Time {
 	if m.Expires.IsZero() {
-		return jittered(now, machineInterval)
+		return jittered(now, machineSpecInterval)
 	}
 	return times.Latest(m.Expires, now.Add(listInterval))
 }
 
-// setMachine falls back to a partial machine spec if the full one is forbidden,
+// setMachineSpec falls back to a partial machine spec if the full one is forbidden,
 // provided that it has CPU and memory.
-func (p *Pool) setMachine(e *entry) {
+func (p *Pool) setMachineSpec(e *entry) {
 	known := cmp.Or(e.machineSpec, e.partialMachineSpec, &cloud.MachineSpec{})
 	p.Warnings, p.declaredOptions = append(p.Warnings, known.Warnings...), known.Options
-	if e.machineSpec != nil || e.machineForbidden() && !known.Capacity.Cpu().IsZero() && !known.Capacity.Memory().IsZero() {
+	if e.machineSpec != nil || e.machineSpecForbidden() && !known.Capacity.Cpu().IsZero() && !known.Capacity.Memory().IsZero() {
 		p.MachineSpec = known
 	}
 }
