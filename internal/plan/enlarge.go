@@ -24,7 +24,7 @@ func (m *model) enlarge(counts nodeCounts, budget float64) (spent float64) {
 	for n, to := range pools {
 		for _, from := range pools[:n] {
 			extra := m.nodeTypes[to].cost - m.nodeTypes[from].cost
-			for swaps < maxEnlargements && counts[from] > 0 && counts[to] < m.nodeTypes[to].max && spent+extra <= budget && m.fitsMore(to, from) {
+			for swaps < maxEnlargements && counts[from] > 0 && m.addsLeft(counts, to) > 0 && spent+extra <= budget && m.fitsMore(to, from) {
 				next := slices.Clone(counts)
 				next[from], next[to] = next[from]-1, next[to]+1
 				// A larger node takes other pods from the queue, which can strand one.

@@ -53,6 +53,8 @@ type nodeType struct {
 	id   string
 	cost float64
 	max  int
+	// samePool has the node types of all the pool's zones, this one included. They share max.
+	samePool []int
 	// enlarged is set if it has taken the place of a smaller node.
 	enlarged bool
 }
@@ -155,6 +157,13 @@ func (s *solver) addNodeTypes(m *model, upcoming []Nodes) {
 			nt.pool, nt.id, nt.cost, nt.max = i, pool.ID, pool.Cost, pool.Max
 		}
 	}
+	byPool := map[string][]int{}
+	for _, i := range m.pools {
+		byPool[m.nodeTypes[i].id] = append(byPool[m.nodeTypes[i].id], i)
+	}
+	for _, i := range m.pools {
+		m.nodeTypes[i].samePool = byPool[m.nodeTypes[i].id]
+	}
 	for _, nodes := range upcoming {
 		byZone := map[string]int{}
 		for _, node := range nodes.Nodes {
@@ -166,6 +175,15 @@ func (s *solver) addNodeTypes(m *model, upcoming []Nodes) {
 			m.fixedNodes = append(m.fixedNodes, modelNode{byZone[zone], m.freeOn(node), node})
 		}
 	}
+}
+
+// addsLeft is how many more nodes a node type's pool may add to a scale-up.
+func (m *model) addsLeft(counts nodeCounts, nodeType int) int {
+	left := m.nodeTypes[nodeType].max
+	for _, i := range m.nodeTypes[nodeType].samePool {
+		left -= counts[i]
+	}
+	return left
 }
 
 func (m *model) freeOn(node *scheduling.Node) vector {

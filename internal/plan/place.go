@@ -124,7 +124,9 @@ func (s *solver) planRound(upcoming []Nodes) *model {
 			pool := m.nodeTypes[n.nodeType].pool
 			inSnapshot[i] = s.addNode(s.Pools[pool])
 			s.added = append(s.added, addedNode{inSnapshot[i], pool, m.nodeTypes[n.nodeType].enlarged})
-			s.Pools[pool].Max--
+			for _, sameID := range m.nodeTypes[n.nodeType].samePool {
+				s.Pools[m.nodeTypes[sameID].pool].Max--
+			}
 		}
 	}
 	m.simulateOneByOne(nodes, func(node, pod int) { assigned[pod] = inSnapshot[node] })

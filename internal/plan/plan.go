@@ -56,7 +56,7 @@ type Nodes struct {
 	Accepts PodPredicate
 }
 
-// Pool is a source of new nodes.
+// Pool is a source of new nodes. A pool with several zones has one for each, with the same ID and Max.
 type Pool struct {
 	ID       string
 	Template *corev1.Node
@@ -66,7 +66,7 @@ type Pool struct {
 	CSINodeName string
 	// Cost is that of one node, in any unit. It must be above zero.
 	Cost float64
-	// Max is how many nodes the pool may add.
+	// Max is how many nodes the pool may add, in all its zones together.
 	Max     int
 	Accepts PodPredicate
 }

@@ -144,6 +144,16 @@ func TestChoice(t *testing.T) {
 		f.pools[0].Max = 1
 		f.expect(want{"spot": 2, "on-demand": 1}, 2)
 	})
+	t.Run("one limit for all the zones of a pool", func(t *testing.T) {
+		f := newFixture(t, pool("on-demand", "a", 2000, 8000, 3))
+		for _, zone := range []string{"a", "b", "c"} {
+			spot := pool("spot", zone, 2000, 8000, 1)
+			spot.Max = 2
+			f.pools = append(f.pools, spot)
+		}
+		f.pending(replicas("web", 5, 2000, 100)...)
+		f.expect(want{"spot": 2, "on-demand": 3}, 0)
+	})
 	t.Run("a pool's filter", func(t *testing.T) {
 		f := newFixture(t, pool("cheap", "a", 2000, 8000, 1), pool("dear", "a", 2000, 8000, 3))
 		f.pools[0].Accepts = func(pod int) bool { return pod != 0 }

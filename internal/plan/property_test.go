@@ -58,6 +58,19 @@ func TestPlansAreValidAndRepeatable(t *testing.T) {
 	}
 }
 
+func TestTheZonesOfAPoolShareItsLimit(t *testing.T) {
+	for seed := range uint64(100) {
+		f, limit := randomFixture(t, seed), int(seed%5)
+		f.growthBudget = float64(seed % 3)
+		for i := range f.pools[1:] {
+			f.pools[1+i].ID, f.pools[1+i].Max = "multi-zone", limit
+		}
+		if got := f.solve().Count("multi-zone"); got > limit {
+			t.Errorf("seed %d: %d nodes of a pool that may add %d", seed, got, limit)
+		}
+	}
+}
+
 func addPlannedNodes(snapshot *scheduling.Snapshot, problem plan.Problem, p plan.Plan) []*scheduling.Node {
 	nodeOf := make([]*scheduling.Node, len(problem.Pods))
 	for i, placement := range p.Placements {

@@ -83,7 +83,7 @@ func (m *model) addNodesFor(counts nodeCounts, left *pendingCounts, preferred fu
 			break
 		}
 		// The same node type stays the best until the pods that it takes run out, so add it that many times.
-		taken, repeats := m.podsThatFit(modelNode{nodeType: i, free: m.nodeTypes[i].free}, left), m.nodeTypes[i].max-counts[i]
+		taken, repeats := m.podsThatFit(modelNode{nodeType: i, free: m.nodeTypes[i].free}, left), m.addsLeft(counts, i)
 		for _, t := range taken {
 			repeats = min(repeats, left.counts[t.run]/t.count)
 		}
@@ -100,7 +100,7 @@ func (m *model) mostCostEffectivePool(counts nodeCounts, left *pendingCounts, al
 	best, bestRatio := -1, 0.0
 	for _, i := range m.pools {
 		nt := m.nodeTypes[i]
-		if counts[i] >= nt.max || !allowed(nt) {
+		if m.addsLeft(counts, i) <= 0 || !allowed(nt) {
 			continue
 		}
 		shareCost := 0.0

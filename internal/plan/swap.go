@@ -32,10 +32,16 @@ func (s *nodeCombination) addTo(counts nodeCounts, sign int) nodeCounts {
 func (m *model) additions(counts nodeCounts) []*nodeCombination {
 	additions := m.combinations(func(i int) int {
 		// Of pools that are equal in the model, one is enough.
-		if slices.ContainsFunc(m.pools[:slices.Index(m.pools, i)], func(j int) bool { return counts[j]+maxSwap <= m.nodeTypes[j].max && m.equivalent(i, j) }) {
+		if slices.ContainsFunc(m.pools[:slices.Index(m.pools, i)], func(j int) bool { return m.addsLeft(counts, j) >= maxSwap && m.equivalent(i, j) }) {
 			return 0
 		}
-		return m.nodeTypes[i].max - counts[i]
+		return m.addsLeft(counts, i)
+	})
+	// Nodes in several zones of one pool may pass its maximum together.
+	additions = slices.DeleteFunc(additions, func(add *nodeCombination) bool {
+		add.addTo(counts, 1)
+		defer add.addTo(counts, -1)
+		return slices.ContainsFunc(add.nodeTypes, func(i int) bool { return m.addsLeft(counts, i) < 0 })
 	})
 	slices.SortStableFunc(additions, func(a, b *nodeCombination) int { return cmp.Compare(a.cost, b.cost) })
 	return additions
