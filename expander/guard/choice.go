@@ -3,11 +3,10 @@ package guard
 import (
 	"fmt"
 
-	"k8s.io/apimachinery/pkg/util/sets"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/phrase"
-	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/provider/price"
 )
 
@@ -42,29 +41,20 @@ func (e *evaluator) newChoice(chosen *candidatePool, needs []optionNeed, podPlan
 	}
 	pods := podsPlannedOn(podPlan, chosen.PoolID)
 	for _, pod := range pods {
-		c.pods = append(c.pods, PodOf(pod.Pod))
+		c.pods = append(c.pods, PodOf(pod))
 	}
-	c.workloads = workloadsOf(pods)
+	c.workloads = cluster.WorkloadsOf(pods)
 	return c
 }
 
 // podsPlannedOn lists the pods that a pool's new nodes are planned for.
-func podsPlannedOn(podPlan planWithPods, poolID string) (pods []*scheduling.Pod) {
+func podsPlannedOn(podPlan planWithPods, poolID string) (pods []*corev1.Pod) {
 	for i, p := range podPlan.pods {
 		if node := podPlan.Placements[i].New; node != nil && node.Pool == poolID && p.mayTriggerScaleUp {
-			pods = append(pods, p.Pod)
+			pods = append(pods, p.Pod.Pod)
 		}
 	}
 	return pods
-}
-
-func workloadsOf(pods []*scheduling.Pod) []string {
-	workloads := sets.New[string]()
-	for _, pod := range pods {
-		kind, name := cluster.WorkloadOf(pod.Pod)
-		workloads.Insert(kind + " " + pod.Namespace + "/" + name)
-	}
-	return sets.List(workloads)
 }
 
 func (c *choice) String() string {

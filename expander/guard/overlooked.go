@@ -12,6 +12,7 @@ import (
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/phrase"
+	"github.com/nodeweir/nodeweir/internal/plan"
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/provider/demand"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
@@ -56,43 +57,50 @@ func (g *Guard) PlanOverlookedPools(ctx context.Context, pods sets.Set[types.UID
 				candidates = append(candidates, e.newCandidatePool(Option{PoolID: p.ID, RequestedNodes: p.Max - p.Target}))
 			}
 		}
-		podPlan, givenTrial := e.solve(candidates), sets.New[*pendingPod]()
+		podPlan, awaitingTrial := e.solve(candidates), sets.New[*pendingPod]()
 		for _, c := range candidates {
-			if need := e.overlookedNeedOf(c, podPlan, givenTrial); need.Nodes > 0 {
-				need.Cause = overlooked.causes[c.PoolID]
-				needs = append(needs, need)
+			// A planned node shows the pool's size as well as a trial node does.
+			nodes, trialNode := e.plannedNodesOf(c, podPlan), e.trialNodeOf(c, podPlan, awaitingTrial)
+			if len(nodes) == 0 {
+				nodes = trialNode
+			}
+			if len(nodes) > 0 {
+				needs = append(needs, demand.Need{Pool: c.pool, Nodes: nodes, Cause: overlooked.causes[c.PoolID]})
 			}
 		}
 	})
 	return needs, err
 }
 
-// overlookedNeedOf is the plan's nodes in one pool, or else one trial node.
-func (e *evaluator) overlookedNeedOf(c *candidatePool, podPlan planWithPods, givenTrial sets.Set[*pendingPod]) demand.Need {
-	need := demand.Need{Pool: c.pool, Nodes: min(podPlan.Count(c.PoolID), c.maxNewNodes()), Zones: e.plannedZones(c, podPlan)}
-	var served []*scheduling.Pod
-	for i, p := range podPlan.pods {
-		node := podPlan.Placements[i].New
-		if !p.needsNode() {
+// plannedNodesOf lists the plan's nodes in one pool.
+func (e *evaluator) plannedNodesOf(c *candidatePool, podPlan planWithPods) (nodes []demand.NewNode) {
+	for _, planned := range podPlan.NewNodes {
+		if planned.Pool != c.PoolID {
 			continue
 		}
-		unplaced := node == nil && podPlan.Placements[i].ReadyOrUpcoming == nil
-		isTrial := unplaced && c.upcoming == nil && !givenTrial.Has(p) && e.needsTrialNode(p, c)
-		if isTrial {
-			givenTrial.Insert(p)
+		node := demand.NewNode{Zone: e.zoneNeededBy(planned, c, podPlan)}
+		for _, i := range planned.Pods {
+			if p := podPlan.pods[i]; p.needsNode() {
+				node.Pods = append(node.Pods, p.Pod.Pod)
+			}
 		}
-		if isTrial && need.Nodes == 0 {
-			zones := e.zoneRestriction(p.Pod, c.pool, c.nextNode)
-			need.Zones = zones[:min(1, len(zones))]
+		nodes = append(nodes, node)
+	}
+	return nodes
+}
+
+// trialNodeOf returns one node for the first unplaced pod that needs a trial of the pool, or none.
+// The other such pods are planned once it has shown its size, so they are added to awaitingTrial.
+func (e *evaluator) trialNodeOf(c *candidatePool, podPlan planWithPods, awaitingTrial sets.Set[*pendingPod]) (nodes []demand.NewNode) {
+	for i, p := range podPlan.pods {
+		if !p.needsNode() || podPlan.Placements[i] != (plan.Placement{}) || c.upcoming != nil || awaitingTrial.Has(p) || !e.needsTrialNode(p, c) {
+			continue
 		}
-		// The other pods that await the trial node are planned once it has shown its size.
-		if node != nil && node.Pool == c.PoolID || isTrial && need.Nodes == 0 {
-			need.Nodes, need.Pods = max(1, need.Nodes), append(need.Pods, p.Pod.Pod)
-			served = append(served, p.Pod)
+		if awaitingTrial.Insert(p); nodes == nil {
+			nodes = []demand.NewNode{{Zone: cmp.Or(e.zoneRestriction(p.Pod, c.pool, c.nextNode)...), Pods: []*corev1.Pod{p.Pod.Pod}}}
 		}
 	}
-	need.Workloads = workloadsOf(served)
-	return need
+	return nodes
 }
 
 type overlookedPools struct {

@@ -158,7 +158,7 @@ func (e *evaluator) previewOf(previewed *pendingPod, podPlan planWithPods, candi
 	}
 	for _, c := range candidates {
 		if count := podPlan.Count(c.PoolID); count > 0 {
-			preview.Increases = append(preview.Increases, PlannedIncrease{c.name, count, workloadsOf(podsPlannedOn(podPlan, c.PoolID))})
+			preview.Increases = append(preview.Increases, PlannedIncrease{c.name, count, cluster.WorkloadsOf(podsPlannedOn(podPlan, c.PoolID))})
 			preview.Price = preview.Price.Plus(count, c.price)
 		}
 		if e.isFailing(c.pool) {

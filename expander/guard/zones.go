@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/plan"
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
@@ -76,12 +77,7 @@ func (e *evaluator) plannedZones(c *candidatePool, podPlan planWithPods) []strin
 		if node.Pool != c.PoolID {
 			continue
 		}
-		zone := ""
-		if slices.ContainsFunc(node.Pods, func(i int) bool {
-			return podPlan.pods[i].hasZoneTopologyRule() || e.zoneRestriction(podPlan.pods[i].Pod, c.pool, c.nextNode) != nil
-		}) {
-			zone = node.Zone
-		}
+		zone := e.zoneNeededBy(node, c, podPlan)
 		if slices.ContainsFunc(node.Pods, func(i int) bool { return podPlan.pods[i].pendingInRequest() }) {
 			forRequest = append(forRequest, zone)
 		} else {
@@ -89,6 +85,16 @@ func (e *evaluator) plannedZones(c *candidatePool, podPlan planWithPods) []strin
 		}
 	}
 	return append(forRequest, others...)
+}
+
+// zoneNeededBy returns the zone that the pods of a planned node need it in, or "" if any would do.
+func (e *evaluator) zoneNeededBy(node *plan.NewNode, c *candidatePool, podPlan planWithPods) string {
+	if isMultiZone(c.pool) && slices.ContainsFunc(node.Pods, func(i int) bool {
+		return podPlan.pods[i].hasZoneTopologyRule() || e.zoneRestriction(podPlan.pods[i].Pod, c.pool, c.nextNode) != nil
+	}) {
+		return node.Zone
+	}
+	return ""
 }
 
 // zonesForOption is plannedZones for an option. Another expander may pick a pool that the plan has

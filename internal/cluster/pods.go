@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/component-helpers/storage/ephemeral"
 )
@@ -30,6 +31,16 @@ func WorkloadOf(pod *corev1.Pod) (kind, name string) {
 		return "Deployment", name
 	}
 	return owner.Kind, owner.Name
+}
+
+// WorkloadsOf names the pods' workloads, sorted and each once, such as "Deployment shop/web".
+func WorkloadsOf(pods []*corev1.Pod) []string {
+	workloads := sets.New[string]()
+	for _, pod := range pods {
+		kind, name := WorkloadOf(pod)
+		workloads.Insert(kind + " " + pod.Namespace + "/" + name)
+	}
+	return sets.List(workloads)
 }
 
 // DaemonSetOf is the UID of the pod's DaemonSet, or empty.

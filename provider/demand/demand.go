@@ -9,7 +9,6 @@ package demand
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -21,10 +20,9 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 
+	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/condition"
-	"github.com/nodeweir/nodeweir/internal/phrase"
 	"github.com/nodeweir/nodeweir/provider/policy"
-	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
 const (
@@ -36,33 +34,6 @@ const (
 	// raises minimums. Only the leading autoscaler runs loops.
 	maxTimeSinceLoop = 2 * time.Minute
 )
-
-// Need is the new nodes that an overlooked pool should get.
-type Need struct {
-	// Pool is the pool as it was planned with.
-	Pool  *pool.Pool
-	Nodes int
-	// Zones has the zone that each node of a multi-zone pool is for. An empty one is any zone.
-	Zones []string
-	// Pods are those that the nodes are for, and Workloads names their controllers.
-	Pods      []*corev1.Pod
-	Workloads []string
-	// Cause names the node that misleads the autoscaler, and how, such as "node a, which has gained the taint b".
-	Cause string
-
-	// wrongZoneNodes is as in Raise.
-	wrongZoneNodes int
-}
-
-func (n Need) size() int { return n.Pool.Target + n.Nodes }
-
-func (n Need) why() string {
-	return fmt.Sprintf("for %s: a new node would fit, but the autoscaler predicts it from %s", phrase.List(n.Workloads), n.Cause)
-}
-
-func (n Need) String() string {
-	return fmt.Sprintf("the minimum is raised to %d %s", n.size(), n.why())
-}
 
 // Planner knows which pods fit which pools. *guard.Guard is one.
 type Planner interface {
@@ -157,7 +128,7 @@ func (c *Controller) plan(ctx context.Context) (planResult, error) {
 		return planResult{}, err
 	}
 	raises := stored.observe(c.config.Pools.Snapshot(), c.pending(), time.Now())
-	alreadyOrderedFor := raises.podsWithNodesOrdered()
+	alreadyOrderedFor := raises.podsWithNodesOrdered(c.nodesWereTaken)
 	needs, err := c.planFor(ctx, slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return alreadyOrderedFor.Has(pod.UID) }))
 	if err != nil {
 		return planResult{}, err
@@ -176,12 +147,25 @@ func (c *Controller) plan(ctx context.Context) (planResult, error) {
 	return planResult{needs, raises, zoneWarnings}, nil
 }
 
+// nodesWereTaken reports whether nodes have joined for a raise, and all of them run workload pods.
+func (c *Controller) nodesWereTaken(r Raise) bool {
+	p, found := c.config.Pools.Snapshot().Get(r.Pool)
+	if !found {
+		return false
+	}
+	joined := slices.DeleteFunc(policy.NodesOf(p, c.config.Cluster), func(n *corev1.Node) bool { return n.CreationTimestamp.Time.Before(r.earliestOrder()) })
+	return len(joined) > 0 && !slices.ContainsFunc(joined, func(n *corev1.Node) bool {
+		return !slices.ContainsFunc(c.config.Cluster.PodsOn(n.Name), cluster.IsWorkloadPod)
+	})
+}
+
 func (c *Controller) planFor(ctx context.Context, pods []*corev1.Pod) ([]Need, error) {
 	givenUpOn, err := c.noScaleUps.podsWithNoPool(ctx, pods)
 	if err != nil || len(givenUpOn) == 0 {
 		return nil, err
 	}
 	needs, err := c.config.Planner.PlanOverlookedPools(ctx, givenUpOn)
+	needs = slices.DeleteFunc(needs, func(n Need) bool { return c.isWithdrawn(n.Pool.ID) })
 	if err != nil || len(needs) == 0 {
 		return nil, err
 	}
@@ -190,14 +174,10 @@ func (c *Controller) planFor(ctx context.Context, pods []*corev1.Pod) ([]Need, e
 		return needs, err
 	}
 	for i := range needs {
-		// The pods whose nodes are cut must not be recorded in the raise, so that they get a node once there is room.
-		need, nodes := &needs[i], min(needs[i].Nodes, *room)
-		if nodes < need.Nodes {
-			need.Pods = need.Pods[:max(1, len(need.Pods)*nodes/need.Nodes)]
-		}
-		need.Nodes, *room = nodes, *room-nodes
+		needs[i].Nodes = needs[i].Nodes[:min(len(needs[i].Nodes), *room)]
+		*room -= len(needs[i].Nodes)
 	}
-	return slices.DeleteFunc(needs, func(n Need) bool { return n.Nodes == 0 }), nil
+	return slices.DeleteFunc(needs, func(n Need) bool { return len(n.Nodes) == 0 }), nil
 }
 
 // NodesLeftUnderMaxTotal is how many nodes --max-nodes-total leaves, or nil if there is no limit. When

@@ -195,6 +195,17 @@ func TestAPodGetsOneNode(t *testing.T) {
 			}
 		})
 	}
+	scenario(t, "and one more if other pods have taken it", func(f *fixture) {
+		f.enlarge()
+		f.declined(1, "6")
+		f.expect("at first", 2)
+		for _, want := range []int{3, 0} {
+			node := f.order("a", 1)[0]
+			f.expect("once the node is ordered", 0)
+			f.Put(node, ct.On(node.Name, ct.Pod("on-"+node.Name, "cpu", "4")))
+			f.expect("when another pod has taken it", want)
+		}
+	})
 	scenario(t, "unless its launch fails", func(f *fixture) {
 		f.enlarge()
 		f.declined(1, "6")
@@ -224,6 +235,20 @@ func TestAnUnmetMinimumIsWithdrawn(t *testing.T) {
 		time.Sleep(30 * time.Minute)
 		f.decline("1 Insufficient cpu", pod)
 		f.expect("later", 2)
+	})
+	scenario(t, "and is stored before it is in force again", func(f *fixture) {
+		f.enlarge()
+		pod := f.declined(1, "6")[0]
+		for range 40 * time.Minute / scanInterval {
+			f.decline("1 Insufficient cpu", pod)
+			if err := f.sync(); err != nil {
+				f.t.Fatal(err)
+			}
+			time.Sleep(time.Second)
+			if f.controller.StartLoop(); f.controller.Minimum("a") > 0 && !strings.Contains(string(f.storage.saved), string(pod.UID)) {
+				f.t.Fatal("the pool could grow with no record of the pod")
+			}
+		}
 	})
 }
 

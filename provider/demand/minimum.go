@@ -65,26 +65,26 @@ func (c *Controller) planStillValid(now time.Time) bool {
 	pools, pending := c.config.Pools.Snapshot(), c.pending()
 	return !slices.ContainsFunc(c.planned, func(need Need) bool {
 		p, found := pools.Get(need.Pool.ID)
-		return !found || p.Target != need.Pool.Target || p.AcceptsZones != need.Pool.AcceptsZones || !pending.IsSuperset(uidsOf(need.Pods))
+		return !found || p.Target != need.Pool.Target || p.AcceptsZones != need.Pool.AcceptsZones || !pending.IsSuperset(uidsOf(need.pods()))
 	})
 }
 
 func (c *Controller) isWithdrawn(poolID string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	_, withdrawn := c.withdrawnAt[poolID]
-	return withdrawn
+	return time.Since(c.withdrawnAt[poolID]) < withdrawFor
 }
 
 // reportChanges reports what is new since the last loop.
 func (c *Controller) reportChanges(m, earlier minimum) {
+	why := m.String()
 	if earlier.Pool == nil || earlier.size() != m.size() {
-		c.config.Log.Info("minimum raised", "pool", m.Pool.ID, "minimum", m.size(), "why", m.String())
+		c.config.Log.Info("minimum raised", "pool", m.Pool.ID, "minimum", m.size(), "why", why)
 	}
-	alreadyReported := uidsOf(earlier.Pods)
-	for _, pod := range m.Pods {
+	alreadyReported := uidsOf(earlier.pods())
+	for _, pod := range m.pods() {
 		if !alreadyReported.Has(pod.UID) {
-			c.config.Events.Eventf(pod, corev1.EventTypeNormal, MinimumRaised, "In pool %s, %s", m.Pool.Name, m)
+			c.config.Events.Eventf(pod, corev1.EventTypeNormal, MinimumRaised, "In pool %s, %s", m.Pool.Name, why)
 		}
 	}
 }
@@ -119,7 +119,7 @@ func (c *Controller) Report(poolID string) Report {
 		if r.Pool == poolID && r.met() {
 			text := fmt.Sprintf("the minimum was raised to %d %s. The pool grew at %s", r.Size, r.Why, r.MetAt.Format(time.RFC3339))
 			if r.WrongZoneNodes == 0 {
-				text += ", and is not grown again for the same pods"
+				text += ", so these pods have had their node"
 			}
 			report.Raises = append(report.Raises, text)
 		}

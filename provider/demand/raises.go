@@ -23,7 +23,7 @@ type Storage interface {
 }
 
 // Raise records that a pool's minimum was raised for some pods. It is kept while any of
-// them is pending, so that a pod gets no second node if the first did not help it.
+// them is pending, so that a pod does not get one node after another if they do not help it.
 type Raise struct {
 	Pool string      `json:"pool"`
 	Size int         `json:"size"`
@@ -38,10 +38,13 @@ type Raise struct {
 
 func (r Raise) met() bool { return !r.MetAt.IsZero() }
 
-// launchFailed reports that the raise's nodes failed to launch, so its pods may get others. A failure
-// from just before MetAt counts too: no minimum is raised soon after a failure, so it is this raise's.
+// earliestOrder allows for the time between the order of a raise's nodes and MetAt.
+func (r Raise) earliestOrder() time.Time { return r.MetAt.Add(-time.Minute) }
+
+// launchFailed reports that the raise's nodes failed to launch, so its pods may get others. No minimum
+// is raised soon after a failure, so one from just before MetAt is this raise's.
 func (r Raise) launchFailed(p *pool.Pool) bool {
-	return r.met() && p.FailedAt.After(r.MetAt.Add(-time.Minute)) && p.FailedAt.Before(r.MetAt.Add(lifecycle.WarmUp(p)))
+	return r.met() && p.FailedAt.After(r.earliestOrder()) && p.FailedAt.Before(r.MetAt.Add(lifecycle.WarmUp(p)))
 }
 
 // Raises are the raises whose pods are pending. No method modifies them.
@@ -67,7 +70,7 @@ func (all Raises) observe(pools *pool.Snapshot, pending sets.Set[types.UID], now
 func (all Raises) with(needs []Need) Raises {
 	all = slices.Clone(all)
 	for _, need := range needs {
-		r := Raise{Pool: need.Pool.ID, Size: need.size(), Pods: sets.List(uidsOf(need.Pods)), Why: need.why(), WrongZoneNodes: need.wrongZoneNodes}
+		r := Raise{Pool: need.Pool.ID, Size: need.size(), Pods: sets.List(uidsOf(need.pods())), Why: need.why(), WrongZoneNodes: need.wrongZoneNodes}
 		if i := slices.IndexFunc(all, func(old Raise) bool { return old.Pool == r.Pool && !old.met() }); i >= 0 {
 			all[i] = r
 		} else {
@@ -77,13 +80,20 @@ func (all Raises) with(needs []Need) Raises {
 	return all
 }
 
-// podsWithNodesOrdered are the pods that get no further node. It leaves out those of a raise
-// whose nodes may have gone to the wrong zone.
-func (all Raises) podsWithNodesOrdered() sets.Set[types.UID] {
-	pods := sets.New[types.UID]()
+// podsWithNodesOrdered are the pods that get no further node. A raise does not count if its nodes
+// may have gone to the wrong zone. Nor does a pod's first, if other pods have taken its nodes.
+func (all Raises) podsWithNodesOrdered(nodesWereTaken func(Raise) bool) sets.Set[types.UID] {
+	pods, inEarlierRaise := sets.New[types.UID](), sets.New[types.UID]()
 	for _, r := range all {
-		if r.met() && r.WrongZoneNodes == 0 {
-			pods.Insert(r.Pods...)
+		if !r.met() || r.WrongZoneNodes > 0 {
+			continue
+		}
+		taken := nodesWereTaken(r)
+		for _, pod := range r.Pods {
+			if !taken || inEarlierRaise.Has(pod) {
+				pods.Insert(pod)
+			}
+			inEarlierRaise.Insert(pod)
 		}
 	}
 	return pods
@@ -91,7 +101,7 @@ func (all Raises) podsWithNodesOrdered() sets.Set[types.UID] {
 
 // wrongZoneNodes counts the nodes that may have gone to the wrong zone for any of a need's pods.
 func (all Raises) wrongZoneNodes(need Need) (n int) {
-	pods := uidsOf(need.Pods)
+	pods := uidsOf(need.pods())
 	for _, r := range all {
 		if r.met() && r.Pool == need.Pool.ID && pods.HasAny(r.Pods...) {
 			n += r.WrongZoneNodes

@@ -22,7 +22,7 @@ func (c *Controller) Zones(p *pool.Pool) []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if m, raised := c.inForce[p.ID]; raised && m.Pool.Target == p.Target {
-		return m.Zones[:min(len(m.Zones), m.Nodes)]
+		return m.zones()
 	}
 	return nil
 }
@@ -32,56 +32,60 @@ func (c *Controller) Zones(p *pool.Pool) []string {
 func limitWrongZoneNodes(needs []Need, raises Raises) (kept []Need, warnings map[string]condition.Condition) {
 	warnings = map[string]condition.Condition{}
 	for _, need := range needs {
+		limited := need
 		if !need.Pool.AcceptsZones && len(need.namedZones()) > 0 {
-			need.Nodes, need.wrongZoneNodes = need.nodesIfCloudPicksZones(len(need.Pool.MachineSpec.Zones) - raises.wrongZoneNodes(need))
+			limited.Nodes, limited.wrongZoneNodes = need.nodesIfCloudPicksZones(len(need.Pool.MachineSpec.Zones) - raises.wrongZoneNodes(need))
 		}
-		if need.Nodes > 0 {
-			kept = append(kept, need)
+		if len(limited.Nodes) > 0 {
+			kept = append(kept, limited)
 			continue
 		}
 		warnings[need.Pool.ID] = condition.New(condition.ZoneUnreachable,
-			fmt.Sprintf("no node is ordered in %s for %s, because the cloud picks the zone and would add too many in others first", phrase.List(need.namedZones()), phrase.List(need.Workloads)),
+			fmt.Sprintf("no node is ordered in %s for %s, because the cloud picks the zone and would add too many in others first", phrase.List(need.namedZones()), need.workloads()),
 			"make one group for each zone; or on AWS, allow autoscaling:LaunchInstances and suspend the group's AZRebalance (docs/aws.md has the conditions)")
 	}
 	return kept, warnings
 }
 
-func (n Need) namedZones() []string { return sets.List(sets.New(n.Zones...).Delete("")) }
+func (n Need) namedZones() []string { return sets.List(sets.New(n.zones()...).Delete("")) }
 
-// nodesIfCloudPicksZones returns how many nodes to order, and how many of them land outside the
+// nodesIfCloudPicksZones returns the nodes to order, and how many of them land outside the
 // wanted zones if the cloud breaks every tie the wrong way.
-func (n Need) nodesIfCloudPicksZones(maxWrongZoneNodes int) (nodes, wrongZoneNodes int) {
-	wanted, zones, sizes := map[string]int{}, n.Pool.MachineSpec.Zones, cloud.LiveByZone(n.Pool.Instances)
-	for _, zone := range n.Zones {
-		wanted[zone]++
+func (n Need) nodesIfCloudPicksZones(maxWrongZoneNodes int) (nodes []NewNode, wrongZoneNodes int) {
+	wanted, zones, sizes := map[string][]NewNode{}, n.Pool.MachineSpec.Zones, cloud.LiveByZone(n.Pool.Instances)
+	for _, node := range n.Nodes {
+		wanted[node.Zone] = append(wanted[node.Zone], node)
 	}
 	// The other zones must first catch up with a wanted one, and then a tie may still be lost.
 	reachable := func(zone string) bool {
-		neededElsewhereFirst := -wanted[""]
+		neededElsewhereFirst := -len(wanted[""])
 		for _, other := range zones {
 			neededElsewhereFirst += max(0, sizes[zone]-sizes[other])
 		}
 		return neededElsewhereFirst < max(1, maxWrongZoneNodes)
 	}
 	if n.Pool.Unbalanced || !slices.ContainsFunc(n.namedZones(), reachable) {
-		return min(n.Nodes, wanted[""]), 0
+		return wanted[""], 0
 	}
-	for ; nodes < n.Nodes; nodes++ {
+	for range n.Nodes {
 		zone := slices.MinFunc(zones, func(a, b string) int {
-			return cmp.Or(cmp.Compare(sizes[a], sizes[b]), cmp.Compare(wanted[a], wanted[b]))
+			return cmp.Or(cmp.Compare(sizes[a], sizes[b]), cmp.Compare(len(wanted[a]), len(wanted[b])))
 		})
-		switch sizes[zone]++; {
-		case wanted[zone] > 0:
-			wanted[zone]--
-		case wanted[""] > 0:
-			wanted[""]--
-		case wrongZoneNodes < maxWrongZoneNodes:
+		if sizes[zone]++; len(wanted[zone]) == 0 {
+			zone = ""
+		}
+		if len(wanted[zone]) > 0 {
+			nodes, wanted[zone] = append(nodes, wanted[zone][0]), wanted[zone][1:]
+		} else if wrongZoneNodes < maxWrongZoneNodes {
 			wrongZoneNodes++
-		default:
-			// Some pods are left without a node. Report at least one wrong-zone node, or the raise
-			// would keep them from getting one later.
-			return nodes, max(1, wrongZoneNodes)
+		} else {
+			break
 		}
 	}
-	return nodes, wrongZoneNodes
+	// Each node that may land in a wrong zone is ordered for one of those that are still wanted.
+	var stillWanted []NewNode
+	for _, zone := range n.namedZones() {
+		stillWanted = append(stillWanted, wanted[zone]...)
+	}
+	return append(nodes, stillWanted[:wrongZoneNodes]...), wrongZoneNodes
 }

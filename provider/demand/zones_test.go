@@ -89,6 +89,17 @@ func TestAPodNeedsOneZone(t *testing.T) {
 		f.expect("with two nodes to catch up", 0)
 		f.expectReport("no node is ordered in b for Pod default/db")
 	})
+	scenario(t, "that is out of reach, beside a pod that needs none", func(f *fixture) {
+		f.enlarge()
+		f.spanZones(func(p *pool.Pool) { p.Unbalanced = true })
+		f.declinedInZoneB()
+		other := f.declined(1, "7")[0]
+		f.expect("for the other pod", 2)
+		f.joinIn("a")
+		f.Put(ct.On(f.pools["a"].Instances[1].ID, other.DeepCopy()))
+		f.expect("after that", 0)
+		f.expectReport("no node is ordered in b for Pod default/db")
+	})
 	scenario(t, "of a group that does not balance", func(f *fixture) {
 		f.spanZones(func(p *pool.Pool) { p.Unbalanced = true })
 		f.declinedInZoneB()
