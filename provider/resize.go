@@ -6,7 +6,6 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"k8s.io/utils/ptr"
 
 	"github.com/nodeweir/nodeweir/internal/wire/externalgrpc"
 	"github.com/nodeweir/nodeweir/provider/pool"
@@ -58,7 +57,7 @@ func (s *Server) trim(p *pool.Pool, delta int) int {
 	// Nodes that bring the pool up to its minimum are not for pending pods, so they are never trimmed.
 	neededForMinimum := max(0, s.scaleUpMinimum(p)-p.Target)
 	firstSinceAutoscalerStart := s.firstIncreases.record(p.ID)
-	if s.guard == nil || neededForMinimum >= delta || ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false) {
+	if s.guard == nil || neededForMinimum >= delta || p.IsZeroOrMax() {
 		return delta
 	}
 	needed := min(delta, s.guard.Trim(p, delta))

@@ -61,7 +61,7 @@ func (s *Server) classifyNodes(l *loop, phases *lifecycle.Snapshot) {
 				if m.Node != nil {
 					l.upcoming[m.ID] = pool.PlaceholderFor(p.ID, m.Node.Name)
 				}
-			case m.Node == nil || ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false):
+			case m.Node == nil || p.IsZeroOrMax():
 			case cluster.IsScalingDown(m.Node), isNew && !m.StartedAt.IsZero() && autoscalerSeesUnready(m.Node):
 				if l.hiddenFromTarget[p.ID] == nil {
 					l.hiddenFromTarget[p.ID] = map[string]bool{}

@@ -47,9 +47,9 @@ func (r optionResult) unneededNodes(heldPods int) int {
 // The autoscaler asks about a held pod again in every loop, and each pod must count once. So if
 // only half of the held pods are new, only half of that surplus is counted.
 func (r *reporter) countAvoidedByVerdict(v verdict, held []*reportedPod, expanderOnly bool) {
-	cause := status.Trim
+	cause := status.ScaleUpTrimmed
 	if v.outcome() == veto {
-		cause = status.Veto
+		cause = status.ScaleUpAvoided
 	}
 	avoided, pools := len(held), []string(nil)
 	for _, result := range v.results {
@@ -57,7 +57,7 @@ func (r *reporter) countAvoidedByVerdict(v verdict, held []*reportedPod, expande
 			avoided, pools = min(avoided, result.unneededNodes(len(held))), append(pools, result.PoolID)
 		}
 	}
-	if avoided <= 0 || len(pools) == 0 || expanderOnly && cause != status.Veto {
+	if avoided <= 0 || len(pools) == 0 || expanderOnly && cause != status.ScaleUpAvoided {
 		return
 	}
 	uncounted := 0

@@ -172,3 +172,5 @@ func (e *evaluator) markAwaitingTrialNode(c *candidatePool) {
 		}
 	}
 }
+
+func (c *candidatePool) isZeroOrMax() bool { return c.pool != nil && c.pool.IsZeroOrMax() }

@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/utils/ptr"
 
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
@@ -43,7 +42,7 @@ func (e *evaluator) countNodes(candidates []*candidatePool, podPlan planWithPods
 	zonesMatter := slices.ContainsFunc(podPlan.pods, func(p *pendingPod) bool { return p.needsNode() && p.hasZoneTopologyRule() })
 	results := make([]optionResult, len(needs))
 	for i, need := range needs {
-		r := optionResult{Option: need.Option, capAtOwnNeed: zonesMatter}
+		r := optionResult{Option: need.Option, capAtOwnNeed: zonesMatter, zeroOrMax: need.isZeroOrMax()}
 		switch {
 		case need.needUnknown:
 			r.neededNodes = need.RequestedNodes
@@ -52,6 +51,9 @@ func (e *evaluator) countNodes(candidates []*candidatePool, podPlan planWithPods
 		default:
 			r.neededNodes = min(need.RequestedNodes, podPlan.Count(need.PoolID))
 			r.passedOver = need.candidatePool != chosen.candidatePool
+		}
+		if r.zeroOrMax && r.neededNodes > 0 {
+			r.neededNodes = need.RequestedNodes
 		}
 		if r.passedOver && e.canReplaceChosen(need, r.neededNodes, zonesMatter) {
 			r.canReplaceChosen, r.capAtOwnNeed = true, false
@@ -96,14 +98,14 @@ func (e *evaluator) isInUnusedZone(need optionNeed) bool {
 	return true
 }
 
-// plannedClasses returns the classes that the plan has placed at least one pod of:
+// plannedClasses decides whether a pod that the plan left unplaced should get a node anyway. If the plan has
+// placed others of the pod's class, it stopped at a topology rule or a pool's maximum, and an extra node
+// would not help. If it has placed none, the autoscaler may know something that the plan does not.
+//
+// It returns the classes that have a pod:
 //   - on a new node of an offered pool; or
 //   - on an upcoming node, if the pod has topology rules. Without such rules, placing one pod
 //     there does not explain why the rest of its class got no new node.
-//
-// It tells two kinds of unplaced pod apart. If the plan has placed others of the pod's class, it knows how to,
-// and stopped at a topology rule or a pool's maximum: an extra node would not help. If it has placed none,
-// the autoscaler may know something that the plan does not, so the pod gets a node.
 func (e *evaluator) plannedClasses(candidates []*candidatePool, podPlan planWithPods) sets.Set[uint64] {
 	offered, classes := sets.New[string](), sets.New[uint64]()
 	for _, c := range candidates {
@@ -168,9 +170,7 @@ func (e *evaluator) neededIfUsedFirst(need optionNeed, podPlan planWithPods, zon
 // again right after an increase, and the next verdict picks a pool for the remaining pods.
 func (e *evaluator) choose(needs []optionNeed, podPlan planWithPods) *choice {
 	// A zero-or-max pool cannot add just the planned number.
-	unplannable := func(need optionNeed) bool {
-		return need.needUnknown || need.pool != nil && ptr.Deref(need.pool.Options().ZeroOrMaxNodeScaling, false)
-	}
+	unplannable := func(need optionNeed) bool { return need.needUnknown || need.isZeroOrMax() }
 	if !e.preferCheapest || slices.ContainsFunc(needs, unplannable) {
 		return nil
 	}

@@ -94,8 +94,9 @@ type Guard struct {
 	// These are used only inside Scheduler.WithSnapshot, which runs one caller at a time.
 	startupHistories startupHistories
 	lastPoolCheck    time.Time
-	// dryRunActive is set while a request that has already been answered is evaluated.
-	dryRunActive atomic.Bool
+
+	// evaluatingInBackground is set while evaluateInBackground is at work.
+	evaluatingInBackground atomic.Bool
 
 	timers      *holdTimers
 	sizeHistory sizeHistory

@@ -183,6 +183,18 @@ func TestTrim(t *testing.T) {
 			f.t.Errorf("granted %d, want 2", granted.Load())
 		}
 	})
+	scenario(t, "a zero-or-max pool is not reported as trimmed, and does not lessen another's trim", func(f *fixture) {
+		f.change("b", func(p *pool.Pool) { p.MachineSpec.Options = config.AutoscalingOptions{ZeroOrMaxNodeScaling: new(true)} })
+		pods := sixOf(f)
+		f.guard.Review(f.t.Context(), f.request(6, pods, "b"))
+		f.expectMetric("verdicts_total", "trim", 0)
+		f.expectMetric("nodes_avoided_total", "enforce", 0)
+
+		f.guard.Review(f.t.Context(), f.request(6, pods, "a", "b"))
+		if got := f.guard.Trim(f.pool("a"), 6); got != 2 {
+			f.t.Errorf("granted %d, want 2", got)
+		}
+	})
 	scenario(t, "small pods that have anti-affinity share nodes only with others", func(f *fixture) {
 		f.Put(ct.Node("existing"))
 		pods := f.pending(6, "cpu", "100m")

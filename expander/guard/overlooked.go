@@ -16,7 +16,6 @@ import (
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 	"github.com/nodeweir/nodeweir/provider/demand"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
-	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
 	"github.com/nodeweir/nodeweir/provider/template"
 )
@@ -168,7 +167,7 @@ func (c poolCheck) zoneRestrictionOnNextNode(pod *scheduling.Pod, p *pool.Pool) 
 // mayRaiseMinimum is false for a pool that has a fault or is failing: plans may ignore its upcoming
 // nodes, and would order them again. It is also false for a zero-or-max pool.
 func (e *evaluator) mayRaiseMinimum(p *pool.Pool) bool {
-	return len(p.Faults) == 0 && !e.isFailing(p) && !policy.IsZeroOrMax(p)
+	return len(p.Faults) == 0 && !e.isFailing(p) && !p.IsZeroOrMax()
 }
 
 // nodeCopy is the template that the autoscaler would make from a live node.

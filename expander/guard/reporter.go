@@ -123,7 +123,7 @@ func (r *reporter) reportHoldsOutsideRequest(holds map[Pod]hold) {
 		if entry := r.reportHold(pod, h, config.Enforce); !entry.countedAsAvoided {
 			entry.countedAsAvoided = true
 			if !avoided.Has(h.providerID) {
-				r.countAvoided(status.Veto, 1, h.pool)
+				r.countAvoided(status.ScaleUpAvoided, 1, h.pool)
 			}
 			avoided.Insert(h.providerID)
 		}

@@ -39,7 +39,7 @@ func (g *Guard) Review(ctx context.Context, request Request) []string {
 		v = g.evaluateAndReport(ctx, request, mode, nil)
 		g.trimmer.setResults(generation, v.results)
 	case config.Observe:
-		g.dryRun(ctx, request)
+		g.evaluateInBackground(ctx, request)
 	case config.Disabled:
 	}
 
@@ -57,16 +57,16 @@ func (g *Guard) Review(ctx context.Context, request Request) []string {
 	return pools
 }
 
-// dryRun evaluates a request without keeping the autoscaler waiting. The pools are
+// evaluateInBackground is observe mode: it evaluates a request without keeping the autoscaler waiting. The pools are
 // taken as they are now, before the increase that is about to follow.
-func (g *Guard) dryRun(ctx context.Context, request Request) {
-	if !g.dryRunActive.CompareAndSwap(false, true) {
+func (g *Guard) evaluateInBackground(ctx context.Context, request Request) {
+	if !g.evaluatingInBackground.CompareAndSwap(false, true) {
 		return
 	}
 	phases := g.config.Templates.NodePhases(time.Now())
 	g.reporter.endObservedScaleUp(phases.Pools)
 	go func() {
-		defer g.dryRunActive.Store(false)
+		defer g.evaluatingInBackground.Store(false)
 		g.evaluateAndReport(context.WithoutCancel(ctx), request, config.Observe, phases)
 	}()
 }

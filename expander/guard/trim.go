@@ -126,8 +126,12 @@ func (t *trimmer) leastTrimmedOption(poolID string) (optionResult, bool) {
 
 // mayBeBalancedTo reports whether the autoscaler could give some of this option's nodes to another
 // option's pool. That pool must have the same CPU capacity (IsCloudProviderNodeInfoSimilar), and fit
-// all of this option's pods (ScaleUpOrchestrator.ComputeSimilarNodeGroups).
+// all of this option's pods (ScaleUpOrchestrator.ComputeSimilarNodeGroups). A zero-or-max pool's
+// nodes are never given to another.
 func (r optionResult) mayBeBalancedTo(other optionResult, otherPods sets.Set[int]) bool {
+	if r.zeroOrMax {
+		return r.PoolID == other.PoolID
+	}
 	sameCPU := r.AutoscalerTemplate == nil || other.AutoscalerTemplate == nil || r.AutoscalerTemplate.Status.Capacity.Cpu().Equal(*other.AutoscalerTemplate.Status.Capacity.Cpu())
 	return sameCPU && otherPods.HasAll(r.Pods...)
 }

@@ -85,6 +85,8 @@ type optionResult struct {
 	// capAtOwnNeed limits the pool's increase to neededNodes. It is set if a pod has a required
 	// zone spread or affinity, so that a node of one pool cannot stand in for a node of another.
 	capAtOwnNeed bool
+	// zeroOrMax is set if the pool gets all the requested nodes or none.
+	zeroOrMax bool
 	// passedOver is set if the guard has picked another option.
 	passedOver bool
 	// canReplaceChosen is set if a pool that is passed over suits the same pods. The autoscaler's
@@ -92,13 +94,13 @@ type optionResult struct {
 	canReplaceChosen bool
 }
 
-// mustNotGrow is true of a vetoed option, and of a passed-over one that is no use to the plan.
-func (r optionResult) mustNotGrow() bool {
-	return r.neededNodes == 0 && r.RequestedNodes > 0 && !r.canReplaceChosen
-}
+func (r optionResult) needsNoNode() bool { return r.neededNodes == 0 && r.RequestedNodes > 0 }
 
 // inReply reports whether the option is left for the autoscaler to pick, trimmed or not.
-func (r optionResult) inReply() bool { return !r.mustNotGrow() && !r.passedOver }
+func (r optionResult) inReply() bool { return !r.needsNoNode() && !r.passedOver }
+
+// mustNotGrow reports whether the pool gets no node even if the autoscaler's balancing assigns it some.
+func (r optionResult) mustNotGrow() bool { return r.needsNoNode() && !r.canReplaceChosen }
 
 // outcome sums a verdict up for logs and metrics.
 type outcome string

@@ -11,9 +11,10 @@ type SavingCause string
 
 // The causes. They appear in JSON and as a label, so they never change.
 const (
-	Veto          SavingCause = "veto"
-	Trim          SavingCause = "trim"
-	Consolidating SavingCause = "consolidation"
+	// ScaleUpAvoided is a scale-up that was vetoed, or never asked for because nodeweir showed a starting node as upcoming.
+	ScaleUpAvoided SavingCause = "veto"
+	ScaleUpTrimmed SavingCause = "trim"
+	Consolidating  SavingCause = "consolidation"
 	// Observed is not a saving. It is what the autoscaler bought in vain while the guard only observed.
 	Observed SavingCause = "observed"
 )

@@ -97,12 +97,12 @@ func (t *Tracker) Observe(text string, d Durations, now time.Time) error {
 		if t.byPool[id] == nil {
 			t.byPool[id] = &poolBackoff{}
 		}
-		t.byPool[id].observe(scaleUp, written, d)
+		t.byPool[id].update(scaleUp, written, d)
 	}
 	return err
 }
 
-func (p *poolBackoff) observe(scaleUp api.NodeGroupScaleUpCondition, written time.Time, d Durations) {
+func (p *poolBackoff) update(scaleUp api.NodeGroupScaleUpCondition, written time.Time, d Durations) {
 	// The autoscaler gives no times for a group that has no instance.
 	if since := scaleUp.LastTransitionTime.Time; !p.active || since.After(p.listedSince) {
 		if since.IsZero() {

@@ -127,7 +127,7 @@ func (c *Controller) plan(ctx context.Context) (planResult, error) {
 	if err != nil {
 		return planResult{}, err
 	}
-	raises := stored.observe(c.config.Pools.Snapshot(), c.pending(), time.Now())
+	raises := stored.updated(c.config.Pools.Snapshot(), c.pending(), time.Now())
 	alreadyOrderedFor := raises.podsWithNodesOrdered(c.nodesWereTaken)
 	needs, err := c.planFor(ctx, slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return alreadyOrderedFor.Has(pod.UID) }))
 	if err != nil {
@@ -135,7 +135,7 @@ func (c *Controller) plan(ctx context.Context) (planResult, error) {
 	}
 	needs, zoneWarnings := limitWrongZoneNodes(needs, raises)
 	// A pool may have grown during the planning. That must be noted before its raise is replaced.
-	raises = raises.observe(c.config.Pools.Snapshot(), c.pending(), time.Now()).with(needs)
+	raises = raises.updated(c.config.Pools.Snapshot(), c.pending(), time.Now()).with(needs)
 	// Forget a raise that was withdrawn before the pool grew. If the pool later grew for another reason,
 	// the raise would count as met, so its pods would never get their node.
 	raises = slices.DeleteFunc(raises, func(r Raise) bool { return !r.met() && c.isWithdrawn(r.Pool) })

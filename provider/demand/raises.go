@@ -50,8 +50,8 @@ func (r Raise) launchFailed(p *pool.Pool) bool {
 // Raises are the raises whose pods are pending. No method modifies them.
 type Raises []Raise
 
-// observe notes which raises have been met, and drops those that no longer matter.
-func (all Raises) observe(pools *pool.Snapshot, pending sets.Set[types.UID], now time.Time) Raises {
+// updated notes which raises have been met, and drops those that no longer matter.
+func (all Raises) updated(pools *pool.Snapshot, pending sets.Set[types.UID], now time.Time) Raises {
 	var kept Raises
 	for _, r := range all {
 		r.Pods = slices.DeleteFunc(slices.Clone(r.Pods), func(uid types.UID) bool { return !pending.Has(uid) })

@@ -76,11 +76,12 @@ func (n Need) nodesIfCloudPicksZones(maxWrongZoneNodes int) (nodes []NewNode, wr
 		}
 		if len(wanted[zone]) > 0 {
 			nodes, wanted[zone] = append(nodes, wanted[zone][0]), wanted[zone][1:]
-		} else if wrongZoneNodes < maxWrongZoneNodes {
-			wrongZoneNodes++
-		} else {
+			continue
+		}
+		if wrongZoneNodes >= maxWrongZoneNodes {
 			break
 		}
+		wrongZoneNodes++
 	}
 	// Each node that may land in a wrong zone is ordered for one of those that are still wanted.
 	var stillWanted []NewNode

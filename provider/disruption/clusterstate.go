@@ -48,7 +48,7 @@ func (c *Controller) describePool(p *pool.Pool, phases *lifecycle.Snapshot, now 
 	if p.Settings.Removals.MinInterval > 0 {
 		described.MaxRemove = min(described.MaxRemove, 1)
 	}
-	if policy.IsZeroOrMax(p) {
+	if p.IsZeroOrMax() {
 		described.MaxRemove, described.MaxAdd = 0, 0
 	}
 	for _, m := range phases.MembersOf(p.ID) {

@@ -11,7 +11,6 @@ import (
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/provider/cloud"
 	"github.com/nodeweir/nodeweir/provider/lifecycle"
-	"github.com/nodeweir/nodeweir/provider/policy"
 	"github.com/nodeweir/nodeweir/provider/pool"
 )
 
@@ -74,7 +73,7 @@ func (c *Controller) checkPool(p *pool.Pool, health poolHealth) error {
 	// One instance in ten may be unhealthy, because a large pool always has some that are.
 	const oneIn = 10
 	switch {
-	case policy.IsZeroOrMax(p):
+	case p.IsZeroOrMax():
 		return withFix(errors.New("a zero-or-max pool cannot change by one node"), "turn off maxNodeAge and consolidateAfter for this pool")
 	case len(p.Faults) > 0:
 		return withFix(errors.New("the pool cannot be read from the cloud"), "fix the fault that nodeweir pools shows for it")

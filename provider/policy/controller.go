@@ -153,7 +153,7 @@ func (c *Controller) Update() {
 func (c *Controller) update(p *pool.Pool, now time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := c.observe(c.newest(p), now)
+	s := c.updateState(c.newest(p), now)
 	if target := p.Settings.TargetUtilization; target > 0 && s.synced && now.Sub(s.measuredAt) >= measureEvery {
 		last := s.used
 		c.mu.Unlock()
@@ -175,7 +175,7 @@ func (c *Controller) current(p *pool.Pool, now time.Time) *poolState {
 	if s := c.states[p.ID]; s != nil && s.pool == p && now.Sub(s.observed) < observeEvery {
 		return s
 	}
-	return c.observe(p, now)
+	return c.updateState(p, now)
 }
 
 // newest returns the current version of a pool, so that a caller with an old snapshot
@@ -185,7 +185,7 @@ func (c *Controller) newest(p *pool.Pool) *pool.Pool {
 	return cmp.Or(newest, p)
 }
 
-func (c *Controller) observe(p *pool.Pool, now time.Time) *poolState {
+func (c *Controller) updateState(p *pool.Pool, now time.Time) *poolState {
 	s := c.states[p.ID]
 	if s == nil {
 		s = &poolState{}
@@ -194,7 +194,7 @@ func (c *Controller) observe(p *pool.Pool, now time.Time) *poolState {
 	s.pool, s.observed, s.synced = p, now, c.cluster.Synced()
 	s.scheduled = scheduled(p, now)
 	s.windowOpen = NewCalendar(p.Settings.Removals.Windows, now, now, loopMargin).Has(now)
-	s.removals.observe(p, c.cluster, now)
+	s.removals.update(p, c.cluster, now)
 	return s
 }
 

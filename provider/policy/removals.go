@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"k8s.io/utils/ptr"
-
 	"github.com/nodeweir/nodeweir/internal/cluster"
 	"github.com/nodeweir/nodeweir/internal/times"
 	"github.com/nodeweir/nodeweir/provider/pool"
@@ -30,11 +28,11 @@ type removalTracker struct {
 	lastEndedAt time.Time
 }
 
-// observe notices a removal by the autoscaler's taint or nodeweir's cordon, or else by
+// update notices a removal by the autoscaler's taint or nodeweir's cordon, or else by
 // a Ready node that disappeared as the target size fell. An instance that the cloud
 // reclaimed, or that had failed, does not count: that could block a spot pool's removals
 // forever.
-func (r *removalTracker) observe(p *pool.Pool, c Cluster, now time.Time) {
+func (r *removalTracker) update(p *pool.Pool, c Cluster, now time.Time) {
 	removingByInstance := make(map[string]bool, len(p.Instances))
 	r.leaving, r.draining = nil, ""
 	for _, node := range NodesOf(p, c) {
@@ -119,11 +117,8 @@ func (c *Controller) scaleDownMinimum(s *poolState, now time.Time) int {
 	case c.checkScaleDown(s, now) != nil:
 		// The autoscaler caches this for a whole loop, during which the target size may rise.
 		return max(p.Max, p.Target)
-	case p.Settings.Removals.MinInterval > 0 && !IsZeroOrMax(p):
+	case p.Settings.Removals.MinInterval > 0 && !p.IsZeroOrMax():
 		return max(0, p.Target-1)
 	}
 	return 0
 }
-
-// IsZeroOrMax reports whether the autoscaler keeps the pool either empty or full.
-func IsZeroOrMax(p *pool.Pool) bool { return ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false) }

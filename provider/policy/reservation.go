@@ -23,7 +23,7 @@ func (c *Controller) MayRemove(poolID, node string) error {
 		return fmt.Errorf("pool %q is not managed", poolID)
 	}
 	now := time.Now()
-	return c.checkRemoval(c.observe(p, now), node, now)
+	return c.checkRemoval(c.updateState(p, now), node, now)
 }
 
 // SetReservations replaces all earlier reservations. The keys are pool IDs.

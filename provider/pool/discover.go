@@ -144,12 +144,12 @@ func (s *Store) discover(src *cloudSource, l listing, now time.Time) {
 			err = ErrTooManyPools
 		case !known:
 			s.entries[g.ID] = newEntry(src, g)
-			s.entries[g.ID].observeListed(g, l.sequence, now)
+			s.entries[g.ID].recordListed(g, l.sequence, now)
 		case e.group.Scope != g.Scope:
 			src.faults = append(src.faults, condition.New(condition.DuplicateGroupID,
 				fmt.Sprintf("group %q in %s is not managed: one in %s has the same ID", g.ID, g.Scope, e.group.Scope), "rename one of them, or select only one"))
 		case e.cloudSource.Load() == src && e.isNewerRead(l.sequence):
-			e.observeListed(g, l.sequence, now)
+			e.recordListed(g, l.sequence, now)
 		case e.cloudSource.Load() == src && e.listFault != nil:
 			e.listFault, e.dirty = nil, true
 		}

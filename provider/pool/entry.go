@@ -71,8 +71,8 @@ func (e *entry) cloud() cloud.Cloud { return e.cloudSource.Load().cloud }
 // what the entry has. One that overlaps a write is not: it may show either side of it.
 func (e *entry) isNewerRead(sequence uint64) bool { return !e.writing && sequence > e.readSequence }
 
-// observe takes in a group that was read with its instances.
-func (e *entry) observe(read cloud.Group, now time.Time) {
+// recordRead takes in a group that was read with its instances.
+func (e *entry) recordRead(read cloud.Group, now time.Time) {
 	// The last launch error stands until a read says otherwise or a launch succeeds.
 	if read.LaunchErrorUnknown && read.Live() <= e.group.Live() {
 		read.LaunchError = e.group.LaunchError
@@ -107,7 +107,7 @@ func (e *entry) groupChanged(resized bool, now time.Time) {
 	if !e.firstReadAt.IsZero() && (changed || resized) {
 		e.poll.changedAt = now
 	}
-	e.launches.observe(e.group, launched, now)
+	e.launches.update(e.group, launched, now)
 	e.clusterOwnership.markOrderedByUs(e.group, e.history)
 	e.dirty = true
 }

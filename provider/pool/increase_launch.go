@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-	"k8s.io/utils/ptr"
 
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
@@ -51,7 +50,7 @@ func (e *entry) directLaunchZones(p *Pool, now time.Time) []string {
 // mayLaunchDirectly reports whether nothing that is known of the group or its options rules out direct launches.
 func (e *entry) mayLaunchDirectly(p *Pool) bool {
 	// The autoscaler undoes a partial increase of a zero-or-max pool only if it sees failed orders.
-	return len(e.group.DirectLaunchZones) > 0 && !ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false)
+	return len(e.group.DirectLaunchZones) > 0 && !p.IsZeroOrMax()
 }
 
 // namedZones returns those of the first n zones that are not empty.

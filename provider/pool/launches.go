@@ -35,8 +35,8 @@ type launchState struct {
 	ordersUncancellable bool
 }
 
-// observe takes in the believed group. launched reports that an instance has just become live.
-func (l *launchState) observe(g cloud.Group, launched bool, now time.Time) {
+// update takes in the believed group. launched reports that an instance has just become live.
+func (l *launchState) update(g cloud.Group, launched bool, now time.Time) {
 	if l.ignoreErrorsUntil.IsZero() {
 		l.ignoreErrorsUntil = now.Add(-launchErrorMaxAge)
 	}

@@ -71,14 +71,14 @@ func checkMaxPools(listings []listing) error {
 	return nil
 }
 
-// observeListed takes in a group from a listing. If the listing has no instances, a change
+// recordListed takes in a group from a listing. If the listing has no instances, a change
 // only schedules a read, so that a new target is never paired with older instances.
-func (e *entry) observeListed(g cloud.Group, sequence uint64, now time.Time) {
+func (e *entry) recordListed(g cloud.Group, sequence uint64, now time.Time) {
 	if g.InstancesListed {
 		// A listing cannot say whether the last failure still stands.
 		g.LaunchErrorUnknown = true
 		e.readSequence, e.poll.summary, e.poll.nextResyncAt = sequence, listingSummary{}, time.Time{}
-		e.observe(g, now)
+		e.recordRead(g, now)
 		if !e.expectsChange() {
 			e.readFault, e.poll.nextRetryAt = nil, time.Time{}
 		}

@@ -117,7 +117,7 @@ func (s *Store) poll(ctx context.Context, e *entry) error {
 			e.poll.nextRetryAt = now.Add(e.poll.readBackoff.Step())
 		} else if e.isNewerRead(sequence) {
 			e.readSequence = sequence
-			e.observePolled(g, now)
+			e.recordPolled(g, now)
 		}
 	})
 	return err
@@ -133,9 +133,9 @@ func (e *entry) readGroup(ctx context.Context) (cloud.Group, error) {
 	return g, nil
 }
 
-// observePolled takes in a read of this group alone.
-func (e *entry) observePolled(g cloud.Group, now time.Time) {
-	e.observe(g, now)
+// recordPolled takes in a read of this group alone.
+func (e *entry) recordPolled(g cloud.Group, now time.Time) {
+	e.recordRead(g, now)
 	e.readFault = nil
 	e.poll.polledAt, e.poll.nextRetryAt, e.poll.readBackoff = now, time.Time{}, newBackoff(listInterval)
 	if !e.poll.nextResyncAt.IsZero() {

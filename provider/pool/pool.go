@@ -13,6 +13,8 @@ package pool
 import (
 	"time"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/nodeweir/nodeweir/internal/condition"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/provider/cloud"
@@ -74,3 +76,6 @@ func (p *Pool) Options() config.AutoscalingOptions {
 	}
 	return p.Settings.Autoscaler.Over(p.MachineSpec.Options)
 }
+
+// IsZeroOrMax reports whether the autoscaler adds and removes the pool's nodes only all at once.
+func (p *Pool) IsZeroOrMax() bool { return ptr.Deref(p.Options().ZeroOrMaxNodeScaling, false) }

@@ -22,7 +22,7 @@ func (*Counter) Describe(descs chan<- *prometheus.Desc) {
 func (c *Counter) Collect(metrics chan<- prometheus.Metric) {
 	var zeros status.Saved
 	for _, p := range c.config.Pools.Snapshot().Pools() {
-		for _, cause := range []status.SavingCause{status.Consolidating, status.Observed, status.Trim, status.Veto} {
+		for _, cause := range []status.SavingCause{status.Consolidating, status.Observed, status.ScaleUpTrimmed, status.ScaleUpAvoided} {
 			zeros.Entries = append(zeros.Entries, status.Saving{Pool: p.ID, Cause: cause})
 		}
 	}

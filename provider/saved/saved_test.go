@@ -43,8 +43,8 @@ func wantTotal(t *testing.T, c *Counter, want ...status.Saving) {
 func TestAnAvoidedNodeCountsForTenMinutesAtMost(t *testing.T) {
 	for unneeded, hours := range map[*time.Duration]float64{nil: 1, new(time.Minute): 0.1, new(2 * time.Hour): 1} {
 		c := newCounter(&fakePools{unneeded: unneeded})
-		c.Avoided(status.Veto, 6, "large", "small", "unknown")
-		wantTotal(t, c, status.Saving{Pool: "small", Cause: status.Veto, NodeHours: hours, Dollars: 0.3 * hours})
+		c.Avoided(status.ScaleUpAvoided, 6, "large", "small", "unknown")
+		wantTotal(t, c, status.Saving{Pool: "small", Cause: status.ScaleUpAvoided, NodeHours: hours, Dollars: 0.3 * hours})
 	}
 }
 

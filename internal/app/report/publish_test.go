@@ -19,7 +19,7 @@ func TestSavingsAreCarriedOnAndCountedOnce(t *testing.T) {
 		now := start.Add(time.Duration(i) * time.Minute)
 		err := publishers[step.replica].Publish(t.Context(), status.Status{
 			Time: now, Server: &status.Server{Replica: step.replica, Started: start, LastCall: now},
-			Saved: status.Saved{Since: start, Entries: []status.Saving{{Pool: "web", Cause: status.Veto, Dollars: step.own}}},
+			Saved: status.Saved{Since: start, Entries: []status.Saving{{Pool: "web", Cause: status.ScaleUpAvoided, Dollars: step.own}}},
 		})
 		stored, loadErr := Load(t.Context(), client, "ns")
 		if err != nil || loadErr != nil || len(stored.Saved.Entries) != 1 || stored.Saved.Entries[0].Dollars != step.want {

@@ -16,7 +16,7 @@ type History struct {
 }
 
 var savingCauses = map[status.SavingCause]string{
-	status.Veto: "vetoed scale-ups", status.Trim: "trimmed scale-ups", status.Consolidating: "consolidation", status.Observed: "nodes that no pod needed",
+	status.ScaleUpAvoided: "vetoed scale-ups", status.ScaleUpTrimmed: "trimmed scale-ups", status.Consolidating: "consolidation", status.Observed: "nodes that no pod needed",
 }
 
 // Histories lists what nodeweir has saved and, separately, what the guard would have saved while it only observed.

@@ -15,7 +15,7 @@ func TestWhatWasSavedIsKeptApartFromWhatWasObserved(t *testing.T) {
 	f.SetPools(status.Status{Pools: f.Pools, Saved: status.Saved{Since: time.Date(2027, 1, 2, 3, 0, 0, 0, time.UTC), Entries: []status.Saving{
 		{Pool: "gone", Cause: status.Consolidating, Dollars: 1200},
 		{Pool: "id-of-web", Cause: status.Observed, Dollars: 7, NodeHours: 70},
-		{Pool: "id-of-web", Cause: status.Veto, Dollars: 0.5, NodeHours: 5, Estimated: true},
+		{Pool: "id-of-web", Cause: status.ScaleUpAvoided, Dollars: 0.5, NodeHours: 5, Estimated: true},
 	}}}, nil)
 	report := f.analyze(t)
 	for _, write := range []func(io.Writer) error{report.WriteText, report.WriteHTML} {
