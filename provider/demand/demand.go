@@ -153,7 +153,7 @@ func (c *Controller) nodesWereTaken(r Raise) bool {
 	if !found {
 		return false
 	}
-	joined := slices.DeleteFunc(policy.NodesOf(p, c.config.Cluster), func(n *corev1.Node) bool { return n.CreationTimestamp.Time.Before(r.earliestOrder()) })
+	joined := slices.DeleteFunc(policy.NodesOf(p, c.config.Cluster), func(n *corev1.Node) bool { return !r.isWhileStarting(n.CreationTimestamp.Time, p) })
 	return len(joined) > 0 && !slices.ContainsFunc(joined, func(n *corev1.Node) bool {
 		return !slices.ContainsFunc(c.config.Cluster.PodsOn(n.Name), cluster.IsWorkloadPod)
 	})

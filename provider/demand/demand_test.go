@@ -187,6 +187,12 @@ func TestAPodGetsOneNode(t *testing.T) {
 			f.cancel()
 			f.decline("1 Insufficient cpu", pod)
 			step("when it has been removed", 0)
+			later := f.order("a", 1)[0]
+			later.CreationTimestamp.Time = time.Now()
+			f.Put(later, ct.On(later.Name, ct.Pod("other", "cpu", "4")))
+			step("when the pool has grown for other pods", 0)
+			f.Delete(later)
+			f.cancel()
 			f.Delete(pod)
 			f.declined(1, "6")
 			step("for another pod", 2)

@@ -115,11 +115,12 @@ func (c *Controller) Report(poolID string) Report {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var report Report
+	alreadyOrderedFor := c.raises.podsWithNodesOrdered(c.nodesWereTaken)
 	for _, r := range c.raises {
 		if r.Pool == poolID && r.met() {
 			text := fmt.Sprintf("the minimum was raised to %d %s. The pool grew at %s", r.Size, r.Why, r.MetAt.Format(time.RFC3339))
-			if r.WrongZoneNodes == 0 {
-				text += ", so these pods have had their node"
+			if alreadyOrderedFor.HasAll(r.Pods...) {
+				text += ", and is not grown again for the same pods"
 			}
 			report.Raises = append(report.Raises, text)
 		}

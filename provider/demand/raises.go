@@ -38,14 +38,15 @@ type Raise struct {
 
 func (r Raise) met() bool { return !r.MetAt.IsZero() }
 
-// earliestOrder allows for the time between the order of a raise's nodes and MetAt.
-func (r Raise) earliestOrder() time.Time { return r.MetAt.Add(-time.Minute) }
+// isWhileStarting reports whether a time lies between the order of a met raise's nodes and the end
+// of their warm-up. The order came a little before MetAt.
+func (r Raise) isWhileStarting(t time.Time, p *pool.Pool) bool {
+	return t.After(r.MetAt.Add(-time.Minute)) && t.Before(r.MetAt.Add(lifecycle.WarmUp(p)))
+}
 
 // launchFailed reports that the raise's nodes failed to launch, so its pods may get others. No minimum
 // is raised soon after a failure, so one from just before MetAt is this raise's.
-func (r Raise) launchFailed(p *pool.Pool) bool {
-	return r.met() && p.FailedAt.After(r.earliestOrder()) && p.FailedAt.Before(r.MetAt.Add(lifecycle.WarmUp(p)))
-}
+func (r Raise) launchFailed(p *pool.Pool) bool { return r.met() && r.isWhileStarting(p.FailedAt, p) }
 
 // Raises are the raises whose pods are pending. No method modifies them.
 type Raises []Raise
