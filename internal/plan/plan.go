@@ -6,7 +6,7 @@
 //  1. It asks the filters which nodes each pod may use, in which zone it must run and
 //     how many of its replicas may share a node. That gives a model in plain numbers
 //     (model.go, topology.go).
-//  2. It searches that model for the cheapest scale-up (search.go). The scheduler will not
+//  2. It searches that model for the cheapest scale-up (greedy.go, search.go). The scheduler will not
 //     follow a plan, so a scale-up is judged by simulating how the scheduler would fill its
 //     nodes (simulate.go), and not by the best packing that exists.
 //     While the cluster grows, it may then swap a few nodes for larger ones (enlarge.go).

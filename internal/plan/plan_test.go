@@ -2,6 +2,7 @@ package plan_test
 
 import (
 	"fmt"
+	"maps"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,6 +32,48 @@ func fullZones(t *testing.T, pending int, rules ...func(*corev1.Pod)) *fixture {
 	}
 	f.pending(pods[30:]...)
 	return f
+}
+
+func TestSpreadUsesAllOfAMultiZonePoolsMaximum(t *testing.T) {
+	for name, c := range map[string]struct {
+		rules []func(*corev1.Pod)
+		// aheadOfC is how many more pods each of the zones a and b has than c.
+		aheadOfC, limit int
+		want            want
+	}{
+		"over zones":           {[]func(*corev1.Pod){spreadOver(zone)}, 0, 6, want{"a": 2, "b": 2, "c": 2}},
+		"over zones and hosts": {[]func(*corev1.Pod){spreadOver(zone), spreadOver(host)}, 0, 9, want{"a": 3, "b": 3, "c": 3}},
+		"with one zone behind": {[]func(*corev1.Pod){spreadOver(zone)}, 30, 6, want{"a": 1, "b": 1, "c": 4}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := fullZones(t, 600, c.rules...)
+			for i := range f.pools {
+				f.pools[i].ID, f.pools[i].Max = "multi-zone", c.limit
+			}
+			for i, pod := range replicas("ahead", 2*c.aheadOfC, 0, 0) {
+				pod.Labels["app"] = "web"
+				f.Put(ct.On([]string{"ready-a", "ready-b"}[i%2], pod))
+			}
+			got := want{}
+			for _, n := range f.solve().NewNodes {
+				got[n.Zone]++
+			}
+			if !maps.Equal(got, c.want) {
+				t.Errorf("got %v, want %v", got, c.want)
+			}
+		})
+	}
+}
+
+func TestSpreadThatDoesNotDivideEvenlyUsesAllOfAMultiZonePoolsMaximum(t *testing.T) {
+	for pending := 7; pending < 12; pending++ {
+		f := fullZones(t, 0)
+		f.pending(replicas("db", pending, 7000, 100, spreadOver(zone))...)
+		for i := range f.pools {
+			f.pools[i].ID, f.pools[i].Max = "multi-zone", 6
+		}
+		f.expect(want{"multi-zone": 6}, pending-6)
+	}
 }
 
 func TestSpread(t *testing.T) {
