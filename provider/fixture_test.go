@@ -59,7 +59,7 @@ func (f *fixture) start() {
 	f.config.Pools = store
 	if f.cluster != nil {
 		templates := template.New(template.Config{Pools: store, Cluster: f.cluster})
-		templates.NodePhases(time.Now())
+		templates.PoolsAndNodes(time.Now())
 		f.config.Templates, f.config.Lifecycle, f.config.Nodes = templates, templates, f.cluster
 	}
 	f.server = provider.NewServer(f.config)

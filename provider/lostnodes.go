@@ -16,10 +16,10 @@ const lostNodeReadTimeout = time.Second
 // the phases after that. A cloud replaces a lost instance by itself, which a quiet pool would
 // show only at its next listing. By then the lost node's pods would have caused a second node.
 func (s *Server) readPoolsWithLostNodes(ctx context.Context, l *loop) *lifecycle.Snapshot {
-	phases, alreadyLost, poolsToRead := s.lifecycle.NodePhases(l.began), s.loop.Load().lostNodes, sets.New[string]()
+	poolsAndNodes, alreadyLost, poolsToRead := s.lifecycle.PoolsAndNodes(l.began), s.loop.Load().lostNodes, sets.New[string]()
 	l.lostNodes = sets.New[string]()
-	for _, p := range phases.Pools.Pools() {
-		for _, m := range phases.MembersOf(p.ID) {
+	for _, p := range poolsAndNodes.Pools.Pools() {
+		for _, m := range poolsAndNodes.MembersOf(p.ID) {
 			if m.Node == nil && m.Initial != nil && m.State.Live() {
 				if l.lostNodes.Insert(m.ID); !alreadyLost.Has(m.ID) {
 					poolsToRead.Insert(p.ID)
@@ -28,12 +28,12 @@ func (s *Server) readPoolsWithLostNodes(ctx context.Context, l *loop) *lifecycle
 		}
 	}
 	if poolsToRead.Len() == 0 {
-		return phases
+		return poolsAndNodes
 	}
 	ctx, cancel := context.WithTimeout(ctx, lostNodeReadTimeout)
 	defer cancel()
 	if err := s.pools.PollNow(ctx, sets.List(poolsToRead)); err != nil {
 		s.log.Warn("cannot read the pools that have lost nodes; using their last known state", "error", err)
 	}
-	return s.lifecycle.NodePhases(time.Now())
+	return s.lifecycle.PoolsAndNodes(time.Now())
 }

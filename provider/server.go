@@ -26,7 +26,7 @@ type Templates interface {
 
 // Lifecycle reports the phase of each of the pools' nodes.
 type Lifecycle interface {
-	NodePhases(now time.Time) *lifecycle.Snapshot
+	PoolsAndNodes(now time.Time) *lifecycle.Snapshot
 }
 
 // Guard is what the provider needs of the guard. No method may block.

@@ -44,13 +44,13 @@ const (
 //
 // A node that is being drained, or is new and has broken, is counted, so pods wait for
 // it in vain. Hiding it from the target size corrects that.
-func (s *Server) classifyNodes(l *loop, phases *lifecycle.Snapshot) {
+func (s *Server) classifyNodes(l *loop, poolsAndNodes *lifecycle.Snapshot) {
 	l.upcoming, l.upcomingCount, l.hiddenFromTarget = map[string]string{}, map[string]int{}, map[string]map[string]bool{}
-	l.pools = phases.Pools
+	l.pools = poolsAndNodes.Pools
 	enforcing := s.guard == nil || s.guard.Enforcing()
-	for _, p := range phases.Pools.Pools() {
+	for _, p := range poolsAndNodes.Pools.Pools() {
 		limit := s.upcomingLimit(p)
-		for _, m := range phases.MembersOf(p.ID) {
+		for _, m := range poolsAndNodes.MembersOf(p.ID) {
 			isNew := m.Node != nil && l.began.Sub(m.Node.CreationTimestamp.Time) < maxNodeStartupTime
 			// Any taint might be named by the autoscaler's --startup-taint, which nodeweir cannot see.
 			l.mayHaveUnreadyNewNodes = l.mayHaveUnreadyNewNodes || isNew && (m.Phase != lifecycle.Ready || slices.ContainsFunc(m.Node.Spec.Taints, cluster.BlocksScheduling))

@@ -99,7 +99,7 @@ func (c *candidatePool) maxNewNodes() int {
 // added to full nodes stays pending there, and on a new node it can lose the race
 // for room to the pod that was waiting.
 func (e *evaluator) likeNewestNode(p *pool.Pool, nextNode *corev1.Node) *scheduling.EmptyNode {
-	newest := lifecycle.NewestReady(e.phases.MembersOf(p.ID), func(m *lifecycle.Member) bool { return template.IsRepresentative(p, m) })
+	newest := lifecycle.NewestReady(e.poolsAndNodes.MembersOf(p.ID), func(m *lifecycle.Member) bool { return template.IsRepresentative(p, m) })
 	if newest == nil {
 		return nil
 	}

@@ -98,7 +98,7 @@ func (e *evaluator) isInUnusedZone(need optionNeed) bool {
 	return true
 }
 
-// plannedClasses decides whether a pod that the plan left unplaced should get a node anyway. If the plan has
+// plannedClasses helps needOf decide whether a pod that the plan left unplaced gets a node anyway. If the plan has
 // placed others of the pod's class, it stopped at a topology rule or a pool's maximum, and an extra node
 // would not help. If it has placed none, the autoscaler may know something that the plan does not.
 //

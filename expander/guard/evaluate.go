@@ -22,7 +22,7 @@ type evaluator struct {
 	maxHold          time.Duration
 	timers           *holdTimers
 	pools            *pool.Snapshot
-	phases           *lifecycle.Snapshot
+	poolsAndNodes    *lifecycle.Snapshot
 	templates        Templates
 	startupHistories startupHistories
 	upcoming         []*upcomingNodes

@@ -48,7 +48,7 @@ type Pools interface {
 
 // Templates describe the pools' nodes. *template.Store is one, and documents the methods.
 type Templates interface {
-	NodePhases(now time.Time) *lifecycle.Snapshot
+	PoolsAndNodes(now time.Time) *lifecycle.Snapshot
 	StopWaitingForSlowNodes(p *pool.Pool)
 	StartsSlowly(p *pool.Pool) bool
 	OptimisticTemplate(p *pool.Pool) (node *corev1.Node, trialDue bool)

@@ -180,7 +180,7 @@ type nodeCopy struct {
 // autoscaler takes any ready node, and drops its transient taints (cluster-autoscaler,
 // simulator/node_info_utils.go, SanitizedTemplateNodeInfoFromNodeInfo).
 func (c poolCheck) misleadingCopies(p *pool.Pool) (copies []nodeCopy) {
-	for _, m := range c.phases.MembersOf(p.ID) {
+	for _, m := range c.poolsAndNodes.MembersOf(p.ID) {
 		actual, registered := c.snapshot.NodeByProviderID(m.ID)
 		if !registered || m.Node == nil || m.Upcoming() || !actual.Usable() {
 			continue

@@ -133,11 +133,11 @@ func (e *evaluator) launchesFail(p *pool.Pool) bool {
 }
 
 func (c poolCheck) hasPhase(p *pool.Pool, phase lifecycle.Phase) bool {
-	return slices.ContainsFunc(c.phases.MembersOf(p.ID), func(m *lifecycle.Member) bool { return m.Phase == phase })
+	return slices.ContainsFunc(c.poolsAndNodes.MembersOf(p.ID), func(m *lifecycle.Member) bool { return m.Phase == phase })
 }
 
 func (c poolCheck) hasSlowNode(p *pool.Pool) bool {
-	return slices.ContainsFunc(c.phases.MembersOf(p.ID), func(m *lifecycle.Member) bool { return m.Phase == lifecycle.Starting && m.Slow })
+	return slices.ContainsFunc(c.poolsAndNodes.MembersOf(p.ID), func(m *lifecycle.Member) bool { return m.Phase == lifecycle.Starting && m.Slow })
 }
 
 func (c poolCheck) fitsNextNode(pod *scheduling.Pod, p *pool.Pool) bool {

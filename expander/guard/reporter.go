@@ -73,8 +73,8 @@ func (r *reporter) reportFailOpen(err error) {
 	r.log.Warn("no verdict: allowing every option", "cause", cause, "error", err)
 }
 
-// reportVerdict uses phases only in observe mode, for the pools as they were before the autoscaler acted.
-func (r *reporter) reportVerdict(request Request, v verdict, mode config.Mode, phases *lifecycle.Snapshot, expanderOnly bool, took time.Duration) {
+// reportVerdict uses poolsAndNodes only in observe mode, for the pools as they were before the autoscaler acted.
+func (r *reporter) reportVerdict(request Request, v verdict, mode config.Mode, poolsAndNodes *lifecycle.Snapshot, expanderOnly bool, took time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.lastVerdict = time.Now()
@@ -93,7 +93,7 @@ func (r *reporter) reportVerdict(request Request, v verdict, mode config.Mode, p
 		r.metrics.expired.WithLabelValues(string(reason)).Inc()
 	}
 	if mode == config.Observe {
-		r.observed = newObservedScaleUp(v, len(held), phases.Pools)
+		r.observed = newObservedScaleUp(v, len(held), poolsAndNodes.Pools)
 	} else {
 		r.countAvoidedByVerdict(v, held, expanderOnly)
 	}

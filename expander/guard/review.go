@@ -63,27 +63,27 @@ func (g *Guard) evaluateInBackground(ctx context.Context, request Request) {
 	if !g.evaluatingInBackground.CompareAndSwap(false, true) {
 		return
 	}
-	phases := g.config.Templates.NodePhases(time.Now())
-	g.reporter.endObservedScaleUp(phases.Pools)
+	poolsAndNodes := g.config.Templates.PoolsAndNodes(time.Now())
+	g.reporter.endObservedScaleUp(poolsAndNodes.Pools)
 	go func() {
 		defer g.evaluatingInBackground.Store(false)
-		g.evaluateAndReport(context.WithoutCancel(ctx), request, config.Observe, phases)
+		g.evaluateAndReport(context.WithoutCancel(ctx), request, config.Observe, poolsAndNodes)
 	}()
 }
 
 // evaluateAndReport returns a verdict with no results if the guard fails open.
-func (g *Guard) evaluateAndReport(ctx context.Context, request Request, mode config.Mode, phases *lifecycle.Snapshot) verdict {
+func (g *Guard) evaluateAndReport(ctx context.Context, request Request, mode config.Mode, poolsAndNodes *lifecycle.Snapshot) verdict {
 	started := time.Now()
-	v, err := g.evaluate(ctx, request, phases)
+	v, err := g.evaluate(ctx, request, poolsAndNodes)
 	if err != nil {
 		g.reporter.reportFailOpen(err)
 	} else {
-		g.reporter.reportVerdict(request, v, mode, phases, g.config.ExpanderOnly, time.Since(started))
+		g.reporter.reportVerdict(request, v, mode, poolsAndNodes, g.config.ExpanderOnly, time.Since(started))
 	}
 	return v
 }
 
-func (g *Guard) evaluate(ctx context.Context, request Request, phases *lifecycle.Snapshot) (_ verdict, err error) {
+func (g *Guard) evaluate(ctx context.Context, request Request, poolsAndNodes *lifecycle.Snapshot) (_ verdict, err error) {
 	defer recoverAsError(&err)
 	deadline := time.Now().Add(verdictTimeout)
 	if callerDeadline, has := ctx.Deadline(); has && callerDeadline.Add(-replyMargin).Before(deadline) {
@@ -102,7 +102,7 @@ func (g *Guard) evaluate(ctx context.Context, request Request, phases *lifecycle
 		desired = g.desiredPodsByOwner(ctx, request)
 	}
 	var v verdict
-	err = g.withEvaluator(ctx, phases, func(e *evaluator) {
+	err = g.withEvaluator(ctx, poolsAndNodes, func(e *evaluator) {
 		if preferCheapest {
 			e.preferCheapest, e.desiredPods, e.instancesGained = true, desired, g.sizeHistory.gained
 		}
@@ -119,27 +119,27 @@ func (g *Guard) evaluate(ctx context.Context, request Request, phases *lifecycle
 
 // withEvaluator calls use with an evaluator on a fresh snapshot.
 //
-// If phases is nil, they are read first, before the snapshot. In the other
+// If poolsAndNodes is nil, they are read first, before the snapshot. In the other
 // order, a node that became ready in between would count as neither starting nor ready.
-func (g *Guard) withEvaluator(ctx context.Context, phases *lifecycle.Snapshot, use func(*evaluator)) (err error) {
+func (g *Guard) withEvaluator(ctx context.Context, poolsAndNodes *lifecycle.Snapshot, use func(*evaluator)) (err error) {
 	defer recoverAsError(&err)
-	if phases == nil {
-		phases = g.config.Templates.NodePhases(time.Now())
+	if poolsAndNodes == nil {
+		poolsAndNodes = g.config.Templates.PoolsAndNodes(time.Now())
 	}
 	return g.config.Scheduler.WithSnapshot(ctx, func(snapshot *scheduling.Snapshot) error {
 		now := time.Now()
-		g.sizeHistory.update(phases.Pools, now)
+		g.sizeHistory.update(poolsAndNodes.Pools, now)
 		defer func() { g.instancesWithHeldPods.Store(new(g.timers.instancesWithHeldPods(now))) }()
 		if err := g.config.Cluster.Stale(); err != nil {
 			g.poolsWithAlternative.Store(new(sets.Set[string]))
 			return fmt.Errorf("%w: %w", errStale, err)
 		}
 		g.timers.prune(snapshot, now)
-		g.startupHistories.update(phases, now)
+		g.startupHistories.update(poolsAndNodes, now)
 		use(&evaluator{
 			snapshot: snapshot, now: now, maxHold: g.settings.Load().MaxHold, timers: g.timers,
-			pools: phases.Pools, phases: phases, templates: g.config.Templates, startupHistories: g.startupHistories,
-			upcoming: findUpcoming(phases, g.startupHistories, g.config.Templates),
+			pools: poolsAndNodes.Pools, poolsAndNodes: poolsAndNodes, templates: g.config.Templates, startupHistories: g.startupHistories,
+			upcoming: findUpcoming(poolsAndNodes, g.startupHistories, g.config.Templates),
 		})
 		return nil
 	})

@@ -27,19 +27,19 @@ type startupHistory struct {
 	lastLateNodeAt time.Time
 }
 
-func (all startupHistories) update(phases *lifecycle.Snapshot, now time.Time) {
+func (all startupHistories) update(poolsAndNodes *lifecycle.Snapshot, now time.Time) {
 	maps.DeleteFunc(all, func(id string, _ *startupHistory) bool {
-		_, exists := phases.Pools.Get(id)
+		_, exists := poolsAndNodes.Pools.Get(id)
 		return !exists
 	})
-	for _, p := range phases.Pools.Pools() {
+	for _, p := range poolsAndNodes.Pools.Pools() {
 		if p.MachineSpec == nil {
 			continue
 		}
 		if all[p.ID] == nil {
 			all[p.ID] = &startupHistory{}
 		}
-		all[p.ID].update(phases.MembersOf(p.ID), lifecycle.WarmUp(p), now)
+		all[p.ID].update(poolsAndNodes.MembersOf(p.ID), lifecycle.WarmUp(p), now)
 	}
 }
 

@@ -24,21 +24,21 @@ type trimmer struct {
 	// neededSoFar is the needed part of the increases so far, and grantedSoFar is that rounded up.
 	neededSoFar  float64
 	grantedSoFar int
-	// grantedNothingThisLoop has the pools that the autoscaler has tried to grow in spite of mustNotGrow.
+	// blockedThisLoop has the pools that the autoscaler has tried to grow in spite of mustNotGrow.
 	// startLoop moves them to toReportAsFull, which lasts for the next loop.
-	grantedNothingThisLoop, toReportAsFull []string
+	blockedThisLoop, toReportAsFull []string
 }
 
 func (t *trimmer) startLoop() {
 	t.mu.Lock()
-	if len(t.grantedNothingThisLoop) > 0 && t.grantedSoFar == 0 {
+	if len(t.blockedThisLoop) > 0 && t.grantedSoFar == 0 {
 		// The loop that is ending got no node, so the earlier loops' pools stay on the list.
 		// Otherwise balancing could alternate between such pools for ever.
-		t.toReportAsFull = append(t.toReportAsFull, t.grantedNothingThisLoop...)
+		t.toReportAsFull = append(t.toReportAsFull, t.blockedThisLoop...)
 	} else {
-		t.toReportAsFull = t.grantedNothingThisLoop
+		t.toReportAsFull = t.blockedThisLoop
 	}
-	t.grantedNothingThisLoop = nil
+	t.blockedThisLoop = nil
 	t.mu.Unlock()
 	t.reset(false /* expanderCalled */)
 }
@@ -94,7 +94,7 @@ func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 	if i := slices.IndexFunc(t.results, func(r optionResult) bool { return r.PoolID == poolID }); i >= 0 {
 		switch poolResult := t.results[i]; {
 		case poolResult.mustNotGrow():
-			t.grantedNothingThisLoop = append(t.grantedNothingThisLoop, poolID)
+			t.blockedThisLoop = append(t.blockedThisLoop, poolID)
 			return 0, ""
 		case poolResult.capAtOwnNeed:
 			grant := min(delta, poolResult.neededNodes)

@@ -31,14 +31,14 @@ type upcomingNodes struct {
 }
 
 // findUpcoming puts the pools that ordered first at the front.
-func findUpcoming(phases *lifecycle.Snapshot, startupHistories startupHistories, templates Templates) []*upcomingNodes {
+func findUpcoming(poolsAndNodes *lifecycle.Snapshot, startupHistories startupHistories, templates Templates) []*upcomingNodes {
 	var all []*upcomingNodes
-	for _, p := range phases.Pools.Pools() {
+	for _, p := range poolsAndNodes.Pools.Pools() {
 		if p.MachineSpec == nil || startupHistories[p.ID].noNodeWithinWarmUp {
 			continue
 		}
 		u := &upcomingNodes{pool: p, warmUp: lifecycle.WarmUp(p)}
-		for _, m := range phases.MembersOf(p.ID) {
+		for _, m := range poolsAndNodes.MembersOf(p.ID) {
 			mayNeverCome := m.LaunchError != nil || m.Node == nil && (len(p.Faults) > 0 || m.State == cloud.Ordered && !p.FailingSince.IsZero())
 			if m.Upcoming() && !mayNeverCome {
 				u.members = append(u.members, m)

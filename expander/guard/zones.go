@@ -118,7 +118,7 @@ func (e *evaluator) zonesForOption(c *candidatePool, podPlan planWithPods, nodes
 // hasUpcomingNodeInUnknownZone reports whether a node is on its way that may turn out to be in any zone. If
 // the cloud picks the zones, that lasts until the Node has joined and shows its labels.
 func (e *evaluator) hasUpcomingNodeInUnknownZone(p *pool.Pool) bool {
-	return slices.ContainsFunc(e.phases.MembersOf(p.ID), func(m *lifecycle.Member) bool {
+	return slices.ContainsFunc(e.poolsAndNodes.MembersOf(p.ID), func(m *lifecycle.Member) bool {
 		return m.Upcoming() && m.Node == nil && (m.Zone == "" || !p.AcceptsZones)
 	})
 }

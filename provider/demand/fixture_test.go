@@ -65,7 +65,7 @@ func scenario(t *testing.T, name string, test func(*fixture)) {
 			f.templates = template.New(template.Config{Pools: f, Cluster: f, Log: slog.New(slog.DiscardHandler)})
 			f.old = f.order("a", 1)[0]
 			f.Put(f.old)
-			f.templates.NodePhases(time.Now())
+			f.templates.PoolsAndNodes(time.Now())
 			time.Sleep(time.Hour)
 			f.restart()
 			test(f)

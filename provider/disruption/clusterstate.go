@@ -16,11 +16,11 @@ import (
 
 // clusterState describes the pools that set consolidateAfter, for a search.
 func (c *Controller) clusterState(now time.Time) (state consolidation.ClusterState) {
-	phases := c.Templates.NodePhases(now)
-	pools := slices.DeleteFunc(slices.Clone(phases.Pools.Pools()), func(p *pool.Pool) bool { return !forCost.enabledIn(p) })
-	bootTimes := phases.BootTimes()
+	poolsAndNodes := c.Templates.PoolsAndNodes(now)
+	pools := slices.DeleteFunc(slices.Clone(poolsAndNodes.Pools.Pools()), func(p *pool.Pool) bool { return !forCost.enabledIn(p) })
+	bootTimes := poolsAndNodes.BootTimes()
 	for _, p := range pools {
-		described := c.describePool(p, phases, now)
+		described := c.describePool(p, poolsAndNodes, now)
 		described.BootTime = cmp.Or(bootTimes[p.ID], consolidation.DefaultBootTime)
 		state.Pools = append(state.Pools, described)
 	}
@@ -31,7 +31,7 @@ func (c *Controller) clusterState(now time.Time) (state consolidation.ClusterSta
 		}
 		for _, p := range state.Pools {
 			if p.Template != nil {
-				rest.Add = append(rest.Add, slices.Repeat([]*consolidation.Pool{p}, cmd.missingReplacements(p.ID, phases.MembersOf(p.ID)))...)
+				rest.Add = append(rest.Add, slices.Repeat([]*consolidation.Pool{p}, cmd.missingReplacements(p.ID, poolsAndNodes.MembersOf(p.ID)))...)
 			}
 		}
 		state.InProgress = append(state.InProgress, rest)
@@ -39,8 +39,8 @@ func (c *Controller) clusterState(now time.Time) (state consolidation.ClusterSta
 	return state
 }
 
-func (c *Controller) describePool(p *pool.Pool, phases *lifecycle.Snapshot, now time.Time) *consolidation.Pool {
-	health := c.healthIn(phases, p.ID, "")
+func (c *Controller) describePool(p *pool.Pool, poolsAndNodes *lifecycle.Snapshot, now time.Time) *consolidation.Pool {
+	health := c.healthIn(poolsAndNodes, p.ID, "")
 	described := &consolidation.Pool{
 		ID: p.ID, Name: p.Name, ConsolidateAfter: p.Settings.ConsolidateAfter, TargetUtilization: p.Settings.TargetUtilization,
 		MaxRemove: health.spare(c.Policy.Report(p).BaseMinimum), MaxAdd: p.Max - p.Target,
@@ -51,7 +51,7 @@ func (c *Controller) describePool(p *pool.Pool, phases *lifecycle.Snapshot, now 
 	if p.IsZeroOrMax() {
 		described.MaxRemove, described.MaxAdd = 0, 0
 	}
-	for _, m := range phases.MembersOf(p.ID) {
+	for _, m := range poolsAndNodes.MembersOf(p.ID) {
 		if !m.OrderedAt.IsZero() && m.LaunchError == nil {
 			described.OrderedAt = append(described.OrderedAt, m.OrderedAt)
 		}

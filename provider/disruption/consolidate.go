@@ -48,14 +48,14 @@ func (c *Controller) startConsolidations(now time.Time) {
 		for _, n := range planned.Remove {
 			cmd.nodes = append(cmd.nodes, oldNode{n.Name, n.ProviderID, n.Pool.ID})
 		}
-		phases := c.Templates.NodePhases(now)
+		poolsAndNodes := c.Templates.PoolsAndNodes(now)
 		for id, count := range planned.AddsByPool() {
-			p, managed := phases.Pools.Get(id)
+			p, managed := poolsAndNodes.Pools.Get(id)
 			if !managed {
 				continue // awaitReplacements undoes the move.
 			}
 			cmd.requestedSizes[id] = c.requestedSize(p) + count
-			cmd.awaited[id] = cmd.requestedSizes[id] - p.Target + c.healthIn(phases, id, "").upcoming
+			cmd.awaited[id] = cmd.requestedSizes[id] - p.Target + c.healthIn(poolsAndNodes, id, "").upcoming
 		}
 		c.begin(cmd)
 		started = append(started, cmd)
@@ -96,10 +96,10 @@ func (c *Controller) awaitReplacements(ctx context.Context, cmd *command, p *poo
 	if err := c.taint(ctx, cmd.removes); err != nil {
 		return false, err
 	}
-	phases := c.Templates.NodePhases(now)
+	poolsAndNodes := c.Templates.PoolsAndNodes(now)
 	var waiting error
 	for id := range cmd.consolidation.AddsByPool() {
-		growing, managed := phases.Pools.Get(id)
+		growing, managed := poolsAndNodes.Pools.Get(id)
 		if !managed || !forCost.enabledIn(growing) {
 			return false, fmt.Errorf("pool %s no longer takes part in consolidation", id)
 		}
@@ -114,7 +114,7 @@ func (c *Controller) awaitReplacements(ctx context.Context, cmd *command, p *poo
 			// blocks scale-down for as long as it waits.
 			return false, launchError{fmt.Errorf("the autoscaler has not ordered a replacement in pool %s: the pool is in its backoff, "+
 				"or it is at one of its limits, or it lacks --enforce-node-group-min-size", growing.Name), id}
-		case cmd.missingReplacements(id, phases.MembersOf(id)) > 0:
+		case cmd.missingReplacements(id, poolsAndNodes.MembersOf(id)) > 0:
 			waiting = fmt.Errorf("its replacement in pool %s is not ready", growing.Name)
 		}
 	}

@@ -57,7 +57,7 @@ type Cluster interface {
 // Templates reports the phase of each of the pools' nodes, and what their next ones will
 // be. *template.Store is one.
 type Templates interface {
-	NodePhases(now time.Time) *lifecycle.Snapshot
+	PoolsAndNodes(now time.Time) *lifecycle.Snapshot
 	TemplateWhenReady(p *pool.Pool) (*corev1.Node, error)
 	WorstCase(p *pool.Pool, expected *corev1.Node) *corev1.Node
 	SampleNodeName(p *pool.Pool) string

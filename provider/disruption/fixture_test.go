@@ -63,8 +63,8 @@ type fixture struct {
 	slowToTerminate bool
 	// byScore has the scheduler's score plugins choose a pod's node.
 	byScore bool
-	// beforeNodePhases runs just before the controller reads the nodes' phases.
-	beforeNodePhases func()
+	// beforePoolsAndNodes runs just before the controller reads the nodes' phases.
+	beforePoolsAndNodes func()
 
 	// removals are the drains that disrupted a node, and terminations the instances that were terminated.
 	removals, terminations []nodeEvent

@@ -36,15 +36,15 @@ func (h poolHealth) spare(keep int) int {
 }
 
 func (c *Controller) healthOf(p *pool.Pool, old *corev1.Node, now time.Time) poolHealth {
-	return c.healthIn(c.Templates.NodePhases(now), p.ID, old.Spec.ProviderID)
+	return c.healthIn(c.Templates.PoolsAndNodes(now), p.ID, old.Spec.ProviderID)
 }
 
-func (c *Controller) healthIn(phases *lifecycle.Snapshot, poolID, except string) poolHealth {
+func (c *Controller) healthIn(poolsAndNodes *lifecycle.Snapshot, poolID, except string) poolHealth {
 	var health poolHealth
-	if p, managed := phases.Pools.Get(poolID); managed {
+	if p, managed := poolsAndNodes.Pools.Get(poolID); managed {
 		health.target = p.Target
 	}
-	for _, m := range phases.MembersOf(poolID) {
+	for _, m := range poolsAndNodes.MembersOf(poolID) {
 		switch {
 		case m.ID == except || m.State == cloud.Deleting:
 		case m.Upcoming():

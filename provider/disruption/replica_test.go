@@ -66,7 +66,7 @@ func (f *fixture) startReplica() *replica {
 	r.policy = policy.New(policy.Config{Pools: r.pools, Cluster: f, Storage: r})
 	r.provider = provider.NewServer(provider.Config{Pools: r.pools, Minimums: r.policy})
 	r.templates = template.New(template.Config{Pools: r.pools, Cluster: f})
-	r.templates.NodePhases(time.Now())
+	r.templates.PoolsAndNodes(time.Now())
 	r.controller = disruption.New(disruption.Config{
 		Pools: r.pools, Policy: r.policy, Cluster: f, Templates: hookedTemplates{r.templates, f}, Price: price.Of, Scheduler: f.scheduler, Client: client, Events: r,
 		Namespace: "nodeweir", Replica: "host", LastRefresh: r.provider.LastRefresh,
@@ -89,19 +89,19 @@ func (f *fixture) startReplica() *replica {
 	return r
 }
 
-// hookedTemplates calls the fixture's beforeNodePhases.
+// hookedTemplates calls the fixture's beforePoolsAndNodes.
 type hookedTemplates struct {
 	*template.Store
 	fixture *fixture
 }
 
-func (h hookedTemplates) NodePhases(now time.Time) *lifecycle.Snapshot {
+func (h hookedTemplates) PoolsAndNodes(now time.Time) *lifecycle.Snapshot {
 	var hook func()
-	h.fixture.locked(func() { hook = h.fixture.beforeNodePhases })
+	h.fixture.locked(func() { hook = h.fixture.beforePoolsAndNodes })
 	if hook != nil {
 		hook()
 	}
-	return h.Store.NodePhases(now)
+	return h.Store.PoolsAndNodes(now)
 }
 
 func (r *replica) call(name string, effect func()) (err error) {

@@ -143,7 +143,7 @@ func TestAScaleUpDuringACheckDoesNotUndoAMove(t *testing.T) {
 				f.t.Error(err)
 			}
 		})
-		f.locked(func() { f.beforeNodePhases = grow })
+		f.locked(func() { f.beforePoolsAndNodes = grow })
 		f.advance(time.Minute)
 		f.wantEvent("Rotated spot/1", "")
 		if f.target() != 3 {

@@ -50,9 +50,9 @@ const (
 	minReadSpacing = time.Second / 5
 	// pollSoonFor is how long a pool is read every fastPollInterval after PollSoon or a failed write.
 	pollSoonFor = 30 * time.Second
-	// resyncInterval is how often a quiet group is read where listings lack
+	// instanceReadInterval is how often a quiet group is read where listings lack
 	// instances: the cloud can replace one between two listings and leave no trace.
-	resyncInterval = 30 * time.Minute
+	instanceReadInterval = 30 * time.Minute
 	// machineSpecInterval is how often an unchanged group's machine spec is looked up,
 	// unless the cloud says when it expires.
 	machineSpecInterval = 2 * time.Hour

@@ -86,8 +86,8 @@ func (f *increaseFailures) recent(now time.Time) bool {
 	return f.err != nil && now.Sub(f.last) < increaseFailureTTL
 }
 
-// persistent reports whether the cloud has rejected or forbidden an increase, or has failed
-// them for so long that waiting is no longer better than a backoff.
+// persistent reports whether the last increase was rejected, forbidden or sold out, or increases have
+// failed for so long that waiting is no longer better than a backoff.
 func (f *increaseFailures) persistent(now time.Time) bool {
 	return f.recent(now) && (!isTransient(f.err) || now.Sub(f.since) >= AutoscalerBackoff)
 }

@@ -77,7 +77,7 @@ func (e *entry) recordListed(g cloud.Group, sequence uint64, now time.Time) {
 	if g.InstancesListed {
 		// A listing cannot say whether the last failure still stands.
 		g.LaunchErrorUnknown = true
-		e.readSequence, e.poll.summary, e.poll.nextResyncAt = sequence, listingSummary{}, time.Time{}
+		e.readSequence, e.poll.summary, e.poll.instancesOutdatedAt = sequence, listingSummary{}, time.Time{}
 		e.recordRead(g, now)
 		if !e.expectsChange() {
 			e.readFault, e.poll.nextRetryAt = nil, time.Time{}
@@ -88,7 +88,7 @@ func (e *entry) recordListed(g cloud.Group, sequence uint64, now time.Time) {
 	summary := summarize(g)
 	if summary != e.poll.summary || e.firstReadAt.IsZero() || g.Target != e.group.Target {
 		// A read that began before the listing may lack the change.
-		e.readSequence, e.poll.summary, e.poll.nextResyncAt = sequence, summary, now
+		e.readSequence, e.poll.summary, e.poll.instancesOutdatedAt = sequence, summary, now
 	} else if e.readFault == nil {
 		e.readAt = now
 	}

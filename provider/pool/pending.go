@@ -66,8 +66,8 @@ func (w pendingWrite) raisesTarget() bool { return w.toTarget > w.fromTarget }
 
 func (w pendingWrite) lowersTarget() bool { return w.toTarget < w.fromTarget }
 
-// isCancellation reports whether the write lowers the target without naming an instance.
-func (w pendingWrite) isCancellation() bool { return w.lowersTarget() && len(w.deleted) == 0 }
+// lowersTargetOnly reports whether the write lowers the target without naming an instance.
+func (w pendingWrite) lowersTargetOnly() bool { return w.lowersTarget() && len(w.deleted) == 0 }
 
 func (w pendingWrite) expired(now time.Time) bool {
 	return w.outcome != inFlight && now.Sub(w.finishedAt) > maxReadLag
@@ -164,7 +164,7 @@ func (ws pendingWrites) uncertaintyOf(g cloud.Group) uncertainty {
 		switch {
 		case w.outcome == unconfirmed && w.raisesTarget():
 			highestTarget = max(highestTarget, w.toTarget)
-		case w.outcome == unconfirmed && w.isCancellation():
+		case w.outcome == unconfirmed && w.lowersTargetOnly():
 			cancelled += w.fromTarget - w.toTarget
 		case w.outcome == confirmed && w.lowersTarget():
 			// This lowered the target whether or not an earlier increase was applied.

@@ -138,7 +138,7 @@ func (e *entry) recordPolled(g cloud.Group, now time.Time) {
 	e.recordRead(g, now)
 	e.readFault = nil
 	e.poll.polledAt, e.poll.nextRetryAt, e.poll.readBackoff = now, time.Time{}, newBackoff(listInterval)
-	if !e.poll.nextResyncAt.IsZero() {
-		e.poll.nextResyncAt = jittered(now, resyncInterval)
+	if !e.poll.instancesOutdatedAt.IsZero() {
+		e.poll.instancesOutdatedAt = jittered(now, instanceReadInterval)
 	}
 }

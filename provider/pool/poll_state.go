@@ -17,8 +17,8 @@ type pollState struct {
 	pollSoonUntil       time.Time
 
 	summary listingSummary
-	// nextResyncAt is zero if listings include instances.
-	nextResyncAt time.Time
+	// instancesOutdatedAt is zero if listings include instances.
+	instancesOutdatedAt time.Time
 	// nextRetryAt is set while reads fail.
 	nextRetryAt time.Time
 	readBackoff wait.Backoff
@@ -55,7 +55,7 @@ func (e *entry) readDue(now time.Time, minInterval time.Duration) bool {
 		return false
 	case !poll.nextRetryAt.IsZero():
 		return !now.Before(poll.nextRetryAt)
-	case e.resyncDue(now):
+	case e.instancesOutdated(now):
 		return true
 	case now.Before(poll.pollSoonUntil):
 		return sinceLastPoll >= minInterval
@@ -65,9 +65,9 @@ func (e *entry) readDue(now time.Time, minInterval time.Duration) bool {
 	return false
 }
 
-// resyncDue reports whether a pool whose listing lacks instances needs a read.
-func (e *entry) resyncDue(now time.Time) bool {
-	return !e.poll.nextResyncAt.IsZero() && !now.Before(e.poll.nextResyncAt)
+// instancesOutdated reports whether a pool whose listing lacks instances needs a read.
+func (e *entry) instancesOutdated(now time.Time) bool {
+	return !e.poll.instancesOutdatedAt.IsZero() && !now.Before(e.poll.instancesOutdatedAt)
 }
 
 // slowedPollInterval slows the reads of a pool that is expected to change and does

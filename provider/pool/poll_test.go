@@ -90,7 +90,7 @@ func TestOutsideChangeShowsWithTheNextListing(t *testing.T) {
 	})
 }
 
-func TestResyncFindsWhatListingsCannotShow(t *testing.T) {
+func TestAPeriodicReadFindsWhatListingsCannotShow(t *testing.T) {
 	inStyle(t, cloudtest.Named, func(f *fixture) {
 		f.startWith(1)
 		f.edit(func(g *cloudtest.Group) {

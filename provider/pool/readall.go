@@ -20,7 +20,7 @@ func (s *Store) ReadAll(ctx context.Context) error {
 	s.locked(func() { sources, s.distrustReadsBefore = s.sources, time.Now() })
 	return inParallel(sources, func(src *cloudSource) error {
 		err := s.listWithRetries(ctx, src)
-		return errors.Join(err, inParallel(s.needingResync(src), func(e *entry) error { return s.resyncWithRetries(ctx, e) }))
+		return errors.Join(err, inParallel(s.withOutdatedInstances(src), func(e *entry) error { return s.readInstancesWithRetries(ctx, e) }))
 	})
 }
 
@@ -34,7 +34,7 @@ func (s *Store) listWithRetries(ctx context.Context, src *cloudSource) error {
 		}
 		// One zone that is down must not delay the groups of the others.
 		if l.err == nil && len(l.Failed) > 0 {
-			_ = inParallel(s.needingResync(src), func(e *entry) error { return s.pollWhenSlotFree(ctx, e) })
+			_ = inParallel(s.withOutdatedInstances(src), func(e *entry) error { return s.pollWhenSlotFree(ctx, e) })
 		}
 		return errors.Join(failures...)
 	})
@@ -47,12 +47,12 @@ func (s *Store) listWithRetries(ctx context.Context, src *cloudSource) error {
 	return err
 }
 
-// needingResync returns the pools of a cloud whose instances are older than their listing.
-func (s *Store) needingResync(src *cloudSource) (entries []*entry) {
+// withOutdatedInstances returns the pools of a cloud whose instances are older than their listing.
+func (s *Store) withOutdatedInstances(src *cloudSource) (entries []*entry) {
 	s.locked(func() {
 		now := time.Now()
 		for _, e := range s.entries {
-			if e.cloudSource.Load() == src && e.resyncDue(now) {
+			if e.cloudSource.Load() == src && e.instancesOutdated(now) {
 				entries = append(entries, e)
 			}
 		}
@@ -60,11 +60,11 @@ func (s *Store) needingResync(src *cloudSource) (entries []*entry) {
 	return entries
 }
 
-func (s *Store) resyncWithRetries(ctx context.Context, e *entry) error {
+func (s *Store) readInstancesWithRetries(ctx context.Context, e *entry) error {
 	err := retry(ctx, func() error {
 		err := s.pollWhenSlotFree(ctx, e)
 		s.locked(func() {
-			if err == nil && e.resyncDue(time.Now()) {
+			if err == nil && e.instancesOutdated(time.Now()) {
 				err = errors.New("the group changed while it was read")
 			}
 		})

@@ -52,7 +52,7 @@ func (s *Store) send(ctx context.Context, e *entry, w cloudWrite) error {
 }
 
 // confirmOrResend reads the group until it shows a write whose outcome is unknown, and
-// resends the write if the cloud says that it cannot take effect twice. It gives
+// resends the write if the call failed with cloud.ErrSafeToResend. It gives
 // up after writeTimeout. If it cannot resend, it gives up sooner: when a read that began
 // more than usualReadLag after failedAt still lacks the write.
 func confirmOrResend(ctx context.Context, e *entry, w cloudWrite, firstErr error) error {

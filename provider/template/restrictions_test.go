@@ -144,7 +144,7 @@ func TestANodeThatBreaksWhileStartingDoesNotHideAStartupTaint(t *testing.T) {
 	f.add(1, true, starting)
 	f.now = f.now.Add(10 * time.Second)
 	f.restart()
-	if got := f.store.NodePhases(f.now).MembersOf("p")[0].Phase; got != lifecycle.Starting {
+	if got := f.store.PoolsAndNodes(f.now).MembersOf("p")[0].Phase; got != lifecycle.Starting {
 		t.Errorf("after a restart the next node is %s, so no pod waits for it", got)
 	}
 }

@@ -61,7 +61,7 @@ type Config struct {
 type Store struct {
 	config Config
 
-	// trackerMu is locked for all of NodePhases, and protects tracker.
+	// trackerMu is locked for all of PoolsAndNodes, and protects tracker.
 	trackerMu sync.Mutex
 	tracker   *lifecycle.Tracker
 	// unsaved is set while something that was learned is not saved.
@@ -103,7 +103,7 @@ func (s *Store) Run(ctx context.Context) {
 	var failedAt time.Time
 	savedAt := time.Now()
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		s.NodePhases(time.Now())
+		s.PoolsAndNodes(time.Now())
 		if time.Since(failedAt) < retrySaveAfter || !s.unsaved.Swap(false) && time.Since(savedAt) < resaveEvery {
 			return
 		}
@@ -116,8 +116,9 @@ func (s *Store) Run(ctx context.Context) {
 	}, learnEvery)
 }
 
-// NodePhases updates the life cycle of the pools' nodes, learns from them, and returns their phases.
-func (s *Store) NodePhases(now time.Time) *lifecycle.Snapshot {
+// PoolsAndNodes updates the life cycle of the pools' nodes, learns from them, and returns the
+// pools with the phase of each node.
+func (s *Store) PoolsAndNodes(now time.Time) *lifecycle.Snapshot {
 	if s.config.Cluster == nil {
 		return &lifecycle.Snapshot{Pools: pool.NewSnapshot()}
 	}
@@ -139,12 +140,12 @@ func (s *Store) StopWaitingForSlowNodes(p *pool.Pool) {
 }
 
 // learn updates every pool's record from its nodes, and drops the records of pools that are long gone.
-func (s *Store) learn(phases *lifecycle.Snapshot, now time.Time) {
+func (s *Store) learn(poolsAndNodes *lifecycle.Snapshot, now time.Time) {
 	last := s.records()
 	learned, samplings := make(Records, len(last)), make(map[string]sampling, len(last))
 	changed := false
 	for id, record := range last {
-		if p, listed := phases.Pools.Get(id); listed && p.MachineSpec != nil {
+		if p, listed := poolsAndNodes.Pools.Get(id); listed && p.MachineSpec != nil {
 			continue
 		}
 		if record.MissingSince.IsZero() {
@@ -154,12 +155,12 @@ func (s *Store) learn(phases *lifecycle.Snapshot, now time.Time) {
 			learned[id] = record
 		}
 	}
-	for _, p := range phases.Pools.Pools() {
+	for _, p := range poolsAndNodes.Pools.Pools() {
 		if p.MachineSpec == nil {
 			continue
 		}
 		record, sampled := last[p.ID], s.lastSampling(p)
-		if members := phases.MembersOf(p.ID); !sampled.isFresh(p, members, now) {
+		if members := poolsAndNodes.MembersOf(p.ID); !sampled.isFresh(p, members, now) {
 			record, sampled = s.learnPool(p, record, members, now)
 			changed = changed || !recordEquality.DeepEqual(record, last[p.ID])
 			s.logBackoff(p, last[p.ID].Restrictions, record.Restrictions)

@@ -118,7 +118,7 @@ func (f *fixture) edit(change func(*corev1.Node)) {
 func (f *fixture) after(d time.Duration) *corev1.Node {
 	f.t.Helper()
 	f.now = f.now.Add(d)
-	f.store.NodePhases(f.now)
+	f.store.PoolsAndNodes(f.now)
 	node, err := f.store.Template(f.pool)
 	if err != nil {
 		f.t.Fatal(err)
@@ -293,7 +293,7 @@ func TestSaveAndLoad(t *testing.T) {
 		}
 		f.pool.MachineSpec.LaunchConfig, f.saves = "v2", 0
 		f.add(1, false, func(_ *corev1.Node, instance *cloud.Instance) { instance.LaunchConfig = "v2" })
-		f.store.NodePhases(time.Now())
+		f.store.PoolsAndNodes(time.Now())
 		if run(time.Second / 2); f.saves != 1 {
 			t.Error("what was learned before the store ran was not saved at once")
 		}

@@ -131,7 +131,7 @@ func (f *fixture) serve(b *testing.B) guardServer {
 	b.Helper()
 	view, scheduler := f.watch(b)
 	templates := template.New(template.Config{Pools: f, Cluster: view})
-	templates.NodePhases(time.Now())
+	templates.PoolsAndNodes(time.Now())
 	registry := prometheus.NewRegistry()
 	g := guard.New(guard.Config{
 		Settings: config.Guard{Mode: config.Enforce, MaxHold: time.Hour, Prefer: config.PreferCheapest},

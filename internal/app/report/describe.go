@@ -32,10 +32,10 @@ func DescribePools(snapshot *pool.Snapshot, templates *template.Store) status.St
 		Pools:      make([]status.Pool, 0, len(snapshot.All())),
 		Conditions: status.Conditions{Faults: slices.Clone(snapshot.Faults()), Warnings: slices.Clone(snapshot.Warnings())},
 	}
-	phases := templates.NodePhases(s.Time)
-	bootTimes := phases.BootTimes()
+	poolsAndNodes := templates.PoolsAndNodes(s.Time)
+	bootTimes := poolsAndNodes.BootTimes()
 	for _, p := range snapshot.All() {
-		described := describePool(p, phases.MembersOf(p.ID), templates)
+		described := describePool(p, poolsAndNodes.MembersOf(p.ID), templates)
 		described.BootTime.Duration = bootTimes[p.ID]
 		s.Pools = append(s.Pools, described)
 	}

@@ -60,7 +60,7 @@ func (s *server) start(ctx, componentsCtx context.Context) bool {
 	if !s.await(ctx, "the learned templates", startupTask("templates", s.loadTemplates, checkConfigMap(state.TemplatesName))) {
 		return false
 	}
-	s.templates.NodePhases(time.Now())
+	s.templates.PoolsAndNodes(time.Now())
 	run(s.templates.Run)
 	repeat(s.backoffTask())
 	run(s.saved.Run)
