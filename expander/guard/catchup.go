@@ -27,9 +27,9 @@ const (
 type claimSet = sets.Set[types.NamespacedName]
 
 // catchUp waits until the watches have delivered the request's pods, their claims and
-// their volumes. It does not wait for Nodes. It returns the claims that looked unbound or unknown,
-// and that it has therefore read again from the API server. Some may be bound by now.
-func (g *Guard) catchUp(ctx context.Context, request Request) (claimSet, error) {
+// their volumes. It does not wait for Nodes. A claim that looks unbound or unknown is rechecked
+// with the API server, and may turn out to be bound.
+func (g *Guard) catchUp(ctx context.Context, request Request) (recheckedClaims claimSet, _ error) {
 	if err := g.config.Cluster.Stale(); err != nil {
 		return nil, fmt.Errorf("%w: %w", errStale, err)
 	}

@@ -17,11 +17,11 @@ type optionNeed struct {
 	// knows nothing of the pool's nodes.
 	needUnknown bool
 	// podsTrustedToAutoscaler counts the option's pods for which the guard takes the autoscaler's word that
-	// the pool helps, and allows one node each. Either their class is not among the plannedClasses,
+	// the pool helps, and allows one node each. Either the plan has placed no pod of their class,
 	// or the filters reject them on an empty node and trustsAutoscaler overrides that.
 	podsTrustedToAutoscaler int
-	// fitsPlannedClass is set if an empty node of the pool fits one of the option's pods, and that
-	// pod's class is among the plannedClasses.
+	// fitsPlannedClass is set if an empty node of the pool fits one of the option's pods, and the
+	// plan has placed a pod of the same class.
 	fitsPlannedClass bool
 	// needsTrialNode is set if only a real node can tell whether one of its pods fits.
 	needsTrialNode bool
@@ -39,15 +39,15 @@ func (e *evaluator) countNodes(candidates []*candidatePool, podPlan planWithPods
 		needs[i] = e.needOf(c, plannedClasses)
 	}
 	chosen := e.choose(needs, podPlan)
-	zonesMatter := slices.ContainsFunc(podPlan.pods, func(p *pendingPod) bool { return p.needsNode() && p.hasZoneTopologyRule() })
+	hasZoneTopologyRule := slices.ContainsFunc(podPlan.pods, func(p *pendingPod) bool { return p.needsNode() && p.hasZoneTopologyRule() })
 	results := make([]optionResult, len(needs))
 	for i, need := range needs {
-		r := optionResult{Option: need.Option, capAtOwnNeed: zonesMatter, zeroOrMax: need.isZeroOrMax()}
+		r := optionResult{Option: need.Option, capAtOwnNeed: hasZoneTopologyRule, zeroOrMax: need.isZeroOrMax()}
 		switch {
 		case need.needUnknown:
 			r.neededNodes = need.RequestedNodes
 		case chosen == nil:
-			r.neededNodes = min(need.RequestedNodes, e.neededIfUsedFirst(need, podPlan, zonesMatter))
+			r.neededNodes = min(need.RequestedNodes, e.neededIfUsedFirst(need, podPlan, hasZoneTopologyRule))
 		default:
 			r.neededNodes = min(need.RequestedNodes, podPlan.Count(need.PoolID))
 			r.passedOver = need.candidatePool != chosen.candidatePool
@@ -55,7 +55,7 @@ func (e *evaluator) countNodes(candidates []*candidatePool, podPlan planWithPods
 		if r.zeroOrMax && r.neededNodes > 0 {
 			r.neededNodes = need.RequestedNodes
 		}
-		if r.passedOver && e.canReplaceChosen(need, r.neededNodes, zonesMatter) {
+		if r.passedOver && e.canReplaceChosen(need, r.neededNodes, hasZoneTopologyRule) {
 			r.canReplaceChosen, r.capAtOwnNeed = true, false
 		}
 		r.zones = e.zonesForOption(need.candidatePool, podPlan, r.neededNodes)
@@ -65,11 +65,11 @@ func (e *evaluator) countNodes(candidates []*candidatePool, podPlan planWithPods
 }
 
 // canReplaceChosen reports whether a passed-over pool's nodes can stand in for those of the chosen pool.
-func (e *evaluator) canReplaceChosen(need optionNeed, neededNodes int, zonesMatter bool) bool {
+func (e *evaluator) canReplaceChosen(need optionNeed, neededNodes int, hasZoneTopologyRule bool) bool {
 	if !need.fitsPlannedClass {
 		return false
 	}
-	if !zonesMatter {
+	if !hasZoneTopologyRule {
 		return true
 	}
 	// When zones matter, only a pool in a zone that has no node yet may.
@@ -98,14 +98,12 @@ func (e *evaluator) isInUnusedZone(need optionNeed) bool {
 	return true
 }
 
-// plannedClasses helps needOf decide whether a pod that the plan left unplaced gets a node anyway. If the plan has
-// placed others of the pod's class, it stopped at a topology rule or a pool's maximum, and an extra node
-// would not help. If it has placed none, the autoscaler may know something that the plan does not.
+// plannedClasses returns the classes that the plan has found a place for: at least one of their pods is on
+// a new node of an offered pool. For a class with topology rules, an upcoming node counts too.
 //
-// It returns the classes that have a pod:
-//   - on a new node of an offered pool; or
-//   - on an upcoming node, if the pod has topology rules. Without such rules, placing one pod
-//     there does not explain why the rest of its class got no new node.
+// An unplaced pod of such a class gets no node: the plan stopped at a topology rule or a pool's maximum,
+// so one more would not help. An unplaced pod of any other class does get one, because the autoscaler
+// may know something that the plan does not.
 func (e *evaluator) plannedClasses(candidates []*candidatePool, podPlan planWithPods) sets.Set[uint64] {
 	offered, classes := sets.New[string](), sets.New[uint64]()
 	for _, c := range candidates {
@@ -148,12 +146,12 @@ func (e *evaluator) needOf(c *candidatePool, plannedClasses sets.Set[uint64]) op
 
 // neededIfUsedFirst is an option's count when another expander makes the choice. The
 // plan's own mix of pools then says little, so it is counted as if this pool took every pod that it can.
-func (e *evaluator) neededIfUsedFirst(need optionNeed, podPlan planWithPods, zonesMatter bool) int {
+func (e *evaluator) neededIfUsedFirst(need optionNeed, podPlan planWithPods, hasZoneTopologyRule bool) int {
 	needed := 0
 	if len(podPlan.NewNodes) > 0 {
 		needed = max(podPlan.Count(need.PoolID), podPlan.CountIfUsedFirst(need.PoolID))
 		// A required zone spread or affinity may allow no node in this pool's zone beyond its upcoming one.
-		zoneMayBeFull := zonesMatter && need.upcoming != nil
+		zoneMayBeFull := hasZoneTopologyRule && need.upcoming != nil
 		// The plan may have used another pool where this one fits too, so one node is allowed.
 		if need.fitsPlannedClass && !zoneMayBeFull {
 			needed = max(needed, 1)

@@ -41,13 +41,14 @@ type evaluator struct {
 	readyNodes []*scheduling.Node
 }
 
-// evaluate holds each pod that needs no new node, and plans nodes for the others.
-func (e *evaluator) evaluate(request Request, freshlyReadClaims claimSet) verdict {
+// evaluate holds each pod that needs no new node, and plans nodes for the others. recheckedClaims are
+// those that looked unbound, and that catchUp has just read from the API server.
+func (e *evaluator) evaluate(request Request, recheckedClaims claimSet) verdict {
 	timers := e.collectRequestPods(request.Pods)
 	e.collectOtherPods()
 	e.markIgnoredByAutoscaler()
 	for _, p := range e.queue {
-		e.holdIfVolumePending(p, freshlyReadClaims)
+		e.holdIfVolumePending(p, recheckedClaims)
 	}
 	e.placeOnReadyNodes()
 
@@ -72,11 +73,11 @@ func (e *evaluator) evaluate(request Request, freshlyReadClaims claimSet) verdic
 
 // holdIfVolumePending holds a pod whose volume is being provisioned or bound. Otherwise, a pod
 // whose volumes the filters cannot reliably check is never held.
-func (e *evaluator) holdIfVolumePending(p *pendingPod, freshlyReadClaims claimSet) {
+func (e *evaluator) holdIfVolumePending(p *pendingPod, recheckedClaims claimSet) {
 	key, filtersCannotCheck := timerKey{reason: VolumePending}, false
 	for _, name := range cluster.ClaimNames(p.Pod.Pod) {
 		state := e.snapshot.ClaimStateOf(p.Namespace, name)
-		stateIsCurrent := !p.pendingInRequest() || freshlyReadClaims.Has(types.NamespacedName{Namespace: p.Namespace, Name: name})
+		stateIsCurrent := !p.pendingInRequest() || recheckedClaims.Has(types.NamespacedName{Namespace: p.Namespace, Name: name})
 		if awaitsVolume(state) && stateIsCurrent && e.mayHold(p, key, e.maxHold) {
 			p.hold = hold{reason: VolumePending, subject: name, expiresAt: p.timers.startOrContinue(key, e.maxHold, e.now)}
 			return

@@ -71,9 +71,9 @@ func (e *evaluator) mayWaitFor(p *pendingPod, upcoming *upcomingInPhase) bool {
 // spreads over zones may need others later, so the plan has those too, as a last resort.
 func (e *evaluator) poolsToPlan(candidates []*candidatePool, pods []*pendingPod) []*candidatePool {
 	all := slices.DeleteFunc(slices.Clone(candidates), func(c *candidatePool) bool { return c.nextNode == nil })
-	zonesMatter := slices.ContainsFunc(pods, (*pendingPod).hasZoneTopologyRule)
+	hasZoneTopologyRule := slices.ContainsFunc(pods, (*pendingPod).hasZoneTopologyRule)
 	for _, p := range e.pools.Pools() {
-		if zonesMatter && len(candidates) > 0 && e.canGrow(p) && !slices.ContainsFunc(candidates, func(c *candidatePool) bool { return c.pool == p }) {
+		if hasZoneTopologyRule && len(candidates) > 0 && e.canGrow(p) && !slices.ContainsFunc(candidates, func(c *candidatePool) bool { return c.pool == p }) {
 			if c := e.newCandidatePool(Option{PoolID: p.ID}); c.nextNode != nil {
 				all = append(all, c)
 			}

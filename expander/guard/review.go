@@ -92,7 +92,7 @@ func (g *Guard) evaluate(ctx context.Context, request Request, poolsAndNodes *li
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 
-	freshlyReadClaims, err := g.catchUp(ctx, request)
+	recheckedClaims, err := g.catchUp(ctx, request)
 	if err != nil {
 		return verdict{}, err
 	}
@@ -107,7 +107,7 @@ func (g *Guard) evaluate(ctx context.Context, request Request, poolsAndNodes *li
 			e.preferCheapest, e.desiredPods, e.instancesGained = true, desired, g.sizeHistory.gained
 		}
 		// An unfinished verdict holds no pod, so it must use up no pod's time.
-		if v = e.evaluate(request, freshlyReadClaims); !e.snapshot.ContextDone() {
+		if v = e.evaluate(request, recheckedClaims); !e.snapshot.ContextDone() {
 			g.timers.commit(v.timers)
 		}
 	})

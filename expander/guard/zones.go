@@ -119,7 +119,7 @@ func (e *evaluator) zonesForOption(c *candidatePool, podPlan planWithPods, nodes
 // the cloud picks the zones, that lasts until the Node has joined and shows its labels.
 func (e *evaluator) hasUpcomingNodeInUnknownZone(p *pool.Pool) bool {
 	return slices.ContainsFunc(e.poolsAndNodes.MembersOf(p.ID), func(m *lifecycle.Member) bool {
-		return m.Upcoming() && m.Node == nil && (m.Zone == "" || !p.AcceptsZones)
+		return m.Upcoming() && m.Node == nil && (m.Zone == "" || !p.CanChooseZones)
 	})
 }
 

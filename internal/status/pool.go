@@ -27,8 +27,8 @@ type Pool struct {
 	Min    int    `json:"min"`
 	Max    int    `json:"max"`
 	Target int    `json:"target"`
-	// AcceptsZones reports that nodeweir, and not the cloud, picks the zone of a new instance.
-	AcceptsZones bool `json:"choosesZones,omitempty"`
+	// CanChooseZones reports that nodeweir, and not the cloud, picks the zone of a new instance.
+	CanChooseZones bool `json:"choosesZones,omitempty"`
 	// Type, Zones and Spot describe a new instance.
 	Type      string     `json:"type,omitempty"`
 	Zones     []string   `json:"zones,omitempty"`

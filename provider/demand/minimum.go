@@ -65,7 +65,7 @@ func (c *Controller) planStillValid(now time.Time) bool {
 	pools, pending := c.config.Pools.Snapshot(), c.pending()
 	return !slices.ContainsFunc(c.planned, func(need Need) bool {
 		p, found := pools.Get(need.Pool.ID)
-		return !found || p.Target != need.Pool.Target || p.AcceptsZones != need.Pool.AcceptsZones || !pending.IsSuperset(uidsOf(need.pods()))
+		return !found || p.Target != need.Pool.Target || p.CanChooseZones != need.Pool.CanChooseZones || !pending.IsSuperset(uidsOf(need.pods()))
 	})
 }
 

@@ -33,7 +33,7 @@ func limitWrongZoneNodes(needs []Need, raises Raises) (kept []Need, warnings map
 	warnings = map[string]condition.Condition{}
 	for _, need := range needs {
 		limited := need
-		if !need.Pool.AcceptsZones && len(need.namedZones()) > 0 {
+		if !need.Pool.CanChooseZones && len(need.namedZones()) > 0 {
 			limited.Nodes, limited.wrongZoneNodes = need.nodesIfCloudPicksZones(len(need.Pool.MachineSpec.Zones) - raises.wrongZoneNodes(need))
 		}
 		if len(limited.Nodes) > 0 {

@@ -46,7 +46,7 @@ func (f *fixture) fillZoneB(nodes int) {
 func TestAPodNeedsOneZone(t *testing.T) {
 	cloudPicks := func(*pool.Pool) {}
 	scenario(t, "that an increase can name", func(f *fixture) {
-		f.spanZones(func(p *pool.Pool) { p.AcceptsZones = true })
+		f.spanZones(func(p *pool.Pool) { p.CanChooseZones = true })
 		f.fillZoneB(4)
 		f.declinedInZoneB()
 		f.expect("however full the zone is", 6)
@@ -54,7 +54,7 @@ func TestAPodNeedsOneZone(t *testing.T) {
 		if zones := f.controller.Zones(f.pools["a"]); !slices.Equal(zones, []string{"b"}) {
 			f.t.Errorf("the zones are %q", zones)
 		}
-		f.change("a", func(p *pool.Pool) { p.AcceptsZones = false })
+		f.change("a", func(p *pool.Pool) { p.CanChooseZones = false })
 		f.expectInLoop("once the cloud has denied that", 0)
 	})
 	scenario(t, "that zone balancing reaches", func(f *fixture) {

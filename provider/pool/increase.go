@@ -30,7 +30,7 @@ func (p *Pool) CheckIncrease(delta int) error {
 // If none was sent, it returns ErrPostponed. answerAtDeadline has the exceptions. hasAlternative,
 // which may be nil, tells it whether another pool could run the pods.
 //
-// If the pool AcceptsZones, zones[i] is the zone of the i-th new instance. A missing or empty
+// If CanChooseZones is set for the pool, zones[i] is the zone of the i-th new instance. A missing or empty
 // entry means any zone. Such a pool may grow by less than delta, or fail with ErrSoldOut.
 func (s *Store) Increase(ctx context.Context, id string, delta int, hasAlternative func() bool, zones ...string) error {
 	e, err := s.findEntry(id)

@@ -167,8 +167,8 @@ func TestFallbackFromLaunch(t *testing.T) {
 				f.must(f.increaseIn(3, test.zones...))
 				f.wantInCloud(test.want)
 				f.wantInSnapshot(test.want)
-				if p := f.pool("a"); p.AcceptsZones || len(p.Warnings) > 0 {
-					f.Errorf("chooses zones = %v, warnings %v", p.AcceptsZones, p.Warnings)
+				if p := f.pool("a"); p.CanChooseZones || len(p.Warnings) > 0 {
+					f.Errorf("chooses zones = %v, warnings %v", p.CanChooseZones, p.Warnings)
 				}
 			})
 		})

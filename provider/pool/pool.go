@@ -45,9 +45,10 @@ type Pool struct {
 	// when that began to happen. SoldOutZones has the zones whose last direct launch failed, with its time.
 	SoldOutSince, SoldOutAt time.Time
 	SoldOutZones            map[string]time.Time
-	// AcceptsZones reports that an increase can name zones. Otherwise the cloud picks them: the
+	// CanChooseZones reports that an increase can name zones now, because it would be a direct launch.
+	// Otherwise the cloud picks them: the
 	// emptiest first, unless Unbalanced is set.
-	AcceptsZones, Unbalanced bool
+	CanChooseZones, Unbalanced bool
 	// Uncancellable reports that the pool's orders could not be cancelled,
 	// usually because the pool is at its minimum.
 	Uncancellable bool

@@ -125,7 +125,7 @@ func (e *entry) buildPool(settings config.Pool, now time.Time) *Pool {
 		p.Instances = e.listInstances(p.Target, now)
 	}
 	p.setMachineSpec(e)
-	p.AcceptsZones = len(e.directLaunchZones(p, now)) > 0
+	p.CanChooseZones = len(e.directLaunchZones(p, now)) > 0
 	if e.launches.abandonedOrders > 0 {
 		p.Warnings = append(p.Warnings, e.abandonedWarning())
 	}

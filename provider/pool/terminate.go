@@ -23,10 +23,10 @@ type termination struct {
 	// before is the believedState that the batch was checked against.
 	before believedState
 
-	// remaining are the instances that are not known to have left the group.
+	// remaining are the instances that may still be in the group. Only they are sent again.
 	remaining sets.Set[string]
-	// needReadToConfirm are those that no reply has reported as deleted. Unlike remaining, it keeps
-	// the instances that a reply called already gone, since those may not have lowered the target.
+	// needReadToConfirm are the remaining instances, plus those that a reply called already gone.
+	// Those are not sent again, but only a read shows whether they lowered the target.
 	needReadToConfirm sets.Set[string]
 	// targetLoweredBy is how far the target is known to have fallen.
 	targetLoweredBy int

@@ -83,7 +83,7 @@ func zonalVolumes(s *snapshot) ([]Finding, error) {
 				}
 			}
 		}
-		if slices.Sort(tied); len(tied) > 0 && !pool.AcceptsZones {
+		if slices.Sort(tied); len(tied) > 0 && !pool.CanChooseZones {
 			findings = append(findings, Finding{
 				Severity: Wastes, Object: "pool " + pool.Name,
 				Problem: fmt.Sprintf("it spans %s, and a volume ties %s to a zone", phrase.All(pool.Zones), phrase.Named("pod", tied)),

@@ -47,9 +47,9 @@ func describePool(p *pool.Pool, members []*lifecycle.Member, templates *template
 		ID: p.ID, Name: p.Name, Min: p.Min, Max: p.Max, Target: p.Target,
 		Instances: describeInstances(p, members),
 		// The lists are copied because callers append to them, and a snapshot is shared.
-		Conditions:   status.Conditions{Refusal: p.Refusal, Faults: slices.Clone(p.Faults), Warnings: slices.Clone(p.Warnings)},
-		FailingSince: p.FailingSince,
-		AcceptsZones: p.AcceptsZones,
+		Conditions:     status.Conditions{Refusal: p.Refusal, Faults: slices.Clone(p.Faults), Warnings: slices.Clone(p.Warnings)},
+		FailingSince:   p.FailingSince,
+		CanChooseZones: p.CanChooseZones,
 		// FailedAt advances with every read of a failing pool. It is truncated so that each read does not rewrite the ConfigMap.
 		FailedAt:     p.FailedAt.Truncate(time.Minute),
 		Price:        describePrice(p),
