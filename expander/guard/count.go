@@ -39,15 +39,15 @@ func (e *evaluator) countNodes(candidates []*candidatePool, podPlan planWithPods
 		needs[i] = e.needOf(c, plannedClasses)
 	}
 	chosen := e.choose(needs, podPlan)
-	hasZoneTopologyRule := slices.ContainsFunc(podPlan.pods, func(p *pendingPod) bool { return p.needsNode() && p.hasZoneTopologyRule() })
+	hasNonHostnameTopologyRule := slices.ContainsFunc(podPlan.pods, func(p *pendingPod) bool { return p.needsNode() && p.hasNonHostnameTopologyRule() })
 	results := make([]optionResult, len(needs))
 	for i, need := range needs {
-		r := optionResult{Option: need.Option, capAtOwnNeed: hasZoneTopologyRule, zeroOrMax: need.isZeroOrMax()}
+		r := optionResult{Option: need.Option, capAtOwnNeed: hasNonHostnameTopologyRule, zeroOrMax: need.isZeroOrMax()}
 		switch {
 		case need.needUnknown:
 			r.neededNodes = need.RequestedNodes
 		case chosen == nil:
-			r.neededNodes = min(need.RequestedNodes, e.neededIfUsedFirst(need, podPlan, hasZoneTopologyRule))
+			r.neededNodes = min(need.RequestedNodes, e.neededIfUsedFirst(need, podPlan, hasNonHostnameTopologyRule))
 		default:
 			r.neededNodes = min(need.RequestedNodes, podPlan.Count(need.PoolID))
 			r.passedOver = need.candidatePool != chosen.candidatePool
@@ -55,7 +55,7 @@ func (e *evaluator) countNodes(candidates []*candidatePool, podPlan planWithPods
 		if r.zeroOrMax && r.neededNodes > 0 {
 			r.neededNodes = need.RequestedNodes
 		}
-		if r.passedOver && e.canReplaceChosen(need, r.neededNodes, hasZoneTopologyRule) {
+		if r.passedOver && e.canReplaceChosen(need, r.neededNodes, hasNonHostnameTopologyRule) {
 			r.canReplaceChosen, r.capAtOwnNeed = true, false
 		}
 		r.zones = e.zonesForOption(need.candidatePool, podPlan, r.neededNodes)
@@ -65,11 +65,11 @@ func (e *evaluator) countNodes(candidates []*candidatePool, podPlan planWithPods
 }
 
 // canReplaceChosen reports whether a passed-over pool's nodes can stand in for those of the chosen pool.
-func (e *evaluator) canReplaceChosen(need optionNeed, neededNodes int, hasZoneTopologyRule bool) bool {
+func (e *evaluator) canReplaceChosen(need optionNeed, neededNodes int, hasNonHostnameTopologyRule bool) bool {
 	if !need.fitsPlannedClass {
 		return false
 	}
-	if !hasZoneTopologyRule {
+	if !hasNonHostnameTopologyRule {
 		return true
 	}
 	// When zones matter, only a pool in a zone that has no node yet may.
@@ -84,7 +84,7 @@ func (e *evaluator) isInUnusedZone(need optionNeed) bool {
 		return false
 	}
 	first := slices.IndexFunc(need.Pods, func(i int) bool {
-		return e.requestPods[i].needsNode() && e.requestPods[i].Pod != nil && e.requestPods[i].hasZoneTopologyRule()
+		return e.requestPods[i].needsNode() && e.requestPods[i].Pod != nil && e.requestPods[i].hasNonHostnameTopologyRule()
 	})
 	if first < 0 {
 		return false
@@ -146,12 +146,12 @@ func (e *evaluator) needOf(c *candidatePool, plannedClasses sets.Set[uint64]) op
 
 // neededIfUsedFirst is an option's count when another expander makes the choice. The
 // plan's own mix of pools then says little, so it is counted as if this pool took every pod that it can.
-func (e *evaluator) neededIfUsedFirst(need optionNeed, podPlan planWithPods, hasZoneTopologyRule bool) int {
+func (e *evaluator) neededIfUsedFirst(need optionNeed, podPlan planWithPods, hasNonHostnameTopologyRule bool) int {
 	needed := 0
 	if len(podPlan.NewNodes) > 0 {
 		needed = max(podPlan.Count(need.PoolID), podPlan.CountIfUsedFirst(need.PoolID))
 		// A required zone spread or affinity may allow no node in this pool's zone beyond its upcoming one.
-		zoneMayBeFull := hasZoneTopologyRule && need.upcoming != nil
+		zoneMayBeFull := hasNonHostnameTopologyRule && need.upcoming != nil
 		// The plan may have used another pool where this one fits too, so one node is allowed.
 		if need.fitsPlannedClass && !zoneMayBeFull {
 			needed = max(needed, 1)

@@ -42,9 +42,9 @@ func (p *pendingPod) pendingInRequest() bool { return p.timers != nil }
 
 func (p *pendingPod) needsNode() bool { return p.mayTriggerScaleUp && p.hold.reason == "" }
 
-// hasZoneTopologyRule reports whether the pod has a required spread or affinity over zones,
+// hasNonHostnameTopologyRule reports whether the pod has a required spread or affinity over zones,
 // or over any other topology key but the hostname.
-func (p *pendingPod) hasZoneTopologyRule() bool {
+func (p *pendingPod) hasNonHostnameTopologyRule() bool {
 	return slices.ContainsFunc(p.TopologyKeys(), func(key string) bool { return key != corev1.LabelHostname })
 }
 

@@ -41,7 +41,7 @@ func (e *evaluator) solve(candidates []*candidatePool) planWithPods {
 	}
 	problem.Ready = plan.Nodes{Nodes: e.readyNodes, Accepts: func(i int) bool { return e.mayHold(pods[i], readyNodeTimerKey, e.maxHold) }}
 	upcomingOf := map[*scheduling.Node]*upcomingInPhase{}
-	for _, upcoming := range e.addUpcomingNodes(slices.ContainsFunc(pods, (*pendingPod).hasZoneTopologyRule)) {
+	for _, upcoming := range e.addUpcomingNodes(slices.ContainsFunc(pods, (*pendingPod).hasNonHostnameTopologyRule)) {
 		problem.Upcoming = append(problem.Upcoming, plan.Nodes{Nodes: upcoming.nodes, Accepts: func(i int) bool { return e.mayWaitFor(pods[i], upcoming) }})
 		for _, node := range upcoming.nodes {
 			upcomingOf[node] = upcoming
@@ -71,9 +71,9 @@ func (e *evaluator) mayWaitFor(p *pendingPod, upcoming *upcomingInPhase) bool {
 // spreads over zones may need others later, so the plan has those too, as a last resort.
 func (e *evaluator) poolsToPlan(candidates []*candidatePool, pods []*pendingPod) []*candidatePool {
 	all := slices.DeleteFunc(slices.Clone(candidates), func(c *candidatePool) bool { return c.nextNode == nil })
-	hasZoneTopologyRule := slices.ContainsFunc(pods, (*pendingPod).hasZoneTopologyRule)
+	hasNonHostnameTopologyRule := slices.ContainsFunc(pods, (*pendingPod).hasNonHostnameTopologyRule)
 	for _, p := range e.pools.Pools() {
-		if hasZoneTopologyRule && len(candidates) > 0 && e.canGrow(p) && !slices.ContainsFunc(candidates, func(c *candidatePool) bool { return c.pool == p }) {
+		if hasNonHostnameTopologyRule && len(candidates) > 0 && e.canGrow(p) && !slices.ContainsFunc(candidates, func(c *candidatePool) bool { return c.pool == p }) {
 			if c := e.newCandidatePool(Option{PoolID: p.ID}); c.nextNode != nil {
 				all = append(all, c)
 			}
@@ -109,7 +109,7 @@ func (e *evaluator) toPlanPools(candidates []*candidatePool, pods []*pendingPod)
 				ID: c.PoolID, Template: node, DaemonPods: c.daemonPods, CSINodeName: c.csiNodeName, Cost: cost, Max: c.maxNewNodes(),
 				Accepts: func(i int) bool {
 					p := pods[i]
-					return !p.ignoredByAutoscaler && p.trialNodePool == nil && (c.offered() || p.hasZoneTopologyRule()) && !e.needsTrialNode(p, c)
+					return !p.ignoredByAutoscaler && p.trialNodePool == nil && (c.offered() || p.hasNonHostnameTopologyRule()) && !e.needsTrialNode(p, c)
 				},
 			})
 		}

@@ -25,7 +25,7 @@ type trimmer struct {
 	neededSoFar  float64
 	grantedSoFar int
 	// blockedThisLoop has the pools that the autoscaler has tried to grow in spite of mustNotGrow.
-	// startLoop moves them to toReportAsFull, which lasts for the next loop.
+	// startLoop moves them to toReportAsFull, where they stay until a loop gets a node or blocks no pool.
 	blockedThisLoop, toReportAsFull []string
 }
 

@@ -82,8 +82,9 @@ type optionResult struct {
 	neededNodes int
 	// zones are as in Guard.Zones.
 	zones []string
-	// capAtOwnNeed limits the pool's increase to neededNodes. It is set if a pod has a required
-	// zone spread or affinity, so that a node of one pool cannot stand in for a node of another.
+	// capAtOwnNeed limits the pool's increase to neededNodes. It is set if a pod has a required spread or
+	// affinity over a key other than the hostname, usually the zone. A node of one pool then cannot
+	// stand in for a node of another.
 	capAtOwnNeed bool
 	// zeroOrMax is set if the pool gets all the requested nodes or none.
 	zeroOrMax bool

@@ -90,7 +90,7 @@ func (e *evaluator) plannedZones(c *candidatePool, podPlan planWithPods) []strin
 // zoneNeededBy returns the zone that the pods of a planned node need it in, or "" if any would do.
 func (e *evaluator) zoneNeededBy(node *plan.NewNode, c *candidatePool, podPlan planWithPods) string {
 	if isMultiZone(c.pool) && slices.ContainsFunc(node.Pods, func(i int) bool {
-		return podPlan.pods[i].hasZoneTopologyRule() || e.zoneRestriction(podPlan.pods[i].Pod, c.pool, c.nextNode) != nil
+		return podPlan.pods[i].hasNonHostnameTopologyRule() || e.zoneRestriction(podPlan.pods[i].Pod, c.pool, c.nextNode) != nil
 	}) {
 		return node.Zone
 	}
@@ -108,7 +108,7 @@ func (e *evaluator) zonesForOption(c *candidatePool, podPlan planWithPods, nodes
 	}
 	var zones []string
 	for _, i := range c.Pods {
-		if p := e.requestPods[i]; len(zones) < nodes && p.needsNode() && p.Pod != nil && !p.hasZoneTopologyRule() && e.zoneRestriction(p.Pod, c.pool, c.nextNode) != nil {
+		if p := e.requestPods[i]; len(zones) < nodes && p.needsNode() && p.Pod != nil && !p.hasNonHostnameTopologyRule() && e.zoneRestriction(p.Pod, c.pool, c.nextNode) != nil {
 			zones = append(zones, c.nextNode.Labels[corev1.LabelTopologyZone])
 		}
 	}

@@ -18,10 +18,10 @@ import (
 // Nothing is stored. After a restart the orders show again, and the autoscaler cancels them again.
 
 // targetWithoutAbandoned is the group's target without the abandoned orders.
-func (e *entry) targetWithoutAbandoned() int { return e.group.Target - e.launches.abandonedOrders }
+func (e *entry) targetWithoutAbandoned() int { return e.group.Target - e.orderState.abandonedOrders }
 
 // ordersWithoutAbandoned counts those that have not been abandoned.
-func (e *entry) ordersWithoutAbandoned() int { return e.group.Orders() - e.launches.abandonedOrders }
+func (e *entry) ordersWithoutAbandoned() int { return e.group.Orders() - e.orderState.abandonedOrders }
 
 // tryAbandon handles a cancellation without a write, if the pool is one that does so. It needs the write lock.
 func (s *Store) tryAbandon(ctx context.Context, e *entry, r cancelRequest) (handled bool, err error) {
@@ -50,7 +50,7 @@ func (s *Store) shouldAbandon(ctx context.Context, e *entry) (bool, error) {
 	var eligible bool
 	var directAllowed *bool
 	s.locked(func() {
-		eligible, directAllowed = e.ordersWithoutAbandoned() > 0 && e.mayLaunchDirectly(e.published) && !e.launches.abandonExpired(time.Now()), e.launches.directAllowed
+		eligible, directAllowed = e.ordersWithoutAbandoned() > 0 && e.mayLaunchDirectly(e.published) && !e.orderState.abandonExpired(time.Now()), e.orderState.directAllowed
 	})
 	if !eligible {
 		return false, nil
@@ -64,13 +64,13 @@ func (s *Store) shouldAbandon(ctx context.Context, e *entry) (bool, error) {
 	if err != nil {
 		return false, fmt.Errorf("checking whether pool %q can launch directly: %w", e.id, err)
 	}
-	s.locked(func() { e.launches.directAllowed = &can })
+	s.locked(func() { e.orderState.directAllowed = &can })
 	return can, nil
 }
 
 // addAbandoned abandons n orders, or takes them back if n is negative.
 func (e *entry) addAbandoned(n int, now time.Time) {
-	e.launches.abandonedOrders += n
+	e.orderState.abandonedOrders += n
 	e.groupChanged(true /* resized */, now)
 }
 
@@ -96,8 +96,8 @@ func (s *Store) CancelExpiredAbandonedOrders() {
 	s.locked(func() {
 		now := time.Now()
 		for _, e := range s.entries {
-			n := e.launches.abandonedOrders
-			if n == 0 || !e.launches.abandonExpired(now) {
+			n := e.orderState.abandonedOrders
+			if n == 0 || !e.orderState.abandonExpired(now) {
 				continue
 			}
 			e.addAbandoned(-n, now)
@@ -112,6 +112,6 @@ func (s *Store) CancelExpiredAbandonedOrders() {
 
 func (e *entry) abandonedWarning() condition.Condition {
 	return condition.New(condition.OrdersAbandoned,
-		fmt.Sprintf("its group is still trying to launch %s that the autoscaler no longer wants, because lowering its size could terminate a node", phrase.Count(e.launches.abandonedOrders, "instance")),
+		fmt.Sprintf("its group is still trying to launch %s that the autoscaler no longer wants, because lowering its size could terminate a node", phrase.Count(e.orderState.abandonedOrders, "instance")),
 		fmt.Sprintf("wait: the autoscaler removes any spare node, and nodeweir lowers the size after %.0f minutes without a launch", abandonTimeout.Minutes()))
 }

@@ -146,7 +146,7 @@ func (e *entry) cancelRisk(now time.Time) string {
 		return "the cloud's reads do not show an earlier write yet"
 	case e.uncertainty(now).maybeAdded > 0:
 		return "an unconfirmed increase may have been applied"
-	case e.launches.anotherLaunchLikely(now):
+	case e.orderState.anotherLaunchLikely(now):
 		return "launches are succeeding"
 	}
 	return ""
@@ -189,7 +189,7 @@ func (e *entry) maybeBelowMinimumError() error {
 // markUncancellableAtMinimum marks the pool if its minimum keeps orders from being cancelled.
 func (e *entry) markUncancellableAtMinimum() {
 	if e.countAboveMinimum() == 0 && e.ordersWithoutAbandoned() > 0 {
-		e.launches.ordersUncancellable, e.dirty = true, true
+		e.orderState.ordersUncancellable, e.dirty = true, true
 	}
 }
 
@@ -198,7 +198,7 @@ func (e *entry) countCancelRejection(err error) {
 	if !isRejectedOrForbidden(err) {
 		return
 	}
-	if e.launches.cancelRejections++; e.launches.cancelRejections >= maxCancelRejections {
-		e.launches.ordersUncancellable, e.dirty = true, true
+	if e.orderState.cancelRejections++; e.orderState.cancelRejections >= maxCancelRejections {
+		e.orderState.ordersUncancellable, e.dirty = true, true
 	}
 }

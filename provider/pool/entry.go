@@ -32,7 +32,7 @@ type entry struct {
 
 	listFault, readFault, machineSpecFault error
 
-	launches         launchState
+	orderState       orderState
 	placeholders     placeholders
 	clusterOwnership clusterOwnership
 	poll             pollState
@@ -107,7 +107,7 @@ func (e *entry) groupChanged(resized bool, now time.Time) {
 	if !e.firstReadAt.IsZero() && (changed || resized) {
 		e.poll.changedAt = now
 	}
-	e.launches.update(e.group, launched, now)
+	e.orderState.update(e.group, launched, now)
 	e.clusterOwnership.markOrderedByUs(e.group, e.history)
 	e.dirty = true
 }

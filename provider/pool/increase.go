@@ -239,11 +239,11 @@ func (e *entry) finishIncrease(err error, now time.Time) {
 	delta := e.writes.inFlightDelta()
 	e.setInFlight(0)
 	if err == nil {
-		e.launches.ordersUncancellable = false
+		e.orderState.ordersUncancellable = false
 		return
 	}
 	if errors.Is(err, ErrSoldOut) {
-		e.launches.recordSoldOut(now)
+		e.orderState.recordSoldOut(now)
 	}
 	e.placeholders.removeNewest(delta)
 	e.pollSoon(now)

@@ -31,7 +31,7 @@ func (s *Store) answerAtDeadline(e *entry, r *increaseRequest, ctxErr error) err
 		return err
 	default:
 	}
-	tryAnotherPool := e.increaseFailures.persistent(time.Now()) || s.outageIsPartial(e) ||
+	tryAnotherPool := e.increaseFailures.unlikelyToClear(time.Now()) || s.outageIsPartial(e) ||
 		r.failedCalls >= persistentErrorCount && r.hasAlternative != nil && r.hasAlternative()
 	if r.launchedDirectly > 0 || r.sent && !tryAnotherPool {
 		return nil
@@ -86,8 +86,8 @@ func (f *increaseFailures) recent(now time.Time) bool {
 	return f.err != nil && now.Sub(f.last) < increaseFailureTTL
 }
 
-// persistent reports whether the last increase was rejected, forbidden or sold out, or increases have
+// unlikelyToClear reports whether the last increase was rejected, forbidden or sold out, or increases have
 // failed for so long that waiting is no longer better than a backoff.
-func (f *increaseFailures) persistent(now time.Time) bool {
+func (f *increaseFailures) unlikelyToClear(now time.Time) bool {
 	return f.recent(now) && (!isTransient(f.err) || now.Sub(f.since) >= AutoscalerBackoff)
 }

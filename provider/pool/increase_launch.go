@@ -150,18 +150,18 @@ func (e *entry) finishDirectLaunch(r *increaseRequest, launch *directLaunch, res
 		e.addUnconfirmedDirectLaunch(launch, errors.Is(err, cloud.ErrSafeToResend), now)
 	}
 	if errors.Is(err, cloud.ErrCannotLaunchDirectly) {
-		e.group.DirectLaunchZones, e.launches.directAllowed = nil, new(false)
+		e.group.DirectLaunchZones, e.orderState.directAllowed = nil, new(false)
 	}
 	if err != nil {
 		return
 	}
-	e.launches.directAllowed = new(true)
+	e.orderState.directAllowed = new(true)
 	e.dropUnconfirmedDirectLaunch(launch)
 	if !result.Throttled {
 		if result.Failure != nil {
 			r.soldOutZones.Insert(launch.Zone)
 		}
-		e.launches.recordDirectLaunch(launch.Zone, result.Failure != nil, now)
+		e.orderState.recordDirectLaunch(launch.Zone, result.Failure != nil, now)
 	}
 
 	// Reads may have shown some instances of a resent direct launch. Only the unseen ones

@@ -117,7 +117,7 @@ func (s *Store) poll(ctx context.Context, e *entry) error {
 			e.poll.nextRetryAt = now.Add(e.poll.readBackoff.Step())
 		} else if e.isNewerRead(sequence) {
 			e.readSequence = sequence
-			e.recordPolled(g, now)
+			e.recordSingleRead(g, now)
 		}
 	})
 	return err
@@ -133,8 +133,8 @@ func (e *entry) readGroup(ctx context.Context) (cloud.Group, error) {
 	return g, nil
 }
 
-// recordPolled takes in a read of this group alone.
-func (e *entry) recordPolled(g cloud.Group, now time.Time) {
+// recordSingleRead takes in a read of this group alone, as opposed to a listing of all groups.
+func (e *entry) recordSingleRead(g cloud.Group, now time.Time) {
 	e.recordRead(g, now)
 	e.readFault = nil
 	e.poll.polledAt, e.poll.nextRetryAt, e.poll.readBackoff = now, time.Time{}, newBackoff(listInterval)

@@ -46,8 +46,7 @@ type Pool struct {
 	SoldOutSince, SoldOutAt time.Time
 	SoldOutZones            map[string]time.Time
 	// CanChooseZones reports that an increase can name zones now, because it would be a direct launch.
-	// Otherwise the cloud picks them: the
-	// emptiest first, unless Unbalanced is set.
+	// Otherwise the cloud picks them: the emptiest first, unless Unbalanced is set.
 	CanChooseZones, Unbalanced bool
 	// Uncancellable reports that the pool's orders could not be cancelled,
 	// usually because the pool is at its minimum.

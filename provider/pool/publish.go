@@ -107,13 +107,13 @@ func (e *entry) buildPool(settings config.Pool, now time.Time) *Pool {
 		Name:          e.group.Name,
 		Target:        e.targetWithoutAbandoned() + adding,
 		Busy:          e.group.Busy || adding > 0 || e.group.Orders() > 0,
-		FailingSince:  e.launches.failingSince,
-		FailedAt:      e.launches.failedAt,
-		SoldOutSince:  e.launches.soldOutSince,
-		SoldOutAt:     e.launches.soldOutAt,
-		SoldOutZones:  e.launches.soldOutZones,
+		FailingSince:  e.orderState.failingSince,
+		FailedAt:      e.orderState.failedAt,
+		SoldOutSince:  e.orderState.soldOutSince,
+		SoldOutAt:     e.orderState.soldOutAt,
+		SoldOutZones:  e.orderState.soldOutZones,
 		Unbalanced:    e.group.Unbalanced,
-		Uncancellable: e.launches.ordersUncancellable,
+		Uncancellable: e.orderState.ordersUncancellable,
 		Settings:      settings,
 		Refusal:       e.refusal(),
 		Faults:        e.faults(),
@@ -126,7 +126,7 @@ func (e *entry) buildPool(settings config.Pool, now time.Time) *Pool {
 	}
 	p.setMachineSpec(e)
 	p.CanChooseZones = len(e.directLaunchZones(p, now)) > 0
-	if e.launches.abandonedOrders > 0 {
+	if e.orderState.abandonedOrders > 0 {
 		p.Warnings = append(p.Warnings, e.abandonedWarning())
 	}
 	if e.increaseFailures.err != nil {
@@ -172,7 +172,7 @@ func (e *entry) listInstances(target int, now time.Time) []cloud.Instance {
 	}
 	e.placeholders.resize(e.id, orders, created)
 	for _, placeholder := range e.placeholders.instances {
-		placeholder.LaunchError = e.launches.failure
+		placeholder.LaunchError = e.orderState.failure
 		instances = append(instances, placeholder)
 	}
 	return instances

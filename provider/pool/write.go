@@ -74,7 +74,7 @@ func (s *Store) reread(ctx context.Context, e *entry) error {
 		return err
 	}
 	s.locked(func() {
-		e.recordPolled(g, time.Now())
+		e.recordSingleRead(g, time.Now())
 		s.publish()
 		err = s.checkWritable(e)
 	})

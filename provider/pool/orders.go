@@ -8,8 +8,8 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// launchState tracks whether the cloud is filling a group's orders.
-type launchState struct {
+// orderState tracks whether the cloud is filling a group's orders.
+type orderState struct {
 	// failure is the group's LaunchError, if it concerns the current orders.
 	failure *cloud.LaunchError
 	// ignoreErrorsUntil is the time up to which launch errors concern earlier orders.
@@ -36,74 +36,74 @@ type launchState struct {
 }
 
 // update takes in the believed group. launched reports that an instance has just become live.
-func (l *launchState) update(g cloud.Group, launched bool, now time.Time) {
-	if l.ignoreErrorsUntil.IsZero() {
-		l.ignoreErrorsUntil = now.Add(-launchErrorMaxAge)
+func (o *orderState) update(g cloud.Group, launched bool, now time.Time) {
+	if o.ignoreErrorsUntil.IsZero() {
+		o.ignoreErrorsUntil = now.Add(-launchErrorMaxAge)
 	}
 	if launched {
-		l.succeededAt, l.failingSince, l.soldOutSince = now, time.Time{}, time.Time{}
+		o.succeededAt, o.failingSince, o.soldOutSince = now, time.Time{}, time.Time{}
 		// A cancellation is also rejected when a launch comes first, and the next one may succeed.
-		l.cancelRejections = 0
+		o.cancelRejections = 0
 	}
 
 	// A launch fills the orders that are still wanted first.
-	l.abandonedOrders = min(l.abandonedOrders, g.Orders())
+	o.abandonedOrders = min(o.abandonedOrders, g.Orders())
 	if g.Orders() == 0 {
-		l.waitingSince = time.Time{}
-	} else if launched || l.waitingSince.IsZero() {
-		l.waitingSince = now
+		o.waitingSince = time.Time{}
+	} else if launched || o.waitingSince.IsZero() {
+		o.waitingSince = now
 	}
 
-	l.failure = nil
+	o.failure = nil
 	switch failure := g.LaunchError; {
 	case g.Orders() == 0:
-		l.ignoreErrorsUntil, l.cancelRejections, l.ordersUncancellable = times.Latest(l.ignoreErrorsUntil, now.Add(-clockSkew)), 0, false
+		o.ignoreErrorsUntil, o.cancelRejections, o.ordersUncancellable = times.Latest(o.ignoreErrorsUntil, now.Add(-clockSkew)), 0, false
 		if failure != nil {
-			l.ignoreErrorsUntil = times.Latest(l.ignoreErrorsUntil, failure.At)
+			o.ignoreErrorsUntil = times.Latest(o.ignoreErrorsUntil, failure.At)
 		}
-	case g.Orders() == l.abandonedOrders:
+	case g.Orders() == o.abandonedOrders:
 		// The failure is not ignored for good: it applies again if an increase takes the orders back.
-		l.cancelRejections, l.ordersUncancellable = 0, false
-	case failure != nil && (failure.At.IsZero() || failure.At.After(l.ignoreErrorsUntil)):
-		l.failure = failure
+		o.cancelRejections, o.ordersUncancellable = 0, false
+	case failure != nil && (failure.At.IsZero() || failure.At.After(o.ignoreErrorsUntil)):
+		o.failure = failure
 	}
 
-	if l.failure == nil && firstLaunchError(g.Instances) == nil {
-		l.failingSince = time.Time{}
+	if o.failure == nil && firstLaunchError(g.Instances) == nil {
+		o.failingSince = time.Time{}
 		return
 	}
-	l.failedAt = now
-	if l.failingSince.IsZero() {
-		l.failingSince = now
+	o.failedAt = now
+	if o.failingSince.IsZero() {
+		o.failingSince = now
 	}
 }
 
 // abandonExpired reports whether the group has had orders and no successful launch for abandonTimeout.
-func (l *launchState) abandonExpired(now time.Time) bool {
-	return !l.waitingSince.IsZero() && now.Sub(l.waitingSince) >= abandonTimeout
+func (o *orderState) abandonExpired(now time.Time) bool {
+	return !o.waitingSince.IsZero() && now.Sub(o.waitingSince) >= abandonTimeout
 }
 
 // recordDirectLaunch takes in the result of a direct launch.
-func (l *launchState) recordDirectLaunch(zone string, soldOut bool, now time.Time) {
+func (o *orderState) recordDirectLaunch(zone string, soldOut bool, now time.Time) {
 	zones := map[string]time.Time{}
-	maps.Copy(zones, l.soldOutZones)
+	maps.Copy(zones, o.soldOutZones)
 	if delete(zones, zone); soldOut {
 		zones[zone] = now
 	}
-	l.soldOutZones = zones
+	o.soldOutZones = zones
 }
 
 // recordSoldOut takes in an increase that direct launches could not fill.
-func (l *launchState) recordSoldOut(now time.Time) {
-	if l.soldOutSince.IsZero() || now.Sub(l.soldOutAt) >= AutoscalerBackoff {
-		l.soldOutSince = now
+func (o *orderState) recordSoldOut(now time.Time) {
+	if o.soldOutSince.IsZero() || now.Sub(o.soldOutAt) >= AutoscalerBackoff {
+		o.soldOutSince = now
 	}
-	l.soldOutAt, l.failedAt = now, now
+	o.soldOutAt, o.failedAt = now, now
 }
 
 // anotherLaunchLikely reports whether another launch may succeed at any moment: the last
 // read showed one, or a recent read did and none has failed since.
-func (l *launchState) anotherLaunchLikely(now time.Time) bool {
-	sinceLastLaunch := now.Sub(l.succeededAt)
-	return sinceLastLaunch < rereadInterval || l.failingSince.IsZero() && sinceLastLaunch < launchBurstWindow
+func (o *orderState) anotherLaunchLikely(now time.Time) bool {
+	sinceLastLaunch := now.Sub(o.succeededAt)
+	return sinceLastLaunch < rereadInterval || o.failingSince.IsZero() && sinceLastLaunch < launchBurstWindow
 }
