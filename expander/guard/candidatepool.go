@@ -64,7 +64,7 @@ func (e *evaluator) newCandidatePool(option Option) *candidatePool {
 	}
 	c.nextNode = scheduling.NodeFromTemplate(c.nextNode, nextNodeName)
 	if managed {
-		c.csiNodeName = e.templates.SampleNodeName(p)
+		c.csiNodeName = e.templates.RepresentativeNodeName(p)
 		e.templates.ApplyLearned(p, c.nextNode)
 		c.worstCaseNode, c.likeNewestNode = e.worstCaseNode(p, c.nextNode), e.likeNewestNode(p, c.nextNode)
 	}

@@ -20,9 +20,9 @@ type optionNeed struct {
 	// the pool helps, and allows one node each. Either the plan has placed no pod of their class,
 	// or the filters reject them on an empty node and trustsAutoscaler overrides that.
 	podsTrustedToAutoscaler int
-	// fitsPlannedClass is set if an empty node of the pool fits one of the option's pods, and the
+	// fitsPodLikeOnePlanned is set if an empty node of the pool fits one of the option's pods, and the
 	// plan has placed a pod of the same class.
-	fitsPlannedClass bool
+	fitsPodLikeOnePlanned bool
 	// needsTrialNode is set if only a real node can tell whether one of its pods fits.
 	needsTrialNode bool
 }
@@ -66,7 +66,7 @@ func (e *evaluator) countNodes(candidates []*candidatePool, podPlan planWithPods
 
 // canReplaceChosen reports whether a passed-over pool's nodes can stand in for those of the chosen pool.
 func (e *evaluator) canReplaceChosen(need optionNeed, neededNodes int, hasNonHostnameTopologyRule bool) bool {
-	if !need.fitsPlannedClass {
+	if !need.fitsPodLikeOnePlanned {
 		return false
 	}
 	if !hasNonHostnameTopologyRule {
@@ -101,7 +101,7 @@ func (e *evaluator) isInUnusedZone(need optionNeed) bool {
 // plannedClasses returns the classes that the plan has found a place for: at least one of their pods is on
 // a new node of an offered pool. For a class with topology rules, an upcoming node counts too.
 //
-// An unplaced pod of such a class gets no node: the plan stopped at a topology rule or a pool's maximum,
+// An unplaced pod of such a class adds no node to the count: the plan stopped at a topology rule or a pool's maximum,
 // so one more would not help. An unplaced pod of any other class does get one, because the autoscaler
 // may know something that the plan does not.
 func (e *evaluator) plannedClasses(candidates []*candidatePool, podPlan planWithPods) sets.Set[uint64] {
@@ -136,7 +136,7 @@ func (e *evaluator) needOf(c *candidatePool, plannedClasses sets.Set[uint64]) op
 		case e.needsTrialNode(p, c):
 			need.needsTrialNode = true
 		case rejection == nil && plannedClasses.Has(p.Class()):
-			need.fitsPlannedClass = true
+			need.fitsPodLikeOnePlanned = true
 		default:
 			need.podsTrustedToAutoscaler++
 		}
@@ -153,7 +153,7 @@ func (e *evaluator) neededIfUsedFirst(need optionNeed, podPlan planWithPods, has
 		// A required zone spread or affinity may allow no node in this pool's zone beyond its upcoming one.
 		zoneMayBeFull := hasNonHostnameTopologyRule && need.upcoming != nil
 		// The plan may have used another pool where this one fits too, so one node is allowed.
-		if need.fitsPlannedClass && !zoneMayBeFull {
+		if need.fitsPodLikeOnePlanned && !zoneMayBeFull {
 			needed = max(needed, 1)
 		}
 	}

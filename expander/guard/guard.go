@@ -59,7 +59,7 @@ type Templates interface {
 
 	Template(p *pool.Pool) (*corev1.Node, error)
 	TemplateWhenReady(p *pool.Pool) (*corev1.Node, error)
-	SampleNodeName(p *pool.Pool) string
+	RepresentativeNodeName(p *pool.Pool) string
 	WorstCase(p *pool.Pool, expected *corev1.Node) *corev1.Node
 	ApplyLearned(p *pool.Pool, node *corev1.Node)
 }

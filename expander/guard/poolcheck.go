@@ -95,7 +95,7 @@ func (c poolCheck) hasAlternative(p *pool.Pool, acceptable func(*pool.Pool) bool
 
 // fitsInCluster adds the filters that look at volumes and at other pods.
 func (c poolCheck) fitsInCluster(pod *scheduling.Pod, p *pool.Pool) bool {
-	return c.fitsNewNode(pod, c.nextNodeOf(p).node, c.templates.SampleNodeName(p))
+	return c.fitsNewNode(pod, c.nextNodeOf(p).node, c.templates.RepresentativeNodeName(p))
 }
 
 // blockingDaemonRequests returns the DaemonSet requests of the pool's next node, if a pod fits only

@@ -51,7 +51,7 @@ func findUpcoming(poolsAndNodes *lifecycle.Snapshot, startupHistories startupHis
 			u.deadline = since.Add(u.warmUp)
 		}
 		u.readyTemplate, _ = templates.TemplateWhenReady(p) // It fails only without p.MachineSpec.
-		u.csiNodeName = templates.SampleNodeName(p)
+		u.csiNodeName = templates.RepresentativeNodeName(p)
 		all = append(all, u)
 	}
 	slices.SortStableFunc(all, func(a, b *upcomingNodes) int { return a.members[0].OrderedAt.Compare(b.members[0].OrderedAt) })

@@ -8,6 +8,9 @@ import (
 // A Cloud wraps each failure in one of these errors, which decide what the caller may do
 // next. A read may also fail with an error that is none of them. A write's error may wrap
 // ErrOutcomeUnknown as well as another. Then something may have changed, whatever the other says.
+//
+// The last two are special cases of earlier ones. They wrap them and add no text, since they tell
+// only the code what to do next.
 var (
 	// ErrRejected means that the cloud rejected the request and changed nothing.
 	ErrRejected = errors.New("rejected by the cloud")

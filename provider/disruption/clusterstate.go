@@ -60,7 +60,7 @@ func (c *Controller) describePool(p *pool.Pool, poolsAndNodes *lifecycle.Snapsho
 		}
 	}
 	if template, err := c.Templates.TemplateWhenReady(p); err == nil {
-		described.Price, described.CSINodeName = c.Price(p, template.Status.Capacity), c.Templates.SampleNodeName(p)
+		described.Price, described.CSINodeName = c.Price(p, template.Status.Capacity), c.Templates.RepresentativeNodeName(p)
 		described.Template = consolidation.WithoutUnknownZone(cmp.Or(c.Templates.WorstCase(p, template), template), cmp.Or(p.MachineSpec, &cloud.MachineSpec{}).Zones)
 	}
 

@@ -60,7 +60,7 @@ type Templates interface {
 	PoolsAndNodes(now time.Time) *lifecycle.Snapshot
 	TemplateWhenReady(p *pool.Pool) (*corev1.Node, error)
 	WorstCase(p *pool.Pool, expected *corev1.Node) *corev1.Node
-	SampleNodeName(p *pool.Pool) string
+	RepresentativeNodeName(p *pool.Pool) string
 }
 
 // Config is what a Controller is made from. Log and Metrics are optional.

@@ -88,9 +88,9 @@ type believedState struct {
 	missingFromRead sets.Set[string]
 	// lastReadTarget is the target in the last read, believed or not.
 	lastReadTarget int
-	// lastFreshTarget is the target from the last confirmed write or the last read
+	// lastTrustedTarget is the target from the last confirmed write or the last read
 	// that was not stale, whichever came later.
-	lastFreshTarget int
+	lastTrustedTarget int
 }
 
 // uncertainty bounds how far unconfirmed writes may have moved the real target from the believed one.
@@ -103,7 +103,7 @@ type uncertainty struct {
 	// They are not deleted again, and count as deleted when the minimum is checked.
 	maybeTerminated sets.Set[string]
 	// maybeCancelled is how many orders may have left the target. The check of the minimum
-	// before a deletion assumes that they have. A later cancellation may still include them.
+	// before a deletion assumes that they have. A later cancellation does not, so that it can try them again.
 	maybeCancelled int
 }
 
@@ -111,7 +111,7 @@ type uncertainty struct {
 // argument and does not read the clock.
 func correctRead(read cloud.Group, previous believedState, writes pendingWrites, now time.Time) believedState {
 	writes = writes.unexpired(now)
-	believed := believedState{group: read, lastReadTarget: read.Target, lastFreshTarget: previous.lastFreshTarget}
+	believed := believedState{group: read, lastReadTarget: read.Target, lastTrustedTarget: previous.lastTrustedTarget}
 	if read.Orders() > 0 {
 		// A read may show the target of a direct launch before it lists the instances.
 		read.Instances, believed.missingFromRead = addMissing(slices.Clone(read.Instances), writes.justLaunchedDirectly(now))
@@ -123,19 +123,19 @@ func correctRead(read cloud.Group, previous believedState, writes pendingWrites,
 	// someone else set just before the increase, and that no read had shown.
 	last := writes.lastConfirmed()
 	justRaised := last.raisesTarget() && now.Sub(last.finishedAt) < usualReadLag
-	if writes.staleTargets(now).Has(read.Target) || justRaised && read.Target < believed.lastFreshTarget {
+	if writes.staleTargets(now).Has(read.Target) || justRaised && read.Target < believed.lastTrustedTarget {
 		believed.lastReadStale = true
 		// A stale target is ignored, except as far as live instances fill it. Say nodeweir lowered
 		// the target from 5 to 4, and a read has 5 with five live instances that it did not delete.
 		// Then someone has raised it again, and a write that started from 4 could terminate one.
 		filledTarget := min(read.Target, believed.group.Live())
-		believed.group.Target = max(believed.lastFreshTarget, filledTarget)
+		believed.group.Target = max(believed.lastTrustedTarget, filledTarget)
 		var kept sets.Set[string]
 		believed.group.Instances, kept = addMissing(believed.group.Instances, previous.group.Instances)
 		believed.missingFromRead = believed.missingFromRead.Union(kept)
 	}
 	if !believed.lastReadStale {
-		believed.lastFreshTarget = read.Target
+		believed.lastTrustedTarget = read.Target
 	}
 	return believed
 }
@@ -304,7 +304,7 @@ func (s *groupState) addConfirmed(delta int, deleted []string, now time.Time, in
 	}
 	s.writes = append(s.writes, w)
 
-	s.group.Target, s.lastFreshTarget, s.group.Busy = w.toTarget, w.toTarget, true
+	s.group.Target, s.lastTrustedTarget, s.group.Busy = w.toTarget, w.toTarget, true
 	s.group.Instances, _ = markDeleting(s.group.Instances, sets.New(deleted...))
 	s.dropReachedIncreases(now)
 }

@@ -47,9 +47,9 @@ func (s *Store) expectation(p *pool.Pool) lifecycle.Expectation {
 	return lifecycle.Expectation{Node: node, StartupTaints: record.RemovedTaints, StartupTaintsComplete: record.StartupObserved}
 }
 
-// SampleNodeName names a real node that the pool's next one will resemble. It
+// RepresentativeNodeName names a real node that the pool's next one will resemble. It
 // prefers a Ready node, and is empty if the pool has no sample node.
-func (s *Store) SampleNodeName(p *pool.Pool) string {
+func (s *Store) RepresentativeNodeName(p *pool.Pool) string {
 	samples := s.lastSampling(p).sampleNodes
 	if len(samples) == 0 {
 		return ""
