@@ -128,6 +128,14 @@ func counts(p plan.Plan) map[string]int {
 	return byPool
 }
 
+func countsByZone(p plan.Plan) map[string]int {
+	byZone := map[string]int{}
+	for _, n := range p.NewNodes {
+		byZone[n.Zone]++
+	}
+	return byZone
+}
+
 func unplaced(p plan.Plan) (count int) {
 	for _, placement := range p.Placements {
 		if placement == (plan.Placement{}) {

@@ -25,6 +25,9 @@ type model struct {
 	shapes     []*podShape
 	// queue is the pods in the scheduler's order.
 	queue []podRun
+	// spreadOrder numbers the pods that have a domain from 1, in an order in which the filters accept
+	// them there. It is by pod, and zero for the others.
+	spreadOrder []int
 	// smallestRequest is the least that any pod requests of each resource.
 	smallestRequest vector
 	// podsCreatedLast is set if the pods are created only when all nodes are ready, as in a drain.
@@ -87,7 +90,7 @@ type podRun struct {
 // buildModel describes the unplaced pods. Some may have room on a ready node, or on one from an
 // earlier round. Those are left out of the model, and their nodes are returned by pod index.
 func (s *solver) buildModel(upcoming []Nodes) (*model, []*scheduling.Node) {
-	m := &model{pods: s.Pods}
+	m := &model{pods: s.Pods, spreadOrder: make([]int, len(s.Pods))}
 	classes := slices.DeleteFunc(slices.Clone(s.classes), func(class *podClass) bool { return len(class.unplaced) == 0 })
 	examples := make([]*scheduling.Pod, len(classes))
 	for i, class := range classes {

@@ -41,6 +41,8 @@ type solver struct {
 	added []addedNode
 	// nodesNamed counts the nodes that were made from templates, which each need a name.
 	nodesNamed int
+	// podsSpread counts the pods that spreadOver has placed.
+	podsSpread int
 	// growthBudgetSpent is the part of the GrowthBudget that is used.
 	growthBudgetSpent float64
 }
@@ -115,7 +117,9 @@ func (s *solver) addNode(pool Pool) *scheduling.Node {
 // planRound plans the unplaced pods on the upcoming nodes and on new ones, and places them.
 func (s *solver) planRound(upcoming []Nodes) *model {
 	m, assigned := s.buildModel(upcoming)
-	counts := m.search()
+	// Plan.CountIfUsedFirst needs the whole queue again.
+	defer m.setQueue(m.queue)
+	counts := m.limitSpreadPods(m.search())
 	s.growthBudgetSpent += m.enlarge(counts, s.GrowthBudget-s.growthBudgetSpent)
 	nodes := m.nodesInArrivalOrder(counts)
 	inSnapshot := make([]*scheduling.Node, len(nodes))

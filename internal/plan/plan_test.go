@@ -54,14 +54,48 @@ func TestSpreadUsesAllOfAMultiZonePoolsMaximum(t *testing.T) {
 				pod.Labels["app"] = "web"
 				f.Put(ct.On([]string{"ready-a", "ready-b"}[i%2], pod))
 			}
-			got := want{}
-			for _, n := range f.solve().NewNodes {
-				got[n.Zone]++
-			}
-			if !maps.Equal(got, c.want) {
+			if got := countsByZone(f.solve()); !maps.Equal(got, c.want) {
 				t.Errorf("got %v, want %v", got, c.want)
 			}
 		})
+	}
+}
+
+func TestSpreadGetsAMultiZonePoolsLastNodesWhereItCanUseThem(t *testing.T) {
+	for _, c := range []struct {
+		running           [3]int
+		pending, milliCPU int
+		limit             int
+		want              want
+	}{
+		{[3]int{3, 1, 0}, 4, 1000, 1, want{"c": 1}},
+		{[3]int{3, 3, 0}, 11, 3000, 4, want{"c": 4}},
+		{[3]int{0, 3, 2}, 8, 3000, 3, want{"a": 3}},
+	} {
+		f := newFixture(t, zonalPools(4000)...)
+		for i, z := range []string{"a", "b", "c"} {
+			f.pools[i].ID, f.pools[i].Max = "multi-zone", c.limit
+			f.Put(node("full-"+z, z, 0, 30_000))
+			for _, pod := range replicas("web-"+z, c.running[i], 0, 0) {
+				pod.Labels["app"] = "web"
+				f.Put(ct.On("full-"+z, pod))
+			}
+		}
+		f.pending(replicas("web", c.pending, c.milliCPU, 100, spreadOver(zone))...)
+		if got := countsByZone(f.solve()); !maps.Equal(got, c.want) {
+			t.Errorf("with %v running: got %v, want %v", c.running, got, c.want)
+		}
+	}
+}
+
+func TestAMultiZonePoolsLastNodesAvoidACostlyZone(t *testing.T) {
+	f := newFixture(t, pool("multi-zone", "a", 4000, 30_000, 100), pool("multi-zone", "b", 4000, 30_000, 1))
+	f.pools[0].Max, f.pools[1].Max = 3, 3
+	for z, count := range map[string]int{"a": 8, "b": 3} {
+		f.pending(replicas("db-"+z, count, 3000, 100, func(pod *corev1.Pod) { pod.Spec.NodeSelector = map[string]string{zone: z} })...)
+	}
+	if got := countsByZone(f.solve()); !maps.Equal(got, want{"b": 3}) {
+		t.Errorf("got %v", got)
 	}
 }
 

@@ -33,7 +33,8 @@ type domain struct {
 	// room that are not in the model.
 	example  *scheduling.Node
 	existing *scheduling.NodeSet
-	podCount int
+	// spreadOrder has an entry for each pod that goes to the domain, as in model.spreadOrder.
+	spreadOrder []int
 	// lastResort is set if the pod spreads and the domain has no node yet. A node there would
 	// lower the spread's minimum to zero, and so draw all the pods.
 	lastResort bool
@@ -96,10 +97,11 @@ func (s *solver) chooseDomains(m *model, classes []*podClass, fits map[*podClass
 			// Under a spread over hosts, an empty upcoming node would hide all the room on ready nodes.
 			pods, withHostRules := class.unplaced, class.pod.WithRules(func(key string) bool { return isHostname(key) && hostSkew(class.pod) == 0 })
 			for _, d := range domains[class] {
-				for _, pod := range pods[:d.podCount] {
+				for i, pod := range pods[:len(d.spreadOrder)] {
+					m.spreadOrder[pod] = d.spreadOrder[i]
 					chosen[pod], assigned[pod] = d, s.snapshot.Schedule(withHostRules, d.existing)
 				}
-				pods = pods[d.podCount:]
+				pods = pods[len(d.spreadOrder):]
 			}
 			for _, pod := range pods {
 				chosen[pod] = nowhere
@@ -178,7 +180,8 @@ func (s *solver) spreadOver(domains []*domain, pod *scheduling.Pod, count int, u
 				if s.snapshot.Schedule(pod, unlimited[d.example]) == nil {
 					break
 				}
-				d.podCount, placed, progressed = d.podCount+1, placed+1, true
+				s.podsSpread++
+				d.spreadOrder, placed, progressed = append(d.spreadOrder, s.podsSpread), placed+1, true
 			}
 		}
 		if i := slices.IndexFunc(domains, func(d *domain) bool { return d.lastResort }); !progressed && i >= 0 {
