@@ -43,6 +43,8 @@ type solver struct {
 	nodesNamed int
 	// podsSpread counts the pods that spreadOver has placed.
 	podsSpread int
+	// checkHostSkew is set if room on an existing node counts only as far as a spread over hosts allows.
+	checkHostSkew bool
 	// growthBudgetSpent is the part of the GrowthBudget that is used.
 	growthBudgetSpent float64
 }

@@ -122,8 +122,23 @@ func Solve(snapshot *scheduling.Snapshot, problem Problem) Plan {
 			return plan
 		}
 	}
+	// The model first ignores a spread over hosts on the existing nodes, since an empty upcoming node would
+	// hide all the room on ready ones. If that leaves such pods unplaced, the room may be of no use to
+	// them, as when a full node has no replica.
+	plan, unplaced := planInRounds(snapshot, problem, false /* checkHostSkew */)
+	if slices.ContainsFunc(unplaced, func(pod int) bool { return hostSkew(problem.Pods[pod].Pod) > 0 }) {
+		if checked, left := planInRounds(snapshot, problem, true /* checkHostSkew */); len(left) < len(unplaced) {
+			return checked
+		}
+	}
+	return plan
+}
+
+// planInRounds also returns the indexes of the pods that need a node and have no place.
+func planInRounds(snapshot *scheduling.Snapshot, problem Problem, checkHostSkew bool) (plan Plan, unplaced []int) {
 	snapshot.Fork(func() {
 		s := newSolver(snapshot, problem)
+		s.checkHostSkew = checkHostSkew
 		first := s.planRound(problem.Upcoming)
 		// Later rounds plan only new nodes, since the filters have already tried the upcoming ones.
 		for left := len(problem.Pods); s.needsNodes() && s.unplacedCount() < left; {
@@ -133,7 +148,12 @@ func Solve(snapshot *scheduling.Snapshot, problem Problem) Plan {
 		plan = s.plan()
 		plan.model = first
 	})
-	return plan
+	for i, pod := range problem.Pods {
+		if plan.Placements[i] == (Placement{}) && !pod.NeverTriggersScaleUp {
+			unplaced = append(unplaced, i)
+		}
+	}
+	return plan, unplaced
 }
 
 // Count is how many nodes of a pool the plan adds.

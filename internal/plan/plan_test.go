@@ -3,6 +3,7 @@ package plan_test
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -139,6 +140,22 @@ func TestSpread(t *testing.T) {
 		f := fullZones(t, 12, spreadOver(host))
 		f.Put(node("small", "a", 800, 30_000), ct.On("small", replicas("web", 1, 750, 100)[0]))
 		f.expect(want{"a": 6}, 0)
+	})
+	t.Run("a full host with no replica keeps them off the room on ready nodes", func(t *testing.T) {
+		for _, roomy := range [][]string{{"a"}, {"a", "b", "c"}} {
+			f := newFixture(t, zonalPools(7910)...)
+			pods := replicas("web", 12, 750, 100, spreadOver(zone), spreadOver(host))
+			f.Put(node("full", "a", 0, 30_000))
+			for i, z := range []string{"a", "b", "c"} {
+				milliCPU := 750
+				if slices.Contains(roomy, z) {
+					milliCPU = 7910
+				}
+				f.Put(node("ready-"+z, z, milliCPU, 30_000), ct.On("ready-"+z, pods[i]))
+			}
+			f.pending(pods[3:]...)
+			f.expect(want{"a": 3, "b": 3, "c": 3}, 0)
+		}
 	})
 	t.Run("no zone is opened without need", func(t *testing.T) {
 		f := newFixture(t, zonalPools(7910)...)

@@ -94,8 +94,8 @@ func (s *solver) chooseDomains(m *model, classes []*podClass, fits map[*podClass
 	s.snapshot.Fork(func() {
 		nowhere := &domain{}
 		for _, class := range classes {
-			// Under a spread over hosts, an empty upcoming node would hide all the room on ready nodes.
-			pods, withHostRules := class.unplaced, class.pod.WithRules(func(key string) bool { return isHostname(key) && hostSkew(class.pod) == 0 })
+			checkHosts := hostSkew(class.pod) == 0 || s.checkHostSkew
+			pods, withHostRules := class.unplaced, class.pod.WithRules(func(key string) bool { return isHostname(key) && checkHosts })
 			for _, d := range domains[class] {
 				for i, pod := range pods[:len(d.spreadOrder)] {
 					m.spreadOrder[pod] = d.spreadOrder[i]
