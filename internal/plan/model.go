@@ -25,7 +25,7 @@ type model struct {
 	shapes     []*podShape
 	// queue is the pods in the scheduler's order.
 	queue []podRun
-	// spreadOrder numbers the pods that have a domain from 1, in an order in which the filters accept
+	// spreadOrder numbers the pods that have a domain, in an order in which the filters accept
 	// them there. It is by pod, and zero for the others.
 	spreadOrder []int
 	// smallestRequest is the least that any pod requests of each resource.

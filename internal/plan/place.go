@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
@@ -43,8 +44,9 @@ type solver struct {
 	nodesNamed int
 	// podsSpread counts the pods that spreadOver has placed.
 	podsSpread int
-	// checkHostSkew is set if room on an existing node counts only as far as a spread over hosts allows.
-	checkHostSkew bool
+	// checkHostSkew has the workloads, by workloadKey, for which chooseDomains counts the room on an
+	// existing node only as far as their spread over hosts allows.
+	checkHostSkew sets.Set[string]
 	// growthBudgetSpent is the part of the GrowthBudget that is used.
 	growthBudgetSpent float64
 }

@@ -18,6 +18,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
@@ -122,20 +123,26 @@ func Solve(snapshot *scheduling.Snapshot, problem Problem) Plan {
 			return plan
 		}
 	}
-	// The model first ignores a spread over hosts on the existing nodes, since an empty upcoming node would
-	// hide all the room on ready ones. If that leaves such pods unplaced, the room may be of no use to
-	// them, as when a full node has no replica.
-	plan, unplaced := planInRounds(snapshot, problem, false /* checkHostSkew */)
-	if slices.ContainsFunc(unplaced, func(pod int) bool { return hostSkew(problem.Pods[pod].Pod) > 0 }) {
-		if checked, left := planInRounds(snapshot, problem, true /* checkHostSkew */); len(left) < len(unplaced) {
+	// For a pod that spreads over both zones and hosts, the model first ignores the hosts' skew on existing
+	// nodes, since an empty upcoming node would hide all the room on ready ones. If such a pod is left
+	// unplaced, that room may be of no use to its workload, as when a full node has no replica.
+	plan, unplaced := planInRounds(snapshot, problem, nil /* checkHostSkew */)
+	workloads := sets.New[string]()
+	for _, pod := range unplaced {
+		if hostSkew(pod) > 0 && slices.ContainsFunc(pod.TopologyKeys(), isWiderThanHost) {
+			workloads.Insert(workloadKey(pod))
+		}
+	}
+	if workloads.Len() > 0 && !snapshot.ContextDone() {
+		if checked, left := planInRounds(snapshot, problem, workloads); len(left) < len(unplaced) {
 			return checked
 		}
 	}
 	return plan
 }
 
-// planInRounds also returns the indexes of the pods that need a node and have no place.
-func planInRounds(snapshot *scheduling.Snapshot, problem Problem, checkHostSkew bool) (plan Plan, unplaced []int) {
+// planInRounds also returns the pods that need a node and have no place.
+func planInRounds(snapshot *scheduling.Snapshot, problem Problem, checkHostSkew sets.Set[string]) (plan Plan, unplaced []*scheduling.Pod) {
 	snapshot.Fork(func() {
 		s := newSolver(snapshot, problem)
 		s.checkHostSkew = checkHostSkew
@@ -150,7 +157,7 @@ func planInRounds(snapshot *scheduling.Snapshot, problem Problem, checkHostSkew 
 	})
 	for i, pod := range problem.Pods {
 		if plan.Placements[i] == (Placement{}) && !pod.NeverTriggersScaleUp {
-			unplaced = append(unplaced, i)
+			unplaced = append(unplaced, pod.Pod)
 		}
 	}
 	return plan, unplaced

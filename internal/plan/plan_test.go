@@ -89,6 +89,63 @@ func TestSpreadGetsAMultiZonePoolsLastNodesWhereItCanUseThem(t *testing.T) {
 	}
 }
 
+// reserve lets only the pods of an app use some pools.
+func (f *fixture) reserve(app string, pools ...plan.Pool) {
+	for _, p := range pools {
+		p.Accepts = func(pod int) bool { return f.pods[pod].Labels["app"] == app }
+		f.pools = append(f.pools, p)
+	}
+}
+
+func TestAFullMultiZonePoolDoesNotAffectOtherPools(t *testing.T) {
+	setUp := func(t *testing.T, rules ...func(*corev1.Pod)) *fixture {
+		f := newFixture(t)
+		for _, z := range []string{"a", "b", "c"} {
+			p := pool("multi-zone", z, 4000, 30_000, 1)
+			p.Max = 3
+			f.reserve("web", p)
+			f.Put(node("full-"+z, z, 0, 30_000))
+		}
+		f.pending(replicas("web", 10, 3000, 100, append(rules, spreadOver(zone))...)...)
+		return f
+	}
+	t.Run("they get their cheapest nodes", func(t *testing.T) {
+		f := setUp(t)
+		f.reserve("db", pool("small", "a", 4000, 30_000, 1), pool("large", "a", 6000, 30_000, 1.6))
+		f.pending(replicas("db", 6, 1000, 100)...)
+		f.expect(want{"multi-zone": 3, "large": 1}, 7)
+	})
+	t.Run("they get nodes although its own pods fit none", func(t *testing.T) {
+		f := setUp(t, func(pod *corev1.Pod) {
+			pod.Spec.Affinity = &corev1.Affinity{PodAffinity: &corev1.PodAffinity{
+				RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{TopologyKey: host, LabelSelector: selecting("absent")}},
+			}}
+		})
+		f.reserve("db", zonalPools(4000)...)
+		f.pending(replicas("db", 3, 3000, 100, spreadOver(zone))...)
+		f.expect(want{"a": 1, "b": 1, "c": 1}, 10)
+	})
+}
+
+func TestOneWorkloadsHostSpreadDoesNotHideAnothersRoom(t *testing.T) {
+	f := newFixture(t)
+	for _, app := range []string{"web", "db"} {
+		pods := replicas(app, 6, 750, 100, spreadOver(zone), spreadOver(host), func(pod *corev1.Pod) { pod.Spec.NodeSelector = map[string]string{"app": app} })
+		for i, z := range []string{"a", "b", "c"} {
+			p, ready := pool(app+"-"+z, z, 7910, 30_000, 1), node("ready-"+app+"-"+z, z, 7910, 30_000)
+			p.Template.Labels["app"], ready.Labels["app"] = app, app
+			f.pools = append(f.pools, p)
+			f.Put(ready, ct.On(ready.Name, pods[i]))
+		}
+		f.pending(pods[3:]...)
+	}
+	full, upcoming := node("full", "a", 0, 30_000), node("upcoming", "a", 7910, 30_000)
+	full.Labels["app"], upcoming.Labels["app"] = "web", "db"
+	f.Put(full, upcoming)
+	f.upcoming = []string{upcoming.Name}
+	f.expect(want{"web-a": 1, "web-b": 1, "web-c": 1}, 0)
+}
+
 func TestAMultiZonePoolsLastNodesAvoidACostlyZone(t *testing.T) {
 	f := newFixture(t, pool("multi-zone", "a", 4000, 30_000, 100), pool("multi-zone", "b", 4000, 30_000, 1))
 	f.pools[0].Max, f.pools[1].Max = 3, 3

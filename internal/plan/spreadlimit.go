@@ -8,42 +8,49 @@ import (
 // The zones of a multi-zone pool share its maximum. If that is too low for all the pods, the search
 // may spend it on one zone, and a spread would then leave most of those nodes empty. But any first
 // few pods in model.spreadOrder satisfy the spread, so the plan is made for as many of those as fit.
+// Pods with an affinity or anti-affinity over zones are treated like those that spread.
 
-// limitSpreadPods returns the scale-up as it is, unless it leaves a pod that spreads without a node
-// in a multi-zone pool. Then it shortens the queue, and returns a scale-up for that.
+// limitSpreadPods returns the scale-up as it is, unless a multi-zone pool's maximum leaves a pod that
+// spreads without a node. Then it shortens the queue, and returns a scale-up for that.
 func (m *model) limitSpreadPods(counts nodeCounts) nodeCounts {
-	if !m.leavesSpreadPod(counts) {
+	full := slices.DeleteFunc(slices.Clone(m.pools), func(i int) bool { return len(m.nodeTypes[i].samePool) == 1 || m.addsLeft(counts, i) > 0 })
+	isLimited := func(run podRun, pod int) bool {
+		return m.spreadOrder[pod] > 0 && slices.ContainsFunc(full, func(nodeType int) bool { return run.fits[nodeType] })
+	}
+	if len(full) == 0 || !m.leavesPending(counts, isLimited) {
 		return counts
 	}
+
 	queue := m.queue
-	scaleUpForFirst := func(pods int) nodeCounts {
-		m.setQueue(m.withFirstSpreadPods(queue, pods))
+	greedyForFirst := func(n int) nodeCounts {
+		m.setQueue(withoutPods(queue, func(run podRun, pod int) bool { return m.spreadOrder[pod] > n && isLimited(run, pod) }))
 		return m.greedyScaleUp(func(*nodeType) bool { return false })
 	}
-	return scaleUpForFirst(sort.Search(slices.Max(m.spreadOrder), func(pods int) bool { return m.leavesSpreadPod(scaleUpForFirst(pods + 1)) }))
+	most := sort.Search(slices.Max(m.spreadOrder), func(n int) bool { return m.leavesPending(greedyForFirst(n+1), isLimited) })
+	greedy := greedyForFirst(most)
+
+	m.steps = 0
+	if cheapest := m.search(); !m.leavesPending(cheapest, isLimited) {
+		return cheapest
+	}
+	return greedy
 }
 
-// leavesSpreadPod reports whether a pod that spreads is left pending by a multi-zone pool's maximum.
-func (m *model) leavesSpreadPod(counts nodeCounts) bool {
-	full := slices.DeleteFunc(slices.Clone(m.pools), func(i int) bool { return len(m.nodeTypes[i].samePool) == 1 || m.addsLeft(counts, i) > 0 })
-	if len(full) == 0 {
-		return false
-	}
+// leavesPending reports whether a scale-up leaves any of some pods without a node.
+func (m *model) leavesPending(counts nodeCounts, matches func(run podRun, pod int) bool) bool {
 	for i, left := range m.simulateScenario(counts, asPlanned).counts {
 		run := m.queue[i]
-		if slices.ContainsFunc(run.pods[len(run.pods)-left:], func(pod int) bool { return m.spreadOrder[pod] > 0 }) &&
-			slices.ContainsFunc(full, func(nodeType int) bool { return run.fits[nodeType] }) {
+		if slices.ContainsFunc(run.pods[len(run.pods)-left:], func(pod int) bool { return matches(run, pod) }) {
 			return true
 		}
 	}
 	return false
 }
 
-// withFirstSpreadPods returns a queue without the pods that come after the first n in spreadOrder.
-func (m *model) withFirstSpreadPods(queue []podRun, n int) (kept []podRun) {
+func withoutPods(queue []podRun, matches func(run podRun, pod int) bool) (kept []podRun) {
 	for _, run := range queue {
 		for _, pod := range run.pods {
-			if m.spreadOrder[pod] <= n {
+			if !matches(run, pod) {
 				kept = appendPod(kept, run.podShape, pod)
 			}
 		}

@@ -94,7 +94,7 @@ func (s *solver) chooseDomains(m *model, classes []*podClass, fits map[*podClass
 	s.snapshot.Fork(func() {
 		nowhere := &domain{}
 		for _, class := range classes {
-			checkHosts := hostSkew(class.pod) == 0 || s.checkHostSkew
+			checkHosts := hostSkew(class.pod) == 0 || s.checkHostSkew.Has(workloadKey(class.pod))
 			pods, withHostRules := class.unplaced, class.pod.WithRules(func(key string) bool { return isHostname(key) && checkHosts })
 			for _, d := range domains[class] {
 				for i, pod := range pods[:len(d.spreadOrder)] {
@@ -224,6 +224,14 @@ func hostSkew(pod *scheduling.Pod) int {
 		}
 	}
 	return 0
+}
+
+// workloadKey is equal for the pods of one controller, and for equal pods that have none.
+func workloadKey(pod *scheduling.Pod) string {
+	if controller := metav1.GetControllerOfNoCopy(pod.Pod); controller != nil {
+		return string(controller.UID)
+	}
+	return fmt.Sprint(pod.Class())
 }
 
 // findHostRules returns the rules of each class. The pods of a StatefulSet are each
