@@ -51,7 +51,7 @@ func (s *Server) NodeGroupForNode(_ context.Context, request *externalgrpc.NodeG
 	if s.minimums != nil {
 		scaleDownMinimum := s.minimums.ScaleDownMinimum(p, node.GetProviderID())
 		if 0 < scaleDownMinimum && scaleDownMinimum < p.Target {
-			s.targetCaps.set(p.ID, p.Target)
+			s.scaleDownTargetCaps.set(p.ID, p.Target)
 		}
 		minimum = max(minimum, scaleDownMinimum)
 	}
@@ -78,7 +78,7 @@ func (s *Server) NodeGroupTargetSize(_ context.Context, request *externalgrpc.No
 	}
 	l := s.loop.Load()
 	l.noteTargetSizeCall()
-	return &externalgrpc.NodeGroupTargetSizeResponse{TargetSize: toInt32(max(0, s.targetCaps.apply(p.ID, p.Target)-l.hiddenFromTargetCount(p)))}, nil
+	return &externalgrpc.NodeGroupTargetSizeResponse{TargetSize: toInt32(max(0, s.scaleDownTargetCaps.apply(p.ID, p.Target)-l.hiddenFromTargetCount(p)))}, nil
 }
 
 // scaleUpMinimum is the size that the autoscaler should grow the pool to. It is kept

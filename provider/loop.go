@@ -126,7 +126,7 @@ func (s *Server) Refresh(ctx context.Context, _ *externalgrpc.RefreshRequest) (*
 		s.classifyNodes(l, s.readPoolsWithLostNodes(ctx, l))
 	}
 	s.loop.Store(l)
-	s.targetCaps.clear()
+	s.scaleDownTargetCaps.clear()
 	s.pools.CancelExpiredAbandonedOrders()
 	s.metrics.lastRefresh.Set(float64(l.began.Unix()))
 	if s.guard != nil {

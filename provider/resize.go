@@ -22,7 +22,7 @@ const (
 // is never reported as an error, because the autoscaler would back off the pool.
 func (s *Server) NodeGroupIncreaseSize(ctx context.Context, request *externalgrpc.NodeGroupIncreaseSizeRequest) (*externalgrpc.NodeGroupIncreaseSizeResponse, error) {
 	// The autoscaler must see its own increase at once.
-	defer s.targetCaps.remove(request.GetId())
+	defer s.scaleDownTargetCaps.remove(request.GetId())
 	if err := s.increase(ctx, request.GetId(), int(request.GetDelta())); err != nil {
 		return nil, s.writeFailed("increase", request.GetId(), err)
 	}

@@ -95,9 +95,9 @@ type Server struct {
 
 	loop atomic.Pointer[loop]
 	// lastCallAt is when the last call ended, in nanoseconds since the epoch.
-	lastCallAt     atomic.Int64
-	firstIncreases firstIncreases
-	targetCaps     targetCaps
+	lastCallAt          atomic.Int64
+	firstIncreases      firstIncreases
+	scaleDownTargetCaps scaleDownTargetCaps
 	// provisionTime is the autoscaler's --max-node-provision-time, in nanoseconds.
 	provisionTime atomic.Int64
 }

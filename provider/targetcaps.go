@@ -2,17 +2,17 @@ package provider
 
 import "sync"
 
-// targetCaps keeps the target size that a pool reports from rising during one loop. The
+// scaleDownTargetCaps keeps the target size that a pool reports from rising during one loop. The
 // autoscaler reads a scale-down minimum once per loop, but reads the target size again
 // before it acts. A minimum that lets one node go would let more go if someone else
 // raised the target size in between.
-type targetCaps struct {
+type scaleDownTargetCaps struct {
 	mu      sync.Mutex
 	targets map[string]int
 }
 
 // set caps the pool's target size, unless it already has a cap in this loop.
-func (c *targetCaps) set(poolID string, target int) {
+func (c *scaleDownTargetCaps) set(poolID string, target int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.targets == nil {
@@ -24,7 +24,7 @@ func (c *targetCaps) set(poolID string, target int) {
 }
 
 // apply returns the target size to report.
-func (c *targetCaps) apply(poolID string, target int) int {
+func (c *scaleDownTargetCaps) apply(poolID string, target int) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if limit, capped := c.targets[poolID]; capped {
@@ -33,13 +33,13 @@ func (c *targetCaps) apply(poolID string, target int) int {
 	return target
 }
 
-func (c *targetCaps) remove(poolID string) {
+func (c *scaleDownTargetCaps) remove(poolID string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.targets, poolID)
 }
 
-func (c *targetCaps) clear() {
+func (c *scaleDownTargetCaps) clear() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	clear(c.targets)

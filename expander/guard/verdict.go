@@ -84,7 +84,7 @@ type optionResult struct {
 	zones []string
 	// capAtOwnNeed limits the pool's increase to neededNodes. It is set if a pod has a required spread or
 	// affinity over a key other than the hostname, usually the zone. A node of one pool then cannot
-	// stand in for a node of another.
+	// stand in for a node of another, unless canReplaceChosen is set.
 	capAtOwnNeed bool
 	// zeroOrMax is set if the pool gets all the requested nodes or none.
 	zeroOrMax bool

@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// A Cloud wraps each failure in one of these errors, which decide what the caller may do
+// A Cloud wraps each failure in one of these errors, called its kind, which decides what the caller may do
 // next. A read may also fail with an error that is none of them. A write's error may wrap
 // ErrOutcomeUnknown as well as another. Then something may have changed, whatever the other says.
 //

@@ -161,7 +161,7 @@ func (s *Store) classifyInstances(e *entry, r *deleteRequest, uncertain uncertai
 			// The caller meant to cancel an order, which has just been filled. The instance is kept.
 		case uncertain.maybeTerminated.Has(id):
 			return nil, nil, fmt.Errorf("%w: an earlier request to delete instance %q is unconfirmed, and a repeat could lower the target twice; try again in %v", ErrUnsafe, id, maxReadLag)
-		case !s.mayTerminate(e, id):
+		case !s.belongsToThisCluster(e, id):
 			return nil, nil, fmt.Errorf("%w: instance %q may be another cluster's, because nodeweir did not order it and has seen no Node of pool %q here; narrow the selection, or delete the instance in the cloud",
 				ErrUnsafe, id, e.id)
 		default:

@@ -30,7 +30,7 @@ type cloudSource struct {
 	// readSlots is a semaphore of size concurrentReads.
 	readSlots chan struct{}
 
-	// readSequence is the Store's sequence number when the newest accepted listing began.
+	// ignoreReadsUpTo is the Store's sequence number when the newest accepted listing began.
 	readSequence uint64
 	faults       condition.List
 	// searchSummary is the SearchSummary of the newest listing.
@@ -118,11 +118,11 @@ func (s *Store) listAll(ctx context.Context, sources []*cloudSource) []listing {
 
 // discover takes in a listing, unless a newer one has been taken in already. It needs the Store's lock.
 func (s *Store) discover(src *cloudSource, l listing, now time.Time) {
-	if l.sequence < src.readSequence {
+	if l.beganAt < src.readSequence {
 		return
 	}
 	if l.err == nil {
-		src.readSequence = l.sequence
+		src.readSequence = l.beganAt
 	}
 	src.searchSummary = l.SearchSummary
 	src.faults, src.nextListAt, s.selectionChanged = nil, now.Add(listInterval), true
@@ -144,12 +144,12 @@ func (s *Store) discover(src *cloudSource, l listing, now time.Time) {
 			err = ErrTooManyPools
 		case !known:
 			s.entries[g.ID] = newEntry(src, g)
-			s.entries[g.ID].recordListed(g, l.sequence, now)
+			s.entries[g.ID].recordListed(g, l.beganAt, now)
 		case e.group.Scope != g.Scope:
 			src.faults = append(src.faults, condition.New(condition.DuplicateGroupID,
 				fmt.Sprintf("group %q in %s is not managed: one in %s has the same ID", g.ID, g.Scope, e.group.Scope), "rename one of them, or select only one"))
-		case e.cloudSource.Load() == src && e.isNewerRead(l.sequence):
-			e.recordListed(g, l.sequence, now)
+		case e.cloudSource.Load() == src && e.isNewerRead(l.beganAt):
+			e.recordListed(g, l.beganAt, now)
 		case e.cloudSource.Load() == src && e.listFault != nil:
 			e.listFault, e.dirty = nil, true
 		}

@@ -19,9 +19,9 @@ type entry struct {
 	writing bool
 
 	groupState
-	// readSequence is the Store's sequence number when the last accepted read
+	// ignoreReadsUpTo is the Store's logicalClock when the last accepted read
 	// began, or when the last write finished.
-	readSequence        uint64
+	ignoreReadsUpTo     uint64
 	firstReadAt, readAt time.Time
 	// history is keyed by instance ID.
 	history map[string]*instanceHistory
@@ -67,9 +67,9 @@ func newEntry(src *cloudSource, g cloud.Group) *entry {
 
 func (e *entry) cloud() cloud.Cloud { return e.cloudSource.Load().cloud }
 
-// isNewerRead reports whether a read that began at a sequence number is newer than
+// isNewerRead reports whether a read that began at a value of the logicalClock is newer than
 // what the entry has. One that overlaps a write is not: it may show either side of it.
-func (e *entry) isNewerRead(sequence uint64) bool { return !e.writing && sequence > e.readSequence }
+func (e *entry) isNewerRead(beganAt uint64) bool { return !e.writing && beganAt > e.ignoreReadsUpTo }
 
 // recordRead takes in a group that was read with its instances.
 func (e *entry) recordRead(read cloud.Group, now time.Time) {
@@ -90,14 +90,14 @@ func (e *entry) recordRead(read cloud.Group, now time.Time) {
 // arguments are those of addConfirmed.
 func (e *entry) confirmWrite(delta int, deleted []string, now time.Time, interimTargets ...int) {
 	e.addConfirmed(delta, deleted, now, interimTargets...)
-	e.clusterOwnership.addedToTarget = max(0, e.clusterOwnership.addedToTarget+delta)
+	e.clusterOwnership.orderedByThisProcess = max(0, e.clusterOwnership.orderedByThisProcess+delta)
 	e.groupChanged(delta != 0, now)
 }
 
 // confirmDirectLaunch is confirmWrite for a direct launch.
 func (e *entry) confirmDirectLaunch(instances []cloud.Instance, now time.Time) {
 	e.addConfirmedDirectLaunch(instances, now)
-	e.clusterOwnership.addedToTarget += len(instances)
+	e.clusterOwnership.orderedByThisProcess += len(instances)
 	e.groupChanged(true /* resized */, now)
 }
 

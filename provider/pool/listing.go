@@ -16,14 +16,14 @@ type listing struct {
 	// scopes holds the scope of each group, by ID.
 	scopes map[string]string
 	err    error
-	// sequence is the Store's sequence number when the call began.
-	sequence uint64
+	// beganAt is the Store's sequence number when the call began.
+	beganAt uint64
 }
 
 func (s *Store) list(ctx context.Context, src *cloudSource) listing {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	l := listing{sequence: s.sequence.Add(1), scopes: map[string]string{}}
+	l := listing{beganAt: s.logicalClock.Add(1), scopes: map[string]string{}}
 	if l.Listing, l.err = src.cloud.List(ctx); l.err != nil {
 		l.Listing, l.err = cloud.Listing{}, fmt.Errorf("listing groups: %w", l.err)
 	}
@@ -73,11 +73,11 @@ func checkMaxPools(listings []listing) error {
 
 // recordListed takes in a group from a listing. If the listing has no instances, a change
 // only schedules a read, so that a new target is never paired with older instances.
-func (e *entry) recordListed(g cloud.Group, sequence uint64, now time.Time) {
+func (e *entry) recordListed(g cloud.Group, beganAt uint64, now time.Time) {
 	if g.InstancesListed {
 		// A listing cannot say whether the last failure still stands.
 		g.LaunchErrorUnknown = true
-		e.readSequence, e.poll.summary, e.poll.instancesOutdatedAt = sequence, listingSummary{}, time.Time{}
+		e.ignoreReadsUpTo, e.poll.summary, e.poll.instancesOutdatedAt = beganAt, listingSummary{}, time.Time{}
 		e.recordRead(g, now)
 		if !e.expectsChange() {
 			e.readFault, e.poll.nextRetryAt = nil, time.Time{}
@@ -88,7 +88,7 @@ func (e *entry) recordListed(g cloud.Group, sequence uint64, now time.Time) {
 	summary := summarize(g)
 	if summary != e.poll.summary || e.firstReadAt.IsZero() || g.Target != e.group.Target {
 		// A read that began before the listing may lack the change.
-		e.readSequence, e.poll.summary, e.poll.instancesOutdatedAt = sequence, summary, now
+		e.ignoreReadsUpTo, e.poll.summary, e.poll.instancesOutdatedAt = beganAt, summary, now
 	} else if e.readFault == nil {
 		e.readAt = now
 	}

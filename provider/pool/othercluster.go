@@ -18,8 +18,8 @@ import (
 type clusterOwnership struct {
 	// hasHadNode is set permanently once one of the group's instances is a Node here.
 	hasHadNode bool
-	// addedToTarget is the part of the target that this process added.
-	addedToTarget int
+	// orderedByThisProcess is the part of the target that this process added.
+	orderedByThisProcess int
 	// refusal says why the group is taken for another cluster's.
 	refusal condition.Condition
 }
@@ -27,8 +27,8 @@ type clusterOwnership struct {
 // markOrderedByUs marks new instances as ours for as long as orders of ours are unfilled,
 // which also covers the cloud's replacements for them.
 func (o *clusterOwnership) markOrderedByUs(g cloud.Group, history map[string]*instanceHistory) {
-	o.addedToTarget = min(o.addedToTarget, g.Target)
-	unfilled := o.addedToTarget
+	o.orderedByThisProcess = min(o.orderedByThisProcess, g.Target)
+	unfilled := o.orderedByThisProcess
 	for _, instance := range g.Instances {
 		if history[instance.ID].orderedByUs && countsTowardsTarget(instance.State) {
 			unfilled--
@@ -96,9 +96,9 @@ func (e *entry) otherClusterRefusal(clusterNames sets.Set[string], now time.Time
 		"narrow the selection, or, if the group is this cluster's, repair or remove the instances that failed to join")
 }
 
-// mayTerminate reports whether an instance is known to be this cluster's. A group is
+// belongsToThisCluster reports whether an instance is known to be this cluster's. A group is
 // refused only after joinTimeout, which starts again at a restart, so this check
 // protects its instances in the meantime.
-func (s *Store) mayTerminate(e *entry, instanceID string) bool {
+func (s *Store) belongsToThisCluster(e *entry, instanceID string) bool {
 	return s.nodes == nil || e.clusterOwnership.hasHadNode || e.history[instanceID].orderedByUs
 }

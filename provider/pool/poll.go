@@ -105,7 +105,7 @@ func (s *Store) startPolls(ctx context.Context, work *sync.WaitGroup, now time.T
 }
 
 func (s *Store) poll(ctx context.Context, e *entry) error {
-	sequence := s.sequence.Add(1)
+	beganAt := s.logicalClock.Add(1)
 	g, err := e.readGroup(ctx)
 	if ctx.Err() != nil {
 		return cmp.Or(err, ctx.Err())
@@ -115,8 +115,8 @@ func (s *Store) poll(ctx context.Context, e *entry) error {
 		if err != nil {
 			e.readFault, e.dirty = err, true
 			e.poll.nextRetryAt = now.Add(e.poll.readBackoff.Step())
-		} else if e.isNewerRead(sequence) {
-			e.readSequence = sequence
+		} else if e.isNewerRead(beganAt) {
+			e.ignoreReadsUpTo = beganAt
 			e.recordSingleRead(g, now)
 		}
 	})

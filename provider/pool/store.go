@@ -49,8 +49,8 @@ type Store struct {
 	log         *slog.Logger
 	callMetrics callMetrics
 	snapshot    atomic.Pointer[Snapshot]
-	// sequence is a counter that orders reads and writes, since two of them can have the same timestamp.
-	sequence atomic.Uint64
+	// logicalClock is a counter that orders reads and writes, since two of them can have the same timestamp.
+	logicalClock atomic.Uint64
 	// runCtx is cancelled when Run stops, and bounds the increases that outlive their callers.
 	runCtx context.Context
 	stop   context.CancelFunc

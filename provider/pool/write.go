@@ -44,7 +44,7 @@ func (s *Store) startWrite(callerCtx context.Context, e *entry, write func(conte
 			return
 		}
 		s.locked(func() { e.writing = true })
-		defer s.locked(func() { e.writing, e.readSequence = false, s.sequence.Add(1) })
+		defer s.locked(func() { e.writing, e.ignoreReadsUpTo = false, s.logicalClock.Add(1) })
 		write(context.WithoutCancel(callerCtx))
 	}()
 }
