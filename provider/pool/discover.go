@@ -30,9 +30,9 @@ type cloudSource struct {
 	// readSlots is a semaphore of size concurrentReads.
 	readSlots chan struct{}
 
-	// ignoreReadsUpTo is the Store's sequence number when the newest accepted listing began.
-	readSequence uint64
-	faults       condition.List
+	// ignoreListingsBefore is the Store's logicalClock when the newest accepted listing began.
+	ignoreListingsBefore uint64
+	faults               condition.List
 	// searchSummary is the SearchSummary of the newest listing.
 	searchSummary  string
 	listInProgress bool
@@ -118,11 +118,11 @@ func (s *Store) listAll(ctx context.Context, sources []*cloudSource) []listing {
 
 // discover takes in a listing, unless a newer one has been taken in already. It needs the Store's lock.
 func (s *Store) discover(src *cloudSource, l listing, now time.Time) {
-	if l.beganAt < src.readSequence {
+	if l.beganAt < src.ignoreListingsBefore {
 		return
 	}
 	if l.err == nil {
-		src.readSequence = l.beganAt
+		src.ignoreListingsBefore = l.beganAt
 	}
 	src.searchSummary = l.SearchSummary
 	src.faults, src.nextListAt, s.selectionChanged = nil, now.Add(listInterval), true

@@ -16,7 +16,7 @@ type listing struct {
 	// scopes holds the scope of each group, by ID.
 	scopes map[string]string
 	err    error
-	// beganAt is the Store's sequence number when the call began.
+	// beganAt is the Store's logicalClock when the call began.
 	beganAt uint64
 }
 
