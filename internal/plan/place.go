@@ -108,9 +108,17 @@ func (s *solver) unplacedCount() int {
 }
 
 func (s *solver) needsNodes() bool {
-	return slices.ContainsFunc(s.classes, func(class *podClass) bool {
-		return slices.ContainsFunc(class.unplaced, func(pod int) bool { return !s.Pods[pod].NeverTriggersScaleUp })
-	})
+	return slices.ContainsFunc(s.classes, func(class *podClass) bool { return s.podsNeedingNodes(class) > 0 })
+}
+
+// podsNeedingNodes counts the unplaced pods of a class that may trigger a scale-up.
+func (s *solver) podsNeedingNodes(class *podClass) (count int) {
+	for _, pod := range class.unplaced {
+		if !s.Pods[pod].NeverTriggersScaleUp {
+			count++
+		}
+	}
+	return count
 }
 
 func (s *solver) addNode(pool Pool) *scheduling.Node {
@@ -123,7 +131,7 @@ func (s *solver) planRound(upcoming []Nodes) *model {
 	m, assigned := s.buildModel(upcoming)
 	// Plan.CountIfUsedFirst needs the whole queue again.
 	defer m.setQueue(m.queue)
-	counts := m.limitSpreadPods(m.search())
+	counts := m.limitSpreadPods(m.search(), s.snapshot.ContextDone)
 	s.growthBudgetSpent += m.enlarge(counts, s.GrowthBudget-s.growthBudgetSpent)
 	nodes := m.nodesInArrivalOrder(counts)
 	inSnapshot := make([]*scheduling.Node, len(nodes))

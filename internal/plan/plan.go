@@ -15,6 +15,7 @@
 package plan
 
 import (
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -125,7 +126,8 @@ func Solve(snapshot *scheduling.Snapshot, problem Problem) Plan {
 	}
 	// For a pod that spreads over both zones and hosts, the model first ignores the hosts' skew on existing
 	// nodes, since an empty upcoming node would hide all the room on ready ones. If such a pod is left
-	// unplaced, that room may be of no use to its workload, as when a full node has no replica.
+	// unplaced, that room may be of no use to its workload, as when a full node has no replica. So the
+	// plan is made again with the skew checked, for just those workloads that gain by it.
 	plan, unplaced := planInRounds(snapshot, problem, nil /* checkHostSkew */)
 	workloads := sets.New[string]()
 	for _, pod := range unplaced {
@@ -133,12 +135,26 @@ func Solve(snapshot *scheduling.Snapshot, problem Problem) Plan {
 			workloads.Insert(workloadKey(pod))
 		}
 	}
-	if workloads.Len() > 0 && !snapshot.ContextDone() {
-		if checked, left := planInRounds(snapshot, problem, workloads); len(left) < len(unplaced) {
-			return checked
+	for workloads.Len() > 0 && !snapshot.ContextDone() {
+		checked, left := planInRounds(snapshot, problem, workloads)
+		before, after, tried := countByWorkload(unplaced), countByWorkload(left), workloads.Len()
+		maps.DeleteFunc(workloads, func(workload string, _ sets.Empty) bool { return after[workload] >= before[workload] })
+		if workloads.Len() == tried {
+			if len(left) < len(unplaced) {
+				return checked
+			}
+			break
 		}
 	}
 	return plan
+}
+
+func countByWorkload(pods []*scheduling.Pod) map[string]int {
+	counts := map[string]int{}
+	for _, pod := range pods {
+		counts[workloadKey(pod)]++
+	}
+	return counts
 }
 
 // planInRounds also returns the pods that need a node and have no place.

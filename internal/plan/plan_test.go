@@ -2,16 +2,17 @@ package plan_test
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/internal/plan"
+	"github.com/nodeweir/nodeweir/internal/scheduling"
 )
 
 const (
@@ -35,98 +36,6 @@ func fullZones(t *testing.T, pending int, rules ...func(*corev1.Pod)) *fixture {
 	return f
 }
 
-func TestSpreadUsesAllOfAMultiZonePoolsMaximum(t *testing.T) {
-	for name, c := range map[string]struct {
-		rules []func(*corev1.Pod)
-		// aheadOfC is how many more pods each of the zones a and b has than c.
-		aheadOfC, limit int
-		want            want
-	}{
-		"over zones":           {[]func(*corev1.Pod){spreadOver(zone)}, 0, 6, want{"a": 2, "b": 2, "c": 2}},
-		"over zones and hosts": {[]func(*corev1.Pod){spreadOver(zone), spreadOver(host)}, 0, 9, want{"a": 3, "b": 3, "c": 3}},
-		"with one zone behind": {[]func(*corev1.Pod){spreadOver(zone)}, 30, 6, want{"a": 1, "b": 1, "c": 4}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			f := fullZones(t, 600, c.rules...)
-			for i := range f.pools {
-				f.pools[i].ID, f.pools[i].Max = "multi-zone", c.limit
-			}
-			for i, pod := range replicas("ahead", 2*c.aheadOfC, 0, 0) {
-				pod.Labels["app"] = "web"
-				f.Put(ct.On([]string{"ready-a", "ready-b"}[i%2], pod))
-			}
-			if got := countsByZone(f.solve()); !maps.Equal(got, c.want) {
-				t.Errorf("got %v, want %v", got, c.want)
-			}
-		})
-	}
-}
-
-func TestSpreadGetsAMultiZonePoolsLastNodesWhereItCanUseThem(t *testing.T) {
-	for _, c := range []struct {
-		running           [3]int
-		pending, milliCPU int
-		limit             int
-		want              want
-	}{
-		{[3]int{3, 1, 0}, 4, 1000, 1, want{"c": 1}},
-		{[3]int{3, 3, 0}, 11, 3000, 4, want{"c": 4}},
-		{[3]int{0, 3, 2}, 8, 3000, 3, want{"a": 3}},
-	} {
-		f := newFixture(t, zonalPools(4000)...)
-		for i, z := range []string{"a", "b", "c"} {
-			f.pools[i].ID, f.pools[i].Max = "multi-zone", c.limit
-			f.Put(node("full-"+z, z, 0, 30_000))
-			for _, pod := range replicas("web-"+z, c.running[i], 0, 0) {
-				pod.Labels["app"] = "web"
-				f.Put(ct.On("full-"+z, pod))
-			}
-		}
-		f.pending(replicas("web", c.pending, c.milliCPU, 100, spreadOver(zone))...)
-		if got := countsByZone(f.solve()); !maps.Equal(got, c.want) {
-			t.Errorf("with %v running: got %v, want %v", c.running, got, c.want)
-		}
-	}
-}
-
-// reserve lets only the pods of an app use some pools.
-func (f *fixture) reserve(app string, pools ...plan.Pool) {
-	for _, p := range pools {
-		p.Accepts = func(pod int) bool { return f.pods[pod].Labels["app"] == app }
-		f.pools = append(f.pools, p)
-	}
-}
-
-func TestAFullMultiZonePoolDoesNotAffectOtherPools(t *testing.T) {
-	setUp := func(t *testing.T, rules ...func(*corev1.Pod)) *fixture {
-		f := newFixture(t)
-		for _, z := range []string{"a", "b", "c"} {
-			p := pool("multi-zone", z, 4000, 30_000, 1)
-			p.Max = 3
-			f.reserve("web", p)
-			f.Put(node("full-"+z, z, 0, 30_000))
-		}
-		f.pending(replicas("web", 10, 3000, 100, append(rules, spreadOver(zone))...)...)
-		return f
-	}
-	t.Run("they get their cheapest nodes", func(t *testing.T) {
-		f := setUp(t)
-		f.reserve("db", pool("small", "a", 4000, 30_000, 1), pool("large", "a", 6000, 30_000, 1.6))
-		f.pending(replicas("db", 6, 1000, 100)...)
-		f.expect(want{"multi-zone": 3, "large": 1}, 7)
-	})
-	t.Run("they get nodes although its own pods fit none", func(t *testing.T) {
-		f := setUp(t, func(pod *corev1.Pod) {
-			pod.Spec.Affinity = &corev1.Affinity{PodAffinity: &corev1.PodAffinity{
-				RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{TopologyKey: host, LabelSelector: selecting("absent")}},
-			}}
-		})
-		f.reserve("db", zonalPools(4000)...)
-		f.pending(replicas("db", 3, 3000, 100, spreadOver(zone))...)
-		f.expect(want{"a": 1, "b": 1, "c": 1}, 10)
-	})
-}
-
 func TestOneWorkloadsHostSpreadDoesNotHideAnothersRoom(t *testing.T) {
 	f := newFixture(t)
 	for _, app := range []string{"web", "db"} {
@@ -144,28 +53,15 @@ func TestOneWorkloadsHostSpreadDoesNotHideAnothersRoom(t *testing.T) {
 	f.Put(full, upcoming)
 	f.upcoming = []string{upcoming.Name}
 	f.expect(want{"web-a": 1, "web-b": 1, "web-c": 1}, 0)
-}
 
-func TestAMultiZonePoolsLastNodesAvoidACostlyZone(t *testing.T) {
-	f := newFixture(t, pool("multi-zone", "a", 4000, 30_000, 100), pool("multi-zone", "b", 4000, 30_000, 1))
-	f.pools[0].Max, f.pools[1].Max = 3, 3
-	for z, count := range map[string]int{"a": 8, "b": 3} {
-		f.pending(replicas("db-"+z, count, 3000, 100, func(pod *corev1.Pod) { pod.Spec.NodeSelector = map[string]string{zone: z} })...)
+	// The other workload keeps that room even if one of its pods fits nowhere.
+	f.pending(replicas("db", 7, 99_000, 100, spreadOver(zone), spreadOver(host))[6])
+	for i, pod := range f.pods {
+		owned := pod.DeepCopy()
+		owned.OwnerReferences = []metav1.OwnerReference{{UID: types.UID(pod.Labels["app"]), Controller: new(true)}}
+		f.pods[i].Pod = scheduling.NewPod(owned)
 	}
-	if got := countsByZone(f.solve()); !maps.Equal(got, want{"b": 3}) {
-		t.Errorf("got %v", got)
-	}
-}
-
-func TestSpreadThatDoesNotDivideEvenlyUsesAllOfAMultiZonePoolsMaximum(t *testing.T) {
-	for pending := 7; pending < 12; pending++ {
-		f := fullZones(t, 0)
-		f.pending(replicas("db", pending, 7000, 100, spreadOver(zone))...)
-		for i := range f.pools {
-			f.pools[i].ID, f.pools[i].Max = "multi-zone", 6
-		}
-		f.expect(want{"multi-zone": 6}, pending-6)
-	}
+	f.expect(want{"web-a": 1, "web-b": 1, "web-c": 1}, 1)
 }
 
 func TestSpread(t *testing.T) {

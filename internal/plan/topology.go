@@ -79,17 +79,19 @@ func (s *solver) chooseDomains(m *model, classes []*podClass, fits map[*podClass
 		domains[class] = s.domainsFor(m, class, zonalPods[class].TopologyKeys(), fits[class])
 	}
 	s.snapshot.Fork(func() {
-		unlimited, left := map[*scheduling.Node]*scheduling.NodeSet{}, map[*podClass]int{}
-		for _, class := range classes {
-			left[class] = len(class.unplaced)
-		}
-		for progressed := true; progressed; {
-			progressed = false
-			for _, class := range classes {
-				placed := s.spreadOver(domains[class], zonalPods[class], left[class], unlimited)
-				left[class], progressed = left[class]-placed, progressed || placed > 0
+		unlimited, placed := map[*scheduling.Node]*scheduling.NodeSet{}, map[*podClass]int{}
+		spreadUpTo := func(count func(*podClass) int) {
+			for progressed := true; progressed; {
+				progressed = false
+				for _, class := range classes {
+					more := s.spreadOver(domains[class], zonalPods[class], count(class)-placed[class], unlimited)
+					placed[class], progressed = placed[class]+more, progressed || more > 0
+				}
 			}
 		}
+		// The pods that need nodes come first in spreadOrder, so that limitSpreadPods drops them last.
+		spreadUpTo(s.podsNeedingNodes)
+		spreadUpTo(func(class *podClass) int { return len(class.unplaced) })
 	})
 	s.snapshot.Fork(func() {
 		nowhere := &domain{}
