@@ -28,21 +28,21 @@ type namer struct {
 type unconfirmedNames struct {
 	names []string
 	until time.Time
-	// groupState is the state of the group that the names were to be added to.
-	groupState string
+	// groupFingerprint identifies the state of the group that the names were to be added to.
+	groupFingerprint string
 	// seen is set once a read has listed any of the names. They are then reused only for a
-	// caller whose group is still in groupState, since the target in a read can be older
+	// caller whose group still has that fingerprint, since the target in a read can be older
 	// than its list of instances.
 	seen bool
 }
 
-func groupStateOf(g cloud.Group) string { return fmt.Sprint(g.Revision, " ", g.Target) }
+func fingerprint(g cloud.Group) string { return fmt.Sprint(g.Revision, " ", g.Target) }
 
 func (n *namer) names(g cloud.Group, base string, count int) []string {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	var names []string
-	if earlier := n.unconfirmed[g.ID]; time.Now().Before(earlier.until) && (!earlier.seen || earlier.groupState == groupStateOf(g)) {
+	if earlier := n.unconfirmed[g.ID]; time.Now().Before(earlier.until) && (!earlier.seen || earlier.groupFingerprint == fingerprint(g)) {
 		names = slices.Clone(earlier.names)
 	}
 	taken := make(map[string]bool, len(g.Instances)+count)
@@ -68,7 +68,7 @@ func (n *namer) markUnconfirmed(g cloud.Group, names []string) {
 	if n.unconfirmed == nil {
 		n.unconfirmed = map[string]unconfirmedNames{}
 	}
-	n.unconfirmed[g.ID] = unconfirmedNames{names: names, until: time.Now().Add(reuseFor), groupState: groupStateOf(g)}
+	n.unconfirmed[g.ID] = unconfirmedNames{names: names, until: time.Now().Add(reuseFor), groupFingerprint: fingerprint(g)}
 }
 
 // markSeen records whether any of a group's unconfirmed names is among those that exist.

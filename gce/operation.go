@@ -16,13 +16,13 @@ import (
 // apply sends the changes in order, and waits for each until it finishes or ctx is done. It
 // returns the warnings of their operations.
 func (c *Cloud) apply(ctx context.Context, group ref, callerWaiting cloud.CallerWaiting, changes ...mutation) (warnings []*compute.OperationWarnings, err error) {
-	for applied, change := range changes {
+	for i, change := range changes {
 		operation, err := c.run(ctx, group, callerWaiting, change)
 		if err == nil {
 			err = operationError(operation)
 		}
-		if err != nil && applied > 0 {
-			return nil, replaceKind(cloud.ErrOutcomeUnknown, fmt.Sprintf("%d of %d requests were applied", applied, len(changes)), err)
+		if err != nil && i > 0 {
+			return nil, replaceKind(cloud.ErrOutcomeUnknown, fmt.Sprintf("%d of %d requests were applied", i, len(changes)), err)
 		}
 		if err != nil {
 			return nil, err

@@ -28,7 +28,7 @@ func codeOf(err error) codes.Code {
 		return codes.FailedPrecondition
 	case errors.Is(err, cloud.ErrForbidden):
 		return codes.PermissionDenied
-	case errors.Is(err, cloud.ErrThrottled), errors.Is(err, pool.ErrSoldOut):
+	case errors.Is(err, cloud.ErrThrottled), errors.Is(err, pool.ErrDirectLaunchFailed):
 		return codes.ResourceExhausted
 	case errors.Is(err, context.DeadlineExceeded):
 		return codes.DeadlineExceeded

@@ -101,7 +101,7 @@ func (s *Server) nodeGroup(p *pool.Pool, minimum int) *externalgrpc.NodeGroup {
 	if s.guard != nil && s.guard.ReportAsFull(p.ID) {
 		maximum = min(maximum, max(p.Target, minimum))
 	}
-	if pausedAsSoldOut(p) {
+	if pausedAfterFailedLaunch(p) {
 		minimum, maximum = min(minimum, p.Target), min(maximum, p.Target)
 	}
 	return &externalgrpc.NodeGroup{Id: p.ID, MinSize: toInt32(minimum - hidden), MaxSize: toInt32(max(0, maximum-hidden)), Debug: p.Name}

@@ -20,7 +20,7 @@ func (s *Server) readPoolsWithLostNodes(ctx context.Context, l *loop) *lifecycle
 	l.lostNodes = sets.New[string]()
 	for _, p := range poolsAndNodes.Pools.Pools() {
 		for _, m := range poolsAndNodes.MembersOf(p.ID) {
-			if m.Node == nil && m.Initial != nil && m.State.Live() {
+			if m.Node == nil && m.HasRegistered() && m.State.Live() {
 				if l.lostNodes.Insert(m.ID); !alreadyLost.Has(m.ID) {
 					poolsToRead.Insert(p.ID)
 				}

@@ -41,7 +41,7 @@ func (s *Server) increase(ctx context.Context, id string, delta int) error {
 		return nil
 	}
 	err = s.pools.Increase(ctx, id, delta, func() bool { return s.hasAlternative(id) }, s.wantedZones(p)...)
-	if s.reportsSoldOutAsSuccess(id, err) {
+	if s.reportsFailedLaunchAsSuccess(id, err) {
 		return nil
 	}
 	if errors.Is(err, pool.ErrPostponed) {

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeweir/nodeweir/expander/guard"
+	"github.com/nodeweir/nodeweir/internal/cluster"
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/internal/config"
 	"github.com/nodeweir/nodeweir/internal/scheduling"
@@ -245,6 +246,14 @@ func TestReportsEachHoldOnce(t *testing.T) {
 		f.advance(time.Minute)
 		f.expectEvents(4, "FitsWarmingNode")
 		f.expectMetric("nodes_avoided_total", "enforce", 2)
+	})
+	scenario(t, "a pod that opts out, since the autoscaler waits for the node all the same", func(f *fixture) {
+		f.register(f.order("a", 1), startupTaint)
+		pod := f.pending(1, "cpu", "900m")[0]
+		annotated(pod, cluster.OptOutAnnotation, "false")
+		f.Put(pod)
+		f.advance(time.Minute)
+		f.expectEvents(1, "FitsWarmingNode")
 	})
 	scenario(t, "the same request in every loop", func(f *fixture) {
 		f.register(f.order("a", 3), startupTaint)

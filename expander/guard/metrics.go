@@ -17,7 +17,7 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 	return &metrics{
 		verdicts: counters(factory, "verdicts_total", "Verdicts: all nodes needed (allow), some (trim) or none (veto).",
 			"outcome", allow, trim, veto),
-		held: counters(factory, "held_pods_total", "Pods found to need no new node, each counted once for a reason.",
+		held: counters(factory, "held_pods_total", "Pods that were held, or that a pool was ruled out for. A pod counts each time its reason changes.",
 			"reason", reasons...),
 		avoided: counters(factory, "nodes_avoided_total", "Nodes that were not bought (enforce) or were bought in vain (observe).",
 			"mode", config.Enforce, config.Observe),

@@ -102,7 +102,7 @@ func (e *evaluator) toPlanPools(candidates []*candidatePool, pods []*pendingPod)
 		}
 		for _, node := range nodes {
 			cost := cost
-			if len(nodes) > 1 && e.now.Sub(c.pool.SoldOutZones[node.Labels[corev1.LabelTopologyZone]]) < pool.AutoscalerBackoff {
+			if len(nodes) > 1 && e.now.Sub(c.pool.FailedZones[node.Labels[corev1.LabelTopologyZone]]) < pool.AutoscalerBackoff {
 				cost *= failingFactor
 			}
 			pools = append(pools, plan.Pool{

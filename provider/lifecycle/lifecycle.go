@@ -93,9 +93,12 @@ type Member struct {
 // Upcoming reports whether the instance is still expected to become usable.
 func (m *Member) Upcoming() bool { return m.Phase == Unregistered || m.Phase == Starting }
 
+// HasRegistered reports whether the instance has had a Node, which may have been deleted since.
+func (m *Member) HasRegistered() bool { return m.Initial != nil }
+
 // PermanentTaints returns the taints that the node started with and is not expected to lose.
 func (m *Member) PermanentTaints() []corev1.Taint {
-	if m.Initial == nil {
+	if !m.HasRegistered() {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(m.Initial.Spec.Taints), func(taint corev1.Taint) bool { return cluster.HasTaint(m.StartupTaints, taint) })

@@ -37,7 +37,7 @@ func (o *observer) phaseOf(m *Member) Phase {
 	switch {
 	case m.State == cloud.Deleting || m.Node != nil && cluster.IsCordonedOrBeingRemoved(m.Node):
 		return Leaving
-	case m.Node == nil && m.Initial == nil && !o.pastDeadline(m):
+	case m.Node == nil && !m.HasRegistered() && !o.pastDeadline(m):
 		return Unregistered
 	case m.Node == nil:
 		return Impaired

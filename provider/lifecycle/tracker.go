@@ -149,5 +149,5 @@ func (o *observer) observeAll(instances []cloud.Instance, last []*Member, resetH
 // replacedBy reports whether a different instance now has the member's ID. A GCE MIG
 // recreates a lost instance under its old name.
 func (m *Member) replacedBy(instance cloud.Instance, node *corev1.Node) bool {
-	return instance.Created.After(m.Created) || m.Initial != nil && node != nil && node.UID != m.Initial.UID
+	return instance.Created.After(m.Created) || m.HasRegistered() && node != nil && node.UID != m.Initial.UID
 }

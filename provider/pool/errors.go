@@ -22,14 +22,15 @@ var (
 	// ErrPostponed means that an increase could not be sent in time, because of a
 	// fault that is likely to be over sooner than the autoscaler's backoff.
 	ErrPostponed = errors.New("postponed")
-	// ErrSoldOut means that the cloud was asked to launch at once, and could not.
-	ErrSoldOut = errors.New("out of capacity")
+	// ErrDirectLaunchFailed means that the cloud was asked to launch at once, and could not.
+	// Usually it is out of capacity, but a zone may also lack the instance type or have an internal error.
+	ErrDirectLaunchFailed = errors.New("launch failed")
 )
 
 // isTransient reports whether repeating the call at once may succeed, as after
 // a throttle, a 5xx, a timeout, a broken connection.
 func isTransient(err error) bool {
-	return err != nil && !isRejectedOrForbidden(err) && !isAny(err, cloud.ErrNotFound, ErrUnknownPool, ErrInvalid, ErrOutOfBounds, ErrUnsafe, ErrSoldOut)
+	return err != nil && !isRejectedOrForbidden(err) && !isAny(err, cloud.ErrNotFound, ErrUnknownPool, ErrInvalid, ErrOutOfBounds, ErrUnsafe, ErrDirectLaunchFailed)
 }
 
 // isRejectedOrForbidden reports whether the call would fail again if it were repeated unchanged.

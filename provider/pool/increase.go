@@ -31,7 +31,7 @@ func (p *Pool) CheckIncrease(delta int) error {
 // which may be nil, tells it whether another pool could run the pods.
 //
 // If CanChooseZones is set for the pool, zones[i] is the zone of the i-th new instance. A missing or empty
-// entry means any zone. Such a pool may grow by less than delta, or fail with ErrSoldOut.
+// entry means any zone. Such a pool may grow by less than delta, or fail with ErrDirectLaunchFailed.
 func (s *Store) Increase(ctx context.Context, id string, delta int, hasAlternative func() bool, zones ...string) error {
 	e, err := s.findEntry(id)
 	if err != nil {
@@ -42,7 +42,7 @@ func (s *Store) Increase(ctx context.Context, id string, delta int, hasAlternati
 	defer time.AfterFunc(relistAfter, func() { s.listSoon(e) }).Stop()
 
 	r := &increaseRequest{delta: delta, began: time.Now(), hasAlternative: hasAlternative, done: make(chan error, 1)}
-	r.wantedZones, r.soldOutZones = namedZones(zones, delta), sets.New[string]()
+	r.wantedZones, r.failedZones = namedZones(zones, delta), sets.New[string]()
 	r.sendCtx, r.stopSending = context.WithCancel(s.runCtx)
 	s.startWrite(ctx, e, func(ctx context.Context) { s.runIncrease(ctx, e, r) })
 	select {
@@ -64,14 +64,14 @@ type increaseRequest struct {
 	// done receives the result, under the Store's lock.
 	done chan error
 
-	// The Store's lock guards the rest.
+	// The rest is written under the Store's lock. Only the goroutine that writes a field may read it without the lock.
 
 	// delta is the size of the increase, adjusted for unconfirmed increases and for the maximum. Direct
 	// launches move instances from delta to launchedDirectly. After success, their sum is what was added.
 	delta, launchedDirectly int
-	// wantedZones has an entry for each remaining instance that needs a zone, and soldOutZones the zones that have failed.
-	wantedZones  []string
-	soldOutZones sets.Set[string]
+	// wantedZones has an entry for each remaining instance that needs a zone, and failedZones the zones that have failed.
+	wantedZones []string
+	failedZones sets.Set[string]
 	// sent is set just before the first write is sent, even if the cloud then throttles it.
 	sent bool
 	// lastErr is the failure of the latest attempt.
@@ -242,8 +242,8 @@ func (e *entry) finishIncrease(err error, now time.Time) {
 		e.orderState.ordersUncancellable = false
 		return
 	}
-	if errors.Is(err, ErrSoldOut) {
-		e.orderState.recordSoldOut(now)
+	if errors.Is(err, ErrDirectLaunchFailed) {
+		e.orderState.recordUnfilledIncrease(now)
 	}
 	e.placeholders.removeNewest(delta)
 	e.pollSoon(now)

@@ -86,8 +86,8 @@ func (f *increaseFailures) recent(now time.Time) bool {
 	return f.err != nil && now.Sub(f.last) < increaseFailureTTL
 }
 
-// unlikelyToClear reports whether the last increase was rejected, forbidden or sold out, or increases have
-// failed for so long that waiting is no longer better than a backoff.
+// unlikelyToClear reports whether the last increase was rejected, was forbidden or could not launch, or increases
+// have failed for so long that waiting is no longer better than a backoff.
 func (f *increaseFailures) unlikelyToClear(now time.Time) bool {
 	return f.recent(now) && (!isTransient(f.err) || now.Sub(f.since) >= AutoscalerBackoff)
 }

@@ -61,7 +61,7 @@ func namedZones(zones []string, n int) []string {
 // launchDirectly makes direct launches until the request is filled, or no zone is left to try. It first
 // resends any unconfirmed one, whose instances would otherwise be added to the new ones.
 func (s *Store) launchDirectly(ctx context.Context, e *entry, r *increaseRequest, directZones []string) error {
-	var soldOutErr error
+	var launchErr error
 	for r.sendCtx.Err() == nil {
 		var next *directLaunch
 		var withinMax bool
@@ -75,7 +75,7 @@ func (s *Store) launchDirectly(ctx context.Context, e *entry, r *increaseRequest
 		case r.delta == 0:
 			return nil
 		case next.Count == 0:
-			return cmp.Or(soldOutErr, ErrSoldOut)
+			return cmp.Or(launchErr, ErrDirectLaunchFailed)
 		case !withinMax:
 			return fmt.Errorf("%w: a launch of %d instances could pass the pool's maximum; raise its max to allow that", ErrOutOfBounds, next.Count)
 		}
@@ -88,7 +88,7 @@ func (s *Store) launchDirectly(ctx context.Context, e *entry, r *increaseRequest
 			return fmt.Errorf("%w: %s: %s", cloud.ErrThrottled, result.Failure.Code, result.Failure.Message)
 		}
 		if failure := result.Failure; failure != nil {
-			soldOutErr = fmt.Errorf("%w: %s in %s: %s", ErrSoldOut, failure.Code, next.Zone, failure.Message)
+			launchErr = fmt.Errorf("%w: %s in %s: %s", ErrDirectLaunchFailed, failure.Code, next.Zone, failure.Message)
 		}
 	}
 	return r.sendCtx.Err()
@@ -97,7 +97,7 @@ func (s *Store) launchDirectly(ctx context.Context, e *entry, r *increaseRequest
 // nextDirectLaunch takes the zones that were asked for first. It spreads the other instances as
 // the group itself would: each goes to the emptiest zone that has not just failed.
 func (r *increaseRequest) nextDirectLaunch(directZones []string, liveByZone map[string]int) cloud.DirectLaunchRequest {
-	availableZones := slices.DeleteFunc(slices.Clone(directZones), r.soldOutZones.Has)
+	availableZones := slices.DeleteFunc(slices.Clone(directZones), r.failedZones.Has)
 	var planned []string
 	inAnyZone := r.delta
 	for _, zone := range r.wantedZones[:min(len(r.wantedZones), r.delta)] {
@@ -159,7 +159,7 @@ func (e *entry) finishDirectLaunch(r *increaseRequest, launch *directLaunch, res
 	e.dropUnconfirmedDirectLaunch(launch)
 	if !result.Throttled {
 		if result.Failure != nil {
-			r.soldOutZones.Insert(launch.Zone)
+			r.failedZones.Insert(launch.Zone)
 		}
 		e.orderState.recordDirectLaunch(launch.Zone, result.Failure != nil, now)
 	}

@@ -58,14 +58,14 @@ func TestLaunchZones(t *testing.T) {
 		"more than one call takes":      {delta: 330, want: byZone{"x": 110, "y": 110, "z": 110}},
 		"around a sold-out zone":        {delta: 7, stock: byZone{"x": 1}, want: byZone{"x": 1, "y": 3, "z": 3}},
 		"not in place of a needed zone": {delta: 2, zones: []string{"y"}, stock: byZone{"y": 0}, want: byZone{"x": 1}, soldOut: true},
-		"all sold out":                  {delta: 2, stock: byZone{"x": 0, "y": 0, "z": 0}, want: byZone{}, soldOut: true, err: pool.ErrSoldOut},
+		"all sold out":                  {delta: 2, stock: byZone{"x": 0, "y": 0, "z": 0}, want: byZone{}, soldOut: true, err: pool.ErrDirectLaunchFailed},
 	} {
 		t.Run(name, func(t *testing.T) {
 			launching(t, test.stock, func(f *fixture) {
 				f.fails(f.increaseIn(test.delta, test.zones...), test.err)
 				f.wantZones(test.want)
 				f.wantCalls("Increase", 0)
-				if soldOut := !f.pool("a").SoldOutAt.IsZero(); soldOut != test.soldOut {
+				if soldOut := !f.pool("a").DirectLaunchFailedAt.IsZero(); soldOut != test.soldOut {
 					f.Errorf("sold out = %v", soldOut)
 				}
 			})

@@ -35,7 +35,7 @@ func newSnapshotCollector(store *Store) snapshotCollector {
 			gauge("refused", "1 if the pool is not offered to the autoscaler.", func(p *Pool) int64 { return oneIf(!p.Refusal.IsZero()) }),
 			gauge("faults", "Kinds of read that are failing for the pool.", func(p *Pool) int64 { return int64(len(p.Faults)) }),
 			gauge("launches_failing", "1 if the cloud cannot launch what was ordered.", func(p *Pool) int64 {
-				return oneIf(!p.FailingSince.IsZero() || time.Since(p.SoldOutAt) < AutoscalerBackoff)
+				return oneIf(!p.FailingSince.IsZero() || time.Since(p.DirectLaunchFailedAt) < AutoscalerBackoff)
 			}),
 			gauge("last_read_timestamp_seconds", "When the cloud last reported the pool.", func(p *Pool) int64 { return max(0, p.ReadAt.Unix()) }),
 		},

@@ -17,9 +17,9 @@ type orderState struct {
 
 	succeededAt, failingSince, failedAt time.Time
 
-	// These are as in Pool. soldOutZones is replaced and never modified.
-	soldOutSince, soldOutAt time.Time
-	soldOutZones            map[string]time.Time
+	// These are as in Pool. failedZones is replaced and never modified.
+	directLaunchFailingSince, directLaunchFailedAt time.Time
+	failedZones                                    map[string]time.Time
 
 	// directAllowed reports whether the cloud permits direct launches. It is nil until a call has shown that.
 	directAllowed *bool
@@ -41,7 +41,7 @@ func (o *orderState) update(g cloud.Group, launched bool, now time.Time) {
 		o.ignoreErrorsUntil = now.Add(-launchErrorMaxAge)
 	}
 	if launched {
-		o.succeededAt, o.failingSince, o.soldOutSince = now, time.Time{}, time.Time{}
+		o.succeededAt, o.failingSince, o.directLaunchFailingSince = now, time.Time{}, time.Time{}
 		// A cancellation is also rejected when a launch comes first, and the next one may succeed.
 		o.cancelRejections = 0
 	}
@@ -84,21 +84,21 @@ func (o *orderState) abandonExpired(now time.Time) bool {
 }
 
 // recordDirectLaunch takes in the result of a direct launch.
-func (o *orderState) recordDirectLaunch(zone string, soldOut bool, now time.Time) {
+func (o *orderState) recordDirectLaunch(zone string, failed bool, now time.Time) {
 	zones := map[string]time.Time{}
-	maps.Copy(zones, o.soldOutZones)
-	if delete(zones, zone); soldOut {
+	maps.Copy(zones, o.failedZones)
+	if delete(zones, zone); failed {
 		zones[zone] = now
 	}
-	o.soldOutZones = zones
+	o.failedZones = zones
 }
 
-// recordSoldOut takes in an increase that direct launches could not fill.
-func (o *orderState) recordSoldOut(now time.Time) {
-	if o.soldOutSince.IsZero() || now.Sub(o.soldOutAt) >= AutoscalerBackoff {
-		o.soldOutSince = now
+// recordUnfilledIncrease takes in an increase that direct launches could not fill.
+func (o *orderState) recordUnfilledIncrease(now time.Time) {
+	if o.directLaunchFailingSince.IsZero() || now.Sub(o.directLaunchFailedAt) >= AutoscalerBackoff {
+		o.directLaunchFailingSince = now
 	}
-	o.soldOutAt, o.failedAt = now, now
+	o.directLaunchFailedAt, o.failedAt = now, now
 }
 
 // anotherLaunchLikely reports whether another launch may succeed at any moment: the last

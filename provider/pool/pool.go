@@ -41,10 +41,11 @@ type Pool struct {
 	FailingSince time.Time
 	// FailedAt is when a launch was last seen failing. It stays set after the order is cancelled.
 	FailedAt time.Time
-	// SoldOutAt is when direct launches last left an increase unfilled, and SoldOutSince
-	// when that began to happen. SoldOutZones has the zones whose last direct launch failed, with its time.
-	SoldOutSince, SoldOutAt time.Time
-	SoldOutZones            map[string]time.Time
+	// DirectLaunchFailedAt is when direct launches last left an increase unfilled, and
+	// DirectLaunchFailingSince when that began to happen.
+	DirectLaunchFailingSince, DirectLaunchFailedAt time.Time
+	// FailedZones has the zones whose last direct launch failed, with its time.
+	FailedZones map[string]time.Time
 	// CanChooseZones reports that an increase can name zones now, because it would be a direct launch.
 	// Otherwise the cloud picks them: the emptiest first, unless Unbalanced is set.
 	CanChooseZones, Unbalanced bool

@@ -103,22 +103,22 @@ func (s *Store) logNew(message string, before, after condition.List, attrs ...an
 func (e *entry) buildPool(settings config.Pool, now time.Time) *Pool {
 	adding := e.writes.inFlightDelta()
 	p := &Pool{
-		ID:            e.id,
-		Name:          e.group.Name,
-		Target:        e.targetWithoutAbandoned() + adding,
-		Busy:          e.group.Busy || adding > 0 || e.group.Orders() > 0,
-		FailingSince:  e.orderState.failingSince,
-		FailedAt:      e.orderState.failedAt,
-		SoldOutSince:  e.orderState.soldOutSince,
-		SoldOutAt:     e.orderState.soldOutAt,
-		SoldOutZones:  e.orderState.soldOutZones,
-		Unbalanced:    e.group.Unbalanced,
-		Uncancellable: e.orderState.ordersUncancellable,
-		Settings:      settings,
-		Refusal:       e.refusal(),
-		Faults:        e.faults(),
-		Warnings:      slices.Clone(e.group.Warnings),
-		ReadAt:        e.readAt,
+		ID:                       e.id,
+		Name:                     e.group.Name,
+		Target:                   e.targetWithoutAbandoned() + adding,
+		Busy:                     e.group.Busy || adding > 0 || e.group.Orders() > 0,
+		FailingSince:             e.orderState.failingSince,
+		FailedAt:                 e.orderState.failedAt,
+		DirectLaunchFailingSince: e.orderState.directLaunchFailingSince,
+		DirectLaunchFailedAt:     e.orderState.directLaunchFailedAt,
+		FailedZones:              e.orderState.failedZones,
+		Unbalanced:               e.group.Unbalanced,
+		Uncancellable:            e.orderState.ordersUncancellable,
+		Settings:                 settings,
+		Refusal:                  e.refusal(),
+		Faults:                   e.faults(),
+		Warnings:                 slices.Clone(e.group.Warnings),
+		ReadAt:                   e.readAt,
 	}
 	p.setMinAndMax(e.group)
 	if !e.firstReadAt.IsZero() {
