@@ -26,7 +26,7 @@ func (c *Cloud) launchError(ctx context.Context, asg astypes.AutoScalingGroup) (
 	}
 
 	var latest astypes.Activity
-	_, err := c.optional.try(describeActivities, anyResource, func() (err error) {
+	_, err := c.optionalActions.try(describeActivities, anyResource, func() (err error) {
 		latest, err = c.latestLaunch(ctx, aws.ToString(asg.AutoScalingGroupName))
 		return err
 	})

@@ -41,13 +41,13 @@ type Cloud struct {
 	region    string
 	log       *slog.Logger
 
-	autoscaling   *autoscaling.Client
-	eks           *eks.Client
-	pricing       *pricing.Client
-	catalog       *catalog
-	optional      *optionalActions
-	protection    protection
-	specRefreshes refreshSchedule
+	autoscaling     *autoscaling.Client
+	eks             *eks.Client
+	pricing         *pricing.Client
+	catalog         *catalog
+	optionalActions *optionalActions
+	protection      protection
+	specRefreshes   refreshSchedule
 	// nodegroups has EKS's last answers, which stand in for it until retryEKSAt.
 	nodegroups cache[string, ekstypes.Nodegroup]
 	retryEKSAt atomic.Pointer[time.Time]
@@ -73,16 +73,16 @@ func New(ctx context.Context, selection Config, log *slog.Logger, options ...fun
 	groups := autoscaling.NewFromConfig(sdk)
 	optional := newOptionalActions(log)
 	return &Cloud{
-		selection:   selection,
-		region:      sdk.Region,
-		log:         log,
-		autoscaling: groups,
-		eks:         eks.NewFromConfig(sdk),
-		pricing:     newPricingClient(sdk),
-		catalog:     &catalog{ec2: ec2.NewFromConfig(sdk), autoscaling: groups, optional: optional},
-		optional:    optional,
-		protection:  protection{mutex: make(chan struct{}, 1), stores: []protectionStore{{newMemoryStore()}}},
-		described:   map[string]astypes.AutoScalingGroup{},
+		selection:       selection,
+		region:          sdk.Region,
+		log:             log,
+		autoscaling:     groups,
+		eks:             eks.NewFromConfig(sdk),
+		pricing:         newPricingClient(sdk),
+		catalog:         &catalog{ec2: ec2.NewFromConfig(sdk), autoscaling: groups, optionalActions: optional},
+		optionalActions: optional,
+		protection:      protection{mutex: make(chan struct{}, 1), stores: []protectionStore{{newMemoryStore()}}},
+		described:       map[string]astypes.AutoScalingGroup{},
 	}, nil
 }
 

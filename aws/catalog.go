@@ -20,9 +20,9 @@ import (
 // catalog reads and caches launch specs, images and instance types. They almost never
 // change, so describing a group's nodes a second time costs no calls.
 type catalog struct {
-	ec2         *ec2.Client
-	autoscaling *autoscaling.Client
-	optional    *optionalActions
+	ec2             *ec2.Client
+	autoscaling     *autoscaling.Client
+	optionalActions *optionalActions
 
 	launchSpecs cache[launchRef, launchSpec]
 	images      cache[string, ec2types.Image]
@@ -122,7 +122,7 @@ func (c *catalog) image(ctx context.Context, spec *cloud.MachineSpec, id string)
 	}
 
 	var found []ec2types.Image
-	permitted, err := c.optional.try(describeImages, anyResource, func() error {
+	permitted, err := c.optionalActions.try(describeImages, anyResource, func() error {
 		response, err := c.ec2.DescribeImages(ctx, &ec2.DescribeImagesInput{ImageIds: []string{id}})
 		if err == nil {
 			found = response.Images

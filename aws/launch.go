@@ -28,7 +28,7 @@ var launchInstances = optionalAction{"autoscaling:LaunchInstances", "groups grow
 // directLaunchZones is empty for a group that must grow by its desired capacity.
 func (c *Cloud) directLaunchZones(asg astypes.AutoScalingGroup) []string {
 	supported := launchSettingsOf(asg).ref.Configuration == "" && asg.WarmPoolConfiguration == nil && !mixesSpotAndOnDemand(asg)
-	if !supported || suspended(asg, "Launch") || managesZoneBalance(asg) || c.optional.denied(launchInstances, aws.ToString(asg.AutoScalingGroupName)) {
+	if !supported || suspended(asg, "Launch") || managesZoneBalance(asg) || c.optionalActions.denied(launchInstances, aws.ToString(asg.AutoScalingGroupName)) {
 		return nil
 	}
 	return zonesOf(asg)
@@ -189,7 +189,7 @@ func isUnimplemented(err error) bool {
 // disableDirectLaunch empties the group's DirectLaunchZones for retryDeniedAfter. It raises no warning,
 // since most policies lack the permission and work well without it.
 func (c *Cloud) disableDirectLaunch(g cloud.Group, cause error) error {
-	if first := c.optional.deny(launchInstances, g.ID); first {
+	if first := c.optionalActions.deny(launchInstances, g.ID); first {
 		c.log.Info("LaunchInstances is not available", "pool", g.ID, "cause", cause, "effect", launchInstances.ifDenied)
 	}
 	return fmt.Errorf("%w: %w", cloud.ErrCannotLaunchDirectly, cause)

@@ -45,7 +45,7 @@ func (c *Cloud) nodegroup(ctx context.Context, spec *cloud.MachineSpec, tags map
 		return nodegroup, *at, nil
 	}
 
-	permitted, err := c.optional.try(describeNodegroup, id, func() error {
+	permitted, err := c.optionalActions.try(describeNodegroup, id, func() error {
 		asking, cancel := context.WithTimeout(ctx, eksTimeout)
 		defer cancel()
 		response, err := c.eks.DescribeNodegroup(asking, &eks.DescribeNodegroupInput{ClusterName: &cluster, NodegroupName: &name},

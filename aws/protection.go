@@ -63,7 +63,7 @@ func (c *Cloud) protectFromScaleIn(ctx context.Context, asg astypes.AutoScalingG
 			unprotected = append(unprotected, aws.ToString(instance.InstanceId))
 		}
 	}
-	if len(asg.Instances) == 0 || c.optional.denied(setProtection, name) {
+	if len(asg.Instances) == 0 || c.optionalActions.denied(setProtection, name) {
 		return
 	}
 
@@ -175,7 +175,7 @@ func (c *Cloud) unprotect(ctx context.Context, key string, record protectionReco
 }
 
 func (c *Cloud) setProtection(ctx context.Context, group string, instanceIDs []string, protected bool) (permitted bool, err error) {
-	return c.optional.try(setProtection, group, func() error {
+	return c.optionalActions.try(setProtection, group, func() error {
 		for batch := range slices.Chunk(instanceIDs, protectionsPerCall) {
 			_, err := c.autoscaling.SetInstanceProtection(ctx, &autoscaling.SetInstanceProtectionInput{
 				AutoScalingGroupName: &group,

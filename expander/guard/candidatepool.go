@@ -115,7 +115,8 @@ func (e *evaluator) likeNewestNode(p *pool.Pool, nextNode *corev1.Node) *schedul
 	return new(actual.EmptyCopy(&node))
 }
 
-// worstCaseNode is nil for a pool whose new nodes are past their warmUp, since a trial node would not arrive either.
+// worstCaseNode is nil for a pool whose new nodes are past their warmUp, since a trial node would not arrive
+// either. A pool that uses its optimistic template keeps its worst case all the same.
 func (e *evaluator) worstCaseNode(p *pool.Pool, nextNode *corev1.Node) *corev1.Node {
 	worst := e.templates.WorstCase(p, nextNode)
 	if worst == nil || e.startupHistories[p.ID].noNodeWithinWarmUp && !e.templates.UsesOptimisticTemplate(p) {

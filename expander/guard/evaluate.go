@@ -77,14 +77,14 @@ func (e *evaluator) holdIfVolumePending(p *pendingPod, recheckedClaims claimSet)
 	key, filtersCannotCheck := timerKey{reason: VolumePending}, false
 	for _, name := range cluster.ClaimNames(p.Pod.Pod) {
 		state := e.snapshot.ClaimStateOf(p.Namespace, name)
-		stateIsCurrent := !p.pendingInRequest() || recheckedClaims.Has(types.NamespacedName{Namespace: p.Namespace, Name: name})
-		if awaitsVolume(state) && stateIsCurrent && e.mayHold(p, key, e.maxHold) {
+		trustClaimState := !p.inRequestAndStillPending() || recheckedClaims.Has(types.NamespacedName{Namespace: p.Namespace, Name: name})
+		if awaitsVolume(state) && trustClaimState && e.mayHold(p, key, e.maxHold) {
 			p.hold = hold{reason: VolumePending, subject: name, expiresAt: p.timers.startOrContinue(key, e.maxHold, e.now)}
 			return
 		}
 		filtersCannotCheck = filtersCannotCheck || state != scheduling.ClaimBound && state != scheduling.ClaimWaitsForConsumer
 	}
-	p.neverHold = p.neverHold || filtersCannotCheck && p.pendingInRequest()
+	p.neverHold = p.neverHold || filtersCannotCheck && p.inRequestAndStillPending()
 }
 
 func (e *evaluator) mayHold(p *pendingPod, key timerKey, limit time.Duration) bool {

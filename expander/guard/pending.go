@@ -38,7 +38,7 @@ type pendingPod struct {
 	neverFits hold
 }
 
-func (p *pendingPod) pendingInRequest() bool { return p.timers != nil }
+func (p *pendingPod) inRequestAndStillPending() bool { return p.timers != nil }
 
 func (p *pendingPod) needsNode() bool { return p.mayTriggerScaleUp && p.hold.reason == "" }
 
@@ -108,8 +108,8 @@ func (e *evaluator) collectOtherPods() {
 			return byPriority
 		}
 		// The autoscaler has already given room to the pods that it left out, so those come first.
-		if a.pendingInRequest() != b.pendingInRequest() {
-			if b.pendingInRequest() {
+		if a.inRequestAndStillPending() != b.inRequestAndStillPending() {
+			if b.inRequestAndStillPending() {
 				return -1
 			}
 			return 1
@@ -129,7 +129,7 @@ func (e *evaluator) collectOtherPods() {
 func (e *evaluator) markIgnoredByAutoscaler() {
 	classInRequest := map[uint64]bool{}
 	for _, p := range e.queue {
-		classInRequest[p.Class()] = classInRequest[p.Class()] || p.pendingInRequest()
+		classInRequest[p.Class()] = classInRequest[p.Class()] || p.inRequestAndStillPending()
 	}
 	for _, p := range e.queue {
 		p.ignoredByAutoscaler = p.mayTriggerScaleUp && !classInRequest[p.Class()] && (e.now.Sub(p.CreationTimestamp.Time) > youngPodAge || hasUnknownRules(p.Pod.Pod))

@@ -78,7 +78,7 @@ func (e *evaluator) plannedZones(c *candidatePool, podPlan planWithPods) []strin
 			continue
 		}
 		zone := e.zoneNeededBy(node, c, podPlan)
-		if slices.ContainsFunc(node.Pods, func(i int) bool { return podPlan.pods[i].pendingInRequest() }) {
+		if slices.ContainsFunc(node.Pods, func(i int) bool { return podPlan.pods[i].inRequestAndStillPending() }) {
 			forRequest = append(forRequest, zone)
 		} else {
 			others = append(others, zone)

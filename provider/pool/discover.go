@@ -22,8 +22,8 @@ const concurrentReads = 64
 // ErrTooManyPools means that the selection is over MaxPools.
 var ErrTooManyPools = fmt.Errorf("more than %d groups are selected: narrow the selection", MaxPools)
 
-// cloudSource is one cloud and the state of its discovery.
-type cloudSource struct {
+// polledCloud is one cloud and the state of its discovery.
+type polledCloud struct {
 	cloud cloud.Cloud
 	// pricer is nil if the cloud is not one.
 	pricer cloud.Pricer
@@ -44,13 +44,13 @@ type cloudSource struct {
 // be listed or the selection is too large; anything less is a fault in the
 // Snapshot, and Run tries again. It may be called again.
 func (s *Store) Load(ctx context.Context) error {
-	var sources []*cloudSource
-	s.locked(func() { sources = s.sources })
-	listings := s.listAll(ctx, sources)
+	var polled []*polledCloud
+	s.locked(func() { polled = s.clouds })
+	listings := s.listAll(ctx, polled)
 	if err := checkMaxPools(listings); err != nil {
 		return err
 	}
-	s.useSources(ctx, sources, listings)
+	s.useClouds(ctx, polled, listings)
 	if failures := listErrors(listings); len(failures) == len(listings) {
 		return errors.Join(failures...)
 	}
@@ -60,45 +60,45 @@ func (s *Store) Load(ctx context.Context) error {
 // Replace switches to other clouds and rules at once, provided that each cloud
 // can be listed. A pool that they select too keeps its state.
 func (s *Store) Replace(ctx context.Context, clouds []cloud.Cloud, rules config.PoolRules) error {
-	sources := s.newSources(clouds)
-	listings := s.listAll(ctx, sources)
+	polled := s.newPolledClouds(clouds)
+	listings := s.listAll(ctx, polled)
 	if err := errors.Join(append(listErrors(listings), checkMaxPools(listings))...); err != nil {
 		return err
 	}
 	// The rules come first, or a new pool would be published without its bounds.
 	s.Reconfigure(rules)
-	s.useSources(ctx, sources, listings)
+	s.useClouds(ctx, polled, listings)
 	return nil
 }
 
-func (s *Store) newSources(clouds []cloud.Cloud) []*cloudSource {
-	sources := make([]*cloudSource, len(clouds))
+func (s *Store) newPolledClouds(clouds []cloud.Cloud) []*polledCloud {
+	polled := make([]*polledCloud, len(clouds))
 	for i, c := range clouds {
-		sources[i] = &cloudSource{cloud: instrumentedCloud{c, s.callMetrics}, readSlots: make(chan struct{}, concurrentReads), backoff: newBackoff(listInterval)}
-		sources[i].pricer, _ = c.(cloud.Pricer)
+		polled[i] = &polledCloud{cloud: instrumentedCloud{c, s.callMetrics}, readSlots: make(chan struct{}, concurrentReads), backoff: newBackoff(listInterval)}
+		polled[i].pricer, _ = c.(cloud.Pricer)
 	}
-	return sources
+	return polled
 }
 
-// useSources switches the Store to the sources, and reads what their listings lack.
-func (s *Store) useSources(ctx context.Context, sources []*cloudSource, listings []listing) {
+// useClouds switches the Store to other clouds, and reads what their listings lack.
+func (s *Store) useClouds(ctx context.Context, polled []*polledCloud, listings []listing) {
 	var work sync.WaitGroup
 	s.locked(func() {
 		now := time.Now()
-		s.sources = sources
+		s.clouds = polled
 		for id, e := range s.entries {
-			if slices.Contains(sources, e.cloudSource.Load()) {
+			if slices.Contains(polled, e.polledCloud.Load()) {
 				continue
 			}
 			if i := slices.IndexFunc(listings, func(l listing) bool { return l.mayContain(e.group) }); i >= 0 {
-				e.cloudSource.Store(sources[i])
+				e.polledCloud.Store(polled[i])
 			} else {
 				s.drop(id)
 			}
 		}
 		// If two groups have the same ID, the one whose cloud is first in the config wins.
-		for i, src := range sources {
-			s.discover(src, listings[i], now)
+		for i, pc := range polled {
+			s.discover(pc, listings[i], now)
 		}
 		s.startPolls(ctx, &work, now)
 	})
@@ -106,35 +106,35 @@ func (s *Store) useSources(ctx context.Context, sources []*cloudSource, listings
 	s.locked(s.publish)
 }
 
-func (s *Store) listAll(ctx context.Context, sources []*cloudSource) []listing {
+func (s *Store) listAll(ctx context.Context, polled []*polledCloud) []listing {
 	var work sync.WaitGroup
-	listings := make([]listing, len(sources))
-	for i, src := range sources {
-		work.Go(func() { listings[i] = s.list(ctx, src) })
+	listings := make([]listing, len(polled))
+	for i, pc := range polled {
+		work.Go(func() { listings[i] = s.list(ctx, pc) })
 	}
 	work.Wait()
 	return listings
 }
 
 // discover takes in a listing, unless a newer one has been taken in already. It needs the Store's lock.
-func (s *Store) discover(src *cloudSource, l listing, now time.Time) {
-	if l.beganAt < src.ignoreListingsBefore {
+func (s *Store) discover(pc *polledCloud, l listing, now time.Time) {
+	if l.beganAt < pc.ignoreListingsBefore {
 		return
 	}
 	if l.err == nil {
-		src.ignoreListingsBefore = l.beganAt
+		pc.ignoreListingsBefore = l.beganAt
 	}
-	src.searchSummary = l.SearchSummary
-	src.faults, src.nextListAt, s.selectionChanged = nil, now.Add(listInterval), true
+	pc.searchSummary = l.SearchSummary
+	pc.faults, pc.nextListAt, s.selectionChanged = nil, now.Add(listInterval), true
 	if l.err != nil || len(l.Failed) > 0 {
-		src.nextListAt = now.Add(src.backoff.Step())
+		pc.nextListAt = now.Add(pc.backoff.Step())
 	} else {
-		src.backoff = newBackoff(listInterval)
+		pc.backoff = newBackoff(listInterval)
 	}
 	for _, scope := range slices.Sorted(maps.Keys(l.Failed)) {
-		src.faults = append(src.faults, listFailure(l.fault(scope)))
+		pc.faults = append(pc.faults, listFailure(l.fault(scope)))
 	}
-	s.dropAbsent(src, l)
+	s.dropAbsent(pc, l)
 
 	err := l.err
 	for _, g := range l.Groups {
@@ -143,26 +143,26 @@ func (s *Store) discover(src *cloudSource, l listing, now time.Time) {
 		case !known && len(s.entries) >= MaxPools:
 			err = ErrTooManyPools
 		case !known:
-			s.entries[g.ID] = newEntry(src, g)
+			s.entries[g.ID] = newEntry(pc, g)
 			s.entries[g.ID].recordListed(g, l.beganAt, now)
 		case e.group.Scope != g.Scope:
-			src.faults = append(src.faults, condition.New(condition.DuplicateGroupID,
+			pc.faults = append(pc.faults, condition.New(condition.DuplicateGroupID,
 				fmt.Sprintf("group %q in %s is not managed: one in %s has the same ID", g.ID, g.Scope, e.group.Scope), "rename one of them, or select only one"))
-		case e.cloudSource.Load() == src && e.isNewerRead(l.beganAt):
+		case e.polledCloud.Load() == pc && e.isNewerRead(l.beganAt):
 			e.recordListed(g, l.beganAt, now)
-		case e.cloudSource.Load() == src && e.listFault != nil:
+		case e.polledCloud.Load() == pc && e.listFault != nil:
 			e.listFault, e.dirty = nil, true
 		}
 	}
 	if err != nil {
-		src.faults = append(src.faults, listFailure(err))
+		pc.faults = append(pc.faults, listFailure(err))
 	}
 }
 
 // dropAbsent forgets the groups that are gone, and keeps those whose scope could not be listed.
-func (s *Store) dropAbsent(src *cloudSource, l listing) {
+func (s *Store) dropAbsent(pc *polledCloud, l listing) {
 	for id, e := range s.entries {
-		if e.cloudSource.Load() != src || l.contains(e.group) {
+		if e.polledCloud.Load() != pc || l.contains(e.group) {
 			continue
 		}
 		if fault := l.fault(e.group.Scope); fault != nil {

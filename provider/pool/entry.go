@@ -8,11 +8,11 @@ import (
 )
 
 // entry is the mutable state behind one Pool. The Store's lock guards all of it
-// but id, cloudSource and writeLock.
+// but id, polledCloud and writeLock.
 type entry struct {
 	id string
-	// cloudSource changes only when the clouds are replaced.
-	cloudSource atomic.Pointer[cloudSource]
+	// polledCloud changes only when the clouds are replaced.
+	polledCloud atomic.Pointer[polledCloud]
 	// writeLock is held for the whole of a write. It is a channel so that a caller can stop waiting.
 	writeLock chan struct{}
 	// writing is set while a write holds writeLock.
@@ -58,14 +58,14 @@ type instanceHistory struct {
 	orderedByUs bool
 }
 
-func newEntry(src *cloudSource, g cloud.Group) *entry {
+func newEntry(pc *polledCloud, g cloud.Group) *entry {
 	e := &entry{id: g.ID, writeLock: make(chan struct{}, 1), history: map[string]*instanceHistory{}, poll: newPollState(), dirty: true}
 	e.group = g
-	e.cloudSource.Store(src)
+	e.polledCloud.Store(pc)
 	return e
 }
 
-func (e *entry) cloud() cloud.Cloud { return e.cloudSource.Load().cloud }
+func (e *entry) cloud() cloud.Cloud { return e.polledCloud.Load().cloud }
 
 // isNewerRead reports whether a read that began at a value of the logicalClock is newer than
 // what the entry has. One that overlaps a write is not: it may show either side of it.

@@ -8,8 +8,8 @@ import (
 	"github.com/nodeweir/nodeweir/provider/cloud"
 )
 
-// A write that fails with one of these changed nothing. Its other errors are
-// the cloud package's, or the context's.
+// A write that fails with one of these changed nothing, except that a Delete may have terminated its
+// instances before it fails to cancel its placeholders. Other errors are the cloud package's, or the context's.
 var (
 	// ErrUnknownPool means that discovery has found no such pool.
 	ErrUnknownPool = errors.New("unknown pool")

@@ -63,7 +63,7 @@ func (s *Store) outageIsPartial(e *entry) bool {
 
 // listSoon has Run list the pool's cloud next.
 func (s *Store) listSoon(e *entry) {
-	s.locked(func() { e.cloudSource.Load().nextListAt = time.Now() })
+	s.locked(func() { e.polledCloud.Load().nextListAt = time.Now() })
 }
 
 // increaseFailures describes a pool's consecutive failed increases. The zero value is none.

@@ -20,11 +20,11 @@ type listing struct {
 	beganAt uint64
 }
 
-func (s *Store) list(ctx context.Context, src *cloudSource) listing {
+func (s *Store) list(ctx context.Context, pc *polledCloud) listing {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	l := listing{beganAt: s.logicalClock.Add(1), scopes: map[string]string{}}
-	if l.Listing, l.err = src.cloud.List(ctx); l.err != nil {
+	if l.Listing, l.err = pc.cloud.List(ctx); l.err != nil {
 		l.Listing, l.err = cloud.Listing{}, fmt.Errorf("listing groups: %w", l.err)
 	}
 	for _, g := range l.Groups {

@@ -53,16 +53,16 @@ func (s *Store) PollNow(ctx context.Context, ids []string) error {
 }
 
 func (s *Store) startListings(ctx context.Context, work *sync.WaitGroup, now time.Time) {
-	for _, src := range s.sources {
-		if src.listInProgress || now.Before(src.nextListAt) {
+	for _, pc := range s.clouds {
+		if pc.listInProgress || now.Before(pc.nextListAt) {
 			continue
 		}
-		src.listInProgress = true
+		pc.listInProgress = true
 		work.Go(func() {
-			l := s.list(ctx, src)
+			l := s.list(ctx, pc)
 			s.locked(func() {
-				src.listInProgress = false
-				s.applyListing(ctx, src, l)
+				pc.listInProgress = false
+				s.applyListing(ctx, pc, l)
 			})
 		})
 	}
@@ -70,29 +70,29 @@ func (s *Store) startListings(ctx context.Context, work *sync.WaitGroup, now tim
 
 // applyListing ignores a listing that ctx cut short, and one of a cloud that has
 // since been replaced. It needs the Store's lock.
-func (s *Store) applyListing(ctx context.Context, src *cloudSource, l listing) {
-	if ctx.Err() == nil && slices.Contains(s.sources, src) {
-		s.discover(src, l, time.Now())
+func (s *Store) applyListing(ctx context.Context, pc *polledCloud, l listing) {
+	if ctx.Err() == nil && slices.Contains(s.clouds, pc) {
+		s.discover(pc, l, time.Now())
 	}
 }
 
 // startPolls gives each pool that is due a goroutine of its own, so that one
 // that hangs delays no other.
 func (s *Store) startPolls(ctx context.Context, work *sync.WaitGroup, now time.Time) {
-	spacing := map[*cloudSource]time.Duration{}
+	spacing := map[*polledCloud]time.Duration{}
 	for _, e := range s.entries {
 		if e.polledOften(now) {
-			spacing[e.cloudSource.Load()] += minReadSpacing
+			spacing[e.polledCloud.Load()] += minReadSpacing
 		}
 	}
 	for _, e := range s.entries {
-		readDue := e.readDue(now, max(fastPollInterval, spacing[e.cloudSource.Load()]))
+		readDue := e.readDue(now, max(fastPollInterval, spacing[e.polledCloud.Load()]))
 		if e.poll.polling || !readDue && !e.machineSpecDue(now) {
 			continue
 		}
 		e.poll.polling = true
 		work.Go(func() {
-			slots := e.cloudSource.Load().readSlots
+			slots := e.polledCloud.Load().readSlots
 			slots <- struct{}{}
 			defer func() { <-slots }()
 			if readDue {

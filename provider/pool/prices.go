@@ -6,7 +6,7 @@ import "github.com/nodeweir/nodeweir/provider/cloud"
 func (s *Store) Pricer(id string) (pricer cloud.Pricer) {
 	s.locked(func() {
 		if e, known := s.entries[id]; known {
-			pricer = e.cloudSource.Load().pricer
+			pricer = e.polledCloud.Load().pricer
 		}
 	})
 	return pricer

@@ -50,9 +50,9 @@ func (s *Store) publish() {
 
 func (s *Store) selectionProblems() (faults, warnings condition.List) {
 	warnings, noGroup := s.deselectedWarnings(), "no group is selected"
-	for _, source := range s.sources {
-		if faults = append(faults, source.faults...); source.searchSummary != "" {
-			noGroup += ": " + source.searchSummary
+	for _, pc := range s.clouds {
+		if faults = append(faults, pc.faults...); pc.searchSummary != "" {
+			noGroup += ": " + pc.searchSummary
 		}
 	}
 	groups := make([]config.GroupRef, 0, len(s.entries))

@@ -16,43 +16,43 @@ import (
 // It retries transient faults until ctx is done. What it could not read keeps its
 // last known state, and Run tries it again within seconds.
 func (s *Store) ReadAll(ctx context.Context) error {
-	var sources []*cloudSource
-	s.locked(func() { sources, s.distrustReadsBefore = s.sources, time.Now() })
-	return inParallel(sources, func(src *cloudSource) error {
-		err := s.listWithRetries(ctx, src)
-		return errors.Join(err, inParallel(s.withOutdatedInstances(src), func(e *entry) error { return s.readInstancesWithRetries(ctx, e) }))
+	var polled []*polledCloud
+	s.locked(func() { polled, s.distrustReadsBefore = s.clouds, time.Now() })
+	return inParallel(polled, func(pc *polledCloud) error {
+		err := s.listWithRetries(ctx, pc)
+		return errors.Join(err, inParallel(s.withOutdatedInstances(pc), func(e *entry) error { return s.readInstancesWithRetries(ctx, e) }))
 	})
 }
 
-func (s *Store) listWithRetries(ctx context.Context, src *cloudSource) error {
+func (s *Store) listWithRetries(ctx context.Context, pc *polledCloud) error {
 	err := retry(ctx, func() error {
-		l := s.list(ctx, src)
-		s.lockedAndPublish(func() { s.applyListing(ctx, src, l) })
+		l := s.list(ctx, pc)
+		s.lockedAndPublish(func() { s.applyListing(ctx, pc, l) })
 		failures := []error{l.err}
 		for _, scope := range slices.Sorted(maps.Keys(l.Failed)) {
 			failures = append(failures, l.fault(scope))
 		}
 		// One zone that is down must not delay the groups of the others.
 		if l.err == nil && len(l.Failed) > 0 {
-			_ = inParallel(s.withOutdatedInstances(src), func(e *entry) error { return s.pollWhenSlotFree(ctx, e) })
+			_ = inParallel(s.withOutdatedInstances(pc), func(e *entry) error { return s.pollWhenSlotFree(ctx, e) })
 		}
 		return errors.Join(failures...)
 	})
 	if err != nil {
 		s.locked(func() {
-			src.backoff = newBackoff(listInterval)
-			src.nextListAt = time.Now().Add(src.backoff.Step())
+			pc.backoff = newBackoff(listInterval)
+			pc.nextListAt = time.Now().Add(pc.backoff.Step())
 		})
 	}
 	return err
 }
 
 // withOutdatedInstances returns the pools of a cloud whose instances are older than their listing.
-func (s *Store) withOutdatedInstances(src *cloudSource) (entries []*entry) {
+func (s *Store) withOutdatedInstances(pc *polledCloud) (entries []*entry) {
 	s.locked(func() {
 		now := time.Now()
 		for _, e := range s.entries {
-			if e.cloudSource.Load() == src && e.instancesOutdated(now) {
+			if e.polledCloud.Load() == pc && e.instancesOutdated(now) {
 				entries = append(entries, e)
 			}
 		}
@@ -82,7 +82,7 @@ func (s *Store) readInstancesWithRetries(ctx context.Context, e *entry) error {
 
 // pollWhenSlotFree reads a pool as soon as its cloud has a slot free, and publishes it.
 func (s *Store) pollWhenSlotFree(ctx context.Context, e *entry) error {
-	slots := e.cloudSource.Load().readSlots
+	slots := e.polledCloud.Load().readSlots
 	select {
 	case slots <- struct{}{}:
 		defer func() { <-slots }()

@@ -55,10 +55,10 @@ type Store struct {
 	runCtx context.Context
 	stop   context.CancelFunc
 
-	// mu guards the fields below and those of every source and entry. It is
+	// mu guards the fields below and those of every polledCloud and entry. It is
 	// never held across a call to a cloud, and readers of the Snapshot never take it.
 	mu      sync.Mutex
-	sources []*cloudSource
+	clouds  []*polledCloud
 	rules   config.PoolRules
 	prices  cloud.PriceList
 	entries map[string]*entry
@@ -82,7 +82,7 @@ func New(c Config) *Store {
 	}
 	s.runCtx, s.stop = context.WithCancel(context.Background())
 	s.snapshot.Store(NewSnapshot())
-	s.sources = s.newSources(c.Clouds)
+	s.clouds = s.newPolledClouds(c.Clouds)
 	if c.Metrics != nil {
 		c.Metrics.MustRegister(newSnapshotCollector(s))
 	}
