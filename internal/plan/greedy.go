@@ -2,7 +2,11 @@ package plan
 
 // greedyScaleUp builds a scale-up greedily, from the preferred pools wherever they take a pod.
 func (m *model) greedyScaleUp(preferred func(*nodeType) bool) nodeCounts {
-	counts := make(nodeCounts, len(m.nodeTypes))
+	return m.growGreedily(make(nodeCounts, len(m.nodeTypes)), preferred)
+}
+
+// growGreedily adds nodes to a scale-up in the same way, and returns it.
+func (m *model) growGreedily(counts nodeCounts, preferred func(*nodeType) bool) nodeCounts {
 	// Nodes do not arrive in the order in which they were chosen. That may leave pods pending, so repeat.
 	for before := -1; ; {
 		left := m.simulateScenario(counts, asPlanned)

@@ -3,7 +3,6 @@ package plan
 import (
 	"iter"
 	"slices"
-	"sort"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 )
@@ -13,99 +12,134 @@ import (
 // few pods in model.spreadOrder satisfy the spread, so the plan is made for as many of those as fit.
 // Pods with an affinity or anti-affinity over zones are treated like those that spread.
 
-// podMatcher selects pods of the queue.
-type podMatcher func(run podRun, pod int) bool
+// limitedSpread is some multi-zone pools that are too small, and the workloads that spread over them.
+// No two have a workload in common, so each gets a limit of its own.
+type limitedSpread struct {
+	nodeTypes []int
+	workloads sets.Set[string]
+	// pods are the workloads' pods by spreadOrder. They include those in zones that the pools
+	// lack, since a spread lets no zone get ahead.
+	pods []int
+	// The number of pods that fit is in this range, which a binary search narrows.
+	atLeast, atMost int
+}
+
+func (s *limitedSpread) undecided() bool { return s.atLeast < s.atMost }
+
+func (s *limitedSpread) middle() int { return (s.atLeast + s.atMost + 1) / 2 }
 
 // limitSpreadPods returns the scale-up as it is, unless a multi-zone pool's maximum leaves a pod that
 // spreads without a node. Then it shortens the queue, and returns a scale-up for that.
 func (m *model) limitSpreadPods(counts nodeCounts, contextDone func() bool) nodeCounts {
-	tooSmall := m.poolsTooSmallForSpread(counts)
-	if len(tooSmall) == 0 {
+	spreads := m.limitedSpreads(counts)
+	if len(spreads) == 0 {
 		return counts
 	}
-	for _, id := range tooSmall {
-		inPool := m.spreadPodsThatFit(id)
-		queueFits := func() bool { return !contextDone() && !m.leavesPending(m.greedyScaleUpFor(inPool, tooSmall), inPool) }
-		// Pools often share their workloads, which an earlier one has then already limited.
-		if !queueFits() {
-			m.keepFirstSpreadPods(inPool, queueFits)
+	var tooSmall []int
+	for _, s := range spreads {
+		tooSmall = append(tooSmall, s.nodeTypes...)
+	}
+	// Each try keeps the nodes of the other pools, or their pods could take the pools that are too small.
+	queue, inOtherPools := m.queue, slices.Clone(counts)
+	for _, i := range tooSmall {
+		inOtherPools[i] = 0
+	}
+	tryMiddles := func() nodeCounts {
+		dropped := sets.New[int]()
+		for _, s := range spreads {
+			dropped.Insert(s.pods[s.middle():]...)
+		}
+		m.setQueue(withoutPods(queue, dropped))
+		return m.growGreedily(slices.Clone(inOtherPools), func(*nodeType) bool { return false })
+	}
+	// A try plans the whole queue, so all the binary searches share theirs.
+	for counts = tryMiddles(); slices.ContainsFunc(spreads, (*limitedSpread).undecided) && !contextDone(); counts = tryMiddles() {
+		needed := m.neededBySpreadPods(counts)
+		for _, s := range spreads {
+			if needed.HasAny(s.nodeTypes...) {
+				s.atMost = max(s.atLeast, s.middle()-1)
+			} else {
+				s.atLeast = s.middle()
+			}
 		}
 	}
 
 	m.steps = 0
-	limited := m.spreadPodsThatFit(tooSmall...)
-	if cheapest := m.search(); !m.leavesPending(cheapest, limited) {
+	if cheapest := m.search(); !m.neededBySpreadPods(cheapest).HasAny(tooSmall...) {
 		return cheapest
 	}
-	return m.greedyScaleUpFor(limited, tooSmall)
+	return counts
 }
 
-// poolsTooSmallForSpread lists the multi-zone pools that a scale-up fills, although a pod that spreads still needs them.
-func (m *model) poolsTooSmallForSpread(counts nodeCounts) (ids []string) {
-	for _, i := range m.pools {
-		if nt := m.nodeTypes[i]; len(nt.samePool) > 1 && m.addsLeft(counts, i) <= 0 && !slices.Contains(ids, nt.id) {
-			ids = append(ids, nt.id)
+// limitedSpreads finds the multi-zone pools that a scale-up fills, although a pod that spreads still needs them.
+func (m *model) limitedSpreads(counts nodeCounts) (spreads []*limitedSpread) {
+	full := slices.DeleteFunc(slices.Clone(m.pools), func(i int) bool { return len(m.nodeTypes[i].samePool) == 1 || m.addsLeft(counts, i) > 0 })
+	if len(full) == 0 {
+		return nil
+	}
+	needed := m.neededBySpreadPods(counts)
+	for _, i := range full {
+		if samePool := m.nodeTypes[i].samePool; needed.Has(i) {
+			needed.Delete(samePool...)
+			spreads = addMerging(spreads, &limitedSpread{nodeTypes: slices.Clone(samePool), workloads: m.workloadsSpreadOver(samePool)})
 		}
 	}
-	return slices.DeleteFunc(ids, func(id string) bool { return !m.leavesPending(counts, m.spreadPodsThatFit(id)) })
-}
-
-func (m *model) spreadPodsThatFit(poolIDs ...string) podMatcher {
-	nodeTypes := slices.DeleteFunc(slices.Clone(m.pools), func(i int) bool { return !slices.Contains(poolIDs, m.nodeTypes[i].id) })
-	return func(run podRun, pod int) bool {
-		return m.spreadOrder[pod] > 0 && slices.ContainsFunc(nodeTypes, func(i int) bool { return run.fits[i] })
+	for _, s := range spreads {
+		for _, pod := range podsIn(m.queue) {
+			if m.spreadOrder[pod] > 0 && s.workloads.Has(workloadKey(m.pods[pod].Pod)) {
+				s.pods = append(s.pods, pod)
+			}
+		}
+		slices.SortFunc(s.pods, m.bySpreadOrder)
+		s.atMost = len(s.pods)
 	}
+	return spreads
 }
 
-// keepFirstSpreadPods drops the last pods of the workloads that have a matching pod, until the queue
-// fits. That goes for their pods in all zones, since the spread lets no zone get ahead.
-func (m *model) keepFirstSpreadPods(matches podMatcher, queueFits func() bool) {
-	queue, workloads := m.queue, sets.New[string]()
-	for run, pod := range podsIn(queue) {
-		if matches(run, pod) {
+func (m *model) workloadsSpreadOver(nodeTypes []int) sets.Set[string] {
+	workloads := sets.New[string]()
+	for shape, pod := range podsIn(m.queue) {
+		if m.spreadOrder[pod] > 0 && slices.ContainsFunc(nodeTypes, func(i int) bool { return shape.fits[i] }) {
 			workloads.Insert(workloadKey(m.pods[pod].Pod))
 		}
 	}
-	var pods []int
-	for _, pod := range podsIn(queue) {
-		if m.spreadOrder[pod] > 0 && workloads.Has(workloadKey(m.pods[pod].Pod)) {
-			pods = append(pods, pod)
+	return workloads
+}
+
+// addMerging adds a spread to a list, and merges into it those that have one of its workloads.
+func addMerging(spreads []*limitedSpread, added *limitedSpread) (merged []*limitedSpread) {
+	for _, s := range spreads {
+		if s.workloads.Intersection(added.workloads).Len() == 0 {
+			merged = append(merged, s)
+		} else {
+			added.nodeTypes, added.workloads = append(added.nodeTypes, s.nodeTypes...), added.workloads.Union(s.workloads)
 		}
 	}
-	slices.SortFunc(pods, func(a, b int) int { return m.spreadOrder[a] - m.spreadOrder[b] })
-
-	keepFirst := func(n int) { m.setQueue(withoutPods(queue, sets.New(pods[n:]...))) }
-	keepFirst(sort.Search(len(pods), func(n int) bool {
-		keepFirst(n + 1)
-		return !queueFits()
-	}))
+	return append(merged, added)
 }
 
-// greedyScaleUpFor builds a greedy scale-up. If that leaves one of some pods pending, it builds another
-// in which pods that have a choice keep out of the pools that are too small.
-func (m *model) greedyScaleUpFor(matches podMatcher, tooSmall []string) nodeCounts {
-	if counts := m.greedyScaleUp(func(*nodeType) bool { return false }); !m.leavesPending(counts, matches) {
-		return counts
-	}
-	return m.greedyScaleUp(func(nt *nodeType) bool { return !slices.Contains(tooSmall, nt.id) })
-}
-
-// leavesPending reports whether a scale-up leaves any of some pods without a node.
-func (m *model) leavesPending(counts nodeCounts, matches podMatcher) bool {
+// neededBySpreadPods returns the pools' node types that fit a pod that spreads, and that a scale-up leaves pending.
+func (m *model) neededBySpreadPods(counts nodeCounts) sets.Set[int] {
+	needed := sets.New[int]()
 	for i, left := range m.simulateScenario(counts, asPlanned).counts {
 		run := m.queue[i]
-		if slices.ContainsFunc(run.pods[len(run.pods)-left:], func(pod int) bool { return matches(run, pod) }) {
-			return true
+		if !slices.ContainsFunc(run.pods[len(run.pods)-left:], func(pod int) bool { return m.spreadOrder[pod] > 0 }) {
+			continue
+		}
+		for _, nodeType := range m.pools {
+			if run.fits[nodeType] {
+				needed.Insert(nodeType)
+			}
 		}
 	}
-	return false
+	return needed
 }
 
-func podsIn(queue []podRun) iter.Seq2[podRun, int] {
-	return func(yield func(podRun, int) bool) {
+func podsIn(queue []podRun) iter.Seq2[*podShape, int] {
+	return func(yield func(*podShape, int) bool) {
 		for _, run := range queue {
 			for _, pod := range run.pods {
-				if !yield(run, pod) {
+				if !yield(run.podShape, pod) {
 					return
 				}
 			}
@@ -114,9 +148,9 @@ func podsIn(queue []podRun) iter.Seq2[podRun, int] {
 }
 
 func withoutPods(queue []podRun, dropped sets.Set[int]) (kept []podRun) {
-	for run, pod := range podsIn(queue) {
+	for shape, pod := range podsIn(queue) {
 		if !dropped.Has(pod) {
-			kept = appendPod(kept, run.podShape, pod)
+			kept = appendPod(kept, shape, pod)
 		}
 	}
 	return kept

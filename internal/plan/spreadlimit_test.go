@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	ct "github.com/nodeweir/nodeweir/internal/cluster/clustertest"
 	"github.com/nodeweir/nodeweir/internal/plan"
@@ -196,33 +195,40 @@ func TestAFullMultiZonePoolLimitsASpreadInOtherZonesToo(t *testing.T) {
 	f.expect(want{"multi-zone": 2, "small": 2}, 44)
 }
 
-// BenchmarkSpreadAtAMultiZonePoolsMaximum plans 1,000 pods that each need about a node, over 20 pools in three zones.
-func BenchmarkSpreadAtAMultiZonePoolsMaximum(b *testing.B) {
-	for name, c := range map[string]struct{ spreading, limit int }{
-		"no pool is full":     {10, 1000},
-		"ten pods spread":     {10, 3},
-		"all the pods spread": {1000, 30},
-	} {
+func TestPodsThatTriggerNoScaleUpAddNoNodeToASpread(t *testing.T) {
+	f := threeZones(t)
+	f.pools = multiZonePool("multi-zone", 100, "a", "b", "c")
+	web := replicas("web", 4, 2000, 100, spreadOver(zone))
+	f.Put(ct.On("full-c", web[2]), ct.On("full-c", web[3]))
+	f.pending(web[0], replicas("web", 5, 1000, 100, spreadOver(zone))[4], web[1])
+	f.pods[2].NeverTriggersScaleUp = true
+	if p := f.solve(); len(p.NewNodes) != 1 {
+		t.Errorf("got %v, want one node", countsByZone(p))
+	}
+}
+
+// BenchmarkFullMultiZonePools plans 20 workloads of 50 pods that spread over zones, in 20 pools that are too small.
+func BenchmarkFullMultiZonePools(b *testing.B) {
+	for name, shared := range map[string]bool{"shared": true, "one for each workload": false} {
 		b.Run(name, func(b *testing.B) {
 			f := threeZones(b)
+			var workloads [][]*corev1.Pod
 			for i := range 20 {
-				pools := multiZonePool(fmt.Sprint(i), c.limit, "a", "b", "c")
-				if c.spreading < 1000 && i > 0 {
-					f.reserve("batch", multiZonePool(fmt.Sprint(i), 1000, "a", "b", "c")...)
+				app := fmt.Sprint("app-", i)
+				workloads = append(workloads, replicas(app, 50, 1500+70*i, 100, spreadOver(zone)))
+				if pools := multiZonePool(app, 10, "a", "b", "c"); shared {
+					f.pools = append(f.pools, pools...)
 				} else {
-					f.reserve("web", pools...)
+					f.reserve(app, pools...)
 				}
 			}
 			for i := range 1000 {
-				if i < c.spreading {
-					f.pending(replicas("web", 1, 2100+i%50, 100, spreadOver(zone))...)
-				} else {
-					f.pending(replicas("batch", 1, 1000+i*7%2000, 100)...)
-				}
-				f.pods[i].Name, f.pods[i].UID = fmt.Sprint("pod-", i), types.UID(fmt.Sprint(i))
+				f.pending(workloads[i%20][i/20])
 			}
 			for b.Loop() {
-				f.solve()
+				if p := f.solve(); len(p.NewNodes) != 200 {
+					b.Fatalf("got %d nodes, want all 200", len(p.NewNodes))
+				}
 			}
 		})
 	}

@@ -79,19 +79,17 @@ func (s *solver) chooseDomains(m *model, classes []*podClass, fits map[*podClass
 		domains[class] = s.domainsFor(m, class, zonalPods[class].TopologyKeys(), fits[class])
 	}
 	s.snapshot.Fork(func() {
-		unlimited, placed := map[*scheduling.Node]*scheduling.NodeSet{}, map[*podClass]int{}
-		spreadUpTo := func(count func(*podClass) int) {
-			for progressed := true; progressed; {
-				progressed = false
-				for _, class := range classes {
-					more := s.spreadOver(domains[class], zonalPods[class], count(class)-placed[class], unlimited)
-					placed[class], progressed = placed[class]+more, progressed || more > 0
-				}
+		unlimited, left := map[*scheduling.Node]*scheduling.NodeSet{}, map[*podClass]int{}
+		for _, class := range classes {
+			left[class] = len(class.unplaced)
+		}
+		for progressed := true; progressed; {
+			progressed = false
+			for _, class := range classes {
+				placed := s.spreadOver(domains[class], zonalPods[class], left[class], unlimited)
+				left[class], progressed = left[class]-placed, progressed || placed > 0
 			}
 		}
-		// The pods that need nodes come first in spreadOrder, so that limitSpreadPods drops them last.
-		spreadUpTo(s.podsNeedingNodes)
-		spreadUpTo(func(class *podClass) int { return len(class.unplaced) })
 	})
 	s.snapshot.Fork(func() {
 		nowhere := &domain{}
@@ -108,10 +106,22 @@ func (s *solver) chooseDomains(m *model, classes []*podClass, fits map[*podClass
 			for _, pod := range pods {
 				chosen[pod] = nowhere
 			}
+			m.moveToEndOfSpreadOrder(class.unplaced[:len(class.unplaced)-len(pods)], s.podsNeedingNodes(class))
 		}
 	})
 	return chosen, assigned
 }
+
+// moveToEndOfSpreadOrder moves all but the first few of a class's pods behind every other class's
+// first few. So limitSpreadPods drops the pods that trigger no scale-up before any that do.
+func (m *model) moveToEndOfSpreadOrder(pods []int, keep int) {
+	pods = slices.SortedFunc(slices.Values(pods), m.bySpreadOrder)
+	for _, pod := range pods[min(keep, len(pods)):] {
+		m.spreadOrder[pod] += len(m.pods)
+	}
+}
+
+func (m *model) bySpreadOrder(a, b int) int { return m.spreadOrder[a] - m.spreadOrder[b] }
 
 // domainsFor lists the domains that a class could use, the cheapest first.
 func (s *solver) domainsFor(m *model, class *podClass, keys []string, fits []bool) []*domain {
