@@ -17,12 +17,14 @@ import (
 // zone. To get a node in one zone, nodeweir may then have to order nodes that land in others first.
 // While the pods are pending, it orders at most as many of those as the pool has zones.
 
-// Zones returns the zone that the minimum in force wants for each new node. An empty one is any zone.
+// Zones returns the zone that the minimum in force wants for each node that is still to be ordered. An empty
+// one is any zone. In one loop the autoscaler may grow a pool twice, first for pending pods and then to its
+// minimum (cluster-autoscaler, core/static_autoscaler.go, RunOnce), so the first zones may be used up.
 func (c *Controller) Zones(p *pool.Pool) []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if m, raised := c.inForce[p.ID]; raised && m.Pool.Target == p.Target {
-		return m.zones()
+	if m, raised := c.inForce[p.ID]; raised && m.Pool.Target <= p.Target && p.Target < m.size() {
+		return m.zones()[p.Target-m.Pool.Target:]
 	}
 	return nil
 }
