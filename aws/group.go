@@ -47,9 +47,9 @@ func (c *Cloud) translate(asg astypes.AutoScalingGroup) cloud.Group {
 		// A retained instance stays until someone terminates it, perhaps for days:
 		// https://docs.aws.amazon.com/autoscaling/ec2/userguide/instance-lifecycle-policy.html
 		leaving := state == cloud.Deleting && instance.LifecycleState != astypes.LifecycleStateTerminatingRetained
-		group.Busy = group.Busy || leaving || state == cloud.Booting
+		group.InstancesChanging = group.InstancesChanging || leaving || state == cloud.Booting
 	}
-	group.Busy = group.Busy || group.Orders() > 0
+	group.InstancesChanging = group.InstancesChanging || group.Orders() > 0
 	return group
 }
 

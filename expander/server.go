@@ -96,7 +96,7 @@ func (s *Server) handle(_ any, ctx context.Context, receive func(any) error, int
 }
 
 // bestOptions answers with the options that are still needed. If every option is vetoed, the
-// answer is empty and the autoscaler does not scale up. After an error it keeps every option.
+// answer is empty and the autoscaler does not scale up. After an error, the autoscaler keeps every option.
 func (s *Server) bestOptions(ctx context.Context, in decodeResult) (*grpcplugin.BestOptionsResponse, error) {
 	switch {
 	case in.err != nil && ctx.Err() != nil:

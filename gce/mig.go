@@ -48,17 +48,17 @@ func allocateIfNil[T any](field **T) {
 func (m *mig) group() cloud.Group {
 	manager := m.manager
 	g := cloud.Group{
-		ID:              m.groupID(),
-		Name:            m.name,
-		Alias:           m.String(),
-		Scope:           m.scope(),
-		Max:             m.maxSize(),
-		Target:          int(manager.TargetSize),
-		Unbalanced:      strings.HasPrefix(manager.DistributionPolicy.TargetShape, "ANY"), // Or ANY_SINGLE_ZONE.
-		Busy:            !manager.Status.IsStable,
-		Revision:        m.revision(),
-		MachineRevision: m.machineRevision(),
-		Refusal:         m.refusal(),
+		ID:                m.groupID(),
+		Name:              m.name,
+		Alias:             m.String(),
+		Scope:             m.scope(),
+		Max:               m.maxSize(),
+		Target:            int(manager.TargetSize),
+		Unbalanced:        strings.HasPrefix(manager.DistributionPolicy.TargetShape, "ANY"), // Or ANY_SINGLE_ZONE.
+		InstancesChanging: !manager.Status.IsStable,
+		Revision:          m.revision(),
+		MachineRevision:   m.machineRevision(),
+		Refusal:           m.refusal(),
 	}
 	// The listing already shows that a group is empty, which saves a call.
 	g.InstancesListed = manager.Status.IsStable && manager.TargetSize+manager.TargetStoppedSize+manager.TargetSuspendedSize+manager.CurrentActions.None == 0

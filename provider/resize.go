@@ -37,23 +37,23 @@ func (s *Server) increase(ctx context.Context, id string, delta int) error {
 	if err := p.CheckIncrease(delta); err != nil {
 		return err
 	}
-	if delta = s.trim(p, delta); delta == 0 {
+	if delta = s.neededDelta(p, delta); delta == 0 {
 		return nil
 	}
 	err = s.pools.Increase(ctx, id, delta, func() bool { return s.hasAlternative(id) }, s.wantedZones(p)...)
 	if s.reportsFailedLaunchAsSuccess(id, err) {
 		return nil
 	}
-	if errors.Is(err, pool.ErrPostponed) {
+	if errors.Is(err, pool.ErrNotSent) {
 		// As after a trim, the autoscaler finds the target unchanged and asks again.
-		s.log.Warn("increase postponed", "pool", id, "error", err)
+		s.log.Warn("increase not sent; the autoscaler will ask again", "pool", id, "error", err)
 		return nil
 	}
 	return err
 }
 
-// trim returns the part of an increase that is still needed.
-func (s *Server) trim(p *pool.Pool, delta int) int {
+// neededDelta returns the part of an increase that is still needed.
+func (s *Server) neededDelta(p *pool.Pool, delta int) int {
 	// Nodes that bring the pool up to its minimum are not for pending pods, so they are never trimmed.
 	neededForMinimum := max(0, s.scaleUpMinimum(p)-p.Target)
 	firstSinceAutoscalerStart := s.firstIncreases.record(p.ID)

@@ -217,8 +217,8 @@ func TestAWSLifecycleStates(t *testing.T) {
 				if len(g.Instances) > 0 {
 					state = g.Instances[0].State
 				}
-				if state != want.state || g.Busy != want.busy {
-					t.Errorf("got %q and busy %t, want %+v", state, g.Busy, want)
+				if state != want.state || g.InstancesChanging != want.busy {
+					t.Errorf("got %q and busy %t, want %+v", state, g.InstancesChanging, want)
 				}
 			})
 		})

@@ -64,7 +64,7 @@ func listsAndReads(t *testing.T, s subject) {
 	}
 	for _, listed := range groups {
 		size, known := sizes[listed.ID]
-		if !known || listed.Target != size || !listed.Refusal.IsZero() || listed.Scope == "" || listed.Busy {
+		if !known || listed.Target != size || !listed.Refusal.IsZero() || listed.Scope == "" || listed.InstancesChanging {
 			t.Errorf("listed %+v, want a quiet group of %d with a scope", listed, size)
 		}
 		read := s.wantSize(t, listed, size, size)
@@ -190,8 +190,8 @@ func cancelsOrders(t *testing.T, s subject) {
 	g := s.add(t, sim.Spec{Size: 2})
 	s.update(g, func(group *sim.Group) { group.LaunchDelay = time.Hour })
 	require.NoError(t, s.Increase(t.Context(), g, 3))
-	if g = s.wantSize(t, g, 5, 2); !g.Busy || g.LaunchError != nil {
-		t.Errorf("with launches outstanding, Busy is %t and LaunchError %v", g.Busy, g.LaunchError)
+	if g = s.wantSize(t, g, 5, 2); !g.InstancesChanging || g.LaunchError != nil {
+		t.Errorf("with launches outstanding, InstancesChanging is %t and LaunchError %v", g.InstancesChanging, g.LaunchError)
 	}
 	require.NoError(t, s.Cancel(t.Context(), g, 2, nil))
 	s.wantSize(t, g, 3, 2)

@@ -25,12 +25,12 @@ type choice struct {
 	// failingPools names the offered pools that were a last resort.
 	failingPools []string
 	optionCount  int
-	// hasLargerNodes is Plan.Enlarged.
-	hasLargerNodes bool
+	// enlargedForGrowth is set if a node is larger than its pods need, since the cluster is growing.
+	enlargedForGrowth bool
 }
 
 func (e *evaluator) newChoice(chosen *candidatePool, needs []optionNeed, podPlan planWithPods) *choice {
-	c := &choice{candidatePool: chosen, optionCount: len(needs), hasLargerNodes: podPlan.Enlarged}
+	c := &choice{candidatePool: chosen, optionCount: len(needs), enlargedForGrowth: podPlan.EnlargedForGrowth}
 	for _, need := range needs {
 		if count := podPlan.Count(need.PoolID); count > 0 {
 			c.newNodes = append(c.newNodes, fmt.Sprintf("%s of %s", phrase.Count(count, "node"), need.name))
@@ -59,7 +59,7 @@ func podsPlannedOn(podPlan planWithPods, poolID string) (pods []*corev1.Pod) {
 
 func (c *choice) String() string {
 	plan, why := "the cheapest plan", ""
-	if c.hasLargerNodes {
+	if c.enlargedForGrowth {
 		plan, why = "the plan", ". It leaves room for more pods, because the pools have been growing"
 	}
 	text := fmt.Sprintf("Pool %s is chosen for %s. With %s on offer, %s for the pending pods is %s, at %s%s",

@@ -42,12 +42,12 @@ func (e *evaluator) countNodes(candidates []*candidatePool, podPlan planWithPods
 	hasNonHostnameTopologyRule := slices.ContainsFunc(podPlan.pods, func(p *pendingPod) bool { return p.needsNode() && p.hasNonHostnameTopologyRule() })
 	results := make([]optionResult, len(needs))
 	for i, need := range needs {
-		r := optionResult{Option: need.Option, capAtOwnNeed: hasNonHostnameTopologyRule, zeroOrMax: need.isZeroOrMax()}
+		r := optionResult{Option: need.Option, capAtNeededNodes: hasNonHostnameTopologyRule, zeroOrMax: need.isZeroOrMax()}
 		switch {
 		case need.needUnknown:
 			r.neededNodes = need.RequestedNodes
 		case chosen == nil:
-			r.neededNodes = min(need.RequestedNodes, e.neededIfUsedFirst(need, podPlan, hasNonHostnameTopologyRule))
+			r.neededNodes = min(need.RequestedNodes, e.neededIfPoolTakesAll(need, podPlan, hasNonHostnameTopologyRule))
 		default:
 			r.neededNodes = min(need.RequestedNodes, podPlan.Count(need.PoolID))
 			r.passedOver = need.candidatePool != chosen.candidatePool
@@ -56,7 +56,7 @@ func (e *evaluator) countNodes(candidates []*candidatePool, podPlan planWithPods
 			r.neededNodes = need.RequestedNodes
 		}
 		if r.passedOver && e.canReplaceChosen(need, r.neededNodes, hasNonHostnameTopologyRule) {
-			r.canReplaceChosen, r.capAtOwnNeed = true, false
+			r.canReplaceChosen, r.capAtNeededNodes = true, false
 		}
 		r.zones = e.zonesForOption(need.candidatePool, podPlan, r.neededNodes)
 		results[i] = r
@@ -72,7 +72,7 @@ func (e *evaluator) canReplaceChosen(need optionNeed, neededNodes int, hasNonHos
 	if !hasNonHostnameTopologyRule {
 		return true
 	}
-	// When zones matter, only a pool in a zone that has no node yet may.
+	// When zones matter, only a pool in a zone that has no node for its pods yet may.
 	return neededNodes == 0 && e.isInUnusedZone(need)
 }
 
@@ -144,12 +144,12 @@ func (e *evaluator) needOf(c *candidatePool, plannedClasses sets.Set[uint64]) op
 	return need
 }
 
-// neededIfUsedFirst is an option's count when another expander makes the choice. The
+// neededIfPoolTakesAll is an option's count when another expander makes the choice. The
 // plan's own mix of pools then says little, so it is counted as if this pool took every pod that it can.
-func (e *evaluator) neededIfUsedFirst(need optionNeed, podPlan planWithPods, hasNonHostnameTopologyRule bool) int {
+func (e *evaluator) neededIfPoolTakesAll(need optionNeed, podPlan planWithPods, hasNonHostnameTopologyRule bool) int {
 	needed := 0
 	if len(podPlan.NewNodes) > 0 {
-		needed = max(podPlan.Count(need.PoolID), podPlan.CountIfUsedFirst(need.PoolID))
+		needed = max(podPlan.Count(need.PoolID), podPlan.CountIfPoolTakesAll(need.PoolID))
 		// A required zone spread or affinity may allow no node in this pool's zone beyond its upcoming one.
 		zoneMayBeFull := hasNonHostnameTopologyRule && need.upcoming != nil
 		// The plan may have used another pool where this one fits too, so one node is allowed.

@@ -41,8 +41,8 @@ type Preview struct {
 	Unplaced int
 	// Failing names the pools that were a last resort.
 	Failing []string
-	// Enlarged is set if the plan leaves room for more pods, because the pools have been growing.
-	Enlarged bool
+	// EnlargedForGrowth is set if the plan leaves room for more pods, because the pools have been growing.
+	EnlargedForGrowth bool
 }
 
 // PlannedIncrease is the new nodes that a plan has in one pool.
@@ -137,7 +137,7 @@ func (p PreviewPool) asPool() *pool.Pool {
 }
 
 func (e *evaluator) previewOf(previewed *pendingPod, podPlan planWithPods, candidates []*candidatePool, pools []PreviewPool) Preview {
-	preview := Preview{Pool: -1, Enlarged: podPlan.Enlarged}
+	preview := Preview{Pool: -1, EnlargedForGrowth: podPlan.EnlargedForGrowth}
 	switch i := slices.Index(podPlan.pods, previewed); {
 	case previewed.onReadyNode:
 		preview.Node = previewed.hold.subject

@@ -96,7 +96,7 @@ func (t *trimmer) grant(poolID string, delta int) (int, bypass) {
 		case poolResult.mustNotGrow():
 			t.blockedThisLoop = append(t.blockedThisLoop, poolID)
 			return 0, ""
-		case poolResult.capAtOwnNeed:
+		case poolResult.capAtNeededNodes:
 			grant := min(delta, poolResult.neededNodes)
 			t.neededSoFar += float64(grant)
 			t.grantedSoFar += grant

@@ -80,12 +80,12 @@ type verdict struct {
 type optionResult struct {
 	Option
 	neededNodes int
-	// zones are as in Guard.Zones.
+	// zones has the zone that each needed node should be in. An empty one is any zone.
 	zones []string
-	// capAtOwnNeed limits the pool's increase to neededNodes. It is set if a pod has a required spread or
+	// capAtNeededNodes limits the pool's increase to neededNodes. It is set if a pod has a required spread or
 	// affinity over a key other than the hostname, usually the zone. A node of one pool then cannot
 	// stand in for a node of another, unless canReplaceChosen is set.
-	capAtOwnNeed bool
+	capAtNeededNodes bool
 	// zeroOrMax is set if the pool gets all the requested nodes or none.
 	zeroOrMax bool
 	// passedOver is set if the guard has picked another option.
@@ -95,13 +95,14 @@ type optionResult struct {
 	canReplaceChosen bool
 }
 
-func (r optionResult) needsNoNode() bool { return r.neededNodes == 0 && r.RequestedNodes > 0 }
+// unneeded reports whether none of the option's nodes is needed. Unless it is passed over, that is a veto.
+func (r optionResult) unneeded() bool { return r.neededNodes == 0 && r.RequestedNodes > 0 }
 
 // inReply reports whether the option is left for the autoscaler to pick, trimmed or not.
-func (r optionResult) inReply() bool { return !r.needsNoNode() && !r.passedOver }
+func (r optionResult) inReply() bool { return !r.unneeded() && !r.passedOver }
 
 // mustNotGrow reports whether the pool gets no node even if the autoscaler's balancing assigns it some.
-func (r optionResult) mustNotGrow() bool { return r.needsNoNode() && !r.canReplaceChosen }
+func (r optionResult) mustNotGrow() bool { return r.unneeded() && !r.canReplaceChosen }
 
 // outcome sums a verdict up for logs and metrics.
 type outcome string

@@ -68,7 +68,7 @@ func TestAGrowthBudgetAddsNoNodeAndStrandsNoPod(t *testing.T) {
 			t.Errorf("seed %d: %v at %.2f leaves %d pods, and without the budget %v at %.2f leaves %d",
 				seed, counts(p), p.Cost, unplaced(p), counts(cheapest), cheapest.Cost, unplaced(cheapest))
 		}
-		if p.Enlarged {
+		if p.EnlargedForGrowth {
 			enlarged++
 		}
 	}

@@ -129,7 +129,7 @@ func (s *solver) addNode(pool Pool) *scheduling.Node {
 // planRound plans the unplaced pods on the upcoming nodes and on new ones, and places them.
 func (s *solver) planRound(upcoming []Nodes) *model {
 	m, assigned := s.buildModel(upcoming)
-	// Plan.CountIfUsedFirst needs the whole queue again.
+	// Plan.CountIfPoolTakesAll needs the whole queue again.
 	defer m.setQueue(m.queue)
 	counts := m.limitSpreadPods(m.search(), s.snapshot.ContextDone)
 	s.growthBudgetSpent += m.enlarge(counts, s.GrowthBudget-s.growthBudgetSpent)
@@ -256,7 +256,7 @@ func (s *solver) plan() Plan {
 		if slices.ContainsFunc(podsOn[n.Node], func(pod int) bool { return !s.Pods[pod].NeverTriggersScaleUp }) {
 			node = &NewNode{Pool: s.Pools[n.pool].ID, Zone: n.Labels[corev1.LabelTopologyZone], Pods: podsOn[n.Node]}
 			plan.NewNodes, plan.Cost = append(plan.NewNodes, node), plan.Cost+s.Pools[n.pool].Cost
-			plan.Enlarged = plan.Enlarged || n.enlarged
+			plan.EnlargedForGrowth = plan.EnlargedForGrowth || n.enlarged
 		}
 		for _, pod := range podsOn[n.Node] {
 			plan.Placements[pod] = Placement{New: node}

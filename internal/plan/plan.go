@@ -80,8 +80,8 @@ type Plan struct {
 	// Placements has one entry for each of Problem.Pods.
 	Placements []Placement
 	Cost       float64
-	// Enlarged is set if the GrowthBudget bought one of NewNodes.
-	Enlarged bool
+	// EnlargedForGrowth is set if one of NewNodes is larger than its pods need, within the GrowthBudget.
+	EnlargedForGrowth bool
 
 	// model is the first round's, and nil if no new node was considered.
 	model *model
@@ -190,12 +190,12 @@ func (p Plan) Count(poolID string) int {
 	return count
 }
 
-// CountIfUsedFirst estimates how many nodes of a pool are needed if it is used wherever it can
-// be. It is for a caller that does not get to choose the pool. The filters have not
+// CountIfPoolTakesAll estimates how many nodes of a pool are needed if it takes every pod that it
+// can. It is for a caller that does not get to choose the pool. The filters have not
 // checked this count.
-func (p Plan) CountIfUsedFirst(poolID string) int {
+func (p Plan) CountIfPoolTakesAll(poolID string) int {
 	if p.model == nil {
 		return 0
 	}
-	return p.model.countIfUsedFirst(poolID)
+	return p.model.countIfPoolTakesAll(poolID)
 }

@@ -226,7 +226,7 @@ func TestChoice(t *testing.T) {
 		f := newFixture(t, pool("small", "a", 2000, 8000, 1), pool("large", "a", 8000, 30_000, 3))
 		f.pending(replicas("web", 8, 1000, 100)...)
 		f.pending(replicas("big", 1, 8000, 100)...)
-		if got := f.solve().CountIfUsedFirst("small"); got != 4 {
+		if got := f.solve().CountIfPoolTakesAll("small"); got != 4 {
 			t.Errorf("got %v", got)
 		}
 	})

@@ -102,8 +102,8 @@ func (m *model) applyBetterSwap(counts nodeCounts, best *score) bool {
 	return false
 }
 
-// countIfUsedFirst is Plan.CountIfUsedFirst.
-func (m *model) countIfUsedFirst(poolID string) int {
+// countIfPoolTakesAll is Plan.CountIfPoolTakesAll.
+func (m *model) countIfPoolTakesAll(poolID string) int {
 	nodes := m.nodesInArrivalOrder(m.greedyScaleUp(func(nt *nodeType) bool { return nt.id == poolID }))
 	needed := sets.New[int]()
 	m.simulateOneByOne(nodes, func(node, pod int) {

@@ -100,8 +100,8 @@ type Group struct {
 	// Revision is for listings that leave out the instances. It changes when the group's other
 	// fields suggest that its instances have changed.
 	Revision string
-	// Busy reports that the cloud is adding, removing or replacing instances.
-	Busy bool
+	// InstancesChanging reports that the cloud is adding, removing or replacing instances.
+	InstancesChanging bool
 	// LaunchError is the latest failure of a launch that left no instance
 	// behind, unless a launch has succeeded since. Only Read sets it.
 	LaunchError *LaunchError

@@ -115,7 +115,7 @@ func (c *Controller) upgrading(p *pool.Pool) bool {
 // launching or terminating, which is how an upgrade begins. A move looks the same,
 // so this is checked only before one starts.
 func mayBeUpgrading(p *pool.Pool, health poolHealth) error {
-	if (p.Busy || health.upcoming > 0) && slices.ContainsFunc(p.Instances, func(instance cloud.Instance) bool { return isOutdated(p, instance) }) {
+	if (p.InstancesChanging || health.upcoming > 0) && slices.ContainsFunc(p.Instances, func(instance cloud.Instance) bool { return isOutdated(p, instance) }) {
 		return withFix(errors.New("the pool may be being upgraded: it has outdated instances, and others are launching or terminating"),
 			"wait until the pool's size is stable")
 	}

@@ -31,10 +31,10 @@ type deleteBatch struct {
 	instances, placeholders sets.Set[string]
 }
 
-// callersWaiting reports whether all the callers are still waiting. When a call fails, the
+// noCallerGaveUp reports whether every request's caller is still waiting. When a call fails, the
 // autoscaler puts the node back in service, so it must not be deleted after that
 // (CleanUpAndRecordErrorForFailedScaleDownEvent in core/scaledown/actuation/delete_in_batch.go).
-func (b deleteBatch) callersWaiting() bool {
+func (b deleteBatch) noCallerGaveUp() bool {
 	return !slices.ContainsFunc(b.requests, func(r *deleteRequest) bool { return r.callerCtx.Err() != nil })
 }
 
@@ -81,7 +81,7 @@ func (s *Store) deleteQueued(ctx context.Context, e *entry) {
 			}
 		}
 	})
-	remaining, terminateErr := s.terminate(ctx, e, sets.List(b.instances), b.callersWaiting)
+	remaining, terminateErr := s.terminate(ctx, e, sets.List(b.instances), b.noCallerGaveUp)
 	cancelErr := s.cancelPlaceholders(ctx, e, b)
 	for _, r := range b.requests {
 		switch {
@@ -104,7 +104,7 @@ func (s *Store) cancelPlaceholders(ctx context.Context, e *entry, b deleteBatch)
 			return err
 		}
 	}
-	return s.cancel(ctx, e, cancelRequest{limit: b.placeholders.Len(), placeholders: b.placeholders, callerWaiting: b.callersWaiting})
+	return s.cancel(ctx, e, cancelRequest{limit: b.placeholders.Len(), placeholders: b.placeholders, callerWaiting: b.noCallerGaveUp})
 }
 
 // addToBatch adds a request to the batch, or says why not. It needs the Store's lock.

@@ -19,9 +19,9 @@ var (
 	ErrOutOfBounds = errors.New("out of bounds")
 	// ErrUnsafe means that the write would not be safe as things stand.
 	ErrUnsafe = errors.New("unsafe")
-	// ErrPostponed means that an increase could not be sent in time, because of a
+	// ErrNotSent means that an increase could not be sent in time, because of a
 	// fault that is likely to be over sooner than the autoscaler's backoff.
-	ErrPostponed = errors.New("postponed")
+	ErrNotSent = errors.New("not sent")
 	// ErrDirectLaunchFailed means that the cloud was asked to launch at once, and could not.
 	// Usually it is out of capacity, but a zone may also lack the instance type or have an internal error.
 	ErrDirectLaunchFailed = errors.New("launch failed")

@@ -27,7 +27,7 @@ func (p *Pool) CheckIncrease(delta int) error {
 //
 // Transient faults are retried until ctx is about to expire. Then Increase returns nil if a write
 // has been sent, and keeps trying in the background. If that fails, the target drops back.
-// If none was sent, it returns ErrPostponed. answerAtDeadline has the exceptions. hasAlternative,
+// If none was sent, it returns ErrNotSent. answerAtDeadline has the exceptions. hasAlternative,
 // which may be nil, tells it whether another pool could run the pods.
 //
 // If CanChooseZones is set for the pool, zones[i] is the zone of the i-th new instance. A missing or empty
@@ -243,7 +243,7 @@ func (e *entry) finishIncrease(err error, now time.Time) {
 		return
 	}
 	if errors.Is(err, ErrDirectLaunchFailed) {
-		e.orderState.recordUnfilledIncrease(now)
+		e.orderState.recordFailedDirectLaunch(now)
 	}
 	e.placeholders.removeNewest(delta)
 	e.pollSoon(now)

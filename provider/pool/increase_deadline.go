@@ -24,7 +24,7 @@ func withReplyMargin(ctx context.Context) (context.Context, context.CancelFunc) 
 // Throttling and server errors usually hit a whole account and are soon over, so
 // an error would only add the autoscaler's backoff to the wait, or have it buy
 // the same nodes twice. The autoscaler gets an error only if another pool is likely to
-// do better. Otherwise this returns nil, or ErrPostponed, which the provider reports as success.
+// do better. Otherwise this returns nil, or ErrNotSent, which the provider reports as success.
 func (s *Store) answerAtDeadline(e *entry, r *increaseRequest, ctxErr error) error {
 	select {
 	case err := <-r.done:
@@ -44,7 +44,7 @@ func (s *Store) answerAtDeadline(e *entry, r *increaseRequest, ctxErr error) err
 	if tryAnotherPool {
 		return err
 	}
-	return fmt.Errorf("%w: %w", ErrPostponed, err)
+	return fmt.Errorf("%w: %w", ErrNotSent, err)
 }
 
 // outageIsPartial reports whether a pool cannot be listed while another can, as

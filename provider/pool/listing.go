@@ -100,9 +100,9 @@ type listingSummary struct {
 	revision, machineRevision string
 	refusal                   condition.Condition
 	min, max                  int
-	busy                      bool
+	instancesChanging         bool
 }
 
 func summarize(g cloud.Group) listingSummary {
-	return listingSummary{g.Revision, g.MachineRevision, g.Refusal, g.Min, g.Max, g.Busy}
+	return listingSummary{g.Revision, g.MachineRevision, g.Refusal, g.Min, g.Max, g.InstancesChanging}
 }

@@ -93,8 +93,8 @@ func (o *orderState) recordDirectLaunch(zone string, failed bool, now time.Time)
 	o.failedZones = zones
 }
 
-// recordUnfilledIncrease takes in an increase that direct launches could not fill.
-func (o *orderState) recordUnfilledIncrease(now time.Time) {
+// recordFailedDirectLaunch records that direct launches could not deliver all of an increase.
+func (o *orderState) recordFailedDirectLaunch(now time.Time) {
 	if o.directLaunchFailingSince.IsZero() || now.Sub(o.directLaunchFailedAt) >= AutoscalerBackoff {
 		o.directLaunchFailingSince = now
 	}

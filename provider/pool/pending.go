@@ -304,7 +304,7 @@ func (s *groupState) addConfirmed(delta int, deleted []string, now time.Time, in
 	}
 	s.writes = append(s.writes, w)
 
-	s.group.Target, s.lastTrustedTarget, s.group.Busy = w.toTarget, w.toTarget, true
+	s.group.Target, s.lastTrustedTarget, s.group.InstancesChanging = w.toTarget, w.toTarget, true
 	s.group.Instances, _ = markDeleting(s.group.Instances, sets.New(deleted...))
 	s.dropReachedIncreases(now)
 }

@@ -42,7 +42,7 @@ func (e *entry) pollSoon(now time.Time) { e.poll.pollSoonUntil = now.Add(pollSoo
 
 // expectsChange reports whether the pool is expected to change by itself.
 func (e *entry) expectsChange() bool {
-	return e.refusal().IsZero() && (e.group.Busy || e.group.Orders() > 0 || e.lastReadStale)
+	return e.refusal().IsZero() && (e.group.InstancesChanging || e.group.Orders() > 0 || e.lastReadStale)
 }
 
 // readDue reports whether to read the pool now. minInterval is the shortest

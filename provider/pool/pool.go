@@ -34,14 +34,14 @@ type Pool struct {
 	// target that the cloud does not list. An instance's Created is zero if it
 	// was in this process's first read of the group.
 	Instances []cloud.Instance
-	// Busy reports that instances are being added, removed or replaced.
-	Busy bool
+	// InstancesChanging reports that instances are being added, removed or replaced.
+	InstancesChanging bool
 	// FailingSince is when launches began to fail with none succeeding since,
 	// or zero. The instances concerned carry the LaunchError.
 	FailingSince time.Time
 	// FailedAt is when a launch was last seen failing. It stays set after the order is cancelled.
 	FailedAt time.Time
-	// DirectLaunchFailedAt is when direct launches last left an increase unfilled, and
+	// DirectLaunchFailedAt is when direct launches last failed to deliver all of an increase, and
 	// DirectLaunchFailingSince when that began to happen.
 	DirectLaunchFailingSince, DirectLaunchFailedAt time.Time
 	// FailedZones has the zones whose last direct launch failed, with its time.

@@ -106,7 +106,7 @@ func (e *entry) buildPool(settings config.Pool, now time.Time) *Pool {
 		ID:                       e.id,
 		Name:                     e.group.Name,
 		Target:                   e.targetWithoutAbandoned() + adding,
-		Busy:                     e.group.Busy || adding > 0 || e.group.Orders() > 0,
+		InstancesChanging:        e.group.InstancesChanging || adding > 0 || e.group.Orders() > 0,
 		FailingSince:             e.orderState.failingSince,
 		FailedAt:                 e.orderState.failedAt,
 		DirectLaunchFailingSince: e.orderState.directLaunchFailingSince,

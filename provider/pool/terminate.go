@@ -34,7 +34,7 @@ type termination struct {
 
 // terminate deletes instances of a pool that has just been read. With an error it
 // returns those that may remain. It needs the write lock.
-func (s *Store) terminate(ctx context.Context, e *entry, ids []string, callersWaiting func() bool) (remaining sets.Set[string], err error) {
+func (s *Store) terminate(ctx context.Context, e *entry, ids []string, noCallerGaveUp func() bool) (remaining sets.Set[string], err error) {
 	if len(ids) == 0 {
 		return nil, nil
 	}
@@ -45,14 +45,14 @@ func (s *Store) terminate(ctx context.Context, e *entry, ids []string, callersWa
 
 	err = s.send(ctx, e, cloudWrite{
 		call: func(ctx context.Context) error {
-			err := e.cloud().Delete(ctx, t.before.group, sets.List(t.remaining), callersWaiting)
+			err := e.cloud().Delete(ctx, t.before.group, sets.List(t.remaining), noCallerGaveUp)
 			t.noteReply(err)
 			return err
 		},
 		shownBy: t.noteRead,
 		mayResend: func(read *cloud.Group) bool {
 			// An order that was to be deleted is kept once it has become a live instance.
-			return t.remaining.Len() > 0 && callersWaiting() && read != nil && idsLaunchedBetween(t.before.group, *read).Intersection(t.remaining).Len() == 0
+			return t.remaining.Len() > 0 && noCallerGaveUp() && read != nil && idsLaunchedBetween(t.before.group, *read).Intersection(t.remaining).Len() == 0
 		},
 	})
 	if err != nil {

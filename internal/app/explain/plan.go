@@ -101,7 +101,7 @@ func (e *Explanation) describeAlternative(best, without guard.Preview) string {
 	case saving < -noticeable:
 	case len(failing) > 0:
 		text += fmt.Sprintf(" But launches of %s have failed lately.", phrase.Named("pool", failing))
-	case saving > noticeable && best.Enlarged:
+	case saving > noticeable && best.EnlargedForGrowth:
 		text += " That costs less now, but leaves less room for the next pods, and the pools have been growing."
 	case saving > noticeable:
 		text += " That costs less now, but such nodes leave more room idle when load falls."

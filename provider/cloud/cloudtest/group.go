@@ -126,7 +126,7 @@ func (g *Group) first(state cloud.State) int {
 func (g *Group) view() cloud.Group {
 	view := g.Group
 	view.Instances, view.InstancesListed = slices.Clone(g.Instances), true
-	view.Busy = g.first(cloud.Ordered) >= 0
+	view.InstancesChanging = g.first(cloud.Ordered) >= 0
 	view.Revision = strconv.Itoa(g.Live())
 	if g.style == Counted {
 		view.Instances = slices.DeleteFunc(view.Instances, func(instance cloud.Instance) bool { return instance.State == cloud.Ordered })
