@@ -13,15 +13,15 @@ import (
 // optionNeed is how the pods that need a node relate to one candidate pool.
 type optionNeed struct {
 	*candidatePool
-	// needUnknown is set if the guard cannot tell how much room one of the option's pods needs, or
+	// hasUnknownNeed is set if the guard cannot tell how much room one of the option's pods needs, or
 	// knows nothing of the pool's nodes.
-	needUnknown bool
-	// podsTrustedToAutoscaler counts the option's pods for which the guard takes the autoscaler's word that
-	// the pool helps, and allows one node each. Either the plan has placed no pod of their class,
+	hasUnknownNeed bool
+	// unverifiedPods counts the option's pods for which the guard takes the autoscaler's word that
+	// the pool helps, and allows one node each. Either the plan has placed no pod of their equivalence class,
 	// or the filters reject them on an empty node and trustsAutoscaler overrides that.
-	podsTrustedToAutoscaler int
+	unverifiedPods int
 	// fitsPodLikeOnePlanned is set if an empty node of the pool fits one of the option's pods, and the
-	// plan has placed a pod of the same class.
+	// plan has placed a pod of the same equivalence class.
 	fitsPodLikeOnePlanned bool
 	// needsTrialNode is set if only a real node can tell whether one of its pods fits.
 	needsTrialNode bool
@@ -44,7 +44,7 @@ func (e *evaluator) countNodes(candidates []*candidatePool, podPlan planWithPods
 	for i, need := range needs {
 		r := optionResult{Option: need.Option, capAtNeededNodes: hasNonHostnameTopologyRule, zeroOrMax: need.isZeroOrMax()}
 		switch {
-		case need.needUnknown:
+		case need.hasUnknownNeed:
 			r.neededNodes = need.RequestedNodes
 		case chosen == nil:
 			r.neededNodes = min(need.RequestedNodes, e.neededIfPoolTakesAll(need, podPlan, hasNonHostnameTopologyRule))
@@ -126,8 +126,8 @@ func (e *evaluator) needOf(c *candidatePool, plannedClasses sets.Set[uint64]) op
 		switch {
 		case !p.needsNode():
 			continue
-		case p.needUnknown() || c.nextNode == nil:
-			need.needUnknown = true
+		case p.hasUnknownNeed() || c.nextNode == nil:
+			need.hasUnknownNeed = true
 			continue
 		}
 		switch rejection := e.checkEmptyNode(p, c, c.nextNode); {
@@ -138,7 +138,7 @@ func (e *evaluator) needOf(c *candidatePool, plannedClasses sets.Set[uint64]) op
 		case rejection == nil && plannedClasses.Has(p.Class()):
 			need.fitsPodLikeOnePlanned = true
 		default:
-			need.podsTrustedToAutoscaler++
+			need.unverifiedPods++
 		}
 	}
 	return need
@@ -157,7 +157,7 @@ func (e *evaluator) neededIfPoolTakesAll(need optionNeed, podPlan planWithPods, 
 			needed = max(needed, 1)
 		}
 	}
-	needed += need.podsTrustedToAutoscaler
+	needed += need.unverifiedPods
 	if need.needsTrialNode && need.upcoming == nil {
 		needed = max(needed, 1)
 	}
@@ -168,7 +168,7 @@ func (e *evaluator) neededIfPoolTakesAll(need optionNeed, podPlan planWithPods, 
 // again right after an increase, and the next verdict picks a pool for the remaining pods.
 func (e *evaluator) choose(needs []optionNeed, podPlan planWithPods) *choice {
 	// A zero-or-max pool cannot add just the planned number.
-	unplannable := func(need optionNeed) bool { return need.needUnknown || need.isZeroOrMax() }
+	unplannable := func(need optionNeed) bool { return need.hasUnknownNeed || need.isZeroOrMax() }
 	if !e.preferCheapest || slices.ContainsFunc(needs, unplannable) {
 		return nil
 	}

@@ -174,8 +174,7 @@ func (g *Guard) HoldsPodsFor(providerID string) bool {
 // Enforcing reports that the guard is not observing, disabled or paused.
 func (g *Guard) Enforcing() bool { return g.mode() == config.Enforce }
 
-// ReportAsFull is true of a pool that the autoscaler has just tried to grow, and that was granted no node
-// because it mustNotGrow.
+// ReportAsFull is true of a pool that the autoscaler has just tried to grow, although the verdict gave it no node.
 // The autoscaler's balancing skips a pool that is at its maximum, and so gives those nodes to the others.
 func (g *Guard) ReportAsFull(poolID string) bool { return g.trimmer.reportAsFull(poolID) }
 
@@ -197,7 +196,7 @@ func (g *Guard) Trim(p *pool.Pool, delta int) int {
 	if bypass != "" {
 		g.bypasses.record(bypass, time.Now())
 		g.metrics.bypassed.WithLabelValues(string(bypass)).Inc()
-		g.config.Log.Error("a pool grew without the guard's consent", "pool", p.Name, "nodes", delta, "cause", bypass, "fix", bypass.condition().Fix)
+		g.config.Log.Error("the autoscaler asked for nodes without the guard's consent", "pool", p.Name, "nodes", delta, "cause", bypass, "fix", bypass.condition().Fix)
 	}
 	if mode != config.Enforce {
 		return delta

@@ -15,7 +15,7 @@ type metrics struct {
 func newMetrics(registry prometheus.Registerer) *metrics {
 	factory := promauto.With(registry)
 	return &metrics{
-		verdicts: counters(factory, "verdicts_total", "Verdicts: all nodes needed (allow), some (trim) or none (veto).",
+		verdicts: counters(factory, "verdicts_total", "Verdicts: no option is left (veto), one that is left needs only some of its nodes (trim), or neither (allow).",
 			"outcome", allow, trim, veto),
 		held: counters(factory, "held_pods_total", "Pods that were held, or that a pool was ruled out for. A pod counts each time its reason changes.",
 			"reason", reasons...),

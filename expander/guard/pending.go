@@ -48,8 +48,10 @@ func (p *pendingPod) hasNonHostnameTopologyRule() bool {
 	return slices.ContainsFunc(p.TopologyKeys(), func(key string) bool { return key != corev1.LabelHostname })
 }
 
-// needUnknown reports that the guard cannot tell how much room the pod needs.
-func (p *pendingPod) needUnknown() bool { return p.needsNode() && (p.Pod == nil || p.hasUnknownRules) }
+// hasUnknownNeed reports that the guard cannot tell how much room the pod needs.
+func (p *pendingPod) hasUnknownNeed() bool {
+	return p.needsNode() && (p.Pod == nil || p.hasUnknownRules)
+}
 
 // collectRequestPods looks the request's pods up, and returns copies of their timers.
 func (e *evaluator) collectRequestPods(pods []Pod) []timerUpdate {

@@ -119,16 +119,16 @@ func (t *trimmer) leastTrimmedOption(poolID string) (optionResult, bool) {
 	}
 	if i := slices.IndexFunc(possible, func(r optionResult) bool { return r.PoolID == poolID }); i >= 0 {
 		own, ownPods := possible[i], sets.New(possible[i].Pods...)
-		possible = slices.DeleteFunc(possible, func(r optionResult) bool { return !r.mayBeBalancedTo(own, ownPods) })
+		possible = slices.DeleteFunc(possible, func(r optionResult) bool { return !r.mayGiveNodesTo(own, ownPods) })
 	}
 	return slices.MaxFunc(possible, func(a, b optionResult) int { return cmp.Compare(a.neededFraction(), b.neededFraction()) }), true
 }
 
-// mayBeBalancedTo reports whether the autoscaler could give some of this option's nodes to another
+// mayGiveNodesTo reports whether the autoscaler could give some of this option's nodes to another
 // option's pool. That pool must have the same CPU capacity (IsCloudProviderNodeInfoSimilar), and fit
 // all of this option's pods (ScaleUpOrchestrator.ComputeSimilarNodeGroups). A zero-or-max pool's
 // nodes are never given to another.
-func (r optionResult) mayBeBalancedTo(other optionResult, otherPods sets.Set[int]) bool {
+func (r optionResult) mayGiveNodesTo(other optionResult, otherPods sets.Set[int]) bool {
 	if r.zeroOrMax {
 		return r.PoolID == other.PoolID
 	}

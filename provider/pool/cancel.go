@@ -189,7 +189,7 @@ func (e *entry) maybeBelowMinimumError() error {
 // markUncancellableAtMinimum marks the pool if its minimum keeps orders from being cancelled.
 func (e *entry) markUncancellableAtMinimum() {
 	if e.countAboveMinimum() == 0 && e.ordersWithoutAbandoned() > 0 {
-		e.orderState.ordersUncancellable, e.dirty = true, true
+		e.orderState.ordersUncancellable, e.needsPublish = true, true
 	}
 }
 
@@ -199,6 +199,6 @@ func (e *entry) countCancelRejection(err error) {
 		return
 	}
 	if e.orderState.cancelRejections++; e.orderState.cancelRejections >= maxCancelRejections {
-		e.orderState.ordersUncancellable, e.dirty = true, true
+		e.orderState.ordersUncancellable, e.needsPublish = true, true
 	}
 }

@@ -151,7 +151,7 @@ func (s *Store) discover(pc *polledCloud, l listing, now time.Time) {
 		case e.polledCloud.Load() == pc && e.isNewerRead(l.beganAt):
 			e.recordListed(g, l.beganAt, now)
 		case e.polledCloud.Load() == pc && e.listFault != nil:
-			e.listFault, e.dirty = nil, true
+			e.listFault, e.needsPublish = nil, true
 		}
 	}
 	if err != nil {
@@ -166,7 +166,7 @@ func (s *Store) dropAbsent(pc *polledCloud, l listing) {
 			continue
 		}
 		if fault := l.fault(e.group.Scope); fault != nil {
-			e.listFault, e.dirty = fault, true
+			e.listFault, e.needsPublish = fault, true
 		} else if !e.writing {
 			if s.nodes != nil {
 				s.deselected[id] = e.group

@@ -40,9 +40,9 @@ type entry struct {
 	// deleteQueue holds the calls to Delete that are waiting for writeLock.
 	deleteQueue []*deleteRequest
 
-	// published is the Pool in the latest Snapshot, and dirty reports that it is out of date.
-	published *Pool
-	dirty     bool
+	// published is the Pool in the latest Snapshot, and needsPublish reports that it is out of date.
+	published    *Pool
+	needsPublish bool
 }
 
 // instanceHistory is what no single read says about an instance.
@@ -59,7 +59,7 @@ type instanceHistory struct {
 }
 
 func newEntry(pc *polledCloud, g cloud.Group) *entry {
-	e := &entry{id: g.ID, writeLock: make(chan struct{}, 1), history: map[string]*instanceHistory{}, poll: newPollState(), dirty: true}
+	e := &entry{id: g.ID, writeLock: make(chan struct{}, 1), history: map[string]*instanceHistory{}, poll: newPollState(), needsPublish: true}
 	e.group = g
 	e.polledCloud.Store(pc)
 	return e
@@ -109,7 +109,7 @@ func (e *entry) groupChanged(resized bool, now time.Time) {
 	}
 	e.orderState.update(e.group, launched, now)
 	e.clusterOwnership.markOrderedByUs(e.group, e.history)
-	e.dirty = true
+	e.needsPublish = true
 }
 
 // updateHistory reports whether any instance has become live, and whether any has changed state or vanished.

@@ -94,7 +94,7 @@ func (s *Store) runIncrease(ctx context.Context, e *entry, r *increaseRequest) {
 		now := time.Now()
 		if err == nil || r.sent || isTransient(err) {
 			e.increaseFailures.record(err, r.began, now)
-			e.dirty = true
+			e.needsPublish = true
 		}
 		if r.sent {
 			e.finishIncrease(err, now)
@@ -189,7 +189,7 @@ func (s *Store) beginIncrease(e *entry, r *increaseRequest, setsTarget bool) err
 		r.delta = max(r.delta, min(e.uncertainty(time.Now()).maybeAdded, p.Max-e.group.Target))
 	}
 	e.setInFlight(r.delta)
-	r.sent, e.dirty = true, true
+	r.sent, e.needsPublish = true, true
 	return nil
 }
 

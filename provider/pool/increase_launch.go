@@ -39,7 +39,7 @@ func (l *directLaunch) staysWithinMax(read cloud.Group, maximum int) bool {
 
 // directLaunchZones is empty if an increase must set the target instead of making direct launches. It needs the Store's lock.
 func (e *entry) directLaunchZones(p *Pool, now time.Time) []string {
-	// A new direct launch would add to an unconfirmed increase. Unless a resend can settle that, Cloud.Increase must replace it.
+	// A new direct launch would add to an unconfirmed increase. Unless that one can be resent, Cloud.Increase must replace it.
 	mustSetTarget := e.uncertainty(now).maybeAdded > 0 && e.directLaunchToResend(now) == nil
 	if mustSetTarget || !e.mayLaunchDirectly(p) {
 		return nil
@@ -123,7 +123,7 @@ func (r *increaseRequest) nextDirectLaunch(directZones []string, liveByZone map[
 }
 
 // sendDirectLaunch resends with the same token after a lost reply. Only a reply can show that a
-// direct launch fell short, so a read settles it only if it has all of the instances.
+// direct launch fell short, so a read confirms it only if it has all of the instances.
 func (s *Store) sendDirectLaunch(ctx context.Context, e *entry, r *increaseRequest, launch *directLaunch) (result cloud.DirectLaunchResult, err error) {
 	w := s.increaseWrite(e, r, launch.groupBefore.Target+launch.Count, func(ctx context.Context) (err error) {
 		result, err = e.cloud().LaunchDirectly(ctx, launch.groupBefore, launch.DirectLaunchRequest)
@@ -145,7 +145,7 @@ func (s *Store) sendDirectLaunch(ctx context.Context, e *entry, r *increaseReque
 
 // finishDirectLaunch records the outcome of one direct launch, and leaves the rest of the request in flight.
 func (e *entry) finishDirectLaunch(r *increaseRequest, launch *directLaunch, result cloud.DirectLaunchResult, err error, now time.Time) {
-	e.dirty = true
+	e.needsPublish = true
 	if errors.Is(err, cloud.ErrOutcomeUnknown) {
 		e.addUnconfirmedDirectLaunch(launch, errors.Is(err, cloud.ErrSafeToResend), now)
 	}

@@ -37,7 +37,7 @@ func (s *Store) rereadIfPossible(ctx context.Context, e *entry, delta int) (read
 // direct launch must be resent first, and that needs a read.
 func (s *Store) mayIncreaseWithoutRead(e *entry, target int) bool {
 	now := time.Now()
-	outdated := now.Sub(e.readAt) > maxStateAge || e.readAt.Before(s.distrustReadsBefore) || e.instancesOutdated(now) || e.writes.maybeLoweredSince(e.readAt)
+	outdated := now.Sub(e.readAt) > maxStateAge || e.readAt.Before(s.lastReadAllAt) || e.instancesOutdated(now) || e.writes.maybeLoweredSince(e.readAt)
 	if outdated || e.directLaunchToResend(now) != nil || s.nodes == nil || !s.nodes.NodesSynced() {
 		return false
 	}

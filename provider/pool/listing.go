@@ -92,7 +92,7 @@ func (e *entry) recordListed(g cloud.Group, beganAt uint64, now time.Time) {
 	} else if e.readFault == nil {
 		e.readAt = now
 	}
-	e.listFault, e.dirty = nil, true
+	e.listFault, e.needsPublish = nil, true
 }
 
 // listingSummary is the part of a listing without instances that shows whether a group has changed.

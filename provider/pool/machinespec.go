@@ -28,7 +28,7 @@ func (s *Store) lookUpMachineSpec(ctx context.Context, e *entry) {
 	}
 
 	s.locked(func() {
-		e.poll.machineRevision, e.poll.machineReadAt, e.dirty = g.MachineRevision, time.Now(), true
+		e.poll.machineRevision, e.poll.machineReadAt, e.needsPublish = g.MachineRevision, time.Now(), true
 		if err != nil {
 			e.lookupFailed(err, time.Now())
 			return

@@ -60,7 +60,7 @@ func (s *Store) refuseOtherClusters(now time.Time) {
 	}
 	for _, e := range s.entries {
 		if refusal := e.otherClusterRefusal(clusterNames, now); refusal != e.clusterOwnership.refusal {
-			e.clusterOwnership.refusal, e.dirty = refusal, true
+			e.clusterOwnership.refusal, e.needsPublish = refusal, true
 		}
 	}
 }

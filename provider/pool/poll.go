@@ -113,7 +113,7 @@ func (s *Store) poll(ctx context.Context, e *entry) error {
 	s.locked(func() {
 		now := time.Now()
 		if err != nil {
-			e.readFault, e.dirty = err, true
+			e.readFault, e.needsPublish = err, true
 			e.poll.nextRetryAt = now.Add(e.poll.readBackoff.Step())
 		} else if e.isNewerRead(beganAt) {
 			e.ignoreReadsUpTo = beganAt

@@ -4,7 +4,7 @@
 // A Store polls the clouds (poll.go, discover.go) and publishes an immutable
 // Snapshot of Pools (publish.go). Increase, DecreaseTargetSize and Delete each
 // take the pool's write lock, read the group, check the change and send it (write.go).
-// pending.go explains how stale reads and lost replies are handled.
+// pendingwrites.go explains how stale reads and lost replies are handled.
 //
 // An order is a part of a group's target for which no instance exists yet. A live
 // instance is one that exists and counts towards the target.

@@ -17,7 +17,7 @@ func (s *Store) SetPrices(prices cloud.PriceList) {
 	s.lockedAndPublish(func() {
 		s.prices = prices
 		for _, e := range s.entries {
-			e.dirty = true
+			e.needsPublish = true
 		}
 	})
 }

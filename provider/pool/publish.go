@@ -21,11 +21,11 @@ func (s *Store) publish() {
 	s.refuseOtherClusters(now)
 	changed := s.selectionChanged
 	for _, e := range s.entries {
-		if e.dirty {
+		if e.needsPublish {
 			next := e.buildPool(s.rules.For(e.group.Ref()), now)
 			next.Prices = s.prices
 			s.logChanges(e.published, next)
-			e.published, e.dirty, changed = next, false, true
+			e.published, e.needsPublish, changed = next, false, true
 		}
 	}
 	if !changed {

@@ -17,7 +17,7 @@ import (
 // last known state, and Run tries it again within seconds.
 func (s *Store) ReadAll(ctx context.Context) error {
 	var polled []*polledCloud
-	s.locked(func() { polled, s.distrustReadsBefore = s.clouds, time.Now() })
+	s.locked(func() { polled, s.lastReadAllAt = s.clouds, time.Now() })
 	return inParallel(polled, func(pc *polledCloud) error {
 		err := s.listWithRetries(ctx, pc)
 		return errors.Join(err, inParallel(s.withOutdatedInstances(pc), func(e *entry) error { return s.readInstancesWithRetries(ctx, e) }))

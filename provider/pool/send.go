@@ -31,7 +31,7 @@ func (w cloudWrite) mayResendAfter(read cloud.Group, readErr error) bool {
 // send makes a write. It returns nil if the write is confirmed, an error that
 // wraps cloud.ErrOutcomeUnknown if it is unconfirmed, and any other error if it
 // was not applied. With a cloud.PartialDeleteError, the listed instances are deleted or gone, and
-// its Err gives the outcome for the rest. The caller records the outcome; see pending.go.
+// its Err gives the outcome for the rest. The caller records the outcome; see pendingwrites.go.
 func (s *Store) send(ctx context.Context, e *entry, w cloudWrite) error {
 	callCtx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()

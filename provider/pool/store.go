@@ -66,9 +66,9 @@ type Store struct {
 	deselected map[string]cloud.Group
 	// selectionChanged is set when the groups, the rules or a listing's faults change.
 	selectionChanged bool
-	// distrustReadsBefore is when ReadAll was last called. Another replica may have
+	// lastReadAllAt is when ReadAll was last called. Another replica may have
 	// written before that, so an increase does not rely on an earlier read.
-	distrustReadsBefore time.Time
+	lastReadAllAt time.Time
 }
 
 // New returns an empty Store. Load fills it and Run keeps it current.
@@ -116,7 +116,7 @@ func (s *Store) Reconfigure(rules config.PoolRules) {
 	s.lockedAndPublish(func() {
 		s.rules, s.selectionChanged = rules, true
 		for _, e := range s.entries {
-			e.dirty = true
+			e.needsPublish = true
 		}
 	})
 }

@@ -275,7 +275,7 @@ func (s *groupState) applyRead(read cloud.Group, now time.Time) {
 			s.writes[i].visibleAt = now
 		}
 	}
-	s.dropReachedIncreases(now)
+	s.dropCoveredIncreases(now)
 }
 
 // uncertainty returns the uncertainty as it is now, since writes expire between reads.
@@ -306,7 +306,7 @@ func (s *groupState) addConfirmed(delta int, deleted []string, now time.Time, in
 
 	s.group.Target, s.lastTrustedTarget, s.group.InstancesChanging = w.toTarget, w.toTarget, true
 	s.group.Instances, _ = markDeleting(s.group.Instances, sets.New(deleted...))
-	s.dropReachedIncreases(now)
+	s.dropCoveredIncreases(now)
 }
 
 // addConfirmedDirectLaunch records a direct launch, which started the instances and raised the target once for each.
@@ -355,9 +355,9 @@ func (s *groupState) directLaunchToResend(now time.Time) *directLaunch {
 	return nil
 }
 
-// dropReachedIncreases forgets the unconfirmed increases once the target is as
+// dropCoveredIncreases forgets the unconfirmed increases once the target is as
 // high as they would have left it, since it no longer matters whether they were applied.
-func (s *groupState) dropReachedIncreases(now time.Time) {
+func (s *groupState) dropCoveredIncreases(now time.Time) {
 	isIncrease := func(w pendingWrite) bool { return w.outcome == unconfirmed && w.raisesTarget() }
 	if slices.ContainsFunc(s.writes, isIncrease) && s.uncertainty(now).maybeAdded == 0 {
 		s.writes = s.writes.without(isIncrease)
