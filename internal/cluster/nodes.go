@@ -1,8 +1,8 @@
 package cluster
 
 import (
-	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -14,9 +14,18 @@ const DrainAnnotation = "nodeweir.io/rotating-since"
 
 // IsReady reports whether the node's kubelet says that it can run pods.
 func IsReady(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
+	_, ready := ReadySince(node)
+	return ready
+}
+
+// ReadySince returns when a Ready node last turned Ready, by its kubelet's clock.
+func ReadySince(node *corev1.Node) (since time.Time, ready bool) {
+	for _, c := range node.Status.Conditions {
+		if c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue {
+			return c.LastTransitionTime.Time, true
+		}
+	}
+	return time.Time{}, false
 }
 
 // IsBeingRemoved reports whether the node is being removed, so that its pods will soon need another.

@@ -10,6 +10,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/nodeweir/nodeweir/internal/cluster"
+	"github.com/nodeweir/nodeweir/internal/times"
 )
 
 // updateInitial keeps Member.Initial current for as long as the node is starting or
@@ -29,8 +30,9 @@ func (o *observer) updateInitial(m *Member) {
 		m.mergeIntoInitial()
 	}
 	m.PastWarmUp = !inWarmUp
-	if m.readyAt.IsZero() && cluster.IsReady(node) {
-		m.readyAt = o.now
+	if since, ready := cluster.ReadySince(node); ready && m.readyAt.IsZero() {
+		// The kubelet's clock may be behind the API server's.
+		m.readyAt = times.Latest(since, node.CreationTimestamp.Time)
 	}
 }
 

@@ -84,7 +84,8 @@ type Member struct {
 	// RemovedTaints are the taints that the node lost while starting.
 	RemovedTaints []corev1.Taint
 
-	// readyAt is when the node was first seen with its Ready condition.
+	// readyAt is when the node turned Ready, or zero if it was never seen so. It comes from the Node,
+	// so that a restart or a failover does not begin the wait for a slow node again.
 	readyAt time.Time
 	// wasSchedulable is set once the node has been Ready with no startup taint. It is never cleared.
 	wasSchedulable bool

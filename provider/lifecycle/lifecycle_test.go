@@ -119,6 +119,24 @@ func TestDeadline(t *testing.T) {
 	}
 }
 
+func TestSlownessCountsFromTheReadyCondition(t *testing.T) {
+	for name, c := range map[string]struct{ readyAfter, slowAfter time.Duration }{
+		"ready as it registered":              {0, 70 * time.Second},
+		"ready later":                         {30 * time.Second, 100 * time.Second},
+		"by a kubelet's clock that runs late": {-time.Hour, 70 * time.Second},
+	} {
+		f := newFixture(t)
+		f.node.Status.Conditions[0].LastTransitionTime = metav1.NewTime(f.now.Add(c.readyAfter))
+		f.put(tainted("example.com/starting"))
+		// A replica that takes over, or restarts, first sees the node long after it turned Ready.
+		f.now = f.now.Add(c.slowAfter - 5*time.Second)
+		f.restart()
+		if f.expect(time.Second, name, lifecycle.Starting).Slow || !f.expect(10*time.Second, name, lifecycle.Starting).Slow {
+			t.Errorf("%s: it should be slow %v after it registered, and not before", name, c.slowAfter)
+		}
+	}
+}
+
 func TestTheAutoscalerWaitsForSomeNodesItself(t *testing.T) {
 	for name, damage := range map[string]func(*corev1.Node){
 		"unready":               unready,
