@@ -49,10 +49,9 @@ func TestSpreadGetsAMultiZonePoolsLastNodesWhereItCanUseThem(t *testing.T) {
 		{[3]int{3, 3, 0}, 11, 3000, 4, want{"c": 4}},
 		{[3]int{0, 3, 2}, 8, 3000, 3, want{"a": 3}},
 	} {
-		f := newFixture(t, zonalPools(4000)...)
+		f := threeZones(t)
+		f.pools = multiZonePool("multi-zone", c.limit, "a", "b", "c")
 		for i, z := range []string{"a", "b", "c"} {
-			f.pools[i].ID, f.pools[i].Max = "multi-zone", c.limit
-			f.Put(node("full-"+z, z, 0, 30_000))
 			for _, pod := range replicas("web-"+z, c.running[i], 0, 0) {
 				pod.Labels["app"] = "web"
 				f.Put(ct.On("full-"+z, pod))
@@ -75,13 +74,8 @@ func (f *fixture) reserve(app string, pools ...plan.Pool) {
 
 func TestAFullMultiZonePoolDoesNotAffectOtherPools(t *testing.T) {
 	setUp := func(t *testing.T, rules ...func(*corev1.Pod)) *fixture {
-		f := newFixture(t)
-		for _, z := range []string{"a", "b", "c"} {
-			p := pool("multi-zone", z, 4000, 30_000, 1)
-			p.Max = 3
-			f.reserve("web", p)
-			f.Put(node("full-"+z, z, 0, 30_000))
-		}
+		f := threeZones(t)
+		f.reserve("web", multiZonePool("multi-zone", 3, "a", "b", "c")...)
 		f.pending(replicas("web", 10, 3000, 100, append(rules, spreadOver(zone))...)...)
 		return f
 	}
@@ -104,8 +98,8 @@ func TestAFullMultiZonePoolDoesNotAffectOtherPools(t *testing.T) {
 }
 
 func TestAMultiZonePoolsLastNodesAvoidACostlyZone(t *testing.T) {
-	f := newFixture(t, pool("multi-zone", "a", 4000, 30_000, 100), pool("multi-zone", "b", 4000, 30_000, 1))
-	f.pools[0].Max, f.pools[1].Max = 3, 3
+	f := newFixture(t, multiZonePool("multi-zone", 3, "a", "b")...)
+	f.pools[0].Cost = 100
 	for z, count := range map[string]int{"a": 8, "b": 3} {
 		f.pending(replicas("db-"+z, count, 3000, 100, func(pod *corev1.Pod) { pod.Spec.NodeSelector = map[string]string{zone: z} })...)
 	}
